@@ -1,0 +1,1 @@
+"""The example models and their data."""

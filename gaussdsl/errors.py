@@ -1,0 +1,90 @@
+"""Every fault in a model or its data, and how it is shown."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+EXCERPT = 100  # characters of a long line that are shown around the caret
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model's text, and the name that messages call it by."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Span:
+    """The characters `start` to `end` of a source."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The line, with carets under the span."""
+        skipped = max(0, self.column - 1 - EXCERPT)
+        line = self.source.text.split("\n")[self.line - 1].replace("\t", " ")[skipped:][: 2 * EXCERPT]
+        indent = self.column - 1 - skipped
+        width = max(1, min(self.end - self.start, len(line) - indent))
+        return f"    {line}\n    {' ' * indent}{'^' * width}"
+
+
+class GaussError(Exception):
+    """A fault in a model or its data: the cause, where it is, and the likely fix."""
+
+    def __init__(self, cause: str, span: Span | None = None, fix: str | None = None) -> None:
+        super().__init__(cause, span, fix)
+        self.cause, self.span, self.fix = cause, span, fix
+
+    def __str__(self) -> str:
+        lines = [f"{self.span}: {self.cause}", self.span.excerpt()] if self.span else [self.cause]
+        return "\n".join([*lines, f"fix: {self.fix}"] if self.fix else lines)
+
+
+class ModelError(GaussError):
+    """The model's text is not a well-formed model."""
+
+
+class DataError(GaussError):
+    """The data cannot be read, or does not suit the model."""
+
+
+class UnsolvableError(GaussError):
+    """The model is well formed, but no rule solves it or it has no posterior."""
+
+
+class LimitError(GaussError):
+    """The job is past a stated limit."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    """A fix that offers the known name nearest to a misspelt one."""
+    folded = {option.casefold(): option for option in known}
+    nearest = get_close_matches(name.casefold(), folded, n=1, cutoff=0.7)
+    return f"did you mean {folded[nearest[0]]}?" if nearest else None
+
+
+def listed(items: Iterable[object], most: int = 8, last: str = "and") -> str:
+    """`a, b and c`, cut short after `most` items."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

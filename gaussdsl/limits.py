@@ -1,0 +1,19 @@
+"""How large a job may be. Each limit is checked before the memory is allocated."""
+
+from gaussdsl.errors import LimitError, Span
+
+CHARACTERS = 1_000_000  # of model text
+STATEMENTS = 5_000
+NESTING = 100  # brackets and operators within one another
+DIGITS = 1_000  # of a number literal
+ELEMENTS = 200_000_000  # of one array, and of all the unknowns together
+DENSE = 20_000  # side of a dense matrix
+FILL = 500_000_000  # entries of a sparse factor
+INTEGRATED = 4  # scalars integrated numerically in one independent part
+
+
+def require(amount: float, limit: int, what: str, span: Span | None = None, fix: str | None = None) -> None:
+    """Refuse an `amount` of `what` that is past its limit."""
+    if amount > limit:
+        shown = f"{amount:,.0f}" if amount < 1e18 else "far more"
+        raise LimitError(f"too many {what}: the limit is {limit:,}, and this needs {shown}", span, fix)
