@@ -1,0 +1,73 @@
+"""A column used as labels: each cell's code, and the distinct names."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Ints
+
+MISSING = ("", "NA", "NaN", "nan")  # the spellings of a missing value, in any column
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`names[codes]` are the cells, and the code -1 is a missing one.
+
+    The names are those that occur, in no set order: int64 when each is a plainly written integer, else text.
+    """
+
+    codes: Ints
+    names: Array
+
+    def take(self, rows: slice | Ints) -> "Labels":
+        codes = self.codes[rows]
+        occurs = np.zeros(len(self.names) + 1, bool)
+        occurs[codes] = True
+        kept = np.flatnonzero(occurs[:-1])
+        if len(kept) == len(self.names):
+            return Labels(codes, self.names)
+        recode = np.full(len(occurs), -1)
+        recode[kept] = np.arange(len(kept))
+        names = self.names[kept]
+        return Labels(recode[codes], typed(names.tolist()) if names.dtype == object else names)
+
+
+def typed(names: Sequence[str]) -> Array:
+    """Distinct names as integers, if that loses nothing of how each is written."""
+    if all(map(PLAIN_INTEGER.fullmatch, names)):
+        numbers = list(map(int, names))
+        if max(map(abs, numbers), default=0) < 2**63:
+            return np.array(numbers, np.int64)
+    return np.array(names, object)
+
+
+def text_labels(cells: Iterable[str]) -> Labels:
+    """The labels of a flat run of text cells."""
+    known = dict.fromkeys(MISSING, -1)
+    codes = [known.setdefault(cell.strip(), len(known) - len(MISSING)) for cell in cells]
+    return Labels(np.array(codes, np.intp), typed(list(known)[len(MISSING) :]))
+
+
+def integer_labels(cells: Ints) -> Labels:
+    """The labels of an array of integers, by counting where they lie close together and else by sorting."""
+    cells = cells.astype(np.int64, copy=False)
+    low, high = (int(cells.min()), int(cells.max())) if cells.size else (0, 0)
+    if high - low > 4 * cells.size:
+        names, codes = np.unique(cells, return_inverse=True)
+        return Labels(codes.reshape(cells.shape), names)
+    return Labels(np.asarray(cells - low), low + np.arange(high - low + 1)).take(...)  # type: ignore[arg-type]
+
+
+def joined(parts: Sequence[Labels]) -> Labels:
+    """Columns end to end, with their names merged."""
+    names = [part.names for part in parts]
+    if all(some.dtype != object for some in names):
+        merged = integer_labels(np.concatenate(names))
+    else:
+        merged = text_labels(str(name) for some in names for name in some.tolist())
+    recodes = np.split(merged.codes, np.cumsum([len(some) for some in names])[:-1])
+    codes = [np.append(new, -1)[np.atleast_1d(part.codes)] for new, part in zip(recodes, parts, strict=True)]
+    return Labels(np.concatenate(codes), merged.names)

@@ -1,0 +1,148 @@
+"""What is asked of a data source, and the named columns that come back."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.data.labels import Labels, joined
+from gaussdsl.errors import DataError, listed
+
+SPARE_ROWS = 100_000  # a longer table keeps no spare columns
+STRIDE = 2**40  # a row's place is STRIDE * (the number of its source) + (its row there)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The names to read as numbers and as labels. A name may be both."""
+
+    numbers: frozenset[str] = frozenset()
+    labels: frozenset[str] = frozenset()
+    exact: frozenset[str] = frozenset()  # those that may not match a column in another letter case
+    spare: bool = False  # keep a short table's other columns too, as labels
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.numbers | self.labels
+
+    def respell(self, header: Iterable[str]) -> tuple[str, ...]:
+        """A header without spaces round its names, and with each wanted one spelt as it was asked for."""
+        found, names = [name.strip() for name in header], self.names
+        absent = names.difference(found, self.exact)
+        for name in absent:
+            folded = name.casefold()
+            columns = [k for k, one in enumerate(found) if one.casefold() == folded and one not in names]
+            if len(columns) == 1 and sum(other.casefold() == folded for other in absent) == 1:
+                found[columns[0]] = name
+        return tuple(found)
+
+    def header(self, found: Iterable[str], source: str) -> tuple[str, ...]:
+        """The respelt header, which may hold each wanted name only once."""
+        header = self.respell(found)
+        for name in self.names:
+            if header.count(name) > 1:
+                raise DataError(
+                    f"{source} has {header.count(name)} columns named {name}", fix="rename all but one of them"
+                )
+        return header
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file was saved."""
+
+    encoding: str = "utf-8"
+    decimal_comma: bool = False
+    sheet: str | None = None  # of a workbook
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns of `rows` rows, or with `rows` None, free-standing scalars and arrays of any rank."""
+
+    source: str
+    header: tuple[str, ...]
+    numbers: dict[str, Floats]  # NaN is missing
+    labels: dict[str, Labels]
+    spare: dict[str, Labels]
+    rows: int | None
+    done: float = 1.0  # the fraction of its source that has been read, up to the end of this batch
+    places: range | Ints = field(default=range(STRIDE), repr=False)  # where each row came from
+    sources: tuple[str, ...] = field(default=(), repr=False)  # of a stack
+
+    def where(self, row: int) -> str:
+        """Where the row at a position (from 0) came from, for a message."""
+        source, there = divmod(int(self.places[row]), STRIDE)
+        return f"row {there + 1} of {(self.sources or (self.source,))[source]}"
+
+    def take(self, rows: slice | Ints) -> "Table":
+        """Some of the rows. Free-standing arrays are cut along their first axis, and scalars stay."""
+        places = self.places[: self._length()]
+        places = places[rows] if isinstance(rows, slice) else _array(places)[rows]
+        return replace(
+            self,
+            numbers={name: cells[rows] if cells.ndim else cells for name, cells in self.numbers.items()},
+            labels={name: one.take(rows) if one.codes.ndim else one for name, one in self.labels.items()},
+            spare={name: one.take(rows) for name, one in self.spare.items()},
+            rows=None if self.rows is None else len(places),
+            places=places,
+        )
+
+    def _length(self) -> int:
+        if self.rows is not None:
+            return self.rows
+        arrays = [*self.numbers.values(), *(column.codes for column in self.labels.values())]
+        return max((len(array) for array in arrays if array.ndim), default=1)
+
+
+def stack(tables: Iterable[Table]) -> Table:
+    """Tables with the same wanted columns, one under another. Free-standing arrays grow along their first axis."""
+    first, *others = parts = list(tables)
+    if not others:
+        return first
+    for other in others:
+        _require_alike(first, other)
+    sources: dict[str, int] = {}
+    places = []
+    for part in parts:
+        numbers = np.array([sources.setdefault(one, len(sources)) for one in part.sources or [part.source]])
+        local = _array(part.places[: part._length()])
+        source = local // STRIDE if part.sources else 0
+        places.append(local + (numbers[source] - source) * STRIDE)
+    rows = None if any(part.rows is None for part in parts) else sum(map(len, places))
+    short = rows is not None and rows <= SPARE_ROWS
+    spare = [name for name in first.spare if short and all(name in other.spare for other in others)]
+    return Table(
+        source=listed(sources),
+        header=tuple(dict.fromkeys(name for part in parts for name in part.header)),
+        numbers={name: _appended([part.numbers[name] for part in parts]) for name in first.numbers},
+        labels={name: joined([part.labels[name] for part in parts]) for name in first.labels},
+        spare={name: joined([part.spare[name] for part in parts]) for name in spare},
+        rows=rows,
+        done=parts[-1].done,
+        places=np.concatenate(places),
+        sources=tuple(sources),
+    )
+
+
+def _require_alike(first: Table, other: Table) -> None:
+    def row_shapes(table: Table) -> dict[str, tuple[int, ...]]:
+        arrays = {name: column.codes for name, column in table.labels.items()} | table.numbers
+        return {name: array.shape[1:] for name, array in arrays.items()}
+
+    ours, theirs = row_shapes(first), row_shapes(other)
+    fault = f"the rows of {other.source} cannot follow those of {first.source}"
+    if unshared := sorted(ours.keys() ^ theirs.keys()):
+        raise DataError(f"{fault}: only one of them has {listed(unshared)}", fix="give both the same columns")
+    for name, shape in ours.items():
+        if shape != theirs[name]:
+            raise DataError(f"{fault}: a row of {name} has the shape {shape}, and then {theirs[name]}")
+
+
+def _appended(arrays: Sequence[Floats]) -> Floats:
+    return np.concatenate([np.atleast_1d(array) for array in arrays])
+
+
+def _array(places: range | Ints) -> Ints:
+    return np.arange(places.start, places.stop, places.step) if isinstance(places, range) else places
