@@ -1,0 +1,199 @@
+"""The kinds of record in the two tables: distributions, and conjugate pairs with their priors' updates."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from gaussdsl.arrays import Mask
+from gaussdsl.families.domains import Domain, Support, is_whole
+from gaussdsl.families.ops import NUMPY, Formula, Ops, Value, lifted
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    domain: Domain
+    rank: int = 0
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What several parameters must satisfy together."""
+
+    words: str  # a clause: "low must be below high"
+    check: Formula  # (**params)
+
+
+@dataclass(frozen=True)
+class Numerics:
+    """What only numbers can do. Reach it through `Law`, which sees to broadcasting and the support's ends."""
+
+    tail: Formula | None = None  # (x, upper, **params): P(X > x) if upper, else P(X <= x)
+    quantile: Formula | None = None  # (q, **params); by default the tail is searched
+    draw: Formula | None = None  # (rng, leading shape, **params); by default the quantile of a uniform
+    twin: Formula | None = None  # (scipy.stats, **params); by default one is built on the functions above
+    marginal: Formula | None = None  # (**params) -> (Distribution, params) of a vector's or matrix's elements
+    method: Literal["exact", "quadrature"] = "exact"
+
+
+@dataclass(frozen=True)
+class SpecialCase:
+    """A prior that is another family's member, when its `fixed` arguments have these values."""
+
+    of: "Distribution"
+    convert: Formula  # (ops, **params) -> the other family's params
+    fixed: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _lift(self, "convert")
+
+
+@dataclass(eq=False, repr=False)
+class Distribution:
+    """One family. In each formula's `where`, the first branch is the one that a textbook prints."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    support: Support
+    log_density: Formula  # (ops, x, **params); an improper member counts its bare kernel
+    mean: Formula  # (ops, **params)
+    var: Formula
+    mode: Formula
+    numerics: Numerics
+    rank: int = 0  # of a value
+    proper: Formula = lambda **_: np.True_  # (**params)
+    alternatives: dict[str, tuple[str, int]] = field(default_factory=dict)  # parameter = keyword ** power
+    requirement: Requirement | None = None
+    special_case: SpecialCase | None = None
+
+    def __post_init__(self) -> None:
+        inside = self.log_density
+
+        def everywhere(ops: Ops, x: Value, **params: Value) -> Value:
+            value = inside(ops, x, **params)
+            return np.where(self.contains(x, **params), value, -np.inf) if ops is NUMPY else value
+
+        self.log_density = everywhere
+        _lift(self, "log_density", "mean", "var", "mode")
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(self.names)})"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.parameters)
+
+    @property
+    def discrete(self) -> bool:
+        return self.support.discrete
+
+    def bounds(self, **params: Value) -> tuple[Value, Value]:
+        """The least and greatest value. A parameter that is left out may be anything."""
+        return self.support.bounds(**params)
+
+    def contains(self, x: Value, **params: Value) -> Mask:
+        """Whether each value is in the support. A parameter that is left out may be anything."""
+        x = np.asarray(x)
+        if self.support.check:
+            return self.support.check(x, **params)
+        low, high = self.bounds(**params)
+        return (is_whole(x) if self.discrete else np.isfinite(x)) & (x >= low) & (x <= high)
+
+
+@dataclass(frozen=True)
+class Total:
+    """One sufficient statistic of a prior, and how the observations' terms combine into it. It starts at 0."""
+
+    name: str
+    combine: Literal["sum", "max"] = "sum"
+    rank: int = 0
+
+
+@dataclass(eq=False, repr=False)
+class Conjugacy:
+    """How a prior absorbs the totals of its children's statistics, of whatever kinds they are.
+
+    `log_evidence` is the log of the prior mean of `kernel`; add the observations' `log_base` to it.
+    The priors of a normal's spread also serve the Gaussian engine. There `from_squares` stands for the
+    kernel var^(-dof/2) exp(-squares / (2 var)), with no 2 pi, and a Gaussian variable whose variance is v
+    at unit scale has the marginal StudentT(df, loc, sqrt(v factor)).
+    """
+
+    prior: Distribution
+    kernel: str  # the likelihood as a function of theta and the totals
+    totals: tuple[Total, ...]
+    update: Formula  # (ops, prior params, totals) -> (Distribution, params)
+    log_evidence: Formula  # (ops, prior params, totals)
+    from_squares: Formula | None = None  # (ops, dof, squares) -> totals
+    student: Formula | None = None  # (ops, posterior params) -> (df, factor)
+
+    def __post_init__(self) -> None:
+        _lift(self, "update", "log_evidence", "from_squares", "student")
+
+    def __repr__(self) -> str:
+        return f"Conjugacy({self.prior.name})"
+
+    @property
+    def combine(self) -> tuple[str, ...]:
+        return tuple(total.combine for total in self.totals)
+
+
+@dataclass(eq=False, repr=False)
+class Pair:
+    """A child whose `parameter` is c * theta ** power, for a theta with the conjugacy's prior.
+
+    `other` is the child's remaining parameters, and c is 1 where no multiplier is allowed. With arrays,
+    `statistics` and `log_base` give one term for each observation, even where it is a constant.
+    """
+
+    conjugacy: Conjugacy
+    child: Distribution
+    parameter: str
+    written: str  # the child as a model would have it
+    statistics: Formula  # (ops, y, c, **other) -> a term for each of the conjugacy's totals
+    log_base: Formula  # (ops, y, c, **other): the part of the log likelihood that is free of theta
+    predictive: Formula  # (ops, posterior params, c, **other) -> (Distribution, params)
+    power: int | str = 1  # 1, -1, or "1/name": one over the child's parameter of that name
+    multiplier: bool = False
+    fixed: dict[str, int | str] = field(default_factory=dict)  # to a number, or to the prior's named parameter
+    single: bool = False  # at most one observation for each parent
+    tally: bool = False  # `statistics` also takes `categories`, and is one-hot: to count the values is quicker
+
+    def __post_init__(self) -> None:
+        statistics, log_base = self.statistics, self.log_base
+        self.statistics = lambda ops, y, c, **other: tuple(
+            self._for_each(ops, y, term, total.rank)
+            for term, total in zip(statistics(ops, y, c, **other), self.conjugacy.totals, strict=True)
+        )
+        self.log_base = lambda ops, y, c, **other: self._for_each(ops, y, log_base(ops, y, c, **other), 0)
+        _lift(self, "statistics", "log_base", "predictive")
+
+    def __repr__(self) -> str:
+        return f"Pair({self.prior.name}, {self.written})"
+
+    @property
+    def prior(self) -> Distribution:
+        return self.conjugacy.prior
+
+    @property
+    def rank(self) -> int:
+        """Of one observation: N is multivariate under a prior on matrices."""
+        return 1 if self.prior.rank == 2 else self.child.rank
+
+    @property
+    def others(self) -> tuple[str, ...]:
+        return tuple(name for name in self.child.names if name != self.parameter)
+
+    def _for_each(self, ops: Ops, y: Value, term: Value, rank: int) -> Value:
+        term = ops.value(term)
+        if ops is not NUMPY:
+            return term
+        shape = np.broadcast_shapes(y.shape[: y.ndim - self.rank] + (1,) * rank, term.shape)
+        return term if term.shape == shape else np.broadcast_to(term, shape)
+
+
+def _lift(record: object, *names: str) -> None:
+    for name in names:
+        if formula := getattr(record, name):
+            object.__setattr__(record, name, lifted(formula))
