@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gaussdsl.arrays import Array, Ints
+from gaussdsl.data.cells import MISSING
 
-MISSING = ("", "NA", "NaN", "nan")  # the spellings of a missing value, in any column
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
@@ -23,16 +23,26 @@ class Labels:
     names: Array
 
     def take(self, rows: slice | Ints) -> "Labels":
-        codes = self.codes[rows]
-        occurs = np.zeros(len(self.names) + 1, bool)
-        occurs[codes] = True
-        kept = np.flatnonzero(occurs[:-1])
-        if len(kept) == len(self.names):
-            return Labels(codes, self.names)
-        recode = np.full(len(occurs), -1)
-        recode[kept] = np.arange(len(kept))
-        names = self.names[kept]
-        return Labels(recode[codes], typed(names.tolist()) if names.dtype == object else names)
+        return occurring(self.codes[rows], self.names)
+
+    def gather(self, positions: Ints) -> "Labels":
+        """The cells at `positions`, where the position -1 is a missing cell."""
+        if np.array_equal(self.codes, np.arange(len(self.names))):
+            return occurring(positions, self.names)
+        return occurring(np.append(self.codes, -1)[positions], self.names)
+
+
+def occurring(codes: Ints, names: Array) -> Labels:
+    """Labels without the names that no code points to."""
+    codes = np.asarray(codes, np.intp)
+    occurs = np.zeros(len(names) + 1, bool)
+    occurs[codes] = True
+    kept = np.flatnonzero(occurs[:-1])
+    if len(kept) == len(names):
+        return Labels(codes, names)
+    recode = np.full(len(occurs), -1)
+    recode[kept] = np.arange(len(kept))
+    return Labels(np.asarray(recode[codes]), typed(names[kept].tolist()) if names.dtype == object else names[kept])
 
 
 def typed(names: Sequence[str]) -> Array:
@@ -58,7 +68,7 @@ def integer_labels(cells: Ints) -> Labels:
     if high - low > 4 * cells.size:
         names, codes = np.unique(cells, return_inverse=True)
         return Labels(codes.reshape(cells.shape), names)
-    return Labels(np.asarray(cells - low), low + np.arange(high - low + 1)).take(...)  # type: ignore[arg-type]
+    return occurring(cells - low, low + np.arange(high - low + 1))
 
 
 def joined(parts: Sequence[Labels]) -> Labels:

@@ -1,49 +1,134 @@
 """From any data source to tables."""
 
 import hashlib
-import json
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
-import numpy as np
+from gaussdsl.data import frames, objects
+from gaussdsl.data.cells import quoted
+from gaussdsl.data.columns import Column
+from gaussdsl.data.labels import Labels
+from gaussdsl.data.table import SPARE_ROWS, STRIDE, Batch, Dialect, Table, Wanted, stack
+from gaussdsl.errors import DataError, did_you_mean
 
-from gaussdsl.data.labels import Labels, text_labels
-from gaussdsl.data.table import Dialect, Table, Wanted, stack
-
-
-def batches(source: Any, wanted: Wanted, dialect: Dialect = Dialect()) -> Iterator[Table]:
-    name, rows = "the data", None
-    if isinstance(source, str | os.PathLike):
-        name = os.fspath(source)
-        if name.endswith(".json"):
-            with open(name) as file:
-                source = json.load(file)
-        else:
-            import polars as pl
-
-            frame = pl.read_csv(name, infer_schema=False)
-            source, rows = frame.to_dict(as_series=False), len(frame)
-    elif not isinstance(source, Mapping):
-        source, rows = {key: list(source[key]) for key in source.columns}, len(source)
-    header = wanted.header(source, name)
-    numbers, labels = {}, {}
-    for key, value in zip(header, source.values(), strict=True):
-        cells = np.array(value, object)
-        if key in wanted.numbers:
-            numbers[key] = np.where(cells == "NA", None, cells).astype(float)
-        if key in wanted.labels:
-            flat = text_labels("" if cell is None else str(cell) for cell in cells.flat)
-            labels[key] = Labels(flat.codes.reshape(cells.shape), flat.names)
-    yield Table(name, header, numbers, labels, {}, rows)
+PLAIN = Dialect()
+Reader = Callable[[IO[bytes], str, Wanted, Dialect], Iterator[Batch]]
 
 
-def read(source: Any, wanted: Wanted, dialect: Dialect = Dialect()) -> Table:
-    return stack(batches(source, wanted, dialect))
+def read(source: Any, wanted: Wanted, dialect: Dialect = PLAIN) -> Table:
+    """The wanted columns of a file, a mapping or a frame. Names that it lacks are left out."""
+    return stack(_table(batch, first, wanted, dialect) for batch, first in scan(source, wanted, dialect, True))
+
+
+def batches(source: Any, wanted: Wanted, dialect: Dialect = PLAIN) -> Iterator[Table]:
+    """The same rows as `read`, about a million at a time. `Table.done` tells the progress."""
+    return (_table(batch, first, wanted, dialect) for batch, first in scan(source, wanted, dialect, False))
 
 
 def fingerprint(source: Any) -> str | None:
-    if not isinstance(source, str | os.PathLike):
+    """The SHA-256 of a data file's bytes. None for data in memory, and for a pipe, which reading would drain."""
+    if not isinstance(source, str | os.PathLike) or (os.path.exists(source) and not os.path.isfile(source)):
         return None
-    with open(source, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    with _opened(os.fspath(source), PLAIN) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+
+
+def scan(source: Any, wanted: Wanted, dialect: Dialect, whole: bool) -> Iterator[tuple[Batch, int]]:
+    """A source's batches as it gives them, each with the number of rows before it."""
+    first = 0
+    for batch in _batches(source, wanted, dialect, whole):
+        if batch.rows == 0 and not first and batch.done == 1:
+            raise DataError(f"{batch.source} has no rows of data")
+        if batch.rows != 0 or batch.done == 1:
+            yield batch, first
+            first += batch.rows or 0
+
+
+def _batches(source: Any, wanted: Wanted, dialect: Dialect, whole: bool) -> Iterator[Batch]:
+    if isinstance(source, Mapping):
+        yield objects.mapping(source, "the data", wanted)
+    elif isinstance(source, str | os.PathLike):
+        path = os.fspath(source)
+        with _opened(path, dialect) as file:
+            yield from _reader(path)(file, path, wanted, dialect)
+    elif frames.is_frame(source):
+        yield from frames.frame(source, wanted, whole)
+    elif objects.is_records(source):
+        yield objects.records(source, "the data", wanted)
+    else:
+        raise DataError(
+            f"data must be a path, a dict or a data frame, and this is of type {type(source).__name__}",
+            fix='give the values a name, as in {"y": values}',
+        )
+
+
+def _reader(path: str) -> Reader:
+    """The reader for a file's suffix. Those that need polars are imported late."""
+    match os.path.splitext(path)[1].lower():
+        case ".json":
+            return objects.json_file
+        case ".parquet" | ".pq":
+            return frames.parquet
+        case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
+            from gaussdsl.data.workbook import workbook
+
+            return workbook
+    from gaussdsl.data.delimited import text_file
+
+    return text_file
+
+
+@contextmanager
+def _opened(path: str, dialect: Dialect) -> Iterator[IO[bytes]]:
+    """A file's bytes, with each fault in fetching or decoding them as a DataError."""
+    try:
+        "".encode(dialect.encoding)
+    except LookupError:
+        fix = "pass --encoding a name such as utf-8, cp1252, latin-1 or utf-16"
+        raise DataError(f"there is no text encoding named {dialect.encoding}", fix=fix) from None
+    try:
+        with open(path, "rb") as file:
+            yield file
+    except FileNotFoundError:
+        folder = os.path.dirname(path)
+        beside = os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) else []
+        fix = did_you_mean(os.path.basename(path), beside)
+        raise DataError(f"there is no file {path}", fix=fix) from None
+    except IsADirectoryError:
+        raise DataError(f"{path} is a directory", fix="name the data files in it") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    except UnicodeError as error:
+        near = ""
+        if isinstance(error, UnicodeDecodeError):
+            before, after = error.object[: error.start][-20:], error.object[error.start :][:20]
+            line = before.rpartition(b"\n")[2] + after.partition(b"\n")[0]
+            near = f", at {quoted(line.decode(dialect.encoding, 'replace'))}"
+        raise DataError(
+            f"{path} is not {dialect.encoding} text{near}",
+            fix="name its encoding, as in --encoding cp1252 (Windows) or --encoding utf-16, or save it as UTF-8",
+        ) from None
+
+
+def _table(batch: Batch, first: int, wanted: Wanted, dialect: Dialect) -> Table:
+    numbers, labels = {}, {}
+    spare: dict[str, Labels] = {}
+    for name, value in batch.columns.items():
+        column = Column(name, value, batch.source, None if batch.rows is None else first)
+        if name in wanted.numbers:
+            numbers[name] = column.numbers(dialect.decimal_comma)
+        if name in wanted.labels:
+            labels[name] = column.labels()
+        elif name not in wanted.numbers and _is_short_column(value, first):
+            with suppress(DataError):
+                if (found := column.labels()).codes.ndim == 1:
+                    spare[name] = found
+    places = range(first, STRIDE)
+    return Table(batch.source, batch.header, numbers, labels, spare, batch.rows, batch.done, places)
+
+
+def _is_short_column(value: Any, first: int) -> bool:
+    return getattr(value, "ndim", 1) == 1 and hasattr(value, "__len__") and first + len(value) <= SPARE_ROWS

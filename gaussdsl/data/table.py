@@ -1,7 +1,9 @@
 """What is asked of a data source, and the named columns that come back."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.data.labels import Labels, joined
 from gaussdsl.errors import DataError, listed
 
+BATCH_ROWS = 2**20
+BATCH_CELLS = 2**22
 SPARE_ROWS = 100_000  # a longer table keeps no spare columns
 STRIDE = 2**40  # a row's place is STRIDE * (the number of its source) + (its row there)
 
@@ -21,6 +25,8 @@ class Wanted:
     labels: frozenset[str] = frozenset()
     exact: frozenset[str] = frozenset()  # those that may not match a column in another letter case
     spare: bool = False  # keep a short table's other columns too, as labels
+    series: bool = False  # the rows run along a lag, so to skip one would shift those after it
+    everything: bool = False  # the source is to hand over every column, whatever its name
 
     @property
     def names(self) -> frozenset[str]:
@@ -29,23 +35,28 @@ class Wanted:
     def respell(self, header: Iterable[str]) -> tuple[str, ...]:
         """A header without spaces round its names, and with each wanted one spelt as it was asked for."""
         found, names = [name.strip() for name in header], self.names
-        absent = names.difference(found, self.exact)
-        for name in absent:
-            folded = name.casefold()
-            columns = [k for k, one in enumerate(found) if one.casefold() == folded and one not in names]
-            if len(columns) == 1 and sum(other.casefold() == folded for other in absent) == 1:
-                found[columns[0]] = name
+        if absent := names.difference(found, self.exact):
+            spellings = {name.casefold(): name for name in absent}
+            asked = Counter(name.casefold() for name in absent)
+            offered = Counter(name.casefold() for name in found if name not in names)
+            for k, name in enumerate(found):
+                if name not in names and asked[name.casefold()] == offered[name.casefold()] == 1:
+                    found[k] = spellings[name.casefold()]
         return tuple(found)
 
     def header(self, found: Iterable[str], source: str) -> tuple[str, ...]:
         """The respelt header, which may hold each wanted name only once."""
         header = self.respell(found)
-        for name in self.names:
-            if header.count(name) > 1:
-                raise DataError(
-                    f"{source} has {header.count(name)} columns named {name}", fix="rename all but one of them"
-                )
+        if len(set(header)) < len(header):
+            for name, count in Counter(header).items():
+                if name and count > 1 and (self.everything or name in self.names):
+                    raise DataError(f"{source} has {count} columns named {name}", fix="rename all but one")
         return header
+
+    def kept(self, header: Sequence[str], rows: float) -> dict[str, int]:
+        """The position of each column to read from a table of about so many rows."""
+        names, others = self.names, self.everything or (self.spare and rows <= SPARE_ROWS)
+        return {name: k for k, name in enumerate(header) if name in names or (others and name)}
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,22 @@ class Dialect:
     encoding: str = "utf-8"
     decimal_comma: bool = False
     sheet: str | None = None  # of a workbook
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of a source, with the columns still in its own types."""
+
+    source: str
+    header: tuple[str, ...]
+    columns: dict[str, Any]
+    rows: int | None
+    done: float = 1.0
+
+
+def batch_rows(columns: int) -> int:
+    """How many rows of so many columns make a batch."""
+    return max(1, min(BATCH_ROWS, BATCH_CELLS // max(columns, 1)))
 
 
 @dataclass(frozen=True)

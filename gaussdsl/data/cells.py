@@ -1,0 +1,84 @@
+"""What one cell means, as a number and as a label. Every quicker route must agree with these."""
+
+import math
+import re
+from datetime import date, datetime
+from decimal import Decimal
+from numbers import Real
+
+import numpy as np
+
+MISSING = ("", "NA", "NaN", "nan")  # the spellings of a missing value, in any column
+UNREADABLE = math.inf  # stands for a cell that is no finite number, until it is reported
+
+_WORDS = {"": math.nan, "na": math.nan, "nan": math.nan, "true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([,.'’\s][0-9]{2})*([,.'’\s][0-9]{3})+([.,][0-9]*)?")
+_SWAP_MARKS = str.maketrans(",.", ".,")
+
+
+def is_null(cell: object) -> bool:
+    """Whether a cell is None, or numpy's or pandas' own missing value."""
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def number(cell: object, decimal_comma: bool = False) -> float:
+    """A cell's value: NaN if it is missing, and infinite if it is no finite number."""
+    if isinstance(cell, str):
+        text = cell.strip().replace("−", "-").lower()
+        text = text.translate(_SWAP_MARKS) if decimal_comma else text
+        return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text, UNREADABLE)
+    if isinstance(cell, float | int | Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
+        try:
+            return float(cell)
+        except OverflowError:
+            return UNREADABLE
+    return math.nan if is_null(cell) else UNREADABLE
+
+
+def is_numeral(text: str) -> bool:
+    """Whether text is meant as a number, by any country's convention."""
+    text = text.strip().replace("−", "-")
+    return bool(_NUMBER.fullmatch(text.replace(",", ".")) or _GROUPED.fullmatch(text))
+
+
+def advice(cell: object, decimal_comma: bool) -> str:
+    """The likely fix for a cell that is no finite number."""
+    text = cell.strip().replace("−", "-") if isinstance(cell, str) else ""
+    fixes = []
+    if math.isfinite(number(text, not decimal_comma)):
+        fixes.append(
+            "if the point is the decimal mark, leave out --decimal-comma"
+            if decimal_comma
+            else "if the comma is the decimal mark, pass --decimal-comma"
+        )
+    if _GROUPED.fullmatch(text):
+        fixes.append(f"{'otherwise, ' * len(fixes)}save the file without thousands separators")
+    return "; ".join(fixes) or "write a plain, finite number there, or NA if the value is missing"
+
+
+def label(cell: object) -> str | None:
+    """A cell as a label's text, or None if it is not a single value."""
+    if isinstance(cell, str):
+        return str(cell)
+    if is_null(cell):
+        return ""
+    if isinstance(cell, bool | np.bool_):
+        return str(cell).lower()
+    if isinstance(cell, float | np.floating | Decimal):
+        return str(int(cell)) if math.isfinite(cell) and cell == int(cell) else str(cell)
+    if isinstance(cell, np.datetime64):
+        return label(cell.astype("datetime64[us]").item())
+    if isinstance(cell, datetime | date):
+        return str(cell).removesuffix(" 00:00:00")
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return None if isinstance(cell, list | tuple | dict | set | np.ndarray) else str(cell)
+
+
+def quoted(cell: object, most: int = 60) -> str:
+    """A cell or a line for a message: cut short, and with unseen characters spelt out."""
+    if isinstance(cell, int) and cell.bit_length() > 1024:
+        return "an integer of over 300 digits"
+    text = str(cell)
+    return repr(text if len(text) <= most else text[: most - 3] + "...")

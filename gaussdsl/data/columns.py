@@ -1,0 +1,147 @@
+"""A column in any library's type, or nested lists, as numbers or as labels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Floats
+from gaussdsl.data import cells
+from gaussdsl.data.labels import Labels, integer_labels, text_labels
+from gaussdsl.errors import DataError
+from gaussdsl.limits import ELEMENTS, require
+
+
+def library(value: object) -> str:
+    """The package that a value's class, or a base of it, comes from; found without importing any."""
+    packages = [base.__module__.partition(".")[0] for base in type(value).__mro__]
+    return next((name for name in packages if name in ("polars", "pandas", "dask")), packages[0])
+
+
+@dataclass(frozen=True)
+class Column:
+    """A named value of a source, whose rows (if it has any) start at `first`."""
+
+    name: str
+    value: Any
+    source: str
+    first: int | None
+
+    def numbers(self, decimal_comma: bool = False) -> Floats:
+        values = self.lenient_numbers(decimal_comma)
+        if _has_infinity(values):
+            at = tuple(np.argwhere(np.isinf(values))[0].tolist())
+            cell = self.cell(at)
+            raise DataError(
+                f"{self._place(at)} is {cells.quoted(cell)}, which is not a finite number",
+                fix=cells.advice(cell, decimal_comma),
+            )
+        return values
+
+    def lenient_numbers(self, decimal_comma: bool) -> Floats:
+        """The values, with an infinity for each cell that is no finite number."""
+        if self._is_flat_polars():
+            from gaussdsl.data.series import numbers
+
+            return numbers(self.value, decimal_comma)
+        array = self._array()
+        if array.dtype.kind in "biuf":
+            values = array.astype(np.float64, copy=False)
+        else:
+            values = np.array(_each(lambda cell: cells.number(cell, decimal_comma), array), float)
+            values = values.reshape(array.shape)
+        return np.where(self.value.mask, np.nan, values) if _is_masked(self.value) else values
+
+    def labels(self) -> Labels:
+        if self._is_flat_polars():
+            from gaussdsl.data.series import labels
+
+            return labels(self.value)
+        if library(self.value) == "pandas" and hasattr(self.value, "factorize") and not self._is_nested():
+            codes, distinct = self.value.factorize()
+            return self._labels(np.asarray(distinct.astype(object))).gather(codes)
+        array = self._array()
+        found = self._labels(array)
+        if _is_masked(self.value):
+            return found.gather(np.where(self.value.mask, -1, np.arange(array.size).reshape(array.shape)))
+        return Labels(found.codes.reshape(array.shape), found.names)
+
+    def cell(self, at: tuple[int, ...]) -> object:
+        return self.value[at[0]] if self._is_flat_polars() else self._array()[at]
+
+    def _labels(self, array: Array) -> Labels:
+        flat = array.ravel()
+        if np.can_cast(flat.dtype, np.int64) and flat.dtype != bool:
+            return integer_labels(flat)
+        if flat.dtype.kind in "bufM":
+            distinct, codes = np.unique(flat, return_inverse=True)
+            return text_labels(_each(cells.label, distinct)).gather(codes)
+        texts = _each(cells.label, flat)
+        if None in texts:
+            raise DataError(f"{self.name} in {self.source} holds {cells.quoted(flat[texts.index(None)])}, which is not a label")
+        return text_labels(texts)
+
+    def _is_flat_polars(self) -> bool:
+        return library(self.value) == "polars" and hasattr(self.value, "dtype") and not self._is_nested()
+
+    def _is_nested(self) -> bool:
+        """Whether a series holds lists or other objects of its own."""
+        if library(self.value) == "polars":
+            return bool(self.value.dtype.is_nested() or self.value.dtype.is_object())
+        return self.value.dtype == object and any(map(_is_list, self.value.array[:1]))
+
+    def _array(self) -> Array:
+        value = self.value
+        if isinstance(value, Mapping | set | frozenset):
+            raise DataError(
+                f"{self.name} in {self.source} is {cells.quoted(value)}, whose entries have no order",
+                fix="give a number or a list",
+            )
+        if isinstance(value, range | np.ndarray):
+            size = value.size if isinstance(value, np.ndarray) else (value.stop - value.start) // value.step
+            require(size, ELEMENTS, f"elements in {self.name}")
+        if library(value) == "polars" and hasattr(value, "dtype") and self._is_nested():
+            value = value.to_list()
+        try:
+            array = np.asarray(value)
+            if array.dtype.kind in "US" and not isinstance(value, np.ndarray):
+                array = np.array(value, object)  # or numpy would turn the numbers among text into text
+            if array.dtype == object and array.ndim and any(map(_is_list, array.flat)):
+                array = np.array(array.tolist(), object)
+                if any(map(_is_list, array.flat)):
+                    raise ValueError
+        except ValueError:
+            raise DataError(
+                f"{self.name} in {self.source} is ragged: its rows differ in length",
+                fix="fill the short rows with NA, or give one row for each value and a column of labels",
+            ) from None
+        return array
+
+    def _place(self, at: Sequence[int]) -> str:
+        if self.first is not None and at:
+            return f"{self.name} in row {self.first + at[0] + 1} of {self.source}"
+        subscripts = ",".join(str(k + 1) for k in at)
+        return f"{self.name}{f'[{subscripts}]' if at else ''} in {self.source}"
+
+
+def _each(function: Callable[[Any], Any], array: Array) -> list[Any]:
+    # tolist is quicker, but turns times into integers and short floats into long ones
+    return list(map(function, array.flat if array.dtype.kind in "fMm" else array.ravel().tolist()))
+
+
+def _is_list(cell: object) -> bool:
+    return isinstance(cell, (list, tuple, np.ndarray)) and getattr(cell, "ndim", 1) > 0
+
+
+def _is_masked(value: object) -> bool:
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")
+
+
+def _has_infinity(values: Floats) -> bool:
+    if values.size > 2**22 and values.flags.forc:  # a finite sum of squares settles it in one pass
+        flat = values.ravel("K")
+        with np.errstate(all="ignore"):
+            if np.isfinite(flat @ flat):
+                return False
+    return bool(np.isinf(values).any())
