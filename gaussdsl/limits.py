@@ -9,6 +9,7 @@ DIGITS = 1_000  # of a number literal
 ELEMENTS = 200_000_000  # of one array, and of all the unknowns together
 DENSE = 20_000  # side of a dense matrix
 FILL = 500_000_000  # entries of a sparse factor
+STEPS = 1_000_000  # of a recursion that is not linear Gaussian, and so is worked out step by step
 INTEGRATED = 4  # scalars integrated numerically in one independent part
 
 

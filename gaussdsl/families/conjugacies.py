@@ -1,0 +1,147 @@
+"""Each conjugate prior's update and evidence, in terms of the totals that its children supply."""
+
+from gaussdsl.families.continuous import BETA, GAMMA, INV_GAMMA, PARETO, VON_MISES
+from gaussdsl.families.discrete import BETA_BINOMIAL, log_beta_moment
+from gaussdsl.families.multivariate import DIRICHLET, INV_WISHART, WISHART, log_dirichlet_moment
+from gaussdsl.families.ops import Ops, Params, Value
+from gaussdsl.families.predictives import SHIFTED_BETA_BINOMIAL
+from gaussdsl.families.records import Conjugacy, Distribution, Total
+
+Totals = tuple[Value, ...]
+Posterior = tuple[Distribution, Params]
+
+
+def _beta_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
+    """B(a + s, b + f) / B(a, b)."""
+    a, b, (s, f) = prior["a"], prior["b"], totals
+    return ops.where((a > 0) & (b > 0), log_beta_moment(ops, a, b, s, f), ops.log_beta(a + s, b + f))
+
+
+def _gamma_evidence(ops: Ops, a: Value, b: Value, s: Value, t: Value) -> Value:
+    """Gamma(a + s) b^a / (Gamma(a) (b + t)^(a + s))."""
+    proper = ops.log_rising(a, s) - a * ops.log1p(t / b) - s * ops.log(b + t)
+    return ops.where((a > 0) & (b > 0), proper, ops.lgamma(a + s) - (a + s) * ops.log(b + t))
+
+
+def _gamma_like(prior: Distribution, second: str, kernel: str) -> Conjugacy:
+    """Gamma and InvGamma are one prior, on theta and on 1/theta."""
+    return Conjugacy(
+        prior,
+        kernel,
+        (Total("s"), Total("t")),
+        update=lambda ops, p, totals: (
+            prior,
+            {"shape": p["shape"] + totals[0], second: p[second] + totals[1]},
+        ),
+        log_evidence=lambda ops, p, totals: _gamma_evidence(ops, p["shape"], p[second], *totals),
+        from_squares=lambda ops, dof, squares: (dof / 2, squares / 2),
+        student=lambda ops, p: (2 * p["shape"], p[second] / p["shape"]),
+    )
+
+
+def _pareto_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
+    """a m^a / ((a + n) M^(a + n)), where M is the new minimum."""
+    m, a, (n, largest) = prior["minimum"], prior["shape"], totals
+    top = ops.maximum(m, largest)
+    return -ops.log1p(n / a) - a * ops.log(top / m) - n * ops.log(top)
+
+
+def _von_mises_update(ops: Ops, prior: Params, totals: Totals) -> Posterior:
+    """Directions add as vectors whose lengths are their concentrations."""
+    across = prior["kappa"] * ops.cos(prior["loc"]) + totals[0]
+    up = prior["kappa"] * ops.sin(prior["loc"]) + totals[1]
+    return VON_MISES, {"loc": ops.atan2(up, across), "kappa": ops.sqrt(across**2 + up**2)}
+
+
+def _von_mises_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
+    """I0(new kappa) / I0(kappa), with the kappas' difference taken from that of their squares."""
+    loc, kappa, (across, up) = prior["loc"], prior["kappa"], totals
+    new = _von_mises_update(ops, prior, totals)[1]["kappa"]
+    squares = 2 * kappa * (across * ops.cos(loc) + up * ops.sin(loc)) + across**2 + up**2
+    return ops.log_i0e(new) - ops.log_i0e(kappa) + ops.where(kappa > 0, squares / (new + kappa), new)
+
+
+def _urn_update(ops: Ops, prior: Params, totals: Totals) -> Posterior:
+    """The good ones seen, plus a beta-binomial number among those not drawn."""
+    s, f = totals
+    return SHIFTED_BETA_BINOMIAL, {
+        "shift": s,
+        "n": prior["n"] - s - f,
+        "a": prior["a"] + s,
+        "b": prior["b"] + f,
+    }
+
+
+def _wishart_evidence(ops: Ops, df: Value, psi: Value, n: Value, scatter: Value) -> Value:
+    """2^(np/2) Gamma_p((df + n)/2) |psi|^(df/2) / (Gamma_p(df/2) |psi + scatter|^((df + n)/2))."""
+    p = ops.side(psi)
+    gammas = n * p * ops.log(2) / 2 + ops.multi_log_rising(df / 2, n / 2, p)
+    return gammas - df * ops.log_det_ratio(psi, scatter) / 2 - n * ops.log_det(psi + scatter) / 2
+
+
+def _wishart_student(ops: Ops, df: Value, psi: Value) -> tuple[Value, Value]:
+    dof = df - ops.side(psi) + 1
+    return dof, psi / ops.each(dof, 2)
+
+
+ON_BETA = Conjugacy(
+    BETA,
+    "theta^s (1 - theta)^f",
+    (Total("s"), Total("f")),
+    update=lambda ops, p, totals: (BETA, {"a": p["a"] + totals[0], "b": p["b"] + totals[1]}),
+    log_evidence=_beta_evidence,
+)
+ON_DIRICHLET = Conjugacy(
+    DIRICHLET,
+    "product of theta[k]^counts[k]",
+    (Total("counts", rank=1),),
+    update=lambda ops, p, totals: (DIRICHLET, {"alpha": p["alpha"] + totals[0]}),
+    log_evidence=lambda ops, p, totals: log_dirichlet_moment(ops, p["alpha"], totals[0]),
+)
+ON_GAMMA = _gamma_like(GAMMA, "rate", "theta^s exp(-t theta)")
+ON_INV_GAMMA = _gamma_like(INV_GAMMA, "scale", "theta^-s exp(-t / theta)")
+ON_PARETO = Conjugacy(
+    PARETO,
+    "theta^-n, for theta >= largest",
+    (Total("n"), Total("largest", "max")),
+    update=lambda ops, p, totals: (
+        PARETO,
+        {"minimum": ops.maximum(p["minimum"], totals[1]), "shape": p["shape"] + totals[0]},
+    ),
+    log_evidence=_pareto_evidence,
+)
+ON_VON_MISES = Conjugacy(
+    VON_MISES,
+    "exp(C cos(theta) + S sin(theta))",
+    (Total("C"), Total("S")),
+    update=_von_mises_update,
+    log_evidence=_von_mises_evidence,
+)
+ON_BETA_BINOMIAL = Conjugacy(
+    BETA_BINOMIAL,
+    "choose(n - s - f, theta - s) / choose(n, theta)",
+    (Total("s"), Total("f")),
+    update=_urn_update,
+    log_evidence=_beta_evidence,
+)
+ON_WISHART = Conjugacy(
+    WISHART,
+    "det(theta)^(n/2) exp(-trace(S theta) / 2)",
+    (Total("n"), Total("S", rank=2)),
+    update=lambda ops, p, totals: (
+        WISHART,
+        {"df": p["df"] + totals[0], "scale": ops.inv(ops.inv(p["scale"]) + totals[1])},
+    ),
+    log_evidence=lambda ops, p, totals: _wishart_evidence(ops, p["df"], ops.inv(p["scale"]), *totals),
+    from_squares=lambda ops, dof, squares: (dof, squares),
+    student=lambda ops, p: _wishart_student(ops, p["df"], ops.inv(p["scale"])),
+)
+ON_INV_WISHART = Conjugacy(
+    INV_WISHART,
+    "det(theta)^(-n/2) exp(-trace(S inv(theta)) / 2)",
+    (Total("n"), Total("S", rank=2)),
+    update=lambda ops, p, totals: (INV_WISHART, {"df": p["df"] + totals[0], "scale": p["scale"] + totals[1]}),
+    log_evidence=lambda ops, p, totals: _wishart_evidence(ops, p["df"], p["scale"], *totals),
+    from_squares=lambda ops, dof, squares: (dof, squares),
+    student=lambda ops, p: _wishart_student(ops, p["df"], p["scale"]),
+)

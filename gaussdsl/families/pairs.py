@@ -1,0 +1,303 @@
+"""The conjugate pairs. Each splits one observation's likelihood into its prior's kernel and a base."""
+
+from gaussdsl.families import conjugacies as priors
+from gaussdsl.families import continuous, discrete, multivariate, predictives
+from gaussdsl.families.ops import NUMPY, Ops, Params, Value
+from gaussdsl.families.records import Conjugacy, Distribution, Pair
+
+
+def _on_beta() -> list[Pair]:
+    """The statistics are successes and failures."""
+    return [
+        Pair(
+            priors.ON_BETA,
+            discrete.BERNOULLI,
+            "p",
+            "Bernoulli(theta)",
+            statistics=lambda ops, y, c: (y, 1 - y),
+            log_base=lambda ops, y, c: 0,
+            predictive=lambda ops, post, c: (discrete.BERNOULLI, {"p": post["a"] / (post["a"] + post["b"])}),
+        ),
+        Pair(
+            priors.ON_BETA,
+            discrete.BINOMIAL,
+            "p",
+            "Binomial(n, theta)",
+            statistics=lambda ops, y, c, n: (y, n - y),
+            log_base=lambda ops, y, c, n: ops.log_choose(n, y),
+            predictive=lambda ops, post, c, n: (discrete.BETA_BINOMIAL, {"n": n, **post}),
+        ),
+        Pair(
+            priors.ON_BETA,
+            discrete.GEOMETRIC,
+            "p",
+            "Geometric(theta)",
+            statistics=lambda ops, y, c: (1, y - 1),
+            log_base=lambda ops, y, c: 0,
+            predictive=lambda ops, post, c: (predictives.BETA_GEOMETRIC, post),
+        ),
+        Pair(
+            priors.ON_BETA,
+            discrete.NEG_BINOMIAL,
+            "p",
+            "NegBinomial(r, theta)",
+            statistics=lambda ops, y, c, r: (r, y),
+            log_base=lambda ops, y, c, r: ops.log_rising(r, y) - ops.log_factorial(y),
+            predictive=lambda ops, post, c, r: (predictives.BETA_NEG_BINOMIAL, {"r": r, **post}),
+        ),
+    ]
+
+
+def _on_dirichlet() -> list[Pair]:
+    """The statistic is each category's count."""
+    return [
+        Pair(
+            priors.ON_DIRICHLET,
+            discrete.CATEGORICAL,
+            "p",
+            "Categorical(theta)",
+            statistics=lambda ops, y, c, categories=None: (ops.one_hot(y, categories),),
+            log_base=lambda ops, y, c, **_: 0,
+            predictive=lambda ops, post, c, **_: (
+                discrete.CATEGORICAL,
+                {"p": multivariate.DIRICHLET.mean(ops, **post)},
+            ),
+            tally=True,
+        ),
+        Pair(
+            priors.ON_DIRICHLET,
+            multivariate.MULTINOMIAL,
+            "p",
+            "Multinomial(n, theta)",
+            statistics=lambda ops, y, c, n: (y,),
+            log_base=lambda ops, y, c, n: multivariate.log_arrangements(ops, n, y),
+            predictive=lambda ops, post, c, n: (multivariate.DIRICHLET_MULTINOMIAL, {"n": n, **post}),
+        ),
+    ]
+
+
+def _poisson_predictive(ops: Ops, post: Params, c: Value) -> tuple[Distribution, Params]:
+    """Numbers carry q = 1 - p as well, since p rounds to 1 once the rate is well known."""
+    params = {"r": post["shape"], "p": post["rate"] / (post["rate"] + c)}
+    return discrete.NEG_BINOMIAL, params | ({"q": c / (post["rate"] + c)} if ops is NUMPY else {})
+
+
+def _on_gamma() -> list[Pair]:
+    """The statistics are what the shape and the rate gain."""
+    return [
+        Pair(
+            priors.ON_GAMMA,
+            discrete.POISSON,
+            "rate",
+            "Poisson(c*theta)",
+            statistics=lambda ops, y, c: (y, c),
+            log_base=lambda ops, y, c: ops.xlogy(y, c) - ops.log_factorial(y),
+            predictive=_poisson_predictive,
+            multiplier=True,
+        ),
+        *_waiting_times(priors.ON_GAMMA, 1, "c*theta"),
+        Pair(
+            priors.ON_GAMMA,
+            continuous.INV_GAMMA,
+            "scale",
+            "InvGamma(k, c*theta)",
+            statistics=lambda ops, y, c, shape: (shape, c / y),
+            log_base=lambda ops, y, c, shape: shape * ops.log(c / y) - ops.log(y) - ops.lgamma(shape),
+            predictive=lambda ops, post, c, shape: (
+                predictives.COMPOUND_GAMMA,
+                {"a": post["shape"], "b": shape, "scale": c / post["rate"]},
+            ),
+            multiplier=True,
+        ),
+        Pair(
+            priors.ON_GAMMA,
+            continuous.PARETO,
+            "shape",
+            "Pareto(minimum, c*theta)",
+            statistics=lambda ops, y, c, minimum: (1, c * ops.log(y / minimum)),
+            log_base=lambda ops, y, c, minimum: ops.log(c / y),
+            predictive=lambda ops, post, c, minimum: (
+                predictives.LOG_LOMAX,
+                {"minimum": minimum, "shape": post["shape"], "scale": post["rate"] / c},
+            ),
+            multiplier=True,
+        ),
+        *_normal_spreads(priors.ON_GAMMA, -1, "c/theta"),
+    ]
+
+
+def _on_inv_gamma() -> list[Pair]:
+    """The statistics are what the shape and the scale gain."""
+    return [
+        *_normal_spreads(priors.ON_INV_GAMMA, 1, "c*theta"),
+        *_waiting_times(priors.ON_INV_GAMMA, -1, "c/theta"),
+        Pair(
+            priors.ON_INV_GAMMA,
+            continuous.WEIBULL,
+            "scale",
+            "Weibull(k, c*theta^(1/k))",
+            statistics=lambda ops, y, c, shape: (1, (y / c) ** shape),
+            log_base=lambda ops, y, c, shape: ops.log(shape / c) + ops.xlogy(shape - 1, y / c),
+            predictive=lambda ops, post, c, shape: (
+                predictives.BURR,
+                {"c": shape, "d": post["shape"], "scale": c * post["scale"] ** (1 / shape)},
+            ),
+            power="1/shape",
+            multiplier=True,
+        ),
+    ]
+
+
+def _waiting_times(on: Conjugacy, power: int, rate: str) -> list[Pair]:
+    """A gamma rate is an inverse gamma scale, so both priors take these children alike."""
+    second = on.prior.names[1]
+    return [
+        Pair(
+            on,
+            continuous.EXPONENTIAL,
+            "rate",
+            f"Exponential({rate})",
+            statistics=lambda ops, y, c: (1, c * y),
+            log_base=lambda ops, y, c: ops.log(c),
+            predictive=lambda ops, post, c: (
+                predictives.LOMAX,
+                {"shape": post["shape"], "scale": post[second] / c},
+            ),
+            power=power,
+            multiplier=True,
+        ),
+        Pair(
+            on,
+            continuous.GAMMA,
+            "rate",
+            f"Gamma(k, {rate})",
+            statistics=lambda ops, y, c, shape: (shape, c * y),
+            log_base=lambda ops, y, c, shape: (
+                shape * ops.log(c) + ops.xlogy(shape - 1, y) - ops.lgamma(shape)
+            ),
+            predictive=lambda ops, post, c, shape: (
+                predictives.COMPOUND_GAMMA,
+                {"a": shape, "b": post["shape"], "scale": post[second] / c},
+            ),
+            power=power,
+            multiplier=True,
+        ),
+    ]
+
+
+def _normal_spreads(on: Conjugacy, power: int, var: str) -> list[Pair]:
+    """A gamma precision is an inverse gamma variance, so both priors take these children alike."""
+
+    def squared(ops: Ops, error: Value, c: Value) -> tuple[Value, Value]:
+        return ops.value(1) / 2, error**2 / (2 * c)
+
+    def student(ops: Ops, post: Params, c: Value, **centre: Value) -> Params:
+        assert on.student
+        df, factor = on.student(ops, post)
+        return {"df": df, **centre, "scale": ops.sqrt(c * factor)}
+
+    return [
+        Pair(
+            on,
+            continuous.NORMAL,
+            "var",
+            f"N(mean, {var})",
+            statistics=lambda ops, y, c, mean: squared(ops, y - mean, c),
+            log_base=lambda ops, y, c, mean: -ops.log(2 * ops.pi * c) / 2,
+            predictive=lambda ops, post, c, mean: (continuous.STUDENT_T, student(ops, post, c, loc=mean)),
+            power=power,
+            multiplier=True,
+        ),
+        Pair(
+            on,
+            continuous.LOG_NORMAL,
+            "var",
+            f"LogNormal(mu, var={var})",
+            statistics=lambda ops, y, c, mu: squared(ops, ops.log(y) - mu, c),
+            log_base=lambda ops, y, c, mu: -ops.log(2 * ops.pi * c) / 2 - ops.log(y),
+            predictive=lambda ops, post, c, mu: (predictives.LOG_STUDENT_T, student(ops, post, c, loc=mu)),
+            power=power,
+            multiplier=True,
+        ),
+        Pair(
+            on,
+            continuous.HALF_NORMAL,
+            "var",
+            f"HalfNormal(var={var})",
+            statistics=squared,
+            log_base=lambda ops, y, c: -ops.log(ops.pi * c / 2) / 2,
+            predictive=lambda ops, post, c: (continuous.HALF_STUDENT_T, student(ops, post, c)),
+            power=power,
+            multiplier=True,
+        ),
+    ]
+
+
+def _normal_matrix(on: Conjugacy, power: int, written: str) -> Pair:
+    """The statistics are the count and the scatter matrix."""
+
+    def predictive(ops: Ops, post: Params, c: Value, mean: Value) -> tuple[Distribution, Params]:
+        assert on.student
+        df, factor = on.student(ops, post)
+        return multivariate.MULTI_STUDENT_T, {"df": df, "loc": mean, "scale": ops.each(c, 2) * factor}
+
+    return Pair(
+        on,
+        continuous.NORMAL,
+        "var",
+        written,
+        statistics=lambda ops, y, c, mean: (1, ops.outer(y - mean, y - mean) / ops.each(c, 2)),
+        log_base=lambda ops, y, c, mean: -ops.side(y) * ops.log(2 * ops.pi * c) / 2,
+        predictive=predictive,
+        power=power,
+        multiplier=True,
+    )
+
+
+PAIRS: tuple[Pair, ...] = (
+    *_on_beta(),
+    *_on_dirichlet(),
+    *_on_gamma(),
+    *_on_inv_gamma(),
+    Pair(
+        priors.ON_PARETO,
+        continuous.UNIFORM,
+        "high",
+        "Uniform(0, c*theta)",
+        statistics=lambda ops, y, c, **_: (1, y / c),
+        log_base=lambda ops, y, c, **_: -ops.log(c),
+        predictive=lambda ops, post, c, **_: (
+            predictives.UNIFORM_PARETO,
+            {"edge": c * post["minimum"], "shape": post["shape"]},
+        ),
+        multiplier=True,
+        fixed={"low": 0},
+    ),
+    Pair(
+        priors.ON_VON_MISES,
+        continuous.VON_MISES,
+        "loc",
+        "VonMises(theta, k)",
+        statistics=lambda ops, y, c, kappa: (kappa * ops.cos(y), kappa * ops.sin(y)),
+        log_base=lambda ops, y, c, kappa: -ops.log(2 * ops.pi) - ops.log_i0e(kappa) - kappa,
+        predictive=lambda ops, post, c, kappa: (predictives.VON_MISES_SUM, {**post, "noise": kappa}),
+    ),
+    # Two samples from the whole urn may share items, so only the first keeps the posterior in the family.
+    Pair(
+        priors.ON_BETA_BINOMIAL,
+        discrete.HYPERGEOMETRIC,
+        "good",
+        "Hypergeometric(n, theta, draws)",
+        statistics=lambda ops, y, c, draws, **_: (y, draws - y),
+        log_base=lambda ops, y, c, draws, **_: ops.log_choose(draws, y),
+        predictive=lambda ops, post, c, total, draws: (
+            predictives.HYPERGEOMETRIC_MIXTURE,
+            {"total": total, "draws": draws, "shift": ops.value(0), **post},
+        ),
+        fixed={"total": "n"},
+        single=True,
+    ),
+    _normal_matrix(priors.ON_WISHART, -1, "MVN(mean, prec=theta/c)"),
+    _normal_matrix(priors.ON_INV_WISHART, 1, "MVN(mean, c*theta)"),
+)
+CONJUGACIES: dict[str, Conjugacy] = {pair.prior.name: pair.conjugacy for pair in PAIRS}

@@ -1,0 +1,36 @@
+"""The functions of the language. The parser, the compiler and both back ends read this one table."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function of one argument, and what numpy and sympy call it.
+
+    An `elementwise` one maps each number, a `reduction` makes one number of an array or a `for`,
+    and a `matrix` function changes an array's shape or reads it whole.
+    """
+
+    kind: Literal["elementwise", "reduction", "matrix"]
+    numpy: str = ""
+    sympy: str = ""
+    linear: bool = False
+
+
+FUNCTIONS = {
+    "exp": Function("elementwise", "exp", "exp"),
+    "log": Function("elementwise", "log", "log"),
+    "sqrt": Function("elementwise", "sqrt", "sqrt"),
+    "abs": Function("elementwise", "abs", "Abs"),
+    "sin": Function("elementwise", "sin", "sin"),
+    "cos": Function("elementwise", "cos", "cos"),
+    "sum": Function("reduction", "sum", "Add", linear=True),
+    "mean": Function("reduction", "mean", linear=True),
+    "max": Function("reduction", "max", "Max"),
+    "min": Function("reduction", "min", "Min"),
+    "len": Function("matrix"),
+    "inv": Function("matrix"),
+    "diag": Function("matrix"),
+    "eye": Function("matrix"),
+}

@@ -1,0 +1,47 @@
+"""Values given from outside the model's text, which override its definitions."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from gaussdsl.errors import ModelError, did_you_mean
+from gaussdsl.language.expressions import Ref, walk
+from gaussdsl.language.graph import Graph
+from gaussdsl.language.parser import parse
+from gaussdsl.language.scoping import resolve
+from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Statement
+
+SIZE = re.compile(r"n(_\w+)?")  # the size of an index that nothing else fixes: n, or n_i
+
+
+def setting(text: str) -> Define:
+    """Parse one `name=value`."""
+    match parse(text, "--set") if "=" in text else []:
+        case [Define(target=Ref(subscripts=())) as definition]:
+            return definition
+    raise ModelError(f"--set takes name=value, not {text!r}")
+
+
+def build(statements: Sequence[Statement], settings: Iterable[Define] = (), supplied: Collection[str] = ()) -> Graph:
+    """The graph of parsed statements.
+
+    Each setting replaces a definition, fills an input or observes a random variable. The `supplied`
+    names get their values as data, so they only lose their definitions.
+    """
+    values = {definition.target.name: definition for definition in settings}
+    random = {target.name for s in statements if isinstance(s, Draw) for target in s.targets}
+    known = {node.name for s in statements for node in walk(*s.targets, *s.operands, *s.loops) if isinstance(node, Ref)}
+    for name in [*values, *supplied]:
+        if name not in known and not SIZE.fullmatch(name):
+            span = values[name].target.span if name in values else None
+            raise ModelError(f"the model has no name {name} to set", span, did_you_mean(name, known))
+    replaced = {*values, *supplied} - random
+    kept = [s for s in statements if _defined(s) not in replaced]
+    kept += [Observe(s.span, (), s.target, s.value) if name in random else s for name, s in values.items()]
+    return Graph(resolve(kept))
+
+
+def _defined(statement: Statement) -> str | None:
+    match statement:
+        case Define(target=Ref(name=name)) | Fit(name=name) | Infer(quantity=Ref(name=name)):
+            return name
+    return None

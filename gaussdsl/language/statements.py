@@ -1,0 +1,124 @@
+"""The five statements. Each is a node of the model's graph, and equals only itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+from gaussdsl.errors import Span
+from gaussdsl.families import Distribution
+from gaussdsl.language.expressions import Binary, Call, Expr, Index, Loop, Number, Ref, references
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    span: Span
+    loops: tuple[Loop, ...]
+
+    @property
+    def targets(self) -> tuple[Ref, ...]:
+        """What the statement defines. A subscript here is an `Index`, or a constant for one element."""
+        return ()
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        """The expressions that it reads."""
+        return ()
+
+    @cached_property
+    def indices(self) -> tuple[str, ...]:
+        """Its plate: the indices that it runs over."""
+        return tuple(s.name for target in self.targets[:1] for s in target.subscripts if isinstance(s, Index))
+
+    @cached_property
+    def references(self) -> tuple[Ref, ...]:
+        return tuple(references(*self.operands))
+
+    def loop(self, index: str) -> Loop | None:
+        return next((loop for loop in self.loops if loop.index == index), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Draw(Statement):
+    """`y[i] ~ N(z, sd=s)`, or `[a, b] ~ N(m, S)` with several targets.
+
+    `written` holds the arguments under the keywords that the user chose (`sd`), and `params`
+    the same under the distribution's own parameters (`var`, as `s^2`; `prec=l` is `inv(l)`).
+    """
+
+    variables: tuple[Ref, ...]
+    distribution: Distribution
+    written: Mapping[str, Expr]
+    multivariate: bool = False  # spelt MVN
+
+    @cached_property
+    def params(self) -> Mapping[str, Expr]:
+        params = {}
+        for keyword, value in self.written.items():
+            name, power = self.distribution.alternatives.get(keyword, (keyword, 1))
+            if power == -1:
+                value = Call(value.span, "inv", value)
+            elif power != 1:
+                value = Binary(value.span, "^", value, Number(value.span, Fraction(power)))
+            params[name] = value
+        return params
+
+    @property
+    def targets(self) -> tuple[Ref, ...]:
+        return self.variables
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return tuple(self.params.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Define(Statement):
+    """`d = a - b`."""
+
+    target: Ref
+    value: Expr
+
+    @property
+    def targets(self) -> tuple[Ref, ...]:
+        return (self.target,)
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+@dataclass(frozen=True, eq=False)
+class Observe(Statement):
+    """`observe y`, `observe y[2] = 1`, or the constraint `observe sum(u) = 0`."""
+
+    quantity: Expr
+    value: Expr | None
+    over: tuple[str, ...] = ()
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.quantity,) if self.value is None else (self.quantity, self.value)
+
+    @cached_property
+    def indices(self) -> tuple[str, ...]:
+        return self.over
+
+
+@dataclass(frozen=True, eq=False)
+class Infer(Statement):
+    """`infer z`: one for each quantity listed."""
+
+    quantity: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Statement):
+    """`fit rho in -1..1`: one for each name listed."""
+
+    name: str
+    bounds: tuple[Expr, ...] = ()
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.bounds

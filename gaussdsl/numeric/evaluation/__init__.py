@@ -1,0 +1,1 @@
+"""Expressions to arrays, of numbers or of affine functions of the unknowns."""

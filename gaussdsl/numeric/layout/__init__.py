@@ -1,0 +1,1 @@
+"""Where the elements of a model are: shapes, labels and axes."""

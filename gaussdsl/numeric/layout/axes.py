@@ -1,0 +1,108 @@
+"""Where elements are: axes of positions or labels, and boxes of elements."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Ints
+from gaussdsl.data import Labels
+from gaussdsl.language import Statement
+
+Box = tuple[range, ...]  # a range of positions for each axis
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The positions along one axis. On a labelled axis they are 1..n, and `labels` names them."""
+
+    positions: range
+    labels: Array | None = None
+    lagged: bool = False
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def worded(self) -> bool:
+        """Whether its labels are text, not integers."""
+        return self.labels is not None and self.labels.dtype == object
+
+    def name(self, position: int) -> str:
+        return str(position if self.labels is None else self.labels[position - 1])
+
+    def find(self, names: Array) -> Ints:
+        """The position of each label, or 0 where there is none."""
+        return np.fromiter((self._positions.get(str(name), 0) for name in names.tolist()), int, len(names))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        assert self.labels is not None
+        return {str(name): position for position, name in enumerate(self.labels.tolist(), 1)}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A box of a variable's elements, and the statement that defines them."""
+
+    statement: Statement
+    box: Box
+
+
+def element(name: str, axes: tuple[Axis, ...], offsets: tuple[int, ...]) -> str:
+    """`theta[Alder]`, from offsets into the variable's array."""
+    subscripts = [axis.name(axis.positions[k]) for axis, k in zip(axes, offsets, strict=False)]
+    return f"{name}[{','.join(subscripts)}]" if subscripts else name
+
+
+def slices(box: Box, axes: tuple[Axis, ...]) -> tuple[slice, ...]:
+    """Where a box lies in the variable's array."""
+    starts = [axis.positions.start for axis in axes]
+    return tuple(slice(r.start - start, r.stop - start) for r, start in zip(box, starts, strict=False))
+
+
+def hull(*ranges: range | None) -> range | None:
+    """The shortest range that covers them all."""
+    found = [r for r in ranges if r is not None]
+    if any(found):
+        return range(min(r.start for r in found if r), max(r.stop for r in found if r))
+    return found[0] if found else None
+
+
+def overlap(a: Box, b: Box) -> Box | None:
+    common = tuple(range(max(r.start, s.start), min(r.stop, s.stop)) for r, s in zip(a, b, strict=True))
+    return common if all(common) else None
+
+
+def subtract(box: Box, hole: Box) -> Iterator[Box]:
+    """Disjoint boxes that cover what is in `box` and not in `hole`."""
+    common = overlap(box, hole)
+    if common is None:
+        yield box
+        return
+    for axis, (whole, cut) in enumerate(zip(box, common, strict=True)):
+        for rest in filter(None, (range(whole.start, cut.start), range(cut.stop, whole.stop))):
+            yield (*common[:axis], rest, *box[axis + 1 :])
+
+
+def integers(labels: Labels) -> Array | None:
+    """The labels as integers (`007` and `7.0` are 7), if they all are."""
+    try:
+        numbers = labels.names.astype(float)
+    except ValueError:
+        return None
+    return numbers.astype(int) if (np.abs(numbers) < 2**53).all() and (numbers == np.floor(numbers)).all() else None
+
+
+def sort_labels(names: list[Array]) -> Array:
+    """The union of sets of labels, sorted as numbers if all are numbers."""
+    if all(part.dtype != object for part in names):
+        return np.unique(np.concatenate(names))
+    words = sorted({str(name) for part in names for name in part.tolist()})
+    try:
+        words = sorted(words, key=float)
+    except ValueError:
+        return np.array(words, object)
+    plain = all(word.lstrip("-").isdecimal() and str(int(word)) == word and len(word) < 19 for word in words)
+    return np.array([int(word) for word in words]) if plain else np.array(words, object)

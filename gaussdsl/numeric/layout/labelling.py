@@ -1,0 +1,165 @@
+"""Which axes have labels, what they are, and which element each row of a group table belongs to."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Ints
+from gaussdsl.data import Labels, Table
+from gaussdsl.data.labels import typed
+from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
+from gaussdsl.language import Ref
+from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.layout.axes import Axis, integers, sort_labels
+from gaussdsl.numeric.layout.columns import Column, two_sources
+from gaussdsl.numeric.layout.shapes import Dim, Kin, Shapes
+
+
+class Labelling:
+    def __init__(self, shapes: Shapes, found: Mapping[str, list[Column]]) -> None:
+        self.shapes, self.found = shapes, found
+        self.columns = {name: self._source(name) for name in found}
+        self.axes: dict[Kin, Axis] = {}  # the labelled ones
+        self.placements: dict[str, Ints] = {}  # the position of each row of a group table's column
+        for kin in shapes.kins:
+            if kin.reads or kin.written or kin.literals:
+                self._label(kin)
+
+    def _kin(self, name: str) -> Kin | None:
+        """The kin of a column's rows."""
+        return next(map(self.shapes.kin, self.shapes.columns[name]), None)
+
+    def _source(self, name: str) -> Column:
+        """Of the tables with a column of these labels, the one that looks them up. The others list the groups."""
+        columns = self.found[name]
+        if not columns[1:]:
+            return columns[0]
+        targets = [kin for kin in self.shapes.kins if any(isinstance(r, Ref) and r.name == name for r in kin.reads)]
+
+        def beside(column: Column) -> list[Kin | None]:
+            return [self._kin(n) for n, c in self.found.items() if n != name and c[0].table is column.table]
+
+        sources = [column for column in columns if self._kin(name) in beside(column)]
+        sources = sources or [column for column in columns if not set(targets) & set(beside(column))]
+        if len(sources) != 1:
+            raise two_sources(name, columns)
+        return sources[0]
+
+    def _label(self, kin: Kin) -> None:
+        refs = [r for r in kin.reads if isinstance(r, Ref) and r.name in self.columns]
+        used = {r.name: (r, labels) for r in refs if (labels := self.columns[r.name].labels)}
+        lookups = {name: labels for name, (ref, labels) in used.items() if labels.codes.ndim and self._varies(ref)}
+        texts = [node.value for node in (*kin.written, *kin.reads) if isinstance(node, ex.Text)]
+        texts += [str(n) for name, (_, labels) in used.items() if name not in lookups and integers(labels) is None for n in labels.names]
+        if not (lookups or texts or kin.literals):
+            return
+        needed = [labels.names for labels in lookups.values()] or [typed(list(dict.fromkeys(texts)))]
+        data = [dim for dim in kin.dims if dim.column and dim.name and self.columns[dim.name].table]
+        keys = {dim: self._key(kin, dim, lookups, needed) for dim in data}
+        unlabelled = [dim for dim in kin.dims if dim.length or (dim.column and not keys.get(dim))]
+        if kin.literals and not (kin.lagged or kin.ranged):
+            axis = self._written_axis(kin, [dim for dim in unlabelled if dim.column], bool(lookups))
+        elif kin.lagged or kin.ranged or unlabelled:
+            for name, labels in lookups.items():
+                self._require_integers(kin, used[name][0], labels, unlabelled)
+            axis = None
+        else:
+            listing = [c.labels.names for n in lookups for c in self.found[n] if c.labels]
+            listing += [key.names for key in keys.values() if key]
+            written = [s.value if isinstance(s, ex.Text) else ex.literal(s) for s in kin.written]
+            listing = listing or needed
+            worded = any(names.dtype == object for names in listing)
+            listing.append(typed([str(w) for w in written if isinstance(w, str) or (w is not None and not worded)]))
+            names = sort_labels(listing)
+            axis = Axis(range(1, len(names) + 1), names)
+        if axis is not None:
+            self.axes[kin] = axis
+        for dim, key in keys.items():
+            if key and dim.name:
+                self.placements[dim.name] = self._positions(key, axis, self.columns[dim.name])
+
+    def _varies(self, ref: Ref) -> bool:
+        return bool(ex.indices_in(ref))
+
+    def _written_axis(self, kin: Kin, unlabelled: list[Dim], looked_up: bool) -> Axis:
+        first, *others = kin.literals
+        assert first.labels
+        for other in others:
+            if set(other.labels or ()) != set(first.labels):
+                raise ModelError(f"these labels differ from those on line {first.span.line}", other.span)
+        if unlabelled and looked_up:
+            raise self._no_labels(unlabelled[0], first.labels[0], first)
+        return Axis(range(1, len(first.labels) + 1), typed(first.labels))
+
+    def _require_integers(self, kin: Kin, ref: Ref, labels: Labels, unlabelled: list[Dim]) -> None:
+        if integers(labels) is not None:
+            return
+        word = next(name for name in labels.names if integers(Labels(labels.codes, np.array([name], object))) is None)
+        if kin.lagged:
+            cause = f"{ref.name} picks steps along a lag, so it must hold integers, not the label {word!r}"
+            raise DataError(cause, ref.span, "number the steps, or give one row to each step and use --index")
+        if kin.ranged:
+            cause = f"{ref.name} holds the label {word!r}, but picks from a range of positions"
+            raise DataError(cause, ref.span, "delete the for: the labels then give the elements")
+        raise self._no_labels(unlabelled[0], word, ref)
+
+    def _no_labels(self, dim: Dim, word: str, node: ex.Expr) -> DataError:
+        table = self.columns[dim.name].table if dim.column and dim.name else None
+        what = f"{dim.name} in {table.source}" if table else "the vector that goes with it"
+        fix = "give the group table a column of the same labels" if table else f"label the vector, as in {{{word}: 1, ...}}"
+        cause = f"the label {word!r} cannot be matched to {what}, which has no labels; row order is not enough"
+        return DataError(cause, node.span, fix)
+
+    def _key(self, kin: Kin, dim: Dim, lookups: Mapping[str, Labels], needed: list[Array]) -> Labels | None:
+        """The column that says which element each row of this group-level column is for."""
+        assert dim.name
+        column = self.columns[dim.name]
+        table = column.table
+        if dim.axis or table is None:
+            return None
+        for name in lookups.keys() & table.labels.keys():
+            if self.columns[name].table is not table:
+                return _distinct(table.labels[name], name, table, column)
+            if table.rows and self._kin(name) is not kin and dim.name not in self.shapes.graph.variables:
+                return table.labels[name]  # a group's value may be repeated on each of its rows
+        return _spare_key(table, {str(name) for names in needed for name in names.tolist()}, column, lookups)
+
+    def _positions(self, key: Labels, axis: Axis | None, column: Column) -> Ints:
+        assert column.table
+        if (key.codes < 0).any():
+            raise DataError(f"the label in {column.table.where(int(key.codes.argmin()))} is missing")
+        found = integers(key) if axis is None else axis.find(key.names)
+        if found is None:
+            raise DataError(f"the labels in {column.table.source} must be integers, since they stand for positions")
+        if axis is not None and axis.labels is not None and not found.all():
+            word = str(key.names[found.argmin()])
+            cause = f"the label {word!r} in {column.table.source} is not one of {listed(axis.labels)}"
+            raise DataError(cause, fix=did_you_mean(word, map(str, axis.labels)))
+        return found[key.codes]
+
+
+def _distinct(key: Labels, name: str, table: Table, column: Column) -> Labels:
+    if key.codes.shape != column.shape[:1]:
+        raise DataError(f"{table.source} has {key.codes.size} labels in {name}, but {column.shape[0]} values beside them")
+    counts = np.bincount(key.codes[key.codes >= 0], minlength=1)
+    if counts.max() > 1:
+        row = int(np.flatnonzero(key.codes == counts.argmax())[1])
+        cause = f"the label {str(key.names[counts.argmax()])!r} is repeated in column {name}, in {table.where(row)}"
+        raise DataError(cause, fix="a group table has one row for each group")
+    return key
+
+
+def _spare_key(table: Table, needed: set[str], column: Column, lookups: Mapping[str, Labels]) -> Labels | None:
+    """A label column under another name, known by holding the labels that are needed."""
+    codes = needed <= {str(k + 1) for k in range(column.shape[0])}
+    shared = {name: len(needed & set(map(str, key.names.tolist()))) for name, key in table.spare.items()}
+    for name in sorted(shared, key=shared.__getitem__, reverse=True):
+        key = table.spare[name]
+        if not shared[name] or (shared[name] < len(needed) and key.names.dtype != object):
+            continue
+        if not codes:
+            return _distinct(key, name, table, column)
+        if len(key.names) == table.rows and (key.names[key.codes] != np.arange(1, table.rows + 1)).any():
+            cause = f"the groups in {table.source} could be matched by row order or by the labels in column {name}"
+            raise DataError(cause, fix=f"name the column of labels {min(lookups, default=name)}")
+    return None
