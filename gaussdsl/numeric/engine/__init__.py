@@ -1,0 +1,7 @@
+"""The Gaussian engine: rows  a.x = b + noise  to the posterior of x and the evidence."""
+
+from gaussdsl.numeric.engine.filtering import filtered
+from gaussdsl.numeric.engine.rows import Contradiction, Indefinite, Rows, Term
+from gaussdsl.numeric.engine.solver import Solution, Solver
+
+__all__ = ["Contradiction", "Indefinite", "Rows", "Solution", "Solver", "Term", "filtered"]
