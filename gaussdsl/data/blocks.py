@@ -128,7 +128,11 @@ class BlockReader:
         """What stands for an empty row: a missing value in a file of one column, and otherwise nothing."""
         if self.one_column:
             return [""] * self.width
-        if self.wanted.series and len(fields) > 1 and self.wanted.numbers.issuperset(filter(None, self.names)):
+        if (
+            self.wanted.series
+            and len(fields) > 1
+            and self.wanted.numbers.issuperset(filter(None, self.names))
+        ):
             raise DataError(
                 f"row {row} of {self.source} is empty, and could be a step with no values or no step at all",
                 fix="write NA in its cells, or delete it",

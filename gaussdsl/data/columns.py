@@ -1,7 +1,7 @@
 """A column in any library's type, or nested lists, as numbers or as labels."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,13 @@ class Column:
             return found.gather(np.where(self.value.mask, -1, np.arange(array.size).reshape(array.shape)))
         return Labels(found.codes.reshape(array.shape), found.names)
 
+    def flattened(self) -> list["Column"]:
+        """Itself if it has one axis, its columns if it has two, and otherwise nothing."""
+        if self._is_flat_polars() or (array := self._array()).ndim == 1:
+            return [self]
+        parts = array.T if array.ndim == 2 else []
+        return [replace(self, name=f"{self.name}[{k + 1}]", value=part) for k, part in enumerate(parts)]
+
     def cell(self, at: tuple[int, ...]) -> object:
         return self.value[at[0]] if self._is_flat_polars() else self._array()[at]
 
@@ -79,7 +86,9 @@ class Column:
             return text_labels(_each(cells.label, distinct)).gather(codes)
         texts = _each(cells.label, flat)
         if None in texts:
-            raise DataError(f"{self.name} in {self.source} holds {cells.quoted(flat[texts.index(None)])}, which is not a label")
+            raise DataError(
+                f"{self.name} in {self.source} holds {cells.quoted(flat[texts.index(None)])}, which is not a label"
+            )
         return text_labels(texts)
 
     def _is_flat_polars(self) -> bool:

@@ -28,7 +28,9 @@ def parquet(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> I
             yield Batch(source, header, {name: frame[names[k]] for name, k in kept.items()}, len(part), done)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
-        raise DataError(f"{source} cannot be read as Parquet: {cause}", fix="write or copy it again") from None
+        raise DataError(
+            f"{source} cannot be read as Parquet: {cause}", fix="write or copy it again"
+        ) from None
 
 
 def frame(data: Any, wanted: Wanted, whole: bool) -> Iterator[Batch]:

@@ -42,7 +42,9 @@ def occurring(codes: Ints, names: Array) -> Labels:
         return Labels(codes, names)
     recode = np.full(len(occurs), -1)
     recode[kept] = np.arange(len(kept))
-    return Labels(np.asarray(recode[codes]), typed(names[kept].tolist()) if names.dtype == object else names[kept])
+    return Labels(
+        np.asarray(recode[codes]), typed(names[kept].tolist()) if names.dtype == object else names[kept]
+    )
 
 
 def typed(names: Sequence[str]) -> Array:

@@ -26,7 +26,9 @@ def records(data: Sequence[Mapping[Any, Any]], source: str, wanted: Wanted) -> B
     keys = list(dict.fromkeys(key for record in data for key in record))
     header = wanted.header(map(str, keys), source)
     kept = wanted.kept(header, len(data))
-    return Batch(source, header, {name: [row.get(keys[k]) for row in data] for name, k in kept.items()}, len(data))
+    return Batch(
+        source, header, {name: [row.get(keys[k]) for row in data] for name, k in kept.items()}, len(data)
+    )
 
 
 def json_file(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:
@@ -44,7 +46,9 @@ def json_file(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) ->
     except json.JSONDecodeError as error:
         raise DataError(
             f"{source}:{error.lineno}:{error.colno}: this is not JSON: {error.msg}, at {quoted(text[error.pos :], 20)}",
-            fix="name its encoding with --encoding" if "\0" in text else f"write it like {EXAMPLE}, with null for NA",
+            fix="name its encoding with --encoding"
+            if "\0" in text
+            else f"write it like {EXAMPLE}, with null for NA",
         ) from None
     except (RecursionError, ValueError):
         raise DataError(f"{source} is nested too deeply, or has a number of thousands of digits") from None

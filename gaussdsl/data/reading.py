@@ -20,7 +20,9 @@ Reader = Callable[[IO[bytes], str, Wanted, Dialect], Iterator[Batch]]
 
 def read(source: Any, wanted: Wanted, dialect: Dialect = PLAIN) -> Table:
     """The wanted columns of a file, a mapping or a frame. Names that it lacks are left out."""
-    return stack(_table(batch, first, wanted, dialect) for batch, first in scan(source, wanted, dialect, True))
+    return stack(
+        _table(batch, first, wanted, dialect) for batch, first in scan(source, wanted, dialect, True)
+    )
 
 
 def batches(source: Any, wanted: Wanted, dialect: Dialect = PLAIN) -> Iterator[Table]:

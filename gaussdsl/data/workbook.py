@@ -12,7 +12,14 @@ from gaussdsl.data.header import LINES, find_header
 from gaussdsl.data.table import Batch, Dialect, Wanted
 from gaussdsl.errors import DataError, listed
 
-_ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
+_ERRORS = {
+    "Div0": "#DIV/0!",
+    "NA": "#N/A",
+    "Name": "#NAME?",
+    "Null": "#NULL!",
+    "Num": "#NUM!",
+    "Ref": "#REF!",
+}
 
 
 def workbook(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:
@@ -49,7 +56,9 @@ def _choice(sheets: dict[str, bytes], source: str, wanted: Wanted) -> str:
         matches[name] = header.matches if header else -1
     best = [name for name, count in matches.items() if count == max(matches.values())]
     if len(best) > 1 and (matches[best[0]] > 0 or wanted.everything):
-        raise DataError(f"the data in {source} could be on sheet {listed(best, last='or')}", fix="name one with --sheet")
+        raise DataError(
+            f"the data in {source} could be on sheet {listed(best, last='or')}", fix="name one with --sheet"
+        )
     return best[0]
 
 
@@ -64,7 +73,9 @@ def _text(book: fastexcel.ExcelReader, sheet: fastexcel.ExcelSheet, decimal_comm
     truths = book.load_sheet(sheet.name, header_row=None, dtypes="boolean").to_polars()
     columns = []
     for text, value, truth in zip(pl.DataFrame(arrow), floats, truths, strict=True):
-        digits = value.cast(pl.String).str.strip_suffix(".0").str.replace(r"\.", "," if decimal_comma else ".")
+        digits = (
+            value.cast(pl.String).str.strip_suffix(".0").str.replace(r"\.", "," if decimal_comma else ".")
+        )
         is_number = truth.is_not_null() & ~text.is_in(["true", "false"])
         columns.append(digits.zip_with(is_number, text.str.strip_suffix(" 00:00:00")))
     for fault in faults.errors if faults else []:
