@@ -87,7 +87,11 @@ class Graph:
     def tangled(self) -> frozenset[str]:
         """The recursive names that only a look at their elements can prove free of cycles."""
         component = {s: k for k, c in enumerate(nx.strongly_connected_components(self.edges)) for s in c}
-        loops = [b for a, b, lag in self.edges.edges if lag in ("fixed", "unknown") and component[a] == component[b]]
+        loops = [
+            b
+            for a, b, lag in self.edges.edges
+            if lag in ("fixed", "unknown") and component[a] == component[b]
+        ]
         return frozenset(name for s in loops for name in self.recursive[s.targets[0].name])
 
     @cached_property
@@ -163,16 +167,24 @@ class Graph:
         observed = [s.quantity for s in self.observations if isinstance(s.quantity, Ref)]
         for ref in asked + observed:
             if ref.name not in self.variables and (ref in observed or ref.name not in self.fits):
-                raise ModelError(f"no statement defines {ref.name}", ref.span, did_you_mean(ref.name, self.variables))
+                raise ModelError(
+                    f"no statement defines {ref.name}", ref.span, did_you_mean(ref.name, self.variables)
+                )
         for observation in self.observations:
             if not self.depends(observation.quantity) & self.random:
-                raise ModelError("only something random can be observed, and this is a constant", observation.span)
+                raise ModelError(
+                    "only something random can be observed, and this is a constant", observation.span
+                )
             if observation.value and (names := self.depends(observation.value)):
                 fix = "move it to the left, as in observe a - b = 0"
-                raise ModelError(f"an observed value cannot depend on {min(names)}", observation.value.span, fix)
+                raise ModelError(
+                    f"an observed value cannot depend on {min(names)}", observation.value.span, fix
+                )
         for name, fit in self.fits.items():
             if name in self.variables:
-                raise ModelError(f"{name} is both defined and fitted", fit.span, "delete its definition or the fit")
+                raise ModelError(
+                    f"{name} is both defined and fitted", fit.span, "delete its definition or the fit"
+                )
             if name not in self.names:
                 known = did_you_mean(name, self.inputs)
                 raise ModelError(f"{name} is fitted, but the model does not use it", fit.span, known)
@@ -181,7 +193,9 @@ class Graph:
                 raise ModelError(f"a range cannot depend on {min(names)}, which is not a constant", node.span)
         if not self.random:
             fix = "add one, as in z ~ N(0, 1)"
-            raise ModelError("the model has no random variable", self.statements[0].span if self.statements else None, fix)
+            raise ModelError(
+                "the model has no random variable", self.statements[0].span if self.statements else None, fix
+            )
 
 
 def _variables(statements: Sequence[Statement]) -> dict[str, Variable]:
@@ -197,7 +211,11 @@ def _variables(statements: Sequence[Statement]) -> dict[str, Variable]:
             if isinstance(pattern, Ref) and not statement.loops:
                 if pattern in seen:
                     cause = f"{target.span.text} is defined twice, first on line {seen[pattern].span.line}"
-                    fix = f"to give it data, write observe {target.name} = ..." if isinstance(statement, Define) else None
+                    fix = (
+                        f"to give it data, write observe {target.name} = ..."
+                        if isinstance(statement, Define)
+                        else None
+                    )
                     raise ModelError(cause, target.span, fix)
                 seen[pattern] = statement
             earlier.append(statement)

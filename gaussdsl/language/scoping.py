@@ -29,7 +29,9 @@ class _Scope:
                 return [replace(statement, loops=loops, variables=targets, written=written)]
             case Define():
                 (target,), loops = self.left_side(statement)
-                return [replace(statement, loops=loops, target=target, value=self.expression(statement.value))]
+                return [
+                    replace(statement, loops=loops, target=target, value=self.expression(statement.value))
+                ]
             case Observe():
                 return [self.observation(statement)]
             case Infer(quantity=Ref(name=name, subscripts=subscripts)) if self.all_free(subscripts):
@@ -46,7 +48,9 @@ class _Scope:
 
     def bind(self, name: str, span: Span, offset: int = 0) -> Index:
         if name in self.defined:
-            raise ModelError(f"{name} is an index here, and also the name of a variable", span, "rename one of them")
+            raise ModelError(
+                f"{name} is an index here, and also the name of a variable", span, "rename one of them"
+            )
         if name in self.bound:
             fix = "use two indices; (i == j) is 1 on the diagonal and 0 off it"
             raise ModelError(f"the index {name} is already in use in this statement", span, fix)
@@ -71,7 +75,9 @@ class _Scope:
                 subscripts.append(self.bind(found[0], subscript.span, found[1]))
             else:
                 fix = "on the left write an index such as t or t+1, a number or a label; look groups up on the right"
-                raise ModelError(f"{subscript.span.text} cannot be a subscript on the left", subscript.span, fix)
+                raise ModelError(
+                    f"{subscript.span.text} cannot be a subscript on the left", subscript.span, fix
+                )
         loops = []
         for loop in statement.loops:
             if loop.index not in offsets:
@@ -92,7 +98,9 @@ class _Scope:
         quantity = statement.quantity
         if statement.value is None:
             if not isinstance(quantity, Ref) or not self.all_free(quantity.subscripts):
-                raise ModelError("this observation needs a value", quantity.span, f"observe {quantity.span.text} = ...")
+                raise ModelError(
+                    "this observation needs a value", quantity.span, f"observe {quantity.span.text} = ..."
+                )
             return replace(statement, quantity=Ref(quantity.span, quantity.name))
         for loop in statement.loops:
             self.bind(loop.index, loop.span)
@@ -110,7 +118,9 @@ class _Scope:
                 return replace(self.bound[node.name], span=node.span)
             if not lookups:
                 return node
-            raise ModelError(f"{node.name} is an index here, so it takes no subscript", node.span, "rename the index")
+            raise ModelError(
+                f"{node.name} is an index here, so it takes no subscript", node.span, "rename the index"
+            )
         if isinstance(node, ex.Reduction):
             inner, loops = _Scope(self.defined, self.bound), []
             for loop in node.loops:

@@ -21,7 +21,9 @@ def setting(text: str) -> Define:
     raise ModelError(f"--set takes name=value, not {text!r}")
 
 
-def build(statements: Sequence[Statement], settings: Iterable[Define] = (), supplied: Collection[str] = ()) -> Graph:
+def build(
+    statements: Sequence[Statement], settings: Iterable[Define] = (), supplied: Collection[str] = ()
+) -> Graph:
     """The graph of parsed statements.
 
     Each setting replaces a definition, fills an input or observes a random variable. The `supplied`
@@ -29,7 +31,12 @@ def build(statements: Sequence[Statement], settings: Iterable[Define] = (), supp
     """
     values = {definition.target.name: definition for definition in settings}
     random = {target.name for s in statements if isinstance(s, Draw) for target in s.targets}
-    known = {node.name for s in statements for node in walk(*s.targets, *s.operands, *s.loops) if isinstance(node, Ref)}
+    known = {
+        node.name
+        for s in statements
+        for node in walk(*s.targets, *s.operands, *s.loops)
+        if isinstance(node, Ref)
+    }
     for name in [*values, *supplied]:
         if name not in known and not SIZE.fullmatch(name):
             span = values[name].target.span if name in values else None

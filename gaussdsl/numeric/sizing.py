@@ -49,11 +49,15 @@ class Sizing:
                 self._observation(observation)
             names.reverse()
             if not self.changed:
-                if self.last_resort or all(dim in self.layout.ranges for name in names for dim in self.shapes.of[name]):
+                if self.last_resort or all(
+                    dim in self.layout.ranges for name in names for dim in self.shapes.of[name]
+                ):
                     return self._record_reads()
                 self.last_resort = True
         span = self.graph.variables[self.latest].statements[0].span
-        raise ModelError(f"the size of {self.latest} depends on itself", span, "give its index a range with for")
+        raise ModelError(
+            f"the size of {self.latest} depends on itself", span, "give its index a range with for"
+        )
 
     def _set(self, table: dict, key: object, value: object) -> None:
         if value is not None and table.get(key) != value:
@@ -66,7 +70,9 @@ class Sizing:
         for shape in self.shapes.eyes:
             assert isinstance(shape.length, Expr)
             with suppress(Unsized):
-                self._set(self.layout.ranges, shape, range(1, 1 + max(0, self.evaluator.integer(shape.length))))
+                self._set(
+                    self.layout.ranges, shape, range(1, 1 + max(0, self.evaluator.integer(shape.length)))
+                )
 
     def _size(self, name: str) -> None:
         variable, dims = self.graph.variables[name], self.shapes.of[name]
@@ -86,13 +92,19 @@ class Sizing:
         """The length of an axis that must equal another's, as a vector's does its mean's."""
         values = [d for d in self.shapes.equals(dim) if d is not dim and not self._is_value_axis(d)]
         related = [d for d in self.shapes.kin(dim).dims if d is not dim and not self._is_value_axis(d)]
-        found = (self.layout.positions(other) for other in values + related * (self.last_resort or not values))
+        found = (
+            self.layout.positions(other) for other in values + related * (self.last_resort or not values)
+        )
         if self.shapes.kin(dim) in self.layout.labelled:
             return self.layout.labelled[self.shapes.kin(dim)].positions
         return next((range(1, len(positions) + 1) for positions in found if positions is not None), None)
 
     def _is_value_axis(self, dim: Dim) -> bool:
-        return not dim.column and dim.name in self.graph.variables and dim.axis >= self.graph.variables[dim.name].axes
+        return (
+            not dim.column
+            and dim.name in self.graph.variables
+            and dim.axis >= self.graph.variables[dim.name].axes
+        )
 
     # One axis of one variable
 
@@ -106,7 +118,13 @@ class Sizing:
         if axis is None:
             position = self.evaluator.integer(subscript)
         else:
-            position = 1 + int(np.asarray(Evaluation(self.evaluator).places(Ref(subscript.span, dim.name or "", (subscript,)), [axis], Scope())[0]).item())
+            position = 1 + int(
+                np.asarray(
+                    Evaluation(self.evaluator).places(
+                        Ref(subscript.span, dim.name or "", (subscript,)), [axis], Scope()
+                    )[0]
+                ).item()
+            )
         return range(position, position + 1)
 
     def _explicit(self, name: str, dim: Dim) -> range | None:
@@ -122,11 +140,24 @@ class Sizing:
             return hull(explicit, data)
         group = self.graph.recursive.get(name, ())
         partners = [self.shapes.of[target.name][dim.axis] for s in general for target in s.targets]
-        asked = [(use, reach) for partner in partners for use in self.readers[partner] if (reach := self._reach(use))]
-        outer = [(use, reach) for use, reach in asked if not any(t.name in group for t in use.statement.targets)]
+        asked = [
+            (use, reach)
+            for partner in partners
+            for use in self.readers[partner]
+            if (reach := self._reach(use))
+        ]
+        outer = [
+            (use, reach) for use, reach in asked if not any(t.name in group for t in use.statement.targets)
+        ]
         data = hull(*(self._data(partner.name or "", partner) for partner in partners))
-        natural = None if data else hull(*(self._available(s, s.targets[0].subscripts[dim.axis], group) for s in general))
-        tracking = hull(data, natural, *(r for use, r in outer if use.subscript and ex.indices_in(use.subscript)))
+        natural = (
+            None
+            if data
+            else hull(*(self._available(s, s.targets[0].subscripts[dim.axis], group) for s in general))
+        )
+        tracking = hull(
+            data, natural, *(r for use, r in outer if use.subscript and ex.indices_in(use.subscript))
+        )
         if group and kin.lagged:
             return self._recursive_extent(name, dim, explicit, hull(tracking, *(r for _, r in outer)), asked)
         if tracking is None:
@@ -139,13 +170,20 @@ class Sizing:
         return range(explicit.start, extent.stop) if explicit and kin.lagged else extent
 
     def _recursive_extent(
-        self, name: str, dim: Dim, explicit: range | None, needed: range | None, asked: list[tuple[Use, range]]
+        self,
+        name: str,
+        dim: Dim,
+        explicit: range | None,
+        needed: range | None,
+        asked: list[tuple[Use, range]],
     ) -> range | None:
         """A recursion runs from its start to the last step that anything reads, or that has data."""
         kin, group = self.shapes.kin(dim), self.graph.recursive[name]
         fellows = [d for d in kin.dims if not d.column and d.name in group and not self._is_value_axis(d)]
         starts = hull(*(self._explicit(d.name or "", d) for d in fellows))
-        observed = hull(*(self._data(d.name, d) for d in kin.dims if not d.column and d.name in self.layout.observed))
+        observed = hull(
+            *(self._data(d.name, d) for d in kin.dims if not d.column and d.name in self.layout.observed)
+        )
         others = hull(*(self.layout.ranges.get(d) for d in fellows if d is not dim))
         statement = next(s for s in self.graph.variables[name].statements if self._written(s, dim) is None)
         needed = hull(needed, observed, others, None if observed else self._named_size(statement, dim))
@@ -164,8 +202,13 @@ class Sizing:
         """`n_i` or `n`, if the user gave one for an index that nothing else fixes."""
         if not self.last_resort:
             return None
-        indices = [index for (_, index), other in self.shapes.index.items() if other in self.shapes.kin(dim).dims]
-        size = next((self.sizes[name] for name in [*(f"n_{index}" for index in indices), "n"] if name in self.sizes), None)
+        indices = [
+            index for (_, index), other in self.shapes.index.items() if other in self.shapes.kin(dim).dims
+        ]
+        size = next(
+            (self.sizes[name] for name in [*(f"n_{index}" for index in indices), "n"] if name in self.sizes),
+            None,
+        )
         if size is None or any(self._fixed(other) for other in self.shapes.kin(dim).dims):
             return None
         return range(1, size + 1)
@@ -174,7 +217,9 @@ class Sizing:
         """The rows of data that a variable has along an axis."""
         if name not in self.layout.observed:
             return None
-        whole = [s for s in self.shapes.given if isinstance(s.quantity, Ref) and s.quantity == Ref(s.span, name)]
+        whole = [
+            s for s in self.shapes.given if isinstance(s.quantity, Ref) and s.quantity == Ref(s.span, name)
+        ]
         sources = [self.shapes.columns.get(name, ()), *(self.shapes.given[s] for s in whole)]
         return hull(*(self.layout.positions(shape[dim.axis]) for shape in sources if shape[dim.axis :]))
 
@@ -217,10 +262,18 @@ class Sizing:
         if use.subscript is None or isinstance(use.subscript, ex.Text):
             return None
         statement, reaches = use.statement, []
-        written = statement.targets[0].subscripts if statement.targets else [Index(statement.span, i) for i in statement.indices]
-        for box in self.layout.boxes.get(statement, [] if statement.indices else [tuple(range(1) for _ in written)]):
+        written = (
+            statement.targets[0].subscripts
+            if statement.targets
+            else [Index(statement.span, i) for i in statement.indices]
+        )
+        for box in self.layout.boxes.get(
+            statement, [] if statement.indices else [tuple(range(1) for _ in written)]
+        ):
             with suppress(Unsized):
-                plate = self._plate(use, {s.name: side for s, side in zip(written, box, strict=True) if isinstance(s, Index)})
+                plate = self._plate(
+                    use, {s.name: side for s, side in zip(written, box, strict=True) if isinstance(s, Index)}
+                )
                 reaches.append(self._interval(use.subscript, plate) if all(plate.values()) else None)
         return hull(*reaches)
 
@@ -241,7 +294,10 @@ class Sizing:
         if column and column.labels:
             values = integers(column.labels)
         else:
-            runs = {index: Run(k, plate[index]) for k, index in enumerate(sorted(ex.indices_in(term) & plate.keys()))}
+            runs = {
+                index: Run(k, plate[index])
+                for k, index in enumerate(sorted(ex.indices_in(term) & plate.keys()))
+            }
             values = self.evaluator.numbers(term, Scope(runs))
             limits.require(np.abs(values).max(initial=0), 2**53, "steps in a range", term.span)
         if values is None or not values.size:
@@ -255,7 +311,9 @@ class Sizing:
             sides = []
             for index in observation.indices:
                 if loop := observation.loop(index):
-                    sides.append(range(self.evaluator.integer(loop.low), self.evaluator.integer(loop.high) + 1))
+                    sides.append(
+                        range(self.evaluator.integer(loop.low), self.evaluator.integer(loop.high) + 1)
+                    )
                 elif (side := self._available(observation, Index(observation.span, index))) is None:
                     return
                 else:
@@ -276,13 +334,20 @@ class Sizing:
         cut: dict[Statement, list[Box]] = {}
         for statement in sorted(variable.statements, key=generality):
             written = [self._written(statement, dim) for dim in dims]
-            whole = tuple(self._general(statement, dim) if side is None else side for side, dim in zip(written, dims, strict=True))
+            whole = tuple(
+                self._general(statement, dim) if side is None else side
+                for side, dim in zip(written, dims, strict=True)
+            )
             boxes = [whole] if all(whole) else []
             for other, box in taken:
                 if generality(other) < generality(statement):
                     boxes = [rest for ours in boxes for rest in subtract(ours, box)]
                 elif common := next(filter(None, (overlap(ours, box) for ours in boxes)), None):
-                    shared = element(name, axes, tuple(s.start - a.positions.start for s, a in zip(common, axes, strict=True)))
+                    shared = element(
+                        name,
+                        axes,
+                        tuple(s.start - a.positions.start for s, a in zip(common, axes, strict=True)),
+                    )
                     cause = f"{shared} is defined twice, first on line {other.span.line}, and neither is more specific"
                     raise ModelError(cause, statement.span)
             cut[statement] = boxes
@@ -296,7 +361,9 @@ class Sizing:
             return positions
         index = statement.targets[0].subscripts[dim.axis]
         assert isinstance(index, Index)
-        starts = [1 - offsets.start for use, offsets in self._offsets(statement, index) if self._fixed(use.dim)]
+        starts = [
+            1 - offsets.start for use, offsets in self._offsets(statement, index) if self._fixed(use.dim)
+        ]
         return range(max([positions.start, *starts]), positions.stop)
 
     def _record_reads(self) -> None:

@@ -53,7 +53,11 @@ def expand(array: Array, shape: Sequence[int]) -> Array:
 
 def compact(array: Array) -> Array:
     """Undo broadcasting: each axis that only repeats gets length 1."""
-    return array[tuple(slice(None) if step else slice(1) for step in array.strides)] if 0 in array.strides else array
+    return (
+        array[tuple(slice(None) if step else slice(1) for step in array.strides)]
+        if 0 in array.strides
+        else array
+    )
 
 
 def joint_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -118,9 +122,15 @@ def scale(value: Value, factor: Floats) -> Value:
     """value * factor. A coefficient of 1 becomes a view of the factor, so a design matrix is never copied."""
     offset, shape = offset_of(value), joint_shape(value.shape, factor.shape)
     factor = compact(factor)
-    offset = zeros(shape) if isinstance(value, Affine) and _is(offset, 0) else expand(compact(offset) * factor, shape)
+    offset = (
+        zeros(shape)
+        if isinstance(value, Affine) and _is(offset, 0)
+        else expand(compact(offset) * factor, shape)
+    )
     weight = factor[..., None]
-    return _affine(offset, [(weight if _is(coef, 1) else coef * weight, cols) for coef, cols in _terms(value)])
+    return _affine(
+        offset, [(weight if _is(coef, 1) else coef * weight, cols) for coef, cols in _terms(value)]
+    )
 
 
 def negate(value: Value) -> Value:
@@ -137,7 +147,9 @@ def total(value: Value, axis: int, length: int) -> Value:
         if cols.shape[axis] == 1:
             terms.append((coef.sum(axis) * (length if coef.shape[axis] == 1 else 1), cols.squeeze(axis)))
         else:
-            terms.append((_fold(coef, axis, length, cols.shape[-1]), _fold(cols, axis, length, cols.shape[-1])))
+            terms.append(
+                (_fold(coef, axis, length, cols.shape[-1]), _fold(cols, axis, length, cols.shape[-1]))
+            )
     return _affine(expand(summed, offset.shape[:axis] + offset.shape[axis + 1 :]), terms)
 
 
@@ -180,14 +192,19 @@ def concatenate(values: Sequence[Value], axis: int) -> Value:
 
 def _join(arrays: Sequence[Array], axis: int) -> Array:
     shape = joint_shape(*[(*a.shape[:axis], 1, *a.shape[axis + 1 :]) for a in arrays])
-    return np.concatenate([expand(a, (*shape[:axis], a.shape[axis], *shape[axis + 1 :])) for a in arrays], axis)
+    return np.concatenate(
+        [expand(a, (*shape[:axis], a.shape[axis], *shape[axis + 1 :])) for a in arrays], axis
+    )
 
 
 def flatten(array: Array, shape: tuple[int, ...]) -> Array:
     """Merge the axes after the first, which have this shape, into one; of length 1 if nothing varies."""
     rank = len(shape)
     first, rest = array.shape[:1], array.shape[rank + 1 :]
-    if all(size == 1 or not step for size, step in zip(array.shape[1:], array.strides[1 : rank + 1], strict=False)):
+    if all(
+        size == 1 or not step
+        for size, step in zip(array.shape[1:], array.strides[1 : rank + 1], strict=False)
+    ):
         return array[(slice(None), *[slice(1)] * rank)].reshape(*first, min(1, math.prod(shape)), *rest)
     return expand(array, joint_shape((*first, *shape, *rest))).reshape(*first, math.prod(shape), *rest)
 

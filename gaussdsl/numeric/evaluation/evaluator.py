@@ -118,7 +118,9 @@ class Evaluator:
             raise _Pending
         holes = self.layout.holes(name)
         if holes is not None and (absent := scope.needed(scope.take(holes[None], places))).any():
-            wanted = element(name, self.layout.axes(name), subscripts.offsets_at(holes.shape, places, scope, absent))
+            wanted = element(
+                name, self.layout.axes(name), subscripts.offsets_at(holes.shape, places, scope, absent)
+            )
             raise ModelError(f"{wanted} is needed here, but no statement defines it", ref.span)
         value = subscripts.take(array, places, scope)
         if isinstance(value, Affine):
@@ -128,7 +130,11 @@ class Evaluator:
             if gaps.any():
                 self._blame_input(name)
                 raise subscripts.missing(ref, places, scope, gaps, self.layout)
-        if is_categorical(self.graph, name) and (labels := self.labels(name)) and labels.names.dtype != object:
+        if (
+            is_categorical(self.graph, name)
+            and (labels := self.labels(name))
+            and labels.names.dtype != object
+        ):
             return np.append(labels.names, np.nan)[scope.take(labels.codes, places)]
         return value
 
@@ -150,9 +156,17 @@ class Evaluator:
         """Work out a name, with all that recurs through it, from its statements."""
         layout = self.layout
         group = [n for n in self.graph.recursive.get(name, (name,)) if n == name or self.builds(n)]
-        group = list(dict.fromkeys(t.name for n in group for s in self.graph.variables[n].statements for t in s.targets))
+        group = list(
+            dict.fromkeys(
+                t.name for n in group for s in self.graph.variables[n].statements for t in s.targets
+            )
+        )
         pieces = list(dict.fromkeys(piece for member in group for piece in layout.pieces(member)))
-        if not (pieces[1:] or group[1:] or name in self.graph.recursive) and pieces and layout.holes(name) is None:
+        if (
+            not (pieces[1:] or group[1:] or name in self.graph.recursive)
+            and pieces
+            and layout.holes(name) is None
+        ):
             (value,) = self.produce(pieces[0], scope_of(pieces[0], layout))
             self._arrays[name] = self._fitted(name, pieces[0], value)
             return
@@ -184,8 +198,16 @@ class Evaluator:
             name = piece.statement.targets[0].name
             cut = [axis.lagged or name in self.graph.tangled for axis in self.layout.axes(name)]
             count = math.prod(len(side) for side, split in zip(piece.box, cut, strict=False) if split)
-            limits.require(len(steps) + count, limits.STEPS, "steps of a recursion to work out one by one", piece.statement.span)
-            sides = [[range(k, k + 1) for k in side] if split else [side] for side, split in zip(piece.box, cut, strict=False)]
+            limits.require(
+                len(steps) + count,
+                limits.STEPS,
+                "steps of a recursion to work out one by one",
+                piece.statement.span,
+            )
+            sides = [
+                [range(k, k + 1) for k in side] if split else [side]
+                for side, split in zip(piece.box, cut, strict=False)
+            ]
             for box in product(*sides):
                 time = [side.start for side, split in zip(box, cut, strict=False) if split]
                 steps.append((time, self.graph.step_order[piece.statement], Piece(piece.statement, box)))
@@ -199,7 +221,9 @@ class Evaluator:
             waiting = [piece for piece in pieces if not self._try(piece)]
             if len(waiting) == len(pieces):
                 target = waiting[0].statement.targets[0]
-                raise ModelError(f"there is a cycle: elements of {target.name} depend on one another", target.span)
+                raise ModelError(
+                    f"there is a cycle: elements of {target.name} depend on one another", target.span
+                )
             pieces = waiting[::-1]
 
     def _try(self, piece: Piece) -> bool:
@@ -209,9 +233,14 @@ class Evaluator:
             return False
         for target, value in zip(piece.statement.targets, values, strict=True):
             name, where = target.name, slices(piece.box, self.layout.axes(target.name))
-            array, value = affine.offset_of(self._arrays[name]), operators.plain(self._fitted(name, piece, value), target)
+            array, value = (
+                affine.offset_of(self._arrays[name]),
+                operators.plain(self._fitted(name, piece, value), target),
+            )
             if len(value) > len(array):
-                array = self._arrays[name] = np.broadcast_to(array, affine.joint_shape(array.shape, (len(value), *array.shape[1:]))).copy()
+                array = self._arrays[name] = np.broadcast_to(
+                    array, affine.joint_shape(array.shape, (len(value), *array.shape[1:]))
+                ).copy()
             array[:, *where] = value
             self._pending[name][:, *where] = False
         return True

@@ -44,7 +44,11 @@ class Evaluation:
         with np.errstate(all="call", under="ignore", call=lambda fault, _: self.faults.add(fault)):
             value = self.value(node, scope)
             if self.blamed and not self.names.tolerant:
-                parts = [value.offset, *(coef for coef, _ in value.terms)] if isinstance(value, Affine) else [value]
+                parts = (
+                    [value.offset, *(coef for coef, _ in value.terms)]
+                    if isinstance(value, Affine)
+                    else [value]
+                )
                 undefined = "invalid value" in self.faults
                 if any(np.isinf(part).any() or (undefined and np.isnan(part).any()) for part in parts):
                     raise self._not_finite(*self.blamed)
@@ -52,12 +56,18 @@ class Evaluation:
 
     def _not_finite(self, node: Expr, scope: Scope) -> DataError:
         bad = ~np.isfinite(affine.offset_of(self.value(node, scope)))
-        operands = [] if isinstance(node, ex.Reduction | Ref) else [self.value(c, scope) for c in node.children()]
-        alike = [o for o in operands if not isinstance(o, Affine) and o.ndim == bad.ndim and o.shape <= bad.shape]
+        operands = (
+            [] if isinstance(node, ex.Reduction | Ref) else [self.value(c, scope) for c in node.children()]
+        )
+        alike = [
+            o for o in operands if not isinstance(o, Affine) and o.ndim == bad.ndim and o.shape <= bad.shape
+        ]
         at = first(reduce(np.logical_and, [~np.isnan(operand) for operand in alike], bad))
         quoted = " and ".join(f"{affine.expand(operand, bad.shape)[at]:g}" for operand in alike)
         where = scope.describe(at) or (f" at element {at[-1] + 1}" if bad.ndim > 1 + scope.depth else "")
-        return DataError(f"this is not finite{where}" + (f": it is worked out from {quoted}" if quoted else ""), node.span)
+        return DataError(
+            f"this is not finite{where}" + (f": it is worked out from {quoted}" if quoted else ""), node.span
+        )
 
     def value(self, node: Expr, scope: Scope) -> Value:
         value = self._value(node, scope)
@@ -71,11 +81,15 @@ class Evaluation:
             case ex.Number(value=number):
                 return np.full((1,) * lead, float(number))
             case Ref(name=name):
-                return self.names.read(node, self.places(node, self.layout.axes(name), scope), scope, self.lenient)
+                return self.names.read(
+                    node, self.places(node, self.layout.axes(name), scope), scope, self.lenient
+                )
             case ex.Binary(op=op, left=left, right=right):
                 return operators.binary(op, self.value(left, scope), self.value(right, scope), lead, node)
             case ex.Add(terms=terms):
-                return reduce(lambda a, term: self._add(a, term, scope, node), terms[1:], self.value(terms[0], scope))
+                return reduce(
+                    lambda a, term: self._add(a, term, scope, node), terms[1:], self.value(terms[0], scope)
+                )
             case ex.Negate(operand=operand):
                 return affine.negate(self.value(operand, scope))
             case Index() | ex.Text():
@@ -88,7 +102,9 @@ class Evaluation:
                 return self._vector(node, scope)
             case ex.Element(array=array):
                 value = self.value(array, scope)
-                places = self.places(node, tuple(map(self.layout.axis, self.layout.shapes.at[node.span])), scope)
+                places = self.places(
+                    node, tuple(map(self.layout.axis, self.layout.shapes.at[node.span])), scope
+                )
                 own = [Run(axis, range(size)) for axis, size in enumerate(scope.shape)]
                 return subscripts.take(value, [*own, *places], scope)
             case ex.Call():
@@ -101,7 +117,9 @@ class Evaluation:
 
     def _add(self, total: Value, term: Expr, scope: Scope, node: Expr) -> Value:
         minus = isinstance(term, ex.Negate)
-        a, b = operators.aligned([total, self.value(next(term.children()) if minus else term, scope)], 1 + scope.depth, node)
+        a, b = operators.aligned(
+            [total, self.value(next(term.children()) if minus else term, scope)], 1 + scope.depth, node
+        )
         if isinstance(a, Affine) or isinstance(b, Affine):
             return affine.add(a, affine.negate(b) if minus else b)
         return a - b if minus else a + b
@@ -152,7 +170,9 @@ class Evaluation:
             operands = list(subscripts.common_codes([w for w in words if w], node))
         else:
             operands = [self.value(operand, scope) for operand in node.operands]
-        return operators.compare(node.ops, [plain(v, node) for v in operators.aligned(operands, 1 + scope.depth, node)])
+        return operators.compare(
+            node.ops, [plain(v, node) for v in operators.aligned(operands, 1 + scope.depth, node)]
+        )
 
     # Arrays and functions
 
@@ -182,7 +202,9 @@ class Evaluation:
         if FUNCTIONS[function].kind == "elementwise":
             return getattr(np, FUNCTIONS[function].numpy)(plain(value, node))
         if function == "eye":
-            return operators.identity(max(0, self.integer(argument, plain(value, node))), node)[(None,) * lead]
+            return operators.identity(max(0, self.integer(argument, plain(value, node))), node)[
+                (None,) * lead
+            ]
         if FUNCTIONS[function].kind == "matrix":
             return operators.matrix_function(function, plain(value, node), lead, node)
         for dim in dims:
@@ -195,9 +217,13 @@ class Evaluation:
         """All the loops make one grid, masked where a range depends on an earlier index."""
         inner = scope
         for loop in loops:
-            low, high = (self.integers(end, plain(self.value(end, inner), end)) for end in (loop.low, loop.high))
+            low, high = (
+                self.integers(end, plain(self.value(end, inner), end)) for end in (loop.low, loop.high)
+            )
             values = range(low.min(), high.max() + 1)
-            limits.require(len(values) * np.prod(inner.shape, dtype=float), limits.ELEMENTS, "terms in a sum", node.span)
+            limits.require(
+                len(values) * np.prod(inner.shape, dtype=float), limits.ELEMENTS, "terms in a sum", node.span
+            )
             inner = inner.enter(loop.index, values)
             if low.size > 1 or high.size > 1:
                 grid = inner.grid(inner.runs[loop.index])
@@ -216,7 +242,9 @@ class Evaluation:
     def integers(self, node: Expr, value: Floats) -> Ints:
         limits.require(np.abs(value).max(), 2**53, "steps in a range", node.span)
         if (value != np.floor(value)).any():
-            raise ModelError(f"a whole number is needed here, not {value[value != np.floor(value)][0]:g}", node.span)
+            raise ModelError(
+                f"a whole number is needed here, not {value[value != np.floor(value)][0]:g}", node.span
+            )
         return value.astype(int)
 
     def integer(self, node: Expr, value: Floats) -> int:

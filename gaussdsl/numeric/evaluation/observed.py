@@ -80,12 +80,21 @@ def _whole_sources(name: str, constants: Constants) -> Iterator[tuple[Floats, Sh
     for observation in _observations(name, layout, whole=True):
         assert observation.value
         if not (labels and name in layout.graph.random and layout.written_labels(name)):
-            yield constants.numbers(observation.value, lenient=True), layout.shapes.given[observation], observation.span
+            yield (
+                constants.numbers(observation.value, lenient=True),
+                layout.shapes.given[observation],
+                observation.span,
+            )
 
 
 def _observations(name: str, layout: Layout, whole: bool) -> Iterator[Observe]:
     for s in layout.graph.observations:
-        if s.value and isinstance(s.quantity, Ref) and s.quantity.name == name and whole != bool(s.quantity.subscripts):
+        if (
+            s.value
+            and isinstance(s.quantity, Ref)
+            and s.quantity.name == name
+            and whole != bool(s.quantity.subscripts)
+        ):
             yield s
 
 
@@ -96,14 +105,20 @@ def assemble(name: str, constants: Constants) -> Floats:
     whole, parts = list(_whole_sources(name, constants)), list(_observations(name, layout, whole=False))
     boxes = [tuple(layout.axis(dim).positions for dim in dims) for _, dims, _ in whole]
     for values, _, span in whole:
-        if values.shape[1 + layout.graph.variables[name].axes :] != shape[layout.graph.variables[name].axes :]:
+        if (
+            values.shape[1 + layout.graph.variables[name].axes :]
+            != shape[layout.graph.variables[name].axes :]
+        ):
             cause = f"the lengths disagree: {name} is {size_words(shape)}, but its data is {size_words(values.shape[1:])}"
             raise DataError(cause, span)
     if len(whole) == 1 and not parts and whole[0][0].shape[1:] == shape:
         return whole[0][0]
     data = np.full((1, *shape), np.nan)
     cells = np.arange(data.size).reshape(data.shape)
-    sources = [(cells[:, *slices(box, axes)], values, span) for box, (values, _, span) in zip(boxes, whole, strict=True)]
+    sources = [
+        (cells[:, *slices(box, axes)], values, span)
+        for box, (values, _, span) in zip(boxes, whole, strict=True)
+    ]
     for observation in parts:
         assert isinstance(observation.quantity, Ref) and observation.value
         for box in layout.boxes[observation]:
@@ -123,6 +138,8 @@ def assemble(name: str, constants: Constants) -> Floats:
         where, values = where[~np.isnan(values)], values[~np.isnan(values)]
         twice = np.bincount(where, minlength=data.size).reshape(shape) + ~np.isnan(data[0]) > 1
         if twice.any():
-            raise DataError(f"{element(name, axes, first(twice))} has two sources of data", span, "delete one of them")
+            raise DataError(
+                f"{element(name, axes, first(twice))} has two sources of data", span, "delete one of them"
+            )
         data.flat[where] = values
     return data

@@ -28,7 +28,10 @@ def aligned(values: Sequence[Value], lead: int, node: Expr) -> list[Value]:
     """Give scalars the axes of the arrays beside them, which must all have one shape."""
     shapes = list(dict.fromkeys(value.shape[lead:] for value in values if value.ndim > lead))
     if shapes[1:]:
-        raise DataError(f"the lengths disagree: this combines {size_words(shapes[0])} with {size_words(shapes[1])}", node.span)
+        raise DataError(
+            f"the lengths disagree: this combines {size_words(shapes[0])} with {size_words(shapes[1])}",
+            node.span,
+        )
     rank = len(shapes[0]) if shapes else 0
     affine.joint_shape(*(value.shape[:lead] + (shapes[0] if shapes else ()) for value in values))
     return [affine.new_axes(value, lead, lead + rank - value.ndim) for value in values]
@@ -72,14 +75,18 @@ def transpose(value: Value, lead: int) -> Value:
 
 def compare(ops: Sequence[str], operands: Sequence[Floats]) -> Floats:
     """1 where every link holds, else 0; and missing where an operand is."""
-    holds = reduce(operator.and_, (COMPARISONS[op](a, b) for op, a, b in zip(ops, operands, operands[1:], strict=False)))
+    holds = reduce(
+        operator.and_, (COMPARISONS[op](a, b) for op, a, b in zip(ops, operands, operands[1:], strict=False))
+    )
     return np.where(reduce(operator.or_, map(np.isnan, operands)), np.nan, holds)
 
 
 def stack(items: Sequence[Value], lead: int, node: Expr) -> Value:
     """[a, b, c]."""
     if len({item.shape[lead:] for item in items}) > 1:
-        raise ModelError("the items of a vector, or the rows of a matrix, must all have one length", node.span)
+        raise ModelError(
+            "the items of a vector, or the rows of a matrix, must all have one length", node.span
+        )
     return affine.concatenate([affine.new_axes(item, lead) for item in items], lead)
 
 
@@ -97,15 +104,25 @@ def reduction(function: str, value: Value, axis: int, length: int, node: Expr) -
     if not FUNCTIONS[function].linear:
         return getattr(np, FUNCTIONS[function].numpy)(plain(value, node), axis=axis)
     total = affine.total(value, axis, length)
-    return total if function == "sum" else binary("/", total, np.full((1,) * total.ndim, float(length)), total.ndim, node)
+    return (
+        total
+        if function == "sum"
+        else binary("/", total, np.full((1,) * total.ndim, float(length)), total.ndim, node)
+    )
 
 
-def masked_reduction(function: str, value: Value, mask: Mask, lead: int, lengths: Sequence[int], node: Expr) -> Value:
+def masked_reduction(
+    function: str, value: Value, mask: Mask, lead: int, lengths: Sequence[int], node: Expr
+) -> Value:
     """A reduction over the axes after `lead`, of only the points that the mask keeps."""
     mask = mask.reshape(mask.shape + (1,) * (value.ndim - mask.ndim))
     count: Value = mask.astype(float)
     neutral = {"max": -np.inf, "min": np.inf}.get(function, 0.0)
-    value = affine.scale(value, mask.astype(float)) if isinstance(value, Affine) else np.where(mask, value, neutral)
+    value = (
+        affine.scale(value, mask.astype(float))
+        if isinstance(value, Affine)
+        else np.where(mask, value, neutral)
+    )
     for length in lengths:
         value = reduction("sum" if function == "mean" else function, value, lead, length, node)
         count = affine.total(count, lead, length)
@@ -126,7 +143,9 @@ def matrix_function(function: str, value: Floats, lead: int, node: Expr) -> Floa
 
 
 def identity(side: int, node: Expr) -> Array:
-    limits.require(side, limits.DENSE, "rows in a dense matrix", node.span, "a scalar variance needs no eye()")
+    limits.require(
+        side, limits.DENSE, "rows in a dense matrix", node.span, "a scalar variance needs no eye()"
+    )
     return np.eye(side)
 
 

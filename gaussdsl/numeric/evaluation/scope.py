@@ -82,7 +82,9 @@ class Scope:
         words = []
         for (index, run), offset in zip(self.runs.items(), offsets[1:], strict=False):
             position = run.values[offset]
-            words.append(f"{index} = {self.labelled[index].name(position) if index in self.labelled else position}")
+            words.append(
+                f"{index} = {self.labelled[index].name(position) if index in self.labelled else position}"
+            )
         return f" where {', '.join(words)}" if words else ""
 
 
@@ -95,10 +97,21 @@ def scope_of(piece: Piece, layout: Layout) -> Scope:
     """The scope in which a statement defines, or observes, a box of elements."""
     statement, sides = piece.statement, piece.box
     if statement.targets:
-        sides = tuple(side for side, s in zip(sides, statement.targets[0].subscripts, strict=True) if isinstance(s, Index))
-    runs = {index: Run(axis, side) for axis, (index, side) in enumerate(zip(statement.indices, sides, strict=True))}
-    axes = {index: layout.labelled.get(layout.shapes.kin(layout.shapes.index[statement, index])) for index in runs}
-    return Scope(runs, {index: axis for index, axis in axes.items() if axis is not None and not statement.loop(index)})
+        sides = tuple(
+            side
+            for side, s in zip(sides, statement.targets[0].subscripts, strict=True)
+            if isinstance(s, Index)
+        )
+    runs = {
+        index: Run(axis, side)
+        for axis, (index, side) in enumerate(zip(statement.indices, sides, strict=True))
+    }
+    axes = {
+        index: layout.labelled.get(layout.shapes.kin(layout.shapes.index[statement, index])) for index in runs
+    }
+    return Scope(
+        runs, {index: axis for index, axis in axes.items() if axis is not None and not statement.loop(index)}
+    )
 
 
 def in_place(value: Value, piece: Piece, own: tuple[int, ...]) -> Value:
@@ -108,6 +121,8 @@ def in_place(value: Value, piece: Piece, own: tuple[int, ...]) -> Value:
         cause = f"the lengths disagree: {target.span.text} is {size_words(own)}, but this gives {size_words(value.shape[lead:])}"
         raise DataError(cause, piece.statement.span)
     axes = (slice(None), *(slice(None) if isinstance(s, Index) else None for s in target.subscripts))
-    value = affine.rearrange(affine.new_axes(value, lead, lead + len(own) - value.ndim), lambda array: array[axes])
+    value = affine.rearrange(
+        affine.new_axes(value, lead, lead + len(own) - value.ndim), lambda array: array[axes]
+    )
     offset = affine.expand(affine.offset_of(value), (value.shape[0], *map(len, piece.box), *own))
     return Affine(offset, value.terms) if isinstance(value, Affine) else offset

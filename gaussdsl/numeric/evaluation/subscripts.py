@@ -17,7 +17,12 @@ from gaussdsl.numeric.layout.layout import Layout
 
 
 def locate(
-    picked: Run | Labels | Floats, axis: Axis, scope: Scope, node: Ref | ex.Element, subscript: Expr, layout: Layout
+    picked: Run | Labels | Floats,
+    axis: Axis,
+    scope: Scope,
+    node: Ref | ex.Element,
+    subscript: Expr,
+    layout: Layout,
 ) -> Place:
     """The offsets along an axis of a run of positions, of labels, or of numbers."""
     start, size = axis.positions.start, len(axis)
@@ -48,7 +53,9 @@ def locate(
             cause = f"{_name(node)} has no label {word!r}: its labels are {listed(axis.labels)}"
             raise DataError(cause, subscript.span, did_you_mean(word, map(str, axis.labels)))
         position = affine.expand(positions, needed.shape)[at]
-        raise _outside(node, subscript, position, axis, scope.describe(at), isinstance(picked, Labels), layout)
+        raise _outside(
+            node, subscript, position, axis, scope.describe(at), isinstance(picked, Labels), layout
+        )
     offsets = np.where(outside, 0, positions - start)
     return offsets.item() if offsets.size == 1 else offsets
 
@@ -58,7 +65,13 @@ def _name(node: Ref | ex.Element) -> str:
 
 
 def _outside(
-    node: Ref | ex.Element, subscript: Expr, position: int, axis: Axis, where: str, looked_up: bool, layout: Layout
+    node: Ref | ex.Element,
+    subscript: Expr,
+    position: int,
+    axis: Axis,
+    where: str,
+    looked_up: bool,
+    layout: Layout,
 ) -> GaussError:
     name, low, high = _name(node), axis.positions.start, axis.positions.stop - 1
     wanted = f"{name}[{', '.join(str(position) if s is subscript else s.span.text for s in node.subscripts)}]"
@@ -77,7 +90,9 @@ def offsets_at(shape: Sequence[int], places: Sequence[Place], scope: Scope, mask
     """Which element of an array was read at the first true entry of a mask on the result."""
     at, lead = first(mask), 1 + scope.depth
     grids = [scope.grid(place) for place in places]
-    read = [int(grid[tuple(min(k, size - 1) for k, size in zip(at, grid.shape, strict=False))]) for grid in grids]
+    read = [
+        int(grid[tuple(min(k, size - 1) for k, size in zip(at, grid.shape, strict=False))]) for grid in grids
+    ]
     return (*read, *at[lead:])[: len(shape)]
 
 

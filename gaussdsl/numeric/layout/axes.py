@@ -92,7 +92,11 @@ def integers(labels: Labels) -> Array | None:
         numbers = labels.names.astype(float)
     except ValueError:
         return None
-    return numbers.astype(int) if (np.abs(numbers) < 2**53).all() and (numbers == np.floor(numbers)).all() else None
+    return (
+        numbers.astype(int)
+        if (np.abs(numbers) < 2**53).all() and (numbers == np.floor(numbers)).all()
+        else None
+    )
 
 
 def sort_labels(names: list[Array]) -> Array:

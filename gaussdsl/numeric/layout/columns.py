@@ -53,26 +53,43 @@ class Roles:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         uses = list(_label_uses(graph))
-        self.labels = {ref.name for ref in uses} | {name for name in graph.random if is_categorical(graph, name)}
+        self.labels = {ref.name for ref in uses} | {
+            name for name in graph.random if is_categorical(graph, name)
+        }
         self.written = {name: value for name, value in _written_values(graph).items() if name in self.labels}
         uses += [value for value in self.written.values() if isinstance(value, Ref)]
         self.labels |= {ref.name for ref in uses}
 
         everywhere = [part for s in graph.statements for part in (*s.targets, *s.operands, *s.loops)]
         refs = [node for node in ex.walk(*everywhere) if isinstance(node, Ref)]
-        counted = {id(node.argument) for node in ex.walk(*everywhere) if isinstance(node, ex.Call) and node.function == "len"}
+        counted = {
+            id(node.argument)
+            for node in ex.walk(*everywhere)
+            if isinstance(node, ex.Call) and node.function == "len"
+        }
         as_labels = {id(ref) for ref in uses}
-        numbers = {r.name for r in refs if id(r) not in as_labels and (id(r) not in counted or r.name not in self.labels)}
+        numbers = {
+            r.name
+            for r in refs
+            if id(r) not in as_labels and (id(r) not in counted or r.name not in self.labels)
+        }
         numbers -= {name for name in graph.random if is_categorical(graph, name)}
         products = [n for n in ex.walk(*everywhere) if isinstance(n, ex.Binary) and n.op == "@"]
-        self.arrays = {ref.name for ref in refs if ref.subscripts} | {r.name for r in ex.references(*products)}
+        self.arrays = {ref.name for ref in refs if ref.subscripts} | {
+            r.name for r in ex.references(*products)
+        }
 
-        self.asked = {s.quantity.name: s for s in graph.observations if isinstance(s.quantity, Ref) and not s.value}
+        self.asked = {
+            s.quantity.name: s for s in graph.observations if isinstance(s.quantity, Ref) and not s.value
+        }
         readable = graph.inputs.keys() | graph.random | self.asked.keys()
         texts = any(isinstance(s, ex.Text) for ref in refs for s in ref.subscripts)
         needed = graph.inputs.keys() | self.asked.keys() | (graph.leaves - set(graph.inferred))
         self.wanted = Wanted(
-            frozenset(numbers & readable), frozenset(self.labels & readable), frozenset(readable - needed), texts
+            frozenset(numbers & readable),
+            frozenset(self.labels & readable),
+            frozenset(readable - needed),
+            texts,
         )
 
     def columns(self, tables: Sequence[Table]) -> dict[str, list[Column]]:
@@ -102,15 +119,25 @@ class Roles:
     def _check_header(self, table: Table) -> None:
         graph = self.graph
         for name in table.header:
-            if name in graph.fits or (name in graph.variables and name not in graph.random | self.asked.keys()):
+            if name in graph.fits or (
+                name in graph.variables and name not in graph.random | self.asked.keys()
+            ):
                 statement = graph.fits.get(name) or graph.variables[name].statements[0]
-                fix = f"rename one of them; or add observe {name}" if name in graph.derived else "rename or delete one of them"
-                raise DataError(f"{table.source} has a column {name}, which the model also defines", statement.span, fix)
+                fix = (
+                    f"rename one of them; or add observe {name}"
+                    if name in graph.derived
+                    else "rename or delete one of them"
+                )
+                raise DataError(
+                    f"{table.source} has a column {name}, which the model also defines", statement.span, fix
+                )
 
 
 def two_sources(name: str, columns: Sequence[Column]) -> DataError:
     sources = listed(column.table.source for column in columns if column.table)
-    return DataError(f"{name} has two sources: {sources}", fix="tables are stacked only if they have the same columns")
+    return DataError(
+        f"{name} has two sources: {sources}", fix="tables are stacked only if they have the same columns"
+    )
 
 
 def _literal_labels(value: Expr) -> Labels | None:

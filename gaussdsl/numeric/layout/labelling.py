@@ -34,7 +34,9 @@ class Labelling:
         columns = self.found[name]
         if not columns[1:]:
             return columns[0]
-        targets = [kin for kin in self.shapes.kins if any(isinstance(r, Ref) and r.name == name for r in kin.reads)]
+        targets = [
+            kin for kin in self.shapes.kins if any(isinstance(r, Ref) and r.name == name for r in kin.reads)
+        ]
 
         def beside(column: Column) -> list[Kin | None]:
             return [self._kin(n) for n, c in self.found.items() if n != name and c[0].table is column.table]
@@ -48,9 +50,16 @@ class Labelling:
     def _label(self, kin: Kin) -> None:
         refs = [r for r in kin.reads if isinstance(r, Ref) and r.name in self.columns]
         used = {r.name: (r, labels) for r in refs if (labels := self.columns[r.name].labels)}
-        lookups = {name: labels for name, (ref, labels) in used.items() if labels.codes.ndim and self._varies(ref)}
+        lookups = {
+            name: labels for name, (ref, labels) in used.items() if labels.codes.ndim and self._varies(ref)
+        }
         texts = [node.value for node in (*kin.written, *kin.reads) if isinstance(node, ex.Text)]
-        texts += [str(n) for name, (_, labels) in used.items() if name not in lookups and integers(labels) is None for n in labels.names]
+        texts += [
+            str(n)
+            for name, (_, labels) in used.items()
+            if name not in lookups and integers(labels) is None
+            for n in labels.names
+        ]
         if not (lookups or texts or kin.literals):
             return
         needed = [labels.names for labels in lookups.values()] or [typed(list(dict.fromkeys(texts)))]
@@ -69,7 +78,9 @@ class Labelling:
             written = [s.value if isinstance(s, ex.Text) else ex.literal(s) for s in kin.written]
             listing = listing or needed
             worded = any(names.dtype == object for names in listing)
-            listing.append(typed([str(w) for w in written if isinstance(w, str) or (w is not None and not worded)]))
+            listing.append(
+                typed([str(w) for w in written if isinstance(w, str) or (w is not None and not worded)])
+            )
             names = sort_labels(listing)
             axis = Axis(range(1, len(names) + 1), names)
         if axis is not None:
@@ -94,7 +105,9 @@ class Labelling:
     def _require_integers(self, kin: Kin, ref: Ref, labels: Labels, unlabelled: list[Dim]) -> None:
         if integers(labels) is not None:
             return
-        word = next(name for name in labels.names if integers(Labels(labels.codes, np.array([name], object))) is None)
+        word = next(
+            name for name in labels.names if integers(Labels(labels.codes, np.array([name], object))) is None
+        )
         if kin.lagged:
             cause = f"{ref.name} picks steps along a lag, so it must hold integers, not the label {word!r}"
             raise DataError(cause, ref.span, "number the steps, or give one row to each step and use --index")
@@ -106,8 +119,14 @@ class Labelling:
     def _no_labels(self, dim: Dim, word: str, node: ex.Expr) -> DataError:
         table = self.columns[dim.name].table if dim.column and dim.name else None
         what = f"{dim.name} in {table.source}" if table else "the vector that goes with it"
-        fix = "give the group table a column of the same labels" if table else f"label the vector, as in {{{word}: 1, ...}}"
-        cause = f"the label {word!r} cannot be matched to {what}, which has no labels; row order is not enough"
+        fix = (
+            "give the group table a column of the same labels"
+            if table
+            else f"label the vector, as in {{{word}: 1, ...}}"
+        )
+        cause = (
+            f"the label {word!r} cannot be matched to {what}, which has no labels; row order is not enough"
+        )
         return DataError(cause, node.span, fix)
 
     def _key(self, kin: Kin, dim: Dim, lookups: Mapping[str, Labels], needed: list[Array]) -> Labels | None:
@@ -130,7 +149,9 @@ class Labelling:
             raise DataError(f"the label in {column.table.where(int(key.codes.argmin()))} is missing")
         found = integers(key) if axis is None else axis.find(key.names)
         if found is None:
-            raise DataError(f"the labels in {column.table.source} must be integers, since they stand for positions")
+            raise DataError(
+                f"the labels in {column.table.source} must be integers, since they stand for positions"
+            )
         if axis is not None and axis.labels is not None and not found.all():
             word = str(key.names[found.argmin()])
             cause = f"the label {word!r} in {column.table.source} is not one of {listed(axis.labels)}"
@@ -140,7 +161,9 @@ class Labelling:
 
 def _distinct(key: Labels, name: str, table: Table, column: Column) -> Labels:
     if key.codes.shape != column.shape[:1]:
-        raise DataError(f"{table.source} has {key.codes.size} labels in {name}, but {column.shape[0]} values beside them")
+        raise DataError(
+            f"{table.source} has {key.codes.size} labels in {name}, but {column.shape[0]} values beside them"
+        )
     counts = np.bincount(key.codes[key.codes >= 0], minlength=1)
     if counts.max() > 1:
         row = int(np.flatnonzero(key.codes == counts.argmax())[1])
@@ -149,7 +172,9 @@ def _distinct(key: Labels, name: str, table: Table, column: Column) -> Labels:
     return key
 
 
-def _spare_key(table: Table, needed: set[str], column: Column, lookups: Mapping[str, Labels]) -> Labels | None:
+def _spare_key(
+    table: Table, needed: set[str], column: Column, lookups: Mapping[str, Labels]
+) -> Labels | None:
     """A label column under another name, known by holding the labels that are needed."""
     codes = needed <= {str(k + 1) for k in range(column.shape[0])}
     shared = {name: len(needed & set(map(str, key.names.tolist()))) for name, key in table.spare.items()}

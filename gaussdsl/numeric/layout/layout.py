@@ -24,7 +24,13 @@ class Unsized(Exception):
 class Layout:
     """Axes for each name and boxes for each statement. `sizing` fills in `ranges` and `boxes`."""
 
-    def __init__(self, graph: Graph, shapes: Shapes, found: Mapping[str, list[Column]], forecast: tuple[Table, int] | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        shapes: Shapes,
+        found: Mapping[str, list[Column]],
+        forecast: tuple[Table, int] | None = None,
+    ) -> None:
         labelling = Labelling(shapes, found)
         self.graph, self.shapes = graph, shapes
         self.columns, self.placements, self.labelled = labelling.columns, labelling.placements, labelling.axes
@@ -88,7 +94,9 @@ class Layout:
         lookups = [c.labels for r in kin.reads if isinstance(r, Ref) and (c := ours.get(r.name)) and c.labels]
         if axis.labels is None or not lookups or kin.literals or any(other.column for other in kin.dims):
             return None
-        return np.unique(np.concatenate([axis.find(labels.take(slice(rows)).names) for labels in lookups])) - 1
+        return (
+            np.unique(np.concatenate([axis.find(labels.take(slice(rows)).names) for labels in lookups])) - 1
+        )
 
     def count(self, dim: Dim, node: Expr) -> int:
         """What `len` gives. In a statement's own range it counts the rows to predict too."""
@@ -123,7 +131,11 @@ class Layout:
 
     def categories(self, name: str) -> Axis:
         """The axis that a Categorical variable picks from."""
-        kins = (k for k in self.shapes.kins if any(r is self.graph.variables[name].draws[0].targets[0] for r in k.reads))
+        kins = (
+            k
+            for k in self.shapes.kins
+            if any(r is self.graph.variables[name].draws[0].targets[0] for r in k.reads)
+        )
         return self.axis(max(next(kins).dims, key=lambda dim: self.positions(dim) is not None))
 
     def where(self, name: str, offsets: tuple[int, ...]) -> str:

@@ -64,7 +64,9 @@ class Shapes:
         self.of: dict[str, Shape] = {n: self.columns.get(n, ()) for n in [*graph.inputs, *graph.fits]}
         self.of |= {name: tuple(Dim(name, k) for k in range(v.axes)) for name, v in graph.variables.items()}
         self.given: dict[Observe, Shape] = {}  # of each observed value
-        self.at: dict[Span, Shape] = {}  # what a reduction or a subscript is applied to; a labelled vector's own
+        self.at: dict[
+            Span, Shape
+        ] = {}  # what a reduction or a subscript is applied to; a labelled vector's own
         self.index: dict[tuple[Statement, str], Dim] = defaultdict(Dim)
         self.uses: list[Use] = []
         self.eyes: list[Dim] = []  # the sides of identity matrices, whose lengths are expressions
@@ -143,7 +145,9 @@ class Shapes:
                 if statement.loop(subscript.name):
                     self._note(dim, "ranged")
             if len(own) == count:
-                own = self.of[target.name] = own + tuple(Dim(target.name, count + k) for k in range(len(shape)))
+                own = self.of[target.name] = own + tuple(
+                    Dim(target.name, count + k) for k in range(len(shape))
+                )
             if shape and len(shape) != len(own) - count:
                 self._fail(f"the statements for {target.name} give it different shapes", statement)
             for mine, theirs in zip(own[count:], shape, strict=False):
@@ -175,7 +179,10 @@ class Shapes:
 
     def _normal(self, draw: Draw, mean: Shape, var: Shape) -> list[Shape]:
         if len(mean) > 1:
-            self._fail(f"the mean of a normal is a number or a vector, not {rank_words(len(mean))}", draw.params["mean"])
+            self._fail(
+                f"the mean of a normal is a number or a vector, not {rank_words(len(mean))}",
+                draw.params["mean"],
+            )
         if len(var) > 2 - ("sd" in draw.written):
             self._fail(f"the spread of a normal cannot be {rank_words(len(var))} here", draw.params["var"])
         dims = mean[:1] + var
@@ -263,7 +270,10 @@ class Shapes:
     def _subscripted(self, shape: Shape, subscripts: tuple[Expr, ...], node: Expr, name: str) -> Shape:
         if len(subscripts) > len(shape):
             count = len(subscripts)
-            self._fail(f"{name} is {rank_words(len(shape))}, so it cannot take {count} subscript{'s' * (count > 1)}", node)
+            self._fail(
+                f"{name} is {rank_words(len(shape))}, so it cannot take {count} subscript{'s' * (count > 1)}",
+                node,
+            )
         self._number(*subscripts)
         for dim, subscript in zip(shape, subscripts, strict=False):
             if self._strict:
@@ -275,7 +285,9 @@ class Shapes:
                 continue
             if terms[1:]:
                 self._note(dim, "lagged")
-            if ex.shift(subscript) or not (self._current.loop(moving[0]) or moving[0] not in self._current.indices):
+            if ex.shift(subscript) or not (
+                self._current.loop(moving[0]) or moving[0] not in self._current.indices
+            ):
                 self._tie(dim, self.index[self._current, moving[0]])
         return shape[len(subscripts) :]
 
@@ -292,11 +304,17 @@ class Shapes:
         if len(rows) == len(node.items):
             blocks = [[self._shape(item) for item in row] for row in rows]
             if all(len(block) == 2 for row in blocks for block in row):
-                return Dim(length=tuple(row[0][0] for row in blocks)), Dim(length=tuple(b[1] for b in blocks[0]))
+                return Dim(length=tuple(row[0][0] for row in blocks)), Dim(
+                    length=tuple(b[1] for b in blocks[0])
+                )
             items = [self._literal(row, shapes) for row, shapes in zip(node.items, blocks, strict=True)]
         else:
             items = [self._shape(item) for item in node.items]
-        if isinstance(self._current, Draw) and node is self._current.params.get("mean") and self._current.targets[1:]:
+        if (
+            isinstance(self._current, Draw)
+            and node is self._current.params.get("mean")
+            and self._current.targets[1:]
+        ):
             return (Dim(length=tuple(shape[0] if shape else Dim(length=1) for shape in items)),)
         return self._literal(node, items)
 

@@ -1,0 +1,58 @@
+"""Where each fitted name may lie, judged from how the model uses it."""
+
+from fractions import Fraction
+
+from gaussdsl.compiler.plans import Fitted
+from gaussdsl.compiler.signature import Signature
+from gaussdsl.families.domains import CHANCE, PROBABILITY
+from gaussdsl.language import Draw, Graph, Ref
+from gaussdsl.language import expressions as ex
+
+
+def fitted(graph: Graph, signature: Signature, name: str) -> Fitted:
+    fit = graph.fits[name]
+    if fit.bounds:
+        return Fitted(name, "range", fit.bounds)
+    uses = [
+        (draw, parameter, draw.written.get(parameter.name) or draw.params[parameter.name])
+        for draw in graph.statements
+        if isinstance(draw, Draw)
+        for parameter in draw.distribution.parameters
+        if name in graph.depends(draw.params[parameter.name])
+    ]
+    spreads = [parameter.name == "var" and _is_vector(draw, signature) for draw, parameter, _ in uses]
+    if all(spreads) and any(
+        d.indices and "sd" not in d.written and _stands_for(value, name) for d, _, value in uses
+    ):
+        return Fitted(name, "covariance")
+    if any(
+        parameter.domain in (PROBABILITY, CHANCE) and _stands_for(value, name) for _, parameter, value in uses
+    ):
+        return Fitted(name, "range", tuple(ex.Number(fit.span, Fraction(end)) for end in (0, 1)))
+    in_observations = any(name in graph.depends(*s.operands) for s in graph.observations)
+    logs = [node for s in graph.statements for node in ex.walk(*s.operands) if _is_exponent(node, name)]
+    positive = (
+        uses and all(parameter.domain.positive for _, parameter, _ in uses) and not (logs or in_observations)
+    )
+    return Fitted(name, "positive" if positive else "real")
+
+
+def _is_vector(draw: Draw, signature: Signature) -> bool:
+    written = draw.multivariate or draw.targets[1:] or isinstance(draw.operands[0], ex.Vector)
+    return bool(written) or draw.targets[0].name in signature.vectors
+
+
+def _stands_for(value: ex.Expr, name: str) -> bool:
+    value = value.argument if isinstance(value, ex.Call) and value.function == "inv" else value
+    return isinstance(value, Ref) and value.name == name and not value.subscripts
+
+
+def _is_exponent(node: ex.Expr, name: str) -> bool:
+    """`exp(a + b*x)` is positive whatever a and b are."""
+    if not (isinstance(node, ex.Call) and node.function == "exp"):
+        return False
+    terms = [term for _, term in ex.summands(node.argument)]
+    factors = [
+        side for t in terms for side in (t.children() if isinstance(t, ex.Binary) and t.op == "*" else [t])
+    ]
+    return any(_stands_for(factor, name) for factor in factors)

@@ -1,0 +1,139 @@
+"""The two forms that the rules look for in an expression: affine in some names, and c * theta^power."""
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from gaussdsl.compiler.signature import is_log_normal
+from gaussdsl.language import FUNCTIONS, Define, Expr, Graph, Index, Ref
+from gaussdsl.language import expressions as ex
+
+
+class Affinity:
+    """Finds where expressions fail to be affine in the `unknown` names, looking through definitions.
+
+    With `logs`, the unknown that a log-normal variable stands for is its logarithm.
+    """
+
+    def __init__(self, graph: Graph, unknown: Set[str], logs: bool = True) -> None:
+        self.graph, self.unknown, self.logs = graph, unknown, logs
+        self._definitions: dict[str, Expr | None] = {}
+        for group in graph.groups:
+            for name in graph.derived.intersection(group):
+                values = (statement.operands[0] for statement in graph.variables[name].statements)
+                self._definitions[name] = next(filter(None, map(self.fault, values)), None)
+
+    def reads(self, *nodes: Expr) -> frozenset[str]:
+        return frozenset(self.graph.depends(*nodes) & self.unknown)
+
+    def fault(self, node: Expr) -> Expr | None:
+        """The first operation that is not affine, if there is one."""
+        if not self.reads(node):
+            return None
+        match node:
+            case ex.Call(function="log", argument=Ref() as ref) if self._is_logged(ref):
+                return ref if self.reads(*ref.subscripts) else None
+            case Ref(name=name, subscripts=subscripts):
+                return (
+                    node if self.reads(*subscripts) or self._is_logged(node) else self._definitions.get(name)
+                )
+            case ex.Element(subscripts=subscripts) if self.reads(*subscripts):
+                return node
+            case ex.Binary(op=op, left=left, right=right):
+                if op == "^" or (self.reads(right) and (op == "/" or self.reads(left))):
+                    return node
+            case ex.Call(function=function) | ex.Reduction(function=function) if not FUNCTIONS[
+                function
+            ].linear:
+                return node
+            case ex.Compare():
+                return node
+        return next(filter(None, map(self.fault, node.children())), None)
+
+    def cures(self, fault: Expr) -> list[frozenset[str]]:
+        """Sets of names, any one of which would remove the fault if it were known."""
+        match fault:
+            case ex.Binary(op="*" | "@", left=left, right=right):
+                return [self.reads(left), self.reads(right)]
+            case ex.Binary(op="/", right=right):
+                return [self.reads(right)]
+            case Ref(subscripts=subscripts) | ex.Element(subscripts=subscripts) if self.reads(*subscripts):
+                return [self.reads(*subscripts)]
+        return [self.reads(fault)]
+
+    def _is_logged(self, ref: Ref) -> bool:
+        return self.logs and ref.name in self.unknown and is_log_normal(self.graph, ref.name)
+
+
+@dataclass(frozen=True)
+class Link:
+    """c * parent^(power / root), where c is known, and `bare` if it is absent."""
+
+    parent: Ref
+    power: Fraction = Fraction(1)
+    root: Expr | None = None
+    bare: bool = True
+
+
+def link(node: Expr, name: str, graph: Graph, matrix: bool = False, depth: int = 50) -> Link | None:
+    """The expression as a multiple of a power of one element of `name`. A `matrix` may only be inverted."""
+
+    def inner(part: Expr, power: Fraction | int = 1) -> Link | None:
+        found = link(part, name, graph, matrix, depth - 1) if depth else None
+        return found and replace(found, power=found.power * power, bare=False)
+
+    reading = [child for child in node.children() if name in graph.depends(child)]
+    match node:
+        case Ref() if node.name == name:
+            return Link(node) if len(node.subscripts) == graph.variables[name].axes and not reading else None
+        case Ref() if not reading and depth and (value := substituted(node, graph)):
+            return link(value, name, graph, matrix, depth - 1)
+        case ex.Call(function="inv", argument=argument):
+            return inner(argument, -1)
+        case ex.Binary(op="*" | "/" | "@" as op, left=left) if not (matrix and op == "@"):
+            factors = [inner(part, -1 if op == "/" and part is not left else 1) for part in reading]
+            if len(factors) == 1:
+                return factors[0]
+            a, b = factors
+            alike = a and b and (a.parent, a.root) == (b.parent, b.root) and not matrix
+            return replace(a, power=a.power + b.power) if a and b and alike else None
+        case ex.Add(terms=parts) | ex.Vector(items=parts) if not (matrix and isinstance(node, ex.Vector)):
+            links = {inner(part) for part in parts if not _is_zero(part)}
+            return links.pop() if len(links) == 1 else None
+        case _ if matrix:
+            return None
+        case ex.Call(function="sqrt", argument=argument):
+            return inner(argument, Fraction(1, 2))
+        case ex.Call(function="diag" | "sum" | "mean", argument=part) | ex.Transpose(operand=part):
+            return inner(part)
+        case ex.Binary(op="^", left=left, right=right) if reading == [left]:
+            if (power := ex.literal(right)) is not None:
+                return inner(left, power)
+            if isinstance(right, ex.Binary) and right.op == "/" and (power := ex.literal(right.left)):
+                found = inner(left, power)
+                return replace(found, root=right.right) if found and found.root is None else None
+    return None
+
+
+def _is_zero(node: Expr) -> bool:
+    return all(map(_is_zero, node.items)) if isinstance(node, ex.Vector) else ex.literal(node) == 0
+
+
+def substituted(ref: Ref, graph: Graph) -> Expr | None:
+    """What a reference to a definition stands for, if one statement gives every element."""
+    variable = graph.variables.get(ref.name)
+    match variable and variable.statements:
+        case (Define(target=target, value=value),) if ref.name not in graph.recursive:
+            indices = [s.name for s in target.subscripts if isinstance(s, Index)]
+            if not ref.subscripts:
+                return value if not indices or not _reads_unknown_at(value, graph) else None
+            if len(indices) == len(target.subscripts) == len(ref.subscripts):
+                return ex.substitute(value, dict(zip(indices, ref.subscripts, strict=True)))
+    return None
+
+
+def _reads_unknown_at(value: Expr, graph: Graph) -> bool:
+    """Whether a definition's indices pick elements of something random."""
+    return any(
+        ex.indices_in(ref) and graph.depends(replace(ref, subscripts=())) for ref in ex.references(value)
+    )

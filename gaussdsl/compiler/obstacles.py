@@ -1,0 +1,104 @@
+"""Why a statement has no closed form, and the nearest model that would."""
+
+from collections.abc import Iterable, Set
+
+from gaussdsl.compiler.forms import Affinity
+from gaussdsl.compiler.plans import Child
+from gaussdsl.errors import Span, listed
+from gaussdsl.families import PAIRS, Conjugacy
+from gaussdsl.language import Draw, Expr, Graph, Statement
+
+
+class Obstacle(Exception):
+    """Knowing all the names in any one of the `cures` would remove it."""
+
+    def __init__(self, span: Span, why: str, fix: str, cures: Iterable[Iterable[str]] = ()) -> None:
+        self.span, self.why, self.fix = span, why, fix
+        self.cures = [frozenset(cure) for cure in cures]
+
+
+def _subject(statement: Statement) -> str:
+    return listed(target.name for target in statement.targets) or "the constraint"
+
+
+def _prior(graph: Graph, name: str) -> str:
+    family = graph.variables[name].draws[0].distribution.name
+    return "a normal prior" if family == "N" else f"{'an' if family[0] in 'EI' else 'a'} {family} prior"
+
+
+def mixed_families(name: str, statement: Statement) -> Obstacle:
+    why = f"the statements for {name} mix kinds, and only N, Flat and = may share a variable"
+    return Obstacle(statement.span, why, "give each kind of element its own name")
+
+
+def unknown_prior(draw: Draw, parents: Set[str]) -> Obstacle:
+    name, unknown = _subject(draw), listed(sorted(parents))
+    why = f"the prior of {name} depends on {unknown}, and a conjugate prior needs known parameters"
+    return Obstacle(
+        draw.span,
+        why,
+        f"replace the prior of {unknown} with fit {', '.join(sorted(parents))}",
+        [parents, [name]],
+    )
+
+
+def no_pair(graph: Graph, draw: Draw, parents: Set[str], conjugacy: Conjugacy | None) -> Obstacle:
+    name, family = min(parents), draw.distribution.name
+    used = [
+        key for key in draw.params if graph.depends(draw.params[key]) & parents and key not in ("mean", "mu")
+    ]
+    pairs = [pair for pair in PAIRS if pair.child is draw.distribution and pair.parameter in used]
+    own = [pair for pair in pairs if pair.conjugacy is conjugacy]
+    where = f"the {listed(used)} of {_subject(draw)}"
+    if len(parents) > 1:
+        why = f"{where} depends on {listed(sorted(parents))}, and a conjugate child has one unknown parent"
+    elif own:
+        why = f"{where} is not in the form that is conjugate to {_prior(graph, name)} on {name}"
+    else:
+        why = f"{name} has {_prior(graph, name)}, which is not conjugate to {where} ({family})"
+    ways = [f"theta ~ {pair.prior!r} with {pair.written}" for pair in own or pairs if pair.prior.rank < 2]
+    ways = ways or [f"theta ~ {pair.prior!r} with {pair.written}" for pair in own or pairs]
+    fix = (
+        f"{listed(ways, last='or')} is exact"
+        if ways
+        else f"no prior is conjugate to the {listed(used)} of {family}"
+    )
+    cures = [parents, *([parents - {kept} for kept in sorted(parents)] if 1 < len(parents) < 6 else [])]
+    return Obstacle(draw.span, why, fix, cures)
+
+
+def second_sample(child: Child) -> Obstacle:
+    why = f"{child.parent.name} stays in its family for one {child.pair.child.name} sample only"
+    return Obstacle(child.draw.span, why, "pool the samples into one", [[child.parent.name]])
+
+
+def mean_not_normal(graph: Graph, statement: Statement, names: Set[str]) -> Obstacle:
+    name = min(names)
+    what = f"the mean of {_subject(statement)}" if isinstance(statement, Draw) else _subject(statement)
+    why = f"{name} has {_prior(graph, name)}, which is not conjugate to {what}"
+    return Obstacle(statement.span, why, f"give {name} a normal or a flat prior", [names])
+
+
+def not_affine(statement: Statement, fault: Expr, affinity: Affinity) -> Obstacle:
+    names = listed(sorted(affinity.reads(fault)))
+    why = f"{fault.span.text} is not linear in {names}, so {_subject(statement)} is not linear Gaussian"
+    return Obstacle(
+        fault.span, why, "multiply each normal variable by known numbers only", affinity.cures(fault)
+    )
+
+
+def exact_value(statement: Statement) -> Obstacle:
+    why = f"{_subject(statement)} is observed exactly, but is not linear in any unknown normal variable"
+    return Obstacle(statement.span, why, "give the observation some noise, as in y ~ N(..., 0.01)")
+
+
+def two_scales(odd: Draw, scales: Set[str], scale: str, latent: Set[str]) -> Obstacle:
+    why = f"the variance of {_subject(odd)} is not a multiple of the one unknown scale, {scale}"
+    fix = f"write each variance as a multiple of that scale, or use a Flat() prior for {_subject(odd)}"
+    return Obstacle(odd.span, why, fix, [[name] for name in [*sorted(scales), *sorted(latent)[:8]]])
+
+
+def shared_by_groups(draw: Draw, scale: str, latent: Set[str]) -> Obstacle:
+    why = f"several elements of {scale} meet in {listed(sorted(latent))}, and a connected part has one scale"
+    fix = f"use one {scale} for all the groups, or give each group its own mean"
+    return Obstacle(draw.span, why, fix, [[name] for name in [scale, *sorted(latent)[:8]]])
