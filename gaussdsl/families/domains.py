@@ -67,7 +67,11 @@ def between(words: str, low: float, high: float, discrete: bool = False) -> Supp
 
 LINE = between("a finite number", -np.inf, np.inf)
 HALF_LINE = between("positive or zero", 0, np.inf)
+UNIT = between(PROBABILITY.words, 0, 1)
 OPEN_HALF_LINE = Support("positive", HALF_LINE.bounds, check=lambda x, **_: POSITIVE.check(x))
+LIFETIMES = Support(  # at 0 the density is 0 or infinite, unless the shape is 1
+    "positive", HALF_LINE.bounds, check=lambda x, shape=1, **_: POSITIVE.check(x) | ((x == 0) & (shape == 1))
+)
 FROM_MINIMUM = Support("at least the minimum", lambda minimum=0, **_: (minimum, np.inf))
 CIRCLE = Support(
     "an angle in radians", lambda loc=0, **_: (loc - np.pi, loc + np.pi), check=lambda x, **_: np.isfinite(x)
@@ -75,6 +79,12 @@ CIRCLE = Support(
 COUNTS = between(COUNT.words, 0, np.inf, discrete=True)
 TRIALS = between("a whole number, 1 or more", 1, np.inf, discrete=True)
 UP_TO_N = Support("a whole number from 0 to n", lambda n=np.inf, **_: (0, n), discrete=True)
+TALLIES = Support(
+    "whole numbers, 0 or more, that sum to n",
+    lambda n=np.inf, **_: (0, np.expand_dims(n, -1)),
+    discrete=True,
+    check=lambda x, n=None, **_: np.all(COUNT.check(x), axis=-1) & (n is None or np.sum(x, axis=-1) == n),
+)
 TALLIES = Support(
     "whole numbers, 0 or more, that sum to n",
     lambda n=np.inf, **_: (0, np.expand_dims(n, -1)),

@@ -56,6 +56,9 @@ class Ops(Protocol):
     def log1p(self, x: Value) -> Value:
         return self.log(1 + x)
 
+    def expm1(self, x: Value) -> Value:
+        return self.exp(x) - 1
+
     def xlogy(self, x: Value, y: Value) -> Value:
         """x log y, which is 0 where x is."""
         return x * self.log(y)
@@ -75,6 +78,10 @@ class Ops(Protocol):
     def log_rising(self, a: Value, n: Value) -> Value:
         """log of a (a + 1) ... (a + n - 1)."""
         return self.lgamma(a + n) - self.lgamma(a)
+
+    def lgamma_bend(self, a: Value, h: Value) -> Value:
+        """The second difference of lgamma, from a in steps of h."""
+        return self.log_rising(a, 2 * h) - 2 * self.log_rising(a, h)
 
     def multi_log_rising(self, a: Value, n: Value, p: Value) -> Value:
         return self.multi_lgamma(a + n, p) - self.multi_lgamma(a, p)
@@ -131,6 +138,9 @@ class _Numpy(Ops):
 
     def log1p(self, x: Value) -> Value:
         return np.log1p(x)
+
+    def expm1(self, x: Value) -> Value:
+        return np.expm1(x)
 
     def xlogy(self, x: Value, y: Value) -> Value:
         return x * np.log(y) if np.all(y > 0) else special.xlogy(x, y)
@@ -192,3 +202,16 @@ def lifted(formula: Formula) -> Formula:
             return formula(ops, *(lift(ops, arg) for arg in args), **lift(ops, params))
 
     return call
+
+
+def numbers_only(function: Formula) -> Formula:
+    """A formula with no closed form, which in symbols is NaN."""
+    return lambda ops, *args, **params: function(*args, **params) if ops is NUMPY else ops.nan
+
+
+def undefined(ops: Ops, **_: Value) -> Value:
+    return ops.nan
+
+
+def infinite(ops: Ops, **_: Value) -> Value:
+    return ops.inf

@@ -17,6 +17,10 @@ class Parameter:
     rank: int = 0
 
 
+def parameters(**domains: Domain) -> tuple[Parameter, ...]:
+    return tuple(Parameter(name, domain) for name, domain in domains.items())
+
+
 @dataclass(frozen=True)
 class Requirement:
     """What several parameters must satisfy together."""
@@ -30,10 +34,11 @@ class Numerics:
     """What only numbers can do. Reach it through `Law`, which sees to broadcasting and the support's ends."""
 
     tail: Formula | None = None  # (x, upper, **params): P(X > x) if upper, else P(X <= x)
-    quantile: Formula | None = None  # (q, **params); by default the tail is searched
+    quantile: Formula | None = None  # (level, **params), for levels strictly between 0 and 1
     draw: Formula | None = None  # (rng, leading shape, **params); by default the quantile of a uniform
     twin: Formula | None = None  # (scipy.stats, **params); by default one is built on the functions above
     marginal: Formula | None = None  # (**params) -> (Distribution, params) of a vector's or matrix's elements
+    cov: Formula | None = None  # (**params), between those elements
     method: Literal["exact", "quadrature"] = "exact"
 
 
@@ -156,9 +161,13 @@ class Pair:
     predictive: Formula  # (ops, posterior params, c, **other) -> (Distribution, params)
     power: int | str = 1  # 1, -1, or "1/name": one over the child's parameter of that name
     multiplier: bool = False
-    fixed: dict[str, int | str] = field(default_factory=dict)  # to a number, or to the prior's named parameter
+    fixed: dict[str, int | str] = field(
+        default_factory=dict
+    )  # to a number, or to the prior's named parameter
     single: bool = False  # at most one observation for each parent
-    tally: bool = False  # `statistics` also takes `categories`, and is one-hot: to count the values is quicker
+    tally: bool = (
+        False  # `statistics` also takes `categories`, and is one-hot: to count the values is quicker
+    )
 
     def __post_init__(self) -> None:
         statistics, log_base = self.statistics, self.log_base

@@ -1,0 +1,91 @@
+"""Tails, quantiles and draws of counts, for whole arrays at once."""
+
+import numpy as np
+
+from gaussdsl.families.ops import Formula, Params, Value, special
+from gaussdsl.families.tails import beta_tail, log_beta_density, patched
+
+TIE = 1e-11  # a tail within this relative distance of the level reaches it: rounding must not settle a tie
+WALK = 4096  # the most probabilities that are added up to find one quantile
+BLOCK = 1 << 18  # values worked on at a time
+
+
+def flattened(q: Value, params: Params) -> tuple[tuple[int, ...], Value, Params]:
+    q, *values = np.broadcast_arrays(q, *params.values())
+    return q.shape, q.ravel(), {name: value.ravel() for name, value in zip(params, values, strict=True)}
+
+
+def search(tail: Formula, level: Value, guess: Value, low: Value, high: Value, params: Params) -> Value:
+    """The least count whose cdf reaches the level, by steps that double from the guess, then halving."""
+    shape, level, given = flattened(level, {**params, "guess": guess, "low": low, "high": high})
+    below, above = given.pop("low") - 1, given.pop("high").astype(float)
+    trial = np.clip(np.nan_to_num(np.round(given.pop("guess")), posinf=1e300), below + 1, above)
+    step, live = np.maximum(1, np.spacing(trial)), np.flatnonzero(above > below + 1)
+    while live.size:
+        reached = np.empty(live.size, bool)
+        for upper in (False, True):
+            side = (level[live] > 0.5) == upper
+            at = live[side]
+            mass = tail(trial[at], upper, **{name: value[at] for name, value in given.items()})
+            reached[side] = mass <= (1 - level[at]) * (1 + TIE) if upper else mass >= level[at] * (1 - TIE)
+        above[live[reached]], below[live[~reached]] = trial[live[reached]], trial[live[~reached]]
+        lo, hi = below[live], above[live]
+        middle = np.floor(lo / 2 + hi / 2)
+        trial[live] = np.where(
+            reached, np.maximum(hi - step[live], middle), np.minimum(lo + step[live], middle)
+        )
+        step[live] *= 2
+        live = live[(trial[live] > lo) & (trial[live] < hi)]
+    return above.reshape(shape)
+
+
+def walk(log_first: Value, ratio: Formula, level: Value, params: Params) -> Value:
+    """The quantile, by adding probabilities from 0 with P(k + 1) = ratio(k) P(k). NaN past WALK terms."""
+    found, live = np.full(level.size, np.nan), np.arange(level.size)
+    log_term, mass, start = log_first.copy(), np.zeros(level.size), 0
+    while live.size and start < WALK:
+        k = np.arange(start, start + np.clip(BLOCK // live.size, 8, 256), dtype=float)[:, None]
+        steps = np.log(ratio(k, **{name: value[live] for name, value in params.items()}))
+        logs = np.cumsum(np.vstack([log_term[live], steps]), axis=0)
+        sums = mass[live] + np.cumsum(np.exp(logs[:-1]), axis=0)
+        reached = sums >= level[live] * (1 - TIE)
+        done = reached.any(axis=0)
+        found[live[done]] = start + reached.argmax(axis=0)[done]
+        log_term[live], mass[live] = logs[-1], sums[-1]
+        live, start = live[~done], start + len(k)
+    return found
+
+
+def beta_exceeds(a: Value, b: Value, c: Value, d: Value) -> Value:
+    """P(Beta(a, b) > Beta(c, d)), to full relative accuracy however small it is."""
+    shape = np.broadcast(a, b, c, d).shape
+    a, b, c, d = (np.broadcast_to(value, shape).ravel() for value in (a, b, c, d))
+    likely = special.digamma(a) - special.digamma(b) > special.digamma(c) - special.digamma(d)
+    rows = np.where(likely, [c, d, a, b], [a, b, c, d]).T
+    parts = np.array_split(rows, 1 + len(rows) * 256 // BLOCK)
+    smaller = np.concatenate([_unlikely_excess(*part.T[..., None]) for part in parts])
+    return np.where(likely, 1 - smaller, smaller).reshape(shape)
+
+
+def _unlikely_excess(a: Value, b: Value, c: Value, d: Value) -> Value:
+    """The narrower density times the wider one's tail, on the logit scale, about where the two meet."""
+    # P(X > Y) = P(1 - Y > 1 - X), so let the first be the narrower.
+    a, b, c, d = np.where(1 / a + 1 / b < 1 / c + 1 / d, [a, b, c, d], [d, c, b, a])
+    width = np.minimum(np.sqrt(1 / (a + c) + 1 / (b + d)), 1)
+    u = np.arange(-112, 113) / 20
+    shift = np.exp(np.clip(width * 2 * np.sinh(u), -600, 600))
+    odds = (a + c) / (b + d) * shift
+    x, y = odds / (1 + odds), 1 / (1 + odds)
+    weights = np.exp(log_beta_density(x, y, a, b)) * x * y * width * np.cosh(u) / 10
+    below = patched(0 * weights, weights > 0, lambda *args: beta_tail(*args, False), x, y, c, d)
+    return np.sum(weights * below, axis=-1)
+
+
+def draw_poisson(rng: np.random.Generator, size: tuple[int, ...], rate: Value) -> Value:
+    """numpy's sampler loses its accuracy at huge rates, where the normal's error is under 1e-6."""
+    rate = np.broadcast_to(rate, size)
+    huge = ~(rate < 1e11)
+    counts = rng.poisson(np.where(huge, 0, rate))
+    return patched(
+        counts, huge, lambda r: np.round(r * (1 + rng.standard_normal(r.shape) / np.sqrt(r))), rate
+    )

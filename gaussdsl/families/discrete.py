@@ -1,0 +1,330 @@
+"""The distributions of counts and categories that a model may name."""
+
+import numpy as np
+
+from gaussdsl.families import counting, domains, tails
+from gaussdsl.families.domains import CHANCE, COUNT, NONNEGATIVE, POSITIVE, PROBABILITY, SIMPLEX, Support
+from gaussdsl.families.ops import NUMPY, Formula, Ops, Value, numbers_only, special
+from gaussdsl.families.records import Distribution, Numerics, Parameter, Requirement, parameters
+from gaussdsl.families.shapes import by_hazard
+
+
+def peak(ops: Ops, t: Value, high: Value = None) -> Value:
+    """The mode of a count from 0 with P(k) / P(k - 1) above 1 just while k < t. A whole t is a tie."""
+    mode = ops.where(t >= 1, ops.where((ops.floor(t) < t) | (t > 2**52), ops.floor(t), ops.nan), 0)
+    return mode if high is None else ops.where(t <= high, mode, high)
+
+
+def searched(family: Formula, tail: Formula, skew: Formula = lambda **_: 0) -> Formula:
+    """The quantile, searched for from where the first three moments put it."""
+
+    def quantile(level: Value, **p: Value) -> Value:
+        z, sd = special.ndtri(level), np.sqrt(family().var(NUMPY, **p))
+        guess = family().mean(NUMPY, **p) + sd * z + skew(**p) * (z * z - 1) / 6
+        return counting.search(tail, level, guess, *family().bounds(**p), p)
+
+    return quantile
+
+
+def log_beta_moment(ops: Ops, a: Value, b: Value, s: Value, f: Value) -> Value:
+    """log of the mean of p^s (1 - p)^f under Beta(a, b)."""
+    betas = ops.log_beta(a + s, b + f) - ops.log_beta(a, b)
+    if ops is not NUMPY:
+        return betas
+    rising = ops.log_rising(a, s) + ops.log_rising(b, f) - ops.log_rising(a + b, s + f)
+    return np.where(s + f > a + b, betas, rising)
+
+
+def _steady_binomial(x: Value, n: Value, p: Value, q: Value) -> Value:
+    return tails.log_beta_density(p, q, x + 1, n - x + 1) - np.log1p(n)
+
+
+def _log_binomial(ops: Ops, x: Value, n: Value, p: Value) -> Value:
+    plain = ops.log_choose(n, x) + ops.xlogy(x, p) + ops.xlog1py(n - x, -p)
+    return tails.steadied(ops, plain, n, _steady_binomial, x, n, p, 1 - p)
+
+
+def _binomial_tail(x: Value, upper: bool, n: Value, p: Value) -> Value:
+    return np.where(x < n, tails.beta_tail(p, 1 - p, x + 1, n - x, not upper), not upper)
+
+
+BINOMIAL: Distribution = Distribution(
+    "Binomial",
+    parameters(n=COUNT, p=PROBABILITY),
+    domains.UP_TO_N,
+    _log_binomial,
+    mean=lambda ops, n, p: n * p,
+    var=lambda ops, n, p: n * p * (1 - p),
+    mode=lambda ops, n, p: peak(ops, (n + 1) * p, n),
+    numerics=Numerics(
+        _binomial_tail,
+        searched(lambda: BINOMIAL, _binomial_tail, lambda n, p: 1 - 2 * p),
+        lambda rng, size, n, p: rng.binomial(n.astype(np.int64), p, size),
+        lambda stats, n, p: stats.binom(n, p),
+    ),
+)
+BERNOULLI = Distribution(
+    "Bernoulli",
+    parameters(p=PROBABILITY),
+    domains.between("0 or 1", 0, 1, discrete=True),
+    lambda ops, x, p: ops.xlogy(x, p) + ops.xlog1py(1 - x, -p),
+    mean=lambda ops, p: p,
+    var=lambda ops, p: p * (1 - p),
+    mode=lambda ops, p: peak(ops, 2 * p, 1),
+    numerics=Numerics(
+        lambda x, upper, p: p if upper else 1 - p,
+        lambda q, p: 1.0 * (1 - p < q * (1 - counting.TIE)),
+        twin=lambda stats, p: stats.bernoulli(p),
+    ),
+)
+
+
+def _poisson_tail(x: Value, upper: bool, rate: Value) -> Value:
+    return tails.gamma_tail(rate, x + 1, not upper)
+
+
+POISSON: Distribution = Distribution(
+    "Poisson",
+    parameters(rate=NONNEGATIVE),
+    domains.COUNTS,
+    lambda ops, x, rate: tails.steadied(
+        ops, ops.xlogy(x, rate) - rate - ops.log_factorial(x), x, tails.log_gamma_density, rate, x + 1
+    ),
+    mean=lambda ops, rate: rate,
+    var=lambda ops, rate: rate,
+    mode=lambda ops, rate: peak(ops, rate),
+    numerics=Numerics(
+        _poisson_tail,
+        searched(lambda: POISSON, _poisson_tail, lambda rate: 1),
+        counting.draw_poisson,
+        lambda stats, rate: stats.poisson(rate),
+    ),
+)
+GEOMETRIC = Distribution(
+    "Geometric",
+    parameters(p=CHANCE),
+    domains.TRIALS,
+    lambda ops, x, p: ops.log(p) + ops.xlog1py(x - 1, -p),
+    mean=lambda ops, p: 1 / p,
+    var=lambda ops, p: (1 - p) / p**2,
+    mode=lambda ops, p: ops.value(1),
+    numerics=by_hazard(
+        lambda x, p: -x * np.log1p(-p),
+        lambda h, p: np.maximum(np.ceil(h / -np.log1p(-p) * (1 - 1e-14)), 1),
+        lambda stats, p: stats.geom(p),
+    ),
+)
+
+
+def _failure(p: Value, q: Value) -> Value:
+    """NegBinomial's 1 - p, which may be given as q where p is too near 1 to tell."""
+    return 1 - p if q is None else q
+
+
+def _steady_neg_binomial(x: Value, r: Value, p: Value, q: Value) -> Value:
+    return tails.log_beta_density(p, q, r, x + 1) + np.log(p / (r + x))
+
+
+def _log_neg_binomial(ops: Ops, x: Value, r: Value, p: Value, q: Value = None) -> Value:
+    q = _failure(p, q)
+    plain = ops.log_rising(r, x) - ops.log_factorial(x) + r * ops.log(p) + ops.xlogy(x, q)
+    return tails.steadied(ops, plain, r + x, _steady_neg_binomial, x, r, p, q)
+
+
+def _neg_binomial_tail(x: Value, upper: bool, r: Value, p: Value, q: Value = None) -> Value:
+    return tails.beta_tail(p, _failure(p, q), r, x + 1, upper)
+
+
+NEG_BINOMIAL: Distribution = Distribution(
+    "NegBinomial",
+    parameters(r=POSITIVE, p=CHANCE),
+    domains.COUNTS,
+    _log_neg_binomial,
+    mean=lambda ops, r, p, q=None: r * _failure(p, q) / p,
+    var=lambda ops, r, p, q=None: r * _failure(p, q) / p**2,
+    mode=lambda ops, r, p, q=None: peak(ops, (r - 1) * _failure(p, q) / p),
+    numerics=Numerics(
+        _neg_binomial_tail,
+        searched(lambda: NEG_BINOMIAL, _neg_binomial_tail, lambda p, **_: (2 - p) / p),
+        lambda rng, size, r, p, q=None: counting.draw_poisson(
+            rng, size, rng.standard_gamma(r, size) * _failure(p, q) / p
+        ),
+        lambda stats, r, p, q=None: stats.nbinom(r, p),
+    ),
+)
+
+
+def log_beta_mixture(x: Value, y: Value, a: Value, b: Value, log_likelihood: Formula) -> Value:
+    """The evidence for x successes and y failures is likelihood * prior / posterior, at any p."""
+    p, q = (a + x) / (a + b + x + y), (b + y) / (a + b + x + y)
+    return (
+        log_likelihood(p, q) + tails.log_beta_density(p, q, a, b) - tails.log_beta_density(p, q, a + x, b + y)
+    )
+
+
+def _log_beta_binomial(ops: Ops, x: Value, n: Value, a: Value, b: Value) -> Value:
+    def careful(x: Value, n: Value, a: Value, b: Value) -> Value:
+        return log_beta_mixture(x, n - x, a, b, lambda p, q: _steady_binomial(x, n, p, q))
+
+    plain = ops.log_choose(n, x) + log_beta_moment(ops, a, b, x, n - x)
+    return tails.steadied(ops, plain, n, careful, x, n, a, b)
+
+
+def _beta_binomial_mode(ops: Ops, n: Value, a: Value, b: Value) -> Value:
+    end = ops.where((a < b) | (n < 1), 0, ops.where(a > b, n, ops.nan))
+    return ops.where(a + b > 2, peak(ops, (n + 1) * (a - 1) / (a + b - 2), n), end)
+
+
+def _beta_binomial_tail(x: Value, upper: bool, n: Value, a: Value, b: Value) -> Value:
+    """More than x of n uniforms are below p if the (x + 1)th is."""
+    order = x + 1, np.maximum(n - x, 1)
+    mass = counting.beta_exceeds(a, b, *order) if upper else counting.beta_exceeds(*order, a, b)
+    return np.where(x < n, mass, not upper)
+
+
+def summed(family: Formula, ratio: Formula, guess: Formula) -> Formula:
+    """The quantile of a count whose tail is dear: by adding probabilities if few will do, else by search."""
+
+    def quantile(q: Value, **params: Value) -> Value:
+        shape, q, p = counting.flattened(q, params)
+        start, found = guess(q, **p), np.full(q.size, np.nan)
+        near = (start < counting.WALK) & (q < 1 - 1e-6)
+        some = {name: value[near] for name, value in p.items()}
+        found[near] = counting.walk(family().log_density(NUMPY, 0, **some), ratio, q[near], some)
+        far = np.isnan(found)
+        some = {name: value[far] for name, value in p.items()}
+        found[far] = counting.search(
+            family().numerics.tail, q[far], start[far], *family().bounds(**some), some
+        )
+        return found.reshape(shape)
+
+    return quantile
+
+
+def _beta_binomial_guess(q: Value, n: Value, a: Value, b: Value) -> Value:
+    """n times a beta with the same mean and variance."""
+    shrink = np.maximum(n - 1, 1) / (a + b + n)
+    return tails.patched(
+        n + 0 * q, n > counting.WALK, tails.beta_quantile, q, a * shrink, b * shrink
+    ) * np.where(n > counting.WALK, n, 1)
+
+
+BETA_BINOMIAL: Distribution = Distribution(
+    "BetaBinomial",
+    parameters(n=COUNT, a=POSITIVE, b=POSITIVE),
+    domains.UP_TO_N,
+    _log_beta_binomial,
+    mean=lambda ops, n, a, b: n * a / (a + b),
+    var=lambda ops, n, a, b: n * a * b * (a + b + n) / ((a + b) ** 2 * (a + b + 1)),
+    mode=_beta_binomial_mode,
+    numerics=Numerics(
+        _beta_binomial_tail,
+        summed(
+            lambda: BETA_BINOMIAL,
+            lambda k, n, a, b: (k + a) * (n - k) / ((k + 1) * (n - k - 1 + b)),
+            _beta_binomial_guess,
+        ),
+        lambda rng, size, n, a, b: rng.binomial(n.astype(np.int64), rng.beta(a, b, size)),
+        lambda stats, n, a, b: stats.betabinom(n, a, b),
+    ),
+)
+
+
+def _log_hypergeometric(ops: Ops, x: Value, total: Value, good: Value, draws: Value) -> Value:
+    def careful(x: Value, total: Value, good: Value, draws: Value) -> Value:
+        p = draws / total, (total - draws) / total
+        both = _steady_binomial(x, good, *p) + _steady_binomial(draws - x, total - good, *p)
+        return both - _steady_binomial(draws, total, *p)
+
+    plain = ops.log_choose(good, x) + ops.log_choose(total - good, draws - x) - ops.log_choose(total, draws)
+    return tails.steadied(ops, plain, total, careful, x, total, good, draws)
+
+
+def _sample_bounds(total: Value = np.inf, good: Value = None, draws: Value = None) -> tuple[Value, Value]:
+    if good is None or draws is None:
+        return 0, next(value for value in (good, draws, total) if value is not None)
+    return np.maximum(draws + good - total, 0), np.minimum(good, draws)
+
+
+def _hypergeometric_tail(x: Value, upper: bool, total: Value, good: Value, draws: Value) -> Value:
+    """In a random order, the (x + 1)th good item comes before the (draws - x)th bad one, or after."""
+    first = x + 1, np.maximum(good - x, 1)
+    second = np.maximum(draws - x, 1), total - good - draws + x + 1
+    mass = counting.beta_exceeds(*second, *first) if upper else counting.beta_exceeds(*first, *second)
+    return np.where(x < np.minimum(good, draws), mass, not upper)
+
+
+def draw_hypergeometric(rng: np.random.Generator, size: tuple[int, ...], **p: Value) -> Value:
+    if np.max(p["total"], initial=0) >= 1e9:  # numpy's limit
+        return searched(lambda: HYPERGEOMETRIC, _hypergeometric_tail)(rng.random(size), **p)
+    total, good, draws = (np.asarray(p[name], np.int64) for name in HYPERGEOMETRIC.names)
+    return rng.hypergeometric(good, total - good, draws, size)
+
+
+HYPERGEOMETRIC: Distribution = Distribution(
+    "Hypergeometric",
+    parameters(total=COUNT, good=COUNT, draws=COUNT),
+    Support("a whole number that the draws could give", _sample_bounds, discrete=True),
+    _log_hypergeometric,
+    mean=lambda ops, total, good, draws: ops.where(total > 0, draws * good / total, 0),
+    var=lambda ops, total, good, draws: ops.where(
+        total > 1, draws * good * (total - good) * (total - draws) / (total**2 * (total - 1)), 0
+    ),
+    mode=lambda ops, total, good, draws: peak(ops, (draws + 1) * (good + 1) / (total + 2)),
+    numerics=Numerics(
+        _hypergeometric_tail,
+        searched(lambda: HYPERGEOMETRIC, _hypergeometric_tail),
+        draw_hypergeometric,
+        lambda stats, total, good, draws: stats.hypergeom(total, good, draws),
+    ),
+    requirement=Requirement(
+        "good and draws must be at most total", lambda total, good, draws: (good <= total) & (draws <= total)
+    ),
+)
+
+
+def positions(p: Value) -> Value:
+    return np.arange(1.0, p.shape[-1] + 1)
+
+
+def table_mode(p: Value) -> Value:
+    """The place, from 0, of the one greatest probability."""
+    ties = np.sum(p >= p.max(axis=-1, keepdims=True) * (1 - counting.TIE), axis=-1)
+    return np.where(ties == 1, p.argmax(axis=-1), np.nan)
+
+
+def table_entry(p: Value, place: Value) -> Value:
+    shape = np.broadcast_shapes(np.shape(place), p.shape[:-1])
+    index = np.broadcast_to(np.clip(np.nan_to_num(place), 0, p.shape[-1] - 1).astype(np.intp), shape)
+    return np.take_along_axis(np.broadcast_to(p, shape + p.shape[-1:]), index[..., None], axis=-1)[..., 0]
+
+
+def table_tail(p: Value, place: Value, upper: bool) -> Value:
+    if upper:
+        return table_entry(np.cumsum(p[..., ::-1], axis=-1)[..., ::-1], place + 1)
+    return table_entry(np.cumsum(p, axis=-1), place)
+
+
+def table_quantile(p: Value, q: Value) -> Value:
+    """By halving, so that many levels need no copy of the table each."""
+    sums = np.cumsum(p, axis=-1)
+    target, place = q * (1 - counting.TIE) * sums[..., -1], 0
+    for bit in reversed(range(p.shape[-1].bit_length())):
+        place = place + (table_entry(sums, place + 2**bit - 1) < target) * 2**bit
+    return place
+
+
+CATEGORICAL = Distribution(
+    "Categorical",
+    (Parameter("p", SIMPLEX, rank=1),),
+    Support("one of the categories", lambda p=None: (1, np.inf if p is None else np.shape(p)[-1]), True),
+    lambda ops, x, p: ops.log(table_entry(p, x - 1) if ops is NUMPY else ops.total(ops.one_hot(x, None) * p)),
+    mean=numbers_only(lambda p: p @ positions(p)),
+    var=numbers_only(lambda p: np.sum(p * (positions(p) - (p @ positions(p))[..., None]) ** 2, axis=-1)),
+    mode=numbers_only(lambda p: table_mode(p) + 1),
+    numerics=Numerics(
+        lambda x, upper, p: table_tail(p, x - 1, upper),
+        lambda q, p: table_quantile(p, q) + 1,
+        twin=lambda stats, p: stats.rv_discrete(values=(positions(p).astype(int), p))(),
+    ),
+)

@@ -1,0 +1,114 @@
+"""Densities, tails and quantiles of the gamma and beta distributions, on which most others are built.
+
+Where a fraction may be near 1, its complement is passed with it: y = 1 - x.
+"""
+
+import numpy as np
+
+from gaussdsl.families.ops import NUMPY, STIRLING, Formula, Ops, Value, special, stirling_error
+
+CANCELS = 1e4  # from this shape on, a log density's terms cancel by more than 1e-11
+ASYMPTOTIC = 1e6  # from this shape on, expansions about the normal are right to 1e-11, and far quicker
+
+
+def patched(value: Value, where: Value, formula: Formula, *args: Value) -> Value:
+    """`value`, but `formula(*args)` where asked, worked out for those elements alone."""
+    if not np.any(where):
+        return value
+    value, where, *arrays = np.broadcast_arrays(value, where, *args)
+    value = value.astype(float)
+    value[where] = formula(*(array[where] for array in arrays))
+    return value
+
+
+def either(where: Value, then: Formula, otherwise: Formula, *args: Value) -> Value:
+    """As np.where, but each formula sees only its own elements."""
+    return patched(patched(np.zeros(np.broadcast(*args).shape), where, then, *args), ~where, otherwise, *args)
+
+
+def steadied(ops: Ops, plain: Value, size: Value, careful: Formula, *args: Value) -> Value:
+    """A textbook formula, but a careful one for numbers so large that the textbook's terms cancel."""
+    return patched(plain, size > CANCELS, careful, *args) if ops is NUMPY else plain
+
+
+def deviance(gap: Value, a: Value) -> Value:
+    """a (u - log(1 + u)), where u = gap / a."""
+    u = gap / a
+    v = u / (2 + u)  # log(1 + u) = 2 atanh(v)
+    series = u * v - 2 * v**3 * np.polyval(1 / np.arange(15, 2, -2), v * v)
+    return a * np.where(np.abs(v) < 0.05, series, u - np.log1p(u))
+
+
+def log_gamma_density(x: Value, a: Value) -> Value:
+    """Of Gamma(a, 1), with Stirling's series taken out of lgamma(a) so that nothing cancels."""
+    stirling = np.log(a / (2 * np.pi)) / 2 - stirling_error(a) - deviance(x - a, a) - np.log(x)
+    return np.where((a >= STIRLING) & (x > a / 2), stirling, special.xlogy(a - 1, x) - x - special.gammaln(a))
+
+
+def log_beta_density(x: Value, y: Value, a: Value, b: Value) -> Value:
+    """A beta variable is one of two gammas, given their sum."""
+    n = a + b
+    return log_gamma_density(n * x, a) + log_gamma_density(n * y, b) - log_gamma_density(n, n) + np.log(n)
+
+
+def _saddle_tail(z: Value, divergence: Value, skew: Value, upper: bool) -> Value:
+    """Lugannani and Rice's formula, at z standard deviations from the mean."""
+    w = np.sign(z) * np.sqrt(2 * divergence)
+    correction = np.exp(-divergence) / np.sqrt(2 * np.pi) * np.where(abs(z) < 1e-4, -skew / 6, 1 / z - 1 / w)
+    return special.ndtr(-w) + correction if upper else special.ndtr(w) - correction
+
+
+def _cornish_fisher(z: Value, skew: Value, kurtosis: Value) -> Value:
+    return z + skew * (z**2 - 1) / 6 + kurtosis * (z**3 - 3 * z) / 24 - skew**2 * (2 * z**3 - 5 * z) / 36
+
+
+def gamma_tail(x: Value, a: Value, upper: bool) -> Value:
+    def large(x: Value, a: Value) -> Value:
+        return _saddle_tail((x - a) / np.sqrt(a), deviance(x - a, a), 2 / np.sqrt(a), upper)
+
+    usual = special.gammaincc if upper else special.gammainc
+    return either((a > ASYMPTOTIC / 10) & np.isfinite(x), large, lambda x, a: usual(a, x), x, a)
+
+
+def gamma_quantile(q: Value, a: Value, upper: bool = False) -> Value:
+    def large(q: Value, a: Value) -> Value:
+        z = -special.ndtri(q) if upper else special.ndtri(q)
+        return a + np.sqrt(a) * _cornish_fisher(z, 2 / np.sqrt(a), 6 / a)
+
+    usual = special.gammainccinv if upper else special.gammaincinv
+    return either(a > ASYMPTOTIC / 10, large, lambda q, a: usual(a, q), q, a)
+
+
+def _beta_skew(a: Value, b: Value) -> Value:
+    n = a + b
+    return 2 * (b - a) / (n + 2) * np.sqrt((n + 1) / a / b)
+
+
+def beta_tail(x: Value, y: Value, a: Value, b: Value, upper: bool) -> Value:
+    def large(x: Value, y: Value, a: Value, b: Value) -> Value:
+        gap = x * b - y * a
+        z = gap * np.sqrt(1 / a + 1 / b)
+        return _saddle_tail(z, deviance(gap, a) + deviance(-gap, b), _beta_skew(a, b), upper)
+
+    def usual(x: Value, y: Value, a: Value, b: Value) -> Value:
+        flip = x > y
+        near = np.where(flip, b, a), np.where(flip, a, b), np.minimum(x, y)
+        return either(flip == upper, special.betainc, special.betaincc, *near)
+
+    return either((np.minimum(a, b) > ASYMPTOTIC) & (x * y > 0), large, usual, x, y, a, b)
+
+
+def beta_quantile(q: Value, a: Value, b: Value, upper: bool = False) -> Value:
+    def large(q: Value, a: Value, b: Value) -> Value:
+        n, skew = a + b, _beta_skew(a, b)
+        z = -special.ndtri(q) if upper else special.ndtri(q)
+        kurtosis = (1.5 * skew**2 * (n + 2) - 6) / (n + 3)
+        return a / n + np.sqrt(a / n * (b / n) / (n + 1)) * _cornish_fisher(z, skew, kurtosis)
+
+    usual = special.betainccinv if upper else special.betaincinv
+    return either(np.minimum(a, b) > ASYMPTOTIC, large, lambda q, a, b: usual(a, b, q), q, a, b)
+
+
+def draw_log_gamma(rng: np.random.Generator, size: tuple[int, ...], a: Value) -> Value:
+    """The logs of Gamma(a, 1) draws, which for small a would underflow: G(a) = G(a + 1) U^(1/a)."""
+    return np.log(rng.standard_gamma(a + 1, size)) - rng.standard_exponential(size) / a
