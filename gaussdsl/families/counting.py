@@ -7,6 +7,8 @@ from gaussdsl.families.tails import beta_tail, log_beta_density, patched
 
 TIE = 1e-11  # a tail within this relative distance of the level reaches it: rounding must not settle a tie
 WALK = 4096  # the most probabilities that are added up to find one quantile
+STEPS = 16  # of the trapezoid rule, in each unit of a sinh scale
+FAR = 500  # a logit whose x is still a float
 BLOCK = 1 << 18  # values worked on at a time
 
 
@@ -72,13 +74,21 @@ def _unlikely_excess(a: Value, b: Value, c: Value, d: Value) -> Value:
     # P(X > Y) = P(1 - Y > 1 - X), so let the first be the narrower.
     a, b, c, d = np.where(1 / a + 1 / b < 1 / c + 1 / d, [a, b, c, d], [d, c, b, a])
     width = np.minimum(np.sqrt(1 / (a + c) + 1 / (b + d)), 1)
-    u = np.arange(-112, 113) / 20
-    shift = np.exp(np.clip(width * 2 * np.sinh(u), -600, 600))
-    odds = (a + c) / (b + d) * shift
-    x, y = odds / (1 + odds), 1 / (1 + odds)
-    weights = np.exp(log_beta_density(x, y, a, b)) * x * y * width * np.cosh(u) / 10
+    slowest = np.min(np.minimum(a + c, b), initial=1)  # the integrand dies as exp(-slowest |logit|)
+    steps = np.ceil(STEPS * np.arcsinh(25 / slowest))
+    u = np.arange(-steps, steps + 1) / STEPS
+    logit = np.log((a + c) / (b + d)) + 2 * width * np.sinh(u)
+    near = logit.clip(-FAR, FAR)  # further out, densities and tails are powers of x or of y
+    x, y, left, right = (
+        special.expit(near),
+        special.expit(-near),
+        np.minimum(logit - near, 0),
+        np.maximum(logit - near, 0),
+    )
+    weights = np.exp(log_beta_density(x, y, a, b) + np.log(x * y) + a * left - b * right) * np.cosh(u)
     below = patched(0 * weights, weights > 0, lambda *args: beta_tail(*args, False), x, y, c, d)
-    return np.sum(weights * below, axis=-1)
+    below = below * np.exp(c * left) - (1 - below) * np.expm1(-d * right)
+    return np.sum(weights * below, axis=-1) * 2 * width[:, 0] / STEPS
 
 
 def draw_poisson(rng: np.random.Generator, size: tuple[int, ...], rate: Value) -> Value:

@@ -203,10 +203,8 @@ def summed(family: Formula, ratio: Formula, guess: Formula) -> Formula:
 
 def _beta_binomial_guess(q: Value, n: Value, a: Value, b: Value) -> Value:
     """n times a beta with the same mean and variance."""
-    shrink = np.maximum(n - 1, 1) / (a + b + n)
-    return tails.patched(
-        n + 0 * q, n > counting.WALK, tails.beta_quantile, q, a * shrink, b * shrink
-    ) * np.where(n > counting.WALK, n, 1)
+    shrink = (n - 1) / (a + b + n)
+    return n * tails.patched(a / (a + b), n > counting.WALK, tails.beta_quantile, q, a * shrink, b * shrink)
 
 
 BETA_BINOMIAL: Distribution = Distribution(

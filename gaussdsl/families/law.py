@@ -72,7 +72,7 @@ class Law:
         if not inside.all():
             low, high = self.bounds
             value = np.select([inside, q == 0, q == 1], [value, low, high], np.nan)
-        return self._where_proper(value, q.shape)
+        return self._where_proper(value)
 
     def cdf(self, x: Value) -> Array:
         """P(X <= x)."""
@@ -138,10 +138,10 @@ class Law:
         assert self.family.numerics.marginal
         return Law(*self.family.numerics.marginal(**self._params))
 
-    def _where_proper(self, value: Value, shape: tuple[int, ...] = ()) -> Array:
+    def _where_proper(self, value: Value) -> Array:
         if not self._proper.all():
             value = np.where(NUMPY.each(self._proper, self.family.rank), value, np.nan)
-        value, shape = NUMPY.value(value), np.broadcast_shapes(shape, self.shape)
+        value, shape = NUMPY.value(value), np.broadcast_shapes(np.shape(value), self.shape)
         return value if value.shape == shape else np.broadcast_to(value, shape)
 
     def _numerically(self, formula: Formula | None, *args: Value) -> Array:

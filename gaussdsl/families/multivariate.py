@@ -51,14 +51,10 @@ def _share_cov(alpha: Value, factor: Value) -> Value:
 
 def _dirichlet_mode(ops: Ops, alpha: Value) -> Value:
     """A weight below 1 puts the mode on that face of the simplex."""
-    mode = _share(ops, ops.where(alpha >= 1, alpha - 1, 0))
     if ops is not NUMPY:
-        return mode
-    return np.where(
-        each(np.sum(alpha >= 1, axis=-1) == 1) | (alpha.shape[-1] == 1),
-        _share(ops, 1.0 * (alpha == each(alpha.max(axis=-1)))),
-        mode,
-    )
+        return _share(ops, alpha - 1)
+    several = (alpha.max(axis=-1) < 1) & (alpha.shape[-1] > 1)  # unbounded at every corner
+    return np.where(each(several), np.nan, _share(ops, _excess(alpha)))
 
 
 def _draw_dirichlet(rng: np.random.Generator, size: Size, alpha: Value) -> Value:
@@ -85,9 +81,22 @@ DIRICHLET = Distribution(
 )
 
 
-def _apportion(n: Value, start: Value, slope: Value) -> Value:
-    """The likeliest counts, where a category's jth count multiplies the chance by start + slope / j."""
-    return np.full(np.broadcast(each(n), start, slope).shape, np.nan)
+def _apportion(n: Value, weights: Value) -> Value:
+    """The n counts with the greatest product of weight / j over each category's jth, as in D'Hondt's method."""
+    shares = _share(NUMPY, weights)
+    low, high = n + 0.5, n + 1.0 + shares.shape[-1]
+    for _ in range(64):
+        middle = (low + high) / 2
+        fits = NUMPY.total(np.floor(each(middle) * shares)) <= n
+        low, high = np.where(fits, middle, low), np.where(fits, high, middle)
+    counts = np.floor(each(low * (1 - 1e-15)) * shares)
+    return np.where(each(NUMPY.total(counts) == n), counts, np.where(each(n) == 0, 0, np.nan))
+
+
+def _excess(alpha: Value) -> Value:
+    """What a mode is in proportion to: alpha - 1. With none above 1, all goes to the greatest, if one is."""
+    top = each(alpha.max(axis=-1))
+    return np.where(top > 1, np.maximum(alpha - 1, 0), (alpha == top) & each(NUMPY.total(alpha == top) == 1))
 
 
 def _draw_multinomial(rng: np.random.Generator, size: Size, n: Value, p: Value) -> Value:
@@ -105,7 +114,7 @@ MULTINOMIAL = Distribution(
     lambda ops, x, n, p: log_arrangements(ops, n, x) + ops.total(ops.xlogy(x, p)),
     mean=lambda ops, n, p: ops.each(n) * p,
     var=lambda ops, n, p: ops.each(n) * p * (1 - p),
-    mode=numbers_only(lambda n, p: _apportion(n, 0, p)),
+    mode=numbers_only(lambda n, p: _apportion(n, p)),
     numerics=Numerics(
         draw=_draw_multinomial,
         twin=lambda stats, n, p: stats.multinomial(int(n), p),
@@ -121,7 +130,7 @@ DIRICHLET_MULTINOMIAL = Distribution(
     lambda ops, x, n, alpha: log_arrangements(ops, n, x) + log_dirichlet_moment(ops, alpha, x),
     mean=lambda ops, n, alpha: ops.each(n) * _share(ops, alpha),
     var=lambda ops, n, alpha: ops.each(_overdispersion(ops, n, alpha)) * _spread(ops, alpha),
-    mode=numbers_only(lambda n, alpha: _apportion(n, 1, alpha - 1)),
+    mode=numbers_only(lambda n, alpha: _apportion(n, _excess(alpha))),
     numerics=Numerics(
         draw=lambda rng, size, n, alpha: _draw_multinomial(rng, size, n, _draw_dirichlet(rng, size, alpha)),
         twin=lambda stats, n, alpha: stats.dirichlet_multinomial(alpha, int(n)),

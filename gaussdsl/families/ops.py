@@ -177,6 +177,11 @@ class _Numpy(Ops):
             leading = (a - 1 / 2) * np.log1p(n / a) - n + n * np.log(a + n)
             return np.where(large, leading + (stirling_error(a + n) - stirling_error(a)), plain)
 
+    def lgamma_bend(self, a: Value, h: Value) -> Value:
+        """For short steps, Taylor's series about the middle point."""
+        series = sum(special.zeta(k, a + h) * h**k * 2 / k for k in (2, 4, 6, 8))
+        return np.where(np.abs(h) < (a + h) / 50, series, super().lgamma_bend(a, h))
+
     def multi_log_rising(self, a: Value, n: Value, p: Value) -> Value:
         return self.total(self.log_rising(self.each(a) - np.arange(p) / 2, self.each(n)))
 
