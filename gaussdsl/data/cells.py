@@ -11,7 +11,7 @@ import numpy as np
 MISSING = ("", "NA", "NaN", "nan")  # the spellings of a missing value, in any column
 UNREADABLE = math.inf  # stands for a cell that is no finite number, until it is reported
 
-_WORDS = {"": math.nan, "na": math.nan, "nan": math.nan, "true": 1.0, "false": 0.0}
+_WORDS = {"": math.nan, "na": math.nan, "true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([,.'’\s][0-9]{2})*([,.'’\s][0-9]{3})+([.,][0-9]*)?")
 _SWAP_MARKS = str.maketrans(",.", ".,")
@@ -25,9 +25,12 @@ def is_null(cell: object) -> bool:
 def number(cell: object, decimal_comma: bool = False) -> float:
     """A cell's value: NaN if it is missing, and infinite if it is no finite number."""
     if isinstance(cell, str):
-        text = cell.strip().replace("−", "-").lower()
+        text = cell.strip().replace("−", "-")
         text = text.translate(_SWAP_MARKS) if decimal_comma else text
-        return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text, UNREADABLE)
+        try:
+            return float(text) if text.isascii() and "_" not in text else UNREADABLE
+        except ValueError:
+            return _WORDS.get(text.lower(), UNREADABLE)
     if isinstance(cell, float | int | Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
         try:
             return float(cell)
@@ -65,7 +68,9 @@ def label(cell: object) -> str | None:
         return ""
     if isinstance(cell, bool | np.bool_):
         return str(cell).lower()
-    if isinstance(cell, float | np.floating | Decimal):
+    if isinstance(cell, Decimal):
+        return f"{cell.normalize():f}"
+    if isinstance(cell, float | np.floating):
         return str(int(cell)) if math.isfinite(cell) and cell == int(cell) else str(cell)
     if isinstance(cell, np.datetime64):
         return label(cell.astype("datetime64[us]").item())

@@ -1,26 +1,34 @@
 """A column in any library's type, or nested lists, as numbers or as labels."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats
 from gaussdsl.data import cells
+from gaussdsl.data.factorize import factorize, fixed_width_hashes
 from gaussdsl.data.labels import Labels, integer_labels, text_labels
 from gaussdsl.errors import DataError
 from gaussdsl.limits import ELEMENTS, require
 
+LONG = 200_000  # cells: a longer column of labels is worth importing polars for
+
 
 def library(value: object) -> str:
     """The package that a value's class, or a base of it, comes from; found without importing any."""
-    packages = [base.__module__.partition(".")[0] for base in type(value).__mro__]
+    return _package(type(value))  # type: ignore[arg-type]
+
+
+@cache
+def _package(kind: type) -> str:
+    packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
     return next((name for name in packages if name in ("polars", "pandas", "dask")), packages[0])
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     """A named value of a source, whose rows (if it has any) start at `first`."""
 
     name: str
@@ -28,16 +36,19 @@ class Column:
     source: str
     first: int | None
 
-    def numbers(self, decimal_comma: bool = False) -> Floats:
+    def numbers(self, decimal_comma: bool) -> tuple[Floats, bool]:
+        """The values, and whether none is missing."""
         values = self.lenient_numbers(decimal_comma)
-        if _has_infinity(values):
-            at = tuple(np.argwhere(np.isinf(values))[0].tolist())
+        if _all_finite(values):
+            return values, True
+        if (unread := np.isinf(values)).any():
+            at = tuple(map(int, np.unravel_index(unread.argmax(), values.shape)))
             cell = self.cell(at)
             raise DataError(
                 f"{self._place(at)} is {cells.quoted(cell)}, which is not a finite number",
                 fix=cells.advice(cell, decimal_comma),
             )
-        return values
+        return values, False
 
     def lenient_numbers(self, decimal_comma: bool) -> Floats:
         """The values, with an infinity for each cell that is no finite number."""
@@ -60,7 +71,8 @@ class Column:
             return labels(self.value)
         if library(self.value) == "pandas" and hasattr(self.value, "factorize") and not self._is_nested():
             codes, distinct = self.value.factorize()
-            return self._labels(np.asarray(distinct.astype(object))).gather(codes)
+            naive = isinstance(distinct.dtype, np.dtype)
+            return self._labels(np.asarray(distinct if naive else distinct.astype(object))).gather(codes)
         array = self._array()
         found = self._labels(array)
         if _is_masked(self.value):
@@ -71,8 +83,8 @@ class Column:
         """Itself if it has one axis, its columns if it has two, and otherwise nothing."""
         if self._is_flat_polars() or (array := self._array()).ndim == 1:
             return [self]
-        parts = array.T if array.ndim == 2 else []
-        return [replace(self, name=f"{self.name}[{k + 1}]", value=part) for k, part in enumerate(parts)]
+        parts = (self.value if _is_masked(self.value) else array).T if array.ndim == 2 else []
+        return [self._replace(name=f"{self.name}[{k + 1}]", value=part) for k, part in enumerate(parts)]
 
     def cell(self, at: tuple[int, ...]) -> object:
         return self.value[at[0]] if self._is_flat_polars() else self._array()[at]
@@ -81,13 +93,22 @@ class Column:
         flat = array.ravel()
         if np.can_cast(flat.dtype, np.int64) and flat.dtype != bool:
             return integer_labels(flat)
+        if flat.dtype.kind == "U" and flat.size > 1000:
+            codes, rows = factorize(flat, fixed_width_hashes)
+            return text_labels(flat[rows].tolist()).gather(codes)
+        if flat.dtype.kind in "OMT" and flat.size > LONG:
+            from gaussdsl.data.series import array_labels
+
+            if found := array_labels(flat):
+                return found
         if flat.dtype.kind in "bufM":
             distinct, codes = np.unique(flat, return_inverse=True)
             return text_labels(_each(cells.label, distinct)).gather(codes)
-        texts = _each(cells.label, flat)
+        texts = flat.tolist() if _kinds(flat) == {str} else _each(cells.label, flat)
         if None in texts:
             raise DataError(
-                f"{self.name} in {self.source} holds {cells.quoted(flat[texts.index(None)])}, which is not a label"
+                f"{self.name} in {self.source} holds {cells.quoted(flat[texts.index(None)])}, "
+                "which is not a label"
             )
         return text_labels(texts)
 
@@ -98,10 +119,12 @@ class Column:
         """Whether a series holds lists or other objects of its own."""
         if library(self.value) == "polars":
             return bool(self.value.dtype.is_nested() or self.value.dtype.is_object())
-        return self.value.dtype == object and any(map(_is_list, self.value.array[:1]))
+        return self.value.dtype == object and _holds_lists(np.asarray(self.value))
 
     def _array(self) -> Array:
         value = self.value
+        if type(value) is np.ndarray and value.dtype.kind != "O" and value.size <= ELEMENTS:
+            return value
         if isinstance(value, Mapping | set | frozenset):
             raise DataError(
                 f"{self.name} in {self.source} is {cells.quoted(value)}, whose entries have no order",
@@ -113,13 +136,13 @@ class Column:
         if library(value) == "polars" and hasattr(value, "dtype") and self._is_nested():
             value = value.to_list()
         try:
-            array = np.asarray(value)
+            # Among text, numpy would turn numbers into text too.
+            worded = isinstance(value, list | tuple) and value and isinstance(value[0], str)
+            array = np.asarray(value, object if worded else None)
             if array.dtype.kind in "US" and not isinstance(value, np.ndarray):
-                array = np.array(value, object)  # or numpy would turn the numbers among text into text
-            if array.dtype == object and array.ndim and any(map(_is_list, array.flat)):
-                array = np.array(array.tolist(), object)
-                if any(map(_is_list, array.flat)):
-                    raise ValueError
+                array = np.array(value, object)
+            if array.ndim and _holds_lists(array) and _holds_lists(array := np.array(array.tolist(), object)):
+                raise ValueError
         except ValueError:
             raise DataError(
                 f"{self.name} in {self.source} is ragged: its rows differ in length",
@@ -139,6 +162,16 @@ def _each(function: Callable[[Any], Any], array: Array) -> list[Any]:
     return list(map(function, array.flat if array.dtype.kind in "fMm" else array.ravel().tolist()))
 
 
+def _kinds(array: Array) -> set[type]:
+    return set(map(type, array.ravel().tolist())) if array.dtype == object else set()
+
+
+def _holds_lists(array: Array) -> bool:
+    return any(issubclass(kind, list | tuple | np.ndarray) for kind in _kinds(array)) and any(
+        map(_is_list, array.flat)
+    )
+
+
 def _is_list(cell: object) -> bool:
     return isinstance(cell, (list, tuple, np.ndarray)) and getattr(cell, "ndim", 1) > 0
 
@@ -147,10 +180,7 @@ def _is_masked(value: object) -> bool:
     return isinstance(value, np.ndarray) and hasattr(value, "mask")
 
 
-def _has_infinity(values: Floats) -> bool:
-    if values.size > 2**22 and values.flags.forc:  # a finite sum of squares settles it in one pass
-        flat = values.ravel("K")
-        with np.errstate(all="ignore"):
-            if np.isfinite(flat @ flat):
-                return False
-    return bool(np.isinf(values).any())
+def _all_finite(values: Floats) -> bool:
+    """A finite sum of squares settles it in one pass, with no array of answers."""
+    flat = values.ravel("K") if values.flags.forc else None
+    return (flat is not None and math.isfinite(np.vdot(flat, flat))) or bool(np.isfinite(values).all())

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
-import numpy as np
 import polars as pl
 
 from gaussdsl.arrays import Array
@@ -38,7 +37,7 @@ class Dates:
 
 
 def readings(names: Array) -> Iterator[Dates]:
-    """Each way to read the labels that suits the first of them. A label that it does not suit is NaT.
+    """Each way to read the labels that suits the first, middle or last. Those it does not suit are NaT.
 
     01/02/2024 has two readings. So have times with a UTC offset: by the clock on the wall, and as instants.
     """
@@ -46,9 +45,10 @@ def readings(names: Array) -> Iterator[Dates]:
     zone = re.search(_OFFSET, text[-1]) if ":" in text[-1] else None
     local = text.str.replace(_OFFSET, "") if zone else text
     timed = local.str.contains(":", literal=True)
-    first = int(timed.arg_max() or 0)
-    for day, clock in _patterns(local[first]):
-        if _parsed(local[first : first + 1], day + clock).has_nulls():
+    some = local.filter(timed) if timed.any() else local
+    sample = some[[0, len(some) // 2, len(some) - 1]]
+    for day, clock in _patterns(sample[1]):
+        if _parsed(sample, day + clock).null_count() == len(sample):
             continue
         times = _parsed(local, day + clock)
         if not timed.all() and clock:  # midnight goes without saying
@@ -71,9 +71,7 @@ def _patterns(sample: str) -> list[tuple[str, str]]:
 
 
 def _parsed(text: pl.Series, pattern: str) -> pl.Series:
-    """The times, with null for a label that is not written so. A year must have all the digits it is said to."""
-    if "%Y" in pattern and not text.str.contains(r"\d{4}").any():
-        return pl.Series(dtype=pl.Datetime("us")).clear(len(text))
+    """The times, with null for a label that is not written so."""
     if "%q" in pattern:
         before, after = pattern.split("%q")
         text = text.str.replace_many(
@@ -81,8 +79,7 @@ def _parsed(text: pl.Series, pattern: str) -> pl.Series:
         )
         pattern = f"{before}%m{after}"
     if "%d" not in pattern:
-        filler, fields = ("1 ", "%d ") if "%y" in pattern.lower() else ("2000-01-01 ", "%Y-%m-%d ")
+        filler, fields = ("01 ", "%d ") if "%y" in pattern.lower() else ("2000-01-01 ", "%Y-%m-%d ")
         text, pattern = filler + text, fields + pattern
-    with suppress(pl.exceptions.PolarsError):
-        return text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-    return pl.Series(dtype=pl.Datetime("us")).clear(len(text))
+    times = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
+    return times.set(times < datetime(1000, 1, 1), None)  # polars would take 24 for a year of four digits

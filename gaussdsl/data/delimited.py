@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import IO
 
-from gaussdsl.data.blocks import BlockReader
+from gaussdsl.data.cells import is_numeral, quoted
 from gaussdsl.data.header import LINES, SEPARATORS, find_header
+from gaussdsl.data.rows import RowReader
 from gaussdsl.data.table import BATCH_ROWS, Batch, Dialect, Wanted
 from gaussdsl.errors import DataError
 
@@ -23,11 +24,16 @@ _LINE = re.compile(rb"[^\r\n]*(\r*\n|\r)|[^\r\n]+")
 def text_file(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:
     size = os.fstat(file.fileno()).st_size  # 0 for a pipe
     stream = gzip.GzipFile(fileobj=file) if source.lower().endswith(".gz") else file
-    read = stream.read
+    text = None
     if codecs.lookup(dialect.encoding).name != "utf-8":
         text = io.TextIOWrapper(stream, dialect.encoding, newline="")
-        read = lambda count: text.read(count).encode()  # noqa: E731
-    yield from delimited(read, lambda: file.tell() / size if size else 0.0, source, wanted, dialect)
+
+    def read(count: int) -> bytes:
+        return text.read(count).encode() if text else stream.read(count)
+
+    yield from delimited(
+        read, lambda: file.tell() / size if size else 0.0, source, wanted, SEPARATORS, dialect
+    )
 
 
 def delimited(
@@ -35,8 +41,8 @@ def delimited(
     progress: Callable[[], float],
     source: str,
     wanted: Wanted,
+    separators: str,
     dialect: Dialect,
-    separators: str = SEPARATORS,
 ) -> Iterator[Batch]:
     """The batches of the UTF-8 text that `read` gives."""
     head = read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
@@ -50,21 +56,42 @@ def delimited(
             f"{source} is not {dialect.encoding} text: it holds zero bytes",
             fix="name its encoding, as in --encoding utf-16-le",
         )
-    reader = BlockReader(source, header, wanted, dialect)
+    if wanted.everything and _is_data(header.names):
+        raise DataError(
+            f"{source} has no header: its first row is {quoted(header.separator.join(header.names))}",
+            fix="put a row of names above the values",
+        )
+    reader = RowReader(source, header, wanted, dialect.decimal_comma)
     size = min(BLOCK_BYTES, BATCH_ROWS * sum(map(len, lines)) // len(lines))
     blank = b"\r\n \t" + header.separator.encode()
     pending = _line_feeds(head[len(top) :])
-    while len(more := _line_feeds(read(size))) >= size:
-        # Empty rows stay pending, since those at the very end are no data.
-        if cut := more.rfind(b"\n", 0, len(more.rstrip(blank))) + 1:
+    while len(more := read(size)) >= size:
+        more = _line_feeds(more)
+        # The last row and the empty ones after it stay pending, since empty rows at the very end are no data.
+        if cut := more.rfind(b"\n", 0, _end(more, blank)) + 1:
             batch, pending = reader.batch([pending, memoryview(more)[:cut]], min(progress(), 0.999))
-            if batch.rows:
-                yield batch
+            yield batch
         pending += more[cut:]
-    pending += more
-    end = len(pending.rstrip(blank))
-    last_line = _LINE.match(pending, end)
-    yield reader.batch([memoryview(pending)[: last_line.end() if end and last_line else end]], 1.0)[0]
+    pending += _line_feeds(more)
+    end = _end(pending, blank)
+    rest_of_line = pending[end:].partition(b"\n")[0].partition(b"\r")[0] + b"\n"
+    yield reader.batch([memoryview(pending)[:end], rest_of_line] if end else [], 1.0)[0]
+
+
+def _is_data(names: list[str]) -> bool:
+    """Whether most names are numbers, other than 0, 1, 2... or rising years."""
+    numerals = [name for name in names if is_numeral(name)]
+    years = all(re.fullmatch(r"(18|19|20)\d\d", name) for name in numerals) and numerals == sorted(
+        set(numerals)
+    )
+    return 2 * len(numerals) >= len(names) and not years and numerals != list(map(str, range(len(numerals))))
+
+
+def _end(text: bytes, blank: bytes) -> int:
+    """`len(text.rstrip(blank))`, mostly without a copy."""
+    start = max(0, len(text) - 4096)
+    tail = text[start:].rstrip(blank)
+    return start + len(tail) if tail else len(text.rstrip(blank))
 
 
 def _line_feeds(text: bytes) -> bytes:

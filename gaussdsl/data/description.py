@@ -56,7 +56,7 @@ class Description:
 
 
 def describe(source: Any, by: str | None = None, ddof: int = 0, dialect: Dialect = PLAIN) -> Description:
-    """The means, covariances and principal axes of a table's numeric columns, and of each group `by` a column."""
+    """The means, covariances and principal axes of a table's numeric columns, pooled and `by` a column."""
     if not isinstance(ddof, int | np.integer) or ddof < 0:
         raise DataError(f"ddof is {ddof!r}", fix="pass 0 to divide by N, or 1 to divide by N - 1")
     name, parts = _columns(source, by, dialect)
@@ -96,7 +96,7 @@ def describe(source: Any, by: str | None = None, ddof: int = 0, dialect: Dialect
 
 
 def _moments(values: Floats, columns: tuple[str, ...], ddof: int) -> Moments:
-    """cov = Σ (x - mean)(x - mean)' / (n - ddof). Measured from the first row, a constant column is exactly 0."""
+    """cov = Σ (x - mean)(x - mean)' / (n - ddof). Taken from the first row, a constant is exactly 0."""
     n = len(values)
     with np.errstate(all="ignore"):
         centred = values - values[0]

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import IO, Any
 
 from gaussdsl.data.columns import library
@@ -38,7 +37,7 @@ def frame(data: Any, wanted: Wanted, whole: bool) -> Iterator[Batch]:
     if hasattr(data, "partitions") and library(data) == "dask":
         for k in range(data.npartitions):
             (batch,) = frame(data.partitions[k].compute(), wanted, whole=True)
-            yield replace(batch, done=(k + 1) / data.npartitions)
+            yield batch._replace(done=(k + 1) / data.npartitions)
     elif hasattr(data, "collect_batches") and library(data) == "polars":
         yield from _lazy(data, wanted)
     else:

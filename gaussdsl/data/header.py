@@ -1,10 +1,12 @@
 """Which row of a text table is its header. The wanted names decide it, and with it the separator."""
 
 import csv
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from gaussdsl.data.cells import MISSING, is_numeral
 from gaussdsl.data.table import Wanted
@@ -13,6 +15,7 @@ SEPARATORS = "\t;,"
 LINES = 200  # the header is among the first so many lines
 
 Row = list[str]
+_SPACE_AFTER_QUOTE = {separator: re.compile(rf'" +(?=[{separator}\r\n])') for separator in SEPARATORS}
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,14 @@ class Header:
     matches: int  # how many wanted names it holds
 
     @property
-    def named(self) -> list[str]:
-        return [name for name in self.names if name]
+    def one_column(self) -> bool:
+        return not any(self.names[1:])
+
+
+def parsed(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    """A `csv` reader that allows spaces round a quoted cell."""
+    trimmed = (_SPACE_AFTER_QUOTE[separator].sub('"', line) if '" ' in line else line for line in lines)
+    return csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def find_header(lines: Sequence[str], wanted: Wanted, separators: str = SEPARATORS) -> Header | None:
@@ -56,7 +65,7 @@ def find_header(lines: Sequence[str], wanted: Wanted, separators: str = SEPARATO
 
 def _rows(lines: Sequence[str], separator: str) -> list[tuple[Row, int]]:
     """Each row that is not empty, with the number of the line that it ends on."""
-    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
+    reader, rows = parsed(lines, separator), []
     with suppress(csv.Error):  # reported, with its row, when the body is read
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
@@ -70,8 +79,6 @@ def _first_full_row(rows: Sequence[tuple[Row, int]]) -> tuple[tuple[bool, int, i
     filled = {at: sum(map(bool, row)) for at, (row, _) in enumerate(rows) if len(row) >= width - 1}
     most = max(filled.values())
     at = next(at for at, n in filled.items() if 2 * n > most or rows[at][0][0] == "" != rows[at][0][-1])
-    if at and all(map(is_numeral, filter(None, rows[at][0]))) and not is_numeral(rows[at - 1][0][0]):
-        at -= 1
     return (width > 1 and len(rows[at][0]) > 1, count, width), at
 
 

@@ -109,9 +109,8 @@ class RowIndex:
             raise DataError(f"{self._place(int(missing.argmax()))} is missing", fix="give every step a label")
         if not self._scales:
             if _LIKE_A_DATE.search(self._cell(0)):
-                raise DataError(
-                    f"{self._place(0)} is {quoted(self._cell(0))}, which is not a known date", fix=_WRITE_ISO
-                )
+                fault = f"{self._place(0)} is {quoted(self._cell(0))}, which cannot be read as a date"
+                raise DataError(fault, fix=_WRITE_ISO)
             return
         scale = self._scales[0]
         if scale.unread.any():

@@ -58,9 +58,12 @@ def typed(names: Sequence[str]) -> Array:
 
 def text_labels(cells: Iterable[str]) -> Labels:
     """The labels of a flat run of text cells."""
+    cells = list(cells)
     known = dict.fromkeys(MISSING, -1)
-    codes = [known.setdefault(cell.strip(), len(known) - len(MISSING)) for cell in cells]
-    return Labels(np.array(codes, np.intp), typed(list(known)[len(MISSING) :]))
+    code = {cell: known.setdefault(cell.strip(), len(known) - len(MISSING)) for cell in dict.fromkeys(cells)}
+    return Labels(
+        np.fromiter(map(code.__getitem__, cells), np.intp, len(cells)), typed(list(known)[len(MISSING) :])
+    )
 
 
 def integer_labels(cells: Ints) -> Labels:

@@ -45,7 +45,8 @@ def json_file(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) ->
         data = json.loads(text, object_pairs_hook=distinct)
     except json.JSONDecodeError as error:
         raise DataError(
-            f"{source}:{error.lineno}:{error.colno}: this is not JSON: {error.msg}, at {quoted(text[error.pos :], 20)}",
+            f"{source}:{error.lineno}:{error.colno}: this is not JSON: "
+            f"{error.msg}, at {quoted(text[error.pos :], 20)}",
             fix="name its encoding with --encoding"
             if "\0" in text
             else f"write it like {EXAMPLE}, with null for NA",

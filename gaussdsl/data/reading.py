@@ -1,10 +1,10 @@
 """From any data source to tables."""
 
-import hashlib
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from typing import IO, Any
 
 from gaussdsl.data import frames, objects
@@ -20,6 +20,8 @@ Reader = Callable[[IO[bytes], str, Wanted, Dialect], Iterator[Batch]]
 
 def read(source: Any, wanted: Wanted, dialect: Dialect = PLAIN) -> Table:
     """The wanted columns of a file, a mapping or a frame. Names that it lacks are left out."""
+    if isinstance(source, dict):
+        return _table(objects.mapping(source, "the data", wanted), 0, wanted, dialect)
     return stack(
         _table(batch, first, wanted, dialect) for batch, first in scan(source, wanted, dialect, True)
     )
@@ -31,11 +33,13 @@ def batches(source: Any, wanted: Wanted, dialect: Dialect = PLAIN) -> Iterator[T
 
 
 def fingerprint(source: Any) -> str | None:
-    """The SHA-256 of a data file's bytes. None for data in memory, and for a pipe, which reading would drain."""
+    """The SHA-256 of a data file's bytes. None for data in memory, or a pipe, which reading would drain."""
     if not isinstance(source, str | os.PathLike) or (os.path.exists(source) and not os.path.isfile(source)):
         return None
+    import hashlib
+
     with _opened(os.fspath(source), PLAIN) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def scan(source: Any, wanted: Wanted, dialect: Dialect, whole: bool) -> Iterator[tuple[Batch, int]]:
@@ -68,13 +72,17 @@ def _batches(source: Any, wanted: Wanted, dialect: Dialect, whole: bool) -> Iter
 
 
 def _reader(path: str) -> Reader:
-    """The reader for a file's suffix. Those that need polars are imported late."""
+    """The reader for a file's suffix."""
     match os.path.splitext(path)[1].lower():
         case ".json":
             return objects.json_file
         case ".parquet" | ".pq":
             return frames.parquet
-        case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
+        case ".xlsb" | ".xls" | ".ods" | ".numbers":
+            raise DataError(
+                f"{path} is a kind of workbook that cannot be read", fix="save it as .xlsx or .csv"
+            )
+        case ".xlsx" | ".xlsm":
             from gaussdsl.data.workbook import workbook
 
             return workbook
@@ -84,7 +92,7 @@ def _reader(path: str) -> Reader:
 
 
 @contextmanager
-def _opened(path: str, dialect: Dialect) -> Iterator[IO[bytes]]:
+def _opened(path: str, dialect: Dialect) -> Iterator[BufferedReader]:
     """A file's bytes, with each fault in fetching or decoding them as a DataError."""
     try:
         "".encode(dialect.encoding)
@@ -97,8 +105,8 @@ def _opened(path: str, dialect: Dialect) -> Iterator[IO[bytes]]:
     except FileNotFoundError:
         folder = os.path.dirname(path)
         beside = os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) else []
-        fix = did_you_mean(os.path.basename(path), beside)
-        raise DataError(f"there is no file {path}", fix=fix) from None
+        nearest = did_you_mean(os.path.basename(path), beside)
+        raise DataError(f"there is no file {path}", fix=nearest) from None
     except IsADirectoryError:
         raise DataError(f"{path} is a directory", fix="name the data files in it") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -111,17 +119,19 @@ def _opened(path: str, dialect: Dialect) -> Iterator[IO[bytes]]:
             near = f", at {quoted(line.decode(dialect.encoding, 'replace'))}"
         raise DataError(
             f"{path} is not {dialect.encoding} text{near}",
-            fix="name its encoding, as in --encoding cp1252 (Windows) or --encoding utf-16, or save it as UTF-8",
+            fix="name its encoding, as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8",
         ) from None
 
 
 def _table(batch: Batch, first: int, wanted: Wanted, dialect: Dialect) -> Table:
     numbers, labels = {}, {}
     spare: dict[str, Labels] = {}
+    complete: list[str] = []
     for name, value in batch.columns.items():
         column = Column(name, value, batch.source, None if batch.rows is None else first)
         if name in wanted.numbers:
-            numbers[name] = column.numbers(dialect.decimal_comma)
+            numbers[name], whole = column.numbers(dialect.decimal_comma)
+            complete += [name] * whole
         if name in wanted.labels:
             labels[name] = column.labels()
         elif name not in wanted.numbers and _is_short_column(value, first):
@@ -129,7 +139,18 @@ def _table(batch: Batch, first: int, wanted: Wanted, dialect: Dialect) -> Table:
                 if (found := column.labels()).codes.ndim == 1:
                     spare[name] = found
     places = range(first, STRIDE)
-    return Table(batch.source, batch.header, numbers, labels, spare, batch.rows, batch.done, places)
+    return Table(
+        batch.source,
+        batch.header,
+        numbers,
+        labels,
+        spare,
+        batch.rows,
+        batch.done,
+        places,
+        (),
+        frozenset(complete),
+    )
 
 
 def _is_short_column(value: Any, first: int) -> bool:

@@ -3,14 +3,10 @@
 import numpy as np
 import polars as pl
 
-from gaussdsl.arrays import Floats
+from gaussdsl.arrays import Array, Floats
 from gaussdsl.data import cells
+from gaussdsl.data.factorize import factorize
 from gaussdsl.data.labels import Labels, integer_labels, text_labels
-
-
-def categorical() -> pl.Categorical:
-    """A type for one column of labels, whose codes count up from 0."""
-    return pl.Categorical(pl.Categories.random())
 
 
 def numbers(series: pl.Series, decimal_comma: bool) -> Floats:
@@ -32,36 +28,51 @@ def numbers(series: pl.Series, decimal_comma: bool) -> Floats:
 
 
 def labels(series: pl.Series) -> Labels:
-    if series.dtype.is_integer() and not series.has_nulls():
-        whole = series.cast(pl.Int64, strict=False)
-        if not whole.has_nulls():
-            return integer_labels(whole.to_numpy())
-    if series.dtype == pl.Date or (isinstance(series.dtype, pl.Datetime) and not series.dtype.time_zone):
-        series = series.cast(pl.String).str.replace(r"( 00:00:00)?\.0+$", "")
-    if series.dtype == pl.String:
-        series = series.cast(categorical())
-    if isinstance(series.dtype, pl.Categorical | pl.Enum):
-        return _names(categories(series)).gather(series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy())
-    if series.dtype in (pl.Binary, pl.Null):
-        return text_labels(cells.label(cell) or "" for cell in series.to_list())
-    distinct = series.drop_nulls().unique().sort()
-    found = text_labels(cells.label(cell) or "" for cell in distinct.to_list())
-    return found.gather((series.rank("dense").cast(pl.Int64).fill_null(0) - 1).to_numpy())
+    if series.dtype.is_integer() and not (whole := series.cast(pl.Int64, strict=False)).has_nulls():
+        return integer_labels(whole.to_numpy())
+    if series.dtype.is_integer() or series.dtype in (pl.Categorical, pl.Enum, pl.Null):
+        series = series.cast(pl.String)
+    if series.has_nulls() and series.dtype != pl.String:
+        filled = series.is_not_null().to_numpy()
+        return labels(series.drop_nulls()).gather(np.where(filled, filled.cumsum() - 1, -1))
+    series = series.fill_null("") if series.has_nulls() else series
+    codes, rows = factorize(series, lambda some, seed: some.hash(seed).to_numpy())
+    names = _texts(series[rows])
+    if (clean := _clean(names)) is not None:
+        return Labels(codes, clean)
+    return text_labels(names.to_list()).gather(codes)
 
 
-def categories(series: pl.Series) -> pl.Series:
-    """The text that each code of a categorical series stands for."""
-    dtype = series.dtype
-    assert isinstance(dtype, pl.Categorical | pl.Enum)
-    return dtype.categories if isinstance(dtype, pl.Enum) else dtype.categories.to_series()
+def array_labels(array: Array) -> Labels | None:
+    """The labels of numpy's times, or of objects if all are text or None."""
+    if array.dtype.kind == "M":
+        return labels(pl.Series(array.astype("datetime64[us]")))
+    try:
+        return labels(pl.Series(array.tolist(), dtype=pl.String))
+    except (TypeError, ValueError):
+        return None
 
 
-def _names(distinct: pl.Series) -> Labels:
-    """As `text_labels`, but with no Python loop where the cells are many and need no mending."""
-    if len(distinct) > 1000 and not distinct.has_nulls():
-        whole = distinct.cast(pl.Int64, strict=False)
-        if whole.cast(pl.String).equals(distinct):
-            return Labels(np.arange(len(whole)), whole.to_numpy())
-        if distinct.str.strip_chars().equals(distinct) and not distinct.is_in(cells.MISSING).any():
-            return Labels(np.arange(len(distinct)), distinct.to_numpy())
-    return text_labels(cell or "" for cell in distinct.to_list())
+def _texts(series: pl.Series) -> pl.Series:
+    """Each cell as `cells.label` writes it."""
+    if isinstance(series.dtype, pl.Datetime):
+        text = series.dt.cast_time_unit("us").cast(pl.String).str.replace(".000000", "", literal=True)
+        return text.str.strip_suffix(" 00:00:00")
+    if series.dtype in (pl.String, pl.Date):
+        return series.cast(pl.String)
+    values = series.to_numpy() if series.dtype.is_float() else series.to_list()
+    return pl.Series([cells.label(cell) for cell in values], dtype=pl.String)
+
+
+def _clean(names: pl.Series) -> Array | None:
+    """The names as they stand, if they are many and none is missing or has spaces round it."""
+    if len(names) < 1000:
+        return None
+    whole = names.cast(pl.Int64, strict=False)
+    if not whole.has_nulls() and whole.cast(pl.String).equals(names):
+        return whole.to_numpy()
+    return (
+        names.to_numpy()
+        if names.str.strip_chars().equals(names) and not names.is_in(cells.MISSING).any()
+        else None
+    )

@@ -10,7 +10,7 @@ from gaussdsl.arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """`cov = V' diag(eigenvalues) V`, where the rows of V are the `eigenvectors`. What does not exist is NaN."""
+    """`cov = V' diag(eigenvalues) V`, with the `eigenvectors` as rows of V. What does not exist is NaN."""
 
     cov: Floats
 

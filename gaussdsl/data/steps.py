@@ -17,7 +17,7 @@ _UNITS = {
 
 @dataclass(frozen=True)
 class Grid:
-    """`start + k * step`. With a `day` of the month, the step is in calendar months, and 31 is the month's end."""
+    """`start + k * step`. With a `day` of the month (31 for its end), the step is in calendar months."""
 
     start: Array
     step: Array
@@ -30,6 +30,7 @@ class Grid:
 
     def __str__(self) -> str:
         step = int(self.step.astype(np.int64))
+        count: float
         if self.day is not None:
             count, unit = (step // 12, "year") if step % 12 == 0 else (step, "month")
         elif self.step.dtype.kind == "m":

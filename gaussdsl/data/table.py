@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Wanted:
     series: bool = False  # the rows run along a lag, so to skip one would shift those after it
     everything: bool = False  # the source is to hand over every column, whatever its name
 
-    @property
+    @cached_property
     def names(self) -> frozenset[str]:
         return self.numbers | self.labels
 
@@ -68,8 +69,7 @@ class Dialect:
     sheet: str | None = None  # of a workbook
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Some rows of a source, with the columns still in its own types."""
 
     source: str
@@ -97,6 +97,7 @@ class Table:
     done: float = 1.0  # the fraction of its source that has been read, up to the end of this batch
     places: range | Ints = field(default=range(STRIDE), repr=False)  # where each row came from
     sources: tuple[str, ...] = field(default=(), repr=False)  # of a stack
+    complete: frozenset[str] = frozenset()  # the numbers that are known to have no missing value
 
     def where(self, row: int) -> str:
         """Where the row at a position (from 0) came from, for a message."""
@@ -124,7 +125,7 @@ class Table:
 
 
 def stack(tables: Iterable[Table]) -> Table:
-    """Tables with the same wanted columns, one under another. Free-standing arrays grow along their first axis."""
+    """Tables with the same columns, one under another. Free-standing arrays grow along their first axis."""
     first, *others = parts = list(tables)
     if not others:
         return first
@@ -150,6 +151,7 @@ def stack(tables: Iterable[Table]) -> Table:
         done=parts[-1].done,
         places=np.concatenate(places),
         sources=tuple(sources),
+        complete=first.complete.intersection(*(other.complete for other in others)),
     )
 
 

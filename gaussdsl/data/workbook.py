@@ -1,85 +1,96 @@
 """A spreadsheet: its sheet is written out as text, and then read as any other table."""
 
+import csv
 import io
+import warnings
 from collections.abc import Iterator
-from typing import IO
+from contextlib import closing
+from typing import IO, Any
 
-import fastexcel
-import polars as pl
+import openpyxl
 
+from gaussdsl.data.cells import label
 from gaussdsl.data.delimited import delimited
 from gaussdsl.data.header import LINES, find_header
 from gaussdsl.data.table import Batch, Dialect, Wanted
 from gaussdsl.errors import DataError, listed
 
-_ERRORS = {
-    "Div0": "#DIV/0!",
-    "NA": "#N/A",
-    "Name": "#NAME?",
-    "Null": "#NULL!",
-    "Num": "#NUM!",
-    "Ref": "#REF!",
-}
+Cells = list[tuple[Any, ...]]
 
 
 def workbook(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:
     try:
-        book = fastexcel.read_excel(file.read())
-        sheets = _sheets(book, source, dialect)
-    except fastexcel.FastExcelError as error:
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that openpyxl passes over
+            cells = _cells(file, source, wanted, dialect)
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
         cause = str(error).partition("\n")[0]
-        raise DataError(f"{source} cannot be read as a workbook: {cause}", fix="save it again") from None
-    text = sheets[_choice(sheets, source, wanted)] if sheets else b""
+        raise DataError(f"{source} cannot be read as a workbook: {cause}", fix="save it as .xlsx") from None
+    text = _text(cells, dialect.decimal_comma).encode()
     stream = io.BytesIO(text)
-    yield from delimited(stream.read, lambda: stream.tell() / len(text), source, wanted, dialect, "\t")
+    yield from delimited(stream.read, lambda: stream.tell() / len(text), source, wanted, "\t", dialect)
 
 
-def _sheets(book: fastexcel.ExcelReader, source: str, dialect: Dialect) -> dict[str, bytes]:
-    """The text of the sheet asked for, or of each visible one that holds anything."""
-    if dialect.sheet is not None and dialect.sheet not in book.sheet_names:
-        raise DataError(
-            f"{source} has no sheet named {dialect.sheet}", fix=f"pass {listed(book.sheet_names, last='or')}"
-        )
-    texts = {}
-    for name in book.sheet_names if dialect.sheet is None else [dialect.sheet]:
-        sheet = book.load_sheet(name, header_row=None, dtypes="string")
-        if sheet.height and (dialect.sheet or sheet.visible == "visible"):
-            texts[name] = _text(book, sheet, dialect.decimal_comma)
-    return texts
+def _cells(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Cells:
+    """The chosen sheet's values. A formula that was saved without its value stands as its own text."""
+    with closing(openpyxl.load_workbook(file, read_only=True)) as book:
+        name = _choice(book.worksheets, source, wanted, dialect.sheet)
+        written = _rows(book[name])
+    if not any(map(_is_formula, (cell for row in written for cell in row))):
+        return written
+    with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+        book[name].reset_dimensions()
+        return [
+            tuple(
+                getattr(formula, "text", formula)
+                if cell.value is None and cell.data_type == "n"
+                else cell.value
+                for cell, formula in zip(row, formulas, strict=True)
+            )
+            for row, formulas in zip(book[name].iter_rows(), written, strict=True)
+        ]
 
 
-def _choice(sheets: dict[str, bytes], source: str, wanted: Wanted) -> str:
-    """The one sheet that holds the most wanted names."""
+def _is_formula(cell: object) -> bool:
+    return cell.startswith("=") if isinstance(cell, str) else type(cell).__name__.endswith("Formula")
+
+
+def _rows(sheet: Any, most: int | None = None) -> Cells:
+    sheet.reset_dimensions()  # the size that a file states for a sheet is often wrong
+    return list(sheet.iter_rows(max_row=most, values_only=True))
+
+
+def _choice(sheets: list[Any], source: str, wanted: Wanted, asked: str | None) -> str:
+    """The sheet asked for, or the one visible sheet that holds the most wanted names."""
+    names = [str(sheet.title) for sheet in sheets]
+    if asked is not None:
+        if asked not in names:
+            raise DataError(f"{source} has no sheet named {asked}", fix=f"pass {listed(names, last='or')}")
+        return asked
     matches = {}
-    for name, text in sheets.items():
-        header = find_header([line.decode() for line in text.split(b"\n", LINES)[:LINES]], wanted, "\t")
-        matches[name] = header.matches if header else -1
-    best = [name for name, count in matches.items() if count == max(matches.values())]
-    if len(best) > 1 and (matches[best[0]] > 0 or wanted.everything):
-        raise DataError(
-            f"the data in {source} could be on sheet {listed(best, last='or')}", fix="name one with --sheet"
-        )
+    for name, sheet in zip(names, sheets, strict=True):
+        lines = io.StringIO(_text(_rows(sheet, LINES), False)).readlines()
+        if sheet.sheet_state == "visible" and (header := find_header(lines, wanted, "\t")):
+            matches[name] = header.matches
+    best = [name for name, count in matches.items() if count == max(matches.values())] or names[:1]
+    if len(best) > 1 and (matches[best[0]] or wanted.everything):
+        fault = f"the data in {source} could be on sheet {listed(best, last='or')}"
+        raise DataError(fault, fix="name one with --sheet")
     return best[0]
 
 
-def _text(book: fastexcel.ExcelReader, sheet: fastexcel.ExcelSheet, decimal_comma: bool) -> bytes:
-    """A sheet as tab-separated text.
+def _text(cells: Cells, decimal_comma: bool) -> str:
+    """The columns that hold anything, as tab-separated text."""
 
-    fastexcel gives a column one type. As text it rounds numbers to nine decimals and leaves errors out; as
-    floats it also parses text such as 007; and as truth values it is null for all but numbers and truth values.
-    """
-    arrow, faults = sheet.to_arrow_with_errors()
-    floats = book.load_sheet(sheet.name, header_row=None, dtypes="float").to_polars()
-    truths = book.load_sheet(sheet.name, header_row=None, dtypes="boolean").to_polars()
-    columns = []
-    for text, value, truth in zip(pl.DataFrame(arrow), floats, truths, strict=True):
-        digits = (
-            value.cast(pl.String).str.strip_suffix(".0").str.replace(r"\.", "," if decimal_comma else ".")
-        )
-        is_number = truth.is_not_null() & ~text.is_in(["true", "false"])
-        columns.append(digits.zip_with(is_number, text.str.strip_suffix(" 00:00:00")))
-    for fault in faults.errors if faults else []:
-        row, column = fault.offset_position
-        columns[column][row] = _ERRORS.get(fault.detail.rpartition("(")[2].rstrip(")'"), "#VALUE!")
-    used = [column for column in columns if column.null_count() < len(column)]
-    return pl.DataFrame(used).write_csv(separator="\t", include_header=False).encode() if used else b""
+    def written(cell: object) -> str | None:
+        text = label(cell)
+        return text.replace(".", ",") if decimal_comma and text and isinstance(cell, float) else text
+
+    used = sorted({k for row in cells for k, cell in enumerate(row) if cell is not None})
+    text = io.StringIO()
+    rows = ([written(row[k]) if k < len(row) else "" for k in used] for row in cells)
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
+        row if any(row) or row[1:] else [] for row in rows
+    )
+    return text.getvalue()

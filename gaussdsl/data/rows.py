@@ -1,0 +1,117 @@
+"""The rows below a header, a block of lines at a time: what is skipped, and what is refused."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gaussdsl.data.cells import quoted
+from gaussdsl.data.header import Header, parsed
+from gaussdsl.data.table import Batch, Wanted
+from gaussdsl.errors import DataError
+
+SMALL_BYTES = 2**18  # a smaller block is read in less time than polars takes to import
+
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
+
+
+class RowReader:
+    """Reads the blocks of one file in order."""
+
+    def __init__(self, source: str, header: Header, wanted: Wanted, decimal_comma: bool) -> None:
+        self.source, self.header, self.wanted, self.decimal_comma = source, header, wanted, decimal_comma
+        self.names = wanted.header(header.names, source)
+        self.rows = 0
+
+    def batch(self, parts: Sequence[bytes | memoryview], done: float) -> tuple[Batch, bytes]:
+        """The rows of some whole lines, and any last lines that are left inside a quoted cell."""
+        top = (self.header.separator.join(map(str, range(self.header.width))) + "\n").encode()
+        block, rest = b"".join([top, *parts]), b""
+        kept = self.wanted.kept(self.names, self._length(block, done) if self.wanted.spare else 0)
+        columns: dict[str, Any]
+        if len(block) > SMALL_BYTES and (frame := self._plain(block, kept)) is not None:
+            columns, rows = {name: frame[str(k)] for name, k in kept.items()}, len(frame)
+        else:
+            columns, rows, rest = self._row_by_row(block[len(top) :].decode(), kept, last=done == 1)
+        self.rows += rows
+        if done == 1:
+            self._refuse_totals(block)
+        return Batch(self.source, self.names, columns, rows, done), rest
+
+    def _length(self, block: bytes, done: float) -> float:
+        """A low estimate of the file's rows."""
+        seen = self.rows + block.count(b"\n") - 1
+        return max(seen, seen / done / 2 if done else 0)
+
+    def _plain(self, block: bytes, kept: dict[str, int]) -> Any:
+        from gaussdsl.data.blocks import plain_columns
+
+        numbers = {kept[name] for name in kept.keys() & self.wanted.numbers - self.wanted.labels}
+        return plain_columns(block, self.header, list(kept.values()), numbers, self.decimal_comma)
+
+    def _row_by_row(self, text: str, kept: dict[str, int], last: bool) -> tuple[dict[str, Any], int, bytes]:
+        lines = io.StringIO(text.replace("\r\r\n", "\n"), newline=None).readlines()
+        reader = parsed(lines, self.header.separator, strict=True)
+        width, named, positions = self.header.width, len(self.names), list(kept.values())
+        cells: list[str] = []
+        rows = line = 0
+        try:
+            for fields in reader:
+                if not "".join(fields).strip():
+                    fields = self._empty_row(fields, self.rows + rows + 1)
+                elif len(fields) != width or (width > named and "".join(fields[named:]).strip()):
+                    raise self._ragged(len(fields), self.rows + rows + 1, lines[line])
+                if fields:
+                    cells += map(fields.__getitem__, positions)
+                    rows += 1
+                line = reader.line_num
+        except csv.Error as error:
+            if last or "end of data" not in str(error):
+                raise DataError(
+                    f"row {self.rows + rows + 1} of {self.source} has a quote that is not closed "
+                    f"where its cell ends: {quoted(lines[line].rstrip())}",
+                    fix='close it; inside a quoted cell, write a quote twice: "5"" pipe"',
+                ) from None
+        table = np.array(cells, object).reshape(rows, len(kept))
+        return dict(zip(kept, table.T, strict=True)), rows, "".join(lines[line:]).encode()
+
+    def _empty_row(self, fields: list[str], row: int) -> list[str]:
+        """What stands for an empty row: a missing value in a file of one column, and otherwise nothing."""
+        if self.header.one_column:
+            return [""] * self.header.width
+        if self.wanted.series and fields[1:] and self.wanted.numbers.issuperset(filter(None, self.names)):
+            raise DataError(
+                f"row {row} of {self.source} is empty, and could be a step with no values or no step at all",
+                fix="write NA in its cells, or delete it",
+            )
+        return []
+
+    def _ragged(self, fields: int, row: int, line: str) -> DataError:
+        if fields < self.header.width:
+            fix = "delete the row if it is a note or was cut short; write NA for a missing value"
+        elif self.header.separator == ",":
+            fix = (
+                "put quotes round a cell that holds a comma, and write numbers without thousands separators; "
+                "for decimal commas, save with semicolons and pass --decimal-comma"
+            )
+        else:
+            fix = "give each column a name, and put quotes round a cell that holds the separator"
+        expected = self.header.width if fields != self.header.width else len(self.names)
+        found = f"{fields} field{'s' * (fields != 1)} where the table has {expected}"
+        return DataError(f"row {row} of {self.source} has {found}: {quoted(line.rstrip())}", fix=fix)
+
+    def _refuse_totals(self, block: bytes) -> None:
+        """A row of totals at the foot would pass for one more observation."""
+        separator = self.header.separator
+        lines = block[-4096:].decode(errors="replace").splitlines()[1:]
+        foot = [line for line in lines if line.strip(f' "{separator}')][-3:]
+        for up, line in enumerate(reversed(foot)):
+            word = next(filter(None, (cell.strip(' "') for cell in line.split(separator))), "")
+            if self.header.width > 1 and _TOTAL.fullmatch(word) and block.count(word.encode()) == 1:
+                raise DataError(
+                    f"row {self.rows - up} of {self.source} looks like a row of totals: {quoted(line)}",
+                    fix=f"delete it, or if it is data, give it another label than {word}",
+                )
