@@ -1,0 +1,107 @@
+"""The variables to be integrated, and their posterior density in unconstrained coordinates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Mask
+from gaussdsl.errors import Span, UnsolvableError, listed
+from gaussdsl.limits import require
+from gaussdsl.numeric.hyper.support import Support
+from gaussdsl.numeric.progress import Advance
+
+POINTS = 4_000_000  # at which one posterior is evaluated
+WORK = 5_000_000_000  # those points times the cost of each
+BASELINE = 3.0  # over which a tail's slope is measured, on the log scale
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A scalar between `low` and `high`; if discrete, one of the integers from `low` to `high`."""
+
+    name: str
+    low: float
+    high: float
+    discrete: bool = False
+    guess: float | None = None
+    span: Span | None = None
+
+    @property
+    def support(self) -> Support:
+        return Support() if self.discrete else Support(self.low, self.high)
+
+
+class Density:
+    """The log posterior of the coordinates u, Jacobian included.
+
+    Past `limits`, where floats no longer tell a value from its bound, a power law carries the density on.
+    """
+
+    def __init__(
+        self, log_density: Callable[[Floats], Floats], axes: Sequence[Axis], cost: float, advance: Advance
+    ) -> None:
+        self.log_density, self.cost, self.advance, self.evaluations = log_density, cost, advance, 0
+        self.discrete = np.array([axis.discrete for axis in axes])
+        self.adopt(axes)
+
+    def adopt(self, axes: Sequence[Axis]) -> None:
+        self.axes, self.supports = axes, [axis.support for axis in axes]
+        self.logs = np.array([any(support.closed) for support in self.supports])
+        self.limits = np.array([_resolved(support) for support in self.supports]).T
+
+    def __call__(self, u: Floats) -> Floats:
+        held = self.held(u)
+        rows, columns = np.nonzero((u != held) & self.logs)
+        inner = held[rows]
+        inner[np.arange(len(rows)), columns] -= BASELINE * np.sign(u - held)[rows, columns]
+        both = self._evaluate(np.concatenate([held, inner]))
+        heights, slopes = both[: len(u)], (both[rows] - both[len(u) :]) / BASELINE
+        np.add.at(heights, rows, slopes * np.abs(u - held)[rows, columns])
+        return np.where(heights < np.inf, heights, -np.inf)
+
+    def held(self, u: Floats) -> Floats:
+        return np.clip(u, *self.limits)
+
+    def values(self, u: Floats) -> Floats:
+        return np.stack([support.value(u[:, k]) for k, support in enumerate(self.supports)], axis=1)
+
+    def afford(self, points: float) -> None:
+        """Refuse if this many further points would pass the budget."""
+        what = f"points to integrate {listed(axis.name for axis in self.axes)} in a model of this size"
+        fix = "`fit` some of them instead of giving them priors"
+        require(self.evaluations + points, int(min(POINTS, WORK / self.cost)), what, self.axes[0].span, fix)
+
+    def refuse(self, cause: str, which: Mask, fix: str) -> UnsolvableError:
+        """An error about the axes `which`, named at the {} in `cause`."""
+        blamed = [self.axes[k] for k in np.flatnonzero(which)] or self.axes
+        return UnsolvableError(cause.format(listed(axis.name for axis in blamed)), blamed[0].span, fix)
+
+    def improper(self, which: Mask, towards: str = "in its tails") -> UnsolvableError:
+        cause = "the posterior of {} is improper: its density does not fall fast enough " + towards
+        return self.refuse(cause, which, "use a proper prior, such as HalfCauchy or HalfNormal on an sd")
+
+    def _evaluate(self, u: Floats) -> Floats:
+        self.afford(len(u))
+        x, heights = self.values(u), np.empty(len(u))
+        size = max(1, int(2e7 / (self.cost + 100)))  # a batch short enough to keep the bar moving
+        for start in range(0, len(u), size):
+            batch = x[start : start + size]
+            heights[start : start + size] = self.log_density(batch)
+            self.advance(len(batch))
+        self.evaluations += len(u)
+        for k in np.flatnonzero(self.logs):  # at the coordinate of the rounded value, which is the one used
+            support = self.supports[k]
+            heights += support.log_slope(np.where(x[:, k] == 0, u[:, k], support.coordinate(x[:, k])))
+        return heights
+
+
+def _resolved(support: Support) -> tuple[float, float]:
+    """The coordinates between which a value differs from its bounds by more than rounding."""
+    if not any(support.closed):
+        return -np.inf, np.inf
+    ends = np.array(
+        [support.low * (1 + 1e-13 * np.sign(support.low)), support.high * (1 - 1e-13 * np.sign(support.high))]
+    )
+    low, high = np.nan_to_num(support.coordinate(ends), nan=0, neginf=-600, posinf=600)
+    return (low, high) if all(support.closed) else (low, 600) if support.closed[0] else (-600, high)

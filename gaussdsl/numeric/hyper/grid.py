@@ -1,0 +1,106 @@
+"""Where a lattice's points lie: close together at each mode, ever wider apart in the tails, sheared along a ridge."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Floats, Mask
+from gaussdsl.numeric.hyper.newton import Peak
+
+
+@dataclass(frozen=True)
+class Warp:
+    """z = sum of (w/s) asinh((x - m)/w) over the modes m: a unit of z is s wide, out to about w from m."""
+
+    centres: Floats
+    scales: Floats
+    widths: Floats
+
+    def z(self, x: Floats) -> Floats:
+        return np.arcsinh((x[:, None] - self.centres) / self.widths) @ (self.widths / self.scales)
+
+    def slope(self, x: Floats) -> Floats:
+        """dz/dx."""
+        return (1 / np.hypot(1, (x[:, None] - self.centres) / self.widths)) @ (1 / self.scales)
+
+    def x(self, z: Floats) -> Floats:
+        centre, scale, width = self.centres[0], self.scales[0], self.widths[0]
+        if len(self.centres) == 1:
+            return centre + width * np.sinh(z * scale / width)
+        t = np.linspace(-1, 1, 801) ** 3 * 60
+        table = np.sort((self.centres + self.widths * np.sinh(t)[:, None]).ravel())
+        x = np.interp(z, self.z(table), table)
+        for _ in range(3):
+            x = x - (self.z(x) - z) / self.slope(x)
+        return x
+
+    def covering(self, centre: float, scale: float, width: float) -> "Warp":
+        """This warp, with another mode if it is too coarse there."""
+        if self.slope(np.array([centre]))[0] * scale > 0.6:
+            return self
+        return Warp(
+            np.append(self.centres, centre), np.append(self.scales, scale), np.append(self.widths, width)
+        )
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Index i stands for the coordinates u = shear @ x, where warp(x) = step * i. A discrete axis is its index."""
+
+    warps: dict[int, Warp]
+    shear: Floats
+    step: Floats
+
+    def x(self, index: Array) -> Floats:
+        x = index.astype(float)
+        for k, warp in self.warps.items():
+            x[:, k] = warp.x(x[:, k] * self.step[k])
+        return x
+
+    def u(self, index: Array) -> Floats:
+        return self.x(index) @ self.shear.T
+
+    def index(self, u: Floats) -> Floats:
+        x = np.linalg.solve(self.shear, u.T).T
+        for k, warp in self.warps.items():
+            x[:, k] = warp.z(x[:, k]) / self.step[k]
+        return x
+
+    def log_volume(self, x: Floats) -> Floats:
+        return sum(
+            (np.log(self.step[k] / warp.slope(x[:, k])) for k, warp in self.warps.items()), np.zeros(len(x))
+        )
+
+    def remote(self, x: Floats) -> Mask:
+        """(P, d): whether a point is as far out along an axis as any lattice goes."""
+        remote = np.zeros(x.shape, bool)
+        for k, warp in self.warps.items():
+            remote[:, k] = (np.abs(x[:, k, None] - warp.centres) > 1e14 * warp.widths).all(axis=1)
+        return remote
+
+
+def spread(peak: Peak) -> Floats:
+    """A root of the covariance that a peak's curvature suggests, within a few times the coordinates' reach."""
+    return peak.basis / np.sqrt(np.maximum(peak.curvature, 0.02))
+
+
+def grid_for(peaks: list[Peak], free: Mask, logs: Mask, step: float) -> Grid:
+    """A grid that resolves every peak. It is sheared by the first one's correlations if that saves points."""
+    shear, block = np.eye(len(free)), np.ix_(free, free)
+    if free.sum() > 1:
+        root = spread(peaks[0])[free]
+        factor = np.linalg.qr(root.T, mode="r").T
+        if np.prod(np.linalg.norm(root, axis=1) / np.abs(np.diag(factor))) > 1.6:
+            shear[block] = factor / np.diag(factor)
+    longest = 1 / np.abs(shear * logs[:, None]).max(axis=0)  # no step moves a log scale by more than 1
+    warps: dict[int, Warp] = {}
+    for peak in peaks:
+        centre, root = np.linalg.solve(shear, peak.u), np.linalg.solve(shear, spread(peak))[free]
+        marginal = np.linalg.norm(root, axis=1)
+        conditional = marginal / np.linalg.norm(np.linalg.pinv(root / marginal[:, None]), axis=0)
+        for k, sd, scale in zip(
+            np.flatnonzero(free), marginal, np.minimum(conditional, longest[free]), strict=True
+        ):
+            mode = centre[k], scale, 3 * scale * max(1, sd / conditional[free[:k].sum()])
+            warps[k] = warps[k].covering(*mode) if k in warps else Warp(*np.array(mode)[:, None])
+    return Grid(warps, shear, np.where(free, step, 1.0))

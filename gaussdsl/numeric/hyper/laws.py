@@ -1,0 +1,127 @@
+"""Scalar distributions known by a table, with the attributes of a family's Law."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaussdsl.arrays import Floats
+from gaussdsl.numeric.hyper.support import Support
+
+
+class Integrated:
+    """What all results of quadrature share."""
+
+    family = None
+    shown = None
+    method = "quadrature"
+
+    def cdf(self, x: ArrayLike) -> Floats:
+        raise NotImplementedError
+
+    def sf(self, x: ArrayLike) -> Floats:
+        return 1 - self.cdf(x)
+
+
+@dataclass(frozen=True)
+class Atoms(Integrated):
+    """Finitely many values, in rising order."""
+
+    values: Floats
+    masses: Floats
+    discrete = True
+    shape = ()
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats) -> "Atoms":
+        values, inverse = np.unique(values, return_inverse=True)
+        return cls(values, np.bincount(inverse, weights))
+
+    @property
+    def mean(self) -> Floats:
+        return np.asarray(self.masses @ self.values)
+
+    @property
+    def var(self) -> Floats:
+        return np.asarray(self.masses @ (self.values - self.mean) ** 2)
+
+    @property
+    def mode(self) -> Floats:
+        return np.asarray(self.values[self.masses.argmax()])
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.values[0], self.values[-1]
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        return self.values[np.searchsorted(self.masses.cumsum()[:-1], np.multiply(q, 1 - 1e-12))]
+
+    def cdf(self, x: ArrayLike) -> Floats:
+        return np.append(0, self.masses.cumsum())[np.searchsorted(self.values, np.asarray(x), side="right")]
+
+    def density(self, x: ArrayLike) -> Floats:
+        at = np.minimum(np.searchsorted(self.values, np.asarray(x)), len(self.values) - 1)
+        return np.where(self.values[at] == x, self.masses[at], 0.0)
+
+
+@dataclass(frozen=True)
+class Tabulated(Integrated):
+    """A continuous distribution whose cdf passes through (knots, levels), on the coordinates of a support."""
+
+    knots: Floats
+    levels: Floats
+    mean: Floats
+    var: Floats
+    support: Support = field(default_factory=Support)
+    discrete = False
+    shape = ()
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.support.low, self.support.high
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        with np.errstate(all="ignore"):
+            inside = self.support.value(np.interp(np.asarray(q), self.levels, self.knots))
+        return np.where(np.equal(q, 0), self.support.low, np.where(np.equal(q, 1), self.support.high, inside))
+
+    def cdf(self, x: ArrayLike) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.interp(self.support.coordinate(np.asarray(x, float)), self.knots, self.levels)
+
+    def density(self, x: ArrayLike) -> Floats:
+        u, log = self._log_density
+        with np.errstate(all="ignore"):
+            x = np.asarray(x, float)
+            left, right = (None if closed else -np.inf for closed in self.support.closed)
+            log = np.interp(self.support.coordinate(x), u, log, left, right)
+        return np.where((self.support.low <= x) & (x <= self.support.high), np.exp(log), 0.0)
+
+    @cached_property
+    def mode(self) -> Floats:
+        """The top of a parabola through the highest densities, or the end at which the density is highest."""
+        u, log = self._log_density
+        core = slice(len(u) // 6, -len(u) // 6)
+        u, log = u[core], log[core]
+        for end, bound in ((0, -np.inf), (-1, np.inf)):
+            if log[end] >= log.max() - 1e-3:
+                return np.asarray(self.support.value(np.array(bound)) if self.support.closed[end] else u[end])
+        top = log.argmax()
+        if log[top] == np.inf:
+            return np.asarray(self.support.value(u[top]))
+        near = slice(max(top - 3, 0), top + 4)
+        width = np.ptp(u[near])
+        a, b, _ = np.polyfit((u[near] - u[top]) / width, np.minimum(log[near], log[top]), 2)
+        return np.asarray(
+            self.support.value(u[top] + width * np.clip(-b / (2 * a) if a < 0 else 0, -0.5, 0.5))
+        )
+
+    @cached_property
+    def _log_density(self) -> tuple[Floats, Floats]:
+        """Coordinates, and the log density of the value at each, from the gaps between quantiles."""
+        levels = 1 / (1 + np.exp(-np.linspace(-12, 12, 385)))
+        edges = np.interp(levels, self.levels, self.knots)
+        u = (edges[1:] + edges[:-1]) / 2
+        with np.errstate(all="ignore"):
+            return u, np.log(np.diff(levels) / np.diff(edges)) - self.support.log_slope(u)

@@ -1,0 +1,138 @@
+"""The lie of a posterior before it is integrated: its modes, its hidden walls, and whether its tails fall."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.numeric.hyper.axes import BASELINE, Axis, Density
+from gaussdsl.numeric.hyper.newton import Peak, climb
+from gaussdsl.numeric.hyper.search import Space, kronecker, locate, run, scatter, together
+
+ROUGH = 0.2  # standard deviations: how well a mode must be known
+CLIMBED = 64  # settings of the discrete axes that get a climb of their own
+LEVEL = -1e-5  # a tail's slope, on the log scale, above which it does not fall
+OFFSETS = 2.0 ** np.arange(-30, 6)  # in units of reach, of a probe outwards from a mode
+
+
+def settings(density: Density, u: Floats) -> Floats:
+    """`u` with every combination of values of the discrete axes."""
+    ranges = [
+        np.arange(axis.low, axis.high + 1) if axis.discrete else u[k : k + 1]
+        for k, axis in enumerate(density.axes)
+    ]
+    return np.stack(np.meshgrid(*ranges, indexing="ij"), axis=-1).reshape(-1, len(u))
+
+
+def find_modes(density: Density) -> tuple[list[Peak], Space]:
+    """Every mode that a spread of starts leads to, the highest first."""
+    d, free = len(density.axes), ~density.discrete
+    space = Space(density.logs, np.ones(d), free, np.zeros((d, 2), bool), density.cost)
+    u = np.array(
+        [(a.low + a.high) // 2 if a.discrete else a.support.start(a.guess) for a in density.axes], float
+    )
+    u = run(locate(u, free, space), density)
+    starts = [u]
+    if not free.all():
+        every = settings(density, u)
+        order = np.argsort(-density(every))
+        spread = np.linspace(0, len(every) - 1, CLIMBED // 2).astype(int)
+        starts = list(every[np.unique([*order[: CLIMBED // 2], *spread]) if len(every) > CLIMBED else order])
+        u = run(locate(every[order[0]], free, space), density)
+        starts.append(u)
+    others = run(scatter(u, space), density)
+    peaks = run(together(climb(start, space, ROUGH) for start in starts + others), density)
+    peaks = sorted((peak for peak in peaks if peak.height > -np.inf), key=lambda peak: -peak.height)
+    if not peaks:
+        raise impossible(density)
+    return peaks, space
+
+
+def impossible(density: Density) -> Exception:
+    cause = "found no value of {} at which the model is valid and the data are possible"
+    return density.refuse(
+        cause, density.discrete | True, "check that the priors allow the values that the data need"
+    )
+
+
+def require_tails(density: Density, peak: Peak, space: Space) -> None:
+    """Limit the axes to the range that matters, and refuse a density that does not fall at those limits."""
+    u, d = peak.u, len(peak.u)
+    far = np.clip(12 * np.linalg.norm(peak.root, axis=1), 35, 80)
+    density.limits = np.where(density.logs, np.clip([u - far, u + far], *density.limits), density.limits)
+    probes = list(product(np.flatnonzero(space.free), (0, 1)))
+    points = np.tile(u, (len(probes), 2, 1))
+    for n, (k, side) in enumerate(probes):
+        sign, inwards = 2 * side - 1, np.array([0, BASELINE])
+        real = u[k] + sign * space.reach(u)[k] * np.exp(25 - inwards)
+        points[n, :, k] = density.limits[side, k] - sign * inwards if density.logs[k] else real
+    for (k, side), (outer, inner) in zip(probes, density(points.reshape(-1, d)).reshape(-1, 2), strict=True):
+        if abs(outer) < 1e9 and (outer - inner) / BASELINE + (not density.logs[k]) > LEVEL:
+            end = (density.axes[k].low, density.axes[k].high)[side]
+            raise density.improper(np.arange(d) == k, f"towards {end:g}".replace("inf", "infinity"))
+    if np.nanmax(np.linalg.norm(peak.basis, axis=1) / peak.widths, initial=0) > 1.3:
+        _require_ridge_ends(density, peak, space)
+
+
+def _require_ridge_ends(density: Density, peak: Peak, space: Space) -> None:
+    """Follow the longest direction far out both ways, where Laplace's estimate of the marginal must be falling."""
+    direction = peak.basis[:, peak.curvature.argmin()]
+    relative = np.abs(direction / space.reach(peak.u))
+    k = relative.argmax()
+    distances = np.array([16.0, 20.0]) if space.logs[k] else np.array([1e4, 1e5])
+    across = replace(space, free=space.free & (np.arange(len(peak.u)) != k))
+    starts = [peak.u + sign * far * direction / relative[k] for sign in (1, -1) for far in distances]
+    crests = run(together(climb(start, across, 0.02, iterations=12) for start in starts), density)
+    for near, far in (crests[:2], crests[2:]):
+        if near.converged and far.converged and far.height > peak.height - 1e6:
+            rise = log_mass(far) - log_mass(near) + (0 if space.logs[k] else np.log(10))
+            if rise > -0.01:
+                raise density.improper(relative > 0.05 * relative[k], "as they move together")
+
+
+def log_mass(peak: Peak) -> float:
+    """Laplace's approximation, up to a constant."""
+    return peak.height + float(np.linalg.slogdet(peak.root[peak.basis.any(axis=1)])[1])
+
+
+def probe(density: Density, u: Floats, space: Space) -> tuple[Floats, Floats]:
+    """Coordinates (d, 2, n) outwards from `u` along each axis, and how far the density has dropped at each."""
+    steps = np.where(space.free, space.reach(u), 0)[:, None, None] * np.stack([-OFFSETS, OFFSETS])
+    points = u + steps[..., None] * np.eye(len(u))[:, None, None]
+    heights = density(np.concatenate([u[None], points.reshape(-1, len(u))]))
+    return u[:, None, None] + steps, heights[0] - heights[1:].reshape(steps.shape)
+
+
+def measured(density: Density, peak: Peak, space: Space) -> Peak:
+    """A peak with no curvature to go by, such as one against a wall, with widths from where the density falls."""
+    coordinates, drops = probe(density, peak.u, space)
+    within = np.cumprod(drops < 1, axis=2) > 0
+    widths = np.where(within, np.abs(coordinates - peak.u[:, None, None]), 0).max(axis=(1, 2))
+    widths = np.maximum(widths, OFFSETS[0] * space.reach(peak.u))
+    return replace(peak, basis=np.diag(widths)[:, space.free], curvature=np.ones(space.free.sum()))
+
+
+def narrowed(density: Density, u: Floats, space: Space) -> list[Axis] | None:
+    """The axes cut back to any wall that does not move with the others, as max(y) is for Uniform(0, m)."""
+    coordinates, drops = probe(density, u, space)
+    axes, d = list(density.axes), len(u)
+    others = settings(density, u)
+    others = others[np.linspace(0, len(others) - 1, 32).astype(int)]
+    others += (
+        (kronecker(32, d) - 0.5) * np.where(space.free, space.reach(u), 0) * np.logspace(-2, 0.5, 32)[:, None]
+    )
+    for k, side in product(np.flatnonzero(space.free), (0, 1)):
+        first = np.isinf(drops[k, side]).argmax()
+        if drops[k, side, first] < np.inf:
+            continue
+        own = np.arange(d) == k
+        inside, outside = coordinates[k, side, first - 1] if first else u[k], coordinates[k, side, first]
+        for _ in range(12):
+            line = np.linspace(inside, outside, 17)
+            last = np.append(density(np.where(own, line[1:-1, None], u)) > -np.inf, False).argmin()
+            inside, outside = line[last : last + 2]
+        if (density(np.where(own, outside, others)) == -np.inf).all():
+            bound = float(density.supports[k].value(inside))
+            axes[k] = replace(axes[k], high=bound) if side else replace(axes[k], low=bound)
+    return None if axes == list(density.axes) else axes

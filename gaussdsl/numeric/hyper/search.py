@@ -1,0 +1,176 @@
+"""Searches that need no starting value, written as coroutines so that several share each call.
+
+A search yields points (W, d), is sent their heights (W,), and returns what it found.
+"""
+
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Mask
+
+T = TypeVar("T")
+Search = Generator[Floats, Floats, T]
+
+FRUGAL = 20_000  # the cost of one point, above which points are dearer than calls
+RUNG = 1.5  # a ladder's resolution, on the log scale
+FARTHEST = 100.0  # and its greatest length each way
+
+
+@dataclass
+class Space:
+    """What a search knows of its d coordinates."""
+
+    logs: Mask  # on a log or logit scale, where 1 is a large move in any units
+    unit: Floats  # a large move of each coordinate
+    free: Mask
+    closed: Mask  # (d, 2): whether -inf and inf are values that it may take
+    cost: float
+
+    @property
+    def frugal(self) -> bool:
+        return self.cost > FRUGAL
+
+    def reach(self, u: Floats) -> Floats:
+        """How far each coordinate can move before the function is a different one."""
+        return np.where(self.logs, 1.0, np.maximum(np.abs(u), self.unit))
+
+
+@dataclass(frozen=True)
+class Section:
+    """The function along one line: points in order, their heights, and the one to climb from."""
+
+    points: Floats
+    heights: Floats
+    chosen: int
+
+
+def run(search: Search[T], height: Callable[[Floats], Floats]) -> T:
+    try:
+        points = next(search)
+        while True:
+            points = search.send(height(points))
+    except StopIteration as stop:
+        found: T = stop.value
+        return found
+
+
+def together(searches: Iterable[Search[T]]) -> Search[list[T]]:
+    """Run searches in step, joining their points into one batch."""
+    running = dict(enumerate(searches))
+    found: dict[int, T] = {}
+    replies: dict[int, Floats] = {}
+    while True:
+        asked = {}
+        for k, search in list(running.items()):
+            try:
+                asked[k] = search.send(replies[k]) if replies else next(search)
+            except StopIteration as stop:
+                found[k] = stop.value
+                del running[k]
+        if not asked:
+            return [found[k] for k in sorted(found)]
+        heights = yield np.concatenate(list(asked.values()))
+        cuts = np.cumsum([len(points) for points in asked.values()])
+        replies = dict(zip(asked, np.split(heights, cuts[:-1]), strict=True))
+
+
+def noise(height: float) -> float:
+    """A difference in height too small to mean anything."""
+    return 1e-9 + 1e-12 * abs(height)
+
+
+def ladder(u: Floats, moved: Mask, space: Space) -> Search[Section]:
+    """Scale the `moved` coordinates by every order of magnitude that matters.
+
+    The choice is the highest rung; or, where the top is a plateau (a variance too small to matter),
+    its knee, from which a climb can feel both ways.
+    """
+
+    def line(t: Floats) -> Floats:
+        return np.where(moved, np.where(space.logs, u + t[:, None], u * np.exp(t[:, None])), u)
+
+    count = 1 if space.frugal else 8
+    t, heights = np.empty(0), np.empty(0)
+    new = RUNG * np.arange(-count, count + 1)
+    while len(new):
+        t, heights = np.append(t, new), np.append(heights, (yield line(new)))
+        order = np.argsort(t)
+        t, heights = t[order], heights[order]
+        top = heights.max()
+        near = np.flatnonzero(heights >= top - 0.5 - 1e3 * noise(top))
+        level, chosen, wanted = len(near) == len(t), int(heights.argmax()), [np.empty(0)]
+        for end, inner, knee in ((0, 1, near[-1]), (len(t) - 1, -2, near[0])):
+            if end not in near:
+                continue
+            if level or heights[end] - heights[inner] > 0.1 + 1e3 * noise(top):
+                if abs(t[end]) < FARTHEST:
+                    wanted.append(
+                        np.linspace(t[end], np.clip(3 * t[end], -FARTHEST, FARTHEST), count + 1)[1:]
+                    )
+            elif len(t) - 1 - end not in near:
+                chosen = int(knee)
+        if level:
+            chosen = int(np.abs(t).argmin())
+        elif len(wanted) == 1:
+            for gap in t[max(chosen - 1, 0) : chosen + 2] - t[chosen]:
+                parts = min(int(np.ceil(abs(gap) / RUNG - 1e-6)), count + 1)
+                wanted.append(t[chosen] + gap * np.arange(1, parts) / max(parts, 1))
+        new = np.concatenate(wanted)
+    return Section(line(t), heights, chosen)
+
+
+def locate(u: Floats, which: Mask, space: Space) -> Search[Floats]:
+    """Bring each coordinate in `which` to the magnitude at which it matters, and note it in `space.unit`."""
+    each = np.eye(len(u), dtype=bool)
+    u = np.where(which & ~space.logs & (u == 0), space.unit, u)
+    if (which & space.logs).sum() > 1:
+        section = yield from ladder(u, which & space.logs, space)
+        u = section.points[section.chosen]
+    for _ in range(5):
+        before = u
+        for k in np.flatnonzero(which):
+            starts = [u] if space.logs[k] else [u, np.where(each[k], -u, u)]
+            sections = yield from together(ladder(start, each[k], space) for start in starts)
+            best = max(sections, key=lambda section: section.heights.max())
+            u = best.points[best.chosen]
+        moves = np.where(space.logs, u - before, np.log(np.abs(u / before)))
+        if which.sum() == 1 or not (np.abs(moves[which]) > 1.1 * RUNG).any():
+            break
+    space.unit = np.where(which & ~space.logs, np.abs(u), space.unit)
+    return u
+
+
+def kronecker(count: int, d: int) -> Floats:
+    """Evenly spread points of the unit cube: multiples of the powers of 1/phi, where phi^(d+1) = phi + 1."""
+    phi = 2.0
+    for _ in range(40):
+        phi = (1 + phi) ** (1 / (d + 1))
+    return np.modf(0.5 + np.arange(count)[:, None] * phi ** -np.arange(1.0, d + 1))[0]
+
+
+def scatter(u: Floats, space: Space) -> Search[list[Floats]]:
+    """Starts in other basins: those of a cloud around `u` that are higher than all their neighbours."""
+    d = int(space.free.sum())
+    if space.frugal or not d:
+        return []
+    count = int(np.clip(1e6 / space.cost, 32, min(128 * d, 384)))
+    cloud = 2 * kronecker(count, d) - 1
+    offsets = np.zeros((count, len(u)))
+    offsets[:, space.free] = np.sinh(2 * cloud) * (2.5 if d == 1 else 1.5)
+    points = u + offsets * space.reach(u)
+    heights = yield points
+    if d == 1:
+        order = np.argsort(cloud[:, 0])
+        padded = np.pad(heights[order], 1, mode="edge")
+        around = np.maximum(padded[:-2], padded[2:])[np.argsort(order)]
+    else:
+        distances = (cloud**2).sum(1) - 2 * cloud @ cloud.T
+        np.fill_diagonal(distances, np.inf)
+        nearest = min(2 * d + 2, count // 4)
+        around = heights[np.argpartition(distances, nearest)[:, :nearest]].max(1)
+    summits = np.flatnonzero(heights > around + 1e-6)
+    most = int(np.clip(FRUGAL / space.cost, 2, 8 if d <= 6 else 2))
+    return list(points[summits[np.argsort(-heights[summits])][:most]])

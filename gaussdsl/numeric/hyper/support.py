@@ -1,0 +1,49 @@
+"""An interval as the image of the whole line: by the identity, an exponential or a logistic curve."""
+
+from dataclasses import dataclass
+from math import inf, isfinite, log
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Support:
+    """The interval `low` to `high`. Its ends are the coordinates -inf and inf."""
+
+    low: float = -inf
+    high: float = inf
+
+    @property
+    def closed(self) -> tuple[bool, bool]:
+        return isfinite(self.low), isfinite(self.high)
+
+    def value(self, u: Floats) -> Floats:
+        low, high = self.low, self.high
+        if all(self.closed):  # measured from the nearest of the ends and the middle, to keep its digits
+            inset = (high - low) / (1 + np.exp(np.abs(u)))
+            middle = (low + high) / 2 + (high - low) / 2 * np.tanh(u / 2)
+            return np.where(u < -1, low + inset, np.where(u > 1, high - inset, middle))
+        if isfinite(low):
+            return low + np.exp(u)
+        return high - np.exp(-u) if isfinite(high) else u
+
+    def coordinate(self, x: Floats) -> Floats:
+        if not any(self.closed):
+            return x
+        x = np.clip(x, self.low, self.high)
+        below, above = self.closed
+        return (np.log(x - self.low) if below else 0) - (np.log(self.high - x) if above else np.zeros(()))
+
+    def log_slope(self, u: Floats) -> Floats:
+        """log dx/du."""
+        below, above = self.closed
+        if below and above:
+            return log(self.high - self.low) - np.abs(u) - 2 * np.log1p(np.exp(-np.abs(u)))
+        return u if below else -u if above else np.zeros_like(u)
+
+    def start(self, guess: float | None) -> float:
+        """The coordinate of a guess that lies inside the interval, and otherwise 0."""
+        inside = guess is not None and self.low < guess < self.high
+        return float(self.coordinate(np.array(guess, float))) if inside else 0.0
