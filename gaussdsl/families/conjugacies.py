@@ -2,10 +2,11 @@
 
 from gaussdsl.families.continuous import BETA, GAMMA, INV_GAMMA, PARETO, VON_MISES
 from gaussdsl.families.discrete import BETA_BINOMIAL, log_beta_moment
-from gaussdsl.families.multivariate import DIRICHLET, INV_WISHART, WISHART, log_dirichlet_moment
+from gaussdsl.families.matrices import INV_WISHART, WISHART
+from gaussdsl.families.multivariate import DIRICHLET, log_dirichlet_moment
 from gaussdsl.families.ops import Ops, Params, Value
-from gaussdsl.families.predictives import SHIFTED_BETA_BINOMIAL
 from gaussdsl.families.records import Conjugacy, Distribution, Total
+from gaussdsl.families.urns import SHIFTED_BETA_BINOMIAL
 
 Totals = tuple[Value, ...]
 Posterior = tuple[Distribution, Params]

@@ -30,7 +30,7 @@ NORMAL = Distribution(
     numerics=Numerics(
         shapes.normal_tail,
         lambda q, mean, var: shapes.probit(q) * np.sqrt(var) + mean,
-        lambda rng, size, mean, var: shapes.normal_at(rng.standard_normal(size), mean, var),
+        shapes.draw_normal,
         lambda stats, mean, var: stats.norm(mean, np.sqrt(var)),
     ),
     alternatives=SPREADS,

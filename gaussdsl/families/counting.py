@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gaussdsl.families.ops import Formula, Params, Value, special
+from gaussdsl.families.ops import NUMPY, Formula, Params, Size, Value, special
 from gaussdsl.families.tails import beta_tail, log_beta_density, patched
 
 TIE = 1e-11  # a tail within this relative distance of the level reaches it: rounding must not settle a tie
@@ -12,14 +12,14 @@ FAR = 500  # a logit whose x is still a float
 BLOCK = 1 << 18  # values worked on at a time
 
 
-def flattened(q: Value, params: Params) -> tuple[tuple[int, ...], Value, Params]:
+def _flattened(q: Value, params: Params) -> tuple[tuple[int, ...], Value, Params]:
     q, *values = np.broadcast_arrays(q, *params.values())
     return q.shape, q.ravel(), {name: value.ravel() for name, value in zip(params, values, strict=True)}
 
 
-def search(tail: Formula, level: Value, guess: Value, low: Value, high: Value, params: Params) -> Value:
+def _search(tail: Formula, level: Value, guess: Value, low: Value, high: Value, params: Params) -> Value:
     """The least count whose cdf reaches the level, by steps that double from the guess, then halving."""
-    shape, level, given = flattened(level, {**params, "guess": guess, "low": low, "high": high})
+    shape, level, given = _flattened(level, {**params, "guess": guess, "low": low, "high": high})
     below, above = given.pop("low") - 1, given.pop("high").astype(float)
     trial = np.clip(np.nan_to_num(np.round(given.pop("guess")), posinf=1e300), below + 1, above)
     step, live = np.maximum(1, np.spacing(trial)), np.flatnonzero(above > below + 1)
@@ -41,7 +41,7 @@ def search(tail: Formula, level: Value, guess: Value, low: Value, high: Value, p
     return above.reshape(shape)
 
 
-def walk(log_first: Value, ratio: Formula, level: Value, params: Params) -> Value:
+def _walk(log_first: Value, ratio: Formula, level: Value, params: Params) -> Value:
     """The quantile, by adding probabilities from 0 with P(k + 1) = ratio(k) P(k). NaN past WALK terms."""
     found, live = np.full(level.size, np.nan), np.arange(level.size)
     log_term, mass, start = log_first.copy(), np.zeros(level.size), 0
@@ -91,7 +91,7 @@ def _unlikely_excess(a: Value, b: Value, c: Value, d: Value) -> Value:
     return np.sum(weights * below, axis=-1) * 2 * width[:, 0] / STEPS
 
 
-def draw_poisson(rng: np.random.Generator, size: tuple[int, ...], rate: Value) -> Value:
+def draw_poisson(rng: np.random.Generator, size: Size, rate: Value) -> Value:
     """numpy's sampler loses its accuracy at huge rates, where the normal's error is under 1e-6."""
     rate = np.broadcast_to(rate, size)
     huge = ~(rate < 1e11)
@@ -99,3 +99,58 @@ def draw_poisson(rng: np.random.Generator, size: tuple[int, ...], rate: Value) -
     return patched(
         counts, huge, lambda r: np.round(r * (1 + rng.standard_normal(r.shape) / np.sqrt(r))), rate
     )
+
+
+def searched(family: Formula, tail: Formula, skew: Formula = lambda **_: 0) -> Formula:
+    """The quantile, searched for from where the first three moments put it."""
+
+    def quantile(level: Value, **p: Value) -> Value:
+        z, sd = special.ndtri(level), np.sqrt(family().var(NUMPY, **p))
+        guess = family().mean(NUMPY, **p) + sd * z + skew(**p) * (z * z - 1) / 6
+        return _search(tail, level, guess, *family().bounds(**p), p)
+
+    return quantile
+
+
+def summed(family: Formula, ratio: Formula, guess: Formula) -> Formula:
+    """The quantile of a count whose tail is dear: by adding probabilities if few will do, else by search."""
+
+    def quantile(q: Value, **params: Value) -> Value:
+        shape, q, p = _flattened(q, params)
+        start, found = guess(q, **p), np.full(q.size, np.nan)
+        near = (start < WALK) & (q < 1 - 1e-6)
+        some = {name: value[near] for name, value in p.items()}
+        found[near] = _walk(family().log_density(NUMPY, 0, **some), ratio, q[near], some)
+        far = np.isnan(found)
+        some = {name: value[far] for name, value in p.items()}
+        found[far] = _search(family().numerics.tail, q[far], start[far], *family().bounds(**some), some)
+        return found.reshape(shape)
+
+    return quantile
+
+
+def table_mode(p: Value) -> Value:
+    """The place, from 0, of the one greatest probability."""
+    ties = np.sum(p >= p.max(axis=-1, keepdims=True) * (1 - TIE), axis=-1)
+    return np.where(ties == 1, p.argmax(axis=-1), np.nan)
+
+
+def table_entry(p: Value, place: Value) -> Value:
+    shape = np.broadcast_shapes(np.shape(place), p.shape[:-1])
+    index = np.broadcast_to(np.clip(np.nan_to_num(place), 0, p.shape[-1] - 1).astype(np.intp), shape)
+    return np.take_along_axis(np.broadcast_to(p, shape + p.shape[-1:]), index[..., None], axis=-1)[..., 0]
+
+
+def table_tail(p: Value, place: Value, upper: bool) -> Value:
+    if upper:
+        return table_entry(np.cumsum(p[..., ::-1], axis=-1)[..., ::-1], place + 1)
+    return table_entry(np.cumsum(p, axis=-1), place)
+
+
+def table_quantile(p: Value, q: Value) -> Value:
+    """By halving, so that many levels need no copy of the table each."""
+    sums = np.cumsum(p, axis=-1)
+    target, place = q * (1 - TIE) * sums[..., -1], 0
+    for bit in reversed(range(p.shape[-1].bit_length())):
+        place = place + (table_entry(sums, place + 2**bit - 1) < target) * 2**bit
+    return place

@@ -4,7 +4,7 @@ import numpy as np
 
 from gaussdsl.families import counting, domains, tails
 from gaussdsl.families.domains import CHANCE, COUNT, NONNEGATIVE, POSITIVE, PROBABILITY, SIMPLEX, Support
-from gaussdsl.families.ops import NUMPY, Formula, Ops, Value, numbers_only, special
+from gaussdsl.families.ops import NUMPY, Formula, Ops, Size, Value, numbers_only
 from gaussdsl.families.records import Distribution, Numerics, Parameter, Requirement, parameters
 from gaussdsl.families.shapes import by_hazard
 
@@ -13,17 +13,6 @@ def peak(ops: Ops, t: Value, high: Value = None) -> Value:
     """The mode of a count from 0 with P(k) / P(k - 1) above 1 just while k < t. A whole t is a tie."""
     mode = ops.where(t >= 1, ops.where((ops.floor(t) < t) | (t > 2**52), ops.floor(t), ops.nan), 0)
     return mode if high is None else ops.where(t <= high, mode, high)
-
-
-def searched(family: Formula, tail: Formula, skew: Formula = lambda **_: 0) -> Formula:
-    """The quantile, searched for from where the first three moments put it."""
-
-    def quantile(level: Value, **p: Value) -> Value:
-        z, sd = special.ndtri(level), np.sqrt(family().var(NUMPY, **p))
-        guess = family().mean(NUMPY, **p) + sd * z + skew(**p) * (z * z - 1) / 6
-        return counting.search(tail, level, guess, *family().bounds(**p), p)
-
-    return quantile
 
 
 def log_beta_moment(ops: Ops, a: Value, b: Value, s: Value, f: Value) -> Value:
@@ -58,7 +47,7 @@ BINOMIAL: Distribution = Distribution(
     mode=lambda ops, n, p: peak(ops, (n + 1) * p, n),
     numerics=Numerics(
         _binomial_tail,
-        searched(lambda: BINOMIAL, _binomial_tail, lambda n, p: 1 - 2 * p),
+        counting.searched(lambda: BINOMIAL, _binomial_tail, lambda n, p: 1 - 2 * p),
         lambda rng, size, n, p: rng.binomial(n.astype(np.int64), p, size),
         lambda stats, n, p: stats.binom(n, p),
     ),
@@ -95,7 +84,7 @@ POISSON: Distribution = Distribution(
     mode=lambda ops, rate: peak(ops, rate),
     numerics=Numerics(
         _poisson_tail,
-        searched(lambda: POISSON, _poisson_tail, lambda rate: 1),
+        counting.searched(lambda: POISSON, _poisson_tail, lambda rate: 1),
         counting.draw_poisson,
         lambda stats, rate: stats.poisson(rate),
     ),
@@ -121,14 +110,14 @@ def _failure(p: Value, q: Value) -> Value:
     return 1 - p if q is None else q
 
 
-def _steady_neg_binomial(x: Value, r: Value, p: Value, q: Value) -> Value:
+def steady_neg_binomial(x: Value, r: Value, p: Value, q: Value) -> Value:
     return tails.log_beta_density(p, q, r, x + 1) + np.log(p / (r + x))
 
 
 def _log_neg_binomial(ops: Ops, x: Value, r: Value, p: Value, q: Value = None) -> Value:
     q = _failure(p, q)
     plain = ops.log_rising(r, x) - ops.log_factorial(x) + r * ops.log(p) + ops.xlogy(x, q)
-    return tails.steadied(ops, plain, r + x, _steady_neg_binomial, x, r, p, q)
+    return tails.steadied(ops, plain, r + x, steady_neg_binomial, x, r, p, q)
 
 
 def _neg_binomial_tail(x: Value, upper: bool, r: Value, p: Value, q: Value = None) -> Value:
@@ -145,7 +134,7 @@ NEG_BINOMIAL: Distribution = Distribution(
     mode=lambda ops, r, p, q=None: peak(ops, (r - 1) * _failure(p, q) / p),
     numerics=Numerics(
         _neg_binomial_tail,
-        searched(lambda: NEG_BINOMIAL, _neg_binomial_tail, lambda p, **_: (2 - p) / p),
+        counting.searched(lambda: NEG_BINOMIAL, _neg_binomial_tail, lambda p, **_: (2 - p) / p),
         lambda rng, size, r, p, q=None: counting.draw_poisson(
             rng, size, rng.standard_gamma(r, size) * _failure(p, q) / p
         ),
@@ -182,25 +171,6 @@ def _beta_binomial_tail(x: Value, upper: bool, n: Value, a: Value, b: Value) -> 
     return np.where(x < n, mass, not upper)
 
 
-def summed(family: Formula, ratio: Formula, guess: Formula) -> Formula:
-    """The quantile of a count whose tail is dear: by adding probabilities if few will do, else by search."""
-
-    def quantile(q: Value, **params: Value) -> Value:
-        shape, q, p = counting.flattened(q, params)
-        start, found = guess(q, **p), np.full(q.size, np.nan)
-        near = (start < counting.WALK) & (q < 1 - 1e-6)
-        some = {name: value[near] for name, value in p.items()}
-        found[near] = counting.walk(family().log_density(NUMPY, 0, **some), ratio, q[near], some)
-        far = np.isnan(found)
-        some = {name: value[far] for name, value in p.items()}
-        found[far] = counting.search(
-            family().numerics.tail, q[far], start[far], *family().bounds(**some), some
-        )
-        return found.reshape(shape)
-
-    return quantile
-
-
 def _beta_binomial_guess(q: Value, n: Value, a: Value, b: Value) -> Value:
     """n times a beta with the same mean and variance."""
     shrink = (n - 1) / (a + b + n)
@@ -217,7 +187,7 @@ BETA_BINOMIAL: Distribution = Distribution(
     mode=_beta_binomial_mode,
     numerics=Numerics(
         _beta_binomial_tail,
-        summed(
+        counting.summed(
             lambda: BETA_BINOMIAL,
             lambda k, n, a, b: (k + a) * (n - k) / ((k + 1) * (n - k - 1 + b)),
             _beta_binomial_guess,
@@ -252,9 +222,9 @@ def _hypergeometric_tail(x: Value, upper: bool, total: Value, good: Value, draws
     return np.where(x < np.minimum(good, draws), mass, not upper)
 
 
-def draw_hypergeometric(rng: np.random.Generator, size: tuple[int, ...], **p: Value) -> Value:
+def draw_hypergeometric(rng: np.random.Generator, size: Size, **p: Value) -> Value:
     if np.max(p["total"], initial=0) >= 1e9:  # numpy's limit
-        return searched(lambda: HYPERGEOMETRIC, _hypergeometric_tail)(rng.random(size), **p)
+        return counting.searched(lambda: HYPERGEOMETRIC, _hypergeometric_tail)(rng.random(size), **p)
     total, good, draws = (np.asarray(p[name], np.int64) for name in HYPERGEOMETRIC.names)
     return rng.hypergeometric(good, total - good, draws, size)
 
@@ -271,7 +241,7 @@ HYPERGEOMETRIC: Distribution = Distribution(
     mode=lambda ops, total, good, draws: peak(ops, (draws + 1) * (good + 1) / (total + 2)),
     numerics=Numerics(
         _hypergeometric_tail,
-        searched(lambda: HYPERGEOMETRIC, _hypergeometric_tail),
+        counting.searched(lambda: HYPERGEOMETRIC, _hypergeometric_tail),
         draw_hypergeometric,
         lambda stats, total, good, draws: stats.hypergeom(total, good, draws),
     ),
@@ -281,48 +251,23 @@ HYPERGEOMETRIC: Distribution = Distribution(
 )
 
 
-def positions(p: Value) -> Value:
+def _positions(p: Value) -> Value:
     return np.arange(1.0, p.shape[-1] + 1)
-
-
-def table_mode(p: Value) -> Value:
-    """The place, from 0, of the one greatest probability."""
-    ties = np.sum(p >= p.max(axis=-1, keepdims=True) * (1 - counting.TIE), axis=-1)
-    return np.where(ties == 1, p.argmax(axis=-1), np.nan)
-
-
-def table_entry(p: Value, place: Value) -> Value:
-    shape = np.broadcast_shapes(np.shape(place), p.shape[:-1])
-    index = np.broadcast_to(np.clip(np.nan_to_num(place), 0, p.shape[-1] - 1).astype(np.intp), shape)
-    return np.take_along_axis(np.broadcast_to(p, shape + p.shape[-1:]), index[..., None], axis=-1)[..., 0]
-
-
-def table_tail(p: Value, place: Value, upper: bool) -> Value:
-    if upper:
-        return table_entry(np.cumsum(p[..., ::-1], axis=-1)[..., ::-1], place + 1)
-    return table_entry(np.cumsum(p, axis=-1), place)
-
-
-def table_quantile(p: Value, q: Value) -> Value:
-    """By halving, so that many levels need no copy of the table each."""
-    sums = np.cumsum(p, axis=-1)
-    target, place = q * (1 - counting.TIE) * sums[..., -1], 0
-    for bit in reversed(range(p.shape[-1].bit_length())):
-        place = place + (table_entry(sums, place + 2**bit - 1) < target) * 2**bit
-    return place
 
 
 CATEGORICAL = Distribution(
     "Categorical",
     (Parameter("p", SIMPLEX, rank=1),),
     Support("one of the categories", lambda p=None: (1, np.inf if p is None else np.shape(p)[-1]), True),
-    lambda ops, x, p: ops.log(table_entry(p, x - 1) if ops is NUMPY else ops.total(ops.one_hot(x, None) * p)),
-    mean=numbers_only(lambda p: p @ positions(p)),
-    var=numbers_only(lambda p: np.sum(p * (positions(p) - (p @ positions(p))[..., None]) ** 2, axis=-1)),
-    mode=numbers_only(lambda p: table_mode(p) + 1),
+    lambda ops, x, p: ops.log(
+        counting.table_entry(p, x - 1) if ops is NUMPY else ops.total(ops.one_hot(x, None) * p)
+    ),
+    mean=numbers_only(lambda p: p @ _positions(p)),
+    var=numbers_only(lambda p: np.sum(p * (_positions(p) - (p @ _positions(p))[..., None]) ** 2, axis=-1)),
+    mode=numbers_only(lambda p: counting.table_mode(p) + 1),
     numerics=Numerics(
-        lambda x, upper, p: table_tail(p, x - 1, upper),
-        lambda q, p: table_quantile(p, q) + 1,
-        twin=lambda stats, p: stats.rv_discrete(values=(positions(p).astype(int), p))(),
+        lambda x, upper, p: counting.table_tail(p, x - 1, upper),
+        lambda q, p: counting.table_quantile(p, q) + 1,
+        twin=lambda stats, p: stats.rv_discrete(values=(_positions(p).astype(int), p))(),
     ),
 )

@@ -9,6 +9,7 @@ import numpy as np
 
 Value = Any  # a numpy array or a sympy expression
 Params = dict[str, Value]
+Size = tuple[int, ...]  # the leading axes of an array of draws
 Formula = Callable[..., Any]
 
 

@@ -1,7 +1,7 @@
 """The conjugate pairs. Each splits one observation's likelihood into its prior's kernel and a base."""
 
 from gaussdsl.families import conjugacies as priors
-from gaussdsl.families import continuous, discrete, multivariate, predictives
+from gaussdsl.families import continuous, discrete, multivariate, predictives, urns
 from gaussdsl.families.ops import NUMPY, Ops, Params, Value
 from gaussdsl.families.records import Conjugacy, Distribution, Pair
 
@@ -291,7 +291,7 @@ PAIRS: tuple[Pair, ...] = (
         statistics=lambda ops, y, c, draws, **_: (y, draws - y),
         log_base=lambda ops, y, c, draws, **_: ops.log_choose(draws, y),
         predictive=lambda ops, post, c, total, draws: (
-            predictives.HYPERGEOMETRIC_MIXTURE,
+            urns.HYPERGEOMETRIC_MIXTURE,
             {"total": total, "draws": draws, "shift": ops.value(0), **post},
         ),
         fixed={"total": "n"},

@@ -1,27 +1,18 @@
-"""The distributions that arise only as results: a child's predictive, or an urn's posterior."""
+"""The distributions that arise only as a child's predictive."""
 
 import numpy as np
 
-from gaussdsl import limits
 from gaussdsl.families import counting, discrete, domains, shapes, tails
 from gaussdsl.families.continuous import STUDENT_T
-from gaussdsl.families.discrete import BETA_BINOMIAL, HYPERGEOMETRIC, log_beta_moment
-from gaussdsl.families.domains import COUNT, NONNEGATIVE, POSITIVE, REAL, Support
-from gaussdsl.families.ops import NUMPY, Ops, Value, infinite, numbers_only, undefined
+from gaussdsl.families.discrete import log_beta_moment
+from gaussdsl.families.domains import NONNEGATIVE, POSITIVE, REAL
+from gaussdsl.families.ops import Ops, Size, Value, infinite, undefined
 from gaussdsl.families.records import Distribution, Numerics, parameters
 from gaussdsl.families.variants import restricted, shifted
-
-Size = tuple[int, ...]
 
 
 def _draw_ratio(rng: np.random.Generator, size: Size, a: Value, b: Value) -> Value:
     return np.exp(tails.draw_log_gamma(rng, size, a) - tails.draw_log_gamma(rng, size, b))
-
-
-def _ratio_quantile(q: Value, a: Value, b: Value) -> Value:
-    """x / (1 - x) for a beta's quantile x, with 1 - x found in its own right where it is small."""
-    x = tails.beta_quantile(q, a, b)
-    return x / tails.patched(1 - x, x > 0.99, lambda q, a, b: tails.beta_quantile(q, b, a, True), q, a, b)
 
 
 def _log_compound_gamma(ops: Ops, x: Value, a: Value, b: Value, scale: Value) -> Value:
@@ -44,8 +35,8 @@ COMPOUND_GAMMA = Distribution(
     ),
     mode=lambda ops, a, b, scale: ops.where(a >= 1, scale * (a - 1) / (b + 1), 0),
     numerics=Numerics(
-        lambda x, upper, a, b, scale: shapes.ratio_tail(x / scale, a, b, upper),
-        lambda q, a, b, scale: scale * _ratio_quantile(q, a, b),
+        lambda x, upper, a, b, scale: tails.ratio_tail(x / scale, a, b, upper),
+        lambda q, a, b, scale: scale * tails.ratio_quantile(q, a, b),
         lambda rng, size, a, b, scale: scale * _draw_ratio(rng, size, a, b),
         lambda stats, a, b, scale: stats.betaprime(a, b, scale=scale),
     ),
@@ -175,7 +166,7 @@ VON_MISES_SUM = Distribution(
 
 def _log_beta_neg_binomial(ops: Ops, x: Value, r: Value, a: Value, b: Value) -> Value:
     def careful(x: Value, r: Value, a: Value, b: Value) -> Value:
-        return discrete.log_beta_mixture(r, x, a, b, lambda p, q: discrete._steady_neg_binomial(x, r, p, q))
+        return discrete.log_beta_mixture(r, x, a, b, lambda p, q: discrete.steady_neg_binomial(x, r, p, q))
 
     plain = ops.log_rising(r, x) - ops.log_factorial(x) + log_beta_moment(ops, a, b, r, x)
     return tails.steadied(ops, plain, r + x, careful, x, r, a, b)
@@ -184,7 +175,7 @@ def _log_beta_neg_binomial(ops: Ops, x: Value, r: Value, a: Value, b: Value) -> 
 def _beta_neg_binomial_guess(q: Value, r: Value, a: Value, b: Value) -> Value:
     """A ratio of gammas with about the same mean and variance."""
     shape = r * b / (r + b + a)
-    return (r + b + a) * _ratio_quantile(q, shape, a)
+    return (r + b + a) * tails.ratio_quantile(q, shape, a)
 
 
 BETA_NEG_BINOMIAL: Distribution = Distribution(
@@ -201,7 +192,7 @@ BETA_NEG_BINOMIAL: Distribution = Distribution(
         lambda x, upper, r, a, b: (
             counting.beta_exceeds(r, x + 1, a, b) if upper else counting.beta_exceeds(a, b, r, x + 1)
         ),
-        discrete.summed(
+        counting.summed(
             lambda: BETA_NEG_BINOMIAL,
             lambda k, r, a, b: (k + r) * (k + b) / ((k + 1) * (k + r + a + b)),
             _beta_neg_binomial_guess,
@@ -217,79 +208,4 @@ BETA_GEOMETRIC = shifted(
     domains.TRIALS,
     BETA_NEG_BINOMIAL,
     lambda ops, a, b: (1, {"r": ops.value(1), "a": a, "b": b}),
-)
-SHIFTED_BETA_BINOMIAL = shifted(
-    "ShiftedBetaBinomial",
-    parameters(shift=COUNT, n=COUNT, a=POSITIVE, b=POSITIVE),
-    Support(
-        "a whole number from shift to shift + n", lambda shift=0, n=np.inf, **_: (shift, shift + n), True
-    ),
-    BETA_BINOMIAL,
-    lambda ops, shift, **p: (shift, p),
-    twin=lambda stats, shift, n, a, b: stats.betabinom(n, a, b, loc=shift),
-)
-
-
-def _second_sample(total: Value, draws: Value, shift: Value, n: Value, a: Value, b: Value) -> Value:
-    """P(0), P(1), ... along a last axis.
-
-    Of the draws, m are items seen before, and i of those are good; the rest are a beta-binomial sample.
-    """
-    total, draws, shift, n, a, b = map(NUMPY.each, np.broadcast_arrays(total, draws, shift, n, a, b))
-    k = np.arange(draws.max(initial=0) + 1)
-    table = np.zeros(draws.shape[:-1] + k.shape)
-
-    def likely(chances: Value) -> Value:
-        return np.flatnonzero(np.any(chances.reshape(-1, k.size) > 1e-25, axis=0))
-
-    repeats = np.exp(HYPERGEOMETRIC.log_density(NUMPY, k, total=total, good=total - n, draws=draws))
-    limits.require(
-        table.size * likely(repeats).size ** 2, 20 * limits.ELEMENTS, "terms in a second sample's predictive"
-    )
-    for m in likely(repeats):
-        good = np.exp(HYPERGEOMETRIC.log_density(NUMPY, k, total=total - n, good=shift, draws=m))
-        fresh = np.exp(BETA_BINOMIAL.log_density(NUMPY, k, n=draws - m, a=a, b=b))
-        weights = repeats[..., m, None] * good
-        for i in likely(weights):
-            table[..., i:] += weights[..., i, None] * fresh[..., : k.size - i]
-    return table
-
-
-def _second_sample_var(ops: Ops, total: Value, draws: Value, shift: Value, **p: Value) -> Value:
-    """The mean of the hypergeometric's variance, plus the variance of its mean."""
-    good, var = shift + BETA_BINOMIAL.mean(ops, **p), BETA_BINOMIAL.var(ops, **p)
-    within = ops.where(total > 1, (total - draws) * (good * (total - good) - var) / (total - 1), 0)
-    return ops.where(total > 0, draws * (within + draws * var) / total**2, 0)
-
-
-def _draw_second_sample(
-    rng: np.random.Generator, size: Size, total: Value, draws: Value, **p: Value
-) -> Value:
-    assert SHIFTED_BETA_BINOMIAL.numerics.draw
-    good = SHIFTED_BETA_BINOMIAL.numerics.draw(rng, size, **p)
-    return discrete.draw_hypergeometric(rng, size, total=total, good=good, draws=draws)
-
-
-HYPERGEOMETRIC_MIXTURE = Distribution(
-    "HypergeometricMixture",
-    parameters(total=COUNT, draws=COUNT) + SHIFTED_BETA_BINOMIAL.parameters,
-    Support(
-        HYPERGEOMETRIC.support.words,
-        lambda total=np.inf, draws=np.inf, shift=0, n=np.inf, **_: (
-            np.fmax(draws + shift - total, 0),
-            np.minimum(draws, shift + n),
-        ),
-        discrete=True,
-    ),
-    numbers_only(lambda x, **p: np.log(discrete.table_entry(_second_sample(**p), x))),
-    mean=lambda ops, total, draws, shift, **p: ops.where(
-        total > 0, draws * (shift + BETA_BINOMIAL.mean(ops, **p)) / total, 0
-    ),
-    var=_second_sample_var,
-    mode=numbers_only(lambda **p: discrete.table_mode(_second_sample(**p))),
-    numerics=Numerics(
-        lambda x, upper, **p: discrete.table_tail(_second_sample(**p), x, upper),
-        lambda q, **p: discrete.table_quantile(_second_sample(**p), q),
-        _draw_second_sample,
-    ),
 )

@@ -4,9 +4,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from gaussdsl.families.ops import NUMPY, Formula, Value, special
+from gaussdsl.families.ops import NUMPY, Formula, Size, Value, special
 from gaussdsl.families.records import Numerics
-from gaussdsl.families.tails import beta_tail, either
+from gaussdsl.families.tails import either, ratio_tail
 
 
 def probit(q: Value) -> Value:
@@ -21,19 +21,19 @@ def normal_tail(x: Value, upper: bool, mean: Value, var: Value) -> Value:
     return special.ndtr(-z if upper else z)
 
 
-def normal_at(z: Value, mean: Value, var: Value) -> Value:
-    """mean + z sd, in the array z if that has the whole shape."""
-    whole = isinstance(z, np.ndarray) and z.shape == np.broadcast(z, mean, var).shape
-    if whole:
-        z *= np.sqrt(var)
-        z += mean
-        return z
-    return z * np.sqrt(var) + mean
+def draw_normal(rng: np.random.Generator, size: Size, mean: Value, var: Value) -> Value:
+    draws = rng.standard_normal(size)
+    draws *= np.sqrt(var)
+    draws += mean
+    return draws
 
 
 def student_tail(x: Value, upper: bool, df: Value, loc: Value, scale: Value) -> Value:
     z = np.where((scale == 0) & (x == loc), np.inf, (x - loc) / scale)
-    return special.stdtr(df, -z if upper else z)
+    far = np.exp(-df * np.log(np.abs(z) / np.sqrt(df)) - NUMPY.log_beta(df / 2, 0.5)) / df  # z^2 overflows
+    return np.where(
+        np.abs(z) > 1e100, np.where((z > 0) == upper, far, 1 - far), special.stdtr(df, -z if upper else z)
+    )
 
 
 def student_quantile(q: Value, df: Value, loc: Value, scale: Value) -> Value:
@@ -44,13 +44,13 @@ def student_quantile(q: Value, df: Value, loc: Value, scale: Value) -> Value:
     return loc + scale * np.where(q == 0.5, 0, np.copysign(t, q - 0.5))
 
 
-def ratio_tail(x: Value, a: Value, b: Value, upper: bool) -> Value:
-    """Of the ratio of a Gamma(a, 1) to a Gamma(b, 1)."""
-    return beta_tail(1 / (1 + 1 / x), 1 / (1 + x), a, b, upper)
-
-
 def half_student_tail(x: Value, upper: bool, df: Value, scale: Value) -> Value:
-    return ratio_tail((x / scale) ** 2 / df, np.float64(0.5), df / 2, upper)
+    above = 2 * student_tail(x, True, df, 0, scale)
+    return (
+        above
+        if upper
+        else np.where(x < scale, ratio_tail((x / scale) ** 2 / df, 0.5, df / 2, False), 1 - above)
+    )
 
 
 def half_student_quantile(q: Value, df: Value, scale: Value) -> Value:

@@ -5,7 +5,7 @@ Where a fraction may be near 1, its complement is passed with it: y = 1 - x.
 
 import numpy as np
 
-from gaussdsl.families.ops import NUMPY, STIRLING, Formula, Ops, Value, special, stirling_error
+from gaussdsl.families.ops import NUMPY, STIRLING, Formula, Ops, Size, Value, special, stirling_error
 
 CANCELS = 1e4  # from this shape on, a log density's terms cancel by more than 1e-11
 ASYMPTOTIC = 1e6  # from this shape on, expansions about the normal are right to 1e-11, and far quicker
@@ -84,6 +84,12 @@ def _beta_skew(a: Value, b: Value) -> Value:
     return 2 * (b - a) / (n + 2) * np.sqrt((n + 1) / a / b)
 
 
+def _beta_above(a: Value, b: Value, x: Value) -> Value:
+    """scipy's own complement is slower, so it serves only where subtraction would lose digits."""
+    above = 1 - special.betainc(a, b, x)
+    return patched(above, above < 1e-3, special.betaincc, a, b, x)
+
+
 def beta_tail(x: Value, y: Value, a: Value, b: Value, upper: bool) -> Value:
     def large(x: Value, y: Value, a: Value, b: Value) -> Value:
         gap = x * b - y * a
@@ -93,22 +99,61 @@ def beta_tail(x: Value, y: Value, a: Value, b: Value, upper: bool) -> Value:
     def usual(x: Value, y: Value, a: Value, b: Value) -> Value:
         flip = x > y
         near = np.where(flip, b, a), np.where(flip, a, b), np.minimum(x, y)
-        return either(flip == upper, special.betainc, special.betaincc, *near)
+        return either(flip == upper, special.betainc, _beta_above, *near)
 
     return either((np.minimum(a, b) > ASYMPTOTIC) & (x * y > 0), large, usual, x, y, a, b)
 
 
-def beta_quantile(q: Value, a: Value, b: Value, upper: bool = False) -> Value:
+def _beta_inverse(q: Value, a: Value, b: Value) -> Value:
+    """The quantile's odds. scipy's inverse is far out at some shapes, such as (1000, 1e10), so it is checked."""
+    x = either(a <= b, special.betaincinv, lambda a, b, q: special.betaincinv(b, a, 1 - q), a, b, q)
+    odds = np.where(a <= b, x / (1 - x), (1 - x) / x)
+    return patched(odds, ~(np.abs(_overshoot(odds, q, a, b)) < 1e-9), _bisected_odds, q, a, b)
+
+
+def _overshoot(odds: Value, q: Value, a: Value, b: Value) -> Value:
+    """How far the cdf is past q, as a fraction of the smaller tail."""
+    return either(
+        q <= 0.5,
+        lambda odds, q, a, b: ratio_tail(odds, a, b, False) / q - 1,
+        lambda odds, q, a, b: 1 - ratio_tail(odds, a, b, True) / (1 - q),
+        *(odds, q, a, b),
+    )
+
+
+def _bisected_odds(q: Value, a: Value, b: Value) -> Value:
+    """Positive floats are in the order of their bits, so halving those reaches any size in 63 steps."""
+    bits = np.zeros(q.shape, np.int64)
+    for bit in reversed(range(63)):
+        trial = bits | 1 << bit
+        bits = np.where(_overshoot(trial.view(float), q, a, b) < 0, trial, bits)
+    return np.where(bits.view(float) > 1e308, np.inf, bits.view(float))
+
+
+def ratio_tail(odds: Value, a: Value, b: Value, upper: bool) -> Value:
+    """Of the ratio of a Gamma(a, 1) to a Gamma(b, 1), which is the odds of a Beta(a, b)."""
+    return beta_tail(fraction(odds), 1 / (1 + odds), a, b, upper)
+
+
+def ratio_quantile(q: Value, a: Value, b: Value) -> Value:
     def large(q: Value, a: Value, b: Value) -> Value:
         n, skew = a + b, _beta_skew(a, b)
-        z = -special.ndtri(q) if upper else special.ndtri(q)
         kurtosis = (1.5 * skew**2 * (n + 2) - 6) / (n + 3)
-        return a / n + np.sqrt(a / n * (b / n) / (n + 1)) * _cornish_fisher(z, skew, kurtosis)
+        gap = np.sqrt(a / (n + 1) * b) * _cornish_fisher(special.ndtri(q), skew, kurtosis)
+        return (a + gap) / (b - gap)
 
-    usual = special.betainccinv if upper else special.betaincinv
-    return either(np.minimum(a, b) > ASYMPTOTIC, large, lambda q, a, b: usual(a, b, q), q, a, b)
+    proper = (a > 0) & (b > 0)
+    return either(proper & (np.minimum(a, b) <= ASYMPTOTIC), _beta_inverse, large, q, a, b)
 
 
-def draw_log_gamma(rng: np.random.Generator, size: tuple[int, ...], a: Value) -> Value:
+def fraction(odds: Value) -> Value:
+    return np.where(odds == np.inf, 1, odds / (1 + odds))
+
+
+def beta_quantile(q: Value, a: Value, b: Value) -> Value:
+    return fraction(ratio_quantile(q, a, b))
+
+
+def draw_log_gamma(rng: np.random.Generator, size: Size, a: Value) -> Value:
     """The logs of Gamma(a, 1) draws, which for small a would underflow: G(a) = G(a + 1) U^(1/a)."""
     return np.log(rng.standard_gamma(a + 1, size)) - rng.standard_exponential(size) / a
