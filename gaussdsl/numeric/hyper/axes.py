@@ -49,10 +49,11 @@ class Density:
         self.axes, self.supports = axes, [axis.support for axis in axes]
         self.logs = np.array([any(support.closed) for support in self.supports])
         self.limits = np.array([_resolved(support) for support in self.supports]).T
+        self.carried = np.ones(self.limits.shape, bool)  # at which limits the density is carried on
 
     def __call__(self, u: Floats) -> Floats:
         held = self.held(u)
-        rows, columns = np.nonzero((u != held) & self.logs)
+        rows, columns = np.nonzero((u != held) & self.logs & ~self.lost(u))
         inner = held[rows]
         inner[np.arange(len(rows)), columns] -= BASELINE * np.sign(u - held)[rows, columns]
         both = self._evaluate(np.concatenate([held, inner]))
@@ -62,6 +63,10 @@ class Density:
 
     def held(self, u: Floats) -> Floats:
         return np.clip(u, *self.limits)
+
+    def lost(self, u: Floats) -> Mask:
+        """Which coordinates are past a limit at which the density is not carried on."""
+        return (u < self.limits[0]) & ~self.carried[0] | (u > self.limits[1]) & ~self.carried[1]
 
     def values(self, u: Floats) -> Floats:
         return np.stack([support.value(u[:, k]) for k, support in enumerate(self.supports)], axis=1)

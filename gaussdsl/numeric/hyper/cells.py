@@ -70,25 +70,37 @@ class Cells:
         _, line = distinct(self.index * (np.arange(self.index.shape[1]) != k))
         return float(np.abs(np.bincount(line, self.weights * (1 - 2 * (self.index[:, k] % 2)))).sum())
 
-    def split(self, k: int, parts: int) -> "Cells":
-        """Cut each cell along axis k, by a quartic through the log masses of it and its neighbours.
+    def split(self, k: int, parts: int, spread: bool = True) -> "Cells":
+        """Cut each cell along axis k, by a curve through the log masses of it and its neighbours.
 
-        Spreading a cell's mass evenly adds a variance of 1/12, which w - w''/24 takes away again (Sheppard).
+        To `spread` a cell's mass evenly adds a variance of 1/12, which w - w''/24 takes away (Sheppard).
         """
-        around = (
-            np.stack([np.append(self.log, np.nan)[self.beside(k, n)] for n in NODES], axis=1)
-            - self.log[:, None]
-        )
-        quartic, parabola = around @ QUARTIC, np.zeros_like(around)
-        parabola[:, 1], parabola[:, 2] = (around[:, 3] - around[:, 1]) / 2, (around[:, 3] + around[:, 1]) / 2
-        parabola = np.where((np.abs(parabola[:, 2:3]) < 3), parabola, 0)
-        terms = np.where((np.abs(quartic[:, 3:]) < 0.2).all(axis=1, keepdims=True), quartic, parabola)
-        powers = np.vander((np.arange(parts) + 0.5) / parts - 0.5, 5, increasing=True).T
-        first = terms[:, 1:] * np.arange(1, 5) @ powers[:4]
-        second = terms[:, 2:] * np.array([2, 6, 12]) @ powers[:3]
-        sheppard = np.log1p(-np.clip((second + first**2) / (24 * parts**2), -0.5, 0.5))
+        around = np.stack([np.append(self.log, np.nan)[self.beside(k, n)] for n in NODES], axis=1)
+        with np.errstate(all="ignore"):
+            curve = _curve(around - self.log[:, None], (np.arange(-1, parts + 1) + 0.5) / parts - 0.5)
+            behind, log, ahead = curve[:, :-2], curve[:, 1:-1], curve[:, 2:]
+            bend = ahead - 2 * log + behind + ((ahead - behind) / 2) ** 2
+            log = self.log[:, None] + log + spread * np.log1p(-np.clip(bend / 24, -0.5, 0.5))
         own = np.arange(self.index.shape[1]) == k
         index = (self.index * np.where(own, parts, 1))[:, None] + np.arange(parts)[:, None] * own
         size = self.size / np.where(own, parts, 1)
-        log = self.log[:, None] + terms @ powers + sheppard
         return Cells(index.reshape(-1, len(own)), log.ravel(), self.origin + (size - self.size) / 2, size)
+
+
+def _curve(values: Floats, t: Floats) -> Floats:
+    """Interpolate at `t` each row of values at the NODES, of which the middle one is 0.
+
+    A quartic serves, except on a flank that falls exponentially, as a gamma's does on the log scale.
+    There it is a parabola plus c r^t, where r is the ratio of the two third differences.
+    """
+    second, third = np.diff(values, 2), np.diff(values, 3)
+    parabola = (values[:, 3:4] - values[:, 1:2]) / 2 * t + second[:, 1:2] / 2 * t**2
+    r = third[:, 1:] / third[:, :1]
+    residue = r**t - 1 - (r - 1 / r) / 2 * t - (r - 2 + 1 / r) / 2 * t**2
+    exponential = parabola + third[:, :1] * r**2 / (r - 1) ** 3 * residue
+    steepening = np.where(r > 1, second[:, 2:], second[:, :1]) / second[:, 1:2]
+    flank = (np.abs(np.log(r)) > 0.3) & (steepening > 1.5) & (second[:, 1:2] < 0)
+    quartic = values @ QUARTIC @ np.vander(t, 5, increasing=True).T
+    curve = np.where(flank, exponential, np.where(np.abs(third).max(1, keepdims=True) < 5, quartic, parabola))
+    ceiling = np.fmax.reduce(values[:, 1:4], axis=1, keepdims=True) + 0.5
+    return np.where(np.isfinite(curve), np.minimum(curve, ceiling), 0)

@@ -51,8 +51,9 @@ class _Fit:
         closed = np.array([unknown.support.closed for unknown in owners])
         self.space = Space(closed.any(axis=1), np.ones(len(owners)), np.ones(len(owners), bool), closed, cost)
 
-    def climb(self, *starts: Floats) -> list[Peak]:
-        return run(together(climb(start, self.space) for start in starts), self.surface)
+    def climb(self, *starts: Floats, iterations: int = 200) -> list[Peak]:
+        searches = (climb(start, self.space, iterations=iterations) for start in starts)
+        return run(together(searches), self.surface)
 
     def first(self) -> Peak:
         """The best of the climbs from the point where every unknown matters, and from other basins."""
@@ -69,7 +70,11 @@ class _Fit:
             if unknown.kind == "covariance":
                 rows, columns = np.tril_indices(unknown.side)
                 space.unit[surface.owner == k] = np.abs(u[surface.owner == k][rows == columns])[rows]
-        peaks = self.climb(u, *run(scatter(u, space), surface))
+        if space.frugal and not space.free.all():  # look early at whether the right one is resting
+            peak = self.climb(u, iterations=5)[0]
+            peaks = [peak if peak.converged else self.rebased(peak, 0.8) or self.climb(peak.u)[0]]
+        else:
+            peaks = self.climb(u, *run(scatter(u, space), surface))
         best = max(peak.height for peak in peaks)
         if best == -np.inf:
             cause = "found no value of {} at which the model is valid and the data are possible"
@@ -78,7 +83,7 @@ class _Fit:
             (peak for peak in peaks if peak.height >= best - 1e3 * noise(best)), key=lambda p: p.converged
         )
 
-    def rebased(self, peak: Peak) -> Peak | None:
+    def rebased(self, peak: Peak, most: float = 0.99) -> Peak | None:
         """Climb again with another coordinate at rest, if the resting one accounts for none of the squares."""
         space, active = self.space, peak.basis.any(axis=1)
         if space.free.all() or not active.any() or peak.stencil.shape[1] != active.sum():
@@ -90,7 +95,7 @@ class _Fit:
             return None
         shares = np.zeros(len(active))
         shares[active] = np.linalg.lstsq(offsets, behind - ahead)[0] * (growth / space.reach(peak.u))[active]
-        if shares.sum() < 0.99:
+        if shares.sum() < most:
             return None
         space.free = ~self.each[shares.argmax()]
         return self.climb(peak.u)[0]
@@ -121,16 +126,14 @@ class _Fit:
         if higher:
             return max(self.climb(*higher), key=lambda rival: rival.height)
         self.require_descent(peak, {k: section for k, section in sections.items() if loose[k]})
-        starts = [section.points[section.chosen] for k, section in sections.items() if np.isinf(u[k])]
-        if peak.basis.size and (not space.frugal or _doubtful(peak)):
-            weakest = peak.basis[:, peak.curvature.argmin()]
-            shift = 0.5 * weakest / np.abs(weakest / space.reach(u)).max()
-            starts += [u + shift, u - shift]
-        for rival in sorted(self.climb(*starts), key=lambda rival: -rival.height):
-            if rival.height > peak.height + 100 * slack:
-                return rival
+        for rival in sorted(self.profiles(peak, sections, loose), key=lambda rival: -rival.height):
+            if rival.height > peak.height + 30 * slack:
+                return self.climb(rival.u)[0]
             moved = self.apart(peak, rival)
-            if rival.height > peak.height - 100 * slack and moved.sum() > 1:
+            if (
+                rival.height > peak.height - 30 * slack
+                and len(set(surface.owner[moved])) + self.matrix[moved].any() > 1
+            ):
                 cause = (
                     "the evidence has no single maximum: it stays level, or keeps rising, as {} move together"
                 )
@@ -140,6 +143,23 @@ class _Fit:
         if not peak.converged:
             raise surface.refuse("the fit of {} did not converge", space.free & np.isfinite(u), PIN)
         return None
+
+    def profiles(self, peak: Peak, sections: dict[int, Section], loose: Mask) -> list[Peak]:
+        """The best that the other coordinates can do when a doubtful one is held away from the peak."""
+        space, u = self.space, peak.u
+        held = []
+        for k, section in sections.items():
+            drops = peak.height - section.heights
+            if loose[k] and (felt := np.flatnonzero((drops > 1e-3) & (drops < np.inf))).size:
+                held.append((k, section.points[felt[np.abs(np.log(drops[felt] / 0.5)).argmin()]]))
+        if peak.basis.size and (not space.frugal or _doubtful(peak)):
+            weakest = peak.basis[:, peak.curvature.argmin()]
+            k = int(np.abs(weakest / space.reach(u)).argmax())
+            held += [(k, u + side * weakest * space.reach(u)[k] / weakest[k]) for side in (-0.5, 0.5)]
+        searches = (
+            climb(start, replace(space, free=space.free & ~self.each[k]), 5e-4, 25) for k, start in held
+        )
+        return run(together(searches), self.surface)
 
     def require_descent(self, peak: Peak, sections: dict[int, Section]) -> None:
         """The evidence must fall each way from the peak, unless a closed end comes first."""
@@ -161,16 +181,17 @@ class _Fit:
         return self.surface.refuse(cause, which, PIN)
 
     def apart(self, peak: Peak, rival: Peak) -> Mask:
-        """The coordinates in which two peaks differ. Cholesky factors do only if their matrices do."""
-        moved = np.abs(peak.u - rival.u) > 0.05 * np.maximum(peak.widths, rival.widths)
-        for k, unknown in enumerate(self.surface.unknowns):
+        """The coordinates of the unknowns whose values differ between two peaks."""
+        surface, moved = self.surface, np.zeros(len(peak.u), bool)
+        points = np.stack([peak.u, rival.u, peak.u + np.maximum(peak.widths, rival.widths)])
+        scales = surface.profile(points[:2])[1]
+        values = surface.values(points, scales[[0, 1, 0]])
+        for k, unknown in enumerate(surface.unknowns):
+            ours, theirs, nearby = values[unknown.name]
+            unit = np.abs(nearby - ours) + 1e-4 * np.abs(ours) * bool(unknown.power)
             if unknown.kind == "covariance":
-                own = self.surface.owner == k
-                ours, theirs = unknown.value(np.stack([peak.u[own], rival.u[own]]))
-                sds = np.sqrt(np.diag(ours) + np.diag(unknown.value(peak.widths[None, own])[0]))
-                moved[own] = (np.abs(ours - theirs) > 0.01 * np.outer(sds, sds))[
-                    np.tril_indices(unknown.side)
-                ]
+                unit = np.sqrt(np.outer(*2 * [np.diag(ours + nearby)]))
+            moved[surface.owner == k] = (np.abs(ours - theirs) > 0.02 * unit).any()
         return moved
 
     def singular(self, peak: Peak) -> tuple[Peak, list[str]]:

@@ -10,24 +10,30 @@ from gaussdsl.numeric.hyper.newton import Peak
 
 @dataclass(frozen=True)
 class Warp:
-    """z = sum of (w/s) asinh((x - m)/w) over the modes m: a unit of z is s wide, out to about w from m."""
+    """z = sum of (w/s) asinh((x - m)/w) over the modes m: a unit of z is s wide, out to about w from m.
+
+    Where x is not already a logarithm, a second asinh (at `knee`) crosses a power-law tail in few steps.
+    """
 
     centres: Floats
     scales: Floats
     widths: Floats
+    knee: float
 
     def z(self, x: Floats) -> Floats:
-        return np.arcsinh((x[:, None] - self.centres) / self.widths) @ (self.widths / self.scales)
+        t = np.arcsinh((x[:, None] - self.centres) / self.widths)
+        return self.knee * np.arcsinh(t / self.knee) @ (self.widths / self.scales)
 
     def slope(self, x: Floats) -> Floats:
         """dz/dx."""
-        return (1 / np.hypot(1, (x[:, None] - self.centres) / self.widths)) @ (1 / self.scales)
+        y = (x[:, None] - self.centres) / self.widths
+        return (1 / np.hypot(1, y) / np.hypot(1, np.arcsinh(y) / self.knee)) @ (1 / self.scales)
 
     def x(self, z: Floats) -> Floats:
-        centre, scale, width = self.centres[0], self.scales[0], self.widths[0]
         if len(self.centres) == 1:
-            return centre + width * np.sinh(z * scale / width)
-        t = np.linspace(-1, 1, 801) ** 3 * 60
+            t = self.knee * np.sinh(z * self.scales / self.widths / self.knee)
+            return self.centres + self.widths * np.sinh(np.clip(t, -60, 60))
+        t = np.linspace(-1, 1, 1601) ** 3 * 60
         table = np.sort((self.centres + self.widths * np.sinh(t)[:, None]).ravel())
         x = np.interp(z, self.z(table), table)
         for _ in range(3):
@@ -38,9 +44,8 @@ class Warp:
         """This warp, with another mode if it is too coarse there."""
         if self.slope(np.array([centre]))[0] * scale > 0.6:
             return self
-        return Warp(
-            np.append(self.centres, centre), np.append(self.scales, scale), np.append(self.widths, width)
-        )
+        centres, scales = np.append(self.centres, centre), np.append(self.scales, scale)
+        return Warp(centres, scales, np.append(self.widths, width), self.knee)
 
 
 @dataclass(frozen=True)
@@ -98,9 +103,9 @@ def grid_for(peaks: list[Peak], free: Mask, logs: Mask, step: float) -> Grid:
         centre, root = np.linalg.solve(shear, peak.u), np.linalg.solve(shear, spread(peak))[free]
         marginal = np.linalg.norm(root, axis=1)
         conditional = marginal / np.linalg.norm(np.linalg.pinv(root / marginal[:, None]), axis=0)
-        for k, sd, scale in zip(
-            np.flatnonzero(free), marginal, np.minimum(conditional, longest[free]), strict=True
-        ):
-            mode = centre[k], scale, 3 * scale * max(1, sd / conditional[free[:k].sum()])
-            warps[k] = warps[k].covering(*mode) if k in warps else Warp(*np.array(mode)[:, None])
+        for k, sd, given in zip(np.flatnonzero(free), marginal, conditional, strict=True):
+            scale = min(given, longest[k])
+            width = 3 * scale * max(1, sd / given)
+            first = Warp(centre[k : k + 1], np.array([scale]), np.array([width]), 1e9 if logs[k] else 4.0)
+            warps[k] = warps[k].covering(centre[k], scale, width) if k in warps else first
     return Grid(warps, shear, np.where(free, step, 1.0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.numeric.hyper.axes import Density
-from gaussdsl.numeric.hyper.cells import Cells
+from gaussdsl.numeric.hyper.cells import NODES, Cells
 from gaussdsl.numeric.hyper.grid import Grid
 from gaussdsl.numeric.hyper.laws import Atoms, Tabulated
 from gaussdsl.numeric.hyper.search import kronecker
@@ -26,18 +26,19 @@ class Lattice:
         self.points = density.values(density.held(self._u))
         self.weights = cells.weights[kept] / cells.weights[kept].sum()
         self.log_evidence = float(cells.log.max() - np.log(cells.weights.max()))
-        self.evaluations = density.evaluations
+        self.continuous = tuple(grid.warps)
+        self._around: dict[int, Ints] = {}
+        self._subdivided: dict[tuple[int, int], Floats] = {}
 
     def expect(self, values: Floats) -> Floats:
         """The posterior mean of `values` (P, ...); NaN where its terms do not die away towards the rim."""
         values, rim = np.asarray(values, float), self._rim
         with np.errstate(all="ignore"):
             mean = np.tensordot(self.weights, values, 1)
-            if not rim.any():
-                return mean
-            outer = np.tensordot(self.weights[rim], np.abs(values[rim]), 1)
-            inner = np.tensordot(self.weights * ~rim, np.abs(values), 1)
-            growing = outer * self.weights[~rim].sum() > 30 * inner * self.weights[rim].sum()
+            on, off = self.weights * rim, self.weights * (rim == 0)
+            sizes = np.abs(values)
+            outer, inner = np.tensordot(on, sizes, 1), np.tensordot(off, sizes, 1)
+            growing = outer * off.sum() > 30 * inner * on.sum()
             return np.where((outer > SPILL * inner) & growing, np.nan, mean)
 
     def moments(self, values: Floats) -> tuple[Floats, Floats]:
@@ -60,6 +61,13 @@ class Lattice:
         return means, np.sqrt(np.where(variances > 1e-8 * np.tile(~self._continuous, 2), variances, np.nan))
 
     def marginal(self, k: int) -> Atoms | Tabulated:
+        return self.marginals[k]
+
+    @cached_property
+    def marginals(self) -> list[Atoms | Tabulated]:
+        return [self._marginal(k) for k in range(self.points.shape[1])]
+
+    def _marginal(self, k: int) -> Atoms | Tabulated:
         """The law of axis k. Each thin cell spreads its mass evenly between the coordinates of its two faces."""
         if not self._continuous[k]:
             return Atoms.of(self.points[:, k], self.weights)
@@ -82,7 +90,7 @@ class Lattice:
                 return Atoms.of(coarse, self.weights)
             involved = self._grid.shear[read].any(axis=0)
             cells, d = self._fine(involved), int((involved & self._continuous).sum())
-            counts = np.ceil(cells.weights * (2**16 if d == 1 else 2**20)).astype(int)
+            counts = np.ceil(cells.weights * min(2 ** (14 + 2 * d), 2**20)).astype(int)
             place = np.repeat(cells.index, counts, axis=0).astype(float)
             place[:, involved & self._continuous] += kronecker(len(place), d) - 0.5
             points = np.where(read, self._values(cells.place(place)), self.points[self.weights.argmax()])
@@ -107,19 +115,41 @@ class Lattice:
         """Indices of points, drawn by weight."""
         return rng.choice(len(self.weights), count, p=self.weights)
 
+    def around(self, k: int) -> Ints:
+        """(P, 5): each point between two neighbours each way along axis k. The last one stands for any missing."""
+        if k not in self._around:
+            own = Cells(self._evaluated.index[self._kept], self._evaluated.log[self._kept])
+            rows = np.stack([own.beside(k, offset) for offset in NODES], axis=1)
+            for outer, inner in ((1, 2), (3, 2), (0, 1), (4, 3)):
+                rows[:, outer] = np.where(rows[:, outer] < 0, rows[:, inner], rows[:, outer])
+            self._around[k] = rows
+        return self._around[k]
+
+    def subdivided(self, k: int, parts: int) -> Floats:
+        """(P, parts): the weights when each point's step along axis k is cut into equal parts."""
+        if (k, parts) not in self._subdivided:
+            weights = self._cells.split(k, parts, spread=False).weights.reshape(-1, parts)
+            self._subdivided[k, parts] = weights[self._kept[self._evaluated.log > -np.inf]]
+        return self._subdivided[k, parts]
+
     @cached_property
-    def _rim(self) -> Mask:
-        """The points beyond which the lattice stops, though the density does not."""
-        cells, kept = self._evaluated, self._kept
-        beyond = np.append(~kept & (cells.log > -np.inf), True)
-        rim = (self._density.held(self._u) != self._u).any(axis=1)
+    def _rim(self) -> Floats:
+        """For a point beyond which the lattice stops though the density does not, the number of such steps
+        in which the density falls by e; otherwise 0."""
+        cells = self._evaluated
+        beyond = ~self._kept
+        beyond[self._kept] = held = (self._density.held(self._u) != self._u).any(axis=1)
+        outside, fall = np.where(beyond, cells.log, -np.inf), np.zeros(len(held))
         for k in self._grid.warps:
-            rim |= (beyond[cells.beside(k, -1)] | beyond[cells.beside(k, 1)])[kept]
-        return rim
+            for side in (-1, 1):
+                drop = cells.log[self._kept] - outside[cells.beside(k, side)[self._kept]]
+                fall = np.maximum(fall, np.where(drop < np.inf, np.clip(drop, 0.05, 1), 0))
+        return np.divide(1, fall, out=held.astype(float), where=fall > 0)
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells(self._evaluated.index[self._kept], self._evaluated.log[self._kept])
+        possible = self._evaluated.log > -np.inf
+        return Cells(self._evaluated.index[possible], self._evaluated.log[possible])
 
     @cached_property
     def _all_fine(self) -> Cells:
@@ -128,7 +158,8 @@ class Lattice:
     def _fine(self, involved: Mask) -> Cells:
         cells, cut = self._cells.collapse(involved), np.flatnonzero(involved & self._continuous)
         for done, k in enumerate(cut):
-            cells = cells.split(k, int(np.clip((CELLS / len(cells.log)) ** (1 / (len(cut) - done)), 1, 48)))
+            parts = (CELLS / len(cells.log)) ** (1 / (len(cut) - done))
+            cells = cells.split(k, int(np.clip(parts, 1 + (len(cells.log) < 4 * CELLS), 48)))
         return cells
 
     def _values(self, place: Floats) -> Floats:

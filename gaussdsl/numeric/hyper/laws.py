@@ -100,22 +100,22 @@ class Tabulated(Integrated):
 
     @cached_property
     def mode(self) -> Floats:
-        """The top of a parabola through the highest densities, or the end at which the density is highest."""
+        """The top of a polynomial through the highest densities, or the end at which the density is highest."""
         u, log = self._log_density
         core = slice(len(u) // 6, -len(u) // 6)
         u, log = u[core], log[core]
         for end, bound in ((0, -np.inf), (-1, np.inf)):
-            if log[end] >= log.max() - 1e-3:
+            if log[end] >= log.max() - (0.02 if abs(end * len(u) + log.argmax()) < len(u) / 4 else 1e-3):
                 return np.asarray(self.support.value(np.array(bound)) if self.support.closed[end] else u[end])
         top = log.argmax()
         if log[top] == np.inf:
             return np.asarray(self.support.value(u[top]))
-        near = slice(max(top - 3, 0), top + 4)
-        width = np.ptp(u[near])
-        a, b, _ = np.polyfit((u[near] - u[top]) / width, np.minimum(log[near], log[top]), 2)
-        return np.asarray(
-            self.support.value(u[top] + width * np.clip(-b / (2 * a) if a < 0 else 0, -0.5, 0.5))
-        )
+        low = np.flatnonzero(np.r_[True, log < log[top] - 0.1, True]) - 1
+        first, last = low[low < top][-1], low[low > top][0]
+        near = np.arange(max(min(first, top - 3), 0), min(max(last, top + 3) + 1, len(u)))
+        comb = np.linspace(u[near[0]], u[near[-1]], 2001)
+        cap = np.polynomial.Polynomial.fit(u[near], log[near], min(5, len(near) // 3))
+        return np.asarray(self.support.value(comb[cap(comb).argmax()]))
 
     @cached_property
     def _log_density(self) -> tuple[Floats, Floats]:

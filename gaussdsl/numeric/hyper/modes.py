@@ -13,7 +13,7 @@ from gaussdsl.numeric.hyper.search import Space, kronecker, locate, run, scatter
 ROUGH = 0.2  # standard deviations: how well a mode must be known
 CLIMBED = 64  # settings of the discrete axes that get a climb of their own
 LEVEL = -1e-5  # a tail's slope, on the log scale, above which it does not fall
-OFFSETS = 2.0 ** np.arange(-30, 6)  # in units of reach, of a probe outwards from a mode
+OFFSETS = 2.0 ** np.r_[-40:-8:2, -8:8, 8:150:3]  # in units of reach, of a probe outwards from a mode
 
 
 def settings(density: Density, u: Floats) -> Floats:
@@ -42,7 +42,7 @@ def find_modes(density: Density) -> tuple[list[Peak], Space]:
         u = run(locate(every[order[0]], free, space), density)
         starts.append(u)
     others = run(scatter(u, space), density)
-    peaks = run(together(climb(start, space, ROUGH) for start in starts + others), density)
+    peaks = run(together(climb(start, space, ROUGH, iterations=60) for start in starts + others), density)
     peaks = sorted((peak for peak in peaks if peak.height > -np.inf), key=lambda peak: -peak.height)
     if not peaks:
         raise impossible(density)
@@ -59,6 +59,7 @@ def impossible(density: Density) -> Exception:
 def require_tails(density: Density, peak: Peak, space: Space) -> None:
     """Limit the axes to the range that matters, and refuse a density that does not fall at those limits."""
     u, d = peak.u, len(peak.u)
+    space.unit = np.maximum(space.unit, peak.widths * ~space.logs)
     far = np.clip(12 * np.linalg.norm(peak.root, axis=1), 35, 80)
     density.limits = np.where(density.logs, np.clip([u - far, u + far], *density.limits), density.limits)
     probes = list(product(np.flatnonzero(space.free), (0, 1)))
@@ -68,6 +69,7 @@ def require_tails(density: Density, peak: Peak, space: Space) -> None:
         real = u[k] + sign * space.reach(u)[k] * np.exp(25 - inwards)
         points[n, :, k] = density.limits[side, k] - sign * inwards if density.logs[k] else real
     for (k, side), (outer, inner) in zip(probes, density(points.reshape(-1, d)).reshape(-1, 2), strict=True):
+        density.carried[side, k] = outer > peak.height - 20
         if abs(outer) < 1e9 and (outer - inner) / BASELINE + (not density.logs[k]) > LEVEL:
             end = (density.axes[k].low, density.axes[k].high)[side]
             raise density.improper(np.arange(d) == k, f"towards {end:g}".replace("inf", "infinity"))
@@ -104,27 +106,39 @@ def probe(density: Density, u: Floats, space: Space) -> tuple[Floats, Floats]:
     return u[:, None, None] + steps, heights[0] - heights[1:].reshape(steps.shape)
 
 
+def curved(peak: Peak, space: Space) -> bool:
+    """Whether a peak's curvature can be trusted, as it cannot against a wall or on a flat top."""
+    return peak.converged and not (peak.widths > 0.99 * space.reach(peak.u))[~space.logs].any()
+
+
 def measured(density: Density, peak: Peak, space: Space) -> Peak:
-    """A peak with no curvature to go by, such as one against a wall, with widths from where the density falls."""
-    coordinates, drops = probe(density, peak.u, space)
-    within = np.cumprod(drops < 1, axis=2) > 0
-    widths = np.where(within, np.abs(coordinates - peak.u[:, None, None]), 0).max(axis=(1, 2))
-    widths = np.maximum(widths, OFFSETS[0] * space.reach(peak.u))
+    """The peak, with widths from where the density falls if it has no curvature to go by."""
+    if curved(peak, space):
+        return peak
+    widths = _widths(*probe(density, peak.u, space), peak.u, space)
     return replace(peak, basis=np.diag(widths)[:, space.free], curvature=np.ones(space.free.sum()))
+
+
+def _widths(coordinates: Floats, drops: Floats, u: Floats, space: Space) -> Floats:
+    within = np.cumprod(drops < 1, axis=2) > 0
+    widths = np.where(within, np.abs(coordinates - u[:, None, None]), 0).max(axis=(1, 2))
+    return np.clip(widths, OFFSETS[0] * space.reach(u), np.where(space.logs, 3, np.inf))
 
 
 def narrowed(density: Density, u: Floats, space: Space) -> list[Axis] | None:
     """The axes cut back to any wall that does not move with the others, as max(y) is for Uniform(0, m)."""
     coordinates, drops = probe(density, u, space)
-    axes, d = list(density.axes), len(u)
+    axes, d, sizes = (
+        list(density.axes),
+        len(u),
+        np.maximum(space.reach(u), _widths(coordinates, drops, u, space)),
+    )
     others = settings(density, u)
     others = others[np.linspace(0, len(others) - 1, 32).astype(int)]
-    others += (
-        (kronecker(32, d) - 0.5) * np.where(space.free, space.reach(u), 0) * np.logspace(-2, 0.5, 32)[:, None]
-    )
+    others += (kronecker(32, d) - 0.5) * np.where(space.free, sizes, 0) * np.logspace(-2, 0.5, 32)[:, None]
     for k, side in product(np.flatnonzero(space.free), (0, 1)):
         first = np.isinf(drops[k, side]).argmax()
-        if drops[k, side, first] < np.inf:
+        if drops[k, side, first] < np.inf or (first and drops[k, side, first - 1] > 100):
             continue
         own = np.arange(d) == k
         inside, outside = coordinates[k, side, first - 1] if first else u[k], coordinates[k, side, first]

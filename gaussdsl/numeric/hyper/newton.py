@@ -67,11 +67,13 @@ def climb(u: Floats, space: Space, tolerance: float = 1e-4, iterations: int = 10
         step = _shorten(step, np.abs(basis / reach[:, None]).max(axis=0))
         newton, stride = basis @ step, np.abs(basis @ step / reach).max()
         if space.frugal and tolerance < 0.01:  # the error left after a step goes as the square of that step
-            close = stride < 0.012 and gain < (0.1 if space.logs[active].all() else 1e-3)
+            close = stride < 0.005 and gain < (0.1 if space.logs[active].all() else 1e-3)
         else:
             close = gain < tolerance**2 and stride < 100 * tolerance
         if settled and close:
             u, height, converged = u + newton, height + gain / 2, True
+            if space.frugal and tolerance < 0.01:
+                height = float((yield u[None])[0])
             break
         heading = (np.abs(newton) > 0.3) & (newton * move > 0.1) & space.logs
         ahead, top = yield from _advance(u, height, newton, heading, space)
@@ -84,7 +86,7 @@ def climb(u: Floats, space: Space, tolerance: float = 1e-4, iterations: int = 10
             basis = np.diag(np.linalg.norm(basis, axis=1))[:, active]
             curvature = np.zeros(active.sum())
         elif stalls > (1 if settled else 12):  # rounding hides whatever rise is left
-            converged = gain < 1e-3
+            converged = settled and gain < 1e-3
             break
     return Peak(u, height, basis, curvature, stencil, converged)
 

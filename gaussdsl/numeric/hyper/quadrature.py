@@ -6,18 +6,28 @@ from math import prod
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.arrays import Floats
 from gaussdsl.limits import INTEGRATED, require
 from gaussdsl.numeric.hyper.axes import Axis, Density
-from gaussdsl.numeric.hyper.cells import Cells, distinct
+from gaussdsl.numeric.hyper.cells import Cells
+from gaussdsl.numeric.hyper.flood import crossings, cut, flood
 from gaussdsl.numeric.hyper.grid import Grid, grid_for, spread
 from gaussdsl.numeric.hyper.lattice import Lattice
-from gaussdsl.numeric.hyper.modes import find_modes, impossible, measured, narrowed, require_tails, settings
+from gaussdsl.numeric.hyper.modes import (
+    curved,
+    find_modes,
+    impossible,
+    measured,
+    narrowed,
+    require_tails,
+    settings,
+)
 from gaussdsl.numeric.hyper.newton import Peak
 from gaussdsl.numeric.hyper.search import FRUGAL, Space
 from gaussdsl.numeric.progress import progress
 
 AGREEMENT = 3e-4  # between two lattices: of the log evidence, and of each mean and sd in posterior sds
+LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])  # whose quantiles must agree too
 
 
 @dataclass(frozen=True)
@@ -74,10 +84,10 @@ def _summed(density: Density) -> Lattice:
 def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None:
     """The first lattice that agrees with the one before; or None, having moved a bound in to a wall."""
     peaks, space = find_modes(density)
-    if watchful and not peaks[0].converged and _narrow(density, peaks[0], space):
+    if watchful and not curved(peaks[0], space) and _narrow(density, peaks[0], space):
         return None
     peaks = [peak for peak in peaks if peak.height > peaks[0].height - 60]
-    peaks = [peak if peak.converged else measured(density, peak, space) for peak in peaks]
+    peaks = [measured(density, peak, space) for peak in peaks]
     require_tails(density, peaks[0], space)
     masses = np.array([peak.height + np.linalg.slogdet(spread(peak)[space.free])[1] for peak in peaks])
     peaks = [peaks[k] for k in np.argsort(-masses) if masses[k] > masses.max() - effort.depth]
@@ -85,12 +95,16 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
     seeds = np.concatenate([[peak.u for peak in peaks], settings(density, peaks[0].u)])
     before = None
     while True:
-        cells, kept = _flood(density, grid, seeds, peaks[0], effort.depth)
-        if watchful and before is None and _walled(cells, space.free) and _narrow(density, peaks[0], space):
-            return None
+        cells, kept = flood(density, grid, seeds, peaks[0], effort.depth)
+        walls = crossings(cells, grid)
+        if walls.any():
+            if watchful and before is None and _narrow(density, peaks[0], space):
+                return None
+            cells = cut(density, grid, cells, int(walls.argmax()))
         lattice = Lattice(density, grid, cells, kept)
         imbalance = np.array([cells.imbalance(k) if k in grid.warps else 0 for k in range(len(grid.step))])
-        if before is not None and imbalance.max() < effort.imbalance and _agree(before, lattice):
+        resolved = imbalance.max() < (0.05 if walls.any() else effort.imbalance)
+        if before is not None and resolved and _agree(before, lattice):
             return lattice
         shrink = np.where(imbalance >= 0.2 * imbalance.max(), 0.7, 0.9)
         if len(grid.warps) > 2 and imbalance.max() < 3 * effort.imbalance:
@@ -107,61 +121,19 @@ def _narrow(density: Density, peak: Peak, space: Space) -> bool:
     return axes is not None
 
 
-def _walled(cells: Cells, free: Mask) -> bool:
-    """Whether a point of some weight lies next to one at which the density is zero."""
-    zero = np.append(cells.log == -np.inf, False)
-    heavy = cells.weights > 1e-6
-    return zero.any() and any(
-        zero[cells.beside(k, n)[heavy]].any() for k in np.flatnonzero(free) for n in (-1, 1)
-    )
-
-
-def _flood(density: Density, grid: Grid, seeds: Floats, peak: Peak, depth: float) -> tuple[Cells, Mask]:
-    """Evaluate outwards from the seeds until every point that matters is surrounded; and say which matter."""
-    d = len(grid.step)
-    centre = density.values(peak.u[None])
-    sds = np.minimum(np.linalg.norm(spread(peak), axis=1), np.where(density.logs, 1, np.inf))
-    units = np.where(density.discrete, np.inf, 2 * np.abs(density.values(peak.u[None] + sds) - centre))
-    cells = Cells(np.empty((0, d), int), np.empty(0))
-    priority, remote = np.empty(0), np.empty((0, d), bool)
-    new = distinct(np.rint(grid.index(seeds)).astype(int))[0]
-    new = _dilated(density, new, cells, 0)
-    while len(new):
-        x = grid.x(new)
-        u = x @ grid.shear.T
-        log = density(u) + grid.log_volume(x)
-        growth = np.log1p((((density.values(density.held(u)) - centre) / units) ** 2).max(axis=1))
-        cells = Cells(np.concatenate([cells.index, new]), np.append(cells.log, log))
-        priority = np.append(priority, log + np.fmin(growth, 25))
-        remote = np.concatenate([remote, grid.remote(x)])
-        kept = (priority > cells.log.max() - depth) & ~remote.any(axis=1)
-        if (remote.any(axis=1) & (cells.log > cells.log.max() - 10)).any():
-            raise density.improper(remote[cells.log > cells.log.max() - 10].any(axis=0))
-        frontier = new[kept[-len(new) :]]
-        new = _dilated(density, frontier, cells, len(cells.log) // 16) if len(frontier) else frontier
-    if not kept.any():
-        raise impossible(density)
-    return cells, kept
-
-
-def _dilated(density: Density, index: Ints, known: Cells, least: int) -> Ints:
-    """The new points within reach of `index`: one step, or more while points are cheaper than calls."""
-    d = index.shape[1]
-    low, high = np.array([(a.low, a.high) if a.discrete else (-np.inf, np.inf) for a in density.axes]).T
-    wanted = min(FRUGAL / density.cost, max(32 * d**2, least))
-    for stride in [1, int(np.clip(wanted, 1, 32))] if d == 1 else [1] * 8:
-        moves = (np.arange(-stride, stride + 1)[:, None, None] * np.eye(d, dtype=int)).reshape(-1, d)
-        index = distinct((index[:, None] + moves).reshape(-1, d))[0]
-        index = index[((low <= index) & (index <= high)).all(axis=1)]
-        if len(known.log):
-            index = index[known.find(index) < 0]
-        if not 0 < len(index) < wanted / 2 and (len(known.log) or d > 1 or wanted < 4):
-            break
-    return index
-
-
 def _agree(coarse: Lattice, fine: Lattice) -> bool:
-    """Whether two lattices give the same evidence, and the same means and sds where those exist."""
+    """Whether two lattices give the same evidence, means, sds and quantiles."""
     (means, sds), (finer_means, finer_sds) = coarse.summary, fine.summary
     gaps = np.abs([means - finer_means, sds - finer_sds]) / finer_sds
-    return abs(coarse.log_evidence - fine.log_evidence) < AGREEMENT and not (gaps > AGREEMENT).any()
+    if abs(coarse.log_evidence - fine.log_evidence) > AGREEMENT or (gaps > AGREEMENT).any():
+        return False
+    for rough, law in zip(coarse.marginals, fine.marginals, strict=True):
+        quantiles = law.quantile(LEVELS)
+        sd = np.fmax(
+            np.sqrt(law.var), np.maximum(np.abs(quantiles - quantiles[3]), np.ptp(quantiles[1:-1])) / 3
+        )
+        shifted = np.abs(rough.quantile(LEVELS) - quantiles) > 10 * AGREEMENT * sd
+        # In an empty valley between modes a quantile is anywhere, so the cdf has the last word.
+        if not law.discrete and (shifted & (np.abs(rough.cdf(quantiles) - LEVELS) > AGREEMENT / 10)).any():
+            return False
+    return True

@@ -134,7 +134,8 @@ def locate(u: Floats, which: Mask, space: Space) -> Search[Floats]:
         for k in np.flatnonzero(which):
             starts = [u] if space.logs[k] else [u, np.where(each[k], -u, u)]
             sections = yield from together(ladder(start, each[k], space) for start in starts)
-            best = max(sections, key=lambda section: section.heights.max())
+            tops = [section.heights.max() for section in sections]
+            best = sections[-1 if tops[-1] > tops[0] + noise(tops[-1]) else 0]
             u = best.points[best.chosen]
         moves = np.where(space.logs, u - before, np.log(np.abs(u / before)))
         if which.sum() == 1 or not (np.abs(moves[which]) > 1.1 * RUNG).any():
@@ -152,25 +153,26 @@ def kronecker(count: int, d: int) -> Floats:
 
 
 def scatter(u: Floats, space: Space) -> Search[list[Floats]]:
-    """Starts in other basins: those of a cloud around `u` that are higher than all their neighbours."""
+    """Starts in other basins: points along each axis, and in a cloud around `u`, that top their neighbours."""
     d = int(space.free.sum())
     if space.frugal or not d:
         return []
-    count = int(np.clip(1e6 / space.cost, 32, min(128 * d, 384)))
-    cloud = 2 * kronecker(count, d) - 1
-    offsets = np.zeros((count, len(u)))
-    offsets[:, space.free] = np.sinh(2 * cloud) * (2.5 if d == 1 else 1.5)
-    points = u + offsets * space.reach(u)
-    heights = yield points
-    if d == 1:
-        order = np.argsort(cloud[:, 0])
-        padded = np.pad(heights[order], 1, mode="edge")
-        around = np.maximum(padded[:-2], padded[2:])[np.argsort(order)]
-    else:
+    count = int(np.clip(5e5 / space.cost / d, 16, 96))
+    along = np.linspace(-1, 1, count)[:, None]
+    spans = np.where(space.logs, 25 * np.sinh(3 * along) / np.sinh(3), 0.5 * np.sinh(7 * along))
+    offsets = (spans * np.eye(len(u))[space.free, None]).reshape(-1, len(u))
+    line = np.clip(np.arange(count)[:, None] + [-1, 1], 0, count - 1)
+    neighbours = [(line + count * np.arange(d)[:, None, None]).reshape(-1, 2)]
+    if d > 1:
+        cloud = 2 * kronecker(min(count * d, 320), d) - 1
         distances = (cloud**2).sum(1) - 2 * cloud @ cloud.T
         np.fill_diagonal(distances, np.inf)
-        nearest = min(2 * d + 2, count // 4)
-        around = heights[np.argpartition(distances, nearest)[:, :nearest]].max(1)
-    summits = np.flatnonzero(heights > around + 1e-6)
+        neighbours.append(len(offsets) + np.argpartition(distances, 2 * d + 2)[:, : 2 * d + 2])
+        offsets = np.concatenate([offsets, 1.5 * np.sinh(2 * cloud) @ np.eye(len(u))[space.free]])
+    points = u + offsets * space.reach(u)
+    heights = yield points
+    around = np.concatenate([heights[rows].max(axis=1) for rows in neighbours])
+    elsewhere = np.abs(offsets).max(axis=1) > 0.2
+    summits = np.flatnonzero((heights > around + 1e-6 + 1e-9 * np.abs(heights)) & elsewhere)
     most = int(np.clip(FRUGAL / space.cost, 2, 8 if d <= 6 else 2))
     return list(points[summits[np.argsort(-heights[summits])][:most]])

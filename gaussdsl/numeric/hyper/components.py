@@ -1,0 +1,76 @@
+"""The terms of a mixture, with more interpolated between them where they are too narrow to overlap."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.families import Law
+from gaussdsl.numeric.hyper.cells import NODES, QUARTIC
+from gaussdsl.numeric.hyper.lattice import Lattice
+
+TERMS = 1_000_000  # the most to which one element's mixture is refined
+
+
+@dataclass(frozen=True)
+class Components:
+    """A law of scalars, read as a table with a row for each point and a column for each element."""
+
+    law: Law
+    lattice: Lattice
+
+    @cached_property
+    def refinement(self) -> Ints:
+        """For each column, the axis along which its mean moves fastest, and the parts to cut that step into
+        so that no move is more than an sd. Without this its cdf would be a staircase."""
+        weights = self.lattice.weights
+        mean, var = (np.reshape(moment, (len(weights), -1)) for moment in (self.law.mean, self.law.var))
+        moves = np.zeros((self.lattice.points.shape[1], mean.shape[1]))
+        for k in self.lattice.continuous if not any(self._ranks.values()) else ():
+            with np.errstate(all="ignore"):
+                squares = (mean[self.lattice.around(k)[:, 3]] - mean) ** 2 / var
+            moves[k] = np.sqrt(weights @ np.minimum(np.nan_to_num(squares), 512**2))
+        parts = 2 ** np.ceil(np.log2(np.clip(moves.max(axis=0), 1, np.clip(TERMS / len(weights), 1, 512))))
+        return np.stack([moves.argmax(axis=0) * (parts > 1), parts]).astype(int)
+
+    def weights(self, rows: Ints, k: int, parts: int) -> Floats:
+        weights = self.lattice.weights[rows]
+        if parts > 1:
+            weights = self.lattice.subdivided(k, parts)[rows].ravel()
+        return weights / weights.sum()
+
+    def part(self, rows: Ints, columns: Ints, k: int = 0, parts: int = 1) -> Law:
+        """The laws in these rows and columns, each row cut into `parts` along axis k."""
+        shape = self.law.shape
+        elements = np.unravel_index(columns, shape[1:]) if shape[1:] else ()
+        at = ((rows if parts == 1 else self.lattice.around(k)[rows])[..., None], *elements)
+        params = {}
+        for name, given in self.law.params.items():
+            value = np.asarray(given)
+            own = value.shape[value.ndim - self._ranks.get(name, 0) :]
+            if value.shape != own:
+                value = np.broadcast_to(value, shape + own)[at]
+                value = value if parts == 1 else _between(value.astype(float), parts)
+            params[name] = value
+        return Law(self.law.family, params)
+
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        return {parameter.name: parameter.rank for parameter in self.law.family.parameters}
+
+
+@np.errstate(all="ignore")
+def _between(values: Floats, parts: int) -> Floats:
+    """From values (rows, NODES, columns), a quartic through them at the middle of each part of a step.
+
+    Where they change fast it is kept between the neighbours, so that a rate or a probability stays one.
+    """
+    basis = QUARTIC @ np.vander((np.arange(parts) + 0.5) / parts - 0.5, len(NODES), increasing=True).T
+    middle = values[:, 2:3]
+    linear = middle + basis.T @ (values - middle)
+    geometric = middle * np.exp(basis.T @ np.log(values / middle))
+    roughness = np.abs(np.diff([values / middle, np.log(values / middle)], 4, axis=2))
+    curve = np.where(roughness[1] < roughness[0], geometric, linear)
+    low, high = values[:, 1:4].min(axis=1, keepdims=True), values[:, 1:4].max(axis=1, keepdims=True)
+    return np.clip(curve, low, high).reshape(-1, values.shape[-1])

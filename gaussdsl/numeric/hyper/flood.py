@@ -1,0 +1,75 @@
+"""Which points of a grid matter, found by spreading outwards from the modes; and cells that a wall cuts."""
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.numeric.hyper.axes import Density
+from gaussdsl.numeric.hyper.cells import Cells, distinct
+from gaussdsl.numeric.hyper.grid import Grid, spread
+from gaussdsl.numeric.hyper.modes import impossible
+from gaussdsl.numeric.hyper.newton import Peak
+from gaussdsl.numeric.hyper.search import FRUGAL
+
+
+def flood(density: Density, grid: Grid, seeds: Floats, peak: Peak, depth: float) -> tuple[Cells, Mask]:
+    """Evaluate outwards from the seeds until every point that matters is surrounded; and say which matter."""
+    d = len(grid.step)
+    centre = density.values(peak.u[None])
+    sds = np.minimum(np.linalg.norm(spread(peak), axis=1), np.where(density.logs, 1, np.inf))
+    units = np.where(density.discrete, np.inf, 2 * np.abs(density.values(peak.u[None] + sds) - centre))
+    cells = Cells(np.empty((0, d), int), np.empty(0))
+    priority, remote = np.empty(0), np.empty((0, d), bool)
+    new = distinct(np.rint(grid.index(seeds)).astype(int))[0]
+    new = _dilated(density, new, cells, 0)
+    while len(new):
+        x = grid.x(new)
+        u = x @ grid.shear.T
+        log = density(u) + grid.log_volume(x)
+        growth = np.log1p((((density.values(density.held(u)) - centre) / units) ** 2).max(axis=1))
+        cells = Cells(np.concatenate([cells.index, new]), np.append(cells.log, log))
+        priority = np.append(priority, log + np.fmin(growth, 25))
+        remote = np.concatenate([remote, grid.remote(x) | density.lost(u)])
+        kept = (priority > cells.log.max() - depth) & ~remote.any(axis=1)
+        if (remote.any(axis=1) & (cells.log > cells.log.max() - 10)).any():
+            raise density.improper(remote[cells.log > cells.log.max() - 10].any(axis=0))
+        frontier = new[kept[-len(new) :]]
+        new = _dilated(density, frontier, cells, len(cells.log) // 16) if len(frontier) else frontier
+    if not kept.any():
+        raise impossible(density)
+    return cells, kept
+
+
+def _dilated(density: Density, index: Ints, known: Cells, least: int) -> Ints:
+    """The new points within reach of `index`: one step, or more while points are cheaper than calls."""
+    d = index.shape[1]
+    low, high = np.array([(a.low, a.high) if a.discrete else (-np.inf, np.inf) for a in density.axes]).T
+    wanted = min(FRUGAL / density.cost, max(32 * d**2, least))
+    for stride in [1, int(np.clip(wanted, 1, 32))] if d == 1 else [1] * 8:  # a line is crossed in one leap
+        moves = (np.arange(-stride, stride + 1)[:, None, None] * np.eye(d, dtype=int)).reshape(-1, d)
+        index = distinct((index[:, None] + moves).reshape(-1, d))[0]
+        index = index[((low <= index) & (index <= high)).all(axis=1)]
+        if len(known.log):
+            index = index[known.find(index) < 0]
+        if not len(index) or len(index) >= wanted / 2:
+            break
+    return index
+
+
+def crossings(cells: Cells, grid: Grid) -> Floats:
+    """For each axis, the weight of the points whose neighbour along it has no density at all."""
+    zero, crossings = np.append(cells.log == -np.inf, False), np.zeros(len(grid.step))
+    for k in grid.warps if zero.any() else ():
+        crossings[k] = cells.weights @ (zero[cells.beside(k, -1)] | zero[cells.beside(k, 1)])
+    return np.where(crossings > 1e-5, crossings, 0)
+
+
+def cut(density: Density, grid: Grid, cells: Cells, k: int) -> Cells:
+    """Stretch or trim each cell beside a wall along axis k so that it ends at the wall, found by bisection."""
+    zero, share = np.append(cells.log == -np.inf, False), np.ones(len(cells.log))
+    for side in (-1, 1):
+        rows = np.flatnonzero(zero[cells.beside(k, side)] & (cells.weights > 1e-10))
+        along, gap = side * (np.arange(len(grid.step)) == k), np.full(len(rows), 0.5)
+        for half in 0.5 ** np.arange(2, 12) if len(rows) else ():
+            gap += np.where(density(grid.u(cells.index[rows] + gap[:, None] * along)) > -np.inf, half, -half)
+        share[rows] += gap - 0.5
+    return Cells(cells.index, cells.log + np.log(share))
