@@ -20,6 +20,7 @@ _DAYS = (
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 )
 _MONTHS = ("%Y-%m", "%Y/%m", "%YM%m", "%m/%Y", "%m-%Y", "%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%Y %b", "%Y-%b")
+_WEEKS = ("%G-W%V", "%GW%V")
 _QUARTERS = ("%YQ%q", "%Y-Q%q", "%Y Q%q", "%Yq%q", "Q%q %Y", "Q%q-%Y")
 _CLOCKS = ("%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p")
 _OFFSET = r"(?:Z| UTC| ?([+-])(\d\d):?(\d\d)?)$"
@@ -65,7 +66,7 @@ def _patterns(sample: str) -> list[tuple[str, str]]:
     if sample.isdigit():
         return [("%Y%m%d", "")] if len(sample) == 8 else [("%Y%m", "")]
     if ":" not in sample:
-        return [(day, "") for day in (*_DAYS, *_MONTHS, *_QUARTERS)]
+        return [(day, "") for day in (*_DAYS, *_WEEKS, *_MONTHS, *_QUARTERS)]
     joint = "T" if re.search(r"\dT\d", sample) else " "
     return [(day, joint + clock) for day in _DAYS for clock in _CLOCKS] + [("", clock) for clock in _CLOCKS]
 
@@ -78,7 +79,9 @@ def _parsed(text: pl.Series, pattern: str) -> pl.Series:
             [before[-1] + q for q in "1234"], [before[-1] + m for m in ("01", "04", "07", "10")]
         )
         pattern = f"{before}%m{after}"
-    if "%d" not in pattern:
+    if "%V" in pattern:
+        text, pattern = text + "-1", pattern + "-%u"
+    elif "%d" not in pattern:
         filler, fields = ("01 ", "%d ") if "%y" in pattern.lower() else ("2000-01-01 ", "%Y-%m-%d ")
         text, pattern = filler + text, fields + pattern
     times = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)

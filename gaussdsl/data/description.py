@@ -137,7 +137,7 @@ def _numbers(parts: list[Column], decimal_comma: bool) -> Floats | None:
         for part, some in zip(parts, values, strict=True)
         for row in np.flatnonzero(np.isinf(some))[:50]
     ]
-    if odd:  # such as 1,5 or 12%, going by the first few
+    if odd:  # numerals such as 1,5 count too, going by the first few
         meant = unread * np.mean([cells.is_numeral(str(part.cell((int(row),)))) for part, row in odd])
         if numerals + meant < unread - meant:
             return None

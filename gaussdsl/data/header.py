@@ -1,12 +1,10 @@
 """Which row of a text table is its header. The wanted names decide it, and with it the separator."""
 
 import csv
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from gaussdsl.data.cells import MISSING, is_numeral
 from gaussdsl.data.table import Wanted
@@ -15,7 +13,6 @@ SEPARATORS = "\t;,"
 LINES = 200  # the header is among the first so many lines
 
 Row = list[str]
-_SPACE_AFTER_QUOTE = {separator: re.compile(rf'" +(?=[{separator}\r\n])') for separator in SEPARATORS}
 
 
 @dataclass(frozen=True)
@@ -29,12 +26,6 @@ class Header:
     @property
     def one_column(self) -> bool:
         return not any(self.names[1:])
-
-
-def parsed(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
-    """A `csv` reader that allows spaces round a quoted cell."""
-    trimmed = (_SPACE_AFTER_QUOTE[separator].sub('"', line) if '" ' in line else line for line in lines)
-    return csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def find_header(lines: Sequence[str], wanted: Wanted, separators: str = SEPARATORS) -> Header | None:
@@ -65,7 +56,7 @@ def find_header(lines: Sequence[str], wanted: Wanted, separators: str = SEPARATO
 
 def _rows(lines: Sequence[str], separator: str) -> list[tuple[Row, int]]:
     """Each row that is not empty, with the number of the line that it ends on."""
-    reader, rows = parsed(lines, separator), []
+    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
     with suppress(csv.Error):  # reported, with its row, when the body is read
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):

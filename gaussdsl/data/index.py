@@ -17,7 +17,10 @@ from gaussdsl.errors import DataError
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
-_LIKE_A_DATE = re.compile(r"\b\d{1,4}([-/.])\d\d?\1\d{1,4}\b")
+_LIKE_A_DATE = re.compile(
+    r"\b\d{1,4}([-/.])\d\d?\1\d{2,4}(?!\d)"  # 31/01/2024
+    r"|\b(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\w*\W.*\b\d{4}\b"  # Jan. 31st, 2024
+)
 _WRITE_ISO = "write each date as year-month-day, such as 2024-01-31"
 
 
@@ -120,31 +123,28 @@ class RowIndex:
                 f"which is not a {'date' if dated else 'number'} like those in the other rows",
                 fix=_WRITE_ISO if dated else "correct it, or delete the row if it is a note",
             )
-        if scale.written and scale.regular < self.rows:
-            raise self._off_step(scale, scale.written)
+        if (backward := scale.values[1:] <= scale.values[:-1]).any():
+            raise self._backward(scale, int(backward.argmax()) + 1)
+        if scale.written and scale.grid and scale.regular < self.rows:
+            raise self._off_step(scale, scale.grid, scale.written)
 
-    def _off_step(self, scale: Scale, written: Callable[[Array], list[str]]) -> DataError:
-        backward = np.flatnonzero(scale.values[1:] <= scale.values[:-1]) + 1
-        if len(backward) or scale.grid is None:
-            row = int(backward[0])
-            same = scale.values[row] == scale.values[row - 1]
-            return DataError(
-                f"{self._place(row)} is {self._cell(row)} {'again' if same else f'after {self._cell(row - 1)}'}, "
-                "but along a lag it must rise",
-                fix="keep one row for each step" if same else f"sort the rows by {self.name}, earliest first",
-            )
+    def _backward(self, scale: Scale, row: int) -> DataError:
+        same = scale.values[row] == scale.values[row - 1]
+        return DataError(
+            f"{self._place(row)} is {self._cell(row)} {'again' if same else f'after {self._cell(row - 1)}'}, "
+            "but along a lag it must rise",
+            fix="keep one row for each step" if same else f"sort the rows by {self.name}, earliest first",
+        )
+
+    def _off_step(self, scale: Scale, steps: Grid, written: Callable[[Array], list[str]]) -> DataError:
         row = scale.regular
-        (due,) = written(scale.grid.at(np.array([row])))
-        skipped = scale.values[row] > scale.grid.at(np.array(row))
+        due = steps.at(np.array([row]))
+        fill = "add a row for each skipped step, with NA for its values"
         return DataError(
             f"{self._place(row)} is {self._cell(row)} after {self._cell(row - 1)}, "
-            f"but its step is {scale.grid}, so {due} is due",
-            fix=(
-                "add a row for each skipped step, with NA for its values"
-                if skipped
-                else "correct or delete that row"
-            )
-            + "; or leave out --index to take each row as one step",
+            f"but its step is {steps}, so {written(due)[0]} is due",
+            fix=f"{fill if scale.values[row] > due[0] else 'correct or delete that row'}; "
+            "or leave out --index to take each row as one step",
         )
 
     def _cell(self, row: int) -> str:

@@ -58,12 +58,22 @@ def typed(names: Sequence[str]) -> Array:
 
 def text_labels(cells: Iterable[str]) -> Labels:
     """The labels of a flat run of text cells."""
-    cells = list(cells)
-    known = dict.fromkeys(MISSING, -1)
-    code = {cell: known.setdefault(cell.strip(), len(known) - len(MISSING)) for cell in dict.fromkeys(cells)}
-    return Labels(
-        np.fromiter(map(code.__getitem__, cells), np.intp, len(cells)), typed(list(known)[len(MISSING) :])
-    )
+    codes, distinct = _coded(list(cells))
+    names = list(map(str.strip, distinct))
+    if names == distinct and not any(word in names for word in MISSING):
+        return Labels(codes, typed(names))
+    recodes, known = _coded([*MISSING, *names])
+    recodes = np.maximum(recodes[len(MISSING) :] - len(MISSING), -1)
+    return Labels(recodes[codes], typed(known[len(MISSING) :]))
+
+
+def _coded(cells: list[str]) -> tuple[Ints, list[str]]:
+    """The distinct cells in order of first appearance, and the position of each cell among them."""
+    distinct = list(dict.fromkeys(cells))
+    if len(distinct) == len(cells):
+        return np.arange(len(cells)), distinct
+    position = dict(zip(distinct, range(len(distinct)), strict=True))
+    return np.fromiter(map(position.__getitem__, cells), np.intp, len(cells)), distinct
 
 
 def integer_labels(cells: Ints) -> Labels:
@@ -82,7 +92,8 @@ def joined(parts: Sequence[Labels]) -> Labels:
     if all(some.dtype != object for some in names):
         merged = integer_labels(np.concatenate(names))
     else:
-        merged = text_labels(str(name) for some in names for name in some.tolist())
+        codes, distinct = _coded(list(map(str, np.concatenate(names).tolist())))
+        merged = Labels(codes, np.array(distinct, object))
     recodes = np.split(merged.codes, np.cumsum([len(some) for some in names])[:-1])
-    codes = [np.append(new, -1)[np.atleast_1d(part.codes)] for new, part in zip(recodes, parts, strict=True)]
-    return Labels(np.concatenate(codes), merged.names)
+    pieces = [np.append(new, -1)[np.atleast_1d(part.codes)] for new, part in zip(recodes, parts, strict=True)]
+    return Labels(np.concatenate(pieces), merged.names)

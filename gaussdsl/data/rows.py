@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.data.cells import quoted
-from gaussdsl.data.header import Header, parsed
+from gaussdsl.data.header import Header
 from gaussdsl.data.table import Batch, Wanted
 from gaussdsl.errors import DataError
 
@@ -53,8 +53,11 @@ class RowReader:
         return plain_columns(block, self.header, list(kept.values()), numbers, self.decimal_comma)
 
     def _row_by_row(self, text: str, kept: dict[str, int], last: bool) -> tuple[dict[str, Any], int, bytes]:
+        separator = self.header.separator
+        if '" ' in text:  # `csv` skips the spaces before a quoted cell, but not those after it
+            text = re.sub(rf'(?<![^{separator}\r\n])( *"(?:[^"]|"")*+") *', r"\1", text)
         lines = io.StringIO(text.replace("\r\r\n", "\n"), newline=None).readlines()
-        reader = parsed(lines, self.header.separator, strict=True)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         width, named, positions = self.header.width, len(self.names), list(kept.values())
         cells: list[str] = []
         rows = line = 0
