@@ -67,6 +67,10 @@ class DataError(GaussError):
     """The data cannot be read, or does not suit the model."""
 
 
+class ImpossibleError(DataError):
+    """The data has no density at these values of the model's constants."""
+
+
 class UnsolvableError(GaussError):
     """The model is well formed, but no rule solves it or it has no posterior."""
 

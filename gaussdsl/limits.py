@@ -8,8 +8,10 @@ NESTING = 100  # brackets and operators within one another
 DIGITS = 1_000  # of a number literal
 ELEMENTS = 200_000_000  # of one array, and of all the unknowns together
 DENSE = 20_000  # side of a dense matrix
+COVARIANCE = 5_000  # side of a posterior covariance matrix
 FILL = 500_000_000  # entries of a sparse factor
 STEPS = 1_000_000  # of a recursion that is not linear Gaussian, and so is worked out step by step
+RERUNS = 5_000  # rows after each of which a posterior with no running form is solved afresh
 INTEGRATED = 4  # scalars integrated numerically in one independent part
 
 

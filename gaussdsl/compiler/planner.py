@@ -49,7 +49,7 @@ class _Planner:
         stateful = [name for name in self.order if name in graph.random or self._is_state(name)]
         taken = core.intersection(stateful)
         for name, fit in graph.fits.items():
-            if name not in core:
+            if observed and name not in core:
                 raise UnsolvableError(
                     f"nothing that is observed depends on {name}, so it cannot be fitted", fit.span
                 )

@@ -183,9 +183,13 @@ class Rules:
         conjugacy = conjugacy_of(self.graph, name)
         powers = [p.power for p in PAIRS if p.conjugacy is conjugacy and p.child is draw.distribution]
         found = conjugacy and link(draw.params["var"], name, self.graph, matrix=conjugacy.prior.rank == 2)
-        if len(parents) > 1 or not found or found.root or found.power not in powers:
+        if len(parents) > 1 or not found or found.root or found.power not in powers or self._is_picked(found):
             raise obstacles.no_pair(self.graph, draw, parents, conjugacy)
         return found.parent
+
+    def _is_picked(self, found: Link) -> bool:
+        """Whether a hyperparameter chooses the element."""
+        return bool(self.graph.depends(*found.parent.subscripts) & self.hypers)
 
     def _common_scale(self, component: list[Statement], scales: dict[Draw, Ref]) -> str | None:
         noisy = [

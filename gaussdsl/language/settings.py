@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from gaussdsl.errors import ModelError, did_you_mean
-from gaussdsl.language.expressions import Ref, walk
+from gaussdsl.language.expressions import Ref, literal, walk
 from gaussdsl.language.graph import Graph
 from gaussdsl.language.parser import parse
 from gaussdsl.language.scoping import resolve
@@ -52,3 +52,18 @@ def _defined(statement: Statement) -> str | None:
         case Define(target=Ref(name=name)) | Fit(name=name) | Infer(quantity=Ref(name=name)):
             return name
     return None
+
+
+def named_sizes(graph: Graph) -> dict[str, int]:
+    """The sizes such as `n = 20` that are defined and that no statement reads."""
+    sizes = {}
+    for s in graph.statements:
+        if (
+            isinstance(s, Define)
+            and SIZE.fullmatch(s.target.name)
+            and not graph.names.out_degree(s.target.name)
+        ):
+            size = literal(s.value)
+            if size is not None and size == int(size) >= 0:
+                sizes[s.target.name] = int(size)
+    return sizes

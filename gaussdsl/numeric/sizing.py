@@ -367,8 +367,8 @@ class Sizing:
         return range(max([positions.start, *starts]), positions.stop)
 
     def _record_reads(self) -> None:
-        for name in self.layout.observed:
-            for dim in self.shapes.of[name]:
+        for name, dims in self.shapes.of.items():
+            for dim in filter(self._fixed, dims):
                 everything = self.layout.positions(dim)
                 plain = self.shapes.kin(dim) not in self.layout.labelled
                 readers = [use for use in self.readers[dim] if not self._observes(use.statement, name)]

@@ -11,13 +11,13 @@ import numpy as np
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.data import Labels
-from gaussdsl.errors import DataError, ModelError
-from gaussdsl.language import Define, Expr, Index, Ref, Statement
+from gaussdsl.errors import ModelError
+from gaussdsl.language import Define, Expr, Ref
 from gaussdsl.numeric.evaluation import affine, observed, operators, subscripts
 from gaussdsl.numeric.evaluation.affine import Affine, Value
 from gaussdsl.numeric.evaluation.expression import Evaluation
 from gaussdsl.numeric.evaluation.scope import Place, Scope, in_place, scope_of
-from gaussdsl.numeric.layout.axes import Box, Piece, element, slices
+from gaussdsl.numeric.layout.axes import Piece, element, slices
 from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.layout.layout import Layout
 
@@ -43,15 +43,17 @@ class Evaluator:
         self.layout, self.graph, self.base, self.tolerant = layout, layout.graph, base, tolerant
         self.values = dict(values or {})
         self.logs: dict[str, Value] = {}
+        self.varied: frozenset[str] = frozenset()
         self._arrays: dict[str, Value] = {}
         self._data: dict[str, Floats] = {}
         self._gaps: dict[str, bool] = {}
         self._pending: dict[str, Mask] = {}
 
-    def given(self, values: Mapping[str, Value], tolerant: bool | None = None) -> Evaluator:
-        """This evaluator with further values."""
-        tolerant = self.tolerant if tolerant is None else tolerant
-        return Evaluator(self.layout, {**self.values, **values}, self.base or self, tolerant)
+    def given(self, values: Mapping[str, Value], varied: bool = False) -> Evaluator:
+        """This evaluator with further values, which if they are `varied` may make a world impossible."""
+        given = Evaluator(self.layout, {**self.values, **values}, self.base or self, self.tolerant or varied)
+        given.varied = self.varied.union(values) if varied else self.varied
+        return given
 
     def evaluate(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Value:
         return Evaluation(self, lenient).run(node, scope or Scope())
@@ -100,10 +102,10 @@ class Evaluator:
         return not (parents.isdisjoint(self.values) and parents.isdisjoint(self.logs))
 
     def _load(self, name: str) -> None:
-        if name in self.graph.random:
-            self._arrays[name] = self.data(name)
-        elif name in self.graph.variables:
+        if name in self.graph.variables and self.builds(name):
             self.build(name)
+        elif name in self.graph.variables:
+            self._arrays[name] = self.data(name)
         else:
             self._arrays[name] = observed.column(name, self.layout)
 
@@ -171,7 +173,11 @@ class Evaluator:
             self._arrays[name] = self._fitted(name, pieces[0], value)
             return
         for member in group:
-            self._arrays[member] = np.zeros((1, *layout.shape(member)))
+            self._arrays[member] = (
+                self.data(member).copy()
+                if member in layout.conditioned
+                else np.zeros((1, *layout.shape(member)))
+            )
             self._pending[member] = np.zeros((1, *layout.shape(member)), bool)
         try:
             self._fill(list(self._steps(pieces)) if name in self.graph.recursive else pieces)

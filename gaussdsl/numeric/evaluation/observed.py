@@ -79,7 +79,7 @@ def _whole_sources(name: str, constants: Constants) -> Iterator[tuple[Floats, Sh
         yield column(name, layout), layout.shapes.columns[name], span
     for observation in _observations(name, layout, whole=True):
         assert observation.value
-        if not (labels and name in layout.graph.random and layout.written_labels(name)):
+        if not (labels and layout.columns[name].written):
             yield (
                 constants.numbers(observation.value, lenient=True),
                 layout.shapes.given[observation],

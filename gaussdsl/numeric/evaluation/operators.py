@@ -8,7 +8,7 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Array, Floats, Mask
-from gaussdsl.errors import DataError, ModelError, UnsolvableError
+from gaussdsl.errors import DataError, ImpossibleError, ModelError, UnsolvableError
 from gaussdsl.language import FUNCTIONS, Expr
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Affine, Value
@@ -156,5 +156,5 @@ def _inverse(matrix: Floats, node: Expr) -> Floats:
     inverse = np.linalg.inv(np.where(singular[..., None, None], np.eye(side), matrix))
     singular |= np.abs(matrix * np.swapaxes(inverse, -1, -2)).max((-1, -2)) > 1e13
     if singular.all():
-        raise DataError("this matrix is singular, so it has no inverse", node.span)
+        raise ImpossibleError("this matrix is singular, so it has no inverse", node.span)
     return np.where(singular[..., None, None], np.nan, inverse)

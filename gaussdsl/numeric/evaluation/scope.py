@@ -114,6 +114,19 @@ def scope_of(piece: Piece, layout: Layout) -> Scope:
     )
 
 
+def places_of(piece: Piece, axes: Sequence[Axis]) -> list[Place]:
+    """Where a piece lies in its variable's array, as places in the piece's scope."""
+    statement, places = piece.statement, list[Place]()
+    for subscript, side, axis in zip(statement.targets[0].subscripts, piece.box, axes, strict=False):
+        offsets = range(side.start - axis.positions.start, side.stop - axis.positions.start)
+        places.append(
+            Run(statement.indices.index(subscript.name), offsets)
+            if isinstance(subscript, Index)
+            else offsets[0]
+        )
+    return places
+
+
 def in_place(value: Value, piece: Piece, own: tuple[int, ...]) -> Value:
     """A value from a piece's scope, shaped as that piece of its variable, whose elements have the shape `own`."""
     target, lead = piece.statement.targets[0], 1 + len(piece.statement.indices)

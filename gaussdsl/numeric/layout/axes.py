@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -13,6 +14,13 @@ from gaussdsl.language import Statement
 Box = tuple[range, ...]  # a range of positions for each axis
 
 
+class RowNames(Protocol):
+    name: str
+
+    def names(self, positions: range) -> list[str]: ...
+    def values(self, positions: range) -> Array | None: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Axis:
     """The positions along one axis. On a labelled axis they are 1..n, and `labels` names them."""
@@ -20,6 +28,7 @@ class Axis:
     positions: range
     labels: Array | None = None
     lagged: bool = False
+    rows: RowNames | None = None  # what results call the positions, if not by their numbers
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -31,6 +40,19 @@ class Axis:
 
     def name(self, position: int) -> str:
         return str(position if self.labels is None else self.labels[position - 1])
+
+    def names(self, offsets: Ints) -> list[str]:
+        """The subscripts that results show at these offsets."""
+        if self.rows and len(offsets):
+            low = int(offsets.min())
+            names = self.rows.names(self.positions[low : int(offsets.max()) + 1])
+            return list(map(names.__getitem__, (offsets - low).tolist()))
+        return list(
+            map(
+                str,
+                (offsets + self.positions.start if self.labels is None else self.labels[offsets]).tolist(),
+            )
+        )
 
     def find(self, names: Array) -> Ints:
         """The position of each label, or 0 where there is none."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.data import Labels, Table, Wanted
 from gaussdsl.data.labels import text_labels
 from gaussdsl.errors import DataError, listed
-from gaussdsl.language import Define, Draw, Expr, Graph, Index, Observe, Ref
+from gaussdsl.language import Define, Expr, Graph, Index, Ref
 from gaussdsl.language import expressions as ex
 
 
@@ -20,6 +21,7 @@ class Column:
     numbers: Floats | None
     labels: Labels | None
     table: Table | None = None
+    written: bool = False  # a statement gave the name these labels
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -85,11 +87,15 @@ class Roles:
         readable = graph.inputs.keys() | graph.random | self.asked.keys()
         texts = any(isinstance(s, ex.Text) for ref in refs for s in ref.subscripts)
         needed = graph.inputs.keys() | self.asked.keys() | (graph.leaves - set(graph.inferred))
+        shifts = (
+            ex.summands(subscript) for ref in refs for subscript in ref.subscripts if ex.indices_in(subscript)
+        )
         self.wanted = Wanted(
             frozenset(numbers & readable),
             frozenset(self.labels & readable),
-            frozenset(readable - needed),
-            texts,
+            exact=frozenset(readable - needed),
+            spare=texts,
+            series=any(len(list(terms)) > 1 for terms in shifts),
         )
 
     def columns(self, tables: Sequence[Table]) -> dict[str, list[Column]]:
@@ -104,9 +110,11 @@ class Roles:
                 raise two_sources(name, columns)
         for name, value in self.written.items():
             if isinstance(value, Ref) and not value.subscripts and value.name in found:
-                found.setdefault(name, [Column(None, c.labels, c.table) for c in found[value.name]])
+                found.setdefault(
+                    name, [Column(None, c.labels, c.table, written=True) for c in found[value.name]]
+                )
             elif labels := _literal_labels(value):
-                found.setdefault(name, [Column(None, labels)])
+                found.setdefault(name, [Column(None, labels, written=True)])
         return found
 
     def _column(self, name: str, table: Table) -> Column:
@@ -131,6 +139,9 @@ class Roles:
                 raise DataError(
                     f"{table.source} has a column {name}, which the model also defines", statement.span, fix
                 )
+
+
+roles = lru_cache(maxsize=64)(Roles)
 
 
 def two_sources(name: str, columns: Sequence[Column]) -> DataError:

@@ -11,10 +11,10 @@ from gaussdsl.data import Table
 from gaussdsl.errors import DataError
 from gaussdsl.language import Expr, Graph, Ref, Statement
 from gaussdsl.language.expressions import walk
-from gaussdsl.numeric.layout.axes import Axis, Box, Piece, element, slices
+from gaussdsl.numeric.layout.axes import Axis, Box, Piece, RowNames, element, slices
 from gaussdsl.numeric.layout.columns import Column
 from gaussdsl.numeric.layout.labelling import Labelling
-from gaussdsl.numeric.layout.shapes import Dim, Shapes
+from gaussdsl.numeric.layout.shapes import Dim, Kin, Shapes
 
 
 class Unsized(Exception):
@@ -39,6 +39,7 @@ class Layout:
         self.boxes: dict[Statement, list[Box]] = {}
         self.read: dict[Dim, range] = {}  # the positions along each axis that statements read
         self.conditioned: set[str] = set()  # the observed recursions that take their first values as given
+        self.row_names: dict[Kin, RowNames] = {}
         self.forget()
         for name, column in self.columns.items():
             for dim, size in zip(shapes.columns[name], column.shape, strict=True):
@@ -68,7 +69,11 @@ class Layout:
         kin, positions = self.shapes.kin(dim), self.positions(dim)
         if positions is None:
             raise Unsized
-        return self.labelled[kin] if kin in self.labelled else Axis(positions, None, kin.lagged)
+        return (
+            self.labelled[kin]
+            if kin in self.labelled
+            else Axis(positions, None, kin.lagged, self.row_names.get(kin))
+        )
 
     def axes(self, name: str) -> tuple[Axis, ...]:
         if name not in self._axes:

@@ -1,0 +1,186 @@
+"""A model, and the verbs that it answers to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gaussdsl.compiler import Plan, default_signature, plan
+from gaussdsl.errors import ModelError
+from gaussdsl.language import Define, Graph, Statement, build, parse
+from gaussdsl.language.settings import SIZE, setting
+from gaussdsl.numeric import loading
+from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.result import Result
+from gaussdsl.posterior import Posterior
+
+if TYPE_CHECKING:
+    from gaussdsl.derivation import Derivation
+    from gaussdsl.numeric.comparison import Comparison
+
+
+class Model:
+    """Model text, parsed and checked. `settings` are texts such as "l0=1/4", as for --set."""
+
+    def __init__(self, text: str, name: str = "model", settings: Iterable[str] = ()) -> None:
+        self.text, self.name, self.set_texts = text, name, tuple(settings)
+        self.statements: tuple[Statement, ...] = _parsed(text, name)
+        self.settings: tuple[Define, ...] = tuple(map(setting, self.set_texts))
+        self.graph = build(self.statements, self.settings)
+        self._graphs: dict[Any, Graph] = {}
+
+    def set(self, *settings: str) -> Model:
+        """The same model with these `name=expression` settings."""
+        return Model(self.text, self.name, (*self.set_texts, *settings))
+
+    def run(self, *data: Any, **values: Any) -> Posterior:
+        """The posterior. `data` are paths, dicts or data frames, and `values` are further numbers and arrays."""
+        return Posterior(self, Result(self.problem(*data, **values)))
+
+    def prior(self, *data: Any, **values: Any) -> Posterior:
+        """The marginals before anything is observed. Data gives only sizes, labels, inputs and fitted values."""
+        problem = self.prepare(data, values, prior=True)
+        if problem.graph.fits:
+            return Posterior(self, Result(Problem(problem.graph, problem.dataset)).prior)
+        return Posterior(self, Result(problem))
+
+    def derive(
+        self,
+        *data: Any,
+        given: Collection[str] = (),
+        values: Mapping[str, Any] | None = None,
+        prior: bool = False,
+    ) -> Derivation:
+        """The formulas, with the names in `given` treated as known."""
+        from gaussdsl.derivation import derive
+
+        return derive(self, *data, given=given, values=values, prior=prior)
+
+    def simulate(self, *data: Any, seed: int | None = None, **values: Any) -> Simulated:
+        """A data set drawn from the prior. A random variable that is given a value keeps it."""
+        problem = self.prepare(data, values, prior=True, given=values.keys())
+        graph = problem.graph
+        names = [name for name in graph.variables if name in graph.random | graph.derived]
+        drawn = {
+            name: _as_data(problem, name, array[0])
+            for name, array in Result(problem).draws(1, seed, names).items()
+        }
+        outcomes = {
+            *problem.layout.observed,
+            *graph.leaves - set(graph.inferred),
+        } - values.keys() or graph.random
+        return Simulated({name: drawn[name] for name in names if name in outcomes}, drawn)
+
+    def plan(self, *data: Any, **values: Any) -> Plan:
+        """Which rule solves what. With no data, what is observed is judged from the text."""
+        return (
+            self.problem(*data, **values).plan
+            if data or values
+            else plan(self.graph, default_signature(self.graph))
+        )
+
+    def problem(self, *data: Any, **values: Any) -> Problem:
+        return self.prepare(data, values)
+
+    def prepare(
+        self, data: Sequence[Any], values: Mapping[str, Any], prior: bool = False, given: Collection[str] = ()
+    ) -> Problem:
+        sizes = tuple(
+            f"{n}={v}" for n, v in values.items() if SIZE.fullmatch(n) and isinstance(v, int | np.integer)
+        )
+        values = {
+            name: value
+            for name, value in values.items()
+            if f"{name}={value if np.isscalar(value) else ''}" not in sizes
+        }
+        graph = self.graph_for(sizes, frozenset(values))
+        return Problem(graph, loading.load(graph, [*data, values] if values else data), prior, given)
+
+    def graph_for(self, settings: tuple[str, ...], supplied: frozenset[str]) -> Graph:
+        """The graph with further settings, and without the definitions that `supplied` data replaces."""
+        if not settings and supplied <= self.graph.inputs.keys() | self.graph.random:
+            return self.graph
+        if (settings, supplied) not in self._graphs:
+            kept = [each for each in self.settings if each.target.name not in supplied]
+            self._graphs = {
+                (settings, supplied): build(self.statements, [*kept, *map(setting, settings)], supplied)
+            }
+        return self._graphs[settings, supplied]
+
+    def explore(self, *data: Any, **values: Any) -> Any:
+        """In a notebook, a slider for each constant above a plot of the posterior."""
+        from gaussdsl.notebook import explore
+
+        return explore(self, *data, **values)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.text.strip(), *self.set_texts])
+
+    def _repr_html_(self) -> str:
+        from gaussdsl.notebook import model_html
+
+        return model_html(self)
+
+
+class Simulated(dict[str, Any]):
+    """The variables that would be observed, ready for `run`. Any other name gives the truth behind them."""
+
+    def __init__(self, data: Mapping[str, Any], truth: Mapping[str, Any]) -> None:
+        super().__init__(data)
+        self.truth = dict(truth)
+
+    def __missing__(self, name: str) -> Any:
+        return self.truth[name]
+
+
+def _as_data(problem: Problem, name: str, values: np.ndarray) -> Any:
+    draws = problem.graph.variables[name].draws
+    if draws and draws[0].distribution.discrete:
+        labels = (
+            problem.layout.categories(name).labels if draws[0].distribution.name == "Categorical" else None
+        )
+        values = np.asarray(values.astype(int) if labels is None else labels[values.astype(int) - 1])
+    return values if values.ndim else values.item()
+
+
+@lru_cache(maxsize=16)
+def _parsed(text: str, name: str) -> tuple[Statement, ...]:
+    return tuple(parse(text, name))
+
+
+def model(text: str) -> Model:
+    """A model from its text."""
+    return Model(text)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """A model from a file."""
+    try:
+        return Model(Path(path).read_text(encoding="utf-8"), os.fspath(path))
+    except OSError as error:
+        raise ModelError(
+            f"{path} cannot be read: {error.strerror}", fix="to give model text on the command line, use -e"
+        ) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ModelError(f"{path}:{line}: this is not UTF-8 text", fix="save the model as UTF-8") from None
+
+
+def compare(models: Mapping[str, Model] | Sequence[Model], *data: Any, **values: Any) -> Comparison:
+    """Log evidence, Bayes factors and posterior probabilities of models of the same data."""
+    from gaussdsl.numeric.comparison import comparison
+
+    if not isinstance(models, Mapping):
+        names = [each.name for each in models]
+        models = {f"{m.name} {k}" if names.count(m.name) > 1 else m.name: m for k, m in enumerate(models, 1)}
+    used = {name: each.graph.inputs.keys() | each.graph.variables.keys() for name, each in models.items()}
+    spare = values.keys() - set().union(*used.values())
+    own = {
+        name: {key: value for key, value in values.items() if key in used[name] | spare} for name in models
+    }
+    return comparison({name: each.run(*data, **own[name]).result for name, each in models.items()})

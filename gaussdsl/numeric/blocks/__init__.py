@@ -1,0 +1,1 @@
+"""The exact rules in numbers: Gaussian, conjugate and direct blocks, solved in many worlds at once."""

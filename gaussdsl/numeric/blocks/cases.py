@@ -1,0 +1,164 @@
+"""A piece of a `~` statement as a flat list of cases, each with its parameters checked."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.errors import DataError
+from gaussdsl.families import Parameter
+from gaussdsl.families.domains import NONNEGATIVE, POSITIVE
+from gaussdsl.families.ops import Params
+from gaussdsl.language import Draw, Ref
+from gaussdsl.numeric.evaluation import affine
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.evaluation.operators import size_words
+from gaussdsl.numeric.evaluation.scope import first, places_of, scope_of
+from gaussdsl.numeric.layout.axes import Piece
+
+
+class Cases:
+    """Arrays have the axes (worlds, cases, their own), and the first two may have length 1.
+
+    A fault raises an error. If the evaluator is tolerant it only clears `valid`, unless it is in every world
+    for a reason that no hyperparameter could mend.
+    """
+
+    def __init__(self, piece: Piece, evaluator: Evaluator) -> None:
+        assert isinstance(piece.statement, Draw)
+        self.piece, self.draw, self.evaluator, self.layout = (
+            piece,
+            piece.statement,
+            evaluator,
+            evaluator.layout,
+        )
+        self.family, self.name = self.draw.distribution, self.draw.targets[0].name
+        self.scope = scope_of(piece, self.layout)
+        self.count = math.prod(self.scope.shape)
+        self.own = self.layout.shape(self.name)[len(piece.box) :]
+        self.valid: Mask = np.ones(1, bool)
+
+    def flat(self, array: Array) -> Array:
+        return affine.flatten(array, self.scope.shape)
+
+    def of(self, array: Array) -> Array:
+        """This piece of an array that has the variable's axes."""
+        return self.flat(self.scope.take(array, places_of(self.piece, self.layout.axes(self.name))))
+
+    @cached_property
+    def elements(self) -> Ints:
+        """Each case's offsets in the flattened variable."""
+        shape = self.layout.shape(self.name)
+        return self.of(np.arange(math.prod(shape)).reshape(1, *shape))[0]
+
+    def picks(self, ref: Ref) -> Ints:
+        """Which element each case reads, counting a vector or matrix value as one."""
+        shape = self.layout.shape(ref.name)[: len(ref.subscripts)]
+        places = self.evaluator.places(ref, self.scope)
+        if len(places) == 1 and isinstance(places[0], np.ndarray):
+            return self.flat(places[0])
+        return self.flat(self.scope.take(np.arange(math.prod(shape)).reshape(1, *shape), places))
+
+    @cached_property
+    def params(self) -> Params:
+        params = {parameter.name: self.parameter(parameter) for parameter in self.family.parameters}
+        if requirement := self.family.requirement:
+            self.require(requirement.check(**params), f"in {self.family.name}, {requirement.words}", None)
+        return params
+
+    def parameter(self, parameter: Parameter) -> Floats:
+        node = self.draw.params[parameter.name]
+        for keyword, written in self.draw.written.items():
+            if self.family.alternatives.get(keyword, ("",))[0] == parameter.name:
+                value = self.flat(self.evaluator.numbers(written, self.scope))
+                domain = NONNEGATIVE if keyword == "sd" else POSITIVE
+                if value.ndim < 4:
+                    self.require(domain.check(value), f"the {keyword} must be {domain.words}", value, written)
+        value = self.flat(self.evaluator.numbers(node, self.scope))
+        if value.ndim < 2 + parameter.rank:
+            value = affine.expand(value[..., None], (*value.shape, *self.own))
+        if self.family.rank and parameter.rank and value.shape[2:] != self.own:
+            sizes = f"{self.name} is {size_words(self.own)}, but this is {size_words(value.shape[2:])}"
+            raise DataError(f"the lengths disagree: {sizes}", node.span)
+        if value.ndim < 4 or parameter.rank:  # the engine judges a normal's covariance
+            cause = f"the {parameter.name} of {self.family.name} must be {parameter.domain.words}"
+            self.require(parameter.domain.check(value), cause, value, node)
+        return value
+
+    def require(self, holds: Mask, cause: str, value: Floats | None, *nodes: object) -> None:
+        """Refuse the cases in which something does not hold, quoting the first one's value."""
+        if holds.all():
+            return
+        node = nodes[0] if nodes else self.draw
+        reads = self.draw.operands + self.draw.targets if node is self.draw else (node,)
+        if self.evaluator.tolerant and self.layout.graph.depends(*reads) & self.evaluator.varied:  # type: ignore[arg-type]
+            self.valid = self.valid & holds.reshape(len(holds), -1).all(axis=1)
+            return
+        at = first(~holds)
+        quoted = (
+            ""
+            if value is None
+            else f", not {_quote(affine.expand(value, holds.shape + value.shape[holds.ndim :])[at])}"
+        )
+        where = f", for {self.where(at[1])}" if self.count > 1 and holds.shape[1] > 1 else ""
+        raise DataError(f"{cause}{quoted}{where}", node.span)  # type: ignore[attr-defined]
+
+    def where(self, case: int) -> str:
+        offsets = np.unravel_index(self.elements[case].flat[0], self.layout.shape(self.name))
+        return self.layout.where(self.name, tuple(map(int, offsets[: len(self.piece.box)])))
+
+    def values(self, known: Params) -> tuple[Floats, Mask | None]:
+        """What is observed, checked against the support, and which cases are missing if any are."""
+        y = self.of(affine.offset_of(self.evaluator.array(self.name)))
+        y, missing = affine.expand(y, (len(y), self.count, *self.own)), None
+        if self.evaluator.has_gaps(self.name):
+            gaps = np.isnan(y[0]).reshape(self.count, -1)
+            missing = gaps.all(axis=1)
+            self.require(
+                (missing == gaps.any(axis=1))[None], f"a {self.family.name} value cannot be partly missing", y
+            )
+        inside = self.family.contains(y, **known)
+        inside = inside if missing is None else inside | missing
+        if not inside.all():
+            given = {
+                key: value
+                for key, value in known.items()
+                if value.ndim == 2 and key in self.family.support.words.split()
+            }
+            case = first(~inside)[1]
+            told = "".join(
+                f" ({key} = {_quote(value[0, min(case, value.shape[1] - 1)])})"
+                for key, value in given.items()
+            )
+            cause = f"{self.name} is outside the support of {self.family.name}: it must be {self.family.support.words}{told}"
+            self.require(
+                inside, cause, y, *([] if self.family.contains(y[:, case]).all() else self.draw.targets)
+            )
+        return y, missing
+
+    def total(self, log_density: Floats, missing: Mask | None) -> Floats:
+        """The sum of a log density over the observed cases, none of which may be impossible."""
+        log_density = log_density if missing is None else np.where(missing, 0.0, log_density)
+        total = log_density.sum(axis=1) * (self.count / max(1, log_density.shape[1]))
+        if not np.isfinite(total).all():
+            y = self.of(affine.offset_of(self.evaluator.array(self.name)))
+            self.require(
+                np.isfinite(log_density),
+                f"{self.name} must have a density above 0 and finite at its value",
+                y,
+            )
+        return total
+
+
+def _quote(value: Floats) -> str:
+    return (
+        f"{value:.15g}"
+        if not np.ndim(value)
+        else np.array2string(value, threshold=12, separator=", ").replace("\n", "")
+    )
+
+
+def chosen(params: Params, cases: Mask | Ints) -> Params:
+    """The parameters of some of the cases."""
+    return {key: value if value.shape[1] == 1 else value[:, cases] for key, value in params.items()}

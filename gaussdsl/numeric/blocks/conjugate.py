@@ -1,0 +1,211 @@
+"""A conjugate parent: its children's statistics are totalled for each of its elements, and update its prior."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.compiler import Child, Conjugate
+from gaussdsl.families import NUMPY, Distribution, Law
+from gaussdsl.families.ops import Params
+from gaussdsl.numeric.blocks.cases import Cases, chosen
+from gaussdsl.numeric.blocks.direct import require_proper
+from gaussdsl.numeric.blocks.gaussian import GaussianBlock, Normal
+from gaussdsl.numeric.blocks.scatter import scatter
+from gaussdsl.numeric.blocks.solved import Drawn, Segment, draw_from, in_worlds, law_of, picked
+from gaussdsl.numeric.blocks.tallies import Tally, accumulate, combined, tally, unit
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.layout.axes import Piece, element
+from gaussdsl.numeric.problem import Problem
+
+
+class ConjugateBlock:
+    def __init__(self, problem: Problem, block: Conjugate, hypers: Set[str]) -> None:
+        self.problem, self.block, self.hypers = problem, block, hypers
+        self.name, self.conjugacy = block.name, block.conjugacy
+        self.shape, axes = problem.layout.shape(block.name), problem.graph.variables[block.name].axes
+        self.count, self.own = math.prod(self.shape[:axes]), self.shape[axes:]
+        self.pieces = [
+            (child, piece)
+            for child in block.children
+            for piece in problem.pieces(child.draw.targets[0].name)
+            if piece.statement is child.draw
+        ]
+        self.scaled = block.scaled and GaussianBlock(problem, block.scaled, hypers, self.count)
+        self._fixed: dict[Piece, tuple[Tally, Sequence[Floats]]] = {}
+
+    def at_unit(self, evaluator: Evaluator) -> Evaluator:
+        """With the parent at 1, a child's parameter is its multiplier."""
+        return evaluator.given({self.name: unit(self.conjugacy, self.shape)})
+
+    def prior(self, evaluator: Evaluator) -> tuple[Params, Floats]:
+        """The prior's parameters for each element, and a log weight that is -inf in worlds where they are not valid."""
+        params: Params = {}
+        log_valid = np.zeros(1)
+        pieces = list(self.problem.layout.pieces(self.name))
+        for cases in (Cases(piece, evaluator) for piece in pieces):
+            case = cases.family.special_case if cases.family is not self.conjugacy.prior else None
+            found = case.convert(NUMPY, **cases.params) if case else cases.params
+            log_valid = np.where(cases.valid, log_valid, -np.inf)
+            if cases.count == self.count:
+                return law_of(self.conjugacy.prior, found, self.count).params, log_valid
+            places = cases.elements.reshape(cases.count, -1)[:, 0] // math.prod(self.own)
+            for key, value in law_of(self.conjugacy.prior, found, cases.count).params.items():
+                old = params.get(key, value[:, :1])
+                params[key] = np.broadcast_to(
+                    old, (max(len(old), len(value)), self.count, *value.shape[2:])
+                ).copy()
+                params[key][:, places] = value
+        return params, log_valid
+
+    def tallies(self, evaluator: Evaluator) -> Iterator[tuple[Tally, Sequence[Floats]]]:
+        """Each child's statistics, and their totals."""
+        for child, piece in self.pieces:
+            found = self._fixed.get(piece)
+            if found is None:
+                name = child.draw.targets[0].name
+                counted = tally(
+                    child,
+                    Cases(piece, evaluator),
+                    name in self.hypers or name in self.problem.observed,
+                    self.problem,
+                )
+                found = counted, accumulate(counted, counted.parent, self.count, self.own)
+                if self.problem.graph.depends(*child.draw.targets, *child.draw.operands).isdisjoint(
+                    self.hypers
+                ):
+                    self._fixed[piece] = found
+            yield found
+
+    def solve(self, evaluator: Evaluator) -> Updated:
+        conjugacy, at_unit = self.conjugacy, self.at_unit(evaluator)
+        prior, log_base = self.prior(evaluator)
+        tallies = list(self.tallies(at_unit))
+        totals = [sums for _, sums in tallies]
+        log_base = log_base + sum(counted.log_base for counted, _ in tallies)
+        normal = self.scaled.solve(at_unit) if self.scaled else None
+        if self.scaled and normal:
+            assert conjugacy.from_squares
+            squares = (
+                scatter(self.scaled, normal, evaluator, self.name)
+                if self.own
+                else (normal.dof, normal.squares)
+            )
+            totals.append(conjugacy.from_squares(NUMPY, *squares))
+            log_base = log_base + normal.log_base
+        summed = combined(conjugacy, totals, self.own)
+        with np.errstate(all="ignore"):
+            law = law_of(*conjugacy.update(NUMPY, prior, summed), self.count)
+            log_evidence = log_base + conjugacy.log_evidence(NUMPY, prior, summed).sum(axis=1)
+        if not law.proper.all() and not evaluator.tolerant:
+            layout, worst = self.problem.layout, int(law.proper[0].argmin())
+            at = np.unravel_index(worst, self.shape[: len(self.shape) - len(self.own)])
+            draw = self.problem.graph.variables[self.name].draws[0]
+            require_proper(
+                law, element(self.name, layout.axes(self.name), tuple(map(int, at))), draw, evaluator
+            )
+        return Updated(
+            self, evaluator, law, summed, [counted for counted, _ in tallies], normal, log_evidence
+        )
+
+
+@dataclass
+class Updated:
+    block: ConjugateBlock
+    evaluator: Evaluator
+    law: Law
+    totals: tuple[Floats, ...]
+    tallies: list[Tally]
+    at_unit: Normal | None
+    log_evidence: Floats
+
+    @cached_property
+    def normal(self) -> Normal | None:
+        """The scaled Gaussian graph, whose marginals are Student t."""
+        block, normal = self.block, self.at_unit
+        if normal is None or not block.scaled or not block.conjugacy.student:
+            return None
+        df, factor = block.conjugacy.student(NUMPY, self.law.params)
+        if block.own:  # a matrix does not factor out of the variances, so solve again with it in place
+            normal, factor = self._given(factor), np.ones(df.shape)
+            normal.side = block.own[0]
+        normal.student = df, factor
+        return normal
+
+    def _given(self, cov: Floats) -> Normal:
+        block = self.block
+        assert block.scaled
+        value = cov if block.conjugacy.prior.name == "InvWishart" else np.linalg.inv(cov)
+        return block.scaled.solve(self.evaluator.given({block.name: value.reshape(len(value), *block.shape)}))
+
+    def _unknown_children(self) -> Iterator[tuple[Tally, Child, Ints, Params, Ints]]:
+        """The cases that are to be predicted, with their multiplier `c`, their other parameters and their parents."""
+        for counted in self.tallies:
+            if len(which := counted.unknown):
+                parent = np.broadcast_to(counted.parent, (len(counted.parent), counted.cases.count))[:, which]
+                yield counted, counted.child, which, chosen(counted.known, which), parent
+
+    def segments(self) -> Iterator[Segment]:
+        block, holes = self.block, self.block.problem.layout.holes(self.block.name)
+        if holes is None:
+            yield Segment(block.name, None, self.law, np.arange(block.count))
+        else:
+            which = np.flatnonzero(~holes.reshape(block.count, -1)[:, 0])
+            elements = np.arange(holes.size).reshape(block.count, *block.own)[which]
+            yield Segment(block.name, elements, picked(self.law, slice(None), which), which)
+        for counted, child, which, known, parent in self._unknown_children():
+            posterior = {key: _take(value, parent) for key, value in self.law.params.items()}
+            law = law_of(*child.pair.predictive(NUMPY, posterior, known.pop("c"), **known), len(which))
+            yield Segment(
+                counted.cases.name,
+                counted.cases.elements[which],
+                law,
+                parent[0] if len(parent) == 1 else None,
+            )
+        if self.normal:
+            yield from self.normal.segments()
+
+    def draw(self, rng: np.random.Generator, worlds: Ints) -> Iterator[Drawn]:
+        block, theta = self.block, draw_from(self.law, rng, worlds)
+        yield block.name, None, theta
+        for counted, child, which, known, parent in self._unknown_children():
+            params = {key: in_worlds(value, worlds) for key, value in known.items()}
+            params[child.pair.parameter] = _linked(
+                child, params.pop("c"), _take(theta, in_worlds(parent, worlds)), params
+            )
+            family: Distribution = child.draw.distribution
+            yield (
+                counted.cases.name,
+                counted.cases.elements[which],
+                law_of(family, params, len(which)).draw(rng, 1)[0],
+            )
+        if self.at_unit and block.scaled and block.own:
+            values = {
+                name: in_worlds(np.asarray(value), worlds) for name, value in self.evaluator.values.items()
+            }
+            given = self.evaluator.given(values | {block.name: theta.reshape(len(theta), *block.shape)})
+            yield from block.scaled.solve(given).draw(rng, np.arange(len(worlds)))
+        elif self.at_unit:
+            yield from self.at_unit.draw(
+                rng, worlds, theta if block.conjugacy.prior.name == "InvGamma" else 1 / theta
+            )
+
+
+def _take(values: Floats, parent: Ints) -> Floats:
+    """values[w, parent[w, case]]."""
+    return values[:, parent[0]] if len(parent) == 1 else values[np.arange(len(values))[:, None], parent]
+
+
+def _linked(child: Child, c: Floats, theta: Floats, others: Params) -> Floats:
+    """c * theta^power."""
+    pair = child.pair
+    if not pair.multiplier:
+        return theta
+    return c * theta ** (
+        pair.power if isinstance(pair.power, int) else 1 / others[pair.power.removeprefix("1/")]
+    )

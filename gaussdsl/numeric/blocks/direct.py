@@ -1,0 +1,57 @@
+"""Statements whose parameters are all known: a likelihood, an untouched prior, or both."""
+
+from collections.abc import Iterator, Sequence, Set
+
+import numpy as np
+
+from gaussdsl.arrays import Ints
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.families import NUMPY, Law
+from gaussdsl.language import Draw
+from gaussdsl.numeric.blocks.cases import Cases, chosen
+from gaussdsl.numeric.blocks.solved import Drawn, Segment, draw_from, law_of
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.problem import Problem
+
+
+class DirectBlock:
+    def __init__(self, problem: Problem, draws: Sequence[Draw], hypers: Set[str]) -> None:
+        self.known = {*problem.observed, *hypers}
+        self.pieces = [p for d in draws for p in problem.pieces(d.targets[0].name) if p.statement is d]
+
+    def solve(self, evaluator: Evaluator) -> "Direct":
+        return Direct([Cases(piece, evaluator) for piece in self.pieces], self.known)
+
+
+class Direct:
+    normal = None
+
+    def __init__(self, pieces: Sequence[Cases], known: Set[str]) -> None:
+        self.log_evidence = np.zeros(1)
+        self._segments = []
+        for cases in pieces:
+            params, unknown = cases.params, None
+            if cases.name in known:
+                y, unknown = cases.values(params)
+                log_density = cases.total(cases.family.log_density(NUMPY, y, **params), unknown)
+                self.log_evidence = np.where(cases.valid, self.log_evidence + log_density, -np.inf)
+                if unknown is None or not unknown.any():
+                    continue
+            which = np.arange(cases.count) if unknown is None else np.flatnonzero(unknown)
+            law = law_of(cases.family, chosen(params, which), len(which))
+            require_proper(law, cases.name, cases.draw, evaluator)
+            self._segments.append(Segment(cases.name, cases.elements[which], law, np.arange(len(which))))
+
+    def segments(self) -> Iterator[Segment]:
+        return iter(self._segments)
+
+    def draw(self, rng: np.random.Generator, worlds: Ints) -> Iterator[Drawn]:
+        return ((s.name, s.elements, draw_from(s.law, rng, worlds)) for s in self._segments)
+
+
+def require_proper(law: Law, what: str, draw: Draw, evaluator: Evaluator) -> None:
+    if not law.proper.all() and not evaluator.layout.graph.depends(*draw.operands) & evaluator.varied:
+        at = np.unravel_index(law.proper.argmin(), law.proper.shape)
+        params = ", ".join(f"{key}={np.round(value[at], 12)}" for key, value in law.shown.items())
+        cause = f"the posterior of {what} is improper: it is {law.family.name}({params})"
+        raise UnsolvableError(cause, draw.span, "use a proper prior, or give more data")

@@ -1,0 +1,235 @@
+"""Solving a Gaussian block, and reading normal or Student t marginals from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
+from functools import cached_property
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.compiler import Gaussian, is_log_normal
+from gaussdsl.errors import ImpossibleError, UnsolvableError, listed
+from gaussdsl.families import DISTRIBUTIONS, Law
+from gaussdsl.language import Observe
+from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
+from gaussdsl.numeric.blocks.system import Equations, System
+from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solution, Solver, Term
+from gaussdsl.numeric.evaluation.affine import as_rows
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.evaluation.scope import scope_of
+from gaussdsl.numeric.layout.axes import element
+from gaussdsl.numeric.problem import Problem
+
+
+class GaussianBlock:
+    """`groups` counts the elements of the unknown scale, if there is one."""
+
+    def __init__(self, problem: Problem, block: Gaussian, hypers: Set[str], groups: int = 1) -> None:
+        self.system, self.groups = System(problem, block, hypers), groups
+        self.solver = Solver(self.system.size, self.system.step, groups)
+        self.prior_solver = Solver(self.system.size, self.system.step, groups) if block.constraints else None
+
+    def solve(self, evaluator: Evaluator) -> Normal:
+        system = self.system
+        equations = system.equations(evaluator)
+        with worded(system):
+            solution = self.solver.solve(equations.rows)
+            parts = np.broadcast_arrays(solution.log_det, solution.squares, solution.dof)
+            if self.prior_solver:  # p(data | constraints) = p(data, constraints) / p(constraints)
+                known = {*system.problem.observed, *system.hypers}
+                pairs = zip(system.pieces, equations.rows, strict=True)
+                prior = self.prior_solver.solve(
+                    [r for p, r in pairs if known.isdisjoint(t.name for t in p.statement.targets)]
+                )
+                with np.errstate(invalid="ignore"):
+                    parts = (
+                        parts[0] - prior.log_det,
+                        np.maximum(parts[1] - prior.squares, 0),
+                        parts[2] - prior.dof,
+                    )
+        if len(solution.improper):
+            raise improper(system, solution.improper)
+        return Normal(system, equations, solution, *parts)
+
+
+class Normal:
+    """At the scale s, the log evidence of a group is -(dof log(2 pi s) + log_det + squares / s) / 2."""
+
+    def __init__(
+        self,
+        system: System,
+        equations: Equations,
+        solution: Solution,
+        log_det: Floats,
+        squares: Floats,
+        dof: Floats,
+    ) -> None:
+        self.system, self.equations, self.solution, self.normal = system, equations, solution, self
+        self.squares, self.dof, self.log_det = squares, dof, log_det
+        self.log_base = equations.log_jacobian - (dof * math.log(2 * math.pi) + log_det).sum(axis=1) / 2
+        self.log_evidence = self.log_base - squares.sum(axis=1) / 2
+        self.student: tuple[Floats, Floats] | None = None  # each group's df, and the factor on its variances
+        self.side = 1  # of the unknown scale, if it is a matrix
+
+    @cached_property
+    def group(self) -> Ints:
+        """Of each column."""
+        group = np.zeros(self.system.size + 1, int)
+        for rows in self.equations.rows:
+            for term in rows.terms if rows.group is not None else ():
+                cols, owners = np.broadcast_arrays(term.cols, np.asarray(rows.group)[:, None])
+                group[cols] = owners
+        return group[:-1]
+
+    def law(self, mean: Floats, var: Floats, group: Ints | slice = slice(1), log: bool = False) -> Law:
+        return marginal_law(mean, var, self.student and [array[:, group] for array in self.student], log)
+
+    def law_of_sum(
+        self, offset: Floats, terms: Sequence[Term], count: int, group: Ints | slice = slice(1)
+    ) -> Law:
+        mean, var = self.solution.moments(terms, count)
+        return self.law(mean + offset, var, group)
+
+    def moments(self, terms: Sequence[Term], count: int, joint: bool) -> tuple[Floats, Floats]:
+        """The means of sums, and their variances or their `joint` covariance, over any number of groups."""
+        mean, var = self.solution.moments(terms, count)
+        if self.student:  # a Student t has the variance scale^2 df / (df - 2)
+            df, factor = self.student
+            root = np.sqrt(factor * df / np.where(df > 2, df - 2, df))[:, np.append(self.group, 0)]
+            least = np.full((len(df), count), np.inf)
+            for term in terms:
+                least = np.minimum(
+                    least,
+                    np.where(term.cols >= 0, df[:, np.append(self.group, 0)[term.cols]], np.inf).min(axis=2),
+                )
+            terms = [Term(term.coef * root[:, term.cols], term.cols) for term in terms]
+            mean = np.where(least > 1, mean, np.nan)
+            exists = np.where(least > 2, 1, np.nan)
+            if joint:
+                return mean, self.solution.cov(terms, count) * exists[:, None] * exists[..., None]
+            return mean, self.solution.moments(terms, count)[1] * exists
+        return mean, self.solution.cov(terms, count) if joint else var
+
+    def is_student(self, terms: Sequence[Term]) -> bool:
+        """Under an unknown matrix, a sum is Student t if it stays within one vector or within one component."""
+        if self.side == 1:
+            return True
+        vector, component = (
+            np.arange(self.system.size + 1) + self.system.size,
+            -1 - np.arange(self.system.size + 1),
+        )
+        for piece in self.system.pieces:
+            left = self.system.left(piece, scope_of(piece, self.system.layout), self.system.problem.evaluator)
+            for term in as_rows(left, left.shape[1:])[1]:
+                cols = term.cols.max(axis=1).reshape(-1, self.side)
+                vector[cols], component[cols] = cols.max(axis=1, keepdims=True), np.arange(self.side)
+        count = max(len(term.cols) for term in terms)
+        cols = np.concatenate(
+            [np.broadcast_to(term.cols, (count, term.cols.shape[1])) for term in terms], axis=1
+        )
+        cols = np.where(cols < 0, cols.max(axis=1, keepdims=True), cols)
+        return bool(((np.ptp(vector[cols], axis=1) == 0) | (np.ptp(component[cols], axis=1) == 0)).all())
+
+    def _places(self) -> Iterator[tuple[str, Ints | None, slice]]:
+        """Each member's unknown elements, and their columns."""
+        start = 0
+        for name, cols in self.system.cols.items():
+            elements = None if name in self.system.whole else np.flatnonzero(cols >= 0)
+            stop = start + (cols.size if elements is None else len(elements))
+            yield name, elements, slice(start, stop)
+            start = stop
+
+    def segments(self) -> Iterator[Segment]:
+        for name, elements, cols in self._places():
+            group = self.group[cols] if self.dof.shape[1] > 1 else slice(1)
+            mean, var = self.solution.mean[:, cols], self.solution.var[:, cols]
+            yield Segment(name, elements, self.law(mean, var, group, is_log_normal(self.system.graph, name)))
+
+    def draw(self, rng: np.random.Generator, worlds: Ints, scales: Floats | None = None) -> Iterator[Drawn]:
+        """Joint draws, given each draw's scale for each group."""
+        if not self.system.size:
+            return
+        x = self.solution.noise(rng, worlds if len(self.solution.mean) > 1 else np.zeros_like(worlds))
+        if scales is not None:
+            x = x * np.sqrt(scales if scales.shape[1] == 1 else scales[:, self.group])
+        x = x + in_worlds(self.solution.mean, worlds)
+        for name, elements, cols in self._places():
+            yield name, elements, np.exp(x[:, cols]) if is_log_normal(self.system.graph, name) else x[:, cols]
+
+
+def marginal_law(mean: Floats, var: Floats, student: Sequence[Floats] | None, log: bool) -> Law:
+    """Normal, or with the `student` df and factor on the variances a Student t; or the exponential of either."""
+    count = max(mean.shape[1], var.shape[1]) if mean.size else 0
+    if student is None:
+        return law_of(
+            DISTRIBUTIONS["LogNormal" if log else "N"], {"mu" if log else "mean": mean, "var": var}, count
+        )
+    params = {"df": student[0], "loc": mean, "scale": np.sqrt(var * student[1])}
+    return law_of(DISTRIBUTIONS["LogStudentT" if log else "StudentT"], params, count)
+
+
+def residuals(rows: Rows, mean: Floats) -> Floats:
+    """rhs - terms . mean."""
+    padded = np.concatenate([mean, np.zeros((len(mean), 1))], axis=1)
+    fitted = sum(
+        (np.einsum("wnk,wnk->wn", *np.broadcast_arrays(t.coef, padded[:, t.cols])) for t in rows.terms),
+        np.zeros((1, rows.count)),
+    )
+    return rows.rhs - fitted
+
+
+def improper(system: System, columns: Ints) -> UnsolvableError:
+    layout, names = system.layout, []
+    for name, cols in system.cols.items():
+        for at in np.argwhere(np.isin(cols, columns))[:9]:
+            names.append((name, element(name, layout.axes(name), tuple(at))))
+    flat = [draw for name in system.cols for draw in system.graph.variables[name].draws if not draw.operands]
+    blamed = next((draw for draw in flat if draw.targets[0].name in dict(names)), next(iter(flat), None))
+    shown = (
+        listed(text for _, text in names)
+        if len(columns) <= 8
+        else f"{', '.join(text for _, text in names[:7])} and {len(columns) - 7:,} more"
+    )
+    if system.problem.prior:
+        return UnsolvableError(
+            f"the prior is improper: nothing bounds {shown}",
+            blamed and blamed.span,
+            "use a proper prior, such as N(0, 100)",
+        )
+    fix = "use a proper prior such as N(0, 100), add a constraint such as observe sum(u) = 0, or drop a redundant term"
+    return UnsolvableError(
+        f"the posterior is improper: the data does not determine {shown}", blamed and blamed.span, fix
+    )
+
+
+@contextmanager
+def worded(system: System) -> Iterator[None]:
+    """The engine's faults, in the model's own names."""
+    try:
+        yield
+    except Contradiction as fault:
+        piece = system.pieces[fault.block]
+        statement, scope = piece.statement, scope_of(piece, system.layout)
+        own = (
+            1
+            if isinstance(statement, Observe)
+            else sum(math.prod(system.layout.shape(t.name)[len(piece.box) :]) for t in statement.targets)
+        )
+        case = min(fault.row // own, math.prod(scope.shape) - 1)
+        what = listed(t.span.text for t in statement.targets) or statement.operands[0].span.text
+        where = scope.describe((0, *map(int, np.unravel_index(case, scope.shape))))
+        others = listed(name for name in system.problem.observed if name in system.block.members)
+        cause = f"exact observations contradict each other: {what}{where} is off by {abs(fault.residual):.6g}"
+        cause += f", given the values of {others}" if others else ""
+        raise ImpossibleError(
+            cause, statement.span, "correct a value, or give an observation some variance"
+        ) from None
+    except Indefinite as fault:
+        node = system.pieces[fault.block].statement.operands[1]
+        if math.isnan(fault.eigenvalue):
+            raise ImpossibleError("this covariance is not symmetric", node.span) from None
+        cause = f"this covariance is not positive semi-definite: it has the eigenvalue {fault.eigenvalue:.6g}"
+        raise ImpossibleError(cause, node.span, "check that each correlation lies between -1 and 1") from None

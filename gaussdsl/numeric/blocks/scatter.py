@@ -1,0 +1,50 @@
+"""A Gaussian graph of vectors whose covariances are all multiples of one unknown matrix.
+
+If every component is treated alike, the posterior mean does not depend on that matrix Sigma, and the evidence
+is proportional to |Sigma|^(-n/2) exp(-trace(Sigma^-1 S)/2), where S is the scatter of the rows' residuals.
+"""
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.numeric.blocks.gaussian import GaussianBlock, Normal, residuals
+from gaussdsl.numeric.blocks.tallies import binned
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+
+
+def scatter(block: GaussianBlock, normal: Normal, evaluator: Evaluator, name: str) -> tuple[Floats, Floats]:
+    """n and S for each element of `name`, from the solution at Sigma = I."""
+    shape = block.system.layout.shape(name)
+    side, total = shape[-1], np.zeros((1, block.groups, *shape[-2:]))
+    for rows in normal.equations.rows:
+        if rows.var.ndim == 4:
+            errors = residuals(rows, normal.solution.mean).reshape(-1, rows.count // side, side) / np.sqrt(
+                rows.var[..., 0, :1]
+            )
+            if rows.group is None:
+                total = total + (errors.mT @ errors)[:, None]
+            else:
+                total = total + binned(
+                    errors[..., None] * errors[..., None, :], rows.group[None, ::side], block.groups
+                )
+    n = normal.dof / side
+
+    # Whether components are treated alike shows in whether that formula holds at another matrix.
+    root = np.tril(np.random.default_rng(0).uniform(0.2, 1, (side, side))) / np.sqrt(side) + np.eye(side)
+    other = block.solve(evaluator.given({name: np.broadcast_to(root @ root.T, (1, *shape))}))
+    is_precision = block.system.graph.variables[name].draws[0].distribution.name == "Wishart"
+    precision = root @ root.T if is_precision else np.linalg.inv(root @ root.T)
+    squares, log_det = (
+        (total * precision).sum(axis=(2, 3)),
+        normal.log_det - n * np.linalg.slogdet(precision)[1],
+    )
+    if (np.abs(other.squares - squares) > 1e-6 * squares).any() or (
+        np.abs(other.log_det - log_det) > 1e-6 * (1 + n)
+    ).any():
+        cause = f"this is not conjugate: the components of the vectors whose spread is {name} are not treated alike"
+        fix = "a vector must be wholly observed or wholly missing, and each component's mean must have the same form"
+        raise UnsolvableError(
+            cause, block.system.graph.variables[name].statements[0].span, f"{fix}; or use fit {name}"
+        )
+    return n, total

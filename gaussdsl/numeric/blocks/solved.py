@@ -1,0 +1,71 @@
+"""What each kind of block gives once it is solved."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.families import Distribution, Law
+from gaussdsl.families.ops import Params
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+
+if TYPE_CHECKING:
+    from gaussdsl.numeric.blocks.gaussian import Normal
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The law of some of a variable's elements: one case for each row of `elements`, or all of them if None.
+
+    In a block, the law has the axes (worlds, cases, its own); in a result, the worlds are gone.
+    """
+
+    name: str
+    elements: Ints | None
+    law: Any
+    ties: Ints | None = None  # cases are independent unless they share a number here
+
+
+Drawn = tuple[str, Ints | None, Floats]  # a name, some of its elements, and draws of them
+
+
+class Solved(Protocol):
+    log_evidence: Floats  # for each world
+    normal: Normal | None
+
+    def segments(self) -> Iterator[Segment]: ...
+    def draw(self, rng: np.random.Generator, worlds: Ints) -> Iterator[Drawn]: ...
+
+
+class Block(Protocol):
+    def solve(self, evaluator: Evaluator) -> Solved: ...
+
+
+def law_of(family: Distribution, params: Params, cases: int, worlds: int = 1) -> Law:
+    """A law whose parameters all have a full axis of worlds and of cases."""
+    worlds = max(worlds, *(len(value) for value in params.values() if np.ndim(value)), 1)
+    full = {key: value if np.ndim(value) else np.reshape(value, (1, 1)) for key, value in params.items()}
+    return Law(
+        family,
+        {key: np.broadcast_to(value, (worlds, cases, *value.shape[2:])) for key, value in full.items()},
+    )
+
+
+def picked(law: Law, *where: Any) -> Law:
+    """The law at some of its worlds and cases."""
+    return Law(law.family, {key: value[where] for key, value in law.params.items()})
+
+
+def in_worlds(array: Floats, worlds: Ints) -> Floats:
+    """One world for each draw."""
+    return array[worlds] if len(array) > 1 else np.broadcast_to(array, (len(worlds), *array.shape[1:]))
+
+
+def draw_from(law: Law, rng: np.random.Generator, worlds: Ints) -> Floats:
+    if law.shape[0] == 1:
+        return law.draw(rng, len(worlds))[:, 0]
+    return picked(law, worlds).draw(rng, 1)[0]

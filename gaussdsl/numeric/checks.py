@@ -1,0 +1,132 @@
+"""Faults in how the data meets the model, found before anything is solved."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
+from gaussdsl.language import Graph, Index, Ref
+from gaussdsl.numeric.dataset import Dataset, columns
+from gaussdsl.numeric.evaluation.cycles import check_cycles
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.evaluation.scope import first
+from gaussdsl.numeric.layout.columns import Column
+from gaussdsl.numeric.layout.layout import Layout
+from gaussdsl.numeric.layout.shapes import Shapes, rank_words
+
+
+def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], prior: bool) -> None:
+    """Every name that needs data has some, and every table is read."""
+    unused = [
+        name for table in dataset.tables for name in table.header if name and name not in columns(table)
+    ]
+
+    def hint(name: str, otherwise: str) -> tuple[str, str]:
+        near = did_you_mean(
+            name, [*unused, *graph.variables.keys() - {name}] if name in graph.inputs else unused
+        )
+        return f"; the data's unused columns are {listed(unused, 20)}" if unused else "", near or otherwise
+
+    absent = [name for name in graph.inputs if name not in found and name != "pi"]
+    if absent:
+        spare, fix = hint(
+            absent[0], f"define it in the model, give it as data, or pass --set {absent[0]}=..."
+        )
+        cause = f"{listed(absent)} {'have' if absent[1:] else 'has'} no value{spare}"
+        raise DataError(cause, graph.inputs[absent[0]].span, fix)
+    valued = {graph.subject(s) for s in graph.observations if s.value}
+    for observation in graph.observations:
+        if (name := graph.subject(observation)) and name not in found and name not in valued and not prior:
+            spare, fix = hint(name, f"give a data file with a column {name}, or write observe {name} = ...")
+            raise DataError(f"{name} is observed, but there is no data for it{spare}", observation.span, fix)
+    for name in () if prior else graph.variables:
+        if name in graph.leaves and name not in {*found, *valued, *graph.inferred}:
+            spare, fix = hint(
+                name, f"give data for {name}; or add infer {name} to predict it, or pass --prior"
+            )
+            raise DataError(
+                f"there is no data for {name}{spare}",
+                graph.variables[name].statements[0].targets[0].span,
+                fix,
+            )
+    for table in dataset.tables:
+        if not columns(table) - {dataset.index}:
+            cause = f"the model reads nothing from {table.source}, which has {listed(table.header, 20) or 'no columns'}"
+            raise DataError(cause, fix="name a variable or an input after one of its columns")
+
+
+def ranks(graph: Graph, shapes: Shapes, found: Mapping[str, list[Column]]) -> None:
+    given = [(name, len(shape), None) for name, shape in shapes.columns.items() if name in graph.variables]
+    for observation, shape in shapes.given.items():
+        if isinstance(observation.quantity, Ref) and not observation.quantity.subscripts:
+            given.append((observation.quantity.name, len(shape), observation))  # type: ignore[arg-type]
+    for name, rank, source in given:
+        own, statement = len(shapes.of[name]), graph.variables[name].statements[-1]
+        if rank == own:
+            continue
+        cause, fix = f"{name} is {rank_words(own)}, but its data is {rank_words(rank)}", None
+        bare = [r.name for r in statement.references if not r.subscripts and shapes.columns.get(r.name)]
+        if rank > own:
+            fix = f"give it an index, as in {name}[i] ~ ..."
+            if not own and not source:
+                cause = f"{name} is a single number, but its column has {found[name][0].shape[0]} rows"
+        elif bare:
+            fix = f"{bare[0]} is a whole column here; for one row of it write {bare[0]}[{(*statement.indices, 'i')[0]}]"
+        raise DataError(cause, (source or statement).span, fix)
+
+
+def sizes(layout: Layout) -> None:
+    """Every index has a range, and no array is longer than what is read of it."""
+    graph, shapes = layout.graph, layout.shapes
+    for name in reversed([name for group in graph.groups for name in group]):
+        for dim in shapes.of[name]:
+            if layout.positions(dim) is None:
+                statement = graph.variables[name].statements[-1]
+                for index in statement.targets[0].subscripts[dim.axis :][:1]:
+                    fix = f"give data, add for {index.span.text} in 1..10, or pass --set n=10"
+                    raise ModelError(
+                        f"nothing fixes the range of the index {index.span.text}", index.span, fix
+                    )
+                fix = "give it a vector for a mean, a matrix for a variance, or data"
+                raise ModelError(f"nothing fixes the length of {name}", statement.span, fix)
+    for name in layout.observed:
+        holes = layout.holes(name)
+        if (
+            holes is not None
+            and name in graph.recursive
+            and not holes.all()
+            and _leading(holes, layout, name)
+        ):
+            layout.conditioned.add(name)
+    layout.forget()
+    for dim, read in layout.read.items():
+        uses, positions = [use for use in shapes.uses if use.dim is dim], layout.positions(dim)
+        plain = all(isinstance(use.subscript, Index) and not use.loops for use in uses)
+        if (
+            uses
+            and plain
+            and read
+            and positions
+            and read.stop < positions.stop
+            and dim.name not in layout.observed
+        ):
+            statement = uses[0].statement
+            cause = f"{dim.name} has {len(positions)} values, but only {read.stop - 1} are used"
+            fault = "this for leaves data rows unused" if statement.loops else "the lengths disagree"
+            raise DataError(f"{fault}: {cause}", statement.span)
+
+
+def _leading(holes: np.ndarray, layout: Layout, name: str) -> bool:
+    """Whether the elements that no statement defines are the first steps along the lags."""
+    lags = [k for k, axis in enumerate(layout.axes(name)) if axis.lagged]
+    return bool(lags) and all((np.diff(holes.astype(np.int8), axis=k) <= 0).all() for k in lags)
+
+
+def data(evaluator: Evaluator, observed: Collection[str]) -> None:
+    layout = evaluator.layout
+    check_cycles(layout)
+    for name in observed:
+        holes, statement = layout.holes(name), layout.graph.variables[name].statements[-1]
+        if holes is not None and (unused := holes & ~np.isnan(evaluator.data(name)[0])).any():
+            cause = f"data rows are left unused: no statement covers {layout.where(name, first(unused))}"
+            raise DataError(cause, statement.span, "widen the for, or delete it to cover every row")

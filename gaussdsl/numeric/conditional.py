@@ -1,0 +1,120 @@
+"""One independent part of a model, solved exactly at given values of its hyperparameters."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+
+import networkx as nx
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.compiler import Part
+from gaussdsl.errors import ImpossibleError, UnsolvableError
+from gaussdsl.language.expressions import indices_in
+from gaussdsl.numeric.blocks.conjugate import ConjugateBlock
+from gaussdsl.numeric.blocks.direct import DirectBlock
+from gaussdsl.numeric.blocks.gaussian import GaussianBlock
+from gaussdsl.numeric.blocks.solved import Block, Drawn, Segment
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.problem import Problem
+
+BATCH = 2_000_000  # numbers in flight, over all the worlds that are solved at once
+
+
+class Blocks:
+    """A part's blocks. What does not depend on the hyperparameters is worked out once."""
+
+    def __init__(self, problem: Problem, part: Part) -> None:
+        self.problem, self.part = problem, part
+        self.hypers = hypers = {*part.integrated, *(fit.name for fit in part.fitted)}
+        self.gaussian = part.gaussian and GaussianBlock(problem, part.gaussian, hypers)
+        conjugate = [ConjugateBlock(problem, block, hypers) for block in part.conjugate]
+        self.systems = [
+            block.system for block in [self.gaussian, *(each.scaled for each in conjugate)] if block
+        ]
+        self.blocks: list[Block] = [*conjugate]
+        self.blocks += [DirectBlock(problem, part.direct, hypers)] if part.direct else []
+        self.blocks += [self.gaussian] if self.gaussian else []
+        self.possible = False
+        self.fault: ImpossibleError | None = None
+
+    def solve(self, evaluator: Evaluator) -> "Conditional":
+        return Conditional(self, evaluator)
+
+    def named(self, points: Floats) -> dict[str, Floats]:
+        """The integrated variables' values, from a column for each of their scalars."""
+        values, start = {}, 0
+        for name in self.part.integrated:
+            shape = self.problem.layout.shape(name)
+            values[name] = points[:, start : start + math.prod(shape)].reshape(len(points), *shape)
+            start += math.prod(shape)
+        return values
+
+    def log_evidence(self, evaluator: Evaluator, values: Mapping[str, Floats]) -> Floats:
+        """In each world of the hyperparameters' values: -inf in one that is impossible."""
+        return np.concatenate([
+            np.broadcast_to(conditional.log_evidence if conditional else -np.inf, count)
+            for conditional, count in self.attempts(evaluator, values)
+        ])  # fmt: skip
+
+    def attempts(
+        self, evaluator: Evaluator, values: Mapping[str, Floats]
+    ) -> Iterator[tuple["Conditional | None", int]]:
+        """Each batch of worlds solved, or None if all in it are impossible, with its number of worlds."""
+        for rows in self.batches(len(next(iter(values.values())))):
+            batch = {name: value[rows] for name, value in values.items()}
+            conditional = None
+            try:
+                with np.errstate(all="ignore"):
+                    conditional = self.solve(evaluator.given(batch, varied=True))
+                self.possible |= bool((conditional.log_evidence > -np.inf).any())
+            except ImpossibleError as fault:
+                self.fault = fault
+            yield conditional, len(next(iter(batch.values())))
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """A search that found no possible world fails for the reason that the worlds did."""
+        try:
+            yield
+        except UnsolvableError:
+            if self.fault and not self.possible:
+                raise self.fault from None
+            raise
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly how many numbers one world takes. Rows that no hyperparameter tells apart compress."""
+        graph, layout, cost = self.problem.graph, self.problem.layout, 1.0
+        moved = {name for hyper in self.hypers for name in nx.descendants(graph.names, hyper)} - graph.random
+        for name in filter(self._is_needed, moved.union(self.part.names)):
+            size, statement = math.prod(layout.shape(name)), graph.variables[name].statements[-1]
+            varied = [node for node in statement.operands if graph.depends(node) & self.hypers]
+            alike = name in self.problem.observed and not indices_in(*varied)
+            cost += size / 50 if alike and not set(statement.operands[:1]) & set(varied) else size
+        return int(cost)
+
+    def _is_needed(self, name: str) -> bool:
+        return name in self.part.names or not nx.descendants(self.problem.graph.names, name).isdisjoint(
+            self.part.names
+        )
+
+    def batches(self, worlds: int) -> Iterator[slice]:
+        step = max(1, BATCH // self.cost)
+        return (slice(start, start + step) for start in range(0, worlds, step))
+
+
+class Conditional:
+    def __init__(self, blocks: Blocks, evaluator: Evaluator) -> None:
+        self.evaluator = evaluator
+        self.solved = [block.solve(evaluator) for block in blocks.blocks]
+        total = sum((solved.log_evidence for solved in self.solved), np.zeros(1))
+        self.log_evidence: Floats = np.where(np.isnan(total), -np.inf, total)
+
+    def segments(self) -> list[Segment]:
+        return [segment for solved in self.solved for segment in solved.segments()]
+
+    def draw(self, rng: np.random.Generator, worlds: Ints) -> Iterator[Drawn]:
+        for solved in self.solved:
+            yield from solved.draw(rng, worlds)

@@ -1,0 +1,68 @@
+"""What each element's own data says, with no prior: the raw estimate that pooling shrinks."""
+
+import math
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.families import NUMPY
+from gaussdsl.numeric.blocks.conjugate import Updated
+from gaussdsl.numeric.blocks.gaussian import Normal, residuals
+from gaussdsl.numeric.result import Result
+
+
+def raw_estimates(result: Result, name: str) -> Floats:
+    """For each element, flattened; NaN where no observation bears directly on it."""
+    size = math.prod(result.problem.layout.shape(name))
+    for part in result.parts:
+        values = (
+            {}
+            if part.lattice is None
+            else part.blocks.named(part.lattice.points[part.lattice.weights.argmax(), None])
+        )
+        conditional = part.blocks.solve(part.evaluator.given(values)) if values else next(part.conditionals())
+        for solved in conditional.solved if name in part.part.names else ():
+            if isinstance(solved, Updated) and solved.block.name == name:
+                return _conjugate(solved).ravel() + np.zeros(size)
+            if solved.normal and name in solved.normal.system.cols:
+                return _normal(solved.normal, name)
+    return np.full(size, np.nan)
+
+
+def _conjugate(solved: Updated) -> Floats:
+    """The estimate in a posterior mean's blend of prior and data: the ratio of the totals."""
+    prior, totals = solved.block.conjugacy.prior, solved.totals
+    with np.errstate(all="ignore"):
+        match prior.name:
+            case "Beta" | "Dirichlet":
+                return prior.mean(NUMPY, **dict(zip(prior.names, totals, strict=True)))[0]
+            case "Gamma" | "InvGamma":
+                return (totals[0] / totals[1] if prior.name == "Gamma" else totals[1] / totals[0])[0]
+    return np.array(np.nan)
+
+
+def _normal(normal: Normal, name: str) -> Floats:
+    """Weighted least squares for one element at a time, with every other unknown at its posterior mean."""
+    system, mean = normal.system, normal.solution.mean
+    score, precision = np.zeros((2, system.size + 1))
+    for piece, rows in zip(system.pieces, normal.equations.rows, strict=True):
+        if any(target.name in system.problem.observed for target in piece.statement.targets):
+            var = (
+                rows.var[0] if rows.var.ndim == 2 else np.resize(np.linalg.diagonal(rows.var[0]), rows.count)
+            )
+            weight = np.divide(1, var, out=np.zeros(var.shape), where=var > 0) + np.zeros(rows.count)
+            for term in rows.terms:
+                for gaps in (cols for other, cols in system.cols.items() if other in system.problem.observed):
+                    weight = weight * ~np.isin(term.cols, gaps[gaps >= 0]).any(axis=1)
+            error = residuals(rows, mean)[0]
+            for term in rows.terms:
+                coef, cols, _ = np.broadcast_arrays(
+                    term.coef[0], term.cols % (system.size + 1), weight[:, None]
+                )
+                score += np.bincount(
+                    cols.ravel(), (coef * (weight * error)[:, None]).ravel(), system.size + 1
+                )
+                precision += np.bincount(cols.ravel(), (coef**2 * weight[:, None]).ravel(), system.size + 1)
+    cols = system.cols[name].ravel()
+    with np.errstate(all="ignore"):
+        return np.where(cols >= 0, np.append(mean[0], 0)[cols] + score[cols] / precision[cols], np.nan)

@@ -1,0 +1,154 @@
+"""A part's fitted names as unknowns, and its evidence as the objective."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.compiler import Fitted
+from gaussdsl.errors import ModelError, UnsolvableError
+from gaussdsl.language import Draw
+from gaussdsl.numeric.blocks.gaussian import Normal
+from gaussdsl.numeric.blocks.system import System
+from gaussdsl.numeric.conditional import Blocks
+from gaussdsl.numeric.engine import Rows
+from gaussdsl.numeric.hyper import Evidence, Maximum, Unknown, maximise
+from gaussdsl.numeric.integrals import integral
+from gaussdsl.numeric.problem import Problem
+
+
+def fit(blocks: Blocks) -> Maximum:
+    problem, part = blocks.problem, blocks.part
+    unknowns = [_unknown(problem, fitted) for fitted in part.fitted]
+    if not any(problem.counts.get(name) for name in part.names):
+        raise UnsolvableError(
+            f"there is no data to fit {unknowns[0].name} to", unknowns[0].span, "give data, or a value"
+        )
+    _refuse_moving_flats(blocks, unknowns)
+    if blocks.gaussian and blocks.blocks == [blocks.gaussian] and not part.integrated:
+        unknowns = _with_powers(blocks.gaussian.system, unknowns)
+
+    def objective(values: dict[str, Floats]) -> Evidence:
+        if part.integrated:
+            return Evidence(
+                np.array([_integrated(blocks, values, k) for k in range(len(values[unknowns[0].name]))])
+            )
+        found = []
+        for conditional, count in blocks.attempts(problem.evaluator, values):
+            parts: Sequence[Floats | float] = (conditional.log_evidence if conditional else -np.inf, 0.0, 0.0)
+            if conditional and isinstance(normal := conditional.solved[-1], Normal):
+                parts = parts[0], normal.dof[:, 0], normal.squares[:, 0]
+            found.append([np.broadcast_to(each, count) for each in parts])
+        return Evidence(*np.concatenate(found, axis=1))
+
+    with blocks.explained():
+        return maximise(objective, unknowns, blocks.cost * (300 ** min(2, len(part.integrated))))
+
+
+def _integrated(blocks: Blocks, values: Mapping[str, Floats], world: int) -> float:
+    evaluator = blocks.problem.evaluator.given(
+        {name: value[world, None] for name, value in values.items()}, varied=True
+    )
+    try:
+        return integral(blocks, evaluator).log_evidence
+    except UnsolvableError:
+        return -np.inf
+
+
+def _unknown(problem: Problem, fitted: Fitted) -> Unknown:
+    graph, layout = problem.graph, problem.layout
+    unknown = Unknown(fitted.name, fitted.kind, span=graph.fits[fitted.name].span)
+    if fitted.bounds:
+        low, high = (float(problem.evaluator.numbers(end).flat[0]) for end in fitted.bounds)
+        if not low < high:
+            raise ModelError(f"the range of {fitted.name} is empty: {low:g}..{high:g}", unknown.span)
+        return replace(unknown, low=low, high=high)
+    if fitted.kind == "covariance":
+        draw = next(
+            s for s in graph.statements if isinstance(s, Draw) and fitted.name in graph.depends(*s.operands)
+        )
+        own = (layout.shape(target.name)[len(target.subscripts) :] for target in draw.targets)
+        return replace(unknown, side=sum(map(math.prod, own)))
+    return unknown
+
+
+def _probe(system: System, unknowns: Sequence[Unknown], factors: Floats) -> list[Rows]:
+    """The rows at an arbitrary point, with unknown k multiplied by factors[world, k]."""
+    values = {}
+    for k, unknown in enumerate(unknowns):
+        value = factors[:, k] * (0.31 + 0.3 * math.sin(k + 1) ** 2)
+        if unknown.kind == "range":
+            value = unknown.low + (unknown.high - unknown.low) * value / (1 + value)
+        values[unknown.name] = value[:, None, None] * np.eye(unknown.side) if unknown.side else value
+    others = system.hypers - values.keys() | {ref.name for ref in system.block.scales.values()}
+    values |= {name: np.ones((1, *system.layout.shape(name))) for name in others}
+    with np.errstate(all="ignore"):
+        return system.equations(system.problem.evaluator.given(values, varied=True)).rows
+
+
+def _refuse_moving_flats(blocks: Blocks, unknowns: Sequence[Unknown]) -> None:
+    """A flat variable has no units, so rescaling its coefficient moves the evidence at will."""
+    graph = blocks.problem.graph
+    for system in blocks.systems:
+        flat = np.zeros(system.size + 1, bool)
+        for cols in system.flat.values():
+            flat[cols] = True
+        in_means = graph.depends(*(piece.statement.operands[0] for piece in system.pieces))
+        for k, unknown in enumerate(unknowns if flat.any() else ()):
+            if unknown.name in in_means:
+                for piece, rows in zip(
+                    system.pieces,
+                    _probe(system, unknowns, 1 + np.outer([0, 1], np.arange(len(unknowns)) == k)),
+                    strict=True,
+                ):
+                    if any(((np.ptp(term.coef, axis=0) > 0) & flat[term.cols]).any() for term in rows.terms):
+                        cause = f"{unknown.name} cannot be fitted: it changes a coefficient of a flat variable, so the evidence has no meaningful maximum"
+                        raise UnsolvableError(
+                            cause,
+                            piece.statement.span,
+                            "replace Flat() with a proper prior, such as N(0, 100)",
+                        )
+
+
+def _with_powers(system: System, unknowns: list[Unknown]) -> list[Unknown]:
+    """Find powers p such that multiplying each unknown by s^p multiplies every variance by s, and nothing else."""
+    in_means = system.graph.depends(
+        *(node for p in system.pieces for node in p.statement.operands[: 1 if p.statement.targets else 2])
+    )
+    free = np.array([u.kind in ("positive", "covariance") and u.name not in in_means for u in unknowns])
+    if not free.any():
+        return unknowns
+    nudges = 1 + 1e-6 * np.eye(len(unknowns) + 1, len(unknowns), -1)
+    logs = np.log(_some_variances(system, unknowns, nudges))
+    slopes = (logs[1:] - logs[0]).T / 1e-6
+    if not slopes.size or not np.isfinite(slopes).all():
+        return unknowns
+    powers = np.round(np.linalg.lstsq(slopes * free, np.ones(len(slopes)), rcond=1e-4)[0] * 2) / 2
+    for rows in _probe(system, unknowns, 4.0 ** np.outer([0, 1], powers)):
+        if not np.allclose(rows.var[-1], 4 * rows.var[0], rtol=1e-12, atol=0):
+            return unknowns
+    spreads = [
+        np.nanvar(system.problem.evaluator.data(n))
+        for n in system.block.members
+        if system.problem.counts.get(n)
+    ]
+    scale = next((float(spread) for spread in spreads if 0 < spread < np.inf), 1.0)
+    return [
+        replace(u, power=float(p), guess=scale**p) if p else u for u, p in zip(unknowns, powers, strict=True)
+    ]
+
+
+def _some_variances(system: System, unknowns: Sequence[Unknown], factors: Floats) -> Floats:
+    samples = []
+    for rows in _probe(system, unknowns, factors):
+        cells = rows.var.reshape(len(rows.var), -1)
+        cells = cells[:, :: max(1, cells.shape[1] // 97)]
+        samples.append(
+            np.broadcast_to(
+                np.abs(cells[:, np.abs(cells[0]) > 1e-100]),
+                (len(factors), int((np.abs(cells[0]) > 1e-100).sum())),
+            )
+        )
+    return np.concatenate(samples, axis=1)

@@ -1,0 +1,215 @@
+"""The posterior of one variable, element by element."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.errors import GaussError
+from gaussdsl.families import Law
+from gaussdsl.numeric.blocks.solved import Segment
+from gaussdsl.numeric.layout.axes import Axis
+
+METHODS = ("exact", "quadrature", "draws")
+
+
+class Marginal:
+    """Summaries are floats, or arrays of the variable's shape in which an observed element has its own value.
+
+    What does not exist is NaN. `elements` are the flat offsets of the elements that are not observed, and
+    `flat`, `index` and `params` run over those.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        axes: tuple[Axis, ...],
+        segments: Sequence[Segment],
+        data: Floats | None = None,
+        categories: Axis | None = None,
+    ) -> None:
+        self.name, self.axes, self.data, self.categories = name, axes, data, categories
+        self.segments = [s for s in segments if s.elements is None or s.elements.size]
+        self.shape = tuple(map(len, axes))
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, threshold=8, edgeitems=3):
+            mean, sd = (f"{value:.4g}" if np.isscalar(value) else value for value in (self.mean, self.sd))
+            family = f" ~ {self.family}" if self.family else ""
+            return f"<{self.name}{family}: mean={mean}, sd={sd} ({self.method})>"
+
+    @cached_property
+    def elements(self) -> Ints:
+        parts = [
+            np.arange(math.prod(self.shape)) if s.elements is None else s.elements.ravel()
+            for s in self.segments
+        ]
+        return parts[0] if self._whole else np.sort(np.concatenate([np.zeros(0, int), *parts]))
+
+    @property
+    def _whole(self) -> bool:
+        return len(self.segments) == 1 and self.segments[0].elements is None
+
+    def index(self, rows: slice | Ints = slice(None)) -> list[str]:
+        """The subscripts of some of the `elements`, as text: "3", "Alder", "3,1"."""
+        if not self.axes:
+            return [""] * len(self.elements[rows])
+        names = [
+            axis.names(at)
+            for axis, at in zip(self.axes, np.unravel_index(self.elements[rows], self.shape), strict=True)
+        ]
+        return list(map(",".join, zip(*names, strict=True))) if names[1:] else names[0]
+
+    @property
+    def method(self) -> str:
+        return max((segment.law.method for segment in self.segments), key=METHODS.index, default="exact")
+
+    @property
+    def family(self) -> str | None:
+        families = {segment.law.family for segment in self.segments}
+        return getattr(families.pop(), "name", None) if len(families) == 1 else None
+
+    @property
+    def discrete(self) -> bool:
+        return all(segment.law.discrete for segment in self.segments)
+
+    @cached_property
+    def law(self) -> Law | None:
+        """The closed form, if there is one, with a case for each scalar, vector or matrix that is not observed."""
+        if self.family is None:
+            return None
+        laws = [segment.law for segment in self.segments]
+        if len(laws) == 1:
+            return laws[0]  # type: ignore[no-any-return]
+        order = np.argsort(
+            np.concatenate(
+                [
+                    s.elements.reshape(len(s.elements), -1)[:, 0]
+                    for s in self.segments
+                    if s.elements is not None
+                ]
+            )
+        )
+        return Law(
+            laws[0].family,
+            {key: np.concatenate([law.params[key] for law in laws])[order] for key in laws[0].params},
+        )
+
+    @cached_property
+    def _shaped_law(self) -> Law | None:
+        law = self.law
+        if law is None or len(self.elements) < math.prod(self.shape):
+            return law
+        outer = self.shape[: len(self.shape) - law.family.rank]
+        return Law(
+            law.family, {key: value.reshape(outer + value.shape[1:]) for key, value in law.params.items()}
+        )
+
+    @property
+    def params(self) -> dict[str, Any] | None:
+        """The family's parameters, by their names in the language."""
+        law = self._shaped_law
+        return law and {key: _plain(value) for key, value in law.shown.items()}
+
+    def to_scipy(self) -> Any:
+        """The matching frozen scipy.stats distribution."""
+        if self._shaped_law is None:
+            raise GaussError(
+                f"{self.name} has no closed form", fix="use its quantiles, or the posterior's draws"
+            )
+        return self._shaped_law.to_scipy()
+
+    def flat(self, summary: Callable[[Any], Floats]) -> Floats:
+        """A summary of a law, such as `lambda law: law.mean`, for each of the `elements`."""
+        if self._whole:
+            return np.asarray(summary(self.segments[0].law), float).ravel()
+        values = np.empty(len(self.elements))
+        for segment in self.segments:
+            assert segment.elements is not None
+            values[np.searchsorted(self.elements, segment.elements.ravel())] = np.ravel(summary(segment.law))
+        return values
+
+    def _shaped(self, summary: Callable[[Any], Floats], observed: float | None = None) -> Any:
+        values = self.flat(summary)
+        if len(values) < math.prod(self.shape):
+            known = np.full(self.shape, np.nan) if self.data is None else self.data
+            flat, values = values, np.array(known if observed is None else known * 0 + observed).ravel()
+            values[self.elements] = flat
+        return _plain(values.reshape(self.shape))
+
+    @cached_property
+    def mean(self) -> Any:
+        return self._shaped(lambda law: law.mean)
+
+    @cached_property
+    def var(self) -> Any:
+        return self._shaped(lambda law: law.var, 0)
+
+    @cached_property
+    def sd(self) -> Any:
+        return _plain(np.sqrt(self.var))
+
+    @cached_property
+    def mode(self) -> Any:
+        return self._shaped(lambda law: law.mode)
+
+    @property
+    def median(self) -> Any:
+        return self.quantile(0.5)
+
+    @property
+    def se(self) -> Any:
+        """The standard error of a mean that comes from draws, and else None."""
+        return self._shaped(standard_error, 0) if self.method == "draws" else None
+
+    def quantile(self, q: float) -> Any:
+        return self._shaped(lambda law: law.quantile(q))
+
+    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """Equal-tailed."""
+        if not 0 < level < 1:
+            raise GaussError(f"the level of an interval must be between 0 and 1, not {level:g}")
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+    def cdf(self, x: float) -> Any:
+        return self._shaped(lambda law: law.cdf(x), np.nan)
+
+    def density(self, x: Floats, row: int = 0) -> Floats:
+        """The density (or probability) of one of the `elements` at each of the points x."""
+        for segment in self.segments:
+            at = (
+                [self.elements[row]]
+                if segment.elements is None
+                else np.flatnonzero(segment.elements == self.elements[row])
+            )
+            if len(at):
+                law = segment.law
+                return np.asarray(law.density(x.reshape(-1, *[1] * len(law.shape)))).reshape(len(x), -1)[
+                    :, at[0]
+                ]
+        raise IndexError(row)
+
+
+class Selection:
+    """Some of the elements of a law that has no closed form."""
+
+    family = shown = None
+
+    def __init__(self, law: Any, chosen: Mask) -> None:
+        self._law, self._chosen = law, chosen
+        self.method, self.discrete, self.shape = law.method, law.discrete, (int(chosen.sum()),)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._law, name)
+        return (lambda x: found(x)[..., self._chosen]) if callable(found) else np.ravel(found)[self._chosen]
+
+
+def standard_error(law: Any) -> Floats:
+    return getattr(law, "se", np.zeros(law.shape))
+
+
+def _plain(values: Floats) -> Any:
+    return values if np.ndim(values) else float(values)

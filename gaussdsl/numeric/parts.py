@@ -1,0 +1,126 @@
+"""The posterior of one independent part: its hyperparameters fitted or integrated out, and the rest exact."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.compiler import Part
+from gaussdsl.families import Law
+from gaussdsl.numeric.blocks.direct import DirectBlock
+from gaussdsl.numeric.blocks.solved import Drawn, Segment, picked
+from gaussdsl.numeric.conditional import Blocks, Conditional
+from gaussdsl.numeric.problem import Problem
+
+if TYPE_CHECKING:
+    from gaussdsl.numeric.hyper import Lattice, Maximum
+
+AFFORDABLE = 100_000_000  # draws times the cost of a world, up to which each draw has a world of its own
+
+
+class SolvedPart:
+    """`fitted` holds values that were found before, as when the prior is set beside a posterior."""
+
+    def __init__(self, problem: Problem, part: Part, fitted: Mapping[str, Floats] | None = None) -> None:
+        self.problem, self.part = problem, part
+        self.blocks = Blocks(problem, part)
+        self.evaluator = problem.evaluator
+        self.maximum: Maximum | None = None
+        self.lattice: Lattice | None = None
+        self.fitted: dict[str, Floats] = {}
+        if part.fitted:
+            if fitted is None:
+                from gaussdsl.numeric.fits import fit
+
+                self.maximum = fit(self.blocks)
+                fitted = self.maximum.values
+            self.fitted = {fit.name: np.asarray(fitted[fit.name]) for fit in part.fitted}
+            self.evaluator = self.evaluator.given({name: value[None] for name, value in self.fitted.items()})
+        if part.integrated:
+            from gaussdsl.numeric.integrals import integral
+
+            self.lattice = integral(self.blocks, self.evaluator)
+            self.log_evidence = self.lattice.log_evidence
+        else:
+            self._only = self.blocks.solve(self.evaluator)
+            self.log_evidence = float(self._only.log_evidence[0])
+
+    def conditionals(self) -> Iterator[Conditional]:
+        """The exact solutions at the lattice's points, a batch at a time."""
+        if self.lattice is None or len(list(self.blocks.batches(len(self.lattice.points)))) == 1:
+            return iter([self._only])
+        return map(
+            self._at, map(self.lattice.points.__getitem__, self.blocks.batches(len(self.lattice.points)))
+        )
+
+    @cached_property
+    def _only(self) -> Conditional:
+        assert self.lattice
+        return self._at(self.lattice.points)
+
+    def _at(self, points: Floats) -> Conditional:
+        return self.blocks.solve(self.evaluator.given(self.blocks.named(points), varied=True))
+
+    def over_lattice(self, batches: Sequence[Floats]) -> Floats:
+        """One array for each of `conditionals`, as one with a world for each point."""
+        assert self.lattice
+        sizes = [len(self.lattice.weights[rows]) for rows in self.blocks.batches(len(self.lattice.points))]
+        return np.concatenate(
+            [np.broadcast_to(a, (size, *a.shape[1:])) for a, size in zip(batches, sizes, strict=True)]
+        )
+
+    def mixed(self, laws: Sequence[Law]) -> Any:
+        """One law for each of `conditionals`, as one that is no longer conditional."""
+        if self.lattice is None or (len(self.lattice.points) > 1 and all(law.shape[0] == 1 for law in laws)):
+            return picked(laws[0], 0)
+        from gaussdsl.numeric.hyper import Mixture
+
+        params = {key: self.over_lattice([law.params[key] for law in laws]) for key in laws[0].params}
+        return Mixture(Law(laws[0].family, params), self.lattice)
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        batches = zip(*(conditional.segments() for conditional in self.conditionals()), strict=True)
+        segments = [Segment(s[0].name, s[0].elements, self.mixed([each.law for each in s])) for s in batches]
+        start = 0
+        for name in self.part.integrated:
+            assert self.lattice
+            size = math.prod(self.problem.layout.shape(name))
+            laws = self._untouched(name) or [
+                Segment(name, np.array([k]), self.lattice.marginal(start + k)) for k in range(size)
+            ]
+            segments, start = segments + laws, start + size
+        return segments
+
+    def _untouched(self, name: str) -> list[Segment]:
+        """With nothing observed, a hyperparameter keeps its prior, which has a closed form."""
+        draws = self.problem.graph.variables[name].draws
+        if (
+            not set(self.part.names).isdisjoint(self.problem.observed)
+            or self.problem.graph.parents(name) & self.problem.graph.random
+        ):
+            return []
+        if not set(draws) <= set(self.part.direct):
+            return []
+        segments = DirectBlock(self.problem, draws, set()).solve(self.evaluator).segments()
+        return [Segment(name, segment.elements, picked(segment.law, 0)) for segment in segments]
+
+    def sampler(self, rng: np.random.Generator, total: int) -> Callable[[int], Iterator[Drawn]]:
+        """A function that gives so many joint draws of the part's unknowns."""
+
+        def draw(count: int) -> Iterator[Drawn]:
+            if self.lattice is None:
+                yield from self._only.draw(rng, np.zeros(count, int))
+                return
+            if total * self.blocks.cost <= AFFORDABLE:
+                points, worlds = self.lattice.draw(rng, count), np.arange(count)
+            else:
+                chosen, worlds = np.unique(self.lattice.pick(rng, count), return_inverse=True)
+                points = self.lattice.points[chosen]
+            yield from ((name, None, values) for name, values in self.blocks.named(points[worlds]).items())
+            yield from self._at(points).draw(rng, worlds)
+
+        return draw

@@ -1,0 +1,147 @@
+"""A model with its data in place: every element located, every input checked, and the plan chosen."""
+
+import math
+from collections.abc import Collection, Iterator
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Mask
+from gaussdsl.compiler import Plan, Signature, is_gaussian, plan
+from gaussdsl.data import RowIndex
+from gaussdsl.errors import DataError, did_you_mean
+from gaussdsl.language import Graph
+from gaussdsl.language.expressions import references
+from gaussdsl.language.settings import named_sizes
+from gaussdsl.numeric import checks
+from gaussdsl.numeric.dataset import Dataset, arrays
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.layout.axes import Piece, slices
+from gaussdsl.numeric.layout.columns import roles
+from gaussdsl.numeric.layout.layout import Layout
+from gaussdsl.numeric.layout.shapes import Shapes
+from gaussdsl.numeric.sizing import Sizing
+
+
+class Problem:
+    """With `prior`, the data gives sizes, labels and inputs, and only the names in `given` are observed."""
+
+    def __init__(
+        self, graph: Graph, dataset: Dataset, prior: bool = False, given: Collection[str] = ()
+    ) -> None:
+        self.graph, self.dataset, self.prior = graph, dataset, prior
+        self.until: int | None = None  # observations after this row are left out
+        found = roles(graph).columns(dataset.tables)
+        checks.sources(graph, dataset, found, prior)
+        shapes = Shapes(graph, {name: len(columns[0].shape) for name, columns in found.items()})
+        checks.ranks(graph, shapes, found)
+        self.layout = Layout(graph, shapes, found, dataset.forecast)
+        Sizing(self.layout, named_sizes(graph)).settle()
+        checks.sizes(self.layout)
+        self._name_rows()
+        self.evaluator = Evaluator(self.layout)
+        self.observed = tuple(name for name in self.layout.observed if not prior or name in given)
+        checks.data(self.evaluator, self.observed)
+
+    def _name_rows(self) -> None:
+        name, layout = self.dataset.index, self.layout
+        if name is None:
+            return
+        tables = [table for table in self.dataset.tables if name in table.labels]
+        if not tables:
+            header = [column for table in self.dataset.tables for column in table.header]
+            raise DataError(f"the data has no column {name} for --index", fix=did_you_mean(name, header))
+        table, labels = tables[0], tables[0].labels[name]
+        if (
+            (forecast := self.dataset.forecast)
+            and forecast[0] is table
+            and (labels.codes[forecast[1] :] < 0).all()
+        ):
+            labels = labels.take(slice(forecast[1]))
+        beside = [n for n in arrays(table) & layout.columns.keys() if layout.columns[n].table is table]
+        for kin in {
+            layout.shapes.kin(layout.shapes.columns[n][0])
+            for n in beside
+            if layout.columns[n].shape[:1] == table.labels[name].codes.shape
+        }:
+            layout.row_names[kin] = RowIndex(name, labels, table, along_lag=kin.lagged)
+        layout.forget()
+
+    @cached_property
+    def gaps(self) -> dict[str, Mask]:
+        """The missing elements of each observed variable that has some."""
+        found = {}
+        for name in self.observed:
+            data, holes = self.evaluator.data(name)[0], self.layout.holes(name)
+            if math.isnan(data.min(initial=0.0)):
+                gaps = np.isnan(data) if holes is None else np.isnan(data) & ~holes
+                if gaps.any():
+                    found[name] = gaps
+        return found
+
+    @cached_property
+    def unknown(self) -> frozenset[str]:
+        """The variables whose readers meet a value that is not known."""
+        layout = self.layout
+        reads = {name: tuple(layout.read[dim] for dim in layout.shapes.of[name]) for name in self.gaps}
+        partial = (
+            name for name, box in reads.items() if self.gaps[name][slices(box, layout.axes(name))].any()
+        )
+        return self.graph.random.difference(self.observed).union(partial)
+
+    @cached_property
+    def signature(self) -> Signature:
+        graph, layout = self.graph, self.layout
+        sizes = ((name, math.prod(layout.shape(name))) for name in graph.random if layout.holes(name) is None)
+        return Signature(
+            observed=frozenset(self.observed),
+            partial=frozenset(n for n in self.unknown.intersection(self.observed) if is_gaussian(graph, n)),
+            small=frozenset((name, size) for name, size in sizes if 0 < size <= limits.INTEGRATED),
+            vectors=frozenset(n for n in graph.random if len(layout.shapes.of[n]) > graph.variables[n].axes),
+        )
+
+    @property
+    def plan(self) -> Plan:
+        return plan(self.graph, self.signature)
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """How many values of each variable are observed."""
+        counts = {}
+        for name in self.observed:
+            data = self.evaluator.data(name)
+            complete = name not in self.gaps and self.layout.holes(name) is None
+            counts[name] = data.size if complete else int(data.size - np.isnan(data).sum())
+        return counts
+
+    @property
+    def outcomes(self) -> set[str]:
+        """The columns that hold what a prediction predicts: observed variables that no other one reads."""
+        graph, observed = self.graph, set(self.layout.observed)
+        last = {
+            name
+            for name in observed
+            if name in graph.recursive or observed.isdisjoint(graph.names.successors(name))
+        }
+        values = [s.value for s in graph.observations if s.value and graph.subject(s) in last]
+        read = {ref.name for s in graph.statements if s.targets for ref in s.references}
+        return last | {ref.name for ref in references(*values) if ref.name in graph.inputs.keys() - read}
+
+    def upto(self, row: int) -> "Problem":
+        """The same problem, with the observations after a row left out."""
+        problem = copy(self)
+        problem.until = row
+        return problem
+
+    def pieces(self, name: str) -> Iterator[Piece]:
+        """A variable's pieces, less the observations that come after row `until`."""
+        for piece in self.layout.pieces(name):
+            if self.until is None or name not in self.observed:
+                yield piece
+            elif not piece.box:
+                yield from [piece][: self.until]
+            elif rows := range(piece.box[0].start, min(piece.box[0].stop, self.until + 1)):
+                yield replace(piece, box=(rows, *piece.box[1:]))

@@ -1,0 +1,1 @@
+"""What is asked of a posterior beyond its variables: derived quantities, covariances and draws."""

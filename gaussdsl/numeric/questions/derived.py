@@ -1,0 +1,235 @@
+"""A derived quantity's posterior, by the most exact route that its form allows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.compiler.forms import Affinity
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.families import DISTRIBUTIONS, Law
+from gaussdsl.language import Expr
+from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.blocks.solved import Segment, law_of
+from gaussdsl.numeric.evaluation import affine
+from gaussdsl.numeric.evaluation.affine import Value
+from gaussdsl.numeric.layout.columns import is_categorical
+from gaussdsl.numeric.parts import SolvedPart
+from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.questions.comparisons import probability
+from gaussdsl.numeric.questions.sampling import DRAWS, Sampled, draws
+from gaussdsl.numeric.questions.space import Addend, Linear, NoClosedForm, Space
+from gaussdsl.numeric.questions.sums import Sum
+
+FEW = 100  # elements for which quantiles are found one by one
+
+
+class Question:
+    """What some names depend on, and the solved parts that hold it."""
+
+    def __init__(self, problem: Problem, parts: Sequence[SolvedPart], names: Sequence[str]) -> None:
+        graph = self.graph = problem.graph
+        self.problem, self.all_parts, self.names = problem, parts, names
+        held = {name for part in parts for name in part.part.names}
+        read = set().union(
+            *({name} if name in held | graph.random else graph.parents(name) for name in names)
+        )
+        states = {n for n in held & graph.derived if graph.parents(n) & read and n not in problem.observed}
+        unknown = read & (problem.unknown | problem.gaps.keys() & set(names) | states) | states
+        self.sampled = not unknown.isdisjoint(problem.plan.sampled)
+        self.parts = [
+            part
+            for part in parts
+            if not (unknown | read & graph.fits.keys()).isdisjoint([*part.part.names, *part.fitted])
+        ]
+        self.mixing = [part for part in self.parts if part.lattice]
+        self.latent = unknown.difference(*(part.part.integrated for part in self.mixing))
+
+    def spaces(self, nodes: Sequence[Expr]) -> Iterator[Space]:
+        """A space in which these expressions are affine, for each batch of the hyperparameters' values."""
+        if self.sampled or self.mixing[1:]:
+            raise NoClosedForm
+        if any(
+            is_categorical(self.graph, n) and self.problem.layout.categories(n).labels is not None
+            for n in self.latent
+        ):
+            raise NoClosedForm
+        choices = (
+            logs
+            for logs in (True, False)
+            if not any(map(Affinity(self.graph, self.latent, logs).fault, nodes))
+        )
+        if (logs := next(choices, None)) is None:
+            raise NoClosedForm
+        others = [next(part.conditionals()) for part in self.parts if not part.lattice]
+        for batch in [[each] for each in self.mixing[0].conditionals()] if self.mixing else [[]]:
+            yield Space([*batch, *others], self.problem.evaluator, self.latent, logs)
+
+    def expected(self, batches: Sequence[Floats]) -> Floats:
+        """The posterior mean of what was worked out in each of the `spaces`."""
+        for part in self.mixing:
+            assert part.lattice
+            return part.lattice.expect(part.over_lattice(batches))
+        return batches[0][0]
+
+    def linear(self) -> Iterator[Linear]:
+        """The names' elements, end to end."""
+        variables = self.graph.variables
+        refs = [
+            replace(next(t for t in variables[n].statements[0].targets if t.name == n), subscripts=())
+            for n in self.names
+        ]
+        for space in self.spaces(refs):
+            values = [_flat(space.evaluator.array(name)) for name in self.names]
+            yield Linear(space, affine.concatenate(values, 1) if values[1:] else values[0])
+
+    def moments(self, joint: bool = False, rows: Ints | None = None) -> tuple[Floats, Floats]:
+        """The law of total variance: the mean of the spreads, and the spread of the means."""
+        means, spreads = zip(
+            *((linear if rows is None else linear.take(rows)).moments(joint) for linear in self.linear()),
+            strict=True,
+        )
+        mean, spread = self.expected(means), self.expected(spreads)
+        errors = [each - mean for each in means] if self.mixing else []
+        if errors and joint:
+            part = self.mixing[0]
+            assert part.lattice
+            exists = np.where(np.isfinite(self.expected([error**2 for error in errors])), 1, np.nan)
+            weighted = part.over_lattice(errors) * np.sqrt(part.lattice.weights)[:, None] * exists
+            return mean, spread + weighted.T @ weighted
+        return mean, spread + (self.expected([error**2 for error in errors]) if errors else 0)
+
+
+def _flat(value: Value) -> Value:
+    shape = value.shape[1:]
+    flat = affine.rearrange(value, lambda array: affine.flatten(array, shape))
+    offset = affine.expand(affine.offset_of(flat), (value.shape[0], math.prod(shape)))
+    return replace(flat, offset=offset) if isinstance(flat, affine.Affine) else offset
+
+
+def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Segment]:
+    question = Question(problem, parts, [name])
+    if name in problem.graph.derived:
+        for route in (_of_hyperparameters, _affine, _comparison, _enumerated):
+            with suppress(NoClosedForm):
+                return route(question, name)
+    exact = None
+    with suppress(NoClosedForm):
+        exact = question.moments()
+    values = draws(problem, parts, [name], DRAWS, seed=0)[name].reshape(DRAWS, -1)
+    if problem.layout.holes(name) is None and np.isnan(values).any():
+        cause = f"{name} has no value in {np.isnan(values).any(axis=1).mean():.2%} of the posterior's draws"
+        raise UnsolvableError(
+            cause, problem.graph.variables[name].statements[0].span, "check each log, root and quotient in it"
+        )
+    return [Segment(name, None, Sampled(values, exact))]
+
+
+def _of_hyperparameters(question: Question, name: str) -> list[Segment]:
+    size = math.prod(question.problem.layout.shape(name))
+    if question.latent or len(question.mixing) != 1 or size > FEW:
+        raise NoClosedForm
+    part = question.mixing[0]
+    assert part.lattice
+    evaluator = question.problem.evaluator.given(
+        {n: v[None] for each in question.parts for n, v in each.fitted.items()}
+    )
+
+    def element(k: int, points: Floats) -> Floats:
+        batches = (points[start : start + 100_000] for start in range(0, len(points), 100_000))
+        values = (
+            (affine.offset_of(evaluator.given(part.blocks.named(b), varied=True).array(name)), len(b))
+            for b in batches
+        )
+        return np.concatenate(
+            [np.broadcast_to(value.reshape(len(value), -1)[:, k], count) for value, count in values]
+        )
+
+    if np.isnan([element(k, part.lattice.points) for k in range(size)]).any():
+        raise NoClosedForm
+    return [Segment(name, np.array([k]), part.lattice.law_of(partial(element, k))) for k in range(size)]
+
+
+def _affine(question: Question, name: str) -> list[Segment]:
+    found = [
+        [(rows, _law(question, linear, rows, addends)) for rows, addends in linear.split()]
+        for linear in question.linear()
+    ]
+    segments = []
+    for batches in zip(*found, strict=True):
+        rows, laws = batches[0][0], [law for _, law in batches]
+        law = laws[0] if isinstance(laws[0], Sum) else (question.mixing or question.all_parts)[0].mixed(laws)  # type: ignore[arg-type]
+        segments.append(Segment(name, rows if found[0][1:] else None, law))
+    return segments
+
+
+def _law(question: Question, linear: Linear, rows: Ints, addends: list[Addend]) -> Law | Sum:
+    """Normals stay normal, and a Student t moves and stretches; anything else is a `Sum`."""
+    offset = np.broadcast_to(linear.offset, (len(linear.offset), linear.count))[:, rows]
+    if all(addend.law.family.name == "N" for addend in addends):
+        mean = sum((addend.coef * addend.law.mean for addend in addends), offset)
+        var = sum((addend.coef**2 * addend.law.var for addend in addends), np.zeros((1, 1)))
+        return law_of(DISTRIBUTIONS["N"], {"mean": mean, "var": var}, len(rows))
+    law, coef = addends[0].law, addends[0].coef
+    if len(addends) == 1 and law.family.name == "StudentT":
+        moved = {"loc": offset + coef * law.params["loc"], "scale": np.abs(coef) * law.params["scale"]}
+        return law_of(law.family, law.params | moved, len(rows))
+    if len(addends) == 1 and (coef == 1).all() and not offset.any():
+        return law
+    if question.mixing or (addends[1:] and len(rows) > FEW):
+        raise NoClosedForm
+    return Sum(offset, addends)
+
+
+class _Probability(Law):
+    """A comparison's law, which is exact unless it took an integral."""
+
+    method = "exact"
+
+    def __init__(self, chance: Floats, method: str) -> None:
+        super().__init__(DISTRIBUTIONS["Bernoulli"], {"p": chance.clip(0, 1)})
+        self.method = method
+
+
+def _comparison(question: Question, name: str) -> list[Segment]:
+    pieces = list(question.problem.layout.pieces(name))
+    node = (
+        pieces[0].statement.operands[0]
+        if len(pieces) == 1 and question.problem.layout.holes(name) is None
+        else None
+    )
+    if not isinstance(node, ex.Compare) or name in question.graph.recursive:
+        raise NoClosedForm
+    found = list(probability(node, pieces[0], question.spaces, question.latent))
+    chance = question.expected([chance for chance, _ in found])
+    if np.isnan(chance).any():
+        raise NoClosedForm
+    return [
+        Segment(name, None, _Probability(chance, "quadrature" if question.mixing or found[0][1] else "exact"))
+    ]
+
+
+def _enumerated(question: Question, name: str) -> list[Segment]:
+    """A comparison of one labelled category, such as `next == "large"`, is tried at each category."""
+    problem, (unknown, *others) = question.problem, sorted(question.latent) or [""]
+    if (
+        others
+        or question.mixing
+        or question.sampled
+        or not is_categorical(question.graph, unknown)
+        or problem.layout.shape(unknown)
+    ):
+        raise NoClosedForm
+    chances = next(s for part in question.parts for s in part.segments if s.name == unknown).law.params["p"][
+        0
+    ]
+    values = affine.offset_of(
+        question.parts[0].evaluator.given({unknown: np.arange(1.0, len(chances) + 1)}).array(name)
+    )
+    if not np.isin(values, (0, 1)).all():
+        raise NoClosedForm
+    return [Segment(name, None, _Probability(chances @ values.reshape(len(chances), -1), "exact"))]

@@ -1,0 +1,158 @@
+"""Independent joint draws from a posterior, and the law that they stand for."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import networkx as nx
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Floats
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.language import Draw
+from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.blocks.solved import law_of
+from gaussdsl.numeric.evaluation import affine
+from gaussdsl.numeric.evaluation.affine import Value
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.evaluation.scope import Scope
+from gaussdsl.numeric.layout.axes import Piece
+from gaussdsl.numeric.parts import SolvedPart
+from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.progress import progress
+
+DRAWS = 40_000
+BATCH = 10_000_000  # numbers drawn at once
+
+
+def draws(
+    problem: Problem, parts: Sequence[SolvedPart], names: Sequence[str], count: int, seed: int | None
+) -> dict[str, Floats]:
+    graph, layout, rng = problem.graph, problem.layout, np.random.default_rng(seed)
+    sizes = {name: math.prod(layout.shape(name)) for name in graph.variables}
+    fix = "infer fewer elements, or ask for fewer draws"
+    limits.require(
+        count * sum(sizes.get(name, 1) for name in names), limits.ELEMENTS, "numbers to draw", fix=fix
+    )
+    needed = set(names).union(*(nx.ancestors(graph.names, name) for name in names))
+    parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
+    samplers = [part.sampler(rng, count) for part in parts]
+    cost = 1 + sum(part.blocks.cost for part in parts) + sum(sizes[name] for name in needed & graph.derived)
+    found: dict[str, list[Floats]] = {name: [] for name in names}
+    with progress("drawing", count) as advance:
+        for start in range(0, count, step := max(1, BATCH // cost)):
+            size = min(step, count - start)
+            values = {name: value[None] for part in parts for name, value in part.fitted.items()}
+            for name, elements, drawn in (each for sampler in samplers for each in sampler(size)):
+                if name in needed and elements is None:
+                    values[name] = drawn.reshape(size, *layout.shape(name))
+                elif name in needed:
+                    if name not in values:
+                        known = (
+                            problem.evaluator.data(name)
+                            if name in layout.observed
+                            else np.zeros((1, *layout.shape(name)))
+                        )
+                        values[name] = known.repeat(size, axis=0)
+                    values[name].reshape(size, -1)[:, elements] = drawn
+            simulator = Simulator(problem, values, rng, size)
+            for name in names:
+                found[name].append(
+                    np.broadcast_to(
+                        affine.offset_of(simulator.array(name)), (size, *simulator.array(name).shape[1:])
+                    )
+                )
+            advance(size)
+    return {name: np.concatenate(batches) for name, batches in found.items()}
+
+
+class Simulator(Evaluator):
+    """Draws each variable that no rule covers, given its parents."""
+
+    def __init__(
+        self, problem: Problem, values: dict[str, Floats], rng: np.random.Generator, count: int
+    ) -> None:
+        known = {
+            name: problem.evaluator.data(name)
+            for name in problem.observed
+            if name not in problem.graph.random
+        }
+        super().__init__(problem.layout, known | values, tolerant=True)
+        self.sampled, self.rng, self.count = problem.plan.sampled, rng, count
+
+    def builds(self, name: str) -> bool:
+        return name in self.sampled or super().builds(name)
+
+    def produce(self, piece: Piece, scope: Scope) -> Sequence[Value]:
+        if not isinstance(piece.statement, Draw):
+            return super().produce(piece, scope)
+        cases = Cases(piece, self)
+        owns = [self.layout.shape(target.name)[len(piece.box) :] for target in cases.draw.targets]
+        sides = [math.prod(own) for own in owns]
+        if cases.family.name == "N":
+            drawn = self._normal(cases, sum(sides))
+        else:
+            law = law_of(cases.family, cases.params, cases.count, self.count)
+            if not law.proper.all():
+                raise UnsolvableError(
+                    f"{cases.name} has an improper prior, so it cannot be drawn", cases.draw.span
+                )
+            drawn = law.draw(self.rng, 1).reshape(self.count, cases.count, -1)
+        parts: Iterator[Floats] = iter(np.split(drawn, np.cumsum(sides)[:-1], axis=2))
+        return [next(parts).reshape(self.count, *scope.shape, *own) for own in owns]
+
+    def _normal(self, cases: Cases, side: int) -> Floats:
+        mean, var = (
+            value.reshape(*value.shape[:2], -1) if value.ndim < 4 else value
+            for value in cases.params.values()
+        )
+        noise = self.rng.standard_normal((self.count, cases.count, side))
+        mean = mean.reshape(*mean.shape[:2], -1)
+        if var.ndim == 3:
+            return mean + np.sqrt(var) * noise
+        sd = np.sqrt(np.abs(np.linalg.diagonal(var)))
+        scale = np.where(sd > 0, sd, 1)
+        values, vectors = np.linalg.eigh(var / scale[..., None] / scale[..., None, :])
+        if values.min() < -1e-9 * side:
+            raise UnsolvableError(
+                "this covariance is not positive semi-definite", cases.draw.operands[1].span
+            )
+        return mean + sd * (vectors @ (np.sqrt(values.clip(0)) * noise)[..., None])[..., 0]
+
+
+class Sampled:
+    """The law that draws (count, elements) stand for. `exact` is the mean and variance, where they are known."""
+
+    family = shown = None
+    method = "draws"
+
+    def __init__(self, values: Floats, exact: tuple[Floats, Floats] | None = None) -> None:
+        self.values, self.shape = values, values.shape[1:]
+        with np.errstate(all="ignore"):
+            self.mean, self.var = exact or (values.mean(axis=0), values.var(axis=0, ddof=1))
+        self.se = np.zeros(self.shape) if exact else np.sqrt(self.var / len(values))
+        self.discrete = bool((values == np.round(values)).all())
+        self.mode = np.full(self.shape, np.nan)
+
+    @cached_property
+    def _sorted(self) -> Floats:
+        return np.sort(self.values, axis=0)
+
+    def quantile(self, q: float) -> Floats:
+        return self._sorted[min(len(self.values) - 1, max(0, math.ceil(q * len(self.values)) - 1))]
+
+    def cdf(self, x: Floats | float) -> Floats:
+        points = x + np.zeros(self.shape)
+        counts = [
+            np.searchsorted(column, points[..., k], side="right") for k, column in enumerate(self._sorted.T)
+        ]
+        return np.stack(counts, axis=-1) / len(self.values)
+
+    def density(self, x: Floats) -> Floats:
+        """A triangular kernel estimate."""
+        if self.discrete:
+            return self.cdf(x) - self.cdf(x - 0.5)
+        step = (self.quantile(0.75) - self.quantile(0.25)) / 24
+        with np.errstate(all="ignore"):
+            return sum(self.cdf(x + k * step) - self.cdf(x - k * step) for k in range(1, 7)) / (42 * step)

@@ -1,0 +1,236 @@
+"""Quantities that are affine in unknowns of any family, and the independent terms that they add up from."""
+
+import math
+from collections.abc import Iterator, Sequence, Set
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.compiler import is_log_normal
+from gaussdsl.families import Law
+from gaussdsl.numeric.blocks.gaussian import Normal
+from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
+from gaussdsl.numeric.conditional import Conditional
+from gaussdsl.numeric.engine import Term
+from gaussdsl.numeric.evaluation import affine
+from gaussdsl.numeric.evaluation.affine import Value
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+
+DENSE_ENTRIES = 20_000_000
+
+
+class NoClosedForm(Exception):
+    """This quantity needs draws."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A run of columns: a Gaussian graph's, or one segment's. Columns with different `ties` are independent."""
+
+    start: int
+    ties: Ints
+    normal: Normal | None = None
+    law: Law | None = None
+
+    def own(self, coef: Floats, cols: Ints) -> Term:
+        """The entries that lie on these columns."""
+        ours = (cols >= self.start) & (cols < self.start + len(self.ties))
+        return Term(np.where(ours, coef, 0.0), np.where(ours, cols - self.start, -1))
+
+
+@dataclass(frozen=True)
+class Addend:
+    """coef * X, for each of some rows."""
+
+    law: Law
+    coef: Floats
+
+
+class Space:
+    """One numbering for the unknown `names` of some solved parts. With `logs`, log-normal ones are logarithms."""
+
+    def __init__(
+        self, conditionals: Sequence[Conditional], evaluator: Evaluator, names: Set[str], logs: bool
+    ) -> None:
+        self.sources: list[Source] = []
+        self.size = tied = 0
+        cols: dict[str, Ints] = {}
+        evaluator = evaluator.given({k: v for c in conditionals for k, v in c.evaluator.values.items()})
+        layout = evaluator.layout
+        for solved in (solved for conditional in conditionals for solved in conditional.solved):
+            normal, first = solved.normal, tied
+            members = normal.system.cols.keys() & names if normal else set()
+            bare = {name for name in members if is_log_normal(layout.graph, name) and not logs}
+            if normal and members - bare:
+                evaluator = normal.system.bound(evaluator, self.size)
+                self._add(Source(self.size, tied + normal.group, normal))
+            for segment in solved.segments() if solved is not normal or bare else ():
+                if segment.name in names - (members - bare):
+                    known = cols.setdefault(segment.name, np.full(layout.shape(segment.name), -1))
+                    count = math.prod(segment.law.shape[1:])
+                    known.flat[slice(None) if segment.elements is None else segment.elements.ravel()] = (
+                        self.size + np.arange(count)
+                    )
+                    self._add(Source(self.size, first + _ties(segment, normal, count), law=segment.law))
+            tied = max([tied, *(int(source.ties.max(initial=0)) + 1 for source in self.sources)])
+        data = {
+            name: np.nan_to_num(evaluator.data(name)) if name in layout.observed else None for name in cols
+        }
+        self.evaluator = evaluator.given({name: affine.unknowns(cols[name], data[name]) for name in cols})
+        self.evaluator.logs = {name: value for name, value in evaluator.logs.items() if name not in cols}
+
+    def _add(self, source: Source) -> None:
+        self.sources.append(source)
+        self.size += len(source.ties)
+
+
+def _ties(segment: Segment, normal: Normal | None, count: int) -> Ints:
+    if segment.ties is not None:
+        return segment.ties.repeat(count // max(1, len(segment.ties)))
+    if normal and segment.name in normal.system.cols:
+        cols = normal.system.cols[segment.name]
+        return normal.group[cols[cols >= 0]]
+    raise NoClosedForm
+
+
+class Linear:
+    """offset + sum of coef * x[cols], for each of `count` rows."""
+
+    def __init__(self, space: Space, value: Value) -> None:
+        self.sources, self.count = space.sources, math.prod(value.shape[1:])
+        self.offset, self.terms = affine.as_rows(value, value.shape[1:])
+
+    def take(self, rows: Ints) -> "Linear":
+        taken = copy(self)
+        taken.count, taken.offset = len(rows), affine.select(self.offset, 1, rows)  # type: ignore[assignment]
+        taken.terms = tuple(
+            Term(
+                t.coef if t.coef.shape[1] == 1 else t.coef[:, rows],
+                t.cols if len(t.cols) == 1 else t.cols[rows],
+            )
+            for t in self.terms
+        )
+        return taken
+
+    def entries(self) -> Term:
+        """All the terms as one."""
+        terms = [*self.terms, Term(np.zeros((1, 1, 1)), np.full((1, 1), -1))]
+        worlds = max(len(term.coef) for term in terms)
+        if worlds * self.count * sum(term.cols.shape[1] for term in terms) > DENSE_ENTRIES:
+            raise NoClosedForm
+        coef = np.concatenate(
+            [np.broadcast_to(t.coef, (worlds, self.count, t.cols.shape[1])) for t in terms], axis=2
+        )
+        cols = np.concatenate([np.broadcast_to(t.cols, (self.count, t.cols.shape[1])) for t in terms], axis=1)
+        return Term(coef, np.where(coef.any(axis=0), cols, -1))
+
+    def split(self) -> Iterator[tuple[Ints, list[Addend]]]:
+        """Rows that are sums of the same kinds of independent addend, of which there may be two."""
+        sources = self.sources
+        if len(sources) == 1 and (normal := sources[0].normal) and normal.dof.shape[1] == normal.side == 1:
+            yield (
+                np.arange(self.count),
+                [Addend(normal.law_of_sum(np.zeros((1, 1)), self.terms, self.count), np.ones((1, 1)))],
+            )
+            return
+        coef, cols = self.entries()
+        ties = np.concatenate([*(source.ties for source in sources), [-1]])[cols]
+        first = ties.max(axis=1, keepdims=True)
+        second = np.where(ties == first, -1, ties).max(axis=1, keepdims=True)
+        if ((ties >= 0) & (ties != first) & (ties != second)).any():
+            raise NoClosedForm
+        masks = [(ties == tie) & (tie >= 0) for tie in (first, second)]
+        owner = np.searchsorted([source.start for source in sources], cols, side="right") - 1
+        owners = np.stack([np.where(mask, owner, -1).max(axis=1) for mask in masks], axis=1)
+        if any((mask & (owner != each[:, None])).any() for mask, each in zip(masks, owners.T, strict=True)):
+            raise NoClosedForm
+        for pattern in np.unique(owners, axis=0):
+            rows = np.flatnonzero((owners == pattern).all(axis=1))
+            found = [
+                (sources[k], np.where(mask, cols, -1)[rows])
+                for k, mask in zip(pattern, masks, strict=True)
+                if k >= 0
+            ]
+            yield rows, [_addend(source, source.own(coef[:, rows], own)) for source, own in found]
+
+    def moments(self, joint: bool = False) -> tuple[Floats, Floats]:
+        """The means, and the variances or the `joint` covariance."""
+        sources = self.sources
+        only_normal = len(sources) == 1 and sources[0].normal
+        entries = None if only_normal else self.entries()
+        mean, spread, seen = (
+            self.offset + np.zeros(self.count),
+            np.zeros((1,) + (self.count,) * (1 + joint)),
+            [],
+        )
+        for source in sources:
+            terms = [source.own(*entries)] if entries else self.terms
+            if source.normal:
+                added = source.normal.moments(terms, self.count, joint)
+            else:
+                added = _moments(source, terms[0], joint)
+                seen.append(np.unique(source.ties[terms[0].cols[terms[0].cols >= 0]]))
+            mean, spread = mean + added[0], spread + added[1]
+        if seen and len(np.unique(np.concatenate(seen))) < sum(map(len, seen)):
+            raise NoClosedForm
+        return mean, spread
+
+
+def _addend(source: Source, term: Term) -> Addend:
+    cols = term.cols.max(axis=1)
+    if normal := source.normal:
+        if not normal.is_student([term]):
+            raise NoClosedForm
+        return Addend(
+            normal.law_of_sum(np.zeros((1, 1)), [term], len(cols), normal.group[cols]), np.ones((1, 1))
+        )
+    assert source.law
+    law, coef = source.law, term.coef.sum(axis=2)
+    if ((term.cols >= 0) & (term.cols != cols[:, None])).any():
+        raise NoClosedForm
+    if law.family.rank:
+        assert law.family.numerics.marginal
+        family, params = law.family.numerics.marginal(**law.params)
+        flat = {
+            key: np.broadcast_to(value, law.shape).reshape(law.shape[0], -1) for key, value in params.items()
+        }
+        law = law_of(family, flat, len(source.ties))
+    return Addend(picked(law, slice(None), cols), coef)
+
+
+def _moments(source: Source, term: Term, joint: bool) -> tuple[Floats, Floats]:
+    """A m and A C A', where C has a block for each case of the source's law."""
+    assert source.law
+    law, count = source.law, len(term.cols)
+    side = math.prod(law.shape[2:])
+    cases = np.unique(term.cols[term.cols >= 0] // side)
+    if (
+        len(np.unique(source.ties[cases * side])) < len(cases)
+        or len(term.coef) * count * len(cases) * side > DENSE_ENTRIES
+    ):
+        raise NoClosedForm
+    law = picked(law, slice(None), cases)
+    weights = np.zeros((len(term.coef), count, len(cases), side))
+    rows, k = np.nonzero(term.cols >= 0)
+    cols = term.cols[rows, k]
+    np.add.at(
+        weights, (slice(None), rows, np.searchsorted(cases, cols // side), cols % side), term.coef[:, rows, k]
+    )
+    mean, cov = (
+        law.mean.reshape(law.shape[0], 1, len(cases), side),
+        law.cov() if law.family.rank else law.var[..., None, None],
+    )
+    absent = (weights != 0) & ~np.isfinite(np.diagonal(cov, axis1=2, axis2=3))[:, None]
+    moved = np.einsum("wrca,wcab->wrcb", weights, np.nan_to_num(cov, posinf=0)).reshape(
+        -1, count, len(cases) * side
+    )
+    flat, absent = weights.reshape(-1, count, len(cases) * side), absent.any(axis=(2, 3))
+    spread = (
+        np.where(absent[:, None] | absent[..., None], np.nan, moved @ flat.mT)
+        if joint
+        else np.where(absent, np.nan, (moved * flat).sum(axis=2))
+    )
+    with np.errstate(invalid="ignore"):
+        return np.where(weights != 0, weights * mean, 0).sum(axis=(2, 3)), spread

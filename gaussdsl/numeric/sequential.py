@@ -1,0 +1,205 @@
+"""The prior, and then the posterior after each row. For a chain this is the filter."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.compiler import is_log_normal
+from gaussdsl.errors import DataError, UnsolvableError
+from gaussdsl.families import NUMPY, Law
+from gaussdsl.numeric.blocks.conjugate import Updated
+from gaussdsl.numeric.blocks.gaussian import Normal, marginal_law
+from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
+from gaussdsl.numeric.blocks.tallies import accumulate, combined
+from gaussdsl.numeric.engine import filtered
+from gaussdsl.numeric.layout.axes import Axis, Piece
+from gaussdsl.numeric.marginal import Marginal, Selection
+from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.progress import progress
+from gaussdsl.numeric.result import Result
+
+
+class Track(Marginal):
+    """A variable step by step: a marginal whose first axis is the step. A chain lists x[k] at step k.
+
+    An element is absent, or NaN, while its posterior is improper.
+    """
+
+    @cached_property
+    def step(self) -> Ints:
+        """Of each of the `elements`; it never falls."""
+        return self.elements // math.prod(self.shape[1:])
+
+    def index(self, rows: slice | Ints = slice(None)) -> list[str]:
+        return [text.partition(",")[2] for text in super().index(rows)]
+
+
+@dataclass(frozen=True)
+class Steps:
+    rows: int  # the steps are 0..rows
+    tracks: dict[str, Track]
+    axis: Axis | None  # of the rows, which may have names
+
+    def __getitem__(self, name: str) -> Track:
+        return self.tracks[name]
+
+
+def steps(result: Result) -> Steps:
+    problem, graph = result.problem, result.problem.graph
+    if problem.dataset.summary:
+        raise DataError(
+            "these rows have been summarised, so they cannot be taken one by one", fix="run on a smaller file"
+        )
+    axes = [problem.layout.axes(name)[0] for name in problem.observed if graph.variables[name].axes]
+    axis = max(axes, key=lambda axis: axis.positions.stop, default=None)
+    rows = axis.positions.stop - 1 if axis is not None else int(bool(problem.observed))
+    names = [name for name in result.names if name not in problem.observed]
+    watched = {name: _watched(problem, name, rows) for name in names}
+    segments = [segment for segment in _at_once(result, watched, rows) if segment.name in watched]
+    if rest := {
+        name: at for name, at in watched.items() if all(segment.name != name for segment in segments)
+    }:
+        segments += _one_by_one(result, rest, rows)
+    first = Axis(range(rows + 1))
+    tracks = {
+        n: Track(n, (first, *problem.layout.axes(n)), [s for s in segments if s.name == n]) for n in names
+    }
+    return Steps(rows, tracks, axis)
+
+
+def _watched(problem: Problem, name: str, rows: int) -> tuple[Ints, Ints]:
+    """The step and the flat offset of each element that is listed."""
+    layout, shape = problem.layout, problem.layout.shape(name)
+    kins = {
+        layout.shapes.kin(layout.shapes.of[n][0]) for n in problem.observed if problem.graph.variables[n].axes
+    }
+    offsets, holes = np.arange(math.prod(shape)), layout.holes(name)
+    offsets = offsets if holes is None else offsets[~holes.ravel()]
+    for k, (dim, axis) in enumerate(zip(layout.shapes.of[name], layout.axes(name), strict=True)):
+        if axis.lagged and layout.shapes.kin(dim) in kins:
+            step = np.unravel_index(offsets, shape)[k] + axis.positions.start
+            first = step <= (axis.positions.start if axis.positions.start > 0 else 0)
+            later = (step > 0) & (step <= rows)
+            step, offsets = (
+                np.append(np.zeros(first.sum(), int), step[later]),
+                np.append(offsets[first], offsets[later]),
+            )
+            order = np.argsort(step, kind="stable")
+            return step[order], offsets[order]
+    limits.require((rows + 1) * len(offsets), limits.ELEMENTS // 10, f"values of {name} over all the steps")
+    return np.arange(rows + 1).repeat(len(offsets)), np.tile(offsets, rows + 1)
+
+
+def _arrival(piece: Piece, count: int) -> Ints:
+    """The step at which each of a piece's rows is observed."""
+    positions = np.arange(piece.box[0].start, piece.box[0].stop).clip(1) if piece.box else np.ones(1, int)
+    return positions.repeat(count // len(positions))
+
+
+Watched = dict[str, tuple[Ints, Ints]]
+
+
+def _at_once(result: Result, watched: Watched, rows: int) -> Iterator[Segment]:
+    """Running totals for conjugate parents, and one pass of the filter for Gaussian graphs."""
+    for part in result.parts:
+        for solved in [] if part.lattice else next(part.conditionals()).solved:
+            normal = solved.at_unit if isinstance(solved, Updated) else solved.normal
+            if normal and (
+                normal.system.block.constraints or (isinstance(solved, Updated) and solved.block.own)
+            ):
+                continue
+            wanted = [name for name in normal.system.cols if name in watched] if normal else []
+            found = _filter(normal, wanted, watched, rows) if normal else None
+            student = None
+            if isinstance(solved, Updated):
+                law, conjugacy, name = (
+                    _running(solved, found and found[2:], rows),
+                    solved.block.conjugacy,
+                    solved.block.name,
+                )
+                student = conjugacy.student(NUMPY, law.params) if conjugacy.student and normal else None
+                if name in watched:
+                    step, offsets = (array[:: math.prod(solved.block.own)] for array in watched[name])
+                    elements = _flat(result.problem, name, *watched[name]).reshape(-1, *solved.block.own)
+                    yield Segment(name, elements, picked(law, step, offsets // math.prod(solved.block.own)))
+            start = 0
+            for name in wanted:
+                assert normal and found
+                (step, offsets), cols = watched[name], normal.system.cols[name].ravel()[watched[name][1]]
+                mean, var = (array[None, start : start + len(step)] for array in found[:2])
+                spread = student and tuple(array[step, normal.group[cols]][None] for array in student)
+                law = marginal_law(
+                    mean,
+                    np.where(np.isnan(mean), np.nan, var),
+                    spread,
+                    is_log_normal(result.problem.graph, name),
+                )
+                yield Segment(name, _flat(result.problem, name, step, offsets), picked(law, 0))
+                start += len(step)
+
+
+def _flat(problem: Problem, name: str, step: Ints, offsets: Ints) -> Ints:
+    return step * math.prod(problem.layout.shape(name)) + offsets
+
+
+def _filter(normal: Normal, names: Sequence[str], watched: Watched, rows: int) -> tuple[Floats, ...]:
+    system, equations = normal.system, normal.equations.rows
+    arrival = [
+        _arrival(piece, each.count)
+        if any(t.name in system.problem.observed for t in piece.statement.targets)
+        else None
+        for piece, each in zip(system.pieces, equations, strict=True)
+    ]
+    step = np.concatenate([np.zeros(0, int), *(watched[name][0] for name in names)])
+    cols = np.concatenate(
+        [np.zeros(0, int), *(system.cols[name].ravel()[watched[name][1]] for name in names)]
+    )
+    return filtered(system.size, system.step, normal.dof.shape[1], equations, arrival, rows, step, cols)
+
+
+def _running(solved: Updated, squares: Sequence[Floats] | None, rows: int) -> Law:
+    """The parent's posterior, with a world for each step."""
+    block, conjugacy, parts = solved.block, solved.block.conjugacy, []
+    for counted in solved.tallies:
+        bins = _arrival(counted.cases.piece, counted.cases.count) * block.count + counted.parent
+        totals = accumulate(counted, bins, (rows + 1) * block.count, block.own)
+        parts.append([
+            (np.add if how == "sum" else np.maximum).accumulate(total.reshape(rows + 1, block.count, *total.shape[2:]))
+            for total, how in zip(totals, conjugacy.combine, strict=False)
+        ])  # fmt: skip
+    if squares and conjugacy.from_squares:
+        parts.append(conjugacy.from_squares(NUMPY, squares[1], squares[0]))
+    prior, totals = block.prior(solved.evaluator)[0], combined(conjugacy, parts, block.own)
+    return law_of(*conjugacy.update(NUMPY, prior, totals), block.count, rows + 1)
+
+
+def _one_by_one(result: Result, watched: Watched, rows: int) -> Iterator[Segment]:
+    """What has no running form is solved afresh after each row."""
+    fix = "infer only variables that have a closed form, or give the rows in batches"
+    limits.require(rows, limits.RERUNS, f"rows to follow {next(iter(watched))} through one by one", fix=fix)
+    with progress("updating", rows + 1) as advance:
+        for k in range(rows + 1):
+            advance(1)
+            try:
+                then = Result(result.problem.upto(k), result)
+                marginals = {name: then.marginal(name) for name in watched}
+            except UnsolvableError:
+                continue
+            for name, (step, offsets) in watched.items():
+                for segment in marginals[name].segments:
+                    elements = (
+                        np.arange(math.prod(marginals[name].shape))
+                        if segment.elements is None
+                        else segment.elements
+                    )
+                    listed = np.isin(elements.ravel(), offsets[step == k])
+                    elements = _flat(result.problem, name, np.array(k), elements)
+                    if listed.all():
+                        yield Segment(name, elements.reshape(segment.law.shape or 1), segment.law)
+                    else:
+                        yield Segment(name, elements.ravel()[listed], Selection(segment.law, listed))

@@ -1,0 +1,5 @@
+"""Rows compressed."""
+
+
+class Summary:
+    pass
