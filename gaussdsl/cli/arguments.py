@@ -1,0 +1,167 @@
+"""The commands and their options."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gaussdsl
+from gaussdsl.present.formats import FORMATS
+
+
+def _level(text: str) -> float:
+    try:
+        if 0 < float(text) < 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"give a number between 0 and 1, such as 0.95, not {text}")
+
+
+class Option(NamedTuple):
+    flags: tuple[str, ...]
+    how: dict[str, Any]
+
+
+def _option(flags: str, words: str, **how: Any) -> Option:
+    """A flag, or a flag and the name of its value: `--index COLUMN`."""
+    *names, last = flags.split()
+    if not last.startswith("-") and names:
+        return Option(tuple(names), {"metavar": last, "help": words, **how})
+    switch = {"action": "store_true"} if last.startswith("-") and not how else {}
+    return Option((*names, last), {"help": words, **switch, **how})
+
+
+def _repeated(flags: str, words: str, **how: Any) -> Option:
+    return _option(flags, words, **{"action": "append", "default": [], **how})
+
+
+SET = _repeated("--set NAME=VALUE", "give a name the value of a constant expression, such as l0=1/4")
+MODEL = (
+    _option("model", "a model file, or - for standard input", nargs="?", metavar="MODEL"),
+    _option("data", "CSV, TSV, Parquet, xlsx or JSON files", nargs="*", default=[], metavar="DATA"),
+    _option("-e TEXT", "the model itself, in place of MODEL", dest="text"),
+    SET,
+)
+DIALECT = (
+    _option("--encoding NAME", "of text data files (default: utf-8)", default="utf-8"),
+    _option("--decimal-comma", "read 1,5 as one and a half"),
+    _option("--sheet NAME", "the sheet of a workbook"),
+)
+FORMAT = _option("--format", "(default: table)", choices=list(FORMATS), default="table")
+PRIOR = _option("--prior", "the marginals before anything is observed")
+LEVEL = _option("--level P", "of the equal-tailed intervals (default: 0.95)", type=_level, default=0.95)
+INDEX = _option("--index COLUMN", "label the rows by a column, such as dates")
+
+COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
+    "run": (
+        "the posterior table",
+        (
+            *MODEL,
+            FORMAT,
+            PRIOR,
+            LEVEL,
+            INDEX,
+            _option("--cov", "add the joint covariance, correlation and principal axes"),
+            _option("--predict FILE", "predict the observed variables for these further rows"),
+            _option("--sequential", "the prior, then the posterior after each row"),
+            _option("--save FILE", "keep the posterior, to be resumed"),
+            _option("--resume FILE", "start from a saved posterior"),
+            _option("--plot FILE", "draw the posterior, as PNG, SVG or PDF"),
+            *DIALECT,
+        ),
+    ),
+    "derive": (
+        "the formulas; with data, also worked out in exact fractions",
+        (
+            *MODEL,
+            _option("--format", "(default: text)", choices=["text", "latex", "markdown"], default="text"),
+            _option("--steps", "show the working"),
+            _repeated("--given NAME", "treat a variable as known"),
+            PRIOR,
+            *DIALECT,
+        ),
+    ),
+    "check": (
+        "the plan in words: what is observed, what is needed, which rule solves what",
+        (*MODEL, _option("--plot FILE", "draw the plate diagram, as PNG, SVG or PDF"), INDEX, *DIALECT),
+    ),
+    "compare": (
+        "log evidence, Bayes factors and posterior model probabilities",
+        (
+            _option("models", "model files, or - for standard input", nargs="*", default=[], metavar="MODEL"),
+            _repeated("-e TEXT", "one more model, itself", dest="texts"),
+            _repeated("--data DATA", "the data files", action="extend", nargs="+"),
+            SET,
+            FORMAT,
+            *DIALECT,
+        ),
+    ),
+    "report": (
+        "one offline page: model, diagram, derivation, results and plots",
+        (*MODEL, _option("-o --output FILE", "the HTML file to write", required=True), LEVEL, INDEX, *DIALECT),
+    ),
+    "describe": (
+        "mean, covariance, correlation and principal components of a data set",
+        (
+            _option("data", "a CSV, TSV, Parquet, xlsx or JSON file", metavar="DATA"),
+            FORMAT,
+            _option("--by COLUMN", "each group beside the pooled result"),
+            _option("--ddof", "1 divides by N - 1 (default: 0, by N)", type=int, choices=[0, 1], default=0),
+            _option("--plot FILE", "draw the data, as PNG, SVG or PDF"),
+            _option("--kind KIND", "of plot: matrix (the default), components or 3d"),
+            *DIALECT,
+        ),
+    ),
+    "families": ("the table of conjugate pairs", (FORMAT,)),
+    "examples": (
+        "list the bundled examples, or copy one here",
+        (_option("name", "the example to copy", nargs="?", metavar="NAME"),),
+    ),
+}
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Options may stand between the files, which argparse allows only in a parser without subcommands."""
+    if not argv or argv[0] not in COMMANDS:
+        overview = _overview()
+        overview.parse_args(argv[:1])
+        overview.exit(2, overview.format_help())
+    words, options = COMMANDS[argv[0]]
+    parser = argparse.ArgumentParser(prog=f"gaussdsl {argv[0]}", description=words, allow_abbrev=False)
+    for option in options:
+        parser.add_argument(*option.flags, **option.how)
+    found = parser.parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
+    if getattr(found, "text", None) is not None and found.model is not None:
+        found.model, found.data = None, [found.model, *found.data]
+    if fault := _misuse(found):
+        parser.error(fault)
+    return found
+
+
+def _misuse(found: argparse.Namespace) -> str | None:
+    if "model" in found and found.model is None and found.text is None:
+        return "give a model: a file, - for standard input, or -e 'TEXT'"
+    if found.command == "compare" and len(found.models) + len(found.texts) < 2:
+        return "give two models or more, and then the data after --data"
+    if found.command == "describe" and found.kind and not found.plot:
+        return "--kind needs --plot"
+    if found.command == "run":
+        for other in ("sequential", "save", "resume"):
+            if found.prior and getattr(found, other):
+                return f"--prior observes nothing, so it cannot go with --{other}"
+        if found.cov and found.sequential and FORMATS[found.format].bare:
+            return f"{found.format} holds one table, so give either --cov or --sequential"
+    return None
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gaussdsl",
+        description=gaussdsl.__doc__,
+        epilog="Try: gaussdsl derive -e 'z ~ N(mu0, 1/l0); y[i] ~ N(z, 1/l)'",
+    )
+    parser.add_argument("--version", action="version", version=f"gaussdsl {gaussdsl.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, (words, _) in COMMANDS.items():
+        commands.add_parser(name, help=words)
+    return parser

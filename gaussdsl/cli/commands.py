@@ -1,0 +1,142 @@
+"""Each command reads its inputs, makes one call, and shows the result. It imports only what it uses."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gaussdsl.cli.streams import require_writable, show, write, writing
+from gaussdsl.errors import ModelError
+from gaussdsl.present.words import one_line, printable
+
+if TYPE_CHECKING:
+    from gaussdsl.model import Model
+    from gaussdsl.numeric.loading import Data
+
+
+def run(options: Namespace) -> None:
+    from gaussdsl.present.results import Results
+
+    inputs = [options.model, *options.data, options.predict]
+    require_writable([options.save, options.plot], inputs)
+    require_writable([options.plot], [options.resume])
+    model, data = _model(options), _data(options, *options.data)
+    if options.resume:
+        from gaussdsl.archive import resume
+
+        post = resume(options.resume, *data, model=model)
+    else:
+        post = model.prior(*data) if options.prior else model.run(*data)
+    if options.save:
+        with writing(options.save):
+            post.save(options.save)
+    steps = post.steps if options.sequential else None
+    if options.predict:
+        post = post.predict(*_data(options, options.predict))
+    results = Results(post.result, options.level, options.cov, steps)
+    if options.plot:
+        from gaussdsl.present.plots import posterior_figure
+
+        _draw(posterior_figure(post.result, steps=steps, level=options.level), options.plot)
+    show(results, options.format)
+
+
+def derive(options: Namespace) -> None:
+    formulas = _model(options).derive(*_data(options, *options.data), given=options.given, prior=options.prior)
+    text = printable(getattr(formulas, options.format)(steps=options.steps).rstrip("\n")) + "\n"
+    write([text if options.format == "text" else text.encode()])
+
+
+def check(options: Namespace) -> None:
+    from gaussdsl.present.outline import Outline
+    from gaussdsl.present.terminal import text
+
+    require_writable([options.plot], [options.model, *options.data])
+    model = _model(options)
+    problem = model.problem(*_data(options, *options.data)) if options.data else None
+    plan = problem.plan if problem else model.plan()
+    write([text(Outline(plan, problem).page()) + "\n"])
+    if options.plot:
+        from gaussdsl.present.plots import plate_figure
+
+        _draw(plate_figure(plan.graph, plan.signature.observed), options.plot)
+
+
+def compare(options: Namespace) -> None:
+    from gaussdsl.model import Model, compare
+    from gaussdsl.present.ranking import Ranking
+
+    models = [*map(_read, options.models), *(Model(text) for text in options.texts)]
+    models = [Model(each.text, one_line(each.name), options.set) for each in models]
+    show(Ranking(compare(models, *_data(options, *options.data))), options.format)
+
+
+def report(options: Namespace) -> None:
+    from gaussdsl.report import report
+
+    require_writable([options.output], [options.model, *options.data])
+    page = report(_model(options), *_data(options, *options.data), level=options.level)
+    with writing(options.output):
+        Path(options.output).write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def describe(options: Namespace) -> None:
+    from gaussdsl.data import describe
+    from gaussdsl.present.moments import Described
+
+    require_writable([options.plot], [options.data])
+    description = describe(options.data, options.by, options.ddof, _data(options, options.data)[0].dialect)
+    if options.plot:
+        from gaussdsl.present.plots import description_figure
+
+        _draw(description_figure(description, options.kind), options.plot)
+    show(Described(description), options.format)
+
+
+def families(options: Namespace) -> None:
+    from gaussdsl.present.pairs import Pairs
+
+    show(Pairs(), options.format)
+
+
+def examples(options: Namespace) -> None:
+    from gaussdsl.cli import bundled
+
+    if options.name is None:
+        bundled.list_all()
+    else:
+        bundled.copy(options.name)
+
+
+def _model(options: Namespace) -> Model:
+    from gaussdsl.model import Model
+
+    model = _read(options.model) if options.text is None else Model(options.text)
+    return model.set(*options.set) if options.set else model
+
+
+def _read(path: str) -> Model:
+    from gaussdsl.model import Model, load
+
+    if path != "-":
+        return load(path)
+    try:
+        return Model(sys.stdin.buffer.read().decode() if sys.stdin else "", "<stdin>")
+    except UnicodeDecodeError:
+        raise ModelError("standard input is not UTF-8 text", fix="save the model as UTF-8") from None
+
+
+def _data(options: Namespace, *paths: str) -> list[Data]:
+    from gaussdsl.numeric.loading import Data
+
+    index = getattr(options, "index", None)
+    return [Data(path, index, options.encoding, options.decimal_comma, options.sheet) for path in paths]
+
+
+def _draw(figure: Any, path: str) -> None:
+    from gaussdsl.present.plots import save_figure
+
+    with writing(path):
+        save_figure(figure, path)

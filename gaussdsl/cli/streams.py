@@ -1,0 +1,77 @@
+"""Results go to standard output, and all else to standard error."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from gaussdsl.errors import GaussError
+from gaussdsl.present.formats import FORMATS
+from gaussdsl.present.words import printable
+
+if TYPE_CHECKING:
+    from gaussdsl.present.output import Output
+
+
+def prepare() -> None:
+    """A character that the terminal lacks is written as its escape."""
+    if sys.stdout is None:
+        raise BrokenPipeError
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def say(text: str) -> None:
+    if sys.stderr is not None:
+        print(printable(text), file=sys.stderr)
+
+
+def write(pieces: Iterable[str | bytes]) -> None:
+    for piece in pieces:
+        if isinstance(piece, str):
+            sys.stdout.write(piece)
+        else:
+            sys.stdout.buffer.write(piece)
+
+
+def show(output: Output, name: str) -> None:
+    chosen = FORMATS[name]
+    if chosen.bare:
+        from gaussdsl.present.terminal import text
+
+        if remarks := text(output.remarks()):
+            say(remarks)
+    write(chosen.write(output))
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GaussError(f"{path} cannot be written: {error.strerror or error}") from None
+    say(f"wrote {path}")
+
+
+def require_writable(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
+    """Before any work is done, refuse a file that has no folder, or would replace an input or another output."""
+    taken = dict.fromkeys(filter(None, inputs), "an input")
+    for path in (path for path in outputs if path is not None):
+        folder = os.path.dirname(path) or "."
+        if os.path.isdir(path) or not path:
+            raise GaussError(f"{path or '.'} cannot be written: it is a folder", fix="name a file")
+        if not os.path.isdir(folder):
+            raise GaussError(f"{path} cannot be written: there is no folder {folder}")
+        for other, role in taken.items():
+            if _same(path, other):
+                raise GaussError(f"{path} is {role}, and would be overwritten", fix="write to another file")
+        taken[path] = "named for another output"
+
+
+def _same(a: str, b: str) -> bool:
+    both = os.path.exists(a) and os.path.exists(b)
+    return os.path.samefile(a, b) if both else os.path.realpath(a) == os.path.realpath(b)

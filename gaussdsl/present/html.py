@@ -1,0 +1,46 @@
+"""A page as a fragment of HTML, for a notebook or a report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+from gaussdsl.present.output import Block, Heading, Table
+from gaussdsl.present.words import one_line
+
+if TYPE_CHECKING:
+    from gaussdsl.numeric.result import Result
+
+NO_MATHS = "tex2jax_ignore mathjax_ignore"  # a notebook would typeset a label between two dollar signs
+
+
+def html(page: Iterable[Block]) -> str:
+    return "\n".join([f'<div class="gaussdsl {NO_MATHS}">', *map(_block, page), "</div>"])
+
+
+def result_html(result: Result, level: float = 0.95) -> str:
+    """The posterior table."""
+    from gaussdsl.present.results import Results
+
+    return html(Results(result, level).page())
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Table):
+        head = _row("th", block.headings, block.numeric)
+        body = "\n".join(_row("td", row, block.numeric) for row in block.rows)
+        return f"<table>\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+    return f"<h4>{_text(block.text)}</h4>" if isinstance(block, Heading) else f"<p>{_text(block)}</p>"
+
+
+def _row(tag: str, cells: Sequence[str], numeric: Sequence[bool]) -> str:
+    written = (
+        f'<{tag} style="text-align: {"right" if right else "left"}">{_text(cell)}</{tag}>'
+        for cell, right in zip(cells, numeric, strict=True)
+    )
+    return f"<tr>{''.join(written)}</tr>"
+
+
+def _text(text: str) -> str:
+    return escape(one_line(text)).replace("$", "<span>$</span>")
