@@ -70,7 +70,9 @@ class _Fit:
             if unknown.kind == "covariance":
                 rows, columns = np.tril_indices(unknown.side)
                 space.unit[surface.owner == k] = np.abs(u[surface.owner == k][rows == columns])[rows]
-        if space.frugal and not space.free.all():  # look early at whether the right one is resting
+        if (
+            space.frugal and surface.powers.all()
+        ):  # variances alone: one climb, with an early look at which should rest
             peak = self.climb(u, iterations=5)[0]
             peaks = [peak if peak.converged else self.rebased(peak, 0.8) or self.climb(peak.u)[0]]
         else:
@@ -123,6 +125,10 @@ class _Fit:
         higher = [
             s.points[s.heights.argmax()] for s in sections.values() if s.heights.max() > peak.height + slack
         ]
+        for k in which[np.isinf(u[which])]:  # a maximum may hide between the last rung and the end
+            last = sections[k].points[0 if u[k] < 0 else -1]
+            closer = last + np.sign(u[k]) * np.outer([2.5, 5, 7.5], self.each[k])
+            higher += list(closer[surface(closer) > peak.height + slack][:1])
         if higher:
             return max(self.climb(*higher), key=lambda rival: rival.height)
         self.require_descent(peak, {k: section for k, section in sections.items() if loose[k]})

@@ -15,6 +15,7 @@ T = TypeVar("T")
 Search = Generator[Floats, Floats, T]
 
 FRUGAL = 20_000  # the cost of one point, above which points are dearer than calls
+SCATTERED = 1_000_000  # and above which no second start is looked for
 RUNG = 1.5  # a ladder's resolution, on the log scale
 FARTHEST = 100.0  # and its greatest length each way
 
@@ -123,25 +124,42 @@ def ladder(u: Floats, moved: Mask, space: Space) -> Search[Section]:
 
 
 def locate(u: Floats, which: Mask, space: Space) -> Search[Floats]:
-    """Bring each coordinate in `which` to the magnitude at which it matters, and note it in `space.unit`."""
-    each = np.eye(len(u), dtype=bool)
+    """Bring each coordinate in `which` to the magnitude at which it matters, and note it in `space.unit`.
+
+    The moves that gain most go first, or a length scale would be dragged off to make up for a wrong variance.
+    """
     u = np.where(which & ~space.logs & (u == 0), space.unit, u)
-    if (which & space.logs).sum() > 1:
-        section = yield from ladder(u, which & space.logs, space)
-        u = section.points[section.chosen]
-    for _ in range(5):
+    lines = list(np.eye(len(u), dtype=bool)[which])
+    scales = which & space.logs & ~space.closed.all(axis=1)
+    for _ in range(8):
         before = u
-        for k in np.flatnonzero(which):
-            starts = [u] if space.logs[k] else [u, np.where(each[k], -u, u)]
-            sections = yield from together(ladder(start, each[k], space) for start in starts)
-            tops = [section.heights.max() for section in sections]
-            best = sections[-1 if tops[-1] > tops[0] + noise(tops[-1]) else 0]
-            u = best.points[best.chosen]
-        moves = np.where(space.logs, u - before, np.log(np.abs(u / before)))
-        if which.sum() == 1 or not (np.abs(moves[which]) > 1.1 * RUNG).any():
+        if scales.sum() > 1:
+            joint, *sections = yield from together(_rescale(u, line, space) for line in [scales, *lines])
+            single = max(section.heights.max() for section in sections)
+            here = joint.heights[(joint.points == u).all(axis=1)][0]
+            if joint.heights.max() > single + (0.2 * (single - here) + 1 if here > -np.inf else 0):
+                u = joint.points[joint.chosen]
+                continue
+        else:
+            sections = yield from together(_rescale(u, line, space) for line in lines)
+        for k in np.argsort([-section.heights.max() for section in sections]):
+            section = sections[k]
+            if not np.array_equal(section.points[section.chosen], before):
+                section = section if u is before else (yield from _rescale(u, lines[k], space))
+                u = section.points[section.chosen]
+        distances = np.where(space.logs, u - before, np.log(np.abs(u / before)))
+        if len(lines) == 1 or not (np.abs(distances[which]) > 1.1 * RUNG).any():
             break
     space.unit = np.where(which & ~space.logs, np.abs(u), space.unit)
     return u
+
+
+def _rescale(u: Floats, line: Mask, space: Space) -> Search[Section]:
+    """A ladder; for a real coordinate, the better of those of either sign."""
+    starts = [u] if space.logs[line].all() else [u, np.where(line, -u, u)]
+    sections = yield from together(ladder(start, line, space) for start in starts)
+    kept, flipped = sections[0].heights.max(), sections[-1].heights.max()
+    return sections[-1 if flipped > kept + noise(flipped) else 0]
 
 
 def kronecker(count: int, d: int) -> Floats:
@@ -155,7 +173,7 @@ def kronecker(count: int, d: int) -> Floats:
 def scatter(u: Floats, space: Space) -> Search[list[Floats]]:
     """Starts in other basins: points along each axis, and in a cloud around `u`, that top their neighbours."""
     d = int(space.free.sum())
-    if space.frugal or not d:
+    if space.cost > SCATTERED or not d:
         return []
     count = int(np.clip(5e5 / space.cost / d, 16, 96))
     along = np.linspace(-1, 1, count)[:, None]
