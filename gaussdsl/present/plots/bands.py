@@ -1,0 +1,89 @@
+"""A band with the data on it: a series with its forecast, or a curve along its input."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from gaussdsl.arrays import Array, Floats
+from gaussdsl.present.plots.canvas import FORECAST, GREY, INK, POSTERIOR, dots, heading, shortened, thinned
+from gaussdsl.present.plots.estimates import Intervals
+
+BINS = 1_000  # about one for each pixel
+SPARSE = 3  # unknown elements so few that each gets a bar of its own
+
+
+@dataclass(frozen=True)
+class Band:
+    name: str
+    along: str
+    x: Array
+    found: Intervals
+    label: str
+    data: tuple[Array, Floats, str]  # where, what, and its name in the legend
+    future: int | None = None  # the offset at which a forecast starts
+    note: str = ""
+    colour: str = POSTERIOR
+
+    def draw(self, ax: Axes) -> None:
+        cut = len(self.x) if self.future is None else self.future
+        ribbon(ax, self.x[:cut], self.found[:cut], self.colour, self.label)
+        if cut < len(self.x):
+            start = cut - int(cut > 0 and np.isfinite(self.found.centre[cut - 1]))
+            ribbon(ax, self.x[start:], self.found[start:], FORECAST, "forecast", "--")
+            ax.axvline(self.x[max(cut - 1, 0)], color=GREY, linewidth=0.8, linestyle=":")
+        x, y, label = self.data
+        seen = np.flatnonzero(np.isfinite(y))
+        if len(seen := seen[thinned(len(seen))]):
+            ax.scatter(x[seen], y[seen], color=INK, label=label, zorder=1.8, **dots(len(seen)))
+        ax.set(xlabel=shortened(self.along), ylabel=shortened(self.name))
+        ax.margins(x=0.015)
+        heading(ax, self.note)
+        ticks(ax, self.x)
+
+
+def ticks(ax: Axes, x: Array) -> None:
+    if x.dtype.kind == "M":
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=10))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    elif x.dtype.kind == "i":
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}" if x[0] <= 1 else "{x:.0f}"))
+
+
+def ribbon(ax: Axes, x: Array, found: Intervals, colour: str, label: str, dashes: str = "-") -> None:
+    """An element with no unknown neighbour is a point with a bar."""
+    known = np.isfinite(found.centre)
+    if not known.any():
+        return
+    alone = known & ~np.append(known[1:], False) & ~np.append(False, known[:-1])
+    alone = np.flatnonzero(known if known.sum() <= SPARSE else alone)
+    if len(alone := alone[thinned(len(alone), BINS // 5)]):
+        bars = found[alone]
+        ax.vlines(x[alone], bars.lower, bars.upper, color=colour, alpha=0.3, linewidth=4)
+        ax.plot(x[alone], bars.centre, "o", color=colour, markersize=4)
+    line = x, found.centre
+    if len(x) > 2 * BINS:  # keep each bin's extremes, so that no spike is lost
+        starts = np.linspace(0, len(x), BINS, endpoint=False).astype(int)
+        ends = np.stack([starts, np.append(starts[1:], len(x)) - 1], axis=1).ravel()
+        least, most = (f.reduceat(found.centre, starts) for f in (np.fmin, np.fmax))
+        falling = found.centre[ends[1::2]] < found.centre[starts]
+        line = x[ends], np.where(falling, [most, least], [least, most]).T.ravel()
+        lower, upper = np.fmin.reduceat(found.lower, starts), np.fmax.reduceat(found.upper, starts)
+        x, found = x[ends], Intervals(line[1], lower.repeat(2), upper.repeat(2))
+    ax.fill_between(x, found.lower, found.upper, color=colour, alpha=0.22, linewidth=0)
+    ax.plot(*line, dashes, color=colour, linewidth=1.8 if len(x) < 400 else 0.9, label=label)
+
+
+def field(ax: Axes, name: str, values: Floats, extent: tuple[range, range], indices: tuple[str, str]) -> None:
+    """A variable with two long axes, as an image."""
+    rows, columns = extent
+    strides = [slice(None, None, -(-len(side) // BINS)) for side in extent]
+    box = (columns.start - 0.5, columns.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
+    image = ax.imshow(values[*strides], cmap="cividis", extent=box, aspect="auto", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax).outline.set_visible(False)  # type: ignore[operator]
+    ax.set(ylabel=indices[0], xlabel=indices[1])
+    ax.locator_params(integer=True)
+    heading(ax, name)

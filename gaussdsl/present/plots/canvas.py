@@ -1,0 +1,143 @@
+"""What every picture shares: its colours, its grid of panels, and the way out to a file or a notebook."""
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.text import Text
+
+from gaussdsl.arrays import Ints
+from gaussdsl.errors import GaussError
+
+# Okabe and Ito's colours, which stay distinct under each kind of colour blindness.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999")
+POSTERIOR, PRIOR, LIKELIHOOD, _, FORECAST = PALETTE[:5]
+INK, GREY, FAINT = "#222222", "#777777", "#DDDDDD"
+
+FORMATS = ("png", "svg", "pdf")
+DPI = 180
+POINTS = 4_000  # markers in one panel
+LABEL = 28  # characters of a name from the data
+
+
+class Picture(Figure):
+    """A figure that a notebook shows by itself, whether or not pyplot is in use."""
+
+    def __init__(self, width: float, height: float, layout: Any = "constrained") -> None:
+        super().__init__(figsize=(width, height), layout=layout, facecolor="white")
+
+    def png(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=DPI)
+        return buffer.getvalue()
+
+    @property
+    def pixels(self) -> int:
+        """How wide it stands on a page."""
+        return round(90 * self.get_figwidth())
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self.png(), {"width": self.pixels}
+
+    def finished(self) -> "Picture":
+        """With all its text as it was written, and none read as maths."""
+        for text in self.findobj(Text):
+            text.set(parse_math=False, usetex=False)
+        return self
+
+
+@dataclass(frozen=True)
+class Panel:
+    draw: Callable[[Axes], None]
+    wide: bool = False  # it takes a row to itself
+    height: float = 3.0  # inches
+
+
+def arranged(panels: Sequence[Panel], note: str = "") -> Picture:
+    """The panels in rows, over one legend for all the marks that have a label."""
+    small = [panel for panel in panels if not panel.wide]
+    across = 2 if len(small) in (2, 4) else 3
+    rows = [[panel] for panel in panels if panel.wide]
+    rows += [
+        [small[k] for k in row] for row in np.array_split(range(len(small)), -(-len(small) // across) or 1)
+    ][: len(small)]
+    heights = [max(panel.height for panel in row) for row in rows]
+    alone = len(panels) == 1
+    figure = Picture(7.5 if alone and small else 10, sum(heights) + (1.3 if alone else 0.5))
+    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.08)  # type: ignore[union-attr, call-arg]
+    grid = figure.add_gridspec(len(rows), 6, height_ratios=heights)
+    for k, row in enumerate(rows):
+        span = 6 // len(row)
+        for column, panel in enumerate(row):
+            panel.draw(styled(figure.add_subplot(grid[k, column * span : (column + 1) * span])))
+    marks: dict[str, Artist] = {}
+    for ax in figure.axes:
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+            marks.setdefault(label, handle)
+    if marks or note:
+        columns = max(1, len(marks) if len(marks) <= 4 else -(-len(marks) // 2))
+        key = legend(figure, marks, loc="outside lower center", ncols=min(columns, 4), title=note or None)
+        key.get_title().set(color=GREY)
+    return figure.finished()
+
+
+def styled(ax: Axes) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(color=GREY, labelcolor=INK, labelsize=9.5)
+    ax.locator_params(nbins=6)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set(fontsize=11, color=INK)
+    return ax
+
+
+def heading(ax: Axes, text: str) -> None:
+    ax.set_title(text, loc="left", fontsize=11, color=INK)
+
+
+def legend(owner: Axes | Figure, marks: dict[str, Artist], **options: Any) -> Legend:
+    """The labels are set afterwards, since matplotlib leaves out one that starts with an underscore."""
+    key = owner.legend(list(marks.values()), [" "] * len(marks), frameon=False, **options)
+    for text, label in zip(key.get_texts(), marks, strict=True):
+        text.set(text=label, color=INK)
+    return key
+
+
+def shortened(label: str, most: int = LABEL) -> str:
+    """Cut in the middle, where labels are least likely to differ."""
+    label = " ".join(label.split())
+    return label if len(label) <= most else f"{label[: most // 2]}…{label[-(most - most // 2 - 1) :]}"
+
+
+def thinned(count: int, most: int = POINTS) -> Ints:
+    """All of so many offsets, or a fixed random sample: an even stride could fall in step with a cycle."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def dots(count: int) -> dict[str, Any]:
+    """Markers that grow smaller and fainter as they grow many."""
+    size, alpha = np.interp(np.log10(count + 1), [1.3, 2.3, 3.6], [22, 10, 3]), 0.8 if count < 500 else 0.45
+    return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 1000}
+
+
+def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Write PNG, SVG or PDF, as the file's name says."""
+    kind = Path(path).suffix.lower().removeprefix(".")
+    if kind not in FORMATS:
+        raise GaussError(f"a plot cannot be saved as {path}", fix="end the name with .png, .svg or .pdf")
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=DPI)
+    try:
+        Path(path).write_bytes(buffer.getvalue())
+    except OSError as error:
+        raise GaussError(f"{path} cannot be written: {error.strerror}") from None

@@ -1,0 +1,131 @@
+"""The prior, the likelihood and the posterior of one number, each as a curve."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.errors import GaussError
+from gaussdsl.families import NUMPY, Law
+from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
+from gaussdsl.numeric.marginal import Marginal
+from gaussdsl.numeric.result import Result
+
+LEVELS = (0.001, 0.02, 0.25, 0.5, 0.75, 0.98, 0.999)
+DROP = 5.0  # a likelihood has ended where its logarithm is this far below the top
+
+
+@dataclass(frozen=True)
+class Curve:
+    """`span` holds the bulk of it, and is NaN for a curve that has no bulk, such as an improper prior."""
+
+    log: Callable[[Floats], Floats]
+    span: tuple[float, float]
+    core: tuple[float, float]  # the span, less the ends at which a density may rise without bound
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    discrete: bool = False
+    exact: bool = True  # even far out in its tails
+
+    @property
+    def width(self) -> float:
+        return self.span[1] - self.span[0]
+
+    def __call__(self, x: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.exp(self.log(x))
+
+
+def curve_of(marginal: Marginal, row: int = 0) -> Curve:
+    """The density of one of a marginal's elements."""
+    segment, at = _place(marginal, row)
+    law = segment.law
+    if isinstance(law, Law) and not law.family.rank:
+        where = np.unravel_index(at, law.shape)
+        own = Law(law.family, {key: np.broadcast_to(v, law.shape)[where] for key, v in law.params.items()})
+        log = lambda x: own.family.log_density(NUMPY, x, **own.params) + 0 * x  # noqa: E731
+        quantiles, bounds = own.quantile(np.array(LEVELS)), own.bounds
+        return _curve(log, quantiles, (float(bounds[0]), float(bounds[1])), own.discrete, exact=True)
+    quantiles = np.array([np.ravel(law.quantile(q))[at] for q in LEVELS])
+    low, high = (float(np.ravel(law.quantile(q))[at]) for q in (0.0, 1.0))
+    return _curve(lambda x: np.log(marginal.density(x, row)), quantiles, (low, high), law.discrete, False)
+
+
+def _place(marginal: Marginal, row: int) -> tuple[Segment, int]:
+    element = marginal.elements[row]
+    return next(
+        (segment, int(element if segment.elements is None else (segment.elements == element).argmax()))
+        for segment in marginal.segments
+        if segment.elements is None or (segment.elements == element).any()
+    )
+
+
+def _curve(
+    log: Callable[[Floats], Floats], q: Floats, bounds: tuple[float, float], discrete: bool, exact: bool
+) -> Curve:
+    """A heavy tail is cut a few interquartile ranges out, and a span that nears a bound goes on to it."""
+    with np.errstate(all="ignore"):
+        reach = 4 * (q[4] - q[2]) or np.inf
+        low, high = max(q[0], q[2] - reach), min(q[6], q[4] + reach)
+        near = 0.15 * (high - low)
+        span = (bounds[0] if low - bounds[0] < near else low, bounds[1] if bounds[1] - high < near else high)
+    if not np.isfinite(span).all():
+        span = (np.nan, np.nan)
+    inset = 0.02 * (span[1] - span[0])
+    core = (min(span[0] + inset, q[3]), max(span[1] - inset, q[3]))
+    return Curve(log, span, core, bounds, discrete, exact)
+
+
+def prior_of(result: Result, name: str) -> Marginal | None:
+    """A variable's marginal before the data. With no random parent it is as written, even if improper."""
+    problem, graph = result.problem, result.problem.graph
+    if not problem.observed or name in problem.observed:
+        return None
+    pieces = list(problem.pieces(name))
+    constrained = any(graph.subject(observation) is None for observation in graph.observations)
+    draws = graph.variables[name].draws
+    with suppress(GaussError):
+        if len(pieces) == len(draws) == 1 and not constrained and not graph.parents(name) & graph.random:
+            evaluator = problem.evaluator.given({key: value[None] for key, value in result.fitted.items()})
+            cases = Cases(pieces[0], evaluator)
+            if not (cases.own or draws[0].targets[1:]):
+                law = picked(law_of(cases.family, cases.params, cases.count), 0)
+                return Marginal(name, problem.layout.axes(name), [Segment(name, cases.elements, law)])
+        return result.prior.marginal(name)
+    return None
+
+
+def likelihood(prior: Curve, posterior: Curve) -> Curve | None:
+    """Posterior over prior, with an area of 1; or, if it never dies away, about as high as the posterior."""
+    if not posterior.width > 0:
+        return None
+    known = (-np.inf, np.inf) if posterior.exact and prior.exact else posterior.span
+
+    def ratio(x: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            log = posterior.log(x) - prior.log(x)
+        return np.where((known[0] <= x) & (x <= known[1]) & (log < np.inf), log, np.nan)
+
+    low, high = np.clip(posterior.bounds, *known)
+    reach = posterior.width * np.geomspace(1e-3, 1e4, 200)
+    x = np.mean(posterior.span) + np.concatenate([-reach[::-1], reach])
+    x = np.concatenate([[low], x[(low < x) & (x < high)], [high]])
+    x = x[np.isfinite(x)]
+    for _ in range(3):  # close in on the top, which may be far from the posterior if the prior is strong
+        x = np.unique(np.round(x)) if posterior.discrete else x
+        log = np.nan_to_num(ratio(x), nan=-np.inf, neginf=-np.inf)
+        high_enough = np.flatnonzero(log > log.max() - DROP)
+        if not len(high_enough):
+            return None
+        ends = x[max(high_enough[0] - 1, 0)], x[min(high_enough[-1] + 1, len(x) - 1)]
+        x = np.linspace(*ends, 401)
+    top, span = log.max(), (float(ends[0]), float(ends[1]))
+    if span[1] - span[0] > 3e3 * posterior.width or not (posterior.exact and prior.exact):
+        x, span = np.linspace(*posterior.core, 101), (np.nan, np.nan)
+        x = np.round(x) if posterior.discrete else x
+        shift = np.nanmax(ratio(x), initial=-np.inf) - np.log(np.nanmax(posterior(x), initial=0))
+    else:
+        shift = top + np.log(np.nanmean(np.exp(ratio(x) - top)) * (span[1] - span[0] + posterior.discrete))
+    return Curve(lambda x: ratio(x) - shift, span, span, posterior.bounds, posterior.discrete)

@@ -1,0 +1,177 @@
+"""Curves over one number: Bayes' rule, a few groups side by side, or the posterior step by step."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from gaussdsl.arrays import Floats
+from gaussdsl.numeric.marginal import Marginal
+from gaussdsl.numeric.result import Result
+from gaussdsl.numeric.sequential import Track
+from gaussdsl.present.plots import canvas
+from gaussdsl.present.plots.canvas import GREY, LIKELIHOOD, PALETTE, POSTERIOR, PRIOR, heading, shortened
+from gaussdsl.present.plots.curves import Curve, curve_of, likelihood, prior_of
+
+Marks = Sequence[tuple[Curve, Mapping[str, Any]]]  # each curve with its line's properties; the last leads
+
+VAGUE = 14  # a curve this many times as wide as the leading one would squeeze it to a spike
+BARS = 40  # values of a count that get a bar each
+STEPS = 7  # curves in a picture of sequential updating
+DASHES = ("-", "--", "-.", ":")
+
+PRIOR_LINE = {"color": PRIOR, "linestyle": "--", "label": "prior"}
+LIKELIHOOD_LINE = {"color": LIKELIHOOD, "linestyle": (0, (1, 1.2)), "label": "scaled likelihood", "zorder": 3}
+
+
+def bayes(ax: Axes, result: Result, name: str, level: float) -> None:
+    """Prior, scaled likelihood and posterior of a variable that has one unknown element."""
+    marginal, problem = result.marginal(name), result.problem
+    posterior, before = curve_of(marginal), prior_of(result, name)
+    marks: list[tuple[Curve, Mapping[str, Any]]] = []
+    if before is not None:
+        prior = curve_of(before, int(np.searchsorted(before.elements, marginal.elements[0])))
+        marks.append((prior, PRIOR_LINE))
+        parameter = name in problem.graph.random - problem.graph.leaves and marginal.method != "draws"
+        if parameter and (scaled := likelihood(prior, posterior)):
+            marks.append((scaled, LIKELIHOOD_LINE))
+    marks.append((posterior, {"color": POSTERIOR, "label": "posterior" if problem.observed else "prior"}))
+    title = shortened(element_name(marginal, 0), 40)
+    _overlay(ax, marks, title, marginal)
+    low, high, mean = (
+        float(marginal.flat(summary)[0])
+        for summary in (
+            lambda law: law.quantile((1 - level) / 2),
+            lambda law: law.quantile((1 + level) / 2),
+            lambda law: law.mean,
+        )
+    )
+    if posterior.discrete:
+        if posterior.bounds[0] >= 0 and posterior.bounds[1] <= 1 and marginal.categories is None:
+            heading(ax, f"P({title}) = {mean:.3g}")
+        return
+    if high > low:
+        x = np.linspace(*np.clip([low, high], *ax.get_xlim()), 200)
+        ax.fill_between(x, _finite(posterior(x), ax), color=POSTERIOR, alpha=0.18, linewidth=0)
+        heading(ax, f"{percent(level)}: {' to '.join(_rounded(end, high - low) for end in (low, high))}")
+
+
+def groups(ax: Axes, marginal: Marginal) -> None:
+    """The posteriors of a few elements on one axis."""
+    labels = [shortened(label, 16) for label in marginal.index()]
+    marks = [
+        (curve_of(marginal, row), {"color": PALETTE[row], "linestyle": DASHES[row % len(DASHES)]})
+        for row in range(len(labels))
+    ]
+    handles = _overlay(ax, marks, marginal.name, marginal, zoom=False)
+    canvas.legend(ax, dict(zip(labels, handles, strict=True)))
+
+
+def updating(ax: Axes, track: Track) -> None:
+    """The prior and the posterior after each row, or after rows that lie ever further apart."""
+    proper = np.flatnonzero(np.isfinite(track.flat(lambda law: law.quantile(0.5))))
+    if len(proper) > STEPS:
+        proper = proper[
+            np.unique(np.append(0, np.geomspace(1, len(proper) - 1, STEPS - 1).round())).astype(int)
+        ]
+    colours = colormaps["viridis"](
+        np.linspace(0.8, 0, len(proper))[-len(proper) :] if len(proper) > 1 else [0.0]
+    )
+    marks, labels = [], []
+    for row, colour in zip(proper, colours, strict=True):
+        step = int(track.step[row])
+        line = {"color": colour} if step else {"color": PRIOR, "linestyle": "--"}
+        marks.append((curve_of(track, row), line))
+        labels.append(f"after {step:,} row{'s' * (step > 1)}" if step else "prior")
+    handles = _overlay(ax, marks, track.name, track, zoom=len(track.step) > 1000)
+    canvas.legend(ax, dict(zip(labels, handles, strict=True)), fontsize=9)
+
+
+def _overlay(ax: Axes, marks: Marks, name: str, marginal: Marginal, zoom: bool = True) -> list[Artist]:
+    """On a range that covers every curve. If that would hide the last one, it goes in an inset."""
+    curves = [curve for curve, _ in marks if curve.width >= 0]
+    lead = marks[-1][0]
+    near = [c for c in curves if not (c.width > VAGUE * lead.width > 0 and not c.discrete)]
+    if not zoom:
+        near = [c for c in curves if c.width <= 10 * VAGUE * lead.width or not lead.width > 0]
+    handles = _draw(ax, marks, near)
+    if zoom and len(near) < len(curves):
+        ax.set_ylim(0, 1.12 * ax.get_ylim()[1])
+        middle = np.interp(np.mean(lead.span), ax.get_xlim(), (0, 1))
+        inset = canvas.styled(ax.inset_axes((0.72 if middle < 0.55 else 0.04, 0.72, 0.27, 0.25)))
+        _draw(inset, [(curve, {**line, "linewidth": 1.2}) for curve, line in marks], curves, by=np.min)
+        inset.tick_params(labelsize=7, labelcolor=GREY, length=2, pad=1, left=False, labelleft=False)
+        inset.locator_params(nbins=2)
+        inset.xaxis.get_offset_text().set(fontsize=7, color=GREY)
+        inset.spines["left"].set_visible(False)
+        inset.set_facecolor("none")
+    ax.set(xlabel=name, ylabel="probability" if lead.discrete else "density")
+    if lead.discrete:
+        ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+        if (categories := marginal.categories) is not None and len(categories) <= BARS:
+            ticks = list(categories.positions)
+            ax.set_xticks(ticks, [shortened(categories.name(k), 14) for k in ticks])
+            ax.tick_params("x", labelrotation=90 * (len(ticks) > 5))
+    return handles
+
+
+def _draw(ax: Axes, marks: Marks, covered: Sequence[Curve], by: Any = np.max) -> list[Artist]:
+    """`by` picks, from the peaks of the covered curves, the one that sets the height."""
+    low = min((curve.span[0] for curve in covered), default=0.0)
+    high = max((curve.span[1] for curve in covered), default=1.0)
+    if marks[-1][0].discrete and high - low < BARS:
+        x, width = np.arange(low, high + 1), 0.8 / len(marks)
+        return [
+            ax.bar(
+                x + (k + 0.5) * width - 0.4, curve(x), width, color=line["color"], label=line.get("label"),
+                hatch={"--": "///", "-": None}.get(line.get("linestyle", "-"), "..."), edgecolor="white",
+            )[0]
+            for k, (curve, line) in enumerate(marks)
+        ]  # fmt: skip
+    if high <= low:
+        low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
+    peaks = [_peak(curve) for curve in covered if curve.width > 0]
+    top = by(peaks) * (1.06 if by is np.max else 1.6) if peaks else 1
+    ax.set(xlim=(low, high), ylim=(0, top))
+    handles: list[Artist] = []
+    for curve, line in marks:
+        if curve.width == 0:  # all its mass is at one point
+            handles.append(ax.axvline(curve.span[0], **{"linewidth": 2, **line}))
+            continue
+        own = np.clip(curve.span, low, high) if curve.width > 0 else (low, high)
+        x = np.unique(np.append(np.linspace(low, high, 201), np.linspace(*own, 201)))
+        x = np.unique(x.round()) if curve.discrete else x
+        y = _finite(curve(x), ax)
+        if np.isnan(curve.width) and line.get("label") == "prior":  # improper, so only its shape has meaning
+            y = 0.12 * top * curve(x) / np.nanmedian(curve(x))
+        handles += ax.plot(x, y, **{"linewidth": 2, **line})
+    return handles
+
+
+def _peak(curve: Curve) -> float:
+    x = np.linspace(*curve.core, 101)
+    y = curve(x.round() if curve.discrete else x)
+    return float(y[np.isfinite(y)].max(initial=np.finfo(float).tiny))
+
+
+def _finite(density: Floats, ax: Axes) -> Floats:
+    """A pole runs off the top of the panel."""
+    return np.minimum(density, 1e3 * ax.get_ylim()[1])
+
+
+def _rounded(value: float, scale: float) -> str:
+    """With the digits that matter in an interval this long."""
+    digits = 3 + int(np.log10(max(abs(value) / scale / 2, 1))) if np.isfinite(scale) else 3
+    return f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}".replace("-", "−")
+
+
+def element_name(marginal: Marginal, row: int) -> str:
+    return f"{marginal.name}[{marginal.index(slice(row, row + 1))[0]}]" if marginal.axes else marginal.name
+
+
+def percent(level: float) -> str:
+    return f"{100 * level:.6g}%"

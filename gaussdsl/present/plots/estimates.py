@@ -1,0 +1,143 @@
+"""A variable's elements as arrays to draw: intervals, what the data alone says, and where each one lies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import networkx as nx
+import numpy as np
+
+from gaussdsl.arrays import Array, Floats
+from gaussdsl.compiler import is_log_normal
+from gaussdsl.errors import GaussError
+from gaussdsl.families import Law
+from gaussdsl.language import Draw, Graph, Ref
+from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.estimates import raw_estimates
+from gaussdsl.numeric.marginal import Marginal
+from gaussdsl.numeric.result import Result
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Arrays of one shape, with NaN for an element that is observed or undefined."""
+
+    centre: Floats  # the mean, or where there is none the median
+    lower: Floats
+    upper: Floats
+
+    def __getitem__(self, where: object) -> Intervals:
+        return Intervals(*(array[where] for array in (self.centre, self.lower, self.upper)))  # type: ignore[call-overload]
+
+
+def intervals(marginal: Marginal, level: float) -> Intervals:
+    def spread(values: Floats) -> Floats:
+        full = np.full(math.prod(marginal.shape), np.nan)
+        full[marginal.elements] = np.where(np.isfinite(values), values, np.nan)
+        return full.reshape(marginal.shape)
+
+    def quantile(q: float) -> Floats:
+        return marginal.flat(lambda law: law.quantile(q))
+
+    mean = marginal.flat(lambda law: law.mean)
+    centre = mean if np.isfinite(mean).all() else np.where(np.isfinite(mean), mean, quantile(0.5))
+    return Intervals(*map(spread, (centre, quantile((1 - level) / 2), quantile((1 + level) / 2))))
+
+
+def location(draw: Draw) -> ex.Expr | None:
+    """What a normal statement is centred on."""
+    return draw.params["mean"] if draw.distribution.name == "N" else None
+
+
+def observed_draws(result: Result) -> Iterator[Draw]:
+    variables = result.problem.graph.variables
+    return (draw for name in result.problem.observed for draw in variables[name].draws)
+
+
+def measurements(result: Result, name: str) -> tuple[Floats, str]:
+    """What the data alone says of each element, and what to call that."""
+    problem, layout = result.problem, result.problem.layout
+    if name in problem.observed:
+        return problem.evaluator.data(name)[0], "data"
+    for draw in observed_draws(result):
+        target, mean = draw.targets[0], location(draw)
+        direct = isinstance(mean, Ref) and mean == replace(target, name=name) and not draw.targets[1:]
+        if direct and len(layout.shape(name)) == len(layout.shape(target.name)):
+            return _placed(result, target.name, name), "data"
+    if not problem.observed or is_coefficient(problem.graph, name):
+        return np.full(layout.shape(name), np.nan), ""
+    raw = raw_estimates(result, name).reshape(layout.shape(name))
+    return np.exp(raw) if is_log_normal(problem.graph, name) else raw, "estimate from the data alone"
+
+
+def _placed(result: Result, observed: str, name: str) -> Floats:
+    """An observed variable's data on the axes of another, which may start sooner and end later."""
+    layout = result.problem.layout
+    values, source, target = np.full(layout.shape(name), np.nan), [], []
+    for a, b in zip(layout.axes(observed), layout.axes(name), strict=True):
+        start, stop = max(a.positions.start, b.positions.start), min(a.positions.stop, b.positions.stop)
+        source.append(slice(start - a.positions.start, stop - a.positions.start))
+        target.append(slice(start - b.positions.start, stop - b.positions.start))
+    values[*target] = result.problem.evaluator.data(observed)[0][*source]
+    return values
+
+
+def is_coefficient(graph: Graph, name: str) -> bool:
+    """Whether every row reads all its elements at once, so that no element has data of its own."""
+    for node in ex.walk(*(operand for statement in graph.statements for operand in statement.operands)):
+        summed = isinstance(node, ex.Reduction) or (isinstance(node, ex.Binary) and node.op == "@")
+        if summed and name not in graph.recursive and any(r.name == name for r in ex.references(node)):
+            return True
+    return False
+
+
+def pooled(result: Result, name: str) -> tuple[float, str] | None:
+    """The mean that all the elements share and shrink toward, if they share one, and what to call it."""
+    problem, graph = result.problem, result.problem.graph
+    draws, pieces = graph.variables[name].draws, list(problem.pieces(name))
+    if len(draws) != 1 or len(pieces) != 1 or draws[0].targets[1:] or name in problem.observed:
+        return None
+    operands = [mean] if (mean := location(draws[0])) else draws[0].operands
+    if ex.indices_in(*operands):
+        return None
+    parents = graph.depends(*operands)
+    with suppress(GaussError):
+        values = {key: value[None] for key, value in result.fitted.items()}
+        if unknown := sorted(parents & graph.random):
+            values |= result.draws(4000, 0, unknown)
+        cases = Cases(pieces[0], problem.evaluator.given(values))
+        means = cases.parameter(cases.family.parameters[0]) if mean else Law(cases.family, cases.params).mean
+        centre = np.median(means, axis=0)
+        if np.ptp(centre) == 0:
+            return float(centre.flat[0]), "pooled estimate" if parents else "prior mean"
+    return None
+
+
+def abscissa(result: Result, name: str) -> tuple[str, Array] | None:
+    """The one input that a variable is a function of, such as x for a fitted line or a Gaussian process."""
+    problem, graph, layout = result.problem, result.problem.graph, result.problem.layout
+    draws = graph.variables[name].draws
+    if len(layout.shape(name)) != 1 or layout.axes(name)[0].labels is not None:
+        return None
+    if draws and draws[0].indices and name not in graph.leaves and name not in problem.observed:
+        return None  # each element has noise of its own
+    read = []
+    for statement in graph.variables[name].statements:
+        mean = location(statement) if isinstance(statement, Draw) and statement.indices else None
+        read += [ref.name for ref in ex.references(*[mean] if mean else statement.operands)]
+    upstream = set(read).union(*(nx.ancestors(graph.names, each) for each in read))
+    kin = layout.shapes.kin(layout.shapes.of[name][0])
+    along = {
+        each
+        for each in upstream - graph.random - graph.derived - graph.fits.keys()
+        if [layout.shapes.kin(dim) for dim in layout.shapes.of[each]] == [kin]
+    }
+    match [each for each in along if along.isdisjoint(nx.ancestors(graph.names, each))]:
+        case [root] if not (root in layout.columns and layout.columns[root].labels):
+            if layout.axes(root)[0].positions == layout.axes(name)[0].positions:
+                return root, problem.evaluator.array(root)[0]  # type: ignore[index]
+    return None

@@ -1,0 +1,58 @@
+"""An interval for each group, with its raw estimate shrinking toward the pooled one."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gaussdsl.arrays import Floats
+from gaussdsl.numeric.result import Result
+from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, PRIOR, dots, shortened, thinned
+from gaussdsl.present.plots.estimates import Intervals, intervals, measurements, pooled
+
+NAMED = 40  # groups that get a row and a label each
+RANKED = 300  # intervals drawn when there are more
+
+
+def height(count: int) -> float:
+    return max(3.0, 1.0 + 0.2 * count) if count <= NAMED else 3.6
+
+
+def forest(ax: Axes, result: Result, name: str, level: float, label: str) -> None:
+    marginal = result.marginal(name)
+    at = np.unravel_index(marginal.elements, marginal.shape)
+    found, raw = intervals(marginal, level)[at], measurements(result, name)[0][at]
+    if len(raw) <= NAMED:
+        _rows(ax, found, raw, label)
+        ax.set_yticks(range(len(raw)), list(map(shortened, marginal.index())))
+        ax.set(xlabel=name, ylim=(len(raw) - 0.4, -0.7))
+    else:
+        _ranks(ax, found, raw, label)
+        ax.set(xlabel=name, ylabel=f"rank among {len(raw):,}")
+    if common := pooled(result, name):
+        ax.axvline(common[0], color=PRIOR, linestyle="--", linewidth=1.6, zorder=1, label=common[1])
+
+
+def _rows(ax: Axes, found: Intervals, raw: Floats, label: str) -> None:
+    rows = np.arange(len(raw))
+    ax.hlines(rows, found.lower, found.upper, color=POSTERIOR, linewidth=5, alpha=0.25)
+    ax.plot(found.centre, rows, "o", color=POSTERIOR, markersize=6, label=label, zorder=3)
+    if np.isfinite(raw).any():
+        ax.plot(raw, rows, "o", color=INK, markerfacecolor="white", markersize=5.5, label="raw estimate")
+        least = 0.04 * np.ptp(ax.get_xlim())  # a shorter arrow would be all head
+        arrow = {"arrowstyle": "-|>", "color": GREY, "linewidth": 0.9, "shrinkA": 3, "shrinkB": 3}
+        for row in np.flatnonzero(abs(raw - found.centre) > least):
+            ax.annotate("", (found.centre[row], row), (raw[row], row), arrowprops=arrow, zorder=2)
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(left=False)
+
+
+def _ranks(ax: Axes, found: Intervals, raw: Floats, label: str) -> None:
+    order = np.argsort(found.centre)
+    found, raw = found[order], raw[order]
+    ranks = np.unique(np.linspace(0, len(raw) - 1, RANKED).round().astype(int))
+    shown = found[ranks]
+    width = np.clip(160 / len(ranks), 0.7, 3)
+    ax.hlines(ranks + 1, shown.lower, shown.upper, color=POSTERIOR, linewidth=width, alpha=0.3)
+    ax.plot(shown.centre, ranks + 1, "o", color=POSTERIOR, markersize=2.5, label=label, zorder=3)
+    if np.isfinite(raw).any():
+        some = thinned(len(raw), 1500)
+        ax.scatter(raw[some], some + 1, color=INK, label="raw estimate", **dots(len(some)))

@@ -1,0 +1,135 @@
+"""The picture of a posterior: panels chosen by what each variable is."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gaussdsl.compiler import is_gaussian, is_log_normal
+from gaussdsl.errors import GaussError, listed
+from gaussdsl.numeric.result import Result
+from gaussdsl.numeric.sequential import Steps, Track
+from gaussdsl.present.plots import densities, ellipses, forest, series
+from gaussdsl.present.plots.bands import Band, field
+from gaussdsl.present.plots.canvas import Panel, Picture, arranged
+from gaussdsl.present.plots.estimates import abscissa, intervals
+
+ROOM = 12  # for small panels; a wide one takes the room of two
+OVERLAID = 4  # groups whose densities share a panel
+
+
+def posterior_figure(
+    result: Result, names: Sequence[str] = (), steps: Steps | None = None, level: float = 0.95
+) -> Picture:
+    """The named variables, or all that are reported. With `steps`, as they change from row to row."""
+    if not 0 < level < 1:
+        raise GaussError(f"the level of an interval must be between 0 and 1, not {level:g}")
+    chosen = list(dict.fromkeys([names] if isinstance(names, str) else names))
+    for name in chosen:
+        if not len(result.marginal(name).elements):
+            raise GaussError(f"{name} is observed throughout, so it has no posterior to plot")
+    chooser = Chooser(result, level)
+    panels = (
+        [] if chosen or steps else [chooser.band(b) for b in series.regression(result, level, chooser.label)]
+    )
+    wanted, left_out = chosen or [name for name in result.names if len(result.marginal(name).elements)], []
+    for name in wanted:
+        if sum(1 + panel.wide for panel in panels) >= ROOM * (2 if chosen else 1) - (len(wanted) <= ROOM):
+            left_out.append(name)
+        elif steps and name in steps.tracks:
+            panels += chooser.stepwise(steps[name])
+        else:
+            panels += chooser.panels(name)
+    if not steps and not left_out:
+        panels += chooser.pair(wanted, asked=bool(chosen))
+    if not panels:
+        raise GaussError("there is nothing to plot: every variable is observed or fitted")
+    return arranged(panels, f"not shown: {listed(left_out)}" if left_out else "")
+
+
+@dataclass(frozen=True)
+class Chooser:
+    result: Result
+    level: float
+
+    @property
+    def label(self) -> str:
+        when = "posterior" if self.result.problem.observed else "prior"
+        return f"{when} mean and {densities.percent(self.level)} interval"
+
+    def band(self, band: Band, wide: bool = True) -> Panel:
+        return Panel(band.draw, wide, 2.6 if wide else 3.0)
+
+    def panels(self, name: str) -> Iterator[Panel]:
+        result, level, marginal = self.result, self.level, self.result.marginal(name)
+        count, lags = len(marginal.elements), sum(axis.lagged and len(axis) > 1 for axis in marginal.axes)
+        long = [len(axis) > series.COMPONENTS for axis in marginal.axes]
+        if band := series.continuation(result, name, level):
+            yield self.band(band)
+        elif math.prod(marginal.shape) == 1 or (count == 1 and not lags and not abscissa(result, name)):
+            yield Panel(partial(densities.bayes, result=result, name=name, level=level))
+        elif long == [True, True] and lags != 1 and count > forest.NAMED:
+            extent = marginal.axes[0].positions, marginal.axes[1].positions
+            i, j = (series.index_name(result.problem.graph, name, k) for k in (0, 1))
+            for word, values in (("mean", marginal.mean), ("sd", marginal.sd)):
+                yield Panel(
+                    partial(field, name=f"{word} of {name}", values=values, extent=extent, indices=(i, j)),
+                    height=4,
+                )
+        elif lags:
+            yield from map(self.band, series.series(result, name, level, self.label))
+        elif band := series.curve(result, name, level, self.label):
+            yield self.band(band)
+        elif self._is_ordered(name):
+            yield from map(self.band, series.series(result, name, level, self.label))
+        else:
+            draw = partial(forest.forest, result=result, name=name, level=level, label=self.label)
+            yield Panel(draw, height=forest.height(count))
+            if count <= OVERLAID and marginal.axes[0].labels is not None and self._is_parameter(name):
+                yield Panel(partial(densities.groups, marginal=marginal))
+
+    def _is_parameter(self, name: str) -> bool:
+        return name in self.result.problem.graph.random and not self.result.marginal(name).discrete
+
+    def _is_ordered(self, name: str) -> bool:
+        """Whether its elements are many and follow from their positions, as in `curve[k] = a + b*k`."""
+        graph, axes = self.result.problem.graph, self.result.marginal(name).axes
+        if len(axes) != 1 or axes[0].labels is not None or len(axes[0]) <= 2 * OVERLAID:
+            return False
+        dated = axes[0].rows and np.asarray(axes[0].rows.values(axes[0].positions[:1])).dtype.kind == "M"
+        return bool(dated) or (name in graph.derived and bool(graph.variables[name].statements[0].loops))
+
+    def stepwise(self, track: Track) -> Iterator[Panel]:
+        name, size = track.name, math.prod(track.shape[1:])
+        if any(axis.lagged for axis in track.axes):
+            label = f"filtered mean and {densities.percent(self.level)} interval"
+            yield from map(self.band, series.series(self.result, name, self.level, label, track))
+            return
+        if size == 1:
+            yield Panel(partial(densities.updating, track=track), height=3.4)
+        if size > 1 or track.shape[0] > densities.STEPS:
+            found, x = intervals(track, self.level), np.arange(track.shape[0])
+            marginal = self.result.marginal(name)
+            for row, element in enumerate(marginal.elements[: ROOM // 2]):
+                own = found[:, *np.unravel_index(element, track.shape[1:])]
+                note = f"the first {ROOM // 2} of {size:,}" if size > ROOM // 2 and not row else ""
+                title = densities.element_name(marginal, row)
+                yield self.band(
+                    Band(title, "rows seen", x, own, self.label, (x[:0], x[:0], ""), note=note), wide=False
+                )
+
+    def pair(self, names: Sequence[str], asked: bool) -> Iterator[Panel]:
+        """Ellipses for two numbers that are asked for together, or for the only two Gaussian unknowns."""
+        result, graph = self.result, self.result.problem.graph
+        if not asked:
+            names = [
+                name
+                for name in names
+                if name in graph.random and is_gaussian(graph, name) and not is_log_normal(graph, name)
+            ]
+        marginals = list(map(result.marginal, names))
+        two = sum(len(m.elements) for m in marginals) == 2 and not any(m.discrete for m in marginals)
+        if two and (found := ellipses.joint(result, names)):
+            yield Panel(partial(ellipses.pair, result=result, names=names, posterior=found), height=3.4)
