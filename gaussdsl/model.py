@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,8 @@ import numpy as np
 
 from gaussdsl.compiler import Plan, default_signature, plan
 from gaussdsl.errors import ModelError
-from gaussdsl.language import Define, Graph, Statement, build, parse
-from gaussdsl.language.settings import SIZE, setting
+from gaussdsl.language import parse
+from gaussdsl.language.settings import SIZE, Recipe, setting
 from gaussdsl.numeric import loading
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
@@ -29,10 +28,9 @@ class Model:
 
     def __init__(self, text: str, name: str = "model", settings: Iterable[str] = ()) -> None:
         self.text, self.name, self.set_texts = text, name, tuple(settings)
-        self.statements: tuple[Statement, ...] = _parsed(text, name)
-        self.settings: tuple[Define, ...] = tuple(map(setting, self.set_texts))
-        self.graph = build(self.statements, self.settings)
-        self._graphs: dict[Any, Graph] = {}
+        self.statements = parse(text, name)
+        self.settings = tuple(map(setting, self.set_texts))
+        self.graph = Recipe(text, name, self.set_texts).graph()
 
     def set(self, *settings: str) -> Model:
         """The same model with these `name=expression` settings."""
@@ -40,11 +38,11 @@ class Model:
 
     def run(self, *data: Any, **values: Any) -> Posterior:
         """The posterior. `data` are paths, dicts or data frames, and `values` are further numbers and arrays."""
-        return Posterior(self, Result(self.problem(*data, **values)))
+        return Posterior(self, Result(self._problem(data, values, stream=True)))
 
     def prior(self, *data: Any, **values: Any) -> Posterior:
         """The marginals before anything is observed. Data gives only sizes, labels, inputs and fitted values."""
-        problem = self.prepare(data, values, prior=True)
+        problem = self._problem(data, values, prior=True)
         if problem.graph.fits:
             return Posterior(self, Result(Problem(problem.graph, problem.dataset)).prior)
         return Posterior(self, Result(problem))
@@ -63,7 +61,7 @@ class Model:
 
     def simulate(self, *data: Any, seed: int | None = None, **values: Any) -> Simulated:
         """A data set drawn from the prior. A random variable that is given a value keeps it."""
-        problem = self.prepare(data, values, prior=True, given=values.keys())
+        problem = self._problem(data, values, prior=True, given=values.keys())
         graph = problem.graph
         names = [name for name in graph.variables if name in graph.random | graph.derived]
         drawn = {
@@ -85,32 +83,29 @@ class Model:
         )
 
     def problem(self, *data: Any, **values: Any) -> Problem:
-        return self.prepare(data, values)
+        """The model with every row of its data in place."""
+        return self._problem(data, values)
 
-    def prepare(
-        self, data: Sequence[Any], values: Mapping[str, Any], prior: bool = False, given: Collection[str] = ()
+    def _problem(
+        self,
+        data: Sequence[Any],
+        values: Mapping[str, Any],
+        prior: bool = False,
+        given: Collection[str] = (),
+        stream: bool = False,
     ) -> Problem:
-        sizes = tuple(
-            f"{n}={v}" for n, v in values.items() if SIZE.fullmatch(n) and isinstance(v, int | np.integer)
-        )
-        values = {
-            name: value
-            for name, value in values.items()
-            if f"{name}={value if np.isscalar(value) else ''}" not in sizes
+        sizes = {
+            n: value
+            for n, value in values.items()
+            if SIZE.fullmatch(n) and isinstance(value, int | np.integer)
         }
-        graph = self.graph_for(sizes, frozenset(values))
-        return Problem(graph, loading.load(graph, [*data, values] if values else data), prior, given)
-
-    def graph_for(self, settings: tuple[str, ...], supplied: frozenset[str]) -> Graph:
-        """The graph with further settings, and without the definitions that `supplied` data replaces."""
-        if not settings and supplied <= self.graph.inputs.keys() | self.graph.random:
-            return self.graph
-        if (settings, supplied) not in self._graphs:
-            kept = [each for each in self.settings if each.target.name not in supplied]
-            self._graphs = {
-                (settings, supplied): build(self.statements, [*kept, *map(setting, settings)], supplied)
-            }
-        return self._graphs[settings, supplied]
+        values = {name: value for name, value in values.items() if name not in sizes}
+        settings = (*self.set_texts, *(f"{name}={size}" for name, size in sizes.items()))
+        supplied = frozenset(values.keys() - self.graph.inputs.keys() - self.graph.random)
+        graph = Recipe(self.text, self.name, settings, supplied).graph()
+        return Problem(
+            graph, loading.load(graph, [*data, values] if values else data, stream=stream), prior, given
+        )
 
     def explore(self, *data: Any, **values: Any) -> Any:
         """In a notebook, a slider for each constant above a plot of the posterior."""
@@ -148,11 +143,6 @@ def _as_data(problem: Problem, name: str, values: np.ndarray) -> Any:
     return values if values.ndim else values.item()
 
 
-@lru_cache(maxsize=16)
-def _parsed(text: str, name: str) -> tuple[Statement, ...]:
-    return tuple(parse(text, name))
-
-
 def model(text: str) -> Model:
     """A model from its text."""
     return Model(text)
@@ -183,4 +173,4 @@ def compare(models: Mapping[str, Model] | Sequence[Model], *data: Any, **values:
     own = {
         name: {key: value for key, value in values.items() if key in used[name] | spare} for name in models
     }
-    return comparison({name: each.run(*data, **own[name]).result for name, each in models.items()})
+    return comparison({name: Result(each.problem(*data, **own[name])) for name, each in models.items()})

@@ -8,9 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric import loading
+from gaussdsl.numeric import continuing
 from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 
 if TYPE_CHECKING:
@@ -54,17 +53,13 @@ class Posterior:
 
     def update(self, *data: Any, **values: Any) -> Posterior:
         """The posterior with further rows: the same as one run on all the data."""
-        problem = self.result.problem
-        dataset = loading.load(problem.graph, [*data, values] if values else data, problem.dataset)
-        return Posterior(self.model, Result(Problem(problem.graph, dataset)))
+        sources = [*data, values] if values else data
+        return Posterior(self.model, Result(continuing.updated(self.result.problem, sources)))
 
     def predict(self, rows: Any = None, **values: Any) -> Posterior:
         """The posterior with further rows of the observed variables, given their inputs or just their number."""
-        problem = self.result.problem
-        dataset = loading.forecast(
-            problem.graph, problem.dataset, values if rows is None else rows, problem.outcomes
-        )
-        return Posterior(self.model, Result(Problem(problem.graph, dataset, problem.prior), self.result))
+        problem = continuing.forecast(self.result.problem, values if rows is None else rows)
+        return Posterior(self.model, Result(problem, self.result))
 
     @cached_property
     def steps(self) -> Steps:
@@ -77,4 +72,4 @@ class Posterior:
         """Write all that `gaussdsl.resume` needs to carry on with further data."""
         from gaussdsl.archive import save
 
-        save(path, self.model, self.result.problem)
+        save(path, self.result.problem)

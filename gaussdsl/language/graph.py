@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import networkx as nx
 
@@ -12,6 +12,9 @@ from gaussdsl.errors import ModelError, did_you_mean
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.expressions import Expr, Index, Ref
 from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Statement
+
+if TYPE_CHECKING:
+    from gaussdsl.language.settings import Recipe
 
 # What a reference reads: the reader's own step, elements that do not move with it, an earlier step, or any.
 Lag = Literal["same", "fixed", "back", "unknown"]
@@ -36,6 +39,8 @@ class Variable:
 
 class Graph:
     """An edge runs from the statement that defines an element to each statement that may read it."""
+
+    recipe: "Recipe"
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.statements = tuple(statements)

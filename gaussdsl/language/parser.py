@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
 
@@ -47,7 +47,8 @@ def grammar(strict: bool = False) -> Lark:
     return Lark(text, parser="lalr", lexer="basic", postlex=_JoinLines(), keep_all_tokens=True, strict=strict)
 
 
-def parse(text: str, name: str) -> list[Statement]:
+@lru_cache(maxsize=32)
+def parse(text: str, name: str) -> tuple[Statement, ...]:
     limits.require(len(text), limits.CHARACTERS, "characters in the model")
     source = Source(name, re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
     try:
@@ -56,7 +57,7 @@ def parse(text: str, name: str) -> list[Statement]:
         raise _stray_character(source, error.pos_in_stream or 0) from None
     except UnexpectedToken as error:
         raise _stray_token(source, error.token) from None
-    return _Builder(source).transform(tree)
+    return tuple(_Builder(source).transform(tree))
 
 
 def _stray_character(source: Source, at: int) -> ModelError:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from gaussdsl.errors import ModelError, did_you_mean
 from gaussdsl.language.expressions import Ref, literal, walk
@@ -13,10 +15,41 @@ from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Stat
 SIZE = re.compile(r"n(_\w+)?")  # the size of an index that nothing else fixes: n, or n_i
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """All that a graph is built from, as plain text that can be stored or sent.
+
+    `lifted` names have values in the text that have since been moved into a table.
+    """
+
+    text: str
+    name: str = "model"
+    settings: tuple[str, ...] = ()
+    supplied: frozenset[str] = frozenset()
+    lifted: frozenset[str] = frozenset()
+
+    def graph(self) -> Graph:
+        return _graph(self)
+
+
+@lru_cache(maxsize=32)
+def _graph(recipe: Recipe) -> Graph:
+    statements, observed = list(parse(recipe.text, recipe.name)), set()
+    for k, s in enumerate(statements):
+        if isinstance(s, Observe) and s.quantity in (Ref(s.span, name) for name in recipe.lifted):
+            statements[k] = replace(s, value=None)
+            observed.add(s.quantity.name)  # type: ignore[attr-defined]
+    supplied = recipe.supplied | recipe.lifted - observed
+    settings = [each for each in map(setting, recipe.settings) if each.target.name not in supplied]
+    graph = build(statements, settings, supplied)
+    graph.recipe = recipe
+    return graph
+
+
 def setting(text: str) -> Define:
     """Parse one `name=value`."""
     match parse(text, "--set") if "=" in text else []:
-        case [Define(target=Ref(subscripts=())) as definition]:
+        case (Define(target=Ref(subscripts=())) as definition,):
             return definition
     raise ModelError(f"--set takes name=value, not {text!r}")
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gaussdsl.data import Labels, Table, stack
 from gaussdsl.errors import DataError, listed
-from gaussdsl.numeric.summaries import Summary
+
+if TYPE_CHECKING:
+    from gaussdsl.numeric.streaming.receipts import Receipt
+    from gaussdsl.numeric.streaming.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -17,57 +21,87 @@ class Dataset:
     tables: tuple[Table, ...] = ()
     index: str | None = None  # the column that names the rows
     summary: Summary | None = None  # of rows that one of the tables only stands for
-    fingerprints: tuple[tuple[str, str], ...] = ()  # the digest and the name of each file absorbed
+    receipts: tuple[Receipt, ...] = ()
     forecast: tuple[Table, int] | None = None  # a table whose rows after so many are to be predicted
+    before: Dataset | None = None  # the same without those rows
 
     def beside(self, table: Table) -> Dataset:
         """With one more table, under an earlier one if that has the same columns."""
         for old in self.tables:
             if arrays(table) and columns(old) == columns(table) == arrays(table):
-                return self.swapped(old, stack([old, table]))
+                return self._swapped(old, stack([old, table]))
         return replace(self, tables=(*self.tables, table))
 
-    def continued(self, table: Table) -> tuple[Table, Table] | None:
-        """The earlier table that new rows follow, and those of its columns that they continue."""
-        old = max(self.tables, key=lambda old: len(arrays(old) & columns(table)), default=None)
-        if old is None or not arrays(old) & columns(table):
-            return None
-        return old, old if old.rows is not None else only(old, columns(table))
-
-    def appended(self, table: Table) -> Dataset:
-        """With further rows. Constants and group tables beside the earlier rows stay as they are."""
+    def appended(self, table: Table, rows: Collection[str]) -> Dataset:
+        """With further `rows`, or further groups. What only repeats a constant or a group table changes nothing."""
+        if not columns(table):
+            return self.beside(table)
+        if columns(table).isdisjoint(rows) and table.rows:
+            for old in self.tables:
+                if columns(old) == columns(table) and all(
+                    _same(old, table.take(slice(length(old))), n) for n in columns(old)
+                ):
+                    return self._swapped(old, table)
         for old in self.tables:
-            if fixed := (columns(old) - arrays(old)) & columns(table):
+            shared = columns(old) & columns(table)
+            constants = shared - arrays(old) if table.rows else shared.difference(rows)
+            repeated = {name for name in constants if _same(old, table, name)}
+            if changed := sorted(constants - repeated - arrays(old)):
                 fix = "further data adds rows; to change a constant, run the model again"
-                raise DataError(f"{listed(sorted(fixed))} already has a value, from {old.source}", fix=fix)
-        if (found := self.continued(table)) is None:
+                raise DataError(f"{listed(changed)} already has another value, from {old.source}", fix=fix)
+            table = only(table, columns(table) - repeated)
+        if not columns(table):
+            return self
+        joined, old = self._joined(columns(table), rows)
+        if old is None:
             return replace(self, tables=(*self.tables, table))
-        old, rows = found
-        return self.swapped(old, stack([rows, table]), only(old, columns(old) - columns(rows)))
+        return joined._swapped(old, stack([old, table]))
 
-    def with_forecast(self, table: Table, outcomes: Collection[str], count: int) -> Dataset:
-        """With `count` further rows, whose `outcomes` are missing and are to be predicted."""
-        table = only(table, columns(table) - set(outcomes))
-        olds = [old for old in self.tables if arrays(old) & set(outcomes)]
-        if not olds:
-            raise DataError("there are no observed rows for these to follow", fix="give the data as a table")
-        old = olds[0]
-        rows = old if old.rows is not None else only(old, columns(table) | set(outcomes))
-        absent = columns(rows) - columns(table)
+    def with_forecast(self, table: Table, outcomes: Collection[str], rows: Collection[str]) -> Dataset:
+        """With further rows, whose `outcomes` are missing and are to be predicted."""
+        count = length(table)
+        joined, old = self._joined({*outcomes, *columns(table)}.intersection(rows), rows)
+        if old is None:
+            raise DataError(
+                "there are no observed rows for these to follow", fix="give an observed variable an index"
+            )
+        table = only(table, columns(table).intersection(rows).difference(outcomes))
+        absent = columns(old) - columns(table)
         if needed := sorted(absent - {*outcomes, self.index}):
             raise DataError(f"{table.source} has no column {listed(needed)}, which a prediction needs")
         numbers = {
-            n: np.full((count, *rows.numbers[n].shape[1:]), np.nan) for n in absent & rows.numbers.keys()
+            n: np.full((count, *old.numbers[n].shape[1:]), np.nan) for n in absent & old.numbers.keys()
         }
-        labels = {n: Labels(np.full(count, -1), np.zeros(0, int)) for n in absent & rows.labels.keys()}
-        table = replace(table, numbers=table.numbers | numbers, labels=table.labels | labels, rows=count)
-        both = stack([rows, table])
-        dataset = self.swapped(old, both, only(old, columns(old) - columns(rows)))
-        return replace(dataset, forecast=(both, length(rows)))
+        labels = {n: Labels(np.full(count, -1), np.zeros(0, int)) for n in absent & old.labels.keys()}
+        both = stack(
+            [old, replace(table, numbers=table.numbers | numbers, labels=table.labels | labels, rows=count)]
+        )
+        return replace(joined._swapped(old, both), forecast=(both, length(old)), before=self)
 
-    def swapped(self, old: Table, new: Table, rest: Table | None = None) -> Dataset:
-        tables = [new if table is old else table for table in self.tables]
-        return replace(self, tables=(*tables, rest) if rest and columns(rest) else tuple(tables))
+    def without_forecast(self) -> Dataset:
+        return self.before or self
+
+    def _joined(self, names: Collection[str], rows: Collection[str]) -> tuple[Dataset, Table | None]:
+        """The table that further values of `names` go under. Arrays given apart are put side by side for it."""
+        holders = [table for table in self.tables if not arrays(table).isdisjoint(names)]
+        whole = [table for table in holders if columns(table) == set(names)]
+        if whole or not holders or not set(names) & set(rows):
+            return self, next(iter(whole or holders), None)
+        holders = [
+            table for table in holders if arrays(table).intersection(rows) - table.labels.keys()
+        ] or holders
+        parts = [table if table.rows else only(table, arrays(table).intersection(names)) for table in holders]
+        first = max(parts, key=lambda part: part.rows or 0)
+        numbers = {name: cells for part in parts for name, cells in part.numbers.items()}
+        labels = {name: cells for part in parts for name, cells in part.labels.items()}
+        joined = replace(first, numbers=numbers, labels=labels)
+        rest = [
+            only(t, columns(t) - columns(joined)) if any(t is h for h in holders) else t for t in self.tables
+        ]
+        return replace(self, tables=(joined, *filter(columns, rest))), joined
+
+    def _swapped(self, old: Table, new: Table) -> Dataset:
+        return replace(self, tables=tuple(new if table is old else table for table in self.tables))
 
 
 def columns(table: Table) -> set[str]:
@@ -81,15 +115,24 @@ def arrays(table: Table) -> set[str]:
 
 
 def length(table: Table) -> int:
+    if table.rows is not None:
+        return table.rows
     cells = [*table.numbers.values(), *(labels.codes for labels in table.labels.values())]
-    return table.rows or max((len(array) for array in cells if array.ndim), default=1)
+    return max((len(array) for array in cells if array.ndim), default=1)
 
 
 def only(table: Table, names: Iterable[str]) -> Table:
-    kept = set(names)
+    kept, dropped = set(names), columns(table).difference(names)
     return replace(
         table,
-        header=tuple(name for name in table.header if name in kept or name not in columns(table)),
+        header=tuple(name for name in table.header if name not in dropped),
         numbers={name: cells for name, cells in table.numbers.items() if name in kept},
         labels={name: cells for name, cells in table.labels.items() if name in kept},
     )
+
+
+def _same(a: Table, b: Table, name: str) -> bool:
+    if name in a.numbers:
+        return np.array_equal(a.numbers[name].squeeze(), b.numbers[name].squeeze(), equal_nan=True)
+    ours, theirs = (np.append(t.labels[name].names, "").astype(str)[t.labels[name].codes] for t in (a, b))
+    return np.array_equal(ours, theirs)

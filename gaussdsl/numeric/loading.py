@@ -1,13 +1,16 @@
-"""From the sources that a user names to a dataset."""
+"""From the sources that a user names to a dataset. Long sources are read in batches, and compressed if they can be."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
-from gaussdsl.data import Dialect, Table, Wanted, read
+from gaussdsl.data import Dialect, Table, Wanted, batches, read, stack
 from gaussdsl.language import Graph
-from gaussdsl.numeric.dataset import Dataset, length
+from gaussdsl.numeric.dataset import Dataset, columns
 from gaussdsl.numeric.layout.columns import roles
+from gaussdsl.numeric.progress import progress
 
 
 @dataclass(frozen=True)
@@ -25,30 +28,119 @@ class Data:
         return Dialect(self.encoding, self.decimal_comma, self.sheet)
 
 
+@dataclass(frozen=True)
+class _Opened:
+    source: Any
+    first: Table
+    rest: Iterator[Table] | None  # None if the first batch is all
+
+    def batches(self) -> Iterator[Table]:
+        with progress(f"reading {self.first.source}", 1.0) as advance:
+            done = 0.0
+            for table in chain([self.first], self.rest or ()):
+                yield table
+                advance(table.done - done)
+                done = table.done
+
+
 def described(source: Any) -> Data:
     return source if isinstance(source, Data) else Data(source)
 
 
 def wanted(graph: Graph, index: str | None) -> Wanted:
-    columns = roles(graph).wanted
-    return replace(columns, labels=columns.labels | {index}) if index else columns
+    found = roles(graph).wanted
+    return replace(found, labels=found.labels | {index}) if index else found
 
 
-def load(graph: Graph, sources: Sequence[Any], earlier: Dataset | None = None) -> Dataset:
-    """The sources side by side, or as further rows of an `earlier` dataset."""
+def load(
+    graph: Graph,
+    sources: Sequence[Any],
+    earlier: Dataset | None = None,
+    rows: Collection[str] = (),
+    stream: bool = True,
+) -> Dataset:
+    """The sources side by side, or as further rows of the columns `rows` of an `earlier` dataset."""
     given = list(map(described, sources))
     dataset = earlier or Dataset()
-    dataset = replace(dataset, index=next((data.index for data in given if data.index), dataset.index))
-    for data in given:
-        table: Table = read(data.source, wanted(graph, dataset.index), data.dialect)
-        dataset = dataset.appended(table) if earlier else dataset.beside(table)
-    return dataset
+    if index := next((data.index for data in given if data.index), None):
+        dataset = replace(dataset, index=index)
+    opened = [_open(data, wanted(graph, dataset.index), stream) for data in given]
+    long = next((columns(each.first) for each in opened if each.rest), None)
+    streamed = [each for each in opened if columns(each.first) == long]
+
+    def add(dataset: Dataset, each: _Opened) -> Dataset:
+        table = stack(each.batches()) if each.rest else each.first
+        return dataset.appended(table, rows) if earlier else dataset.beside(table)
+
+    for each in opened:
+        if columns(each.first) != long:
+            dataset = add(dataset, each)
+    if streamed and (compressed := _compressed(graph, dataset, streamed)):
+        dataset = compressed
+    else:
+        for each in streamed:
+            dataset = add(dataset, each)
+    return _with_receipts(graph, dataset, opened)
 
 
-def forecast(graph: Graph, dataset: Dataset, rows: Any, outcomes: set[str]) -> Dataset:
-    """The dataset with further rows to predict: a source that holds their inputs, or just how many."""
-    if isinstance(rows, int):
-        return dataset.with_forecast(Table("the rows to predict", (), {}, {}, {}, rows), outcomes, rows)
-    data = described(rows)
-    table = read(data.source, wanted(graph, dataset.index), data.dialect)
-    return dataset.with_forecast(table, outcomes, length(table))
+def _open(data: Data, wanted: Wanted, stream: bool) -> _Opened:
+    source = data.source
+    if not (stream and (isinstance(source, str | os.PathLike) or _is_lazy(source))):
+        return _Opened(source, read(source, wanted, data.dialect), None)
+    rest = batches(source, wanted, data.dialect)
+    first = next(rest)
+    if first.done == 1 and not _is_dask(source):
+        return _Opened(source, stack([first, *rest]), None)
+    return _Opened(source, first, rest)
+
+
+def _is_dask(source: Any) -> bool:
+    return hasattr(type(source), "to_delayed")
+
+
+def _is_lazy(source: Any) -> bool:
+    return _is_dask(source) or hasattr(type(source), "collect_batches")
+
+
+def _compressed(graph: Graph, dataset: Dataset, streamed: Sequence[_Opened]) -> Dataset | None:
+    from gaussdsl.numeric.streaming.cluster import reduced
+    from gaussdsl.numeric.streaming.compress import Compressor
+
+    sample = next(each.first for each in streamed if each.rest)
+    olds = [
+        table
+        for table in dataset.tables
+        if columns(table) & columns(sample) - sample.labels.keys() or columns(table) == columns(sample)
+    ]
+    if any(columns(old) != columns(sample) for old in olds) or (dataset.summary and not olds):
+        return None
+    context = Dataset(
+        tuple(table for table in dataset.tables if all(table is not old for old in olds)), dataset.index
+    )
+    compressor = Compressor.of(graph, context, sample)
+    if compressor is None or not (
+        dataset.summary or _is_dask(streamed[0].source) or compressor.gains(sample)
+    ):
+        return None
+
+    def parts() -> Iterator[Any]:
+        for old in olds:
+            yield from compressor.resumed(old, dataset.summary)
+        for each in streamed:
+            if _is_dask(each.source):
+                yield from reduced(each.source, compressor, sample, wanted(graph, None))
+            else:
+                yield from map(compressor.compress, (table for table in each.batches() if table.rows))
+
+    table, summary = compressor.reduce(parts())
+    return replace(dataset, tables=(*context.tables, table), summary=replace(summary, fresh=True))
+
+
+def _with_receipts(graph: Graph, dataset: Dataset, opened: Sequence[_Opened]) -> Dataset:
+    files = [each for each in opened if isinstance(each.source, str | os.PathLike)]
+    if not files:
+        return dataset
+    from gaussdsl.numeric.streaming.receipts import receipt
+
+    found = (receipt(each.source) for each in files if columns(each.first) & roles(graph).outcomes)
+    return replace(dataset, receipts=(*dataset.receipts, *filter(None, found)))

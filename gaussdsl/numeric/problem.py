@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Iterator
 from copy import copy
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +13,6 @@ from gaussdsl.compiler import Plan, Signature, is_gaussian, plan
 from gaussdsl.data import RowIndex
 from gaussdsl.errors import DataError, did_you_mean
 from gaussdsl.language import Graph
-from gaussdsl.language.expressions import references
 from gaussdsl.language.settings import named_sizes
 from gaussdsl.numeric import checks
 from gaussdsl.numeric.dataset import Dataset, arrays
@@ -24,6 +22,7 @@ from gaussdsl.numeric.layout.columns import roles
 from gaussdsl.numeric.layout.layout import Layout
 from gaussdsl.numeric.layout.shapes import Shapes
 from gaussdsl.numeric.sizing import Sizing
+from gaussdsl.numeric.streaming.summary import Summary, Totals
 
 
 class Problem:
@@ -115,20 +114,9 @@ class Problem:
             data = self.evaluator.data(name)
             complete = name not in self.gaps and self.layout.holes(name) is None
             counts[name] = data.size if complete else int(data.size - np.isnan(data).sum())
+            if self.summary and name in self.summary.totals:
+                counts[name] += int(self.summary.counts.sum()) - self.summary.keys
         return counts
-
-    @property
-    def outcomes(self) -> set[str]:
-        """The columns that hold what a prediction predicts: observed variables that no other one reads."""
-        graph, observed = self.graph, set(self.layout.observed)
-        last = {
-            name
-            for name in observed
-            if name in graph.recursive or observed.isdisjoint(graph.names.successors(name))
-        }
-        values = [s.value for s in graph.observations if s.value and graph.subject(s) in last]
-        read = {ref.name for s in graph.statements if s.targets for ref in s.references}
-        return last | {ref.name for ref in references(*values) if ref.name in graph.inputs.keys() - read}
 
     def upto(self, row: int) -> "Problem":
         """The same problem, with the observations after a row left out."""
@@ -137,11 +125,32 @@ class Problem:
         return problem
 
     def pieces(self, name: str) -> Iterator[Piece]:
-        """A variable's pieces, less the observations that come after row `until`."""
+        """A variable's pieces, less the observations after row `until`. Rows that stand for a summary come apart."""
         for piece in self.layout.pieces(name):
-            if self.until is None or name not in self.observed:
+            if name not in self.observed:
                 yield piece
             elif not piece.box:
                 yield from [piece][: self.until]
-            elif rows := range(piece.box[0].start, min(piece.box[0].stop, self.until + 1)):
-                yield replace(piece, box=(rows, *piece.box[1:]))
+            else:
+                rows = range(
+                    piece.box[0].start,
+                    piece.box[0].stop if self.until is None else min(piece.box[0].stop, self.until + 1),
+                )
+                cut = self.summary.keys if self.summary and name in self.summary.totals else 0
+                yield from (
+                    Piece(piece.statement, (part, *piece.box[1:]))
+                    for part in (rows[:cut], rows[cut:])
+                    if part
+                )
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.dataset.summary
+
+    def totals(self, piece: Piece) -> Totals | None:
+        """What a piece's rows stand for, if they are not ordinary rows."""
+        name = piece.statement.targets[0].name if piece.statement.targets else ""
+        summarised = (
+            self.summary and name in self.observed and name in self.summary.totals and piece.box[0].start == 1
+        )
+        return self.summary.totals[name] if self.summary and summarised else None

@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Floats
+from gaussdsl.arrays import Floats, Ints
 from gaussdsl.data.spread import Spread
 from gaussdsl.errors import GaussError, did_you_mean
 from gaussdsl.numeric.blocks.solved import Segment
+from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.parts import SolvedPart
@@ -89,7 +90,12 @@ class Result:
                 raise UnknownName(f"the model has no random or derived variable {name}", fix=fix)
             data = problem.evaluator.data(name)[0] if name in problem.observed else None
             categories = layout.categories(name) if is_categorical(problem.graph, name) else None
-            self._marginals[name] = Marginal(name, layout.axes(name), self._segments(name), data, categories)
+            axes, segments = layout.axes(name), self._segments(name)
+            if (summary := problem.summary) and name in summary.totals and data is not None:
+                places, data = summary.places(len(data)), None
+                axes = (Axis(range(1, max(summary.rows, places[-1] + 1) + 1)),)
+                segments = [replace(segment, elements=places[segment.elements]) for segment in segments]
+            self._marginals[name] = Marginal(name, axes, segments, data, categories)
         return self._marginals[name]
 
     def _segments(self, name: str) -> list[Segment]:
@@ -108,19 +114,28 @@ class Result:
             self.marginal(name)
         if count < 1:
             raise GaussError(f"the number of draws must be 1 or more, not {count}")
-        return draws(self.problem, self.parts, names, count, seed)
+        found, summary = draws(self.problem, self.parts, names, count, seed), self.problem.summary
+        for name in (
+            found.keys() & summary.totals.keys() if summary else ()
+        ):  # only its missing values are left
+            found[name] = found[name][:, self._unobserved(name)]
+        return found
+
+    def _unobserved(self, name: str) -> Ints:
+        """Flat offsets into a variable's array."""
+        if name in self.problem.observed:
+            return np.flatnonzero(self.problem.gaps.get(name, ()))
+        return self.marginal(name).elements
 
     def cov(self, names: Sequence[str]) -> Covariance:
         """Between all the unobserved elements of these variables."""
         from gaussdsl.numeric.questions.derived import Question
-        from gaussdsl.numeric.questions.sampling import DRAWS
+        from gaussdsl.numeric.questions.sampling import DRAWS, draws
         from gaussdsl.numeric.questions.space import NoClosedForm
 
         marginals = [self.marginal(name) for name in names]
-        starts = np.cumsum([0, *(math.prod(marginal.shape) for marginal in marginals)])
-        rows = np.concatenate(
-            [np.zeros(0, int), *(m.elements + start for m, start in zip(marginals, starts, strict=False))]
-        )
+        starts = np.cumsum([0, *(math.prod(self.problem.layout.shape(name)) for name in names)])
+        rows = np.concatenate([np.zeros(0, int), *map(np.add, map(self._unobserved, names), starts)])
         limits.require(
             len(rows), limits.COVARIANCE, "elements in one covariance matrix", fix="infer fewer of them"
         )
@@ -131,7 +146,7 @@ class Result:
             question = Question(self.problem, self.parts, names)
             mean, cov = question.moments(joint=True, rows=rows)
             return Covariance(index, mean, Spread(cov), "quadrature" if question.mixing else "exact")
-        found = self.draws(DRAWS, 0, names)
+        found = draws(self.problem, self.parts, names, DRAWS, 0)
         values = np.concatenate([found[name].reshape(DRAWS, -1) for name in names], axis=1)[:, rows]
         mean, var = (
             np.concatenate([m.flat(summary) for m in marginals])

@@ -51,13 +51,12 @@ class Steps:
 
 def steps(result: Result) -> Steps:
     problem, graph = result.problem, result.problem.graph
-    if problem.dataset.summary:
-        raise DataError(
-            "these rows have been summarised, so they cannot be taken one by one", fix="run on a smaller file"
-        )
+    if problem.summary and problem.summary.fresh:
+        cause = "these rows were summarised as they were read, so they cannot be taken one by one"
+        raise DataError(cause, fix="give up to a million rows at a time, or a data frame")
     axes = [problem.layout.axes(name)[0] for name in problem.observed if graph.variables[name].axes]
     axis = max(axes, key=lambda axis: axis.positions.stop, default=None)
-    rows = axis.positions.stop - 1 if axis is not None else int(bool(problem.observed))
+    rows = axis.positions.stop - 1 - _absorbed(problem) if axis is not None else int(bool(problem.observed))
     names = [name for name in result.names if name not in problem.observed]
     watched = {name: _watched(problem, name, rows) for name in names}
     segments = [segment for segment in _at_once(result, watched, rows) if segment.name in watched]
@@ -69,7 +68,7 @@ def steps(result: Result) -> Steps:
     tracks = {
         n: Track(n, (first, *problem.layout.axes(n)), [s for s in segments if s.name == n]) for n in names
     }
-    return Steps(rows, tracks, axis)
+    return Steps(rows, tracks, None if problem.summary else axis)
 
 
 def _watched(problem: Problem, name: str, rows: int) -> tuple[Ints, Ints]:
@@ -95,10 +94,15 @@ def _watched(problem: Problem, name: str, rows: int) -> tuple[Ints, Ints]:
     return np.arange(rows + 1).repeat(len(offsets)), np.tile(offsets, rows + 1)
 
 
-def _arrival(piece: Piece, count: int) -> Ints:
+def _absorbed(problem: Problem) -> int:
+    """The rows that stand for a saved summary, which is where the steps start from."""
+    return problem.summary.keys + len(problem.summary.kept) if problem.summary else 0
+
+
+def _arrival(problem: Problem, piece: Piece, count: int) -> Ints:
     """The step at which each of a piece's rows is observed."""
     positions = np.arange(piece.box[0].start, piece.box[0].stop).clip(1) if piece.box else np.ones(1, int)
-    return positions.repeat(count // len(positions))
+    return (positions - _absorbed(problem)).clip(0).repeat(count // len(positions))
 
 
 Watched = dict[str, tuple[Ints, Ints]]
@@ -109,6 +113,8 @@ def _at_once(result: Result, watched: Watched, rows: int) -> Iterator[Segment]:
     for part in result.parts:
         for solved in [] if part.lattice else next(part.conditionals()).solved:
             normal = solved.at_unit if isinstance(solved, Updated) else solved.normal
+            if normal and normal.equations.unlisted:
+                continue
             if normal and (
                 normal.system.block.constraints or (isinstance(solved, Updated) and solved.block.own)
             ):
@@ -150,7 +156,7 @@ def _flat(problem: Problem, name: str, step: Ints, offsets: Ints) -> Ints:
 def _filter(normal: Normal, names: Sequence[str], watched: Watched, rows: int) -> tuple[Floats, ...]:
     system, equations = normal.system, normal.equations.rows
     arrival = [
-        _arrival(piece, each.count)
+        _arrival(system.problem, piece, each.count)
         if any(t.name in system.problem.observed for t in piece.statement.targets)
         else None
         for piece, each in zip(system.pieces, equations, strict=True)
@@ -166,7 +172,9 @@ def _running(solved: Updated, squares: Sequence[Floats] | None, rows: int) -> La
     """The parent's posterior, with a world for each step."""
     block, conjugacy, parts = solved.block, solved.block.conjugacy, []
     for counted in solved.tallies:
-        bins = _arrival(counted.cases.piece, counted.cases.count) * block.count + counted.parent
+        bins = (
+            _arrival(block.problem, counted.cases.piece, counted.cases.count) * block.count + counted.parent
+        )
         totals = accumulate(counted, bins, (rows + 1) * block.count, block.own)
         parts.append([
             (np.add if how == "sum" else np.maximum).accumulate(total.reshape(rows + 1, block.count, *total.shape[2:]))
@@ -186,7 +194,7 @@ def _one_by_one(result: Result, watched: Watched, rows: int) -> Iterator[Segment
         for k in range(rows + 1):
             advance(1)
             try:
-                then = Result(result.problem.upto(k), result)
+                then = Result(result.problem.upto(k + _absorbed(result.problem)), result)
                 marginals = {name: then.marginal(name) for name in watched}
             except UnsolvableError:
                 continue

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -70,11 +70,16 @@ class ConjugateBlock:
             if found is None:
                 name = child.draw.targets[0].name
                 counted = tally(
-                    child,
-                    Cases(piece, evaluator),
-                    name in self.hypers or name in self.problem.observed,
-                    self.problem,
+                    child, Cases(piece, evaluator), name in self.hypers or name in self.problem.observed
                 )
+                if (totals := self.problem.totals(piece)) and (summary := self.problem.summary):
+                    statistics = [sums[None] for sums in totals.sums] or counted.statistics
+                    counted = replace(
+                        counted,
+                        statistics=statistics,
+                        log_base=np.array([totals.log_base]),
+                        times=summary.counts[None] * 1.0,
+                    )
                 found = counted, accumulate(counted, counted.parent, self.count, self.own)
                 if self.problem.graph.depends(*child.draw.targets, *child.draw.operands).isdisjoint(
                     self.hypers

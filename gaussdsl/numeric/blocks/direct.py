@@ -18,6 +18,11 @@ class DirectBlock:
     def __init__(self, problem: Problem, draws: Sequence[Draw], hypers: Set[str]) -> None:
         self.known = {*problem.observed, *hypers}
         self.pieces = [p for d in draws for p in problem.pieces(d.targets[0].name) if p.statement is d]
+        for piece in filter(problem.totals, self.pieces):
+            cause = (
+                "these rows were summarised for a conjugate prior, which this model now integrates instead"
+            )
+            raise UnsolvableError(cause, piece.statement.span, "run on all the data as one data frame")
 
     def solve(self, evaluator: Evaluator) -> "Direct":
         return Direct([Cases(piece, evaluator) for piece in self.pieces], self.known)

@@ -16,6 +16,7 @@ from gaussdsl.families import DISTRIBUTIONS, Law
 from gaussdsl.language import Observe
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
 from gaussdsl.numeric.blocks.system import Equations, System
+from gaussdsl.numeric.blocks.tallies import binned
 from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solution, Solver, Term
 from gaussdsl.numeric.evaluation.affine import as_rows
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
@@ -50,6 +51,8 @@ class GaussianBlock:
                         np.maximum(parts[1] - prior.squares, 0),
                         parts[2] - prior.dof,
                     )
+        log_det, dof = unlisted(equations, self.groups)
+        parts = parts[0] + log_det, parts[1], parts[2] + dof
         if len(solution.improper):
             raise improper(system, solution.improper)
         return Normal(system, equations, solution, *parts)
@@ -158,6 +161,14 @@ class Normal:
         x = x + in_worlds(self.solution.mean, worlds)
         for name, elements, cols in self._places():
             yield name, elements, np.exp(x[:, cols]) if is_log_normal(self.system.graph, name) else x[:, cols]
+
+
+def unlisted(equations: Equations, groups: int) -> tuple[Floats | float, Floats | float]:
+    """Each group's log_det and dof from the rows that a summary stands for."""
+    return (
+        sum(binned(log_det, group[None], groups) for log_det, _, group in equations.unlisted),
+        sum(binned(dof, group[None], groups) for _, dof, group in equations.unlisted),
+    )
 
 
 def marginal_law(mean: Floats, var: Floats, student: Sequence[Floats] | None, log: bool) -> Law:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from gaussdsl.errors import DataError
 from gaussdsl.language import Draw, Expr, Observe
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.blocks.summarised import summarised_rows, summarised_variances
 from gaussdsl.numeric.engine import Rows
 from gaussdsl.numeric.evaluation import affine, operators, subscripts
 from gaussdsl.numeric.evaluation.affine import Affine, Value
@@ -31,6 +32,9 @@ class Equations:
 
     rows: list[Rows]
     log_jacobian: Floats  # of log-normal observations; -inf in a world whose parameters are not valid
+    unlisted: list[
+        tuple[Floats, Floats, Ints]
+    ]  # the log_det, dof and group of rows that a summary stands for
 
 
 class System:
@@ -124,11 +128,13 @@ class System:
     def value(self, name: str, evaluator: Evaluator) -> Value:
         return self._unknowns[name] if name in self.cols else self._known(name, evaluator)
 
-    def bound(self, evaluator: Evaluator, shift: int = 0) -> Evaluator:
+    def bound(self, evaluator: Evaluator, shift: int = 0, asked: Set[str] = frozenset()) -> Evaluator:
         """The evaluator in which unknown members are affine in the columns, moved along by `shift`."""
         values, logs = {}, dict(evaluator.logs)
         for name in self.block.members:
-            if name in self.cols and (name in self.problem.unknown or name not in self.problem.observed):
+            if name in self.cols and (
+                name in self.problem.unknown or name in asked or name not in self.problem.observed
+            ):
                 value, cols = self._unknowns[name], self.cols[name]
                 moved = (
                     affine.unknowns(np.where(cols < 0, -1, cols + shift), value.offset) if shift else value
@@ -143,30 +149,40 @@ class System:
     # Statements as rows
 
     def equations(self, evaluator: Evaluator) -> Equations:
-        evaluator, rows, log_jacobian = self.bound(evaluator), [], np.zeros(1)
+        evaluator, rows, log_jacobian, unlisted = self.bound(evaluator), [], np.zeros(1), []
         for piece in self.pieces:
-            statement = piece.statement
-            found = self._fixed.get(piece) or self._residuals(piece, evaluator)
-            if not self._reads_hypers(
-                *statement.targets, *statement.operands[: 1 if statement.targets else 2]
-            ):
-                self._fixed[piece] = found
+            statement, totals = piece.statement, self.problem.totals(piece)
+            found = self._fixed.get(piece)
+            if found is None:
+                found = (
+                    summarised_rows(self.problem, piece, evaluator)
+                    if totals
+                    else self._residuals(piece, evaluator)
+                )
+                if not self._reads_hypers(
+                    *statement.targets, *statement.operands[: 1 if statement.targets else 2]
+                ):
+                    self._fixed[piece] = found
             if isinstance(statement, Draw):
-                cases = Cases(piece, evaluator)
-                var = _variances(cases, found.count // max(1, cases.count))
+                cases, scale = Cases(piece, evaluator), self.block.scales.get(statement)
+                var = _variances(cases, 1 if totals else found.count // max(1, cases.count))
+                group = self._groups(cases, found.count) if scale and scale.subscripts else None
+                if totals:
+                    var, log_det, dof = summarised_variances(self.problem, cases)
+                    unlisted.append(
+                        (
+                            log_det,
+                            dof,
+                            np.zeros(1, int) if group is None else group[:: found.count // cases.count],
+                        )
+                    )
                 if not cases.valid.all():
                     var = np.where(cases.valid.reshape(-1, *[1] * (var.ndim - 1)), var, np.nan)
-                scale = self.block.scales.get(statement)
-                found = replace(
-                    found,
-                    var=var,
-                    group=self._groups(cases, found.count) if scale and scale.subscripts else None,
-                )
-                log_jacobian = np.where(
-                    cases.valid, log_jacobian - self._log_values(cases, evaluator), -np.inf
-                )
+                found = Rows(found.count, found.terms, found.rhs, var, group)
+                log_base = totals.log_base if totals else -self._log_values(cases, evaluator)
+                log_jacobian = np.where(cases.valid, log_jacobian + log_base, -np.inf)
             rows.append(found)
-        return Equations(rows, log_jacobian)
+        return Equations(rows, log_jacobian, unlisted)
 
     def _reads_hypers(self, *nodes: Expr) -> bool:
         return bool(self.hypers) and not self.graph.depends(*nodes).isdisjoint(self.hypers)

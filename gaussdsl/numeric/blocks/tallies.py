@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 import numpy as np
@@ -13,7 +13,6 @@ from gaussdsl.families import NUMPY, Conjugacy
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.evaluation import affine
-from gaussdsl.numeric.problem import Problem
 
 ONE = np.ones((1, 1))
 
@@ -27,6 +26,7 @@ class Tally:
     unknown: Ints  # the cases that are not observed
     statistics: Sequence[Floats]  # 0 where not observed; for a Categorical, the position of its category
     log_base: Floats
+    times: Floats = field(default_factory=lambda: ONE)  # how many rows each case of a Categorical stands for
 
 
 def unit(conjugacy: Conjugacy, shape: tuple[int, ...]) -> Floats:
@@ -36,7 +36,7 @@ def unit(conjugacy: Conjugacy, shape: tuple[int, ...]) -> Floats:
     return np.broadcast_to(one, (1, *shape))
 
 
-def tally(child: Child, cases: Cases, observed: bool, problem: Problem) -> Tally:
+def tally(child: Child, cases: Cases, observed: bool) -> Tally:
     pair, params = child.pair, cases.params
     c, others = params[pair.parameter] if pair.multiplier else ONE, {key: params[key] for key in pair.others}
     known, parent = {"c": c, **others}, cases.picks(child.parent)
@@ -59,7 +59,7 @@ def accumulate(counted: Tally, bins: Ints, count: int, own: tuple[int, ...]) -> 
     if pair.tally and counted.statistics:  # category 0 takes the missing ones
         cells = bins * (own[0] + 1) + counted.statistics[0].astype(int)
         return [
-            binned(affine.expand(ONE, cells.shape), cells, count * (own[0] + 1)).reshape(
+            binned(affine.expand(counted.times, cells.shape), cells, count * (own[0] + 1)).reshape(
                 -1, count, own[0] + 1
             )[..., 1:]
         ]

@@ -87,6 +87,12 @@ class Roles:
         readable = graph.inputs.keys() | graph.random | self.asked.keys()
         texts = any(isinstance(s, ex.Text) for ref in refs for s in ref.subscripts)
         needed = graph.inputs.keys() | self.asked.keys() | (graph.leaves - set(graph.inferred))
+        values = [s.value for s in graph.observations if s.value]
+        read = {ref.name for s in graph.statements if s.targets for ref in s.references}
+        named = {graph.subject(s) for s in graph.observations} & graph.variables.keys()
+        self.outcomes = {*graph.random, *filter(None, named)} | {
+            r.name for r in ex.references(*values)
+        } & graph.inputs.keys() - read
         shifts = (
             ex.summands(subscript) for ref in refs for subscript in ref.subscripts if ex.indices_in(subscript)
         )

@@ -64,7 +64,7 @@ class Space:
             members = normal.system.cols.keys() & names if normal else set()
             bare = {name for name in members if is_log_normal(layout.graph, name) and not logs}
             if normal and members - bare:
-                evaluator = normal.system.bound(evaluator, self.size)
+                evaluator = normal.system.bound(evaluator, self.size, names)
                 self._add(Source(self.size, tied + normal.group, normal))
             for segment in solved.segments() if solved is not normal or bare else ():
                 if segment.name in names - (members - bare):

@@ -1,0 +1,213 @@
+"""Which statements see their rows only through a few totals for each combination of labels."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache
+
+from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Graph, Index, Observe, Ref, Statement
+from gaussdsl.language import expressions as ex
+
+FEATURES = 500  # of one mean
+Product = tuple[Expr, Expr]  # a known number for each row, times a quantity that the row's labels determine
+
+
+@dataclass(frozen=True)
+class Separated:
+    """mean = sum of feature * slot, and the written spread = weight * scale. A conjugate child has neither."""
+
+    draw: Draw
+    mean: tuple[Product, ...] = ()
+    spread: Product | None = None
+    power: int = 1  # the variance is the spread to this power
+
+
+@dataclass(frozen=True)
+class Separation:
+    keys: tuple[str, ...]  # the columns of labels
+    statements: tuple[Separated, ...]
+
+
+class _Inseparable(Exception):
+    pass
+
+
+@lru_cache(maxsize=16)
+def separation(graph: Graph, columns: frozenset[str]) -> Separation | None:
+    """How the rows of a table with these columns compress, if they do."""
+    try:
+        return _Separator(graph, columns).separation()
+    except _Inseparable:
+        return None
+
+
+class _Separator:
+    def __init__(self, graph: Graph, columns: Set[str]) -> None:
+        self.graph, self.rows, self.keys = graph, set(columns), dict[str, None]()
+        for observation in graph.observations:
+            if observation.value and any(ref.name in columns for ref in ex.references(observation.value)):
+                self.rows.add(graph.subject(observation) or "")
+        for name in (name for group in graph.groups for name in group if name not in graph.random):
+            if not self.rows.isdisjoint(graph.names.predecessors(name)):
+                self.rows.add(name)
+
+    def separation(self) -> Separation:
+        graph = self.graph
+        if not self.rows.isdisjoint({"", *graph.derived, *graph.recursive}):
+            raise _Inseparable
+        for statement in graph.statements:
+            self._require_row_by_row(statement)
+        draws = [
+            draw for name in graph.variables if name in self.rows for draw in graph.variables[name].draws
+        ]
+        statements = tuple(map(self._separated, draws))
+        if not statements:
+            raise _Inseparable
+        return Separation(tuple(self.keys), statements)
+
+    def _require_row_by_row(self, statement: Statement) -> None:
+        """A row's statements read that row alone, and no other statement reads a row."""
+        nodes = list(ex.walk(*statement.targets, *statement.operands, *statement.loops))
+        refs = [node for node in nodes if isinstance(node, Ref) and node.name in self.rows]
+        if not refs:
+            return
+        if isinstance(statement, Observe) and not statement.indices:
+            mixing = [
+                n
+                for n in nodes
+                if isinstance(n, ex.Reduction | ex.Vector | ex.Element) or _is_not_elementwise(n)
+            ]
+            if (
+                mixing
+                or any(ref.subscripts for ref in refs)
+                or self.graph.subject(statement) not in self.rows
+            ):
+                raise _Inseparable
+            return
+        own = [node for node in nodes if isinstance(node, Index) and node.name in statement.indices]
+        plain = isinstance(statement, Draw | Define) and len(statement.targets) == 1 and not statement.loops
+        if not (plain and len(statement.indices) == 1 and statement.targets[0].name in self.rows):
+            raise _Inseparable
+        alone = len(self.graph.variables[statement.targets[0].name].statements) == 1
+        if not alone or len(own) != len(refs) or any(ref.subscripts != (own[0],) for ref in refs):
+            raise _Inseparable
+
+    def _separated(self, draw: Draw) -> Separated:
+        if draw.distribution.name == "Categorical":
+            self.keys[draw.targets[0].name] = None
+        if draw.distribution.name not in ("N", "LogNormal"):
+            for ref in ex.references(*draw.operands):
+                if self._is_unknown(replace(ref, subscripts=())):
+                    self._slot(ref)
+            return Separated(draw)
+        (_, mean), (keyword, written) = draw.written.items()
+        slots: dict[Expr, list[Expr]] = {}
+        for count, (feature, slot) in enumerate(self._products(mean)):
+            slots.setdefault(feature, []).append(slot)
+            if count > FEATURES:
+                raise _Inseparable
+        products = tuple((feature, ex.Add(mean.span, tuple(each))) for feature, each in slots.items())
+        power = draw.distribution.alternatives.get(keyword, ("", 1))[1]
+        return Separated(draw, products, self._product(written), power)
+
+    def _is_unknown(self, node: Expr) -> bool:
+        return not self.graph.depends(node) <= self.rows
+
+    def _numbers(self, node: Expr) -> bool:
+        """Whether an expression reads a row other than to look up its labels."""
+        if isinstance(node, Ref):
+            return node.name in self.rows or any(
+                self._numbers(s) for s in node.subscripts if not self._is_label(s)
+            )
+        return any(map(self._numbers, node.children()))
+
+    def _is_label(self, node: Expr) -> bool:
+        return (
+            isinstance(node, Ref)
+            and node.name in self.rows
+            and node.name not in self.graph.variables.keys() - self.graph.random
+        )
+
+    def _slot(self, node: Expr) -> Expr:
+        if self._numbers(node):
+            raise _Inseparable
+        self.keys |= dict.fromkeys(ref.name for ref in ex.references(node) if ref.name in self.rows)
+        return node
+
+    def _product(self, node: Expr) -> Product:
+        found = self._products(node)
+        first = next(found)
+        if next(found, None):
+            raise _Inseparable
+        return first
+
+    def _products(self, node: Expr) -> Iterator[Product]:
+        one = ex.Number(node.span, Fraction(1))
+
+        def times(a: Expr, b: Expr) -> Expr:
+            return b if a == one else a if b == one else ex.Binary(node.span, "*", a, b)
+
+        match node:
+            case _ if not self._is_unknown(node):
+                yield node, one
+            case _ if not self._numbers(node):
+                yield one, self._slot(node)
+            case ex.Add(terms=terms):
+                yield from (product for term in terms for product in self._products(term))
+            case ex.Negate(operand=operand):
+                yield from (
+                    (feature, ex.Negate(node.span, slot)) for feature, slot in self._products(operand)
+                )
+            case ex.Binary(op="*", left=left, right=right):
+                yield from (
+                    (times(a, c), times(b, d))
+                    for a, b in self._products(left)
+                    for c, d in self._products(right)
+                )
+            case ex.Binary(op="/", left=left, right=right):
+                c, d = self._product(right)
+                yield from (
+                    (replace(node, left=a, right=c), replace(node, left=b, right=d))
+                    for a, b in self._products(left)
+                )
+            case (
+                ex.Binary(op="^", left=base, right=ex.Number())
+                | ex.Call(function="sqrt" | "inv", argument=base)
+            ):
+                feature, slot = (
+                    node.map(lambda child, part=part: part if child is base else child)
+                    for part in self._product(base)
+                )  # type: ignore[misc]
+                yield feature, slot
+            case (
+                ex.Binary(op="@", left=ex.Vector(items=items, labels=None), right=Ref() as ref)
+                | ex.Binary(op="@", left=Ref() as ref, right=ex.Vector(items=items, labels=None))
+            ):
+                for k, item in enumerate(items):
+                    picked = ex.Binary(
+                        node.span,
+                        "@",
+                        ex.Vector(
+                            node.span, tuple(replace(one, value=Fraction(j == k)) for j in range(len(items)))
+                        ),
+                        ref,
+                    )
+                    yield from (
+                        (feature, times(slot, self._slot(picked))) for feature, slot in self._products(item)
+                    )
+            case ex.Reduction(function="sum", body=body, loops=(ex.Loop(index=index, low=low, high=high),)):
+                first, last = ex.literal(low), ex.literal(high)
+                if first is None or last is None or not 0 <= last - first <= FEATURES:
+                    raise _Inseparable
+                for value in range(int(first), int(last) + 1):
+                    yield from self._products(
+                        ex.substitute(body, {index: replace(one, value=Fraction(value))})
+                    )
+            case _:
+                raise _Inseparable
+
+
+def _is_not_elementwise(node: Expr) -> bool:
+    if isinstance(node, ex.Call):
+        return FUNCTIONS[node.function].kind != "elementwise"
+    return isinstance(node, ex.Binary) and node.op == "@"

@@ -1,0 +1,199 @@
+"""From rows to a summary, and from two summaries to one. Streaming, saving and Dask are this one merge."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.compiler import Child
+from gaussdsl.compiler.separation import Separated, Separation, separation
+from gaussdsl.data import Table, stack
+from gaussdsl.data.labels import integer_labels
+from gaussdsl.language import Graph
+from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.blocks.tallies import binned, tally, unit
+from gaussdsl.numeric.dataset import Dataset, columns, length
+from gaussdsl.numeric.evaluation import affine
+from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.streaming.factors import factors
+from gaussdsl.numeric.streaming.summary import Summary, Totals
+
+GAIN = 4  # rows for each key, below which compressing is not worth it
+BACKLOG = 200_000  # keys that may wait to be merged
+
+Short = tuple[Table, Summary]
+
+
+@dataclass(frozen=True)
+class Compressor:
+    """For tables with one set of columns. `context` holds the other data, such as constants and group tables."""
+
+    graph: Graph
+    context: Dataset
+    separation: Separation
+    children: dict[str, Child]
+
+    @classmethod
+    def of(cls, graph: Graph, context: Dataset, sample: Table) -> "Compressor | None":
+        found = separation(graph, frozenset(columns(sample)))
+        if found is None or context.index or not set(found.keys) <= sample.labels.keys():
+            return None
+        if any(
+            array.ndim != 1
+            for array in [*sample.numbers.values(), *(c.codes for c in sample.labels.values())]
+        ):
+            return None
+        problem = Problem(graph, replace(context, tables=(*context.tables, sample.take(slice(10_000)))))
+        blocks = [block for part in problem.plan.parts for block in part.conjugate]
+        children = {child.draw.targets[0].name: child for block in blocks for child in block.children}
+        for statement in found.statements:
+            name = statement.draw.targets[0].name
+            known = {children[name].parent.name, *columns(sample)} if name in children else set()
+            if not (statement.spread or (known and graph.depends(*statement.draw.operands) <= known)):
+                return None
+        return cls(graph, context, found, children)
+
+    def gains(self, table: Table) -> bool:
+        return self._keys(table.take(np.flatnonzero(_complete(table))) if table.labels else table)[
+            1
+        ] * GAIN <= length(table)
+
+    def _keys(self, table: Table) -> tuple[Ints, int]:
+        keys, count = np.zeros(length(table), int), 1
+        for labels in map(table.labels.__getitem__, self.separation.keys):
+            if count > 1:
+                labels = integer_labels(keys * len(labels.names) + labels.codes)
+            keys, count = labels.codes, len(labels.names)
+        return keys, count
+
+    def _problem(self, table: Table) -> Problem:
+        return Problem(self.graph, replace(self.context, tables=(*self.context.tables, table)))
+
+    def compress(self, table: Table) -> Short:
+        """Rows with a missing value, and exact observations, are kept as they are."""
+        chosen = _complete(table)
+        while chosen.any():
+            rows = table if chosen.all() else table.take(np.flatnonzero(chosen))
+            problem = self._problem(rows)
+            cases = [
+                Cases(next(problem.pieces(s.draw.targets[0].name)), problem.evaluator)
+                for s in self.separation.statements
+            ]
+            usable = np.ones(length(rows), bool)
+            for statement, each in zip(self.separation.statements, cases, strict=True):
+                usable &= _usable(statement, each)
+            if usable.all():
+                keys, count = self._keys(rows)
+                stand_ins = np.zeros(count, int)
+                stand_ins[keys] = np.arange(len(keys)) if rows is table else np.flatnonzero(chosen)
+                totals = {
+                    each.name: self._totals(s, each, keys, count)
+                    for s, each in zip(self.separation.statements, cases, strict=True)
+                }
+                kept = np.zeros(0, int) if rows is table else np.flatnonzero(~chosen)
+                summary = Summary(frozenset(columns(table)), np.bincount(keys, minlength=count), totals, kept)
+                return table.take(np.append(stand_ins, kept)), summary
+            chosen[chosen] = usable
+        return table, Summary(frozenset(columns(table)), np.zeros(0, int), {}, np.arange(length(table)))
+
+    def _totals(self, statement: Separated, cases: Cases, keys: Ints, count: int) -> Totals:
+        if statement.spread:
+            return _normal_totals(statement, cases, keys, count)
+        child, layout = self.children[cases.name], cases.layout
+        at_unit = cases.evaluator.given(
+            {child.parent.name: unit(child.pair.conjugacy, layout.shape(child.parent.name))}
+        )
+        counted = tally(child, Cases(cases.piece, at_unit), observed=True)
+        pairs = () if child.pair.tally else zip(counted.statistics, child.pair.conjugacy.combine, strict=True)
+        return Totals(
+            tuple(binned(term, keys[None], count, how)[0] for term, how in pairs), float(counted.log_base[0])
+        )
+
+    def merge(self, parts: Sequence[Short]) -> Short:
+        """The summary of several runs of rows, one after another."""
+        if len(parts) == 1:
+            return parts[0]
+        summaries = [summary for _, summary in parts]
+        starts = np.cumsum([0, *(summary.rows for summary in summaries)])
+        kept = np.concatenate(
+            [summary.kept + start for summary, start in zip(summaries, starts, strict=False)]
+        )
+        table = stack([table for table, _ in parts])
+        standing = np.concatenate([np.arange(length(table)) < summary.keys for table, summary in parts])
+        if not standing.any():
+            return table, replace(summaries[0], kept=kept)
+        keys, count = self._keys(table.take(np.flatnonzero(standing)))
+        stand_ins = np.zeros(count, int)
+        stand_ins[keys] = np.flatnonzero(standing)
+        counts = np.bincount(keys, np.concatenate([summary.counts for summary in summaries]), count).astype(
+            int
+        )
+        totals = {}
+        for statement in self.separation.statements:
+            name = statement.draw.targets[0].name
+            each = [summary.totals[name] for summary in summaries if summary.keys]
+            sums = [np.concatenate(arrays) for arrays in zip(*(one.sums for one in each), strict=True)]
+            if statement.spread:
+                side = sums[0].shape[-1]
+                sums = [factors(list(sums[0].reshape(-1, side).T), keys.repeat(side), count)]
+            else:
+                combine = self.children[name].pair.conjugacy.combine
+                sums = [
+                    binned(array[None], keys[None], count, how)[0]
+                    for array, how in zip(sums, combine, strict=False)
+                ]
+            totals[name] = Totals(tuple(sums), sum(one.log_base for one in each))
+        return table.take(np.append(stand_ins, np.flatnonzero(~standing))), Summary(
+            summaries[0].columns, counts, totals, kept
+        )
+
+    def reduce(self, parts: Iterable[Short]) -> Short:
+        """Merge as the parts come, seldom enough that the work stays linear in the number of keys."""
+        waiting: list[Short] = []
+        for part in parts:
+            waiting.append(part)
+            if sum(length(table) for table, _ in waiting[1:]) > max(BACKLOG, length(waiting[0][0])):
+                waiting = [self.merge(waiting)]
+        return self.merge(waiting)
+
+    def resumed(self, table: Table, summary: Summary | None) -> list[Short]:
+        """An earlier table as parts: what its summary covers, and the rows that have come since."""
+        covered = summary.keys + len(summary.kept) if summary else 0
+        parts = [(table.take(slice(covered)), summary)] if summary else []
+        return parts + ([self.compress(table.take(slice(covered, None)))] if covered < length(table) else [])
+
+
+def _complete(table: Table) -> Mask:
+    complete = np.ones(length(table), bool)
+    for cells in table.numbers.values():
+        if np.isnan(cells.min(initial=0)):
+            complete &= ~np.isnan(cells)
+    for labels in table.labels.values():
+        if labels.codes.min(initial=0) < 0:
+            complete &= labels.codes >= 0
+    return complete
+
+
+def _usable(statement: Separated, cases: Cases) -> Mask | bool:
+    if not statement.spread:
+        return True
+    positive = cases.flat(cases.evaluator.numbers(statement.spread[0], cases.scope))[0] > 0
+    return (
+        positive & (cases.of(cases.evaluator.data(cases.name))[0] > 0)
+        if cases.family.name == "LogNormal"
+        else positive
+    )
+
+
+def _normal_totals(statement: Separated, cases: Cases, keys: Ints, count: int) -> Totals:
+    assert statement.spread
+    nodes = [statement.spread[0], *(feature for feature, _ in statement.mean)]
+    weight, *features = (cases.flat(cases.evaluator.numbers(node, cases.scope))[0] for node in nodes)
+    y, root = cases.of(cases.evaluator.data(cases.name))[0], weight ** (-statement.power / 2)
+    log_base = np.log(root).sum() * cases.count / len(root)
+    if cases.family.name == "LogNormal":
+        y = np.log(y)
+        log_base -= y.sum()
+    weighted: list[Floats] = [affine.expand(column * root, y.shape) for column in (*features, y)]
+    return Totals((factors(weighted, keys, count),), float(log_base))

@@ -1,0 +1,65 @@
+"""The data files that a posterior has absorbed, so that none is counted twice."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gaussdsl.errors import DataError
+
+PROMPT = (
+    4_000_000  # bytes up to which a file is digested as it is read; a longer one waits until it is needed
+)
+TELLING = 200  # bytes that two files do not begin with by chance
+
+
+@dataclass(frozen=True)
+class Receipt:
+    path: str
+    size: int
+    changed: int = 0  # when, in nanoseconds
+    known: str | None = None
+
+    @cached_property
+    def digest(self) -> str | None:
+        """The SHA-256 of the bytes that were read, unless the file has changed since."""
+        if self.known is not None:
+            return self.known
+        unchanged = os.path.isfile(self.path) and os.stat(self.path).st_mtime_ns == self.changed
+        return _digest(self.path, self.size) if unchanged else None
+
+
+def receipt(source: Any) -> Receipt | None:
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+        return None
+    path, status = os.path.abspath(source), os.stat(source)
+    return Receipt(
+        path,
+        status.st_size,
+        status.st_mtime_ns,
+        _digest(path, status.st_size) if status.st_size <= PROMPT else None,
+    )
+
+
+def refuse_repeat(new: Receipt, absorbed: Sequence[Receipt]) -> None:
+    name = os.path.basename(new.path)
+    for old in absorbed:
+        earlier = os.path.basename(old.path)
+        if old.size == new.size and old.digest == new.digest:
+            cause = f"{name} has already been absorbed{f', as {earlier}' * (earlier != name)}"
+            raise DataError(f"{cause}, and its rows would count twice", fix="give only the new data")
+    for old in sorted(absorbed, key=lambda old: old.size):
+        if TELLING <= old.size < new.size and old.digest == _digest(new.path, old.size):
+            cause = f"{name} begins with the rows of {os.path.basename(old.path)}, which have already been absorbed"
+            raise DataError(cause, fix="give only the new rows, or run on the whole file without resuming")
+
+
+def _digest(path: str, size: int) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while size and (block := file.read(min(size, 2**20))):
+            digest.update(block)
+            size -= len(block)
+    return digest.hexdigest()
