@@ -2,6 +2,7 @@
 
 from gaussdsl.numeric.engine.filtering import filtered
 from gaussdsl.numeric.engine.rows import Contradiction, Indefinite, Rows, Term
-from gaussdsl.numeric.engine.solver import Solution, Solver
+from gaussdsl.numeric.engine.solution import Solution
+from gaussdsl.numeric.engine.solver import Solver
 
 __all__ = ["Contradiction", "Indefinite", "Rows", "Solution", "Solver", "Term", "filtered"]

@@ -1,15 +1,29 @@
-"""The posterior as the observations arrive."""
+"""The posterior as the observations arrive. On a chain this is the Kalman filter.
+
+Each prior row is put off until something needs it, so that the factor ends at the present step. A watched
+column is then a row x_j = 0 that is tried against the factor: its residual and variance are the answer.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric.engine.rows import Rows, Term
-from gaussdsl.numeric.engine.solver import Solver
+from gaussdsl.numeric.engine import accuracy, rotations
+from gaussdsl.numeric.engine.arithmetic import Arithmetic
+from gaussdsl.numeric.engine.kernel import kernel
+from gaussdsl.numeric.engine.pattern import Pattern
+from gaussdsl.numeric.engine.routes import Memory, Routes
+from gaussdsl.numeric.engine.rows import Contradiction, Rows, Term
+from gaussdsl.numeric.engine.system import INDEX, System
+
+Filtered = tuple[Floats, Floats, Floats, Floats]
+ONE, ZERO = np.ones((1, 1, 1)), np.zeros((1, 1))
 
 
 def filtered(
@@ -21,27 +35,119 @@ def filtered(
     steps: int,
     watch_step: Ints,
     watch_col: Ints,
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """The watched means and variances, and the cumulative squares and dof after each step."""
-    mean, var = np.full(len(watch_col), np.nan), np.full(len(watch_col), np.inf)
-    squares, dof = np.zeros((2, steps + 1, groups))
-    for k in range(steps + 1):
-        seen = [part if at is None else _some(part, at <= k) for part, at in zip(rows, arrival, strict=True)]
-        solution = Solver(size, step, groups).solve(seen)
-        squares[k], dof[k], now = solution.squares[0], solution.dof[0], watch_step == k
-        if not len(solution.improper):
-            mean[now], var[now] = solution.mean[0, watch_col[now]], solution.var[0, watch_col[now]]
-    return mean, var, squares, dof
+) -> Filtered:
+    """The mean and variance of each watched column at its step, and the squares and dof up to each step.
+
+    `arrival` gives the step, from 1, at which each row is observed, or None for rows of the prior.
+    """
+    rows, arrival, size = _by_element(list(rows), list(arrival), size)
+    watches = Rows(len(watch_col), [Term(ONE, watch_col[:, None])], ZERO, ZERO)
+    routes = Routes(Memory(size, step, groups), [*rows, watches], pooled=False)
+    with accuracy.precision(0):
+        system = routes.system
+    if not routes.sound[0]:
+        raise routes.fault()
+    pattern, real = routes.pattern(), system.count - watches.count
+    time = np.zeros(system.count, int)
+    for part, span in system.spans():
+        if (times := [*arrival, watch_step][part.block]) is not None:
+            time[span] = times[part.origin(np.arange(part.count))]
+    _put_off(system, pattern, time, real, steps)
+    queue = pattern.queue[
+        (2 * time + (np.arange(system.count) >= real))[pattern.queue].argsort(kind="stable")
+    ]
+
+    def run(arithmetic: Arithmetic, _: Ints) -> tuple[Filtered, Contradiction | None]:
+        out = rotations.fold(system, pattern, arithmetic, queue, real)
+        counted = np.flatnonzero(out.fate[0, :real] == rotations.MEASURED)
+        cell = time[counted] * groups + system.group[counted]
+        squares = (out.left[0, counted] * out.left[0, counted] / out.scale[0, counted]).astype(float)
+        totals = [
+            np.bincount(cell, weights, (steps + 2) * groups) for weights in (squares, np.ones(len(cell)))
+        ]
+        squares, dof = np.reshape(totals, (2, steps + 2, groups))[:, : steps + 1].cumsum(1)
+        proper = out.fate[0, real:] == rotations.MEASURED
+        mean, var = 0 - out.left[0, real:].astype(float), out.scale[0, real:].astype(float)
+        result = np.where(proper, mean, np.nan), np.where(proper, var, np.inf), squares, dof
+        return result, rotations.clashes(system, out).get(0)
+
+    work, error, one = rotations.work(pattern), np.full(1, np.inf), np.zeros(1, int)
+    for attempt in chain([accuracy.floats(0, run)], accuracy.decimals(work, run)):
+        if not len(accuracy.pending(error, attempt.seconds)) or attempt.seconds > accuracy.BUDGET:
+            break
+        assert attempt.twin
+        with accuracy.precision(attempt.digits):
+            (result, clash), (other, other_clash) = attempt.first(one), attempt.twin(one)
+            found = _gap(result, other) if (clash is None) == (other_clash is None) else np.inf
+        if (found := max(found, accuracy.DOUBT) if clash and not attempt.digits else found) < error[0]:
+            error[0], best, fault = found, result, clash
+    if error[0] > accuracy.ENOUGH:
+        raise accuracy.refusal()
+    if fault:
+        raise fault
+    return best
 
 
-def _some(rows: Rows, keep: np.ndarray) -> Rows:
-    def cut(array: np.ndarray, axis: int) -> np.ndarray:
-        return (
-            array if array.shape[axis] == 1 else array.compress(keep[:: len(keep) // array.shape[axis]], axis)
-        )
+def _gap(a: Filtered, b: Filtered) -> float:
+    proper = np.isfinite(a[1])
+    if (proper != np.isfinite(b[1])).any() or (a[3] != b[3]).any() or np.isnan(a[1]).any():
+        return np.inf
+    moments = [(mean[None, proper], var[None, proper]) for mean, var, _, _ in (a, b)]
+    return max(accuracy.moments_gap(*moments)[0], accuracy.squares_gap(a[2][None], b[2][None])[0])
 
-    terms = [Term(cut(coef, 1), cut(cols, 0)) for coef, cols in rows.terms]
-    group = None if rows.group is None else cut(rows.group, 0)
-    return replace(
-        rows, count=int(keep.sum()), terms=terms, rhs=cut(rows.rhs, 1), var=cut(rows.var, 1), group=group
-    )
+
+def _by_element(
+    rows: list[Rows], arrival: list[Ints | None], size: int
+) -> tuple[list[Rows], list[Ints | None], int]:
+    """Where the rows of a correlated block arrive at different steps, make their noise an unknown."""
+    for block, (part, times) in enumerate(list(zip(rows, arrival, strict=True))):
+        if (
+            times is not None
+            and part.var.ndim == 4
+            and np.ptp(times.reshape(-1, part.var.shape[-1]), 1).any()
+        ):
+            noise = np.arange(size, size := size + part.count)[:, None]
+            rows[block], arrival[block] = replace(part, terms=[Term(ONE, noise)], rhs=ZERO), None
+            rows.append(replace(part, terms=[*part.terms, Term(-ONE, noise)], var=ZERO))
+            arrival.append(times)
+    return rows, arrival, size
+
+
+def _put_off(system: System, pattern: Pattern, time: Ints, real: int, steps: int) -> None:
+    """Give each prior row the first step at which it matters. Until then it has a column that nothing else uses."""
+    cols = np.where(system.coef[0] != 0, pattern.cols, pattern.size).astype(INDEX)
+    uses, users = np.zeros((2, pattern.size + 1), int)
+    latest = np.flatnonzero(time)[time[time > 0].argsort(kind="stable")[::-1]]
+    stack = np.empty(pattern.size + 1, int)
+    _peel(pattern.start, cols, latest, real, steps, time, uses, users, stack, work=8 * len(cols))
+
+
+@kernel("time")
+def _peel(
+    start: Any, cols: Any, latest: Any, real: int, steps: int, time: Any, uses: Any, users: Any, stack: Any
+) -> None:
+    """Take away the rows from the last step back, and with each the prior rows that then hang loose."""
+    size, top, now, taken = len(uses) - 1, 0, steps + 1, 0
+    for r in range(len(time)):
+        for p in range(start[r], start[r + 1]):
+            uses[cols[p]] += 1
+            users[cols[p]] += r
+    for k in range(size):
+        if uses[k] == 1:
+            stack[top], top = k, top + 1
+    while top or taken < len(latest):
+        if top:
+            top -= 1
+            r = users[stack[top]]
+            if uses[stack[top]] != 1 or r >= real or time[r]:
+                continue
+            time[r] = now
+        else:
+            r, taken = latest[taken], taken + 1
+            now = time[r]
+        for p in range(start[r], start[r + 1]):
+            k = cols[p]
+            uses[k] -= 1
+            users[k] -= r
+            if uses[k] == 1 and k < size:
+                stack[top], top = k, top + 1

@@ -6,11 +6,14 @@ An axis of length 1 broadcasts.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gaussdsl.arrays import Floats, Ints
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Array, Floats, Ints
 
 
 class Term(NamedTuple):
@@ -35,6 +38,33 @@ class Rows:
     def worlds(self) -> int:
         return max(len(self.rhs), len(self.var), *(len(term.coef) for term in self.terms))
 
+    @property
+    def width(self) -> int:
+        return sum(term.cols.shape[1] for term in self.terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Part(Rows):
+    """Independent rows, made from rows[block]."""
+
+    block: int = 0
+    origin: Callable[[Ints], Ints] = np.asarray  # the rows of that block which these stand for
+    slack: Floats | None = None  # (n, width): how far the making may have moved each coefficient
+
+
+class Totals(NamedTuple):
+    """The log evidence of each world and group is -(dof log 2 pi + log_det + squares) / 2."""
+
+    log_det: Floats
+    squares: Floats
+    dof: Floats
+
+    def plus(self, other: Totals) -> Totals:
+        return Totals(*(a + b for a, b in zip(self, other, strict=True)))
+
+    def within(self, worlds: Ints) -> Totals:
+        return Totals(*(pick(total, worlds) for total in self))
+
 
 class Contradiction(Exception):
     """Exact rows disagree: this row of rows[block] is off by `residual`."""
@@ -50,3 +80,30 @@ class Indefinite(Exception):
     def __init__(self, block: int, eigenvalue: float) -> None:
         super().__init__(block, eigenvalue)
         self.block, self.eigenvalue = block, eigenvalue
+
+
+def joined(terms: Sequence[Term]) -> Term:
+    """One term with the entries of them all, whose coefficients are as many as its columns."""
+    width = sum(cols.shape[1] for _, cols in terms)
+    worlds = max([len(coef) for coef, _ in terms], default=1)
+    count = max([coef.shape[1] for coef, _ in terms], default=1)
+    lookups = max([len(cols) for _, cols in terms], default=1)
+    limits.require(max(worlds * count, lookups) * width, limits.FILL, "coefficients")
+    whole, at = Term(np.empty((worlds, count, width)), np.empty((lookups, width), int)), 0
+    for coef, cols in terms:
+        span = slice(at, at := at + cols.shape[1])
+        whole.coef[..., span], whole.cols[:, span] = coef, cols
+    return whole
+
+
+def dense(term: Term, count: int, size: int) -> Floats:
+    """The rows of a joined term as a (W|1, count, size) matrix."""
+    limits.require(len(term.coef) * count * size, limits.FILL, "entries in a dense matrix")
+    matrix = np.zeros((len(term.coef), count, size + 1))
+    np.add.at(matrix, (slice(None), np.arange(count)[:, None], term.cols), term.coef)
+    return matrix[..., :size]
+
+
+def pick(array: Array, chosen: Ints | slice, axis: int = 0) -> Array:
+    """The chosen worlds (or rows, on another axis) of an array that may broadcast."""
+    return array if array.shape[axis] == 1 else array[(slice(None),) * axis + (chosen,)]

@@ -1,0 +1,100 @@
+"""How far to trust a result, and what to try next.
+
+An attempt is trusted if its route has a cheap bound on the rounding, or else as far as it agrees with a
+twin that was run with other rounding errors. A better attempt is made while the error is above AIM if that
+is quick, and while it is above ENOUGH in any case.
+"""
+
+from __future__ import annotations
+
+import decimal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.numeric.engine.arithmetic import Arithmetic, Decimals, Shaken
+
+AIM, DOUBT, ENOUGH = 1e-10, 1e-8, 1e-6  # errors, as a share of a variance or of a standard deviation
+QUICK, BUDGET = 0.25, 60.0  # seconds
+DIGITS = 50, 100, 350, 700, 2000, 6000
+
+Result = TypeVar("Result")
+
+
+class Attempt(NamedTuple, Generic[Result]):
+    """A way to get a result for some worlds, and its twin."""
+
+    seconds: float  # for each world, roughly
+    first: Callable[[Ints], Result]
+    twin: Callable[[Ints], Result] | None = None
+    digits: int = 0
+
+
+def floats(work: float, run: Callable[[Arithmetic, Ints], Result]) -> Attempt[Result]:
+    return Attempt(
+        work * 1e-9, lambda worlds: run(Arithmetic(), worlds), lambda worlds: run(Shaken(), worlds)
+    )
+
+
+def decimals(work: float, run: Callable[[Arithmetic, Ints], Result]) -> Iterator[Attempt[Result]]:
+    """Ever more digits, each checked against the last."""
+
+    def having(digits: int) -> Callable[[Ints], Result]:
+        def solve(worlds: Ints) -> Result:
+            with precision(digits):
+                return run(Decimals(digits), worlds)
+
+        return solve
+
+    for fewer, more in pairwise(DIGITS):
+        yield Attempt(1e-3 + work * 1e-6 * (1 + (more / 400) ** 2), having(more), having(fewer), more)
+
+
+@contextmanager
+def precision(digits: int) -> Iterator[None]:
+    """Arithmetic that gives NaN or infinity in silence, for the checks to find."""
+    context = decimal.Context(digits or 1, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
+    with np.errstate(all="ignore"), decimal.localcontext(context):
+        yield
+
+
+def pending(error: Floats, seconds: float) -> Ints:
+    """The worlds for which an attempt that takes this long for each is worth making."""
+    worlds = np.flatnonzero(error > AIM)
+    if seconds * len(worlds) > (QUICK if len(error) == 1 else QUICK / 10):
+        worlds = np.flatnonzero(error > ENOUGH)
+    return worlds
+
+
+def gap(a: Floats, b: Floats, scale: Floats | float, floor: Floats | float = 0.0) -> Floats:
+    """Each world's greatest difference, as a share of `scale`. One below `floor` is no more than a doubt."""
+    difference = abs(a - b)
+    share = difference / (scale + 1e-290)
+    share = np.where(difference < floor, np.minimum(share, DOUBT), share).reshape(len(share), -1)
+    worst = share.max(1, initial=0)
+    return np.where(np.isnan(worst), np.inf, worst)
+
+
+def moments_gap(
+    a: tuple[Floats, ...], b: tuple[Floats, ...], floors: tuple[Floats, Floats] | None = None
+) -> Floats:
+    """The gap between two pairs of means and variances."""
+    low = floors or (0.0, 0.0)
+    return np.maximum(gap(a[0], b[0], np.sqrt(a[1]) + abs(a[0]) / 100, low[0]), gap(a[1], b[1], a[1], low[1]))
+
+
+def squares_gap(a: Floats, b: Floats) -> Floats:
+    return gap(a, b, a + 1e-16, DOUBT)
+
+
+def refusal() -> UnsolvableError:
+    return UnsolvableError(
+        "the posterior cannot be computed accurately: rounding errors grow too large, "
+        "and the model is too big to solve with more digits",
+        fix="look for unknowns that the data cannot tell apart, and give them proper priors of a realistic size",
+    )

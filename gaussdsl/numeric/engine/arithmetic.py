@@ -1,0 +1,148 @@
+"""The numbers that an elimination is carried out in: floats, floats with deliberate error, or decimals."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Floats
+
+EPS = float(np.finfo(float).eps)
+PERIOD = 256  # of the table of deliberate errors
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Plain floats."""
+
+    def inputs(self, values: Floats, slack: Floats | None = None) -> Array:
+        """The given numbers, which are uncertain by their rounding and by `slack`."""
+        return values
+
+    def zeros(self, *shape: int) -> Array:
+        return np.zeros(shape)
+
+    def fuzz(self) -> Array:
+        """Factors that put an error of a few units into the last place."""
+        return np.ones((1, PERIOD))
+
+    def results(self, values: Array) -> Array:
+        """What the elimination left, ready to be substituted back."""
+        return values
+
+    def numbers(self, values: Floats) -> Array:
+        return values
+
+    def log(self, values: Array) -> Floats:
+        return np.log(values)
+
+
+class Shaken(Arithmetic):
+    """Floats with a few roundings' worth of error put in, to see how far the answer moves."""
+
+    def inputs(self, values: Floats, slack: Floats | None = None) -> Array:
+        return values + (4 * EPS * values if slack is None else 4 * EPS * values + slack) * _scatter(
+            values, 1
+        )
+
+    def fuzz(self) -> Array:
+        return 1 + 4 * EPS * _table(0)[None, :PERIOD]
+
+    def results(self, values: Array) -> Array:
+        return values + 4 * EPS * values * _scatter(values, 2)
+
+
+@dataclass(frozen=True)
+class Decimals(Arithmetic):
+    """Decimals of this many digits. They are eliminated with shadows, to tell what is zero up to rounding."""
+
+    digits: int
+
+    def inputs(self, values: Floats, slack: Floats | None = None) -> Array:
+        unrounded = (values == np.round(values)) & (abs(values) * EPS < 1) | (
+            values == values.astype(np.float32)
+        )
+        error = np.where(unrounded, 0, EPS * abs(values)) + (0 if slack is None else slack)
+        value = self.numbers(values)
+        return _shadowed(value, *(value + self.numbers(error * _scatter(values, seed)) for seed in (1, 2)))
+
+    def zeros(self, *shape: int) -> Array:
+        return np.full(shape, Decimal(0))
+
+    def fuzz(self) -> Array:
+        return _shadowed(*(self._wobble(np.empty((1, PERIOD)), seed) for seed in range(3)))
+
+    def results(self, values: Array) -> Array:
+        return _value(values) * self._wobble(values, 2)
+
+    def numbers(self, values: Floats) -> Array:
+        return np.frompyfunc(Decimal, 1, 1)(values)
+
+    def log(self, values: Array) -> Floats:
+        return np.frompyfunc(_log, 1, 1)(_value(values)).astype(float)
+
+    def _wobble(self, like: Array, seed: int) -> Array:
+        return 1 + self.numbers(_scatter(like, seed)) * Decimal(1).scaleb(3 - self.digits)
+
+
+def _lifted(operation: Callable[[Any, Any], Any]) -> Callable[[Shadowed, Any], Shadowed]:
+    def method(a: Shadowed, b: Any) -> Shadowed:
+        x, y, z = (b.value, b.first, b.second) if type(b) is Shadowed else (b, b, b)
+        return Shadowed(operation(a.value, x), operation(a.first, y), operation(a.second, z))
+
+    return method
+
+
+class Shadowed:
+    """A number, beside its values in two runs whose inputs are off by a rounding. False if that is all it is."""
+
+    __slots__ = ("first", "second", "value")
+
+    def __init__(self, value: Decimal, first: Decimal, second: Decimal) -> None:
+        self.value, self.first, self.second = value, first, second
+
+    __add__ = __radd__ = _lifted(operator.add)
+    __mul__ = __rmul__ = _lifted(operator.mul)
+    __sub__, __rsub__ = _lifted(operator.sub), _lifted(lambda a, b: b - a)
+    __truediv__, __rtruediv__ = _lifted(operator.truediv), _lifted(lambda a, b: b / a)
+
+    def __bool__(self) -> bool:
+        return abs(self.value) > 32 * (abs(self.first - self.value) + abs(self.second - self.value))
+
+    def __gt__(self, other: int) -> bool:
+        return self.value > other
+
+    def __abs__(self) -> Decimal:
+        return abs(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+
+_shadowed = np.frompyfunc(Shadowed, 3, 1)
+_value = np.frompyfunc(lambda x: x.value if type(x) is Shadowed else Decimal(x), 1, 1)
+
+
+def _log(x: Decimal) -> float:
+    return math.log(x.scaleb(-x.adjusted())) + x.adjusted() * math.log(10)
+
+
+@cache
+def _table(seed: int) -> Floats:
+    """Fixed irregular numbers of size 1/2 to 3/2. Each comes with its opposite, so that errors do not drift."""
+    k = np.arange(1, 1 + 8 * PERIOD)
+    half = (k * k * math.sqrt((2, 3, 7)[seed]) % 2 - 1).reshape(-1, PERIOD // 2)
+    half += np.sign(half) / 2
+    return np.concatenate([half, -half[:, np.argsort(half[0])]], 1).ravel()
+
+
+def _scatter(like: Array, seed: int) -> Floats:
+    table, count = _table(seed), like.shape[-1]
+    return table[:count] if count <= len(table) else np.resize(table, count)

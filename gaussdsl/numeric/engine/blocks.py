@@ -1,0 +1,161 @@
+"""Correlated rows, made independent.
+
+A covariance C = L D L' turns the rows  A x = b + noise(C)  into  L^-1 A x = L^-1 b + noise(D).
+Pivots and rank are decided on the correlations, so that the units do not matter.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.numeric.engine.arithmetic import EPS
+from gaussdsl.numeric.engine.lapack import LARGE, invert_lower
+from gaussdsl.numeric.engine.rows import Indefinite, Part, Rows, Term, dense, joined, pick
+
+ASYMMETRY = 1e-9  # of a correlation, that rounding may explain
+DEFICIT = 1e-11  # likewise, of an eigenvalue
+APART = 16  # the side up to which each place in a block gets a part of its own
+
+
+def correlations(cov: Floats) -> tuple[Floats, Floats, Mask]:
+    """The correlations of (W, n, d, d) covariances, their scales, and the worlds in which they are symmetric."""
+    limits.require(cov.shape[-1], limits.DENSE, "rows in one covariance")
+    variance = cov.diagonal(0, -2, -1)
+    scale = np.sqrt(np.where(variance == 0, 1e-300, abs(variance)))
+    corr = cov / scale[..., None]
+    corr /= scale[..., None, :]
+    sound = np.ones(len(cov), bool)
+    for k in range(0, cov.shape[-1], LARGE):
+        gap = corr[..., k : k + LARGE, k:] - corr[..., k:, k : k + LARGE].mT
+        sound &= abs(gap).max((1, 2, 3), initial=0) <= ASYMMETRY
+    return corr, scale, sound
+
+
+def fault(block: int, cov: Floats) -> Indefinite:
+    """What is wrong with one world's covariances."""
+    symmetric = correlations(cov[None])[2][0]
+    return Indefinite(block, float(np.linalg.eigvalsh(cov).min()) if symmetric else np.nan)
+
+
+def decompose(cov: Floats) -> tuple[Ints, Floats, Floats, Floats, Mask]:
+    """order, L, D and scale, with corr[order][:, order] = L D L'; and the worlds in which that is so."""
+    corr, scale, sound = correlations(cov)
+    side = cov.shape[-1]
+    corr[~sound] = np.eye(side)
+    pivot = _pivot_each if side > LARGE // 4 else _pivot_together
+    order, lower, diagonal, left = pivot(corr.reshape(-1, side, side), 4 * side * EPS)
+    sound &= (left <= DEFICIT).reshape(len(cov), -1).all(1)
+    order = order.reshape(scale.shape)
+    scale = np.take_along_axis(scale, order, -1)
+    return order, lower.reshape(cov.shape), diagonal.reshape(scale.shape), scale, sound
+
+
+def _pivot_together(corr: Floats, floor: float) -> tuple[Ints, Floats, Floats, Floats]:
+    count, side = corr.shape[:2]
+    each, free = np.arange(count), np.ones((count, side), bool)
+    order, lower, diagonal = np.empty((count, side), int), np.empty_like(corr), np.empty((count, side))
+    for k in range(side):
+        order[:, k] = j = np.where(free, corr.diagonal(0, 1, 2), -np.inf).argmax(1)
+        column, pivot = corr[each, j], corr[each, j, j]
+        diagonal[:, k] = np.where(pivot > floor, pivot, 0)
+        gain = column * free / np.where(pivot > floor, pivot, np.inf)[:, None]
+        corr -= gain[:, :, None] * column[:, None, :]
+        gain[each, j], free[each, j] = 1, False
+        lower[:, :, k] = gain
+    return order, lower[each[:, None], order], diagonal, abs(corr).max((1, 2))
+
+
+def _pivot_each(corr: Floats, floor: float) -> tuple[Ints, Floats, Floats, Floats]:
+    from scipy.linalg.lapack import dpstrf
+
+    order, diagonal, left = np.empty(corr.shape[:2], int), np.zeros(corr.shape[:2]), np.zeros(len(corr))
+    for k, matrix in enumerate(corr):
+        factor, pivots, rank, _ = dpstrf(matrix.T, floor, lower=1)
+        order[k], root = pivots - 1, np.tril(factor[:, :rank])
+        rest = order[k, rank:]
+        left[k] = abs(matrix[np.ix_(rest, rest)] - root[rank:] @ root[rank:].T).max(initial=0)
+        matrix[:] = np.eye(len(matrix))
+        matrix[:, :rank], diagonal[k, :rank] = root / root.diagonal(), root.diagonal() ** 2
+    return order, corr, diagonal, left
+
+
+def independent(rows: Rows, block: int) -> tuple[list[Part], Mask]:
+    """Rows with the same density and independent noise, and the worlds whose variances are valid."""
+    if rows.var.ndim == 2:
+        slack = rows.slack if isinstance(rows, Part) else None
+        part = Part(rows.count, rows.terms, rows.rhs, rows.var, rows.group, rows.defines, block, slack=slack)
+        return [part], rows.var.min(1) >= 0
+    side = rows.var.shape[-1]
+    count = rows.count // side
+    order, lower, diagonal, scale, sound = decompose(rows.var)
+    mix = invert_lower(lower)
+    mix[abs(mix) < 4 * side * EPS] = 0
+    mix *= scale[..., None] / scale[..., None, :]
+    mix = np.take_along_axis(mix, order.argsort(-1)[..., None, :], -1)
+    var = diagonal * scale**2
+    coef, cols = _by_block(joined(rows.terms), count, side)
+    rhs = rows.rhs.reshape(len(rows.rhs), -1, side, 1) if rows.rhs.shape[1] > 1 else None
+    rhs = rows.rhs[..., None, None].repeat(side, 2) if rhs is None else rhs
+    apart = side <= min(APART, count)
+    slack = None if apart or len(mix) > 1 else EPS * abs(mix) @ abs(coef[:1])
+    coef, rhs = _mixed(mix, coef, var), _mixed(mix, rhs, var)[..., 0]
+    group = None if rows.group is None else pick(rows.group, slice(None, None, side))
+    first = np.broadcast_to(order[0], (count, side))
+
+    def place(k: int) -> Part:
+        terms = [Term(coef[:, :, k], cols)]
+        return Part(
+            count, terms, rhs[..., k], var[..., k], group, False, block, lambda r: r * side + first[r, k]
+        )
+
+    def flat(array: Floats) -> Floats:
+        rest = array.shape[3:]
+        return np.broadcast_to(array, (len(array), count, side, *rest)).reshape(len(array), rows.count, *rest)
+
+    def origin(r: Ints) -> Ints:
+        return r - r % side + first[r // side, r % side]
+
+    if apart:
+        return [place(k) for k in range(side)], sound
+    terms = [Term(flat(coef), cols.repeat(side, 0) if len(cols) > 1 else cols)]
+    slack = None if slack is None else flat(slack * (coef[:1] != 0))[0]
+    return [Part(rows.count, terms, flat(rhs), flat(var), rows.group, False, block, origin, slack)], sound
+
+
+def _by_block(term: Term, count: int, side: int) -> tuple[Floats, Ints]:
+    """Each block as a dense matrix (W|1, count|1, side, m) on its own m columns (count|1, m)."""
+    coef, cols = term
+    width = cols.shape[1]
+    slots = cols.reshape(count, side * width) if len(cols) > 1 else np.tile(cols, side)
+    slots = slots[:1] if (slots == slots[:1]).all() else slots
+    # Slots that hold the same column in every block are one. A fixed irregular sum proposes which.
+    keys = np.arange(1, len(slots) + 1) ** 2 * 2654435761 % (1 << 31) @ slots
+    _, first, place = np.unique(keys, return_index=True, return_inverse=True)
+    if not np.array_equal(slots.take(first[place], 1), slots):
+        first = place = np.arange(side * width)
+    if coef.shape[1] > 1:
+        coef = coef.reshape(len(coef), count, side, width)
+        coef = coef[:, :1] if (coef == coef[:, :1]).all() else coef
+    else:
+        coef = coef[:, None]
+    worlds, blocks = coef.shape[:2]
+    matrix = dense(
+        Term(coef.reshape(worlds * blocks, *coef.shape[2:]), place.reshape(side, width)), side, len(first)
+    )
+    return matrix.reshape(worlds, blocks, side, len(first)), slots.take(first, 1)
+
+
+def _mixed(mix: Floats, matrix: Floats, var: Floats) -> Floats:
+    """mix @ matrix. In an exact row, what is zero up to rounding must be zero."""
+    limits.require(
+        np.prod(np.maximum(mix.shape[:3], matrix.shape[:3])) * matrix.shape[3], limits.FILL, "coefficients"
+    )
+    if matrix.shape[-1] == 1 and mix.shape[1] == 1:
+        product = (matrix[..., 0] @ mix[:, 0].mT)[..., None]
+    else:
+        product = mix @ matrix
+    if not var.all():
+        product[(abs(product) <= 1e-13 * (abs(mix) @ abs(matrix))) & (var == 0)[..., None]] = 0
+    return product

@@ -1,0 +1,141 @@
+"""The route for wide factors: Q = A' V^-1 A = U' D^-1 U, with the dense tail left to LAPACK.
+
+Squaring magnifies rounding by up to Q_jj var_j, which a few random draws estimate.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Floats
+from gaussdsl.numeric.engine.arithmetic import Arithmetic
+from gaussdsl.numeric.engine.factor import Factor
+from gaussdsl.numeric.engine.kernel import kernel, some
+from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
+from gaussdsl.numeric.engine.pattern import Pattern
+from gaussdsl.numeric.engine.rows import Term, Totals, dense
+from gaussdsl.numeric.engine.system import INDEX, System
+
+PROBES = 3
+
+
+class Cholesky(Factor):
+    def __init__(self, system: System, pattern: Pattern) -> None:
+        self.system, self.pattern, self.arithmetic = system, pattern, Arithmetic()
+        self.undetermined, self.clashes = np.zeros((system.worlds, 1), bool), {}
+        self._factorise()
+        mean, residual = np.zeros_like(self.d), system.rhs
+        for _ in range(2):  # the second pass refines the first
+            mean += self.backward(self.d * self.forward(self._gathered(residual / system.var)))
+            residual = system.rhs - self._fitted(mean)
+        self.mean = mean
+        group = np.zeros(pattern.size + 1, int)
+        if system.groups > 1:
+            group[pattern.cols] = system.group.repeat(np.diff(pattern.start))
+        log_det = np.array([np.bincount(group[:-1], -np.log(d), system.groups) for d in self.d])
+        dof = system.by_group(np.ones((1, system.count))) - np.bincount(group[:-1], minlength=system.groups)
+        squares = system.by_group(residual**2 / system.var)
+        self.totals = Totals(log_det + system.by_group(np.log(system.var)), squares, dof.repeat(len(mean), 0))
+        rng, worlds = np.random.default_rng(0), np.arange(len(mean))
+        var = sum(self.noise(rng, worlds) ** 2 for _ in range(PROBES)) / PROBES
+        self.loss = (self._unsorted(self.precision) * var).max(1)
+
+    def _factorise(self) -> None:
+        system, pattern, worlds = self.system, self.pattern, self.system.worlds
+        size, tail, side = pattern.size, pattern.tail, pattern.size - pattern.tail
+        block, sparse = np.zeros((worlds, side, side)), np.ones(system.count, bool)
+        for part, span in system.spans():
+            entries = slice(pattern.start[span.start], pattern.start[span.stop])
+            cols = pattern.cols[entries].reshape(part.count, part.width).astype(int) - tail
+            if side and 8 * part.width >= side and (inside := cols.min(1) >= 0).any():
+                coef = system.coef[:, entries].reshape(-1, *cols.shape)[:, inside]
+                rows = dense(Term(coef, cols[inside]), inside.sum(), side) / np.sqrt(
+                    system.var[:, span][:, inside, None]
+                )
+                block += rows.mT @ rows
+                sparse[span] = ~inside
+        self.u, diagonal = np.zeros((worlds, len(pattern.idx))), np.zeros((worlds, size))
+        rows = np.flatnonzero(sparse).astype(INDEX)
+        work = 4 * (np.diff(pattern.start)[rows] ** 2.0).sum()
+        layout = pattern.start, pattern.cols, pattern.ptr, pattern.idx
+        _assemble(rows, *layout, system.coef, system.var, self.u, diagonal, work=work)
+        self.precision = diagonal.copy()
+        self.precision[:, tail:] += block.diagonal(0, 1, 2)
+        _eliminate(tail, pattern.ptr, pattern.idx, self.u, diagonal, work=2 * pattern.sparse_work)
+        for k, span in enumerate(self._tail_rows):
+            block[:, k + 1 :, k] += self.u[:, span]
+            block[:, k, k] += diagonal[:, tail + k]
+        self.lower = cholesky(block)
+        root = self.lower.diagonal(0, 1, 2)
+        for k, span in enumerate(self._tail_rows):
+            self.u[:, span] = self.lower[:, k + 1 :, k] / root[:, k, None]
+        diagonal[:, tail:] = root**2
+        self.d = 1 / diagonal
+
+    def seed(self, var: Array, cov: Array) -> tuple[int, float]:
+        inverse = invert_lower(self.lower)
+        block = inverse.mT @ inverse
+        var[:, self.pattern.tail :] = block.diagonal(0, 1, 2)
+        for k, span in enumerate(self._tail_rows):
+            cov[:, span] = block[:, k, k + 1 :]
+        return self.pattern.tail, self.pattern.sparse_work
+
+    @cached_property
+    def _tail_rows(self) -> list[slice]:
+        ptr = self.pattern.ptr[self.pattern.tail :].tolist()
+        return list(map(slice, ptr, ptr[1:]))
+
+    def _gathered(self, values: Floats) -> Floats:
+        """A' values."""
+        terms = self.system.coef * values.repeat(np.diff(self.pattern.start), 1)
+        return np.array([np.bincount(self.pattern.cols, row, self.pattern.size + 1)[:-1] for row in terms])
+
+    def _fitted(self, x: Floats) -> Floats:
+        """A x."""
+        terms = np.pad(
+            self.system.coef * np.pad(x, [(0, 0), (0, 1)]).take(self.pattern.cols, 1), [(0, 0), (0, 1)]
+        )
+        start = self.pattern.start.astype(int)
+        return np.add.reduceat(terms, start[:-1], 1) * (np.diff(start) > 0)
+
+
+@kernel("u diagonal")
+def _assemble(
+    rows: Any, start: Any, cols: Any, ptr: Any, idx: Any, coef: Any, var: Any, u: Any, diagonal: Any
+) -> None:
+    """Add a a' / v for each row a, on the diagonal and on the pattern of U."""
+    size = len(diagonal)
+    for r in rows:
+        for p in range(start[r], start[r + 1]):
+            j, weight = cols[p], coef[p] / var[r]
+            for q in range(start[r], start[r + 1]):
+                k = cols[q]
+                if j == k < size:
+                    diagonal[j] = diagonal[j] + weight * coef[q]
+                elif j < k < size:
+                    at = max(ptr[j] + 0, ptr[j + 1] - size + k)
+                    while idx[at] != k:
+                        at += 1
+                    u[at] = u[at] + weight * coef[q]
+
+
+@kernel("u diagonal")
+def _eliminate(stop: int, ptr: Any, idx: Any, u: Any, diagonal: Any) -> None:
+    """Take the Schur complement of each column before `stop`."""
+    size = len(diagonal)
+    for j in range(stop):
+        if not some(diagonal[j] > 0):
+            diagonal[j] = np.nan
+        for p in range(ptr[j], ptr[j + 1]):
+            k, gain = idx[p], u[p] / diagonal[j]
+            diagonal[k], u[p] = diagonal[k] - gain * u[p], gain
+            at, end = ptr[k] + 0, ptr[k + 1] - size
+            for q in range(p + 1, ptr[j + 1]):
+                if idx[at] != idx[q]:
+                    at = max(at, end + idx[q])
+                    while idx[at] != idx[q]:
+                        at += 1
+                u[at], at = u[at] - gain * u[q], at + 1

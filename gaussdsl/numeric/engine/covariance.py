@@ -1,0 +1,187 @@
+"""The route for Gaussian processes, which never inverts their covariance K.
+
+The process is f = M z + e with e ~ N(0, K), where z is the other unknowns and the constant 1. The rows
+H f + G z = noise(V) then say (G + H M) z = noise(S), with S = H K H' + V = L L': a smaller system, on z
+alone. Given z, the mean of e is -K H' S^-1 (G + H M) z, and its covariance K - K H' S^-1 H K.
+
+A row with an unknown of its own, such as a prediction, is left out. In z, that unknown stands for the
+row's noise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.numeric.engine import blocks
+from gaussdsl.numeric.engine.arithmetic import EPS
+from gaussdsl.numeric.engine.factor import Posterior
+from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
+from gaussdsl.numeric.engine.processes import Layout, lay_out, product
+from gaussdsl.numeric.engine.rows import (
+    Contradiction,
+    Indefinite,
+    Part,
+    Rows,
+    Term,
+    Totals,
+    dense,
+    pick,
+)
+from gaussdsl.numeric.engine.solution import Solution
+
+CANCELS = 1e6  # a variance that is this much smaller than the prior's is redone as a sum of two
+
+Solve = Callable[[int, Sequence[Rows]], Solution]
+
+
+def route(rows: Sequence[Rows], size: int, solve: Solve) -> Posterior | None:
+    """This route, if the rows have a process and it succeeds in some world."""
+    with np.errstate(all="ignore"):
+        layout = lay_out(rows, size)
+        try:
+            posterior = layout and Covariance(layout, solve)
+        except (Contradiction, Indefinite, UnsolvableError):
+            return None
+    return posterior if posterior and not len(posterior.inner.improper) else None
+
+
+class Covariance:
+    def __init__(self, layout: Layout, solve: Solve) -> None:
+        self.layout, worlds, seen = layout, layout.worlds, layout.observed
+        self.undetermined = np.zeros((worlds, 1), bool)
+        self.clashes: dict[int, Contradiction] = {}
+        self.h, count = layout.on_process(seen.terms[0]), seen.count
+        limits.require(count, limits.DENSE, "observations of a Gaussian process")
+        self.hk = product(self.h, count, layout.cov)
+        s = product(self.h, count, self.hk.mT).mT
+        s = s if len(s) >= len(seen.var) else s.repeat(worlds, 0)
+        s[:, np.arange(count), np.arange(count)] += seen.var
+        diagonal = s.diagonal(0, 1, 2).copy()
+        lower = cholesky(np.ascontiguousarray(s))
+        log_det = 2 * np.log(lower.diagonal(0, 1, 2)).sum(1, keepdims=True) + layout.log_det
+        self.inverse = invert_lower(lower)
+        self.precision = np.einsum("wij,wij->wj", self.inverse, self.inverse)
+        self.loss = np.broadcast_to((diagonal * self.precision).max(1, initial=1), worlds)
+        g = layout.on_linked(seen.terms[0], count) + product(self.h, count, layout.mean)
+        white = self.inverse @ g
+        self.mean = layout.mean - self.hk.mT @ (self.inverse.mT @ white)
+        slack = EPS * abs(self.inverse[0]) @ abs(g[0, :, :-1]) if worlds == 1 and g.shape[2] > 2 else None
+        terms = [Term(white[..., :-1], layout.inner[None, layout.linked[:-1]])]
+        rows = Part(count, terms, -white[..., -1], np.ones((worlds, 1)), slack=slack)
+        self.inner = solve(layout.size - len(layout.process), [rows, *layout.rest])
+        self.totals = Totals(self.inner.log_det + log_det, self.inner.squares, self.inner.dof)
+        self.loss = np.where(layout.sound & _semidefinite(layout.blocks), self.loss, np.inf)
+
+    def marginals(self) -> tuple[Floats, Floats]:
+        return self.moments(Term(np.ones((1, 1, 1)), np.arange(self.layout.size)[:, None]), self.layout.size)
+
+    def moments(self, term: Term, count: int) -> tuple[Floats, Floats]:
+        q, terms, constant = self._split(term, count)
+        mean, var = self.inner.moments(terms, count)
+        own, rest = self._of_observed(q, count)
+        batch = max(1, 10**7 // (len(own) * max(self.hk.shape[1:])))
+        for rows in np.split(rest, range(batch, len(rest), batch)) if len(rest) else ():
+            own[:, rows] = self._variance(Term(q.coef[:, rows], q.cols[rows]))
+        return mean + constant, var + own
+
+    def cov(self, term: Term, count: int) -> Floats:
+        q, terms, _ = self._split(term, count)
+        left, right = self._joseph(q)
+        own = left @ right.mT
+        own = (own + own.mT) / 2
+        own[:, np.arange(count), np.arange(count)] = np.maximum(own.diagonal(0, 1, 2), 0)
+        return self.inner.cov(terms, count) + own
+
+    def noise(self, rng: np.random.Generator, worlds: Ints) -> Floats:
+        """Draw e and the rows' noise from the prior, and correct e as if they had been observed."""
+        layout, seen = self.layout, self.layout.observed
+        x = np.zeros((len(worlds), layout.size + 2))
+        x[:, layout.inner >= 0] = self.inner.noise(rng, worlds)
+        for w in np.unique(worlds):
+            mine, one = np.flatnonzero(worlds == w), slice(w, w + 1)
+            e = np.concatenate([_draws(pick(cov, one), rng, len(mine)) for cov in layout.blocks])
+            fit = product(Term(pick(self.h.coef, one), self.h.cols), seen.count, e[None])[0]
+            fit += np.sqrt(pick(seen.var, one).T) * rng.standard_normal(fit.shape)
+            hk, inverse, mean = (pick(array, one)[0] for array in (self.hk, self.inverse, self.mean))
+            f = e - hk.T @ (inverse.T @ (inverse @ fit)) + mean @ x[np.ix_(mine, layout.linked)].T
+            x[np.ix_(mine, layout.process)] = f.T
+        coef, cols = layout.definitions
+        x[:, layout.private] = (pick(coef, worlds) * x[:, cols]).sum(2)
+        return x[:, : layout.size]
+
+    def _split(self, term: Term, count: int) -> tuple[Term, list[Term], Floats]:
+        """Quantities as q.e, plus terms in the smaller system, plus a constant."""
+        layout = self.layout
+        term = layout.expanded(term, count)
+        q = layout.on_process(term)
+        through = product(q, count, self.mean)
+        terms = [
+            Term(term.coef, layout.inner[term.cols]),
+            Term(through[..., :-1], layout.inner[None, layout.linked[:-1]]),
+        ]
+        return q, terms, through[..., -1] + (term.coef * (term.cols == layout.size)).sum(2)
+
+    def _of_observed(self, q: Term, count: int) -> tuple[Floats, Ints]:
+        """Where a row sees h e_i alone, its variance is that of the row's noise, v - v^2 (S^-1)_rr.
+
+        Returns the variances of the multiples of such an e_i, and which quantities are left.
+        """
+        var = np.zeros((max(self.layout.worlds, len(q.coef)), count))
+        used = q.coef.any(0).sum(1)
+        if not self.layout.observed.count or not q.cols.size or not self.h.cols.size:
+            return var, np.flatnonzero(used)
+        v = self.layout.observed.var
+        left = v * (1 - v * self.precision)
+        (h, sees), (weight, wanted) = _single(self.h), _single(q)
+        good = np.flatnonzero((self.h.coef.any(0).sum(1) == 1) & (left * 1e3 >= v).all(0) & h.all(0))
+        row = np.full(len(self.layout.process), -1)
+        row[sees[good]] = good
+        done = (used == 1) & (row[wanted] >= 0)
+        rows = row[wanted[done]]
+        var[:, done] = left[:, rows] * (weight[:, done] / h[:, rows]) ** 2
+        return var, np.flatnonzero((used > 0) & ~done)
+
+    def _variance(self, q: Term) -> Floats:
+        count, cov = len(q.cols), self.layout.cov
+        prior = (np.take_along_axis(product(q, count, cov), q.cols[None], 2) * q.coef).sum(2)
+        var = prior - ((product(q, count, self.hk.mT) @ self.inverse.mT) ** 2).sum(2)
+        if (again := (var * CANCELS < prior).any(0)).any():
+            var[:, again] = np.maximum(
+                np.einsum("wij,wij->wi", *self._joseph(Term(q.coef[:, again], q.cols[again]))), 0
+            )
+        return var
+
+    def _joseph(self, q: Term) -> tuple[Floats, Floats]:
+        """Two factors of the covariance (q - a H) K (q - a H)' + a V a', where a = q K H' S^-1."""
+        count, size, seen = len(q.cols), len(self.layout.process), self.layout.observed
+        gain = product(q, count, self.hk.mT) @ self.inverse.mT @ self.inverse
+        left = dense(q, count, size) - gain @ dense(self.h, seen.count, size)
+        return np.concatenate([left, gain], 2), np.concatenate(
+            [left @ self.layout.cov, gain * seen.var[:, None]], 2
+        )
+
+
+def _single(term: Term) -> tuple[Floats, Ints]:
+    """The coefficient and column of each row that has only one."""
+    return term.coef.sum(2), (term.cols * term.coef.any(0)).max(1)
+
+
+def _semidefinite(covariances: Sequence[Floats]) -> np.ndarray:
+    sound = np.ones(1, bool)
+    for cov in covariances:
+        corr, _, symmetric = blocks.correlations(cov)
+        side = np.arange(cov.shape[-1])
+        corr[:, 0, side, side] += blocks.DEFICIT
+        sound = sound & symmetric & np.isfinite(cholesky(corr[:, 0])[:, -1, -1])
+    return sound
+
+
+def _draws(cov: Floats, rng: np.random.Generator, count: int) -> Floats:
+    order, lower, diagonal, scale = (array[0, 0] for array in blocks.decompose(cov)[:4])
+    draws = scale[:, None] * (lower * np.sqrt(diagonal)) @ rng.standard_normal((len(order), count))
+    return draws[order.argsort()]

@@ -1,0 +1,211 @@
+"""The order of elimination, and where the factor has entries. It depends on the columns alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Ints
+from gaussdsl.numeric.engine.kernel import kernel
+from gaussdsl.numeric.engine.system import INDEX, System
+
+WIDE = 24  # entries in a row of the factor, from which dense algebra pays
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Unknowns are numbered by `position`, and the number `size` stands for no entry.
+
+    Row j of the factor U has its entries at the sorted columns idx[ptr[j]:ptr[j + 1]], all past j.
+    From `tail` on, it is a full triangle.
+    """
+
+    size: int
+    position: Ints  # of each column, and last that of -1
+    start: Ints
+    cols: Ints
+    queue: Ints  # the rows, in an order that keeps each one's way through the factor short
+    ptr: Ints
+    idx: Ints
+    tail: int
+    widest: int
+    work: float  # the sum of the squared lengths of the rows of U
+    hinted: bool  # whether the order follows the steps, so that it can be turned round
+
+    @cached_property
+    def sparse_work(self) -> float:
+        return float((np.diff(self.ptr[: self.tail + 1]) ** 2.0).sum()) + 4 * self.tail
+
+
+def analyse(system: System, step: Ints | None, backward: bool = False) -> Pattern:
+    """Along the steps if that fills in little, and otherwise by minimum degree."""
+    start, cols = system.structure()
+    degree = np.zeros(system.size + 1, INDEX)
+    _tally(cols, degree, work=len(cols))
+    order = _along_steps(degree[:-1], step, backward)
+    pattern = _symbolic(start, cols, order, 3 * len(cols) + 4 * system.size + 20_000, True)
+    if pattern:
+        return pattern
+    order, room = _minimum_degree(start, cols, system.size), 16 * len(cols)
+    while not (pattern := _symbolic(start, cols, order, min(room, limits.FILL), False)):
+        limits.require(room + 1, limits.FILL, "entries in a sparse factor")
+        room *= 4
+    return pattern
+
+
+def _along_steps(degree: Ints, step: Ints | None, backward: bool) -> Ints:
+    """Leaves first, then the steps in turn, and last the static unknowns, the most connected at the very end."""
+    key = np.full(len(degree), -1)
+    if step is not None:
+        key[: len(step)] = step
+    last, static = key.max(initial=0), np.flatnonzero(key < 0)
+    if backward:
+        key = last - key
+    key[static] = np.where(degree[static] <= 2, -1, last + degree[static])
+    key[degree <= 1] = -2
+    return (len(key) - 1 - key[::-1].argsort(kind="stable")) if backward else key.argsort(kind="stable")
+
+
+def _minimum_degree(start: Ints, cols: Ints, size: int) -> Ints:
+    """SuperLU's order, which it gives away with a factor that drops everything. Hubs go last."""
+    from scipy import sparse
+    from scipy.sparse.linalg import spilu
+
+    matrix = sparse.csr_array(
+        (np.ones(len(cols), bool), cols % (size + 1), start), (len(start) - 1, size + 1)
+    )
+    matrix = matrix[:, :size]
+    limits.require(
+        min((np.diff(matrix.indptr) ** 2.0).sum(), size**2), 4 * limits.FILL, "links between unknowns"
+    )
+    graph = (matrix.T @ matrix).tocsc()
+    hub = np.diff(graph.indptr) > 10 * np.sqrt(size)
+    rest = np.flatnonzero(~hub)
+    if len(rest):
+        graph = graph[rest][:, rest] + size**2 * sparse.eye_array(len(rest), format="csc")
+        graph = sparse.csc_array((graph.data, graph.indices.astype(np.intc), graph.indptr.astype(np.intc)))
+        options = {"SymmetricMode": True}
+        factor = spilu(graph, 1, 1, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+        rest = rest[factor.perm_c.argsort()]
+    return np.concatenate([rest, np.flatnonzero(hub)])
+
+
+def _symbolic(start: Ints, columns: Ints, order: Ints, room: int, hinted: bool) -> Pattern | None:
+    """The pattern in this order, unless the factor has more than `room` entries."""
+    size, count = len(order), len(start) - 1
+    position = np.full(size + 1, size, INDEX)
+    position[order] = np.arange(size, dtype=INDEX)
+    cols, first, sibling = np.empty(len(columns), INDEX), np.zeros(size + 1, INDEX), np.empty(count, INDEX)
+    _leads(start, columns, position, cols, first, sibling, work=3 * len(cols))
+    ptr, idx = np.zeros(size + 1, INDEX), np.empty(min(room, size * size // 2), INDEX)
+    child, brother, mark = np.zeros((3, size + 1), INDEX)
+    tail, widest, work = _fill(
+        WIDE, start, cols, first, sibling, ptr, idx, child, brother, mark, work=3 * len(idx)
+    )
+    side = size - tail
+    if tail < 0 or int(ptr[tail]) + side * (side - 1) // 2 > room:
+        return None
+    limits.require(side, limits.DENSE, "unknowns that are all joined to each other")
+    ptr[tail + 1 :] = ptr[tail] + np.arange(side)[::-1].cumsum()
+    dense = np.arange(size, dtype=INDEX)
+    for j in range(tail, size):
+        idx[ptr[j] : ptr[j + 1]] = dense[j + 1 :]
+    queue = np.empty(count, INDEX)
+    _schedule(ptr, idx, first, sibling, queue, *np.zeros((3, size + 1), INDEX), work=10 * size + 3 * count)
+    widest, work = max(widest, side), work + side**3 / 3
+    return Pattern(size, position, start, cols, queue, ptr, idx[: ptr[-1]], tail, widest, work, hinted)
+
+
+@kernel("degree")
+def _tally(cols: Any, degree: Any) -> None:
+    for k in cols:
+        degree[k] += 1
+
+
+@kernel("cols first sibling")
+def _leads(start: Any, columns: Any, position: Any, cols: Any, first: Any, sibling: Any) -> None:
+    """Renumber the columns, and list the rows that lead with j: first[j], sibling[...], counted from 1."""
+    for r in range(len(sibling) - 1, -1, -1):
+        lead = position[-1]
+        for p in range(start[r], start[r + 1]):
+            cols[p] = position[columns[p]]
+            lead = min(lead, cols[p])
+        sibling[r], first[lead] = first[lead], r + 1
+
+
+@kernel("ptr idx")
+def _fill(
+    wide: int,
+    start: Any,
+    cols: Any,
+    first: Any,
+    sibling: Any,
+    ptr: Any,
+    idx: Any,
+    child: Any,
+    brother: Any,
+    mark: Any,
+) -> tuple[int, int, float]:
+    """Row j of U joins the rows that lead with j and its children in the elimination tree.
+
+    Stops where the dense tail begins, or at -1 if there is no room.
+    """
+    size, end, widest, work = len(ptr) - 1, 0, 0, 0.0
+    for j in range(size):
+        begin, below, row = end, child[j], first[j]
+        mark[j] = mark[size] = j + 1
+        while below or row:
+            if below:
+                of_child, low, high, below = True, ptr[below - 1], ptr[below], brother[below - 1]
+            else:
+                of_child, low, high, row = False, start[row - 1], start[row], sibling[row - 1]
+            for p in range(low, high):
+                k = idx[p] if of_child else cols[p]
+                if mark[k] != j + 1:
+                    if end == len(idx):
+                        return -1, 0, 0.0
+                    mark[k], at, end = j + 1, end, end + 1
+                    while at > begin and idx[at - 1] > k:
+                        idx[at], at = idx[at - 1], at - 1
+                    idx[at] = k
+        length = end - begin
+        if length >= wide and 3 * length >= size - j:
+            return j, widest, work
+        ptr[j + 1], widest, work = end, max(widest, length), work + length * length
+        if length:
+            brother[j], child[idx[begin]] = child[idx[begin]], j + 1
+    return size, widest, work
+
+
+@kernel("queue")
+def _schedule(
+    ptr: Any, idx: Any, first: Any, sibling: Any, queue: Any, weight: Any, heavy: Any, end: Any
+) -> None:
+    """Queue the rows by their lead, in a postorder of the tree that takes the heaviest child first."""
+    size = len(ptr) - 1
+    for j in range(size + 1):
+        row = first[j]
+        while row:
+            end[j], row = end[j] + 1, sibling[row - 1]
+        weight[j] += end[j]
+        if j < size:
+            parent = idx[ptr[j]] if ptr[j + 1] > ptr[j] else size
+            weight[parent] += weight[j]
+            if not heavy[parent] or weight[j] > weight[heavy[parent] - 1]:
+                heavy[parent] = j + 1
+    # From here on, a subtree's rows begin at weight[j], and those of its light children stop at end[j].
+    for j in range(size, -1, -1):
+        begin, length = 0, weight[j]
+        if j < size:
+            parent = idx[ptr[j]] if ptr[j + 1] > ptr[j] else size
+            if heavy[parent] != j + 1:
+                end[parent] -= length
+            begin = weight[parent] if heavy[parent] == j + 1 else end[parent]
+        weight[j], end[j] = begin, begin + length - end[j]
+        at, row = end[j], first[j]
+        while row:
+            queue[at], at, row = row - 1, at + 1, sibling[row - 1]

@@ -1,0 +1,229 @@
+"""Many rows on the same few unknowns, reduced to a few rows by an orthogonal map.
+
+Rows with the same columns form a class. Each class keeps its mean row, and one row for each coefficient
+that varies on a looked-up column. What is left touches only the columns that all rows share, and
+becomes one triangle. The result holds for any multiple of the rows' variances.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.numeric.engine.arithmetic import EPS
+from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
+from gaussdsl.numeric.engine.rows import Part, Term, Totals
+
+FEW = 24  # rows that are not worth pooling
+CHUNK = 1 << 16  # numbers handled at a time, which stay in the cache
+GRAM_LOSS = 1e5  # the most by which squaring may magnify rounding
+
+
+@dataclass(frozen=True)
+class Pool:
+    """`parts` stand for rows of variance 1 / weight, along with `surplus` rows in each group that say 0 = 0."""
+
+    parts: list[Part]
+    log_det: Floats
+    surplus: Floats
+
+    def scaled(self, var: Floats) -> tuple[list[Part], Totals]:
+        parts = [replace(part, var=part.var * var) for part in self.parts]
+        return parts, Totals(self.log_det + self.surplus * np.log(var), np.zeros((1, 1)), self.surplus[None])
+
+
+class Pooler:
+    """Pools the rows at one place in a system, and remembers what it can for the next solve."""
+
+    def __init__(self, part: Part, groups: int) -> None:
+        self.groups = groups
+        self.classes = _classes(part) if part.count > max(FEW, 2 * part.width) else None
+        self.last: tuple[Part, Floats | None, Pool | None] | None = None
+
+    def __call__(self, part: Part) -> tuple[list[Part], Totals] | None:
+        if self.classes is None or len(part.rhs) > 1 or any(len(coef) > 1 for coef, _ in part.terms):
+            return None
+        var, weight = part.var[:, :1], None
+        if part.var.shape[1] > 1 and (part.var != var).any():
+            weights = var / part.var
+            if not _close(weights, weight := weights[0]):
+                return None
+        if not (var > 0).all():
+            return None
+        if self.last is None or not _same(part, self.last[0]) or not _close(weight, self.last[1]):
+            self.last = part, weight, _pool(part, *self.classes, weight, self.groups)
+        return self.last[2].scaled(var) if self.last[2] else None
+
+
+def _same(a: Part, b: Part) -> bool:
+    arrays = [[rows.rhs, *(term.coef for term in rows.terms)] for rows in (a, b)]
+    return all(x is y for x, y in zip(*arrays, strict=True))
+
+
+def _close(a: Floats | None, b: Floats | None) -> bool:
+    return a is b if a is None or b is None else bool((abs(a - b) < 8 * EPS * b).all())
+
+
+def _classes(part: Part) -> tuple[Ints | None, Ints] | None:
+    """Each row's class (None if there is but one), and a row of each class; None if they are too many."""
+    lookups = [slot for _, cols in part.terms if len(cols) > 1 for slot in cols.T]
+    lookups += [] if part.group is None or len(part.group) == 1 else [part.group]
+    ranges = []
+    for slot in lookups:
+        high, low = int(slot.max()), int(slot.min())
+        low = low if low >= 0 else int(slot.min(where=slot >= 0, initial=high + 1)) - 1
+        if high - low > part.count // 2:
+            return None
+        ranges += [(high - low + 1, low, slot)] if high > low else []
+    if not ranges:
+        return None, np.zeros(1, int)
+    (count, low, slot), *others = sorted(ranges, key=lambda item: -item[0])
+    key = slot - low
+    key, member = _numbered(np.maximum(key, 0, out=key), count)
+    for count, low, slot in others:
+        odd = np.flatnonzero(slot != slot[member][key])
+        if len(odd) and len(member) <= part.count // 2:
+            pairs, split = np.unique(key[odd] * count + np.maximum(slot[odd] - low, 0), return_inverse=True)
+            key[odd] = len(member) + split
+            key, member = _numbered(key, len(member) + len(pairs))
+    return (key, member) if len(member) <= part.count // 2 else None
+
+
+def _numbered(key: Ints, count: int) -> tuple[Ints, Ints]:
+    member = np.full(count, -1)
+    for start in range(0, len(key), CHUNK):
+        chunk = key[start : start + CHUNK]
+        member[chunk] = np.arange(start, start + len(chunk))
+    used = member >= 0
+    return (key, member) if used.all() else ((used.cumsum() - 1)[key], member[used])
+
+
+def _pool(part: Part, key: Ints | None, member: Ints, weight: Floats | None, groups: int) -> Pool | None:
+    classes, width = len(member), part.width
+    cols, mean = np.empty((classes, width), int), np.empty((classes, width + 1))
+    own: dict[int, Floats] = {}
+    shared: dict[int, Floats] = {}
+    at = 0
+    for coef, columns in part.terms:
+        span = slice(at, at := at + columns.shape[1])
+        cols[:, span], mean[:, span] = columns[member % len(columns)], coef[0, member % coef.shape[1]]
+        if coef.shape[1] > 1:
+            varying = shared if len(columns) == 1 or key is None else own
+            varying[span.start] = np.broadcast_to(coef[0], (part.count, columns.shape[1]))
+    shared[width] = np.broadcast_to(part.rhs[0, :, None], (part.count, 1))
+    slots = [start + k for start, block in (own | shared).items() for k in range(block.shape[1])]
+    blocks, owned = [*own.values(), *shared.values()], sum(block.shape[1] for block in own.values())
+    if classes * (1 + owned) > part.count // 2:
+        return None
+    group = np.zeros(classes, int) if part.group is None else part.group[member % len(part.group)]
+    norms = np.zeros((classes, width + 1))
+    if key is None:
+        shift = np.concatenate([np.sort(block[:: part.count // 15], 0)[7] for block in blocks])
+        root = _triangle(blocks, shift, weight)
+        count, mass = np.array([part.count]), np.array([part.count if weight is None else weight.sum()])
+        mean[0, slots], norms[0, slots] = shift + root[0, 1:] / root[0, 0], (root[1:, 1:] ** 2).sum(0)
+        slopes, root = np.zeros((0, 1, len(slots))), root[1:, 1:]
+    else:
+        count = np.bincount(key, minlength=classes)
+        mass = count if weight is None else np.bincount(key, weight, classes)
+        mean[:, slots], norms[:, slots], slopes, left = _by_class(blocks, owned, key, member, weight, mass)
+        root = _triangle([left.T], None, None) if len(left) > 1 else np.zeros((0, 1))
+    norms += mass[:, None] * mean**2
+    parts: list[Part] = []
+
+    def add(rows: Floats, where: Sequence[int], cols: Ints, var: Floats, group: Ints, norms: Floats) -> None:
+        coef, where = rows[None, :, :-1], where[:-1]
+        slack = 2 * EPS * np.sqrt(norms[:, where] * var[:, None]) * np.isin(where, slots) * (coef[0] != 0)
+        terms = [Term(coef, cols[:, where])]
+        parts.append(
+            Part(len(rows), terms, rows[None, :, -1], var[None], group, block=part.block, slack=slack)
+        )
+
+    add(mean, range(width + 1), cols, 1 / mass, group, norms)
+    for k, rows in enumerate(slopes):
+        add(rows[:, k:], slots[k:], cols, np.ones(1), group, norms)
+    if len(root):
+        add(root, slots[owned:], cols[:1], np.ones(1), group[:1], norms.sum(0, keepdims=True))
+    else:
+        assert key is not None
+        squares = (
+            np.bincount(group, _sums(key, left[0], left[0], classes), groups)
+            if groups > 1
+            else left @ left[0]
+        )
+        present = np.unique(group)
+        add(np.sqrt(squares[present, None]), [width], cols[:1], np.ones(1), present, norms[:1])
+    surplus = np.bincount(group, count, groups)
+    for made in parts:
+        assert made.group is not None
+        surplus -= np.bincount(np.broadcast_to(made.group, made.count), minlength=groups)
+    log_det = np.log(mass)
+    if weight is not None:
+        log_det -= np.log(weight).sum() if key is None else np.bincount(key, np.log(weight), classes)
+    return Pool(parts, np.bincount(group, log_det, groups), surplus)
+
+
+def _sums(key: Ints, a: Floats, b: Floats | None, classes: int) -> Floats:
+    return np.bincount(key, a if b is None else a * b, classes)
+
+
+def _by_class(
+    blocks: Sequence[Floats], owned: int, key: Ints, member: Ints, weight: Floats | None, mass: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Gram-Schmidt within each class: the means, the centred squares, the `owned` rows, and what is left."""
+    classes, columns = len(member), [column for block in blocks for column in block.T]
+    left, scratch = np.empty((len(columns), len(key))), np.empty(len(key))
+    mean, norms = np.empty((2, classes, len(columns)))
+    for k, (column, z) in enumerate(zip(columns, left, strict=True)):
+        np.subtract(column, column[member].take(key, out=z, mode="clip"), out=z)
+        offset = _sums(key, z, weight, classes) / mass
+        z -= offset.take(key, out=scratch, mode="clip")
+        if weight is not None:
+            z *= np.sqrt(weight)
+        mean[:, k] = column[member] + offset
+        norms[:, k] = _sums(key, z, z, classes) if k < len(columns) - 1 else 0
+    slopes = np.zeros((owned, classes, len(columns)))
+    for k, q in enumerate(left[:owned]):
+        slopes[k, :, k] = length = np.sqrt(_sums(key, q, q, classes))
+        q /= np.where(length > 0, length, 1)[key]
+        for later in range(k + 1, len(columns)):
+            slopes[k, :, later] = _sums(key, q, left[later], classes)
+            left[later] -= slopes[k, :, later][key] * q
+    return mean, norms, slopes, left[owned:]
+
+
+def _triangle(blocks: Sequence[Floats], shift: Floats | None, weight: Floats | None) -> Floats:
+    """R with R'R = Z'Z, where Z is the blocks side by side; or, given a shift, [1, Z - shift]."""
+    gram = sum(chunk.T @ chunk for chunk in _chunks(blocks, shift, weight))
+    assert isinstance(gram, np.ndarray)
+    if not np.isfinite(gram).all():
+        return gram
+    scale = np.sqrt(gram.diagonal())
+    safe = np.where(scale > 0, scale, 1)
+    lower = cholesky((gram / safe / safe[:, None] + np.diag(scale == 0))[None])[0]
+    root = lower.T * scale
+    if (invert_lower(lower) ** 2).sum(0).max() <= GRAM_LOSS:
+        return root
+    roots = np.concatenate([np.linalg.qr(chunk, "r") for chunk in _chunks(blocks, shift, weight)])
+    return np.linalg.qr(roots, "r")
+
+
+def _chunks(blocks: Sequence[Floats], shift: Floats | None, weight: Floats | None) -> Iterator[Floats]:
+    ones = int(shift is not None)
+    count, width = len(blocks[0]), ones + sum(block.shape[1] for block in blocks)
+    by_row = max(blocks, key=lambda block: block.shape[1]).flags.c_contiguous and width > 4 * len(blocks)
+    buffer = np.empty((min(count, max(CHUNK // width, 8 * width)), width), order="C" if by_row else "F")
+    for start in range(0, count, len(buffer)):
+        chunk, rows, at = buffer[: count - start], slice(start, start + len(buffer)), ones
+        for block in blocks:
+            span = slice(at, at := at + block.shape[1])
+            chunk[:, span] = block[rows]
+        if shift is not None:
+            chunk[:, 0] = 0
+            chunk -= np.concatenate([[-1], shift])
+        if weight is not None:
+            chunk *= np.sqrt(weight[rows, None])
+        yield chunk

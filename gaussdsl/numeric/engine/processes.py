@@ -1,0 +1,174 @@
+"""Finding the Gaussian processes among the rows, and sorting the other rows by how they meet them.
+
+Here a row's right side is one more entry, on the column `size`, whose value is 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.numeric.engine import blocks
+from gaussdsl.numeric.engine.rows import Rows, Term, dense, joined
+
+SIDE = 8  # of the smallest covariance that is treated as a process
+ONE, ZERO = np.ones((1, 1, 1)), np.zeros((1, 1))
+
+
+@dataclass(frozen=True)
+class Layout:
+    size: int
+    worlds: int
+    sound: Mask
+    process: Ints  # the columns of f
+    blocks: list[Floats]  # the covariance of each process
+    cov: Floats  # K, of them all
+    linked: Ints  # the other columns that f depends on or is observed with, and last the constant
+    mean: Floats  # M, on those
+    observed: Rows
+    private: Ints  # columns that only one row has, which also has f
+    definitions: Term  # each of those, in terms of the others and of its row's noise
+    log_det: Floats
+    inner: Ints  # each column's number in the system without f, or -1
+    rest: list[Rows]  # the rows of that system that do not depend on K
+
+    def on_process(self, term: Term) -> Term:
+        """The entries on f, numbered within it. Others become zeros on its first column."""
+        place = _places(self.process, self.size)[term.cols]
+        slots = (place >= 0).any(0)
+        return Term((term.coef * (place >= 0))[..., slots], np.maximum(place, 0)[:, slots])
+
+    def on_linked(self, term: Term, count: int) -> Floats:
+        return dense(Term(term.coef, _places(self.linked, self.size)[term.cols]), count, len(self.linked))
+
+    def expanded(self, term: Term, count: int) -> Term:
+        """The term with a row of its own for each quantity, and each private column replaced by its definition."""
+        term = _rows(term, count, np.arange(count))
+        place = _places(self.private, self.size)[term.cols]
+        terms = [Term(term.coef, np.where(place < 0, term.cols, -1))]
+        for k in np.flatnonzero((place >= 0).any(0)):
+            coef, cols = self.definitions.coef[:, place[:, k]], self.definitions.cols[place[:, k]]
+            terms.append(Term(term.coef[..., k, None] * coef, np.where(place[:, k, None] < 0, -1, cols)))
+        return joined(terms)
+
+
+def lay_out(rows: Sequence[Rows], size: int) -> Layout | None:
+    """None if there is no process, or it is observed so many times that its precision is the smaller matrix."""
+    priors = [part for part in rows if _is_process(part)]
+    if not priors:
+        return None
+    process = np.concatenate([part.terms[0].cols[:, 0] for part in priors])
+    within = _places(process, size) >= 0
+    means = _stacked([Rows(part.count, part.terms[1:], part.rhs, ZERO) for part in priors], size)
+    if within.sum() < len(process) or within[means.terms[0].cols].any() or len(process) > limits.DENSE:
+        return None
+    inner = np.where(within, -1, (~within).cumsum() - 1)
+    inner[size:] = -1
+    degree = 2 * np.bincount(means.terms[0].cols.ravel() % (size + 2), minlength=size + 2)
+    meeting, rest, sound = [], [], np.ones(1, bool)
+    for block, other in enumerate(rows):
+        parts, valid = blocks.independent(other, block) if other.count and other not in priors else ([], True)
+        sound = sound & valid
+        for part in parts:
+            meets = np.zeros(part.count, bool)
+            for _, cols in part.terms:
+                meets |= within[cols].any(1)
+                degree += np.bincount(cols.ravel() % (size + 2), minlength=size + 2) * (
+                    part.count // len(cols)
+                )
+            meeting.append(_some(part, np.flatnonzero(meets)))
+            part = _some(part, np.flatnonzero(~meets)) if meets.any() else part
+            rest.append(Rows(part.count, [Term(c, inner[k]) for c, k in part.terms], part.rhs, part.var))
+    met = _stacked(meeting, size)
+    coef, cols = met.terms[0]
+    own = (degree[cols] == 1) & (inner[cols] >= 0) & coef.all(0)
+    defining = np.flatnonzero(own.any(1))
+    observed, slot = _some(met, np.flatnonzero(~own.any(1))), own.argmax(1)[defining]
+    if observed.count > min(4 * len(process), limits.DENSE):
+        return None
+    private, lead = cols[defining, slot], coef[:, defining, slot]
+    definitions = Term(-coef[:, defining] / lead[..., None], cols[defining])
+    definitions.coef[:, np.arange(len(slot)), slot] = 1 / lead
+    rest.append(Rows(len(private), [Term(ONE, inner[private, None])], ZERO, met.var[:, defining]))
+    linked = np.union1d(means.terms[0].cols, np.append(observed.terms[0].cols, size))
+    linked = linked[(linked >= 0) & ~within[linked]]
+    mean = -dense(
+        Term(means.terms[0].coef, _places(linked, size)[means.terms[0].cols]), len(process), len(linked)
+    )
+    worlds, covariances = max(part.worlds for part in rows), [part.var for part in priors]
+    log_det = np.log(lead**2).sum(1, keepdims=True)
+    return Layout(
+        *(size, worlds, sound, process, covariances, _diagonal(covariances), linked, mean, observed),
+        *(private, definitions, log_det, inner, rest),
+    )
+
+
+def product(term: Term, count: int, matrix: Floats) -> Floats:
+    """term @ matrix, for a (W|1, n, m) matrix. Short rows are looked up instead."""
+    coef, cols = term
+    if not 0 < cols.shape[1] <= 4:
+        return dense(term, count, matrix.shape[1]) @ matrix
+    total = None
+    for k, slot in enumerate(cols.T):
+        rows = matrix.mT.take(slot, 2).mT if matrix.mT.flags.c_contiguous else matrix.take(slot, 1)
+        rows = np.multiply(rows, coef[..., k, None], out=rows if len(rows) >= len(coef) else None)
+        total = rows if total is None else total + rows
+    assert total is not None
+    return total
+
+
+def _is_process(rows: Rows) -> bool:
+    if rows.var.ndim != 4 or rows.var.shape[-1] != rows.count or rows.count < SIDE or not rows.terms:
+        return False
+    coef, cols = rows.terms[0]
+    return cols.shape == (rows.count, 1) and bool((coef == 1).all() and (cols >= 0).all())
+
+
+def _places(columns: Ints, size: int) -> Ints:
+    """For each column, the constant and -1: its place among these, or -1."""
+    place = np.full(size + 2, -1)
+    place[columns] = np.arange(len(columns))
+    return place
+
+
+def _rows(term: Term, count: int, chosen: Ints) -> Term:
+    coef, cols = term
+    return Term(
+        np.broadcast_to(coef, (len(coef), count, cols.shape[1]))[:, chosen],
+        np.broadcast_to(cols, (count, cols.shape[1]))[chosen],
+    )
+
+
+def _some(rows: Rows, chosen: Ints) -> Rows:
+    rhs, var = (np.broadcast_to(array, (len(array), rows.count))[:, chosen] for array in (rows.rhs, rows.var))
+    return Rows(len(chosen), [_rows(term, rows.count, chosen) for term in rows.terms], rhs, var)
+
+
+def _stacked(parts: Sequence[Rows], size: int) -> Rows:
+    """All the rows as one term, with their right sides brought over."""
+    parts = [part for part in parts if part.count]
+    terms = [joined([*part.terms, Term(-part.rhs[..., None], np.full((1, 1), size))]) for part in parts]
+    count, width = sum(part.count for part in parts), max([cols.shape[1] for _, cols in terms], default=1)
+    worlds = max([len(coef) for coef, _ in terms], default=1)
+    limits.require(worlds * count * width, limits.FILL, "coefficients")
+    whole, at = Term(np.zeros((worlds, count, width)), np.full((count, width), -1)), 0
+    var = np.zeros((max([len(part.var) for part in parts], default=1), count))
+    for part, (coef, cols) in zip(parts, terms, strict=True):
+        span, slots = slice(at, at := at + part.count), slice(cols.shape[1])
+        whole.coef[:, span, slots], whole.cols[span, slots], var[:, span] = coef, cols, part.var
+    return Rows(count, [whole], ZERO, var)
+
+
+def _diagonal(covariances: Sequence[Floats]) -> Floats:
+    if len(covariances) == 1:
+        return covariances[0][:, 0]
+    side = sum(cov.shape[-1] for cov in covariances)
+    whole, at = np.zeros((max(map(len, covariances)), side, side)), 0
+    for cov in covariances:
+        span = slice(at, at := at + cov.shape[-1])
+        whole[:, span, span] = cov[:, 0]
+    return whole

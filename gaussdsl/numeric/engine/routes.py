@@ -1,0 +1,119 @@
+"""From rows to the attempts that may solve them, the quickest first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from gaussdsl.arrays import Ints, Mask
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.numeric.engine import accuracy, blocks, rotations
+from gaussdsl.numeric.engine.accuracy import Attempt
+from gaussdsl.numeric.engine.arithmetic import Arithmetic
+from gaussdsl.numeric.engine.cholesky import Cholesky
+from gaussdsl.numeric.engine.factor import Posterior
+from gaussdsl.numeric.engine.pattern import WIDE, Pattern, analyse
+from gaussdsl.numeric.engine.pooling import Pooler
+from gaussdsl.numeric.engine.rows import Indefinite, Part, Rows, Totals
+from gaussdsl.numeric.engine.system import System
+
+
+@dataclass
+class Memory:
+    """What one solve leaves for the next, on the same columns."""
+
+    size: int
+    step: Ints | None
+    groups: int
+    poolers: dict[Hashable, Pooler] = field(default_factory=dict)
+    patterns: dict[Hashable, Pattern] = field(default_factory=dict)
+
+
+class Routes:
+    """Nothing is worked out until an attempt needs it, and nothing twice."""
+
+    def __init__(self, memory: Memory, rows: Sequence[Rows], pooled: bool = True) -> None:
+        self.memory, self.rows, self.pooled = memory, rows, pooled
+        self.worlds = max([part.worlds for part in rows], default=1)
+        self.sound: Mask = np.ones(self.worlds, bool)  # lowered as `system` finds faults in the numbers
+        self.shortcut: Posterior | None = None  # for all the worlds, by a route of its own
+        self._solved: dict[Hashable, Posterior] = {}
+        self._faults: list[tuple[int, Mask]] = []
+        self._pools: list[Totals] = []
+
+    @cached_property
+    def system(self) -> System:
+        parts: list[Part] = []
+        for block, rows in enumerate(self.rows):
+            if rows.count:
+                independent, sound = blocks.independent(rows, block)
+                self._faults.append((block, sound))
+                self.sound = self.sound & sound
+                parts += [made for k, part in enumerate(independent) for made in self._pool(part, k)]
+        system = System.of(parts, self.memory.size, self.memory.groups, self.worlds)
+        for numbers in system.coef, system.rhs, system.var:
+            self.sound &= np.isfinite(numbers).all(1)
+        return system
+
+    def attempts(self) -> Iterator[Attempt[Posterior]]:
+        if shortcut := self.shortcut:
+            yield Attempt(0, lambda _: shortcut)
+        if not self.system.worlds or not self.sound.any():
+            return
+        pattern = self.pattern()
+        work, forward = rotations.work(pattern), partial(self._rotations, False)
+        if pattern.widest >= WIDE and self.system.var.all(1).any():
+            yield Attempt(0, partial(self._once, "cholesky", self._cholesky))
+            yield accuracy.floats(work, forward)
+        else:
+            yield accuracy.floats(work, forward)._replace(seconds=0)
+        if pattern.hinted:
+            yield accuracy.floats(work, partial(self._rotations, True))
+        yield from accuracy.decimals(work, forward)
+
+    def pattern(self, backward: bool = False) -> Pattern:
+        shapes = tuple((part.block, part.count, part.width, part.slack is None) for part in self.system.parts)
+        if (shapes, backward) not in self.memory.patterns:
+            self.memory.patterns[shapes, backward] = analyse(self.system, self.memory.step, backward)
+        return self.memory.patterns[shapes, backward]
+
+    def fault(self) -> Exception:
+        """What is wrong with the numbers of the first world."""
+        for block, sound in self._faults:
+            var = self.rows[block].var[0]
+            if not sound[0] and np.isfinite(var).all():
+                return Indefinite(block, float(var.min())) if var.ndim == 1 else blocks.fault(block, var)
+        return UnsolvableError("a mean, a coefficient or a variance of the model is not a finite number")
+
+    def _pool(self, part: Part, place: int) -> list[Part]:
+        if not self.pooled:
+            return [part]
+        if (part.block, place) not in self.memory.poolers:
+            self.memory.poolers[part.block, place] = Pooler(part, self.memory.groups)
+        pool = self.memory.poolers[part.block, place](part)
+        self._pools += [pool[1]] if pool else []
+        return pool[0] if pool else [part]
+
+    def _once(self, name: Hashable, solve: Callable[[Ints], Posterior], worlds: Ints) -> Posterior:
+        if (key := (name, worlds.tobytes())) not in self._solved:
+            self._solved[key] = solve(worlds)
+        return self._solved[key]
+
+    def _cholesky(self, worlds: Ints) -> Posterior:
+        return self._unpooled(Cholesky(self.system.within(worlds), self.pattern()), worlds)
+
+    def _rotations(self, backward: bool, arithmetic: Arithmetic, worlds: Ints) -> Posterior:
+        def solve(worlds: Ints) -> Posterior:
+            system = self.system.within(worlds)
+            return self._unpooled(rotations.Rotations(system, self.pattern(backward), arithmetic), worlds)
+
+        return self._once((backward, arithmetic), solve, worlds)
+
+    def _unpooled(self, posterior: Any, worlds: Ints) -> Posterior:
+        for totals in self._pools:
+            posterior.totals = posterior.totals.plus(totals.within(worlds))
+        return posterior
