@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from gaussdsl.notebook import load_ipython_extension as load_ipython_extension
     from gaussdsl.numeric.loading import Data
     from gaussdsl.posterior import Posterior
+    from gaussdsl.present.moments import describe
 
 __version__ = "0.1.0"
 __all__ = [
     "Data", "DataError", "GaussError", "LimitError", "Model", "ModelError", "Posterior", "UnsolvableError",
-    "compare", "load", "model", "resume",
+    "compare", "describe", "load", "model", "resume",
 ]  # fmt: skip
 
 _EXPORTS = {
@@ -26,6 +27,7 @@ _EXPORTS = {
     "notebook": ("load_ipython_extension",),
     "numeric.loading": ("Data",),
     "posterior": ("Posterior",),
+    "present.moments": ("describe",),
 }
 _HOMES = {name: f"gaussdsl.{module}" for module, names in _EXPORTS.items() for name in names}
 

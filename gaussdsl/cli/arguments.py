@@ -98,7 +98,13 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
     ),
     "report": (
         "one offline page: model, diagram, derivation, results and plots",
-        (*MODEL, _option("-o --output FILE", "the HTML file to write", required=True), LEVEL, INDEX, *DIALECT),
+        (
+            *MODEL,
+            _option("-o --output FILE", "the HTML file to write", required=True),
+            LEVEL,
+            INDEX,
+            *DIALECT,
+        ),
     ),
     "describe": (
         "mean, covariance, correlation and principal components of a data set",

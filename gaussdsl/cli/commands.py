@@ -44,7 +44,9 @@ def run(options: Namespace) -> None:
 
 
 def derive(options: Namespace) -> None:
-    formulas = _model(options).derive(*_data(options, *options.data), given=options.given, prior=options.prior)
+    formulas = _model(options).derive(
+        *_data(options, *options.data), given=options.given, prior=options.prior
+    )
     text = printable(getattr(formulas, options.format)(steps=options.steps).rstrip("\n")) + "\n"
     write([text if options.format == "text" else text.encode()])
 
@@ -57,7 +59,7 @@ def check(options: Namespace) -> None:
     model = _model(options)
     problem = model.problem(*_data(options, *options.data)) if options.data else None
     plan = problem.plan if problem else model.plan()
-    write([text(Outline(plan, problem).page()) + "\n"])
+    write([text(Outline.of(plan, problem=problem).page()) + "\n"])
     if options.plot:
         from gaussdsl.present.plots import plate_figure
 
@@ -65,12 +67,19 @@ def check(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> None:
+    from gaussdsl.language.settings import setting
     from gaussdsl.model import Model, compare
     from gaussdsl.present.ranking import Ranking
 
     models = [*map(_read, options.models), *(Model(text) for text in options.texts)]
-    models = [Model(each.text, one_line(each.name), options.set) for each in models]
-    show(Ranking(compare(models, *_data(options, *options.data))), options.format)
+    known = [{*each.graph.names, *each.graph.inputs} for each in models]
+    settings = [(setting(text).target.name, text) for text in options.set]
+    spare = {name for name, _ in settings}.difference(*known)
+    models = [
+        Model(each.text, one_line(each.name), [text for name, text in settings if name in names | spare])
+        for each, names in zip(models, known, strict=True)
+    ]
+    show(Ranking.of(compare(models, *_data(options, *options.data))), options.format)
 
 
 def report(options: Namespace) -> None:
@@ -83,16 +92,13 @@ def report(options: Namespace) -> None:
 
 
 def describe(options: Namespace) -> None:
-    from gaussdsl.data import describe
-    from gaussdsl.present.moments import Described
+    from gaussdsl.present.moments import describe
 
     require_writable([options.plot], [options.data])
-    description = describe(options.data, options.by, options.ddof, _data(options, options.data)[0].dialect)
+    description = describe(_data(options, options.data)[0], options.by, options.ddof)
     if options.plot:
-        from gaussdsl.present.plots import description_figure
-
-        _draw(description_figure(description, options.kind), options.plot)
-    show(Described(description), options.format)
+        _draw(description.plot(options.kind), options.plot)
+    show(description, options.format)
 
 
 def families(options: Namespace) -> None:

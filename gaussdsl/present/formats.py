@@ -30,7 +30,7 @@ def _json(output: Output) -> Iterator[bytes]:
 def _csv(output: Output) -> Iterator[bytes]:
     from gaussdsl.present.csv import csv
 
-    return csv(output.rows())
+    return csv(output.sheet())
 
 
 def _html(output: Output) -> Iterator[bytes]:
@@ -39,4 +39,9 @@ def _html(output: Output) -> Iterator[bytes]:
     yield html(output.page()).encode("ascii", "xmlcharrefreplace") + b"\n"
 
 
-FORMATS = {"table": Format(_table), "json": Format(_json), "csv": Format(_csv, bare=True), "html": Format(_html)}
+FORMATS = {
+    "table": Format(_table),
+    "json": Format(_json),
+    "csv": Format(_csv, bare=True),
+    "html": Format(_html),
+}

@@ -1,17 +1,17 @@
 """One variable's summaries and parameters, as columns with an entry for each unobserved element."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.errors import GaussError
 from gaussdsl.families import Law
 from gaussdsl.numeric.marginal import Marginal, standard_error
-from gaussdsl.present.output import Column, Long, batched
+from gaussdsl.present.output import BATCH, Column, Long, Sheet, Varying, batched
 
 SUMMARIES = ("mean", "sd", "median", "mode", "lower", "upper")
 Summary = Callable[[Any], Floats]
@@ -22,6 +22,7 @@ class Listing:
         if not 0 < level < 1:
             raise GaussError(f"the level of an interval must be between 0 and 1, not {level:g}")
         self.marginal, self.name, self.count = marginal, marginal.name, len(marginal.elements)
+        self.level = level
         self.family, self.method = marginal.family, marginal.method
         self._summaries: dict[str, Summary] = {
             "mean": lambda law: law.mean,
@@ -71,7 +72,9 @@ class Listing:
         """By element. Each element of a Categorical has a row of `p`, and of a MultiStudentT a row of `scale`."""
         rank = self.marginal.law.family.rank if self.marginal.law else 0
         return {
-            key: value.repeat(self._own, 0) if value.ndim <= rank else value.reshape(-1, *value.shape[1 + rank :])
+            key: value.repeat(self._own, 0)
+            if value.ndim <= rank
+            else value.reshape(-1, *value.shape[1 + rank :])
             for key, value in self._cases.items()
         }
 
@@ -80,20 +83,36 @@ class Listing:
         axis = self.marginal.categories
         return axis.names(np.arange(len(axis))) if axis else None
 
-    def record(self, rows: slice = slice(None), scalar: bool | None = None) -> dict[str, Any]:
-        scalar = not self.marginal.axes if scalar is None else scalar
-        start, stop, _ = rows.indices(self.count)
-        at = start if scalar else rows
-        shared = {key for key, value in self._cases.items() if value.ndim == 1 and 1 < stop - start == self._own}
-        params = {key: values[start if key in shared else at] for key, values in self.params.items()}
-        parts = (slice(start + part.start, start + part.stop) for part in batched(stop - start))
+    def record(self) -> dict[str, Any]:
+        index = Long(map(self.marginal.index, batched(self.count))) if self.marginal.axes else None
+        return self._record(index, self.count, lambda values, single: values[0] if single else values)
+
+    def records(self, start: int, size: int, count: int) -> dict[str, Any]:
+        """Of a track: `count` steps of `size` elements each, from the element `start`."""
+        rows = slice(start, start + size * count)
+
+        def by_step(values: Floats, single: bool) -> Varying:
+            values = values[rows].reshape(count, size, *values.shape[1:])
+            return Varying(values[:, 0] if single else values)
+
+        index = self.marginal.index(rows) if self.marginal.axes[1:] else None
+        lists = index and Varying([index[k : k + size] for k in range(0, len(index), size)])
+        return self._record(lists, size, by_step)
+
+    def _record(self, index: Any, size: int, take: Callable[[Floats, bool], Any]) -> dict[str, Any]:
+        """A lone vector's or matrix's scalar parameter, such as `df`, is given once."""
+        lone = 1 < size == self._own
+        params = {
+            key: take(values, index is None or (lone and self._cases[key].ndim == 1))
+            for key, values in self.params.items()
+        }
         return {
             "family": self.family,
             "method": self.method,
-            **({} if scalar else {"index": Long(map(self.marginal.index, parts))}),
+            **({} if index is None else {"index": index}),
             **({"categories": self.categories} if self.categories else {}),
             "params": params or None,
-            **{key: values[at] for key, values in self.summaries.items()},
+            **{key: take(values, index is None) for key, values in self.summaries.items()},
         }
 
     @cached_property
@@ -105,14 +124,29 @@ class Listing:
                 found[f"param_{key}"] = values
             else:
                 labels = self.categories or map(str, range(1, values.shape[1] + 1))
-                found |= {f"param_{key}[{label}]": column for label, column in zip(labels, values.T, strict=True)}
+                found |= {
+                    f"param_{key}[{label}]": column for label, column in zip(labels, values.T, strict=True)
+                }
         return found
 
-    def columns(self, rows: slice) -> dict[str, Column]:
-        return {
-            "variable": self.name,
-            "index": self.marginal.index(rows),
-            "family": self.family or "",
-            "method": self.method,
-            **{key: values[rows] for key, values in self.numbers.items()},
-        }
+
+Extra = Callable[[Listing], Mapping[str, Array]]
+
+
+def sheet(listings: Sequence[Listing], before: Extra = lambda _: {}, after: Extra = lambda _: {}) -> Sheet:
+    """A row for each element, with any further columns of numbers `before` and `after` its own."""
+    numbers = [{**each.numbers, **after(each)} for each in listings]
+    first = list(before(listings[0])) if listings else []
+    own = dict.fromkeys([*SUMMARIES, *(key for each in listings for key in each.numbers)])
+    keys = [*own, *(after(listings[0]) if listings else [])]
+
+    def batches() -> Iterator[list[Column]]:
+        for each, found in zip(listings, numbers, strict=True):
+            for rows in batched(each.count, 1 + 8 * BATCH // len(keys)):
+                yield [
+                    *(values[rows] for values in before(each).values()),
+                    *(each.name, each.marginal.index(rows), each.family, each.method),
+                    *(found[key][rows] if key in found else None for key in keys),
+                ]
+
+    return Sheet([*first, "variable", "index", "family", "method", *keys], batches())

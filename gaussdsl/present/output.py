@@ -1,13 +1,15 @@
-"""What every output format is written from: a page to read, a record for programs, and plain rows."""
+"""What every output format is written from: a page to read, a record for programs, and a sheet."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gaussdsl.arrays import Floats
+from gaussdsl.arrays import Array, Floats
 
 BATCH = 1 << 15  # values that are turned into text at a time
+MOST = 20  # rows of one array that a page shows in full
 GAP = "..."  # stands for rows or columns that are left out
+THE_REST = "For what is left out, use --format csv or --format json, or in Python to_pandas()."
 
 
 @dataclass(frozen=True)
@@ -24,30 +26,44 @@ class Table:
     numeric: Sequence[bool]
 
     @classmethod
-    def of(cls, headings: Sequence[str], rows: Sequence[Sequence[str]], words: Iterable[int] = (0,)) -> "Table":
+    def of(
+        cls, headings: Sequence[str], rows: Sequence[Sequence[str]], words: Iterable[int] = (0,)
+    ) -> "Table":
         """With text in the columns `words`, and without the columns that are blank throughout."""
         left = {k % len(headings) for k in words}
         kept = [k for k in range(len(headings)) if any(row[k] for row in rows)]
         return cls(
-            [headings[k] for k in kept], [[row[k] for k in kept] for row in rows], [k not in left for k in kept]
+            [headings[k] for k in kept],
+            [[row[k] for k in kept] for row in rows],
+            [k not in left for k in kept],
         )
 
 
 Block = Heading | Table | str  # a string is a sentence or two
-Column = str | list[str] | Floats  # one text for all the rows, a text for each, or numbers (NaN for none)
+Column = str | list[str] | Array | None  # one text for all the rows, a text or a number for each, or nothing
 
 
 @dataclass(frozen=True)
-class Rows:
+class Sheet:
     headings: Sequence[str]
     batches: Iterable[Sequence[Column]]
 
 
 @dataclass(frozen=True)
 class Long:
-    """A list in a record that is made a batch at a time. A batch is a list, or its items as JSON."""
+    """A list in a record that is made a batch at a time.
 
-    batches: Iterable[list[Any] | bytes]
+    A batch is a list, an array, or one dict that stands for several, in which what differs is `Varying`.
+    """
+
+    batches: Iterable[list[Any] | Floats | dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Varying:
+    """A value for each of the items in a batch."""
+
+    values: list[Any] | Floats
 
 
 class Output(Protocol):
@@ -57,18 +73,22 @@ class Output(Protocol):
     def record(self) -> dict[str, Any]:
         """For a program: dicts, lists, arrays and `Long`s, with every digit."""
 
-    def rows(self) -> Rows:
+    def sheet(self) -> Sheet:
         """For a spreadsheet: one table, with every digit."""
 
     def remarks(self) -> Iterable[Block]:
-        """What the `rows` leave unsaid."""
+        """What the `sheet` leaves unsaid."""
+
+
+def length(batch: Sequence[Column]) -> int:
+    return max(len(column) for column in batch if column is not None and not isinstance(column, str))
 
 
 def batched(count: int, size: int = BATCH) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def ends(count: int, most: int) -> list[int | None]:
+def ends(count: int, most: int = MOST) -> list[int | None]:
     """The positions 0..count-1, or if they are more than `most`, the first and last few around a None."""
-    few = max(1, most // 5)
+    few = max(1, most // 4)
     return [*range(count)] if count <= most else [*range(few), None, *range(count - few, count)]

@@ -1,33 +1,69 @@
-"""The output of `run`."""
+"""The output of `run`: what is observed, each variable's marginal, the fitted values and the evidence."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gaussdsl.errors import listed
+from gaussdsl.language import Define, Draw, Graph
+from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
+from gaussdsl.present import listing, spreads
 from gaussdsl.present.listing import Listing
-from gaussdsl.present.output import Block, Long, Table
-from gaussdsl.present.words import beside
+from gaussdsl.present.output import THE_REST, Block, Heading, Sheet, Table
+from gaussdsl.present.shown import Shown, frame
+from gaussdsl.present.summaries import Excerpt, Row, element, footnotes, tabulated
+from gaussdsl.present.words import beside, observed
+
+if TYPE_CHECKING:
+    from gaussdsl.numeric.sequential import Steps
 
 
 class Results:
-    def __init__(self, result: Result, level: float = 0.95, cov: bool = False, steps: Any = None) -> None:
-        self.result, self.level, self.steps = result, level, steps
-        self.listings = [Listing(result.marginal(name), level) for name in result.names]
+    """Of the variables that are reported, unless other `marginals` are given."""
+
+    def __init__(
+        self,
+        result: Result,
+        level: float = 0.95,
+        cov: bool = False,
+        steps: Steps | None = None,
+        marginals: Sequence[Marginal] | None = None,
+    ) -> None:
+        self.result, self.level, self.history = result, level, None
+        shown = map(result.marginal, result.names) if marginals is None else marginals
+        self.listings = [Listing(marginal, level) for marginal in shown]
         self.cov = result.cov(result.names) if cov else None
+        if steps:
+            from gaussdsl.present.steps import History
+
+            self.history = History.of(steps, level=level)
 
     def page(self) -> Iterator[Block]:
-        yield f"Observed: {self.result.observed}"
-        rows = []
-        for each in self.listings:
-            at = np.arange(min(each.count, 20))
-            found = each.summaries_at(at)
-            for k, index in enumerate(each.marginal.index(at)):
-                numbers = [beside(found[key][k], found["sd"][k]) for key in ("mean", "sd", "lower", "upper")]
-                rows.append([f"{each.name}[{index}]", each.family or "", *numbers, each.method])
-        yield Table.of(["", "posterior", "mean", "sd", "lower", "upper", "method"], rows)
+        yield self._observed()
+        rows, chances = _lines(self.listings, self.result.problem.graph)
+        yield from tabulated(rows, self.level)
+        yield from tabulated(chances, self.level)
+        yield from self._fitted()
+        if self.history:
+            steps = self.history.lines()
+            yield from self.history.table(steps)
+            rows += steps
+        notes = [*self._notes(), *footnotes(rows + chances)]
+        if self.cov and self.cov.index:
+            method = "" if self.cov.method == "exact" else f", by {self.cov.method}"
+            yield from spreads.page(self.cov.index, self.cov.spread, method)
+            notes += [THE_REST] * (len(self.cov.index) > spreads.WIDEST)
+        yield from dict.fromkeys(notes)
+
+    def remarks(self) -> Iterator[Block]:
+        yield self._observed()
+        yield from self._fitted()
+        yield from self._notes()
 
     def record(self) -> dict[str, Any]:
         result = self.result
@@ -35,16 +71,112 @@ class Results:
             "observed": result.observed,
             "log_evidence": result.log_evidence,
             "fitted": result.fitted,
-            "variables": {each.name: each.record() for each in self.listings},
         }
+        if result.fitted:
+            found |= {"fitted_se": result.errors, "fitted_on_boundary": result.boundary}
+        found["variables"] = {each.name: each.record() for each in self.listings}
         if self.cov:
-            s = self.cov.spread
-            found["cov"] = {"index": self.cov.index, "matrix": s.cov, "corr": s.corr, "eigenvalues": s.eigenvalues, "eigenvectors": s.eigenvectors}
-        if self.steps:
-            from gaussdsl.present.json import json
-            tracks = [Listing(track, self.level) for track in self.steps.tracks.values()]
-            def step(k):
-                spans = {t: np.searchsorted(t.marginal.step, [k, k + 1]) for t in tracks}
-                return b"".join(json({t.name: t.record(slice(a, b), len(t.marginal.axes) == 1) for t, (a, b) in spans.items() if b > a}))
-            found["steps"] = Long(map(step, range(self.steps.rows + 1)))
+            matrix = {"index": self.cov.index, "method": self.cov.method, "matrix": self.cov.spread.cov}
+            found["cov"] = matrix | spreads.record(self.cov.spread)
+        if self.history:
+            found["steps"] = self.history.record()
         return found
+
+    def sheet(self) -> Sheet:
+        if self.history:
+            return self.history.sheet()
+        return listing.sheet(self.listings, after=self._covariances)
+
+    def _covariances(self, of: Listing) -> dict[str, Any]:
+        if not self.cov:
+            return {}
+        start = sum(each.count for each in self.listings[: self.listings.index(of)])
+        return {
+            f"{word}[{name}]": matrix[start : start + of.count, k]
+            for word, matrix in (("cov", self.cov.spread.cov), ("corr", self.cov.spread.corr))
+            for k, name in enumerate(self.cov.index)
+        }
+
+    def _observed(self) -> str:
+        if not self.result.observed:
+            return "Nothing is observed, so these are the marginals of the prior."
+        return observed(self.result.observed)
+
+    def _fitted(self) -> Iterator[Block]:
+        result, rows = self.result, []
+        for name, values in result.fitted.items():
+            errors = np.broadcast_to(result.errors.get(name, np.nan), values.shape)
+            for at in np.ndindex(values.shape):
+                if list(at) == sorted(at):
+                    index, error = ",".join(str(k + 1) for k in at), float(errors[at])
+                    se = beside(error, error) if np.isfinite(error) else ""
+                    note = "on its boundary" * (name in result.boundary)
+                    rows.append([element(name, index), beside(float(values[at]), error), se, note])
+        if rows:
+            yield Heading("Fitted by maximum evidence")
+            yield Table.of(["", "value", "standard error", ""], rows, [0, -1])
+
+    def _notes(self) -> Iterator[str]:
+        result, graph = self.result, self.result.problem.graph
+        if result.observed:
+            evidence = f"Log evidence: {beside(result.log_evidence, 0.1)}"
+            improper = [n for n in graph.variables if any(map(_is_improper, graph.variables[n].draws))]
+            under = f"the improper prior{'s' * (len(improper) > 1)} of {listed(improper)}"
+            yield f"{evidence} (restricted, under {under})" if improper else evidence
+        if result.fitted:
+            yield "The sds and intervals treat the fitted values as known."
+
+
+class Variable(Shown, Marginal):
+    """One variable's marginal, which shows itself as its rows of the posterior table."""
+
+    graph: Graph
+
+    def page(self) -> Iterator[Block]:
+        rows, chances = _lines([Listing(self)], self.graph)
+        yield from tabulated(rows + chances, 0.95)
+        yield from footnotes(rows + chances) if rows + chances else [f"All of {self.name} is observed."]
+
+    def to_pandas(self, level: float = 0.95) -> Any:
+        """A row for each element that is not observed."""
+        return labelled_frame(listing.sheet([Listing(self, level)]))
+
+
+def labelled_frame(sheet: Sheet) -> Any:
+    """With each row under its element's name, such as theta[A]."""
+    found = frame(sheet)
+    return found.set_axis(list(map(element, found["variable"], found["index"])))
+
+
+def comparison(graph: Graph, name: str) -> str | None:
+    """The text of the comparison that defines a name, if one does."""
+    statements = graph.variables[name].statements
+    found = [
+        s.value.span.text for s in statements if isinstance(s, Define) and isinstance(s.value, ex.Compare)
+    ]
+    if len(found) < len(statements):
+        return None
+    return "it holds" if found[1:] else " ".join(found[0].split())
+
+
+def _lines(listings: Sequence[Listing], graph: Graph) -> tuple[list[Row], list[Row]]:
+    """The rows of summaries, and the rows of probabilities."""
+    rows, chances = [], []
+    for each in listings:
+        if not each.count:
+            continue
+        excerpt = Excerpt(each)
+        if event := comparison(graph, each.name):
+            chances += excerpt.with_gap(list(excerpt.chances(event)))
+        elif each.categories:
+            chances += excerpt.with_gap(list(excerpt.categories()))
+        else:
+            rows += excerpt.with_gap(list(excerpt.summaries()))
+    return rows, chances
+
+
+def _is_improper(draw: Draw) -> bool:
+    values = {name: ex.literal(value) for name, value in draw.params.items()}
+    numbers = {name: np.array(float(value)) for name, value in values.items() if value is not None}
+    scalars = not any(parameter.rank for parameter in draw.distribution.parameters)
+    return scalars and len(numbers) == len(values) and not np.all(draw.distribution.proper(**numbers))

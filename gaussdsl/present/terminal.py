@@ -1,5 +1,6 @@
 """A page as plain text."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from unicodedata import combining, east_asian_width
@@ -8,6 +9,7 @@ from gaussdsl.present.output import Block, Heading, Table
 from gaussdsl.present.words import one_line
 
 PROSE = 100  # columns
+FRACTION = re.compile(r"-?\d+(.*)")
 
 
 def text(page: Iterable[Block]) -> str:
@@ -30,7 +32,10 @@ def text(page: Iterable[Block]) -> str:
 
 
 def _table(table: Table) -> Iterator[str]:
-    head, *body = ([one_line(cell) for cell in row] for row in (table.headings, *table.rows))
+    head = [one_line(cell) for cell in table.headings]
+    columns = zip(table.numeric, *table.rows, strict=True)
+    written = [_aligned(cells) if numeric else list(map(one_line, cells)) for numeric, *cells in columns]
+    body = list(zip(*written, strict=True))
     widths = [max(map(_width, column)) for column in zip(head, *body, strict=True)]
     for row in (head, ["-" * width for width in widths], *body):
         cells = [
@@ -38,6 +43,16 @@ def _table(table: Table) -> Iterator[str]:
             for cell, width, numeric in zip(row, widths, table.numeric, strict=True)
         ]
         yield "  ".join(cells).rstrip()
+
+
+def _aligned(numbers: list[str]) -> list[str]:
+    """With their decimal points one above another."""
+    tails = [len(found[1]) if (found := FRACTION.fullmatch(number)) else 0 for number in numbers]
+    longest = max(tails)
+    return [
+        number + " " * (longest - tail) * number[-1:].isdigit()
+        for number, tail in zip(numbers, tails, strict=True)
+    ]
 
 
 def _width(cell: str) -> int:

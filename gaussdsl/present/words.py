@@ -2,6 +2,9 @@
 
 import math
 import re
+from collections.abc import Mapping
+
+from gaussdsl.errors import listed
 
 ABSENT = "none"
 UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -45,6 +48,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def observed(counts: Mapping[str, int]) -> str:
+    each = (f"{counted(count, 'value')} of {name}" for name, count in counts.items())
+    return f"Observed: {listed(each)}."
+
+
 def printable(text: str) -> str:
     """With each character that could steer a terminal, except a line feed, written as its escape."""
     return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
@@ -52,3 +60,8 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
+
+
+def trimmed(text: str) -> str:
+    """A number without the zeros that end its fraction."""
+    return re.sub(r"\.0*$|(\.\d*?[1-9])0+$", r"\1", text)

@@ -1,0 +1,111 @@
+"""The output of `check`: a plan in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gaussdsl.compiler import Conjugate, Gaussian, Part, Plan
+from gaussdsl.compiler.forms import Affinity
+from gaussdsl.errors import listed
+from gaussdsl.language import Statement
+from gaussdsl.present.output import Block, Heading
+from gaussdsl.present.results import comparison
+from gaussdsl.present.shown import Shown
+from gaussdsl.present.words import observed
+
+if TYPE_CHECKING:
+    from gaussdsl.numeric.problem import Problem
+
+ALL = 50  # names in one list
+KINDS = {"positive": "a positive number", "real": "a real number", "covariance": "a covariance matrix"}
+
+
+class Outline(Shown, Plan):
+    """With the `problem` that it was made for, it also counts the observed values."""
+
+    problem: Problem | None = None
+
+    def page(self) -> Iterator[Block]:
+        yield from self._given()
+        if lines := [*(line for part in self.parts for line in self._part(part)), *self._questions()]:
+            yield Heading("How it is solved")
+            yield from (f"- {line}" for line in lines)
+
+    def _given(self) -> Iterator[str]:
+        graph, problem = self.graph, self.problem
+        seen = [name for name in graph.variables if name in self.signature.observed]
+        if not seen:
+            yield "Nothing is observed."
+        elif problem:
+            yield observed(problem.counts)
+        else:
+            yield f"Observed, going by the text alone: {listed(seen, ALL)}."
+        inputs = [name for name in graph.inputs if name != "pi"]
+        if inputs:
+            yield f"Inputs{', all given' if problem else ' needed, from data or --set'}: {listed(inputs, ALL)}."
+        else:
+            yield "No inputs are needed."
+        if self.reported:
+            yield f"Reported: {listed(self.reported, ALL)}."
+
+    def _part(self, part: Part) -> Iterator[str]:
+        for fit in part.fitted:
+            kind = KINDS.get(fit.kind) or f"a number in {'..'.join(end.span.text for end in fit.bounds)}"
+            yield f"{fit.name}: numerical. It is fitted by maximum evidence, as {kind}."
+        if part.integrated:
+            names, why = listed(part.integrated), "; ".join(part.reasons)
+            yield f"{names}: numerical. Integrated out by quadrature, because {why}."
+        hypers = [*part.integrated, *(fit.name for fit in part.fitted)]
+        exact = f"exact given {listed(hypers)}" if hypers else "exact"
+        if part.gaussian and (names := self._unknown(part.gaussian.members, part)):
+            yield f"{names}: {exact}. A linear Gaussian graph{_constraints(part.gaussian)}."
+        for block in part.conjugate:
+            yield from self._conjugate(block, part, exact)
+        for draw in part.direct:
+            if names := self._unknown((target.name for target in draw.targets), part):
+                yield f"{names}: {exact}. No data bears on {_quoted(draw)}."
+
+    def _conjugate(self, block: Conjugate, part: Part, exact: str) -> Iterator[str]:
+        prior = f"{block.name}: {exact}. Its {block.conjugacy.prior.name} prior is conjugate to"
+        children = [_quoted(child.draw) for child in block.children]
+        if block.scaled:
+            children.append(f"the scale of {listed(block.scaled.members, ALL)}")
+        yield f"{prior} {listed(children)}." if children else f"{block.name}: {exact}. It keeps its prior."
+        predicted = (target.name for child in block.children for target in child.draw.targets)
+        if names := self._unknown(predicted, part):
+            yield f"{names}: {exact}. The predictive of that conjugate pair."
+        if block.scaled and (names := self._unknown(block.scaled.members, part)):
+            graph = f"A linear Gaussian graph{_constraints(block.scaled)}"
+            yield f"{names}: {exact}. {graph} with the unknown scale {block.name}, so Student t."
+
+    def _questions(self) -> Iterator[str]:
+        graph, solved = self.graph, {name for part in self.parts for name in part.names}
+        if self.sampled:
+            yield f"{listed(self.sampled, ALL)}: numerical. Predicted by draws, as no rule covers it."
+        integrated = {name for part in self.parts for name in part.integrated}
+        latent = graph.random - self.signature.observed - integrated
+        for name in (name for name in self.reported if name in graph.derived - solved):
+            whole = replace(graph.variables[name].statements[0].targets[0], subscripts=())
+            unknown = graph.parents(name) & latent
+            if comparison(graph, name):
+                yield f"{name}: a probability, in closed form or by quadrature where it can be, else by draws."
+            elif not unknown:
+                yield f"{name}: worked out from {listed(sorted(graph.parents(name)))}."
+            elif all(Affinity(graph, latent, logs).fault(whole) for logs in (True, False)):
+                yield f"{name}: numerical. Found by draws, as it is not linear in {listed(sorted(unknown))}."
+            else:
+                yield f"{name}: follows from {listed(sorted(unknown))}, in which it is linear."
+
+    def _unknown(self, names: Iterable[str], part: Part) -> str:
+        known = {*self.signature.observed, *part.integrated}
+        return listed((name for name in dict.fromkeys(names) if name not in known), ALL)
+
+
+def _constraints(block: Gaussian) -> str:
+    return f", under {listed(map(_quoted, block.constraints))}" if block.constraints else ""
+
+
+def _quoted(statement: Statement) -> str:
+    return f"{' '.join(statement.span.text.split())} (line {statement.span.line})"

@@ -1,0 +1,27 @@
+"""The output of `families`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gaussdsl.families.table import Row, table
+from gaussdsl.present.output import Block, Heading, Sheet, Table
+
+
+class Pairs:
+    def page(self) -> Iterator[Block]:
+        yield from self.remarks()
+        pairs = table()
+        for prior in dict.fromkeys(pair.prior for pair in pairs):
+            yield Heading(f"theta ~ {prior}")
+            rows = [[pair.child, pair.predictive, pair.posterior] for pair in pairs if pair.prior == prior]
+            yield Table.of(["y ~", "predictive", "posterior"], rows, range(3))
+
+    def remarks(self) -> Iterator[Block]:
+        yield "theta is the unknown, y the observations, and c a known multiplier that may be left out."
+        yield "A normal mean needs no pair: any linear Gaussian graph is solved exactly."
+
+    def record(self) -> dict[str, Any]:
+        return {"pairs": [pair._asdict() for pair in table()]}
+
+    def sheet(self) -> Sheet:
+        return Sheet(Row._fields, [list(map(list, zip(*table(), strict=True)))])

@@ -1,0 +1,143 @@
+"""Marginals as the rows of a table: the closed form, and summaries with the digits that the sd allows."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.present.listing import SUMMARIES, Listing
+from gaussdsl.present.output import GAP, MOST, THE_REST, Block, Table, ends
+from gaussdsl.present.words import ABSENT, beside, number, percent, probability, trimmed
+
+LOCATIONS = {"mean", "loc", "low", "high", "minimum"}  # parameters in the variable's own units
+Row = dict[str, str]
+
+
+class Excerpt:
+    """The first and last elements of a variable, or all if they are few."""
+
+    def __init__(self, listing: Listing, most: int = MOST) -> None:
+        self.listing, self.positions = listing, ends(listing.count, most)
+        self.at: Ints = np.array([k for k in self.positions if k is not None], int)
+        self.index = [listing.marginal.index(slice(k, k + 1))[0] for k in self.at]
+        self.names = [element(listing.name, index) for index in self.index]
+
+    def with_gap(self, rows: Sequence[Row]) -> list[Row]:
+        if None not in self.positions:
+            return list(rows)
+        half = len(rows) // 2
+        return [*rows[:half], {"": f"{GAP} {self.listing.count - len(self.at):,} more"}, *rows[half:]]
+
+    def summaries(self) -> Iterator[Row]:
+        listing = self.listing
+        found = listing.summaries_at(self.at)
+        width = (found["upper"] - found["lower"]) / 3
+        spreads = np.fmin(found["sd"], np.where(width > 0, width, np.nan))
+        finest = spreads[spreads > 0].min(initial=math.inf)  # like elements get like digits
+        for k, name in enumerate(self.names):
+            values = {key: float(column[k]) for key, column in found.items()}
+            spread = max(finest, spreads[k] / 10) if spreads[k] > 0 else 0
+            cells = {key: self._cell(key, values, spread) for key in values}
+            if math.isnan(values["median"]):
+                yield {
+                    "": name,
+                    "distribution": f"{self._form(k, 0)} improper".strip(),
+                    "method": listing.method,
+                }
+            else:
+                yield {"": name, "distribution": self._form(k, spread), **cells, "method": listing.method}
+
+    def _cell(self, key: str, values: Mapping[str, float], spread: float) -> str:
+        value = values[key]
+        if key == "se":
+            return number(value, 2)
+        if key == "mode" and self.listing.method == "draws":
+            return ""
+        if self.listing.marginal.discrete and key not in ("mean", "sd"):
+            return number(value, 15)
+        if values["lower"] >= 0 and 0 < value < spread / 10:  # or what is positive would read as 0
+            return number(value, 2)
+        return beside(value, spread)
+
+    def _form(self, k: int, spread: float) -> str:
+        """`N(mean=2.9, var=2.1)`. An element of a vector gets its own entries: `Dirichlet(alpha[B]=3)`."""
+        marginal, law, row = self.listing.marginal, self.listing.marginal.law, self.at[k]
+        if law is None:
+            return ""
+        offsets = np.unravel_index(marginal.elements[row], marginal.shape)[::-1][: law.family.rank][::-1]
+        axes = marginal.axes[len(marginal.axes) - len(offsets) :]
+        own = [axis.names(np.array([at]))[0] for axis, at in zip(axes, offsets, strict=True)]
+        written = []
+        for parameter in law.family.parameters:
+            name, value = parameter.name, self.listing.params[parameter.name][row]
+            subscripts = (own * 2)[: parameter.rank]
+            value = value[offsets[0]] if own and value.ndim else value
+            if np.isnan(value).any():
+                return ""
+            text = _parameter(value, spread if name in LOCATIONS else 0)
+            written.append(f"{element(name, ','.join(subscripts))}={text}")
+        return f"{law.family.name}({', '.join(written)})"
+
+    def chances(self, event: str) -> Iterator[Row]:
+        """Of a comparison."""
+        found = self.listing.summaries_at(self.at)
+        for k, name in enumerate(self.names):
+            error = {"se": number(found["se"][k], 2)} if "se" in found else {}
+            chance = probability(found["mean"][k])
+            yield {"": name, "event": event, "probability": chance, **error, "method": self.listing.method}
+
+    def categories(self) -> Iterator[Row]:
+        """Of a Categorical, whose mean would be that of arbitrary codes."""
+        listing, labels = self.listing, self.listing.categories or []
+        for row, name in zip(self.at, self.names, strict=True):
+            codes = np.arange(1.0, len(labels) + 1)
+            chances = listing.params["p"][row] if listing.family else listing.marginal.density(codes, row)
+            for k in ends(len(labels)):
+                if k is None:
+                    yield {"": GAP}
+                else:
+                    chance = probability(chances[k])
+                    yield {
+                        "": name,
+                        "event": f"is {labels[k]}",
+                        "probability": chance,
+                        "method": listing.method,
+                    }
+
+
+def element(name: str, index: str) -> str:
+    return f"{name}[{index}]" if index else name
+
+
+def _parameter(value: Floats, spread: float) -> str:
+    if np.ndim(value):
+        return f"[{', '.join(GAP if k is None else _parameter(value[k], 0) for k in ends(len(value), 6))}]"
+    if math.isclose(float(f"{value:.6g}"), value, rel_tol=1e-12):
+        return number(float(value), 6)
+    return trimmed(beside(float(value), spread)) if spread else number(float(value))
+
+
+def tabulated(rows: Sequence[Row], level: float, first: Sequence[str] = ()) -> Iterator[Block]:
+    """Without the median and the mode where they only repeat the mean."""
+    if not rows:
+        return
+    keys = [*first, "", "distribution", "event", "probability", *SUMMARIES, "se", "method"]
+    if all(row.get(key) in (row.get("mean"), "") for row in rows for key in ("median", "mode")):
+        keys = [key for key in keys if key not in ("median", "mode")]
+    tails = {"lower": percent((1 - level) / 2), "upper": percent((1 + level) / 2)}
+    words = [k for k, key in enumerate(keys) if key in ("", "distribution", "event", "method", *first[1:])]
+    yield Table.of(
+        [tails.get(key, key) for key in keys], [[r.get(key, "") for key in keys] for r in rows], words
+    )
+
+
+def footnotes(rows: Sequence[Row]) -> Iterator[str]:
+    if any(row.get(key) == ABSENT for row in rows for key in ("mean", "sd")):
+        yield f'"{ABSENT}" for a mean or an sd: that moment does not exist, as the tails are too heavy.'
+    if any(row.get("mode") == ABSENT for row in rows):
+        yield f'"{ABSENT}" for a mode: no single value is the most probable.'
+    if any("se" in row for row in rows):
+        yield "se is the standard error of a mean or a probability that comes from draws."
+    if any(len(row) == 1 for row in rows):
+        yield THE_REST
