@@ -1,5 +1,7 @@
 """Tails, quantiles and draws of counts, for whole arrays at once."""
 
+from functools import partial
+
 import numpy as np
 
 from gaussdsl.families.ops import NUMPY, Formula, Params, Size, Value, special
@@ -17,12 +19,13 @@ def _flattened(q: Value, params: Params) -> tuple[tuple[int, ...], Value, Params
     return q.shape, q.ravel(), {name: value.ravel() for name, value in zip(params, values, strict=True)}
 
 
-def _search(tail: Formula, level: Value, guess: Value, low: Value, high: Value, params: Params) -> Value:
+def _search(tail: Formula, level: Value, guess: Value, bounds: tuple[Value, Value], params: Params) -> Value:
     """The least count whose cdf reaches the level, by steps that double from the guess, then halving."""
-    shape, level, given = _flattened(level, {**params, "guess": guess, "low": low, "high": high})
+    shape, level, given = _flattened(level, {**params, "guess": guess, "low": bounds[0], "high": bounds[1]})
     below, above = given.pop("low") - 1, given.pop("high").astype(float)
-    trial = np.clip(np.nan_to_num(np.round(given.pop("guess")), posinf=1e300), below + 1, above)
-    step, live = np.maximum(1, np.spacing(trial)), np.flatnonzero(above > below + 1)
+    trial: Value = np.clip(np.nan_to_num(np.round(given.pop("guess")), posinf=1e300), below + 1, above)
+    step: Value = np.maximum(1, np.spacing(trial))
+    live = np.flatnonzero(above > below + 1)
     while live.size:
         reached = np.empty(live.size, bool)
         for upper in (False, True):
@@ -86,7 +89,7 @@ def _unlikely_excess(a: Value, b: Value, c: Value, d: Value) -> Value:
         np.maximum(logit - near, 0),
     )
     weights = np.exp(log_beta_density(x, y, a, b) + np.log(x * y) + a * left - b * right) * np.cosh(u)
-    below = patched(0 * weights, weights > 0, lambda *args: beta_tail(*args, False), x, y, c, d)
+    below = patched(0 * weights, weights > 0, partial(beta_tail, upper=False), x, y, c, d)
     below = below * np.exp(c * left) - (1 - below) * np.expm1(-d * right)
     return np.sum(weights * below, axis=-1) * 2 * width[:, 0] / STEPS
 
@@ -107,7 +110,7 @@ def searched(family: Formula, tail: Formula, skew: Formula = lambda **_: 0) -> F
     def quantile(level: Value, **p: Value) -> Value:
         z, sd = special.ndtri(level), np.sqrt(family().var(NUMPY, **p))
         guess = family().mean(NUMPY, **p) + sd * z + skew(**p) * (z * z - 1) / 6
-        return _search(tail, level, guess, *family().bounds(**p), p)
+        return _search(tail, level, guess, family().bounds(**p), p)
 
     return quantile
 
@@ -123,7 +126,7 @@ def summed(family: Formula, ratio: Formula, guess: Formula) -> Formula:
         found[near] = _walk(family().log_density(NUMPY, 0, **some), ratio, q[near], some)
         far = np.isnan(found)
         some = {name: value[far] for name, value in p.items()}
-        found[far] = _search(family().numerics.tail, q[far], start[far], *family().bounds(**some), some)
+        found[far] = _search(family().numerics.tail, q[far], start[far], family().bounds(**some), some)
         return found.reshape(shape)
 
     return quantile

@@ -11,7 +11,8 @@ from gaussdsl.families.shapes import by_hazard
 
 def peak(ops: Ops, t: Value, high: Value = None) -> Value:
     """The mode of a count from 0 with P(k) / P(k - 1) above 1 just while k < t. A whole t is a tie."""
-    mode = ops.where(t >= 1, ops.where((ops.floor(t) < t) | (t > 2**52), ops.floor(t), ops.nan), 0)
+    tie = np.where(t > 2**52, t, np.nan) if ops is NUMPY else ops.nan  # floats that large are all whole
+    mode = ops.where(t >= 1, ops.where(ops.floor(t) < t, ops.floor(t), tie), 0)
     return mode if high is None else ops.where(t <= high, mode, high)
 
 
@@ -255,13 +256,15 @@ def _positions(p: Value) -> Value:
     return np.arange(1.0, p.shape[-1] + 1)
 
 
+def _log_categorical(ops: Ops, x: Value, p: Value) -> Value:
+    return ops.log(counting.table_entry(p, x - 1) if ops is NUMPY else ops.total(ops.one_hot(x, None) * p))
+
+
 CATEGORICAL = Distribution(
     "Categorical",
     (Parameter("p", SIMPLEX, rank=1),),
     Support("one of the categories", lambda p=None: (1, np.inf if p is None else np.shape(p)[-1]), True),
-    lambda ops, x, p: ops.log(
-        counting.table_entry(p, x - 1) if ops is NUMPY else ops.total(ops.one_hot(x, None) * p)
-    ),
+    _log_categorical,
     mean=numbers_only(lambda p: p @ _positions(p)),
     var=numbers_only(lambda p: np.sum(p * (_positions(p) - (p @ _positions(p))[..., None]) ** 2, axis=-1)),
     mode=numbers_only(lambda p: counting.table_mode(p) + 1),

@@ -7,7 +7,7 @@ from gaussdsl.families.continuous import BETA, STUDENT_T
 from gaussdsl.families.discrete import BETA_BINOMIAL, BINOMIAL
 from gaussdsl.families.domains import COUNT, DEFINITE, POSITIVE, SIMPLEX, VECTOR, WEIGHTS, Support
 from gaussdsl.families.matrices import matrix_root
-from gaussdsl.families.ops import NUMPY, Ops, Size, Value, numbers_only, special
+from gaussdsl.families.ops import NUMPY, Ops, Params, Size, Value, numbers_only, special
 from gaussdsl.families.records import Distribution, Numerics, Parameter
 from gaussdsl.families.tails import draw_log_gamma
 
@@ -31,6 +31,11 @@ def _rest(ops: Ops, x: Value) -> Value:
     rest[..., 1:] += np.cumsum(x[..., :-1], axis=-1)
     rest[..., :-1] += np.cumsum(x[..., :0:-1], axis=-1)[..., ::-1]
     return rest
+
+
+def _beta_of(alpha: Value) -> Params:
+    """Each category against the rest. A lone one is the limit in which the rest weighs nothing."""
+    return {"a": alpha, "b": _rest(NUMPY, alpha) if alpha.shape[-1] > 1 else 1e-100}
 
 
 def _share(ops: Ops, alpha: Value) -> Value:
@@ -74,7 +79,7 @@ DIRICHLET = Distribution(
     numerics=Numerics(
         draw=_draw_dirichlet,
         twin=lambda stats, alpha: stats.dirichlet(alpha),
-        marginal=lambda alpha: (BETA, {"a": alpha, "b": _rest(NUMPY, alpha)}),
+        marginal=lambda alpha: (BETA, _beta_of(alpha)),
         cov=lambda alpha: _share_cov(alpha, 1 / (alpha.sum(axis=-1) + 1)),
     ),
     rank=1,
@@ -82,7 +87,7 @@ DIRICHLET = Distribution(
 
 
 def _apportion(n: Value, weights: Value) -> Value:
-    """The n counts with the greatest product of weight / j over each category's jth, as in D'Hondt's method."""
+    """The likeliest n counts: a category's jth has the claim weight / j, as in D'Hondt's method."""
     shares = _share(NUMPY, weights)
     low, high = n + 0.5, n + 1.0 + shares.shape[-1]
     for _ in range(64):
@@ -134,7 +139,7 @@ DIRICHLET_MULTINOMIAL = Distribution(
     numerics=Numerics(
         draw=lambda rng, size, n, alpha: _draw_multinomial(rng, size, n, _draw_dirichlet(rng, size, alpha)),
         twin=lambda stats, n, alpha: stats.dirichlet_multinomial(alpha, int(n)),
-        marginal=lambda n, alpha: (BETA_BINOMIAL, {"n": each(n), "a": alpha, "b": _rest(NUMPY, alpha)}),
+        marginal=lambda n, alpha: (BETA_BINOMIAL, {"n": each(n), **_beta_of(alpha)}),
         cov=lambda n, alpha: _share_cov(alpha, _overdispersion(NUMPY, n, alpha)),
     ),
     rank=1,

@@ -108,7 +108,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Total:
-    """One sufficient statistic of a prior, and how the observations' terms combine into it. It starts at 0."""
+    """A sufficient statistic of a prior, and how the observations' terms combine into it, from 0."""
 
     name: str
     combine: Literal["sum", "max"] = "sum"

@@ -30,7 +30,9 @@ def draw_normal(rng: np.random.Generator, size: Size, mean: Value, var: Value) -
 
 def student_tail(x: Value, upper: bool, df: Value, loc: Value, scale: Value) -> Value:
     z = np.where((scale == 0) & (x == loc), np.inf, (x - loc) / scale)
-    far = np.exp(-df * np.log(np.abs(z) / np.sqrt(df)) - NUMPY.log_beta(df / 2, 0.5)) / df  # z^2 overflows
+    far = (
+        np.exp(-df * (np.log(np.abs(z)) - np.log(df) / 2) - NUMPY.log_beta(df / 2, 0.5)) / df
+    )  # z^2 overflows
     return np.where(
         np.abs(z) > 1e100, np.where((z > 0) == upper, far, 1 - far), special.stdtr(df, -z if upper else z)
     )
@@ -40,7 +42,7 @@ def student_quantile(q: Value, df: Value, loc: Value, scale: Value) -> Value:
     """Far out, the tail is (df / t^2)^(df/2) / (df B(df/2, 1/2)) to within df / t^2."""
     tail = np.minimum(q, 1 - q)
     far = -(np.log(tail * df) + NUMPY.log_beta(df / 2, 0.5)) / df
-    t = np.where(far > 20, np.sqrt(df) * np.exp(far), -special.stdtrit(df, tail))
+    t = np.where(far > 20, np.exp(far + np.log(df) / 2), -special.stdtrit(df, tail))
     return loc + scale * np.where(q == 0.5, 0, np.copysign(t, q - 0.5))
 
 

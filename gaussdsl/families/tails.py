@@ -105,7 +105,7 @@ def beta_tail(x: Value, y: Value, a: Value, b: Value, upper: bool) -> Value:
 
 
 def _beta_inverse(q: Value, a: Value, b: Value) -> Value:
-    """The quantile's odds. scipy's inverse is far out at some shapes, such as (1000, 1e10), so it is checked."""
+    """The quantile's odds. scipy's inverse is checked, being far out at shapes such as (1000, 1e10)."""
     x = either(a <= b, special.betaincinv, lambda a, b, q: special.betaincinv(b, a, 1 - q), a, b, q)
     odds = np.where(a <= b, x / (1 - x), (1 - x) / x)
     return patched(odds, ~(np.abs(_overshoot(odds, q, a, b)) < 1e-9), _bisected_odds, q, a, b)

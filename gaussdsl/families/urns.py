@@ -28,6 +28,9 @@ def _second_sample(total: Value, draws: Value, shift: Value, n: Value, a: Value,
     Of the draws, m are items seen before, and i of those are good; the rest are a beta-binomial sample.
     """
     total, draws, shift, n, a, b = map(NUMPY.each, np.broadcast_arrays(total, draws, shift, n, a, b))
+    limits.require(
+        draws.size * draws.max(initial=0), limits.ELEMENTS // 20, "values in a second sample's predictive"
+    )
     k = np.arange(draws.max(initial=0) + 1)
     table = np.zeros(draws.shape[:-1] + k.shape)
 
