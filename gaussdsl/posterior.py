@@ -11,24 +11,36 @@ from gaussdsl.arrays import Floats
 from gaussdsl.numeric import continuing
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
+from gaussdsl.present.output import Block
+from gaussdsl.present.results import Results, Variable, labelled_frame
+from gaussdsl.present.shown import Shown
 
 if TYPE_CHECKING:
     from gaussdsl.model import Model
-    from gaussdsl.numeric.sequential import Steps
+    from gaussdsl.prediction import Prediction
+    from gaussdsl.present.steps import History
 
 
-class Posterior:
+class Posterior(Shown):
+    """`post["z"]` is a variable's marginal, and iteration gives the names that are reported."""
+
     def __init__(self, model: Model, result: Result) -> None:
         self.model, self.result = model, result
+        self._variables: dict[str, Variable] = {}
 
-    def __getitem__(self, name: str) -> Marginal:
+    def __getitem__(self, name: str) -> Variable:
+        if name not in self._variables:
+            self._variables[name] = Variable.of(self._marginal(name), graph=self.result.problem.graph)
+        return self._variables[name]
+
+    def _marginal(self, name: str) -> Marginal:
         return self.result.marginal(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.result.names)
 
     def __len__(self) -> int:
-        return len(self.result.names)
+        return sum(1 for _ in self)
 
     @property
     def log_evidence(self) -> float:
@@ -44,7 +56,7 @@ class Posterior:
         return {name: value if value.ndim else float(value) for name, value in self.result.fitted.items()}
 
     def cov(self, *names: str) -> Floats:
-        """The joint covariance of these variables' unobserved elements; by default, of all that are reported."""
+        """Between the unobserved elements of these variables; by default, of all that are reported."""
         return self.result.cov(names or self.result.names).spread.cov
 
     def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Floats]:
@@ -56,20 +68,46 @@ class Posterior:
         sources = [*data, values] if values else data
         return Posterior(self.model, Result(continuing.updated(self.result.problem, sources)))
 
-    def predict(self, rows: Any = None, **values: Any) -> Posterior:
-        """The posterior with further rows of the observed variables, given their inputs or just their number."""
+    def predict(self, rows: Any = None, **values: Any) -> Prediction:
+        """Further rows of the observed variables, given their inputs or just their number."""
+        from gaussdsl.prediction import Prediction
+
         problem = continuing.forecast(self.result.problem, values if rows is None else rows)
-        return Posterior(self.model, Result(problem, self.result))
+        return Prediction(self.model, Result(problem, self.result))
 
     @cached_property
-    def steps(self) -> Steps:
+    def steps(self) -> History:
         """The prior, and then the posterior after each row."""
         from gaussdsl.numeric.sequential import steps
+        from gaussdsl.present.steps import History
 
-        return steps(self.result)
+        return History.of(steps(self.result))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that `gaussdsl.resume` needs to carry on with further data."""
         from gaussdsl.archive import save
 
         save(path, self.result.problem)
+
+    def plot(self, *names: str, sequential: bool = False, level: float = 0.95) -> Any:
+        """A matplotlib figure of these variables, or of all that are reported."""
+        from gaussdsl.present.plots import posterior_figure
+
+        return posterior_figure(self.result, names, self.steps if sequential else None, level)
+
+    def to_pandas(self, level: float = 0.95) -> Any:
+        """A row for each element, with the columns of the CSV output."""
+        return labelled_frame(self._results(level).sheet())
+
+    def to_arviz(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> Any:
+        """Independent draws for ArviZ, with the labels as coordinates."""
+        from gaussdsl.present.inference_data import inference_data
+
+        observed = [each for each in map(self.result.marginal, self.observed) if each.data is not None]
+        return inference_data(self.draws(chains * draws, seed), chains, [self[n] for n in self], observed)
+
+    def page(self) -> Iterator[Block]:
+        return self._results().page()
+
+    def _results(self, level: float = 0.95) -> Results:
+        return Results(self.result, level, marginals=[self[name] for name in self])

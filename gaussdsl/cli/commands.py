@@ -33,13 +33,12 @@ def run(options: Namespace) -> None:
         with writing(options.save):
             post.save(options.save)
     steps = post.steps if options.sequential else None
-    if options.predict:
-        post = post.predict(*_data(options, options.predict))
-    results = Results(post.result, options.level, options.cov, steps)
+    result = post.predict(*_data(options, options.predict)).result if options.predict else post.result
+    results = Results(result, options.level, options.cov, steps)
     if options.plot:
         from gaussdsl.present.plots import posterior_figure
 
-        _draw(posterior_figure(post.result, steps=steps, level=options.level), options.plot)
+        _draw(posterior_figure(result, steps=steps, level=options.level), options.plot)
     show(results, options.format)
 
 

@@ -58,7 +58,7 @@ def writing(path: str) -> Iterator[None]:
 
 
 def require_writable(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
-    """Before any work is done, refuse a file that has no folder, or would replace an input or another output."""
+    """Before any work, refuse a file that has no folder, or would replace an input or another output."""
     taken = dict.fromkeys(filter(None, inputs), "an input")
     for path in (path for path in outputs if path is not None):
         folder = os.path.dirname(path) or "."

@@ -42,7 +42,7 @@ class Listing:
         law = self.marginal.law
         if law is None or len(rows) == self.count or law.params.keys() != set(law.family.names):
             return {key: values[rows] for key, values in self.summaries.items()}
-        cases, within = np.divmod(rows, self._own)
+        cases, within = np.divmod(rows, self.joint)
         few = Law(law.family, {key: value[cases] for key, value in self._cases.items()})
         return {
             key: np.reshape(summary(few), (len(rows), -1))[np.arange(len(rows)), within]
@@ -50,7 +50,7 @@ class Listing:
         }
 
     @cached_property
-    def _own(self) -> int:
+    def joint(self) -> int:
         """How many elements share one joint distribution."""
         law = self.marginal.law
         return math.prod(law.shape[len(law.shape) - law.family.rank :]) if law else 1
@@ -69,10 +69,10 @@ class Listing:
 
     @cached_property
     def params(self) -> dict[str, Floats]:
-        """By element. Each element of a Categorical has a row of `p`, and of a MultiStudentT a row of `scale`."""
+        """By element. That of a Categorical has a row of `p`, and of a MultiStudentT a row of `scale`."""
         rank = self.marginal.law.family.rank if self.marginal.law else 0
         return {
-            key: value.repeat(self._own, 0)
+            key: value.repeat(self.joint, 0)
             if value.ndim <= rank
             else value.reshape(-1, *value.shape[1 + rank :])
             for key, value in self._cases.items()
@@ -101,7 +101,7 @@ class Listing:
 
     def _record(self, index: Any, size: int, take: Callable[[Floats, bool], Any]) -> dict[str, Any]:
         """A lone vector's or matrix's scalar parameter, such as `df`, is given once."""
-        lone = 1 < size == self._own
+        lone = 1 < size == self.joint
         params = {
             key: take(values, index is None or (lone and self._cases[key].ndim == 1))
             for key, values in self.params.items()

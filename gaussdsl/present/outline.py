@@ -44,7 +44,8 @@ class Outline(Shown, Plan):
             yield f"Observed, going by the text alone: {listed(seen, ALL)}."
         inputs = [name for name in graph.inputs if name != "pi"]
         if inputs:
-            yield f"Inputs{', all given' if problem else ' needed, from data or --set'}: {listed(inputs, ALL)}."
+            which = "Inputs, all given" if problem else "Inputs needed, from data or --set"
+            yield f"{which}: {listed(inputs, ALL)}."
         else:
             yield "No inputs are needed."
         if self.reported:
@@ -90,7 +91,7 @@ class Outline(Shown, Plan):
             whole = replace(graph.variables[name].statements[0].targets[0], subscripts=())
             unknown = graph.parents(name) & latent
             if comparison(graph, name):
-                yield f"{name}: a probability, in closed form or by quadrature where it can be, else by draws."
+                yield f"{name}: a probability, in closed form or by quadrature, or failing those by draws."
             elif not unknown:
                 yield f"{name}: worked out from {listed(sorted(graph.parents(name)))}."
             elif all(Affinity(graph, latent, logs).fault(whole) for logs in (True, False)):

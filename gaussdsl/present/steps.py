@@ -1,13 +1,15 @@
 """The prior, and then the posterior after each row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from gaussdsl.numeric.sequential import Steps
+from gaussdsl.errors import did_you_mean
+from gaussdsl.numeric.result import UnknownName
+from gaussdsl.numeric.sequential import Steps, Track
 from gaussdsl.present import listing
 from gaussdsl.present.listing import Listing
 from gaussdsl.present.output import BATCH, MOST, Block, Heading, Long, Sheet, batched
@@ -17,6 +19,13 @@ from gaussdsl.present.summaries import Excerpt, Row, footnotes, tabulated
 
 class History(Shown, Steps):
     level = 0.95
+
+    def __getitem__(self, name: str) -> "Course":
+        if name not in self.tracks:
+            raise UnknownName(f"{name} is not followed step by step", fix=did_you_mean(name, self.tracks))
+        return Course.of(
+            self.tracks[name], history=History.of(Steps(self.rows, {name: self.tracks[name]}, self.axis))
+        )
 
     @cached_property
     def _listings(self) -> list[Listing]:
@@ -31,7 +40,7 @@ class History(Shown, Steps):
         rows = []
         for each in self._listings:
             excerpt = Excerpt(each, 2 * MOST)
-            steps = self[each.name].step[excerpt.at]
+            steps = self.tracks[each.name].step[excerpt.at]
             lines = zip(excerpt.summaries(), steps.tolist(), strict=True)
             rows += excerpt.with_gap([{"step": str(k), "after": self._after(k), **row} for row, k in lines])
         return rows
@@ -50,7 +59,7 @@ class History(Shown, Steps):
     def record(self) -> Long:
         """A `variables` object for each step."""
         for each in self._listings:
-            each.record()
+            each.summaries  # noqa: B018  (a fault must come before any output does)
         return Long(self._batches())
 
     def _batches(self) -> Iterator[Any]:
@@ -70,8 +79,27 @@ class History(Shown, Steps):
                 } or [{}] * count
 
     def sheet(self) -> Sheet:
-        return listing.sheet(self._listings, before=lambda each: {"step": self[each.name].step})
+        return listing.sheet(self._listings, before=lambda each: {"step": self.tracks[each.name].step})
 
     def to_pandas(self) -> Any:
         """A row for each step of each element, as in the CSV output."""
         return frame(self.sheet())
+
+
+class Course(Shown, Track):
+    """One variable's summaries, with the step as their first axis. For a chain it replaces the axis of time."""
+
+    history: History
+
+    def page(self) -> Iterator[Block]:
+        return self.history.page()
+
+    def _shaped(self, summary: Callable[[Any], Any], observed: float | None = None) -> Any:
+        places, shape = list(np.unravel_index(self.elements, self.shape)), list(self.shape)
+        for k, axis in enumerate(self.axes):
+            if axis.lagged and ((places[k] + axis.positions.start == self.step) | (self.step == 0)).all():
+                del places[k], shape[k]
+                break
+        values = np.full(shape, np.nan)
+        values[tuple(places)] = self.flat(summary)
+        return values

@@ -39,20 +39,22 @@ class Excerpt:
             values = {key: float(column[k]) for key, column in found.items()}
             spread = max(finest, spreads[k] / 10) if spreads[k] > 0 else 0
             cells = {key: self._cell(key, values, spread) for key in values}
-            if math.isnan(values["median"]):
-                yield {
-                    "": name,
-                    "distribution": f"{self._form(k, 0)} improper".strip(),
-                    "method": listing.method,
-                }
-            else:
-                yield {"": name, "distribution": self._form(k, spread), **cells, "method": listing.method}
+            form = self._form(k, spread)
+            if math.isnan(values["median"]) and math.isnan(values["mean"]):
+                form = f"{form} improper".strip() if self._is_improper(k) else form
+            yield {"": name, "distribution": form, **cells, "method": listing.method}
+
+    def _is_improper(self, k: int) -> bool:
+        law = self.listing.marginal.law
+        return not (law and law.family.rank and law.proper.ravel()[self.at[k] // self.listing.joint])
 
     def _cell(self, key: str, values: Mapping[str, float], spread: float) -> str:
         value = values[key]
         if key == "se":
-            return number(value, 2)
-        if key == "mode" and self.listing.method == "draws":
+            return beside(value, min(spread, 10 * value) or value) if value else "0"
+        if math.isnan(value) and math.isnan(values["median"]):  # improper, or off a matrix's diagonal
+            return ""
+        if self.listing.family == "Categorical" or (key == "mode" and self.listing.method == "draws"):
             return ""
         if self.listing.marginal.discrete and key not in ("mean", "sd"):
             return number(value, 15)
@@ -123,7 +125,7 @@ def tabulated(rows: Sequence[Row], level: float, first: Sequence[str] = ()) -> I
     if not rows:
         return
     keys = [*first, "", "distribution", "event", "probability", *SUMMARIES, "se", "method"]
-    if all(row.get(key) in (row.get("mean"), "") for row in rows for key in ("median", "mode")):
+    if all(row.get(key, "") in (row.get("mean"), "") for row in rows for key in ("median", "mode")):
         keys = [key for key in keys if key not in ("median", "mode")]
     tails = {"lower": percent((1 - level) / 2), "upper": percent((1 + level) / 2)}
     words = [k for k, key in enumerate(keys) if key in ("", "distribution", "event", "method", *first[1:])]

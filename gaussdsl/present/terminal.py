@@ -37,7 +37,7 @@ def _table(table: Table) -> Iterator[str]:
     written = [_aligned(cells) if numeric else list(map(one_line, cells)) for numeric, *cells in columns]
     body = list(zip(*written, strict=True))
     widths = [max(map(_width, column)) for column in zip(head, *body, strict=True)]
-    for row in (head, ["-" * width for width in widths], *body):
+    for row in (head, ["-" * min(width, PROSE // 2) for width in widths], *body):
         cells = [
             " " * (width - _width(cell)) + cell if numeric else cell + " " * (width - _width(cell))
             for cell, width, numeric in zip(row, widths, table.numeric, strict=True)
