@@ -55,7 +55,7 @@ class RowReader:
     def _row_by_row(self, text: str, kept: dict[str, int], last: bool) -> tuple[dict[str, Any], int, bytes]:
         separator = self.header.separator
         if '" ' in text:  # `csv` skips the spaces before a quoted cell, but not those after it
-            text = re.sub(rf'(?<![^{separator}\r\n])( *"(?:[^"]|"")*+") *', r"\1", text)
+            text = re.sub(rf'(?<![^{separator}\r\n])( *"(?:[^"]|"")*+"?) *', r"\1", text)
         lines = io.StringIO(text.replace("\r\r\n", "\n"), newline=None).readlines()
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         width, named, positions = self.header.width, len(self.names), list(kept.values())

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gaussdsl.data import Dialect, Wanted, batches, delimited, read, rows
@@ -212,6 +212,7 @@ LABELS = st.text('ab ,;"\né', max_size=6).map(lambda inner: f"<{inner}>")
     st.lists(st.tuples(LABELS, st.floats(allow_nan=False, allow_infinity=False)), min_size=1, max_size=6),
     st.sampled_from(list(ROUTES)),
 )
+@example([("<>", 0.0)] * 4 + [('<," \n>', 0.0)], "blocks")
 def test_what_the_csv_module_writes_comes_back(cells, route):
     text = io.StringIO()
     csv.writer(text).writerows([("g", "y"), ("first", 1), *cells])
