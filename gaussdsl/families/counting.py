@@ -22,8 +22,9 @@ def _flattened(q: Value, params: Params) -> tuple[tuple[int, ...], Value, Params
 def _search(tail: Formula, level: Value, guess: Value, bounds: tuple[Value, Value], params: Params) -> Value:
     """The least count whose cdf reaches the level, by steps that double from the guess, then halving."""
     shape, level, given = _flattened(level, {**params, "guess": guess, "low": bounds[0], "high": bounds[1]})
-    below, above = given.pop("low") - 1, given.pop("high").astype(float)
-    trial: Value = np.clip(np.nan_to_num(np.round(given.pop("guess")), posinf=1e300), below + 1, above)
+    guess = np.round(given.pop("guess"))
+    below, above = given.pop("low") - 1.0, np.where(np.isnan(guess), np.nan, given.pop("high"))
+    trial: Value = np.clip(np.minimum(guess, 1e300), below + 1, above)
     step: Value = np.maximum(1, np.spacing(trial))
     live = np.flatnonzero(above > below + 1)
     while live.size:
@@ -77,7 +78,7 @@ def _unlikely_excess(a: Value, b: Value, c: Value, d: Value) -> Value:
     # P(X > Y) = P(1 - Y > 1 - X), so let the first be the narrower.
     a, b, c, d = np.where(1 / a + 1 / b < 1 / c + 1 / d, [a, b, c, d], [d, c, b, a])
     width = np.minimum(np.sqrt(1 / (a + c) + 1 / (b + d)), 1)
-    slowest = np.min(np.minimum(a + c, b), initial=1)  # the integrand dies as exp(-slowest |logit|)
+    slowest = np.nanmin(np.append(np.minimum(a + c, b), 1))  # the integrand dies as exp(-slowest |logit|)
     steps = np.ceil(STEPS * np.arcsinh(25 / slowest))
     u = np.arange(-steps, steps + 1) / STEPS
     logit = np.log((a + c) / (b + d)) + 2 * width * np.sinh(u)

@@ -138,6 +138,11 @@ def test_a_heavy_tailed_count():
     assert x.tolist() == [1, 2**10 - 1, 2**30 - 1]
 
 
+def test_counts_past_the_whole_numbers_of_a_float():
+    law = make("Poisson", [1e20, np.nan])
+    np.testing.assert_allclose((law.quantile(0.975) - 1e20) / 1e10, [1.959964, np.nan], rtol=1e-5)
+
+
 def test_variances_that_would_cancel():
     assert make("Weibull", 1e9, 1).var == pytest.approx(np.pi**2 / 6e18, rel=1e-8, abs=0)
     assert make("LogNormal", 0, 1e-20).var == pytest.approx(1e-20, rel=1e-12, abs=0)
