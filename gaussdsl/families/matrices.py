@@ -74,8 +74,8 @@ def _inv_wishart_var(ops: Ops, df: Value, scale: Value) -> Value:
 
 
 def _inv_wishart_mean(ops: Ops, df: Value, scale: Value) -> Value:
-    m = ops.each(df - ops.side(scale) - 1, 2)
-    return ops.where(m > 0, scale / m, _unbounded(ops, scale))
+    m = ops.each(df - ops.side(scale), 2)
+    return ops.where(m > 1, scale / (m - 1), _unbounded(ops, scale))
 
 
 def _inv_wishart_cov(df: Value, scale: Value) -> Value:
