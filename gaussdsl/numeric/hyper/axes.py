@@ -8,6 +8,7 @@ import numpy as np
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.errors import Span, UnsolvableError, listed
 from gaussdsl.limits import require
+from gaussdsl.numeric.hyper.search import marked
 from gaussdsl.numeric.hyper.support import Support
 from gaussdsl.numeric.progress import Advance
 
@@ -50,6 +51,7 @@ class Density:
         self.logs = np.array([any(support.closed) for support in self.supports])
         self.limits = np.array([_resolved(support) for support in self.supports]).T
         self.carried = np.ones(self.limits.shape, bool)  # at which limits the density is carried on
+        self.decay = np.full(self.limits.shape, np.inf)  # the power at which the mass beyond each one falls
 
     def __call__(self, u: Floats) -> Floats:
         held = self.held(u)
@@ -79,7 +81,7 @@ class Density:
 
     def refuse(self, cause: str, which: Mask, fix: str) -> UnsolvableError:
         """An error about the axes `which`, named at the {} in `cause`."""
-        blamed = [self.axes[k] for k in np.flatnonzero(which)] or self.axes
+        blamed = [self.axes[k] for k in marked(which)] or self.axes
         return UnsolvableError(cause.format(listed(axis.name for axis in blamed)), blamed[0].span, fix)
 
     def improper(self, which: Mask, towards: str = "in its tails") -> UnsolvableError:
@@ -95,7 +97,7 @@ class Density:
             heights[start : start + size] = self.log_density(batch)
             self.advance(len(batch))
         self.evaluations += len(u)
-        for k in np.flatnonzero(self.logs):  # at the coordinate of the rounded value, which is the one used
+        for k in marked(self.logs):  # at the coordinate of the rounded value, which is the one used
             support = self.supports[k]
             heights += support.log_slope(np.where(x[:, k] == 0, u[:, k], support.coordinate(x[:, k])))
         return heights

@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 
-NODES = np.arange(-2, 3)
+NODES = range(-2, 3)
 QUARTIC = np.linalg.inv(np.vander(NODES, increasing=True)).T  # from values at the nodes to coefficients
 
 

@@ -11,12 +11,18 @@ from gaussdsl.numeric.hyper.newton import Peak
 from gaussdsl.numeric.hyper.search import FRUGAL
 
 
-def flood(density: Density, grid: Grid, seeds: Floats, peak: Peak, depth: float) -> tuple[Cells, Mask]:
-    """Evaluate outwards from the seeds until every point that matters is surrounded; and say which matter."""
+def flood(
+    density: Density, grid: Grid, seeds: Floats, peak: Peak, depth: float, moments: tuple[int, int]
+) -> tuple[Cells, Mask]:
+    """Evaluate outwards from the seeds until every point that matters is surrounded; and say which matter.
+
+    A point matters by its share of the highest moment that exists, up to `moments`: one for tails towards a
+    bound, where the moments are of the reciprocal, and one for tails towards infinity.
+    """
     d = len(grid.step)
-    centre = density.values(peak.u[None])
-    sds = np.minimum(np.linalg.norm(spread(peak), axis=1), np.where(density.logs, 1, np.inf))
-    units = np.where(density.discrete, np.inf, 2 * np.abs(density.values(peak.u[None] + sds) - centre))
+    sds = np.where(density.discrete, np.inf, np.linalg.norm(spread(peak), axis=1))
+    closed = np.transpose([support.closed for support in density.supports])
+    powers = np.clip(np.floor(density.decay - 0.02), 0, np.where(closed, *moments))
     cells = Cells(np.empty((0, d), int), np.empty(0))
     priority, remote = np.empty(0), np.empty((0, d), bool)
     new = distinct(np.rint(grid.index(seeds)).astype(int))[0]
@@ -25,9 +31,13 @@ def flood(density: Density, grid: Grid, seeds: Floats, peak: Peak, depth: float)
         x = grid.x(new)
         u = x @ grid.shear.T
         log = density(u) + grid.log_volume(x)
-        growth = np.log1p((((density.values(density.held(u)) - centre) / units) ** 2).max(axis=1))
+        offset = density.held(u) - peak.u
+        square, power = np.log1p((offset / (2 * sds)) ** 2), np.where(offset < 0, *powers)
+        growth = np.where(
+            density.logs, np.maximum(square, power * (np.abs(offset) - sds)), power / 2 * square
+        )
         cells = Cells(np.concatenate([cells.index, new]), np.append(cells.log, log))
-        priority = np.append(priority, log + np.fmin(growth, 25))
+        priority = np.append(priority, log + np.fmin(growth.max(axis=1), 40))
         remote = np.concatenate([remote, grid.remote(x) | density.lost(u)])
         kept = (priority > cells.log.max() - depth) & ~remote.any(axis=1)
         if (remote.any(axis=1) & (cells.log > cells.log.max() - 10)).any():
@@ -64,7 +74,7 @@ def crossings(cells: Cells, grid: Grid) -> Floats:
 
 
 def cut(density: Density, grid: Grid, cells: Cells, k: int) -> Cells:
-    """Stretch or trim each cell beside a wall along axis k so that it ends at the wall, found by bisection."""
+    """Stretch or trim each cell beside a wall along axis k to end at the wall, found by bisection."""
     zero, share = np.append(cells.log == -np.inf, False), np.ones(len(cells.log))
     for side in (-1, 1):
         rows = np.flatnonzero(zero[cells.beside(k, side)] & (cells.weights > 1e-10))

@@ -1,11 +1,12 @@
-"""Where a lattice's points lie: close together at each mode, ever wider apart in the tails, sheared along a ridge."""
+"""Where a lattice's points lie: close at each mode, ever wider apart in the tails, sheared along a ridge."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Mask
-from gaussdsl.numeric.hyper.newton import Peak
+from gaussdsl.numeric.hyper.newton import Peak, conditional_sds
+from gaussdsl.numeric.hyper.search import marked
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Warp:
 
 @dataclass(frozen=True)
 class Grid:
-    """Index i stands for the coordinates u = shear @ x, where warp(x) = step * i. A discrete axis is its index."""
+    """Index i stands for u = shear @ x, where warp(x) = step * i. A discrete axis is its own index."""
 
     warps: dict[int, Warp]
     shear: Floats
@@ -85,7 +86,7 @@ class Grid:
 
 
 def spread(peak: Peak) -> Floats:
-    """A root of the covariance that a peak's curvature suggests, within a few times the coordinates' reach."""
+    """A root of the covariance that a peak's curvature suggests, within a few times each reach."""
     return peak.basis / np.sqrt(np.maximum(peak.curvature, 0.02))
 
 
@@ -94,16 +95,15 @@ def grid_for(peaks: list[Peak], free: Mask, logs: Mask, step: float) -> Grid:
     shear, block = np.eye(len(free)), np.ix_(free, free)
     if free.sum() > 1:
         root = spread(peaks[0])[free]
-        factor = np.linalg.qr(root.T, mode="r").T
+        factor = np.linalg.qr(root.T)[1].T
         if np.prod(np.linalg.norm(root, axis=1) / np.abs(np.diag(factor))) > 1.6:
             shear[block] = factor / np.diag(factor)
     longest = 1 / np.abs(shear * logs[:, None]).max(axis=0)  # no step moves a log scale by more than 1
     warps: dict[int, Warp] = {}
     for peak in peaks:
         centre, root = np.linalg.solve(shear, peak.u), np.linalg.solve(shear, spread(peak))[free]
-        marginal = np.linalg.norm(root, axis=1)
-        conditional = marginal / np.linalg.norm(np.linalg.pinv(root / marginal[:, None]), axis=0)
-        for k, sd, given in zip(np.flatnonzero(free), marginal, conditional, strict=True):
+        marginal, conditional = np.linalg.norm(root, axis=1), conditional_sds(root)
+        for k, sd, given in zip(marked(free), marginal, conditional, strict=True):
             scale = min(given, longest[k])
             width = 3 * scale * max(1, sd / given)
             first = Warp(centre[k : k + 1], np.array([scale]), np.array([width]), 1e9 if logs[k] else 4.0)

@@ -10,7 +10,7 @@ from gaussdsl.numeric.hyper.axes import Density
 from gaussdsl.numeric.hyper.cells import NODES, Cells
 from gaussdsl.numeric.hyper.grid import Grid
 from gaussdsl.numeric.hyper.laws import Atoms, Tabulated
-from gaussdsl.numeric.hyper.search import kronecker
+from gaussdsl.numeric.hyper.search import kronecker, marked
 
 CELLS = 300_000  # into which a lattice is cut for quantiles and draws
 SPILL = 0.005  # the share of a moment on the lattice's rim at which it is taken not to exist
@@ -30,7 +30,7 @@ class Lattice:
         self._around: dict[int, Ints] = {}
         self._subdivided: dict[tuple[int, int], Floats] = {}
 
-    def expect(self, values: Floats) -> Floats:
+    def expect(self, values: Floats, spill: float = SPILL) -> Floats:
         """The posterior mean of `values` (P, ...); NaN where its terms do not die away towards the rim."""
         values, rim = np.asarray(values, float), self._rim
         with np.errstate(all="ignore"):
@@ -39,25 +39,21 @@ class Lattice:
             sizes = np.abs(values)
             outer, inner = np.tensordot(on, sizes, 1), np.tensordot(off, sizes, 1)
             growing = outer * off.sum() > 30 * inner * on.sum()
-            return np.where((outer > SPILL * inner) & growing, np.nan, mean)
+            return np.where((outer > spill * inner) & growing, np.nan, mean)
 
-    def moments(self, values: Floats) -> tuple[Floats, Floats]:
-        """The mean and variance of `values` (P, ...). Centring first keeps a shift from hiding a heavy tail."""
+    def moments(self, values: Floats, spill: float = SPILL) -> tuple[Floats, Floats]:
+        """The mean and variance of `values` (P, ...). Centring keeps a shift from hiding a heavy tail."""
         typical = values[self.weights.argmax()]
         with np.errstate(all="ignore"):
-            mean = typical + self.expect(values - typical)
-            return mean, self.expect((values - mean) ** 2)
+            mean = typical + self.expect(values - typical, spill)
+            return mean, self.expect((values - mean) ** 2, spill)
 
     @cached_property
     def summary(self) -> tuple[Floats, Floats]:
-        """Means and sds to judge convergence by: of the values, and of bounded functions that always have them."""
+        """Means and sds to judge convergence by: of the values, and of tame functions that have them."""
         z = self._grid.index(self._u) * self._grid.step
-        bounded = np.where(self._continuous, np.arcsinh(z / 4), z)
-        means, variances = self.moments(np.concatenate([self.points, bounded], axis=1))
-        spilled = np.abs(self.weights * self._rim @ (self.points - means[: z.shape[1]]) ** 2)
-        variances[: z.shape[1]][spilled > 3e-5 * variances[: z.shape[1]]] = (
-            np.nan
-        )  # a finer step cannot mend that
+        both = np.concatenate([self.points, np.where(self._continuous, np.arcsinh(z / 4), z)], axis=1)
+        means, variances = self.moments(both, spill=3e-5)  # a finer step cannot mend what the rim cuts off
         return means, np.sqrt(np.where(variances > 1e-8 * np.tile(~self._continuous, 2), variances, np.nan))
 
     def marginal(self, k: int) -> Atoms | Tabulated:
@@ -68,7 +64,7 @@ class Lattice:
         return [self._marginal(k) for k in range(self.points.shape[1])]
 
     def _marginal(self, k: int) -> Atoms | Tabulated:
-        """The law of axis k. Each thin cell spreads its mass evenly between the coordinates of its two faces."""
+        """The law of axis k. Each thin cell spreads its mass evenly between its two faces."""
         if not self._continuous[k]:
             return Atoms.of(self.points[:, k], self.weights)
         grid, involved = self._grid, self._grid.shear[k] != 0
@@ -82,13 +78,13 @@ class Lattice:
         return Tabulated(knots, levels, *self.moments(self.points[:, k]), self._density.supports[k])
 
     def law_of(self, function: Callable[[Floats], Floats]) -> Atoms | Tabulated:
-        """The law of a function of the axes, from evenly spread points in every cell of those that it reads."""
+        """The law of a function of the axes, from evenly spread points in every cell."""
         with np.errstate(all="ignore"):
             coarse = np.asarray(function(self.points), float)
             read = self._read_by(function)
             if not (read & self._continuous).any():
                 return Atoms.of(coarse, self.weights)
-            involved = self._grid.shear[read].any(axis=0)
+            involved = np.count_nonzero(self._grid.shear[read], axis=0) > 0
             cells, d = self._fine(involved), int((involved & self._continuous).sum())
             counts = np.ceil(cells.weights * min(2 ** (14 + 2 * d), 2**20)).astype(int)
             place = np.repeat(cells.index, counts, axis=0).astype(float)
@@ -116,7 +112,7 @@ class Lattice:
         return rng.choice(len(self.weights), count, p=self.weights)
 
     def around(self, k: int) -> Ints:
-        """(P, 5): each point between two neighbours each way along axis k. The last one stands for any missing."""
+        """(P, 5): each point with two neighbours each way along axis k, the last repeated at the rim."""
         if k not in self._around:
             own = Cells(self._evaluated.index[self._kept], self._evaluated.log[self._kept])
             rows = np.stack([own.beside(k, offset) for offset in NODES], axis=1)
@@ -156,7 +152,7 @@ class Lattice:
         return self._fine(np.ones_like(self._continuous))
 
     def _fine(self, involved: Mask) -> Cells:
-        cells, cut = self._cells.collapse(involved), np.flatnonzero(involved & self._continuous)
+        cells, cut = self._cells.collapse(involved), marked(involved & self._continuous)
         for done, k in enumerate(cut):
             parts = (CELLS / len(cells.log)) ** (1 / (len(cut) - done))
             cells = cells.split(k, int(np.clip(parts, 1 + (len(cells.log) < 4 * CELLS), 48)))

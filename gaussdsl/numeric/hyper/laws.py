@@ -36,7 +36,7 @@ class Atoms(Integrated):
     @classmethod
     def of(cls, values: Floats, weights: Floats) -> "Atoms":
         values, inverse = np.unique(values, return_inverse=True)
-        return cls(values, np.bincount(inverse, weights))
+        return cls(values, np.bincount(inverse, weights).astype(float))
 
     @property
     def mean(self) -> Floats:
@@ -100,7 +100,7 @@ class Tabulated(Integrated):
 
     @cached_property
     def mode(self) -> Floats:
-        """The top of a polynomial through the highest densities, or the end at which the density is highest."""
+        """The top of a polynomial through the highest densities, or the end at which they are highest."""
         u, log = self._log_density
         core = slice(len(u) // 6, -len(u) // 6)
         u, log = u[core], log[core]

@@ -1,4 +1,4 @@
-"""The posterior of a variable that is exact at each point of a lattice: the weighted mixture of those laws."""
+"""The posterior of a variable that is exact at each point of a lattice: a mixture of those laws."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -85,7 +85,7 @@ class Mixture(Integrated):
         return function(x.ravel(), elements.ravel()).reshape(x.shape)
 
     def _sum(self, method: Callable[[Law, Floats], Floats], slight: float = 0.0) -> roots.Function:
-        """The weighted mean of a method over the points, less the lightest ones up to a weight of `slight`."""
+        """The weighted mean of a method over the points, less the lightest up to a weight of `slight`."""
         order = np.argsort(self.lattice.weights)
         points = np.sort(order[self.lattice.weights[order].cumsum() >= slight])
         components = self._components

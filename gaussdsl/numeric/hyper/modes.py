@@ -8,11 +8,11 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.numeric.hyper.axes import BASELINE, Axis, Density
 from gaussdsl.numeric.hyper.newton import Peak, climb
-from gaussdsl.numeric.hyper.search import Space, kronecker, locate, run, scatter, together
+from gaussdsl.numeric.hyper.search import Space, kronecker, locate, marked, run, scatter, together
 
 ROUGH = 0.2  # standard deviations: how well a mode must be known
 CLIMBED = 64  # settings of the discrete axes that get a climb of their own
-LEVEL = -1e-5  # a tail's slope, on the log scale, above which it does not fall
+LEVEL = 1e-5  # a tail's power, below which it does not fall
 OFFSETS = 2.0 ** np.r_[-40:-8:2, -8:8, 8:150:3]  # in units of reach, of a probe outwards from a mode
 
 
@@ -62,7 +62,7 @@ def require_tails(density: Density, peak: Peak, space: Space) -> None:
     space.unit = np.maximum(space.unit, peak.widths * ~space.logs)
     far = np.clip(12 * np.linalg.norm(peak.root, axis=1), 35, 80)
     density.limits = np.where(density.logs, np.clip([u - far, u + far], *density.limits), density.limits)
-    probes = list(product(np.flatnonzero(space.free), (0, 1)))
+    probes = list(product(marked(space.free), (0, 1)))
     points = np.tile(u, (len(probes), 2, 1))
     for n, (k, side) in enumerate(probes):
         sign, inwards = 2 * side - 1, np.array([0, BASELINE])
@@ -70,36 +70,38 @@ def require_tails(density: Density, peak: Peak, space: Space) -> None:
         points[n, :, k] = density.limits[side, k] - sign * inwards if density.logs[k] else real
     for (k, side), (outer, inner) in zip(probes, density(points.reshape(-1, d)).reshape(-1, 2), strict=True):
         density.carried[side, k] = outer > peak.height - 20
-        if abs(outer) < 1e9 and (outer - inner) / BASELINE + (not density.logs[k]) > LEVEL:
+        if abs(outer) < 1e9:
+            density.decay[side, k] = (inner - outer) / BASELINE - (not density.logs[k])
+        if density.decay[side, k] < LEVEL:
             end = (density.axes[k].low, density.axes[k].high)[side]
             raise density.improper(np.arange(d) == k, f"towards {end:g}".replace("inf", "infinity"))
-    if np.nanmax(np.linalg.norm(peak.basis, axis=1) / peak.widths, initial=0) > 1.3:
+    if peak.inflation > 1.3:
         _require_ridge_ends(density, peak, space)
 
 
 def _require_ridge_ends(density: Density, peak: Peak, space: Space) -> None:
-    """Follow the longest direction far out both ways, where Laplace's estimate of the marginal must be falling."""
-    direction = peak.basis[:, peak.curvature.argmin()]
-    relative = np.abs(direction / space.reach(peak.u))
-    k = relative.argmax()
+    """Far along a ridge each way, Laplace's estimate of the marginal density must be falling."""
+    k, direction = peak.longest(space)
     distances = np.array([16.0, 20.0]) if space.logs[k] else np.array([1e4, 1e5])
     across = replace(space, free=space.free & (np.arange(len(peak.u)) != k))
-    starts = [peak.u + sign * far * direction / relative[k] for sign in (1, -1) for far in distances]
+    starts = [peak.u + sign * far * direction for sign in (1, -1) for far in distances]
     crests = run(together(climb(start, across, 0.02, iterations=12) for start in starts), density)
     for near, far in (crests[:2], crests[2:]):
         if near.converged and far.converged and far.height > peak.height - 1e6:
             rise = log_mass(far) - log_mass(near) + (0 if space.logs[k] else np.log(10))
             if rise > -0.01:
-                raise density.improper(relative > 0.05 * relative[k], "as they move together")
+                raise density.improper(
+                    np.abs(direction) > 0.05 * space.reach(peak.u), "as they move together"
+                )
 
 
 def log_mass(peak: Peak) -> float:
     """Laplace's approximation, up to a constant."""
-    return peak.height + float(np.linalg.slogdet(peak.root[peak.basis.any(axis=1)])[1])
+    return peak.height + float(np.linalg.slogdet(peak.root[peak.active])[1])
 
 
 def probe(density: Density, u: Floats, space: Space) -> tuple[Floats, Floats]:
-    """Coordinates (d, 2, n) outwards from `u` along each axis, and how far the density has dropped at each."""
+    """Coordinates (d, 2, n) outwards from `u` along each axis, and the log density's drop at each."""
     steps = np.where(space.free, space.reach(u), 0)[:, None, None] * np.stack([-OFFSETS, OFFSETS])
     points = u + steps[..., None] * np.eye(len(u))[:, None, None]
     heights = density(np.concatenate([u[None], points.reshape(-1, len(u))]))
@@ -136,7 +138,7 @@ def narrowed(density: Density, u: Floats, space: Space) -> list[Axis] | None:
     others = settings(density, u)
     others = others[np.linspace(0, len(others) - 1, 32).astype(int)]
     others += (kronecker(32, d) - 0.5) * np.where(space.free, sizes, 0) * np.logspace(-2, 0.5, 32)[:, None]
-    for k, side in product(np.flatnonzero(space.free), (0, 1)):
+    for k, side in product(marked(space.free), (0, 1)):
         first = np.isinf(drops[k, side]).argmax()
         if drops[k, side, first] < np.inf or (first and drops[k, side, first - 1] > 100):
             continue

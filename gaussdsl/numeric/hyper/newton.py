@@ -1,6 +1,7 @@
-"""Newton's method on finite differences, taken along the axes of the last curvature so that units drop out."""
+"""Newton's method on finite differences, along the axes of the last curvature so that units drop out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,22 +33,46 @@ class Peak:
         return self.basis / np.sqrt(np.maximum(self.curvature, 1e-10))
 
     @property
+    def active(self) -> Mask:
+        return np.count_nonzero(self.basis, axis=1) > 0
+
+    @property
+    def errors(self) -> Floats:
+        return np.linalg.norm(self.root, axis=1)
+
+    @cached_property
     def widths(self) -> Floats:
         """Each coordinate's standard error given the others, or its reach if that is less."""
-        rows = self.basis.any(axis=1)
         widths = np.zeros(len(self.u))
-        if rows.any():
-            sizes = np.linalg.norm(self.basis[rows], axis=1)
-            widths[rows] = sizes / np.linalg.norm(np.linalg.pinv(self.basis[rows] / sizes[:, None]), axis=0)
+        if self.active.any():
+            widths[self.active] = conditional_sds(self.basis[self.active])
         return widths
+
+    @property
+    def inflation(self) -> float:
+        """The most by which correlation with the others widens any coordinate."""
+        return float((np.linalg.norm(self.basis, axis=1) / self.widths)[self.active].max(initial=1))
+
+    def longest(self, space: Space) -> tuple[int, Floats]:
+        """The coordinate that moves most along the flattest direction, and the move that is its reach."""
+        direction = self.basis[:, self.curvature.argmin()]
+        relative = np.abs(direction / space.reach(self.u))
+        return int(relative.argmax()), direction / relative.max()
+
+
+def conditional_sds(root: Floats) -> Floats:
+    """Of each variable given the others, when their covariance is root @ root.T."""
+    sds = np.linalg.norm(root, axis=1)
+    return sds / np.linalg.norm(np.linalg.pinv(root / sds[:, None]), axis=0)
 
 
 def climb(u: Floats, space: Space, tolerance: float = 1e-4, iterations: int = 100) -> Search[Peak]:
-    """Go up from `u` until a step is within `tolerance` standard errors. Coordinates may reach a closed end."""
+    """Go up until a step is within `tolerance` standard errors. Coordinates may reach a closed end."""
     height = float((yield u[None])[0]) if space.frugal else -np.inf
     active = space.free & np.isfinite(u)
-    basis = np.diag(space.reach(u))[:, active]
-    curvature, stencil, move = np.zeros(active.sum()), np.empty((2, 0, len(u))), np.zeros(len(u))
+    basis: Floats = np.diag(space.reach(u))[:, active]
+    curvature: Floats = np.zeros(active.sum())
+    move: Floats = np.zeros(len(u))
     converged, stalls = False, 0
     for _ in range(iterations):
         height, slope, hessian, stencil = yield from _differences(u, height, basis, space.frugal)

@@ -32,20 +32,20 @@ LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])  # whose quantiles 
 
 @dataclass(frozen=True)
 class Effort:
-    """How finely to start with so many continuous axes."""
+    """How finely to start, with one to four continuous axes."""
 
     step: float  # in standard deviations at the mode
-    depth: float  # a point matters while its weight, times its share of a variance, is above exp(-depth)
+    depth: float  # a point matters while its weight, times its share of a moment, is above exp(-depth)
+    moments: tuple[int, int]  # the highest of them: towards a bound, and towards infinity
     imbalance: float  # the most that is allowed between odd and even points
     points: int  # the fewest that it takes
 
 
 EFFORTS = [
-    Effort(1.0, 40, 1.0, 1),
-    Effort(0.5, 25, 0.001, 40),
-    Effort(0.8, 18, 0.01, 400),
-    Effort(1.0, 14, 0.03, 3_000),
-    Effort(1.1, 12, 0.04, 20_000),
+    Effort(0.5, 22, (4, 4), 0.001, 40),
+    Effort(0.8, 16, (2, 4), 0.01, 400),
+    Effort(1.0, 14, (1, 2), 0.03, 3_000),
+    Effort(1.1, 12, (0, 2), 0.04, 20_000),
 ]
 
 
@@ -54,19 +54,16 @@ def integrate(log_density: Callable[[Floats], Floats], axes: Sequence[Axis], cos
     require(len(axes), INTEGRATED, "scalars to integrate", axes[0].span, "`fit` some of them instead")
     with progress("integrating") as advance, np.errstate(all="ignore"):
         density = Density(log_density, axes, max(cost, 1), advance)
-        effort = EFFORTS[sum(not axis.discrete for axis in axes)]
-        if cost > FRUGAL:
-            effort = replace(EFFORTS[3], depth=min(effort.depth, 16), points=effort.points)
-        choices = prod(axis.high - axis.low + 1 for axis in axes if axis.discrete)
-        density.afford(max(choices, effort.points))
+        density.afford(prod(axis.high - axis.low + 1 for axis in axes if axis.discrete))
         if density.discrete.all():
             return _summed(density)
-        for _ in range(2 * len(axes)):
-            lattice = _refined(density, effort, watchful=True)
-            if lattice is not None:
-                return lattice
-        lattice = _refined(density, effort, watchful=False)
-        assert lattice is not None
+        effort = EFFORTS[sum(not axis.discrete for axis in axes) - 1]
+        density.afford(effort.points)
+        if cost > FRUGAL:
+            effort = replace(effort, step=max(effort.step, 1), depth=min(effort.depth, 14), imbalance=0.04)
+        lattice, walls = None, 2 * len(axes)
+        while lattice is None:
+            lattice, walls = _refined(density, effort, watchful=walls > 0), walls - 1
         return lattice
 
 
@@ -95,7 +92,7 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
     seeds = np.concatenate([[peak.u for peak in peaks], settings(density, peaks[0].u)])
     before = None
     while True:
-        cells, kept = flood(density, grid, seeds, peaks[0], effort.depth)
+        cells, kept = flood(density, grid, seeds, peaks[0], effort.depth, effort.moments)
         walls = crossings(cells, grid)
         if walls.any():
             if watchful and before is None and _narrow(density, peaks[0], space):
@@ -129,9 +126,8 @@ def _agree(coarse: Lattice, fine: Lattice) -> bool:
         return False
     for rough, law in zip(coarse.marginals, fine.marginals, strict=True):
         quantiles = law.quantile(LEVELS)
-        sd = np.fmax(
-            np.sqrt(law.var), np.maximum(np.abs(quantiles - quantiles[3]), np.ptp(quantiles[1:-1])) / 3
-        )
+        width = np.maximum(np.abs(quantiles - np.median(quantiles)), np.ptp(quantiles[1:-1])) / 3
+        sd = np.fmax(np.sqrt(law.var), width)
         shifted = np.abs(rough.quantile(LEVELS) - quantiles) > 10 * AGREEMENT * sd
         # In an empty valley between modes a quantile is anywhere, so the cdf has the last word.
         if not law.discrete and (shifted & (np.abs(rough.cdf(quantiles) - LEVELS) > AGREEMENT / 10)).any():

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Mask
+from gaussdsl.arrays import Array, Floats, Mask
 
 T = TypeVar("T")
 Search = Generator[Floats, Floats, T]
@@ -46,6 +46,10 @@ class Section:
     points: Floats
     heights: Floats
     chosen: int
+
+
+def marked(mask: Mask) -> list[int]:
+    return [k for k, chosen in enumerate(mask) if chosen]
 
 
 def run(search: Search[T], height: Callable[[Floats], Floats]) -> T:
@@ -171,7 +175,7 @@ def kronecker(count: int, d: int) -> Floats:
 
 
 def scatter(u: Floats, space: Space) -> Search[list[Floats]]:
-    """Starts in other basins: points along each axis, and in a cloud around `u`, that top their neighbours."""
+    """Starts in other basins: points on each axis, or in a cloud about `u`, that top their neighbours."""
     d = int(space.free.sum())
     if space.cost > SCATTERED or not d:
         return []
@@ -180,7 +184,7 @@ def scatter(u: Floats, space: Space) -> Search[list[Floats]]:
     spans = np.where(space.logs, 25 * np.sinh(3 * along) / np.sinh(3), 0.5 * np.sinh(7 * along))
     offsets = (spans * np.eye(len(u))[space.free, None]).reshape(-1, len(u))
     line = np.clip(np.arange(count)[:, None] + [-1, 1], 0, count - 1)
-    neighbours = [(line + count * np.arange(d)[:, None, None]).reshape(-1, 2)]
+    neighbours: list[Array] = [(line + count * np.arange(d)[:, None, None]).reshape(-1, 2)]
     if d > 1:
         cloud = 2 * kronecker(min(count * d, 320), d) - 1
         distances = (cloud**2).sum(1) - 2 * cloud @ cloud.T

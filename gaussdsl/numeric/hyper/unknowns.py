@@ -9,13 +9,17 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.errors import Span, UnsolvableError, listed
+from gaussdsl.numeric.hyper.newton import Peak, climb
+from gaussdsl.numeric.hyper.search import Space, run, together
 from gaussdsl.numeric.hyper.support import Support
 from gaussdsl.numeric.progress import Advance
+
+PIN = "give it a value, a range (`fit x in 0..10`) or a prior"
 
 
 @dataclass(frozen=True)
 class Unknown:
-    """A constant to fit. Multiplying each unknown that has a `power` by s^power multiplies every variance by s."""
+    """A constant to fit. To multiply each that has a `power` by s^power multiplies every variance by s."""
 
     name: str
     kind: Literal["positive", "real", "range", "covariance"]
@@ -28,7 +32,7 @@ class Unknown:
 
     @property
     def support(self) -> Support:
-        """Of each coordinate. Those of a covariance are the entries of its Cholesky factor, of either sign."""
+        """Of each coordinate. Those of a covariance are its Cholesky factor's entries, of either sign."""
         if self.kind == "range":
             return Support(self.low, self.high)
         return Support(0.0) if self.kind == "positive" else Support()
@@ -49,7 +53,7 @@ class Unknown:
 
 @dataclass(frozen=True)
 class Evidence:
-    """With every variance multiplied by s, the log evidence is log + squares/2 - dof/2 log s - squares/(2s)."""
+    """With every variance times s, the log evidence is log + squares/2 - dof/2 log s - squares/(2s)."""
 
     log: Floats
     dof: Floats | None = None
@@ -62,10 +66,17 @@ Objective = Callable[[dict[str, Floats]], Evidence]
 class Surface:
     """The log evidence over all the unknowns' coordinates, at the best common scale s if they have one."""
 
-    def __init__(self, objective: Objective, unknowns: Sequence[Unknown], advance: Advance) -> None:
+    def __init__(
+        self, objective: Objective, unknowns: Sequence[Unknown], cost: float, advance: Advance
+    ) -> None:
         self.objective, self.unknowns, self.advance = objective, unknowns, advance
+        self.home = np.concatenate([unknown.start for unknown in unknowns])  # where each coordinate matters
         self.owner = np.repeat(np.arange(len(unknowns)), [len(unknown.start) for unknown in unknowns])
         self.powers = np.array([unknown.power or 0.0 for unknown in unknowns])[self.owner]
+        self.matrix = np.array([unknown.kind == "covariance" for unknown in unknowns])[self.owner]
+        closed, d = np.array([unknown.support.closed for unknown in unknowns])[self.owner], len(self.owner)
+        self.each = np.eye(d, dtype=bool)
+        self.space = Space(closed[:, 0] | closed[:, 1], np.ones(d), np.ones(d, bool), closed, cost)
         self.evaluations = 0
         self._seen: dict[bytes, tuple[float, float, float]] = {}  # the height, s and dof of each point
         self._top, self._scale = -inf, 1.0
@@ -92,7 +103,14 @@ class Surface:
             values[unknown.name] = (value.T * scale**unknown.power).T if unknown.power else value
         return values
 
-    def refuse(self, cause: str, which: Mask, fix: str) -> UnsolvableError:
+    def climb(self, *starts: Floats, iterations: int = 200) -> list[Peak]:
+        return run(together(climb(start, self.space, iterations=iterations) for start in starts), self)
+
+    def exact(self) -> UnsolvableError:
+        cause = "the evidence has no maximum: the model matches the data exactly, so it grows as {} shrinks"
+        return self.refuse(cause, self.powers != 0, "give the noise a known variance, or a prior")
+
+    def refuse(self, cause: str, which: Mask, fix: str = PIN) -> UnsolvableError:
         """An error about the unknowns that own the coordinates `which`, named at the {} in `cause`."""
         blamed = [self.unknowns[k] for k in sorted(set(self.owner[which]))] or self.unknowns
         return UnsolvableError(cause.format(listed(unknown.name for unknown in blamed)), blamed[0].span, fix)
@@ -107,10 +125,7 @@ class Surface:
             return np.stack([np.where(log < inf, log, -inf), scale, np.full(len(points), inf)])
         dof, squares = np.broadcast_arrays(evidence.dof, evidence.squares, log)[:2]
         if (np.isfinite(log) & (dof > 0) & (squares == 0) & np.isfinite(points).all(axis=1)).any():
-            cause = (
-                "the evidence has no maximum: the model matches the data exactly, so it grows as {} shrinks"
-            )
-            raise self.refuse(cause, self.powers != 0, "give the noise a known variance, or a prior")
+            raise self.exact()
         s = np.where(dof > 0, squares / dof, 1.0)
         height = log + squares / 2 - dof / 2 * (np.log(s) + 1)
         found = np.stack([np.where(height < inf, height, -inf), scale * s, dof])

@@ -1,0 +1,101 @@
+"""Attempts to prove a summit wrong: there is higher ground, or the top is a ridge, or it is at infinity."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Mask
+from gaussdsl.numeric.hyper.newton import Peak, climb
+from gaussdsl.numeric.hyper.search import Section, ladder, marked, noise, run, together
+from gaussdsl.numeric.hyper.unknowns import Surface
+
+ENDLESS = "the evidence has no maximum: it keeps rising as {} nears infinity or an invalid value"
+RIDGE = "the evidence has no single maximum: it stays level, or keeps rising, as {} move together"
+
+
+def challenged(surface: Surface, peak: Peak) -> Peak | None:
+    """A higher peak, if there is one along an axis or a ridge. An error if the top is not one point."""
+    space, u = surface.space, peak.u
+    far = np.isfinite(u) & space.logs & (np.abs(u) > 200)
+    if far.any() and not peak.converged:
+        raise surface.refuse(ENDLESS, far)
+    loose = np.isinf(u) | (peak.errors > 2 * space.reach(u))
+    which = marked(space.free & ~surface.matrix & (loose | (space.logs & (not space.frugal))))
+    lines = surface.each[which]
+    ladders = (ladder(np.where(line & np.isinf(u), surface.home, u), line, space) for line in lines)
+    sections = dict(zip(which, run(together(ladders), surface), strict=True))
+    if higher := _higher(surface, peak, sections):
+        return max(surface.climb(*higher), key=lambda rival: rival.height)
+    sections = {k: section for k, section in sections.items() if loose[k]}
+    _require_descent(surface, peak, sections)
+    slack = 3e3 * noise(peak.height)
+    for rival in sorted(_profiles(surface, peak, sections), key=lambda rival: -rival.height):
+        if rival.height > peak.height + slack:
+            return surface.climb(rival.u)[0]
+        moved = _apart(surface, peak, rival)
+        if rival.height > peak.height - slack and moved.sum() > 1:
+            fix = "the data cannot tell them apart; give one a value or a prior"
+            raise surface.refuse(RIDGE, moved, fix)
+    if not peak.converged:
+        raise surface.refuse("the fit of {} did not converge", peak.active)
+    return None
+
+
+def _higher(surface: Surface, peak: Peak, sections: dict[int, Section]) -> list[Floats]:
+    """On each line, the highest point if it tops the peak. One may hide between the last rung and an end."""
+    found = []
+    for k, section in sections.items():
+        points = section.points
+        if np.isinf(peak.u[k]):
+            last = points[0 if peak.u[k] < 0 else -1]
+            points = np.vstack([points, last + np.sign(peak.u[k]) * np.outer([2.5, 5, 7.5], surface.each[k])])
+        heights = surface(points)
+        if heights.max() > peak.height + 100 * noise(peak.height):
+            found.append(points[heights.argmax()])
+    return found
+
+
+def _require_descent(surface: Surface, peak: Peak, sections: dict[int, Section]) -> None:
+    """The evidence must fall each way from the peak, unless a closed end comes first."""
+    floor = peak.height - 100 * noise(peak.height)
+    flat, endless = np.zeros((2, len(peak.u)), bool)
+    for k, section in sections.items():
+        level = section.heights[section.heights > -np.inf] >= floor
+        flat[k] = len(level) > 1 and level.all()
+        endless[k] = np.isfinite(peak.u[k]) and (level[-1] or (level[0] and surface.space.logs[k]))
+    if flat.any():
+        traded = surface.powers[flat].any() and surface.space.free.sum() == 1  # against the resting one
+        raise surface.refuse("the data do not determine {}: the evidence stays level", flat | traded)
+    if endless.any():
+        raise surface.refuse(ENDLESS, endless)
+
+
+def _profiles(surface: Surface, peak: Peak, sections: dict[int, Section]) -> list[Peak]:
+    """The best that the other coordinates can do while a doubtful one is held away from the peak."""
+    space, held = surface.space, []
+    for k, section in sections.items():
+        drops = peak.height - section.heights
+        if len(felt := np.flatnonzero((drops > 1e-3) & (drops < np.inf))):
+            held.append((k, section.points[felt[np.abs(np.log(drops[felt] / 0.5)).argmin()]]))
+    sound = peak.converged and peak.curvature.min(initial=1) > 0.1 and peak.inflation < 10
+    if peak.active.any() and not (space.frugal and sound):
+        k, direction = peak.longest(space)
+        held += [(k, peak.u + side * direction) for side in (-0.5, 0.5)]
+    spaces = (replace(space, free=space.free & ~surface.each[k]) for k, _ in held)
+    climbs = (climb(start, rest, 5e-4, 25) for (_, start), rest in zip(held, spaces, strict=True))
+    return run(together(climbs), surface)
+
+
+def _apart(surface: Surface, peak: Peak, rival: Peak) -> Mask:
+    """The coordinates of the unknowns whose values differ between two peaks."""
+    moved = np.zeros(len(peak.u), bool)
+    points = np.stack([peak.u, rival.u, peak.u + np.maximum(peak.widths, rival.widths)])
+    values = surface.values(points, surface.profile(points[:2])[1][[0, 1, 0]])
+    for k, unknown in enumerate(surface.unknowns):
+        ours, theirs, nearby = values[unknown.name]
+        unit = np.abs(nearby - ours) + 1e-4 * np.abs(ours) * bool(unknown.power)
+        if unknown.kind == "covariance":
+            sds = np.sqrt(np.diag(ours + nearby))
+            unit = np.outer(sds, sds)
+        moved[surface.owner == k] = (np.abs(ours - theirs) > 0.02 * unit).any()
+    return moved
