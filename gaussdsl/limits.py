@@ -13,6 +13,7 @@ FILL = 500_000_000  # entries of a sparse factor
 STEPS = 1_000_000  # of a recursion that is not linear Gaussian, and so is worked out step by step
 RERUNS = 5_000  # rows after each of which a posterior with no running form is solved afresh
 INTEGRATED = 4  # scalars integrated numerically in one independent part
+FORMULA = 200_000  # names and numbers in one formula, written out in full
 
 
 def require(amount: float, limit: int, what: str, span: Span | None = None, fix: str | None = None) -> None:

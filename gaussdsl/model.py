@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gaussdsl.compiler import Plan, default_signature, plan
+from gaussdsl.compiler import default_signature, plan
 from gaussdsl.errors import ModelError
 from gaussdsl.language import parse
 from gaussdsl.language.settings import SIZE, Recipe, setting
@@ -20,7 +20,9 @@ from gaussdsl.posterior import Posterior
 
 if TYPE_CHECKING:
     from gaussdsl.derivation import Derivation
-    from gaussdsl.numeric.comparison import Comparison
+    from gaussdsl.numeric.simulation import Simulated
+    from gaussdsl.present.outline import Outline
+    from gaussdsl.present.ranking import Ranking
 
 
 class Model:
@@ -61,25 +63,19 @@ class Model:
 
     def simulate(self, *data: Any, seed: int | None = None, **values: Any) -> Simulated:
         """A data set drawn from the prior. A random variable that is given a value keeps it."""
-        problem = self._problem(data, values, prior=True, given=values.keys())
-        graph = problem.graph
-        names = [name for name in graph.variables if name in graph.random | graph.derived]
-        drawn = {
-            name: _as_data(problem, name, array[0])
-            for name, array in Result(problem).draws(1, seed, names).items()
-        }
-        outcomes = {
-            *problem.layout.observed,
-            *graph.leaves - set(graph.inferred),
-        } - values.keys() or graph.random
-        return Simulated({name: drawn[name] for name in names if name in outcomes}, drawn)
+        from gaussdsl.numeric.simulation import simulated
 
-    def plan(self, *data: Any, **values: Any) -> Plan:
+        return simulated(
+            lambda drawn: self._problem(data, values | drawn, prior=True, given=[*values, *drawn]), seed
+        )
+
+    def plan(self, *data: Any, **values: Any) -> Outline:
         """Which rule solves what. With no data, what is observed is judged from the text."""
-        return (
-            self.problem(*data, **values).plan
-            if data or values
-            else plan(self.graph, default_signature(self.graph))
+        from gaussdsl.present.outline import Outline
+
+        problem = self._problem(data, values, stream=True) if data or values else None
+        return Outline.of(
+            problem.plan if problem else plan(self.graph, default_signature(self.graph)), problem=problem
         )
 
     def problem(self, *data: Any, **values: Any) -> Problem:
@@ -122,27 +118,6 @@ class Model:
         return model_html(self)
 
 
-class Simulated(dict[str, Any]):
-    """The variables that would be observed, ready for `run`. Any other name gives the truth behind them."""
-
-    def __init__(self, data: Mapping[str, Any], truth: Mapping[str, Any]) -> None:
-        super().__init__(data)
-        self.truth = dict(truth)
-
-    def __missing__(self, name: str) -> Any:
-        return self.truth[name]
-
-
-def _as_data(problem: Problem, name: str, values: np.ndarray) -> Any:
-    draws = problem.graph.variables[name].draws
-    if draws and draws[0].distribution.discrete:
-        labels = (
-            problem.layout.categories(name).labels if draws[0].distribution.name == "Categorical" else None
-        )
-        values = np.asarray(values.astype(int) if labels is None else labels[values.astype(int) - 1])
-    return values if values.ndim else values.item()
-
-
 def model(text: str) -> Model:
     """A model from its text."""
     return Model(text)
@@ -161,9 +136,10 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise ModelError(f"{path}:{line}: this is not UTF-8 text", fix="save the model as UTF-8") from None
 
 
-def compare(models: Mapping[str, Model] | Sequence[Model], *data: Any, **values: Any) -> Comparison:
+def compare(models: Mapping[str, Model] | Sequence[Model], *data: Any, **values: Any) -> Ranking:
     """Log evidence, Bayes factors and posterior probabilities of models of the same data."""
     from gaussdsl.numeric.comparison import comparison
+    from gaussdsl.present.ranking import Ranking
 
     if not isinstance(models, Mapping):
         names = [each.name for each in models]
@@ -173,4 +149,6 @@ def compare(models: Mapping[str, Model] | Sequence[Model], *data: Any, **values:
     own = {
         name: {key: value for key, value in values.items() if key in used[name] | spare} for name in models
     }
-    return comparison({name: Result(each.problem(*data, **own[name])) for name, each in models.items()})
+    return Ranking.of(
+        comparison({name: Result(each.problem(*data, **own[name])) for name, each in models.items()})
+    )

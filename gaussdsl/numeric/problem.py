@@ -1,17 +1,21 @@
 """A model with its data in place: every element located, every input checked, and the plan chosen."""
 
 import math
+import sys
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
+import networkx as nx
 import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Mask
 from gaussdsl.compiler import Plan, Signature, is_gaussian, plan
 from gaussdsl.data import RowIndex
-from gaussdsl.errors import DataError, did_you_mean
+from gaussdsl.errors import DataError, UnsolvableError, did_you_mean
 from gaussdsl.language import Graph
 from gaussdsl.language.settings import named_sizes
 from gaussdsl.numeric import checks
@@ -75,7 +79,7 @@ class Problem:
         found = {}
         for name in self.observed:
             data, holes = self.evaluator.data(name)[0], self.layout.holes(name)
-            if math.isnan(data.min(initial=0.0)):
+            if not self.layout.is_complete(name, data) and math.isnan(data.min(initial=0.0)):
                 gaps = np.isnan(data) if holes is None else np.isnan(data) & ~holes
                 if gaps.any():
                     found[name] = gaps
@@ -93,14 +97,58 @@ class Problem:
 
     @cached_property
     def signature(self) -> Signature:
+        return self._signature(self.forward.keys())
+
+    def _signature(self, forward: Collection[str]) -> Signature:
         graph, layout = self.graph, self.layout
         sizes = ((name, math.prod(layout.shape(name))) for name in graph.random if layout.holes(name) is None)
+        partial = self.unknown.intersection(self.observed).difference(forward)
         return Signature(
             observed=frozenset(self.observed),
-            partial=frozenset(n for n in self.unknown.intersection(self.observed) if is_gaussian(graph, n)),
+            partial=frozenset(name for name in partial if is_gaussian(graph, name)),
             small=frozenset((name, size) for name, size in sizes if 0 < size <= limits.INTEGRATED),
             vectors=frozenset(n for n in graph.random if len(layout.shapes.of[n]) > graph.variables[n].axes),
         )
+
+    @cached_property
+    def forward(self) -> dict[str, int]:
+        """The observed recursions whose last rows are to be drawn step by step, each with the first of those rows.
+
+        In `y[t] ~ N(a*y[t-1], 1)` a forecast of a forecast is not linear, but it tells nothing about `a`.
+        """
+        graph, found = self.graph, {}
+        for group in {
+            graph.recursive[name] for name in self.unknown.intersection(self.observed, graph.recursive)
+        }:
+            readers = {reader for name in group for reader in nx.descendants(graph.names, name)}.difference(
+                group
+            )
+            starts = {self._last_run(name) for name in group}
+            if (
+                len(starts) == 1
+                and (start := starts.pop())
+                and readers.isdisjoint([*graph.random, *self.observed])
+            ):
+                found |= dict.fromkeys(group, start)
+        if found and all(is_gaussian(graph, name) for name in found):
+            with suppress(UnsolvableError):
+                plans = (plan(graph, self._signature(names)) for names in ((), found))
+                if (
+                    len(
+                        {frozenset(name for part in each.parts for name in part.integrated) for each in plans}
+                    )
+                    == 1
+                ):
+                    return {}
+        return found
+
+    def _last_run(self, name: str) -> int | None:
+        """The position from which every value is missing, if none is before it."""
+        if name not in self.gaps or name not in self.graph.random:
+            return None
+        gaps = self.gaps[name].reshape(len(self.gaps[name]), -1)
+        start = int(gaps.any(axis=1).argmax())
+        return self.layout.axes(name)[0].positions[start] if gaps[start:].all() else None
 
     @property
     def plan(self) -> Plan:
@@ -118,6 +166,12 @@ class Problem:
                 counts[name] += int(self.summary.counts.sum()) - self.summary.keys
         return counts
 
+    def without_quadrature(self) -> "Problem":
+        """The same problem, in which what would be integrated is drawn."""
+        problem = copy(self)
+        problem.signature = replace(self.signature, small=frozenset())
+        return problem
+
     def upto(self, row: int) -> "Problem":
         """The same problem, with the observations after a row left out."""
         problem = copy(self)
@@ -132,10 +186,8 @@ class Problem:
             elif not piece.box:
                 yield from [piece][: self.until]
             else:
-                rows = range(
-                    piece.box[0].start,
-                    piece.box[0].stop if self.until is None else min(piece.box[0].stop, self.until + 1),
-                )
+                stop = min(piece.box[0].stop, self.forward.get(name, sys.maxsize))
+                rows = range(piece.box[0].start, stop if self.until is None else min(stop, self.until + 1))
                 cut = self.summary.keys if self.summary and name in self.summary.totals else 0
                 yield from (
                     Piece(piece.statement, (part, *piece.box[1:]))

@@ -100,7 +100,7 @@ class Result:
 
     def _segments(self, name: str) -> list[Segment]:
         for part in self.parts:
-            if name in part.part.names:
+            if name in part.part.names and name not in self.problem.forward:
                 return [segment for segment in part.segments if segment.name == name]
         from gaussdsl.numeric.questions.derived import answer
 
@@ -114,12 +114,7 @@ class Result:
             self.marginal(name)
         if count < 1:
             raise GaussError(f"the number of draws must be 1 or more, not {count}")
-        found, summary = draws(self.problem, self.parts, names, count, seed), self.problem.summary
-        for name in (
-            found.keys() & summary.totals.keys() if summary else ()
-        ):  # only its missing values are left
-            found[name] = found[name][:, self._unobserved(name)]
-        return found
+        return draws(self.problem, self.parts, names, count, seed, whole=not self.problem.summary)
 
     def _unobserved(self, name: str) -> Ints:
         """Flat offsets into a variable's array."""
@@ -146,8 +141,11 @@ class Result:
             question = Question(self.problem, self.parts, names)
             mean, cov = question.moments(joint=True, rows=rows)
             return Covariance(index, mean, Spread(cov), "quadrature" if question.mixing else "exact")
-        found = draws(self.problem, self.parts, names, DRAWS, 0)
-        values = np.concatenate([found[name].reshape(DRAWS, -1) for name in names], axis=1)[:, rows]
+        found = draws(self.problem, self.parts, names, DRAWS, 0, whole=False)
+        kept = {
+            name: slice(None) if name in self.problem.observed else self._unobserved(name) for name in names
+        }
+        values = np.concatenate([found[name].reshape(DRAWS, -1)[:, kept[name]] for name in names], axis=1)
         mean, var = (
             np.concatenate([m.flat(summary) for m in marginals])
             for summary in (lambda law: law.mean, lambda law: law.var)

@@ -66,7 +66,14 @@ def steps(result: Result) -> Steps:
         segments += _one_by_one(result, rest, rows)
     first = Axis(range(rows + 1))
     tracks = {
-        n: Track(n, (first, *problem.layout.axes(n)), [s for s in segments if s.name == n]) for n in names
+        n: Track(
+            n,
+            (first, *problem.layout.axes(n)),
+            [s for s in segments if s.name == n],
+            None,
+            result.marginal(n).categories,
+        )
+        for n in names
     }
     return Steps(rows, tracks, None if problem.summary else axis)
 

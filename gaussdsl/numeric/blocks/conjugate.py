@@ -189,15 +189,11 @@ class Updated:
                 counted.cases.elements[which],
                 law_of(family, params, len(which)).draw(rng, 1)[0],
             )
-        if self.at_unit and block.scaled and block.own:
-            values = {
-                name: in_worlds(np.asarray(value), worlds) for name, value in self.evaluator.values.items()
-            }
-            given = self.evaluator.given(values | {block.name: theta.reshape(len(theta), *block.shape)})
-            yield from block.scaled.solve(given).draw(rng, np.arange(len(worlds)))
-        elif self.at_unit:
+        if self.at_unit:
+            self.at_unit.side = block.own[0] if block.own else 1
+            inverted = block.conjugacy.prior.name in ("Gamma", "Wishart")
             yield from self.at_unit.draw(
-                rng, worlds, theta if block.conjugacy.prior.name == "InvGamma" else 1 / theta
+                rng, worlds, theta if not inverted else np.linalg.inv(theta) if block.own else 1 / theta
             )
 
 

@@ -44,7 +44,7 @@ class Direct:
                     continue
             which = np.arange(cases.count) if unknown is None else np.flatnonzero(unknown)
             law = law_of(cases.family, chosen(params, which), len(which))
-            require_proper(law, cases.name, cases.draw, evaluator)
+            require_proper(law, cases.name, cases.draw, cases.evaluator)
             self._segments.append(Segment(cases.name, cases.elements[which], law, np.arange(len(which))))
 
     def segments(self) -> Iterator[Segment]:

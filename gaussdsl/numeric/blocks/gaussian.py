@@ -18,7 +18,6 @@ from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
 from gaussdsl.numeric.blocks.system import Equations, System
 from gaussdsl.numeric.blocks.tallies import binned
 from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solution, Solver, Term
-from gaussdsl.numeric.evaluation.affine import as_rows
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import scope_of
 from gaussdsl.numeric.layout.axes import element
@@ -116,25 +115,29 @@ class Normal:
             return mean, self.solution.moments(terms, count)[1] * exists
         return mean, self.solution.cov(terms, count) if joint else var
 
-    def is_student(self, terms: Sequence[Term]) -> bool:
+    @cached_property
+    def vectors(self) -> Ints | None:
+        """Under an unknown matrix, the columns as vectors: those that some rows read alike, one for each component."""
+        found = [np.zeros((0, self.side), int)]
+        for rows in self.equations.rows:
+            for term in rows.terms if rows.var.ndim == 4 else ():
+                shape = (rows.count // self.side, self.side, term.cols.shape[1])
+                coef, cols = (
+                    np.broadcast_to(a, (rows.count, shape[2])).reshape(shape)
+                    for a in (term.coef[0], term.cols)
+                )
+                alike = (np.ptp(coef, axis=1) == 0) & (cols.min(axis=1) >= 0)
+                found.append(np.unique(cols.mT[alike], axis=0))
+        vectors = np.unique(np.concatenate(found), axis=0)
+        return vectors if np.array_equal(np.sort(vectors, axis=None), np.arange(self.system.size)) else None
+
+    def is_student(self, term: Term) -> bool:
         """Under an unknown matrix, a sum is Student t if it stays within one vector or within one component."""
-        if self.side == 1:
-            return True
-        vector, component = (
-            np.arange(self.system.size + 1) + self.system.size,
-            -1 - np.arange(self.system.size + 1),
-        )
-        for piece in self.system.pieces:
-            left = self.system.left(piece, scope_of(piece, self.system.layout), self.system.problem.evaluator)
-            for term in as_rows(left, left.shape[1:])[1]:
-                cols = term.cols.max(axis=1).reshape(-1, self.side)
-                vector[cols], component[cols] = cols.max(axis=1, keepdims=True), np.arange(self.side)
-        count = max(len(term.cols) for term in terms)
-        cols = np.concatenate(
-            [np.broadcast_to(term.cols, (count, term.cols.shape[1])) for term in terms], axis=1
-        )
-        cols = np.where(cols < 0, cols.max(axis=1, keepdims=True), cols)
-        return bool(((np.ptp(vector[cols], axis=1) == 0) | (np.ptp(component[cols], axis=1) == 0)).all())
+        if self.side == 1 or self.vectors is None:
+            return self.side == 1
+        cols = np.where(term.cols < 0, term.cols.max(axis=1, keepdims=True), term.cols)
+        vector, component = np.divmod(np.argsort(self.vectors, axis=None)[cols], self.side)
+        return bool(((np.ptp(vector, axis=1) == 0) | (np.ptp(component, axis=1) == 0)).all())
 
     def _places(self) -> Iterator[tuple[str, Ints | None, slice]]:
         """Each member's unknown elements, and their columns."""
@@ -156,7 +159,15 @@ class Normal:
         if not self.system.size:
             return
         x = self.solution.noise(rng, worlds if len(self.solution.mean) > 1 else np.zeros_like(worlds))
-        if scales is not None:
+        if scales is not None and self.side > 1:
+            if self.vectors is None:
+                cause = "these unknowns cannot be drawn, since their components are not written alike"
+                raise UnsolvableError(
+                    cause, self.system.pieces[-1].statement.span, "write the mean with whole vectors"
+                )
+            roots = np.linalg.cholesky(scales)[:, self.group[self.vectors[:, 0]]]
+            x[:, self.vectors] = (roots @ x[:, self.vectors, None])[..., 0]
+        elif scales is not None:
             x = x * np.sqrt(scales if scales.shape[1] == 1 else scales[:, self.group])
         x = x + in_worlds(self.solution.mean, worlds)
         for name, elements, cols in self._places():

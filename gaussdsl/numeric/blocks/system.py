@@ -45,7 +45,9 @@ class System:
         self.size = 0
         self.whole: set[str] = set()
         for name in block.members:
-            if name not in hypers and (name not in problem.observed or name in problem.gaps):
+            if name not in hypers and (
+                name not in problem.observed or name in problem.gaps.keys() - problem.forward.keys()
+            ):
                 self._allot(name)
         pieces = dict.fromkeys(piece for name in block.members for piece in problem.pieces(name))
         self.pieces = [piece for piece in pieces if piece.statement.operands]

@@ -90,7 +90,9 @@ class Evaluator:
             return False  # it was worked out from values, strictly
         if name not in owner._gaps:
             array = affine.compact(affine.offset_of(owner.array(name)))
-            owner._gaps[name] = name not in owner.values and math.isnan(array.min(initial=0.0))
+            owner._gaps[name] = not (
+                name in owner.values or self.layout.is_complete(name, array)
+            ) and math.isnan(array.min(initial=0.0))
         return owner._gaps[name]
 
     def _owner(self, name: str) -> Evaluator:
@@ -163,7 +165,7 @@ class Evaluator:
                 t.name for n in group for s in self.graph.variables[n].statements for t in s.targets
             )
         )
-        pieces = list(dict.fromkeys(piece for member in group for piece in layout.pieces(member)))
+        pieces = list(dict.fromkeys(piece for member in group for piece in self.pieces(member)))
         if (
             not (pieces[1:] or group[1:] or name in self.graph.recursive)
             and pieces
@@ -173,11 +175,8 @@ class Evaluator:
             self._arrays[name] = self._fitted(name, pieces[0], value)
             return
         for member in group:
-            self._arrays[member] = (
-                self.data(member).copy()
-                if member in layout.conditioned
-                else np.zeros((1, *layout.shape(member)))
-            )
+            known = member in self.graph.random and member in layout.observed
+            self._arrays[member] = self.data(member).copy() if known else np.zeros((1, *layout.shape(member)))
             self._pending[member] = np.zeros((1, *layout.shape(member)), bool)
         try:
             self._fill(list(self._steps(pieces)) if name in self.graph.recursive else pieces)
@@ -188,6 +187,9 @@ class Evaluator:
         finally:
             for member in group:
                 del self._pending[member]
+
+    def pieces(self, name: str) -> Iterator[Piece]:
+        return self.layout.pieces(name)
 
     def builds(self, name: str) -> bool:
         return name not in self.graph.random and name not in self.values

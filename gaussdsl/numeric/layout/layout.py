@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gaussdsl.arrays import Ints, Mask
+from gaussdsl.arrays import Array, Ints, Mask
 from gaussdsl.data import Table
 from gaussdsl.errors import DataError
 from gaussdsl.language import Expr, Graph, Ref, Statement
@@ -128,6 +128,13 @@ class Layout:
                     for box in boxes:
                         holes[slices(box, axes)] = False
         return self._holes[name]
+
+    def is_complete(self, name: str, array: Array) -> bool:
+        """Whether a name's array is just its column, in which the reader found nothing missing."""
+        column = self.columns.get(name)
+        if not (column and column.table and name in column.table.complete) or name in self.placements:
+            return False
+        return column.numbers is not None and np.may_share_memory(array, column.numbers)
 
     def forget(self) -> None:
         """Drop what was worked out from sizes that have since changed."""

@@ -18,6 +18,7 @@ from gaussdsl.numeric.blocks.solved import Segment, law_of
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.layout.columns import is_categorical
+from gaussdsl.numeric.marginal import Selection
 from gaussdsl.numeric.parts import SolvedPart
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.questions.comparisons import probability
@@ -40,7 +41,7 @@ class Question:
         )
         states = {n for n in held & graph.derived if graph.parents(n) & read and n not in problem.observed}
         unknown = read & (problem.unknown | problem.gaps.keys() & set(names) | states) | states
-        self.sampled = not unknown.isdisjoint(problem.plan.sampled)
+        self.sampled = not unknown.isdisjoint([*problem.plan.sampled, *problem.forward])
         self.parts = [
             part
             for part in parts
@@ -113,20 +114,23 @@ def _flat(value: Value) -> Value:
 
 def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Segment]:
     question = Question(problem, parts, [name])
-    if name in problem.graph.derived:
+    if name in problem.graph.derived and problem.layout.holes(name) is None:
         for route in (_of_hyperparameters, _affine, _comparison, _enumerated):
             with suppress(NoClosedForm):
                 return route(question, name)
     exact = None
     with suppress(NoClosedForm):
         exact = question.moments()
-    values = draws(problem, parts, [name], DRAWS, seed=0)[name].reshape(DRAWS, -1)
+    values = draws(problem, parts, [name], DRAWS, seed=0, whole=False)[name].reshape(DRAWS, -1)
     if problem.layout.holes(name) is None and np.isnan(values).any():
         cause = f"{name} has no value in {np.isnan(values).any(axis=1).mean():.2%} of the posterior's draws"
         raise UnsolvableError(
             cause, problem.graph.variables[name].statements[0].span, "check each log, root and quotient in it"
         )
-    return [Segment(name, None, Sampled(values, exact))]
+    holes, law = problem.layout.holes(name), Sampled(values, exact)
+    if holes is not None and name not in problem.gaps:
+        return [Segment(name, np.flatnonzero(~holes), Selection(law, ~holes.ravel()))]
+    return [Segment(name, np.flatnonzero(problem.gaps[name]) if name in problem.gaps else None, law)]
 
 
 def _of_hyperparameters(question: Question, name: str) -> list[Segment]:

@@ -27,18 +27,33 @@ BATCH = 10_000_000  # numbers drawn at once
 
 
 def draws(
-    problem: Problem, parts: Sequence[SolvedPart], names: Sequence[str], count: int, seed: int | None
+    problem: Problem,
+    parts: Sequence[SolvedPart],
+    names: Sequence[str],
+    count: int,
+    seed: int | None,
+    whole: bool = True,
 ) -> dict[str, Floats]:
+    """Along a new first axis. Unless they are wanted `whole`, a partly observed variable gives its missing values, flat."""
     graph, layout, rng = problem.graph, problem.layout, np.random.default_rng(seed)
     sizes = {name: math.prod(layout.shape(name)) for name in graph.variables}
     fix = "infer fewer elements, or ask for fewer draws"
-    limits.require(
-        count * sum(sizes.get(name, 1) for name in names), limits.ELEMENTS, "numbers to draw", fix=fix
-    )
+    kept = {
+        name: np.flatnonzero(problem.gaps.get(name, ()))
+        for name in names
+        if name in problem.observed and not whole
+    }
+    total = sum(len(kept[name]) if name in kept else sizes[name] for name in names)
+    limits.require(count * total, limits.ELEMENTS, "numbers to draw", fix=fix)
     needed = set(names).union(*(nx.ancestors(graph.names, name) for name in names))
     parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
     samplers = [part.sampler(rng, count) for part in parts]
-    cost = 1 + sum(part.blocks.cost for part in parts) + sum(sizes[name] for name in needed & graph.derived)
+    cost = 1 + sum(part.blocks.cost for part in parts)
+    cost += sum(
+        sizes[name]
+        for name in needed & sizes.keys()
+        if name in graph.derived or name in problem.unknown or name in names
+    )
     found: dict[str, list[Floats]] = {name: [] for name in names}
     with progress("drawing", count) as advance:
         for start in range(0, count, step := max(1, BATCH // cost)):
@@ -58,11 +73,9 @@ def draws(
                     values[name].reshape(size, -1)[:, elements] = drawn
             simulator = Simulator(problem, values, rng, size)
             for name in names:
-                found[name].append(
-                    np.broadcast_to(
-                        affine.offset_of(simulator.array(name)), (size, *simulator.array(name).shape[1:])
-                    )
-                )
+                array = affine.offset_of(simulator.array(name))
+                array = np.broadcast_to(array, (size, *array.shape[1:]))
+                found[name].append(array.reshape(size, -1)[:, kept[name]] if name in kept else array)
             advance(size)
     return {name: np.concatenate(batches) for name, batches in found.items()}
 
@@ -79,10 +92,18 @@ class Simulator(Evaluator):
             if name not in problem.graph.random
         }
         super().__init__(problem.layout, known | values, tolerant=True)
-        self.sampled, self.rng, self.count = problem.plan.sampled, rng, count
+        self.sampled, self.rng, self.count = {*problem.plan.sampled, *problem.forward}, rng, count
+        self.forward = problem.forward
 
     def builds(self, name: str) -> bool:
         return name in self.sampled or super().builds(name)
+
+    def pieces(self, name: str) -> Iterator[Piece]:
+        for piece in super().pieces(name):
+            if name not in self.forward:
+                yield piece
+            elif rows := range(max(piece.box[0].start, self.forward[name]), piece.box[0].stop):
+                yield Piece(piece.statement, (rows, *piece.box[1:]))
 
     def produce(self, piece: Piece, scope: Scope) -> Sequence[Value]:
         if not isinstance(piece.statement, Draw):

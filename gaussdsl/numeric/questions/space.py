@@ -181,7 +181,7 @@ class Linear:
 def _addend(source: Source, term: Term) -> Addend:
     cols = term.cols.max(axis=1)
     if normal := source.normal:
-        if not normal.is_student([term]):
+        if not normal.is_student(term):
             raise NoClosedForm
         return Addend(
             normal.law_of_sum(np.zeros((1, 1)), [term], len(cols), normal.group[cols]), np.ones((1, 1))

@@ -79,8 +79,14 @@ class Sum:
 
     @cached_property
     def mode(self) -> Floats:
-        if self.addends[1:]:
-            return np.full(self.shape, np.nan)
+        if self.addends[1:]:  # the best of a grid, and then of finer ones around it
+            low, high = self._apart(1e-3), self._apart(1 - 1e-3)
+            for _ in range(1 if self.discrete else 6):
+                grid = np.linspace(low, high, 21)
+                grid = np.stack([self.quantile(q) for q in np.arange(1, 20) / 20]) if self.discrete else grid
+                best = np.take_along_axis(grid, self.density(grid).argmax(axis=0)[None], 0)[0]
+                low, high = best - (high - low) / 20, best + (high - low) / 20
+            return best
         return sum((addend.coef * addend.law.mode for addend in self.addends), self.offset)[0]
 
     def cdf(self, x: Floats | float) -> Floats:

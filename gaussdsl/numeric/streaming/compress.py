@@ -166,8 +166,8 @@ class Compressor:
 
 def _complete(table: Table) -> Mask:
     complete = np.ones(length(table), bool)
-    for cells in table.numbers.values():
-        if np.isnan(cells.min(initial=0)):
+    for name, cells in table.numbers.items():
+        if name not in table.complete and np.isnan(cells.min(initial=0)):
             complete &= ~np.isnan(cells)
     for labels in table.labels.values():
         if labels.codes.min(initial=0) < 0:
