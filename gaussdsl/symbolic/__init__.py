@@ -1,0 +1,1 @@
+"""The symbolic back end: from a plan to formulas, for any sample size."""

@@ -1,0 +1,262 @@
+"""A model's formulas: the pipeline that derives them, and what can be asked of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import sympy as sp
+
+from gaussdsl import limits
+from gaussdsl.errors import DataError, ModelError, UnsolvableError, did_you_mean
+from gaussdsl.givens import Givens
+from gaussdsl.present.formulas import latex, mathml, text
+from gaussdsl.present.formulas.layout import Layout
+from gaussdsl.symbolic import numbers
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import Answer, Section, say
+from gaussdsl.symbolic.evaluation import Evaluator, NoValue
+from gaussdsl.symbolic.export import Exporter
+from gaussdsl.symbolic.key import Key, squeezed
+from gaussdsl.symbolic.page import Page
+from gaussdsl.symbolic.solver import solve
+from gaussdsl.symbolic.terms import Plate, Term
+from gaussdsl.symbolic.translation import Translator
+
+if TYPE_CHECKING:
+    from gaussdsl.model import Model
+
+KEY_STEPS = 500  # of a recursion that the answer key runs
+
+
+def derive(
+    model: Model,
+    *data: Any,
+    given: Collection[str] = (),
+    values: Mapping[str, Any] | None = None,
+    prior: bool = False,
+) -> Derivation:
+    return Derivation(Givens(model, data, [given] if isinstance(given, str) else given, values or {}, prior))
+
+
+class Pages:
+    """Sections of formulas, in each format."""
+
+    def __init__(self, sections: list[Section], layout: Layout) -> None:
+        self.sections, self._layout = sections, layout
+
+    def __iter__(self) -> Iterator[str]:
+        return (text.page([section], self._layout) for section in self.sections)
+
+    def __len__(self) -> int:
+        return len(self.sections)
+
+    def __repr__(self) -> str:
+        return text.page(self.sections, self._layout)
+
+    def _repr_html_(self) -> str:
+        return mathml.fragment(self.sections, self._layout)
+
+    def _repr_markdown_(self) -> str:
+        return latex.markdown(self.sections, self._layout)
+
+
+class Formulas:
+    """One variable's distribution, for its generic element, as sympy. What has no closed form is None.
+
+    The formulas take the names in `given` as known, though the posterior does not know them.
+    """
+
+    def __init__(self, derivation: Derivation, answer: Answer) -> None:
+        self._derivation, self._answer = derivation, answer
+        self.name, self.family, self.given = answer.name, answer.family, answer.given
+
+    @cached_property
+    def mean(self) -> Term:
+        return self._derivation._inlined(self._answer.mean, self._answer.size, column=True)
+
+    @cached_property
+    def var(self) -> Term:
+        return self._derivation._inlined(self._answer.var, self._answer.size)
+
+    @cached_property
+    def mode(self) -> Term:
+        return self._derivation._inlined(self._answer.mode, self._answer.size, column=True)
+
+    @cached_property
+    def params(self) -> dict[str, Term]:
+        inlined, size = self._derivation._inlined, self._answer.size
+        return {
+            key: inlined(value, size if key in ("mean", "loc", "var", "scale") else None, key in ("mean", "loc"))
+            for key, value in self._answer.params.items()
+        }
+
+    @cached_property
+    def forms(self) -> dict[str, Term]:
+        """The mean in each named form, over the intermediates in `Derivation.definitions`."""
+        return {form: self._derivation._named(value) for form, value in self._answer.forms.items()}
+
+    @cached_property
+    def var_forms(self) -> dict[str, Term]:
+        return {form: self._derivation._named(value) for form, value in self._answer.var_forms.items()}
+
+    def _pages(self) -> Pages:
+        lines = self._answer.lines or [say("There is no closed form.")]
+        return self._derivation._pages([Section(say("Formulas for {}", tm.base(self._answer.symbol)), lines)])
+
+    def __repr__(self) -> str:
+        return repr(self._pages())
+
+    def _repr_html_(self) -> str:
+        return self._pages()._repr_html_()
+
+
+@dataclass(frozen=True)
+class Values:
+    """One variable's formulas, worked out: floats, or arrays with an axis for each index."""
+
+    mean: Any
+    var: Any
+    mode: Any
+    params: dict[str, Any]
+    forms: dict[str, Any]
+    var_forms: dict[str, Any]
+
+
+class Evaluated(dict[str, Values]):
+    log_evidence: float | None = None
+
+
+class Derivation(Mapping[str, Formulas]):
+    def __init__(self, givens: Givens) -> None:
+        self._givens = givens
+        plan, refusal = givens.plan()
+        self._model = Translator(plan, givens.facts())
+        try:
+            self._found = solve(self._model, refusal)
+        except RecursionError:
+            raise limits.LimitError("this model is nested too deeply for formulas", fix="run gives its numbers") from None
+        self._inlined, self._named = Exporter(self._model, inline=True), Exporter(self._model, inline=False)
+        self._formulas = {name: Formulas(self, answer) for name, answer in self._found.answers.items()}
+
+    def __getitem__(self, name: str) -> Formulas:
+        if name not in self._formulas:
+            raise _NoSuchName(f"the derivation has no formulas for {name}", fix=did_you_mean(name, self._formulas))
+        return self._formulas[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._formulas)
+
+    def __len__(self) -> int:
+        return len(self._formulas)
+
+    @cached_property
+    def log_evidence(self) -> Term:
+        """An unevaluated integral or sum over the variables that are not conjugate."""
+        found, model = self._inlined(self._found.evidence), self._model
+        if found is None or not self._found.hypers:
+            return found
+        found = sp.exp(found)
+        for draw in self._found.hypers:
+            family = draw.distribution
+            if draw.indices or draw.targets[0].subscripts or family.name in ("Categorical", "Hypergeometric", "VonMises"):
+                return None
+            params = {key: self._inlined(model.term(value)) for key, value in draw.params.items()}
+            ends = (end if isinstance(end, sp.Basic) else sp.nsimplify(float(end)) for end in family.bounds(**params))
+            found = (sp.Sum if family.discrete else sp.Integral)(found, (sp.Symbol(draw.targets[0].name), *ends))
+        return sp.log(found)
+
+    @cached_property
+    def symbols(self) -> dict[str, Term]:
+        """The sympy object for each of the model's names, its sizes and its indices, and for each intermediate."""
+        model, found = self._model, {}
+        for name in model.names.looks:
+            definition, variable = model.names.definitions.get(name), model.graph.variables.get(name)
+            if definition and name not in model.names.own:
+                symbol = self._named(definition.symbol)
+                found[name] = symbol.base if isinstance(symbol, sp.Indexed) else symbol
+            elif name in model.matrices:
+                found[name] = self._named(model.symbol(name))
+            else:
+                indexed = model.ranks.of.get(name) or (variable and variable.axes) or sp.Symbol(name) in model.names.masks
+                found[name] = sp.IndexedBase(name) if indexed else sp.Symbol(name)
+        return found
+
+    @cached_property
+    def definitions(self) -> dict[Term, Term]:
+        """What each named intermediate stands for, in terms of the earlier ones."""
+        names = self._model.names
+        return {self._named(d.symbol): self._named(d.value) for n, d in names.definitions.items() if n not in names.own}
+
+    @property
+    def steps(self) -> Pages:
+        """The working."""
+        return self._pages(self._found.steps, working=True)
+
+    def evaluate(self, *data: Any, **values: Any) -> Evaluated:
+        """The formulas worked out on data, with no help from the numerical engine."""
+        worked = Derivation(self._givens.completed(data, values)) if data or values else self
+        evaluator, found = worked._givens.evaluator(worked._model, limits.STEPS), worked._found
+
+        def number(term: Term, plate: Plate) -> Any:
+            if term is None:
+                return None
+            value = numbers.floats(squeezed(evaluator(term, plate)))
+            return value.copy() if value.ndim else float(value)
+
+        result = Evaluated()
+        try:
+            for name, a in found.answers.items():
+                if a.family:
+                    moments = (number(term, a.plate) for term in (a.mean, a.var, a.mode))
+                    tables = ({key: number(v, a.plate) for key, v in t.items()} for t in (a.params, a.forms, a.var_forms))
+                    result[name] = Values(*moments, *tables)
+            result.log_evidence = None if found.hypers else number(found.evidence, ())
+        except NoValue as reason:
+            raise DataError(f"the formulas cannot be worked out: {reason}") from None
+        if not result and found.evidence is None:
+            raise UnsolvableError("this model has no closed form to work out", fix="run gives its numbers")
+        return result
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return self._givens.evaluator(self._model, KEY_STEPS)
+
+    def _pages(self, sections: list[Section], working: bool = False) -> Pages:
+        key = Key(self._evaluator) if self._givens.has_values and not working else None
+        placed = Page(self._model.names, key, forms=not working).sections(sections)
+        large = [reason for reason in key.reasons if "more than" in reason or "too large" in reason] if key else []
+        if large:
+            placed.append(Section(say("Values"), [say("Some are left out, since {}. gaussdsl run gives them.", large[0])]))
+        return Pages(placed, Layout(self._model.names))
+
+    def _sections(self, steps: bool) -> tuple[list[Section], Layout]:
+        opening = [*self._found.opening, *self._givens.sections(self._model, self._evaluator)]
+        results = self._pages(self._found.results)
+        return [*opening, *(self.steps.sections if steps else ()), *results.sections], Layout(self._model.names)
+
+    def text(self, steps: bool = False) -> str:
+        return text.page(*self._sections(steps))
+
+    def latex(self, steps: bool = False) -> str:
+        """A whole document."""
+        return latex.document(*self._sections(steps))
+
+    def markdown(self, steps: bool = False) -> str:
+        return latex.markdown(*self._sections(steps))
+
+    def html(self, steps: bool = False) -> str:
+        """A fragment, with the formulas in MathML."""
+        return mathml.fragment(*self._sections(steps))
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        return self.html()
+
+
+class _NoSuchName(ModelError, KeyError):
+    pass

@@ -1,0 +1,1 @@
+"""Derivations on the page: one layout of terms, and a printer for each format."""

@@ -1,0 +1,78 @@
+"""What a formula is made of once its terms are in order. Each printer turns these into its own marks."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Atom:
+    """A `word` is upright text. An `operator` has space on each side, and a `sign` none."""
+
+    text: str
+    style: Literal["letter", "word", "number", "operator", "sign", "space", "comma"]
+
+
+@dataclass(frozen=True)
+class Row:
+    items: tuple["Box", ...]
+
+
+@dataclass(frozen=True)
+class Fenced:
+    """A `soft` fence is needed only on one line of text, as round a numerator."""
+
+    body: "Box"
+    marks: str = "()"
+    soft: bool = False
+
+
+@dataclass(frozen=True)
+class Fraction:
+    above: "Box"
+    below: "Box"
+
+
+@dataclass(frozen=True)
+class Scripts:
+    body: "Box"
+    below: "Box | None" = None
+    above: "Box | None" = None
+
+
+@dataclass(frozen=True)
+class Accent:
+    body: "Box"
+    mark: str  # "bar", "hat" or "tilde"
+
+
+@dataclass(frozen=True)
+class Root:
+    body: "Box"
+
+
+@dataclass(frozen=True)
+class Big:
+    """A sum, product or maximum sign. A `whole` range goes without saying on one line of text."""
+
+    sign: str
+    index: "Box"
+    low: "Box"
+    high: "Box"
+    whole: bool
+
+
+@dataclass(frozen=True)
+class Grid:
+    rows: tuple[tuple["Box", ...], ...]
+
+
+Box = Atom | Row | Fenced | Fraction | Scripts | Accent | Root | Big | Grid
+SPACE, COMMA = Atom(" ", "space"), Atom(",", "comma")
+
+
+def row(*items: Box) -> Box:
+    return items[0] if len(items) == 1 else Row(items)
+
+
+def joined(items: list[Box], between: Box) -> Box:
+    return row(*[part for item in items for part in (between, item)][1:])

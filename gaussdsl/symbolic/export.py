@@ -1,0 +1,147 @@
+"""Terms as ordinary sympy: `Symbol`, `Indexed` under `Sum`, and `MatrixSymbol`."""
+
+from collections.abc import Callable
+
+import sympy as sp
+
+from gaussdsl import limits
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.linear import stacked
+from gaussdsl.symbolic.terms import Term, Transposed
+from gaussdsl.symbolic.translation import Translator
+
+PLAIN: dict[type, Callable[..., Term]] = {
+    tm.Group: lambda term: term,
+    tm.Ordered: sp.Add,
+    tm.Factors: sp.Mul,
+    tm.Transposed: sp.Transpose,
+    tm.Block: lambda width, *entries: sp.ImmutableMatrix(len(entries) // width, width, entries),
+    tm.Ones: lambda size: sp.OneMatrix(size, 1),
+    tm.Unit: lambda k, size: sp.Identity(size)[:, k - 1 : k],
+    tm.Diagonal: sp.DiagMatrix,
+    tm.Trace: sp.Trace,
+    tm.Entry: lambda array, row, column: sp.matrices.expressions.matexpr.MatrixElement(array, row - 1, column - 1),
+    tm.LogDet: lambda matrix: sp.log(sp.Determinant(matrix)),
+    tm.LogBeta: lambda a, b: sp.loggamma(a) + sp.loggamma(b) - sp.loggamma(a + b),
+    tm.LogChoose: lambda n, k: sp.log(sp.binomial(n, k)),
+    tm.NormalCdf: lambda z: sp.erfc(-z / sp.sqrt(2)) / 2,
+    tm.Holds: lambda condition: sp.Piecewise((1, condition), (0, True)),
+    tm.Masked: lambda term, present: sp.Piecewise((term, sp.Eq(present, 1)), (0, True)),
+    tm.Delta: sp.KroneckerDelta,
+    tm.Total: lambda body, *limit: sp.Sum(body, limit),
+    tm.Product: lambda body, *limit: sp.Product(body, limit),
+    tm.Table: lambda entry, k, _, rows, l, __, columns: sp.FunctionMatrix(
+        rows, columns, sp.Lambda((k, l), entry.xreplace({k: k + 1, l: l + 1}))
+    ),
+}
+
+
+class Exporter:
+    """With `inline`, each named intermediate is replaced by what it stands for."""
+
+    def __init__(self, model: Translator, inline: bool) -> None:
+        self.model, self.names, self.inline = model, model.names, inline
+        self._done: dict[Term, Term] = {}
+        self._lengths: dict[str, int] = {}
+
+    def __call__(self, term: Term, size: Term = None, column: bool = False) -> Term:
+        """`size` is the side of the matrix, or the length of the `column`, that a scalar stands for."""
+        if term is None:
+            return None
+        if self.inline:
+            fix = "use .forms and .definitions, which name the intermediates, or evaluate()"
+            limits.require(self._length(term), limits.FORMULA, "terms in one formula", fix=fix)
+        found = self._export(term)
+        if size in (None, 1) or found.is_Matrix:
+            return found
+        return found * (sp.OneMatrix(self._export(size), 1) if column else sp.Identity(self._export(size)))
+
+    def _length(self, term: Term) -> int:
+        """In full. Definitions are measured oldest first, so that nothing recurses deeply."""
+        if not self._lengths:
+            for name, definition in self.names.definitions.items():
+                self._lengths[name] = 1 if definition.direction else self._measured(definition.value)
+        return self._measured(term)
+
+    def _measured(self, term: Term) -> int:
+        symbol = tm.base(term)
+        return self._lengths.get(symbol.name, 1) if symbol.is_Symbol else sum(map(self._measured, term.args)) or 1
+
+    def _export(self, term: Term) -> Term:
+        if term not in self._done:
+            self._done[term] = self._fresh(term)
+        return self._done[term]
+
+    def _fresh(self, term: Term) -> Term:
+        if tm.base(term).is_Symbol:
+            return self._named(term)
+        if not term.args:
+            return term
+        if type(term) is tm.Total and not term.is_commutative:
+            return self._matrix_sum(term)
+        parts = list(map(self._export, term.args))
+        if isinstance(term, tm.Where):
+            return self._cases(*parts)
+        if isinstance(term, tm.Greatest):
+            return _greatest(*parts)
+        if term.is_Pow and parts[0].is_Rational and parts[1].is_Rational:
+            digits = max(abs(parts[0].p), parts[0].q).bit_length() * abs(parts[1]) * 3 // 10
+            limits.require(int(digits), 10 * limits.DIGITS, "digits in a power")
+        matrices = [part for part in parts if getattr(part, "is_Matrix", False)]
+        if matrices and (term.is_Add or isinstance(term, tm.Ordered)):
+            return sp.MatAdd(*(part if part.is_Matrix else part * sp.Identity(matrices[0].rows) for part in parts))
+        if matrices and term.is_Mul:
+            return sp.MatMul(*(factor for part in parts for factor in (part.args if isinstance(part, sp.MatMul) else [part])))
+        if matrices and term.is_Pow:
+            return sp.Inverse(parts[0]) if parts[1] == -1 else sp.MatPow(*parts)
+        return PLAIN.get(type(term), term.func)(*parts)
+
+    def _cases(self, usual: Term, condition: Term, exception: Term) -> Term:
+        """sympy has no cases of matrices, so there the exception is a factor."""
+        if usual.is_Matrix:
+            return sp.MatMul(sp.Piecewise((1, condition), (sp.nan, True)), usual)
+        return sp.Piecewise((usual, condition), (exception, True))
+
+    def _named(self, term: Term) -> Term:
+        symbol, definition = tm.base(term), self.names.definition(term)
+        if self.inline and definition and (value := self.names.opened(term)) != term:
+            if definition.average and definition.plate:
+                value = _guarded(value)
+            found = self._export(value)
+            isotropic = not (term.is_commutative or found.is_Matrix)
+            return self._export(tm.Group(value)) * sp.Identity(self._export(tm.shape(term)[0])) if isotropic else found
+        places = list(map(self._export, tm.subscripts(term)))
+        if symbol.is_commutative:
+            return sp.Indexed(sp.IndexedBase(symbol.name), *places) if places else sp.Symbol(symbol.name)
+        rows, columns = map(self._export, symbol.shape)
+        if len(places) == 1 and columns == 1 and self.model.ranks.of.get(symbol.name) == 2:
+            whole = sp.MatrixSymbol(symbol.name, self._export(self.model.size((symbol.name, 0))), rows)
+            return sp.Transpose(whole[places[0] - 1 : places[0], :])
+        return sp.MatrixSymbol(symbol.name + (f"[{', '.join(map(str, places))}]" if places else ""), rows, columns)
+
+    def _matrix_sum(self, term: Term) -> Term:
+        """sympy cannot add a `Sum` to a matrix. The sum of u[i] v[i]' is U' V, and any other goes entry by entry."""
+        body, over = term.args[0], term.range
+        scalars, arrays = body.replace(tm.Group, lambda inner: inner).args_cnc()
+        if len(arrays) <= 2 and tm.shape(arrays[0])[1] == 1 and over.low == 1:
+            product = Transposed(stacked(Transposed(arrays[0]), over)) * stacked(sp.Mul(*scalars, *arrays[1:]), over)
+            if not product.has(tm.Table):
+                return self._export(product)
+        (rows, columns), (k, l) = tm.shape(body), (tm.unused(sp.Symbol(s), term.atoms(sp.Symbol)) for s in "kl")
+        return self._export(tm.Table(tm.Total(tm.Entry(body, k, l), *over), k, tm.ONE, rows, l, tm.ONE, columns))
+
+
+def _guarded(ratio: Term) -> Term:
+    """An empty group's average is taken as 0. It has no weight, but 0/0 would spread."""
+    factors = sp.Mul.make_args(ratio)
+    return sp.Mul(*(1 / (f.base + tm.Delta(f.base, tm.ZERO)) if f.is_Pow and f.exp == -1 else f for f in factors))
+
+
+def _greatest(body: Term, index: Term, low: Term, high: Term) -> Term:
+    """sympy has no maximum over a range. It is the mean of the terms that no other exceeds."""
+    if (high - low).is_Integer:
+        return sp.Max(*(body.xreplace({index: low + k}) for k in range(high - low + 1)))
+    other = tm.unused(index, body.atoms(sp.Symbol))
+    beaten = sp.Sum(sp.Piecewise((1, body.xreplace({index: other}) > body), (0, True)), (other, low, high))
+    top = sp.KroneckerDelta(beaten, 0)
+    return sp.Sum(top * body, (index, low, high)) / sp.Sum(top, (index, low, high))

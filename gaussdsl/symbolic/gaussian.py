@@ -1,0 +1,117 @@
+"""A Gaussian block solved: any affine quantity's mean and variance, and the evidence."""
+
+from dataclasses import dataclass, field, replace
+
+import networkx as nx
+import sympy as sp
+
+from gaussdsl.compiler import Gaussian
+from gaussdsl.language import Draw
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import Line, Section
+from gaussdsl.symbolic.elimination import Elimination
+from gaussdsl.symbolic.evidence import Evidence
+from gaussdsl.symbolic.linear import Linear, name_of
+from gaussdsl.symbolic.moments import Moments
+from gaussdsl.symbolic.names import Kind
+from gaussdsl.symbolic.rows import System, read_whole
+from gaussdsl.symbolic.terms import NoFormula, Plate, Term
+from gaussdsl.symbolic.translation import Translator
+from gaussdsl.symbolic.working import limits_in_words, stage_steps
+
+
+@dataclass
+class Normal:
+    """N(mean, var), or N(mean, var * scale) if the scale is unknown."""
+
+    mean: Term
+    var: Term
+    scale: Term = None
+    precision: Term = None
+    forms: dict[str, Term] = field(default_factory=dict)
+    var_forms: dict[str, Term] = field(default_factory=dict)
+    remarks: list[Line] = field(default_factory=list)
+
+
+class Solved:
+    """What the two Gaussian algorithms, for plates and for chains, have in common."""
+
+    def __init__(self, system: System) -> None:
+        self.system, self.names, self.evidence = system, system.names, system.evidence
+        self.sections: list[Section] = []
+        self.steps: list[Section] = []
+        self.normalised = True  # whether the evidence has all its constants
+
+    def normal(self, name: str) -> Normal:
+        raise NotImplementedError
+
+    def affine(self, name: str, term: Term, plate: Plate) -> Normal:
+        raise NotImplementedError
+
+    def named(self, name: str, mean: Term, var: Term, plate: Plate, scale: Term) -> Normal:
+        words = f"the variance of {name}"
+        var = self.names.shorten("V", tm.multiplied(var), words, plate, tags=[name], kind=Kind.WEIGHT, symmetric=True)
+        short = tm.length(mean) <= 5
+        return Normal(mean if short else self.names.posterior_mean(name, mean, plate), var, scale)
+
+
+class Plates(Solved):
+    def __init__(self, block: Gaussian, known: frozenset[str], model: Translator) -> None:
+        super().__init__(system := System(block, known, model, read_whole(block, known, model)))
+        stages = Elimination(system.unknowns, system.rows(), self.names, self.evidence).stages
+        self.stages = {stage.conditional.unknown.name: stage for stage in stages}
+        self.moments = Moments([stage.conditional for stage in stages], self.names)
+        self.steps = stage_steps(stages, self.moments, model.seen(known))
+        if block.constraints:
+            self._condition(block, model)
+
+    def _condition(self, block: Gaussian, model: Translator) -> None:
+        """p(data | constraints) = p(data, constraints) / p(constraints)."""
+        graph = model.graph
+        read = graph.depends(*(constraint.quantity for constraint in block.constraints))
+        above = read.union(*(nx.ancestors(graph.names, name) for name in read))
+        members = tuple(name for name in block.members if name in above)
+        if not self.system.known.isdisjoint(members):
+            raise NoFormula("a constraint bears on something that is observed")
+        if all(isinstance(s, Draw) and not s.params for name in members for s in graph.variables[name].statements):
+            self.normalised = False
+            return
+        prior = replace(block, members=members)
+        system = System(prior, self.system.known, model, read_whole(block, self.system.known, model))
+        Elimination(system.unknowns, system.rows(), self.names, system.evidence)
+        self.evidence.subtract(system.evidence)
+        self.evidence.marginals.clear()
+
+    def normal(self, name: str) -> Normal:
+        moments, stage = self.moments, self.stages[name]
+        conditional = stage.conditional
+        found = Normal(moments.means[name], moments.vars[name], conditional.scale, conditional.precision)
+        found.forms = {form: moments.expected(mean) for form, mean in conditional.forms.items()}
+        if not conditional.linear.coefficients:
+            found.var_forms = conditional.var_forms
+        if conditional.limits and len(self.stages) <= 4:
+            found.remarks = limits_in_words(found.mean, *map(moments.expected, conditional.limits))
+        return found
+
+    def affine(self, name: str, term: Term, plate: Plate) -> Normal:
+        linear = self.system.linear(term)
+        scales = {self._scale(element) for element in linear.coefficients}
+        if len(scales) > 1:
+            raise NoFormula("it mixes variables whose unknown variances differ")
+        mean = self.moments.expected(linear.term)
+        return self.named(name, mean, self.moments.covariance(linear, linear, plate), plate, next(iter(scales), None))
+
+    def _scale(self, element: Term) -> Term:
+        names = [name for name in self.stages if Linear(tm.ZERO, {element: tm.ONE}).elements(name)]
+        conditional = self.stages[names[0]].conditional
+        if conditional.scale is None or not tm.varies(conditional.scale, conditional.unknown.plate):
+            return conditional.scale
+        if not name_of(element):
+            raise NoFormula("it mixes variables whose unknown variances differ")
+        own = tm.indices(conditional.unknown.plate)
+        return tm.put(conditional.scale, dict(zip(own, tm.subscripts(element), strict=True)))
+
+
+def log_base(evidence: Evidence, jacobian: Term) -> Term:
+    """All of the log evidence but its sum of squares."""
+    return -tm.grouped(evidence.count) * sp.log(2 * sp.pi) / 2 - evidence.log_det / 2 + jacobian

@@ -1,0 +1,102 @@
+"""Back-substitution: posterior means and covariances from the conditionals that elimination leaves."""
+
+from collections.abc import Mapping
+
+import sympy as sp
+
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import say
+from gaussdsl.symbolic.linear import Linear, Unknown, name_of, split
+from gaussdsl.symbolic.merging import Conditional
+from gaussdsl.symbolic.names import Kind, Names
+from gaussdsl.symbolic.terms import ZERO, Plate, Term, Transposed
+
+
+class Moments:
+    def __init__(self, conditionals: list[Conditional], names: Names) -> None:
+        self.names = names
+        self.conditionals = {each.unknown.name: each for each in conditionals}
+        self.unknowns: Mapping[str, Unknown] = {name: each.unknown for name, each in self.conditionals.items()}
+        self.order = {name: k for k, name in enumerate(self.conditionals)}
+        self.means: dict[str, Term] = {}
+        self.vars: dict[str, Term] = {}
+        self._covariances: dict[tuple[Term, Term], Term] = {}
+        for conditional in reversed(conditionals):
+            self._settle(conditional, len(conditionals) == 1)
+
+    def _settle(self, conditional: Conditional, alone: bool) -> None:
+        """E(u) = E(conditional mean), and var(u) = conditional variance + var(conditional mean)."""
+        unknown, names = conditional.unknown, self.names
+        name, plate, linear = unknown.name, unknown.plate, conditional.linear
+        how = {"tags": ["", name] if alone or plate else [name], "kind": Kind.WEIGHT, "symmetric": True}
+        self.means[name] = names.posterior_mean(name, self.expected(conditional.mean), plate)
+        if linear.coefficients:
+            words = say("the conditional variance of {}", unknown.symbol)
+            conditional.var = names.shorten("C", conditional.var, words, plate, **how)
+        var = tm.multiplied(conditional.var + self.covariance(linear, linear, plate))
+        brief = var.is_commutative and tm.length(var) <= 2
+        self.vars[name] = var if brief else names.define("V", var, f"the variance of {name}", plate, **how)
+
+    def expected(self, term: Term) -> Term:
+        """An affine term, with each unknown's mean in its place."""
+        symbol = tm.base(term)
+        if symbol.is_Symbol and symbol.name in self.means and not isinstance(symbol, tm.Label):
+            places, depth = tm.subscripts(term), len(self.unknowns[symbol.name].plate)
+            mean = self._at(self.means[symbol.name], term)
+            return tm.entry(mean, *places[depth:]) if places[depth:] else mean
+        if isinstance(term, tm.At) or not term.args:
+            return term
+        parts = tuple(map(self.expected, term.args))
+        if isinstance(term, tm.Group):
+            return tm.grouped(parts[0])
+        return term if parts == term.args else term.func(*parts)
+
+    def _at(self, generic: Term, element: Term) -> Term:
+        return tm.put(generic, self._places(element))
+
+    def _places(self, element: Term) -> dict[Term, Term]:
+        own = tm.indices(self.unknowns[name_of(element)].plate)
+        return {j: place for j, place in zip(own, tm.subscripts(element), strict=False) if j != place}
+
+    def covariance(self, first: Linear, second: Linear, plate: Plate) -> Term:
+        return sp.Add(
+            *(
+                tm.narrowed(a * self._between(x, y, plate) * Transposed(b))
+                for x, a in first.coefficients.items()
+                for y, b in second.coefficients.items()
+            )
+        )
+
+    def _between(self, x: Term, y: Term, plate: Plate) -> Term:
+        if not name_of(x):
+            index = tm.unused(x.range.symbol, {*tm.indices(plate), *y.free_symbols})
+            over = (x.range._replace(symbol=index),)
+            body = split(tm.put(x.args[0], {x.range.symbol: index}), self.unknowns)
+            return _collapsed(self.covariance(body, Linear(ZERO, {y: tm.ONE}), plate + over), over, plate)
+        if not name_of(y) or self.order[name_of(y)] < self.order[name_of(x)]:
+            return Transposed(self._between(y, x, plate))
+        if x == y:
+            return self._at(self.vars[name_of(x)], x)
+        if (x, y) not in self._covariances:
+            conditional = self.conditionals[name_of(x)]
+            mean, other, own = conditional.linear.put(self._places(x)), Linear(ZERO, {y: tm.ONE}), ZERO
+            if name_of(x) == name_of(y):
+                same = sp.Mul(*map(tm.Delta, tm.subscripts(x), tm.subscripts(y)))
+                other, own = conditional.linear.put(self._places(y)), same * self._at(conditional.var, x)
+            shared = self.covariance(mean, other, plate)
+            words, tag = say("the covariance of {} and {}", x, y), name_of(x) + name_of(y)
+            named = self.names.shorten("C", shared, words, plate, tags=[tag], kind=Kind.WEIGHT)
+            self._covariances[x, y] = own + named
+        return self._covariances[x, y]
+
+
+def _collapsed(body: Term, over: Plate, outer: Plate) -> Term:
+    """The sum over k, in which [k = j] picks out one term if j has the same range."""
+    ((index, *ends),) = over
+    twins = [each.symbol for each in outer if list(each[1:]) == ends]
+    found = []
+    for term in sp.Add.make_args(sp.expand_mul(body) if body.has(tm.Delta) else body):
+        factors = sp.Mul.make_args(term)
+        picked = [j for j in twins if tm.Delta(index, j) in factors or tm.Delta(j, index) in factors]
+        found.append(tm.put(term, {index: picked[0]}) if picked else tm.total(term, over))
+    return sp.Add(*found)

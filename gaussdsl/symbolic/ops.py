@@ -1,0 +1,108 @@
+"""The families' formulas, run on terms."""
+
+import sympy as sp
+
+from gaussdsl.families import Distribution, Ops
+from gaussdsl.language import Draw
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import Answer, Equation, Line, Of, say
+from gaussdsl.symbolic.names import Names
+from gaussdsl.symbolic.terms import Plate, Term, Transposed
+from gaussdsl.symbolic.translation import Translator
+
+
+class Symbols(Ops):
+    """A vector over `categories` is stood for by its generic element."""
+
+    def __init__(self, names: Names, categories: Plate = (), plate: Plate = (), side: Term = None) -> None:
+        self.pi, self.inf, self.nan = sp.pi, sp.oo, sp.nan
+        self.value = lambda x: x if isinstance(x, sp.Basic) or x is None else sp.Rational(x)
+        self.log, self.exp, self.sqrt, self.floor = lambda x: tm.log(self.value(x)), sp.exp, sp.sqrt, sp.floor
+        self.cos, self.sin, self.atan2 = sp.cos, sp.sin, lambda y, x: sp.atan2(y, x, evaluate=False)
+        self.maximum, self.minimum = _extreme(sp.Max), _extreme(sp.Min)
+        self.lgamma = lambda x: sp.loggamma(x, evaluate=self.value(x) in (1, 2))
+        self.where = self._where
+        self.log_i0e = lambda x: sp.log(sp.besseli(0, x)) - x
+        self.log_bessel_ratio = lambda x: sp.log(sp.besseli(1, x) / sp.besseli(0, x))
+        self.total = lambda x: self._total(self.value(x), categories, plate, names)
+        self.one_hot = lambda position, _: tm.Delta(position, categories[0].symbol)
+        self.side = lambda x: side or tm.shape(x)[0]
+        self.inv, self.trace = lambda x: 1 / x, tm.Trace
+        self.log_det = lambda x: tm.log_det(x, self.side(x))
+        self.outer = lambda u, v: tm.grouped(u) * Transposed(tm.grouped(v))
+        self.diagonal = self.hadamard = lambda *_: sp.nan  # a matrix's variances, entry by entry, are not shown
+        self.multi_lgamma = _multi_lgamma
+
+    def log_beta(self, a: Term, b: Term) -> Term:
+        return tm.LogBeta(self.value(a), self.value(b))
+
+    def log_choose(self, n: Term, k: Term) -> Term:
+        return tm.LogChoose(n, k)
+
+    def log1p(self, x: Term) -> Term:
+        above, below = sp.fraction(x)
+        return tm.log(below + above) - tm.log(below)
+
+    def _where(self, condition: Term, usual: Term, exception: Term) -> Term:
+        """A parameter is taken to be positive unless it is written as 0."""
+        tests = sp.And.make_args(sp.true if condition is True else sp.false if condition is False else condition)
+        condition = sp.And(*(test for test in tests if not (isinstance(test, sp.Gt) and test.rhs == 0)))
+        usual, exception = self.value(usual), self.value(exception)
+        if condition in (sp.true, sp.false):
+            return usual if condition else exception
+        return tm.Where(usual, condition, exception)
+
+    def _total(self, body: Term, categories: Plate, plate: Plate, names: Names) -> Term:
+        found = tm.total(body, categories)
+        if isinstance(body, tm.At) and isinstance(found, tm.Total):
+            return names.define(tm.base(body).name, found, "the total over the categories", plate, mark="total")
+        return found
+
+
+def _extreme(kind: Term) -> Term:
+    return lambda a, b: kind(a, b, evaluate=bool(a.is_Number and b.is_Number))
+
+
+def _multi_lgamma(a: Term, p: Term) -> Term:
+    k = tm.unused(sp.Symbol("k"), a.free_symbols | p.free_symbols)
+    return p * (p - 1) / 4 * sp.log(sp.pi) + tm.total(sp.loggamma(a + (1 - k) / 2), (tm.Range(k, tm.ONE, p),))
+
+
+def describe(answer: Answer, family: Distribution, params: dict[str, Term], ops: Symbols) -> Answer:
+    """Give the answer a family, and those of its moments that have a formula."""
+    answer.family, answer.params = family.name, params
+    for moment in ("mean", "var", "mode"):
+        value = ops.value(getattr(family, moment)(ops, **params))
+        usual = tm.usual(value)
+        setattr(answer, moment, None if usual.has(sp.nan, sp.zoo) else value)
+    return answer
+
+
+def over_categories(draw: Draw, model: Translator) -> tuple[Plate, dict[str, Term]]:
+    """A statement's parameters, with a vector over categories as its generic element."""
+    params = {key: model.parameter(draw, key) for key in draw.distribution.names}
+    vectors = [parameter.name for parameter in draw.distribution.parameters if parameter.rank == 1]
+    if not vectors:
+        return (), params
+    axes = model.sizes.shapes[id(draw.params[vectors[0]])] or model.sizes.shapes[id(draw.targets[0])]
+    k = tm.unused(sp.Symbol("c" if "k" in model.names.rank else "k"), map(sp.Symbol, model.names.rank))
+    categories = (tm.Range(k, *model.ends(axes[0])),)
+    for key in vectors:
+        if isinstance(params[key], tm.Block):
+            params[key] = model.names.define(key, params[key], "", model.plate(draw))
+        params[key] = tm.entry(params[key], k)
+    return categories, params
+
+
+def moments_shown(answer: Answer, seen: tuple[Term, ...], names: Names, blend: list[Line] | None = None) -> list[Line]:
+    """The mean, variance and mode. The first and last are also written in the model's own names."""
+    lines: list[Line] = []
+    for operator, value in (("E", answer.mean), ("var", answer.var), ("mode", answer.mode)):
+        if value is not None:
+            note = say("if {}", value.args[1]) if isinstance(value, tm.Where) else ""
+            lines.append(Equation(Of(operator, (answer.symbol,), seen), value, note, plate=answer.plate))
+            opened = tm.put(value, {p: names.opened(p) for p in answer.params.values()})
+            if operator != "var" and opened != value and tm.length(tm.usual(opened)) < 24:
+                lines.append(Equation(None, opened, "the MAP estimate" if operator == "mode" and seen else ""))
+            lines += blend or [] if operator == "E" else []
+    return lines

@@ -1,0 +1,140 @@
+"""A Gaussian block's statements, as its unknowns and rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import sympy as sp
+
+from gaussdsl.compiler import Gaussian
+from gaussdsl.compiler.signature import is_log_normal
+from gaussdsl.language import Draw, Observe, Statement
+from gaussdsl.language import expressions as ex
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.evidence import Evidence
+from gaussdsl.symbolic.linear import Linear, Row, Unknown, name_of, picker, split, stacked
+from gaussdsl.symbolic.partition import partition
+from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Term
+from gaussdsl.symbolic.translation import Translator
+
+
+class System:
+    """`whole` are plated unknowns to take as one vector. The `known` names count as data."""
+
+    def __init__(self, block: Gaussian, known: frozenset[str], model: Translator, whole: frozenset[str]) -> None:
+        self.block, self.model, self.graph, self.names = block, model, model.graph, model.names
+        self.parts = {name: seen for name in block.members if (seen := model.observed_parts(name)) is not None}
+        self.known = known - self.parts.keys()
+        self.unknowns = {n: self._unknown(n, n in whole) for n in block.members if n not in self.known}
+        self.logged = {name for name in self.unknowns if is_log_normal(self.graph, name)}
+        self.statements = list(dict.fromkeys(s for n in block.members for s in self.graph.variables[n].statements))
+        self.evidence, self.jacobian = Evidence(), ZERO
+
+    def _unknown(self, name: str, whole: bool) -> Unknown:
+        statement = max(self.graph.variables[name].statements, key=lambda s: len(s.indices))
+        plate = self.model.plate(statement)
+        if whole:
+            if plate[1:] or plate[0].low != 1 or self.model.ranks.of[name] > 1:
+                raise NoFormula(f"{name} is read whole, and it is not a plain vector")
+            return Unknown(name, self.model.symbol(name))
+        return Unknown(name, tm.at(self.model.symbol(name, len(plate)), *tm.indices(plate)), plate)
+
+    def linear(self, term: Term) -> Linear:
+        """A log-normal unknown stands for its logarithm."""
+        logs = {log: log.args[0] for log in term.atoms(sp.log) if str(tm.base(log.args[0])) in self.logged}
+        return split(tm.put(term, logs), self.unknowns)
+
+    def rows(self) -> list[Row]:
+        for name in self.block.members:
+            first, *others = self.graph.variables[name].statements
+            if others or len(first.indices) < len(first.targets[0].subscripts):
+                raise NoFormula(f"{name} is defined in pieces, so that no one formula fits all its elements")
+        rows = [self._in_matrices(row) for s in self.statements for row in self.of(s)]
+        return [*rows, *self.constraints(), *map(self._parts_seen, self.parts)]
+
+    def constraints(self) -> list[Row]:
+        return [self._in_matrices(row) for s in self.block.constraints for row in self.of(s)]
+
+    def of(self, statement: Statement, masked: bool = True) -> Iterator[Row]:
+        model, plate = self.model, self.model.plate(statement)
+        if isinstance(statement, Observe):
+            assert statement.value
+            value = model.term(statement.quantity)
+            error = self.linear(model.broadcast(statement.value, statement.quantity) - value)
+            yield Row(error, plate, ZERO, size=tm.shape(value)[0])
+            return
+        if isinstance(statement, Draw) and not statement.params:
+            return
+        for target, mean, var, forms in self._conditionals(statement):
+            name, scale = tm.base(target).name, self.block.scales.get(statement)  # type: ignore[call-overload]
+            if is_log_normal(self.graph, name):
+                target = sp.log(target)
+                present = model.present(name, plate) if name in self.known else ONE
+                target = target if present == 1 else tm.Masked(target, present)
+                self.jacobian -= tm.total(target, plate) if name in self.known else 0
+            unit = scale and model.term(scale)
+            error = self.linear(target) - self.linear(mean)
+            owner = name if name in self.unknowns else None
+            var = var if unit is None else tm.put(var, {unit: ONE})
+            row = Row(error, plate, var, None, tm.shape(target)[0], owner, unit, {} if scale else forms)
+            present = model.present(name, plate) if masked and not owner else ONE
+            yield row if present == 1 else self.evidence.weighted(row, present)
+
+    def _conditionals(self, statement: Statement) -> Iterator[tuple[Term, Term, Term, dict[str, Term]]]:
+        """Each target with its mean and variance, given the targets before it."""
+        model = self.model
+        if not isinstance(statement, Draw):
+            target = statement.targets[0]
+            element = tm.at(model.symbol(target.name, len(target.subscripts)), *map(model.term, target.subscripts))
+            yield element, model.broadcast(statement.operands[0], target), ZERO, {}
+        elif statement.targets[1:]:
+            yield from partition(statement, self.known, model)
+        else:
+            mean, var = (model.parameter(statement, key) for key in statement.distribution.names)
+            yield model.term(statement.targets[0]), mean, var, {}
+
+    def _parts_seen(self, name: str) -> Row:
+        """Some components of a vector, observed exactly."""
+        unknown, seen = self.unknowns[name], [sp.Integer(k) for k in self.parts[name]]
+        select = tm.block(picker(k, unknown.size).args[1:] for k in seen)
+        values = tm.block([tm.At(sp.Symbol(name), k)] for k in seen)
+        return Row(Linear(values, {unknown.symbol: -select}), (), ZERO, size=sp.Integer(len(seen)))
+
+    def _in_matrices(self, row: Row) -> Row:
+        """A plate of scalar rows on a vector, as one row: y[i] ~ N(X[i] @ w, s2) is y ~ N(X @ w, s2)."""
+        elements = row.error.coefficients
+        if len(row.plate) != 1 or row.size != 1 or row.plate[0].low != 1:
+            return row
+        (over,) = row.plate
+        if all(e.is_commutative for e in elements) or any(tm.varies(e, row.plate) for e in elements):
+            return row
+        if (row.owner and self.unknowns[row.owner].plate) or (row.scale and tm.varies(row.scale, row.plate)):
+            return row
+        var, weight = (
+            tm.Diagonal(stacked(t, over)) if t is not None and tm.varies(t, row.plate) else t
+            for t in (row.var, row.weight)
+        )
+        error = row.error.map(lambda part: self._design(stacked(part, over)))
+        return replace(row, error=error, plate=(), var=var, weight=weight, size=over.size)
+
+    def _design(self, term: Term) -> Term:
+        tables = {t: self.names.define("Z", t, "built from the data, row by row") for t in term.atoms(tm.Table)}
+        return tm.put(term, tables)
+
+
+def read_whole(block: Gaussian, known: frozenset[str], model: Translator) -> frozenset[str]:
+    """The plated unknowns that the rows need as one vector: those in a sum, a product, or a constraint on several."""
+    graph = model.graph
+    plated = {name for name in block.members if name not in known and graph.variables[name].axes}
+    statements = [*(s for name in block.members for s in graph.variables[name].statements), *block.constraints]
+    found = set()
+    for statement in statements:
+        if not (plated & graph.depends(*statement.operands[:1])) or len(statement.targets) > 1:
+            continue
+        if any(isinstance(node, ex.Vector) and model.ranks.rank(node.items[0]) for node in statement.operands):
+            continue
+        term = model.term(statement.operands[0])
+        sums = {s.name for total in term.atoms(tm.Total) for s in total.free_symbols}
+        bare = {s.name for s in term.atoms(tm.Array) if s not in map(tm.base, term.atoms(tm.At))}
+        fixed = [name_of(at) for at in term.atoms(tm.At) if not tm.varies(at, model.plate(statement))]
+        found |= plated & (sums | bare | {name for name in fixed if fixed.count(name) > 1})
+    return frozenset(found)

@@ -1,0 +1,217 @@
+"""A plan's blocks, each solved or declined, gathered into one derivation."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import sympy as sp
+
+from gaussdsl.compiler import Conjugate, Gaussian, Part
+from gaussdsl.language import Define, Draw, Observe, Statement
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.chains import Chain
+from gaussdsl.symbolic.conditionals import full_conditionals
+from gaussdsl.symbolic.conjugate import Update, direct, log_density
+from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, Solution, say
+from gaussdsl.symbolic.gaussian import Plates, Solved
+from gaussdsl.symbolic.linear import reads
+from gaussdsl.symbolic.normals import Normals
+from gaussdsl.symbolic.terms import ZERO, NoFormula, Term
+from gaussdsl.symbolic.translation import Translator
+
+CONSTANT = sp.Symbol("const")
+
+
+@dataclass
+class Derived:
+    answers: dict[str, Answer] = field(default_factory=dict)
+    evidence: Term = ZERO  # None if there is no formula
+    hypers: list[Draw] = field(default_factory=list)  # still to be integrated out of the evidence
+    opening: list[Section] = field(default_factory=list)
+    steps: list[Section] = field(default_factory=list)
+    results: list[Section] = field(default_factory=list)
+
+
+def solve(model: Translator, refusal: str | None = None) -> Derived:
+    """With a `refusal` from the compiler, all that exists is the joint density."""
+    return _Solver(model).derived(refusal)
+
+
+class _Solver:
+    def __init__(self, model: Translator) -> None:
+        self.model, self.graph, self.plan = model, model.graph, model.plan
+        self.observed = self.plan.signature.observed
+        self.normals: list[tuple[Normals, tuple[str, ...]]] = []
+        self.found = Derived()
+
+    def derived(self, refusal: str | None) -> Derived:
+        found, before, after, remarks = self.found, [], [], []
+        found.opening = [Section(say("Model"), [*map(self._statement, self.graph.statements), self._observed()])]
+        found.opening[0].lines = [line for line in found.opening[0].lines if line]
+        if refusal:
+            before.append(self._joint(tuple(self.graph.variables), self.observed, refusal))
+            found.evidence = None
+        for part in self.plan.parts:
+            solutions = list(self._part(part))
+            terms = [solution.evidence for solution in solutions]
+            evidence = None if any(term is None for term in terms) else sp.Add(*terms)
+            found.evidence = None if evidence is None or found.evidence is None else found.evidence + evidence
+            for solution in solutions:
+                found.answers |= {answer.name: answer for answer in solution.answers}
+                found.steps += solution.steps
+                before += solution.before
+                after += solution.after
+                remarks += solution.remarks
+            after += self._hyperparameters(part, evidence)
+        for name in self.plan.reported:
+            if name not in found.answers and name not in self.observed:
+                found.answers[name] = self._quantity(name)
+        wanted = [name for group in self.graph.groups for name in group if name in {*self.plan.reported, *self._partial()}]
+        title = "Posterior of {}" if self.observed else "Distribution of {}"
+        shown = [found.answers[name] for name in wanted if name in found.answers and found.answers[name].lines]
+        found.results = [*before, *(Section(say(title, tm.base(a.symbol)), a.lines) for a in shown), *after]
+        if self.observed and found.evidence is not None and not found.hypers and not self.graph.fits:
+            evidence = Equation(Of("log p", self.model.seen(self.observed)), found.evidence)
+            found.results.append(Section(say("Evidence"), [*remarks, evidence]))
+        return found
+
+    def _partial(self) -> list[str]:
+        return [name for name in self.observed if name in self.found.answers]
+
+    def _statement(self, statement: Statement) -> Line | None:
+        model = self.model
+        try:
+            plate = model.plate(statement)
+            left = [tm.at(model.symbol(t.name, len(t.subscripts)), *map(model.term, t.subscripts)) for t in statement.targets]
+            match statement:
+                case Draw():
+                    law = Law(statement.distribution.name, {key: model.shown(v) for key, v in statement.written.items()})
+                    return Equation(Of("", tuple(left)), law, relation="~", plate=plate)
+                case Define():
+                    return Equation(left[0], model.shown(statement.value), plate=plate)
+                case Observe() if statement.value and not self.graph.subject(statement):
+                    return Equation(model.shown(statement.quantity), model.shown(statement.value), "a constraint", plate=plate)
+        except NoFormula:
+            return say("{}", statement.span.text)
+        return None
+
+    def _observed(self) -> Line:
+        names = tuple(sp.Symbol(name) for name in self.graph.variables if name in self.observed)
+        return say("Observed: {}.", names) if names else say("Nothing is observed.")
+
+    def _part(self, part: Part) -> Iterator[Solution]:
+        known, model = self.observed.union(part.integrated), self.model
+        given = (*part.integrated, *(fitted.name for fitted in part.fitted))
+        jobs: list[tuple[Callable[[], Solution], tuple[str, ...], Gaussian | None]] = []
+        if gaussian := part.gaussian:
+            jobs.append((lambda: self._gaussian(gaussian, known, given), gaussian.members, gaussian))
+        for block in part.conjugate:
+            names = (block.name, *(c.draw.targets[0].name for c in block.children), *(block.scaled.members if block.scaled else ()))
+            jobs.append((lambda block=block: self._conjugate(block, known, given), names, block.scaled))  # type: ignore[misc]
+        for draw in part.direct:
+            jobs.append((lambda draw=draw: direct(draw, known, model), (draw.targets[0].name,), None))  # type: ignore[misc]
+        for job, names, normal in jobs:
+            try:
+                solution = job()
+            except NoFormula as reason:
+                solution = self._declined(names, known, str(reason), normal)
+            for answer in solution.answers:
+                answer.given = answer.given or given
+            yield solution
+
+    def _solved(self, block: Gaussian, known: frozenset[str]) -> Solved:
+        chained = any(name in self.graph.recursive and name not in known for name in block.members)
+        return (Chain if chained else Plates)(block, known, self.model)
+
+    def _gaussian(self, block: Gaussian, known: frozenset[str], given: tuple[str, ...]) -> Solution:
+        solved = self._solved(block, known)
+        normals = Normals(solved, self.model.seen(known))
+        evidence, remarks = normals.evidence()
+        solution = Solution(normals.answers(), evidence if solved.normalised else None, remarks, solved.sections, normals.predictives(), solved.steps)
+        self.normals.append((normals, given))
+        return solution
+
+    def _conjugate(self, block: Conjugate, known: frozenset[str], given: tuple[str, ...]) -> Solution:
+        solved = block.scaled and self._solved(block.scaled, known)
+        update = Update(block, known, self.model, solved)
+        solution = update.solution()
+        if solved:
+            normals = Normals(solved, self.model.seen(known), update.student)
+            solution.answers += normals.answers()
+            solution.before, solution.steps = solved.sections, solved.steps + solution.steps
+            solution.after += normals.predictives()
+            solution.evidence = solution.evidence if solved.normalised else None
+            self.normals.append((normals, given))
+        return solution
+
+    def _declined(self, names: tuple[str, ...], known: frozenset[str], reason: str, block: Gaussian | None) -> Solution:
+        if block:
+            try:
+                answers, lines = full_conditionals(block, known, self.model)
+            except NoFormula:
+                pass
+            else:
+                why = say("The marginals have no closed form, since {}. gaussdsl run gives them as numbers.", reason)
+                return Solution(answers, before=[Section(say("Where the formulas stop"), [why, *lines])])
+        return Solution(before=[self._joint(names, known, f"{reason}; gaussdsl run gives the numbers")])
+
+    def _joint(self, names: tuple[str, ...], known: frozenset[str], reason: str) -> Section:
+        graph = self.graph
+        unknown = tuple(sp.Symbol(name) for name in names if name in graph.random - known)
+        lines: list[Line] = [say("There is no closed form: {}.", reason)]
+        draws = dict.fromkeys(draw for name in names for draw in graph.variables[name].draws)
+        plain = not self.model.states and all(graph.subject(s) in graph.random for s in graph.observations)
+        try:
+            density = sp.Add(*(log_density(draw, self.model) for draw in draws))
+        except NoFormula:
+            plain = False
+        if plain and unknown and not density.has(sp.nan, sp.zoo):
+            lines += [say("What does exist is the posterior density, up to a constant.")]
+            lines += [Equation(Of("log p", unknown, self.model.seen(known)), self._kernel(density, unknown))]
+        return Section(say("Where the formulas stop"), lines)
+
+    def _kernel(self, density: Term, unknown: tuple[Term, ...]) -> Term:
+        """The terms in which the unknowns appear, plus a constant."""
+        names = self.model.names
+        wanted = {symbol.name for symbol in unknown}
+        return tm.Ordered(sp.Add(*(term for term in sp.Add.make_args(density) if names.reach(term) & wanted)), CONSTANT)
+
+    def _hyperparameters(self, part: Part, evidence: Term) -> list[Section]:
+        sections, seen = [], self.model.seen(self.observed)
+        hypers = tuple(map(sp.Symbol, part.integrated))
+        for name in part.integrated:
+            self.found.hypers += self.graph.variables[name].draws
+            self.found.answers[name] = Answer(name, sp.Symbol(name))
+        if hypers:
+            lines: list[Line] = [say("There is no closed form: {}.", "; ".join(part.reasons))]
+            lines += [say("The formulas above hold for each value of {}. gaussdsl run averages them over this density, numerically.", hypers)]
+            if evidence is not None:
+                lines.append(Equation(Of("log p", hypers, seen), self._kernel(evidence, hypers)))
+            sections.append(Section(say("Posterior of {}", hypers), lines))
+        if fitted := tuple(sp.Symbol(each.name) for each in part.fitted):
+            lines = [say("The formulas above hold for any {}. gaussdsl run puts in the values at which the evidence is greatest, which it finds numerically.", fitted)]
+            if evidence is not None and not hypers:
+                lines.append(Equation(Of("log p", seen, fitted), evidence, "the objective"))
+            sections.append(Section(say("Fitting {}", fitted), lines))
+        return sections
+
+    def _quantity(self, name: str) -> Answer:
+        """A derived quantity, or a prediction that no rule covers."""
+        model, graph = self.model, self.graph
+        symbol = sp.Symbol(name)
+        if name not in graph.derived:
+            words = [say("There is no closed form; gaussdsl run draws it given its parents.")] if name in self.plan.sampled else []
+            return Answer(name, symbol, lines=list(words))
+        reason = "it is not a linear function of jointly normal variables"
+        try:
+            statement = graph.variables[name].statements[0]
+            plate, term = model.plate(statement), None if name in model.states else model.defined(name)
+            symbol = tm.at(model.symbol(name, len(plate)), *tm.indices(plate))
+            unknown = graph.parents(name) & graph.random - self.observed
+            for normals, given in self.normals if term is not None else ():
+                if unknown - set(given) <= normals.system.unknowns.keys() and reads(term, normals.system.unknowns):
+                    answer = normals.derived(name, symbol, plate, term)
+                    answer.given = given
+                    return answer
+        except NoFormula as stop:
+            reason = str(stop)
+        return Answer(name, symbol, lines=[say("There is no formula, since {}. gaussdsl run gives it as numbers.", reason)])
