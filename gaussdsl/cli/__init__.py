@@ -1,5 +1,7 @@
 """The command line. Exit status: 0, 1 for a fault in the model or the data, 2 for usage."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -9,6 +11,10 @@ INTERRUPTED, BROKEN_PIPE = 130, 141  # 128 and the signal's number, as a shell r
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """With no arguments it is the whole process, which is spared looking for garbage among its imports."""
+    if argv is None:
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         return _guarded(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
@@ -53,5 +59,5 @@ def _guarded(argv: Sequence[str]) -> int:
 
 def _abandon_output() -> None:
     """Or Python would try again at exit to write what is left, and complain."""
-    with suppress(OSError):
+    with suppress(OSError, AttributeError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -17,6 +17,12 @@ def _level(text: str) -> float:
     raise argparse.ArgumentTypeError(f"give a number between 0 and 1, such as 0.95, not {text}")
 
 
+def _picture(path: str) -> str:
+    if not path.lower().endswith((".png", ".svg", ".pdf")):
+        raise argparse.ArgumentTypeError(f"end the name with .png, .svg or .pdf, unlike {path}")
+    return path
+
+
 class Option(NamedTuple):
     flags: tuple[str, ...]
     how: dict[str, Any]
@@ -66,7 +72,7 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
             _option("--sequential", "the prior, then the posterior after each row"),
             _option("--save FILE", "keep the posterior, to be resumed"),
             _option("--resume FILE", "start from a saved posterior"),
-            _option("--plot FILE", "draw the posterior, as PNG, SVG or PDF"),
+            _option("--plot FILE", "draw the posterior, as PNG, SVG or PDF", type=_picture),
             *DIALECT,
         ),
     ),
@@ -83,7 +89,12 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
     ),
     "check": (
         "the plan in words: what is observed, what is needed, which rule solves what",
-        (*MODEL, _option("--plot FILE", "draw the plate diagram, as PNG, SVG or PDF"), INDEX, *DIALECT),
+        (
+            *MODEL,
+            _option("--plot FILE", "draw the plate diagram, as PNG, SVG or PDF", type=_picture),
+            INDEX,
+            *DIALECT,
+        ),
     ),
     "compare": (
         "log evidence, Bayes factors and posterior model probabilities",
@@ -113,7 +124,7 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
             FORMAT,
             _option("--by COLUMN", "each group beside the pooled result"),
             _option("--ddof", "1 divides by N - 1 (default: 0, by N)", type=int, choices=[0, 1], default=0),
-            _option("--plot FILE", "draw the data, as PNG, SVG or PDF"),
+            _option("--plot FILE", "draw the data, as PNG, SVG or PDF", type=_picture),
             _option("--kind KIND", "of plot: matrix (the default), components or 3d"),
             *DIALECT,
         ),

@@ -96,7 +96,7 @@ class Listing:
             return Varying(values[:, 0] if single else values)
 
         index = self.marginal.index(rows) if self.marginal.axes[1:] else None
-        lists = index and Varying([index[k : k + size] for k in range(0, len(index), size)])
+        lists = index and Varying(list(zip(*[iter(index)] * size, strict=True)))
         return self._record(lists, size, by_step)
 
     def _record(self, index: Any, size: int, take: Callable[[Floats, bool], Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The output of `describe`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 from typing import Any
 
@@ -59,7 +59,7 @@ class Described(Shown, Description):
         divisor = f"N - {self.ddof}" if self.ddof else "N (--ddof 1 divides by N - 1)"
         yield f"Variances and covariances are divided by {divisor}."
 
-    def _means(self, shown: list[tuple[str, Moments | None]]) -> Iterator[Block]:
+    def _means(self, shown: Sequence[tuple[str, Moments | None]]) -> Iterator[Block]:
         headings = [f"{name} (N={each.n:,})" if each else name for name, each in shown]
         yield Heading("Mean (sd)" if self.groups else "Mean and sd")
         rows = []
@@ -74,7 +74,7 @@ class Described(Shown, Description):
             rows.append([GAP if k is None else self.all.columns[k], *both])
         yield Table.of(["", *(headings if self.groups else ["mean", "sd"])], rows)
 
-    def _correlations(self, shown: list[tuple[str, Moments | None]]) -> Iterator[Block]:
+    def _correlations(self, shown: Sequence[tuple[str, Moments | None]]) -> Iterator[Block]:
         columns, reversed_pairs = self.all.columns, set(self.reversals)
         rows = [
             [

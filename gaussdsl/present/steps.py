@@ -87,7 +87,7 @@ class History(Shown, Steps):
 
 
 class Course(Shown, Track):
-    """One variable's summaries, with the step as their first axis. For a chain it replaces the axis of time."""
+    """One variable's summaries, with the step as their first axis, which for a chain replaces time."""
 
     history: History
 
