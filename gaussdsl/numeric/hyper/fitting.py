@@ -45,7 +45,7 @@ def _first(surface: Surface) -> Peak:
         if unknown.kind == "covariance":
             own, (rows, columns) = surface.owner == k, np.tril_indices(unknown.side)
             space.unit[own] = np.abs(u[own][rows == columns])[rows]
-    if space.frugal and surface.powers.all():  # one climb, with an early look at which should rest
+    if surface.powers.all():  # variances alone: one climb, with an early look at which should rest
         peak = surface.climb(u, iterations=5)[0]
         peaks = [peak if peak.converged else _rebased(surface, peak, 0.8) or surface.climb(peak.u)[0]]
     else:

@@ -8,7 +8,7 @@ from gaussdsl.numeric.hyper.cells import Cells, distinct
 from gaussdsl.numeric.hyper.grid import Grid, spread
 from gaussdsl.numeric.hyper.modes import impossible
 from gaussdsl.numeric.hyper.newton import Peak
-from gaussdsl.numeric.hyper.search import FRUGAL
+from gaussdsl.numeric.hyper.search import CALL
 
 
 def flood(
@@ -53,7 +53,7 @@ def _dilated(density: Density, index: Ints, known: Cells, least: int) -> Ints:
     """The new points within reach of `index`: one step, or more while points are cheaper than calls."""
     d = index.shape[1]
     low, high = np.array([(a.low, a.high) if a.discrete else (-np.inf, np.inf) for a in density.axes]).T
-    wanted = min(FRUGAL / density.cost, max(32 * d**2, least))
+    wanted = min(CALL / density.cost, max(32 * d**2, least))
     for stride in [1, int(np.clip(wanted, 1, 32))] if d == 1 else [1] * 8:  # a line is crossed in one leap
         moves = (np.arange(-stride, stride + 1)[:, None, None] * np.eye(d, dtype=int)).reshape(-1, d)
         index = distinct((index[:, None] + moves).reshape(-1, d))[0]

@@ -11,6 +11,7 @@ from gaussdsl.numeric.hyper.cells import NODES, Cells
 from gaussdsl.numeric.hyper.grid import Grid
 from gaussdsl.numeric.hyper.laws import Atoms, Tabulated
 from gaussdsl.numeric.hyper.search import kronecker, marked
+from gaussdsl.numeric.hyper.support import Support
 
 CELLS = 300_000  # into which a lattice is cut for quantiles and draws
 SPILL = 0.005  # the share of a moment on the lattice's rim at which it is taken not to exist
@@ -99,7 +100,8 @@ class Lattice:
         above = atoms.masses.cumsum()
         lumps = atoms.masses * (atoms.masses > 1e-4)  # a value that has a probability of its own
         levels = (above - atoms.masses / 2)[:, None] + lumps[:, None] * np.array([-0.5, 0.5])
-        return Tabulated(np.repeat(atoms.values, 2), levels.ravel(), mean, var)
+        support = Support(0.0) if 0 < atoms.values[0] < 1e-6 * atoms.quantile(0.5) else Support()
+        return Tabulated(np.repeat(support.coordinate(atoms.values), 2), levels.ravel(), mean, var, support)
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:
         """Independent draws (count, d), continuous along the continuous axes."""

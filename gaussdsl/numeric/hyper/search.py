@@ -9,12 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats, Mask
+from gaussdsl.arrays import Floats, Mask
 
 T = TypeVar("T")
 Search = Generator[Floats, Floats, T]
 
-FRUGAL = 20_000  # the cost of one point, above which points are dearer than calls
+CALL = 20_000  # the overhead of a call, in the units of cost: about one row or one unknown each
+FRUGAL = 2_000  # the cost of a point above which a search spends as few as it can
 SCATTERED = 1_000_000  # and above which no second start is looked for
 RUNG = 1.5  # a ladder's resolution, on the log scale
 FARTHEST = 100.0  # and its greatest length each way
@@ -179,22 +180,37 @@ def scatter(u: Floats, space: Space) -> Search[list[Floats]]:
     d = int(space.free.sum())
     if space.cost > SCATTERED or not d:
         return []
-    count = int(np.clip(5e5 / space.cost / d, 16, 96))
-    along = np.linspace(-1, 1, count)[:, None]
-    spans = np.where(space.logs, 25 * np.sinh(3 * along) / np.sinh(3), 0.5 * np.sinh(7 * along))
-    offsets = (spans * np.eye(len(u))[space.free, None]).reshape(-1, len(u))
-    line = np.clip(np.arange(count)[:, None] + [-1, 1], 0, count - 1)
-    neighbours: list[Array] = [(line + count * np.arange(d)[:, None, None]).reshape(-1, 2)]
-    if d > 1:
-        cloud = 2 * kronecker(min(count * d, 320), d) - 1
-        distances = (cloud**2).sum(1) - 2 * cloud @ cloud.T
-        np.fill_diagonal(distances, np.inf)
-        neighbours.append(len(offsets) + np.argpartition(distances, 2 * d + 2)[:, : 2 * d + 2])
-        offsets = np.concatenate([offsets, 1.5 * np.sinh(2 * cloud) @ np.eye(len(u))[space.free]])
-    points = u + offsets * space.reach(u)
+    count, axes = int(np.clip(5 * CALL / space.cost / d, 16, 96)), marked(space.free)
+    searches = [_scan(u, k, count, space) for k in axes] + [_cloud(u, min(count * d, 320), space)] * (d > 1)
+    found = [summit for summits in (yield from together(searches)) for summit in summits]
+    found.sort(key=lambda summit: -summit[0])
+    return [point for _, point in found[: int(np.clip(CALL / space.cost, 2, 8 if d <= 6 else 2))]]
+
+
+def _scan(u: Floats, k: int, count: int, space: Space) -> Search[list[tuple[float, Floats]]]:
+    """The summits along axis k, but for the one at `u`. A rugged line (a frequency's) is scanned finely."""
+    for size in (count, int(np.clip(1_000 * CALL / space.cost, count, 8_192))):
+        t = np.linspace(-1, 1, size)
+        offsets = 25 * np.sinh(3 * t) / np.sinh(3) if space.logs[k] else 0.5 * np.sinh(7 * t)
+        points = u + np.outer(offsets, space.reach(u) * (np.arange(len(u)) == k))
+        heights = yield points
+        padded = np.pad(heights, 1, mode="edge")
+        tops = _above(heights, np.maximum(padded[:-2], padded[2:])) & (np.abs(t) > 2.5 / size)
+        if tops.sum() < 4:
+            break
+    return list(zip(heights[tops], points[tops], strict=True))
+
+
+def _cloud(u: Floats, count: int, space: Space) -> Search[list[tuple[float, Floats]]]:
+    d = int(space.free.sum())
+    cloud = 2 * kronecker(count, d) - 1
+    points = u + 1.5 * np.sinh(2 * cloud) @ np.diag(space.reach(u))[space.free]
     heights = yield points
-    around = np.concatenate([heights[rows].max(axis=1) for rows in neighbours])
-    elsewhere = np.abs(offsets).max(axis=1) > 0.2
-    summits = np.flatnonzero((heights > around + 1e-6 + 1e-9 * np.abs(heights)) & elsewhere)
-    most = int(np.clip(FRUGAL / space.cost, 2, 8 if d <= 6 else 2))
-    return list(points[summits[np.argsort(-heights[summits])][:most]])
+    distances = (cloud**2).sum(axis=1) - 2 * cloud @ cloud.T
+    np.fill_diagonal(distances, np.inf)
+    tops = _above(heights, heights[np.argpartition(distances, 2 * d + 2)[:, : 2 * d + 2]].max(axis=1))
+    return list(zip(heights[tops], points[tops], strict=True))
+
+
+def _above(heights: Floats, around: Floats) -> Mask:
+    return heights > around + 1e-6 + 1e-9 * np.abs(heights)

@@ -9,7 +9,7 @@ from scipy import optimize, special
 from gaussdsl.errors import LimitError, UnsolvableError
 from gaussdsl.numeric.hyper import Evidence, Unknown, maximise
 
-CHEAP, DEAR = 3_000, 100_000
+CHEAP, DEAR = 1_000, 100_000
 GROUPS, SIZE = 6, 5
 N = GROUPS * SIZE
 ONES, EYE = np.ones((N, 1)), np.eye(N)

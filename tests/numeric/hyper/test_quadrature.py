@@ -110,6 +110,14 @@ def test_a_second_mode(first, second, support):
     )
 
 
+@pytest.mark.parametrize("frequency", [0.37, 1.9, 2.83])
+def test_one_narrow_mode_among_many(frequency):
+    t = np.arange(100)
+    y = np.sin(frequency * t)
+    lattice = posterior(lambda a: -2 * ((y - np.sin(a[:, None] * t)) ** 2).sum(axis=1), (0, 3.1))
+    assert lattice.marginal(0).mean == pytest.approx(frequency, abs=1e-4)
+
+
 def test_a_wall_inside_the_support():
     truth = stats.pareto(5, scale=7)
     check(posterior(truth.logpdf, HALF).marginal(0), truth)
