@@ -1,4 +1,4 @@
-"""Each example runs by the commands in its first comment, and gives the published figures where there are any."""
+"""Each example runs by the commands in its first comment, and gives any published figures."""
 
 import re
 from pathlib import Path

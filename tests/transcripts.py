@@ -1,8 +1,9 @@
 """Runs the sessions that a Markdown page shows, in the current folder.
 
-A `console` block holds `$ gaussdsl ...` lines, perhaps piped into a filter, and `$ cat FILE` lines. A `cat` of
-a file that does not exist creates it from the text shown. Other commands are left alone. A `pycon` block holds
-`>>>` lines, which share one namespace a page. A command may fail only if the text below it shows a failure.
+A `console` block holds `$ gaussdsl ...` lines, perhaps piped into a filter, and `cat`, `head` or `tail` of a
+file. A `cat` of a file that does not exist creates it from the text shown. Other commands are left alone.
+A `pycon` block holds `>>>` lines, which share one namespace a page.
+A command may fail only if the text below it shows a failure.
 """
 
 import io
@@ -23,7 +24,9 @@ EXAMPLES = ROOT / "examples"
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 ENTRIES = {
-    "console": re.compile(r"^\$ ((?:gaussdsl|cat) (?:.*\\\n)*.*\n)((?:(?!\$ ).*\n)*)", re.MULTILINE),
+    "console": re.compile(
+        r"^\$ ((?:gaussdsl|cat|head|tail) (?:.*\\\n)*.*\n)((?:(?!\$ ).*\n)*)", re.MULTILINE
+    ),
     "pycon": re.compile(
         r"^>>> (.*\n(?:\.\.\.(?: {2,}.*| (?!\d+ more).*)?\n)*)((?:(?!>>> ).*\n)*)", re.MULTILINE
     ),
@@ -58,12 +61,10 @@ def shell(command: str, shown: str = "") -> str:
     program, *arguments = shlex.split(first, comments=True)
     screen = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
     out = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) if rest else screen
-    if program == "cat":
-        (path,) = map(Path, arguments)
-        if not path.exists():
-            assert shown, f"there is no {path}"
-            path.write_text(shown + "\n", "utf-8")
-        out.write(path.read_text("utf-8"))
+    if program != "gaussdsl":
+        if program == "cat" and shown and not Path(arguments[0]).exists():
+            Path(arguments[0]).write_text(shown + "\n", "utf-8")
+        out.buffer.write(subprocess.check_output([program, *arguments]))
     else:
         with redirect_stdout(out), redirect_stderr(screen):
             try:
