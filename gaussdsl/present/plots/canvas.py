@@ -11,16 +11,18 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from gaussdsl.arrays import Ints
+from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import GaussError
 
 # Okabe and Ito's colours, which stay distinct under each kind of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999")
 POSTERIOR, PRIOR, LIKELIHOOD, _, FORECAST = PALETTE[:5]
-INK, GREY, FAINT = "#222222", "#777777", "#DDDDDD"
+INK, GREY = "#222222", "#707070"
 
 FORMATS = ("png", "svg", "pdf")
 DPI = 180
@@ -31,8 +33,9 @@ LABEL = 28  # characters of a name from the data
 class Picture(Figure):
     """A figure that a notebook shows by itself, whether or not pyplot is in use."""
 
-    def __init__(self, width: float, height: float, layout: Any = "constrained") -> None:
-        super().__init__(figsize=(width, height), layout=layout, facecolor="white")
+    def __init__(self, width: float, height: float, fitted: bool = True) -> None:
+        layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.1) if fitted else "none"
+        super().__init__(figsize=(width, height), layout=layout, facecolor="white")  # type: ignore[arg-type]
 
     def png(self) -> bytes:
         buffer = io.BytesIO()
@@ -72,7 +75,6 @@ def arranged(panels: Sequence[Panel], note: str = "") -> Picture:
     heights = [max(panel.height for panel in row) for row in rows]
     alone = len(panels) == 1
     figure = Picture(7.5 if alone and small else 10, sum(heights) + (1.3 if alone else 0.5))
-    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.08)  # type: ignore[union-attr, call-arg]
     grid = figure.add_gridspec(len(rows), 6, height_ratios=heights)
     for k, row in enumerate(rows):
         span = 6 // len(row)
@@ -81,10 +83,15 @@ def arranged(panels: Sequence[Panel], note: str = "") -> Picture:
     marks: dict[str, Artist] = {}
     for ax in figure.axes:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
-            marks.setdefault(label, handle)
+            if not isinstance(marks.get(label), Line2D):
+                marks[label] = handle
+    marks = dict(
+        sorted(marks.items(), key=lambda item: item[0] not in ("prior", "scaled likelihood", "posterior"))
+    )
     if marks or note:
-        columns = max(1, len(marks) if len(marks) <= 4 else -(-len(marks) // 2))
-        key = legend(figure, marks, loc="outside lower center", ncols=min(columns, 4), title=note or None)
+        lines = 1 + (sum(len(label) + 8 for label in marks) > 12 * figure.get_figwidth())
+        across = max(1, -(-len(marks) // lines))
+        key = legend(figure, marks, loc="outside lower center", ncols=across, title=note or None)
         key.get_title().set(color=GREY)
     return figure.finished()
 
@@ -97,6 +104,16 @@ def styled(ax: Axes) -> Axes:
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set(fontsize=11, color=INK)
     return ax
+
+
+def inset(ax: Axes, right: bool) -> Axes:
+    """A small view in a top corner, for a prior that is far wider than the panel."""
+    small = styled(ax.inset_axes((0.73 if right else 0.06, 0.74, 0.26, 0.25), facecolor="none"))
+    small.tick_params(labelsize=7, labelcolor=GREY, length=2, pad=1)
+    small.locator_params(nbins=2)
+    for axis in (small.xaxis, small.yaxis):
+        axis.get_offset_text().set(fontsize=7, color=GREY)
+    return small
 
 
 def heading(ax: Axes, text: str) -> None:
@@ -115,6 +132,17 @@ def shortened(label: str, most: int = LABEL) -> str:
     """Cut in the middle, where labels are least likely to differ."""
     label = " ".join(label.split())
     return label if len(label) <= most else f"{label[: most // 2]}…{label[-(most - most // 2 - 1) :]}"
+
+
+def signed(value: float, spec: str) -> str:
+    """With a true minus sign, and a dash for what does not exist."""
+    return f"{value:z{spec}}".replace("-", "−") if np.isfinite(value) else "–"
+
+
+def square_if_alike(ax: Axes, sizes: Floats, ratio: float = 3) -> None:
+    """Only on equal scales do principal axes look perpendicular, but these would flatten unlike units."""
+    if max(sizes) < ratio * min(sizes):
+        ax.set_aspect("equal", "datalim")
 
 
 def thinned(count: int, most: int = POINTS) -> Ints:

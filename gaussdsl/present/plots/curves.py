@@ -14,7 +14,7 @@ from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 
-LEVELS = (0.001, 0.02, 0.25, 0.5, 0.75, 0.98, 0.999)
+LEVELS = np.array([0, 2e-5, 0.001, 0.25, 0.5, 0.75, 0.999, 1 - 2e-5, 1])
 DROP = 5.0  # a likelihood has ended where its logarithm is this far below the top
 
 
@@ -25,9 +25,8 @@ class Curve:
     log: Callable[[Floats], Floats]
     span: tuple[float, float]
     core: tuple[float, float]  # the span, less the ends at which a density may rise without bound
-    bounds: tuple[float, float] = (-np.inf, np.inf)
-    discrete: bool = False
-    exact: bool = True  # even far out in its tails
+    known: tuple[float, float]  # its support; or without a closed form, short of the far tails
+    discrete: bool
 
     @property
     def width(self) -> float:
@@ -45,12 +44,11 @@ def curve_of(marginal: Marginal, row: int = 0) -> Curve:
     if isinstance(law, Law) and not law.family.rank:
         where = np.unravel_index(at, law.shape)
         own = Law(law.family, {key: np.broadcast_to(v, law.shape)[where] for key, v in law.params.items()})
-        log = lambda x: own.family.log_density(NUMPY, x, **own.params) + 0 * x  # noqa: E731
-        quantiles, bounds = own.quantile(np.array(LEVELS)), own.bounds
-        return _curve(log, quantiles, (float(bounds[0]), float(bounds[1])), own.discrete, exact=True)
-    quantiles = np.array([np.ravel(law.quantile(q))[at] for q in LEVELS])
-    low, high = (float(np.ravel(law.quantile(q))[at]) for q in (0.0, 1.0))
-    return _curve(lambda x: np.log(marginal.density(x, row)), quantiles, (low, high), law.discrete, False)
+        q = own.quantile(LEVELS) + np.zeros(len(LEVELS))
+        q[[0, 1]], q[[-2, -1]] = own.bounds
+        return _curve(lambda x: own.family.log_density(NUMPY, x, **own.params) + 0 * x, q, own.discrete)
+    q = np.array([np.ravel(law.quantile(level))[at] for level in LEVELS])
+    return _curve(lambda x: np.log(marginal.density(x, row)), q, law.discrete)
 
 
 def _place(marginal: Marginal, row: int) -> tuple[Segment, int]:
@@ -62,20 +60,19 @@ def _place(marginal: Marginal, row: int) -> tuple[Segment, int]:
     )
 
 
-def _curve(
-    log: Callable[[Floats], Floats], q: Floats, bounds: tuple[float, float], discrete: bool, exact: bool
-) -> Curve:
+def _curve(log: Callable[[Floats], Floats], quantiles: Floats, discrete: bool) -> Curve:
     """A heavy tail is cut a few interquartile ranges out, and a span that nears a bound goes on to it."""
+    least, first, low, lower, median, upper, high, last, most = quantiles
     with np.errstate(all="ignore"):
-        reach = 4 * (q[4] - q[2]) or np.inf
-        low, high = max(q[0], q[2] - reach), min(q[6], q[4] + reach)
+        reach = 3 * (upper - lower) or np.inf
+        low, high = max(low, lower - reach), min(high, upper + reach)
         near = 0.15 * (high - low)
-        span = (bounds[0] if low - bounds[0] < near else low, bounds[1] if bounds[1] - high < near else high)
-    if not np.isfinite(span).all():
-        span = (np.nan, np.nan)
-    inset = 0.02 * (span[1] - span[0])
-    core = (min(span[0] + inset, q[3]), max(span[1] - inset, q[3]))
-    return Curve(log, span, core, bounds, discrete, exact)
+        span = (least if low - least < near else low, most if most - high < near else high)
+    span = span if np.isfinite(span).all() else (np.nan, np.nan)
+    margin = 0.02 * (span[1] - span[0])
+    return Curve(
+        log, span, (min(span[0] + margin, median), max(span[1] - margin, median)), (first, last), discrete
+    )
 
 
 def prior_of(result: Result, name: str) -> Marginal | None:
@@ -101,15 +98,14 @@ def likelihood(prior: Curve, posterior: Curve) -> Curve | None:
     """Posterior over prior, with an area of 1; or, if it never dies away, about as high as the posterior."""
     if not posterior.width > 0:
         return None
-    known = (-np.inf, np.inf) if posterior.exact and prior.exact else posterior.span
+    low, high = max(prior.known[0], posterior.known[0]), min(prior.known[1], posterior.known[1])
 
     def ratio(x: Floats) -> Floats:
         with np.errstate(all="ignore"):
             log = posterior.log(x) - prior.log(x)
-        return np.where((known[0] <= x) & (x <= known[1]) & (log < np.inf), log, np.nan)
+        return np.where((low <= x) & (x <= high) & (log < np.inf), log, np.nan)
 
-    low, high = np.clip(posterior.bounds, *known)
-    reach = posterior.width * np.geomspace(1e-3, 1e4, 200)
+    reach = posterior.width * np.geomspace(1e-3, 1e4, 100)
     x = np.mean(posterior.span) + np.concatenate([-reach[::-1], reach])
     x = np.concatenate([[low], x[(low < x) & (x < high)], [high]])
     x = x[np.isfinite(x)]
@@ -120,12 +116,13 @@ def likelihood(prior: Curve, posterior: Curve) -> Curve | None:
         if not len(high_enough):
             return None
         ends = x[max(high_enough[0] - 1, 0)], x[min(high_enough[-1] + 1, len(x) - 1)]
-        x = np.linspace(*ends, 401)
+        x = np.linspace(*ends, 201)
+    x = np.unique(np.round(x)) if posterior.discrete else x
     top, span = log.max(), (float(ends[0]), float(ends[1]))
-    if span[1] - span[0] > 3e3 * posterior.width or not (posterior.exact and prior.exact):
+    if span[1] - span[0] > 3e3 * posterior.width:
         x, span = np.linspace(*posterior.core, 101), (np.nan, np.nan)
         x = np.round(x) if posterior.discrete else x
         shift = np.nanmax(ratio(x), initial=-np.inf) - np.log(np.nanmax(posterior(x), initial=0))
     else:
         shift = top + np.log(np.nanmean(np.exp(ratio(x) - top)) * (span[1] - span[0] + posterior.discrete))
-    return Curve(lambda x: ratio(x) - shift, span, span, posterior.bounds, posterior.discrete)
+    return Curve(lambda x: ratio(x) - shift, span, span, (low, high), posterior.discrete)

@@ -10,16 +10,19 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gaussdsl.arrays import Floats
+from gaussdsl.language import Define, Graph
+from gaussdsl.language.expressions import Compare
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.sequential import Track
 from gaussdsl.present.plots import canvas
 from gaussdsl.present.plots.canvas import GREY, LIKELIHOOD, PALETTE, POSTERIOR, PRIOR, heading, shortened
 from gaussdsl.present.plots.curves import Curve, curve_of, likelihood, prior_of
+from gaussdsl.present.plots.estimates import intervals
 
 Marks = Sequence[tuple[Curve, Mapping[str, Any]]]  # each curve with its line's properties; the last leads
 
-VAGUE = 14  # a curve this many times as wide as the leading one would squeeze it to a spike
+VAGUE = 10  # a curve this many times as wide as the leading one would squeeze it to a spike
 BARS = 40  # values of a count that get a bar each
 STEPS = 7  # curves in a picture of sequential updating
 DASHES = ("-", "--", "-.", ":")
@@ -28,36 +31,37 @@ PRIOR_LINE = {"color": PRIOR, "linestyle": "--", "label": "prior"}
 LIKELIHOOD_LINE = {"color": LIKELIHOOD, "linestyle": (0, (1, 1.2)), "label": "scaled likelihood", "zorder": 3}
 
 
-def bayes(ax: Axes, result: Result, name: str, level: float) -> None:
-    """Prior, scaled likelihood and posterior of a variable that has one unknown element."""
+def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> None:
+    """Prior, scaled likelihood and posterior of one of a variable's unknown elements."""
     marginal, problem = result.marginal(name), result.problem
-    posterior, before = curve_of(marginal), prior_of(result, name)
+    posterior, before = curve_of(marginal, row), prior_of(result, name)
     marks: list[tuple[Curve, Mapping[str, Any]]] = []
     if before is not None:
-        prior = curve_of(before, int(np.searchsorted(before.elements, marginal.elements[0])))
+        prior = curve_of(before, int(np.searchsorted(before.elements, marginal.elements[row])))
         marks.append((prior, PRIOR_LINE))
-        parameter = name in problem.graph.random - problem.graph.leaves and marginal.method != "draws"
-        if parameter and (scaled := likelihood(prior, posterior)):
+        parameter = name in problem.graph.random - problem.graph.leaves
+        sampled = "draws" in (marginal.method, before.method)
+        if parameter and not sampled and (scaled := likelihood(prior, posterior)):
             marks.append((scaled, LIKELIHOOD_LINE))
     marks.append((posterior, {"color": POSTERIOR, "label": "posterior" if problem.observed else "prior"}))
-    title = shortened(element_name(marginal, 0), 40)
+    title = shortened(element_name(marginal, row), 40)
     _overlay(ax, marks, title, marginal)
-    low, high, mean = (
-        float(marginal.flat(summary)[0])
-        for summary in (
-            lambda law: law.quantile((1 - level) / 2),
-            lambda law: law.quantile((1 + level) / 2),
-            lambda law: law.mean,
-        )
-    )
+    found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
+    low, high, mean = float(found.lower), float(found.upper), float(found.centre)
     if posterior.discrete:
-        if posterior.bounds[0] >= 0 and posterior.bounds[1] <= 1 and marginal.categories is None:
+        if marginal.family == "Bernoulli" or _is_comparison(problem.graph, name):
             heading(ax, f"P({title}) = {mean:.3g}")
         return
     if high > low:
         x = np.linspace(*np.clip([low, high], *ax.get_xlim()), 200)
         ax.fill_between(x, _finite(posterior(x), ax), color=POSTERIOR, alpha=0.18, linewidth=0)
         heading(ax, f"{percent(level)}: {' to '.join(_rounded(end, high - low) for end in (low, high))}")
+
+
+def _is_comparison(graph: Graph, name: str) -> bool:
+    return all(
+        isinstance(s, Define) and isinstance(s.value, Compare) for s in graph.variables[name].statements
+    )
 
 
 def groups(ax: Axes, marginal: Marginal) -> None:
@@ -102,13 +106,10 @@ def _overlay(ax: Axes, marks: Marks, name: str, marginal: Marginal, zoom: bool =
     if zoom and len(near) < len(curves):
         ax.set_ylim(0, 1.12 * ax.get_ylim()[1])
         middle = np.interp(np.mean(lead.span), ax.get_xlim(), (0, 1))
-        inset = canvas.styled(ax.inset_axes((0.72 if middle < 0.55 else 0.04, 0.72, 0.27, 0.25)))
+        inset = canvas.inset(ax, right=middle < 0.55)
         _draw(inset, [(curve, {**line, "linewidth": 1.2}) for curve, line in marks], curves, by=np.min)
-        inset.tick_params(labelsize=7, labelcolor=GREY, length=2, pad=1, left=False, labelleft=False)
-        inset.locator_params(nbins=2)
-        inset.xaxis.get_offset_text().set(fontsize=7, color=GREY)
         inset.spines["left"].set_visible(False)
-        inset.set_facecolor("none")
+        inset.set_yticks([])
     ax.set(xlabel=name, ylabel="probability" if lead.discrete else "density")
     if lead.discrete:
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))

@@ -11,9 +11,9 @@ from gaussdsl.arrays import Floats
 from gaussdsl.data.spread import Spread
 from gaussdsl.errors import GaussError
 from gaussdsl.numeric.result import Covariance, Result
-from gaussdsl.present.plots.canvas import POSTERIOR, PRIOR, heading, shortened
+from gaussdsl.present.plots.canvas import POSTERIOR, PRIOR, heading, inset, shortened, signed, square_if_alike
 
-VAGUE = 12  # a prior this many times as wide as the posterior is left to run off the panel
+VAGUE = 12  # a prior this many times as wide as the posterior goes in an inset
 
 
 def ellipse(mean: Floats, spread: Spread, radius: float) -> Floats:
@@ -41,21 +41,20 @@ def pair(ax: Axes, result: Result, names: Sequence[str], posterior: Covariance) 
     if observed and set(names).isdisjoint(result.problem.observed):
         with suppress(GaussError):
             prior = joint(result.prior, names)
-    covered = [posterior]
-    if prior:
+    label = "posterior" if observed else "prior"
+    if prior and (prior.spread.sd > VAGUE * posterior.spread.sd).any():
+        whole = inset(ax, right=posterior.spread.corr[0, 1] < 0)
+        whole.plot(*ellipse(prior.mean, prior.spread, 2), "--", color=PRIOR, linewidth=1.2)
+        whole.fill(*ellipse(posterior.mean, posterior.spread, 2), color=POSTERIOR, linewidth=1.5)
+        ax.plot([], [], "--", color=PRIOR, linewidth=2, label="prior")
+        ax.margins(0.3)
+    elif prior:
         _rings(ax, prior, color=PRIOR, linestyle="--", label="prior")
-        covered += [prior] * bool((prior.spread.sd < VAGUE * posterior.spread.sd).all())
-    _rings(ax, posterior, color=POSTERIOR, label="posterior" if observed else "prior")
-    low = np.min([each.mean - 2.3 * each.spread.sd for each in covered], axis=0)
-    high = np.max([each.mean + 2.3 * each.spread.sd for each in covered], axis=0)
+    _rings(ax, posterior, color=POSTERIOR, label=label)
     x, y = map(shortened, posterior.index)
     ax.set(xlabel=x, ylabel=y)
-    ax.ignore_existing_data_limits = True
-    ax.update_datalim([low, high])
-    ax.margins(0)
-    if 1 / 3 < np.divide(*(high - low)) < 3:  # only on equal scales do the principal axes look perpendicular
-        ax.set_aspect("equal", "datalim")
-    heading(ax, f"1 and 2 sd; correlation {posterior.spread.corr[0, 1]:z.2f}".replace("-", "−"))
+    square_if_alike(ax, ax.dataLim.size)
+    heading(ax, f"1 and 2 sd; correlation {signed(posterior.spread.corr[0, 1], '.2f')}")
 
 
 def _rings(ax: Axes, found: Covariance, label: str, **line: Any) -> None:

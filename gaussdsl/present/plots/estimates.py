@@ -71,7 +71,13 @@ def measurements(result: Result, name: str) -> tuple[Floats, str]:
     if not problem.observed or is_coefficient(problem.graph, name):
         return np.full(layout.shape(name), np.nan), ""
     raw = raw_estimates(result, name).reshape(layout.shape(name))
-    return np.exp(raw) if is_log_normal(problem.graph, name) else raw, "estimate from the data alone"
+    raw = np.exp(raw) if is_log_normal(problem.graph, name) else raw
+    own, *data = (v[np.isfinite(v)] for v in (raw, *map(problem.evaluator.data, problem.observed)))
+    same = any(
+        len(own) == len(each) and np.allclose(own, each, atol=1e-9 * abs(each).max(initial=0))
+        for each in data
+    )
+    return raw, "data" if same else "raw estimate"
 
 
 def _placed(result: Result, observed: str, name: str) -> Floats:
@@ -88,9 +94,20 @@ def _placed(result: Result, observed: str, name: str) -> Floats:
 
 def is_coefficient(graph: Graph, name: str) -> bool:
     """Whether every row reads all its elements at once, so that no element has data of its own."""
-    for node in ex.walk(*(operand for statement in graph.statements for operand in statement.operands)):
-        summed = isinstance(node, ex.Reduction) or (isinstance(node, ex.Binary) and node.op == "@")
-        if summed and name not in graph.recursive and any(r.name == name for r in ex.references(node)):
+    if name in graph.recursive:
+        return False
+    for statement in graph.statements:
+        if not statement.targets or not (
+            isinstance(statement, Draw) or graph.names.out_degree(statement.targets[0].name)
+        ):
+            continue
+        fixed = {ref for ref in statement.references if ref.name == name and not ex.indices_in(ref)}
+        sums = (
+            n
+            for n in ex.walk(*statement.operands)
+            if isinstance(n, ex.Reduction) or getattr(n, "op", "") == "@"
+        )
+        if len(fixed) > 1 or any(ref.name == name for ref in ex.references(*sums)):
             return True
     return False
 

@@ -27,7 +27,8 @@ def forest(ax: Axes, result: Result, name: str, level: float, label: str) -> Non
     else:
         _ranks(ax, found, raw, label)
         ax.set(xlabel=name, ylabel=f"rank among {len(raw):,}")
-    if common := pooled(result, name):
+    low, high = ax.get_xlim()
+    if (common := pooled(result, name)) and abs(common[0] - (low + high) / 2) < 1.2 * (high - low):
         ax.axvline(common[0], color=PRIOR, linestyle="--", linewidth=1.6, zorder=1, label=common[1])
 
 

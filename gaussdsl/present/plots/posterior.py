@@ -14,7 +14,7 @@ from gaussdsl.numeric.sequential import Steps, Track
 from gaussdsl.present.plots import densities, ellipses, forest, series
 from gaussdsl.present.plots.bands import Band, field
 from gaussdsl.present.plots.canvas import Panel, Picture, arranged
-from gaussdsl.present.plots.estimates import abscissa, intervals
+from gaussdsl.present.plots.estimates import abscissa, intervals, is_coefficient
 
 ROOM = 12  # for small panels; a wide one takes the room of two
 OVERLAID = 4  # groups whose densities share a panel
@@ -70,6 +70,9 @@ class Chooser:
             yield self.band(band)
         elif math.prod(marginal.shape) == 1 or (count == 1 and not lags and not abscissa(result, name)):
             yield Panel(partial(densities.bayes, result=result, name=name, level=level))
+        elif count <= 3 and not lags and self._is_vector(name):
+            draw = partial(densities.bayes, result=result, name=name, level=level)
+            yield from (Panel(partial(draw, row=row)) for row in range(count))
         elif long == [True, True] and lags != 1 and count > forest.NAMED:
             extent = marginal.axes[0].positions, marginal.axes[1].positions
             i, j = (series.index_name(result.problem.graph, name, k) for k in (0, 1))
@@ -89,6 +92,12 @@ class Chooser:
             yield Panel(draw, height=forest.height(count))
             if count <= OVERLAID and marginal.axes[0].labels is not None and self._is_parameter(name):
                 yield Panel(partial(densities.groups, marginal=marginal))
+
+    def _is_vector(self, name: str) -> bool:
+        """Whether its elements are different quantities, and not one quantity in different groups."""
+        graph, axes = self.result.problem.graph, self.result.marginal(name).axes
+        whole = not graph.variables[name].axes and axes[0].labels is None and not abscissa(self.result, name)
+        return whole or is_coefficient(graph, name)
 
     def _is_parameter(self, name: str) -> bool:
         return name in self.result.problem.graph.random and not self.result.marginal(name).discrete

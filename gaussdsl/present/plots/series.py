@@ -49,7 +49,7 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
     problem, marginal = result.problem, result.marginal(name)
     time = next((k for k, axis in enumerate(marginal.axes) if axis.lagged), 0)
     along, x = scale(marginal.axes[time], index_name(problem.graph, name, time))
-    found = intervals(marginal, level) if track is None else _filtered(track, time, level)
+    found = intervals(marginal, level) if track is None else _filtered(track, level)
     data, source = measurements(result, name)
     future = _future(result, name, time)
     others = [axis for k, axis in enumerate(marginal.axes) if k != time]
@@ -77,7 +77,7 @@ def _future(result: Result, name: str, time: int) -> int | None:
     return max(max(ends) - layout.axes(name)[time].positions.start, 0) if ends else None
 
 
-def _filtered(track: Track, time: int, level: float) -> Intervals:
+def _filtered(track: Track, level: float) -> Intervals:
     """Each element at the last step that lists it, which is its own."""
     shape = track.shape[1:]
     arrays = np.full((3, math.prod(shape)), np.nan)
@@ -149,7 +149,8 @@ def regression(result: Result, level: float, label: str) -> Iterator[Band]:
         if mean is None or len(graph.variables[target.name].statements) > 1 or not draw.indices:
             continue
         parents = graph.depends(mean) - graph.fits.keys()
-        if not parents or any(graph.variables[each].axes or each in problem.observed for each in parents):
+        indexed = (ref for ref in ex.references(mean) if ref.name in parents and ex.indices_in(ref))
+        if not parents or any(indexed) or not parents.isdisjoint(problem.observed):
             continue
         if isinstance(mean, Ref) and mean.name in result.names:
             continue

@@ -1,0 +1,135 @@
+"""What a plate diagram shows of a model: its nodes, the plates that they repeat in, and the arrows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from networkx.utils import UnionFind
+
+from gaussdsl import limits
+from gaussdsl.language import Graph, Index, Ref, Statement
+from gaussdsl.language import expressions as ex
+from gaussdsl.present.plots.layering import Box
+
+Kind = Literal["unknown", "observed", "derived", "fitted", "given"]
+
+CROWDED = 40  # nodes, past which constants are left out
+NODES = 150
+
+
+@dataclass(frozen=True)
+class Node:
+    label: str
+    kind: Kind
+    home: Box
+
+
+@dataclass(frozen=True)
+class Arrow:
+    label: str  # the subscripts read, where they are not the reader's own: a lag, or a lookup
+    lagged: bool
+
+
+class Diagram:
+    def __init__(self, graph: Graph, observed: Collection[str]) -> None:
+        self.graph = graph
+        constraints = [s for s in graph.observations if graph.subject(s) is None]
+        self._readers = [(t.name, s) for s in graph.statements for t in s.targets]
+        self._readers += [(_tidy(s.span.text.removeprefix("observe")), s) for s in constraints]
+        kinds = self._kinds(observed)
+        limits.require(len(kinds), NODES, "variables for one diagram")
+        self._refs = {name: self._general(name) for name in kinds}
+        plates = self._plates()
+        sizes = Counter(plate for own in plates.values() for plate in own)
+        self.nodes = {
+            name: Node(
+                _tidy(ref.span.text) if plates[name] else name, kinds[name], _nested(plates[name], sizes)
+            )
+            for name, ref in self._refs.items()
+        }
+        self.captions = self._captions(plates)
+        self.arrows = self._arrows()
+
+    def _kinds(self, observed: Collection[str]) -> dict[str, Kind]:
+        graph = self.graph
+        kinds: dict[str, Kind] = dict.fromkeys(graph.fits, "fitted")
+        for name, _ in self._readers:
+            if name in observed or name not in graph.variables:
+                kinds[name] = "observed"
+            elif name in graph.random | graph.derived:
+                kinds[name] = "unknown" if name in graph.random else "derived"
+        read = (ref.name for name, s in self._readers if name in kinds for ref in _values_read(s, graph))
+        given: dict[str, Kind] = {name: "given" for name in read if name not in kinds and name != "pi"}
+        return kinds | given if len(kinds) + len(given) <= CROWDED else kinds
+
+    def _general(self, name: str) -> Ref:
+        """The name with the most indices that it is written with: as it is defined, or else as it is read."""
+        refs = [t for s in self.graph.statements for t in s.targets if t.name == name]
+        refs = refs or [ref for _, s in self._readers for ref in s.references if ref.name == name]
+        bare = Ref(self.graph.statements[0].span, name)
+        return max(refs, key=lambda ref: sum(isinstance(s, Index) for s in ref.subscripts), default=bare)
+
+    def _plates(self) -> dict[str, dict[int, str]]:
+        """Each node's plates, with its index in each. Axes share one if an index or a lookup ties them."""
+        tied = UnionFind()
+        for statement in self.graph.statements:
+            for ref in (*statement.targets, *statement.references):
+                for axis, subscript in enumerate(ref.subscripts):
+                    if shift := ex.shift(subscript):
+                        tied.union((ref.name, axis), (statement, shift[0]))
+                    elif isinstance(subscript, Ref) and subscript.subscripts:
+                        tied.union((ref.name, axis), subscript.name)
+        numbers: dict[object, int] = {}
+        return {
+            name: {
+                numbers.setdefault(tied[name, axis], len(numbers)): subscript.name
+                for axis, subscript in enumerate(ref.subscripts)
+                if isinstance(subscript, Index)
+            }
+            for name, ref in self._refs.items()
+        }
+
+    def _captions(self, plates: dict[str, dict[int, str]]) -> dict[int, str]:
+        """A plate's index, with its range if every variable in it is defined over that range alone."""
+        found: dict[int, list[tuple[str, str]]] = defaultdict(list)
+        for name, own in sorted(plates.items(), key=lambda item: item[0] not in self.graph.variables):
+            variable = self.graph.variables.get(name)
+            for plate, index in own.items():
+                loops = [s.loop(index) for s in variable.statements] if variable else []
+                texts = [f"{index} in {_tidy(k.span.text).partition(' in ')[2]}" if k else "" for k in loops]
+                found[plate] += [(index, text) for text in texts] or [(index, "")] * (not found[plate])
+        return {
+            plate: (len({text for _, text in all}) == 1 and all[0][1]) or all[0][0]
+            for plate, all in found.items()
+        }
+
+    def _arrows(self) -> dict[tuple[str, str], Arrow]:
+        """Those without a lag come first."""
+        reads: dict[tuple[str, str], list[tuple[str, bool]]] = defaultdict(list)
+        for name, statement in self._readers:
+            for ref in _values_read(statement, self.graph):
+                if name in self.nodes and ref.name in self.nodes:
+                    moved = [s for s in ref.subscripts if ex.indices_in(s) and not isinstance(s, Index)]
+                    lagged = any(sign < 0 for s in moved for sign, _ in ex.summands(s))
+                    reads[ref.name, name].append((", ".join(_tidy(s.span.text) for s in moved), lagged))
+        arrows = {}
+        for ends, found in reads.items():
+            labels = list(dict.fromkeys(label for label, _ in found if label))
+            labels = [labels[0], "…", labels[-1]] if len(labels) > 3 else labels
+            arrows[ends] = Arrow(", ".join(labels).replace("-", "−"), all(lagged for _, lagged in found))
+        return dict(sorted(arrows.items(), key=lambda item: item[1].lagged))
+
+
+def _values_read(statement: Statement, graph: Graph) -> Iterator[Ref]:
+    """Its references, less the known labels that only pick an element of another."""
+    picking = {id(inner) for ref in statement.references for inner in ex.references(*ref.subscripts)}
+    return (ref for ref in statement.references if id(ref) not in picking or graph.depends(ref))
+
+
+def _nested(plates: Collection[int], sizes: Counter[int]) -> Box:
+    return tuple(sorted(plates, key=lambda plate: (-sizes[plate], plate)))
+
+
+def _tidy(text: str) -> str:
+    return " ".join(text.replace("`", "").split())

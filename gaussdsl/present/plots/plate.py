@@ -1,0 +1,163 @@
+"""The plate diagram of a model, drawn in inches."""
+
+from collections.abc import Collection
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyArrowPatch, FancyBboxPatch, Polygon
+from matplotlib.path import Path
+from matplotlib.textpath import text_to_path
+
+from gaussdsl.arrays import Array
+from gaussdsl.language import Graph
+from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, Picture, legend, shortened
+from gaussdsl.present.plots.diagram import Arrow, Diagram, Node
+from gaussdsl.present.plots.layering import PADDING, RADIUS, Item, covers, place
+
+SIZE, SMALL = 12, 9.5  # points
+MARGIN, KEY = 0.15, 0.4
+BENDS = (0, 0.15, -0.15, 0.3, -0.3, 0.45, -0.45, 0.65, -0.65)  # of an arrow, as a share of its length
+LOOP = 0.42  # how far an arrow from a node to itself stands out
+STYLES: dict[str, tuple[str, str, str]] = {  # the marker in the key, the fill and the outline
+    "unknown": ("o", "white", INK),
+    "observed": ("o", "#B9C4CE", INK),
+    "derived": ("s", "white", INK),
+    "fitted": ("s", "#FBE8BF", "#B87F00"),
+}
+
+
+def plate_figure(graph: Graph, observed: Collection[str]) -> Picture:
+    """Observed variables are shaded, what repeats is boxed, and an arrow with a lag or a lookup says so."""
+    diagram = Diagram(graph, observed)
+    nodes, arrows = diagram.nodes, diagram.arrows
+    halves = {name: _half_width(node) for name, node in nodes.items()}
+    loops = {a: LOOP + 0.05 + _width(arrow.label, SMALL) for (a, b), arrow in arrows.items() if a == b}
+    widths: dict[Item, float] = {name: 2 * (half + loops.get(name, 0)) for name, half in halves.items()}
+    for home in {node.home[: k + 1] for node in nodes.values() for k in range(len(node.home))}:
+        widths[home] = _width(shortened(diagram.captions[home[-1]]), SMALL) + 2 * PADDING
+    pulls = {(a, b): 0.04 if nodes[a].kind in ("given", "fitted") else 1.0 for a, b in arrows}
+    placed = place(widths, {name: node.home for name, node in nodes.items()}, pulls)
+    centres = {name: complex(*point) for name, point in placed.nodes.items()}
+
+    figure = Picture(1, 1, fitted=False)
+    ax = figure.add_axes((0, 0, 1, 1))
+    ax.set_axis_off()
+    ink = []  # points of all that is drawn, for labels to keep clear of
+    for home, (left, bottom, right, top) in placed.boxes.items():
+        shape = (left, bottom), right - left, top - bottom, "round,pad=0,rounding_size=0.08"
+        ax.add_patch(FancyBboxPatch(*shape, facecolor=(0, 0.2, 0.4, 0.035), edgecolor=GREY, zorder=0))
+        corners = np.array([left, right, right, left, left]) + 1j * np.array(
+            [bottom, bottom, top, top, bottom]
+        )
+        ink.append(np.interp(np.linspace(0, 4, 161), range(5), corners))
+    outlines = {name: _node(ax, node, centres[name], halves[name]) for name, node in nodes.items()}
+    ink += [outline.interpolated(4).vertices @ [1, 1j] for outline in outlines.values()]
+    lines = {}
+    for (a, b), arrow in arrows.items():
+        if a == b:
+            controls = centres[a] + np.array([0, LOOP * 1.5 + 0.55j, LOOP * 1.5 - 0.55j, 0])
+            controls += halves[a] * np.array([0.3, 1, 1, 0.3])
+        else:
+            controls = _route(a, b, centres, halves, BENDS[3 * ((b, a) in arrows) :])
+        lines[a, b] = _arrow(ax, _colour(arrow), controls, outlines[a], outlines[b])
+    ink += lines.values()
+    for home, (left, bottom, right, _) in placed.boxes.items():
+        text = shortened(diagram.captions[home[-1]])
+        half = _width(text, SMALL) / 2 + 0.1
+        ink.append(_label(ax, text, GREY, np.array([right - half, left + half]) + 1j * (bottom + 0.14), ink))
+    for ends, arrow in arrows.items():
+        if text := shortened(arrow.label):
+            ink.append(_label(ax, text, _colour(arrow), _beside(lines[ends], _width(text, SMALL)), ink))
+
+    kinds = [kind for kind in STYLES if any(node.kind == kind for node in nodes.values())]
+    points = np.concatenate(ink)
+    width = max(np.ptp(points.real) + 2 * MARGIN, 1.05 * len(kinds) + MARGIN)
+    middle, bottom, top = (points.real.min() + points.real.max()) / 2, points.imag.min(), points.imag.max()
+    ax.set(xlim=(middle - width / 2, middle + width / 2), ylim=(bottom - MARGIN - KEY, top + MARGIN))
+    figure.set_size_inches(width, top - bottom + 2 * MARGIN + KEY)
+    key = {
+        kind: Line2D([], [], marker=marker, mfc=fill, mec=outline, linestyle="", markersize=9)
+        for kind in kinds
+        for marker, fill, outline in [STYLES[kind]]
+    }
+    legend(
+        figure, key, loc="lower center", ncols=len(key), fontsize=SMALL, handletextpad=0, columnspacing=0.8
+    )
+    return figure.finished()
+
+
+def _width(text: str, size: float) -> float:
+    return text_to_path.get_text_width_height_descent(text, FontProperties(size=size), ismath=False)[0] / 72
+
+
+def _half_width(node: Node) -> float:
+    half = _width(shortened(node.label), SIZE) / 2
+    return half + 0.06 if node.kind == "given" else max(RADIUS, half + 0.09)
+
+
+def _node(ax: Axes, node: Node, centre: complex, half: float) -> Path:
+    """A random variable is round, what is worked out or fitted is square, and what is given is bare."""
+    marker, fill, outline = STYLES.get(node.kind, ("", "none", "none"))
+    if marker == "o":
+        right = half - RADIUS + RADIUS * np.exp(1j * np.linspace(-np.pi / 2, np.pi / 2, 40))
+    else:
+        right = half + np.array([-1j, 1j]) * RADIUS * (0.85 if marker else 0.5)
+    ring = centre + np.append(right, -right)
+    patch = ax.add_patch(Polygon(np.c_[ring.real, ring.imag], fc=fill, ec=outline, linewidth=1.3, zorder=3))
+    label = shortened(node.label)
+    ax.text(centre.real, centre.imag, label, ha="center", va="center", size=SIZE, color=INK, zorder=4)
+    return patch.get_path()
+
+
+def _bezier(controls: Array) -> Array:
+    t = np.linspace(0, 1, 201)
+    return controls @ np.array([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
+
+
+def _route(
+    a: str, b: str, centres: dict[str, complex], halves: dict[str, float], bends: tuple[float, ...]
+) -> Array:
+    """The control points of the straightest curve that keeps clear of the other nodes."""
+    others = [name for name in centres if name not in (a, b)]
+    obstacles = (
+        np.array([centres[name] for name in others], complex),
+        np.array([halves[name] for name in others]),
+    )
+    step = centres[b] - centres[a]
+    routes = (centres[a] + step * np.array([0, 0.3 + 1j * bend, 0.7 + 1j * bend, 1]) for bend in bends)
+    return min(routes, key=lambda route: covers(*obstacles, _bezier(route)).sum())
+
+
+def _colour(arrow: Arrow) -> str:
+    return POSTERIOR if arrow.lagged else INK
+
+
+def _arrow(ax: Axes, colour: str, controls: Array, tail: Path, head: Path) -> Array:
+    """Draw the part of a curve that lies between two outlines, and give its points."""
+    points = _bezier(controls)
+    xy = np.c_[points.real, points.imag]
+    between = ~(tail.contains_points(xy) | head.contains_points(xy))
+    points, xy = points[between], xy[between]
+    shaft = xy[: (abs(points - points[-1]) > 0.08).nonzero()[0].max(initial=0) + 1]
+    ax.plot(*shaft.T, color=colour, linewidth=1.1, zorder=2)
+    tip = {"arrowstyle": "-|>", "mutation_scale": 13, "shrinkA": 0, "shrinkB": 0}
+    ax.add_patch(FancyArrowPatch(shaft[-1], xy[-1], color=colour, zorder=2, **tip))
+    return points
+
+
+def _beside(line: Array, width: float) -> Array:
+    """Places for the middle of a label on either side of a line, the best first."""
+    at = (np.array([0.5, 0.35, 0.65, 0.2, 0.8]) * (len(line) - 2)).astype(int)
+    normal = 1j * np.exp(1j * np.angle(line[at + 1] - line[at]))
+    away = normal * (abs(normal.real) * width / 2 + abs(normal.imag) * 0.07 + 0.06)
+    return np.c_[line[at] + away, line[at] - away].ravel()
+
+
+def _label(ax: Axes, text: str, colour: str, places: Array, ink: list[Array]) -> Array:
+    """Write at the first of the places that covers least, and give points that fill the text."""
+    half, offsets = _width(text, SMALL) / 2, np.concatenate(ink) - places[:, None]
+    best = places[((abs(offsets.real) < half + 0.03) & (abs(offsets.imag) < 0.085)).sum(axis=1).argmin()]
+    ax.text(best.real, best.imag, text, ha="center", va="center", size=SMALL, color=colour)
+    return best + np.add.outer(np.linspace(-half, half, 30), [-0.07j, 0, 0.07j]).ravel()
