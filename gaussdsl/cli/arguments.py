@@ -17,6 +17,12 @@ def _level(text: str) -> float:
     raise argparse.ArgumentTypeError(f"give a number between 0 and 1, such as 0.95, not {text}")
 
 
+def _utf8(text: str) -> str:
+    if any("\ud800" <= letter <= "\udfff" for letter in text):  # how Python passes on bytes that are not
+        raise argparse.ArgumentTypeError("this is not UTF-8 text")
+    return text
+
+
 def _picture(path: str) -> str:
     if not path.lower().endswith((".png", ".svg", ".pdf")):
         raise argparse.ArgumentTypeError(f"end the name with .png, .svg or .pdf, unlike {path}")
@@ -41,11 +47,15 @@ def _repeated(flags: str, words: str, **how: Any) -> Option:
     return _option(flags, words, **{"action": "append", "default": [], **how})
 
 
-SET = _repeated("--set NAME=VALUE", "give a name the value of a constant expression, such as l0=1/4")
+SET = _repeated(
+    "--set NAME=VALUE", "give a name the value of a constant expression, such as l0=1/4", type=_utf8
+)
 MODEL = (
     _option("model", "a model file, or - for standard input", nargs="?", metavar="MODEL"),
     _option("data", "CSV, TSV, Parquet, xlsx or JSON files", nargs="*", default=[], metavar="DATA"),
-    _option("-e TEXT", "the model itself, in place of MODEL", dest="text"),
+    _repeated(
+        "-e TEXT", "the model itself, in place of MODEL; several are its lines", dest="texts", type=_utf8
+    ),
     SET,
 )
 DIALECT = (
@@ -100,7 +110,7 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
         "log evidence, Bayes factors and posterior model probabilities",
         (
             _option("models", "model files, or - for standard input", nargs="*", default=[], metavar="MODEL"),
-            _repeated("-e TEXT", "one more model, itself", dest="texts"),
+            _repeated("-e TEXT", "one more model, itself", dest="texts", type=_utf8),
             _repeated("--data DATA", "the data files", action="extend", nargs="+"),
             SET,
             FORMAT,
@@ -148,15 +158,18 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     for option in options:
         parser.add_argument(*option.flags, **option.how)
     found = parser.parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
-    if getattr(found, "text", None) is not None and found.model is not None:
+    if getattr(found, "model", None) is not None and found.texts:
         found.model, found.data = None, [found.model, *found.data]
+    if found.command == "compare":  # --data takes all the files that follow it, even a model
+        found.models += [path for path in found.data if path.endswith(".gauss")]
+        found.data = [path for path in found.data if not path.endswith(".gauss")]
     if fault := _misuse(found):
         parser.error(fault)
     return found
 
 
 def _misuse(found: argparse.Namespace) -> str | None:
-    if "model" in found and found.model is None and found.text is None:
+    if "model" in found and found.model is None and not found.texts:
         return "give a model: a file, - for standard input, or -e 'TEXT'"
     if found.command == "compare" and len(found.models) + len(found.texts) < 2:
         return "give two models or more, and then the data after --data"

@@ -68,7 +68,6 @@ def check(options: Namespace) -> None:
 def compare(options: Namespace) -> None:
     from gaussdsl.language.settings import setting
     from gaussdsl.model import Model, compare
-    from gaussdsl.present.ranking import Ranking
 
     models = [*map(_read, options.models), *(Model(text) for text in options.texts)]
     known = [{*each.graph.names, *each.graph.inputs} for each in models]
@@ -78,7 +77,7 @@ def compare(options: Namespace) -> None:
         Model(each.text, one_line(each.name), [text for name, text in settings if name in names | spare])
         for each, names in zip(models, known, strict=True)
     ]
-    show(Ranking.of(compare(models, *_data(options, *options.data))), options.format)
+    show(compare(models, *_data(options, *options.data)), options.format)
 
 
 def report(options: Namespace) -> None:
@@ -118,7 +117,7 @@ def examples(options: Namespace) -> None:
 def _model(options: Namespace) -> Model:
     from gaussdsl.model import Model
 
-    model = _read(options.model) if options.text is None else Model(options.text)
+    model = Model("\n".join(options.texts)) if options.texts else _read(options.model)
     return model.set(*options.set) if options.set else model
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.present.shown import optional
 
@@ -14,24 +15,30 @@ def inference_data(
     draws: Mapping[str, Floats], chains: int, unknown: Sequence[Marginal], observed: Sequence[Marginal]
 ) -> Any:
     """The draws are independent, so they are simply dealt into `chains`."""
-    arviz = optional("arviz")
+    arviz, xarray = optional("arviz"), optional("xarray")
 
-    def dataset(marginals: Sequence[Marginal], values: Mapping[str, Any], **how: Any) -> Any:
-        dims = {each.name: [f"{each.name}_dim_{k}" for k in range(len(each.axes))] for each in marginals}
-        coords = {
-            dim: axis.names(np.arange(len(axis))) if axis.rows or axis.worded else _integers(axis)
-            for each in marginals
-            for dim, axis in zip(dims[each.name], each.axes, strict=True)
-        }
-        return arviz.dict_to_dataset(values, coords=coords, dims=dims, **how)
+    def labelled(marginal: Marginal, values: Any, first: tuple[str, ...] = ()) -> Any:
+        coords = {dim: np.arange(size) for dim, size in zip(first, values.shape, strict=False)}
+        for k, axis in enumerate(marginal.axes):
+            size = values.shape[
+                len(first) + k
+            ]  # of rows that were summarised, only the missing ones are drawn
+            offsets = np.arange(size) if size == len(axis) else marginal.elements
+            coords[f"{marginal.name}_dim_{k}"] = _subscripts(axis, offsets)
+        return xarray.DataArray(values, coords, list(coords))
 
     dealt = {name: values.reshape(chains, -1, *values.shape[1:]) for name, values in draws.items()}
-    groups = {"posterior": dataset(unknown, dealt)}
+    groups = {
+        "posterior": xarray.Dataset({m.name: labelled(m, dealt[m.name], ("chain", "draw")) for m in unknown})
+    }
     if observed:
-        data = {each.name: np.atleast_1d(np.asarray(each.data)) for each in observed}
-        groups["observed_data"] = dataset(observed, data, default_dims=[])
-    return arviz.InferenceData(**groups)
+        groups["observed_data"] = xarray.Dataset({m.name: labelled(m, m.data) for m in observed})
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**groups)
+    return xarray.DataTree.from_dict(groups)
 
 
-def _integers(axis: Any) -> Any:
-    return np.array(axis.positions) if axis.labels is None else axis.labels
+def _subscripts(axis: Axis, offsets: Any) -> Any:
+    if axis.rows or axis.worded:
+        return axis.names(offsets)
+    return offsets + axis.positions.start if axis.labels is None else axis.labels[offsets]

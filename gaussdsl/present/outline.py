@@ -83,6 +83,8 @@ class Outline(Shown, Plan):
 
     def _questions(self) -> Iterator[str]:
         graph, solved = self.graph, {name for part in self.parts for name in part.names}
+        if self.problem and self.problem.gaps:
+            yield f"{listed(self.problem.gaps, ALL)}: each value that is not observed gets its predictive."
         if self.sampled:
             yield f"{listed(self.sampled, ALL)}: numerical. Predicted by draws, as no rule covers it."
         integrated = {name for part in self.parts for name in part.integrated}

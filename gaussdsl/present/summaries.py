@@ -58,7 +58,7 @@ class Excerpt:
             return ""
         if self.listing.marginal.discrete and key not in ("mean", "sd"):
             return number(value, 15)
-        if values["lower"] >= 0 and 0 < value < spread / 10:  # or what is positive would read as 0
+        if values["lower"] >= 0 and 0 < value < spread / 50:  # or what is positive would read as 0
             return number(value, 2)
         return beside(value, spread)
 

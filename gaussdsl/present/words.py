@@ -25,8 +25,9 @@ def beside(value: float, spread: float) -> str:
         return number(value, 6)
     place = math.floor(math.log10(spread) + 1e-3) - 2
     size = math.floor(math.log10(max(abs(value), spread)) + 1e-3)
-    place = max(place, size - 14)
-    if size < 12 and (size > -5 or value == 0) and place > -13:
+    if place < size - 14:
+        return number(value, 15)
+    if -5 < size < 12:
         return f"{value:z.{max(0, -place)}f}"
     if abs(value) < spread / 1000:
         return "0"

@@ -48,6 +48,7 @@ def test_a_model_as_text_or_on_standard_input(cli, monkeypatch):
     text = Path("coin.gauss").read_text()
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"\xef\xbb\xbf" + text.encode())))
     assert cli("run", "-", "coin.csv") == cli("run", "coin.csv", "-e", text) == cli("run", *COIN)
+    assert cli("run", "coin.csv", *(f"-e{line}" for line in text.splitlines())) == cli("run", *COIN)
 
 
 def test_sequential(cli):
@@ -101,6 +102,7 @@ def test_compare_gives_each_model_its_own_settings(cli):
     assert models["model"]["log_bayes_factor"] == pytest.approx(log_factor)
     assert models["model"]["probability"] == pytest.approx(special.expit(log_factor))
     assert "coin.gauss       -12.325      1 " in cli(*words).out
+    assert cli("compare", "--data", "coin.csv", "coin.gauss", "-e", fair, *words[6:]) == cli(*words)
     assert "no name b to set" in cli(*words, "--set", "b=1").err
 
 
@@ -153,6 +155,7 @@ def test_an_example_is_copied_but_a_changed_file_is_kept(cli):
         ("", "usage: gaussdsl"),
         ("rnu", "invalid choice: 'rnu'"),
         ("run", "give a model"),
+        ("run -e `\udcff`~N(0,1)", "-e: this is not UTF-8 text"),
         ("run coin.gauss --level 95", "between 0 and 1, such as 0.95, not 95"),
         ("run coin.gauss --level nan", "between 0 and 1"),
         ("run coin.gauss --format latex", "invalid choice"),

@@ -49,6 +49,7 @@ def results(model, cov=False, sequential=False, **data):
         (1.23456e-9, 1e-10, "1.235e-09"),
         (1.23456e20, 1e18, "1.2346e+20"),
         (3, 0, "3"),
+        (5, 1e-24, "5"),
         (math.nan, 1, "none"),
         (math.inf, 1, "infinite"),
     ],
