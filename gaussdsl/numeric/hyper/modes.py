@@ -103,6 +103,7 @@ def log_mass(peak: Peak) -> float:
 def probe(density: Density, u: Floats, space: Space) -> tuple[Floats, Floats]:
     """Coordinates (d, 2, n) outwards from `u` along each axis, and the log density's drop at each."""
     steps = np.where(space.free, space.reach(u), 0)[:, None, None] * np.stack([-OFFSETS, OFFSETS])
+    steps[space.logs] = steps[space.logs].clip(-64, 64)
     points = u + steps[..., None] * np.eye(len(u))[:, None, None]
     heights = density(np.concatenate([u[None], points.reshape(-1, len(u))]))
     return u[:, None, None] + steps, heights[0] - heights[1:].reshape(steps.shape)

@@ -89,8 +89,8 @@ def climb(u: Floats, space: Space, tolerance: float = 1e-4, iterations: int = 10
         step = slope / np.maximum(np.abs(curvature), 1e-10)
         step = np.where(curvature < -1e-3, np.copysign(np.maximum(np.abs(step), 0.5), slope), step)
         gain = float(np.abs(curvature) @ step**2)
-        step = _shorten(step, np.abs(basis / reach[:, None]).max(axis=0))
-        newton, stride = basis @ step, np.abs(basis @ step / reach).max()
+        newton = basis @ _shorten(step, np.abs(basis / reach[:, None]).max(axis=0))
+        stride = np.abs(newton / reach).max()
         if space.frugal and tolerance < 0.01:  # the error left after a step goes as the square of that step
             close = stride < 0.005 and gain < (0.1 if space.logs[active].all() else 1e-3)
         else:

@@ -180,7 +180,7 @@ def scatter(u: Floats, space: Space) -> Search[list[Floats]]:
     d = int(space.free.sum())
     if space.cost > SCATTERED or not d:
         return []
-    count, axes = int(np.clip(5 * CALL / space.cost / d, 16, 96)), marked(space.free)
+    count, axes = int(np.clip(10 * CALL / space.cost / d, 16, 96)), marked(space.free)
     searches = [_scan(u, k, count, space) for k in axes] + [_cloud(u, min(count * d, 320), space)] * (d > 1)
     found = [summit for summits in (yield from together(searches)) for summit in summits]
     found.sort(key=lambda summit: -summit[0])
