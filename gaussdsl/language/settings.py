@@ -74,7 +74,8 @@ def build(
         if name not in known and not SIZE.fullmatch(name):
             span = values[name].target.span if name in values else None
             raise ModelError(f"the model has no name {name} to set", span, did_you_mean(name, known))
-    replaced = {*values, *supplied} - random
+    observed = {s.quantity.name for s in statements if isinstance(s, Observe) and isinstance(s.quantity, Ref)}
+    replaced = {*values, *set(supplied) - observed} - random
     kept = [s for s in statements if _defined(s) not in replaced]
     kept += [Observe(s.span, (), s.target, s.value) if name in random else s for name, s in values.items()]
     return Graph(resolve(kept))
