@@ -17,7 +17,7 @@ from gaussdsl.present.formulas.layout import Layout
 from gaussdsl.symbolic import numbers
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Section, say
-from gaussdsl.symbolic.evaluation import Evaluator, NoValue
+from gaussdsl.symbolic.evaluation import Evaluator
 from gaussdsl.symbolic.export import Exporter
 from gaussdsl.symbolic.key import Key, squeezed
 from gaussdsl.symbolic.page import Page
@@ -72,6 +72,7 @@ class Formulas:
     def __init__(self, derivation: Derivation, answer: Answer) -> None:
         self._derivation, self._answer = derivation, answer
         self.name, self.family, self.given = answer.name, answer.family, answer.given
+        self.indices = tm.indices(answer.plate)
 
     @cached_property
     def mean(self) -> Term:
@@ -89,7 +90,9 @@ class Formulas:
     def params(self) -> dict[str, Term]:
         inlined, size = self._derivation._inlined, self._answer.size
         return {
-            key: inlined(value, size if key in ("mean", "loc", "var", "scale") else None, key in ("mean", "loc"))
+            key: inlined(
+                value, size if key in ("mean", "loc", "var", "scale") else None, key in ("mean", "loc")
+            )
             for key, value in self._answer.params.items()
         }
 
@@ -137,13 +140,17 @@ class Derivation(Mapping[str, Formulas]):
         try:
             self._found = solve(self._model, refusal)
         except RecursionError:
-            raise limits.LimitError("this model is nested too deeply for formulas", fix="run gives its numbers") from None
+            raise limits.LimitError(
+                "this model is nested too deeply for formulas", fix="run gives its numbers"
+            ) from None
         self._inlined, self._named = Exporter(self._model, inline=True), Exporter(self._model, inline=False)
         self._formulas = {name: Formulas(self, answer) for name, answer in self._found.answers.items()}
 
     def __getitem__(self, name: str) -> Formulas:
         if name not in self._formulas:
-            raise _NoSuchName(f"the derivation has no formulas for {name}", fix=did_you_mean(name, self._formulas))
+            raise _NoSuchName(
+                f"the derivation has no formulas for {name}", fix=did_you_mean(name, self._formulas)
+            )
         return self._formulas[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -161,11 +168,20 @@ class Derivation(Mapping[str, Formulas]):
         found = sp.exp(found)
         for draw in self._found.hypers:
             family = draw.distribution
-            if draw.indices or draw.targets[0].subscripts or family.name in ("Categorical", "Hypergeometric", "VonMises"):
+            if (
+                draw.indices
+                or draw.targets[0].subscripts
+                or family.name in ("Categorical", "Hypergeometric", "VonMises")
+            ):
                 return None
             params = {key: self._inlined(model.term(value)) for key, value in draw.params.items()}
-            ends = (end if isinstance(end, sp.Basic) else sp.nsimplify(float(end)) for end in family.bounds(**params))
-            found = (sp.Sum if family.discrete else sp.Integral)(found, (sp.Symbol(draw.targets[0].name), *ends))
+            ends = (
+                end if isinstance(end, sp.Basic) else sp.nsimplify(float(end))
+                for end in family.bounds(**params)
+            )
+            found = (sp.Sum if family.discrete else sp.Integral)(
+                found, (sp.Symbol(draw.targets[0].name), *ends)
+            )
         return sp.log(found)
 
     @cached_property
@@ -180,7 +196,11 @@ class Derivation(Mapping[str, Formulas]):
             elif name in model.matrices:
                 found[name] = self._named(model.symbol(name))
             else:
-                indexed = model.ranks.of.get(name) or (variable and variable.axes) or sp.Symbol(name) in model.names.masks
+                indexed = (
+                    model.ranks.of.get(name)
+                    or (variable and variable.axes)
+                    or sp.Symbol(name) in model.names.masks
+                )
                 found[name] = sp.IndexedBase(name) if indexed else sp.Symbol(name)
         return found
 
@@ -188,7 +208,11 @@ class Derivation(Mapping[str, Formulas]):
     def definitions(self) -> dict[Term, Term]:
         """What each named intermediate stands for, in terms of the earlier ones."""
         names = self._model.names
-        return {self._named(d.symbol): self._named(d.value) for n, d in names.definitions.items() if n not in names.own}
+        return {
+            self._named(d.symbol): self._named(d.value)
+            for n, d in names.definitions.items()
+            if n not in names.own
+        }
 
     @property
     def steps(self) -> Pages:
@@ -211,10 +235,13 @@ class Derivation(Mapping[str, Formulas]):
             for name, a in found.answers.items():
                 if a.family:
                     moments = (number(term, a.plate) for term in (a.mean, a.var, a.mode))
-                    tables = ({key: number(v, a.plate) for key, v in t.items()} for t in (a.params, a.forms, a.var_forms))
+                    tables = (
+                        {key: number(v, a.plate) for key, v in t.items()}
+                        for t in (a.params, a.forms, a.var_forms)
+                    )
                     result[name] = Values(*moments, *tables)
             result.log_evidence = None if found.hypers else number(found.evidence, ())
-        except NoValue as reason:
+        except numbers.NoValue as reason:
             raise DataError(f"the formulas cannot be worked out: {reason}") from None
         if not result and found.evidence is None:
             raise UnsolvableError("this model has no closed form to work out", fix="run gives its numbers")
@@ -227,15 +254,20 @@ class Derivation(Mapping[str, Formulas]):
     def _pages(self, sections: list[Section], working: bool = False) -> Pages:
         key = Key(self._evaluator) if self._givens.has_values and not working else None
         placed = Page(self._model.names, key, forms=not working).sections(sections)
-        large = [reason for reason in key.reasons if "more than" in reason or "too large" in reason] if key else []
-        if large:
-            placed.append(Section(say("Values"), [say("Some are left out, since {}. gaussdsl run gives them.", large[0])]))
+        if key and key.reason:
+            placed.append(
+                Section(
+                    say("Values"), [say("Some are left out, since {}. gaussdsl run gives them.", key.reason)]
+                )
+            )
         return Pages(placed, Layout(self._model.names))
 
     def _sections(self, steps: bool) -> tuple[list[Section], Layout]:
-        opening = [*self._found.opening, *self._givens.sections(self._model, self._evaluator)]
+        opening = [*self._found.opening, *self._givens.sections(self._model)]
         results = self._pages(self._found.results)
-        return [*opening, *(self.steps.sections if steps else ()), *results.sections], Layout(self._model.names)
+        return [*opening, *(self.steps.sections if steps else ()), *results.sections], Layout(
+            self._model.names
+        )
 
     def text(self, steps: bool = False) -> str:
         return text.page(*self._sections(steps))

@@ -12,13 +12,12 @@ import numpy as np
 import sympy as sp
 
 from gaussdsl.compiler import Plan, Signature, default_signature, plan
-from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, UnsolvableError
+from gaussdsl.errors import DataError, ModelError, UnsolvableError
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric import loading
 from gaussdsl.numeric.dataset import columns
 from gaussdsl.numeric.problem import Problem
-from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Line, Section, say
 from gaussdsl.symbolic.evaluation import EXACT, Cells, Evaluator
 from gaussdsl.symbolic.translation import Facts, Translator
@@ -31,15 +30,30 @@ def _setting(name: str, value: Any) -> str:
     if not isinstance(value, str):
         if not np.isfinite(float(value)):
             raise DataError(f"{name} is {value}, which is not a finite number")
-        value = value if isinstance(value, Fraction | sp.Rational) else Fraction(repr(np.asarray(value).item() * 1))
+        value = (
+            value
+            if isinstance(value, Fraction | sp.Rational)
+            else Fraction(repr(np.asarray(value).item() * 1))
+        )
     return f"{name if name.isidentifier() else f'`{name}`'}={value}"
 
 
 class Givens:
-    def __init__(self, model: Model, data: Sequence[Any], given: Collection[str], values: Mapping[str, Any], prior: bool) -> None:
+    def __init__(
+        self,
+        model: Model,
+        data: Sequence[Any],
+        given: Collection[str],
+        values: Mapping[str, Any],
+        prior: bool,
+    ) -> None:
         """Single numbers among the `values` are settings, and arrays are data."""
         self.model, self.data, self.given, self.values, self.prior = model, data, given, values, prior
-        single = {name: value for name, value in values.items() if isinstance(value, Real | str | sp.Rational)}
+        single = {
+            name: value for name, value in values.items() if isinstance(value, Real | str | sp.Rational)
+        }
+        for name in model.graph.derived.intersection(map(model.graph.subject, model.graph.observations)):
+            single.pop(name, None)
         arrays = {name: value for name, value in values.items() if name not in single}
         settings = (*model.set_texts, *(_setting(name, value) for name, value in single.items()))
         supplied = frozenset(arrays.keys() - model.graph.inputs.keys() - model.graph.random)
@@ -47,7 +61,9 @@ class Givens:
         self.set = frozenset({*single, *(each.target.name for each in model.settings)})
         self.signature: Signature = default_signature(graph, given, prior)
         if self.set & graph.random and not any(model.graph.observations) and not prior:
-            self.signature = replace(self.signature, observed=self.signature.observed | graph.leaves - set(graph.inferred))
+            self.signature = replace(
+                self.signature, observed=self.signature.observed | graph.leaves - set(graph.inferred)
+            )
         self.symbolic: set[str] = set()  # inputs that the data leaves as symbols
         self.problem = self._problem([*data, arrays] if arrays else list(data))
         if self.problem:
@@ -85,7 +101,9 @@ class Givens:
         try:
             return plan(self.graph, self.signature), None
         except UnsolvableError as error:
-            reason = error.cause.removeprefix("this is not conjugate: ") + (f". To mend it: {error.fix}" if error.fix else "")
+            reason = error.cause.removeprefix("this is not conjugate: ") + (
+                f". To mend it: {error.fix}" if error.fix else ""
+            )
             return Plan(self.graph, self.signature, (), ()), reason
 
     def facts(self) -> Facts:
@@ -94,17 +112,31 @@ class Givens:
             return Facts(settings=self.set)
         graph, layout = self.graph, problem.layout
         ranks = {name: len(dims) for name, dims in layout.shapes.of.items()}
-        axes = {(name, k): axis for name in graph.variables.keys() | layout.columns.keys() for k, axis in enumerate(layout.axes(name))}
+        axes = {
+            (name, k): axis
+            for name in graph.variables.keys() | layout.columns.keys()
+            for k, axis in enumerate(layout.axes(name))
+        }
         labels = {key: list(map(str, axis.labels)) for key, axis in axes.items() if axis.labels is not None}
         gaps = {name: mask for name, mask in problem.gaps.items() if name in self.signature.observed}
-        parts = {name: (np.flatnonzero(~mask) + 1).tolist() for name, mask in gaps.items() if mask.ndim == 1 and not graph.variables[name].axes}
+        parts = {
+            name: (np.flatnonzero(~mask) + 1).tolist()
+            for name, mask in gaps.items()
+            if mask.ndim == 1 and not graph.variables[name].axes
+        }
         torn = set()
         for name, mask in gaps.items():
             inner = tuple(range(graph.variables[name].axes, mask.ndim))
             partners = [target.name for s in graph.variables[name].statements for target in s.targets]
-            if (mask.any(inner) != mask.all(inner)).any() or not all(np.array_equal(gaps.get(p), mask) for p in partners):
+            if (mask.any(inner) != mask.all(inner)).any() or not all(
+                np.array_equal(gaps.get(p), mask) for p in partners
+            ):
                 torn.update(partners)
-        numeric = [name for name in graph.inputs if name in layout.columns and layout.columns[name].numbers is not None]
+        numeric = [
+            name
+            for name in graph.inputs
+            if name in layout.columns and layout.columns[name].numbers is not None
+        ]
         zeros = frozenset(name for name in numeric if not layout.columns[name].numbers.any())  # type: ignore[union-attr]
         return Facts(ranks, labels, frozenset(gaps), parts, frozenset(torn), zeros, self.set)
 
@@ -121,14 +153,23 @@ class Givens:
         if extent := model.lengths.get(sp.Symbol(name)):
             axes = [(n, layout.axes(n)[k]) for n, k in extent.axes if k < len(layout.axes(n))]
             observed = [axis for n, axis in axes if n in problem.observed] or [axis for _, axis in axes]
-            return Cells(np.array(float(max(axis.positions.stop - 1 for axis in observed))), ()) if observed else None
+            return (
+                Cells(np.array(float(max(axis.positions.stop - 1 for axis in observed))), ())
+                if observed
+                else None
+            )
         of = model.names.masks.get(sp.Symbol(name), name)
         if of in problem.observed:
             values = problem.evaluator.data(of)[0]
             if of != name:
                 values = 1.0 - np.isnan(values).all(tuple(range(graph.variables[of].axes, values.ndim)))
             values = np.nan_to_num(values) if of in problem.gaps else values
-        elif name in graph.random or name in graph.derived or name not in layout.shapes.of or name in graph.fits:
+        elif (
+            name in graph.random
+            or name in graph.derived
+            or name not in layout.shapes.of
+            or name in graph.fits
+        ):
             return None
         elif (values := self._positions(name)) is None:
             if self.symbolic and name in graph.variables:
@@ -141,20 +182,28 @@ class Givens:
         assert self.problem
         layout, labels = self.problem.layout, self.problem.evaluator.labels(name)
         for kin in layout.shapes.kins if labels else ():
-            if kin in layout.labelled and any(isinstance(read, ex.Ref) and read.name == name for read in kin.reads):
+            if kin in layout.labelled and any(
+                isinstance(read, ex.Ref) and read.name == name for read in kin.reads
+            ):
                 return layout.labelled[kin].find(labels.names)[labels.codes[0]]  # type: ignore[union-attr]
         if labels and name in layout.columns and layout.columns[name].numbers is None:
             return labels.names.astype(float)[labels.codes[0]]
         return None
 
-    def sections(self, model: Translator, evaluator: Evaluator) -> list[Section]:
+    def sections(self, model: Translator) -> list[Section]:
         """The sizes and labels that the data gives, and the indicators of what is missing."""
         lines: list[Line] = []
         for size, extent in model.lengths.items():
             if cells := self._cells(size.name, model):
-                labels = next((model.facts.labels[axis] for axis in extent.axes if axis in model.facts.labels), [])
+                labels = next(
+                    (model.facts.labels[axis] for axis in extent.axes if axis in model.facts.labels), []
+                )
                 listed = ", ".join(labels if len(labels) <= 10 else [*labels[:5], "…", labels[-1]])
-                lines.append(Equation(size, sp.Integer(int(cells.values)), listed and f"in the order {listed}"))
+                lines.append(
+                    Equation(size, sp.Integer(int(cells.values)), listed and f"in the order {listed}")
+                )
         for mask, name in model.names.masks.items():
-            lines.append(say("{} is 1 where {} is observed, and 0 where it is missing.", mask, sp.Symbol(name)))
+            lines.append(
+                say("{} is 1 where {} is observed, and 0 where it is missing.", mask, sp.Symbol(name))
+            )
         return [Section(say("Data"), lines)] if lines else []

@@ -1,5 +1,7 @@
 """A Gaussian chain: the Kalman filter and smoother, by merging one generic step."""
 
+from dataclasses import replace
+
 import sympy as sp
 
 from gaussdsl.compiler import Gaussian
@@ -27,9 +29,13 @@ class Chain(Solved):
         self.sections = [Section(say("The filter and the smoother for {}", space.state), self._lines)]
         self.steps = [Section(say("Working for {}", space.state), self._working())]
 
-    def _declare(self, stem: str, words: str, square: bool, direction: int = 1, plate: Plate = (), **how: Term) -> Definition:
+    def _declare(
+        self, stem: str, words: str, square: bool, direction: int = 1, plate: Plate = (), **how: Term
+    ) -> Definition:
         shape, kind = (self.size, self.size if square else ONE), Kind.WEIGHT if square else Kind.VALUE
-        return self.names.declare(stem, words, plate or self.plate, shape, direction, symmetric=square, kind=kind, **how)
+        return self.names.declare(
+            stem, words, plate or self.plate, shape, direction, symmetric=square, kind=kind, **how
+        )
 
     def _step(self, stem: str, value: Term, words: str, plate: Plate, **how: Term) -> Term:
         """One line of the recursion."""
@@ -45,16 +51,23 @@ class Chain(Solved):
         space, (*outer, time) = self.space, self.plate
         late = space.late or space.solved_start
         plate = (*outer, time._replace(low=time.low + late))
-        self.m, self.P = self._declare("m", "the filtered mean", False), self._declare("P", "its variance", True)
+        self.m, self.P = (
+            self._declare("m", "the filtered mean", False),
+            self._declare("P", "its variance", True),
+        )
         self.ahead = self._declare("m", "the predicted mean", False, plate=plate, mark="ahead")
         self.spread = self._declare("P", "its variance", True, plate=plate, mark="ahead")
-        self.ahead.value = space.A * self._moved(self.m.symbol, -1) + space.c
-        self.spread.value = space.A * self._moved(self.P.symbol, -1) * Transposed(space.A) + space.Q
+        self.ahead.value = tm.Ordered(space.A * self._moved(self.m.symbol, -1), space.c)
+        self.spread.value = tm.Ordered(
+            space.A * self._moved(self.P.symbol, -1) * Transposed(space.A), space.Q
+        )
         first, second = (self.m, self.P) if late else (self.ahead, self.spread)
         first.start, second.start = space.start
         if space.solved_start:
             ((h, *_),) = space.observations
-            self.evidence.constants.append(Constant(tuple(outer), ZERO, ONE, sp.log(tm.put(h, {self.t: time.low}) ** 2)))
+            self.evidence.constants.append(
+                Constant(tuple(outer), ZERO, ONE, sp.log(tm.put(h, {self.t: time.low}) ** 2))
+            )
         mean, var = self.ahead.symbol, self.spread.symbol
         self._lines += [say("Predict one step ahead."), *self._shown(mean, var)]
         for k, (H, y, R, present) in enumerate(space.observations):
@@ -62,13 +75,23 @@ class Chain(Solved):
                 mean = self._step("m", mean, "the mean so far", plate)
                 var = self._step("P", var, "its variance", plate, kind=Kind.WEIGHT, symmetric=True)
             error = self._step("e", y - H * mean, "the innovation", plate)
-            S = self._step("S", H * var * Transposed(H) + R, "its variance", plate, kind=Kind.WEIGHT, symmetric=True)
+            S = self._step(
+                "S",
+                tm.Ordered(H * var * Transposed(H), R),
+                "its variance",
+                plate,
+                kind=Kind.WEIGHT,
+                symmetric=True,
+            )
             K = self._step("K", present * var * Transposed(H) / S, "the Kalman gain", plate, kind=Kind.WEIGHT)
             row = Row(Linear(error), plate, S, size=tm.shape(error)[0], scale=space.scale)
             self.evidence.close(self.evidence.weighted(row, present))
-            mean, var = mean + K * error, grouped(1 - K * H) * var
+            mean, var = mean + K * error, tm.Factors(tm.Group(1 - K * H), var)
         self.m.value, self.P.value = mean, var
-        self._lines += [say("Update with the observation at that step."), *self._shown(self.m.symbol, self.P.symbol)]
+        self._lines += [
+            say("Update with the observation at that step."),
+            *self._shown(self.m.symbol, self.P.symbol),
+        ]
 
     def _shown(self, *symbols: Term) -> list[Line]:
         return [Equation(symbol, symbol) for symbol in symbols]
@@ -81,28 +104,54 @@ class Chain(Solved):
         self.mean.start, self.var.start = (tm.put(each, {self.t: time.high}) for each in (m, P))
         ahead, spread = self._moved(self.ahead.symbol, 1), self._moved(self.spread.symbol, 1)
         plate = (*outer, time._replace(high=time.high - 1))
-        J = self._step("J", P * Transposed(self._moved(space.A, 1)) / spread, "the smoother's gain", plate, kind=Kind.WEIGHT)
+        J = self._step(
+            "J",
+            P * Transposed(self._moved(space.A, 1)) / spread,
+            "the smoother's gain",
+            plate,
+            kind=Kind.WEIGHT,
+        )
         self.names.definitions[tm.base(J).name].average = True
         self.mean.value = m + J * grouped(self._moved(self.mean.symbol, 1) - ahead)
         self.var.value = P + J * grouped(self._moved(self.var.symbol, 1) - spread) * Transposed(J)
-        self._lines += [say("Smooth, from the last step back to the first."), *self._shown(self.mean.symbol, self.var.symbol)]
+        self._lines += [
+            say("Smooth, from the last step back to the first."),
+            *self._shown(self.mean.symbol, self.var.symbol),
+        ]
 
     def _working(self) -> list[Line]:
-        x, t = self.space.state, self.t
+        x, t, data = self.space.state, self.t, sp.Symbol(self.names.fresh("D", depth=1))
 
         def law(subject: Term, until: Term, mean: Term, var: Term) -> Equation:
             var = var if self.space.scale is None else var * self.space.scale
-            return Equation(Of("", (subject,), (tm.At(sp.Symbol("data"), until),)), Law("N", {"mean": mean, "var": var}), relation="~")
+            return Equation(
+                Of("", (subject,), (tm.At(data, until),)), Law("N", {"mean": mean, "var": var}), relation="~"
+            )
 
         return [
             *self.space.lines,
-            say("Suppose that the data up to the step before has left a normal distribution."),
-            law(self._moved(x, -1), t - 1, self._moved(self.m.symbol, -1), self._moved(self.P.symbol, -1)),
-            say("The next state is linear in that one, plus noise, so it is normal too. This is the step's prior."),
+            say(
+                "Write {} for the data up to step {}, and suppose that the step before has left a normal distribution.",
+                tm.At(data, t),
+                t,
+            ),
+            replace(
+                law(
+                    self._moved(x, -1), t - 1, self._moved(self.m.symbol, -1), self._moved(self.P.symbol, -1)
+                ),
+                supposed=True,
+            ),
+            say(
+                "The next state is linear in that one, plus noise, so it is normal too. This is the step's prior."
+            ),
             law(x, t - 1, self.ahead.symbol, self.spread.symbol),
-            say("Multiply by the new observation's likelihood and complete the square: the mean moves by the gain times the surprise."),
+            say(
+                "Multiply by the new observation's likelihood and complete the square: the mean moves by the gain times the surprise."
+            ),
             law(x, t, self.m.symbol, self.P.symbol),
-            say("That has the form that we supposed, which closes the recursion. Later data bears on a state only through the next one, so one pass back gives the posterior."),
+            say(
+                "That has the form that we supposed, which closes the recursion. Later data bears on a state only through the next one, so one pass back gives the posterior."
+            ),
             law(x, self.plate[-1].high, self.mean.symbol, self.var.symbol),
         ]
 
@@ -125,9 +174,15 @@ class Chain(Solved):
             H = ZERO
         elif place[-1].has(time.high) and (beyond := place[-1] - time.high) != 0 and not beyond.is_negative:
             mean, var = self._forecast(beyond, plate)
-        elif not (place[-1].is_Integer or place[-1] == time.high or any(each == (place[-1], *time[1:]) for each in plate)):
+        elif not (
+            place[-1].is_Integer
+            or place[-1] == time.high
+            or any(each[::2] == (place[-1], time.high) for each in plate)
+        ):
             raise NoFormula("it may read the chain beyond the data")
-        mean, var = (tm.put(each, dict(zip(tm.indices(self.plate), place, strict=True))) for each in (mean, var))
+        mean, var = (
+            tm.put(each, dict(zip(tm.indices(self.plate), place, strict=True))) for each in (mean, var)
+        )
         mean, var = tm.narrowed(H * mean) + linear.constant, tm.narrowed(H * var * Transposed(H)) + noise
         return self.named(name, mean, var, plate, self.space.scale)
 
@@ -143,5 +198,5 @@ class Chain(Solved):
         A, c, Q = (tm.put(each, {self.t: end + h}) for each in (self.space.A, self.space.c, self.space.Q))
         f.start, F.start = self.mean.start, self.var.start
         f.value = A * tm.put(f.symbol, {h: h - 1}) + c
-        F.value = A * tm.put(F.symbol, {h: h - 1}) * Transposed(A) + Q
+        F.value = tm.Ordered(A * tm.put(F.symbol, {h: h - 1}) * Transposed(A), Q)
         return tm.put(f.symbol, {h: beyond}), tm.put(F.symbol, {h: beyond})

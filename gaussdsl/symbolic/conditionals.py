@@ -39,12 +39,17 @@ def _apart(row: Row, plate: Plate) -> Row:
     return row.put({j: tm.unused(j, taken) for j in tm.indices(row.plate) if j in tm.indices(plate)})
 
 
-def full_conditionals(block: Gaussian, known: frozenset[str], model: Translator) -> tuple[list[Answer], list[Line]]:
+def full_conditionals(
+    block: Gaussian, known: frozenset[str], model: Translator
+) -> tuple[list[Answer], list[Line]]:
     system, names = System(replace(block, scales={}), known, model, frozenset()), model.names
     rows = system.rows()
     if system.logged or any(row.exact or not all(map(name_of, row.error.coefficients)) for row in rows):
         raise NoFormula("the precision is not finite")
-    answers, lines = [], [say("The posterior is jointly normal. These are the entries of its precision matrix.")]
+    answers, lines = (
+        [],
+        [say("The posterior is jointly normal. These are the entries of its precision matrix.")],
+    )
     for unknown in system.unknowns.values():
         u, plate, precision, pull = unknown.symbol, unknown.plate, ZERO, ZERO
         for a, target, row, grouping in (_about(r, unknown) for r in rows if r.error.elements(unknown.name)):
@@ -53,10 +58,18 @@ def full_conditionals(block: Gaussian, known: frozenset[str], model: Translator)
         if precision == 0:
             raise NoFormula(f"nothing bears on {unknown.name}")
         words = say("the diagonal entry for {}", u)
-        named = names.define("lambda", precision, words, plate, tags=[unknown.name], kind=Kind.WEIGHT, symmetric=True)
-        mean = names.define("m", named**-1 * grouped(pull), "its conditional mean", plate, tags=[unknown.name])
+        named = names.define(
+            "lambda", precision, words, plate, tags=[unknown.name], kind=Kind.WEIGHT, symmetric=True
+        )
+        mean = names.define(
+            "m", named**-1 * grouped(pull), "its conditional mean", plate, tags=[unknown.name]
+        )
         answer = Answer(unknown.name, u, plate, given=("the rest",))
-        answer.lines = [Equation(Of("", (u,), (REST,)), Law("N", {"mean": mean, "var": 1 / named}), relation="~", plate=plate)]
+        answer.lines = [
+            Equation(
+                Of("", (u,), (REST,)), Law("N", {"mean": mean, "var": 1 / named}), relation="~", plate=plate
+            )
+        ]
         answers.append(answer)
         lines += [Equation(Of("Λ", (u, u)), named), *_couplings(unknown, system, rows)]
     return answers, lines
@@ -67,7 +80,9 @@ def _couplings(unknown: Unknown, system: System, rows: list[Row]) -> list[Line]:
     others = list(system.unknowns.values())
     for other in others[others.index(unknown) :]:
         places = tuple(tm.unused(j, tm.indices(unknown.plate)) for j in tm.indices(other.plate))
-        both = unknown.plate + tuple(each._replace(symbol=j) for each, j in zip(other.plate, places, strict=True))
+        both = unknown.plate + tuple(
+            each._replace(symbol=j) for each, j in zip(other.plate, places, strict=True)
+        )
         entry = ZERO
         for row in rows:
             if row.error.elements(unknown.name) and row.error.elements(other.name)[other is unknown :]:

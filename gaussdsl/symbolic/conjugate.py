@@ -1,5 +1,6 @@
 """A conjugate block: the totals of its children's statistics, put through the prior's record."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import sympy as sp
@@ -15,19 +16,23 @@ from gaussdsl.symbolic.kernels import conjugate_steps
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.normals import NEW
-from gaussdsl.symbolic.ops import Symbols, describe, moments_shown, over_categories
+from gaussdsl.symbolic.ops import Symbols, density, describe, moments_shown, over_categories
 from gaussdsl.symbolic.pooling import count, named_total
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator
 
 
 class Update:
-    def __init__(self, block: Conjugate, known: frozenset[str], model: Translator, scaled: Solved | None) -> None:
+    def __init__(
+        self, block: Conjugate, known: frozenset[str], model: Translator, scaled: Solved | None
+    ) -> None:
         self.block, self.known, self.model, self.names = block, known, model, model.names
         self.seen, self.conjugacy = model.seen(known), block.conjugacy
         draw, *others = model.graph.variables[block.name].draws
         if others or len(draw.indices) < len(draw.targets[0].subscripts):
-            raise NoFormula(f"{block.name} is defined in pieces, so that no one formula fits all its elements")
+            raise NoFormula(
+                f"{block.name} is defined in pieces, so that no one formula fits all its elements"
+            )
         self.plate, self.theta = model.plate(draw), model.term(draw.targets[0])
         self.categories, self.prior = over_categories(draw, model)
         self.ops = Symbols(self.names, self.categories, self.plate, tm.shape(self.theta)[0])
@@ -50,9 +55,13 @@ class Update:
         if own.is_Symbol:
             stem = own.name
         else:
-            stem = {"shape": "a", "rate": "b", "df": "nu", "minimum": "m", "loc": "mu", "shift": "s"}.get(key, key)
+            stem = {"shape": "a", "rate": "b", "df": "nu", "minimum": "m", "loc": "mu", "shift": "s"}.get(
+                key, key
+            )
             stem = stem if stem != "scale" else "b" if value.is_commutative else "Psi"
-        return self.names.define(stem, value, "", plate, mark="prime", tags=["", self.block.name], symmetric=True)
+        return self.names.define(
+            stem, value, "", plate, mark="prime", tags=["", self.block.name], symmetric=True
+        )
 
     def _arguments(self, child: Child) -> tuple[Term, Term, dict[str, Term]]:
         """The element of the parent, its multiplier, and the child's other parameters."""
@@ -81,7 +90,9 @@ class Update:
                     largest = tm.Greatest(largest, *each)
                 self.totals[k] = self.ops.maximum(self.totals[k], largest) if self.totals[k] else largest
             else:
-                self.totals[k] += sp.Add(*(self._summed(part, present, grouping) for part in sp.Add.make_args(term)))
+                self.totals[k] += sp.Add(
+                    *(self._summed(part, present, grouping) for part in sp.Add.make_args(term))
+                )
 
     def _summed(self, term: Term, present: Term, grouping: Grouping) -> Term:
         left, middle, _ = tm.separate(tm.put(term, grouping.within), grouping.over)
@@ -90,7 +101,14 @@ class Update:
         plain = isinstance(middle, tm.At | tm.Delta)
         value = grouping.total(present * middle if plain else _kept(middle, present))
         if self.categories:
-            return left * named_total(value, "n", "the count in the category", self.plate + self.categories, self.names)
+            return left * named_total(
+                value, "n", "the count in the category", self.plate + self.categories, self.names
+            )
+        if self.plate and isinstance(value, tm.Total):
+            words = say("the total of {} in the group", middle)
+            return left * self.names.define(
+                tm.base(middle).name if plain else "T", value, words, self.plate, mark="total" * plain
+            )
         return left * value
 
     def _absorb_squares(self, scaled: Solved) -> None:
@@ -102,12 +120,18 @@ class Update:
                 raise NoFormula("a constraint spans groups whose variances differ")
             grouping = Grouping(plate, scale or self.theta, self.plate)
             term = tm.put(term, grouping.renaming)
-            left, middle, _ = tm.separate(term, grouping.over)
+            left, middle, right = tm.separate(term, grouping.over)
             if middle == 1 or tm.base(middle) in self.names.masks:
-                return left * count(grouping, middle, self.plate, self.names, self.block.name)
+                return count(grouping, middle, self.plate, self.names, self.block.name) * left * right
             return grouping.total(term)
 
-        dof = sp.Add(*(by_group(c.count * (1 if matrix else c.size), c.plate, c.scale) for c in evidence.constants if c.count))
+        dof = sp.Add(
+            *(
+                by_group(c.count * (1 if matrix else c.size), c.plate, c.scale)
+                for c in evidence.constants
+                if c.count
+            )
+        )
         squares = ZERO
         for row in evidence.squares:
             error = row.error.constant
@@ -136,13 +160,20 @@ class Update:
         element = tm.entry(theta, *tm.indices(self.categories)) if self.categories else theta
         answer = describe(Answer(self.block.name, element, plate), self.family, self.posterior, self.ops)
         answer.size = tm.shape(element)[0]
-        law = Equation(Of("", (theta,), self.seen), Law(self.family.name, self.posterior), relation="~", plate=plate)
+        law = Equation(
+            Of("", (theta,), self.seen), Law(self.family.name, self.posterior), relation="~", plate=plate
+        )
         answer.lines = [law, *moments_shown(answer, self.seen, self.names, self._blend(answer))]
-        evidence = self.conjugacy.log_evidence(self.ops, self.prior, tuple(self.totals))
-        evidence = tm.put(evidence, {value: self.posterior[key] for key, value in self.written.items() if value.is_Add})
-        found = Solution([answer], self.base + tm.total(evidence, self.plate) if any(self.totals) else self.base)
+        evidence = self._evidence()
+        found = Solution(
+            [answer], self.base + tm.total(evidence, self.plate) if any(self.totals) else self.base
+        )
         if any(self.totals):
-            found.steps = [conjugate_steps(element, self.conjugacy.prior, self.prior, law, self.written, self.categories, self.names)]
+            found.steps = [
+                conjugate_steps(
+                    element, self.conjugacy.prior, self.prior, law, self.written, self.categories, self.names
+                )
+            ]
         for child in self.block.children:
             if child.draw.targets[0].name not in self.known:
                 found.answers.append(self._predictive(child, {}))
@@ -150,26 +181,69 @@ class Update:
                 found.after += self._new(child)
         return found
 
+    def _evidence(self) -> Term:
+        """Worked on bare symbols, so that each logarithm can be collected and written in the posterior's names."""
+        values = [*self.prior.values(), *self.totals]
+        generic = [sp.Dummy() if v.is_commutative and v != 0 and not self.categories else v for v in values]
+        prior = dict(zip(self.prior, generic, strict=False))
+        evidence = self.conjugacy.log_evidence(self.ops, prior, tuple(generic[len(prior) :]))
+        logs: dict[Term, Term] = defaultdict(lambda: ZERO)
+        for term in (
+            part
+            for term in sp.Add.make_args(evidence)
+            for part in sp.Add.make_args(sp.expand_mul(term, deep=False))
+        ):
+            coefficient, log = term.as_independent(sp.log, tm.LogDet, as_Add=False)
+            logs[log] += coefficient
+        evidence = sp.Add(
+            *(tm.signed(coefficient) * log if log != 1 else coefficient for log, coefficient in logs.items())
+        )
+        updated = self.conjugacy.update(self.ops, prior, tuple(generic[len(prior) :]))[1]
+        named = {
+            v: self.posterior[key]
+            for key, v in updated.items()
+            if not v.is_Number and v not in prior.values()
+        }
+        return tm.put(tm.put(evidence, named), dict(zip(generic, values, strict=True)))
+
     def _blend(self, answer: Answer) -> list[Line]:
         """The mean is a ratio to which the data adds above and below, and so a weighted average."""
         if answer.mean is None or self.family is not self.conjugacy.prior or not any(self.totals):
             return []
-        ops, generic = Symbols(self.names, side=tm.shape(self.theta)[0]), {key: sp.Dummy() for key in self.prior}
+        ops, generic = (
+            Symbols(self.names, side=tm.shape(self.theta)[0]),
+            {key: sp.Dummy() for key in self.prior},
+        )
         sides = sp.fraction(tm.usual(self.family.mean(ops, **generic)))
         if self.categories:
-            ends = [(p, sp.Add(*map(self.ops.total, sp.Add.make_args(p)))) for p in (*self.prior.values(), *self.written.values())]
-        elif sides[1] != 1 and all(term.as_coeff_Mul()[1] in (1, *generic.values()) for side in sides for term in sp.Add.make_args(side)):
-            ends = [tuple(tm.put(side, {generic[k]: p[k] for k in p}) for side in sides) for p in (self.prior, self.written)]
+            ends = [
+                (p, sp.Add(*map(self.ops.total, sp.Add.make_args(p))))
+                for p in (*self.prior.values(), *self.written.values())
+            ]
+        elif sides[1] != 1 and all(
+            term.as_coeff_Mul()[1] in (1, *generic.values())
+            for side in sides
+            for term in sp.Add.make_args(side)
+        ):
+            ends = [
+                tuple(tm.put(side, {generic[k]: p[k] for k in p}) for side in sides)
+                for p in (self.prior, self.written)
+            ]
         else:
             return []
         (above, below), (new_above, new_below) = ends
         if below.is_nonpositive or new_below == below:
             return []
-        how = {"plate": self.plate, "tags": ["", self.block.name], "kind": Kind.WEIGHT}
+        how = {"plate": self.plate, "tags": ["", "0"], "kind": Kind.WEIGHT}
         weight = self.names.define("B", below / new_below, "the weight of the prior", **how)
-        blend = tm.Ordered(weight * tm.Group(above / below), tm.Group(1 - weight) * tm.Group((new_above - above) / (new_below - below)))
+        ratio, words = tm.cleared((new_above - above) / (new_below - below)), "the data's own estimate"
+        estimate = self.names.define(
+            self.block.name, ratio, words, answer.plate, mark="tilde", symmetric=True
+        )
+        self.names.average(estimate, self.block.name, ratio)
+        blend = tm.Ordered(weight * tm.Group(above / below), tm.Group(1 - weight) * estimate)
         answer.forms["weighted"] = blend
-        return [Equation(None, blend, "a blend of the prior mean and the data's own estimate")]
+        return [Equation(None, blend, "a blend of the prior mean and the data")]
 
     def _predictive(self, child: Child, fresh: dict[Term, Term]) -> Answer:
         draw, model = child.draw, self.model
@@ -183,8 +257,12 @@ class Update:
         symbol = tm.put(model.term(draw.targets[0]), fresh)
         own = self.categories if family.rank or family.name == "Categorical" else ()
         answer = describe(Answer(draw.targets[0].name, symbol, plate + own), family, params, ops)
-        answer.lines = [Equation(Of("", (symbol,), self.seen), Law(family.name, params), relation="~", plate=plate + own)]
-        answer.lines += moments_shown(replace(answer, mode=None, var=None if fresh else answer.var), self.seen, self.names)
+        answer.lines = [
+            Equation(Of("", (symbol,), self.seen), Law(family.name, params), relation="~", plate=plate + own)
+        ]
+        answer.lines += moments_shown(
+            replace(answer, mode=None, var=None if fresh else answer.var, params={}), self.seen, self.names
+        )
         return answer
 
     def _new(self, child: Child) -> list[Section]:
@@ -195,7 +273,9 @@ class Update:
         target = self.model.term(draw.targets[0])
         if not fresh:
             fresh = {target: tm.At(tm.base(target), *tm.subscripts(target), NEW)}
-        return [Section(say("Predictive for a new {}", tm.base(target)), self._predictive(child, fresh).lines)]
+        return [
+            Section(say("Predictive for a new {}", tm.base(target)), self._predictive(child, fresh).lines)
+        ]
 
 
 def direct(draw: Draw, known: frozenset[str], model: Translator) -> Solution:
@@ -207,8 +287,13 @@ def direct(draw: Draw, known: frozenset[str], model: Translator) -> Solution:
         return Solution(evidence=log_density(draw, model))
     categories, params = over_categories(draw, model)
     symbol = model.term(draw.targets[0])
-    answer = describe(Answer(name, symbol, plate + categories), family, params, Symbols(model.names, categories, plate))
-    answer.lines = [Equation(symbol, Law(family.name, params), relation="~", plate=plate), *moments_shown(answer, (), model.names)]
+    answer = describe(
+        Answer(name, symbol, plate + categories), family, params, Symbols(model.names, categories, plate)
+    )
+    answer.lines = [
+        Equation(symbol, Law(family.name, params), relation="~", plate=plate),
+        *moments_shown(answer, (), model.names),
+    ]
     return Solution([answer], ZERO)
 
 
@@ -221,12 +306,12 @@ def log_density(draw: Draw, model: Translator) -> Term:
     categories, params = over_categories(draw, model)
     if family.name == "N" and not y.is_commutative:
         size, var = tm.shape(y)[0], params["var"]
-        density = -(size * sp.log(2 * sp.pi) + tm.log_det(var, size) + square(y - params["mean"], 1 / var)) / 2
+        value = -(size * sp.log(2 * sp.pi) + tm.log_det(var, size) + square(y - params["mean"], 1 / var)) / 2
     else:
         y = tm.entry(y, *tm.indices(categories)) if family.rank == 1 else y
-        density = family.log_density(Symbols(model.names, categories, plate), y, **params)
+        value = density(family, Symbols(model.names, categories, plate, tm.shape(y)[0]), y, params)
     present = model.present(draw.targets[0].name, plate)
-    return tm.total(_kept(density, present), plate)
+    return tm.total(_kept(value, present), plate)
 
 
 def _kept(term: Term, present: Term) -> Term:

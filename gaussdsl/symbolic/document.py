@@ -41,6 +41,8 @@ class Equation:
     relation: str = "="
     plate: Plate = ()
     worked: str = ""
+    ranged: bool = True  # whether to print the plate
+    supposed: bool = False  # its names are defined further on
 
 
 Line = Sentence | Equation

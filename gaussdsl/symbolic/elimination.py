@@ -9,7 +9,7 @@ from gaussdsl.errors import listed
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.evidence import Evidence
 from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown, name_of
-from gaussdsl.symbolic.merging import Conditional, Merger
+from gaussdsl.symbolic.merging import Conditional, Merger, is_scalar
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.pooling import pool
 from gaussdsl.symbolic.terms import NoFormula, Term
@@ -26,12 +26,16 @@ class Stage:
     conditional: Conditional
     prior: Row | None = None
     rows: list[tuple[Row, Term, Grouping]] = field(default_factory=list)
-    pooled: dict[int, tuple[Row, Row]] = field(default_factory=dict)  # for some of those, the mean and the residual
+    pooled: dict[int, tuple[Row, Row]] = field(
+        default_factory=dict
+    )  # for some of those, the mean and the residual
     leftovers: list[Row] = field(default_factory=list)
 
 
 class Elimination:
-    def __init__(self, unknowns: Mapping[str, Unknown], rows: list[Row], names: Names, evidence: Evidence) -> None:
+    def __init__(
+        self, unknowns: Mapping[str, Unknown], rows: list[Row], names: Names, evidence: Evidence
+    ) -> None:
         """`unknowns` come parents first."""
         self.unknowns, self.names, self.evidence = unknowns, names, evidence
         self.stages: list[Stage] = []
@@ -39,8 +43,9 @@ class Elimination:
         self._left = dict(unknowns)
         for row in rows:
             self._add(row)
-        for unknown in reversed(unknowns.values()):
-            self._predict(unknown)
+        pending = list(unknowns.values())
+        while pending:
+            pending += self._predict(pending.pop())
         self._alone = len(self._left) == 1
         while self._left:
             self._eliminate(self._next())
@@ -62,25 +67,38 @@ class Elimination:
         del self._left[unknown.name]
         return rows
 
-    def _predict(self, unknown: Unknown) -> None:
-        """No data bears on an unknown that is only in its own row, so that row is its conditional."""
-        if [row.owner for row in self._on[unknown.name]] == [unknown.name]:
-            (row,) = self._take(unknown)
-            self.stages.append(Stage(Conditional.of(unknown, row), row))
+    def _predict(self, unknown: Unknown) -> list[Unknown]:
+        """No data bears on an unknown that is only in its own row, so that row is its conditional.
+
+        Its parents may then be in the same position.
+        """
+        if [row.owner for row in self._on[unknown.name]] != [unknown.name]:
+            return []
+        (row,) = self._take(unknown)
+        self.stages.append(Stage(Conditional.of(unknown, row), row))
+        return [self._left[name] for name in sorted(self._mentioned(row)) if name in self._left]
 
     def _next(self) -> Unknown:
         """Children before parents, deep plates before shallow ones, and intercepts before slopes."""
 
         def cost(unknown: Unknown) -> tuple[bool, int, bool]:
             rows = self._on[unknown.name]
-            slopes = (tm.varies(row.error.coefficients.get(unknown.symbol, tm.ONE), row.plate) for row in rows)
-            return any(row.owner not in (None, unknown.name) for row in rows), -len(unknown.plate), any(slopes)
+            slopes = (
+                tm.varies(row.error.coefficients.get(unknown.symbol, tm.ONE), row.plate) for row in rows
+            )
+            return (
+                any(row.owner not in (None, unknown.name) for row in rows),
+                -len(unknown.plate),
+                any(slopes),
+            )
 
         for unknown in sorted(reversed(self._left.values()), key=cost):
             if all(self._reach(row, unknown) for row in self._on[unknown.name]):
                 return unknown
         names = [name for name, unknown in self._left.items() if unknown.plate]
-        raise Entangled(f"the data ties the elements of {listed(names)} together, so that no group stands alone")
+        raise Entangled(
+            f"the data ties the elements of {listed(names)} together, so that no group stands alone"
+        )
 
     def _reach(self, row: Row, unknown: Unknown) -> tuple[Row, Term, Grouping] | None:
         """The row in the unknown's indices, if its other unknowns are the same throughout each group."""
@@ -122,7 +140,12 @@ class Elimination:
             raise NoFormula(f"{unknown.name} has a flat prior and no data, so its posterior is improper")
         here = Grouping(unknown.plate, u, unknown.plate)
         noisy = [(row, u, here) for row in [prior, *data] if row and not row.exact] + spread
-        if exact and unknown.size != 1 and (noisy[1:] or (noisy and not prior)) and not (prior and prior.exact):
+        if (
+            exact
+            and unknown.size != 1
+            and (noisy[1:] or (noisy and not prior))
+            and not (prior and prior.exact)
+        ):
             # A noisy copy of a constraint is 1 wherever it holds, and makes a flat prior's precision invertible.
             copies = [(replace(row, var=None, weight=tm.ONE), u, here) for row in exact if not prior]
             return reduce(merger.update, exact, merger.collect(noisy + copies))
@@ -141,7 +164,7 @@ class Elimination:
         single = data[0] if len(data) == 1 and not spread else None
         if single and not prior and single.about(u)[0].is_commutative:
             return merger.solve(single)
-        if single and prior and (scalars or _suits_gain(single, u)):
+        if single and prior and (is_scalar(found, single) or _suits_gain(single, u)):
             return merger.update(found, single)
         posterior = merger.collect(noisy)
         if single and prior:
@@ -153,7 +176,9 @@ class Elimination:
         names, how = self.names, {"plate": row.plate, "tags": merger.tags}
         if row.var is not None and (row.error.coefficients or tm.length(row.var) > 12):
             words = f"the noise variance once {merger.unknown.name} is integrated out"
-            row = replace(row, var=names.shorten("R", row.var, words, kind=Kind.WEIGHT, symmetric=True, **how))
+            row = replace(
+                row, var=names.shorten("R", row.var, words, kind=Kind.WEIGHT, symmetric=True, **how)
+            )
         if not row.error.coefficients:
             return row
         slopes = {e: names.residual(c, "a coefficient", row.plate) for e, c in row.error.coefficients.items()}

@@ -15,6 +15,7 @@ from gaussdsl.families.ops import NUMPY, special
 from gaussdsl.symbolic import numbers
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.names import Definition, Names
+from gaussdsl.symbolic.numbers import NoValue
 from gaussdsl.symbolic.terms import Plate, Range, Term
 
 EXACT = 20_000  # data values that are worked in fractions
@@ -28,6 +29,7 @@ FUNCTIONS: dict[type, Callable[..., Term]] = {
     sp.loggamma: NUMPY.lgamma,
     sp.besseli: lambda order, x: special.iv(order, x),
     tm.LogBeta: NUMPY.log_beta,
+    tm.LogFactorial: lambda n: NUMPY.lgamma(n + 1),
     tm.LogChoose: NUMPY.log_choose,
     tm.NormalCdf: lambda z: special.ndtr(z),
     tm.LogDet: lambda matrix: NUMPY.log_det(matrix)[..., None, None],
@@ -36,14 +38,9 @@ EXACTLY: dict[type, Callable[..., Term]] = {
     **{sp.Lt: operator.lt, sp.Le: operator.le, sp.Gt: operator.gt, sp.Ge: operator.ge},
     **{sp.Eq: operator.eq, sp.Ne: operator.ne, tm.Delta: operator.eq},
     **{sp.And: np.minimum, sp.Or: np.maximum, sp.Min: np.minimum, sp.Max: np.maximum},
-    tm.Ordered: operator.add,
     tm.Factors: operator.mul,
 }
 Indices = Mapping[Term, np.ndarray]
-
-
-class NoValue(Exception):
-    """Why the data does not give a formula a value."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +61,17 @@ class Evaluator:
 
     def __call__(self, term: Term, plate: Plate = ()) -> np.ndarray:
         """An axis for each index of the plate, and then the value's own two."""
-        for definition in sorted(map(self.names.definitions.get, self.names.reach(term) & self.names.definitions.keys()), key=lambda d: d.age):  # type: ignore[union-attr]
-            self._table(tm.base(definition.symbol).name, quietly=True)  # oldest first, so that nothing recurses deeply
+        for definition in sorted(
+            map(self.names.definitions.get, self.names.reach(term) & self.names.definitions.keys()),
+            key=lambda d: d.age,
+        ):  # type: ignore[union-attr]
+            self._table(
+                tm.base(definition.symbol).name, quietly=True
+            )  # oldest first, so that nothing recurses deeply
         if (definition := self.names.definition(term)) and definition.symbol == term and definition.average:
-            return self._table(tm.base(term).name).values.reshape(*(len(self.positions(r)) for r in plate), *self._shape(term))
+            return self._table(tm.base(term).name).values.reshape(
+                *(len(self.positions(r)) for r in plate), *self._shape(term)
+            )
         return self._over(term, plate, {})
 
     def _over(self, term: Term, plate: Plate, outer: Indices) -> np.ndarray:
@@ -95,7 +99,7 @@ class Evaluator:
 
     def _require(self, cells: int) -> None:
         if cells * (100 if self.exact else 1) > CELLS:
-            raise NoValue("the data is too large to work through the formulas")
+            raise NoValue("the data is too large to work through the formulas", shown=True)
 
     def _lifted(self, values: Term) -> np.ndarray:
         """Whole numbers or truths, as our kind of number."""
@@ -112,7 +116,9 @@ class Evaluator:
             return self._read(term, indices)
         if not term.args:
             number = Fraction(term.p, term.q) if term.is_Rational else float(term)
-            return np.array([[number if self.exact else numbers.rounded(number)]], object if self.exact else float)
+            return np.array(
+                [[number if self.exact else numbers.rounded(number)]], object if self.exact else float
+            )
         if isinstance(term, tm.Total):
             return self._total(term, indices)
         if isinstance(term, tm.Table):
@@ -128,9 +134,15 @@ class Evaluator:
 
     def _combined(self, term: Term, parts: list[np.ndarray]) -> np.ndarray:
         kind, first = type(term), parts[0]
-        if term.is_Add:
+        if term.is_Add or isinstance(term, tm.Ordered):
             side = max(part.shape[-1] for part in parts)
-            return reduce(operator.add, (self._matrix(p, side) if t.is_commutative else p for t, p in zip(term.args, parts, strict=True)))
+            return reduce(
+                operator.add,
+                (
+                    self._matrix(p, side) if t.is_commutative else p
+                    for t, p in zip(term.args, parts, strict=True)
+                ),
+            )
         if term.is_Mul:
             arrays = [part for t, part in zip(term.args, parts, strict=True) if not t.is_commutative]
             scalars = [part for t, part in zip(term.args, parts, strict=True) if t.is_commutative]
@@ -171,7 +183,9 @@ class Evaluator:
                 return self._matrix(first, first.shape[-2])
             case tm.Entry():
                 lead = np.broadcast_shapes(*(part.shape[:-2] for part in parts))
-                flat = np.broadcast_to(first.reshape(*first.shape[:-2], 1, -1), (*lead, 1, math.prod(first.shape[-2:])))
+                flat = np.broadcast_to(
+                    first.reshape(*first.shape[:-2], 1, -1), (*lead, 1, math.prod(first.shape[-2:]))
+                )
                 place = ((parts[1] - 1) * first.shape[-1] + parts[2] - 1).astype(int)
                 return np.take_along_axis(flat, np.broadcast_to(place, (*lead, 1, 1)), -1)
         assert isinstance(term, tm.Group | tm.Holds), term
@@ -185,7 +199,10 @@ class Evaluator:
         body, over = term.args[0], term.range
         span = range(*(int(self._value(end, indices).max()) + k for k, end in enumerate(over[1:])))
         inner = self._opened(indices, over.symbol, span)
-        if type(term) is tm.Total and (grouped := self._by_group(body, over.symbol, span, indices)) is not None:
+        if (
+            type(term) is tm.Total
+            and (grouped := self._by_group(body, over.symbol, span, indices)) is not None
+        ):
             return grouped
         value = self._value(body, inner)
         if tm.varies(over.low + sp.pi * over.high, tuple(Range(j, j, j) for j in indices)):
@@ -214,7 +231,9 @@ class Evaluator:
         name, definition = tm.base(term).name, self.names.definition(term)
         places = [self._value(place, indices).astype(int)[..., 0, 0] for place in tm.subscripts(term)]
         if definition and definition.direction and definition.direction == self._running:
-            value = self._element(definition, tuple(int(place.item()) for place in places[: len(definition.plate)]))
+            value = self._element(
+                definition, tuple(int(place.item()) for place in places[: len(definition.plate)])
+            )
             for place in places[len(definition.plate) :]:
                 value = value[place.item() - 1]
             value = np.asarray(value, object if self.exact else float)
@@ -222,11 +241,16 @@ class Evaluator:
         else:
             cells = self._table(name)
             offsets = [place - start for place, start in zip(places, cells.starts, strict=False)]
-            if any(k.size and not 0 <= k.min() <= k.max() < size for k, size in zip(offsets, cells.values.shape, strict=False)):
+            if any(
+                k.size and not 0 <= k.min() <= k.max() < size
+                for k, size in zip(offsets, cells.values.shape, strict=False)
+            ):
                 raise NoValue(f"{name} is read beyond its values")
             value = np.asarray(cells.values[tuple(offsets)], cells.values.dtype)
             value = value.reshape(*value.shape, *[1] * (2 - cells.values.ndim + len(places)))
-        return np.where(value == value, value, self._lifted(0)) if definition and definition.average else value
+        return (
+            np.where(value == value, value, self._lifted(0)) if definition and definition.average else value
+        )
 
     def _table(self, name: str, quietly: bool = False) -> Cells:
         if name not in self._cells:
@@ -243,15 +267,28 @@ class Evaluator:
         if definition is None:
             if (cells := self.data(name)) is None:
                 raise NoValue(f"{name} has no value")
-            exact = np.asarray(np.frompyfunc(numbers.fraction, 1, 1)(cells.values), object) if self.exact else cells.values
+            exact = (
+                np.asarray(np.frompyfunc(numbers.fraction, 1, 1)(cells.values), object)
+                if self.exact
+                else cells.values
+            )
             return Cells(exact, cells.starts)
         spans, shape = [self.positions(each) for each in definition.plate], self._shape(definition.symbol)
         if definition.direction:
             values = self._recursion(definition, spans).reshape(*map(len, spans), *shape)
         else:
             values = self._defined(definition, definition.value, definition.plate, {})
-        own = () if definition.symbol.is_commutative else shape[:1] if tm.shape(definition.symbol)[1] == 1 else shape
-        return Cells(values.reshape(*map(len, spans), *own) if spans or own else values.reshape(()), (*(s.start for s in spans), 1, 1))
+        own = (
+            ()
+            if definition.symbol.is_commutative
+            else shape[:1]
+            if tm.shape(definition.symbol)[1] == 1
+            else shape
+        )
+        return Cells(
+            values.reshape(*map(len, spans), *own) if spans or own else values.reshape(()),
+            (*(s.start for s in spans), 1, 1),
+        )
 
     def _defined(self, definition: Definition, term: Term, plate: Plate, indices: Indices) -> np.ndarray:
         outer, self._lenient = self._lenient, definition.average
@@ -266,10 +303,12 @@ class Evaluator:
 
     def _recursion(self, definition: Definition, spans: list[range]) -> np.ndarray:
         if math.prod(map(len, spans)) > self.steps:
-            raise NoValue(f"the recursion has more than {self.steps:,} steps")
+            raise NoValue(f"the recursion has more than {self.steps:,} steps", shown=True)
         outer, self._running = self._running, definition.direction
         try:
-            found = [self._element(definition, place) for place in list(product(*spans))[:: definition.direction]]
+            found = [
+                self._element(definition, place) for place in list(product(*spans))[:: definition.direction]
+            ]
         finally:
             self._running = outer
         return np.array(found[:: definition.direction], object if self.exact else float)
@@ -282,5 +321,7 @@ class Evaluator:
                 raise NoValue("a recursion reads beyond its steps")
             starts = definition.start is not None and place[-1] == span[:: definition.direction][0]
             indices = {each.symbol: np.array([[k]]) for each, k in zip(definition.plate, place, strict=True)}
-            self._elements[key] = self._defined(definition, definition.start if starts else definition.value, (), indices)
+            self._elements[key] = self._defined(
+                definition, definition.start if starts else definition.value, (), indices
+            )
         return self._elements[key]

@@ -20,13 +20,16 @@ PLAIN: dict[type, Callable[..., Term]] = {
     tm.Unit: lambda k, size: sp.Identity(size)[:, k - 1 : k],
     tm.Diagonal: sp.DiagMatrix,
     tm.Trace: sp.Trace,
-    tm.Entry: lambda array, row, column: sp.matrices.expressions.matexpr.MatrixElement(array, row - 1, column - 1),
+    tm.Entry: lambda array, row, column: sp.matrices.expressions.matexpr.MatrixElement(
+        array, row - 1, column - 1
+    ),
     tm.LogDet: lambda matrix: sp.log(sp.Determinant(matrix)),
     tm.LogBeta: lambda a, b: sp.loggamma(a) + sp.loggamma(b) - sp.loggamma(a + b),
+    tm.LogFactorial: lambda n: sp.loggamma(n + 1),
     tm.LogChoose: lambda n, k: sp.log(sp.binomial(n, k)),
     tm.NormalCdf: lambda z: sp.erfc(-z / sp.sqrt(2)) / 2,
-    tm.Holds: lambda condition: sp.Piecewise((1, condition), (0, True)),
-    tm.Masked: lambda term, present: sp.Piecewise((term, sp.Eq(present, 1)), (0, True)),
+    tm.Holds: lambda condition: _indicator(condition),
+    tm.Masked: sp.Mul,
     tm.Delta: sp.KroneckerDelta,
     tm.Total: lambda body, *limit: sp.Sum(body, limit),
     tm.Product: lambda body, *limit: sp.Product(body, limit),
@@ -65,7 +68,11 @@ class Exporter:
 
     def _measured(self, term: Term) -> int:
         symbol = tm.base(term)
-        return self._lengths.get(symbol.name, 1) if symbol.is_Symbol else sum(map(self._measured, term.args)) or 1
+        return (
+            self._lengths.get(symbol.name, 1)
+            if symbol.is_Symbol
+            else sum(map(self._measured, term.args)) or 1
+        )
 
     def _export(self, term: Term) -> Term:
         if term not in self._done:
@@ -89,9 +96,17 @@ class Exporter:
             limits.require(int(digits), 10 * limits.DIGITS, "digits in a power")
         matrices = [part for part in parts if getattr(part, "is_Matrix", False)]
         if matrices and (term.is_Add or isinstance(term, tm.Ordered)):
-            return sp.MatAdd(*(part if part.is_Matrix else part * sp.Identity(matrices[0].rows) for part in parts))
+            return sp.MatAdd(
+                *(part if part.is_Matrix else part * sp.Identity(matrices[0].rows) for part in parts)
+            )
         if matrices and term.is_Mul:
-            return sp.MatMul(*(factor for part in parts for factor in (part.args if isinstance(part, sp.MatMul) else [part])))
+            return sp.MatMul(
+                *(
+                    factor
+                    for part in parts
+                    for factor in (part.args if isinstance(part, sp.MatMul) else [part])
+                )
+            )
         if matrices and term.is_Pow:
             return sp.Inverse(parts[0]) if parts[1] == -1 else sp.MatPow(*parts)
         return PLAIN.get(type(term), term.func)(*parts)
@@ -109,7 +124,11 @@ class Exporter:
                 value = _guarded(value)
             found = self._export(value)
             isotropic = not (term.is_commutative or found.is_Matrix)
-            return self._export(tm.Group(value)) * sp.Identity(self._export(tm.shape(term)[0])) if isotropic else found
+            return (
+                self._export(tm.Group(value)) * sp.Identity(self._export(tm.shape(term)[0]))
+                if isotropic
+                else found
+            )
         places = list(map(self._export, tm.subscripts(term)))
         if symbol.is_commutative:
             return sp.Indexed(sp.IndexedBase(symbol.name), *places) if places else sp.Symbol(symbol.name)
@@ -117,24 +136,63 @@ class Exporter:
         if len(places) == 1 and columns == 1 and self.model.ranks.of.get(symbol.name) == 2:
             whole = sp.MatrixSymbol(symbol.name, self._export(self.model.size((symbol.name, 0))), rows)
             return sp.Transpose(whole[places[0] - 1 : places[0], :])
-        return sp.MatrixSymbol(symbol.name + (f"[{', '.join(map(str, places))}]" if places else ""), rows, columns)
+        return sp.MatrixSymbol(
+            symbol.name + (f"[{', '.join(map(str, places))}]" if places else ""), rows, columns
+        )
 
     def _matrix_sum(self, term: Term) -> Term:
         """sympy cannot add a `Sum` to a matrix. The sum of u[i] v[i]' is U' V, and any other goes entry by entry."""
         body, over = term.args[0], term.range
-        scalars, arrays = body.replace(tm.Group, lambda inner: inner).args_cnc()
+        rows, columns = tm.shape(body)
+        if rows.is_Integer and columns.is_Integer:
+            written = tm.multiplied(
+                tm.put(
+                    body,
+                    {
+                        at: self.names.opened(at)
+                        for at in body.atoms(tm.At)
+                        if isinstance(self.names.opened(at), tm.Block)
+                    },
+                )
+            )
+            entries = (
+                [tm.total(tm.entry(written, tm.ONE + k, tm.ONE + l), (over,)) for l in range(columns)]
+                for k in range(rows)
+            )
+            return sp.ImmutableMatrix([list(map(self._export, row)) for row in entries])
+        scalars, arrays = tm.ungrouped(body).args_cnc()
         if len(arrays) <= 2 and tm.shape(arrays[0])[1] == 1 and over.low == 1:
-            product = Transposed(stacked(Transposed(arrays[0]), over)) * stacked(sp.Mul(*scalars, *arrays[1:]), over)
+            product = Transposed(stacked(Transposed(arrays[0]), over)) * stacked(
+                sp.Mul(*scalars, *arrays[1:]), over
+            )
             if not product.has(tm.Table):
                 return self._export(product)
-        (rows, columns), (k, l) = tm.shape(body), (tm.unused(sp.Symbol(s), term.atoms(sp.Symbol)) for s in "kl")
-        return self._export(tm.Table(tm.Total(tm.Entry(body, k, l), *over), k, tm.ONE, rows, l, tm.ONE, columns))
+        k, l = (tm.unused(sp.Symbol(letter), term.atoms(sp.Symbol)) for letter in "kl")
+        return self._export(
+            tm.Table(tm.Total(tm.Entry(body, k, l), *over), k, tm.ONE, rows, l, tm.ONE, columns)
+        )
 
 
 def _guarded(ratio: Term) -> Term:
     """An empty group's average is taken as 0. It has no weight, but 0/0 would spread."""
     factors = sp.Mul.make_args(ratio)
-    return sp.Mul(*(1 / (f.base + tm.Delta(f.base, tm.ZERO)) if f.is_Pow and f.exp == -1 else f for f in factors))
+    return sp.Mul(
+        *(1 / (f.base + tm.Delta(f.base, tm.ZERO)) if f.is_Pow and f.exp == -1 else f for f in factors)
+    )
+
+
+def _indicator(condition: Term) -> Term:
+    """Not a `Piecewise`, which an outer `Sum` would lift out of an inner one, index and all."""
+    if isinstance(condition, sp.And):
+        return sp.Mul(*map(_indicator, condition.args))
+    if isinstance(condition, sp.Or):
+        return 1 - sp.Mul(*(1 - _indicator(each) for each in condition.args))
+    if condition in (sp.true, sp.false):
+        return sp.Integer(bool(condition))
+    if isinstance(condition, sp.Eq | sp.Ne):
+        equal = sp.KroneckerDelta(*condition.args)
+        return equal if isinstance(condition, sp.Eq) else 1 - equal
+    return sp.Heaviside(condition.gts - condition.lts, int(isinstance(condition, sp.Ge | sp.Le)))
 
 
 def _greatest(body: Term, index: Term, low: Term, high: Term) -> Term:
@@ -142,6 +200,6 @@ def _greatest(body: Term, index: Term, low: Term, high: Term) -> Term:
     if (high - low).is_Integer:
         return sp.Max(*(body.xreplace({index: low + k}) for k in range(high - low + 1)))
     other = tm.unused(index, body.atoms(sp.Symbol))
-    beaten = sp.Sum(sp.Piecewise((1, body.xreplace({index: other}) > body), (0, True)), (other, low, high))
+    beaten = sp.Sum(_indicator(sp.Gt(body.xreplace({index: other}), body)), (other, low, high))
     top = sp.KroneckerDelta(beaten, 0)
     return sp.Sum(top * body, (index, low, high)) / sp.Sum(top, (index, low, high))

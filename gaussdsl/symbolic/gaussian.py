@@ -8,7 +8,7 @@ import sympy as sp
 from gaussdsl.compiler import Gaussian
 from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Line, Section
+from gaussdsl.symbolic.document import Line, Section, say
 from gaussdsl.symbolic.elimination import Elimination
 from gaussdsl.symbolic.evidence import Evidence
 from gaussdsl.symbolic.linear import Linear, name_of
@@ -49,16 +49,18 @@ class Solved:
         raise NotImplementedError
 
     def named(self, name: str, mean: Term, var: Term, plate: Plate, scale: Term) -> Normal:
-        words = f"the variance of {name}"
-        var = self.names.shorten("V", tm.multiplied(var), words, plate, tags=[name], kind=Kind.WEIGHT, symmetric=True)
-        short = tm.length(mean) <= 5
+        words = say("the variance of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
+        var = self.names.shorten(
+            "V", tm.multiplied(var), words, plate, tags=[name], kind=Kind.WEIGHT, symmetric=True
+        )
+        short = tm.length(mean) <= 7
         return Normal(mean if short else self.names.posterior_mean(name, mean, plate), var, scale)
 
 
 class Plates(Solved):
     def __init__(self, block: Gaussian, known: frozenset[str], model: Translator) -> None:
         super().__init__(system := System(block, known, model, read_whole(block, known, model)))
-        stages = Elimination(system.unknowns, system.rows(), self.names, self.evidence).stages
+        stages = Elimination(*system.bundled(system.rows()), self.names, self.evidence).stages
         self.stages = {stage.conditional.unknown.name: stage for stage in stages}
         self.moments = Moments([stage.conditional for stage in stages], self.names)
         self.steps = stage_steps(stages, self.moments, model.seen(known))
@@ -73,7 +75,9 @@ class Plates(Solved):
         members = tuple(name for name in block.members if name in above)
         if not self.system.known.isdisjoint(members):
             raise NoFormula("a constraint bears on something that is observed")
-        if all(isinstance(s, Draw) and not s.params for name in members for s in graph.variables[name].statements):
+        if all(
+            isinstance(s, Draw) and not s.params for name in members for s in graph.variables[name].statements
+        ):
             self.normalised = False
             return
         prior = replace(block, members=members)
@@ -83,13 +87,16 @@ class Plates(Solved):
         self.evidence.marginals.clear()
 
     def normal(self, name: str) -> Normal:
+        if name not in self.stages:
+            unknown = self.system.unknowns[name]
+            return self.affine(name, unknown.symbol, unknown.plate)
         moments, stage = self.moments, self.stages[name]
         conditional = stage.conditional
         found = Normal(moments.means[name], moments.vars[name], conditional.scale, conditional.precision)
         found.forms = {form: moments.expected(mean) for form, mean in conditional.forms.items()}
         if not conditional.linear.coefficients:
             found.var_forms = conditional.var_forms
-        if conditional.limits and len(self.stages) <= 4:
+        if conditional.limits and len(self.stages) <= 3:
             found.remarks = limits_in_words(found.mean, *map(moments.expected, conditional.limits))
         return found
 
@@ -98,8 +105,12 @@ class Plates(Solved):
         scales = {self._scale(element) for element in linear.coefficients}
         if len(scales) > 1:
             raise NoFormula("it mixes variables whose unknown variances differ")
-        mean = self.moments.expected(linear.term)
-        return self.named(name, mean, self.moments.covariance(linear, linear, plate), plate, next(iter(scales), None))
+        mean = linear.constant + sp.Add(
+            *(tm.narrowed(c * self.moments.expected(e)) for e, c in linear.coefficients.items())
+        )
+        return self.named(
+            name, mean, self.moments.covariance(linear, linear, plate), plate, next(iter(scales), None)
+        )
 
     def _scale(self, element: Term) -> Term:
         names = [name for name in self.stages if Linear(tm.ZERO, {element: tm.ONE}).elements(name)]

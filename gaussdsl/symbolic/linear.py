@@ -90,7 +90,9 @@ def split(term: Term, unknowns: Mapping[str, Unknown]) -> Linear:
         return split(term.args[0], unknowns).times(picker(term.args[1], tm.shape(term.args[0])[0]))
     elif isinstance(term, tm.Block) and term.args[0] == 1:
         size = tm.shape(term)[0]
-        rows = (split(e, unknowns).times(Transposed(picker(ONE + k, size))) for k, e in enumerate(term.args[1:]))
+        rows = (
+            split(e, unknowns).times(Transposed(picker(ONE + k, size))) for k, e in enumerate(term.args[1:])
+        )
         return sum(rows, Linear()).map(tm.multiplied)
     elif type(term) is tm.Total:
         return _split_total(term, unknowns)
@@ -111,7 +113,9 @@ def _split_total(term: Term, unknowns: Mapping[str, Unknown]) -> Linear:
             found += Linear(ZERO, {tm.Total(coefficient * element, *term.range): ONE})
         elif not element.is_commutative and term.is_commutative and term.range.low == 1:
             weight, row = _parted(coefficient)
-            found += Linear(ZERO, {element: Transposed(stacked(weight, term.range)) * stacked(row, term.range)})
+            found += Linear(
+                ZERO, {element: Transposed(stacked(weight, term.range)) * stacked(row, term.range)}
+            )
         else:
             found += Linear(ZERO, {element: tm.total(coefficient, over)})
     return found
@@ -171,11 +175,17 @@ class Row:
 
     def about(self, element: Term) -> tuple[Term, Linear]:
         """The row as `a element = target + noise`."""
-        a, target = -self.error.coefficients[element], self.error.without(element)
-        return (-a, target.times(-ONE)) if a.as_coeff_Mul()[0] < 0 else (a, target)
+        a, target = tm.narrowed(-self.error.coefficients[element]), self.error.without(element)
+        return (
+            (tm.narrowed(-a), target.times(-ONE))
+            if tm.leading_sign(a, self.plate) < 0
+            else (tm.narrowed(a), target)
+        )
 
     def put(self, values: Mapping[Term, Term]) -> Row:
-        var, weight, scale = (None if t is None else tm.put(t, values) for t in (self.var, self.weight, self.scale))
+        var, weight, scale = (
+            None if t is None else tm.put(t, values) for t in (self.var, self.weight, self.scale)
+        )
         plate = tuple(each._replace(symbol=values.get(each.symbol, each.symbol)) for each in self.plate)
         return replace(self, error=self.error.put(values), plate=plate, var=var, weight=weight, scale=scale)
 

@@ -42,7 +42,9 @@ class Merger:
         self.leftovers: list[Row] = []
 
     def weight(self, stem: str, value: Term, words: Term, symmetric: bool = False) -> Term:
-        return self.names.define(stem, value, words, self.plate, tags=self.tags, kind=Kind.WEIGHT, symmetric=symmetric)
+        return self.names.define(
+            stem, value, words, self.plate, tags=self.tags, kind=Kind.WEIGHT, symmetric=symmetric
+        )
 
     def _precision(self, value: Term, conditional: bool) -> Term:
         words = say("the conditional precision of {}", self.u) if conditional else "the posterior precision"
@@ -51,15 +53,16 @@ class Merger:
     def update(self, prior: Conditional, row: Row) -> Conditional:
         """One row, `a u = target + noise`, on a proper prior. Left over is `a (prior mean) = target + more noise`."""
         a, target = row.about(self.u)
-        scalar = self.unknown.size == 1 and row.size == 1
-        found, spread = (self._blend if scalar else self._gain)(prior, row, a, target)
+        found, spread = (self._blend if is_scalar(prior, row) else self._gain)(prior, row, a, target)
         self.leftovers.append(replace(row, error=target - prior.linear.times(a), forms={}, **spread))
         found.scale = prior.scale if row.scale is None else row.scale
         self.leftovers[-1] = replace(self.leftovers[-1], scale=found.scale)
         return found
 
-    def _blend(self, prior: Conditional, row: Row, a: Term, target: Linear) -> tuple[Conditional, dict[str, Term]]:
-        """Scalars, in precisions or in variances as the prior was written."""
+    def _blend(
+        self, prior: Conditional, row: Row, a: Term, target: Linear
+    ) -> tuple[Conditional, dict[str, Term]]:
+        """Scalar weights, in precisions or in variances as the prior was written."""
         m, v, e = prior.mean, prior.var, target.term
         if v == 0:
             return prior, {}
@@ -78,24 +81,36 @@ class Merger:
         weighted = (m / v + a * w * grouped(e)) / precision
         forms = {
             "weighted": weighted if var == 1 / precision else shrinkage * grouped(m) + gain * grouped(e),
-            "correction": m + gain * grouped(e - a * m),
-            "shrinkage": e / a - shrinkage * grouped(e / a - m),
+            "correction": m + gain * grouped(tm.narrowed(e - a * m)),
+            "shrinkage": e / a - shrinkage * grouped(tm.narrowed(e / a - m)),
             "precision": weighted,
         }
         linear = prior.linear.times(shrinkage) + target.times(gain)
         found = Conditional(self.unknown, linear, forms["weighted"], var, None, precision, forms)
-        found.var_forms, found.limits = {"precision": 1 / precision}, (v, m, e / a)
+        found.var_forms = {"precision": 1 / precision}
+        found.limits = None if target.coefficients else (v, m, e / a)
         if row.weight is None:
             return found, {"var": row.var + a**2 * v}
-        self.evidence.constants.append(Constant(self.plate, ZERO, ONE, -sp.log(shrinkage), prior.scale))
-        return found, {"weight": self.weight("w", 1 / (a**2 * v + 1 / w), say("the precision of {}", e))}
+        self.evidence.constants.append(
+            Constant(self.plate, ZERO, row.size, -row.size * sp.log(shrinkage), prior.scale)
+        )
+        return found, {
+            "weight": self.weight("w", 1 / (a**2 * v + 1 / w), say("the precision of {}", target.constant))
+        }
 
-    def _gain(self, prior: Conditional, row: Row, a: Term, target: Linear) -> tuple[Conditional, dict[str, Term]]:
+    def _gain(
+        self, prior: Conditional, row: Row, a: Term, target: Linear
+    ) -> tuple[Conditional, dict[str, Term]]:
         """Matrices, in the form that inverts neither covariance."""
         m, v, e = prior.mean, prior.var, target.term
         if v == 0:
             return prior, {}
-        spread = self.weight("S", row.var + a * v * Transposed(a), say("the prior variance of {}", e), True)
+        spread = self.weight(
+            "S",
+            tm.Ordered(row.var, a * v * Transposed(a)),
+            "the variance of the observation beforehand",
+            True,
+        )
         gain = self.weight("K", v * Transposed(a) / spread, "the gain")
         linear = prior.linear + (target - prior.linear.times(a)).times(gain)
         mean, var = m + gain * grouped(tm.narrowed(e - a * m)), v - gain * a * v
@@ -115,7 +130,9 @@ class Merger:
         if row.weight is None:
             constant = Constant(self.plate, ZERO, row.size, tm.log_det(a**2, row.size), row.scale)
         else:
-            constant = Constant(self.plate, -ONE, row.size, tm.log_det(a**2 * row.weight, row.size), row.scale)
+            constant = Constant(
+                self.plate, -ONE, row.size, tm.log_det(a**2 * row.weight, row.size), row.scale
+            )
         self.evidence.constants.append(constant)
         for part in target.term.atoms(sp.Symbol):
             if definition := self.names.definition(part):
@@ -129,7 +146,9 @@ class Merger:
         sides = [row.about(self.u) for row in rows]
         precision = sp.Add(*(a**2 * row.weight for row, (a, _) in zip(rows, sides, strict=True)))
         precision = self.weight("W", precision, "the precision of the data")
-        summed = sp.Add(*(a * row.weight * grouped(e.constant) for row, (a, e) in zip(rows, sides, strict=True)))
+        summed = sp.Add(
+            *(a * row.weight * grouped(e.constant) for row, (a, e) in zip(rows, sides, strict=True))
+        )
         words = say("the data's estimate of {}", self.u)
         estimate = self.names.define(self.unknown.name, summed / precision, words, self.plate, mark="tilde")
         self.names.average(estimate, self.unknown.name, summed / precision)
@@ -154,7 +173,9 @@ class Merger:
             how = {"plate": self.plate, "tags": self.tags}
             offset = say("the conditional mean of {}, where the others are 0", self.u)
             slopes = {
-                e: self.names.define("G", named**-1 * c, say("the slope of {} on {}", self.u, e), kind=Kind.WEIGHT, **how)
+                e: self.names.define(
+                    "G", named**-1 * c, say("the slope of {} on {}", self.u, e), kind=Kind.WEIGHT, **how
+                )
                 for e, c in pull.coefficients.items()
             }
             linear = Linear(self.names.define("g", named**-1 * pull.constant, offset, **how), slopes)
@@ -166,7 +187,8 @@ class Merger:
             self.leftovers.append(replace(row, error=target - linear.put(grouping.lookups).times(a)))
         size = self.unknown.size
         self.evidence.constants.append(Constant(self.plate, -ONE, size, tm.log_det(named, size), scale))
-        return Conditional(self.unknown, linear, mean, 1 / named, scale, named, {"precision": mean})
+        shown = mean if pull.coefficients else linear.constant
+        return Conditional(self.unknown, linear, shown, 1 / named, scale, named, {"precision": mean})
 
     def gain_forms(self, found: Conditional, prior: Conditional, row: Row) -> None:
         """Add the gain form to a posterior that was found in precision form."""
@@ -174,6 +196,14 @@ class Merger:
         gain = self.weight("K", found.var * Transposed(a) * row.precision, "the gain")
         found.forms["gain"] = prior.mean + gain * grouped(tm.narrowed(target.term - a * prior.mean))
         found.var_forms = {"precision": found.var, "gain": prior.var - gain * a * prior.var}
+
+
+def is_scalar(prior: Conditional, row: Row) -> bool:
+    """Whether the weights are scalars, as they are also for a vector whose covariances are multiples of the identity."""
+    spread = row.var if row.weight is None else row.weight
+    return all(
+        term.is_commutative for term in (prior.var, spread, row.error.coefficients[prior.unknown.symbol])
+    )
 
 
 def _is_reciprocal(term: Term) -> bool:

@@ -16,7 +16,9 @@ class Moments:
     def __init__(self, conditionals: list[Conditional], names: Names) -> None:
         self.names = names
         self.conditionals = {each.unknown.name: each for each in conditionals}
-        self.unknowns: Mapping[str, Unknown] = {name: each.unknown for name, each in self.conditionals.items()}
+        self.unknowns: Mapping[str, Unknown] = {
+            name: each.unknown for name, each in self.conditionals.items()
+        }
         self.order = {name: k for k, name in enumerate(self.conditionals)}
         self.means: dict[str, Term] = {}
         self.vars: dict[str, Term] = {}
@@ -35,7 +37,9 @@ class Moments:
             conditional.var = names.shorten("C", conditional.var, words, plate, **how)
         var = tm.multiplied(conditional.var + self.covariance(linear, linear, plate))
         brief = var.is_commutative and tm.length(var) <= 2
-        self.vars[name] = var if brief else names.define("V", var, f"the variance of {name}", plate, **how)
+        self.vars[name] = (
+            var if brief else names.define("V", var, say("the variance of {}", unknown.symbol), plate, **how)
+        )
 
     def expected(self, term: Term) -> Term:
         """An affine term, with each unknown's mean in its place."""
@@ -84,7 +88,10 @@ class Moments:
                 same = sp.Mul(*map(tm.Delta, tm.subscripts(x), tm.subscripts(y)))
                 other, own = conditional.linear.put(self._places(y)), same * self._at(conditional.var, x)
             shared = self.covariance(mean, other, plate)
-            words, tag = say("the covariance of {} and {}", x, y), name_of(x) + name_of(y)
+            words, tag = (
+                say("the covariance of {} and {}", x, y),
+                "".join(self.names.look(name_of(each)).letter for each in (x, y)),
+            )
             named = self.names.shorten("C", shared, words, plate, tags=[tag], kind=Kind.WEIGHT)
             self._covariances[x, y] = own + named
         return self._covariances[x, y]

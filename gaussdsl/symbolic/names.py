@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from itertools import count
+from itertools import chain, count
 
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.terms import Plate, Term
 
 _LETTERS = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega"
@@ -20,6 +21,7 @@ GREEK = {
     for word in words.split()
 }
 ACCENTS = ("bar", "hat", "tilde")
+LAST = 1e6  # a rank after all of the model's names
 SHORT = 5  # a term of at most this many names and numbers is written out
 
 
@@ -69,7 +71,7 @@ class Definition:
 
 
 class Names:
-    def __init__(self, own: Iterable[str]) -> None:
+    def __init__(self, own: Iterable[str], ranks: Mapping[str, int]) -> None:
         """`own` are the model's names, parents first: the order in which a sum lists its terms."""
         self.rank: dict[str, float] = {name: k for k, name in enumerate(dict.fromkeys(own))}
         self.own = frozenset(self.rank)
@@ -79,33 +81,34 @@ class Names:
         self.subjects: dict[str, str] = {}  # the model's name that a mean or a residual is about
         self.masks: dict[Term, str] = {}  # each indicator of presence, and the variable that it is for
         self._named: dict[tuple[Term, Plate], Term] = {}
-        self._shown: set[Look] = set()
+        self._shown: set[tuple[Look, int]] = set()  # with how many subscripts: n and n[j] can share a page
         self._stems: dict[str, Look] = {}
         for name in self.rank:
             look = look_of(name, self.rank)
-            self.looks[name] = Look(name) if look in self._shown else look
-            self._shown.add(self.looks[name])
+            self.looks[name] = look = Look(name) if (look, 0) in self._shown else look
+            self._shown |= {(look, depth) for depth in range(4 if ranks.get(name) else 1)}
 
     def look(self, name: str) -> Look:
         return self.looks.get(name) or look_of(name)
 
     def restyle(self, name: str, letter: str) -> None:
         """Show a name as another letter, if that is free."""
-        if Look(letter) not in self._shown:
-            self._shown.remove(self.looks[name])
+        if (Look(letter), 0) not in self._shown:
             self.looks[name] = Look(letter)
-            self._shown.add(Look(letter))
+            self._shown.add((Look(letter), 0))
 
     def definition(self, term: Term) -> Definition | None:
         symbol = tm.base(term)
-        return self.definitions.get(symbol.name) if symbol.is_Symbol and not isinstance(symbol, tm.Label) else None
+        return (
+            self.definitions.get(symbol.name)
+            if symbol.is_Symbol and not isinstance(symbol, tm.Label)
+            else None
+        )
 
     def _spellings(self, stem: str, mark: str, tags: Iterable[str]) -> Iterator[tuple[str, Look]]:
         look = self.look(stem) if mark else self._stems.get(stem) or look_of(stem)
-        if mark in ACCENTS and len(look.letter) > 1:
-            look, stem = Look("m", (stem,), accent="" if mark == "hat" else mark), f"{stem}_{mark}"
-        elif mark in ACCENTS:
-            look, stem = replace(look, accent=mark), stem + mark
+        if mark in ACCENTS:
+            look, stem = replace(look, accent=mark), stem + "_" * (len(look.letter) > 1) + mark
         elif mark == "total":
             look, stem = replace(look, below=(*look.below, "+")), f"{stem}_total"
         elif mark == "ahead":
@@ -119,12 +122,15 @@ class Names:
         for k in count(2):
             yield f"{stem}_{k}", replace(look, below=(*look.below, str(k)))
 
-    def fresh(self, stem: str, mark: str = "", tags: Iterable[str] = ("",), kind: Kind = Kind.VALUE) -> str:
+    def fresh(
+        self, stem: str, mark: str = "", tags: Iterable[str] = ("",), kind: Kind = Kind.VALUE, depth: int = 0
+    ) -> str:
         """A name like `stem`, with an accent or "prime" as its `mark`, and the first tag that is free."""
         options = self._spellings(stem, mark, tags)
-        name, look = next((n, look) for n, look in options if n not in self.looks and look not in self._shown)
+        name, look = next((name, look) for name, look in options if (look, depth) not in self._shown)
+        name = next(n for n in chain([name], (f"{name}_{k}" for k in count(2))) if n not in self.looks)
         self.looks[name], self.kind[name] = look, kind
-        self._shown.add(look)
+        self._shown.add((look, depth))
         if mark and stem in self.rank:
             self.rank[name] = self.rank[stem] + 0.5
         return name
@@ -147,7 +153,7 @@ class Names:
         if value in (0, 1) or value.is_Symbol or isinstance(value, tm.At):
             return value
         if (value, plate) not in self._named:
-            name = self.fresh(stem, mark, tags, kind)
+            name = self.fresh(stem, mark, tags, kind, len(plate))
             symbol = sp.Symbol(name) if value.is_commutative else tm.Array(name, tm.shape(value), symmetric)
             named = tm.at(symbol, *tm.indices(plate))
             self.definitions[name] = Definition(named, plate, value, words)
@@ -155,13 +161,17 @@ class Names:
             self._named[value, plate] = named
         return self._named[value, plate]
 
-    def declare(self, stem: str, words: Term, plate: Plate, shape: tm.Shape, direction: int, **how: Term) -> Definition:
+    def declare(
+        self, stem: str, words: Term, plate: Plate, shape: tm.Shape, direction: int, **how: Term
+    ) -> Definition:
         """A name for a recursion, whose value is given later."""
         symmetric = how.pop("symmetric", False)
-        name = self.fresh(stem, **how)
+        name = self.fresh(stem, depth=len(plate), **how)
         symbol = sp.Symbol(name) if shape == (1, 1) else tm.Array(name, shape, symmetric)
-        self.rank.setdefault(name, -1)
-        self.definitions[name] = Definition(tm.at(symbol, *tm.indices(plate)), plate, None, words, direction=direction)
+        self.rank.setdefault(name, len(self.rank))
+        self.definitions[name] = Definition(
+            tm.at(symbol, *tm.indices(plate)), plate, None, words, direction=direction
+        )
         return self.definitions[name]
 
     def shorten(self, stem: str, value: Term, words: Term, plate: Plate = (), **how: Term) -> Term:
@@ -170,7 +180,8 @@ class Names:
         return value if short else self.define(stem, value, words, plate, **how)
 
     def posterior_mean(self, name: str, value: Term, plate: Plate) -> Term:
-        return self.define(name, tm.multiplied(value), f"the mean of {name}", plate, mark="hat")
+        words = say("the mean of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
+        return self.define(name, tm.multiplied(value), words, plate, mark="hat")
 
     def average(self, named: Term, subject: str, value: Term) -> None:
         if (definition := self.definition(named)) and definition.value == value:
@@ -179,9 +190,8 @@ class Names:
 
     def residual(self, value: Term, words: str, plate: Plate) -> Term:
         """A part of a row, by name if it is long."""
-        sign = -1 if value.could_extract_minus_sign() else 1
-        named = self.shorten(words[2], sign * value, words, plate)
-        return sign * named
+        sign = tm.leading_sign(value, plate)
+        return sign * self.shorten(words[2], tm.narrowed(sign * value), words, plate)
 
     def product(self, first: str, second: str) -> str:
         """The stem of a sum of products: `Sxy`."""
@@ -199,12 +209,18 @@ class Names:
         own, places = tm.indices(definition.plate), tm.subscripts(term)
         if len(places) < len(own):
             return term
-        value = tm.put(definition.value, {j: place for j, place in zip(own, places, strict=False) if j != place})
+        value = tm.put(
+            definition.value, {j: place for j, place in zip(own, places, strict=False) if j != place}
+        )
         return tm.entry(value, *places[len(own) :]) if places[len(own) :] else value
 
     def needs(self, definition: Definition, forms: bool = False) -> list[Definition]:
         """The definitions that one reads, oldest first."""
-        terms = [definition.value, *filter(None, [definition.start]), *(definition.forms.values() if forms else ())]
+        terms = [
+            definition.value,
+            *filter(None, [definition.start]),
+            *(definition.forms.values() if forms else ()),
+        ]
         return self.used(terms)
 
     def used(self, terms: Iterable[Term]) -> list[Definition]:
@@ -222,6 +238,9 @@ class Names:
         return found
 
     def latest(self, term: Term) -> float:
-        """The rank of the term's last name. Values count before weights do."""
+        """The rank of the term's last name. Values decide before weights do, and a bare count goes with the data."""
         found = [s.name for s in term.free_symbols if s.name in self.rank]
-        return max(((self.kind.get(n, Kind.VALUE), self.rank[n]) for n in found), default=(0, -1))[1]
+        kind, rank = max(
+            ((self.kind.get(n, Kind.VALUE), self.rank[n]) for n in found), default=(Kind.COUNT, 0)
+        )
+        return LAST + rank if kind == Kind.COUNT else rank

@@ -11,7 +11,7 @@ from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section,
 from gaussdsl.symbolic.evidence import square
 from gaussdsl.symbolic.gaussian import Normal, Plates, Solved, log_base
 from gaussdsl.symbolic.linear import reads
-from gaussdsl.symbolic.names import Kind
+from gaussdsl.symbolic.names import LAST, Kind
 from gaussdsl.symbolic.ops import Symbols, describe
 from gaussdsl.symbolic.terms import NoFormula, Plate, Term
 
@@ -26,6 +26,21 @@ class Normals:
 
     def answers(self) -> list[Answer]:
         return [self._variable(name) for name in self.system.unknowns]
+
+    def vectors(self) -> list[Section]:
+        """The joint posterior of each set of coefficients that was solved as one vector."""
+        sections = []
+        for bundle in self.system.bundles:
+            u = bundle.unknown
+            answer = self.answer(u.name, u.symbol, u.plate, self.solved.normal(u.name))
+            lines = [Equation(u.symbol, bundle.written_out), *answer.lines]
+            sections.append(
+                Section(
+                    say("Posterior of {}, as one vector", tuple(tm.base(m.symbol) for m in bundle.members)),
+                    lines,
+                )
+            )
+        return sections
 
     def _variable(self, name: str) -> Answer:
         unknown = self.system.unknowns[name]
@@ -53,15 +68,31 @@ class Normals:
         else:
             assert self.student
             df, factor = self.student(normal.scale)
-            params = {"df": df, "loc": mean, "scale": sp.sqrt(var * factor) if symbol.is_commutative else var * factor}
+            if (
+                (definition := self.names.definition(var))
+                and definition.symbol == var
+                and not definition.direction
+            ):
+                definition.words = say("the variance of {}, in units of {}", symbol, normal.scale)
+            params = {
+                "df": df,
+                "loc": mean,
+                "scale": sp.sqrt(var * factor) if symbol.is_commutative else var * factor,
+            }
             if symbol.is_commutative:
                 describe(answer, DISTRIBUTIONS["LogStudentT" if logged else "StudentT"], params, ops)
             else:
                 describe(answer, DISTRIBUTIONS["StudentT"], params | {"scale": tm.ONE}, ops)
-                answer.family, answer.params, answer.var = "MultiStudentT", params, answer.var * params["scale"]
+                answer.family, answer.params, answer.var = (
+                    "MultiStudentT",
+                    params,
+                    answer.var * params["scale"],
+                )
         law = Law(answer.family or "", answer.params)
         answer.lines = [Equation(Of("", (symbol,), self.seen), law, relation="~", plate=plate)]
-        answer.forms, answer.var_forms = ({}, {}) if logged else (normal.forms, normal.var_forms)
+        answer.forms, answer.var_forms = (
+            ({}, {}) if logged else (normal.forms, normal.var_forms if normal.scale is None else {})
+        )
         self._show_forms(answer, normal)
         if logged and answer.family == "LogNormal":
             answer.lines += [Equation(Of("E", (symbol,), self.seen), answer.mean)]
@@ -72,13 +103,25 @@ class Normals:
         """A large model shows one form of each formula. The others are there for the asking."""
         if len(self.system.unknowns) > 4:
             return
-        for operator, value, forms in (("E", normal.mean, normal.forms), ("var", normal.var, normal.var_forms)):
+        for operator, value, forms in (
+            ("E", normal.mean, normal.forms),
+            ("var", normal.var, normal.var_forms),
+        ):
+            if (
+                self.system.unknowns.keys() - {answer.name}
+                and answer.symbol.is_commutative
+                and "weighted" in normal.forms
+            ):
+                forms = {form: each for form, each in forms.items() if form != "precision"}
             definition = self.names.definition(value)
             if definition and definition.symbol == value and not definition.constant:
                 definition.forms = definition.forms | forms
             elif set(forms.values()) - {value} and normal.scale is None:
                 left = Of(operator, (answer.symbol,), self.seen)
-                answer.lines += [Equation(None if k else left, v, f"{form} form") for k, (form, v) in enumerate(forms.items())]
+                answer.lines += [
+                    Equation(None if k else left, v, f"{form} form")
+                    for k, (form, v) in enumerate(forms.items())
+                ]
 
     def derived(self, name: str, symbol: Term, plate: Plate, term: Term) -> Answer:
         """An affine quantity, its exponential, or the chance that it is positive."""
@@ -87,11 +130,22 @@ class Normals:
             if normal.scale is not None or normal.var == 0:
                 raise NoFormula("it is a tail of a Student t")
             p = tm.NormalCdf(normal.mean / sp.sqrt(normal.var))
-            answer = describe(Answer(name, symbol, plate), DISTRIBUTIONS["Bernoulli"], {"p": p}, Symbols(self.names))
-            answer.lines = [Equation(Of("P", (symbol,), self.seen), p, "Φ is the standard normal distribution function", plate=plate)]
+            answer = describe(
+                Answer(name, symbol, plate), DISTRIBUTIONS["Bernoulli"], {"p": p}, Symbols(self.names)
+            )
+            answer.lines = [
+                Equation(
+                    Of("P", (symbol,), self.seen),
+                    p,
+                    "Φ is the standard normal distribution function",
+                    plate=plate,
+                )
+            ]
             return answer
         logged = isinstance(term, sp.exp)
-        return self.answer(name, symbol, plate, self.solved.affine(name, term.args[0] if logged else term, plate), logged)
+        return self.answer(
+            name, symbol, plate, self.solved.affine(name, term.args[0] if logged else term, plate), logged
+        )
 
     def predictives(self) -> list[Section]:
         """One more draw of each observed plate."""
@@ -99,36 +153,68 @@ class Normals:
         for draw in system.statements if isinstance(self.solved, Plates) else ():
             name = draw.targets[0].name
             plain = isinstance(draw, Draw) and draw.params and not draw.targets[1:] and draw.indices
-            if not plain or name not in system.known or name not in system.graph.leaves - system.graph.recursive.keys():
+            if (
+                not plain
+                or name not in system.known
+                or name not in system.graph.leaves - system.graph.recursive.keys()
+            ):
                 continue
-            if any(system.graph.variables[n].draws[0].params == draw.params for n in system.graph.random & system.unknowns.keys()):
+            if any(
+                system.graph.variables[n].draws[0].params == draw.params
+                for n in system.graph.random & system.unknowns.keys()
+            ):
                 continue
             target, plate = model.term(draw.targets[0]), model.plate(draw)
             mean, var = (model.parameter(draw, key) for key in draw.distribution.names)
-            kept = {place for at in (mean + var).atoms(tm.At) if tm.base(at).name in system.graph.random for place in tm.subscripts(at)}
+            kept = {
+                place
+                for at in (mean + var).atoms(tm.At)
+                if tm.base(at).name in system.graph.random
+                for place in tm.subscripts(at)
+            }
             fresh = {each.symbol: NEW for each in plate if each.symbol not in kept}
-            if not fresh or any(isinstance(place, tm.At) for place in kept) or (mean.has(tm.At) and not reads(mean, system.unknowns)):
+            if (
+                not fresh
+                or any(isinstance(place, tm.At) for place in kept)
+                or (mean.has(tm.At) and not reads(mean, system.unknowns))
+            ):
                 continue
             plate = tuple(each for each in plate if each.symbol in kept)
-            normal = self.solved.affine("new", tm.put(mean, fresh), plate)
+            normal = self.solved.affine(self.names.fresh("eta"), tm.put(mean, fresh), plate)
+            if definition := self.names.definition(normal.var):
+                definition.words = (
+                    definition.words
+                    if normal.var != definition.symbol or not definition.value.has(NEW)
+                    else "the variance of the fitted mean"
+                )
             if scale := system.block.scales.get(draw):
                 normal.scale = model.term(scale)
                 var = tm.put(var, {normal.scale: tm.ONE})
             normal.var += tm.put(var, fresh)
-            answer = self.answer(name, tm.put(target, fresh), plate, normal, draw.distribution.name == "LogNormal")
+            answer = self.answer(
+                name, tm.put(target, fresh), plate, normal, draw.distribution.name == "LogNormal"
+            )
             sections.append(Section(say("Predictive for a new {}", tm.base(target)), answer.lines[:1]))
         return sections
 
     def evidence(self) -> tuple[Term, list[Line]]:
         """The log evidence with the variances known, and the marginal distribution of the data if it is one normal."""
         evidence = self.solved.evidence
-        squares = sp.Add(*(tm.total(square(row.error.constant, row.weight), row.plate) for row in evidence.squares))
+        squares = sp.Add(
+            *(tm.total(square(row.error.constant, row.weight), row.plate) for row in evidence.squares)
+        )
         squares = self.names.shorten("Q", squares, "the weighted sum of squared errors", kind=Kind.WEIGHT)
+        if squares.is_Symbol:
+            self.names.rank[squares.name] = 2 * LAST
         lines: list[Line] = []
         for row in evidence.marginals if len(evidence.marginals) == len(evidence.squares) else ():
             for name in self.system.known.intersection(self.system.block.members):
                 y = tm.at(self.model.symbol(name, len(row.plate)), *tm.indices(row.plate))
-                rest = y - row.error.constant
+                rest = tm.narrowed(y - row.error.constant)
                 if not reads(rest, dict.fromkeys(self.system.known)):  # type: ignore[arg-type]
-                    lines.append(Equation(y, Law("N", {"mean": rest, "var": row.var}), "before it is seen", "~", row.plate))
+                    lines.append(
+                        Equation(
+                            y, Law("N", {"mean": rest, "var": row.var}), "before it is seen", "~", row.plate
+                        )
+                    )
         return log_base(evidence, self.system.jacobian) - tm.grouped(squares) / 2, lines

@@ -9,7 +9,16 @@ import numpy as np
 
 BITS = 400  # a fraction longer than this is of no use to a reader, and slow
 SIDE = 12  # of the largest matrix that is inverted exactly
+CONDITION = 1e9  # the worst that leaves a float inverse the digits that are printed
 Number = Fraction | float
+
+
+class NoValue(Exception):
+    """Why a formula has no value. It is `shown` to the reader unless it is only that data is lacking."""
+
+    def __init__(self, reason: str, shown: bool = False) -> None:
+        super().__init__(reason)
+        self.shown = shown
 
 
 def fraction(x: float) -> Number:
@@ -80,10 +89,14 @@ def inverse(matrices: np.ndarray, generalised: bool) -> np.ndarray:
         matrix = floats(matrix)
         scale = np.sqrt(np.abs(np.where(np.diag(matrix) == 0, 1, np.diag(matrix))))
         unit = matrix / np.outer(scale, scale)
-        if not np.isfinite(unit).all() or (not generalised and np.linalg.cond(unit) > 1e13):
+        if not np.isfinite(unit).all():
             found[place] = np.nan
+        elif not generalised and np.linalg.cond(unit) > CONDITION:
+            raise NoValue("a matrix is too near to singular for its inverse in floats", shown=True)
         else:
-            found[place] = (np.linalg.pinv(unit, 1e-13) if generalised else np.linalg.inv(unit)) / np.outer(scale, scale)
+            found[place] = (np.linalg.pinv(unit, 1e-13) if generalised else np.linalg.inv(unit)) / np.outer(
+                scale, scale
+            )
     return found
 
 

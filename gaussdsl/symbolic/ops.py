@@ -1,5 +1,7 @@
 """The families' formulas, run on terms."""
 
+from collections.abc import Mapping
+
 import sympy as sp
 
 from gaussdsl.families import Distribution, Ops
@@ -28,13 +30,18 @@ class Symbols(Ops):
         self.one_hot = lambda position, _: tm.Delta(position, categories[0].symbol)
         self.side = lambda x: side or tm.shape(x)[0]
         self.inv, self.trace = lambda x: 1 / x, tm.Trace
-        self.log_det = lambda x: tm.log_det(x, self.side(x))
+        self.log_det = lambda x: tm.log_det(tm.ungrouped(x), self.side(x))
         self.outer = lambda u, v: tm.grouped(u) * Transposed(tm.grouped(v))
-        self.diagonal = self.hadamard = lambda *_: sp.nan  # a matrix's variances, entry by entry, are not shown
+        self.diagonal = self.hadamard = lambda *_: (
+            sp.nan
+        )  # a matrix's variances, entry by entry, are not shown
         self.multi_lgamma = _multi_lgamma
 
     def log_beta(self, a: Term, b: Term) -> Term:
         return tm.LogBeta(self.value(a), self.value(b))
+
+    def log_factorial(self, n: Term) -> Term:
+        return tm.LogFactorial(self.value(n))
 
     def log_choose(self, n: Term, k: Term) -> Term:
         return tm.LogChoose(n, k)
@@ -45,7 +52,9 @@ class Symbols(Ops):
 
     def _where(self, condition: Term, usual: Term, exception: Term) -> Term:
         """A parameter is taken to be positive unless it is written as 0."""
-        tests = sp.And.make_args(sp.true if condition is True else sp.false if condition is False else condition)
+        tests = sp.And.make_args(
+            sp.true if condition is True else sp.false if condition is False else condition
+        )
         condition = sp.And(*(test for test in tests if not (isinstance(test, sp.Gt) and test.rhs == 0)))
         usual, exception = self.value(usual), self.value(exception)
         if condition in (sp.true, sp.false):
@@ -55,7 +64,9 @@ class Symbols(Ops):
     def _total(self, body: Term, categories: Plate, plate: Plate, names: Names) -> Term:
         found = tm.total(body, categories)
         if isinstance(body, tm.At) and isinstance(found, tm.Total):
-            return names.define(tm.base(body).name, found, "the total over the categories", plate, mark="total")
+            return names.define(
+                tm.base(body).name, found, "the total over the categories", plate, mark="total"
+            )
         return found
 
 
@@ -68,11 +79,20 @@ def _multi_lgamma(a: Term, p: Term) -> Term:
     return p * (p - 1) / 4 * sp.log(sp.pi) + tm.total(sp.loggamma(a + (1 - k) / 2), (tm.Range(k, tm.ONE, p),))
 
 
+def density(family: Distribution, ops: Symbols, x: Term, params: Mapping[str, Term]) -> Term:
+    """The log density. Matrices go in brackets, which know the `@` of the family's formula."""
+    if family.rank < 2:
+        return family.log_density(ops, x, **params)
+    return tm.ungrouped(
+        family.log_density(ops, tm.Group(x), **{**params, "scale": tm.Group(params["scale"])})
+    )
+
+
 def describe(answer: Answer, family: Distribution, params: dict[str, Term], ops: Symbols) -> Answer:
     """Give the answer a family, and those of its moments that have a formula."""
     answer.family, answer.params = family.name, params
     for moment in ("mean", "var", "mode"):
-        value = ops.value(getattr(family, moment)(ops, **params))
+        value = tm.tidy(ops.value(getattr(family, moment)(ops, **params)))
         usual = tm.usual(value)
         setattr(answer, moment, None if usual.has(sp.nan, sp.zoo) else value)
     return answer
@@ -94,15 +114,22 @@ def over_categories(draw: Draw, model: Translator) -> tuple[Plate, dict[str, Ter
     return categories, params
 
 
-def moments_shown(answer: Answer, seen: tuple[Term, ...], names: Names, blend: list[Line] | None = None) -> list[Line]:
+def moments_shown(
+    answer: Answer, seen: tuple[Term, ...], names: Names, blend: list[Line] | None = None
+) -> list[Line]:
     """The mean, variance and mode. The first and last are also written in the model's own names."""
     lines: list[Line] = []
     for operator, value in (("E", answer.mean), ("var", answer.var), ("mode", answer.mode)):
         if value is not None:
             note = say("if {}", value.args[1]) if isinstance(value, tm.Where) else ""
-            lines.append(Equation(Of(operator, (answer.symbol,), seen), value, note, plate=answer.plate))
+            lines.append(
+                Equation(Of(operator, (answer.symbol,), seen), value, note, plate=answer.plate, ranged=False)
+            )
             opened = tm.put(value, {p: names.opened(p) for p in answer.params.values()})
-            if operator != "var" and opened != value and tm.length(tm.usual(opened)) < 24:
-                lines.append(Equation(None, opened, "the MAP estimate" if operator == "mode" and seen else ""))
+            opened = tm.cleared(tm.usual(opened))
+            if operator != "var" and opened != tm.usual(value) and tm.length(opened) < 24:
+                lines.append(
+                    Equation(None, opened, "the MAP estimate" if operator == "mode" and seen else "")
+                )
             lines += blend or [] if operator == "E" else []
     return lines

@@ -21,15 +21,19 @@ class Page:
 
     def _lines(self, line: Line) -> Iterator[Line]:
         """A distribution comes before the names in it. Any other formula comes after them."""
-        needed = self._definitions(self.names.used(terms_of(line)))
+        needed = (
+            [] if getattr(line, "supposed", False) else self._definitions(self.names.used(terms_of(line)))
+        )
         if not isinstance(line, Equation):
             yield from [line, *needed]
         elif line.left == line.right:
             yield from needed
         else:
             worked = self.work(line.right, line.plate) if self.work and line.left is not None else ""
-            first = isinstance(line.right, Law) or line.left is None
-            yield from [replace(line, worked=worked), *needed] if first else [*needed, replace(line, worked=worked)]
+            line = replace(line, worked=worked, plate=line.plate if line.ranged else ())
+            yield from (
+                [line, *needed] if isinstance(line.right, Law) or line.left is None else [*needed, line]
+            )
 
     def _definitions(self, wanted: list[Definition]) -> list[Line]:
         found, pending = [], list(wanted)
@@ -47,22 +51,49 @@ class Page:
         if definition.start is not None:
             *outer, time = plate
             end = time.low if definition.direction > 0 else time.high
-            rest = time._replace(low=time.low + 1) if definition.direction > 0 else time._replace(high=time.high - 1)
-            yield Equation(tm.put(symbol, {time.symbol: end}), definition.start, "the start", plate=tuple(outer))
+            rest = (
+                time._replace(low=time.low + 1)
+                if definition.direction > 0
+                else time._replace(high=time.high - 1)
+            )
+            yield Equation(
+                tm.put(symbol, {time.symbol: end}),
+                _filled(definition.start, symbol),
+                "the start",
+                plate=tuple(outer),
+            )
             plate = (*outer, rest)
         forms: dict[tm.Term, str] = {definition.value: ""}
         for form, value in definition.forms.items() if self.forms else ():
             forms[value] = forms.get(value) or f"{form} form"
-        worked = self.work(symbol, definition.plate) if self.work and not definition.value.is_Number else ""
+        worked = self.work(symbol, definition.plate) if self.work and definition.value.free_symbols else ""
         for k, (value, form) in enumerate(forms.items()):
             note = form if form and len(forms) > 1 else definition.words
             shown = plate if definition.direction and not k else ()
-            yield Equation(None if k else symbol, value, note, plate=shown, worked=worked * (k == len(forms) - 1))
+            yield Equation(
+                None if k else symbol,
+                _filled(value, symbol),
+                note,
+                plate=shown,
+                worked=worked * (k == len(forms) - 1),
+            )
+
+
+def _filled(value: tm.Term, symbol: tm.Term) -> tm.Term:
+    """A scalar that stands for a matrix, with its identity."""
+    square = not symbol.is_commutative and tm.shape(symbol)[1] != 1
+    return (
+        value * tm.Array("I", tm.shape(symbol)) if square and value.is_commutative and value != 0 else value
+    )
 
 
 def _is_lagged(read: Definition, reader: Definition) -> bool:
     """Whether a recursion reads another only at an earlier step, so that the other may be shown later."""
-    same = read.direction and read.direction == reader.direction and read.plate[-1].symbol == reader.plate[-1].symbol
+    same = (
+        read.direction
+        and read.direction == reader.direction
+        and read.plate[-1].symbol == reader.plate[-1].symbol
+    )
     return bool(same and read.direction > 0 and not reader.value.has(read.symbol))
 
 
@@ -72,7 +103,12 @@ def _in_order(definitions: list[Definition], names: Names) -> list[Definition]:
 
     def place(definition: Definition) -> None:
         for other in names.needs(definition) if definition.direction else ():
-            if other in definitions and other not in ordered and other is not definition and not _is_lagged(other, definition):
+            if (
+                other in definitions
+                and other not in ordered
+                and other is not definition
+                and not _is_lagged(other, definition)
+            ):
                 place(other)
         ordered[definition] = None
 

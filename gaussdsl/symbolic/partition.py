@@ -58,7 +58,9 @@ class _Splitter:
 
     def _block(self, stem: str, value: Term, k: int, l: int, words: str) -> Term:
         tag = f"{k + 1}{l + 1}"
-        return self.names.define(stem, value, words, self.plate, tags=[tag], kind=Kind.WEIGHT, symmetric=k == l)
+        return self.names.define(
+            stem, value, words, self.plate, tags=[tag], kind=Kind.WEIGHT, symmetric=k == l
+        )
 
     def _swept(self, grid: Grid, pivot: int, rest: list[int]) -> Grid:
         """The Schur complement of one block."""
@@ -77,7 +79,9 @@ class _Splitter:
             yield self.targets[pivot], means[pivot], grid[pivot][pivot], {}
             rest = order[position + 1 :]
             for k in rest if grid[pivot][pivot] != 0 else ():
-                means[k] += grid[k][pivot] * grid[pivot][pivot] ** -1 * grouped(self.targets[pivot] - means[pivot])
+                means[k] += (
+                    grid[k][pivot] * grid[pivot][pivot] ** -1 * grouped(self.targets[pivot] - means[pivot])
+                )
             grid = self._swept(grid, pivot, rest)
 
     def by_precision(self, grid: Grid, order: list[int]) -> list[Part]:
@@ -96,7 +100,9 @@ class _Splitter:
             return {written: own}
         stem, words = "Sigma" if inverse else "Lambda", f"a block of the {other} matrix"
         first, second = (given, k) if inverse else (k, given)
-        corner = self._block(stem, self._swept(grid, second, [first])[first][first] ** -1, first, first, words)
+        corner = self._block(
+            stem, self._swept(grid, second, [first])[first][first] ** -1, first, first, words
+        )
         cross = -corner * grid[first][second] * grid[second][second] ** -1
         cross = self._block(stem, Transposed(cross) if inverse else cross, k, given, words)
         deviation = grouped(self.targets[given] - self.means[given])

@@ -12,7 +12,7 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.terms import ONE, ZERO, Plate, Term
+from gaussdsl.symbolic.terms import ZERO, Plate, Term
 
 
 def subject(term: Term, names: Names) -> str:
@@ -40,11 +40,15 @@ def count(grouping: Grouping, weight: Term, plate: Plate, names: Names, tag: str
     value = grouping.total(weight)
     if weight == 1 or tm.base(weight) in names.masks:
         words = "the number of observations" + " in the group" * bool(plate)
-        return named_total(value, "n", words, plate, names, tags=["" if plate else "obs", tag], kind=Kind.COUNT)
+        return named_total(
+            value, "n", words, plate, names, tags=["", tag] if plate else ["obs", tag], kind=Kind.COUNT
+        )
     return named_total(value, "W", "the total weight", plate, names, tags=["", tag], kind=Kind.WEIGHT)
 
 
-def pool(row: Row, element: Term, grouping: Grouping, unknown: Unknown, names: Names) -> tuple[Row, Row] | None:
+def pool(
+    row: Row, element: Term, grouping: Grouping, unknown: Unknown, names: Names
+) -> tuple[Row, Row] | None:
     """The pooled and the residual row, unless matrices stand in the way."""
     over, plate = grouping.over, unknown.plate
     inner = row.put(grouping.within)
@@ -59,10 +63,20 @@ def pool(row: Row, element: Term, grouping: Grouping, unknown: Unknown, names: N
         outside, x, _ = tm.separate(a, over)
         product = _products(x, weight, grouping, plate, names)
         size, a = product(x), outside
-        estimate = target.map(lambda part: _slope(part, x, product, plate, over, names))
+        estimate = target.map(
+            lambda part: _slope(part, x, product, over, unknown, names, part is target.constant)
+        )
     else:
         return None
-    pooled = Row(estimate - Linear(ZERO, {unknown.symbol: a}), plate, None, size * left * right, row.size, None, inner.scale)
+    pooled = Row(
+        estimate - Linear(ZERO, {unknown.symbol: a}),
+        plate,
+        None,
+        size * left * right,
+        row.size,
+        None,
+        inner.scale,
+    )
     coefficient, whole = row.about(element)
     moving = tm.separate(tm.put(coefficient, grouping.within), over)[1]
     residual = whole - estimate.times(moving).put(grouping.lookups)
@@ -79,36 +93,50 @@ def _average(term: Term, weight: Term, size: Term, grouping: Grouping, plate: Pl
             kind = "mean" if weight == 1 or tm.base(weight) in names.masks else "weighted mean"
             words = say(f"the {kind} of {{}}" + " in the group" * bool(plate), middle)
             value = grouping.total(weight * middle) / size
-            middle = names.define(about if plain else "u", value, words, plate, mark="bar")
+            middle = names.define(about if plain else "u", value, words, plate, mark="bar", tags=["", "w"])
             names.average(middle, about, value)
         averages.append(left * middle * right)
     return sp.Add(*averages)
 
 
-def _products(x: Term, weight: Term, grouping: Grouping, plate: Plate, names: Names) -> Callable[[Term], Term]:
+def _products(
+    x: Term, weight: Term, grouping: Grouping, plate: Plate, names: Names
+) -> Callable[[Term], Term]:
     def product(y: Term) -> Term:
         about = subject(x, names), subject(y, names)
         words = "a sum of squares" if x == y else "a sum of products"
         kind = Kind.WEIGHT if x == y else Kind.VALUE
-        return named_total(grouping.total(weight * x * y), names.product(*about), words, plate, names, kind=kind)
+        return named_total(
+            grouping.total(weight * x * y), names.product(*about), words, plate, names, kind=kind
+        )
 
     return product
 
 
-def _slope(term: Term, x: Term, product: Callable[[Term], Term], plate: Plate, over: Plate, names: Names) -> Term:
-    """The least-squares coefficient of x in the term."""
+def _slope(
+    term: Term,
+    x: Term,
+    product: Callable[[Term], Term],
+    over: Plate,
+    unknown: Unknown,
+    names: Names,
+    own: bool,
+) -> Term:
+    """The least-squares coefficient of x in the term. For the data itself, that is the unknown's `own` estimate."""
     if term == 0:
         return ZERO
     outside, y, right = tm.separate(term, over)
-    sign = -ONE if y.is_Add and all(part.could_extract_minus_sign() for part in _outer_terms(y, over)) else ONE
+    sign = tm.leading_sign(y, over)
     value = product(sign * y) / product(x)
-    about = subject(y, names), subject(x, names)
-    words = say("the least-squares slope of {} on {}", *map(sp.Symbol, about)) if y != 1 else "a least-squares slope"
-    slope = names.define("β", value, words, plate, mark="tilde", tags=["", "".join(about)])
-    names.average(slope, about[0], value)
+    if own:
+        slope = names.define(
+            unknown.name,
+            value,
+            say("the least-squares estimate of {}", unknown.symbol),
+            unknown.plate,
+            mark="tilde",
+        )
+    else:
+        slope = names.define("G", value, "a least-squares slope", unknown.plate, tags=["", unknown.name])
+    names.average(slope, unknown.name, value)
     return sign * outside * slope * right
-
-
-def _outer_terms(term: Term, over: Plate) -> list[Term]:
-    """The first of a sum's terms that vary."""
-    return [part for part in term.args if tm.varies(part, over) and not part.is_Mul][:1] or list(term.args)

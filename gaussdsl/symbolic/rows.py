@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 
 import sympy as sp
 
@@ -10,6 +11,7 @@ from gaussdsl.compiler.signature import is_log_normal
 from gaussdsl.language import Draw, Observe, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.bundles import Bundle, coefficients
 from gaussdsl.symbolic.evidence import Evidence
 from gaussdsl.symbolic.linear import Linear, Row, Unknown, name_of, picker, split, stacked
 from gaussdsl.symbolic.partition import partition
@@ -20,17 +22,26 @@ from gaussdsl.symbolic.translation import Translator
 class System:
     """`whole` are plated unknowns to take as one vector. The `known` names count as data."""
 
-    def __init__(self, block: Gaussian, known: frozenset[str], model: Translator, whole: frozenset[str]) -> None:
+    def __init__(
+        self, block: Gaussian, known: frozenset[str], model: Translator, whole: frozenset[str]
+    ) -> None:
         self.block, self.model, self.graph, self.names = block, model, model.graph, model.names
-        self.parts = {name: seen for name in block.members if (seen := model.observed_parts(name)) is not None}
+        self.parts = {
+            name: seen for name in block.members if (seen := model.observed_parts(name)) is not None
+        }
         self.known = known - self.parts.keys()
         self.unknowns = {n: self._unknown(n, n in whole) for n in block.members if n not in self.known}
         self.logged = {name for name in self.unknowns if is_log_normal(self.graph, name)}
-        self.statements = list(dict.fromkeys(s for n in block.members for s in self.graph.variables[n].statements))
+        self.statements = list(
+            dict.fromkeys(s for n in block.members for s in self.graph.variables[n].statements)
+        )
         self.evidence, self.jacobian = Evidence(), ZERO
+        self.bundles: list[Bundle] = []
 
     def _unknown(self, name: str, whole: bool) -> Unknown:
-        statement = max(self.graph.variables[name].statements, key=lambda s: len(s.indices))
+        statement = max(
+            reversed(self.graph.variables[name].statements), key=lambda s: (len(s.indices), not s.loops)
+        )
         plate = self.model.plate(statement)
         if whole:
             if plate[1:] or plate[0].low != 1 or self.model.ranks.of[name] > 1:
@@ -41,7 +52,9 @@ class System:
     def linear(self, term: Term) -> Linear:
         """A log-normal unknown stands for its logarithm."""
         logs = {log: log.args[0] for log in term.atoms(sp.log) if str(tm.base(log.args[0])) in self.logged}
-        return split(tm.put(term, logs), self.unknowns)
+        return reduce(
+            lambda found, bundle: bundle.linear(found), self.bundles, split(tm.put(term, logs), self.unknowns)
+        )
 
     def rows(self) -> list[Row]:
         for name in self.block.members:
@@ -50,6 +63,30 @@ class System:
                 raise NoFormula(f"{name} is defined in pieces, so that no one formula fits all its elements")
         rows = [self._in_matrices(row) for s in self.statements for row in self.of(s)]
         return [*rows, *self.constraints(), *map(self._parts_seen, self.parts)]
+
+    def bundled(self, rows: list[Row]) -> tuple[dict[str, Unknown], list[Row]]:
+        """The unknowns and rows, with each set of regression coefficients as one vector."""
+        unknowns, found = dict(self.unknowns), []
+        plain = not any(row.exact or "" in map(name_of, row.error.coefficients) for row in rows)
+        for members in coefficients(self.unknowns, rows) if plain and not self.logged else ():
+            joint = [s for s in self.graph.variables[members[0].name].draws if s.targets[1:]]
+            written = [target.name for s in joint for target in s.targets]
+            if set(written) == {member.name for member in members}:
+                members = [self.unknowns[name] for name in written]
+            else:
+                joint = []
+            found.append(bundle := Bundle(members, self.names))
+            rows = bundle.rows(rows, self._as_one(joint[0], bundle, found) if joint else None)
+            unknowns = {u.name: u for u in (bundle.unknown if u in members else u for u in unknowns.values())}
+        self.bundles = found
+        return unknowns, rows
+
+    def _as_one(self, draw: Draw, bundle: Bundle, bundles: list[Bundle]) -> Row:
+        mean, var = self.linear(self.model.term(draw.params["mean"])), self.model.parameter(draw, "var")
+        scale = self.model.term(self.block.scales[draw]) if draw in self.block.scales else None
+        mean, u = reduce(lambda found, each: each.linear(found), bundles, mean), bundle.unknown
+        var = var if scale is None else tm.put(var, {scale: ONE})
+        return Row(Linear(ZERO, {u.symbol: ONE}) - mean, u.plate, var, None, u.size, u.name, scale)
 
     def constraints(self) -> list[Row]:
         return [self._in_matrices(row) for s in self.block.constraints for row in self.of(s)]
@@ -84,7 +121,9 @@ class System:
         model = self.model
         if not isinstance(statement, Draw):
             target = statement.targets[0]
-            element = tm.at(model.symbol(target.name, len(target.subscripts)), *map(model.term, target.subscripts))
+            element = tm.at(
+                model.symbol(target.name, len(target.subscripts)), *map(model.term, target.subscripts)
+            )
             yield element, model.broadcast(statement.operands[0], target), ZERO, {}
         elif statement.targets[1:]:
             yield from partition(statement, self.known, model)
@@ -117,7 +156,9 @@ class System:
         return replace(row, error=error, plate=(), var=var, weight=weight, size=over.size)
 
     def _design(self, term: Term) -> Term:
-        tables = {t: self.names.define("Z", t, "built from the data, row by row") for t in term.atoms(tm.Table)}
+        tables = {
+            t: self.names.define("Z", t, "built from the data, row by row") for t in term.atoms(tm.Table)
+        }
         return tm.put(term, tables)
 
 
@@ -125,12 +166,17 @@ def read_whole(block: Gaussian, known: frozenset[str], model: Translator) -> fro
     """The plated unknowns that the rows need as one vector: those in a sum, a product, or a constraint on several."""
     graph = model.graph
     plated = {name for name in block.members if name not in known and graph.variables[name].axes}
-    statements = [*(s for name in block.members for s in graph.variables[name].statements), *block.constraints]
+    statements = [
+        *(s for name in block.members for s in graph.variables[name].statements),
+        *block.constraints,
+    ]
     found = set()
     for statement in statements:
         if not (plated & graph.depends(*statement.operands[:1])) or len(statement.targets) > 1:
             continue
-        if any(isinstance(node, ex.Vector) and model.ranks.rank(node.items[0]) for node in statement.operands):
+        if any(
+            isinstance(node, ex.Vector) and model.ranks.rank(node.items[0]) for node in statement.operands
+        ):
             continue
         term = model.term(statement.operands[0])
         sums = {s.name for total in term.atoms(tm.Total) for s in total.free_symbols}

@@ -22,6 +22,7 @@ class Extent:
     lengths: list[Expr | int] = field(default_factory=list)  # of literals, and of `eye(n)`
     defining: list[Loop] = field(default_factory=list)
     reading: list[Loop] = field(default_factory=list)
+    pieces: list[Loop] = field(default_factory=list)  # of a variable that has other statements too
 
 
 class Sizes:
@@ -34,7 +35,7 @@ class Sizes:
             self._notes += [((name, k), "axes", (name, k)) for k in range(rank)]
         for self._statement in graph.statements:
             self._loops = {loop.index: loop for loop in self._statement.loops}
-            self._visit(self._statement)
+            self._visit(self._statement, graph)
         self._extents: dict[Axis, Extent] = defaultdict(Extent)
         for axis, what, item in self._notes:
             getattr(self.extent(axis), what).append(item)
@@ -43,10 +44,11 @@ class Sizes:
     def extent(self, axis: Axis) -> Extent:
         return self._extents[self._joined[axis]]
 
-    def _visit(self, statement: Statement) -> None:
+    def _visit(self, statement: Statement, graph: Graph) -> None:
         for loop in statement.loops:
             self._tie(*map(self._shape, loop.children()))
-        targets = [self._shape(target, "defining") for target in statement.targets]
+        pieces = statement.targets and graph.variables[statement.targets[0].name].statements[1:]
+        targets = [self._shape(target, "pieces" if pieces else "defining") for target in statement.targets]
         operands = [self._shape(operand) for operand in statement.operands]
         if isinstance(statement, Observe) or not isinstance(statement, Draw):
             self._tie(*targets, *operands)
@@ -90,6 +92,8 @@ class Sizes:
         elif index:
             self._joined.union(axis, (self._statement, index))
             self._notes.append((axis, "indices", index))
+        elif isinstance(subscript, Ref) and subscript.subscripts:
+            self._joined.union(axis, ("labels", subscript.name))
 
     def _shape(self, node: Expr, role: str = "reading") -> tuple[Axis, ...]:
         self.shapes[id(node)] = shape = self._found(node, role)

@@ -1,5 +1,6 @@
 """A plan's blocks, each solved or declined, gathered into one derivation."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -45,7 +46,9 @@ class _Solver:
 
     def derived(self, refusal: str | None) -> Derived:
         found, before, after, remarks = self.found, [], [], []
-        found.opening = [Section(say("Model"), [*map(self._statement, self.graph.statements), self._observed()])]
+        found.opening = [
+            Section(say("Model"), [*map(self._statement, self.graph.statements), self._observed()])
+        ]
         found.opening[0].lines = [line for line in found.opening[0].lines if line]
         if refusal:
             before.append(self._joint(tuple(self.graph.variables), self.observed, refusal))
@@ -65,10 +68,24 @@ class _Solver:
         for name in self.plan.reported:
             if name not in found.answers and name not in self.observed:
                 found.answers[name] = self._quantity(name)
-        wanted = [name for group in self.graph.groups for name in group if name in {*self.plan.reported, *self._partial()}]
+        wanted = [
+            name
+            for group in self.graph.groups
+            for name in group
+            if name in {*self.plan.reported, *self._partial()}
+        ]
         title = "Posterior of {}" if self.observed else "Distribution of {}"
-        shown = [found.answers[name] for name in wanted if name in found.answers and found.answers[name].lines]
-        found.results = [*before, *(Section(say(title, tm.base(a.symbol)), a.lines) for a in shown), *after]
+        shown = [
+            found.answers[name] for name in wanted if name in found.answers and found.answers[name].lines
+        ]
+        alike = defaultdict(list)  # those with no formula share their one sentence
+        for answer in shown:
+            alike[answer.name if answer.family or answer.given else answer.lines[0]].append(answer)
+        sections = (
+            Section(say(title, tuple(tm.base(a.symbol) for a in same)), same[0].lines)
+            for same in alike.values()
+        )
+        found.results = [*before, *sections, *after]
         if self.observed and found.evidence is not None and not found.hypers and not self.graph.fits:
             evidence = Equation(Of("log p", self.model.seen(self.observed)), found.evidence)
             found.results.append(Section(say("Evidence"), [*remarks, evidence]))
@@ -81,15 +98,26 @@ class _Solver:
         model = self.model
         try:
             plate = model.plate(statement)
-            left = [tm.at(model.symbol(t.name, len(t.subscripts)), *map(model.term, t.subscripts)) for t in statement.targets]
+            left = [
+                tm.at(model.symbol(t.name, len(t.subscripts)), *map(model.term, t.subscripts))
+                for t in statement.targets
+            ]
             match statement:
                 case Draw():
-                    law = Law(statement.distribution.name, {key: model.shown(v) for key, v in statement.written.items()})
+                    law = Law(
+                        statement.distribution.name,
+                        {key: model.shown(v) for key, v in statement.written.items()},
+                    )
                     return Equation(Of("", tuple(left)), law, relation="~", plate=plate)
                 case Define():
                     return Equation(left[0], model.shown(statement.value), plate=plate)
                 case Observe() if statement.value and not self.graph.subject(statement):
-                    return Equation(model.shown(statement.quantity), model.shown(statement.value), "a constraint", plate=plate)
+                    return Equation(
+                        model.shown(statement.quantity),
+                        model.shown(statement.value),
+                        "a constraint",
+                        plate=plate,
+                    )
         except NoFormula:
             return say("{}", statement.span.text)
         return None
@@ -105,7 +133,11 @@ class _Solver:
         if gaussian := part.gaussian:
             jobs.append((lambda: self._gaussian(gaussian, known, given), gaussian.members, gaussian))
         for block in part.conjugate:
-            names = (block.name, *(c.draw.targets[0].name for c in block.children), *(block.scaled.members if block.scaled else ()))
+            names = (
+                block.name,
+                *(c.draw.targets[0].name for c in block.children),
+                *(block.scaled.members if block.scaled else ()),
+            )
             jobs.append((lambda block=block: self._conjugate(block, known, given), names, block.scaled))  # type: ignore[misc]
         for draw in part.direct:
             jobs.append((lambda draw=draw: direct(draw, known, model), (draw.targets[0].name,), None))  # type: ignore[misc]
@@ -126,7 +158,14 @@ class _Solver:
         solved = self._solved(block, known)
         normals = Normals(solved, self.model.seen(known))
         evidence, remarks = normals.evidence()
-        solution = Solution(normals.answers(), evidence if solved.normalised else None, remarks, solved.sections, normals.predictives(), solved.steps)
+        solution = Solution(
+            normals.answers(),
+            evidence if solved.normalised else None,
+            remarks,
+            solved.sections + normals.vectors(),
+            normals.predictives(),
+            solved.steps,
+        )
         self.normals.append((normals, given))
         return solution
 
@@ -137,20 +176,27 @@ class _Solver:
         if solved:
             normals = Normals(solved, self.model.seen(known), update.student)
             solution.answers += normals.answers()
-            solution.before, solution.steps = solved.sections, solved.steps + solution.steps
+            solution.before, solution.steps = (
+                solved.sections + normals.vectors(),
+                solved.steps + solution.steps,
+            )
             solution.after += normals.predictives()
             solution.evidence = solution.evidence if solved.normalised else None
             self.normals.append((normals, given))
         return solution
 
-    def _declined(self, names: tuple[str, ...], known: frozenset[str], reason: str, block: Gaussian | None) -> Solution:
+    def _declined(
+        self, names: tuple[str, ...], known: frozenset[str], reason: str, block: Gaussian | None
+    ) -> Solution:
         if block:
             try:
                 answers, lines = full_conditionals(block, known, self.model)
             except NoFormula:
                 pass
             else:
-                why = say("The marginals have no closed form, since {}. gaussdsl run gives them as numbers.", reason)
+                why = say(
+                    "The marginals have no closed form, since {}. gaussdsl run gives them as numbers.", reason
+                )
                 return Solution(answers, before=[Section(say("Where the formulas stop"), [why, *lines])])
         return Solution(before=[self._joint(names, known, f"{reason}; gaussdsl run gives the numbers")])
 
@@ -173,7 +219,9 @@ class _Solver:
         """The terms in which the unknowns appear, plus a constant."""
         names = self.model.names
         wanted = {symbol.name for symbol in unknown}
-        return tm.Ordered(sp.Add(*(term for term in sp.Add.make_args(density) if names.reach(term) & wanted)), CONSTANT)
+        return tm.Ordered(
+            sp.Add(*(term for term in sp.Add.make_args(density) if names.reach(term) & wanted)), CONSTANT
+        )
 
     def _hyperparameters(self, part: Part, evidence: Term) -> list[Section]:
         sections, seen = [], self.model.seen(self.observed)
@@ -183,12 +231,22 @@ class _Solver:
             self.found.answers[name] = Answer(name, sp.Symbol(name))
         if hypers:
             lines: list[Line] = [say("There is no closed form: {}.", "; ".join(part.reasons))]
-            lines += [say("The formulas above hold for each value of {}. gaussdsl run averages them over this density, numerically.", hypers)]
+            lines += [
+                say(
+                    "The formulas above hold for each value of {}. gaussdsl run averages them over this density, numerically.",
+                    hypers,
+                )
+            ]
             if evidence is not None:
                 lines.append(Equation(Of("log p", hypers, seen), self._kernel(evidence, hypers)))
             sections.append(Section(say("Posterior of {}", hypers), lines))
         if fitted := tuple(sp.Symbol(each.name) for each in part.fitted):
-            lines = [say("The formulas above hold for any {}. gaussdsl run puts in the values at which the evidence is greatest, which it finds numerically.", fitted)]
+            lines = [
+                say(
+                    "The formulas above hold for any {}. gaussdsl run puts in the values at which the evidence is greatest, which it finds numerically.",
+                    fitted,
+                )
+            ]
             if evidence is not None and not hypers:
                 lines.append(Equation(Of("log p", seen, fitted), evidence, "the objective"))
             sections.append(Section(say("Fitting {}", fitted), lines))
@@ -199,19 +257,36 @@ class _Solver:
         model, graph = self.model, self.graph
         symbol = sp.Symbol(name)
         if name not in graph.derived:
-            words = [say("There is no closed form; gaussdsl run draws it given its parents.")] if name in self.plan.sampled else []
+            words = (
+                [say("There is no closed form; gaussdsl run draws it given its parents.")]
+                if name in self.plan.sampled
+                else []
+            )
             return Answer(name, symbol, lines=list(words))
         reason = "it is not a linear function of jointly normal variables"
         try:
             statement = graph.variables[name].statements[0]
             plate, term = model.plate(statement), None if name in model.states else model.defined(name)
             symbol = tm.at(model.symbol(name, len(plate)), *tm.indices(plate))
+            term = (
+                model.names.opened(model.term(statement.targets[0]))
+                if term is None and name not in model.states
+                else term
+            )
             unknown = graph.parents(name) & graph.random - self.observed
             for normals, given in self.normals if term is not None else ():
-                if unknown - set(given) <= normals.system.unknowns.keys() and reads(term, normals.system.unknowns):
+                if unknown - set(given) <= normals.system.unknowns.keys() and reads(
+                    term, normals.system.unknowns
+                ):
                     answer = normals.derived(name, symbol, plate, term)
                     answer.given = given
                     return answer
+            if not unknown and term is not None:
+                return Answer(name, symbol, plate, mean=term, lines=[Equation(symbol, term, plate=plate)])
         except NoFormula as stop:
             reason = str(stop)
-        return Answer(name, symbol, lines=[say("There is no formula, since {}. gaussdsl run gives it as numbers.", reason)])
+        return Answer(
+            name,
+            symbol,
+            lines=[say("There is no formula, since {}; gaussdsl run gives the numbers.", reason)],
+        )

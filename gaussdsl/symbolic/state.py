@@ -3,6 +3,8 @@
 The state holds each recursive variable, as many of its lags as are read, and the constants that they share.
 """
 
+from dataclasses import replace
+
 import sympy as sp
 
 from gaussdsl.language import Draw, Index, Statement
@@ -21,30 +23,47 @@ class StateSpace:
     def __init__(self, system: System) -> None:
         self.system, self.model, self.names, graph = system, system.model, system.names, system.graph
         if system.block.constraints or system.parts or system.logged:
-            raise NoFormula("the chain has a constraint or is on the log scale, which no simple recursion covers")
+            raise NoFormula(
+                "the chain has a constraint or is on the log scale, which no simple recursion covers"
+            )
         unknowns = system.unknowns
         read = {ref.name for name in system.block.members for ref in self._reads(name)}
         self.members = [name for name in unknowns if name in graph.recursive or name in read]
         lead = unknowns[next(name for name in self.members if name in graph.recursive)]
+        if not lead.plate:
+            raise NoFormula(f"{lead.name} is defined element by element")
         self.outer, self.time = lead.plate[:-1], lead.plate[-1]
         self.t, self.vague = self.time.symbol, None
         scales = {self.model.term(ref) for ref in system.block.scales.values()}
         self.scale = next(iter(scales), None)
         if any(isinstance(scale, tm.At) or not scale.is_commutative for scale in scales):
             raise NoFormula("the chain's unknown variance is not one number")
-        self.pieces = {name: [self._piece(s) for s in graph.variables[name].statements] for name in self.members}
+        self.pieces = {
+            name: [self._piece(s) for s in graph.variables[name].statements] for name in self.members
+        }
         self.predictions = {name: self._only_row(name) for name in unknowns if name not in self.members}
         starts = [low for name in self.members if unknowns[name].plate for low, *_ in self.pieces[name]]
         if not all(low.is_Integer for low in starts):
             raise NoFormula("the chain starts at a step that is not a number")
         self.first = min(starts)
         self.plate = (*self.outer, Range(self.t, self.first, self.time.high))
+        for name in filter(lambda name: unknowns[name].plate, self.members):
+            *outer, time = unknowns[name].plate
+            low = min(piece[0] for piece in self.pieces[name])
+            unknowns[name] = replace(
+                unknowns[name], plate=(*outer, time._replace(low=low, high=self.time.high))
+            )
         seen = [self._observation(s) for s in system.statements if s.targets[0].name in system.known]
         self.slots = self._slots([mean for mean, *_ in seen])
         self.lines: list[Line] = []
         self._state()
         self.observations = [
-            (self._matrix("H", self.loading(mean, self.t), "what is observed of the state"), y - mean.constant, var, present)
+            (
+                self._matrix("H", self.loading(mean, self.t), "what is observed of the state"),
+                y - mean.constant,
+                var,
+                present,
+            )
             for mean, y, var, present, _ in seen
         ]
         lows = {low - self.first for *_, low in seen}
@@ -56,7 +75,10 @@ class StateSpace:
     def _reads(self, name: str) -> list[Term]:
         graph = self.system.graph
         refs = [ref for s in graph.variables[name].statements for ref in s.references]
-        return [*refs, *(graph.variables[p].statements[0].targets[0] for p in graph.depends(*refs) & graph.random)]
+        return [
+            *refs,
+            *(graph.variables[p].statements[0].targets[0] for p in graph.depends(*refs) & graph.random),
+        ]
 
     def _only_row(self, name: str) -> Row:
         rows = [row for s in self.system.graph.variables[name].statements for row in self.system.of(s)]
@@ -69,7 +91,9 @@ class StateSpace:
         places, plate = statement.targets[0].subscripts, self.model.plate(statement)
         fixed = bool(places) and not isinstance(places[-1], Index)
         outer = plate if fixed else plate[:-1]
-        if (places or self.outer) and (len(places) != len(self.outer) + 1 or [r[1:] for r in outer] != [r[1:] for r in self.outer]):
+        if (places or self.outer) and (
+            len(places) != len(self.outer) + 1 or [r[1:] for r in outer] != [r[1:] for r in self.outer]
+        ):
             raise NoFormula(f"{statement.targets[0].name} does not keep step with the chain")
         renaming = dict(zip(tm.indices(plate), (*tm.indices(self.outer), self.t), strict=False))
         if not places:
@@ -84,10 +108,17 @@ class StateSpace:
             return low, high, Linear(), sp.oo
         (row,) = (row.put(renaming) for row in self.system.of(statement))
         own = self.model.term(statement.targets[0]) if isinstance(statement, Draw) else None
-        own = own or tm.at(tm.base(self.system.unknowns[row.owner or ""].symbol), *map(self.model.term, statement.targets[0].subscripts))
+        own = own or tm.at(
+            tm.base(self.system.unknowns[row.owner or ""].symbol),
+            *map(self.model.term, statement.targets[0].subscripts),
+        )
         mean = row.about(tm.put(own, renaming))[1]
         if low == high:  # x[2] ~ N(x[1], q) reads one step back
-            moved = {e: tm.at(tm.base(e), *tm.subscripts(e)[:-1], tm.subscripts(e)[-1] - low + self.t) for e in mean.coefficients if isinstance(e, tm.At)}
+            moved = {
+                e: tm.at(tm.base(e), *tm.subscripts(e)[:-1], tm.subscripts(e)[-1] - low + self.t)
+                for e in mean.coefficients
+                if isinstance(e, tm.At)
+            }
             mean = Linear(mean.constant, {moved.get(e, e): c for e, c in mean.coefficients.items()})
         return low, high, mean, row.var
 
@@ -98,9 +129,15 @@ class StateSpace:
             raise NoFormula(f"{name} does not keep step with the chain")
         present = model.present(name, model.plate(statement))
         if isinstance(statement, Draw) and statement.targets[1:]:
-            y, mean = tm.block([model.term(part)] for part in statement.targets), model.term(statement.params["mean"])
+            y, mean = (
+                tm.block([model.term(part)] for part in statement.targets),
+                model.term(statement.params["mean"]),
+            )
             var = model.parameter(statement, "var")
-            var, mean = var if self.scale is None else tm.put(var, {self.scale: ONE}), self.system.linear(mean)
+            var, mean = (
+                var if self.scale is None else tm.put(var, {self.scale: ONE}),
+                self.system.linear(mean),
+            )
         else:
             (row,) = self.system.of(statement, masked=False)
             y, var, mean = row.error.constant, row.var, Linear(ZERO, row.error.times(-ONE).coefficients)
@@ -110,7 +147,11 @@ class StateSpace:
         if name_of(element) not in self.members:
             raise NoFormula("a step reads a whole series")
         *outer, place = tm.subscripts(element) or (now,)
-        if not (now - place).is_Integer or now - place < 0 or (now == self.t and tuple(outer) != tm.indices(self.outer)):
+        if (
+            not (now - place).is_Integer
+            or now - place < 0
+            or (now == self.t and tuple(outer) != tm.indices(self.outer))
+        ):
             raise NoFormula(f"{name_of(element)} is read at a step that is not a fixed lag")
         return int(now - place)
 
@@ -127,7 +168,11 @@ class StateSpace:
 
     def _element(self, name: str, lag: int) -> Term:
         unknown = self.system.unknowns[name]
-        return tm.at(tm.base(unknown.symbol), *tm.indices(self.outer), self.t - lag) if unknown.plate else unknown.symbol
+        return (
+            tm.at(tm.base(unknown.symbol), *tm.indices(self.outer), self.t - lag)
+            if unknown.plate
+            else unknown.symbol
+        )
 
     def _state(self) -> None:
         elements = [self._element(*slot) for slot in self.slots]
@@ -136,8 +181,14 @@ class StateSpace:
             if not all(element.is_commutative for element in elements):
                 raise NoFormula("the chain has a vector beside other unknowns; write them as one vector")
             self.size = sp.Integer(len(elements))
-            self.state = tm.at(tm.Array(self.names.fresh("s"), (self.size, ONE)), *tm.indices(self.plate))
-            self.lines += [say("Gather all that one step needs from the last into a state."), Equation(self.state, tm.block([e] for e in elements))]
+            self.state = tm.at(
+                tm.Array(self.names.fresh("s", depth=len(self.plate)), (self.size, ONE)),
+                *tm.indices(self.plate),
+            )
+            self.lines += [
+                say("Gather all that one step needs from the last into a state."),
+                Equation(self.state, tm.block([e] for e in elements)),
+            ]
 
     def loading(self, linear: Linear, now: Term) -> Term:
         """The coefficients of the state at that step."""
@@ -154,8 +205,17 @@ class StateSpace:
 
     def _dynamics(self) -> None:
         ((h, y, r, present), *others) = self.observations or [(ZERO,) * 4]
-        flat = self.size == 1 and any(p[3] is sp.oo and p[0] == p[1] == self.first for p in self.pieces[self.members[0]])
-        self.solved_start = flat and not (others or self.late) and present == 1 and h.is_Number and h != 0 and y.is_commutative
+        flat = self.size == 1 and any(
+            p[3] is sp.oo and p[0] == p[1] == self.first for p in self.pieces[self.members[0]]
+        )
+        self.solved_start = (
+            flat
+            and not (others or self.late)
+            and present == 1
+            and h.is_Number
+            and h != 0
+            and y.is_commutative
+        )
         if self.solved_start:
             self.start = tm.put(y / h, {self.t: self.first}), tm.put(r / h**2, {self.t: self.first})
         else:
@@ -167,7 +227,12 @@ class StateSpace:
         if self.vague is not None:
             if self.scale is not None:
                 raise NoFormula("the chain has both a flat start and an unknown variance")
-            self.lines.append(say("A flat prior is the limit of a normal one as its variance {} grows without bound.", self.vague))
+            self.lines.append(
+                say(
+                    "A flat prior is the limit of a normal one as its variance {} grows without bound.",
+                    self.vague,
+                )
+            )
 
     def _rule(self, name: str, first: bool) -> tuple[Linear, Term]:
         """A variable's mean and variance at the first step or at a later one. The more specific statement wins."""
@@ -184,14 +249,21 @@ class StateSpace:
                 holds = tm.Holds(sp.And(self.t <= high, self.t >= low if low > self.first else True))
             if noise is sp.oo and free * holds != 0:
                 self.vague = noise = self.vague or sp.Symbol(self.names.fresh("kappa", kind=Kind.WEIGHT))
+            unless = tm.Holds(~holds.args[0]) if isinstance(holds, tm.Holds) else tm.grouped(1 - holds)
             if free * holds != 0:
-                mean, var, free = mean + own.times(free * holds), var + free * holds * noise, free * tm.grouped(1 - holds)
+                mean, var, free = mean + own.times(free * holds), var + free * holds * noise, free * unless
         return mean, var
 
     def _transition(self, first: bool) -> tuple[Term, Term, Term]:
         """Each variable in terms of the last state and this step's noises, substituting in the order of the step."""
         graph, now, noises = self.system.graph, {}, {}
-        for name in sorted(self.members, key=lambda n: (bool(self.system.unknowns[n].plate), max(graph.step_order[s] for s in graph.variables[n].statements))):
+        for name in sorted(
+            self.members,
+            key=lambda n: (
+                bool(self.system.unknowns[n].plate),
+                max(graph.step_order[s] for s in graph.variables[n].statements),
+            ),
+        ):
             if not first and not self.system.unknowns[name].plate:
                 now[name] = Linear(ZERO, {self._element(name, 0): ONE})
                 continue
@@ -205,10 +277,24 @@ class StateSpace:
                     now[name] += now[name_of(element)].times(coefficient)
                 else:
                     raise NoFormula("the order within a step changes along the chain")
-        rows = [Linear(ZERO, {self._element(name, lag): ONE}) if lag else now[name] for name, lag in self.slots]
-        A = tm.block([row.coefficients.get(self._element(name, lag + 1), ZERO) for name, lag in self.slots] for row in rows)
+        rows = [
+            Linear(ZERO, {self._element(name, lag): ONE}) if lag else now[name] for name, lag in self.slots
+        ]
+        A = tm.block(
+            [row.coefficients.get(self._element(name, lag + 1), ZERO) for name, lag in self.slots]
+            for row in rows
+        )
 
         def shared(a: Linear, b: Linear) -> Term:
-            return sp.Add(*(a.coefficients.get(e, ZERO) * v * Transposed(b.coefficients.get(e, ZERO)) for e, v in noises.items()))
+            return sp.Add(
+                *(
+                    a.coefficients.get(e, ZERO) * v * Transposed(b.coefficients.get(e, ZERO))
+                    for e, v in noises.items()
+                )
+            )
 
-        return A, tm.block([row.constant] for row in rows), tm.block([shared(a, b) for b in rows] for a in rows)
+        return (
+            A,
+            tm.block([row.constant] for row in rows),
+            tm.block([shared(a, b) for b in rows] for a in rows),
+        )

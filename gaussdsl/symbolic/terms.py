@@ -4,9 +4,11 @@ An array is a symbol that does not commute, and a vector is a column. A scalar i
 matrix is that multiple of the identity, so one line of algebra serves scalars and matrices alike.
 """
 
+import math
 import operator
 from collections.abc import Iterable, Mapping
 from functools import reduce
+from itertools import product
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -63,6 +65,12 @@ class Node(sp.Expr):
     def _eval_is_commutative(self) -> bool:
         return bool(self.args[0].is_commutative)
 
+    def __matmul__(self, other: Term) -> Term:
+        return self * other
+
+    def __rmatmul__(self, other: Term) -> Term:
+        return other * self
+
 
 class At(Node):
     """(symbol, *subscripts)."""
@@ -83,9 +91,21 @@ class Masked(Node):
 class Ordered(Node):
     """A sum whose terms stay in this order."""
 
+    def __new__(cls, *terms: Term) -> Term:
+        kept = [narrowed(term) for term in terms if term != 0]
+        return (
+            super().__new__(cls, *kept) if kept[1:] and not all(t.is_Number for t in kept) else sp.Add(*kept)
+        )
+
+    def _eval_is_commutative(self) -> bool:
+        return all(term.is_commutative for term in self.args)
+
 
 class Factors(Node):
     """A product whose factors stay in this order."""
+
+    def __new__(cls, *factors: Term) -> Term:
+        return super().__new__(cls, *factors) if all(f.is_commutative for f in factors) else sp.Mul(*factors)
 
 
 class Transposed(Node):
@@ -96,7 +116,7 @@ class Transposed(Node):
             return term.args[0]
         if isinstance(term, Block):
             return block([[Transposed(item) for item in column] for column in zip(*term.rows, strict=True)])
-        if term.is_Add or term.is_Mul or isinstance(term, Group):
+        if term.is_Add or term.is_Mul:
             return term.func(*map(Transposed, reversed(term.args)))
         if term.is_Pow or isinstance(term, Total):
             return term.func(Transposed(term.args[0]), *term.args[1:])
@@ -167,6 +187,13 @@ class LogDet(Scalar):
 class LogBeta(Scalar):
     """(a, b)."""
 
+    def __new__(cls, a: Term, b: Term) -> Term:
+        return ZERO if a == b == 1 else super().__new__(cls, a, b)
+
+
+class LogFactorial(Scalar):
+    """(n)."""
+
 
 class LogChoose(Scalar):
     """(n, k)."""
@@ -180,7 +207,11 @@ class Holds(Scalar):
     """(condition): 1 where it holds, else 0."""
 
     def __new__(cls, condition: Term) -> Term:
-        return sp.Integer(bool(condition)) if condition in (sp.true, sp.false) else super().__new__(cls, condition)
+        return (
+            sp.Integer(bool(condition))
+            if condition in (sp.true, sp.false)
+            else super().__new__(cls, condition)
+        )
 
 
 class Delta(Scalar):
@@ -290,9 +321,49 @@ def entry(array: Term, *places: Term) -> Term:
     return sp.Mul(*scalars) * found
 
 
+def ungrouped(term: Term) -> Term:
+    return term.replace(Group, lambda inner: inner)
+
+
 def usual(term: Term) -> Term:
     """The term with the textbook's case in the place of each choice."""
     return term.replace(Where, lambda value, *_: value)
+
+
+def tidy(term: Term) -> Term:
+    """A small ratio with its common factors cancelled, if that is shorter."""
+    if isinstance(term, Where):
+        return Where(tidy(term.args[0]), *term.args[1:])
+    plain = all(
+        isinstance(node, sp.Add | sp.Mul | sp.Atom | At) or (node.is_Pow and node.exp in (-2, -1, 2))
+        for node in sp.preorder_traversal(term)
+    )
+    nested = (
+        any(
+            power.base.is_Add and power.exp < 0 for part in term.atoms(sp.Add) for power in part.atoms(sp.Pow)
+        )
+        if plain
+        else False
+    )
+    if not (nested and term.is_commutative and length(term) <= 24):
+        return term
+    return min(term, sp.factor(term), key=length)
+
+
+def cleared(ratio: Term) -> Term:
+    """(b + Q/2)/(a + n/2) as (2 b + Q)/(2 a + n)."""
+    above, below = sp.fraction(ratio)
+    if not ratio.is_commutative:
+        return ratio
+    multiple = math.lcm(*(term.as_coeff_Mul(rational=True)[0].q for term in sp.Add.make_args(below)))
+    number, rest = below.as_coeff_Mul()
+    return above * multiple / (number * multiple * rest)
+
+
+def signed(term: Term) -> Term:
+    """In brackets, with the sign outside if every term is negative."""
+    negative = all(part.could_extract_minus_sign() for part in sp.Add.make_args(term))
+    return -grouped(-term) if negative else grouped(term)
 
 
 def grouped(term: Term) -> Term:
@@ -304,13 +375,15 @@ def multiplied(term: Term) -> Term:
     if not term.has(Block) or any(not symbol.is_commutative for symbol in term.free_symbols):
         return term
     found = _written_out(term)
-    return block(found.tolist()) if isinstance(found, sp.MatrixBase) and length(term) < 60 else term
+    return block(found.tolist()) if isinstance(found, sp.MatrixBase) and length(term) < 200 else term
 
 
 def _written_out(term: Term) -> Term:
     if isinstance(term, Block):
         return sp.ImmutableMatrix(term.rows)
-    parts = [] if term.is_commutative or not (term.is_Add or term.is_Mul) else list(map(_written_out, term.args))
+    parts = (
+        [] if term.is_commutative or not (term.is_Add or term.is_Mul) else list(map(_written_out, term.args))
+    )
     if not parts or None in parts:
         return term if term.is_commutative else None
     if term.is_Add and not all(isinstance(part, sp.MatrixBase) for part in parts):
@@ -319,19 +392,29 @@ def _written_out(term: Term) -> Term:
 
 
 def narrowed(term: Term) -> Term:
-    """A 1 by 1 matrix as the scalar that it is."""
-    if term.is_commutative or shape(term) != (ONE, ONE):
+    """A 1 by 1 matrix as the scalar that it is. A sign is taken into a sum of arrays, as sympy does for scalars."""
+    if term.is_commutative:
         return term
-    if term.is_Add:
-        return sp.Add(*map(narrowed, term.args))
+    number, rest = term.as_coeff_Mul()
+    if rest.is_Add:
+        return sp.Add(*(narrowed(number * part) for part in rest.args))
+    if shape(term) != (ONE, ONE):
+        return term
     scalars, arrays = term.args_cnc()
     if len(arrays) == 2 and isinstance(arrays[1], Ones) and arrays[0] == Transposed(arrays[1]):
         return sp.Mul(*scalars) * arrays[1].args[0]
-    if len(arrays) == 2 and isinstance(arrays[0], Block) and set(arrays[0].args[1:]) <= {ZERO, ONE}:
-        picked = (entry(arrays[1], sp.Integer(k)) for k, one in enumerate(arrays[0].args[1:], 1) if one)
-        return sp.Mul(*scalars) * sp.Add(*picked)
-    product = multiplied(sp.Mul(*arrays))
-    return sp.Mul(*scalars) * Trace(product)
+    if (
+        arrays[1:]
+        and isinstance(arrays[0], Block)
+        and isinstance(base(arrays[1]), Array)
+        and all(isinstance(a, Block) for a in arrays[2:])
+    ):
+        sides = [[(sp.Integer(k), c) for k, c in enumerate(a.args[1:], 1) if c != 0] for a in arrays[::2]]
+        if len(arrays) <= 3 and max(map(len, sides)) <= 2:
+            picks = (zip(*pick, strict=True) for pick in product(*sides))
+            ordered = sorted if base(arrays[1]).symmetric else tuple
+            return sp.Mul(*scalars) * sp.Add(*(sp.Mul(*c) * entry(arrays[1], *ordered(k)) for k, c in picks))
+    return sp.Mul(*scalars) * Trace(multiplied(sp.Mul(*arrays)))
 
 
 def log_det(matrix: Term, side: Term) -> Term:
@@ -378,6 +461,15 @@ def separate(term: Term, plate: Plate) -> tuple[Term, Term, Term]:
     inside = [factor for factor in scalars if varies(factor, plate)]
     outside = [factor for factor in scalars if factor not in inside]
     return sp.Mul(*outside, *arrays[:first]), sp.Mul(*inside, *arrays[first:last]), sp.Mul(*arrays[last:])
+
+
+def leading_sign(term: Term, plate: Plate) -> int:
+    """The sign of a sum's plainest term that varies, so that x[i] - xbar need not be written the other way round."""
+    parts = sorted(
+        sp.Add.make_args(term),
+        key=lambda part: (not varies(part, plate), length(part.as_coeff_Mul()[1]), len(part.free_symbols)),
+    )
+    return -1 if parts[0].as_coeff_Mul()[0].is_negative else 1
 
 
 def total(body: Term, plate: Plate) -> Term:

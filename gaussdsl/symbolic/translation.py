@@ -14,7 +14,7 @@ from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Index, Loop, Ref, S
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import named_sizes
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.linear import WRITTEN_OUT
+from gaussdsl.symbolic.linear import WRITTEN_OUT, stacked
 from gaussdsl.symbolic.names import Definition, Kind, Names
 from gaussdsl.symbolic.ranks import Ranks
 from gaussdsl.symbolic.sizes import Axis, Extent, Sizes
@@ -43,9 +43,13 @@ class Translator:
         self.ranks = Ranks(graph, facts.ranks)
         self.sizes = Sizes(graph, self.ranks)
         order = [s for group in graph.groups for name in group for s in graph.variables[name].statements]
-        nodes = ex.walk(*(e for s in order if isinstance(s, Draw) for e in (*s.operands, *s.targets, *s.loops)))
+        nodes = ex.walk(
+            *(e for s in order if isinstance(s, Draw) for e in (*s.operands, *s.targets, *s.loops))
+        )
         rest = ex.walk(*(e for s in graph.statements for e in (*s.operands, *s.targets, *s.loops)))
-        self.names = Names(node.name for node in (*nodes, *rest) if isinstance(node, Ref | Index))
+        self.names = Names(
+            (node.name for node in (*nodes, *rest) if isinstance(node, Ref | Index)), self.ranks.of
+        )
         for draw in (s for s in order if isinstance(s, Draw) and "var" in s.params):
             self.names.kind |= {ref.name: Kind.WEIGHT for ref in ex.references(draw.params["var"])}
         self.lengths: dict[Term, Extent] = {}  # the sizes that we have had to name
@@ -55,6 +59,12 @@ class Translator:
         self._ends: dict[Extent, tuple[Term, Term]] = {}
         self._values: dict[str, Term] = {}
         self._verbatim = False
+        hypers = (name for part in plan.parts for name in part.integrated)
+        self._fixed = {
+            *graph.fits,
+            *hypers,
+            *plan.signature.observed,
+        }  # a definition in these alone keeps its name
         self.matrices: set[str] = set()  # the names that the formulas hold as vectors or matrices
 
     # Sizes
@@ -67,6 +77,8 @@ class Translator:
             own = any(isinstance(n, ex.Call) and n.function == "len" for n in ex.walk(*loops))
             if len({(loop.low, loop.high) for loop in loops}) == 1 and (extent.defining or not own):
                 self._ends[extent] = self.term(loops[0].low), self.term(loops[0].high)
+            elif open_ended := [loop for loop in extent.pieces if self._is_last(loop)]:
+                self._ends[extent] = ONE, self.term(open_ended[-1].high)
             elif extent.lengths:
                 first = extent.lengths[0]
                 self._ends[extent] = ONE, sp.Integer(first) if isinstance(first, int) else self.term(first)
@@ -75,9 +87,25 @@ class Translator:
             self.names.kind |= {s.name: Kind.COUNT for s in self._ends[extent][1].free_symbols}
         return self._ends[extent]
 
+    def _is_last(self, loop: Loop) -> bool:
+        """Whether no other piece of its variable can reach further."""
+        statement = next(s for s in self.graph.statements if any(each is loop for each in s.loops))
+        pieces = self.graph.variables[statement.targets[0].name].statements
+        ends = [
+            s.loop(s.indices[-1])
+            for s in pieces
+            if s is not statement and len(s.indices) == len(statement.indices)
+        ]
+        highs = [ex.literal(each.high) if each else None for each in (*ends, loop)]
+        return None not in highs[:-1] and (highs[-1] is None or highs[-1] == max(filter(None, highs)))
+
     def _size(self, extent: Extent) -> Term:
         """`n`, or `n_i` and `n_j` when there are several. The length of a vector is `d`."""
-        unsized = [e for e in self.sizes.extents if e.indices and not (e.defining or e.reading or e.lengths)]
+        unsized = [
+            e
+            for e in self.sizes.extents
+            if e.indices and not (e.defining or e.reading or e.lengths or any(map(self._is_last, e.pieces)))
+        ]
         given = named_sizes(self.graph)
         if extent.indices:
             alone = len(unsized) <= 1 and ("n" not in self.names.rank or "n" in given)
@@ -86,7 +114,9 @@ class Translator:
                 return sp.Integer(given[wanted])
             name = self.names.fresh("n", tags=[wanted[2:]], kind=Kind.COUNT)
             if not alone:  # n with the subscript j is the size of group j
-                self.names.restyle(name, extent.indices[0].upper())
+                self.names.restyle(
+                    name, {"i": "n", "v": "G"}.get(extent.indices[0], extent.indices[0].upper())
+                )
         else:
             owners = [name for name, _ in extent.axes if name in self.graph.random]
             kinds = {draw.distribution.name for name in owners for draw in self.graph.variables[name].draws}
@@ -114,7 +144,9 @@ class Translator:
             name = statement.targets[0].name if statement.targets else ""
             if name in self.graph.recursive:
                 k = statement.targets[0].subscripts.index(Index(statement.span, index))
-                starts = [ex.literal(s.targets[0].subscripts[k]) for s in self.graph.variables[name].statements]
+                starts = [
+                    ex.literal(s.targets[0].subscripts[k]) for s in self.graph.variables[name].statements
+                ]
                 shifts = [ex.shift(s) for ref in statement.references for s in ref.subscripts]
                 lag = max((-shift[1] for shift in shifts if shift and shift[0] == index), default=0)
                 written = [int(start) for start in starts if start is not None]
@@ -237,7 +269,9 @@ class Translator:
         plate: Plate = ()
         for axis, letter in zip(axes, "kl", strict=False):
             wanted = sp.Symbol(next(iter(self.sizes.extent(axis).indices), letter))
-            plate += (Range(tm.unused(wanted, value.free_symbols | set(tm.indices(plate))), *self.ends(axis)),)
+            plate += (
+                Range(tm.unused(wanted, value.free_symbols | set(tm.indices(plate))), *self.ends(axis)),
+            )
         return _reduced(name, entry(value, *tm.indices(plate)), plate) if plate else value
 
     def _read(self, ref: Ref) -> Term:
@@ -245,7 +279,12 @@ class Translator:
         places = [self._place(name, k, subscript) for k, subscript in enumerate(ref.subscripts)]
         if name == "pi" and name in graph.inputs and name not in self.facts.ranks and not places:
             return sp.pi
-        kept = name in graph.random or name in self.states or name in self.plan.signature.observed or self._verbatim
+        kept = (
+            name in graph.random
+            or name in self.states
+            or name in self.plan.signature.observed
+            or self._verbatim
+        )
         if name in graph.variables and not kept:
             own = graph.variables[name].statements[0].targets[0].subscripts
             value = self.defined(name)
@@ -253,7 +292,10 @@ class Translator:
                 value = tm.put(value, {self.term(a): b for a, b in zip(own, places, strict=False)})
                 return entry(value, *places[len(own) :]) if places[len(own) :] else value
             if value is not None:
-                raise NoFormula(f"{name} is defined element by element and read whole")
+                (over, *more) = self.plate(graph.variables[name].statements[0])
+                if more or places or not value.is_commutative or over.low != 1:
+                    raise NoFormula(f"{name} is defined element by element and read whole")
+                return stacked(value, over)
         return tm.at(self.symbol(name, len(places)), *places)
 
     def _place(self, name: str, axis: int, subscript: Expr) -> Term:
@@ -272,7 +314,7 @@ class Translator:
             return None  # only data can say what it is
         assert isinstance(first, Define)
         value = self.term(first.value)
-        if name in self.graph.derived or (name in self.facts.settings and value.is_Rational):
+        if self.graph.parents(name) - self._fixed or (name in self.facts.settings and value.is_Rational):
             limits.require(tm.length(value), limits.FORMULA, "terms in one formula", first.span)
             self._values[name] = value
             return value
@@ -290,7 +332,9 @@ class Translator:
         zeros = {s: ZERO for s in value.atoms(tm.At, sp.Symbol) if self._is_zero(tm.base(s))}
         zeroed = tm.put(value, zeros)
         if key == "var" and self.ranks.rank(draw.params[key]) == 1:
-            raise NoFormula(f"the variance {draw.params[key].span.text} is a vector, where diag() would serve")
+            raise NoFormula(
+                f"the variance {draw.params[key].span.text} is a vector, where diag() would serve"
+            )
         return ZERO if zeroed == 0 and (key == "var" or not draw.distribution.discrete) else value
 
     def seen(self, known: frozenset[str]) -> tuple[Term, ...]:
@@ -303,7 +347,11 @@ class Translator:
     def _elements_seen(self, name: str) -> list[Ref]:
         """The single elements that `observe` gives, if it gives no more than that."""
         seen = [s for s in self.graph.observations if self.graph.subject(s) == name]
-        single = [s.quantity for s in seen if isinstance(s.quantity, Ref) and s.quantity.subscripts and not s.indices]
+        single = [
+            s.quantity
+            for s in seen
+            if isinstance(s.quantity, Ref) and s.quantity.subscripts and not s.indices
+        ]
         return single if len(single) == len(seen) and name not in self.facts.ranks else []
 
     def observed_parts(self, name: str) -> list[int] | None:
@@ -312,8 +360,12 @@ class Translator:
             return None
         written = [ex.literal(ref.subscripts[0]) for ref in self._elements_seen(name)]
         parts = self.facts.parts.get(name) or [int(k) for k in written if k is not None]
-        if written and len(parts) < len(written) or parts and not self.size((name, 0)) in range(WRITTEN_OUT + 1):
-            raise NoFormula(f"{name} is observed in part; name its blocks, as in [a, b] ~ MVN(...); observe b")
+        if (written and len(parts) < len(written)) or (
+            parts and self.size((name, 0)) not in range(WRITTEN_OUT + 1)
+        ):
+            raise NoFormula(
+                f"{name} is observed in part; name its blocks, as in [a, b] ~ MVN(...); observe b"
+            )
         return parts or None
 
     def present(self, name: str, plate: Plate) -> Term:
@@ -327,7 +379,7 @@ class Translator:
         if any(self.graph.names.successors(name)):
             raise NoFormula(f"{name} has missing values on which other values depend")
         if name not in self.names.masks.values():
-            mask = sp.Symbol(self.names.fresh("o", tags=["", name], kind=Kind.COUNT))
+            mask = sp.Symbol(self.names.fresh("o", tags=["", name], kind=Kind.COUNT, depth=len(plate)))
             self.names.masks[mask] = name
         return tm.At(next(m for m, of in self.names.masks.items() if of == name), *tm.indices(plate))
 

@@ -42,7 +42,10 @@ def stage_steps(stages: list[Stage], moments: Moments, seen: tuple[Term, ...]) -
         ]
         for each in later:
             name, u = each.unknown.name, each.unknown.symbol
-            lines += [Equation(Of("E", (u,), seen), moments.means[name]), Equation(Of("var", (u,), seen), moments.vars[name])]
+            lines += [
+                Equation(Of("E", (u,), seen), moments.means[name]),
+                Equation(Of("var", (u,), seen), moments.vars[name]),
+            ]
         sections.append(Section(say("Working back"), lines))
     return sections
 
@@ -51,7 +54,9 @@ def _law(stage: Stage, mean: Term, seen: tuple[Term, ...]) -> Equation:
     conditional = stage.conditional
     var = conditional.var if conditional.scale is None else conditional.var * conditional.scale
     given = (*conditional.linear.coefficients, *filter(None, [conditional.scale]), *seen)
-    return Equation(Of("", (conditional.unknown.symbol,), given), Law("N", {"mean": mean, "var": var}), relation="~")
+    return Equation(
+        Of("", (conditional.unknown.symbol,), given), Law("N", {"mean": mean, "var": var}), relation="~"
+    )
 
 
 def _predicted(stage: Stage, seen: tuple[Term, ...]) -> list[Line]:
@@ -71,7 +76,9 @@ def _eliminated(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[
         return [say(words), _law(stage, mean, seen)]
     lines: list[Line] = []
     if conditional.scale is not None:
-        lines.append(say("Every variance is a multiple of {}, so work in units in which it is 1.", conditional.scale))
+        lines.append(
+            say("Every variance is a multiple of {}, so work in units in which it is 1.", conditional.scale)
+        )
     if prior:
         parents = tuple(prior.error.without(u).coefficients)
         lines += [say("Start from the prior, leaving out factors that are free of {}.", u)]
@@ -80,18 +87,28 @@ def _eliminated(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[
         lines += [say("The prior is flat."), Equation(Of("p", (u,)), tm.ONE, relation="∝")]
     whole = [grouping.total(_square(row)) for row, _, grouping in stage.rows]
     lines += [say("The likelihood is the product of the other factors in which {} appears.", u)]
-    lines += [Equation(Of("L", (u,)), _bell(sp.Add(*whole)), relation="∝")]
-    squares, pull = (_square(prior), prior.precision * grouped(prior.about(u)[1].term)) if prior else (ZERO, ZERO)
+    lines += [Equation(Of("likelihood", (u,)), _bell(sp.Add(*whole)), relation="∝")]
+    squares, pull = (
+        (_square(prior), prior.precision * grouped(prior.about(u)[1].term)) if prior else (ZERO, ZERO)
+    )
     for k, (row, element, grouping) in enumerate(stage.rows):
         if k in stage.pooled:
             pooled, residual = stage.pooled[k]
-            lines += [say("Split the sum of squares about the data's own estimate. Only one part has {} in it.", u)]
+            lines += [
+                say("Split the sum of squares about the data's own estimate. Only one part has {} in it.", u)
+            ]
             lines += [Equation(whole[k], grouping.total(_square(residual)) + _square(pooled))]
             a, target = pooled.about(u)
-            squares, pull = squares + _square(pooled), pull + Transposed(a) * pooled.weight * grouped(target.term)
+            squares, pull = (
+                squares + _square(pooled),
+                pull + Transposed(a) * pooled.weight * grouped(target.term),
+            )
         else:
             a, target = row.about(element)
-            squares, pull = squares + whole[k], pull + grouping.total(Transposed(a) * row.precision * grouped(target.term))
+            squares, pull = (
+                squares + whole[k],
+                pull + grouping.total(Transposed(a) * row.precision * grouped(target.term)),
+            )
     precision = 1 / conditional.var if conditional.precision is None else conditional.precision
     posterior = Of("p", (u,), (*others, *seen))
     collected = square(u, precision) - 2 * tm.narrowed(Transposed(u) * grouped(tm.narrowed(pull)))
@@ -108,7 +125,13 @@ def _eliminated(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[
     if passed := [row for row in stage.leftovers if row.error.coefficients]:
         left = tuple(dict.fromkeys(tm.base(element) for row in passed for element in row.error.coefficients))
         lines += [say("Integrating {} out leaves this factor for {}.", u, left)]
-        lines += [Equation(Of("L", left), _bell(sp.Add(*(tm.total(_square(r), r.plate) for r in passed))), relation="∝")]
+        lines += [
+            Equation(
+                Of("likelihood", left),
+                _bell(sp.Add(*(tm.total(_square(r), r.plate) for r in passed))),
+                relation="∝",
+            )
+        ]
     elif prior:
         lines += [say("So precisions add, and the mean weighs the prior and the data each by its precision.")]
     return lines

@@ -37,6 +37,12 @@ class Scripts:
     body: "Box"
     below: "Box | None" = None
     above: "Box | None" = None
+    tag: "Box | None" = None  # a subscript that is part of the name
+
+    @property
+    def under(self) -> "Box | None":
+        parts = list(filter(None, [self.tag, self.below]))
+        return joined(parts, Atom(",", "sign")) if parts else None
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,29 @@ from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
 from gaussdsl.symbolic.names import GREEK
 
 MARKS = {letter: rf"\{name} " for name, letter in GREEK.items()} | {
-    **{"−": "-", "…": r"\dots ", "≈": r"\approx ", "∝": r"\propto ", "≠": r"\ne ", "≤": r"\le ", "≥": r"\ge "},
+    **{
+        "−": "-",
+        "…": r"\dots ",
+        "≈": r"\approx ",
+        "∝": r"\propto ",
+        "≠": r"\ne ",
+        "≤": r"\le ",
+        "≥": r"\ge ",
+    },
     **{"∞": r"\infty ", "′": r"\prime ", "⌊": r"\lfloor ", "⌋": r"\rfloor "},
 }
 ESCAPES = {
     **{letter: "\\" + letter for letter in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': "''", "`": "'", "[": "{[}", "]": "{]}"},
+    **{
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': "''",
+        "`": "'",
+        "[": "{[}",
+        "]": "{]}",
+    },
 }
 SIGNS = {"Σ": r"\sum", "Π": r"\prod", "max": r"\max"}
 LINE = 80  # characters of plain text that fit across a page
@@ -60,8 +76,16 @@ def latex(box: bx.Box) -> str:
         case bx.Atom(text=words, style="letter" | "number"):
             return words if words.isascii() else _word(words)
         case bx.Atom(text=words, style=style):
-            mark = {"|": r"\mid", "~": r"\sim", " ": r"\,"}.get(words) or "".join(MARKS.get(c, c) for c in words)
-            return f" {mark.strip()} " if style == "operator" else f"{{{mark}}}" if words == "=" else mark + " " * (style == "comma")
+            mark = {"|": r"\mid", "~": r"\sim", " ": r"\,"}.get(words) or "".join(
+                MARKS.get(c, c) for c in words
+            )
+            return (
+                f" {mark.strip()} "
+                if style == "operator"
+                else f"{{{mark}}}"
+                if words == "="
+                else mark + " " * (style == "comma")
+            )
         case bx.Row(items=items):
             return "".join(map(latex, items))
         case bx.Fenced(body=body, soft=True):
@@ -69,24 +93,37 @@ def latex(box: bx.Box) -> str:
         case bx.Fenced(body=body, marks=marks):
             inside, (left, right) = latex(body), (MARKS.get(mark, mark) for mark in marks)
             tall = any(mark in inside for mark in (r"\frac", r"\sum", r"\begin"))
-            return rf"\left{left}{inside}\right{right}" if tall else f"{{{left}}}{inside}{{{right}}}" if marks == "[]" else left + inside + right
+            return (
+                rf"\left{left}{inside}\right{right}"
+                if tall
+                else f"{{{left}}}{inside}{{{right}}}"
+                if marks == "[]"
+                else left + inside + right
+            )
         case bx.Fraction(above=above, below=below):
             return rf"\frac{{{latex(above)}}}{{{latex(below)}}}"
         case bx.Accent(body=body, mark=mark):
-            return rf"\{mark}{{{latex(body)}}}"
+            wide = {"bar": "overline"}.get(mark, f"wide{mark}") if len(text(body)) > 1 else mark
+            return rf"\{wide}{{{latex(body)}}}"
         case bx.Root(body=body):
             return rf"\sqrt{{{latex(body)}}}"
         case bx.Big(sign=sign, index=index, low=low, high=high):
             return f"{SIGNS[sign]}_{{{latex(index)}={latex(low)}}}^{{{latex(high)}}}"
         case bx.Grid(rows=rows):
-            return r"\begin{bmatrix}" + r" \\ ".join(" & ".join(map(latex, row)) for row in rows) + r"\end{bmatrix}"
-    scripts = (("_", box.below), ("^", box.above))
+            return (
+                r"\begin{bmatrix}"
+                + r" \\ ".join(" & ".join(map(latex, row)) for row in rows)
+                + r"\end{bmatrix}"
+            )
+    scripts = (("_", box.under), ("^", box.above))
     return latex(box.body) + "".join(f"{mark}{{{latex(script)}}}" for mark, script in scripts if script)
 
 
 def _sentence(words: Sentence | str, layout: Layout, escape=escaped) -> str:  # type: ignore[no-untyped-def]
     parts = words.parts if isinstance(words, Sentence) else (words,)
-    return "".join(escape(part) if isinstance(part, str) else f"${latex(layout.maths(part)).strip()}$" for part in parts)
+    return "".join(
+        escape(part) if isinstance(part, str) else f"${latex(layout.maths(part)).strip()}$" for part in parts
+    )
 
 
 def _broken(box: bx.Box) -> list[bx.Box]:
@@ -106,7 +143,10 @@ def _aligned(run: list[Equation], layout: Layout) -> str:
     for line in run:
         left, right = "" if line.left is None else latex(layout.maths(line.left)), layout.maths(line.right)
         first, *rest = _broken(right)
-        lines = [f"{left} &{latex(bx.Atom(line.relation, 'operator'))}{latex(first)}", *(rf"&\qquad {latex(each)}" for each in rest)]
+        lines = [
+            f"{left} &{latex(bx.Atom(line.relation, 'operator'))}{latex(first)}",
+            *(rf"&\qquad {latex(each)}" for each in rest),
+        ]
         used = len(text(rest[-1] if rest else first))
         if line.worked:
             sign, value = latex(bx.Atom(line.worked[0], "operator")), _value(line.worked[2:])
@@ -114,7 +154,10 @@ def _aligned(run: list[Equation], layout: Layout) -> str:
             lines[-1:] = [lines[-1] + sign + value] if fits else [lines[-1], f"&{sign}{value}"]
             used = used * fits + len(line.worked)
         plate = [Sentence(("for ",))] if line.plate else []
-        notes = [*filter(None, [_note(line.note, layout)]), *(rf"\text{{for }} {latex(layout.plate(line.plate))}" for _ in plate)]
+        notes = [
+            *filter(None, [_note(line.note, layout)]),
+            *(rf"\text{{for }} {latex(layout.plate(line.plate))}" for _ in plate),
+        ]
         if notes:
             note = r",\ ".join(notes)
             lines[-1] += rf" \qquad {note}" if used < 55 else rf" \\ &\qquad {note}"
@@ -138,13 +181,22 @@ def document(sections: list[Section], layout: Layout) -> str:
         lines.append(f"\n\\subsection*{{{_sentence(section.title, layout)}}}")
         for block in runs(section):
             is_run = isinstance(block, list)
-            lines.append(f"\\begin{{align*}}\n{_aligned(block, layout)}\n\\end{{align*}}" if is_run else _sentence(block, layout))  # type: ignore[arg-type]
+            lines.append(
+                f"\\begin{{align*}}\n{_aligned(block, layout)}\n\\end{{align*}}"
+                if is_run
+                else _sentence(block, layout)
+            )  # type: ignore[arg-type]
     return "\n".join([*lines, "\n\\end{document}\n"])
 
 
 def _marked(words: str) -> str:
     plain = "".join(char if char.isprintable() else " " for char in words)
-    return re.sub(r"[\\`*_\[\]$#|~!]", r"\\\g<0>", plain).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return (
+        re.sub(r"[\\`*_\[\]$#|~!]", r"\\\g<0>", plain)
+        .replace("&", "&amp;")
+        .replace("<", "&lt;")
+        .replace(">", "&gt;")
+    )
 
 
 def markdown(sections: list[Section], layout: Layout) -> str:
@@ -153,5 +205,9 @@ def markdown(sections: list[Section], layout: Layout) -> str:
         blocks.append(f"### {_sentence(section.title, layout, _marked)}")
         for block in runs(section):
             is_run = isinstance(block, list)
-            blocks.append(f"$$\n\\begin{{aligned}}\n{_aligned(block, layout)}\n\\end{{aligned}}\n$$" if is_run else _sentence(block, layout, _marked))  # type: ignore[arg-type]
+            blocks.append(
+                f"$$\n\\begin{{aligned}}\n{_aligned(block, layout)}\n\\end{{aligned}}\n$$"
+                if is_run
+                else _sentence(block, layout, _marked)
+            )  # type: ignore[arg-type]
     return "\n\n".join(blocks) + "\n"

@@ -10,14 +10,24 @@ from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import Plate, Term
 
 RELATIONS = {"==": "=", "!=": "≠", "<=": "≤", ">=": "≥"}
-FUNCTIONS = {"loggamma": "log Γ", "LogBeta": "log B", "LogChoose": "log C", "NormalCdf": "Φ", "Diagonal": "diag", "Max": "max", "Min": "min"}
+FUNCTIONS = {
+    "loggamma": "log Γ",
+    "LogBeta": "log B",
+    "LogChoose": "log C",
+    "NormalCdf": "Φ",
+    "Diagonal": "diag",
+    "Max": "max",
+    "Min": "min",
+}
 SIGNS = {tm.Total: "Σ", tm.Product: "Π", tm.Greatest: "max"}
 MINUS, ONE, TRANSPOSE = Atom("−", "sign"), Atom("1", "number"), Atom("T", "word")
 LARGEST = 14  # rows of a matrix that is written out
 
 
 def word(text: str) -> Atom:
-    return Atom(text, "number" if text.isdecimal() else "letter" if len(text) == 1 and text.isalpha() else "word")
+    return Atom(
+        text, "number" if text.isdecimal() else "letter" if len(text) == 1 and text.isalpha() else "word"
+    )
 
 
 def operator(text: str) -> Atom:
@@ -26,7 +36,9 @@ def operator(text: str) -> Atom:
 
 def _bare(term: Term) -> Term:
     """The term without a wrapper that does not show."""
-    while isinstance(term, tm.Group | tm.Where) or (isinstance(term, tm.Trace) and tm.shape(term.args[0]) == (1, 1)):
+    while isinstance(term, tm.Group | tm.Where) or (
+        isinstance(term, tm.Trace) and tm.shape(term.args[0]) == (1, 1)
+    ):
         term = term.args[0]
     return term
 
@@ -41,7 +53,10 @@ class Layout:
 
     def maths(self, item: Maths) -> Box:
         if isinstance(item, Law):
-            params = [row(word(key) if key[1:] else Atom(key, "word"), Atom("=", "sign"), self.term(v)) for key, v in item.params.items()]
+            params = [
+                row(word(key) if key[1:] else Atom(key, "word"), Atom("=", "sign"), self.term(v))
+                for key, v in item.params.items()
+            ]
             return row(Atom(item.family, "word"), Fenced(joined(params, COMMA)))
         if isinstance(item, Of):
             inside = self._list(item.subjects)
@@ -52,7 +67,10 @@ class Layout:
         return self.term(item)
 
     def plate(self, plate: Plate) -> Box:
-        ranges = (row(self.term(j), operator("="), self._tight(low), Atom("…", "sign"), self._tight(high)) for j, low, high in plate)
+        ranges = (
+            row(self.term(j), operator("="), self._tight(low), Atom("…", "sign"), self._tight(high))
+            for j, low, high in plate
+        )
         return joined(list(ranges), COMMA)
 
     def _list(self, terms: tuple[Term, ...]) -> Box:
@@ -60,9 +78,15 @@ class Layout:
 
     def _tight(self, term: Term) -> Box:
         """A subscript: `t−1`, with no spaces."""
-        box = self.term(term)
+        number, rest = term.as_coeff_Add()
+        box = self.term(tm.Ordered(rest, number) if number > 0 and not _is_negative(rest) else term)
         if isinstance(box, bx.Row):
-            return row(*(Atom(i.text, "sign") if isinstance(i, Atom) and i.style == "operator" else i for i in box.items))
+            return row(
+                *(
+                    Atom(i.text, "sign") if isinstance(i, Atom) and i.style == "operator" else i
+                    for i in box.items
+                )
+            )
         return box
 
     def term(self, term: Term) -> Box:
@@ -71,10 +95,16 @@ class Layout:
             return self._name(term)
         if term.is_Add or isinstance(term, tm.Ordered):
             return self._sum(term)
-        if term.is_Mul or term.is_Rational or (term.is_Pow and term.is_commutative and term.exp.is_Number and term.exp < 0):
+        if (
+            term.is_Mul
+            or term.is_Rational
+            or (term.is_Pow and term.is_commutative and term.exp.is_Number and term.exp < 0)
+        ):
             return self._product(term)
         if term.is_Pow:
-            return bx.Root(self.term(term.base)) if term.exp == sp.S.Half else self._power(term.base, term.exp)
+            return (
+                bx.Root(self.term(term.base)) if term.exp == sp.S.Half else self._power(term.base, term.exp)
+            )
         if not term.args:
             return word({sp.pi: "π", sp.oo: "∞", -sp.oo: "−∞", sp.E: "e", sp.nan: "NA"}.get(term, str(term)))
         return self._special(term)
@@ -85,27 +115,48 @@ class Layout:
             return Atom(symbol.name, "word")
         look = self.names.look(symbol.name)
         box: Box = bx.Accent(word(look.letter), look.accent) if look.accent else word(look.letter)
-        below = [*map(word, look.below), *map(self._tight, tm.subscripts(term))]
-        marks = [*([Atom(look.above, "number" if look.above == "2" else "sign")] if look.above else []), *filter(None, [above])]
-        if not (below or marks):
-            return box
-        return Scripts(box, joined(below, Atom(",", "sign")) if below else None, row(*marks) if marks else None)
+        tag, below = (
+            joined(list(parts), Atom(",", "sign")) if of else None
+            for parts, of in (
+                (map(word, look.below), look.below),
+                (map(self._tight, tm.subscripts(term)), tm.subscripts(term)),
+            )
+        )
+        marks = [
+            *([Atom(look.above, "number" if look.above == "2" else "sign")] if look.above else []),
+            *filter(None, [above]),
+        ]
+        return Scripts(box, below, row(*marks) if marks else None, tag) if tag or below or marks else box
 
     def _power(self, base: Term, exponent: Term | Box) -> Box:
         base, above = _bare(base), exponent if isinstance(exponent, Atom) else self._tight(exponent)
-        if tm.base(base).is_Symbol and not self.names.look(tm.base(base).name).above:
+        if tm.base(base).is_Symbol and self.names.look(tm.base(base).name).above in (
+            "",
+            "′" * (exponent == 2),
+        ):
             return self._name(base, above)
-        plain = (base.is_Integer and base > 0) or isinstance(base, tm.Block | tm.Delta | tm.Holds | tm.Ones | sp.Abs)
+        plain = (base.is_Integer and base > 0) or isinstance(
+            base, tm.Block | tm.Delta | tm.Holds | tm.Ones | sp.Abs
+        )
         return Scripts(self.term(base) if plain else Fenced(self.term(base)), None, above)
 
     def _sum(self, term: Term) -> Box:
         """Positive terms first, the prior's before the data's, and a bare number last unless it is the 1 of `1 − x`."""
         if isinstance(term, tm.Ordered):
-            terms = [part for each in term.args if each != 0 for part in self._ordered(each)]
+            terms = [part for each in term.args for part in self._ordered(each)]
         else:
             terms = self._ordered(term)
+        shared = (
+            {part.as_coeff_Mul(rational=True)[0].q for part in terms}
+            if term.is_Add and all(tm.length(part) <= 2 for part in terms)
+            else {1}
+        )
+        if len(shared) == 1 and shared != {1}:
+            return bx.Fraction(Fenced(self.term(term * min(shared)), soft=True), word(str(min(shared))))
         items: list[Box] = []
         for part in terms:
+            if part.is_commutative and not term.is_commutative:
+                part = part * tm.Array("I", tm.shape(term))
             negative = _is_negative(part)
             items += [operator("−" if negative else "+")] if items else [MINUS] * negative
             shown = -part if negative else part
@@ -117,9 +168,13 @@ class Layout:
         terms = sp.Add.make_args(term)
         simple = all(t.is_Number or tm.base(t.as_coeff_Mul()[1]).is_Symbol for t in terms)
 
+        lone = all(t.is_Number or _is_negative(t) for t in terms)
+
         def place(part: Term) -> tuple[int, float, int, str]:
             if part.is_Number:
-                return (3 if part < 0 else 1 if simple else -1), 0, 0, ""
+                return (3 if part < 0 or (simple and part == 1 and not lone) else -1), 0, 0, ""
+            if part.has(sp.log(2 * sp.pi)):
+                return -2, 0, 0, ""
             return 2 * _is_negative(part), self.names.latest(part), tm.length(part), str(self._factors(part))
 
         return sorted(terms, key=place)
@@ -132,12 +187,22 @@ class Layout:
         base = _bare(factor.base if factor.is_Pow else factor)
         symbol = tm.base(base)
         if symbol.is_Symbol:
-            return self.names.kind.get(symbol.name, Kind.VALUE), self.names.rank.get(symbol.name, 0), symbol.name
+            return (
+                self.names.kind.get(symbol.name, Kind.VALUE),
+                self.names.rank.get(symbol.name, 0),
+                symbol.name,
+            )
         if base.is_NumberSymbol or isinstance(base, tm.Delta | tm.Holds):
             return -1, 0, ""
-        if base.is_Add and all(self.names.kind.get(s.name, Kind.VALUE) < Kind.VALUE for s in base.free_symbols):
+        if base.is_Add and all(
+            self.names.kind.get(s.name, Kind.VALUE) < Kind.VALUE for s in base.free_symbols
+        ):
             return Kind.WEIGHT, self.names.latest(base), ""
-        return (5 if isinstance(base, tm.Total) else 3 if base.is_Add or base.is_Mul else 4), self.names.latest(base), ""
+        return (
+            (5 if isinstance(base, tm.Total) else 3 if base.is_Add or base.is_Mul else 4),
+            self.names.latest(base),
+            "",
+        )
 
     def _product(self, term: Term) -> Box:
         coefficient, rest = term.as_coeff_Mul(rational=True)
@@ -145,8 +210,19 @@ class Layout:
         scalars = sorted((f for f in scalars if f != 1), key=self._place)
         below = [1 / f for f in scalars if f.is_Pow and f.exp.is_Number and f.exp < 0]
         above = [f for f in scalars if not (f.is_Pow and f.exp.is_Number and f.exp < 0)]
-        above, below = [sp.Integer(abs(coefficient.p))] * (abs(coefficient.p) != 1) + above, [sp.Integer(coefficient.q)] * (coefficient.q != 1) + below
-        after = [f for f in above if isinstance(_bare(f), tm.Total | tm.LogDet | tm.LogBeta | sp.log | sp.loggamma | sp.exp)] + arrays
+        above, below = (
+            [sp.Integer(abs(coefficient.p))] * (abs(coefficient.p) != 1) + above,
+            [sp.Integer(coefficient.q)] * (coefficient.q != 1) + below,
+        )
+        after = [
+            f
+            for f in above
+            if isinstance(
+                _bare(f), tm.Total | tm.LogDet | tm.LogBeta | tm.LogFactorial | sp.log | sp.loggamma | sp.exp
+            )
+        ] + arrays
+        if any(f.has(tm.Total) for f in below):
+            after = list(arrays)
         if term.is_Integer:
             box: Box = Atom(_digits(abs(term)), "number")
         elif not below:
@@ -154,9 +230,19 @@ class Layout:
         else:
             before = [f for f in above if f not in after]
             top = self.term(before[0]) if len(before) == 1 else self._juxtaposed(before) if before else ONE
-            top = Fenced(top, soft=True) if len(before) == 1 and (_bare(before[0]).is_Add or _bare(before[0]).is_Rational and not before[0].is_Integer) else top
+            top = (
+                Fenced(top, soft=True)
+                if len(before) == 1
+                and (_bare(before[0]).is_Add or (_bare(before[0]).is_Rational and not before[0].is_Integer))
+                else top
+            )
             bottom = self.term(below[0]) if len(below) == 1 else self._juxtaposed(below)
-            loose = below[1:] or _bare(below[0]).is_Add or _bare(below[0]).is_Mul or isinstance(_bare(below[0]), tm.Total)
+            loose = (
+                below[1:]
+                or _bare(below[0]).is_Add
+                or _bare(below[0]).is_Mul
+                or isinstance(_bare(below[0]), tm.Total)
+            )
             box = bx.Fraction(top, Fenced(bottom, soft=True) if loose else bottom)
             box = row(Fenced(box, soft=True), SPACE, self._juxtaposed(after, fence=True)) if after else box
         return row(MINUS, box) if coefficient < 0 else box
@@ -165,9 +251,16 @@ class Layout:
         items = []
         for k, factor in enumerate(factors):
             inner, box = _bare(factor), self.term(factor)
-            open_ended = isinstance(inner, tm.Total | sp.log) and k < len(factors) - 1
-            ratio = inner is not factor and (isinstance(box, bx.Fraction) or _is_negative(inner))
-            hard = inner.is_Add or isinstance(inner, tm.Ordered) or open_ended or (ratio and _is_negative(inner))
+            bare_log = isinstance(inner, sp.log) and not isinstance(box.items[-1], Fenced)  # type: ignore[union-attr]
+            open_ended = (bare_log or isinstance(inner, tm.Total)) and k < len(factors) - 1
+            ratio = (
+                inner is not factor
+                and (inner.is_Mul or inner.is_Rational or inner.is_Pow)
+                and (sp.fraction(inner)[1] != 1 or _is_negative(inner))
+            )
+            hard = (
+                inner.is_Add or isinstance(inner, tm.Ordered) or open_ended or (ratio and _is_negative(inner))
+            )
             items.append(Fenced(box, soft=not hard) if hard or ratio else box)
         return joined(items, SPACE)
 
@@ -179,29 +272,52 @@ class Layout:
         match term:
             case tm.Total(range=(index, low, high)):
                 body = self.term(first)
-                sign = bx.Big(SIGNS[type(term)], self.term(index), self._tight(low), self._tight(high), low == 1 and high.is_Atom)
+                sign = bx.Big(
+                    SIGNS[type(term)],
+                    self.term(index),
+                    self._tight(low),
+                    self._tight(high),
+                    low == 1 and high.is_Atom,
+                )
                 return row(sign, SPACE, Fenced(body) if _bare(first).is_Add or _is_negative(first) else body)
             case tm.Transposed():
                 return self._power(first, TRANSPOSE)
             case tm.Factors():
-                return joined([self._power(*f.args) if f.is_Pow else self._juxtaposed([f]) for f in term.args], SPACE)
+                return joined(
+                    [self._power(*f.args) if f.is_Pow else self._juxtaposed([f]) for f in term.args], SPACE
+                )
             case tm.Masked():
                 return self._juxtaposed([term.args[1], first])
+            case tm.Block(rows=rows) if len(rows) == len(rows[0]) > 2 and all(
+                e == 0 for k, r in enumerate(rows) for e in r[:k] + r[k + 1 :]
+            ):
+                return self._call("diag", *(entries[k] for k, entries in enumerate(rows)))
+            case tm.LogFactorial():
+                return row(
+                    word("log"),
+                    SPACE,
+                    self._juxtaposed([first]) if not first.is_Mul else Fenced(self.term(first)),
+                    Atom("!", "sign"),
+                )
             case tm.Block() if max(tm.shape(term)) <= LARGEST:
                 return bx.Grid(tuple(tuple(map(self.term, entries)) for entries in term.rows))
             case tm.Block():
                 shown = [*map(self.term, term.args[1:4]), Atom("…", "sign"), self.term(term.args[-1])]
                 return Fenced(joined(shown, COMMA), "[]")
             case tm.Ones():
-                return Scripts(ONE, self._tight(first))
+                return Scripts(ONE, tag=self._tight(first))
             case tm.Unit():
                 return Scripts(Atom("e", "word"), self._tight(first))
             case tm.Entry():
                 places = term.args[1:2] if tm.shape(first)[1] == 1 else term.args[1:]
-                return Scripts(Fenced(self.term(first), "[]"), joined(list(map(self._tight, places)), Atom(",", "sign")))
+                return Scripts(
+                    Fenced(self.term(first), "[]"), joined(list(map(self._tight, places)), Atom(",", "sign"))
+                )
             case tm.Table():
                 places = term.args[1:2] if term.args[6] == 1 else term.args[1::3]
-                return Scripts(Fenced(self.term(first)), joined(list(map(self.term, places)), Atom(",", "sign")))
+                return Scripts(
+                    Fenced(self.term(first)), joined(list(map(self.term, places)), Atom(",", "sign"))
+                )
             case tm.Delta():
                 return Fenced(row(self.term(first), operator("="), self.term(term.args[1])), "[]")
             case tm.Holds():
@@ -220,9 +336,15 @@ class Layout:
                 return row(word("log"), SPACE, self.term(first))
             case sp.And() | sp.Or():
                 parts = sorted(term.args, key=self.names.latest)
-                return joined(list(map(self.term, parts)), row(SPACE, word(type(term).__name__.lower()), SPACE))
+                return joined(
+                    list(map(self.term, parts)), row(SPACE, word(type(term).__name__.lower()), SPACE)
+                )
             case sp.core.relational.Relational():
-                return row(self.term(first), operator(RELATIONS.get(term.rel_op, term.rel_op)), self.term(term.args[1]))
+                return row(
+                    self.term(first),
+                    operator(RELATIONS.get(term.rel_op, term.rel_op)),
+                    self.term(term.args[1]),
+                )
         return self._call(FUNCTIONS.get(type(term).__name__, type(term).__name__), *term.args)
 
 

@@ -7,7 +7,7 @@ from gaussdsl.present.formulas.layout import Layout
 from gaussdsl.present.html import NO_MATHS
 from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
 
-ACCENTS = {"bar": "¯", "hat": "^", "tilde": "~"}
+ACCENTS = {"bar": "‾", "hat": "ˆ", "tilde": "˜"}
 SIGNS = {"Σ": "∑", "Π": "∏", "max": "max"}
 CELL = "border:none;background:none;padding:0.2em 0.15em;vertical-align:baseline;text-align:"
 
@@ -28,7 +28,9 @@ def mathml(box: bx.Box) -> str:
             name, upright = "mn" if style == "number" else "mi", ' mathvariant="normal"' * (style == "word")
             return f"<{name}{upright}>{_escaped(words)}</{name}>"
         case bx.Atom(text=words, style=style):
-            space = {"operator": ' lspace="0.25em" rspace="0.25em"', "sign": ' lspace="0" rspace="0"'}.get(style, "")
+            space = {"operator": ' lspace="0.25em" rspace="0.25em"', "sign": ' lspace="0" rspace="0"'}.get(
+                style, ""
+            )
             return f'<mo stretchy="false"{space}>{_escaped(words.replace("~", "∼"))}</mo>'
         case bx.Row(items=items):
             return _tag("mrow", *items)
@@ -42,7 +44,7 @@ def mathml(box: bx.Box) -> str:
         case bx.Fraction(above=above, below=below):
             return _tag("mfrac", above, below)
         case bx.Accent(body=body, mark=mark):
-            return f'<mover accent="true">{mathml(body)}<mo stretchy="false">{ACCENTS[mark]}</mo></mover>'
+            return f'<mover accent="true">{mathml(body)}<mo>{ACCENTS[mark]}</mo></mover>'
         case bx.Root(body=body):
             return _tag("msqrt", body)
         case bx.Big(sign=sign, index=index, low=low, high=high):
@@ -51,29 +53,51 @@ def mathml(box: bx.Box) -> str:
         case bx.Grid(rows=rows):
             table = "".join(f"<mtr>{''.join(_tag('mtd', entry) for entry in row)}</mtr>" for row in rows)
             return f"<mrow><mo>[</mo><mtable>{table}</mtable><mo>]</mo></mrow>"
-    name = "msub" * bool(box.below) + ("sup" if box.below else "msup") * bool(box.above)
-    return _tag(name, box.body, *filter(None, (box.below, box.above)))
+    name = "msub" * bool(box.under) + ("sup" if box.under else "msup") * bool(box.above)
+    return _tag(name, box.body, *filter(None, (box.under, box.above)))
 
 
 def _math(box: bx.Box, display: bool = False) -> str:
     """A long sum is several elements, so that it can wrap."""
     items = box.items if display and isinstance(box, bx.Row) else (box,)
-    cuts = [0, *(k for k, item in enumerate(items) if isinstance(item, bx.Atom) and item.style == "operator"), len(items)]
+    cuts = [
+        0,
+        *(k for k, item in enumerate(items) if isinstance(item, bx.Atom) and item.style == "operator"),
+        len(items),
+    ]
     style = ' displaystyle="true"' * display
-    return "<wbr>".join(_tag("math", *items[a:b], attributes=style) for a, b in zip(cuts, cuts[1:], strict=False) if a < b)
+    return "<wbr>".join(
+        _tag("math", *items[a:b], attributes=style) for a, b in zip(cuts, cuts[1:], strict=False) if a < b
+    )
 
 
 def _sentence(words: Sentence | str, layout: Layout) -> str:
     parts = words.parts if isinstance(words, Sentence) else (words,)
-    return "".join(_escaped(p).replace("$", "<span>$</span>") if isinstance(p, str) else _math(layout.maths(p)) for p in parts)
+    return "".join(
+        _escaped(p).replace("$", "<span>$</span>") if isinstance(p, str) else _math(layout.maths(p))
+        for p in parts
+    )
 
 
 def _equation(line: Equation, layout: Layout) -> str:
     left = "" if line.left is None else _math(layout.maths(line.left), True)
-    right = _math(layout.maths(line.right), True) + (f" <b>{_escaped(line.worked)}</b>" if line.worked else "")
-    note = ", ".join(filter(None, [_sentence(line.note, layout), line.plate and f"for {_math(layout.plate(line.plate))}"]))
-    cells = [(left, "right;white-space:nowrap"), (_math(bx.Atom(line.relation, "operator")), "center"), (right, "left"), (note, "left;padding-left:1.5em;opacity:0.7")]
-    return '<tr style="background:none">' + "".join(f'<td style="{CELL}{style}">{cell}</td>' for cell, style in cells) + "</tr>"
+    right = _math(layout.maths(line.right), True) + (
+        f" <b>{_escaped(line.worked)}</b>" if line.worked else ""
+    )
+    note = ", ".join(
+        filter(None, [_sentence(line.note, layout), line.plate and f"for {_math(layout.plate(line.plate))}"])
+    )
+    cells = [
+        (left, "right;white-space:nowrap"),
+        (_math(bx.Atom(line.relation, "operator")), "center"),
+        (right, "left"),
+        (note, "left;padding-left:1.5em;opacity:0.7"),
+    ]
+    return (
+        '<tr style="background:none">'
+        + "".join(f'<td style="{CELL}{style}">{cell}</td>' for cell, style in cells)
+        + "</tr>"
+    )
 
 
 def fragment(sections: list[Section], layout: Layout) -> str:
@@ -83,7 +107,9 @@ def fragment(sections: list[Section], layout: Layout) -> str:
         for block in runs(section):
             if isinstance(block, list):
                 rows = "\n".join(_equation(line, layout) for line in block)
-                lines.append(f'<table style="border:none;margin:0.3em 0 0.3em 1.5em;width:auto;font-size:inherit">\n{rows}\n</table>')
+                lines.append(
+                    f'<table style="border:none;margin:0.3em 0 0.3em 1.5em;width:auto;font-size:inherit">\n{rows}\n</table>'
+                )
             else:
                 lines.append(f"<p>{_sentence(block, layout)}</p>")
     return "\n".join([*lines, "</div>"])

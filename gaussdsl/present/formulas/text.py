@@ -9,7 +9,9 @@ from gaussdsl.present.words import one_line
 from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
 
 WIDTH = 100
-BELOW = dict(zip("0123456789+−=()aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ", strict=True)) | {"′": "′"}
+BELOW = dict(zip("0123456789+−=()aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ", strict=True)) | {
+    "′": "′"
+}
 ABOVE = dict(zip("0123456789−T′", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ′", strict=True))
 ACCENTS = {"bar": "\u0304", "hat": "\u0302", "tilde": "\u0303"}
 
@@ -17,7 +19,9 @@ ACCENTS = {"bar": "\u0304", "hat": "\u0302", "tilde": "\u0303"}
 def text(box: bx.Box) -> str:
     match box:
         case bx.Atom(text=words, style=style):
-            return {"operator": f" {words} ", "comma": ", "}.get(style, one_line(words) if style == "word" else words)
+            return {"operator": f" {words} ", "comma": ", "}.get(
+                style, one_line(words) if style == "word" else words
+            )
         case bx.Row(items=items):
             return "".join(map(text, items))
         case bx.Fenced(body=body, marks=marks):
@@ -25,7 +29,10 @@ def text(box: bx.Box) -> str:
         case bx.Fraction(above=above, below=below):
             return f"{text(above)}/{text(below)}"
         case bx.Accent(body=body, mark=mark):
-            return unicodedata.normalize("NFC", text(body) + ACCENTS[mark])
+            letters = text(body)
+            return (
+                f"{letters}_{mark}" if letters[1:] else unicodedata.normalize("NFC", letters + ACCENTS[mark])
+            )
         case bx.Root(body=body):
             return "√" + _wrapped(text(body))
         case bx.Big(sign=sign, index=index, low=low, high=high, whole=whole):
@@ -33,25 +40,32 @@ def text(box: bx.Box) -> str:
         case bx.Grid(rows=rows):
             lines = [", ".join(map(text, entries)) for entries in rows]
             return f"[{', '.join(lines if len(rows[0]) == 1 else (f'[{line}]' for line in lines))}]"
-    above = text(box.above) if box.above else ""
+    above, tag, below = (text(script) if script else "" for script in (box.above, box.tag, box.below))
     raised = "".join(map(ABOVE.__getitem__, above)) if set(above) <= ABOVE.keys() else "^" + _wrapped(above)
-    below = _below(text(box.below)) if box.below else ""
-    return text(box.body) + (raised + below if above in ("′", "−") or (above == "2" and below[:1] == "_") else below + raised)
+    body = text(box.body) + raised[: above == "−" or above.startswith("′")]
+    raised = raised[len(body) - len(text(box.body)) :]
+    small = tag.isdecimal() or tag == "+"
+    tag = _below(tag) if small else tag and f"_{tag.replace(',', '_')}"
+    return body + tag + (f"[{below}]" if below and tag and not small else below and _below(below)) + raised
 
 
 def _below(script: str) -> str:
-    """In subscript letters if they exist. Otherwise a name's own part follows `_`, and its indices are in brackets."""
+    """In subscript letters if they exist, and otherwise in brackets."""
     parts = script.split(",")
-    plain = all(len(part) == 1 for part in parts) or len(parts) == 1 or all(part.isdecimal() for part in parts[:-1])
-    if set(script) - {","} <= BELOW.keys() and plain and not (len(script) > 2 and script.isalpha()):
-        return "".join(BELOW.get(letter, "," * (sum(part[0].isdecimal() for part in parts) > 1)) for letter in script)
-    if script.isalnum() and script.isascii() or len(script) == 1 or (script.isalpha() and all(c not in BELOW.values() for c in script)):
-        return f"_{script}"
-    return f"[{script}]"
+    if set(script) - {","} <= BELOW.keys() and not any(part.isalpha() and part[1:] for part in parts):
+        plain = all(len(part) == 1 and part.isalpha() for part in parts) or (
+            len(parts) == 2 and len(script) == 3 and script[::2].isdecimal()
+        )
+        return "".join(BELOW.get(letter, "" if plain else ",") for letter in script)
+    return "_new" if script == "new" else f"[{script}]"
 
 
 def _wrapped(words: str) -> str:
-    return words if words.isalnum() and len(words.rstrip("".join(BELOW.values()))) == 1 or words.isdecimal() else f"({words})"
+    return (
+        words
+        if (words.isalnum() and len(words.rstrip("".join(BELOW.values()))) == 1) or words.isdecimal()
+        else f"({words})"
+    )
 
 
 def _width(words: str) -> int:
@@ -60,7 +74,10 @@ def _width(words: str) -> int:
 
 def sentence(words: Sentence | str, layout: Layout) -> str:
     parts = words.parts if isinstance(words, Sentence) else (words,)
-    return "".join(_spaced(part) if isinstance(part, str) else text(layout.maths(part)).replace(" ", "\xa0") for part in parts)
+    return "".join(
+        _spaced(part) if isinstance(part, str) else text(layout.maths(part)).replace(" ", "\xa0")
+        for part in parts
+    )
 
 
 def _spaced(words: str) -> str:
@@ -75,7 +92,9 @@ def page(sections: list[Section], layout: Layout) -> str:
             if isinstance(block, list):
                 lines += _equations(block, layout)
             else:
-                lines += textwrap.wrap(sentence(block, layout), WIDTH, initial_indent="  ", subsequent_indent="  ")
+                lines += textwrap.wrap(
+                    sentence(block, layout), WIDTH, initial_indent="  ", subsequent_indent="  "
+                )
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks).replace("\xa0", " ")
 
@@ -86,7 +105,16 @@ def _equations(run: list[Equation], layout: Layout) -> list[str]:
     indent = max((_width(left) for left in lefts if _width(left) <= 24), default=0)
     rows = []
     for left, line in zip(lefts, run, strict=True):
-        formula = f"    {' ' * (indent - _width(left))}{left} {line.relation} {text(layout.maths(line.right))}"
+        formula = (
+            f"    {' ' * (indent - _width(left))}{left} {line.relation} {text(layout.maths(line.right))}"
+        )
+        if (
+            "], [" in formula
+            and _width(formula) > WIDTH - 20
+            and isinstance(layout.maths(line.right), bx.Grid)
+        ):
+            *upper, formula = formula.replace("], [", "],\n" + " " * (indent + 8) + "[").split("\n")
+            rows += [(each, "") for each in upper]
         plate = text(layout.plate(line.plate)) if line.plate else ""
         note = ", ".join(filter(None, [sentence(line.note, layout), plate and f"for {plate}"]))
         if line.worked and _width(formula) + len(line.worked) > 64:
@@ -94,7 +122,13 @@ def _equations(run: list[Equation], layout: Layout) -> list[str]:
         else:
             rows.append((f"{formula} {line.worked}".rstrip(), note))
     column = max((_width(formula) for formula, note in rows if note and _width(formula) <= 64), default=0) + 4
-    return [line for formula, note in rows for line in _folded(formula + " " * max(3, column - _width(formula)) + note if note else formula, indent)]
+    return [
+        line
+        for formula, note in rows
+        for line in _folded(
+            formula + " " * max(3, column - _width(formula)) + note if note else formula, indent
+        )
+    ]
 
 
 def _folded(line: str, indent: int) -> list[str]:

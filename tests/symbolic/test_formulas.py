@@ -1,0 +1,41 @@
+"""Formulas against numbers."""
+
+import numpy as np
+import pytest
+
+import gaussdsl
+from tests.symbolic.catalogue import CONJUGATE, PLATES, SCALES, VALUES, WORKED_ONLY
+from tests.symbolic.plugging import assert_agrees, close, plugged, variances
+
+CLOSED = PLATES + SCALES + CONJUGATE
+
+
+def prepared(text, own):
+    """The model, and the values that it reads."""
+    model, values = gaussdsl.model(text), VALUES | {"n": 5} | own
+    return model, {
+        name: values[name]
+        for name in values
+        if name in model.graph.inputs or (name in own and name in model.graph.variables)
+    }
+
+
+@pytest.mark.parametrize(("text", "own"), CLOSED + WORKED_ONLY, ids=lambda x: x if isinstance(x, str) else "")
+def test_intermediates_and_forms_equal_run(text, own):
+    model, values = prepared(text, own)
+    post = model.run(**values)
+    assert set(assert_agrees(model, **values)) == set(post) - set(post.observed)
+
+
+@pytest.mark.parametrize(("text", "own"), CLOSED, ids=lambda x: x if isinstance(x, str) else "")
+def test_plain_sympy_equals_run(text, own):
+    model, values = prepared(text, own)
+    formulas, post = model.derive(), model.run(**values)
+    values = {"n": 5} | own | values
+    for name in post:
+        found, wanted = formulas[name], post[name]
+        sizes = dict(zip(map(str, found.indices), np.shape(wanted.mean), strict=False))
+        assert close(plugged(found.mean, values, sizes), wanted.mean), name
+        if found.var is not None:
+            assert close(variances(plugged(found.var, values, sizes), wanted.var), wanted.var), name
+    assert close(plugged(formulas.log_evidence, values, {}), post.log_evidence)
