@@ -1,5 +1,7 @@
 """A band with the data on it: a series with its forecast, or a curve along its input."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,15 +27,32 @@ class Band:
     data: tuple[Array, Floats, str]  # where, what, and its name in the legend
     future: int | None = None  # the offset at which a forecast starts
     note: str = ""
-    colour: str = POSTERIOR
+    predicted: bool = False  # it is of further data, noise and all
+    behind: Band | None = None  # the prediction that goes with it
+
+    def shares_data(self, other: Band) -> bool:
+        (x, y, _), (other_x, other_y, _) = self.data, other.data
+        ours, theirs = np.isfinite(y), np.isfinite(other_y)
+        alike = self.along == other.along and np.array_equal(x[ours], other_x[theirs])
+        return bool(
+            alike
+            and ours.any()
+            and np.allclose(y[ours], other_y[theirs], rtol=1e-9, atol=1e-9 * np.ptp(y[ours]))
+        )
 
     def draw(self, ax: Axes) -> None:
-        cut = len(self.x) if self.future is None else self.future
-        ribbon(ax, self.x[:cut], self.found[:cut], self.colour, self.label)
-        if cut < len(self.x):
-            start = cut - int(cut > 0 and np.isfinite(self.found.centre[cut - 1]))
+        for band in filter(None, (self.behind, self)):
+            if band.predicted:
+                label = f"{'prediction' if band.future is None else 'forecast'} of {shortened(band.name)}"
+                ribbon(ax, band.x, band.found, FORECAST, label, "--")
+        cut = len(self.x) if self.future is None or self.behind else self.future
+        if not self.predicted:
+            ribbon(ax, self.x[:cut], self.found[:cut], POSTERIOR, self.label)
+        if not self.predicted and cut < len(self.x):
+            start = max(cut - 1, 0)
             ribbon(ax, self.x[start:], self.found[start:], FORECAST, "forecast", "--")
-            ax.axvline(self.x[max(cut - 1, 0)], color=GREY, linewidth=0.8, linestyle=":")
+        if self.future and self.future < len(self.x):
+            ax.axvline(self.x[self.future - 1], color=GREY, linewidth=0.8, linestyle=":")
         x, y, label = self.data
         seen = np.flatnonzero(np.isfinite(y))
         if len(seen := seen[thinned(len(seen))]):

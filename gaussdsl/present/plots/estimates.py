@@ -61,12 +61,12 @@ def observed_draws(result: Result) -> Iterator[Draw]:
 def measurements(result: Result, name: str) -> tuple[Floats, str]:
     """What the data alone says of each element, and what to call that."""
     problem, layout = result.problem, result.problem.layout
-    if name in problem.observed:
+    if name in problem.observed and not problem.summary:
         return problem.evaluator.data(name)[0], "data"
     for draw in observed_draws(result):
         target, mean = draw.targets[0], location(draw)
         direct = isinstance(mean, Ref) and mean == replace(target, name=name) and not draw.targets[1:]
-        if direct and len(layout.shape(name)) == len(layout.shape(target.name)):
+        if direct and not problem.summary and len(layout.shape(name)) == len(layout.shape(target.name)):
             return _placed(result, target.name, name), "data"
     if not problem.observed or is_coefficient(problem.graph, name):
         return np.full(layout.shape(name), np.nan), ""

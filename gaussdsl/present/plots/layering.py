@@ -140,7 +140,7 @@ class Rows:
         a, b = points[self.ends].T
         along = a[:, None] + (b - a)[:, None] * np.linspace(0, 1, 17)
         hidden = covers(points, self.halves, along).any(axis=-1).sum() - self.ends.size
-        return float(x @ self.stiffness @ x + 1.5 * _crossings(a, b) + 2.5 * hidden), x
+        return float(x @ self.stiffness @ x + 4 * _crossings(a, b) + 3 * hidden), x
 
 
 def covers(centres: Floats, halves: Floats, points: Floats) -> Mask:

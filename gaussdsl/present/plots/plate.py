@@ -18,7 +18,7 @@ from gaussdsl.present.plots.layering import PADDING, RADIUS, Item, covers, place
 
 SIZE, SMALL = 12, 9.5  # points
 MARGIN, KEY = 0.15, 0.4
-BENDS = (0, 0.15, -0.15, 0.3, -0.3, 0.45, -0.45, 0.65, -0.65)  # of an arrow, as a share of its length
+BENDS = (0, -0.15, 0.15, -0.3, 0.3, -0.45, 0.45, -0.65, 0.65)  # of an arrow, as a share of its length
 LOOP = 0.42  # how far an arrow from a node to itself stands out
 STYLES: dict[str, tuple[str, str, str]] = {  # the marker in the key, the fill and the outline
     "unknown": ("o", "white", INK),
@@ -37,7 +37,7 @@ def plate_figure(graph: Graph, observed: Collection[str]) -> Picture:
     widths: dict[Item, float] = {name: 2 * (half + loops.get(name, 0)) for name, half in halves.items()}
     for home in {node.home[: k + 1] for node in nodes.values() for k in range(len(node.home))}:
         widths[home] = _width(shortened(diagram.captions[home[-1]]), SMALL) + 2 * PADDING
-    pulls = {(a, b): 0.04 if nodes[a].kind in ("given", "fitted") else 1.0 for a, b in arrows}
+    pulls = {(a, b): 0.015 if nodes[a].kind in ("given", "fitted") else 1.0 for a, b in arrows}
     placed = place(widths, {name: node.home for name, node in nodes.items()}, pulls)
     centres = {name: complex(*point) for name, point in placed.nodes.items()}
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -31,22 +31,38 @@ def posterior_figure(
         if not len(result.marginal(name).elements):
             raise GaussError(f"{name} is observed throughout, so it has no posterior to plot")
     chooser = Chooser(result, level)
-    panels = (
-        [] if chosen or steps else [chooser.band(b) for b in series.regression(result, level, chooser.label)]
+    wanted = chosen or [name for name in result.names if len(result.marginal(name).elements)]
+    found: list[Panel | Band] = (
+        [] if chosen or steps else list(series.regression(result, level, chooser.label))
     )
-    wanted, left_out = chosen or [name for name in result.names if len(result.marginal(name).elements)], []
+    left_out = []
     for name in wanted:
-        if sum(1 + panel.wide for panel in panels) >= ROOM * (2 if chosen else 1) - (len(wanted) <= ROOM):
+        if sum(1 + isinstance(each, Band) for each in found) >= ROOM * (2 if chosen else 1):
             left_out.append(name)
-        elif steps and name in steps.tracks:
-            panels += chooser.stepwise(steps[name])
         else:
-            panels += chooser.panels(name)
+            found += chooser.stepwise(steps[name]) if steps and name in steps.tracks else chooser.panels(name)
     if not steps and not left_out:
-        panels += chooser.pair(wanted, asked=bool(chosen))
-    if not panels:
+        found += chooser.pair(wanted, asked=bool(chosen))
+    if not found:
         raise GaussError("there is nothing to plot: every variable is observed or fitted")
+    bands = _merged([each for each in found if isinstance(each, Band)])
+    panels = [Panel(band.draw, wide=True, height=3.0 if len(bands) < 3 else 2.2) for band in bands]
+    panels += [each for each in found if isinstance(each, Panel)]
     return arranged(panels, f"not shown: {listed(left_out)}" if left_out else "")
+
+
+def _merged(bands: list[Band]) -> list[Band]:
+    """A prediction goes behind the state or the curve that runs through the same data."""
+    kept = [band for band in bands if not band.predicted]
+    for band in (band for band in bands if band.predicted):
+        hosts = (
+            k for k, host in enumerate(kept) if not (host.behind or host.predicted) and host.shares_data(band)
+        )
+        if (k := next(hosts, None)) is None:
+            kept.append(band)
+        else:
+            kept[k] = replace(kept[k], behind=band)
+    return kept
 
 
 @dataclass(frozen=True)
@@ -59,15 +75,12 @@ class Chooser:
         when = "posterior" if self.result.problem.observed else "prior"
         return f"{when} mean and {densities.percent(self.level)} interval"
 
-    def band(self, band: Band, wide: bool = True) -> Panel:
-        return Panel(band.draw, wide, 2.6 if wide else 3.0)
-
-    def panels(self, name: str) -> Iterator[Panel]:
+    def panels(self, name: str) -> Iterator[Panel | Band]:
         result, level, marginal = self.result, self.level, self.result.marginal(name)
         count, lags = len(marginal.elements), sum(axis.lagged and len(axis) > 1 for axis in marginal.axes)
         long = [len(axis) > series.COMPONENTS for axis in marginal.axes]
         if band := series.continuation(result, name, level):
-            yield self.band(band)
+            yield band
         elif math.prod(marginal.shape) == 1 or (count == 1 and not lags and not abscissa(result, name)):
             yield Panel(partial(densities.bayes, result=result, name=name, level=level))
         elif count <= 3 and not lags and self._is_vector(name):
@@ -82,11 +95,11 @@ class Chooser:
                     height=4,
                 )
         elif lags:
-            yield from map(self.band, series.series(result, name, level, self.label))
+            yield from series.series(result, name, level, self.label)
         elif band := series.curve(result, name, level, self.label):
-            yield self.band(band)
+            yield band
         elif self._is_ordered(name):
-            yield from map(self.band, series.series(result, name, level, self.label))
+            yield from series.series(result, name, level, self.label)
         else:
             draw = partial(forest.forest, result=result, name=name, level=level, label=self.label)
             yield Panel(draw, height=forest.height(count))
@@ -110,11 +123,11 @@ class Chooser:
         dated = axes[0].rows and np.asarray(axes[0].rows.values(axes[0].positions[:1])).dtype.kind == "M"
         return bool(dated) or (name in graph.derived and bool(graph.variables[name].statements[0].loops))
 
-    def stepwise(self, track: Track) -> Iterator[Panel]:
+    def stepwise(self, track: Track) -> Iterator[Panel | Band]:
         name, size = track.name, math.prod(track.shape[1:])
         if any(axis.lagged for axis in track.axes):
             label = f"filtered mean and {densities.percent(self.level)} interval"
-            yield from map(self.band, series.series(self.result, name, self.level, label, track))
+            yield from series.series(self.result, name, self.level, label, track)
             return
         if size == 1:
             yield Panel(partial(densities.updating, track=track), height=3.4)
@@ -125,9 +138,7 @@ class Chooser:
                 own = found[:, *np.unravel_index(element, track.shape[1:])]
                 note = f"the first {ROOM // 2} of {size:,}" if size > ROOM // 2 and not row else ""
                 title = densities.element_name(marginal, row)
-                yield self.band(
-                    Band(title, "rows seen", x, own, self.label, (x[:0], x[:0], ""), note=note), wide=False
-                )
+                yield Panel(Band(title, "rows seen", x, own, self.label, (x[:0], x[:0], ""), note=note).draw)
 
     def pair(self, names: Sequence[str], asked: bool) -> Iterator[Panel]:
         """Ellipses for two numbers that are asked for together, or for the only two Gaussian unknowns."""
@@ -136,7 +147,9 @@ class Chooser:
             names = [
                 name
                 for name in names
-                if name in graph.random and is_gaussian(graph, name) and not is_log_normal(graph, name)
+                if name in graph.random - graph.leaves
+                and is_gaussian(graph, name)
+                and not is_log_normal(graph, name)
             ]
         marginals = list(map(result.marginal, names))
         two = sum(len(m.elements) for m in marginals) == 2 and not any(m.discrete for m in marginals)

@@ -17,7 +17,6 @@ from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.sequential import Track
 from gaussdsl.present.plots.bands import Band
-from gaussdsl.present.plots.canvas import FORECAST, POSTERIOR
 from gaussdsl.present.plots.estimates import (
     Intervals,
     abscissa,
@@ -61,7 +60,9 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
         subscripts.insert(time, index_name(problem.graph, name, time) or ":")
         title = f"{name}[{', '.join(subscripts)}]" if others else name
         note = f"the first {COMPONENTS} of {count:,} series" if count > COMPONENTS and not k else ""
-        yield Band(title, along, x, found[at], label, (x, data[at], source), future, note)
+        yield Band(
+            title, along, x, found[at], label, (x, data[at], source), future, note, name in problem.observed
+        )
 
 
 def _future(result: Result, name: str, time: int) -> int | None:
@@ -104,7 +105,7 @@ def continuation(result: Result, name: str, level: float) -> Band | None:
     along, x = scale(layout.axes(chain.name)[0], index)
     x = x[Cases(pieces[0], problem.evaluator).picks(chain).ravel()]
     data = scale(layout.axes(source)[0], index)[1], problem.evaluator.data(source)[0], "data"
-    return Band(name, along, x, intervals(result.marginal(name), level), "forecast", data, colour=FORECAST)
+    return Band(name, along, x, intervals(result.marginal(name), level), "", data, 0, predicted=True)
 
 
 def curve(result: Result, name: str, level: float, label: str) -> Band | None:
@@ -115,9 +116,12 @@ def curve(result: Result, name: str, level: float, label: str) -> Band | None:
     data = _regression_data(result, name, along) or (x, *measurements(result, name))
     order = np.flatnonzero(np.isfinite(found.centre))
     order = order[np.argsort(x[order], kind="stable")]
-    predicted = name in result.problem.observed or name in result.problem.graph.leaves
-    label, colour = ("prediction", FORECAST) if predicted and result.problem.observed else (label, POSTERIOR)
-    return Band(name, along, x[order], found[order], label, data, colour=colour)
+    return Band(name, along, x[order], found[order], label, data, predicted=_is_predicted(result, name))
+
+
+def _is_predicted(result: Result, name: str) -> bool:
+    problem = result.problem
+    return bool(problem.observed) and (name in problem.observed or name in problem.graph.leaves)
 
 
 def _regression_data(result: Result, name: str, along: str) -> tuple[Array, Array, str] | None:

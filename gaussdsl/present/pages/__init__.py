@@ -1,0 +1,1 @@
+"""The parts of a report, and of what a notebook shows."""

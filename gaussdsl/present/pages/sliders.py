@@ -1,0 +1,95 @@
+"""A slider for each of a model's constants, with a range that suits how the model uses it."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from gaussdsl.families.domains import CHANCE, COUNT, PROBABILITY
+from gaussdsl.language import Define, Draw, Graph, Ref
+from gaussdsl.language import expressions as ex
+from gaussdsl.language.settings import SIZE
+from gaussdsl.numeric.problem import Problem
+
+DECADES = 2  # on each side of a positive constant's value
+
+
+def constants(graph: Graph, values: Mapping[str, Any]) -> dict[str, float]:
+    """The single numbers that the model defines outright, or that are given to it."""
+    written = {
+        s.target.name: ex.literal(s.value)
+        for s in graph.statements
+        if isinstance(s, Define) and not s.target.subscripts
+    }
+    found = written | dict(values)
+    return {
+        name: float(value)
+        for name, value in found.items()
+        if isinstance(value, Real) and math.isfinite(value)
+    }
+
+
+def slider(widgets: Any, problem: Problem, name: str, value: float) -> Any:
+    graph, look = problem.graph, {"description": name, "continuous_update": False}
+    reached = (
+        {name, *nx.descendants(graph.names.subgraph(set(graph.names) - graph.random | {name}), name)}
+        if name in graph.names
+        else set()
+    )
+    uses = [
+        (parameter, draw.params[parameter.name])
+        for draw in graph.statements
+        if isinstance(draw, Draw)
+        for parameter in draw.distribution.parameters
+        if any(ref.name in reached for ref in ex.references(draw.params[parameter.name]))
+    ]
+    direct = [parameter for parameter, node in uses if isinstance(node, Ref) and node.name == name]
+    if value.is_integer() and (_is_count(graph, name) or any(each.domain == COUNT for each in direct)):
+        return widgets.IntSlider(int(value), min=min(0, int(value)), max=max(10, 3 * int(value)), **look)
+    if any(each.domain in (PROBABILITY, CHANCE) for each in direct):
+        return widgets.FloatSlider(value, min=0, max=1, step=0.01, readout_format=".3~g", **look)
+    if abs(value) < 1 and _is_off_diagonal(graph, name):
+        return widgets.FloatSlider(value, min=-1, max=1, step=0.01, readout_format=".3~g", **look)
+    if value > 0 and uses and all(parameter.domain.positive for parameter, _ in uses):
+        middle = math.log10(value)
+        return widgets.FloatLogSlider(value, min=middle - DECADES, max=middle + DECADES, step=0.05, **look)
+    # A mean should reach past the data, on either side.
+    located = any(each.name == "mean" for each in direct)
+    data = [
+        np.nan_to_num(problem.evaluator.data(each), nan=value) - value for each in problem.observed * located
+    ]
+    reach = 2 * (max([abs(value), *(np.abs(each).max(initial=0) for each in data)]) or 1)
+    step = 10.0 ** math.floor(math.log10(reach / 20))
+    reach = step * math.ceil(reach / step)
+    low = (
+        0
+        if uses and all(parameter.domain.positive for parameter, _ in uses) and value == 0
+        else value - reach
+    )
+    return widgets.FloatSlider(value, min=low, max=value + reach, step=step, readout_format=".4~g", **look)
+
+
+def _is_count(graph: Graph, name: str) -> bool:
+    """Whether it is a size, a subscript, or an observed count."""
+    if name in graph.random:
+        return graph.variables[name].draws[0].distribution.discrete
+    nodes = list(ex.walk(*(part for s in graph.statements for part in (*s.loops, *s.targets, *s.operands))))
+    whole = [part for node in nodes if isinstance(node, ex.Loop | Ref) for part in node.children()]
+    return any(ref.name == name for ref in ex.references(*whole)) or (
+        name not in graph.inputs and bool(SIZE.fullmatch(name))
+    )
+
+
+def _is_off_diagonal(graph: Graph, name: str) -> bool:
+    """Whether it stands in a written matrix, and never on the diagonal: most likely a correlation."""
+    places = {
+        i == j
+        for node in ex.walk(*(operand for s in graph.statements for operand in s.operands))
+        for i, row in enumerate(node.items if isinstance(node, ex.Vector) else ())
+        for j, entry in enumerate(row.items if isinstance(row, ex.Vector) else ())
+        if any(ref.name == name for ref in ex.references(entry))
+    }
+    return places == {False}

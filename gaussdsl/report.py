@@ -1,0 +1,44 @@
+"""One page about a model: its text, its diagram, the derivation, the results and their plots."""
+
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Any
+
+from gaussdsl.compiler import default_signature
+from gaussdsl.errors import DataError, GaussError
+from gaussdsl.model import Model
+from gaussdsl.present.html import result_html
+from gaussdsl.present.pages.document import document
+from gaussdsl.present.pages.parts import fault, image, model_view
+from gaussdsl.present.plots import posterior_figure
+
+
+def report(model: Model, *data: Any, level: float = 0.95) -> str:
+    """HTML that works offline. A model that needs data and is given none gets its formulas alone."""
+    try:
+        result = model.run(*data).result
+    except DataError as error:
+        if data:
+            raise
+        observed, numbers = default_signature(model.graph).observed, {"Results": fault(error)}
+    else:
+        observed = frozenset(result.problem.observed)
+        numbers = {
+            "Results": result_html(result, level),
+            "Plots": _or_why_not(
+                lambda: image(posterior_figure(result, level=level), "Plots of the posterior")
+            ),
+        }
+        data = () if result.problem.summary else data  # the answer key would have to hold every row
+    sections = {
+        "Model": model_view(repr(model), model.graph, observed),
+        "Derivation": _or_why_not(lambda: model.derive(*data).html(steps=True)),
+    }
+    return document(PurePath(model.name).name, sections | numbers)
+
+
+def _or_why_not(section: Callable[[], str]) -> str:
+    try:
+        return section()
+    except GaussError as error:
+        return fault(error)
