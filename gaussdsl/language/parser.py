@@ -226,7 +226,7 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
         span, function = self.span(name, close), FUNCTIONS.get(name)
         if function is None:
             fix = (
-                did_you_mean(name, FUNCTIONS)
+                did_you_mean("log" if name == "ln" else name, FUNCTIONS)
                 or f"the functions are {listed(FUNCTIONS, 99)}; a product needs *"
             )
             if spelling(name):

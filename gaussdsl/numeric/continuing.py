@@ -45,10 +45,18 @@ def forecast(problem: Problem, rows: Any) -> Problem:
 
 
 def compressed(problem: Problem) -> Dataset:
-    """The same data, with the rows that compress replaced by their summary."""
+    """The data that the model reads, and no other, with the rows that compress replaced by their summary."""
     from gaussdsl.numeric.streaming.compress import Compressor
 
     dataset, names = problem.dataset.without_forecast(), _row_names(problem)
+    keys = Problem(problem.graph, dataset).layout.keys if any(table.spare for table in dataset.tables) else []
+    used = [
+        {name: cells for name, cells in t.spare.items() if any(cells is key for key in keys)}
+        for t in dataset.tables
+    ]
+    dataset = replace(
+        dataset, tables=tuple(replace(t, spare=spare) for t, spare in zip(dataset.tables, used, strict=True))
+    )
     for table in dataset.tables:
         rows = table if table.rows else only(table, names)
         if not columns(rows) & roles(problem.graph).outcomes or (

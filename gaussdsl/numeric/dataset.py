@@ -36,7 +36,7 @@ class Dataset:
         """With further `rows`, or further groups. What only repeats a constant or a group table changes nothing."""
         if not columns(table):
             return self.beside(table)
-        if columns(table).isdisjoint(rows) and table.rows:
+        if table.rows and table.numbers and table.numbers.keys().isdisjoint(rows):
             for old in self.tables:
                 if columns(old) == columns(table) and all(
                     _same(old, table.take(slice(length(old))), n) for n in columns(old)

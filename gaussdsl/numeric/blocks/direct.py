@@ -33,7 +33,7 @@ class Direct:
 
     def __init__(self, pieces: Sequence[Cases], known: Set[str]) -> None:
         self.log_evidence = np.zeros(1)
-        self._segments = []
+        self._segments, count = [], 0
         for cases in pieces:
             params, unknown = cases.params, None
             if cases.name in known:
@@ -45,7 +45,10 @@ class Direct:
             which = np.arange(cases.count) if unknown is None else np.flatnonzero(unknown)
             law = law_of(cases.family, chosen(params, which), len(which))
             require_proper(law, cases.name, cases.draw, cases.evaluator)
-            self._segments.append(Segment(cases.name, cases.elements[which], law, np.arange(len(which))))
+            self._segments.append(
+                Segment(cases.name, cases.elements[which], law, count + np.arange(len(which)))
+            )
+            count += len(which)
 
     def segments(self) -> Iterator[Segment]:
         return iter(self._segments)

@@ -21,6 +21,7 @@ class Labelling:
         self.columns = {name: self._source(name) for name in found}
         self.axes: dict[Kin, Axis] = {}  # the labelled ones
         self.placements: dict[str, Ints] = {}  # the position of each row of a group table's column
+        self.keys: list[Labels] = []  # the columns that say which element each row of a group table is for
         for kin in shapes.kins:
             if kin.reads or kin.written or kin.literals:
                 self._label(kin)
@@ -87,6 +88,7 @@ class Labelling:
             self.axes[kin] = axis
         for dim, key in keys.items():
             if key and dim.name:
+                self.keys.append(key)
                 self.placements[dim.name] = self._positions(key, axis, self.columns[dim.name])
 
     def _varies(self, ref: Ref) -> bool:

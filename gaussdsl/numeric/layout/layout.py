@@ -34,6 +34,7 @@ class Layout:
         labelling = Labelling(shapes, found)
         self.graph, self.shapes = graph, shapes
         self.columns, self.placements, self.labelled = labelling.columns, labelling.placements, labelling.axes
+        self.keys = labelling.keys
         self.forecast = forecast  # a table whose rows after this many are to be predicted
         self.ranges: dict[Dim, range] = {}
         self.boxes: dict[Statement, list[Box]] = {}

@@ -95,7 +95,8 @@ class Question:
             strict=True,
         )
         mean, spread = self.expected(means), self.expected(spreads)
-        errors = [each - mean for each in means] if self.mixing else []
+        with np.errstate(invalid="ignore"):
+            errors = [each - mean for each in means] if self.mixing else []
         if errors and joint:
             part = self.mixing[0]
             assert part.lattice

@@ -9,7 +9,7 @@ import numpy as np
 from gaussdsl.arrays import Array
 from gaussdsl.data import Labels, Table
 from gaussdsl.data.labels import typed
-from gaussdsl.numeric.dataset import Dataset, columns
+from gaussdsl.numeric.dataset import Dataset
 from gaussdsl.numeric.streaming.receipts import Receipt
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 
@@ -27,10 +27,13 @@ def stored(dataset: Dataset, arrays: list[Array]) -> dict[str, Any]:
 
     def table(each: Table) -> dict[str, Any]:
         numbers = {name: put(cells) for name, cells in each.numbers.items()}
-        keys = {} if columns(each) & outcomes else each.spare
-        return {"rows": each.rows, "numbers": numbers, "labels": labels(each.labels), "spare": labels(keys)}
+        return {
+            "rows": each.rows,
+            "numbers": numbers,
+            "labels": labels(each.labels),
+            "spare": labels(each.spare),
+        }
 
-    outcomes = dataset.summary.columns if dataset.summary else set()
     summary = dataset.summary and {
         "columns": sorted(dataset.summary.columns),
         "counts": put(dataset.summary.counts),
