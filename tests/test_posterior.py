@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import gaussdsl
-from gaussdsl.present.outline import Outline
 
 LINE = "a ~ N(0, 4); b ~ N(0, 4); y[i] ~ N(a + b*x[i], 1)"
 CHAIN = "x[1] ~ Flat(); x[t] ~ N(x[t-1], 1); y[t] ~ N(x[t], 1)"
@@ -111,4 +110,4 @@ def test_plots_are_figures(groups):
     ],
 )
 def test_a_plan_in_words(model, words):
-    assert words in " ".join(repr(Outline.of(gaussdsl.model(model).plan())).split())
+    assert words in " ".join(repr(gaussdsl.model(model).plan()).split())

@@ -135,7 +135,11 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
             _option("--by COLUMN", "each group beside the pooled result"),
             _option("--ddof", "1 divides by N - 1 (default: 0, by N)", type=int, choices=[0, 1], default=0),
             _option("--plot FILE", "draw the data, as PNG, SVG or PDF", type=_picture),
-            _option("--kind KIND", "of plot: matrix (the default), components or 3d"),
+            _option(
+                "--kind",
+                "of plot (default: those that suit the data)",
+                choices=["matrix", "components", "3d"],
+            ),
             *DIALECT,
         ),
     ),

@@ -51,14 +51,11 @@ def derive(options: Namespace) -> None:
 
 
 def check(options: Namespace) -> None:
-    from gaussdsl.present.outline import Outline
     from gaussdsl.present.terminal import text
 
     require_writable([options.plot], [options.model, *options.data])
-    model = _model(options)
-    problem = model.problem(*_data(options, *options.data)) if options.data else None
-    plan = problem.plan if problem else model.plan()
-    write([text(Outline.of(plan, problem=problem).page()) + "\n"])
+    plan = _model(options).plan(*_data(options, *options.data))
+    write([text(plan.page()) + "\n"])
     if options.plot:
         from gaussdsl.present.plots import plate_figure
 

@@ -129,7 +129,7 @@ class Described(Shown, Description):
         return frame(self.sheet())
 
     def plot(self, kind: str | None = None) -> Any:
-        """A matplotlib figure: a scatter matrix with ellipses, unless another `kind` is named."""
+        """A matplotlib figure: a "matrix", the "components" or "3d"; by default, those that suit."""
         from gaussdsl.present.plots import description_figure
 
         return description_figure(self, kind)
