@@ -12,6 +12,9 @@ COVARIANCE = 5_000  # side of a posterior covariance matrix
 FILL = 500_000_000  # entries of a sparse factor
 STEPS = 1_000_000  # of a recursion that is not linear Gaussian, and so is worked out step by step
 RERUNS = 5_000  # rows after each of which a posterior with no running form is solved afresh
+FITTED = 60  # numbers fitted together
+POINTS = 4_000_000  # at which one posterior is evaluated, to integrate it
+WORK = 5_000_000_000  # those points times the size of the model
 INTEGRATED = 4  # scalars integrated numerically in one independent part
 FORMULA = 200_000  # names and numbers in one formula, written out in full
 

@@ -97,7 +97,8 @@ class Model:
         }
         values = {name: value for name, value in values.items() if name not in sizes}
         settings = (*self.set_texts, *(f"{name}={size}" for name, size in sizes.items()))
-        supplied = frozenset(values.keys() - self.graph.inputs.keys() - self.graph.random)
+        observed = set(map(self.graph.subject, self.graph.observations))
+        supplied = frozenset(values.keys() - self.graph.inputs.keys() - self.graph.random - observed)
         graph = Recipe(self.text, self.name, settings, supplied).graph()
         return Problem(
             graph, loading.load(graph, [*data, values] if values else data, stream=stream), prior, given

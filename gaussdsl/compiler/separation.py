@@ -26,6 +26,7 @@ class Separated:
 class Separation:
     keys: tuple[str, ...]  # the columns of labels
     statements: tuple[Separated, ...]
+    idle: frozenset[str]  # the keys that no known number depends on
 
 
 class _Inseparable(Exception):
@@ -63,7 +64,19 @@ class _Separator:
         statements = tuple(map(self._separated, draws))
         if not statements:
             raise _Inseparable
-        return Separation(tuple(self.keys), statements)
+        known = [node for s in graph.statements if not isinstance(s, Draw) for node in s.operands]
+        for each in statements:
+            features = [feature for feature, _ in (*each.mean, each.spread)] if each.spread else None
+            known += features or self._known_parts(*each.draw.targets, *each.draw.operands)
+        idle = self.keys.keys() - {ref.name for ref in ex.references(*known)}
+        return Separation(tuple(self.keys), statements, frozenset(idle))
+
+    def _known_parts(self, *nodes: Expr) -> Iterator[Expr]:
+        for node in nodes:
+            if not self._is_unknown(node):
+                yield node
+            elif not isinstance(node, Ref):
+                yield from self._known_parts(*node.children())
 
     def _require_row_by_row(self, statement: Statement) -> None:
         """A row's statements read that row alone, and no other statement reads a row."""

@@ -65,7 +65,7 @@ class Law:
     def quantile(self, q: Value) -> Array:
         """The least value whose cdf reaches q."""
         if self.family.rank:
-            return self._marginal.quantile(q)
+            return self.marginal.quantile(q)
         q = NUMPY.value(q)
         inside = (q > 0) & (q < 1)
         value = self._numerically(self.family.numerics.quantile, np.where(inside, q, 0.5))
@@ -85,7 +85,7 @@ class Law:
     def density(self, x: Value) -> Array:
         """A count's density is its probability; an improper law's is its bare kernel."""
         if self.family.rank:
-            return self._marginal.density(x)
+            return self.marginal.density(x)
         with np.errstate(over="ignore"):
             value = np.where(np.isnan(x), np.nan, np.exp(self.family.log_density(NUMPY, x, **self._params)))
         return np.broadcast_to(value, np.broadcast_shapes(np.shape(x), self.shape))
@@ -134,7 +134,7 @@ class Law:
         return np.asarray(self.family.proper(**self._params))
 
     @cached_property
-    def _marginal(self) -> "Law":
+    def marginal(self) -> "Law":
         assert self.family.numerics.marginal
         return Law(*self.family.numerics.marginal(**self._params))
 
@@ -150,7 +150,7 @@ class Law:
 
     def _tail(self, x: Value, upper: bool) -> Array:
         if self.family.rank:
-            return self._marginal._tail(x, upper)
+            return self.marginal._tail(x, upper)
         x, (low, high) = np.floor(x) if self.discrete else NUMPY.value(x), self.bounds
         under = x < low if self.discrete else x <= low
         within = np.clip(np.nan_to_num(x, posinf=0, neginf=0), low, high)

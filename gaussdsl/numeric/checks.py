@@ -7,7 +7,6 @@ import numpy as np
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.language import Graph, Index, Ref
 from gaussdsl.numeric.dataset import Dataset, columns
-from gaussdsl.numeric.evaluation.cycles import check_cycles
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import first
 from gaussdsl.numeric.layout.columns import Column
@@ -124,7 +123,6 @@ def _leading(holes: np.ndarray, layout: Layout, name: str) -> bool:
 
 def data(evaluator: Evaluator, observed: Collection[str]) -> None:
     layout = evaluator.layout
-    check_cycles(layout)
     for name in observed:
         holes, statement = layout.holes(name), layout.graph.variables[name].statements[-1]
         if holes is not None and (unused := holes & ~np.isnan(evaluator.data(name)[0])).any():

@@ -27,6 +27,8 @@ def fit(blocks: Blocks) -> Maximum:
             f"there is no data to fit {unknowns[0].name} to", unknowns[0].span, "give data, or a value"
         )
     _refuse_moving_flats(blocks, unknowns)
+    if blocks.gaussian:
+        unknowns = _with_guesses(blocks.gaussian.system, unknowns)
     if blocks.gaussian and blocks.blocks == [blocks.gaussian] and not part.integrated:
         unknowns = _with_powers(blocks.gaussian.system, unknowns)
 
@@ -129,26 +131,40 @@ def _with_powers(system: System, unknowns: list[Unknown]) -> list[Unknown]:
     for rows in _probe(system, unknowns, 4.0 ** np.outer([0, 1], powers)):
         if not np.allclose(rows.var[-1], 4 * rows.var[0], rtol=1e-12, atol=0):
             return unknowns
-    spreads = [
-        np.nanvar(system.problem.evaluator.data(n))
-        for n in system.block.members
-        if system.problem.counts.get(n)
-    ]
-    scale = next((float(spread) for spread in spreads if 0 < spread < np.inf), 1.0)
+    return [replace(u, power=float(p)) if p else u for u, p in zip(unknowns, powers, strict=True)]
+
+
+def _with_guesses(system: System, unknowns: list[Unknown]) -> list[Unknown]:
+    """An unknown that sets a variance starts where that variance is the data's, whatever the units."""
+    problem = system.problem
+    data = [problem.evaluator.data(name) for name in system.block.members if problem.counts.get(name)]
+    scale = next((float(spread) for spread in map(np.nanvar, data) if 0 < spread < np.inf), 1.0)
+    nudges = (
+        np.ones((2, len(unknowns), len(unknowns)))
+        + np.eye(len(unknowns)) * np.array([1e9, 1e10])[:, None, None]
+    )
+    large, larger = np.split(
+        np.log(_some_variances(system, unknowns, nudges.reshape(-1, len(unknowns)), diagonal=True)), 2
+    )
+    slopes = np.round((larger - large) / np.log(10), 2)
+    powers = (max(row, key=abs, default=0) for row in slopes)
     return [
-        replace(u, power=float(p), guess=scale**p) if p else u for u, p in zip(unknowns, powers, strict=True)
+        replace(u, guess=scale ** (1 / power))
+        if u.kind in ("positive", "covariance") and abs(power) in (1, 2)
+        else u
+        for u, power in zip(unknowns, powers, strict=True)
     ]
 
 
-def _some_variances(system: System, unknowns: Sequence[Unknown], factors: Floats) -> Floats:
-    samples = []
+def _some_variances(
+    system: System, unknowns: Sequence[Unknown], factors: Floats, diagonal: bool = False
+) -> Floats:
+    samples = [np.zeros((len(factors), 0))]
     for rows in _probe(system, unknowns, factors):
-        cells = rows.var.reshape(len(rows.var), -1)
-        cells = cells[:, :: max(1, cells.shape[1] // 97)]
-        samples.append(
-            np.broadcast_to(
-                np.abs(cells[:, np.abs(cells[0]) > 1e-100]),
-                (len(factors), int((np.abs(cells[0]) > 1e-100).sum())),
-            )
+        cells = (np.linalg.diagonal(rows.var) if diagonal and rows.var.ndim == 4 else rows.var).reshape(
+            len(rows.var), -1
         )
+        cells = np.abs(cells[:, :: max(1, cells.shape[1] // 97)])
+        cells = cells[:, (cells > 1e-100).all(axis=0)]
+        samples.append(np.broadcast_to(cells, (len(factors), cells.shape[1])))
     return np.concatenate(samples, axis=1)

@@ -17,15 +17,11 @@ from gaussdsl.compiler import Plan, Signature, is_gaussian, plan
 from gaussdsl.data import RowIndex
 from gaussdsl.errors import DataError, UnsolvableError, did_you_mean
 from gaussdsl.language import Graph
-from gaussdsl.language.settings import named_sizes
 from gaussdsl.numeric import checks
+from gaussdsl.numeric.arranging import arranged
 from gaussdsl.numeric.dataset import Dataset, arrays
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.layout.axes import Piece, slices
-from gaussdsl.numeric.layout.columns import roles
-from gaussdsl.numeric.layout.layout import Layout
-from gaussdsl.numeric.layout.shapes import Shapes
-from gaussdsl.numeric.sizing import Sizing
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 
 
@@ -37,13 +33,7 @@ class Problem:
     ) -> None:
         self.graph, self.dataset, self.prior = graph, dataset, prior
         self.until: int | None = None  # observations after this row are left out
-        found = roles(graph).columns(dataset.tables)
-        checks.sources(graph, dataset, found, prior)
-        shapes = Shapes(graph, {name: len(columns[0].shape) for name, columns in found.items()})
-        checks.ranks(graph, shapes, found)
-        self.layout = Layout(graph, shapes, found, dataset.forecast)
-        Sizing(self.layout, named_sizes(graph)).settle()
-        checks.sizes(self.layout)
+        self.layout = arranged(graph, dataset, prior)
         self._name_rows()
         self.evaluator = Evaluator(self.layout)
         self.observed = tuple(name for name in self.layout.observed if not prior or name in given)

@@ -149,7 +149,7 @@ class Evaluation:
         if not isinstance(node, Ref) or (labels := self.names.labels(node.name)) is None:
             return None
         places = self.places(node, self.layout.axes(node.name), scope)
-        codes = scope.take(labels.codes, places)
+        codes = affine.compact(scope.take(labels.codes, places))
         if not self.lenient and codes.min(initial=0) < 0:
             raise subscripts.missing(node, places, scope, codes < 0, self.layout)
         return Labels(codes, labels.names)

@@ -7,13 +7,11 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.errors import Span, UnsolvableError, listed
-from gaussdsl.limits import require
+from gaussdsl.limits import POINTS, WORK, require
 from gaussdsl.numeric.hyper.search import marked
 from gaussdsl.numeric.hyper.support import Support
 from gaussdsl.numeric.progress import Advance
 
-POINTS = 4_000_000  # at which one posterior is evaluated
-WORK = 5_000_000_000  # those points times the cost of each
 BASELINE = 3.0  # over which a tail's slope is measured, on the log scale
 
 

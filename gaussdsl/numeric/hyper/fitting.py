@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gaussdsl.limits import require
+from gaussdsl.limits import FITTED, require
 from gaussdsl.numeric.hyper.maximum import Maximum, report
 from gaussdsl.numeric.hyper.newton import Peak
 from gaussdsl.numeric.hyper.scrutiny import challenged
@@ -12,7 +12,6 @@ from gaussdsl.numeric.hyper.search import locate, noise, run, scatter
 from gaussdsl.numeric.hyper.unknowns import Objective, Surface, Unknown
 from gaussdsl.numeric.progress import progress
 
-FITTED = 60  # numbers fitted together
 ROUNDS = 12  # of scrutiny
 
 

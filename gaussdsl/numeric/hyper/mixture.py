@@ -105,7 +105,7 @@ class Mixture(Integrated):
 
     @cached_property
     def _components(self) -> Components:
-        return Components(self.law._marginal if self.law.family.rank else self.law, self.lattice)
+        return Components(self.law.marginal if self.law.family.rank else self.law, self.lattice)
 
     @cached_property
     def _outline(self) -> roots.Outline:

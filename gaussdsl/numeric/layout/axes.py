@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, count, repeat
 from typing import Protocol
 
 import numpy as np
@@ -56,12 +57,12 @@ class Axis:
 
     def find(self, names: Array) -> Ints:
         """The position of each label, or 0 where there is none."""
-        return np.fromiter((self._positions.get(str(name), 0) for name in names.tolist()), int, len(names))
+        return np.fromiter(map(self._positions.get, map(str, names.tolist()), repeat(0)), int, len(names))
 
     @cached_property
     def _positions(self) -> dict[str, int]:
         assert self.labels is not None
-        return {str(name): position for position, name in enumerate(self.labels.tolist(), 1)}
+        return dict(zip(map(str, self.labels.tolist()), count(1), strict=False))
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def sort_labels(names: list[Array]) -> Array:
     """The union of sets of labels, sorted as numbers if all are numbers."""
     if all(part.dtype != object for part in names):
         return np.unique(np.concatenate(names))
-    words = sorted({str(name) for part in names for name in part.tolist()})
+    words = sorted(set(map(str, chain.from_iterable(part.tolist() for part in names))))
     try:
         words = sorted(words, key=float)
     except ValueError:

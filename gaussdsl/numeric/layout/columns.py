@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import networkx as nx
 import numpy as np
 
 from gaussdsl.arrays import Floats
@@ -87,6 +88,23 @@ class Roles:
         readable = graph.inputs.keys() | graph.random | self.asked.keys()
         texts = any(isinstance(s, ex.Text) for ref in refs for s in ref.subscripts)
         needed = graph.inputs.keys() | self.asked.keys() | (graph.leaves - set(graph.inferred))
+        sizing = [
+            node
+            for node in ex.walk(*everywhere)
+            if isinstance(node, ex.Loop) or (isinstance(node, ex.Call) and node.function == "eye")
+        ]
+        picking = (
+            s for node in ex.walk(*everywhere) if isinstance(node, Ref | ex.Element) for s in node.subscripts
+        )
+        self.placing = {
+            ref.name for ref in ex.references(*sizing, *picking)
+        }  # the names whose values place elements
+        self.placing |= {
+            ref.name for s in graph.observations if graph.subject(s) in self.placing for ref in s.references
+        }
+        self.placing |= {
+            n for name in self.placing if name in graph.names for n in nx.ancestors(graph.names, name)
+        }
         values = [s.value for s in graph.observations if s.value]
         read = {ref.name for s in graph.statements if s.targets for ref in s.references}
         named = {graph.subject(s) for s in graph.observations} & graph.variables.keys()

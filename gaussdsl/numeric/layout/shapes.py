@@ -85,6 +85,8 @@ class Shapes:
                 self._statement(statement)
         for observation in graph.observations:
             self._observation(observation)
+        for statement in graph.statements:
+            self._constants(statement)
         for name in graph.variables.keys() & self.columns.keys():
             self._tie_data(name, self.columns[name])
         self._gather()
@@ -152,6 +154,18 @@ class Shapes:
                 self._fail(f"the statements for {target.name} give it different shapes", statement)
             for mine, theirs in zip(own[count:], shape, strict=False):
                 self._tie(mine, theirs, equal=True)
+
+    def _constants(self, statement: Statement) -> None:
+        """Ranges, subscripts on the left and lengths, which may mention any name, once all have their shapes."""
+        self._current = statement
+        self._number(*(end for loop in statement.loops for end in (loop.low, loop.high)))
+        self._number(
+            *(s for target in statement.targets[:1] for s in target.subscripts),
+            *getattr(statement, "bounds", ()),
+        )
+        for node in ex.walk(*statement.operands):
+            if isinstance(node, ex.Call) and node.function == "len" and isinstance(ref := node.argument, Ref):
+                self.at[node.span] = self.of[ref.name][len(ref.subscripts) :]
 
     def _draw(self, draw: Draw) -> list[Shape]:
         law = draw.distribution

@@ -191,12 +191,11 @@ def _addend(source: Source, term: Term) -> Addend:
     if ((term.cols >= 0) & (term.cols != cols[:, None])).any():
         raise NoClosedForm
     if law.family.rank:
-        assert law.family.numerics.marginal
-        family, params = law.family.numerics.marginal(**law.params)
         flat = {
-            key: np.broadcast_to(value, law.shape).reshape(law.shape[0], -1) for key, value in params.items()
+            key: np.broadcast_to(value, law.shape).reshape(law.shape[0], -1)
+            for key, value in law.marginal.params.items()
         }
-        law = law_of(family, flat, len(source.ties))
+        law = law_of(law.marginal.family, flat, len(source.ties))
     return Addend(picked(law, slice(None), cols), coef)
 
 

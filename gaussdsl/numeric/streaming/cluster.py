@@ -6,7 +6,7 @@ from typing import Any
 from gaussdsl.data import Table, Wanted, read
 from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric.dataset import Dataset
-from gaussdsl.numeric.streaming.compress import Compressor, Short
+from gaussdsl.numeric.streaming.compress import SAMPLE, Compressor, Short
 
 FAN = 8  # summaries merged by one task
 
@@ -16,7 +16,7 @@ def reduced(frame: Any, compressor: Compressor, sample: Table, wanted: Wanted) -
     from dask.delayed import delayed
 
     setup = delayed(
-        _Setup(compressor.graph.recipe, compressor.context, sample.take(slice(10_000)), wanted),
+        _Setup(compressor.graph.recipe, compressor.context, sample.take(slice(SAMPLE)), wanted),
         traverse=False,
     )
     tasks = [delayed(_compress)(setup, partition, k) for k, partition in enumerate(frame.to_delayed())]

@@ -8,7 +8,7 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.compiler import Child
 from gaussdsl.compiler.separation import Separated, Separation, separation
-from gaussdsl.data import Table, stack
+from gaussdsl.data import Labels, Table, stack
 from gaussdsl.data.labels import integer_labels
 from gaussdsl.language import Graph
 from gaussdsl.numeric.blocks.cases import Cases
@@ -16,10 +16,11 @@ from gaussdsl.numeric.blocks.tallies import binned, tally, unit
 from gaussdsl.numeric.dataset import Dataset, columns, length
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.problem import Problem
-from gaussdsl.numeric.streaming.factors import factors
+from gaussdsl.numeric.streaming.factors import factors, product
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 
 GAIN = 4  # rows for each key, below which compressing is not worth it
+SAMPLE = 1000  # rows from which the plan is made
 BACKLOG = 200_000  # keys that may wait to be merged
 
 Short = tuple[Table, Summary]
@@ -44,7 +45,7 @@ class Compressor:
             for array in [*sample.numbers.values(), *(c.codes for c in sample.labels.values())]
         ):
             return None
-        problem = Problem(graph, replace(context, tables=(*context.tables, sample.take(slice(10_000)))))
+        problem = Problem(graph, replace(context, tables=(*context.tables, sample.take(slice(SAMPLE)))))
         blocks = [block for part in problem.plan.parts for block in part.conjugate]
         children = {child.draw.targets[0].name: child for block in blocks for child in block.children}
         for statement in found.statements:
@@ -55,7 +56,8 @@ class Compressor:
         return cls(graph, context, found, children)
 
     def gains(self, table: Table) -> bool:
-        return self._keys(table.take(np.flatnonzero(_complete(table))) if table.labels else table)[
+        complete = _complete(table)
+        return self._keys(table if complete.all() else table.take(np.flatnonzero(complete)))[
             1
         ] * GAIN <= length(table)
 
@@ -68,7 +70,14 @@ class Compressor:
         return keys, count
 
     def _problem(self, table: Table) -> Problem:
-        return Problem(self.graph, replace(self.context, tables=(*self.context.tables, table)))
+        """Labels that only pick unknowns are not needed yet, so one stands for them all."""
+        one = {
+            name: Labels(np.broadcast_to(0, labels.codes.shape), labels.names[labels.codes[:1]])
+            for name, labels in table.labels.items()
+            if name in self.separation.idle
+        }
+        tables = (*self.context.tables, replace(table, labels=table.labels | one))
+        return Problem(self.graph, replace(self.context, tables=tables))
 
     def compress(self, table: Table) -> Short:
         """Rows with a missing value, and exact observations, are kept as they are."""
@@ -85,8 +94,11 @@ class Compressor:
                 usable &= _usable(statement, each)
             if usable.all():
                 keys, count = self._keys(rows)
-                stand_ins = np.zeros(count, int)
-                stand_ins[keys] = np.arange(len(keys)) if rows is table else np.flatnonzero(chosen)
+                stand_ins = (
+                    _one_of_each(keys, count)
+                    if rows is table
+                    else np.flatnonzero(chosen)[_one_of_each(keys, count)]
+                )
                 totals = {
                     each.name: self._totals(s, each, keys, count)
                     for s, each in zip(self.separation.statements, cases, strict=True)
@@ -124,8 +136,7 @@ class Compressor:
         if not standing.any():
             return table, replace(summaries[0], kept=kept)
         keys, count = self._keys(table.take(np.flatnonzero(standing)))
-        stand_ins = np.zeros(count, int)
-        stand_ins[keys] = np.flatnonzero(standing)
+        stand_ins = np.flatnonzero(standing)[_one_of_each(keys, count)]
         counts = np.bincount(keys, np.concatenate([summary.counts for summary in summaries]), count).astype(
             int
         )
@@ -164,6 +175,15 @@ class Compressor:
         return parts + ([self.compress(table.take(slice(covered, None)))] if covered < length(table) else [])
 
 
+def _one_of_each(keys: Ints, count: int) -> Ints:
+    """A row for each key. The first rows usually hold them all."""
+    rows = np.full(count, -1)
+    for some in (keys[: 16 * count], keys):
+        if rows.min() < 0:
+            rows[some] = np.arange(len(some))
+    return rows
+
+
 def _complete(table: Table) -> Mask:
     complete = np.ones(length(table), bool)
     for name, cells in table.numbers.items():
@@ -195,5 +215,5 @@ def _normal_totals(statement: Separated, cases: Cases, keys: Ints, count: int) -
     if cases.family.name == "LogNormal":
         y = np.log(y)
         log_base -= y.sum()
-    weighted: list[Floats] = [affine.expand(column * root, y.shape) for column in (*features, y)]
+    weighted: list[Floats] = [affine.expand(product(column, root), y.shape) for column in (*features, y)]
     return Totals((factors(weighted, keys, count),), float(log_base))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.numeric.blocks.tallies import binned
+from gaussdsl.numeric.evaluation.affine import compact, expand
 
 FEW = 64  # groups for which LAPACK is called one by one
 ROUNDING = 2e-15
@@ -39,20 +41,25 @@ def _householder(rows: Floats, block: int = 2048) -> Floats:
 
 
 def _gram_schmidt(columns: list[Floats], keys: Ints, found: Floats) -> None:
-    """Modified Gram-Schmidt, twice over, with each key's sum as the inner product. The first step centres."""
-    count, norms = len(found), []
+    """Modified Gram-Schmidt, with each key's sum as the inner product. After a constant column, this centres."""
+    count, norms = len(found), list[Floats]()
+
+    def dot(a: Floats, b: Floats) -> Floats:
+        return binned(expand(product(compact(a), compact(b)), keys.shape)[None], keys[None], count)[0]
+
     for j, column in enumerate(columns):
-        norm = np.bincount(keys, column * column, count)
-        for _ in range(2 if j else 0):
-            before = norm
+        for _ in range(2):  # a second pass clears what rounding left of a column that was nearly spanned
             for k in range(j):
-                dot = np.bincount(keys, columns[k] * column, count)
-                share = np.divide(dot, norms[k], out=np.zeros(count), where=norms[k] > 0)
-                column = column - share[keys] * columns[k]
+                share = np.divide(dot(columns[k], column), norms[k], out=np.zeros(count), where=norms[k] > 0)
+                column = column - product(share.take(keys), compact(columns[k]))
                 found[:, k, j] += share * np.sqrt(norms[k])
-            norm = np.bincount(keys, column * column, count)
-            if (norm >= 1e-4 * before).all():
+            norm, spanned = dot(column, column), (found[:, :, j] ** 2).sum(axis=1)
+            if (norm >= 1e-12 * spanned).all():
                 break
-        spanned = norm <= ROUNDING**2 * (found[:, :, j] ** 2).sum(axis=1)
-        columns[j], found[:, j, j] = column, np.sqrt(np.where(spanned, 0, norm))
-        norms.append(np.where(spanned, 0, norm))
+        norms.append(np.where(norm <= ROUNDING**2 * spanned, 0, norm))
+        columns[j], found[:, j, j] = column, np.sqrt(norms[j])
+
+
+def product(a: Floats, b: Floats) -> Floats:
+    """a * b, with no pass over one if the other is just 1."""
+    return a if b.shape == (1,) and b[0] == 1 else b if a.shape == (1,) and a[0] == 1 else a * b
