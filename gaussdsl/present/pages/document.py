@@ -15,7 +15,8 @@ nav a { margin-right: 1.2rem; color: #0072b2; text-decoration: none }
 pre { padding: 0.9rem 1.1rem; border-radius: 6px; background: #f5f7f9; font-size: 0.85rem }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.1em }
 section { overflow-x: auto }
-#results table { margin: 0.8rem 0; border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 0.92rem }
+#results table { margin: 0.8rem 0; border-collapse: collapse; font-size: 0.92rem;
+  font-variant-numeric: tabular-nums }
 #results th, #results td { padding: 0.25rem 0.7rem; border-bottom: 1px solid #e2e6ea }
 #results th { border-bottom-color: #707070 }
 #plots img { display: block; margin: auto }

@@ -43,8 +43,7 @@ class Band:
     def draw(self, ax: Axes) -> None:
         for band in filter(None, (self.behind, self)):
             if band.predicted:
-                label = f"{'prediction' if band.future is None else 'forecast'} of {shortened(band.name)}"
-                ribbon(ax, band.x, band.found, FORECAST, label, "--")
+                ribbon(ax, band.x, band.found, FORECAST, band.label, "--")
         cut = len(self.x) if self.future is None or self.behind else self.future
         if not self.predicted:
             ribbon(ax, self.x[:cut], self.found[:cut], POSTERIOR, self.label)

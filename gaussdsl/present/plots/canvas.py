@@ -77,9 +77,10 @@ def arranged(panels: Sequence[Panel], note: str = "") -> Picture:
     figure = Picture(7.5 if alone and small else 10, sum(heights) + (1.3 if alone else 0.5))
     grid = figure.add_gridspec(len(rows), 6, height_ratios=heights)
     for k, row in enumerate(rows):
-        span = 6 // len(row)
+        span = 4 if len(row) == 1 and not (alone or row[0].wide) else 6 // len(row)
         for column, panel in enumerate(row):
-            panel.draw(styled(figure.add_subplot(grid[k, column * span : (column + 1) * span])))
+            start = column * span + (6 - span * len(row)) // 2
+            panel.draw(styled(figure.add_subplot(grid[k, start : start + span])))
     marks: dict[str, Artist] = {}
     for ax in figure.axes:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):

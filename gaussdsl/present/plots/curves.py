@@ -15,7 +15,7 @@ from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 
 LEVELS = np.array([0, 2e-5, 0.001, 0.25, 0.5, 0.75, 0.999, 1 - 2e-5, 1])
-DROP = 5.0  # a likelihood has ended where its logarithm is this far below the top
+DROP = 5.5  # a likelihood has ended where its logarithm is this far below the top
 
 
 @dataclass(frozen=True)
@@ -124,5 +124,7 @@ def likelihood(prior: Curve, posterior: Curve) -> Curve | None:
         x = np.round(x) if posterior.discrete else x
         shift = np.nanmax(ratio(x), initial=-np.inf) - np.log(np.nanmax(posterior(x), initial=0))
     else:
-        shift = top + np.log(np.nanmean(np.exp(ratio(x) - top)) * (span[1] - span[0] + posterior.discrete))
+        heights = np.nan_to_num(np.exp(ratio(x) - top))
+        end_halves = posterior.discrete * (heights[0] + heights[-1]) / 2  # which make a trapezoid rule a sum
+        shift = top + np.log(np.trapezoid(heights, x) + end_halves)
     return Curve(lambda x: ratio(x) - shift, span, span, (low, high), posterior.discrete)

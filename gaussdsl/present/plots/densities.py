@@ -16,7 +16,7 @@ from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.sequential import Track
 from gaussdsl.present.plots import canvas
-from gaussdsl.present.plots.canvas import GREY, LIKELIHOOD, PALETTE, POSTERIOR, PRIOR, heading, shortened
+from gaussdsl.present.plots.canvas import LIKELIHOOD, PALETTE, POSTERIOR, PRIOR, heading, shortened
 from gaussdsl.present.plots.curves import Curve, curve_of, likelihood, prior_of
 from gaussdsl.present.plots.estimates import intervals
 
@@ -25,8 +25,11 @@ Marks = Sequence[tuple[Curve, Mapping[str, Any]]]  # each curve with its line's 
 VAGUE = 10  # a curve this many times as wide as the leading one would squeeze it to a spike
 BARS = 40  # values of a count that get a bar each
 STEPS = 7  # curves in a picture of sequential updating
-DASHES = ("-", "--", "-.", ":")
 
+GROUP_LINES = [
+    {"color": PALETTE[colour], "linestyle": dashes}
+    for colour, dashes in [(0, "-"), (3, "-."), (6, ":"), (5, "--")]
+]
 PRIOR_LINE = {"color": PRIOR, "linestyle": "--", "label": "prior"}
 LIKELIHOOD_LINE = {"color": LIKELIHOOD, "linestyle": (0, (1, 1.2)), "label": "scaled likelihood", "zorder": 3}
 
@@ -67,10 +70,7 @@ def _is_comparison(graph: Graph, name: str) -> bool:
 def groups(ax: Axes, marginal: Marginal) -> None:
     """The posteriors of a few elements on one axis."""
     labels = [shortened(label, 16) for label in marginal.index()]
-    marks = [
-        (curve_of(marginal, row), {"color": PALETTE[row], "linestyle": DASHES[row % len(DASHES)]})
-        for row in range(len(labels))
-    ]
+    marks = [(curve_of(marginal, row), GROUP_LINES[row]) for row in range(len(labels))]
     handles = _overlay(ax, marks, marginal.name, marginal, zoom=False)
     canvas.legend(ax, dict(zip(labels, handles, strict=True)))
 

@@ -17,7 +17,7 @@ VAGUE = 12  # a prior this many times as wide as the posterior goes in an inset
 
 
 def ellipse(mean: Floats, spread: Spread, radius: float) -> Floats:
-    """The x and the y of the points at a Mahalanobis distance: mean + radius V' sqrt(eigenvalues) (cos, sin)."""
+    """The x and the y of the points at this Mahalanobis distance from the mean."""
     angle = np.linspace(0, 2 * np.pi, 181)
     return mean[:, None] + radius * half_axes(spread).T @ np.array([np.cos(angle), np.sin(angle)])
 

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import networkx as nx
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats
+from gaussdsl.arrays import Floats
 from gaussdsl.compiler import is_log_normal
 from gaussdsl.errors import GaussError
 from gaussdsl.families import Law
@@ -128,33 +127,7 @@ def pooled(result: Result, name: str) -> tuple[float, str] | None:
             values |= result.draws(4000, 0, unknown)
         cases = Cases(pieces[0], problem.evaluator.given(values))
         means = cases.parameter(cases.family.parameters[0]) if mean else Law(cases.family, cases.params).mean
-        centre = np.median(means, axis=0)
-        if np.ptp(centre) == 0:
+        centre = np.median(np.atleast_1d(means), axis=0)
+        if np.isfinite(centre).all() and np.ptp(centre) == 0:
             return float(centre.flat[0]), "pooled estimate" if parents else "prior mean"
-    return None
-
-
-def abscissa(result: Result, name: str) -> tuple[str, Array] | None:
-    """The one input that a variable is a function of, such as x for a fitted line or a Gaussian process."""
-    problem, graph, layout = result.problem, result.problem.graph, result.problem.layout
-    draws = graph.variables[name].draws
-    if len(layout.shape(name)) != 1 or layout.axes(name)[0].labels is not None:
-        return None
-    if draws and draws[0].indices and name not in graph.leaves and name not in problem.observed:
-        return None  # each element has noise of its own
-    read = []
-    for statement in graph.variables[name].statements:
-        mean = location(statement) if isinstance(statement, Draw) and statement.indices else None
-        read += [ref.name for ref in ex.references(*[mean] if mean else statement.operands)]
-    upstream = set(read).union(*(nx.ancestors(graph.names, each) for each in read))
-    kin = layout.shapes.kin(layout.shapes.of[name][0])
-    along = {
-        each
-        for each in upstream - graph.random - graph.derived - graph.fits.keys()
-        if [layout.shapes.kin(dim) for dim in layout.shapes.of[each]] == [kin]
-    }
-    match [each for each in along if along.isdisjoint(nx.ancestors(graph.names, each))]:
-        case [root] if not (root in layout.columns and layout.columns[root].labels):
-            if layout.axes(root)[0].positions == layout.axes(name)[0].positions:
-                return root, problem.evaluator.array(root)[0]  # type: ignore[index]
     return None

@@ -1,4 +1,4 @@
-"""Where the nodes of a diagram go: in rows with parents above children, and inside their boxes and no others."""
+"""Where the nodes of a diagram go: in rows with parents above children, and inside their own boxes alone."""
 
 import random
 from collections import defaultdict
@@ -33,7 +33,7 @@ class Placed:
 
 
 def place(widths: Mapping[Item, float], homes: Mapping[str, Box], edges: Edges) -> Placed:
-    """`homes` gives each node's box. A box's width is its least, and earlier edges are the first to point down."""
+    """`homes` gives each node's box. A box may grow wider. In a cycle, the earlier edges point down."""
     edges = {(a, b): pull for (a, b), pull in edges.items() if a != b}
     rows = Rows(widths, homes, edges, _ranks(list(homes), edges))
     order, rng = list(rows.spans), random.Random(0)

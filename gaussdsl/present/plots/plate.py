@@ -45,7 +45,7 @@ def plate_figure(graph: Graph, observed: Collection[str]) -> Picture:
     ax = figure.add_axes((0, 0, 1, 1))
     ax.set_axis_off()
     ink = []  # points of all that is drawn, for labels to keep clear of
-    for home, (left, bottom, right, top) in placed.boxes.items():
+    for left, bottom, right, top in placed.boxes.values():
         shape = (left, bottom), right - left, top - bottom, "round,pad=0,rounding_size=0.08"
         ax.add_patch(FancyBboxPatch(*shape, facecolor=(0, 0.2, 0.4, 0.035), edgecolor=GREY, zorder=0))
         corners = np.array([left, right, right, left, left]) + 1j * np.array(

@@ -11,10 +11,11 @@ from gaussdsl.compiler import is_gaussian, is_log_normal
 from gaussdsl.errors import GaussError, listed
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.sequential import Steps, Track
-from gaussdsl.present.plots import densities, ellipses, forest, series
+from gaussdsl.present.plots import densities, ellipses, forest, functions, series
 from gaussdsl.present.plots.bands import Band, field
 from gaussdsl.present.plots.canvas import Panel, Picture, arranged
-from gaussdsl.present.plots.estimates import abscissa, intervals, is_coefficient
+from gaussdsl.present.plots.estimates import intervals, is_coefficient
+from gaussdsl.present.plots.functions import abscissa
 
 ROOM = 12  # for small panels; a wide one takes the room of two
 OVERLAID = 4  # groups whose densities share a panel
@@ -33,7 +34,7 @@ def posterior_figure(
     chooser = Chooser(result, level)
     wanted = chosen or [name for name in result.names if len(result.marginal(name).elements)]
     found: list[Panel | Band] = (
-        [] if chosen or steps else list(series.regression(result, level, chooser.label))
+        [] if chosen or steps else list(functions.regression(result, level, chooser.label))
     )
     left_out = []
     for name in wanted:
@@ -81,7 +82,9 @@ class Chooser:
         long = [len(axis) > series.COMPONENTS for axis in marginal.axes]
         if band := series.continuation(result, name, level):
             yield band
-        elif math.prod(marginal.shape) == 1 or (count == 1 and not lags and not abscissa(result, name)):
+        elif math.prod(marginal.shape) == 1 or (
+            count == 1 and not lags and not abscissa(result.problem, name)
+        ):
             yield Panel(partial(densities.bayes, result=result, name=name, level=level))
         elif count <= 3 and not lags and self._is_vector(name):
             draw = partial(densities.bayes, result=result, name=name, level=level)
@@ -96,7 +99,7 @@ class Chooser:
                 )
         elif lags:
             yield from series.series(result, name, level, self.label)
-        elif band := series.curve(result, name, level, self.label):
+        elif band := functions.curve(result, name, level, self.label):
             yield band
         elif self._is_ordered(name):
             yield from series.series(result, name, level, self.label)
@@ -109,7 +112,11 @@ class Chooser:
     def _is_vector(self, name: str) -> bool:
         """Whether its elements are different quantities, and not one quantity in different groups."""
         graph, axes = self.result.problem.graph, self.result.marginal(name).axes
-        whole = not graph.variables[name].axes and axes[0].labels is None and not abscissa(self.result, name)
+        whole = (
+            not graph.variables[name].axes
+            and axes[0].labels is None
+            and not abscissa(self.result.problem, name)
+        )
         return whole or is_coefficient(graph, name)
 
     def _is_parameter(self, name: str) -> bool:

@@ -1,0 +1,103 @@
+"""Variables that are functions of one input, such as a fitted line or a Gaussian process."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import networkx as nx
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.errors import GaussError
+from gaussdsl.language import Define, Draw, Expr, Graph, Index, Ref
+from gaussdsl.language.expressions import references
+from gaussdsl.numeric import continuing
+from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.result import Result
+from gaussdsl.present.plots.bands import Band
+from gaussdsl.present.plots.canvas import shortened
+from gaussdsl.present.plots.estimates import intervals, location, measurements, observed_draws
+
+FITTED = 20_000  # rows of a regression whose line is worked out unasked
+SPARSE = 300  # rows so few that a curve is also worked out between them
+GRID = 100  # points at which it is
+
+
+def abscissa(problem: Problem, name: str) -> tuple[str, Floats] | None:
+    """The one input that a variable is a function of, and its value at each element."""
+    graph, layout = problem.graph, problem.layout
+    if len(layout.shape(name)) != 1 or layout.axes(name)[0].labels is not None or problem.summary:
+        return None
+    read: set[str] = set()
+    for statement in graph.variables[name].statements:
+        mean = location(statement) if isinstance(statement, Draw) and statement.indices else None
+        read.update(ref.name for ref in references(*[mean] if mean else statement.operands))
+    kin = layout.shapes.kin(layout.shapes.of[name][0])
+    upstream = read.union(*(nx.ancestors(graph.names, each) for each in read))
+    along = {each for each in upstream if list(map(layout.shapes.kin, layout.shapes.of[each])) == [kin]}
+    latent = along if _is_outcome(problem, name) else along | {name}
+    if any(graph.variables[each].axes for each in latent & graph.random):
+        return None  # each element has noise of its own
+    along -= graph.random | graph.derived | graph.fits.keys()
+    match [each for each in along if along.isdisjoint(nx.ancestors(graph.names, each))]:
+        case [root] if not (root in layout.columns and layout.columns[root].labels):
+            if layout.axes(root)[0].positions == layout.axes(name)[0].positions:
+                return root, np.asarray(problem.evaluator.array(root))[0]
+    return None
+
+
+def _is_outcome(problem: Problem, name: str) -> bool:
+    return name in problem.observed or name in problem.graph.leaves
+
+
+def curve(result: Result, name: str, level: float, label: str) -> Band | None:
+    """A variable along its input, with the data that it runs through."""
+    if (input := abscissa(result.problem, name)) is None:
+        return None
+    (along, x), outcome = input, _is_outcome(result.problem, name)
+    if not outcome and len(x) <= SPARSE and along in result.problem.layout.columns:
+        with suppress(GaussError):  # straight lines between the rows would hide how a band swells in a gap
+            finer = continuing.forecast(result.problem, {along: np.linspace(x.min(), x.max(), GRID)})
+            if input := abscissa(finer, name):
+                result, x = Result(finer, result), input[1]
+    found = intervals(result.marginal(name), level)
+    data = _regression_data(result, name, along) or (x, *measurements(result, name))
+    order = np.flatnonzero(np.isfinite(found.centre))
+    order = order[np.argsort(x[order], kind="stable")]
+    predicted = outcome and bool(result.problem.observed)
+    label = f"prediction ({shortened(name)})" if predicted else label
+    return Band(name, along, x[order], found[order], label, data, predicted=predicted)
+
+
+def _regression_data(result: Result, name: str, along: str) -> tuple[Floats, Floats, str] | None:
+    """The data whose mean is this same function, perhaps of another input."""
+
+    def form(node: Expr, input: str) -> Expr:
+        if isinstance(node, Index) or (isinstance(node, Ref) and node.name == input):
+            return Index(node.span, type(node).__name__)
+        return node.map(lambda child: form(child, input))
+
+    problem = result.problem
+    own = [form(node, along) for node in problem.graph.variables[name].statements[0].operands[:1]]
+    for draw in observed_draws(result):
+        observed, mean = draw.targets[0].name, location(draw)
+        if mean and (input := abscissa(problem, observed)) and [form(mean, input[0])] == own:
+            return input[1], problem.evaluator.data(observed)[0], "data"
+    return None
+
+
+def regression(result: Result, level: float, label: str) -> Iterator[Band]:
+    """The fitted mean of each observed variable that depends on one input, if no variable stands for it."""
+    problem, graph = result.problem, result.problem.graph
+    for draw in observed_draws(result):
+        target, mean = draw.targets[0], location(draw)
+        if mean is None or graph.variables[target.name].statements[1:] or not draw.indices:
+            continue
+        if isinstance(mean, Ref) and mean.name in result.names:
+            continue
+        if problem.counts[target.name] <= FITTED and graph.depends(mean) and abscissa(problem, target.name):
+            fitted = Define(draw.span, draw.loops, replace(target, name=f"mean of {target.name}"), mean)
+            with suppress(GaussError):
+                extended = Result(Problem(Graph([*graph.statements, fitted]), problem.dataset), result)
+                if band := curve(extended, fitted.target.name, level, label):
+                    yield replace(band, name=target.name)
