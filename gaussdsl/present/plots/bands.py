@@ -10,8 +10,18 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from gaussdsl.arrays import Array, Floats
-from gaussdsl.present.plots.canvas import FORECAST, GREY, INK, POSTERIOR, dots, heading, shortened, thinned
-from gaussdsl.present.plots.estimates import Intervals
+from gaussdsl.present.plots.canvas import (
+    FORECAST,
+    GREY,
+    INK,
+    POSTERIOR,
+    dots,
+    heading,
+    shortened,
+    thinned,
+    tint,
+)
+from gaussdsl.present.plots.estimates import Intervals, alike
 
 BINS = 1_000  # about one for each pixel
 SPARSE = 3  # unknown elements so few that each gets a bar of its own
@@ -32,24 +42,19 @@ class Band:
 
     def shares_data(self, other: Band) -> bool:
         (x, y, _), (other_x, other_y, _) = self.data, other.data
-        ours, theirs = np.isfinite(y), np.isfinite(other_y)
-        alike = self.along == other.along and np.array_equal(x[ours], other_x[theirs])
-        return bool(
-            alike
-            and ours.any()
-            and np.allclose(y[ours], other_y[theirs], rtol=1e-9, atol=1e-9 * np.ptp(y[ours]))
-        )
+        seen = x[np.isfinite(y)], other_x[np.isfinite(other_y)]
+        return self.along == other.along and np.array_equal(*seen) and alike(y, other_y)
 
     def draw(self, ax: Axes) -> None:
         for band in filter(None, (self.behind, self)):
             if band.predicted:
-                ribbon(ax, band.x, band.found, FORECAST, band.label, "--")
+                ribbon(ax, band.x, band.found, FORECAST, band.label)
         cut = len(self.x) if self.future is None or self.behind else self.future
         if not self.predicted:
             ribbon(ax, self.x[:cut], self.found[:cut], POSTERIOR, self.label)
         if not self.predicted and cut < len(self.x):
             start = max(cut - 1, 0)
-            ribbon(ax, self.x[start:], self.found[start:], FORECAST, "forecast", "--")
+            ribbon(ax, self.x[start:], self.found[start:], FORECAST, "forecast")
         if self.future and self.future < len(self.x):
             ax.axvline(self.x[self.future - 1], color=GREY, linewidth=0.8, linestyle=":")
         x, y, label = self.data
@@ -71,7 +76,7 @@ def ticks(ax: Axes, x: Array) -> None:
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}" if x[0] <= 1 else "{x:.0f}"))
 
 
-def ribbon(ax: Axes, x: Array, found: Intervals, colour: str, label: str, dashes: str = "-") -> None:
+def ribbon(ax: Axes, x: Array, found: Intervals, colour: str, label: str) -> None:
     """An element with no unknown neighbour is a point with a bar."""
     known = np.isfinite(found.centre)
     if not known.any():
@@ -91,8 +96,10 @@ def ribbon(ax: Axes, x: Array, found: Intervals, colour: str, label: str, dashes
         line = x[ends], np.where(falling, [most, least], [least, most]).T.ravel()
         lower, upper = np.fmin.reduceat(found.lower, starts), np.fmax.reduceat(found.upper, starts)
         x, found = x[ends], Intervals(line[1], lower.repeat(2), upper.repeat(2))
-    ax.fill_between(x, found.lower, found.upper, color=colour, alpha=0.22, linewidth=0)
-    ax.plot(*line, dashes, color=colour, linewidth=1.8 if len(x) < 400 else 0.9, label=label)
+    area = ax.fill_between(x, found.lower, found.upper, color=tint(colour), linewidth=0)
+    width = 1.8 if len(x) < 400 else 0.9
+    (middle,) = ax.plot(*line, "--" if colour == FORECAST else "-", color=colour, linewidth=width)
+    (area if colour == FORECAST else middle).set_label(label)
 
 
 def field(ax: Axes, name: str, values: Floats, extent: tuple[range, range], indices: tuple[str, str]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.legend import Legend
@@ -115,6 +116,11 @@ def inset(ax: Axes, right: bool) -> Axes:
     for axis in (small.xaxis, small.yaxis):
         axis.get_offset_text().set(fontsize=7, color=GREY)
     return small
+
+
+def tint(colour: str) -> Floats:
+    """Pale but opaque, so that one band on another does not turn muddy."""
+    return 0.77 + 0.23 * np.array(to_rgb(colour))
 
 
 def heading(ax: Axes, text: str) -> None:

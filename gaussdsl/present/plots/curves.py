@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+import networkx as nx
 import numpy as np
 
 from gaussdsl.arrays import Floats
@@ -47,7 +48,8 @@ def curve_of(marginal: Marginal, row: int = 0) -> Curve:
         q = own.quantile(LEVELS) + np.zeros(len(LEVELS))
         q[[0, 1]], q[[-2, -1]] = own.bounds
         return _curve(lambda x: own.family.log_density(NUMPY, x, **own.params) + 0 * x, q, own.discrete)
-    q = np.array([np.ravel(law.quantile(level))[at] for level in LEVELS])
+    with np.errstate(all="ignore"):
+        q = np.array([np.ravel(law.quantile(level))[at] for level in LEVELS])
     return _curve(lambda x: np.log(marginal.density(x, row)), q, law.discrete)
 
 
@@ -81,7 +83,9 @@ def prior_of(result: Result, name: str) -> Marginal | None:
     if not problem.observed or name in problem.observed:
         return None
     pieces = list(problem.pieces(name))
-    constrained = any(graph.subject(observation) is None for observation in graph.observations)
+    constraints = (s.quantity for s in graph.observations if graph.subject(s) is None)
+    tied = graph.depends(*constraints)
+    constrained = name in tied or any(name in nx.ancestors(graph.names, each) for each in tied)
     draws = graph.variables[name].draws
     with suppress(GaussError):
         if len(pieces) == len(draws) == 1 and not constrained and not graph.parents(name) & graph.random:

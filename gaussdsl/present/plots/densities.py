@@ -26,12 +26,15 @@ VAGUE = 10  # a curve this many times as wide as the leading one would squeeze i
 BARS = 40  # values of a count that get a bar each
 STEPS = 7  # curves in a picture of sequential updating
 
-GROUP_LINES = [
-    {"color": PALETTE[colour], "linestyle": dashes}
-    for colour, dashes in [(0, "-"), (3, "-."), (6, ":"), (5, "--")]
-]
+GROUP_COLOURS = [PALETTE[k] for k in (0, 3, 6, 5)]  # none of them the prior's or the likelihood's
 PRIOR_LINE = {"color": PRIOR, "linestyle": "--", "label": "prior"}
-LIKELIHOOD_LINE = {"color": LIKELIHOOD, "linestyle": (0, (1, 1.2)), "label": "scaled likelihood", "zorder": 3}
+LIKELIHOOD_LINE = {
+    "color": LIKELIHOOD,
+    "linestyle": (0, (1, 1.3)),
+    "linewidth": 2.6,
+    "label": "scaled likelihood",
+    "zorder": 3,
+}
 
 
 def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> None:
@@ -70,9 +73,11 @@ def _is_comparison(graph: Graph, name: str) -> bool:
 def groups(ax: Axes, marginal: Marginal) -> None:
     """The posteriors of a few elements on one axis."""
     labels = [shortened(label, 16) for label in marginal.index()]
-    marks = [(curve_of(marginal, row), GROUP_LINES[row]) for row in range(len(labels))]
+    marks = [(curve_of(marginal, row), {"color": GROUP_COLOURS[row]}) for row in range(len(labels))]
     handles = _overlay(ax, marks, marginal.name, marginal, zoom=False)
-    canvas.legend(ax, dict(zip(labels, handles, strict=True)))
+    for (curve, line), x in ((mark, np.linspace(*mark[0].span, 200)) for mark in marks):
+        ax.fill_between(x, _finite(curve(x), ax), alpha=0.12, linewidth=0, **line)
+    canvas.legend(ax, dict(zip(labels, handles, strict=True)), handlelength=1.2)
 
 
 def updating(ax: Axes, track: Track) -> None:

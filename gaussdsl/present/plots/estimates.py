@@ -13,12 +13,14 @@ from gaussdsl.arrays import Floats
 from gaussdsl.compiler import is_log_normal
 from gaussdsl.errors import GaussError
 from gaussdsl.families import Law
-from gaussdsl.language import Draw, Graph, Ref
+from gaussdsl.language import Draw, Graph
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.estimates import raw_estimates
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
+
+FEW = 4  # series of one variable that are drawn
 
 
 @dataclass(frozen=True)
@@ -57,26 +59,36 @@ def observed_draws(result: Result) -> Iterator[Draw]:
     return (draw for name in result.problem.observed for draw in variables[name].draws)
 
 
-def measurements(result: Result, name: str) -> tuple[Floats, str]:
-    """What the data alone says of each element, and what to call that."""
+def measurements(result: Result, name: str) -> Floats:
+    """What the data alone says of each element: an observation of it, or else its raw estimate, or NaN."""
     problem, layout = result.problem, result.problem.layout
     if name in problem.observed and not problem.summary:
-        return problem.evaluator.data(name)[0], "data"
-    for draw in observed_draws(result):
+        return problem.evaluator.data(name)[0]
+    for draw in () if problem.summary else observed_draws(result):
         target, mean = draw.targets[0], location(draw)
-        direct = isinstance(mean, Ref) and mean == replace(target, name=name) and not draw.targets[1:]
-        if direct and not problem.summary and len(layout.shape(name)) == len(layout.shape(target.name)):
-            return _placed(result, target.name, name), "data"
-    if not problem.observed or is_coefficient(problem.graph, name):
-        return np.full(layout.shape(name), np.nan), ""
+        direct = mean == replace(target, name=name) and not draw.targets[1:]
+        if direct and len(layout.shape(name)) == len(layout.shape(target.name)):
+            return _placed(result, target.name, name)
+    if not problem.observed or name in problem.observed or is_coefficient(problem.graph, name):
+        return np.full(layout.shape(name), np.nan)
     raw = raw_estimates(result, name).reshape(layout.shape(name))
-    raw = np.exp(raw) if is_log_normal(problem.graph, name) else raw
-    own, *data = (v[np.isfinite(v)] for v in (raw, *map(problem.evaluator.data, problem.observed)))
-    same = any(
-        len(own) == len(each) and np.allclose(own, each, atol=1e-9 * abs(each).max(initial=0))
-        for each in data
-    )
-    return raw, "data" if same else "raw estimate"
+    return np.exp(raw) if is_log_normal(problem.graph, name) else raw
+
+
+def called(result: Result, values: Floats) -> str:
+    """The legend's name for some measurements."""
+    for name in result.problem.observed:
+        data = result.problem.evaluator.data(name)[0]
+        lines = [data] if data.ndim < 2 else [*data.reshape(len(data), -1).T[:FEW], *data[:FEW]]
+        if any(alike(values, line) for line in lines):
+            return "data"
+    return "raw estimate"
+
+
+def alike(a: Floats, b: Floats) -> bool:
+    """Whether two arrays hold the same numbers, up to rounding and apart from those that are missing."""
+    a, b = a[np.isfinite(a)], b[np.isfinite(b)]
+    return len(a) == len(b) > 0 and np.allclose(a, b, rtol=0, atol=1e-9 * np.abs(a).max())
 
 
 def _placed(result: Result, observed: str, name: str) -> Floats:

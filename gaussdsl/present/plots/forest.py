@@ -19,7 +19,7 @@ def height(count: int) -> float:
 def forest(ax: Axes, result: Result, name: str, level: float, label: str) -> None:
     marginal = result.marginal(name)
     at = np.unravel_index(marginal.elements, marginal.shape)
-    found, raw = intervals(marginal, level)[at], measurements(result, name)[0][at]
+    found, raw = intervals(marginal, level)[at], measurements(result, name)[at]
     if len(raw) <= NAMED:
         _rows(ax, found, raw, label)
         ax.set_yticks(range(len(raw)), list(map(shortened, marginal.index())))
@@ -35,11 +35,11 @@ def forest(ax: Axes, result: Result, name: str, level: float, label: str) -> Non
 def _rows(ax: Axes, found: Intervals, raw: Floats, label: str) -> None:
     rows = np.arange(len(raw))
     ax.hlines(rows, found.lower, found.upper, color=POSTERIOR, linewidth=5, alpha=0.25)
-    ax.plot(found.centre, rows, "o", color=POSTERIOR, markersize=6, label=label, zorder=3)
+    ax.plot(found.centre, rows, "o", color=POSTERIOR, markersize=5.5, label=label, zorder=3)
     if np.isfinite(raw).any():
-        ax.plot(raw, rows, "o", color=INK, markerfacecolor="white", markersize=5.5, label="raw estimate")
+        ax.plot(raw, rows, "o", color=INK, markerfacecolor="white", markersize=7.5, label="raw estimate")
         least = 0.04 * np.ptp(ax.get_xlim())  # a shorter arrow would be all head
-        arrow = {"arrowstyle": "-|>", "color": GREY, "linewidth": 0.9, "shrinkA": 3, "shrinkB": 3}
+        arrow = {"arrowstyle": "-|>", "color": GREY, "linewidth": 0.9, "shrinkA": 4, "shrinkB": 3}
         for row in np.flatnonzero(abs(raw - found.centre) > least):
             ax.annotate("", (found.centre[row], row), (raw[row], row), arrowprops=arrow, zorder=2)
     ax.spines["left"].set_visible(False)

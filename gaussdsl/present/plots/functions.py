@@ -16,7 +16,7 @@ from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.present.plots.bands import Band
 from gaussdsl.present.plots.canvas import shortened
-from gaussdsl.present.plots.estimates import intervals, location, measurements, observed_draws
+from gaussdsl.present.plots.estimates import called, intervals, location, measurements, observed_draws
 
 FITTED = 20_000  # rows of a regression whose line is worked out unasked
 SPARSE = 300  # rows so few that a curve is also worked out between them
@@ -61,7 +61,9 @@ def curve(result: Result, name: str, level: float, label: str) -> Band | None:
             if input := abscissa(finer, name):
                 result, x = Result(finer, result), input[1]
     found = intervals(result.marginal(name), level)
-    data = _regression_data(result, name, along) or (x, *measurements(result, name))
+    if (data := _regression_data(result, name, along)) is None:
+        values = measurements(result, name)
+        data = x, values, called(result, values)
     order = np.flatnonzero(np.isfinite(found.centre))
     order = order[np.argsort(x[order], kind="stable")]
     predicted = outcome and bool(result.problem.observed)

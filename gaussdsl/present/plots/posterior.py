@@ -14,7 +14,7 @@ from gaussdsl.numeric.sequential import Steps, Track
 from gaussdsl.present.plots import densities, ellipses, forest, functions, series
 from gaussdsl.present.plots.bands import Band, field
 from gaussdsl.present.plots.canvas import Panel, Picture, arranged
-from gaussdsl.present.plots.estimates import intervals, is_coefficient
+from gaussdsl.present.plots.estimates import FEW, intervals, is_coefficient
 from gaussdsl.present.plots.functions import abscissa
 
 ROOM = 12  # for small panels; a wide one takes the room of two
@@ -79,7 +79,7 @@ class Chooser:
     def panels(self, name: str) -> Iterator[Panel | Band]:
         result, level, marginal = self.result, self.level, self.result.marginal(name)
         count, lags = len(marginal.elements), sum(axis.lagged and len(axis) > 1 for axis in marginal.axes)
-        long = [len(axis) > series.COMPONENTS for axis in marginal.axes]
+        long = [len(axis) > FEW for axis in marginal.axes]
         if band := series.continuation(result, name, level):
             yield band
         elif math.prod(marginal.shape) == 1 or (

@@ -15,12 +15,12 @@ from gaussdsl.numeric.sequential import Track
 from gaussdsl.present.plots.bands import Band
 from gaussdsl.present.plots.canvas import shortened
 from gaussdsl.present.plots.estimates import (
+    FEW,
     Intervals,
+    called,
     intervals,
     measurements,
 )
-
-COMPONENTS = 4  # series of one variable that get a panel each
 
 
 def index_name(graph: Graph, name: str, axis: int) -> str:
@@ -42,20 +42,30 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
     time = next((k for k, axis in enumerate(marginal.axes) if axis.lagged), 0)
     along, x = scale(marginal.axes[time], index_name(problem.graph, name, time))
     found = intervals(marginal, level) if track is None else _filtered(track, level)
-    data, source = measurements(result, name)
+    data = measurements(result, name)
     future, predicted = _future(result, name, time), name in problem.observed
     if predicted:
         label = f"{'forecast' if problem.dataset.forecast else 'prediction'} ({shortened(name)})"
     others = [axis for k, axis in enumerate(marginal.axes) if k != time]
     count = math.prod(map(len, others))
-    for k in range(min(count, COMPONENTS)):
+    for k in range(min(count, FEW)):
         offsets = np.unravel_index(k, tuple(map(len, others)))
         at = (*offsets[:time], slice(None), *offsets[time:])
         subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
         subscripts.insert(time, index_name(problem.graph, name, time) or ":")
         title = f"{name}[{', '.join(subscripts)}]" if others else name
-        note = f"the first {COMPONENTS} of {count:,} series" if count > COMPONENTS and not k else ""
-        yield Band(title, along, x, found[at], label, (x, data[at], source), future, note, predicted)
+        note = f"the first {FEW} of {count:,} series" if count > FEW and not k else ""
+        yield Band(
+            title,
+            along,
+            x,
+            found[at],
+            label,
+            (x, data[at], called(result, data[at])),
+            future,
+            note,
+            predicted,
+        )
 
 
 def _future(result: Result, name: str, time: int) -> int | None:
