@@ -88,6 +88,9 @@ def not_affine(statement: Statement, fault: Expr, affinity: Affinity) -> Obstacl
 
 
 def exact_value(statement: Statement) -> Obstacle:
+    if not statement.targets:
+        why = "a constraint must be linear in some unknown normal variable"
+        return Obstacle(statement.span, why, "define one variable from the others instead, as in q = 1 - p")
     why = f"{_subject(statement)} is observed exactly, but is not linear in any unknown normal variable"
     return Obstacle(statement.span, why, "give the observation some noise, as in y ~ N(..., 0.01)")
 

@@ -176,7 +176,9 @@ class _Planner:
             scalars = sorted(
                 name for name in hypers | obstacle.cures[0] if not self.graph.variables[name].axes
             )
-            if scalars and "fit " not in fix and self.signature.observed.isdisjoint(scalars):
+            if "infinitely" in barrier:
+                fix = "give it a prior with finitely many values, such as Binomial or BetaBinomial"
+            elif scalars and "fit " not in fix and self.signature.observed.isdisjoint(scalars):
                 fix += f"; or replace the priors with fit {', '.join(scalars)}"
         return UnsolvableError(cause, obstacle.span, fix)
 

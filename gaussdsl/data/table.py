@@ -107,7 +107,7 @@ class Table:
     def take(self, rows: slice | Ints) -> "Table":
         """Some of the rows. Free-standing arrays are cut along their first axis, and scalars stay."""
         places = self.places[: self._length()]
-        places = places[rows] if isinstance(rows, slice) else _array(places)[rows]
+        places = places[rows] if isinstance(rows, slice) else _picked(places, rows)
         return replace(
             self,
             numbers={name: cells[rows] if cells.ndim else cells for name, cells in self.numbers.items()},
@@ -175,3 +175,7 @@ def _appended(arrays: Sequence[Floats]) -> Floats:
 
 def _array(places: range | Ints) -> Ints:
     return np.arange(places.start, places.stop, places.step) if isinstance(places, range) else places
+
+
+def _picked(places: range | Ints, rows: Ints) -> Ints:
+    return places.start + rows * places.step if isinstance(places, range) else places[rows]

@@ -254,7 +254,9 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
 
 def _target(left: Expr) -> Ref:
     if not isinstance(left, Ref):
-        fix = "to state that an expression has a value, write observe before it"
+        fix = (
+            "name it, as in y[i] ~ N(m, 1); observe y = log(sales). For a constraint, write observe a + b = 0"
+        )
         raise ModelError("the left side must be a name, with or without subscripts", left.span, fix)
     return left
 

@@ -96,6 +96,9 @@ class _Scope:
 
     def observation(self, statement: Observe) -> Observe:
         quantity = statement.quantity
+        if isinstance(quantity, ex.Compare):
+            cause = "an inequality cannot be observed: censoring and truncation have no exact rule"
+            raise ModelError(cause, quantity.span, "to observe a value write one =, as in observe y = 1")
         if statement.value is None:
             if not isinstance(quantity, Ref) or not self.all_free(quantity.subscripts):
                 raise ModelError(

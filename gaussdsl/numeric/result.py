@@ -68,8 +68,11 @@ class Result:
         names = {name for name in (*self.plan.reported, *gaps) if name in graph.variables}
         if not graph.inferred:
             names -= {name for name in names & graph.derived if self._is_scaffolding(name)}
+        first = gaps if problem.dataset.forecast else []
         names -= set(problem.observed) - problem.gaps.keys()
-        return tuple(name for name in dict.fromkeys([*graph.inferred, *graph.variables]) if name in names)
+        return tuple(
+            name for name in dict.fromkeys([*first, *graph.inferred, *graph.variables]) if name in names
+        )
 
     def _is_scaffolding(self, name: str) -> bool:
         """A large array, such as a kernel matrix, that is worked out from hyperparameters for another statement."""

@@ -203,3 +203,35 @@ def test_models_that_share_their_flat_mean_can_be_compared():
     pooled = gaussdsl.model("a ~ Flat(); u[i] ~ N(a, 3); y[i] ~ N(u[i], 1)")
     found = gaussdsl.compare([pooled, gaussdsl.model("a ~ Flat(); y[i] ~ N(a, 4)")], y=[1, 2, 4])
     assert found.probability == approx([0.5, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("text", "has_mean", "has_sd"),
+    [
+        ("a ~ Beta(2, 3); b ~ Gamma(1, 1); q = a/b", False, False),
+        ("a ~ Beta(2, 3); b ~ Gamma(1.8, 1); q = a/b", True, False),
+        ("a ~ Beta(2, 3); b ~ Gamma(5, 1); q = a/b", True, True),
+        ("a ~ N(0, 1); q = exp(a)", True, True),
+        ("a ~ N(0, 1); q = max(a - 2, 0)", True, True),
+    ],
+)
+def test_draws_give_no_moment_that_their_tails_rule_out(text, has_mean, has_sd):
+    q = gaussdsl.model(text).run()["q"]
+    assert (np.isfinite(q.mean), np.isfinite(q.sd), np.isfinite(q.median)) == (has_mean, has_sd, True)
+
+
+def test_an_observed_definition_may_be_given_by_keyword():
+    text = "e[t] ~ N(0, 1) for t in 0..len(y); y[t] = e[t] + 0.5*e[t-1] for t in 1..3; observe y"
+    cov = 1.25 * np.eye(3) + 0.5 * (np.eye(3, k=1) + np.eye(3, k=-1))
+    assert gaussdsl.model(text).run(y=[1, 2, 0]).log_evidence == approx(
+        stats.multivariate_normal(cov=cov).logpdf([1, 2, 0])
+    )
+
+
+def test_a_model_run_again_on_like_data_forgets_the_first_run():
+    model = gaussdsl.model("u[j] ~ Flat() for j in 1..J; y[i] ~ N(u[g[i]] + c, 1)")
+    runs = [{"g": [1, 2, 2], "c": 0}, {"g": [1, 2, 2], "c": 1}, {"g": [2, 2, 1], "c": 1}]
+    assert [model.run(run, y=[1, 3, 5], J=2)["u"].mean for run in runs] == approx(
+        np.array([[1, 4], [0, 3], [4, 1]])
+    )
+    assert model.run(g=[1, 2, 3], c=0, y=[1, 3, 5], J=3)["u"].mean == approx([1, 3, 5])

@@ -22,7 +22,8 @@ from gaussdsl.numeric.marginal import Selection
 from gaussdsl.numeric.parts import SolvedPart
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.questions.comparisons import probability
-from gaussdsl.numeric.questions.sampling import DRAWS, Sampled, draws
+from gaussdsl.numeric.questions.sampled import Sampled
+from gaussdsl.numeric.questions.sampling import DRAWS, draws
 from gaussdsl.numeric.questions.space import Addend, Linear, NoClosedForm, Space
 from gaussdsl.numeric.questions.sums import Sum
 

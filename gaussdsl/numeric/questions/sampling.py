@@ -1,8 +1,7 @@
-"""Independent joint draws from a posterior, and the law that they stand for."""
+"""Independent joint draws from a posterior."""
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import networkx as nx
 import numpy as np
@@ -140,40 +139,3 @@ class Simulator(Evaluator):
                 "this covariance is not positive semi-definite", cases.draw.operands[1].span
             )
         return mean + sd * (vectors @ (np.sqrt(values.clip(0)) * noise)[..., None])[..., 0]
-
-
-class Sampled:
-    """The law that draws (count, elements) stand for. `exact` is the mean and variance, where they are known."""
-
-    family = shown = None
-    method = "draws"
-
-    def __init__(self, values: Floats, exact: tuple[Floats, Floats] | None = None) -> None:
-        self.values, self.shape = values, values.shape[1:]
-        with np.errstate(all="ignore"):
-            self.mean, self.var = exact or (values.mean(axis=0), values.var(axis=0, ddof=1))
-        self.se = np.zeros(self.shape) if exact else np.sqrt(self.var / len(values))
-        self.discrete = bool((values == np.round(values)).all())
-        self.mode = np.full(self.shape, np.nan)
-
-    @cached_property
-    def _sorted(self) -> Floats:
-        return np.sort(self.values, axis=0)
-
-    def quantile(self, q: float) -> Floats:
-        return self._sorted[min(len(self.values) - 1, max(0, math.ceil(q * len(self.values)) - 1))]
-
-    def cdf(self, x: Floats | float) -> Floats:
-        points = x + np.zeros(self.shape)
-        counts = [
-            np.searchsorted(column, points[..., k], side="right") for k, column in enumerate(self._sorted.T)
-        ]
-        return np.stack(counts, axis=-1) / len(self.values)
-
-    def density(self, x: Floats) -> Floats:
-        """A triangular kernel estimate."""
-        if self.discrete:
-            return self.cdf(x) - self.cdf(x - 0.5)
-        step = (self.quantile(0.75) - self.quantile(0.25)) / 24
-        with np.errstate(all="ignore"):
-            return sum(self.cdf(x + k * step) - self.cdf(x - k * step) for k in range(1, 7)) / (42 * step)

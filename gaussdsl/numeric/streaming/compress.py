@@ -62,7 +62,7 @@ class Compressor:
         ] * GAIN <= length(table)
 
     def _keys(self, table: Table) -> tuple[Ints, int]:
-        keys, count = np.zeros(length(table), int), 1
+        keys, count = np.broadcast_to(0, length(table)), 1
         for labels in map(table.labels.__getitem__, self.separation.keys):
             if count > 1:
                 labels = integer_labels(keys * len(labels.names) + labels.codes)
