@@ -63,12 +63,10 @@ def precision(digits: int) -> Iterator[None]:
         yield
 
 
-def pending(error: Floats, seconds: float) -> Ints:
+def pending(error: Floats, seconds: float, quick: float = QUICK) -> Ints:
     """The worlds for which an attempt that takes this long for each is worth making."""
-    worlds = np.flatnonzero(error > AIM)
-    if seconds * len(worlds) > (QUICK if len(error) == 1 else QUICK / 10):
-        worlds = np.flatnonzero(error > ENOUGH)
-    return worlds
+    worlds = (error > AIM).nonzero()[0]
+    return worlds if seconds * len(worlds) <= quick else (error > ENOUGH).nonzero()[0]
 
 
 def gap(a: Floats, b: Floats, scale: Floats | float, floor: Floats | float = 0.0) -> Floats:

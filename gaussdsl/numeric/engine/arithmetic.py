@@ -77,13 +77,13 @@ class Decimals(Arithmetic):
         return np.full(shape, Decimal(0))
 
     def fuzz(self) -> Array:
-        return _shadowed(*(self._wobble(np.empty((1, PERIOD)), seed) for seed in range(3)))
+        return _shadowed(*(self._wobble(np.empty((1, PERIOD)), seed)[None] for seed in range(3)))
 
     def results(self, values: Array) -> Array:
         return _value(values) * self._wobble(values, 2)
 
     def numbers(self, values: Floats) -> Array:
-        return np.frompyfunc(Decimal, 1, 1)(values)
+        return _value(values)
 
     def log(self, values: Array) -> Floats:
         return np.frompyfunc(_log, 1, 1)(_value(values)).astype(float)
@@ -126,8 +126,10 @@ class Shadowed:
         return float(self.value)
 
 
-_shadowed = np.frompyfunc(Shadowed, 3, 1)
-_value = np.frompyfunc(lambda x: x.value if type(x) is Shadowed else Decimal(x), 1, 1)
+_shadowed: Callable[..., Array] = np.frompyfunc(Shadowed, 3, 1)
+_value: Callable[[Array], Array] = np.frompyfunc(
+    lambda x: x.value if type(x) is Shadowed else Decimal(x), 1, 1
+)
 
 
 def _log(x: Decimal) -> float:

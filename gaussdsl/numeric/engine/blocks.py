@@ -6,12 +6,14 @@ Pivots and rank are decided on the correlations, so that the units do not matter
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.numeric.engine.arithmetic import EPS
-from gaussdsl.numeric.engine.lapack import LARGE, invert_lower
+from gaussdsl.numeric.engine.lapack import LARGE, cholesky, invert_lower
 from gaussdsl.numeric.engine.rows import Indefinite, Part, Rows, Term, dense, joined, pick
 
 ASYMMETRY = 1e-9  # of a correlation, that rounding may explain
@@ -89,13 +91,15 @@ def independent(rows: Rows, block: int) -> tuple[list[Part], Mask]:
         return [part], rows.var.min(1) >= 0
     side = rows.var.shape[-1]
     count = rows.count // side
+    if side >= LARGE and count == 1 and (whole := _definite(rows, block)):
+        return [whole], np.ones(1, bool)
     order, lower, diagonal, scale, sound = decompose(rows.var)
     mix = invert_lower(lower)
     mix[abs(mix) < 4 * side * EPS] = 0
     mix *= scale[..., None] / scale[..., None, :]
     mix = np.take_along_axis(mix, order.argsort(-1)[..., None, :], -1)
     var = diagonal * scale**2
-    coef, cols = _by_block(joined(rows.terms), count, side)
+    coef, cols = _by_block(rows.terms, count, side)
     rhs = rows.rhs.reshape(len(rows.rhs), -1, side, 1) if rows.rhs.shape[1] > 1 else None
     rhs = rows.rhs[..., None, None].repeat(side, 2) if rhs is None else rhs
     apart = side <= min(APART, count)
@@ -124,27 +128,53 @@ def independent(rows: Rows, block: int) -> tuple[list[Part], Mask]:
     return [Part(rows.count, terms, flat(rhs), flat(var), rows.group, False, block, origin, slack)], sound
 
 
-def _by_block(term: Term, count: int, side: int) -> tuple[Floats, Ints]:
+def _definite(rows: Rows, block: int) -> Part | None:
+    """One large block, if it is far from singular and so needs no pivoting."""
+    from scipy.linalg import solve_triangular
+
+    corr, scale, sound = correlations(rows.var)
+    lower = cholesky(corr[:, 0])
+    if not (sound.all() and lower.diagonal(0, 1, 2).min() > 1e-4):
+        return None
+    coef, cols = _by_block([*rows.terms, Term(rows.rhs[..., None], np.full((1, 1), -2))], 1, rows.count)
+    coef, root = coef[:, 0] / scale.mT, lower.diagonal(0, 1, 2) * scale[:, 0]
+    for w, matrix in enumerate(coef):
+        matrix[:] = solve_triangular(lower[w % len(lower)].T, matrix, "T", check_finite=False)
+    real = cols[0] >= 0
+    rhs, coef = coef[..., cols[0] == -2][..., 0] * root, coef[..., real]
+    slack = 16 * EPS * abs(coef[0]).max(0) * root.T * (coef[0] != 0) if len(coef) == 1 else None
+    terms = [Term(coef * root[..., None], cols[:, real])]
+    return Part(rows.count, terms, rhs, root**2, rows.group, block=block, slack=slack)
+
+
+def _by_block(terms: Sequence[Term], count: int, side: int) -> tuple[Floats, Ints]:
     """Each block as a dense matrix (W|1, count|1, side, m) on its own m columns (count|1, m)."""
-    coef, cols = term
+    if all(_repeats(coef, side) for coef, _ in terms):
+        terms = [Term(coef[:, :side], cols) for coef, cols in terms]
+    coef, cols = joined(terms)
     width = cols.shape[1]
     slots = cols.reshape(count, side * width) if len(cols) > 1 else np.tile(cols, side)
-    slots = slots[:1] if (slots == slots[:1]).all() else slots
-    # Slots that hold the same column in every block are one. A fixed irregular sum proposes which.
-    keys = np.arange(1, len(slots) + 1) ** 2 * 2654435761 % (1 << 31) @ slots
+    slots = slots[:1] if _repeats(slots[None], 1) else slots
+    # Slots that hold the same column in every block are one. A sample of blocks proposes which.
+    sample = slots[:: 1 + len(slots) // 64]
+    keys = np.arange(1, len(sample) + 1) ** 2 * 2654435761 % (1 << 31) @ sample
     _, first, place = np.unique(keys, return_index=True, return_inverse=True)
-    if not np.array_equal(slots.take(first[place], 1), slots):
-        first = place = np.arange(side * width)
-    if coef.shape[1] > 1:
-        coef = coef.reshape(len(coef), count, side, width)
-        coef = coef[:, :1] if (coef == coef[:, :1]).all() else coef
-    else:
-        coef = coef[:, None]
+    leader = first[place]
+    differs = (slots.take(leader, 1) != slots).any(0)
+    if differs.any():
+        first, place = np.unique(np.where(differs, np.arange(side * width), leader), return_inverse=True)
+    coef = coef.reshape(len(coef), -1, side, width) if coef.shape[1] > 1 and width else coef[:, None, :1]
     worlds, blocks = coef.shape[:2]
     matrix = dense(
         Term(coef.reshape(worlds * blocks, *coef.shape[2:]), place.reshape(side, width)), side, len(first)
     )
     return matrix.reshape(worlds, blocks, side, len(first)), slots.take(first, 1)
+
+
+def _repeats(array: Array, period: int) -> bool:
+    """Whether the second axis repeats itself, which its end will quickly deny."""
+    ends = np.array_equal(array[:, :period], array[:, -period:])
+    return ends and np.array_equal(array[:, period:], array[:, :-period])
 
 
 def _mixed(mix: Floats, matrix: Floats, var: Floats) -> Floats:

@@ -5,12 +5,13 @@ Squaring magnifies rounding by up to Q_jj var_j, which a few random draws estima
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats
+from gaussdsl.arrays import Array, Floats, Mask
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.factor import Factor
 from gaussdsl.numeric.engine.kernel import kernel, some
@@ -24,6 +25,7 @@ PROBES = 3
 
 class Cholesky(Factor):
     def __init__(self, system: System, pattern: Pattern) -> None:
+        system, pinned = _unpinned(system, pattern)
         self.system, self.pattern, self.arithmetic = system, pattern, Arithmetic()
         self.undetermined, self.clashes = np.zeros((system.worlds, 1), bool), {}
         self._factorise()
@@ -39,9 +41,10 @@ class Cholesky(Factor):
         dof = system.by_group(np.ones((1, system.count))) - np.bincount(group[:-1], minlength=system.groups)
         squares = system.by_group(residual**2 / system.var)
         self.totals = Totals(log_det + system.by_group(np.log(system.var)), squares, dof.repeat(len(mean), 0))
+        self.d *= ~pinned
         rng, worlds = np.random.default_rng(0), np.arange(len(mean))
         var = sum(self.noise(rng, worlds) ** 2 for _ in range(PROBES)) / PROBES
-        self.loss = (self._unsorted(self.precision) * var).max(1)
+        self.loss = (self.unsorted(self.precision) * var).max(1)
 
     def _factorise(self) -> None:
         system, pattern, worlds = self.system, self.pattern, self.system.worlds
@@ -58,10 +61,10 @@ class Cholesky(Factor):
                 block += rows.mT @ rows
                 sparse[span] = ~inside
         self.u, diagonal = np.zeros((worlds, len(pattern.idx))), np.zeros((worlds, size))
-        rows = np.flatnonzero(sparse).astype(INDEX)
-        work = 4 * (np.diff(pattern.start)[rows] ** 2.0).sum()
+        others = np.flatnonzero(sparse).astype(INDEX)
+        work = 4 * (np.diff(pattern.start)[others] ** 2.0).sum()
         layout = pattern.start, pattern.cols, pattern.ptr, pattern.idx
-        _assemble(rows, *layout, system.coef, system.var, self.u, diagonal, work=work)
+        _assemble(others, *layout, system.coef, system.var, self.u, diagonal, work=work)
         self.precision = diagonal.copy()
         self.precision[:, tail:] += block.diagonal(0, 1, 2)
         _eliminate(tail, pattern.ptr, pattern.idx, self.u, diagonal, work=2 * pattern.sparse_work)
@@ -78,7 +81,7 @@ class Cholesky(Factor):
     def seed(self, var: Array, cov: Array) -> tuple[int, float]:
         inverse = invert_lower(self.lower)
         block = inverse.mT @ inverse
-        var[:, self.pattern.tail :] = block.diagonal(0, 1, 2)
+        var[:, self.pattern.tail :] = block.diagonal(0, 1, 2) * (self.d[:, self.pattern.tail :] > 0)
         for k, span in enumerate(self._tail_rows):
             cov[:, span] = block[:, k, k + 1 :]
         return self.pattern.tail, self.pattern.sparse_work
@@ -100,6 +103,21 @@ class Cholesky(Factor):
         )
         start = self.pattern.start.astype(int)
         return np.add.reduceat(terms, start[:-1], 1) * (np.diff(start) > 0)
+
+
+def _unpinned(system: System, pattern: Pattern) -> tuple[System, Mask]:
+    """Where a variance of 0 pins an unknown at 0, strike it from the other rows. Also says which unknowns."""
+    pinned = np.zeros((len(system.var), pattern.size + 1), bool)
+    if system.var.all():
+        return system, pinned[:, :-1]
+    lengths = np.diff(pattern.start)
+    lead = np.append(pattern.cols, pattern.size)[pattern.start[:-1]]
+    pins = (system.var == 0) & (lengths == 1) & (lead < pattern.size) & ~system.rhs.any(0)
+    for mine, columns in zip(pins, pinned, strict=True):
+        mine &= np.bincount(lead[mine], minlength=pattern.size + 1)[lead] == 1
+        columns[lead[mine]] = True
+    coef = np.where(pinned[:, pattern.cols] & ~pins.repeat(lengths, 1), 0, system.coef)
+    return replace(system, coef=np.ascontiguousarray(coef), var=np.where(pins, 1, system.var)), pinned[:, :-1]
 
 
 @kernel("u diagonal")

@@ -21,8 +21,9 @@ from gaussdsl.numeric.engine import blocks
 from gaussdsl.numeric.engine.arithmetic import EPS
 from gaussdsl.numeric.engine.factor import Posterior
 from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
-from gaussdsl.numeric.engine.processes import Layout, lay_out, product
+from gaussdsl.numeric.engine.processes import Layout, lay_out
 from gaussdsl.numeric.engine.rows import (
+    ONE,
     Contradiction,
     Indefinite,
     Part,
@@ -31,6 +32,7 @@ from gaussdsl.numeric.engine.rows import (
     Totals,
     dense,
     pick,
+    product,
 )
 from gaussdsl.numeric.engine.solution import Solution
 
@@ -78,7 +80,7 @@ class Covariance:
         self.loss = np.where(layout.sound & _semidefinite(layout.blocks), self.loss, np.inf)
 
     def marginals(self) -> tuple[Floats, Floats]:
-        return self.moments(Term(np.ones((1, 1, 1)), np.arange(self.layout.size)[:, None]), self.layout.size)
+        return self.moments(Term(ONE, np.arange(self.layout.size)[:, None]), self.layout.size)
 
     def moments(self, term: Term, count: int) -> tuple[Floats, Floats]:
         q, terms, constant = self._split(term, count)

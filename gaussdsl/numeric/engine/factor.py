@@ -8,12 +8,11 @@ from typing import Protocol
 
 import numpy as np
 
-from gaussdsl import limits
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.numeric.engine import substitution
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.pattern import Pattern
-from gaussdsl.numeric.engine.rows import Contradiction, Term, Totals, pick
+from gaussdsl.numeric.engine.rows import ONE, Contradiction, Term, Totals, dense, pick
 from gaussdsl.numeric.engine.system import INDEX
 
 
@@ -74,9 +73,16 @@ class Factor:
         return x
 
     def marginals(self) -> tuple[Floats, Floats]:
-        return self._unsorted(self.mean), self._unsorted(self.selected[0])
+        return self.unsorted(self.mean), self.unsorted(self.selected[0])
 
     def moments(self, term: Term, count: int) -> tuple[Floats, Floats]:
+        if (
+            len(term.cols) == 1
+            and self.d.dtype == float
+            and count > max(100, self.pattern.size)
+            and term.cols.size * self.pattern.size <= 10**7
+        ):
+            return self._on_shared(term, count)
         cols = self.pattern.position[term.cols]
         order = cols.argsort(1)
         shape = (count, cols.shape[1])
@@ -90,22 +96,42 @@ class Factor:
         )
         return np.asarray(results[0], float), np.asarray(results[1], float)
 
-    def cov(self, term: Term, count: int) -> Floats:
-        """With U'z = w, the covariance of w.x and w'.x is the sum of d z z'."""
-        worlds, size = max(len(self.d), len(term.coef)), self.pattern.size
-        limits.require(worlds * count * size, limits.FILL, "entries behind a covariance")
-        z = self.arithmetic.zeros(worlds, count, size + 1)
-        where = slice(None), np.arange(count)[:, None], self.pattern.position[term.cols]
-        np.add.at(z, where, self.arithmetic.numbers(term.coef))
-        z = self._each(
-            self.forward, z[..., :size].reshape(worlds * count, size).copy(), np.arange(worlds).repeat(count)
+    def _on_shared(self, term: Term, count: int) -> tuple[Floats, Floats]:
+        """Many quantities on the same few columns, as products with a triangular root of their covariance."""
+        columns = self._root(Term(ONE, term.cols.T), term.cols.size)
+        spread = term.coef @ np.asarray(np.linalg.qr(columns.mT, "r")).mT
+        mean = np.pad(self.mean, [(0, 0), (0, 1)])[:, self.pattern.position[term.cols.T]]
+        shape = len(spread), count
+        return np.broadcast_to((term.coef @ mean)[..., 0], shape), np.broadcast_to(
+            np.einsum("wij,wij->wi", spread, spread), shape
         )
-        root = np.asarray(z.reshape(worlds, count, size) * np.sqrt(self.d)[:, None], float)
+
+    def cov(self, term: Term, count: int) -> Floats:
+        root = self._root(term, count)
         return root @ root.mT
+
+    def _root(self, term: Term, count: int) -> Floats:
+        """With U'z = w, the quantity w.x is the sum of z_j sqrt(d_j) times independent standard normals."""
+        worlds, size = max(len(self.d), len(term.coef)), self.pattern.size
+        coef = self.arithmetic.numbers(np.broadcast_to(term.coef, (worlds, *term.coef.shape[1:])))
+        z = (
+            dense(Term(coef, self.pattern.position[term.cols]), count, size)
+            .reshape(worlds * count, size)
+            .copy()
+        )
+        z = self._each(self.forward, z, np.arange(worlds).repeat(count))
+        return np.asarray(z.reshape(worlds, count, size) * np.sqrt(self.d)[:, None], float)
+
+    def times(self, rows: Floats) -> Floats:
+        """rows @ covariance, for dense (W, count, size) rows."""
+        worlds = np.arange(len(rows)).repeat(rows.shape[1])
+        z = rows.reshape(len(worlds), -1).take(self.pattern.position[:-1].argsort(), 1)
+        z = self._each(self.forward, z, worlds) * self.d[worlds]
+        return self.unsorted(self._each(self.backward, z, worlds)).reshape(rows.shape)
 
     def noise(self, rng: np.random.Generator, worlds: Ints) -> Floats:
         z = self.arithmetic.numbers(rng.standard_normal((len(worlds), self.pattern.size)))
-        return self._unsorted(self._each(self.backward, z * pick(np.sqrt(self.d), worlds), worlds))
+        return self.unsorted(self._each(self.backward, z * pick(np.sqrt(self.d), worlds), worlds))
 
     def _each(self, solve: Callable[[Array, Ints], Array], x: Array, worlds: Ints) -> Array:
         """Solve for each vector in its own world, a batch at a time, since U is copied for each."""
@@ -114,7 +140,7 @@ class Factor:
             solve(x[at : at + batch], worlds[at : at + batch])
         return x
 
-    def _unsorted(self, x: Array) -> Floats:
+    def unsorted(self, x: Array) -> Floats:
         return np.asarray(x, float).take(self.pattern.position[:-1], 1)
 
     @property

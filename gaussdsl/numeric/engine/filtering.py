@@ -19,11 +19,10 @@ from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.kernel import kernel
 from gaussdsl.numeric.engine.pattern import Pattern
 from gaussdsl.numeric.engine.routes import Memory, Routes
-from gaussdsl.numeric.engine.rows import Contradiction, Rows, Term
+from gaussdsl.numeric.engine.rows import ONE, ZERO, Contradiction, Rows, Term
 from gaussdsl.numeric.engine.system import INDEX, System
 
 Filtered = tuple[Floats, Floats, Floats, Floats]
-ONE, ZERO = np.ones((1, 1, 1)), np.zeros((1, 1))
 
 
 def filtered(
@@ -47,7 +46,7 @@ def filtered(
         system = routes.system
     if not routes.sound[0]:
         raise routes.fault()
-    pattern, real = routes.pattern(), system.count - watches.count
+    pattern, real = routes.pattern(system), system.count - watches.count
     time = np.zeros(system.count, int)
     for part, span in system.spans():
         if (times := [*arrival, watch_step][part.block]) is not None:
@@ -61,7 +60,7 @@ def filtered(
         out = rotations.fold(system, pattern, arithmetic, queue, real)
         counted = np.flatnonzero(out.fate[0, :real] == rotations.MEASURED)
         cell = time[counted] * groups + system.group[counted]
-        squares = (out.left[0, counted] * out.left[0, counted] / out.scale[0, counted]).astype(float)
+        squares = out.left[0, counted].astype(float)
         totals = [
             np.bincount(cell, weights, (steps + 2) * groups) for weights in (squares, np.ones(len(cell)))
         ]

@@ -38,8 +38,8 @@ class Kernel:
         if any(_by_world(a) and a.dtype == object for a in arguments):
             return self._each(arguments, range(worlds), "interpreted")
         costs = {
-            "interpreted": work * worlds * INTERPRETED,
-            "lanes": work * (8 * INTERPRETED + worlds * LANE),
+            "interpreted": worlds * (work * INTERPRETED + 2 * CALL),
+            "lanes": work * (8 * INTERPRETED + worlds * LANE) + 20 * CALL,
         }
         cost = min(costs.values())
         if "compiled" in self.variants or self.spent + 5 * cost >= PATIENCE:
@@ -55,7 +55,7 @@ class Kernel:
             for name in self.function.__code__.co_names:
                 if isinstance(scope.get(name), Kernel):
                     scope[name] = scope[name].variant(way)
-            function = FunctionType(self.function.__code__, scope)
+            function: Any = FunctionType(self.function.__code__, scope)
             if way == "compiled":
                 import numba
 
@@ -70,14 +70,14 @@ class Kernel:
             if way == "compiled":
                 result = function(*arrays)
                 continue
-            lists = [a.tolist() if isinstance(a, np.ndarray) else a for a in arrays]
+            lists = [a.tolist() if isinstance(a, np.ndarray | np.generic) else a for a in arrays]
             result = function(*lists)
             for k in self.writes:
                 arrays[k][:] = lists[k]
         return result
 
     def _lanes(self, arguments: tuple[Any, ...], worlds: int) -> None:
-        lists = [_as_lanes(a) if isinstance(a, np.ndarray) else a for a in arguments]
+        lists = [_as_lanes(a) if _by_world(a) else np.asarray(a).tolist() for a in arguments]
         self.variant("lanes")(*lists)
         results = [np.empty(arguments[k].shape[::-1]) for k in self.writes]
         sound = np.ones(worlds, bool)
@@ -101,8 +101,6 @@ def _by_world(argument: Any) -> bool:
 
 def _as_lanes(array: Array) -> list[Any]:
     """Plain numbers where all worlds agree, which is both quicker and keeps branches exact."""
-    if array.ndim == 1:
-        return list(array.tolist())
     lanes = list(array[0].tolist())
     if len(array) > 1:
         varying = np.flatnonzero((array != array[0]).any(0))

@@ -13,6 +13,7 @@ from gaussdsl.arrays import Ints
 from gaussdsl.numeric.engine.kernel import kernel
 from gaussdsl.numeric.engine.system import INDEX, System
 
+SERIES = 16  # that can be read side by side without leaving the cache
 WIDE = 24  # entries in a row of the factor, from which dense algebra pays
 
 
@@ -46,23 +47,31 @@ def analyse(system: System, step: Ints | None, backward: bool = False) -> Patter
     start, cols = system.structure()
     degree = np.zeros(system.size + 1, INDEX)
     _tally(cols, degree, work=len(cols))
-    order = _along_steps(degree[:-1], step, backward)
-    pattern = _symbolic(start, cols, order, 3 * len(cols) + 4 * system.size + 20_000, True)
+    order = _along_steps(start, cols, degree[:-1], step, backward)
+    forced = min(system.size, max([part.width for part in system.parts], default=0)) ** 2
+    room = min(3 * len(cols) + 4 * system.size + forced + 20_000, limits.FILL)
+    pattern = _symbolic(start, cols, order, room, True)
     if pattern:
         return pattern
-    order, room = _minimum_degree(start, cols, system.size), 16 * len(cols)
+    order, room = _minimum_degree(start, cols, degree[:-1]), 4 * room
     while not (pattern := _symbolic(start, cols, order, min(room, limits.FILL), False)):
         limits.require(room + 1, limits.FILL, "entries in a sparse factor")
         room *= 4
     return pattern
 
 
-def _along_steps(degree: Ints, step: Ints | None, backward: bool) -> Ints:
+def _along_steps(start: Ints, cols: Ints, degree: Ints, step: Ints | None, backward: bool) -> Ints:
     """Leaves first, then the steps in turn, and last the static unknowns, the most connected at the very end."""
     key = np.full(len(degree), -1)
     if step is not None:
         key[: len(step)] = step
     last, static = key.max(initial=0), np.flatnonzero(key < 0)
+    if np.count_nonzero(key[1:] < key[:-1]) > SERIES + len(static):
+        # Take one series after another, as they lie in memory, and not a step of each in turn.
+        series = np.arange(len(key), dtype=INDEX)
+        _join(start, cols, np.append(key >= 0, False), series, work=4 * len(cols))
+        key += series * (last + 1)
+        last = key.max()
     if backward:
         key = last - key
     key[static] = np.where(degree[static] <= 2, -1, last + degree[static])
@@ -70,20 +79,20 @@ def _along_steps(degree: Ints, step: Ints | None, backward: bool) -> Ints:
     return (len(key) - 1 - key[::-1].argsort(kind="stable")) if backward else key.argsort(kind="stable")
 
 
-def _minimum_degree(start: Ints, cols: Ints, size: int) -> Ints:
+def _minimum_degree(start: Ints, cols: Ints, degree: Ints) -> Ints:
     """SuperLU's order, which it gives away with a factor that drops everything. Hubs go last."""
     from scipy import sparse
     from scipy.sparse.linalg import spilu
 
-    matrix = sparse.csr_array(
-        (np.ones(len(cols), bool), cols % (size + 1), start), (len(start) - 1, size + 1)
-    )
+    size, hub = len(degree), 4 * degree > len(start)
+    kept = np.where(np.append(hub, True)[cols], size, cols)
+    matrix = sparse.csr_array((np.ones(len(cols), bool), kept, start), (len(start) - 1, size + 1))
     matrix = matrix[:, :size]
     limits.require(
         min((np.diff(matrix.indptr) ** 2.0).sum(), size**2), 4 * limits.FILL, "links between unknowns"
     )
     graph = (matrix.T @ matrix).tocsc()
-    hub = np.diff(graph.indptr) > 10 * np.sqrt(size)
+    hub |= np.diff(graph.indptr) > 10 * np.sqrt(size)
     rest = np.flatnonzero(~hub)
     if len(rest):
         graph = graph[rest][:, rest] + size**2 * sparse.eye_array(len(rest), format="csc")
@@ -124,6 +133,24 @@ def _symbolic(start: Ints, columns: Ints, order: Ints, room: int, hinted: bool) 
 def _tally(cols: Any, degree: Any) -> None:
     for k in cols:
         degree[k] += 1
+
+
+@kernel("series")
+def _join(start: Any, cols: Any, stepped: Any, series: Any) -> None:
+    """Label each stepped column with the first of those that it is joined to, by union and find."""
+    for r in range(len(start) - 1):
+        root = -1
+        for p in range(start[r], start[r + 1]):
+            k = cols[p]
+            if stepped[k]:
+                while series[k] != k:
+                    series[k] = series[series[k]]
+                    k = series[k]
+                if root >= 0:
+                    series[max(k, root)] = min(k, root)
+                root = k if root < 0 else min(k, root)
+    for k in range(len(series)):
+        series[k] = series[series[k]]
 
 
 @kernel("cols first sibling")

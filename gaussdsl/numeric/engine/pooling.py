@@ -7,19 +7,17 @@ becomes one triangle. The result holds for any multiple of the rows' variances.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.numeric.engine.arithmetic import EPS
-from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
-from gaussdsl.numeric.engine.rows import Part, Term, Totals
+from gaussdsl.numeric.engine.rows import Part, Term, Totals, pick, subset
+from gaussdsl.numeric.engine.triangle import CHUNK, triangle
 
 FEW = 24  # rows that are not worth pooling
-CHUNK = 1 << 16  # numbers handled at a time, which stay in the cache
-GRAM_LOSS = 1e5  # the most by which squaring may magnify rounding
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,8 @@ class Pool:
     """`parts` stand for rows of variance 1 / weight, along with `surplus` rows in each group that say 0 = 0."""
 
     parts: list[Part]
-    log_det: Floats
-    surplus: Floats
+    log_det: Array
+    surplus: Array
 
     def scaled(self, var: Floats) -> tuple[list[Part], Totals]:
         parts = [replace(part, var=part.var * var) for part in self.parts]
@@ -54,8 +52,33 @@ class Pooler:
         if not (var > 0).all():
             return None
         if self.last is None or not _same(part, self.last[0]) or not _close(weight, self.last[1]):
-            self.last = part, weight, _pool(part, *self.classes, weight, self.groups)
+            self.last = part, weight, self._pool(part, weight)
         return self.last[2].scaled(var) if self.last[2] else None
+
+    def _pool(self, part: Part, weight: Floats | None) -> Pool | None:
+        """Where one class is all that can shrink, as with missing responses, leave the other rows as they are."""
+        assert self.classes
+        key, member = self.classes
+        if (
+            key is None
+            or self.groups > 1
+            or part.width < 8
+            or np.count_nonzero((sizes := np.bincount(key)) > 1) > 1
+        ):
+            return _pool(part, key, member, weight, self.groups)
+        many = key == sizes.argmax()
+        part = replace(part, var=np.ones((1, 1)) if weight is None else 1 / weight[None])
+        terms = [
+            Term(pick(coef, many, 1), pick(cols, member[sizes.argmax(), None])) for coef, cols in part.terms
+        ]
+        common = Part(sizes.max(), terms, pick(part.rhs, many, 1), part.var, block=part.block)
+        pool, rest = (
+            _pool(common, None, member[:1] * 0, None if weight is None else weight[many], 1),
+            subset(part, np.flatnonzero(~many)),
+        )
+        return pool and replace(
+            pool, parts=[*pool.parts, Part(rest.count, rest.terms, rest.rhs, rest.var, block=part.block)]
+        )
 
 
 def _same(a: Part, b: Part) -> bool:
@@ -120,17 +143,21 @@ def _pool(part: Part, key: Ints | None, member: Ints, weight: Floats | None, gro
         return None
     group = np.zeros(classes, int) if part.group is None else part.group[member % len(part.group)]
     norms = np.zeros((classes, width + 1))
+    mass: Array
+    slopes: Floats
     if key is None:
-        shift = np.concatenate([np.sort(block[:: part.count // 15], 0)[7] for block in blocks])
-        root = _triangle(blocks, shift, weight)
+        shift = np.concatenate(
+            [np.sort(block[:: max(1, part.count // 15)], 0)[min(7, part.count // 2)] for block in blocks]
+        )
+        root = triangle(blocks, shift, weight)
         count, mass = np.array([part.count]), np.array([part.count if weight is None else weight.sum()])
         mean[0, slots], norms[0, slots] = shift + root[0, 1:] / root[0, 0], (root[1:, 1:] ** 2).sum(0)
         slopes, root = np.zeros((0, 1, len(slots))), root[1:, 1:]
     else:
-        count = np.bincount(key, minlength=classes)
+        count = np.bincount(key, minlength=classes).astype(float)
         mass = count if weight is None else np.bincount(key, weight, classes)
         mean[:, slots], norms[:, slots], slopes, left = _by_class(blocks, owned, key, member, weight, mass)
-        root = _triangle([left.T], None, None) if len(left) > 1 else np.zeros((0, 1))
+        root = triangle([left.T], None, None) if len(left) > 1 else np.zeros((0, 1))
     norms += mass[:, None] * mean**2
     parts: list[Part] = []
 
@@ -166,7 +193,7 @@ def _pool(part: Part, key: Ints | None, member: Ints, weight: Floats | None, gro
     return Pool(parts, np.bincount(group, log_det, groups), surplus)
 
 
-def _sums(key: Ints, a: Floats, b: Floats | None, classes: int) -> Floats:
+def _sums(key: Ints, a: Floats, b: Floats | None, classes: int) -> Array:
     return np.bincount(key, a if b is None else a * b, classes)
 
 
@@ -193,37 +220,3 @@ def _by_class(
             slopes[k, :, later] = _sums(key, q, left[later], classes)
             left[later] -= slopes[k, :, later][key] * q
     return mean, norms, slopes, left[owned:]
-
-
-def _triangle(blocks: Sequence[Floats], shift: Floats | None, weight: Floats | None) -> Floats:
-    """R with R'R = Z'Z, where Z is the blocks side by side; or, given a shift, [1, Z - shift]."""
-    gram = sum(chunk.T @ chunk for chunk in _chunks(blocks, shift, weight))
-    assert isinstance(gram, np.ndarray)
-    if not np.isfinite(gram).all():
-        return gram
-    scale = np.sqrt(gram.diagonal())
-    safe = np.where(scale > 0, scale, 1)
-    lower = cholesky((gram / safe / safe[:, None] + np.diag(scale == 0))[None])[0]
-    root = lower.T * scale
-    if (invert_lower(lower) ** 2).sum(0).max() <= GRAM_LOSS:
-        return root
-    roots = np.concatenate([np.linalg.qr(chunk, "r") for chunk in _chunks(blocks, shift, weight)])
-    return np.linalg.qr(roots, "r")
-
-
-def _chunks(blocks: Sequence[Floats], shift: Floats | None, weight: Floats | None) -> Iterator[Floats]:
-    ones = int(shift is not None)
-    count, width = len(blocks[0]), ones + sum(block.shape[1] for block in blocks)
-    by_row = max(blocks, key=lambda block: block.shape[1]).flags.c_contiguous and width > 4 * len(blocks)
-    buffer = np.empty((min(count, max(CHUNK // width, 8 * width)), width), order="C" if by_row else "F")
-    for start in range(0, count, len(buffer)):
-        chunk, rows, at = buffer[: count - start], slice(start, start + len(buffer)), ones
-        for block in blocks:
-            span = slice(at, at := at + block.shape[1])
-            chunk[:, span] = block[rows]
-        if shift is not None:
-            chunk[:, 0] = 0
-            chunk -= np.concatenate([[-1], shift])
-        if weight is not None:
-            chunk *= np.sqrt(weight[rows, None])
-        yield chunk

@@ -13,10 +13,9 @@ import numpy as np
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.numeric.engine import blocks
-from gaussdsl.numeric.engine.rows import Rows, Term, dense, joined
+from gaussdsl.numeric.engine.rows import ONE, ZERO, Rows, Term, dense, joined, subset
 
 SIDE = 8  # of the smallest covariance that is treated as a process
-ONE, ZERO = np.ones((1, 1, 1)), np.zeros((1, 1))
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Layout:
 
     def expanded(self, term: Term, count: int) -> Term:
         """The term with a row of its own for each quantity, and each private column replaced by its definition."""
-        term = _rows(term, count, np.arange(count))
+        term = subset(Rows(count, [term], ZERO, ZERO), np.arange(count)).terms[0]
         place = _places(self.private, self.size)[term.cols]
         terms = [Term(term.coef, np.where(place < 0, term.cols, -1))]
         for k in np.flatnonzero((place >= 0).any(0)):
@@ -80,14 +79,14 @@ def lay_out(rows: Sequence[Rows], size: int) -> Layout | None:
                 degree += np.bincount(cols.ravel() % (size + 2), minlength=size + 2) * (
                     part.count // len(cols)
                 )
-            meeting.append(_some(part, np.flatnonzero(meets)))
-            part = _some(part, np.flatnonzero(~meets)) if meets.any() else part
-            rest.append(Rows(part.count, [Term(c, inner[k]) for c, k in part.terms], part.rhs, part.var))
+            meeting.append(subset(part, np.flatnonzero(meets)))
+            apart = subset(part, np.flatnonzero(~meets)) if meets.any() else part
+            rest.append(Rows(apart.count, [Term(c, inner[k]) for c, k in apart.terms], apart.rhs, apart.var))
     met = _stacked(meeting, size)
     coef, cols = met.terms[0]
     own = (degree[cols] == 1) & (inner[cols] >= 0) & coef.all(0)
     defining = np.flatnonzero(own.any(1))
-    observed, slot = _some(met, np.flatnonzero(~own.any(1))), own.argmax(1)[defining]
+    observed, slot = subset(met, np.flatnonzero(~own.any(1))), own.argmax(1)[defining]
     if observed.count > min(4 * len(process), limits.DENSE):
         return None
     private, lead = cols[defining, slot], coef[:, defining, slot]
@@ -107,20 +106,6 @@ def lay_out(rows: Sequence[Rows], size: int) -> Layout | None:
     )
 
 
-def product(term: Term, count: int, matrix: Floats) -> Floats:
-    """term @ matrix, for a (W|1, n, m) matrix. Short rows are looked up instead."""
-    coef, cols = term
-    if not 0 < cols.shape[1] <= 4:
-        return dense(term, count, matrix.shape[1]) @ matrix
-    total = None
-    for k, slot in enumerate(cols.T):
-        rows = matrix.mT.take(slot, 2).mT if matrix.mT.flags.c_contiguous else matrix.take(slot, 1)
-        rows = np.multiply(rows, coef[..., k, None], out=rows if len(rows) >= len(coef) else None)
-        total = rows if total is None else total + rows
-    assert total is not None
-    return total
-
-
 def _is_process(rows: Rows) -> bool:
     if rows.var.ndim != 4 or rows.var.shape[-1] != rows.count or rows.count < SIDE or not rows.terms:
         return False
@@ -133,19 +118,6 @@ def _places(columns: Ints, size: int) -> Ints:
     place = np.full(size + 2, -1)
     place[columns] = np.arange(len(columns))
     return place
-
-
-def _rows(term: Term, count: int, chosen: Ints) -> Term:
-    coef, cols = term
-    return Term(
-        np.broadcast_to(coef, (len(coef), count, cols.shape[1]))[:, chosen],
-        np.broadcast_to(cols, (count, cols.shape[1]))[chosen],
-    )
-
-
-def _some(rows: Rows, chosen: Ints) -> Rows:
-    rhs, var = (np.broadcast_to(array, (len(array), rows.count))[:, chosen] for array in (rows.rhs, rows.var))
-    return Rows(len(chosen), [_rows(term, rows.count, chosen) for term in rows.terms], rhs, var)
 
 
 def _stacked(parts: Sequence[Rows], size: int) -> Rows:

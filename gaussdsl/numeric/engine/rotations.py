@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.numeric.engine import substitution
 from gaussdsl.numeric.engine.arithmetic import PERIOD, Arithmetic
 from gaussdsl.numeric.engine.factor import Factor
 from gaussdsl.numeric.engine.kernel import kernel, some
@@ -42,7 +44,7 @@ def fold(system: System, pattern: Pattern, arithmetic: Arithmetic, queue: Ints, 
     factor = zeros(worlds, len(pattern.idx)), zeros(worlds, size), zeros(worlds, size)
     filled, fate = np.zeros((worlds, size), np.int8), np.zeros((worlds, system.count), np.int8)
     out = Folded(*factor, filled, zeros(worlds, size + 1), fate, *zeros(2, worlds, system.count))
-    layout = queue, real, pattern.start, pattern.cols, pattern.ptr, pattern.idx
+    layout = queue, real, INDEX(size), pattern.start, pattern.cols, pattern.ptr, pattern.idx
     _fold(*layout, *rows, *out, zeros(1, size + 1), arithmetic.fuzz(), work=work(pattern))
     return out
 
@@ -57,6 +59,7 @@ def work(pattern: Pattern) -> float:
 def _fold(
     queue: Any,
     real: int,
+    size: Any,
     start: Any,
     cols: Any,
     ptr: Any,
@@ -78,48 +81,54 @@ def _fold(
     """A row with the lead x, which finds pivot j empty, becomes that pivot: `scale` is x^2.
 
     Otherwise the two merge as in a Kalman update, and their difference goes on, with the variance
-    s = v + x^2 d_j. A row that is used up leaves a residual, `left`, whose variance is `scale`.
+    s = v + x^2 d_j. A row that is used up has a residual e, whose variance is `scale`. `left` is
+    e^2 / s, or e itself for an exact row or one that is only tried.
     """
-    size = len(d)
     for r in queue:
         j, e, v = size, rhs[r], var[r]
         bulk, weight = abs(e), (1 / v if some(v > 0) else v)
         for p in range(start[r], start[r + 1]):
             k, a = cols[p], coef[p]
-            row[k], precision[k], j = row[k] + a, precision[k] + a * a * weight, min(j, k)
+            row[k], precision[k] = row[k] + a, precision[k] + a * a * weight
+            if k < j:
+                j = k
         while j < size:
-            x, row[j], low, high = row[j], 0, ptr[j], ptr[j + 1]
+            x, row[j], entries = row[j], 0, range(ptr[j], ptr[j + 1])
             if some(x):
                 if not filled[j]:
                     break
-                s, step = v + x * x * d[j], x * fuzz[(r + 7 * j) % PERIOD]
+                share, step = x * d[j], x * fuzz[(r + 7 * j) & (PERIOD - 1)]
+                s = v + x * share
                 if some(s > 0) and r < real:
-                    keep, gain = v / s, step * d[j] / s
-                    for p in range(low, high):
-                        a, old = row[idx[p]], u[p]
-                        row[idx[p]], u[p] = a - step * old, keep * old + gain * a
+                    keep, gain = v / s, share / s
+                    for p in entries:
+                        k, old = idx[p], u[p]
+                        row[k], u[p] = row[k] - step * old, keep * old + gain * row[k]
                     e, c[j], d[j] = e - step * c[j], keep * c[j] + gain * e, keep * d[j]
                 else:
-                    for p in range(low, high):
+                    for p in entries:
                         row[idx[p]] = row[idx[p]] - step * u[p]
                     e, bulk = e - step * c[j], bulk + abs(step * c[j])
                 v = s
             j = size
-            for p in range(low, high):
-                if some(row[idx[p]]):
-                    j = idx[p]
+            for p in entries:
+                k = idx[p]
+                if some(row[k]):
+                    j = k
                     break
-                row[idx[p]] = 0
+                row[k] = 0
         if j < size:
             scale[r] = x * x
-            if r < real:
-                for p in range(low, high):
+            for p in entries:
+                if r < real:
                     u[p] = row[idx[p]] / x
-                c[j], d[j], filled[j] = e / x, v / x / x, 1
-            for p in range(low, high):
                 row[idx[p]] = 0
-        elif some(v > 0) or r >= real:
+            if r < real:
+                c[j], d[j], filled[j] = e / x, v / x / x, 1
+        elif r >= real:
             fate[r], scale[r], left[r] = MEASURED, v, e
+        elif some(v > 0):
+            fate[r], scale[r], left[r] = MEASURED, v, e * e / v
         else:
             fate[r], scale[r], left[r] = EXACT, 1, (e * (abs(e) * AGREES > bulk) if some(e) else 0)
 
@@ -136,23 +145,20 @@ class Rotations(Factor):
             )
         self.u, self.d, self.c = map(arithmetic.results, out[:3])
         self.clashes = clashes(system, out) if exact else {}
-        squares = np.asarray(out.left * out.left / out.scale, float)
-        if exact:
-            squares[out.fate == EXACT] = 0
+        squares = np.asarray(np.where(out.fate == EXACT, 0, out.left) if exact else out.left, float)
         log_det = _log_det(system, arithmetic, out.scale)
         self.totals = Totals(log_det, system.by_group(squares), system.by_group(out.fate == MEASURED))
         self.undetermined = np.zeros((system.worlds, 1), bool)
         self.loss = np.full(system.worlds, np.inf)
         if not out.filled.all():
             free = arithmetic.numbers((1 - out.filled) * np.sqrt(2 + np.arange(pattern.size)))
-            self.u, u = out.u, self.u
-            self.undetermined = self.backward(free).astype(bool).take(pattern.position[:-1], 1)
-            self.u = u
+            substitution.backward(pattern.ptr, pattern.idx, out.u, free, work=2 * len(pattern.idx))
+            self.undetermined = free.astype(bool).take(pattern.position[:-1], 1)
         elif type(arithmetic) is Arithmetic:
             self.precision = out.precision[:, :-1]
             noisy = system.var.min(1, initial=1) > 0
             self.loss = np.where(noisy, (self.precision * self.d).max(1, initial=1), np.inf)
-        if self.d.dtype == float and (self.d.min(initial=1) < TINY or not np.isfinite(self.loss.max())):
+        if self.d.dtype == float and not (self.d.min(initial=1) > TINY and self.loss.max() < np.inf):
             log_det[((self.d != 0) & ~(self.d > TINY) | np.isinf(self.d)).any(1)] = np.nan
 
 
@@ -168,13 +174,8 @@ def clashes(system: System, out: Folded) -> dict[int, Contradiction]:
 
 
 def _log_det(system: System, arithmetic: Arithmetic, scale: Array) -> Floats:
-    """The sum of the logs, of which a long run takes a quarter as many by multiplying first."""
-    if (
-        system.groups == 1
-        and scale.dtype == float
-        and system.count > 1000
-        and 1e-75 < scale.min() <= scale.max() < 1e75
-    ):
-        whole = system.count - system.count % 4
-        scale = np.concatenate([scale[:, :whole].reshape(len(scale), 4, -1).prod(1), scale[:, whole:]], 1)
+    """The sum of the logs. A long run takes fewer by multiplying first, if the products stay in range."""
+    if system.groups == 1 and scale.dtype == float and (whole := system.count // 1024 * 1024):
+        with np.errstate(over="raise", under="raise"), suppress(FloatingPointError):
+            scale = np.concatenate([scale[:, :whole].reshape(len(scale), 8, -1).prod(1), scale[:, whole:]], 1)
     return system.by_group(arithmetic.log(scale))

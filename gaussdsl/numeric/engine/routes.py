@@ -11,7 +11,7 @@ import numpy as np
 
 from gaussdsl.arrays import Ints, Mask
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.numeric.engine import accuracy, blocks, rotations
+from gaussdsl.numeric.engine import accuracy, blocks, constrained, rotations
 from gaussdsl.numeric.engine.accuracy import Attempt
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.cholesky import Cholesky
@@ -46,7 +46,7 @@ class Routes:
         self._pools: list[Totals] = []
 
     @cached_property
-    def system(self) -> System:
+    def parts(self) -> list[Part]:
         parts: list[Part] = []
         for block, rows in enumerate(self.rows):
             if rows.count:
@@ -54,7 +54,11 @@ class Routes:
                 self._faults.append((block, sound))
                 self.sound = self.sound & sound
                 parts += [made for k, part in enumerate(independent) for made in self._pool(part, k)]
-        system = System.of(parts, self.memory.size, self.memory.groups, self.worlds)
+        return parts
+
+    @cached_property
+    def system(self) -> System:
+        system = System.of(self.parts, self.memory.size, self.memory.groups, self.worlds)
         for numbers in system.coef, system.rhs, system.var:
             self.sound &= np.isfinite(numbers).all(1)
         return system
@@ -62,12 +66,12 @@ class Routes:
     def attempts(self) -> Iterator[Attempt[Posterior]]:
         if shortcut := self.shortcut:
             yield Attempt(0, lambda _: shortcut)
-        if not self.system.worlds or not self.sound.any():
+        if not (self.system and self.sound.any()):
             return
-        pattern = self.pattern()
+        pattern = self.pattern(self.system)
         work, forward = rotations.work(pattern), partial(self._rotations, False)
-        if pattern.widest >= WIDE and self.system.var.all(1).any():
-            yield Attempt(0, partial(self._once, "cholesky", self._cholesky))
+        if pattern.widest >= WIDE and (squared := self._squared()):
+            yield Attempt(0, partial(self._once, "squared", squared))
             yield accuracy.floats(work, forward)
         else:
             yield accuracy.floats(work, forward)._replace(seconds=0)
@@ -75,10 +79,10 @@ class Routes:
             yield accuracy.floats(work, partial(self._rotations, True))
         yield from accuracy.decimals(work, forward)
 
-    def pattern(self, backward: bool = False) -> Pattern:
-        shapes = tuple((part.block, part.count, part.width, part.slack is None) for part in self.system.parts)
+    def pattern(self, system: System, backward: bool = False) -> Pattern:
+        shapes = tuple((part.block, part.count, part.width, part.slack is None) for part in system.parts)
         if (shapes, backward) not in self.memory.patterns:
-            self.memory.patterns[shapes, backward] = analyse(self.system, self.memory.step, backward)
+            self.memory.patterns[shapes, backward] = analyse(system, self.memory.step, backward)
         return self.memory.patterns[shapes, backward]
 
     def fault(self) -> Exception:
@@ -103,13 +107,32 @@ class Routes:
             self._solved[key] = solve(worlds)
         return self._solved[key]
 
-    def _cholesky(self, worlds: Ints) -> Posterior:
-        return self._unpooled(Cholesky(self.system.within(worlds), self.pattern()), worlds)
+    def _squared(self) -> Callable[[Ints], Posterior] | None:
+        """The Cholesky route, unless too many rows are exact."""
+        system = self.system
+        exact = [
+            part for part in self.parts if not part.var.all(1).any() and (part.width != 1 or part.rhs.any())
+        ]
+        tight = [part for part in self.parts if part in exact or part not in system.parts]
+        if tight:
+            if system.groups > 1 or sum(part.count for part in tight) > constrained.FEW:
+                return None
+            system = System.of(
+                [part for part in self.parts if part not in tight], self.memory.size, 1, self.worlds
+            )
+
+        def solve(worlds: Ints) -> Posterior:
+            base = Cholesky(system.within(worlds), self.pattern(system))
+            return self._unpooled(constrained.Constrained(base, tight, worlds) if tight else base, worlds)
+
+        return solve
 
     def _rotations(self, backward: bool, arithmetic: Arithmetic, worlds: Ints) -> Posterior:
         def solve(worlds: Ints) -> Posterior:
             system = self.system.within(worlds)
-            return self._unpooled(rotations.Rotations(system, self.pattern(backward), arithmetic), worlds)
+            return self._unpooled(
+                rotations.Rotations(system, self.pattern(system, backward), arithmetic), worlds
+            )
 
         return self._once((backward, arithmetic), solve, worlds)
 

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints, Mask
+
+ONE, ZERO = np.ones((1, 1, 1)), np.zeros((1, 1))  # as a coefficient, and as a right side or variance
 
 
 class Term(NamedTuple):
@@ -99,11 +101,37 @@ def joined(terms: Sequence[Term]) -> Term:
 def dense(term: Term, count: int, size: int) -> Floats:
     """The rows of a joined term as a (W|1, count, size) matrix."""
     limits.require(len(term.coef) * count * size, limits.FILL, "entries in a dense matrix")
-    matrix = np.zeros((len(term.coef), count, size + 1))
-    np.add.at(matrix, (slice(None), np.arange(count)[:, None], term.cols), term.coef)
+    matrix = np.zeros((len(term.coef), count, size + 1), np.result_type(term.coef, float))
+    where: Any = slice(None), np.arange(count)[:, None], term.cols
+    np.add.at(matrix, where, term.coef)
     return matrix[..., :size]
 
 
-def pick(array: Array, chosen: Ints | slice, axis: int = 0) -> Array:
+def product(term: Term, count: int, matrix: Floats) -> Floats:
+    """term @ matrix, for a joined term and a (W|1, size, m) matrix. Short rows are looked up instead."""
+    coef, cols = term
+    if not cols.shape[1] or (count * matrix.shape[1] <= limits.ELEMENTS and cols.shape[1] > 4):
+        return dense(term, count, matrix.shape[1]) @ matrix
+    coef, cols = coef * (cols >= 0), np.broadcast_to(cols, (count, cols.shape[1]))
+
+    def scaled(k: int) -> Floats:
+        by_column = matrix.mT.flags.c_contiguous
+        rows = matrix.mT.take(cols[:, k], 2).mT if by_column else matrix.take(cols[:, k], 1)
+        return np.multiply(rows, coef[..., k, None], out=rows if len(rows) >= len(coef) else None)
+
+    return sum(map(scaled, range(1, cols.shape[1])), scaled(0))
+
+
+def subset(rows: Rows, chosen: Ints) -> Rows:
+    """Some of these independent rows, with no axis of rows left to broadcast."""
+
+    def cut(array: Array, *rest: int) -> Array:
+        return np.broadcast_to(array, (len(array), rows.count, *rest))[:, chosen]
+
+    terms = [Term(cut(coef, cols.shape[1]), cut(cols[None], cols.shape[1])[0]) for coef, cols in rows.terms]
+    return Rows(len(chosen), terms, cut(rows.rhs), cut(rows.var))
+
+
+def pick(array: Array, chosen: Ints | Mask | slice, axis: int = 0) -> Array:
     """The chosen worlds (or rows, on another axis) of an array that may broadcast."""
     return array if array.shape[axis] == 1 else array[(slice(None),) * axis + (chosen,)]

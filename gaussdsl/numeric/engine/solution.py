@@ -1,46 +1,59 @@
-"""The posterior and the evidence. Each question is put to one attempt after another until it is answered well."""
+"""The posterior and the evidence, each part worked out when it is first asked for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.arrays import Floats, Ints
 from gaussdsl.numeric.engine import accuracy
-from gaussdsl.numeric.engine.accuracy import AIM, BUDGET, DOUBT, ENOUGH, gap, precision
 from gaussdsl.numeric.engine.arithmetic import EPS
 from gaussdsl.numeric.engine.factor import Posterior
+from gaussdsl.numeric.engine.ladder import Answer, Question, Source, settle
 from gaussdsl.numeric.engine.routes import Routes
 from gaussdsl.numeric.engine.rows import Term, joined, pick
 
-Answer = tuple[Array, ...]
 BATCH = 1 << 22  # coefficients of the quantities that are worked out together
 
 
 class Solution:
-    """A world with a fault has the log evidence -inf, and zeros for its moments."""
+    """At the scale s, a group's log evidence is -(dof log(2 pi s) + log_det + squares / s) / 2.
 
-    def __init__(self, routes: Routes) -> None:
+    A world with a fault has the log evidence -inf, and zeros for its moments.
+    """
+
+    def __init__(self, routes: Routes, quick: float) -> None:
         self._routes, self._size = routes, routes.memory.size
-        self._alive = np.ones(routes.worlds, bool)
-        (self.log_det, self.squares, self.dof), sources = self._settle(lambda posterior, _: posterior.totals)
-        undetermined, clash = np.zeros(self._size, bool), None
+        self._alive = alive = np.ones(routes.worlds, bool)
+        self._quick = accuracy.QUICK if routes.worlds == 1 else quick
+        totals, sources = settle(routes, Question(lambda posterior, _: posterior.totals, quick=quick), alive)
+        self.log_det, self.squares, self.dof = map(np.copy, totals)
+        self._proper, clash = True, None
         for posterior, _, worlds, places in sources:
             for place, found in posterior.clashes.items():
-                self._alive[worlds[places == place]] = False
-                clash = found if place in places else clash
-            if posterior.undetermined.any():
-                undetermined |= posterior.undetermined[places[self._alive[worlds]], : self._size].any(0)
-        if not self._alive.all():
-            if not self._alive.any():
-                raise clash or routes.fault()
-            self.log_det[~self._alive], self.squares[~self._alive] = np.inf, 0
-            self.dof[~self._alive] = self.dof[self._alive][0]
-        self.improper = np.flatnonzero(undetermined)
+                if place in places:
+                    alive[worlds[places == place]], clash = False, clash or found
+            self._proper &= not posterior.undetermined[places].any()
+        if clash and not alive.any():
+            raise clash
+        if not alive.all():
+            self.log_det[~alive], self.squares[~alive], self.dof[~alive] = np.inf, 0, self.dof[alive][0]
         self.log_evidence = -(self.dof * np.log(2 * np.pi) + self.log_det + self.squares).sum(1) / 2
+
+    @cached_property
+    def improper(self) -> Ints:
+        """The columns that the rows leave undetermined, in any world."""
+        if self._proper:
+            return np.zeros(0, int)
+
+        def ask(posterior: Posterior, worlds: Ints) -> Answer:
+            return (np.broadcast_to(posterior.undetermined[:, : self._size], (len(worlds), self._size)),)
+
+        question = Question(ask, doubt=accuracy.DOUBT)
+        return np.flatnonzero(settle(self._routes, question, self._alive)[0][0].any(0))
 
     @property
     def mean(self) -> Floats:
@@ -55,7 +68,8 @@ class Solution:
         width = sum(cols.shape[1] for _, cols in terms)
         worlds = max([len(self._alive), *(len(coef) for coef, _ in terms)])
         mean, var = np.zeros((2, worlds, count))
-        for at in range(0, count if width else 0, batch := max(1, BATCH // max(1, width * worlds))):
+        batch = max(1, BATCH // max(1, width * worlds))
+        for at in range(0, count if width else 0, batch):
             span = slice(at, at + batch)
             term = joined([Term(pick(coef, span, 1), pick(cols, span)) for coef, cols in terms])
             mean[:, span], var[:, span] = self._moments(term, min(batch, count - at))
@@ -68,136 +82,56 @@ class Solution:
             return np.zeros((len(self._alive), count, count))
         term = joined(terms)
 
-        def compare(a: Answer, b: Answer, worlds: Ints) -> Floats:
-            sd, floor = np.sqrt(a[0].diagonal(0, 1, 2)), self._rounding(term, worlds)[1]
-            return gap(
-                a[0],
-                b[0],
-                sd[..., None] * sd[:, None],
-                2 * floor[..., None] * (floor + sd)[:, None] + 2 * sd[..., None] * floor[:, None],
-            )
+        def ask(posterior: Posterior, worlds: Ints) -> Answer:
+            return (posterior.cov(self._within(term, worlds), count),)
 
-        return self._settle(
-            lambda posterior, worlds: (posterior.cov(self._in(term, worlds), count),), compare
-        )[0][0]
+        def gap(a: Answer, b: Answer, worlds: Ints) -> Floats:
+            sd = np.sqrt(a[0].diagonal(0, 1, 2))[..., None]
+            error = self._rounding(term, worlds)[1][..., None]
+            return accuracy.gap(a[0], b[0], sd * sd.mT, error * (error + sd).mT + sd * error.mT)
+
+        return settle(self._routes, Question(ask, gap, self._quick), self._alive)[0][0]
 
     def noise(self, rng: np.random.Generator, worlds: Ints) -> Floats:
         """A joint draw of x - mean in each of these worlds."""
         draws = np.zeros((len(worlds), self._size))
-        for posterior, digits, own, places in self._marginals[1]:
+        for source in self._marginals[1]:
             place = np.full(len(self._alive), -1)
-            place[own] = places
+            place[source.worlds] = source.places
             if (mine := place[worlds] >= 0).any():
-                with precision(digits):
-                    draws[mine] = posterior.noise(rng, place[worlds[mine]])[:, : self._size]
+                with accuracy.precision(source.digits):
+                    draws[mine] = source.posterior.noise(rng, place[worlds[mine]])[:, : self._size]
         return draws
 
     @cached_property
-    def _marginals(self) -> tuple[Answer, list[tuple[Posterior, int, Ints, Ints]]]:
+    def _marginals(self) -> tuple[Answer, list[Source]]:
+        improper = self.improper
+
         def ask(posterior: Posterior, _: Ints) -> Answer:
             mean, var = (moment[:, : self._size] for moment in posterior.marginals())
-            mean[:, self.improper] = var[:, self.improper] = 0
+            mean[:, improper] = var[:, improper] = 0
             return mean, var
 
-        (mean, var), sources = self._settle(ask, lambda a, b, _: accuracy.moments_gap(a, b))
-        mean[:, self.improper], var[:, self.improper] = np.nan, np.inf
+        question = Question(ask, lambda a, b, _: accuracy.moments_gap(a, b), self._quick)
+        (mean, var), sources = settle(self._routes, question, self._alive)
+        mean[:, improper], var[:, improper] = np.nan, np.inf
         return (mean, var), sources
 
     def _moments(self, term: Term, count: int) -> Answer:
-        def compare(a: Answer, b: Answer, worlds: Ints) -> Floats:
+        def ask(posterior: Posterior, worlds: Ints) -> Answer:
+            return posterior.moments(self._within(term, worlds), count)
+
+        def gap(a: Answer, b: Answer, worlds: Ints) -> Floats:
             mean, sd = self._rounding(term, worlds)
             return accuracy.moments_gap(a, b, (mean, sd * (sd + 2 * np.sqrt(a[1]))))
 
-        return self._settle(
-            lambda posterior, worlds: posterior.moments(self._in(term, worlds), count), compare
-        )[0]
+        return settle(self._routes, Question(ask, gap, self._quick), self._alive)[0]
 
-    def _in(self, term: Term, worlds: Ints) -> Term:
+    def _within(self, term: Term, worlds: Ints) -> Term:
         return term if len(worlds) == len(self._alive) else Term(pick(term.coef, worlds), term.cols)
 
     def _rounding(self, term: Term, worlds: Ints) -> tuple[Floats, Floats]:
-        """The errors in the means and standard deviations of quantities that adding up their terms would make."""
-        weight = 256 * EPS * abs(self._in(term, worlds).coef) * (term.cols >= 0)
+        """The errors that adding up their terms would leave in the quantities' means and standard deviations."""
+        weight = 256 * EPS * abs(self._within(term, worlds).coef)
         mean, var = (np.pad(moment[worlds], [(0, 0), (0, 1)])[:, term.cols] for moment in self._marginals[0])
         return (weight * abs(mean)).sum(2), (weight * np.sqrt(var)).sum(2)
-
-    def _settle(
-        self,
-        ask: Callable[[Posterior, Ints], Answer],
-        compare: Callable[[Answer, Answer, Ints], Floats] | None = None,
-    ) -> tuple[Answer, list[tuple[Posterior, int, Ints, Ints]]]:
-        """Each world's best answer; and each posterior used, its digits, its worlds and their places in it."""
-        count = len(self._alive)
-        error, source = np.where(self._alive, np.inf, 0), np.full(count, -1)
-        best: Answer = ()
-        tried: list[tuple[Posterior, int, Ints]] = []
-        attempts = self._routes.attempts()
-        while error.max() > AIM:
-            with precision(0):
-                attempt = next(attempts, None)
-            self._alive &= self._routes.sound
-            error[~self._alive] = 0
-            if attempt is None or not len(worlds := accuracy.pending(error, attempt.seconds)):
-                break
-            if attempt.seconds * len(worlds) > BUDGET:
-                break
-            with precision(attempt.digits):
-                posterior = attempt.first(worlds)
-                worlds = worlds if len(worlds) == len(posterior.loss) else np.arange(count)
-                answer = ask(posterior, worlds)
-                found = np.where(_finite(answer, posterior), posterior.loss * EPS / 2, np.inf)
-                found[np.isnan(found)] = np.inf
-                if attempt.twin and len(unsure := np.flatnonzero(found > AIM)):
-                    twin = attempt.twin(worlds[unsure])
-                    gaps = _disagreement(posterior, unsure, twin, attempt.digits > 0)
-                    if compare:
-                        ours = answer if count == 1 else tuple(array[unsure] for array in answer)
-                        gaps = np.maximum(
-                            gaps, _worst(compare(ours, ask(twin, worlds[unsure]), worlds[unsure]), count)
-                        )
-                    found[unsure] = np.minimum(found[unsure], gaps)
-            better = found < error[worlds]
-            if better.all() and len(worlds) == count:
-                best = answer if compare else tuple(array.copy() for array in answer)
-            elif better.any():
-                best = tuple(map(np.copy, best)) or tuple(np.zeros((count, *a.shape[1:])) for a in answer)
-                for kept, array in zip(best, answer, strict=True):
-                    kept[worlds[better]] = array[better]
-            error[worlds[better]], source[worlds[better]] = found[better], len(tried)
-            tried.append((posterior, attempt.digits, worlds))
-        if error.max() > ENOUGH:
-            raise accuracy.refusal()
-        if not best:
-            raise self._routes.fault()
-        places = [np.flatnonzero(source[worlds] == k) for k, (_, _, worlds) in enumerate(tried)]
-        return best, [
-            (p, digits, worlds[at], at) for (p, digits, worlds), at in zip(tried, places, strict=True)
-        ]
-
-
-def _worst(values: Array, count: int) -> Array:
-    """One world may answer for quantities that have many."""
-    return values.max(keepdims=True) if count == 1 else values
-
-
-def _finite(answer: Answer, posterior: Posterior) -> Array:
-    sums = [array.reshape(len(array), -1).sum(1) for array in (*answer, *posterior.totals[:2])]
-    return ~_worst(~np.isfinite(sum(sums)), len(posterior.loss))
-
-
-def _disagreement(posterior: Posterior, places: Ints, twin: Posterior, precise: bool) -> Floats:
-    """The gap in the evidence. A contradiction or an improper posterior stays in doubt until decimals confirm it."""
-    (log_det, squares, dof), other = (total[places] for total in posterior.totals), twin.totals
-    gaps = np.maximum(
-        gap(log_det, other.log_det, 1 + np.sqrt(abs(dof))), accuracy.squares_gap(squares, other.squares)
-    )
-    undetermined = posterior.undetermined[places].any(1)
-    gaps[undetermined] = 0 if precise else np.maximum(gaps[undetermined], DOUBT)
-    gaps[(dof != other.dof).any(1) | (undetermined != twin.undetermined.any(1))] = np.inf
-    if posterior.clashes or twin.clashes:
-        for k, place in enumerate(places.tolist()):
-            a, b = posterior.clashes.get(place), twin.clashes.get(k)
-            if a or b:
-                same = a and b and abs(a.residual - b.residual) <= 1e-3 * abs(a.residual)
-                gaps[k] = (0 if precise else DOUBT) if same else np.inf
-    return gaps

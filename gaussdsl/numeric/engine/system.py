@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gaussdsl import limits
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.numeric.engine.rows import Part, Term, joined, pick
 
 INDEX = np.uint32  # unsigned, which spares compiled loops a test for negative indices
-LONG, LINK = 200, 8  # the entries in a row that is split, and in each of its pieces
+LONG, LINK = 200, 8  # the fewest entries in a row that is split, and those in each of its pieces
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,9 @@ class System:
 
     @classmethod
     def of(cls, parts: Sequence[Part], size: int, groups: int, worlds: int) -> System:
-        split = []
+        split, entries = [], sum(part.count * part.width for part in parts)
         for part in parts:
-            links = -(-part.width // LINK) if part.width >= max(LONG, 16 * part.count) else 0
+            links = -(-part.width // LINK) if part.count and part.width**2 > max(LONG**2, 64 * entries) else 0
             split += _chain(part, size, links) if links else [part]
             size += links * part.count
         rhs, var = _by_row(split, [p.rhs for p in split]), _by_row(split, [p.var for p in split])
@@ -60,8 +61,10 @@ class System:
         """`start`, and each entry's column (or -1)."""
         start, row, at = np.zeros(self.count + 1, INDEX), 0, 0
         for part in self.parts:
-            ends = np.arange(1, part.count + 1, dtype=INDEX) * INDEX(part.width) + INDEX(at)
-            start[row + 1 : (row := row + part.count) + 1], at = ends, at + part.count * part.width
+            end = at + part.count * part.width
+            start[row : row + part.count] = np.arange(at, end, part.width, dtype=INDEX) if part.width else at
+            row, at = row + part.count, end
+        start[-1] = at
         return start, _by_entry(self.parts, [[t.cols[None] for t in p.terms] for p in self.parts], np.int32)[
             0
         ]
@@ -82,6 +85,8 @@ class System:
 
     def by_group(self, values: Array) -> Floats:
         """The sums (W, groups) of a number for each row."""
+        if self.groups == 1 and values.dtype == bool and len(values) == 1:
+            return np.full((1, 1), float(np.count_nonzero(values)))
         if self.groups == 1:
             return values.sum(1, float, keepdims=True)
         return np.array([np.bincount(self.group, row, self.groups) for row in values])
@@ -93,14 +98,14 @@ class System:
             yield part, slice(at, at := at + part.count)
 
 
-def _by_row(parts: Sequence[Part], values: Sequence[Array], dtype: type = float) -> Array:
+def _by_row(parts: Sequence[Part], values: Sequence[Array], dtype: DTypeLike = float) -> Array:
     out, at = np.empty((max(map(len, values), default=1), sum(part.count for part in parts)), dtype), 0
     for part, value in zip(parts, values, strict=True):
         out[:, at : at + part.count], at = value, at + part.count
     return out
 
 
-def _by_entry(parts: Sequence[Part], values: Sequence[Sequence[Array]], dtype: type = float) -> Array:
+def _by_entry(parts: Sequence[Part], values: Sequence[Sequence[Array]], dtype: DTypeLike = float) -> Array:
     worlds = max([len(value) for terms in values for value in terms], default=1)
     entries = sum(part.count * part.width for part in parts)
     limits.require(worlds * entries, limits.FILL, "coefficients")

@@ -1,0 +1,81 @@
+"""The route for a wide factor with a few exact rows, such as effects that sum to zero.
+
+The other rows are solved by Cholesky, and these are then conditioned on as in a Kalman update. With
+A cov A' + V = L L' and G = L^-1 A cov, the covariance falls by G'G. That subtraction is the loss.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.numeric.engine.factor import Factor
+from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
+from gaussdsl.numeric.engine.rows import Rows, Term, Totals, dense, joined, pick, product
+
+FEW = 32  # rows
+
+
+class Constrained:
+    def __init__(self, base: Factor, parts: Sequence[Rows], worlds: Ints) -> None:
+        self.base, self.undetermined, self.clashes = base, base.undetermined, base.clashes
+
+        def stack(arrays: Sequence[Floats]) -> Floats:
+            shapes = [
+                (len(worlds), part.count, *array.shape[2:]) for part, array in zip(parts, arrays, strict=True)
+            ]
+            return np.concatenate(
+                [*map(np.broadcast_to, (pick(array, worlds) for array in arrays), shapes)], 1
+            )
+
+        self.a = stack([dense(joined(part.terms), part.count, base.pattern.size) for part in parts])
+        self.var = stack([part.var for part in parts])
+        cross = base.times(self.a)
+        s = cross @ self.a.mT + self.var[..., None] * np.eye(self.a.shape[1])
+        bulk = (abs(cross) * abs(self.a)).sum(2) + self.var
+        lower = cholesky(s)
+        log_det = 2 * np.log(lower.diagonal(0, 1, 2)).sum(1, keepdims=True)
+        self.inverse = invert_lower(lower)
+        self.gain = self.inverse @ cross
+        residual = (
+            stack([part.rhs for part in parts])[..., None] - self.a @ base.unsorted(base.mean)[..., None]
+        )
+        white = self.inverse @ residual
+        self.shift = self.gain.mT @ white
+        self.totals = base.totals.plus(Totals(log_det, (white**2).sum(1), np.full((1, 1), self.a.shape[1])))
+        self._cancelled = (bulk * (self.inverse**2).sum(1)).max(1)
+        self.loss = base.loss * self._cancelled
+
+    def marginals(self) -> tuple[Floats, Floats]:
+        mean, var = self.base.marginals()
+        left = var - (self.gain**2).sum(1)
+        for k, row in enumerate(self.a.transpose(1, 0, 2)):  # a row that pins one unknown leaves it nothing
+            pinned = (row != 0) & ((np.count_nonzero(row, 1) == 1) & (self.var[:, k] == 0))[:, None]
+            var[pinned] = left[pinned] = 0
+        return mean + self.shift[..., 0], self._checked(var, left)
+
+    def moments(self, term: Term, count: int) -> tuple[Floats, Floats]:
+        mean, var = self.base.moments(term, count)
+        left = var - (product(term, count, self.gain.mT) ** 2).sum(2)
+        return mean + product(term, count, self.shift)[..., 0], self._checked(var, left)
+
+    def cov(self, term: Term, count: int) -> Floats:
+        cov, root = self.base.cov(term, count), product(term, count, self.gain.mT)
+        left = cov - root @ root.mT
+        self._checked(cov.diagonal(0, 1, 2), left.diagonal(0, 1, 2))
+        return left
+
+    def noise(self, rng: np.random.Generator, worlds: Ints) -> Floats:
+        x = self.base.noise(rng, worlds)
+        for w in np.unique(worlds):
+            fit = x[worlds == w] @ self.a[w].T
+            fit += np.sqrt(self.var[w]) * rng.standard_normal(fit.shape)
+            x[worlds == w] -= fit @ self.inverse[w].T @ self.gain[w]
+        return x
+
+    def _checked(self, var: Floats, left: Floats) -> Floats:
+        shrunk = np.where(var > 0, var / np.maximum(left, 0), 1).reshape(len(self.loss), -1).max(1, initial=1)
+        self.loss = self.base.loss * self._cancelled * shrunk
+        return left

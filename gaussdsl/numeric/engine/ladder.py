@@ -1,0 +1,106 @@
+"""A question is put to one attempt after another, until each world has an answer that can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.numeric.engine import accuracy
+from gaussdsl.numeric.engine.accuracy import AIM, BUDGET, DOUBT, ENOUGH, Attempt
+from gaussdsl.numeric.engine.arithmetic import EPS
+from gaussdsl.numeric.engine.factor import Posterior
+from gaussdsl.numeric.engine.routes import Routes
+
+Answer = tuple[Array, ...]
+
+
+class Question(NamedTuple):
+    ask: Callable[[Posterior, Ints], Answer]  # given the posterior in these worlds
+    gap: Callable[[Answer, Answer, Ints], Floats] | None = None  # between two answers, beyond the evidence's
+    quick: float = accuracy.QUICK  # seconds that a better answer is worth
+    doubt: float = 0.0  # the least error of an answer in floats
+
+
+class Source(NamedTuple):
+    """A posterior, the worlds that took their answer from it, and their places in it."""
+
+    posterior: Posterior
+    digits: int
+    worlds: Ints
+    places: Ints
+
+
+def settle(routes: Routes, question: Question, alive: Mask) -> tuple[Answer, list[Source]]:
+    """The best answer in each world. Worlds whose numbers turn out not to be valid are struck from `alive`."""
+    count, attempts = len(alive), routes.attempts()
+    error, taken = np.where(alive, np.inf, 0), np.full(count, -1)
+    tried: list[tuple[Posterior, int, Ints, Answer]] = []
+    while error.max() > AIM:
+        with np.errstate(all="ignore"):
+            attempt = next(attempts, None)
+        alive &= routes.sound
+        error[~alive] = 0
+        if attempt is None:
+            break
+        worlds = accuracy.pending(error, attempt.seconds, question.quick)
+        if not len(worlds) or attempt.seconds * len(worlds) > BUDGET:
+            break
+        with accuracy.precision(attempt.digits):
+            posterior = attempt.first(worlds)
+            worlds = np.arange(count) if posterior is routes.shortcut else worlds
+            answer = question.ask(posterior, worlds)
+            found = _error(attempt, question, posterior, answer, worlds)
+        better = found < error[worlds]
+        error[worlds[better]], taken[worlds[better]] = found[better], len(tried)
+        tried.append((posterior, attempt.digits, worlds, answer))
+    if error.max() > ENOUGH:
+        raise accuracy.refusal()
+    if not alive.any():
+        raise routes.fault()
+    if taken.min() == taken.max():
+        posterior, digits, worlds, answer = tried[taken[0]]
+        return answer, [Source(posterior, digits, worlds, worlds)]
+    best, sources = tuple(np.zeros((count, *array.shape[1:])) for array in tried[0][3]), []
+    for k, (posterior, digits, worlds, answer) in enumerate(tried):
+        places = np.flatnonzero(taken[worlds] == k)
+        sources.append(Source(posterior, digits, worlds[places], places))
+        for kept, array in zip(best, answer, strict=True):
+            kept[worlds[places]] = array[places]
+    return best, sources
+
+
+def _error(
+    attempt: Attempt[Posterior], question: Question, posterior: Posterior, answer: Answer, worlds: Ints
+) -> Floats:
+    """The route's own bound or, where that is too high, the gap to its twin."""
+    single = len(worlds) == 1  # in which case the answer may have worlds of its own
+    sums = sum(array.reshape(len(worlds), -1).sum(1) for array in (*answer, *posterior.totals[:2]))
+    error = np.where(np.isfinite(sums + posterior.loss), posterior.loss * (EPS / 2), np.inf)
+    if attempt.twin and error.max() > AIM:
+        unsure = np.flatnonzero(error > AIM)
+        twin = attempt.twin(worlds[unsure])
+        gaps = _disagreement(posterior, unsure, twin, attempt.digits > 0)
+        if question.gap:
+            ours = answer if single else tuple(array[unsure] for array in answer)
+            more = question.gap(ours, question.ask(twin, worlds[unsure]), worlds[unsure])
+            gaps = np.maximum(gaps, more.max() if single else more)
+        error[unsure] = np.minimum(error[unsure], gaps)
+    return error if attempt.digits else np.maximum(error, question.doubt)
+
+
+def _disagreement(posterior: Posterior, places: Ints, twin: Posterior, precise: bool) -> Floats:
+    """The gap in the evidence. A contradiction stays in doubt until decimals confirm it."""
+    (log_det, squares, dof), other = posterior.totals.within(places), twin.totals
+    gaps = accuracy.gap(log_det, other.log_det, 1 + np.sqrt(abs(dof)))
+    gaps = np.maximum(gaps, accuracy.squares_gap(squares, other.squares))
+    undetermined = posterior.undetermined[places].any(1)
+    gaps[(dof != other.dof).any(1) | (undetermined != twin.undetermined.any(1))] = np.inf
+    for k, place in enumerate(places.tolist() if posterior.clashes or twin.clashes else ()):
+        a, b = posterior.clashes.get(place), twin.clashes.get(k)
+        if a or b:
+            same = a and b and abs(a.residual - b.residual) <= 1e-3 * abs(a.residual)
+            gaps[k] = (0 if precise else DOUBT) if same else np.inf
+    return gaps
