@@ -78,7 +78,10 @@ def _may_replace(path: str) -> bool:
 
 
 def resume(path: Path, *data: Any, model: Model | None = None, **values: Any) -> Posterior:
-    """A saved posterior with any further data: the same as one run on all of it. A `model` must be the saved one."""
+    """A saved posterior with any further data: the same as one run on all of it.
+
+    A `model` must be the saved one.
+    """
     recipe, dataset = _opened(path)
     if model is not None:
         _require_same(Model(recipe.text, recipe.name, recipe.settings), model, path)

@@ -39,11 +39,17 @@ class Model:
         return Model(self.text, self.name, (*self.set_texts, *settings))
 
     def run(self, *data: Any, **values: Any) -> Posterior:
-        """The posterior. `data` are paths, dicts or data frames, and `values` are further numbers and arrays."""
+        """The posterior.
+
+        `data` are paths, dicts or data frames, and `values` are further numbers and arrays.
+        """
         return Posterior(self, Result(self._problem(data, values, stream=True)))
 
     def prior(self, *data: Any, **values: Any) -> Posterior:
-        """The marginals before anything is observed. Data gives only sizes, labels, inputs and fitted values."""
+        """The marginals before anything is observed.
+
+        Data gives only sizes, labels, inputs and fitted values.
+        """
         problem = self._problem(data, values, prior=True)
         if problem.graph.fits:
             return Posterior(self, Result(Problem(problem.graph, problem.dataset)).prior)

@@ -48,6 +48,7 @@ def test_a_small_run_imports_no_heavy_library():
 import sys
 from gaussdsl.cli import main
 main(["run", "-e", "z ~ N(0, 1); y[i] ~ N(z, 1); observe y = [1, 2]"])
-sys.exit(", ".join(sorted({"matplotlib", "numba", "pandas", "polars", "rich", "scipy", "sympy"} & sys.modules.keys())) or 0)
+heavy = {"matplotlib", "numba", "pandas", "polars", "rich", "scipy", "sympy"}
+sys.exit(", ".join(heavy & sys.modules.keys()) or 0)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr == ""

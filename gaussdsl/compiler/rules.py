@@ -208,7 +208,9 @@ class Rules:
         return refs[0].name
 
     def _separate(self, component: list[Statement], scales: dict[Draw, Ref]) -> bool:
-        """Whether each unknown meets one element of the scale only: its subscripts always include the scale's."""
+        """Whether each unknown meets one element of the scale only: its subscripts always include the
+        scale's.
+        """
         keys: dict[str, set[tuple[int, ...]]] = defaultdict(set)
         read = self.reads(*(mean for statement in component for mean in statement.operands[:1]))
         for statement in component:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
+from typing import Any
 
 from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Graph, Index, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
@@ -14,7 +15,10 @@ Product = tuple[Expr, Expr]  # a known number for each row, times a quantity tha
 
 @dataclass(frozen=True)
 class Separated:
-    """mean = sum of feature * slot, and the written spread = weight * scale. A conjugate child has neither."""
+    """mean = sum of feature * slot, and the written spread = weight * scale.
+
+    A conjugate child has neither.
+    """
 
     draw: Draw
     mean: tuple[Product, ...] = ()
@@ -187,11 +191,9 @@ class _Separator:
                 ex.Binary(op="^", left=base, right=ex.Number())
                 | ex.Call(function="sqrt" | "inv", argument=base)
             ):
-                feature, slot = (
-                    node.map(lambda child, part=part: part if child is base else child)
-                    for part in self._product(base)
-                )  # type: ignore[misc]
-                yield feature, slot
+                field = "left" if isinstance(node, ex.Binary) else "argument"
+                parts: list[dict[str, Any]] = [{field: part} for part in self._product(base)]
+                yield replace(node, **parts[0]), replace(node, **parts[1])
             case (
                 ex.Binary(op="@", left=ex.Vector(items=items, labels=None), right=Ref() as ref)
                 | ex.Binary(op="@", left=Ref() as ref, right=ex.Vector(items=items, labels=None))

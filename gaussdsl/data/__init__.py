@@ -3,7 +3,7 @@
 from gaussdsl.data.description import Description, Moments, describe
 from gaussdsl.data.index import RowIndex
 from gaussdsl.data.labels import Labels
-from gaussdsl.data.reading import PLAIN, batches, fingerprint, read
+from gaussdsl.data.reading import PLAIN, batches, read
 from gaussdsl.data.spread import Spread
 from gaussdsl.data.table import Dialect, Table, Wanted, stack
 
@@ -19,7 +19,6 @@ __all__ = [
     "Wanted",
     "batches",
     "describe",
-    "fingerprint",
     "read",
     "stack",
 ]

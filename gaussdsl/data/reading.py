@@ -32,16 +32,6 @@ def batches(source: Any, wanted: Wanted, dialect: Dialect = PLAIN) -> Iterator[T
     return (_table(batch, first, wanted, dialect) for batch, first in scan(source, wanted, dialect, False))
 
 
-def fingerprint(source: Any) -> str | None:
-    """The SHA-256 of a data file's bytes. None for data in memory, or a pipe, which reading would drain."""
-    if not isinstance(source, str | os.PathLike) or (os.path.exists(source) and not os.path.isfile(source)):
-        return None
-    import hashlib
-
-    with _opened(os.fspath(source), PLAIN) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def scan(source: Any, wanted: Wanted, dialect: Dialect, whole: bool) -> Iterator[tuple[Batch, int]]:
     """A source's batches as it gives them, each with the number of rows before it."""
     first = 0

@@ -74,7 +74,10 @@ class _Scope:
                 offsets[found[0]] = found[1]
                 subscripts.append(self.bind(found[0], subscript.span, found[1]))
             else:
-                fix = "on the left write an index such as t or t+1, a number or a label; look groups up on the right"
+                fix = (
+                    "on the left write an index such as t or t+1, a number or a label; "
+                    "look groups up on the right"
+                )
                 raise ModelError(
                     f"{subscript.span.text} cannot be a subscript on the left", subscript.span, fix
                 )

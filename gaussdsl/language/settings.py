@@ -36,9 +36,10 @@ class Recipe:
 def _graph(recipe: Recipe) -> Graph:
     statements, observed = list(parse(recipe.text, recipe.name)), set()
     for k, s in enumerate(statements):
-        if isinstance(s, Observe) and s.quantity in (Ref(s.span, name) for name in recipe.lifted):
-            statements[k] = replace(s, value=None)
-            observed.add(s.quantity.name)  # type: ignore[attr-defined]
+        match s:
+            case Observe(quantity=Ref(name=name, subscripts=())) if name in recipe.lifted:
+                statements[k] = replace(s, value=None)
+                observed.add(name)
     supplied = recipe.supplied | recipe.lifted - observed
     settings = [each for each in map(setting, recipe.settings) if each.target.name not in supplied]
     graph = build(statements, settings, supplied)

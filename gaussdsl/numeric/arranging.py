@@ -1,4 +1,7 @@
-"""From a graph and its columns to a checked layout. A small one is remembered, for the next run on like data."""
+"""From a graph and its columns to a checked layout.
+
+A small one is remembered, for the next run on like data.
+"""
 
 import math
 from collections.abc import Hashable, Mapping
@@ -48,7 +51,9 @@ def _with_columns(layout: Layout, columns: dict[str, Column]) -> Layout:
 
 
 def _likeness(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]]) -> Hashable:
-    """All that a layout depends on: where each column is, its shape, and the values that pick or count elements."""
+    """All that a layout depends on: where each column is, its shape, and the values that pick or count
+    elements.
+    """
     if dataset.index or dataset.forecast or any(table.spare for table in dataset.tables):
         return None
     key, tables = [], [id(table) for table in dataset.tables]

@@ -10,8 +10,9 @@ from gaussdsl.numeric.dataset import Dataset, columns
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import first
 from gaussdsl.numeric.layout.columns import Column
+from gaussdsl.numeric.layout.dims import rank_words
 from gaussdsl.numeric.layout.layout import Layout
-from gaussdsl.numeric.layout.shapes import Shapes, rank_words
+from gaussdsl.numeric.layout.shapes import Shapes
 
 
 def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], prior: bool) -> None:
@@ -50,7 +51,10 @@ def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], p
             )
     for table in dataset.tables:
         if not columns(table) - {dataset.index}:
-            cause = f"the model reads nothing from {table.source}, which has {listed(table.header, 20) or 'no columns'}"
+            cause = (
+                f"the model reads nothing from {table.source}, "
+                f"which has {listed(table.header, 20) or 'no columns'}"
+            )
             raise DataError(cause, fix="name a variable or an input after one of its columns")
 
 
@@ -70,7 +74,10 @@ def ranks(graph: Graph, shapes: Shapes, found: Mapping[str, list[Column]]) -> No
             if not own and not source:
                 cause = f"{name} is a single number, but its column has {found[name][0].shape[0]} rows"
         elif bare:
-            fix = f"{bare[0]} is a whole column here; for one row of it write {bare[0]}[{(*statement.indices, 'i')[0]}]"
+            fix = (
+                f"{bare[0]} is a whole column here; "
+                f"for one row of it write {bare[0]}[{(*statement.indices, 'i')[0]}]"
+            )
         raise DataError(cause, (source or statement).span, fix)
 
 

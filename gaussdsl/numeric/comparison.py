@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,10 @@ def comparison(results: Mapping[str, Result]) -> Comparison:
         ours, theirs = _improper(first), _improper(result)
         if ours != theirs or not _same_flats(first, result):
             names = listed(sorted({n for n, *_ in ours ^ theirs} or {n for n, *_ in ours}))
-            cause = f"{fault}: their improper priors differ, on {names}, so the ratio of their evidence is arbitrary"
+            cause = (
+                f"{fault}: their improper priors differ, on {names}, "
+                "so the ratio of their evidence is arbitrary"
+            )
             raise UnsolvableError(cause, fix="give those variables proper priors, such as N(0, 100)")
     evidence = np.array([result.log_evidence for result in results.values()])
     return Comparison(
@@ -86,7 +90,7 @@ def _require_same_data(fault: str, name: str, *results: Result) -> None:
         raise UnsolvableError(f"{fault}: one gives {name} a probability and the other a density")
 
 
-def _improper(result: Result) -> set[tuple[object, ...]]:
+def _improper(result: Result) -> set[tuple[Any, ...]]:
     """Each improper prior: its variable, its family, its size and its parameters."""
     problem, found = result.problem, set()
     for name in problem.graph.random.difference(problem.observed):

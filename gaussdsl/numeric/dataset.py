@@ -33,7 +33,10 @@ class Dataset:
         return replace(self, tables=(*self.tables, table))
 
     def appended(self, table: Table, rows: Collection[str]) -> Dataset:
-        """With further `rows`, or further groups. What only repeats a constant or a group table changes nothing."""
+        """With further `rows`, or further groups.
+
+        What only repeats a constant or a group table changes nothing.
+        """
         if not columns(table):
             return self.beside(table)
         if table.rows and table.numbers and table.numbers.keys().isdisjoint(rows):
@@ -52,10 +55,10 @@ class Dataset:
             table = only(table, columns(table) - repeated)
         if not columns(table):
             return self
-        joined, old = self._joined(columns(table), rows)
-        if old is None:
+        joined, above = self._joined(columns(table), rows)
+        if above is None:
             return replace(self, tables=(*self.tables, table))
-        return joined._swapped(old, stack([old, table]))
+        return joined._swapped(above, stack([above, table]))
 
     def with_forecast(self, table: Table, outcomes: Collection[str], rows: Collection[str]) -> Dataset:
         """With further rows, whose `outcomes` are missing and are to be predicted."""
@@ -82,7 +85,10 @@ class Dataset:
         return self.before or self
 
     def _joined(self, names: Collection[str], rows: Collection[str]) -> tuple[Dataset, Table | None]:
-        """The table that further values of `names` go under. Arrays given apart are put side by side for it."""
+        """The table that further values of `names` go under.
+
+        Arrays given apart are put side by side for it.
+        """
         holders = [table for table in self.tables if not arrays(table).isdisjoint(names)]
         whole = [table for table in holders if columns(table) == set(names)]
         if whole or not holders or not set(names) & set(rows):

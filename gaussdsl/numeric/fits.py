@@ -106,7 +106,10 @@ def _refuse_moving_flats(blocks: Blocks, unknowns: Sequence[Unknown]) -> None:
                     strict=True,
                 ):
                     if any(((np.ptp(term.coef, axis=0) > 0) & flat[term.cols]).any() for term in rows.terms):
-                        cause = f"{unknown.name} cannot be fitted: it changes a coefficient of a flat variable, so the evidence has no meaningful maximum"
+                        cause = (
+                            f"{unknown.name} cannot be fitted: it changes a coefficient of a flat "
+                            "variable, so the evidence has no meaningful maximum"
+                        )
                         raise UnsolvableError(
                             cause,
                             piece.statement.span,
@@ -115,7 +118,9 @@ def _refuse_moving_flats(blocks: Blocks, unknowns: Sequence[Unknown]) -> None:
 
 
 def _with_powers(system: System, unknowns: list[Unknown]) -> list[Unknown]:
-    """Find powers p such that multiplying each unknown by s^p multiplies every variance by s, and nothing else."""
+    """Find powers p such that multiplying each unknown by s^p multiplies every variance by s, and
+    nothing else.
+    """
     in_means = system.graph.depends(
         *(node for p in system.pieces for node in p.statement.operands[: 1 if p.statement.targets else 2])
     )

@@ -38,7 +38,7 @@ def _axes(name: str, blocks: Blocks, evaluator: Evaluator) -> Iterator[tuple[int
         if len(cases.draw.targets) > 1:
             elements = np.arange(math.prod(offsets))
         for k, low, high in zip(*np.broadcast_arrays(elements, *ends), strict=True):
-            called = element(name, layout.axes(name), np.unravel_index(k, offsets))  # type: ignore[arg-type]
+            called = element(name, layout.axes(name), np.unravel_index(k, offsets))
             if family.discrete and not np.isfinite(high):
                 raise UnsolvableError(
                     f"{called} cannot be summed over: its largest value is unknown", cases.draw.span

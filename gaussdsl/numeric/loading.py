@@ -1,4 +1,7 @@
-"""From the sources that a user names to a dataset. Long sources are read in batches, and compressed if they can be."""
+"""From the sources that a user names to a dataset.
+
+Long sources are read in batches, and compressed if they can be.
+"""
 
 import os
 from collections.abc import Collection, Iterator, Sequence

@@ -37,7 +37,9 @@ class Marginal:
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=8, edgeitems=3):
-            mean, sd = (f"{value:.4g}" if np.isscalar(value) else value for value in (self.mean, self.sd))
+            mean, sd = (
+                f"{value:.4g}" if isinstance(value, float) else value for value in (self.mean, self.sd)
+            )
             family = f" ~ {self.family}" if self.family else ""
             return f"<{self.name}{family}: mean={mean}, sd={sd} ({self.method})>"
 
@@ -78,12 +80,14 @@ class Marginal:
 
     @cached_property
     def law(self) -> Law | None:
-        """The closed form, if there is one, with a case for each scalar, vector or matrix that is not observed."""
+        """The closed form, if there is one, with a case for each scalar, vector or matrix that is not
+        observed.
+        """
         if self.family is None:
             return None
         laws = [segment.law for segment in self.segments]
         if len(laws) == 1:
-            return laws[0]  # type: ignore[no-any-return]
+            return laws[0]
         order = np.argsort(
             np.concatenate(
                 [
@@ -112,7 +116,7 @@ class Marginal:
     def params(self) -> dict[str, Any] | None:
         """The family's parameters, by their names in the language."""
         law = self._shaped_law
-        return law and {key: _plain(value) for key, value in law.shown.items()}
+        return None if law is None else {key: _plain(value) for key, value in law.shown.items()}
 
     def to_scipy(self) -> Any:
         """The matching frozen scipy.stats distribution."""

@@ -102,11 +102,12 @@ class Problem:
 
     @cached_property
     def forward(self) -> dict[str, int]:
-        """The observed recursions whose last rows are to be drawn step by step, each with the first of those rows.
+        """The observed recursions whose last rows are to be drawn step by step, each with the first of
+        those rows.
 
         In `y[t] ~ N(a*y[t-1], 1)` a forecast of a forecast is not linear, but it tells nothing about `a`.
         """
-        graph, found = self.graph, {}
+        graph, found = self.graph, dict[str, int]()
         for group in {
             graph.recursive[name] for name in self.unknown.intersection(self.observed, graph.recursive)
         }:
@@ -169,7 +170,10 @@ class Problem:
         return problem
 
     def pieces(self, name: str) -> Iterator[Piece]:
-        """A variable's pieces, less the observations after row `until`. Rows that stand for a summary come apart."""
+        """A variable's pieces, less the observations after row `until`.
+
+        Rows that stand for a summary come apart.
+        """
         for piece in self.layout.pieces(name):
             if name not in self.observed:
                 yield piece

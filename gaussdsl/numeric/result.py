@@ -39,14 +39,18 @@ class Result:
 
     def __init__(self, problem: Problem, earlier: Result | None = None) -> None:
         self.problem, self.plan = problem, problem.plan
-        self.parts = [SolvedPart(problem, part, earlier and earlier.fitted) for part in self.plan.parts]
+        self.parts = [
+            SolvedPart(problem, part, earlier.fitted if earlier else None) for part in self.plan.parts
+        ]
         self.log_evidence = sum(part.log_evidence for part in self.parts) if problem.observed else 0.0
         if not math.isfinite(self.log_evidence):
             raise GaussError(
                 "the evidence is too large or too small for floating point",
                 fix="change the units of the data",
             )
-        self.fitted = {name: value for part in self.parts for name, value in part.fitted.items()}
+        self.fitted: dict[str, Floats] = {
+            name: value for part in self.parts for name, value in part.fitted.items()
+        }
         self.maxima: list[Maximum] = (
             earlier.maxima if earlier else [part.maximum for part in self.parts if part.maximum]
         )
@@ -75,7 +79,9 @@ class Result:
         )
 
     def _is_scaffolding(self, name: str) -> bool:
-        """A large array, such as a kernel matrix, that is worked out from hyperparameters for another statement."""
+        """A large array, such as a kernel matrix, that is worked out from hyperparameters for another
+        statement.
+        """
         graph, hypers = self.problem.graph, {name for part in self.plan.parts for name in part.integrated}
         shape = self.problem.layout.shape(name)
         large = len(shape) > 1 and math.prod(shape) > 16

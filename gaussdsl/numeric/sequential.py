@@ -183,14 +183,14 @@ def _running(solved: Updated, squares: Sequence[Floats] | None, rows: int) -> La
             _arrival(block.problem, counted.cases.piece, counted.cases.count) * block.count + counted.parent
         )
         totals = accumulate(counted, bins, (rows + 1) * block.count, block.own)
-        parts.append([
-            (np.add if how == "sum" else np.maximum).accumulate(total.reshape(rows + 1, block.count, *total.shape[2:]))
-            for total, how in zip(totals, conjugacy.combine, strict=False)
-        ])  # fmt: skip
+        running = [np.add if how == "sum" else np.maximum for how in conjugacy.combine]
+        stepped = (total.reshape(rows + 1, block.count, *total.shape[2:]) for total in totals)
+        parts.append([op.accumulate(total) for op, total in zip(running, stepped, strict=False)])
     if squares and conjugacy.from_squares:
         parts.append(conjugacy.from_squares(NUMPY, squares[1], squares[0]))
     prior, totals = block.prior(solved.evaluator)[0], combined(conjugacy, parts, block.own)
-    return law_of(*conjugacy.update(NUMPY, prior, totals), block.count, rows + 1)
+    family, params = conjugacy.update(NUMPY, prior, totals)
+    return law_of(family, params, block.count, rows + 1)
 
 
 def _one_by_one(result: Result, watched: Watched, rows: int) -> Iterator[Segment]:

@@ -1,8 +1,7 @@
 """Which elements each variable has: those that its statements, its data and the rest of the model ask for."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -13,12 +12,11 @@ from gaussdsl.language import Expr, Index, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.expression import Evaluation
-from gaussdsl.numeric.evaluation.scope import Run, Scope
-from gaussdsl.numeric.layout.axes import Box, element, hull, integers, overlap, subtract
+from gaussdsl.numeric.evaluation.scope import Scope
+from gaussdsl.numeric.layout.axes import Box, element, hull, overlap, subtract
+from gaussdsl.numeric.layout.dims import Dim, Use
 from gaussdsl.numeric.layout.layout import Layout, Unsized
-from gaussdsl.numeric.layout.shapes import Dim, Use
-
-Plate = dict[str, range]  # the range of each index
+from gaussdsl.numeric.reach import Reach
 
 
 class Sizing:
@@ -26,12 +24,7 @@ class Sizing:
 
     def __init__(self, layout: Layout, sizes: Mapping[str, int]) -> None:
         self.layout, self.graph, self.shapes, self.sizes = layout, layout.graph, layout.shapes, sizes
-        self.evaluator = Evaluator(layout)
-        self.readers: dict[Dim, list[Use]] = defaultdict(list)
-        self.uses: dict[Statement, list[Use]] = defaultdict(list)
-        for use in self.shapes.uses:
-            self.readers[use.dim].append(use)
-            self.uses[use.statement].append(use)
+        self.reach = Reach(layout)
         self.changed = False
         self.last_resort = False
 
@@ -64,14 +57,16 @@ class Sizing:
             table[key], self.changed = value, True
             self.latest = getattr(key, "name", None) or getattr(self, "latest", "")
             self.layout.forget()
-            self.evaluator = Evaluator(self.layout)
+            self.reach.evaluator = Evaluator(self.layout)
 
     def _lengths(self) -> None:
         for shape in self.shapes.eyes:
             assert isinstance(shape.length, Expr)
             with suppress(Unsized):
                 self._set(
-                    self.layout.ranges, shape, range(1, 1 + max(0, self.evaluator.integer(shape.length)))
+                    self.layout.ranges,
+                    shape,
+                    range(1, 1 + max(0, self.reach.evaluator.integer(shape.length))),
                 )
 
     def _size(self, name: str) -> None:
@@ -90,21 +85,14 @@ class Sizing:
 
     def _shared(self, dim: Dim) -> range | None:
         """The length of an axis that must equal another's, as a vector's does its mean's."""
-        values = [d for d in self.shapes.equals(dim) if d is not dim and not self._is_value_axis(d)]
-        related = [d for d in self.shapes.kin(dim).dims if d is not dim and not self._is_value_axis(d)]
+        values = [d for d in self.shapes.equals(dim) if d is not dim and not self.reach.is_value_axis(d)]
+        related = [d for d in self.shapes.kin(dim).dims if d is not dim and not self.reach.is_value_axis(d)]
         found = (
             self.layout.positions(other) for other in values + related * (self.last_resort or not values)
         )
         if self.shapes.kin(dim) in self.layout.labelled:
             return self.layout.labelled[self.shapes.kin(dim)].positions
         return next((range(1, len(positions) + 1) for positions in found if positions is not None), None)
-
-    def _is_value_axis(self, dim: Dim) -> bool:
-        return (
-            not dim.column
-            and dim.name in self.graph.variables
-            and dim.axis >= self.graph.variables[dim.name].axes
-        )
 
     # One axis of one variable
 
@@ -113,14 +101,20 @@ class Sizing:
         subscript = statement.targets[0].subscripts[dim.axis]
         if isinstance(subscript, Index):
             loop = statement.loop(subscript.name)
-            return loop and range(self.evaluator.integer(loop.low), self.evaluator.integer(loop.high) + 1)
+            return (
+                None
+                if loop is None
+                else range(
+                    self.reach.evaluator.integer(loop.low), self.reach.evaluator.integer(loop.high) + 1
+                )
+            )
         axis = self.layout.labelled.get(self.shapes.kin(dim))
         if axis is None:
-            position = self.evaluator.integer(subscript)
+            position = self.reach.evaluator.integer(subscript)
         else:
             position = 1 + int(
                 np.asarray(
-                    Evaluation(self.evaluator).places(
+                    Evaluation(self.reach.evaluator).places(
                         Ref(subscript.span, dim.name or "", (subscript,)), [axis], Scope()
                     )[0]
                 ).item()
@@ -143,8 +137,8 @@ class Sizing:
         asked = [
             (use, reach)
             for partner in partners
-            for use in self.readers[partner]
-            if (reach := self._reach(use))
+            for use in self.reach.readers[partner]
+            if (reach := self.reach.of(use))
         ]
         outer = [
             (use, reach) for use, reach in asked if not any(t.name in group for t in use.statement.targets)
@@ -153,7 +147,7 @@ class Sizing:
         natural = (
             None
             if data
-            else hull(*(self._available(s, s.targets[0].subscripts[dim.axis], group) for s in general))
+            else hull(*(self.reach.available(s, s.targets[0].subscripts[dim.axis], group) for s in general))
         )
         tracking = hull(
             data, natural, *(r for use, r in outer if use.subscript and ex.indices_in(use.subscript))
@@ -161,7 +155,7 @@ class Sizing:
         if group and kin.lagged:
             return self._recursive_extent(name, dim, explicit, hull(tracking, *(r for _, r in outer)), asked)
         if tracking is None:
-            whole = any(use.subscript is None for use in self.readers[dim]) or self.last_resort
+            whole = any(use.subscript is None for use in self.reach.readers[dim]) or self.last_resort
             tracking = (self._shared(dim) if whole else None) or self._named_size(general[0], dim)
         extent = hull(tracking, *(reach for _, reach in outer))
         if extent is None:
@@ -179,7 +173,9 @@ class Sizing:
     ) -> range | None:
         """A recursion runs from its start to the last step that anything reads, or that has data."""
         kin, group = self.shapes.kin(dim), self.graph.recursive[name]
-        fellows = [d for d in kin.dims if not d.column and d.name in group and not self._is_value_axis(d)]
+        fellows = [
+            d for d in kin.dims if not d.column and d.name in group and not self.reach.is_value_axis(d)
+        ]
         starts = hull(*(self._explicit(d.name or "", d) for d in fellows))
         observed = hull(
             *(self._data(d.name, d) for d in kin.dims if not d.column and d.name in self.layout.observed)
@@ -209,7 +205,7 @@ class Sizing:
             (self.sizes[name] for name in [*(f"n_{index}" for index in indices), "n"] if name in self.sizes),
             None,
         )
-        if size is None or any(self._fixed(other) for other in self.shapes.kin(dim).dims):
+        if size is None or any(self.reach.is_fixed(other) for other in self.shapes.kin(dim).dims):
             return None
         return range(1, size + 1)
 
@@ -223,87 +219,6 @@ class Sizing:
         sources = [self.shapes.columns.get(name, ()), *(self.shapes.given[s] for s in whole)]
         return hull(*(self.layout.positions(shape[dim.axis]) for shape in sources if shape[dim.axis :]))
 
-    def _fixed(self, dim: Dim) -> bool:
-        """Whether an axis cannot grow to meet a demand."""
-        return bool(dim.column or dim.length) or self._is_value_axis(dim) or dim.name in self.layout.observed
-
-    def _available(self, statement: Statement, index: Expr, group: tuple[str, ...] = ()) -> range | None:
-        """The values of an index at which everything that the statement reads exists."""
-        assert isinstance(index, Index)
-        subject = self.graph.subject(statement) if isinstance(statement, Observe) else None
-        fixed, growing = [], []
-        for use, offsets in self._offsets(statement, index):
-            positions = self.layout.positions(use.dim)
-            if positions is not None and (use.dim.column or use.dim.name not in (*group, subject or "")):
-                found = range(positions.start - offsets.start, positions.stop - offsets[-1])
-                (fixed if self._fixed(use.dim) else growing).append(found)
-        if not fixed and not growing:
-            return None
-        start = max(1, *(found.start for found in fixed + growing))
-        return range(start, min(found.stop for found in fixed or growing)) or None
-
-    def _offsets(self, statement: Statement, index: Index) -> Iterator[tuple[Use, range]]:
-        """Each subscript `index + offset` in a statement, with the range of its offsets."""
-        for use in self.uses[statement]:
-            if use.subscript and (1, index) in ex.summands(use.subscript):
-                with suppress(Unsized, KeyError):
-                    if offsets := self._interval(use.subscript, self._plate(use, {index.name: range(1)})):
-                        yield use, offsets
-
-    # What a subscript reaches
-
-    def _plate(self, use: Use, plate: Plate) -> Plate:
-        for loop in use.loops:
-            low, high = self._interval(loop.low, plate), self._interval(loop.high, plate)
-            plate = {**plate, loop.index: range(low.start, high.stop) if low and high else range(0)}
-        return plate
-
-    def _reach(self, use: Use) -> range | None:
-        if use.subscript is None or isinstance(use.subscript, ex.Text):
-            return None
-        statement, reaches = use.statement, []
-        written = (
-            statement.targets[0].subscripts
-            if statement.targets
-            else [Index(statement.span, i) for i in statement.indices]
-        )
-        for box in self.layout.boxes.get(
-            statement, [] if statement.indices else [tuple(range(1) for _ in written)]
-        ):
-            with suppress(Unsized):
-                plate = self._plate(
-                    use, {s.name: side for s, side in zip(written, box, strict=True) if isinstance(s, Index)}
-                )
-                reaches.append(self._interval(use.subscript, plate) if all(plate.values()) else None)
-        return hull(*reaches)
-
-    def _interval(self, node: Expr, plate: Plate) -> range | None:
-        """The least and greatest values of an integer expression; None if they depend on something unknown."""
-        low = high = 0
-        for sign, term in ex.summands(node):
-            if not (values := plate[term.name] if isinstance(term, Index) else self._values(term, plate)):
-                return None
-            ends = sorted((sign * values[0], sign * values[-1]))
-            low, high = low + ends[0], high + ends[1]
-        return range(low, high + 1)
-
-    def _values(self, term: Expr, plate: Plate) -> range | None:
-        if not self.graph.depends(term) <= set(self.layout.observed):
-            return None
-        column = self.layout.columns.get(term.name) if isinstance(term, Ref) else None
-        if column and column.labels:
-            values = integers(column.labels)
-        else:
-            runs = {
-                index: Run(k, plate[index])
-                for k, index in enumerate(sorted(ex.indices_in(term) & plate.keys()))
-            }
-            values = self.evaluator.numbers(term, Scope(runs))
-            limits.require(np.abs(values).max(initial=0), 2**53, "steps in a range", term.span)
-        if values is None or not values.size:
-            return None
-        return range(math.floor(values.min()), math.ceil(values.max()) + 1)
-
     # Statements
 
     def _observation(self, observation: Observe) -> None:
@@ -312,9 +227,12 @@ class Sizing:
             for index in observation.indices:
                 if loop := observation.loop(index):
                     sides.append(
-                        range(self.evaluator.integer(loop.low), self.evaluator.integer(loop.high) + 1)
+                        range(
+                            self.reach.evaluator.integer(loop.low),
+                            self.reach.evaluator.integer(loop.high) + 1,
+                        )
                     )
-                elif (side := self._available(observation, Index(observation.span, index))) is None:
+                elif (side := self.reach.available(observation, Index(observation.span, index))) is None:
                     return
                 else:
                     sides.append(side)
@@ -348,31 +266,38 @@ class Sizing:
                         axes,
                         tuple(s.start - a.positions.start for s, a in zip(common, axes, strict=True)),
                     )
-                    cause = f"{shared} is defined twice, first on line {other.span.line}, and neither is more specific"
+                    cause = (
+                        f"{shared} is defined twice, first on line {other.span.line}, "
+                        "and neither is more specific"
+                    )
                     raise ModelError(cause, statement.span)
             cut[statement] = boxes
             taken += [(statement, box) for box in boxes]
         return cut
 
     def _general(self, statement: Statement, dim: Dim) -> range:
-        """A general statement covers its axis, but an observed recursion with no start begins where its lags exist."""
+        """A general statement covers its axis, but an observed recursion with no start begins where its
+        lags exist.
+        """
         name, positions = dim.name or "", self.layout.axis(dim).positions
         if name not in self.layout.observed or name not in self.graph.recursive or self._explicit(name, dim):
             return positions
         index = statement.targets[0].subscripts[dim.axis]
         assert isinstance(index, Index)
         starts = [
-            1 - offsets.start for use, offsets in self._offsets(statement, index) if self._fixed(use.dim)
+            1 - offsets.start
+            for use, offsets in self.reach.offsets(statement, index)
+            if self.reach.is_fixed(use.dim)
         ]
         return range(max([positions.start, *starts]), positions.stop)
 
     def _record_reads(self) -> None:
         for name, dims in self.shapes.of.items():
-            for dim in filter(self._fixed, dims):
+            for dim in filter(self.reach.is_fixed, dims):
                 everything = self.layout.positions(dim)
                 plain = self.shapes.kin(dim) not in self.layout.labelled
-                readers = [use for use in self.readers[dim] if not self._observes(use.statement, name)]
-                reach = hull(*(self._reach(use) or everything if plain else everything for use in readers))
+                readers = [use for use in self.reach.readers[dim] if not self._observes(use.statement, name)]
+                reach = hull(*(self.reach.of(use) or everything if plain else everything for use in readers))
                 self.layout.read[dim] = reach or range(0)
 
     def _observes(self, statement: Statement, name: str) -> bool:

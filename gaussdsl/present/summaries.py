@@ -136,10 +136,16 @@ def tabulated(rows: Sequence[Row], level: float, first: Sequence[str] = ()) -> I
 
 def footnotes(rows: Sequence[Row]) -> Iterator[str]:
     if any(row.get(key) == ABSENT for row in rows for key in ("mean", "sd")):
-        yield f'"{ABSENT}" for a mean or an sd: that moment does not exist, as the tails are too heavy.'
+        drawn = any(
+            ABSENT in (row.get("mean"), row.get("sd")) and row.get("method") == "draws" for row in rows
+        )
+        reason = "for draws to estimate it" if drawn else "for that moment to exist"
+        yield f'"{ABSENT}" for a mean or an sd: the tails are too heavy {reason}.'
     if any(row.get("mode") == ABSENT for row in rows):
         yield f'"{ABSENT}" for a mode: no single value is the most probable.'
     if any("se" in row for row in rows):
         yield "se is the standard error of a mean or a probability that comes from draws."
+    if any(row.get("se") == "0" and row.get("sd") not in ("0", None) for row in rows):
+        yield "Where se is 0 the mean and sd are exact, and only the quantiles come from draws."
     if any(len(row) == 1 for row in rows):
         yield THE_REST

@@ -127,7 +127,8 @@ def seasons(scale, folder):
 
     def ours():
         post = fresh(text).run(y=y)
-        return [[(post[name].mean, post[name].sd) for name in post][0][k][100:] for k in (0, 1)]
+        found = {name: solved(post, name) for name in post}
+        return [values[100:] for values in found["x"][:2]]
 
     def theirs():
         from statsmodels.tsa.api import UnobservedComponents
@@ -160,8 +161,10 @@ def grid(scale, folder):
     side = int(300 * scale**0.5)
     y, some = walk(side, side), np.arange(200) * (side * side // 200)
     text = """
-        x[1, 1] ~ N(0, 1); x[1, j] ~ N(x[1, j-1], 1) for j in 2..len(y); x[i, 1] ~ N(x[i-1, 1], 1) for i in 2..len(y)
-        x[i, j] ~ N((x[i-1, j] + x[i, j-1])/2, 1) for i in 2..len(y), j in 2..len(y); y[i, j] ~ N(x[i, j], 1)"""
+        x[1, 1] ~ N(0, 1); x[1, j] ~ N(x[1, j-1], 1) for j in 2..len(y)
+        x[i, 1] ~ N(x[i-1, 1], 1) for i in 2..len(y)
+        x[i, j] ~ N((x[i-1, j] + x[i, j-1])/2, 1) for i in 2..len(y), j in 2..len(y)
+        y[i, j] ~ N(x[i, j], 1)"""
     from scipy import sparse
 
     back = sparse.eye(side, k=-1)

@@ -31,9 +31,7 @@ print([[float(mean[-1])]])
 
 
 def python(folder, *words, **options):
-    return subprocess.run(
-        [sys.executable, *words], cwd=folder, **({"capture_output": True} if not options else options)
-    )
+    return subprocess.run([sys.executable, *words], cwd=folder, **(options or {"capture_output": True}))
 
 
 def script(folder, peer, text):

@@ -1,4 +1,6 @@
-"""Fits and integrals. lme4 is run by $RSCRIPT, and PyMC by the Python that $PYMC names, if not by this one."""
+"""Fits and integrals. lme4 is run by $RSCRIPT, and PyMC by the Python that $PYMC names, if not by this
+one.
+"""
 
 import json
 import os
@@ -13,7 +15,10 @@ from tests.benchmarks.race import Absent, Race, row
 
 LME4 = """
 suppressMessages(library(lme4))
-seconds <- system.time({ fit <- lmer(y ~ 1 + (1|s) + (1|d), InstEval); ranef(fit, condVar = TRUE) })[["elapsed"]]
+seconds <- system.time({
+    fit <- lmer(y ~ 1 + (1|s) + (1|d), InstEval)
+    ranef(fit, condVar = TRUE)
+})[["elapsed"]]
 cat("[", seconds, ",[", paste(as.data.frame(VarCorr(fit))$vcov, collapse = ","), "]]")
 """
 PYMC = """

@@ -22,7 +22,10 @@ class Race:
 
 
 def row(title, peer, target):
-    """`target` is the least ratio of the peer's time to ours. The function takes a scale and a scratch folder."""
+    """`target` is the least ratio of the peer's time to ours.
+
+    The function takes a scale and a scratch folder.
+    """
 
     def register(function):
         ROWS[function.__name__] = title, peer, target, function

@@ -1,6 +1,5 @@
 """Mappings, frames, JSON, Parquet and workbooks."""
 
-import hashlib
 import json
 from datetime import date, datetime
 from decimal import Decimal
@@ -12,7 +11,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from gaussdsl.data import Dialect, Wanted, batches, columns, fingerprint, read, stack, table
+from gaussdsl.data import Dialect, Wanted, batches, columns, read, stack, table
 from gaussdsl.errors import DataError
 
 WANTED = Wanted(numbers=frozenset("y"), labels=frozenset("g"))
@@ -176,11 +175,6 @@ def test_a_stack_knows_where_its_rows_came_from():
 def test_spare_columns_are_kept_as_labels():
     found = read(saved("d.csv", "town,y\nBern,1\n"), Wanted(frozenset("y"), spare=True))
     assert cells(found.spare["town"]) == ["Bern"]
-
-
-def test_fingerprint():
-    assert fingerprint(saved("d.csv", "y")) == hashlib.sha256(b"y").hexdigest()
-    assert fingerprint({"y": 1}) is None
 
 
 def test_workbook_cells_keep_their_meaning():

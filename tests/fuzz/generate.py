@@ -75,7 +75,8 @@ def statement(rng):
     if kind < 0.7:
         spelt = SPELLINGS[rng.choice([*SPELLINGS, *["N"] * 20])]
         keyword = ["var=" * (spelt.keyword_required and name == "var") for name in spelt.distribution.names]
-        return f"{left} ~ {spelt.name}({', '.join(key + expression(rng, rng.choice([0, 0, 1, 2])) for key in keyword)}){loop}"
+        arguments = ", ".join(key + expression(rng, rng.choice([0, 0, 1, 2])) for key in keyword)
+        return f"{left} ~ {spelt.name}({arguments}){loop}"
     if kind < 0.85:
         return f"{left} = {expression(rng)}{loop}"
     return rng.choice(

@@ -17,7 +17,8 @@ COMPRESSIBLE = {
     "categories": "p[j] ~ Dirichlet(1); h[i] ~ Categorical(p[g[i]])",
     "one mean": "z ~ N(0, 9); y[i] ~ N(z, 2)",
     "weighted line": "a ~ Flat(); b ~ Flat(); y[i] ~ N(a + b*(x[i] - 3)/2 - 1, sd=2*w[i])",
-    "polynomial": "b[d] ~ N(0, 9) for d in 0..3; s2 ~ InvGamma(1, 1); y[i] ~ N(sum(b[d]*x[i]^d for d in 0..3), s2)",
+    "polynomial": "b[d] ~ N(0, 9) for d in 0..3; s2 ~ InvGamma(1, 1);"
+    "y[i] ~ N(sum(b[d]*x[i]^d for d in 0..3), s2)",
     "vector": "s2 ~ InvGamma(0, 0); b ~ Flat(); y[i] ~ N([1, x[i], log(w[i])] @ b, s2/w[i])",
     "hierarchy": "mu ~ N(0, 25); u[j] ~ N(mu, 2); v[j] ~ N(0, 1); y[i] ~ N(u[g[i]] + v[h[i]]*x[i], 1)",
     "variance per group": "s2[j] ~ InvGamma(2, 2); m[j] ~ N(0, 9*s2[j]); y[i] ~ N(m[g[i]], s2[g[i]])",

@@ -10,7 +10,7 @@ from gaussdsl.errors import DataError
 from gaussdsl.families import Parameter
 from gaussdsl.families.domains import NONNEGATIVE, POSITIVE
 from gaussdsl.families.ops import Params
-from gaussdsl.language import Draw, Ref
+from gaussdsl.language import Draw, Expr, Ref
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.operators import size_words
@@ -86,13 +86,12 @@ class Cases:
             self.require(parameter.domain.check(value), cause, value, node)
         return value
 
-    def require(self, holds: Mask, cause: str, value: Floats | None, *nodes: object) -> None:
+    def require(self, holds: Mask, cause: str, value: Floats | None, node: Expr | None = None) -> None:
         """Refuse the cases in which something does not hold, quoting the first one's value."""
         if holds.all():
             return
-        node = nodes[0] if nodes else self.draw
-        reads = self.draw.operands + self.draw.targets if node is self.draw else (node,)
-        if self.evaluator.tolerant and self.layout.graph.depends(*reads) & self.evaluator.varied:  # type: ignore[arg-type]
+        reads = (node,) if node else self.draw.operands + self.draw.targets
+        if self.layout.graph.depends(*reads) & self.evaluator.varied:
             self.valid = self.valid & holds.reshape(len(holds), -1).all(axis=1)
             return
         at = first(~holds)
@@ -102,7 +101,7 @@ class Cases:
             else f", not {_quote(affine.expand(value, holds.shape + value.shape[holds.ndim :])[at])}"
         )
         where = f", for {self.where(at[1])}" if self.count > 1 and holds.shape[1] > 1 else ""
-        raise DataError(f"{cause}{quoted}{where}", node.span)  # type: ignore[attr-defined]
+        raise DataError(f"{cause}{quoted}{where}", (node or self.draw).span)
 
     def where(self, case: int) -> str:
         offsets = np.unravel_index(self.elements[case].flat[0], self.layout.shape(self.name))
@@ -131,9 +130,12 @@ class Cases:
                 f" ({key} = {_quote(value[0, min(case, value.shape[1] - 1)])})"
                 for key, value in given.items()
             )
-            cause = f"{self.name} is outside the support of {self.family.name}: it must be {self.family.support.words}{told}"
+            cause = (
+                f"{self.name} is outside the support of {self.family.name}: "
+                f"it must be {self.family.support.words}{told}"
+            )
             self.require(
-                inside, cause, y, *([] if self.family.contains(y[:, case]).all() else self.draw.targets)
+                inside, cause, y, None if self.family.contains(y[:, case]).all() else self.draw.targets[0]
             )
         return y, missing
 

@@ -1,4 +1,6 @@
-"""A conjugate parent: its children's statistics are totalled for each of its elements, and update its prior."""
+"""A conjugate parent: its children's statistics are totalled for each of its elements, and update its
+prior.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +46,9 @@ class ConjugateBlock:
         return evaluator.given({self.name: unit(self.conjugacy, self.shape)})
 
     def prior(self, evaluator: Evaluator) -> tuple[Params, Floats]:
-        """The prior's parameters for each element, and a log weight that is -inf in worlds where they are not valid."""
+        """The prior's parameters for each element, and a log weight that is -inf in worlds where they
+        are not valid.
+        """
         params: Params = {}
         log_valid = np.zeros(1)
         pieces = list(self.problem.layout.pieces(self.name))
@@ -105,7 +109,8 @@ class ConjugateBlock:
             log_base = log_base + normal.log_base
         summed = combined(conjugacy, totals, self.own)
         with np.errstate(all="ignore"):
-            law = law_of(*conjugacy.update(NUMPY, prior, summed), self.count)
+            family, params = conjugacy.update(NUMPY, prior, summed)
+            law = law_of(family, params, self.count)
             log_evidence = log_base + conjugacy.log_evidence(NUMPY, prior, summed).sum(axis=1)
         if not law.proper.all() and not evaluator.tolerant:
             layout, worst = self.problem.layout, int(law.proper[0].argmin())
@@ -149,7 +154,9 @@ class Updated:
         return block.scaled.solve(self.evaluator.given({block.name: value.reshape(len(value), *block.shape)}))
 
     def _unknown_children(self) -> Iterator[tuple[Tally, Child, Ints, Params, Ints]]:
-        """The cases that are to be predicted, with their multiplier `c`, their other parameters and their parents."""
+        """The cases that are to be predicted, with their multiplier `c`, their other parameters and
+        their parents.
+        """
         for counted in self.tallies:
             if len(which := counted.unknown):
                 parent = np.broadcast_to(counted.parent, (len(counted.parent), counted.cases.count))[:, which]
@@ -160,12 +167,13 @@ class Updated:
         if holes is None:
             yield Segment(block.name, None, self.law, np.arange(block.count))
         else:
-            which = np.flatnonzero(~holes.reshape(block.count, -1)[:, 0])
+            which: Ints = np.flatnonzero(~holes.reshape(block.count, -1)[:, 0])
             elements = np.arange(holes.size).reshape(block.count, *block.own)[which]
             yield Segment(block.name, elements, picked(self.law, slice(None), which), which)
         for counted, child, which, known, parent in self._unknown_children():
             posterior = {key: _take(value, parent) for key, value in self.law.params.items()}
-            law = law_of(*child.pair.predictive(NUMPY, posterior, known.pop("c"), **known), len(which))
+            family, params = child.pair.predictive(NUMPY, posterior, known.pop("c"), **known)
+            law = law_of(family, params, len(which))
             yield Segment(
                 counted.cases.name,
                 counted.cases.elements[which],

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence, Set
 
 import numpy as np
 
-from gaussdsl.arrays import Ints
+from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import NUMPY, Law
 from gaussdsl.language import Draw
@@ -32,7 +32,7 @@ class Direct:
     normal = None
 
     def __init__(self, pieces: Sequence[Cases], known: Set[str]) -> None:
-        self.log_evidence = np.zeros(1)
+        self.log_evidence: Floats = np.zeros(1)
         self._segments, count = [], 0
         for cases in pieces:
             params, unknown = cases.params, None

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence, Set
-from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import Gaussian, is_log_normal
-from gaussdsl.errors import ImpossibleError, UnsolvableError, listed
+from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import DISTRIBUTIONS, Law
-from gaussdsl.language import Observe
+from gaussdsl.numeric.blocks.faults import improper, worded
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
 from gaussdsl.numeric.blocks.system import Equations, System
 from gaussdsl.numeric.blocks.tallies import binned
-from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solution, Solver, Term
+from gaussdsl.numeric.engine import Rows, Solution, Solver, Term
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.evaluation.scope import scope_of
-from gaussdsl.numeric.layout.axes import element
 from gaussdsl.numeric.problem import Problem
 
 
@@ -117,7 +114,9 @@ class Normal:
 
     @cached_property
     def vectors(self) -> Ints | None:
-        """Under an unknown matrix, the columns as vectors: those that some rows read alike, one for each component."""
+        """Under an unknown matrix, the columns as vectors: those that some rows read alike, one for
+        each component.
+        """
         found = [np.zeros((0, self.side), int)]
         for rows in self.equations.rows:
             for term in rows.terms if rows.var.ndim == 4 else ():
@@ -132,7 +131,9 @@ class Normal:
         return vectors if np.array_equal(np.sort(vectors, axis=None), np.arange(self.system.size)) else None
 
     def is_student(self, term: Term) -> bool:
-        """Under an unknown matrix, a sum is Student t if it stays within one vector or within one component."""
+        """Under an unknown matrix, a sum is Student t if it stays within one vector or within one
+        component.
+        """
         if self.side == 1 or self.vectors is None:
             return self.side == 1
         cols = np.where(term.cols < 0, term.cols.max(axis=1, keepdims=True), term.cols)
@@ -183,7 +184,9 @@ def unlisted(equations: Equations, groups: int) -> tuple[Floats | float, Floats 
 
 
 def marginal_law(mean: Floats, var: Floats, student: Sequence[Floats] | None, log: bool) -> Law:
-    """Normal, or with the `student` df and factor on the variances a Student t; or the exponential of either."""
+    """Normal, or with the `student` df and factor on the variances a Student t; or the exponential of
+    either.
+    """
     count = max(mean.shape[1], var.shape[1]) if mean.size else 0
     if student is None:
         return law_of(
@@ -201,57 +204,3 @@ def residuals(rows: Rows, mean: Floats) -> Floats:
         np.zeros((1, rows.count)),
     )
     return rows.rhs - fitted
-
-
-def improper(system: System, columns: Ints) -> UnsolvableError:
-    layout, names = system.layout, []
-    for name, cols in system.cols.items():
-        for at in np.argwhere(np.isin(cols, columns))[:9]:
-            names.append((name, element(name, layout.axes(name), tuple(at))))
-    flat = [draw for name in system.cols for draw in system.graph.variables[name].draws if not draw.operands]
-    blamed = next((draw for draw in flat if draw.targets[0].name in dict(names)), next(iter(flat), None))
-    shown = (
-        listed(text for _, text in names)
-        if len(columns) <= 8
-        else f"{', '.join(text for _, text in names[:7])} and {len(columns) - 7:,} more"
-    )
-    if system.problem.prior:
-        return UnsolvableError(
-            f"the prior is improper: nothing bounds {shown}",
-            blamed and blamed.span,
-            "use a proper prior, such as N(0, 100)",
-        )
-    fix = "use a proper prior such as N(0, 100), add a constraint such as observe sum(u) = 0, or drop a redundant term"
-    return UnsolvableError(
-        f"the posterior is improper: the data does not determine {shown}", blamed and blamed.span, fix
-    )
-
-
-@contextmanager
-def worded(system: System) -> Iterator[None]:
-    """The engine's faults, in the model's own names."""
-    try:
-        yield
-    except Contradiction as fault:
-        piece = system.pieces[fault.block]
-        statement, scope = piece.statement, scope_of(piece, system.layout)
-        own = (
-            1
-            if isinstance(statement, Observe)
-            else sum(math.prod(system.layout.shape(t.name)[len(piece.box) :]) for t in statement.targets)
-        )
-        case = min(fault.row // own, math.prod(scope.shape) - 1)
-        what = listed(t.span.text for t in statement.targets) or statement.operands[0].span.text
-        where = scope.describe((0, *map(int, np.unravel_index(case, scope.shape))))
-        others = listed(name for name in system.problem.observed if name in system.block.members)
-        cause = f"exact observations contradict each other: {what}{where} is off by {abs(fault.residual):.6g}"
-        cause += f", given the values of {others}" if others else ""
-        raise ImpossibleError(
-            cause, statement.span, "correct a value, or give an observation some variance"
-        ) from None
-    except Indefinite as fault:
-        node = system.pieces[fault.block].statement.operands[1]
-        if math.isnan(fault.eigenvalue):
-            raise ImpossibleError("this covariance is not symmetric", node.span) from None
-        cause = f"this covariance is not positive semi-definite: it has the eigenvalue {fault.eigenvalue:.6g}"
-        raise ImpossibleError(cause, node.span, "check that each correlation lies between -1 and 1") from None

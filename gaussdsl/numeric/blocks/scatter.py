@@ -42,8 +42,14 @@ def scatter(block: GaussianBlock, normal: Normal, evaluator: Evaluator, name: st
     if (np.abs(other.squares - squares) > 1e-6 * squares).any() or (
         np.abs(other.log_det - log_det) > 1e-6 * (1 + n)
     ).any():
-        cause = f"this is not conjugate: the components of the vectors whose spread is {name} are not treated alike"
-        fix = "a vector must be wholly observed or wholly missing, and each component's mean must have the same form"
+        cause = (
+            "this is not conjugate: "
+            f"the components of the vectors whose spread is {name} are not treated alike"
+        )
+        fix = (
+            "a vector must be wholly observed or wholly missing, "
+            "and each component's mean must have the same form"
+        )
         raise UnsolvableError(
             cause, block.system.graph.variables[name].statements[0].span, f"{fix}; or use fit {name}"
         )

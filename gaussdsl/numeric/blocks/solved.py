@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.families import Distribution, Law
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
@@ -35,8 +35,9 @@ Drawn = tuple[str, Ints | None, Floats]  # a name, some of its elements, and dra
 
 class Solved(Protocol):
     log_evidence: Floats  # for each world
-    normal: Normal | None
 
+    @property
+    def normal(self) -> Normal | None: ...
     def segments(self) -> Iterator[Segment]: ...
     def draw(self, rng: np.random.Generator, worlds: Ints) -> Iterator[Drawn]: ...
 
@@ -60,7 +61,7 @@ def picked(law: Law, *where: Any) -> Law:
     return Law(law.family, {key: value[where] for key, value in law.params.items()})
 
 
-def in_worlds(array: Floats, worlds: Ints) -> Floats:
+def in_worlds(array: Array, worlds: Ints) -> Array:
     """One world for each draw."""
     return array[worlds] if len(array) > 1 else np.broadcast_to(array, (len(worlds), *array.shape[1:]))
 

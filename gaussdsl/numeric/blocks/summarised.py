@@ -37,7 +37,9 @@ def summarised_rows(problem: Problem, piece: Piece, evaluator: Evaluator) -> Row
 
 
 def summarised_variances(problem: Problem, cases: Cases) -> tuple[Floats, Floats, Floats]:
-    """The variance of each row that the engine gets, and each key's log_det and dof from those that it does not."""
+    """The variance of each row that the engine gets, and each key's log_det and dof from those that it
+    does not.
+    """
     statement, factors = _summarised(problem, cases.piece)
     assert statement.spread and problem.summary
     scale = cases.flat(cases.evaluator.numbers(statement.spread[1], cases.scope))

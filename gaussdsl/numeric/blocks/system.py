@@ -117,7 +117,10 @@ class System:
         if not is_log_normal(self.graph, name):
             return values
         if name not in self.hypers and (bad := values[0] <= 0).any():
-            cause = f"{self.layout.where(name, first(bad))} is {values[0][bad][0]:.15g}, outside the support of LogNormal"
+            cause = (
+                f"{self.layout.where(name, first(bad))} is {values[0][bad][0]:.15g}, "
+                "outside the support of LogNormal"
+            )
             raise DataError(f"{cause}: it must be positive", self.graph.variables[name].statements[0].span)
         return np.log(values)
 
@@ -132,7 +135,7 @@ class System:
 
     def bound(self, evaluator: Evaluator, shift: int = 0, asked: Set[str] = frozenset()) -> Evaluator:
         """The evaluator in which unknown members are affine in the columns, moved along by `shift`."""
-        values, logs = {}, dict(evaluator.logs)
+        values, logs = dict[str, Value](), dict(evaluator.logs)
         for name in self.block.members:
             if name in self.cols and (
                 name in self.problem.unknown or name in asked or name not in self.problem.observed

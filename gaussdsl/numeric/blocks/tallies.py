@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.compiler import Child
 from gaussdsl.families import NUMPY, Conjugacy
 from gaussdsl.families.ops import Params
@@ -80,7 +80,7 @@ def binned(term: Floats, bins: Ints, count: int, how: str = "sum") -> Floats:
         cells = cells[..., None] * math.prod(own) + np.arange(math.prod(own))
     weights, size = affine.expand(term, (worlds, *term.shape[1:])), worlds * count * math.prod(own)
     if how == "max":
-        totals = np.zeros(size)
+        totals: Array = np.zeros(size)
         np.maximum.at(totals, cells.ravel(), weights.ravel())
     elif (same := affine.compact(weights)).size == 1:
         totals = np.bincount(cells.ravel(), minlength=size) * same.item()

@@ -201,7 +201,7 @@ class Evaluator:
 
     def _steps(self, pieces: list[Piece]) -> Iterator[Piece]:
         """A recursion cut into steps, earliest first. Axes without a lag stay whole."""
-        steps = []
+        steps: list[tuple[list[int], int, Piece]] = []
         for piece in pieces:
             name = piece.statement.targets[0].name
             cut = [axis.lagged or name in self.graph.tangled for axis in self.layout.axes(name)]

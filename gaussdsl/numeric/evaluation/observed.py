@@ -15,8 +15,8 @@ from gaussdsl.numeric.evaluation.operators import size_words
 from gaussdsl.numeric.evaluation.scope import Place, Scope, first, scope_of
 from gaussdsl.numeric.layout.axes import Piece, element, integers, slices
 from gaussdsl.numeric.layout.columns import is_categorical
+from gaussdsl.numeric.layout.dims import Shape
 from gaussdsl.numeric.layout.layout import Layout
-from gaussdsl.numeric.layout.shapes import Shape
 
 
 class Constants(Protocol):
@@ -36,7 +36,10 @@ def _placed(name: str, cells: Array, absent: float, layout: Layout) -> Array:
     array[offsets] = cells
     differs = (array[offsets] != cells) & (cells == cells)
     if differs.any() and table:
-        cause = f"{name} has one value for each group, but {table.where(first(differs)[0])} differs from its group's"
+        cause = (
+            f"{name} has one value for each group, "
+            f"but {table.where(first(differs)[0])} differs from its group's"
+        )
         raise DataError(cause, fix=f"for a value on each row, use the rows' index, as in {name}[i]")
     return array[None]
 
@@ -109,7 +112,10 @@ def assemble(name: str, constants: Constants) -> Floats:
             values.shape[1 + layout.graph.variables[name].axes :]
             != shape[layout.graph.variables[name].axes :]
         ):
-            cause = f"the lengths disagree: {name} is {size_words(shape)}, but its data is {size_words(values.shape[1:])}"
+            cause = (
+                f"the lengths disagree: {name} is {size_words(shape)}, "
+                f"but its data is {size_words(values.shape[1:])}"
+            )
             raise DataError(cause, span)
     if len(whole) == 1 and not parts and whole[0][0].shape[1:] == shape:
         return whole[0][0]

@@ -14,8 +14,13 @@ from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Affine, Value
 
 COMPARISONS = {
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
-}  # fmt: skip
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 
 
 def plain(value: Value, node: Expr) -> Floats:

@@ -128,10 +128,15 @@ def places_of(piece: Piece, axes: Sequence[Axis]) -> list[Place]:
 
 
 def in_place(value: Value, piece: Piece, own: tuple[int, ...]) -> Value:
-    """A value from a piece's scope, shaped as that piece of its variable, whose elements have the shape `own`."""
+    """A value from a piece's scope, shaped as that piece of its variable, whose elements have the shape
+    `own`.
+    """
     target, lead = piece.statement.targets[0], 1 + len(piece.statement.indices)
     if value.shape[lead:] not in ((), own):
-        cause = f"the lengths disagree: {target.span.text} is {size_words(own)}, but this gives {size_words(value.shape[lead:])}"
+        cause = (
+            f"the lengths disagree: {target.span.text} is {size_words(own)}, "
+            f"but this gives {size_words(value.shape[lead:])}"
+        )
         raise DataError(cause, piece.statement.span)
     axes = (slice(None), *(slice(None) if isinstance(s, Index) else None for s in target.subscripts))
     value = affine.rearrange(

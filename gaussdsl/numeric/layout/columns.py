@@ -39,8 +39,8 @@ def _label_uses(graph: Graph) -> Iterator[Ref]:
         if isinstance(node, Ref | ex.Element):
             yield from (subscript for subscript in node.subscripts if isinstance(subscript, Ref))
         elif isinstance(node, ex.Compare) and set(node.ops) <= {"==", "!="}:
-            if any(isinstance(operand, ex.Text | Index) for operand in node.operands):
-                yield from (operand for operand in node.operands if isinstance(operand, Ref))
+            worded = any(isinstance(operand, ex.Text | Index) for operand in node.operands)
+            yield from (operand for operand in node.operands if worded and isinstance(operand, Ref))
 
 
 def _written_values(graph: Graph) -> dict[str, Expr]:

@@ -12,7 +12,8 @@ from gaussdsl.language import Ref
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.layout.axes import Axis, integers, sort_labels
 from gaussdsl.numeric.layout.columns import Column, two_sources
-from gaussdsl.numeric.layout.shapes import Dim, Kin, Shapes
+from gaussdsl.numeric.layout.dims import Dim, Kin
+from gaussdsl.numeric.layout.shapes import Shapes
 
 
 class Labelling:
@@ -31,7 +32,10 @@ class Labelling:
         return next(map(self.shapes.kin, self.shapes.columns[name]), None)
 
     def _source(self, name: str) -> Column:
-        """Of the tables with a column of these labels, the one that looks them up. The others list the groups."""
+        """Of the tables with a column of these labels, the one that looks them up.
+
+        The others list the groups.
+        """
         columns = self.found[name]
         if not columns[1:]:
             return columns[0]
@@ -169,7 +173,10 @@ def _distinct(key: Labels, name: str, table: Table, column: Column) -> Labels:
     counts = np.bincount(key.codes[key.codes >= 0], minlength=1)
     if counts.max() > 1:
         row = int(np.flatnonzero(key.codes == counts.argmax())[1])
-        cause = f"the label {str(key.names[counts.argmax()])!r} is repeated in column {name}, in {table.where(row)}"
+        cause = (
+            f"the label {str(key.names[counts.argmax()])!r} is repeated in column {name}, "
+            f"in {table.where(row)}"
+        )
         raise DataError(cause, fix="a group table has one row for each group")
     return key
 
@@ -187,6 +194,9 @@ def _spare_key(
         if not codes:
             return _distinct(key, name, table, column)
         if len(key.names) == table.rows and (key.names[key.codes] != np.arange(1, table.rows + 1)).any():
-            cause = f"the groups in {table.source} could be matched by row order or by the labels in column {name}"
+            cause = (
+                f"the groups in {table.source} could be matched by row order or by the labels in column "
+                f"{name}"
+            )
             raise DataError(cause, fix=f"name the column of labels {min(lookups, default=name)}")
     return None

@@ -13,8 +13,9 @@ from gaussdsl.language import Expr, Graph, Ref, Statement
 from gaussdsl.language.expressions import walk
 from gaussdsl.numeric.layout.axes import Axis, Box, Piece, RowNames, element, slices
 from gaussdsl.numeric.layout.columns import Column
+from gaussdsl.numeric.layout.dims import Dim, Kin
 from gaussdsl.numeric.layout.labelling import Labelling
-from gaussdsl.numeric.layout.shapes import Dim, Kin, Shapes
+from gaussdsl.numeric.layout.shapes import Shapes
 
 
 class Unsized(Exception):
@@ -87,7 +88,7 @@ class Layout:
     def seen(self, dim: Dim) -> Ints | None:
         """The offsets that the fitted data has, on an axis that rows to predict have made longer.
 
-        `mean(x)`, `len(y)` and `sum(u)` read only these, so that asking for a prediction changes no posterior.
+        `mean(x)`, `len(y)` and `sum(u)` read only these, so that a prediction changes no posterior.
         """
         kin = self.shapes.kin(dim)
         if self.forecast is None:

@@ -1,58 +1,16 @@
-"""The rank of every name, and which axes go together. Sizes come later, in `extents`."""
+"""The rank of every name, and which axes go together. Sizes come later, in `sizing`."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from networkx.utils import UnionFind
 
 from gaussdsl.errors import ModelError, Span
 from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Graph, Index, Loop, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
-
-RANKS = ("a single number", "a vector", "a matrix")
-
-
-@dataclass(eq=False)
-class Dim:
-    """One axis of one thing: a name's, a column's (`column` is set), a literal's, or an index."""
-
-    name: str | None = None
-    axis: int = 0
-    column: bool = False
-    length: int | Expr | tuple[Dim, ...] | None = None  # if the text fixes it; a tuple adds up blocks
-
-
-Shape = tuple[Dim, ...]
-
-
-@dataclass(frozen=True)
-class Use:
-    """A subscript, with the reductions around it. `dim` is the axis that it runs along."""
-
-    statement: Statement
-    loops: tuple[Loop, ...]
-    dim: Dim
-    subscript: Expr | None  # None when the whole axis is read
-
-
-@dataclass(eq=False)
-class Kin:
-    """Axes that an index or an operation ties together, and so have the same labels."""
-
-    dims: list[Dim] = field(default_factory=list)
-    reads: list[Expr] = field(default_factory=list)  # subscripts that pick elements: lookups and literals
-    written: list[Expr] = field(default_factory=list)  # literal subscripts on the left
-    literals: list[ex.Vector] = field(default_factory=list)  # labelled vectors
-    lagged: bool = False
-    ranged: bool = False  # a statement defines it with a `for`
-    loose: bool = False  # some `for` runs along it, so its arrays may differ in length
-
-
-def rank_words(rank: int) -> str:
-    return RANKS[rank] if rank < len(RANKS) else f"an array of {rank} axes"
+from gaussdsl.numeric.layout.dims import RANKS, Dim, Kin, Shape, Use, rank_words
 
 
 class Shapes:
@@ -156,7 +114,9 @@ class Shapes:
                 self._tie(mine, theirs, equal=True)
 
     def _constants(self, statement: Statement) -> None:
-        """Ranges, subscripts on the left and lengths, which may mention any name, once all have their shapes."""
+        """Ranges, subscripts on the left and lengths, which may mention any name, once all have their
+        shapes.
+        """
         self._current = statement
         self._number(*(end for loop in statement.loops for end in (loop.low, loop.high)))
         self._number(
@@ -180,7 +140,10 @@ class Shapes:
             if not shape and law.name == "Dirichlet":
                 shape = (Dim(),)
             if len(shape) != parameter.rank:
-                cause = f"the {parameter.name} of {law.name} is {RANKS[parameter.rank]}, not {rank_words(len(shape))}"
+                cause = (
+                    f"the {parameter.name} of {law.name} is {RANKS[parameter.rank]}, "
+                    f"not {rank_words(len(shape))}"
+                )
                 fix = "add an index, as in k[i] ~ Poisson(rate[i])" if len(shape) > parameter.rank else None
                 self._fail(cause, argument, fix)
             elif shape:
@@ -244,7 +207,10 @@ class Shapes:
             case ex.Binary(op=op, left=left, right=right):
                 a, b = self._shape(left), self._shape(right)
                 if op == "*" and a and b:
-                    fix = "write @ for a matrix product, or use an index for an elementwise one, as in a[i]*b[i]"
+                    fix = (
+                        "write @ for a matrix product, or use an index for an elementwise one, "
+                        "as in a[i]*b[i]"
+                    )
                     self._fail("* cannot multiply two arrays", node, fix)
                 if (op == "/" and len(b) > 1) or (op == "^" and len(a) > 1 and (ex.literal(right) or 0) < 0):
                     self._fail("a matrix cannot be inverted this way", node, "write inv(A)")
@@ -353,7 +319,7 @@ class Shapes:
             case "diag", 1:
                 return shape * 2
             case "diag" | "inv", 2:
-                self._tie(*shape, equal=True)
+                self._tie(shape[0], shape[1], equal=True)
                 return shape[: 1 if function == "diag" else 2]
             case ("eye", _) | ("diag", _) | ("inv", 3):
                 self._fail(f"{function} cannot take {rank_words(len(shape))}", node)

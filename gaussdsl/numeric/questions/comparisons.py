@@ -42,7 +42,9 @@ def probability(
 
 
 def _tests(node: ex.Compare) -> tuple[list[tuple[Expr, str, Expr]], bool]:
-    """One test, or a lower and an upper limit on one quantity; and whether the comparison is their opposite."""
+    """One test, or a lower and an upper limit on one quantity; and whether the comparison is their
+    opposite.
+    """
     match node.operands, node.ops:
         case (left, ex.Call(function="abs") as right), (op,) if not (
             isinstance(left, ex.Call) and left.function == "abs"
@@ -94,9 +96,9 @@ def _took_integral(addends: Sequence[Addend]) -> bool:
 
 def _is_one_dirichlet(linear: Linear) -> bool:
     """Whether each row lies within one vector of probabilities."""
-    (source, *others) = linear.sources or [None]
-    if others or not (source and source.law and source.law.family.name == "Dirichlet"):
+    if [source.law and source.law.family.name for source in linear.sources] != ["Dirichlet"]:
         return False
+    source = linear.sources[0]
     cols = linear.entries().cols
     return bool(((source.ties[cols] == source.ties[cols.max(axis=1, keepdims=True)]) | (cols < 0)).all())
 

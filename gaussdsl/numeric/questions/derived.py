@@ -168,7 +168,7 @@ def _affine(question: Question, name: str) -> list[Segment]:
     segments = []
     for batches in zip(*found, strict=True):
         rows, laws = batches[0][0], [law for _, law in batches]
-        law = laws[0] if isinstance(laws[0], Sum) else (question.mixing or question.all_parts)[0].mixed(laws)  # type: ignore[arg-type]
+        law = laws[0] if isinstance(laws[0], Sum) else (question.mixing or question.all_parts)[0].mixed(laws)
         segments.append(Segment(name, rows if found[0][1:] else None, law))
     return segments
 

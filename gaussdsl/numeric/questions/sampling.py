@@ -33,7 +33,10 @@ def draws(
     seed: int | None,
     whole: bool = True,
 ) -> dict[str, Floats]:
-    """Along a new first axis. Unless they are wanted `whole`, a partly observed variable gives its missing values, flat."""
+    """Along a new first axis.
+
+    Unless they are wanted `whole`, a partly observed variable gives its missing values, flat.
+    """
     graph, layout, rng = problem.graph, problem.layout, np.random.default_rng(seed)
     sizes = {name: math.prod(layout.shape(name)) for name in graph.variables}
     fix = "infer fewer elements, or ask for fewer draws"
@@ -123,10 +126,8 @@ class Simulator(Evaluator):
         return [next(parts).reshape(self.count, *scope.shape, *own) for own in owns]
 
     def _normal(self, cases: Cases, side: int) -> Floats:
-        mean, var = (
-            value.reshape(*value.shape[:2], -1) if value.ndim < 4 else value
-            for value in cases.params.values()
-        )
+        mean, var = cases.params["mean"], cases.params["var"]
+        var = var if var.ndim == 4 else var.reshape(*var.shape[:2], -1)
         noise = self.rng.standard_normal((self.count, cases.count, side))
         mean = mean.reshape(*mean.shape[:2], -1)
         if var.ndim == 3:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence, Set
 from copy import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,10 @@ class NoClosedForm(Exception):
 
 @dataclass(frozen=True)
 class Source:
-    """A run of columns: a Gaussian graph's, or one segment's. Columns with different `ties` are independent."""
+    """A run of columns: a Gaussian graph's, or one segment's.
+
+    Columns with different `ties` are independent.
+    """
 
     start: int
     ties: Ints
@@ -49,7 +53,10 @@ class Addend:
 
 
 class Space:
-    """One numbering for the unknown `names` of some solved parts. With `logs`, log-normal ones are logarithms."""
+    """One numbering for the unknown `names` of some solved parts.
+
+    With `logs`, log-normal ones are logarithms.
+    """
 
     def __init__(
         self, conditionals: Sequence[Conditional], evaluator: Evaluator, names: Set[str], logs: bool
@@ -214,9 +221,8 @@ def _moments(source: Source, term: Term, joint: bool) -> tuple[Floats, Floats]:
     weights = np.zeros((len(term.coef), count, len(cases), side))
     rows, k = np.nonzero(term.cols >= 0)
     cols = term.cols[rows, k]
-    np.add.at(
-        weights, (slice(None), rows, np.searchsorted(cases, cols // side), cols % side), term.coef[:, rows, k]
-    )
+    at: Any = (slice(None), rows, np.searchsorted(cases, cols // side), cols % side)
+    np.add.at(weights, at, term.coef[:, rows, k])
     mean, cov = (
         law.mean.reshape(law.shape[0], 1, len(cases), side),
         law.cov() if law.family.rank else law.var[..., None, None],

@@ -1,4 +1,6 @@
-"""The law of offset + a X + b Y, for independent X and Y: one tail in closed form, integrated over the other."""
+"""The law of offset + a X + b Y, for independent X and Y: one tail in closed form, integrated over the
+other.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -54,7 +56,9 @@ def _summed(x: Addend, y: Addend, limit: Floats, strict: bool) -> Floats:
 
 
 def _integrated(x: Addend, y: Addend, limit: Floats) -> Floats:
-    """Over the quantiles of Y at which the tail of X is neither 0 nor 1, so that the integrand has no kink."""
+    """Over the quantiles of Y at which the tail of X is neither 0 nor 1, so that the integrand has no
+    kink.
+    """
     with np.errstate(all="ignore"):
         ends = [y.law.cdf((limit - x.coef * bound) / y.coef) for bound in x.law.bounds]
         low, high = np.nan_to_num(np.minimum(*ends)), np.nan_to_num(np.maximum(*ends), nan=1)

@@ -28,7 +28,10 @@ Short = tuple[Table, Summary]
 
 @dataclass(frozen=True)
 class Compressor:
-    """For tables with one set of columns. `context` holds the other data, such as constants and group tables."""
+    """For tables with one set of columns.
+
+    `context` holds the other data, such as constants and group tables.
+    """
 
     graph: Graph
     context: Dataset

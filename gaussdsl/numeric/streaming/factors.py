@@ -23,7 +23,8 @@ def factors(columns: Sequence[Floats], keys: Ints, count: int) -> Floats:
             found[key, : len(group)] = _householder(group)
     else:
         _gram_schmidt(list(columns), keys, found)
-    # A column that the earlier ones span leaves rounding where 0 belongs, and that would hide an improper posterior.
+    # A column that the earlier ones span leaves rounding where 0 belongs, and that would hide an improper
+    # posterior.
     found[
         np.abs(found)
         <= ROUNDING * np.sqrt((found**2).sum(axis=1, keepdims=True)) * (np.arange(side) < side - 1)
@@ -35,13 +36,16 @@ def _householder(rows: Floats, block: int = 2048) -> Floats:
     """Blocks that fit the cache are factored first, and then their factors."""
     side, whole = rows.shape[1], len(rows) // block * block
     if len(rows) < 2 * block or 2 * side > block:
-        return np.linalg.qr(rows, mode="r")
-    first = np.linalg.qr(rows[:whole].reshape(-1, block, side), mode="r").reshape(-1, side)
+        return np.asarray(np.linalg.qr(rows, mode="r"))
+    first = np.reshape(np.linalg.qr(rows[:whole].reshape(-1, block, side), mode="r"), (-1, side))
     return _householder(np.concatenate([first, rows[whole:]]))
 
 
 def _gram_schmidt(columns: list[Floats], keys: Ints, found: Floats) -> None:
-    """Modified Gram-Schmidt, with each key's sum as the inner product. After a constant column, this centres."""
+    """Modified Gram-Schmidt, with each key's sum as the inner product.
+
+    After a constant column, this centres.
+    """
     count, norms = len(found), list[Floats]()
 
     def dot(a: Floats, b: Floats) -> Floats:

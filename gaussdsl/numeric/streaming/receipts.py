@@ -52,7 +52,10 @@ def refuse_repeat(new: Receipt, absorbed: Sequence[Receipt]) -> None:
             raise DataError(f"{cause}, and its rows would count twice", fix="give only the new data")
     for old in sorted(absorbed, key=lambda old: old.size):
         if TELLING <= old.size < new.size and old.digest == _digest(new.path, old.size):
-            cause = f"{name} begins with the rows of {os.path.basename(old.path)}, which have already been absorbed"
+            cause = (
+                f"{name} begins with the rows of {os.path.basename(old.path)}, "
+                "which have already been absorbed"
+            )
             raise DataError(cause, fix="give only the new rows, or run on the whole file without resuming")
 
 

@@ -1,0 +1,120 @@
+"""Which positions a subscript reaches, and at which values of an index all that a statement reads exists."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.language import Expr, Index, Observe, Ref, Statement
+from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.evaluation.scope import Run, Scope
+from gaussdsl.numeric.layout.axes import hull, integers
+from gaussdsl.numeric.layout.dims import Dim, Use
+from gaussdsl.numeric.layout.layout import Layout, Unsized
+
+Plate = dict[str, range]  # the range of each index
+
+
+class Reach:
+    """By the sizes that are known so far."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.graph, self.shapes = layout, layout.graph, layout.shapes
+        self.evaluator = Evaluator(layout)
+        self.readers: dict[Dim, list[Use]] = defaultdict(list)
+        self.uses: dict[Statement, list[Use]] = defaultdict(list)
+        for use in self.shapes.uses:
+            self.readers[use.dim].append(use)
+            self.uses[use.statement].append(use)
+
+    def is_value_axis(self, dim: Dim) -> bool:
+        return (
+            not dim.column
+            and dim.name in self.graph.variables
+            and dim.axis >= self.graph.variables[dim.name].axes
+        )
+
+    def is_fixed(self, dim: Dim) -> bool:
+        """Whether an axis cannot grow to meet a demand."""
+        return bool(dim.column or dim.length) or self.is_value_axis(dim) or dim.name in self.layout.observed
+
+    def available(self, statement: Statement, index: Expr, group: tuple[str, ...] = ()) -> range | None:
+        """The values of an index at which everything that the statement reads exists."""
+        assert isinstance(index, Index)
+        subject = self.graph.subject(statement) if isinstance(statement, Observe) else None
+        fixed, growing = list[range](), list[range]()
+        for use, offsets in self.offsets(statement, index):
+            positions = self.layout.positions(use.dim)
+            if positions is not None and (use.dim.column or use.dim.name not in (*group, subject or "")):
+                found = range(positions.start - offsets.start, positions.stop - offsets[-1])
+                (fixed if self.is_fixed(use.dim) else growing).append(found)
+        if not fixed and not growing:
+            return None
+        start = max(1, *(found.start for found in fixed + growing))
+        return range(start, min(found.stop for found in fixed or growing)) or None
+
+    def offsets(self, statement: Statement, index: Index) -> Iterator[tuple[Use, range]]:
+        """Each subscript `index + offset` in a statement, with the range of its offsets."""
+        for use in self.uses[statement]:
+            if use.subscript and (1, index) in ex.summands(use.subscript):
+                with suppress(Unsized, KeyError):
+                    if offsets := self._interval(use.subscript, self._plate(use, {index.name: range(1)})):
+                        yield use, offsets
+
+    def _plate(self, use: Use, plate: Plate) -> Plate:
+        for loop in use.loops:
+            low, high = self._interval(loop.low, plate), self._interval(loop.high, plate)
+            plate = {**plate, loop.index: range(low.start, high.stop) if low and high else range(0)}
+        return plate
+
+    def of(self, use: Use) -> range | None:
+        if use.subscript is None or isinstance(use.subscript, ex.Text):
+            return None
+        statement, reaches = use.statement, []
+        written = (
+            statement.targets[0].subscripts
+            if statement.targets
+            else [Index(statement.span, i) for i in statement.indices]
+        )
+        for box in self.layout.boxes.get(
+            statement, [] if statement.indices else [tuple(range(1) for _ in written)]
+        ):
+            with suppress(Unsized):
+                plate = self._plate(
+                    use, {s.name: side for s, side in zip(written, box, strict=True) if isinstance(s, Index)}
+                )
+                reaches.append(self._interval(use.subscript, plate) if all(plate.values()) else None)
+        return hull(*reaches)
+
+    def _interval(self, node: Expr, plate: Plate) -> range | None:
+        """The least and greatest values of an integer expression; None if they depend on something
+        unknown.
+        """
+        low = high = 0
+        for sign, term in ex.summands(node):
+            if not (values := plate[term.name] if isinstance(term, Index) else self._values(term, plate)):
+                return None
+            ends = sorted((sign * values[0], sign * values[-1]))
+            low, high = low + ends[0], high + ends[1]
+        return range(low, high + 1)
+
+    def _values(self, term: Expr, plate: Plate) -> range | None:
+        if not self.graph.depends(term) <= set(self.layout.observed):
+            return None
+        column = self.layout.columns.get(term.name) if isinstance(term, Ref) else None
+        if column and column.labels:
+            values = integers(column.labels)
+        else:
+            runs = {
+                index: Run(k, plate[index])
+                for k, index in enumerate(sorted(ex.indices_in(term) & plate.keys()))
+            }
+            values = self.evaluator.numbers(term, Scope(runs))
+            limits.require(np.abs(values).max(initial=0), 2**53, "steps in a range", term.span)
+        if values is None or not values.size:
+            return None
+        return range(math.floor(values.min()), math.ceil(values.max()) + 1)
