@@ -33,6 +33,7 @@ class Attempt(NamedTuple, Generic[Result]):
     first: Callable[[Ints], Result]
     twin: Callable[[Ints], Result] | None = None
     digits: int = 0
+    beyond: float = 0.0  # seconds that it would take just to prepare the next attempt
 
 
 def floats(work: float, run: Callable[[Arithmetic, Ints], Result]) -> Attempt[Result]:
@@ -70,7 +71,7 @@ def pending(error: Floats, seconds: float, quick: float = QUICK) -> Ints:
 
 
 def gap(a: Floats, b: Floats, scale: Floats | float, floor: Floats | float = 0.0) -> Floats:
-    """Each world's greatest difference, as a share of `scale`. One below `floor` is no more than a doubt."""
+    """Each world's greatest difference, as a share of `scale`. One below `floor` is a mere doubt."""
     difference = abs(a - b)
     share = difference / (scale + 1e-290)
     share = np.where(difference < floor, np.minimum(share, DOUBT), share).reshape(len(share), -1)
@@ -81,9 +82,13 @@ def gap(a: Floats, b: Floats, scale: Floats | float, floor: Floats | float = 0.0
 def moments_gap(
     a: tuple[Floats, ...], b: tuple[Floats, ...], floors: tuple[Floats, Floats] | None = None
 ) -> Floats:
-    """The gap between two pairs of means and variances."""
-    low = floors or (0.0, 0.0)
-    return np.maximum(gap(a[0], b[0], np.sqrt(a[1]) + abs(a[0]) / 100, low[0]), gap(a[1], b[1], a[1], low[1]))
+    """The gap between two pairs of means and variances.
+
+    Means that are huge beside their standard deviations leave their own rounding in the small ones.
+    """
+    (mean, var), (low_mean, low_var), sd = a, floors or (0.0, 0.0), np.sqrt(a[1])
+    low_mean = low_mean + np.minimum(1e-3 * sd, 1e-11 * abs(mean).max(1, keepdims=True, initial=0))
+    return np.maximum(gap(mean, b[0], sd + abs(mean) / 100, low_mean), gap(var, b[1], var, low_var))
 
 
 def squares_gap(a: Floats, b: Floats) -> Floats:
@@ -94,5 +99,5 @@ def refusal() -> UnsolvableError:
     return UnsolvableError(
         "the posterior cannot be computed accurately: rounding errors grow too large, "
         "and the model is too big to solve with more digits",
-        fix="look for unknowns that the data cannot tell apart, and give them proper priors of a realistic size",
+        fix="look for unknowns that the data cannot tell apart, and give them priors of a realistic size",
     )

@@ -70,14 +70,15 @@ class Decimals(Arithmetic):
             values == values.astype(np.float32)
         )
         error = np.where(unrounded, 0, EPS * abs(values)) + (0 if slack is None else slack)
-        value = self.numbers(values)
-        return _shadowed(value, *(value + self.numbers(error * _scatter(values, seed)) for seed in (1, 2)))
+        value, moved = self.numbers(values), [self.numbers(error * _scatter(values, seed)) for seed in (1, 2)]
+        return _shadowed(value, *(value * self._wobble(values, k) + step for k, step in enumerate(moved)))
 
     def zeros(self, *shape: int) -> Array:
         return np.full(shape, Decimal(0))
 
     def fuzz(self) -> Array:
-        return _shadowed(*(self._wobble(np.empty((1, PERIOD)), seed)[None] for seed in range(3)))
+        ones = self.zeros(1, PERIOD) + 1
+        return _shadowed(ones, self._wobble(ones, 1), self._wobble(ones, 2))
 
     def results(self, values: Array) -> Array:
         return _value(values) * self._wobble(values, 2)
@@ -86,10 +87,11 @@ class Decimals(Arithmetic):
         return _value(values)
 
     def log(self, values: Array) -> Floats:
-        return np.frompyfunc(_log, 1, 1)(_value(values)).astype(float)
+        return np.asarray(np.frompyfunc(_log, 1, 1)(_value(values)), float)
 
     def _wobble(self, like: Array, seed: int) -> Array:
-        return 1 + self.numbers(_scatter(like, seed)) * Decimal(1).scaleb(3 - self.digits)
+        """Factors that spoil the last eight digits, and so swamp any rounding."""
+        return 1 + self.numbers(_scatter(like, seed)) * Decimal(1).scaleb(8 - self.digits)
 
 
 def _lifted(operation: Callable[[Any, Any], Any]) -> Callable[[Shadowed, Any], Shadowed]:
@@ -101,7 +103,7 @@ def _lifted(operation: Callable[[Any, Any], Any]) -> Callable[[Shadowed, Any], S
 
 
 class Shadowed:
-    """A number, beside its values in two runs whose inputs are off by a rounding. False if that is all it is."""
+    """A number, and its values in two runs whose inputs are off by a rounding. False if it is only that."""
 
     __slots__ = ("first", "second", "value")
 
@@ -138,7 +140,7 @@ def _log(x: Decimal) -> float:
 
 @cache
 def _table(seed: int) -> Floats:
-    """Fixed irregular numbers of size 1/2 to 3/2. Each comes with its opposite, so that errors do not drift."""
+    """Fixed irregular numbers of size 1/2 to 3/2. Each has its opposite, so that errors do not drift."""
     k = np.arange(1, 1 + 8 * PERIOD)
     half = (k * k * math.sqrt((2, 3, 7)[seed]) % 2 - 1).reshape(-1, PERIOD // 2)
     half += np.sign(half) / 2
@@ -147,4 +149,8 @@ def _table(seed: int) -> Floats:
 
 def _scatter(like: Array, seed: int) -> Floats:
     table, count = _table(seed), like.shape[-1]
-    return table[:count] if count <= len(table) else np.resize(table, count)
+    return (
+        table[:count]
+        if count <= len(table)
+        else table[np.random.default_rng(seed).integers(0, len(table), count, np.uint16)]
+    )

@@ -22,7 +22,7 @@ APART = 16  # the side up to which each place in a block gets a part of its own
 
 
 def correlations(cov: Floats) -> tuple[Floats, Floats, Mask]:
-    """The correlations of (W, n, d, d) covariances, their scales, and the worlds in which they are symmetric."""
+    """The correlations and scales of (W, n, d, d) covariances, and the worlds where they are symmetric."""
     limits.require(cov.shape[-1], limits.DENSE, "rows in one covariance")
     variance = cov.diagonal(0, -2, -1)
     scale = np.sqrt(np.where(variance == 0, 1e-300, abs(variance)))

@@ -24,15 +24,15 @@ PROBES = 3
 
 
 class Cholesky(Factor):
-    def __init__(self, system: System, pattern: Pattern) -> None:
+    def __init__(self, system: System, pattern: Pattern, ridge: float = 0.0) -> None:
         system, pinned = _unpinned(system, pattern)
         self.system, self.pattern, self.arithmetic = system, pattern, Arithmetic()
         self.undetermined, self.clashes = np.zeros((system.worlds, 1), bool), {}
-        self._factorise()
+        self._factorise(ridge)
         mean, residual = np.zeros_like(self.d), system.rhs
         for _ in range(2):  # the second pass refines the first
-            mean += self.backward(self.d * self.forward(self._gathered(residual / system.var)))
-            residual = system.rhs - self._fitted(mean)
+            mean += self.least_squares(residual)
+            residual = system.rhs - self.fitted(system.coef, mean)
         self.mean = mean
         group = np.zeros(pattern.size + 1, int)
         if system.groups > 1:
@@ -46,7 +46,7 @@ class Cholesky(Factor):
         var = sum(self.noise(rng, worlds) ** 2 for _ in range(PROBES)) / PROBES
         self.loss = (self.unsorted(self.precision) * var).max(1)
 
-    def _factorise(self) -> None:
+    def _factorise(self, ridge: float) -> None:
         system, pattern, worlds = self.system, self.pattern, self.system.worlds
         size, tail, side = pattern.size, pattern.tail, pattern.size - pattern.tail
         block, sparse = np.zeros((worlds, side, side)), np.ones(system.count, bool)
@@ -64,9 +64,10 @@ class Cholesky(Factor):
         others = np.flatnonzero(sparse).astype(INDEX)
         work = 4 * (np.diff(pattern.start)[others] ** 2.0).sum()
         layout = pattern.start, pattern.cols, pattern.ptr, pattern.idx
-        _assemble(others, *layout, system.coef, system.var, self.u, diagonal, work=work)
+        _assemble(others, *layout, system.coef, 1 / system.var, self.u, diagonal, work=work)
         self.precision = diagonal.copy()
         self.precision[:, tail:] += block.diagonal(0, 1, 2)
+        diagonal += ridge * self.precision
         _eliminate(tail, pattern.ptr, pattern.idx, self.u, diagonal, work=2 * pattern.sparse_work)
         for k, span in enumerate(self._tail_rows):
             block[:, k + 1 :, k] += self.u[:, span]
@@ -91,16 +92,16 @@ class Cholesky(Factor):
         ptr = self.pattern.ptr[self.pattern.tail :].tolist()
         return list(map(slice, ptr, ptr[1:]))
 
-    def _gathered(self, values: Floats) -> Floats:
-        """A' values."""
-        terms = self.system.coef * values.repeat(np.diff(self.pattern.start), 1)
-        return np.array([np.bincount(self.pattern.cols, row, self.pattern.size + 1)[:-1] for row in terms])
+    def least_squares(self, rhs: Floats) -> Floats:
+        """Q^-1 A' V^-1 rhs."""
+        terms = self.system.coef * (rhs / self.system.var).repeat(np.diff(self.pattern.start), 1)
+        x = np.empty_like(self.d)
+        x[:] = [np.bincount(self.pattern.cols, row, self.pattern.size + 1)[:-1] for row in terms]
+        return self.backward(self.d * self.forward(x))
 
-    def _fitted(self, x: Floats) -> Floats:
-        """A x."""
-        terms = np.pad(
-            self.system.coef * np.pad(x, [(0, 0), (0, 1)]).take(self.pattern.cols, 1), [(0, 0), (0, 1)]
-        )
+    def fitted(self, coef: Floats, x: Floats) -> Floats:
+        """A x, where A has these entries."""
+        terms = np.pad(coef * np.pad(x, [(0, 0), (0, 1)]).take(self.pattern.cols, 1), [(0, 0), (0, 1)])
         start = self.pattern.start.astype(int)
         return np.add.reduceat(terms, start[:-1], 1) * (np.diff(start) > 0)
 
@@ -122,13 +123,13 @@ def _unpinned(system: System, pattern: Pattern) -> tuple[System, Mask]:
 
 @kernel("u diagonal")
 def _assemble(
-    rows: Any, start: Any, cols: Any, ptr: Any, idx: Any, coef: Any, var: Any, u: Any, diagonal: Any
+    rows: Any, start: Any, cols: Any, ptr: Any, idx: Any, coef: Any, weights: Any, u: Any, diagonal: Any
 ) -> None:
     """Add a a' / v for each row a, on the diagonal and on the pattern of U."""
     size = len(diagonal)
     for r in rows:
         for p in range(start[r], start[r + 1]):
-            j, weight = cols[p], coef[p] / var[r]
+            j, weight = cols[p], coef[p] * weights[r]
             for q in range(start[r], start[r + 1]):
                 k = cols[q]
                 if j == k < size:

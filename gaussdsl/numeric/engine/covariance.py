@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.numeric.engine import blocks
 from gaussdsl.numeric.engine.arithmetic import EPS
@@ -37,6 +37,7 @@ from gaussdsl.numeric.engine.rows import (
 from gaussdsl.numeric.engine.solution import Solution
 
 CANCELS = 1e6  # a variance that is this much smaller than the prior's is redone as a sum of two
+UNAVOIDABLE, HOPELESS = 1e9, 1e13  # losses
 
 Solve = Callable[[int, Sequence[Rows]], Solution]
 
@@ -77,7 +78,11 @@ class Covariance:
         rows = Part(count, terms, -white[..., -1], np.ones((worlds, 1)), slack=slack)
         self.inner = solve(layout.size - len(layout.process), [rows, *layout.rest])
         self.totals = Totals(self.inner.log_det + log_det, self.inner.squares, self.inner.dof)
-        self.loss = np.where(layout.sound & _semidefinite(layout.blocks), self.loss, np.inf)
+        if ((self.loss > UNAVOIDABLE) & (self.loss < HOPELESS)).any():
+            # If K is singular up to rounding, its own last digits decide this much, whatever the route.
+            singular = ~_definite(layout.blocks, -blocks.DEFICIT) & (self.loss < HOPELESS)
+            self.loss = np.where(singular, np.minimum(self.loss, UNAVOIDABLE), self.loss)
+        self.loss = np.where(layout.sound & _definite(layout.blocks, blocks.DEFICIT), self.loss, np.inf)
 
     def marginals(self) -> tuple[Floats, Floats]:
         return self.moments(Term(ONE, np.arange(self.layout.size)[:, None]), self.layout.size)
@@ -173,12 +178,13 @@ def _single(term: Term) -> tuple[Floats, Ints]:
     return term.coef.sum(2), (term.cols * term.coef.any(0)).max(1)
 
 
-def _semidefinite(covariances: Sequence[Floats]) -> np.ndarray:
+def _definite(covariances: Sequence[Floats], margin: float) -> Mask:
+    """The worlds in which every correlation matrix has its eigenvalues above -margin."""
     sound = np.ones(1, bool)
     for cov in covariances:
         corr, _, symmetric = blocks.correlations(cov)
         side = np.arange(cov.shape[-1])
-        corr[:, 0, side, side] += blocks.DEFICIT
+        corr[:, 0, side, side] += margin
         sound = sound & symmetric & np.isfinite(cholesky(corr[:, 0])[:, -1, -1])
     return sound
 

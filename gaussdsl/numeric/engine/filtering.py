@@ -88,8 +88,8 @@ def filtered(
 
 
 def _gap(a: Filtered, b: Filtered) -> float:
-    proper = np.isfinite(a[1])
-    if (proper != np.isfinite(b[1])).any() or (a[3] != b[3]).any() or np.isnan(a[1]).any():
+    proper = ~(np.isnan(a[0]) & np.isinf(a[1]))
+    if (proper != np.isfinite(b[1])).any() or (a[3] != b[3]).any():
         return np.inf
     moments = [(mean[None, proper], var[None, proper]) for mean, var, _, _ in (a, b)]
     return max(accuracy.moments_gap(*moments)[0], accuracy.squares_gap(a[2][None], b[2][None])[0])
@@ -113,7 +113,7 @@ def _by_element(
 
 
 def _put_off(system: System, pattern: Pattern, time: Ints, real: int, steps: int) -> None:
-    """Give each prior row the first step at which it matters. Until then it has a column that nothing else uses."""
+    """Give each prior row the first step at which it matters: until then, it has a column to itself."""
     cols = np.where(system.coef[0] != 0, pattern.cols, pattern.size).astype(INDEX)
     uses, users = np.zeros((2, pattern.size + 1), int)
     latest = np.flatnonzero(time)[time[time > 0].argsort(kind="stable")[::-1]]

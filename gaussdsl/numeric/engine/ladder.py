@@ -34,7 +34,7 @@ class Source(NamedTuple):
 
 
 def settle(routes: Routes, question: Question, alive: Mask) -> tuple[Answer, list[Source]]:
-    """The best answer in each world. Worlds whose numbers turn out not to be valid are struck from `alive`."""
+    """The best answer in each world. Worlds whose numbers prove invalid are struck from `alive`."""
     count, attempts = len(alive), routes.attempts()
     error, taken = np.where(alive, np.inf, 0), np.full(count, -1)
     tried: list[tuple[Posterior, int, Ints, Answer]] = []
@@ -46,6 +46,12 @@ def settle(routes: Routes, question: Question, alive: Mask) -> tuple[Answer, lis
         if attempt is None:
             break
         worlds = accuracy.pending(error, attempt.seconds, question.quick)
+        if (
+            attempt.seconds * len(worlds) > 4 * accuracy.QUICK
+            and error[alive].min() > ENOUGH
+            and not question.gap
+        ):
+            routes.require_proper()
         if not len(worlds) or attempt.seconds * len(worlds) > BUDGET:
             break
         with accuracy.precision(attempt.digits):
@@ -56,6 +62,8 @@ def settle(routes: Routes, question: Question, alive: Mask) -> tuple[Answer, lis
         better = found < error[worlds]
         error[worlds[better]], taken[worlds[better]] = found[better], len(tried)
         tried.append((posterior, attempt.digits, worlds, answer))
+        if attempt.beyond and not len(accuracy.pending(error, attempt.beyond, question.quick)):
+            break
     if error.max() > ENOUGH:
         raise accuracy.refusal()
     if not alive.any():

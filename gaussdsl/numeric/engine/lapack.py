@@ -10,7 +10,7 @@ LARGE = 256  # the side from which LAPACK is called directly
 
 
 def cholesky(matrices: Floats) -> Floats:
-    """The lower factors of symmetric (W, n, n) matrices, which may be overwritten; NaN where there is none."""
+    """The lower factors of symmetric (W, n, n) matrices, which may be overwritten; or NaN."""
     if matrices.shape[-1] >= LARGE:
         from scipy.linalg.lapack import dpotrf
 

@@ -61,7 +61,7 @@ def analyse(system: System, step: Ints | None, backward: bool = False) -> Patter
 
 
 def _along_steps(start: Ints, cols: Ints, degree: Ints, step: Ints | None, backward: bool) -> Ints:
-    """Leaves first, then the steps in turn, and last the static unknowns, the most connected at the very end."""
+    """Leaves first, then the steps in turn, then the static unknowns, the most connected last."""
     key = np.full(len(degree), -1)
     if step is not None:
         key[: len(step)] = step

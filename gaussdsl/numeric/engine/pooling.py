@@ -22,7 +22,7 @@ FEW = 24  # rows that are not worth pooling
 
 @dataclass(frozen=True)
 class Pool:
-    """`parts` stand for rows of variance 1 / weight, along with `surplus` rows in each group that say 0 = 0."""
+    """`parts` stand for rows of variance 1 / weight, with `surplus` rows in each group that say 0 = 0."""
 
     parts: list[Part]
     log_det: Array
@@ -56,7 +56,7 @@ class Pooler:
         return self.last[2].scaled(var) if self.last[2] else None
 
     def _pool(self, part: Part, weight: Floats | None) -> Pool | None:
-        """Where one class is all that can shrink, as with missing responses, leave the other rows as they are."""
+        """Where only one class can shrink, as with missing responses, leave the other rows alone."""
         assert self.classes
         key, member = self.classes
         if (
@@ -198,7 +198,7 @@ def _sums(key: Ints, a: Floats, b: Floats | None, classes: int) -> Array:
 
 
 def _by_class(
-    blocks: Sequence[Floats], owned: int, key: Ints, member: Ints, weight: Floats | None, mass: Floats
+    blocks: Sequence[Floats], owned: int, key: Ints, member: Ints, weight: Floats | None, mass: Array
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Gram-Schmidt within each class: the means, the centred squares, the `owned` rows, and what is left."""
     classes, columns = len(member), [column for block in blocks for column in block.T]

@@ -45,7 +45,7 @@ class Layout:
         return dense(Term(term.coef, _places(self.linked, self.size)[term.cols]), count, len(self.linked))
 
     def expanded(self, term: Term, count: int) -> Term:
-        """The term with a row of its own for each quantity, and each private column replaced by its definition."""
+        """The term with a row for each quantity, and each private column replaced by its definition."""
         term = subset(Rows(count, [term], ZERO, ZERO), np.arange(count)).terms[0]
         place = _places(self.private, self.size)[term.cols]
         terms = [Term(term.coef, np.where(place < 0, term.cols, -1))]
@@ -56,7 +56,7 @@ class Layout:
 
 
 def lay_out(rows: Sequence[Rows], size: int) -> Layout | None:
-    """None if there is no process, or it is observed so many times that its precision is the smaller matrix."""
+    """None if there is no process, or it is observed so often that its precision is the smaller matrix."""
     priors = [part for part in rows if _is_process(part)]
     if not priors:
         return None

@@ -97,7 +97,7 @@ def _fold(
             if some(x):
                 if not filled[j]:
                     break
-                share, step = x * d[j], x * fuzz[(r + 7 * j) & (PERIOD - 1)]
+                share, step = x * d[j], x * fuzz[(r * 40503 + j * 977) >> 8 & (PERIOD - 1)]
                 s = v + x * share
                 if some(s > 0) and r < real:
                     keep, gain = v / s, share / s

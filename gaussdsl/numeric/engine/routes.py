@@ -11,7 +11,7 @@ import numpy as np
 
 from gaussdsl.arrays import Ints, Mask
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.numeric.engine import accuracy, blocks, constrained, rotations
+from gaussdsl.numeric.engine import accuracy, blocks, constrained, nullspace, rotations
 from gaussdsl.numeric.engine.accuracy import Attempt
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.cholesky import Cholesky
@@ -42,6 +42,7 @@ class Routes:
         self.sound: Mask = np.ones(self.worlds, bool)  # lowered as `system` finds faults in the numbers
         self.shortcut: Posterior | None = None  # for all the worlds, by a route of its own
         self._solved: dict[Hashable, Posterior] = {}
+        self._probed = False
         self._faults: list[tuple[int, Mask]] = []
         self._pools: list[Totals] = []
 
@@ -65,7 +66,7 @@ class Routes:
 
     def attempts(self) -> Iterator[Attempt[Posterior]]:
         if shortcut := self.shortcut:
-            yield Attempt(0, lambda _: shortcut)
+            yield Attempt(0, lambda _: shortcut, beyond=self.memory.size**3 * 1e-7)
         if not (self.system and self.sound.any()):
             return
         pattern = self.pattern(self.system)
@@ -84,6 +85,15 @@ class Routes:
         if (shapes, backward) not in self.memory.patterns:
             self.memory.patterns[shapes, backward] = analyse(system, self.memory.step, backward)
         return self.memory.patterns[shapes, backward]
+
+    def require_proper(self) -> None:
+        """Raise `Improper` if there are rows enough, and yet a direction that none of them sees."""
+        if not self._probed and self.system.count >= self.system.size > 0:
+            self._probed, system = True, self.system.within(self.sound.nonzero()[0][:1])
+            with np.errstate(all="ignore"):
+                columns = nullspace.free_columns(system, self.pattern(system))
+            if len(columns):
+                raise nullspace.Improper(columns[columns < self.memory.size])
 
     def fault(self) -> Exception:
         """What is wrong with the numbers of the first world."""

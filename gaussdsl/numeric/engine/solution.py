@@ -13,6 +13,7 @@ from gaussdsl.numeric.engine import accuracy
 from gaussdsl.numeric.engine.arithmetic import EPS
 from gaussdsl.numeric.engine.factor import Posterior
 from gaussdsl.numeric.engine.ladder import Answer, Question, Source, settle
+from gaussdsl.numeric.engine.nullspace import Improper
 from gaussdsl.numeric.engine.routes import Routes
 from gaussdsl.numeric.engine.rows import Term, joined, pick
 
@@ -29,13 +30,19 @@ class Solution:
         self._routes, self._size = routes, routes.memory.size
         self._alive = alive = np.ones(routes.worlds, bool)
         self._quick = accuracy.QUICK if routes.worlds == 1 else quick
-        totals, sources = settle(routes, Question(lambda posterior, _: posterior.totals, quick=quick), alive)
+        try:
+            totals, sources = settle(
+                routes, Question(lambda posterior, _: posterior.totals, quick=quick), alive
+            )
+        except Improper as found:
+            self.improper, nothing = found.columns, np.zeros((routes.worlds, routes.memory.groups))
+            totals, sources = (nothing - np.inf, nothing, nothing), []
         self.log_det, self.squares, self.dof = map(np.copy, totals)
         self._proper, clash = True, None
         for posterior, _, worlds, places in sources:
-            for place, found in posterior.clashes.items():
+            for place, own in posterior.clashes.items():
                 if place in places:
-                    alive[worlds[places == place]], clash = False, clash or found
+                    alive[worlds[places == place]], clash = False, clash or own
             self._proper &= not posterior.undetermined[places].any()
         if clash and not alive.any():
             raise clash
@@ -131,7 +138,7 @@ class Solution:
         return term if len(worlds) == len(self._alive) else Term(pick(term.coef, worlds), term.cols)
 
     def _rounding(self, term: Term, worlds: Ints) -> tuple[Floats, Floats]:
-        """The errors that adding up their terms would leave in the quantities' means and standard deviations."""
+        """The errors that adding up their terms would leave in the quantities' means and sds."""
         weight = 256 * EPS * abs(self._within(term, worlds).coef)
         mean, var = (np.pad(moment[worlds], [(0, 0), (0, 1)])[:, term.cols] for moment in self._marginals[0])
         return (weight * abs(mean)).sum(2), (weight * np.sqrt(var)).sum(2)

@@ -28,7 +28,7 @@ class Solver:
             routes.shortcut = covariance.route(
                 rows, self._memory.size, lambda size, rest: Solver(size).solve(rest)
             )
-        # A search asks for the evidence again and again, and so has less time for digits that it does not need.
+        # A search asks for the evidence again and again, so it has little time for spare digits.
         quick = accuracy.QUICK if routes.worlds == 1 and not self._used else accuracy.QUICK / 20
         self._used = True
         return Solution(routes, quick)

@@ -1,4 +1,4 @@
-"""The triangular factor of a tall matrix, read a piece at a time: by its Gram matrix if that is safe, or by QR."""
+"""The triangular factor of a tall matrix, a piece at a time: by its Gram matrix if that is safe, or by QR."""
 
 from __future__ import annotations
 

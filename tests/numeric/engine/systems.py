@@ -81,8 +81,9 @@ def random_system(rng, worlds=1, hard=True, tall=False, process=False):
     return size, system
 
 
-def close(ours, exact, scale, tolerance=1e-8):
-    assert (abs(ours - exact) <= tolerance * scale + 1e-200).all(), (ours, exact)
+def close(ours, exact, scale, tolerance=1e-8, floor=1e-12):
+    """`floor` allows for what is left of an exact 0, since the numbers in these systems are near 1."""
+    assert (abs(ours - exact) <= tolerance * scale + floor).all(), (ours, exact)
 
 
 def check(size, system, terms=(), count=0, step=None, worlds=(0,), tolerance=1e-8):
@@ -114,11 +115,11 @@ def check(size, system, terms=(), count=0, step=None, worlds=(0,), tolerance=1e-
         if truth.dof + size == sum(part.count for part in system):
             assert solution.log_det[w].sum() == pytest.approx(truth.log_det, abs=10 * tolerance)
         close(solution.mean[w], truth.mean, np.sqrt(truth.var) + abs(truth.mean), tolerance)
-        close(solution.var[w], truth.var, truth.var, tolerance)
+        close(solution.var[w], truth.var, truth.var, tolerance, 1e-24)
         if count:
             mean, cov = truth.moments(terms, count, w)
             sd, (our_mean, our_var) = np.sqrt(cov.diagonal()), solution.moments(terms, count)
             close(our_mean[w], mean, sd + abs(mean), tolerance)
-            close(our_var[w], sd**2, sd**2, tolerance)
+            close(our_var[w], sd**2, sd**2, tolerance, 1e-24)
             close(solution.cov(terms, count)[w], cov, np.outer(sd, sd), tolerance)
     return solution

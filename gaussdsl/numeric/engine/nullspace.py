@@ -1,0 +1,40 @@
+"""Showing that a big system is improper, without the decimals that would settle it in a small one.
+
+Whether A z = 0 has a solution does not depend on the variances, so all rows are given the same weight.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gaussdsl.arrays import Ints
+from gaussdsl.numeric.engine.cholesky import Cholesky
+from gaussdsl.numeric.engine.pattern import Pattern
+from gaussdsl.numeric.engine.system import System
+
+RIDGE = 1e-11  # makes the matrix definite. It steers the search, and has no part in the verdict.
+NULL = 1e-12  # a row is met if it sums to this share of its terms
+SWEEPS = 8
+
+
+class Improper(Exception):
+    def __init__(self, columns: Ints) -> None:
+        super().__init__(columns)
+        self.columns = columns
+
+
+def free_columns(system: System, pattern: Pattern) -> Ints:
+    """The support of a z that meets every row of a single world; none if no such z is found."""
+    coef = system.coef * (pattern.cols < pattern.size)
+    lengths = np.bincount(np.arange(system.count).repeat(np.diff(pattern.start)), coef[0] ** 2, system.count)
+    var = np.where(lengths > 0, lengths, 1)[None]
+    factor = Cholesky(replace(system, rhs=np.zeros_like(var), var=var), pattern, RIDGE)
+    scale = np.sqrt(factor.precision)
+    z = np.random.default_rng(0).uniform(1, 2, scale.shape) / scale
+    for _ in range(SWEEPS):
+        z -= factor.least_squares(factor.fitted(coef, z))
+    z[~(abs(z) * scale > 1e-10)] = 0
+    met = (abs(factor.fitted(coef, z)) <= NULL * factor.fitted(abs(coef), abs(z))).all()
+    return np.flatnonzero(factor.unsorted(z)[0] * met)

@@ -1,0 +1,136 @@
+"""Systems on which a plain elimination is silently wrong."""
+
+import numpy as np
+import pytest
+
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solver, Term, ladder
+from tests.numeric.engine.systems import ONE, at, chain, check, matrix, rows
+
+Y = np.random.default_rng(1).normal(5, 1, 40)
+T = np.arange(len(Y))
+
+
+@pytest.mark.parametrize("step", [T, None])
+@pytest.mark.parametrize(
+    ("factor", "step_var"), [(0.3, 0), (0.5, 1e-30), (3, 0), (1, 1e-18), (1, 0), (1e-20, 0)]
+)
+def test_a_recursion_with_next_to_no_noise(factor, step_var, step):
+    check(len(Y), chain(Y, factor, 1, step_var, 4), [at(T[1:4]), at(T[:3], -1)], 3, step)
+
+
+@pytest.mark.parametrize("weight", [0.3, 1, 3])
+def test_an_observed_moving_average(weight):
+    check(
+        41,
+        [rows(41, [at(np.arange(41))], 0, 1), rows(40, [at(T + 1), at(T, weight)], Y, 0)],
+        step=np.arange(41),
+    )
+
+
+def test_a_stable_and_an_unstable_recursion_together_suit_no_order():
+    t = T[:20]
+    shrinks, grows = (
+        [at(first + t[1:]), at(first + t[:-1], -factor)] for first, factor in [(0, 0.1), (20, 9)]
+    )
+    system = [rows(19, shrinks, 1, 0), rows(19, grows, -3, 0), rows(20, [at(t), at(20 + t)], Y[:20], 1)]
+    check(40, system, step=np.r_[t, t])
+
+
+def test_a_long_damped_recursion_is_solved_backward():
+    y = np.random.default_rng(2).normal(5, 1, 4000)
+    solution, power = Solver(4000, np.arange(4000)).solve(chain(y, 0.5, 1, 0)), 0.5 ** np.arange(4000)
+    assert solution.mean[0, 0] == pytest.approx(2 + power @ (y - 2) / (power @ power), rel=1e-12)
+    assert solution.var[0, :500] == pytest.approx(0.75 * power[:500] ** 2, rel=1e-11, abs=0)
+
+
+def test_what_cannot_be_solved_in_time_is_refused(monkeypatch):
+    monkeypatch.setattr(ladder, "BUDGET", 0)
+    solution = Solver(len(Y), T).solve(chain(Y, 0.1, 1, 0))
+    with pytest.raises(UnsolvableError, match="cannot be computed accurately"):
+        solution.mean  # noqa: B018
+
+
+@pytest.mark.parametrize("vague", [1e16, 1e40])
+def test_the_variance_of_a_well_measured_sum(vague):
+    both = [at(0, 0.1), at(1, 0.7)]
+    system = [rows(2, [at([0, 1])], 0, vague), rows(1, both, 3, 0.01)]
+    check(2, system, both, 1)
+    check(3, [*system, rows(1, [at(2), at(0, -0.1), at(1, -0.7)], 0, 0, defines=True)])
+
+
+def test_a_constraint_that_repeats_another_up_to_rounding_adds_nothing():
+    system = [rows(2, [at([0, 1])], 0, 1), matrix([[1, 3]], 1, 0)]
+    twice = Solver(2).solve([*system, matrix([[0.1, 0.3]], 0.1, 0)])
+    assert twice.log_evidence == pytest.approx(check(2, system).log_evidence)
+    assert twice.var[0] == pytest.approx([0.9, 0.1])
+
+
+def test_many_exact_observations_on_one_line_agree():
+    x = np.random.default_rng(3).normal(size=60)
+    solution = Solver(2).solve([rows(60, [at(0), at(1, x)], 0.1 + 0.7 * x, 0)])
+    assert solution.mean[0] == pytest.approx([0.1, 0.7])
+    assert solution.dof == 0
+
+
+def test_a_contradiction_names_the_last_observation():
+    seen = rows(3, [at([0, 1, 2])], [2, 4, 7], 0)
+    with pytest.raises(Contradiction) as caught:
+        Solver(3).solve([seen, rows(1, [at(2), at(1, -2), at(0)], 0, 0, defines=True)])
+    assert (caught.value.block, caught.value.row, caught.value.residual) == (0, 2, pytest.approx(1))
+
+
+@pytest.mark.parametrize("count", [8, 500])
+def test_age_period_and_cohort_are_collinear_up_to_rounding(count):
+    rng = np.random.default_rng(4)
+    period, cohort = rng.uniform(2000, 2020, count).round(1), rng.uniform(1950, 1990, count).round(1)
+    design = np.c_[period, np.ones(count), rng.normal(size=count), cohort, (period - cohort).round(1)]
+    assert Solver(5).solve([matrix(design, rng.normal(size=count), 1)]).improper.tolist() == [0, 3, 4]
+
+
+@pytest.mark.parametrize("count", [10, 60])
+def test_a_slope_on_timestamps_in_milliseconds(count):
+    y = np.random.default_rng(5).normal(size=count)
+    check(2, [rows(count, [at(0), at(1, 1.7e12 + np.arange(count))], y, 1)])
+
+
+def test_a_polynomial_of_high_degree():
+    x = np.linspace(-9, -3, 60)
+    check(11, [matrix(x[:, None] ** np.arange(11), np.sin(x) + Y[0] * np.cos(40 * x), 1)], tolerance=1e-6)
+
+
+def test_a_big_system_is_shown_to_be_improper_without_decimals():
+    t = np.arange(20_000)
+    walk, seen = chain(np.sin(t))
+    system = [walk, rows(len(t), [at(t), at(len(t), 0.3)], seen.rhs, 1), rows(1, [at(len(t) + 1)], 0, 1)]
+    assert Solver(len(t) + 2, np.r_[t, -1, -1]).solve(system).improper.tolist() == list(range(len(t) + 1))
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1e60])
+def test_the_units_do_not_matter(unit):
+    cov = np.array([[1, 2, 0], [2, 4, 0], [0, 0, 1]]) * np.outer([unit, 1, 1], [unit, 1, 1])
+    solution = Solver(3).solve([rows(3, [at([0, 1, 2])], 0, cov), rows(1, [at(0)], unit, 0)])
+    assert solution.mean[0] == pytest.approx([unit, 2, 0], rel=1e-14, abs=0)
+    assert solution.var[0] == pytest.approx([0, 0, 1], abs=0)
+
+
+@pytest.mark.parametrize("side", [2, 10, 300])
+@pytest.mark.parametrize(("corner", "eigenvalue"), [([[1, 3], [3, 1]], -2), ([[1, 0.5], [0.4, 1]], np.nan)])
+def test_a_matrix_that_is_no_covariance(side, corner, eigenvalue):
+    cov = np.eye(side)
+    cov[:2, :2] = corner
+    with pytest.raises(Indefinite) as caught:
+        Solver(side).solve([rows(1, [at(0)], 0, 1), rows(side, [at(np.arange(side))], 0, cov)])
+    assert (caught.value.block, caught.value.eigenvalue) == (1, pytest.approx(eigenvalue, nan_ok=True))
+
+
+def test_a_fault_costs_only_its_own_world():
+    var, rhs = np.array([[1.0], [0], [-1], [np.nan], [1]]), np.array([[1.0], [1], [1], [1], [np.inf]])
+    solution = Solver(1).solve([rows(1, [at(0)], 0, 0), Rows(1, [Term(ONE, np.array([[0]]))], rhs, var)])
+    assert solution.log_evidence == pytest.approx([-(1 + np.log(2 * np.pi)) / 2, *[-np.inf] * 4])
+    assert not solution.mean.any()
+
+
+def test_numbers_that_are_not_finite_are_refused():
+    with pytest.raises(UnsolvableError, match="not a finite number"):
+        Solver(1).solve([rows(1, [at(0)], np.nan, 1)])

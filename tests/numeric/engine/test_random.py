@@ -1,0 +1,33 @@
+"""Random small systems against the oracle, on each route and in each way of running the kernels."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gaussdsl.numeric.engine import kernel, pattern, processes, routes
+from tests.numeric.engine.systems import check, random_system, random_terms
+
+ROUTES = {
+    "rotations": ({}, {}),
+    "lanes": ({}, {"worlds": 16}),
+    "pooled": ({}, {"tall": True, "worlds": 2}),
+    "cholesky": ({(routes, "WIDE"): 0, (pattern, "WIDE"): 2}, {"worlds": 2}),
+    "compiled": ({(kernel, "PATIENCE"): 0}, {}),
+    "compiled cholesky": ({(kernel, "PATIENCE"): 0, (routes, "WIDE"): 0, (pattern, "WIDE"): 3}, {}),
+    "covariance": ({(processes, "SIDE"): 3}, {"process": True, "worlds": 2}),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@settings(max_examples=settings().max_examples // 4)
+@given(seed=st.integers(0, 10**9), hard=st.booleans())
+def test_a_random_system_matches_the_oracle(route, seed, hard):
+    rng, (constants, options) = np.random.default_rng(seed), ROUTES[route]
+    size, system = random_system(rng, hard=hard, **options)
+    step = rng.integers(-1, 3, size) if seed % 2 else None
+    with pytest.MonkeyPatch.context() as patch:
+        for (module, name), value in ({(kernel, "PATIENCE"): np.inf} | constants).items():
+            patch.setattr(module, name, value)
+        worlds = {0, options.get("worlds", 1) - 1}
+        check(size, system, random_terms(rng, 3, size, 1), 3, step, worlds, 1e-6 if hard else 1e-9)
