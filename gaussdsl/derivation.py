@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import sympy as sp
 
 from gaussdsl import limits
@@ -76,25 +78,19 @@ class Formulas:
 
     @cached_property
     def mean(self) -> Term:
-        return self._derivation._inlined(self._answer.mean, self._answer.size, column=True)
+        return self._derivation._inlined(self._answer.mean)
 
     @cached_property
     def var(self) -> Term:
-        return self._derivation._inlined(self._answer.var, self._answer.size)
+        return self._derivation._inlined(self._answer.var)
 
     @cached_property
     def mode(self) -> Term:
-        return self._derivation._inlined(self._answer.mode, self._answer.size, column=True)
+        return self._derivation._inlined(self._answer.mode)
 
     @cached_property
     def params(self) -> dict[str, Term]:
-        inlined, size = self._derivation._inlined, self._answer.size
-        return {
-            key: inlined(
-                value, size if key in ("mean", "loc", "var", "scale") else None, key in ("mean", "loc")
-            )
-            for key, value in self._answer.params.items()
-        }
+        return {key: self._derivation._inlined(value) for key, value in self._answer.params.items()}
 
     @cached_property
     def forms(self) -> dict[str, Term]:
@@ -126,6 +122,26 @@ class Values:
     params: dict[str, Any]
     forms: dict[str, Any]
     var_forms: dict[str, Any]
+
+
+def _number(term: Term, plate: Plate, evaluator: Evaluator) -> Any:
+    if term is None:
+        return None
+    value = numbers.floats(squeezed(evaluator(term, plate)))
+    return value.copy() if value.ndim else float(value)
+
+
+def _values(answer: Answer, evaluator: Evaluator) -> Values:
+    """A form that needs the inverse of a singular matrix is left out."""
+    moments = (_number(term, answer.plate, evaluator) for term in (answer.mean, answer.var, answer.mode))
+    params = {key: _number(term, answer.plate, evaluator) for key, term in answer.params.items()}
+    found = Values(*moments, params, {}, {})
+    for forms, worked in ((answer.forms, found.forms), (answer.var_forms, found.var_forms)):
+        for form, term in forms.items():
+            with suppress(numbers.NoValue):
+                value = _number(term, answer.plate, evaluator)
+                worked |= {form: value} if np.isfinite(value).all() else {}
+    return found
 
 
 class Evaluated(dict[str, Values]):
@@ -224,23 +240,12 @@ class Derivation(Mapping[str, Formulas]):
         worked = Derivation(self._givens.completed(data, values)) if data or values else self
         evaluator, found = worked._givens.evaluator(worked._model, limits.STEPS), worked._found
 
-        def number(term: Term, plate: Plate) -> Any:
-            if term is None:
-                return None
-            value = numbers.floats(squeezed(evaluator(term, plate)))
-            return value.copy() if value.ndim else float(value)
-
         result = Evaluated()
         try:
             for name, a in found.answers.items():
                 if a.family:
-                    moments = (number(term, a.plate) for term in (a.mean, a.var, a.mode))
-                    tables = (
-                        {key: number(v, a.plate) for key, v in t.items()}
-                        for t in (a.params, a.forms, a.var_forms)
-                    )
-                    result[name] = Values(*moments, *tables)
-            result.log_evidence = None if found.hypers else number(found.evidence, ())
+                    result[name] = _values(a, evaluator)
+            result.log_evidence = None if found.hypers else _number(found.evidence, (), evaluator)
         except numbers.NoValue as reason:
             raise DataError(f"the formulas cannot be worked out: {reason}") from None
         if not result and found.evidence is None:

@@ -18,6 +18,7 @@ from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric import loading
 from gaussdsl.numeric.dataset import columns
 from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.result import Result
 from gaussdsl.symbolic.document import Equation, Line, Section, say
 from gaussdsl.symbolic.evaluation import EXACT, Cells, Evaluator
 from gaussdsl.symbolic.translation import Facts, Translator
@@ -99,12 +100,16 @@ class Givens:
     def plan(self) -> tuple[Plan, str | None]:
         """The plan, or an empty one and the reason that there is none."""
         try:
-            return plan(self.graph, self.signature), None
+            found = plan(self.graph, self.signature)
         except UnsolvableError as error:
             reason = error.cause.removeprefix("this is not conjugate: ") + (
                 f". To mend it: {error.fix}" if error.fix else ""
             )
             return Plan(self.graph, self.signature, (), ()), reason
+        whole = self.problem and not self.symbolic and self.problem.signature == self.signature
+        if self.problem and whole and not found.parts[1:]:
+            Result(self.problem)  # data that `run` refuses gets no answer key
+        return found, None
 
     def facts(self) -> Facts:
         problem = self.problem

@@ -70,7 +70,7 @@ class Chain(Solved):
             )
         mean, var = self.ahead.symbol, self.spread.symbol
         self._lines += [say("Predict one step ahead."), *self._shown(mean, var)]
-        for k, (H, y, R, present) in enumerate(space.observations):
+        for k, (H, y, R, present, pooled) in enumerate(space.observations):
             if k:
                 mean = self._step("m", mean, "the mean so far", plate)
                 var = self._step("P", var, "its variance", plate, kind=Kind.WEIGHT, symmetric=True)
@@ -85,7 +85,13 @@ class Chain(Solved):
             )
             K = self._step("K", present * var * Transposed(H) / S, "the Kalman gain", plate, kind=Kind.WEIGHT)
             row = Row(Linear(error), plate, S, size=tm.shape(error)[0], scale=space.scale)
-            self.evidence.close(self.evidence.weighted(row, present))
+            if pooled:  # its rows' normalisers are counted already, and a step may have no rows
+                self.evidence.constants.append(
+                    Constant(plate, ZERO, ONE, sp.log(1 + tm.narrowed(H * var * Transposed(H)) / R))
+                )
+            self.evidence.close(
+                replace(row, var=None, weight=1 / S) if pooled else self.evidence.weighted(row, present)
+            )
             mean, var = mean + K * error, tm.Factors(tm.Group(1 - K * H), var)
         self.m.value, self.P.value = mean, var
         self._lines += [

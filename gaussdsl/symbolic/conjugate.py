@@ -159,7 +159,6 @@ class Update:
         theta, plate = self.theta, self.plate + self.categories
         element = tm.entry(theta, *tm.indices(self.categories)) if self.categories else theta
         answer = describe(Answer(self.block.name, element, plate), self.family, self.posterior, self.ops)
-        answer.size = tm.shape(element)[0]
         law = Equation(
             Of("", (theta,), self.seen), Law(self.family.name, self.posterior), relation="~", plate=plate
         )

@@ -111,7 +111,6 @@ class Answer:
     var_forms: dict[str, Term] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
     given: tuple[str, ...] = ()  # the unknowns that the formulas take as known
-    size: Term = None  # of a vector
 
 
 @dataclass

@@ -26,7 +26,7 @@ FUNCTIONS: dict[type, Callable[..., Term]] = {
     sp.sin: np.sin,
     sp.cos: np.cos,
     sp.atan2: np.arctan2,
-    sp.loggamma: NUMPY.lgamma,
+    tm.LogGamma: NUMPY.lgamma,
     sp.besseli: lambda order, x: special.iv(order, x),
     tm.LogBeta: NUMPY.log_beta,
     tm.LogFactorial: lambda n: NUMPY.lgamma(n + 1),
@@ -128,6 +128,8 @@ class Evaluator:
             full = np.broadcast_shapes(value.shape, inner[term.args[1]].shape, inner[term.args[4]].shape)
             self._require(math.prod(full))
             return np.moveaxis(np.broadcast_to(value, full)[..., 0, 0], (0, 1), (-2, -1))
+        if isinstance(term, tm.Masked) and not self._value(term.args[1], indices).any():
+            return self._lifted(np.zeros(self._shape(term)))
         parts = [self._value(part, indices) for part in term.args]
         self._require(math.prod(np.broadcast_shapes(*(part.shape[:-2] for part in parts))))
         return self._combined(term, parts)
@@ -177,6 +179,10 @@ class Evaluator:
                 return entries.reshape(*entries.shape[:-2], -1, int(term.args[0]))
             case tm.Ones():
                 return self._lifted(np.ones((int(first.item()), 1)))
+            case tm.Zeros():
+                return self._lifted(np.zeros((int(first.item()), 1)))
+            case tm.Identity():
+                return self._matrix(self._lifted([[1]]), int(first.item()))
             case tm.Unit():
                 return self._lifted(first == np.arange(1, int(parts[1].item()) + 1)[:, None])
             case tm.Diagonal():

@@ -12,6 +12,7 @@ from gaussdsl.symbolic.translation import Translator
 
 PLAIN: dict[type, Callable[..., Term]] = {
     tm.Group: lambda term: term,
+    sp.Pow: tm.power,
     tm.Ordered: sp.Add,
     tm.Factors: sp.Mul,
     tm.Transposed: sp.Transpose,
@@ -19,14 +20,17 @@ PLAIN: dict[type, Callable[..., Term]] = {
     tm.Ones: lambda size: sp.OneMatrix(size, 1),
     tm.Unit: lambda k, size: sp.Identity(size)[:, k - 1 : k],
     tm.Diagonal: sp.DiagMatrix,
+    tm.Identity: sp.Identity,
+    tm.Zeros: lambda size: sp.ZeroMatrix(size, 1),
     tm.Trace: sp.Trace,
     tm.Entry: lambda array, row, column: sp.matrices.expressions.matexpr.MatrixElement(
         array, row - 1, column - 1
     ),
     tm.LogDet: lambda matrix: sp.log(sp.Determinant(matrix)),
-    tm.LogBeta: lambda a, b: sp.loggamma(a) + sp.loggamma(b) - sp.loggamma(a + b),
-    tm.LogFactorial: lambda n: sp.loggamma(n + 1),
-    tm.LogChoose: lambda n, k: sp.log(sp.binomial(n, k)),
+    tm.LogGamma: lambda x: _log_gamma(x),
+    tm.LogBeta: lambda a, b: _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b),
+    tm.LogFactorial: lambda n: _log_gamma(n + 1),
+    tm.LogChoose: lambda n, k: _log_gamma(n + 1) - _log_gamma(k + 1) - _log_gamma(n - k + 1),
     tm.NormalCdf: lambda z: sp.erfc(-z / sp.sqrt(2)) / 2,
     tm.Holds: lambda condition: _indicator(condition),
     tm.Masked: sp.Mul,
@@ -47,17 +51,13 @@ class Exporter:
         self._done: dict[Term, Term] = {}
         self._lengths: dict[str, int] = {}
 
-    def __call__(self, term: Term, size: Term = None, column: bool = False) -> Term:
-        """`size` is the side of the matrix, or the length of the `column`, that a scalar stands for."""
+    def __call__(self, term: Term) -> Term:
         if term is None:
             return None
         if self.inline:
             fix = "use .forms and .definitions, which name the intermediates, or evaluate()"
             limits.require(self._length(term), limits.FORMULA, "terms in one formula", fix=fix)
-        found = self._export(term)
-        if size in (None, 1) or found.is_Matrix:
-            return found
-        return found * (sp.OneMatrix(self._export(size), 1) if column else sp.Identity(self._export(size)))
+        return self._export(term)
 
     def _length(self, term: Term) -> int:
         """In full. Definitions are measured oldest first, so that nothing recurses deeply."""
@@ -91,15 +91,12 @@ class Exporter:
             return self._cases(*parts)
         if isinstance(term, tm.Greatest):
             return _greatest(*parts)
-        if term.is_Pow and parts[0].is_Rational and parts[1].is_Rational:
-            digits = max(abs(parts[0].p), parts[0].q).bit_length() * abs(parts[1]) * 3 // 10
-            limits.require(int(digits), 10 * limits.DIGITS, "digits in a power")
         matrices = [part for part in parts if getattr(part, "is_Matrix", False)]
         if matrices and (term.is_Add or isinstance(term, tm.Ordered)):
             return sp.MatAdd(
                 *(part if part.is_Matrix else part * sp.Identity(matrices[0].rows) for part in parts)
             )
-        if matrices and term.is_Mul:
+        if matrices and (term.is_Mul or isinstance(term, tm.Masked)):
             return sp.MatMul(
                 *(
                     factor
@@ -122,13 +119,7 @@ class Exporter:
         if self.inline and definition and (value := self.names.opened(term)) != term:
             if definition.average and definition.plate:
                 value = _guarded(value)
-            found = self._export(value)
-            isotropic = not (term.is_commutative or found.is_Matrix)
-            return (
-                self._export(tm.Group(value)) * sp.Identity(self._export(tm.shape(term)[0]))
-                if isotropic
-                else found
-            )
+            return self._export(tm.filled(value, tm.shape(term)))
         places = list(map(self._export, tm.subscripts(term)))
         if symbol.is_commutative:
             return sp.Indexed(sp.IndexedBase(symbol.name), *places) if places else sp.Symbol(symbol.name)
@@ -171,6 +162,10 @@ class Exporter:
         return self._export(
             tm.Table(tm.Total(tm.Entry(body, k, l), *over), k, tm.ONE, rows, l, tm.ONE, columns)
         )
+
+
+def _log_gamma(x: Term) -> Term:
+    return sp.loggamma(x, evaluate=bool(x.is_Rational and x <= 20))
 
 
 def _guarded(ratio: Term) -> Term:

@@ -11,7 +11,6 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Line, Section, say
 from gaussdsl.symbolic.elimination import Elimination
 from gaussdsl.symbolic.evidence import Evidence
-from gaussdsl.symbolic.linear import Linear, name_of
 from gaussdsl.symbolic.moments import Moments
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.rows import System, read_whole
@@ -102,25 +101,12 @@ class Plates(Solved):
 
     def affine(self, name: str, term: Term, plate: Plate) -> Normal:
         linear = self.system.linear(term)
-        scales = {self._scale(element) for element in linear.coefficients}
-        if len(scales) > 1:
-            raise NoFormula("it mixes variables whose unknown variances differ")
         mean = linear.constant + sp.Add(
             *(tm.narrowed(c * self.moments.expected(e)) for e, c in linear.coefficients.items())
         )
         return self.named(
-            name, mean, self.moments.covariance(linear, linear, plate), plate, next(iter(scales), None)
+            name, mean, self.moments.covariance(linear, linear, plate), plate, self.moments.scale(linear)
         )
-
-    def _scale(self, element: Term) -> Term:
-        names = [name for name in self.stages if Linear(tm.ZERO, {element: tm.ONE}).elements(name)]
-        conditional = self.stages[names[0]].conditional
-        if conditional.scale is None or not tm.varies(conditional.scale, conditional.unknown.plate):
-            return conditional.scale
-        if not name_of(element):
-            raise NoFormula("it mixes variables whose unknown variances differ")
-        own = tm.indices(conditional.unknown.plate)
-        return tm.put(conditional.scale, dict(zip(own, tm.subscripts(element), strict=True)))
 
 
 def log_base(evidence: Evidence, jacobian: Term) -> Term:

@@ -9,7 +9,7 @@ from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.linear import Linear, Unknown, name_of, split
 from gaussdsl.symbolic.merging import Conditional
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.terms import ZERO, Plate, Term, Transposed
+from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Term, Transposed
 
 
 class Moments:
@@ -32,6 +32,8 @@ class Moments:
         name, plate, linear = unknown.name, unknown.plate, conditional.linear
         how = {"tags": ["", name] if alone or plate else [name], "kind": Kind.WEIGHT, "symmetric": True}
         self.means[name] = names.posterior_mean(name, self.expected(conditional.mean), plate)
+        if conditional.scale is None:
+            conditional.scale = self.scale(linear)
         if linear.coefficients:
             words = say("the conditional variance of {}", unknown.symbol)
             conditional.var = names.shorten("C", conditional.var, words, plate, **how)
@@ -40,6 +42,25 @@ class Moments:
         self.vars[name] = (
             var if brief else names.define("V", var, say("the variance of {}", unknown.symbol), plate, **how)
         )
+
+    def scale(self, linear: Linear) -> Term:
+        """The unknown that an affine term's variance is a multiple of, if there is one."""
+        found = set()
+        for element in linear.coefficients:
+            for name in (
+                [name_of(element)] if name_of(element) else filter(linear.elements, self.conditionals)
+            ):
+                conditional = self.conditionals[name]
+                if conditional.scale is not None:
+                    found.add(self._at(conditional.scale, element) if name_of(element) else conditional.scale)
+                    found |= (
+                        {None}
+                        if not name_of(element) and tm.varies(conditional.scale, conditional.unknown.plate)
+                        else set()
+                    )
+        if len(found) > 1:
+            raise NoFormula("it mixes variables whose unknown variances differ")
+        return next(iter(found), None)
 
     def expected(self, term: Term) -> Term:
         """An affine term, with each unknown's mean in its place."""

@@ -58,13 +58,19 @@ class Normals:
         return answer
 
     def answer(self, name: str, symbol: Term, plate: Plate, normal: Normal, logged: bool = False) -> Answer:
-        answer, ops = Answer(name, symbol, plate, size=tm.shape(symbol)[0]), Symbols(self.names)
-        mean, var = normal.mean, normal.var
+        answer, ops = Answer(name, symbol, plate), Symbols(self.names)
+        size = tm.shape(symbol)[0]
+        mean, var = tm.filled(normal.mean, (size, tm.ONE)), normal.var
         if logged and (not symbol.is_commutative):
             raise NoFormula("it is a vector on the log scale")
         if normal.scale is None or var == 0:
             family = DISTRIBUTIONS["LogNormal" if logged else "N"]
-            describe(answer, family, dict(zip(family.names, (mean, var), strict=True)), ops)
+            describe(
+                answer,
+                family,
+                dict(zip(family.names, (mean, tm.filled(var, (size, size))), strict=True)),
+                ops,
+            )
         else:
             assert self.student
             df, factor = self.student(normal.scale)
@@ -77,7 +83,9 @@ class Normals:
             params = {
                 "df": df,
                 "loc": mean,
-                "scale": sp.sqrt(var * factor) if symbol.is_commutative else var * factor,
+                "scale": sp.sqrt(var * factor)
+                if symbol.is_commutative
+                else tm.filled(var * factor, (size, size)),
             }
             if symbol.is_commutative:
                 describe(answer, DISTRIBUTIONS["LogStudentT" if logged else "StudentT"], params, ops)
@@ -91,7 +99,16 @@ class Normals:
         law = Law(answer.family or "", answer.params)
         answer.lines = [Equation(Of("", (symbol,), self.seen), law, relation="~", plate=plate)]
         answer.forms, answer.var_forms = (
-            ({}, {}) if logged else (normal.forms, normal.var_forms if normal.scale is None else {})
+            ({}, {})
+            if logged
+            else (
+                normal.forms,
+                {
+                    form: tm.filled(each, (size, size))
+                    for form, each in normal.var_forms.items()
+                    if normal.scale is None
+                },
+            )
         )
         self._show_forms(answer, normal)
         if logged and answer.family == "LogNormal":

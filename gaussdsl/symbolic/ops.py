@@ -22,7 +22,7 @@ class Symbols(Ops):
         self.log, self.exp, self.sqrt, self.floor = lambda x: tm.log(self.value(x)), sp.exp, sp.sqrt, sp.floor
         self.cos, self.sin, self.atan2 = sp.cos, sp.sin, lambda y, x: sp.atan2(y, x, evaluate=False)
         self.maximum, self.minimum = _extreme(sp.Max), _extreme(sp.Min)
-        self.lgamma = lambda x: sp.loggamma(x, evaluate=self.value(x) in (1, 2))
+        self.lgamma = lambda x: tm.LogGamma(self.value(x))
         self.where = self._where
         self.log_i0e = lambda x: sp.log(sp.besseli(0, x)) - x
         self.log_bessel_ratio = lambda x: sp.log(sp.besseli(1, x) / sp.besseli(0, x))
@@ -76,7 +76,7 @@ def _extreme(kind: Term) -> Term:
 
 def _multi_lgamma(a: Term, p: Term) -> Term:
     k = tm.unused(sp.Symbol("k"), a.free_symbols | p.free_symbols)
-    return p * (p - 1) / 4 * sp.log(sp.pi) + tm.total(sp.loggamma(a + (1 - k) / 2), (tm.Range(k, tm.ONE, p),))
+    return p * (p - 1) / 4 * sp.log(sp.pi) + tm.total(tm.LogGamma(a + (1 - k) / 2), (tm.Range(k, tm.ONE, p),))
 
 
 def density(family: Distribution, ops: Symbols, x: Term, params: Mapping[str, Term]) -> Term:

@@ -80,11 +80,7 @@ class Page:
 
 
 def _filled(value: tm.Term, symbol: tm.Term) -> tm.Term:
-    """A scalar that stands for a matrix, with its identity."""
-    square = not symbol.is_commutative and tm.shape(symbol)[1] != 1
-    return (
-        value * tm.Array("I", tm.shape(symbol)) if square and value.is_commutative and value != 0 else value
-    )
+    return value if value == 0 else tm.filled(value, tm.shape(symbol))
 
 
 def _is_lagged(read: Definition, reader: Definition) -> bool:

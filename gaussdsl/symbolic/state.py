@@ -4,18 +4,33 @@ The state holds each recursive variable, as many of its lags as are read, and th
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import sympy as sp
 
+from gaussdsl.errors import ModelError
 from gaussdsl.language import Draw, Index, Statement
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Line, say
-from gaussdsl.symbolic.linear import Linear, Row, name_of
+from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
+from gaussdsl.symbolic.pooling import pool
 from gaussdsl.symbolic.rows import System
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Range, Term, Transposed
 
 LONGEST = 40  # state
+
+
+class Observation(NamedTuple):
+    """y = H state + noise(R), at the steps where `present` is 1. A `pooled` one is the mean of a step's rows."""
+
+    H: Term
+    y: Term
+    R: Term
+    present: Term
+    pooled: bool
+
+
 Piece = tuple[Term, Term, Linear, Term]  # from step, to step, mean and variance
 
 
@@ -42,6 +57,17 @@ class StateSpace:
             name: [self._piece(s) for s in graph.variables[name].statements] for name in self.members
         }
         self.predictions = {name: self._only_row(name) for name in unknowns if name not in self.members}
+        for name in graph.recursive.keys() & self.members:
+            if (
+                any(ref.name == name for s in graph.variables[name].statements for ref in s.references)
+                and not self.pieces[name][1:]
+            ):
+                statement = graph.variables[name].statements[0]
+                raise ModelError(
+                    f"the recursion for {name} has no start",
+                    statement.span,
+                    f"add one, as in {name}[1] ~ N(0, 100)",
+                )
         starts = [low for name in self.members if unknowns[name].plate for low, *_ in self.pieces[name]]
         if not all(low.is_Integer for low in starts):
             raise NoFormula("the chain starts at a step that is not a number")
@@ -53,23 +79,12 @@ class StateSpace:
             unknowns[name] = replace(
                 unknowns[name], plate=(*outer, time._replace(low=low, high=self.time.high))
             )
-        seen = [self._observation(s) for s in system.statements if s.targets[0].name in system.known]
-        self.slots = self._slots([mean for mean, *_ in seen])
+        seen = [self._seen(s) for s in system.statements if s.targets[0].name in system.known]
+        self.slots = self._slots([row.error for row, _ in seen])
         self.lines: list[Line] = []
         self._state()
-        self.observations = [
-            (
-                self._matrix("H", self.loading(mean, self.t), "what is observed of the state"),
-                y - mean.constant,
-                var,
-                present,
-            )
-            for mean, y, var, present, _ in seen
-        ]
-        lows = {low - self.first for *_, low in seen}
-        if lows - {0} and lows != {1}:
-            raise NoFormula("the observations do not start with the chain")
-        self.late = lows == {1}
+        self.late = {low - self.first for _, low in seen} == {1}
+        self.observations = [self._observation(row, low) for row, low in seen]
         self._dynamics()
 
     def _reads(self, name: str) -> list[Term]:
@@ -122,26 +137,57 @@ class StateSpace:
             mean = Linear(mean.constant, {moved.get(e, e): c for e, c in mean.coefficients.items()})
         return low, high, mean, row.var
 
-    def _observation(self, statement: Statement) -> tuple[Linear, Term, Term, Term, Term]:
-        low, high, renaming = self._steps(statement)
-        model, graph, name = self.model, self.system.graph, statement.targets[0].name
-        if high != self.time.high or graph.variables[name].statements[1:] or not statement.operands:
+    def _seen(self, statement: Statement) -> tuple[Row, Term]:
+        """An observed statement as a row for each step, and its first step."""
+        model, name = self.model, statement.targets[0].name
+        if self.system.graph.variables[name].statements[1:] or not statement.operands:
             raise NoFormula(f"{name} does not keep step with the chain")
-        present = model.present(name, model.plate(statement))
         if isinstance(statement, Draw) and statement.targets[1:]:
-            y, mean = (
+            y, var = (
                 tm.block([model.term(part)] for part in statement.targets),
-                model.term(statement.params["mean"]),
+                model.parameter(statement, "var"),
             )
-            var = model.parameter(statement, "var")
-            var, mean = (
-                var if self.scale is None else tm.put(var, {self.scale: ONE}),
-                self.system.linear(mean),
+            error = Linear(y) - self.system.linear(model.term(statement.params["mean"]))
+            row = Row(
+                error, model.plate(statement), var if self.scale is None else tm.put(var, {self.scale: ONE})
             )
         else:
             (row,) = self.system.of(statement, masked=False)
-            y, var, mean = row.error.constant, row.var, Linear(ZERO, row.error.times(-ONE).coefficients)
-        return mean.put(renaming), *(tm.put(each, renaming) for each in (y, var, present)), low  # type: ignore[return-value]
+        present = model.present(name, row.plate)
+        if any(
+            isinstance(place, tm.At) for element in row.error.coefficients for place in tm.subscripts(element)
+        ):
+            return self._pooled(self.system.evidence.weighted(row, present)), self.first
+        low, high, renaming = self._steps(statement)
+        if high != self.time.high or not (low - self.first).is_nonnegative:
+            raise NoFormula(f"{name} does not keep step with the chain")
+        return replace(row, weight=present).put(renaming), low
+
+    def _pooled(self, row: Row) -> Row:
+        """Rows that look their step up, as each step's mean."""
+        element, *others = row.error.coefficients
+        unknown = Unknown(name_of(element), self._element(name_of(element), 0), self.plate)
+        grouping = Grouping(row.plate, element, self.plate)
+        row = row.put(grouping.renaming)
+        both = (
+            not others
+            and row.size == 1
+            and pool(row, tm.put(element, grouping.renaming), grouping, unknown, self.names)
+        )
+        if not both:
+            raise NoFormula("the observations look up their steps, and read more than one number there")
+        self.system.evidence.close(both[1])
+        return both[0]
+
+    def _observation(self, row: Row, low: Term) -> Observation:
+        H = self._matrix("H", self.loading(row.error.times(-ONE), self.t), "what is observed of the state")
+        if row.var is None:
+            return Observation(H, row.error.constant, 1 / row.weight, ONE, True)
+        if low == self.first or self.late:
+            return Observation(H, row.error.constant, row.var, row.weight, False)
+        begun = tm.Holds(self.t >= low)
+        present = begun if row.weight == 1 else tm.Masked(row.weight, begun)
+        return Observation(H, tm.Masked(row.error.constant, begun), row.var, present, False)
 
     def _lag(self, element: Term, now: Term) -> int:
         if name_of(element) not in self.members:
@@ -204,13 +250,13 @@ class StateSpace:
         return self.names.define(stem, value, words, self.plate, kind=kind, symmetric=symmetric)
 
     def _dynamics(self) -> None:
-        ((h, y, r, present), *others) = self.observations or [(ZERO,) * 4]
+        ((h, y, r, present, pooled), *others) = self.observations or [(ZERO,) * 5]
         flat = self.size == 1 and any(
             p[3] is sp.oo and p[0] == p[1] == self.first for p in self.pieces[self.members[0]]
         )
         self.solved_start = (
             flat
-            and not (others or self.late)
+            and not (others or self.late or pooled)
             and present == 1
             and h.is_Number
             and h != 0

@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from gaussdsl import limits
+from gaussdsl.errors import Span
+
 Term = Any  # a sympy expression
 Shape = tuple[Term, Term]
 ZERO, ONE, HALF = sp.S.Zero, sp.S.One, sp.S.Half
@@ -140,6 +143,18 @@ class Ones(Node):
     is_commutative = False
 
 
+class Zeros(Node):
+    """(length)."""
+
+    is_commutative = False
+
+
+class Identity(Node):
+    """(side). It is written only where a scalar would mislead."""
+
+    is_commutative = False
+
+
 class Unit(Node):
     """(position, length): the vector that is 1 there and 0 elsewhere."""
 
@@ -182,6 +197,13 @@ class Entry(Scalar):
 
 class LogDet(Scalar):
     """(matrix)."""
+
+
+class LogGamma(Scalar):
+    """(x). sympy's own would work out the factorial of any whole number."""
+
+    def __new__(cls, x: Term) -> Term:
+        return ZERO if x in (1, 2) else super().__new__(cls, x)
 
 
 class LogBeta(Scalar):
@@ -288,8 +310,10 @@ def shape(term: Term) -> Shape:
             return term.shape
         case Block():
             return sp.Integer(len(term.rows)), term.args[0]
-        case Ones() | Unit():
+        case Ones() | Zeros() | Unit():
             return term.args[-1], ONE
+        case Identity():
+            return term.args[0], term.args[0]
         case Table():
             return term.args[3], term.args[6]
         case Transposed():
@@ -319,6 +343,15 @@ def entry(array: Term, *places: Term) -> Term:
     else:
         found = ONE if isinstance(rest, Ones) else Entry(rest, *places)
     return sp.Mul(*scalars) * found
+
+
+def filled(term: Term, wanted: Shape) -> Term:
+    """A scalar as the vector or the square matrix that it stands for."""
+    if not term.is_commutative or wanted == (ONE, ONE):
+        return term
+    if wanted[1] == 1:
+        return term * Ones(wanted[0]) if term != 0 else Zeros(wanted[0])
+    return term * Identity(wanted[0]) if term != 0 else Zeros(wanted[0]) * Transposed(Zeros(wanted[1]))
 
 
 def ungrouped(term: Term) -> Term:
@@ -429,6 +462,25 @@ def log(term: Term) -> Term:
     return -sp.log(term.base) if term.is_Pow and term.exp == -1 else sp.log(term)
 
 
+def digits(term: Term) -> int:
+    """Of the longest number in a term."""
+    return (
+        max((max(abs(number.p), number.q).bit_length() for number in term.atoms(sp.Rational)), default=0)
+        * 3
+        // 10
+    )
+
+
+def power(base: Term, exponent: Term, span: Span | None = None) -> Term:
+    """sympy works out a power of a number at once, however long that takes."""
+    number = base if base.is_number else base.as_coeff_Mul()[0]
+    if exponent.is_number and number not in (0, 1, -1):
+        limits.require(
+            int(abs(exponent).evalf()) * max(1, digits(number)), 10 * limits.DIGITS, "digits in a power", span
+        )
+    return base**exponent
+
+
 def put(term: Term, values: Mapping[Term, Term]) -> Term:
     """Substitute, leaving alone what a sum binds, and renaming it if it would capture a new index."""
     if term in values:
@@ -442,7 +494,7 @@ def put(term: Term, values: Mapping[Term, Term]) -> Term:
         bound = unused(index, taken | body.free_symbols) if index in taken else index
         return term.func(put(body, inner | {index: bound}), bound, put(low, values), put(high, values))
     parts = tuple(put(part, values) for part in term.args)
-    return term if parts == term.args else term.func(*parts)
+    return term if parts == term.args else power(*parts) if term.is_Pow else term.func(*parts)
 
 
 def unused(index: Term, taken: Iterable[Term]) -> Term:

@@ -1,10 +1,12 @@
 """The model's expressions as terms, and its statements' plates."""
 
+import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 
+import numpy as np
 import sympy as sp
 
 from gaussdsl import limits
@@ -241,7 +243,7 @@ class Translator:
             return self._elementwise(operator.truediv if node.op == "/" else sp.Pow, node)
         if node.op == "/" and right == 0:
             raise ModelError("this divides by 0", node.span)
-        return left / right if node.op == "/" else _power(left, right, node)
+        return left / right if node.op == "/" else _finite(tm.power(left, right, node.span), node)
 
     def _elementwise(self, function: Term, node: Expr) -> Term:
         rows, columns = self.shape(self.sizes.shapes[id(node)])
@@ -254,13 +256,17 @@ class Translator:
         if name == "len" and axes:
             return self.size(axes[0])
         if name == "eye":
-            return tm.Array("I", self.shape(self.sizes.shapes[id(node)]), True) if self._verbatim else ONE
+            return tm.Identity(self.size(self.sizes.shapes[id(node)][0])) if self._verbatim else ONE
         if FUNCTIONS[name].kind == "elementwise":
             function = getattr(sp, FUNCTIONS[name].sympy)
-            return self._elementwise(function, node) if axes else function(self.term(node.argument))
+            return (
+                self._elementwise(function, node)
+                if axes
+                else _finite(function(self.term(node.argument)), node)
+            )
         value = self.term(node.argument)
         if name == "inv":
-            return 1 / value
+            return _finite(1 / value, node)
         if name == "diag":
             written = isinstance(value, tm.Block)
             return tm.diagonal(list(value.args[1:])) if written else value and tm.Diagonal(value)
@@ -316,6 +322,7 @@ class Translator:
         value = self.term(first.value)
         if self.graph.parents(name) - self._fixed or (name in self.facts.settings and value.is_Rational):
             limits.require(tm.length(value), limits.FORMULA, "terms in one formula", first.span)
+            limits.require(tm.digits(value), 10 * limits.DIGITS, "digits in a number", first.span)
             self._values[name] = value
             return value
         plate = self.plate(first)
@@ -327,6 +334,15 @@ class Translator:
     def parameter(self, draw: Draw, key: str) -> Term:
         """A constant that is known to be 0 is put in, since the usual formula may divide by it."""
         value = self.term(draw.params[key])
+        domain = next(parameter for parameter in draw.distribution.parameters if parameter.name == key)
+        if (
+            value.is_number
+            and value.is_real
+            and not domain.rank
+            and not domain.domain.check(np.array(float(value)))
+        ):
+            cause = f"the {key} of {draw.targets[0].name} must be {domain.domain.words}, but it is {float(value):g}"
+            raise ModelError(cause, draw.params[key].span)
         if key == "mean":
             return self.broadcast(draw.params[key], draw.targets[0])
         zeros = {s: ZERO for s in value.atoms(tm.At, sp.Symbol) if self._is_zero(tm.base(s))}
@@ -390,7 +406,7 @@ class Translator:
 
 def _reduced(function: str, body: Term, plate: Plate) -> Term:
     if function in ("sum", "mean"):
-        if all(each.size.is_Integer and 0 < each.size <= 50 for each in plate) and len(plate) == 1:
+        if len(plate) == 1 and plate[0].size.is_Integer and 0 < plate[0].size * tm.length(body) <= 100:
             ((index, low, _),) = plate
             found = sp.Add(*(tm.put(body, {index: low + k}) for k in range(plate[0].size)))
         else:
@@ -400,12 +416,7 @@ def _reduced(function: str, body: Term, plate: Plate) -> Term:
     return sign * reduce(lambda inner, each: tm.Greatest(inner, *each), reversed(plate), sign * body)
 
 
-def _power(base: Term, exponent: Term, node: Expr) -> Term:
-    if exponent.is_Rational:
-        numbers = [abs(part) for number in base.atoms(sp.Rational) for part in (number.p, number.q)]
-        digits = max(1, max(numbers, default=1).bit_length() - 1) * int(abs(exponent)) * 3 // 10
-        limits.require(digits, 10 * limits.DIGITS, "digits in a power", node.span)
-    power = base**exponent
-    if power.is_number and not (power.is_real and power.is_finite):
+def _finite(value: Term, node: Expr) -> Term:
+    if value.is_number and not value.is_Rational and not (value.is_real and math.isfinite(value.evalf())):
         raise ModelError("this is not a finite number", node.span)
-    return power
+    return value

@@ -11,7 +11,7 @@ from gaussdsl.symbolic.terms import Plate, Term
 
 RELATIONS = {"==": "=", "!=": "≠", "<=": "≤", ">=": "≥"}
 FUNCTIONS = {
-    "loggamma": "log Γ",
+    "LogGamma": "log Γ",
     "LogBeta": "log B",
     "LogChoose": "log C",
     "NormalCdf": "Φ",
@@ -156,7 +156,7 @@ class Layout:
         items: list[Box] = []
         for part in terms:
             if part.is_commutative and not term.is_commutative:
-                part = part * tm.Array("I", tm.shape(term))
+                part = tm.filled(part, tm.shape(term))
             negative = _is_negative(part)
             items += [operator("−" if negative else "+")] if items else [MINUS] * negative
             shown = -part if negative else part
@@ -218,7 +218,7 @@ class Layout:
             f
             for f in above
             if isinstance(
-                _bare(f), tm.Total | tm.LogDet | tm.LogBeta | tm.LogFactorial | sp.log | sp.loggamma | sp.exp
+                _bare(f), tm.Total | tm.LogDet | tm.LogBeta | tm.LogFactorial | sp.log | tm.LogGamma | sp.exp
             )
         ] + arrays
         if any(f.has(tm.Total) for f in below):
@@ -306,6 +306,8 @@ class Layout:
                 return Fenced(joined(shown, COMMA), "[]")
             case tm.Ones():
                 return Scripts(ONE, tag=self._tight(first))
+            case tm.Zeros() | tm.Identity():
+                return word("0" if isinstance(term, tm.Zeros) else "I")
             case tm.Unit():
                 return Scripts(Atom("e", "word"), self._tight(first))
             case tm.Entry():
