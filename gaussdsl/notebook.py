@@ -11,6 +11,7 @@ from gaussdsl.compiler import default_signature
 from gaussdsl.errors import DataError, GaussError, ModelError, did_you_mean
 from gaussdsl.model import Model
 from gaussdsl.numeric.loading import Data, described
+from gaussdsl.posterior import Posterior
 
 
 def model_html(model: Model) -> str:
@@ -54,15 +55,20 @@ def _cell(options: Any, text: str, variables: dict[str, Any]) -> None:
         raise ModelError(f"{name} cannot name a model", fix="write %%gauss NAME, and then any data")
     model = Model(text, name or "cell")
     sources, values = _data(model, [word.strip("'\"") for word in options.data], variables)
-    if options.run or (options.plot and not options.data):
+    if options.index and not sources:
+        raise DataError(
+            "--index names a column, and the cell has no table", fix="name a data frame or a file"
+        )
+    if options.run:
         graph = model.graph
         wanted = [*graph.inputs, *sorted(default_signature(graph).observed)]
         values |= {each: variables[each] for each in wanted if each in variables and each != "pi"}
     if name:
         variables[name] = model
-        variables.pop(f"{name}_post", None)  # it belongs to an earlier model
+        if isinstance(variables.get(f"{name}_post"), Posterior):  # of an earlier model
+            del variables[f"{name}_post"]
     formulas = model.derive()
-    display(formulas.steps, formulas) if options.steps else display(formulas)
+    display({"text/plain": formulas.text(options.steps), "text/html": formulas.html(options.steps)}, raw=True)
     if options.data or options.run or options.plot:
         post = model.run(
             *(replace(described(s), index=options.index) if options.index else s for s in sources), **values
@@ -73,7 +79,7 @@ def _cell(options: Any, text: str, variables: dict[str, Any]) -> None:
 
 
 def _data(model: Model, words: list[str], variables: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The sources, and the values. A variable is a value if the model uses its name and it is not a table."""
+    """The sources, and the values. A variable is a source if it is a table and the model has no such name."""
     sources, values, graph = [], {}, model.graph
     for word in words:
         if not word.isidentifier():

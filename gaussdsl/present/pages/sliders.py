@@ -1,7 +1,7 @@
 """A slider for each of a model's constants, with a range that suits how the model uses it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 
 from gaussdsl.families.domains import CHANCE, COUNT, PROBABILITY
+from gaussdsl.families.records import Parameter
 from gaussdsl.language import Define, Draw, Graph, Ref
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import SIZE
@@ -33,43 +34,38 @@ def constants(graph: Graph, values: Mapping[str, Any]) -> dict[str, float]:
 
 
 def slider(widgets: Any, problem: Problem, name: str, value: float) -> Any:
+    """Whole numbers for a count, a log scale for what must be positive, and else a range about the value."""
     graph, look = problem.graph, {"description": name, "continuous_update": False}
-    reached = (
-        {name, *nx.descendants(graph.names.subgraph(set(graph.names) - graph.random | {name}), name)}
-        if name in graph.names
-        else set()
-    )
-    uses = [
-        (parameter, draw.params[parameter.name])
-        for draw in graph.statements
-        if isinstance(draw, Draw)
-        for parameter in draw.distribution.parameters
-        if any(ref.name in reached for ref in ex.references(draw.params[parameter.name]))
-    ]
+    uses = list(_uses(graph, name))
     direct = [parameter for parameter, node in uses if isinstance(node, Ref) and node.name == name]
+    positive = bool(uses) and all(parameter.domain.positive for parameter, _ in uses)
     if value.is_integer() and (_is_count(graph, name) or any(each.domain == COUNT for each in direct)):
         return widgets.IntSlider(int(value), min=min(0, int(value)), max=max(10, 3 * int(value)), **look)
     if any(each.domain in (PROBABILITY, CHANCE) for each in direct):
-        return widgets.FloatSlider(value, min=0, max=1, step=0.01, readout_format=".3~g", **look)
-    if abs(value) < 1 and _is_off_diagonal(graph, name):
-        return widgets.FloatSlider(value, min=-1, max=1, step=0.01, readout_format=".3~g", **look)
-    if value > 0 and uses and all(parameter.domain.positive for parameter, _ in uses):
+        low, high, step = 0.0, 1.0, 0.01
+    elif abs(value) < 1 and _is_off_diagonal(graph, name):
+        low, high, step = -1.0, 1.0, 0.01
+    elif positive and value > 0:
         middle = math.log10(value)
         return widgets.FloatLogSlider(value, min=middle - DECADES, max=middle + DECADES, step=0.05, **look)
-    # A mean should reach past the data, on either side.
-    located = any(each.name == "mean" for each in direct)
-    data = [
-        np.nan_to_num(problem.evaluator.data(each), nan=value) - value for each in problem.observed * located
-    ]
-    reach = 2 * (max([abs(value), *(np.abs(each).max(initial=0) for each in data)]) or 1)
-    step = 10.0 ** math.floor(math.log10(reach / 20))
-    reach = step * math.ceil(reach / step)
-    low = (
-        0
-        if uses and all(parameter.domain.positive for parameter, _ in uses) and value == 0
-        else value - reach
-    )
-    return widgets.FloatSlider(value, min=low, max=value + reach, step=step, readout_format=".4~g", **look)
+    else:  # a mean must be able to reach past the data, on either side
+        observed = problem.observed if any(each.name == "mean" for each in direct) else ()
+        gaps = (np.nanmax(np.abs(problem.evaluator.data(each) - value), initial=0) for each in observed)
+        reach = 2 * (max([abs(value), *gaps]) or 1)
+        step = 10.0 ** math.floor(math.log10(reach / 20))
+        high = value + step * math.ceil(reach / step)
+        low = 0.0 if positive and value == 0 else 2 * value - high
+    return widgets.FloatSlider(value, min=low, max=high, step=step, readout_format=".4g", **look)
+
+
+def _uses(graph: Graph, name: str) -> Iterator[tuple[Parameter, ex.Expr]]:
+    """The parameters of distributions that a constant enters, directly or through definitions."""
+    definitions = graph.names.subgraph(set(graph.names) - graph.random)
+    reached = {name, *nx.descendants(definitions, name)} if name in definitions else set()
+    for draw in (statement for statement in graph.statements if isinstance(statement, Draw)):
+        for parameter in draw.distribution.parameters:
+            if any(ref.name in reached for ref in ex.references(draw.params[parameter.name])):
+                yield parameter, draw.params[parameter.name]
 
 
 def _is_count(graph: Graph, name: str) -> bool:

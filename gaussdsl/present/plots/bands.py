@@ -45,7 +45,7 @@ class Band:
         seen = x[np.isfinite(y)], other_x[np.isfinite(other_y)]
         return self.along == other.along and np.array_equal(*seen) and alike(y, other_y)
 
-    def draw(self, ax: Axes) -> None:
+    def draw(self, ax: Axes, logarithmic: bool = False) -> None:
         for band in filter(None, (self.behind, self)):
             if band.predicted:
                 ribbon(ax, band.x, band.found, FORECAST, band.label)
@@ -63,8 +63,27 @@ class Band:
             ax.scatter(x[seen], y[seen], color=INK, label=label, zorder=1.8, **dots(len(seen)))
         ax.set(xlabel=shortened(self.along), ylabel=shortened(self.name))
         ax.margins(x=0.015)
+        self._crop(ax)
         heading(ax, self.note)
         ticks(ax, self.x)
+        if logarithmic:
+            ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+            ax.set_xticks(10 ** np.arange(0, len(str(self.x[-1])), 1 + (self.x[-1] >= 1e5)))
+            ax.xaxis.set_major_formatter("{x:,.0f}")
+            ax.set_xlim(0, self.x[-1])
+
+    def _crop(self, ax: Axes) -> None:
+        """Under a vague prior the first few intervals would dwarf the rest, so they run off the panel."""
+        known = self.found[np.isfinite(self.found.upper - self.found.lower)]
+        widths = (known.upper - known.lower)[:6]
+        abrupt = np.flatnonzero((widths[:-1] > 4 * widths[1:]) & (widths[1:] > 0))
+        if len(abrupt) and len(known.lower) > abrupt[-1] + 2:
+            shown = [known[abrupt[-1] + 1 :], *([self.behind.found] if self.behind else [])]
+            values = np.concatenate(
+                [self.data[1], *(end for each in shown for end in (each.lower, each.upper))]
+            )
+            low, high = np.nanmin(values), np.nanmax(values)
+            ax.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))
 
 
 def ticks(ax: Axes, x: Array) -> None:
@@ -108,7 +127,7 @@ def field(ax: Axes, name: str, values: Floats, extent: tuple[range, range], indi
     strides = [slice(None, None, -(-len(side) // BINS)) for side in extent]
     box = (columns.start - 0.5, columns.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
     image = ax.imshow(values[*strides], cmap="cividis", extent=box, aspect="auto", interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax).outline.set_visible(False)  # type: ignore[operator]
+    ax.figure.colorbar(image, ax=ax).outline.set_visible(False)
     ax.set(ylabel=indices[0], xlabel=indices[1])
     ax.locator_params(integer=True)
     heading(ax, name)

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
@@ -25,8 +27,21 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#0
 POSTERIOR, PRIOR, LIKELIHOOD, _, FORECAST = PALETTE[:5]
 INK, GREY = "#222222", "#707070"
 
+# Common systems' fonts for the scripts that matplotlib's own font lacks.
+SCRIPTS = (
+    "Arial Unicode MS",
+    "Droid Sans Fallback",
+    "Malgun Gothic",
+    "Microsoft YaHei",
+    "Nirmala UI",
+    "Noto Sans CJK JP",
+    "Noto Sans Devanagari",
+    "Noto Sans Thai",
+)
+
 FORMATS = ("png", "svg", "pdf")
 DPI = 180
+TALL = 4.0  # inches, past which a panel shares a row only with its like
 POINTS = 4_000  # markers in one panel
 LABEL = 28  # characters of a name from the data
 
@@ -53,8 +68,11 @@ class Picture(Figure):
 
     def finished(self) -> "Picture":
         """With all its text as it was written, and none read as maths."""
+        installed = sorted(set(SCRIPTS).intersection(font.name for font in fontManager.ttflist))
         for text in self.findobj(Text):
             text.set(parse_math=False, usetex=False)
+            if not text.get_text().isascii():
+                text.set_fontfamily([*text.get_fontfamily(), *installed])
         return self
 
 
@@ -65,14 +83,14 @@ class Panel:
     height: float = 3.0  # inches
 
 
-def arranged(panels: Sequence[Panel], note: str = "") -> Picture:
+def arranged(panels: Sequence[Panel], note: str = "", across: int = 3) -> Picture:
     """The panels in rows, over one legend for all the marks that have a label."""
     small = [panel for panel in panels if not panel.wide]
-    across = 2 if len(small) in (2, 4) else 3
     rows = [[panel] for panel in panels if panel.wide]
-    rows += [
-        [small[k] for k in row] for row in np.array_split(range(len(small)), -(-len(small) // across) or 1)
-    ][: len(small)]
+    for tall in (True, False):
+        alike = [panel for panel in small if (panel.height > TALL) == tall]
+        count = -(-len(alike) // across)
+        rows += [alike[-(-k * len(alike) // count) : -(-(k + 1) * len(alike) // count)] for k in range(count)]
     heights = [max(panel.height for panel in row) for row in rows]
     alone = len(panels) == 1
     figure = Picture(7.5 if alone and small else 10, sum(heights) + (1.3 if alone else 0.5))
@@ -92,9 +110,11 @@ def arranged(panels: Sequence[Panel], note: str = "") -> Picture:
     )
     if marks or note:
         lines = 1 + (sum(len(label) + 8 for label in marks) > 12 * figure.get_figwidth())
-        across = max(1, -(-len(marks) // lines))
-        key = legend(figure, marks, loc="outside lower center", ncols=across, title=note or None)
+        columns = max(1, -(-len(marks) // lines))
+        key = legend(figure, marks, loc="outside lower center", ncols=columns, title=note or None)
         key.get_title().set(color=GREY)
+        for dot in key.findobj(PathCollection):
+            dot.set(sizes=[20], alpha=0.8)
     return figure.finished()
 
 
@@ -127,7 +147,7 @@ def heading(ax: Axes, text: str) -> None:
     ax.set_title(text, loc="left", fontsize=11, color=INK)
 
 
-def legend(owner: Axes | Figure, marks: dict[str, Artist], **options: Any) -> Legend:
+def legend(owner: Axes | Figure, marks: Mapping[str, Artist], **options: Any) -> Legend:
     """The labels are set afterwards, since matplotlib leaves out one that starts with an underscore."""
     key = owner.legend(list(marks.values()), [" "] * len(marks), frameon=False, **options)
     for text, label in zip(key.get_texts(), marks, strict=True):
@@ -146,7 +166,7 @@ def signed(value: float, spec: str) -> str:
     return f"{value:z{spec}}".replace("-", "−") if np.isfinite(value) else "–"
 
 
-def square_if_alike(ax: Axes, sizes: Floats, ratio: float = 3) -> None:
+def square_if_alike(ax: Axes, sizes: Collection[float], ratio: float = 3) -> None:
     """Only on equal scales do principal axes look perpendicular, but these would flatten unlike units."""
     if max(sizes) < ratio * min(sizes):
         ax.set_aspect("equal", "datalim")

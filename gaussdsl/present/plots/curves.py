@@ -16,7 +16,8 @@ from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 
 LEVELS = np.array([0, 2e-5, 0.001, 0.25, 0.5, 0.75, 0.999, 1 - 2e-5, 1])
-DROP = 5.5  # a likelihood has ended where its logarithm is this far below the top
+DROP = 8.0  # a likelihood has ended where its logarithm is this far below the top
+FAR = 1e4  # widths of the posterior, within which it must end
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ class Curve:
     def width(self) -> float:
         return self.span[1] - self.span[0]
 
+    @property
+    def peak(self) -> float:
+        x = np.linspace(*self.core, 101)
+        y = self(x.round() if self.discrete else x)
+        return float(y[np.isfinite(y)].max(initial=np.finfo(float).tiny))
+
     def __call__(self, x: Floats) -> Floats:
         with np.errstate(all="ignore"):
             return np.exp(self.log(x))
@@ -44,7 +51,7 @@ def curve_of(marginal: Marginal, row: int = 0) -> Curve:
     law = segment.law
     if isinstance(law, Law) and not law.family.rank:
         where = np.unravel_index(at, law.shape)
-        own = Law(law.family, {key: np.broadcast_to(v, law.shape)[where] for key, v in law.params.items()})
+        own = picked(law, *where)
         q = own.quantile(LEVELS) + np.zeros(len(LEVELS))
         q[[0, 1]], q[[-2, -1]] = own.bounds
         return _curve(lambda x: own.family.log_density(NUMPY, x, **own.params) + 0 * x, q, own.discrete)
@@ -80,7 +87,7 @@ def _curve(log: Callable[[Floats], Floats], quantiles: Floats, discrete: bool) -
 def prior_of(result: Result, name: str) -> Marginal | None:
     """A variable's marginal before the data. With no random parent it is as written, even if improper."""
     problem, graph = result.problem, result.problem.graph
-    if not problem.observed or name in problem.observed:
+    if not problem.observed or (problem.summary and name in problem.observed):
         return None
     pieces = list(problem.pieces(name))
     constraints = (s.quantity for s in graph.observations if graph.subject(s) is None)
@@ -99,7 +106,7 @@ def prior_of(result: Result, name: str) -> Marginal | None:
 
 
 def likelihood(prior: Curve, posterior: Curve) -> Curve | None:
-    """Posterior over prior, with an area of 1; or, if it never dies away, about as high as the posterior."""
+    """Posterior over prior, with an area of 1; or, if it never dies away, as high as the posterior."""
     if not posterior.width > 0:
         return None
     low, high = max(prior.known[0], posterior.known[0]), min(prior.known[1], posterior.known[1])
@@ -109,26 +116,24 @@ def likelihood(prior: Curve, posterior: Curve) -> Curve | None:
             log = posterior.log(x) - prior.log(x)
         return np.where((low <= x) & (x <= high) & (log < np.inf), log, np.nan)
 
-    reach = posterior.width * np.geomspace(1e-3, 1e4, 100)
-    x = np.mean(posterior.span) + np.concatenate([-reach[::-1], reach])
-    x = np.concatenate([[low], x[(low < x) & (x < high)], [high]])
-    x = x[np.isfinite(x)]
+    reach = posterior.width * np.geomspace(1e-3, FAR, 150)
+    x = np.concatenate([np.mean(posterior.span) + np.append(-reach, reach), [low, high]]).clip(low, high)
     for _ in range(3):  # close in on the top, which may be far from the posterior if the prior is strong
-        x = np.unique(np.round(x)) if posterior.discrete else x
+        x = np.unique((x.round() if posterior.discrete else x)[np.isfinite(x)])
         log = np.nan_to_num(ratio(x), nan=-np.inf, neginf=-np.inf)
-        high_enough = np.flatnonzero(log > log.max() - DROP)
-        if not len(high_enough):
+        kept = np.flatnonzero(log > log.max() - DROP)
+        if not len(kept):
             return None
-        ends = x[max(high_enough[0] - 1, 0)], x[min(high_enough[-1] + 1, len(x) - 1)]
-        x = np.linspace(*ends, 201)
-    x = np.unique(np.round(x)) if posterior.discrete else x
-    top, span = log.max(), (float(ends[0]), float(ends[1]))
-    if span[1] - span[0] > 3e3 * posterior.width:
-        x, span = np.linspace(*posterior.core, 101), (np.nan, np.nan)
-        x = np.round(x) if posterior.discrete else x
-        shift = np.nanmax(ratio(x), initial=-np.inf) - np.log(np.nanmax(posterior(x), initial=0))
-    else:
-        heights = np.nan_to_num(np.exp(ratio(x) - top))
-        end_halves = posterior.discrete * (heights[0] + heights[-1]) / 2  # which make a trapezoid rule a sum
-        shift = top + np.log(np.trapezoid(heights, x) + end_halves)
-    return Curve(lambda x: ratio(x) - shift, span, span, (low, high), posterior.discrete)
+        points, heights = (a[max(kept[0] - 1, 0) : kept[-1] + 2] for a in (x, np.exp(log - log.max())))
+        x = np.append(points, np.linspace(points[0], points[-1], 150))
+    if np.ptp(points) > FAR / 2 * posterior.width:
+        x = np.linspace(*posterior.core, 101)
+        shift = np.nanmax(ratio(x.round() if posterior.discrete else x)) - np.log(posterior.peak)
+        return _curve(lambda x: ratio(x) - shift, np.full(len(LEVELS), np.nan), posterior.discrete)
+    cuts = np.concatenate([points[:1], (points[1:] + points[:-1]) / 2, points[-1:]])
+    cuts[[0, -1]] += posterior.discrete * np.array([-0.5, 0.5])
+    area = np.append(0, (heights * np.diff(cuts)).cumsum())
+    quantiles, shift = np.interp(LEVELS * area[-1], area, cuts), log.max() + np.log(area[-1])
+    quantiles[[0, -1]] = low, high
+    quantiles = quantiles.round().clip(low, high) if posterior.discrete else quantiles
+    return _curve(lambda x: ratio(x) - shift, quantiles, posterior.discrete)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import networkx as nx
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
@@ -13,16 +14,18 @@ from gaussdsl.arrays import Floats
 from gaussdsl.language import Define, Graph
 from gaussdsl.language.expressions import Compare
 from gaussdsl.numeric.marginal import Marginal
+from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.sequential import Track
 from gaussdsl.present.plots import canvas
-from gaussdsl.present.plots.canvas import LIKELIHOOD, PALETTE, POSTERIOR, PRIOR, heading, shortened
+from gaussdsl.present.plots.canvas import LIKELIHOOD, PALETTE, POSTERIOR, PRIOR, heading, shortened, signed
 from gaussdsl.present.plots.curves import Curve, curve_of, likelihood, prior_of
 from gaussdsl.present.plots.estimates import intervals
 
 Marks = Sequence[tuple[Curve, Mapping[str, Any]]]  # each curve with its line's properties; the last leads
 
 VAGUE = 10  # a curve this many times as wide as the leading one would squeeze it to a spike
+TOWER = 4  # and one this many times as high would flatten it
 BARS = 40  # values of a count that get a bar each
 STEPS = 7  # curves in a picture of sequential updating
 
@@ -45,23 +48,34 @@ def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> No
     if before is not None:
         prior = curve_of(before, int(np.searchsorted(before.elements, marginal.elements[row])))
         marks.append((prior, PRIOR_LINE))
-        parameter = name in problem.graph.random - problem.graph.leaves
         sampled = "draws" in (marginal.method, before.method)
-        if parameter and not sampled and (scaled := likelihood(prior, posterior)):
+        if _has_likelihood(problem, name) and not sampled and (scaled := likelihood(prior, posterior)):
             marks.append((scaled, LIKELIHOOD_LINE))
     marks.append((posterior, {"color": POSTERIOR, "label": "posterior" if problem.observed else "prior"}))
     title = shortened(element_name(marginal, row), 40)
-    _overlay(ax, marks, title, marginal)
+    _with_inset(ax, marks)
+    _name_axes(ax, title, marginal)
     found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
     low, high, mean = float(found.lower), float(found.upper), float(found.centre)
     if posterior.discrete:
         if marginal.family == "Bernoulli" or _is_comparison(problem.graph, name):
             heading(ax, f"P({title}) = {mean:.3g}")
         return
-    if high > low:
-        x = np.linspace(*np.clip([low, high], *ax.get_xlim()), 200)
+    if high == low:
+        heading(ax, f"exactly {signed(low, '.6g')}")
+    elif high > low:
+        x = np.linspace(low, high, 200)
         ax.fill_between(x, _finite(posterior(x), ax), color=POSTERIOR, alpha=0.18, linewidth=0)
         heading(ax, f"{percent(level)}: {' to '.join(_rounded(end, high - low) for end in (low, high))}")
+
+
+def _has_likelihood(problem: Problem, name: str) -> bool:
+    """Whether it is a random variable that something observed depends on, or is drawn together with."""
+    graph = problem.graph
+    partners = {target.name for draw in graph.variables[name].draws for target in draw.targets} - {name}
+    return name in graph.random and not (partners | nx.descendants(graph.names, name)).isdisjoint(
+        problem.observed
+    )
 
 
 def _is_comparison(graph: Graph, name: str) -> bool:
@@ -74,81 +88,83 @@ def groups(ax: Axes, marginal: Marginal) -> None:
     """The posteriors of a few elements on one axis."""
     labels = [shortened(label, 16) for label in marginal.index()]
     marks = [(curve_of(marginal, row), {"color": GROUP_COLOURS[row]}) for row in range(len(labels))]
-    handles = _overlay(ax, marks, marginal.name, marginal, zoom=False)
-    for (curve, line), x in ((mark, np.linspace(*mark[0].span, 200)) for mark in marks):
-        ax.fill_between(x, _finite(curve(x), ax), alpha=0.12, linewidth=0, **line)
+    handles = _draw(ax, marks, _near(marks))
+    _name_axes(ax, marginal.name, marginal)
+    for curve, line in marks:
+        x = np.linspace(*curve.span, 200)
+        ax.fill_between(x, _finite(curve(x), ax), alpha=0.12, linewidth=0, color=line["color"])
     canvas.legend(ax, dict(zip(labels, handles, strict=True)), handlelength=1.2)
 
 
 def updating(ax: Axes, track: Track) -> None:
     """The prior and the posterior after each row, or after rows that lie ever further apart."""
-    proper = np.flatnonzero(np.isfinite(track.flat(lambda law: law.quantile(0.5))))
-    if len(proper) > STEPS:
-        proper = proper[
-            np.unique(np.append(0, np.geomspace(1, len(proper) - 1, STEPS - 1).round())).astype(int)
-        ]
-    colours = colormaps["viridis"](
-        np.linspace(0.8, 0, len(proper))[-len(proper) :] if len(proper) > 1 else [0.0]
-    )
-    marks, labels = [], []
-    for row, colour in zip(proper, colours, strict=True):
+    rows = np.flatnonzero(np.isfinite(track.flat(lambda law: law.quantile(0.5))))
+    if len(rows) > STEPS:
+        steps = track.step[rows]
+        wanted = np.geomspace(max(steps[1], steps[-1] / 200), steps[-1], STEPS - 1).round()
+        rows = rows[np.unique(np.append(0, np.searchsorted(steps, wanted)))]
+    marks: list[tuple[Curve, Mapping[str, Any]]] = []
+    labels = []
+    for row, colour in zip(rows, colormaps["viridis"](np.linspace(0, 0.8, len(rows))[::-1]), strict=True):
         step = int(track.step[row])
-        line = {"color": colour} if step else {"color": PRIOR, "linestyle": "--"}
-        marks.append((curve_of(track, row), line))
+        marks.append(
+            (curve_of(track, int(row)), {"color": colour} if step else {"color": PRIOR, "linestyle": "--"})
+        )
         labels.append(f"after {step:,} row{'s' * (step > 1)}" if step else "prior")
-    handles = _overlay(ax, marks, track.name, track, zoom=len(track.step) > 1000)
+    handles = _draw(ax, marks, _near(marks, 2 * VAGUE), marks[-1][0].peak * TOWER)
+    _name_axes(ax, track.name, track)
     canvas.legend(ax, dict(zip(labels, handles, strict=True)), fontsize=9)
 
 
-def _overlay(ax: Axes, marks: Marks, name: str, marginal: Marginal, zoom: bool = True) -> list[Artist]:
+def _near(marks: Marks, ratio: float = np.inf) -> list[Curve]:
+    """The curves that the range can cover without squeezing the last one to a spike."""
+    last = marks[-1][0]
+    return [c for c, _ in marks if c.width >= 0 and not (c.width / ratio > last.width + 4 * c.discrete > 0)]
+
+
+def _with_inset(ax: Axes, marks: Marks) -> None:
     """On a range that covers every curve. If that would hide the last one, it goes in an inset."""
-    curves = [curve for curve, _ in marks if curve.width >= 0]
-    lead = marks[-1][0]
-    near = [c for c in curves if not (c.width > VAGUE * lead.width > 0 and not c.discrete)]
-    if not zoom:
-        near = [c for c in curves if c.width <= 10 * VAGUE * lead.width or not lead.width > 0]
-    handles = _draw(ax, marks, near)
-    if zoom and len(near) < len(curves):
+    last, near, every = marks[-1][0], _near(marks, VAGUE), _near(marks)
+    _draw(ax, marks, near, last.peak * TOWER if last.width > 0 else np.inf)
+    if len(near) < len(every):
         ax.set_ylim(0, 1.12 * ax.get_ylim()[1])
-        middle = np.interp(np.mean(lead.span), ax.get_xlim(), (0, 1))
-        inset = canvas.inset(ax, right=middle < 0.55)
-        _draw(inset, [(curve, {**line, "linewidth": 1.2}) for curve, line in marks], curves, by=np.min)
+        inset = canvas.inset(ax, right=np.interp(np.mean(last.span), ax.get_xlim(), (0, 1)) < 0.55)
+        thin = [(curve, {**line, "linewidth": 1.2}) for curve, line in marks]
+        _draw(inset, thin, every, 1.6 * min(curve.peak for curve in every))
         inset.spines["left"].set_visible(False)
         inset.set_yticks([])
-    ax.set(xlabel=name, ylabel="probability" if lead.discrete else "density")
-    if lead.discrete:
+
+
+def _name_axes(ax: Axes, name: str, marginal: Marginal) -> None:
+    ax.set(xlabel=name, ylabel="probability" if marginal.discrete else "density")
+    if marginal.discrete:
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
         if (categories := marginal.categories) is not None and len(categories) <= BARS:
             ticks = list(categories.positions)
             ax.set_xticks(ticks, [shortened(categories.name(k), 14) for k in ticks])
             ax.tick_params("x", labelrotation=90 * (len(ticks) > 5))
-    return handles
 
 
-def _draw(ax: Axes, marks: Marks, covered: Sequence[Curve], by: Any = np.max) -> list[Artist]:
-    """`by` picks, from the peaks of the covered curves, the one that sets the height."""
+def _draw(ax: Axes, marks: Marks, covered: Sequence[Curve], ceiling: float = np.inf) -> list[Artist]:
+    """The range is that of the `covered` curves."""
     low = min((curve.span[0] for curve in covered), default=0.0)
     high = max((curve.span[1] for curve in covered), default=1.0)
     if marks[-1][0].discrete and high - low < BARS:
         x, width = np.arange(low, high + 1), 0.8 / len(marks)
         return [
-            ax.bar(
-                x + (k + 0.5) * width - 0.4, curve(x), width, color=line["color"], label=line.get("label"),
-                hatch={"--": "///", "-": None}.get(line.get("linestyle", "-"), "..."), edgecolor="white",
-            )[0]
+            _bars(ax, x + (k + 0.5) * width - 0.4, curve(x), width, line)
             for k, (curve, line) in enumerate(marks)
-        ]  # fmt: skip
+        ]
     if high <= low:
         low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
-    peaks = [_peak(curve) for curve in covered if curve.width > 0]
-    top = by(peaks) * (1.06 if by is np.max else 1.6) if peaks else 1
+    top = min(ceiling, 1.06 * max((curve.peak for curve in covered if curve.width > 0), default=1))
     ax.set(xlim=(low, high), ylim=(0, top))
     handles: list[Artist] = []
     for curve, line in marks:
         if curve.width == 0:  # all its mass is at one point
             handles.append(ax.axvline(curve.span[0], **{"linewidth": 2, **line}))
             continue
-        own = np.clip(curve.span, low, high) if curve.width > 0 else (low, high)
+        own = (max(curve.span[0], low), min(curve.span[1], high)) if curve.width > 0 else (low, high)
         x = np.unique(np.append(np.linspace(low, high, 201), np.linspace(*own, 201)))
         x = np.unique(x.round()) if curve.discrete else x
         y = _finite(curve(x), ax)
@@ -158,10 +174,11 @@ def _draw(ax: Axes, marks: Marks, covered: Sequence[Curve], by: Any = np.max) ->
     return handles
 
 
-def _peak(curve: Curve) -> float:
-    x = np.linspace(*curve.core, 101)
-    y = curve(x.round() if curve.discrete else x)
-    return float(y[np.isfinite(y)].max(initial=np.finfo(float).tiny))
+def _bars(ax: Axes, x: Floats, heights: Floats, width: float, line: Mapping[str, Any]) -> Artist:
+    """Hatched where a line would be dashed or dotted."""
+    hatch = {"-": None, "--": "///"}.get(line.get("linestyle", "-"), "...")
+    look = {"color": line["color"], "label": line.get("label"), "hatch": hatch}
+    return ax.bar(x, heights, width, edgecolor="white", linewidth=0, **look)[0]
 
 
 def _finite(density: Floats, ax: Axes) -> Floats:
@@ -171,8 +188,8 @@ def _finite(density: Floats, ax: Axes) -> Floats:
 
 def _rounded(value: float, scale: float) -> str:
     """With the digits that matter in an interval this long."""
-    digits = 3 + int(np.log10(max(abs(value) / scale / 2, 1))) if np.isfinite(scale) else 3
-    return f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}".replace("-", "−")
+    digits = 3 + int(np.log10(max(2 * abs(value) / scale, 1))) if np.isfinite(scale) else 3
+    return signed(float(f"{value:.{digits}g}"), f".{max(digits, 6)}g")
 
 
 def element_name(marginal: Marginal, row: int) -> str:

@@ -21,7 +21,7 @@ from gaussdsl.present.plots.ellipses import ellipse, half_axes
 COLUMNS = 6  # of a scatter matrix
 COLOURED = 6  # groups; any others are grey
 MARKERS = "os^DvP"
-POOLED = {"color": INK, "linestyle": "--", "linewidth": 1.1}
+POOLED: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 1.1}
 
 
 def description_figure(description: Description, kind: str | None = None) -> Picture:

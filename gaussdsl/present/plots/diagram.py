@@ -92,16 +92,20 @@ class Diagram:
 
     def _captions(self, plates: dict[str, dict[int, str]]) -> dict[int, str]:
         """A plate's index, with its range if every variable in it is defined over that range alone."""
-        found: dict[int, list[tuple[str, str]]] = defaultdict(list)
-        for name, own in sorted(plates.items(), key=lambda item: item[0] not in self.graph.variables):
+        indices: dict[int, str] = {}
+        ranges: dict[int, set[str]] = defaultdict(set)
+        for name in sorted(plates, key=lambda name: name not in self.graph.variables):
             variable = self.graph.variables.get(name)
-            for plate, index in own.items():
-                loops = [s.loop(index) for s in variable.statements] if variable else []
-                texts = [f"{index} in {_tidy(k.span.text).partition(' in ')[2]}" if k else "" for k in loops]
-                found[plate] += [(index, text) for text in texts] or [(index, "")] * (not found[plate])
+            for plate, index in plates[name].items():
+                indices.setdefault(plate, index)
+                loops = (s.loop(index) for s in variable.statements) if variable else ()
+                ranges[plate].update(
+                    _tidy(loop.span.text).partition(" in ")[2] if loop else "" for loop in loops
+                )
+        shared = {plate: min(texts) for plate, texts in ranges.items() if len(texts) == 1}
         return {
-            plate: (len({text for _, text in all}) == 1 and all[0][1]) or all[0][0]
-            for plate, all in found.items()
+            plate: f"{index} in {shared[plate]}" if shared.get(plate) else index
+            for plate, index in indices.items()
         }
 
     def _arrows(self) -> dict[tuple[str, str], Arrow]:

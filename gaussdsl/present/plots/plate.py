@@ -14,7 +14,7 @@ from gaussdsl.arrays import Array
 from gaussdsl.language import Graph
 from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, Picture, legend, shortened
 from gaussdsl.present.plots.diagram import Arrow, Diagram, Node
-from gaussdsl.present.plots.layering import PADDING, RADIUS, Item, covers, place
+from gaussdsl.present.plots.layering import PADDING, RADIUS, Item, Placed, covers, place
 
 SIZE, SMALL = 12, 9.5  # points
 MARGIN, KEY = 0.15, 0.4
@@ -30,37 +30,53 @@ STYLES: dict[str, tuple[str, str, str]] = {  # the marker in the key, the fill a
 
 def plate_figure(graph: Graph, observed: Collection[str]) -> Picture:
     """Observed variables are shaded, what repeats is boxed, and an arrow with a lag or a lookup says so."""
-    diagram = Diagram(graph, observed)
-    nodes, arrows = diagram.nodes, diagram.arrows
-    halves = {name: _half_width(node) for name, node in nodes.items()}
-    loops = {a: LOOP + 0.05 + _width(arrow.label, SMALL) for (a, b), arrow in arrows.items() if a == b}
-    widths: dict[Item, float] = {name: 2 * (half + loops.get(name, 0)) for name, half in halves.items()}
-    for home in {node.home[: k + 1] for node in nodes.values() for k in range(len(node.home))}:
-        widths[home] = _width(shortened(diagram.captions[home[-1]]), SMALL) + 2 * PADDING
-    pulls = {(a, b): 0.015 if nodes[a].kind in ("given", "fitted") else 1.0 for a, b in arrows}
-    placed = place(widths, {name: node.home for name, node in nodes.items()}, pulls)
-    centres = {name: complex(*point) for name, point in placed.nodes.items()}
-
-    figure = Picture(1, 1, fitted=False)
+    diagram, figure = Diagram(graph, observed), Picture(1, 1, fitted=False)
     ax = figure.add_axes((0, 0, 1, 1))
     ax.set_axis_off()
-    ink = []  # points of all that is drawn, for labels to keep clear of
-    for left, bottom, right, top in placed.boxes.values():
-        shape = (left, bottom), right - left, top - bottom, "round,pad=0,rounding_size=0.08"
-        ax.add_patch(FancyBboxPatch(*shape, facecolor=(0, 0.2, 0.4, 0.035), edgecolor=GREY, zorder=0))
-        corners = np.array([left, right, right, left, left]) + 1j * np.array(
-            [bottom, bottom, top, top, bottom]
-        )
-        ink.append(np.interp(np.linspace(0, 4, 161), range(5), corners))
+    ink = _draw(ax, diagram, _placed(diagram))
+    key = {
+        kind: Line2D([], [], marker=marker, mfc=fill, mec=outline, linestyle="", markersize=9)
+        for kind, (marker, fill, outline) in STYLES.items()
+        if any(node.kind == kind for node in diagram.nodes.values())
+    }
+    width = max(np.ptp(ink.real) + 2 * MARGIN, 1.05 * len(key) + MARGIN)
+    left, bottom = (ink.real.min() + ink.real.max() - width) / 2, ink.imag.min() - MARGIN - KEY
+    ax.set(xlim=(left, left + width), ylim=(bottom, ink.imag.max() + MARGIN))
+    figure.set_size_inches(width, ink.imag.max() + MARGIN - bottom)
+    legend(
+        figure, key, loc="lower center", ncols=len(key), fontsize=SMALL, handletextpad=0, columnspacing=0.8
+    )
+    return figure.finished()
+
+
+def _placed(diagram: Diagram) -> Placed:
+    """Constants pull only gently, so that the random variables stand in line."""
+    nodes = diagram.nodes
+    widths: dict[Item, float] = {name: 2 * _half_width(node) for name, node in nodes.items()}
+    for name in nodes:
+        if loop := diagram.arrows.get((name, name)):
+            widths[name] += 2 * (LOOP + 0.05 + _width(shortened(loop.label), SMALL))
+    for home in {node.home[: k + 1] for node in nodes.values() for k in range(len(node.home))}:
+        widths[home] = _width(shortened(diagram.captions[home[-1]]), SMALL) + 2 * PADDING
+    pulls = {(a, b): 0.015 if nodes[a].kind in ("given", "fitted") else 1.0 for a, b in diagram.arrows}
+    return place(widths, {name: node.home for name, node in nodes.items()}, pulls)
+
+
+def _draw(ax: Axes, diagram: Diagram, placed: Placed) -> Array:
+    """Gives the ink: points, as complex numbers, of all that is drawn. Labels keep clear of it."""
+    nodes, arrows = diagram.nodes, diagram.arrows
+    centres = {name: complex(*point) for name, point in placed.nodes.items()}
+    halves = {name: _half_width(node) for name, node in nodes.items()}
+    ink = [_plate(ax, *box) for box in placed.boxes.values()]
     outlines = {name: _node(ax, node, centres[name], halves[name]) for name, node in nodes.items()}
-    ink += [outline.interpolated(4).vertices @ [1, 1j] for outline in outlines.values()]
+    ink += [np.asarray(outline.interpolated(4).vertices) @ [1, 1j] for outline in outlines.values()]
     lines = {}
     for (a, b), arrow in arrows.items():
         if a == b:
-            controls = centres[a] + np.array([0, LOOP * 1.5 + 0.55j, LOOP * 1.5 - 0.55j, 0])
-            controls += halves[a] * np.array([0.3, 1, 1, 0.3])
-        else:
-            controls = _route(a, b, centres, halves, BENDS[3 * ((b, a) in arrows) :])
+            controls = centres[a] + halves[a] * np.array([0.3, 1, 1, 0.3])
+            controls += [0, LOOP * 1.5 + 0.55j, LOOP * 1.5 - 0.55j, 0]
+        else:  # two arrows between one pair of nodes both bend
+            controls = _route(a, b, centres, halves, BENDS[3:] if (b, a) in arrows else BENDS)
         lines[a, b] = _arrow(ax, _colour(arrow), controls, outlines[a], outlines[b])
     ink += lines.values()
     for home, (left, bottom, right, _) in placed.boxes.items():
@@ -70,22 +86,14 @@ def plate_figure(graph: Graph, observed: Collection[str]) -> Picture:
     for ends, arrow in arrows.items():
         if text := shortened(arrow.label):
             ink.append(_label(ax, text, _colour(arrow), _beside(lines[ends], _width(text, SMALL)), ink))
+    return np.concatenate(ink)
 
-    kinds = [kind for kind in STYLES if any(node.kind == kind for node in nodes.values())]
-    points = np.concatenate(ink)
-    width = max(np.ptp(points.real) + 2 * MARGIN, 1.05 * len(kinds) + MARGIN)
-    middle, bottom, top = (points.real.min() + points.real.max()) / 2, points.imag.min(), points.imag.max()
-    ax.set(xlim=(middle - width / 2, middle + width / 2), ylim=(bottom - MARGIN - KEY, top + MARGIN))
-    figure.set_size_inches(width, top - bottom + 2 * MARGIN + KEY)
-    key = {
-        kind: Line2D([], [], marker=marker, mfc=fill, mec=outline, linestyle="", markersize=9)
-        for kind in kinds
-        for marker, fill, outline in [STYLES[kind]]
-    }
-    legend(
-        figure, key, loc="lower center", ncols=len(key), fontsize=SMALL, handletextpad=0, columnspacing=0.8
-    )
-    return figure.finished()
+
+def _plate(ax: Axes, left: float, bottom: float, right: float, top: float) -> Array:
+    shape = (left, bottom), right - left, top - bottom, "round,pad=0,rounding_size=0.08"
+    ax.add_patch(FancyBboxPatch(*shape, facecolor=(0, 0.2, 0.4, 0.035), edgecolor=GREY, zorder=0))
+    corners = np.array([left, right, right, left, left]) + 1j * np.array([bottom, bottom, top, top, bottom])
+    return np.interp(np.linspace(0, 4, 161), range(5), corners)
 
 
 def _width(text: str, size: float) -> float:
@@ -112,7 +120,7 @@ def _node(ax: Axes, node: Node, centre: complex, half: float) -> Path:
 
 
 def _bezier(controls: Array) -> Array:
-    t = np.linspace(0, 1, 201)
+    t = np.linspace(0, 1, 301)
     return controls @ np.array([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
 
 
@@ -142,8 +150,8 @@ def _arrow(ax: Axes, colour: str, controls: Array, tail: Path, head: Path) -> Ar
     points, xy = points[between], xy[between]
     shaft = xy[: (abs(points - points[-1]) > 0.08).nonzero()[0].max(initial=0) + 1]
     ax.plot(*shaft.T, color=colour, linewidth=1.1, zorder=2)
-    tip = {"arrowstyle": "-|>", "mutation_scale": 13, "shrinkA": 0, "shrinkB": 0}
-    ax.add_patch(FancyArrowPatch(shaft[-1], xy[-1], color=colour, zorder=2, **tip))
+    tip = FancyArrowPatch(shaft[-1], xy[-1], arrowstyle="-|>", mutation_scale=13, shrinkA=0, shrinkB=0)
+    ax.add_patch(tip).set(color=colour, zorder=2)
     return points
 
 

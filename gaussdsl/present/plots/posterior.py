@@ -49,7 +49,7 @@ def posterior_figure(
     bands = _merged([each for each in found if isinstance(each, Band)])
     panels = [Panel(band.draw, wide=True, height=3.0 if len(bands) < 3 else 2.2) for band in bands]
     panels += [each for each in found if isinstance(each, Panel)]
-    return arranged(panels, f"not shown: {listed(left_out)}" if left_out else "")
+    return arranged(panels, f"not shown: {listed(left_out)}" if left_out else "", across=2 if steps else 3)
 
 
 def _merged(bands: list[Band]) -> list[Band]:
@@ -136,28 +136,25 @@ class Chooser:
             label = f"filtered mean and {densities.percent(self.level)} interval"
             yield from series.series(self.result, name, self.level, label, track)
             return
+        elements = self.result.marginal(name).elements[: ROOM // 2]
+        track, x = series.sampled(track, elements)
         if size == 1:
             yield Panel(partial(densities.updating, track=track), height=3.4)
-        if size > 1 or track.shape[0] > densities.STEPS:
-            found, x = intervals(track, self.level), np.arange(track.shape[0])
-            marginal = self.result.marginal(name)
-            for row, element in enumerate(marginal.elements[: ROOM // 2]):
-                own = found[:, *np.unravel_index(element, track.shape[1:])]
-                note = f"the first {ROOM // 2} of {size:,}" if size > ROOM // 2 and not row else ""
-                title = densities.element_name(marginal, row)
-                yield Panel(Band(title, "rows seen", x, own, self.label, (x[:0], x[:0], ""), note=note).draw)
+        if size > 1 or len(x) > densities.STEPS:
+            found = intervals(track, self.level)
+            for row, element in enumerate(elements):
+                own = found[x, *np.unravel_index(element, track.shape[1:])]
+                note = f"the first {len(elements)} of {size:,}" if size > ROOM // 2 and not row else ""
+                title = densities.element_name(self.result.marginal(name), row)
+                band = Band(title, "rows seen", x, own, self.label, (x[:0], np.zeros(0), ""), note=note)
+                yield Panel(partial(band.draw, logarithmic=x[-1] > 1000))
 
     def pair(self, names: Sequence[str], asked: bool) -> Iterator[Panel]:
         """Ellipses for two numbers that are asked for together, or for the only two Gaussian unknowns."""
         result, graph = self.result, self.result.problem.graph
-        if not asked:
-            names = [
-                name
-                for name in names
-                if name in graph.random - graph.leaves
-                and is_gaussian(graph, name)
-                and not is_log_normal(graph, name)
-            ]
+        if not (asked or (len(names) <= 2 and all(result.marginal(name).family == "N" for name in names))):
+            latent = (name for name in names if name in graph.random - graph.leaves)
+            names = [name for name in latent if is_gaussian(graph, name) and not is_log_normal(graph, name)]
         marginals = list(map(result.marginal, names))
         two = sum(len(m.elements) for m in marginals) == 2 and not any(m.discrete for m in marginals)
         if two and (found := ellipses.joint(result, names)):

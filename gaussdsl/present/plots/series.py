@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Array
+from gaussdsl.arrays import Array, Ints
+from gaussdsl.families import Law
 from gaussdsl.language import Graph, Index
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.blocks.solved import Segment, picked
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.sequential import Track
@@ -21,6 +25,8 @@ from gaussdsl.present.plots.estimates import (
     intervals,
     measurements,
 )
+
+STEPS = 300  # of sequential updating that are drawn evenly spaced, with as many again crowded at the start
 
 
 def index_name(graph: Graph, name: str, axis: int) -> str:
@@ -50,7 +56,7 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
     count = math.prod(map(len, others))
     for k in range(min(count, FEW)):
         offsets = np.unravel_index(k, tuple(map(len, others)))
-        at = (*offsets[:time], slice(None), *offsets[time:])
+        at: tuple[Any, ...] = (*offsets[:time], slice(None), *offsets[time:])
         subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
         subscripts.insert(time, index_name(problem.graph, name, time) or ":")
         title = f"{name}[{', '.join(subscripts)}]" if others else name
@@ -90,23 +96,42 @@ def _filtered(track: Track, level: float) -> Intervals:
     return Intervals(*np.where(np.isfinite(arrays), arrays, np.nan).reshape(3, *shape))
 
 
+def sampled(track: Track, offsets: Ints) -> tuple[Track, Ints]:
+    """Some of a variable's elements, at no more steps than a picture can show, and those steps."""
+    last, size = track.shape[0] - 1, math.prod(track.shape[1:])
+    steps = np.append(np.linspace(0, last, STEPS), np.geomspace(1, max(last, 1), STEPS).clip(0, last))
+    steps, segments = np.unique(steps.round().astype(int)), []
+    for segment in track.segments:
+        assert segment.elements is not None
+        first = segment.elements.reshape(len(segment.elements), -1)[:, 0]
+        kept = np.isin(first // size, steps) & np.isin(first % size, offsets)
+        if type(segment.law) is Law and segment.law.shape:
+            segments.append(Segment(segment.name, segment.elements[kept], picked(segment.law, kept)))
+        elif kept.any():
+            segments.append(segment)
+    return Track(track.name, track.axes, segments), steps
+
+
 def continuation(result: Result, name: str, level: float) -> Band | None:
     """A forecast such as `ahead[h] ~ N(x[len(y) + h], r)`, drawn after the data of its series."""
     problem, graph, layout = result.problem, result.problem.graph, result.problem.layout
     pieces, draws = list(problem.pieces(name)), graph.variables[name].draws
     if len(layout.shape(name)) != 1 or len(pieces) != 1 or not draws or name not in graph.leaves:
         return None
-    chains = (r for r in draws[0].references if r.name in graph.recursive and len(r.subscripts) == 1)
-    chain = next((ref for ref in chains if ex.indices_in(ref)), None)
+    chains = (
+        r for r in draws[0].references if r.name in graph.recursive and ex.indices_in(*r.subscripts[:1])
+    )
+    chain = next(chains, None)
     if chain is None or name in problem.observed:
         return None
     kin = layout.shapes.kin(layout.shapes.of[chain.name][0])
     observed = (n for n in problem.observed if list(map(layout.shapes.kin, layout.shapes.of[n])) == [kin])
-    if (source := next(observed, None)) is None:
+    sources = [n for n in observed if graph.parents(n) | {n} >= graph.depends(*draws[0].operands[:1])]
+    if len(sources) != 1:
         return None
-    index = index_name(graph, chain.name, 0)
+    source, index = sources[0], index_name(graph, chain.name, 0)
     along, x = scale(layout.axes(chain.name)[0], index)
-    x = x[Cases(pieces[0], problem.evaluator).picks(chain).ravel()]
+    x = x[Cases(pieces[0], problem.evaluator).picks(replace(chain, subscripts=chain.subscripts[:1])).ravel()]
     data = scale(layout.axes(source)[0], index)[1], problem.evaluator.data(source)[0], "data"
     found = intervals(result.marginal(name), level)
     return Band(source, along, x, found, f"forecast ({shortened(name)})", data, predicted=True)

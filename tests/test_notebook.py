@@ -1,0 +1,118 @@
+import sys
+
+import ipywidgets as widgets
+import pandas as pd
+import pytest
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from traitlets.config import Config
+
+import gaussdsl
+from gaussdsl import GaussError
+
+MODEL = "z ~ N(mu0, 1/l0); y[i] ~ N(z, 1/l)"
+
+
+@pytest.fixture
+def shell(tmp_path):
+    settings = Config({"HistoryManager": {"enabled": False}})
+    main = sys.modules["__main__"]
+    shell = InteractiveShell.instance(config=settings, ipython_dir=str(tmp_path))
+    shell.run_line_magic("load_ext", "gaussdsl")
+    shell.user_ns.update(mu0=0, l0=1, l=1, y=[1, 2, 3])
+    yield shell
+    InteractiveShell.clear_instance()
+    sys.modules["__main__"] = main
+
+
+def cell(shell, line, text=MODEL):
+    with capture_output() as captured:
+        shell.run_cell_magic("gauss", line, text)
+    return [output.data for output in captured.outputs]
+
+
+def test_a_cell_defines_a_model_and_shows_its_formulas(shell):
+    (plain,), (worked,) = cell(shell, "normal"), cell(shell, "normal --steps")
+    assert "<math" in plain["text/html"]
+    assert worked["text/plain"] == shell.user_ns["normal"].derive().text(steps=True) != plain["text/plain"]
+    assert "normal_post" not in shell.user_ns
+
+
+@pytest.mark.parametrize("line", ["m --run", "m y mu0 l0 l", "m frame mu0 l0 l", "m frame constants"])
+def test_a_cell_takes_data_from_the_notebook(shell, line):
+    shell.user_ns.update(frame=pd.DataFrame({"y": [1, 2, 3]}), constants={"mu0": 0, "l0": 1, "l": 1})
+    assert "<table" in cell(shell, line)[-1]["text/html"]
+    assert shell.user_ns["m_post"]["z"].mean == pytest.approx(1.5)
+    cell(shell, "m")
+    assert "m_post" not in shell.user_ns
+
+
+def test_a_cell_reads_a_file_and_shows_one_plot(shell, tmp_path):
+    (path := tmp_path / "my data.csv").write_text("year,y\n2001,1\n2002,3\n")
+    text = "x[1] ~ N(0, 1); x[t] ~ N(x[t-1], 1); y[t] ~ N(x[t], 1)"
+    outputs = cell(shell, f'walk "{path}" --index year --plot', text)
+    assert ["image/png" in output for output in outputs] == [False, False, True]
+    assert shell.user_ns["walk_post"]["x"].index() == ["2001", "2002"]
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "message"),
+    [
+        ("m mu00", MODEL, "the notebook has no variable mu00\nfix: did you mean mu0?"),
+        ("a.csv", MODEL, "a.csv cannot name a model"),
+        ("m y --index year", MODEL, "--index names a column, and the cell has no table"),
+        ("m", "z ~ N(0, 1)\ny ~ Nrml(z, 1)", "m:2:5:"),
+    ],
+)
+def test_a_fault_in_a_cell_has_no_traceback(shell, line, text, message):
+    with pytest.raises(UsageError) as caught:
+        cell(shell, line, text)
+    assert str(caught.value).startswith(message)
+
+
+def test_a_model_s_view_is_its_text_and_its_diagram():
+    html = gaussdsl.model('p[j] ~ Beta(1, 1); d = p["#"] < p["b"]  # <b>')._repr_html_()
+    assert 'd = p[&quot;#&quot;] &lt; p[&quot;b&quot;]  <span style="opacity:0.6"># &lt;b&gt;</span>' in html
+    assert html.count("<img") == 1
+
+
+def explored(text, **values):
+    controls, view = gaussdsl.model(text).explore(**values).children
+    return {slider.description: slider for slider in controls.children}, view
+
+
+def test_a_slider_redraws_the_posterior():
+    sliders, view = explored(MODEL + "; l = 4", mu0=0, l0=1, y=[100, 102])
+    assert sliders.keys() == {"mu0", "l0", "l"}
+    assert sliders["mu0"].max > 102
+    assert isinstance(sliders["l0"], widgets.FloatLogSlider)
+    before = view.value
+    sliders["l"].value = 0.5
+    assert before != view.value == explored(MODEL, mu0=0, l0=1, l=0.5, y=[100, 102])[1].value
+
+
+def test_counts_are_whole_and_an_impossible_setting_says_why():
+    sliders, view = explored("p ~ Beta(a, 1); k ~ Binomial(N, p)", a=2, N=10, k=7)
+    assert [type(sliders[name]) for name in ("N", "k")] == [widgets.IntSlider] * 2
+    sliders["k"].value = 12
+    assert "<img" not in view.value
+    assert "12" in view.value
+    sliders["N"].value = 20
+    assert "<img" in view.value
+
+
+def test_a_correlation_a_probability_and_a_widget_of_one_s_own():
+    own = widgets.FloatSlider(2, min=1, max=3)
+    text = "x ~ N([0, 0], [[s, rho], [rho, s]]); b ~ Bernoulli(p); rho = 0.5; p = 0.1"
+    sliders, _ = explored(text, s=own)
+    assert sliders["s"] is own
+    assert [(sliders[name].min, sliders[name].max) for name in ("rho", "p")] == [(-1, 1), (0, 1)]
+
+
+def test_explore_says_what_it_lacks(monkeypatch):
+    with pytest.raises(GaussError, match="the model has no constant to slide"):
+        explored("z ~ N(0, 1)")
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    with pytest.raises(GaussError, match="explore needs ipywidgets\nfix: pip install ipywidgets"):
+        explored("z ~ N(m, 1); m = 0")
