@@ -4,7 +4,7 @@ from gaussdsl.families.continuous import BETA, GAMMA, INV_GAMMA, PARETO, VON_MIS
 from gaussdsl.families.discrete import BETA_BINOMIAL, log_beta_moment
 from gaussdsl.families.matrices import INV_WISHART, WISHART
 from gaussdsl.families.multivariate import DIRICHLET, log_dirichlet_moment
-from gaussdsl.families.ops import Ops, Params, Value
+from gaussdsl.families.ops import NUMPY, Ops, Params, Value
 from gaussdsl.families.records import Conjugacy, Distribution, Total
 from gaussdsl.families.urns import SHIFTED_BETA_BINOMIAL
 
@@ -58,6 +58,8 @@ def _von_mises_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
     """I0(new kappa) / I0(kappa), with the kappas' difference taken from that of their squares."""
     loc, kappa, (across, up) = prior["loc"], prior["kappa"], totals
     new = _von_mises_update(ops, prior, totals)[1]["kappa"]
+    if ops is not NUMPY:
+        return ops.log_i0e(new) + new - ops.log_i0e(kappa) - kappa
     squares = 2 * kappa * (across * ops.cos(loc) + up * ops.sin(loc)) + across**2 + up**2
     return ops.log_i0e(new) - ops.log_i0e(kappa) + ops.where(kappa > 0, squares / (new + kappa), new)
 
