@@ -14,7 +14,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.numeric.engine.arithmetic import EPS
 from gaussdsl.numeric.engine.lapack import LARGE, cholesky, invert_lower
-from gaussdsl.numeric.engine.rows import Indefinite, Part, Rows, Term, dense, joined, pick
+from gaussdsl.numeric.engine.rows import ONE, ZERO, Indefinite, Part, Rows, Term, dense, joined, pick
 
 ASYMMETRY = 1e-9  # of a correlation, that rounding may explain
 DEFICIT = 1e-11  # likewise, of an eigenvalue
@@ -111,7 +111,14 @@ def independent(rows: Rows, block: int) -> tuple[list[Part], Mask]:
     def place(k: int) -> Part:
         terms = [Term(coef[:, :, k], cols)]
         return Part(
-            count, terms, rhs[..., k], var[..., k], group, False, block, lambda r: r * side + first[r, k]
+            count,
+            terms,
+            rhs[..., k],
+            var[..., k],
+            group,
+            rows.defines,
+            block,
+            lambda r: r * side + first[r, k],
         )
 
     def flat(array: Floats) -> Floats:
@@ -125,7 +132,16 @@ def independent(rows: Rows, block: int) -> tuple[list[Part], Mask]:
         return [place(k) for k in range(side)], sound
     terms = [Term(flat(coef), cols.repeat(side, 0) if len(cols) > 1 else cols)]
     slack = None if slack is None else flat(slack * (coef[:1] != 0))[0]
-    return [Part(rows.count, terms, flat(rhs), flat(var), rows.group, False, block, origin, slack)], sound
+    return [
+        Part(rows.count, terms, flat(rhs), flat(var), rows.group, rows.defines, block, origin, slack)
+    ], sound
+
+
+def explicit(rows: Rows, size: int) -> tuple[Rows, Rows]:
+    """The same rows made exact, with their noise as new unknowns from column `size` on; and its prior."""
+    noise = np.arange(size, size + rows.count)[:, None]
+    prior = Rows(rows.count, [Term(ONE, noise)], ZERO, rows.var, rows.group, defines=True)
+    return Rows(rows.count, [*rows.terms, Term(-ONE, noise)], rows.rhs, ZERO, rows.group), prior
 
 
 def _definite(rows: Rows, block: int) -> Part | None:

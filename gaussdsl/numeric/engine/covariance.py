@@ -16,7 +16,7 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.errors import UnsolvableError
+from gaussdsl.errors import ImpossibleError, UnsolvableError
 from gaussdsl.numeric.engine import blocks
 from gaussdsl.numeric.engine.arithmetic import EPS
 from gaussdsl.numeric.engine.factor import Posterior
@@ -48,7 +48,7 @@ def route(rows: Sequence[Rows], size: int, solve: Solve) -> Posterior | None:
         layout = lay_out(rows, size)
         try:
             posterior = layout and Covariance(layout, solve)
-        except (Contradiction, Indefinite, UnsolvableError):
+        except (Contradiction, Indefinite, ImpossibleError, UnsolvableError):
             return None
     return posterior if posterior and not len(posterior.inner.improper) else None
 

@@ -7,14 +7,13 @@ column is then a row x_j = 0 that is tried against the factor: its residual and 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric.engine import accuracy, rotations
+from gaussdsl.numeric.engine import accuracy, blocks, rotations
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.kernel import kernel
 from gaussdsl.numeric.engine.pattern import Pattern
@@ -105,10 +104,8 @@ def _by_element(
             and part.var.ndim == 4
             and np.ptp(times.reshape(-1, part.var.shape[-1]), 1).any()
         ):
-            noise = np.arange(size, size := size + part.count)[:, None]
-            rows[block], arrival[block] = replace(part, terms=[Term(ONE, noise)], rhs=ZERO), None
-            rows.append(replace(part, terms=[*part.terms, Term(-ONE, noise)], var=ZERO))
-            arrival.append(times)
+            rows[block], prior = blocks.explicit(part, size)
+            rows, arrival, size = [*rows, prior], [*arrival, None], size + part.count
     return rows, arrival, size
 
 

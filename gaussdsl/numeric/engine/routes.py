@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.arrays import Ints, Mask
-from gaussdsl.errors import UnsolvableError
+from gaussdsl.errors import ImpossibleError
 from gaussdsl.numeric.engine import accuracy, blocks, constrained, nullspace, rotations
 from gaussdsl.numeric.engine.accuracy import Attempt
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
@@ -20,6 +20,8 @@ from gaussdsl.numeric.engine.pattern import WIDE, Pattern, analyse
 from gaussdsl.numeric.engine.pooling import Pooler
 from gaussdsl.numeric.engine.rows import Indefinite, Part, Rows, Totals
 from gaussdsl.numeric.engine.system import System
+
+UNMIXED = 200  # correlated rows
 
 
 @dataclass
@@ -78,7 +80,23 @@ class Routes:
             yield accuracy.floats(work, forward)._replace(seconds=0)
         if pattern.hinted:
             yield accuracy.floats(work, partial(self._rotations, True))
-        yield from accuracy.decimals(work, forward)
+        literal = self._unmixed or self
+        work = rotations.work(literal.pattern(literal.system))
+        yield from accuracy.decimals(work, partial(literal._rotations, False))
+
+    @cached_property
+    def _unmixed(self) -> Routes | None:
+        """For decimals: the system without the rounding that comes of mixing correlated rows in floats."""
+        mixed = [
+            k for k, rows in enumerate(self.rows) if rows.var.ndim == 4 and rows.var.shape[-1] <= blocks.APART
+        ]
+        if not 0 < sum(self.rows[k].count for k in mixed) <= UNMIXED:
+            return None
+        rows, size = list(self.rows), self.memory.size
+        for k in mixed:
+            rows[k], prior = blocks.explicit(rows[k], size)
+            rows, size = [*rows, prior], size + prior.count
+        return Routes(Memory(size, self.memory.step, self.memory.groups), rows)
 
     def pattern(self, system: System, backward: bool = False) -> Pattern:
         shapes = tuple((part.block, part.count, part.width, part.slack is None) for part in system.parts)
@@ -101,7 +119,7 @@ class Routes:
             var = self.rows[block].var[0]
             if not sound[0] and np.isfinite(var).all():
                 return Indefinite(block, float(var.min())) if var.ndim == 1 else blocks.fault(block, var)
-        return UnsolvableError("a mean, a coefficient or a variance of the model is not a finite number")
+        return ImpossibleError("a mean, a coefficient or a variance of the model is not a finite number")
 
     def _pool(self, part: Part, place: int) -> list[Part]:
         if not self.pooled:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gaussdsl.errors import UnsolvableError
+from gaussdsl.errors import ImpossibleError, UnsolvableError
 from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solver, Term, ladder
 from tests.numeric.engine.systems import ONE, at, chain, check, matrix, rows
 
@@ -132,5 +132,5 @@ def test_a_fault_costs_only_its_own_world():
 
 
 def test_numbers_that_are_not_finite_are_refused():
-    with pytest.raises(UnsolvableError, match="not a finite number"):
+    with pytest.raises(ImpossibleError, match="not a finite number"):
         Solver(1).solve([rows(1, [at(0)], np.nan, 1)])
