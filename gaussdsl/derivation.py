@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 
 from gaussdsl import limits
-from gaussdsl.errors import DataError, ModelError, UnsolvableError, did_you_mean
+from gaussdsl.errors import DataError, LimitError, ModelError, UnsolvableError, did_you_mean
 from gaussdsl.givens import Givens
 from gaussdsl.present.formulas import latex, mathml, text
 from gaussdsl.present.formulas.layout import Layout
@@ -156,8 +156,8 @@ class Derivation(Mapping[str, Formulas]):
         try:
             self._found = solve(self._model, refusal)
         except RecursionError:
-            raise limits.LimitError(
-                "this model is nested too deeply for formulas", fix="run gives its numbers"
+            raise LimitError(
+                "this model is nested too deeply for formulas", fix="gaussdsl run gives the numbers"
             ) from None
         self._inlined, self._named = Exporter(self._model, inline=True), Exporter(self._model, inline=False)
         self._formulas = {name: Formulas(self, answer) for name, answer in self._found.answers.items()}
@@ -230,10 +230,10 @@ class Derivation(Mapping[str, Formulas]):
             if n not in names.own
         }
 
-    @property
+    @cached_property
     def steps(self) -> Pages:
         """The working."""
-        return self._pages(self._found.steps, working=True)
+        return self._pages([section for working in self._found.steps for section in working()], working=True)
 
     def evaluate(self, *data: Any, **values: Any) -> Evaluated:
         """The formulas worked out on data, with no help from the numerical engine."""

@@ -27,12 +27,11 @@ class Chain(Solved):
         self._filter()
         self._smooth()
         self.sections = [Section(say("The filter and the smoother for {}", space.state), self._lines)]
-        self.steps = [Section(say("Working for {}", space.state), self._working())]
 
     def _declare(
         self, stem: str, words: str, square: bool, direction: int = 1, plate: Plate = (), **how: Term
     ) -> Definition:
-        shape, kind = (self.size, self.size if square else ONE), Kind.WEIGHT if square else Kind.VALUE
+        shape, kind = (self.size, self.size if square else ONE), Kind.VARIANCE if square else Kind.VALUE
         return self.names.declare(
             stem, words, plate or self.plate, shape, direction, symmetric=square, kind=kind, **how
         )
@@ -124,6 +123,9 @@ class Chain(Solved):
             say("Smooth, from the last step back to the first."),
             *self._shown(self.mean.symbol, self.var.symbol),
         ]
+
+    def working(self) -> list[Section]:
+        return [Section(say("Working for {}", self.space.state), self._working())]
 
     def _working(self) -> list[Line]:
         x, t, data = self.space.state, self.t, sp.Symbol(self.names.fresh("D", depth=1))

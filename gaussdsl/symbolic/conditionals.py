@@ -57,21 +57,24 @@ def full_conditionals(
             pull += grouping.total(tm.narrowed(Transposed(a) * row.precision * grouped(target)))
         if precision == 0:
             raise NoFormula(f"nothing bears on {unknown.name}")
-        words = say("the diagonal entry for {}", u)
+        words = say("the diagonal entry {}", Of("Λ", (u, u)))
         named = names.define(
             "lambda", precision, words, plate, tags=[unknown.name], kind=Kind.WEIGHT, symmetric=True
         )
         mean = names.define(
             "m", named**-1 * grouped(pull), "its conditional mean", plate, tags=[unknown.name]
         )
-        answer = Answer(unknown.name, u, plate, given=("the rest",))
+        answer = Answer(unknown.name, u, plate, title="Full conditional of {}", given=("the rest",))
         answer.lines = [
             Equation(
                 Of("", (u,), (REST,)), Law("N", {"mean": mean, "var": 1 / named}), relation="~", plate=plate
             )
         ]
         answers.append(answer)
-        lines += [Equation(Of("Λ", (u, u)), named), *_couplings(unknown, system, rows)]
+        lines += [
+            Equation(named, named) if names.definition(named) else Equation(Of("Λ", (u, u)), named),
+            *_couplings(unknown, system, rows),
+        ]
     return answers, lines
 
 

@@ -1,7 +1,7 @@
 """A conjugate block: the totals of its children's statistics, put through the prior's record."""
 
-from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 import sympy as sp
 
@@ -53,7 +53,7 @@ class Update:
         if value.is_Number:
             return value
         if own.is_Symbol:
-            stem = own.name
+            stem = own.name.removesuffix("0").removesuffix("_") or own.name
         else:
             stem = {"shape": "a", "rate": "b", "df": "nu", "minimum": "m", "loc": "mu", "shift": "s"}.get(
                 key, key
@@ -169,8 +169,15 @@ class Update:
         )
         if any(self.totals):
             found.steps = [
-                conjugate_steps(
-                    element, self.conjugacy.prior, self.prior, law, self.written, self.categories, self.names
+                partial(
+                    conjugate_steps,
+                    element,
+                    self.conjugacy.prior,
+                    self.prior,
+                    law,
+                    self.written,
+                    self.categories,
+                    self.names,
                 )
             ]
         for child in self.block.children:
@@ -186,17 +193,7 @@ class Update:
         generic = [sp.Dummy() if v.is_commutative and v != 0 and not self.categories else v for v in values]
         prior = dict(zip(self.prior, generic, strict=False))
         evidence = self.conjugacy.log_evidence(self.ops, prior, tuple(generic[len(prior) :]))
-        logs: dict[Term, Term] = defaultdict(lambda: ZERO)
-        for term in (
-            part
-            for term in sp.Add.make_args(evidence)
-            for part in sp.Add.make_args(sp.expand_mul(term, deep=False))
-        ):
-            coefficient, log = term.as_independent(sp.log, tm.LogDet, as_Add=False)
-            logs[log] += coefficient
-        evidence = sp.Add(
-            *(tm.signed(coefficient) * log if log != 1 else coefficient for log, coefficient in logs.items())
-        )
+        evidence = tm.collected(evidence)
         updated = self.conjugacy.update(self.ops, prior, tuple(generic[len(prior) :]))[1]
         named = {
             v: self.posterior[key]

@@ -1,6 +1,6 @@
 """A derivation as a page: sections of sentences and equations, in no particular format."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gaussdsl.symbolic.terms import Plate, Term
@@ -52,6 +52,9 @@ Line = Sentence | Equation
 class Section:
     title: Sentence
     lines: list[Line] = field(default_factory=list)
+
+
+Working = Callable[[], list[Section]]  # written only if it is asked for
 
 
 def runs(section: Section) -> list[Sentence | list[Equation]]:
@@ -110,6 +113,7 @@ class Answer:
     forms: dict[str, Term] = field(default_factory=dict)  # of the mean
     var_forms: dict[str, Term] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
+    title: str = ""
     given: tuple[str, ...] = ()  # the unknowns that the formulas take as known
 
 
@@ -122,4 +126,4 @@ class Solution:
     remarks: list[Line] = field(default_factory=list)  # on the evidence
     before: list[Section] = field(default_factory=list)
     after: list[Section] = field(default_factory=list)
-    steps: list[Section] = field(default_factory=list)
+    steps: list[Working] = field(default_factory=list)

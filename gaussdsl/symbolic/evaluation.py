@@ -236,7 +236,12 @@ class Evaluator:
     def _read(self, term: Term, indices: Indices) -> np.ndarray:
         name, definition = tm.base(term).name, self.names.definition(term)
         places = [self._value(place, indices).astype(int)[..., 0, 0] for place in tm.subscripts(term)]
-        if definition and definition.direction and definition.direction == self._running:
+        if (
+            definition
+            and definition.direction
+            and definition.direction == self._running
+            and name not in self._cells
+        ):
             value = self._element(
                 definition, tuple(int(place.item()) for place in places[: len(definition.plate)])
             )

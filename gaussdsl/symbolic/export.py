@@ -5,6 +5,7 @@ from collections.abc import Callable
 import sympy as sp
 
 from gaussdsl import limits
+from gaussdsl.errors import LimitError
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.linear import stacked
 from gaussdsl.symbolic.terms import Term, Transposed
@@ -54,10 +55,13 @@ class Exporter:
     def __call__(self, term: Term) -> Term:
         if term is None:
             return None
+        fix = "use .forms and .definitions, which name the intermediates, or evaluate()"
         if self.inline:
-            fix = "use .forms and .definitions, which name the intermediates, or evaluate()"
             limits.require(self._length(term), limits.FORMULA, "terms in one formula", fix=fix)
-        return self._export(term)
+        try:
+            return self._export(term)
+        except RecursionError:
+            raise LimitError("this formula is nested too deeply to write out", fix=fix) from None
 
     def _length(self, term: Term) -> int:
         """In full. Definitions are measured oldest first, so that nothing recurses deeply."""

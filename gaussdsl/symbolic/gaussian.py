@@ -38,7 +38,6 @@ class Solved:
     def __init__(self, system: System) -> None:
         self.system, self.names, self.evidence = system, system.names, system.evidence
         self.sections: list[Section] = []
-        self.steps: list[Section] = []
         self.normalised = True  # whether the evidence has all its constants
 
     def normal(self, name: str) -> Normal:
@@ -47,10 +46,13 @@ class Solved:
     def affine(self, name: str, term: Term, plate: Plate) -> Normal:
         raise NotImplementedError
 
+    def working(self) -> list[Section]:
+        raise NotImplementedError
+
     def named(self, name: str, mean: Term, var: Term, plate: Plate, scale: Term) -> Normal:
         words = say("the variance of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
         var = self.names.shorten(
-            "V", tm.multiplied(var), words, plate, tags=[name], kind=Kind.WEIGHT, symmetric=True
+            "V", tm.multiplied(var), words, plate, tags=[name], kind=Kind.VARIANCE, symmetric=True
         )
         short = tm.length(mean) <= 7
         return Normal(mean if short else self.names.posterior_mean(name, mean, plate), var, scale)
@@ -62,9 +64,12 @@ class Plates(Solved):
         stages = Elimination(*system.bundled(system.rows()), self.names, self.evidence).stages
         self.stages = {stage.conditional.unknown.name: stage for stage in stages}
         self.moments = Moments([stage.conditional for stage in stages], self.names)
-        self.steps = stage_steps(stages, self.moments, model.seen(known))
+        self._seen = model.seen(known)
         if block.constraints:
             self._condition(block, model)
+
+    def working(self) -> list[Section]:
+        return stage_steps(list(self.stages.values()), self.moments, self._seen)
 
     def _condition(self, block: Gaussian, model: Translator) -> None:
         """p(data | constraints) = p(data, constraints) / p(constraints)."""

@@ -58,7 +58,7 @@ def conjugate_steps(
     posterior: Mapping[str, Term],
     categories: Plate,
     names: Names,
-) -> Section:
+) -> list[Section]:
     subject, seen = law.left.subjects, law.left.given  # type: ignore[union-attr]
     before = _exponents(family, theta, prior, names)
     after = _exponents(DISTRIBUTIONS[law.right.family], theta, posterior, names)
@@ -82,4 +82,4 @@ def conjugate_steps(
         law,
         say("So the prior acts as data seen earlier, and the real data's totals are added to it."),
     ]
-    return Section(say("Working for {}", theta), lines)
+    return [Section(say("Working for {}", theta), lines)]

@@ -37,13 +37,15 @@ class Conditional:
 class Merger:
     def __init__(self, unknown: Unknown, names: Names, evidence: Evidence, alone: bool) -> None:
         self.unknown, self.u, self.plate = unknown, unknown.symbol, unknown.plate
-        self.names, self.evidence = names, evidence
+        self.names, self.evidence, self.alone = names, evidence, alone
         self.tags = ["", unknown.name] if alone or unknown.plate else [unknown.name]
         self.leftovers: list[Row] = []
 
     def weight(self, stem: str, value: Term, words: Term, symmetric: bool = False) -> Term:
+        tags = self.tags if self.alone or tm.varies(value, self.plate) else self.tags[-1:]
+        stem = "G" if stem == "K" and self.names.is_shown("K") else stem
         return self.names.define(
-            stem, value, words, self.plate, tags=self.tags, kind=Kind.WEIGHT, symmetric=symmetric
+            stem, value, words, self.plate, tags=tags, kind=Kind.WEIGHT, symmetric=symmetric
         )
 
     def _precision(self, value: Term, conditional: bool) -> Term:

@@ -30,17 +30,26 @@ class Moments:
         """E(u) = E(conditional mean), and var(u) = conditional variance + var(conditional mean)."""
         unknown, names = conditional.unknown, self.names
         name, plate, linear = unknown.name, unknown.plate, conditional.linear
-        how = {"tags": ["", name] if alone or plate else [name], "kind": Kind.WEIGHT, "symmetric": True}
+
+        def how(value: Term) -> dict[str, Term]:
+            return {"tags": ["", name] if alone or tm.varies(value, plate) else [name], "symmetric": True}
+
         self.means[name] = names.posterior_mean(name, self.expected(conditional.mean), plate)
         if conditional.scale is None:
             conditional.scale = self.scale(linear)
         if linear.coefficients:
             words = say("the conditional variance of {}", unknown.symbol)
-            conditional.var = names.shorten("C", conditional.var, words, plate, **how)
+            conditional.var = names.shorten(
+                "C", conditional.var, words, plate, kind=Kind.WEIGHT, **how(conditional.var)
+            )
         var = tm.multiplied(conditional.var + self.covariance(linear, linear, plate))
         brief = var.is_commutative and tm.length(var) <= 2
         self.vars[name] = (
-            var if brief else names.define("V", var, say("the variance of {}", unknown.symbol), plate, **how)
+            var
+            if brief
+            else names.define(
+                "V", var, say("the variance of {}", unknown.symbol), plate, kind=Kind.VARIANCE, **how(var)
+            )
         )
 
     def scale(self, linear: Linear) -> Term:
@@ -113,7 +122,7 @@ class Moments:
                 say("the covariance of {} and {}", x, y),
                 "".join(self.names.look(name_of(each)).letter for each in (x, y)),
             )
-            named = self.names.shorten("C", shared, words, plate, tags=[tag], kind=Kind.WEIGHT)
+            named = self.names.shorten("C", shared, words, plate, tags=[tag], kind=Kind.VARIANCE)
             self._covariances[x, y] = own + named
         return self._covariances[x, y]
 

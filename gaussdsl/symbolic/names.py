@@ -9,6 +9,7 @@ from itertools import chain, count
 
 import sympy as sp
 
+from gaussdsl import limits
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.terms import Plate, Term
@@ -31,6 +32,7 @@ class Kind(IntEnum):
     COUNT = 0
     WEIGHT = 1
     VALUE = 2
+    VARIANCE = 3
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,11 @@ def look_of(name: str, siblings: Collection[str] = ()) -> Look:
     if not match or not (len(match[1]) == 1 or match[1] in GREEK):
         return Look(name)
     letter, digits, suffix = match.groups()
-    squared = digits == "2" and letter in ("s", "sigma", "tau", "σ", "τ") and f"{letter}1" not in siblings
+    squared = (
+        digits == "2"
+        and letter in ("s", "sigma", "tau", "omega", "σ", "τ", "ω")
+        and f"{letter}1" not in siblings
+    )
     below = ("" if squared else digits, GREEK.get(suffix, suffix))
     return Look(GREEK.get(letter, letter), tuple(filter(None, below)), "2" * squared)
 
@@ -78,6 +84,8 @@ class Names:
         self.kind: dict[str, Kind] = {}
         self.looks: dict[str, Look] = {}
         self.definitions: dict[str, Definition] = {}
+        self.sizes: list[str] = []
+        self._length = 0
         self.subjects: dict[str, str] = {}  # the model's name that a mean or a residual is about
         self.masks: dict[Term, str] = {}  # each indicator of presence, and the variable that it is for
         self._named: dict[tuple[Term, Plate], Term] = {}
@@ -90,6 +98,12 @@ class Names:
 
     def look(self, name: str) -> Look:
         return self.looks.get(name) or look_of(name)
+
+    def is_shown(self, letter: str) -> bool:
+        """Whether the model, or one of its sizes, looks like this."""
+        return letter in self.own or any(
+            self.looks[n] == Look(letter) and n not in self.definitions for n in self.sizes
+        )
 
     def restyle(self, name: str, letter: str) -> None:
         """Show a name as another letter, if that is free."""
@@ -153,6 +167,10 @@ class Names:
         if value in (0, 1) or value.is_Symbol or isinstance(value, tm.At):
             return value
         if (value, plate) not in self._named:
+            self._length += tm.length(value)
+            limits.require(
+                self._length, limits.DERIVATION, "terms in a derivation", fix="gaussdsl run gives the numbers"
+            )
             name = self.fresh(stem, mark, tags, kind, len(plate))
             symbol = sp.Symbol(name) if value.is_commutative else tm.Array(name, tm.shape(value), symmetric)
             named = tm.at(symbol, *tm.indices(plate))
@@ -238,9 +256,9 @@ class Names:
         return found
 
     def latest(self, term: Term) -> float:
-        """The rank of the term's last name. Values decide before weights do, and a bare count goes with the data."""
+        """The rank of the term's last name. Values decide before weights do; a bare count or a posterior variance is last."""
         found = [s.name for s in term.free_symbols if s.name in self.rank]
         kind, rank = max(
             ((self.kind.get(n, Kind.VALUE), self.rank[n]) for n in found), default=(Kind.COUNT, 0)
         )
-        return LAST + rank if kind == Kind.COUNT else rank
+        return LAST + rank if kind in (Kind.COUNT, Kind.VARIANCE) else rank

@@ -25,7 +25,12 @@ class Normals:
         self.system, self.names, self.model = solved.system, solved.names, solved.system.model
 
     def answers(self) -> list[Answer]:
-        return [self._variable(name) for name in self.system.unknowns]
+        """In the order of back-substitution."""
+        order = list(self.solved.stages) if isinstance(self.solved, Plates) else []
+        names = sorted(
+            self.system.unknowns, key=lambda name: -order.index(name) if name in order else -len(order)
+        )
+        return list(map(self._variable, names))
 
     def vectors(self) -> list[Section]:
         """The joint posterior of each set of coefficients that was solved as one vector."""

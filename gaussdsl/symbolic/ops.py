@@ -121,7 +121,11 @@ def moments_shown(
     lines: list[Line] = []
     for operator, value in (("E", answer.mean), ("var", answer.var), ("mode", answer.mode)):
         if value is not None:
-            note = say("if {}", value.args[1]) if isinstance(value, tm.Where) else ""
+            note = (
+                say("if {}", tuple(dict.fromkeys(map(tm.usual, needed))))
+                if (needed := tm.conditions(value))
+                else ""
+            )
             lines.append(
                 Equation(Of(operator, (answer.symbol,), seen), value, note, plate=answer.plate, ranged=False)
             )

@@ -74,14 +74,17 @@ class _Splitter:
         return swept
 
     def by_covariance(self, grid: Grid, order: list[int]) -> Iterator[Part]:
-        means = list(self.means)
+        slopes: dict[int, dict[int, Term]] = {k: {} for k in order}
         for position, pivot in enumerate(order):
-            yield self.targets[pivot], means[pivot], grid[pivot][pivot], {}
+            pull = (slope * grouped(self.targets[l] - self.means[l]) for l, slope in slopes[pivot].items())
+            yield self.targets[pivot], sum(pull, self.means[pivot]), grid[pivot][pivot], {}
             rest = order[position + 1 :]
             for k in rest if grid[pivot][pivot] != 0 else ():
-                means[k] += (
-                    grid[k][pivot] * grid[pivot][pivot] ** -1 * grouped(self.targets[pivot] - means[pivot])
-                )
+                gain = grid[k][pivot] * grid[pivot][pivot] ** -1
+                found = {l: slope - gain * slopes[pivot][l] for l, slope in slopes[k].items()} | {pivot: gain}
+                slopes[k] = {
+                    l: self._block("G", s, k, l, "a slope") if s.is_Add else s for l, s in found.items()
+                }
             grid = self._swept(grid, pivot, rest)
 
     def by_precision(self, grid: Grid, order: list[int]) -> list[Part]:

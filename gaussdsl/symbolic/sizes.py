@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from networkx.utils import UnionFind
 
+from gaussdsl.errors import ModelError, Span, listed
 from gaussdsl.language import FUNCTIONS, Draw, Expr, Graph, Index, Loop, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.symbolic.ranks import Ranks
@@ -20,6 +21,7 @@ class Extent:
     axes: list[tuple[str, int]] = field(default_factory=list)
     indices: list[str] = field(default_factory=list)
     lengths: list[Expr | int] = field(default_factory=list)  # of literals, and of `eye(n)`
+    spans: list[Span] = field(default_factory=list)
     defining: list[Loop] = field(default_factory=list)
     reading: list[Loop] = field(default_factory=list)
     pieces: list[Loop] = field(default_factory=list)  # of a variable that has other statements too
@@ -39,6 +41,9 @@ class Sizes:
         self._extents: dict[Axis, Extent] = defaultdict(Extent)
         for axis, what, item in self._notes:
             getattr(self.extent(axis), what).append(item)
+        for extent in self._extents.values():
+            if len(written := sorted({length for length in extent.lengths if isinstance(length, int)})) > 1:
+                raise ModelError(f"the lengths disagree: {listed(written)}", extent.spans[-1])
         self.extents = list(self._extents.values())
 
     def extent(self, axis: Axis) -> Extent:
@@ -80,7 +85,7 @@ class Sizes:
 
     def _literal(self, length: Expr | int) -> Axis:
         axis = object()
-        self._notes.append((axis, "lengths", length))
+        self._notes += [(axis, "lengths", length), (axis, "spans", self._statement.span)]
         return axis
 
     def _subscript(self, axis: Axis, subscript: Expr, role: str) -> None:

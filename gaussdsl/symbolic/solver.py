@@ -12,7 +12,7 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.chains import Chain
 from gaussdsl.symbolic.conditionals import full_conditionals
 from gaussdsl.symbolic.conjugate import Update, direct, log_density
-from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, Solution, say
+from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, Solution, Working, say
 from gaussdsl.symbolic.gaussian import Plates, Solved
 from gaussdsl.symbolic.linear import reads
 from gaussdsl.symbolic.normals import Normals
@@ -28,7 +28,7 @@ class Derived:
     evidence: Term = ZERO  # None if there is no formula
     hypers: list[Draw] = field(default_factory=list)  # still to be integrated out of the evidence
     opening: list[Section] = field(default_factory=list)
-    steps: list[Section] = field(default_factory=list)
+    steps: list[Working] = field(default_factory=list)
     results: list[Section] = field(default_factory=list)
 
 
@@ -68,21 +68,14 @@ class _Solver:
         for name in self.plan.reported:
             if name not in found.answers and name not in self.observed:
                 found.answers[name] = self._quantity(name)
-        wanted = [
-            name
-            for group in self.graph.groups
-            for name in group
-            if name in {*self.plan.reported, *self._partial()}
-        ]
+        wanted = {*self.plan.reported, *self.observed}
         title = "Posterior of {}" if self.observed else "Distribution of {}"
-        shown = [
-            found.answers[name] for name in wanted if name in found.answers and found.answers[name].lines
-        ]
+        shown = [answer for name, answer in found.answers.items() if name in wanted and answer.lines]
         alike = defaultdict(list)  # those with no formula share their one sentence
         for answer in shown:
             alike[answer.name if answer.family or answer.given else answer.lines[0]].append(answer)
         sections = (
-            Section(say(title, tuple(tm.base(a.symbol) for a in same)), same[0].lines)
+            Section(say(same[0].title or title, tuple(tm.base(a.symbol) for a in same)), same[0].lines)
             for same in alike.values()
         )
         found.results = [*before, *sections, *after]
@@ -90,9 +83,6 @@ class _Solver:
             evidence = Equation(Of("log p", self.model.seen(self.observed)), found.evidence)
             found.results.append(Section(say("Evidence"), [*remarks, evidence]))
         return found
-
-    def _partial(self) -> list[str]:
-        return [name for name in self.observed if name in self.found.answers]
 
     def _statement(self, statement: Statement) -> Line | None:
         model = self.model
@@ -164,7 +154,7 @@ class _Solver:
             remarks,
             solved.sections + normals.vectors(),
             normals.predictives(),
-            solved.steps,
+            [solved.working],
         )
         self.normals.append((normals, given))
         return solution
@@ -178,7 +168,7 @@ class _Solver:
             solution.answers += normals.answers()
             solution.before, solution.steps = (
                 solved.sections + normals.vectors(),
-                solved.steps + solution.steps,
+                [solved.working, *solution.steps],
             )
             solution.after += normals.predictives()
             solution.evidence = solution.evidence if solved.normalised else None
@@ -220,7 +210,7 @@ class _Solver:
         names = self.model.names
         wanted = {symbol.name for symbol in unknown}
         return tm.Ordered(
-            sp.Add(*(term for term in sp.Add.make_args(density) if names.reach(term) & wanted)), CONSTANT
+            tm.collected(sp.Add(*(t for t in sp.Add.make_args(density) if names.reach(t) & wanted))), CONSTANT
         )
 
     def _hyperparameters(self, part: Part, evidence: Term) -> list[Section]:
@@ -233,7 +223,7 @@ class _Solver:
             lines: list[Line] = [say("There is no closed form: {}.", "; ".join(part.reasons))]
             lines += [
                 say(
-                    "The formulas above hold for each value of {}. gaussdsl run averages them over this density, numerically.",
+                    "Given {}, the rest is exact. gaussdsl run averages it numerically over this posterior.",
                     hypers,
                 )
             ]
@@ -243,7 +233,7 @@ class _Solver:
         if fitted := tuple(sp.Symbol(each.name) for each in part.fitted):
             lines = [
                 say(
-                    "The formulas above hold for any {}. gaussdsl run puts in the values at which the evidence is greatest, which it finds numerically.",
+                    "Given {}, the rest is exact. gaussdsl run finds numerically the values at which the evidence is greatest.",
                     fitted,
                 )
             ]

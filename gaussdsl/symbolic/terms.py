@@ -6,6 +6,7 @@ matrix is that multiple of the identity, so one line of algebra serves scalars a
 
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from itertools import product
@@ -358,6 +359,13 @@ def ungrouped(term: Term) -> Term:
     return term.replace(Group, lambda inner: inner)
 
 
+def conditions(term: Term) -> list[Term]:
+    """What the textbook's cases take for granted."""
+    if isinstance(term, Where):
+        return [term.args[1], *conditions(term.args[0])]
+    return [condition for part in term.args for condition in conditions(part)]
+
+
 def usual(term: Term) -> Term:
     """The term with the textbook's case in the place of each choice."""
     return term.replace(Where, lambda value, *_: value)
@@ -391,6 +399,17 @@ def cleared(ratio: Term) -> Term:
     multiple = math.lcm(*(term.as_coeff_Mul(rational=True)[0].q for term in sp.Add.make_args(below)))
     number, rest = below.as_coeff_Mul()
     return above * multiple / (number * multiple * rest)
+
+
+def collected(term: Term) -> Term:
+    """A sum with the coefficients of each logarithm brought together."""
+    logs: dict[Term, Term] = defaultdict(lambda: ZERO)
+    for part in sp.Add.make_args(term):
+        nested = any(factor.is_Add and factor.has(sp.log, LogDet) for factor in sp.Mul.make_args(part))
+        for each in sp.Add.make_args(sp.expand_mul(part, deep=False) if nested else part):
+            coefficient, logarithm = each.as_independent(sp.log, LogDet, as_Add=False)
+            logs[logarithm] += coefficient
+    return sp.Add(*(c if f == 1 else signed(c) * f for f, c in logs.items()))
 
 
 def signed(term: Term) -> Term:

@@ -124,6 +124,7 @@ class Translator:
             kinds = {draw.distribution.name for name in owners for draw in self.graph.variables[name].draws}
             name = self.names.fresh("K" if "Dirichlet" in kinds else "d", tags=["", *owners], kind=Kind.COUNT)
         self.lengths[sp.Symbol(name)] = extent
+        self.names.sizes.append(name)
         return sp.Symbol(name)
 
     def size(self, axis: Axis) -> Term:

@@ -16,7 +16,7 @@ def _square(row: Row) -> Term:
 
 
 def _bell(exponent: Term) -> Term:
-    return sp.exp(-HALF * grouped(exponent))
+    return sp.exp(-HALF * grouped(exponent), evaluate=False)
 
 
 def limits_in_words(mean: Term, prior_var: Term, prior_mean: Term, estimate: Term) -> list[Line]:

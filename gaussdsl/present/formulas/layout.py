@@ -199,7 +199,7 @@ class Layout:
         ):
             return Kind.WEIGHT, self.names.latest(base), ""
         return (
-            (5 if isinstance(base, tm.Total) else 3 if base.is_Add or base.is_Mul else 4),
+            (6 if isinstance(base, tm.Total) else 4 if base.is_Add or base.is_Mul else 5),
             self.names.latest(base),
             "",
         )
