@@ -38,14 +38,14 @@ class Model:
         """The same model with these `name=expression` settings."""
         return Model(self.text, self.name, (*self.set_texts, *settings))
 
-    def run(self, *data: Any, **values: Any) -> Posterior:
+    def run(self, /, *data: Any, **values: Any) -> Posterior:
         """The posterior.
 
         `data` are paths, dicts or data frames, and `values` are further numbers and arrays.
         """
         return Posterior(self, Result(self._problem(data, values, stream=True)))
 
-    def prior(self, *data: Any, **values: Any) -> Posterior:
+    def prior(self, /, *data: Any, **values: Any) -> Posterior:
         """The marginals before anything is observed.
 
         Data gives only sizes, labels, inputs and fitted values.
@@ -67,7 +67,7 @@ class Model:
 
         return derive(self, *data, given=given, values=values, prior=prior)
 
-    def simulate(self, *data: Any, seed: int | None = None, **values: Any) -> Simulated:
+    def simulate(self, /, *data: Any, seed: int | None = None, **values: Any) -> Simulated:
         """A data set drawn from the prior. A random variable that is given a value keeps it."""
         from gaussdsl.numeric.simulation import simulated
 
@@ -75,7 +75,7 @@ class Model:
             lambda drawn: self._problem(data, values | drawn, prior=True, given=[*values, *drawn]), seed
         )
 
-    def plan(self, *data: Any, **values: Any) -> Outline:
+    def plan(self, /, *data: Any, **values: Any) -> Outline:
         """Which rule solves what. With no data, what is observed is judged from the text."""
         from gaussdsl.present.outline import Outline
 
@@ -84,7 +84,7 @@ class Model:
             problem.plan if problem else plan(self.graph, default_signature(self.graph)), problem=problem
         )
 
-    def problem(self, *data: Any, **values: Any) -> Problem:
+    def problem(self, /, *data: Any, **values: Any) -> Problem:
         """The model with every row of its data in place."""
         return self._problem(data, values)
 
@@ -110,7 +110,7 @@ class Model:
             graph, loading.load(graph, [*data, values] if values else data, stream=stream), prior, given
         )
 
-    def explore(self, *data: Any, **values: Any) -> Any:
+    def explore(self, /, *data: Any, **values: Any) -> Any:
         """In a notebook, a slider for each constant above a plot of the posterior."""
         from gaussdsl.notebook import explore
 

@@ -61,9 +61,10 @@ class Posterior(Shown):
 
     def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Floats]:
         """Independent joint draws of the reported variables, along a new first axis."""
-        return self.result.draws(count, seed, self.result.names)
+        drawn = self.result.draws(count, seed, self.result.names)
+        return {name: self.result.labelled(name, values) for name, values in drawn.items()}
 
-    def update(self, *data: Any, **values: Any) -> Posterior:
+    def update(self, /, *data: Any, **values: Any) -> Posterior:
         """The posterior with further rows: the same as one run on all the data."""
         sources = [*data, values] if values else data
         return Posterior(self.model, Result(continuing.updated(self.result.problem, sources)))

@@ -3,6 +3,7 @@
 from collections.abc import Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 
 from gaussdsl.compiler.signature import is_log_normal
 from gaussdsl.language import FUNCTIONS, Define, Expr, Graph, Index, Ref
@@ -18,10 +19,23 @@ class Affinity:
     def __init__(self, graph: Graph, unknown: Set[str], logs: bool = True) -> None:
         self.graph, self.unknown, self.logs = graph, unknown, logs
         self._definitions: dict[str, Expr | None] = {}
-        for group in graph.groups:
-            for name in graph.derived.intersection(group):
-                values = (statement.operands[0] for statement in graph.variables[name].statements)
-                self._definitions[name] = next(filter(None, map(self.fault, values)), None)
+
+    def _definition(self, name: str) -> Expr | None:
+        """The fault in a name's definition.
+
+        Those that it reads are judged first, and a recursion assumes none.
+        """
+        graph = self.graph
+        if name in graph.derived and name not in self._definitions:
+            for each in graph.ancestry(
+                name, lambda parent: parent in graph.derived and parent not in self._definitions
+            ):
+                self._definitions |= dict.fromkeys(
+                    graph.derived.intersection(graph.recursive.get(each, ())) - self._definitions.keys()
+                )
+                values = (statement.operands[0] for statement in graph.variables[each].statements)
+                self._definitions[each] = next(filter(None, map(self.fault, values)), None)
+        return self._definitions.get(name)
 
     def reads(self, *nodes: Expr) -> frozenset[str]:
         return frozenset(self.graph.depends(*nodes) & self.unknown)
@@ -34,9 +48,7 @@ class Affinity:
             case ex.Call(function="log", argument=Ref() as ref) if self._is_logged(ref):
                 return ref if self.reads(*ref.subscripts) else None
             case Ref(name=name, subscripts=subscripts):
-                return (
-                    node if self.reads(*subscripts) or self._is_logged(node) else self._definitions.get(name)
-                )
+                return node if self.reads(*subscripts) or self._is_logged(node) else self._definition(name)
             case ex.Element(subscripts=subscripts) if self.reads(*subscripts):
                 return node
             case ex.Binary(op=op, left=left, right=right):
@@ -75,6 +87,7 @@ class Link:
     bare: bool = True
 
 
+@lru_cache(maxsize=4096)
 def link(node: Expr, name: str, graph: Graph, matrix: bool = False, depth: int = 50) -> Link | None:
     """The expression as a multiple of a power of one element of `name`. A `matrix` may only be inverted."""
 
@@ -82,6 +95,8 @@ def link(node: Expr, name: str, graph: Graph, matrix: bool = False, depth: int =
         found = link(part, name, graph, matrix, depth - 1) if depth else None
         return found and replace(found, power=found.power * power, bare=False)
 
+    if name not in graph.depends(node):
+        return None
     reading = [child for child in node.children() if name in graph.depends(child)]
     match node:
         case Ref() if node.name == name:

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -13,6 +14,7 @@ from gaussdsl import limits
 from gaussdsl.compiler.fitting import fitted
 from gaussdsl.compiler.obstacles import Obstacle
 from gaussdsl.compiler.plans import Part, Plan
+from gaussdsl.compiler.plates import plate
 from gaussdsl.compiler.rules import Rules
 from gaussdsl.compiler.signature import Signature, is_gaussian
 from gaussdsl.errors import UnsolvableError, listed
@@ -33,7 +35,7 @@ class _Planner:
     def __init__(self, graph: Graph, signature: Signature) -> None:
         self.graph, self.signature = graph, signature
         self.sizes = dict(signature.small)
-        self.order = [name for group in graph.groups for name in group]
+        self.order = list(graph.order)
         self.constraints = [s for s in graph.observations if graph.subject(s) is None]
         self.unknown = (graph.random - (signature.observed - signature.partial)) | graph.fits.keys()
         self.reasons: dict[str, str] = {}
@@ -54,7 +56,7 @@ class _Planner:
                     f"nothing that is observed depends on {name}, so it cannot be fitted", fit.span
                 )
         hypers = frozenset().union(
-            *(self._search(names, frozenset(), core) for names in self._components(taken))
+            *(self._hypers(names, frozenset(), core) for names in self._components(taken))
         )
 
         barren = [name for name in stateful if name not in core]
@@ -115,10 +117,30 @@ class _Planner:
                 if ours and ours not in before:
                     return None
                 try:
-                    hypers |= self._search(names, ours, self.graph.random - core)
+                    hypers |= self._hypers(names, ours, self.graph.random - core)
                 except UnsolvableError:
                     return None
         return hypers
+
+    def _hypers(self, names: list[str], start: frozenset[str], allowed: Set[str]) -> frozenset[str]:
+        """Few enough scalars in the whole part, or else in each of its groups if those are independent."""
+        try:
+            if barrier := self._barrier(start):
+                raise UnsolvableError(barrier)
+            return self._search(names, start, allowed)
+        except UnsolvableError:
+            if (one := plate(self.graph, names)) is not None:
+                scalars = set(names).difference(one.lookups, self.signature.vectors)
+                signature = Signature(
+                    self.signature.observed.intersection(names), small=frozenset((n, 1) for n in scalars)
+                )
+                with suppress(UnsolvableError):
+                    group = plan(one.graph, signature)
+                    reasons = {name: part.reasons[0] for part in group.parts for name in part.integrated}
+                    if not group.sampled and start <= reasons.keys() <= start | allowed:
+                        self.reasons |= reasons
+                        return frozenset(reasons)
+            raise
 
     def _search(self, names: list[str], start: frozenset[str], allowed: Set[str]) -> frozenset[str]:
         """Cheapest first: the fewest scalars, and then the fewest normal ones."""
@@ -193,8 +215,15 @@ class _Planner:
             fits = tuple(fitted(graph, self.signature, name) for name in graph.fits if name in read)
             if integrated or fits:
                 reasons = tuple(dict.fromkeys(self.reasons[name] for name in integrated))
+                one = plate(graph, names) if self._barrier(frozenset(integrated)) else None
                 parts.append(
-                    replace(self._rules(names, hypers), integrated=integrated, fitted=fits, reasons=reasons)
+                    replace(
+                        self._rules(names, hypers),
+                        integrated=integrated,
+                        fitted=fits,
+                        reasons=reasons,
+                        plate=one,
+                    )
                 )
             else:
                 exact.update(names)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gaussdsl.compiler.plates import Plate
 from gaussdsl.compiler.signature import Signature
 from gaussdsl.families import Conjugacy, Pair
 from gaussdsl.language import Draw, Expr, Graph, Observe, Ref
@@ -66,6 +67,7 @@ class Part:
     integrated: tuple[str, ...] = ()
     fitted: tuple[Fitted, ...] = ()
     reasons: tuple[str, ...] = ()  # why the integrated variables have no closed form
+    plate: Plate | None = None  # if its groups are independent, and are integrated one by one
 
 
 @dataclass(frozen=True, eq=False)

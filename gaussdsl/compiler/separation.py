@@ -52,7 +52,7 @@ class _Separator:
         for observation in graph.observations:
             if observation.value and any(ref.name in columns for ref in ex.references(observation.value)):
                 self.rows.add(graph.subject(observation) or "")
-        for name in (name for group in graph.groups for name in group if name not in graph.random):
+        for name in (name for name in graph.order if name not in graph.random):
             if not self.rows.isdisjoint(graph.names.predecessors(name)):
                 self.rows.add(name)
 

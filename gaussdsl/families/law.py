@@ -13,6 +13,8 @@ from gaussdsl.families.records import Distribution
 class Law:
     """Summaries are element by element, and NaN where there is none. They may be read-only views."""
 
+    method = "exact"
+
     def __init__(self, family: Distribution, params: Params) -> None:
         self.family, self.params = family, params
         self._params = {name: NUMPY.value(value) for name, value in params.items()}
@@ -29,10 +31,6 @@ class Law:
     @property
     def shown(self) -> Params:
         return {name: self.params[name] for name in self.family.names}
-
-    @property
-    def method(self) -> str:
-        return self.family.numerics.method
 
     @property
     def discrete(self) -> bool:

@@ -39,7 +39,6 @@ class Numerics:
     twin: Formula | None = None  # (scipy.stats, **params); by default one is built on the functions above
     marginal: Formula | None = None  # (**params) -> (Distribution, params) of a vector's or matrix's elements
     cov: Formula | None = None  # (**params), between those elements
-    method: Literal["exact", "quadrature"] = "exact"
 
 
 @dataclass(frozen=True)

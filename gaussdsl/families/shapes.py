@@ -95,4 +95,4 @@ def on_circle(log_density: Formula, concentration: Formula, draw: Formula, twin:
                 break
         return loc + np.sign(q - 0.5) * d
 
-    return Numerics(tail, quantile, draw, twin, method="quadrature")
+    return Numerics(tail, quantile, draw, twin)

@@ -1,7 +1,7 @@
 """The model as a graph with one node for each statement. Plates are never unrolled."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -82,6 +82,21 @@ class Graph:
         members = {node: sorted(dag.nodes[node]["members"], key=written.__getitem__) for node in dag}
         order = nx.lexicographical_topological_sort(dag, key=lambda node: written[members[node][0]])
         return [tuple(members[node]) for node in order]
+
+    @cached_property
+    def order(self) -> dict[str, int]:
+        """Each defined name's place, parents first."""
+        return {name: k for k, name in enumerate(name for group in self.groups for name in group)}
+
+    def ancestry(self, name: str, wanted: Callable[[str], bool]) -> list[str]:
+        """A name and the defined names that it comes from through `wanted` ones, parents first."""
+        found, pending = {name}, [name]
+        while pending:
+            for parent in self.names.predecessors(pending.pop()):
+                if parent in self.variables and parent not in found and wanted(parent):
+                    found.add(parent)
+                    pending.append(parent)
+        return sorted(found, key=self.order.__getitem__)
 
     @cached_property
     def recursive(self) -> dict[str, tuple[str, ...]]:

@@ -13,7 +13,24 @@ from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Stat
 def resolve(statements: Sequence[Statement]) -> list[Statement]:
     defined = {target.name for statement in statements for target in statement.targets}
     defined |= {statement.name for statement in statements if isinstance(statement, Fit)}
-    return [resolved for statement in statements for resolved in _Scope(defined).statement(statement)]
+    random = {target.name for s in statements if isinstance(s, Draw) for target in s.targets}
+    return [
+        _as_constraint(each, random)
+        for statement in statements
+        for each in _Scope(defined).statement(statement)
+    ]
+
+
+def _as_constraint(statement: Statement, random: set[str]) -> Statement:
+    """`observe a = b` between random variables is `observe a - b = 0`."""
+    if (
+        isinstance(statement, Observe)
+        and (value := statement.value)
+        and any(r.name in random for r in ex.references(value))
+    ):
+        difference = ex.Add(statement.span, (statement.quantity, ex.Negate(value.span, value)))
+        return replace(statement, quantity=difference, value=ex.Number(value.span, Fraction(0)))
+    return statement
 
 
 class _Scope:

@@ -4,13 +4,15 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from gaussdsl.data import Labels
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.language import Graph, Index, Ref
+from gaussdsl.language.expressions import literal
 from gaussdsl.numeric.dataset import Dataset, columns
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import first
 from gaussdsl.numeric.layout.columns import Column
-from gaussdsl.numeric.layout.dims import rank_words
+from gaussdsl.numeric.layout.dims import Kin, rank_words
 from gaussdsl.numeric.layout.layout import Layout
 from gaussdsl.numeric.layout.shapes import Shapes
 
@@ -32,6 +34,8 @@ def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], p
         spare, fix = hint(
             absent[0], f"define it in the model, give it as data, or pass --set {absent[0]}=..."
         )
+        if absent[0] == "n" and (arrays := [name for name, each in found.items() if each[0].shape]):
+            fix += f"; for the number of rows, write n = len({min(arrays)})"
         cause = f"{listed(absent)} {'have' if absent[1:] else 'has'} no value{spare}"
         raise DataError(cause, graph.inputs[absent[0]].span, fix)
     valued = {graph.subject(s) for s in graph.observations if s.value}
@@ -70,7 +74,10 @@ def ranks(graph: Graph, shapes: Shapes, found: Mapping[str, list[Column]]) -> No
         cause, fix = f"{name} is {rank_words(own)}, but its data is {rank_words(rank)}", None
         bare = [r.name for r in statement.references if not r.subscripts and shapes.columns.get(r.name)]
         if rank > own:
-            fix = f"give it an index, as in {name}[i] ~ ..."
+            indexed = (
+                f"give it another index, or a mean that is {rank_words(rank - graph.variables[name].axes)}"
+            )
+            fix = indexed if graph.variables[name].axes else f"give it an index, as in {name}[i] ~ ..."
             if not own and not source:
                 cause = f"{name} is a single number, but its column has {found[name][0].shape[0]} rows"
         elif bare:
@@ -84,7 +91,7 @@ def ranks(graph: Graph, shapes: Shapes, found: Mapping[str, list[Column]]) -> No
 def sizes(layout: Layout) -> None:
     """Every index has a range, and no array is longer than what is read of it."""
     graph, shapes = layout.graph, layout.shapes
-    for name in reversed([name for group in graph.groups for name in group]):
+    for name in reversed(graph.order):
         for dim in shapes.of[name]:
             if layout.positions(dim) is None:
                 statement = graph.variables[name].statements[-1]
@@ -134,4 +141,18 @@ def data(evaluator: Evaluator, observed: Collection[str]) -> None:
         holes, statement = layout.holes(name), layout.graph.variables[name].statements[-1]
         if holes is not None and (unused := holes & ~np.isnan(evaluator.data(name)[0])).any():
             cause = f"data rows are left unused: no statement covers {layout.where(name, first(unused))}"
-            raise DataError(cause, statement.span, "widen the for, or delete it to cover every row")
+            raise DataError(cause, statement.span, "widen the for or delete it; or make the unused values NA")
+
+
+def row_numbers(layout: Layout, kin: Kin, labels: Labels, index: str) -> None:
+    """A number in a subscript is a position, so it may not also be another row's name."""
+    names = (
+        labels.names[labels.codes].tolist()
+        if labels.names.dtype != object and kin not in layout.labelled
+        else []
+    )
+    for subscript in () if kin.lagged else kin.reads:
+        position = literal(subscript)
+        if position is not None and position in names and names.index(position) + 1 != position:
+            cause = f"this could mean row {position}, or the row whose {index} is {position}"
+            raise DataError(cause, subscript.span, f'write "{position}" for the label, or leave out --index')

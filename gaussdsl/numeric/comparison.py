@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Floats
+from gaussdsl.arrays import Floats, Mask
+from gaussdsl.compiler.forms import link
 from gaussdsl.errors import UnsolvableError, listed
-from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.language import Draw
+from gaussdsl.numeric.blocks.direct import improper_priors
 from gaussdsl.numeric.blocks.gaussian import residuals
-from gaussdsl.numeric.blocks.solved import law_of
 from gaussdsl.numeric.engine import Rows, Solver, Term
+from gaussdsl.numeric.layout.axes import slices
 from gaussdsl.numeric.result import Result
 
 
@@ -83,6 +86,9 @@ def _require_same_data(fault: str, name: str, *results: Result) -> None:
     if a.shape != b.shape or not np.array_equal(a, b, equal_nan=a.dtype.kind == "f"):
         fix = "observe the same values in both; for a log scale write LogNormal, which keeps the Jacobian"
         raise UnsolvableError(f"{fault}: their data for {name} differ", fix=fix)
+    if len({_modelled(result, name).tobytes() for result in results}) > 1:
+        cause = f"{fault}: their data differ, as they take different first values of {name} as given"
+        raise UnsolvableError(cause, fix=f"start both at the same step, as in for t in 3..len({name})")
     if (
         len({any(d.distribution.discrete for d in r.problem.graph.variables[name].draws) for r in results})
         > 1
@@ -90,28 +96,49 @@ def _require_same_data(fault: str, name: str, *results: Result) -> None:
         raise UnsolvableError(f"{fault}: one gives {name} a probability and the other a density")
 
 
+def _modelled(result: Result, name: str) -> Mask:
+    """The elements that the evidence is a density of."""
+    layout = result.problem.layout
+    covered = np.zeros(layout.shape(name), bool)
+    for piece in layout.pieces(name):
+        covered[slices(piece.box, layout.axes(name))] = True
+    return covered
+
+
 def _improper(result: Result) -> set[tuple[Any, ...]]:
-    """Each improper prior: its variable, its family, its size and its parameters."""
-    problem, found = result.problem, set()
-    for name in problem.graph.random.difference(problem.observed):
-        for piece in problem.layout.pieces(name):
-            if piece.statement in problem.graph.variables[name].draws and not problem.graph.depends(
-                *piece.statement.operands
-            ):
-                cases = Cases(piece, problem.evaluator)
-                if cases.family.name == "N":
-                    continue
-                if not law_of(cases.family, cases.params, cases.count).proper.all():
-                    found.add(
-                        (
-                            name,
-                            cases.family.name,
-                            cases.count,
-                            cases.own,
-                            *(p.tobytes() for p in cases.params.values()),
-                        )
-                    )
-    return found
+    """Each improper prior: its variable, its family, its size, its parameters and how it is used."""
+    return {
+        (
+            c.name,
+            c.family.name,
+            c.count,
+            c.own,
+            *(value.tobytes() for value in c.params.values()),
+            _uses(result, c.draw),
+        )
+        for c in improper_priors(result.problem, result.problem.graph.variables)
+    }
+
+
+def _uses(result: Result, prior: Draw) -> frozenset[Any]:
+    """What fixes the units of a variable.
+
+    A reference prior has none, so only its power in the data's law counts.
+    """
+    graph, name = result.problem.graph, prior.targets[0].name
+    if prior.distribution.name == "Flat" and all(name not in part.integrated for part in result.plan.parts):
+        return frozenset()  # `_same_flats` judges these by their effect
+    draws = [draw for variable in graph.variables.values() for draw in variable.draws]
+    uses = [
+        (d.targets[0].name, key, node)
+        for d in draws
+        for key, node in d.params.items()
+        if name in graph.depends(node)
+    ]
+    if prior.distribution.name not in ("Gamma", "InvGamma"):
+        return frozenset(uses)
+    links = ((child, link(node, name, graph) or node) for child, _, node in uses if child in result.observed)
+    return frozenset((child, getattr(found, "power", found)) for child, found in links)
 
 
 def _same_flats(a: Result, b: Result) -> bool:
@@ -127,8 +154,8 @@ def _same_flats(a: Result, b: Result) -> bool:
 def _response(result: Result) -> dict[str, Floats]:
     """How each observed value's prior mean moves when the flat variables move by fixed, arbitrary amounts."""
     found: dict[str, Floats] = {}
-    for part in result.parts:
-        for normal in filter(None, (solved.normal for solved in next(part.conditionals()).solved)):
+    for conditional in (each for part in result.parts for each in islice(part.conditionals(), 1)):
+        for normal in filter(None, (solved.normal for solved in conditional.solved)):
             system, pins, rows, seen = normal.system, [], [], []
             for name, cols in system.flat.items():
                 amounts = np.random.default_rng(list(name.encode())).uniform(1, 2, (1, len(cols)))

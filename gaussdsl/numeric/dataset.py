@@ -50,8 +50,8 @@ class Dataset:
             constants = shared - arrays(old) if table.rows else shared.difference(rows)
             repeated = {name for name in constants if _same(old, table, name)}
             if changed := sorted(constants - repeated - arrays(old)):
-                fix = "further data adds rows; to change a constant, run the model again"
-                raise DataError(f"{listed(changed)} already has another value, from {old.source}", fix=fix)
+                fix = "to add rows, give it an index, as in y[i]; to change a constant, run the model again"
+                raise DataError(f"{old.source} already gave {listed(changed)} another value", fix=fix)
             table = only(table, columns(table) - repeated)
         if not columns(table):
             return self
@@ -63,7 +63,7 @@ class Dataset:
     def with_forecast(self, table: Table, outcomes: Collection[str], rows: Collection[str]) -> Dataset:
         """With further rows, whose `outcomes` are missing and are to be predicted."""
         count = length(table)
-        joined, old = self._joined({*outcomes, *columns(table)}.intersection(rows), rows)
+        joined, old = self._joined({*outcomes, *columns(table), self.index or ""}.intersection(rows), rows)
         if old is None:
             raise DataError(
                 "there are no observed rows for these to follow", fix="give an observed variable an index"
@@ -131,6 +131,7 @@ def only(table: Table, names: Iterable[str]) -> Table:
     kept, dropped = set(names), columns(table).difference(names)
     return replace(
         table,
+        complete=table.complete & kept,
         header=tuple(name for name in table.header if name not in dropped),
         numbers={name: cells for name, cells in table.numbers.items() if name in kept},
         labels={name: cells for name, cells in table.labels.items() if name in kept},

@@ -14,7 +14,7 @@ from gaussdsl.numeric.result import Result
 def raw_estimates(result: Result, name: str) -> Floats:
     """For each element, flattened; NaN where no observation bears directly on it."""
     size = math.prod(result.problem.layout.shape(name))
-    for part in result.parts:
+    for part in (part for part in result.parts if not part.part.plate):
         values = (
             {}
             if part.lattice is None

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gaussdsl.errors import UnsolvableError
+from gaussdsl.errors import DataError, GaussError, UnsolvableError, listed
 from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.blocks.direct import improper_priors
 from gaussdsl.numeric.conditional import Blocks
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.hyper import Axis, Lattice, integrate
@@ -15,10 +16,50 @@ from gaussdsl.numeric.layout.axes import element
 
 def integral(blocks: Blocks, evaluator: Evaluator) -> Lattice:
     axes = [axis for name in blocks.part.integrated for _, axis in sorted(_axes(name, blocks, evaluator))]
-    with blocks.explained():
-        return integrate(
-            lambda points: blocks.log_evidence(evaluator, blocks.named(points)), axes, blocks.cost
-        )
+    try:
+        with blocks.explained():
+            return integrate(
+                lambda points: blocks.log_evidence(evaluator, blocks.named(points)), axes, blocks.cost
+            )
+    except UnsolvableError as error:
+        if "improper" in error.cause and not improper_priors(blocks.problem, blocks.part.names):
+            cause = f"the posterior of {listed(blocks.part.integrated)} has tails too long to integrate"
+            raise UnsolvableError(
+                cause, error.span, "use less vague priors, such as Exponential(1) or HalfCauchy(1)"
+            ) from None
+        raise
+    finally:
+        _refuse_strays(blocks, evaluator)
+
+
+def _refuse_strays(blocks: Blocks, evaluator: Evaluator) -> None:
+    """A prior that often gives a parameter a value out of its range is a mistake, and is not quietly
+    cut short.
+    """
+    problem, names = blocks.problem, blocks.part.integrated
+    strays = list(evaluator.strays)
+    evaluator.strays.clear()
+    if not strays or blocks.part.fitted:
+        return
+    from gaussdsl.numeric.questions.sampling import Simulator
+
+    count = int(np.clip(20_000_000 // blocks.cost, 10, 1000))
+    simulator = Simulator(problem, {}, np.random.default_rng(0), count)
+    simulator.sampled = problem.graph.random.difference(problem.observed)
+    try:
+        drawn = {name: simulator.array(name) for name in names}
+    except GaussError:
+        return  # an improper prior is flat on whatever range is allowed
+    for piece, parameter in sorted(strays, key=lambda stray: stray[0].statement.span.start):
+        cases = Cases(piece, evaluator.given(drawn))
+        if (read := problem.graph.depends(cases.draw.params[parameter.name]) & problem.unknown) <= set(names):
+            try:
+                cases.parameter(parameter)
+            except DataError as error:
+                cause = f"{error.cause}: the prior of {listed(sorted(read))} allows that"
+                raise UnsolvableError(
+                    cause, error.span, "use a prior that keeps it in range, such as HalfNormal or Beta"
+                ) from None
 
 
 def _axes(name: str, blocks: Blocks, evaluator: Evaluator) -> Iterator[tuple[int, Axis]]:

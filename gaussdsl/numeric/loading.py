@@ -4,15 +4,17 @@ Long sources are read in batches, and compressed if they can be.
 """
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 from gaussdsl.data import Dialect, Table, Wanted, batches, read, stack
+from gaussdsl.data.labels import text_labels
+from gaussdsl.data.table import SPARE_ROWS
 from gaussdsl.language import Graph
 from gaussdsl.numeric.dataset import Dataset, columns
-from gaussdsl.numeric.layout.columns import roles
+from gaussdsl.numeric.layout.columns import own_key, roles
 from gaussdsl.numeric.progress import progress
 
 
@@ -50,8 +52,10 @@ def described(source: Any) -> Data:
     return source if isinstance(source, Data) else Data(source)
 
 
-def wanted(graph: Graph, index: str | None) -> Wanted:
+def wanted(graph: Graph, index: str | None, several: bool = False) -> Wanted:
+    """Among `several` tables, one may be a group table whose column of labels has a name of its own."""
     found = roles(graph).wanted
+    found = replace(found, spare=True) if several and found.labels else found
     return replace(found, labels=found.labels | {index}) if index else found
 
 
@@ -67,12 +71,17 @@ def load(
     dataset = earlier or Dataset()
     if index := next((data.index for data in given if data.index), None):
         dataset = replace(dataset, index=index)
-    opened = [_open(data, wanted(graph, dataset.index), stream) for data in given]
+    opened = [
+        _open(data, wanted(graph, dataset.index, len(given) + len(dataset.tables) > 1), stream)
+        for data in given
+    ]
     long = next((columns(each.first) for each in opened if each.rest), None)
     streamed = [each for each in opened if columns(each.first) == long]
 
     def add(dataset: Dataset, each: _Opened) -> Dataset:
         table = stack(each.batches()) if each.rest else each.first
+        if dataset.index in table.labels and wanted(graph, None).spare:  # theta["B"] may name a row
+            table = replace(table, spare=table.spare | {dataset.index: table.labels[dataset.index]})
         return dataset.appended(table, rows) if earlier else dataset.beside(table)
 
     for each in opened:
@@ -88,6 +97,8 @@ def load(
 
 def _open(data: Data, wanted: Wanted, stream: bool) -> _Opened:
     source = data.source
+    if isinstance(source, Mapping):
+        return _Opened(source, _mapping(source, wanted, data.dialect), None)
     if not (stream and (isinstance(source, str | os.PathLike) or _is_lazy(source))):
         return _Opened(source, read(source, wanted, data.dialect), None)
     rest = batches(source, wanted, data.dialect)
@@ -95,6 +106,31 @@ def _open(data: Data, wanted: Wanted, stream: bool) -> _Opened:
     if first.done == 1 and not _is_dask(source):
         return _Opened(source, stack([first, *rest]), None)
     return _Opened(source, first, rest)
+
+
+def _mapping(source: Mapping[str, Any], wanted: Wanted, dialect: Dialect) -> Table:
+    """A value that is itself a dict, or a pandas Series with an index of its own, brings its labels along."""
+    labelled = {
+        name: value for name, value in source.items() if hasattr(value, "keys") and name in wanted.numbers
+    }
+    if not labelled:
+        return read(source, wanted, dialect)
+    table = read(
+        {**source, **{n: list(v.values()) for n, v in labelled.items() if isinstance(v, Mapping)}},
+        wanted,
+        dialect,
+    )
+    keys = {
+        name: value.keys()
+        for name, value in labelled.items()
+        if (wanted.labels or wanted.spare) and len(value) <= SPARE_ROWS
+    }
+    own = {
+        own_key(name): text_labels(map(str, each))
+        for name, each in keys.items()
+        if (getattr(each, "start", None), getattr(each, "step", None)) != (0, 1)
+    }
+    return replace(table, spare=table.spare | own)
 
 
 def _is_dask(source: Any) -> bool:

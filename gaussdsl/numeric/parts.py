@@ -48,6 +48,10 @@ class SolvedPart:
             self._only = self.blocks.solve(self.evaluator)
             self.log_evidence = float(self._only.log_evidence[0])
 
+    @property
+    def cost(self) -> int:
+        return self.blocks.cost
+
     def conditionals(self) -> Iterator[Conditional]:
         """The exact solutions at the lattice's points, a batch at a time."""
         if self.lattice is None or len(list(self.blocks.batches(len(self.lattice.points)))) == 1:

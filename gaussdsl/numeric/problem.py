@@ -61,6 +61,7 @@ class Problem:
             if layout.columns[n].shape[:1] == table.labels[name].codes.shape
         }:
             layout.row_names[kin] = RowIndex(name, labels, table, along_lag=kin.lagged)
+            checks.row_numbers(layout, kin, labels, name)
         layout.forget()
 
     @cached_property

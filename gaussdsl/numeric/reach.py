@@ -50,7 +50,7 @@ class Reach:
         for use, offsets in self.offsets(statement, index):
             positions = self.layout.positions(use.dim)
             if positions is not None and (use.dim.column or use.dim.name not in (*group, subject or "")):
-                found = range(positions.start - offsets.start, positions.stop - offsets[-1])
+                found = range(positions.start - offsets.start, positions.stop - max(0, offsets[-1]))
                 (fixed if self.is_fixed(use.dim) else growing).append(found)
         if not fixed and not growing:
             return None

@@ -4,34 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gaussdsl import limits
-from gaussdsl.arrays import Floats, Ints
-from gaussdsl.data.spread import Spread
-from gaussdsl.errors import GaussError, did_you_mean
+from gaussdsl.arrays import Array, Floats
+from gaussdsl.errors import DataError, GaussError, did_you_mean, listed
 from gaussdsl.numeric.blocks.solved import Segment
+from gaussdsl.numeric.categories import Relabelled, label_values
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.parts import SolvedPart
+from gaussdsl.numeric.plates import PlatedPart
 from gaussdsl.numeric.problem import Problem
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
-
-
-@dataclass(frozen=True)
-class Covariance:
-    index: list[str]  # such as "a" and "b[1]"
-    mean: Floats
-    spread: Spread
-    method: str
+    from gaussdsl.numeric.questions.covariance import Covariance
 
 
 class Result:
@@ -39,8 +31,14 @@ class Result:
 
     def __init__(self, problem: Problem, earlier: Result | None = None) -> None:
         self.problem, self.plan = problem, problem.plan
+        if problem.observed and problem.until is None and not any(problem.counts.values()):
+            cause = f"every value of {listed(problem.observed)} is missing, so there is no posterior"
+            raise DataError(cause, fix="check the data; or pass --prior to see the prior")
         self.parts = [
-            SolvedPart(problem, part, earlier.fitted if earlier else None) for part in self.plan.parts
+            PlatedPart(problem, part)
+            if part.plate
+            else SolvedPart(problem, part, earlier.fitted if earlier else None)
+            for part in self.plan.parts
         ]
         self.log_evidence = sum(part.log_evidence for part in self.parts) if problem.observed else 0.0
         if not math.isfinite(self.log_evidence):
@@ -69,34 +67,34 @@ class Result:
         """What is reported: what `infer` lists, or else every unknown that is not just a step on the way."""
         problem, graph = self.problem, self.problem.graph
         gaps = [name for name in problem.gaps if problem.dataset.forecast or not graph.inferred]
-        names = {name for name in (*self.plan.reported, *gaps) if name in graph.variables}
-        if not graph.inferred:
-            names -= {name for name in names & graph.derived if self._is_scaffolding(name)}
-        first = gaps if problem.dataset.forecast else []
-        names -= set(problem.observed) - problem.gaps.keys()
-        return tuple(
-            name for name in dict.fromkeys([*first, *graph.inferred, *graph.variables]) if name in names
-        )
+        names = [*graph.inferred] or [
+            name for name in graph.variables if self._is_reported(name) or name in gaps
+        ]
+        names = [*gaps, *names] if problem.dataset.forecast else names
+        hidden = {*problem.observed, *graph.fits} - problem.gaps.keys()
+        return tuple(name for name in dict.fromkeys(names) if name not in hidden)
 
-    def _is_scaffolding(self, name: str) -> bool:
-        """A large array, such as a kernel matrix, that is worked out from hyperparameters for another
-        statement.
+    def _is_reported(self, name: str) -> bool:
+        """A large array that hyperparameters give to another statement, such as a kernel matrix, is
+        left out.
         """
-        graph, hypers = self.problem.graph, {name for part in self.plan.parts for name in part.integrated}
-        shape = self.problem.layout.shape(name)
-        large = len(shape) > 1 and math.prod(shape) > 16
-        return (
-            large
-            and graph.names.out_degree(name) > 0
-            and graph.parents(name) & self.problem.unknown <= hypers
+        graph, shape = self.problem.graph, self.problem.layout.shape(name)
+        if name not in graph.derived:
+            return name in graph.random
+        unknown, is_read = graph.parents(name) & self.problem.unknown, graph.names.out_degree(name) > 0
+        if not unknown:
+            return not is_read and not graph.parents(name).isdisjoint(graph.fits)
+        large = math.prod(shape) > (16 if shape[1:] else 1000)
+        return not (
+            large and is_read and unknown <= {name for part in self.plan.parts for name in part.integrated}
         )
 
     def marginal(self, name: str) -> Marginal:
         problem, layout = self.problem, self.problem.layout
         if name not in self._marginals:
-            if name not in problem.graph.random | problem.graph.derived:
+            if name not in problem.graph.variables:
                 fix = f"see fitted[{name!r}]" if name in self.fitted else did_you_mean(name, self.names)
-                raise UnknownName(f"the model has no random or derived variable {name}", fix=fix)
+                raise UnknownName(f"the model has no variable {name}", fix=fix)
             data = problem.evaluator.data(name)[0] if name in problem.observed else None
             categories = layout.categories(name) if is_categorical(problem.graph, name) else None
             axes, segments = layout.axes(name), self._segments(name)
@@ -104,6 +102,17 @@ class Result:
                 places, data = summary.places(len(data)), None
                 axes = (Axis(range(1, max(summary.rows, places[-1] + 1) + 1)),)
                 segments = [replace(segment, elements=places[segment.elements]) for segment in segments]
+            if categories is not None and categories.labels is not None:
+                segments = [
+                    replace(segment, law=Relabelled(segment.law, categories.labels)) for segment in segments
+                ]
+                data = (
+                    None
+                    if data is None
+                    else np.append(label_values(categories.labels), np.nan)[
+                        np.nan_to_num(data).astype(int) - 1
+                    ]
+                )
             self._marginals[name] = Marginal(name, axes, segments, data, categories)
         return self._marginals[name]
 
@@ -125,42 +134,18 @@ class Result:
             raise GaussError(f"the number of draws must be 1 or more, not {count}")
         return draws(self.problem, self.parts, names, count, seed, whole=not self.problem.summary)
 
-    def _unobserved(self, name: str) -> Ints:
-        """Flat offsets into a variable's array."""
-        if name in self.problem.observed:
-            return np.flatnonzero(self.problem.gaps.get(name, ()))
-        return self.marginal(name).elements
+    def labelled(self, name: str, positions: Floats) -> Array:
+        """Drawn values, with a Categorical's as its labels."""
+        labels = (
+            self.problem.layout.categories(name).labels if is_categorical(self.problem.graph, name) else None
+        )
+        return positions if labels is None else labels[positions.astype(int) - 1]
 
     def cov(self, names: Sequence[str]) -> Covariance:
         """Between all the unobserved elements of these variables."""
-        from gaussdsl.numeric.questions.derived import Question
-        from gaussdsl.numeric.questions.sampling import DRAWS, draws
-        from gaussdsl.numeric.questions.space import NoClosedForm
+        from gaussdsl.numeric.questions.covariance import covariance
 
-        marginals = [self.marginal(name) for name in names]
-        starts = np.cumsum([0, *(math.prod(self.problem.layout.shape(name)) for name in names)])
-        rows = np.concatenate([np.zeros(0, int), *map(np.add, map(self._unobserved, names), starts)])
-        limits.require(
-            len(rows), limits.COVARIANCE, "elements in one covariance matrix", fix="infer fewer of them"
-        )
-        index = [f"{m.name}[{at}]" if m.axes else m.name for m in marginals for at in m.index()]
-        if not index:
-            return Covariance(index, np.zeros(0), Spread(np.zeros((0, 0))), "exact")
-        with suppress(NoClosedForm):
-            question = Question(self.problem, self.parts, names)
-            mean, cov = question.moments(joint=True, rows=rows)
-            return Covariance(index, mean, Spread(cov), "quadrature" if question.mixing else "exact")
-        found = draws(self.problem, self.parts, names, DRAWS, 0, whole=False)
-        kept = {
-            name: slice(None) if name in self.problem.observed else self._unobserved(name) for name in names
-        }
-        values = np.concatenate([found[name].reshape(DRAWS, -1)[:, kept[name]] for name in names], axis=1)
-        mean, var = (
-            np.concatenate([m.flat(summary) for m in marginals])
-            for summary in (lambda law: law.mean, lambda law: law.var)
-        )
-        corr = np.nan_to_num(Spread(np.atleast_2d(np.cov(values.T))).corr)
-        return Covariance(index, mean, Spread(corr * np.sqrt(np.outer(var, var))), "draws")
+        return covariance(self.problem, self.parts, [self.marginal(name) for name in names])
 
     @cached_property
     def prior(self) -> Result:

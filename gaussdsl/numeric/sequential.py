@@ -118,7 +118,7 @@ Watched = dict[str, tuple[Ints, Ints]]
 def _at_once(result: Result, watched: Watched, rows: int) -> Iterator[Segment]:
     """Running totals for conjugate parents, and one pass of the filter for Gaussian graphs."""
     for part in result.parts:
-        for solved in [] if part.lattice else next(part.conditionals()).solved:
+        for solved in [] if part.part.integrated else next(part.conditionals()).solved:
             normal = solved.at_unit if isinstance(solved, Updated) else solved.normal
             if normal and normal.equations.unlisted:
                 continue

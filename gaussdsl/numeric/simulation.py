@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 
@@ -44,10 +43,9 @@ def simulated(given: Callable[[dict[str, Any]], Problem], seed: int | None) -> S
 
 
 def _drawn(problem: Problem, names: Sequence[str], rng: np.random.Generator) -> dict[str, Any]:
-    found = {}
-    for name, (values,) in Result(problem).draws(1, int(rng.integers(2**63)), names).items():
+    found, result = {}, Result(problem)
+    for name, (values,) in result.draws(1, int(rng.integers(2**63)), names).items():
         if any(draw.distribution.discrete for draw in problem.graph.variables[name].draws):
-            labels = problem.layout.categories(name).labels if is_categorical(problem.graph, name) else None
-            values = np.asarray(values.astype(int) if labels is None else labels[values.astype(int) - 1])
+            values = np.asarray(result.labelled(name, values.astype(int)))
         found[name] = np.array(values) if values.ndim else values.item()
     return found

@@ -29,7 +29,7 @@ class Sizing:
         self.last_resort = False
 
     def settle(self) -> None:
-        names = [name for group in self.graph.groups for name in group if self.shapes.of[name]]
+        names = [name for name in self.graph.order if self.shapes.of[name]]
         for statement in self.graph.statements:
             if not any(target.subscripts for target in statement.targets) and not statement.indices:
                 self.layout.boxes[statement] = [()]
@@ -73,6 +73,8 @@ class Sizing:
         variable, dims = self.graph.variables[name], self.shapes.of[name]
         with suppress(Unsized):
             for dim in dims[: variable.axes]:
+                if dim not in self.layout.ranges:  # its own range may mention its length
+                    self._set(self.layout.ranges, dim, self._data(name, dim))
                 self._set(self.layout.ranges, dim, self._extent(name, dim))
         for dim in dims[variable.axes :]:
             self._set(self.layout.ranges, dim, self._shared(dim))
@@ -161,7 +163,13 @@ class Sizing:
         if extent is None:
             return None
         extent = hull(extent, explicit, None if tracking else range(1, 2)) or extent
-        return range(explicit.start, extent.stop) if explicit and kin.lagged else extent
+        # With no recursion, a later element such as q[28] is an exception to the general statement, not
+        # its start.
+        return (
+            range(max(extent.start, min(explicit.start, 1)), extent.stop)
+            if explicit and kin.lagged
+            else extent
+        )
 
     def _recursive_extent(
         self,

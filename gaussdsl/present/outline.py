@@ -57,7 +57,8 @@ class Outline(Shown, Plan):
             yield f"{fit.name}: numerical. It is fitted by maximum evidence, as {kind}."
         if part.integrated:
             names, why = listed(part.integrated), "; ".join(part.reasons)
-            yield f"{names}: numerical. Integrated out by quadrature, because {why}."
+            how = ", one group at a time" if part.plate else ""
+            yield f"{names}: numerical. Integrated out by quadrature{how}, because {why}."
         hypers = [*part.integrated, *(fit.name for fit in part.fitted)]
         exact = f"exact given {listed(hypers)}" if hypers else "exact"
         if part.gaussian and (names := self._unknown(part.gaussian.members, part)):

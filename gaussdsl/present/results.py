@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gaussdsl.errors import listed
-from gaussdsl.language import Define, Draw, Graph
+from gaussdsl.language import Define, Graph
 from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.blocks.direct import improper_priors
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 from gaussdsl.present import listing, spreads
@@ -117,10 +118,10 @@ class Results:
             yield Table.of(["", "value", "standard error", ""], rows, [0, -1])
 
     def _notes(self) -> Iterator[str]:
-        result, graph = self.result, self.result.problem.graph
+        result = self.result
         if result.observed:
             evidence = f"Log evidence: {beside(result.log_evidence, 0.1)}"
-            improper = [n for n in graph.variables if any(map(_is_improper, graph.variables[n].draws))]
+            improper = list(dict.fromkeys(cases.name for cases in improper_priors(result.problem, result.problem.graph.variables)))
             under = f"the improper prior{'s' * (len(improper) > 1)} of {listed(improper)}"
             yield f"{evidence} (restricted, under {under})" if improper else evidence
         if result.fitted:
@@ -175,8 +176,3 @@ def _lines(listings: Sequence[Listing], graph: Graph) -> tuple[list[Row], list[R
     return rows, chances
 
 
-def _is_improper(draw: Draw) -> bool:
-    values = {name: ex.literal(value) for name, value in draw.params.items()}
-    numbers = {name: np.array(float(value)) for name, value in values.items() if value is not None}
-    scalars = not any(parameter.rank for parameter in draw.distribution.parameters)
-    return scalars and len(numbers) == len(values) and not np.all(draw.distribution.proper(**numbers))

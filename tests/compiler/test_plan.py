@@ -74,6 +74,12 @@ def test_independent_parts_do_not_share_their_four():
     assert rules(text)[1] == [{"a", "b"}, {"c", "d"}, {"e", "f"}]
 
 
+def test_independent_groups_do_not_share_their_four():
+    assert rules("s[j] ~ HalfCauchy(1); m[j] ~ N(0, 9); y[i] ~ N(m[g[i]], sd=s[g[i]])")[1] == [{"s"}]
+    with pytest.raises(gaussdsl.UnsolvableError):
+        rules("s[j] ~ HalfCauchy(1); m[j] ~ N(0, 9); y[i] ~ N(m[g[i]], sd=s[h[i]])")
+
+
 def test_a_shared_mean_is_integrated_when_the_variances_are_too_many():
     assert rules("s2[j] ~ InvGamma(1, 1); m ~ N(0, 9); y[i] ~ N(m, s2[g[i]])") == ({"s2"}, [{"m"}], set())
 

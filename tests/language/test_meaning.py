@@ -2,6 +2,7 @@
 
 import math
 
+import pandas as pd
 import pytest
 
 import gaussdsl
@@ -79,5 +80,85 @@ def test_a_value_from_outside_overrides_a_definition():
     assert [model.set("m=1/4").run()["z"].mean, model.run(m=7)["z"].mean, model.run()["z"].mean] == [
         0.25,
         7,
+        1,
+    ]
+
+
+def test_a_column_may_be_compared_with_an_index():
+    text = "b[k] ~ Flat() for k in 1..2; y[i] ~ N(sum(b[k]*(age[i] == k) for k in 1..2), 1)"
+    assert gaussdsl.model(text).run(age=[2, 1, 2], y=[1, 5, 3])["b"].mean == pytest.approx([5, 2])
+
+
+def test_a_group_table_is_matched_on_its_labels_whatever_their_column_is_called():
+    model = gaussdsl.model("m[j] ~ N(u[j], 1); y[i] ~ N(m[g[i]], 1)")
+    post = model.run({"g": ["B", "A"], "y": [1, 2]}, {"name": ["B", "A"], "u": [10, 20]})
+    assert post["m"].mean == pytest.approx([11, 5.5])
+    with pytest.raises(gaussdsl.DataError, match="by row order or by the labels in column id"):
+        model.run({"g": [2, 1], "y": [1, 2]}, {"id": [2, 1], "u": [10, 20]})
+
+
+def test_what_missing_or_fitted_values_give_is_reported():
+    post = gaussdsl.model("z ~ N(0, 1); y[i] ~ N(z, 1); total = sum(y)").run(y=[1, None, 2])
+    assert (list(post), post["total"].mean, post["total"].var) == (
+        ["z", "y", "total"],
+        4,
+        pytest.approx(4 / 3),
+    )
+    post = gaussdsl.model("y[i] ~ N(0, s2); fit s2; s = sqrt(s2)").run(y=[3, -3])
+    assert (list(post), post["s"].mean, post["s"].sd) == (["s"], pytest.approx(3), 0)
+
+
+def test_a_long_chain_of_definitions_needs_no_deep_stack():
+    text = "z0 ~ N(0, 1); infer z400\n" + "".join(f"z{k + 1} = z{k} + 1\n" for k in range(400))
+    assert gaussdsl.model(text).run()["z400"].mean == 400
+
+
+def test_definitions_that_double_do_not_double_the_work():
+    text = "s0 ~ InvGamma(2, 2); y ~ N(0, s20); infer s0\n" + "".join(
+        f"s{k + 1} = s{k} + s{k}\n" for k in range(20)
+    )
+    assert gaussdsl.model(text).run(y=2**11)["s0"].params == pytest.approx({"shape": 2.5, "scale": 4})
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+@pytest.mark.parametrize(("first", "second"), [("A", "B"), (1, 2)])
+def test_a_value_for_each_group_may_bring_its_own_labels(kind, first, second):
+    model = gaussdsl.model("m[j] ~ N(u[j], 1); y[i] ~ N(m[g[i]], 1)")
+    post = model.run(g=[second, first], y=[1, 2], u=kind({second: 10, first: 20}))
+    assert post["m"].mean == pytest.approx([11, 5.5])
+
+
+def test_a_subscript_may_name_a_row_by_its_index():
+    def gap(subscript, names):
+        model = gaussdsl.model(f"m[j] ~ Flat(); y[j] ~ N(m[j], 1); d = m[{subscript}]")
+        return model.run(gaussdsl.Data({"school": names, "y": [1, 5]}, index="school"))["d"].mean
+
+    assert [gap('"A"', ["B", "A"]), gap("1", ["B", "A"])] == [5, 1]
+    with pytest.raises(gaussdsl.DataError, match="could mean row 1, or the row whose school is 1"):
+        gap("1", [2, 1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "l[1] ~ N(0, 1); s[1] ~ N(0, 1); l[t] = l[t-1] + s[t-1]; s[t] ~ N(s[t-1], 1); y[t] ~ N(l[t], 2)",
+        "l[1] ~ N(0, 1); l[t] ~ N(l[t-1] + u[t-1], 1); u = [1, 2, 3]; y[t] ~ N(l[t], 2)",
+    ],
+)
+def test_a_lagged_read_adds_no_step_that_nothing_asks_for(text):
+    assert gaussdsl.model(text).run(y=[1, 2, 4])["l"].index() == ["1", "2", "3"]
+
+
+def test_a_labelled_vector_does_not_reorder_looked_up_labels():
+    text = "m[j] ~ Flat(); y[i] ~ N(m[g[i]], 1); d = [1, -1] @ m; e = {B: 1, A: -1} @ m"
+    post = gaussdsl.model(text).run(g=["B", "A"], y=[1, 4])
+    assert (post["m"].index(), post["d"].mean, post["e"].mean) == (["A", "B"], 3, -3)
+
+
+@pytest.mark.parametrize("h", [["A", "B", "B"], [1.5, 2, 2.0]])
+def test_two_columns_may_be_compared(h):
+    assert gaussdsl.model("z[i] ~ N(g[i] == h[i], 0)").run(g=[h[0]] * 2 + [h[2]], h=h)["z"].mean.tolist() == [
+        1,
+        0,
         1,
     ]

@@ -51,6 +51,10 @@ def test_a_random_graph_matches_the_oracle_or_is_refused_for_its_reason(graph):
         if kind != "Flat"
     ]
     model = gaussdsl.model(written(nodes, order))
+    if not seen and any(node[4] for node in nodes):
+        with pytest.raises(gaussdsl.DataError, match="is missing"):
+            model.run()
+        return
     try:
         exact = oracle.solve(len(nodes), rows + [row({k: 1}, value, 0) for k, value in seen.items()])
     except oracle.Contradictory:

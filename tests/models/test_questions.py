@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 
 import gaussdsl
 
@@ -43,9 +43,51 @@ def test_a_difference_has_exact_moments_and_quantiles():
     assert over_a(lambda a: B.cdf(a + gap.interval(0.9)[0])) == approx(0.05, rel=1e-8)
 
 
-def test_a_longer_sum_keeps_its_exact_moments():
-    total = ask("sum(p)")
-    assert (total.mean, total.var) == approx((A.mean() + B.mean() + C.mean(), A.var() + B.var() + C.var()))
+def test_a_longer_sum_is_convolved():
+    post = gaussdsl.model("r[j] ~ Gamma(j/2, 3) for j in 1..6; total = sum(r); high = total > 5").run()
+    total = stats.gamma(10.5, scale=1 / 3)
+    assert (post["total"].mean, post["total"].var, post["total"].method) == (
+        approx(3.5),
+        approx(total.var()),
+        "exact",
+    )
+    assert (*post["total"].interval(), post["high"].mean) == approx(
+        (*total.interval(0.95), total.sf(5)), rel=1e-5
+    )
+    counts = gaussdsl.model("k[j] ~ Poisson(j) for j in 1..3; total = sum(k); few = total < 4").run()
+    assert (*counts["total"].interval(), counts["few"].mean) == approx(
+        (*stats.poisson(6).interval(0.95), stats.poisson(6).cdf(3))
+    )
+
+
+def test_some_shares_of_a_dirichlet_add_up_to_a_beta():
+    assert gaussdsl.model("p ~ Dirichlet([1, 2, 4]); d = p[1] + p[2]").run()["d"].params == {"a": 3, "b": 4}
+
+
+def test_a_category_is_reported_by_its_label():
+    post = gaussdsl.model("p ~ Dirichlet(1); c[i] ~ Categorical(p); next ~ Categorical(p); infer next").run(
+        c=[1, 5, 5]
+    )
+    assert (post["next"].mean, post["next"].mode, post["next"].interval()) == (approx(3.4), 5, (1, 5))
+    assert set(post.draws(50, seed=0)["next"]) == {1, 5}
+
+
+def test_a_fit_does_not_fall_into_an_improper_limit():
+    k = [1, 5, 9, 2]
+    best = optimize.minimize(lambda u: -stats.betabinom.logpmf(k, 10, *np.exp(u)).sum(), [0, 0], tol=1e-10)
+    post = gaussdsl.model("p[i] ~ Beta(a, b); k[i] ~ Binomial(10, p[i]); fit a, b").run(k=k)
+    assert (*post.fitted.values(), post.log_evidence) == approx((*np.exp(best.x), -best.fun), rel=1e-4)
+
+
+def test_a_fit_steps_round_values_that_are_out_of_range():
+    assert gaussdsl.model("y[i] ~ N(m, m); fit m").run(y=[1, 2]).fitted["m"] == approx(
+        (11**0.5 - 1) / 2, rel=1e-6
+    )
+
+
+def test_a_switch_may_choose_between_a_conjugate_parent_and_a_constant():
+    post = gaussdsl.model("z ~ Bernoulli(0.5); p ~ Beta(1, 1); k ~ Binomial(10, z*p + (1 - z)/2)").run(k=9)
+    assert post["z"].mean == approx(1 / (1 + 11 * stats.binom.pmf(9, 10, 0.5)), rel=1e-4)
 
 
 def test_any_other_quantity_comes_from_seeded_draws_with_a_standard_error():
@@ -191,6 +233,7 @@ FLAT = "a ~ Flat(); y[i] ~ N(a, 1)"
         ("a ~ Flat(); y[i] ~ N(1000*a, 1)", "improper priors differ"),
         ("a ~ Flat(); s2 ~ InvGamma(0, 0); y[i] ~ N(a, s2)", "improper priors differ"),
         ("a ~ Flat(); e[i] ~ N(a, 1); observe e = log(y)", "data differ"),
+        ("a ~ Flat(); y[t] ~ N(a + y[t-1], 1)", "different first values of y"),
         ("r ~ Gamma(1, 1); y[i] ~ Poisson(r)", "a probability and the other a density"),
     ],
 )
@@ -235,3 +278,70 @@ def test_a_model_run_again_on_like_data_forgets_the_first_run():
         np.array([[1, 4], [0, 3], [4, 1]])
     )
     assert model.run(g=[1, 2, 3], c=0, y=[1, 3, 5], J=3)["u"].mean == approx([1, 3, 5])
+
+
+def test_an_improper_prior_cancels_only_if_it_is_used_alike():
+    def compared(*spreads):
+        return gaussdsl.compare(
+            [gaussdsl.model(f"s ~ HalfFlat(); y[i] ~ N({each})") for each in spreads], y=[1, 2, 4, 3, 5]
+        )
+
+    assert compared("1, sd=s", "5, sd=s").probability == approx([0.5, 0.5], rel=1e-4)
+    with pytest.raises(gaussdsl.GaussError, match="improper priors differ"):
+        compared("1, sd=s", "1, s")
+
+
+def test_autoregressions_of_two_orders_compare_from_one_step():
+    texts = [f"a ~ N(0, 1); y[t] ~ N(a*y[t-{lag}], 1) for t in 3..len(y)" for lag in (1, 2)]
+    evidence = [stats.norm(0, np.hypot(1, x)).logpdf(4) for x in (2, 1)]
+    assert gaussdsl.compare(list(map(gaussdsl.model, texts)), y=[1, 2, 4]).log_evidence == approx(evidence)
+
+
+def test_a_covariance_keeps_its_exact_blocks_beside_drawn_ones():
+    post = gaussdsl.model(
+        "p ~ Beta(2, 2); y ~ Bernoulli(p); q ~ Beta(1, 2); d = p - q; infer p, y, q, d"
+    ).run()
+    assert (post.cov()[0, 2], post.cov()[2, 3], post.cov()[0, 1]) == (
+        0,
+        approx(-1 / 18),
+        approx(0.05, rel=0.03),
+    )
+
+
+def test_new_rows_are_predicted_even_if_they_carry_an_outcome():
+    assert gaussdsl.model("z ~ N(0, 1); y[i] ~ N(z, 1)").run(y=[1, 2]).predict({"y": [50]})[
+        "y"
+    ].mean == approx([1])
+
+
+def test_independent_groups_are_each_what_they_would_be_alone():
+    rng = np.random.default_rng(0)
+    g, x = rng.permutation(np.arange(30) % 6), rng.normal(size=30)
+    y, u = np.append(rng.normal(g[1:]), np.nan), {k: k / 2 for k in range(-1, 6)}
+    text = (
+        "s[j] ~ Gamma(3, 2); m[j] ~ N(u[j], 9); mu[i] = m[g[i]] + x[i]; y[i] ~ N(mu[i], sd=s[g[i]]); "
+        "infer s, m, y, d"
+    )
+    post = gaussdsl.model(f"{text}; d = m[2] - m[0]").run(g=g, x=x, y=y, u=u)
+    one = gaussdsl.model("s ~ Gamma(3, 2); m ~ N(u, 9); y[i] ~ N(m + x[i], sd=s)")
+    alone = [one.run(x=x[g == k], y=y[g == k], u=u[k]) for k in range(6)]
+    assert post.log_evidence == approx(sum(each.log_evidence for each in alone), abs=1e-4)
+    assert post["s"].mean == approx([each["s"].mean for each in alone], rel=1e-4)
+    assert post["m"].interval()[0][1:] == approx([each["m"].interval()[0] for each in alone], rel=1e-4)
+    assert post["y"].sd[-1] == approx(alone[g[-1]]["y"].sd[-1], rel=1e-4)
+    assert post["d"].mean == approx(alone[2]["m"].mean - alone[0]["m"].mean, abs=4 * post["d"].se)
+
+
+def test_a_later_element_is_an_exception_and_not_a_start():
+    text = "x[1] ~ N(0, 1); x[t] ~ N(x[t-1], q[t]); q[t] = 2; q[3] = 100; y[t] ~ N(x[t], 1)"
+    assert gaussdsl.model(text).prior(y=[0, 0, 0, 0])["x"].var == approx([1, 3, 103, 105])
+
+
+def test_two_random_variables_may_be_observed_equal():
+    assert gaussdsl.model("a ~ N(0, 1); b ~ N(4, 3); observe a = b").run()["b"].mean == approx(1)
+
+
+def test_a_forecast_continues_the_index_of_a_dict():
+    rows = gaussdsl.Data({"year": [2001, 2002], "y": [1, 3]}, index="year")
+    post = gaussdsl.model("x[1] ~ N(0, 1); x[t] ~ N(x[t-1], 1); y[t] ~ N(x[t], 1)").run(rows)
+    assert post.predict(2)["y"].index() == ["2003", "2004"]

@@ -112,7 +112,7 @@ def test_a_missing_moment_is_said_so():
     assert (z["mean"], z["sd"], z["median"], s["mean"], s["sd"]) == (None, None, 0, 4, None)
     assert (rows(output)[0]["mean"], rows(output)[1]["sd"]) == ("", "")
     table = written(output, "table")
-    assert "that moment does not exist" in table and "infinite" in table and "nan" not in table.lower()
+    assert "for that moment to exist" in table and "infinite" in table and "nan" not in table.lower()
 
 
 def test_a_long_array_shows_its_ends_and_is_written_whole():

@@ -8,7 +8,7 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.errors import DataError
 from gaussdsl.families import Parameter
-from gaussdsl.families.domains import NONNEGATIVE, POSITIVE
+from gaussdsl.families.domains import NONNEGATIVE, POSITIVE, Domain
 from gaussdsl.families.ops import Params
 from gaussdsl.language import Draw, Expr, Ref
 from gaussdsl.numeric.evaluation import affine
@@ -65,6 +65,11 @@ class Cases:
         params = {parameter.name: self.parameter(parameter) for parameter in self.family.parameters}
         if requirement := self.family.requirement:
             self.require(requirement.check(**params), f"in {self.family.name}, {requirement.words}", None)
+        if self.layout.graph.depends(*self.draw.operands) & self.evaluator.varied:
+            # An improper limit has no normaliser, so its evidence would jump.
+            self.require(
+                np.atleast_1d(self.family.proper(**params)), f"{self.family.name} must be proper", None
+            )
         return params
 
     def parameter(self, parameter: Parameter) -> Floats:
@@ -74,7 +79,7 @@ class Cases:
                 value = self.flat(self.evaluator.numbers(written, self.scope))
                 domain = NONNEGATIVE if keyword == "sd" else POSITIVE
                 if value.ndim < 4:
-                    self.require(domain.check(value), f"the {keyword} must be {domain.words}", value, written)
+                    self._within(domain, keyword, value, written, parameter)
         value = self.flat(self.evaluator.numbers(node, self.scope))
         if value.ndim < 2 + parameter.rank:
             value = affine.expand(value[..., None], (*value.shape, *self.own))
@@ -82,9 +87,15 @@ class Cases:
             sizes = f"{self.name} is {size_words(self.own)}, but this is {size_words(value.shape[2:])}"
             raise DataError(f"the lengths disagree: {sizes}", node.span)
         if value.ndim < 4 or parameter.rank:  # the engine judges a normal's covariance
-            cause = f"the {parameter.name} of {self.family.name} must be {parameter.domain.words}"
-            self.require(parameter.domain.check(value), cause, value, node)
+            self._within(parameter.domain, f"{parameter.name} of {self.family.name}", value, node, parameter)
         return value
+
+    def _within(self, domain: Domain, what: str, value: Floats, node: Expr, parameter: Parameter) -> None:
+        holds = domain.check(value)
+        if not holds.all():
+            if (np.isfinite(value[~holds]) & (value[~holds] != 0)).any():  # not just overflow or underflow
+                self.evaluator.strays.add((self.piece, parameter))
+            self.require(holds, f"the {what} must be {domain.words}", value, node)
 
     def require(self, holds: Mask, cause: str, value: Floats | None, node: Expr | None = None) -> None:
         """Refuse the cases in which something does not hold, quoting the first one's value."""

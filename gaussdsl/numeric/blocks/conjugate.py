@@ -105,6 +105,8 @@ class ConjugateBlock:
                 if self.own
                 else (normal.dof, normal.squares)
             )
+            if not self.own and not np.all(conjugacy.prior.proper(**prior)):
+                squares = normal.dof, np.where(normal.squares > normal.rounding(), normal.squares, 0)
             totals.append(conjugacy.from_squares(NUMPY, *squares))
             log_base = log_base + normal.log_base
         summed = combined(conjugacy, totals, self.own)

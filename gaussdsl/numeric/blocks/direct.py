@@ -1,6 +1,6 @@
 """Statements whose parameters are all known: a likelihood, an untouched prior, or both."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 import numpy as np
 
@@ -63,3 +63,22 @@ def require_proper(law: Law, what: str, draw: Draw, evaluator: Evaluator) -> Non
         params = ", ".join(f"{key}={np.round(value[at], 12)}" for key, value in law.shown.items())
         cause = f"the posterior of {what} is improper: it is {law.family.name}({params})"
         raise UnsolvableError(cause, draw.span, "use a proper prior, or give more data")
+
+
+def improper_priors(problem: Problem, names: Iterable[str]) -> list[Cases]:
+    """The pieces of these variables' priors that are improper."""
+    graph = problem.graph
+    pieces = (
+        piece
+        for name in names
+        if name in graph.random and name not in problem.observed
+        for piece in problem.layout.pieces(name)
+    )
+    known = [
+        Cases(piece, problem.evaluator)
+        for piece in pieces
+        if isinstance(draw := piece.statement, Draw)
+        and draw.distribution.name != "N"
+        and not graph.depends(*draw.operands)
+    ]
+    return [cases for cases in known if not law_of(cases.family, cases.params, cases.count).proper.all()]

@@ -11,7 +11,7 @@ from gaussdsl.errors import ImpossibleError, UnsolvableError, listed
 from gaussdsl.language import Observe
 from gaussdsl.numeric.blocks.system import System
 from gaussdsl.numeric.engine import Contradiction, Indefinite
-from gaussdsl.numeric.evaluation.scope import scope_of
+from gaussdsl.numeric.evaluation.scope import places_of, scope_of
 from gaussdsl.numeric.layout.axes import element
 
 
@@ -58,6 +58,17 @@ def worded(system: System) -> Iterator[None]:
         case = min(fault.row // own, math.prod(scope.shape) - 1)
         what = listed(t.span.text for t in statement.targets) or statement.operands[0].span.text
         where = scope.describe((0, *map(int, np.unravel_index(case, scope.shape))))
+        if (
+            statement.targets[:1] == statement.targets != ()
+            and (name := statement.targets[0].name) in system.problem.observed
+        ):
+            layout, data = system.layout, system.problem.evaluator.data(name)
+            offsets = scope.take(
+                np.arange(data.size).reshape(data.shape), places_of(piece, layout.axes(name))
+            )
+            at = tuple(map(int, np.unravel_index(offsets.flat[fault.row % offsets.size], data.shape[1:])))
+            if not (system.problem.totals(piece) or np.isnan(data[0][at])):
+                what, where = layout.where(name, at), f" = {data[0][at]:.15g}"
         others = listed(name for name in system.problem.observed if name in system.block.members)
         cause = f"exact observations contradict each other: {what}{where} is off by {abs(fault.residual):.6g}"
         cause += f", given the values of {others}" if others else ""

@@ -17,6 +17,7 @@ from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
 from gaussdsl.numeric.blocks.system import Equations, System
 from gaussdsl.numeric.blocks.tallies import binned
 from gaussdsl.numeric.engine import Rows, Solution, Solver, Term
+from gaussdsl.numeric.evaluation.affine import expand
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.problem import Problem
 
@@ -72,6 +73,21 @@ class Normal:
         self.log_evidence = self.log_base - squares.sum(axis=1) / 2
         self.student: tuple[Floats, Floats] | None = None  # each group's df, and the factor on its variances
         self.side = 1  # of the unknown scale, if it is a matrix
+
+    def rounding(self) -> Floats:
+        """The squares that rounding the data would leave in each group, if the fit were perfect."""
+        total = np.zeros(self.squares.shape)
+        for rows in self.equations.rows:
+            if rows.var.ndim == 2:
+                terms = np.divide(
+                    rows.rhs**2,
+                    rows.var,
+                    out=np.zeros(np.broadcast_shapes(rows.rhs.shape, rows.var.shape)),
+                    where=rows.var > 0,
+                )
+                group = np.zeros(1, int) if rows.group is None else rows.group
+                total = total + binned(expand(terms, (len(terms), rows.count)), group[None], total.shape[1])
+        return 1e-30 * total
 
     @cached_property
     def group(self) -> Ints:

@@ -46,10 +46,7 @@ def scatter(block: GaussianBlock, normal: Normal, evaluator: Evaluator, name: st
             "this is not conjugate: "
             f"the components of the vectors whose spread is {name} are not treated alike"
         )
-        fix = (
-            "a vector must be wholly observed or wholly missing, "
-            "and each component's mean must have the same form"
-        )
+        fix = "give each component its own unknown mean, of one form, and let no vector be partly missing"
         raise UnsolvableError(
             cause, block.system.graph.variables[name].statements[0].span, f"{fix}; or use fit {name}"
         )

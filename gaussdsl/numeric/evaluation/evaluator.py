@@ -12,6 +12,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.data import Labels
 from gaussdsl.errors import ModelError
+from gaussdsl.families import Parameter
 from gaussdsl.language import Define, Expr, Ref
 from gaussdsl.numeric.evaluation import affine, observed, operators, subscripts
 from gaussdsl.numeric.evaluation.affine import Affine, Value
@@ -44,6 +45,9 @@ class Evaluator:
         self.values = dict(values or {})
         self.logs: dict[str, Value] = {}
         self.varied: frozenset[str] = frozenset()
+        self.strays: set[tuple[Piece, Parameter]] = (
+            base.strays if base else set()
+        )  # out of range in some world
         self._arrays: dict[str, Value] = {}
         self._data: dict[str, Floats] = {}
         self._gaps: dict[str, bool] = {}
@@ -105,11 +109,17 @@ class Evaluator:
 
     def _load(self, name: str) -> None:
         if name in self.graph.variables and self.builds(name):
+            for earlier in self.graph.ancestry(name, self._is_unbuilt):  # so that no stack grows deep
+                if earlier not in self.graph.recursive.get(name, [name]):
+                    self.array(earlier)
             self.build(name)
         elif name in self.graph.variables:
             self._arrays[name] = self.data(name)
         else:
             self._arrays[name] = observed.column(name, self.layout)
+
+    def _is_unbuilt(self, name: str) -> bool:
+        return self.builds(name) and name not in self._owner(name)._arrays
 
     def labels(self, name: str) -> Labels | None:
         if is_categorical(self.graph, name) and (names := self.layout.categories(name).labels) is not None:

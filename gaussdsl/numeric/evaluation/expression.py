@@ -108,12 +108,26 @@ class Evaluation:
                 own = [Run(axis, range(size)) for axis, size in enumerate(scope.shape)]
                 return subscripts.take(value, [*own, *places], scope)
             case ex.Call():
-                return self._call(node, scope)
+                return self._whole(node, self._call(node, scope), scope)
             case ex.Reduction():
-                return self._reduction(node, node.loops, scope)
+                return self._whole(node, self._reduction(node, node.loops, scope), scope)
         if not self.lenient:
             raise ModelError("a value is needed here; only an observed variable may be missing", node.span)
         return np.full((1,) * lead, np.nan)
+
+    def _whole(self, node: ex.Call | ex.Reduction, value: Value, scope: Scope) -> Value:
+        """One missing input must not pass through a total such as mean(x), and make every value missing."""
+        if (
+            self.lenient
+            and FUNCTIONS[node.function].kind == "reduction"
+            and not ex.indices_in(node) & scope.runs.keys()
+        ):
+            return (
+                Evaluation(self.names).value(node, scope)
+                if np.isnan(affine.offset_of(value)).any()
+                else value
+            )
+        return value
 
     def _add(self, total: Value, term: Expr, scope: Scope, node: Expr) -> Value:
         minus = isinstance(term, ex.Negate)
@@ -181,7 +195,9 @@ class Evaluation:
         items = node.items
         if node.labels and (axis := self.layout.axis(self.layout.shapes.at[node.span][0])).labels is not None:
             items = tuple(items[k] for k in np.argsort(axis.find(np.array(node.labels, object))))
-        if all(isinstance(item, ex.Number) for item in items):
+        if all(
+            isinstance(item.operand if isinstance(item, ex.Negate) else item, ex.Number) for item in items
+        ):
             return np.array([float(ex.literal(item) or 0) for item in items]).reshape(*(1,) * lead, -1)
         if not all(isinstance(item, ex.Vector) and not item.labels for item in items):
             return operators.stack([self.value(item, scope) for item in items], lead, node)

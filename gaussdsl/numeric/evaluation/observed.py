@@ -48,8 +48,16 @@ def column(name: str, layout: Layout) -> Floats:
     if name not in layout.columns:
         assert name == "pi"
         return np.array([np.pi])
-    numbers = layout.columns[name].numbers
-    assert numbers is not None
+    numbers, labels = layout.columns[name].numbers, layout.columns[name].labels
+    if numbers is None:
+        assert labels
+        if (whole := integers(labels)) is None:
+            cause = (
+                f"{name} is compared with a position, so it must hold integers, "
+                f"not {listed(map(repr, labels.names), 3)}"
+            )
+            raise DataError(cause, layout.graph.inputs[name].span if name in layout.graph.inputs else None)
+        numbers = np.append(whole, np.nan)[labels.codes]
     return _placed(name, numbers, np.nan, layout)
 
 

@@ -1,6 +1,7 @@
 """From subscripts and labels to offsets in an array, or the reason that an element is not there."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -105,6 +106,9 @@ def missing(ref: Ref, places: Sequence[Place], scope: Scope, mask: Mask, layout:
 def common_codes(words: Sequence[Labels], node: Expr) -> Iterator[Floats]:
     """Numbers that are equal where the labels are."""
     sets = [list(map(str, labels.names.tolist())) for labels in words]
+    if all(isinstance(operand, Ref) for operand in node.children()):
+        with suppress(ValueError):  # two columns of numbers are equal by value
+            sets = [[repr(float(name) + 0) for name in names] for names in sets]
     codes = {name: float(k) for k, name in enumerate({name for names in sets for name in names})}
     for operand, labels, names in zip(node.children(), words, sets, strict=True):
         others = {name for other in sets if other is not names for name in other}

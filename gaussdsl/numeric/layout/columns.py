@@ -34,12 +34,18 @@ def is_categorical(graph: Graph, name: str) -> bool:
 
 
 def _label_uses(graph: Graph) -> Iterator[Ref]:
-    """The references that stand where a label does: as a subscript, or compared with text or an index."""
+    """The references that stand where a label does: as a subscript, or compared with text, an index or
+    another column.
+    """
     for node in ex.walk(*(operand for statement in graph.statements for operand in statement.operands)):
         if isinstance(node, Ref | ex.Element):
             yield from (subscript for subscript in node.subscripts if isinstance(subscript, Ref))
         elif isinstance(node, ex.Compare) and set(node.ops) <= {"==", "!="}:
             worded = any(isinstance(operand, ex.Text | Index) for operand in node.operands)
+            worded |= all(
+                isinstance(operand, Ref) and operand.subscripts and operand.name in graph.inputs
+                for operand in node.operands
+            )
             yield from (operand for operand in node.operands if worded and isinstance(operand, Ref))
 
 
@@ -161,11 +167,18 @@ class Roles:
                     else "rename or delete one of them"
                 )
                 raise DataError(
-                    f"{table.source} has a column {name}, which the model also defines", statement.span, fix
+                    f"{table.source} has a column {name}, which {'--set' if statement.span.source.name == '--set' else 'the model'} also defines",
+                    statement.span,
+                    fix,
                 )
 
 
 roles = lru_cache(maxsize=64)(Roles)
+
+
+def own_key(name: str) -> str:
+    """What a table calls the labels that came with one of its arrays."""
+    return f"the labels of {name}"
 
 
 def two_sources(name: str, columns: Sequence[Column]) -> DataError:

@@ -11,7 +11,7 @@ from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.language import Ref
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.layout.axes import Axis, integers, sort_labels
-from gaussdsl.numeric.layout.columns import Column, two_sources
+from gaussdsl.numeric.layout.columns import Column, own_key, two_sources
 from gaussdsl.numeric.layout.dims import Dim, Kin
 from gaussdsl.numeric.layout.shapes import Shapes
 
@@ -73,6 +73,8 @@ class Labelling:
         unlabelled = [dim for dim in kin.dims if dim.length or (dim.column and not keys.get(dim))]
         if kin.literals and not (kin.lagged or kin.ranged):
             axis = self._written_axis(kin, [dim for dim in unlabelled if dim.column], bool(lookups))
+            if axis.labels is not None and not lookups.keys() <= self.shapes.graph.random:
+                axis = Axis(axis.positions, sort_labels([axis.labels]))  # as the lookup alone would give them
         elif kin.lagged or kin.ranged or unlabelled:
             for name, labels in lookups.items():
                 self._require_integers(kin, used[name][0], labels, unlabelled)
@@ -109,7 +111,19 @@ class Labelling:
         return Axis(range(1, len(first.labels) + 1), typed(first.labels))
 
     def _require_integers(self, kin: Kin, ref: Ref, labels: Labels, unlabelled: list[Dim]) -> None:
-        if integers(labels) is not None:
+        if (codes := integers(labels)) is not None:
+            for dim in () if kin.lagged or kin.ranged else unlabelled:
+                size = self.columns[dim.name].shape[dim.axis] if dim.column and dim.name else dim.length
+                if isinstance(size, int) and len(outside := codes[(codes < 1) | (codes > size)]):
+                    cause = (
+                        f"{ref.name} holds {outside[0]}, "
+                        f"but {dim.name or 'the vector that goes with it'} has no labels"
+                    )
+                    raise DataError(
+                        f"{cause}, so it matches only the codes 1..{size}",
+                        ref.span,
+                        "give the group table a column of the same labels",
+                    )
             return
         word = next(
             name for name in labels.names if integers(Labels(labels.codes, np.array([name], object))) is None
@@ -142,12 +156,17 @@ class Labelling:
         table = column.table
         if dim.axis or table is None:
             return None
+        wanted = {str(name) for names in needed for name in names.tolist()}
+        if (own := table.spare.get(own_key(dim.name))) and (
+            own.names.dtype == object or wanted <= set(map(str, own.names.tolist()))
+        ):
+            return _distinct(own, own_key(dim.name), table, column)
         for name in lookups.keys() & table.labels.keys():
             if self.columns[name].table is not table:
                 return _distinct(table.labels[name], name, table, column)
             if table.rows and self._kin(name) is not kin and dim.name not in self.shapes.graph.variables:
                 return table.labels[name]  # a group's value may be repeated on each of its rows
-        return _spare_key(table, {str(name) for names in needed for name in names.tolist()}, column, lookups)
+        return _spare_key(table, wanted, column, lookups)
 
     def _positions(self, key: Labels, axis: Axis | None, column: Column) -> Ints:
         assert column.table
@@ -186,14 +205,18 @@ def _spare_key(
 ) -> Labels | None:
     """A label column under another name, known by holding the labels that are needed."""
     codes = needed <= {str(k + 1) for k in range(column.shape[0])}
-    shared = {name: len(needed & set(map(str, key.names.tolist()))) for name, key in table.spare.items()}
+    shared = {
+        name: len(needed & set(map(str, key.names.tolist())))
+        for name, key in table.spare.items()
+        if name in table.header and key.codes.shape == column.shape[:1]
+    }
     for name in sorted(shared, key=shared.__getitem__, reverse=True):
         key = table.spare[name]
         if not shared[name] or (shared[name] < len(needed) and key.names.dtype != object):
             continue
         if not codes:
             return _distinct(key, name, table, column)
-        if len(key.names) == table.rows and (key.names[key.codes] != np.arange(1, table.rows + 1)).any():
+        if len(key.names) == len(key.codes) and (key.names[key.codes] != np.arange(len(key.codes)) + 1).any():
             cause = (
                 f"the groups in {table.source} could be matched by row order or by the labels in column "
                 f"{name}"

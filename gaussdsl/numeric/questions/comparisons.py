@@ -12,6 +12,7 @@ from gaussdsl.numeric.evaluation import affine, operators
 from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.evaluation.scope import in_place, scope_of
 from gaussdsl.numeric.layout.axes import Piece
+from gaussdsl.numeric.questions.convolution import folded
 from gaussdsl.numeric.questions.space import Addend, Linear, NoClosedForm, Source, Space
 from gaussdsl.numeric.questions.sums import below, negated
 
@@ -70,8 +71,8 @@ def _chance(space: Space, difference: Value, op: str) -> tuple[Floats, bool]:
     if not offset.any() and _is_one_dirichlet(linear):
         linear.sources = [_unnormalised(linear.sources[0])]
     chance, integrated = np.zeros((1, linear.count)), False
-    for rows, addends in linear.split():
-        limit = -offset[:, rows]
+    for rows, found_addends in linear.split():
+        addends, limit = folded(found_addends), -offset[:, rows]
         if op[0] in "<>":
             found = (
                 below(addends, limit, op == "<")

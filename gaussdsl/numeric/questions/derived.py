@@ -22,6 +22,7 @@ from gaussdsl.numeric.marginal import Selection
 from gaussdsl.numeric.parts import SolvedPart
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.questions.comparisons import probability
+from gaussdsl.numeric.questions.convolution import folded
 from gaussdsl.numeric.questions.sampled import Sampled
 from gaussdsl.numeric.questions.sampling import DRAWS, draws
 from gaussdsl.numeric.questions.space import Addend, Linear, NoClosedForm, Space
@@ -48,6 +49,7 @@ class Question:
             for part in parts
             if not (unknown | read & graph.fits.keys()).isdisjoint([*part.part.names, *part.fitted])
         ]
+        self.sampled |= any(part.part.plate for part in self.parts)
         self.mixing = [part for part in self.parts if part.lattice]
         self.latent = unknown.difference(*(part.part.integrated for part in self.mixing))
 
@@ -116,14 +118,15 @@ def _flat(value: Value) -> Value:
 
 def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Segment]:
     question = Question(problem, parts, [name])
-    if name in problem.graph.derived and problem.layout.holes(name) is None:
+    if name not in problem.graph.random and problem.layout.holes(name) is None:
         for route in (_of_hyperparameters, _affine, _comparison, _enumerated):
             with suppress(NoClosedForm):
                 return route(question, name)
     exact = None
     with suppress(NoClosedForm):
         exact = question.moments()
-    values = draws(problem, parts, [name], DRAWS, seed=0, whole=False)[name].reshape(DRAWS, -1)
+    count = DRAWS if math.prod(problem.layout.shape(name)) < 500 else DRAWS // 2
+    values = draws(problem, parts, [name], count, seed=0, whole=False)[name].reshape(count, -1)
     if problem.layout.holes(name) is None and np.isnan(values).any():
         cause = f"{name} has no value in {np.isnan(values).any(axis=1).mean():.2%} of the posterior's draws"
         raise UnsolvableError(
@@ -137,7 +140,7 @@ def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Seg
 
 def _of_hyperparameters(question: Question, name: str) -> list[Segment]:
     size = math.prod(question.problem.layout.shape(name))
-    if question.latent or len(question.mixing) != 1 or size > FEW:
+    if question.sampled or question.latent or len(question.mixing) != 1 or size > FEW:
         raise NoClosedForm
     part = question.mixing[0]
     assert part.lattice
@@ -161,6 +164,8 @@ def _of_hyperparameters(question: Question, name: str) -> list[Segment]:
 
 
 def _affine(question: Question, name: str) -> list[Segment]:
+    if question.mixing and not question.latent:
+        raise NoClosedForm
     found = [
         [(rows, _law(question, linear, rows, addends)) for rows, addends in linear.split()]
         for linear in question.linear()
@@ -188,13 +193,11 @@ def _law(question: Question, linear: Linear, rows: Ints, addends: list[Addend]) 
         return law
     if question.mixing or (addends[1:] and len(rows) > FEW):
         raise NoClosedForm
-    return Sum(offset, addends)
+    return Sum(offset, folded(addends))
 
 
 class _Probability(Law):
     """A comparison's law, which is exact unless it took an integral."""
-
-    method = "exact"
 
     def __init__(self, chance: Floats, method: str) -> None:
         super().__init__(DISTRIBUTIONS["Bernoulli"], {"p": chance.clip(0, 1)})

@@ -50,7 +50,7 @@ def draws(
     needed = set(names).union(*(nx.ancestors(graph.names, name) for name in names))
     parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
     samplers = [part.sampler(rng, count) for part in parts]
-    cost = 1 + sum(part.blocks.cost for part in parts)
+    cost = 1 + sum(part.cost for part in parts)
     cost += sum(
         sizes[name]
         for name in needed & sizes.keys()
@@ -94,7 +94,8 @@ class Simulator(Evaluator):
             if name not in problem.graph.random
         }
         super().__init__(problem.layout, known | values, tolerant=True)
-        self.sampled, self.rng, self.count = {*problem.plan.sampled, *problem.forward}, rng, count
+        self.sampled = frozenset([*problem.plan.sampled, *problem.forward])
+        self.rng, self.count = rng, count
         self.forward = problem.forward
 
     def builds(self, name: str) -> bool:

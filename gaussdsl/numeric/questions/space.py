@@ -10,7 +10,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import is_log_normal
-from gaussdsl.families import Law
+from gaussdsl.families import DISTRIBUTIONS, Law
 from gaussdsl.numeric.blocks.gaussian import Normal
 from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
 from gaussdsl.numeric.conditional import Conditional
@@ -20,6 +20,7 @@ from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 
 DENSE_ENTRIES = 20_000_000
+ADDENDS = 100
 
 
 class NoClosedForm(Exception):
@@ -48,7 +49,7 @@ class Source:
 class Addend:
     """coef * X, for each of some rows."""
 
-    law: Law
+    law: Any
     coef: Floats
 
 
@@ -134,7 +135,7 @@ class Linear:
         return Term(coef, np.where(coef.any(axis=0), cols, -1))
 
     def split(self) -> Iterator[tuple[Ints, list[Addend]]]:
-        """Rows that are sums of the same kinds of independent addend, of which there may be two."""
+        """Rows that are sums of the same kinds of independent addend."""
         sources = self.sources
         if len(sources) == 1 and (normal := sources[0].normal) and normal.dof.shape[1] == normal.side == 1:
             yield (
@@ -144,11 +145,12 @@ class Linear:
             return
         coef, cols = self.entries()
         ties = np.concatenate([*(source.ties for source in sources), [-1]])[cols]
-        first = ties.max(axis=1, keepdims=True)
-        second = np.where(ties == first, -1, ties).max(axis=1, keepdims=True)
-        if ((ties >= 0) & (ties != first) & (ties != second)).any():
-            raise NoClosedForm
-        masks = [(ties == tie) & (tie >= 0) for tie in (first, second)]
+        masks = []
+        while not masks or ties.max() >= 0:
+            masks.append((ties == ties.max(axis=1, keepdims=True)) & (ties >= 0))
+            ties = np.where(masks[-1], -1, ties)
+            if len(masks) > ADDENDS:
+                raise NoClosedForm
         owner = np.searchsorted([source.start for source in sources], cols, side="right") - 1
         owners = np.stack([np.where(mask, owner, -1).max(axis=1) for mask in masks], axis=1)
         if any((mask & (owner != each[:, None])).any() for mask, each in zip(masks, owners.T, strict=True)):
@@ -196,7 +198,7 @@ def _addend(source: Source, term: Term) -> Addend:
     assert source.law
     law, coef = source.law, term.coef.sum(axis=2)
     if ((term.cols >= 0) & (term.cols != cols[:, None])).any():
-        raise NoClosedForm
+        return _share(law, term)
     if law.family.rank:
         flat = {
             key: np.broadcast_to(value, law.shape).reshape(law.shape[0], -1)
@@ -204,6 +206,19 @@ def _addend(source: Source, term: Term) -> Addend:
         }
         law = law_of(law.marginal.family, flat, len(source.ties))
     return Addend(picked(law, slice(None), cols), coef)
+
+
+def _share(law: Law, term: Term) -> Addend:
+    """Some of a Dirichlet vector's shares add up to a Beta."""
+    if law.family.name != "Dirichlet" or len(term.coef) > 1:
+        raise NoClosedForm
+    vector, weights = term.cols.max(axis=1) // law.shape[-1], np.zeros((len(term.cols), law.shape[-1]))
+    np.add.at(weights, (np.arange(len(weights))[:, None], term.cols % law.shape[-1]), term.coef[0])
+    coef = weights[np.arange(len(weights)), np.abs(weights).argmax(axis=1), None]
+    if ((weights != 0) & (weights != coef)).any() or weights.all(axis=1).any():
+        raise NoClosedForm
+    a, b = ((law.params["alpha"][:, vector] * chosen).sum(axis=2) for chosen in (weights != 0, weights == 0))
+    return Addend(law_of(DISTRIBUTIONS["Beta"], {"a": a, "b": b}, len(weights)), coef.T)
 
 
 def _moments(source: Source, term: Term, joint: bool) -> tuple[Floats, Floats]:

@@ -109,7 +109,7 @@ class Sum:
         )[0]
 
     def quantile(self, q: float) -> Floats:
-        if not self.addends[1:]:
+        if not self.addends[1:] or q in (0, 1):
             return self._apart(q)
         low, high = self._apart(q / 2), self._apart((1 + q) / 2)
         for _ in range(60 if self.discrete else 12):

@@ -49,6 +49,9 @@ class Compressor:
         ):
             return None
         problem = Problem(graph, replace(context, tables=(*context.tables, sample.take(slice(SAMPLE)))))
+        looked_up = any(graph.variables[name].axes for part in problem.plan.parts for name in part.integrated)
+        if looked_up and found.keys:  # with more groups, each may come to be integrated from its own rows
+            return None
         blocks = [block for part in problem.plan.parts for block in part.conjugate]
         children = {child.draw.targets[0].name: child for block in blocks for child in block.children}
         for statement in found.statements:

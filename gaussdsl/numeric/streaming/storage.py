@@ -10,6 +10,7 @@ from gaussdsl.arrays import Array
 from gaussdsl.data import Labels, Table
 from gaussdsl.data.labels import typed
 from gaussdsl.numeric.dataset import Dataset
+from gaussdsl.numeric.layout.columns import own_key
 from gaussdsl.numeric.streaming.receipts import Receipt
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 
@@ -62,7 +63,15 @@ def restored(contents: dict[str, Any], array: Callable[[int], Array]) -> Dataset
 
     def table(each: dict[str, Any]) -> Table:
         numbers = {name: array(k) for name, k in each["numbers"].items()}
-        header = tuple(dict.fromkeys([*numbers, *each["labels"]]))
+        header = tuple(
+            dict.fromkeys(
+                [
+                    *numbers,
+                    *each["labels"],
+                    *(name for name in each["spare"] if name not in map(own_key, numbers)),
+                ]
+            )
+        )
         return Table(
             "the saved data", header, numbers, labels(each["labels"]), labels(each["spare"]), each["rows"]
         )

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from gaussdsl.arrays import Floats
 from gaussdsl.data.spread import Spread
 from gaussdsl.errors import GaussError
-from gaussdsl.numeric.result import Covariance, Result
+from gaussdsl.numeric.questions.covariance import Covariance
+from gaussdsl.numeric.result import Result
 from gaussdsl.present.plots.canvas import POSTERIOR, PRIOR, heading, inset, shortened, signed, square_if_alike
 
 VAGUE = 12  # a prior this many times as wide as the posterior goes in an inset

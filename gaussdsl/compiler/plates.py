@@ -1,0 +1,110 @@
+"""A part whose groups share no unknown: each group is then an independent part, with the same small model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gaussdsl.compiler.forms import substituted
+from gaussdsl.language import Draw, Expr, Graph, Index, Ref
+from gaussdsl.language import expressions as ex
+
+
+@dataclass(frozen=True, eq=False)
+class Plate:
+    graph: Graph  # of one group, in which a variable with one element for each group is a scalar
+    inputs: Mapping[str, tuple[Draw, Expr]]  # what each of its inputs stands for, in a statement of the whole
+    lookups: Mapping[
+        str, Ref
+    ]  # for each variable with a value for each row, a reference that picks the row's group
+
+
+class _Shared(Exception):
+    pass
+
+
+def plate(graph: Graph, names: Sequence[str]) -> Plate | None:
+    """The model of one group, if the groups of these variables (parents first) are independent."""
+    try:
+        splitter = _Splitter(graph, names)
+        statements = [splitter.statement(name) for name in names]
+    except _Shared:
+        return None
+    return Plate(
+        Graph(statements), {name: source for source, name in splitter.inputs.items()}, splitter.lookups
+    )
+
+
+class _Splitter:
+    def __init__(self, graph: Graph, names: Sequence[str]) -> None:
+        self.graph, self.names = graph, frozenset(names)
+        self.inputs: dict[tuple[Draw, Expr], str] = {}
+        self.lookups: dict[str, Ref] = {}
+        constrained = (s.quantity for s in graph.observations if graph.subject(s) is None)
+        if graph.depends(*constrained) & self.names or not self.names.isdisjoint(graph.recursive):
+            raise _Shared
+
+    def statement(self, name: str) -> Draw:
+        (draw, *others), graph = self.graph.variables[name].statements, self.graph
+        if (
+            others
+            or not isinstance(draw, Draw)
+            or draw.targets[1:]
+            or not graph.parents(name).isdisjoint(graph.fits)
+        ):
+            raise _Shared
+        (target,) = draw.targets
+        if not len(draw.indices) == len(target.subscripts) == 1:
+            raise _Shared
+        written = {key: self._inlined(value) for key, value in draw.written.items()}
+        picks = [
+            self._pick(ref, target.subscripts[0])
+            for ref in ex.references(*written.values())
+            if ref.name in self.names
+        ]
+        if len({pick.subscripts for pick in picks}) > 1:
+            raise _Shared
+        if picks and picks[0].subscripts != target.subscripts:
+            self.lookups[name] = picks[0]
+        own = target.subscripts if name in self.lookups else ()
+        written = {key: self._local(value, draw, own) for key, value in written.items()}
+        return replace(draw, loops=(), variables=(replace(target, subscripts=own),), written=written)
+
+    def _inlined(self, node: Expr) -> Expr:
+        if isinstance(node, Ref) and node.name not in self.names and self.graph.depends(node) & self.names:
+            if not node.subscripts or (value := substituted(node, self.graph)) is None:
+                raise _Shared
+            return self._inlined(value)
+        return node.map(self._inlined)
+
+    def _pick(self, ref: Ref, index: Expr) -> Ref:
+        """A reference to the group that `ref` reads, in the reader's own index."""
+        first = ref.subscripts[:1]
+        if ref.name in self.lookups and first == (index,):
+            (source,) = self.graph.variables[ref.name].statements[0].indices
+            return ex.substitute(self.lookups[ref.name], {source: index})  # type: ignore[return-value]
+        looked_up = (
+            first
+            and isinstance(first[0], Ref)
+            and first[0].subscripts == (index,)
+            and not self.graph.depends(first[0])
+        )
+        if ref.name in self.lookups or not (first == (index,) or looked_up):
+            raise _Shared
+        return replace(ref, subscripts=first)
+
+    def _local(self, node: Expr, draw: Draw, own: tuple[Expr, ...]) -> Expr:
+        """Within one group, with each known quantity as an input."""
+        if ex.literal(node) is not None:
+            return node
+        if self.graph.depends(node).isdisjoint(self.names):
+            if not ex.indices_in(node) <= {
+                *draw.indices,
+                *(n.index for n in ex.walk(node) if isinstance(n, ex.Loop)),
+            }:
+                raise _Shared
+            return Ref(node.span, self.inputs.setdefault((draw, node), f"#{len(self.inputs)}"), own)
+        if isinstance(node, Ref):
+            rest = tuple(self._local(subscript, draw, own) for subscript in node.subscripts[1:])
+            return replace(node, subscripts=(own if node.name in self.lookups else ()) + rest)
+        if isinstance(node, ex.Reduction | Index):
+            raise _Shared
+        return node.map(lambda child: self._local(child, draw, own))

@@ -1,0 +1,86 @@
+"""The joint covariance of any variables: exact wherever it can be, and from draws in the other blocks."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.data.spread import Spread
+from gaussdsl.numeric.categories import label_values
+from gaussdsl.numeric.marginal import Marginal
+from gaussdsl.numeric.parts import SolvedPart
+from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.questions.derived import Question
+from gaussdsl.numeric.questions.sampling import DRAWS, draws
+from gaussdsl.numeric.questions.space import NoClosedForm
+
+PAIRWISE = 20  # variables, up to which each two are tried on their own
+
+
+@dataclass(frozen=True)
+class Covariance:
+    index: list[str]  # such as "a" and "b[1]"
+    mean: Floats
+    spread: Spread
+    method: str
+
+
+def covariance(problem: Problem, parts: Sequence[SolvedPart], marginals: Sequence[Marginal]) -> Covariance:
+    limits.require(
+        sum(len(m.elements) for m in marginals),
+        limits.COVARIANCE,
+        "elements in one covariance matrix",
+        fix="infer fewer of them",
+    )
+    index = [f"{m.name}[{at}]" if m.axes else m.name for m in marginals for at in m.index()]
+    if not index:
+        return Covariance(index, np.zeros(0), Spread(np.zeros((0, 0))), "exact")
+    mean, var = (
+        np.concatenate([m.flat(summary) for m in marginals])
+        for summary in (lambda law: law.mean, lambda law: law.var)
+    )
+    with suppress(NoClosedForm):
+        cov, method = _closed(problem, parts, marginals)
+        return Covariance(index, mean, Spread(cov), method)
+
+    found = draws(problem, parts, [m.name for m in marginals], DRAWS, 0, whole=False)
+    kept = [slice(None) if m.name in problem.observed else m.elements for m in marginals]
+    values = [
+        _numbers(m, found[m.name]).reshape(DRAWS, -1)[:, at] for m, at in zip(marginals, kept, strict=True)
+    ]
+    with np.errstate(all="ignore"):
+        corr = np.nan_to_num(Spread(np.atleast_2d(np.cov(np.concatenate(values, axis=1).T))).corr)
+        cov = corr * np.sqrt(np.outer(var, var))
+    places = np.split(np.arange(len(index)), np.cumsum([len(m.elements) for m in marginals]))
+    for a, b in combinations_with_replacement(range(len(marginals)) if len(marginals) <= PAIRWISE else (), 2):
+        with suppress(NoClosedForm):
+            both = np.append(places[a], places[b])
+            cov[np.ix_(both, both)] = _closed(problem, parts, [marginals[a], marginals[b]])[0]
+    return Covariance(index, mean, Spread(cov), "draws")
+
+
+def _closed(
+    problem: Problem, parts: Sequence[SolvedPart], marginals: Sequence[Marginal]
+) -> tuple[Floats, str]:
+    starts = np.cumsum([0, *(math.prod(problem.layout.shape(m.name)) for m in marginals)])
+    rows = np.concatenate(
+        [_unobserved(problem, m) + start for m, start in zip(marginals, starts, strict=False)]
+    )
+    question = Question(problem, parts, [m.name for m in marginals])
+    return question.moments(joint=True, rows=rows)[1], "quadrature" if question.mixing else "exact"
+
+
+def _unobserved(problem: Problem, marginal: Marginal) -> Ints:
+    """Flat offsets into the variable's array, which for summarised rows is shorter than its marginal."""
+    name = marginal.name
+    return np.flatnonzero(problem.gaps.get(name, ())) if name in problem.observed else marginal.elements
+
+
+def _numbers(marginal: Marginal, drawn: Floats) -> Floats:
+    labels = marginal.categories.labels if marginal.categories is not None else None
+    return drawn if labels is None else label_values(labels)[drawn.astype(int) - 1]
