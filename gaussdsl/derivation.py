@@ -204,7 +204,7 @@ class Derivation(Mapping[str, Formulas]):
     def symbols(self) -> dict[str, Term]:
         """The sympy object for each of the model's names, its sizes and its indices, and for each intermediate."""
         model, found = self._model, {}
-        for name in model.names.looks:
+        for name in list(model.names.looks):
             definition, variable = model.names.definitions.get(name), model.graph.variables.get(name)
             if definition and name not in model.names.own:
                 symbol = self._named(definition.symbol)

@@ -17,10 +17,12 @@ from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric import loading
 from gaussdsl.numeric.dataset import columns
+from gaussdsl.numeric.layout.shapes import Shapes
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.symbolic.document import Equation, Line, Section, say
 from gaussdsl.symbolic.evaluation import EXACT, Cells, Evaluator
+from gaussdsl.symbolic.ranks import Ranks
 from gaussdsl.symbolic.translation import Facts, Translator
 
 if TYPE_CHECKING:
@@ -114,7 +116,11 @@ class Givens:
     def facts(self) -> Facts:
         problem = self.problem
         if problem is None:
-            return Facts(settings=self.set)
+            guessed = Ranks(self.graph, {}).of
+            shapes = Shapes(
+                self.graph, {name: guessed.get(name, 0) for name in [*self.graph.inputs, *self.graph.fits]}
+            )
+            return Facts({name: len(dims) for name, dims in shapes.of.items()}, settings=self.set)
         graph, layout = self.graph, problem.layout
         ranks = {name: len(dims) for name, dims in layout.shapes.of.items()}
         axes = {
@@ -143,7 +149,16 @@ class Givens:
             if name in layout.columns and layout.columns[name].numbers is not None
         ]
         zeros = frozenset(name for name in numeric if not layout.columns[name].numbers.any())  # type: ignore[union-attr]
-        return Facts(ranks, labels, frozenset(gaps), parts, frozenset(torn), zeros, self.set)
+        return Facts(
+            ranks,
+            labels,
+            frozenset(gaps),
+            parts,
+            frozenset(torn),
+            zeros,
+            self.set,
+            frozenset({*layout.columns, *problem.observed}),
+        )
 
     def evaluator(self, model: Translator, steps: int) -> Evaluator:
         found = self.problem.layout.columns.values() if self.problem else ()

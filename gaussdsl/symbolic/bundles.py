@@ -71,8 +71,8 @@ class Bundle:
         elements = dict.fromkeys(element for error in errors for element in error.coefficients)
         slopes = {e: _stacked([error.coefficients.get(e, ZERO) for error in errors], e) for e in elements}
         size, u = sp.Integer(len(priors)), self.unknown.symbol
-        whole = slopes[u] == tm.block(
-            [sp.Integer(k == l) for l in range(tm.shape(u)[0])] for k in range(tm.shape(u)[0])
+        whole = (
+            _is_diagonal(slopes[u]) and set(slopes[u].args[1:]) == {ZERO, ONE} and size == self.unknown.size
         )
         how = {"plate": self.unknown.plate, "tags": ["0"]}
         mean = self.names.define(
@@ -107,7 +107,12 @@ def _beside(columns: list[Term]) -> Term:
     if all(column.is_commutative for column in columns):
         return tm.block([columns])
     rows = (tm.block([[sp.Integer(k == l) for l in range(len(columns))]]) for k in range(len(columns)))
-    return sp.Add(*(column * row for column, row in zip(columns, rows, strict=True)))
+    found = tm.multiplied(sp.Add(*(column * row for column, row in zip(columns, rows, strict=True))))
+    return tm.diagonal(list(found.args[1 :: len(columns) + 1])) if _is_diagonal(found) else found
+
+
+def _is_diagonal(term: Term) -> bool:
+    return isinstance(term, tm.Block) and term.is_diagonal
 
 
 def _stacked(rows: list[Term], element: Term) -> Term:

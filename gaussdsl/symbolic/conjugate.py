@@ -72,7 +72,7 @@ class Update:
         c = tm.put(model.term(draw.params[pair.parameter]), {parent: ONE}) if pair.multiplier else ONE
         if not c.is_commutative or tm.base(parent).name in {s.name for s in c.free_symbols}:
             raise NoFormula(f"{self.block.name} is read whole")
-        return parent, c, {key: model.term(draw.params[key]) for key in pair.others}
+        return parent, c, {key: model.parameter(draw, key) for key in pair.others}
 
     def _absorb(self, child: Child) -> None:
         parent, c, other = self._arguments(child)
@@ -135,7 +135,7 @@ class Update:
         squares = ZERO
         for row in evidence.squares:
             error = row.error.constant
-            if matrix and not row.weight.is_commutative:
+            if matrix and (not row.weight.is_commutative or row.size == 1 or evidence.log_det.has(tm.LogDet)):
                 raise NoFormula("a mean mixes the components of a vector whose covariance is unknown")
             term = row.weight * self.ops.outer(error, error) if matrix else square(error, row.weight)
             squares += by_group(term, row.plate, row.scale)

@@ -117,7 +117,8 @@ class Evaluator:
         if not term.args:
             number = Fraction(term.p, term.q) if term.is_Rational else float(term)
             return np.array(
-                [[number if self.exact else numbers.rounded(number)]], object if self.exact else float
+                [[number if self.exact and tm.digits(term) < 100 else numbers.rounded(number)]],
+                object if self.exact else float,
             )
         if isinstance(term, tm.Total):
             return self._total(term, indices)
@@ -192,6 +193,11 @@ class Evaluator:
                 flat = np.broadcast_to(
                     first.reshape(*first.shape[:-2], 1, -1), (*lead, 1, math.prod(first.shape[-2:]))
                 )
+                if not all(
+                    0 < k.min() <= k.max() <= size
+                    for k, size in zip(parts[1:], first.shape[-2:], strict=True)
+                ):
+                    raise NoValue("an array is read beyond its values")
                 place = ((parts[1] - 1) * first.shape[-1] + parts[2] - 1).astype(int)
                 return np.take_along_axis(flat, np.broadcast_to(place, (*lead, 1, 1)), -1)
         assert isinstance(term, tm.Group | tm.Holds), term

@@ -21,7 +21,7 @@ from gaussdsl.symbolic.working import limits_in_words, stage_steps
 
 @dataclass
 class Normal:
-    """N(mean, var), or N(mean, var * scale) if the scale is unknown."""
+    """N(mean, var), or N(mean, var * scale) if there is an unknown scale that `var` does not hold already."""
 
     mean: Term
     var: Term
@@ -61,7 +61,7 @@ class Solved:
 class Plates(Solved):
     def __init__(self, block: Gaussian, known: frozenset[str], model: Translator) -> None:
         super().__init__(system := System(block, known, model, read_whole(block, known, model)))
-        stages = Elimination(*system.bundled(system.rows()), self.names, self.evidence).stages
+        stages = Elimination(*system.bundled(), self.names, self.evidence).stages
         self.stages = {stage.conditional.unknown.name: stage for stage in stages}
         self.moments = Moments([stage.conditional for stage in stages], self.names)
         self._seen = model.seen(known)
@@ -109,9 +109,12 @@ class Plates(Solved):
         mean = linear.constant + sp.Add(
             *(tm.narrowed(c * self.moments.expected(e)) for e, c in linear.coefficients.items())
         )
-        return self.named(
-            name, mean, self.moments.covariance(linear, linear, plate), plate, self.moments.scale(linear)
-        )
+        scale = self.moments.scale(linear)
+        if scale is not None and not all(
+            c.is_commutative or scale.is_commutative for c in linear.coefficients.values()
+        ):
+            return Normal(mean, self.moments.covariance(linear, linear, plate, tm.Group(scale)), scale)
+        return self.named(name, mean, self.moments.covariance(linear, linear, plate), plate, scale)
 
 
 def log_base(evidence: Evidence, jacobian: Term) -> Term:

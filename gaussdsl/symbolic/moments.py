@@ -92,10 +92,10 @@ class Moments:
         own = tm.indices(self.unknowns[name_of(element)].plate)
         return {j: place for j, place in zip(own, tm.subscripts(element), strict=False) if j != place}
 
-    def covariance(self, first: Linear, second: Linear, plate: Plate) -> Term:
+    def covariance(self, first: Linear, second: Linear, plate: Plate, unit: Term = tm.ONE) -> Term:
         return sp.Add(
             *(
-                tm.narrowed(a * self._between(x, y, plate) * Transposed(b))
+                tm.narrowed(a * self._between(x, y, plate) * unit * Transposed(b))
                 for x, a in first.coefficients.items()
                 for y, b in second.coefficients.items()
             )

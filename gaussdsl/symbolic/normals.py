@@ -51,9 +51,9 @@ class Normals:
         unknown = self.system.unknowns[name]
         try:
             normal = self.solved.normal(name)
+            answer = self.answer(name, unknown.symbol, unknown.plate, normal, name in self.system.logged)
         except NoFormula as reason:
             return Answer(name, unknown.symbol, lines=[say("There is no formula, since {}.", str(reason))])
-        answer = self.answer(name, unknown.symbol, unknown.plate, normal, name in self.system.logged)
         if self.system.graph.variables[name].axes and not unknown.plate:  # it was solved as one vector
             answer.plate = self.model.plate(self.system.graph.variables[name].statements[0])
             (j,) = tm.indices(answer.plate)
@@ -79,19 +79,19 @@ class Normals:
         else:
             assert self.student
             df, factor = self.student(normal.scale)
+            if var.has(normal.scale):
+                spread = tm.put(var, {tm.Group(normal.scale): factor})
+            elif normal.scale.is_commutative or (var.is_commutative and size != 1):
+                spread = tm.filled(var * factor, (size, size))
+            else:
+                raise NoFormula("it mixes the components of a vector whose covariance is unknown")
             if (
                 (definition := self.names.definition(var))
                 and definition.symbol == var
                 and not definition.direction
             ):
                 definition.words = say("the variance of {}, in units of {}", symbol, normal.scale)
-            params = {
-                "df": df,
-                "loc": mean,
-                "scale": sp.sqrt(var * factor)
-                if symbol.is_commutative
-                else tm.filled(var * factor, (size, size)),
-            }
+            params = {"df": df, "loc": mean, "scale": sp.sqrt(spread) if symbol.is_commutative else spread}
             if symbol.is_commutative:
                 describe(answer, DISTRIBUTIONS["LogStudentT" if logged else "StudentT"], params, ops)
             else:

@@ -74,6 +74,8 @@ def approximately(function: Callable[..., Any], *args: np.ndarray) -> np.ndarray
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.shape[-1] != b.shape[-2]:
+        raise NoValue("the sizes of two matrices disagree")
     large = a.shape[-2] * a.shape[-1] * b.shape[-1] > 20_000
     return approximately(np.matmul, a, b) if large else capped(a @ b)
 

@@ -9,7 +9,7 @@ from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, say
 from gaussdsl.symbolic.names import Names
-from gaussdsl.symbolic.terms import Plate, Term, Transposed
+from gaussdsl.symbolic.terms import NoFormula, Plate, Term, Transposed
 from gaussdsl.symbolic.translation import Translator
 
 
@@ -105,6 +105,8 @@ def over_categories(draw: Draw, model: Translator) -> tuple[Plate, dict[str, Ter
     if not vectors:
         return (), params
     axes = model.sizes.shapes[id(draw.params[vectors[0]])] or model.sizes.shapes[id(draw.targets[0])]
+    if not axes:
+        raise NoFormula(f"the {vectors[0]} of {draw.targets[0].name} is not a vector")
     k = tm.unused(sp.Symbol("c" if "k" in model.names.rank else "k"), map(sp.Symbol, model.names.rank))
     categories = (tm.Range(k, *model.ends(axes[0])),)
     for key in vectors:

@@ -15,7 +15,7 @@ from gaussdsl.symbolic.bundles import Bundle, coefficients
 from gaussdsl.symbolic.evidence import Evidence
 from gaussdsl.symbolic.linear import Linear, Row, Unknown, name_of, picker, split, stacked
 from gaussdsl.symbolic.partition import partition
-from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Term
+from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator
 
 
@@ -37,6 +37,7 @@ class System:
         )
         self.evidence, self.jacobian = Evidence(), ZERO
         self.bundles: list[Bundle] = []
+        self._joint: dict[Statement, Bundle] = {}
 
     def _unknown(self, name: str, whole: bool) -> Unknown:
         statement = max(
@@ -64,29 +65,50 @@ class System:
         rows = [self._in_matrices(row) for s in self.statements for row in self.of(s)]
         return [*rows, *self.constraints(), *map(self._parts_seen, self.parts)]
 
-    def bundled(self, rows: list[Row]) -> tuple[dict[str, Unknown], list[Row]]:
-        """The unknowns and rows, with each set of regression coefficients as one vector."""
-        unknowns, found = dict(self.unknowns), []
+    def bundled(self) -> tuple[dict[str, Unknown], list[Row]]:
+        """The unknowns and rows, with a large joint prior, or a set of regression coefficients, as one vector."""
+        for draw in self.statements:
+            members = [self.unknowns.get(target.name) for target in draw.targets]
+            scalars = all(member and member.symbol.is_commutative for member in members)
+            if scalars and (
+                members[2:]
+                or (members[1:] and self._scale(draw) is not None and not self._scale(draw).is_commutative)
+            ):
+                self._joint[draw] = Bundle(list(filter(None, members)), self.names)
+        self.bundles = list(self._joint.values())
+        rows = self.rows()
         plain = not any(row.exact or "" in map(name_of, row.error.coefficients) for row in rows)
         for members in coefficients(self.unknowns, rows) if plain and not self.logged else ():
-            joint = [s for s in self.graph.variables[members[0].name].draws if s.targets[1:]]
-            written = [target.name for s in joint for target in s.targets]
-            if set(written) == {member.name for member in members}:
-                members = [self.unknowns[name] for name in written]
-            else:
-                joint = []
-            found.append(bundle := Bundle(members, self.names))
-            rows = bundle.rows(rows, self._as_one(joint[0], bundle, found) if joint else None)
-            unknowns = {u.name: u for u in (bundle.unknown if u in members else u for u in unknowns.values())}
-        self.bundles = found
-        return unknowns, rows
+            draw = self.graph.variables[members[0].name].statements[0]
+            joint = {target.name for target in draw.targets} == {member.name for member in members}
+            members = [self.unknowns[target.name] for target in draw.targets] if joint else members
+            self.bundles.append(bundle := Bundle(members, self.names))
+            rows = bundle.rows(rows, self.as_one(draw, bundle.unknown) if joint else None)
+        within = {member.name: bundle.unknown for bundle in self.bundles for member in bundle.members}
+        return {u.name: u for u in (within.get(name, u) for name, u in self.unknowns.items())}, rows
 
-    def _as_one(self, draw: Draw, bundle: Bundle, bundles: list[Bundle]) -> Row:
-        mean, var = self.linear(self.model.term(draw.params["mean"])), self.model.parameter(draw, "var")
-        scale = self.model.term(self.block.scales[draw]) if draw in self.block.scales else None
-        mean, u = reduce(lambda found, each: each.linear(found), bundles, mean), bundle.unknown
-        var = var if scale is None else tm.put(var, {scale: ONE})
-        return Row(Linear(ZERO, {u.symbol: ONE}) - mean, u.plate, var, None, u.size, u.name, scale)
+    def as_one(self, draw: Statement, unknown: Unknown | None = None) -> Row:
+        """`[a, b] ~ N(m, S)` as one row: the prior of a vector, or else an observed one."""
+        assert isinstance(draw, Draw)
+        model, scale = self.model, self._scale(draw)
+        own = (
+            Linear(ZERO, {unknown.symbol: ONE})
+            if unknown
+            else Linear(tm.block([model.term(t)] for t in draw.targets))
+        )
+        size = sp.Integer(len(draw.targets))
+        mean = model.term(draw.params["mean"])
+        mean = self.linear(mean * tm.Ones(size) if mean.is_commutative else mean)
+        var = _at_unit(model.parameter(draw, "var"), scale)
+        return Row(own - mean, model.plate(draw), var, None, size, unknown and unknown.name, scale)
+
+    def _scale(self, statement: Statement) -> Term:
+        scales = self.block.scales
+        return (
+            self.model.term(scales[statement])
+            if isinstance(statement, Draw) and statement in scales
+            else None
+        )
 
     def constraints(self) -> list[Row]:
         return [self._in_matrices(row) for s in self.block.constraints for row in self.of(s)]
@@ -101,20 +123,38 @@ class System:
             return
         if isinstance(statement, Draw) and not statement.params:
             return
-        for target, mean, var, forms in self._conditionals(statement):
-            name, scale = tm.base(target).name, self.block.scales.get(statement)  # type: ignore[call-overload]
-            if is_log_normal(self.graph, name):
-                target = sp.log(target)
-                present = model.present(name, plate) if name in self.known else ONE
-                target = target if present == 1 else tm.Masked(target, present)
-                self.jacobian -= tm.total(target, plate) if name in self.known else 0
-            unit = scale and model.term(scale)
-            error = self.linear(target) - self.linear(mean)
-            owner = name if name in self.unknowns else None
-            var = var if unit is None else tm.put(var, {unit: ONE})
-            row = Row(error, plate, var, None, tm.shape(target)[0], owner, unit, {} if scale else forms)
-            present = model.present(name, plate) if masked and not owner else ONE
+        for name, row in self._unmasked(statement, plate):
+            present = model.present(name, plate) if masked and not row.owner else ONE
             yield row if present == 1 else self.evidence.weighted(row, present)
+
+    def _unmasked(self, statement: Statement, plate: Plate) -> Iterator[tuple[str, Row]]:
+        names, scale = [target.name for target in statement.targets], self._scale(statement)
+        observed = names[1:] and all(
+            n in self.known and self.model.symbol(n, len(plate)).is_commutative for n in names
+        )
+        if observed or statement in self._joint:
+            yield names[0], self.as_one(statement, None if observed else self._joint[statement].unknown)
+            return
+        for target, mean, var, forms in self._conditionals(statement):
+            name = tm.base(target).name
+            if is_log_normal(self.graph, name):
+                present = self.model.present(name, plate) if name in self.known else ONE
+                target = sp.log(target) if present == 1 else tm.Masked(sp.log(target), present)
+                self.jacobian -= tm.total(target, plate) if name in self.known else 0
+            error, owner = self.linear(target) - self.linear(mean), name if name in self.unknowns else None
+            yield (
+                name,
+                Row(
+                    error,
+                    plate,
+                    _at_unit(var, scale),
+                    None,
+                    tm.shape(target)[0],
+                    owner,
+                    scale,
+                    {} if scale else forms,
+                ),
+            )
 
     def _conditionals(self, statement: Statement) -> Iterator[tuple[Term, Term, Term, dict[str, Term]]]:
         """Each target with its mean and variance, given the targets before it."""
@@ -144,7 +184,10 @@ class System:
         if len(row.plate) != 1 or row.size != 1 or row.plate[0].low != 1:
             return row
         (over,) = row.plate
-        if all(e.is_commutative for e in elements) or any(tm.varies(e, row.plate) for e in elements):
+        vectors = {bundle.unknown.name for bundle in self.bundles}
+        if all(e.is_commutative or name_of(e) in vectors for e in elements) or any(
+            tm.varies(e, row.plate) for e in elements
+        ):
             return row
         if (row.owner and self.unknowns[row.owner].plate) or (row.scale and tm.varies(row.scale, row.plate)):
             return row
@@ -160,6 +203,16 @@ class System:
             t: self.names.define("Z", t, "built from the data, row by row") for t in term.atoms(tm.Table)
         }
         return tm.put(term, tables)
+
+
+def _at_unit(var: Term, scale: Term) -> Term:
+    """The variance where its unknown scale is 1."""
+    if scale is None:
+        return var
+    var = tm.put(var, {scale: ONE})
+    if tm.base(scale).name in {symbol.name for symbol in var.free_symbols}:
+        raise NoFormula(f"{tm.base(scale).name} is read in parts")
+    return var
 
 
 def read_whole(block: Gaussian, known: frozenset[str], model: Translator) -> frozenset[str]:

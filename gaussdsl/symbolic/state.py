@@ -142,17 +142,9 @@ class StateSpace:
         model, name = self.model, statement.targets[0].name
         if self.system.graph.variables[name].statements[1:] or not statement.operands:
             raise NoFormula(f"{name} does not keep step with the chain")
-        if isinstance(statement, Draw) and statement.targets[1:]:
-            y, var = (
-                tm.block([model.term(part)] for part in statement.targets),
-                model.parameter(statement, "var"),
-            )
-            error = Linear(y) - self.system.linear(model.term(statement.params["mean"]))
-            row = Row(
-                error, model.plate(statement), var if self.scale is None else tm.put(var, {self.scale: ONE})
-            )
-        else:
-            (row,) = self.system.of(statement, masked=False)
+        row, *others = self.system.of(statement, masked=False)
+        if others:
+            raise NoFormula(f"{name} is a block of a vector")
         present = model.present(name, row.plate)
         if any(
             isinstance(place, tm.At) for element in row.error.coefficients for place in tm.subscripts(element)
@@ -297,7 +289,15 @@ class StateSpace:
                 self.vague = noise = self.vague or sp.Symbol(self.names.fresh("kappa", kind=Kind.WEIGHT))
             unless = tm.Holds(~holds.args[0]) if isinstance(holds, tm.Holds) else tm.grouped(1 - holds)
             if free * holds != 0:
-                mean, var, free = mean + own.times(free * holds), var + free * holds * noise, free * unless
+                share = free * holds
+                share = (
+                    self.names.define(
+                        "chi", share, "1 at the steps where this rule holds", self.plate, kind=Kind.COUNT
+                    )
+                    if own.coefficients
+                    else share
+                )
+                mean, var, free = mean + own.times(share), var + share * noise, free * unless
         return mean, var
 
     def _transition(self, first: bool) -> tuple[Term, Term, Term]:

@@ -137,6 +137,13 @@ class Block(Node):
         width, entries = int(self.args[0]), self.args[1:]
         return [entries[start : start + width] for start in range(0, len(entries), width)]
 
+    @property
+    def is_diagonal(self) -> bool:
+        rows = self.rows
+        return len(rows) == len(rows[0]) and all(
+            e == 0 for k, row in enumerate(rows) for e in row[:k] + row[k + 1 :]
+        )
+
 
 class Ones(Node):
     """(length)."""

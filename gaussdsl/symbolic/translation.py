@@ -36,6 +36,7 @@ class Facts:
     torn: frozenset[str] = frozenset()  # the plates of vectors in which some vector is partly observed
     zeros: frozenset[str] = frozenset()  # the inputs that are 0 throughout
     settings: frozenset[str] = frozenset()
+    columns: frozenset[str] = frozenset()  # the names that have data
 
 
 class Translator:
@@ -179,14 +180,14 @@ class Translator:
                 return sp.Rational(value.numerator, value.denominator)
             case ex.Text(value=text):
                 return tm.Label(text)
-            case ex.Missing():
-                return sp.nan
             case Index(name=name):
                 return sp.Symbol(name)
             case Ref():
                 return self._read(node)
-            case ex.Element(array=array, subscripts=places) if not self.ranks.rank(node):
-                return tm.Entry(self.term(array), *map(self.term, places))
+            case ex.Element(array=array, subscripts=places) if not self.ranks.rank(node) and self.ranks.rank(
+                array
+            ):
+                return entry(self.term(array), *map(self.term, places))
             case ex.Add(terms=parts):
                 return sp.Add(*(self.broadcast(part, node) for part in parts))
             case ex.Negate(operand=operand):
@@ -206,7 +207,7 @@ class Translator:
             case ex.Call():
                 return self._call(node)
             case ex.Reduction(function=function, body=body, loops=loops):
-                return _reduced(function, self.term(body), tuple(map(self.range, loops)))
+                return _reduced(function, self.term(body), tuple(map(self.range, loops)), not self._verbatim)
         raise NoFormula(f"{node.span.text} cannot be written as a formula")
 
     def shown(self, node: Expr) -> Term:
@@ -279,12 +280,12 @@ class Translator:
             plate += (
                 Range(tm.unused(wanted, value.free_symbols | set(tm.indices(plate))), *self.ends(axis)),
             )
-        return _reduced(name, entry(value, *tm.indices(plate)), plate) if plate else value
+        return _reduced(name, entry(value, *tm.indices(plate)), plate, not self._verbatim) if plate else value
 
     def _read(self, ref: Ref) -> Term:
         name, graph = ref.name, self.graph
         places = [self._place(name, k, subscript) for k, subscript in enumerate(ref.subscripts)]
-        if name == "pi" and name in graph.inputs and name not in self.facts.ranks and not places:
+        if name == "pi" and name in graph.inputs and name not in self.facts.columns and not places:
             return sp.pi
         kept = (
             name in graph.random
@@ -336,6 +337,8 @@ class Translator:
         """A constant that is known to be 0 is put in, since the usual formula may divide by it."""
         value = self.term(draw.params[key])
         domain = next(parameter for parameter in draw.distribution.parameters if parameter.name == key)
+        if not (value.is_commutative or domain.rank or draw.distribution.name == "N"):
+            raise NoFormula(f"the {key} of {draw.targets[0].name} is an array; give it an index")
         if (
             value.is_number
             and value.is_real
@@ -369,7 +372,7 @@ class Translator:
             for s in seen
             if isinstance(s.quantity, Ref) and s.quantity.subscripts and not s.indices
         ]
-        return single if len(single) == len(seen) and name not in self.facts.ranks else []
+        return single if len(single) == len(seen) and name not in self.facts.columns else []
 
     def observed_parts(self, name: str) -> list[int] | None:
         """The observed components of a single vector, if it is observed in part."""
@@ -405,9 +408,14 @@ class Translator:
         return symbol.name in self.facts.zeros or (definition is not None and definition.value == 0)
 
 
-def _reduced(function: str, body: Term, plate: Plate) -> Term:
+def _reduced(function: str, body: Term, plate: Plate, unroll: bool) -> Term:
     if function in ("sum", "mean"):
-        if len(plate) == 1 and plate[0].size.is_Integer and 0 < plate[0].size * tm.length(body) <= 100:
+        if (
+            unroll
+            and len(plate) == 1
+            and plate[0].size.is_Integer
+            and 0 < plate[0].size * tm.length(body) <= 100
+        ):
             ((index, low, _),) = plate
             found = sp.Add(*(tm.put(body, {index: low + k}) for k in range(plate[0].size)))
         else:

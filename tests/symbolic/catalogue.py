@@ -69,6 +69,9 @@ PLATES = [
     ("z ~ MVN(m, S); y ~ MVN(A @ z + m, R)", {"y": [2, 0]}),
     ("z ~ MVN(m, S); y ~ MVN(A @ z, R); w ~ MVN(z, S)", {"y": [2, 0], "w": [1, 1]}),
     ("z ~ MVN(m, S); w ~ MVN(A @ z, R); y ~ MVN(w, S)", {"y": [2, 0]}),
+    ("z ~ MVN(m, S); [y[i], w[i]] ~ N(z, R)", {"y": Y, "w": X}),
+    ("a ~ N(0, q); b ~ N(a, r); [y[i], w[i]] ~ N([a, a + b], R)", {"y": Y, "w": X}),
+    ("[a, b, d] ~ N([0, 1, 2], [[4, 1, rho], [1, 3, 0], [rho, 0, 2]]); y[i] ~ N(a + b*x[i], s2)", {"y": Y}),
     ("z ~ MVN(m, S); y[i] ~ MVN(z, R)", {"y": PAIRS}),
     ("w ~ MVN(m, S); y[i] ~ N(X[i] @ w, h[i])", {"y": Y}),
     ("w[k] ~ N(0, tau2); y[i] ~ N(X[i] @ w, s2)", {"y": Y, "n_i": 5, "n_k": 2}),
@@ -89,6 +92,7 @@ SCALES = [
         {"y": Y},
     ),
     ("C ~ InvWishart(5, S); mu ~ MVN(m, C/k0); y[i] ~ MVN(mu, C)", {"y": PAIRS}),
+    ("C ~ InvWishart(5, S); [a, b] ~ N([0, 1], C/k0); [y[i], w[i]] ~ N([a, b], C)", {"y": Y, "w": X}),
     ("L ~ Wishart(5, S); y[i] ~ MVN(m, prec=L)", {"y": PAIRS}),
 ]
 CONJUGATE = [

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Layout
-from gaussdsl.present.formulas.text import text
+from gaussdsl.present.formulas.text import sentence, text
 from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
 from gaussdsl.symbolic.names import GREEK
 
@@ -119,7 +120,7 @@ def latex(box: bx.Box) -> str:
     return latex(box.body) + "".join(f"{mark}{{{latex(script)}}}" for mark, script in scripts if script)
 
 
-def _sentence(words: Sentence | str, layout: Layout, escape=escaped) -> str:  # type: ignore[no-untyped-def]
+def _sentence(words: Sentence | str, layout: Layout, escape: Callable[[str], str]) -> str:
     parts = words.parts if isinstance(words, Sentence) else (words,)
     return "".join(
         escape(part) if isinstance(part, str) else f"${latex(layout.maths(part)).strip()}$" for part in parts
@@ -139,7 +140,7 @@ def _broken(box: bx.Box) -> list[bx.Box]:
 
 
 def _aligned(run: list[Equation], layout: Layout) -> str:
-    rows = []
+    rows, indent = [], max(len(text(layout.maths(line.left))) if line.left is not None else 0 for line in run)
     for line in run:
         left, right = "" if line.left is None else latex(layout.maths(line.left)), layout.maths(line.right)
         first, *rest = _broken(right)
@@ -153,14 +154,13 @@ def _aligned(run: list[Equation], layout: Layout) -> str:
             fits = used + len(line.worked) < LINE - 25
             lines[-1:] = [lines[-1] + sign + value] if fits else [lines[-1], f"&{sign}{value}"]
             used = used * fits + len(line.worked)
-        plate = [Sentence(("for ",))] if line.plate else []
-        notes = [
-            *filter(None, [_note(line.note, layout)]),
-            *(rf"\text{{for }} {latex(layout.plate(line.plate))}" for _ in plate),
-        ]
-        if notes:
-            note = r",\ ".join(notes)
-            lines[-1] += rf" \qquad {note}" if used < 55 else rf" \\ &\qquad {note}"
+        plate = line.plate and rf"\text{{for }} {latex(layout.plate(line.plate))}"
+        if note := r",\ ".join(filter(None, [_note(line.note, layout), plate or ""])):
+            lines[-1] += (
+                rf" \qquad {note}"
+                if used + indent + len(sentence(line.note, layout)) + 12 * bool(line.plate) < LINE + 15
+                else rf" \\ &\qquad {note}"
+            )
         rows += lines
     return " \\\\\n".join(rows)
 
@@ -178,14 +178,12 @@ def _value(worked: str) -> str:
 def document(sections: list[Section], layout: Layout) -> str:
     lines = [PREAMBLE]
     for section in sections:
-        lines.append(f"\n\\subsection*{{{_sentence(section.title, layout)}}}")
+        lines.append(f"\n\\subsection*{{{_sentence(section.title, layout, escaped)}}}")
         for block in runs(section):
-            is_run = isinstance(block, list)
-            lines.append(
-                f"\\begin{{align*}}\n{_aligned(block, layout)}\n\\end{{align*}}"
-                if is_run
-                else _sentence(block, layout)
-            )  # type: ignore[arg-type]
+            if isinstance(block, list):
+                lines.append(f"\\begin{{align*}}\n{_aligned(block, layout)}\n\\end{{align*}}")
+            else:
+                lines.append("\n" + _sentence(block, layout, escaped))
     return "\n".join([*lines, "\n\\end{document}\n"])
 
 
@@ -204,10 +202,8 @@ def markdown(sections: list[Section], layout: Layout) -> str:
     for section in sections:
         blocks.append(f"### {_sentence(section.title, layout, _marked)}")
         for block in runs(section):
-            is_run = isinstance(block, list)
-            blocks.append(
-                f"$$\n\\begin{{aligned}}\n{_aligned(block, layout)}\n\\end{{aligned}}\n$$"
-                if is_run
-                else _sentence(block, layout, _marked)
-            )  # type: ignore[arg-type]
+            if isinstance(block, list):
+                blocks.append(f"$$\n\\begin{{aligned}}\n{_aligned(block, layout)}\n\\end{{aligned}}\n$$")
+            else:
+                blocks.append(_sentence(block, layout, _marked))
     return "\n\n".join(blocks) + "\n"

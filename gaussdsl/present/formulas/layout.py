@@ -106,7 +106,7 @@ class Layout:
                 bx.Root(self.term(term.base)) if term.exp == sp.S.Half else self._power(term.base, term.exp)
             )
         if not term.args:
-            return word({sp.pi: "π", sp.oo: "∞", -sp.oo: "−∞", sp.E: "e", sp.nan: "NA"}.get(term, str(term)))
+            return word({sp.pi: "π", sp.oo: "∞", -sp.oo: "−∞", sp.E: "e"}.get(term, str(term)))
         return self._special(term)
 
     def _name(self, term: Term, above: Box | None = None) -> Box:
@@ -288,9 +288,7 @@ class Layout:
                 )
             case tm.Masked():
                 return self._juxtaposed([term.args[1], first])
-            case tm.Block(rows=rows) if len(rows) == len(rows[0]) > 2 and all(
-                e == 0 for k, r in enumerate(rows) for e in r[:k] + r[k + 1 :]
-            ):
+            case tm.Block(rows=rows) if rows[2:] and term.is_diagonal:
                 return self._call("diag", *(entries[k] for k, entries in enumerate(rows)))
             case tm.LogFactorial():
                 return row(
