@@ -11,6 +11,7 @@ number only through `some`, and must give NaN or infinity in a lane for which th
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -34,9 +35,10 @@ class Kernel:
         self.spent = 0.0
 
     def __call__(self, *arguments: Any, work: float = 0) -> Any:
-        worlds = max([len(a) for a in arguments if _by_world(a)], default=1)
-        if any(_by_world(a) and a.dtype == object for a in arguments):
-            return self._each(arguments, range(worlds), "interpreted")
+        numbers = [k for k, a in enumerate(arguments) if type(a) is np.ndarray and a.ndim == 2]
+        worlds = max([len(arguments[k]) for k in numbers], default=1)
+        if numbers and arguments[numbers[0]].dtype == object:
+            return self._each(arguments, numbers, range(worlds), "interpreted")
         costs = {
             "interpreted": worlds * (work * INTERPRETED + 2 * CALL),
             "lanes": work * (8 * INTERPRETED + worlds * LANE) + 20 * CALL,
@@ -46,7 +48,9 @@ class Kernel:
             costs["compiled"] = worlds * (work * COMPILED + CALL) if PATIENCE else -1
         self.spent += cost * (cost > 1e-3)
         way = min(costs, key=costs.__getitem__)
-        return self._lanes(arguments, worlds) if way == "lanes" else self._each(arguments, range(worlds), way)
+        if way == "lanes":
+            return self._lanes(arguments, numbers, worlds)
+        return self._each(arguments, numbers, range(worlds), way)
 
     def variant(self, way: str) -> Any:
         """The function, with the kernels that it calls and `some` bound for this way of running."""
@@ -59,25 +63,28 @@ class Kernel:
             if way == "compiled":
                 import numba
 
-                function = numba.njit(function, cache=True, nogil=True, error_model="numpy")
+                function = numba.njit(function, nogil=True, error_model="numpy")
+                with suppress(RuntimeError):  # there is no folder that may be written to
+                    function.enable_caching()
             self.variants[way] = function
         return self.variants[way]
 
-    def _each(self, arguments: tuple[Any, ...], worlds: Any, way: str) -> Any:
-        function, result = self.variant(way), None
+    def _each(self, arguments: tuple[Any, ...], numbers: list[int], worlds: Any, way: str) -> Any:
+        function, arrays, result = self.variant(way), list(arguments), None
         for w in worlds:
-            arrays = [a[w % len(a)] if _by_world(a) else a for a in arguments]
+            for k in numbers:
+                arrays[k] = arguments[k][w % len(arguments[k])]
             if way == "compiled":
                 result = function(*arrays)
                 continue
-            lists = [a.tolist() if isinstance(a, np.ndarray | np.generic) else a for a in arrays]
+            lists = [a.tolist() if type(a) is not int else a for a in arrays]
             result = function(*lists)
             for k in self.writes:
                 arrays[k][:] = lists[k]
         return result
 
-    def _lanes(self, arguments: tuple[Any, ...], worlds: int) -> None:
-        lists = [_as_lanes(a) if _by_world(a) else np.asarray(a).tolist() for a in arguments]
+    def _lanes(self, arguments: tuple[Any, ...], numbers: list[int], worlds: int) -> None:
+        lists = [_as_lanes(a) if k in numbers else np.asarray(a).tolist() for k, a in enumerate(arguments)]
         self.variant("lanes")(*lists)
         results = [np.empty(arguments[k].shape[::-1]) for k in self.writes]
         sound = np.ones(worlds, bool)
@@ -87,16 +94,12 @@ class Kernel:
             sound &= np.isfinite(result.sum(0))
         for k, result in zip(self.writes, results, strict=True):
             np.copyto(arguments[k], result.T, "unsafe", sound[:, None])
-        self._each(arguments, np.flatnonzero(~sound), "interpreted")
+        self._each(arguments, numbers, np.flatnonzero(~sound), "interpreted")
 
 
 def kernel(writes: str = "") -> Callable[[Any], Kernel]:
     """Make a kernel of a function, whose results are left in the arguments named by `writes`."""
     return lambda function: Kernel(function, writes)
-
-
-def _by_world(argument: Any) -> bool:
-    return isinstance(argument, np.ndarray) and argument.ndim == 2
 
 
 def _as_lanes(array: Array) -> list[Any]:

@@ -112,19 +112,20 @@ def _symbolic(start: Ints, columns: Ints, order: Ints, room: int, hinted: bool) 
     _leads(start, columns, position, cols, first, sibling, work=3 * len(cols))
     ptr, idx = np.zeros(size + 1, INDEX), np.empty(min(room, size * size // 2), INDEX)
     child, brother, mark = np.zeros((3, size + 1), INDEX)
-    tail, widest, work = _fill(
-        WIDE, start, cols, first, sibling, ptr, idx, child, brother, mark, work=3 * len(idx)
-    )
+    queue, lists = np.empty(count, INDEX), (first, sibling, child, brother)
+    tail, widest, work, queued = _fill(WIDE, start, cols, ptr, idx, queue, mark, *lists, work=2 * len(idx))
     side = size - tail
     if tail < 0 or int(ptr[tail]) + side * (side - 1) // 2 > room:
         return None
     limits.require(side, limits.DENSE, "unknowns that are all joined to each other")
     ptr[tail + 1 :] = ptr[tail] + np.arange(side)[::-1].cumsum()
-    dense = np.arange(size, dtype=INDEX)
+    dense = np.arange(tail, size, dtype=INDEX)
     for j in range(tail, size):
-        idx[ptr[j] : ptr[j + 1]] = dense[j + 1 :]
-    queue = np.empty(count, INDEX)
-    _schedule(ptr, idx, first, sibling, queue, *np.zeros((3, size + 1), INDEX), work=10 * size + 3 * count)
+        idx[ptr[j] : ptr[j + 1]] = dense[j + 1 - tail :]
+    if queued < count:
+        _schedule(
+            ptr, idx, first, sibling, queue, *np.zeros((3, size + 1), INDEX), work=10 * size + 3 * count
+        )
     widest, work = max(widest, side), work + side**3 / 3
     return Pattern(size, position, start, cols, queue, ptr, idx[: ptr[-1]], tail, widest, work, hinted)
 
@@ -164,48 +165,52 @@ def _leads(start: Any, columns: Any, position: Any, cols: Any, first: Any, sibli
         sibling[r], first[lead] = first[lead], r + 1
 
 
-@kernel("ptr idx")
+@kernel("ptr idx queue")
 def _fill(
     wide: int,
     start: Any,
     cols: Any,
-    first: Any,
-    sibling: Any,
     ptr: Any,
     idx: Any,
+    queue: Any,
+    mark: Any,
+    first: Any,
+    sibling: Any,
     child: Any,
     brother: Any,
-    mark: Any,
-) -> tuple[int, int, float]:
+) -> tuple[int, int, float, int]:
     """Row j of U joins the rows that lead with j and its children in the elimination tree.
 
-    Stops where the dense tail begins, or at -1 if there is no room.
+    Stops where the dense tail begins, or at -1 if there is no room. Also queues the rows by their lead,
+    which is as good an order as any while the tree has no fork, and says how many it has so queued.
     """
-    size, end, widest, work = len(ptr) - 1, 0, 0, 0.0
+    size, end, widest, work, queued, forks = len(ptr) - 1, 0, 0, 0.0, 0, False
     for j in range(size):
         begin, below, row = end, child[j], first[j]
         mark[j] = mark[size] = j + 1
         while below or row:
             if below:
                 of_child, low, high, below = True, ptr[below - 1], ptr[below], brother[below - 1]
+                forks |= below > 0
             else:
+                queue[queued], queued = row - 1, queued + 1
                 of_child, low, high, row = False, start[row - 1], start[row], sibling[row - 1]
             for p in range(low, high):
                 k = idx[p] if of_child else cols[p]
                 if mark[k] != j + 1:
                     if end == len(idx):
-                        return -1, 0, 0.0
+                        return -1, 0, 0.0, 0
                     mark[k], at, end = j + 1, end, end + 1
                     while at > begin and idx[at - 1] > k:
                         idx[at], at = idx[at - 1], at - 1
                     idx[at] = k
         length = end - begin
         if length >= wide and 3 * length >= size - j:
-            return j, widest, work
+            return j, widest, work, 0
         ptr[j + 1], widest, work = end, max(widest, length), work + length * length
         if length:
             brother[j], child[idx[begin]] = child[idx[begin]], j + 1
-    return size, widest, work
+    return size, widest, work, 0 if forks else queued
 
 
 @kernel("queue")

@@ -30,7 +30,8 @@ class Pool:
 
     def scaled(self, var: Floats) -> tuple[list[Part], Totals]:
         parts = [replace(part, var=part.var * var) for part in self.parts]
-        return parts, Totals(self.log_det + self.surplus * np.log(var), np.zeros((1, 1)), self.surplus[None])
+        log_det = self.log_det + self.surplus * np.log(np.where(var > 0, var, 1))
+        return parts, Totals(log_det, np.zeros((1, 1)), self.surplus * (var > 0))
 
 
 class Pooler:
@@ -45,11 +46,14 @@ class Pooler:
         if self.classes is None or len(part.rhs) > 1 or any(len(coef) > 1 for coef, _ in part.terms):
             return None
         var, weight = part.var[:, :1], None
-        if part.var.shape[1] > 1 and (part.var != var).any():
-            weights = var / part.var
+        noisy = (var[:, 0] > 0) & np.isfinite(var[:, 0])
+        if not noisy.any():
+            return None
+        if part.var.shape[1] > 1 and (part.var != var)[noisy].any():
+            weights = var[noisy] / part.var[noisy]
             if not _close(weights, weight := weights[0]):
                 return None
-        if not (var > 0).all():
+        if part.var.shape[1] > 1 and (part.var[~noisy] > 0).any():
             return None
         if self.last is None or not _same(part, self.last[0]) or not _close(weight, self.last[1]):
             self.last = part, weight, self._pool(part, weight)

@@ -213,3 +213,23 @@ Solver(100, t[:, 0]).solve([steps, Rows(100, [Term(one, t)], np.sin(t.T), zero +
 print(sorted({"numba", "scipy"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("weight", [np.ones(1), 1.0 + labels(40, 3)])
+def test_a_faulty_world_among_pooled_rows(weight):
+    seen = matrix(normal(40, 2), normal(40, seed=1), 1)
+    system = [Rows(40, seen.terms, seen.rhs, np.array([[np.nan], [2], [0], [-1]]) * weight)]
+    expected = [-np.inf, oracle.solve(2, system, 1).log_evidence, -np.inf, -np.inf]
+    assert Solver(2).solve(system).log_evidence == pytest.approx(expected)
+
+
+def test_wide_groups_have_their_own_totals():
+    halves = [(normal(45, 30, seed=k), normal(45, seed=k + 2)) for k in range(2)]
+    system = [
+        rows(45, [Term(x[None], 30 * k + A(30)[None])], y, 1, group=np.array([k]))
+        for k, (x, y) in enumerate(halves)
+    ]
+    solution = Solver(60, groups=2).solve(system)
+    assert solution.squares[0] == pytest.approx([np.linalg.lstsq(x, y)[1][0] for x, y in halves])
+    assert solution.log_det[0] == pytest.approx([np.linalg.slogdet(x.T @ x)[1] for x, _ in halves])
+    assert solution.dof.tolist() == [[15, 15]]
