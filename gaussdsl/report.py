@@ -1,12 +1,14 @@
 """One page about a model: its text, its diagram, the derivation, the results and their plots."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
 from gaussdsl.compiler import default_signature
 from gaussdsl.errors import DataError, GaussError
 from gaussdsl.model import Model
+from gaussdsl.numeric.loading import described
 from gaussdsl.present.html import result_html
 from gaussdsl.present.pages.document import document
 from gaussdsl.present.pages.parts import fault, image, model_view
@@ -29,7 +31,8 @@ def report(model: Model, *data: Any, level: float = 0.95) -> str:
                 lambda: image(posterior_figure(result, level=level), "Plots of the posterior")
             ),
         }
-        data = () if result.problem.summary else data  # the answer key would have to hold every row
+        # The answer key has no use for row names, and would have to hold all the rows that were streamed.
+        data = () if result.problem.summary else tuple(replace(described(each), index=None) for each in data)
     sections = {
         "Model": model_view(repr(model), model.graph, observed),
         "Derivation": _or_why_not(lambda: model.derive(*data).html(steps=True)),

@@ -50,6 +50,12 @@ def test_text_from_the_model_and_the_data_stays_text():
     assert all(label in page.sections["results"] for label in ["<q>", "$x_", "&amp;"])
 
 
+def test_rows_keep_their_names(tmp_path):
+    (tmp_path / "d.csv").write_text("year,y\n2001,1\n2002,3\n")
+    model = gaussdsl.model("x[1] ~ N(0, 1); x[t] ~ N(x[t-1], 1); y[t] ~ N(x[t], 1)")
+    assert "x[2002]" in Page(report(model, gaussdsl.Data(tmp_path / "d.csv", "year"))).sections["results"]
+
+
 def test_without_data_there_are_formulas_and_the_reason_for_no_numbers():
     page = Page(report(gaussdsl.model(MODEL)))
     assert "Posterior" in page.sections["derivation"]

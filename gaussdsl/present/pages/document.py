@@ -12,7 +12,7 @@ h2 { margin: 2.2rem 0 1rem; padding-bottom: 0.25rem; border-bottom: 2px solid #0
 h4 { margin: 1.5rem 0 0.4rem; font-size: 1.05rem }
 p { margin: 0.5rem 0 }
 nav a { margin-right: 1.2rem; color: #0072b2; text-decoration: none }
-pre { padding: 0.9rem 1.1rem; border-radius: 6px; background: #f5f7f9; font-size: 0.85rem }
+pre { padding: 0.9rem 1.1rem; border-radius: 6px; background: #f5f7f9; font-size: 0.8rem }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.1em }
 section { overflow-x: auto }
 #results table { margin: 0.8rem 0; border-collapse: collapse; font-size: 0.92rem;

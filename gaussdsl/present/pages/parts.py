@@ -10,7 +10,8 @@ from gaussdsl.language import Graph
 from gaussdsl.present.html import NO_MATHS
 from gaussdsl.present.plots import Picture, plate_figure
 
-LISTING = "flex:1 1 22em;min-width:0;margin:0;white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.5"
+SIDE_BY_SIDE = "display:flex;flex-wrap:wrap;gap:1.5em;align-items:center;justify-content:center"
+LISTING = "flex:1 1 auto;min-width:0;margin:0;white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.5"
 
 
 def image(figure: Picture, words: str) -> str:
@@ -30,7 +31,7 @@ def model_view(text: str, graph: Graph, observed: Collection[str]) -> str:
     except LimitError:
         diagram = ""
     return (
-        f'<div class="gaussdsl {NO_MATHS}" style="display:flex;flex-wrap:wrap;gap:1.5em;align-items:center">'
+        f'<div class="gaussdsl {NO_MATHS}" style="{SIDE_BY_SIDE}">'
         f'<pre style="{LISTING}">{_listing(text)}</pre>{diagram}</div>'
     )
 

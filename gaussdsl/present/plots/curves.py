@@ -47,6 +47,9 @@ class Curve:
 
 def curve_of(marginal: Marginal, row: int = 0) -> Curve:
     """The density of one of a marginal's elements."""
+    if marginal.categories is not None:  # every category is shown, by its position
+        ends = np.where(LEVELS < 0.5, 1.0, len(marginal.categories))
+        return _curve(lambda x: np.log(marginal.density(x, row)), ends, discrete=True)
     segment, at = _place(marginal, row)
     law = segment.law
     if isinstance(law, Law) and not law.family.rank:

@@ -1,6 +1,7 @@
 """Curves over one number: Bayes' rule, a few groups side by side, or the posterior step by step."""
 
 from collections.abc import Mapping, Sequence
+from operator import methodcaller
 from typing import Any
 
 import networkx as nx
@@ -13,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from gaussdsl.arrays import Floats
 from gaussdsl.language import Define, Graph
 from gaussdsl.language.expressions import Compare
+from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
@@ -52,7 +54,7 @@ def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> No
         if _has_likelihood(problem, name) and not sampled and (scaled := likelihood(prior, posterior)):
             marks.append((scaled, LIKELIHOOD_LINE))
     marks.append((posterior, {"color": POSTERIOR, "label": "posterior" if problem.observed else "prior"}))
-    title = shortened(element_name(marginal, row), 40)
+    title = shortened(f"{name}[{marginal.index(slice(row, row + 1))[0]}]" if marginal.axes else name, 40)
     _with_inset(ax, marks)
     _name_axes(ax, title, marginal)
     found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
@@ -114,6 +116,19 @@ def updating(ax: Axes, track: Track) -> None:
     handles = _draw(ax, marks, _near(marks, 2 * VAGUE), marks[-1][0].peak * TOWER)
     _name_axes(ax, track.name, track)
     canvas.legend(ax, dict(zip(labels, handles, strict=True)), fontsize=9)
+
+
+def contest(ax: Axes, track: Track, categories: Axis) -> None:
+    """The probability of each category after each row, for those that end likeliest."""
+    chances = {k: track.flat(methodcaller("density", float(k))) for k in categories.positions}
+    leading = sorted(sorted(chances, key=lambda k: -chances[k][-1])[: len(PALETTE)])
+    lines = {
+        shortened(categories.name(k)): ax.plot(track.step, chances[k], color=colour, linewidth=2)[0]
+        for k, colour in zip(leading, PALETTE, strict=False)
+    }
+    ax.set(xlabel="rows seen", ylabel=f"probability of {track.name}", ylim=(0, 1.02))
+    ax.locator_params("x", integer=True)
+    canvas.legend(ax, lines)
 
 
 def _near(marks: Marks, ratio: float = np.inf) -> list[Curve]:
@@ -190,10 +205,6 @@ def _rounded(value: float, scale: float) -> str:
     """With the digits that matter in an interval this long."""
     digits = 3 + int(np.log10(max(2 * abs(value) / scale, 1))) if np.isfinite(scale) else 3
     return signed(float(f"{value:.{digits}g}"), f".{max(digits, 6)}g")
-
-
-def element_name(marginal: Marginal, row: int) -> str:
-    return f"{marginal.name}[{marginal.index(slice(row, row + 1))[0]}]" if marginal.axes else marginal.name
 
 
 def percent(level: float) -> str:

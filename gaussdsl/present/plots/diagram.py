@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from networkx.utils import UnionFind
@@ -50,6 +51,12 @@ class Diagram:
         }
         self.captions = self._captions(plates)
         self.arrows = self._arrows()
+        # Neighbours in a joint draw, such as [a, b] ~ N(m, S).
+        self.links = list(
+            dict.fromkeys(
+                (a.name, b.name) for s in graph.statements for a, b in pairwise(s.targets) if a.name != b.name
+            )
+        )
 
     def _kinds(self, observed: Collection[str]) -> dict[str, Kind]:
         graph = self.graph

@@ -1,9 +1,12 @@
 """An interval for each group, with its raw estimate shrinking toward the pooled one."""
 
+from operator import methodcaller
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from gaussdsl.arrays import Floats
+from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, PRIOR, dots, shortened, thinned
 from gaussdsl.present.plots.estimates import Intervals, intervals, measurements, pooled
@@ -30,6 +33,21 @@ def forest(ax: Axes, result: Result, name: str, level: float, label: str) -> Non
     low, high = ax.get_xlim()
     if (common := pooled(result, name)) and abs(common[0] - (low + high) / 2) < 1.2 * (high - low):
         ax.axvline(common[0], color=PRIOR, linestyle="--", linewidth=1.6, zorder=1, label=common[1])
+
+
+def chances(ax: Axes, marginal: Marginal) -> None:
+    """The probability of each category, for each element of a Categorical variable."""
+    assert marginal.categories is not None
+    positions, rows = marginal.categories.positions, np.arange(len(marginal.elements))
+    table = [marginal.flat(methodcaller("density", float(k))) for k in positions]
+    image = ax.imshow(np.transpose(table), cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="probability")
+    if len(positions) <= NAMED:
+        labels = [shortened(marginal.categories.name(k), 14) for k in positions]
+        ax.set_xticks(range(len(labels)), labels, rotation=90 * (len(labels) > 5))
+    rows = rows[:: -(-len(rows) // NAMED)]
+    ax.set_yticks(rows, list(map(shortened, marginal.index(rows))))
+    ax.set(xlabel=marginal.name)
 
 
 def _rows(ax: Axes, found: Intervals, raw: Floats, label: str) -> None:

@@ -102,7 +102,7 @@ class Rows:
         # Edges are springs, and so, weakly, are the sides of each box on what it holds.
         springs = [(a, b, pull) for (a, b), pull in zip(self.ends, edges.values(), strict=True)]
         self.stiffness = 1e-5 * np.eye(size)
-        for a, b, k in [*springs, *((a, b, 0.002) for a, b, _ in self.fixed)]:
+        for a, b, k in [*springs, *((a, b, 0.001) for a, b, _ in self.fixed)]:
             self.stiffness[np.ix_([a, b], [a, b])] += [[k, -k], [-k, k]]
         self.root = np.linalg.inv(np.linalg.cholesky(self.stiffness)).T
 

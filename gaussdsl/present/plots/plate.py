@@ -1,5 +1,6 @@
 """The plate diagram of a model, drawn in inches."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -20,6 +21,12 @@ SIZE, SMALL = 12, 9.5  # points
 MARGIN, KEY = 0.15, 0.4
 BENDS = (0, -0.15, 0.15, -0.3, 0.3, -0.45, 0.45, -0.65, 0.65)  # of an arrow, as a share of its length
 LOOP = 0.42  # how far an arrow from a node to itself stands out
+HALO = {
+    "facecolor": "white",
+    "alpha": 0.7,
+    "linewidth": 0,
+    "pad": 0.5,
+}  # fades a line that a label must cross
 STYLES: dict[str, tuple[str, str, str]] = {  # the marker in the key, the fill and the outline
     "unknown": ("o", "white", INK),
     "observed": ("o", "#B9C4CE", INK),
@@ -58,7 +65,7 @@ def _placed(diagram: Diagram) -> Placed:
             widths[name] += 2 * (LOOP + 0.05 + _width(shortened(loop.label), SMALL))
     for home in {node.home[: k + 1] for node in nodes.values() for k in range(len(node.home))}:
         widths[home] = _width(shortened(diagram.captions[home[-1]]), SMALL) + 2 * PADDING
-    pulls = {(a, b): 0.015 if nodes[a].kind in ("given", "fitted") else 1.0 for a, b in diagram.arrows}
+    pulls = {(a, b): 0.006 if nodes[a].kind in ("given", "fitted") else 1.0 for a, b in diagram.arrows}
     return place(widths, {name: node.home for name, node in nodes.items()}, pulls)
 
 
@@ -79,13 +86,21 @@ def _draw(ax: Axes, diagram: Diagram, placed: Placed) -> Array:
             controls = _route(a, b, centres, halves, BENDS[3:] if (b, a) in arrows else BENDS)
         lines[a, b] = _arrow(ax, _colour(arrow), controls, outlines[a], outlines[b])
     ink += lines.values()
+    for a, b in diagram.links:
+        ink.append(link := _bezier(_route(a, b, centres, halves, BENDS)))
+        ax.plot(link.real, link.imag, color=INK, linewidth=1.3, dashes=(1.5, 1.2), zorder=2)
     for home, (left, bottom, right, _) in placed.boxes.items():
         text = shortened(diagram.captions[home[-1]])
         half = _width(text, SMALL) / 2 + 0.1
         ink.append(_label(ax, text, GREY, np.array([right - half, left + half]) + 1j * (bottom + 0.14), ink))
-    for ends, arrow in arrows.items():
+    alike = defaultdict(list)  # arrows into one node that have the same lookup share its label
+    for (a, b), arrow in arrows.items():
         if text := shortened(arrow.label):
-            ink.append(_label(ax, text, _colour(arrow), _beside(lines[ends], _width(text, SMALL)), ink))
+            alike[text, _colour(arrow), b, arrow.lagged and a].append(
+                _beside(lines[a, b], _width(text, SMALL))
+            )
+    for (text, colour, _, _), places in alike.items():
+        ink.append(_label(ax, text, colour, np.concatenate(places), ink))
     return np.concatenate(ink)
 
 
@@ -166,6 +181,7 @@ def _beside(line: Array, width: float) -> Array:
 def _label(ax: Axes, text: str, colour: str, places: Array, ink: list[Array]) -> Array:
     """Write at the first of the places that covers least, and give points that fill the text."""
     half, offsets = _width(text, SMALL) / 2, np.concatenate(ink) - places[:, None]
-    best = places[((abs(offsets.real) < half + 0.03) & (abs(offsets.imag) < 0.085)).sum(axis=1).argmin()]
-    ax.text(best.real, best.imag, text, ha="center", va="center", size=SMALL, color=colour)
+    covered = ((abs(offsets.real) < half + 0.03) & (abs(offsets.imag) < 0.085)).sum(axis=1)
+    best, halo = places[covered.argmin()], HALO if covered.min() else None
+    ax.text(best.real, best.imag, text, ha="center", va="center", size=SMALL, color=colour, bbox=halo)
     return best + np.add.outer(np.linspace(-half, half, 30), [-0.07j, 0, 0.07j]).ravel()

@@ -9,6 +9,7 @@ import numpy as np
 
 from gaussdsl.compiler import is_gaussian, is_log_normal
 from gaussdsl.errors import GaussError, listed
+from gaussdsl.numeric.layout.axes import element
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.sequential import Steps, Track
 from gaussdsl.present.plots import densities, ellipses, forest, functions, series
@@ -80,7 +81,11 @@ class Chooser:
         result, level, marginal = self.result, self.level, self.result.marginal(name)
         count, lags = len(marginal.elements), sum(axis.lagged and len(axis) > 1 for axis in marginal.axes)
         long = [len(axis) > FEW for axis in marginal.axes]
-        if band := series.continuation(result, name, level):
+        if marginal.categories is not None and count > 1:
+            yield Panel(
+                partial(forest.chances, marginal=marginal), height=forest.height(min(count, forest.NAMED))
+            )
+        elif band := series.continuation(result, name, level):
             yield band
         elif math.prod(marginal.shape) == 1 or (
             count == 1 and not lags and not abscissa(result.problem, name)
@@ -90,13 +95,7 @@ class Chooser:
             draw = partial(densities.bayes, result=result, name=name, level=level)
             yield from (Panel(partial(draw, row=row)) for row in range(count))
         elif long == [True, True] and lags != 1 and count > forest.NAMED:
-            extent = marginal.axes[0].positions, marginal.axes[1].positions
-            i, j = (series.index_name(result.problem.graph, name, k) for k in (0, 1))
-            for word, values in (("mean", marginal.mean), ("sd", marginal.sd)):
-                yield Panel(
-                    partial(field, name=f"{word} of {name}", values=values, extent=extent, indices=(i, j)),
-                    height=4,
-                )
+            yield from self._images(name)
         elif lags:
             yield from series.series(result, name, level, self.label)
         elif band := functions.curve(result, name, level, self.label):
@@ -108,6 +107,13 @@ class Chooser:
             yield Panel(draw, height=forest.height(count))
             if count <= OVERLAID and marginal.axes[0].labels is not None and self._is_parameter(name):
                 yield Panel(partial(densities.groups, marginal=marginal))
+
+    def _images(self, name: str) -> Iterator[Panel]:
+        marginal = self.result.marginal(name)
+        i, j = (series.index_name(self.result.problem.graph, name, k) for k in (0, 1))
+        draw = partial(field, extent=(marginal.axes[0].positions, marginal.axes[1].positions), indices=(i, j))
+        for word, values in (("mean", marginal.mean), ("sd", marginal.sd)):
+            yield Panel(partial(draw, name=f"{word} of {name}", values=values), height=4)
 
     def _is_vector(self, name: str) -> bool:
         """Whether its elements are different quantities, and not one quantity in different groups."""
@@ -136,17 +142,23 @@ class Chooser:
             label = f"filtered mean and {densities.percent(self.level)} interval"
             yield from series.series(self.result, name, self.level, label, track)
             return
-        elements = self.result.marginal(name).elements[: ROOM // 2]
+        if (categories := self.result.marginal(name).categories) is not None:
+            draw = partial(densities.contest, track=track, categories=categories)
+            yield from self.panels(name) if size > 1 else [Panel(draw)]
+            return
+        elements = np.flatnonzero(np.bincount(track.elements % size))[: ROOM // 2]
         track, x = series.sampled(track, elements)
         if size == 1:
             yield Panel(partial(densities.updating, track=track), height=3.4)
         if size > 1 or len(x) > densities.STEPS:
             found = intervals(track, self.level)
-            for row, element in enumerate(elements):
-                own = found[x, *np.unravel_index(element, track.shape[1:])]
+            for row, offset in enumerate(elements):
+                at = np.unravel_index(offset, track.shape[1:])
                 note = f"the first {len(elements)} of {size:,}" if size > ROOM // 2 and not row else ""
-                title = densities.element_name(self.result.marginal(name), row)
-                band = Band(title, "rows seen", x, own, self.label, (x[:0], np.zeros(0), ""), note=note)
+                title = element(name, track.axes[1:], tuple(map(int, at)))
+                band = Band(
+                    title, "rows seen", x, found[x, *at], self.label, (x[:0], np.zeros(0), ""), note=note
+                )
                 yield Panel(partial(band.draw, logarithmic=x[-1] > 1000))
 
     def pair(self, names: Sequence[str], asked: bool) -> Iterator[Panel]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Segment, picked
 from gaussdsl.numeric.layout.axes import Axis
+from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.sequential import Track
 from gaussdsl.present.plots.bands import Band
@@ -47,9 +49,15 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
     problem, marginal = result.problem, result.marginal(name)
     time = next((k for k, axis in enumerate(marginal.axes) if axis.lagged), 0)
     along, x = scale(marginal.axes[time], index_name(problem.graph, name, time))
-    found = intervals(marginal, level) if track is None else _filtered(track, level)
+    found = intervals(marginal, level) if track is None else _filtered(track, marginal, level)
     data = measurements(result, name)
     future, predicted = _future(result, name, time), name in problem.observed
+    if (
+        track is not None and future is not None and future < len(x)
+    ):  # past the data, the filter is the posterior
+        ahead, later = intervals(marginal, level), (*[slice(None)] * time, slice(future, None))
+        for key, values in vars(found).items():
+            values[later] = getattr(ahead, key)[later]
     if predicted:
         label = f"{'forecast' if problem.dataset.forecast else 'prediction'} ({shortened(name)})"
     others = [axis for k, axis in enumerate(marginal.axes) if k != time]
@@ -87,13 +95,18 @@ def _future(result: Result, name: str, time: int) -> int | None:
     return max(max(ends) - layout.axes(name)[time].positions.start, 0) if ends else None
 
 
-def _filtered(track: Track, level: float) -> Intervals:
-    """Each element at the last step that lists it, which is its own."""
+def _filtered(track: Track, marginal: Marginal, level: float) -> Intervals:
+    """Each element at its own step, on the axes of a marginal that may have been extended to predict."""
     shape = track.shape[1:]
-    arrays = np.full((3, math.prod(shape)), np.nan)
+    arrays, placed = np.full((3, math.prod(shape)), np.nan), np.full((3, *marginal.shape), np.nan)
     for array, q in zip(arrays, (0.5, (1 - level) / 2, (1 + level) / 2), strict=True):
-        array[track.elements % len(array)] = track.flat(lambda law, q=q: law.quantile(q))  # type: ignore[misc]
-    return Intervals(*np.where(np.isfinite(arrays), arrays, np.nan).reshape(3, *shape))
+        array[track.elements % len(array)] = track.flat(methodcaller("quantile", q))
+    offsets = (
+        np.arange(len(own)) if own.labels is None else whole.find(own.labels) - 1
+        for own, whole in zip(track.axes[1:], marginal.axes, strict=True)
+    )
+    placed[np.ix_(np.arange(3), *offsets)] = np.where(np.isfinite(arrays), arrays, np.nan).reshape(3, *shape)
+    return Intervals(*placed)
 
 
 def sampled(track: Track, offsets: Ints) -> tuple[Track, Ints]:

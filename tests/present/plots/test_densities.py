@@ -90,6 +90,11 @@ def test_categories_name_their_bars():
     assert [bar.get_height() for bar in ax.containers[-1]] == pytest.approx([0.4, 0.6])
 
 
+def test_several_categorical_elements_are_a_table_of_chances():
+    figure = plotted("p ~ Dirichlet(1); v[i] ~ Categorical(p)", "v", v=["bus", None, "car", "car", None])
+    assert np.asarray(figure.axes[0].images[0].get_array()) == pytest.approx(np.array([[0.4, 0.6]] * 2))
+
+
 def test_a_known_value_is_said_to_be_exact():
     assert "exactly 2" in texts(plotted("x ~ N([0, 0], [[1, 2], [2, 4]]); observe x[1] = 1"))
 
@@ -102,6 +107,16 @@ def test_each_batch_gets_its_curve():
     assert labels == ["prior", "after 1 row", "after 2 rows", "after 3 rows"]
     for curve, (a, b) in zip(ax.lines, [(1, 1), (1, 4), (8, 7), (25, 20)], strict=True):
         assert curve.get_ydata() == pytest.approx(stats.beta(a, b).pdf(curve.get_xdata()))
+
+
+def test_a_category_s_chance_row_by_row():
+    text = "c ~ Categorical({fair: 0.5, bent: 0.5}); q = {fair: 0.5, bent: 1}; y[i] ~ Bernoulli(q[c])"
+    post = gaussdsl.model(text).run(y=[1, 1])
+    (ax,) = posterior_figure(post.result, steps=post.steps).axes
+    chances = {
+        t.get_text(): c.get_ydata() for t, c in zip(ax.get_legend().get_texts(), ax.lines, strict=True)
+    }
+    assert chances["bent"] == pytest.approx([1 / 2, 2 / 3, 4 / 5])
 
 
 def test_many_rows_give_a_few_curves_and_the_running_mean():

@@ -36,6 +36,10 @@ def test_nodes_plates_and_lookups():
     assert found.arrows["u", "y"].label == "school[i]"
 
 
+def test_a_joint_draw_is_linked():
+    assert diagram("[a, b] ~ N([0, 0], S); y ~ N(a, 1)").links == [("a", "b")]
+
+
 def test_plates_nest():
     nodes = diagram("a[k] ~ N(0, 1); y[k, t] ~ N(a[k], 1)").nodes
     assert nodes["y"].home[:-1] == nodes["a"].home

@@ -82,6 +82,12 @@ def test_the_filter_s_band():
     assert line(ax, "filtered mean")[1] == pytest.approx([1, 1 + 5 * 1.5 / 2.5])
 
 
+def test_the_filter_runs_on_into_a_forecast():
+    post = gaussdsl.model(WALK).run(y=[2, 6])
+    (ax,) = posterior_figure(post.predict(2).result, steps=post.steps).axes
+    assert line(ax, "filtered mean")[1] == pytest.approx([1, 4, 4, 4])
+
+
 def test_a_long_series_is_binned_without_losing_a_spike():
     y = np.zeros(20_000)
     y[12_345] = 50
