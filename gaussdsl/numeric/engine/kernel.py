@@ -10,6 +10,7 @@ number only through `some`, and must give NaN or infinity in a lane for which th
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import FunctionType
@@ -44,7 +45,8 @@ class Kernel:
             "lanes": work * (8 * INTERPRETED + worlds * LANE) + 20 * CALL,
         }
         cost = min(costs.values())
-        if "compiled" in self.variants or self.spent + 5 * cost >= PATIENCE:
+        patience = PATIENCE / 20 if "numba" in sys.modules else PATIENCE
+        if "compiled" in self.variants or self.spent + 5 * cost >= patience:
             costs["compiled"] = worlds * (work * COMPILED + CALL) if PATIENCE else -1
         self.spent += cost * (cost > 1e-3)
         way = min(costs, key=costs.__getitem__)

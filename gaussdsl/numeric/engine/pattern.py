@@ -46,7 +46,7 @@ def analyse(system: System, step: Ints | None, backward: bool = False) -> Patter
     """Along the steps if that fills in little, and otherwise by minimum degree."""
     start, cols = system.structure()
     degree = np.zeros(system.size + 1, INDEX)
-    _tally(cols, degree, work=len(cols))
+    _tally(cols, degree, work=3 * len(cols))
     order = _along_steps(start, cols, degree[:-1], step, backward)
     forced = min(system.size, max([part.width for part in system.parts], default=0)) ** 2
     room = min(3 * len(cols) + 4 * system.size + forced + 20_000, limits.FILL)
