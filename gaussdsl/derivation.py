@@ -16,16 +16,16 @@ from gaussdsl.errors import DataError, LimitError, ModelError, UnsolvableError, 
 from gaussdsl.givens import Givens
 from gaussdsl.present.formulas import latex, mathml, text
 from gaussdsl.present.formulas.layout import Layout
-from gaussdsl.symbolic import numbers
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Section, say
-from gaussdsl.symbolic.evaluation import Evaluator
-from gaussdsl.symbolic.export import Exporter
-from gaussdsl.symbolic.key import Key, squeezed
 from gaussdsl.symbolic.page import Page
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.solver import solve
 from gaussdsl.symbolic.terms import Plate, Term
-from gaussdsl.symbolic.translation import Translator
+from gaussdsl.symbolic.values import numbers
+from gaussdsl.symbolic.values.evaluation import Evaluator
+from gaussdsl.symbolic.values.export import Exporter
+from gaussdsl.symbolic.values.key import Key, squeezed
 
 if TYPE_CHECKING:
     from gaussdsl.model import Model
@@ -133,9 +133,11 @@ def _number(term: Term, plate: Plate, evaluator: Evaluator) -> Any:
 
 def _values(answer: Answer, evaluator: Evaluator) -> Values:
     """A form that needs the inverse of a singular matrix is left out."""
-    moments = (_number(term, answer.plate, evaluator) for term in (answer.mean, answer.var, answer.mode))
+    mean, var, mode = (
+        _number(term, answer.plate, evaluator) for term in (answer.mean, answer.var, answer.mode)
+    )
     params = {key: _number(term, answer.plate, evaluator) for key, term in answer.params.items()}
-    found = Values(*moments, params, {}, {})
+    found = Values(mean, var, mode, params, {}, {})
     for forms, worked in ((answer.forms, found.forms), (answer.var_forms, found.var_forms)):
         for form, term in forms.items():
             with suppress(numbers.NoValue):
@@ -202,7 +204,7 @@ class Derivation(Mapping[str, Formulas]):
 
     @cached_property
     def symbols(self) -> dict[str, Term]:
-        """The sympy object for each of the model's names, its sizes and its indices, and for each intermediate."""
+        """The sympy object for each of the model's names, sizes and indices, and for each intermediate."""
         model, found = self._model, {}
         for name in list(model.names.looks):
             definition, variable = model.names.definitions.get(name), model.graph.variables.get(name)

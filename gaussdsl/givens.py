@@ -17,13 +17,15 @@ from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric import loading
 from gaussdsl.numeric.dataset import columns
+from gaussdsl.numeric.evaluation.affine import offset_of
 from gaussdsl.numeric.layout.shapes import Shapes
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.symbolic.document import Equation, Line, Section, say
-from gaussdsl.symbolic.evaluation import EXACT, Cells, Evaluator
-from gaussdsl.symbolic.ranks import Ranks
-from gaussdsl.symbolic.translation import Facts, Translator
+from gaussdsl.symbolic.reading.extents import Facts
+from gaussdsl.symbolic.reading.ranks import Ranks
+from gaussdsl.symbolic.reading.translation import Translator
+from gaussdsl.symbolic.values.evaluation import EXACT, Cells, Evaluator
 
 if TYPE_CHECKING:
     from gaussdsl.model import Model
@@ -140,7 +142,7 @@ class Givens:
             inner = tuple(range(graph.variables[name].axes, mask.ndim))
             partners = [target.name for s in graph.variables[name].statements for target in s.targets]
             if (mask.any(inner) != mask.all(inner)).any() or not all(
-                np.array_equal(gaps.get(p), mask) for p in partners
+                p in gaps and np.array_equal(gaps[p], mask) for p in partners
             ):
                 torn.update(partners)
         numeric = [
@@ -194,7 +196,7 @@ class Givens:
         elif (values := self._positions(name)) is None:
             if self.symbolic and name in graph.variables:
                 return None
-            values = problem.evaluator.array(name)[0]
+            values = offset_of(problem.evaluator.array(name))[0]
         return Cells(np.asarray(values, float), tuple(axis.positions.start for axis in layout.axes(of)))
 
     def _positions(self, name: str) -> np.ndarray | None:

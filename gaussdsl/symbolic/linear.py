@@ -154,7 +154,7 @@ def stacked(term: Term, over: Range) -> Term:
 
 @dataclass(frozen=True)
 class Row:
-    """For each element of the plate, the density N(error | 0, var), or else the bare exp(-weight error^2 / 2)."""
+    """Over the plate, the density N(error | 0, var), or else the bare exp(-weight error^2 / 2)."""
 
     error: Linear
     plate: Plate = ()

@@ -14,7 +14,8 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.terms import Plate, Term
 
-_LETTERS = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega"
+_LETTERS = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau
+upsilon phi chi psi omega"""
 _CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 GREEK = {
     word: unicodedata.lookup(f"GREEK {case} LETTER {word.replace('mbd', 'md')}")
@@ -62,7 +63,7 @@ def look_of(name: str, siblings: Collection[str] = ()) -> Look:
 
 @dataclass(eq=False)
 class Definition:
-    """`symbol = value`. A recursion has its first element in `start`, and runs along its last index in steps of `direction`."""
+    """`symbol = value`. A recursion runs along its last index, from `start`, in steps of `direction`."""
 
     symbol: Term  # with the plate's indices as subscripts
     plate: Plate
@@ -256,7 +257,7 @@ class Names:
         return found
 
     def latest(self, term: Term) -> float:
-        """The rank of the term's last name. Values decide before weights do; a bare count or a posterior variance is last."""
+        """The rank of the term's last value, or else weight. Bare counts and variances come last."""
         found = [s.name for s in term.free_symbols if s.name in self.rank]
         kind, rank = max(
             ((self.kind.get(n, Kind.VALUE), self.rank[n]) for n in found), default=(Kind.COUNT, 0)

@@ -9,8 +9,8 @@ from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, say
 from gaussdsl.symbolic.names import Names
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import NoFormula, Plate, Term, Transposed
-from gaussdsl.symbolic.translation import Translator
 
 
 class Symbols(Ops):

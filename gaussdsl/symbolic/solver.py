@@ -9,15 +9,15 @@ import sympy as sp
 from gaussdsl.compiler import Conjugate, Gaussian, Part
 from gaussdsl.language import Define, Draw, Observe, Statement
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.chains import Chain
-from gaussdsl.symbolic.conditionals import full_conditionals
-from gaussdsl.symbolic.conjugate import Update, direct, log_density
+from gaussdsl.symbolic.conjugate.update import Update, direct, log_density
 from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, Solution, Working, say
-from gaussdsl.symbolic.gaussian import Plates, Solved
+from gaussdsl.symbolic.gaussian.chains import Chain
+from gaussdsl.symbolic.gaussian.conditionals import full_conditionals
+from gaussdsl.symbolic.gaussian.normals import Normals
+from gaussdsl.symbolic.gaussian.solved import Plates, Solved
 from gaussdsl.symbolic.linear import reads
-from gaussdsl.symbolic.normals import Normals
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ZERO, NoFormula, Term
-from gaussdsl.symbolic.translation import Translator
 
 CONSTANT = sp.Symbol("const")
 
@@ -47,9 +47,10 @@ class _Solver:
     def derived(self, refusal: str | None) -> Derived:
         found, before, after, remarks = self.found, [], [], []
         found.opening = [
-            Section(say("Model"), [*map(self._statement, self.graph.statements), self._observed()])
+            Section(
+                say("Model"), [*filter(None, map(self._statement, self.graph.statements)), self._observed()]
+            )
         ]
-        found.opening[0].lines = [line for line in found.opening[0].lines if line]
         if refusal:
             before.append(self._joint(tuple(self.graph.variables), self.observed, refusal))
             found.evidence = None
@@ -160,7 +161,7 @@ class _Solver:
         return solution
 
     def _conjugate(self, block: Conjugate, known: frozenset[str], given: tuple[str, ...]) -> Solution:
-        solved = block.scaled and self._solved(block.scaled, known)
+        solved = self._solved(block.scaled, known) if block.scaled else None
         update = Update(block, known, self.model, solved)
         solution = update.solution()
         if solved:
@@ -233,7 +234,7 @@ class _Solver:
         if fitted := tuple(sp.Symbol(each.name) for each in part.fitted):
             lines = [
                 say(
-                    "Given {}, the rest is exact. gaussdsl run finds numerically the values at which the evidence is greatest.",
+                    "Given {}, the rest is exact. gaussdsl run maximises the evidence numerically.",
                     fitted,
                 )
             ]

@@ -34,6 +34,7 @@ PLATES = [
     ("z ~ LogNormal(m0, var=q); y[i] ~ N(log(z), s2)", {"y": Y}),
     ("b ~ N(0, v0); y[i] ~ N(b*x[i], s2)", {"y": Y}),
     ("a ~ N(0, v0); y[t] ~ N(a*y[t-1], s2)", {"y": Y}),
+    ("a ~ N(0, v0); y[1] ~ N(a, r); y[t] ~ N(a*y[t-1], s2)", {"y": Y}),
     ("a ~ N(m0, v0); b ~ N(0, tau2); y[i] ~ N(a + b*x[i], s2); d = a + 10*b", {"y": Y}),
     ("a ~ Flat(); b ~ Flat(); y[i] ~ N(a + b*(x[i] - mean(x)), h[i])", {"y": Y}),
     ("a ~ Flat(); b ~ Flat(); d ~ Flat(); y[i] ~ N(a + b*x[i] + d*u[i], s2)", {"y": Y}),
@@ -48,7 +49,8 @@ PLATES = [
     ("b ~ Flat(); t[j] ~ N(0, tau2) for j in 1..J; y[i] ~ N(t[g[i]] + b*x[i], s2)", {"y": Y}),
     ("b ~ N(0, v0); t[j] ~ N(b, tau2) for j in 1..J; y[i] ~ N(t[g[i]]*x[i], s2)", {"y": Y, "J": 4}),
     (
-        "mu ~ N(m0, v0); p[k] ~ N(mu, q) for k in 1..2; t[j] ~ N(p[d[j]], tau2) for j in 1..J; y[i] ~ N(t[g[i]], s2)",
+        "mu ~ N(m0, v0); p[k] ~ N(mu, q) for k in 1..2; "
+        "t[j] ~ N(p[d[j]], tau2) for j in 1..J; y[i] ~ N(t[g[i]], s2)",
         {"y": Y, "d": [1, 2, 2]},
     ),
     (
@@ -88,7 +90,8 @@ SCALES = [
     ("v ~ InvGamma(a0, b0); w ~ MVN(m, v*S); y ~ MVN(X @ w, v*eye(n))", {"y": Y}),
     ("v ~ InvGamma(a0, b0); mu ~ Flat(); t[j] ~ N(mu, c*v) for j in 1..J; y[i] ~ N(t[g[i]], v)", {"y": Y}),
     (
-        "v[j] ~ InvGamma(a0, b0) for j in 1..J; t[j] ~ N(m0, v[j]/k0) for j in 1..J; y[i] ~ N(t[g[i]], v[g[i]])",
+        "v[j] ~ InvGamma(a0, b0) for j in 1..J; t[j] ~ N(m0, v[j]/k0) for j in 1..J; "
+        "y[i] ~ N(t[g[i]], v[g[i]])",
         {"y": Y},
     ),
     ("C ~ InvWishart(5, S); mu ~ MVN(m, C/k0); y[i] ~ MVN(mu, C)", {"y": PAIRS}),
@@ -120,7 +123,8 @@ WORKED_ONLY = [  # recursions, and models whose formulas depend on what is missi
     ("z[1] ~ N(m0, v0); z[t] ~ N(rho*z[t-1] + u[t], q); y[t] ~ N(c*z[t], r)", {"y": Y}),
     ("z[0] ~ N(m0, v0); z[t] ~ N(z[t-1], q); y[i] ~ N(z[i], h[i])", {"y": Y}),
     (
-        "z[1] ~ Flat(); z[t] ~ N(z[t-1], q); y[t] ~ N(z[t], r); w[k] ~ N(z[len(y) + k], r) for k in 1..3; infer w",
+        "z[1] ~ Flat(); z[t] ~ N(z[t-1], q); y[t] ~ N(z[t], r); "
+        "w[k] ~ N(z[len(y) + k], r) for k in 1..3; infer w",
         {"y": Y},
     ),
     (

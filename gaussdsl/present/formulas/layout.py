@@ -141,7 +141,7 @@ class Layout:
         return Scripts(self.term(base) if plain else Fenced(self.term(base)), None, above)
 
     def _sum(self, term: Term) -> Box:
-        """Positive terms first, the prior's before the data's, and a bare number last unless it is the 1 of `1 − x`."""
+        """Positive terms first, and the prior's before the data's."""
         if isinstance(term, tm.Ordered):
             terms = [part for each in term.args for part in self._ordered(each)]
         else:

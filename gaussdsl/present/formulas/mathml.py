@@ -1,6 +1,7 @@
 """Formulas as HTML with MathML, which browsers typeset with no script."""
 
 from html import escape
+from itertools import pairwise
 
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Layout
@@ -9,6 +10,7 @@ from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
 
 ACCENTS = {"bar": "‾", "hat": "ˆ", "tilde": "˜"}
 SIGNS = {"Σ": "∑", "Π": "∏", "max": "max"}
+TABLE = "border:none;margin:0.3em 0 0.3em 1.5em;width:auto;font-size:inherit"
 CELL = "border:none;background:none;padding:0.2em 0.15em;vertical-align:baseline;text-align:"
 
 
@@ -44,7 +46,8 @@ def mathml(box: bx.Box) -> str:
         case bx.Fraction(above=above, below=below):
             return _tag("mfrac", above, below)
         case bx.Accent(body=body, mark=mark):
-            return f'<mover accent="true">{mathml(body)}<mo>{ACCENTS[mark]}</mo></mover>'
+            raised = f'<mpadded voffset="0.12em"><mo>{ACCENTS[mark]}</mo></mpadded>'
+            return f'<mover accent="true">{mathml(body)}{raised}</mover>'
         case bx.Root(body=body):
             return _tag("msqrt", body)
         case bx.Big(sign=sign, index=index, low=low, high=high):
@@ -66,9 +69,7 @@ def _math(box: bx.Box, display: bool = False) -> str:
         len(items),
     ]
     style = ' displaystyle="true"' * display
-    return "<wbr>".join(
-        _tag("math", *items[a:b], attributes=style) for a, b in zip(cuts, cuts[1:], strict=False) if a < b
-    )
+    return "<wbr>".join(_tag("math", *items[a:b], attributes=style) for a, b in pairwise(cuts) if a < b)
 
 
 def _sentence(words: Sentence | str, layout: Layout) -> str:
@@ -81,11 +82,12 @@ def _sentence(words: Sentence | str, layout: Layout) -> str:
 
 def _equation(line: Equation, layout: Layout) -> str:
     left = "" if line.left is None else _math(layout.maths(line.left), True)
-    right = _math(layout.maths(line.right), True) + (
-        f" <b>{_escaped(line.worked)}</b>" if line.worked else ""
-    )
+    right = _math(layout.maths(line.right), True) + (f" {_escaped(line.worked)}" if line.worked else "")
     note = ", ".join(
-        filter(None, [_sentence(line.note, layout), line.plate and f"for {_math(layout.plate(line.plate))}"])
+        filter(
+            None,
+            [_sentence(line.note, layout), f"for {_math(layout.plate(line.plate))}" if line.plate else ""],
+        )
     )
     cells = [
         (left, "right;white-space:nowrap"),
@@ -107,9 +109,7 @@ def fragment(sections: list[Section], layout: Layout) -> str:
         for block in runs(section):
             if isinstance(block, list):
                 rows = "\n".join(_equation(line, layout) for line in block)
-                lines.append(
-                    f'<table style="border:none;margin:0.3em 0 0.3em 1.5em;width:auto;font-size:inherit">\n{rows}\n</table>'
-                )
+                lines.append(f'<table style="{TABLE}">\n{rows}\n</table>')
             else:
                 lines.append(f"<p>{_sentence(block, layout)}</p>")
     return "\n".join([*lines, "</div>"])

@@ -40,6 +40,10 @@ def text(box: bx.Box) -> str:
         case bx.Grid(rows=rows):
             lines = [", ".join(map(text, entries)) for entries in rows]
             return f"[{', '.join(lines if len(rows[0]) == 1 else (f'[{line}]' for line in lines))}]"
+    return _scripted(box)
+
+
+def _scripted(box: bx.Scripts) -> str:
     above, tag, below = (text(script) if script else "" for script in (box.above, box.tag, box.below))
     raised = "".join(map(ABOVE.__getitem__, above)) if set(above) <= ABOVE.keys() else "^" + _wrapped(above)
     body = text(box.body) + raised[: above == "−" or above.startswith("′")]

@@ -82,7 +82,7 @@ class Ranks:
                         self._mark(row.items[k])
 
     def _expect(self, node: Expr, rank: int | None, parts: int = 0) -> None:
-        """Give the names that have no rank yet those that would make this the node's. `parts` is for blocks."""
+        """Give the unranked names ranks that make this the node's. `parts` is the rank of its blocks."""
         match node:
             case Ref(name=name, subscripts=subscripts) if rank is not None:
                 self.of.setdefault(name, max(len(subscripts) + rank, self._deepest.get(name, 0)))

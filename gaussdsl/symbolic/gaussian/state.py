@@ -12,17 +12,18 @@ from gaussdsl.errors import ModelError
 from gaussdsl.language import Draw, Index, Statement
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Line, say
+from gaussdsl.symbolic.gaussian.pooling import pool
+from gaussdsl.symbolic.gaussian.rows import System
 from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
-from gaussdsl.symbolic.pooling import pool
-from gaussdsl.symbolic.rows import System
+from gaussdsl.symbolic.reading.missing import presence
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Range, Term, Transposed
 
 LONGEST = 40  # state
 
 
 class Observation(NamedTuple):
-    """y = H state + noise(R), at the steps where `present` is 1. A `pooled` one is the mean of a step's rows."""
+    """y = H state + noise(R), where `present` is 1. A `pooled` one is the mean of a step's rows."""
 
     H: Term
     y: Term
@@ -145,7 +146,7 @@ class StateSpace:
         row, *others = self.system.of(statement, masked=False)
         if others:
             raise NoFormula(f"{name} is a block of a vector")
-        present = model.present(name, row.plate)
+        present = presence(model, name, row.plate)
         if any(
             isinstance(place, tm.At) for element in row.error.coefficients for place in tm.subscripts(element)
         ):
@@ -242,7 +243,9 @@ class StateSpace:
         return self.names.define(stem, value, words, self.plate, kind=kind, symmetric=symmetric)
 
     def _dynamics(self) -> None:
-        ((h, y, r, present, pooled), *others) = self.observations or [(ZERO,) * 5]
+        ((h, y, r, present, pooled), *others) = self.observations or [
+            Observation(ZERO, ZERO, ZERO, ZERO, False)
+        ]
         flat = self.size == 1 and any(
             p[3] is sp.oo and p[0] == p[1] == self.first for p in self.pieces[self.members[0]]
         )
@@ -273,7 +276,7 @@ class StateSpace:
             )
 
     def _rule(self, name: str, first: bool) -> tuple[Linear, Term]:
-        """A variable's mean and variance at the first step or at a later one. The more specific statement wins."""
+        """A variable's mean and variance at the first step or a later one. The more specific piece wins."""
         mean, var, free = Linear(), ZERO, ONE
         pieces = sorted(self.pieces[name], key=lambda p: (p[0] != p[1], p[1] == self.time.high))
         for k, (low, high, own, noise) in enumerate(pieces):
@@ -301,7 +304,7 @@ class StateSpace:
         return mean, var
 
     def _transition(self, first: bool) -> tuple[Term, Term, Term]:
-        """Each variable in terms of the last state and this step's noises, substituting in the order of the step."""
+        """A, c and Q, by writing each variable in turn in the last state and this step's noises."""
         graph, now, noises = self.system.graph, {}, {}
         for name in sorted(
             self.members,

@@ -7,7 +7,7 @@ import sympy as sp
 
 from gaussdsl.families import DISTRIBUTIONS, Distribution
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Line, Of, Section, say
+from gaussdsl.symbolic.document import Equation, Law, Line, Of, Section, say
 from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.ops import Symbols, density
 from gaussdsl.symbolic.terms import ZERO, Plate, Term
@@ -59,7 +59,8 @@ def conjugate_steps(
     categories: Plate,
     names: Names,
 ) -> list[Section]:
-    subject, seen = law.left.subjects, law.left.given  # type: ignore[union-attr]
+    assert isinstance(law.left, Of) and isinstance(law.right, Law)
+    subject, seen = law.left.subjects, law.left.given
     before = _exponents(family, theta, prior, names)
     after = _exponents(DISTRIBUTIONS[law.right.family], theta, posterior, names)
     added = {f: after.get(f, ZERO) - before.get(f, ZERO) for f in {**before, **after}}
@@ -72,7 +73,7 @@ def conjugate_steps(
         say("Start from the prior, leaving out factors that are free of {}.", theta),
         Equation(Of("p", subject), _kernel(before, categories), bounds[0], "∝"),
         say(
-            "Multiply the observations' densities together. As a function of {}, the likelihood has the same form.",
+            "Multiply the data's densities. As a function of {}, the likelihood has the same form.",
             theta,
         ),
         Equation(Of("likelihood", subject), _kernel(added, categories), bounds[1], "∝"),

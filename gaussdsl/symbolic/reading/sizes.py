@@ -9,7 +9,7 @@ from networkx.utils import UnionFind
 from gaussdsl.errors import ModelError, Span, listed
 from gaussdsl.language import FUNCTIONS, Draw, Expr, Graph, Index, Loop, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
-from gaussdsl.symbolic.ranks import Ranks
+from gaussdsl.symbolic.reading.ranks import Ranks
 
 Axis = Hashable  # (name, k) for a name's axis, (statement, index) for an index, or a literal's own
 
@@ -131,8 +131,9 @@ class Sizes:
                 self._tie(shapes[0][-1:], shapes[1][:1])
                 return shapes[0][:-1] + shapes[1][1:]
             case ex.Call(function="eye", argument=argument):
-                whole = isinstance(argument, ex.Call) and argument.function == "len"
-                return (self.shapes[id(argument.argument)][:1] if whole else (self._literal(argument),)) * 2
+                if isinstance(argument, ex.Call) and argument.function == "len":
+                    return self.shapes[id(argument.argument)][:1] * 2
+                return (self._literal(argument),) * 2
             case ex.Call(function="diag"):
                 return shapes[0][:1] * 2
             case ex.Call(function=function) if function == "len" or FUNCTIONS[function].kind == "reduction":

@@ -8,8 +8,8 @@ from gaussdsl import limits
 from gaussdsl.errors import LimitError
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.linear import stacked
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import Term, Transposed
-from gaussdsl.symbolic.translation import Translator
 
 PLAIN: dict[type, Callable[..., Term]] = {
     tm.Group: lambda term: term,
@@ -136,7 +136,7 @@ class Exporter:
         )
 
     def _matrix_sum(self, term: Term) -> Term:
-        """sympy cannot add a `Sum` to a matrix. The sum of u[i] v[i]' is U' V, and any other goes entry by entry."""
+        """sympy cannot add a `Sum` to a matrix. The sum of u[i] v[i]' is U' V; others go entry by entry."""
         body, over = term.args[0], term.range
         rows, columns = tm.shape(body)
         if rows.is_Integer and columns.is_Integer:

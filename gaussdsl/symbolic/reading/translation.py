@@ -1,9 +1,7 @@
-"""The model's expressions as terms, and its statements' plates."""
+"""The model's expressions as terms."""
 
 import math
 import operator
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import reduce
 
 import numpy as np
@@ -12,167 +10,29 @@ import sympy as sp
 from gaussdsl import limits
 from gaussdsl.compiler import Plan
 from gaussdsl.errors import ModelError
-from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Index, Loop, Ref, Statement
+from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Index, Ref
 from gaussdsl.language import expressions as ex
-from gaussdsl.language.settings import named_sizes
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.linear import WRITTEN_OUT, stacked
-from gaussdsl.symbolic.names import Definition, Kind, Names
-from gaussdsl.symbolic.ranks import Ranks
-from gaussdsl.symbolic.sizes import Axis, Extent, Sizes
+from gaussdsl.symbolic.linear import stacked
+from gaussdsl.symbolic.names import Definition
+from gaussdsl.symbolic.reading.extents import Extents, Facts
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, entry
 
 RELATIONS = {"<": sp.Lt, "<=": sp.Le, ">": sp.Gt, ">=": sp.Ge, "==": sp.Eq, "!=": sp.Ne}
 
 
-@dataclass(frozen=True)
-class Facts:
-    """What data and settings add to the text."""
-
-    ranks: Mapping[str, int] = field(default_factory=dict)
-    labels: Mapping[tuple[str, int], list[str]] = field(default_factory=dict)  # of each labelled axis
-    gaps: frozenset[str] = frozenset()  # the observed variables that have missing values
-    parts: Mapping[str, list[int]] = field(default_factory=dict)  # what is observed of a single vector
-    torn: frozenset[str] = frozenset()  # the plates of vectors in which some vector is partly observed
-    zeros: frozenset[str] = frozenset()  # the inputs that are 0 throughout
-    settings: frozenset[str] = frozenset()
-    columns: frozenset[str] = frozenset()  # the names that have data
-
-
-class Translator:
+class Translator(Extents):
     def __init__(self, plan: Plan, facts: Facts) -> None:
-        self.plan, self.graph, self.facts = plan, plan.graph, facts
-        graph = self.graph
-        self.ranks = Ranks(graph, facts.ranks)
-        self.sizes = Sizes(graph, self.ranks)
-        order = [s for group in graph.groups for name in group for s in graph.variables[name].statements]
-        nodes = ex.walk(
-            *(e for s in order if isinstance(s, Draw) for e in (*s.operands, *s.targets, *s.loops))
-        )
-        rest = ex.walk(*(e for s in graph.statements for e in (*s.operands, *s.targets, *s.loops)))
-        self.names = Names(
-            (node.name for node in (*nodes, *rest) if isinstance(node, Ref | Index)), self.ranks.of
-        )
-        for draw in (s for s in order if isinstance(s, Draw) and "var" in s.params):
-            self.names.kind |= {ref.name: Kind.WEIGHT for ref in ex.references(draw.params["var"])}
-        self.lengths: dict[Term, Extent] = {}  # the sizes that we have had to name
-        self.states = frozenset(
-            name for name in graph.derived if name in graph.recursive or graph.variables[name].statements[1:]
-        )
-        self._ends: dict[Extent, tuple[Term, Term]] = {}
+        super().__init__(plan, facts)
+        graph, hypers = plan.graph, (name for part in plan.parts for name in part.integrated)
+        pieces = {name for name in graph.derived if graph.variables[name].statements[1:]}
+        self.states = graph.derived & {
+            *graph.recursive,
+            *pieces,
+        }  # the definitions that cannot be substituted
+        self._fixed = {*graph.fits, *hypers, *plan.signature.observed}  # what reads only these keeps its name
         self._values: dict[str, Term] = {}
         self._verbatim = False
-        hypers = (name for part in plan.parts for name in part.integrated)
-        self._fixed = {
-            *graph.fits,
-            *hypers,
-            *plan.signature.observed,
-        }  # a definition in these alone keeps its name
-        self.matrices: set[str] = set()  # the names that the formulas hold as vectors or matrices
-
-    # Sizes
-
-    def ends(self, axis: Axis) -> tuple[Term, Term]:
-        """The first and last position along an axis."""
-        extent = self.sizes.extent(axis)
-        if extent not in self._ends:
-            loops = extent.defining or extent.reading
-            own = any(isinstance(n, ex.Call) and n.function == "len" for n in ex.walk(*loops))
-            if len({(loop.low, loop.high) for loop in loops}) == 1 and (extent.defining or not own):
-                self._ends[extent] = self.term(loops[0].low), self.term(loops[0].high)
-            elif open_ended := [loop for loop in extent.pieces if self._is_last(loop)]:
-                self._ends[extent] = ONE, self.term(open_ended[-1].high)
-            elif extent.lengths:
-                first = extent.lengths[0]
-                self._ends[extent] = ONE, sp.Integer(first) if isinstance(first, int) else self.term(first)
-            else:
-                self._ends[extent] = ONE, self._size(extent)
-            self.names.kind |= {s.name: Kind.COUNT for s in self._ends[extent][1].free_symbols}
-        return self._ends[extent]
-
-    def _is_last(self, loop: Loop) -> bool:
-        """Whether no other piece of its variable can reach further."""
-        statement = next(s for s in self.graph.statements if any(each is loop for each in s.loops))
-        pieces = self.graph.variables[statement.targets[0].name].statements
-        ends = [
-            s.loop(s.indices[-1])
-            for s in pieces
-            if s is not statement and len(s.indices) == len(statement.indices)
-        ]
-        highs = [ex.literal(each.high) if each else None for each in (*ends, loop)]
-        return None not in highs[:-1] and (highs[-1] is None or highs[-1] == max(filter(None, highs)))
-
-    def _size(self, extent: Extent) -> Term:
-        """`n`, or `n_i` and `n_j` when there are several. The length of a vector is `d`."""
-        unsized = [
-            e
-            for e in self.sizes.extents
-            if e.indices and not (e.defining or e.reading or e.lengths or any(map(self._is_last, e.pieces)))
-        ]
-        given = named_sizes(self.graph)
-        if extent.indices:
-            alone = len(unsized) <= 1 and ("n" not in self.names.rank or "n" in given)
-            wanted = "n" if alone and f"n_{extent.indices[0]}" not in given else f"n_{extent.indices[0]}"
-            if wanted in given:
-                return sp.Integer(given[wanted])
-            name = self.names.fresh("n", tags=[wanted[2:]], kind=Kind.COUNT)
-            if not alone:  # n with the subscript j is the size of group j
-                self.names.restyle(
-                    name, {"i": "n", "v": "G"}.get(extent.indices[0], extent.indices[0].upper())
-                )
-        else:
-            owners = [name for name, _ in extent.axes if name in self.graph.random]
-            kinds = {draw.distribution.name for name in owners for draw in self.graph.variables[name].draws}
-            name = self.names.fresh("K" if "Dirichlet" in kinds else "d", tags=["", *owners], kind=Kind.COUNT)
-        self.lengths[sp.Symbol(name)] = extent
-        self.names.sizes.append(name)
-        return sp.Symbol(name)
-
-    def size(self, axis: Axis) -> Term:
-        low, high = self.ends(axis)
-        return high - low + 1
-
-    def range(self, loop: Loop) -> Range:
-        found = Range(sp.Symbol(loop.index), self.term(loop.low), self.term(loop.high))
-        self.names.kind |= {s.name: Kind.COUNT for s in found.high.free_symbols}
-        return found
-
-    def plate(self, statement: Statement) -> Plate:
-        """A recursion starts after its explicit elements, or else where its lags first reach the data."""
-        ranges = []
-        for index in statement.indices:
-            if loop := statement.loop(index):
-                ranges.append(self.range(loop))
-                continue
-            low, high = self.ends((statement, index))
-            name = statement.targets[0].name if statement.targets else ""
-            if name in self.graph.recursive:
-                k = statement.targets[0].subscripts.index(Index(statement.span, index))
-                starts = [
-                    ex.literal(s.targets[0].subscripts[k]) for s in self.graph.variables[name].statements
-                ]
-                shifts = [ex.shift(s) for ref in statement.references for s in ref.subscripts]
-                lag = max((-shift[1] for shift in shifts if shift and shift[0] == index), default=0)
-                written = [int(start) for start in starts if start is not None]
-                low = sp.Integer(max(written) + 1) if written else low + lag
-            ranges.append(Range(sp.Symbol(index), low, high))
-        return tuple(ranges)
-
-    def shape(self, axes: tuple[Axis, ...]) -> tm.Shape:
-        if len(axes) > 2:
-            raise NoFormula("an array has more than two axes")
-        return self.size(axes[0]), self.size(axes[1]) if axes[1:] else ONE
-
-    def symbol(self, name: str, depth: int = 0) -> Term:
-        """The name, as what it is under `depth` subscripts."""
-        axes = tuple((name, k) for k in range(depth, self.ranks.of.get(name, 0)))
-        if not axes:
-            return sp.Symbol(name)
-        if depth + len(axes) <= 2:
-            self.matrices.add(name)
-        return tm.Array(name, self.shape(axes), len(axes) == 2 and name in self.ranks.symmetric)
-
-    # Expressions
 
     def term(self, node: Expr) -> Term:
         match node:
@@ -345,7 +205,8 @@ class Translator:
             and not domain.rank
             and not domain.domain.check(np.array(float(value)))
         ):
-            cause = f"the {key} of {draw.targets[0].name} must be {domain.domain.words}, but it is {float(value):g}"
+            cause = f"the {key} of {draw.targets[0].name} must be {domain.domain.words}"
+            cause += f", but it is {float(value):g}"
             raise ModelError(cause, draw.params[key].span)
         if key == "mean":
             return self.broadcast(draw.params[key], draw.targets[0])
@@ -361,47 +222,6 @@ class Translator:
         """What stands after the bar in p(z | y)."""
         names = [name for name in self.graph.variables if name in known]
         return tuple(map(sp.Symbol, names if len(names) <= 4 else ["data"]))
-
-    # Missing values
-
-    def _elements_seen(self, name: str) -> list[Ref]:
-        """The single elements that `observe` gives, if it gives no more than that."""
-        seen = [s for s in self.graph.observations if self.graph.subject(s) == name]
-        single = [
-            s.quantity
-            for s in seen
-            if isinstance(s.quantity, Ref) and s.quantity.subscripts and not s.indices
-        ]
-        return single if len(single) == len(seen) and name not in self.facts.columns else []
-
-    def observed_parts(self, name: str) -> list[int] | None:
-        """The observed components of a single vector, if it is observed in part."""
-        if name not in self.plan.signature.observed or self.graph.variables[name].axes:
-            return None
-        written = [ex.literal(ref.subscripts[0]) for ref in self._elements_seen(name)]
-        parts = self.facts.parts.get(name) or [int(k) for k in written if k is not None]
-        if (written and len(parts) < len(written)) or (
-            parts and self.size((name, 0)) not in range(WRITTEN_OUT + 1)
-        ):
-            raise NoFormula(
-                f"{name} is observed in part; name its blocks, as in [a, b] ~ MVN(...); observe b"
-            )
-        return parts or None
-
-    def present(self, name: str, plate: Plate) -> Term:
-        """1 for each element that is observed, and 0 for each that is missing."""
-        written = (s.value for s in self.graph.observations if s.value and self.graph.subject(s) == name)
-        gaps = self._elements_seen(name) or any(isinstance(node, ex.Missing) for node in ex.walk(*written))
-        if not (gaps or name in self.facts.gaps):
-            return ONE
-        if name in self.facts.torn or len(plate) < self.graph.variables[name].axes or not plate:
-            raise NoFormula(f"some components of {name} are missing")
-        if any(self.graph.names.successors(name)):
-            raise NoFormula(f"{name} has missing values on which other values depend")
-        if name not in self.names.masks.values():
-            mask = sp.Symbol(self.names.fresh("o", tags=["", name], kind=Kind.COUNT, depth=len(plate)))
-            self.names.masks[mask] = name
-        return tm.At(next(m for m, of in self.names.masks.items() if of == name), *tm.indices(plate))
 
     def _is_zero(self, symbol: Term) -> bool:
         definition = self.names.definition(symbol)

@@ -8,8 +8,8 @@ from gaussdsl.families import DISTRIBUTIONS
 from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, say
-from gaussdsl.symbolic.evidence import square
-from gaussdsl.symbolic.gaussian import Normal, Plates, Solved, log_base
+from gaussdsl.symbolic.gaussian.evidence import square
+from gaussdsl.symbolic.gaussian.solved import Normal, Plates, Solved, log_base
 from gaussdsl.symbolic.linear import reads
 from gaussdsl.symbolic.names import LAST, Kind
 from gaussdsl.symbolic.ops import Symbols, describe
@@ -123,7 +123,7 @@ class Normals:
 
     def _show_forms(self, answer: Answer, normal: Normal) -> None:
         """A large model shows one form of each formula. The others are there for the asking."""
-        if len(self.system.unknowns) > 4:
+        if len(self.system.unknowns) > 4 or not answer.name:
             return
         for operator, value, forms in (
             ("E", normal.mean, normal.forms),
@@ -170,57 +170,39 @@ class Normals:
         )
 
     def predictives(self) -> list[Section]:
-        """One more draw of each observed plate."""
-        sections, system, model = [], self.system, self.model
-        for draw in system.statements if isinstance(self.solved, Plates) else ():
-            name = draw.targets[0].name
-            plain = isinstance(draw, Draw) and draw.params and not draw.targets[1:] and draw.indices
-            if (
-                not plain
-                or name not in system.known
-                or name not in system.graph.leaves - system.graph.recursive.keys()
-            ):
-                continue
-            if any(
-                system.graph.variables[n].draws[0].params == draw.params
-                for n in system.graph.random & system.unknowns.keys()
-            ):
-                continue
-            target, plate = model.term(draw.targets[0]), model.plate(draw)
-            mean, var = (model.parameter(draw, key) for key in draw.distribution.names)
-            kept = {
-                place
-                for at in (mean + var).atoms(tm.At)
-                if tm.base(at).name in system.graph.random
-                for place in tm.subscripts(at)
-            }
-            fresh = {each.symbol: NEW for each in plate if each.symbol not in kept}
-            if (
-                not fresh
-                or any(isinstance(place, tm.At) for place in kept)
-                or (mean.has(tm.At) and not reads(mean, system.unknowns))
-            ):
-                continue
-            plate = tuple(each for each in plate if each.symbol in kept)
-            normal = self.solved.affine(self.names.fresh("eta"), tm.put(mean, fresh), plate)
-            if definition := self.names.definition(normal.var):
-                definition.words = (
-                    definition.words
-                    if normal.var != definition.symbol or not definition.value.has(NEW)
-                    else "the variance of the fitted mean"
-                )
-            if scale := system.block.scales.get(draw):
-                normal.scale = model.term(scale)
-                var = tm.put(var, {normal.scale: tm.ONE})
-            normal.var += tm.put(var, fresh)
-            answer = self.answer(
-                name, tm.put(target, fresh), plate, normal, draw.distribution.name == "LogNormal"
-            )
-            sections.append(Section(say("Predictive for a new {}", tm.base(target)), answer.lines[:1]))
-        return sections
+        """One more draw of each observed plate, unless the model has such a draw already."""
+        system, graph = self.system, self.system.graph
+        asked = [graph.variables[name].draws[0].params for name in graph.random & system.unknowns.keys()]
+        leaves = system.known & graph.leaves - graph.recursive.keys()
+        draws = [s for s in system.statements if isinstance(s, Draw) and s.targets[0].name in leaves]
+        draws = [draw for draw in draws if draw.params not in asked and not draw.targets[1:]]
+        return list(filter(None, map(self._predictive, draws))) if isinstance(self.solved, Plates) else []
+
+    def _predictive(self, draw: Draw) -> Section | None:
+        """The new draw keeps the indices of its parents, and has covariates of its own."""
+        system, model = self.system, self.model
+        target, plate = model.term(draw.targets[0]), model.plate(draw)
+        mean, var = (model.parameter(draw, key) for key in draw.distribution.names)
+        parents = [
+            at for term in (mean, var) for at in term.atoms(tm.At) if tm.base(at).name in system.graph.random
+        ]
+        kept = {place for parent in parents for place in tm.subscripts(parent)}
+        fresh = {each.symbol: NEW for each in plate if each.symbol not in kept}
+        if not fresh or any(isinstance(place, tm.At) for place in kept):
+            return None
+        plate = tuple(each for each in plate if each.symbol in kept)
+        normal = self.solved.affine(self.names.fresh("eta"), tm.put(mean, fresh), plate)
+        if (definition := self.names.definition(normal.var)) and definition.value.has(NEW):
+            definition.words = "the variance of the fitted mean"
+        if draw in system.block.scales:
+            normal.scale = tm.put(model.term(system.block.scales[draw]), fresh)
+        var = tm.put(var, fresh)
+        normal.var += var if normal.scale is None else tm.put(var, {normal.scale: tm.ONE})
+        answer = self.answer("", tm.put(target, fresh), plate, normal, draw.distribution.name == "LogNormal")
+        return Section(say("Predictive for a new {}", tm.base(target)), answer.lines[:1])
 
     def evidence(self) -> tuple[Term, list[Line]]:
-        """The log evidence with the variances known, and the marginal distribution of the data if it is one normal."""
+        """The log evidence with the variances known, and the data's marginal if that is simple."""
         evidence = self.solved.evidence
         squares = sp.Add(
             *(tm.total(square(row.error.constant, row.weight), row.plate) for row in evidence.squares)

@@ -7,14 +7,14 @@ import sympy as sp
 from gaussdsl.compiler import Gaussian
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Law, Line, Of, Section, say
-from gaussdsl.symbolic.evidence import Constant
-from gaussdsl.symbolic.gaussian import Normal, Solved
+from gaussdsl.symbolic.gaussian.evidence import Constant
+from gaussdsl.symbolic.gaussian.rows import System
+from gaussdsl.symbolic.gaussian.solved import Normal, Solved
+from gaussdsl.symbolic.gaussian.state import StateSpace
 from gaussdsl.symbolic.linear import Linear, Row, name_of
 from gaussdsl.symbolic.names import Definition, Kind
-from gaussdsl.symbolic.rows import System
-from gaussdsl.symbolic.state import StateSpace
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, grouped
-from gaussdsl.symbolic.translation import Translator
 
 
 class Chain(Solved):
@@ -76,7 +76,7 @@ class Chain(Solved):
             error = self._step("e", y - H * mean, "the innovation", plate)
             S = self._step(
                 "S",
-                tm.Ordered(H * var * Transposed(H), R),
+                tm.Ordered(tm.narrowed(H * var * Transposed(H)), R),
                 "its variance",
                 plate,
                 kind=Kind.WEIGHT,
@@ -139,7 +139,7 @@ class Chain(Solved):
         return [
             *self.space.lines,
             say(
-                "Write {} for the data up to step {}, and suppose that the step before has left a normal distribution.",
+                "Write {} for the data up to step {}, and suppose that the step before is normal.",
                 tm.At(data, t),
                 t,
             ),
@@ -149,16 +149,17 @@ class Chain(Solved):
                 ),
                 supposed=True,
             ),
-            say(
-                "The next state is linear in that one, plus noise, so it is normal too. This is the step's prior."
-            ),
+            say("The next state is linear in that one, plus noise. So its prior is normal too."),
             law(x, t - 1, self.ahead.symbol, self.spread.symbol),
             say(
-                "Multiply by the new observation's likelihood and complete the square: the mean moves by the gain times the surprise."
+                "Multiply by the new observation's likelihood and complete the square: "
+                "the mean moves by the gain times the surprise."
             ),
             law(x, t, self.m.symbol, self.P.symbol),
             say(
-                "That has the form that we supposed, which closes the recursion. Later data bears on a state only through the next one, so one pass back gives the posterior."
+                "That has the form that we supposed, which closes the recursion. "
+                "Later data bears on a state only through the next one, "
+                "so one pass back gives the posterior."
             ),
             law(x, self.plate[-1].high, self.mean.symbol, self.var.symbol),
         ]

@@ -4,10 +4,10 @@ import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Law, Line, Of, Section, say
-from gaussdsl.symbolic.elimination import Stage
-from gaussdsl.symbolic.evidence import square
+from gaussdsl.symbolic.gaussian.elimination import Stage
+from gaussdsl.symbolic.gaussian.evidence import square
+from gaussdsl.symbolic.gaussian.moments import Moments
 from gaussdsl.symbolic.linear import Row
-from gaussdsl.symbolic.moments import Moments
 from gaussdsl.symbolic.terms import HALF, ZERO, Term, Transposed, grouped
 
 
@@ -22,8 +22,12 @@ def _bell(exponent: Term) -> Term:
 def limits_in_words(mean: Term, prior_var: Term, prior_mean: Term, estimate: Term) -> list[Line]:
     if prior_var.is_Number:
         return [say("The mean lies between the prior's {} and the data's {}.", prior_mean, estimate)]
-    template = "As the prior variance {} goes to 0 the prior wins, and {} goes to {}. As it grows the data wins, and {} goes to {}."
-    return [say(template, prior_var, mean, prior_mean, mean, estimate)]
+    return [
+        say(
+            "As the prior variance {} goes to 0, the prior wins: {} goes to {}.", prior_var, mean, prior_mean
+        ),
+        say("As it grows, the data wins: {} goes to {}.", mean, estimate),
+    ]
 
 
 def stage_steps(stages: list[Stage], moments: Moments, seen: tuple[Term, ...]) -> list[Section]:
@@ -36,7 +40,8 @@ def stage_steps(stages: list[Stage], moments: Moments, seen: tuple[Term, ...]) -
     if later:
         lines = [
             say(
-                "Each conditional mean is linear in the unknowns that were left. So put their means in their place, "
+                "Each conditional mean is linear in the unknowns that were left. "
+                "So put their means in their place, "
                 "and add the variance that they pass on to the conditional variance."
             )
         ]
@@ -72,7 +77,7 @@ def _eliminated(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[
     u, others = conditional.unknown.symbol, tuple(conditional.linear.coefficients)
     mean = conditional.mean if others else moments.means[conditional.unknown.name]
     if any(row.exact for row, *_ in stage.rows) or (prior and prior.exact):
-        words = "Something here has no noise, so there is no square to complete: condition the joint normal on it."
+        words = "Something here has no noise, so there is no square to complete. Condition on it directly."
         return [say(words), _law(stage, mean, seen)]
     lines: list[Line] = []
     if conditional.scale is not None:

@@ -7,11 +7,11 @@ from functools import reduce
 
 from gaussdsl.errors import listed
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.evidence import Evidence
+from gaussdsl.symbolic.gaussian.evidence import Evidence
+from gaussdsl.symbolic.gaussian.merging import Conditional, Merger, is_scalar
+from gaussdsl.symbolic.gaussian.pooling import pool
 from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown, name_of
-from gaussdsl.symbolic.merging import Conditional, Merger, is_scalar
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.pooling import pool
 from gaussdsl.symbolic.terms import NoFormula, Term
 
 
@@ -92,7 +92,8 @@ class Elimination:
                 any(slopes),
             )
 
-        for unknown in sorted(reversed(self._left.values()), key=cost):
+        last_first = reversed(self._left.values())
+        for unknown in sorted(last_first, key=cost):
             if all(self._reach(row, unknown) for row in self._on[unknown.name]):
                 return unknown
         names = [name for name, unknown in self._left.items() if unknown.plate]
@@ -146,7 +147,7 @@ class Elimination:
             and (noisy[1:] or (noisy and not prior))
             and not (prior and prior.exact)
         ):
-            # A noisy copy of a constraint is 1 wherever it holds, and makes a flat prior's precision invertible.
+            # A noisy copy of a constraint is 1 where it holds, and makes a flat prior's precision invertible.
             copies = [(replace(row, var=None, weight=tm.ONE), u, here) for row in exact if not prior]
             return reduce(merger.update, exact, merger.collect(noisy + copies))
         if prior is None and exact:
@@ -173,11 +174,14 @@ class Elimination:
 
     def _shortened(self, row: Row, merger: Merger) -> Row:
         """The row with names for its long parts, which keeps the page linear in the size of the model."""
-        names, how = self.names, {"plate": row.plate, "tags": merger.tags}
+        names = self.names
         if row.var is not None and (row.error.coefficients or tm.length(row.var) > 12):
             words = f"the noise variance once {merger.unknown.name} is integrated out"
             row = replace(
-                row, var=names.shorten("R", row.var, words, kind=Kind.WEIGHT, symmetric=True, **how)
+                row,
+                var=names.shorten(
+                    "R", row.var, words, row.plate, kind=Kind.WEIGHT, symmetric=True, tags=merger.tags
+                ),
             )
         if not row.error.coefficients:
             return row

@@ -6,8 +6,8 @@ import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
+from gaussdsl.symbolic.gaussian.merging import Conditional
 from gaussdsl.symbolic.linear import Linear, Unknown, name_of, split
-from gaussdsl.symbolic.merging import Conditional
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Term, Transposed
 

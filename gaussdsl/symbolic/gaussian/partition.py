@@ -12,8 +12,8 @@ from gaussdsl.language import Draw, Expr
 from gaussdsl.language import expressions as ex
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.names import Kind
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ZERO, NoFormula, Term, Transposed, grouped
-from gaussdsl.symbolic.translation import Translator
 
 Grid = list[list[Term]]
 Part = tuple[Term, Term, Term, dict[str, Term]]  # the target, its mean and variance, and their named forms
@@ -21,7 +21,7 @@ Part = tuple[Term, Term, Term, dict[str, Term]]  # the target, its mean and vari
 
 def partition(draw: Draw, known: frozenset[str], model: Translator) -> Iterator[Part]:
     targets = [model.term(target) for target in draw.targets]
-    order = sorted(reversed(range(len(targets))), key=lambda k: draw.targets[k].name not in known)
+    order = sorted(range(len(targets)), key=lambda k: (draw.targets[k].name not in known, -k))
     mean, var = draw.params["mean"], draw.params["var"]
     if isinstance(mean, ex.Vector):
         means = [model.broadcast(item, target) for item, target in zip(mean.items, draw.targets, strict=True)]
@@ -35,7 +35,7 @@ def partition(draw: Draw, known: frozenset[str], model: Translator) -> Iterator[
     parts = list(splitter.by_precision(grid, order) if inverse else splitter.by_covariance(grid, order))
     if len(targets) == 2:
         target, mean, var, _ = parts[1]
-        parts[1] = target, mean, var, splitter.both_forms(grid, inverse, *order, (mean, var))
+        parts[1] = target, mean, var, splitter.both_forms(grid, inverse, order[0], order[1], (mean, var))
     return iter(parts)
 
 

@@ -9,14 +9,14 @@ from gaussdsl.compiler import Gaussian
 from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Line, Section, say
-from gaussdsl.symbolic.elimination import Elimination
-from gaussdsl.symbolic.evidence import Evidence
-from gaussdsl.symbolic.moments import Moments
+from gaussdsl.symbolic.gaussian.elimination import Elimination
+from gaussdsl.symbolic.gaussian.evidence import Evidence
+from gaussdsl.symbolic.gaussian.moments import Moments
+from gaussdsl.symbolic.gaussian.rows import System, read_whole
+from gaussdsl.symbolic.gaussian.working import limits_in_words, stage_steps
 from gaussdsl.symbolic.names import Kind
-from gaussdsl.symbolic.rows import System, read_whole
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import NoFormula, Plate, Term
-from gaussdsl.symbolic.translation import Translator
-from gaussdsl.symbolic.working import limits_in_words, stage_steps
 
 
 @dataclass

@@ -6,7 +6,7 @@ import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
-from gaussdsl.symbolic.evidence import Constant, Evidence
+from gaussdsl.symbolic.gaussian.evidence import Constant, Evidence
 from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Term, Transposed, grouped
@@ -53,7 +53,7 @@ class Merger:
         return self.weight("lambda" if tm.narrowed(value).is_commutative else "Lambda", value, words, True)
 
     def update(self, prior: Conditional, row: Row) -> Conditional:
-        """One row, `a u = target + noise`, on a proper prior. Left over is `a (prior mean) = target + more noise`."""
+        """One row, `a u = target + noise`. What is left over has the prior mean for u, and more noise."""
         a, target = row.about(self.u)
         found, spread = (self._blend if is_scalar(prior, row) else self._gain)(prior, row, a, target)
         self.leftovers.append(replace(row, error=target - prior.linear.times(a), forms={}, **spread))
@@ -109,7 +109,7 @@ class Merger:
             return prior, {}
         spread = self.weight(
             "S",
-            tm.Ordered(row.var, a * v * Transposed(a)),
+            tm.Ordered(row.var, tm.narrowed(a * v * Transposed(a))),
             "the variance of the observation beforehand",
             True,
         )
@@ -172,7 +172,7 @@ class Merger:
         named = self._precision(precision, bool(pull.coefficients))
         mean = named**-1 * grouped(written)
         if pull.coefficients:
-            how = {"plate": self.plate, "tags": self.tags}
+            how: dict[str, Term] = {"plate": self.plate, "tags": self.tags}
             offset = say("the conditional mean of {}, where the others are 0", self.u)
             slopes = {
                 e: self.names.define(
@@ -201,7 +201,7 @@ class Merger:
 
 
 def is_scalar(prior: Conditional, row: Row) -> bool:
-    """Whether the weights are scalars, as they are also for a vector whose covariances are multiples of the identity."""
+    """Whether the weights are scalars, as they are too for a vector with isotropic covariances."""
     spread = row.var if row.weight is None else row.weight
     return all(
         term.is_commutative for term in (prior.var, spread, row.error.coefficients[prior.unknown.symbol])

@@ -9,17 +9,18 @@ from gaussdsl.compiler import Child, Conjugate
 from gaussdsl.families import Distribution
 from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.conjugate.kernels import conjugate_steps
 from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, Solution, say
-from gaussdsl.symbolic.evidence import square
-from gaussdsl.symbolic.gaussian import Solved, log_base
-from gaussdsl.symbolic.kernels import conjugate_steps
+from gaussdsl.symbolic.gaussian.evidence import square
+from gaussdsl.symbolic.gaussian.normals import NEW
+from gaussdsl.symbolic.gaussian.pooling import count, named_total
+from gaussdsl.symbolic.gaussian.solved import Solved, log_base
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.names import Kind
-from gaussdsl.symbolic.normals import NEW
 from gaussdsl.symbolic.ops import Symbols, density, describe, moments_shown, over_categories
-from gaussdsl.symbolic.pooling import count, named_total
+from gaussdsl.symbolic.reading.missing import presence
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
-from gaussdsl.symbolic.translation import Translator
 
 
 class Update:
@@ -77,7 +78,7 @@ class Update:
     def _absorb(self, child: Child) -> None:
         parent, c, other = self._arguments(child)
         target, plate = child.draw.targets[0], self.model.plate(child.draw)
-        y, present = self.model.term(target), self.model.present(target.name, plate)
+        y, present = self.model.term(target), presence(self.model, target.name, plate)
         y = y if y.is_commutative else tm.entry(y, *tm.indices(self.categories))
         self.base += tm.total(_kept(child.pair.log_base(self.ops, y, c, **other), present), plate)
         grouping = Grouping(plate, parent, self.plate)
@@ -188,7 +189,7 @@ class Update:
         return found
 
     def _evidence(self) -> Term:
-        """Worked on bare symbols, so that each logarithm can be collected and written in the posterior's names."""
+        """Worked on bare symbols, so that it can be collected and put in the posterior's names."""
         values = [*self.prior.values(), *self.totals]
         generic = [sp.Dummy() if v.is_commutative and v != 0 and not self.categories else v for v in values]
         prior = dict(zip(self.prior, generic, strict=False))
@@ -230,7 +231,7 @@ class Update:
         (above, below), (new_above, new_below) = ends
         if below.is_nonpositive or new_below == below:
             return []
-        how = {"plate": self.plate, "tags": ["", "0"], "kind": Kind.WEIGHT}
+        how: dict[str, Term] = {"plate": self.plate, "tags": ["", "0"], "kind": Kind.WEIGHT}
         weight = self.names.define("B", below / new_below, "the weight of the prior", **how)
         ratio, words = tm.cleared((new_above - above) / (new_below - below)), "the data's own estimate"
         estimate = self.names.define(
@@ -306,7 +307,7 @@ def log_density(draw: Draw, model: Translator) -> Term:
     else:
         y = tm.entry(y, *tm.indices(categories)) if family.rank == 1 else y
         value = density(family, Symbols(model.names, categories, plate, tm.shape(y)[0]), y, params)
-    present = model.present(draw.targets[0].name, plate)
+    present = presence(model, draw.targets[0].name, plate)
     return tm.total(_kept(value, present), plate)
 
 

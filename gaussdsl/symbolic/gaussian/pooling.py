@@ -122,7 +122,7 @@ def _slope(
     names: Names,
     own: bool,
 ) -> Term:
-    """The least-squares coefficient of x in the term. For the data itself, that is the unknown's `own` estimate."""
+    """The least-squares coefficient of x in the term. In the data, it is the unknown's `own` estimate."""
     if term == 0:
         return ZERO
     outside, y, right = tm.separate(term, over)

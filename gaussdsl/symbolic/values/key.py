@@ -7,10 +7,10 @@ from fractions import Fraction
 import numpy as np
 import sympy as sp
 
-from gaussdsl.symbolic import numbers
 from gaussdsl.symbolic.document import Law, Maths, Of
-from gaussdsl.symbolic.evaluation import Evaluator
 from gaussdsl.symbolic.terms import Plate, Term
+from gaussdsl.symbolic.values import numbers
+from gaussdsl.symbolic.values.evaluation import Evaluator
 
 DIGITS = 14  # of a readable fraction
 WIDTH = 80  # characters of one value

@@ -11,12 +11,13 @@ from gaussdsl.compiler.signature import is_log_normal
 from gaussdsl.language import Draw, Observe, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.bundles import Bundle, coefficients
-from gaussdsl.symbolic.evidence import Evidence
+from gaussdsl.symbolic.gaussian.bundles import Bundle, coefficients
+from gaussdsl.symbolic.gaussian.evidence import Evidence
+from gaussdsl.symbolic.gaussian.partition import partition
 from gaussdsl.symbolic.linear import Linear, Row, Unknown, name_of, picker, split, stacked
-from gaussdsl.symbolic.partition import partition
+from gaussdsl.symbolic.reading.missing import observed_parts, presence
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
-from gaussdsl.symbolic.translation import Translator
 
 
 class System:
@@ -27,7 +28,7 @@ class System:
     ) -> None:
         self.block, self.model, self.graph, self.names = block, model, model.graph, model.names
         self.parts = {
-            name: seen for name in block.members if (seen := model.observed_parts(name)) is not None
+            name: seen for name in block.members if (seen := observed_parts(model, name)) is not None
         }
         self.known = known - self.parts.keys()
         self.unknowns = {n: self._unknown(n, n in whole) for n in block.members if n not in self.known}
@@ -60,21 +61,30 @@ class System:
     def rows(self) -> list[Row]:
         for name in self.block.members:
             first, *others = self.graph.variables[name].statements
-            if others or len(first.indices) < len(first.targets[0].subscripts):
+            in_pieces = others or len(first.indices) < len(first.targets[0].subscripts)
+            if in_pieces and not (name in self.known and self._disjoint(name)):
                 raise NoFormula(f"{name} is defined in pieces, so that no one formula fits all its elements")
         rows = [self._in_matrices(row) for s in self.statements for row in self.of(s)]
         return [*rows, *self.constraints(), *map(self._parts_seen, self.parts)]
 
+    def _disjoint(self, name: str) -> bool:
+        """Whether the pieces are single elements, and at most one statement that starts after them all."""
+        statements = self.graph.variables[name].statements
+        places = [self.model.term(s.targets[0].subscripts[0]) for s in statements if not s.indices]
+        plates = [self.model.plate(s) for s in statements if s.indices]
+        after = all((plate[0].low - place).is_positive for plate in plates for place in places)
+        return self.graph.variables[name].axes == 1 and len(plates) <= 1 and after
+
     def bundled(self) -> tuple[dict[str, Unknown], list[Row]]:
-        """The unknowns and rows, with a large joint prior, or a set of regression coefficients, as one vector."""
+        """The unknowns and rows, with each large joint prior or set of coefficients as one vector."""
         for draw in self.statements:
-            members = [self.unknowns.get(target.name) for target in draw.targets]
-            scalars = all(member and member.symbol.is_commutative for member in members)
+            members = [self.unknowns[target.name] for target in draw.targets if target.name in self.unknowns]
+            scalars = [member.symbol.is_commutative for member in members] == [True] * len(draw.targets)
             if scalars and (
                 members[2:]
                 or (members[1:] and self._scale(draw) is not None and not self._scale(draw).is_commutative)
             ):
-                self._joint[draw] = Bundle(list(filter(None, members)), self.names)
+                self._joint[draw] = Bundle(members, self.names)
         self.bundles = list(self._joint.values())
         rows = self.rows()
         plain = not any(row.exact or "" in map(name_of, row.error.coefficients) for row in rows)
@@ -100,7 +110,7 @@ class System:
         mean = model.term(draw.params["mean"])
         mean = self.linear(mean * tm.Ones(size) if mean.is_commutative else mean)
         var = _at_unit(model.parameter(draw, "var"), scale)
-        return Row(own - mean, model.plate(draw), var, None, size, unknown and unknown.name, scale)
+        return Row(own - mean, model.plate(draw), var, None, size, unknown.name if unknown else None, scale)
 
     def _scale(self, statement: Statement) -> Term:
         scales = self.block.scales
@@ -124,7 +134,7 @@ class System:
         if isinstance(statement, Draw) and not statement.params:
             return
         for name, row in self._unmasked(statement, plate):
-            present = model.present(name, plate) if masked and not row.owner else ONE
+            present = presence(model, name, plate) if masked and not row.owner else ONE
             yield row if present == 1 else self.evidence.weighted(row, present)
 
     def _unmasked(self, statement: Statement, plate: Plate) -> Iterator[tuple[str, Row]]:
@@ -138,7 +148,7 @@ class System:
         for target, mean, var, forms in self._conditionals(statement):
             name = tm.base(target).name
             if is_log_normal(self.graph, name):
-                present = self.model.present(name, plate) if name in self.known else ONE
+                present = presence(self.model, name, plate) if name in self.known else ONE
                 target = sp.log(target) if present == 1 else tm.Masked(sp.log(target), present)
                 self.jacobian -= tm.total(target, plate) if name in self.known else 0
             error, owner = self.linear(target) - self.linear(mean), name if name in self.unknowns else None
@@ -216,7 +226,7 @@ def _at_unit(var: Term, scale: Term) -> Term:
 
 
 def read_whole(block: Gaussian, known: frozenset[str], model: Translator) -> frozenset[str]:
-    """The plated unknowns that the rows need as one vector: those in a sum, a product, or a constraint on several."""
+    """The plated unknowns that a row needs as one vector: in a sum, a product, or a tie among several."""
     graph = model.graph
     plated = {name for name in block.members if name not in known and graph.variables[name].axes}
     statements = [

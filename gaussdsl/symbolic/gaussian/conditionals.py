@@ -7,11 +7,11 @@ import sympy as sp
 from gaussdsl.compiler import Gaussian
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, say
+from gaussdsl.symbolic.gaussian.rows import System
 from gaussdsl.symbolic.linear import Grouping, Row, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
-from gaussdsl.symbolic.rows import System
+from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Term, Transposed, grouped
-from gaussdsl.symbolic.translation import Translator
 
 REST = sp.Symbol("the rest")
 
@@ -46,10 +46,8 @@ def full_conditionals(
     rows = system.rows()
     if system.logged or any(row.exact or not all(map(name_of, row.error.coefficients)) for row in rows):
         raise NoFormula("the precision is not finite")
-    answers, lines = (
-        [],
-        [say("The posterior is jointly normal. These are the entries of its precision matrix.")],
-    )
+    answers = []
+    lines: list[Line] = [say("The posterior is jointly normal. These are the entries of its precision.")]
     for unknown in system.unknowns.values():
         u, plate, precision, pull = unknown.symbol, unknown.plate, ZERO, ZERO
         for a, target, row, grouping in (_about(r, unknown) for r in rows if r.error.elements(unknown.name)):

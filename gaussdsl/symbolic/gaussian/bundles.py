@@ -74,7 +74,7 @@ class Bundle:
         whole = (
             _is_diagonal(slopes[u]) and set(slopes[u].args[1:]) == {ZERO, ONE} and size == self.unknown.size
         )
-        how = {"plate": self.unknown.plate, "tags": ["0"]}
+        how: dict[str, Term] = {"plate": self.unknown.plate, "tags": ["0"]}
         mean = self.names.define(
             "m", tm.block([-error.constant] for error in errors), "the prior means", **how
         )

@@ -1,8 +1,9 @@
-"""Formulas worked out on data. Each value has an axis for each open index, and then a row and a column axis."""
+"""Formulas worked out on data. A value has an axis for each open index, then rows and columns."""
 
 import math
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
@@ -12,11 +13,11 @@ import numpy as np
 import sympy as sp
 
 from gaussdsl.families.ops import NUMPY, special
-from gaussdsl.symbolic import numbers
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.names import Definition, Names
-from gaussdsl.symbolic.numbers import NoValue
 from gaussdsl.symbolic.terms import Plate, Range, Term
+from gaussdsl.symbolic.values import numbers
+from gaussdsl.symbolic.values.numbers import NoValue
 
 EXACT = 20_000  # data values that are worked in fractions
 CELLS = 30_000_000  # of one array of floats; a fraction counts as 100
@@ -61,13 +62,12 @@ class Evaluator:
 
     def __call__(self, term: Term, plate: Plate = ()) -> np.ndarray:
         """An axis for each index of the plate, and then the value's own two."""
-        for definition in sorted(
-            map(self.names.definitions.get, self.names.reach(term) & self.names.definitions.keys()),
-            key=lambda d: d.age,
-        ):  # type: ignore[union-attr]
-            self._table(
-                tm.base(definition.symbol).name, quietly=True
-            )  # oldest first, so that nothing recurses deeply
+        reached = self.names.reach(term)
+        for name in filter(
+            reached.__contains__, self.names.definitions
+        ):  # oldest first, so that none goes deep
+            with suppress(NoValue):
+                self._table(name)
         if (definition := self.names.definition(term)) and definition.symbol == term and definition.average:
             return self._table(tm.base(term).name).values.reshape(
                 *(len(self.positions(r)) for r in plate), *self._shape(term)
@@ -269,15 +269,15 @@ class Evaluator:
             np.where(value == value, value, self._lifted(0)) if definition and definition.average else value
         )
 
-    def _table(self, name: str, quietly: bool = False) -> Cells:
+    def _table(self, name: str) -> Cells:
         if name not in self._cells:
             try:
                 self._cells[name] = self._tabled(name)
             except NoValue as reason:
                 self._cells[name] = reason
-        if isinstance(found := self._cells[name], NoValue) and not quietly:
+        if isinstance(found := self._cells[name], NoValue):
             raise found
-        return found  # type: ignore[return-value]
+        return found
 
     def _tabled(self, name: str) -> Cells:
         definition = self.names.definitions.get(name)

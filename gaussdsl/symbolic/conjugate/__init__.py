@@ -1,0 +1,1 @@
+"""Conjugate pairs, from the families' own records."""

@@ -1,0 +1,1 @@
+"""Linear Gaussian graphs: elimination over plates, and the recursions of chains."""

@@ -1,0 +1,156 @@
+"""A model's names, axes and plates as terms, with a name for each size that the text leaves open."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import sympy as sp
+
+from gaussdsl.compiler import Plan
+from gaussdsl.language import Draw, Expr, Index, Loop, Ref, Statement
+from gaussdsl.language import expressions as ex
+from gaussdsl.language.settings import named_sizes
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.names import Kind, Names
+from gaussdsl.symbolic.reading.ranks import Ranks
+from gaussdsl.symbolic.reading.sizes import Axis, Extent, Sizes
+from gaussdsl.symbolic.terms import ONE, NoFormula, Plate, Range, Term
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What data and settings add to the text."""
+
+    ranks: Mapping[str, int] = field(default_factory=dict)
+    labels: Mapping[tuple[str, int], list[str]] = field(default_factory=dict)  # of each labelled axis
+    gaps: frozenset[str] = frozenset()  # the observed variables that have missing values
+    parts: Mapping[str, list[int]] = field(default_factory=dict)  # what is observed of a single vector
+    torn: frozenset[str] = frozenset()  # the plates of vectors in which some vector is partly observed
+    zeros: frozenset[str] = frozenset()  # the inputs that are 0 throughout
+    settings: frozenset[str] = frozenset()
+    columns: frozenset[str] = frozenset()  # the names that have data
+
+
+class Extents:
+    """A range may be any expression, so a subclass supplies `term`."""
+
+    def __init__(self, plan: Plan, facts: Facts) -> None:
+        self.plan, self.graph, self.facts = plan, plan.graph, facts
+        graph = self.graph
+        self.ranks = Ranks(graph, facts.ranks)
+        self.sizes = Sizes(graph, self.ranks)
+        order = [s for group in graph.groups for name in group for s in graph.variables[name].statements]
+        nodes = ex.walk(
+            *(e for s in order if isinstance(s, Draw) for e in (*s.operands, *s.targets, *s.loops))
+        )
+        rest = ex.walk(*(e for s in graph.statements for e in (*s.operands, *s.targets, *s.loops)))
+        self.names = Names(
+            (node.name for node in (*nodes, *rest) if isinstance(node, Ref | Index)), self.ranks.of
+        )
+        for draw in (s for s in order if isinstance(s, Draw) and "var" in s.params):
+            self.names.kind |= {ref.name: Kind.WEIGHT for ref in ex.references(draw.params["var"])}
+        self.lengths: dict[Term, Extent] = {}  # the sizes that we have had to name
+        self.matrices: set[str] = set()  # the names that the formulas hold as vectors or matrices
+        self._ends: dict[Extent, tuple[Term, Term]] = {}
+
+    def term(self, node: Expr) -> Term:
+        raise NotImplementedError
+
+    def ends(self, axis: Axis) -> tuple[Term, Term]:
+        """The first and last position along an axis."""
+        extent = self.sizes.extent(axis)
+        if extent not in self._ends:
+            loops = extent.defining or extent.reading
+            own = any(isinstance(n, ex.Call) and n.function == "len" for n in ex.walk(*loops))
+            if len({(loop.low, loop.high) for loop in loops}) == 1 and (extent.defining or not own):
+                self._ends[extent] = self.term(loops[0].low), self.term(loops[0].high)
+            elif open_ended := [loop for loop in extent.pieces if self._is_last(loop)]:
+                self._ends[extent] = ONE, self.term(open_ended[-1].high)
+            elif extent.lengths:
+                first = extent.lengths[0]
+                self._ends[extent] = ONE, sp.Integer(first) if isinstance(first, int) else self.term(first)
+            else:
+                self._ends[extent] = ONE, self._size(extent)
+            self.names.kind |= {s.name: Kind.COUNT for s in self._ends[extent][1].free_symbols}
+        return self._ends[extent]
+
+    def _is_last(self, loop: Loop) -> bool:
+        """Whether no other piece of its variable can reach further."""
+        statement = next(s for s in self.graph.statements if any(each is loop for each in s.loops))
+        pieces = self.graph.variables[statement.targets[0].name].statements
+        ends = [
+            s.loop(s.indices[-1])
+            for s in pieces
+            if s is not statement and len(s.indices) == len(statement.indices)
+        ]
+        highs = [ex.literal(each.high) if each else None for each in (*ends, loop)]
+        return None not in highs[:-1] and (highs[-1] is None or highs[-1] == max(filter(None, highs)))
+
+    def _size(self, extent: Extent) -> Term:
+        """`n`, or `n_i` and `n_j` when there are several. The length of a vector is `d`."""
+        unsized = [
+            e
+            for e in self.sizes.extents
+            if e.indices and not (e.defining or e.reading or e.lengths or any(map(self._is_last, e.pieces)))
+        ]
+        given = named_sizes(self.graph)
+        if extent.indices:
+            alone = len(unsized) <= 1 and ("n" not in self.names.rank or "n" in given)
+            wanted = "n" if alone and f"n_{extent.indices[0]}" not in given else f"n_{extent.indices[0]}"
+            if wanted in given:
+                return sp.Integer(given[wanted])
+            name = self.names.fresh("n", tags=[wanted[2:]], kind=Kind.COUNT)
+            if not alone:  # n with the subscript j is the size of group j
+                self.names.restyle(
+                    name, {"i": "n", "v": "G"}.get(extent.indices[0], extent.indices[0].upper())
+                )
+        else:
+            owners = [name for name, _ in extent.axes if name in self.graph.random]
+            kinds = {draw.distribution.name for name in owners for draw in self.graph.variables[name].draws}
+            name = self.names.fresh("K" if "Dirichlet" in kinds else "d", tags=["", *owners], kind=Kind.COUNT)
+        self.lengths[sp.Symbol(name)] = extent
+        self.names.sizes.append(name)
+        return sp.Symbol(name)
+
+    def size(self, axis: Axis) -> Term:
+        low, high = self.ends(axis)
+        return high - low + 1
+
+    def range(self, loop: Loop) -> Range:
+        found = Range(sp.Symbol(loop.index), self.term(loop.low), self.term(loop.high))
+        self.names.kind |= {s.name: Kind.COUNT for s in found.high.free_symbols}
+        return found
+
+    def plate(self, statement: Statement) -> Plate:
+        """A recursion starts after its explicit elements, or else where its lags first reach the data."""
+        ranges = []
+        for index in statement.indices:
+            if loop := statement.loop(index):
+                ranges.append(self.range(loop))
+                continue
+            low, high = self.ends((statement, index))
+            name = statement.targets[0].name if statement.targets else ""
+            if name in self.graph.recursive:
+                k = statement.targets[0].subscripts.index(Index(statement.span, index))
+                starts = [
+                    ex.literal(s.targets[0].subscripts[k]) for s in self.graph.variables[name].statements
+                ]
+                shifts = [ex.shift(s) for ref in statement.references for s in ref.subscripts]
+                lag = max((-shift[1] for shift in shifts if shift and shift[0] == index), default=0)
+                written = [int(start) for start in starts if start is not None]
+                low = sp.Integer(max(written) + 1) if written else low + lag
+            ranges.append(Range(sp.Symbol(index), low, high))
+        return tuple(ranges)
+
+    def shape(self, axes: tuple[Axis, ...]) -> tm.Shape:
+        if len(axes) > 2:
+            raise NoFormula("an array has more than two axes")
+        return self.size(axes[0]), self.size(axes[1]) if axes[1:] else ONE
+
+    def symbol(self, name: str, depth: int = 0) -> Term:
+        """The name, as what it is under `depth` subscripts."""
+        axes = tuple((name, k) for k in range(depth, self.ranks.of.get(name, 0)))
+        if not axes:
+            return sp.Symbol(name)
+        if depth + len(axes) <= 2:
+            self.matrices.add(name)
+        return tm.Array(name, self.shape(axes), len(axes) == 2 and name in self.ranks.symmetric)

@@ -1,0 +1,6 @@
+"""The terms that derivations are made of, and what can be done to them."""
+
+from gaussdsl.symbolic.terms.matrices import *  # noqa: F403
+from gaussdsl.symbolic.terms.nodes import *  # noqa: F403
+from gaussdsl.symbolic.terms.sums import *  # noqa: F403
+from gaussdsl.symbolic.terms.tidying import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""Formulas as something to compute with: ordinary sympy, exact fractions, and the answer key."""
