@@ -10,7 +10,7 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import GaussError
 from gaussdsl.families import Law
-from gaussdsl.numeric.blocks.solved import Segment
+from gaussdsl.numeric.blocks.solved import Segment, picked
 from gaussdsl.numeric.layout.axes import Axis
 
 METHODS = ("exact", "quadrature", "draws")
@@ -208,7 +208,22 @@ class Selection:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._law, name)
-        return (lambda x: found(x)[..., self._chosen]) if callable(found) else np.ravel(found)[self._chosen]
+        return (
+            (lambda x: found(x).reshape(*np.shape(x)[:-1], -1)[..., self._chosen])
+            if callable(found)
+            else np.ravel(found)[self._chosen]
+        )
+
+
+def among(segment: Segment, wanted: Ints) -> Segment:
+    """Those of a segment's elements that are wanted."""
+    law = segment.law
+    elements = np.arange(math.prod(law.shape)) if segment.elements is None else segment.elements.ravel()
+    chosen = np.isin(elements, wanted)
+    if chosen.all():
+        return Segment(segment.name, elements.reshape(law.shape or 1), law)
+    closed = type(law) is Law and not law.family.rank
+    return Segment(segment.name, elements[chosen], picked(law, chosen) if closed else Selection(law, chosen))
 
 
 def standard_error(law: Any) -> Floats:

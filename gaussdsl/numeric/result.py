@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed
+from gaussdsl.language import Ref
 from gaussdsl.numeric.blocks.solved import Segment
 from gaussdsl.numeric.categories import Relabelled, label_values
+from gaussdsl.numeric.evaluation.scope import Scope
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.layout.columns import is_categorical
-from gaussdsl.numeric.marginal import Marginal
+from gaussdsl.numeric.marginal import Marginal, among
 from gaussdsl.numeric.parts import SolvedPart
 from gaussdsl.numeric.plates import PlatedPart
 from gaussdsl.numeric.problem import Problem
@@ -67,12 +69,33 @@ class Result:
         """What is reported: what `infer` lists, or else every unknown that is not just a step on the way."""
         problem, graph = self.problem, self.problem.graph
         gaps = [name for name in problem.gaps if problem.dataset.forecast or not graph.inferred]
-        names = [*graph.inferred] or [
+        names = [self._picks.get(name, (name,))[0] for name in graph.inferred] or [
             name for name in graph.variables if self._is_reported(name) or name in gaps
         ]
         names = [*gaps, *names] if problem.dataset.forecast else names
         hidden = {*problem.observed, *graph.fits} - problem.gaps.keys()
         return tuple(name for name in dict.fromkeys(names) if name not in hidden)
+
+    @cached_property
+    def _picks(self) -> dict[str, tuple[str, Ints]]:
+        """For each `infer x[5]`, the variable and the flat offsets that it picks."""
+        problem, found = self.problem, {}
+        for name in problem.graph.variables.keys() & set(problem.graph.inferred):
+            ref = problem.graph.variables[name].statements[0].operands[:1]
+            if (
+                ref
+                and isinstance(ref[0], Ref)
+                and ref[0].span.text == name
+                and not problem.graph.depends(*ref[0].subscripts)
+            ):
+                if ref[0].name in problem.graph.variables and ref[0].name not in problem.observed:
+                    shape = problem.layout.shape(ref[0].name)
+                    cells = np.arange(math.prod(shape)).reshape(1, *shape)
+                    found[name] = (
+                        ref[0].name,
+                        Scope().take(cells, problem.evaluator.places(ref[0], Scope())).ravel(),
+                    )
+        return found
 
     def _is_reported(self, name: str) -> bool:
         """A large array that hyperparameters give to another statement, such as a kernel matrix, is
@@ -102,6 +125,10 @@ class Result:
                 places, data = summary.places(len(data)), None
                 axes = (Axis(range(1, max(summary.rows, places[-1] + 1) + 1)),)
                 segments = [replace(segment, elements=places[segment.elements]) for segment in segments]
+            if name not in problem.graph.inferred and (
+                picks := [at for n, at in self._picks.values() if n == name]
+            ):
+                segments = [among(segment, np.concatenate(picks)) for segment in segments]
             if categories is not None and categories.labels is not None:
                 segments = [
                     replace(segment, law=Relabelled(segment.law, categories.labels)) for segment in segments

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
 from gaussdsl.numeric.blocks.tallies import accumulate, combined
 from gaussdsl.numeric.engine import filtered
 from gaussdsl.numeric.layout.axes import Axis, Piece
-from gaussdsl.numeric.marginal import Marginal, Selection
+from gaussdsl.numeric.marginal import Marginal, among
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.progress import progress
 from gaussdsl.numeric.result import Result
@@ -207,14 +207,6 @@ def _one_by_one(result: Result, watched: Watched, rows: int) -> Iterator[Segment
                 continue
             for name, (step, offsets) in watched.items():
                 for segment in marginals[name].segments:
-                    elements = (
-                        np.arange(math.prod(marginals[name].shape))
-                        if segment.elements is None
-                        else segment.elements
-                    )
-                    listed = np.isin(elements.ravel(), offsets[step == k])
-                    elements = _flat(result.problem, name, np.array(k), elements)
-                    if listed.all():
-                        yield Segment(name, elements.reshape(segment.law.shape or 1), segment.law)
-                    else:
-                        yield Segment(name, elements.ravel()[listed], Selection(segment.law, listed))
+                    listed = among(segment, offsets[step == k])
+                    assert listed.elements is not None
+                    yield replace(listed, elements=_flat(result.problem, name, np.array(k), listed.elements))

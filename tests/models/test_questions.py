@@ -345,3 +345,43 @@ def test_a_forecast_continues_the_index_of_a_dict():
     rows = gaussdsl.Data({"year": [2001, 2002], "y": [1, 3]}, index="year")
     post = gaussdsl.model("x[1] ~ N(0, 1); x[t] ~ N(x[t-1], 1); y[t] ~ N(x[t], 1)").run(rows)
     assert post.predict(2)["y"].index() == ["2003", "2004"]
+
+
+@pytest.mark.parametrize(
+    ("text", "evidence"),
+    [
+        ("p ~ Beta(1, 1); k ~ Binomial(1e15, p); observe k = 3e14", -np.log1p(1e15)),
+        (
+            "r ~ Gamma(1, 1e-12); k ~ Poisson(r); observe k = 1e12",
+            np.log(1e-12) - (1e12 + 1) * np.log1p(1e-12),
+        ),
+    ],
+)
+def test_the_evidence_of_huge_counts_keeps_its_digits(text, evidence):
+    assert gaussdsl.model(text).run().log_evidence == approx(evidence, rel=1e-10)
+
+
+def test_a_variance_keeps_its_digits_far_from_zero():
+    post = gaussdsl.model("s2 ~ InvGamma(0, 0); m ~ Flat(); y[i] ~ N(m, s2)").run(
+        y=1e12 + np.array([1, 2, 4, 5])
+    )
+    assert post["s2"].mean == approx(10, rel=1e-12)
+
+
+@pytest.mark.parametrize(("sd", "turns"), [(1, 20), (10, 1)])
+def test_every_mode_of_a_periodic_likelihood_is_found(sd, turns):
+    post = gaussdsl.model(f"w ~ N(0, sd={sd}); y ~ N(cos({turns}*w), 0.01)").run(y=0.5)
+    evidence = stats.norm.pdf(0.5, np.cos(np.linspace(0, np.pi, 4001)[1:]), 0.1).mean()
+    assert (post["w"].mean / sd, post["w"].sd / sd, post.log_evidence) == approx(
+        (0, 1, np.log(evidence)), abs=1e-3
+    )
+
+
+def test_an_inferred_element_is_reported_under_its_variable():
+    post = gaussdsl.model("x[t] ~ N(t, 1) for t in 1..9; infer x[5], x[7]").run()
+    assert (list(post), post["x"].index(), post["x"].mean[4], post.cov().shape) == (
+        ["x"],
+        ["5", "7"],
+        5,
+        (2, 2),
+    )

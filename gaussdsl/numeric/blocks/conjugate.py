@@ -16,7 +16,7 @@ from gaussdsl.compiler import Child, Conjugate
 from gaussdsl.families import NUMPY, Distribution, Law
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.blocks.cases import Cases, chosen
-from gaussdsl.numeric.blocks.direct import require_proper
+from gaussdsl.numeric.blocks.direct import Direct, require_proper
 from gaussdsl.numeric.blocks.gaussian import GaussianBlock, Normal
 from gaussdsl.numeric.blocks.scatter import scatter
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, draw_from, in_worlds, law_of, picked
@@ -91,6 +91,36 @@ class ConjugateBlock:
                     self._fixed[piece] = found
             yield found
 
+    def _squares(self, normal: Normal, evaluator: Evaluator, prior: Params) -> tuple[Floats, Floats]:
+        """The degrees of freedom and the sum of squares, or for vectors their count and scatter matrix."""
+        assert self.scaled
+        if self.own:
+            return scatter(self.scaled, normal, evaluator, self.name)
+        rounding, squares = normal.rounding(), normal.squares
+        if (rounding > 1e-20 * squares).any() and not (normal.system.block.constraints or evaluator.tolerant):
+            squares = self.scaled.centred_squares(normal)
+        # Under an improper prior, a perfect fit must not pass for a very good one.
+        return normal.dof, np.where((squares > rounding) | self.conjugacy.prior.proper(**prior), squares, 0)
+
+    def _steady_evidence(
+        self, evaluator: Evaluator, prior: Params, law: Law, tallies: Sequence[Tally]
+    ) -> Floats:
+        """p(y) = p(y | theta) p(theta) / p(theta | y) at the posterior mean, where huge counts do not
+        cancel.
+        """
+        theta, at_mean = (
+            law.mean,
+            evaluator.given({self.name: law.mean.reshape(-1, *self.shape)}, varied=True),
+        )
+        ratio = self.conjugacy.prior.log_density(NUMPY, theta, **prior) - law.family.log_density(
+            NUMPY, theta, **law.params
+        )
+        observed = [counted.cases.piece for counted in tallies if counted.statistics]
+        return (
+            ratio.sum(axis=1)
+            + Direct([Cases(piece, at_mean) for piece in observed], self.problem.graph.random).log_evidence
+        )
+
     def solve(self, evaluator: Evaluator) -> Updated:
         conjugacy, at_unit = self.conjugacy, self.at_unit(evaluator)
         prior, log_base = self.prior(evaluator)
@@ -98,22 +128,19 @@ class ConjugateBlock:
         totals = [sums for _, sums in tallies]
         log_base = log_base + sum(counted.log_base for counted, _ in tallies)
         normal = self.scaled.solve(at_unit) if self.scaled else None
-        if self.scaled and normal:
+        if normal:
             assert conjugacy.from_squares
-            squares = (
-                scatter(self.scaled, normal, evaluator, self.name)
-                if self.own
-                else (normal.dof, normal.squares)
-            )
-            if not self.own and not np.all(conjugacy.prior.proper(**prior)):
-                squares = normal.dof, np.where(normal.squares > normal.rounding(), normal.squares, 0)
-            totals.append(conjugacy.from_squares(NUMPY, *squares))
+            totals.append(conjugacy.from_squares(NUMPY, *self._squares(normal, evaluator, prior)))
             log_base = log_base + normal.log_base
         summed = combined(conjugacy, totals, self.own)
         with np.errstate(all="ignore"):
             family, params = conjugacy.update(NUMPY, prior, summed)
             law = law_of(family, params, self.count)
             log_evidence = log_base + conjugacy.log_evidence(NUMPY, prior, summed).sum(axis=1)
+            lost = 1e-16 * np.abs(log_base) > 1e-11 * np.abs(log_evidence)
+            if lost.any() and law.proper.all() and not (normal or self.own or self.problem.summary):
+                steady = self._steady_evidence(evaluator, prior, law, [counted for counted, _ in tallies])
+                log_evidence = np.where(lost & np.isfinite(steady), steady, log_evidence)
         if not law.proper.all() and not evaluator.tolerant:
             layout, worst = self.problem.layout, int(law.proper[0].argmin())
             at = np.unravel_index(worst, self.shape[: len(self.shape) - len(self.own)])

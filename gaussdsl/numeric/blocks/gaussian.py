@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,7 @@ from gaussdsl.numeric.blocks.faults import improper, worded
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
 from gaussdsl.numeric.blocks.system import Equations, System
 from gaussdsl.numeric.blocks.tallies import binned
-from gaussdsl.numeric.engine import Rows, Solution, Solver, Term
+from gaussdsl.numeric.engine import Contradiction, Rows, Solution, Solver, Term
 from gaussdsl.numeric.evaluation.affine import expand
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.problem import Problem
@@ -53,6 +54,15 @@ class GaussianBlock:
         if len(solution.improper):
             raise improper(system, solution.improper)
         return Normal(system, equations, solution, *parts)
+
+    def centred_squares(self, normal: Normal) -> Floats:
+        """The squares again, from the residuals about the posterior mean, for data that is far from 0."""
+        rows = [replace(each, rhs=residuals(each, normal.solution.mean)) for each in normal.equations.rows]
+        rows = [each if each.var.any() else replace(each, rhs=0 * each.rhs) for each in rows]
+        try:
+            return self.solver.solve(rows).squares
+        except Contradiction:  # among exact rows, the residuals are only rounding
+            return normal.squares
 
 
 class Normal:

@@ -41,7 +41,7 @@ def find_modes(density: Density) -> tuple[list[Peak], Space]:
         starts = list(every[np.unique([*order[: CLIMBED // 2], *spread]) if len(every) > CLIMBED else order])
         u = run(locate(every[order[0]], free, space), density)
         starts.append(u)
-    others = run(scatter(u, space), density)
+    others = run(scatter(u, space, every=free.sum() == 1), density)
     peaks = run(together(climb(start, space, ROUGH, iterations=60) for start in starts + others), density)
     peaks = sorted((peak for peak in peaks if peak.height > -np.inf), key=lambda peak: -peak.height)
     if not peaks:

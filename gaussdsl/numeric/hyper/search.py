@@ -175,8 +175,11 @@ def kronecker(count: int, d: int) -> Floats:
     return np.modf(0.5 + np.arange(count)[:, None] * phi ** -np.arange(1.0, d + 1))[0]
 
 
-def scatter(u: Floats, space: Space) -> Search[list[Floats]]:
-    """Starts in other basins: points on each axis, or in a cloud about `u`, that top their neighbours."""
+def scatter(u: Floats, space: Space, every: bool = False) -> Search[list[Floats]]:
+    """Starts in other basins: points on each axis, or in a cloud about `u`, that top their neighbours.
+
+    They are the highest few, unless `every` one is wanted.
+    """
     d = int(space.free.sum())
     if space.cost > SCATTERED or not d:
         return []
@@ -184,7 +187,8 @@ def scatter(u: Floats, space: Space) -> Search[list[Floats]]:
     searches = [_scan(u, k, count, space) for k in axes] + [_cloud(u, min(count * d, 320), space)] * (d > 1)
     found = [summit for summits in (yield from together(searches)) for summit in summits]
     found.sort(key=lambda summit: -summit[0])
-    return [point for _, point in found[: int(np.clip(CALL / space.cost, 2, 8 if d <= 6 else 2))]]
+    most = None if every else int(np.clip(CALL / space.cost, 2, 8 if d <= 6 else 2))
+    return [point for _, point in found[:most]]
 
 
 def _scan(u: Floats, k: int, count: int, space: Space) -> Search[list[tuple[float, Floats]]]:

@@ -166,8 +166,9 @@ class Roles:
                     if name in graph.derived
                     else "rename or delete one of them"
                 )
+                definer = "--set" if statement.span.source.name == "--set" else "the model"
                 raise DataError(
-                    f"{table.source} has a column {name}, which {'--set' if statement.span.source.name == '--set' else 'the model'} also defines",
+                    f"{table.source} has a column {name}, which {definer} also defines",
                     statement.span,
                     fix,
                 )

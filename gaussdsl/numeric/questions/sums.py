@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.errors import UnsolvableError
 from gaussdsl.numeric.questions.space import Addend, NoClosedForm
 
 _T = np.arange(-52, 53) / 16  # the tanh-sinh rule on (0, 1), which does not mind what happens at the ends
@@ -25,6 +26,12 @@ def below(addends: Sequence[Addend], limit: Floats, strict: bool = False) -> Flo
     x, y = addends
     if x.law.discrete or y.law.discrete:
         return _summed(*((x, y) if y.law.discrete else (y, x)), limit, strict)
+    if (_crowded(x) * _crowded(y) > 1e-8).any():
+        cause = (
+            "both sides have much of their probability within rounding of a bound, "
+            "so they cannot be told apart"
+        )
+        raise UnsolvableError(cause, fix="use priors that are less extreme, such as Beta(1/2, 1/2)")
     widths = [np.abs(a.coef) * (a.law.quantile(0.75) - a.law.quantile(0.25)) for a in addends]
     wider = widths[0] >= widths[1]  # the wider addend's tail is the smoother integrand
     if wider.all() or not wider.any():
@@ -34,6 +41,15 @@ def below(addends: Sequence[Addend], limit: Floats, strict: bool = False) -> Flo
 
 def negated(addends: Sequence[Addend]) -> list[Addend]:
     return [Addend(addend.law, -addend.coef) for addend in addends]
+
+
+def _crowded(x: Addend) -> Floats:
+    """The probability of being nearer to a bound than floats can tell."""
+    low, high = x.law.bounds
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(x.law.cdf(low + 1e-300) + x.law.sf(high * (1 - 1e-15 * np.sign(high)))) * (
+            x.law.var != 0
+        )
 
 
 def _one(x: Addend, limit: Floats, strict: bool) -> Floats:
