@@ -233,6 +233,11 @@ class Names:
         )
         return tm.entry(value, *places[len(own) :]) if places[len(own) :] else value
 
+    def recognised(self, term: Term) -> Term:
+        """The term with each sum that has a name written by that name."""
+        sums = term.atoms(tm.Total)
+        return tm.put(term, {each: self._named[each, ()] for each in sums if (each, ()) in self._named})
+
     def needs(self, definition: Definition, forms: bool = False) -> list[Definition]:
         """The definitions that one reads, oldest first."""
         terms = [

@@ -57,7 +57,9 @@ class _Solver:
         for part in self.plan.parts:
             solutions = list(self._part(part))
             terms = [solution.evidence for solution in solutions]
-            evidence = None if any(term is None for term in terms) else sp.Add(*terms)
+            evidence = (
+                None if any(term is None for term in terms) else self.model.names.recognised(sp.Add(*terms))
+            )
             found.evidence = None if evidence is None or found.evidence is None else found.evidence + evidence
             for solution in solutions:
                 found.answers |= {answer.name: answer for answer in solution.answers}

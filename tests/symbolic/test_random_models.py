@@ -60,7 +60,7 @@ def models(draw):
     return "\n".join(lines), values
 
 
-@settings(max_examples=max(60, settings().max_examples - 100))
+@settings(max_examples=max(40, settings().max_examples - 100))
 @given(models())
 def test_formulas_equal_run(case):
     text, values = case

@@ -170,12 +170,17 @@ class Layout:
 
         lone = all(t.is_Number or _is_negative(t) for t in terms)
 
-        def place(part: Term) -> tuple[int, float, int, str]:
+        def place(part: Term) -> tuple[Term, ...]:
             if part.is_Number:
-                return (3 if part < 0 or (simple and part == 1 and not lone) else -1), 0, 0, ""
+                return ((3 if part < 0 or (simple and part == 1 and not lone) else -1),)
             if part.has(sp.log(2 * sp.pi)):
-                return -2, 0, 0, ""
-            return 2 * _is_negative(part), self.names.latest(part), tm.length(part), str(self._factors(part))
+                return (-2,)
+            rank, size = self.names.latest(part), tm.length(part)
+            return (
+                (2, size > 2, rank, self._factors(part))
+                if _is_negative(part)
+                else (0, rank, size, self._factors(part))
+            )
 
         return sorted(terms, key=place)
 

@@ -12,7 +12,9 @@ from gaussdsl.symbolic.terms import HALF, ZERO, Term, Transposed, grouped
 
 
 def _square(row: Row) -> Term:
-    return square(row.error.term, row.precision)
+    signs = {element: tm.leading_sign(c, row.plate) for element, c in row.error.coefficients.items()}
+    parts = (sign * grouped(tm.narrowed(sign * row.error.coefficients[e])) * e for e, sign in signs.items())
+    return square(sp.Add(row.error.constant, *map(tm.narrowed, parts)), row.precision)
 
 
 def _bell(exponent: Term) -> Term:

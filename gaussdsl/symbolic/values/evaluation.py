@@ -262,6 +262,8 @@ class Evaluator:
                 k.size and not 0 <= k.min() <= k.max() < size
                 for k, size in zip(offsets, cells.values.shape, strict=False)
             ):
+                if (opened := self.names.opened(term)) != term:  # as a forecast reads a transition
+                    return self._value(tm.filled(opened, tm.shape(term)), indices)
                 raise NoValue(f"{name} is read beyond its values")
             value = np.asarray(cells.values[tuple(offsets)], cells.values.dtype)
             value = value.reshape(*value.shape, *[1] * (2 - cells.values.ndim + len(places)))

@@ -1,0 +1,85 @@
+"""What is printed must say what the term says, and a user's text must stay text."""
+
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+import sympy as sp
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import gaussdsl
+from gaussdsl.present.formulas.layout import Layout
+from gaussdsl.present.formulas.text import text
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.names import Names
+
+VALUES = {"a": 1.3, "b": 0.7, "c": 2.9}
+LEAVES = st.sampled_from([*sp.symbols("a b c"), *map(sp.Rational, ["2", "-1", "1/2", "-3/4", "1"])])
+OPERATIONS = [
+    *(lambda x, y: x + y, lambda x, y: x - y, lambda x, y: x * y, lambda x, y: x / y),
+    *(lambda x, y: x**2 * y, lambda x, y: x * tm.Group(y), lambda x, y: x - tm.Group(y)),
+    *(lambda x, y: x / tm.Group(y), lambda x, y: sp.sqrt(x) * y, lambda x, y: x * sp.exp(y)),
+]
+TERMS = st.recursive(
+    LEAVES,
+    lambda inner: st.builds(lambda f, x, y: f(x, y), st.sampled_from(OPERATIONS), inner, inner),
+    max_leaves=7,
+)
+
+
+def read_back(line):
+    """As a reader would: a space multiplies, and binds more tightly than a slash before it."""
+    line = re.sub(r"√(\w)", r"√(\1)", line.replace("−", "-")).replace("√", "sqrt").replace("^", "**")
+    line = re.sub(
+        "[⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda m: "**" + m[0].translate(str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")), line
+    )
+    assert not re.search(r"/(\w+|\([^()]*\)) [\w(]", line), "a reader cannot tell where the denominator ends"
+    return sp.sympify(re.sub(r"(?<=[\w)]) (?=[\w(])", "*", line), {"e": sp.E})
+
+
+@given(TERMS)
+def test_text_has_the_value_of_its_term(term):
+    wanted = tm.ungrouped(term).subs(VALUES).evalf()
+    assume(wanted.is_real and abs(wanted) < 1e9 and not term.has(sp.I, sp.zoo, sp.nan))
+    printed = text(Layout(Names(VALUES, {})).term(term))
+    assert complex(read_back(printed).subs(VALUES)) == pytest.approx(complex(wanted), abs=1e-9), printed
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    model = gaussdsl.model(
+        'p[v] ~ N(0, `<i>\\é日`); `50% $x_`[i] ~ N(p[g[i]], 1); d = p["<b>"] - p["$x_ 50%"]'
+    )
+    return model.derive({"50% $x_": [1, 2], "g": ["<b>", "$x_ 50%"], "<i>\\é日": 2})
+
+
+def test_html_is_well_formed_and_keeps_text(awkward):
+    page = ElementTree.fromstring(awkward.html(steps=True).replace("<wbr>", ""))
+    assert not {"b", "i", "script"} & {element.tag for element in page.iter()}
+    assert {"<b>", "$x_ 50%", "50% $x_"} <= {element.text for element in page.iter("mi")}
+
+
+def test_markdown_keeps_text(awkward):
+    page = awkward.markdown(steps=True)
+    assert "<" not in page
+    assert not re.search(r"(?<!\\)%|(?<!\\)\$x_", page)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles(awkward, tmp_path):
+    models = [
+        "x[1] ~ MVN([0, 0], 9); x[t] ~ MVN([[1, 1], [0, 1]] @ x[t-1], Q); y[t] ~ N(x[t, 1], r)",
+        "p ~ Dirichlet(1); c[i] ~ Categorical(p); m ~ Pareto(1, 2); u[k] ~ Uniform(0, m)",
+    ]
+    first, *others = (f.latex(steps=True) for f in [awkward, *(gaussdsl.model(m).derive() for m in models)])
+    bodies = [page.split(r"\begin{document}")[1].replace(r"\end{document}", "") for page in others]
+    (tmp_path / "page.tex").write_text(
+        first.replace(r"\end{document}", "".join([*bodies, r"\end{document}"])), "utf-8"
+    )
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "page.tex"], cwd=tmp_path, capture_output=True, input=b""
+    )
+    assert done.returncode == 0, done.stdout[-800:]
