@@ -88,7 +88,7 @@ def test_a_group_table_may_be_given_again_or_grow(tmp_path):
         "a": "g,y\nash,1\n",
         "b": "g,y\nelm,5\n",
         "groups": "g,u\nash,3\n",
-        "more": "g,u\nash,3\nelm,7\n",
+        "more": "g,u\nelm,7\nash,3\n",
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)

@@ -30,7 +30,7 @@ def is_simplex(p: Array) -> Mask:
 
 def is_positive_definite(matrix: Array) -> Mask:
     """Judged on the correlation scale, so that units do not matter."""
-    if matrix.shape[-1] != matrix.shape[-2]:
+    if matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
         return np.zeros(matrix.shape[:-2], bool)
     with np.errstate(all="ignore"):
         sd = np.sqrt(np.linalg.diagonal(matrix))

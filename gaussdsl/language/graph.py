@@ -195,6 +195,8 @@ class Graph:
                 raise ModelError(
                     "only something random can be observed, and this is a constant", observation.span
                 )
+            if isinstance(seen := observation.quantity, Ref) and seen.name in self.depends(*seen.subscripts):
+                raise ModelError("an observation cannot pick its element by its own value", seen.span)
             if observation.value and (names := self.depends(observation.value)):
                 fix = "move it to the left, as in observe a - b = 0"
                 raise ModelError(

@@ -18,14 +18,14 @@ from gaussdsl.numeric.problem import Problem
 
 
 def updated(problem: Problem, sources: Sequence[Any]) -> Problem:
-    problem = _lifted(problem)
+    problem = _counted(_lifted(problem))
     dataset = problem.dataset.without_forecast()
     return Problem(problem.graph, load(problem.graph, sources, dataset, _row_names(problem)))
 
 
 def forecast(problem: Problem, rows: Any) -> Problem:
     """With further rows to predict: a source that holds their inputs, or just how many."""
-    problem = _lifted(problem)
+    problem = _counted(_lifted(problem))
     graph, dataset = problem.graph, problem.dataset.without_forecast()
     if isinstance(rows, int | np.integer):
         if rows < 1:
@@ -106,3 +106,30 @@ def _lifted(problem: Problem) -> Problem:
     table = replace(read(values, wanted(graph, None)), source="the model's text")
     dataset = problem.dataset
     return Problem(graph, replace(dataset, tables=(*dataset.tables, table)), problem.prior)
+
+
+def _counted(problem: Problem) -> Problem:
+    """The same problem with `N = len(y)` for a constant N that only counts the rows, so that it grows with them."""
+    graph, layout, counts = problem.graph, problem.layout, {}
+    for name in layout.observed:
+        for statement in graph.variables[name].statements:
+            for loop in (each for each in statement.loops if each.index == statement.indices[0]):
+                end, constants = loop.high, roles(graph).only_counts - roles(graph).lengths
+                if (
+                    isinstance(end, Ref)
+                    and end.name in constants
+                    and problem.evaluator.integer(end) == layout.shape(name)[0]
+                ):
+                    counts[end.name] = f"`{end.name}`=len(`{name}`)"
+    if not counts:
+        return problem
+    recipe = replace(
+        graph.recipe,
+        settings=(*graph.recipe.settings, *counts.values()),
+        supplied=graph.recipe.supplied.difference(counts),
+    )
+    tables = (
+        only(table, columns(table).difference(counts)) for table in problem.dataset.without_forecast().tables
+    )
+    dataset = replace(problem.dataset.without_forecast(), tables=tuple(filter(columns, tables)))
+    return Problem(recipe.graph(), dataset, problem.prior)

@@ -41,10 +41,8 @@ class Dataset:
             return self.beside(table)
         if table.rows and table.numbers and table.numbers.keys().isdisjoint(rows):
             for old in self.tables:
-                if columns(old) == columns(table) and all(
-                    _same(old, table.take(slice(length(old))), n) for n in columns(old)
-                ):
-                    return self._swapped(old, table)
+                if columns(old) == columns(table):
+                    return self._swapped(old, _with_groups(old, table))
         for old in self.tables:
             shared = columns(old) & columns(table)
             constants = shared - arrays(old) if table.rows else shared.difference(rows)
@@ -62,24 +60,32 @@ class Dataset:
 
     def with_forecast(self, table: Table, outcomes: Collection[str], rows: Collection[str]) -> Dataset:
         """With further rows, whose `outcomes` are missing and are to be predicted."""
-        count = length(table)
-        joined, old = self._joined({*outcomes, *columns(table), self.index or ""}.intersection(rows), rows)
-        if old is None:
+        count, grown = length(table), self
+        for old in self.tables:  # the new rows may bring a new group's own inputs
+            if (
+                old.labels
+                and old.numbers
+                and old.numbers.keys().isdisjoint(rows)
+                and columns(old) <= columns(table)
+            ):
+                grown = grown._swapped(old, _with_groups(old, only(table, columns(old))))
+        joined, above = grown._joined({*outcomes, *columns(table), self.index or ""}.intersection(rows), rows)
+        if above is None:
             raise DataError(
                 "there are no observed rows for these to follow", fix="give an observed variable an index"
             )
         table = only(table, columns(table).intersection(rows).difference(outcomes))
-        absent = columns(old) - columns(table)
+        absent = columns(above) - columns(table)
         if needed := sorted(absent - {*outcomes, self.index}):
             raise DataError(f"{table.source} has no column {listed(needed)}, which a prediction needs")
         numbers = {
-            n: np.full((count, *old.numbers[n].shape[1:]), np.nan) for n in absent & old.numbers.keys()
+            n: np.full((count, *above.numbers[n].shape[1:]), np.nan) for n in absent & above.numbers.keys()
         }
-        labels = {n: Labels(np.full(count, -1), np.zeros(0, int)) for n in absent & old.labels.keys()}
+        labels = {n: Labels(np.full(count, -1), np.zeros(0, int)) for n in absent & above.labels.keys()}
         both = stack(
-            [old, replace(table, numbers=table.numbers | numbers, labels=table.labels | labels, rows=count)]
+            [above, replace(table, numbers=table.numbers | numbers, labels=table.labels | labels, rows=count)]
         )
-        return replace(joined._swapped(old, both), forecast=(both, length(old)), before=self)
+        return replace(joined._swapped(above, both), forecast=(both, length(above)), before=self)
 
     def without_forecast(self) -> Dataset:
         return self.before or self
@@ -136,6 +142,19 @@ def only(table: Table, names: Iterable[str]) -> Table:
         numbers={name: cells for name, cells in table.numbers.items() if name in kept},
         labels={name: cells for name, cells in table.labels.items() if name in kept},
     )
+
+
+def _with_groups(old: Table, new: Table) -> Table:
+    """A group table with further groups. With labels, a row that repeats another is left out."""
+    if not (old.labels or old.spare):
+        return (
+            new
+            if all(_same(old, new.take(slice(length(old))), name) for name in columns(old))
+            else stack([old, new])
+        )
+    both = stack([old, new])
+    cells = [*both.numbers.values(), *(labels.codes for labels in (both.labels or both.spare).values())]
+    return both.take(np.sort(np.unique(np.column_stack(cells), axis=0, return_index=True)[1]))
 
 
 def _same(a: Table, b: Table, name: str) -> bool:

@@ -74,6 +74,8 @@ def _axes(name: str, blocks: Blocks, evaluator: Evaluator) -> Iterator[tuple[int
             if family.name != "N"
             and not problem.graph.depends(cases.draw.params[parameter.name]) & problem.unknown
         }
+        if len(known) == len(family.names):
+            known = {key: value[0] for key, value in cases.params.items()}  # which are checked together
         ends = (1, len(layout.categories(name))) if family.name == "Categorical" else family.bounds(**known)
         elements = cases.of(np.arange(math.prod(offsets)).reshape(1, *offsets)).ravel()
         if len(cases.draw.targets) > 1:

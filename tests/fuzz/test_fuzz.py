@@ -15,7 +15,14 @@ from gaussdsl.cli import main
 from tests.fuzz.generate import DATA, case
 
 FIRST, LAST = map(int, os.environ.get("FUZZ", "0-600").split("-"))
-FINDS = []
+FINDS = [
+    "u[min(1)] ~ Flat(); u[t] ~ N(u[t-1], 1); y[t] ~ N(u[t], 1)",
+    "s ~ HalfCauchy(1); a ~ Gamma(2, 1); k[i] ~ HalfCauchy(a*x[i])",
+    "s ~ InvWishart(5, eye(0)); a ~ N([0, 0], s); infer a",
+    "a ~ Uniform(1, 1); k[i] ~ Binomial(10, a/2)",
+    "a ~ N(0, 1); b[i] ~ N(a, 1); observe b[sum(b[j] for j in 1..2)] = 1",
+    "a ~ Gamma(1, 1); b ~ Gamma(1, 1); k[t] ~ Poisson(a*(t <= c) + b*(t > c))",
+]
 
 
 def attempt(text, files, folder, capsys):

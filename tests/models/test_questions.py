@@ -40,7 +40,8 @@ def test_a_difference_has_exact_moments_and_quantiles():
         approx(A.var() + B.var()),
         "exact",
     )
-    assert over_a(lambda a: B.cdf(a + gap.interval(0.9)[0])) == approx(0.05, rel=1e-8)
+    lower = gap.interval(0.9)[0]
+    assert over_a(lambda a: B.cdf(a + lower)) == approx(0.05, rel=1e-8)
 
 
 def test_a_longer_sum_is_convolved():
@@ -385,3 +386,25 @@ def test_an_inferred_element_is_reported_under_its_variable():
         5,
         (2, 2),
     )
+
+
+def test_a_constant_that_only_counts_the_rows_grows_with_them():
+    post = gaussdsl.model("b ~ N(0, 1); y[i] ~ N(b*x[i], 1) for i in 1..N").run(
+        {"N": 2, "x": [1, 3], "y": [1, 2]}
+    )
+    assert post.predict(x=[10])["y"].mean == approx([70 / 11])
+    assert post.update({"N": 1, "x": [1], "y": [5]})["b"].mean == approx(1)
+
+
+def test_an_identity_matrix_grows_with_the_rows_to_predict():
+    post = gaussdsl.model("K[i,j] = exp(-(x[i] - x[j])^2/50); y ~ N(0, K + eye(len(x)))").run(
+        x=[1, 3], y=[1, 2]
+    )
+    K = np.exp(-(np.subtract.outer([1, 3, 10], [1, 3]) ** 2) / 50)
+    assert post.predict(x=[10])["y"].mean == approx([K[2] @ np.linalg.solve(K[:2] + np.eye(2), [1, 2])])
+
+
+def test_rows_to_predict_may_bring_the_inputs_of_a_new_group():
+    model = gaussdsl.model("m[j] ~ N(u[j], 1); y[i] ~ N(m[g[i]], 1)")
+    post = model.run({"g": ["A"], "y": [4]}, {"g": ["A"], "u": [2]})
+    assert post.predict({"g": ["C", "A", "C"], "u": [7, 2, 7]})["y"].mean == approx([7, 3, 7])

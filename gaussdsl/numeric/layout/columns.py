@@ -1,8 +1,8 @@
 """Which columns a model reads, and as what."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import networkx as nx
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.data import Labels, Table, Wanted
 from gaussdsl.data.labels import text_labels
-from gaussdsl.errors import DataError, listed
+from gaussdsl.errors import DataError, Span, listed
 from gaussdsl.language import Define, Expr, Graph, Index, Ref
 from gaussdsl.language import expressions as ex
 
@@ -56,77 +56,106 @@ def _written_values(graph: Graph) -> dict[str, Expr]:
     return {ref.name: value for ref, value in sides if not ref.subscripts}
 
 
+def _calls(function: str, nodes: Iterable[Expr]) -> list[ex.Call]:
+    return [node for node in nodes if isinstance(node, ex.Call) and node.function == function]
+
+
 class Roles:
     """How a model uses the names that data may supply."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        uses = list(_label_uses(graph))
-        self.labels = {ref.name for ref in uses} | {
-            name for name in graph.random if is_categorical(graph, name)
-        }
+        self._nodes = list(
+            ex.walk(*(part for s in graph.statements for part in (*s.targets, *s.operands, *s.loops)))
+        )
+        self._refs = [node for node in self._nodes if isinstance(node, Ref)]
+        self._categorical = {name for name in graph.random if is_categorical(graph, name)}
+        self._label_uses = list(_label_uses(graph))
+        self.labels = {ref.name for ref in self._label_uses} | self._categorical
         self.written = {name: value for name, value in _written_values(graph).items() if name in self.labels}
-        uses += [value for value in self.written.values() if isinstance(value, Ref)]
-        self.labels |= {ref.name for ref in uses}
-
-        everywhere = [part for s in graph.statements for part in (*s.targets, *s.operands, *s.loops)]
-        refs = [node for node in ex.walk(*everywhere) if isinstance(node, Ref)]
-        counted = {
-            id(node.argument)
-            for node in ex.walk(*everywhere)
-            if isinstance(node, ex.Call) and node.function == "len"
-        }
-        as_labels = {id(ref) for ref in uses}
-        numbers = {
-            r.name
-            for r in refs
-            if id(r) not in as_labels and (id(r) not in counted or r.name not in self.labels)
-        }
-        numbers -= {name for name in graph.random if is_categorical(graph, name)}
-        products = [n for n in ex.walk(*everywhere) if isinstance(n, ex.Binary) and n.op == "@"]
-        self.arrays = {ref.name for ref in refs if ref.subscripts} | {
+        self._label_uses += [value for value in self.written.values() if isinstance(value, Ref)]
+        self.labels |= {ref.name for ref in self._label_uses}
+        products = [node for node in self._nodes if isinstance(node, ex.Binary) and node.op == "@"]
+        self.arrays = {ref.name for ref in self._refs if ref.subscripts} | {
             r.name for r in ex.references(*products)
         }
-
         self.asked = {
             s.quantity.name: s for s in graph.observations if isinstance(s.quantity, Ref) and not s.value
         }
+
+    @cached_property
+    def wanted(self) -> Wanted:
+        graph, refs = self.graph, self._refs
+        counted = (
+            call.argument
+            for call in _calls("len", self._nodes)
+            if getattr(call.argument, "name", "") in self.labels
+        )
+        as_labels = set(map(id, [*self._label_uses, *counted]))
+        numbers = {ref.name for ref in refs if id(ref) not in as_labels} - self._categorical
         readable = graph.inputs.keys() | graph.random | self.asked.keys()
-        texts = any(isinstance(s, ex.Text) for ref in refs for s in ref.subscripts)
         needed = graph.inputs.keys() | self.asked.keys() | (graph.leaves - set(graph.inferred))
-        sizing = [
-            node
-            for node in ex.walk(*everywhere)
-            if isinstance(node, ex.Loop) or (isinstance(node, ex.Call) and node.function == "eye")
-        ]
-        picking = (
-            s for node in ex.walk(*everywhere) if isinstance(node, Ref | ex.Element) for s in node.subscripts
-        )
-        self.placing = {
-            ref.name for ref in ex.references(*sizing, *picking)
-        }  # the names whose values place elements
-        self.placing |= {
-            ref.name for s in graph.observations if graph.subject(s) in self.placing for ref in s.references
-        }
-        self.placing |= {
-            n for name in self.placing if name in graph.names for n in nx.ancestors(graph.names, name)
-        }
-        values = [s.value for s in graph.observations if s.value]
-        read = {ref.name for s in graph.statements if s.targets for ref in s.references}
-        named = {graph.subject(s) for s in graph.observations} & graph.variables.keys()
-        self.outcomes = {*graph.random, *filter(None, named)} | {
-            r.name for r in ex.references(*values)
-        } & graph.inputs.keys() - read
-        shifts = (
-            ex.summands(subscript) for ref in refs for subscript in ref.subscripts if ex.indices_in(subscript)
-        )
-        self.wanted = Wanted(
+        subscripts = [subscript for ref in refs for subscript in ref.subscripts]
+        return Wanted(
             frozenset(numbers & readable),
             frozenset(self.labels & readable),
             exact=frozenset(readable - needed),
-            spare=texts,
-            series=any(len(list(terms)) > 1 for terms in shifts),
+            spare=any(isinstance(subscript, ex.Text) for subscript in subscripts),
+            series=any(ex.indices_in(s) and len(list(ex.summands(s))) > 1 for s in subscripts),
         )
+
+    @cached_property
+    def outcomes(self) -> set[str]:
+        """What may be observed, and the inputs that only give it its values, as in `observe y = log(sales)`."""
+        graph = self.graph
+        given = {ref.name for ref in ex.references(*(s.value for s in graph.observations if s.value))}
+        read = {ref.name for s in graph.statements if s.targets for ref in s.references}
+        return {
+            *graph.random,
+            *filter(None, map(graph.subject, graph.observations)),
+        } | given & graph.inputs.keys() - read
+
+    @cached_property
+    def placing(self) -> set[str]:
+        """The names whose values pick or count elements."""
+        graph, loops = self.graph, (node for node in self._nodes if isinstance(node, ex.Loop))
+        picking = (s for node in self._nodes if isinstance(node, Ref | ex.Element) for s in node.subscripts)
+        names = {ref.name for ref in ex.references(*loops, *_calls("eye", self._nodes), *picking)}
+        names |= {ref.name for s in graph.observations if graph.subject(s) in names for ref in s.references}
+        return names | {
+            parent for name in names if name in graph.names for parent in nx.ancestors(graph.names, name)
+        }
+
+    @cached_property
+    def _sizes(self) -> list[Expr]:
+        """All that stands in a statement's range, or as the size of eye()."""
+        return list(
+            ex.walk(*(loop for s in self.graph.statements for loop in s.loops), *_calls("eye", self._nodes))
+        )
+
+    @cached_property
+    def only_counts(self) -> set[str]:
+        """The scalars that stand nowhere else."""
+        sizes = {id(node) for node in self._sizes} | {
+            id(target) for s in self.graph.statements for target in s.targets
+        }
+        others = {ref.name for ref in self._refs if id(ref) not in sizes or ref.subscripts}
+        return {node.name for node in self._sizes if isinstance(node, Ref)} - others
+
+    @cached_property
+    def lengths(self) -> set[str]:
+        """The names that are defined as `len(y)`."""
+        return {
+            s.target.name for s in self.graph.statements if isinstance(s, Define) and _calls("len", [s.value])
+        }
+
+    @cached_property
+    def counting(self) -> set[Span]:
+        """Where `len` sets a size, so that it must count the rows to predict too."""
+        named = (
+            self.graph.variables[name].statements[0].operands[0] for name in self.only_counts & self.lengths
+        )
+        return {call.span for call in _calls("len", [*self._sizes, *named])}
 
     def columns(self, tables: Sequence[Table]) -> dict[str, list[Column]]:
         """Each name's columns. Only a column of labels may stand in several tables."""
@@ -156,7 +185,7 @@ class Roles:
 
     def _check_header(self, table: Table) -> None:
         graph = self.graph
-        for name in table.header:
+        for name in set(table.header) - (self.only_counts & self.lengths):  # Stan data repeats its lengths
             if name in graph.fits or (
                 name in graph.variables and name not in graph.random | self.asked.keys()
             ):

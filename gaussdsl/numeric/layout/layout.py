@@ -10,9 +10,8 @@ from gaussdsl.arrays import Array, Ints, Mask
 from gaussdsl.data import Table
 from gaussdsl.errors import DataError
 from gaussdsl.language import Expr, Graph, Ref, Statement
-from gaussdsl.language.expressions import walk
 from gaussdsl.numeric.layout.axes import Axis, Box, Piece, RowNames, element, slices
-from gaussdsl.numeric.layout.columns import Column
+from gaussdsl.numeric.layout.columns import Column, roles
 from gaussdsl.numeric.layout.dims import Dim, Kin
 from gaussdsl.numeric.layout.labelling import Labelling
 from gaussdsl.numeric.layout.shapes import Shapes
@@ -106,9 +105,9 @@ class Layout:
         )
 
     def count(self, dim: Dim, node: Expr) -> int:
-        """What `len` gives. In a statement's own range it counts the rows to predict too."""
+        """What `len` gives. As a range or as the size of eye(), it counts the rows to predict too."""
         seen = self.seen(dim)
-        if seen is None or any(node in walk(*statement.loops) for statement in self.graph.statements):
+        if seen is None or node.span in roles(self.graph).counting:
             return len(self.axis(dim))
         return len(seen)
 
