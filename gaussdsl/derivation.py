@@ -25,7 +25,7 @@ from gaussdsl.symbolic.terms import Plate, Term
 from gaussdsl.symbolic.values import numbers
 from gaussdsl.symbolic.values.evaluation import Evaluator
 from gaussdsl.symbolic.values.export import Exporter
-from gaussdsl.symbolic.values.key import Key, squeezed
+from gaussdsl.symbolic.values.key import SINGULAR, Key, squeezed
 
 if TYPE_CHECKING:
     from gaussdsl.model import Model
@@ -137,6 +137,8 @@ def _values(answer: Answer, evaluator: Evaluator) -> Values:
         _number(term, answer.plate, evaluator) for term in (answer.mean, answer.var, answer.mode)
     )
     params = {key: _number(term, answer.plate, evaluator) for key, term in answer.params.items()}
+    if not all(np.isfinite(value).all() for value in params.values()):
+        raise numbers.NoValue(SINGULAR)
     found = Values(mean, var, mode, params, {}, {})
     for forms, worked in ((answer.forms, found.forms), (answer.var_forms, found.var_forms)):
         for form, term in forms.items():
@@ -264,7 +266,8 @@ class Derivation(Mapping[str, Formulas]):
         if key and key.reason:
             placed.append(
                 Section(
-                    say("Values"), [say("Some are left out, since {}. gaussdsl run gives them.", key.reason)]
+                    say("Values"),
+                    [say("Some are lacking, since {}. gaussdsl run gives the numbers.", key.reason)],
                 )
             )
         return Pages(placed, Layout(self._model.names))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +19,14 @@ from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric import loading
 from gaussdsl.numeric.dataset import columns
 from gaussdsl.numeric.evaluation.affine import offset_of
+from gaussdsl.numeric.layout.axes import hull
 from gaussdsl.numeric.layout.shapes import Shapes
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.symbolic.document import Equation, Line, Section, say
 from gaussdsl.symbolic.reading.extents import Facts
 from gaussdsl.symbolic.reading.ranks import Ranks
+from gaussdsl.symbolic.reading.sizes import Axis
 from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.values.evaluation import EXACT, Cells, Evaluator
 
@@ -130,7 +133,16 @@ class Givens:
             for name in graph.variables.keys() | layout.columns.keys()
             for k, axis in enumerate(layout.axes(name))
         }
-        labels = {key: list(map(str, axis.labels)) for key, axis in axes.items() if axis.labels is not None}
+        labels: dict[Axis, list[str]] = {
+            ("labels", name): own for name, own in self._columns_of_labels.items()
+        }
+        labels |= {key: list(map(str, axis.labels)) for key, axis in axes.items() if axis.labels is not None}
+        ranges: dict[Axis, range] = {
+            (s, index.name): hull(*(box[k] for box in boxes)) or range(0)
+            for s, boxes in layout.boxes.items()
+            for k, index in enumerate(s.targets[0].subscripts if s.targets else ())
+            if isinstance(index, ex.Index)
+        }
         gaps = {name: mask for name, mask in problem.gaps.items() if name in self.signature.observed}
         parts = {
             name: (np.flatnonzero(~mask) + 1).tolist()
@@ -154,6 +166,7 @@ class Givens:
         return Facts(
             ranks,
             labels,
+            ranges,
             frozenset(gaps),
             parts,
             frozenset(torn),
@@ -193,33 +206,42 @@ class Givens:
             or name in graph.fits
         ):
             return None
-        elif (values := self._positions(name)) is None:
-            if self.symbolic and name in graph.variables:
-                return None
+        elif labels := problem.evaluator.labels(name) if name in self._columns_of_labels else None:
+            known = {label: k for k, label in enumerate(self._columns_of_labels[name], 1)}
+            values = np.array([known.get(str(label), 0) for label in labels.names])[labels.codes[0]]
+        elif self.symbolic and name in graph.variables:
+            return None
+        elif (
+            (labels := problem.evaluator.labels(name))
+            and name in layout.columns
+            and layout.columns[name].numbers is None
+        ):
+            values = labels.names.astype(float)[labels.codes[0]]  # positions on an axis with a range or a lag
+        else:
             values = offset_of(problem.evaluator.array(name))[0]
         return Cells(np.asarray(values, float), tuple(axis.positions.start for axis in layout.axes(of)))
 
-    def _positions(self, name: str) -> np.ndarray | None:
-        """A column of labels, as the positions of the elements that it looks up."""
+    @cached_property
+    def _columns_of_labels(self) -> dict[str, list[str]]:
+        """For each column that holds labels and not positions, the label at each position."""
         assert self.problem
-        layout, labels = self.problem.layout, self.problem.evaluator.labels(name)
-        for kin in layout.shapes.kins if labels else ():
-            if kin in layout.labelled and any(
-                isinstance(read, ex.Ref) and read.name == name for read in kin.reads
-            ):
-                return layout.labelled[kin].find(labels.names)[labels.codes[0]]  # type: ignore[union-attr]
-        if labels and name in layout.columns and layout.columns[name].numbers is None:
-            return labels.names.astype(float)[labels.codes[0]]
-        return None
+        layout, found = self.problem.layout, {}
+        for name, column in layout.columns.items():
+            kins = [
+                k for k in layout.shapes.kins if any(getattr(read, "name", "") == name for read in k.reads)
+            ]
+            if column.labels and name not in self.graph.random:
+                axes = [layout.labelled[kin].labels for kin in kins if kin in layout.labelled]
+                if axes or (not kins and column.numbers is None):
+                    found[name] = list(map(str, [*axes, column.labels.names][0]))  # type: ignore[arg-type]
+        return found
 
     def sections(self, model: Translator) -> list[Section]:
         """The sizes and labels that the data gives, and the indicators of what is missing."""
         lines: list[Line] = []
         for size, extent in model.lengths.items():
             if cells := self._cells(size.name, model):
-                labels = next(
-                    (model.facts.labels[axis] for axis in extent.axes if axis in model.facts.labels), []
-                )
+                labels = model.labels(extent.axes[0])
                 listed = ", ".join(labels if len(labels) <= 10 else [*labels[:5], "…", labels[-1]])
                 lines.append(
                     Equation(size, sp.Integer(int(cells.values)), listed and f"in the order {listed}")

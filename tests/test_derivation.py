@@ -58,6 +58,11 @@ def test_a_mode_is_right_on_the_boundary():
     assert mode.subs({"a": sp.S.Half, "b": sp.S.Half, "N": 6, "k": 0}) == 0
 
 
+def test_the_answer_key_says_when_the_usual_case_fails():
+    page = derive("p ~ Beta(1/2, 1/2); k ~ Binomial(6, p); observe k = 0").text()
+    assert "That condition fails here, so instead mode(p | k) = 0." in page
+
+
 def test_data_without_the_constants_gives_what_it_can():
     page = gaussdsl.model(MEAN).derive({"y": [1, 2, 4]}).text()
     assert "= 7/3 ≈ 2.33333" in page

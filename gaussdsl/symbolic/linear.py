@@ -211,7 +211,11 @@ class Grouping:
         self.over: Plate = tuple(each._replace(symbol=self.renaming[each.symbol]) for each in others)
         places = (tm.put(place, self.renaming) for place in tm.subscripts(element))
         self.lookups = {j: place for j, place in zip(tm.indices(own), places, strict=False) if place != j}
-        self.within = {place: j for j, place in self.lookups.items() if tm.varies(place, self.over)}
+        self.within = {
+            place: j
+            for j, place in self.lookups.items()
+            if isinstance(place, tm.At) and tm.varies(place, self.over)
+        }
         self.selector = sp.Mul(*(tm.Delta(place, j) for j, place in self.lookups.items()))
 
     @property

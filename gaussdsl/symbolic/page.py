@@ -1,25 +1,32 @@
 """Putting each named intermediate on the page, once, where it is first needed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Law, Line, Maths, Section, terms_of
+from gaussdsl.symbolic.document import Equation, Law, Line, Section, say, terms_of
 from gaussdsl.symbolic.names import Definition, Names
-from gaussdsl.symbolic.terms import Plate
-
-Worker = Callable[[Maths, Plate], str]  # a value in words, or "" if the data does not give one
+from gaussdsl.symbolic.values.key import Key
 
 
 class Page:
-    def __init__(self, names: Names, work: Worker | None = None, forms: bool = True) -> None:
+    def __init__(self, names: Names, work: Key | None = None, forms: bool = True) -> None:
         self.names, self.work, self.forms = names, work, forms
         self._shown: set[Definition] = set()
 
     def sections(self, sections: Iterable[Section]) -> list[Section]:
-        return [Section(s.title, [each for line in s.lines for each in self._lines(line)]) for s in sections]
+        return [Section(section.title, list(self._section(section))) for section in sections]
 
-    def _lines(self, line: Line) -> Iterator[Line]:
+    def _section(self, section: Section) -> Iterator[Line]:
+        """Where the data is an exception to a formula, its other forms give way to the value."""
+        exception = False
+        for line in section.lines:
+            if isinstance(line, Equation) and line.left is not None:
+                exception = bool(self.work and not self.work.is_usual(line.right, line.plate))
+            if not (exception and isinstance(line, Equation) and line.left is None):
+                yield from self._lines(line, exception)
+
+    def _lines(self, line: Line, exception: bool) -> Iterator[Line]:
         """A distribution comes before the names in it. Any other formula comes after them."""
         needed = (
             [] if getattr(line, "supposed", False) else self._definitions(self.names.used(terms_of(line)))
@@ -30,10 +37,12 @@ class Page:
             yield from needed
         else:
             worked = self.work(line.right, line.plate) if self.work and line.left is not None else ""
+            after: list[Line] = []
+            if exception:
+                worked, after = "", [say("That condition fails here, so instead {} {}.", line.left, worked)]
             line = replace(line, worked=worked, plate=line.plate if line.ranged else ())
-            yield from (
-                [line, *needed] if isinstance(line.right, Law) or line.left is None else [*needed, line]
-            )
+            first = isinstance(line.right, Law) or line.left is None
+            yield from [line, *after, *needed] if first else [*needed, line, *after]
 
     def _definitions(self, wanted: list[Definition]) -> list[Line]:
         found, pending = [], list(wanted)

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import sympy as sp
+from networkx.utils import UnionFind
 
 from gaussdsl.compiler import Conjugate, Gaussian, Part
 from gaussdsl.language import Define, Draw, Observe, Statement
@@ -123,17 +125,17 @@ class _Solver:
         known, model = self.observed.union(part.integrated), self.model
         given = (*part.integrated, *(fitted.name for fitted in part.fitted))
         jobs: list[tuple[Callable[[], Solution], tuple[str, ...], Gaussian | None]] = []
-        if gaussian := part.gaussian:
-            jobs.append((lambda: self._gaussian(gaussian, known, given), gaussian.members, gaussian))
+        for gaussian in self._apart(part.gaussian, known) if part.gaussian else ():
+            jobs.append((partial(self._gaussian, gaussian, known, given), gaussian.members, gaussian))
         for block in part.conjugate:
             names = (
                 block.name,
                 *(c.draw.targets[0].name for c in block.children),
                 *(block.scaled.members if block.scaled else ()),
             )
-            jobs.append((lambda block=block: self._conjugate(block, known, given), names, block.scaled))  # type: ignore[misc]
+            jobs.append((partial(self._conjugate, block, known, given), names, block.scaled))
         for draw in part.direct:
-            jobs.append((lambda draw=draw: direct(draw, known, model), (draw.targets[0].name,), None))  # type: ignore[misc]
+            jobs.append((partial(direct, draw, known, model), (draw.targets[0].name,), None))
         for job, names, normal in jobs:
             try:
                 solution = job()
@@ -142,6 +144,18 @@ class _Solver:
             for answer in solution.answers:
                 answer.given = answer.given or given
             yield solution
+
+    def _apart(self, block: Gaussian, known: frozenset[str]) -> list[Gaussian]:
+        """Each independent chain as a block of its own, and then the rest."""
+        graph, joined, latent = self.graph, UnionFind(), set(block.members) - known
+        for name in block.members:
+            partners = (target.name for s in graph.variables[name].statements for target in s.targets)
+            joined.union(name, *partners, *latent & {*graph.parents(name), *graph.names.predecessors(name)})
+        chains = {joined[name] for name in latent & graph.recursive.keys()}
+        found = defaultdict(list)
+        for name in block.members:
+            found[joined[name] if joined[name] in chains else None].append(name)
+        return [block] if block.constraints else [Gaussian(tuple(names)) for names in found.values()]
 
     def _solved(self, block: Gaussian, known: frozenset[str]) -> Solved:
         chained = any(name in self.graph.recursive and name not in known for name in block.members)

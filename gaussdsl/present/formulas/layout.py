@@ -36,7 +36,7 @@ def operator(text: str) -> Atom:
 
 def _bare(term: Term) -> Term:
     """The term without a wrapper that does not show."""
-    while isinstance(term, tm.Group | tm.Where) or (
+    while isinstance(term, tm.Group | tm.Where | tm.Labelled) or (
         isinstance(term, tm.Trace) and tm.shape(term.args[0]) == (1, 1)
     ):
         term = term.args[0]
@@ -241,6 +241,7 @@ class Layout:
                 and (_bare(before[0]).is_Add or (_bare(before[0]).is_Rational and not before[0].is_Integer))
                 else top
             )
+            top = Fenced(top, soft=True) if any(isinstance(f, tm.Total) for f in before) else top
             bottom = self.term(below[0]) if len(below) == 1 else self._juxtaposed(below)
             loose = (
                 below[1:]

@@ -107,10 +107,13 @@ class Elimination:
         if others or not name_of(element):
             return None
         grouping = Grouping(row.plate, element, unknown.plate)
-        row = row.put(grouping.renaming)
-        if any(tm.varies(tm.put(other, grouping.within), grouping.over) for other in row.error.coefficients):
+        row, element = row.put(grouping.renaming), tm.put(element, grouping.renaming)
+        if any(
+            tm.varies(tm.put(other, grouping.within), grouping.over)
+            for other in row.error.without(element).coefficients
+        ):
             return None
-        return row, tm.put(element, grouping.renaming), grouping
+        return row, element, grouping
 
     def _eliminate(self, unknown: Unknown) -> None:
         merger = Merger(unknown, self.names, self.evidence, self._alone)

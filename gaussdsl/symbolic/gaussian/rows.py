@@ -14,7 +14,7 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.gaussian.bundles import Bundle, coefficients
 from gaussdsl.symbolic.gaussian.evidence import Evidence
 from gaussdsl.symbolic.gaussian.partition import partition
-from gaussdsl.symbolic.linear import Linear, Row, Unknown, name_of, picker, split, stacked
+from gaussdsl.symbolic.linear import Linear, Row, Unknown, name_of, picker, reads, split, stacked
 from gaussdsl.symbolic.reading.missing import observed_parts, presence
 from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
@@ -54,6 +54,8 @@ class System:
     def linear(self, term: Term) -> Linear:
         """A log-normal unknown stands for its logarithm."""
         logs = {log: log.args[0] for log in term.atoms(sp.log) if str(tm.base(log.args[0])) in self.logged}
+        if reads(tm.put(term, dict.fromkeys(logs, ONE)), {name: self.unknowns[name] for name in self.logged}):
+            raise NoFormula("it is not a linear function of jointly normal variables")
         return reduce(
             lambda found, bundle: bundle.linear(found), self.bundles, split(tm.put(term, logs), self.unknowns)
         )

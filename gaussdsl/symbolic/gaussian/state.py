@@ -35,6 +35,12 @@ class Observation(NamedTuple):
 Piece = tuple[Term, Term, Linear, Term]  # from step, to step, mean and variance
 
 
+def _only(row: Row, where: Term) -> Row:
+    """An observed row, which is present at some steps only."""
+    error = Linear(tm.Masked(row.error.constant, where), row.error.coefficients)
+    return replace(row, error=error, weight=where if row.weight == 1 else tm.Masked(row.weight, where))
+
+
 class StateSpace:
     def __init__(self, system: System) -> None:
         self.system, self.model, self.names, graph = system, system.model, system.names, system.graph
@@ -152,9 +158,10 @@ class StateSpace:
         ):
             return self._pooled(self.system.evidence.weighted(row, present)), self.first
         low, high, renaming = self._steps(statement)
-        if high != self.time.high or not (low - self.first).is_nonnegative:
+        if not (low - self.first).is_nonnegative or not (high - self.time.high).is_nonpositive:
             raise NoFormula(f"{name} does not keep step with the chain")
-        return replace(row, weight=present).put(renaming), low
+        row = replace(row, weight=present).put(renaming)
+        return (row if high == self.time.high else _only(row, tm.Holds(self.t <= high))), low
 
     def _pooled(self, row: Row) -> Row:
         """Rows that look their step up, as each step's mean."""
@@ -176,11 +183,8 @@ class StateSpace:
         H = self._matrix("H", self.loading(row.error.times(-ONE), self.t), "what is observed of the state")
         if row.var is None:
             return Observation(H, row.error.constant, 1 / row.weight, ONE, True)
-        if low == self.first or self.late:
-            return Observation(H, row.error.constant, row.var, row.weight, False)
-        begun = tm.Holds(self.t >= low)
-        present = begun if row.weight == 1 else tm.Masked(row.weight, begun)
-        return Observation(H, tm.Masked(row.error.constant, begun), row.var, present, False)
+        row = row if low == self.first or self.late else _only(row, tm.Holds(self.t >= low))
+        return Observation(H, row.error.constant, row.var, row.weight, False)
 
     def _lag(self, element: Term, now: Term) -> int:
         if name_of(element) not in self.members:

@@ -21,7 +21,8 @@ class Facts:
     """What data and settings add to the text."""
 
     ranks: Mapping[str, int] = field(default_factory=dict)
-    labels: Mapping[tuple[str, int], list[str]] = field(default_factory=dict)  # of each labelled axis
+    labels: Mapping[Axis, list[str]] = field(default_factory=dict)  # of each labelled axis
+    ranges: Mapping[Axis, range] = field(default_factory=dict)  # of each statement's indices
     gaps: frozenset[str] = frozenset()  # the observed variables that have missing values
     parts: Mapping[str, list[int]] = field(default_factory=dict)  # what is observed of a single vector
     torn: frozenset[str] = frozenset()  # the plates of vectors in which some vector is partly observed
@@ -69,7 +70,7 @@ class Extents:
                 first = extent.lengths[0]
                 self._ends[extent] = ONE, sp.Integer(first) if isinstance(first, int) else self.term(first)
             else:
-                self._ends[extent] = ONE, self._size(extent)
+                self._ends[extent] = ONE + min([0, *extent.shifts]), self._size(extent)
             self.names.kind |= {s.name: Kind.COUNT for s in self._ends[extent][1].free_symbols}
         return self._ends[extent]
 
@@ -138,8 +139,33 @@ class Extents:
                 lag = max((-shift[1] for shift in shifts if shift and shift[0] == index), default=0)
                 written = [int(start) for start in starts if start is not None]
                 low = sp.Integer(max(written) + 1) if written else low + lag
+            elif low.is_Integer and low < 1 and name in self.plan.signature.observed:
+                low = ONE
+            if (actual := self.facts.ranges.get((statement, index))) and name not in self.graph.recursive:
+                low = sp.Integer(actual.start)
+            if actual and self._is_uneven(self.sizes.extent((statement, index))):
+                high = sp.Integer(actual.stop - 1)
             ranges.append(Range(sp.Symbol(index), low, high))
         return tuple(ranges)
+
+    def _is_uneven(self, extent: Extent) -> bool:
+        """Whether the data gives different lengths to what the text suggests has one."""
+        variables = self.graph.variables
+        defining = [
+            (s, j)
+            for name, k in extent.axes
+            if name in variables
+            for s in variables[name].statements
+            for j in s.indices[k:][:1]
+            if s.loops and s is variables[name].statements[-1]
+        ]
+        ranges = filter(None, map(self.facts.ranges.get, [*extent.readers, *defining]))
+        return len({each.stop for each in ranges}) > 1 and not extent.forecasts
+
+    def labels(self, axis: Axis) -> list[str]:
+        """In the order of their positions, if data has labelled the axis."""
+        axes = [axis, *self.sizes.extent(axis).axes]
+        return next(filter(None, map(self.facts.labels.get, axes)), [])
 
     def shape(self, axes: tuple[Axis, ...]) -> tm.Shape:
         if len(axes) > 2:

@@ -22,6 +22,9 @@ class Extent:
     indices: list[str] = field(default_factory=list)
     lengths: list[Expr | int] = field(default_factory=list)  # of literals, and of `eye(n)`
     spans: list[Span] = field(default_factory=list)
+    readers: list[tuple[Statement, str]] = field(default_factory=list)  # the indices, with their statements
+    shifts: list[int] = field(default_factory=list)
+    forecasts: list[Expr] = field(default_factory=list)  # subscripts such as len(y) + h
     defining: list[Loop] = field(default_factory=list)
     reading: list[Loop] = field(default_factory=list)
     pieces: list[Loop] = field(default_factory=list)  # of a variable that has other statements too
@@ -31,6 +34,7 @@ class Sizes:
     def __init__(self, graph: Graph, ranks: Ranks) -> None:
         self.ranks = ranks
         self.shapes: dict[int, tuple[Axis, ...]] = {}  # by the identity of each node
+        self.index_axes: dict[int, Axis] = {}
         self._joined = UnionFind()
         self._notes: list[tuple[Axis, str, object]] = []
         for name, rank in ranks.of.items():
@@ -88,23 +92,35 @@ class Sizes:
         self._notes += [(axis, "lengths", length), (axis, "spans", self._statement.span)]
         return axis
 
-    def _subscript(self, axis: Axis, subscript: Expr, role: str) -> None:
+    def _subscript(self, axis: Axis, subscript: Expr, role: str, apart: bool) -> None:
+        """With `apart`, a shifted index does not give the axis its range: t[i+1] runs on past i."""
         self._shape(subscript)
-        index = (ex.shift(subscript) or [None])[0]
+        index, offset = ex.shift(subscript) or ("", 0)
         if index in self._loops:
             if isinstance(subscript, Index):
                 self._notes.append((axis, role, self._loops[index]))
+        elif offset and apart:
+            self._notes.append((axis, "shifts", offset))
         elif index:
             self._joined.union(axis, (self._statement, index))
-            self._notes.append((axis, "indices", index))
+            self._notes += [(axis, "indices", index), (axis, "readers", (self._statement, index))]
         elif isinstance(subscript, Ref) and subscript.subscripts:
             self._joined.union(axis, ("labels", subscript.name))
+        if any(isinstance(node, ex.Call) and node.function == "len" for node in ex.walk(subscript)):
+            self._notes.append((axis, "forecasts", subscript))
+
+    def _is_apart(self, name: str) -> bool:
+        graph = self.ranks.graph
+        in_step = {name, *(target.name for target in self._statement.targets)} & graph.recursive.keys()
+        return name in graph.random and not in_step
 
     def _shape(self, node: Expr, role: str = "reading") -> tuple[Axis, ...]:
         self.shapes[id(node)] = shape = self._found(node, role)
         return shape
 
     def _found(self, node: Expr, role: str) -> tuple[Axis, ...]:
+        if isinstance(node, Index) and node.name not in self._loops:
+            self.index_axes[id(node)] = self._statement, node.name
         if isinstance(node, Ref | ex.Element):
             whole: tuple[Axis, ...]
             if isinstance(node, Ref):
@@ -112,7 +128,7 @@ class Sizes:
             else:
                 whole = self._shape(node.array)
             for axis, subscript in zip(whole, node.subscripts, strict=False):
-                self._subscript(axis, subscript, role)
+                self._subscript(axis, subscript, role, isinstance(node, Ref) and self._is_apart(node.name))
             return whole[len(node.subscripts) :]
         if isinstance(node, ex.Reduction):
             outer = self._loops

@@ -2,6 +2,8 @@
 
 import math
 import operator
+import re
+from fractions import Fraction
 from functools import reduce
 
 import numpy as np
@@ -18,6 +20,7 @@ from gaussdsl.symbolic.names import Definition
 from gaussdsl.symbolic.reading.extents import Extents, Facts
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, entry
 
+NUMBER = re.compile(r"-?\d{1,30}(\.\d{1,30})?")
 RELATIONS = {"<": sp.Lt, "<=": sp.Le, ">": sp.Gt, ">=": sp.Ge, "==": sp.Eq, "!=": sp.Ne}
 
 
@@ -40,10 +43,14 @@ class Translator(Extents):
                 return sp.Rational(value.numerator, value.denominator)
             case ex.Text(value=text):
                 return tm.Label(text)
-            case Index(name=name):
-                return sp.Symbol(name)
-            case Ref():
-                return self._read(node)
+            case Index() | Ref():
+                labels = self._labels_of(node)
+                if labels == [str(k + 1) for k in range(len(labels))] or self._verbatim:
+                    return self._position(node)
+                numbers = (
+                    sp.Rational(Fraction(each)) if NUMBER.fullmatch(each) else sp.nan for each in labels
+                )
+                return tm.Labelled(self._position(node), *numbers)
             case ex.Element(array=array, subscripts=places) if not self.ranks.rank(node) and self.ranks.rank(
                 array
             ):
@@ -55,18 +62,30 @@ class Translator(Extents):
             case ex.Binary():
                 return self._binary(node)
             case ex.Compare(ops=ops, operands=operands) if not self.ranks.rank(node):
-                sides = list(map(self.term, operands))
+                labels = (
+                    next(filter(None, map(self._labels_of, operands)), []) if set(ops) <= {"==", "!="} else []
+                )
+                alike = all(
+                    isinstance(each, ex.Text | ex.Number) or self._labels_of(each) == labels
+                    for each in operands
+                )
+                sides = [
+                    self._place(labels, each) if labels and alike else self.term(each) for each in operands
+                ]
                 links = (RELATIONS[op](a, b) for op, a, b in zip(ops, sides, sides[1:], strict=False))
                 return tm.Holds(sp.And(*links))
             case ex.Transpose(operand=operand):
                 return Transposed(self.term(operand)) if self.ranks.rank(node) == 2 else self.term(operand)
-            case ex.Vector(items=items):
+            case ex.Vector():
+                items = self._in_order(node)
                 rows = [item.items if isinstance(item, ex.Vector) else (item,) for item in items]
                 if not any(self.ranks.rank(entry) for row in rows for entry in row):
                     return tm.block(map(self.term, row) for row in rows)
             case ex.Call():
                 return self._call(node)
             case ex.Reduction(function=function, body=body, loops=loops):
+                if ex.indices_in(*loops) and self.graph.depends(body) - self._fixed and not self._verbatim:
+                    raise NoFormula("a sum of unknowns has a range that moves with an index")
                 return _reduced(function, self.term(body), tuple(map(self.range, loops)), not self._verbatim)
         raise NoFormula(f"{node.span.text} cannot be written as a formula")
 
@@ -144,7 +163,9 @@ class Translator(Extents):
 
     def _read(self, ref: Ref) -> Term:
         name, graph = ref.name, self.graph
-        places = [self._place(name, k, subscript) for k, subscript in enumerate(ref.subscripts)]
+        places = [
+            self._place(self.labels((name, k)), subscript) for k, subscript in enumerate(ref.subscripts)
+        ]
         if name == "pi" and name in graph.inputs and name not in self.facts.columns and not places:
             return sp.pi
         kept = (
@@ -157,7 +178,7 @@ class Translator(Extents):
             own = graph.variables[name].statements[0].targets[0].subscripts
             value = self.defined(name)
             if value is not None and len(places) >= len(own):
-                value = tm.put(value, {self.term(a): b for a, b in zip(own, places, strict=False)})
+                value = tm.put(value, {self._position(a): b for a, b in zip(own, places, strict=False)})
                 return entry(value, *places[len(own) :]) if places[len(own) :] else value
             if value is not None:
                 (over, *more) = self.plate(graph.variables[name].statements[0])
@@ -166,11 +187,35 @@ class Translator(Extents):
                 return stacked(value, over)
         return tm.at(self.symbol(name, len(places)), *places)
 
-    def _place(self, name: str, axis: int, subscript: Expr) -> Term:
-        labels, place = self.facts.labels.get((name, axis)), self.term(subscript)
-        if labels and isinstance(subscript, ex.Text | ex.Number) and str(place) in labels:
-            return tm.Label(str(place), labels.index(str(place)) + 1)
+    def _labels_of(self, node: Expr) -> list[str]:
+        """The labels that an index runs over, or that a column holds."""
+        if isinstance(node, Ref):
+            return self.facts.labels.get(("labels", node.name), [])
+        return self.labels(self.sizes.index_axes[id(node)]) if id(node) in self.sizes.index_axes else []
+
+    def _position(self, node: Expr) -> Term:
+        if isinstance(node, Index):
+            return sp.Symbol(node.name)
+        return self._read(node) if isinstance(node, Ref) else self.term(node)
+
+    def _place(self, labels: list[str], subscript: Expr) -> Term:
+        place = self._position(subscript)
+        if labels and isinstance(subscript, ex.Text | ex.Number):
+            return tm.Label(str(place), labels.index(str(place)) + 1 if str(place) in labels else 0)
         return place
+
+    def _in_order(self, node: ex.Vector) -> tuple[Expr, ...]:
+        """A labelled vector's items, in the order that the data gives its axis."""
+        labels = (
+            self.labels(self.sizes.shapes[id(node)][0])
+            if node.labels and id(node) in self.sizes.shapes
+            else []
+        )
+        if not (labels and node.labels):
+            return node.items
+        if set(labels) != set(node.labels):
+            raise NoFormula(f"{node.span.text} lacks some of the labels")
+        return tuple(node.items[node.labels.index(label)] for label in labels)
 
     def defined(self, name: str) -> Term | None:
         """What to write for a definition. A constant keeps its name, unless it was set."""

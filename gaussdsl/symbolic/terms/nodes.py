@@ -76,6 +76,10 @@ class Group(Node):
     """Brackets that sympy may not multiply out."""
 
 
+class Labelled(Node):
+    """(position, *labels): an index or a lookup used as a number, which is its label."""
+
+
 class Where(Node):
     """(usual value, condition, exception)."""
 

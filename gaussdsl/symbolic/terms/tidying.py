@@ -9,6 +9,7 @@ from gaussdsl.symbolic.terms.nodes import (
     ZERO,
     At,
     Group,
+    Labelled,
     LogDet,
     Term,
     Where,
@@ -17,7 +18,7 @@ from gaussdsl.symbolic.terms.nodes import (
 
 def length(term: Term) -> int:
     """How many names and numbers it takes to write."""
-    return 1 if isinstance(term, At) or not term.args else sum(map(length, term.args))
+    return 1 if isinstance(term, At | Labelled) or not term.args else sum(map(length, term.args))
 
 
 def grouped(term: Term) -> Term:

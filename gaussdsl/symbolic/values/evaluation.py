@@ -169,6 +169,8 @@ class Evaluator:
                 return first // 1
             case tm.Where():
                 return np.where(parts[1] != 0, first, parts[2])
+            case tm.Labelled():
+                return np.concatenate(parts[1:]).ravel()[first.astype(int) - 1]
             case tm.Masked():
                 return np.where(parts[1] != 0, first, self._lifted(0))
             case tm.Transposed():

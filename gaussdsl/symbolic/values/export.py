@@ -14,6 +14,7 @@ from gaussdsl.symbolic.terms import Term, Transposed
 PLAIN: dict[type, Callable[..., Term]] = {
     tm.Group: lambda term: term,
     sp.Pow: tm.power,
+    tm.Labelled: lambda k, *labels: sp.Add(*(x * sp.KroneckerDelta(k, j) for j, x in enumerate(labels, 1))),
     tm.Ordered: sp.Add,
     tm.Factors: sp.Mul,
     tm.Transposed: sp.Transpose,

@@ -2,11 +2,13 @@
 
 import math
 import re
+from contextlib import suppress
 from fractions import Fraction
 
 import numpy as np
 import sympy as sp
 
+from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Law, Maths, Of
 from gaussdsl.symbolic.terms import Plate, Term
 from gaussdsl.symbolic.values import numbers
@@ -14,6 +16,7 @@ from gaussdsl.symbolic.values.evaluation import Evaluator
 
 DIGITS = 14  # of a readable fraction
 WIDTH = 80  # characters of one value
+SINGULAR = "a formula divides by a variance that is 0, or inverts a singular matrix"
 SHOWN = 10  # elements of an array
 
 
@@ -74,6 +77,13 @@ class Key:
         self.evaluator = evaluator
         self.reason = ""  # why some formulas were left without a value
 
+    def is_usual(self, item: Maths, plate: Plate) -> bool:
+        """Whether the data meets the conditions of the case that is printed."""
+        conditions = [] if isinstance(item, Law | Of) else tm.conditions(item)
+        with suppress(numbers.NoValue):
+            return all(self.evaluator(condition, plate).all() for condition in conditions)
+        return True
+
     def __call__(self, item: Maths, plate: Plate) -> str:
         """With its sign: `= 7/2 = 3.5`, or `≈ 1.41421`."""
         try:
@@ -93,6 +103,9 @@ class Key:
             self.reason = str(reason) if reason.shown else self.reason
             return ""
         text, exact = in_words(found)
+        definition = self.evaluator.names.definition(item)
+        if "undefined" in text and definition and not definition.average:
+            self.reason = SINGULAR
         if exact and not found.ndim and (x := found.item()).denominator > 1:
             text += f" {'=' if Fraction(_decimal(x)) == x else '≈'} {_written(x, False)}"
         return f"{'=' if exact else '≈'} {text}"
