@@ -30,6 +30,7 @@ from gaussdsl.symbolic.values.key import SINGULAR, Key, squeezed
 if TYPE_CHECKING:
     from gaussdsl.model import Model
 
+RUN = "gaussdsl run gives the numbers"
 KEY_STEPS = 500  # of a recursion that the answer key runs
 
 
@@ -155,14 +156,13 @@ class Evaluated(dict[str, Values]):
 class Derivation(Mapping[str, Formulas]):
     def __init__(self, givens: Givens) -> None:
         self._givens = givens
+        limits.require(len(givens.graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)
         plan, refusal = givens.plan()
         self._model = Translator(plan, givens.facts())
         try:
             self._found = solve(self._model, refusal)
         except RecursionError:
-            raise LimitError(
-                "this model is nested too deeply for formulas", fix="gaussdsl run gives the numbers"
-            ) from None
+            raise LimitError("this model is nested too deeply for formulas", fix=RUN) from None
         self._inlined, self._named = Exporter(self._model, inline=True), Exporter(self._model, inline=False)
         self._formulas = {name: Formulas(self, answer) for name, answer in self._found.answers.items()}
 
@@ -182,7 +182,7 @@ class Derivation(Mapping[str, Formulas]):
     @cached_property
     def log_evidence(self) -> Term:
         """An unevaluated integral or sum over the variables that are not conjugate."""
-        found, model = self._inlined(self._found.evidence), self._model
+        found, model = Exporter(self._model, inline=True, slopes=True)(self._found.evidence), self._model
         if found is None or not self._found.hypers:
             return found
         found = sp.exp(found)
@@ -253,7 +253,7 @@ class Derivation(Mapping[str, Formulas]):
         except numbers.NoValue as reason:
             raise DataError(f"the formulas cannot be worked out: {reason}") from None
         if not result and found.evidence is None:
-            raise UnsolvableError("this model has no closed form to work out", fix="run gives its numbers")
+            raise UnsolvableError("this model has no closed form to work out", fix=RUN)
         return result
 
     @cached_property

@@ -77,10 +77,9 @@ class Givens:
         if self.problem:
             own = self.problem.signature
             self.signature = replace(own, observed=own.observed | set(given))
-        self.has_values = bool(self.problem or any(self._is_literal(name) for name in graph.variables))
-
-    def _is_literal(self, name: str) -> bool:
-        return name not in self.graph.random | self.graph.derived
+        self.has_values = bool(
+            self.problem or not graph.inputs or graph.variables.keys() - graph.random - graph.derived
+        )
 
     def _problem(self, sources: list[Any]) -> Problem | None:
         """The data laid out. A constant that has no value is laid out as 1, and stays a symbol."""

@@ -17,6 +17,7 @@ POINTS = 4_000_000  # at which one posterior is evaluated, to integrate it
 WORK = 5_000_000_000  # those points times the size of the model
 GROUPS = 2_000  # independent groups, each integrated on its own
 INTEGRATED = 4  # scalars integrated numerically in one independent part
+DERIVED = 1_000  # random variables in a model whose formulas are derived
 DERIVATION = 30_000  # names and numbers in all the named intermediates of one derivation
 FORMULA = 200_000  # names and numbers in one formula, written out in full
 

@@ -149,6 +149,8 @@ def stacked(term: Term, over: Range) -> Term:
     if isinstance(inner, tm.Unit) and inner.args == (index, size):
         return ONE
     column = tm.unused(sp.Symbol("k"), term.free_symbols)
+    if isinstance(inner, tm.Table) and tm.subscripts(inner.args[0]) == (index, inner.args[1]):
+        return tm.Array(tm.base(inner.args[0]).name, (size, inner.args[3]))
     return tm.Table(tm.entry(Transposed(term), column), index, ONE, size, column, ONE, tm.shape(term)[1])
 
 

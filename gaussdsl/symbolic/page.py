@@ -75,7 +75,9 @@ class Page:
         forms: dict[tm.Term, str] = {definition.value: ""}
         for form, value in definition.forms.items() if self.forms else ():
             forms[value] = forms.get(value) or f"{form} form"
-        worked = self.work(symbol, definition.plate) if self.work and definition.value.free_symbols else ""
+        worked = (
+            self.work(symbol, definition.plate) if self.work and not _is_written_out(definition.value) else ""
+        )
         for k, (value, form) in enumerate(forms.items()):
             note = form if form and len(forms) > 1 else definition.words
             shown = plate if definition.direction and not k else ()
@@ -86,6 +88,10 @@ class Page:
                 plate=shown,
                 worked=worked * (k == len(forms) - 1),
             )
+
+
+def _is_written_out(value: tm.Term) -> bool:
+    return all(part.is_Number for part in (value.args if isinstance(value, tm.Block) else [value]))
 
 
 def _filled(value: tm.Term, symbol: tm.Term) -> tm.Term:

@@ -36,6 +36,7 @@ PLATES = [
     ("a ~ N(0, v0); y[t] ~ N(a*y[t-1], s2)", {"y": Y}),
     ("a ~ N(0, v0); y[1] ~ N(a, r); y[t] ~ N(a*y[t-1], s2)", {"y": Y}),
     ("a ~ N(m0, v0); b ~ N(0, tau2); y[i] ~ N(a + b*x[i], s2); d = a + 10*b", {"y": Y}),
+    ("a ~ N(0, q); b ~ N(0, r); y[i] ~ N(a + b*x[i], s2)", {"y": Y, "x": [3] * 5}),
     ("a ~ Flat(); b ~ Flat(); y[i] ~ N(a + b*(x[i] - mean(x)), h[i])", {"y": Y}),
     ("a ~ Flat(); b ~ Flat(); d ~ Flat(); y[i] ~ N(a + b*x[i] + d*u[i], s2)", {"y": Y}),
     ("a ~ N(m0, v0); b ~ N(0, q); d ~ N(1, r); y[i] ~ N(a + b*x[i] + d*x[i]^2, s2)", {"y": Y}),

@@ -39,3 +39,19 @@ def test_plain_sympy_equals_run(text, own):
         if found.var is not None:
             assert close(variances(plugged(found.var, values, sizes), wanted.var), wanted.var), name
     assert close(plugged(formulas.log_evidence, values, {}), post.log_evidence)
+
+
+@pytest.mark.parametrize("mean", ["mu + t[g[i]] + x[i]*w[d[i]]", "mu + t[g[i]] - t[d[i]] + w[g[i]]"])
+def test_full_conditionals_fit_the_joint_posterior(mean):
+    """At the posterior means they give those means back, and their precisions are the joint's diagonal."""
+    text = f"mu ~ Flat(); t[j] ~ N(1, q) for j in 1..J; w[k] ~ N(mu, r) for k in 1..J; y[i] ~ N({mean}, h[i])"
+    model, values = prepared(text, {"y": [3, 7, 4.5, -1, 2], "d": [2, 2, 3, 1, 1]})
+    formulas, post = model.derive(), model.run(**values)
+    values |= {"n": 5} | {name: post[name].mean for name in post}
+    defined = {str(getattr(symbol, "base", symbol)): value for symbol, value in formulas.definitions.items()}
+    precisions = []
+    for name, sizes in [("mu", {}), ("t", {"j": 3}), ("w", {"k": 3})]:
+        precisions += list(plugged(defined[f"lambda_{name}"], values, sizes))
+        values[f"lambda_{name}"] = precisions[-3:] if sizes else precisions[-1]
+        assert close(plugged(defined[f"m_{name}"], values, sizes), post[name].mean)
+    assert close(precisions, np.linalg.inv(post.cov("mu", "t", "w")).diagonal())

@@ -17,6 +17,8 @@ PAGES = {
     "answer_key.txt": (MEAN + "; mu0 = 0; l0 = 1; l = 4; observe y = [1.2, 0.7, NA]", {}),
     "one_observation.txt": ("z ~ N(mu0, s0^2); y ~ N(z, s^2)", {}),
     "blocks.txt": ("[y1, y2] ~ MVN([mu1, mu2], [[S11, S12], [S12.T, S22]]); observe y2", {}),
+    "block_marginals.txt": ("[y1, y2] ~ MVN([mu1, mu2], [[S11, S12], [S12.T, S22]])", {}),
+    "one_component.txt": ("x ~ N([0, 0], [[1, 0.8], [0.8, 1]]); observe x[2] = 1", {}),
     "linear_system_steps.txt": ("z ~ MVN(mu_z, Sigma_z); y ~ MVN(W @ z + b, Sigma_y)", {}),
     "coin_steps.txt": ("theta ~ Beta(alpha, beta); k ~ Binomial(N, theta)", {}),
     "counts_steps.txt": ("r ~ Gamma(a, b); k[i] ~ Poisson(r*h[i])", {}),

@@ -36,7 +36,7 @@ def operator(text: str) -> Atom:
 
 def _bare(term: Term) -> Term:
     """The term without a wrapper that does not show."""
-    while isinstance(term, tm.Group | tm.Where | tm.Labelled) or (
+    while isinstance(term, tm.Group | tm.Where | tm.Labelled | tm.Datum) or (
         isinstance(term, tm.Trace) and tm.shape(term.args[0]) == (1, 1)
     ):
         term = term.args[0]

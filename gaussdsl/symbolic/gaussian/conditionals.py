@@ -91,5 +91,11 @@ def _couplings(unknown: Unknown, system: System, rows: list[Row]) -> list[Line]:
                 a, b = _coefficient(row, unknown, tm.indices(unknown.plate)), _coefficient(row, other, places)
                 entry += tm.total(tm.narrowed(Transposed(grouped(a)) * row.precision * grouped(b)), row.plate)
         if entry != 0:
-            lines.append(Equation(Of("Λ", (unknown.symbol, tm.at(tm.base(other.symbol), *places))), entry))
+            lines.append(
+                Equation(
+                    Of("Λ", (unknown.symbol, tm.at(tm.base(other.symbol), *places))),
+                    entry,
+                    "off the diagonal" * (other is unknown),
+                )
+            )
     return lines

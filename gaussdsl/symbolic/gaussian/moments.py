@@ -37,12 +37,13 @@ class Moments:
         self.means[name] = names.posterior_mean(name, self.expected(conditional.mean), plate)
         if conditional.scale is None:
             conditional.scale = self.scale(linear)
-        if linear.coefficients:
-            words = say("the conditional variance of {}", unknown.symbol)
-            conditional.var = names.shorten(
-                "C", conditional.var, words, plate, kind=Kind.WEIGHT, **how(conditional.var)
-            )
-        var = tm.multiplied(conditional.var + self.covariance(linear, linear, plate))
+        passed = self.covariance(linear, linear, plate)
+        var = tm.multiplied(conditional.var + passed)
+        var = min(var, sp.expand_mul(var), key=tm.length) if passed != 0 and tm.length(var) <= 10 else var
+        if linear.coefficients and tm.length(var) > tm.length(passed):  # or else the two have cancelled
+            words, own = say("the conditional variance of {}", unknown.symbol), conditional.var
+            conditional.var = names.shorten("C", own, words, plate, kind=Kind.WEIGHT, **how(own))
+            var = tm.multiplied(conditional.var + passed)
         brief = var.is_commutative and tm.length(var) <= 2
         self.vars[name] = (
             var
@@ -78,7 +79,7 @@ class Moments:
             places, depth = tm.subscripts(term), len(self.unknowns[symbol.name].plate)
             mean = self._at(self.means[symbol.name], term)
             return tm.entry(mean, *places[depth:]) if places[depth:] else mean
-        if isinstance(term, tm.At) or not term.args:
+        if isinstance(term, tm.At | tm.Datum) or not term.args:
             return term
         parts = tuple(map(self.expected, term.args))
         if isinstance(term, tm.Group):

@@ -21,15 +21,15 @@ NEW = tm.Label("new")
 
 class Normals:
     def __init__(self, solved: Solved, seen: tuple[Term, ...], student: Student | None = None) -> None:
-        self.solved, self.seen, self.student = solved, seen, student
+        self.solved, self.student = solved, student
+        self.seen = tuple(sp.Symbol(f"{s.name}_obs") if s.name in solved.system.parts else s for s in seen)
         self.system, self.names, self.model = solved.system, solved.names, solved.system.model
 
     def answers(self) -> list[Answer]:
-        """In the order of back-substitution."""
-        order = list(self.solved.stages) if isinstance(self.solved, Plates) else []
-        names = sorted(
-            self.system.unknowns, key=lambda name: -order.index(name) if name in order else -len(order)
-        )
+        """In the order of back-substitution, and then the rest as they were written."""
+        stages = self.solved.stages if isinstance(self.solved, Plates) else {}
+        order = [name for name, stage in stages.items() if stage.rows]
+        names = sorted(self.system.unknowns, key=lambda name: -order.index(name) if name in order else 1)
         return list(map(self._variable, names))
 
     def vectors(self) -> list[Section]:

@@ -187,7 +187,7 @@ class System:
         """Some components of a vector, observed exactly."""
         unknown, seen = self.unknowns[name], [sp.Integer(k) for k in self.parts[name]]
         select = tm.block(picker(k, unknown.size).args[1:] for k in seen)
-        values = tm.block([tm.At(sp.Symbol(name), k)] for k in seen)
+        values = tm.block([tm.Datum(tm.At(sp.Symbol(name), k))] for k in seen)
         return Row(Linear(values, {unknown.symbol: -select}), (), ZERO, size=sp.Integer(len(seen)))
 
     def _in_matrices(self, row: Row) -> Row:

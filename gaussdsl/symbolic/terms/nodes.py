@@ -76,6 +76,10 @@ class Group(Node):
     """Brackets that sympy may not multiply out."""
 
 
+class Datum(Node):
+    """(element): the observed value of one component of an unknown vector."""
+
+
 class Labelled(Node):
     """(position, *labels): an index or a lookup used as a number, which is its label."""
 

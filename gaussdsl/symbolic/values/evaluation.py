@@ -202,7 +202,7 @@ class Evaluator:
                     raise NoValue("an array is read beyond its values")
                 place = ((parts[1] - 1) * first.shape[-1] + parts[2] - 1).astype(int)
                 return np.take_along_axis(flat, np.broadcast_to(place, (*lead, 1, 1)), -1)
-        assert isinstance(term, tm.Group | tm.Holds), term
+        assert isinstance(term, tm.Group | tm.Holds | tm.Datum), term
         return first
 
     def _matrix(self, diagonal: np.ndarray, side: int) -> np.ndarray:

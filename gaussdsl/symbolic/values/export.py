@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from gaussdsl import limits
 from gaussdsl.errors import LimitError
@@ -13,6 +14,7 @@ from gaussdsl.symbolic.terms import Term, Transposed
 
 PLAIN: dict[type, Callable[..., Term]] = {
     tm.Group: lambda term: term,
+    tm.Datum: lambda term: term,
     sp.Pow: tm.power,
     tm.Labelled: lambda k, *labels: sp.Add(*(x * sp.KroneckerDelta(k, j) for j, x in enumerate(labels, 1))),
     tm.Ordered: sp.Add,
@@ -24,10 +26,8 @@ PLAIN: dict[type, Callable[..., Term]] = {
     tm.Diagonal: sp.DiagMatrix,
     tm.Identity: sp.Identity,
     tm.Zeros: lambda size: sp.ZeroMatrix(size, 1),
-    tm.Trace: sp.Trace,
-    tm.Entry: lambda array, row, column: sp.matrices.expressions.matexpr.MatrixElement(
-        array, row - 1, column - 1
-    ),
+    tm.Trace: lambda matrix: MatrixElement(matrix, 0, 0) if matrix.shape == (1, 1) else sp.Trace(matrix),
+    tm.Entry: lambda array, row, column: MatrixElement(array, row - 1, column - 1),
     tm.LogDet: lambda matrix: sp.log(sp.Determinant(matrix)),
     tm.LogGamma: lambda x: _log_gamma(x),
     tm.LogBeta: lambda a, b: _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b),
@@ -46,10 +46,14 @@ PLAIN: dict[type, Callable[..., Term]] = {
 
 
 class Exporter:
-    """With `inline`, each named intermediate is replaced by what it stands for."""
+    """With `inline`, each named intermediate is replaced by what it stands for.
 
-    def __init__(self, model: Translator, inline: bool) -> None:
+    A slope that may be 0/0 cancels from a mean, but not from the evidence, which so asks to guard `slopes`.
+    """
+
+    def __init__(self, model: Translator, inline: bool, slopes: bool = False) -> None:
         self.model, self.names, self.inline = model, model.names, inline
+        self.slopes = slopes
         self._done: dict[Term, Term] = {}
         self._lengths: dict[str, int] = {}
 
@@ -91,6 +95,10 @@ class Exporter:
             return term
         if type(term) is tm.Total and not term.is_commutative:
             return self._matrix_sum(term)
+        if type(term) is tm.Total and isinstance(term.args[0], tm.Trace) and term.args[0].args[0].is_Mul:
+            first, *rest = term.args[0].args[0].args  # the sum of u' M v is the trace of M (sum of v u')
+            if not tm.varies(middle := sp.Mul(*rest[:-1]), (term.range,)) and tm.shape(rest[-1])[1] == 1:
+                return self._export(tm.Trace(middle * tm.Total(rest[-1] * first, *term.range)))
         parts = list(map(self._export, term.args))
         if isinstance(term, tm.Where):
             return self._cases(*parts)
@@ -122,7 +130,7 @@ class Exporter:
     def _named(self, term: Term) -> Term:
         symbol, definition = tm.base(term), self.names.definition(term)
         if self.inline and definition and (value := self.names.opened(term)) != term:
-            if definition.average and definition.plate:
+            if definition.average and (definition.plate or (self.slopes and not value.has(tm.Total, sp.Add))):
                 value = _guarded(value)
             return self._export(tm.filled(value, tm.shape(term)))
         places = list(map(self._export, tm.subscripts(term)))
