@@ -185,7 +185,7 @@ class Derivation(Mapping[str, Formulas]):
         found, model = Exporter(self._model, inline=True, slopes=True)(self._found.evidence), self._model
         if found is None or not self._found.hypers:
             return found
-        found = sp.exp(found)
+        found = sp.exp(found, evaluate=False)
         for draw in self._found.hypers:
             family = draw.distribution
             if (
@@ -202,7 +202,7 @@ class Derivation(Mapping[str, Formulas]):
             found = (sp.Sum if family.discrete else sp.Integral)(
                 found, (sp.Symbol(draw.targets[0].name), *ends)
             )
-        return sp.log(found)
+        return sp.log(found, evaluate=False)
 
     @cached_property
     def symbols(self) -> dict[str, Term]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Layout
@@ -175,16 +175,24 @@ def _value(worked: str) -> str:
     return "".join(MARKS.get(char, char) for char in upright)
 
 
-def document(sections: list[Section], layout: Layout) -> str:
-    lines = [PREAMBLE]
+def _blocks(
+    sections: list[Section], layout: Layout, heading: str, display: str, escape: Callable[[str], str]
+) -> Iterator[str]:
+    """`heading` and `display` each have a %s for their contents."""
     for section in sections:
-        lines.append(f"\n\\subsection*{{{_sentence(section.title, layout, escaped)}}}")
+        yield heading % _sentence(section.title, layout, escape)
         for block in runs(section):
-            if isinstance(block, list):
-                lines.append(f"\\begin{{align*}}\n{_aligned(block, layout)}\n\\end{{align*}}")
-            else:
-                lines.append("\n" + _sentence(block, layout, escaped))
-    return "\n".join([*lines, "\n\\end{document}\n"])
+            yield (
+                display % _aligned(block, layout)
+                if isinstance(block, list)
+                else _sentence(block, layout, escape)
+            )
+
+
+def document(sections: list[Section], layout: Layout) -> str:
+    blocks = _blocks(sections, layout, r"\subsection*{%s}", "\\begin{align*}\n%s\n\\end{align*}", escaped)
+    body = "\n\n".join([PREAMBLE, *blocks, "\\end{document}\n"])
+    return body.replace("\n\n\\begin{align*}", "\n\\begin{align*}")
 
 
 def _marked(words: str) -> str:
@@ -198,12 +206,5 @@ def _marked(words: str) -> str:
 
 
 def markdown(sections: list[Section], layout: Layout) -> str:
-    blocks = []
-    for section in sections:
-        blocks.append(f"### {_sentence(section.title, layout, _marked)}")
-        for block in runs(section):
-            if isinstance(block, list):
-                blocks.append(f"$$\n\\begin{{aligned}}\n{_aligned(block, layout)}\n\\end{{aligned}}\n$$")
-            else:
-                blocks.append(_sentence(block, layout, _marked))
-    return "\n\n".join(blocks) + "\n"
+    display = "$$\n\\begin{aligned}\n%s\n\\end{aligned}\n$$"
+    return "\n\n".join(_blocks(sections, layout, "### %s", display, _marked)) + "\n"
