@@ -16,6 +16,7 @@ from gaussdsl.numeric.blocks.conjugate import ConjugateBlock
 from gaussdsl.numeric.blocks.direct import DirectBlock
 from gaussdsl.numeric.blocks.gaussian import GaussianBlock
 from gaussdsl.numeric.blocks.solved import Block, Drawn, Segment
+from gaussdsl.numeric.engine import Inaccurate
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.problem import Problem
 
@@ -37,6 +38,7 @@ class Blocks:
         self.blocks += [DirectBlock(problem, part.direct, hypers)] if part.direct else []
         self.blocks += [self.gaussian] if self.gaussian else []
         self.possible = False
+        self.refusal: Inaccurate | None = None
         self.fault: ImpossibleError | None = None
 
     def solve(self, evaluator: Evaluator) -> "Conditional":
@@ -52,33 +54,42 @@ class Blocks:
         return values
 
     def log_evidence(self, evaluator: Evaluator, values: Mapping[str, Floats]) -> Floats:
-        """In each world of the hyperparameters' values: -inf in one that is impossible."""
+        """In each world of the hyperparameters' values: -inf if it is impossible, and NaN if refused."""
         return np.concatenate([
-            np.broadcast_to(conditional.log_evidence if conditional else -np.inf, count)
-            for conditional, count in self.attempts(evaluator, values)
+            np.broadcast_to(found.log_evidence if isinstance(found, Conditional) else found, count)
+            for found, count in self.attempts(evaluator, values)
         ])  # fmt: skip
 
     def attempts(
         self, evaluator: Evaluator, values: Mapping[str, Floats]
-    ) -> Iterator[tuple["Conditional | None", int]]:
-        """Each batch of worlds solved, or None if all in it are impossible, with its number of worlds."""
+    ) -> Iterator[tuple["Conditional | float", int]]:
+        """Each batch of worlds solved, or else their one log evidence, with its number of worlds."""
         for rows in self.batches(len(next(iter(values.values())))):
             batch = {name: value[rows] for name, value in values.items()}
-            conditional = None
+            count = len(next(iter(batch.values())))
             try:
                 with np.errstate(all="ignore"):
                     conditional = self.solve(evaluator.given(batch, varied=True))
-                self.possible |= bool((conditional.log_evidence > -np.inf).any())
             except ImpossibleError as fault:
                 self.fault = fault
-            yield conditional, len(next(iter(batch.values())))
+                yield -np.inf, count
+            except Inaccurate as refusal:
+                self.refusal, refused = refusal, np.broadcast_to(refusal.worlds, count)
+                for run in np.split(np.arange(count), np.flatnonzero(np.diff(refused)) + 1):
+                    some = {name: value[run] for name, value in batch.items()}
+                    yield from [(np.nan, len(run))] if refused[run[0]] else self.attempts(evaluator, some)
+            else:
+                self.possible |= bool((conditional.log_evidence > -np.inf).any())
+                yield conditional, count
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """A search that found no possible world fails for the reason that the worlds did."""
+        """A search that met refusals, or no possible world, fails for the reason that the worlds did."""
         try:
             yield
-        except UnsolvableError:
+        except UnsolvableError as error:
+            if self.refusal and ("cannot be computed" in error.cause or not self.possible):
+                raise self.refusal from None
             if self.fault and not self.possible:
                 raise self.fault from None
             raise

@@ -10,6 +10,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.compiler import Fitted
 from gaussdsl.errors import ModelError, UnsolvableError
 from gaussdsl.language import Draw
+from gaussdsl.limits import INTEGRATED, require
 from gaussdsl.numeric.blocks.gaussian import Normal
 from gaussdsl.numeric.blocks.system import System
 from gaussdsl.numeric.conditional import Blocks
@@ -26,6 +27,17 @@ def fit(blocks: Blocks) -> Maximum:
         raise UnsolvableError(
             f"there is no data to fit {unknowns[0].name} to", unknowns[0].span, "give data, or a value"
         )
+    continuous = [
+        name for name in part.integrated if not problem.graph.variables[name].draws[0].distribution.discrete
+    ]
+    scalars = sum(math.prod(problem.layout.shape(name)) for name in continuous)
+    require(
+        scalars,
+        INTEGRATED - 1,
+        "scalars to integrate at every step of a fit",
+        unknowns[0].span,
+        "give the fitted names values",
+    )
     _refuse_moving_flats(blocks, unknowns)
     if blocks.gaussian:
         unknowns = _with_guesses(blocks.gaussian.system, unknowns)
@@ -38,9 +50,13 @@ def fit(blocks: Blocks) -> Maximum:
                 np.array([_integrated(blocks, values, k) for k in range(len(values[unknowns[0].name]))])
             )
         found = []
-        for conditional, count in blocks.attempts(problem.evaluator, values):
-            parts: Sequence[Floats | float] = (conditional.log_evidence if conditional else -np.inf, 0.0, 0.0)
-            if conditional and isinstance(normal := conditional.solved[-1], Normal):
+        for solved, count in blocks.attempts(problem.evaluator, values):
+            parts: Sequence[Floats | float] = (
+                solved if isinstance(solved, float) else solved.log_evidence,
+                0,
+                0,
+            )
+            if not isinstance(solved, float) and isinstance(normal := solved.solved[-1], Normal):
                 parts = parts[0], normal.dof[:, 0], normal.squares[:, 0]
             found.append([np.broadcast_to(each, count) for each in parts])
         return Evidence(*np.concatenate(found, axis=1))
@@ -55,8 +71,8 @@ def _integrated(blocks: Blocks, values: Mapping[str, Floats], world: int) -> flo
     )
     try:
         return integral(blocks, evaluator).log_evidence
-    except UnsolvableError:
-        return -np.inf
+    except UnsolvableError as error:
+        return -np.inf if error.cause.startswith("found no value") else np.nan
 
 
 def _unknown(problem: Problem, fitted: Fitted) -> Unknown:

@@ -15,7 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.numeric.engine.arithmetic import Arithmetic, Decimals, Shaken
 
@@ -24,6 +24,21 @@ QUICK, BUDGET = 0.25, 60.0  # seconds
 DIGITS = 50, 100, 350, 700, 2000, 6000
 
 Result = TypeVar("Result")
+
+
+class Inaccurate(UnsolvableError):
+    """No attempt can be trusted in these worlds."""
+
+    def __init__(self, worlds: Mask, singular: bool = False) -> None:
+        why, fix = (
+            "rounding errors grow too large, and the model is too big to solve with more digits",
+            "look for unknowns that the data cannot tell apart, and give them priors of a realistic size",
+        )
+        if singular:
+            why = "a covariance is so nearly singular that its last digits decide the result"
+            fix = "give the observations noise of at least 1e-9 of that variance, or use a rougher kernel"
+        super().__init__(f"the posterior cannot be computed accurately: {why}", fix=fix)
+        self.worlds = worlds
 
 
 class Attempt(NamedTuple, Generic[Result]):
@@ -93,11 +108,3 @@ def moments_gap(
 
 def squares_gap(a: Floats, b: Floats) -> Floats:
     return gap(a, b, a + 1e-16, DOUBT)
-
-
-def refusal() -> UnsolvableError:
-    return UnsolvableError(
-        "the posterior cannot be computed accurately: rounding errors grow too large, "
-        "and the model is too big to solve with more digits",
-        fix="look for unknowns that the data cannot tell apart, and give them priors of a realistic size",
-    )

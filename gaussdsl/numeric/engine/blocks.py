@@ -7,6 +7,7 @@ Pivots and rank are decided on the correlations, so that the units do not matter
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from gaussdsl.numeric.engine.rows import ONE, ZERO, Indefinite, Part, Rows, Term
 
 ASYMMETRY = 1e-9  # of a correlation, that rounding may explain
 DEFICIT = 1e-11  # likewise, of an eigenvalue
+CLEAR = 1e-4  # a pivot of the correlations from which mixing the rows in floats is safe
+BLURRED = 1e-9  # and one so small that their own rounding may reach the results
 APART = 16  # the side up to which each place in a block gets a part of its own
 
 
@@ -54,6 +57,17 @@ def decompose(cov: Floats) -> tuple[Ints, Floats, Floats, Floats, Mask]:
     return order, lower.reshape(cov.shape), diagonal.reshape(scale.shape), scale, sound
 
 
+def blurred(pivots: Floats) -> Mask:
+    """The worlds in which a covariance is neither clearly definite nor clearly of a lower rank."""
+    return np.count_nonzero((pivots > 0) & (pivots < BLURRED), axis=(1, 2)) > 0
+
+
+def nudged(rows: Rows) -> Rows:
+    """The same rows, with their variances raised by what `decompose` may take for rounding."""
+    side = rows.var.shape[-1]
+    return replace(rows, var=rows.var * (1 + 8 * side * EPS * np.eye(side)))
+
+
 def _pivot_together(corr: Floats, floor: float) -> tuple[Ints, Floats, Floats, Floats]:
     count, side = corr.shape[:2]
     each, free = np.arange(count), np.ones((count, side), bool)
@@ -83,16 +97,16 @@ def _pivot_each(corr: Floats, floor: float) -> tuple[Ints, Floats, Floats, Float
     return order, corr, diagonal, left
 
 
-def independent(rows: Rows, block: int) -> tuple[list[Part], Mask]:
-    """Rows with the same density and independent noise, and the worlds whose variances are valid."""
+def independent(rows: Rows, block: int) -> tuple[list[Part], Mask, Floats]:
+    """Rows with the same density and independent noise, the worlds that are valid, and the pivots."""
     if rows.var.ndim == 2:
         slack = rows.slack if isinstance(rows, Part) else None
         part = Part(rows.count, rows.terms, rows.rhs, rows.var, rows.group, rows.defines, block, slack=slack)
-        return [part], rows.var.min(1) >= 0
+        return [part], rows.var.min(1) >= 0, ONE
     side = rows.var.shape[-1]
     count = rows.count // side
     if side >= LARGE and count == 1 and (whole := _definite(rows, block)):
-        return [whole], np.ones(1, bool)
+        return [whole], np.ones(1, bool), ONE
     order, lower, diagonal, scale, sound = decompose(rows.var)
     mix = invert_lower(lower)
     mix[abs(mix) < 4 * side * EPS] = 0
@@ -129,12 +143,11 @@ def independent(rows: Rows, block: int) -> tuple[list[Part], Mask]:
         return r - r % side + first[r // side, r % side]
 
     if apart:
-        return [place(k) for k in range(side)], sound
+        return [place(k) for k in range(side)], sound, diagonal
     terms = [Term(flat(coef), cols.repeat(side, 0) if len(cols) > 1 else cols)]
     slack = None if slack is None else flat(slack * (coef[:1] != 0))[0]
-    return [
-        Part(rows.count, terms, flat(rhs), flat(var), rows.group, rows.defines, block, origin, slack)
-    ], sound
+    part = Part(rows.count, terms, flat(rhs), flat(var), rows.group, rows.defines, block, origin, slack)
+    return [part], sound, diagonal
 
 
 def explicit(rows: Rows, size: int) -> tuple[Rows, Rows]:
@@ -150,7 +163,7 @@ def _definite(rows: Rows, block: int) -> Part | None:
 
     corr, scale, sound = correlations(rows.var)
     lower = cholesky(corr[:, 0])
-    if not (sound.all() and lower.diagonal(0, 1, 2).min() > 1e-4):
+    if not (sound.all() and lower.diagonal(0, 1, 2).min() > CLEAR):
         return None
     coef, cols = _by_block([*rows.terms, Term(rows.rhs[..., None], np.full((1, 1), -2))], 1, rows.count)
     coef, root = coef[:, 0] / scale.mT, lower.diagonal(0, 1, 2) * scale[:, 0]

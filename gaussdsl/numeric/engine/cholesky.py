@@ -42,9 +42,9 @@ class Cholesky(Factor):
         squares = system.by_group(residual**2 / system.var)
         self.totals = Totals(log_det + system.by_group(np.log(system.var)), squares, dof.repeat(len(mean), 0))
         self.d *= ~pinned
-        rng, worlds = np.random.default_rng(0), np.arange(len(mean))
-        var = sum(self.noise(rng, worlds) ** 2 for _ in range(PROBES)) / PROBES
-        self.loss = (self.unsorted(self.precision) * var).max(1)
+        draws = np.random.default_rng(0).standard_normal((PROBES, pattern.size))
+        var = sum(self.backward(z * np.sqrt(self.d)) ** 2 for z in draws) / PROBES
+        self.loss = (self.precision * var).max(1)
 
     def _factorise(self, ridge: float) -> None:
         system, pattern, worlds = self.system, self.pattern, self.system.worlds
@@ -60,22 +60,21 @@ class Cholesky(Factor):
                 )
                 block += rows.mT @ rows
                 sparse[span] = ~inside
-        self.u, diagonal = np.zeros((worlds, len(pattern.idx))), np.zeros((worlds, size))
+        self.u, (diagonal, self.precision) = np.zeros((worlds, len(pattern.idx))), np.zeros((2, worlds, size))
         others = np.flatnonzero(sparse).astype(INDEX)
         work = 4 * (np.diff(pattern.start)[others] ** 2.0).sum()
         layout = pattern.start, pattern.cols, pattern.ptr, pattern.idx
-        _assemble(others, *layout, system.coef, 1 / system.var, self.u, diagonal, work=work)
-        self.precision = diagonal.copy()
+        _assemble(others, *layout, system.coef, 1 / system.var, self.u, diagonal, self.precision, work=work)
         self.precision[:, tail:] += block.diagonal(0, 1, 2)
         diagonal += ridge * self.precision
         _eliminate(tail, pattern.ptr, pattern.idx, self.u, diagonal, work=2 * pattern.sparse_work)
         for k, span in enumerate(self._tail_rows):
-            block[:, k + 1 :, k] += self.u[:, span]
-            block[:, k, k] += diagonal[:, tail + k]
-        self.lower = cholesky(block)
+            block[:, k, k + 1 :] += self.u[:, span]
+        block[:, np.arange(side), np.arange(side)] += diagonal[:, tail:]
+        self.lower = cholesky(block.mT)
         root = self.lower.diagonal(0, 1, 2)
         for k, span in enumerate(self._tail_rows):
-            self.u[:, span] = self.lower[:, k + 1 :, k] / root[:, k, None]
+            np.divide(self.lower[:, k + 1 :, k], root[:, k, None], out=self.u[:, span])
         diagonal[:, tail:] = root**2
         self.d = 1 / diagonal
 
@@ -121,11 +120,20 @@ def _unpinned(system: System, pattern: Pattern) -> tuple[System, Mask]:
     return replace(system, coef=np.ascontiguousarray(coef), var=np.where(pins, 1, system.var)), pinned[:, :-1]
 
 
-@kernel("u diagonal")
+@kernel("u diagonal bulk")
 def _assemble(
-    rows: Any, start: Any, cols: Any, ptr: Any, idx: Any, coef: Any, weights: Any, u: Any, diagonal: Any
+    rows: Any,
+    start: Any,
+    cols: Any,
+    ptr: Any,
+    idx: Any,
+    coef: Any,
+    weights: Any,
+    u: Any,
+    diagonal: Any,
+    bulk: Any,
 ) -> None:
-    """Add a a' / v for each row a, on the diagonal and on the pattern of U."""
+    """Add a a' / v for each row a. `bulk` is the diagonal as if a repeated column could not cancel."""
     size = len(diagonal)
     for r in rows:
         for p in range(start[r], start[r + 1]):
@@ -133,11 +141,13 @@ def _assemble(
             for q in range(start[r], start[r + 1]):
                 k = cols[q]
                 if j == k < size:
-                    diagonal[j] = diagonal[j] + weight * coef[q]
+                    diagonal[j], bulk[j] = diagonal[j] + weight * coef[q], bulk[j] + abs(weight * coef[q])
                 elif j < k < size:
                     at = max(ptr[j] + 0, ptr[j + 1] - size + k)
-                    while idx[at] != k:
-                        at += 1
+                    last = ptr[j + 1] - 1
+                    while idx[at] != k:  # bisection
+                        middle = (at + last + 1) >> 1
+                        at, last = (middle, last) if idx[middle] <= k else (at, middle - 1)
                     u[at] = u[at] + weight * coef[q]
 
 
@@ -152,6 +162,10 @@ def _eliminate(stop: int, ptr: Any, idx: Any, u: Any, diagonal: Any) -> None:
             k, gain = idx[p], u[p] / diagonal[j]
             diagonal[k], u[p] = diagonal[k] - gain * u[p], gain
             at, end = ptr[k] + 0, ptr[k + 1] - size
+            if k >= stop:
+                for q in range(p + 1, ptr[j + 1]):
+                    u[end + idx[q]] = u[end + idx[q]] - gain * u[q]
+                continue
             for q in range(p + 1, ptr[j + 1]):
                 if idx[at] != idx[q]:
                     at = max(at, end + idx[q])

@@ -11,6 +11,7 @@ row's noise.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import ImpossibleError, UnsolvableError
 from gaussdsl.numeric.engine import blocks
+from gaussdsl.numeric.engine.accuracy import AIM
 from gaussdsl.numeric.engine.arithmetic import EPS
 from gaussdsl.numeric.engine.factor import Posterior
 from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
@@ -37,7 +39,7 @@ from gaussdsl.numeric.engine.rows import (
 from gaussdsl.numeric.engine.solution import Solution
 
 CANCELS = 1e6  # a variance that is this much smaller than the prior's is redone as a sum of two
-UNAVOIDABLE, HOPELESS = 1e9, 1e13  # losses
+HOPELESS = 1e11  # a loss that is too much even where no route could do better
 
 Solve = Callable[[int, Sequence[Rows]], Solution]
 
@@ -54,6 +56,8 @@ def route(rows: Sequence[Rows], size: int, solve: Solve) -> Posterior | None:
 
 
 class Covariance:
+    doubtful = False
+
     def __init__(self, layout: Layout, solve: Solve) -> None:
         self.layout, worlds, seen = layout, layout.worlds, layout.observed
         self.undetermined = np.zeros((worlds, 1), bool)
@@ -69,20 +73,24 @@ class Covariance:
         log_det = 2 * np.log(lower.diagonal(0, 1, 2)).sum(1, keepdims=True) + layout.log_det
         self.inverse = invert_lower(lower)
         self.precision = np.einsum("wij,wij->wj", self.inverse, self.inverse)
-        self.loss = np.broadcast_to((diagonal * self.precision).max(1, initial=1), worlds)
-        g = layout.on_linked(seen.terms[0], count) + product(self.h, count, layout.mean)
+        loss = np.broadcast_to((diagonal * self.precision).max(1, initial=1), worlds)
+        direct = layout.on_linked(seen.terms[0], count)
+        g = direct + product(self.h, count, layout.mean)
         white = self.inverse @ g
         self.mean = layout.mean - self.hk.mT @ (self.inverse.mT @ white)
-        slack = EPS * abs(self.inverse[0]) @ abs(g[0, :, :-1]) if worlds == 1 and g.shape[2] > 2 else None
+        h, sees = _single(self.h) if self.h.cols.size else (seen.var * 0, np.zeros(count, int))
+        self._single = h, sees, (self.h.coef.any(0).sum(1) == 1) & h.all(0)
+        if (exact := self._single[2] & ~seen.var.any(0)).any():  # such a row gives its f_i outright
+            self.mean[:, sees[exact]] = -direct[:, exact] / h[:, exact, None]
+        self._bulk = abs(self.inverse) @ abs(g[..., :-1]) if g.shape[2] > 1 else white[..., :0]
+        slack = EPS * self._bulk[0] if worlds == 1 and g.shape[2] > 2 else None
         terms = [Term(white[..., :-1], layout.inner[None, layout.linked[:-1]])]
         rows = Part(count, terms, -white[..., -1], np.ones((worlds, 1)), slack=slack)
         self.inner = solve(layout.size - len(layout.process), [rows, *layout.rest])
         self.totals = Totals(self.inner.log_det + log_det, self.inner.squares, self.inner.dof)
-        if ((self.loss > UNAVOIDABLE) & (self.loss < HOPELESS)).any():
-            # If K is singular up to rounding, its own last digits decide this much, whatever the route.
-            singular = ~_definite(layout.blocks, -blocks.DEFICIT) & (self.loss < HOPELESS)
-            self.loss = np.where(singular, np.minimum(self.loss, UNAVOIDABLE), self.loss)
-        self.loss = np.where(layout.sound & _definite(layout.blocks, blocks.DEFICIT), self.loss, np.inf)
+        self.loss = np.where(layout.sound & _definite(layout.blocks), 1.0, np.inf)
+        self._lose(loss, HOPELESS)
+        self._condition = np.sqrt(loss)[:, None]
 
     def marginals(self) -> tuple[Floats, Floats]:
         return self.moments(Term(ONE, np.arange(self.layout.size)[:, None]), self.layout.size)
@@ -93,16 +101,19 @@ class Covariance:
         own, rest = self._of_observed(q, count)
         batch = max(1, 10**7 // (len(own) * max(self.hk.shape[1:])))
         for rows in np.split(rest, range(batch, len(rest), batch)) if len(rest) else ():
-            own[:, rows] = self._variance(Term(q.coef[:, rows], q.cols[rows]))
+            own[:, rows] = self._variance(Term(q.coef[:, rows], q.cols[rows]), var[:, rows])
+        self._check(q, var + own)
         return mean + constant, var + own
 
     def cov(self, term: Term, count: int) -> Floats:
         q, terms, _ = self._split(term, count)
-        left, right = self._joseph(q)
+        other = self.inner.cov(terms, count)
+        left, right = self._joseph(q, other.diagonal(0, 1, 2))
         own = left @ right.mT
         own = (own + own.mT) / 2
         own[:, np.arange(count), np.arange(count)] = np.maximum(own.diagonal(0, 1, 2), 0)
-        return self.inner.cov(terms, count) + own
+        self._check(q, (other + own).diagonal(0, 1, 2))
+        return other + own
 
     def noise(self, rng: np.random.Generator, worlds: Ints) -> Floats:
         """Draw e and the rows' noise from the prior, and correct e as if they had been observed."""
@@ -120,6 +131,28 @@ class Covariance:
         coef, cols = layout.definitions
         x[:, layout.private] = (pick(coef, worlds) * x[:, cols]).sum(2)
         return x[:, : layout.size]
+
+    def _lose(self, loss: Floats, most: float = np.inf) -> None:
+        """Count a loss. Up to `most`, not if K is blurred, since any other route would then lose more."""
+        if (loss * EPS > AIM).any():
+            loss = np.where(self._blurred & (loss <= most), 1, loss)
+        self.loss = np.maximum(self.loss, loss.max() if len(self.loss) == 1 else loss)
+
+    @cached_property
+    def _blurred(self) -> Mask:
+        return reduce(np.logical_or, (blocks.blurred(blocks.decompose(k)[2]) for k in self.layout.blocks))
+
+    @cached_property
+    def _sd(self) -> Floats:
+        return np.sqrt(self.layout.cov.diagonal(0, 1, 2))
+
+    def _check(self, q: Term, var: Floats) -> None:
+        """Count the rounding of L^-1 (G + H M) z, which reaches q.e in proportion to its prior sd."""
+        if len(linked := self.layout.inner[self.layout.linked[:-1]]):
+            spread = self._bulk @ np.sqrt(self.inner.var[:, linked, None])
+            prior = (abs(q.coef) * self._sd[:, q.cols]).sum(2)
+            shrunk = (prior / np.sqrt(var)).max(1, initial=1, where=(prior > 0) & (var > 0))
+            self._lose((1 + np.linalg.norm(spread, axis=(1, 2))) * shrunk, HOPELESS)
 
     def _split(self, term: Term, count: int) -> tuple[Term, list[Term], Floats]:
         """Quantities as q.e, plus terms in the smaller system, plus a constant."""
@@ -144,8 +177,8 @@ class Covariance:
             return var, np.flatnonzero(used)
         v = self.layout.observed.var
         left = v * (1 - v * self.precision)
-        (h, sees), (weight, wanted) = _single(self.h), _single(q)
-        good = np.flatnonzero((self.h.coef.any(0).sum(1) == 1) & (left * 1e3 >= v).all(0) & h.all(0))
+        (h, sees, alone), (weight, wanted) = self._single, _single(q)
+        good = np.flatnonzero(alone & (left * 1e3 >= v).all(0))
         row = np.full(len(self.layout.process), -1)
         row[sees[good]] = good
         done = (used == 1) & (row[wanted] >= 0)
@@ -153,24 +186,34 @@ class Covariance:
         var[:, done] = left[:, rows] * (weight[:, done] / h[:, rows]) ** 2
         return var, np.flatnonzero((used > 0) & ~done)
 
-    def _variance(self, q: Term) -> Floats:
+    def _variance(self, q: Term, other: Floats) -> Floats:
+        """The variances of q.e given z, to which `other` is going to be added."""
         count, cov = len(q.cols), self.layout.cov
         prior = (np.take_along_axis(product(q, count, cov), q.cols[None], 2) * q.coef).sum(2)
+        bulk = (abs(q.coef) * self._sd[:, q.cols]).sum(2) ** 2
         var = prior - ((product(q, count, self.hk.mT) @ self.inverse.mT) ** 2).sum(2)
-        if (again := (var * CANCELS < prior).any(0)).any():
-            var[:, again] = np.maximum(
-                np.einsum("wij,wij->wi", *self._joseph(Term(q.coef[:, again], q.cols[again]))), 0
-            )
+        if (again := (var * CANCELS < bulk * self._condition).any(0)).any():
+            factors = self._joseph(Term(q.coef[:, again], q.cols[again]), other[:, again])
+            var[:, again] = np.maximum(np.einsum("wij,wij->wi", *factors), 0)
         return var
 
-    def _joseph(self, q: Term) -> tuple[Floats, Floats]:
+    def _joseph(self, q: Term, other: Floats) -> tuple[Floats, Floats]:
         """Two factors of the covariance (q - a H) K (q - a H)' + a V a', where a = q K H' S^-1."""
         count, size, seen = len(q.cols), len(self.layout.process), self.layout.observed
-        gain = product(q, count, self.hk.mT) @ self.inverse.mT @ self.inverse
-        left = dense(q, count, size) - gain @ dense(self.h, seen.count, size)
-        return np.concatenate([left, gain], 2), np.concatenate(
-            [left @ self.layout.cov, gain * seen.var[:, None]], 2
+        gain, miss = np.zeros((1, count, seen.count)), product(q, count, self.hk.mT)
+        wanted, h = dense(q, count, size), dense(self.h, seen.count, size)
+        for _ in range(1 + (self._condition.max() > 1e3)):  # a second pass refines the gain
+            gain = gain + miss @ self.inverse.mT @ self.inverse
+            left = wanted - gain @ h
+            factors = [left, gain], [left @ self.layout.cov, gain * seen.var[:, None]]
+            miss = product(self.h, seen.count, factors[1][0].mT).mT - factors[1][1]
+        first, second = (np.concatenate(factor, 2) for factor in factors)
+        var, bulk = np.einsum("wij,wij->wi", first, second) + other, (abs(left) @ self._sd[..., None])[..., 0]
+        self._lose(np.where(bulk > 0, bulk**2 / np.maximum(var, 0), 1).max(1))
+        self.doubtful |= bool(
+            ((var < EPS * (abs(q.coef) * self._sd[:, q.cols]).sum(2) ** 2) & (bulk > 0)).any()
         )
+        return first, second
 
 
 def _single(term: Term) -> tuple[Floats, Ints]:
@@ -178,13 +221,13 @@ def _single(term: Term) -> tuple[Floats, Ints]:
     return term.coef.sum(2), (term.cols * term.coef.any(0)).max(1)
 
 
-def _definite(covariances: Sequence[Floats], margin: float) -> Mask:
-    """The worlds in which every correlation matrix has its eigenvalues above -margin."""
+def _definite(covariances: Sequence[Floats]) -> Mask:
+    """The worlds in which every correlation matrix is semidefinite."""
     sound = np.ones(1, bool)
     for cov in covariances:
         corr, _, symmetric = blocks.correlations(cov)
         side = np.arange(cov.shape[-1])
-        corr[:, 0, side, side] += margin
+        corr[:, 0, side, side] += blocks.DEFICIT
         sound = sound & symmetric & np.isfinite(cholesky(corr[:, 0])[:, -1, -1])
     return sound
 

@@ -23,6 +23,7 @@ class Posterior(Protocol):
     loss: Floats  # (W,): a cheap bound on how much rounding is magnified, or infinity
     undetermined: Mask  # (W, size|1)
     clashes: dict[int, Contradiction]
+    doubtful: bool  # whether it rests on taking something for zero, which floats cannot be sure of
 
     def marginals(self) -> tuple[Floats, Floats]: ...
     def moments(self, term: Term, count: int) -> tuple[Floats, Floats]: ...
@@ -43,6 +44,7 @@ class Factor:
     loss: Floats
     undetermined: Mask
     clashes: dict[int, Contradiction]
+    doubtful = False
 
     @cached_property
     def mean(self) -> Array:

@@ -80,7 +80,7 @@ def filtered(
         if (found := max(found, accuracy.DOUBT) if clash and not attempt.digits else found) < error[0]:
             error[0], best, fault = found, result, clash
     if error[0] > accuracy.ENOUGH:
-        raise accuracy.refusal()
+        raise accuracy.Inaccurate(error > accuracy.ENOUGH)
     if fault:
         raise fault
     return best

@@ -10,9 +10,12 @@ number only through `some`, and must give NaN or infinity in a lane for which th
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -23,7 +26,7 @@ from gaussdsl.arrays import Array
 some: Callable[[Any], bool] = bool
 
 INTERPRETED, LANE, COMPILED, CALL = 6e-8, 1e-9, 1e-9, 6e-6  # seconds for one operation, or one call
-PATIENCE = 1.0  # seconds of interpreting that are worth as much as starting numba
+PATIENCE = 1.0  # seconds of interpreting that are worth as much as starting numba, if it need not compile
 
 
 class Kernel:
@@ -45,14 +48,29 @@ class Kernel:
             "lanes": work * (8 * INTERPRETED + worlds * LANE) + 20 * CALL,
         }
         cost = min(costs.values())
-        patience = PATIENCE / 20 if "numba" in sys.modules else PATIENCE
-        if "compiled" in self.variants or self.spent + 5 * cost >= patience:
+        ready, cold = (0.05, 0.5) if "numba" in sys.modules else (1, 2.5)
+        stake = self.spent + 5 * cost
+        if (
+            "compiled" in self.variants
+            or stake >= cold * PATIENCE
+            or (stake >= ready * PATIENCE and self.cached)
+        ):
             costs["compiled"] = worlds * (work * COMPILED + CALL) if PATIENCE else -1
         self.spent += cost * (cost > 1e-3)
         way = min(costs, key=costs.__getitem__)
         if way == "lanes":
             return self._lanes(arguments, numbers, worlds)
         return self._each(arguments, numbers, range(worlds), way)
+
+    @cached_property
+    def cached(self) -> bool:
+        """Whether numba has compiled this before, which is found out without the wait of importing it."""
+        source = Path(self.function.__code__.co_filename)
+        name = f"{source.stem}.{self.function.__name__}-*.py{sys.version_info[0]}{sys.version_info[1]}.nbi"
+        shared = os.environ.get("NUMBA_CACHE_DIR")
+        found = [] if shared else [*source.parent.glob(f"__pycache__/{name}")]
+        found += Path(shared or os.path.expanduser("~/.cache/numba")).glob(f"{source.parent.name}_*/{name}")
+        return any(index.stat().st_mtime >= source.stat().st_mtime for index in found)
 
     def variant(self, way: str) -> Any:
         """The function, with the kernels that it calls and `some` bound for this way of running."""

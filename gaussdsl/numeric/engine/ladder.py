@@ -65,7 +65,7 @@ def settle(routes: Routes, question: Question, alive: Mask) -> tuple[Answer, lis
         if attempt.beyond and not len(accuracy.pending(error, attempt.beyond, question.quick)):
             break
     if error.max() > ENOUGH:
-        raise accuracy.refusal()
+        raise accuracy.Inaccurate(error > ENOUGH)
     if not alive.any():
         raise routes.fault()
     if taken.min() == taken.max():
@@ -90,17 +90,17 @@ def _error(
     if attempt.twin and error.max() > AIM:
         unsure = np.flatnonzero(error > AIM)
         twin = attempt.twin(worlds[unsure])
-        gaps = _disagreement(posterior, unsure, twin, attempt.digits > 0)
+        gaps = _disagreement(posterior, unsure, twin)
         if question.gap:
             ours = answer if single else tuple(array[unsure] for array in answer)
             more = question.gap(ours, question.ask(twin, worlds[unsure]), worlds[unsure])
             gaps = np.maximum(gaps, more.max() if single else more)
         error[unsure] = np.minimum(error[unsure], gaps)
-    return error if attempt.digits else np.maximum(error, question.doubt)
+    return error if attempt.digits else np.maximum(error, max(question.doubt, DOUBT * posterior.doubtful))
 
 
-def _disagreement(posterior: Posterior, places: Ints, twin: Posterior, precise: bool) -> Floats:
-    """The gap in the evidence. A contradiction stays in doubt until decimals confirm it."""
+def _disagreement(posterior: Posterior, places: Ints, twin: Posterior) -> Floats:
+    """The gap in the evidence, or in the contradiction that takes its place."""
     (log_det, squares, dof), other = posterior.totals.within(places), twin.totals
     gaps = accuracy.gap(log_det, other.log_det, 1 + np.sqrt(abs(dof)))
     gaps = np.maximum(gaps, accuracy.squares_gap(squares, other.squares))
@@ -110,5 +110,5 @@ def _disagreement(posterior: Posterior, places: Ints, twin: Posterior, precise: 
         a, b = posterior.clashes.get(place), twin.clashes.get(k)
         if a or b:
             same = a and b and abs(a.residual - b.residual) <= 1e-3 * abs(a.residual)
-            gaps[k] = (0 if precise else DOUBT) if same else np.inf
+            gaps[k] = 0 if same else np.inf
     return gaps

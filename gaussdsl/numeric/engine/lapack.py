@@ -15,8 +15,9 @@ def cholesky(matrices: Floats) -> Floats:
         from scipy.linalg.lapack import dpotrf
 
         for matrix in matrices:
-            upper, failed = dpotrf(matrix.T, overwrite_a=True)
-            matrix[:] = np.nan if failed else upper.T
+            by_column = matrix.flags.f_contiguous
+            factor, failed = dpotrf(matrix if by_column else matrix.T, by_column, overwrite_a=True)
+            matrix[:] = np.nan if failed else factor if by_column else factor.T
         return matrices
     try:
         return np.linalg.cholesky(matrices)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,8 @@ from gaussdsl.numeric.engine.kernel import kernel
 from gaussdsl.numeric.engine.system import INDEX, System
 
 SERIES = 16  # that can be read side by side without leaving the cache
+BAND = 3  # the span of columns in each row, up to which a big system is taken as it lies
+SMALL = 20_000  # entries, up to which the last pattern is kept for a run on like data
 WIDE = 24  # entries in a row of the factor, from which dense algebra pays
 
 
@@ -42,12 +45,28 @@ class Pattern:
         return float((np.diff(self.ptr[: self.tail + 1]) ** 2.0).sum()) + 4 * self.tail
 
 
+_recent: dict[Hashable, Pattern] = {}
+
+
 def analyse(system: System, step: Ints | None, backward: bool = False) -> Pattern:
     """Along the steps if that fills in little, and otherwise by minimum degree."""
     start, cols = system.structure()
+    if len(cols) + system.size > SMALL:
+        return _analyse(system, start, cols, step, backward)
+    key = system.size, start.tobytes(), cols.tobytes(), step if step is None else step.tobytes(), backward
+    pattern = _recent.get(key) or _analyse(system, start, cols, step, backward)
+    _recent.clear()
+    _recent[key] = pattern
+    return pattern
+
+
+def _analyse(system: System, start: Ints, cols: Ints, step: Ints | None, backward: bool) -> Pattern:
     degree = np.zeros(system.size + 1, INDEX)
-    _tally(cols, degree, work=3 * len(cols))
-    order = _along_steps(start, cols, degree[:-1], step, backward)
+    if system.size > 1000 * BAND and not backward and _banded(BAND, start, cols, work=3 * len(cols)):
+        order: Ints = np.arange(system.size, dtype=INDEX)
+    else:
+        _tally(cols, degree, work=3 * len(cols))
+        order = _along_steps(start, cols, degree[:-1], step, backward)
     forced = min(system.size, max([part.width for part in system.parts], default=0)) ** 2
     room = min(3 * len(cols) + 4 * system.size + forced + 20_000, limits.FILL)
     pattern = _symbolic(start, cols, order, room, True)
@@ -109,7 +128,7 @@ def _symbolic(start: Ints, columns: Ints, order: Ints, room: int, hinted: bool) 
     position = np.full(size + 1, size, INDEX)
     position[order] = np.arange(size, dtype=INDEX)
     cols, first, sibling = np.empty(len(columns), INDEX), np.zeros(size + 1, INDEX), np.empty(count, INDEX)
-    _leads(start, columns, position, cols, first, sibling, work=3 * len(cols))
+    _leads(start, columns, position, cols, first, sibling, work=8 * len(cols))
     ptr, idx = np.zeros(size + 1, INDEX), np.empty(min(room, size * size // 2), INDEX)
     child, brother, mark = np.zeros((3, size + 1), INDEX)
     queue, lists = np.empty(count, INDEX), (first, sibling, child, brother)
@@ -128,6 +147,15 @@ def _symbolic(start: Ints, columns: Ints, order: Ints, room: int, hinted: bool) 
         )
     widest, work = max(widest, side), work + side**3 / 3
     return Pattern(size, position, start, cols, queue, ptr, idx[: ptr[-1]], tail, widest, work, hinted)
+
+
+@kernel()
+def _banded(band: int, start: Any, cols: Any) -> bool:
+    for r in range(len(start) - 1):
+        for p in range(start[r] + 1, start[r + 1]):
+            if abs(cols[p] - cols[p - 1]) * (start[r + 1] - start[r] - 1) >= band:
+                return False
+    return True
 
 
 @kernel("degree")

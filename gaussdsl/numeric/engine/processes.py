@@ -70,8 +70,10 @@ def lay_out(rows: Sequence[Rows], size: int) -> Layout | None:
     degree = 2 * np.bincount(means.terms[0].cols.ravel() % (size + 2), minlength=size + 2)
     meeting, rest, sound = [], [], np.ones(1, bool)
     for block, other in enumerate(rows):
-        parts, valid = blocks.independent(other, block) if other.count and other not in priors else ([], True)
-        sound = sound & valid
+        if not other.count or other in priors:
+            continue
+        parts, valid, pivots = blocks.independent(other, block)
+        sound = sound & valid & (pivots.min((1, 2)) > blocks.CLEAR)
         for part in parts:
             meets = np.zeros(part.count, bool)
             for _, cols in part.terms:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.numeric.engine import substitution
-from gaussdsl.numeric.engine.arithmetic import PERIOD, Arithmetic
+from gaussdsl.numeric.engine.arithmetic import PERIOD, Arithmetic, Decimals
 from gaussdsl.numeric.engine.factor import Factor
 from gaussdsl.numeric.engine.kernel import kernel, some
 from gaussdsl.numeric.engine.pattern import Pattern
@@ -18,8 +18,7 @@ from gaussdsl.numeric.engine.system import INDEX, System
 
 PIVOT, MEASURED, EXACT = 0, 1, 2  # the fates of a row
 TINY = 1e-290  # a variance that is about to underflow, and would then pass for exact
-SMALL = 10**6  # rows times entries of the factor, up to which the rows may come in any order
-AGREES = 10**13  # an exact row agrees if its residual is this much smaller than its terms
+AGREES = 1e-13  # an exact row agrees if its residual is this share of its terms
 
 
 class Folded(NamedTuple):
@@ -36,16 +35,18 @@ class Folded(NamedTuple):
 def fold(system: System, pattern: Pattern, arithmetic: Arithmetic, queue: Ints, real: int) -> Folded:
     """Fold the rows in, in this order. Those from `real` on are only tried, and change nothing."""
     worlds, size, zeros = system.worlds, pattern.size, arithmetic.zeros
+    shadowed = isinstance(arithmetic, Decimals)  # which know how far the right sides can move a residual
     rows = (
         arithmetic.inputs(system.coef, system.slack),
-        arithmetic.inputs(system.rhs),
+        arithmetic.inputs(system.rhs, abs(system.rhs) * (AGREES / 32) if shadowed else None),
         arithmetic.numbers(system.var),
     )
     factor = zeros(worlds, len(pattern.idx)), zeros(worlds, size), zeros(worlds, size)
     filled, fate = np.zeros((worlds, size), np.int8), np.zeros((worlds, system.count), np.int8)
     out = Folded(*factor, filled, zeros(worlds, size + 1), fate, *zeros(2, worlds, system.count))
     layout = queue, real, INDEX(size), pattern.start, pattern.cols, pattern.ptr, pattern.idx
-    _fold(*layout, *rows, *out, zeros(1, size + 1), arithmetic.fuzz(), work=work(pattern))
+    scratch = zeros(1, size + 1), arithmetic.fuzz(), 0 if shadowed else np.float64(AGREES)
+    _fold(*layout, *rows, *out, *scratch, work=work(pattern))
     return out
 
 
@@ -77,6 +78,7 @@ def _fold(
     left: Any,
     row: Any,
     fuzz: Any,
+    agrees: Any,
 ) -> None:
     """A row with the lead x, which finds pivot j empty, becomes that pivot: `scale` is x^2.
 
@@ -130,20 +132,17 @@ def _fold(
         elif some(v > 0):
             fate[r], scale[r], left[r] = MEASURED, v, e * e / v
         else:
-            fate[r], scale[r], left[r] = EXACT, 1, (e * (abs(e) * AGREES > bulk) if some(e) else 0)
+            fate[r], scale[r], left[r] = EXACT, 1, (e * (abs(e) > agrees * bulk) if some(e) else 0)
 
 
 class Rotations(Factor):
     def __init__(self, system: System, pattern: Pattern, arithmetic: Arithmetic) -> None:
         self.pattern, self.arithmetic = pattern, arithmetic
         out = fold(system, pattern, arithmetic, pattern.queue, system.count)
-        if (exact := out.fate.max(initial=0) == EXACT) and system.count * len(pattern.idx) <= SMALL:
-            # Blame, or drop as redundant, the later of the rows as they are written, and never a definition.
-            observed = np.concatenate([np.full(part.count, not part.defines) for part in system.parts])
-            out = fold(
-                system, pattern, arithmetic, observed.argsort(kind="stable").astype(INDEX), system.count
-            )
+        if exact := out.fate.max(initial=0) == EXACT:
+            out = _as_written(system, pattern, arithmetic)
         self.u, self.d, self.c = map(arithmetic.results, out[:3])
+        self.doubtful = bool(exact)
         self.clashes = clashes(system, out) if exact else {}
         squares = np.asarray(np.where(out.fate == EXACT, 0, out.left) if exact else out.left, float)
         log_det = _log_det(system, arithmetic, out.scale)
@@ -160,6 +159,17 @@ class Rotations(Factor):
             self.loss = np.where(noisy, (self.precision * self.d).max(1, initial=1), np.inf)
         if self.d.dtype == float and not (self.d.min(initial=1) > TINY and self.loss.max() < np.inf):
             log_det[((self.d != 0) & ~(self.d > TINY) | np.isinf(self.d)).any(1)] = np.nan
+
+
+def _as_written(system: System, pattern: Pattern, arithmetic: Arithmetic) -> Folded:
+    """Of exact rows that repeat or contradict each other, drop or blame the later, and never a definition."""
+    observed = np.concatenate([np.full(part.count, not part.defines) for part in system.parts])
+    order = observed.argsort(kind="stable").astype(INDEX)
+    alone = fold(system, pattern, arithmetic, order[~system.var.all(0)[order]], system.count)
+    spare = alone.fate.min(0) == EXACT
+    out = fold(system, pattern, arithmetic, pattern.queue[~spare[pattern.queue]], system.count)
+    out.fate[:, spare], out.scale[:, spare], out.left[:, spare] = EXACT, 1, alone.left[:, spare]
+    return out
 
 
 def clashes(system: System, out: Folded) -> dict[int, Contradiction]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Ints, Mask
+from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import ImpossibleError
 from gaussdsl.numeric.engine import accuracy, blocks, constrained, nullspace, rotations
 from gaussdsl.numeric.engine.accuracy import Attempt
@@ -43,6 +43,9 @@ class Routes:
         self.worlds = max([part.worlds for part in rows], default=1)
         self.sound: Mask = np.ones(self.worlds, bool)  # lowered as `system` finds faults in the numbers
         self.shortcut: Posterior | None = None  # for all the worlds, by a route of its own
+        self.pivots: dict[
+            int, Floats
+        ] = {}  # of the correlations in each block that has been made independent
         self._solved: dict[Hashable, Posterior] = {}
         self._probed = False
         self._faults: list[tuple[int, Mask]] = []
@@ -53,7 +56,7 @@ class Routes:
         parts: list[Part] = []
         for block, rows in enumerate(self.rows):
             if rows.count:
-                independent, sound = blocks.independent(rows, block)
+                independent, sound, self.pivots[block] = blocks.independent(rows, block)
                 self._faults.append((block, sound))
                 self.sound = self.sound & sound
                 parts += [made for k, part in enumerate(independent) for made in self._pool(part, k)]
@@ -145,13 +148,15 @@ class Routes:
         if tight:
             if system.groups > 1 or sum(part.count for part in tight) > constrained.FEW:
                 return None
-            system = System.of(
-                [part for part in self.parts if part not in tight], self.memory.size, 1, self.worlds
-            )
+            loose = [part for part in self.parts if part not in tight]
+            props = constrained.props(tight, loose)
+            system = System.of([*loose, props], self.memory.size, 1, self.worlds)
 
         def solve(worlds: Ints) -> Posterior:
             base = Cholesky(system.within(worlds), self.pattern(system))
-            return self._unpooled(constrained.Constrained(base, tight, worlds) if tight else base, worlds)
+            return self._unpooled(
+                constrained.Constrained(base, tight, props, worlds) if tight else base, worlds
+            )
 
         return solve
 
@@ -165,6 +170,7 @@ class Routes:
         return self._once((backward, arithmetic), solve, worlds)
 
     def _unpooled(self, posterior: Any, worlds: Ints) -> Posterior:
+        posterior.doubtful |= any(pivots.min() < blocks.CLEAR for pivots in self.pivots.values())
         for totals in self._pools:
             posterior.totals = posterior.totals.plus(totals.within(worlds))
         return posterior

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
-from gaussdsl.arrays import Ints
-from gaussdsl.numeric.engine import accuracy, covariance
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.numeric.engine import accuracy, blocks, covariance
 from gaussdsl.numeric.engine.routes import Memory, Routes
-from gaussdsl.numeric.engine.rows import Rows
+from gaussdsl.numeric.engine.rows import Contradiction, Rows
 from gaussdsl.numeric.engine.solution import Solution
+
+STEADY = 1e-5  # of the log evidence for each row, under a nudge that is many times the real rounding
 
 
 class Solver:
@@ -31,4 +36,25 @@ class Solver:
         # A search asks for the evidence again and again, so it has little time for spare digits.
         quick = accuracy.QUICK if routes.worlds == 1 and not self._used else accuracy.QUICK / 20
         self._used = True
-        return Solution(routes, quick)
+        try:
+            solution = Solution(routes, quick)
+        except Contradiction:
+            self._require_steady(routes, np.full((1, 1), np.inf), np.zeros((1, 1)))
+            raise
+        self._require_steady(routes, solution.log_det, solution.squares)
+        return solution
+
+    def _require_steady(self, routes: Routes, log_det: Floats, squares: Floats) -> None:
+        """Refuse the worlds whose evidence hangs on the last digits of a covariance that was factored."""
+        blurred = {k: mask for k, pivots in routes.pivots.items() if (mask := blocks.blurred(pivots)).any()}
+        if not blurred or not routes.sound.any():
+            return
+        rows = [blocks.nudged(each) if k in blurred else each for k, each in enumerate(routes.rows)]
+        other = Solution(
+            Routes(Memory(routes.memory.size, routes.memory.step, routes.memory.groups), rows), 0
+        )
+        with np.errstate(invalid="ignore"):
+            moved = abs(other.log_det - log_det) + abs(other.squares - squares) / (1 + squares)
+        unsteady = (moved > STEADY * (1 + other.dof)).any(1) & reduce(np.logical_or, blurred.values())
+        if unsteady.any():
+            raise accuracy.Inaccurate(unsteady, singular=True)

@@ -42,6 +42,7 @@ class Density:
     ) -> None:
         self.log_density, self.cost, self.advance, self.evaluations = log_density, cost, advance, 0
         self.discrete = np.array([axis.discrete for axis in axes])
+        self.blind = False  # whether the density was NaN, which is to say not known, anywhere
         self.adopt(axes)
 
     def adopt(self, axes: Sequence[Axis]) -> None:
@@ -77,6 +78,13 @@ class Density:
         fix = "`fit` some of them instead of giving them priors"
         require(self.evaluations + points, int(min(POINTS, WORK / self.cost)), what, self.axes[0].span, fix)
 
+    def require_known(self) -> None:
+        """What looks like a wall may be where the density could not be computed."""
+        if self.blind:
+            raise self.refuse(
+                "the posterior of {} cannot be computed everywhere", ~self.discrete, "narrow the priors"
+            )
+
     def refuse(self, cause: str, which: Mask, fix: str) -> UnsolvableError:
         """An error about the axes `which`, named at the {} in `cause`."""
         blamed = [self.axes[k] for k in marked(which)] or self.axes
@@ -95,6 +103,7 @@ class Density:
             heights[start : start + size] = self.log_density(batch)
             self.advance(len(batch))
         self.evaluations += len(u)
+        self.blind |= bool(np.isnan(heights).any())
         for k in marked(self.logs):  # at the coordinate of the rounded value, which is the one used
             support = self.supports[k]
             heights += support.log_slope(np.where(x[:, k] == 0, u[:, k], support.coordinate(x[:, k])))

@@ -7,7 +7,7 @@ import numpy as np
 from gaussdsl.limits import FITTED, require
 from gaussdsl.numeric.hyper.maximum import Maximum, report
 from gaussdsl.numeric.hyper.newton import Peak
-from gaussdsl.numeric.hyper.scrutiny import challenged
+from gaussdsl.numeric.hyper.scrutiny import challenged, walled
 from gaussdsl.numeric.hyper.search import locate, noise, run, scatter
 from gaussdsl.numeric.hyper.unknowns import Objective, Surface, Unknown
 from gaussdsl.numeric.progress import progress
@@ -22,6 +22,8 @@ def maximise(objective: Objective, unknowns: Sequence[Unknown], cost: float) -> 
     with progress("fitting") as advance, np.errstate(all="ignore"):
         surface = Surface(objective, unknowns, max(cost, 1), advance)
         peak = _first(surface)
+        if narrower := walled(surface, peak):
+            return maximise(objective, narrower, cost)
         for _ in range(ROUNDS):
             better = _rebased(surface, peak) or _snapped(surface, peak) or challenged(surface, peak)
             if better is None:

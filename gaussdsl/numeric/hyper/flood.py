@@ -6,9 +6,9 @@ from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.numeric.hyper.axes import Density
 from gaussdsl.numeric.hyper.cells import Cells, distinct
 from gaussdsl.numeric.hyper.grid import Grid, spread
-from gaussdsl.numeric.hyper.modes import impossible
-from gaussdsl.numeric.hyper.newton import Peak
-from gaussdsl.numeric.hyper.search import CALL
+from gaussdsl.numeric.hyper.modes import CLIMBED, ROUGH, curved, impossible, log_mass
+from gaussdsl.numeric.hyper.newton import Peak, climb
+from gaussdsl.numeric.hyper.search import CALL, Space, run, together
 
 
 def flood(
@@ -40,8 +40,11 @@ def flood(
         priority = np.append(priority, log + np.fmin(growth.max(axis=1), 40))
         remote = np.concatenate([remote, grid.remote(x) | density.lost(u)])
         kept = (priority > cells.log.max() - depth) & ~remote.any(axis=1)
-        if (remote.any(axis=1) & (cells.log > cells.log.max() - 10)).any():
-            raise density.improper(remote[cells.log > cells.log.max() - 10].any(axis=0))
+        if (escaping := remote[cells.log > cells.log.max() - 12].any(axis=0)).any():
+            if density.carried[:, escaping].all():
+                raise density.improper(escaping | (u != density.held(u))[log.argmax()])
+            density.carried[:, escaping] = True  # the tail is longer beside the mode than through it
+            return flood(density, grid, seeds, peak, depth, moments)
         frontier = new[kept[-len(new) :]]
         new = _dilated(density, frontier, cells, len(cells.log) // 16) if len(frontier) else frontier
     if not kept.any():
@@ -63,6 +66,18 @@ def _dilated(density: Density, index: Ints, known: Cells, least: int) -> Ints:
         if not len(index) or len(index) >= wanted / 2:
             break
     return index
+
+
+def overlooked(density: Density, grid: Grid, cells: Cells, peaks: list[Peak], space: Space) -> list[Peak]:
+    """The modes that the search missed: climbs from points that top their neighbours, far from any peak."""
+    heights = np.append(cells.log - grid.log_volume(grid.x(cells.index)), np.inf)
+    around = np.max([heights[cells.beside(k, side)] for k in grid.warps for side in (-1, 1)], axis=0)
+    tops = np.flatnonzero(heights[:-1] > around + 1e-6)
+    known = grid.index(np.array([peak.u for peak in peaks]))
+    tops = tops[np.abs(cells.index[tops, None] - known)[..., space.free].max(axis=2).min(axis=1) > 2]
+    starts = grid.u(cells.index[tops[np.argsort(-heights[tops])[:CLIMBED]]])
+    found = run(together(climb(start, space, ROUGH, iterations=60) for start in starts), density)
+    return [peak for peak in found if curved(peak, space) and log_mass(peak) > log_mass(peaks[0]) - 20]
 
 
 def crossings(cells: Cells, grid: Grid) -> Floats:

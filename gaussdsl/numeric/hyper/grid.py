@@ -1,6 +1,7 @@
 """Where a lattice's points lie: close at each mode, ever wider apart in the tails, sheared along a ridge."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -34,12 +35,19 @@ class Warp:
         if len(self.centres) == 1:
             t = self.knee * np.sinh(z * self.scales / self.widths / self.knee)
             return self.centres + self.widths * np.sinh(np.clip(t, -60, 60))
-        t = np.linspace(-1, 1, 1601) ** 3 * 60
-        table = np.sort((self.centres + self.widths * np.sinh(t)[:, None]).ravel())
-        x = np.interp(z, self.z(table), table)
-        for _ in range(3):
-            x = x - (self.z(x) - z) / self.slope(x)
-        return x
+        knots, x, slope = self._table  # by Hermite's cubic through the two knots beside each z
+        k = np.clip(np.searchsorted(knots, z) - 1, 0, len(knots) - 2)
+        width, rise = knots[k + 1] - knots[k], x[k + 1] - x[k]
+        t = np.clip((z - knots[k]) / width, 0, 1)
+        bend = (1 - t) * (width / slope[k] - rise) - t * (width / slope[k + 1] - rise)
+        return x[k] + t * (rise + (1 - t) * bend)
+
+    @cached_property
+    def _table(self) -> tuple[Floats, Floats, Floats]:
+        t = np.linspace(-1, 1, 401 + 4000 // len(self.centres)) ** 3 * 60
+        x = (self.centres + self.widths * np.sinh(t)[:, None]).ravel()
+        knots, first = np.unique(self.z(x), return_index=True)
+        return knots, x[first], self.slope(x[first])
 
     def covering(self, centre: float, scale: float, width: float) -> "Warp":
         """This warp, with another mode if it is too coarse there."""
@@ -56,6 +64,10 @@ class Grid:
     warps: dict[int, Warp]
     shear: Floats
     step: Floats
+
+    @property
+    def modes(self) -> int:
+        return sum(len(warp.centres) for warp in self.warps.values())
 
     def x(self, index: Array) -> Floats:
         x = index.astype(float)

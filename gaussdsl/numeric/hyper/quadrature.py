@@ -10,7 +10,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.limits import INTEGRATED, require
 from gaussdsl.numeric.hyper.axes import Axis, Density
 from gaussdsl.numeric.hyper.cells import Cells
-from gaussdsl.numeric.hyper.flood import crossings, cut, flood
+from gaussdsl.numeric.hyper.flood import crossings, cut, flood, overlooked
 from gaussdsl.numeric.hyper.grid import Grid, grid_for, spread
 from gaussdsl.numeric.hyper.lattice import Lattice
 from gaussdsl.numeric.hyper.modes import (
@@ -94,7 +94,17 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
     while True:
         cells, kept = flood(density, grid, seeds, peaks[0], effort.depth, effort.moments)
         walls = crossings(cells, grid)
+        if not walls.any() and (len(grid.warps) == 1 or grid.step.min() < 0.4 * effort.step):
+            found = overlooked(density, grid, cells, peaks, space)
+            if (
+                found
+                and (wider := grid_for(peaks + found, space.free, space.logs, effort.step)).modes > grid.modes
+            ):
+                seeds = np.concatenate([grid.u(cells.index[kept]), [peak.u for peak in found]])
+                peaks, grid, before = peaks + found, wider, None
+                continue
         if walls.any():
+            density.require_known()
             if watchful and before is None and _narrow(density, peaks[0], space):
                 return None
             cells = cut(density, grid, cells, int(walls.argmax()))
@@ -114,6 +124,7 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
 def _narrow(density: Density, peak: Peak, space: Space) -> bool:
     axes = narrowed(density, peak.u, space)
     if axes is not None:
+        density.require_known()
         density.adopt(axes)
     return axes is not None
 

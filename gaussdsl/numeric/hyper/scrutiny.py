@@ -1,13 +1,14 @@
 """Attempts to prove a summit wrong: there is higher ground, or the top is a ridge, or it is at infinity."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.numeric.hyper.newton import Peak, climb
 from gaussdsl.numeric.hyper.search import Section, ladder, marked, noise, run, together
-from gaussdsl.numeric.hyper.unknowns import Surface
+from gaussdsl.numeric.hyper.unknowns import Surface, Unknown
 
 ENDLESS = "the evidence has no maximum: it keeps rising as {} nears infinity or an invalid value"
 RIDGE = "the evidence has no single maximum: it stays level, or keeps rising, as {} move together"
@@ -16,6 +17,8 @@ RIDGE = "the evidence has no single maximum: it stays level, or keeps rising, as
 def challenged(surface: Surface, peak: Peak) -> Peak | None:
     """A higher peak, if there is one along an axis or a ridge. An error if the top is not one point."""
     space, u = surface.space, peak.u
+    if surface.blind and not peak.converged:
+        raise surface.refuse("the evidence for {} cannot be computed where it is highest", peak.active)
     far = np.isfinite(u) & space.logs & (np.abs(u) > 200)
     if far.any() and not peak.converged:
         raise surface.refuse(ENDLESS, far)
@@ -38,6 +41,40 @@ def challenged(surface: Surface, peak: Peak) -> Peak | None:
             raise surface.refuse(RIDGE, moved, fix)
     if not peak.converged:
         raise surface.refuse("the fit of {} did not converge", peak.active)
+    return None
+
+
+def walled(surface: Surface, peak: Peak) -> list[Unknown] | None:
+    """The unknowns, one cut back to a fixed wall that stopped the climb, as max(y) is for Uniform(0, m)."""
+    if peak.converged or surface.blind or surface.powers.any() or surface.matrix.any():
+        return None
+    reach, one = surface.space.reach(peak.u), np.ones(1)
+    for k, side in product(marked(peak.active), (-1, 1)):
+        unknown, moves = surface.unknowns[k], side * reach * surface.each[k]
+        probes = peak.u + np.outer(np.logspace(-12, 0, 13), moves)
+        if not (beyond := np.isinf(surface(probes))).any():
+            continue
+        here = surface.values(peak.u[None], one)
+        inside, outside = here[unknown.name], surface.values(probes[beyond][:1], one)[unknown.name]
+        while (middle := inside / 2 + outside / 2) not in (inside, outside):
+            possible = surface.objective(here | {unknown.name: middle}).log > -np.inf
+            inside, outside = (middle, outside) if possible else (inside, middle)
+        shifts = np.kron(np.outer([-1, 1], np.logspace(-12, 40, 105)).reshape(-1, 1), np.diag(reach))
+        others = surface.values(peak.u + shifts, one) | {unknown.name: outside.repeat(len(shifts))}
+        fixed = np.all(surface.objective(others).log == -np.inf)
+        near = inside - side * 1e-9 * abs(inside)
+        edge, close = (surface.objective(here | {unknown.name: x}).log for x in (inside, near))
+        if fixed and inside and abs(edge - close) < 1e-6 * (1 + abs(edge)):
+            ends = [unknown.support.low, unknown.support.high]
+            ends[side > 0] = float(inside[0])
+            cut = replace(
+                unknown,
+                kind="range",
+                low=ends[0],
+                high=ends[1],
+                guess=float(surface.values(peak.u[None] - moves / 9, one)[unknown.name][0]),
+            )
+            return [cut if each is unknown else each for each in surface.unknowns]
     return None
 
 

@@ -78,6 +78,7 @@ class Surface:
         self.each = np.eye(d, dtype=bool)
         self.space = Space(closed[:, 0] | closed[:, 1], np.ones(d), np.ones(d, bool), closed, cost)
         self.evaluations = 0
+        self.blind = False  # whether the evidence was NaN, which is to say not known, anywhere
         self._seen: dict[bytes, tuple[float, float, float]] = {}  # the height, s and dof of each point
         self._top, self._scale = -inf, 1.0
 
@@ -120,6 +121,7 @@ class Surface:
         self.evaluations += len(points)
         self.advance(len(points))
         log = np.broadcast_to(np.asarray(evidence.log, float), scale.shape)
+        self.blind |= bool(np.isnan(log).any())
         if not self.powers.any() or evidence.dof is None or evidence.squares is None:
             self.powers[:] = 0
             return np.stack([np.where(log < inf, log, -inf), scale, np.full(len(points), inf)])

@@ -5,6 +5,7 @@ import pytest
 
 from gaussdsl.errors import ImpossibleError, UnsolvableError
 from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solver, Term, ladder
+from tests import oracle
 from tests.numeric.engine.systems import ONE, at, chain, check, matrix, rows
 
 Y = np.random.default_rng(1).normal(5, 1, 40)
@@ -78,6 +79,60 @@ def test_a_contradiction_names_the_last_observation():
     with pytest.raises(Contradiction) as caught:
         Solver(3).solve([seen, rows(1, [at(2), at(1, -2), at(0)], 0, 0, defines=True)])
     assert (caught.value.block, caught.value.row, caught.value.residual) == (0, 2, pytest.approx(1))
+
+
+@pytest.mark.parametrize("step", [None, [0, 1, 2], [2, 1, 0], [1, 0, -1], [-1, 2, 0]])
+def test_a_contradiction_through_noises_of_very_different_sizes(step):
+    def tied(a, rhs, root):
+        return matrix(a, rhs, np.outer(root, root))
+
+    small, large = 2.0**-20, 2.0**15
+    system = [
+        rows(2, [at([0, 1])], [-1, 2], [4, 1]),
+        tied([[0, 1, 0], [4, 0, 0.25]], [4, -6], [small, large]),
+        tied([[6.5, small, 0], [0.5 + small, 0, 0]], [-5.5, -1.5], [3 * small, large]),
+        tied([[1.25, 0, 0], [-1.5, 0, 2]], [-3.25, 0.5], [small, -3 * large]),
+        matrix([[-1, 0, 2]], 1, 0),
+    ]
+    assert check(3, system, step=step and np.array(step)) is None
+
+
+def test_in_a_big_system_too_the_later_of_two_equal_constraints_is_dropped():
+    t = np.arange(3000)
+    system = [
+        *chain(np.sin(t)),
+        rows(1, [at(2000, 3), at(2001, -3)], 3, 0),
+        rows(1, [at(2000), at(1999, -1)], 1, 0),
+    ]
+    repeat = rows(1, [at(1999, 7), at(2001, -7)], 0, 0)
+    once, twice = (Solver(len(t), t).solve(each).log_evidence for each in (system, [*system, repeat]))
+    assert twice == pytest.approx(once, rel=1e-12)
+
+
+def smooth(noise):
+    u = np.r_[np.linspace(0, 10, 40), 5.03]
+    return [
+        rows(41, [at(np.arange(41))], 0, np.exp(-((u[:, None] - u) ** 2) / 2)),
+        rows(40, [at(T)], np.sin(u[:40]), noise),
+    ]
+
+
+def test_a_smooth_process_with_little_noise():
+    solution, exact = Solver(41).solve(smooth(1e-10)), oracle.solve(41, smooth(1e-10))
+    assert solution.var[0] == pytest.approx(exact.var, rel=1e-5, abs=0)
+    assert solution.log_evidence[0] == pytest.approx(exact.log_evidence, abs=1e-5)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-14])
+def test_what_the_last_digits_of_a_kernel_would_decide_is_refused(noise):
+    with pytest.raises(UnsolvableError, match="its last digits decide"):
+        Solver(41).solve(smooth(noise))
+
+
+def test_a_point_of_a_process_that_is_seen_exactly_has_no_variance_left():
+    t = np.arange(200)
+    prior = rows(200, [at(t), at(200, -1)], 0, np.exp(-abs(t[:, None] - t) / 7))
+    assert not Solver(201).solve([prior, rows(100, [at(t[::2])], np.sin(t[::2]), 0)]).var[0, :200:2].any()
 
 
 @pytest.mark.parametrize("count", [8, 500])

@@ -23,6 +23,24 @@ ROUTES = {
 @settings(max_examples=settings().max_examples // 4)
 @given(seed=st.integers(0, 10**9), hard=st.booleans())
 def test_a_random_system_matches_the_oracle(route, seed, hard):
+    compare(route, seed, hard)
+
+
+@pytest.mark.parametrize(
+    ("route", "seed"),
+    [
+        pytest.param("covariance", 42, id="a variance that cancels in a singular process"),
+        pytest.param("covariance", 46, id="a variance that nearly cancels"),
+        pytest.param("covariance", 275, id="a vague mean of a process"),
+        pytest.param("covariance", 838, id="singular noise beside a process"),
+        pytest.param("cholesky", 1257, id="a repeated column that cancels"),
+    ],
+)
+def test_a_system_at_the_edge_of_its_route(route, seed):
+    compare(route, seed, True)
+
+
+def compare(route, seed, hard):
     rng, (constants, options) = np.random.default_rng(seed), ROUTES[route]
     size, system = random_system(rng, hard=hard, **options)
     step = rng.integers(-1, 3, size) if seed % 2 else None
