@@ -9,10 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import networkx as nx
 import numpy as np
 
+from gaussdsl.compiler.separation import separation
 from gaussdsl.errors import DataError, ModelError
-from gaussdsl.language import Draw, Fit, Infer
+from gaussdsl.language import Define, Draw, Fit, Infer
 from gaussdsl.language.settings import Recipe
 from gaussdsl.model import Model
 from gaussdsl.numeric import continuing
@@ -86,6 +88,10 @@ def resume(path: Path, *data: Any, model: Model | None = None, **values: Any) ->
     if model is not None:
         _require_same(Model(recipe.text, recipe.name, recipe.settings), model, path)
         recipe = replace(recipe, text=model.text, name=model.name)
+        if dataset.summary and not separation(recipe.graph(), dataset.summary.columns):
+            raise ModelError(
+                f"the model has changed since {path} was saved: it now reads rows that were summarised"
+            )
     problem = Problem(recipe.graph(), dataset)
     if data or values:
         problem = continuing.updated(problem, [*data, values] if values else data)
@@ -141,13 +147,20 @@ def _opened(path: Path) -> tuple[Recipe, Dataset]:
 
 
 def _require_same(saved: Model, model: Model, path: Path) -> None:
-    """Comments, spacing, order and `infer` may change, and a setting need not be repeated."""
+    """Comments, spacing, order, `infer` and derived quantities may change, and a setting need not be
+    repeated.
+    """
 
     def meanings(model: Model) -> dict[Any, Any]:
-        said = {}
+        graph, said = model.graph, {}
+        needed = {ref.name for s in graph.observations for ref in s.references}
+        needed = needed.union(
+            *(nx.ancestors(graph.names, name) for name in graph.random | needed & graph.derived)
+        )
         for s in model.statements:
             kind = s.distribution if isinstance(s, Draw) else s.name if isinstance(s, Fit) else type(s)
-            if not isinstance(s, Infer):
+            asks = isinstance(s, Define) and s.target.name in model.graph.derived - needed
+            if not (asks or isinstance(s, Infer)):
                 said[kind, s.targets, s.operands, s.loops] = s.span
         return said
 

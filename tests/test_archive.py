@@ -149,3 +149,18 @@ def test_columns_that_the_model_does_not_read_are_not_stored(tmp_path):
     model.run(tmp_path / "arms.csv").save(tmp_path / "saved")
     assert b"secret" not in (tmp_path / "saved").read_bytes()
     assert gaussdsl.resume(tmp_path / "saved")["d"].mean == pytest.approx(5 / 12)
+
+
+def test_a_file_that_was_only_saved_again_is_still_recognised(saved):
+    Path("again.csv").write_bytes(b"\xef\xbb\xbfy\r\n" + b"1.250\r\n" * 60)
+    with pytest.raises(gaussdsl.DataError, match="already been absorbed"):
+        gaussdsl.resume(saved, "again.csv")
+
+
+def test_a_new_question_may_be_asked_of_a_saved_posterior(tmp_path):
+    gaussdsl.model(TEXT).run(mu0=0, y=np.ones(1999)).save(tmp_path / "saved")
+    assert gaussdsl.resume(tmp_path / "saved", model=gaussdsl.model(f"{TEXT}; d = 2*z"))[
+        "d"
+    ].mean == pytest.approx(1.999)
+    with pytest.raises(gaussdsl.GaussError, match="reads rows that were summarised"):
+        gaussdsl.resume(tmp_path / "saved", model=gaussdsl.model(f"{TEXT}; d = z - mean(y)"))

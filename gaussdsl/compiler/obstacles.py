@@ -76,7 +76,7 @@ def mean_not_normal(graph: Graph, statement: Statement, names: Set[str]) -> Obst
     name = min(names)
     what = f"the mean of {_subject(statement)}" if isinstance(statement, Draw) else _subject(statement)
     why = f"{name} has {_prior(graph, name)}, which is not conjugate to {what}"
-    return Obstacle(statement.span, why, f"give {name} a normal or a flat prior", [names])
+    return Obstacle(statement.span, why, f"give {name} a normal prior", [names])
 
 
 def not_affine(statement: Statement, fault: Expr, affinity: Affinity) -> Obstacle:

@@ -57,6 +57,8 @@ def advice(cell: object, decimal_comma: bool) -> str:
         )
     if _GROUPED.fullmatch(text):
         fixes.append(f"{'otherwise, ' * len(fixes)}save the file without thousands separators")
+    if text.casefold() in ("yes", "no", "y", "n"):
+        fixes.append(f'compare the column with its label in the model, as in (x[i] == "{text}")')
     return "; ".join(fixes) or "write a plain, finite number there, or NA if the value is missing"
 
 

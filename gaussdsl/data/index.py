@@ -21,6 +21,7 @@ _LIKE_A_DATE = re.compile(
     r"\b\d{1,4}([-/.])\d\d?\1\d{2,4}(?!\d)"  # 31/01/2024
     r"|\b(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\w*\W.*\b\d{4}\b"  # Jan. 31st, 2024
 )
+_ISO = re.compile(r"\d{4}-\d\d")
 _WRITE_ISO = "write each date as year-month-day, such as 2024-01-31"
 
 
@@ -76,6 +77,28 @@ class RowIndex:
         if self._scale and not self._scale.unread.any() and ((k >= 0) & (k < self.rows)).all():
             return self._scale.values[k]
         return None
+
+    def require_forward(self) -> None:
+        """For a column that was not asked for: refuse only what is plainly a clock that runs backward."""
+        codes, names = self.labels.codes, self.labels.names
+        if self.rows < 3 or len(names) < self.rows:
+            return
+        cells = names[codes]
+        if (names.dtype != object or _ISO.match(cells[0])) and (cells[1:] > cells[:-1]).all():
+            return
+        if (scale := self._scale) and scale.written and not scale.unread.any():
+            rises = np.diff(scale.values).astype(float)
+            if (
+                np.mean(rises < 0) > 1 / 3
+                if scale.values.dtype.kind == "M"
+                else rises.max() == rises.min() < 0
+            ):
+                row = int((rises < 0).argmax()) + 1
+                raise DataError(
+                    f"{self._place(row)} is {self._cell(row)} after {self._cell(row - 1)}, "
+                    "but the model takes each row as the step after the one above",
+                    fix=f"sort the rows by {self.name}, earliest first",
+                )
 
     def _cells(self, rows: Ints) -> Array:
         """The labels as text, with its row beside one that is missing or repeated."""
@@ -139,12 +162,12 @@ class RowIndex:
     def _off_step(self, scale: Scale, steps: Grid, written: Callable[[Array], list[str]]) -> DataError:
         row = scale.regular
         due = steps.at(np.array([row]))
-        fill = "add a row for each skipped step, with NA for its values"
+        fill = "add a row for each skipped step, with NA for what is observed"
         return DataError(
             f"{self._place(row)} is {self._cell(row)} after {self._cell(row - 1)}, "
             f"but its step is {steps}, so {written(due)[0]} is due",
             fix=f"{fill if scale.values[row] > due[0] else 'correct or delete that row'}; "
-            "or leave out --index to take each row as one step",
+            f"or leave out --index and look the steps up, as in x[{self.name}[i]]",
         )
 
     def _cell(self, row: int) -> str:

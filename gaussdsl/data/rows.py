@@ -30,7 +30,9 @@ class RowReader:
         """The rows of some whole lines, and any last lines that are left inside a quoted cell."""
         top = (self.header.separator.join(map(str, range(self.header.width))) + "\n").encode()
         block, rest = b"".join([top, *parts]), b""
-        kept = self.wanted.kept(self.names, self._length(block, done) if self.wanted.spare else 0)
+        kept = self.wanted.kept(
+            self.names, self._length(block, done) if self.wanted.spare or self.wanted.series else 0
+        )
         columns: dict[str, Any]
         if len(block) > SMALL_BYTES and (frame := self._plain(block, kept)) is not None:
             columns, rows = {name: frame[str(k)] for name, k in kept.items()}, len(frame)
@@ -115,6 +117,6 @@ class RowReader:
             word = next(filter(None, (cell.strip(' "') for cell in line.split(separator))), "")
             if self.header.width > 1 and _TOTAL.fullmatch(word) and block.count(word.encode()) == 1:
                 raise DataError(
-                    f"row {self.rows - up} of {self.source} looks like a row of totals: {quoted(line)}",
+                    f"row {self.rows - up} of {self.source} looks like a row of totals: {quoted(', '.join(line.split(separator)))}",
                     fix=f"delete it, or if it is data, give it another label than {word}",
                 )

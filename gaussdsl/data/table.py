@@ -1,5 +1,6 @@
 """What is asked of a data source, and the named columns that come back."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from gaussdsl.errors import DataError, listed
 BATCH_ROWS = 2**20
 BATCH_CELLS = 2**22
 SPARE_ROWS = 100_000  # a longer table keeps no spare columns
+CLOCK = re.compile(r"date|time|year|quarter|month|week|day|period|^ds$", re.IGNORECASE)  # in a name
 STRIDE = 2**40  # a row's place is STRIDE * (the number of its source) + (its row there)
 
 
@@ -57,7 +59,12 @@ class Wanted:
     def kept(self, header: Sequence[str], rows: float) -> dict[str, int]:
         """The position of each column to read from a table of about so many rows."""
         names, others = self.names, self.everything or (self.spare and rows <= SPARE_ROWS)
-        return {name: k for k, name in enumerate(header) if name in names or (others and name)}
+        clocks = self.series and rows <= SPARE_ROWS  # to see that a series does not run backward
+        return {
+            name: k
+            for k, name in enumerate(header)
+            if name in names or (others and name) or (clocks and CLOCK.search(name))
+        }
 
 
 @dataclass(frozen=True)

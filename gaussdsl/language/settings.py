@@ -13,6 +13,9 @@ from gaussdsl.language.scoping import resolve
 from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Statement
 
 SIZE = re.compile(r"n(_\w+)?")  # the size of an index that nothing else fixes: n, or n_i
+OPTIONS = {
+    name: f"in Python, write gaussdsl.Data(source, {name}=...)" for name in ("index", "encoding", "sheet")
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,9 @@ def build(
     for name in [*values, *supplied]:
         if name not in known and not SIZE.fullmatch(name):
             span = values[name].target.span if name in values else None
-            raise ModelError(f"the model has no name {name} to set", span, did_you_mean(name, known))
+            raise ModelError(
+                f"the model has no name {name} to set", span, OPTIONS.get(name) or did_you_mean(name, known)
+            )
     observed = {s.quantity.name for s in statements if isinstance(s, Observe) and isinstance(s.quantity, Ref)}
     replaced = {*values, *set(supplied) - observed} - random
     kept = [s for s in statements if _defined(s) not in replaced]

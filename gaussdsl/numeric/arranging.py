@@ -33,7 +33,7 @@ def arranged(graph: Graph, dataset: Dataset, prior: bool) -> Layout:
     Sizing(layout, named_sizes(graph)).settle()
     checks.sizes(layout)
     check_cycles(layout)
-    if key is not None:
+    if key is not None and not layout.row_names:
         last.clear()
         last[key] = _with_columns(layout, {})
     return layout

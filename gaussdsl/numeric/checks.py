@@ -4,15 +4,13 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from gaussdsl.data import Labels
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.language import Graph, Index, Ref
-from gaussdsl.language.expressions import literal
 from gaussdsl.numeric.dataset import Dataset, columns
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import first
 from gaussdsl.numeric.layout.columns import Column
-from gaussdsl.numeric.layout.dims import Kin, rank_words
+from gaussdsl.numeric.layout.dims import rank_words
 from gaussdsl.numeric.layout.layout import Layout
 from gaussdsl.numeric.layout.shapes import Shapes
 
@@ -24,8 +22,9 @@ def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], p
     ]
 
     def hint(name: str, otherwise: str) -> tuple[str, str]:
+        written = [column if column.isidentifier() else f"`{column}`" for column in unused]
         near = did_you_mean(
-            name, [*unused, *graph.variables.keys() - {name}] if name in graph.inputs else unused
+            name, [*written, *(graph.variables.keys() - {name} if name in graph.inputs else ())]
         )
         return f"; the data's unused columns are {listed(unused, 20)}" if unused else "", near or otherwise
 
@@ -142,17 +141,3 @@ def data(evaluator: Evaluator, observed: Collection[str]) -> None:
         if holes is not None and (unused := holes & ~np.isnan(evaluator.data(name)[0])).any():
             cause = f"data rows are left unused: no statement covers {layout.where(name, first(unused))}"
             raise DataError(cause, statement.span, "widen the for or delete it; or make the unused values NA")
-
-
-def row_numbers(layout: Layout, kin: Kin, labels: Labels, index: str) -> None:
-    """A number in a subscript is a position, so it may not also be another row's name."""
-    names = (
-        labels.names[labels.codes].tolist()
-        if labels.names.dtype != object and kin not in layout.labelled
-        else []
-    )
-    for subscript in () if kin.lagged else kin.reads:
-        position = literal(subscript)
-        if position is not None and position in names and names.index(position) + 1 != position:
-            cause = f"this could mean row {position}, or the row whose {index} is {position}"
-            raise DataError(cause, subscript.span, f'write "{position}" for the label, or leave out --index')

@@ -109,7 +109,9 @@ def _lifted(problem: Problem) -> Problem:
 
 
 def _counted(problem: Problem) -> Problem:
-    """The same problem with `N = len(y)` for a constant N that only counts the rows, so that it grows with them."""
+    """The same problem with `N = len(y)` for a constant N that only counts the rows, so that it grows
+    with them.
+    """
     graph, layout, counts = problem.graph, problem.layout, {}
     for name in layout.observed:
         for statement in graph.variables[name].statements:

@@ -181,5 +181,9 @@ def _with_receipts(graph: Graph, dataset: Dataset, opened: Sequence[_Opened]) ->
         return dataset
     from gaussdsl.numeric.streaming.receipts import receipt
 
-    found = (receipt(each.source) for each in files if columns(each.first) & roles(graph).outcomes)
+    found = (
+        receipt(each.source, None if each.rest else each.first)
+        for each in files
+        if columns(each.first) & roles(graph).outcomes
+    )
     return replace(dataset, receipts=(*dataset.receipts, *filter(None, found)))

@@ -43,7 +43,7 @@ class PlatedPart(SolvedPart):
         solved: dict[tuple[bytes, ...], list[SolvedPart]] = {}
         with progress("integrating each group", len(labels)) as advance:
             for label, number in labels.items():
-                rows = {name: np.flatnonzero(groups[name] == number) for name in part.names}
+                rows: Rows = {name: np.flatnonzero(groups[name] == number) for name in part.names}
                 cells = {
                     name: self._cells(name, owner, values, rows[owner])
                     for name, (owner, values) in columns.items()

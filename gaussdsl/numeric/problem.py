@@ -14,14 +14,14 @@ import numpy as np
 from gaussdsl import limits
 from gaussdsl.arrays import Mask
 from gaussdsl.compiler import Plan, Signature, is_gaussian, plan
-from gaussdsl.data import RowIndex
-from gaussdsl.errors import DataError, UnsolvableError, did_you_mean
+from gaussdsl.errors import UnsolvableError
 from gaussdsl.language import Graph
 from gaussdsl.numeric import checks
 from gaussdsl.numeric.arranging import arranged
-from gaussdsl.numeric.dataset import Dataset, arrays
+from gaussdsl.numeric.dataset import Dataset
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.layout.axes import Piece, slices
+from gaussdsl.numeric.row_names import name_rows
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 
 
@@ -34,35 +34,10 @@ class Problem:
         self.graph, self.dataset, self.prior = graph, dataset, prior
         self.until: int | None = None  # observations after this row are left out
         self.layout = arranged(graph, dataset, prior)
-        self._name_rows()
+        name_rows(self.layout, dataset)
         self.evaluator = Evaluator(self.layout)
         self.observed = tuple(name for name in self.layout.observed if not prior or name in given)
         checks.data(self.evaluator, self.observed)
-
-    def _name_rows(self) -> None:
-        name, layout = self.dataset.index, self.layout
-        if name is None:
-            return
-        tables = [table for table in self.dataset.tables if name in table.labels]
-        if not tables:
-            header = [column for table in self.dataset.tables for column in table.header]
-            raise DataError(f"the data has no column {name} for --index", fix=did_you_mean(name, header))
-        table, labels = tables[0], tables[0].labels[name]
-        if (
-            (forecast := self.dataset.forecast)
-            and forecast[0] is table
-            and (labels.codes[forecast[1] :] < 0).all()
-        ):
-            labels = labels.take(slice(forecast[1]))
-        beside = [n for n in arrays(table) & layout.columns.keys() if layout.columns[n].table is table]
-        for kin in {
-            layout.shapes.kin(layout.shapes.columns[n][0])
-            for n in beside
-            if layout.columns[n].shape[:1] == table.labels[name].codes.shape
-        }:
-            layout.row_names[kin] = RowIndex(name, labels, table, along_lag=kin.lagged)
-            checks.row_numbers(layout, kin, labels, name)
-        layout.forget()
 
     @cached_property
     def gaps(self) -> dict[str, Mask]:

@@ -127,6 +127,10 @@ def _at_once(result: Result, watched: Watched, rows: int) -> Iterator[Segment]:
             ):
                 continue
             wanted = [name for name in normal.system.cols if name in watched] if normal else []
+            if normal and normal.system.step is not None and rows <= limits.RERUNS:
+                each = sum(len(watched[name][0]) for name in wanted) / (rows + 1)
+                if 2 * each > normal.system.size > 500:  # the filter would walk the chain for every element
+                    continue
             found = _filter(normal, wanted, watched, rows) if normal else None
             student = None
             if isinstance(solved, Updated):

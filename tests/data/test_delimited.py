@@ -132,7 +132,7 @@ FAULTS = {
     "fix: delete the row if it is a note or was cut short; write NA for a missing value",
     'g,y\na,1\n"b,2\nc,3\n': "row 2 of d.csv has a quote that is not closed where its cell ends: '\"b,2'\n"
     'fix: close it; inside a quoted cell, write a quote twice: "5"" pipe"',
-    "g,y\na,1\nb,2\n\nTotal,3\n": "row 3 of d.csv looks like a row of totals: 'Total,3'\n"
+    "g,y\na,1\nb,2\n\nTotal,3\n": "row 3 of d.csv looks like a row of totals: 'Total, 3'\n"
     "fix: delete it, or if it is data, give it another label than Total",
     b"g,y\nG\xe4vle,1\n": "d.csv is not utf-8 text, at 'G\ufffdvle,1'\n"
     "fix: name its encoding, as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8",

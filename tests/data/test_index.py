@@ -85,8 +85,8 @@ def test_dates_that_are_regular_in_either_order_are_not_continued():
     assert index("01/01/2024|01/02/2024").names(range(2, 4)) == ["01/02/2024", "01/02/2024+1"]
 
 
-SKIPPED = "add a row for each skipped step, with NA for its values; "
-UNINDEXED = "or leave out --index to take each row as one step"
+SKIPPED = "add a row for each skipped step, with NA for what is observed; "
+UNINDEXED = "or leave out --index and look the steps up, as in x[t[i]]"
 ISO = "write each date as year-month-day, such as 2024-01-31"
 
 

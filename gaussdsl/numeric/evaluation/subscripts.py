@@ -33,6 +33,11 @@ def locate(
         positions = scope.grid(picked)
     elif isinstance(picked, Labels):
         found = integers(picked) if axis.labels is None else axis.find(picked.names)
+        if found is None and axis.rows:  # the names that results show
+            axis = Axis(axis.positions, np.array(axis.rows.names(axis.positions), object))
+            if (found := axis.find(picked.names)).all():
+                return (found - 1).take(picked.codes)
+            found = found + start - 1
         if found is None:
             word = str(picked.names[0])
             raise DataError(f"{_name(node)} has positions, not labels such as {word!r}", subscript.span)

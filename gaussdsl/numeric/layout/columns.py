@@ -106,7 +106,9 @@ class Roles:
 
     @cached_property
     def outcomes(self) -> set[str]:
-        """What may be observed, and the inputs that only give it its values, as in `observe y = log(sales)`."""
+        """What may be observed, and the inputs that only give it its values, as in `observe y =
+        log(sales)`.
+        """
         graph = self.graph
         given = {ref.name for ref in ex.references(*(s.value for s in graph.observations if s.value))}
         read = {ref.name for s in graph.statements if s.targets for ref in s.references}

@@ -1,6 +1,7 @@
 """Which axes have labels, what they are, and which element each row of a group table belongs to."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,14 +11,18 @@ from gaussdsl.data.labels import typed
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.language import Ref
 from gaussdsl.language import expressions as ex
-from gaussdsl.numeric.layout.axes import Axis, integers, sort_labels
+from gaussdsl.numeric.layout.axes import Axis, RowNames, integers, sort_labels
 from gaussdsl.numeric.layout.columns import Column, own_key, two_sources
 from gaussdsl.numeric.layout.dims import Dim, Kin
 from gaussdsl.numeric.layout.shapes import Shapes
 
 
 class Labelling:
-    def __init__(self, shapes: Shapes, found: Mapping[str, list[Column]]) -> None:
+    def __init__(
+        self, shapes: Shapes, found: Mapping[str, list[Column]], forecast: tuple[Table, int] | None
+    ) -> None:
+        self.forecast = forecast
+        self.timelines: dict[Kin, RowNames] = {}
         self.shapes, self.found = shapes, found
         self.columns = {name: self._source(name) for name in found}
         self.axes: dict[Kin, Axis] = {}  # the labelled ones
@@ -65,7 +70,9 @@ class Labelling:
             if name not in lookups and integers(labels) is None
             for n in labels.names
         ]
-        if not (lookups or texts or kin.literals):
+        if kin.lagged and any(integers(labels) is None for labels in lookups.values()):
+            lookups = self._as_steps(kin, lookups)
+        if not (lookups or (texts and not kin.lagged) or kin.literals):
             return
         needed = [labels.names for labels in lookups.values()] or [typed(list(dict.fromkeys(texts)))]
         data = [dim for dim in kin.dims if dim.column and dim.name and self.columns[dim.name].table]
@@ -96,6 +103,30 @@ class Labelling:
             if key and dim.name:
                 self.keys.append(key)
                 self.placements[dim.name] = self._positions(key, axis, self.columns[dim.name])
+
+    def _as_steps(self, kin: Kin, lookups: dict[str, Labels]) -> dict[str, Labels]:
+        """Dates that pick steps along a lag become the numbers of those steps."""
+        from gaussdsl.data.timeline import timeline
+
+        every, seen = set[str](), set[str]()
+        for name, labels in lookups.items():
+            ahead = self.forecast and self.forecast[0] is self.columns[name].table
+            every.update(map(str, labels.names.tolist()))
+            seen.update(
+                map(
+                    str,
+                    labels.take(slice(self.forecast[1] if self.forecast and ahead else None)).names.tolist(),
+                )
+            )
+        if (line := timeline(min(lookups), sorted(seen), sorted(every - seen))) is None:
+            return lookups
+        self.timelines[kin] = line
+        for name, labels in lookups.items():
+            steps = Labels(
+                labels.codes, np.array([line.positions[str(label)] for label in labels.names.tolist()])
+            )
+            self.columns[name], lookups[name] = replace(self.columns[name], labels=steps), steps
+        return lookups
 
     def _varies(self, ref: Ref) -> bool:
         return bool(ex.indices_in(ref))
@@ -129,8 +160,11 @@ class Labelling:
             name for name in labels.names if integers(Labels(labels.codes, np.array([name], object))) is None
         )
         if kin.lagged:
-            cause = f"{ref.name} picks steps along a lag, so it must hold integers, not the label {word!r}"
-            raise DataError(cause, ref.span, "number the steps, or give one row to each step and use --index")
+            cause = (
+                f"{ref.name} picks steps along a lag, so it must hold integers or dates, "
+                f"not the label {word!r}"
+            )
+            raise DataError(cause, ref.span, "number the steps, or write dates such as 2024-01-31")
         if kin.ranged:
             cause = f"{ref.name} holds the label {word!r}, but picks from a range of positions"
             raise DataError(cause, ref.span, "delete the for: the labels then give the elements")

@@ -31,7 +31,7 @@ class Layout:
         found: Mapping[str, list[Column]],
         forecast: tuple[Table, int] | None = None,
     ) -> None:
-        labelling = Labelling(shapes, found)
+        labelling = Labelling(shapes, found, forecast)
         self.graph, self.shapes = graph, shapes
         self.columns, self.placements, self.labelled = labelling.columns, labelling.placements, labelling.axes
         self.keys = labelling.keys
@@ -40,7 +40,7 @@ class Layout:
         self.boxes: dict[Statement, list[Box]] = {}
         self.read: dict[Dim, range] = {}  # the positions along each axis that statements read
         self.conditioned: set[str] = set()  # the observed recursions that take their first values as given
-        self.row_names: dict[Kin, RowNames] = {}
+        self.row_names: dict[Kin, RowNames] = labelling.timelines
         self.forget()
         for name, column in self.columns.items():
             for dim, size in zip(shapes.columns[name], column.shape, strict=True):

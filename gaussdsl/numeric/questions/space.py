@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.compiler import is_log_normal
 from gaussdsl.families import DISTRIBUTIONS, Law
 from gaussdsl.numeric.blocks.gaussian import Normal
@@ -145,7 +145,7 @@ class Linear:
             return
         coef, cols = self.entries()
         ties = np.concatenate([*(source.ties for source in sources), [-1]])[cols]
-        masks = []
+        masks: list[Mask] = []
         while not masks or ties.max() >= 0:
             masks.append((ties == ties.max(axis=1, keepdims=True)) & (ties >= 0))
             ties = np.where(masks[-1], -1, ties)

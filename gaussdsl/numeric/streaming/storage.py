@@ -45,7 +45,7 @@ def stored(dataset: Dataset, arrays: list[Array]) -> dict[str, Any]:
         },
     }
     files = [
-        {"name": os.path.basename(r.path), "size": r.size, "sha256": r.digest}
+        {"name": os.path.basename(r.path), "size": r.size, "sha256": r.digest, "cells": r.cells}
         for r in dataset.receipts
         if r.digest
     ]
@@ -83,5 +83,8 @@ def restored(contents: dict[str, Any], array: Callable[[int], Array]) -> Dataset
             for name, each in saved["totals"].items()
         }
         summary = Summary(frozenset(saved["columns"]), array(saved["counts"]), totals, array(saved["kept"]))
-    receipts = tuple(Receipt(file["name"], file["size"], known=file["sha256"]) for file in contents["files"])
+    receipts = tuple(
+        Receipt(file["name"], file["size"], known=file["sha256"], cells=file["cells"])
+        for file in contents["files"]
+    )
     return Dataset(tuple(map(table, contents["tables"])), contents["index"], summary, receipts)
