@@ -112,5 +112,6 @@ class Constrained:
 
     def _checked(self, var: Floats, left: Floats) -> Floats:
         shrunk = np.where(var > 0, var / np.maximum(left, 0), 1).reshape(len(self.loss), -1).max(1, initial=1)
-        self.loss = self.base.loss * self._cancelled * shrunk
+        both = np.sqrt([self.base.loss, shrunk])  # a solve with the factor loses only the root of its loss
+        self.loss = self._cancelled * both.prod(0) * both.sum(0)
         return left

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from gaussdsl.numeric.engine import Rows, Solver, Term, pooling
+from gaussdsl.numeric.engine import Rows, Solver, Term, accuracy, pooling, rotations
 from tests import oracle
 from tests.numeric.engine.systems import ONE, at, chain, check, matrix, rows
 
@@ -63,6 +63,13 @@ def crossed(third=1.0):
     effects = [at(1 + labels(700, 200)), at(201 + labels(700, 50, 1)), at(251 + labels(700, 2, 2))]
     priors = [rows(250, [at(1 + A(250))], 0, 0.5), rows(2, [at([251, 252])], 0, third)]
     return 253, [*priors, rows(700, [at(0), *effects], normal(700), 1)]
+
+
+def proper_by_constraints():
+    size, (*_, seen) = crossed()
+    sums = [Term(ONE, cols[None]) for cols in (1 + A(200), 201 + A(50), 251 + A(2))]
+    every = rows(200, [at(0), at(1 + A(200)), at(201), at(251)], normal(200), 1)
+    return size, [seen, every, *(rows(1, [term], 1, 0) for term in sums)]
 
 
 def long_sum():
@@ -126,6 +133,7 @@ SHAPES = {
     **{shape.__name__: shape for shape in (random_slopes, missing_responses, dummy_trap, low_rank)},
     **{shape.__name__: shape for shape in (process, two_processes, correlated_noise)},
     "crossed with a variance of 0": lambda: crossed(0),
+    "proper by constraints": proper_by_constraints,
     "large process": lambda: process(270),
 }
 
@@ -150,6 +158,13 @@ def test_everything_matches_dense_algebra(name):
         np.sqrt((a @ cov @ a.T).diagonal()),
     )
     assert (abs(draws.T @ draws / 1500 - a @ cov @ a.T) <= 0.15 * np.outer(sd, sd)).all()
+
+
+def test_what_only_constraints_make_proper_needs_no_rotations(monkeypatch):
+    monkeypatch.delattr(rotations, "Rotations")
+    monkeypatch.setattr(accuracy, "QUICK", 0)
+    size, system = proper_by_constraints()
+    assert Solver(size).solve(system).mean[0, 1:201].sum() == pytest.approx(1)
 
 
 def test_a_process_with_next_to_no_noise_keeps_its_small_variances():

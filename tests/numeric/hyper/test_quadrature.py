@@ -235,3 +235,23 @@ def test_a_long_ridge_that_does_end_is_proper():
 def test_past_the_budget_is_refused_before_any_work(supports, cost):
     with pytest.raises(LimitError, match="fix: `fit`"):
         posterior(None, *supports, cost=cost)
+
+
+@pytest.mark.parametrize("far", [1e3, 1e6])
+def test_a_narrow_mode_that_only_the_lattice_meets(far):
+    lattice = posterior(lambda a: -np.log(1e-6 + a**2) - np.log(1e-6 + (a - far) ** 2), LINE)
+    assert lattice.log_evidence == pytest.approx(np.log(2e3 * np.pi / far**2), abs=1e-3)
+    assert lattice.marginal(0).mean == pytest.approx(far / 2, rel=1e-3)
+
+
+def test_a_tail_that_is_longer_beside_the_mode_than_through_it():
+    shape = stats.gamma(4, scale=0.5)
+    lattice = posterior(lambda a, b: shape.logpdf(a) + stats.gamma.logpdf(b, a), HALF, HALF)
+    assert lattice.log_evidence == pytest.approx(0, abs=1e-3)
+    check(lattice.marginal(0), shape)
+
+
+def test_where_the_density_is_not_known_is_no_wall():
+    check(posterior(lambda a: np.where(a > 50, np.nan, -(a**2) / 2), LINE).marginal(0), stats.norm())
+    with pytest.raises(UnsolvableError, match="cannot be computed everywhere"):
+        posterior(lambda a: np.where(a > 1, np.nan, -(a**2) / 2), LINE)
