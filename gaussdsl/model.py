@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from gaussdsl.compiler import default_signature, plan
 from gaussdsl.errors import ModelError
@@ -96,19 +95,15 @@ class Model:
         given: Collection[str] = (),
         stream: bool = False,
     ) -> Problem:
-        sizes = {
-            n: value
-            for n, value in values.items()
-            if SIZE.fullmatch(n) and isinstance(value, int | np.integer)
-        }
+        """Values for a size become settings, and values for a defined name take its definition's place."""
+        sizes = [name for name in values if SIZE.fullmatch(name) and isinstance(values[name], Integral)]
+        settings = (*self.set_texts, *(f"{name}={values[name]}" for name in sizes))
         values = {name: value for name, value in values.items() if name not in sizes}
-        settings = (*self.set_texts, *(f"{name}={size}" for name, size in sizes.items()))
-        observed = set(map(self.graph.subject, self.graph.observations))
-        supplied = frozenset(values.keys() - self.graph.inputs.keys() - self.graph.random - observed)
+        observed = map(self.graph.subject, self.graph.observations)
+        supplied = frozenset(values).difference(self.graph.inputs, self.graph.random, observed)
         graph = Recipe(self.text, self.name, settings, supplied).graph()
-        return Problem(
-            graph, loading.load(graph, [*data, values] if values else data, stream=stream), prior, given
-        )
+        dataset = loading.load(graph, [*data, values] if values else data, stream=stream)
+        return Problem(graph, dataset, prior, given)
 
     def explore(self, /, *data: Any, **values: Any) -> Any:
         """In a notebook, a slider for each constant above a plot of the posterior."""
@@ -153,9 +148,8 @@ def compare(models: Mapping[str, Model] | Sequence[Model], *data: Any, **values:
         models = {f"{m.name} {k}" if names.count(m.name) > 1 else m.name: m for k, m in enumerate(models, 1)}
     used = {name: each.graph.inputs.keys() | each.graph.variables.keys() for name, each in models.items()}
     spare = values.keys() - set().union(*used.values())
-    own = {
-        name: {key: value for key, value in values.items() if key in used[name] | spare} for name in models
-    }
-    return Ranking.of(
-        comparison({name: Result(each.problem(*data, **own[name])) for name, each in models.items()})
-    )
+    results = {}
+    for name, each in models.items():
+        own = {key: value for key, value in values.items() if key in used[name] | spare}
+        results[name] = Result(each.problem(*data, **own))
+    return Ranking.of(comparison(results))

@@ -80,6 +80,10 @@ class Plan:
     sampled: tuple[str, ...]  # predictions that no rule covers, drawn given their parents
 
     @property
+    def integrated(self) -> frozenset[str]:
+        return frozenset(name for part in self.parts for name in part.integrated)
+
+    @property
     def reported(self) -> tuple[str, ...]:
         """What `infer` lists, or else all that is random or derived from it and not observed."""
         graph, observed = self.graph, self.signature.observed

@@ -116,7 +116,8 @@ class RowReader:
         for up, line in enumerate(reversed(foot)):
             word = next(filter(None, (cell.strip(' "') for cell in line.split(separator))), "")
             if self.header.width > 1 and _TOTAL.fullmatch(word) and block.count(word.encode()) == 1:
+                cells = quoted(", ".join(line.split(separator)))
                 raise DataError(
-                    f"row {self.rows - up} of {self.source} looks like a row of totals: {quoted(', '.join(line.split(separator)))}",
+                    f"row {self.rows - up} of {self.source} looks like a row of totals: {cells}",
                     fix=f"delete it, or if it is data, give it another label than {word}",
                 )

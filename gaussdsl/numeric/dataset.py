@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gaussdsl.arrays import Floats
 from gaussdsl.data import Labels, Table, stack
 from gaussdsl.errors import DataError, listed
 
@@ -17,11 +18,30 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Loan:
+    """An array too large to copy, with a sample of its values by which to see that they have been replaced."""
+
+    name: str
+    cells: Floats
+    sample: Floats
+
+    @classmethod
+    def of(cls, name: str, cells: Floats) -> Loan:
+        return cls(name, cells, cells.flat[:: cells.size // 4099 | 1])
+
+    def check(self) -> None:
+        if not np.array_equal(Loan.of(self.name, self.cells).sample, self.sample, equal_nan=True):
+            cause = f"the array given for {self.name} has been changed since this posterior was computed"
+            raise DataError(cause, fix="give each run a copy of it")
+
+
+@dataclass(frozen=True)
 class Dataset:
     tables: tuple[Table, ...] = ()
     index: str | None = None  # the column that names the rows
     summary: Summary | None = None  # of rows that one of the tables only stands for
     receipts: tuple[Receipt, ...] = ()
+    loans: tuple[Loan, ...] = ()
     forecast: tuple[Table, int] | None = None  # a table whose rows after so many are to be predicted
     before: Dataset | None = None  # the same without those rows
 
@@ -88,6 +108,9 @@ class Dataset:
         return replace(joined._swapped(above, both), forecast=(both, length(above)), before=self)
 
     def without_forecast(self) -> Dataset:
+        """The data as it was run, to carry on from."""
+        for loan in self.loans:
+            loan.check()
         return self.before or self
 
     def _joined(self, names: Collection[str], rows: Collection[str]) -> tuple[Dataset, Table | None]:

@@ -13,9 +13,11 @@ from gaussdsl.data import Dialect, Table, Wanted, batches, read, stack
 from gaussdsl.data.labels import text_labels
 from gaussdsl.data.table import SPARE_ROWS
 from gaussdsl.language import Graph
-from gaussdsl.numeric.dataset import Dataset, columns
+from gaussdsl.numeric.dataset import Dataset, Loan, columns
 from gaussdsl.numeric.layout.columns import own_key, roles
 from gaussdsl.numeric.progress import progress
+
+COPIED = 2**21  # numbers in an array
 
 
 @dataclass(frozen=True)
@@ -92,20 +94,33 @@ def load(
     else:
         for each in streamed:
             dataset = add(dataset, each)
-    return _with_receipts(graph, dataset, opened)
+    lent = [
+        Loan.of(n, a)
+        for each in opened
+        if not each.rest
+        for n, a in each.first.numbers.items()
+        if a.size > COPIED
+    ]
+    return _with_receipts(graph, replace(dataset, loans=(*dataset.loans, *lent)) if lent else dataset, opened)
 
 
 def _open(data: Data, wanted: Wanted, stream: bool) -> _Opened:
     source = data.source
     if isinstance(source, Mapping):
-        return _Opened(source, _mapping(source, wanted, data.dialect), None)
+        return _Opened(source, _owned(_mapping(source, wanted, data.dialect)), None)
     if not (stream and (isinstance(source, str | os.PathLike) or _is_lazy(source))):
-        return _Opened(source, read(source, wanted, data.dialect), None)
+        return _Opened(source, _owned(read(source, wanted, data.dialect)), None)
     rest = batches(source, wanted, data.dialect)
     first = next(rest)
     if first.done == 1 and not _is_dask(source):
         return _Opened(source, stack([first, *rest]), None)
     return _Opened(source, first, rest)
+
+
+def _owned(table: Table) -> Table:
+    """With copies of all but the largest arrays, since the caller may fill the same ones again."""
+    numbers = {name: cells.copy() if cells.size <= COPIED else cells for name, cells in table.numbers.items()}
+    return replace(table, numbers=numbers)
 
 
 def _mapping(source: Mapping[str, Any], wanted: Wanted, dialect: Dialect) -> Table:

@@ -1,7 +1,6 @@
 """A model with its data in place: every element located, every input checked, and the plan chosen."""
 
 import math
-import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from copy import copy
@@ -78,35 +77,21 @@ class Problem:
 
     @cached_property
     def forward(self) -> dict[str, int]:
-        """The observed recursions whose last rows are to be drawn step by step, each with the first of
-        those rows.
+        """The observed recursions whose forecasts are drawn step by step, each with its first forecast row.
 
         In `y[t] ~ N(a*y[t-1], 1)` a forecast of a forecast is not linear, but it tells nothing about `a`.
         """
         graph, found = self.graph, dict[str, int]()
-        for group in {
-            graph.recursive[name] for name in self.unknown.intersection(self.observed, graph.recursive)
-        }:
-            readers = {reader for name in group for reader in nx.descendants(graph.names, name)}.difference(
-                group
-            )
-            starts = {self._last_run(name) for name in group}
-            if (
-                len(starts) == 1
-                and (start := starts.pop())
-                and readers.isdisjoint([*graph.random, *self.observed])
-            ):
+        for name in self.unknown.intersection(self.observed, graph.recursive):
+            group, start = graph.recursive[name], self._last_run(name)
+            readers = nx.descendants(graph.names, name).difference(group)
+            together = all(self._last_run(other) == start for other in group)
+            if start and together and readers.isdisjoint([*graph.random, *self.observed]):
                 found |= dict.fromkeys(group, start)
         if found and all(is_gaussian(graph, name) for name in found):
             with suppress(UnsolvableError):
-                plans = (plan(graph, self._signature(names)) for names in ((), found))
-                if (
-                    len(
-                        {frozenset(name for part in each.parts for name in part.integrated) for each in plans}
-                    )
-                    == 1
-                ):
-                    return {}
+                exact, drawn = (plan(graph, self._signature(names)) for names in ((), found))
+                return {} if exact.integrated == drawn.integrated else found
         return found
 
     def _last_run(self, name: str) -> int | None:
@@ -156,14 +141,11 @@ class Problem:
             elif not piece.box:
                 yield from [piece][: self.until]
             else:
-                stop = min(piece.box[0].stop, self.forward.get(name, sys.maxsize))
-                rows = range(piece.box[0].start, stop if self.until is None else min(stop, self.until + 1))
+                rows, *others = piece.box
+                ends = rows.stop, self.forward.get(name), None if self.until is None else self.until + 1
+                rows = range(rows.start, min(end for end in ends if end is not None))
                 cut = self.summary.keys if self.summary and name in self.summary.totals else 0
-                yield from (
-                    Piece(piece.statement, (part, *piece.box[1:]))
-                    for part in (rows[:cut], rows[cut:])
-                    if part
-                )
+                yield from (Piece(piece.statement, (run, *others)) for run in (rows[:cut], rows[cut:]) if run)
 
     @property
     def summary(self) -> Summary | None:
@@ -172,7 +154,6 @@ class Problem:
     def totals(self, piece: Piece) -> Totals | None:
         """What a piece's rows stand for, if they are not ordinary rows."""
         name = piece.statement.targets[0].name if piece.statement.targets else ""
-        summarised = (
-            self.summary and name in self.observed and name in self.summary.totals and piece.box[0].start == 1
-        )
-        return self.summary.totals[name] if self.summary and summarised else None
+        if self.summary and name in self.observed and name in self.summary.totals:
+            return self.summary.totals[name] if piece.box[0].start == 1 else None
+        return None

@@ -12,16 +12,15 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed
-from gaussdsl.language import Ref
 from gaussdsl.numeric.blocks.solved import Segment
 from gaussdsl.numeric.categories import Relabelled, label_values
-from gaussdsl.numeric.evaluation.scope import Scope
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.marginal import Marginal, among
 from gaussdsl.numeric.parts import SolvedPart
 from gaussdsl.numeric.plates import PlatedPart
 from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.reporting import picked_elements, reported
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
@@ -36,27 +35,19 @@ class Result:
         if problem.observed and problem.until is None and not any(problem.counts.values()):
             cause = f"every value of {listed(problem.observed)} is missing, so there is no posterior"
             raise DataError(cause, fix="check the data; or pass --prior to see the prior")
+        fitted = earlier.fitted if earlier else None
         self.parts = [
-            PlatedPart(problem, part)
-            if part.plate
-            else SolvedPart(problem, part, earlier.fitted if earlier else None)
+            PlatedPart(problem, part) if part.plate else SolvedPart(problem, part, fitted)
             for part in self.plan.parts
         ]
         self.log_evidence = sum(part.log_evidence for part in self.parts) if problem.observed else 0.0
         if not math.isfinite(self.log_evidence):
-            raise GaussError(
-                "the evidence is too large or too small for floating point",
-                fix="change the units of the data",
-            )
-        self.fitted: dict[str, Floats] = {
-            name: value for part in self.parts for name, value in part.fitted.items()
-        }
-        self.maxima: list[Maximum] = (
-            earlier.maxima if earlier else [part.maximum for part in self.parts if part.maximum]
-        )
-        self.errors = {
-            name: error for maximum in self.maxima for name, error in maximum.errors.items()
-        }  # of the fits
+            cause = "the evidence is too large or too small for floating point"
+            raise GaussError(cause, fix="change the units of the data")
+        self.fitted: dict[str, Floats] = {n: value for part in self.parts for n, value in part.fitted.items()}
+        found = [part.maximum for part in self.parts if part.maximum]
+        self.maxima: list[Maximum] = earlier.maxima if earlier else found
+        self.errors = {name: error for maximum in self.maxima for name, error in maximum.errors.items()}
         self.boundary = [name for maximum in self.maxima for name in maximum.boundary]
         self._marginals: dict[str, Marginal] = {}
 
@@ -66,82 +57,39 @@ class Result:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """What is reported: what `infer` lists, or else every unknown that is not just a step on the way."""
-        problem, graph = self.problem, self.problem.graph
-        gaps = [name for name in problem.gaps if problem.dataset.forecast or not graph.inferred]
-        names = [self._picks.get(name, (name,))[0] for name in graph.inferred] or [
-            name for name in graph.variables if self._is_reported(name) or name in gaps
-        ]
-        names = [*gaps, *names] if problem.dataset.forecast else names
-        hidden = {*problem.observed, *graph.fits} - problem.gaps.keys()
-        return tuple(name for name in dict.fromkeys(names) if name not in hidden)
+        return reported(self.problem)
 
     @cached_property
-    def _picks(self) -> dict[str, tuple[str, Ints]]:
-        """For each `infer x[5]`, the variable and the flat offsets that it picks."""
-        problem, found = self.problem, {}
-        for name in problem.graph.variables.keys() & set(problem.graph.inferred):
-            ref = problem.graph.variables[name].statements[0].operands[:1]
-            if (
-                ref
-                and isinstance(ref[0], Ref)
-                and ref[0].span.text == name
-                and not problem.graph.depends(*ref[0].subscripts)
-            ):
-                if ref[0].name in problem.graph.variables and ref[0].name not in problem.observed:
-                    shape = problem.layout.shape(ref[0].name)
-                    cells = np.arange(math.prod(shape)).reshape(1, *shape)
-                    found[name] = (
-                        ref[0].name,
-                        Scope().take(cells, problem.evaluator.places(ref[0], Scope())).ravel(),
-                    )
-        return found
-
-    def _is_reported(self, name: str) -> bool:
-        """A large array that hyperparameters give to another statement, such as a kernel matrix, is
-        left out.
-        """
-        graph, shape = self.problem.graph, self.problem.layout.shape(name)
-        if name not in graph.derived:
-            return name in graph.random
-        unknown, is_read = graph.parents(name) & self.problem.unknown, graph.names.out_degree(name) > 0
-        if not unknown:
-            return not is_read and not graph.parents(name).isdisjoint(graph.fits)
-        large = math.prod(shape) > (16 if shape[1:] else 1000)
-        return not (
-            large and is_read and unknown <= {name for part in self.plan.parts for name in part.integrated}
-        )
+    def _picked(self) -> dict[str, Ints]:
+        return picked_elements(self.problem)
 
     def marginal(self, name: str) -> Marginal:
-        problem, layout = self.problem, self.problem.layout
+        if name not in self.problem.graph.variables:
+            fix = f"see fitted[{name!r}]" if name in self.fitted else did_you_mean(name, self.names)
+            raise UnknownName(f"the model has no variable {name}", fix=fix)
         if name not in self._marginals:
-            if name not in problem.graph.variables:
-                fix = f"see fitted[{name!r}]" if name in self.fitted else did_you_mean(name, self.names)
-                raise UnknownName(f"the model has no variable {name}", fix=fix)
-            data = problem.evaluator.data(name)[0] if name in problem.observed else None
-            categories = layout.categories(name) if is_categorical(problem.graph, name) else None
-            axes, segments = layout.axes(name), self._segments(name)
-            if (summary := problem.summary) and name in summary.totals and data is not None:
-                places, data = summary.places(len(data)), None
-                axes = (Axis(range(1, max(summary.rows, places[-1] + 1) + 1)),)
-                segments = [replace(segment, elements=places[segment.elements]) for segment in segments]
-            if name not in problem.graph.inferred and (
-                picks := [at for n, at in self._picks.values() if n == name]
-            ):
-                segments = [among(segment, np.concatenate(picks)) for segment in segments]
-            if categories is not None and categories.labels is not None:
-                segments = [
-                    replace(segment, law=Relabelled(segment.law, categories.labels)) for segment in segments
-                ]
-                data = (
-                    None
-                    if data is None
-                    else np.append(label_values(categories.labels), np.nan)[
-                        np.nan_to_num(data).astype(int) - 1
-                    ]
-                )
-            self._marginals[name] = Marginal(name, axes, segments, data, categories)
+            self._marginals[name] = self._marginal(name)
         return self._marginals[name]
+
+    def _marginal(self, name: str) -> Marginal:
+        problem, summary = self.problem, self.problem.summary
+        axes, segments = problem.layout.axes(name), self._segments(name)
+        data = problem.evaluator.data(name)[0] if name in problem.observed else None
+        if name in self._picked:
+            segments = [among(segment, self._picked[name]) for segment in segments]
+        if summary and name in summary.totals and data is not None:  # number the rows as they came
+            places, data = summary.places(len(data)), None
+            axes = (Axis(range(1, max(summary.rows, places[-1] + 1) + 1)),)
+            segments = [replace(segment, elements=places[segment.elements]) for segment in segments]
+        categories = self._categories(name)
+        if categories is not None and (labels := categories.labels) is not None:
+            segments = [replace(segment, law=Relabelled(segment.law, labels)) for segment in segments]
+            if data is not None:
+                data = np.append(label_values(labels), np.nan)[np.nan_to_num(data).astype(int) - 1]
+        return Marginal(name, axes, segments, data, categories)
+
+    def _categories(self, name: str) -> Axis | None:
+        return self.problem.layout.categories(name) if is_categorical(self.problem.graph, name) else None
 
     def _segments(self, name: str) -> list[Segment]:
         for part in self.parts:
@@ -163,10 +111,8 @@ class Result:
 
     def labelled(self, name: str, positions: Floats) -> Array:
         """Drawn values, with a Categorical's as its labels."""
-        labels = (
-            self.problem.layout.categories(name).labels if is_categorical(self.problem.graph, name) else None
-        )
-        return positions if labels is None else labels[positions.astype(int) - 1]
+        axis = self._categories(name)
+        return positions if axis is None or axis.labels is None else axis.labels[positions.astype(int) - 1]
 
     def cov(self, names: Sequence[str]) -> Covariance:
         """Between all the unobserved elements of these variables."""

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import gaussdsl
 from gaussdsl.data import table
+from gaussdsl.numeric import loading
 from gaussdsl.numeric.streaming import compress
 
 COMPRESSIBLE = {
@@ -156,3 +157,15 @@ def test_a_dask_frame_is_reduced_on_a_cluster_of_two_processes():
             post = model.run(dd.from_pandas(frame, npartitions=11))
             assert (post.result.problem.summary is not None) == (name in COMPRESSIBLE)
             assert_same(post, model.run(frame))
+
+
+def test_a_buffer_that_is_filled_again_does_not_change_what_was_absorbed(monkeypatch):
+    model, buffer = gaussdsl.model("z ~ Flat(); y[i] ~ N(z, 1)"), np.ones(5000)
+    post = model.run(y=buffer)
+    buffer[:] = 3
+    assert post.update(y=buffer)["z"].mean == pytest.approx(2)
+    monkeypatch.setattr(loading, "COPIED", 100)
+    post = model.run(y=buffer)
+    buffer[:] = 5
+    with pytest.raises(gaussdsl.DataError, match="the array given for y has been changed"):
+        post.update(y=buffer)

@@ -16,8 +16,8 @@ Box = tuple[range, ...]  # a range of positions for each axis
 
 
 class RowNames(Protocol):
-    name: str
-
+    @property
+    def name(self) -> str: ...
     def names(self, positions: range) -> list[str]: ...
     def values(self, positions: range) -> Array | None: ...
 
