@@ -13,8 +13,11 @@ from gaussdsl.language.expressions import references
 from gaussdsl.numeric.dataset import Dataset, columns, length, only
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.layout.columns import roles
-from gaussdsl.numeric.loading import described, load, wanted
+from gaussdsl.numeric.loading import load, wanted
 from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.sources import described
+
+STORED_WHOLE = 1000  # rows, up to which nothing is gained by compressing them
 
 
 def updated(problem: Problem, sources: Sequence[Any]) -> Problem:
@@ -35,12 +38,8 @@ def forecast(problem: Problem, rows: Any) -> Problem:
         data = described(rows)
         table = read(data.source, wanted(graph, dataset.index), data.dialect)
     observed = set(problem.layout.observed)
-    given = {
-        name
-        for name in observed & columns(table)
-        if not observed.isdisjoint(set(graph.names.successors(name)) - {name})
-    }
-    outcomes = (roles(graph).outcomes & {*observed, *graph.inputs}) - given
+    inputs = {n for n in observed & columns(table) if observed & set(graph.names.successors(n)) - {n}}
+    outcomes = (roles(graph).outcomes & {*observed, *graph.inputs}) - inputs
     return Problem(graph, dataset.with_forecast(table, outcomes, _row_names(problem)), problem.prior)
 
 
@@ -48,31 +47,31 @@ def compressed(problem: Problem) -> Dataset:
     """The data that the model reads, and no other, with the rows that compress replaced by their summary."""
     from gaussdsl.numeric.streaming.compress import Compressor
 
-    dataset, names = problem.dataset.without_forecast(), _row_names(problem)
-    keys = Problem(problem.graph, dataset).layout.keys if any(table.spare for table in dataset.tables) else []
-    used = [
-        {name: cells for name, cells in t.spare.items() if any(cells is key for key in keys)}
-        for t in dataset.tables
-    ]
-    dataset = replace(
-        dataset, tables=tuple(replace(t, spare=spare) for t, spare in zip(dataset.tables, used, strict=True))
-    )
+    dataset, names = _without_spares(problem), _row_names(problem)
+    summary = dataset.summary
     for table in dataset.tables:
         rows = table if table.rows else only(table, names)
         if not columns(rows) & roles(problem.graph).outcomes or (
-            dataset.summary and dataset.summary.columns != columns(rows)
+            summary and summary.columns != columns(rows)
         ):
             continue
-        rows = replace(rows, rows=length(rows))
-        others = [
-            only(each, columns(each) - columns(rows)) if each is table else each for each in dataset.tables
-        ]
-        context = Dataset(tuple(filter(columns, others)), dataset.index)
-        compressor = Compressor.of(problem.graph, context, rows)
-        if compressor and (dataset.summary or (length(rows) > 1000 and compressor.gains(rows))):
-            short, summary = compressor.merge(compressor.resumed(rows, dataset.summary))
-            return replace(dataset, tables=(*context.tables, short), summary=summary)
+        rows, rest = replace(rows, rows=length(rows)), only(table, columns(table) - columns(rows))
+        others = tuple(filter(columns, (rest if each is table else each for each in dataset.tables)))
+        compressor = Compressor.of(problem.graph, Dataset(others, dataset.index), rows)
+        if compressor and (summary or (length(rows) > STORED_WHOLE and compressor.gains(rows))):
+            short, merged = compressor.merge(compressor.resumed(rows, summary))
+            return replace(dataset, tables=(*others, short), summary=merged)
     return dataset
+
+
+def _without_spares(problem: Problem) -> Dataset:
+    """Of the columns that the model does not name, it keeps those that are a group table's labels."""
+    dataset = problem.dataset.without_forecast()
+    if not any(table.spare for table in dataset.tables):
+        return dataset
+    keys = set(map(id, Problem(problem.graph, dataset).layout.keys))
+    tables = (replace(t, spare={n: c for n, c in t.spare.items() if id(c) in keys}) for t in dataset.tables)
+    return replace(dataset, tables=tuple(tables))
 
 
 def _row_names(problem: Problem) -> set[str]:
@@ -90,16 +89,15 @@ def _lifted(problem: Problem) -> Problem:
     written += [(s.quantity, s.value) for s in graph.observations if isinstance(s.quantity, Ref) and s.value]
     values = {}
     for ref, value in written:
-        if (
-            ref.name in rows
-            and not ref.subscripts
-            and not any(layout.shapes.of[r.name] for r in references(value))
-        ):
-            if ref.name in layout.columns and (labels := layout.columns[ref.name].labels):
-                values[ref.name] = np.append(labels.names.astype(object), [""])[labels.codes].tolist()
-            elif ref.name in layout.observed or ref.name not in graph.derived:
-                whole = problem.evaluator.data if ref.name in layout.observed else problem.evaluator.array
-                values[ref.name] = affine.offset_of(whole(ref.name))[0]
+        reads_arrays = any(layout.shapes.of[each.name] for each in references(value))
+        if ref.name not in rows or ref.subscripts or reads_arrays:
+            continue
+        if ref.name in layout.columns and (labels := layout.columns[ref.name].labels):
+            values[ref.name] = np.append(labels.names.astype(object), [""])[labels.codes].tolist()
+        elif ref.name in layout.observed:
+            values[ref.name] = problem.evaluator.data(ref.name)[0]
+        elif ref.name not in graph.derived:
+            values[ref.name] = affine.offset_of(problem.evaluator.array(ref.name))[0]
     if not values:
         return problem
     graph = replace(graph.recipe, lifted=graph.recipe.lifted.union(values)).graph()
@@ -109,29 +107,24 @@ def _lifted(problem: Problem) -> Problem:
 
 
 def _counted(problem: Problem) -> Problem:
-    """The same problem with `N = len(y)` for a constant N that only counts the rows, so that it grows
-    with them.
-    """
+    """With `N = len(y)` for a constant N that only counts the rows, so that it grows with them."""
     graph, layout, counts = problem.graph, problem.layout, {}
+    constants = roles(graph).only_counts - roles(graph).lengths
     for name in layout.observed:
-        for statement in graph.variables[name].statements:
-            for loop in (each for each in statement.loops if each.index == statement.indices[0]):
-                end, constants = loop.high, roles(graph).only_counts - roles(graph).lengths
-                if (
-                    isinstance(end, Ref)
-                    and end.name in constants
-                    and problem.evaluator.integer(end) == layout.shape(name)[0]
-                ):
-                    counts[end.name] = f"`{end.name}`=len(`{name}`)"
+        ends = (
+            loop.high
+            for s in graph.variables[name].statements
+            for loop in s.loops
+            if loop.index == s.indices[0]
+        )
+        for end in (end for end in ends if isinstance(end, Ref) and end.name in constants):
+            if problem.evaluator.integer(end) == layout.shape(name)[0]:
+                counts[end.name] = f"`{end.name}`=len(`{name}`)"
     if not counts:
         return problem
+    recipe, dataset = graph.recipe, problem.dataset.without_forecast()
     recipe = replace(
-        graph.recipe,
-        settings=(*graph.recipe.settings, *counts.values()),
-        supplied=graph.recipe.supplied.difference(counts),
+        recipe, settings=(*recipe.settings, *counts.values()), supplied=recipe.supplied - set(counts)
     )
-    tables = (
-        only(table, columns(table).difference(counts)) for table in problem.dataset.without_forecast().tables
-    )
-    dataset = replace(problem.dataset.without_forecast(), tables=tuple(filter(columns, tables)))
-    return Problem(recipe.graph(), dataset, problem.prior)
+    tables = (only(table, columns(table) - set(counts)) for table in dataset.tables)
+    return Problem(recipe.graph(), replace(dataset, tables=tuple(filter(columns, tables))), problem.prior)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Loan:
-    """An array too large to copy, with a sample of its values by which to see that they have been replaced."""
+    """An array too large to copy, with a sample of its values that shows if they are replaced."""
 
     name: str
     cells: Floats
@@ -59,7 +59,7 @@ class Dataset:
         """
         if not columns(table):
             return self.beside(table)
-        if table.rows and table.numbers and table.numbers.keys().isdisjoint(rows):
+        if table.rows and _is_of_groups(table, rows):
             for old in self.tables:
                 if columns(old) == columns(table):
                     return self._swapped(old, _with_groups(old, table))
@@ -82,29 +82,16 @@ class Dataset:
         """With further rows, whose `outcomes` are missing and are to be predicted."""
         count, grown = length(table), self
         for old in self.tables:  # the new rows may bring a new group's own inputs
-            if (
-                old.labels
-                and old.numbers
-                and old.numbers.keys().isdisjoint(rows)
-                and columns(old) <= columns(table)
-            ):
+            if old.labels and _is_of_groups(old, rows) and columns(old) <= columns(table):
                 grown = grown._swapped(old, _with_groups(old, only(table, columns(old))))
         joined, above = grown._joined({*outcomes, *columns(table), self.index or ""}.intersection(rows), rows)
         if above is None:
-            raise DataError(
-                "there are no observed rows for these to follow", fix="give an observed variable an index"
-            )
+            cause = "there are no observed rows for these to follow"
+            raise DataError(cause, fix="give an observed variable an index")
         table = only(table, columns(table).intersection(rows).difference(outcomes))
-        absent = columns(above) - columns(table)
-        if needed := sorted(absent - {*outcomes, self.index}):
+        if needed := sorted(columns(above) - columns(table) - {*outcomes, self.index}):
             raise DataError(f"{table.source} has no column {listed(needed)}, which a prediction needs")
-        numbers = {
-            n: np.full((count, *above.numbers[n].shape[1:]), np.nan) for n in absent & above.numbers.keys()
-        }
-        labels = {n: Labels(np.full(count, -1), np.zeros(0, int)) for n in absent & above.labels.keys()}
-        both = stack(
-            [above, replace(table, numbers=table.numbers | numbers, labels=table.labels | labels, rows=count)]
-        )
+        both = stack([above, _padded(table, above, count)])
         return replace(joined._swapped(above, both), forecast=(both, length(above)), before=self)
 
     def without_forecast(self) -> Dataset:
@@ -114,25 +101,19 @@ class Dataset:
         return self.before or self
 
     def _joined(self, names: Collection[str], rows: Collection[str]) -> tuple[Dataset, Table | None]:
-        """The table that further values of `names` go under.
-
-        Arrays given apart are put side by side for it.
-        """
+        """The table that further values of `names` go under, made of any arrays that were given apart."""
         holders = [table for table in self.tables if not arrays(table).isdisjoint(names)]
         whole = [table for table in holders if columns(table) == set(names)]
         if whole or not holders or not set(names) & set(rows):
             return self, next(iter(whole or holders), None)
-        holders = [
-            table for table in holders if arrays(table).intersection(rows) - table.labels.keys()
-        ] or holders
+        holders = [table for table in holders if not table.numbers.keys().isdisjoint(rows)] or holders
         parts = [table if table.rows else only(table, arrays(table).intersection(names)) for table in holders]
         first = max(parts, key=lambda part: part.rows or 0)
         numbers = {name: cells for part in parts for name, cells in part.numbers.items()}
         labels = {name: cells for part in parts for name, cells in part.labels.items()}
         joined = replace(first, numbers=numbers, labels=labels)
-        rest = [
-            only(t, columns(t) - columns(joined)) if any(t is h for h in holders) else t for t in self.tables
-        ]
+        taken = set(map(id, holders))
+        rest = [only(t, columns(t) - columns(joined)) if id(t) in taken else t for t in self.tables]
         return replace(self, tables=(joined, *filter(columns, rest))), joined
 
     def _swapped(self, old: Table, new: Table) -> Dataset:
@@ -167,14 +148,22 @@ def only(table: Table, names: Iterable[str]) -> Table:
     )
 
 
+def _is_of_groups(table: Table, rows: Collection[str]) -> bool:
+    return bool(table.numbers) and table.numbers.keys().isdisjoint(rows)
+
+
+def _padded(table: Table, like: Table, count: int) -> Table:
+    """With `count` missing values in each column that only the other table has."""
+    numbers = {name: np.full((count, *cells.shape[1:]), np.nan) for name, cells in like.numbers.items()}
+    labels = dict.fromkeys(like.labels, Labels(np.full(count, -1), np.zeros(0, int)))
+    return replace(table, numbers=numbers | table.numbers, labels=labels | table.labels, rows=count)
+
+
 def _with_groups(old: Table, new: Table) -> Table:
     """A group table with further groups. With labels, a row that repeats another is left out."""
     if not (old.labels or old.spare):
-        return (
-            new
-            if all(_same(old, new.take(slice(length(old))), name) for name in columns(old))
-            else stack([old, new])
-        )
+        top = new.take(slice(length(old)))
+        return new if all(_same(old, top, name) for name in columns(old)) else stack([old, new])
     both = stack([old, new])
     cells = [*both.numbers.values(), *(labels.codes for labels in (both.labels or both.spare).values())]
     return both.take(np.sort(np.unique(np.column_stack(cells), axis=0, return_index=True)[1]))

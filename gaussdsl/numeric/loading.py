@@ -1,57 +1,14 @@
-"""From the sources that a user names to a dataset.
+"""From sources to a dataset. Long ones are compressed as they are read, if the model allows."""
 
-Long sources are read in batches, and compressed if they can be.
-"""
-
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from gaussdsl.data import Dialect, Table, Wanted, batches, read, stack
-from gaussdsl.data.labels import text_labels
-from gaussdsl.data.table import SPARE_ROWS
+from gaussdsl.data import Wanted
 from gaussdsl.language import Graph
-from gaussdsl.numeric.dataset import Dataset, Loan, columns
-from gaussdsl.numeric.layout.columns import own_key, roles
-from gaussdsl.numeric.progress import progress
-
-COPIED = 2**21  # numbers in an array
-
-
-@dataclass(frozen=True)
-class Data:
-    """A data source, with how to read it and the column that names its rows."""
-
-    source: Any
-    index: str | None = None
-    encoding: str = "utf-8"
-    decimal_comma: bool = False
-    sheet: str | None = None
-
-    @property
-    def dialect(self) -> Dialect:
-        return Dialect(self.encoding, self.decimal_comma, self.sheet)
-
-
-@dataclass(frozen=True)
-class _Opened:
-    source: Any
-    first: Table
-    rest: Iterator[Table] | None  # None if the first batch is all
-
-    def batches(self) -> Iterator[Table]:
-        with progress(f"reading {self.first.source}", 1.0) as advance:
-            done = 0.0
-            for table in chain([self.first], self.rest or ()):
-                yield table
-                advance(table.done - done)
-                done = table.done
-
-
-def described(source: Any) -> Data:
-    return source if isinstance(source, Data) else Data(source)
+from gaussdsl.numeric.dataset import Dataset, columns
+from gaussdsl.numeric.layout.columns import roles
+from gaussdsl.numeric.sources import Opened, described, opened
 
 
 def wanted(graph: Graph, index: str | None, several: bool = False) -> Wanted:
@@ -69,136 +26,60 @@ def load(
     stream: bool = True,
 ) -> Dataset:
     """The sources side by side, or as further rows of the columns `rows` of an `earlier` dataset."""
-    given = list(map(described, sources))
-    dataset = earlier or Dataset()
-    if index := next((data.index for data in given if data.index), None):
-        dataset = replace(dataset, index=index)
-    opened = [
-        _open(data, wanted(graph, dataset.index, len(given) + len(dataset.tables) > 1), stream)
-        for data in given
-    ]
-    long = next((columns(each.first) for each in opened if each.rest), None)
-    streamed = [each for each in opened if columns(each.first) == long]
+    given, dataset = list(map(described, sources)), earlier or Dataset()
+    index = next((data.index for data in given if data.index), dataset.index)
+    asked = wanted(graph, index, several=len(given) + len(dataset.tables) > 1)
+    found = [opened(data, asked, stream) for data in given]
+    loans = (*dataset.loans, *(loan for each in found for loan in each.loans))
+    dataset = replace(dataset, index=index, loans=loans)
 
-    def add(dataset: Dataset, each: _Opened) -> Dataset:
-        table = stack(each.batches()) if each.rest else each.first
-        if dataset.index in table.labels and wanted(graph, None).spare:  # theta["B"] may name a row
-            table = replace(table, spare=table.spare | {dataset.index: table.labels[dataset.index]})
-        return dataset.appended(table, rows) if earlier else dataset.beside(table)
+    def with_all(dataset: Dataset, some: Sequence[Opened]) -> Dataset:
+        for table in map(Opened.whole, some):
+            if index in table.labels and roles(graph).wanted.spare:  # theta["B"] may name a row
+                table = replace(table, spare=table.spare | {index: table.labels[index]})
+            dataset = dataset.appended(table, rows) if earlier else dataset.beside(table)
+        return dataset
 
-    for each in opened:
-        if columns(each.first) != long:
-            dataset = add(dataset, each)
-    if streamed and (compressed := _compressed(graph, dataset, streamed)):
-        dataset = compressed
-    else:
-        for each in streamed:
-            dataset = add(dataset, each)
-    lent = [
-        Loan.of(n, a)
-        for each in opened
-        if not each.rest
-        for n, a in each.first.numbers.items()
-        if a.size > COPIED
-    ]
-    return _with_receipts(graph, replace(dataset, loans=(*dataset.loans, *lent)) if lent else dataset, opened)
+    long = next((columns(each.first) for each in found if each.rest), None)
+    dataset = with_all(dataset, [each for each in found if columns(each.first) != long])
+    if streamed := [each for each in found if columns(each.first) == long]:
+        dataset = _compressed(graph, dataset, streamed) or with_all(dataset, streamed)
+    return _with_receipts(graph, dataset, found)
 
 
-def _open(data: Data, wanted: Wanted, stream: bool) -> _Opened:
-    source = data.source
-    if isinstance(source, Mapping):
-        return _Opened(source, _owned(_mapping(source, wanted, data.dialect)), None)
-    if not (stream and (isinstance(source, str | os.PathLike) or _is_lazy(source))):
-        return _Opened(source, _owned(read(source, wanted, data.dialect)), None)
-    rest = batches(source, wanted, data.dialect)
-    first = next(rest)
-    if first.done == 1 and not _is_dask(source):
-        return _Opened(source, stack([first, *rest]), None)
-    return _Opened(source, first, rest)
-
-
-def _owned(table: Table) -> Table:
-    """With copies of all but the largest arrays, since the caller may fill the same ones again."""
-    numbers = {name: cells.copy() if cells.size <= COPIED else cells for name, cells in table.numbers.items()}
-    return replace(table, numbers=numbers)
-
-
-def _mapping(source: Mapping[str, Any], wanted: Wanted, dialect: Dialect) -> Table:
-    """A value that is itself a dict, or a pandas Series with an index of its own, brings its labels along."""
-    labelled = {
-        name: value for name, value in source.items() if hasattr(value, "keys") and name in wanted.numbers
-    }
-    if not labelled:
-        return read(source, wanted, dialect)
-    table = read(
-        {**source, **{n: list(v.values()) for n, v in labelled.items() if isinstance(v, Mapping)}},
-        wanted,
-        dialect,
-    )
-    keys = {
-        name: value.keys()
-        for name, value in labelled.items()
-        if (wanted.labels or wanted.spare) and len(value) <= SPARE_ROWS
-    }
-    own = {
-        own_key(name): text_labels(map(str, each))
-        for name, each in keys.items()
-        if (getattr(each, "start", None), getattr(each, "step", None)) != (0, 1)
-    }
-    return replace(table, spare=table.spare | own)
-
-
-def _is_dask(source: Any) -> bool:
-    return hasattr(type(source), "to_delayed")
-
-
-def _is_lazy(source: Any) -> bool:
-    return _is_dask(source) or hasattr(type(source), "collect_batches")
-
-
-def _compressed(graph: Graph, dataset: Dataset, streamed: Sequence[_Opened]) -> Dataset | None:
+def _compressed(graph: Graph, dataset: Dataset, streamed: Sequence[Opened]) -> Dataset | None:
+    """With the streamed rows, and any earlier ones in the same columns, as a summary."""
     from gaussdsl.numeric.streaming.cluster import reduced
-    from gaussdsl.numeric.streaming.compress import Compressor
+    from gaussdsl.numeric.streaming.compress import Compressor, Short
 
     sample = next(each.first for each in streamed if each.rest)
-    olds = [
-        table
-        for table in dataset.tables
-        if columns(table) & columns(sample) - sample.labels.keys() or columns(table) == columns(sample)
-    ]
-    if any(columns(old) != columns(sample) for old in olds) or (dataset.summary and not olds):
+    alike = [table for table in dataset.tables if columns(table) == columns(sample)]
+    others = tuple(table for table in dataset.tables if columns(table) != columns(sample))
+    numbers = columns(sample) - sample.labels.keys()
+    if any(columns(table) & numbers for table in others) or (dataset.summary and not alike):
         return None
-    context = Dataset(
-        tuple(table for table in dataset.tables if all(table is not old for old in olds)), dataset.index
-    )
-    compressor = Compressor.of(graph, context, sample)
-    if compressor is None or not (
-        dataset.summary or _is_dask(streamed[0].source) or compressor.gains(sample)
-    ):
+    compressor = Compressor.of(graph, Dataset(others, dataset.index), sample)
+    if not (compressor and (dataset.summary or streamed[0].data.is_dask or compressor.gains(sample))):
         return None
 
-    def parts() -> Iterator[Any]:
-        for old in olds:
-            yield from compressor.resumed(old, dataset.summary)
+    def parts(compressor: Compressor) -> Iterator[Short]:
+        for table in alike:
+            yield from compressor.resumed(table, dataset.summary)
         for each in streamed:
-            if _is_dask(each.source):
-                yield from reduced(each.source, compressor, sample, wanted(graph, None))
+            if each.data.is_dask:
+                yield from reduced(each.data.source, compressor, sample, wanted(graph, None))
             else:
-                yield from map(compressor.compress, (table for table in each.batches() if table.rows))
+                yield from (compressor.compress(table) for table in each.batches() if table.rows)
 
-    table, summary = compressor.reduce(parts())
-    return replace(dataset, tables=(*context.tables, table), summary=replace(summary, fresh=True))
+    table, summary = compressor.reduce(parts(compressor))
+    return replace(dataset, tables=(*others, table), summary=replace(summary, fresh=True))
 
 
-def _with_receipts(graph: Graph, dataset: Dataset, opened: Sequence[_Opened]) -> Dataset:
-    files = [each for each in opened if isinstance(each.source, str | os.PathLike)]
+def _with_receipts(graph: Graph, dataset: Dataset, found: Sequence[Opened]) -> Dataset:
+    files = [each for each in found if each.data.is_file and columns(each.first) & roles(graph).outcomes]
     if not files:
         return dataset
     from gaussdsl.numeric.streaming.receipts import receipt
 
-    found = (
-        receipt(each.source, None if each.rest else each.first)
-        for each in files
-        if columns(each.first) & roles(graph).outcomes
-    )
-    return replace(dataset, receipts=(*dataset.receipts, *filter(None, found)))
+    receipts = (receipt(each.data.source, None if each.rest else each.first) for each in files)
+    return replace(dataset, receipts=(*dataset.receipts, *filter(None, receipts)))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gaussdsl
 from gaussdsl.data import table
-from gaussdsl.numeric import loading
+from gaussdsl.numeric import sources
 from gaussdsl.numeric.streaming import compress
 
 COMPRESSIBLE = {
@@ -164,7 +164,7 @@ def test_a_buffer_that_is_filled_again_does_not_change_what_was_absorbed(monkeyp
     post = model.run(y=buffer)
     buffer[:] = 3
     assert post.update(y=buffer)["z"].mean == pytest.approx(2)
-    monkeypatch.setattr(loading, "COPIED", 100)
+    monkeypatch.setattr(sources, "COPIED", 100)
     post = model.run(y=buffer)
     buffer[:] = 5
     with pytest.raises(gaussdsl.DataError, match="the array given for y has been changed"):

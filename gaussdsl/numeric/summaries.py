@@ -1,5 +1,0 @@
-"""Rows compressed."""
-
-
-class Summary:
-    pass
