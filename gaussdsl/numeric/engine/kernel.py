@@ -26,11 +26,13 @@ from gaussdsl.arrays import Array
 some: Callable[[Any], bool] = bool
 
 INTERPRETED, LANE, COMPILED, CALL = 6e-8, 1e-9, 1e-9, 6e-6  # seconds for one operation, or one call
-PATIENCE = 1.0  # seconds of interpreting that are worth as much as starting numba, if it need not compile
+PATIENCE = 0.5  # seconds that it takes to start numba, and again to compile a kernel
 
 
 class Kernel:
     """Call with arrays of numbers as (worlds|1, n), and of indices as (n,). The function sees one world."""
+
+    total = 0.0  # seconds that all kernels have taken, or would have, interpreted
 
     def __init__(self, function: Any, writes: str) -> None:
         self.function = function
@@ -48,19 +50,19 @@ class Kernel:
             "lanes": work * (8 * INTERPRETED + worlds * LANE) + 20 * CALL,
         }
         cost = min(costs.values())
-        ready, cold = (0.05, 0.5) if "numba" in sys.modules else (1, 2.5)
-        stake = self.spent + 5 * cost
-        if (
-            "compiled" in self.variants
-            or stake >= cold * PATIENCE
-            or (stake >= ready * PATIENCE and self.cached)
-        ):
+        if "compiled" in self.variants or self._pays(cost):
             costs["compiled"] = worlds * (work * COMPILED + CALL) if PATIENCE else -1
-        self.spent += cost * (cost > 1e-3)
+        self.spent, Kernel.total = self.spent + cost, Kernel.total + cost
         way = min(costs, key=costs.__getitem__)
         if way == "lanes":
             return self._lanes(arguments, numbers, worlds)
         return self._each(arguments, numbers, range(worlds), way)
+
+    def _pays(self, cost: float) -> bool:
+        """Whether the interpreting so far, and a few more calls like this, outweigh the wait for numba."""
+        started, own = "numba" in sys.modules, self.spent + 5 * cost
+        loading = own >= PATIENCE / 50 if started else Kernel.total + 5 * cost >= PATIENCE
+        return own >= (PATIENCE if started else 5 * PATIENCE) or (loading and self.cached)
 
     @cached_property
     def cached(self) -> bool:

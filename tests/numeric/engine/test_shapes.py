@@ -72,6 +72,11 @@ def proper_by_constraints():
     return size, [seen, every, *(rows(1, [term], 1, 0) for term in sums)]
 
 
+def many_regressors():
+    terms = [at(0, 50 + normal(400)), Term(normal(1, 400, 20, seed=1), 1 + A(20)[None]), at(21)]
+    return 22, [rows(400, terms, 9 + normal(400, seed=2), 1)]
+
+
 def long_sum():
     seen = rows(300, [at(A(300))], normal(300), 1)
     return 300, [seen, rows(1, [Term(normal(1, 1, 300, seed=1), A(300)[None])], 1, 0)]
@@ -134,6 +139,7 @@ SHAPES = {
     **{shape.__name__: shape for shape in (process, two_processes, correlated_noise)},
     "crossed with a variance of 0": lambda: crossed(0),
     "proper by constraints": proper_by_constraints,
+    "many regressors": many_regressors,
     "large process": lambda: process(270),
 }
 
