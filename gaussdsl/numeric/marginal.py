@@ -45,10 +45,7 @@ class Marginal:
 
     @cached_property
     def elements(self) -> Ints:
-        parts = [
-            np.arange(math.prod(self.shape)) if s.elements is None else s.elements.ravel()
-            for s in self.segments
-        ]
+        parts = list(map(offsets_of, self.segments))
         return parts[0] if self._whole else np.sort(np.concatenate([np.zeros(0, int), *parts]))
 
     @property
@@ -59,10 +56,7 @@ class Marginal:
         """The subscripts of some of the `elements`, as text: "3", "Alder", "3,1"."""
         if not self.axes:
             return [""] * len(self.elements[rows])
-        names = [
-            axis.names(at)
-            for axis, at in zip(self.axes, np.unravel_index(self.elements[rows], self.shape), strict=True)
-        ]
+        names = list(map(Axis.names, self.axes, np.unravel_index(self.elements[rows], self.shape)))
         return list(map(",".join, zip(*names, strict=True))) if names[1:] else names[0]
 
     @property
@@ -80,27 +74,16 @@ class Marginal:
 
     @cached_property
     def law(self) -> Law | None:
-        """The closed form, if there is one, with a case for each scalar, vector or matrix that is not
-        observed.
-        """
+        """The closed form, if any, with a case for each scalar, vector or matrix that is not observed."""
         if self.family is None:
             return None
         laws = [segment.law for segment in self.segments]
         if len(laws) == 1:
             return laws[0]
-        order = np.argsort(
-            np.concatenate(
-                [
-                    s.elements.reshape(len(s.elements), -1)[:, 0]
-                    for s in self.segments
-                    if s.elements is not None
-                ]
-            )
-        )
-        return Law(
-            laws[0].family,
-            {key: np.concatenate([law.params[key] for law in laws])[order] for key in laws[0].params},
-        )
+        side = math.prod(laws[0].shape[1:])
+        order = np.argsort(np.concatenate([offsets_of(segment)[::side] for segment in self.segments]))
+        params = {key: np.concatenate([law.params[key] for law in laws])[order] for key in laws[0].params}
+        return Law(laws[0].family, params)
 
     @cached_property
     def _shaped_law(self) -> Law | None:
@@ -108,9 +91,8 @@ class Marginal:
         if law is None or len(self.elements) < math.prod(self.shape):
             return law
         outer = self.shape[: len(self.shape) - law.family.rank]
-        return Law(
-            law.family, {key: value.reshape(outer + value.shape[1:]) for key, value in law.params.items()}
-        )
+        params = {key: value.reshape(outer + value.shape[1:]) for key, value in law.params.items()}
+        return Law(law.family, params)
 
     @property
     def params(self) -> dict[str, Any] | None:
@@ -215,10 +197,14 @@ class Selection:
         )
 
 
+def offsets_of(segment: Segment) -> Ints:
+    """A segment's elements, flat."""
+    return np.arange(math.prod(segment.law.shape)) if segment.elements is None else segment.elements.ravel()
+
+
 def among(segment: Segment, wanted: Ints) -> Segment:
     """Those of a segment's elements that are wanted."""
-    law = segment.law
-    elements = np.arange(math.prod(law.shape)) if segment.elements is None else segment.elements.ravel()
+    law, elements = segment.law, offsets_of(segment)
     chosen = np.isin(elements, wanted)
     if chosen.all():
         return Segment(segment.name, elements.reshape(law.shape or 1), law)

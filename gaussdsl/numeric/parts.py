@@ -52,13 +52,15 @@ class SolvedPart:
     def cost(self) -> int:
         return self.blocks.cost
 
+    @cached_property
+    def _batches(self) -> list[Floats]:
+        """The lattice's points, in as many runs as memory asks for."""
+        points = self.lattice.points if self.lattice else np.zeros((1, 0))
+        return [points[rows] for rows in self.blocks.batches(len(points))]
+
     def conditionals(self) -> Iterator[Conditional]:
         """The exact solutions at the lattice's points, a batch at a time."""
-        if self.lattice is None or len(list(self.blocks.batches(len(self.lattice.points)))) == 1:
-            return iter([self._only])
-        return map(
-            self._at, map(self.lattice.points.__getitem__, self.blocks.batches(len(self.lattice.points)))
-        )
+        return map(self._at, self._batches) if self._batches[1:] else iter([self._only])
 
     @cached_property
     def _only(self) -> Conditional:
@@ -70,15 +72,12 @@ class SolvedPart:
 
     def over_lattice(self, batches: Sequence[Floats]) -> Floats:
         """One array for each of `conditionals`, as one with a world for each point."""
-        assert self.lattice
-        sizes = [len(self.lattice.weights[rows]) for rows in self.blocks.batches(len(self.lattice.points))]
-        return np.concatenate(
-            [np.broadcast_to(a, (size, *a.shape[1:])) for a, size in zip(batches, sizes, strict=True)]
-        )
+        pairs = zip(batches, self._batches, strict=True)
+        return np.concatenate([np.broadcast_to(a, (len(points), *a.shape[1:])) for a, points in pairs])
 
     def mixed(self, laws: Sequence[Law]) -> Any:
         """One law for each of `conditionals`, as one that is no longer conditional."""
-        if self.lattice is None or (len(self.lattice.points) > 1 and all(law.shape[0] == 1 for law in laws)):
+        if self.lattice is None or all(_is_same(law, laws[0]) for law in laws):
             return picked(laws[0], 0)
         from gaussdsl.numeric.hyper import Mixture
 
@@ -89,25 +88,20 @@ class SolvedPart:
     def segments(self) -> list[Segment]:
         batches = zip(*(conditional.segments() for conditional in self.conditionals()), strict=True)
         segments = [Segment(s[0].name, s[0].elements, self.mixed([each.law for each in s])) for s in batches]
-        start = 0
+        axis = 0
         for name in self.part.integrated:
             assert self.lattice
             size = math.prod(self.problem.layout.shape(name))
-            laws = self._untouched(name) or [
-                Segment(name, np.array([k]), self.lattice.marginal(start + k)) for k in range(size)
-            ]
-            segments, start = segments + laws, start + size
+            marginals = (Segment(name, np.array([k]), self.lattice.marginal(axis + k)) for k in range(size))
+            segments += self._untouched(name) or marginals
+            axis += size
         return segments
 
     def _untouched(self, name: str) -> list[Segment]:
         """With nothing observed, a hyperparameter keeps its prior, which has a closed form."""
-        draws = self.problem.graph.variables[name].draws
-        if (
-            not set(self.part.names).isdisjoint(self.problem.observed)
-            or self.problem.graph.parents(name) & self.problem.graph.random
-        ):
-            return []
-        if not set(draws) <= set(self.part.direct):
+        graph, draws = self.problem.graph, self.problem.graph.variables[name].draws
+        is_root = graph.parents(name).isdisjoint(graph.random) and set(draws) <= set(self.part.direct)
+        if not (is_root and set(self.part.names).isdisjoint(self.problem.observed)):
             return []
         segments = DirectBlock(self.problem, draws, set()).solve(self.evaluator).segments()
         return [Segment(name, segment.elements, picked(segment.law, 0)) for segment in segments]
@@ -128,3 +122,8 @@ class SolvedPart:
             yield from self._at(points).draw(rng, worlds)
 
         return draw
+
+
+def _is_same(law: Law, first: Law) -> bool:
+    """Whether a law has one world, which is that of the first: no hyperparameter bears on it."""
+    return law.shape[0] == 1 and all(np.array_equal(law.params[key], first.params[key]) for key in law.params)

@@ -6,6 +6,7 @@ from pytest import approx
 from scipy import integrate, optimize, stats
 
 import gaussdsl
+from gaussdsl.numeric import conditional
 
 ARMS = {"g": ["A", "B", "C"], "n": [100, 100, 50], "k": [12, 20, 9]}
 A, B, C = stats.beta(13, 89), stats.beta(21, 81), stats.beta(10, 42)
@@ -408,3 +409,12 @@ def test_rows_to_predict_may_bring_the_inputs_of_a_new_group():
     model = gaussdsl.model("m[j] ~ N(u[j], 1); y[i] ~ N(m[g[i]], 1)")
     post = model.run({"g": ["A"], "y": [4]}, {"g": ["A"], "u": [2]})
     assert post.predict({"g": ["C", "A", "C"], "u": [7, 2, 7]})["y"].mean == approx([7, 3, 7])
+
+
+def test_a_model_too_large_to_batch_is_still_mixed_over_its_lattice(monkeypatch):
+    model = gaussdsl.model("s ~ Gamma(3, 1); m ~ N(0, 4); y[i] ~ N(m, sd=s); d = 2*m")
+    together = model.run(y=[1, 2, 6])
+    expected = [together[name].sd for name in ("m", "d")]
+    monkeypatch.setattr(conditional, "BATCH", 1)
+    apart = model.run(y=[1, 2, 6])
+    assert ([apart[name].sd for name in ("m", "d")], apart["m"].method) == (approx(expected), "quadrature")

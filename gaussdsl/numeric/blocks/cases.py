@@ -121,32 +121,20 @@ class Cases:
     def values(self, known: Params) -> tuple[Floats, Mask | None]:
         """What is observed, checked against the support, and which cases are missing if any are."""
         y = self.of(affine.offset_of(self.evaluator.array(self.name)))
-        y, missing = affine.expand(y, (len(y), self.count, *self.own)), None
+        y, missing, family = affine.expand(y, (len(y), self.count, *self.own)), None, self.family
         if self.evaluator.has_gaps(self.name):
             gaps = np.isnan(y[0]).reshape(self.count, -1)
             missing = gaps.all(axis=1)
-            self.require(
-                (missing == gaps.any(axis=1))[None], f"a {self.family.name} value cannot be partly missing", y
-            )
-        inside = self.family.contains(y, **known)
-        inside = inside if missing is None else inside | missing
+            whole = missing == gaps.any(axis=1)
+            self.require(whole[None], f"a {family.name} value cannot be partly missing", y)
+        inside = family.contains(y, **known) if missing is None else family.contains(y, **known) | missing
         if not inside.all():
-            given = {
-                key: value
-                for key, value in known.items()
-                if value.ndim == 2 and key in self.family.support.words.split()
-            }
-            case = first(~inside)[1]
-            told = "".join(
-                f" ({key} = {_quote(value[0, min(case, value.shape[1] - 1)])})"
-                for key, value in given.items()
-            )
-            cause = (
-                f"{self.name} is outside the support of {self.family.name}: "
-                f"it must be {self.family.support.words}{told}"
-            )
+            case, words = first(~inside)[1], family.support.words
+            for key in (key for key in known if key in words.split() and known[key].ndim == 2):
+                words += f" ({key} = {_quote(known[key][0, min(case, known[key].shape[1] - 1)])})"
+            cause = f"{self.name} is outside the support of {family.name}: it must be {words}"
             self.require(
-                inside, cause, y, None if self.family.contains(y[:, case]).all() else self.draw.targets[0]
+                inside, cause, y, None if family.contains(y[:, case]).all() else self.draw.targets[0]
             )
         return y, missing
 
@@ -156,20 +144,15 @@ class Cases:
         total = log_density.sum(axis=1) * (self.count / max(1, log_density.shape[1]))
         if not np.isfinite(total).all():
             y = self.of(affine.offset_of(self.evaluator.array(self.name)))
-            self.require(
-                np.isfinite(log_density),
-                f"{self.name} must have a density above 0 and finite at its value",
-                y,
-            )
+            cause = f"{self.name} must have a density above 0 and finite at its value"
+            self.require(np.isfinite(log_density), cause, y)
         return total
 
 
 def _quote(value: Floats) -> str:
-    return (
-        f"{value:.15g}"
-        if not np.ndim(value)
-        else np.array2string(value, threshold=12, separator=", ").replace("\n", "")
-    )
+    if not np.ndim(value):
+        return f"{value:.15g}"
+    return np.array2string(value, threshold=12, separator=", ").replace("\n", "")
 
 
 def chosen(params: Params, cases: Mask | Ints) -> Params:

@@ -1,6 +1,4 @@
-"""A conjugate parent: its children's statistics are totalled for each of its elements, and update its
-prior.
-"""
+"""A conjugate parent: its children's statistics, totalled for each of its elements, update its prior."""
 
 from __future__ import annotations
 
@@ -13,7 +11,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import Child, Conjugate
-from gaussdsl.families import NUMPY, Distribution, Law
+from gaussdsl.families import NUMPY, Law, Pair
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.blocks.cases import Cases, chosen
 from gaussdsl.numeric.blocks.direct import Direct, require_proper
@@ -46,13 +44,10 @@ class ConjugateBlock:
         return evaluator.given({self.name: unit(self.conjugacy, self.shape)})
 
     def prior(self, evaluator: Evaluator) -> tuple[Params, Floats]:
-        """The prior's parameters for each element, and a log weight that is -inf in worlds where they
-        are not valid.
-        """
+        """The parameters for each element, and a log weight of -inf in worlds where they are not valid."""
         params: Params = {}
         log_valid = np.zeros(1)
-        pieces = list(self.problem.layout.pieces(self.name))
-        for cases in (Cases(piece, evaluator) for piece in pieces):
+        for cases in (Cases(piece, evaluator) for piece in self.problem.layout.pieces(self.name)):
             case = cases.family.special_case if cases.family is not self.conjugacy.prior else None
             found = case.convert(NUMPY, **cases.params) if case else cases.params
             log_valid = np.where(cases.valid, log_valid, -np.inf)
@@ -61,35 +56,27 @@ class ConjugateBlock:
             places = cases.elements.reshape(cases.count, -1)[:, 0] // math.prod(self.own)
             for key, value in law_of(self.conjugacy.prior, found, cases.count).params.items():
                 old = params.get(key, value[:, :1])
-                params[key] = np.broadcast_to(
-                    old, (max(len(old), len(value)), self.count, *value.shape[2:])
-                ).copy()
+                shape = (max(len(old), len(value)), self.count, *value.shape[2:])
+                params[key] = np.broadcast_to(old, shape).copy()
                 params[key][:, places] = value
         return params, log_valid
 
-    def tallies(self, evaluator: Evaluator) -> Iterator[tuple[Tally, Sequence[Floats]]]:
-        """Each child's statistics, and their totals."""
-        for child, piece in self.pieces:
-            found = self._fixed.get(piece)
-            if found is None:
-                name = child.draw.targets[0].name
-                counted = tally(
-                    child, Cases(piece, evaluator), name in self.hypers or name in self.problem.observed
-                )
-                if (totals := self.problem.totals(piece)) and (summary := self.problem.summary):
-                    statistics = [sums[None] for sums in totals.sums] or counted.statistics
-                    counted = replace(
-                        counted,
-                        statistics=statistics,
-                        log_base=np.array([totals.log_base]),
-                        times=summary.counts[None] * 1.0,
-                    )
-                found = counted, accumulate(counted, counted.parent, self.count, self.own)
-                if self.problem.graph.depends(*child.draw.targets, *child.draw.operands).isdisjoint(
-                    self.hypers
-                ):
-                    self._fixed[piece] = found
-            yield found
+    def _tally(self, child: Child, piece: Piece, evaluator: Evaluator) -> tuple[Tally, Sequence[Floats]]:
+        """A child's statistics, and their totals."""
+        if piece in self._fixed:
+            return self._fixed[piece]
+        problem, draw = self.problem, child.draw
+        counted = tally(
+            child, Cases(piece, evaluator), draw.targets[0].name in {*self.hypers, *problem.observed}
+        )
+        if (totals := problem.totals(piece)) and problem.summary:
+            statistics = [sums[None] for sums in totals.sums] or counted.statistics
+            log_base, times = np.array([totals.log_base]), problem.summary.counts[None] * 1.0
+            counted = replace(counted, statistics=statistics, log_base=log_base, times=times)
+        found = counted, accumulate(counted, counted.parent, self.count, self.own)
+        if problem.graph.depends(*draw.targets, *draw.operands).isdisjoint(self.hypers):
+            self._fixed[piece] = found
+        return found
 
     def _squares(self, normal: Normal, evaluator: Evaluator, prior: Params) -> tuple[Floats, Floats]:
         """The degrees of freedom and the sum of squares, or for vectors their count and scatter matrix."""
@@ -102,55 +89,38 @@ class ConjugateBlock:
         # Under an improper prior, a perfect fit must not pass for a very good one.
         return normal.dof, np.where((squares > rounding) | self.conjugacy.prior.proper(**prior), squares, 0)
 
-    def _steady_evidence(
-        self, evaluator: Evaluator, prior: Params, law: Law, tallies: Sequence[Tally]
-    ) -> Floats:
-        """p(y) = p(y | theta) p(theta) / p(theta | y) at the posterior mean, where huge counts do not
-        cancel.
-        """
-        theta, at_mean = (
-            law.mean,
-            evaluator.given({self.name: law.mean.reshape(-1, *self.shape)}, varied=True),
-        )
-        ratio = self.conjugacy.prior.log_density(NUMPY, theta, **prior) - law.family.log_density(
-            NUMPY, theta, **law.params
-        )
-        observed = [counted.cases.piece for counted in tallies if counted.statistics]
-        return (
-            ratio.sum(axis=1)
-            + Direct([Cases(piece, at_mean) for piece in observed], self.problem.graph.random).log_evidence
-        )
+    def _at_mean(self, evaluator: Evaluator, prior: Params, law: Law, tallies: Sequence[Tally]) -> Floats:
+        """log p(y | theta) + log p(theta) - log p(theta | y), in which huge counts do not cancel."""
+        theta, log_prior = law.mean, self.conjugacy.prior.log_density
+        evaluator = evaluator.given({self.name: theta.reshape(-1, *self.shape)}, varied=True)
+        observed = [Cases(counted.cases.piece, evaluator) for counted in tallies if counted.statistics]
+        ratio = log_prior(NUMPY, theta, **prior) - law.family.log_density(NUMPY, theta, **law.params)
+        return Direct(observed, self.problem.graph.random).log_evidence + ratio.sum(axis=1)
 
     def solve(self, evaluator: Evaluator) -> Updated:
         conjugacy, at_unit = self.conjugacy, self.at_unit(evaluator)
         prior, log_base = self.prior(evaluator)
-        tallies = list(self.tallies(at_unit))
-        totals = [sums for _, sums in tallies]
-        log_base = log_base + sum(counted.log_base for counted, _ in tallies)
-        normal = self.scaled.solve(at_unit) if self.scaled else None
-        if normal:
+        found = [self._tally(child, piece, at_unit) for child, piece in self.pieces]
+        tallies, parts = [counted for counted, _ in found], [totals for _, totals in found]
+        log_base = log_base + sum(counted.log_base for counted in tallies)
+        if normal := self.scaled.solve(at_unit) if self.scaled else None:
             assert conjugacy.from_squares
-            totals.append(conjugacy.from_squares(NUMPY, *self._squares(normal, evaluator, prior)))
+            parts.append(conjugacy.from_squares(NUMPY, *self._squares(normal, evaluator, prior)))
             log_base = log_base + normal.log_base
-        summed = combined(conjugacy, totals, self.own)
+        totals = combined(conjugacy, parts, self.own)
         with np.errstate(all="ignore"):
-            family, params = conjugacy.update(NUMPY, prior, summed)
+            family, params = conjugacy.update(NUMPY, prior, totals)
             law = law_of(family, params, self.count)
-            log_evidence = log_base + conjugacy.log_evidence(NUMPY, prior, summed).sum(axis=1)
-            lost = 1e-16 * np.abs(log_base) > 1e-11 * np.abs(log_evidence)
-            if lost.any() and law.proper.all() and not (normal or self.own or self.problem.summary):
-                steady = self._steady_evidence(evaluator, prior, law, [counted for counted, _ in tallies])
-                log_evidence = np.where(lost & np.isfinite(steady), steady, log_evidence)
-        if not law.proper.all() and not evaluator.tolerant:
-            layout, worst = self.problem.layout, int(law.proper[0].argmin())
-            at = np.unravel_index(worst, self.shape[: len(self.shape) - len(self.own)])
-            draw = self.problem.graph.variables[self.name].draws[0]
-            require_proper(
-                law, element(self.name, layout.axes(self.name), tuple(map(int, at))), draw, evaluator
-            )
-        return Updated(
-            self, evaluator, law, summed, [counted for counted, _ in tallies], normal, log_evidence
-        )
+            log_evidence = log_base + conjugacy.log_evidence(NUMPY, prior, totals).sum(axis=1)
+            cancelled = np.abs(log_base) > 1e5 * np.abs(log_evidence)
+            if cancelled.any() and law.proper.all() and not (normal or self.own or self.problem.summary):
+                steady = self._at_mean(evaluator, prior, law, tallies)
+                log_evidence = np.where(cancelled & np.isfinite(steady), steady, log_evidence)
+        if not (law.proper.all() or evaluator.tolerant):
+            at = np.unravel_index(law.proper[0].argmin(), self.shape[: len(self.shape) - len(self.own)])
+            what = element(self.name, self.problem.layout.axes(self.name), tuple(map(int, at)))
+            require_proper(law, what, self.problem.graph.variables[self.name].draws[0], evaluator)
+        return Updated(self, evaluator, law, totals, tallies, normal, log_evidence)
 
 
 @dataclass
@@ -183,9 +153,7 @@ class Updated:
         return block.scaled.solve(self.evaluator.given({block.name: value.reshape(len(value), *block.shape)}))
 
     def _unknown_children(self) -> Iterator[tuple[Tally, Child, Ints, Params, Ints]]:
-        """The cases that are to be predicted, with their multiplier `c`, their other parameters and
-        their parents.
-        """
+        """The cases to predict, with their multiplier `c` and other parameters, and their parents."""
         for counted in self.tallies:
             if len(which := counted.unknown):
                 parent = np.broadcast_to(counted.parent, (len(counted.parent), counted.cases.count))[:, which]
@@ -202,13 +170,8 @@ class Updated:
         for counted, child, which, known, parent in self._unknown_children():
             posterior = {key: _take(value, parent) for key, value in self.law.params.items()}
             family, params = child.pair.predictive(NUMPY, posterior, known.pop("c"), **known)
-            law = law_of(family, params, len(which))
-            yield Segment(
-                counted.cases.name,
-                counted.cases.elements[which],
-                law,
-                parent[0] if len(parent) == 1 else None,
-            )
+            cases, ties = counted.cases, parent[0] if len(parent) == 1 else None
+            yield Segment(cases.name, cases.elements[which], law_of(family, params, len(which)), ties)
         if self.normal:
             yield from self.normal.segments()
 
@@ -217,21 +180,15 @@ class Updated:
         yield block.name, None, theta
         for counted, child, which, known, parent in self._unknown_children():
             params = {key: in_worlds(value, worlds) for key, value in known.items()}
-            params[child.pair.parameter] = _linked(
-                child, params.pop("c"), _take(theta, in_worlds(parent, worlds)), params
-            )
-            family: Distribution = child.draw.distribution
-            yield (
-                counted.cases.name,
-                counted.cases.elements[which],
-                law_of(family, params, len(which)).draw(rng, 1)[0],
-            )
+            parents = _take(theta, in_worlds(parent, worlds))
+            params[child.pair.parameter] = _linked(child.pair, params.pop("c"), parents, params)
+            law = law_of(child.draw.distribution, params, len(which))
+            yield counted.cases.name, counted.cases.elements[which], law.draw(rng, 1)[0]
         if self.at_unit:
             self.at_unit.side = block.own[0] if block.own else 1
-            inverted = block.conjugacy.prior.name in ("Gamma", "Wishart")
-            yield from self.at_unit.draw(
-                rng, worlds, theta if not inverted else np.linalg.inv(theta) if block.own else 1 / theta
-            )
+            if block.conjugacy.prior.name in ("Gamma", "Wishart"):  # a precision
+                theta = np.linalg.inv(theta) if block.own else 1 / theta
+            yield from self.at_unit.draw(rng, worlds, theta)
 
 
 def _take(values: Floats, parent: Ints) -> Floats:
@@ -239,11 +196,7 @@ def _take(values: Floats, parent: Ints) -> Floats:
     return values[:, parent[0]] if len(parent) == 1 else values[np.arange(len(values))[:, None], parent]
 
 
-def _linked(child: Child, c: Floats, theta: Floats, others: Params) -> Floats:
+def _linked(pair: Pair, c: Floats, theta: Floats, others: Params) -> Floats:
     """c * theta^power."""
-    pair = child.pair
-    if not pair.multiplier:
-        return theta
-    return c * theta ** (
-        pair.power if isinstance(pair.power, int) else 1 / others[pair.power.removeprefix("1/")]
-    )
+    power = pair.power if isinstance(pair.power, int) else 1 / others[pair.power.removeprefix("1/")]
+    return c * theta**power if pair.multiplier else theta
