@@ -20,6 +20,7 @@ INTEGRATED = 4  # scalars integrated numerically in one independent part
 DERIVED = 1_000  # random variables in a model whose formulas are derived
 DERIVATION = 30_000  # names and numbers in all the named intermediates of one derivation
 FORMULA = 200_000  # names and numbers in one formula, written out in full
+DIAGRAM = 150  # variables in a plate diagram
 
 
 def require(amount: float, limit: int, what: str, span: Span | None = None, fix: str | None = None) -> None:

@@ -16,7 +16,6 @@ from gaussdsl.present.plots.layering import Box
 Kind = Literal["unknown", "observed", "derived", "fitted", "given"]
 
 CROWDED = 40  # nodes, past which constants are left out
-NODES = 150
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Diagram:
         self._readers = [(t.name, s) for s in graph.statements for t in s.targets]
         self._readers += [(_tidy(s.span.text.removeprefix("observe")), s) for s in constraints]
         kinds = self._kinds(observed)
-        limits.require(len(kinds), NODES, "variables for one diagram")
+        limits.require(len(kinds), limits.DIAGRAM, "variables for one diagram")
         self._refs = {name: self._general(name) for name in kinds}
         plates = self._plates()
         sizes = Counter(plate for own in plates.values() for plate in own)
