@@ -19,9 +19,7 @@ class DirectBlock:
         self.known = {*problem.observed, *hypers}
         self.pieces = [p for d in draws for p in problem.pieces(d.targets[0].name) if p.statement is d]
         for piece in filter(problem.totals, self.pieces):
-            cause = (
-                "these rows were summarised for a conjugate prior, which this model now integrates instead"
-            )
+            cause = "these rows were summarised for a conjugate prior that is now integrated instead"
             raise UnsolvableError(cause, piece.statement.span, "run on all the data as one data frame")
 
     def solve(self, evaluator: Evaluator) -> "Direct":
@@ -45,9 +43,8 @@ class Direct:
             which = np.arange(cases.count) if unknown is None else np.flatnonzero(unknown)
             law = law_of(cases.family, chosen(params, which), len(which))
             require_proper(law, cases.name, cases.draw, cases.evaluator)
-            self._segments.append(
-                Segment(cases.name, cases.elements[which], law, count + np.arange(len(which)))
-            )
+            ties = count + np.arange(len(which))
+            self._segments.append(Segment(cases.name, cases.elements[which], law, ties))
             count += len(which)
 
     def segments(self) -> Iterator[Segment]:
@@ -67,18 +64,10 @@ def require_proper(law: Law, what: str, draw: Draw, evaluator: Evaluator) -> Non
 
 def improper_priors(problem: Problem, names: Iterable[str]) -> list[Cases]:
     """The pieces of these variables' priors that are improper."""
-    graph = problem.graph
-    pieces = (
-        piece
-        for name in names
-        if name in graph.random and name not in problem.observed
-        for piece in problem.layout.pieces(name)
-    )
-    known = [
-        Cases(piece, problem.evaluator)
-        for piece in pieces
-        if isinstance(draw := piece.statement, Draw)
-        and draw.distribution.name != "N"
-        and not graph.depends(*draw.operands)
-    ]
-    return [cases for cases in known if not law_of(cases.family, cases.params, cases.count).proper.all()]
+    graph, found = problem.graph, []
+    for name in (name for name in names if name in graph.random and name not in problem.observed):
+        for piece in problem.layout.pieces(name):
+            draw = piece.statement
+            if isinstance(draw, Draw) and draw.distribution.name != "N" and not graph.depends(*draw.operands):
+                found.append(Cases(piece, problem.evaluator))
+    return [cases for cases in found if not law_of(cases.family, cases.params, cases.count).proper.all()]

@@ -8,76 +8,58 @@ import numpy as np
 
 from gaussdsl.arrays import Ints
 from gaussdsl.errors import ImpossibleError, UnsolvableError, listed
-from gaussdsl.language import Observe
 from gaussdsl.numeric.blocks.system import System
 from gaussdsl.numeric.engine import Contradiction, Indefinite
 from gaussdsl.numeric.evaluation.scope import places_of, scope_of
-from gaussdsl.numeric.layout.axes import element
+from gaussdsl.numeric.layout.axes import Piece, element
 
 
 def improper(system: System, columns: Ints) -> UnsolvableError:
-    layout, names = system.layout, []
-    for name, cols in system.cols.items():
-        for at in np.argwhere(np.isin(cols, columns))[:9]:
-            names.append((name, element(name, layout.axes(name), tuple(at))))
-    flat = [draw for name in system.cols for draw in system.graph.variables[name].draws if not draw.operands]
-    blamed = next(
-        (draw.span for draw in sorted(flat, key=lambda draw: draw.targets[0].name not in dict(names))), None
-    )
-    shown = (
-        listed(text for _, text in names)
-        if len(columns) <= 8
-        else f"{', '.join(text for _, text in names[:7])} and {len(columns) - 7:,} more"
-    )
+    layout, graph = system.layout, system.graph
+    found = {name: np.argwhere(np.isin(cols, columns))[:8] for name, cols in system.cols.items()}
+    names = [element(name, layout.axes(name), tuple(at)) for name in found for at in found[name]]
+    shown = listed(names) if len(columns) <= 8 else f"{', '.join(names[:7])} and {len(columns) - 7:,} more"
+    suspects = sorted(found, key=lambda name: not len(found[name]))
+    flat = next((d.span for name in suspects for d in graph.variables[name].draws if not d.operands), None)
     if system.problem.prior:
-        return UnsolvableError(
-            f"the prior is improper: nothing bounds {shown}",
-            blamed,
-            "use a proper prior, such as N(0, 100)",
-        )
-    fix = (
-        "use a proper prior such as N(0, 100), add a constraint such as observe sum(u) = 0, "
-        "or drop a redundant term"
-    )
-    return UnsolvableError(f"the posterior is improper: the data does not determine {shown}", blamed, fix)
+        fix = "use a proper prior, such as N(0, 100)"
+        return UnsolvableError(f"the prior is improper: nothing bounds {shown}", flat, fix)
+    fix = "use a proper prior such as N(0, 100), add a constraint such as observe sum(u) = 0"
+    cause = f"the posterior is improper: the data does not determine {shown}"
+    return UnsolvableError(cause, flat, f"{fix}, or drop a redundant term")
 
 
 @contextmanager
 def worded(system: System) -> Iterator[None]:
-    """The engine's faults, in the model's own names."""
     try:
         yield
     except Contradiction as fault:
         piece = system.pieces[fault.block]
-        statement, scope = piece.statement, scope_of(piece, system.layout)
-        own = (
-            1
-            if isinstance(statement, Observe)
-            else sum(math.prod(system.layout.shape(t.name)[len(piece.box) :]) for t in statement.targets)
-        )
-        case = min(fault.row // own, math.prod(scope.shape) - 1)
-        what = listed(t.span.text for t in statement.targets) or statement.operands[0].span.text
-        where = scope.describe((0, *map(int, np.unravel_index(case, scope.shape))))
-        if (
-            statement.targets[:1] == statement.targets != ()
-            and (name := statement.targets[0].name) in system.problem.observed
-        ):
-            layout, data = system.layout, system.problem.evaluator.data(name)
-            offsets = scope.take(
-                np.arange(data.size).reshape(data.shape), places_of(piece, layout.axes(name))
-            )
-            at = tuple(map(int, np.unravel_index(offsets.flat[fault.row % offsets.size], data.shape[1:])))
-            if not (system.problem.totals(piece) or np.isnan(data[0][at])):
-                what, where = layout.where(name, at), f" = {data[0][at]:.15g}"
+        what = _row(system, piece, fault.row)
         others = listed(name for name in system.problem.observed if name in system.block.members)
-        cause = f"exact observations contradict each other: {what}{where} is off by {abs(fault.residual):.6g}"
+        cause = f"exact observations contradict each other: {what} is off by {abs(fault.residual):.6g}"
         cause += f", given the values of {others}" if others else ""
-        raise ImpossibleError(
-            cause, statement.span, "correct a value, or give an observation some variance"
-        ) from None
+        fix = "correct a value, or give an observation some variance"
+        raise ImpossibleError(cause, piece.statement.span, fix) from None
     except Indefinite as fault:
         node = system.pieces[fault.block].statement.operands[1]
         if math.isnan(fault.eigenvalue):
             raise ImpossibleError("this covariance is not symmetric", node.span) from None
         cause = f"this covariance is not positive semi-definite: it has the eigenvalue {fault.eigenvalue:.6g}"
         raise ImpossibleError(cause, node.span, "check that each correlation lies between -1 and 1") from None
+
+
+def _row(system: System, piece: Piece, row: int) -> str:
+    """`y[2] = 7` for an observed value, and else what the statement defines, as in `x[t] where t = 2`."""
+    problem, layout, targets = system.problem, system.layout, piece.statement.targets
+    scope = scope_of(piece, layout)
+    if len(targets) == 1 and (name := targets[0].name) in problem.observed and not problem.totals(piece):
+        data = problem.evaluator.data(name)
+        offsets = scope.take(np.arange(data.size).reshape(data.shape), places_of(piece, layout.axes(name)))
+        at = tuple(map(int, np.unravel_index(offsets.flat[row % offsets.size], data.shape[1:])))
+        if not np.isnan(data[0][at]):
+            return f"{layout.where(name, at)} = {data[0][at]:.15g}"
+    side = sum(math.prod(layout.shape(target.name)[len(piece.box) :]) for target in targets) or 1
+    case = np.unravel_index(min(row // side, math.prod(scope.shape) - 1), scope.shape)
+    what = listed(target.span.text for target in targets) or piece.statement.operands[0].span.text
+    return what + scope.describe((0, *map(int, case)))

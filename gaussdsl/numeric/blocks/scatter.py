@@ -8,6 +8,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import UnsolvableError
+from gaussdsl.families import NUMPY
 from gaussdsl.numeric.blocks.gaussian import GaussianBlock, Normal, residuals
 from gaussdsl.numeric.blocks.tallies import binned
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
@@ -17,37 +18,31 @@ def scatter(block: GaussianBlock, normal: Normal, evaluator: Evaluator, name: st
     """n and S for each element of `name`, from the solution at Sigma = I."""
     shape = block.system.layout.shape(name)
     side, total = shape[-1], np.zeros((1, block.groups, *shape[-2:]))
-    for rows in normal.equations.rows:
-        if rows.var.ndim == 4:
-            errors = residuals(rows, normal.solution.mean).reshape(-1, rows.count // side, side) / np.sqrt(
-                rows.var[..., 0, :1]
-            )
-            if rows.group is None:
-                total = total + (errors.mT @ errors)[:, None]
-            else:
-                total = total + binned(
-                    errors[..., None] * errors[..., None, :], rows.group[None, ::side], block.groups
-                )
-    n = normal.dof / side
+    for rows in (rows for rows in normal.equations.rows if rows.var.ndim == 4):
+        errors = residuals(rows, normal.solution.mean).reshape(-1, rows.count // side, side)
+        errors = errors / np.sqrt(rows.var[..., 0, :1])
+        if rows.group is None:
+            total = total + (errors.mT @ errors)[:, None]
+        else:
+            total = total + binned(NUMPY.outer(errors, errors), rows.group[None, ::side], block.groups)
+    _require_alike(block, normal, evaluator, name, total)
+    return normal.dof / side, total
 
-    # Whether components are treated alike shows in whether that formula holds at another matrix.
+
+def _require_alike(
+    block: GaussianBlock, normal: Normal, evaluator: Evaluator, name: str, total: Floats
+) -> None:
+    """Whether components are treated alike shows in whether the formula holds at another matrix."""
+    shape, prior = block.system.layout.shape(name), block.system.graph.variables[name].draws[0]
+    side, n = shape[-1], normal.dof / shape[-1]
     root = np.tril(np.random.default_rng(0).uniform(0.2, 1, (side, side))) / np.sqrt(side) + np.eye(side)
     other = block.solve(evaluator.given({name: np.broadcast_to(root @ root.T, (1, *shape))}))
-    is_precision = block.system.graph.variables[name].draws[0].distribution.name == "Wishart"
-    precision = root @ root.T if is_precision else np.linalg.inv(root @ root.T)
-    squares, log_det = (
-        (total * precision).sum(axis=(2, 3)),
-        normal.log_det - n * np.linalg.slogdet(precision)[1],
+    precision = root @ root.T if prior.distribution.name == "Wishart" else np.linalg.inv(root @ root.T)
+    squares, log_det = (total * precision).sum(axis=(2, 3)), normal.log_det - n * NUMPY.log_det(precision)
+    differs = (abs(other.squares - squares) > 1e-6 * squares) | (
+        abs(other.log_det - log_det) > 1e-6 * (1 + n)
     )
-    if (np.abs(other.squares - squares) > 1e-6 * squares).any() or (
-        np.abs(other.log_det - log_det) > 1e-6 * (1 + n)
-    ).any():
-        cause = (
-            "this is not conjugate: "
-            f"the components of the vectors whose spread is {name} are not treated alike"
-        )
+    if differs.any():
+        cause = f"the components of the vectors whose spread is {name} are not treated alike"
         fix = "give each component its own unknown mean, of one form, and let no vector be partly missing"
-        raise UnsolvableError(
-            cause, block.system.graph.variables[name].statements[0].span, f"{fix}; or use fit {name}"
-        )
-    return n, total
+        raise UnsolvableError(f"this is not conjugate: {cause}", prior.span, f"{fix}; or use fit {name}")

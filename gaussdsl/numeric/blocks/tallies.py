@@ -57,16 +57,12 @@ def accumulate(counted: Tally, bins: Ints, count: int, own: tuple[int, ...]) -> 
     """The totals of the statistics in each of `count` bins."""
     pair = counted.child.pair
     if pair.tally and counted.statistics:  # category 0 takes the missing ones
-        cells = bins * (own[0] + 1) + counted.statistics[0].astype(int)
-        return [
-            binned(affine.expand(counted.times, cells.shape), cells, count * (own[0] + 1)).reshape(
-                -1, count, own[0] + 1
-            )[..., 1:]
-        ]
-    return [
-        binned(term, bins, count, how)
-        for term, how in zip(counted.statistics, pair.conjugacy.combine, strict=False)
-    ]
+        side = own[0] + 1
+        cells = bins * side + counted.statistics[0].astype(int)
+        counts = binned(affine.expand(counted.times, cells.shape), cells, count * side)
+        return [counts.reshape(-1, count, side)[..., 1:]]
+    pairs = zip(counted.statistics, pair.conjugacy.combine, strict=False)
+    return [binned(term, bins, count, how) for term, how in pairs]
 
 
 def binned(term: Floats, bins: Ints, count: int, how: str = "sum") -> Floats:
@@ -93,11 +89,11 @@ def combined(
     conjugacy: Conjugacy, parts: Sequence[Sequence[Floats]], own: tuple[int, ...]
 ) -> tuple[Floats, ...]:
     """Several children's totals as one."""
-    return tuple(
-        reduce(
+    totals = []
+    for k, total in enumerate(conjugacy.totals):
+        combine, start = (
             np.add if total.combine == "sum" else np.maximum,
-            (p[k] for p in parts if p),
             np.zeros((1, 1, *own[: total.rank])),
         )
-        for k, total in enumerate(conjugacy.totals)
-    )
+        totals.append(reduce(combine, (part[k] for part in parts if part), start))
+    return tuple(totals)
