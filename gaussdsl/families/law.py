@@ -1,5 +1,6 @@
 """A distribution with numbers for its parameters: summaries, tails and draws, over any leading axes."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -94,7 +95,8 @@ class Law:
             raise ValueError(f"an improper {self.family.name} has no draws")
         size = (count, *self._leading)
         if draw := self.family.numerics.draw:
-            with np.errstate(all="ignore"):
+            # numpy refuses counts past 2^63, and those are drawn through their quantiles
+            with np.errstate(all="ignore"), suppress(ValueError):
                 return NUMPY.value(draw(rng, size, **self._params))
         return np.array(self.quantile(rng.uniform(np.finfo(float).tiny, 1, size)))
 

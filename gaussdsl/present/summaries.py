@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.present.listing import SUMMARIES, Listing
-from gaussdsl.present.output import GAP, MOST, THE_REST, Block, Table, ends
+from gaussdsl.present.output import EVERY_ROW, GAP, MOST, ORDINARY, Block, Table, ends
 from gaussdsl.present.words import ABSENT, beside, number, percent, probability, trimmed
 
 LOCATIONS = {"mean", "loc", "low", "high", "minimum"}  # parameters in the variable's own units
@@ -15,10 +15,12 @@ Row = dict[str, str]
 
 
 class Excerpt:
-    """The first and last elements of a variable, or all if they are few."""
+    """The first and last elements of a variable, or all if they are few or at most `whole`."""
 
-    def __init__(self, listing: Listing, most: int = MOST) -> None:
-        self.listing, self.positions = listing, ends(listing.count, most)
+    def __init__(self, listing: Listing, whole: float = 0, most: int = MOST) -> None:
+        series = listing.marginal.data is None and any(axis.lagged for axis in listing.marginal.axes)
+        self.listing, self.whole = listing, max(whole, 0 if series else ORDINARY)
+        self.positions = ends(listing.count, most, self.whole)
         self.at: Ints = np.array([k for k in self.positions if k is not None], int)
         self.index = [listing.marginal.index(slice(k, k + 1))[0] for k in self.at]
         self.names = [element(listing.name, index) for index in self.index]
@@ -32,7 +34,8 @@ class Excerpt:
     def summaries(self) -> Iterator[Row]:
         listing = self.listing
         found = listing.summaries_at(self.at)
-        width = (found["upper"] - found["lower"]) / 3
+        with np.errstate(invalid="ignore"):  # both ends may be infinite
+            width = (found["upper"] - found["lower"]) / 3
         spreads = np.fmin(found["sd"], np.where(width > 0, width, np.nan))
         finest = spreads[spreads > 0].min(initial=math.inf)  # like elements get like digits
         for k, name in enumerate(self.names):
@@ -95,7 +98,7 @@ class Excerpt:
         for row, name in zip(self.at, self.names, strict=True):
             codes = np.arange(1.0, len(labels) + 1)
             chances = listing.params["p"][row] if listing.family else listing.marginal.density(codes, row)
-            for k in ends(len(labels)):
+            for k in ends(len(labels), whole=self.whole):
                 if k is None:
                     yield {"": GAP}
                 else:
@@ -124,11 +127,12 @@ def tabulated(rows: Sequence[Row], level: float, first: Sequence[str] = ()) -> I
     """Without the median and the mode where they only repeat the mean."""
     if not rows:
         return
-    keys = [*first, "", "distribution", "event", "probability", *SUMMARIES, "se", "method"]
+    keys = [*first, "", "for", "distribution", "event", "probability", *SUMMARIES, "se", "method"]
     if all(row.get(key, "") in (row.get("mean"), "") for row in rows for key in ("median", "mode")):
         keys = [key for key in keys if key not in ("median", "mode")]
     tails = {"lower": percent((1 - level) / 2), "upper": percent((1 + level) / 2)}
-    words = [k for k, key in enumerate(keys) if key in ("", "distribution", "event", "method", *first[1:])]
+    left = ("", "for", "distribution", "event", "method", *first[1:])
+    words = [k for k, key in enumerate(keys) if key in left]
     yield Table.of(
         [tails.get(key, key) for key in keys], [[r.get(key, "") for key in keys] for r in rows], words
     )
@@ -148,4 +152,4 @@ def footnotes(rows: Sequence[Row]) -> Iterator[str]:
     if any(row.get("se") == "0" and row.get("sd") not in ("0", None) for row in rows):
         yield "Where se is 0 the mean and sd are exact, and only the quantiles come from draws."
     if any(len(row) == 1 for row in rows):
-        yield THE_REST
+        yield EVERY_ROW

@@ -16,6 +16,9 @@ from tests.fuzz.generate import DATA, case
 
 FIRST, LAST = map(int, os.environ.get("FUZZ", "0-600").split("-"))
 FINDS = [
+    "a[j] ~ N(0, 1) for j in 10..2; b ~ N(0, 1)",
+    "s ~ Binomial(1e300, 0); b = exp(s)",
+    "s ~ InvWishart(4, M); u ~ Uniform(1, 2); [x[i], k[i]] ~ N([0, 0], s); a ~ InvGamma(1e-300, 1)",
     "u[min(1)] ~ Flat(); u[t] ~ N(u[t-1], 1); y[t] ~ N(u[t], 1)",
     "s ~ HalfCauchy(1); a ~ Gamma(2, 1); k[i] ~ HalfCauchy(a*x[i])",
     "s ~ InvWishart(5, eye(0)); a ~ N([0, 0], s); infer a",

@@ -201,11 +201,13 @@ def flatten(array: Array, shape: tuple[int, ...]) -> Array:
     """Merge the axes after the first, which have this shape, into one; of length 1 if nothing varies."""
     rank = len(shape)
     first, rest = array.shape[:1], array.shape[rank + 1 :]
+    if 0 in shape:
+        return np.zeros((*first, 0, *rest), array.dtype)
     if all(
         size == 1 or not step
         for size, step in zip(array.shape[1:], array.strides[1 : rank + 1], strict=False)
     ):
-        return array[(slice(None), *[slice(1)] * rank)].reshape(*first, min(1, math.prod(shape)), *rest)
+        return array[(slice(None), *[slice(1)] * rank)].reshape(*first, 1, *rest)
     return expand(array, joint_shape((*first, *shape, *rest))).reshape(*first, math.prod(shape), *rest)
 
 
