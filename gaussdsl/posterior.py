@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from gaussdsl.arrays import Floats
+import numpy as np
+
+from gaussdsl.arrays import Floats, Ints
 from gaussdsl.numeric import continuing
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 from gaussdsl.present.output import Block
-from gaussdsl.present.results import Results, Variable, labelled_frame
+from gaussdsl.present.results import Results, labelled_frame
 from gaussdsl.present.shown import Shown
+from gaussdsl.present.variables import Narrowed, Variable
 
 if TYPE_CHECKING:
     from gaussdsl.model import Model
@@ -29,8 +33,12 @@ class Posterior(Shown):
         self._variables: dict[str, Variable] = {}
 
     def __getitem__(self, name: str) -> Variable:
+        """A variable, or an element as the table names it: `post["rate[Alder]"]`."""
+        whole, bracket, subscripts = str(name).partition("[")
+        if bracket and subscripts.endswith("]") and name not in self.result.problem.graph.variables:
+            return self[whole][subscripts[:-1]]
         if name not in self._variables:
-            self._variables[name] = Variable.of(self._marginal(name), graph=self.result.problem.graph)
+            self._variables[name] = Variable.of(self._marginal(name), problem=self.result.problem)
         return self._variables[name]
 
     def _marginal(self, name: str) -> Marginal:
@@ -57,7 +65,22 @@ class Posterior(Shown):
 
     def cov(self, *names: str) -> Floats:
         """Between the unobserved elements of these variables; by default, of all that are reported."""
-        return self.result.cov(names or self.result.names).spread.cov
+        parts = [self[name] for name in names or self]
+        result, wholes = self._narrowed(parts), list(dict.fromkeys(part.name for part in parts))
+        kept = ((name, k) for name in wholes for k in result.marginal(name).elements.tolist())
+        cov, rows = result.cov(wholes).spread.cov, {element: row for row, element in enumerate(kept)}
+        order = [rows[part.name, k] for part in parts for k in self._offsets(part).tolist()]
+        return cov[np.ix_(order, order)]
+
+    def _offsets(self, part: Variable) -> Ints:
+        """Of its elements in the whole variable, which in a prediction also has the earlier rows."""
+        return part.elements + math.prod(self.result.marginal(part.name).shape) - math.prod(part.shape)
+
+    def _narrowed(self, parts: Sequence[Variable]) -> Result:
+        offsets: dict[str, Ints] = {}
+        for part in parts:
+            offsets[part.name] = np.append(self._offsets(part), offsets.get(part.name, np.zeros(0, int)))
+        return Narrowed(self.result, offsets)
 
     def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Floats]:
         """Independent joint draws of the reported variables, along a new first axis."""
@@ -91,10 +114,15 @@ class Posterior(Shown):
         save(path, self.result.problem)
 
     def plot(self, *names: str, sequential: bool = False, level: float = 0.95) -> Any:
-        """A matplotlib figure of these variables, or of all that are reported."""
+        """A matplotlib figure of these variables or elements, or of all that are reported."""
         from gaussdsl.present.plots import posterior_figure
 
-        return posterior_figure(self.result, names, self.steps if sequential else None, level)
+        parts = [self[name] for name in names]
+        whole = {part.name for part in parts if not part.at}
+        result = self._narrowed([part for part in parts if part.name not in whole])
+        return posterior_figure(
+            result, [part.name for part in parts], self.steps if sequential else None, level
+        )
 
     def to_pandas(self, level: float = 0.95) -> Any:
         """A row for each element, with the columns of the CSV output."""

@@ -43,12 +43,6 @@ class Prediction(Posterior):
         whole = self.result.marginal(name)
         return _from_row(whole, start) if (start := self._start(name)) else whole
 
-    def cov(self, *names: str) -> Floats:
-        names = names or tuple(self)
-        counts = [(len(self.result.marginal(name).elements), len(self[name].elements)) for name in names]
-        new = np.concatenate([np.arange(whole) >= whole - kept for whole, kept in counts])
-        return super().cov(*names)[np.ix_(new, new)]
-
     def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Floats]:
         drawn = self.result.draws(count, seed, list(self))
         return {name: values[:, -self[name].shape[0] :] for name, values in drawn.items()}

@@ -1,4 +1,4 @@
-"""One page about a model: its text, its diagram, the derivation, the results and their plots."""
+"""One page about a model: its text, its diagram, the results, their plots and the derivation."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,11 +33,10 @@ def report(model: Model, *data: Any, level: float = 0.95) -> str:
         }
         # The answer key has no use for row names, and would have to hold all the rows that were streamed.
         data = () if result.problem.summary else tuple(replace(described(each), index=None) for each in data)
-    sections = {
-        "Model": model_view(repr(model), model.graph, observed),
-        "Derivation": _or_why_not(lambda: model.derive(*data).html(steps=True)),
-    }
-    return document(PurePath(model.name).name, sections | numbers)
+    view = {"Model": model_view(repr(model), model.graph, observed)}
+    formulas = {"Derivation": _or_why_not(lambda: model.derive(*data).html(steps=True))}
+    sections = view | numbers | formulas if observed and "Plots" in numbers else view | formulas | numbers
+    return document(PurePath(model.name).name, sections)
 
 
 def _or_why_not(section: Callable[[], str]) -> str:

@@ -111,3 +111,29 @@ def test_plots_are_figures(groups):
 )
 def test_a_plan_in_words(model, words):
     assert words in " ".join(repr(gaussdsl.model(model).plan()).split())
+
+
+def test_an_element_is_found_by_its_printed_subscript(groups):
+    for a in (groups["p"]["a"], groups["p[a]"], groups['p["a"]']):  # Beta(3, 1)
+        assert (a.mean, a.cdf(0.5)) == pytest.approx((0.75, 0.125)) and a.params == {"a": 3, "b": 1}
+        assert a.interval(0.5) == pytest.approx(np.cbrt([0.25, 0.75]))
+        assert "p[a]" in repr(a) and "p[b]" not in repr(a)
+    assert (groups["y"][3].mean, groups["y"][3].sd) == (0, 0)
+    assert groups.cov("p[b]", "p[a]") == pytest.approx(np.diag([1 / 18, 3 / 80]))
+    with pytest.raises(KeyError, match="p has no element c"):
+        groups["p"]["c"]
+
+
+def test_elements_of_a_panel_and_of_a_prediction():
+    model = gaussdsl.model("x[k, 1] ~ N(0, 1); x[k, t] ~ N(x[k, t-1], 1); y[i] ~ N(x[g[i], s[i]], 1)")
+    post = model.run(g=["a", "b, c", "b, c"], s=[1, 1, 3], y=[1, 2, 4])
+    x = post["x"]
+    assert x["b, c", 3].mean == x["b, c"][3].mean == post["x[b, c,3]"].mean == x.mean[1, 2]
+    assert x["b, c"].sd == pytest.approx(x.sd[1])
+    assert post.cov("x[b, c,3]", "x[a]") == pytest.approx(post.cov()[np.ix_([5, 0, 1, 2], [5, 0, 1, 2])])
+    assert [ax.get_ylabel() for ax in post.plot('x["b, c"]').axes] == ["x[b, c, t]"]
+    assert [ax.get_xlabel() for ax in post.plot("x[a,2]").axes] == ["x[a,2]"]
+    new = post.predict(g=["b, c", "a"], s=[2, 3])
+    assert new["y"][5].mean == pytest.approx(0.5)
+    assert new.cov("y[5]") == pytest.approx(np.array([[3.5]]))
+    assert "y[5]  a, 3" in repr(new)

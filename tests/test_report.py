@@ -29,7 +29,7 @@ class Page(HTMLParser):
 def test_a_report_has_every_part_and_loads_nothing():
     html = report(gaussdsl.model(MODEL), {"y": [1, 2, 3]}, level=0.9)
     page = Page(html)
-    assert list(page.sections)[1:] == ["model", "derivation", "results", "plots"]
+    assert list(page.sections)[1:] == ["model", "results", "plots", "derivation"]
     assert MODEL in page.sections["model"]
     assert "1.5" in page.sections["results"]
     assert "2.32" in page.sections["results"]  # 1.5 + 1.645 / 2
@@ -66,3 +66,9 @@ def test_without_data_there_are_formulas_and_the_reason_for_no_numbers():
 def test_a_fault_in_the_data_is_an_error():
     with pytest.raises(DataError):
         report(gaussdsl.model(MODEL), {"y": [1, "two", 3]})
+
+
+def test_every_row_of_a_long_array_is_in_a_fold():
+    page = Page(report(gaussdsl.model("p[j] ~ Gamma(1, 1); y[j] ~ Poisson(p[j])"), {"y": [1] * 70}))
+    assert all(f"p[{k}]" in page.sections["results"] for k in range(1, 71))
+    assert ("details", {}) in page.tags and "--all" not in page.sections["results"]

@@ -78,7 +78,8 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
             LEVEL,
             INDEX,
             _option("--cov", "add the joint covariance, correlation and principal axes"),
-            _option("--predict FILE", "predict the observed variables for these further rows"),
+            _option("--all", "print every row of a long array"),
+            _option("--predict FILE", "predict the observed variables for these further rows, or so many"),
             _option("--sequential", "the prior, then the posterior after each row"),
             _option("--save FILE", "keep the posterior, to be resumed"),
             _option("--resume FILE", "start from a saved posterior"),
@@ -118,7 +119,7 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
         ),
     ),
     "report": (
-        "one offline page: model, diagram, derivation, results and plots",
+        "one offline page: model, diagram, results, plots and derivation",
         (
             *MODEL,
             _option("-o --output FILE", "the HTML file to write", required=True),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -33,8 +35,8 @@ def run(options: Namespace) -> None:
         with writing(options.save):
             post.save(options.save)
     steps = post.steps if options.sequential else None
-    result = post.predict(*_data(options, options.predict)).result if options.predict else post.result
-    results = Results(result, options.level, options.cov, steps)
+    result = post.predict(_further(options)).result if options.predict else post.result
+    results = Results(result, options.level, options.cov, steps, whole=math.inf if options.all else 0)
     if options.plot:
         from gaussdsl.present.plots import posterior_figure
 
@@ -134,6 +136,16 @@ def _data(options: Namespace, *paths: str) -> list[Data]:
 
     index = getattr(options, "index", None)
     return [Data(path, index, options.encoding, options.decimal_comma, options.sheet) for path in paths]
+
+
+def _further(options: Namespace) -> Data | int:
+    """The rows to predict: a file, or else their number."""
+    rows = options.predict
+    return (
+        int(rows)
+        if re.fullmatch(r"-?\d{1,18}", rows) and not Path(rows).is_file()
+        else _data(options, rows)[0]
+    )
 
 
 def _draw(figure: Any, path: str) -> None:

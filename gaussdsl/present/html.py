@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from gaussdsl.present.output import Block, Heading, Table
+from gaussdsl.present.output import EVERY_ROW, THE_REST, Block, Heading, Table
 from gaussdsl.present.words import one_line
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.result import Result
 
 NO_MATHS = "tex2jax_ignore mathjax_ignore"  # a notebook would typeset a label between two dollar signs
+FOLDED = 5_000  # rows of one array that a report holds in full
 
 
 def html(page: Iterable[Block]) -> str:
@@ -20,10 +22,19 @@ def html(page: Iterable[Block]) -> str:
 
 
 def result_html(result: Result, level: float = 0.95) -> str:
-    """The posterior table."""
-    from gaussdsl.present.results import Results
+    """The posterior table, and under it a fold with all of each array that it cuts short."""
+    from gaussdsl.present.results import Results, lines
+    from gaussdsl.present.summaries import tabulated
 
-    return html(Results(result, level).page())
+    results, folds = Results(result, level), []
+    for each in results.listings:
+        short, full = (list(chain(*lines([each], result.problem, whole))) for whole in (0, FOLDED))
+        if len(full) > len(short):
+            title = f"<summary>All of {_text(each.name)}</summary>"
+            folds.append(f"<details>{title}{html(tabulated(full, level))}</details>")
+    page = [block for block in results.page() if block != EVERY_ROW]
+    page += [THE_REST] * any(each.count > FOLDED for each in results.listings)
+    return "\n".join([html(page), *folds])
 
 
 def _block(block: Block) -> str:

@@ -7,9 +7,11 @@ from typing import Any, Protocol
 from gaussdsl.arrays import Array, Floats
 
 BATCH = 1 << 15  # values that are turned into text at a time
-MOST = 20  # rows of one array that a page shows in full
+MOST = 20  # rows of a series that a page shows in full
+ORDINARY = 60  # and of any other array, such as of groups or predictions
 GAP = "..."  # stands for rows or columns that are left out
 THE_REST = "For what is left out, use --format csv or --format json, or in Python to_pandas()."
+EVERY_ROW = "To see every row, use --all or --format csv, or in Python to_pandas()."
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def batched(count: int, size: int = BATCH) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def ends(count: int, most: int = MOST) -> list[int | None]:
-    """The positions 0..count-1, or if they are more than `most`, the first and last few around a None."""
+def ends(count: int, most: int = MOST, whole: float = 0) -> list[int | None]:
+    """The positions 0..count-1; or past both `most` and `whole`, the first and last few around a None."""
     few = max(1, most // 4)
-    return [*range(count)] if count <= most else [*range(few), None, *range(count - few, count)]
+    return [*range(count)] if count <= max(most, whole) else [*range(few), None, *range(count - few, count)]

@@ -7,16 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gaussdsl.arrays import Ints
 from gaussdsl.errors import listed
 from gaussdsl.language import Define, Graph
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.direct import improper_priors
+from gaussdsl.numeric.dataset import columns, length
 from gaussdsl.numeric.marginal import Marginal
+from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.present import listing, spreads
 from gaussdsl.present.listing import Listing
-from gaussdsl.present.output import THE_REST, Block, Heading, Sheet, Table
-from gaussdsl.present.shown import Shown, frame
+from gaussdsl.present.output import EVERY_ROW, Block, Heading, Sheet, Table
+from gaussdsl.present.shown import frame
 from gaussdsl.present.summaries import Excerpt, Row, element, footnotes, tabulated
 from gaussdsl.present.words import beside, observed
 
@@ -25,7 +28,10 @@ if TYPE_CHECKING:
 
 
 class Results:
-    """Of the variables that are reported, unless other `marginals` are given."""
+    """Of the variables that are reported, unless other `marginals` are given.
+
+    The page cuts no array of up to `whole` elements.
+    """
 
     def __init__(
         self,
@@ -34,8 +40,9 @@ class Results:
         cov: bool = False,
         steps: Steps | None = None,
         marginals: Sequence[Marginal] | None = None,
+        whole: float = 0,
     ) -> None:
-        self.result, self.level, self.history = result, level, None
+        self.result, self.level, self.whole, self.history = result, level, whole, None
         shown = map(result.marginal, result.names) if marginals is None else marginals
         self.listings = [Listing(marginal, level) for marginal in shown]
         self.cov = result.cov(result.names) if cov else None
@@ -46,19 +53,19 @@ class Results:
 
     def page(self) -> Iterator[Block]:
         yield self._observed()
-        rows, chances = _lines(self.listings, self.result.problem.graph)
+        rows, chances = lines(self.listings, self.result.problem, self.whole)
         yield from tabulated(rows, self.level)
         yield from tabulated(chances, self.level)
         yield from self._fitted()
         if self.history:
-            steps = self.history.lines()
+            steps = self.history.lines(self.whole)
             yield from self.history.table(steps)
             rows += steps
         notes = [*self._notes(), *footnotes(rows + chances)]
         if self.cov and self.cov.index:
             method = "" if self.cov.method == "exact" else f", by {self.cov.method}"
-            yield from spreads.page(self.cov.index, self.cov.spread, method)
-            notes += [THE_REST] * (len(self.cov.index) > spreads.WIDEST)
+            yield from spreads.page(self.cov.index, self.cov.spread, method, whole=self.whole)
+            notes += [EVERY_ROW] * (len(self.cov.index) > max(spreads.WIDEST, self.whole))
         yield from dict.fromkeys(notes)
 
     def remarks(self) -> Iterator[Block]:
@@ -121,26 +128,18 @@ class Results:
         result = self.result
         if result.observed:
             evidence = f"Log evidence: {beside(result.log_evidence, 0.1)}"
-            improper = list(dict.fromkeys(cases.name for cases in improper_priors(result.problem, result.problem.graph.variables)))
+            improper = list(
+                dict.fromkeys(
+                    cases.name for cases in improper_priors(result.problem, result.problem.graph.variables)
+                )
+            )
             under = f"the improper prior{'s' * (len(improper) > 1)} of {listed(improper)}"
             yield f"{evidence} (restricted, under {under})" if improper else evidence
         if result.fitted:
             yield "The sds and intervals treat the fitted values as known."
-
-
-class Variable(Shown, Marginal):
-    """One variable's marginal, which shows itself as its rows of the posterior table."""
-
-    graph: Graph
-
-    def page(self) -> Iterator[Block]:
-        rows, chances = _lines([Listing(self)], self.graph)
-        yield from tabulated(rows + chances, 0.95)
-        yield from footnotes(rows + chances) if rows + chances else [f"All of {self.name} is observed."]
-
-    def to_pandas(self, level: float = 0.95) -> Any:
-        """A row for each element that is not observed."""
-        return labelled_frame(listing.sheet([Listing(self, level)]))
+            yield from _collapsed(result)
+        if self.cov and self.cov.method == "draws":
+            yield "Covariances with no closed form are estimated from draws, so their last digits are noise."
 
 
 def labelled_frame(sheet: Sheet) -> Any:
@@ -160,19 +159,71 @@ def comparison(graph: Graph, name: str) -> str | None:
     return "it holds" if found[1:] else " ".join(found[0].split())
 
 
-def _lines(listings: Sequence[Listing], graph: Graph) -> tuple[list[Row], list[Row]]:
+def lines(listings: Sequence[Listing], problem: Problem, whole: float = 0) -> tuple[list[Row], list[Row]]:
     """The rows of summaries, and the rows of probabilities."""
-    rows, chances = [], []
+    rows: list[Row] = []
+    chances: list[Row] = []
     for each in listings:
         if not each.count:
             continue
-        excerpt = Excerpt(each)
-        if event := comparison(graph, each.name):
-            chances += excerpt.with_gap(list(excerpt.chances(event)))
+        excerpt = Excerpt(each, whole)
+        if event := comparison(problem.graph, each.name):
+            found, table = list(excerpt.chances(event)), chances
         elif each.categories:
-            chances += excerpt.with_gap(list(excerpt.categories()))
+            found, table = list(excerpt.categories()), chances
         else:
-            rows += excerpt.with_gap(list(excerpt.summaries()))
+            found, table = list(excerpt.summaries()), rows
+        groups = dict(zip(excerpt.names, _groups(problem, each.marginal, excerpt.at), strict=False))
+        table += excerpt.with_gap(
+            [row | {"for": groups[row[""]]} if row[""] in groups else row for row in found]
+        )
     return rows, chances
 
 
+def _groups(problem: Problem, marginal: Marginal, at: Ints) -> Iterator[str]:
+    """The labels, such as of its group, in the row that each of these elements predicts."""
+    if not problem.dataset.forecast or marginal.name not in problem.observed or not marginal.axes:
+        return
+    table, old = problem.dataset.forecast
+    if marginal.name not in columns(table) or marginal.axes[0].labels is not None:
+        return
+    names = [name for name in table.labels if name != problem.dataset.index]
+    inputs = [table.labels[name] for name in names if table.labels[name].codes.shape == (length(table),)]
+    offsets = np.unravel_index(marginal.elements[at], marginal.shape)[0]
+    for row in offsets + length(table) - marginal.shape[0]:  # from the end, as old rows may be summarised
+        yield ", ".join(
+            str(each.names[each.codes[row]]) for each in inputs if row >= old and each.codes[row] >= 0
+        )
+
+
+def _collapsed(result: Result) -> Iterator[str]:
+    """What follows from each variance that is fitted as 0."""
+    problem = result.problem
+    for zero in (name for name in result.boundary if not result.fitted[name].any()):
+        names = [
+            name
+            for name, variable in problem.graph.variables.items()
+            if name not in problem.observed
+            and any(_is_multiple(d.params.get("var"), zero, problem.graph) for d in variable.draws)
+        ]
+        if names:
+            yield (
+                f"{zero} is fitted as 0, which leaves {listed(names)} no variation about its prior mean. "
+                "Elements that share that mean are equal, so comparisons and ranks among them are ties. "
+                f"To avoid that, give {zero} a prior in place of fit."
+            )
+
+
+def _is_multiple(value: ex.Expr | None, name: str, graph: Graph) -> bool:
+    """Whether it is 0 wherever the name is."""
+    match value:
+        case ex.Ref() if value.name != name and value.name in graph.derived.difference(graph.recursive):
+            return all(
+                _is_multiple(s.operands[0], name, graph) for s in graph.variables[value.name].statements
+            )
+        case ex.Ref():
+            return value.name == name
+        case ex.Binary(op="*" | "/" | "^"):
+            factors = [value.left, value.right] if value.op == "*" else [value.left]
+            return any(_is_multiple(factor, name, graph) for factor in factors)
+    return False

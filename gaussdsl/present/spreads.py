@@ -14,8 +14,10 @@ def record(spread: Spread) -> dict[str, Any]:
     return {"corr": spread.corr, "eigenvalues": spread.eigenvalues, "eigenvectors": spread.eigenvectors}
 
 
-def page(names: Sequence[str], spread: Spread, of: str = "", correlation: bool = True) -> Iterator[Block]:
-    shown, sd = ends(len(names), WIDEST), spread.sd
+def page(
+    names: Sequence[str], spread: Spread, of: str = "", correlation: bool = True, whole: float = 0
+) -> Iterator[Block]:
+    shown, sd = ends(len(names), WIDEST, whole), spread.sd
     headings = [GAP if k is None else names[k] for k in shown]
 
     def cells(cell: Callable[[int, int], str], i: int | None) -> list[str]:

@@ -36,10 +36,10 @@ class History(Shown, Steps):
         yield from self.table(rows)
         yield from footnotes(rows)
 
-    def lines(self) -> list[Row]:
+    def lines(self, whole: float = 0) -> list[Row]:
         rows = []
         for each in self._listings:
-            excerpt = Excerpt(each, 2 * MOST)
+            excerpt = Excerpt(each, whole, 2 * MOST)
             steps = self.tracks[each.name].step[excerpt.at]
             lines = zip(excerpt.summaries(), steps.tolist(), strict=True)
             rows += excerpt.with_gap([{"step": str(k), "after": self._after(k), **row} for row, k in lines])

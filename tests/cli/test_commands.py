@@ -233,3 +233,18 @@ def test_every_option_is_documented(cli):
         assert cli(name, "--help").out.startswith(f"usage: gaussdsl {name}")
         assert f"gaussdsl {name}" in page
         assert [flag for each in options for flag in each.flags if flag[0] == "-" and flag not in page] == []
+
+
+def test_groups_and_predictions_are_whole_and_a_series_is_on_request(cli):
+    data = ("--set", f"y={[1] * 30}")
+    assert "p[15]" in cli("run", "-e", "p[j] ~ Gamma(1, 1); y[j] ~ Poisson(p[j])", *data).out
+    chain = ("run", "-e", "x[1] ~ Flat(); x[t] ~ N(x[t-1], 1); y[t] ~ N(x[t], 1)", *data, "--predict", "26")
+    short, whole = cli(*chain).out, cli(*chain, "--all").out
+    assert all(f"y[{k}]" in short for k in range(31, 57))
+    assert "x[15]" not in short and "--all" in short
+    assert "x[15]" in whole and "--all" not in whole
+
+
+def test_a_file_named_by_a_number_is_still_a_file(cli):
+    Path("8").write_text("N\n5\n")
+    assert record(cli("run", *COIN, "--predict", "8", "--format", "json"))["variables"]["k"]["index"] == ["5"]

@@ -119,7 +119,7 @@ def test_a_long_array_shows_its_ends_and_is_written_whole():
     y = np.arange(BATCH + 7) % 9
     output = results("p[j] ~ Gamma(1, 1); y[j] ~ Poisson(p[j])", y=y)
     table = written(output, "table")
-    assert f"... {len(y) - 10:,} more" in table and "--format csv" in table
+    assert f"... {len(y) - 10:,} more" in table and "--all" in table
     assert f"p[{len(y)}] Gamma(shape={y[-1] + 1}, rate=2) {(y[-1] + 1) / 2:.3f}" in " ".join(table.split())
     p, found = strict(output)["variables"]["p"], rows(output)
     assert p["index"] == [row["index"] for row in found] == [str(k + 1) for k in range(len(y))]
@@ -188,3 +188,17 @@ def test_simpsons_paradox_is_pointed_out():
     assert strict(description)["groups"]["b"]["mean"] == [12, 12]
     assert [row["x"] for row in rows(description) if row["statistic"] == "mean"] == ["7.0", "2.0", "12.0"]
     assert "divided by N - 1." in repr(gaussdsl.describe(data, ddof=1))
+
+
+@pytest.mark.parametrize(("spread", "tied"), [("t", True), ("sd=2*t", True), ("w", True), ("t + 1", False)])
+def test_a_variance_fitted_as_zero_is_explained(spread, tied):
+    model = f"u[j] ~ N(0, {spread}); y[j] ~ N(u[j], 1); fit t in 0..9; w = t/2"
+    table = written(results(model, y=[0.1, -0.1, 0.2]), "table")
+    assert ("t is fitted as 0, which leaves u no variation" in table) == tied
+
+
+def test_a_covariance_from_draws_says_so():
+    output = results("a ~ N(0, 1); b ~ N(0, 1); top = max([a, b, 1])", cov=True)
+    assert strict(output)["cov"]["method"] == "draws"
+    assert "estimated from draws" in written(output, "table")
+    assert "estimated from draws" in text(output.remarks())

@@ -14,6 +14,7 @@ p { margin: 0.5rem 0 }
 nav a { margin-right: 1.2rem; color: #0072b2; text-decoration: none }
 pre { padding: 0.9rem 1.1rem; border-radius: 6px; background: #f5f7f9; font-size: 0.8rem }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.1em }
+summary { margin: 0.5rem 0; color: #0072b2; cursor: pointer }
 section { overflow-x: auto }
 #results table { margin: 0.8rem 0; border-collapse: collapse; font-size: 0.92rem;
   font-variant-numeric: tabular-nums }
