@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.ticker import Locator, MaxNLocator
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import GaussError
@@ -46,6 +47,30 @@ POINTS = 4_000  # markers in one panel
 LABEL = 28  # characters of a name from the data
 
 
+class Spaced(Locator):
+    """A horizontal axis's ticks, or every second or third if their labels would run together."""
+
+    axis: Any
+
+    def __init__(self, dense: Locator) -> None:
+        self.dense = dense
+
+    def __call__(self) -> Any:
+        ticks, axis = np.asarray(self.dense()), self.axis
+        if len(ticks) < 2:
+            return ticks
+        step, letters = ticks[1] - ticks[0], max(map(len, axis.get_major_formatter().format_ticks(ticks)))
+        low, high = sorted(axis.get_view_interval())
+        room = 72 * axis.axes.bbox.width / axis.figure.dpi * step / (high - low)
+        needed = (0.62 * letters + 0.5) * axis.majorTicks[0].label1.get_fontsize()  # both in points
+        stride, ticks = (
+            int(np.ceil(needed / room)),
+            ticks[(low - step / 1e6 <= ticks) & (ticks <= high + step / 1e6)],
+        )
+        roundest = ticks[np.round(ticks / step) % stride == 0]
+        return roundest if len(roundest) > 1 else ticks[::stride]
+
+
 class Picture(Figure):
     """A figure that a notebook shows by itself, whether or not pyplot is in use."""
 
@@ -67,7 +92,10 @@ class Picture(Figure):
         return self.png(), {"width": self.pixels}
 
     def finished(self) -> "Picture":
-        """With all its text as it was written, and none read as maths."""
+        """With all its text as it was written, none read as maths, and room between the ticks."""
+        for axis in (ax.xaxis for ax in self.axes if ax.name == "rectilinear"):
+            if isinstance(locator := axis.get_major_locator(), MaxNLocator):
+                axis.set_major_locator(Spaced(locator))
         installed = sorted(set(SCRIPTS).intersection(font.name for font in fontManager.ttflist))
         for text in self.findobj(Text):
             text.set(parse_math=False, usetex=False)
@@ -153,6 +181,12 @@ def legend(owner: Axes | Figure, marks: Mapping[str, Artist], **options: Any) ->
     for text, label in zip(key.get_texts(), marks, strict=True):
         text.set(text=label, color=INK)
     return key
+
+
+def name_ticks(ax: Axes, at: Sequence[int], names: Iterable[str]) -> None:
+    """Along the bottom, and upright if they would not fit side by side."""
+    labels = [shortened(name, 14) for name in names]
+    ax.set_xticks(at, labels, rotation=90 * (len(labels) * (1 + max(map(len, labels))) > 28))
 
 
 def shortened(label: str, most: int = LABEL) -> str:

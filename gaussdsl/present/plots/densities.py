@@ -12,8 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gaussdsl.arrays import Floats
-from gaussdsl.language import Define, Graph
-from gaussdsl.language.expressions import Compare
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.problem import Problem
@@ -23,6 +21,7 @@ from gaussdsl.present.plots import canvas
 from gaussdsl.present.plots.canvas import LIKELIHOOD, PALETTE, POSTERIOR, PRIOR, heading, shortened, signed
 from gaussdsl.present.plots.curves import Curve, curve_of, likelihood, prior_of
 from gaussdsl.present.plots.estimates import intervals
+from gaussdsl.present.results import comparison
 
 Marks = Sequence[tuple[Curve, Mapping[str, Any]]]  # each curve with its line's properties; the last leads
 
@@ -32,6 +31,9 @@ BARS = 40  # values of a count that get a bar each
 STEPS = 7  # curves in a picture of sequential updating
 
 GROUP_COLOURS = [PALETTE[k] for k in (0, 3, 6, 5)]  # none of them the prior's or the likelihood's
+KEY = {"fontsize": 9, "handlelength": 1.2, "columnspacing": 1, "borderaxespad": 0}  # never over the curves
+ABOVE = KEY | {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
+BESIDE = KEY | {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
 PRIOR_LINE = {"color": PRIOR, "linestyle": "--", "label": "prior"}
 LIKELIHOOD_LINE = {
     "color": LIKELIHOOD,
@@ -60,7 +62,7 @@ def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> No
     found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
     low, high, mean = float(found.lower), float(found.upper), float(found.centre)
     if posterior.discrete:
-        if marginal.family == "Bernoulli" or _is_comparison(problem.graph, name):
+        if marginal.family == "Bernoulli" or comparison(problem.graph, name):
             heading(ax, f"P({title}) = {mean:.3g}")
         return
     if high == low:
@@ -80,12 +82,6 @@ def _has_likelihood(problem: Problem, name: str) -> bool:
     )
 
 
-def _is_comparison(graph: Graph, name: str) -> bool:
-    return all(
-        isinstance(s, Define) and isinstance(s.value, Compare) for s in graph.variables[name].statements
-    )
-
-
 def groups(ax: Axes, marginal: Marginal) -> None:
     """The posteriors of a few elements on one axis."""
     labels = [shortened(label, 16) for label in marginal.index()]
@@ -95,7 +91,8 @@ def groups(ax: Axes, marginal: Marginal) -> None:
     for curve, line in marks:
         x = np.linspace(*curve.span, 200)
         ax.fill_between(x, _finite(curve(x), ax), alpha=0.12, linewidth=0, color=line["color"])
-    canvas.legend(ax, dict(zip(labels, handles, strict=True)), handlelength=1.2)
+    across = max(1, 32 // (3 + max(map(len, labels))))
+    canvas.legend(ax, dict(zip(labels, handles, strict=True)), ncols=across, **ABOVE)
 
 
 def updating(ax: Axes, track: Track) -> None:
@@ -115,7 +112,7 @@ def updating(ax: Axes, track: Track) -> None:
         labels.append(f"after {step:,} row{'s' * (step > 1)}" if step else "prior")
     handles = _draw(ax, marks, _near(marks, 2 * VAGUE), marks[-1][0].peak * TOWER)
     _name_axes(ax, track.name, track)
-    canvas.legend(ax, dict(zip(labels, handles, strict=True)), fontsize=9)
+    canvas.legend(ax, dict(zip(labels, handles, strict=True)), **BESIDE)
 
 
 def contest(ax: Axes, track: Track, categories: Axis) -> None:
@@ -128,7 +125,7 @@ def contest(ax: Axes, track: Track, categories: Axis) -> None:
     }
     ax.set(xlabel="rows seen", ylabel=f"probability of {track.name}", ylim=(0, 1.02))
     ax.locator_params("x", integer=True)
-    canvas.legend(ax, lines)
+    canvas.legend(ax, lines, **BESIDE)
 
 
 def _near(marks: Marks, ratio: float = np.inf) -> list[Curve]:
@@ -156,8 +153,7 @@ def _name_axes(ax: Axes, name: str, marginal: Marginal) -> None:
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
         if (categories := marginal.categories) is not None and len(categories) <= BARS:
             ticks = list(categories.positions)
-            ax.set_xticks(ticks, [shortened(categories.name(k), 14) for k in ticks])
-            ax.tick_params("x", labelrotation=90 * (len(ticks) > 5))
+            canvas.name_ticks(ax, ticks, map(categories.name, ticks))
 
 
 def _draw(ax: Axes, marks: Marks, covered: Sequence[Curve], ceiling: float = np.inf) -> list[Artist]:

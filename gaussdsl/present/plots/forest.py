@@ -8,8 +8,10 @@ from matplotlib.axes import Axes
 from gaussdsl.arrays import Floats
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
-from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, PRIOR, dots, shortened, thinned
+from gaussdsl.present.plots.bands import BINS, ticks
+from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, PRIOR, dots, name_ticks, shortened, thinned
 from gaussdsl.present.plots.estimates import Intervals, intervals, measurements, pooled
+from gaussdsl.present.plots.series import index_name, scale
 
 NAMED = 40  # groups that get a row and a label each
 RANKED = 300  # intervals drawn when there are more
@@ -35,6 +37,34 @@ def forest(ax: Axes, result: Result, name: str, level: float, label: str) -> Non
         ax.axvline(common[0], color=PRIOR, linestyle="--", linewidth=1.6, zorder=1, label=common[1])
 
 
+def events(ax: Axes, result: Result, name: str) -> None:
+    """The probability of each element of a comparison. Too many to name are in their order, or ranked."""
+    marginal = result.marginal(name)
+    chance, label = marginal.flat(lambda law: law.mean), f"probability of {shortened(name)}"
+    if len(chance) <= NAMED:
+        bars = ax.barh(range(len(chance)), chance, 0.7, color=POSTERIOR)
+        ax.bar_label(bars, [_rounded(p) for p in chance], padding=3, fontsize=8.5, color=INK)
+        ax.set_yticks(range(len(chance)), list(map(shortened, marginal.index())))
+        ax.set(xlabel=label, xlim=(0, 1.25), xticks=[0, 0.5, 1], ylim=(len(chance) - 0.4, -0.7))
+        ax.spines["bottom"].set_bounds(0, 1)
+        return
+    if len(marginal.axes) == 1 and marginal.axes[0].labels is None:
+        along, x = scale(marginal.axes[0], index_name(result.problem.graph, name, 0))
+        x = x[marginal.elements]
+    else:
+        along, x, chance = f"rank among {len(chance):,}", np.arange(1, len(chance) + 1), np.sort(chance)[::-1]
+    starts = np.arange(0, len(x), -(-len(x) // BINS))  # each bin keeps its highest
+    ax.vlines(
+        x[starts], 0, np.fmax.reduceat(chance, starts), color=POSTERIOR, linewidth=max(0.5, 130 / len(x))
+    )
+    ax.set(xlabel=shortened(along), ylabel=label, ylim=(0, 1.02))
+    ticks(ax, x)
+
+
+def _rounded(chance: float) -> str:
+    return "<0.01" if 0 < chance < 0.005 else ">0.99" if 0.995 <= chance < 1 else f"{chance:.2f}"
+
+
 def chances(ax: Axes, marginal: Marginal) -> None:
     """The probability of each category, for each element of a Categorical variable."""
     assert marginal.categories is not None
@@ -43,8 +73,7 @@ def chances(ax: Axes, marginal: Marginal) -> None:
     image = ax.imshow(np.transpose(table), cmap="Blues", vmin=0, vmax=1, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label="probability")
     if len(positions) <= NAMED:
-        labels = [shortened(marginal.categories.name(k), 14) for k in positions]
-        ax.set_xticks(range(len(labels)), labels, rotation=90 * (len(labels) > 5))
+        name_ticks(ax, range(len(positions)), map(marginal.categories.name, positions))
     rows = rows[:: -(-len(rows) // NAMED)]
     ax.set_yticks(rows, list(map(shortened, marginal.index(rows))))
     ax.set(xlabel=marginal.name)

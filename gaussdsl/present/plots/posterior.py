@@ -17,6 +17,7 @@ from gaussdsl.present.plots.bands import Band, field
 from gaussdsl.present.plots.canvas import Panel, Picture, arranged
 from gaussdsl.present.plots.estimates import FEW, intervals, is_coefficient
 from gaussdsl.present.plots.functions import abscissa
+from gaussdsl.present.results import comparison
 
 ROOM = 12  # for small panels; a wide one takes the room of two
 OVERLAID = 4  # groups whose densities share a panel
@@ -85,10 +86,12 @@ class Chooser:
             yield Panel(
                 partial(forest.chances, marginal=marginal), height=forest.height(min(count, forest.NAMED))
             )
+        elif count > 1 and self._is_event(name):
+            yield Panel(partial(forest.events, result=result, name=name), height=forest.height(count))
         elif band := series.continuation(result, name, level):
             yield band
         elif math.prod(marginal.shape) == 1 or (
-            count == 1 and not lags and not abscissa(result.problem, name)
+            count == 1 and (marginal.data is None or not (lags or abscissa(result.problem, name)))
         ):
             yield Panel(partial(densities.bayes, result=result, name=name, level=level))
         elif count <= 3 and not lags and self._is_vector(name):
@@ -114,6 +117,11 @@ class Chooser:
         draw = partial(field, extent=(marginal.axes[0].positions, marginal.axes[1].positions), indices=(i, j))
         for word, values in (("mean", marginal.mean), ("sd", marginal.sd)):
             yield Panel(partial(draw, name=f"{word} of {name}", values=values), height=4)
+
+    def _is_event(self, name: str) -> bool:
+        """Whether it is a comparison, or a Bernoulli that is no curve along an input."""
+        problem, binary = self.result.problem, self.result.marginal(name).family == "Bernoulli"
+        return bool(comparison(problem.graph, name)) or (binary and not abscissa(problem, name))
 
     def _is_vector(self, name: str) -> bool:
         """Whether its elements are different quantities, and not one quantity in different groups."""
@@ -146,7 +154,10 @@ class Chooser:
             draw = partial(densities.contest, track=track, categories=categories)
             yield from self.panels(name) if size > 1 else [Panel(draw)]
             return
-        elements = np.flatnonzero(np.bincount(track.elements % size))[: ROOM // 2]
+        elements, marginal = np.flatnonzero(np.bincount(track.elements % size)), self.result.marginal(name)
+        if marginal.shape == track.shape[1:] and marginal.data is None:
+            elements = np.intersect1d(elements, marginal.elements)
+        many, elements = len(elements), elements[: ROOM // 2]
         track, x = series.sampled(track, elements)
         if size == 1:
             yield Panel(partial(densities.updating, track=track), height=3.4)
@@ -154,7 +165,7 @@ class Chooser:
             found = intervals(track, self.level)
             for row, offset in enumerate(elements):
                 at = np.unravel_index(offset, track.shape[1:])
-                note = f"the first {len(elements)} of {size:,}" if size > ROOM // 2 and not row else ""
+                note = f"the first {len(elements)} of {many:,}" if many > ROOM // 2 and not row else ""
                 title = element(name, track.axes[1:], tuple(map(int, at)))
                 band = Band(
                     title, "rows seen", x, found[x, *at], self.label, (x[:0], np.zeros(0), ""), note=note

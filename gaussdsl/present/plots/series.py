@@ -61,9 +61,11 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
     if predicted:
         label = f"{'forecast' if problem.dataset.forecast else 'prediction'} ({shortened(name)})"
     others = [axis for k, axis in enumerate(marginal.axes) if k != time]
-    count = math.prod(map(len, others))
-    for k in range(min(count, FEW)):
-        offsets = np.unravel_index(k, tuple(map(len, others)))
+    unknown = np.zeros(marginal.shape, bool)
+    unknown.flat[marginal.elements] = True
+    count = len(components := np.flatnonzero(unknown.any(axis=time)))
+    for k, component in enumerate(components[:FEW]):
+        offsets = np.unravel_index(component, tuple(map(len, others)))
         at: tuple[Any, ...] = (*offsets[:time], slice(None), *offsets[time:])
         subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
         subscripts.insert(time, index_name(problem.graph, name, time) or ":")

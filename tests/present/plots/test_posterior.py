@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from itertools import pairwise
 
 import matplotlib
 import numpy as np
@@ -172,3 +173,19 @@ def test_plotting_needs_no_pyplot():
     script = "import sys, gaussdsl; gaussdsl.model('z ~ N(0, 1)').run().plot().png(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "matplotlib.pyplot" not in modules.stdout.split()
+
+
+def test_comparisons_are_bars_of_their_probabilities():
+    figure = plotted("z[j] ~ N(m[j], 1); up[j] = z[j] > 0", "up", m=[-1, 0, 2])
+    assert [bar.get_width() for bar in figure.axes[0].patches] == pytest.approx(stats.norm.cdf([-1, 0, 2]))
+    assert not any("interval" in text for text in texts(figure))
+
+
+def test_legends_and_tick_labels_have_room():
+    model = "p[v] ~ Beta(1, 1); k[i] ~ Binomial(5000, p[g[i]]); d[v] = p[v] - 0.03"
+    figure = plotted(model, g=["A long label", "Another", "Short subject"], k=[150, 170, 190])
+    figure.draw_without_rendering()
+    assert not figure.axes[1].get_legend().get_window_extent().padded(-1).overlaps(figure.axes[1].bbox)
+    for ax in figure.axes:
+        boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+        assert len(boxes) > 1 and all(a.x1 < b.x0 for a, b in pairwise(boxes))
