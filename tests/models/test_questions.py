@@ -418,3 +418,9 @@ def test_a_model_too_large_to_batch_is_still_mixed_over_its_lattice(monkeypatch)
     monkeypatch.setattr(conditional, "BATCH", 1)
     apart = model.run(y=[1, 2, 6])
     assert ([apart[name].sd for name in ("m", "d")], apart["m"].method) == (approx(expected), "quadrature")
+
+
+def test_an_entry_with_no_quantiles_has_none_in_a_mixture_either():
+    text = "S ~ InvWishart(4, eye(2)); a ~ Gamma(2, 1); y[i] ~ N([a, 0], S)"
+    median = gaussdsl.model(text).run(y=[[1, 2], [3, 0], [2, 1]])["S"].median
+    assert np.isnan(median).tolist() == [[False, True], [True, False]]

@@ -64,7 +64,8 @@ class Mixture(Integrated):
     def _quantiles(self, q: Floats, elements: Ints) -> Floats:
         outline = self._outline
         x = np.select([q == 0, q == 1], [outline.low[elements], outline.high[elements]], np.nan)
-        inside = (q > 0) & (q < 1)
+        heaviest = self._components.part(self.lattice.weights.argmax()[None], elements)
+        inside = (q > 0) & (q < 1) & heaviest.proper.ravel()  # an entry off a Wishart's diagonal has no law
         q, elements = q[inside], elements[inside]
         levels, which = np.unique(q, return_inverse=True)
         probits = np.array([NormalDist().inv_cdf(level) for level in levels])[which]
