@@ -90,9 +90,7 @@ class Chooser:
             yield Panel(partial(forest.events, result=result, name=name), height=forest.height(count))
         elif band := series.continuation(result, name, level):
             yield band
-        elif math.prod(marginal.shape) == 1 or (
-            count == 1 and (marginal.data is None or not (lags or abscissa(result.problem, name)))
-        ):
+        elif math.prod(marginal.shape) == 1 or (count == 1 and self._has_density(name, lags)):
             yield Panel(partial(densities.bayes, result=result, name=name, level=level))
         elif count <= 3 and not lags and self._is_vector(name):
             draw = partial(densities.bayes, result=result, name=name, level=level)
@@ -117,6 +115,13 @@ class Chooser:
         draw = partial(field, extent=(marginal.axes[0].positions, marginal.axes[1].positions), indices=(i, j))
         for word, values in (("mean", marginal.mean), ("sd", marginal.sd)):
             yield Panel(partial(draw, name=f"{word} of {name}", values=values), height=4)
+
+    def _has_density(self, name: str, lags: int) -> bool:
+        """A lone element is drawn so, unless it is a gap in a band or an entry of a random matrix."""
+        problem = self.result.problem
+        if name in problem.observed:
+            return not (lags or abscissa(problem, name))
+        return not any("Wishart" in draw.distribution.name for draw in problem.graph.variables[name].draws)
 
     def _is_event(self, name: str) -> bool:
         """Whether it is a comparison, or a Bernoulli that is no curve along an input."""

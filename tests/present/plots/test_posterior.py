@@ -189,3 +189,8 @@ def test_legends_and_tick_labels_have_room():
     for ax in figure.axes:
         boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
         assert len(boxes) > 1 and all(a.x1 < b.x0 for a, b in pairwise(boxes))
+
+
+def test_an_entry_of_a_random_matrix_is_a_point_in_a_forest():
+    post = gaussdsl.model("S ~ InvWishart(5, eye(2)); y[i] ~ MVN([0, 0], S)").run(y=[[1, 2], [3, 1]])
+    assert line(post.plot("S[1,2]").axes[0], "posterior mean")[0] == pytest.approx([5 / 4])
