@@ -92,7 +92,7 @@ class Chooser:
             yield band
         elif math.prod(marginal.shape) == 1 or (count == 1 and self._has_density(name, lags)):
             yield Panel(partial(densities.bayes, result=result, name=name, level=level))
-        elif count <= 3 and not lags and self._is_vector(name):
+        elif 1 < count <= 3 and not lags and not marginal.axes[1:] and self._is_vector(name):
             draw = partial(densities.bayes, result=result, name=name, level=level)
             yield from (Panel(partial(draw, row=row)) for row in range(count))
         elif long == [True, True] and lags != 1 and count > forest.NAMED:
