@@ -20,21 +20,16 @@ def fitted(graph: Graph, signature: Signature, name: str) -> Fitted:
         for parameter in draw.distribution.parameters
         if name in graph.depends(draw.params[parameter.name])
     ]
-    spreads = [parameter.name == "var" and _is_vector(draw, signature) for draw, parameter, _ in uses]
-    if all(spreads) and any(
-        d.indices and "sd" not in d.written and _stands_for(value, name) for d, _, value in uses
-    ):
+    bare = [(draw, parameter) for draw, parameter, value in uses if _stands_for(value, name)]
+    spreads = all(parameter.name == "var" and _is_vector(draw, signature) for draw, parameter, _ in uses)
+    if spreads and any(draw.indices and "sd" not in draw.written for draw, _ in bare):
         return Fitted(name, "covariance")
-    if any(
-        parameter.domain in (PROBABILITY, CHANCE) and _stands_for(value, name) for _, parameter, value in uses
-    ):
+    if any(parameter.domain in (PROBABILITY, CHANCE) for _, parameter in bare):
         return Fitted(name, "range", tuple(ex.Number(fit.span, Fraction(end)) for end in (0, 1)))
     in_observations = any(name in graph.depends(*s.operands) for s in graph.observations)
-    logs = [node for s in graph.statements for node in ex.walk(*s.operands) if _is_exponent(node, name)]
-    positive = (
-        uses and all(parameter.domain.positive for _, parameter, _ in uses) and not (logs or in_observations)
-    )
-    return Fitted(name, "positive" if positive else "real")
+    in_exponents = any(_is_exponent(node, name) for s in graph.statements for node in ex.walk(*s.operands))
+    positive = uses and all(parameter.domain.positive for _, parameter, _ in uses)
+    return Fitted(name, "positive" if positive and not (in_exponents or in_observations) else "real")
 
 
 def _is_vector(draw: Draw, signature: Signature) -> bool:
@@ -51,8 +46,8 @@ def _is_exponent(node: ex.Expr, name: str) -> bool:
     """`exp(a + b*x)` is positive whatever a and b are."""
     if not (isinstance(node, ex.Call) and node.function == "exp"):
         return False
-    terms = [term for _, term in ex.summands(node.argument)]
-    factors = [
-        side for t in terms for side in (t.children() if isinstance(t, ex.Binary) and t.op == "*" else [t])
-    ]
-    return any(_stands_for(factor, name) for factor in factors)
+    for _, term in ex.summands(node.argument):
+        factors = term.children() if isinstance(term, ex.Binary) and term.op == "*" else [term]
+        if any(_stands_for(factor, name) for factor in factors):
+            return True
+    return False

@@ -21,20 +21,16 @@ class Affinity:
         self._definitions: dict[str, Expr | None] = {}
 
     def _definition(self, name: str) -> Expr | None:
-        """The fault in a name's definition.
-
-        Those that it reads are judged first, and a recursion assumes none.
-        """
+        """The fault in a name's definition. What it reads is judged first, and a recursion assumes none."""
         graph = self.graph
-        if name in graph.derived and name not in self._definitions:
-            for each in graph.ancestry(
-                name, lambda parent: parent in graph.derived and parent not in self._definitions
-            ):
-                self._definitions |= dict.fromkeys(
-                    graph.derived.intersection(graph.recursive.get(each, ())) - self._definitions.keys()
-                )
-                values = (statement.operands[0] for statement in graph.variables[each].statements)
-                self._definitions[each] = next(filter(None, map(self.fault, values)), None)
+
+        def unjudged(name: str) -> bool:
+            return name in graph.derived and name not in self._definitions
+
+        for each in graph.ancestry(name, unjudged) if unjudged(name) else ():
+            self._definitions |= dict.fromkeys(filter(unjudged, graph.recursive.get(each, ())))
+            values = (statement.operands[0] for statement in graph.variables[each].statements)
+            self._definitions[each] = next(filter(None, map(self.fault, values)), None)
         return self._definitions.get(name)
 
     def reads(self, *nodes: Expr) -> frozenset[str]:
@@ -54,9 +50,7 @@ class Affinity:
             case ex.Binary(op=op, left=left, right=right):
                 if op == "^" or (self.reads(right) and (op == "/" or self.reads(left))):
                     return node
-            case ex.Call(function=function) | ex.Reduction(function=function) if not FUNCTIONS[
-                function
-            ].linear:
+            case ex.Call() | ex.Reduction() if not FUNCTIONS[node.function].linear:
                 return node
             case ex.Compare():
                 return node
@@ -149,6 +143,5 @@ def substituted(ref: Ref, graph: Graph) -> Expr | None:
 
 def _reads_unknown_at(value: Expr, graph: Graph) -> bool:
     """Whether a definition's indices pick elements of something random."""
-    return any(
-        ex.indices_in(ref) and graph.depends(replace(ref, subscripts=())) for ref in ex.references(value)
-    )
+    indexed = filter(ex.indices_in, ex.references(value))
+    return any(graph.depends(replace(ref, subscripts=())) for ref in indexed)

@@ -34,19 +34,14 @@ def mixed_families(name: str, statement: Statement) -> Obstacle:
 def unknown_prior(draw: Draw, parents: Set[str]) -> Obstacle:
     name, unknown = _subject(draw), listed(sorted(parents))
     why = f"the prior of {name} depends on {unknown}, and a conjugate prior needs known parameters"
-    return Obstacle(
-        draw.span,
-        why,
-        f"replace the prior of {unknown} with fit {', '.join(sorted(parents))}",
-        [parents, [name]],
-    )
+    fix = f"replace the prior of {unknown} with fit {', '.join(sorted(parents))}"
+    return Obstacle(draw.span, why, fix, [parents, [name]])
 
 
 def no_pair(graph: Graph, draw: Draw, parents: Set[str], conjugacy: Conjugacy | None) -> Obstacle:
     name, family = min(parents), draw.distribution.name
-    used = [
-        key for key in draw.params if graph.depends(draw.params[key]) & parents and key not in ("mean", "mu")
-    ]
+    reading = (key for key, value in draw.params.items() if graph.depends(value) & parents)
+    used = [key for key in reading if key not in ("mean", "mu")]
     pairs = [pair for pair in PAIRS if pair.child is draw.distribution and pair.parameter in used]
     own = [pair for pair in pairs if pair.conjugacy is conjugacy]
     where = f"the {listed(used)} of {_subject(draw)}"
@@ -56,13 +51,11 @@ def no_pair(graph: Graph, draw: Draw, parents: Set[str], conjugacy: Conjugacy | 
         why = f"{where} is not in the form that is conjugate to {_prior(graph, name)} on {name}"
     else:
         why = f"{name} has {_prior(graph, name)}, which is not conjugate to {where} ({family})"
-    ways = [f"theta ~ {pair.prior!r} with {pair.written}" for pair in own or pairs if pair.prior.rank < 2]
-    ways = ways or [f"theta ~ {pair.prior!r} with {pair.written}" for pair in own or pairs]
-    fix = (
-        f"{listed(ways, last='or')} is exact"
-        if ways
-        else f"no prior is conjugate to the {listed(used)} of {family}"
-    )
+    nearest = [pair for pair in own or pairs if pair.prior.rank < 2] or own or pairs
+    if ways := [f"theta ~ {pair.prior!r} with {pair.written}" for pair in nearest]:
+        fix = f"{listed(ways, last='or')} is exact"
+    else:
+        fix = f"no prior is conjugate to the {listed(used)} of {family}"
     cures = [parents, *([parents - {kept} for kept in sorted(parents)] if 1 < len(parents) < 6 else [])]
     return Obstacle(draw.span, why, fix, cures)
 
@@ -82,9 +75,8 @@ def mean_not_normal(graph: Graph, statement: Statement, names: Set[str]) -> Obst
 def not_affine(statement: Statement, fault: Expr, affinity: Affinity) -> Obstacle:
     names = listed(sorted(affinity.reads(fault)))
     why = f"{fault.span.text} is not linear in {names}, so {_subject(statement)} is not linear Gaussian"
-    return Obstacle(
-        fault.span, why, "multiply each normal variable by known numbers only", affinity.cures(fault)
-    )
+    fix = "multiply each normal variable by known numbers only"
+    return Obstacle(fault.span, why, fix, affinity.cures(fault))
 
 
 def exact_value(statement: Statement) -> Obstacle:

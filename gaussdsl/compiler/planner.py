@@ -2,8 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
-from contextlib import suppress
+from collections.abc import Iterable, Set
 from dataclasses import replace
 from functools import lru_cache
 
@@ -13,12 +12,12 @@ from networkx.utils import UnionFind
 from gaussdsl import limits
 from gaussdsl.compiler.fitting import fitted
 from gaussdsl.compiler.obstacles import Obstacle
-from gaussdsl.compiler.plans import Part, Plan
+from gaussdsl.compiler.plans import Fitted, Part, Plan
 from gaussdsl.compiler.plates import plate
 from gaussdsl.compiler.rules import Rules
 from gaussdsl.compiler.signature import Signature, is_gaussian
 from gaussdsl.errors import UnsolvableError, listed
-from gaussdsl.language import Graph, Observe
+from gaussdsl.language import Graph
 
 TRIES = 200  # sets of hyperparameters tried for one part
 FINITE = ("Bernoulli", "Binomial", "BetaBinomial", "Categorical", "Hypergeometric")
@@ -42,34 +41,23 @@ class _Planner:
 
     def plan(self) -> Plan:
         graph, observed = self.graph, self.signature.observed
-        roots = observed | {
-            ref.name for s in self.constraints for ref in s.references if ref.name in graph.names
-        }
-        core = {
-            name for layer in nx.bfs_layers(graph.names.reverse(copy=False), list(roots)) for name in layer
-        }
+        constrained = {ref.name for s in self.constraints for ref in s.references if ref.name in graph.names}
+        core = set().union(*nx.bfs_layers(graph.names.reverse(copy=False), list(observed | constrained)))
         stateful = [name for name in self.order if name in graph.random or self._is_state(name)]
         taken = core.intersection(stateful)
         for name, fit in graph.fits.items():
             if observed and name not in core:
-                raise UnsolvableError(
-                    f"nothing that is observed depends on {name}, so it cannot be fitted", fit.span
-                )
-        hypers = frozenset().union(
-            *(self._hypers(names, frozenset(), core) for names in self._components(taken))
-        )
+                cause = f"nothing that is observed depends on {name}, so it cannot be fitted"
+                raise UnsolvableError(cause, fit.span)
+        hypers = frozenset[str]()
+        for names in self._components(taken):
+            hypers |= self._hypers(names, frozenset(), core)
 
         barren = [name for name in stateful if name not in core]
         if (extended := self._extend(taken, barren, hypers, core)) is not None:
             return self._assemble({*taken, *barren}, extended, ())
         for group in graph.groups:
-            new = {
-                t.name
-                for name in group
-                if name in barren
-                for s in graph.variables[name].statements
-                for t in s.targets
-            }
+            new = {partner for name in group if name in barren for partner in self._partners(name)}
             ready = new and all(graph.parents(name) & graph.random <= taken | new for name in new)
             if ready and (extended := self._extend(taken, new, hypers, core)) is not None:
                 taken, hypers = taken | new, extended
@@ -83,28 +71,27 @@ class _Planner:
         in_pieces = name in graph.recursive or len(graph.variables[name].statements) > 1
         return in_pieces and bool(graph.parents(name) & graph.random & self.unknown)
 
-    def _components(self, names: Set[str]) -> Iterator[list[str]]:
+    def _partners(self, name: str) -> list[str]:
+        """A variable, and those that share a left side with it."""
+        return [target.name for s in self.graph.variables[name].statements for target in s.targets]
+
+    def _components(self, names: Set[str]) -> list[list[str]]:
         joined = UnionFind()
         for name in names:
-            partners = (target.name for s in self.graph.variables[name].statements for target in s.targets)
-            joined.union(*partners, *self.graph.parents(name) & self.unknown)
+            joined.union(*self._partners(name), *self.graph.parents(name) & self.unknown)
         for constraint in self.constraints:
             joined.union(*self.graph.depends(*constraint.operands))
         found = defaultdict(list)
         for name in filter(names.__contains__, self.order):
             found[joined[name]].append(name)
-        return iter(found.values())
+        return list(found.values())
 
     def _rules(self, names: list[str], hypers: frozenset[str]) -> Part:
-        within = set(names)
-        constraints: list[Observe] = [s for s in self.constraints if self.graph.depends(*s.operands) & within]
-        unknown = self.graph.random & self.unknown - hypers
-        names = [
-            n
-            for n in names
-            if n in self.graph.random | self.signature.observed or self.graph.parents(n) & unknown
-        ]
-        return Rules(self.graph, self.signature, names, constraints, hypers).part()
+        graph, within = self.graph, set(names)
+        constraints = [s for s in self.constraints if graph.depends(*s.operands) & within]
+        stated, unknown = graph.random | self.signature.observed, (graph.random & self.unknown) - hypers
+        names = [name for name in names if name in stated or graph.parents(name) & unknown]
+        return Rules(graph, self.signature, names, constraints, hypers).part()
 
     def _extend(
         self, taken: Set[str], new: Iterable[str], hypers: frozenset[str], core: Set[str]
@@ -129,50 +116,53 @@ class _Planner:
                 raise UnsolvableError(barrier)
             return self._search(names, start, allowed)
         except UnsolvableError:
-            if (one := plate(self.graph, names)) is not None:
-                scalars = set(names).difference(one.lookups, self.signature.vectors)
-                signature = Signature(
-                    self.signature.observed.intersection(names), small=frozenset((n, 1) for n in scalars)
-                )
-                with suppress(UnsolvableError):
-                    group = plan(one.graph, signature)
-                    reasons = {name: part.reasons[0] for part in group.parts for name in part.integrated}
-                    if not group.sampled and start <= reasons.keys() <= start | allowed:
-                        self.reasons |= reasons
-                        return frozenset(reasons)
-            raise
+            reasons = self._within_groups(names)
+            if reasons is None or not start <= reasons.keys() <= start | allowed:
+                raise
+            self.reasons |= reasons
+            return frozenset(reasons)
+
+    def _within_groups(self, names: list[str]) -> dict[str, str] | None:
+        """What one group integrates and why, if the groups are independent and one can be solved."""
+        if (one := plate(self.graph, names)) is None:
+            return None
+        scalars = set(names).difference(one.lookups, self.signature.vectors)
+        small = frozenset((name, 1) for name in scalars)
+        try:
+            group = plan(one.graph, Signature(self.signature.observed.intersection(names), small=small))
+        except UnsolvableError:
+            return None
+        if group.sampled:
+            return None
+        return {name: part.reasons[0] for part in group.parts for name in part.integrated}
 
     def _search(self, names: list[str], start: frozenset[str], allowed: Set[str]) -> frozenset[str]:
-        """Cheapest first: the fewest scalars, and then the fewest normal ones."""
-        queue: list[tuple[int, int, list[str], dict[str, str]]] = [(0, 0, sorted(start), {})]
-        seen, refusal = {start}, None
+        """Try sets of hyperparameters, cheapest first, adding to each what would cure its obstacle."""
+        queue: list[tuple[tuple[int, int], list[str], dict[str, str]]] = [((0, 0), sorted(start), {})]
+        seen, refusal, dead_end = {start}, None, False
         while queue and len(seen) < TRIES:
-            _, _, chosen, reasons = heapq.heappop(queue)
+            _, chosen, reasons = heapq.heappop(queue)
             hypers = frozenset(chosen)
             try:
                 self._rules(names, hypers)
             except Obstacle as obstacle:
-                options = [
-                    hypers | cure
-                    for cure in obstacle.cures
-                    if cure <= allowed and not self._barrier(hypers | cure)
-                ]
-                if not (options or refusal) or not queue:
-                    refusal = refusal if refusal and refusal[2] else (obstacle, hypers, not options)
-                for option in set(options) - seen:
+                cured = {hypers | cure for cure in obstacle.cures if cure <= allowed}
+                options = {option for option in cured if not self._barrier(option)}
+                if not dead_end and (not (options or refusal) or not queue):
+                    refusal, dead_end = (obstacle, hypers), not options
+                for option in options - seen:
                     seen.add(option)
-                    cost = (
-                        sum(self.sizes[name] for name in option),
-                        sum(is_gaussian(self.graph, n) for n in option),
-                    )
-                    heapq.heappush(
-                        queue, (*cost, sorted(option), dict.fromkeys(option, obstacle.why) | reasons)
-                    )
+                    why = dict.fromkeys(option, obstacle.why) | reasons
+                    heapq.heappush(queue, (self._cost(option), sorted(option), why))
             else:
                 self.reasons |= reasons
                 return hypers
         assert refusal
-        raise self._refusal(*refusal[:2])
+        raise self._refusal(*refusal)
+
+    def _cost(self, hypers: Set[str]) -> tuple[int, int]:
+        """The number of scalars, and then of normal variables."""
+        return sum(self.sizes[name] for name in hypers), sum(is_gaussian(self.graph, name) for name in hypers)
 
     def _barrier(self, hypers: frozenset[str]) -> str | None:
         """Why these variables cannot be integrated numerically, if they cannot."""
@@ -195,37 +185,30 @@ class _Planner:
         cause, fix = f"this is not conjugate: {obstacle.why}", obstacle.fix
         if obstacle.cures and (barrier := self._barrier(hypers | obstacle.cures[0])):
             cause += f". Up to {limits.INTEGRATED} scalars can be integrated numerically, but {barrier}"
-            scalars = sorted(
-                name for name in hypers | obstacle.cures[0] if not self.graph.variables[name].axes
-            )
+            scalars = sorted(n for n in hypers | obstacle.cures[0] if not self.graph.variables[n].axes)
             if "infinitely" in barrier:
                 fix = "give it a prior with finitely many values, such as Binomial or BetaBinomial"
             elif scalars and "fit " not in fix and self.signature.observed.isdisjoint(scalars):
                 fix += f"; or replace the priors with fit {', '.join(scalars)}"
         return UnsolvableError(cause, obstacle.span, fix)
 
+    def _fits(self, names: list[str]) -> tuple[Fitted, ...]:
+        """The fitted names that a component or its constraints read."""
+        graph = self.graph
+        constrained = [s.quantity for s in self.constraints if graph.depends(s.quantity) & set(names)]
+        read = graph.depends(*constrained).union(*map(graph.parents, names))
+        return tuple(fitted(graph, self.signature, name) for name in graph.fits if name in read)
+
     def _assemble(self, taken: Set[str], hypers: frozenset[str], sampled: tuple[str, ...]) -> Plan:
-        graph, exact, parts = self.graph, set(), []
+        exact, parts = set(), []
         for names in self._components(taken):
-            integrated = tuple(filter(hypers.__contains__, names))
-            read = frozenset().union(*map(graph.parents, names))
-            read |= graph.depends(
-                *(s.quantity for s in self.constraints if graph.depends(s.quantity) & set(names))
-            )
-            fits = tuple(fitted(graph, self.signature, name) for name in graph.fits if name in read)
-            if integrated or fits:
-                reasons = tuple(dict.fromkeys(self.reasons[name] for name in integrated))
-                one = plate(graph, names) if self._barrier(frozenset(integrated)) else None
-                parts.append(
-                    replace(
-                        self._rules(names, hypers),
-                        integrated=integrated,
-                        fitted=fits,
-                        reasons=reasons,
-                        plate=one,
-                    )
-                )
-            else:
+            integrated, fits = tuple(name for name in names if name in hypers), self._fits(names)
+            if not (integrated or fits):
                 exact.update(names)
-        first = self._rules(list(filter(exact.__contains__, self.order)), frozenset())
-        return Plan(graph, self.signature, (first, *parts), sampled)
+                continue
+            reasons = tuple(dict.fromkeys(self.reasons[name] for name in integrated))
+            one = plate(self.graph, names) if self._barrier(frozenset(integrated)) else None
+            part = self._rules(names, hypers)
+            parts.append(replace(part, integrated=integrated, fitted=fits, reasons=reasons, plate=one))
+        first = self._rules([name for name in self.order if name in exact], frozenset())
+        return Plan(self.graph, self.signature, (first, *parts), sampled)

@@ -20,9 +20,7 @@ class Gaussian:
 
     members: tuple[str, ...]
     constraints: tuple[Observe, ...] = ()
-    scales: Mapping[Draw, Ref] = field(
-        default_factory=dict
-    )  # the unknown that each variance is a multiple of
+    scales: Mapping[Draw, Ref] = field(default_factory=dict)  # the unknown that a variance is a multiple of
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +59,7 @@ class Part:
     names: tuple[str, ...]
     gaussian: Gaussian | None = None  # every variance is known
     conjugate: tuple[Conjugate, ...] = ()
-    direct: tuple[
-        Draw, ...
-    ] = ()  # not normal, with every parameter known: a likelihood, or an untouched prior
+    direct: tuple[Draw, ...] = ()  # not normal, every parameter known: a likelihood or an untouched prior
     integrated: tuple[str, ...] = ()
     fitted: tuple[Fitted, ...] = ()
     reasons: tuple[str, ...] = ()  # why the integrated variables have no closed form
@@ -88,6 +84,5 @@ class Plan:
         """What `infer` lists, or else all that is random or derived from it and not observed."""
         graph, observed = self.graph, self.signature.observed
         derived = {name for name in graph.derived if graph.parents(name) & graph.random - observed}
-        return graph.inferred or tuple(
-            n for n in graph.variables if n in graph.random | derived and n not in observed
-        )
+        unseen = (graph.random | derived) - observed
+        return graph.inferred or tuple(name for name in graph.variables if name in unseen)

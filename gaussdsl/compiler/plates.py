@@ -12,9 +12,7 @@ from gaussdsl.language import expressions as ex
 class Plate:
     graph: Graph  # of one group, in which a variable with one element for each group is a scalar
     inputs: Mapping[str, tuple[Draw, Expr]]  # what each of its inputs stands for, in a statement of the whole
-    lookups: Mapping[
-        str, Ref
-    ]  # for each variable with a value for each row, a reference that picks the row's group
+    lookups: Mapping[str, Ref]  # for each variable with a value for each row, what picks the row's group
 
 
 class _Shared(Exception):
@@ -28,9 +26,8 @@ def plate(graph: Graph, names: Sequence[str]) -> Plate | None:
         statements = [splitter.statement(name) for name in names]
     except _Shared:
         return None
-    return Plate(
-        Graph(statements), {name: source for source, name in splitter.inputs.items()}, splitter.lookups
-    )
+    inputs = {name: source for source, name in splitter.inputs.items()}
+    return Plate(Graph(statements), inputs, splitter.lookups)
 
 
 class _Splitter:
@@ -43,23 +40,16 @@ class _Splitter:
             raise _Shared
 
     def statement(self, name: str) -> Draw:
-        (draw, *others), graph = self.graph.variables[name].statements, self.graph
-        if (
-            others
-            or not isinstance(draw, Draw)
-            or draw.targets[1:]
-            or not graph.parents(name).isdisjoint(graph.fits)
-        ):
+        draw, *others = self.graph.variables[name].statements
+        fitted = self.graph.parents(name) & self.graph.fits.keys()
+        if others or fitted or not isinstance(draw, Draw) or draw.targets[1:]:
             raise _Shared
         (target,) = draw.targets
         if not len(draw.indices) == len(target.subscripts) == 1:
             raise _Shared
         written = {key: self._inlined(value) for key, value in draw.written.items()}
-        picks = [
-            self._pick(ref, target.subscripts[0])
-            for ref in ex.references(*written.values())
-            if ref.name in self.names
-        ]
+        refs = [ref for ref in ex.references(*written.values()) if ref.name in self.names]
+        picks = [self._pick(ref, target.subscripts[0]) for ref in refs]
         if len({pick.subscripts for pick in picks}) > 1:
             raise _Shared
         if picks and picks[0].subscripts != target.subscripts:
@@ -81,12 +71,8 @@ class _Splitter:
         if ref.name in self.lookups and first == (index,):
             (source,) = self.graph.variables[ref.name].statements[0].indices
             return ex.substitute(self.lookups[ref.name], {source: index})  # type: ignore[return-value]
-        looked_up = (
-            first
-            and isinstance(first[0], Ref)
-            and first[0].subscripts == (index,)
-            and not self.graph.depends(first[0])
-        )
+        label = first[0] if first else None
+        looked_up = isinstance(label, Ref) and label.subscripts == (index,) and not self.graph.depends(label)
         if ref.name in self.lookups or not (first == (index,) or looked_up):
             raise _Shared
         return replace(ref, subscripts=first)
@@ -96,10 +82,8 @@ class _Splitter:
         if ex.literal(node) is not None:
             return node
         if self.graph.depends(node).isdisjoint(self.names):
-            if not ex.indices_in(node) <= {
-                *draw.indices,
-                *(n.index for n in ex.walk(node) if isinstance(n, ex.Loop)),
-            }:
+            looped = {each.index for each in ex.walk(node) if isinstance(each, ex.Loop)}
+            if not ex.indices_in(node) <= looped.union(draw.indices):
                 raise _Shared
             return Ref(node.span, self.inputs.setdefault((draw, node), f"#{len(self.inputs)}"), own)
         if isinstance(node, Ref):

@@ -1,7 +1,7 @@
 """The exact rules: sorting variables into Gaussian and conjugate blocks, given some hyperparameters."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -14,6 +14,8 @@ from gaussdsl.compiler.signature import Signature, is_gaussian
 from gaussdsl.families import CONJUGACIES, PAIRS, Conjugacy, Pair
 from gaussdsl.language import Draw, Expr, Graph, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
+
+GAUSSIAN = ("N", "Flat", "LogNormal")
 
 
 def conjugacy_of(graph: Graph, name: str) -> Conjugacy | None:
@@ -57,11 +59,7 @@ class Rules:
         direct = []
         for name in self.names:
             for statement in () if is_gaussian(graph, name) else graph.variables[name].statements:
-                if not isinstance(statement, Draw) or statement.distribution.name in (
-                    "N",
-                    "Flat",
-                    "LogNormal",
-                ):
+                if not isinstance(statement, Draw) or statement.distribution.name in GAUSSIAN:
                     raise obstacles.mixed_families(name, statement)
                 if parents := self.reads(*statement.operands):
                     if name in read:
@@ -98,10 +96,7 @@ class Rules:
             if isinstance(wanted, int):
                 if ex.literal(draw.params[key]) != wanted:
                     return False
-            elif any(
-                draw.params[key] != self._at(prior, wanted, found.parent)
-                for prior in self._draws(found.parent.name)
-            ):
+            elif any(draw.params[key] != value for value in self._of_prior(wanted, found.parent)):
                 return False
         if isinstance(pair.power, int):
             return (found.power, found.root) == (pair.power, None)
@@ -111,69 +106,65 @@ class Rules:
     def _draws(self, name: str) -> list[Draw]:
         return self.graph.variables[name].draws
 
-    def _at(self, prior: Draw, parameter: str, ref: Ref) -> Expr:
-        """A prior's parameter for the element that `ref` reads."""
-        pairs = zip(prior.targets[0].subscripts, ref.subscripts, strict=True)
-        return ex.substitute(
-            prior.params[parameter], {own.name: s for own, s in pairs if isinstance(own, ex.Index)}
-        )
+    def _of_prior(self, parameter: str, ref: Ref) -> Iterator[Expr]:
+        """A parameter of each of a variable's priors, for the element that `ref` reads."""
+        for prior in self._draws(ref.name):
+            pairs = zip(prior.targets[0].subscripts, ref.subscripts, strict=True)
+            indices = {own.name: subscript for own, subscript in pairs if isinstance(own, ex.Index)}
+            yield ex.substitute(prior.params[parameter], indices)
 
     def _check_single(self, children: list[Child]) -> None:
         seen = [child for child in children if child.pair.single and child.draw.targets[0].name in self.known]
         for child in seen:
-            if seen[1:] or not set(child.draw.indices) <= {
-                s.name for s in child.parent.subscripts if isinstance(s, ex.Index)
-            }:
+            picking = {s.name for s in child.parent.subscripts if isinstance(s, ex.Index)}
+            if seen[1:] or not picking.issuperset(child.draw.indices):
                 raise obstacles.second_sample(child)
 
     # Gaussian graphs
 
     def _gaussians(self) -> dict[str | None, Gaussian]:
         """The block that each unknown scale has, and under None the block whose variances are known."""
-        statements = list(
-            dict.fromkeys(s for name in self.members for s in self.graph.variables[name].statements)
-        )
-        joined = UnionFind()
+        written = (s for name in self.members for s in self.graph.variables[name].statements)
+        statements = [*dict.fromkeys(written), *self.constraints]
         scales: dict[Draw, Ref] = {}
-        for statement in [*statements, *self.constraints]:
+        for statement in statements:
             self._check_mean(statement)
             if isinstance(statement, Draw) and (scale := self._scale(statement)):
                 scales[statement] = scale
-            joined.union(
-                statement,
-                *(t.name for t in statement.targets),
-                *self.reads(*statement.operands) & self.latent,
-            )
-        connected = defaultdict(list)
-        for statement in [*statements, *self.constraints]:
-            connected[joined[statement]].append(statement)
         pooled: dict[str | None, list[Statement]] = defaultdict(list)
-        for component in connected.values():
+        for component in self._components(statements):
             pooled[self._common_scale(component, scales)] += component
-        return {
-            scale: Gaussian(
-                tuple(filter({t.name for s in pool for t in s.targets}.__contains__, self.members)),
-                tuple(s for s in pool if isinstance(s, Observe)),
-                {s: scales[s] for s in pool if isinstance(s, Draw) and s in scales},
-            )
-            for scale, pool in pooled.items()
-        }
+        return {scale: self._block(pool, scales) for scale, pool in pooled.items()}
+
+    def _components(self, statements: list[Statement]) -> list[list[Statement]]:
+        joined, connected = UnionFind(), defaultdict(list)
+        for statement in statements:
+            joined.union(statement, *_targets(statement), *self.reads(*statement.operands) & self.latent)
+        for statement in statements:
+            connected[joined[statement]].append(statement)
+        return list(connected.values())
+
+    def _block(self, pool: list[Statement], scales: dict[Draw, Ref]) -> Gaussian:
+        return Gaussian(
+            tuple(filter(_targets(*pool).__contains__, self.members)),
+            tuple(s for s in pool if isinstance(s, Observe)),
+            {s: scales[s] for s in pool if isinstance(s, Draw) and s in scales},
+        )
 
     def _check_mean(self, statement: Statement) -> None:
-        for mean in statement.operands[:1]:
-            if others := self.reads(mean) - self.latent:
-                raise obstacles.mean_not_normal(self.graph, statement, others)
-            if fault := self.affinity.fault(mean):
-                raise obstacles.not_affine(statement, fault, self.affinity)
-            exact = isinstance(statement, Observe) or not self.known.isdisjoint(
-                t.name for t in statement.targets
-            )
-            if exact and not isinstance(statement, Draw) and not self.reads(mean):
-                hypers = self.graph.depends(mean) & self.hypers
-                if isinstance(statement, Observe) or not all(
-                    self._draws(h)[0].distribution.discrete for h in hypers
-                ):
-                    raise obstacles.exact_value(statement)
+        if not statement.operands:
+            return
+        mean = statement.operands[0]
+        if others := self.reads(mean) - self.latent:
+            raise obstacles.mean_not_normal(self.graph, statement, others)
+        if fault := self.affinity.fault(mean):
+            raise obstacles.not_affine(statement, fault, self.affinity)
+        if isinstance(statement, Draw) or self.reads(mean):
+            return
+        hypers = self.graph.depends(mean) & self.hypers
+        continuous = not all(self._draws(name)[0].distribution.discrete for name in hypers)
+        if isinstance(statement, Observe) or (continuous and self.known & _targets(statement)):
+            raise obstacles.exact_value(statement)
 
     def _scale(self, draw: Draw) -> Ref | None:
         """The unknown that a normal's variance is a multiple of, or that its precision is."""
@@ -192,15 +183,12 @@ class Rules:
         return bool(self.graph.depends(*found.parent.subscripts) & self.hypers)
 
     def _common_scale(self, component: list[Statement], scales: dict[Draw, Ref]) -> str | None:
-        noisy = [
-            s
-            for s in component
-            if isinstance(s, Draw) and "var" in s.params and ex.literal(s.params["var"]) != 0
-        ]
+        draws = [s for s in component if isinstance(s, Draw)]
+        noisy = [s for s in draws if "var" in s.params and ex.literal(s.params["var"]) != 0]
         refs = [scales[s] for s in noisy if s in scales]
         if not refs:
             return None
-        latent = self.latent.intersection(t.name for s in component for t in s.targets)
+        latent = self.latent & _targets(*component)
         if odd := [s for s in noisy if s not in scales or scales[s].name != refs[0].name]:
             raise obstacles.two_scales(odd[0], {ref.name for ref in refs}, refs[0].name, latent)
         if latent and (len(set(refs)) > 1 or ex.indices_in(*refs)) and not self._separate(component, scales):
@@ -208,9 +196,7 @@ class Rules:
         return refs[0].name
 
     def _separate(self, component: list[Statement], scales: dict[Draw, Ref]) -> bool:
-        """Whether each unknown meets one element of the scale only: its subscripts always include the
-        scale's.
-        """
+        """Whether each unknown meets one element of the scale only, by sharing all its subscripts."""
         keys: dict[str, set[tuple[int, ...]]] = defaultdict(set)
         read = self.reads(*(mean for statement in component for mean in statement.operands[:1]))
         for statement in component:
@@ -225,3 +211,7 @@ class Rules:
                         return False
                     keys[ref.name].add(tuple(map(ref.subscripts.index, wanted)))
         return all(len(found) == 1 for found in keys.values())
+
+
+def _targets(*statements: Statement) -> set[str]:
+    return {target.name for statement in statements for target in statement.targets}

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
 
 from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Graph, Index, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
@@ -15,10 +14,7 @@ Product = tuple[Expr, Expr]  # a known number for each row, times a quantity tha
 
 @dataclass(frozen=True)
 class Separated:
-    """mean = sum of feature * slot, and the written spread = weight * scale.
-
-    A conjugate child has neither.
-    """
+    """mean = sum of feature * slot, and the written spread = weight * scale. Only normals have them."""
 
     draw: Draw
     mean: tuple[Product, ...] = ()
@@ -62,9 +58,7 @@ class _Separator:
             raise _Inseparable
         for statement in graph.statements:
             self._require_row_by_row(statement)
-        draws = [
-            draw for name in graph.variables if name in self.rows for draw in graph.variables[name].draws
-        ]
+        draws = [draw for name, each in graph.variables.items() if name in self.rows for draw in each.draws]
         statements = tuple(map(self._separated, draws))
         if not statements:
             raise _Inseparable
@@ -84,21 +78,13 @@ class _Separator:
 
     def _require_row_by_row(self, statement: Statement) -> None:
         """A row's statements read that row alone, and no other statement reads a row."""
-        nodes = list(ex.walk(*statement.targets, *statement.operands, *statement.loops))
+        nodes = list(ex.walk(*statement.expressions))
         refs = [node for node in nodes if isinstance(node, Ref) and node.name in self.rows]
         if not refs:
             return
         if isinstance(statement, Observe) and not statement.indices:
-            mixing = [
-                n
-                for n in nodes
-                if isinstance(n, ex.Reduction | ex.Vector | ex.Element) or _is_not_elementwise(n)
-            ]
-            if (
-                mixing
-                or any(ref.subscripts for ref in refs)
-                or self.graph.subject(statement) not in self.rows
-            ):
+            mixing = any(map(_mixes_rows, nodes)) or any(ref.subscripts for ref in refs)
+            if mixing or self.graph.subject(statement) not in self.rows:
                 raise _Inseparable
             return
         own = [node for node in nodes if isinstance(node, Index) and node.name in statement.indices]
@@ -130,23 +116,19 @@ class _Separator:
     def _is_unknown(self, node: Expr) -> bool:
         return not self.graph.depends(node) <= self.rows
 
-    def _numbers(self, node: Expr) -> bool:
+    def _reads_numbers(self, node: Expr) -> bool:
         """Whether an expression reads a row other than to look up its labels."""
-        if isinstance(node, Ref):
-            return node.name in self.rows or any(
-                self._numbers(s) for s in node.subscripts if not self._is_label(s)
-            )
-        return any(map(self._numbers, node.children()))
+        if not isinstance(node, Ref):
+            return any(map(self._reads_numbers, node.children()))
+        computed = (subscript for subscript in node.subscripts if not self._is_label(subscript))
+        return node.name in self.rows or any(map(self._reads_numbers, computed))
 
     def _is_label(self, node: Expr) -> bool:
-        return (
-            isinstance(node, Ref)
-            and node.name in self.rows
-            and node.name not in self.graph.variables.keys() - self.graph.random
-        )
+        defined = self.graph.variables.keys() - self.graph.random
+        return isinstance(node, Ref) and node.name in self.rows and node.name not in defined
 
     def _slot(self, node: Expr) -> Expr:
-        if self._numbers(node):
+        if self._reads_numbers(node):
             raise _Inseparable
         self.keys |= dict.fromkeys(ref.name for ref in ex.references(node) if ref.name in self.rows)
         return node
@@ -159,7 +141,12 @@ class _Separator:
         return first
 
     def _products(self, node: Expr) -> Iterator[Product]:
-        one = ex.Number(node.span, Fraction(1))
+        """An expression as a sum of products."""
+
+        def number(value: int) -> Expr:
+            return ex.Number(node.span, Fraction(value))
+
+        one = number(1)
 
         def times(a: Expr, b: Expr) -> Expr:
             return b if a == one else a if b == one else ex.Binary(node.span, "*", a, b)
@@ -167,62 +154,50 @@ class _Separator:
         match node:
             case _ if not self._is_unknown(node):
                 yield node, one
-            case _ if not self._numbers(node):
+            case _ if not self._reads_numbers(node):
                 yield one, self._slot(node)
             case ex.Add(terms=terms):
-                yield from (product for term in terms for product in self._products(term))
+                for term in terms:
+                    yield from self._products(term)
             case ex.Negate(operand=operand):
-                yield from (
-                    (feature, ex.Negate(node.span, slot)) for feature, slot in self._products(operand)
-                )
+                for feature, slot in self._products(operand):
+                    yield feature, ex.Negate(node.span, slot)
             case ex.Binary(op="*", left=left, right=right):
-                yield from (
-                    (times(a, c), times(b, d))
-                    for a, b in self._products(left)
-                    for c, d in self._products(right)
-                )
+                for a, b in self._products(left):
+                    for c, d in self._products(right):
+                        yield times(a, c), times(b, d)
             case ex.Binary(op="/", left=left, right=right):
                 c, d = self._product(right)
-                yield from (
-                    (replace(node, left=a, right=c), replace(node, left=b, right=d))
-                    for a, b in self._products(left)
-                )
-            case (
-                ex.Binary(op="^", left=base, right=ex.Number())
-                | ex.Call(function="sqrt" | "inv", argument=base)
-            ):
-                field = "left" if isinstance(node, ex.Binary) else "argument"
-                parts: list[dict[str, Any]] = [{field: part} for part in self._product(base)]
-                yield replace(node, **parts[0]), replace(node, **parts[1])
+                for a, b in self._products(left):
+                    yield replace(node, left=a, right=c), replace(node, left=b, right=d)
+            case ex.Binary(op="^", left=base, right=ex.Number()):
+                feature, slot = self._product(base)
+                yield replace(node, left=feature), replace(node, left=slot)
+            case ex.Call(function="sqrt" | "inv", argument=argument):
+                feature, slot = self._product(argument)
+                yield replace(node, argument=feature), replace(node, argument=slot)
             case (
                 ex.Binary(op="@", left=ex.Vector(items=items, labels=None), right=Ref() as ref)
                 | ex.Binary(op="@", left=Ref() as ref, right=ex.Vector(items=items, labels=None))
             ):
                 for k, item in enumerate(items):
-                    picked = ex.Binary(
-                        node.span,
-                        "@",
-                        ex.Vector(
-                            node.span, tuple(replace(one, value=Fraction(j == k)) for j in range(len(items)))
-                        ),
-                        ref,
-                    )
-                    yield from (
-                        (feature, times(slot, self._slot(picked))) for feature, slot in self._products(item)
-                    )
+                    unit = ex.Vector(node.span, tuple(number(j == k) for j in range(len(items))))
+                    picked = ex.Binary(node.span, "@", unit, ref)
+                    for feature, slot in self._products(item):
+                        yield feature, times(slot, self._slot(picked))
             case ex.Reduction(function="sum", body=body, loops=(ex.Loop(index=index, low=low, high=high),)):
                 first, last = ex.literal(low), ex.literal(high)
                 if first is None or last is None or not 0 <= last - first <= FEATURES:
                     raise _Inseparable
                 for value in range(int(first), int(last) + 1):
-                    yield from self._products(
-                        ex.substitute(body, {index: replace(one, value=Fraction(value))})
-                    )
+                    yield from self._products(ex.substitute(body, {index: number(value)}))
             case _:
                 raise _Inseparable
 
 
-def _is_not_elementwise(node: Expr) -> bool:
+def _mixes_rows(node: Expr) -> bool:
     if isinstance(node, ex.Call):
         return FUNCTIONS[node.function].kind != "elementwise"
-    return isinstance(node, ex.Binary) and node.op == "@"
+    if isinstance(node, ex.Binary):
+        return node.op == "@"
+    return isinstance(node, ex.Reduction | ex.Vector | ex.Element)

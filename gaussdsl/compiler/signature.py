@@ -13,13 +13,9 @@ from gaussdsl.language import expressions as ex
 @dataclass(frozen=True)
 class Signature:
     observed: frozenset[str] = frozenset()
-    partial: frozenset[str] = (
-        frozenset()
-    )  # observed normals that other statements read where they are missing
+    partial: frozenset[str] = frozenset()  # observed normals that others read where they are missing
     small: frozenset[tuple[str, int]] = frozenset()  # each variable that is few enough scalars to integrate
-    vectors: frozenset[str] = (
-        frozenset()
-    )  # the variables whose elements are vectors, beyond what the text shows
+    vectors: frozenset[str] = frozenset()  # variables whose elements are vectors, beyond what the text shows
 
 
 def is_gaussian(graph: Graph, name: str) -> bool:
@@ -36,11 +32,8 @@ def default_signature(graph: Graph, given: Collection[str] = (), prior: bool = F
     """With no data: what `observe` names is observed, or else the childless variables that have a parent."""
     for name in given:
         if name not in graph.random:
-            raise ModelError(
-                f"{name} is not a random variable, so it cannot be given",
-                None,
-                did_you_mean(name, graph.random),
-            )
+            cause = f"{name} is not a random variable, so it cannot be given"
+            raise ModelError(cause, None, did_you_mean(name, graph.random))
     named = {name for name in map(graph.subject, graph.observations) if name}
     observed = set() if prior else named or graph.leaves - set(graph.inferred)
     sizes = ((name, _written_size(graph, name)) for name in graph.random)
@@ -54,11 +47,8 @@ def _written_size(graph: Graph, name: str) -> int | None:
     for statement in graph.variables[name].statements:
         if not isinstance(statement, Draw) or statement.multivariate or statement.distribution.rank:
             return None
-        if (
-            not statement.targets[1:]
-            and any(isinstance(p, ex.Vector) for p in statement.operands)
-            and is_gaussian(graph, name)
-        ):
+        vector = any(isinstance(operand, ex.Vector) for operand in statement.operands)
+        if vector and not statement.targets[1:] and is_gaussian(graph, name):
             return None
         loops = [statement.loop(s.name) for s in statement.targets[0].subscripts if isinstance(s, Index)]
         ends = [(ex.literal(loop.low), ex.literal(loop.high)) if loop else (None, None) for loop in loops]

@@ -21,21 +21,17 @@ def bind_arguments(
     law = spelt.distribution
     aliases = {"cov": "var"} if law.name == "N" else {}
     parameter_of = {key: key for key in law.names} | {key: to for key, (to, _) in law.alternatives.items()}
-    usage = f"write {spelt.name}({', '.join(law.names)})".replace(
-        "var", "cov" if spelt.multivariate else "var"
-    )
-    if len(arguments) > len(law.names):
-        cause = (
-            f"{spelt.name} takes {len(law.names)} argument{'s' * (len(law.names) != 1)}, not {len(arguments)}"
-        )
-        raise ModelError(cause, arguments[len(law.names)][1].span, usage)
+    parameters = ", ".join(law.names).replace("var", "cov" if spelt.multivariate else "var")
+    usage, count = f"write {spelt.name}({parameters})", len(law.names)
+    if len(arguments) > count:
+        cause = f"{spelt.name} takes {count} argument{'s' * (count != 1)}, not {len(arguments)}"
+        raise ModelError(cause, arguments[count][1].span, usage)
 
     bound: dict[str, tuple[str, Expr]] = {}
     for position, (keyword, value) in enumerate(arguments):
         if keyword is None and any(earlier for earlier, _ in arguments[:position]):
-            raise ModelError(
-                "an argument without a keyword cannot follow one with a keyword", value.span, usage
-            )
+            cause = "an argument without a keyword cannot follow one with a keyword"
+            raise ModelError(cause, value.span, usage)
         if keyword is None and spelt.keyword_required and law.names[position] == "var":
             cause = f"{spelt.name} needs a keyword here: Stan reads this as an sd, JAGS as a precision"
             fix = listed((f"{key}={value.span.text}" for key in ("sd", "var", "prec")), last="or")

@@ -61,7 +61,10 @@ class Graph:
                 for source in self._sources(ref):
                     self.edges.add_edge(source, statement, key=_lag(ref, statement), ref=ref)
         self._check_cycles()
-        self._check_names(asked)
+        self._check_defined(asked)
+        self._check_observations()
+        self._check_fits()
+        self._check_randomness()
 
     @cached_property
     def inputs(self) -> dict[str, Ref]:
@@ -107,11 +110,8 @@ class Graph:
     def tangled(self) -> frozenset[str]:
         """The recursive names that only a look at their elements can prove free of cycles."""
         component = {s: k for k, c in enumerate(nx.strongly_connected_components(self.edges)) for s in c}
-        loops = [
-            b
-            for a, b, lag in self.edges.edges
-            if lag in ("fixed", "unknown") and component[a] == component[b]
-        ]
+        unsure = [(a, b) for a, b, lag in self.edges.edges if lag in ("fixed", "unknown")]
+        loops = [b for a, b in unsure if component[a] == component[b]]
         return frozenset(name for s in loops for name in self.recursive[s.targets[0].name])
 
     @cached_property
@@ -166,9 +166,10 @@ class Graph:
         if ref.name not in self.variables:
             return []
         variable = self.variables[ref.name]
-        return self._elements.get((ref.name, ref.subscripts[: variable.axes])) or [
-            s for s in variable.statements if not any(map(_differ, s.targets[0].subscripts, ref.subscripts))
-        ]
+        if exact := self._elements.get((ref.name, ref.subscripts[: variable.axes])):
+            return exact
+        statements = variable.statements
+        return [s for s in statements if not any(map(_differ, s.targets[0].subscripts, ref.subscripts))]
 
     @cached_property
     def _elements(self) -> dict[tuple[str, tuple[Expr, ...]], list[Statement]]:
@@ -183,41 +184,42 @@ class Graph:
                 fix = "nothing may depend on itself; a recursion reads an earlier element, as in x[t-1]"
                 raise ModelError(f"there is a cycle: {' -> '.join(path)}", cycle[-1][1].span, fix)
 
-    def _check_names(self, asked: list[Ref]) -> None:
+    def _check_defined(self, asked: list[Ref]) -> None:
         observed = [s.quantity for s in self.observations if isinstance(s.quantity, Ref)]
         for ref in asked + observed:
             if ref.name not in self.variables and (ref in observed or ref.name not in self.fits):
-                raise ModelError(
-                    f"no statement defines {ref.name}", ref.span, did_you_mean(ref.name, self.variables)
-                )
+                fix = did_you_mean(ref.name, self.variables)
+                raise ModelError(f"no statement defines {ref.name}", ref.span, fix)
+
+    def _check_observations(self) -> None:
         for observation in self.observations:
-            if not self.depends(observation.quantity) & self.random:
-                raise ModelError(
-                    "only something random can be observed, and this is a constant", observation.span
-                )
-            if isinstance(seen := observation.quantity, Ref) and seen.name in self.depends(*seen.subscripts):
+            seen, value = observation.quantity, observation.value
+            if not self.depends(seen) & self.random:
+                cause = "only something random can be observed, and this is a constant"
+                raise ModelError(cause, observation.span)
+            if isinstance(seen, Ref) and seen.name in self.depends(*seen.subscripts):
                 raise ModelError("an observation cannot pick its element by its own value", seen.span)
-            if observation.value and (names := self.depends(observation.value)):
+            if value and (names := self.depends(value)):
                 fix = "move it to the left, as in observe a - b = 0"
-                raise ModelError(
-                    f"an observed value cannot depend on {min(names)}", observation.value.span, fix
-                )
+                raise ModelError(f"an observed value cannot depend on {min(names)}", value.span, fix)
+
+    def _check_fits(self) -> None:
         for name, fit in self.fits.items():
             if name in self.variables:
-                raise ModelError(
-                    f"{name} is both defined and fitted", fit.span, "delete its definition or the fit"
-                )
+                fix = "delete its definition or the fit"
+                raise ModelError(f"{name} is both defined and fitted", fit.span, fix)
             if name not in self.names:
                 known = did_you_mean(name, self.inputs)
                 raise ModelError(f"{name} is fitted, but the model does not use it", fit.span, known)
+
+    def _check_randomness(self) -> None:
+        """No range is random, and some variable is."""
         for node in ex.walk(*(part for s in self.statements for part in (*s.loops, *s.operands))):
             if isinstance(node, ex.Loop) and (names := self.depends(node)):
                 raise ModelError(f"a range cannot depend on {min(names)}, which is not a constant", node.span)
         if not self.random:
-            fix = "add one, as in z ~ N(0, 1)"
-            raise ModelError(
-                "the model has no random variable", self.statements[0].span if self.statements else None, fix
-            )
+            span = self.statements[0].span if self.statements else None
+            raise ModelError("the model has no random variable", span, "add one, as in z ~ N(0, 1)")
 
 
 def _variables(statements: Sequence[Statement]) -> dict[str, Variable]:
@@ -233,12 +235,8 @@ def _variables(statements: Sequence[Statement]) -> dict[str, Variable]:
             if isinstance(pattern, Ref) and not statement.loops:
                 if pattern in seen:
                     cause = f"{target.span.text} is defined twice, first on line {seen[pattern].span.line}"
-                    fix = (
-                        f"to give it data, write observe {target.name} = ..."
-                        if isinstance(statement, Define)
-                        else None
-                    )
-                    raise ModelError(cause, target.span, fix)
+                    fix = f"to give it data, write observe {target.name} = ..."
+                    raise ModelError(cause, target.span, fix if isinstance(statement, Define) else None)
                 seen[pattern] = statement
             earlier.append(statement)
     return {name: Variable(name, tuple(defining)) for name, defining in found.items()}

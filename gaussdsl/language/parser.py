@@ -66,9 +66,8 @@ def _stray_character(source: Source, at: int) -> ModelError:
         return ModelError("this quote is never closed", span)
     fixes = {".": "a decimal point needs a digit after it, as in 1.0", "%": "write 5% as 0.05"}
     described = unicodedata.name(character, f"U+{ord(character):04X}").lower()
-    return ModelError(
-        f"the character {character!r} ({described}) has no meaning here", span, fixes.get(character)
-    )
+    cause = f"the character {character!r} ({described}) has no meaning here"
+    return ModelError(cause, span, fixes.get(character))
 
 
 def _stray_token(source: Source, token: Token) -> ModelError:
@@ -88,9 +87,8 @@ def _stray_token(source: Source, token: Token) -> ModelError:
         fix = f"add the closing {BRACKETS[opened[-1]]}"
         return ModelError(f"this {opened[-1]} is never closed", Span(source, at, at + 1), fix)
     if ended or token.type == "_END":
-        return ModelError(
-            "the statement ends too early", span, "a statement reads like z ~ N(0, 1) or l0 = 1"
-        )
+        fix = "a statement reads like z ~ N(0, 1) or l0 = 1"
+        return ModelError("the statement ends too early", span, fix)
     hint = None
     if reserved := [word for word in (token, last) if word in RESERVED]:
         hint = f"{reserved[0]} is a reserved word; to use it as a name, write `{reserved[0]}`"
@@ -123,9 +121,8 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
     def span(self, first: Any, last: Any = None) -> Span:
         last = first if last is None else last
         start = first.start_pos if isinstance(first, Token) else first.span.start
-        return Span(
-            self.source, start or 0, (last.end_pos if isinstance(last, Token) else last.span.end) or 0
-        )
+        end = last.end_pos if isinstance(last, Token) else last.span.end
+        return Span(self.source, start or 0, end or 0)
 
     def start(self, *parts: Any) -> list[Statement]:
         statements = [statement for group in _nodes(parts) for statement in group]
@@ -146,10 +143,8 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
     def observe(self, _: Token, quantities: tuple[Expr, ...]) -> list[Statement]:
         return [Observe(quantity.span, (), quantity, None) for quantity in quantities]
 
-    def observe_value(
-        self, word: Token, quantity: Expr, _: Token, value: Expr, loops: Any
-    ) -> list[Statement]:
-        return [Observe(self.span(word, loops[-1] if loops else value), loops, quantity, value)]
+    def observe_value(self, word: Token, seen: Expr, _: Token, value: Expr, loops: Any) -> list[Statement]:
+        return [Observe(self.span(word, loops[-1] if loops else value), loops, seen, value)]
 
     def infer(self, _: Token, quantities: tuple[Expr, ...]) -> list[Statement]:
         return [Infer(quantity.span, (), quantity) for quantity in quantities]
@@ -204,13 +199,11 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
         limits.require(len(text), limits.DIGITS, "digits in a number", span)
         if math.isinf(float(text)):
             raise ModelError("this number is too large to be finite in floating point", span)
-        limits.require(
-            abs(float(text.lower().partition("e")[2] or 0)), limits.DIGITS, "digits in a number", span
-        )
+        exponent = float(text.lower().partition("e")[2] or 0)
+        limits.require(abs(exponent), limits.DIGITS, "digits in a number", span)
         if Fraction(text) and not float(text):
-            raise ModelError(
-                "this number is too small for floating point", span, "write 0, or change the units"
-            )
+            fix = "write 0, or change the units"
+            raise ModelError("this number is too small for floating point", span, fix)
         return ex.Number(span, Fraction(text))
 
     def text(self, token: Token) -> Expr:
@@ -225,10 +218,8 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
     def call(self, name: Token, _: Token, arguments: Any, loops: tuple[Loop, ...], close: Token) -> Expr:
         span, function = self.span(name, close), FUNCTIONS.get(name)
         if function is None:
-            fix = (
-                did_you_mean("log" if name == "ln" else name, FUNCTIONS)
-                or f"the functions are {listed(FUNCTIONS, 99)}; a product needs *"
-            )
+            nearest = did_you_mean("log" if name == "ln" else name, FUNCTIONS)
+            fix = nearest or f"the functions are {listed(FUNCTIONS, 99)}; a product needs *"
             if spelling(name):
                 fix = f"a distribution stands after ~, as in x ~ {span.text}"
             raise ModelError(f"there is no function {name}", self.span(name), fix)
@@ -254,16 +245,15 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
 
 def _target(left: Expr) -> Ref:
     if not isinstance(left, Ref):
-        fix = (
-            "name it, as in y[i] ~ N(m, 1); observe y = log(sales). For a constraint, write observe a + b = 0"
-        )
+        fix = "name it, as in y[i] ~ N(m, 1); observe y = log(sales). "
+        fix += "For a constraint, write observe a + b = 0"
         raise ModelError("the left side must be a name, with or without subscripts", left.span, fix)
     return left
 
 
 def _check_nesting(statement: Statement) -> None:
     """Later stages recurse on the tree, so its depth is checked here, level by level."""
-    level = [*statement.targets, *statement.operands, *statement.loops]
+    level = list(statement.expressions)
     level += [statement.quantity] if isinstance(statement, Infer) else []
     for depth in range(1, limits.NESTING + 2):
         if level:

@@ -14,23 +14,18 @@ def resolve(statements: Sequence[Statement]) -> list[Statement]:
     defined = {target.name for statement in statements for target in statement.targets}
     defined |= {statement.name for statement in statements if isinstance(statement, Fit)}
     random = {target.name for s in statements if isinstance(s, Draw) for target in s.targets}
-    return [
-        _as_constraint(each, random)
-        for statement in statements
-        for each in _Scope(defined).statement(statement)
-    ]
+    scoped = (each for statement in statements for each in _Scope(defined).statement(statement))
+    return [_as_constraint(statement, random) for statement in scoped]
 
 
 def _as_constraint(statement: Statement, random: set[str]) -> Statement:
     """`observe a = b` between random variables is `observe a - b = 0`."""
-    if (
-        isinstance(statement, Observe)
-        and (value := statement.value)
-        and any(r.name in random for r in ex.references(value))
-    ):
-        difference = ex.Add(statement.span, (statement.quantity, ex.Negate(value.span, value)))
-        return replace(statement, quantity=difference, value=ex.Number(value.span, Fraction(0)))
-    return statement
+    if not isinstance(statement, Observe) or (value := statement.value) is None:
+        return statement
+    if random.isdisjoint(ref.name for ref in ex.references(value)):
+        return statement
+    difference = ex.Add(statement.span, (statement.quantity, ex.Negate(value.span, value)))
+    return replace(statement, quantity=difference, value=ex.Number(value.span, Fraction(0)))
 
 
 class _Scope:
@@ -46,9 +41,8 @@ class _Scope:
                 return [replace(statement, loops=loops, variables=targets, written=written)]
             case Define():
                 (target,), loops = self.left_side(statement)
-                return [
-                    replace(statement, loops=loops, target=target, value=self.expression(statement.value))
-                ]
+                value = self.expression(statement.value)
+                return [replace(statement, loops=loops, target=target, value=value)]
             case Observe():
                 return [self.observation(statement)]
             case Infer(quantity=Ref(name=name, subscripts=subscripts)) if self.all_free(subscripts):
@@ -65,9 +59,8 @@ class _Scope:
 
     def bind(self, name: str, span: Span, offset: int = 0) -> Index:
         if name in self.defined:
-            raise ModelError(
-                f"{name} is an index here, and also the name of a variable", span, "rename one of them"
-            )
+            cause = f"{name} is an index here, and also the name of a variable"
+            raise ModelError(cause, span, "rename one of them")
         if name in self.bound:
             fix = "use two indices; (i == j) is 1 on the diagonal and 0 off it"
             raise ModelError(f"the index {name} is already in use in this statement", span, fix)
@@ -91,13 +84,9 @@ class _Scope:
                 offsets[found[0]] = found[1]
                 subscripts.append(self.bind(found[0], subscript.span, found[1]))
             else:
-                fix = (
-                    "on the left write an index such as t or t+1, a number or a label; "
-                    "look groups up on the right"
-                )
-                raise ModelError(
-                    f"{subscript.span.text} cannot be a subscript on the left", subscript.span, fix
-                )
+                cause = f"{subscript.span.text} cannot be a subscript on the left"
+                fix = "on the left write an index such as t or t+1, a number or a label"
+                raise ModelError(cause, subscript.span, f"{fix}; look groups up on the right")
         loops = []
         for loop in statement.loops:
             if loop.index not in offsets:
@@ -121,9 +110,8 @@ class _Scope:
             raise ModelError(cause, quantity.span, "to observe a value write one =, as in observe y = 1")
         if statement.value is None:
             if not isinstance(quantity, Ref) or not self.all_free(quantity.subscripts):
-                raise ModelError(
-                    "this observation needs a value", quantity.span, f"observe {quantity.span.text} = ..."
-                )
+                fix = f"observe {quantity.span.text} = ..."
+                raise ModelError("this observation needs a value", quantity.span, fix)
             return replace(statement, quantity=Ref(quantity.span, quantity.name))
         for loop in statement.loops:
             self.bind(loop.index, loop.span)
@@ -141,9 +129,8 @@ class _Scope:
                 return replace(self.bound[node.name], span=node.span)
             if not lookups:
                 return node
-            raise ModelError(
-                f"{node.name} is an index here, so it takes no subscript", node.span, "rename the index"
-            )
+            cause = f"{node.name} is an index here, so it takes no subscript"
+            raise ModelError(cause, node.span, "rename the index")
         if isinstance(node, ex.Reduction):
             inner, loops = _Scope(self.defined, self.bound), []
             for loop in node.loops:

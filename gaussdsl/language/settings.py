@@ -13,9 +13,7 @@ from gaussdsl.language.scoping import resolve
 from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Statement
 
 SIZE = re.compile(r"n(_\w+)?")  # the size of an index that nothing else fixes: n, or n_i
-OPTIONS = {
-    name: f"in Python, write gaussdsl.Data(source, {name}=...)" for name in ("index", "encoding", "sheet")
-}
+OPTIONS = ("index", "encoding", "sheet")  # of the data, though they may be mistaken for settings
 
 
 @dataclass(frozen=True)
@@ -68,18 +66,13 @@ def build(
     """
     values = {definition.target.name: definition for definition in settings}
     random = {target.name for s in statements if isinstance(s, Draw) for target in s.targets}
-    known = {
-        node.name
-        for s in statements
-        for node in walk(*s.targets, *s.operands, *s.loops)
-        if isinstance(node, Ref)
-    }
+    known = {node.name for s in statements for node in walk(*s.expressions) if isinstance(node, Ref)}
     for name in [*values, *supplied]:
         if name not in known and not SIZE.fullmatch(name):
             span = values[name].target.span if name in values else None
-            raise ModelError(
-                f"the model has no name {name} to set", span, OPTIONS.get(name) or did_you_mean(name, known)
-            )
+            option = f"in Python, write gaussdsl.Data(source, {name}=...)"
+            fix = option if name in OPTIONS else did_you_mean(name, known)
+            raise ModelError(f"the model has no name {name} to set", span, fix)
     observed = {s.quantity.name for s in statements if isinstance(s, Observe) and isinstance(s.quantity, Ref)}
     replaced = {*values, *set(supplied) - observed} - random
     kept = [s for s in statements if _defined(s) not in replaced]
@@ -98,12 +91,8 @@ def named_sizes(graph: Graph) -> dict[str, int]:
     """The sizes such as `n = 20` that are defined and that no statement reads."""
     sizes = {}
     for s in graph.statements:
-        if (
-            isinstance(s, Define)
-            and SIZE.fullmatch(s.target.name)
-            and not graph.names.out_degree(s.target.name)
-        ):
+        if isinstance(s, Define) and SIZE.fullmatch(name := s.target.name):
             size = literal(s.value)
-            if size is not None and size == int(size) >= 0:
-                sizes[s.target.name] = int(size)
+            if size is not None and size == int(size) >= 0 and not graph.names.out_degree(name):
+                sizes[name] = int(size)
     return sizes

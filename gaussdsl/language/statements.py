@@ -34,6 +34,11 @@ class Statement:
     def references(self) -> tuple[Ref, ...]:
         return tuple(references(*self.operands))
 
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        """Its left side, what it reads, and its ranges."""
+        return (*self.targets, *self.operands, *self.loops)
+
     def loop(self, index: str) -> Loop | None:
         return next((loop for loop in self.loops if loop.index == index), None)
 

@@ -17,47 +17,35 @@ from gaussdsl.numeric.layout.shapes import Shapes
 
 def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], prior: bool) -> None:
     """Every name that needs data has some, and every table is read."""
-    unused = [
-        name for table in dataset.tables for name in table.header if name and name not in columns(table)
-    ]
+    unused = [n for table in dataset.tables for n in table.header if n and n not in columns(table)]
+    spare = f"; the data's unused columns are {listed(unused, 20)}" if unused else ""
 
-    def hint(name: str, otherwise: str) -> tuple[str, str]:
+    def nearest(name: str) -> str | None:
         written = [column if column.isidentifier() else f"`{column}`" for column in unused]
-        near = did_you_mean(
-            name, [*written, *(graph.variables.keys() - {name} if name in graph.inputs else ())]
-        )
-        return f"; the data's unused columns are {listed(unused, 20)}" if unused else "", near or otherwise
+        defined = graph.variables.keys() - {name} if name in graph.inputs else ()
+        return did_you_mean(name, [*written, *defined])
 
-    absent = [name for name in graph.inputs if name not in found and name != "pi"]
-    if absent:
-        spare, fix = hint(
-            absent[0], f"define it in the model, give it as data, or pass --set {absent[0]}=..."
-        )
-        if absent[0] == "n" and (arrays := [name for name, each in found.items() if each[0].shape]):
+    if absent := [name for name in graph.inputs if name not in found and name != "pi"]:
+        missing = absent[0]
+        fix = nearest(missing) or f"define it in the model, give it as data, or pass --set {missing}=..."
+        if missing == "n" and (arrays := [name for name, each in found.items() if each[0].shape]):
             fix += f"; for the number of rows, write n = len({min(arrays)})"
         cause = f"{listed(absent)} {'have' if absent[1:] else 'has'} no value{spare}"
-        raise DataError(cause, graph.inputs[absent[0]].span, fix)
+        raise DataError(cause, graph.inputs[missing].span, fix)
     valued = {graph.subject(s) for s in graph.observations if s.value}
     for observation in graph.observations:
         if (name := graph.subject(observation)) and name not in found and name not in valued and not prior:
-            spare, fix = hint(name, f"give a data file with a column {name}, or write observe {name} = ...")
+            fix = nearest(name) or f"give a data file with a column {name}, or write observe {name} = ..."
             raise DataError(f"{name} is observed, but there is no data for it{spare}", observation.span, fix)
     for name in () if prior else graph.variables:
         if name in graph.leaves and name not in {*found, *valued, *graph.inferred}:
-            spare, fix = hint(
-                name, f"give data for {name}; or add infer {name} to predict it, or pass --prior"
-            )
-            raise DataError(
-                f"there is no data for {name}{spare}",
-                graph.variables[name].statements[0].targets[0].span,
-                fix,
-            )
+            fix = nearest(name) or f"give data for {name}; or add infer {name} to predict it, or pass --prior"
+            span = graph.variables[name].statements[0].targets[0].span
+            raise DataError(f"there is no data for {name}{spare}", span, fix)
     for table in dataset.tables:
         if not columns(table) - {dataset.index}:
-            cause = (
-                f"the model reads nothing from {table.source}, "
-                f"which has {listed(table.header, 20) or 'no columns'}"
-            )
+            header = listed(table.header, 20) or "no columns"
+            cause = f"the model reads nothing from {table.source}, which has {header}"
             raise DataError(cause, fix="name a variable or an input after one of its columns")
 
 
@@ -73,63 +61,58 @@ def ranks(graph: Graph, shapes: Shapes, found: Mapping[str, list[Column]]) -> No
         cause, fix = f"{name} is {rank_words(own)}, but its data is {rank_words(rank)}", None
         bare = [r.name for r in statement.references if not r.subscripts and shapes.columns.get(r.name)]
         if rank > own:
-            indexed = (
-                f"give it another index, or a mean that is {rank_words(rank - graph.variables[name].axes)}"
-            )
-            fix = indexed if graph.variables[name].axes else f"give it an index, as in {name}[i] ~ ..."
+            if axes := graph.variables[name].axes:
+                fix = f"give it another index, or a mean that is {rank_words(rank - axes)}"
+            else:
+                fix = f"give it an index, as in {name}[i] ~ ..."
             if not own and not source:
                 cause = f"{name} is a single number, but its column has {found[name][0].shape[0]} rows"
         elif bare:
-            fix = (
-                f"{bare[0]} is a whole column here; "
-                f"for one row of it write {bare[0]}[{(*statement.indices, 'i')[0]}]"
-            )
+            index = (*statement.indices, "i")[0]
+            fix = f"{bare[0]} is a whole column here; for one row of it write {bare[0]}[{index}]"
         raise DataError(cause, (source or statement).span, fix)
 
 
 def sizes(layout: Layout) -> None:
     """Every index has a range, and no array is longer than what is read of it."""
-    graph, shapes = layout.graph, layout.shapes
-    for name in reversed(graph.order):
-        for dim in shapes.of[name]:
-            if layout.positions(dim) is None:
-                statement = graph.variables[name].statements[-1]
-                for index in statement.targets[0].subscripts[dim.axis :][:1]:
-                    fix = f"give data, add for {index.span.text} in 1..10, or pass --set n=10"
-                    raise ModelError(
-                        f"nothing fixes the range of the index {index.span.text}", index.span, fix
-                    )
-                fix = "give it a vector for a mean, a matrix for a variance, or data"
-                raise ModelError(f"nothing fixes the length of {name}", statement.span, fix)
+    _require_ranges(layout)
     for name in layout.observed:
-        holes = layout.holes(name)
-        if (
-            holes is not None
-            and name in graph.recursive
-            and not holes.all()
-            and _leading(holes, layout, name)
-        ):
+        if name in layout.graph.recursive and _starts_late(layout, name):
             layout.conditioned.add(name)
     layout.forget()
+    _require_all_read(layout)
+
+
+def _require_ranges(layout: Layout) -> None:
+    for name in reversed(layout.graph.order):
+        for dim in layout.shapes.of[name]:
+            if layout.positions(dim) is not None:
+                continue
+            statement = layout.graph.variables[name].statements[-1]
+            if indices := statement.targets[0].subscripts[dim.axis :]:
+                span = indices[0].span
+                fix = f"give data, add for {span.text} in 1..10, or pass --set n=10"
+                raise ModelError(f"nothing fixes the range of the index {span.text}", span, fix)
+            fix = "give it a vector for a mean, a matrix for a variance, or data"
+            raise ModelError(f"nothing fixes the length of {name}", statement.span, fix)
+
+
+def _require_all_read(layout: Layout) -> None:
     for dim, read in layout.read.items():
-        uses, positions = [use for use in shapes.uses if use.dim is dim], layout.positions(dim)
-        plain = all(isinstance(use.subscript, Index) and not use.loops for use in uses)
-        if (
-            uses
-            and plain
-            and read
-            and positions
-            and read.stop < positions.stop
-            and dim.name not in layout.observed
-        ):
+        uses, positions = [use for use in layout.shapes.uses if use.dim is dim], layout.positions(dim)
+        plain = uses and all(isinstance(use.subscript, Index) and not use.loops for use in uses)
+        if plain and read and positions and read.stop < positions.stop and dim.name not in layout.observed:
             statement = uses[0].statement
             cause = f"{dim.name} has {len(positions)} values, but only {read.stop - 1} are used"
             fault = "this for leaves data rows unused" if statement.loops else "the lengths disagree"
             raise DataError(f"{fault}: {cause}", statement.span)
 
 
-def _leading(holes: np.ndarray, layout: Layout, name: str) -> bool:
-    """Whether the elements that no statement defines are the first steps along the lags."""
+def _starts_late(layout: Layout, name: str) -> bool:
+    """Whether some elements have no statement, and they are the first steps along the lags."""
+    holes = layout.holes(name)
+    if holes is None or holes.all():
+        return False
     lags = [k for k, axis in enumerate(layout.axes(name)) if axis.lagged]
     return bool(lags) and all((np.diff(holes.astype(np.int8), axis=k) <= 0).all() for k in lags)
 

@@ -48,39 +48,32 @@ def comparison(results: Mapping[str, Result]) -> Comparison:
     if not any(first.observed.values()):
         raise UnsolvableError(f"{name} observes nothing, so it has no evidence to compare", fix="give data")
     for other, result in others:
-        fault = f"{name} and {other} cannot be compared"
-        if result.observed != first.observed:
-            seen = [
-                listed(f"{count} of {n}" for n, count in each.observed.items()) or "nothing"
-                for each in (first, result)
-            ]
-            raise UnsolvableError(
-                f"{fault}: their data differ, as one observes {seen[0]} and the other {seen[1]}"
-            )
-        for variable in first.observed:
-            _require_same_data(fault, variable, first, result)
-        ours, theirs = _improper(first), _improper(result)
-        if ours != theirs or not _same_flats(first, result):
-            names = listed(sorted({n for n, *_ in ours ^ theirs} or {n for n, *_ in ours}))
-            cause = (
-                f"{fault}: their improper priors differ, on {names}, "
-                "so the ratio of their evidence is arbitrary"
-            )
-            raise UnsolvableError(cause, fix="give those variables proper priors, such as N(0, 100)")
+        _require_comparable(f"{name} and {other} cannot be compared", first, result)
     evidence = np.array([result.log_evidence for result in results.values()])
-    return Comparison(
-        tuple(results), evidence, first.observed, tuple(tuple(r.fitted) for r in results.values())
-    )
+    fitted = tuple(tuple(result.fitted) for result in results.values())
+    return Comparison(tuple(results), evidence, first.observed, fitted)
+
+
+def _require_comparable(fault: str, a: Result, b: Result) -> None:
+    if a.observed != b.observed:
+        one, other = (listed(f"{k} of {n}" for n, k in each.observed.items()) or "nothing" for each in (a, b))
+        raise UnsolvableError(f"{fault}: their data differ, as one observes {one} and the other {other}")
+    for name in a.observed:
+        _require_same_data(fault, name, a, b)
+    ours, theirs = _improper(a), _improper(b)
+    if ours != theirs or not _same_flats(a, b):
+        names = listed(sorted({name for name, *_ in ours ^ theirs or ours}))
+        cause = f"their improper priors differ, on {names}, so the ratio of their evidence is arbitrary"
+        fix = "give those variables proper priors, such as N(0, 100)"
+        raise UnsolvableError(f"{fault}: {cause}", fix=fix)
 
 
 def _require_same_data(fault: str, name: str, *results: Result) -> None:
     def values(result: Result) -> Floats:
-        labels = result.problem.evaluator.labels(name) if result.marginal(name).categories else None
-        return (
-            np.append(labels.names, "").astype(str)[labels.codes]
-            if labels
-            else result.problem.evaluator.data(name)
-        )
+        evaluator = result.problem.evaluator
+        if result.marginal(name).categories and (labels := evaluator.labels(name)):
+            return np.append(labels.names, "").astype(str)[labels.codes]
+        return evaluator.data(name)
 
     a, b = map(values, results)
     if a.shape != b.shape or not np.array_equal(a, b, equal_nan=a.dtype.kind == "f"):
@@ -89,10 +82,8 @@ def _require_same_data(fault: str, name: str, *results: Result) -> None:
     if len({_modelled(result, name).tobytes() for result in results}) > 1:
         cause = f"{fault}: their data differ, as they take different first values of {name} as given"
         raise UnsolvableError(cause, fix=f"start both at the same step, as in for t in 3..len({name})")
-    if (
-        len({any(d.distribution.discrete for d in r.problem.graph.variables[name].draws) for r in results})
-        > 1
-    ):
+    draws = (result.problem.graph.variables[name].draws for result in results)
+    if len({any(draw.distribution.discrete for draw in each) for each in draws}) > 1:
         raise UnsolvableError(f"{fault}: one gives {name} a probability and the other a density")
 
 
@@ -107,34 +98,21 @@ def _modelled(result: Result, name: str) -> Mask:
 
 def _improper(result: Result) -> set[tuple[Any, ...]]:
     """Each improper prior: its variable, its family, its size, its parameters and how it is used."""
-    return {
-        (
-            c.name,
-            c.family.name,
-            c.count,
-            c.own,
-            *(value.tobytes() for value in c.params.values()),
-            _uses(result, c.draw),
-        )
-        for c in improper_priors(result.problem, result.problem.graph.variables)
-    }
+    found = set()
+    for prior in improper_priors(result.problem, result.problem.graph.variables):
+        params = (value.tobytes() for value in prior.params.values())
+        found.add((prior.name, prior.family.name, prior.count, prior.own, *params, _uses(result, prior.draw)))
+    return found
 
 
 def _uses(result: Result, prior: Draw) -> frozenset[Any]:
-    """What fixes the units of a variable.
-
-    A reference prior has none, so only its power in the data's law counts.
-    """
+    """What fixes a variable's units. A reference prior has none, so only its power in the data counts."""
     graph, name = result.problem.graph, prior.targets[0].name
     if prior.distribution.name == "Flat" and all(name not in part.integrated for part in result.plan.parts):
         return frozenset()  # `_same_flats` judges these by their effect
     draws = [draw for variable in graph.variables.values() for draw in variable.draws]
-    uses = [
-        (d.targets[0].name, key, node)
-        for d in draws
-        for key, node in d.params.items()
-        if name in graph.depends(node)
-    ]
+    params = [(draw.targets[0].name, key, node) for draw in draws for key, node in draw.params.items()]
+    uses = [(child, key, node) for child, key, node in params if name in graph.depends(node)]
     if prior.distribution.name not in ("Gamma", "InvGamma"):
         return frozenset(uses)
     links = ((child, link(node, name, graph) or node) for child, _, node in uses if child in result.observed)
@@ -159,16 +137,11 @@ def _response(result: Result) -> dict[str, Floats]:
             system, pins, rows, seen = normal.system, [], [], []
             for name, cols in system.flat.items():
                 amounts = np.random.default_rng(list(name.encode())).uniform(1, 2, (1, len(cols)))
-                pins.append(
-                    Rows(len(cols), [Term(np.ones((1, 1, 1)), cols[:, None])], amounts, np.zeros((1, 1)))
-                )
+                picking = Term(np.ones((1, 1, 1)), cols[:, None])
+                pins.append(Rows(len(cols), [picking], amounts, np.zeros((1, 1))))
             for piece, each in zip(system.pieces, normal.equations.rows, strict=True):
-                still = Rows(
-                    each.count,
-                    [Term(t.coef[:1], t.cols) for t in each.terms],
-                    np.zeros((1, 1)),
-                    np.ones((1, 1)),
-                )
+                terms = [Term(term.coef[:1], term.cols) for term in each.terms]
+                still = Rows(each.count, terms, np.zeros((1, 1)), np.ones((1, 1)))
                 names = [target.name for target in piece.statement.targets]
                 if not set(names).isdisjoint(result.observed):
                     seen.append((names[0], still))

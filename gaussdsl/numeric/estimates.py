@@ -1,6 +1,7 @@
 """What each element's own data says, with no prior: the raw estimate that pooling shrinks."""
 
 import math
+from itertools import product
 
 import numpy as np
 
@@ -8,25 +9,31 @@ from gaussdsl.arrays import Floats
 from gaussdsl.families import NUMPY
 from gaussdsl.numeric.blocks.conjugate import Updated
 from gaussdsl.numeric.blocks.gaussian import Normal, residuals
+from gaussdsl.numeric.conditional import Conditional
+from gaussdsl.numeric.parts import SolvedPart
 from gaussdsl.numeric.result import Result
 
 
 def raw_estimates(result: Result, name: str) -> Floats:
     """For each element, flattened; NaN where no observation bears directly on it."""
     size = math.prod(result.problem.layout.shape(name))
-    for part in (part for part in result.parts if not part.part.plate):
-        values = (
-            {}
-            if part.lattice is None
-            else part.blocks.named(part.lattice.points[part.lattice.weights.argmax(), None])
-        )
-        conditional = part.blocks.solve(part.evaluator.given(values)) if values else next(part.conditionals())
-        for solved in conditional.solved if name in part.part.names else ():
+    for part in result.parts:
+        if part.part.plate or name not in part.part.names:
+            continue
+        for solved in _likeliest(part).solved:
             if isinstance(solved, Updated) and solved.block.name == name:
                 return _conjugate(solved).ravel() + np.zeros(size)
             if solved.normal and name in solved.normal.system.cols:
                 return _normal(solved.normal, name)
     return np.full(size, np.nan)
+
+
+def _likeliest(part: SolvedPart) -> Conditional:
+    """The part at the hyperparameters that have the most weight."""
+    if part.lattice is None:
+        return next(part.conditionals())
+    values = part.blocks.named(part.lattice.points[part.lattice.weights.argmax(), None])
+    return part.blocks.solve(part.evaluator.given(values))
 
 
 def _conjugate(solved: Updated) -> Floats:
@@ -44,25 +51,21 @@ def _conjugate(solved: Updated) -> Floats:
 def _normal(normal: Normal, name: str) -> Floats:
     """Weighted least squares for one element at a time, with every other unknown at its posterior mean."""
     system, mean = normal.system, normal.solution.mean
-    score, precision = np.zeros((2, system.size + 1))
+    size, observed = system.size + 1, system.problem.observed  # the last column stands for no entry
+    gaps = [cols[cols >= 0] for other, cols in system.cols.items() if other in observed]
+    score, precision = np.zeros((2, size))
     for piece, rows in zip(system.pieces, normal.equations.rows, strict=True):
-        if any(target.name in system.problem.observed for target in piece.statement.targets):
-            var = (
-                rows.var[0] if rows.var.ndim == 2 else np.resize(np.linalg.diagonal(rows.var[0]), rows.count)
-            )
-            weight = np.divide(1, var, out=np.zeros(var.shape), where=var > 0) + np.zeros(rows.count)
-            for term in rows.terms:
-                for gaps in (cols for other, cols in system.cols.items() if other in system.problem.observed):
-                    weight = weight * ~np.isin(term.cols, gaps[gaps >= 0]).any(axis=1)
-            error = residuals(rows, mean)[0]
-            for term in rows.terms:
-                coef, cols, _ = np.broadcast_arrays(
-                    term.coef[0], term.cols % (system.size + 1), weight[:, None]
-                )
-                score += np.bincount(
-                    cols.ravel(), (coef * (weight * error)[:, None]).ravel(), system.size + 1
-                )
-                precision += np.bincount(cols.ravel(), (coef**2 * weight[:, None]).ravel(), system.size + 1)
+        if not any(target.name in observed for target in piece.statement.targets):
+            continue
+        var = rows.var[0] if rows.var.ndim == 2 else np.resize(np.linalg.diagonal(rows.var[0]), rows.count)
+        weight = np.divide(1, var, out=np.zeros(var.shape), where=var > 0) + np.zeros(rows.count)
+        for term, missing in product(rows.terms, gaps):
+            weight = weight * ~np.isin(term.cols, missing).any(axis=1)
+        error = residuals(rows, mean)[0]
+        for term in rows.terms:
+            coef, cols, _ = np.broadcast_arrays(term.coef[0], term.cols % size, weight[:, None])
+            score += np.bincount(cols.ravel(), (coef * (weight * error)[:, None]).ravel(), size)
+            precision += np.bincount(cols.ravel(), (coef**2 * weight[:, None]).ravel(), size)
     cols = system.cols[name].ravel()
     with np.errstate(all="ignore"):
         return np.where(cols >= 0, np.append(mean[0], 0)[cols] + score[cols] / precision[cols], np.nan)

@@ -38,16 +38,13 @@ class PlatedPart(SolvedPart):
         self.cases = {name: Cases(next(layout.pieces(name)), problem.evaluator) for name in part.names}
         numbers = {name: np.array([labels[label] for label in each], int) for name, each in names.items()}
         groups = {name: self._groups(name, numbers) for name in part.names}
-        columns = dict(self._columns())
+        columns = list(self._columns())
         self.groups: list[tuple[Rows, list[SolvedPart]]] = []
         solved: dict[tuple[bytes, ...], list[SolvedPart]] = {}
         with progress("integrating each group", len(labels)) as advance:
             for label, number in labels.items():
                 rows: Rows = {name: np.flatnonzero(groups[name] == number) for name in part.names}
-                cells = {
-                    name: self._cells(name, owner, values, rows[owner])
-                    for name, (owner, values) in columns.items()
-                }
+                cells = {n: self._cells(n, owner, values, rows[owner]) for n, owner, values in columns}
                 key = tuple(each.tobytes() for each in cells.values())
                 try:
                     solved[key] = solved.get(key) or self._solve(cells)
@@ -64,19 +61,17 @@ class PlatedPart(SolvedPart):
             return cases.of(numbers[name][None])[0]
         return affine.expand(numbers[lookup.name][cases.picks(lookup)[0]], (cases.count,))
 
-    def _columns(self) -> Iterator[tuple[str, tuple[str, Floats]]]:
-        """Each input and each observed variable of a group, with a value for every case of the variable
-        that owns it.
-        """
+    def _columns(self) -> Iterator[tuple[str, str, Floats]]:
+        """Each input or observed variable of a group, its owner, and its value in each case of the owner."""
         problem = self.problem
         for name, (draw, node) in self.plate.inputs.items():
             cases = self.cases[draw.targets[0].name]
             values = cases.flat(problem.evaluator.numbers(node, cases.scope))[0]
-            yield name, (cases.name, affine.expand(values, (cases.count, *values.shape[1:])))
+            yield name, cases.name, affine.expand(values, (cases.count, *values.shape[1:]))
         for name in set(self.part.names).intersection(problem.observed):
             values = self.cases[name].of(problem.evaluator.data(name))[0].copy()
             values[len(values) if problem.until is None else problem.until :] = np.nan
-            yield name, (name, values)
+            yield name, name, values
 
     def _cells(self, name: str, owner: str, values: Floats, rows: Ints) -> Floats:
         """A group with no rows borrows one, with nothing observed in it."""
@@ -102,16 +97,12 @@ class PlatedPart(SolvedPart):
 
     @cached_property
     def segments(self) -> list[Segment]:
-        found = (
-            (rows, s)
-            for rows, parts in self.groups
-            for each in parts
-            for s in each.segments
-            if len(rows[s.name])
-        )
         return [
             Segment(s.name, self._whole(s.name, rows, s.elements).reshape(s.law.shape or 1), s.law)
-            for rows, s in found
+            for rows, parts in self.groups
+            for part in parts
+            for s in part.segments
+            if len(rows[s.name])
         ]
 
     def sampler(self, rng: np.random.Generator, total: int) -> Callable[[int], Iterator[Drawn]]:

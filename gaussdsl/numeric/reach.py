@@ -32,11 +32,8 @@ class Reach:
             self.uses[use.statement].append(use)
 
     def is_value_axis(self, dim: Dim) -> bool:
-        return (
-            not dim.column
-            and dim.name in self.graph.variables
-            and dim.axis >= self.graph.variables[dim.name].axes
-        )
+        variable = None if dim.column else self.graph.variables.get(dim.name or "")
+        return variable is not None and dim.axis >= variable.axes
 
     def is_fixed(self, dim: Dim) -> bool:
         """Whether an axis cannot grow to meet a demand."""
@@ -75,25 +72,18 @@ class Reach:
         if use.subscript is None or isinstance(use.subscript, ex.Text):
             return None
         statement, reaches = use.statement, []
-        written = (
-            statement.targets[0].subscripts
-            if statement.targets
-            else [Index(statement.span, i) for i in statement.indices]
-        )
-        for box in self.layout.boxes.get(
-            statement, [] if statement.indices else [tuple(range(1) for _ in written)]
-        ):
+        indices = [Index(statement.span, index) for index in statement.indices]
+        written = statement.targets[0].subscripts if statement.targets else indices
+        unsized = [] if statement.indices else [(range(1),) * len(written)]
+        for box in self.layout.boxes.get(statement, unsized):
+            sides = {s.name: side for s, side in zip(written, box, strict=True) if isinstance(s, Index)}
             with suppress(Unsized):
-                plate = self._plate(
-                    use, {s.name: side for s, side in zip(written, box, strict=True) if isinstance(s, Index)}
-                )
+                plate = self._plate(use, sides)
                 reaches.append(self._interval(use.subscript, plate) if all(plate.values()) else None)
         return hull(*reaches)
 
     def _interval(self, node: Expr, plate: Plate) -> range | None:
-        """The least and greatest values of an integer expression; None if they depend on something
-        unknown.
-        """
+        """From the least to the greatest value of an integer expression; None if it reads an unknown."""
         low = high = 0
         for sign, term in ex.summands(node):
             if not (values := plate[term.name] if isinstance(term, Index) else self._values(term, plate)):
@@ -109,10 +99,8 @@ class Reach:
         if column and column.labels:
             values = integers(column.labels)
         else:
-            runs = {
-                index: Run(k, plate[index])
-                for k, index in enumerate(sorted(ex.indices_in(term) & plate.keys()))
-            }
+            indices = sorted(ex.indices_in(term) & plate.keys())
+            runs = {index: Run(k, plate[index]) for k, index in enumerate(indices)}
             values = self.evaluator.numbers(term, Scope(runs))
             limits.require(np.abs(values).max(initial=0), 2**53, "steps in a range", term.span)
         if values is None or not values.size:

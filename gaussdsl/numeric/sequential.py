@@ -14,7 +14,7 @@ from gaussdsl.errors import DataError, UnsolvableError
 from gaussdsl.families import NUMPY, Law
 from gaussdsl.numeric.blocks.conjugate import Updated
 from gaussdsl.numeric.blocks.gaussian import Normal, marginal_law
-from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
+from gaussdsl.numeric.blocks.solved import Segment, Solved, law_of, picked
 from gaussdsl.numeric.blocks.tallies import accumulate, combined
 from gaussdsl.numeric.engine import filtered
 from gaussdsl.numeric.layout.axes import Axis, Piece
@@ -22,6 +22,8 @@ from gaussdsl.numeric.marginal import Marginal, among
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.progress import progress
 from gaussdsl.numeric.result import Result
+
+Watched = dict[str, tuple[Ints, Ints]]  # the step and the flat offset of each element that is listed
 
 
 class Track(Marginal):
@@ -60,41 +62,29 @@ def steps(result: Result) -> Steps:
     names = [name for name in result.names if name not in problem.observed]
     watched = {name: _watched(problem, name, rows) for name in names}
     segments = [segment for segment in _at_once(result, watched, rows) if segment.name in watched]
-    if rest := {
-        name: at for name, at in watched.items() if all(segment.name != name for segment in segments)
-    }:
+    done = {segment.name for segment in segments}
+    if rest := {name: at for name, at in watched.items() if name not in done}:
         segments += _one_by_one(result, rest, rows)
-    first = Axis(range(rows + 1))
-    tracks = {
-        n: Track(
-            n,
-            (first, *problem.layout.axes(n)),
-            [s for s in segments if s.name == n],
-            None,
-            result.marginal(n).categories,
-        )
-        for n in names
-    }
+    first, tracks = Axis(range(rows + 1)), {}
+    for name in names:
+        own, categories = [s for s in segments if s.name == name], result.marginal(name).categories
+        tracks[name] = Track(name, (first, *problem.layout.axes(name)), own, None, categories)
     return Steps(rows, tracks, None if problem.summary else axis)
 
 
 def _watched(problem: Problem, name: str, rows: int) -> tuple[Ints, Ints]:
-    """The step and the flat offset of each element that is listed."""
     layout, shape = problem.layout, problem.layout.shape(name)
-    kins = {
-        layout.shapes.kin(layout.shapes.of[n][0]) for n in problem.observed if problem.graph.variables[n].axes
-    }
+    indexed = [each for each in problem.observed if problem.graph.variables[each].axes]
+    kins = {layout.shapes.kin(layout.shapes.of[each][0]) for each in indexed}
     offsets, holes = np.arange(math.prod(shape)), layout.holes(name)
     offsets = offsets if holes is None else offsets[~holes.ravel()]
     for k, (dim, axis) in enumerate(zip(layout.shapes.of[name], layout.axes(name), strict=True)):
         if axis.lagged and layout.shapes.kin(dim) in kins:
             step = np.unravel_index(offsets, shape)[k] + axis.positions.start
-            first = step <= (axis.positions.start if axis.positions.start > 0 else 0)
+            first = step <= max(axis.positions.start, 0)
             later = (step > 0) & (step <= rows)
-            step, offsets = (
-                np.append(np.zeros(first.sum(), int), step[later]),
-                np.append(offsets[first], offsets[later]),
-            )
+            offsets = np.append(offsets[first], offsets[later])
+            step = np.append(np.zeros(first.sum(), int), step[later])
             order = np.argsort(step, kind="stable")
             return step[order], offsets[order]
     limits.require((rows + 1) * len(offsets), limits.ELEMENTS // 10, f"values of {name} over all the steps")
@@ -112,52 +102,53 @@ def _arrival(problem: Problem, piece: Piece, count: int) -> Ints:
     return (positions - _absorbed(problem)).clip(0).repeat(count // len(positions))
 
 
-Watched = dict[str, tuple[Ints, Ints]]
-
-
 def _at_once(result: Result, watched: Watched, rows: int) -> Iterator[Segment]:
     """Running totals for conjugate parents, and one pass of the filter for Gaussian graphs."""
     for part in result.parts:
         for solved in [] if part.part.integrated else next(part.conditionals()).solved:
             normal = solved.at_unit if isinstance(solved, Updated) else solved.normal
-            if normal and normal.equations.unlisted:
-                continue
-            if normal and (
-                normal.system.block.constraints or (isinstance(solved, Updated) and solved.block.own)
-            ):
-                continue
-            wanted = [name for name in normal.system.cols if name in watched] if normal else []
-            if normal and normal.system.step is not None and rows <= limits.RERUNS:
-                each = sum(len(watched[name][0]) for name in wanted) / (rows + 1)
-                if 2 * each > normal.system.size > 500:  # the filter would walk the chain for every element
-                    continue
-            found = _filter(normal, wanted, watched, rows) if normal else None
-            student = None
-            if isinstance(solved, Updated):
-                law, conjugacy, name = (
-                    _running(solved, found and found[2:], rows),
-                    solved.block.conjugacy,
-                    solved.block.name,
-                )
-                student = conjugacy.student(NUMPY, law.params) if conjugacy.student and normal else None
-                if name in watched:
-                    step, offsets = (array[:: math.prod(solved.block.own)] for array in watched[name])
-                    elements = _flat(result.problem, name, *watched[name]).reshape(-1, *solved.block.own)
-                    yield Segment(name, elements, picked(law, step, offsets // math.prod(solved.block.own)))
-            start = 0
-            for name in wanted:
-                assert normal and found
-                (step, offsets), cols = watched[name], normal.system.cols[name].ravel()[watched[name][1]]
-                mean, var = (array[None, start : start + len(step)] for array in found[:2])
-                spread = student and tuple(array[step, normal.group[cols]][None] for array in student)
-                law = marginal_law(
-                    mean,
-                    np.where(np.isnan(mean), np.nan, var),
-                    spread,
-                    is_log_normal(result.problem.graph, name),
-                )
-                yield Segment(name, _flat(result.problem, name, step, offsets), picked(law, 0))
-                start += len(step)
+            if normal is None or _suits_filter(solved, normal, watched, rows):
+                yield from _followed(result.problem, solved, normal, watched, rows)
+
+
+def _suits_filter(solved: Solved, normal: Normal, watched: Watched, rows: int) -> bool:
+    system = normal.system
+    if normal.equations.unlisted or system.block.constraints:
+        return False
+    if isinstance(solved, Updated) and solved.block.own:
+        return False
+    if system.step is None or rows > limits.RERUNS:
+        return True
+    each = sum(len(watched[name][0]) for name in system.cols if name in watched) / (rows + 1)
+    return not 2 * each > system.size > 500  # else the filter would walk the chain for every element
+
+
+def _followed(
+    problem: Problem, solved: Solved, normal: Normal | None, watched: Watched, rows: int
+) -> Iterator[Segment]:
+    """One block's watched elements at every step."""
+    wanted = [name for name in normal.system.cols if name in watched] if normal else []
+    found = _filter(normal, wanted, watched, rows) if normal else ()
+    student = None
+    if isinstance(solved, Updated):
+        block, law = solved.block, _running(solved, found[2:], rows)
+        if normal and block.conjugacy.student:
+            student = block.conjugacy.student(NUMPY, law.params)
+        if block.name in watched:
+            side, (step, offsets) = math.prod(block.own), watched[block.name]
+            elements = _flat(problem, block.name, step, offsets).reshape(-1, *block.own)
+            yield Segment(block.name, elements, picked(law, step[::side], offsets[::side] // side))
+    start = 0
+    for name in wanted:
+        assert normal
+        step, offsets = watched[name]
+        cols = normal.system.cols[name].ravel()[offsets]
+        mean, var = (array[None, start : start + len(step)] for array in found[:2])
+        spread = student and tuple(array[step, normal.group[cols]][None] for array in student)
+        var = np.where(np.isnan(mean), np.nan, var)
+        law = marginal_law(mean, var, spread, is_log_normal(problem.graph, name))
+        yield Segment(name, _flat(problem, name, step, offsets), picked(law, 0))
+        start += len(step)
 
 
 def _flat(problem: Problem, name: str, step: Ints, offsets: Ints) -> Ints:
@@ -166,26 +157,22 @@ def _flat(problem: Problem, name: str, step: Ints, offsets: Ints) -> Ints:
 
 def _filter(normal: Normal, names: Sequence[str], watched: Watched, rows: int) -> tuple[Floats, ...]:
     system, equations = normal.system, normal.equations.rows
-    arrival = [
-        _arrival(system.problem, piece, each.count)
-        if any(t.name in system.problem.observed for t in piece.statement.targets)
-        else None
-        for piece, each in zip(system.pieces, equations, strict=True)
-    ]
-    step = np.concatenate([np.zeros(0, int), *(watched[name][0] for name in names)])
-    cols = np.concatenate(
-        [np.zeros(0, int), *(system.cols[name].ravel()[watched[name][1]] for name in names)]
-    )
+    arrival = []
+    for piece, each in zip(system.pieces, equations, strict=True):
+        observed = any(target.name in system.problem.observed for target in piece.statement.targets)
+        arrival.append(_arrival(system.problem, piece, each.count) if observed else None)
+    none = np.zeros(0, int)
+    step = np.concatenate([none, *(watched[name][0] for name in names)])
+    cols = np.concatenate([none, *(system.cols[name].ravel()[watched[name][1]] for name in names)])
     return filtered(system.size, system.step, normal.dof.shape[1], equations, arrival, rows, step, cols)
 
 
-def _running(solved: Updated, squares: Sequence[Floats] | None, rows: int) -> Law:
+def _running(solved: Updated, squares: Sequence[Floats], rows: int) -> Law:
     """The parent's posterior, with a world for each step."""
     block, conjugacy, parts = solved.block, solved.block.conjugacy, []
     for counted in solved.tallies:
-        bins = (
-            _arrival(block.problem, counted.cases.piece, counted.cases.count) * block.count + counted.parent
-        )
+        arrival = _arrival(block.problem, counted.cases.piece, counted.cases.count)
+        bins = arrival * block.count + counted.parent
         totals = accumulate(counted, bins, (rows + 1) * block.count, block.own)
         running = [np.add if how == "sum" else np.maximum for how in conjugacy.combine]
         stepped = (total.reshape(rows + 1, block.count, *total.shape[2:]) for total in totals)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.errors import ModelError
-from gaussdsl.language import Expr, Index, Observe, Ref, Statement
+from gaussdsl.language import Expr, Index, Loop, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.expression import Evaluation
@@ -27,6 +27,7 @@ class Sizing:
         self.reach = Reach(layout)
         self.changed = False
         self.last_resort = False
+        self.latest = ""  # the name whose size changed last
 
     def settle(self) -> None:
         names = [name for name in self.graph.order if self.shapes.of[name]]
@@ -42,20 +43,17 @@ class Sizing:
                 self._observation(observation)
             names.reverse()
             if not self.changed:
-                if self.last_resort or all(
-                    dim in self.layout.ranges for name in names for dim in self.shapes.of[name]
-                ):
+                sized = all(dim in self.layout.ranges for name in names for dim in self.shapes.of[name])
+                if sized or self.last_resort:
                     return self._record_reads()
                 self.last_resort = True
-        span = self.graph.variables[self.latest].statements[0].span
-        raise ModelError(
-            f"the size of {self.latest} depends on itself", span, "give its index a range with for"
-        )
+        cause, fix = f"the size of {self.latest} depends on itself", "give its index a range with for"
+        raise ModelError(cause, self.graph.variables[self.latest].statements[0].span, fix)
 
     def _set(self, table: dict, key: object, value: object) -> None:
         if value is not None and table.get(key) != value:
             table[key], self.changed = value, True
-            self.latest = getattr(key, "name", None) or getattr(self, "latest", "")
+            self.latest = getattr(key, "name", None) or self.latest
             self.layout.forget()
             self.reach.evaluator = Evaluator(self.layout)
 
@@ -63,11 +61,11 @@ class Sizing:
         for shape in self.shapes.eyes:
             assert isinstance(shape.length, Expr)
             with suppress(Unsized):
-                self._set(
-                    self.layout.ranges,
-                    shape,
-                    range(1, 1 + max(0, self.reach.evaluator.integer(shape.length))),
-                )
+                length = max(0, self.reach.evaluator.integer(shape.length))
+                self._set(self.layout.ranges, shape, range(1, 1 + length))
+
+    def _range(self, loop: Loop) -> range:
+        return range(self.reach.evaluator.integer(loop.low), self.reach.evaluator.integer(loop.high) + 1)
 
     def _size(self, name: str) -> None:
         variable, dims = self.graph.variables[name], self.shapes.of[name]
@@ -87,13 +85,12 @@ class Sizing:
 
     def _shared(self, dim: Dim) -> range | None:
         """The length of an axis that must equal another's, as a vector's does its mean's."""
+        kin = self.shapes.kin(dim)
+        if kin in self.layout.labelled:
+            return self.layout.labelled[kin].positions
         values = [d for d in self.shapes.equals(dim) if d is not dim and not self.reach.is_value_axis(d)]
-        related = [d for d in self.shapes.kin(dim).dims if d is not dim and not self.reach.is_value_axis(d)]
-        found = (
-            self.layout.positions(other) for other in values + related * (self.last_resort or not values)
-        )
-        if self.shapes.kin(dim) in self.layout.labelled:
-            return self.layout.labelled[self.shapes.kin(dim)].positions
+        related = [d for d in kin.dims if d is not dim and not self.reach.is_value_axis(d)]
+        found = map(self.layout.positions, values + related if self.last_resort or not values else values)
         return next((range(1, len(positions) + 1) for positions in found if positions is not None), None)
 
     # One axis of one variable
@@ -103,24 +100,14 @@ class Sizing:
         subscript = statement.targets[0].subscripts[dim.axis]
         if isinstance(subscript, Index):
             loop = statement.loop(subscript.name)
-            return (
-                None
-                if loop is None
-                else range(
-                    self.reach.evaluator.integer(loop.low), self.reach.evaluator.integer(loop.high) + 1
-                )
-            )
+            return None if loop is None else self._range(loop)
         axis = self.layout.labelled.get(self.shapes.kin(dim))
         if axis is None:
             position = self.reach.evaluator.integer(subscript)
         else:
-            position = 1 + int(
-                np.asarray(
-                    Evaluation(self.reach.evaluator).places(
-                        Ref(subscript.span, dim.name or "", (subscript,)), [axis], Scope()
-                    )[0]
-                ).item()
-            )
+            ref = Ref(subscript.span, dim.name or "", (subscript,))
+            offset = Evaluation(self.reach.evaluator).places(ref, [axis], Scope())[0]
+            position = 1 + int(np.asarray(offset).item())
         return range(position, position + 1)
 
     def _explicit(self, name: str, dim: Dim) -> range | None:
@@ -136,40 +123,25 @@ class Sizing:
             return hull(explicit, data)
         group = self.graph.recursive.get(name, ())
         partners = [self.shapes.of[target.name][dim.axis] for s in general for target in s.targets]
-        asked = [
-            (use, reach)
-            for partner in partners
-            for use in self.reach.readers[partner]
-            if (reach := self.reach.of(use))
-        ]
-        outer = [
-            (use, reach) for use, reach in asked if not any(t.name in group for t in use.statement.targets)
-        ]
+        uses = [use for partner in partners for use in self.reach.readers[partner]]
+        asked = [(use, reach) for use in uses if (reach := self.reach.of(use))]
+        outer = [(use, r) for use, r in asked if not any(t.name in group for t in use.statement.targets)]
         data = hull(*(self._data(partner.name or "", partner) for partner in partners))
-        natural = (
-            None
-            if data
-            else hull(*(self.reach.available(s, s.targets[0].subscripts[dim.axis], group) for s in general))
-        )
-        tracking = hull(
-            data, natural, *(r for use, r in outer if use.subscript and ex.indices_in(use.subscript))
-        )
+        available = (self.reach.available(s, s.targets[0].subscripts[dim.axis], group) for s in general)
+        moving = (reach for use, reach in outer if use.subscript and ex.indices_in(use.subscript))
+        tracking = hull(data, None if data else hull(*available), *moving)
         if group and kin.lagged:
             return self._recursive_extent(name, dim, explicit, hull(tracking, *(r for _, r in outer)), asked)
         if tracking is None:
             whole = any(use.subscript is None for use in self.reach.readers[dim]) or self.last_resort
-            tracking = (self._shared(dim) if whole else None) or self._named_size(general[0], dim)
+            tracking = (self._shared(dim) if whole else None) or self._named_size(dim)
         extent = hull(tracking, *(reach for _, reach in outer))
         if extent is None:
             return None
         extent = hull(extent, explicit, None if tracking else range(1, 2)) or extent
-        # With no recursion, a later element such as q[28] is an exception to the general statement, not
-        # its start.
-        return (
-            range(max(extent.start, min(explicit.start, 1)), extent.stop)
-            if explicit and kin.lagged
-            else extent
-        )
+        if explicit and kin.lagged:  # with no recursion, q[28] is an exception to q[t], and not its start
+            return range(max(extent.start, min(explicit.start, 1)), extent.stop)
+        return extent
 
     def _recursive_extent(
         self,
@@ -181,16 +153,12 @@ class Sizing:
     ) -> range | None:
         """A recursion runs from its start to the last step that anything reads, or that has data."""
         kin, group = self.shapes.kin(dim), self.graph.recursive[name]
-        fellows = [
-            d for d in kin.dims if not d.column and d.name in group and not self.reach.is_value_axis(d)
-        ]
+        own = [d for d in kin.dims if not d.column]
+        fellows = [d for d in own if d.name in group and not self.reach.is_value_axis(d)]
         starts = hull(*(self._explicit(d.name or "", d) for d in fellows))
-        observed = hull(
-            *(self._data(d.name, d) for d in kin.dims if not d.column and d.name in self.layout.observed)
-        )
+        observed = hull(*(self._data(d.name, d) for d in own if d.name in self.layout.observed))
         others = hull(*(self.layout.ranges.get(d) for d in fellows if d is not dim))
-        statement = next(s for s in self.graph.variables[name].statements if self._written(s, dim) is None)
-        needed = hull(needed, observed, others, None if observed else self._named_size(statement, dim))
+        needed = hull(needed, observed, others, None if observed else self._named_size(dim))
         if needed is None:
             return None
         inner = [r.start for use, r in asked if all(t.name != name for t in use.statement.targets)]
@@ -202,18 +170,14 @@ class Sizing:
             start = max(starts.start, min(inner, default=starts.stop))
         return range(start, max(needed.stop, explicit.stop if explicit else start))
 
-    def _named_size(self, statement: Statement, dim: Dim) -> range | None:
+    def _named_size(self, dim: Dim) -> range | None:
         """`n_i` or `n`, if the user gave one for an index that nothing else fixes."""
         if not self.last_resort:
             return None
-        indices = [
-            index for (_, index), other in self.shapes.index.items() if other in self.shapes.kin(dim).dims
-        ]
-        size = next(
-            (self.sizes[name] for name in [*(f"n_{index}" for index in indices), "n"] if name in self.sizes),
-            None,
-        )
-        if size is None or any(self.reach.is_fixed(other) for other in self.shapes.kin(dim).dims):
+        dims = self.shapes.kin(dim).dims
+        names = [f"n_{index}" for (_, index), other in self.shapes.index.items() if other in dims]
+        size = next((self.sizes[name] for name in [*names, "n"] if name in self.sizes), None)
+        if size is None or any(map(self.reach.is_fixed, dims)):
             return None
         return range(1, size + 1)
 
@@ -221,10 +185,8 @@ class Sizing:
         """The rows of data that a variable has along an axis."""
         if name not in self.layout.observed:
             return None
-        whole = [
-            s for s in self.shapes.given if isinstance(s.quantity, Ref) and s.quantity == Ref(s.span, name)
-        ]
-        sources = [self.shapes.columns.get(name, ()), *(self.shapes.given[s] for s in whole)]
+        whole = [shape for s, shape in self.shapes.given.items() if s.quantity == Ref(s.span, name)]
+        sources = [self.shapes.columns.get(name, ()), *whole]
         return hull(*(self.layout.positions(shape[dim.axis]) for shape in sources if shape[dim.axis :]))
 
     # Statements
@@ -234,12 +196,7 @@ class Sizing:
             sides = []
             for index in observation.indices:
                 if loop := observation.loop(index):
-                    sides.append(
-                        range(
-                            self.reach.evaluator.integer(loop.low),
-                            self.reach.evaluator.integer(loop.high) + 1,
-                        )
-                    )
+                    sides.append(self._range(loop))
                 elif (side := self.reach.available(observation, Index(observation.span, index))) is None:
                     return
                 else:
@@ -259,44 +216,31 @@ class Sizing:
         taken: list[tuple[Statement, Box]] = []
         cut: dict[Statement, list[Box]] = {}
         for statement in sorted(variable.statements, key=generality):
-            written = [self._written(statement, dim) for dim in dims]
-            whole = tuple(
-                self._general(statement, dim) if side is None else side
-                for side, dim in zip(written, dims, strict=True)
-            )
+            whole = tuple(self._covered(statement, dim) for dim in dims)
             boxes = [whole] if all(whole) else []
             for other, box in taken:
                 if generality(other) < generality(statement):
                     boxes = [rest for ours in boxes for rest in subtract(ours, box)]
                 elif common := next(filter(None, (overlap(ours, box) for ours in boxes)), None):
-                    shared = element(
-                        name,
-                        axes,
-                        tuple(s.start - a.positions.start for s, a in zip(common, axes, strict=True)),
-                    )
-                    cause = (
-                        f"{shared} is defined twice, first on line {other.span.line}, "
-                        "and neither is more specific"
-                    )
-                    raise ModelError(cause, statement.span)
+                    offsets = tuple(s.start - a.positions.start for s, a in zip(common, axes, strict=True))
+                    shared = element(name, axes, offsets)
+                    cause = f"{shared} is defined twice, first on line {other.span.line}"
+                    raise ModelError(f"{cause}, and neither is more specific", statement.span)
             cut[statement] = boxes
             taken += [(statement, box) for box in boxes]
         return cut
 
-    def _general(self, statement: Statement, dim: Dim) -> range:
-        """A general statement covers its axis, but an observed recursion with no start begins where its
-        lags exist.
-        """
+    def _covered(self, statement: Statement, dim: Dim) -> range:
+        """What is written, or the whole axis. An observed recursion with no start waits for its lags."""
+        if (written := self._written(statement, dim)) is not None:
+            return written
         name, positions = dim.name or "", self.layout.axis(dim).positions
         if name not in self.layout.observed or name not in self.graph.recursive or self._explicit(name, dim):
             return positions
         index = statement.targets[0].subscripts[dim.axis]
         assert isinstance(index, Index)
-        starts = [
-            1 - offsets.start
-            for use, offsets in self.reach.offsets(statement, index)
-            if self.reach.is_fixed(use.dim)
-        ]
+        lags = self.reach.offsets(statement, index)
+        starts = [1 - offsets.start for use, offsets in lags if self.reach.is_fixed(use.dim)]
         return range(max([positions.start, *starts]), positions.stop)
 
     def _record_reads(self) -> None:

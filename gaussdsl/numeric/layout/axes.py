@@ -48,12 +48,8 @@ class Axis:
             low = int(offsets.min())
             names = self.rows.names(self.positions[low : int(offsets.max()) + 1])
             return list(map(names.__getitem__, (offsets - low).tolist()))
-        return list(
-            map(
-                str,
-                (offsets + self.positions.start if self.labels is None else self.labels[offsets]).tolist(),
-            )
-        )
+        shown = offsets + self.positions.start if self.labels is None else self.labels[offsets]
+        return list(map(str, shown.tolist()))
 
     def find(self, names: Array) -> Ints:
         """The position of each label, or 0 where there is none."""
@@ -115,11 +111,8 @@ def integers(labels: Labels) -> Array | None:
         numbers = labels.names.astype(float)
     except ValueError:
         return None
-    return (
-        numbers.astype(int)
-        if (np.abs(numbers) < 2**53).all() and (numbers == np.floor(numbers)).all()
-        else None
-    )
+    whole = (np.abs(numbers) < 2**53).all() and (numbers == np.floor(numbers)).all()
+    return numbers.astype(int) if whole else None
 
 
 def sort_labels(names: list[Array]) -> Array:

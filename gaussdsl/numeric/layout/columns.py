@@ -34,19 +34,16 @@ def is_categorical(graph: Graph, name: str) -> bool:
 
 
 def _label_uses(graph: Graph) -> Iterator[Ref]:
-    """The references that stand where a label does: as a subscript, or compared with text, an index or
-    another column.
-    """
+    """References that stand as labels: in a subscript, or compared with text, an index or another column."""
     for node in ex.walk(*(operand for statement in graph.statements for operand in statement.operands)):
         if isinstance(node, Ref | ex.Element):
             yield from (subscript for subscript in node.subscripts if isinstance(subscript, Ref))
         elif isinstance(node, ex.Compare) and set(node.ops) <= {"==", "!="}:
+            refs = [operand for operand in node.operands if isinstance(operand, Ref)]
+            columns = [ref for ref in refs if ref.subscripts and ref.name in graph.inputs]
             worded = any(isinstance(operand, ex.Text | Index) for operand in node.operands)
-            worded |= all(
-                isinstance(operand, Ref) and operand.subscripts and operand.name in graph.inputs
-                for operand in node.operands
-            )
-            yield from (operand for operand in node.operands if worded and isinstance(operand, Ref))
+            if worded or len(columns) == len(node.operands):
+                yield from refs
 
 
 def _written_values(graph: Graph) -> dict[str, Expr]:
@@ -65,9 +62,7 @@ class Roles:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._nodes = list(
-            ex.walk(*(part for s in graph.statements for part in (*s.targets, *s.operands, *s.loops)))
-        )
+        self._nodes = [node for statement in graph.statements for node in ex.walk(*statement.expressions)]
         self._refs = [node for node in self._nodes if isinstance(node, Ref)]
         self._categorical = {name for name in graph.random if is_categorical(graph, name)}
         self._label_uses = list(_label_uses(graph))
@@ -76,25 +71,20 @@ class Roles:
         self._label_uses += [value for value in self.written.values() if isinstance(value, Ref)]
         self.labels |= {ref.name for ref in self._label_uses}
         products = [node for node in self._nodes if isinstance(node, ex.Binary) and node.op == "@"]
-        self.arrays = {ref.name for ref in self._refs if ref.subscripts} | {
-            r.name for r in ex.references(*products)
-        }
-        self.asked = {
-            s.quantity.name: s for s in graph.observations if isinstance(s.quantity, Ref) and not s.value
-        }
+        self.arrays = {ref.name for ref in self._refs if ref.subscripts}
+        self.arrays |= {ref.name for ref in ex.references(*products)}
+        unvalued = [s for s in graph.observations if not s.value]
+        self.asked = {s.quantity.name for s in unvalued if isinstance(s.quantity, Ref)}
 
     @cached_property
     def wanted(self) -> Wanted:
         graph, refs = self.graph, self._refs
-        counted = (
-            call.argument
-            for call in _calls("len", self._nodes)
-            if getattr(call.argument, "name", "") in self.labels
-        )
+        measured = (call.argument for call in _calls("len", self._nodes))
+        counted = [node for node in measured if isinstance(node, Ref) and node.name in self.labels]
         as_labels = set(map(id, [*self._label_uses, *counted]))
         numbers = {ref.name for ref in refs if id(ref) not in as_labels} - self._categorical
-        readable = graph.inputs.keys() | graph.random | self.asked.keys()
-        needed = graph.inputs.keys() | self.asked.keys() | (graph.leaves - set(graph.inferred))
+        readable = graph.inputs.keys() | graph.random | self.asked
+        needed = graph.inputs.keys() | self.asked | (graph.leaves - set(graph.inferred))
         subscripts = [subscript for ref in refs for subscript in ref.subscripts]
         return Wanted(
             frozenset(numbers & readable),
@@ -106,16 +96,12 @@ class Roles:
 
     @cached_property
     def outcomes(self) -> set[str]:
-        """What may be observed, and the inputs that only give it its values, as in `observe y =
-        log(sales)`.
-        """
+        """What may be observed, and the inputs that only give it values, as in `observe y = log(sales)`."""
         graph = self.graph
         given = {ref.name for ref in ex.references(*(s.value for s in graph.observations if s.value))}
         read = {ref.name for s in graph.statements if s.targets for ref in s.references}
-        return {
-            *graph.random,
-            *filter(None, map(graph.subject, graph.observations)),
-        } | given & graph.inputs.keys() - read
+        subjects = filter(None, map(graph.subject, graph.observations))
+        return {*graph.random, *subjects, *((given & graph.inputs.keys()) - read)}
 
     @cached_property
     def placing(self) -> set[str]:
@@ -124,39 +110,33 @@ class Roles:
         picking = (s for node in self._nodes if isinstance(node, Ref | ex.Element) for s in node.subscripts)
         names = {ref.name for ref in ex.references(*loops, *_calls("eye", self._nodes), *picking)}
         names |= {ref.name for s in graph.observations if graph.subject(s) in names for ref in s.references}
-        return names | {
-            parent for name in names if name in graph.names for parent in nx.ancestors(graph.names, name)
-        }
+        return names.union(*(nx.ancestors(graph.names, name) for name in names if name in graph.names))
 
     @cached_property
     def _sizes(self) -> list[Expr]:
         """All that stands in a statement's range, or as the size of eye()."""
-        return list(
-            ex.walk(*(loop for s in self.graph.statements for loop in s.loops), *_calls("eye", self._nodes))
-        )
+        loops = [loop for statement in self.graph.statements for loop in statement.loops]
+        return list(ex.walk(*loops, *_calls("eye", self._nodes)))
 
     @cached_property
     def only_counts(self) -> set[str]:
         """The scalars that stand nowhere else."""
-        sizes = {id(node) for node in self._sizes} | {
-            id(target) for s in self.graph.statements for target in s.targets
-        }
+        targets = [target for statement in self.graph.statements for target in statement.targets]
+        sizes = set(map(id, [*self._sizes, *targets]))
         others = {ref.name for ref in self._refs if id(ref) not in sizes or ref.subscripts}
         return {node.name for node in self._sizes if isinstance(node, Ref)} - others
 
     @cached_property
     def lengths(self) -> set[str]:
         """The names that are defined as `len(y)`."""
-        return {
-            s.target.name for s in self.graph.statements if isinstance(s, Define) and _calls("len", [s.value])
-        }
+        definitions = (s for s in self.graph.statements if isinstance(s, Define))
+        return {s.target.name for s in definitions if _calls("len", [s.value])}
 
     @cached_property
     def counting(self) -> set[Span]:
         """Where `len` sets a size, so that it must count the rows to predict too."""
-        named = (
-            self.graph.variables[name].statements[0].operands[0] for name in self.only_counts & self.lengths
-        )
+        variables = self.graph.variables
+        named = (variables[name].statements[0].operands[0] for name in self.only_counts & self.lengths)
         return {call.span for call in _calls("len", [*self._sizes, *named])}
 
     def columns(self, tables: Sequence[Table]) -> dict[str, list[Column]]:
@@ -171,9 +151,8 @@ class Roles:
                 raise two_sources(name, columns)
         for name, value in self.written.items():
             if isinstance(value, Ref) and not value.subscripts and value.name in found:
-                found.setdefault(
-                    name, [Column(None, c.labels, c.table, written=True) for c in found[value.name]]
-                )
+                copies = [Column(None, each.labels, each.table, written=True) for each in found[value.name]]
+                found.setdefault(name, copies)
             elif labels := _literal_labels(value):
                 found.setdefault(name, [Column(None, labels, written=True)])
         return found
@@ -188,21 +167,13 @@ class Roles:
     def _check_header(self, table: Table) -> None:
         graph = self.graph
         for name in set(table.header) - (self.only_counts & self.lengths):  # Stan data repeats its lengths
-            if name in graph.fits or (
-                name in graph.variables and name not in graph.random | self.asked.keys()
-            ):
-                statement = graph.fits.get(name) or graph.variables[name].statements[0]
-                fix = (
-                    f"rename one of them; or add observe {name}"
-                    if name in graph.derived
-                    else "rename or delete one of them"
-                )
-                definer = "--set" if statement.span.source.name == "--set" else "the model"
-                raise DataError(
-                    f"{table.source} has a column {name}, which {definer} also defines",
-                    statement.span,
-                    fix,
-                )
+            if name in graph.fits or (name in graph.variables and name not in graph.random | self.asked):
+                span = (graph.fits.get(name) or graph.variables[name].statements[0]).span
+                definer = "--set" if span.source.name == "--set" else "the model"
+                cause = f"{table.source} has a column {name}, which {definer} also defines"
+                if name in graph.derived:
+                    raise DataError(cause, span, f"rename one of them; or add observe {name}")
+                raise DataError(cause, span, "rename or delete one of them")
 
 
 roles = lru_cache(maxsize=64)(Roles)
@@ -215,9 +186,8 @@ def own_key(name: str) -> str:
 
 def two_sources(name: str, columns: Sequence[Column]) -> DataError:
     sources = listed(column.table.source for column in columns if column.table)
-    return DataError(
-        f"{name} has two sources: {sources}", fix="tables are stacked only if they have the same columns"
-    )
+    fix = "tables are stacked only if they have the same columns"
+    return DataError(f"{name} has two sources: {sources}", fix=fix)
 
 
 def _literal_labels(value: Expr) -> Labels | None:

@@ -43,7 +43,6 @@ class Kin:
     literals: list[ex.Vector] = field(default_factory=list)  # labelled vectors
     lagged: bool = False
     ranged: bool = False  # a statement defines it with a `for`
-    loose: bool = False  # some `for` runs along it, so its arrays may differ in length
 
 
 def rank_words(rank: int) -> str:

@@ -1,6 +1,6 @@
 """Which axes have labels, what they are, and which element each row of a group table belongs to."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,9 @@ from gaussdsl.numeric.layout.axes import Axis, RowNames, integers, sort_labels
 from gaussdsl.numeric.layout.columns import Column, own_key, two_sources
 from gaussdsl.numeric.layout.dims import Dim, Kin
 from gaussdsl.numeric.layout.shapes import Shapes
+
+UNNAMED = "the vector that goes with it"
+ADD_LABELS = "give the group table a column of the same labels"
 
 
 class Labelling:
@@ -37,22 +40,17 @@ class Labelling:
         return next(map(self.shapes.kin, self.shapes.columns[name]), None)
 
     def _source(self, name: str) -> Column:
-        """Of the tables with a column of these labels, the one that looks them up.
-
-        The others list the groups.
-        """
+        """Of the tables with a column of these labels, the one that looks them up; the others list groups."""
         columns = self.found[name]
         if not columns[1:]:
             return columns[0]
-        targets = [
-            kin for kin in self.shapes.kins if any(isinstance(r, Ref) and r.name == name for r in kin.reads)
-        ]
+        targets = {k for k in self.shapes.kins for r in k.reads if isinstance(r, Ref) and r.name == name}
 
         def beside(column: Column) -> list[Kin | None]:
             return [self._kin(n) for n, c in self.found.items() if n != name and c[0].table is column.table]
 
         sources = [column for column in columns if self._kin(name) in beside(column)]
-        sources = sources or [column for column in columns if not set(targets) & set(beside(column))]
+        sources = sources or [column for column in columns if targets.isdisjoint(beside(column))]
         if len(sources) != 1:
             raise two_sources(name, columns)
         return sources[0]
@@ -60,16 +58,11 @@ class Labelling:
     def _label(self, kin: Kin) -> None:
         refs = [r for r in kin.reads if isinstance(r, Ref) and r.name in self.columns]
         used = {r.name: (r, labels) for r in refs if (labels := self.columns[r.name].labels)}
-        lookups = {
-            name: labels for name, (ref, labels) in used.items() if labels.codes.ndim and self._varies(ref)
-        }
+        lookups = {n: labels for n, (ref, labels) in used.items() if labels.codes.ndim and ex.indices_in(ref)}
         texts = [node.value for node in (*kin.written, *kin.reads) if isinstance(node, ex.Text)]
-        texts += [
-            str(n)
-            for name, (_, labels) in used.items()
-            if name not in lookups and integers(labels) is None
-            for n in labels.names
-        ]
+        for name, (_, labels) in used.items():
+            if name not in lookups and integers(labels) is None:
+                texts += map(str, labels.names)
         if kin.lagged and any(integers(labels) is None for labels in lookups.values()):
             lookups = self._as_steps(kin, lookups)
         if not (lookups or (texts and not kin.lagged) or kin.literals):
@@ -89,14 +82,7 @@ class Labelling:
         else:
             listing = [c.labels.names for n in lookups for c in self.found[n] if c.labels]
             listing += [key.names for key in keys.values() if key]
-            written = [s.value if isinstance(s, ex.Text) else ex.literal(s) for s in kin.written]
-            listing = listing or needed
-            worded = any(names.dtype == object for names in listing)
-            listing.append(
-                typed([str(w) for w in written if isinstance(w, str) or (w is not None and not worded)])
-            )
-            names = sort_labels(listing)
-            axis = Axis(range(1, len(names) + 1), names)
+            axis = _sorted_axis(kin, listing or needed)
         if axis is not None:
             self.axes[kin] = axis
         for dim, key in keys.items():
@@ -110,26 +96,18 @@ class Labelling:
 
         every, seen = set[str](), set[str]()
         for name, labels in lookups.items():
-            ahead = self.forecast and self.forecast[0] is self.columns[name].table
-            every.update(map(str, labels.names.tolist()))
-            seen.update(
-                map(
-                    str,
-                    labels.take(slice(self.forecast[1] if self.forecast and ahead else None)).names.tolist(),
-                )
-            )
+            table, rows = self.forecast or (None, None)
+            fitted = labels.take(slice(rows if table is self.columns[name].table else None))
+            every |= _words(labels.names)
+            seen |= _words(fitted.names)
         if (line := timeline(min(lookups), sorted(seen), sorted(every - seen))) is None:
             return lookups
         self.timelines[kin] = line
         for name, labels in lookups.items():
-            steps = Labels(
-                labels.codes, np.array([line.positions[str(label)] for label in labels.names.tolist()])
-            )
+            positions = [line.positions[str(label)] for label in labels.names.tolist()]
+            steps = Labels(labels.codes, np.array(positions))
             self.columns[name], lookups[name] = replace(self.columns[name], labels=steps), steps
         return lookups
-
-    def _varies(self, ref: Ref) -> bool:
-        return bool(ex.indices_in(ref))
 
     def _written_axis(self, kin: Kin, unlabelled: list[Dim], looked_up: bool) -> Axis:
         first, *others = kin.literals
@@ -144,44 +122,31 @@ class Labelling:
     def _require_integers(self, kin: Kin, ref: Ref, labels: Labels, unlabelled: list[Dim]) -> None:
         if (codes := integers(labels)) is not None:
             for dim in () if kin.lagged or kin.ranged else unlabelled:
-                size = self.columns[dim.name].shape[dim.axis] if dim.column and dim.name else dim.length
-                if isinstance(size, int) and len(outside := codes[(codes < 1) | (codes > size)]):
-                    cause = (
-                        f"{ref.name} holds {outside[0]}, "
-                        f"but {dim.name or 'the vector that goes with it'} has no labels"
-                    )
-                    raise DataError(
-                        f"{cause}, so it matches only the codes 1..{size}",
-                        ref.span,
-                        "give the group table a column of the same labels",
-                    )
+                self._require_codes(dim, ref, codes)
             return
-        word = next(
-            name for name in labels.names if integers(Labels(labels.codes, np.array([name], object))) is None
-        )
+        word = next(n for n in labels.names if integers(Labels(labels.codes, np.array([n], object))) is None)
         if kin.lagged:
-            cause = (
-                f"{ref.name} picks steps along a lag, so it must hold integers or dates, "
-                f"not the label {word!r}"
-            )
-            raise DataError(cause, ref.span, "number the steps, or write dates such as 2024-01-31")
+            cause = f"{ref.name} picks steps along a lag, so it must hold integers or dates"
+            fix = "number the steps, or write dates such as 2024-01-31"
+            raise DataError(f"{cause}, not the label {word!r}", ref.span, fix)
         if kin.ranged:
             cause = f"{ref.name} holds the label {word!r}, but picks from a range of positions"
             raise DataError(cause, ref.span, "delete the for: the labels then give the elements")
         raise self._no_labels(unlabelled[0], word, ref)
 
+    def _require_codes(self, dim: Dim, ref: Ref, codes: Ints) -> None:
+        """An axis with no labels is picked from by 1..n."""
+        size = self.columns[dim.name].shape[dim.axis] if dim.column and dim.name else dim.length
+        if isinstance(size, int) and len(outside := codes[(codes < 1) | (codes > size)]):
+            cause = f"{ref.name} holds {outside[0]}, but {dim.name or UNNAMED} has no labels"
+            raise DataError(f"{cause}, so it matches only the codes 1..{size}", ref.span, ADD_LABELS)
+
     def _no_labels(self, dim: Dim, word: str, node: ex.Expr) -> DataError:
         table = self.columns[dim.name].table if dim.column and dim.name else None
-        what = f"{dim.name} in {table.source}" if table else "the vector that goes with it"
-        fix = (
-            "give the group table a column of the same labels"
-            if table
-            else f"label the vector, as in {{{word}: 1, ...}}"
-        )
-        cause = (
-            f"the label {word!r} cannot be matched to {what}, which has no labels; row order is not enough"
-        )
-        return DataError(cause, node.span, fix)
+        what = f"{dim.name} in {table.source}" if table else UNNAMED
+        cause = f"the label {word!r} cannot be matched to {what}, which has no labels"
+        fix = ADD_LABELS if table else f"label the vector, as in {{{word}: 1, ...}}"
+        return DataError(f"{cause}; row order is not enough", node.span, fix)
 
     def _key(self, kin: Kin, dim: Dim, lookups: Mapping[str, Labels], needed: list[Array]) -> Labels | None:
         """The column that says which element each row of this group-level column is for."""
@@ -190,10 +155,8 @@ class Labelling:
         table = column.table
         if dim.axis or table is None:
             return None
-        wanted = {str(name) for names in needed for name in names.tolist()}
-        if (own := table.spare.get(own_key(dim.name))) and (
-            own.names.dtype == object or wanted <= set(map(str, own.names.tolist()))
-        ):
+        wanted, own = _words(*needed), table.spare.get(own_key(dim.name))
+        if own and (own.names.dtype == object or wanted <= _words(own.names)):
             return _distinct(own, own_key(dim.name), table, column)
         for name in lookups.keys() & table.labels.keys():
             if self.columns[name].table is not table:
@@ -208,9 +171,8 @@ class Labelling:
             raise DataError(f"the label in {column.table.where(int(key.codes.argmin()))} is missing")
         found = integers(key) if axis is None else axis.find(key.names)
         if found is None:
-            raise DataError(
-                f"the labels in {column.table.source} must be integers, since they stand for positions"
-            )
+            cause = f"the labels in {column.table.source} must be integers, since they stand for positions"
+            raise DataError(cause)
         if axis is not None and axis.labels is not None and not found.all():
             word = str(key.names[found.argmin()])
             cause = f"the label {word!r} in {column.table.source} is not one of {listed(axis.labels)}"
@@ -218,29 +180,36 @@ class Labelling:
         return found[key.codes]
 
 
+def _words(*arrays: Array) -> set[str]:
+    return {str(name) for names in arrays for name in names.tolist()}
+
+
+def _sorted_axis(kin: Kin, listing: list[Array]) -> Axis:
+    """The labels that the data lists, and those written on the left of statements."""
+    worded = any(names.dtype == object for names in listing)
+    written = [s.value if isinstance(s, ex.Text) else ex.literal(s) for s in kin.written]
+    words = [str(w) for w in written if isinstance(w, str) or (w is not None and not worded)]
+    names = sort_labels([*listing, typed(words)])
+    return Axis(range(1, len(names) + 1), names)
+
+
 def _distinct(key: Labels, name: str, table: Table, column: Column) -> Labels:
     if key.codes.shape != column.shape[:1]:
-        raise DataError(
-            f"{table.source} has {key.codes.size} labels in {name}, but {column.shape[0]} values beside them"
-        )
+        cause = f"{table.source} has {key.codes.size} labels in {name}"
+        raise DataError(f"{cause}, but {column.shape[0]} values beside them")
     counts = np.bincount(key.codes[key.codes >= 0], minlength=1)
     if counts.max() > 1:
-        row = int(np.flatnonzero(key.codes == counts.argmax())[1])
-        cause = (
-            f"the label {str(key.names[counts.argmax()])!r} is repeated in column {name}, "
-            f"in {table.where(row)}"
-        )
+        word, row = str(key.names[counts.argmax()]), int(np.flatnonzero(key.codes == counts.argmax())[1])
+        cause = f"the label {word!r} is repeated in column {name}, in {table.where(row)}"
         raise DataError(cause, fix="a group table has one row for each group")
     return key
 
 
-def _spare_key(
-    table: Table, needed: set[str], column: Column, lookups: Mapping[str, Labels]
-) -> Labels | None:
+def _spare_key(table: Table, needed: set[str], column: Column, lookups: Iterable[str]) -> Labels | None:
     """A label column under another name, known by holding the labels that are needed."""
     codes = needed <= {str(k + 1) for k in range(column.shape[0])}
     shared = {
-        name: len(needed & set(map(str, key.names.tolist())))
+        name: len(needed & _words(key.names))
         for name, key in table.spare.items()
         if name in table.header and key.codes.shape == column.shape[:1]
     }
@@ -251,9 +220,6 @@ def _spare_key(
         if not codes:
             return _distinct(key, name, table, column)
         if len(key.names) == len(key.codes) and (key.names[key.codes] != np.arange(len(key.codes)) + 1).any():
-            cause = (
-                f"the groups in {table.source} could be matched by row order or by the labels in column "
-                f"{name}"
-            )
-            raise DataError(cause, fix=f"name the column of labels {min(lookups, default=name)}")
+            cause = f"the groups in {table.source} could be matched by row order or by the labels in column"
+            raise DataError(f"{cause} {name}", fix=f"name the column of labels {min(lookups, default=name)}")
     return None

@@ -70,11 +70,9 @@ class Layout:
         kin, positions = self.shapes.kin(dim), self.positions(dim)
         if positions is None:
             raise Unsized
-        return (
-            self.labelled[kin]
-            if kin in self.labelled
-            else Axis(positions, None, kin.lagged, self.row_names.get(kin))
-        )
+        if kin in self.labelled:
+            return self.labelled[kin]
+        return Axis(positions, None, kin.lagged, self.row_names.get(kin))
 
     def axes(self, name: str) -> tuple[Axis, ...]:
         if name not in self._axes:
@@ -100,9 +98,8 @@ class Layout:
         lookups = [c.labels for r in kin.reads if isinstance(r, Ref) and (c := ours.get(r.name)) and c.labels]
         if axis.labels is None or not lookups or kin.literals or any(other.column for other in kin.dims):
             return None
-        return (
-            np.unique(np.concatenate([axis.find(labels.take(slice(rows)).names) for labels in lookups])) - 1
-        )
+        found = [axis.find(labels.take(slice(rows)).names) for labels in lookups]
+        return np.unique(np.concatenate(found)) - 1
 
     def count(self, dim: Dim, node: Expr) -> int:
         """What `len` gives. As a range or as the size of eye(), it counts the rows to predict too."""
@@ -144,12 +141,9 @@ class Layout:
 
     def categories(self, name: str) -> Axis:
         """The axis that a Categorical variable picks from."""
-        kins = (
-            k
-            for k in self.shapes.kins
-            if any(r is self.graph.variables[name].draws[0].targets[0] for r in k.reads)
-        )
-        return self.axis(max(next(kins).dims, key=lambda dim: self.positions(dim) is not None))
+        target = self.graph.variables[name].draws[0].targets[0]
+        kin = next(kin for kin in self.shapes.kins if any(read is target for read in kin.reads))
+        return self.axis(max(kin.dims, key=lambda dim: self.positions(dim) is not None))
 
     def where(self, name: str, offsets: tuple[int, ...]) -> str:
         """`y[3] (row 3 of d.csv)`, for a message."""

@@ -22,9 +22,7 @@ class Shapes:
         self.of: dict[str, Shape] = {n: self.columns.get(n, ()) for n in [*graph.inputs, *graph.fits]}
         self.of |= {name: tuple(Dim(name, k) for k in range(v.axes)) for name, v in graph.variables.items()}
         self.given: dict[Observe, Shape] = {}  # of each observed value
-        self.at: dict[
-            Span, Shape
-        ] = {}  # what a reduction or a subscript is applied to; a labelled vector's own
+        self.at: dict[Span, Shape] = {}  # what a reduction or subscript applies to; a labelled vector's own
         self.index: dict[tuple[Statement, str], Dim] = defaultdict(Dim)
         self.uses: list[Use] = []
         self.eyes: list[Dim] = []  # the sides of identity matrices, whose lengths are expressions
@@ -105,24 +103,19 @@ class Shapes:
                 if statement.loop(subscript.name):
                     self._note(dim, "ranged")
             if len(own) == count:
-                own = self.of[target.name] = own + tuple(
-                    Dim(target.name, count + k) for k in range(len(shape))
-                )
+                own += tuple(Dim(target.name, count + k) for k in range(len(shape)))
+                self.of[target.name] = own
             if shape and len(shape) != len(own) - count:
                 self._fail(f"the statements for {target.name} give it different shapes", statement)
             for mine, theirs in zip(own[count:], shape, strict=False):
                 self._tie(mine, theirs, equal=True)
 
     def _constants(self, statement: Statement) -> None:
-        """Ranges, subscripts on the left and lengths, which may mention any name, once all have their
-        shapes.
-        """
+        """Ranges, subscripts on the left and lengths may mention any name, so they wait for all shapes."""
         self._current = statement
         self._number(*(end for loop in statement.loops for end in (loop.low, loop.high)))
-        self._number(
-            *(s for target in statement.targets[:1] for s in target.subscripts),
-            *getattr(statement, "bounds", ()),
-        )
+        self._number(*(subscript for target in statement.targets[:1] for subscript in target.subscripts))
+        self._number(*getattr(statement, "bounds", ()))
         for node in ex.walk(*statement.operands):
             if isinstance(node, ex.Call) and node.function == "len" and isinstance(ref := node.argument, Ref):
                 self.at[node.span] = self.of[ref.name][len(ref.subscripts) :]
@@ -140,10 +133,8 @@ class Shapes:
             if not shape and law.name == "Dirichlet":
                 shape = (Dim(),)
             if len(shape) != parameter.rank:
-                cause = (
-                    f"the {parameter.name} of {law.name} is {RANKS[parameter.rank]}, "
-                    f"not {rank_words(len(shape))}"
-                )
+                wanted, given = RANKS[parameter.rank], rank_words(len(shape))
+                cause = f"the {parameter.name} of {law.name} is {wanted}, not {given}"
                 fix = "add an index, as in k[i] ~ Poisson(rate[i])" if len(shape) > parameter.rank else None
                 self._fail(cause, argument, fix)
             elif shape:
@@ -156,10 +147,8 @@ class Shapes:
 
     def _normal(self, draw: Draw, mean: Shape, var: Shape) -> list[Shape]:
         if len(mean) > 1:
-            self._fail(
-                f"the mean of a normal is a number or a vector, not {rank_words(len(mean))}",
-                draw.params["mean"],
-            )
+            cause = f"the mean of a normal is a number or a vector, not {rank_words(len(mean))}"
+            self._fail(cause, draw.params["mean"])
         if len(var) > 2 - ("sd" in draw.written):
             self._fail(f"the spread of a normal cannot be {rank_words(len(var))} here", draw.params["var"])
         dims = mean[:1] + var
@@ -207,11 +196,8 @@ class Shapes:
             case ex.Binary(op=op, left=left, right=right):
                 a, b = self._shape(left), self._shape(right)
                 if op == "*" and a and b:
-                    fix = (
-                        "write @ for a matrix product, or use an index for an elementwise one, "
-                        "as in a[i]*b[i]"
-                    )
-                    self._fail("* cannot multiply two arrays", node, fix)
+                    fix = "write @ for a matrix product, or use an index for an elementwise one"
+                    self._fail("* cannot multiply two arrays", node, f"{fix}, as in a[i]*b[i]")
                 if (op == "/" and len(b) > 1) or (op == "^" and len(a) > 1 and (ex.literal(right) or 0) < 0):
                     self._fail("a matrix cannot be inverted this way", node, "write inv(A)")
                 return self._alike([a, b], node)
@@ -225,7 +211,6 @@ class Shapes:
                 around, self._loops = self._loops, self._loops + loops
                 for loop in loops:
                     self.index[self._current, loop.index] = Dim()
-                    self._note(self.index[self._current, loop.index], "loose")
                     self._number(loop.low, loop.high)
                 shape, self._loops = self._shape(body), around
                 return shape
@@ -249,11 +234,8 @@ class Shapes:
 
     def _subscripted(self, shape: Shape, subscripts: tuple[Expr, ...], node: Expr, name: str) -> Shape:
         if len(subscripts) > len(shape):
-            count = len(subscripts)
-            self._fail(
-                f"{name} is {rank_words(len(shape))}, so it cannot take {count} subscript{'s' * (count > 1)}",
-                node,
-            )
+            count = f"{len(subscripts)} subscript{'s' * (len(subscripts) > 1)}"
+            self._fail(f"{name} is {rank_words(len(shape))}, so it cannot take {count}", node)
         self._number(*subscripts)
         for dim, subscript in zip(shape, subscripts, strict=False):
             if self._strict:
@@ -265,9 +247,8 @@ class Shapes:
                 continue
             if terms[1:]:
                 self._note(dim, "lagged")
-            if ex.shift(subscript) or not (
-                self._current.loop(moving[0]) or moving[0] not in self._current.indices
-            ):
+            free = moving[0] in self._current.indices and not self._current.loop(moving[0])
+            if free or ex.shift(subscript):
                 self._tie(dim, self.index[self._current, moving[0]])
         return shape[len(subscripts) :]
 
@@ -284,17 +265,13 @@ class Shapes:
         if len(rows) == len(node.items):
             blocks = [[self._shape(item) for item in row] for row in rows]
             if all(len(block) == 2 for row in blocks for block in row):
-                return Dim(length=tuple(row[0][0] for row in blocks)), Dim(
-                    length=tuple(b[1] for b in blocks[0])
-                )
+                heights, widths = tuple(row[0][0] for row in blocks), tuple(block[1] for block in blocks[0])
+                return Dim(length=heights), Dim(length=widths)
             items = [self._literal(row, shapes) for row, shapes in zip(node.items, blocks, strict=True)]
         else:
             items = [self._shape(item) for item in node.items]
-        if (
-            isinstance(self._current, Draw)
-            and node is self._current.params.get("mean")
-            and self._current.targets[1:]
-        ):
+        current = self._current
+        if isinstance(current, Draw) and current.targets[1:] and node is current.params.get("mean"):
             return (Dim(length=tuple(shape[0] if shape else Dim(length=1) for shape in items)),)
         return self._literal(node, items)
 

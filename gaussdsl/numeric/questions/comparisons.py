@@ -31,9 +31,8 @@ def probability(
             raise NoClosedForm
         chances, integrated = [], False
         for left, op, right in tests:
-            a, b = operators.aligned(
-                [space.evaluator.evaluate(side, scope) for side in (left, right)], 1 + scope.depth, node
-            )
+            sides = [space.evaluator.evaluate(side, scope) for side in (left, right)]
+            a, b = operators.aligned(sides, 1 + scope.depth, node)
             own = layout.shape(piece.statement.targets[0].name)[len(piece.box) :]
             chance, took_integral = _chance(space, in_place(affine.add(a, affine.negate(b)), piece, own), op)
             chances.append(chance)
@@ -43,25 +42,23 @@ def probability(
 
 
 def _tests(node: ex.Compare) -> tuple[list[tuple[Expr, str, Expr]], bool]:
-    """One test, or a lower and an upper limit on one quantity; and whether the comparison is their
-    opposite.
-    """
+    """One test, or two limits on one quantity; and whether the comparison is their opposite."""
     match node.operands, node.ops:
-        case (left, ex.Call(function="abs") as right), (op,) if not (
-            isinstance(left, ex.Call) and left.function == "abs"
-        ):
+        case (left, right), (op,) if _is_abs(right) and not _is_abs(left):
             return _tests(ex.Compare(node.span, (FLIPPED[op],), (right, left)))
         case (ex.Call(function="abs", argument=inner), size), ("<" | "<=" | ">" | ">=" as op,):
             within = OPPOSITE.get(op, op)
-            return [
-                (inner, FLIPPED[within], ex.Negate(size.span, size)),
-                (inner, within, size),
-            ], op in OPPOSITE
+            limits = [(inner, FLIPPED[within], ex.Negate(size.span, size)), (inner, within, size)]
+            return limits, op in OPPOSITE
         case (left, right), (op,):
             return [(left, op, right)], False
         case (low, middle, high), (first, second) if first[0] == second[0] and first[0] in "<>":
             return [(middle, FLIPPED[first], low), (middle, second, high)], False
     raise NoClosedForm
+
+
+def _is_abs(node: Expr) -> bool:
+    return isinstance(node, ex.Call) and node.function == "abs"
 
 
 def _chance(space: Space, difference: Value, op: str) -> tuple[Floats, bool]:
@@ -73,12 +70,10 @@ def _chance(space: Space, difference: Value, op: str) -> tuple[Floats, bool]:
     chance, integrated = np.zeros((1, linear.count)), False
     for rows, found_addends in linear.split():
         addends, limit = folded(found_addends), -offset[:, rows]
-        if op[0] in "<>":
-            found = (
-                below(addends, limit, op == "<")
-                if op[0] == "<"
-                else below(negated(addends), -limit, op == ">")
-            )
+        if op[0] == "<":
+            found = below(addends, limit, strict=op == "<")
+        elif op[0] == ">":
+            found = below(negated(addends), -limit, strict=op == ">")
         else:
             found = below(addends, limit) - below(addends, limit, strict=True)
             found = found if any(addend.law.discrete for addend in addends) else np.round(found)
@@ -90,9 +85,8 @@ def _chance(space: Space, difference: Value, op: str) -> tuple[Floats, bool]:
 
 
 def _took_integral(addends: Sequence[Addend]) -> bool:
-    return any(a.law.method != "exact" for a in addends) or (
-        len(addends) == 2 and not any(a.law.discrete for a in addends)
-    )
+    continuous_pair = len(addends) == 2 and not any(addend.law.discrete for addend in addends)
+    return continuous_pair or any(addend.law.method != "exact" for addend in addends)
 
 
 def _is_one_dirichlet(linear: Linear) -> bool:
@@ -108,8 +102,5 @@ def _unnormalised(source: Source) -> Source:
     """A Dirichlet vector is independent gammas over their sum, which does not change the sign of a.p."""
     assert source.law
     shape = source.law.params["alpha"].reshape(source.law.shape[0], -1)
-    return Source(
-        source.start,
-        np.arange(len(source.ties)),
-        law=Law(DISTRIBUTIONS["Gamma"], {"shape": shape, "rate": np.ones(shape.shape)}),
-    )
+    gammas = Law(DISTRIBUTIONS["Gamma"], {"shape": shape, "rate": np.ones(shape.shape)})
+    return Source(source.start, np.arange(len(source.ties)), law=gammas)

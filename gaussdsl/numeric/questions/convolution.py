@@ -29,20 +29,17 @@ class Convolution:
             raise NoClosedForm
         coefs = [np.broadcast_to(addend.coef, self.shape) for addend in addends]
         self.discrete = all(addend.law.discrete for addend in addends)
-        if self.discrete != any(a.law.discrete for a in addends) or (
-            self.discrete and np.any(np.mod(coefs, 1))
-        ):
+        mixed = self.discrete != any(addend.law.discrete for addend in addends)
+        if mixed or (self.discrete and np.any(np.mod(coefs, 1))):
             raise NoClosedForm
         self.mean = np.sum([addend.coef * addend.law.mean for addend in addends], axis=0)
         self.var = np.sum([coef**2 * a.law.var for a, coef in zip(addends, coefs, strict=True)], axis=0)
         if not (np.isfinite(self.var) & (self.var > 0)).all():
             raise NoClosedForm
-        self._rows = [
-            self._row(
-                [(picked(a.law, 0, k), c[0, k]) for a, c in zip(addends, coefs, strict=True) if c[0, k]], k
-            )
-            for k in range(self.shape[1])
-        ]
+        self._rows: list[tuple[Floats, Floats]] = []
+        for k in range(self.shape[1]):
+            terms = [(picked(a.law, 0, k), c[0, k]) for a, c in zip(addends, coefs, strict=True) if c[0, k]]
+            self._rows.append(self._row(terms, k))
         self.mode = np.array([[values[np.diff(levels, prepend=0).argmax()] for values, levels in self._rows]])
 
     def _row(self, terms: Sequence[tuple[Law, float]], row: int) -> tuple[Floats, Floats]:

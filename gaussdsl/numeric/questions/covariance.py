@@ -31,30 +31,20 @@ class Covariance:
 
 
 def covariance(problem: Problem, parts: Sequence[SolvedPart], marginals: Sequence[Marginal]) -> Covariance:
-    limits.require(
-        sum(len(m.elements) for m in marginals),
-        limits.COVARIANCE,
-        "elements in one covariance matrix",
-        fix="infer fewer of them",
-    )
+    size = sum(len(marginal.elements) for marginal in marginals)
+    limits.require(size, limits.COVARIANCE, "elements in one covariance matrix", fix="infer fewer of them")
     index = [f"{m.name}[{at}]" if m.axes else m.name for m in marginals for at in m.index()]
     if not index:
         return Covariance(index, np.zeros(0), Spread(np.zeros((0, 0))), "exact")
-    mean, var = (
-        np.concatenate([m.flat(summary) for m in marginals])
-        for summary in (lambda law: law.mean, lambda law: law.var)
-    )
+    mean = np.concatenate([m.flat(lambda law: law.mean) for m in marginals])
+    var = np.concatenate([m.flat(lambda law: law.var) for m in marginals])
     with suppress(NoClosedForm):
         cov, method = _closed(problem, parts, marginals)
         return Covariance(index, mean, Spread(cov), method)
 
-    found = draws(problem, parts, [m.name for m in marginals], DRAWS, 0, whole=False)
-    kept = [slice(None) if m.name in problem.observed else m.elements for m in marginals]
-    values = [
-        _numbers(m, found[m.name]).reshape(DRAWS, -1)[:, at] for m, at in zip(marginals, kept, strict=True)
-    ]
+    values = _drawn(problem, parts, marginals)
     with np.errstate(all="ignore"):
-        corr = np.nan_to_num(Spread(np.atleast_2d(np.cov(np.concatenate(values, axis=1).T))).corr)
+        corr = np.nan_to_num(Spread(np.atleast_2d(np.cov(values.T))).corr)
         cov = corr * np.sqrt(np.outer(var, var))
     places = np.split(np.arange(len(index)), np.cumsum([len(m.elements) for m in marginals]))
     for a, b in combinations_with_replacement(range(len(marginals)) if len(marginals) <= PAIRWISE else (), 2):
@@ -68,9 +58,7 @@ def _closed(
     problem: Problem, parts: Sequence[SolvedPart], marginals: Sequence[Marginal]
 ) -> tuple[Floats, str]:
     starts = np.cumsum([0, *(math.prod(problem.layout.shape(m.name)) for m in marginals)])
-    rows = np.concatenate(
-        [_unobserved(problem, m) + start for m, start in zip(marginals, starts, strict=False)]
-    )
+    rows = np.concatenate([_unobserved(problem, m) + starts[k] for k, m in enumerate(marginals)])
     question = Question(problem, parts, [m.name for m in marginals])
     return question.moments(joint=True, rows=rows)[1], "quadrature" if question.mixing else "exact"
 
@@ -81,6 +69,12 @@ def _unobserved(problem: Problem, marginal: Marginal) -> Ints:
     return np.flatnonzero(problem.gaps.get(name, ())) if name in problem.observed else marginal.elements
 
 
-def _numbers(marginal: Marginal, drawn: Floats) -> Floats:
-    labels = marginal.categories.labels if marginal.categories is not None else None
-    return drawn if labels is None else label_values(labels)[drawn.astype(int) - 1]
+def _drawn(problem: Problem, parts: Sequence[SolvedPart], marginals: Sequence[Marginal]) -> Floats:
+    """Joint draws, with a column for each element, and each category as the number that labels it."""
+    found, columns = draws(problem, parts, [m.name for m in marginals], DRAWS, 0, whole=False), []
+    for marginal in marginals:
+        values = found[marginal.name].reshape(DRAWS, -1)
+        if marginal.categories is not None and marginal.categories.labels is not None:
+            values = label_values(marginal.categories.labels)[values.astype(int) - 1]
+        columns.append(values if marginal.name in problem.observed else values[:, marginal.elements])
+    return np.concatenate(columns, axis=1)

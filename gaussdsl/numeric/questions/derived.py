@@ -29,6 +29,7 @@ from gaussdsl.numeric.questions.space import Addend, Linear, NoClosedForm, Space
 from gaussdsl.numeric.questions.sums import Sum
 
 FEW = 100  # elements for which quantiles are found one by one
+BATCH = 100_000  # values of the hyperparameters that are worked out at once
 
 
 class Question:
@@ -38,40 +39,33 @@ class Question:
         graph = self.graph = problem.graph
         self.problem, self.all_parts, self.names = problem, parts, names
         held = {name for part in parts for name in part.part.names}
-        read = set().union(
-            *({name} if name in held | graph.random else graph.parents(name) for name in names)
-        )
+        read = set[str]()
+        for name in names:
+            read |= {name} if name in held or name in graph.random else graph.parents(name)
         states = {n for n in held & graph.derived if graph.parents(n) & read and n not in problem.observed}
         unknown = read & (problem.unknown | problem.gaps.keys() & set(names) | states) | states
         self.sampled = not unknown.isdisjoint([*problem.plan.sampled, *problem.forward])
-        self.parts = [
-            part
-            for part in parts
-            if not (unknown | read & graph.fits.keys()).isdisjoint([*part.part.names, *part.fitted])
-        ]
+        needed = unknown | (read & graph.fits.keys())
+        self.parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
         self.sampled |= any(part.part.plate for part in self.parts)
         self.mixing = [part for part in self.parts if part.lattice]
         self.latent = unknown.difference(*(part.part.integrated for part in self.mixing))
 
     def spaces(self, nodes: Sequence[Expr]) -> Iterator[Space]:
         """A space in which these expressions are affine, for each batch of the hyperparameters' values."""
-        if self.sampled or self.mixing[1:]:
+        if self.sampled or self.mixing[1:] or any(map(self._is_labelled, self.latent)):
             raise NoClosedForm
-        if any(
-            is_categorical(self.graph, n) and self.problem.layout.categories(n).labels is not None
-            for n in self.latent
-        ):
-            raise NoClosedForm
-        choices = (
-            logs
-            for logs in (True, False)
-            if not any(map(Affinity(self.graph, self.latent, logs).fault, nodes))
-        )
-        if (logs := next(choices, None)) is None:
+        for logs in (True, False):
+            if not any(map(Affinity(self.graph, self.latent, logs).fault, nodes)):
+                break
+        else:
             raise NoClosedForm
         others = [next(part.conditionals()) for part in self.parts if not part.lattice]
         for batch in [[each] for each in self.mixing[0].conditionals()] if self.mixing else [[]]:
             yield Space([*batch, *others], self.problem.evaluator, self.latent, logs)
+
+    def _is_labelled(self, name: str) -> bool:
+        return is_categorical(self.graph, name) and self.problem.layout.categories(name).labels is not None
 
     def expected(self, batches: Sequence[Floats]) -> Floats:
         """The posterior mean of what was worked out in each of the `spaces`."""
@@ -82,21 +76,16 @@ class Question:
 
     def linear(self) -> Iterator[Linear]:
         """The names' elements, end to end."""
-        variables = self.graph.variables
-        refs = [
-            replace(next(t for t in variables[n].statements[0].targets if t.name == n), subscripts=())
-            for n in self.names
-        ]
+        targets = ((name, self.graph.variables[name].statements[0].targets) for name in self.names)
+        refs = [replace(next(t for t in each if t.name == name), subscripts=()) for name, each in targets]
         for space in self.spaces(refs):
             values = [_flat(space.evaluator.array(name)) for name in self.names]
             yield Linear(space, affine.concatenate(values, 1) if values[1:] else values[0])
 
     def moments(self, joint: bool = False, rows: Ints | None = None) -> tuple[Floats, Floats]:
         """The law of total variance: the mean of the spreads, and the spread of the means."""
-        means, spreads = zip(
-            *((linear if rows is None else linear.take(rows)).moments(joint) for linear in self.linear()),
-            strict=True,
-        )
+        linears = (linear if rows is None else linear.take(rows) for linear in self.linear())
+        means, spreads = zip(*(linear.moments(joint) for linear in linears), strict=True)
         mean, spread = self.expected(means), self.expected(spreads)
         with np.errstate(invalid="ignore"):
             errors = [each - mean for each in means] if self.mixing else []
@@ -118,7 +107,8 @@ def _flat(value: Value) -> Value:
 
 def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Segment]:
     question = Question(problem, parts, [name])
-    if name not in problem.graph.random and problem.layout.holes(name) is None:
+    holes = problem.layout.holes(name)
+    if name not in problem.graph.random and holes is None:
         for route in (_of_hyperparameters, _affine, _comparison, _enumerated):
             with suppress(NoClosedForm):
                 return route(question, name)
@@ -127,12 +117,11 @@ def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Seg
         exact = question.moments()
     count = DRAWS if math.prod(problem.layout.shape(name)) < 500 else DRAWS // 2
     values = draws(problem, parts, [name], count, seed=0, whole=False)[name].reshape(count, -1)
-    if problem.layout.holes(name) is None and np.isnan(values).any():
+    if holes is None and np.isnan(values).any():
         cause = f"{name} has no value in {np.isnan(values).any(axis=1).mean():.2%} of the posterior's draws"
-        raise UnsolvableError(
-            cause, problem.graph.variables[name].statements[0].span, "check each log, root and quotient in it"
-        )
-    holes, law = problem.layout.holes(name), Sampled(values, exact)
+        span = problem.graph.variables[name].statements[0].span
+        raise UnsolvableError(cause, span, "check each log, root and quotient in it")
+    law = Sampled(values, exact)
     if holes is not None and name not in problem.gaps:
         return [Segment(name, np.flatnonzero(~holes), Selection(law, ~holes.ravel()))]
     return [Segment(name, np.flatnonzero(problem.gaps[name]) if name in problem.gaps else None, law)]
@@ -144,19 +133,16 @@ def _of_hyperparameters(question: Question, name: str) -> list[Segment]:
         raise NoClosedForm
     part = question.mixing[0]
     assert part.lattice
-    evaluator = question.problem.evaluator.given(
-        {n: v[None] for each in question.parts for n, v in each.fitted.items()}
-    )
+    fitted = {key: value[None] for each in question.parts for key, value in each.fitted.items()}
+    evaluator = question.problem.evaluator.given(fitted)
 
     def element(k: int, points: Floats) -> Floats:
-        batches = (points[start : start + 100_000] for start in range(0, len(points), 100_000))
-        values = (
-            (affine.offset_of(evaluator.given(part.blocks.named(b), varied=True).array(name)), len(b))
-            for b in batches
-        )
-        return np.concatenate(
-            [np.broadcast_to(value.reshape(len(value), -1)[:, k], count) for value, count in values]
-        )
+        found = []
+        for start in range(0, len(points), BATCH):
+            batch = points[start : start + BATCH]
+            value = affine.offset_of(evaluator.given(part.blocks.named(batch), varied=True).array(name))
+            found.append(np.broadcast_to(value.reshape(len(value), -1)[:, k], len(batch)))
+        return np.concatenate(found)
 
     if np.isnan([element(k, part.lattice.points) for k in range(size)]).any():
         raise NoClosedForm
@@ -206,39 +192,28 @@ class _Probability(Law):
 
 def _comparison(question: Question, name: str) -> list[Segment]:
     pieces = list(question.problem.layout.pieces(name))
-    node = (
-        pieces[0].statement.operands[0]
-        if len(pieces) == 1 and question.problem.layout.holes(name) is None
-        else None
-    )
+    node = pieces[0].statement.operands[0] if len(pieces) == 1 else None
     if not isinstance(node, ex.Compare) or name in question.graph.recursive:
         raise NoClosedForm
     found = list(probability(node, pieces[0], question.spaces, question.latent))
     chance = question.expected([chance for chance, _ in found])
     if np.isnan(chance).any():
         raise NoClosedForm
-    return [
-        Segment(name, None, _Probability(chance, "quadrature" if question.mixing or found[0][1] else "exact"))
-    ]
+    method = "quadrature" if question.mixing or found[0][1] else "exact"
+    return [Segment(name, None, _Probability(chance, method))]
 
 
 def _enumerated(question: Question, name: str) -> list[Segment]:
     """A comparison of one labelled category, such as `next == "large"`, is tried at each category."""
-    problem, (unknown, *others) = question.problem, sorted(question.latent) or [""]
-    if (
-        others
-        or question.mixing
-        or question.sampled
-        or not is_categorical(question.graph, unknown)
-        or problem.layout.shape(unknown)
-    ):
+    if len(question.latent) != 1 or question.mixing or question.sampled:
         raise NoClosedForm
-    chances = next(s for part in question.parts for s in part.segments if s.name == unknown).law.params["p"][
-        0
-    ]
-    values = affine.offset_of(
-        question.parts[0].evaluator.given({unknown: np.arange(1.0, len(chances) + 1)}).array(name)
-    )
+    (unknown,) = question.latent
+    if not is_categorical(question.graph, unknown) or question.problem.layout.shape(unknown):
+        raise NoClosedForm
+    law = next(s.law for part in question.parts for s in part.segments if s.name == unknown)
+    chances = law.params["p"][0]
+    at_each = question.parts[0].evaluator.given({unknown: np.arange(1.0, len(chances) + 1)})
+    values = affine.offset_of(at_each.array(name))
     if not np.isin(values, (0, 1)).all():
         raise NoClosedForm
     return [Segment(name, None, _Probability(chances @ values.reshape(len(chances), -1), "exact"))]

@@ -33,9 +33,8 @@ class Sampled:
 
     def cdf(self, x: Floats | float) -> Floats:
         points = x + np.zeros(self.shape)
-        counts = [
-            np.searchsorted(column, points[..., k], side="right") for k, column in enumerate(self._sorted.T)
-        ]
+        columns = enumerate(self._sorted.T)
+        counts = [np.searchsorted(column, points[..., k], side="right") for k, column in columns]
         return np.stack(counts, axis=-1) / len(self._sorted)
 
     def density(self, x: Floats) -> Floats:

@@ -11,7 +11,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.language import Draw
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.blocks.solved import law_of
+from gaussdsl.numeric.blocks.solved import Drawn, law_of
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
@@ -33,46 +33,28 @@ def draws(
     seed: int | None,
     whole: bool = True,
 ) -> dict[str, Floats]:
-    """Along a new first axis.
-
-    Unless they are wanted `whole`, a partly observed variable gives its missing values, flat.
-    """
+    """Along a new first axis. Unless wanted `whole`, an observed variable gives its missing values, flat."""
     graph, layout, rng = problem.graph, problem.layout, np.random.default_rng(seed)
     sizes = {name: math.prod(layout.shape(name)) for name in graph.variables}
     fix = "infer fewer elements, or ask for fewer draws"
-    kept = {
-        name: np.flatnonzero(problem.gaps.get(name, ()))
-        for name in names
-        if name in problem.observed and not whole
-    }
+    partial = [name for name in names if name in problem.observed and not whole]
+    kept = {name: np.flatnonzero(problem.gaps.get(name, ())) for name in partial}
     total = sum(len(kept[name]) if name in kept else sizes[name] for name in names)
     limits.require(count * total, limits.ELEMENTS, "numbers to draw", fix=fix)
     needed = set(names).union(*(nx.ancestors(graph.names, name) for name in names))
     parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
     samplers = [part.sampler(rng, count) for part in parts]
-    cost = 1 + sum(part.cost for part in parts)
-    cost += sum(
-        sizes[name]
-        for name in needed & sizes.keys()
-        if name in graph.derived or name in problem.unknown or name in names
-    )
+    built = [n for n in needed & sizes.keys() if n in graph.derived or n in problem.unknown or n in names]
+    cost = 1 + sum(part.cost for part in parts) + sum(sizes[name] for name in built)
+    step = max(1, BATCH // cost)
     found: dict[str, list[Floats]] = {name: [] for name in names}
     with progress("drawing", count) as advance:
-        for start in range(0, count, step := max(1, BATCH // cost)):
+        for start in range(0, count, step):
             size = min(step, count - start)
             values = {name: value[None] for part in parts for name, value in part.fitted.items()}
-            for name, elements, drawn in (each for sampler in samplers for each in sampler(size)):
-                if name in needed and elements is None:
-                    values[name] = drawn.reshape(size, *layout.shape(name))
-                elif name in needed:
-                    if name not in values:
-                        known = (
-                            problem.evaluator.data(name)
-                            if name in layout.observed
-                            else np.zeros((1, *layout.shape(name)))
-                        )
-                        values[name] = known.repeat(size, axis=0)
-                    values[name].reshape(size, -1)[:, elements] = drawn
+            for drawn in (each for sampler in samplers for each in sampler(size)):
+                if drawn[0] in needed:
+                    _place(problem, values, drawn, size)
             simulator = Simulator(problem, values, rng, size)
             for name in names:
                 array = affine.offset_of(simulator.array(name))
@@ -82,17 +64,27 @@ def draws(
     return {name: np.concatenate(batches) for name, batches in found.items()}
 
 
+def _place(problem: Problem, values: dict[str, Floats], drawn: Drawn, count: int) -> None:
+    """Put draws of some elements in their variable's array, among its data if it has any."""
+    name, elements, numbers = drawn
+    shape = problem.layout.shape(name)
+    if elements is None:
+        values[name] = numbers.reshape(count, *shape)
+        return
+    if name not in values:
+        known = problem.evaluator.data(name) if name in problem.layout.observed else np.zeros((1, *shape))
+        values[name] = known.repeat(count, axis=0)
+    values[name].reshape(count, -1)[:, elements] = numbers
+
+
 class Simulator(Evaluator):
     """Draws each variable that no rule covers, given its parents."""
 
     def __init__(
         self, problem: Problem, values: dict[str, Floats], rng: np.random.Generator, count: int
     ) -> None:
-        known = {
-            name: problem.evaluator.data(name)
-            for name in problem.observed
-            if name not in problem.graph.random
-        }
+        defined = [name for name in problem.observed if name not in problem.graph.random]
+        known = {name: problem.evaluator.data(name) for name in defined}
         super().__init__(problem.layout, known | values, tolerant=True)
         self.sampled = frozenset([*problem.plan.sampled, *problem.forward])
         self.rng, self.count = rng, count
@@ -119,9 +111,8 @@ class Simulator(Evaluator):
         else:
             law = law_of(cases.family, cases.params, cases.count, self.count)
             if not law.proper.all():
-                raise UnsolvableError(
-                    f"{cases.name} has an improper prior, so it cannot be drawn", cases.draw.span
-                )
+                cause = f"{cases.name} has an improper prior, so it cannot be drawn"
+                raise UnsolvableError(cause, cases.draw.span)
             drawn = law.draw(self.rng, 1).reshape(self.count, cases.count, -1)
         parts: Iterator[Floats] = iter(np.split(drawn, np.cumsum(sides)[:-1], axis=2))
         return [next(parts).reshape(self.count, *scope.shape, *own) for own in owns]
@@ -137,7 +128,6 @@ class Simulator(Evaluator):
         scale = np.where(sd > 0, sd, 1)
         values, vectors = np.linalg.eigh(var / scale[..., None] / scale[..., None, :])
         if values.min() < -1e-9 * side:
-            raise UnsolvableError(
-                "this covariance is not positive semi-definite", cases.draw.operands[1].span
-            )
+            span = cases.draw.operands[1].span
+            raise UnsolvableError("this covariance is not positive semi-definite", span)
         return mean + sd * (vectors @ (np.sqrt(values.clip(0)) * noise)[..., None])[..., 0]

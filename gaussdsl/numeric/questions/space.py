@@ -29,10 +29,7 @@ class NoClosedForm(Exception):
 
 @dataclass(frozen=True)
 class Source:
-    """A run of columns: a Gaussian graph's, or one segment's.
-
-    Columns with different `ties` are independent.
-    """
+    """A run of columns: a Gaussian graph's, or one segment's. Those with different `ties` are independent."""
 
     start: int
     ties: Ints
@@ -54,10 +51,7 @@ class Addend:
 
 
 class Space:
-    """One numbering for the unknown `names` of some solved parts.
-
-    With `logs`, log-normal ones are logarithms.
-    """
+    """One numbering for the unknown `names` of some solved parts. With `logs`, log-normal ones are logs."""
 
     def __init__(
         self, conditionals: Sequence[Conditional], evaluator: Evaluator, names: Set[str], logs: bool
@@ -78,15 +72,12 @@ class Space:
                 if segment.name in names - (members - bare):
                     known = cols.setdefault(segment.name, np.full(layout.shape(segment.name), -1))
                     count = math.prod(segment.law.shape[1:])
-                    known.flat[slice(None) if segment.elements is None else segment.elements.ravel()] = (
-                        self.size + np.arange(count)
-                    )
+                    elements = slice(None) if segment.elements is None else segment.elements.ravel()
+                    known.flat[elements] = self.size + np.arange(count)
                     self._add(Source(self.size, first + _ties(segment, normal, count), law=segment.law))
             tied = max([tied, *(int(source.ties.max(initial=0)) + 1 for source in self.sources)])
-        data = {
-            name: np.nan_to_num(evaluator.data(name)) if name in layout.observed else None for name in cols
-        }
-        self.evaluator = evaluator.given({name: affine.unknowns(cols[name], data[name]) for name in cols})
+        data = {name: np.nan_to_num(evaluator.data(name)) for name in cols if name in layout.observed}
+        self.evaluator = evaluator.given({name: affine.unknowns(cols[name], data.get(name)) for name in cols})
         self.evaluator.logs = {name: value for name, value in evaluator.logs.items() if name not in cols}
 
     def _add(self, source: Source) -> None:
@@ -114,11 +105,8 @@ class Linear:
         taken = copy(self)
         taken.count, taken.offset = len(rows), affine.select(self.offset, 1, rows)  # type: ignore[assignment]
         taken.terms = tuple(
-            Term(
-                t.coef if t.coef.shape[1] == 1 else t.coef[:, rows],
-                t.cols if len(t.cols) == 1 else t.cols[rows],
-            )
-            for t in self.terms
+            Term(coef if coef.shape[1] == 1 else coef[:, rows], cols if len(cols) == 1 else cols[rows])
+            for coef, cols in self.terms
         )
         return taken
 
@@ -128,20 +116,17 @@ class Linear:
         worlds = max(len(term.coef) for term in terms)
         if worlds * self.count * sum(term.cols.shape[1] for term in terms) > DENSE_ENTRIES:
             raise NoClosedForm
-        coef = np.concatenate(
-            [np.broadcast_to(t.coef, (worlds, self.count, t.cols.shape[1])) for t in terms], axis=2
-        )
-        cols = np.concatenate([np.broadcast_to(t.cols, (self.count, t.cols.shape[1])) for t in terms], axis=1)
+        shaped = [(term, (self.count, term.cols.shape[1])) for term in terms]
+        coef = np.concatenate([np.broadcast_to(t.coef, (worlds, *shape)) for t, shape in shaped], axis=2)
+        cols = np.concatenate([np.broadcast_to(t.cols, shape) for t, shape in shaped], axis=1)
         return Term(coef, np.where(coef.any(axis=0), cols, -1))
 
     def split(self) -> Iterator[tuple[Ints, list[Addend]]]:
         """Rows that are sums of the same kinds of independent addend."""
         sources = self.sources
         if len(sources) == 1 and (normal := sources[0].normal) and normal.dof.shape[1] == normal.side == 1:
-            yield (
-                np.arange(self.count),
-                [Addend(normal.law_of_sum(np.zeros((1, 1)), self.terms, self.count), np.ones((1, 1)))],
-            )
+            law = normal.law_of_sum(np.zeros((1, 1)), self.terms, self.count)
+            yield np.arange(self.count), [Addend(law, np.ones((1, 1)))]
             return
         coef, cols = self.entries()
         ties = np.concatenate([*(source.ties for source in sources), [-1]])[cols]
@@ -157,23 +142,20 @@ class Linear:
             raise NoClosedForm
         for pattern in np.unique(owners, axis=0):
             rows = np.flatnonzero((owners == pattern).all(axis=1))
-            found = [
-                (sources[k], np.where(mask, cols, -1)[rows])
-                for k, mask in zip(pattern, masks, strict=True)
-                if k >= 0
-            ]
-            yield rows, [_addend(source, source.own(coef[:, rows], own)) for source, own in found]
+            addends = []
+            for k, mask in zip(pattern, masks, strict=True):
+                if k >= 0:
+                    term = sources[k].own(coef[:, rows], np.where(mask, cols, -1)[rows])
+                    addends.append(_addend(sources[k], term))
+            yield rows, addends
 
     def moments(self, joint: bool = False) -> tuple[Floats, Floats]:
         """The means, and the variances or the `joint` covariance."""
         sources = self.sources
         only_normal = len(sources) == 1 and sources[0].normal
         entries = None if only_normal else self.entries()
-        mean, spread, seen = (
-            self.offset + np.zeros(self.count),
-            np.zeros((1,) + (self.count,) * (1 + joint)),
-            [],
-        )
+        mean, spread = self.offset + np.zeros(self.count), np.zeros((1,) + (self.count,) * (1 + joint))
+        seen = []  # the ties that each law's columns have
         for source in sources:
             terms = [source.own(*entries)] if entries else self.terms
             if source.normal:
@@ -192,18 +174,15 @@ def _addend(source: Source, term: Term) -> Addend:
     if normal := source.normal:
         if not normal.is_student(term):
             raise NoClosedForm
-        return Addend(
-            normal.law_of_sum(np.zeros((1, 1)), [term], len(cols), normal.group[cols]), np.ones((1, 1))
-        )
+        student = normal.law_of_sum(np.zeros((1, 1)), [term], len(cols), normal.group[cols])
+        return Addend(student, np.ones((1, 1)))
     assert source.law
     law, coef = source.law, term.coef.sum(axis=2)
     if ((term.cols >= 0) & (term.cols != cols[:, None])).any():
         return _share(law, term)
     if law.family.rank:
-        flat = {
-            key: np.broadcast_to(value, law.shape).reshape(law.shape[0], -1)
-            for key, value in law.marginal.params.items()
-        }
+        params = law.marginal.params.items()
+        flat = {key: np.broadcast_to(value, law.shape).reshape(law.shape[0], -1) for key, value in params}
         law = law_of(law.marginal.family, flat, len(source.ties))
     return Addend(picked(law, slice(None), cols), coef)
 
@@ -227,10 +206,8 @@ def _moments(source: Source, term: Term, joint: bool) -> tuple[Floats, Floats]:
     law, count = source.law, len(term.cols)
     side = math.prod(law.shape[2:])
     cases = np.unique(term.cols[term.cols >= 0] // side)
-    if (
-        len(np.unique(source.ties[cases * side])) < len(cases)
-        or len(term.coef) * count * len(cases) * side > DENSE_ENTRIES
-    ):
+    width, tied = len(cases) * side, len(np.unique(source.ties[cases * side])) < len(cases)
+    if tied or len(term.coef) * count * width > DENSE_ENTRIES:
         raise NoClosedForm
     law = picked(law, slice(None), cases)
     weights = np.zeros((len(term.coef), count, len(cases), side))
@@ -238,19 +215,15 @@ def _moments(source: Source, term: Term, joint: bool) -> tuple[Floats, Floats]:
     cols = term.cols[rows, k]
     at: Any = (slice(None), rows, np.searchsorted(cases, cols // side), cols % side)
     np.add.at(weights, at, term.coef[:, rows, k])
-    mean, cov = (
-        law.mean.reshape(law.shape[0], 1, len(cases), side),
-        law.cov() if law.family.rank else law.var[..., None, None],
-    )
-    absent = (weights != 0) & ~np.isfinite(np.diagonal(cov, axis1=2, axis2=3))[:, None]
-    moved = np.einsum("wrca,wcab->wrcb", weights, np.nan_to_num(cov, posinf=0)).reshape(
-        -1, count, len(cases) * side
-    )
-    flat, absent = weights.reshape(-1, count, len(cases) * side), absent.any(axis=(2, 3))
-    spread = (
-        np.where(absent[:, None] | absent[..., None], np.nan, moved @ flat.mT)
-        if joint
-        else np.where(absent, np.nan, (moved * flat).sum(axis=2))
-    )
+    mean = law.mean.reshape(law.shape[0], 1, len(cases), side)
+    cov = law.cov() if law.family.rank else law.var[..., None, None]
+    infinite = ~np.isfinite(np.diagonal(cov, axis1=2, axis2=3))
+    absent = ((weights != 0) & infinite[:, None]).any(axis=(2, 3))
+    moved = np.einsum("wrca,wcab->wrcb", weights, np.nan_to_num(cov, posinf=0)).reshape(-1, count, width)
+    flat = weights.reshape(-1, count, width)
+    if joint:
+        spread = np.where(absent[:, None] | absent[..., None], np.nan, moved @ flat.mT)
+    else:
+        spread = np.where(absent, np.nan, (moved * flat).sum(axis=2))
     with np.errstate(invalid="ignore"):
         return np.where(weights != 0, weights * mean, 0).sum(axis=(2, 3)), spread

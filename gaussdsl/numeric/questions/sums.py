@@ -1,6 +1,4 @@
-"""The law of offset + a X + b Y, for independent X and Y: one tail in closed form, integrated over the
-other.
-"""
+"""The law of offset + a X + b Y, for independent X and Y: the tail of one, integrated over the other."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -27,11 +25,9 @@ def below(addends: Sequence[Addend], limit: Floats, strict: bool = False) -> Flo
     if x.law.discrete or y.law.discrete:
         return _summed(*((x, y) if y.law.discrete else (y, x)), limit, strict)
     if (_crowded(x) * _crowded(y) > 1e-8).any():
-        cause = (
-            "both sides have much of their probability within rounding of a bound, "
-            "so they cannot be told apart"
-        )
-        raise UnsolvableError(cause, fix="use priors that are less extreme, such as Beta(1/2, 1/2)")
+        cause = "both sides have much of their probability within rounding of a bound"
+        fix = "use priors that are less extreme, such as Beta(1/2, 1/2)"
+        raise UnsolvableError(f"{cause}, so they cannot be told apart", fix=fix)
     widths = [np.abs(a.coef) * (a.law.quantile(0.75) - a.law.quantile(0.25)) for a in addends]
     wider = widths[0] >= widths[1]  # the wider addend's tail is the smoother integrand
     if wider.all() or not wider.any():
@@ -47,9 +43,8 @@ def _crowded(x: Addend) -> Floats:
     """The probability of being nearer to a bound than floats can tell."""
     low, high = x.law.bounds
     with np.errstate(all="ignore"):
-        return np.nan_to_num(x.law.cdf(low + 1e-300) + x.law.sf(high * (1 - 1e-15 * np.sign(high)))) * (
-            x.law.var != 0
-        )
+        near = x.law.cdf(low + 1e-300) + x.law.sf(high * (1 - 1e-15 * np.sign(high)))
+        return np.nan_to_num(near) * (x.law.var != 0)
 
 
 def _one(x: Addend, limit: Floats, strict: bool) -> Floats:
@@ -72,9 +67,7 @@ def _summed(x: Addend, y: Addend, limit: Floats, strict: bool) -> Floats:
 
 
 def _integrated(x: Addend, y: Addend, limit: Floats) -> Floats:
-    """Over the quantiles of Y at which the tail of X is neither 0 nor 1, so that the integrand has no
-    kink.
-    """
+    """Over the quantiles of Y at which the tail of X is neither 0 nor 1, so the integrand has no kink."""
     with np.errstate(all="ignore"):
         ends = [y.law.cdf((limit - x.coef * bound) / y.coef) for bound in x.law.bounds]
         low, high = np.nan_to_num(np.minimum(*ends)), np.nan_to_num(np.maximum(*ends), nan=1)
@@ -120,9 +113,8 @@ class Sum:
 
     def _apart(self, q: float) -> Floats:
         """The offset plus each addend's own quantile."""
-        return sum(
-            (a.coef * a.law.quantile(np.where(a.coef < 0, 1 - q, q)) for a in self.addends), self.offset
-        )[0]
+        quantiles = (a.coef * a.law.quantile(np.where(a.coef < 0, 1 - q, q)) for a in self.addends)
+        return sum(quantiles, self.offset)[0]
 
     def quantile(self, q: float) -> Floats:
         if not self.addends[1:] or q in (0, 1):
@@ -136,9 +128,8 @@ class Sum:
             return np.round(high, 9) + 0.0
         for _ in range(3):  # false position
             short, over = q - self.cdf(low), self.cdf(high) - q
-            middle = low + (high - low) * np.divide(
-                short, short + over, out=np.zeros(self.shape), where=short + over > 0
-            )
+            share = np.divide(short, short + over, out=np.zeros(self.shape), where=short + over > 0)
+            middle = low + (high - low) * share
             reached = self.cdf(middle) >= q
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
         return middle

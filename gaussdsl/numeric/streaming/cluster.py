@@ -15,10 +15,8 @@ def reduced(frame: Any, compressor: Compressor, sample: Table, wanted: Wanted) -
     """The summary of all the rows, if there are any. Only summaries travel between machines."""
     from dask.delayed import delayed
 
-    setup = delayed(
-        _Setup(compressor.graph.recipe, compressor.context, sample.take(slice(SAMPLE)), wanted),
-        traverse=False,
-    )
+    plain = _Setup(compressor.graph.recipe, compressor.context, sample.take(slice(SAMPLE)), wanted)
+    setup = delayed(plain, traverse=False)
     tasks = [delayed(_compress)(setup, partition, k) for k, partition in enumerate(frame.to_delayed())]
     while len(tasks) > 1:
         tasks = [delayed(_merge)(setup, *tasks[start : start + FAN]) for start in range(0, len(tasks), FAN)]

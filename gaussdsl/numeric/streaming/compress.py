@@ -28,10 +28,7 @@ Short = tuple[Table, Summary]
 
 @dataclass(frozen=True)
 class Compressor:
-    """For tables with one set of columns.
-
-    `context` holds the other data, such as constants and group tables.
-    """
+    """For tables with one set of columns. `context` is the other data, such as constants and group tables."""
 
     graph: Graph
     context: Dataset
@@ -43,10 +40,8 @@ class Compressor:
         found = separation(graph, frozenset(columns(sample)))
         if found is None or context.index or not set(found.keys) <= sample.labels.keys():
             return None
-        if any(
-            array.ndim != 1
-            for array in [*sample.numbers.values(), *(c.codes for c in sample.labels.values())]
-        ):
+        arrays = [*sample.numbers.values(), *(labels.codes for labels in sample.labels.values())]
+        if any(array.ndim != 1 for array in arrays):
             return None
         problem = Problem(graph, replace(context, tables=(*context.tables, sample.take(slice(SAMPLE)))))
         looked_up = any(graph.variables[name].axes for part in problem.plan.parts for name in part.integrated)
@@ -62,10 +57,8 @@ class Compressor:
         return cls(graph, context, found, children)
 
     def gains(self, table: Table) -> bool:
-        complete = _complete(table)
-        return self._keys(table if complete.all() else table.take(np.flatnonzero(complete)))[
-            1
-        ] * GAIN <= length(table)
+        _, count = self._keys(_where(table, _complete(table)))
+        return count * GAIN <= length(table)
 
     def _keys(self, table: Table) -> tuple[Ints, int]:
         keys, count = np.broadcast_to(0, length(table)), 1
@@ -87,46 +80,35 @@ class Compressor:
 
     def compress(self, table: Table) -> Short:
         """Rows with a missing value, and exact observations, are kept as they are."""
-        chosen = _complete(table)
+        names, chosen = frozenset(columns(table)), _complete(table)
         while chosen.any():
-            rows = table if chosen.all() else table.take(np.flatnonzero(chosen))
+            rows = _where(table, chosen)
             problem = self._problem(rows)
-            cases = [
-                Cases(next(problem.pieces(s.draw.targets[0].name)), problem.evaluator)
-                for s in self.separation.statements
-            ]
+            statements = [(s, _cases(problem, s)) for s in self.separation.statements]
             usable = np.ones(length(rows), bool)
-            for statement, each in zip(self.separation.statements, cases, strict=True):
-                usable &= _usable(statement, each)
+            for statement, cases in statements:
+                usable &= _usable(statement, cases)
             if usable.all():
                 keys, count = self._keys(rows)
-                stand_ins = (
-                    _one_of_each(keys, count)
-                    if rows is table
-                    else np.flatnonzero(chosen)[_one_of_each(keys, count)]
-                )
-                totals = {
-                    each.name: self._totals(s, each, keys, count)
-                    for s, each in zip(self.separation.statements, cases, strict=True)
-                }
-                kept = np.zeros(0, int) if rows is table else np.flatnonzero(~chosen)
-                summary = Summary(frozenset(columns(table)), np.bincount(keys, minlength=count), totals, kept)
+                totals = {cases.name: self._totals(s, cases, keys, count) for s, cases in statements}
+                stand_ins, kept = _one_of_each(keys, count), np.zeros(0, int)
+                if rows is not table:
+                    stand_ins, kept = np.flatnonzero(chosen)[stand_ins], np.flatnonzero(~chosen)
+                summary = Summary(names, np.bincount(keys, minlength=count), totals, kept)
                 return table.take(np.append(stand_ins, kept)), summary
             chosen[chosen] = usable
-        return table, Summary(frozenset(columns(table)), np.zeros(0, int), {}, np.arange(length(table)))
+        return table, Summary(names, np.zeros(0, int), {}, np.arange(length(table)))
 
     def _totals(self, statement: Separated, cases: Cases, keys: Ints, count: int) -> Totals:
         if statement.spread:
             return _normal_totals(statement, cases, keys, count)
-        child, layout = self.children[cases.name], cases.layout
-        at_unit = cases.evaluator.given(
-            {child.parent.name: unit(child.pair.conjugacy, layout.shape(child.parent.name))}
-        )
+        child = self.children[cases.name]
+        one = unit(child.pair.conjugacy, cases.layout.shape(child.parent.name))
+        at_unit = cases.evaluator.given({child.parent.name: one})
         counted = tally(child, Cases(cases.piece, at_unit), observed=True)
         pairs = () if child.pair.tally else zip(counted.statistics, child.pair.conjugacy.combine, strict=True)
-        return Totals(
-            tuple(binned(term, keys[None], count, how)[0] for term, how in pairs), float(counted.log_base[0])
-        )
+        sums = tuple(binned(term, keys[None], count, how)[0] for term, how in pairs)
+        return Totals(sums, float(counted.log_base[0]))
 
     def merge(self, parts: Sequence[Short]) -> Short:
         """The summary of several runs of rows, one after another."""
@@ -134,36 +116,30 @@ class Compressor:
             return parts[0]
         summaries = [summary for _, summary in parts]
         starts = np.cumsum([0, *(summary.rows for summary in summaries)])
-        kept = np.concatenate(
-            [summary.kept + start for summary, start in zip(summaries, starts, strict=False)]
-        )
+        kept = np.concatenate([each.kept + start for each, start in zip(summaries, starts, strict=False)])
         table = stack([table for table, _ in parts])
         standing = np.concatenate([np.arange(length(table)) < summary.keys for table, summary in parts])
         if not standing.any():
             return table, replace(summaries[0], kept=kept)
         keys, count = self._keys(table.take(np.flatnonzero(standing)))
         stand_ins = np.flatnonzero(standing)[_one_of_each(keys, count)]
-        counts = np.bincount(keys, np.concatenate([summary.counts for summary in summaries]), count).astype(
-            int
-        )
-        totals = {}
-        for statement in self.separation.statements:
-            name = statement.draw.targets[0].name
-            each = [summary.totals[name] for summary in summaries if summary.keys]
-            sums = [np.concatenate(arrays) for arrays in zip(*(one.sums for one in each), strict=True)]
-            if statement.spread:
-                side = sums[0].shape[-1]
-                sums = [factors(list(sums[0].reshape(-1, side).T), keys.repeat(side), count)]
-            else:
-                combine = self.children[name].pair.conjugacy.combine
-                sums = [
-                    binned(array[None], keys[None], count, how)[0]
-                    for array, how in zip(sums, combine, strict=False)
-                ]
-            totals[name] = Totals(tuple(sums), sum(one.log_base for one in each))
-        return table.take(np.append(stand_ins, np.flatnonzero(~standing))), Summary(
-            summaries[0].columns, counts, totals, kept
-        )
+        counts = np.bincount(keys, np.concatenate([each.counts for each in summaries]), count).astype(int)
+        statements = self.separation.statements
+        totals = {s.draw.targets[0].name: self._merged(s, summaries, keys, count) for s in statements}
+        summary = Summary(summaries[0].columns, counts, totals, kept)
+        return table.take(np.append(stand_ins, np.flatnonzero(~standing))), summary
+
+    def _merged(self, statement: Separated, summaries: list[Summary], keys: Ints, count: int) -> Totals:
+        name = statement.draw.targets[0].name
+        totals = [summary.totals[name] for summary in summaries if summary.keys]
+        sums = [np.concatenate(arrays) for arrays in zip(*(each.sums for each in totals), strict=True)]
+        if statement.spread:
+            side = sums[0].shape[-1]
+            sums = [factors(list(sums[0].reshape(-1, side).T), keys.repeat(side), count)]
+        else:
+            pairs = zip(sums, self.children[name].pair.conjugacy.combine, strict=False)
+            sums = [binned(array[None], keys[None], count, how)[0] for array, how in pairs]
+        return Totals(tuple(sums), sum(each.log_base for each in totals))
 
     def reduce(self, parts: Iterable[Short]) -> Short:
         """Merge as the parts come, seldom enough that the work stays linear in the number of keys."""
@@ -190,6 +166,14 @@ def _one_of_each(keys: Ints, count: int) -> Ints:
     return rows
 
 
+def _where(table: Table, chosen: Mask) -> Table:
+    return table if chosen.all() else table.take(np.flatnonzero(chosen))
+
+
+def _cases(problem: Problem, statement: Separated) -> Cases:
+    return Cases(next(problem.pieces(statement.draw.targets[0].name)), problem.evaluator)
+
+
 def _complete(table: Table) -> Mask:
     complete = np.ones(length(table), bool)
     for name, cells in table.numbers.items():
@@ -205,11 +189,9 @@ def _usable(statement: Separated, cases: Cases) -> Mask | bool:
     if not statement.spread:
         return True
     positive = cases.flat(cases.evaluator.numbers(statement.spread[0], cases.scope))[0] > 0
-    return (
-        positive & (cases.of(cases.evaluator.data(cases.name))[0] > 0)
-        if cases.family.name == "LogNormal"
-        else positive
-    )
+    if cases.family.name == "LogNormal":
+        return positive & (cases.of(cases.evaluator.data(cases.name))[0] > 0)
+    return positive
 
 
 def _normal_totals(statement: Separated, cases: Cases, keys: Ints, count: int) -> Totals:

@@ -23,12 +23,9 @@ def factors(columns: Sequence[Floats], keys: Ints, count: int) -> Floats:
             found[key, : len(group)] = _householder(group)
     else:
         _gram_schmidt(list(columns), keys, found)
-    # A column that the earlier ones span leaves rounding where 0 belongs, and that would hide an improper
-    # posterior.
-    found[
-        np.abs(found)
-        <= ROUNDING * np.sqrt((found**2).sum(axis=1, keepdims=True)) * (np.arange(side) < side - 1)
-    ] = 0
+    # A feature that earlier ones span leaves rounding in place of 0, which would hide an improper posterior.
+    norms, is_feature = np.sqrt((found**2).sum(axis=1, keepdims=True)), np.arange(side) < side - 1
+    found[np.abs(found) <= ROUNDING * norms * is_feature] = 0
     return found
 
 
@@ -42,10 +39,7 @@ def _householder(rows: Floats, block: int = 2048) -> Floats:
 
 
 def _gram_schmidt(columns: list[Floats], keys: Ints, found: Floats) -> None:
-    """Modified Gram-Schmidt, with each key's sum as the inner product.
-
-    After a constant column, this centres.
-    """
+    """Modified Gram-Schmidt, with each key's sum as the inner product. A constant column centres the rest."""
     count, norms = len(found), list[Floats]()
 
     def dot(a: Floats, b: Floats) -> Floats:

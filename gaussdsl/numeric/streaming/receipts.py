@@ -12,9 +12,7 @@ import numpy as np
 from gaussdsl.data import Table
 from gaussdsl.errors import DataError
 
-PROMPT = (
-    4_000_000  # bytes up to which a file is digested as it is read; a longer one waits until it is needed
-)
+PROMPT = 4_000_000  # bytes up to which a file is digested as it is read; a longer one waits until needed
 TELLING = 200  # bytes that two files do not begin with by chance
 TELLING_ROWS = 20
 
@@ -25,9 +23,7 @@ class Receipt:
     size: int
     changed: int = 0  # when, in nanoseconds
     known: str | None = None
-    cells: str | None = (
-        None  # a digest of the values that were read, which saving the file again does not change
-    )
+    cells: str | None = None  # a digest of the values, which saving the file again does not change
 
     @cached_property
     def digest(self) -> str | None:
@@ -54,10 +50,8 @@ def _cells(table: Table) -> str:
         digest.update(np.nan_to_num(table.numbers[name], nan=np.inf).astype("<f8").tobytes())
     for name in sorted(table.labels):
         names, codes = np.append(table.labels[name].names.astype(str), ""), table.labels[name].codes
-        digest.update(
-            "\0".join(np.sort(names).tolist()).encode()
-            + names.argsort().argsort()[codes].astype("<i8").tobytes()
-        )
+        digest.update("\0".join(np.sort(names).tolist()).encode())
+        digest.update(names.argsort().argsort()[codes].astype("<i8").tobytes())
     return digest.hexdigest()
 
 
@@ -70,10 +64,8 @@ def refuse_repeat(new: Receipt, absorbed: Sequence[Receipt]) -> None:
             raise DataError(f"{cause}, and its rows would count twice", fix="give only the new data")
     for old in sorted(absorbed, key=lambda old: old.size):
         if TELLING <= old.size < new.size and old.digest == _digest(new.path, old.size):
-            cause = (
-                f"{name} begins with the rows of {os.path.basename(old.path)}, "
-                "which have already been absorbed"
-            )
+            earlier = os.path.basename(old.path)
+            cause = f"{name} begins with the rows of {earlier}, which have already been absorbed"
             raise DataError(cause, fix="give only the new rows, or run on the whole file without resuming")
 
 

@@ -28,12 +28,8 @@ def stored(dataset: Dataset, arrays: list[Array]) -> dict[str, Any]:
 
     def table(each: Table) -> dict[str, Any]:
         numbers = {name: put(cells) for name, cells in each.numbers.items()}
-        return {
-            "rows": each.rows,
-            "numbers": numbers,
-            "labels": labels(each.labels),
-            "spare": labels(each.spare),
-        }
+        worded = {"labels": labels(each.labels), "spare": labels(each.spare)}
+        return {"rows": each.rows, "numbers": numbers, **worded}
 
     summary = dataset.summary and {
         "columns": sorted(dataset.summary.columns),
@@ -49,12 +45,8 @@ def stored(dataset: Dataset, arrays: list[Array]) -> dict[str, Any]:
         for r in dataset.receipts
         if r.digest
     ]
-    return {
-        "index": dataset.index,
-        "files": files,
-        "tables": list(map(table, dataset.tables)),
-        "summary": summary,
-    }
+    tables = list(map(table, dataset.tables))
+    return {"index": dataset.index, "files": files, "tables": tables, "summary": summary}
 
 
 def restored(contents: dict[str, Any], array: Callable[[int], Array]) -> Dataset:
@@ -63,18 +55,10 @@ def restored(contents: dict[str, Any], array: Callable[[int], Array]) -> Dataset
 
     def table(each: dict[str, Any]) -> Table:
         numbers = {name: array(k) for name, k in each["numbers"].items()}
-        header = tuple(
-            dict.fromkeys(
-                [
-                    *numbers,
-                    *each["labels"],
-                    *(name for name in each["spare"] if name not in map(own_key, numbers)),
-                ]
-            )
-        )
-        return Table(
-            "the saved data", header, numbers, labels(each["labels"]), labels(each["spare"]), each["rows"]
-        )
+        worded, spare = labels(each["labels"]), labels(each["spare"])
+        named = [name for name in spare if name not in map(own_key, numbers)]
+        header = tuple(dict.fromkeys([*numbers, *worded, *named]))
+        return Table("the saved data", header, numbers, worded, spare, each["rows"])
 
     summary = None
     if saved := contents["summary"]:
@@ -83,8 +67,6 @@ def restored(contents: dict[str, Any], array: Callable[[int], Array]) -> Dataset
             for name, each in saved["totals"].items()
         }
         summary = Summary(frozenset(saved["columns"]), array(saved["counts"]), totals, array(saved["kept"]))
-    receipts = tuple(
-        Receipt(file["name"], file["size"], known=file["sha256"], cells=file["cells"])
-        for file in contents["files"]
-    )
+    files = contents["files"]
+    receipts = tuple(Receipt(f["name"], f["size"], known=f["sha256"], cells=f["cells"]) for f in files)
     return Dataset(tuple(map(table, contents["tables"])), contents["index"], summary, receipts)
