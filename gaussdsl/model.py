@@ -12,7 +12,7 @@ from gaussdsl.compiler import default_signature, plan
 from gaussdsl.errors import ModelError
 from gaussdsl.language import parse
 from gaussdsl.language.settings import SIZE, Recipe, setting
-from gaussdsl.numeric import loading
+from gaussdsl.numeric import continuing, loading
 from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.posterior import Posterior
@@ -20,6 +20,7 @@ from gaussdsl.posterior import Posterior
 if TYPE_CHECKING:
     from gaussdsl.derivation import Derivation
     from gaussdsl.numeric.simulation import Simulated
+    from gaussdsl.prediction import Prediction
     from gaussdsl.present.outline import Outline
     from gaussdsl.present.ranking import Ranking
 
@@ -53,6 +54,12 @@ class Model:
         if problem.graph.fits:
             return Posterior(self, Result(Problem(problem.graph, problem.dataset)).prior)
         return Posterior(self, Result(problem))
+
+    def predict(self, rows: Any, /, *data: Any, **values: Any) -> Prediction:
+        """As `run(...).predict(rows)` in one solve, so that the model may ask about those rows."""
+        from gaussdsl.prediction import Prediction
+
+        return Prediction(self, Result(continuing.forecast(self._problem(data, values, stream=True), rows)))
 
     def derive(
         self,

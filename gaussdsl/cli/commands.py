@@ -6,6 +6,7 @@ import math
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from gaussdsl.present.words import one_line, printable
 if TYPE_CHECKING:
     from gaussdsl.model import Model
     from gaussdsl.numeric.sources import Data
+    from gaussdsl.posterior import Posterior
 
 
 def run(options: Namespace) -> None:
@@ -25,23 +27,29 @@ def run(options: Namespace) -> None:
     require_writable([options.save, options.plot], inputs)
     require_writable([options.plot], [options.resume])
     model, data = _model(options), _data(options, *options.data)
-    if options.resume:
-        from gaussdsl.archive import resume
-
-        post = resume(options.resume, *data, model=model)
+    if options.predict and not (options.resume or options.save or options.sequential or options.prior):
+        result, steps = model.predict(_further(options), *data).result, None
     else:
-        post = model.prior(*data) if options.prior else model.run(*data)
-    if options.save:
-        with writing(options.save):
-            post.save(options.save)
-    steps = post.steps if options.sequential else None
-    result = post.predict(_further(options)).result if options.predict else post.result
+        post = _posterior(options, model, data)
+        steps = post.steps if options.sequential else None
+        result = post.predict(_further(options)).result if options.predict else post.result
+        if options.save:
+            with writing(options.save):
+                post.save(options.save)
     results = Results(result, options.level, options.cov, steps, whole=math.inf if options.all else 0)
     if options.plot:
         from gaussdsl.present.plots import posterior_figure
 
         _draw(posterior_figure(result, steps=steps, level=options.level), options.plot)
     show(results, options.format)
+
+
+def _posterior(options: Namespace, model: Model, data: Sequence[Data]) -> Posterior:
+    if options.resume:
+        from gaussdsl.archive import resume
+
+        return resume(options.resume, *data, model=model)
+    return model.prior(*data) if options.prior else model.run(*data)
 
 
 def derive(options: Namespace) -> None:

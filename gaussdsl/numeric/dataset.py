@@ -90,7 +90,8 @@ class Dataset:
             raise DataError(cause, fix="give an observed variable an index")
         table = only(table, columns(table).intersection(rows).difference(outcomes))
         if needed := sorted(columns(above) - columns(table) - {*outcomes, self.index}):
-            raise DataError(f"{table.source} has no column {listed(needed)}, which a prediction needs")
+            fix = f"give a file of the new rows, with the column{'s' * (len(needed) > 1)} {listed(needed)}"
+            raise DataError(f"a prediction needs {listed(needed)} for each new row", fix=fix)
         both = stack([above, _padded(table, above, count)])
         return replace(joined._swapped(above, both), forecast=(both, length(above)), before=self)
 

@@ -190,11 +190,15 @@ class Selection:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._law, name)
-        return (
-            (lambda x: found(x).reshape(*np.shape(x)[:-1], -1)[..., self._chosen])
-            if callable(found)
-            else np.ravel(found)[self._chosen]
-        )
+        if not callable(found):
+            return np.ravel(found)[self._chosen]
+
+        def chosen(x: Floats | float) -> Floats:
+            """At a number, or at each of a column of them."""
+            values = found(np.reshape(x, (-1, *[1] * len(self._law.shape))) if np.ndim(x) else x)
+            return np.reshape(values, (*np.shape(x)[:1], -1))[..., self._chosen]
+
+        return chosen
 
 
 def offsets_of(segment: Segment) -> Ints:

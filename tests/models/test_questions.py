@@ -424,3 +424,17 @@ def test_an_entry_with_no_quantiles_has_none_in_a_mixture_either():
     text = "S ~ InvWishart(4, eye(2)); a ~ Gamma(2, 1); y[i] ~ N([a, 0], S)"
     median = gaussdsl.model(text).run(y=[[1, 2], [3, 0], [2, 1]])["S"].median
     assert np.isnan(median).tolist() == [[False, True], [True, False]]
+
+
+def test_a_predicted_group_takes_part_in_a_ranking_but_not_in_what_the_data_was_fitted_to():
+    text = "u[j] ~ N(0, 1); y[i] ~ N(u[g[i]] - mean(u), 1); best[j] = u[j] == max(u)"
+    post = gaussdsl.model(text).run(g=["a", "b"], y=[1, -1])
+    result = post.predict(g=["c"]).result
+    assert result.marginal("u").mean[:2] == approx(post["u"].mean)
+    assert result.marginal("best").mean.sum() == approx(1) and result.marginal("best").mean[2] > 0.2
+
+
+def test_a_model_may_total_the_rows_that_it_predicts():
+    model = gaussdsl.model("b ~ N(0, 1); y[i] ~ N(b*x[i], 1); total = sum(y[i] for i in 3..4)")
+    total = model.predict({"x": [1, 4]}, x=[1, 3], y=[1, 2]).result.marginal("total")
+    assert (total.mean, total.var) == approx((35 / 11, 25 / 11 + 2))

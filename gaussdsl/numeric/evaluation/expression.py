@@ -1,16 +1,17 @@
 """The value of an expression at every point of a scope."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Protocol
 
+import networkx as nx
 import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.data import Labels
-from gaussdsl.errors import DataError, ModelError
-from gaussdsl.language import FUNCTIONS, Expr, Index, Ref
+from gaussdsl.errors import DataError, ModelError, Span
+from gaussdsl.language import FUNCTIONS, Expr, Graph, Index, Ref
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.evaluation import affine, operators, subscripts
 from gaussdsl.numeric.evaluation.affine import Affine, Value
@@ -224,7 +225,7 @@ class Evaluation:
         if FUNCTIONS[function].kind == "matrix":
             return operators.matrix_function(function, plain(value, node), lead, node)
         for dim in dims:
-            if (seen := self.layout.seen(dim)) is not None:
+            if (seen := self.layout.seen(dim)) is not None and node.span not in _rankings(self.layout.graph):
                 value = affine.select(value, lead, seen)
             value = operators.reduction(function, value, lead, value.shape[lead], node)
         return value
@@ -267,3 +268,11 @@ class Evaluation:
         if value.size != 1:
             raise ModelError("a single constant is needed here", node.span)
         return self.integers(node, value).item()
+
+
+@lru_cache(maxsize=16)
+def _rankings(graph: Graph) -> set[Span]:
+    """The calls such as `max(p)` in `best[j] = p[j] == max(p)`, which must see a predicted group too."""
+    questions = (name for name in graph.derived if graph.random.isdisjoint(nx.descendants(graph.names, name)))
+    values = (s.operands[0] for name in questions for s in graph.variables[name].statements if s.indices)
+    return {node.span for node in ex.walk(*values) if isinstance(node, ex.Call) and graph.depends(node)}
