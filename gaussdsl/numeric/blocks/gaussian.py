@@ -86,9 +86,12 @@ class Normal:
 
     def rounding(self) -> Floats:
         """The squares that rounding the data would leave in each group, if the fit were perfect."""
-        total = np.zeros(self.squares.shape)
+        total, groups = np.zeros(self.squares.shape), self.squares.shape[1]
         for rows in self.equations.rows:
-            if rows.var.ndim == 2:
+            if rows.var.ndim == 2 and rows.var[0].size == 1 and rows.group is None and rows.var.all():
+                rhs = expand(rows.rhs, (len(rows.rhs), rows.count))
+                total[:, :1] += np.einsum("wn,wn->w", rhs, rhs)[:, None] / rows.var
+            elif rows.var.ndim == 2:
                 terms = np.divide(
                     rows.rhs**2,
                     rows.var,
@@ -96,7 +99,7 @@ class Normal:
                     where=rows.var > 0,
                 )
                 group = np.zeros(1, int) if rows.group is None else rows.group
-                total = total + binned(expand(terms, (len(terms), rows.count)), group[None], total.shape[1])
+                total = total + binned(expand(terms, (len(terms), rows.count)), group[None], groups)
         return 1e-30 * total
 
     @cached_property
