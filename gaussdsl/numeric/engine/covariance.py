@@ -83,7 +83,7 @@ class Covariance:
         if (exact := self._single[2] & ~seen.var.any(0)).any():  # such a row gives its f_i outright
             self.mean[:, sees[exact]] = -direct[:, exact] / h[:, exact, None]
         self._bulk = abs(self.inverse) @ abs(g[..., :-1]) if g.shape[2] > 1 else white[..., :0]
-        slack = EPS * self._bulk[0] if worlds == 1 and g.shape[2] > 2 else None
+        slack = EPS * np.fmin.reduce(self._bulk) if g.shape[2] > 2 else None
         terms = [Term(white[..., :-1], layout.inner[None, layout.linked[:-1]])]
         rows = Part(count, terms, -white[..., -1], np.ones((worlds, 1)), slack=slack)
         self.inner = solve(layout.size - len(layout.process), [rows, *layout.rest])

@@ -150,8 +150,9 @@ def _pool(part: Part, key: Ints | None, member: Ints, weight: Floats | None, gro
     mass: Array
     slopes: Floats
     if key is None:
-        sample = np.sort(np.hstack([block[:: max(1, part.count // 15)] for block in blocks]), 0)
-        shift = sample[len(sample) // 2] * (abs(sample[len(sample) // 2]) > sample[-2] - sample[1])
+        shift = np.concatenate(
+            [np.sort(block[:: max(1, part.count // 15)], 0)[min(7, part.count // 2)] for block in blocks]
+        )
         root = triangle(blocks, shift, weight)
         count, mass = np.array([part.count]), np.array([part.count if weight is None else weight.sum()])
         mean[0, slots], norms[0, slots] = shift + root[0, 1:] / root[0, 0], (root[1:, 1:] ** 2).sum(0)

@@ -165,8 +165,8 @@ def _as_written(system: System, pattern: Pattern, arithmetic: Arithmetic) -> Fol
     """Of exact rows that repeat or contradict each other, drop or blame the later, and never a definition."""
     observed = np.concatenate([np.full(part.count, not part.defines) for part in system.parts])
     order = observed.argsort(kind="stable").astype(INDEX)
-    alone = fold(system, pattern, arithmetic, order[~system.var.all(0)[order]], system.count)
-    spare = alone.fate.min(0) == EXACT
+    alone = fold(system, pattern, arithmetic, order[(system.var[:, order] == 0).any(0)], system.count)
+    spare = np.asarray(alone.fate.min(0) == EXACT)
     out = fold(system, pattern, arithmetic, pattern.queue[~spare[pattern.queue]], system.count)
     out.fate[:, spare], out.scale[:, spare], out.left[:, spare] = EXACT, 1, alone.left[:, spare]
     return out

@@ -33,6 +33,7 @@ def test_a_random_system_matches_the_oracle(route, seed, hard):
         pytest.param("covariance", 46, id="a variance that nearly cancels"),
         pytest.param("covariance", 275, id="a vague mean of a process"),
         pytest.param("covariance", 838, id="singular noise beside a process"),
+        pytest.param("covariance", 2790, id="an improper mean of a process"),
         pytest.param("cholesky", 1257, id="a repeated column that cancels"),
     ],
 )
