@@ -75,23 +75,36 @@ class Formulas:
     def __init__(self, derivation: Derivation, answer: Answer) -> None:
         self._derivation, self._answer = derivation, answer
         self.name, self.family, self.given = answer.name, answer.family, answer.given
-        self.indices = tm.indices(answer.plate)
+        self._categories = answer.plate[-1] if self.family == "Dirichlet" else None
+        self.indices = tm.indices(answer.plate[:-1] if self._categories else answer.plate)
+
+    def _whole(self, term: Term) -> Term:
+        """The page has a Dirichlet's generic component, but the model has it as a vector."""
+        export = self._derivation._inlined
+        return export.vector(term, self._categories) if self._categories else export(term)
 
     @cached_property
     def mean(self) -> Term:
-        return self._derivation._inlined(self._answer.mean)
+        return self._whole(self._answer.mean)
 
     @cached_property
     def var(self) -> Term:
+        if self._categories:  # (diag(m) - m m') / (the total of alpha + 1)
+            mean = self.mean
+            total = self._derivation._inlined(tm.total(self._answer.params["alpha"], (self._categories,)))
+            if isinstance(mean, sp.MatrixBase):
+                return sp.ImmutableMatrix(sp.diag(*mean) - mean * mean.T) / (total + 1)
+            spread = sp.MatAdd(sp.DiagMatrix(mean), sp.MatMul(-1, mean, sp.Transpose(mean)))
+            return sp.MatMul(1 / (total + 1), spread)
         return self._derivation._inlined(self._answer.var)
 
     @cached_property
     def mode(self) -> Term:
-        return self._derivation._inlined(self._answer.mode)
+        return self._whole(self._answer.mode)
 
     @cached_property
     def params(self) -> dict[str, Term]:
-        return {key: self._derivation._inlined(value) for key, value in self._answer.params.items()}
+        return {key: self._whole(value) for key, value in self._answer.params.items()}
 
     @cached_property
     def forms(self) -> dict[str, Term]:
@@ -247,10 +260,14 @@ class Derivation(Mapping[str, Formulas]):
         result = Evaluated()
         try:
             for name, a in found.answers.items():
-                if a.family:
+                if a.family or a.var is not None:
                     result[name] = _values(a, evaluator)
             result.log_evidence = None if found.hypers else _number(found.evidence, (), evaluator)
         except numbers.NoValue as reason:
+            if str(reason).split()[0] in worked._model.names.vague:
+                raise UnsolvableError(
+                    "these formulas are a limit, for the chain's flat priors", fix=RUN
+                ) from None
             raise DataError(f"the formulas cannot be worked out: {reason}") from None
         if not result and found.evidence is None:
             raise UnsolvableError("this model has no closed form to work out", fix=RUN)

@@ -46,6 +46,14 @@ def _setting(name: str, value: Any) -> str:
     return f"{name if name.isidentifier() else f'`{name}`'}={value}"
 
 
+def _literal(name: str, array: Any) -> str:
+    """An array as the model's text would have it."""
+    values = np.asarray(array)
+    if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+        raise DataError(f"with no data, {name} must hold finite numbers only")
+    return str(values.tolist())
+
+
 class Givens:
     def __init__(
         self,
@@ -55,7 +63,7 @@ class Givens:
         values: Mapping[str, Any],
         prior: bool,
     ) -> None:
-        """Single numbers among the `values` are settings, and arrays are data."""
+        """Single numbers among the `values` are settings. So are arrays, until there is data."""
         self.model, self.data, self.given, self.values, self.prior = model, data, given, values, prior
         single = {
             name: value for name, value in values.items() if isinstance(value, Real | str | sp.Rational)
@@ -63,6 +71,10 @@ class Givens:
         for name in model.graph.derived.intersection(map(model.graph.subject, model.graph.observations)):
             single.pop(name, None)
         arrays = {name: value for name, value in values.items() if name not in single}
+        awaited = default_signature(model.graph, given, prior).observed
+        stated = any(s.value for s in model.graph.observations)
+        if awaited and not (data or stated) and values.keys() <= model.graph.inputs.keys():
+            single, arrays = single | {name: _literal(name, value) for name, value in arrays.items()}, {}
         settings = (*model.set_texts, *(_setting(name, value) for name, value in single.items()))
         supplied = frozenset(arrays.keys() - model.graph.inputs.keys() - model.graph.random)
         self.graph = graph = Recipe(model.text, model.name, settings, supplied).graph()
@@ -129,7 +141,7 @@ class Givens:
         ranks = {name: len(dims) for name, dims in layout.shapes.of.items()}
         axes = {
             (name, k): axis
-            for name in graph.variables.keys() | layout.columns.keys()
+            for name in graph.variables.keys() | (layout.columns.keys() & ranks.keys())
             for k, axis in enumerate(layout.axes(name))
         }
         labels: dict[Axis, list[str]] = {

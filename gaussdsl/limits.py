@@ -19,7 +19,8 @@ GROUPS = 2_000  # independent groups, each integrated on its own
 INTEGRATED = 4  # scalars integrated numerically in one independent part
 DERIVED = 1_000  # random variables in a model whose formulas are derived
 DERIVATION = 30_000  # names and numbers in all the named intermediates of one derivation
-FORMULA = 200_000  # names and numbers in one formula, written out in full
+FORMULA = 50_000  # names and numbers in one formula, written out in full
+NESTED_SUMS = 8  # in such a formula: the time that sympy takes doubles with each
 DIAGRAM = 150  # variables in a plate diagram
 
 

@@ -89,6 +89,8 @@ class Names:
         self._length = 0
         self.subjects: dict[str, str] = {}  # the model's name that a mean or a residual is about
         self.masks: dict[Term, str] = {}  # each indicator of presence, and the variable that it is for
+        self.vague: set[str] = set()  # the prior variances that grow without bound
+        self.powers: dict[str, Term] = {}  # of each unknown scale in a variance: -1 for a precision
         self._named: dict[tuple[Term, Plate], Term] = {}
         self._shown: set[tuple[Look, int]] = set()  # with how many subscripts: n and n[j] can share a page
         self._stems: dict[str, Look] = {}
@@ -100,11 +102,19 @@ class Names:
     def look(self, name: str) -> Look:
         return self.looks.get(name) or look_of(name)
 
+    def unit(self, scale: Term) -> Term:
+        """What the variances are multiples of."""
+        return tm.ONE if scale is None else scale ** self.powers.get(tm.base(scale).name, tm.ONE)
+
     def is_shown(self, letter: str) -> bool:
         """Whether the model, or one of its sizes, looks like this."""
         return letter in self.own or any(
             self.looks[n] == Look(letter) and n not in self.definitions for n in self.sizes
         )
+
+    def free(self, *stems: str) -> str:
+        """The first of these letters that the model does not use."""
+        return next((stem for stem in stems if stem not in self.own and not self.is_shown(stem)), stems[0])
 
     def restyle(self, name: str, letter: str) -> None:
         """Show a name as another letter, if that is free."""

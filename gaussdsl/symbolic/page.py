@@ -65,19 +65,21 @@ class Page:
                 if definition.direction > 0
                 else time._replace(high=time.high - 1)
             )
+            first = tm.put(symbol, {time.symbol: end})
             yield Equation(
-                tm.put(symbol, {time.symbol: end}),
+                first,
                 _filled(definition.start, symbol),
-                "the start",
+                "at the first step" if definition.direction > 0 else "at the last step",
                 plate=tuple(outer),
+                worked=self.work(first, tuple(outer))
+                if self.work and not _is_written_out(definition.start)
+                else "",
             )
             plate = (*outer, rest)
         forms: dict[tm.Term, str] = {definition.value: ""}
         for form, value in definition.forms.items() if self.forms else ():
             forms[value] = forms.get(value) or f"{form} form"
-        worked = (
-            self.work(symbol, definition.plate) if self.work and not _is_written_out(definition.value) else ""
-        )
+        worked = self.work(symbol, plate) if self.work and not _is_written_out(definition.value) else ""
         for k, (value, form) in enumerate(forms.items()):
             note = form if form and len(forms) > 1 else definition.words
             shown = plate if definition.direction and not k else ()

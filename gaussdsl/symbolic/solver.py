@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import combinations
 
 import sympy as sp
 from networkx.utils import UnionFind
@@ -15,11 +16,13 @@ from gaussdsl.symbolic.conjugate.update import Update, direct, log_density
 from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, Solution, Working, say
 from gaussdsl.symbolic.gaussian.chains import Chain
 from gaussdsl.symbolic.gaussian.conditionals import full_conditionals
+from gaussdsl.symbolic.gaussian.elimination import Improper
 from gaussdsl.symbolic.gaussian.normals import Normals
 from gaussdsl.symbolic.gaussian.solved import Plates, Solved
-from gaussdsl.symbolic.linear import reads
+from gaussdsl.symbolic.linear import Unknown, name_of, reads, split
+from gaussdsl.symbolic.ops import moments_shown
 from gaussdsl.symbolic.reading.translation import Translator
-from gaussdsl.symbolic.terms import ZERO, NoFormula, Term
+from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Term
 
 CONSTANT = sp.Symbol("const")
 
@@ -78,7 +81,9 @@ class _Solver:
         shown = [answer for name, answer in found.answers.items() if name in wanted and answer.lines]
         alike = defaultdict(list)  # those with no formula share their one sentence
         for answer in shown:
-            alike[answer.name if answer.family or answer.given else answer.lines[0]].append(answer)
+            alike[
+                answer.name if answer.family or answer.given or answer.lines[1:] else answer.lines[0]
+            ].append(answer)
         sections = (
             Section(say(same[0].title or title, tuple(tm.base(a.symbol) for a in same)), same[0].lines)
             for same in alike.values()
@@ -139,6 +144,9 @@ class _Solver:
         for job, names, normal in jobs:
             try:
                 solution = job()
+            except Improper as reason:
+                words = say("The posterior is improper: {}. Give it a proper prior.", str(reason))
+                solution = Solution(before=[Section(say("Where the formulas stop"), [words])])
             except NoFormula as reason:
                 solution = self._declined(names, known, str(reason), normal)
             for answer in solution.answers:
@@ -259,6 +267,49 @@ class _Solver:
             sections.append(Section(say("Fitting {}", fitted), lines))
         return sections
 
+    def _independent(self, name: str, symbol: Term, plate: Plate, term: Term) -> Answer | None:
+        """The mean and variance of an affine function of scalars that are independent in the posterior."""
+        apart = {
+            block.name
+            for part in self.plan.parts
+            for block in part.conjugate
+            if not part.integrated + part.fitted
+        } | {
+            d.targets[0].name
+            for part in self.plan.parts
+            for d in part.direct
+            if not part.integrated + part.fitted
+        }
+        answers = {
+            n: a
+            for n, a in self.found.answers.items()
+            if n in apart
+            and a.family != "Dirichlet"
+            and None not in (a.mean, a.var)
+            and a.mean.is_commutative
+        }
+        others = self.graph.parents(name) & self.graph.random - self.observed - answers.keys()
+        if others or not term.is_commutative:
+            return None
+        linear = split(term, {n: Unknown(n, a.symbol, a.plate) for n, a in answers.items()})
+        elements = list(linear.coefficients)
+        if "" in map(name_of, elements) or any(
+            name_of(a) == name_of(b) and sp.Mul(*map(tm.Delta, tm.subscripts(a), tm.subscripts(b))) != 0
+            for a, b in combinations(elements, 2)
+        ):
+            return None
+        answer = Answer(name, symbol, plate, mean=linear.constant, var=ZERO)
+        for element, c in linear.coefficients.items():
+            own = answers[name_of(element)]
+            places = dict(zip(tm.indices(own.plate), tm.subscripts(element), strict=True))
+            answer.mean += c * tm.put(own.mean, places)
+            answer.var += c**2 * tm.put(own.var, places)
+        answer.lines = [
+            say("It is linear in independent variables, which gives its mean and variance."),
+            *moments_shown(answer, self.model.seen(self.observed), self.model.names),
+        ]
+        return answer
+
     def _quantity(self, name: str) -> Answer:
         """A derived quantity, or a prediction that no rule covers."""
         model, graph = self.model, self.graph
@@ -288,6 +339,8 @@ class _Solver:
                     answer = normals.derived(name, symbol, plate, term)
                     answer.given = given
                     return answer
+            if unknown and term is not None and (linear := self._independent(name, symbol, plate, term)):
+                return linear
             if not unknown and term is not None:
                 return Answer(name, symbol, plate, mean=term, lines=[Equation(symbol, term, plate=plate)])
         except NoFormula as stop:

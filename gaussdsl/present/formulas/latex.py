@@ -74,6 +74,8 @@ def latex(box: bx.Box) -> str:
     match box:
         case bx.Atom(text=words, style="word"):
             return _word(words)
+        case bx.Atom(text=words, style="number") if words.isascii():
+            return _value(words)
         case bx.Atom(text=words, style="letter" | "number"):
             return words if words.isascii() else _word(words)
         case bx.Atom(text=words, style=style):
@@ -171,7 +173,11 @@ def _note(note: Sentence | str, layout: Layout) -> str:
 
 
 def _value(worked: str) -> str:
-    upright = re.sub(r"[A-Za-z]+", lambda match: rf"\mathrm{{{match[0]}}}", worked)
+    upright = re.sub(
+        r"(?<=\d)e([+-]\d+)|[A-Za-z]+",
+        lambda match: rf"\times 10^{{{int(match[1])}}}" if match[1] else rf"\mathrm{{{match[0]}}}",
+        worked,
+    )
     return "".join(MARKS.get(char, char) for char in upright)
 
 

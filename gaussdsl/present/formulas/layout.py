@@ -1,12 +1,15 @@
 """Terms in the order that a textbook writes them, as boxes."""
 
+import re
+from dataclasses import replace
+
 import sympy as sp
 
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.boxes import COMMA, SPACE, Atom, Box, Fenced, Scripts, joined, row
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Law, Maths, Of
-from gaussdsl.symbolic.names import Kind, Names
+from gaussdsl.symbolic.names import LAST, Kind, Names
 from gaussdsl.symbolic.terms import Plate, Term
 
 RELATIONS = {"==": "=", "!=": "≠", "<=": "≤", ">=": "≥"}
@@ -112,7 +115,8 @@ class Layout:
     def _name(self, term: Term, above: Box | None = None) -> Box:
         symbol = tm.base(term)
         if isinstance(symbol, tm.Label):
-            return Atom(symbol.name, "word")
+            label = Atom(symbol.name, "number" if isinstance(symbol, tm.Numeral) else "word")
+            return Scripts(label, None, above) if above else label
         look = self.names.look(symbol.name)
         box: Box = bx.Accent(word(look.letter), look.accent) if look.accent else word(look.letter)
         tag, below = (
@@ -135,6 +139,8 @@ class Layout:
             "′" * (exponent == 2),
         ):
             return self._name(base, above)
+        if isinstance(base, tm.Ones | tm.Unit) and isinstance(box := self.term(base), Scripts):
+            return replace(box, above=above)
         plain = (base.is_Integer and base > 0) or isinstance(
             base, tm.Block | tm.Delta | tm.Holds | tm.Ones | sp.Abs
         )
@@ -191,12 +197,12 @@ class Layout:
         """Counts, then weights, then values, then brackets, functions and sums."""
         base = _bare(factor.base if factor.is_Pow else factor)
         symbol = tm.base(base)
+        if isinstance(symbol, tm.Numeral):
+            return -2, 0, symbol.name
         if symbol.is_Symbol:
-            return (
-                self.names.kind.get(symbol.name, Kind.VALUE),
-                self.names.rank.get(symbol.name, 0),
-                symbol.name,
-            )
+            kind = self.names.kind.get(symbol.name, Kind.VALUE)
+            lag = any(place.is_Add for place in tm.subscripts(base))  # a coefficient stands before a lag
+            return kind, self.names.rank.get(symbol.name, 0) + LAST * lag, symbol.name
         if base.is_NumberSymbol or isinstance(base, tm.Delta | tm.Holds):
             return -1, 0, ""
         if base.is_Add and all(
@@ -211,6 +217,9 @@ class Layout:
 
     def _product(self, term: Term) -> Box:
         coefficient, rest = term.as_coeff_Mul(rational=True)
+        if coefficient.q >= 10**30:  # too long to read as a fraction
+            shown = tm.Numeral(_digits(abs(coefficient), whole=False))
+            return self.term(sp.sign(coefficient) * shown * rest)
         scalars, arrays = rest.args_cnc()
         scalars = sorted((f for f in scalars if f != 1), key=self._place)
         below = [1 / f for f in scalars if f.is_Pow and f.exp.is_Number and f.exp < 0]
@@ -270,6 +279,9 @@ class Layout:
             items.append(Fenced(box, soft=not hard) if hard or ratio else box)
         return joined(items, SPACE)
 
+    def _is_letter(self, size: Term) -> bool:
+        return size.is_Integer or (size.is_Symbol and not self.names.look(size.name).below)
+
     def _call(self, name: str, *args: Term) -> Box:
         return row(joined([Atom(part, "word") for part in name.split()], SPACE), Fenced(self._list(args)))
 
@@ -309,7 +321,9 @@ class Layout:
                 shown = [*map(self.term, term.args[1:4]), Atom("…", "sign"), self.term(term.args[-1])]
                 return Fenced(joined(shown, COMMA), "[]")
             case tm.Ones():
-                return Scripts(ONE, tag=self._tight(first))
+                return Scripts(
+                    Atom("1", "number"), tag=self._tight(first) if self._is_letter(first) else None
+                )
             case tm.Zeros() | tm.Identity():
                 return word("0" if isinstance(term, tm.Zeros) else "I")
             case tm.Unit():
@@ -354,5 +368,5 @@ class Layout:
         return self._call(FUNCTIONS.get(type(term).__name__, type(term).__name__), *term.args)
 
 
-def _digits(integer: Term) -> str:
-    return str(integer) if integer < 10**30 else str(sp.Float(integer, 6))
+def _digits(number: Term, whole: bool = True) -> str:
+    return str(number) if whole and number < 10**30 else re.sub(r"\.0+(?=e|$)", "", str(sp.Float(number, 6)))

@@ -8,7 +8,7 @@ from gaussdsl.present.formulas.layout import Layout
 from gaussdsl.present.html import NO_MATHS
 from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
 
-ACCENTS = {"bar": "‾", "hat": "ˆ", "tilde": "˜"}
+ACCENTS = {"bar": "ˉ", "hat": "ˆ", "tilde": "˜"}
 SIGNS = {"Σ": "∑", "Π": "∏", "max": "max"}
 TABLE = "border:none;margin:0.3em 0 0.3em 1.5em;width:auto;font-size:inherit"
 CELL = "border:none;background:none;padding:0.2em 0.15em;vertical-align:baseline;text-align:"

@@ -12,7 +12,7 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.conjugate.kernels import conjugate_steps
 from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, Solution, say
 from gaussdsl.symbolic.gaussian.evidence import square
-from gaussdsl.symbolic.gaussian.normals import NEW
+from gaussdsl.symbolic.gaussian.normals import renewed
 from gaussdsl.symbolic.gaussian.pooling import count, named_total
 from gaussdsl.symbolic.gaussian.solved import Solved, log_base
 from gaussdsl.symbolic.linear import Grouping
@@ -20,7 +20,7 @@ from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.ops import Symbols, density, describe, moments_shown, over_categories
 from gaussdsl.symbolic.reading.missing import presence
 from gaussdsl.symbolic.reading.translation import Translator
-from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
+from gaussdsl.symbolic.terms import NEW, ONE, ZERO, NoFormula, Plate, Term
 
 
 class Update:
@@ -232,7 +232,7 @@ class Update:
         if below.is_nonpositive or new_below == below:
             return []
         how: dict[str, Term] = {"plate": self.plate, "tags": ["", "0"], "kind": Kind.WEIGHT}
-        weight = self.names.define("B", below / new_below, "the weight of the prior", **how)
+        weight = self.names.define("w", below / new_below, "the weight of the prior", **how)
         ratio, words = tm.cleared((new_above - above) / (new_below - below)), "the data's own estimate"
         estimate = self.names.define(
             self.block.name, ratio, words, answer.plate, mark="tilde", symmetric=True
@@ -248,9 +248,9 @@ class Update:
         plate = tuple(each for each in model.plate(draw) if each.symbol not in fresh)
         if fresh and any(isinstance(place, tm.At) for place in tm.subscripts(parent)):
             parent, plate = self.theta, self.plate
-        other = {key: tm.put(value, fresh) for key, value in other.items()}
+        other = {key: renewed(value, fresh) for key, value in other.items()}
         ops = Symbols(self.names, self.categories, plate)
-        family, params = child.pair.predictive(ops, self.at(parent), tm.put(c, fresh), **other)
+        family, params = child.pair.predictive(ops, self.at(parent), renewed(c, fresh), **other)
         symbol = tm.put(model.term(draw.targets[0]), fresh)
         own = self.categories if family.rank or family.name == "Categorical" else ()
         answer = describe(Answer(draw.targets[0].name, symbol, plate + own), family, params, ops)

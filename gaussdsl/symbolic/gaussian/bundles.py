@@ -8,7 +8,7 @@ import sympy as sp
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.linear import Linear, Row, Unknown, name_of
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.terms import ONE, ZERO, Term
+from gaussdsl.symbolic.terms import ONE, ZERO, Plate, Term
 
 
 def coefficients(unknowns: dict[str, Unknown], rows: list[Row]) -> list[list[Unknown]]:
@@ -94,13 +94,26 @@ class Bundle:
 
     def _data(self, row: Row) -> Row:
         error = self.linear(row.error)
-        slopes = dict(error.coefficients)
-        for element in error.elements(self.unknown.name):
-            if isinstance(slopes[element], tm.Block) and row.size == 1:
-                column = tm.block([-entry] for entry in slopes[element].args[1:])
-                stem = "z" if "x" in self.names.own else "x"
-                slopes[element] = -tm.Transposed(self.names.define(stem, column, "the regressors", row.plate))
-        return replace(row, error=Linear(error.constant, slopes))
+        if row.size == 1:
+            negated = {e: _negated(c) for e, c in error.coefficients.items()}
+            named = self.regressors(Linear(ZERO, negated), row.plate).coefficients
+            error = Linear(error.constant, {e: _negated(c) for e, c in named.items()})
+        return replace(row, error=error)
+
+    def regressors(self, mean: Linear, plate: Plate, tag: str = "") -> Linear:
+        """A scalar's mean, with a name for the vector that multiplies ours."""
+        slopes, stem = dict(mean.coefficients), "z" if "x" in self.names.own else "x"
+        for element in mean.elements(self.unknown.name):
+            if isinstance(slopes[element], tm.Block):
+                column = self.names.define(
+                    stem, tm.Transposed(slopes[element]), "the regressors", plate, tags=[tag]
+                )
+                slopes[element] = tm.Transposed(column)
+        return Linear(mean.constant, slopes)
+
+
+def _negated(term: Term) -> Term:
+    return tm.block([-entry for entry in row] for row in term.rows) if isinstance(term, tm.Block) else -term
 
 
 def _beside(columns: list[Term]) -> Term:

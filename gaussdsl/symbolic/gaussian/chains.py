@@ -25,8 +25,11 @@ class Chain(Solved):
         self.normalised = space.vague is None
         self._lines: list[Line] = list(space.lines)
         self._filter()
-        self._smooth()
-        self.sections = [Section(say("The filter and the smoother for {}", space.state), self._lines)]
+        self.mean, self.var = self.m, self.P
+        if space.observations:
+            self._smooth()
+        title = "The filter and the smoother for {}" if space.observations else "The recursion for {}"
+        self.sections = [Section(say(title, space.state), self._lines)]
 
     def _declare(
         self, stem: str, words: str, square: bool, direction: int = 1, plate: Plate = (), **how: Term
@@ -93,8 +96,9 @@ class Chain(Solved):
             )
             mean, var = mean + K * error, tm.Factors(tm.Group(1 - K * H), var)
         self.m.value, self.P.value = mean, var
+        words = "Update with the observation at that step."
         self._lines += [
-            say("Update with the observation at that step."),
+            say(words if space.observations else "Nothing is observed, so the prediction stands."),
             *self._shown(self.m.symbol, self.P.symbol),
         ]
 
@@ -125,16 +129,16 @@ class Chain(Solved):
         ]
 
     def working(self) -> list[Section]:
-        return [Section(say("Working for {}", self.space.state), self._working())]
+        section = Section(say("Working for {}", self.space.state), self._working())
+        return [section] if self.space.observations else []
 
     def _working(self) -> list[Line]:
         x, t, data = self.space.state, self.t, sp.Symbol(self.names.fresh("D", depth=1))
 
         def law(subject: Term, until: Term, mean: Term, var: Term) -> Equation:
-            var = var if self.space.scale is None else var * self.space.scale
-            return Equation(
-                Of("", (subject,), (tm.At(data, until),)), Law("N", {"mean": mean, "var": var}), relation="~"
-            )
+            given = (*filter(None, [self.space.scale]), tm.At(data, until))
+            var *= self.names.unit(self.space.scale)
+            return Equation(Of("", (subject,), given), Law("N", {"mean": mean, "var": var}), relation="~")
 
         return [
             *self.space.lines,
@@ -202,10 +206,11 @@ class Chain(Solved):
             raise NoFormula("it reads the chain beyond the data")
         h, end = steps[0].symbol if steps else sp.Symbol("h"), self.plate[-1].high
         over = (Range(h, ZERO, steps[0].high if steps else beyond),)
-        f = self._declare("f", "the forecast of the state", False, plate=over)
-        F = self._declare("F", "its variance", True, plate=over)
+        stem = self.names.free("f", "g", "phi")
+        f = self._declare(stem, "the forecast of the state", False, plate=over)
+        F = self._declare(stem.title(), "its variance", True, plate=over)
         A, c, Q = (tm.put(each, {self.t: end + h}) for each in (self.space.A, self.space.c, self.space.Q))
-        f.start, F.start = self.mean.start, self.var.start
+        f.start, F.start = (tm.put(each.symbol, {self.t: end}) for each in (self.m, self.P))
         f.value = A * tm.put(f.symbol, {h: h - 1}) + c
         F.value = tm.Ordered(A * tm.put(F.symbol, {h: h - 1}) * Transposed(A), Q)
         return tm.put(f.symbol, {h: beyond}), tm.put(F.symbol, {h: beyond})

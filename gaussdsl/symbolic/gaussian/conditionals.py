@@ -7,6 +7,7 @@ import sympy as sp
 from gaussdsl.compiler import Gaussian
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, say
+from gaussdsl.symbolic.gaussian.moments import collapsed
 from gaussdsl.symbolic.gaussian.rows import System
 from gaussdsl.symbolic.linear import Grouping, Row, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
@@ -89,7 +90,10 @@ def _couplings(unknown: Unknown, system: System, rows: list[Row]) -> list[Line]:
             if row.error.elements(unknown.name) and row.error.elements(other.name)[other is unknown :]:
                 row = _apart(row, both)
                 a, b = _coefficient(row, unknown, tm.indices(unknown.plate)), _coefficient(row, other, places)
-                entry += tm.total(tm.narrowed(Transposed(grouped(a)) * row.precision * grouped(b)), row.plate)
+                body = tm.narrowed(Transposed(grouped(a)) * row.precision * grouped(b))
+                for each in reversed(row.plate):
+                    body = collapsed(body, (each,), both)
+                entry += body
         if entry != 0:
             lines.append(
                 Equation(

@@ -7,6 +7,7 @@ from functools import reduce
 
 from gaussdsl.errors import listed
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.gaussian.evidence import Evidence
 from gaussdsl.symbolic.gaussian.merging import Conditional, Merger, is_scalar
 from gaussdsl.symbolic.gaussian.pooling import pool
@@ -17,6 +18,10 @@ from gaussdsl.symbolic.terms import NoFormula, Term
 
 class Entangled(NoFormula):
     """No unknown can be taken out on its own."""
+
+
+class Improper(NoFormula):
+    """There is no posterior, and so nothing that `run` could give either."""
 
 
 @dataclass
@@ -79,9 +84,12 @@ class Elimination:
         return [self._left[name] for name in sorted(self._mentioned(row)) if name in self._left]
 
     def _next(self) -> Unknown:
-        """Children before parents, deep plates before shallow ones, and intercepts before slopes."""
+        """Children before parents, deep plates before shallow ones, and intercepts before slopes.
 
-        def cost(unknown: Unknown) -> tuple[bool, int, bool]:
+        In an exact row, added noise goes first: what a matrix maps may have a singular variance.
+        """
+
+        def cost(unknown: Unknown) -> tuple[bool, int, bool, bool]:
             rows = self._on[unknown.name]
             slopes = (
                 tm.varies(row.error.coefficients.get(unknown.symbol, tm.ONE), row.plate) for row in rows
@@ -89,6 +97,10 @@ class Elimination:
             return (
                 any(row.owner not in (None, unknown.name) for row in rows),
                 -len(unknown.plate),
+                any(
+                    row.exact and not row.error.coefficients.get(unknown.symbol, tm.ONE).is_commutative
+                    for row in rows
+                ),
                 any(slopes),
             )
 
@@ -141,7 +153,7 @@ class Elimination:
         scalars = unknown.size == 1 and all(row.size == 1 for row in data)
         exact = [row for row in data if row.exact]
         if not (prior or data or spread):
-            raise NoFormula(f"{unknown.name} has a flat prior and no data, so its posterior is improper")
+            raise Improper(f"{unknown.name} has a flat prior, and the data does not determine it")
         here = Grouping(unknown.plate, u, unknown.plate)
         noisy = [(row, u, here) for row in [prior, *data] if row and not row.exact] + spread
         if (
@@ -152,7 +164,7 @@ class Elimination:
         ):
             # A noisy copy of a constraint is 1 where it holds, and makes a flat prior's precision invertible.
             copies = [(replace(row, var=None, weight=tm.ONE), u, here) for row in exact if not prior]
-            return reduce(merger.update, exact, merger.collect(noisy + copies))
+            return reduce(merger.update, exact, merger.collect(noisy + copies, final=False))
         if prior is None and exact:
             found, data = merger.solve(exact[0]), [row for row in data if row is not exact[0]]
         else:
@@ -175,6 +187,16 @@ class Elimination:
             merger.gain_forms(posterior, found, single)
         return posterior
 
+    def _swept(self, error: Linear, unknown: Unknown) -> Linear:
+        """The data and the design matrices, by name, once an unknown is regressed out of them."""
+
+        def named(stem: str, value: Term, words: str) -> Term:
+            words_ = say(f"{words}, with {{}} taken out", unknown.symbol)
+            return self.names.define(stem, value, words_) if value.is_Add else value
+
+        slopes = {e: -named("D", tm.narrowed(-c), "the design matrix") for e, c in error.coefficients.items()}
+        return Linear(named("r", error.constant, "the data"), {e: tm.narrowed(c) for e, c in slopes.items()})
+
     def _shortened(self, row: Row, merger: Merger) -> Row:
         """The row with names for its long parts, which keeps the page linear in the size of the model."""
         names = self.names
@@ -188,6 +210,8 @@ class Elimination:
             )
         if not row.error.coefficients:
             return row
+        if row.size != 1 and not row.plate and not row.size.is_Integer and row.var is None:
+            return replace(row, error=self._swept(row.error, merger.unknown))
         slopes = {e: names.residual(c, "a coefficient", row.plate) for e, c in row.error.coefficients.items()}
         return replace(row, error=Linear(names.residual(row.error.constant, "a residual", row.plate), slopes))
 

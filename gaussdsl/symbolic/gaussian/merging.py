@@ -96,9 +96,8 @@ class Merger:
         self.evidence.constants.append(
             Constant(self.plate, ZERO, row.size, -row.size * sp.log(shrinkage), prior.scale)
         )
-        return found, {
-            "weight": self.weight("w", 1 / (a**2 * v + 1 / w), say("the precision of {}", target.constant))
-        }
+        left = w / v / precision if var == 1 / precision and v != 1 else 1 / (a**2 * v + 1 / w)
+        return found, {"weight": self.weight("w", left, say("the precision of {}", target.constant))}
 
     def _gain(
         self, prior: Conditional, row: Row, a: Term, target: Linear
@@ -158,8 +157,11 @@ class Merger:
             self.leftovers.append(replace(row, error=e - Linear(a * estimate)))
         return Row(Linear(estimate, {self.u: -ONE}), self.plate, None, precision, scale=rows[0].scale)
 
-    def collect(self, rows: list[tuple[Row, Term, Grouping]]) -> Conditional:
-        """Any rows, in precision form. Each is left over with the conditional mean in the unknown's place."""
+    def collect(self, rows: list[tuple[Row, Term, Grouping]], final: bool = True) -> Conditional:
+        """Any rows, in precision form. Each is left over with the conditional mean in the unknown's place.
+
+        Unless it is `final`, exact rows are still to come.
+        """
         rows = [(self.evidence.weighted(row), element, grouping) for row, element, grouping in rows]
         precision, pull, written = ZERO, Linear(), ZERO
         for row, element, grouping in rows:
@@ -170,7 +172,9 @@ class Merger:
             written += grouping.total(tm.narrowed(weighted * grouped(target.term)))
         scale = next((tm.put(row.scale, g.within) for row, _, g in rows if row.scale is not None), None)
         named = self._precision(precision, bool(pull.coefficients))
-        mean = named**-1 * grouped(written)
+        least_squares = len(rows) == 1 and rows[0][2].trivial and rows[0][0].weight.is_commutative
+        var = 1 / (precision if least_squares and not pull.coefficients else named)  # the noise then cancels
+        mean = var * grouped(written)
         if pull.coefficients:
             how: dict[str, Term] = {"plate": self.plate, "tags": self.tags}
             offset = say("the conditional mean of {}, where the others are 0", self.u)
@@ -182,15 +186,19 @@ class Merger:
             }
             linear = Linear(self.names.define("g", named**-1 * pull.constant, offset, **how), slopes)
             mean = mean if all(grouping.trivial for *_, grouping in rows) else linear.term
-        else:
+        elif final:
             linear = Linear(self.names.posterior_mean(self.unknown.name, mean, self.plate))
+        else:
+            words = say("the mean of {} before it is constrained", self.u)
+            mean = self.names.define(self.unknown.name, mean, words, self.plate, mark="tilde")
+            linear = Linear(mean)
         for row, element, grouping in rows:
-            a, target = row.about(element)
-            self.leftovers.append(replace(row, error=target - linear.put(grouping.lookups).times(a)))
+            fitted = linear.put(grouping.lookups).times(row.error.coefficients[element])
+            self.leftovers.append(replace(row, error=row.error.without(element) + fitted))
         size = self.unknown.size
         self.evidence.constants.append(Constant(self.plate, -ONE, size, tm.log_det(named, size), scale))
         shown = mean if pull.coefficients else linear.constant
-        return Conditional(self.unknown, linear, shown, 1 / named, scale, named, {"precision": mean})
+        return Conditional(self.unknown, linear, shown, var, scale, named, {"precision": mean})
 
     def gain_forms(self, found: Conditional, prior: Conditional, row: Row) -> None:
         """Add the gain form to a posterior that was found in precision form."""

@@ -107,7 +107,7 @@ class Moments:
             index = tm.unused(x.range.symbol, {*tm.indices(plate), *y.free_symbols})
             over = (x.range._replace(symbol=index),)
             body = split(tm.put(x.args[0], {x.range.symbol: index}), self.unknowns)
-            return _collapsed(self.covariance(body, Linear(ZERO, {y: tm.ONE}), plate + over), over, plate)
+            return collapsed(self.covariance(body, Linear(ZERO, {y: tm.ONE}), plate + over), over, plate)
         if not name_of(y) or self.order[name_of(y)] < self.order[name_of(x)]:
             return Transposed(self._between(y, x, plate))
         if x == y:
@@ -128,7 +128,7 @@ class Moments:
         return self._covariances[x, y]
 
 
-def _collapsed(body: Term, over: Plate, outer: Plate) -> Term:
+def collapsed(body: Term, over: Plate, outer: Plate) -> Term:
     """The sum over k, in which [k = j] picks out one term if j has the same range."""
     ((index, *ends),) = over
     twins = [each.symbol for each in outer if list(each[1:]) == ends]

@@ -1,6 +1,7 @@
 """A solved Gaussian block, written up: its variables, what is derived from them, and its predictions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import sympy as sp
 
@@ -12,11 +13,16 @@ from gaussdsl.symbolic.gaussian.evidence import square
 from gaussdsl.symbolic.gaussian.solved import Normal, Plates, Solved, log_base
 from gaussdsl.symbolic.linear import reads
 from gaussdsl.symbolic.names import LAST, Kind
-from gaussdsl.symbolic.ops import Symbols, describe
-from gaussdsl.symbolic.terms import NoFormula, Plate, Term
+from gaussdsl.symbolic.ops import Symbols, describe, moments_shown
+from gaussdsl.symbolic.terms import NEW, NoFormula, Plate, Term
 
 Student = Callable[[Term], tuple[Term, Term]]  # an element of the unknown scale -> (df, factor)
-NEW = tm.Label("new")
+
+
+def renewed(term: Term, fresh: dict[Term, Term]) -> Term:
+    """The term for one more draw: x[i] becomes x[new], and an index used as a number becomes t[new]."""
+    numbers = {index: tm.At(index, NEW) for index, new in fresh.items() if new == NEW}
+    return tm.put(term, fresh | numbers | {at: tm.put(at, fresh) for at in term.atoms(tm.At)})
 
 
 class Normals:
@@ -90,7 +96,9 @@ class Normals:
                 and definition.symbol == var
                 and not definition.direction
             ):
-                definition.words = say("the variance of {}, in units of {}", symbol, normal.scale)
+                definition.words = say(
+                    "the variance of {}, in units of {}", symbol, self.names.unit(normal.scale)
+                )
             params = {"df": df, "loc": mean, "scale": sp.sqrt(spread) if symbol.is_commutative else spread}
             if symbol.is_commutative:
                 describe(answer, DISTRIBUTIONS["LogStudentT" if logged else "StudentT"], params, ops)
@@ -116,6 +124,8 @@ class Normals:
             )
         )
         self._show_forms(answer, normal)
+        if name and answer.family == "StudentT" and len(self.system.unknowns) <= 2:
+            answer.lines += moments_shown(replace(answer, mean=None, mode=None), self.seen, self.names)
         if logged and answer.family == "LogNormal":
             answer.lines += [Equation(Of("E", (symbol,), self.seen), answer.mean)]
         answer.lines += normal.remarks
@@ -150,7 +160,7 @@ class Normals:
         if isinstance(term, tm.Holds) and isinstance(term.args[0], sp.Gt | sp.Ge | sp.Lt | sp.Le):
             normal = self.solved.affine("d", term.args[0].gts - term.args[0].lts, plate)
             if normal.scale is not None or normal.var == 0:
-                raise NoFormula("it is a tail of a Student t")
+                raise NoFormula("it is a tail of a Student t" if normal.var != 0 else "it is not random")
             p = tm.NormalCdf(normal.mean / sp.sqrt(normal.var))
             answer = describe(
                 Answer(name, symbol, plate), DISTRIBUTIONS["Bernoulli"], {"p": p}, Symbols(self.names)
@@ -191,12 +201,12 @@ class Normals:
         if not fresh or any(isinstance(place, tm.At) for place in kept):
             return None
         plate = tuple(each for each in plate if each.symbol in kept)
-        normal = self.solved.affine(self.names.fresh("eta"), tm.put(mean, fresh), plate)
+        normal = self.solved.affine(self.names.fresh("eta"), renewed(mean, fresh), plate)
         if (definition := self.names.definition(normal.var)) and definition.value.has(NEW):
             definition.words = "the variance of the fitted mean"
         if draw in system.block.scales:
             normal.scale = tm.put(model.term(system.block.scales[draw]), fresh)
-        var = tm.put(var, fresh)
+        var = renewed(var, fresh)
         normal.var += var if normal.scale is None else tm.put(var, {normal.scale: tm.ONE})
         answer = self.answer("", tm.put(target, fresh), plate, normal, draw.distribution.name == "LogNormal")
         return Section(say("Predictive for a new {}", tm.base(target)), answer.lines[:1])

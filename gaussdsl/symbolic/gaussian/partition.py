@@ -19,9 +19,10 @@ Grid = list[list[Term]]
 Part = tuple[Term, Term, Term, dict[str, Term]]  # the target, its mean and variance, and their named forms
 
 
-def partition(draw: Draw, known: frozenset[str], model: Translator) -> Iterator[Part]:
-    targets = [model.term(target) for target in draw.targets]
-    order = sorted(range(len(targets)), key=lambda k: (draw.targets[k].name not in known, -k))
+def partition(draw: Draw, known: frozenset[str], model: Translator, first: str = "") -> Iterator[Part]:
+    """The known parts come first, and then the one named `first`."""
+    targets, names = [model.term(target) for target in draw.targets], [t.name for t in draw.targets]
+    order = sorted(range(len(targets)), key=lambda k: (names[k] not in known, names[k] != first, -k))
     mean, var = draw.params["mean"], draw.params["var"]
     if isinstance(mean, ex.Vector):
         means = [model.broadcast(item, target) for item, target in zip(mean.items, draw.targets, strict=True)]
@@ -52,6 +53,19 @@ def _grid(node: Expr, targets: list[Term], model: Translator) -> Grid:
     raise NoFormula("the covariance of a vector in blocks must be written in blocks")
 
 
+def _cancelled(term: Term) -> Term:
+    small = term.is_commutative and len(term.free_symbols) <= 2 and tm.length(term) <= 24
+    plain = small and all(p.exp in (-2, -1, 2) for p in term.atoms(sp.Pow)) and not term.has(tm.Node)
+    if not plain:
+        return term
+    number, rest = sp.factor(term).as_coeff_Mul()
+    factors = list(sp.Mul.make_args(rest))
+    for k, factor in enumerate(factors):  # 1 - r, and not -(r - 1)
+        if number < 0 and factor.is_Add and factor.as_coeff_Add()[0] < 0:
+            number, factors[k] = -number, -factor
+    return min(term, sp.Mul(number, *factors), key=tm.length)
+
+
 class _Splitter:
     def __init__(self, draw: Draw, targets: list[Term], means: list[Term], model: Translator) -> None:
         self.targets, self.means, self.names, self.plate = targets, means, model.names, model.plate(draw)
@@ -68,7 +82,7 @@ class _Splitter:
         for k in rest if grid[pivot][pivot] != 0 else ():
             for l in rest:
                 value = grid[k][l] - grid[k][pivot] * grid[pivot][pivot] ** -1 * grid[pivot][l]
-                value = sp.factor_terms(value) if value.is_commutative else value
+                value = _cancelled(sp.factor_terms(value)) if value.is_commutative else value
                 long = rest[1:] and tm.length(value) > 5
                 swept[k][l] = self._block("T", value, k, l, "a Schur complement") if long else value
         return swept
@@ -82,6 +96,7 @@ class _Splitter:
             for k in rest if grid[pivot][pivot] != 0 else ():
                 gain = grid[k][pivot] * grid[pivot][pivot] ** -1
                 found = {l: slope - gain * slopes[pivot][l] for l, slope in slopes[k].items()} | {pivot: gain}
+                found = {l: _cancelled(slope) for l, slope in found.items()}
                 slopes[k] = {
                     l: self._block("G", s, k, l, "a slope") if s.is_Add else s for l, s in found.items()
                 }

@@ -22,6 +22,10 @@ def subject(term: Term, names: Names) -> str:
     return names.subjects.get(name := (own or varying or ["x"])[-1], name)
 
 
+def _is_lag(term: Term) -> bool:
+    return any(place.is_Add and place.as_coeff_Add()[0] < 0 for place in tm.subscripts(term))
+
+
 def _outer_elements(term: Term) -> list[Term]:
     if isinstance(term, tm.At):
         return [term]
@@ -63,8 +67,11 @@ def pool(
         outside, x, _ = tm.separate(a, over)
         product = _products(x, weight, grouping, plate, names)
         size, a = product(x), outside
+        own = outside * unknown.symbol
         estimate = target.map(
-            lambda part: _slope(part, x, product, over, unknown, names, part is target.constant)
+            lambda part: _slope(
+                part, x, product, over, unknown, names, own if part is target.constant else None
+            )
         )
     else:
         return None
@@ -93,7 +100,8 @@ def _average(term: Term, weight: Term, size: Term, grouping: Grouping, plate: Pl
             kind = "mean" if weight == 1 or tm.base(weight) in names.masks else "weighted mean"
             words = say(f"the {kind} of {{}}" + " in the group" * bool(plate), middle)
             value = grouping.total(weight * middle) / size
-            middle = names.define(about if plain else "u", value, words, plate, mark="bar", tags=["", "w"])
+            tags = ["lag"] if _is_lag(middle) else ["", "w"]
+            middle = names.define(about if plain else "u", value, words, plate, mark="bar", tags=tags)
             names.average(middle, about, value)
         averages.append(left * middle * right)
     return sp.Add(*averages)
@@ -103,7 +111,9 @@ def _products(
     x: Term, weight: Term, grouping: Grouping, plate: Plate, names: Names
 ) -> Callable[[Term], Term]:
     def product(y: Term) -> Term:
-        about = subject(x, names), subject(y, names)
+        lagged = any(map(_is_lag, _outer_elements(x))) and subject(x, names) != "x"
+        first = "x" if lagged and "x" not in names.own else subject(x, names)  # y[t-1] is the regressor
+        about = first, first if x == y else subject(y, names)
         words = "a sum of squares" if x == y else "a sum of products"
         kind = Kind.WEIGHT if x == y else Kind.VALUE
         return named_total(
@@ -120,19 +130,19 @@ def _slope(
     over: Plate,
     unknown: Unknown,
     names: Names,
-    own: bool,
+    own: Term,
 ) -> Term:
-    """The least-squares coefficient of x in the term. In the data, it is the unknown's `own` estimate."""
+    """The least-squares coefficient of x in the term. In the data, it estimates `own`, the slope."""
     if term == 0:
         return ZERO
     outside, y, right = tm.separate(term, over)
     sign = tm.leading_sign(y, over)
     value = product(sign * y) / product(x)
-    if own:
+    if own is not None:
         slope = names.define(
             unknown.name,
             value,
-            say("the least-squares estimate of {}", unknown.symbol),
+            say("the least-squares estimate of {}", own * sign / outside),
             unknown.plate,
             mark="tilde",
         )

@@ -115,12 +115,13 @@ class System:
         return Row(own - mean, model.plate(draw), var, None, size, unknown.name if unknown else None, scale)
 
     def _scale(self, statement: Statement) -> Term:
-        scales = self.block.scales
-        return (
-            self.model.term(scales[statement])
-            if isinstance(statement, Draw) and statement in scales
-            else None
-        )
+        if not (isinstance(statement, Draw) and statement in self.block.scales):
+            return None
+        scale = self.model.term(self.block.scales[statement])
+        for power in self.model.term(statement.params["var"]).atoms(sp.Pow):
+            if power.base == scale:
+                self.names.powers[tm.base(scale).name] = power.exp
+        return scale
 
     def constraints(self) -> list[Row]:
         return [self._in_matrices(row) for s in self.block.constraints for row in self.of(s)]
@@ -211,6 +212,12 @@ class System:
         return replace(row, error=error, plate=(), var=var, weight=weight, size=over.size)
 
     def _design(self, term: Term) -> Term:
+        """Tables that are added make one, as +1 for the host and -1 for the guest do."""
+        parts = [part.as_coeff_Mul() for part in sp.Add.make_args(term)]
+        if parts[1:] and all(
+            isinstance(t, tm.Table) and t.args[1:] == parts[0][1].args[1:] for _, t in parts
+        ):
+            term = -tm.Table(-sp.Add(*(c * t.args[0] for c, t in parts)), *parts[0][1].args[1:])
         tables = {
             t: self.names.define("Z", t, "built from the data, row by row") for t in term.atoms(tm.Table)
         }

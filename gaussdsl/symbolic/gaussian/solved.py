@@ -9,9 +9,10 @@ from gaussdsl.compiler import Gaussian
 from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Line, Section, say
-from gaussdsl.symbolic.gaussian.elimination import Elimination
+from gaussdsl.symbolic.gaussian.elimination import Elimination, Improper
 from gaussdsl.symbolic.gaussian.evidence import Evidence
 from gaussdsl.symbolic.gaussian.moments import Moments
+from gaussdsl.symbolic.gaussian.partition import partition
 from gaussdsl.symbolic.gaussian.rows import System, read_whole
 from gaussdsl.symbolic.gaussian.working import limits_in_words, stage_steps
 from gaussdsl.symbolic.names import Kind
@@ -86,14 +87,32 @@ class Plates(Solved):
             return
         prior = replace(block, members=members)
         system = System(prior, self.system.known, model, read_whole(block, self.system.known, model))
-        Elimination(system.unknowns, system.rows(), self.names, system.evidence)
+        try:
+            Elimination(system.unknowns, system.rows(), self.names, system.evidence)
+        except Improper:  # only the prior is
+            self.normalised = False
         self.evidence.subtract(system.evidence)
         self.evidence.marginals.clear()
+
+    def _marginal(self, name: str) -> Normal | None:
+        """A block on which nothing bears but its observed fellows is conditioned on them alone."""
+        system = self.system
+        draw = system.graph.variables[name].statements[0] if name in system.unknowns else None
+        if not isinstance(draw, Draw) or system.block.scales or system.graph.depends(*draw.operands):
+            return None
+        hidden = [target.name for target in draw.targets if target.name not in system.known]
+        if not (hidden[1:] and draw.targets[2:]) or any(self.stages[other].rows for other in hidden):
+            return None
+        parts = list(partition(draw, system.known, system.model, name))
+        _, mean, var, _ = parts[len(parts) - len(hidden)]
+        return Normal(mean, var)
 
     def normal(self, name: str) -> Normal:
         if name not in self.stages:
             unknown = self.system.unknowns[name]
             return self.affine(name, unknown.symbol, unknown.plate)
+        if marginal := self._marginal(name):
+            return marginal
         moments, stage = self.moments, self.stages[name]
         conditional = stage.conditional
         found = Normal(moments.means[name], moments.vars[name], conditional.scale, conditional.precision)
@@ -101,11 +120,15 @@ class Plates(Solved):
         if not conditional.linear.coefficients:
             found.var_forms = conditional.var_forms
         if conditional.limits and len(self.stages) <= 3:
-            found.remarks = limits_in_words(found.mean, *map(moments.expected, conditional.limits))
+            var, *ends = map(moments.expected, conditional.limits)
+            var = var if var.is_Number else var * self.names.unit(conditional.scale)
+            found.remarks = limits_in_words(found.mean, var, *ends)
         return found
 
     def affine(self, name: str, term: Term, plate: Plate) -> Normal:
         linear = self.system.linear(term)
+        for bundle in self.system.bundles if term.has(tm.NEW) else ():
+            linear = bundle.regressors(linear, plate, "new")
         mean = linear.constant + sp.Add(
             *(tm.narrowed(c * self.moments.expected(e)) for e, c in linear.coefficients.items())
         )

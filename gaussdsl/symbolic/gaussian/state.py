@@ -51,6 +51,7 @@ class StateSpace:
         unknowns = system.unknowns
         read = {ref.name for name in system.block.members for ref in self._reads(name)}
         self.members = [name for name in unknowns if name in graph.recursive or name in read]
+        self.members.sort(key=lambda name: graph.statements.index(graph.variables[name].statements[0]))
         lead = unknowns[next(name for name in self.members if name in graph.recursive)]
         if not lead.plate:
             raise NoFormula(f"{lead.name} is defined element by element")
@@ -180,7 +181,9 @@ class StateSpace:
         return both[0]
 
     def _observation(self, row: Row, low: Term) -> Observation:
-        H = self._matrix("H", self.loading(row.error.times(-ONE), self.t), "what is observed of the state")
+        H = self._matrix(
+            "H", self.loading(row.error.times(-ONE), self.t), "what is observed of the state", self.late
+        )
         if row.var is None:
             return Observation(H, row.error.constant, 1 / row.weight, ONE, True)
         row = row if low == self.first or self.late else _only(row, tm.Holds(self.t >= low))
@@ -225,7 +228,9 @@ class StateSpace:
                 raise NoFormula("the chain has a vector beside other unknowns; write them as one vector")
             self.size = sp.Integer(len(elements))
             self.state = tm.at(
-                tm.Array(self.names.fresh("s", depth=len(self.plate)), (self.size, ONE)),
+                tm.Array(
+                    self.names.fresh(self.names.free("s", "z", "xi"), depth=len(self.plate)), (self.size, ONE)
+                ),
                 *tm.indices(self.plate),
             )
             self.lines += [
@@ -240,11 +245,13 @@ class StateSpace:
             raise NoFormula("it reads the chain at several steps")
         return tm.block([[found.get(slot, ZERO) for slot in self.slots]])
 
-    def _matrix(self, stem: str, value: Term, words: str, symmetric: bool = False) -> Term:
+    def _matrix(self, stem: str, value: Term, words: str, later: bool = True) -> Term:
+        """A `later` one has no part in the first step."""
         if not isinstance(value, tm.Block):
             return value
         kind = Kind.VALUE if stem == "c" else Kind.WEIGHT
-        return self.names.define(stem, value, words, self.plate, kind=kind, symmetric=symmetric)
+        plate = (*self.outer, Range(self.t, self.first + int(later), self.time.high))
+        return self.names.define(stem, value, words, plate, kind=kind, symmetric=stem == "Q")
 
     def _dynamics(self) -> None:
         ((h, y, r, present, pooled), *others) = self.observations or [
@@ -268,7 +275,7 @@ class StateSpace:
             self.start = tm.put(c, {self.t: self.first}), tm.put(Q, {self.t: self.first})
         A, c, Q = self._transition(first=False)
         self.A, self.c = self._matrix("A", A, "the transition"), self._matrix("c", c, "the drift")
-        self.Q = self._matrix("Q", Q, "the variance of a step", True)
+        self.Q = self._matrix("Q", Q, "the variance of a step")
         if self.vague is not None:
             if self.scale is not None:
                 raise NoFormula("the chain has both a flat start and an unknown variance")
@@ -294,6 +301,7 @@ class StateSpace:
                 holds = tm.Holds(sp.And(self.t <= high, self.t >= low if low > self.first else True))
             if noise is sp.oo and free * holds != 0:
                 self.vague = noise = self.vague or sp.Symbol(self.names.fresh("kappa", kind=Kind.WEIGHT))
+                self.names.vague.add(noise.name)
             unless = tm.Holds(~holds.args[0]) if isinstance(holds, tm.Holds) else tm.grouped(1 - holds)
             if free * holds != 0:
                 share = free * holds

@@ -36,7 +36,7 @@ def stage_steps(stages: list[Stage], moments: Moments, seen: tuple[Term, ...]) -
     sections = []
     for stage in stages:
         u = stage.conditional.unknown.symbol
-        lines = _eliminated(stage, moments, seen) if stage.rows else _predicted(stage, seen)
+        lines = _eliminated(stage, moments, seen) if stage.rows else _predicted(stage, moments, seen)
         sections.append(Section(say("Working for {}", u), lines))
     later = [stage.conditional for stage in reversed(stages) if stage.conditional.linear.coefficients]
     if later:
@@ -49,29 +49,43 @@ def stage_steps(stages: list[Stage], moments: Moments, seen: tuple[Term, ...]) -
         ]
         for each in later:
             name, u = each.unknown.name, each.unknown.symbol
+            given = (*filter(None, [each.scale]), *seen)
             lines += [
-                Equation(Of("E", (u,), seen), moments.means[name]),
-                Equation(Of("var", (u,), seen), moments.vars[name]),
+                Equation(Of("E", (u,), given), moments.means[name]),
+                Equation(Of("var", (u,), given), moments.vars[name] * moments.names.unit(each.scale)),
             ]
         sections.append(Section(say("Working back"), lines))
     return sections
 
 
-def _law(stage: Stage, mean: Term, seen: tuple[Term, ...]) -> Equation:
+def _law(stage: Stage, mean: Term, moments: Moments, seen: tuple[Term, ...]) -> Equation:
     conditional = stage.conditional
-    var = conditional.var if conditional.scale is None else conditional.var * conditional.scale
+    var = conditional.var * moments.names.unit(conditional.scale)
     given = (*conditional.linear.coefficients, *filter(None, [conditional.scale]), *seen)
     return Equation(
         Of("", (conditional.unknown.symbol,), given), Law("N", {"mean": mean, "var": var}), relation="~"
     )
 
 
-def _predicted(stage: Stage, seen: tuple[Term, ...]) -> list[Line]:
+def _predicted(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[Line]:
     conditional = stage.conditional
     words = "No data depends on {}, so the model itself gives its distribution."
-    if conditional.forms:
-        words = "In the joint exponent, hold the other part fixed and complete the square in {}."
-    return [say(words, conditional.unknown.symbol), _law(stage, conditional.mean, seen)]
+    u, law = conditional.unknown.symbol, _law(stage, conditional.mean, moments, seen)
+    if "precision" not in conditional.var_forms:
+        return [say(words, u), law]
+    assert isinstance(law.left, Of)
+    density, precision = Of("p", (u,), law.left.given), 1 / conditional.var_forms["precision"]
+    mean = conditional.forms["precision"]
+    pull = tm.narrowed(sp.Add(*(precision * part for part in sp.Add.make_args(mean))))
+    collected = square(u, precision) - 2 * tm.narrowed(Transposed(u) * grouped(pull))
+    return [
+        say("Hold the other part fixed, and keep the terms of the joint exponent that have {} in them.", u),
+        Equation(density, _bell(collected), relation="∝"),
+        say("Complete the square. The coefficient of the square is a block of the precision."),
+        Equation(density, _bell(square(u - grouped(mean), precision)), relation="∝"),
+        say("This is the kernel of a normal distribution. Inverting by blocks gives the covariance form."),
+        law,
+    ]
 
 
 def _eliminated(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[Line]:
@@ -80,12 +94,11 @@ def _eliminated(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[
     mean = conditional.mean if others else moments.means[conditional.unknown.name]
     if any(row.exact for row, *_ in stage.rows) or (prior and prior.exact):
         words = "Something here has no noise, so there is no square to complete. Condition on it directly."
-        return [say(words), _law(stage, mean, seen)]
+        return [say(words), _law(stage, mean, moments, seen)]
     lines: list[Line] = []
     if conditional.scale is not None:
-        lines.append(
-            say("Every variance is a multiple of {}, so work in units in which it is 1.", conditional.scale)
-        )
+        unit = moments.names.unit(conditional.scale)
+        lines.append(say("Every variance is a multiple of {}, so work in units in which it is 1.", unit))
     if prior:
         parents = tuple(prior.error.without(u).coefficients)
         lines += [say("Start from the prior, leaving out factors that are free of {}.", u)]
@@ -127,7 +140,7 @@ def _eliminated(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[
         say("Complete the square."),
         Equation(posterior, _bell(square(u - grouped(mean), precision)), relation="∝"),
         say("This is the kernel of a normal distribution."),
-        _law(stage, mean, seen),
+        _law(stage, mean, moments, seen),
     ]
     if passed := [row for row in stage.leftovers if row.error.coefficients]:
         left = tuple(dict.fromkeys(tm.base(element) for row in passed for element in row.error.coefficients))

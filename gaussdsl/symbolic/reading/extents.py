@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import sympy as sp
 
 from gaussdsl.compiler import Plan
+from gaussdsl.errors import ModelError
 from gaussdsl.language import Draw, Expr, Index, Loop, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import named_sizes
@@ -93,17 +94,26 @@ class Extents:
             for e in self.sizes.extents
             if e.indices and not (e.defining or e.reading or e.lengths or any(map(self._is_last, e.pieces)))
         ]
-        given = named_sizes(self.graph)
+        read = {ref.name for s in self.graph.statements for ref in ex.references(*s.loops, *s.operands)}
+        given = {name: size for name, size in named_sizes(self.graph).items() if name not in read}
         if extent.indices:
-            alone = len(unsized) <= 1 and ("n" not in self.names.rank or "n" in given)
+            # Until data says otherwise, an index has one size wherever it is written.
+            twins = [size for size, other in self.lengths.items() if other.indices[:1] == extent.indices[:1]]
+            if twins and not self.facts.columns:
+                return twins[0]
+            distinct = {e if self.facts.columns else e.indices[0] for e in unsized}
+            alone = len(distinct) <= 1 and ("n" not in self.names.rank or "n" in given)
             wanted = "n" if alone and f"n_{extent.indices[0]}" not in given else f"n_{extent.indices[0]}"
+            letter = {"i": "n", "v": "G"}.get(extent.indices[0], extent.indices[0].upper())
+            if letter == "n" and "n" in given:  # as the page shows n_i
+                wanted = wanted if wanted in given else "n"
             if wanted in given:
+                if not given[wanted]:
+                    raise ModelError(f"{wanted} must be at least 1", fix="with no data, ask for the prior")
                 return sp.Integer(given[wanted])
-            name = self.names.fresh("n", tags=[wanted[2:]], kind=Kind.COUNT)
+            name = self.names.fresh("n", tags=[wanted[2:], *(n for n, _ in extent.axes)], kind=Kind.COUNT)
             if not alone:  # n with the subscript j is the size of group j
-                self.names.restyle(
-                    name, {"i": "n", "v": "G"}.get(extent.indices[0], extent.indices[0].upper())
-                )
+                self.names.restyle(name, letter)
         else:
             owners = [name for name, _ in extent.axes if name in self.graph.random]
             kinds = {draw.distribution.name for name in owners for draw in self.graph.variables[name].draws}

@@ -4,8 +4,13 @@ from collections.abc import Mapping
 
 from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Graph, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
+from gaussdsl.symbolic.names import look_of
 
 PASSES = 4
+
+
+def _is_capital(node: Expr) -> bool:
+    return any(ref.name[0].isupper() for ref in ex.references(node))
 
 
 class Ranks:
@@ -59,8 +64,8 @@ class Ranks:
         elif draw.multivariate or self.rank(draw.targets[0]) or self.rank(mean) or self.rank(var):
             self._expect(draw.targets[0], 1)
             self._expect(mean, 1)
-            capital = any(ref.name[0].isupper() for ref in ex.references(var))
-            self._expect(var, 2 if draw.multivariate or capital else None)
+            squared = isinstance(var, Ref) and look_of(var.name, self._deepest).above == "2"
+            self._expect(var, 2 if (draw.multivariate or _is_capital(var)) and not squared else None)
         else:
             self._expect(mean, None)
             self._expect(var, None)
@@ -99,6 +104,8 @@ class Ranks:
             case ex.Binary(op="@", left=left, right=right):
                 self._product(left, right, rank)
             case ex.Binary(op=op, left=left, right=right):
+                if op == "*" and rank == 2 and _is_capital(left) and not _is_capital(right):
+                    self._expect(left, rank, parts)
                 if op == "*" and not self.rank(left) and (self.rank(right) != 0 or self.rank(left) == 0):
                     left, right = right, left
                 self._expect(left, rank, parts)
@@ -117,6 +124,8 @@ class Ranks:
             self._expect(left, 2)
             self._expect(right, 2)
             return
+        if isinstance(left, ex.Transpose) and isinstance(row := left.operand, Ref) and not rank:
+            left = row if rank == 0 or row.subscripts or row.name[0].islower() else left  # as in x.T @ w
         if self.graph.depends(left) and not self.graph.depends(right):
             left, right = right, left
         self._expect(right, 1)

@@ -40,6 +40,8 @@ class Translator(Extents):
     def term(self, node: Expr) -> Term:
         match node:
             case ex.Number(value=value):
+                if self._verbatim and value.denominator > 1:
+                    return tm.Numeral(f"{float(value):.15g}")
                 return sp.Rational(value.numerator, value.denominator)
             case ex.Text(value=text):
                 return tm.Label(text)

@@ -123,6 +123,16 @@ def narrowed(term: Term) -> Term:
     if shape(term) != (ONE, ONE):
         return term
     scalars, arrays = term.args_cnc()
+    ends = [Transposed(arrays[0]), *arrays[2:]]
+    if 1 < len(arrays) <= 3 and isinstance(base(arrays[1]), Array) and all(map(_are_units, ends)):
+        choices = product(*([part.as_coeff_Mul() for part in sp.Add.make_args(end)] for end in ends))
+        ordered = (lambda k: sorted(k, key=str)) if base(arrays[1]).symmetric else tuple
+        return sp.Mul(*scalars) * sp.Add(
+            *(
+                sp.Mul(*(c for c, _ in p)) * entry(arrays[1], *ordered([e.args[0] for _, e in p]))
+                for p in choices
+            )
+        )
     if len(arrays) == 2 and isinstance(arrays[1], Ones) and arrays[0] == Transposed(arrays[1]):
         return sp.Mul(*scalars) * arrays[1].args[0]
     if (
@@ -137,6 +147,12 @@ def narrowed(term: Term) -> Term:
             ordered = sorted if base(arrays[1]).symmetric else tuple
             return sp.Mul(*scalars) * sp.Add(*(sp.Mul(*c) * entry(arrays[1], *ordered(k)) for k, c in picks))
     return sp.Mul(*scalars) * Trace(multiplied(sp.Mul(*arrays)))
+
+
+def _are_units(vector: Term) -> bool:
+    """Whether it picks out one component, or combines two."""
+    parts = sp.Add.make_args(vector)
+    return len(parts) <= 2 and all(isinstance(part.as_coeff_Mul()[1], Unit) for part in parts)
 
 
 def log_det(matrix: Term, side: Term) -> Term:

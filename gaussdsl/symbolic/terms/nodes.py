@@ -55,6 +55,13 @@ class Label(sp.Symbol):
         return self.name, self.position
 
 
+NEW = Label("new")  # the subscript of one more draw
+
+
+class Numeral(Label):
+    """A decimal as the model has it, which takes no part in arithmetic."""
+
+
 class Node(sp.Expr):
     is_number = False
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.matrices.expressions.slice import MatrixSlice
 
 from gaussdsl import limits
 from gaussdsl.errors import LimitError
@@ -12,6 +13,7 @@ from gaussdsl.symbolic.linear import stacked
 from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import Term, Transposed
 
+IMPLICIT = (sp.Identity, sp.OneMatrix, sp.ZeroMatrix, MatrixSlice)  # `doit` never writes these out
 PLAIN: dict[type, Callable[..., Term]] = {
     tm.Group: lambda term: term,
     tm.Datum: lambda term: term,
@@ -26,9 +28,9 @@ PLAIN: dict[type, Callable[..., Term]] = {
     tm.Diagonal: sp.DiagMatrix,
     tm.Identity: sp.Identity,
     tm.Zeros: lambda size: sp.ZeroMatrix(size, 1),
-    tm.Trace: lambda matrix: MatrixElement(matrix, 0, 0) if matrix.shape == (1, 1) else sp.Trace(matrix),
+    tm.Trace: lambda matrix: _trace(matrix),
     tm.Entry: lambda array, row, column: MatrixElement(array, row - 1, column - 1),
-    tm.LogDet: lambda matrix: sp.log(sp.Determinant(matrix)),
+    tm.LogDet: lambda matrix: _log_det(matrix),
     tm.LogGamma: lambda x: _log_gamma(x),
     tm.LogBeta: lambda a, b: _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b),
     tm.LogFactorial: lambda n: _log_gamma(n + 1),
@@ -37,7 +39,7 @@ PLAIN: dict[type, Callable[..., Term]] = {
     tm.Holds: lambda condition: _indicator(condition),
     tm.Masked: sp.Mul,
     tm.Delta: sp.KroneckerDelta,
-    tm.Total: lambda body, *limit: sp.Sum(body, limit),
+    tm.Total: lambda body, *limit: _sum(body, *limit),
     tm.Product: lambda body, *limit: sp.Product(body, limit),
     tm.Table: lambda entry, k, _, rows, l, __, columns: sp.FunctionMatrix(
         rows, columns, sp.Lambda((k, l), entry.xreplace({k: k + 1, l: l + 1}))
@@ -55,33 +57,60 @@ class Exporter:
         self.model, self.names, self.inline = model, model.names, inline
         self.slopes = slopes
         self._done: dict[Term, Term] = {}
-        self._lengths: dict[str, int] = {}
+        self._written_out: set[tm.Range] = set()  # the components of short vectors
+        self._sizes: dict[str, tuple[int, int]] = {}
 
     def __call__(self, term: Term) -> Term:
         if term is None:
             return None
         fix = "use .forms and .definitions, which name the intermediates, or evaluate()"
         if self.inline:
-            limits.require(self._length(term), limits.FORMULA, "terms in one formula", fix=fix)
+            length, depth = self._size(term)
+            limits.require(length, limits.FORMULA, "terms in one formula", fix=fix)
+            limits.require(depth, limits.NESTED_SUMS, "nested sums in one formula", fix=fix)
         try:
-            return self._export(term)
+            found = self._export(term)
+            return self._sized(found) if self.inline else found
         except RecursionError:
             raise LimitError("this formula is nested too deeply to write out", fix=fix) from None
 
-    def _length(self, term: Term) -> int:
-        """In full. Definitions are measured oldest first, so that nothing recurses deeply."""
-        if not self._lengths:
+    def vector(self, term: Term, over: tm.Range) -> Term:
+        """A generic element as the whole vector."""
+        size = self._export(over.size)
+        if term is None:
+            return None
+        if size.is_Integer:
+            self._written_out.add(over)
+            return sp.ImmutableMatrix([self(tm.put(term, {over.symbol: tm.ONE + k})) for k in range(size)])
+        return _vector(self(term), over.symbol, size)
+
+    def _sized(self, formula: Term) -> Term:
+        """A length that is not the model's own name, nor the side of a matrix here, is the trace of M**0."""
+        lengths = [size for size, extent in self.model.lengths.items() if not extent.indices]
+        if not lengths or formula.has(sp.MatrixSymbol):
+            return formula
+        inputs = sorted(self.model.matrices & self.model.graph.inputs.keys())
+        matrices = [self._export(self.model.symbol(name)) for name in inputs]
+        squares = [m for m in matrices if m.is_square] + [
+            sp.MatMul(*pair) for m in matrices for pair in ((m.T, m), (m, m.T))
+        ]
+        return formula.xreplace(
+            {m.rows: sp.Trace(sp.MatPow(m, 0)) for m in reversed(squares) if m.rows in lengths}
+        )
+
+    def _size(self, term: Term) -> tuple[int, int]:
+        """Its length in full, and how deep its sums nest. Oldest definitions first, to recurse little."""
+        if not self._sizes:
             for name, definition in self.names.definitions.items():
-                self._lengths[name] = 1 if definition.direction else self._measured(definition.value)
+                self._sizes[name] = (1, 0) if definition.direction else self._measured(definition.value)
         return self._measured(term)
 
-    def _measured(self, term: Term) -> int:
+    def _measured(self, term: Term) -> tuple[int, int]:
         symbol = tm.base(term)
-        return (
-            self._lengths.get(symbol.name, 1)
-            if symbol.is_Symbol
-            else sum(map(self._measured, term.args)) or 1
-        )
+        if symbol.is_Symbol or not term.args:
+            return self._sizes.get(getattr(symbol, "name", ""), (1, 0))
+        lengths, depths = zip(*map(self._measured, term.args), strict=True)
+        return sum(lengths), max(depths) + isinstance(term, tm.Total)
 
     def _export(self, term: Term) -> Term:
         if term not in self._done:
@@ -93,6 +122,9 @@ class Exporter:
             return self._named(term)
         if not term.args:
             return term
+        if type(term) is tm.Total and term.range in self._written_out:
+            index, low, high = term.range
+            return sp.Add(*(self._export(tm.put(term.args[0], {index: k})) for k in sp.Range(low, high + 1)))
         if type(term) is tm.Total and not term.is_commutative:
             return self._matrix_sum(term)
         if type(term) is tm.Total and isinstance(term.args[0], tm.Trace) and term.args[0].args[0].is_Mul:
@@ -175,6 +207,57 @@ class Exporter:
         return self._export(
             tm.Table(tm.Total(tm.Entry(body, k, l), *over), k, tm.ONE, rows, l, tm.ONE, columns)
         )
+
+
+def _sum(body: Term, *limit: Term) -> Term:
+    """As `Sum` makes it, but without its searches of the body, whose time grows with the formula in full."""
+    inner = body.args if isinstance(body, sp.Sum) else (body,)
+    found = sp.Expr.__new__(sp.Sum, *inner, sp.Tuple(*limit))
+    found.is_commutative = True
+    return found
+
+
+def _vector(element: Term, k: Term, size: Term) -> Term:
+    if k not in element.free_symbols:
+        return sp.MatMul(element, sp.OneMatrix(size, 1))
+    if element.is_Add:
+        return sp.MatAdd(*(_vector(part, k, size) for part in element.args))
+    if isinstance(element, sp.Indexed) and element.indices == (k,):
+        return sp.MatrixSymbol(element.base.name, size, 1)
+    fixed = [factor for factor in sp.Mul.make_args(element) if k not in factor.free_symbols]
+    if fixed:
+        return sp.MatMul(*fixed, _vector(sp.Mul(*(f for f in element.args if f not in fixed)), k, size))
+    row = tm.unused(k, element.atoms(sp.Symbol))
+    return sp.FunctionMatrix(size, 1, sp.Lambda((row, sp.Dummy()), element.subs(k, row + 1)))
+
+
+def _trace(matrix: Term) -> Term:
+    if matrix.shape == (1, 1):
+        return MatrixElement(matrix, 0, 0)
+    if not matrix.has(*IMPLICIT):
+        return sp.Trace(matrix)
+    k = tm.unused(sp.Symbol("k"), matrix.atoms(sp.Symbol))
+    return _sum(MatrixElement(matrix, k - 1, k - 1), k, tm.ONE, matrix.rows)
+
+
+def _log_det(matrix: Term) -> Term:
+    """In a form that sympy works out once numbers are put in.
+
+    Beside a matrix M, the identity is M**0. Failing that, the determinant is the product of the pivots,
+    and the k-th pivot is 1 over the last entry of the inverse of the leading k by k block.
+    """
+    matrix = matrix.replace(sp.MatAdd, _with_powers)
+    if not matrix.has(*IMPLICIT):
+        return sp.log(sp.Determinant(matrix))
+    k = tm.unused(sp.Symbol("k"), matrix.atoms(sp.Symbol))
+    corner = MatrixElement(sp.Inverse(MatrixSlice(matrix, (0, k), (0, k))), k - 1, k - 1)
+    return -_sum(sp.log(corner), k, tm.ONE, matrix.rows)
+
+
+def _with_powers(*terms: Term) -> Term:
+    plain = [term for term in terms if not term.has(*IMPLICIT) and term.is_square]
+    identity = {sp.Identity(beside.rows): sp.MatPow(beside, 0) for beside in plain[:1]}
+    return sp.MatAdd(*(term.xreplace(identity) for term in terms))
 
 
 def _log_gamma(x: Term) -> Term:

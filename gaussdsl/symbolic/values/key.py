@@ -108,4 +108,4 @@ class Key:
             self.reason = SINGULAR
         if exact and not found.ndim and (x := found.item()).denominator > 1:
             text += f" {'=' if Fraction(_decimal(x)) == x else '≈'} {_written(x, False)}"
-        return f"{'=' if exact else '≈'} {text}"
+        return f"{'=' if exact or text == '∞' else '≈'} {text}"

@@ -1,0 +1,112 @@
+"""Small models whose pages or sympy formulas are easy to get subtly wrong."""
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import gaussdsl
+from tests.symbolic.catalogue import PAIRS, VALUES, X, Y
+from tests.symbolic.plugging import assert_agrees, close
+from tests.symbolic.test_formulas import prepared
+
+NORMAL_GAMMA = "p ~ Gamma(a, b); mu ~ N(m, prec=k*p); y[i] ~ N(mu, prec=p); w ~ N(mu, prec=p); infer mu, w"
+BLOCKS = "[a, b, c] ~ MVN([u, v, w], [[A, D, E], [D.T, B, F], [E.T, F.T, C]]); observe c"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a ~ N(0, v); y[t] ~ N(a*t^2, r)", "var=r + t_new⁴ V"),
+        ("a ~ N(0, v); y[t] ~ N(a*t/2, r)", "the least-squares estimate of a/2"),
+        ("a ~ N(0, v); y[t] ~ N(a*t/52.18, r)", "mean=a t/52.18"),
+        (NORMAL_GAMMA, "w | μ, p, y ~ N(mean=μ, var=1/p)"),
+        (NORMAL_GAMMA, "var(w | p, y) = V_w/p"),
+        ("L ~ Wishart(nu, W); mu ~ MVN(m, prec=k*L); y[i] ~ MVN(mu, prec=L)", "var=(1/λ) L⁻¹"),
+        ("a ~ Flat(); b ~ Flat(); y[i] ~ N(a + b, r)", "The posterior is improper"),
+        ("w ~ Flat(); y ~ MVN(X @ w, s2)", "ŵ = (Xᵀ X)⁻¹ Xᵀ y"),
+        ("x ~ MVN(m, S); d = x[1] - x[2]", "N(mean=m₁ − m₂, var=S₁₁ + S₂₂ − 2 S₁₂)"),
+        (BLOCKS, "a | c ~ N(mean=u + E C⁻¹ (c − w)"),
+        ("a[j] ~ N(0, u); b[k] ~ N(0, v); y[j, k] ~ N(a[j] + b[k], s2)", "Λ(aⱼ, bₖ) = 1/s²"),
+        ("x[1] ~ N(0, v); x[t] ~ N(x[t-1], q); y[t] ~ N(x[t], r)", "at the last step"),
+    ],
+)
+def test_page_shows(text, shown):
+    assert shown in gaussdsl.model(text).derive().text(steps=True)
+
+
+def worked(formula, values):
+    """With `doit` alone, which writes out neither an identity nor a matrix of ones."""
+    if isinstance(formula, sp.Sum):
+        ((index, low, high),) = formula.limits
+        steps = range(worked(low, values), worked(high, values) + 1)
+        return sp.Add(*(worked(formula.function, values | {index.name: k}) for k in steps))
+    if isinstance(formula, sp.MatrixSymbol | sp.Symbol):
+        value = np.asarray(values[formula.name], object)
+        return sp.nsimplify(sp.ImmutableMatrix(value) if value.ndim else value.item(), rational=True)
+    return formula.func(*(worked(part, values) for part in formula.args)).doit() if formula.args else formula
+
+
+@pytest.mark.parametrize(
+    ("text", "own"),
+    [
+        ("w ~ MVN(0, tau2*eye(d)); y ~ MVN(X @ w, s2*eye(n))", {"y": Y, "d": 2}),
+        ("w ~ MVN(m, S); y[i] ~ N(x[i].T @ w, s2)", {"y": Y, "x": PAIRS}),
+        ("C ~ InvWishart(5, S); mu ~ MVN(m, C/k0); y[i] ~ MVN(mu, C)", {"y": PAIRS}),
+        ("e ~ MVN(0, R); z ~ MVN(m, S); y = X @ z + e; observe y", {"y": Y, "R": np.eye(5) + 1, "d": 5}),
+    ],
+)
+def test_sympy_works_the_evidence_out(text, own):
+    model, values = prepared(text, own)
+    found = worked(model.derive().log_evidence, {"n": 5, "d": 2} | own | values)
+    assert close(float(found), model.run(**values).log_evidence)
+
+
+@pytest.mark.parametrize(
+    ("text", "own"),
+    [
+        ("mu ~ N(0, q); t[j] ~ N(mu, r); y[i] ~ N(t[g[i]], c) for i in 1..n", {}),
+        ("a ~ N(0, 1); z[0] ~ N(0, 1); z[t] ~ N(z[t-1], 1); y[t] ~ N(z[t] + a*x[t], 1)", {}),
+        ("p ~ Beta(a0, b0); t ~ Beta(1, 2); y[i] ~ Binomial(9, p); d = 2*p - t", {"y": X}),
+        ("mu ~ Flat(); a ~ N(mu, q); b ~ N(mu, r); observe a - b = 1; y[i] ~ N(a, c)", {}),
+    ],
+)
+def test_values_equal_run(text, own):
+    model, values = prepared(text, {"y": Y} | own)
+    assert set(assert_agrees(model, **values)) == set(model.run(**values))
+
+
+def test_a_dirichlet_is_a_vector():
+    for alpha in ("alpha", "[1, 2, 3]"):
+        p = gaussdsl.model(f"p ~ Dirichlet({alpha}); x ~ Multinomial(6, p)").derive()["p"]
+        assert p.indices == () and p.params["alpha"].shape == p.mean.shape == (p.var.rows, 1)
+    prior = gaussdsl.model("p ~ Dirichlet([1, 2, 3])").derive()["p"]
+    assert prior.var[0, :] == sp.Matrix([[5, -2, -3]]) / 252
+
+
+def test_one_index_has_one_size():
+    formulas = gaussdsl.model("z ~ N(0, 1); x[i] ~ N(z, 1); y[i] ~ N(z, 1)").derive()
+    assert sp.simplify(1 / formulas["z"].var) == 1 + 2 * formulas.symbols["n"]
+    assert close(formulas.evaluate(x=[1], y=[2, 3])["z"].var, 1 / 4)
+
+
+def test_arrays_can_be_set_without_data():
+    formulas = gaussdsl.model("w ~ MVN(m, S); y ~ MVN(X @ w, s2)").derive(values={"X": VALUES["X"]})
+    assert "X = [[1, 1], [1, 2]" in formulas.text()
+
+
+def test_an_index_column_need_not_be_read():
+    data = gaussdsl.Data({"year": [2001, 2002], "y": [1, 3]}, index="year")
+    assert gaussdsl.model("z ~ N(0, 1); y[t] ~ N(z, 1)").derive(data).evaluate()["z"].var == 1 / 3
+
+
+def test_latex_has_powers_of_ten():
+    page = gaussdsl.model("z ~ N(0, 1); y ~ N(z, 1/70000); observe y = 1").derive().latex()
+    assert r"\times 10^{-5}" in page
+
+
+def test_refusals():
+    with pytest.raises(gaussdsl.GaussError, match="n must be at least 1"):
+        gaussdsl.model("z ~ N(0, v); y[i] ~ N(z, r)").derive(values={"n": 0})
+    levels = "; ".join(f"x{k}[j] ~ N(x{k - 1}[g{k}[j]], v)" for k in range(2, 14))
+    with pytest.raises(gaussdsl.GaussError, match="nested sums"):
+        assert gaussdsl.model(f"x0 ~ N(0, v); x1[j] ~ N(x0, v); {levels}").derive()["x0"].var
