@@ -77,12 +77,16 @@ class Normal:
         squares: Floats,
         dof: Floats,
     ) -> None:
-        self.system, self.equations, self.solution, self.normal = system, equations, solution, self
+        self.system, self.equations, self.solution = system, equations, solution
         self.squares, self.dof, self.log_det = squares, dof, log_det
         self.log_base = equations.log_jacobian - (dof * math.log(2 * math.pi) + log_det).sum(axis=1) / 2
         self.log_evidence = self.log_base - squares.sum(axis=1) / 2
         self.student: tuple[Floats, Floats] | None = None  # each group's df, and the factor on its variances
         self.side = 1  # of the unknown scale, if it is a matrix
+
+    @property
+    def normal(self) -> Normal:
+        return self
 
     def rounding(self) -> Floats:
         """The squares that rounding the data would leave in each group, if the fit were perfect."""
