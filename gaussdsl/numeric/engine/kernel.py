@@ -25,7 +25,7 @@ from gaussdsl.arrays import Array
 
 some: Callable[[Any], bool] = bool
 
-INTERPRETED, LANE, COMPILED, CALL = 6e-8, 1e-9, 1e-9, 6e-6  # seconds for one operation, or one call
+INTERPRETED, LANE, COMPILED, CALL = 9e-8, 1e-9, 1e-9, 6e-6  # seconds for one operation, or one call
 PATIENCE = 0.5  # seconds that it takes to start numba, and again to compile a kernel
 
 
@@ -47,7 +47,7 @@ class Kernel:
             return self._each(arguments, numbers, range(worlds), "interpreted")
         costs = {
             "interpreted": worlds * (work * INTERPRETED + 2 * CALL),
-            "lanes": work * (8 * INTERPRETED + worlds * LANE) + 20 * CALL,
+            "lanes": work * (6 * INTERPRETED + worlds * LANE) + 20 * CALL,
         }
         cost = min(costs.values())
         if "compiled" in self.variants or self._pays(cost):
@@ -62,7 +62,7 @@ class Kernel:
         """Whether the interpreting so far, and a few more calls like this, outweigh the wait for numba."""
         started, own = "numba" in sys.modules, self.spent + 5 * cost
         loading = own >= PATIENCE / 50 if started else Kernel.total + 5 * cost >= PATIENCE
-        return own >= (PATIENCE if started else 5 * PATIENCE) or (loading and self.cached)
+        return own >= (PATIENCE if started else 7 * PATIENCE) or (loading and self.cached)
 
     @cached_property
     def cached(self) -> bool:
