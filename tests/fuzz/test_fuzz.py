@@ -25,6 +25,7 @@ FINDS = [
     "a ~ Uniform(1, 1); k[i] ~ Binomial(10, a/2)",
     "a ~ N(0, 1); b[i] ~ N(a, 1); observe b[sum(b[j] for j in 1..2)] = 1",
     "a ~ Gamma(1, 1); b ~ Gamma(1, 1); k[t] ~ Poisson(a*(t <= c) + b*(t > c))",
+    "s ~ HalfCauchy(1); a ~ Gamma(1e300, s); k[i] ~ Poisson(a*x[i])",
 ]
 
 

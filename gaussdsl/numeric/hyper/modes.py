@@ -13,6 +13,7 @@ from gaussdsl.numeric.hyper.search import Space, kronecker, locate, marked, run,
 ROUGH = 0.2  # standard deviations: how well a mode must be known
 CLIMBED = 64  # settings of the discrete axes that get a climb of their own
 LEVEL = 1e-5  # a tail's power, below which it does not fall
+ROUNDED = 1e14  # a log density whose last digit is a hundredth
 OFFSETS = 2.0 ** np.r_[-40:-8:2, -8:8, 8:150:3]  # in units of reach, of a probe outwards from a mode
 
 
@@ -46,6 +47,9 @@ def find_modes(density: Density) -> tuple[list[Peak], Space]:
     peaks = sorted((peak for peak in peaks if peak.height > -np.inf), key=lambda peak: -peak.height)
     if not peaks:
         raise impossible(density)
+    if abs(peaks[0].height) > ROUNDED:
+        cause = "the log density of {} is so large that rounding hides its shape"
+        raise density.refuse(cause, free, "look for a constant or a datum that is far out of scale")
     return peaks, space
 
 
