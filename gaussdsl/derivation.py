@@ -89,14 +89,20 @@ class Formulas:
 
     @cached_property
     def var(self) -> Term:
-        if self._categories:  # (diag(m) - m m') / (the total of alpha + 1)
-            mean = self.mean
-            total = self._derivation._inlined(tm.total(self._answer.params["alpha"], (self._categories,)))
-            if isinstance(mean, sp.MatrixBase):
-                return sp.ImmutableMatrix(sp.diag(*mean) - mean * mean.T) / (total + 1)
+        export, over = self._derivation._inlined, self._categories
+        if over is None:
+            return export(self._answer.var)
+        mean = self.mean  # (diag(m) - m m') / (the total of alpha + 1)
+        total = tm.total(self._answer.params["alpha"], (over,))
+        if isinstance(mean, sp.MatrixBase):
+            return sp.ImmutableMatrix(sp.diag(*mean) - mean * mean.T) / (export(total) + 1)
+        if mean.is_Matrix:
             spread = sp.MatAdd(sp.DiagMatrix(mean), sp.MatMul(-1, mean, sp.Transpose(mean)))
-            return sp.MatMul(1 / (total + 1), spread)
-        return self._derivation._inlined(self._answer.var)
+            return sp.MatMul(1 / (export(total) + 1), spread)
+        k, m = over.symbol, self._answer.mean
+        l = tm.unused(k, [k])
+        entry = m * (tm.Delta(k, l) - tm.put(m, {k: l})) / (total + 1)
+        return export.summed(export(entry), over, over._replace(symbol=l))
 
     @cached_property
     def mode(self) -> Term:

@@ -28,6 +28,11 @@ BLOCKS = "[a, b, c] ~ MVN([u, v, w], [[A, D, E], [D.T, B, F], [E.T, F.T, C]]); o
         (BLOCKS, "a | c ~ N(mean=u + E C⁻¹ (c − w)"),
         ("a[j] ~ N(0, u); b[k] ~ N(0, v); y[j, k] ~ N(a[j] + b[k], s2)", "Λ(aⱼ, bₖ) = 1/s²"),
         ("x[1] ~ N(0, v); x[t] ~ N(x[t-1], q); y[t] ~ N(x[t], r)", "at the last step"),
+        (
+            "s[t] ~ N(0, v) for t in 1..3; s[t] ~ N(-sum(s[t-k] for k in 1..3), q); y[t] ~ N(s[t], r)",
+            "t = 4…n",
+        ),
+        ("p[j] ~ Beta(1, 1); k[j] ~ Binomial(9, p[j]); loss[j] = max(p) - p[j]", "pⱼ′ − pⱼ"),
     ],
 )
 def test_page_shows(text, shown):
@@ -110,3 +115,9 @@ def test_refusals():
     levels = "; ".join(f"x{k}[j] ~ N(x{k - 1}[g{k}[j]], v)" for k in range(2, 14))
     with pytest.raises(gaussdsl.GaussError, match="nested sums"):
         assert gaussdsl.model(f"x0 ~ N(0, v); x1[j] ~ N(x0, v); {levels}").derive()["x0"].var
+
+
+def test_counts_over_any_number_of_categories():
+    p = gaussdsl.model("p ~ Dirichlet(alpha); y[i] ~ Categorical(p)").derive()["p"]
+    assert p.mean.function.shape[1] == 1 and p.var.function.is_square
+    assert len(p.mean.limits) == 1 and len(p.var.limits) == 2

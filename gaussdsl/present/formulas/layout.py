@@ -289,13 +289,13 @@ class Layout:
         first = term.args[0]
         match term:
             case tm.Total(range=(index, low, high)):
-                body = self.term(first)
+                body, plain = self.term(first), any(index in at.args for at in first.atoms(tm.At))
                 sign = bx.Big(
                     SIGNS[type(term)],
                     self.term(index),
                     self._tight(low),
                     self._tight(high),
-                    low == 1 and high.is_Atom,
+                    low == 1 and (high.is_Symbol or (high.is_Atom and plain)),
                 )
                 return row(sign, SPACE, Fenced(body) if _bare(first).is_Add or _is_negative(first) else body)
             case tm.Transposed():

@@ -238,7 +238,7 @@ class Update:
             self.block.name, ratio, words, answer.plate, mark="tilde", symmetric=True
         )
         self.names.average(estimate, self.block.name, ratio)
-        blend = tm.Ordered(weight * tm.Group(above / below), tm.Group(1 - weight) * estimate)
+        blend = tm.Ordered(weight * tm.Group(above / below), tm.Factors(tm.Group(1 - weight), estimate))
         answer.forms["weighted"] = blend
         return [Equation(None, blend, "a blend of the prior mean and the data")]
 

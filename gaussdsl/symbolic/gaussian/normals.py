@@ -1,7 +1,6 @@
 """A solved Gaussian block, written up: its variables, what is derived from them, and its predictions."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import sympy as sp
 
@@ -23,6 +22,10 @@ def renewed(term: Term, fresh: dict[Term, Term]) -> Term:
     """The term for one more draw: x[i] becomes x[new], and an index used as a number becomes t[new]."""
     numbers = {index: tm.At(index, NEW) for index, new in fresh.items() if new == NEW}
     return tm.put(term, fresh | numbers | {at: tm.put(at, fresh) for at in term.atoms(tm.At)})
+
+
+def _cancelled(usual: Term, *exception: Term) -> Term:
+    return tm.Where(sp.factor_terms(usual), *exception)
 
 
 class Normals:
@@ -125,7 +128,8 @@ class Normals:
         )
         self._show_forms(answer, normal)
         if name and answer.family == "StudentT" and len(self.system.unknowns) <= 2:
-            answer.lines += moments_shown(replace(answer, mean=None, mode=None), self.seen, self.names)
+            var = None if answer.var is None else answer.var.replace(tm.Where, _cancelled)
+            answer.lines += moments_shown(Answer(name, symbol, plate, var=var), self.seen, self.names)
         if logged and answer.family == "LogNormal":
             answer.lines += [Equation(Of("E", (symbol,), self.seen), answer.mean)]
         answer.lines += normal.remarks

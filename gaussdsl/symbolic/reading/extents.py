@@ -149,6 +149,15 @@ class Extents:
                 lag = max((-shift[1] for shift in shifts if shift and shift[0] == index), default=0)
                 written = [int(start) for start in starts if start is not None]
                 low = sp.Integer(max(written) + 1) if written else low + lag
+                for piece in filter(None, (s.loop(index) for s in self.graph.variables[name].statements)):
+                    first, last = ex.literal(piece.low), ex.literal(piece.high)
+                    if (
+                        first is not None
+                        and last is not None
+                        and low.is_Integer
+                        and first <= int(low) <= last
+                    ):
+                        low = sp.Integer(int(last) + 1)
             elif low.is_Integer and low < 1 and name in self.plan.signature.observed:
                 low = ONE
             if (actual := self.facts.ranges.get((statement, index))) and name not in self.graph.recursive:

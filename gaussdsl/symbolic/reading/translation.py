@@ -156,11 +156,11 @@ class Translator(Extents):
         if isinstance(value, tm.Block) and name in ("max", "min"):
             return getattr(sp, FUNCTIONS[name].sympy)(*value.args[1:])
         plate: Plate = ()
+        around = (s for s in self.graph.statements if any(each is node for each in ex.walk(*s.operands)))
+        taken = value.free_symbols | {sp.Symbol(index) for s in around for index in s.indices}
         for axis, letter in zip(axes, "kl", strict=False):
             wanted = sp.Symbol(next(iter(self.sizes.extent(axis).indices), letter))
-            plate += (
-                Range(tm.unused(wanted, value.free_symbols | set(tm.indices(plate))), *self.ends(axis)),
-            )
+            plate += (Range(tm.unused(wanted, taken | set(tm.indices(plate))), *self.ends(axis)),)
         return _reduced(name, entry(value, *tm.indices(plate)), plate, not self._verbatim) if plate else value
 
     def _read(self, ref: Ref) -> Term:

@@ -82,7 +82,16 @@ class Exporter:
         if size.is_Integer:
             self._written_out.add(over)
             return sp.ImmutableMatrix([self(tm.put(term, {over.symbol: tm.ONE + k})) for k in range(size)])
-        return _vector(self(term), over.symbol, size)
+        try:
+            return _vector(self(term), over.symbol, size)
+        except tm.NoFormula:
+            return self.summed(self(term), over)
+
+    def summed(self, entry: Term, *sides: tm.Range) -> Term:
+        """A vector or a matrix, as the sum of its entries times unit vectors."""
+        first, *second = (self._export(tm.Unit(side.symbol, side.size)) for side in sides)
+        body = sp.MatMul(entry, first, *map(sp.Transpose, second))
+        return sp.Sum(body, *((side.symbol, 1, self(side.size)) for side in sides))
 
     def _sized(self, formula: Term) -> Term:
         """A length that is not the model's own name, nor the side of a matrix here, is the trace of M**0."""
@@ -227,8 +236,7 @@ def _vector(element: Term, k: Term, size: Term) -> Term:
     fixed = [factor for factor in sp.Mul.make_args(element) if k not in factor.free_symbols]
     if fixed:
         return sp.MatMul(*fixed, _vector(sp.Mul(*(f for f in element.args if f not in fixed)), k, size))
-    row = tm.unused(k, element.atoms(sp.Symbol))
-    return sp.FunctionMatrix(size, 1, sp.Lambda((row, sp.Dummy()), element.subs(k, row + 1)))
+    raise tm.NoFormula("the element is not made of vectors")
 
 
 def _trace(matrix: Term) -> Term:
