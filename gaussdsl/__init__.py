@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, UnsolvableError
     from gaussdsl.model import Model, compare, load, model
     from gaussdsl.notebook import load_ipython_extension as load_ipython_extension
-    from gaussdsl.numeric.sources import Data
+    from gaussdsl.numeric.binding.sources import Data
     from gaussdsl.posterior import Posterior
     from gaussdsl.present.moments import describe
 
@@ -25,7 +25,7 @@ _EXPORTS = {
     "errors": ("DataError", "GaussError", "LimitError", "ModelError", "UnsolvableError"),
     "model": ("Model", "compare", "load", "model"),
     "notebook": ("load_ipython_extension",),
-    "numeric.sources": ("Data",),
+    "numeric.binding.sources": ("Data",),
     "posterior": ("Posterior",),
     "present.moments": ("describe",),
 }

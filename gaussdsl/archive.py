@@ -9,8 +9,8 @@ from gaussdsl.compiler.separation import separation
 from gaussdsl.errors import DataError, ModelError, Span
 from gaussdsl.language import Define, Draw, Fit, Infer
 from gaussdsl.model import Model
-from gaussdsl.numeric import continuing
-from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.binding import continuing
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.streaming import container
 from gaussdsl.numeric.streaming.container import Path

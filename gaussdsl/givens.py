@@ -16,12 +16,12 @@ from gaussdsl.compiler import Plan, Signature, default_signature, plan
 from gaussdsl.errors import DataError, ModelError, UnsolvableError
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import Recipe
-from gaussdsl.numeric import loading
-from gaussdsl.numeric.dataset import columns
+from gaussdsl.numeric.binding import loading
+from gaussdsl.numeric.binding.dataset import columns
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.evaluation.affine import offset_of
 from gaussdsl.numeric.layout.axes import hull
 from gaussdsl.numeric.layout.shapes import Shapes
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.symbolic.document import Equation, Line, Section, say
 from gaussdsl.symbolic.reading.extents import Facts

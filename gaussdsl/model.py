@@ -12,8 +12,8 @@ from gaussdsl.compiler import default_signature, plan
 from gaussdsl.errors import ModelError
 from gaussdsl.language import parse
 from gaussdsl.language.settings import SIZE, Recipe, setting
-from gaussdsl.numeric import continuing, loading
-from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.binding import continuing, loading
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.posterior import Posterior
 

@@ -10,7 +10,7 @@ from typing import Any
 from gaussdsl.compiler import default_signature
 from gaussdsl.errors import DataError, GaussError, ModelError, did_you_mean
 from gaussdsl.model import Model
-from gaussdsl.numeric.sources import Data, described
+from gaussdsl.numeric.binding.sources import Data, described
 from gaussdsl.posterior import Posterior
 
 

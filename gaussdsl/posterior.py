@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric import continuing
+from gaussdsl.numeric.binding import continuing
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 from gaussdsl.present.output import Block

@@ -8,8 +8,8 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.families import Law
+from gaussdsl.numeric.binding.dataset import length
 from gaussdsl.numeric.blocks.solved import Segment, picked
-from gaussdsl.numeric.dataset import length
 from gaussdsl.numeric.marginal import Marginal, Selection
 from gaussdsl.posterior import Posterior
 

@@ -8,7 +8,7 @@ from typing import Any
 from gaussdsl.compiler import default_signature
 from gaussdsl.errors import DataError, GaussError
 from gaussdsl.model import Model
-from gaussdsl.numeric.sources import described
+from gaussdsl.numeric.binding.sources import described
 from gaussdsl.present.html import result_html
 from gaussdsl.present.pages.document import document
 from gaussdsl.present.pages.parts import fault, image, model_view

@@ -16,7 +16,7 @@ from gaussdsl.present.words import one_line, printable
 
 if TYPE_CHECKING:
     from gaussdsl.model import Model
-    from gaussdsl.numeric.sources import Data
+    from gaussdsl.numeric.binding.sources import Data
     from gaussdsl.posterior import Posterior
 
 
@@ -140,7 +140,7 @@ def _read(path: str) -> Model:
 
 
 def _data(options: Namespace, *paths: str) -> list[Data]:
-    from gaussdsl.numeric.sources import Data
+    from gaussdsl.numeric.binding.sources import Data
 
     index = getattr(options, "index", None)
     return [Data(path, index, options.encoding, options.decimal_comma, options.sheet) for path in paths]

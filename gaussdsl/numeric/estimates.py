@@ -9,9 +9,9 @@ from gaussdsl.arrays import Floats
 from gaussdsl.families import NUMPY
 from gaussdsl.numeric.blocks.conjugate import Updated
 from gaussdsl.numeric.blocks.gaussian import Normal, residuals
-from gaussdsl.numeric.conditional import Conditional
-from gaussdsl.numeric.parts import SolvedPart
 from gaussdsl.numeric.result import Result
+from gaussdsl.numeric.solving.conditional import Conditional
+from gaussdsl.numeric.solving.parts import SolvedPart
 
 
 def raw_estimates(result: Result, name: str) -> Floats:

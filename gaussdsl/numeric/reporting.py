@@ -7,8 +7,8 @@ import numpy as np
 
 from gaussdsl.arrays import Ints
 from gaussdsl.language import Ref
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.evaluation.scope import Scope
-from gaussdsl.numeric.problem import Problem
 
 LARGE_MATRIX, LARGE_VECTOR = 16, 1000
 

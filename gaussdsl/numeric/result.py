@@ -12,15 +12,15 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.solved import Segment
 from gaussdsl.numeric.categories import Relabelled, label_values
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.marginal import Marginal, among
-from gaussdsl.numeric.parts import SolvedPart
-from gaussdsl.numeric.plates import PlatedPart
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.reporting import picked_elements, reported
+from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.numeric.solving.plates import PlatedPart
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum

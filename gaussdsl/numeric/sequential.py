@@ -12,6 +12,7 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import is_log_normal
 from gaussdsl.errors import DataError, UnsolvableError
 from gaussdsl.families import NUMPY, Law
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.conjugate import Updated
 from gaussdsl.numeric.blocks.gaussian import Normal, marginal_law
 from gaussdsl.numeric.blocks.solved import Segment, Solved, law_of, picked
@@ -19,7 +20,6 @@ from gaussdsl.numeric.blocks.tallies import accumulate, combined
 from gaussdsl.numeric.engine import filtered
 from gaussdsl.numeric.layout.axes import Axis, Piece
 from gaussdsl.numeric.marginal import Marginal, among
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.progress import progress
 from gaussdsl.numeric.result import Result
 

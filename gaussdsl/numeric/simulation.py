@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.result import Result
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gaussdsl import data
 from gaussdsl.data import Description, Moments
 from gaussdsl.errors import listed
-from gaussdsl.numeric.sources import described
+from gaussdsl.numeric.binding.sources import described
 from gaussdsl.present import spreads
 from gaussdsl.present.output import GAP, MOST, THE_REST, Block, Column, Heading, Sheet, Table, ends
 from gaussdsl.present.shown import Shown, frame

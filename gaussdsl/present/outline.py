@@ -16,7 +16,7 @@ from gaussdsl.present.shown import Shown
 from gaussdsl.present.words import observed
 
 if TYPE_CHECKING:
-    from gaussdsl.numeric.problem import Problem
+    from gaussdsl.numeric.binding.problem import Problem
 
 ALL = 50  # names in one list
 KINDS = {"positive": "a positive number", "real": "a real number", "covariance": "a covariance matrix"}

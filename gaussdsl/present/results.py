@@ -11,10 +11,10 @@ from gaussdsl.arrays import Ints
 from gaussdsl.errors import listed
 from gaussdsl.language import Define, Graph
 from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.binding.dataset import columns, length
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.direct import improper_priors
-from gaussdsl.numeric.dataset import columns, length
 from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.present import listing, spreads
 from gaussdsl.present.listing import Listing

@@ -13,10 +13,10 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import did_you_mean
 from gaussdsl.families import Law
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.solved import picked
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.marginal import Marginal, among
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result, UnknownName
 from gaussdsl.present.listing import Listing, sheet
 from gaussdsl.present.output import Block

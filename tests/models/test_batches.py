@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gaussdsl
 from gaussdsl.data import table
-from gaussdsl.numeric import sources
+from gaussdsl.numeric.binding import sources
 from gaussdsl.numeric.streaming import compress
 
 COMPRESSIBLE = {

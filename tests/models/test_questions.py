@@ -6,7 +6,7 @@ from pytest import approx
 from scipy import integrate, optimize, stats
 
 import gaussdsl
-from gaussdsl.numeric import conditional
+from gaussdsl.numeric.solving import conditional
 
 ARMS = {"g": ["A", "B", "C"], "n": [100, 100, 50], "k": [12, 20, 9]}
 A, B, C = stats.beta(13, 89), stats.beta(21, 81), stats.beta(10, 42)

@@ -13,6 +13,7 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import Child, Conjugate
 from gaussdsl.families import NUMPY, Law, Pair
 from gaussdsl.families.ops import Params
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases, chosen
 from gaussdsl.numeric.blocks.direct import Direct, require_proper
 from gaussdsl.numeric.blocks.gaussian import GaussianBlock, Normal
@@ -21,7 +22,6 @@ from gaussdsl.numeric.blocks.solved import Drawn, Segment, draw_from, in_worlds,
 from gaussdsl.numeric.blocks.tallies import Tally, accumulate, combined, tally, unit
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.layout.axes import Piece, element
-from gaussdsl.numeric.problem import Problem
 
 
 class ConjugateBlock:

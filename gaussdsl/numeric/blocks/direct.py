@@ -8,10 +8,10 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import NUMPY, Law
 from gaussdsl.language import Draw
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases, chosen
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, draw_from, law_of
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.problem import Problem
 
 
 class DirectBlock:

@@ -13,6 +13,7 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import Gaussian, is_log_normal
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import DISTRIBUTIONS, Law
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.faults import improper, worded
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
 from gaussdsl.numeric.blocks.system import Equations, System
@@ -20,7 +21,6 @@ from gaussdsl.numeric.blocks.tallies import binned
 from gaussdsl.numeric.engine import Contradiction, Rows, Solution, Solver, Term
 from gaussdsl.numeric.evaluation.affine import expand
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.problem import Problem
 
 
 class GaussianBlock:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.compiler.separation import Separated, separation
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.engine import Rows
 from gaussdsl.numeric.evaluation import affine
@@ -15,7 +16,6 @@ from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import scope_of
 from gaussdsl.numeric.layout.axes import Piece
-from gaussdsl.numeric.problem import Problem
 
 
 def _summarised(problem: Problem, piece: Piece) -> tuple[Separated, Floats]:

@@ -13,6 +13,7 @@ from gaussdsl.compiler import Gaussian, is_log_normal
 from gaussdsl.errors import DataError
 from gaussdsl.language import Draw, Expr, Observe
 from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.summarised import summarised_rows, summarised_variances
 from gaussdsl.numeric.engine import Rows
@@ -21,7 +22,6 @@ from gaussdsl.numeric.evaluation.affine import Affine, Value
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import Scope, first, places_of, scope_of
 from gaussdsl.numeric.layout.axes import Piece, slices
-from gaussdsl.numeric.problem import Problem
 
 EXACT = np.zeros((1, 1))
 

@@ -11,13 +11,13 @@ import numpy as np
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.data.spread import Spread
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.categories import label_values
 from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.parts import SolvedPart
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.questions.derived import Question
 from gaussdsl.numeric.questions.sampling import DRAWS, draws
 from gaussdsl.numeric.questions.space import NoClosedForm
+from gaussdsl.numeric.solving.parts import SolvedPart
 
 PAIRWISE = 20  # variables, up to which each two are tried on their own
 

@@ -14,19 +14,19 @@ from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import DISTRIBUTIONS, Law
 from gaussdsl.language import Expr
 from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.solved import Segment, law_of
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.marginal import Selection
-from gaussdsl.numeric.parts import SolvedPart
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.questions.comparisons import probability
 from gaussdsl.numeric.questions.convolution import folded
 from gaussdsl.numeric.questions.sampled import Sampled
 from gaussdsl.numeric.questions.sampling import DRAWS, draws
 from gaussdsl.numeric.questions.space import Addend, Linear, NoClosedForm, Space
 from gaussdsl.numeric.questions.sums import Sum
+from gaussdsl.numeric.solving.parts import SolvedPart
 
 FEW = 100  # elements for which quantiles are found one by one
 BATCH = 100_000  # values of the hyperparameters that are worked out at once

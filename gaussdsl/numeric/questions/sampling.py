@@ -10,6 +10,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.language import Draw
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Drawn, law_of
 from gaussdsl.numeric.evaluation import affine
@@ -17,9 +18,8 @@ from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import Scope
 from gaussdsl.numeric.layout.axes import Piece
-from gaussdsl.numeric.parts import SolvedPart
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.progress import progress
+from gaussdsl.numeric.solving.parts import SolvedPart
 
 DRAWS = 40_000
 BATCH = 10_000_000  # numbers drawn at once

@@ -13,11 +13,11 @@ from gaussdsl.compiler import is_log_normal
 from gaussdsl.families import DISTRIBUTIONS, Law
 from gaussdsl.numeric.blocks.gaussian import Normal
 from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
-from gaussdsl.numeric.conditional import Conditional
 from gaussdsl.numeric.engine import Term
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.solving.conditional import Conditional
 
 DENSE_ENTRIES = 20_000_000
 ADDENDS = 100

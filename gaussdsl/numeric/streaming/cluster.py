@@ -5,7 +5,7 @@ from typing import Any
 
 from gaussdsl.data import Table, Wanted, read
 from gaussdsl.language.settings import Recipe
-from gaussdsl.numeric.dataset import Dataset
+from gaussdsl.numeric.binding.dataset import Dataset
 from gaussdsl.numeric.streaming.compress import SAMPLE, Compressor, Short
 
 FAN = 8  # summaries merged by one task

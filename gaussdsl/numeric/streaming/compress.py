@@ -11,11 +11,11 @@ from gaussdsl.compiler.separation import Separated, Separation, separation
 from gaussdsl.data import Labels, Table, stack
 from gaussdsl.data.labels import integer_labels
 from gaussdsl.language import Graph
+from gaussdsl.numeric.binding.dataset import Dataset, columns, length
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.tallies import binned, tally, unit
-from gaussdsl.numeric.dataset import Dataset, columns, length
 from gaussdsl.numeric.evaluation import affine
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.streaming.factors import factors, product
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 

@@ -14,7 +14,7 @@ import numpy as np
 from gaussdsl.arrays import Array
 from gaussdsl.errors import DataError
 from gaussdsl.language.settings import Recipe
-from gaussdsl.numeric.dataset import Dataset
+from gaussdsl.numeric.binding.dataset import Dataset
 from gaussdsl.numeric.streaming import storage
 
 VERSION = 1

@@ -9,7 +9,7 @@ import numpy as np
 from gaussdsl.arrays import Array
 from gaussdsl.data import Labels, Table
 from gaussdsl.data.labels import typed
-from gaussdsl.numeric.dataset import Dataset
+from gaussdsl.numeric.binding.dataset import Dataset
 from gaussdsl.numeric.layout.columns import own_key
 from gaussdsl.numeric.streaming.receipts import Receipt
 from gaussdsl.numeric.streaming.summary import Summary, Totals

@@ -13,7 +13,7 @@ from gaussdsl.families.records import Parameter
 from gaussdsl.language import Define, Draw, Graph, Ref
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import SIZE
-from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.binding.problem import Problem
 
 DECADES = 2  # on each side of a positive constant's value
 

@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gaussdsl.arrays import Floats
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.sequential import Track
 from gaussdsl.present.plots import canvas

@@ -11,8 +11,8 @@ from gaussdsl.arrays import Floats
 from gaussdsl.errors import GaussError
 from gaussdsl.language import Define, Draw, Expr, Graph, Index, Ref
 from gaussdsl.language.expressions import references
-from gaussdsl.numeric import continuing
-from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.binding import continuing
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.present.plots.bands import Band
 from gaussdsl.present.plots.canvas import shortened

@@ -4,7 +4,7 @@ from gaussdsl.data import Labels, RowIndex, Table
 from gaussdsl.data.table import CLOCK
 from gaussdsl.errors import DataError, did_you_mean
 from gaussdsl.language.expressions import literal
-from gaussdsl.numeric.dataset import Dataset, arrays
+from gaussdsl.numeric.binding.dataset import Dataset, arrays
 from gaussdsl.numeric.layout.dims import Kin
 from gaussdsl.numeric.layout.layout import Layout
 

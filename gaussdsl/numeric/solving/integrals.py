@@ -8,13 +8,13 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import DataError, GaussError, UnsolvableError, listed
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.direct import improper_priors
-from gaussdsl.numeric.conditional import Blocks
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.hyper import Axis, Lattice, integrate
 from gaussdsl.numeric.layout.axes import element
-from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.solving.conditional import Blocks
 
 
 def integral(blocks: Blocks, evaluator: Evaluator) -> Lattice:

@@ -10,13 +10,13 @@ from functools import lru_cache
 
 from gaussdsl.language import Graph
 from gaussdsl.language.settings import named_sizes
-from gaussdsl.numeric import checks
-from gaussdsl.numeric.dataset import Dataset
+from gaussdsl.numeric.binding import checks
+from gaussdsl.numeric.binding.dataset import Dataset
+from gaussdsl.numeric.binding.sizing import Sizing
 from gaussdsl.numeric.evaluation.cycles import check_cycles
 from gaussdsl.numeric.layout.columns import Column, roles
 from gaussdsl.numeric.layout.layout import Layout
 from gaussdsl.numeric.layout.shapes import Shapes
-from gaussdsl.numeric.sizing import Sizing
 
 SMALL = 10_000  # values that bear on a layout, up to which it is remembered
 

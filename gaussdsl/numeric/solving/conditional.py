@@ -12,13 +12,13 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import Part
 from gaussdsl.errors import ImpossibleError, UnsolvableError
 from gaussdsl.language.expressions import indices_in
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.conjugate import ConjugateBlock
 from gaussdsl.numeric.blocks.direct import DirectBlock
 from gaussdsl.numeric.blocks.gaussian import GaussianBlock
 from gaussdsl.numeric.blocks.solved import Block, Drawn, Segment
 from gaussdsl.numeric.engine import Inaccurate
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.problem import Problem
 
 BATCH = 2_000_000  # numbers in flight, over all the worlds that are solved at once
 

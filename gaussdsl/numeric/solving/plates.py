@@ -12,15 +12,15 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import Part
 from gaussdsl.data import Table
 from gaussdsl.errors import GaussError
+from gaussdsl.numeric.binding.dataset import Dataset
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Drawn, Segment
-from gaussdsl.numeric.conditional import Conditional
-from gaussdsl.numeric.dataset import Dataset
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.layout.axes import Axis
-from gaussdsl.numeric.parts import SolvedPart
-from gaussdsl.numeric.problem import Problem
 from gaussdsl.numeric.progress import progress
+from gaussdsl.numeric.solving.conditional import Conditional
+from gaussdsl.numeric.solving.parts import SolvedPart
 
 Rows = dict[str, Ints]  # of each variable, the cases that are in one group
 

@@ -9,7 +9,7 @@ from typing import Any
 from gaussdsl.data import Dialect, Table, Wanted, batches, read, stack
 from gaussdsl.data.labels import text_labels
 from gaussdsl.data.table import SPARE_ROWS
-from gaussdsl.numeric.dataset import Loan
+from gaussdsl.numeric.binding.dataset import Loan
 from gaussdsl.numeric.layout.columns import own_key
 from gaussdsl.numeric.progress import progress
 

@@ -11,13 +11,13 @@ from gaussdsl.compiler import Fitted
 from gaussdsl.errors import ModelError, UnsolvableError
 from gaussdsl.language import Draw
 from gaussdsl.limits import INTEGRATED, require
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.gaussian import Normal
 from gaussdsl.numeric.blocks.system import System
-from gaussdsl.numeric.conditional import Blocks
 from gaussdsl.numeric.engine import Rows
 from gaussdsl.numeric.hyper import Evidence, Maximum, Unknown, maximise
-from gaussdsl.numeric.integrals import integral
-from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.solving.conditional import Blocks
+from gaussdsl.numeric.solving.integrals import integral
 
 
 def fit(blocks: Blocks) -> Maximum:

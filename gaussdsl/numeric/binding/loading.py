@@ -6,9 +6,9 @@ from typing import Any
 
 from gaussdsl.data import Wanted
 from gaussdsl.language import Graph
-from gaussdsl.numeric.dataset import Dataset, columns
+from gaussdsl.numeric.binding.dataset import Dataset, columns
+from gaussdsl.numeric.binding.sources import Opened, described, opened
 from gaussdsl.numeric.layout.columns import roles
-from gaussdsl.numeric.sources import Opened, described, opened
 
 
 def wanted(graph: Graph, index: str | None, several: bool = False) -> Wanted:

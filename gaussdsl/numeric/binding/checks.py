@@ -6,7 +6,7 @@ import numpy as np
 
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.language import Graph, Index, Ref
-from gaussdsl.numeric.dataset import Dataset, columns
+from gaussdsl.numeric.binding.dataset import Dataset, columns
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import first
 from gaussdsl.numeric.layout.columns import Column

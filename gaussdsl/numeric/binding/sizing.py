@@ -10,13 +10,13 @@ from gaussdsl import limits
 from gaussdsl.errors import ModelError
 from gaussdsl.language import Expr, Index, Loop, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.binding.reach import Reach
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.expression import Evaluation
 from gaussdsl.numeric.evaluation.scope import Scope
 from gaussdsl.numeric.layout.axes import Box, element, hull, overlap, subtract
 from gaussdsl.numeric.layout.dims import Dim, Use
 from gaussdsl.numeric.layout.layout import Layout, Unsized
-from gaussdsl.numeric.reach import Reach
 
 
 class Sizing:

@@ -10,12 +10,12 @@ from gaussdsl.data import Table, read
 from gaussdsl.errors import DataError
 from gaussdsl.language import Define, Ref
 from gaussdsl.language.expressions import references
-from gaussdsl.numeric.dataset import Dataset, columns, length, only
+from gaussdsl.numeric.binding.dataset import Dataset, columns, length, only
+from gaussdsl.numeric.binding.loading import load, wanted
+from gaussdsl.numeric.binding.problem import Problem
+from gaussdsl.numeric.binding.sources import described
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.layout.columns import roles
-from gaussdsl.numeric.loading import load, wanted
-from gaussdsl.numeric.problem import Problem
-from gaussdsl.numeric.sources import described
 
 STORED_WHOLE = 1000  # rows, up to which nothing is gained by compressing them
 

@@ -10,10 +10,10 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.compiler import Part
 from gaussdsl.families import Law
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.direct import DirectBlock
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, picked
-from gaussdsl.numeric.conditional import Blocks, Conditional
-from gaussdsl.numeric.problem import Problem
+from gaussdsl.numeric.solving.conditional import Blocks, Conditional
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Lattice, Maximum
@@ -33,14 +33,14 @@ class SolvedPart:
         self.fitted: dict[str, Floats] = {}
         if part.fitted:
             if fitted is None:
-                from gaussdsl.numeric.fits import fit
+                from gaussdsl.numeric.solving.fits import fit
 
                 self.maximum = fit(self.blocks)
                 fitted = self.maximum.values
             self.fitted = {fit.name: np.asarray(fitted[fit.name]) for fit in part.fitted}
             self.evaluator = self.evaluator.given({name: value[None] for name, value in self.fitted.items()})
         if part.integrated:
-            from gaussdsl.numeric.integrals import integral
+            from gaussdsl.numeric.solving.integrals import integral
 
             self.lattice = integral(self.blocks, self.evaluator)
             self.log_evidence = self.lattice.log_evidence

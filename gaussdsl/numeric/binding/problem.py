@@ -15,12 +15,12 @@ from gaussdsl.arrays import Mask
 from gaussdsl.compiler import Plan, Signature, is_gaussian, plan
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.language import Graph
-from gaussdsl.numeric import checks
-from gaussdsl.numeric.arranging import arranged
-from gaussdsl.numeric.dataset import Dataset
+from gaussdsl.numeric.binding import checks
+from gaussdsl.numeric.binding.arranging import arranged
+from gaussdsl.numeric.binding.dataset import Dataset
+from gaussdsl.numeric.binding.row_names import name_rows
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.layout.axes import Piece, slices
-from gaussdsl.numeric.row_names import name_rows
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 
 

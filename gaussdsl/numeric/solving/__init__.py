@@ -1,0 +1,1 @@
+"""From a problem to the posterior of each independent part, with its hyperparameters settled."""
