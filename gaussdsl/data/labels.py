@@ -92,8 +92,12 @@ def joined(parts: Sequence[Labels]) -> Labels:
     if all(some.dtype != object for some in names):
         merged = integer_labels(np.concatenate(names))
     else:
-        codes, distinct = _coded(list(map(str, np.concatenate(names).tolist())))
+        codes, distinct = _coded(np.concatenate([_as_text(some) for some in names]).tolist())
         merged = Labels(codes, np.array(distinct, object))
     recodes = np.split(merged.codes, np.cumsum([len(some) for some in names])[:-1])
     pieces = [np.append(new, -1)[np.atleast_1d(part.codes)] for new, part in zip(recodes, parts, strict=True)]
     return Labels(np.concatenate(pieces), merged.names)
+
+
+def _as_text(names: Array) -> Array:
+    return names if names.dtype == object else names.astype(str).astype(object)

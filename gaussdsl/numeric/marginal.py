@@ -110,7 +110,9 @@ class Marginal:
 
     def flat(self, summary: Callable[[Any], Floats]) -> Floats:
         """A summary of a law, such as `lambda law: law.mean`, for each of the `elements`."""
-        if self._whole:
+        if self._whole or (
+            len(self.segments) == 1 and np.array_equal(self.elements, offsets_of(self.segments[0]))
+        ):
             return np.asarray(summary(self.segments[0].law), float).ravel()
         values = np.empty(len(self.elements))
         for segment in self.segments:

@@ -67,12 +67,13 @@ class Kernel:
     @cached_property
     def cached(self) -> bool:
         """Whether numba has compiled this before, which is found out without the wait of importing it."""
-        source = Path(self.function.__code__.co_filename)
-        name = f"{source.stem}.{self.function.__name__}-*.py{sys.version_info[0]}{sys.version_info[1]}.nbi"
+        source, line = Path(self.function.__code__.co_filename), self.function.__code__.co_firstlineno
+        name = "{}.{}-{}.py{}{}.nbi".format(source.stem, self.function.__name__, line, *sys.version_info[:2])
         shared = os.environ.get("NUMBA_CACHE_DIR")
-        found = [] if shared else [*source.parent.glob(f"__pycache__/{name}")]
-        found += Path(shared or os.path.expanduser("~/.cache/numba")).glob(f"{source.parent.name}_*/{name}")
-        return any(index.stat().st_mtime >= source.stat().st_mtime for index in found)
+        if not shared and (source.parent / "__pycache__" / name).exists():
+            return True
+        folder = Path(shared or os.path.expanduser("~/.cache/numba"))
+        return any(folder.glob(f"{source.parent.name}_*/{name}"))
 
     def variant(self, way: str) -> Any:
         """The function, with the kernels that it calls and `some` bound for this way of running."""

@@ -143,7 +143,7 @@ class Rotations(Factor):
             out = _as_written(system, pattern, arithmetic)
         self.u, self.d, self.c = map(arithmetic.results, out[:3])
         self.doubtful = bool(exact)
-        self.clashes = clashes(system, out) if exact else {}
+        self.clashes = clashes(system, out)
         squares = np.asarray(np.where(out.fate == EXACT, 0, out.left) if exact else out.left, float)
         log_det = _log_det(system, arithmetic, out.scale)
         self.totals = Totals(log_det, system.by_group(squares), system.by_group(out.fate == MEASURED))
@@ -175,7 +175,7 @@ def _as_written(system: System, pattern: Pattern, arithmetic: Arithmetic) -> Fol
 def clashes(system: System, out: Folded) -> dict[int, Contradiction]:
     """The first exact row that disagrees, in each world that has one."""
     found: dict[int, Contradiction] = {}
-    for part, span in system.spans():
+    for part, span in system.spans() if out.fate.max(initial=0) == EXACT else ():
         residual = np.where(out.fate[:, span] == EXACT, out.left[:, span], 0).astype(float)
         for w in np.flatnonzero(residual.any(1)).tolist():
             r = np.flatnonzero(residual[w])[:1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -85,10 +86,8 @@ class Compressor:
             rows = _where(table, chosen)
             problem = self._problem(rows)
             statements = [(s, _cases(problem, s)) for s in self.separation.statements]
-            usable = np.ones(length(rows), bool)
-            for statement, cases in statements:
-                usable &= _usable(statement, cases)
-            if usable.all():
+            usable = reduce(np.logical_and, (_usable(*each) for each in statements))
+            if np.all(usable):
                 keys, count = self._keys(rows)
                 totals = {cases.name: self._totals(s, cases, keys, count) for s, cases in statements}
                 stand_ins, kept = _one_of_each(keys, count), np.zeros(0, int)
