@@ -67,11 +67,14 @@ def build(
     values = {definition.target.name: definition for definition in settings}
     random = {target.name for s in statements if isinstance(s, Draw) for target in s.targets}
     known = {node.name for s in statements for node in walk(*s.expressions) if isinstance(node, Ref)}
+    indices = {at.name for s in statements for t in s.targets for at in t.subscripts if isinstance(at, Ref)}
     for name in [*values, *supplied]:
         if name not in known and not SIZE.fullmatch(name):
             span = values[name].target.span if name in values else None
             option = f"in Python, write gaussdsl.Data(source, {name}=...)"
             fix = option if name in OPTIONS else did_you_mean(name, known)
+            if name.lower() in indices:
+                fix = f"the size of the index {name.lower()} is n_{name.lower()}"
             raise ModelError(f"the model has no name {name} to set", span, fix)
     observed = {s.quantity.name for s in statements if isinstance(s, Observe) and isinstance(s.quantity, Ref)}
     replaced = {*values, *set(supplied) - observed} - random

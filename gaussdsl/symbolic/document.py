@@ -68,7 +68,7 @@ def runs(section: Section) -> list[Sentence | list[Equation]]:
     return blocks
 
 
-def say(template: str, *items: str | Maths | tuple[Maths, ...]) -> Sentence:
+def say(template: str, *items: str | Maths | Sentence | tuple[Maths, ...]) -> Sentence:
     """The template with an item in place of each `{}`. A tuple is listed as `a, b and c`."""
     first, *rest = template.split("{}")
     parts: list[str | Maths] = [first]
@@ -77,6 +77,7 @@ def say(template: str, *items: str | Maths | tuple[Maths, ...]) -> Sentence:
         for k, each in enumerate(listed):
             parts += [" and " if k == len(listed) - 1 else ", ", each] if k else [each]
         parts.append(after)
+    parts = [inner for part in parts for inner in (part.parts if isinstance(part, Sentence) else [part])]
     return Sentence(tuple(part for part in parts if not isinstance(part, str) or part))
 
 

@@ -48,7 +48,8 @@ def look_of(name: str, siblings: Collection[str] = ()) -> Look:
     """`mu0` is mu with a subscript. `sigma2` is a square, unless there is a `sigma1` beside it."""
     if name.endswith("′"):
         return replace(look_of(name.rstrip("′")), above=name[len(name.rstrip("′")) :])
-    match = re.fullmatch(r"([^\W\d_]+)(\d*)(?:_([^\W_]+))?", name)
+    spelt = re.sub(r"^lam(?![^\W\d_])", "lambda", name)  # as Python's users must shorten it
+    match = re.fullmatch(r"([^\W\d_]+)(\d*)(?:_([^\W_]+))?", spelt)
     if not match or not (len(match[1]) == 1 or match[1] in GREEK):
         return Look(name)
     letter, digits, suffix = match.groups()

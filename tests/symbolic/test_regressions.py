@@ -19,6 +19,8 @@ BLOCKS = "[a, b, c] ~ MVN([u, v, w], [[A, D, E], [D.T, B, F], [E.T, F.T, C]]); o
         ("a ~ N(0, v); y[t] ~ N(a*t^2, r)", "var=r + t_new⁴ V"),
         ("a ~ N(0, v); y[t] ~ N(a*t/2, r)", "the least-squares estimate of a/2"),
         ("a ~ N(0, v); y[t] ~ N(a*t/52.18, r)", "mean=a t/52.18"),
+        (NORMAL_GAMMA, "the posterior precision, in units of p"),
+        ("z ~ N(m, 1/lam0); y[i] ~ N(z, 1/lam)", "λ_z = λ₀ + n λ"),
         (NORMAL_GAMMA, "w | μ, p, y ~ N(mean=μ, var=1/p)"),
         (NORMAL_GAMMA, "var(w | p, y) = V_w/p"),
         ("L ~ Wishart(nu, W); mu ~ MVN(m, prec=k*L); y[i] ~ MVN(mu, prec=L)", "var=(1/λ) L⁻¹"),
@@ -112,6 +114,11 @@ def test_latex_has_powers_of_ten():
 def test_refusals():
     with pytest.raises(gaussdsl.GaussError, match="n must be at least 1"):
         gaussdsl.model("z ~ N(0, v); y[i] ~ N(z, r)").derive(values={"n": 0})
+    with pytest.raises(gaussdsl.GaussError, match="the size of the index j is n_j"):
+        gaussdsl.model("z[j] ~ N(0, v); y[j, i] ~ N(z[j], r)").derive(values={"J": 3})
+    trend = "a[1] ~ Flat(); a[t] ~ N(a[t-1] + b, 1); b ~ Flat(); y[t] ~ N(a[t], 1)"
+    with pytest.raises(gaussdsl.GaussError, match="these formulas are a limit"):
+        gaussdsl.model(trend).derive().evaluate(y=[1, 2, 4, 7])
     levels = "; ".join(f"x{k}[j] ~ N(x{k - 1}[g{k}[j]], v)" for k in range(2, 14))
     with pytest.raises(gaussdsl.GaussError, match="nested sums"):
         assert gaussdsl.model(f"x0 ~ N(0, v); x1[j] ~ N(x0, v); {levels}").derive()["x0"].var

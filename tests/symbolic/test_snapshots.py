@@ -1,4 +1,4 @@
-"""Whole pages, kept to be read. After a change that is meant, run with UPDATE_SNAPSHOTS=1."""
+"""Whole pages, kept to be read. After a change that is meant, run with GAUSSDSL_REWRITE=1."""
 
 import os
 from pathlib import Path
@@ -43,6 +43,6 @@ FORMATS = {".txt": "text", ".tex": "latex", ".md": "markdown"}
 def test_page(name):
     (text, options), path = PAGES[name], FOLDER / name
     page = getattr(gaussdsl.model(text).derive(**options), FORMATS[path.suffix])(steps="steps" in name)
-    if os.environ.get("UPDATE_SNAPSHOTS"):
+    if os.environ.get("GAUSSDSL_REWRITE"):
         path.write_text(page.rstrip("\n") + "\n", encoding="utf-8")
     assert page.rstrip("\n") + "\n" == path.read_text(encoding="utf-8")

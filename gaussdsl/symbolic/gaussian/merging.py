@@ -48,9 +48,14 @@ class Merger:
             stem, value, words, self.plate, tags=tags, kind=Kind.WEIGHT, symmetric=symmetric
         )
 
-    def _precision(self, value: Term, conditional: bool) -> Term:
+    def _precision(self, value: Term, conditional: bool, scale: Term) -> Term:
         words = say("the conditional precision of {}", self.u) if conditional else "the posterior precision"
+        words = self._in_units(words, scale)
         return self.weight("lambda" if tm.narrowed(value).is_commutative else "Lambda", value, words, True)
+
+    def _in_units(self, words: Term, scale: Term) -> Term:
+        """The caption of a precision, from which an unknown scale has been taken out."""
+        return words if scale is None else say("{}, in units of {}", words, 1 / self.names.unit(scale))
 
     def update(self, prior: Conditional, row: Row) -> Conditional:
         """One row, `a u = target + noise`. What is left over has the prior mean for u, and more noise."""
@@ -71,7 +76,7 @@ class Merger:
         if row.exact:
             return Conditional(self.unknown, target.times(1 / a), e / a, ZERO), {"var": a**2 * v}
         w, inner = row.precision, bool(prior.linear.coefficients or target.coefficients)
-        precision = self._precision(1 / v + a**2 * w, inner)
+        precision = self._precision(1 / v + a**2 * w, inner, row.scale)
         if _is_reciprocal(v) or (v.is_Number and row.var is None):
             gain, shrinkage, var = a * w / precision, 1 / v / precision, 1 / precision
         else:
@@ -97,7 +102,8 @@ class Merger:
             Constant(self.plate, ZERO, row.size, -row.size * sp.log(shrinkage), prior.scale)
         )
         left = w / v / precision if var == 1 / precision and v != 1 else 1 / (a**2 * v + 1 / w)
-        return found, {"weight": self.weight("w", left, say("the precision of {}", target.constant))}
+        words = self._in_units(say("the precision of {}", target.constant), row.scale)
+        return found, {"weight": self.weight("w", left, words)}
 
     def _gain(
         self, prior: Conditional, row: Row, a: Term, target: Linear
@@ -118,7 +124,7 @@ class Merger:
         found = Conditional(self.unknown, linear, mean, var, None, None, {"gain": mean}, {"gain": var})
         if not row.exact:
             weighted = Transposed(a) / row.var
-            found.precision = self._precision(1 / v + weighted * a, bool(linear.coefficients))
+            found.precision = self._precision(1 / v + weighted * a, bool(linear.coefficients), row.scale)
             found.forms["precision"] = found.precision**-1 * grouped(v**-1 * m + weighted * grouped(e))
             found.var_forms["precision"] = 1 / found.precision
         return found, {"var": spread}
@@ -171,7 +177,7 @@ class Merger:
             pull += target.put(grouping.within).times(weighted).map(grouping.total)
             written += grouping.total(tm.narrowed(weighted * grouped(target.term)))
         scale = next((tm.put(row.scale, g.within) for row, _, g in rows if row.scale is not None), None)
-        named = self._precision(precision, bool(pull.coefficients))
+        named = self._precision(precision, bool(pull.coefficients), scale)
         least_squares = len(rows) == 1 and rows[0][2].trivial and rows[0][0].weight.is_commutative
         var = 1 / (precision if least_squares and not pull.coefficients else named)  # the noise then cancels
         mean = var * grouped(written)
