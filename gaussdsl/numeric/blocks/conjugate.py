@@ -20,6 +20,7 @@ from gaussdsl.numeric.blocks.gaussian import GaussianBlock, Normal
 from gaussdsl.numeric.blocks.scatter import scatter
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, draw_from, in_worlds, law_of, picked
 from gaussdsl.numeric.blocks.tallies import Tally, accumulate, combined, tally, unit
+from gaussdsl.numeric.evaluation.affine import compact
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.layout.axes import Piece, element
 
@@ -38,6 +39,7 @@ class ConjugateBlock:
         ]
         self.scaled = block.scaled and GaussianBlock(problem, block.scaled, hypers, self.count)
         self._fixed: dict[Piece, tuple[Tally, Sequence[Floats]]] = {}
+        self._distinct: tuple[Floats, Ints] | None = None  # the totals that occur, and how often
 
     def at_unit(self, evaluator: Evaluator) -> Evaluator:
         """With the parent at 1, a child's parameter is its multiplier."""
@@ -89,6 +91,18 @@ class ConjugateBlock:
         # Under an improper prior, a perfect fit must not pass for a very good one.
         return normal.dof, np.where((squares > rounding) | self.conjugacy.prior.proper(**prior), squares, 0)
 
+    def _log_evidence(self, prior: Params, totals: tuple[Floats, ...]) -> Floats:
+        """Under one prior that is being searched for, elements with equal totals are worked out once."""
+        prior = {key: value if self.own else compact(value) for key, value in prior.items()}
+        shared = not (self.own or self.scaled) and all(value.shape[1] == 1 for value in prior.values())
+        if not (shared and self.hypers and 0 < len(self._fixed) == len(self.pieces)):
+            return self.conjugacy.log_evidence(NUMPY, prior, totals).sum(axis=1)
+        if self._distinct is None:
+            table = np.stack([np.broadcast_to(total[0], self.count) for total in totals])
+            self._distinct = np.unique(table, axis=1, return_counts=True)
+        distinct, times = self._distinct
+        return self.conjugacy.log_evidence(NUMPY, prior, tuple(distinct[:, None])) @ times
+
     def _at_mean(self, evaluator: Evaluator, prior: Params, law: Law, tallies: Sequence[Tally]) -> Floats:
         """log p(y | theta) + log p(theta) - log p(theta | y), in which huge counts do not cancel."""
         theta, log_prior = law.mean, self.conjugacy.prior.log_density
@@ -111,7 +125,7 @@ class ConjugateBlock:
         with np.errstate(all="ignore"):
             family, params = conjugacy.update(NUMPY, prior, totals)
             law = law_of(family, params, self.count)
-            log_evidence = log_base + conjugacy.log_evidence(NUMPY, prior, totals).sum(axis=1)
+            log_evidence = log_base + self._log_evidence(prior, totals)
             cancelled = np.abs(log_base) > 1e5 * np.abs(log_evidence)
             if cancelled.any() and law.proper.all() and not (normal or self.own or self.problem.summary):
                 steady = self._at_mean(evaluator, prior, law, tallies)

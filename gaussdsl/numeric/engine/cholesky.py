@@ -138,13 +138,16 @@ def _assemble(
     for r in rows:
         for p in range(start[r], start[r + 1]):
             j, weight = cols[p], coef[p] * weights[r]
+            if j == size:
+                continue
+            low, high = ptr[j] + 0, ptr[j + 1] - 1
+            shift = high - idx[high] if high >= low else 0  # to a column's place, if the row has no gaps
             for q in range(start[r], start[r + 1]):
                 k = cols[q]
-                if j == k < size:
+                if j == k:
                     diagonal[j], bulk[j] = diagonal[j] + weight * coef[q], bulk[j] + abs(weight * coef[q])
                 elif j < k < size:
-                    at = max(ptr[j] + 0, ptr[j + 1] - size + k)
-                    last = ptr[j + 1] - 1
+                    at, last = max(low, shift + k), high
                     while idx[at] != k:  # bisection
                         middle = (at + last + 1) >> 1
                         at, last = (middle, last) if idx[middle] <= k else (at, middle - 1)

@@ -44,10 +44,10 @@ HOPELESS = 1e11  # a loss that is too much even where no route could do better
 Solve = Callable[[int, Sequence[Rows]], Solution]
 
 
-def route(rows: Sequence[Rows], size: int, solve: Solve) -> Posterior | None:
+def route(rows: Sequence[Rows], size: int, step: Ints | None, solve: Solve) -> Posterior | None:
     """This route, if the rows have a process and it succeeds in some world."""
     with np.errstate(all="ignore"):
-        layout = lay_out(rows, size)
+        layout = lay_out(rows, size, step)
         try:
             posterior = layout and Covariance(layout, solve)
         except (Contradiction, Indefinite, ImpossibleError, UnsolvableError):

@@ -55,9 +55,9 @@ class Layout:
         return joined(terms)
 
 
-def lay_out(rows: Sequence[Rows], size: int) -> Layout | None:
+def lay_out(rows: Sequence[Rows], size: int, step: Ints | None) -> Layout | None:
     """None if there is no process, or it is observed so often that its precision is the smaller matrix."""
-    priors = [part for part in rows if _is_process(part)]
+    priors = [part for part in rows if _is_process(part) and not _starts_chain(part, step)]
     if not priors:
         return None
     process = np.concatenate([part.terms[0].cols[:, 0] for part in priors])
@@ -65,6 +65,9 @@ def lay_out(rows: Sequence[Rows], size: int) -> Layout | None:
     means = _stacked([Rows(part.count, part.terms[1:], part.rhs, ZERO) for part in priors], size)
     if within.sum() < len(process) or within[means.terms[0].cols].any() or len(process) > limits.DENSE:
         return None
+    most, others = min(4 * len(process), limits.DENSE), [part for part in rows if part not in priors]
+    if sum(_meets(part, within).sum() for part in others) > most + size - len(process):
+        return None  # even if each other unknown is one row's own
     inner = np.where(within, -1, (~within).cumsum() - 1)
     inner[size:] = -1
     degree = 2 * np.bincount(means.terms[0].cols.ravel() % (size + 2), minlength=size + 2)
@@ -75,9 +78,8 @@ def lay_out(rows: Sequence[Rows], size: int) -> Layout | None:
         parts, valid, pivots = blocks.independent(other, block)
         sound = sound & valid & (pivots.min((1, 2)) > blocks.CLEAR)
         for part in parts:
-            meets = np.zeros(part.count, bool)
+            meets = _meets(part, within)
             for _, cols in part.terms:
-                meets |= within[cols].any(1)
                 degree += np.bincount(cols.ravel() % (size + 2), minlength=size + 2) * (
                     part.count // len(cols)
                 )
@@ -89,7 +91,7 @@ def lay_out(rows: Sequence[Rows], size: int) -> Layout | None:
     own = (degree[cols] == 1) & (inner[cols] >= 0) & coef.all(0)
     defining = np.flatnonzero(own.any(1))
     observed, slot = subset(met, np.flatnonzero(~own.any(1))), own.argmax(1)[defining]
-    if observed.count > min(4 * len(process), limits.DENSE):
+    if observed.count > most:
         return None
     private, lead = cols[defining, slot], coef[:, defining, slot]
     definitions = Term(-coef[:, defining] / lead[..., None], cols[defining])
@@ -113,6 +115,20 @@ def _is_process(rows: Rows) -> bool:
         return False
     coef, cols = rows.terms[0]
     return cols.shape == (rows.count, 1) and bool((coef == 1).all() and (cols >= 0).all())
+
+
+def _starts_chain(rows: Rows, step: Ints | None) -> bool:
+    """Whether the unknowns are one of many steps of a vector, which are better eliminated in turn."""
+    if step is None or np.ptp(own := step[rows.terms[0].cols]):
+        return False
+    return bool(own[0, 0] >= 0 and step.max() > SIDE)
+
+
+def _meets(rows: Rows, within: Mask) -> Mask:
+    meets = np.zeros(rows.count, bool)
+    for _, cols in rows.terms:
+        meets |= within[cols].any(1)
+    return meets
 
 
 def _places(columns: Ints, size: int) -> Ints:

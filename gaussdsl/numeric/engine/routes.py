@@ -76,7 +76,7 @@ class Routes:
             return
         pattern = self.pattern(self.system)
         work, forward = rotations.work(pattern), partial(self._rotations, False)
-        if pattern.widest >= WIDE and (squared := self._squared()):
+        if self._squaring_pays(pattern) and (squared := self._squared()):
             yield Attempt(0, partial(self._once, "squared", squared))
             yield accuracy.floats(work, forward)
         else:
@@ -137,6 +137,13 @@ class Routes:
         if (key := (name, worlds.tobytes())) not in self._solved:
             self._solved[key] = solve(worlds)
         return self._solved[key]
+
+    def _squaring_pays(self, pattern: Pattern) -> bool:
+        """It does for a wide factor, unless that is a long band whose rows were as wide to begin with."""
+        if pattern.widest < WIDE:
+            return False
+        squaring = sum(part.count * part.width * (5 * part.width + 100) for part in self.system.parts)
+        return pattern.size - pattern.tail > pattern.tail / 20 or squaring < rotations.work(pattern)
 
     def _squared(self) -> Callable[[Ints], Posterior] | None:
         """The Cholesky route, unless too many rows are exact."""

@@ -31,7 +31,7 @@ class Solver:
         routes = Routes(self._memory, rows)
         if self._memory.groups == 1:
             routes.shortcut = covariance.route(
-                rows, self._memory.size, lambda size, rest: Solver(size).solve(rest)
+                rows, self._memory.size, self._memory.step, lambda size, rest: Solver(size).solve(rest)
             )
         # A search asks for the evidence again and again, so it has little time for spare digits.
         quick = accuracy.QUICK if routes.worlds == 1 and not self._used else accuracy.QUICK / 20

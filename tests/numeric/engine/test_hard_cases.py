@@ -189,3 +189,20 @@ def test_a_fault_costs_only_its_own_world():
 def test_numbers_that_are_not_finite_are_refused():
     with pytest.raises(ImpossibleError, match="not a finite number"):
         Solver(1).solve([rows(1, [at(0)], np.nan, 1)])
+
+
+@pytest.mark.parametrize(("side", "steps"), [(9, 12), (14, 150)])
+def test_a_chain_of_wide_states(side, steps):
+    rng, cols = np.random.default_rng(0), np.arange(side * steps).reshape(steps, side)
+    move, cov, y = rng.normal(size=(side, side)) / side, np.eye(side) + 1, rng.normal(size=cols.size)
+    earlier = Term(-np.tile(move, (steps - 1, 1))[None], cols[:-1].repeat(side, 0))
+    system = [
+        rows(side, [at(cols[0])], 0, cov),
+        rows(cols[1:].size, [at(cols[1:]), earlier], 0, cov),
+        rows(cols.size, [at(cols)], y, 1),
+    ]
+    solution = Solver(cols.size, cols.ravel() // side).solve(system)
+    a = np.eye(cols.size) - np.kron(np.eye(steps, k=-1), move)
+    posterior = np.linalg.inv(a.T @ np.kron(np.eye(steps), np.linalg.inv(cov)) @ a + np.eye(cols.size))
+    assert solution.mean[0] == pytest.approx(posterior @ y, abs=1e-10)
+    assert solution.var[0] == pytest.approx(posterior.diagonal(), rel=1e-10)
