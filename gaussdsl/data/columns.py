@@ -123,7 +123,7 @@ class Column(NamedTuple):
 
     def _array(self) -> Array:
         value = self.value
-        if type(value) is np.ndarray and value.dtype.kind != "O" and value.size <= ELEMENTS:
+        if type(value) is np.ndarray and value.dtype.kind != "O" and (value.size <= ELEMENTS or value.flags.forc):
             return value
         if isinstance(value, Mapping | set | frozenset):
             raise DataError(

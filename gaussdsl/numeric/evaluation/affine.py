@@ -62,7 +62,18 @@ def compact(array: Array) -> Array:
 
 def joint_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     shape = tuple(0 if 0 in sizes else max(sizes) for sizes in zip(*shapes, strict=True))
-    limits.require(math.prod(shape), limits.ELEMENTS, "elements in one array")
+    return _limited(shape, shapes)
+
+
+def grow(array: Array, shape: tuple[int, ...]) -> Array:
+    """Expand an array that is about to be copied."""
+    return expand(array, _limited(shape, [array.shape]))
+
+
+def _limited(shape: tuple[int, ...], existing: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    """Only growth is limited: data that is already in memory may be of any size."""
+    if shape not in existing:
+        limits.require(math.prod(shape), limits.ELEMENTS, "elements in one array")
     return shape
 
 
@@ -156,7 +167,7 @@ def total(value: Value, axis: int, length: int) -> Value:
 def _fold(array: Array, axis: int, length: int, k: int) -> Array:
     array = np.moveaxis(array, axis, -2)
     if array.shape[-2:] != (1, 1):
-        array = expand(array, joint_shape((*array.shape[:-2], length, k)))
+        array = grow(array, (*array.shape[:-2], length, k))
     return array.reshape(*array.shape[:-2], array.shape[-2] * array.shape[-1])
 
 
@@ -208,7 +219,7 @@ def flatten(array: Array, shape: tuple[int, ...]) -> Array:
         for size, step in zip(array.shape[1:], array.strides[1 : rank + 1], strict=False)
     ):
         return array[(slice(None), *[slice(1)] * rank)].reshape(*first, 1, *rest)
-    return expand(array, joint_shape((*first, *shape, *rest))).reshape(*first, math.prod(shape), *rest)
+    return grow(array, (*first, *shape, *rest)).reshape(*first, math.prod(shape), *rest)
 
 
 def as_rows(value: Value, shape: tuple[int, ...]) -> tuple[Floats, tuple[Term, ...]]:

@@ -256,9 +256,7 @@ class Evaluator:
                 operators.plain(self._fitted(name, piece, value), target),
             )
             if len(value) > len(array):
-                array = self._arrays[name] = np.broadcast_to(
-                    array, affine.joint_shape(array.shape, (len(value), *array.shape[1:]))
-                ).copy()
+                array = self._arrays[name] = affine.grow(array, (len(value), *array.shape[1:])).copy()
             array[:, *where] = value
             self._pending[name][:, *where] = False
         return True
