@@ -123,8 +123,8 @@ class Column(NamedTuple):
 
     def _array(self) -> Array:
         value = self.value
-        if type(value) is np.ndarray and value.dtype.kind != "O" and (value.size <= ELEMENTS or value.flags.forc):
-            return value
+        if type(value) is np.ndarray and value.dtype == float and value.flags.forc:
+            return value  # used as it is, so its size is not limited
         if isinstance(value, Mapping | set | frozenset):
             raise DataError(
                 f"{self.name} in {self.source} is {cells.quoted(value)}, whose entries have no order",
