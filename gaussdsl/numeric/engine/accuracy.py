@@ -57,18 +57,21 @@ def floats(work: float, run: Callable[[Arithmetic, Ints], Result]) -> Attempt[Re
     )
 
 
-def decimals(work: float, run: Callable[[Arithmetic, Ints], Result]) -> Iterator[Attempt[Result]]:
-    """Ever more digits, each checked against the last."""
+def decimals(
+    work: float, run: Callable[[Arithmetic, Ints], Result], check: Callable[[Arithmetic, Ints], Result]
+) -> Iterator[Attempt[Result]]:
+    """Ever more digits, each compared with `check` at fewer."""
 
-    def having(digits: int) -> Callable[[Ints], Result]:
+    def having(way: Callable[[Arithmetic, Ints], Result], digits: int) -> Callable[[Ints], Result]:
         def solve(worlds: Ints) -> Result:
             with precision(digits):
-                return run(Decimals(digits), worlds)
+                return way(Decimals(digits), worlds)
 
         return solve
 
     for fewer, more in pairwise(DIGITS):
-        yield Attempt(1e-3 + work * 1e-6 * (1 + (more / 400) ** 2), having(more), having(fewer), more)
+        seconds = 1e-3 + work * 1e-6 * (1 + (more / 400) ** 2)
+        yield Attempt(seconds, having(run, more), having(check, fewer), more)
 
 
 @contextmanager

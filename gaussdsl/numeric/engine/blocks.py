@@ -135,18 +135,15 @@ def independent(rows: Rows, block: int) -> tuple[list[Part], Mask, Floats]:
             lambda r: r * side + first[r, k],
         )
 
-    def flat(array: Floats) -> Floats:
-        rest = array.shape[3:]
-        return np.broadcast_to(array, (len(array), count, side, *rest)).reshape(len(array), rows.count, *rest)
-
     def origin(r: Ints) -> Ints:
         return r - r % side + first[r // side, r % side]
 
     if apart:
         return [place(k) for k in range(side)], sound, diagonal
-    terms = [Term(flat(coef), cols.repeat(side, 0) if len(cols) > 1 else cols)]
-    slack = None if slack is None else flat(slack * (coef[:1] != 0))[0]
-    part = Part(rows.count, terms, flat(rhs), flat(var), rows.group, rows.defines, block, origin, slack)
+    terms = [Term(_flat(coef, rows), cols.repeat(side, 0) if len(cols) > 1 else cols)]
+    slack = None if slack is None else _flat(slack * (coef[:1] != 0), rows)[0]
+    flat = _flat(rhs, rows), _flat(var, rows)
+    part = Part(rows.count, terms, *flat, rows.group, rows.defines, block, origin, slack)
     return [part], sound, diagonal
 
 
@@ -155,6 +152,32 @@ def explicit(rows: Rows, size: int) -> tuple[Rows, Rows]:
     noise = np.arange(size, size + rows.count)[:, None]
     prior = Rows(rows.count, [Term(ONE, noise)], ZERO, rows.var, rows.group, defines=True)
     return Rows(rows.count, [*rows.terms, Term(-ONE, noise)], rows.rhs, ZERO, rows.group), prior
+
+
+def spanned(rows: Rows, size: int) -> tuple[Rows, Rows]:
+    """As `explicit`, but the noise is C a for new unknowns a, so that no rounding moves C's null space.
+
+    With C = L D L', their prior is L' a ~ N(0, 1/D), or exactly 0 where D is.
+    """
+    side = rows.var.shape[-1]
+    cols = np.arange(size, size + rows.count).reshape(-1, side).repeat(side, 0)
+    order, lower, diagonal, scale, _ = decompose(rows.var)
+    upper = lower.mT * scale[..., None, :] / scale[..., None]
+    upper = np.take_along_axis(upper, order.argsort(-1)[..., None, :], -1)
+    var = 1 / np.where(diagonal > 0, diagonal * scale**2, np.inf)
+    prior = Rows(
+        rows.count, [Term(_flat(upper, rows), cols)], ZERO, _flat(var, rows), rows.group, defines=True
+    )
+    noise = Term(_flat(-rows.var, rows), cols)
+    return Rows(rows.count, [*rows.terms, noise], rows.rhs, ZERO, rows.group), prior
+
+
+def _flat(array: Floats, rows: Rows) -> Floats:
+    """From (W, blocks|1, side, ...) to (W, rows, ...)."""
+    worlds, _, side, *rest = array.shape
+    return np.broadcast_to(array, (worlds, rows.count // side, side, *rest)).reshape(
+        worlds, rows.count, *rest
+    )
 
 
 def _definite(rows: Rows, block: int) -> Part | None:

@@ -70,7 +70,7 @@ def filtered(
         return result, rotations.clashes(system, out).get(0)
 
     work, error, one = rotations.work(pattern), np.full(1, np.inf), np.zeros(1, int)
-    for attempt in chain([accuracy.floats(0, run)], accuracy.decimals(work, run)):
+    for attempt in chain([accuracy.floats(0, run)], accuracy.decimals(work, run, run)):
         if not len(accuracy.pending(error, attempt.seconds)) or attempt.seconds > accuracy.BUDGET:
             break
         assert attempt.twin

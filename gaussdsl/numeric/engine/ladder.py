@@ -65,7 +65,8 @@ def settle(routes: Routes, question: Question, alive: Mask) -> tuple[Answer, lis
         if attempt.beyond and not len(accuracy.pending(error, attempt.beyond, question.quick)):
             break
     if error.max() > ENOUGH:
-        raise accuracy.Inaccurate(error > ENOUGH)
+        singular = attempt is None and not all(pivots.all() for pivots in routes.pivots.values())
+        raise accuracy.Inaccurate(error > ENOUGH, singular)
     if not alive.any():
         raise routes.fault()
     if taken.min() == taken.max():

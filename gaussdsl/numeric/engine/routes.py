@@ -83,21 +83,31 @@ class Routes:
             yield accuracy.floats(work, forward)._replace(seconds=0)
         if pattern.hinted:
             yield accuracy.floats(work, partial(self._rotations, True))
-        literal = self._unmixed or self
+        literal, other = self._literal or (self, self)
         work = rotations.work(literal.pattern(literal.system))
-        yield from accuracy.decimals(work, partial(literal._rotations, False))
+        yield from accuracy.decimals(
+            work, partial(literal._rotations, False), partial(other._rotations, False)
+        )
 
     @cached_property
-    def _unmixed(self) -> Routes | None:
-        """For decimals: the system without the rounding that comes of mixing correlated rows in floats."""
+    def _literal(self) -> tuple[Routes, Routes] | None:
+        """For decimals: the system without the rounding that comes of mixing correlated rows in floats.
+
+        The second is its check, in which a singular covariance is rounded in another way.
+        """
         mixed = [
             k for k, rows in enumerate(self.rows) if rows.var.ndim == 4 and rows.var.shape[-1] <= blocks.APART
         ]
         if not 0 < sum(self.rows[k].count for k in mixed) <= UNMIXED:
             return None
+        singular = [k for k in mixed if self.rows[k].count and not self.pivots[k].all()]
+        literal = self._unmixed(mixed, [])
+        return literal, self._unmixed(mixed, singular) if singular else literal
+
+    def _unmixed(self, mixed: list[int], spanned: list[int]) -> Routes:
         rows, size = list(self.rows), self.memory.size
         for k in mixed:
-            rows[k], prior = blocks.explicit(rows[k], size)
+            rows[k], prior = (blocks.spanned if k in spanned else blocks.explicit)(rows[k], size)
             rows, size = [*rows, prior], size + prior.count
         return Routes(Memory(size, self.memory.step, self.memory.groups), rows)
 

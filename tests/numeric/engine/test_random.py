@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gaussdsl.numeric.engine import kernel, pattern, processes, routes
+from gaussdsl.numeric.engine import accuracy, kernel, pattern, processes, routes
 from tests.numeric.engine.systems import check, random_system, random_terms
 
 ROUTES = {
@@ -39,6 +39,12 @@ def test_a_random_system_matches_the_oracle(route, seed, hard):
 )
 def test_a_system_at_the_edge_of_its_route(route, seed):
     compare(route, seed, True)
+
+
+@pytest.mark.parametrize("seed", [2840, 3956])
+def test_an_answer_that_hangs_on_the_last_digit_of_a_singular_covariance_is_refused(seed):
+    with pytest.raises(accuracy.Inaccurate, match="its last digits decide the result"):
+        compare("covariance", seed, True)
 
 
 def compare(route, seed, hard):
