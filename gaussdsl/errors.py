@@ -1,10 +1,13 @@
 """Every fault in a model or its data, and how it is shown."""
 
+import re
 from collections.abc import Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 EXCERPT = 100  # characters of a long line that are shown around the caret
+ON_COMMAND_LINE = ContextVar("ON_COMMAND_LINE", default=False)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,22 @@ class UnsolvableError(GaussError):
 
 class LimitError(GaussError):
     """The job is past a stated limit."""
+
+
+def worded(cli: str, python: str) -> str:
+    """Advice in the words of the interface that is in use."""
+    return cli if ON_COMMAND_LINE.get() else python
+
+
+def option(name: str, value: object = True) -> str:
+    """An option of reading data, as `--sheet Raw` or as `Data(..., sheet='Raw')`."""
+    words = value if isinstance(value, list) else [] if value is True else [value]
+    flag = " ".join([f"--{name.replace('_', '-')}", *(_shell_word(str(word)) for word in words)])
+    return worded(flag, f"Data(..., {name}={value!r})")
+
+
+def _shell_word(text: str) -> str:
+    return text if re.fullmatch(r"[\w./+:-]+", text) else f'"{text}"'
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str | None:

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import copy_context
 
 INTERRUPTED, BROKEN_PIPE = 130, 141  # 128 and the signal's number, as a shell reports them
 
@@ -16,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     try:
-        return _guarded(sys.argv[1:] if argv is None else argv)
+        return copy_context().run(_guarded, sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
         _abandon_output()
         return INTERRUPTED
@@ -25,8 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _guarded(argv: Sequence[str]) -> int:
     from gaussdsl.cli import commands, streams
     from gaussdsl.cli.arguments import parse
-    from gaussdsl.errors import GaussError
+    from gaussdsl.errors import ON_COMMAND_LINE, GaussError
 
+    ON_COMMAND_LINE.set(True)
     try:
         streams.prepare()
         try:

@@ -8,6 +8,8 @@ from numbers import Real
 
 import numpy as np
 
+from gaussdsl.errors import option
+
 MISSING = ("", "NA", "NaN", "nan")  # the spellings of a missing value, in any column
 UNREADABLE = math.inf  # stands for a cell that is no finite number, until it is reported
 
@@ -51,9 +53,9 @@ def advice(cell: object, decimal_comma: bool) -> str:
     fixes = []
     if math.isfinite(number(text, not decimal_comma)):
         fixes.append(
-            "if the point is the decimal mark, leave out --decimal-comma"
+            f"if the point is the decimal mark, leave out {option('decimal_comma')}"
             if decimal_comma
-            else "if the comma is the decimal mark, pass --decimal-comma"
+            else f"if the comma is the decimal mark, pass {option('decimal_comma')}"
         )
     if _GROUPED.fullmatch(text):
         fixes.append(f"{'otherwise, ' * len(fixes)}save the file without thousands separators")

@@ -13,7 +13,7 @@ from gaussdsl.data.cells import is_numeral, quoted
 from gaussdsl.data.header import LINES, SEPARATORS, find_header
 from gaussdsl.data.rows import RowReader
 from gaussdsl.data.table import BATCH_ROWS, Batch, Dialect, Wanted
-from gaussdsl.errors import DataError
+from gaussdsl.errors import DataError, option
 
 HEAD_BYTES = 2**20
 BLOCK_BYTES = 2**24
@@ -54,7 +54,7 @@ def delimited(
     if "\0" in top.decode():
         raise DataError(
             f"{source} is not {dialect.encoding} text: it holds zero bytes",
-            fix="name its encoding, as in --encoding utf-16-le",
+            fix=f"name its encoding, as in {option('encoding', 'utf-16-le')}",
         )
     if wanted.everything and _is_data(header.names):
         raise DataError(

@@ -12,7 +12,7 @@ from gaussdsl.data.labels import Labels, joined
 from gaussdsl.data.reading import PLAIN, scan
 from gaussdsl.data.spread import Spread
 from gaussdsl.data.table import Dialect, Wanted
-from gaussdsl.errors import DataError, did_you_mean, listed
+from gaussdsl.errors import DataError, did_you_mean, listed, worded
 from gaussdsl.limits import DENSE, ELEMENTS, require
 
 ROUNDING = 1e-12  # a correlation this small has no sign
@@ -77,7 +77,9 @@ def describe(source: Any, by: str | None = None, ddof: int = 0, dialect: Dialect
         gaps = listed(column for column, mask in missing.items() if mask.any())
         raise DataError(
             f"{name} has {len(rows)} complete row{'s' * (len(rows) != 1)}, and a covariance needs {ddof + 1}",
-            fix=f"fill in or delete the columns that miss values: {gaps}" if gaps else "pass --ddof 0",
+            fix=f"fill in or delete the columns that miss values: {gaps}"
+            if gaps
+            else worded("pass --ddof 0", "pass ddof=0"),
         )
     columns, values = tuple(numbers), np.array([column[rows] for column in numbers.values()]).T
     names, codes = ([], np.zeros(len(rows), int)) if labels is None else _groups(labels.take(rows))
@@ -122,7 +124,7 @@ def _columns(source: Any, by: str | None, dialect: Dialect) -> tuple[str, dict[s
             for flat in column.flattened():
                 parts.setdefault(flat.name, []).append(flat)
         if by is not None and by not in parts:
-            fix = did_you_mean(by, parts) or f"pass --by one of {listed(parts, last='or')}"
+            fix = did_you_mean(by, parts) or f"group by one of {listed(parts, last='or')}"
             raise DataError(f"{batch.source} has no column named {by}", fix=fix)
     return batch.source, parts
 

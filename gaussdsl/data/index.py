@@ -13,7 +13,7 @@ from gaussdsl.data.cells import quoted
 from gaussdsl.data.labels import Labels
 from gaussdsl.data.steps import Grid, grid
 from gaussdsl.data.table import Table
-from gaussdsl.errors import DataError
+from gaussdsl.errors import DataError, option
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
@@ -52,7 +52,8 @@ class RowIndex:
     def __init__(self, name: str, labels: Labels, table: Table, along_lag: bool) -> None:
         if labels.codes.ndim != 1 or not len(labels.codes):
             raise DataError(
-                f"{name} in {table.source} is not a column", fix="pass --index one label for each row"
+                f"{name} in {table.source} is not a column",
+                fix="index the rows by a column with one label for each",
             )
         self.name, self.labels, self.rows, self._table = name, labels, len(labels.codes), table
         if along_lag:
@@ -167,7 +168,7 @@ class RowIndex:
             f"{self._place(row)} is {self._cell(row)} after {self._cell(row - 1)}, "
             f"but its step is {steps}, so {written(due)[0]} is due",
             fix=f"{fill if scale.values[row] > due[0] else 'correct or delete that row'}; "
-            f"or leave out --index and look the steps up, as in x[{self.name}[i]]",
+            f"or leave out {option('index', self.name)} and look the steps up, as in x[{self.name}[i]]",
         )
 
     def _cell(self, row: int) -> str:

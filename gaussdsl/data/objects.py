@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from gaussdsl.data.cells import quoted
 from gaussdsl.data.table import Batch, Dialect, Wanted
-from gaussdsl.errors import DataError
+from gaussdsl.errors import DataError, option
 
 EXAMPLE = '{"y": [1.2, 0.7], "s": 2}'
 
@@ -47,7 +47,7 @@ def json_file(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) ->
         raise DataError(
             f"{source}:{error.lineno}:{error.colno}: this is not JSON: "
             f"{error.msg}, at {quoted(text[error.pos :], 20)}",
-            fix="name its encoding with --encoding"
+            fix=f"name its encoding, as in {option('encoding', 'utf-16')}"
             if "\0" in text
             else f"write it like {EXAMPLE}, with null for NA",
         ) from None

@@ -12,7 +12,7 @@ from gaussdsl.data.cells import quoted
 from gaussdsl.data.columns import Column
 from gaussdsl.data.labels import Labels
 from gaussdsl.data.table import SPARE_ROWS, STRIDE, Batch, Dialect, Table, Wanted, stack
-from gaussdsl.errors import DataError, did_you_mean
+from gaussdsl.errors import DataError, did_you_mean, option
 
 PLAIN = Dialect()
 Reader = Callable[[IO[bytes], str, Wanted, Dialect], Iterator[Batch]]
@@ -87,7 +87,7 @@ def _opened(path: str, dialect: Dialect) -> Iterator[BufferedReader]:
     try:
         "".encode(dialect.encoding)
     except LookupError:
-        fix = "pass --encoding a name such as utf-8, cp1252, latin-1 or utf-16"
+        fix = "give a name such as utf-8, cp1252, latin-1 or utf-16"
         raise DataError(f"there is no text encoding named {dialect.encoding}", fix=fix) from None
     try:
         with open(path, "rb") as file:
@@ -109,7 +109,7 @@ def _opened(path: str, dialect: Dialect) -> Iterator[BufferedReader]:
             near = f", at {quoted(line.decode(dialect.encoding, 'replace'))}"
         raise DataError(
             f"{path} is not {dialect.encoding} text{near}",
-            fix="name its encoding, as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8",
+            fix=f"name its encoding, as in {option('encoding', 'cp1252')} or utf-16, or save it as UTF-8",
         ) from None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from gaussdsl.data.cells import quoted
 from gaussdsl.data.header import Header
 from gaussdsl.data.table import Batch, Wanted
-from gaussdsl.errors import DataError
+from gaussdsl.errors import DataError, option
 
 SMALL_BYTES = 2**18  # a smaller block is read in less time than polars takes to import
 
@@ -100,7 +100,7 @@ class RowReader:
         elif self.header.separator == ",":
             fix = (
                 "put quotes round a cell that holds a comma, and write numbers without thousands separators; "
-                "for decimal commas, save with semicolons and pass --decimal-comma"
+                f"for decimal commas, save with semicolons and pass {option('decimal_comma')}"
             )
         else:
             fix = "give each column a name, and put quotes round a cell that holds the separator"

@@ -13,7 +13,7 @@ from gaussdsl.data.cells import label
 from gaussdsl.data.delimited import delimited
 from gaussdsl.data.header import LINES, find_header
 from gaussdsl.data.table import Batch, Dialect, Wanted
-from gaussdsl.errors import DataError, listed
+from gaussdsl.errors import DataError, listed, option
 
 Cells = list[tuple[Any, ...]]
 
@@ -76,7 +76,7 @@ def _choice(sheets: list[Any], source: str, wanted: Wanted, asked: str | None) -
     best = [name for name, count in matches.items() if count == max(matches.values())] or names[:1]
     if len(best) > 1 and (matches[best[0]] or wanted.everything):
         fault = f"the data in {source} could be on sheet {listed(best, last='or')}"
-        raise DataError(fault, fix="name one with --sheet")
+        raise DataError(fault, fix=f"name one, as in {option('sheet', best[0])}")
     return best[0]
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
-from gaussdsl.errors import DataError, GaussError, did_you_mean, listed
+from gaussdsl.errors import DataError, GaussError, did_you_mean, listed, worded
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.solved import Segment
 from gaussdsl.numeric.categories import Relabelled, label_values
@@ -34,7 +34,9 @@ class Result:
         self.problem, self.plan = problem, problem.plan
         if problem.observed and problem.until is None and not any(problem.counts.values()):
             cause = f"every value of {listed(problem.observed)} is missing, so there is no posterior"
-            raise DataError(cause, fix="check the data; or pass --prior to see the prior")
+            raise DataError(
+                cause, fix=f"check the data; or {worded('pass --prior', 'call prior()')} to see the prior"
+            )
         fitted = earlier.fitted if earlier else None
         self.parts = [
             PlatedPart(problem, part) if part.plate else SolvedPart(problem, part, fitted)

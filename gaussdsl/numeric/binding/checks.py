@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
+from gaussdsl.errors import DataError, ModelError, did_you_mean, listed, worded
 from gaussdsl.language import Graph, Index, Ref
 from gaussdsl.numeric.binding.dataset import Dataset, columns
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
@@ -27,7 +27,8 @@ def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], p
 
     if absent := [name for name in graph.inputs if name not in found and name != "pi"]:
         missing = absent[0]
-        fix = nearest(missing) or f"define it in the model, give it as data, or pass --set {missing}=..."
+        setting = worded(f"--set {missing}=...", f"{missing}=...")
+        fix = nearest(missing) or f"define it in the model, give it as data, or pass {setting}"
         if missing == "n" and (arrays := [name for name, each in found.items() if each[0].shape]):
             fix += f"; for the number of rows, write n = len({min(arrays)})"
         cause = f"{listed(absent)} {'have' if absent[1:] else 'has'} no value{spare}"
@@ -39,7 +40,8 @@ def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], p
             raise DataError(f"{name} is observed, but there is no data for it{spare}", observation.span, fix)
     for name in () if prior else graph.variables:
         if name in graph.leaves and name not in {*found, *valued, *graph.inferred}:
-            fix = nearest(name) or f"give data for {name}; or add infer {name} to predict it, or pass --prior"
+            ask = worded("pass --prior", "call prior()")
+            fix = nearest(name) or f"give data for {name}; or add infer {name} to predict it, or {ask}"
             span = graph.variables[name].statements[0].targets[0].span
             raise DataError(f"there is no data for {name}{spare}", span, fix)
     for table in dataset.tables:
@@ -91,7 +93,7 @@ def _require_ranges(layout: Layout) -> None:
             statement = layout.graph.variables[name].statements[-1]
             if indices := statement.targets[0].subscripts[dim.axis :]:
                 span = indices[0].span
-                fix = f"give data, add for {span.text} in 1..10, or pass --set n=10"
+                fix = f"give data, add for {span.text} in 1..10, or pass {worded('--set n=10', 'n=10')}"
                 raise ModelError(f"nothing fixes the range of the index {span.text}", span, fix)
             fix = "give it a vector for a mean, a matrix for a variance, or data"
             raise ModelError(f"nothing fixes the length of {name}", statement.span, fix)

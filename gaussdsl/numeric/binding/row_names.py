@@ -2,7 +2,7 @@
 
 from gaussdsl.data import Labels, RowIndex, Table
 from gaussdsl.data.table import CLOCK
-from gaussdsl.errors import DataError, did_you_mean
+from gaussdsl.errors import DataError, did_you_mean, option
 from gaussdsl.language.expressions import literal
 from gaussdsl.numeric.binding.dataset import Dataset, arrays
 from gaussdsl.numeric.layout.dims import Kin
@@ -20,7 +20,7 @@ def name_rows(layout: Layout, dataset: Dataset) -> None:
     table = next((table for table in dataset.tables if name in table.labels), None)
     if table is None:
         header = [column for table in dataset.tables for column in table.header]
-        raise DataError(f"the data has no column {name} for --index", fix=did_you_mean(name, header))
+        raise DataError(f"the data has no column {name} to index the rows by", fix=did_you_mean(name, header))
     labels = table.labels[name]
     if forecast and forecast[0] is table and (labels.codes[forecast[1] :] < 0).all():
         labels = labels.take(slice(forecast[1]))
@@ -55,4 +55,8 @@ def _require_plain_numbers(layout: Layout, kin: Kin, labels: Labels, index: str)
         position = literal(subscript)
         if position is not None and position in names and names.index(position) + 1 != position:
             cause = f"this could mean row {position}, or the row whose {index} is {position}"
-            raise DataError(cause, subscript.span, f'write "{position}" for the label, or leave out --index')
+            raise DataError(
+                cause,
+                subscript.span,
+                f'write "{position}" for the label, or leave out {option("index", index)}',
+            )
