@@ -7,13 +7,13 @@ import networkx as nx
 
 from gaussdsl.compiler.separation import separation
 from gaussdsl.errors import DataError, ModelError, Span
+from gaussdsl.files import Path
 from gaussdsl.language import Define, Draw, Fit, Infer
 from gaussdsl.model import Model
 from gaussdsl.numeric.binding import continuing
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.streaming import container
-from gaussdsl.numeric.streaming.container import Path
 from gaussdsl.numeric.streaming.receipts import refuse_repeat
 from gaussdsl.posterior import Posterior
 

@@ -9,7 +9,7 @@ import gaussdsl
 
 ROOT = Path(gaussdsl.__file__).parent
 LAYERS = [
-    {"errors", "limits", "arrays"},
+    {"errors", "limits", "arrays", "files"},
     {"families"},
     {"language"},
     {"compiler"},

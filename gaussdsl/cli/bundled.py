@@ -4,8 +4,9 @@ import re
 from importlib.resources import files
 from pathlib import Path
 
-from gaussdsl.cli.streams import say, write, writing
+from gaussdsl.cli.streams import say, write
 from gaussdsl.errors import GaussError, did_you_mean
+from gaussdsl.files import write_whole
 from gaussdsl.present.output import Table
 from gaussdsl.present.terminal import text
 
@@ -37,8 +38,8 @@ def copy(name: str) -> None:
             raise GaussError(f"{path} is already here, and differs from the example", fix="move or rename it")
     for path, content in sorted(contents.items()):
         if not path.exists():
-            with writing(str(path)):
-                path.write_bytes(content)
+            write_whole(path, content)
+            say(f"wrote {path}")
     write(f"{command}\n" for command in commands)
 
 

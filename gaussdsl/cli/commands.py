@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gaussdsl.cli.streams import require_writable, show, write, writing
+from gaussdsl.cli.streams import require_writable, say, show, write
 from gaussdsl.errors import ModelError
+from gaussdsl.files import write_whole
 from gaussdsl.present.words import one_line, printable
 
 if TYPE_CHECKING:
@@ -34,8 +35,8 @@ def run(options: Namespace) -> None:
         steps = post.steps if options.sequential else None
         result = post.predict(_further(options)).result if options.predict else post.result
         if options.save:
-            with writing(options.save):
-                post.save(options.save)
+            post.save(options.save)
+            say(f"wrote {options.save}")
     results = Results(result, options.level, options.cov, steps, whole=math.inf if options.all else 0)
     if options.plot:
         from gaussdsl.present.plots import posterior_figure
@@ -92,8 +93,8 @@ def report(options: Namespace) -> None:
 
     require_writable([options.output], [options.model, *options.data])
     page = report(_model(options), *_data(options, *options.data), level=options.level)
-    with writing(options.output):
-        Path(options.output).write_text(page, encoding="utf-8", errors="backslashreplace")
+    write_whole(options.output, page.encode(errors="backslashreplace"))
+    say(f"wrote {options.output}")
 
 
 def describe(options: Namespace) -> None:
@@ -159,5 +160,5 @@ def _further(options: Namespace) -> Data | int:
 def _draw(figure: Any, path: str) -> None:
     from gaussdsl.present.plots import save_figure
 
-    with writing(path):
-        save_figure(figure, path)
+    save_figure(figure, path)
+    say(f"wrote {path}")

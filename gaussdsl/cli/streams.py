@@ -5,8 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from gaussdsl.errors import GaussError
@@ -46,15 +45,6 @@ def show(output: Output, name: str) -> None:
         if remarks := text(output.remarks()):
             say(remarks)
     write(chosen.write(output))
-
-
-@contextmanager
-def writing(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise GaussError(f"{path} cannot be written: {error.strerror or error}") from None
-    say(f"wrote {path}")
 
 
 def require_writable(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:

@@ -2,17 +2,14 @@
 
 import json
 import os
-import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import IO
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
 from gaussdsl.arrays import Array
 from gaussdsl.errors import DataError
+from gaussdsl.files import Path, replacing
 from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric.binding.dataset import Dataset
 from gaussdsl.numeric.streaming import storage
@@ -20,7 +17,7 @@ from gaussdsl.numeric.streaming import storage
 VERSION = 1
 CONTENTS = "gaussdsl.json"
 DAMAGE = (OSError, EOFError, LookupError, TypeError, ValueError, RuntimeError, SyntaxError, MemoryError)
-Path = str | os.PathLike[str]
+PRIVATE = 0o600  # the file may hold rows of the data
 
 
 def write(path: Path, recipe: Recipe, dataset: Dataset) -> None:
@@ -31,14 +28,11 @@ def write(path: Path, recipe: Recipe, dataset: Dataset) -> None:
     model = {"text": recipe.text, "settings": recipe.settings}
     names = {"supplied": sorted(recipe.supplied), "lifted": sorted(recipe.lifted)}
     contents = {"version": VERSION, "model": {**model, **names}, **storage.stored(dataset, arrays)}
-    try:
-        with _replacing(os.path.realpath(path)) as file, ZipFile(file, "w") as archive:
-            archive.writestr(CONTENTS, json.dumps(contents, indent=1))
-            for k, array in enumerate(arrays):
-                with archive.open(f"{k}.npy", "w", force_zip64=True) as entry:
-                    np.lib.format.write_array(entry, array, allow_pickle=False)
-    except OSError as error:
-        raise DataError(f"{path} cannot be written: {error.strerror}") from None
+    with replacing(path, PRIVATE) as file, ZipFile(file, "w") as archive:
+        archive.writestr(CONTENTS, json.dumps(contents, indent=1))
+        for k, array in enumerate(arrays):
+            with archive.open(f"{k}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, array, allow_pickle=False)
 
 
 def _may_replace(path: Path) -> bool:
@@ -47,23 +41,6 @@ def _may_replace(path: Path) -> bool:
             return CONTENTS in archive.namelist()
     except (OSError, BadZipFile):
         return os.path.isfile(path) and not os.path.getsize(path)
-
-
-@contextmanager
-def _replacing(path: str) -> Iterator[IO[bytes]]:
-    """A new file that takes the old one's place only once it is whole on the disk."""
-    handle, draft = tempfile.mkstemp(".part", f".{os.path.basename(path)}.", os.path.dirname(path))
-    try:
-        with open(handle, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if os.path.exists(path):
-            os.chmod(draft, os.stat(path).st_mode)
-        os.replace(draft, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
 
 
 def read(path: Path) -> tuple[Recipe, Dataset]:

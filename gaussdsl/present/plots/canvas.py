@@ -22,6 +22,7 @@ from matplotlib.ticker import Locator, MaxNLocator
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import GaussError
+from gaussdsl.files import write_whole
 
 # Okabe and Ito's colours, which stay distinct under each kind of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999")
@@ -226,7 +227,4 @@ def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
         raise GaussError(f"a plot cannot be saved as {path}", fix="end the name with .png, .svg or .pdf")
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=DPI)
-    try:
-        Path(path).write_bytes(buffer.getvalue())
-    except OSError as error:
-        raise GaussError(f"{path} cannot be written: {error.strerror}") from None
+    write_whole(path, buffer.getvalue())
