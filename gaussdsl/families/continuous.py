@@ -93,6 +93,7 @@ STUDENT_T = Distribution(
         lambda rng, size, df, loc, scale: loc + scale * rng.standard_t(df, size),
         lambda stats, df, loc, scale: stats.t(df, loc, scale),
     ),
+    tail_index=lambda df, **_: df,
 )
 HALF_STUDENT_T = Distribution(
     "HalfStudentT",
@@ -109,6 +110,7 @@ HALF_STUDENT_T = Distribution(
         shapes.half_student_quantile,
         lambda rng, size, df, scale: scale * np.abs(rng.standard_t(df, size)),
     ),
+    tail_index=lambda df, **_: df,
 )
 CAUCHY = restricted(
     "Cauchy",
@@ -129,7 +131,14 @@ HALF_CAUCHY = restricted(
 def _flat(name: str, support: Support) -> Distribution:
     moments = undefined, undefined, undefined
     return Distribution(
-        name, (), support, lambda ops, x: 0 * x, *moments, Numerics(), proper=lambda: np.False_
+        name,
+        (),
+        support,
+        lambda ops, x: 0 * x,
+        *moments,
+        Numerics(),
+        proper=lambda: np.False_,
+        tail_index=lambda: -1.0,
     )
 
 
@@ -210,6 +219,7 @@ GAMMA = Distribution(
         lambda stats, shape, rate: stats.gamma(shape, scale=1 / rate),
     ),
     proper=lambda shape, rate: (shape > 0) & (rate > 0),
+    tail_index=lambda shape, rate: np.where(rate > 0, np.inf, -shape),
     alternatives=SCALE,
 )
 EXPONENTIAL = restricted(
@@ -237,6 +247,7 @@ INV_GAMMA = Distribution(
         lambda stats, shape, scale: stats.invgamma(shape, scale=scale),
     ),
     proper=lambda shape, scale: (shape > 0) & (scale > 0),
+    tail_index=lambda shape, **_: shape,
 )
 SCALED_INV_CHI2 = restricted(
     "ScaledInvChi2",
@@ -261,6 +272,7 @@ PARETO = Distribution(
         lambda h, minimum, shape: minimum * np.exp(h / shape),
         lambda stats, minimum, shape: stats.pareto(shape, scale=minimum),
     ),
+    tail_index=lambda shape, **_: shape,
 )
 
 

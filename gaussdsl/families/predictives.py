@@ -40,6 +40,7 @@ COMPOUND_GAMMA = Distribution(
         lambda rng, size, a, b, scale: scale * _draw_ratio(rng, size, a, b),
         lambda stats, a, b, scale: stats.betaprime(a, b, scale=scale),
     ),
+    tail_index=lambda b, **_: b,
 )
 LOMAX = restricted(
     "Lomax",
@@ -64,6 +65,7 @@ LOG_LOMAX = Distribution(
         lambda x, minimum, shape, scale: shape * np.log1p(np.log(x / minimum) / scale),
         lambda h, minimum, shape, scale: minimum * np.exp(scale * np.expm1(h / shape)),
     ),
+    tail_index=lambda **_: 0.0,
 )
 LOG_STUDENT_T = Distribution(
     "LogStudentT",
@@ -78,6 +80,7 @@ LOG_STUDENT_T = Distribution(
         lambda q, **p: np.exp(shapes.student_quantile(q, **p)),
         lambda rng, size, df, loc, scale: np.exp(loc + scale * rng.standard_t(df, size)),
     ),
+    tail_index=lambda **_: 0.0,
 )
 
 
@@ -105,6 +108,7 @@ BURR = Distribution(
         lambda h, c, d, scale: scale * np.expm1(h / d) ** (1 / c),
         lambda stats, c, d, scale: stats.burr12(c, d, scale=scale),
     ),
+    tail_index=lambda c, d, **_: c * d,
 )
 
 
@@ -133,6 +137,7 @@ UNIFORM_PARETO = Distribution(
     ),
     mode=undefined,
     numerics=Numerics(_uniform_pareto_tail, _uniform_pareto_quantile),
+    tail_index=lambda shape, **_: shape,
 )
 
 
@@ -201,6 +206,7 @@ BETA_NEG_BINOMIAL: Distribution = Distribution(
             rng, size, rng.standard_gamma(r, size) * _draw_ratio(rng, size, b, a)
         ),
     ),
+    tail_index=lambda a, **_: a,
 )
 BETA_GEOMETRIC = shifted(
     "BetaGeometric",

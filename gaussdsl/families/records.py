@@ -67,6 +67,7 @@ class Distribution:
     numerics: Numerics
     rank: int = 0  # of a value
     proper: Formula = lambda **_: np.True_  # (**params)
+    tail_index: Formula = lambda **_: np.inf  # (**params): for scalars, E|X|^k is finite if k is less
     alternatives: dict[str, tuple[str, int]] = field(default_factory=dict)  # parameter = keyword ** power
     requirement: Requirement | None = None
     special_case: SpecialCase | None = None

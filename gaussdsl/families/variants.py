@@ -45,6 +45,7 @@ def shifted(
             twin,
         ),
         proper=lambda **p: of.proper(**convert(NUMPY, **p)[1]),
+        tail_index=lambda **p: of.tail_index(**convert(NUMPY, **p)[1]),
     )
 
 
