@@ -22,6 +22,11 @@ def library(value: object) -> str:
     return _package(type(value))  # type: ignore[arg-type]
 
 
+def is_sparse(value: object) -> bool:
+    """Whether it is a scipy.sparse matrix. One of those is a dict as well, but has no labels."""
+    return library(value) == "scipy" and hasattr(value, "toarray")
+
+
 @cache
 def _package(kind: type) -> str:
     packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
@@ -125,6 +130,9 @@ class Column(NamedTuple):
         value = self.value
         if type(value) is np.ndarray and value.dtype == float and value.flags.forc:
             return value  # used as it is, so its size is not limited
+        if is_sparse(value):
+            require(math.prod(value.shape), ELEMENTS, f"elements in {self.name}, counting its zeros")
+            return value.toarray()
         if isinstance(value, Mapping | set | frozenset):
             raise DataError(
                 f"{self.name} in {self.source} is {cells.quoted(value)}, whose entries have no order",

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from gaussdsl.data import Dialect, Table, Wanted, batches, read, stack
+from gaussdsl.data.columns import is_sparse
 from gaussdsl.data.labels import text_labels
 from gaussdsl.data.table import SPARE_ROWS
 from gaussdsl.numeric.binding.dataset import Loan
@@ -83,7 +84,9 @@ def _with_labels(source: Any, wanted: Wanted, dialect: Dialect) -> Table:
     """A value that is itself a dict, or a pandas Series with an index of its own, brings its labels along."""
     values, keys = dict(source), {}
     for name in wanted.numbers.intersection(source):
-        if isinstance(value := source[name], Mapping):
+        if is_sparse(value := source[name]):
+            continue
+        if isinstance(value, Mapping):
             values[name] = list(value.values())
         if (wanted.labels or wanted.spare) and _has_labels(value):
             keys[own_key(name)] = text_labels(map(str, value.keys()))
