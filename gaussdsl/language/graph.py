@@ -1,7 +1,7 @@
 """The model as a graph with one node for each statement. Plates are never unrolled."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -10,6 +10,7 @@ import networkx as nx
 
 from gaussdsl.errors import ModelError, did_you_mean
 from gaussdsl.language import expressions as ex
+from gaussdsl.language.cycles import check_cycles
 from gaussdsl.language.expressions import Expr, Index, Ref
 from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Statement
 
@@ -60,7 +61,8 @@ class Graph:
                 self.names.add_edges_from((ref.name, target.name) for target in statement.targets)
                 for source in self._sources(ref):
                     self.edges.add_edge(source, statement, key=_lag(ref, statement), ref=ref)
-        self._check_cycles()
+        if recursive := [s for s in statements if any(t.name in self.recursive for t in s.targets)]:
+            check_cycles(recursive, self._sources)
         self._check_defined(asked)
         self._check_observations()
         self._check_fits()
@@ -110,21 +112,22 @@ class Graph:
     def tangled(self) -> frozenset[str]:
         """The recursive names that only a look at their elements can prove free of cycles."""
         component = {s: k for k, c in enumerate(nx.strongly_connected_components(self.edges)) for s in c}
-        unsure = [(a, b) for a, b, lag in self.edges.edges if lag in ("fixed", "unknown")]
-        loops = [b for a, b in unsure if component[a] == component[b]]
-        return frozenset(name for s in loops for name in self.recursive[s.targets[0].name])
+        loops = [
+            b
+            for a, b, lag in self.edges.edges
+            if (lag in ("fixed", "unknown") and component[a] == component[b])
+            or (lag == "same" and self.step_order[a] == self.step_order[b])
+        ]
+        return frozenset(name for s in loops for t in s.targets for name in self.recursive.get(t.name, ()))
 
     @cached_property
     def step_order(self) -> dict[Statement, int]:
-        """An order for the statements within one step of a recursion."""
-        return {s: k for k, s in enumerate(nx.topological_sort(self._unlagged))}
-
-    @cached_property
-    def _unlagged(self) -> nx.DiGraph:
-        graph = nx.DiGraph()
-        graph.add_nodes_from(self.statements)
-        graph.add_edges_from(edge for *edge, lag in self.edges.edges if lag in ("same", "fixed"))
-        return graph
+        """An order for the statements within one step of a recursion. Those that read each other tie."""
+        unlagged = nx.DiGraph()
+        unlagged.add_nodes_from(self.statements)
+        unlagged.add_edges_from(edge for *edge, lag in self.edges.edges if lag in ("same", "fixed"))
+        dag = nx.condensation(unlagged)
+        return {s: k for k, node in enumerate(nx.topological_sort(dag)) for s in dag.nodes[node]["members"]}
 
     @cached_property
     def _through(self) -> dict[str, frozenset[str]]:
@@ -161,7 +164,7 @@ class Graph:
         quantity = observation.quantity
         return quantity.name if isinstance(quantity, Ref) else None
 
-    def _sources(self, ref: Ref) -> Iterable[Statement]:
+    def _sources(self, ref: Ref) -> list[Statement]:
         """The statements that may define what `ref` reads."""
         if ref.name not in self.variables:
             return []
@@ -174,15 +177,6 @@ class Graph:
     @cached_property
     def _elements(self) -> dict[tuple[str, tuple[Expr, ...]], list[Statement]]:
         return {(t.name, t.subscripts): [s] for s in self.statements if not s.indices for t in s.targets}
-
-    def _check_cycles(self) -> None:
-        for component in nx.strongly_connected_components(self._unlagged):
-            first = min(component, key=lambda s: s.span.start)
-            if len(component) > 1 or self._unlagged.has_edge(first, first):
-                cycle = nx.find_cycle(self._unlagged.subgraph(component), first)
-                path = [b.targets[0].span.text for _, b in [cycle[-1], *cycle]]
-                fix = "nothing may depend on itself; a recursion reads an earlier element, as in x[t-1]"
-                raise ModelError(f"there is a cycle: {' -> '.join(path)}", cycle[-1][1].span, fix)
 
     def _check_defined(self, asked: list[Ref]) -> None:
         observed = [s.quantity for s in self.observations if isinstance(s.quantity, Ref)]

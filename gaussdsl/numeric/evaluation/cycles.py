@@ -1,4 +1,4 @@
-"""Cycles that only the elements show, as in `x[i] ~ N(x[parent[i]], 1)`."""
+"""Cycles that only the data shows, as in `x[i] ~ N(x[parent[i]], 1)`."""
 
 import math
 from collections.abc import Sequence

@@ -189,7 +189,7 @@ class Evaluator:
             self._arrays[member] = self.data(member).copy() if known else np.zeros((1, *layout.shape(member)))
             self._pending[member] = np.zeros((1, *layout.shape(member)), bool)
         try:
-            self._fill(list(self._steps(pieces)) if name in self.graph.recursive else pieces)
+            self._fill(pieces)
         except BaseException:
             for member in group:
                 del self._arrays[member]
@@ -232,9 +232,11 @@ class Evaluator:
         return (piece for _, _, piece in sorted(steps, key=lambda step: step[:2]))
 
     def _fill(self, pieces: list[Piece]) -> None:
+        """Whole pieces where they can be, as when a recursion passes through data; the rest step by step."""
         for piece in pieces:
             for target in piece.statement.targets:
                 self._pending[target.name][:, *slices(piece.box, self.layout.axes(target.name))] = True
+        pieces = list(self._steps([piece for piece in pieces if not self._try(piece)]))
         while pieces:
             waiting = [piece for piece in pieces if not self._try(piece)]
             if len(waiting) == len(pieces):
