@@ -10,7 +10,7 @@ from networkx.utils import UnionFind
 from gaussdsl.compiler import obstacles
 from gaussdsl.compiler.forms import Affinity, Link, link
 from gaussdsl.compiler.plans import Child, Conjugate, Gaussian, Part
-from gaussdsl.compiler.signature import Signature, is_gaussian
+from gaussdsl.compiler.signature import Signature, is_gaussian, normal_mean
 from gaussdsl.families import CONJUGACIES, PAIRS, Conjugacy, Pair
 from gaussdsl.language import Draw, Expr, Graph, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
@@ -154,7 +154,7 @@ class Rules:
     def _check_mean(self, statement: Statement) -> None:
         if not statement.operands:
             return
-        mean = statement.operands[0]
+        mean = normal_mean(self.graph, statement)
         if others := self.reads(mean) - self.latent:
             raise obstacles.mean_not_normal(self.graph, statement, others)
         if fault := self.affinity.fault(mean):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gaussdsl import limits
 from gaussdsl.errors import ModelError, did_you_mean
-from gaussdsl.language import Draw, Graph, Index
+from gaussdsl.language import Define, Draw, Expr, Graph, Index, Statement
 from gaussdsl.language import expressions as ex
 
 
@@ -26,6 +26,13 @@ def is_gaussian(graph: Graph, name: str) -> bool:
 
 def is_log_normal(graph: Graph, name: str) -> bool:
     return name in graph.random and graph.variables[name].draws[0].distribution.name == "LogNormal"
+
+
+def normal_mean(graph: Graph, statement: Statement) -> Expr:
+    """A statement's mean or value, on the scale on which its variable is normal."""
+    mean = statement.operands[0]
+    is_logged = isinstance(statement, Define) and is_log_normal(graph, statement.target.name)
+    return ex.Call(mean.span, "log", mean) if is_logged else mean
 
 
 def default_signature(graph: Graph, given: Collection[str] = (), prior: bool = False) -> Signature:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.errors import ModelError
-from gaussdsl.language import Expr, Index, Loop, Observe, Ref, Statement
+from gaussdsl.language import Define, Expr, Index, Loop, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.binding.reach import Reach
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
@@ -219,7 +219,7 @@ class Sizing:
             whole = tuple(self._covered(statement, dim) for dim in dims)
             boxes = [whole] if all(whole) else []
             for other, box in taken:
-                if generality(other) < generality(statement):
+                if generality(other) < generality(statement) or _agree(other, statement):
                     boxes = [rest for ours in boxes for rest in subtract(ours, box)]
                 elif common := next(filter(None, (overlap(ours, box) for ours in boxes)), None):
                     offsets = tuple(s.start - a.positions.start for s, a in zip(common, axes, strict=True))
@@ -254,3 +254,10 @@ class Sizing:
 
     def _observes(self, statement: Statement, name: str) -> bool:
         return isinstance(statement, Observe) and self.graph.subject(statement) == name
+
+
+def _agree(a: Statement, b: Statement) -> bool:
+    """Whether two statements give one value wherever they overlap, as `c["A", k] = 0; c[j, "x"] = 0` do."""
+    return (
+        isinstance(a, Define) and isinstance(b, Define) and a.value == b.value and not ex.indices_in(a.value)
+    )

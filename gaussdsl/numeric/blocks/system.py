@@ -9,7 +9,7 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.compiler import Gaussian, is_log_normal
+from gaussdsl.compiler import Gaussian, is_log_normal, normal_mean
 from gaussdsl.errors import DataError
 from gaussdsl.language import Draw, Expr, Observe
 from gaussdsl.language import expressions as ex
@@ -241,7 +241,7 @@ def _end_to_end(parts: list[Value], lead: int) -> Value:
 
 
 def _mean(piece: Piece, scope: Scope, evaluator: Evaluator) -> Value:
-    node = piece.statement.operands[0]
+    node = normal_mean(evaluator.graph, piece.statement)
     if piece.statement.targets[1:] and isinstance(node, ex.Vector):
         return _end_to_end([evaluator.evaluate(item, scope) for item in node.items], 1 + scope.depth)
     return evaluator.evaluate(node, scope)

@@ -209,8 +209,8 @@ class Evaluation:
 
     def _call(self, node: ex.Call, scope: Scope) -> Value:
         lead, function, argument = 1 + scope.depth, node.function, node.argument
-        dims = self.layout.shapes.at[node.span]
         if function == "len":
+            dims = self.layout.shapes.at[node.span]
             return np.full((1,) * lead, float(self.layout.count(dims[0], node)) if dims else 1.0)
         if function == "log" and isinstance(argument, Ref) and argument.name in self.names.logs:
             places = self.places(argument, self.layout.axes(argument.name), scope)
@@ -224,7 +224,7 @@ class Evaluation:
             ]
         if FUNCTIONS[function].kind == "matrix":
             return operators.matrix_function(function, plain(value, node), lead, node)
-        for dim in dims:
+        for dim in self.layout.shapes.at[node.span]:
             if (seen := self.layout.seen(dim)) is not None and node.span not in _rankings(self.layout.graph):
                 value = affine.select(value, lead, seen)
             value = operators.reduction(function, value, lead, value.shape[lead], node)

@@ -177,7 +177,8 @@ class System:
             element = tm.at(
                 model.symbol(target.name, len(target.subscripts)), *map(model.term, target.subscripts)
             )
-            yield element, model.broadcast(statement.operands[0], target), ZERO, {}
+            value = model.broadcast(statement.operands[0], target)
+            yield element, sp.log(value) if is_log_normal(self.graph, target.name) else value, ZERO, {}
         elif statement.targets[1:]:
             yield from partition(statement, self.known, model)
         else:
