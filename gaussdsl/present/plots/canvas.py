@@ -1,6 +1,7 @@
 """What every picture shares: its colours, its grid of panels, and the way out to a file or a notebook."""
 
 import io
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -123,11 +124,12 @@ def arranged(panels: Sequence[Panel], note: str = "", across: int = 3) -> Pictur
     heights = [max(panel.height for panel in row) for row in rows]
     alone = len(panels) == 1
     figure = Picture(7.5 if alone and small else 10, sum(heights) + (1.3 if alone else 0.5))
-    grid = figure.add_gridspec(len(rows), 6, height_ratios=heights)
+    slots = math.lcm(*range(1, across + 1))  # no more, since a legend beside one panel widens every gap
+    grid = figure.add_gridspec(len(rows), slots, height_ratios=heights)
     for k, row in enumerate(rows):
-        span = 4 if len(row) == 1 and not (alone or row[0].wide) else 6 // len(row)
+        span = 2 * slots // 3 if len(row) == 1 and not (alone or row[0].wide) else slots // len(row)
         for column, panel in enumerate(row):
-            start = column * span + (6 - span * len(row)) // 2
+            start = column * span + (slots - span * len(row)) // 2
             panel.draw(styled(figure.add_subplot(grid[k, start : start + span])))
     marks: dict[str, Artist] = {}
     for ax in figure.axes:

@@ -14,6 +14,7 @@ from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
+from gaussdsl.present.plots.estimates import sole_draw
 
 LEVELS = np.array([0, 2e-5, 0.001, 0.25, 0.5, 0.75, 0.999, 1 - 2e-5, 1])
 DROP = 8.0  # a likelihood has ended where its logarithm is this far below the top
@@ -53,8 +54,7 @@ def curve_of(marginal: Marginal, row: int = 0) -> Curve:
     segment, at = _place(marginal, row)
     law = segment.law
     if isinstance(law, Law) and not law.family.rank:
-        where = np.unravel_index(at, law.shape)
-        own = picked(law, *where)
+        own = picked(law, *np.unravel_index(at, law.shape)) if law.params else law  # Flat has no cases
         q = own.quantile(LEVELS) + np.zeros(len(LEVELS))
         q[[0, 1]], q[[-2, -1]] = own.bounds
         return _curve(lambda x: own.family.log_density(NUMPY, x, **own.params) + 0 * x, q, own.discrete)
@@ -92,16 +92,15 @@ def prior_of(result: Result, name: str) -> Marginal | None:
     problem, graph = result.problem, result.problem.graph
     if not problem.observed or (problem.summary and name in problem.observed):
         return None
-    pieces = list(problem.pieces(name))
+    piece = sole_draw(problem, name)
     constraints = (s.quantity for s in graph.observations if graph.subject(s) is None)
     tied = graph.depends(*constraints)
     constrained = name in tied or any(name in nx.ancestors(graph.names, each) for each in tied)
-    draws = graph.variables[name].draws
     with suppress(GaussError):
-        if len(pieces) == len(draws) == 1 and not constrained and not graph.parents(name) & graph.random:
+        if piece and not constrained and not graph.parents(name) & graph.random:
             evaluator = problem.evaluator.given({key: value[None] for key, value in result.fitted.items()})
-            cases = Cases(pieces[0], evaluator)
-            if not (cases.own or draws[0].targets[1:]):
+            cases = Cases(piece, evaluator)
+            if not cases.own:
                 law = picked(law_of(cases.family, cases.params, cases.count), 0)
                 return Marginal(name, problem.layout.axes(name), [Segment(name, cases.elements, law)])
         return result.prior.marginal(name)

@@ -13,10 +13,12 @@ from gaussdsl.arrays import Floats
 from gaussdsl.compiler import is_log_normal
 from gaussdsl.errors import GaussError
 from gaussdsl.families import Law
-from gaussdsl.language import Draw, Graph
+from gaussdsl.language import Draw, Graph, Statement
 from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.estimates import raw_estimates
+from gaussdsl.numeric.layout.axes import Piece
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 
@@ -49,9 +51,19 @@ def intervals(marginal: Marginal, level: float) -> Intervals:
     return Intervals(*map(spread, (centre, quantile((1 - level) / 2), quantile((1 + level) / 2))))
 
 
-def location(draw: Draw) -> ex.Expr | None:
+def location(statement: Statement) -> ex.Expr | None:
     """What a normal statement is centred on."""
-    return draw.params["mean"] if draw.distribution.name == "N" else None
+    if isinstance(statement, Draw) and statement.distribution.name == "N":
+        return statement.params["mean"]
+    return None
+
+
+def sole_draw(problem: Problem, name: str) -> Piece | None:
+    """All of a variable's elements, if one statement draws them and nothing else."""
+    match list(problem.pieces(name)):
+        case [piece] if isinstance(piece.statement, Draw) and len(piece.statement.targets) == 1:
+            return piece
+    return None
 
 
 def observed_draws(result: Result) -> Iterator[Draw]:
@@ -126,10 +138,11 @@ def is_coefficient(graph: Graph, name: str) -> bool:
 def pooled(result: Result, name: str) -> tuple[float, str] | None:
     """The mean that all the elements share and shrink toward, if they share one, and what to call it."""
     problem, graph = result.problem, result.problem.graph
-    draws, pieces = graph.variables[name].draws, list(problem.pieces(name))
-    if len(draws) != 1 or len(pieces) != 1 or draws[0].targets[1:] or name in problem.observed:
+    piece = sole_draw(problem, name)
+    if piece is None or name in problem.observed:
         return None
-    operands = [mean] if (mean := location(draws[0])) else draws[0].operands
+    mean = location(piece.statement)
+    operands = [mean] if mean else piece.statement.operands
     if ex.indices_in(*operands):
         return None
     parents = graph.depends(*operands)
@@ -137,7 +150,7 @@ def pooled(result: Result, name: str) -> tuple[float, str] | None:
         values = {key: value[None] for key, value in result.fitted.items()}
         if unknown := sorted(parents & graph.random):
             values |= result.draws(4000, 0, unknown)
-        cases = Cases(pieces[0], problem.evaluator.given(values))
+        cases = Cases(piece, problem.evaluator.given(values))
         means = cases.parameter(cases.family.parameters[0]) if mean else Law(cases.family, cases.params).mean
         centre = np.median(np.atleast_1d(means), axis=0)
         if np.isfinite(centre).all() and np.ptp(centre) == 0:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import GaussError
-from gaussdsl.language import Define, Draw, Expr, Graph, Index, Ref
+from gaussdsl.language import Define, Expr, Graph, Index, Ref
 from gaussdsl.language.expressions import references
 from gaussdsl.numeric.binding import continuing
 from gaussdsl.numeric.binding.problem import Problem
@@ -24,13 +24,13 @@ GRID = 100  # points at which it is
 
 
 def abscissa(problem: Problem, name: str) -> tuple[str, Floats] | None:
-    """The one input that a variable is a function of, and its value at each element."""
+    """The one input that a variable is a function of, and its value at each element. It must vary."""
     graph, layout = problem.graph, problem.layout
     if len(layout.shape(name)) != 1 or layout.axes(name)[0].labels is not None or problem.summary:
         return None
     read: set[str] = set()
     for statement in graph.variables[name].statements:
-        mean = location(statement) if isinstance(statement, Draw) and statement.indices else None
+        mean = location(statement) if statement.indices else None
         read.update(ref.name for ref in references(*[mean] if mean else statement.operands))
     kin = layout.shapes.kin(layout.shapes.of[name][0])
     upstream = read.union(*(nx.ancestors(graph.names, each) for each in read))
@@ -41,8 +41,9 @@ def abscissa(problem: Problem, name: str) -> tuple[str, Floats] | None:
     along -= graph.random | graph.derived | graph.fits.keys()
     match [each for each in along if along.isdisjoint(nx.ancestors(graph.names, each))]:
         case [root] if not (root in layout.columns and layout.columns[root].labels):
-            if layout.axes(root)[0].positions == layout.axes(name)[0].positions:
-                return root, np.asarray(problem.evaluator.array(root))[0]
+            x = np.asarray(problem.evaluator.array(root))[0]
+            if layout.axes(root)[0].positions == layout.axes(name)[0].positions and (x != x[:1]).any():
+                return root, x
     return None
 
 

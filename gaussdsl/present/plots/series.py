@@ -26,6 +26,7 @@ from gaussdsl.present.plots.estimates import (
     called,
     intervals,
     measurements,
+    sole_draw,
 )
 
 STEPS = 300  # of sequential updating that are drawn evenly spaced, with as many again crowded at the start
@@ -130,23 +131,22 @@ def sampled(track: Track, offsets: Ints) -> tuple[Track, Ints]:
 def continuation(result: Result, name: str, level: float) -> Band | None:
     """A forecast such as `ahead[h] ~ N(x[len(y) + h], r)`, drawn after the data of its series."""
     problem, graph, layout = result.problem, result.problem.graph, result.problem.layout
-    pieces, draws = list(problem.pieces(name)), graph.variables[name].draws
-    if len(layout.shape(name)) != 1 or len(pieces) != 1 or not draws or name not in graph.leaves:
+    piece = sole_draw(problem, name)
+    if piece is None or len(layout.shape(name)) != 1 or name not in graph.leaves:
         return None
-    chains = (
-        r for r in draws[0].references if r.name in graph.recursive and ex.indices_in(*r.subscripts[:1])
-    )
+    draw = piece.statement
+    chains = (r for r in draw.references if r.name in graph.recursive and ex.indices_in(*r.subscripts[:1]))
     chain = next(chains, None)
     if chain is None or name in problem.observed:
         return None
     kin = layout.shapes.kin(layout.shapes.of[chain.name][0])
     observed = (n for n in problem.observed if list(map(layout.shapes.kin, layout.shapes.of[n])) == [kin])
-    sources = [n for n in observed if graph.parents(n) | {n} >= graph.depends(*draws[0].operands[:1])]
+    sources = [n for n in observed if graph.parents(n) | {n} >= graph.depends(*draw.operands[:1])]
     if len(sources) != 1:
         return None
     source, index = sources[0], index_name(graph, chain.name, 0)
     along, x = scale(layout.axes(chain.name)[0], index)
-    x = x[Cases(pieces[0], problem.evaluator).picks(replace(chain, subscripts=chain.subscripts[:1])).ravel()]
+    x = x[Cases(piece, problem.evaluator).picks(replace(chain, subscripts=chain.subscripts[:1])).ravel()]
     data = scale(layout.axes(source)[0], index)[1], problem.evaluator.data(source)[0], "data"
     found = intervals(result.marginal(name), level)
     return Band(source, along, x, found, f"forecast ({shortened(name)})", data, predicted=True)
