@@ -256,6 +256,7 @@ class Layout:
                 below[1:]
                 or _bare(below[0]).is_Add
                 or _bare(below[0]).is_Mul
+                or sp.denom(_bare(below[0])) != 1
                 or isinstance(_bare(below[0]), tm.Total)
             )
             box = bx.Fraction(top, Fenced(bottom, soft=True) if loose else bottom)

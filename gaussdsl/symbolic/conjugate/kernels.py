@@ -42,7 +42,7 @@ def _kernel(exponents: Exponents, categories: Plate) -> Term:
     }
     powers = [
         sp.Pow(f.args[0], c, evaluate=c in (0, 1))
-        for f, c in exponents.items()
+        for f, c in sorted(exponents.items(), key=lambda item: tm.length(item[0]))  # theta before 1 - theta
         if isinstance(f, sp.log) and c != 0
     ]
     rest = sp.Add(*(tm.signed(c) * f for f, c in exponents.items() if not isinstance(f, sp.log)))
