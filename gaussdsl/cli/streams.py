@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from gaussdsl.errors import GaussError
 from gaussdsl.present.formats import FORMATS
+from gaussdsl.present.spelling import legible
 from gaussdsl.present.words import printable
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def prepare() -> None:
-    """A character that the terminal lacks is written as its escape."""
+    """A character that the terminal lacks, and that has no other spelling, is written as its escape."""
     if sys.stdout is None:
         raise BrokenPipeError
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -26,7 +27,7 @@ def prepare() -> None:
 
 def say(text: str) -> None:
     if sys.stderr is not None:
-        print(printable(text), file=sys.stderr)
+        print(legible(printable(text), sys.stderr), file=sys.stderr)
 
 
 def write(pieces: Iterable[str | bytes]) -> None:

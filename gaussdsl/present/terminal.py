@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from unicodedata import combining, east_asian_width
 
 from gaussdsl.present.output import Block, Heading, Table
+from gaussdsl.present.spelling import legible
 from gaussdsl.present.words import one_line
 
 PROSE = 100  # columns
@@ -22,19 +23,23 @@ def text(page: Iterable[Block]) -> str:
         if isinstance(block, Table):
             lines += _table(block)
         elif isinstance(block, Heading):
-            lines.append(one_line(block.text))
+            lines.append(_line(block.text))
         else:
             lines += textwrap.wrap(
-                one_line(block), PROSE, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+                _line(block), PROSE, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
             )
         previous = block
     return "\n".join(lines)
 
 
+def _line(words: str) -> str:
+    return legible(one_line(words))
+
+
 def _table(table: Table) -> Iterator[str]:
-    head = [one_line(cell) for cell in table.headings]
+    head = [_line(cell) for cell in table.headings]
     columns = zip(table.numeric, *table.rows, strict=True)
-    written = [_aligned(cells) if numeric else list(map(one_line, cells)) for numeric, *cells in columns]
+    written = [_aligned(cells) if numeric else list(map(_line, cells)) for numeric, *cells in columns]
     body = list(zip(*written, strict=True))
     widths = [max(map(_width, column)) for column in zip(head, *body, strict=True)]
     for row in (head, ["-" * min(width, PROSE // 2) for width in widths], *body):

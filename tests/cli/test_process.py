@@ -40,7 +40,7 @@ def test_a_full_disk():
     assert (done.returncode, done.stderr) == (1, "error: input or output failed: No space left on device\n")
 
 
-@pytest.mark.parametrize(("form", "name"), [("table", b"\\u03bc  N("), ("json", '"μ"'.encode())])
+@pytest.mark.parametrize(("form", "name"), [("table", b"\nmu  N("), ("json", '"μ"'.encode())])
 def test_a_terminal_that_is_not_utf8(form, name):
     words, env = [*COMMAND, "run", "-e", MODEL, "--format", form], os.environ | {"PYTHONIOENCODING": "ascii"}
     assert name in subprocess.run(words, capture_output=True, env=env, check=True).stdout

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import gaussdsl
 from gaussdsl.present.formulas.layout import Layout
-from gaussdsl.present.formulas.text import text
+from gaussdsl.present.formulas.text import plain, text
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.names import Names
 
@@ -40,11 +40,12 @@ def read_back(line):
     return sp.sympify(re.sub(r"(?<=[\w)]) (?=[\w(])", "*", line), {"e": sp.E})
 
 
-@given(TERMS)
-def test_text_has_the_value_of_its_term(term):
+@pytest.mark.parametrize("write", [text, plain])
+@given(term=TERMS)
+def test_text_has_the_value_of_its_term(write, term):
     wanted = tm.ungrouped(term).subs(VALUES).evalf()
     assume(wanted.is_real and abs(wanted) < 1e9 and not term.has(sp.I, sp.zoo, sp.nan))
-    printed = text(Layout(Names(VALUES, {})).term(term))
+    printed = write(Layout(Names(VALUES, {})).term(term))
     assert complex(read_back(printed).subs(VALUES)) == pytest.approx(complex(wanted), abs=1e-9), printed
 
 
