@@ -18,6 +18,7 @@ DIGITS = 700
 VAGUE = Decimal("1e200")
 INFINITE = Decimal("1e100")  # a variance above this is a multiple of VAGUE
 TRACE = Decimal("1e-100")  # a number below this is a multiple of 1 / VAGUE, or rounding
+ROUNDING = Decimal("1e-15")  # exact rows agree if moving their right sides by this share would make them
 
 exact = np.frompyfunc(Decimal, 1, 1)
 
@@ -74,7 +75,8 @@ def solve(size: int, rows: Sequence[Rows], world: int = 0) -> Exact:
 
 
 def _condition(size: int, rows: Sequence[Rows], world: int) -> Exact:
-    centre, spread = exact(np.zeros(size)), exact(np.eye(size)) * VAGUE
+    """The mean is kept as a sum, with a column for what each row's right side adds to it."""
+    centre, spread = exact(np.zeros((size, 0))), exact(np.eye(size)) * VAGUE
     log_det, squares, dof = 0.0, Decimal(0), 0
     for part in rows:
         a = matrix(part.terms, part.count, size, world)
@@ -84,20 +86,22 @@ def _condition(size: int, rows: Sequence[Rows], world: int) -> Exact:
         side = var.shape[-1]
         for k, noise in enumerate(np.broadcast_to(var, (part.count // side, side, side))):
             corner = exact(np.zeros((size, side)))
-            centre = np.concatenate([centre, exact(np.zeros(side))])
+            centre = np.concatenate([centre, exact(np.zeros((side, centre.shape[1])))])
             spread = np.block([[spread, corner], [corner.T, exact(noise * 1.0)]])
             for i in range(side):
                 row = np.concatenate([a[k * side + i], exact(np.eye(side)[i])])
-                cross, residual = spread @ row, rhs[k * side + i] - row @ centre
+                shares = np.append(-row @ centre, rhs[k * side + i])
+                cross, residual = spread @ row, shares.sum()
                 if (s := row @ cross) < TRACE:
-                    if abs(residual) > TRACE:
+                    if abs(residual) > TRACE + ROUNDING * abs(shares).sum():
                         raise Contradictory
                     continue
-                centre, spread = centre + cross * (residual / s), spread - np.outer(cross, cross / s)
+                centre = np.column_stack([centre, exact(np.zeros(len(row)))]) + np.outer(cross, shares / s)
+                spread = spread - np.outer(cross, cross / s)
                 squares, dof = squares + residual**2 / s, dof + (s < INFINITE)
                 log_det += math.log(s if s < INFINITE else s / VAGUE)
             centre, spread = centre[:size], spread[:size, :size]
-    return Exact(centre, spread, log_det, _float(squares), dof)
+    return Exact(centre.sum(1) + Decimal(0), spread, log_det, _float(squares), dof)
 
 
 def _float(x: Decimal) -> float:

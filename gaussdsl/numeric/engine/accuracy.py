@@ -8,8 +8,9 @@ is quick, and while it is above ENOUGH in any case.
 from __future__ import annotations
 
 import decimal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Generic, NamedTuple, TypeVar
 
@@ -22,6 +23,7 @@ from gaussdsl.numeric.engine.arithmetic import Arithmetic, Decimals, Shaken
 AIM, DOUBT, ENOUGH = 1e-10, 1e-8, 1e-6  # errors, as a share of a variance or of a standard deviation
 QUICK, BUDGET = 0.25, 60.0  # seconds
 DIGITS = 50, 100, 350, 700, 2000, 6000
+TWINS = 3  # in floats
 
 Result = TypeVar("Result")
 
@@ -42,19 +44,18 @@ class Inaccurate(UnsolvableError):
 
 
 class Attempt(NamedTuple, Generic[Result]):
-    """A way to get a result for some worlds, and its twin."""
+    """A way to get a result for some worlds, and its twins."""
 
     seconds: float  # for each world, roughly
     first: Callable[[Ints], Result]
-    twin: Callable[[Ints], Result] | None = None
+    twins: Sequence[Callable[[Ints], Result]] = ()
     digits: int = 0
     beyond: float = 0.0  # seconds that it would take just to prepare the next attempt
 
 
 def floats(work: float, run: Callable[[Arithmetic, Ints], Result]) -> Attempt[Result]:
-    return Attempt(
-        work * 1e-9, lambda worlds: run(Arithmetic(), worlds), lambda worlds: run(Shaken(), worlds)
-    )
+    twins = [partial(run, Shaken(seed)) for seed in range(TWINS)]
+    return Attempt(work * 1e-9, partial(run, Arithmetic()), twins)
 
 
 def decimals(
@@ -71,7 +72,7 @@ def decimals(
 
     for fewer, more in pairwise(DIGITS):
         seconds = 1e-3 + work * 1e-6 * (1 + (more / 400) ** 2)
-        yield Attempt(seconds, having(run, more), having(check, fewer), more)
+        yield Attempt(seconds, having(run, more), [having(check, fewer)], more)
 
 
 @contextmanager

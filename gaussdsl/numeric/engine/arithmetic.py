@@ -16,6 +16,7 @@ from gaussdsl.arrays import Array, Floats
 
 EPS = float(np.finfo(float).eps)
 PERIOD = 256  # of the table of deliberate errors
+PRIMES = 2, 3, 7, 11, 13, 17, 19, 23, 29  # whose roots make those tables
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,21 @@ class Arithmetic:
         return np.log(values)
 
 
+@dataclass(frozen=True)
 class Shaken(Arithmetic):
     """Floats with a few roundings' worth of error put in, to see how far the answer moves."""
 
+    seed: int = 0  # picks the errors
+
     def inputs(self, values: Floats, slack: Floats | None = None) -> Array:
-        return values + (4 * EPS * values if slack is None else 4 * EPS * values + slack) * _scatter(
-            values, 1
-        )
+        error = 4 * EPS * values if slack is None else 4 * EPS * values + slack
+        return values + error * _scatter(values, 3 * self.seed + 1)
 
     def fuzz(self) -> Array:
-        return 1 + 4 * EPS * _table(0)[None, :PERIOD]
+        return 1 + 4 * EPS * _table(3 * self.seed)[None, :PERIOD]
 
     def results(self, values: Array) -> Array:
-        return values + 4 * EPS * values * _scatter(values, 2)
+        return values + 4 * EPS * values * _scatter(values, 3 * self.seed + 2)
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,7 @@ def _log(x: Decimal) -> float:
 def _table(seed: int) -> Floats:
     """Fixed irregular numbers of size 1/2 to 3/2. Each has its opposite, so that errors do not drift."""
     k = np.arange(1, 1 + 8 * PERIOD)
-    half = (k * k * math.sqrt((2, 3, 7)[seed]) % 2 - 1).reshape(-1, PERIOD // 2)
+    half = (k * k * math.sqrt(PRIMES[seed]) % 2 - 1).reshape(-1, PERIOD // 2)
     half += np.sign(half) / 2
     return np.concatenate([half, -half[:, np.argsort(half[0])]], 1).ravel()
 

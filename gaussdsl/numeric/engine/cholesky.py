@@ -32,7 +32,7 @@ class Cholesky(Factor):
         mean, residual = np.zeros_like(self.d), system.rhs
         for _ in range(2):  # the second pass refines the first
             mean += self.least_squares(residual)
-            residual = system.rhs - self.fitted(system.coef, mean)
+            residual = system.rhs - pattern.fitted(system.coef, mean)
         self.mean = mean
         group = np.zeros(pattern.size + 1, int)
         if system.groups > 1:
@@ -97,12 +97,6 @@ class Cholesky(Factor):
         x = np.empty_like(self.d)
         x[:] = [np.bincount(self.pattern.cols, row, self.pattern.size + 1)[:-1] for row in terms]
         return self.backward(self.d * self.forward(x))
-
-    def fitted(self, coef: Floats, x: Floats) -> Floats:
-        """A x, where A has these entries."""
-        terms = np.pad(coef * np.pad(x, [(0, 0), (0, 1)]).take(self.pattern.cols, 1), [(0, 0), (0, 1)])
-        start = self.pattern.start.astype(int)
-        return np.add.reduceat(terms, start[:-1], 1) * (np.diff(start) > 0)
 
 
 def _unpinned(system: System, pattern: Pattern) -> tuple[System, Mask]:

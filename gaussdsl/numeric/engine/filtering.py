@@ -73,9 +73,8 @@ def filtered(
     for attempt in chain([accuracy.floats(0, run)], accuracy.decimals(work, run, run)):
         if not len(accuracy.pending(error, attempt.seconds)) or attempt.seconds > accuracy.BUDGET:
             break
-        assert attempt.twin
         with accuracy.precision(attempt.digits):
-            (result, clash), (other, other_clash) = attempt.first(one), attempt.twin(one)
+            (result, clash), (other, other_clash) = attempt.first(one), attempt.twins[0](one)
             found = _gap(result, other) if (clash is None) == (other_clash is None) else np.inf
         if (found := max(found, accuracy.DOUBT) if clash and not attempt.digits else found) < error[0]:
             error[0], best, fault = found, result, clash

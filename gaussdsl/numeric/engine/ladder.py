@@ -84,19 +84,29 @@ def settle(routes: Routes, question: Question, alive: Mask) -> tuple[Answer, lis
 def _error(
     attempt: Attempt[Posterior], question: Question, posterior: Posterior, answer: Answer, worlds: Ints
 ) -> Floats:
-    """The route's own bound or, where that is too high, the gap to its twin."""
+    """The route's own bound or, where that is too high, the widest gap to a twin.
+
+    An error that comes from one cancellation has only a few possible values, so a twin may share it by
+    chance. Further twins are therefore run if the first shows some rounding, but not enough to reject.
+    """
     single = len(worlds) == 1  # in which case the answer may have worlds of its own
     sums = sum(array.reshape(len(worlds), -1).sum(1) for array in (*answer, *posterior.totals[:2]))
     error = np.where(np.isfinite(sums + posterior.loss), posterior.loss * (EPS / 2), np.inf)
-    if attempt.twin and error.max() > AIM:
-        unsure = np.flatnonzero(error > AIM)
-        twin = attempt.twin(worlds[unsure])
-        gaps = _disagreement(posterior, unsure, twin)
-        if question.gap:
-            ours = answer if single else tuple(array[unsure] for array in answer)
-            more = question.gap(ours, question.ask(twin, worlds[unsure]), worlds[unsure])
-            gaps = np.maximum(gaps, more.max() if single else more)
-        error[unsure] = np.minimum(error[unsure], gaps)
+    if attempt.twins and error.max() > AIM:
+        unsure, widest = np.flatnonzero(error > AIM), np.zeros(len(worlds))
+        bounded = error <= AIM
+        for run in attempt.twins:
+            twin = run(worlds[unsure])
+            gaps = _disagreement(posterior, unsure, twin)
+            if question.gap:
+                ours = answer if single else tuple(array[unsure] for array in answer)
+                more = question.gap(ours, question.ask(twin, worlds[unsure]), worlds[unsure])
+                gaps = np.maximum(gaps, more.max() if single else more)
+            widest[unsure] = np.maximum(widest[unsure], gaps)
+            unsure = np.flatnonzero((widest > DOUBT) & (widest <= ENOUGH) & (error > ENOUGH))
+            if not len(unsure):
+                break
+        error = np.where(bounded, error, np.minimum(error, widest))
     return error if attempt.digits else np.maximum(error, max(question.doubt, DOUBT * posterior.doubtful))
 
 

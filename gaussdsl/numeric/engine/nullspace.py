@@ -34,7 +34,7 @@ def free_columns(system: System, pattern: Pattern) -> Ints:
     scale = np.sqrt(factor.precision)
     z = np.random.default_rng(0).uniform(1, 2, scale.shape) / scale
     for _ in range(SWEEPS):
-        z -= factor.least_squares(factor.fitted(coef, z))
+        z -= factor.least_squares(pattern.fitted(coef, z))
     z[~(abs(z) * scale > 1e-10)] = 0
-    met = (abs(factor.fitted(coef, z)) <= NULL * factor.fitted(abs(coef), abs(z))).all()
+    met = (abs(pattern.fitted(coef, z)) <= NULL * pattern.fitted(abs(coef), abs(z))).all()
     return np.flatnonzero(factor.unsorted(z)[0] * met)

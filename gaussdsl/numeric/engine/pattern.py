@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Ints
+from gaussdsl.arrays import Floats, Ints
 from gaussdsl.numeric.engine.kernel import kernel
 from gaussdsl.numeric.engine.system import INDEX, System
 
@@ -43,6 +43,12 @@ class Pattern:
     @cached_property
     def sparse_work(self) -> float:
         return float((np.diff(self.ptr[: self.tail + 1]) ** 2.0).sum()) + 4 * self.tail
+
+    def fitted(self, coef: Floats, x: Floats) -> Floats:
+        """A x, where A has these entries, and x is in the order of elimination."""
+        terms = np.pad(coef * np.pad(x, [(0, 0), (0, 1)]).take(self.cols, 1), [(0, 0), (0, 1)])
+        start = self.start.astype(int)
+        return np.add.reduceat(terms, start[:-1], 1) * (np.diff(start) > 0)
 
 
 _recent: dict[Hashable, Pattern] = {}

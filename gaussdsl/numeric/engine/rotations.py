@@ -19,6 +19,7 @@ from gaussdsl.numeric.engine.system import INDEX, System
 PIVOT, MEASURED, EXACT = 0, 1, 2  # the fates of a row
 TINY = 1e-290  # a variance that is about to underflow, and would then pass for exact
 AGREES = 1e-13  # an exact row agrees if its residual is this share of its terms
+MEETS = 1e-8  # and if the posterior mean, without it, meets it this closely
 
 
 class Folded(NamedTuple):
@@ -143,6 +144,8 @@ class Rotations(Factor):
             out = _as_written(system, pattern, arithmetic)
         self.u, self.d, self.c = map(arithmetic.results, out[:3])
         self.doubtful = bool(exact)
+        if exact:
+            self._blame_unmet(system, out)
         self.clashes = clashes(system, out)
         squares = np.asarray(np.where(out.fate == EXACT, 0, out.left) if exact else out.left, float)
         log_det = _log_det(system, arithmetic, out.scale)
@@ -159,6 +162,21 @@ class Rotations(Factor):
             self.loss = np.where(noisy, (self.precision * self.d).max(1, initial=1), np.inf)
         if self.d.dtype == float and not (self.d.min(initial=1) > TINY and self.loss.max() < np.inf):
             log_det[((self.d != 0) & ~(self.d > TINY) | np.isinf(self.d)).any(1)] = np.nan
+
+    def _blame_unmet(self, system: System, out: Folded) -> None:
+        """Count a dropped row as a contradiction if the mean misses it.
+
+        Nearly dependent rows magnify rounding so much that it could explain any residual. A row's size is
+        taken at the largest mean of the exact rows, since its own unknowns may have cancelled to 0.
+        """
+        pattern, mean = self.pattern, np.asarray(self.mean, float)
+        in_exact = pattern.cols[(system.var == 0).any(0).repeat(np.diff(pattern.start))]
+        largest = abs(mean[:, in_exact[in_exact < pattern.size]]).max(1, keepdims=True, initial=0)
+        size = abs(system.rhs) + largest * pattern.fitted(abs(system.coef), np.ones((1, pattern.size)))
+        residual = system.rhs - pattern.fitted(system.coef, mean)
+        unmet = (out.fate == EXACT) & (abs(residual) > MEETS * size)
+        unmet[unmet] = out.left[unmet].astype(float) == 0
+        out.left[unmet] = residual[unmet]
 
 
 def _as_written(system: System, pattern: Pattern, arithmetic: Arithmetic) -> Folded:

@@ -74,6 +74,16 @@ def test_many_exact_observations_on_one_line_agree():
     assert solution.dof == 0
 
 
+def test_nearly_dependent_exact_rows_do_not_excuse_a_contradiction():
+    x = [1, 1 + 1e-13, 2, 3]
+    with pytest.raises(Contradiction):
+        Solver(2).solve([rows(4, [at(0), at(1, x)], [0.3, 0.3 + 2e-14, 0.5, 0.9], 0)])
+    growing = rows(39, [at(T[1:]), at(T[:-1], -3)], -0.2, 0, defines=True)
+    assert Solver(40, T).solve([growing, rows(40, [at(T)], 0.1, 0)]).mean == pytest.approx(0.1)
+    with pytest.raises(Contradiction):
+        Solver(40, T).solve([growing, rows(40, [at(T)], [0.1] * 39 + [5], 0)])
+
+
 def test_a_contradiction_names_the_last_observation():
     seen = rows(3, [at([0, 1, 2])], [2, 4, 7], 0)
     with pytest.raises(Contradiction) as caught:

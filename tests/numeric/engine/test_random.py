@@ -34,6 +34,9 @@ def test_a_random_system_matches_the_oracle(route, seed, hard):
         pytest.param("covariance", 275, id="a vague mean of a process"),
         pytest.param("covariance", 838, id="singular noise beside a process"),
         pytest.param("covariance", 2790, id="an improper mean of a process"),
+        pytest.param("covariance", 4466, id="exact rows that disagree by less than one rounding"),
+        pytest.param("covariance", 6201, id="a twin that shares the error of its original"),
+        pytest.param("covariance", 11198, id="a contradiction that magnified rounding could explain"),
         pytest.param("cholesky", 1257, id="a repeated column that cancels"),
     ],
 )
