@@ -11,6 +11,11 @@ from gaussdsl.present.output import EVERY_ROW, GAP, MOST, ORDINARY, Block, Table
 from gaussdsl.present.words import ABSENT, beside, number, percent, probability, trimmed
 
 LOCATIONS = {"mean", "loc", "low", "high", "minimum"}  # parameters in the variable's own units
+TOO_HEAVY = {
+    "exact": "for that moment to exist",
+    "quadrature": "for its integral to converge",
+    "draws": "for draws to estimate it",
+}
 Row = dict[str, str]
 
 
@@ -140,11 +145,9 @@ def tabulated(rows: Sequence[Row], level: float, first: Sequence[str] = ()) -> I
 
 def footnotes(rows: Sequence[Row]) -> Iterator[str]:
     if any(row.get(key) == ABSENT for row in rows for key in ("mean", "sd")):
-        drawn = any(
-            ABSENT in (row.get("mean"), row.get("sd")) and row.get("method") == "draws" for row in rows
-        )
-        reason = "for draws to estimate it" if drawn else "for that moment to exist"
-        yield f'"{ABSENT}" for a mean or an sd: the tails are too heavy {reason}.'
+        methods = {row.get("method") for row in rows if ABSENT in (row.get("mean"), row.get("sd"))}
+        reasons = ", or ".join(words for method, words in TOO_HEAVY.items() if method in methods)
+        yield f'"{ABSENT}" for a mean or an sd: the tails are too heavy {reasons}.'
     if any(row.get("mode") == ABSENT for row in rows):
         yield f'"{ABSENT}" for a mode: no single value is the most probable.'
     if any("se" in row for row in rows):

@@ -25,10 +25,12 @@ class Axis:
     discrete: bool = False
     guess: float | None = None
     span: Span | None = None
+    tail_index: float = -np.inf  # of its prior, if that is known
+    sinh: tuple[float, float] | None = None  # as in `Support`
 
     @property
     def support(self) -> Support:
-        return Support() if self.discrete else Support(self.low, self.high)
+        return Support() if self.discrete else Support(self.low, self.high, self.sinh)
 
 
 class Density:
@@ -47,7 +49,7 @@ class Density:
 
     def adopt(self, axes: Sequence[Axis]) -> None:
         self.axes, self.supports = axes, [axis.support for axis in axes]
-        self.logs = np.array([any(support.closed) for support in self.supports])
+        self.logs = np.array([support.logarithmic for support in self.supports])
         self.limits = np.array([_resolved(support) for support in self.supports]).T
         self.carried = np.ones(self.limits.shape, bool)  # at which limits the density is carried on
         self.decay = np.full(self.limits.shape, np.inf)  # the power at which the mass beyond each one falls
@@ -91,7 +93,8 @@ class Density:
         return UnsolvableError(cause.format(listed(axis.name for axis in blamed)), blamed[0].span, fix)
 
     def improper(self, which: Mask, towards: str = "in its tails") -> UnsolvableError:
-        cause = "the posterior of {} is improper: its density does not fall fast enough " + towards
+        cause = "the posterior of {} seems improper: as far as it was followed, its density falls too slowly "
+        cause += towards
         return self.refuse(cause, which, "use a proper prior, such as HalfCauchy or HalfNormal on an sd")
 
     def _evaluate(self, u: Floats) -> Floats:
@@ -113,7 +116,7 @@ class Density:
 def _resolved(support: Support) -> tuple[float, float]:
     """The coordinates between which a value differs from its bounds by more than rounding."""
     if not any(support.closed):
-        return -np.inf, np.inf
+        return (-300, 300) if support.sinh else (-np.inf, np.inf)
     ends = np.array(
         [support.low * (1 + 1e-13 * np.sign(support.low)), support.high * (1 - 1e-13 * np.sign(support.high))]
     )

@@ -17,12 +17,17 @@ def flood(
     """Evaluate outwards from the seeds until every point that matters is surrounded; and say which matter.
 
     A point matters by its share of the highest moment that exists, up to `moments`: one for tails towards a
-    bound, where the moments are of the reciprocal, and one for tails towards infinity.
+    bound, where the moments are of the reciprocal, and one for tails towards infinity. Between
+    two bounds the variance always exists, and may lie far from the mode.
     """
     d = len(grid.step)
     sds = np.where(density.discrete, np.inf, np.linalg.norm(spread(peak), axis=1))
     closed = np.transpose([support.closed for support in density.supports])
     powers = np.clip(np.floor(density.decay - 0.02), 0, np.where(closed, *moments))
+    bounded, centre = closed.all(axis=0), density.values(peak.u[None])
+    units = sds * np.exp(
+        [support.log_slope(at) for support, at in zip(density.supports, peak.u, strict=True)]
+    )
     cells = Cells(np.empty((0, d), int), np.empty(0))
     priority, remote = np.empty(0), np.empty((0, d), bool)
     new = distinct(np.rint(grid.index(seeds)).astype(int))[0]
@@ -36,6 +41,9 @@ def flood(
         growth = np.where(
             density.logs, np.maximum(square, power * (np.abs(offset) - sds)), power / 2 * square
         )
+        if bounded.any():
+            squares = np.log1p(((density.values(u) - centre) / (2 * units)) ** 2)
+            growth = np.maximum(growth, np.where(bounded, squares, 0))
         cells = Cells(np.concatenate([cells.index, new]), np.append(cells.log, log))
         priority = np.append(priority, log + np.fmin(growth.max(axis=1), 40))
         remote = np.concatenate([remote, grid.remote(x) | density.lost(u)])

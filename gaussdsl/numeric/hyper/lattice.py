@@ -1,26 +1,44 @@
 """A posterior on a lattice: expectations from its weights, and continuous laws from interpolating them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.errors import GaussError
 from gaussdsl.numeric.hyper.axes import Density
 from gaussdsl.numeric.hyper.cells import NODES, Cells
 from gaussdsl.numeric.hyper.grid import Grid
 from gaussdsl.numeric.hyper.laws import Atoms, Tabulated
 from gaussdsl.numeric.hyper.search import kronecker, marked
 from gaussdsl.numeric.hyper.support import Support
+from gaussdsl.numeric.hyper.tails import Tail
 
 CELLS = 300_000  # into which a lattice is cut for quantiles and draws
-SPILL = 0.005  # the share of a moment on the lattice's rim at which it is taken not to exist
+LOST = 2e-4  # the share of a mean that may lie beyond the lattice's rim, for each axis
+HEAVY = 4.5  # a tail's exponent, below which it is examined however little of a mean is in it
+
+Function = Callable[[Floats], Floats]  # from points (P, d) to values (P, ...)
+Moments = Callable[[Floats], tuple[Floats, Floats]]  # and to the means and variances given each point
+
+
+@dataclass(frozen=True)
+class Beyond:
+    """How to learn what lies beyond a lattice's rim."""
+
+    tails: Callable[[], list[Tail]]
+    tilted: Callable[[Function], "Lattice"]  # the lattice of the density times a positive function
 
 
 class Lattice:
     """Points (P, d) in the axes' own units, with weights (P,) that sum to 1."""
 
-    def __init__(self, density: Density, grid: Grid, cells: Cells, kept: Mask) -> None:
+    def __init__(
+        self, density: Density, grid: Grid, cells: Cells, kept: Mask, beyond: Beyond | None = None
+    ) -> None:
+        self._beyond = beyond
         self._density, self._grid, self._evaluated, self._kept = density, grid, cells, kept
         self._continuous = ~density.discrete
         self._u = grid.u(cells.index[kept])
@@ -31,41 +49,117 @@ class Lattice:
         self._around: dict[int, Ints] = {}
         self._subdivided: dict[tuple[int, int], Floats] = {}
 
-    def expect(self, values: Floats, spill: float = SPILL) -> Floats:
-        """The posterior mean of `values` (P, ...); NaN where its terms do not die away towards the rim."""
-        values, rim = np.asarray(values, float), self._rim
-        with np.errstate(all="ignore"):
-            mean = np.tensordot(self.weights, values, 1)
-            on, off = self.weights * rim, self.weights * (rim == 0)
-            sizes = np.abs(values)
-            outer, inner = np.tensordot(on, sizes, 1), np.tensordot(off, sizes, 1)
-            growing = outer * off.sum() > 30 * inner * on.sum()
-            return np.where((outer > spill * inner) & growing, np.nan, mean)
+    @np.errstate(all="ignore")
+    def expect(self, function: Function, values: Floats | None = None) -> Floats:
+        """The posterior mean of a function, or NaN if its integral diverges. `values` are at the points."""
+        values = np.asarray(function(self.points) if values is None else values, float)
+        flat = values.reshape(len(values), -1)
+        mean = self.weights @ flat
+        if self._beyond is None:
+            return mean.reshape(values.shape[1:])
 
-    def moments(self, values: Floats, spill: float = SPILL) -> tuple[Floats, Floats]:
-        """The mean and variance of `values` (P, ...). Centring keeps a shift from hiding a heavy tail."""
-        typical = values[self.weights.argmax()]
-        with np.errstate(all="ignore"):
-            mean = typical + self.expect(values - typical, spill)
-            return mean, self.expect((values - mean) ** 2, spill)
+        def columns(points: Floats) -> Floats:
+            return np.reshape(function(points), (len(points), -1))
+
+        short = self._cut_short(flat) & np.isfinite(mean)
+        if short.any() or self._is_heavy:
+            mean[self._diverging(columns) & np.isfinite(mean)] = np.nan
+            short &= np.isfinite(mean)
+        if short.any():
+            sizes = self.weights @ np.abs(flat[:, short])
+            mean[short] = sizes * self._by_tilting(lambda points: columns(points)[:, short] / sizes)
+        return mean.reshape(values.shape[1:])
+
+    @np.errstate(all="ignore")
+    def moments(self, given: Moments, known: tuple[Floats, Floats] | None = None) -> tuple[Floats, Floats]:
+        """The laws of total mean and variance. `known` is what `given` gives at the points."""
+        known = known or given(self.points)
+        typical = known[0][self.weights.argmax()]  # centring keeps a shift from hiding a heavy tail
+
+        def first(means: Floats, variances: Floats) -> Floats:
+            """If the sds have no mean, nor has the variable, however symmetric it is."""
+            sds = np.sqrt(np.where(variances < np.inf, variances, 0))
+            return np.stack(np.broadcast_arrays(means - typical, sds), axis=1)
+
+        def second(means: Floats, variances: Floats) -> Floats:
+            return variances + (means - mean) ** 2
+
+        shift, sd = self.expect(lambda points: first(*given(points)), first(*known))
+        mean = np.where(np.isnan(sd), np.nan, typical + shift)
+        return mean, self.expect(lambda points: second(*given(points)), second(*known))
+
+    def _cut_short(self, values: Floats) -> Mask:
+        """Which columns of values (P, n) may have more than a trifle of their mean beyond the rim."""
+        sizes = np.abs(values)
+        mean = self.weights @ sizes
+        outer, inner, weights = self._rim
+        growth = np.maximum((sizes[outer] + mean) / (sizes[inner] + mean), 1)
+        lost = weights @ (sizes[outer] * growth)
+        if (held := self._held).any():  # these stand for values further out, which matters if values grow
+            usual = np.exp(np.average(np.log(sizes[~held] + 1e-300), 0, self.weights[~held]))
+            lost += self.weights[held] @ np.where(sizes[held] > 30 * usual, sizes[held], 0)
+        return lost > LOST * len(self.continuous) * mean
+
+    def _diverging(self, function: Function) -> Mask:
+        """Which of a function's columns grow as fast as some tail falls."""
+        if not self._tails:
+            return np.zeros(1, bool)
+        points = self._density.values(self._density.held(np.concatenate([tail.u for tail in self._tails])))
+        try:
+            sizes = np.split(np.abs(function(points)), len(self._tails))
+        except GaussError:
+            return np.zeros(1, bool)
+        return np.any(list(map(Tail.outgrown_by, self._tails, sizes)), axis=0)
+
+    def _by_tilting(self, function: Function) -> Floats | float:
+        """E[f] = E[g] E'[f/g], where E' is under the density times g = sqrt(1 + the columns' sum of f^2).
+
+        That density has a lattice of its own, which reaches as far as f needs, and f/g is bounded on it.
+        """
+
+        def tilt(values: Floats) -> Floats:
+            return np.hypot.reduce(values, axis=1, initial=1.0)
+
+        assert self._beyond
+        try:
+            tilted = self._beyond.tilted(lambda points: tilt(function(points)))
+            values = function(tilted.points)
+        except GaussError:
+            return np.nan
+        return np.exp(tilted.log_evidence - self.log_evidence) * (tilted.weights / tilt(values) @ values)
 
     @cached_property
+    @np.errstate(all="ignore")
     def summary(self) -> tuple[Floats, Floats]:
-        """Means and sds to judge convergence by: of the values, and of tame functions that have them."""
+        """Means and sds to judge convergence by: of the values, and of tame functions that have them.
+
+        A finer step cannot mend what the rim cuts off, so that is NaN.
+        """
         z = self._grid.index(self._u) * self._grid.step
         both = np.concatenate([self.points, np.where(self._continuous, np.arcsinh(z / 4), z)], axis=1)
-        means, variances = self.moments(both, spill=3e-5)  # a finer step cannot mend what the rim cuts off
+        means = self.weights @ both
+        squares = (both - means) ** 2
+        variances = np.where(self._cut_short(squares), np.nan, self.weights @ squares)
         return means, np.sqrt(np.where(variances > 1e-8 * np.tile(~self._continuous, 2), variances, np.nan))
 
     def marginal(self, k: int) -> Atoms | Tabulated:
-        return self.marginals[k]
+        law = self.tables[k]
+        if isinstance(law, Atoms):
+            return law
+        means, variances = self._own_moments
+        return replace(law, mean=means[k], var=variances[k])
 
     @cached_property
-    def marginals(self) -> list[Atoms | Tabulated]:
-        return [self._marginal(k) for k in range(self.points.shape[1])]
+    def _own_moments(self) -> tuple[Floats, Floats]:
+        return self.moments(lambda points: (points, np.zeros(1)))
 
-    def _marginal(self, k: int) -> Atoms | Tabulated:
-        """The law of axis k. Each thin cell spreads its mass evenly between its two faces."""
+    @cached_property
+    def tables(self) -> list[Atoms | Tabulated]:
+        """The law of each axis, with the moments of the `summary`."""
+        return [self._table(k) for k in range(self.points.shape[1])]
+
+    def _table(self, k: int) -> Atoms | Tabulated:
+        """Each thin cell spreads its mass evenly between its two faces."""
         if not self._continuous[k]:
             return Atoms.of(self.points[:, k], self.weights)
         grid, involved = self._grid, self._grid.shear[k] != 0
@@ -76,9 +170,10 @@ class Lattice:
         cells = cells.split(along, int(np.clip(CELLS / 4 / len(cells.log), 6, 48)))
         ends = [grid.u(cells.place(cells.index + side * faces[along]))[:, k] for side in (-1, 1)]
         knots, levels = _ramps(np.minimum(*ends), np.maximum(*ends), cells.weights)
-        return Tabulated(knots, levels, *self.moments(self.points[:, k]), self._density.supports[k])
+        means, sds = self.summary
+        return Tabulated(knots, levels, means[k], sds[k] ** 2, self._density.supports[k])
 
-    def law_of(self, function: Callable[[Floats], Floats]) -> Atoms | Tabulated:
+    def law_of(self, function: Function) -> Atoms | Tabulated:
         """The law of a function of the axes, from evenly spread points in every cell."""
         with np.errstate(all="ignore"):
             coarse = np.asarray(function(self.points), float)
@@ -94,8 +189,9 @@ class Lattice:
             atoms = Atoms.of(np.asarray(function(points), float), np.repeat(cells.weights / counts, counts))
             if len(atoms.values) < 1000:
                 return atoms
-            mean, var = self.moments(coarse)
-            if abs(mean - atoms.mean) > 2e-4 * np.sqrt(var) or abs(atoms.var / var - 1) > 4e-4:
+            mean, var = self.moments(lambda points: (function(points), np.zeros(1)), (coarse, np.zeros(1)))
+            differ = abs(mean - atoms.mean) > 2e-4 * np.sqrt(var) or abs(atoms.var / var - 1) > 4e-4
+            if differ and not self._cut_short((coarse[:, None] - mean) ** 2)[0]:
                 mean, var = atoms.mean, atoms.var  # a kink or a step, which the lattice's own rule misses
         above = atoms.masses.cumsum()
         lumps = atoms.masses * (atoms.masses > 1e-4)  # a value that has a probability of its own
@@ -131,18 +227,36 @@ class Lattice:
         return self._subdivided[k, parts]
 
     @cached_property
-    def _rim(self) -> Floats:
-        """For a point beyond which the lattice stops though the density does not, the number of such steps
-        in which the density falls by e; otherwise 0."""
-        cells = self._evaluated
-        beyond = ~self._kept
-        beyond[self._kept] = held = (self._density.held(self._u) != self._u).any(axis=1)
-        outside, fall = np.where(beyond, cells.log, -np.inf), np.zeros(len(held))
+    def _rim(self) -> tuple[Ints, Ints, Floats]:
+        """For each step off the lattice: the point it is from, the one before, and the weight beyond."""
+        cells, kept = self._evaluated, self._kept
+        own, rows = np.arange(len(self.weights)), np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
+        outside = np.append(np.where(kept, 0, cells.weights), 0)
+        steps = [(own[:0], own[:0], outside[:0])]
         for k in self._grid.warps:
-            for side in (-1, 1):
-                drop = cells.log[self._kept] - outside[cells.beside(k, side)[self._kept]]
-                fall = np.maximum(fall, np.where(drop < np.inf, np.clip(drop, 0.05, 1), 0))
-        return np.divide(1, fall, out=held.astype(float), where=fall > 0)
+            neighbours = [cells.beside(k, side)[kept] for side in (-1, 1)]
+            for ahead, behind in (neighbours, neighbours[::-1]):
+                leaves, before = outside[ahead] > 0, np.where(rows[behind] < 0, own, rows[behind])
+                steps.append((own[leaves], before[leaves], outside[ahead][leaves]))
+        outer, inner, weights = map(np.concatenate, zip(*steps, strict=True))
+        return outer, inner, weights
+
+    @cached_property
+    def _held(self) -> Mask:
+        """The points that are past a limit, and have the limit's values."""
+        return (self._density.held(self._u) != self._u).any(axis=1)
+
+    @cached_property
+    def _is_heavy(self) -> bool:
+        """Whether a tail is heavy. On a real axis any power law is, as its exponential has no mean."""
+        density = self._density
+        endless = ~np.transpose([support.closed for support in density.supports])
+        return bool((endless & (density.decay < np.where(density.logs, HEAVY, np.inf))).any())
+
+    @cached_property
+    def _tails(self) -> list[Tail]:
+        assert self._beyond
+        return self._beyond.tails()
 
     @cached_property
     def _cells(self) -> Cells:
@@ -164,7 +278,7 @@ class Lattice:
         with np.errstate(all="ignore"):
             return self._density.values(self._density.held(self._grid.u(place)))
 
-    def _read_by(self, function: Callable[[Floats], Floats]) -> Mask:
+    def _read_by(self, function: Function) -> Mask:
         """The axes on which a function depends."""
         rng = np.random.default_rng(0)
         rows = np.append(self.pick(rng, 8192), rng.integers(len(self.weights), size=8192))

@@ -21,23 +21,30 @@ SLIGHT = 2e-4  # the share of a tail's probability that the search for its quant
 
 
 class Mixture(Integrated):
-    """`law` has the shape (P, ...): one distribution, or array of them, for each of the lattice's points."""
+    """`law` has the shape (P, ...): one distribution, or array of them, for each of the lattice's points.
 
-    def __init__(self, law: Law, lattice: Lattice) -> None:
-        self.law, self.lattice = law, lattice
+    `law_at` gives the same at other points.
+    """
+
+    def __init__(self, law: Law, lattice: Lattice, law_at: Callable[[Floats], Law]) -> None:
+        self.law, self.lattice, self._law_at = law, lattice, law_at
         self.discrete, self.shape = law.discrete, law.shape[1:]
 
     @cached_property
     def mean(self) -> Floats:
-        sds = np.sqrt(self.law.var)  # if these have no mean, nor has the variable, however symmetric it is
-        absent = np.isnan(self.lattice.expect(np.where(sds < np.inf, sds, 0)))
-        mean = np.where(absent, np.nan, self.lattice.expect(self.law.mean))
-        return np.where(np.isposinf(self.law.mean).any(axis=0), np.inf, mean)
+        return np.where(np.isposinf(self.law.mean).any(axis=0), np.inf, self._moments[0])
+
+    @property
+    def var(self) -> Floats:
+        return self._moments[1]
 
     @cached_property
-    def var(self) -> Floats:
-        with np.errstate(all="ignore"):
-            return self.lattice.expect(self.law.var + (self.law.mean - self.mean) ** 2)
+    def _moments(self) -> tuple[Floats, Floats]:
+        def given(points: Floats) -> tuple[Floats, Floats]:
+            law = self._law_at(points)
+            return law.mean, law.var
+
+        return self.lattice.moments(given, (self.law.mean, self.law.var))
 
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""The lie of a posterior before it is integrated: its modes, its hidden walls, and whether its tails fall."""
+"""The lie of a posterior before it is integrated: its modes and its hidden walls."""
 
 from dataclasses import replace
 from itertools import product
@@ -6,13 +6,12 @@ from itertools import product
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric.hyper.axes import BASELINE, Axis, Density
+from gaussdsl.numeric.hyper.axes import Axis, Density
 from gaussdsl.numeric.hyper.newton import Peak, climb
 from gaussdsl.numeric.hyper.search import Space, kronecker, locate, marked, run, scatter, together
 
 ROUGH = 0.2  # standard deviations: how well a mode must be known
 CLIMBED = 64  # settings of the discrete axes that get a climb of their own
-LEVEL = 1e-5  # a tail's power, below which it does not fall
 ROUNDED = 1e14  # a log density whose last digit is a hundredth
 OFFSETS = 2.0 ** np.r_[-40:-8:2, -8:8, 8:150:3]  # in units of reach, of a probe outwards from a mode
 
@@ -58,45 +57,6 @@ def impossible(density: Density) -> Exception:
     return density.refuse(
         cause, density.discrete | True, "check that the priors allow the values that the data need"
     )
-
-
-def require_tails(density: Density, peak: Peak, space: Space) -> None:
-    """Limit the axes to the range that matters, and refuse a density that does not fall at those limits."""
-    u, d = peak.u, len(peak.u)
-    space.unit = np.maximum(space.unit, peak.widths * ~space.logs)
-    far = np.clip(12 * np.linalg.norm(peak.root, axis=1), 35, 80)
-    density.limits = np.where(density.logs, np.clip([u - far, u + far], *density.limits), density.limits)
-    probes = list(product(marked(space.free), (0, 1)))
-    points = np.tile(u, (len(probes), 2, 1))
-    for n, (k, side) in enumerate(probes):
-        sign, inwards = 2 * side - 1, np.array([0, BASELINE])
-        real = u[k] + sign * space.reach(u)[k] * np.exp(25 - inwards)
-        points[n, :, k] = density.limits[side, k] - sign * inwards if density.logs[k] else real
-    for (k, side), (outer, inner) in zip(probes, density(points.reshape(-1, d)).reshape(-1, 2), strict=True):
-        density.carried[side, k] = outer > peak.height - 20
-        if abs(outer) < 1e9:
-            density.decay[side, k] = (inner - outer) / BASELINE - (not density.logs[k])
-        if density.decay[side, k] < LEVEL:
-            end = (density.axes[k].low, density.axes[k].high)[side]
-            raise density.improper(np.arange(d) == k, f"towards {end:g}".replace("inf", "infinity"))
-    if peak.inflation > 1.3:
-        _require_ridge_ends(density, peak, space)
-
-
-def _require_ridge_ends(density: Density, peak: Peak, space: Space) -> None:
-    """Far along a ridge each way, Laplace's estimate of the marginal density must be falling."""
-    k, direction = peak.longest(space)
-    distances = np.array([16.0, 20.0]) if space.logs[k] else np.array([1e4, 1e5])
-    across = replace(space, free=space.free & (np.arange(len(peak.u)) != k))
-    starts = [peak.u + sign * far * direction for sign in (1, -1) for far in distances]
-    crests = run(together(climb(start, across, 0.02, iterations=12) for start in starts), density)
-    for near, far in (crests[:2], crests[2:]):
-        if near.converged and far.converged and far.height > peak.height - 1e6:
-            rise = log_mass(far) - log_mass(near) + (0 if space.logs[k] else np.log(10))
-            if rise > -0.01:
-                raise density.improper(
-                    np.abs(direction) > 0.05 * space.reach(peak.u), "as they move together"
-                )
 
 
 def log_mass(peak: Peak) -> float:

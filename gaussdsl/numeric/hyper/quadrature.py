@@ -1,7 +1,8 @@
 """The trapezoid rule on a lattice that is flooded outwards from the modes, and refined until it settles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -12,18 +13,18 @@ from gaussdsl.numeric.hyper.axes import Axis, Density
 from gaussdsl.numeric.hyper.cells import Cells
 from gaussdsl.numeric.hyper.flood import crossings, cut, flood, overlooked
 from gaussdsl.numeric.hyper.grid import Grid, grid_for, spread
-from gaussdsl.numeric.hyper.lattice import Lattice
+from gaussdsl.numeric.hyper.lattice import Beyond, Function, Lattice
 from gaussdsl.numeric.hyper.modes import (
     curved,
     find_modes,
     impossible,
     measured,
     narrowed,
-    require_tails,
     settings,
 )
 from gaussdsl.numeric.hyper.newton import Peak
 from gaussdsl.numeric.hyper.search import FRUGAL, Space
+from gaussdsl.numeric.hyper.tails import Tail, follow_tails, require_proper, set_limits
 from gaussdsl.numeric.progress import progress
 
 AGREEMENT = 3e-4  # between two lattices: of the log evidence, and of each mean and sd in posterior sds
@@ -49,8 +50,11 @@ EFFORTS = [
 ]
 
 
-def integrate(log_density: Callable[[Floats], Floats], axes: Sequence[Axis], cost: float) -> Lattice:
-    """The posterior whose unnormalised log density is given. `cost` is the work of one evaluation."""
+def integrate(log_density: Function, axes: Sequence[Axis], cost: float, moments: bool = True) -> Lattice:
+    """The posterior whose unnormalised log density is given. `cost` is the work of one evaluation.
+
+    Without `moments` the lattice holds the mass, and goes no further into the tails.
+    """
     require(len(axes), INTEGRATED, "scalars to integrate", axes[0].span, "`fit` some of them instead")
     with progress("integrating") as advance, np.errstate(all="ignore"):
         density = Density(log_density, axes, max(cost, 1), advance)
@@ -61,6 +65,8 @@ def integrate(log_density: Callable[[Floats], Floats], axes: Sequence[Axis], cos
         density.afford(effort.points)
         if cost > FRUGAL:
             effort = replace(effort, step=max(effort.step, 1), depth=min(effort.depth, 14), imbalance=0.04)
+        if not moments:
+            effort = replace(effort, moments=(0, 0))
         lattice, walls = None, 2 * len(axes)
         while lattice is None:
             lattice, walls = _refined(density, effort, watchful=walls > 0), walls - 1
@@ -79,13 +85,17 @@ def _summed(density: Density) -> Lattice:
 
 
 def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None:
-    """The first lattice that agrees with the one before; or None, having moved a bound in to a wall."""
+    """The first lattice that agrees with the one before; or None, having changed an axis."""
     peaks, space = find_modes(density)
     if watchful and not curved(peaks[0], space) and _narrow(density, peaks[0], space):
         return None
-    peaks = [peak for peak in peaks if peak.height > peaks[0].height - 60]
-    peaks = [measured(density, peak, space) for peak in peaks]
-    require_tails(density, peaks[0], space)
+    highest = peaks[0]
+    peaks = [measured(density, peak, space) for peak in peaks if peak.height > highest.height - 60]
+    set_limits(density, peaks, space)
+    require_proper(density, highest, space)
+    if _stretch(density, peaks[0]):
+        return None
+    beyond = Beyond(partial(_tails, density, peaks[0], space), partial(_tilted, density))
     masses = np.array([peak.height + np.linalg.slogdet(spread(peak)[space.free])[1] for peak in peaks])
     peaks = [peaks[k] for k in np.argsort(-masses) if masses[k] > masses.max() - effort.depth]
     grid = grid_for(peaks, space.free, space.logs, effort.step)
@@ -108,7 +118,7 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
             if watchful and before is None and _narrow(density, peaks[0], space):
                 return None
             cells = cut(density, grid, cells, int(walls.argmax()))
-        lattice = Lattice(density, grid, cells, kept)
+        lattice = Lattice(density, grid, cells, kept, beyond)
         imbalance = np.array([cells.imbalance(k) if k in grid.warps else 0 for k in range(len(grid.step))])
         resolved = imbalance.max() < (0.05 if walls.any() else effort.imbalance)
         if before is not None and resolved and _agree(before, lattice):
@@ -129,13 +139,40 @@ def _narrow(density: Density, peak: Peak, space: Space) -> bool:
     return axes is not None
 
 
+def _stretch(density: Density, peak: Peak) -> bool:
+    """Put on a sinh scale each real axis whose tail is so long that its mass would leave any lattice."""
+    long = ~density.logs & (density.decay.min(axis=0) < 0.5)
+    if long.any():
+        scales = zip(peak.u, np.linalg.norm(spread(peak), axis=1), strict=True)
+        pairs = zip(density.axes, scales, long, strict=True)
+        density.adopt([replace(axis, sinh=sinh) if chosen else axis for axis, sinh, chosen in pairs])
+    return bool(long.any())
+
+
+def _tails(density: Density, peak: Peak, space: Space) -> list[Tail]:
+    with progress("following the tails") as density.advance:
+        density.evaluations = 0  # this has a budget of its own
+        return follow_tails(density, peak, space)
+
+
+def _tilted(density: Density, tilt: Function) -> Lattice:
+    def log_density(points: Floats) -> Floats:
+        log = np.array(density.log_density(points), float)
+        if (possible := np.isfinite(log)).any():
+            log[possible] += np.log(tilt(points[possible]))
+        return np.where(log == np.inf, np.nan, log)  # where the tilt overflows there is no wall
+
+    axes = [replace(axis, tail_index=-np.inf) for axis in density.axes]
+    return integrate(log_density, axes, 3 * density.cost, moments=False)
+
+
 def _agree(coarse: Lattice, fine: Lattice) -> bool:
     """Whether two lattices give the same evidence, means, sds and quantiles."""
     (means, sds), (finer_means, finer_sds) = coarse.summary, fine.summary
     gaps = np.abs([means - finer_means, sds - finer_sds]) / finer_sds
     if abs(coarse.log_evidence - fine.log_evidence) > AGREEMENT or (gaps > AGREEMENT).any():
         return False
-    for rough, law in zip(coarse.marginals, fine.marginals, strict=True):
+    for rough, law in zip(coarse.tables, fine.tables, strict=True):
         quantiles = law.quantile(LEVELS)
         width = np.maximum(np.abs(quantiles - np.median(quantiles)), np.ptp(quantiles[1:-1])) / 3
         sd = np.fmax(np.sqrt(law.var), width)

@@ -1,4 +1,4 @@
-"""An interval as the image of the whole line: by the identity, an exponential or a logistic curve."""
+"""An interval as the image of the whole line: by the identity, a sinh, an exponential or a logistic curve."""
 
 from dataclasses import dataclass
 from math import inf, isfinite, log
@@ -14,6 +14,12 @@ class Support:
 
     low: float = -inf
     high: float = inf
+    sinh: tuple[float, float] | None = None  # the whole line as centre + scale sinh(u), for very long tails
+
+    @property
+    def logarithmic(self) -> bool:
+        """Whether, towards each end, the coordinate is the log of a distance."""
+        return any(self.closed) or self.sinh is not None
 
     @property
     def closed(self) -> tuple[bool, bool]:
@@ -21,6 +27,8 @@ class Support:
 
     def value(self, u: Floats) -> Floats:
         low, high = self.low, self.high
+        if self.sinh:
+            return self.sinh[0] + self.sinh[1] * np.sinh(u)
         if all(self.closed):  # measured from the nearest of the ends and the middle, to keep its digits
             inset = (high - low) / (1 + np.exp(np.abs(u)))
             middle = (low + high) / 2 + (high - low) / 2 * np.tanh(u / 2)
@@ -31,13 +39,15 @@ class Support:
 
     def coordinate(self, x: Floats) -> Floats:
         if not any(self.closed):
-            return x
+            return np.arcsinh((x - self.sinh[0]) / self.sinh[1]) if self.sinh else x
         x = np.clip(x, self.low, self.high)
         below, above = self.closed
         return (np.log(x - self.low) if below else 0) - (np.log(self.high - x) if above else np.zeros(()))
 
     def log_slope(self, u: Floats) -> Floats:
         """log dx/du."""
+        if self.sinh:
+            return log(self.sinh[1] / 2) + np.logaddexp(u, -u)
         below, above = self.closed
         if below and above:
             return log(self.high - self.low) - np.abs(u) - 2 * np.log1p(np.exp(-np.abs(u)))

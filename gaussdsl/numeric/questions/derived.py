@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -68,11 +70,17 @@ class Question:
         return is_categorical(self.graph, name) and self.problem.layout.categories(name).labels is not None
 
     def expected(self, batches: Sequence[Floats]) -> Floats:
-        """The posterior mean of what was worked out in each of the `spaces`."""
+        """The posterior mean of a probability that was worked out in each of the `spaces`."""
         for part in self.mixing:
             assert part.lattice
-            return part.lattice.expect(part.over_lattice(batches))
+            return np.tensordot(part.lattice.weights, part.over_lattice(batches), 1)
         return batches[0][0]
+
+    def moved(self, part: SolvedPart) -> "Question":
+        """The same question of its one integrated part `at` other points."""
+        question = copy(self)
+        question.mixing = [part]
+        return question
 
     def linear(self) -> Iterator[Linear]:
         """The names' elements, end to end."""
@@ -84,18 +92,28 @@ class Question:
 
     def moments(self, joint: bool = False, rows: Ints | None = None) -> tuple[Floats, Floats]:
         """The law of total variance: the mean of the spreads, and the spread of the means."""
-        linears = (linear if rows is None else linear.take(rows) for linear in self.linear())
-        means, spreads = zip(*(linear.moments(joint) for linear in linears), strict=True)
-        mean, spread = self.expected(means), self.expected(spreads)
-        with np.errstate(invalid="ignore"):
-            errors = [each - mean for each in means] if self.mixing else []
-        if errors and joint:
-            part = self.mixing[0]
-            assert part.lattice
-            exists = np.where(np.isfinite(self.expected([error**2 for error in errors])), 1, np.nan)
-            weighted = part.over_lattice(errors) * np.sqrt(part.lattice.weights)[:, None] * exists
-            return mean, spread + weighted.T @ weighted
-        return mean, spread + (self.expected([error**2 for error in errors]) if errors else 0)
+
+        def given(question: Question, joint: bool) -> tuple[Floats, Floats]:
+            linears = (linear if rows is None else linear.take(rows) for linear in question.linear())
+            means, spreads = zip(*(linear.moments(joint) for linear in linears), strict=True)
+            for part in question.mixing:
+                return part.over_lattice(means), part.over_lattice(spreads)
+            return means[0][0], spreads[0][0]
+
+        def products(points: Floats) -> Floats:
+            means, spreads = given(self.moved(part.at(points)), True)
+            return spreads + (means - mean)[:, None] * (means - mean)[..., None]
+
+        known = given(self, joint and not self.mixing)
+        if not self.mixing:
+            return known
+        part = self.mixing[0]
+        assert part.lattice
+        mean, var = part.lattice.moments(lambda points: given(self.moved(part.at(points)), False), known)
+        if not joint:
+            return mean, var
+        exists = np.where(np.isfinite(var), 1, np.nan)
+        return mean, part.lattice.expect(products) * exists * exists[:, None]
 
 
 def _flat(value: Value) -> Value:
@@ -152,14 +170,21 @@ def _of_hyperparameters(question: Question, name: str) -> list[Segment]:
 def _affine(question: Question, name: str) -> list[Segment]:
     if question.mixing and not question.latent:
         raise NoClosedForm
-    found = [
-        [(rows, _law(question, linear, rows, addends)) for rows, addends in linear.split()]
-        for linear in question.linear()
-    ]
+
+    def split(question: Question) -> list[list[tuple[Ints, Any]]]:
+        return [
+            [(rows, _law(question, linear, rows, addends)) for rows, addends in linear.split()]
+            for linear in question.linear()
+        ]
+
+    def laws_of(k: int, part: SolvedPart) -> list[Law]:
+        return [batch[k][1] for batch in split(question.moved(part))]
+
+    found, part = split(question), (question.mixing or question.all_parts)[0]
     segments = []
-    for batches in zip(*found, strict=True):
+    for k, batches in enumerate(zip(*found, strict=True)):
         rows, laws = batches[0][0], [law for _, law in batches]
-        law = laws[0] if isinstance(laws[0], Sum) else (question.mixing or question.all_parts)[0].mixed(laws)
+        law = laws[0] if isinstance(laws[0], Sum) else part.mixed(laws, partial(laws_of, k))
         segments.append(Segment(name, rows if found[0][1:] else None, law))
     return segments
 

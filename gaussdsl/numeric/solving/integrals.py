@@ -70,18 +70,23 @@ def _axes(name: str, blocks: Blocks, evaluator: Evaluator) -> Iterator[tuple[int
     for cases in (Cases(piece, evaluator) for piece in layout.pieces(name)):
         discrete, span = cases.family.discrete, cases.draw.span
         elements = np.arange(math.prod(shape)) if cases.draw.targets[1:] else cases.elements.ravel()
-        for k, low, high in zip(*np.broadcast_arrays(elements, *_ends(cases, blocks.problem)), strict=True):
+        extents = np.broadcast_arrays(elements, *_extent(cases, blocks.problem))
+        for k, low, high, index in zip(*extents, strict=True):
             called = element(name, layout.axes(name), np.unravel_index(k, shape))
             if discrete and not np.isfinite(high):
                 raise UnsolvableError(f"{called} cannot be summed over: its largest value is unknown", span)
-            yield int(k), Axis(called, float(low), float(high), discrete, span=span)
+            yield int(k), Axis(called, float(low), float(high), discrete, span=span, tail_index=float(index))
 
 
-def _ends(cases: Cases, problem: Problem) -> tuple[Any, Any]:
-    """The support, as far as the parameters that are known fix it."""
+def _extent(cases: Cases, problem: Problem) -> tuple[Any, Any, Any]:
+    """The support and the least that the tail index can be, as far as the known parameters fix them."""
     family, nodes = cases.family, cases.draw.params
-    if family.name in ("N", "Categorical"):
-        return (-np.inf, np.inf) if family.name == "N" else (1, len(cases.layout.categories(cases.name)))
+    if family.name == "Categorical":
+        return 1, len(cases.layout.categories(cases.name)), np.inf
     known = [p for p in family.parameters if problem.graph.depends(nodes[p.name]).isdisjoint(problem.unknown)]
-    params = cases.params if len(known) == len(nodes) else {p.name: cases.parameter(p) for p in known}
-    return family.bounds(**{key: value[0] for key, value in params.items()})
+    fixed = len(known) == len(nodes)
+    if family.name == "N":
+        return -np.inf, np.inf, np.inf if fixed else -np.inf
+    params = cases.params if fixed else {p.name: cases.parameter(p) for p in known}
+    params = {key: value[0] for key, value in params.items()}
+    return *family.bounds(**params), family.tail_index(**params) if fixed else -np.inf

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from copy import copy
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +54,13 @@ class SolvedPart:
     def cost(self) -> int:
         return self.blocks.cost
 
+    def at(self, points: Floats) -> "SolvedPart":
+        """This part with its `conditionals` at other values of the integrated scalars."""
+        moved = copy(self)
+        moved._batches = [points[rows] for rows in self.blocks.batches(len(points))]
+        vars(moved).pop("_only", None)
+        return moved
+
     @cached_property
     def _batches(self) -> list[Floats]:
         """The lattice's points, in as many runs as memory asks for."""
@@ -64,8 +73,7 @@ class SolvedPart:
 
     @cached_property
     def _only(self) -> Conditional:
-        assert self.lattice
-        return self._at(self.lattice.points)
+        return self._at(self._batches[0])
 
     def _at(self, points: Floats) -> Conditional:
         return self.blocks.solve(self.evaluator.given(self.blocks.named(points), varied=True))
@@ -75,19 +83,35 @@ class SolvedPart:
         pairs = zip(batches, self._batches, strict=True)
         return np.concatenate([np.broadcast_to(a, (len(points), *a.shape[1:])) for a, points in pairs])
 
-    def mixed(self, laws: Sequence[Law]) -> Any:
-        """One law for each of `conditionals`, as one that is no longer conditional."""
+    def mixed(self, laws: Sequence[Law], laws_of: Callable[["SolvedPart"], Sequence[Law]]) -> Any:
+        """One law for each of `conditionals`, as one that is no longer conditional.
+
+        `laws_of` gives the same for this part `at` other points.
+        """
         if self.lattice is None or all(_is_same(law, laws[0]) for law in laws):
             return picked(laws[0], 0)
         from gaussdsl.numeric.hyper import Mixture
 
+        def law_at(points: Floats) -> Law:
+            moved = self.at(points)
+            return moved._joined(laws_of(moved))
+
+        return Mixture(self._joined(laws), self.lattice, law_at)
+
+    def _joined(self, laws: Sequence[Law]) -> Law:
         params = {key: self.over_lattice([law.params[key] for law in laws]) for key in laws[0].params}
-        return Mixture(Law(laws[0].family, params), self.lattice)
+        return Law(laws[0].family, params)
 
     @cached_property
     def segments(self) -> list[Segment]:
+        def laws_of(k: int, part: SolvedPart) -> list[Law]:
+            return [conditional.segments()[k].law for conditional in part.conditionals()]
+
         batches = zip(*(conditional.segments() for conditional in self.conditionals()), strict=True)
-        segments = [Segment(s[0].name, s[0].elements, self.mixed([each.law for each in s])) for s in batches]
+        segments = [
+            replace(same[0], law=self.mixed([each.law for each in same], partial(laws_of, k)), ties=None)
+            for k, same in enumerate(batches)
+        ]
         axis = 0
         for name in self.part.integrated:
             assert self.lattice

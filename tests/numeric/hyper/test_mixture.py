@@ -12,7 +12,11 @@ LEVELS = np.array([0.001, 0.025, 0.5, 0.8, 0.975])
 
 def mixed(prior, family, params):
     lattice = integrate(lambda x: prior.logpdf(x[:, 0]), [Axis("a", *prior.support())], 30)
-    return Mixture(Law(DISTRIBUTIONS[family], params(lattice.points[:, 0])), lattice)
+
+    def law_at(points):
+        return Law(DISTRIBUTIONS[family], params(points[:, 0]))
+
+    return Mixture(law_at(lattice.points), lattice, law_at)
 
 
 @pytest.mark.parametrize("df", [1, 2, 3, 300])

@@ -42,6 +42,10 @@ SHAPES = {
     "just no variance": stats.t(2),
     "just no variance, positive": stats.invgamma(2),
     "barely a variance": stats.t(2.5),
+    "a variance by a hair": stats.t(2.01),
+    "a variance by a hair, positive": stats.invgamma(2.001),
+    "a mean by a hair": stats.pareto(1.01),
+    "a variance beyond the mass": stats.lognorm(5),
     "piled at zero": stats.gamma(0.1),
     "piled below the least float": stats.gamma(0.001),
     "piled at both ends": stats.beta(0.1, 0.1),
@@ -168,7 +172,7 @@ def test_a_hierarchy_takes_few_calls_and_points():
 
 def test_only_the_moments_that_exist():
     lattice = independent(stats.invgamma(3.5))
-    moments = lattice.expect(lattice.points ** np.arange(1, 6))
+    moments = lattice.expect(lambda x: x ** np.arange(1, 6))
     assert moments[:3] == pytest.approx(1 / np.cumprod([2.5, 1.5, 0.5]), rel=1e-3)
     assert np.isnan(moments[3:]).all()
 
@@ -208,12 +212,12 @@ def beta_binomial(a, b):
 @pytest.mark.parametrize(
     ("log_density", "supports", "message"),
     [
-        (lambda a: -np.log(a) - 1.5 * np.log1p(a) - 200 / (1 + a), [HALF], "of a is improper.*towards 0"),
-        (np.zeros_like, [HALF], "of a is improper.*towards infinity"),
-        (lambda a: -np.log(np.hypot(1, a)), [LINE], "of a is improper.*towards -infinity"),
-        (lambda a, b: -(a**2) - np.log1p(-b), [LINE, UNIT], "of b is improper.*towards 1"),
-        (lambda a, b: -((a + b - 3) ** 2), [LINE, LINE], "of a and b is improper"),
-        (beta_binomial, [HALF, HALF], "of a and b is improper"),
+        (lambda a: -np.log(a) - 1.5 * np.log1p(a) - 200 / (1 + a), [HALF], "of a seems improper.*towards 0"),
+        (np.zeros_like, [HALF], "of a seems improper.*towards infinity"),
+        (lambda a: -np.log(np.hypot(1, a)), [LINE], "of a seems improper.*towards -infinity"),
+        (lambda a, b: -(a**2) - np.log1p(-b), [LINE, UNIT], "of b seems improper.*towards 1"),
+        (lambda a, b: -((a + b - 3) ** 2), [LINE, LINE], "of a and b seems improper"),
+        (beta_binomial, [HALF, HALF], "of a and b seems improper"),
         (lambda a: np.full(len(a), -np.inf), [HALF], "found no value of a"),
     ],
 )
@@ -227,8 +231,8 @@ def test_a_long_ridge_that_does_end_is_proper():
     logit, log_size = (x.ravel() for x in np.meshgrid(np.linspace(-5, 3, 60), np.linspace(-4, 30, 150)))
     a, b = np.exp(log_size) / (1 + np.exp([-logit, logit]))
     weights = np.exp(beta_binomial(a, b)) * a * b * (a + b) ** -2.5
-    share = lattice.points[:, 0] / lattice.points.sum(axis=1)
-    assert lattice.expect(share) == pytest.approx(np.average(a / (a + b), weights=weights), abs=5e-5)
+    share = lattice.expect(lambda x: x[:, 0] / x.sum(axis=1))
+    assert share == pytest.approx(np.average(a / (a + b), weights=weights), abs=5e-5)
 
 
 @pytest.mark.parametrize(("supports", "cost"), [([LINE] * 4, 1e6), ([(1, 10**9, True)], 1)])

@@ -1,0 +1,101 @@
+"""Which moments a whole model's posterior has, and their values, against a dense grid."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import gaussdsl
+from gaussdsl.errors import UnsolvableError
+
+GROUPS = "mu ~ Flat(); tau ~ {0}; s ~ {0}; u[j] ~ N(mu, sd=tau); y[i] ~ N(u[g[i]], sd=s); twice = 2*mu + 1"
+PAIRS = np.array([[3.1, 3.4], [2.6, 2.7], [3.5, 3.2], [2.9, 3.3], [3.9, 3.6]])
+X, Y = np.arange(7.0), np.array([0.3, 0.8, 2.4, 2.9, 7.5, 5.2, 5.8])
+
+
+def grouped(model, count):
+    return gaussdsl.model(model).run(y=PAIRS[:count].ravel(), g=np.arange(1, count + 1).repeat(2))
+
+
+def spread(log, *values):
+    weights = np.exp(log - log.max())
+    weights /= weights.sum()
+    return [np.sqrt((weights * (x - (weights * x).sum()) ** 2).sum()) for x in values], weights
+
+
+def grouped_sds(count, log_prior, most):
+    """Of mu, tau and s: the midpoint rule on the log scale, over the analysis of variance."""
+    edges = np.linspace(-12, np.log(most), 801)
+    s = np.exp((edges[1:] + edges[:-1]) / 2)
+    tau, means = s[:, None], PAIRS[:count].mean(axis=1)
+    between = tau**2 + s**2 / 2
+    log = -count * np.log(s) - PAIRS[:count].var(axis=1).sum() / s**2
+    log = log - (count - 1) / 2 * np.log(between) - count * means.var() / (2 * between)
+    sds, weights = spread(log + log_prior(tau) + log_prior(s) + np.log(tau * s), tau, s)
+    return [np.sqrt((weights * between).sum() / count), *sds]
+
+
+@pytest.mark.parametrize(
+    ("count", "prior", "log_prior", "most"),
+    [
+        (2, "Uniform(0, 500)", np.zeros_like, 500),
+        (4, "Uniform(0, 1e6)", np.zeros_like, 1e6),
+        (3, "HalfNormal(sd=1000)", lambda x: -(x**2) / 2e6, 1e4),
+        (3, "HalfCauchy(25)", lambda x: -np.log1p((x / 25) ** 2), 1e9),
+        (5, "HalfFlat()", np.zeros_like, 1e9),
+    ],
+)
+def test_an_sd_that_lies_far_out_in_the_tail(count, prior, log_prior, most):
+    post = grouped(GROUPS.format(prior), count)
+    expected = grouped_sds(count, log_prior, most)
+    assert [post[name].sd for name in ("mu", "tau", "s")] == pytest.approx(expected, rel=1e-3)
+    assert post["twice"].sd == pytest.approx(2 * expected[0], rel=1e-3)
+    assert post.cov("mu", "twice")[0, 1] == pytest.approx(2 * expected[0] ** 2, rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("count", "prior", "has_mean"),
+    [(3, "HalfFlat()", False), (4, "HalfFlat()", True), (2, "HalfCauchy(25)", True)],
+)
+def test_a_moment_that_just_fails_to_exist(count, prior, has_mean):
+    post = grouped(GROUPS.format(prior), count)
+    for name in ("tau", "mu", "twice"):
+        assert np.isfinite(post[name].mean) == has_mean
+        assert np.isnan(post[name].sd)
+    assert np.isfinite([post["s"].sd, *post["u"].sd]).all()
+
+
+def test_a_moment_that_just_exists():
+    """With known group means, the variance is inverse gamma with the shape 2.001."""
+    text = "mu ~ Flat(); v ~ InvGamma(0.001, 0.001); y[i] ~ N(mu, v + 1e-12)"
+    y = PAIRS[:, 0]
+    truth = stats.invgamma(2.001, scale=0.001 + len(y) * y.var() / 2)
+    found = gaussdsl.model(text).run(y=y)["v"]
+    assert (found.method, found.sd) == ("quadrature", pytest.approx(truth.std(), rel=1e-3))
+
+
+def test_a_range_far_wider_than_the_data():
+    found = gaussdsl.model("m ~ Flat(); s ~ Uniform(0, 1e20); y[i] ~ N(m, sd=s)").run(y=[1, 2, 3])["s"]
+    assert found.sd == pytest.approx(np.sqrt(1e20 / np.sqrt(np.pi) * 2), rel=1e-3)  # p(s) = exp(-1/s^2) / s^2
+
+
+def test_the_exponential_of_a_power_tail_has_no_mean():
+    post = gaussdsl.model("a ~ Flat(); y[i] ~ StudentT(4, a, 1); e = exp(a)").run(y=Y)
+    assert np.isfinite(post["a"].sd)
+    assert not np.isfinite(post["e"].mean)
+
+
+def test_a_robust_line_under_flat_priors():
+    text = "a ~ Flat(); b ~ Flat(); s ~ HalfCauchy(1); y[i] ~ StudentT(3, a + b*x[i], s)"
+    post = gaussdsl.model(text).run(x=X + 50, y=Y)
+    z = np.sinh(np.linspace(-6, 6, 81))
+    middle, b, s = np.meshgrid(3.2 + 0.3 * z, 1 + 0.1 * z, np.exp(np.linspace(-5, 5, 60)), sparse=True)
+    log = sum(-2 * np.log1p(((y - middle - b * (x - 3)) / s) ** 2 / 3) for x, y in zip(X, Y, strict=True))
+    log += np.log(np.hypot(0.3, middle - 3.2) * np.hypot(0.1, b - 1) / (1 + s**2)) - 6 * np.log(s)
+    expected = spread(log, middle - 53 * b, b, s)[0]
+    assert [post[name].sd for name in "abs"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_robust_line_through_one_x_is_refused():
+    text = "a ~ Flat(); b ~ Flat(); s ~ HalfCauchy(1); y[i] ~ StudentT(3, a + b*x[i], s)"
+    with pytest.raises(UnsolvableError, match=r"of a and b seems improper.*as they move together"):
+        gaussdsl.model(text).run(x=0 * X + 2, y=Y)
