@@ -30,7 +30,7 @@ from gaussdsl.symbolic.values.key import SINGULAR, Key, squeezed
 if TYPE_CHECKING:
     from gaussdsl.model import Model
 
-RUN = "gaussdsl run gives the numbers"
+RUN = "run the model for the numbers"
 KEY_STEPS = 500  # of a recursion that the answer key runs
 
 

@@ -1,7 +1,7 @@
 """Every fault in a model or its data, and how it is shown."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -98,11 +98,11 @@ def _shell_word(text: str) -> str:
     return text if re.fullmatch(r"[\w./+:-]+", text) else f'"{text}"'
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+def did_you_mean(name: str, known: Iterable[str], written: Callable[[str], str] = str) -> str | None:
     """A fix that offers the known name nearest to a misspelt one."""
     folded = {option.casefold(): option for option in known}
     nearest = get_close_matches(name.casefold(), folded, n=1, cutoff=0.7)
-    return f"did you mean {folded[nearest[0]]}?" if nearest else None
+    return f"did you mean {written(folded[nearest[0]])}?" if nearest else None
 
 
 def listed(items: Iterable[object], most: int = 8, last: str = "and") -> str:

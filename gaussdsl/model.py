@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gaussdsl.compiler import default_signature, plan
-from gaussdsl.errors import ModelError
+from gaussdsl.errors import ModelError, worded
 from gaussdsl.language import parse
 from gaussdsl.language.settings import SIZE, Recipe, setting
 from gaussdsl.numeric.binding import continuing, loading
@@ -137,9 +137,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         return Model(Path(path).read_text(encoding="utf-8"), os.fspath(path))
     except OSError as error:
-        raise ModelError(
-            f"{path} cannot be read: {error.strerror}", fix="to give model text on the command line, use -e"
-        ) from None
+        fix = f"to give the model's text itself, use {worded('-e', 'gaussdsl.model(text)')}"
+        raise ModelError(f"{path} cannot be read: {error.strerror}", fix=fix) from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ModelError(f"{path}:{line}: this is not UTF-8 text", fix="save the model as UTF-8") from None

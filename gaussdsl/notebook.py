@@ -1,14 +1,16 @@
 """In a notebook: a model's view, the %%gauss cell, and sliders for a model's constants."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from keyword import iskeyword
 from os import PathLike
+from os.path import exists
 from textwrap import dedent
 from typing import Any
 
 from gaussdsl.compiler import default_signature
-from gaussdsl.errors import DataError, GaussError, ModelError, did_you_mean
+from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, did_you_mean
 from gaussdsl.model import Model
 from gaussdsl.numeric.binding.sources import Data, described
 from gaussdsl.posterior import Posterior
@@ -28,7 +30,7 @@ def load_ipython_extension(ipython: Any) -> None:
 
     @magic_arguments()
     @argument("name", nargs="?", help="the variable that gets the model; NAME_post gets the posterior")
-    @argument("data", nargs="*", help="variables of the notebook, or files")
+    @argument("data", nargs="*", help="variables of the notebook, files, or settings such as l0=1/4")
     @argument(
         "--run",
         action="store_true",
@@ -53,8 +55,11 @@ def _cell(options: Any, text: str, variables: dict[str, Any]) -> None:
     name = options.name
     if name and (not name.isidentifier() or iskeyword(name)):
         raise ModelError(f"{name} cannot name a model", fix="write %%gauss NAME, and then any data")
-    model = Model(text, name or "cell")
-    sources, values = _data(model, [word.strip("'\"") for word in options.data], variables)
+    words = [word.strip("'\"") for word in options.data]
+    settings = [word.removesuffix(",") for word in words if "=" in word and not exists(word)]
+    model = Model(text, name or "cell", settings)
+    words = [word for word in words if word.removesuffix(",") not in settings]
+    sources, values = _data(model, words, variables)
     if options.index and not sources:
         raise DataError(
             "--index names a column, and the cell has no table", fix="name a data frame or a file"
@@ -67,9 +72,12 @@ def _cell(options: Any, text: str, variables: dict[str, Any]) -> None:
         variables[name] = model
         if isinstance(variables.get(f"{name}_post"), Posterior):  # of an earlier model
             del variables[f"{name}_post"]
-    formulas = model.derive()
-    display({"text/plain": formulas.text(options.steps), "text/html": formulas.html(options.steps)}, raw=True)
-    if options.data or options.run or options.plot:
+    runs = options.data or options.run or options.plot
+    with suppress(LimitError) if runs else nullcontext():  # too big for formulas, but not for numbers
+        formulas = model.derive()
+        shown = {"text/plain": formulas.text(options.steps), "text/html": formulas.html(options.steps)}
+        display(shown, raw=True)
+    if runs:
         post = model.run(
             *(replace(described(s), index=options.index) if options.index else s for s in sources), **values
         )

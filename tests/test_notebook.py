@@ -116,3 +116,18 @@ def test_explore_says_what_it_lacks(monkeypatch):
     monkeypatch.setitem(sys.modules, "ipywidgets", None)
     with pytest.raises(GaussError, match="explore needs ipywidgets\nfix: pip install ipywidgets"):
         explored("z ~ N(m, 1); m = 0")
+
+
+def test_the_fix_for_a_missing_value_works_in_a_cell(shell):
+    with pytest.raises(UsageError, match=r"or pass mu0=\.\.\., l0=\.\.\.$"):
+        cell(shell, "m y l")
+    cell(shell, "m y l mu0=2, l0=1/4")
+    assert shell.user_ns["m_post"]["z"].mean == pytest.approx(2)
+
+
+def test_a_model_too_big_for_formulas_is_still_run(shell, monkeypatch):
+    monkeypatch.setattr("gaussdsl.limits.DERIVED", 1)
+    with pytest.raises(UsageError, match="fix: run the model"):
+        cell(shell, "m")
+    cell(shell, "m --run")
+    assert shell.user_ns["m_post"]["z"].mean == pytest.approx(1.5)

@@ -35,6 +35,8 @@ def unknown_prior(draw: Draw, parents: Set[str]) -> Obstacle:
     name, unknown = _subject(draw), listed(sorted(parents))
     why = f"the prior of {name} depends on {unknown}, and a conjugate prior needs known parameters"
     fix = f"replace the prior of {unknown} with fit {', '.join(sorted(parents))}"
+    if any(ref.subscripts for ref in draw.references if ref.name in parents):
+        fix = f"drop the subscripts of {unknown}, and {fix}"
     return Obstacle(draw.span, why, fix, [parents, [name]])
 
 
@@ -54,6 +56,7 @@ def no_pair(graph: Graph, draw: Draw, parents: Set[str], conjugacy: Conjugacy | 
     nearest = [pair for pair in own or pairs if pair.prior.rank < 2] or own or pairs
     if ways := [f"theta ~ {pair.prior!r} with {pair.written}" for pair in nearest]:
         fix = f"{listed(ways, last='or')} is exact"
+        fix += ", if the mean is known or theta scales every variance" * (family == "N")
     else:
         fix = f"no prior is conjugate to the {listed(used)} of {family}"
     cures = [parents, *([parents - {kept} for kept in sorted(parents)] if 1 < len(parents) < 6 else [])]

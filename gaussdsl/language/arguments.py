@@ -22,6 +22,7 @@ def bind_arguments(
     aliases = {"cov": "var"} if law.name == "N" else {}
     parameter_of = {key: key for key in law.names} | {key: to for key, (to, _) in law.alternatives.items()}
     parameters = ", ".join(law.names).replace("var", "cov" if spelt.multivariate else "var")
+    parameters = parameters.replace("var", "sd=...") if spelt.keyword_required else parameters
     usage, count = f"write {spelt.name}({parameters})", len(law.names)
     if len(arguments) > count:
         cause = f"{spelt.name} takes {count} argument{'s' * (count != 1)}, not {len(arguments)}"

@@ -34,3 +34,16 @@ FUNCTIONS = {
     "diag": Function("matrix"),
     "eye": Function("matrix"),
 }
+
+# Functions that the language lacks. The nearest spelling, as of log to log10, would compute something else.
+IDENTITIES = {
+    "ln": "log(x)",
+    "log2": "log(x)/log(2)",
+    "log10": "log(x)/log(10)",
+    "log1p": "log(1 + x)",
+    "logit": "log(x/(1 - x))",
+    "expit": "1/(1 + exp(-x))",
+    "expm1": "exp(x) - 1",
+    "sinh": "(exp(x) - exp(-x))/2",
+    "cosh": "(exp(x) + exp(-x))/2",
+}

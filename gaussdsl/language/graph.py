@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Literal
 
 import networkx as nx
 
-from gaussdsl.errors import ModelError, did_you_mean
+from gaussdsl.errors import ModelError
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.cycles import check_cycles
 from gaussdsl.language.expressions import Expr, Index, Ref
+from gaussdsl.language.names import nearest
 from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Statement
 
 if TYPE_CHECKING:
@@ -182,7 +183,7 @@ class Graph:
         observed = [s.quantity for s in self.observations if isinstance(s.quantity, Ref)]
         for ref in asked + observed:
             if ref.name not in self.variables and (ref in observed or ref.name not in self.fits):
-                fix = did_you_mean(ref.name, self.variables)
+                fix = nearest(ref.name, self.variables)
                 raise ModelError(f"no statement defines {ref.name}", ref.span, fix)
 
     def _check_observations(self) -> None:
@@ -194,7 +195,7 @@ class Graph:
             if isinstance(seen, Ref) and seen.name in self.depends(*seen.subscripts):
                 raise ModelError("an observation cannot pick its element by its own value", seen.span)
             if value and (names := self.depends(value)):
-                fix = "move it to the left, as in observe a - b = 0"
+                fix = f"move it to the left: observe {seen.span.text} - ({value.span.text}) = 0"
                 raise ModelError(f"an observed value cannot depend on {min(names)}", value.span, fix)
 
     def _check_fits(self) -> None:
@@ -203,7 +204,7 @@ class Graph:
                 fix = "delete its definition or the fit"
                 raise ModelError(f"{name} is both defined and fitted", fit.span, fix)
             if name not in self.names:
-                known = did_you_mean(name, self.inputs)
+                known = nearest(name, self.inputs)
                 raise ModelError(f"{name} is fitted, but the model does not use it", fit.span, known)
 
     def _check_randomness(self) -> None:
@@ -229,7 +230,7 @@ def _variables(statements: Sequence[Statement]) -> dict[str, Variable]:
             if isinstance(pattern, Ref) and not statement.loops:
                 if pattern in seen:
                     cause = f"{target.span.text} is defined twice, first on line {seen[pattern].span.line}"
-                    fix = f"to give it data, write observe {target.name} = ..."
+                    fix = f"to give it data, write observe {statement.span.text}"
                     raise ModelError(cause, target.span, fix if isinstance(statement, Define) else None)
                 seen[pattern] = statement
             earlier.append(statement)

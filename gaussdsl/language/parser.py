@@ -18,12 +18,12 @@ from gaussdsl import limits
 from gaussdsl.errors import ModelError, Source, Span, did_you_mean, listed
 from gaussdsl.families import spelling
 from gaussdsl.language import expressions as ex
+from gaussdsl.language import names
 from gaussdsl.language.arguments import bind_arguments
 from gaussdsl.language.expressions import Expr, Loop, Ref
-from gaussdsl.language.functions import FUNCTIONS
+from gaussdsl.language.functions import FUNCTIONS, IDENTITIES
 from gaussdsl.language.statements import Define, Fit, Infer, Observe, Statement
 
-RESERVED = ("observe", "infer", "fit", "for", "in", "NA")
 BRACKETS = {"(": ")", "[": "]", "{": "}"}
 OPERATORS = {"×": "*", "·": "*", "⋅": "*", "∗": "*", "≤": "<=", "≥": ">=", "≠": "!="}
 
@@ -67,7 +67,7 @@ def _stray_character(source: Source, at: int) -> ModelError:
     fixes = {".": "a decimal point needs a digit after it, as in 1.0", "%": "write 5% as 0.05"}
     described = unicodedata.name(character, f"U+{ord(character):04X}").lower()
     cause = f"the character {character!r} ({described}) has no meaning here"
-    return ModelError(cause, span, fixes.get(character))
+    return ModelError(cause, span, names.backticks_hint(source.text, at) or fixes.get(character))
 
 
 def _stray_token(source: Source, token: Token) -> ModelError:
@@ -89,14 +89,29 @@ def _stray_token(source: Source, token: Token) -> ModelError:
     if ended or token.type == "_END":
         fix = "a statement reads like z ~ N(0, 1) or l0 = 1"
         return ModelError("the statement ends too early", span, fix)
-    hint = None
-    if reserved := [word for word in (token, last) if word in RESERVED]:
-        hint = f"{reserved[0]} is a reserved word; to use it as a name, write `{reserved[0]}`"
-    elif last.type == "_TILDE":
-        hint = "a distribution follows ~, as in N(0, 1)"
-    elif token.type in ("NAME", "NUMBER", "_LPAR"):
-        hint = f"is a {'comma' if opened else 'line end'} or an operator such as * missing before it?"
-    return ModelError(f"unexpected {token.value!r}", span, hint)
+    return ModelError(f"unexpected {token.value!r}", span, _hint(source.text, last, token, bool(opened)))
+
+
+def _hint(text: str, last: Token, token: Token, in_brackets: bool) -> str | None:
+    """The likely mend for a token that cannot follow the last one."""
+    at = token.start_pos or 0
+    starts_statement = not text[:at].replace(";", "\n").rpartition("\n")[2].strip()
+    after_operand = last.type in ("NAME", "NUMBER", "RPAR", "RSQB") and not starts_statement
+    if token == "for" and starts_statement and not re.match(r"for\s*[\[~=]", text[at:]):
+        return "a for follows its statement, as in x[i] ~ N(0, 1) for i in 1..10"
+    if token in ("observe", "infer", "fit") and after_operand and not in_brackets:
+        return f"start a new line, or write ; {token}"
+    if token == ":" and "in" in text[:at].split()[-2:]:
+        return "a range has two dots, as in 1..10"
+    if reserved := [word for word in (token, last) if word in names.RESERVED]:
+        return f"{reserved[0]} is a reserved word; to use it as a name, write `{reserved[0]}`"
+    if last.type == "_TILDE":
+        return "a distribution follows ~, as in N(0, 1)"
+    name = names.backticks_hint(text, at) if after_operand or last.type == "TRANSPOSE" else None
+    if token.type in ("NAME", "NUMBER", "_LPAR"):
+        missing = f"is a {'comma' if in_brackets else 'line end'} or an operator such as * missing before it?"
+        return f"{missing} Or {name}" if name else missing
+    return name
 
 
 def _name(token: Token) -> str:
@@ -218,11 +233,7 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
     def call(self, name: Token, _: Token, arguments: Any, loops: tuple[Loop, ...], close: Token) -> Expr:
         span, function = self.span(name, close), FUNCTIONS.get(name)
         if function is None:
-            nearest = did_you_mean("log" if name == "ln" else name, FUNCTIONS)
-            fix = nearest or f"the functions are {listed(FUNCTIONS, 99)}; a product needs *"
-            if spelling(name):
-                fix = f"a distribution stands after ~, as in x ~ {span.text}"
-            raise ModelError(f"there is no function {name}", self.span(name), fix)
+            raise ModelError(f"there is no function {name}", self.span(name), _instead_of(name, span))
         if function.kind != "reduction" and (loops or arguments[1:]):
             raise ModelError(f"{name} takes one argument", span)
         argument = ex.Vector(span, arguments) if arguments[1:] else arguments[0]
@@ -243,10 +254,23 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
         return ex.Vector(self.span(parts[0], parts[-1]), items, labels)
 
 
+def _instead_of(name: str, call: Span) -> str:
+    """The likely meaning of a call to a function that does not exist."""
+    if spelling(name):
+        return f"a distribution stands after ~, as in x ~ {call.text}"
+    if name in IDENTITIES:
+        return f"write {name}(x) as {IDENTITIES[name]}"
+    fix = did_you_mean(name, FUNCTIONS) or f"the functions are {listed(FUNCTIONS, 99)}; a product needs *."
+    column = names.backticks_hint(call.source.text, call.start + len(name))
+    return f"{fix} Or {column}" if column else fix.removesuffix(".")
+
+
 def _target(left: Expr) -> Ref:
     if not isinstance(left, Ref):
         fix = "name it, as in y[i] ~ N(m, 1); observe y = log(sales). "
         fix += "For a constraint, write observe a + b = 0"
+        if joined := re.match(r"\w+([-/]\w+)+", left.span.text):
+            fix = names.as_one_name(joined[0])
         raise ModelError("the left side must be a name, with or without subscripts", left.span, fix)
     return left
 

@@ -105,9 +105,13 @@ class _Scope:
 
     def observation(self, statement: Observe) -> Observe:
         quantity = statement.quantity
+        if isinstance(quantity, ex.Compare) and quantity.ops == ("==",):
+            fix = f"write observe {quantity.span.text.replace('==', '=')}"
+            raise ModelError("a value is observed with one =, not two", quantity.span, fix)
         if isinstance(quantity, ex.Compare):
             cause = "an inequality cannot be observed: censoring and truncation have no exact rule"
-            raise ModelError(cause, quantity.span, "to observe a value write one =, as in observe y = 1")
+            fix = f"observe a value with =; or for the probability of this, write infer {quantity.span.text}"
+            raise ModelError(cause, quantity.span, fix)
         if statement.value is None:
             if not isinstance(quantity, Ref) or not self.all_free(quantity.subscripts):
                 fix = f"observe {quantity.span.text} = ..."

@@ -5,14 +5,16 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from gaussdsl.errors import ModelError, did_you_mean
+from gaussdsl.errors import ModelError, option, worded
 from gaussdsl.language.expressions import Ref, literal, walk
 from gaussdsl.language.graph import Graph
+from gaussdsl.language.names import nearest
 from gaussdsl.language.parser import parse
 from gaussdsl.language.scoping import resolve
 from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Statement
 
 SIZE = re.compile(r"n(_\w+)?")  # the size of an index that nothing else fixes: n, or n_i
+SETTING = "setting"  # what messages call the text of one
 OPTIONS = ("index", "encoding", "sheet")  # of the data, though they may be mistaken for settings
 
 
@@ -50,10 +52,10 @@ def _graph(recipe: Recipe) -> Graph:
 
 def setting(text: str) -> Define:
     """Parse one `name=value`."""
-    match parse(text, "--set") if "=" in text else []:
+    match parse(text, SETTING) if "=" in text else []:
         case (Define(target=Ref(subscripts=())) as definition,):
             return definition
-    raise ModelError(f"--set takes name=value, not {text!r}")
+    raise ModelError(f"{worded('--set', 'a setting')} takes name=value, not {text!r}")
 
 
 def build(
@@ -71,8 +73,7 @@ def build(
     for name in [*values, *supplied]:
         if name not in known and not SIZE.fullmatch(name):
             span = values[name].target.span if name in values else None
-            option = f"in Python, write gaussdsl.Data(source, {name}=...)"
-            fix = option if name in OPTIONS else did_you_mean(name, known)
+            fix = f"write {option(name, '...')}" if name in OPTIONS else nearest(name, known)
             if name.lower() in indices:
                 fix = f"the size of the index {name.lower()} is n_{name.lower()}"
             raise ModelError(f"the model has no name {name} to set", span, fix)

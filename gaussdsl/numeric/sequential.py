@@ -10,7 +10,7 @@ import numpy as np
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import is_log_normal
-from gaussdsl.errors import DataError, UnsolvableError
+from gaussdsl.errors import DataError, UnsolvableError, worded
 from gaussdsl.families import NUMPY, Law
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.conjugate import Updated
@@ -55,7 +55,7 @@ def steps(result: Result) -> Steps:
     problem, graph = result.problem, result.problem.graph
     if problem.summary and problem.summary.fresh:
         cause = "these rows were summarised as they were read, so they cannot be taken one by one"
-        raise DataError(cause, fix="give up to a million rows at a time, or a data frame")
+        raise DataError(cause, fix=f"give up to a million rows at a time{worded('', ', or a data frame')}")
     axes = [problem.layout.axes(name)[0] for name in problem.observed if graph.variables[name].axes]
     axis = max(axes, key=lambda axis: axis.positions.stop, default=None)
     rows = axis.positions.stop - 1 - _absorbed(problem) if axis is not None else int(bool(problem.observed))

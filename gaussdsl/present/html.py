@@ -7,7 +7,7 @@ from html import escape
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from gaussdsl.present.output import EVERY_ROW, THE_REST, Block, Heading, Table
+from gaussdsl.present.output import Block, Heading, Table, every_row, the_rest
 from gaussdsl.present.words import one_line
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ def result_html(result: Result, level: float = 0.95) -> str:
         if len(full) > len(short):
             title = f"<summary>All of {_text(each.name)}</summary>"
             folds.append(f"<details>{title}{html(tabulated(full, level))}</details>")
-    page = [block for block in results.page() if block != EVERY_ROW]
-    page += [THE_REST] * any(each.count > FOLDED for each in results.listings)
+    page = [block for block in results.page() if block != every_row()]
+    page += [the_rest()] * any(each.count > FOLDED for each in results.listings)
     return "\n".join([html(page), *folds])
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from gaussdsl import data
 from gaussdsl.data import Description, Moments
-from gaussdsl.errors import listed
+from gaussdsl.errors import listed, worded
 from gaussdsl.numeric.binding.sources import described
 from gaussdsl.present import spreads
-from gaussdsl.present.output import GAP, MOST, THE_REST, Block, Column, Heading, Sheet, Table, ends
+from gaussdsl.present.output import GAP, MOST, Block, Column, Heading, Sheet, Table, ends, the_rest
 from gaussdsl.present.shown import Shown, frame
 from gaussdsl.present.words import beside, counted
 
@@ -43,7 +43,7 @@ class Described(Shown, Description):
             yield from spreads.page(columns, group, f" within {name}", correlation=False)
         yield from self._paradox()
         if len(groups) > GROUPS or len(columns) > (6 if groups else spreads.WIDEST):
-            yield THE_REST
+            yield the_rest()
 
     def remarks(self) -> Iterator[Block]:
         yield from self._preamble()
@@ -56,7 +56,7 @@ class Described(Shown, Description):
             yield f"Left out for a missing value: {counted(self.dropped, 'row')}."
         if self.ignored:
             yield f"Left out as not numeric: {listed(self.ignored)}."
-        divisor = f"N - {self.ddof}" if self.ddof else "N (--ddof 1 divides by N - 1)"
+        divisor = f"N - {self.ddof}" if self.ddof else f"N ({worded('--ddof 1', 'ddof=1')} divides by N - 1)"
         yield f"Variances and covariances are divided by {divisor}."
 
     def _means(self, shown: Sequence[tuple[str, Moments | None]]) -> Iterator[Block]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gaussdsl.compiler import Conjugate, Gaussian, Part, Plan
 from gaussdsl.compiler.forms import Affinity
-from gaussdsl.errors import listed
+from gaussdsl.errors import listed, worded
 from gaussdsl.language import Statement
 from gaussdsl.present.output import Block, Heading
 from gaussdsl.present.results import comparison
@@ -44,7 +44,8 @@ class Outline(Shown, Plan):
             yield f"Observed, going by the text alone: {listed(seen, ALL)}."
         inputs = [name for name in graph.inputs if name != "pi"]
         if inputs:
-            which = "Inputs, all given" if problem else "Inputs needed, from data or --set"
+            needed = f"Inputs needed, from data or {worded('--set', 'by name')}"
+            which = "Inputs, all given" if problem else needed
             yield f"{which}: {listed(inputs, ALL)}."
         else:
             yield "No inputs are needed."

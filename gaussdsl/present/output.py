@@ -5,13 +5,20 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gaussdsl.arrays import Array, Floats
+from gaussdsl.errors import worded
 
 BATCH = 1 << 15  # values that are turned into text at a time
 MOST = 20  # rows of a series that a page shows in full
 ORDINARY = 60  # and of any other array, such as of groups or predictions
 GAP = "..."  # stands for rows or columns that are left out
-THE_REST = "For what is left out, use --format csv or --format json, or in Python to_pandas()."
-EVERY_ROW = "To see every row, use --all or --format csv, or in Python to_pandas()."
+
+
+def the_rest() -> str:
+    return f"For what is left out, use {worded('--format csv or --format json', 'to_pandas()')}."
+
+
+def every_row() -> str:
+    return f"To see every row, use {worded('--all or --format csv', 'to_pandas()')}."
 
 
 @dataclass(frozen=True)

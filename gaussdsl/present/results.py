@@ -18,7 +18,7 @@ from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 from gaussdsl.present import listing, spreads
 from gaussdsl.present.listing import Listing
-from gaussdsl.present.output import EVERY_ROW, Block, Heading, Sheet, Table
+from gaussdsl.present.output import Block, Heading, Sheet, Table, every_row
 from gaussdsl.present.shown import frame
 from gaussdsl.present.summaries import Excerpt, Row, element, footnotes, tabulated
 from gaussdsl.present.words import beside, observed
@@ -65,7 +65,7 @@ class Results:
         if self.cov and self.cov.index:
             method = "" if self.cov.method == "exact" else f", by {self.cov.method}"
             yield from spreads.page(self.cov.index, self.cov.spread, method, whole=self.whole)
-            notes += [EVERY_ROW] * (len(self.cov.index) > max(spreads.WIDEST, self.whole))
+            notes += [every_row()] * (len(self.cov.index) > max(spreads.WIDEST, self.whole))
         yield from dict.fromkeys(notes)
 
     def remarks(self) -> Iterator[Block]:

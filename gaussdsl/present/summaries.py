@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.present.listing import SUMMARIES, Listing
-from gaussdsl.present.output import EVERY_ROW, GAP, MOST, ORDINARY, Block, Table, ends
+from gaussdsl.present.output import GAP, MOST, ORDINARY, Block, Table, ends, every_row
 from gaussdsl.present.words import ABSENT, beside, number, percent, probability, trimmed
 
 LOCATIONS = {"mean", "loc", "low", "high", "minimum"}  # parameters in the variable's own units
@@ -155,4 +155,4 @@ def footnotes(rows: Sequence[Row]) -> Iterator[str]:
     if any(row.get("se") == "0" and row.get("sd") not in ("0", None) for row in rows):
         yield "Where se is 0 the mean and sd are exact, and only the quantiles come from draws."
     if any(len(row) == 1 for row in rows):
-        yield EVERY_ROW
+        yield every_row()

@@ -181,7 +181,7 @@ class Names:
         if (value, plate) not in self._named:
             self._length += tm.length(value)
             limits.require(
-                self._length, limits.DERIVATION, "terms in a derivation", fix="gaussdsl run gives the numbers"
+                self._length, limits.DERIVATION, "terms in a derivation", fix="run the model for the numbers"
             )
             name = self.fresh(stem, mark, tags, kind, len(plate))
             symbol = sp.Symbol(name) if value.is_commutative else tm.Array(name, tm.shape(value), symmetric)

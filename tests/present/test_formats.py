@@ -119,7 +119,7 @@ def test_a_long_array_shows_its_ends_and_is_written_whole():
     y = np.arange(BATCH + 7) % 9
     output = results("p[j] ~ Gamma(1, 1); y[j] ~ Poisson(p[j])", y=y)
     table = written(output, "table")
-    assert f"... {len(y) - 10:,} more" in table and "--all" in table
+    assert f"... {len(y) - 10:,} more" in table and table.endswith("use to_pandas().\n")
     assert f"p[{len(y)}] Gamma(shape={y[-1] + 1}, rate=2) {(y[-1] + 1) / 2:.3f}" in " ".join(table.split())
     p, found = strict(output)["variables"]["p"], rows(output)
     assert p["index"] == [row["index"] for row in found] == [str(k + 1) for k in range(len(y))]

@@ -1,11 +1,13 @@
 """Faults in how the data meets the model, found before anything is solved."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
+import networkx as nx
 import numpy as np
 
-from gaussdsl.errors import DataError, ModelError, did_you_mean, listed, worded
+from gaussdsl.errors import DataError, ModelError, listed, worded
 from gaussdsl.language import Graph, Index, Ref
+from gaussdsl.language.names import nearest, passing, written
 from gaussdsl.numeric.binding.dataset import Dataset, columns
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import first
@@ -20,28 +22,24 @@ def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], p
     unused = [n for table in dataset.tables for n in table.header if n and n not in columns(table)]
     spare = f"; the data's unused columns are {listed(unused, 20)}" if unused else ""
 
-    def nearest(name: str) -> str | None:
-        written = [column if column.isidentifier() else f"`{column}`" for column in unused]
-        defined = graph.variables.keys() - {name} if name in graph.inputs else ()
-        return did_you_mean(name, [*written, *defined])
-
     if absent := [name for name in graph.inputs if name not in found and name != "pi"]:
         missing = absent[0]
-        setting = worded(f"--set {missing}=...", f"{missing}=...")
-        fix = nearest(missing) or f"define it in the model, give it as data, or pass {setting}"
+        fix = _to_supply(graph, absent, unused)
         if missing == "n" and (arrays := [name for name, each in found.items() if each[0].shape]):
-            fix += f"; for the number of rows, write n = len({min(arrays)})"
+            fix += f"; for the number of rows, write n = len({written(min(arrays))})"
         cause = f"{listed(absent)} {'have' if absent[1:] else 'has'} no value{spare}"
         raise DataError(cause, graph.inputs[missing].span, fix)
     valued = {graph.subject(s) for s in graph.observations if s.value}
     for observation in graph.observations:
         if (name := graph.subject(observation)) and name not in found and name not in valued and not prior:
-            fix = nearest(name) or f"give a data file with a column {name}, or write observe {name} = ..."
+            give = f"give data with a column {name}, or write observe {written(name)} = ..."
+            fix = nearest(name, unused) or give
             raise DataError(f"{name} is observed, but there is no data for it{spare}", observation.span, fix)
     for name in () if prior else graph.variables:
         if name in graph.leaves and name not in {*found, *valued, *graph.inferred}:
             ask = worded("pass --prior", "call prior()")
-            fix = nearest(name) or f"give data for {name}; or add infer {name} to predict it, or {ask}"
+            give = f"give data for {name}; or add infer {written(name)} to predict it, or {ask}"
+            fix = nearest(name, unused) or give
             span = graph.variables[name].statements[0].targets[0].span
             raise DataError(f"there is no data for {name}{spare}", span, fix)
     for table in dataset.tables:
@@ -49,6 +47,19 @@ def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]], p
             header = listed(table.header, 20) or "no columns"
             cause = f"the model reads nothing from {table.source}, which has {header}"
             raise DataError(cause, fix="name a variable or an input after one of its columns")
+
+
+def _to_supply(graph: Graph, absent: Sequence[str], unused: Sequence[str]) -> str:
+    """The fix for inputs that have no value."""
+    name, span = absent[0], graph.inputs[absent[0]].span
+    for column in unused:  # body-mass is read as a subtraction
+        if name in column and span.source.text.startswith(column, span.start - column.index(name)):
+            return f"write the column's name in backticks: {written(column)}"
+    values = worded(" ", ", ").join(map(passing, absent[:4]))
+    fix = f"define {'them' if absent[1:] else 'it'} in the model, add to the data, or pass {values}"
+    readers = nx.descendants(graph.names, name) if name in graph.names else ()  # these would make a cycle
+    near = nearest(name, [*unused, *sorted(graph.variables.keys() - readers)])
+    return f"{near} If not, {fix}" if near else fix
 
 
 def ranks(graph: Graph, shapes: Shapes, found: Mapping[str, list[Column]]) -> None:
@@ -66,12 +77,12 @@ def ranks(graph: Graph, shapes: Shapes, found: Mapping[str, list[Column]]) -> No
             if axes := graph.variables[name].axes:
                 fix = f"give it another index, or a mean that is {rank_words(rank - axes)}"
             else:
-                fix = f"give it an index, as in {name}[i] ~ ..."
+                fix = f"give it an index, as in {written(name)}[i] ~ ..."
             if not own and not source:
                 cause = f"{name} is a single number, but its column has {found[name][0].shape[0]} rows"
         elif bare:
             index = (*statement.indices, "i")[0]
-            fix = f"{bare[0]} is a whole column here; for one row of it write {bare[0]}[{index}]"
+            fix = f"{bare[0]} is a whole column here; for one row of it write {written(bare[0])}[{index}]"
         raise DataError(cause, (source or statement).span, fix)
 
 
@@ -92,9 +103,10 @@ def _require_ranges(layout: Layout) -> None:
                 continue
             statement = layout.graph.variables[name].statements[-1]
             if indices := statement.targets[0].subscripts[dim.axis :]:
-                span = indices[0].span
-                fix = f"give data, add for {span.text} in 1..10, or pass {worded('--set n=10', 'n=10')}"
-                raise ModelError(f"nothing fixes the range of the index {span.text}", span, fix)
+                index, span = getattr(indices[0], "name", "i"), indices[0].span
+                loop = f"{index} in 1..10 to its for" if statement.loops else f"for {index} in 1..10"
+                fix = f"give data, add {loop}, or pass {passing('n', 10)}"
+                raise ModelError(f"nothing fixes the range of the index {index}", span, fix)
             fix = "give it a vector for a mean, a matrix for a variance, or data"
             raise ModelError(f"nothing fixes the length of {name}", statement.span, fix)
 

@@ -20,7 +20,8 @@ class DirectBlock:
         self.pieces = [p for d in draws for p in problem.pieces(d.targets[0].name) if p.statement is d]
         for piece in filter(problem.totals, self.pieces):
             cause = "these rows were summarised for a conjugate prior that is now integrated instead"
-            raise UnsolvableError(cause, piece.statement.span, "run on all the data as one data frame")
+            fix = "run it from Python, on all the data as one data frame"
+            raise UnsolvableError(cause, piece.statement.span, fix)
 
     def solve(self, evaluator: Evaluator) -> "Direct":
         return Direct([Cases(piece, evaluator) for piece in self.pieces], self.known)

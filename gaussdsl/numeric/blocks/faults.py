@@ -1,17 +1,20 @@
 """What the engine finds wrong, in the model's own names."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from gaussdsl.arrays import Ints
 from gaussdsl.errors import ImpossibleError, UnsolvableError, listed
+from gaussdsl.language import Ref
+from gaussdsl.language.names import written
 from gaussdsl.numeric.blocks.system import System
 from gaussdsl.numeric.engine import Contradiction, Indefinite
 from gaussdsl.numeric.evaluation.scope import places_of, scope_of
 from gaussdsl.numeric.layout.axes import Piece, element
+from gaussdsl.numeric.layout.layout import Layout
 
 
 def improper(system: System, columns: Ints) -> UnsolvableError:
@@ -24,9 +27,32 @@ def improper(system: System, columns: Ints) -> UnsolvableError:
     if system.problem.prior:
         fix = "use a proper prior, such as N(0, 100)"
         return UnsolvableError(f"the prior is improper: nothing bounds {shown}", flat, fix)
-    fix = "use a proper prior such as N(0, 100), add a constraint such as observe sum(u) = 0"
+    wholly = [name for name, cols in system.cols.items() if cols.size and np.isin(cols, columns).all()]
+    factors = [name for name in wholly if graph.variables[name].axes and name not in graph.recursive]
+    ways = ["use a proper prior such as N(0, 100)"]
+    if baselines := "; ".join(each for name in factors for each in _baselines(layout, name, wholly)):
+        ways.append(f"fix a baseline with {baselines}")
+    elif factors:
+        ways.append(f"add a constraint such as observe sum({written(factors[0])}) = 0")
     cause = f"the posterior is improper: the data does not determine {shown}"
-    return UnsolvableError(cause, flat, f"{fix}, or drop a redundant term")
+    return UnsolvableError(cause, flat, f"{', '.join(ways)}, or drop a redundant term")
+
+
+def _baselines(layout: Layout, name: str, undetermined: Sequence[str]) -> Iterator[str]:
+    """Treatment contrasts: the first level along an axis is 0 if another term has just the other axes."""
+    shapes = layout.shapes
+    lookups = [use for use in shapes.uses if isinstance(use.subscript, Ref)]
+    terms = {  # each axis is known by what looks it up, such as g[i]
+        each: [{use.subscript for use in lookups if use.dim is dim} for dim in shapes.of[each]]
+        for each in undetermined
+    }
+    target = layout.graph.variables[name].statements[0].targets[0]
+    indices = [subscript.span.text for subscript in target.subscripts]
+    for k, axis in enumerate(layout.axes(name)[: len(indices)]):
+        if terms[name][:k] + terms[name][k + 1 :] in terms.values():
+            level = axis.name(axis.positions[0])
+            subscripts = [*indices[:k], f'"{level}"' if axis.worded else level, *indices[k + 1 :]]
+            yield f"{written(name)}[{', '.join(subscripts)}] = 0"
 
 
 @contextmanager

@@ -45,4 +45,5 @@ def _require_alike(
     if differs.any():
         cause = f"the components of the vectors whose spread is {name} are not treated alike"
         fix = "give each component its own unknown mean, of one form, and let no vector be partly missing"
-        raise UnsolvableError(f"this is not conjugate: {cause}", prior.span, f"{fix}; or use fit {name}")
+        fix += f"; or replace the prior of {name} with fit {name}"
+        raise UnsolvableError(f"this is not conjugate: {cause}", prior.span, fix)

@@ -13,6 +13,7 @@ from gaussdsl.compiler import Gaussian, is_log_normal, normal_mean
 from gaussdsl.errors import DataError
 from gaussdsl.language import Draw, Expr, Observe
 from gaussdsl.language import expressions as ex
+from gaussdsl.language.names import written
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.summarised import summarised_rows, summarised_variances
@@ -75,7 +76,7 @@ class System:
     def _require_start(self, name: str, covered: Mask) -> None:
         if (absent := ~covered & np.isnan(self.problem.evaluator.data(name)[0])).any():
             cause = f"{self.layout.where(name, first(absent))} is missing, and the recursion starts from it"
-            fix = f"delete the row, or give the start a prior, as in {name}[1] ~ N(0, 100)"
+            fix = f"delete the row, or give the start a prior, as in {written(name)}[1] ~ N(0, 100)"
             raise DataError(cause, self.graph.variables[name].statements[0].span, fix)
 
     @cached_property

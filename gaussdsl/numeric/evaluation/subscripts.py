@@ -8,8 +8,9 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.data import Labels
 from gaussdsl.errors import DataError, GaussError, ModelError, did_you_mean, listed
-from gaussdsl.language import Expr, Ref
+from gaussdsl.language import Expr, Graph, Ref
 from gaussdsl.language import expressions as ex
+from gaussdsl.language.names import written
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Affine, Value
 from gaussdsl.numeric.evaluation.scope import Place, Run, Scope, first
@@ -84,12 +85,26 @@ def _outside(
     extent = f"runs from {low} to {high}" if len(axis) else "has no elements"
     cause = f"{wanted} is needed{where}, but {name} {extent}"
     if position < low and name in layout.graph.recursive and not looked_up:
-        start = f"{wanted} ~ N(0, 100)" if name in layout.graph.random else f"{wanted} = 0"
+        start = _start(node, subscript, position, low, layout.graph)
         return ModelError(f"the recursion has no start: {cause}", node.span, f"give it one, as in {start}")
     if looked_up:
-        fix = "without a column of labels, or with a for, the values looked up are positions"
+        fix = f"the values looked up are positions here: widen or delete the for of {name}, or give it labels"
         return DataError(cause, node.span, fix)
     return DataError(f"the lengths disagree: {cause}" if position > high else cause, node.span)
+
+
+def _start(node: Ref | ex.Element, subscript: Expr, position: int, low: int, graph: Graph) -> str:
+    """A statement for all that a recursion's first step reads below `low`, where its series begins."""
+    name, at, loop = _name(node), str(position), ""
+    reads = (ref for s in graph.variables[name].statements for ref in s.references if ref.name == name)
+    offsets = [found[1] for ref in reads for each in ref.subscripts if (found := ex.shift(each))]
+    if own := ex.shift(subscript):
+        index, offset = own
+        earliest = position - offset + min([offset, *offsets])
+        if earliest < low - 1:
+            at, loop = index, f" for {index} in {earliest}..{low - 1}"
+    subscripts = ", ".join(at if each is subscript else each.span.text for each in node.subscripts)
+    return f"{written(name)}[{subscripts}] {'~ N(0, 100)' if name in graph.random else '= 0'}{loop}"
 
 
 def offsets_at(shape: Sequence[int], places: Sequence[Place], scope: Scope, mask: Mask) -> tuple[int, ...]:

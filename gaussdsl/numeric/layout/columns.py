@@ -13,6 +13,8 @@ from gaussdsl.data.labels import text_labels
 from gaussdsl.errors import DataError, Span, listed
 from gaussdsl.language import Define, Expr, Graph, Index, Ref
 from gaussdsl.language import expressions as ex
+from gaussdsl.language.names import written
+from gaussdsl.language.settings import SETTING
 
 
 @dataclass(frozen=True)
@@ -169,10 +171,10 @@ class Roles:
         for name in set(table.header) - (self.only_counts & self.lengths):  # Stan data repeats its lengths
             if name in graph.fits or (name in graph.variables and name not in graph.random | self.asked):
                 span = (graph.fits.get(name) or graph.variables[name].statements[0]).span
-                definer = "--set" if span.source.name == "--set" else "the model"
+                definer = "a setting" if span.source.name == SETTING else "the model"
                 cause = f"{table.source} has a column {name}, which {definer} also defines"
                 if name in graph.derived:
-                    raise DataError(cause, span, f"rename one of them; or add observe {name}")
+                    raise DataError(cause, span, f"rename one of them; or add observe {written(name)}")
                 raise DataError(cause, span, "rename or delete one of them")
 
 

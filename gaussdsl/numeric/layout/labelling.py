@@ -139,7 +139,9 @@ class Labelling:
         size = self.columns[dim.name].shape[dim.axis] if dim.column and dim.name else dim.length
         if isinstance(size, int) and len(outside := codes[(codes < 1) | (codes > size)]):
             cause = f"{ref.name} holds {outside[0]}, but {dim.name or UNNAMED} has no labels"
-            raise DataError(f"{cause}, so it matches only the codes 1..{size}", ref.span, ADD_LABELS)
+            in_table = dim.column and dim.name and self.columns[dim.name].table
+            fix = ADD_LABELS if in_table else f"label the vector, as in {{{outside[0]}: 1, ...}}"
+            raise DataError(f"{cause}, so it matches only the codes 1..{size}", ref.span, fix)
 
     def _no_labels(self, dim: Dim, word: str, node: ex.Expr) -> DataError:
         table = self.columns[dim.name].table if dim.column and dim.name else None

@@ -60,7 +60,7 @@ def _refuse_strays(blocks: Blocks, evaluator: Evaluator) -> None:
                 cases.parameter(parameter)
         except DataError as error:
             cause = f"{error.cause}: the prior of {listed(sorted(read))} allows that"
-            fix = "use a prior that keeps it in range, such as HalfNormal or Beta"
+            fix = "use a prior that keeps it in range, such as Uniform(low, high) or HalfNormal(sd=1)"
             raise UnsolvableError(cause, error.span, fix) from None
 
 

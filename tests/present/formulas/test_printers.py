@@ -32,7 +32,7 @@ TERMS = st.recursive(
 
 def read_back(line):
     """As a reader would: a space multiplies, and binds more tightly than a slash before it."""
-    line = re.sub(r"√(\w)", r"√(\1)", line.replace("−", "-")).replace("√", "sqrt").replace("^", "**")
+    line = re.sub(r"√([0-9]+|\w)", r"√(\1)", line.replace("−", "-")).replace("√", "sqrt").replace("^", "**")
     line = re.sub(
         "[⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda m: "**" + m[0].translate(str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")), line
     )
