@@ -217,6 +217,16 @@ class Graph:
             raise ModelError("the model has no random variable", span, "add one, as in z ~ N(0, 1)")
 
 
+def _redefined(statement: Statement, first: Statement) -> str | None:
+    """What was likely meant by a second statement for the same elements."""
+    if not isinstance(statement, Define):
+        return None
+    used = {*first.indices, *ex.indices_in(statement.value)}
+    if words := [index for index in statement.indices if index not in used]:
+        return f'{words[0]} is read as an index; a label is written in quotes, as "{words[0]}"'
+    return f"to give it data, write observe {statement.span.text}"
+
+
 def _variables(statements: Sequence[Statement]) -> dict[str, Variable]:
     found: dict[str, list[Statement]] = defaultdict(list)
     seen: dict[Ref, Statement] = {}
@@ -230,8 +240,7 @@ def _variables(statements: Sequence[Statement]) -> dict[str, Variable]:
             if isinstance(pattern, Ref) and not statement.loops:
                 if pattern in seen:
                     cause = f"{target.span.text} is defined twice, first on line {seen[pattern].span.line}"
-                    fix = f"to give it data, write observe {statement.span.text}"
-                    raise ModelError(cause, target.span, fix if isinstance(statement, Define) else None)
+                    raise ModelError(cause, target.span, _redefined(statement, seen[pattern]))
                 seen[pattern] = statement
             earlier.append(statement)
     return {name: Variable(name, tuple(defining)) for name, defining in found.items()}

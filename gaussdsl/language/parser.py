@@ -67,6 +67,8 @@ def _stray_character(source: Source, at: int) -> ModelError:
     fixes = {".": "a decimal point needs a digit after it, as in 1.0", "%": "write 5% as 0.05"}
     described = unicodedata.name(character, f"U+{ord(character):04X}").lower()
     cause = f"the character {character!r} ({described}) has no meaning here"
+    if (call := re.match(r"\.(\w+)\(", source.text[at:])) and call[1] in FUNCTIONS:
+        return ModelError(cause, span, f"a function has no prefix: write {call[1]}(x)")
     return ModelError(cause, span, names.backticks_hint(source.text, at) or fixes.get(character))
 
 

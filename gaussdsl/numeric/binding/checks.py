@@ -55,10 +55,16 @@ def _to_supply(graph: Graph, absent: Sequence[str], unused: Sequence[str]) -> st
     for column in unused:  # body-mass is read as a subtraction
         if name in column and span.source.text.startswith(column, span.start - column.index(name)):
             return f"write the column's name in backticks: {written(column)}"
+    bare = Ref(span, name)
+    for s in graph.observations:
+        if s.value and bare in getattr(s.quantity, "subscripts", ())[1:]:
+            return f"to fix a row of a table, leave out observe: {s.quantity.span.text} = {s.value.span.text}"
     values = worded(" ", ", ").join(map(passing, absent[:4]))
     fix = f"define {'them' if absent[1:] else 'it'} in the model, add to the data, or pass {values}"
     readers = nx.descendants(graph.names, name) if name in graph.names else ()  # these would make a cycle
     near = nearest(name, [*unused, *sorted(graph.variables.keys() - readers)])
+    if not near and any(bare in ref.subscripts for s in graph.statements for ref in s.references):
+        near = f'is it the label "{name}"?'
     return f"{near} If not, {fix}" if near else fix
 
 
@@ -107,7 +113,7 @@ def _require_ranges(layout: Layout) -> None:
                 loop = f"{index} in 1..10 to its for" if statement.loops else f"for {index} in 1..10"
                 fix = f"give data, add {loop}, or pass {passing('n', 10)}"
                 raise ModelError(f"nothing fixes the range of the index {index}", span, fix)
-            fix = "give it a vector for a mean, a matrix for a variance, or data"
+            fix = "give it data, or write one of its arguments as a vector or a matrix"
             raise ModelError(f"nothing fixes the length of {name}", statement.span, fix)
 
 

@@ -28,7 +28,7 @@ def improper(system: System, columns: Ints) -> UnsolvableError:
         fix = "use a proper prior, such as N(0, 100)"
         return UnsolvableError(f"the prior is improper: nothing bounds {shown}", flat, fix)
     wholly = [name for name, cols in system.cols.items() if cols.size and np.isin(cols, columns).all()]
-    factors = [name for name in wholly if graph.variables[name].axes and name not in graph.recursive]
+    factors = [name for name in wholly if graph.variables[name].axes and not layout.axes(name)[0].lagged]
     ways = ["use a proper prior such as N(0, 100)"]
     if baselines := "; ".join(each for name in factors for each in _baselines(layout, name, wholly)):
         ways.append(f"fix a baseline with {baselines}")

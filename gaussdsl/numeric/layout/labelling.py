@@ -11,6 +11,7 @@ from gaussdsl.data.labels import typed
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.language import Ref
 from gaussdsl.language import expressions as ex
+from gaussdsl.language.names import written
 from gaussdsl.numeric.layout.axes import Axis, RowNames, integers, sort_labels
 from gaussdsl.numeric.layout.columns import Column, own_key, two_sources
 from gaussdsl.numeric.layout.dims import Dim, Kin
@@ -147,7 +148,7 @@ class Labelling:
         table = self.columns[dim.name].table if dim.column and dim.name else None
         what = f"{dim.name} in {table.source}" if table else UNNAMED
         cause = f"the label {word!r} cannot be matched to {what}, which has no labels"
-        fix = ADD_LABELS if table else f"label the vector, as in {{{word}: 1, ...}}"
+        fix = ADD_LABELS if table else f"label the vector, as in {{{written(word)}: 1, ...}}"
         return DataError(f"{cause}; row order is not enough", node.span, fix)
 
     def _key(self, kin: Kin, dim: Dim, lookups: Mapping[str, Labels], needed: list[Array]) -> Labels | None:
