@@ -1,27 +1,78 @@
 """Today's posterior as tomorrow's prior: saving it, and resuming it with the same model and new data."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import networkx as nx
 
 from gaussdsl.compiler.separation import separation
-from gaussdsl.errors import DataError, ModelError, Span
+from gaussdsl.data.fingerprint import row_hashes
+from gaussdsl.errors import DataError, ModelError, Span, listed, worded
 from gaussdsl.files import Path
-from gaussdsl.language import Define, Draw, Fit, Infer
+from gaussdsl.language import Define, Draw, Expr, Fit, Infer
+from gaussdsl.language.expressions import references
+from gaussdsl.language.settings import Recipe
 from gaussdsl.model import Model
 from gaussdsl.numeric.binding import continuing
+from gaussdsl.numeric.binding.dataset import Dataset
+from gaussdsl.numeric.binding.matching import require_held_text
 from gaussdsl.numeric.binding.problem import Problem
+from gaussdsl.numeric.layout.columns import roles
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.streaming import container
-from gaussdsl.numeric.streaming.receipts import refuse_repeat
+from gaussdsl.numeric.streaming.receipts import are_within, lacking
 from gaussdsl.posterior import Posterior
 
 
 def save(path: Path, problem: Problem) -> None:
+    """It replaces a saved posterior only if no rows are lost by that."""
     if problem.prior:
         raise DataError("a prior has absorbed no data, so there is nothing to save")
-    container.write(path, problem.graph.recipe, continuing.compressed(problem))
+    recipe, dataset = problem.graph.recipe, continuing.compressed(problem).detached()
+    with container.locked(path):
+        if (old := container.existing(path)) and (lost := _lost(*old, problem)):
+            resuming = worded(f"pass --resume {path}", f"carry on from gaussdsl.resume({str(path)!r})")
+            raise DataError(
+                f"{path} holds rows that this posterior lacks, from {listed(lost)}, so it is not replaced",
+                fix=f"to add to them, {resuming}; to start afresh, delete it or choose another name",
+            )
+        container.write(path, recipe, dataset)
+
+
+def _lost(recipe: Recipe, saved: Dataset, problem: Problem) -> list[str]:
+    """The sources of a saved posterior whose rows are not all in a problem's data."""
+    dataset = problem.dataset.without_forecast()
+    lost = [receipt.name for receipt in lacking(dataset.receipts, saved.receipts)]
+    if (
+        lost
+        and not (saved.summary or dataset.summary)
+        and _holds(dataset, saved, roles(recipe.graph()).outcomes)
+    ):
+        lost = []
+    if not _written(recipe) <= _written(problem.graph.recipe):
+        lost.append("the model's text")
+    return list(dict.fromkeys(lost))
+
+
+def _holds(dataset: Dataset, saved: Dataset, outcomes: set[str]) -> bool:
+    """Whether each saved row is among a dataset's, where most rows differ, so that this is no coincidence."""
+    ours, theirs = (
+        Counter(row for table in each.tables for row in row_hashes(table, outcomes).tolist())
+        for each in (dataset, saved)
+    )
+    is_telling = all(2 * len(rows) > rows.total() > 2 for rows in (ours, theirs))
+    return is_telling and theirs <= ours and are_within(saved.receipts, dataset.receipts)
+
+
+def _written(recipe: Recipe) -> set[Any]:
+    """The values that a model's text and settings observe."""
+    graph = replace(recipe, lifted=frozenset()).graph()
+    return {(s.quantity, s.value) for s in graph.observations if graph.subject(s) and _is_listed(s.value)}
+
+
+def _is_listed(value: Expr | None) -> bool:
+    return value is not None and not any(references(value))
 
 
 def resume(path: Path, *data: Any, model: Model | None = None, **values: Any) -> Posterior:
@@ -30,6 +81,7 @@ def resume(path: Path, *data: Any, model: Model | None = None, **values: Any) ->
     A `model` must be the saved one, but for its layout and the questions that it asks.
     """
     recipe, dataset = container.read(path)
+    compared = len(roles(recipe.graph()).equalities)
     if model is not None:
         changed = f"the model has changed since {path} was saved"
         _require_same(Model(recipe.text, recipe.name, recipe.settings), model, changed)
@@ -39,8 +91,8 @@ def resume(path: Path, *data: Any, model: Model | None = None, **values: Any) ->
     problem = Problem(recipe.graph(), dataset)
     if data or values:
         problem = continuing.updated(problem, [*data, values] if values else data)
-        for receipt in problem.dataset.receipts[len(dataset.receipts) :]:
-            refuse_repeat(receipt, dataset.receipts)
+    if len(roles(problem.graph).equalities) > compared:  # a new question may misspell a label
+        require_held_text(problem)
     return Posterior(Model(recipe.text, recipe.name, recipe.settings), Result(problem))
 
 

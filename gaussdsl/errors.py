@@ -89,9 +89,9 @@ def worded(cli: str, python: str) -> str:
 
 def option(name: str, value: object = True) -> str:
     """An option of reading data, as `--sheet Raw` or as `Data(..., sheet='Raw')`."""
-    words = value if isinstance(value, list) else [] if value is True else [value]
-    flag = " ".join([f"--{name.replace('_', '-')}", *(_shell_word(str(word)) for word in words)])
-    return worded(flag, f"Data(..., {name}={value!r})")
+    flag, values = f"--{name.replace('_', '-')}", value if isinstance(value, list) else [value]
+    words = flag if value is True else " ".join(f"{flag} {_shell_word(str(each))}" for each in values)
+    return worded(words, f"Data(..., {name}={value!r})")
 
 
 def _shell_word(text: str) -> str:

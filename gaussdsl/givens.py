@@ -18,6 +18,7 @@ from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric.binding import loading
 from gaussdsl.numeric.binding.dataset import columns
+from gaussdsl.numeric.binding.matching import checked
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.evaluation.affine import offset_of
 from gaussdsl.numeric.layout.axes import hull
@@ -106,7 +107,7 @@ class Givens:
         try:
             if self.symbolic:
                 dataset = loading.load(graph, [*sources, dict.fromkeys(self.symbolic, 1.0)], stream=False)
-            return Problem(graph, dataset, self.prior, self.given)
+            return checked(Problem(graph, dataset, self.prior, self.given))
         except (DataError, ModelError):
             if sources or not (graph.inputs.keys() - {"pi"} or self.set):
                 raise

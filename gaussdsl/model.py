@@ -13,6 +13,7 @@ from gaussdsl.errors import ModelError, worded
 from gaussdsl.language import parse
 from gaussdsl.language.settings import SIZE, Recipe, setting
 from gaussdsl.numeric.binding import continuing, loading
+from gaussdsl.numeric.binding.matching import checked
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.result import Result
 from gaussdsl.posterior import Posterior
@@ -110,13 +111,16 @@ class Model:
         supplied = frozenset(values).difference(self.graph.inputs, self.graph.random, observed)
         graph = Recipe(self.text, self.name, settings, supplied).graph()
         dataset = loading.load(graph, [*data, values] if values else data, stream=stream)
-        return Problem(graph, dataset, prior, given)
+        return checked(Problem(graph, dataset, prior, given))
 
     def explore(self, /, *data: Any, **values: Any) -> Any:
         """In a notebook, a slider for each constant above a plot of the posterior."""
         from gaussdsl.notebook import explore
 
         return explore(self, *data, **values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.text, self.name, self.set_texts)
 
     def __repr__(self) -> str:
         return "\n".join([self.text.strip(), *self.set_texts])

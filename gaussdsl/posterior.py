@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric.binding import continuing
+from gaussdsl.numeric.binding.dataset import Dataset
+from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
 from gaussdsl.present.output import Block
@@ -135,8 +138,26 @@ class Posterior(Shown):
         observed = [each for each in map(self.result.marginal, self.observed) if each.data is not None]
         return inference_data(self.draws(chains * draws, seed), chains, [self[n] for n in self], observed)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is pickled as its model and its data, and solved again when it is loaded."""
+        problem = self.result.problem
+        return _solved, (
+            type(self),
+            self.model,
+            problem.graph.recipe,
+            problem.dataset.detached(),
+            problem.prior,
+        )
+
     def page(self) -> Iterator[Block]:
         return self._results().page()
 
     def _results(self, level: float = 0.95) -> Results:
         return Results(self.result, level, marginals=[self[name] for name in self])
+
+
+def _solved(kind: type[Posterior], model: Model, recipe: Recipe, dataset: Dataset, prior: bool) -> Posterior:
+    graph = recipe.graph()
+    is_fitted_prior = prior and bool(graph.fits)  # which is at the values that the data gives
+    result = Result(Problem(graph, dataset, prior and not is_fitted_prior))
+    return kind(model, result.prior if is_fitted_prior else result)

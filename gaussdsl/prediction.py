@@ -8,7 +8,6 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.families import Law
-from gaussdsl.numeric.binding.dataset import length
 from gaussdsl.numeric.blocks.solved import Segment, picked
 from gaussdsl.numeric.marginal import Marginal, Selection
 from gaussdsl.posterior import Posterior
@@ -30,14 +29,14 @@ class Prediction(Posterior):
         if not axes or axes[0].labels is not None or shapes.kin(shapes.of[name][0]) not in rows:
             return None
         if name in problem.observed:
-            return len(axes[0]) - (length(table) - old)
+            return len(axes[0]) - (table.length - old)
         return max(0, old + 1 - axes[0].positions.start)
 
     def _is_beside(self, name: str) -> bool:
         """Whether an observed variable has a row for each of the extended table's."""
         problem = self.result.problem
         assert problem.dataset.forecast
-        return problem.layout.axes(name)[0].positions.stop == length(problem.dataset.forecast[0]) + 1
+        return problem.layout.axes(name)[0].positions.stop == problem.dataset.forecast[0].length + 1
 
     def _marginal(self, name: str) -> Marginal:
         whole = self.result.marginal(name)

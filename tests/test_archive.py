@@ -140,7 +140,8 @@ main(["run", "-e", {TEXT!r}, "tuesday.csv", "--resume", "saved", "--save", "save
     before = saved.read_bytes()
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert saved.read_bytes() == before
-    assert gaussdsl.resume(saved, "tuesday.csv").observed == {"y": 61}
+    gaussdsl.resume(saved, "tuesday.csv").save(saved)
+    assert gaussdsl.resume(saved).observed == {"y": 61}
 
 
 def test_columns_that_the_model_does_not_read_are_not_stored(tmp_path):

@@ -62,7 +62,12 @@ DIALECT = (
     _option("--encoding NAME", "of text data files (default: utf-8)", default="utf-8"),
     _option("--decimal-comma", "read 1,5 as one and a half"),
     _option("--sheet NAME", "the sheet of a workbook"),
+    _repeated("--na TEXT", "a further code for a missing value, such as -999", type=_utf8),
+    _repeated(
+        "--as-is NAME", "a column or a file to take as it is, with no check of its dates, labels or repeats"
+    ),
 )
+DATA = (*DIALECT, _option("--drop-missing", "leave out the rows that lack an input"))
 FORMAT = _option("--format", "(default: table)", choices=list(FORMATS), default="table")
 PRIOR = _option("--prior", "the marginals before anything is observed")
 LEVEL = _option("--level P", "of the equal-tailed intervals (default: 0.95)", type=_level, default=0.95)
@@ -84,7 +89,7 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
             _option("--save FILE", "keep the posterior, to be resumed"),
             _option("--resume FILE", "start from a saved posterior"),
             _option("--plot FILE", "draw the posterior, as PNG, SVG or PDF", type=_picture),
-            *DIALECT,
+            *DATA,
         ),
     ),
     "derive": (
@@ -95,7 +100,7 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
             _option("--steps", "show the working"),
             _repeated("--given NAME", "treat a variable as known"),
             PRIOR,
-            *DIALECT,
+            *DATA,
         ),
     ),
     "check": (
@@ -104,7 +109,7 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
             *MODEL,
             _option("--plot FILE", "draw the plate diagram, as PNG, SVG or PDF", type=_picture),
             INDEX,
-            *DIALECT,
+            *DATA,
         ),
     ),
     "compare": (
@@ -115,7 +120,7 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
             _repeated("--data DATA", "the data files", action="extend", nargs="+"),
             SET,
             FORMAT,
-            *DIALECT,
+            *DATA,
         ),
     ),
     "report": (
@@ -125,7 +130,7 @@ COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
             _option("-o --output FILE", "the HTML file to write", required=True),
             LEVEL,
             INDEX,
-            *DIALECT,
+            *DATA,
         ),
     ),
     "describe": (

@@ -7,6 +7,7 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -143,8 +144,8 @@ def _read(path: str) -> Model:
 def _data(options: Namespace, *paths: str) -> list[Data]:
     from gaussdsl.numeric.binding.sources import Data
 
-    index = getattr(options, "index", None)
-    return [Data(path, index, options.encoding, options.decimal_comma, options.sheet) for path in paths]
+    how = {field.name: getattr(options, field.name) for field in fields(Data) if field.name in options}
+    return [Data(path, **how) for path in paths]
 
 
 def _further(options: Namespace) -> Data | int:

@@ -45,7 +45,7 @@ def _parse(
                 separator=header.separator,
                 schema={str(k): kind if k in numbers else pl.String() for k in range(header.width)},
                 columns=kept,
-                null_values="NA" if kind != pl.String and b"N" in block else None,
+                null_values={str(k): "NA" for k in numbers} if kind != pl.String and b"N" in block else None,
                 decimal_comma=decimal_comma and kind == pl.Float64,
             )
             if kind != pl.Float64 or not any(frame[str(k)].is_infinite().any() for k in numbers):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from datetime import date, datetime
 from decimal import Decimal
 from numbers import Real
@@ -12,10 +13,15 @@ from gaussdsl.errors import option
 
 MISSING = ("", "NA", "NaN", "nan")  # the spellings of a missing value, in any column
 UNREADABLE = math.inf  # stands for a cell that is no finite number, until it is reported
+UNCALCULATED = "#UNCALCULATED!"  # stands before a formula that a sheet holds no value for
+SHEET_ERROR = re.compile(rf"#(N/A|NAME\?|(REF|DIV/0|VALUE|NUM|NULL|SPILL|CALC)!)|{UNCALCULATED}.*", re.DOTALL)
 
 _WORDS = {"": math.nan, "na": math.nan, "true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([,.'’\s][0-9]{2})*([,.'’\s][0-9]{3})+([.,][0-9]*)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # or else three decimals
+_BOTH_MARKS = re.compile(r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+,[0-9]+")  # 1.234,5
+_MARKED = re.compile(r"^ *([+-]?[0-9.]*[.,][0-9]+)(?:[eE][+-]?[0-9]+)? *$", re.MULTILINE)
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
@@ -24,11 +30,14 @@ def is_null(cell: object) -> bool:
     return cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant")
 
 
-def number(cell: object, decimal_comma: bool = False) -> float:
+def number(cell: object, decimal_comma: bool = False, na: Collection[str] = ()) -> float:
     """A cell's value: NaN if it is missing, and infinite if it is no finite number."""
     if isinstance(cell, str):
-        text = cell.strip().replace("−", "-")
-        text = text.translate(_SWAP_MARKS) if decimal_comma else text
+        if (text := cell.strip()) in na:
+            return math.nan
+        text = text.replace("−", "-")
+        if decimal_comma:
+            text = (text.replace(".", "") if _BOTH_MARKS.fullmatch(text) else text).translate(_SWAP_MARKS)
         try:
             return float(text) if text.isascii() and "_" not in text else UNREADABLE
         except ValueError:
@@ -47,13 +56,25 @@ def is_numeral(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text.replace(",", ".")) or _GROUPED.fullmatch(text))
 
 
+def decimal_mark(lines: str) -> tuple[str | None, str | None]:
+    """The decimal mark of cells, one to a line; or else a cell such as 1.200, whose mark may group digits."""
+    doubtful = None
+    for match in _MARKED.finditer(lines.replace("−", "-")) if "," in lines or "." in lines else ():
+        if not _THOUSANDS.fullmatch(match[0].strip()):
+            return "," if "," in match[1] else ".", None
+        doubtful = doubtful or match[1]
+    return None, doubtful
+
+
 def advice(cell: object, decimal_comma: bool) -> str:
     """The likely fix for a cell that is no finite number."""
     text = cell.strip().replace("−", "-") if isinstance(cell, str) else ""
+    if text.startswith(UNCALCULATED):
+        return "this formula was never calculated: recalculate the workbook in a spreadsheet, and save it"
     fixes = []
     if math.isfinite(number(text, not decimal_comma)):
         fixes.append(
-            f"if the point is the decimal mark, leave out {option('decimal_comma')}"
+            f"if the point is the decimal mark, use it in every row, and no {option('decimal_comma')}"
             if decimal_comma
             else f"if the comma is the decimal mark, pass {option('decimal_comma')}"
         )
@@ -61,6 +82,10 @@ def advice(cell: object, decimal_comma: bool) -> str:
         fixes.append(f"{'otherwise, ' * len(fixes)}save the file without thousands separators")
     if text.casefold() in ("yes", "no", "y", "n"):
         fixes.append(f'compare the column with its label in the model, as in (x[i] == "{text}")')
+    if not fixes and re.fullmatch(r"[^\d\s]{1,20}", text) and text.isprintable():
+        return (
+            f"write a plain, finite number there; or if it means a missing value, pass {option('na', [text])}"
+        )
     return "; ".join(fixes) or "write a plain, finite number there, or NA if the value is missing"
 
 

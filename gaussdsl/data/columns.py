@@ -1,7 +1,9 @@
-"""A column in any library's type, or nested lists, as numbers or as labels."""
+"""A column in any library's type, or nested lists, as numbers, as labels or as times."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,8 +12,9 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats
 from gaussdsl.data import cells
 from gaussdsl.data.factorize import factorize, fixed_width_hashes
-from gaussdsl.data.labels import Labels, integer_labels, text_labels
-from gaussdsl.errors import DataError
+from gaussdsl.data.labels import Labels, canonical, integer_labels, text_labels
+from gaussdsl.data.steps import on_one_clock
+from gaussdsl.errors import DataError, option
 from gaussdsl.limits import ELEMENTS, require
 
 LONG = 200_000  # cells: a longer column of labels is worth importing polars for
@@ -40,10 +43,13 @@ class Column(NamedTuple):
     value: Any
     source: str
     first: int | None
+    decimal_comma: bool = False
+    na: tuple[str, ...] = ()  # further codes for a missing value
+    as_typed: bool = False  # each spelling is a label of its own, and so is NA
 
-    def numbers(self, decimal_comma: bool) -> tuple[Floats, bool]:
+    def numbers(self) -> tuple[Floats, bool]:
         """The values, and whether none is missing."""
-        values = self.lenient_numbers(decimal_comma)
+        values = self.lenient_numbers()
         if _all_finite(values):
             return values, True
         if (unread := np.isinf(values)).any():
@@ -51,29 +57,69 @@ class Column(NamedTuple):
             cell = self.cell(at)
             raise DataError(
                 f"{self._place(at)} is {cells.quoted(cell)}, which is not a finite number",
-                fix=cells.advice(cell, decimal_comma),
+                fix=cells.advice(cell, self.decimal_comma),
             )
         return values, False
 
-    def lenient_numbers(self, decimal_comma: bool) -> Floats:
+    def lenient_numbers(self) -> Floats:
         """The values, with an infinity for each cell that is no finite number."""
         if self._is_flat_polars():
             from gaussdsl.data.series import numbers
 
-            return numbers(self.value, decimal_comma)
-        array = self._array()
-        if array.dtype.kind in "biuf":
+            values = numbers(self.value, self.decimal_comma, self.na)
+        elif (array := self._array()).dtype.kind in "biuf":
             values = array.astype(np.float64, copy=False)
         else:
-            values = np.array(_each(lambda cell: cells.number(cell, decimal_comma), array), float)
+            values = np.array(
+                _each(lambda cell: cells.number(cell, self.decimal_comma, self.na), array), float
+            )
             values = values.reshape(array.shape)
+        if self.na:  # the code -999 is also -999.0
+            codes = np.array([cells.number(code, comma) for code in self.na for comma in (False, True)])
+            values = np.where(np.isin(values, codes[np.isfinite(codes)]), np.nan, values)
         return np.where(self.value.mask, np.nan, values) if _is_masked(self.value) else values
 
     def labels(self) -> Labels:
+        found = self._coded()
+        if declared := self._categories():
+            found = replace(found, categories=tuple(map(str, text_labels(declared, self.as_typed).names)))
+        if self.na:
+            found = found.without([*self.na, *map(canonical, self.na)])
+        if found.names.dtype == object and not self.as_typed and "#" in "".join(found.names.tolist()):
+            self._refuse_sheet_errors(found)
+        return found
+
+    def plain(self) -> Array:
+        """One axis of cells as datetime64, as numbers, or else as text that is empty where one is missing."""
+        value = self.value
+        if self._is_flat_polars() and value.dtype.base_type().__name__ in ("Date", "Datetime"):
+            from gaussdsl.data.series import clock_readings
+
+            return on_one_clock(*clock_readings(value))
+        if library(value) == "pandas" and getattr(value.dtype, "tz", None):
+            return on_one_clock(np.asarray(value.array.tz_localize(None)), value.to_numpy("M8[us]"))
+        if isinstance(kind := getattr(value, "dtype", None), np.dtype) and kind.kind in "iufM":
+            return np.array(value)
+        found = self._coded()
+        if found.names.dtype != object and found.codes.min(initial=0) >= 0:
+            return found.names[found.codes]
+        names = found.names if found.names.dtype == object else found.names.astype(str).astype(object)
+        return np.append(names, "")[found.codes]
+
+    def top(self, count: int) -> list[object]:
+        """The first cells, if it has just one axis."""
+        value = self.value
+        if isinstance(value, list | tuple | range) or (
+            len(getattr(value, "shape", ())) == 1 and not is_sparse(value)
+        ):
+            return list(getattr(value, "iloc", value)[:count])
+        return []
+
+    def _coded(self) -> Labels:
         if self._is_flat_polars():
             from gaussdsl.data.series import labels
 
-            return labels(self.value)
+            return labels(self.value, self.as_typed)
         if library(self.value) == "pandas" and hasattr(self.value, "factorize") and not self._is_nested():
             codes, distinct = self.value.factorize()
             naive = isinstance(distinct.dtype, np.dtype)
@@ -83,6 +129,23 @@ class Column(NamedTuple):
         if _is_masked(self.value):
             return found.gather(np.where(self.value.mask, -1, np.arange(array.size).reshape(array.shape)))
         return Labels(found.codes.reshape(array.shape), found.names)
+
+    def _categories(self) -> list[str]:
+        """Those that a pandas Categorical or a polars Enum declares."""
+        kind = getattr(self.value, "dtype", None)
+        if kind is None or type(kind).__name__ not in ("CategoricalDtype", "Enum"):
+            return []
+        return [cells.label(cell) or "" for cell in kind.categories]
+
+    def _refuse_sheet_errors(self, found: Labels) -> None:
+        for code, name in enumerate(found.names):
+            if cells.SHEET_ERROR.fullmatch(name):
+                at = np.unravel_index((found.codes == code).argmax(), found.codes.shape)
+                fix = f"correct it; if the label is missing, pass {option('na', [name])}"
+                raise DataError(
+                    f"{self._place(at)} is {cells.quoted(name)}, which is a spreadsheet's error and no label",
+                    fix=cells.advice(name, False) if name.startswith(cells.UNCALCULATED) else fix,
+                )
 
     def flattened(self) -> list["Column"]:
         """Itself if it has one axis, its columns if it has two, and otherwise nothing."""
@@ -100,11 +163,11 @@ class Column(NamedTuple):
             return integer_labels(flat)
         if flat.dtype.kind == "U" and flat.size > 1000:
             codes, rows = factorize(flat, fixed_width_hashes)
-            return text_labels(flat[rows].tolist()).gather(codes)
+            return text_labels(flat[rows].tolist(), self.as_typed).gather(codes)
         if flat.dtype.kind in "OMT" and flat.size > LONG:
             from gaussdsl.data.series import array_labels
 
-            if found := array_labels(flat):
+            if found := array_labels(flat, self.as_typed):
                 return found
         if flat.dtype.kind in "bufM":
             distinct, codes = np.unique(flat, return_inverse=True)
@@ -115,7 +178,7 @@ class Column(NamedTuple):
                 f"{self.name} in {self.source} holds {cells.quoted(flat[texts.index(None)])}, "
                 "which is not a label"
             )
-        return text_labels(texts)
+        return text_labels(texts, self.as_typed)
 
     def _is_flat_polars(self) -> bool:
         return library(self.value) == "polars" and hasattr(self.value, "dtype") and not self._is_nested()
@@ -143,6 +206,8 @@ class Column(NamedTuple):
             require(size, ELEMENTS, f"elements in {self.name}")
         if library(value) == "polars" and hasattr(value, "dtype") and self._is_nested():
             value = value.to_list()
+        if "numpy.ma" in sys.modules:
+            value = _unmasked(value)
         try:
             # Among text, numpy would turn numbers into text too.
             worded = isinstance(value, list | tuple) and value and isinstance(value[0], str)
@@ -158,7 +223,7 @@ class Column(NamedTuple):
             ) from None
         return array
 
-    def _place(self, at: Sequence[int]) -> str:
+    def _place(self, at: Sequence[Any]) -> str:
         if self.first is not None and at:
             return f"{self.name} in row {self.first + at[0] + 1} of {self.source}"
         subscripts = ",".join(str(k + 1) for k in at)
@@ -186,6 +251,13 @@ def _is_list(cell: object) -> bool:
 
 def _is_masked(value: object) -> bool:
     return isinstance(value, np.ndarray) and hasattr(value, "mask")
+
+
+def _unmasked(value: Any) -> Any:
+    """Nested lists with None for each masked entry of an array within them, whose mask numpy would drop."""
+    if not (isinstance(value, list | tuple) and value and _is_list(value[0])):
+        return value
+    return [row.tolist() if _is_masked(row) else _unmasked(row) for row in value]
 
 
 def _all_finite(values: Floats) -> bool:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+import numpy as np
 import polars as pl
 
 from gaussdsl.arrays import Array
+from gaussdsl.data.steps import on_one_clock
 
 _DAYS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
@@ -40,7 +42,7 @@ class Dates:
 def readings(names: Array) -> Iterator[Dates]:
     """Each way to read the labels that suits the first, middle or last. Those it does not suit are NaT.
 
-    01/02/2024 has two readings. So have times with a UTC offset: by the clock on the wall, and as instants.
+    01/02/2024 has two readings. Times with a UTC offset are given in that of the last.
     """
     text = pl.Series(names.tolist(), dtype=pl.String)
     zone = re.search(_OFFSET, text[-1]) if ":" in text[-1] else None
@@ -54,12 +56,27 @@ def readings(names: Array) -> Iterator[Dates]:
         times = _parsed(local, day + clock)
         if not timed.all() and clock:  # midnight goes without saying
             times = times.fill_null(_parsed(local.zip_with(~timed, local.clear(len(local))), day))
-        dates = Dates(times.to_numpy(), day + clock + (zone[0] if zone else ""))
-        yield dates
+        wall = times.to_numpy()
         if zone:
-            sign, hours, minutes = text.str.extract_groups(_OFFSET).struct.unnest()
-            east = ((sign + hours).cast(int) * 60).fill_null(0) + (sign + minutes).cast(int).fill_null(0)
-            yield Dates(dates.times + (east[-1] - east).to_numpy().astype("m8[m]"), dates.pattern)
+            yield Dates(on_one_clock(wall, wall + _shifts(text)), day + clock + zone[0])
+        else:
+            yield Dates(wall, day + clock)
+
+
+def utc_offset(label: str) -> np.timedelta64 | None:
+    if not (zone := re.search(_OFFSET, label) if ":" in label else None):
+        return None
+    sign, hours, minutes = zone.groups("0")
+    return np.timedelta64(int(sign + hours) * 60 + int(sign + minutes), "m")
+
+
+def _shifts(text: pl.Series) -> Array:
+    """From each label's UTC offset to that of the last, and NaT for a label that has none."""
+    zones = text.str.extract(_OFFSET, 0).fill_null("")
+    distinct = zones.unique(maintain_order=True)
+    offsets = np.array([utc_offset(f":{zone}") for zone in distinct], "m8[m]")
+    east = offsets[zones.cast(pl.Enum(distinct)).to_physical().to_numpy()]
+    return np.asarray(east[-1] - east)
 
 
 def _patterns(sample: str) -> list[tuple[str, str]]:

@@ -22,7 +22,9 @@ _LINE = re.compile(rb"[^\r\n]*(\r*\n|\r)|[^\r\n]+")
 
 
 def text_file(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:
-    size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+    size = 0  # a pipe does not say
+    if file.seekable():
+        size, _ = file.seek(0, os.SEEK_END), file.seek(0)
     stream = gzip.GzipFile(fileobj=file) if source.lower().endswith(".gz") else file
     text = None
     if codecs.lookup(dialect.encoding).name != "utf-8":

@@ -1,5 +1,6 @@
 """The moments of a data set's numeric columns, pooled and by group."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +10,10 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.data import cells
 from gaussdsl.data.columns import Column
 from gaussdsl.data.labels import Labels, joined
-from gaussdsl.data.reading import PLAIN, scan
+from gaussdsl.data.reading import PLAIN, columns_of, scan
 from gaussdsl.data.spread import Spread
-from gaussdsl.data.table import Dialect, Wanted
+from gaussdsl.data.table import Batch, Dialect, Wanted
+from gaussdsl.data.totals import ColumnSums
 from gaussdsl.errors import DataError, did_you_mean, listed, worded
 from gaussdsl.limits import DENSE, ELEMENTS, require
 
@@ -55,17 +57,25 @@ class Description:
         return [(self.all.columns[a], self.all.columns[b]) for a, b in pairs]
 
 
-def describe(source: Any, by: str | None = None, ddof: int = 0, dialect: Dialect = PLAIN) -> Description:
+def describe(
+    source: Any, by: str | None = None, ddof: int = 0, dialect: Dialect = PLAIN, as_is: Collection[str] = ()
+) -> Description:
     """The means, covariances and principal axes of a table's numeric columns, pooled and `by` a column."""
     if not isinstance(ddof, int | np.integer) or ddof < 0:
         raise DataError(f"ddof is {ddof!r}", fix="pass 0 to divide by N, or 1 to divide by N - 1")
-    name, parts = _columns(source, by, dialect)
+    wanted = Wanted(labels=frozenset([] if by is None else [by]), everything=True, as_is=frozenset(as_is))
+    last, parts = _columns(source, wanted, dialect)
+    name = last.source
     labels = None if by is None else joined([part.labels() for part in parts.pop(by)])
-    found = {column: _numbers(some, dialect.decimal_comma) for column, some in parts.items()}
+    found = {column: _numbers(some) for column, some in parts.items()}
     numbers = {column: values for column, values in found.items() if values is not None}
     if not numbers:
         raise DataError(f"{name} has no column of numbers to describe")
     require(len(numbers), DENSE, "columns to describe")
+    if last.rows is not None and not wanted.is_as_is(name):
+        sums = ColumnSums()
+        sums.add({column: values for column, values in numbers.items() if not wanted.is_as_is(column)})
+        sums.refuse_total(name, last.blank_foot)
     missing = {column: np.isnan(values) for column, values in numbers.items()}
     if by is not None and labels is not None:
         missing[by] = labels.codes < 0
@@ -114,24 +124,22 @@ def _moments(values: Floats, columns: tuple[str, ...], ddof: int) -> Moments:
     return Moments(scatter / (n - ddof if n > ddof else np.nan), n, columns, values[0] + shift)
 
 
-def _columns(source: Any, by: str | None, dialect: Dialect) -> tuple[str, dict[str, list[Column]]]:
-    """The source's name, and each column's parts. A matrix in a mapping is a column for each of its own."""
-    wanted = Wanted(labels=frozenset([] if by is None else [by]), everything=True)
+def _columns(source: Any, wanted: Wanted, dialect: Dialect) -> tuple[Batch, dict[str, list[Column]]]:
+    """The last batch, and each column's parts. A matrix in a mapping is a column for each of its own."""
     parts: dict[str, list[Column]] = {}
     for batch, first in scan(source, wanted, dialect, whole=True):
-        for name, value in batch.columns.items():
-            column = Column(name, value, batch.source, None if batch.rows is None else first)
+        for column in columns_of(batch, first, wanted, dialect):
             for flat in column.flattened():
                 parts.setdefault(flat.name, []).append(flat)
-        if by is not None and by not in parts:
+        for by in wanted.labels - parts.keys():
             fix = did_you_mean(by, parts) or f"group by one of {listed(parts, last='or')}"
             raise DataError(f"{batch.source} has no column named {by}", fix=fix)
-    return batch.source, parts
+    return batch, parts
 
 
-def _numbers(parts: list[Column], decimal_comma: bool) -> Floats | None:
+def _numbers(parts: list[Column]) -> Floats | None:
     """A column's values if at least half its filled cells are meant as numbers, and then all must be."""
-    values = [part.lenient_numbers(decimal_comma) for part in parts]
+    values = [part.lenient_numbers() for part in parts]
     numerals = sum(int(np.isfinite(some).sum()) for some in values)
     unread = sum(int(np.isinf(some).sum()) for some in values)
     odd = [
@@ -143,7 +151,7 @@ def _numbers(parts: list[Column], decimal_comma: bool) -> Floats | None:
         meant = unread * np.mean([cells.is_numeral(str(part.cell((int(row),)))) for part, row in odd])
         if numerals + meant < unread - meant:
             return None
-        odd[0][0].numbers(decimal_comma)
+        odd[0][0].numbers()
     return np.concatenate(values) if numerals else None
 
 

@@ -2,25 +2,56 @@
 
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from io import BytesIO
+from pathlib import Path
 from typing import IO, Any
 
 from gaussdsl.data.columns import library
 from gaussdsl.data.table import Batch, Dialect, Wanted, batch_rows
+from gaussdsl.data.time_columns import SAMPLE
 from gaussdsl.errors import DataError
 
 FRAME = "the data frame"
 
 
 def parquet(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:
+    return _parquet(file if isinstance(file, BytesIO) else os.path.abspath(source), [], source, wanted)
+
+
+def parquet_files(folder: str) -> list[Path]:
+    """The parts of a Parquet data set, with the numbers in their paths rising."""
+
+    def order(path: Path) -> list[Any]:
+        return [int(piece) if k % 2 else piece for k, piece in enumerate(re.split(r"(\d+)", str(path)))]
+
+    top = Path(folder).absolute()
+    files = (path for path in top.rglob("*") if path.suffix.lower() in (".parquet", ".pq") and path.is_file())
+    return sorted((f for f in files if not any(p[0] in "._" for p in f.relative_to(top).parts)), key=order)
+
+
+def parquet_folder(source: str, wanted: Wanted) -> Iterator[Batch]:
+    """Folders named like `site=Bern` give their files that column."""
+    top = (path.name for path in Path(source).iterdir())
+    is_data_set = any("=" in name or name.lower().endswith((".parquet", ".pq")) for name in top)
+    if not (is_data_set and (files := parquet_files(source))):
+        raise DataError(f"{source} is a directory", fix="name the data files in it")
+    keys = [part.partition("=")[0] for part in files[0].parent.parts if "=" in part]
+    return _parquet(files, keys, source, wanted)
+
+
+def _parquet(files: Any, keys: list[str], source: str, wanted: Wanted) -> Iterator[Batch]:
     """Each batch is a query of its own, so that polars neither reads ahead nor keeps the file mapped."""
     import polars as pl
 
     try:
-        scan = pl.scan_parquet(os.path.abspath(source), glob=False, hive_partitioning=False)
+        as_text = dict.fromkeys(keys, pl.String) or None  # so that site=007 is not 7
+        scan = pl.scan_parquet(files, glob=False, hive_partitioning=bool(keys), hive_schema=as_text)
         rows, names = scan.select(pl.len()).collect().item(), scan.collect_schema().names()
         header = wanted.header(names, source)
-        kept = wanted.kept(header, rows)
+        kept = wanted.kept(header, rows, _top(scan))
         scan = scan.select(pl.nth(list(kept.values())))
         for part, done in _parts(rows, batch_rows(len(kept))):
             frame = scan.slice(part.start, len(part)).collect()
@@ -43,16 +74,26 @@ def frame(data: Any, wanted: Wanted, whole: bool) -> Iterator[Batch]:
     else:
         names, columns = _columns(data)
         header, rows = wanted.header(names, FRAME), len(data)
-        kept = wanted.kept(header, rows)
+        kept = wanted.kept(header, rows, lambda k: columns[k][:SAMPLE])
         for part, done in _parts(rows, max(rows, 1) if whole else batch_rows(len(kept))):
             some = {name: columns[k][part.start : part.stop] for name, k in kept.items()}
-            yield Batch(FRAME, header, some, len(part), done)
+            index = data.index[part.start : part.stop] if library(data) == "pandas" else None
+            yield Batch(FRAME, header, some, len(part), done, index)
 
 
 def is_frame(data: object) -> bool:
     return library(data) in ("pandas", "polars", "dask", "pyarrow") and (
         hasattr(type(data), "columns") or hasattr(type(data), "collect_batches")
     )
+
+
+def text(data: Any) -> str:
+    """All of a short frame, with its index."""
+    if library(data) == "pandas":
+        return str(data.to_csv())
+    import polars as pl
+
+    return repr(pl.DataFrame(data).to_dict(as_series=False))
 
 
 def _columns(data: Any) -> tuple[list[str], list[Any]]:
@@ -75,7 +116,7 @@ def _lazy(query: Any, wanted: Wanted) -> Iterator[Batch]:
     try:
         names = query.collect_schema().names()
         header = wanted.header(names, FRAME)
-        kept = wanted.kept(header, 0)
+        kept = wanted.kept(header, 0, _top(query))
         query = query.select(pl.nth(list(kept.values()) or [0][: len(names)]))
         parts = iter(query.collect_batches(chunk_size=batch_rows(len(kept))))
         part = next(parts, query.clear().collect())
@@ -86,6 +127,12 @@ def _lazy(query: Any, wanted: Wanted) -> Iterator[Batch]:
             part = following
     except pl.exceptions.PolarsError as error:
         raise DataError(f"the lazy frame cannot be computed: {str(error).splitlines()[0]}") from error
+
+
+def _top(query: Any) -> Callable[[int], Any]:
+    """The first cells of each column of a query, fetched only if they are asked for."""
+    head = cache(lambda: query.head(SAMPLE).collect())
+    return lambda k: head().to_series(k)
 
 
 def _parts(rows: int, size: int) -> Iterator[tuple[range, float]]:

@@ -22,10 +22,15 @@ class Header:
     lines: int  # up to and including the header
     width: int  # fields in each row below: not len(names) where either has a separator at its end
     matches: int  # how many wanted names it holds
+    top: list[Row]  # the first rows below it that are full, and do not start with #
 
     @property
     def one_column(self) -> bool:
         return not any(self.names[1:])
+
+    def column(self, k: int) -> list[str]:
+        """The first cells of a column."""
+        return [row[k] for row in self.top if row[k:]]
 
 
 def find_header(lines: Sequence[str], wanted: Wanted, separators: str = SEPARATORS) -> Header | None:
@@ -38,7 +43,8 @@ def find_header(lines: Sequence[str], wanted: Wanted, separators: str = SEPARATO
             if held := {cell for cell in row if cell in names or cell.casefold() in loose}:
                 filled = list(filter(None, row))
                 wordy = not any(cell in MISSING or is_numeral(cell) for cell in filled)
-                ranks[separator, at] = (wordy, len(held), len(filled), len(held & names), len(row), -at)
+                likeness = (wordy, len(held), not _is_remark(row), len(filled), len(held & names))
+                ranks[separator, at] = (*likeness, len(row), -at)
     if ranks:
         separator, at = max(ranks, key=ranks.__getitem__)
     else:
@@ -49,9 +55,10 @@ def find_header(lines: Sequence[str], wanted: Wanted, separators: str = SEPARATO
     header, through = splits[separator][at]
     if len(header) == 1:
         separator = "\t"  # so that a comma in the only column stays in its cell
-    below = splits.get(separator, [])[at + 1 :]
+    below = [row for row, _ in splits.get(separator, [])[at + 1 :] if not row[0].startswith("#")]
+    width = _width(header, below)
     matches = ranks[separator, at][1] if (separator, at) in ranks else 0
-    return Header(header, separator, through, _width(header, [row for row, _ in below]), matches)
+    return Header(header, separator, through, width, matches, [row for row in below if len(row) == width])
 
 
 def _rows(lines: Sequence[str], separator: str) -> list[tuple[Row, int]]:
@@ -64,10 +71,18 @@ def _rows(lines: Sequence[str], separator: str) -> list[tuple[Row, int]]:
     return rows
 
 
+def _is_remark(row: Row) -> bool:
+    """A header may start with a column named #, but seldom with more words after that."""
+    return row[0].startswith("#") and (row[0] != "#" or len(row) == 1)
+
+
 def _first_full_row(rows: Sequence[tuple[Row, int]]) -> tuple[tuple[bool, int, int], int]:
     """How much the rows look like a table, and where it starts: titles fill half its columns at most."""
-    width, count = Counter(len(row) for row, _ in rows).most_common(1)[0]
-    filled = {at: sum(map(bool, row)) for at, (row, _) in enumerate(rows) if len(row) >= width - 1}
+    every = {at: row for at, (row, _) in enumerate(rows)}
+    table = {at: row for at, row in every.items() if not _is_remark(row)}
+    table = table if len(table) > 1 else every
+    width, count = Counter(map(len, table.values())).most_common(1)[0]
+    filled = {at: sum(map(bool, row)) for at, row in table.items() if len(row) >= width - 1}
     most = max(filled.values())
     at = next(at for at, n in filled.items() if 2 * n > most or rows[at][0][0] == "" != rows[at][0][-1])
     return (width > 1 and len(rows[at][0]) > 1, count, width), at

@@ -1,7 +1,7 @@
-"""The column that names the rows, for --index."""
+"""A column that names the rows, and the check that along a lag they are one step apart."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,20 +9,21 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Array, Ints, Mask
-from gaussdsl.data.cells import quoted
+from gaussdsl.data.cells import label, quoted
 from gaussdsl.data.labels import Labels
 from gaussdsl.data.steps import Grid, grid
-from gaussdsl.data.table import Table
+from gaussdsl.data.table import STRIDE, Table
+from gaussdsl.data.time_columns import COMPACT_DATE
 from gaussdsl.errors import DataError, option
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?")
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
-_LIKE_A_DATE = re.compile(
+LIKE_A_DATE = re.compile(
     r"\b\d{1,4}([-/.])\d\d?\1\d{2,4}(?!\d)"  # 31/01/2024
     r"|\b(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\w*\W.*\b\d{4}\b"  # Jan. 31st, 2024
 )
-_ISO = re.compile(r"\d{4}-\d\d")
 _WRITE_ISO = "write each date as year-month-day, such as 2024-01-31"
+
+Fault = tuple[int, str, str]  # the row, what is wrong with its label, and the mend
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,16 @@ class Scale:
 class RowIndex:
     """Names for the rows 1..n, and for those before and after them."""
 
-    def __init__(self, name: str, labels: Labels, table: Table, along_lag: bool) -> None:
+    def __init__(self, name: str, labels: Labels, table: Table, first: int = 0) -> None:
+        """The labels are those of the table's rows from `first` on."""
         if labels.codes.ndim != 1 or not len(labels.codes):
-            raise DataError(
-                f"{name} in {table.source} is not a column",
-                fix="index the rows by a column with one label for each",
-            )
-        self.name, self.labels, self.rows, self._table = name, labels, len(labels.codes), table
-        if along_lag:
-            self._require_steps()
+            fix = "index the rows by a column with one label for each"
+            raise DataError(f"{name} in {table.source} is not a column", fix=fix)
+        self.name, self.labels, self.rows = name, labels, len(labels.codes)
+        self._table, self._first = table, first
+
+    def position(self, date: str) -> None:
+        """A subscript is looked up among the `names`."""
 
     def names(self, positions: range) -> list[str]:
         """A distinct name for each position. Past the ends of labels with no step, it is like `Birch+2`."""
@@ -79,28 +81,6 @@ class RowIndex:
             return self._scale.values[k]
         return None
 
-    def require_forward(self) -> None:
-        """For a column that was not asked for: refuse only what is plainly a clock that runs backward."""
-        codes, names = self.labels.codes, self.labels.names
-        if self.rows < 3 or len(names) < self.rows:
-            return
-        cells = names[codes]
-        if (names.dtype != object or _ISO.match(cells[0])) and (cells[1:] > cells[:-1]).all():
-            return
-        if (scale := self._scale) and scale.written and not scale.unread.any():
-            rises = np.diff(scale.values).astype(float)
-            if (
-                np.mean(rises < 0) > 1 / 3
-                if scale.values.dtype.kind == "M"
-                else rises.max() == rises.min() < 0
-            ):
-                row = int((rises < 0).argmax()) + 1
-                raise DataError(
-                    f"{self._place(row)} is {self._cell(row)} after {self._cell(row - 1)}, "
-                    "but the model takes each row as the step after the one above",
-                    fix=f"sort the rows by {self.name}, earliest first",
-                )
-
     def _cells(self, rows: Ints) -> Array:
         """The labels as text, with its row beside one that is missing or repeated."""
         codes, names = self.labels.codes[rows], self.labels.names
@@ -114,7 +94,7 @@ class RowIndex:
         return texts
 
     @cached_property
-    def _scales(self) -> list[Scale]:
+    def scales(self) -> list[Scale]:
         """The best readings of the labels: those that read the most rows, and then keep longest to a step."""
         scales = [scale for scale in _scales(self.labels) if scale.unread.mean() <= 0.5]
         ranks = [(-scale.unread.sum(), scale.regular) for scale in scales]
@@ -123,59 +103,70 @@ class RowIndex:
     @cached_property
     def _scale(self) -> Scale | None:
         """The best reading, unless it is open which comes first of the day and the month."""
-        times = [scale.values for scale in self._scales if scale.values.dtype.kind == "M"]
+        times = [scale.values for scale in self.scales if scale.values.dtype.kind == "M"]
         agreed = all(np.array_equal(times[0], other) for other in times[1:])
-        return self._scales[0] if self._scales and agreed else None
+        return self.scales[0] if self.scales and agreed else None
 
     @cached_property
     def _grid(self) -> Grid | None:
         return self._scale.grid if self._scale and self._scale.regular == self.rows else None
 
-    def _require_steps(self) -> None:
+    def require_steps(self, columns: Sequence[str] = (), even: bool = True) -> None:
+        """The rows must rise, and if they are to be `even`, on one step. The labels come from `columns`."""
+        if fault := self._fault(even):
+            row, cause, mend = fault
+            overrule = option("as_is", list(columns[:1] or [self.name]))
+            raise DataError(
+                f"{self.name} in {self._table.where(self._first + row)} is {cause}",
+                fix=f"{mend}. To take the rows as they stand, pass {overrule}",
+            )
+
+    def _fault(self, even: bool) -> Fault | None:
         if (missing := self.labels.codes < 0).any():
-            raise DataError(f"{self._place(int(missing.argmax()))} is missing", fix="give every step a label")
-        if not self._scales:
-            if _LIKE_A_DATE.search(self._cell(0)):
-                fault = f"{self._place(0)} is {quoted(self._cell(0))}, which cannot be read as a date"
-                raise DataError(fault, fix=_WRITE_ISO)
-            return
-        scale = self._scales[0]
+            return int(missing.argmax()), "missing", "give every step a label"
+        if not self.scales:
+            unread = 0, f"{quoted(self._cell(0))}, which cannot be read as a date", _WRITE_ISO
+            return unread if LIKE_A_DATE.search(self._cell(0)) else None
+        scale = self.scales[0]
         if scale.unread.any():
             row, dated = int(scale.unread.argmax()), scale.values.dtype.kind == "M"
-            raise DataError(
-                f"{self._place(row)} is {quoted(self._cell(row))}, "
-                f"which is not a {'date' if dated else 'number'} like those in the other rows",
-                fix=_WRITE_ISO if dated else "correct it, or delete the row if it is a note",
-            )
+            kind = "date" if dated else "number"
+            cause = f"{quoted(self._cell(row))}, which is not a {kind} like those in the other rows"
+            return row, cause, _WRITE_ISO if dated else "correct it, or delete the row if it is a note"
         if (backward := scale.values[1:] <= scale.values[:-1]).any():
-            raise self._backward(scale, int(backward.argmax()) + 1)
-        if scale.written and scale.grid and scale.regular < self.rows:
-            raise self._off_step(scale, scale.grid, scale.written)
+            return self._backward(scale, int(backward.argmax()) + 1)
+        if even and scale.written and scale.grid and scale.regular < self.rows:
+            return self._off_step(scale, scale.grid, scale.written)
+        return None
 
-    def _backward(self, scale: Scale, row: int) -> DataError:
+    def _backward(self, scale: Scale, row: int) -> Fault:
         same = scale.values[row] == scale.values[row - 1]
-        return DataError(
-            f"{self._place(row)} is {self._cell(row)} {'again' if same else f'after {self._cell(row - 1)}'}, "
-            "but along a lag it must rise",
-            fix="keep one row for each step" if same else f"sort the rows by {self.name}, earliest first",
-        )
+        cause = f"{self._cell(row)} {'again' if same else f'after {self._cell(row - 1)}'}"
+        sources = {self._table.places[self._first + k] // STRIDE for k in (row - 1, row)}
+        if len(np.unique(scale.values)) < self.rows:
+            mend = f"keep one row for each step{self._lookup('for several series, ', 'id[i], ')}"
+        elif len(sources) > 1:
+            mend = "give the earlier rows first"
+        else:
+            mend = f"sort the rows by {self.name}, earliest first"
+        return row, f"{cause}, but along a lag it must rise", mend
 
-    def _off_step(self, scale: Scale, steps: Grid, written: Callable[[Array], list[str]]) -> DataError:
+    def _off_step(self, scale: Scale, steps: Grid, written: Callable[[Array], list[str]]) -> Fault:
         row = scale.regular
         due = steps.at(np.array([row]))
+        cause = f"{self._cell(row)} after {self._cell(row - 1)}, but its step is {steps}"
         fill = "add a row for each skipped step, with NA for what is observed"
-        return DataError(
-            f"{self._place(row)} is {self._cell(row)} after {self._cell(row - 1)}, "
-            f"but its step is {steps}, so {written(due)[0]} is due",
-            fix=f"{fill if scale.values[row] > due[0] else 'correct or delete that row'}; "
-            f"or leave out {option('index', self.name)} and look the steps up, as in x[{self.name}[i]]",
-        )
+        mend = fill if scale.values[row] > due[0] else "correct or delete that row"
+        return row, f"{cause}, so {written(due)[0]} is due", mend + self._lookup()
+
+    def _lookup(self, when: str = "", series: str = "") -> str:
+        """The advice to index the model by this column, if it is one."""
+        name = self.name if self.name.isidentifier() else f"`{self.name}`"
+        return f"; or {when}look the steps up, as in x[{series}{name}[i]]" * (self.name in self._table.header)
 
     def _cell(self, row: int) -> str:
-        return str(self.labels.names[self.labels.codes[row]])
-
-    def _place(self, row: int) -> str:
-        return f"{self.name} in {self._table.where(row)}"
+        cell = self.labels.names[self.labels.codes[row]]
+        return _iso(np.array([cell]))[0] if isinstance(cell, np.datetime64) else str(label(cell))
 
 
 def _scales(labels: Labels) -> list[Scale]:
@@ -183,12 +174,17 @@ def _scales(labels: Labels) -> list[Scale]:
     codes, names = labels.codes, labels.names
     if not len(names):
         return []
+    if names.dtype.kind == "M":
+        times = names.astype("M8[us]")[codes]
+        return [Scale(times, np.isnat(times) | (codes < 0), lambda new: _iso(new.astype(names.dtype)))]
+    if names.dtype.kind == "f":
+        return [Scale(names[codes], codes < 0, None)]
     ends = [str(names[code]) for code in (codes[0], codes[len(codes) // 2], codes[-1])]
     if names.dtype == object:
         numeric = sum(bool(re.fullmatch(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?", end)) for end in ends) > 1
         return [_numbers(labels)] if numeric else _dates(labels) if re.search(r"\d", "".join(ends)) else []
     integers = [Scale(names[codes], codes < 0, _digits)]
-    if not all(map(_COMPACT_DATE.fullmatch, ends)):
+    if not all(map(COMPACT_DATE.fullmatch, ends)):
         return integers
     dates = _dates(Labels(codes, names.astype(str)))
     return dates + integers if len(ends[0]) == 8 else integers + dates
@@ -211,6 +207,11 @@ def _dates(labels: Labels) -> list[Scale]:
 
     cells = np.where(labels.codes < 0, "", labels.names[labels.codes])
     return [Scale(dates.times, np.isnat(dates.times), dates.written) for dates in readings(cells)]
+
+
+def _iso(times: Array) -> list[str]:
+    is_coarse = np.datetime_data(times.dtype)[0] in ("Y", "M")
+    return [str(time) if is_coarse else str(label(time)) for time in times]
 
 
 def _digits(values: Array) -> list[str]:

@@ -1,8 +1,9 @@
-"""A column used as labels: each cell's code, and the distinct names."""
+"""A column used as labels: each cell's code and the distinct names; and which spellings are one label."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from gaussdsl.arrays import Array, Ints
 from gaussdsl.data.cells import MISSING
 
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_SPACES = re.compile("[ \u00a0\u2000-\u200a\u202f\u205f\u3000]+")
+_WHOLE = re.compile(r"^(-?[0-9]+)\.0+$")
+_NUMERAL = re.compile(r"\0\+?(-?)0*([0-9]+?)(?:[.,]([0-9]*?)0*)?(?=\0)")  # less the zeros that pad it
 
 
 @dataclass(frozen=True)
@@ -21,15 +26,44 @@ class Labels:
 
     codes: Ints
     names: Array
+    categories: tuple[str, ...] = ()  # those that a categorical column declares, used or not
 
     def take(self, rows: slice | Ints) -> "Labels":
-        return occurring(self.codes[rows], self.names)
+        return self._with(self.codes[rows])
 
     def gather(self, positions: Ints) -> "Labels":
         """The cells at `positions`, where the position -1 is a missing cell."""
         if np.array_equal(self.codes, np.arange(len(self.names))):
-            return occurring(positions, self.names)
-        return occurring(np.append(self.codes, -1)[positions], self.names)
+            return self._with(positions)
+        return self._with(np.append(self.codes, -1)[positions])
+
+    def without(self, missing: Collection[str]) -> "Labels":
+        """With these labels as missing cells."""
+        gone = np.append(np.isin(self.names.astype(str), list(missing)), False)
+        kept = tuple(name for name in self.categories if name not in missing)
+        return replace(self._with(np.where(gone[self.codes], -1, self.codes)), categories=kept)
+
+    def _with(self, codes: Ints) -> "Labels":
+        found = occurring(codes, self.names)
+        return Labels(found.codes, found.names, self.categories)
+
+
+def canonical(cell: str) -> str:
+    """The one spelling of a label: composed letters (NFC), single plain spaces, and 1 for 1.0."""
+    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", cell))
+    return _WHOLE.sub(r"\1", _SPACES.sub(" ", text).strip())
+
+
+def look_alikes(names: Sequence[str]) -> tuple[str, str] | None:
+    """Two of these distinct labels that differ only in letter case, spacing or padding with zeros."""
+    text = "\0".join(["", *(name.replace("\0", "") for name in names), ""])  # folded all at once, for speed
+    text = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    folded = _NUMERAL.sub(r"\0\1\2.\3", text).split("\0")[1:-1]
+    if len(set(folded)) == len(names):
+        return None
+    first: dict[str, str] = {}
+    pairs = ((first.setdefault(key, name), name) for key, name in zip(folded, names, strict=True))
+    return next(pair for pair in pairs if pair[0] != pair[1])
 
 
 def occurring(codes: Ints, names: Array) -> Labels:
@@ -56,15 +90,18 @@ def typed(names: Sequence[str]) -> Array:
     return np.array(names, object)
 
 
-def text_labels(cells: Iterable[str]) -> Labels:
-    """The labels of a flat run of text cells."""
+def text_labels(cells: Iterable[str], as_typed: bool = False) -> Labels:
+    """The labels of a flat run of text cells. Taken `as_typed`, only an empty cell is missing."""
     codes, distinct = _coded(list(cells))
-    names = list(map(str.strip, distinct))
-    if names == distinct and not any(word in names for word in MISSING):
+    names, missing = list(map(str.strip, distinct)), ("",) if as_typed else MISSING
+    text = "\n".join(names)
+    if not as_typed and (not text.isascii() or "  " in text or ".0" in text):
+        names = list(map(canonical, names))
+    if names == distinct and not any(word in names for word in missing):
         return Labels(codes, typed(names))
-    recodes, known = _coded([*MISSING, *names])
-    recodes = np.maximum(recodes[len(MISSING) :] - len(MISSING), -1)
-    return Labels(recodes[codes], typed(known[len(MISSING) :]))
+    recodes, known = _coded([*missing, *names])
+    recodes = np.maximum(recodes[len(missing) :] - len(missing), -1)
+    return Labels(recodes[codes], typed(known[len(missing) :]))
 
 
 def _coded(cells: list[str]) -> tuple[Ints, list[str]]:
@@ -96,7 +133,8 @@ def joined(parts: Sequence[Labels]) -> Labels:
         merged = Labels(codes, np.array(distinct, object))
     recodes = np.split(merged.codes, np.cumsum([len(some) for some in names])[:-1])
     pieces = [np.append(new, -1)[np.atleast_1d(part.codes)] for new, part in zip(recodes, parts, strict=True)]
-    return Labels(np.concatenate(pieces), merged.names)
+    categories = dict.fromkeys(name for part in parts for name in part.categories)
+    return Labels(np.concatenate(pieces), merged.names, tuple(categories))
 
 
 def _as_text(names: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gaussdsl.data.cells import quoted
+from gaussdsl.data.cells import MISSING, SHEET_ERROR, decimal_mark, is_numeral, quoted
 from gaussdsl.data.header import Header
 from gaussdsl.data.table import Batch, Wanted
 from gaussdsl.errors import DataError, option
@@ -25,23 +25,75 @@ class RowReader:
         self.source, self.header, self.wanted, self.decimal_comma = source, header, wanted, decimal_comma
         self.names = wanted.header(header.names, source)
         self.rows = 0
+        self.marks: dict[str, str] = {}  # the decimal mark of each column, once a cell has shown it
 
     def batch(self, parts: Sequence[bytes | memoryview], done: float) -> tuple[Batch, bytes]:
         """The rows of some whole lines, and any last lines that are left inside a quoted cell."""
         top = (self.header.separator.join(map(str, range(self.header.width))) + "\n").encode()
-        block, rest = b"".join([top, *parts]), b""
-        kept = self.wanted.kept(
-            self.names, self._length(block, done) if self.wanted.spare or self.wanted.series else 0
-        )
+        block, rest = self._without_comments(b"".join([top, *parts])), b""
+        length = self._length(block, done) if self.wanted.spare else 0
+        kept = self.wanted.kept(self.names, length, self.header.column)
         columns: dict[str, Any]
         if len(block) > SMALL_BYTES and (frame := self._plain(block, kept)) is not None:
             columns, rows = {name: frame[str(k)] for name, k in kept.items()}, len(frame)
         else:
             columns, rows, rest = self._row_by_row(block[len(top) :].decode(), kept, last=done == 1)
         self.rows += rows
-        if done == 1:
-            self._refuse_totals(block)
-        return Batch(self.source, self.names, columns, rows, done), rest
+        foot = self._foot(block) if done == 1 else []
+        self._refuse_totals(block, foot)
+        commas, blank = self._decimal_commas(columns), bool(foot) and self._lacks_a_label(foot[-1])
+        return Batch(self.source, self.names, columns, rows, done, None, commas, blank), rest
+
+    def _without_comments(self, block: bytes) -> bytes:
+        if b"#" not in block or b"\n#" not in block:
+            return block
+        quoted_cell = rf'(?<=[{self.header.separator}\n]) *"(?:[^"]|"")*+"?'  # in which # starts no comment
+        return re.sub(
+            rf"{quoted_cell}|(?<=\n)(#[^\n]*\n)".encode(),
+            lambda match: b"" if match[1] and self._is_comment(match[1]) else match[0],
+            block,
+        )
+
+    def _is_comment(self, line: bytes) -> bool:
+        """A line that starts with # is a comment, unless it could be a row whose first label does."""
+        header, text = self.header, line.decode(errors="replace").rstrip("\r\n")
+        fields = [cell.strip() for cell in next(csv.reader([text], delimiter=header.separator))]
+        if len(fields) != header.width:
+            return True
+        if SHEET_ERROR.fullmatch(fields[0]) or self.wanted.is_as_is(self.names[0] or self.source):
+            return False
+        if any(
+            _is_numeric(header.column(k)) and not _is_numeric([cell, "0"]) for k, cell in enumerate(fields)
+        ):
+            return True
+        if header.top:
+            raise DataError(
+                f"a line of {self.source} could be a comment or a row: {quoted(text)}",
+                fix=f"delete it; or if it is a row, pass {option('as_is', [self.names[0] or self.source])}",
+            )
+        return False
+
+    def _decimal_commas(self, columns: dict[str, Any]) -> list[str]:
+        """The columns of numbers whose cells, or failing them the other columns, show a decimal comma."""
+        separator, doubts = self.header.separator, {}
+        if self.decimal_comma or separator == ",":
+            return []
+        for name, cells in columns.items():
+            if name not in self.marks and (self.wanted.everything or name in self.wanted.numbers):
+                mark, doubts[name] = decimal_mark(_lines(cells))
+                self.marks |= {name: mark} if mark else {}
+        shown = set(self.marks.values())
+        for name, cell in doubts.items():
+            if cell and shown == {"," if "," in cell else "."}:
+                self.marks[name] = shown.copy().pop()
+            elif cell and "." in cell and separator == ";" and not self.wanted.is_as_is(name):
+                raise DataError(
+                    f"{name} in {self.source} holds {cell}, whose point could be a decimal mark "
+                    "or, in a file with semicolons, a thousands separator",
+                    fix="save the file without thousands separators; "
+                    f"or if it is a decimal mark, pass {option('as_is', [name])}",
+                )
+        return [name for name, mark in self.marks.items() if mark == ","]
 
     def _length(self, block: bytes, done: float) -> float:
         """A low estimate of the file's rows."""
@@ -51,7 +103,10 @@ class RowReader:
     def _plain(self, block: bytes, kept: dict[str, int]) -> Any:
         from gaussdsl.data.blocks import plain_columns
 
-        numbers = {kept[name] for name in kept.keys() & self.wanted.numbers - self.wanted.labels}
+        names = kept.keys() & self.wanted.numbers - self.wanted.labels
+        if self.header.separator == ";" and not self.decimal_comma:  # the others' marks are yet to be seen
+            names = {name for name in names if self.marks.get(name) == "."}
+        numbers = {kept[name] for name in names}
         return plain_columns(block, self.header, list(kept.values()), numbers, self.decimal_comma)
 
     def _row_by_row(self, text: str, kept: dict[str, int], last: bool) -> tuple[dict[str, Any], int, bytes]:
@@ -100,7 +155,7 @@ class RowReader:
         elif self.header.separator == ",":
             fix = (
                 "put quotes round a cell that holds a comma, and write numbers without thousands separators; "
-                f"for decimal commas, save with semicolons and pass {option('decimal_comma')}"
+                "for decimal commas, save with semicolons"
             )
         else:
             fix = "give each column a name, and put quotes round a cell that holds the separator"
@@ -108,16 +163,37 @@ class RowReader:
         found = f"{fields} field{'s' * (fields != 1)} where the table has {expected}"
         return DataError(f"row {row} of {self.source} has {found}: {quoted(line.rstrip())}", fix=fix)
 
-    def _refuse_totals(self, block: bytes) -> None:
-        """A row of totals at the foot would pass for one more observation."""
-        separator = self.header.separator
+    def _foot(self, block: bytes) -> list[list[str]]:
+        """The cells of the last three rows."""
         lines = block[-4096:].decode(errors="replace").splitlines()[1:]
-        foot = [line for line in lines if line.strip(f' "{separator}')][-3:]
-        for up, line in enumerate(reversed(foot)):
-            word = next(filter(None, (cell.strip(' "') for cell in line.split(separator))), "")
+        rows = ([cell.strip(' "') for cell in line.split(self.header.separator)] for line in lines)
+        return [row for row in rows if any(row)][-3:]
+
+    def _refuse_totals(self, block: bytes, foot: list[list[str]]) -> None:
+        """A row of totals at the foot would pass for one more observation."""
+        for up, row in enumerate(reversed(foot)):
+            word = next(filter(None, row))
             if self.header.width > 1 and _TOTAL.fullmatch(word) and block.count(word.encode()) == 1:
-                cells = quoted(", ".join(line.split(separator)))
+                cells = quoted(", ".join(row))
                 raise DataError(
                     f"row {self.rows - up} of {self.source} looks like a row of totals: {cells}",
                     fix=f"delete it, or if it is data, give it another label than {word}",
                 )
+
+    def _lacks_a_label(self, row: list[str]) -> bool:
+        above = self.header.top[: self.rows - 1]
+        return any(
+            not cell and all(other[k] for other in above) for k, cell in enumerate(row[: self.header.width])
+        )
+
+
+def _is_numeric(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell not in MISSING]
+    return bool(filled) and all(map(is_numeral, filled))
+
+
+def _lines(cells: Any) -> str:
+    """A column's cells, one to a line; nothing if polars has parsed them as numbers."""
+    if isinstance(cells, np.ndarray):
+        return "\n".join(cells.tolist())
+    return "" if cells.dtype.is_numeric() else str(cells.str.join("\n").item())

@@ -1,5 +1,7 @@
 """A polars series as numbers or labels. Polars does the plain cells, and `cells` each distinct other one."""
 
+from collections.abc import Collection
+
 import numpy as np
 import polars as pl
 
@@ -9,7 +11,7 @@ from gaussdsl.data.factorize import factorize
 from gaussdsl.data.labels import Labels, integer_labels, text_labels
 
 
-def numbers(series: pl.Series, decimal_comma: bool) -> Floats:
+def numbers(series: pl.Series, decimal_comma: bool, na: Collection[str]) -> Floats:
     """The values: NaN where missing, and infinite where a cell is no finite number."""
     if series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null):
         return series.cast(pl.Float64).to_numpy()
@@ -22,35 +24,41 @@ def numbers(series: pl.Series, decimal_comma: bool) -> Floats:
     values = plain.cast(pl.Float64, strict=False)
     if values.null_count() > text.null_count():
         odd = text.filter(values.is_null()).drop_nulls().unique()
-        meanings = [cells.number(cell, decimal_comma) for cell in odd.to_list()]
+        meanings = [cells.number(cell, decimal_comma, na) for cell in odd.to_list()]
         values = text.replace_strict(odd, meanings, default=values, return_dtype=pl.Float64)
     return values.to_numpy()
 
 
-def labels(series: pl.Series) -> Labels:
+def labels(series: pl.Series, as_typed: bool) -> Labels:
     if series.dtype.is_integer() and not (whole := series.cast(pl.Int64, strict=False)).has_nulls():
         return integer_labels(whole.to_numpy())
     if series.dtype.is_integer() or series.dtype in (pl.Categorical, pl.Enum, pl.Null):
         series = series.cast(pl.String)
     if series.has_nulls() and series.dtype != pl.String:
         filled = series.is_not_null().to_numpy()
-        return labels(series.drop_nulls()).gather(np.where(filled, filled.cumsum() - 1, -1))
+        return labels(series.drop_nulls(), as_typed).gather(np.where(filled, filled.cumsum() - 1, -1))
     series = series.fill_null("") if series.has_nulls() else series
     codes, rows = factorize(series, lambda some, seed: some.hash(seed).to_numpy())
     names = _texts(series[rows])
     if (clean := _clean(names)) is not None:
         return Labels(codes, clean)
-    return text_labels(names.to_list()).gather(codes)
+    return text_labels(names.to_list(), as_typed).gather(codes)
 
 
-def array_labels(array: Array) -> Labels | None:
+def array_labels(array: Array, as_typed: bool) -> Labels | None:
     """The labels of numpy's times, or of objects if all are text or None."""
     if array.dtype.kind == "M":
-        return labels(pl.Series(array.astype("datetime64[us]")))
+        return labels(pl.Series(array.astype("datetime64[us]")), as_typed)
     try:
-        return labels(pl.Series(array.tolist(), dtype=pl.String))
+        return labels(pl.Series(array.tolist(), dtype=pl.String), as_typed)
     except (TypeError, ValueError):
         return None
+
+
+def clock_readings(series: pl.Series) -> tuple[Array, Array]:
+    """Dates or times by the clock on the wall, and as instants."""
+    instants = series.cast(pl.Datetime("us")) if series.dtype == pl.Date else series.dt.cast_time_unit("us")
+    return instants.dt.replace_time_zone(None).to_numpy(), instants.to_numpy()
 
 
 def _texts(series: pl.Series) -> pl.Series:
@@ -65,14 +73,11 @@ def _texts(series: pl.Series) -> pl.Series:
 
 
 def _clean(names: pl.Series) -> Array | None:
-    """The names as they stand, if they are many and none is missing or has spaces round it."""
+    """The names as they stand, if they are many and each is plainly in its one spelling."""
     if len(names) < 1000:
         return None
     whole = names.cast(pl.Int64, strict=False)
     if not whole.has_nulls() and whole.cast(pl.String).equals(names):
         return whole.to_numpy()
-    return (
-        names.to_numpy()
-        if names.str.strip_chars().equals(names) and not names.is_in(cells.MISSING).any()
-        else None
-    )
+    untidy = names.str.contains(r"[^ -~]|^ | $|  |^-?[0-9]+\.0+$").any() or names.is_in(cells.MISSING).any()
+    return None if untidy else names.to_numpy()

@@ -56,6 +56,22 @@ def grid(values: Array) -> Grid | None:
     return Grid(values[0], step)
 
 
+def are_days(times: Array) -> bool:
+    """Whether they are all at one time of day."""
+    known = times[~np.isnat(times)]
+    return len(known) > 0 and not np.ptp(known - known.astype("M8[D]"))
+
+
+def on_one_clock(wall: Array, instants: Array) -> Array:
+    """Times with a UTC offset are instants, unless by the clock on the wall they are days.
+
+    A day then stays a day across a change to summer time.
+    """
+    if not are_days(wall) or np.ptp((wall - instants)[~np.isnat(wall)]) > np.timedelta64(1, "h"):
+        return instants
+    return wall if len(np.unique(wall)) == len(np.unique(instants)) else instants
+
+
 def _usual_rise(values: Array) -> Array | None:
     rises = np.diff(values)[values[1:] > values[:-1]]
     middle = (len(rises) - 1) // 2

@@ -1,22 +1,24 @@
 """What is asked of a data source, and the named columns that come back."""
 
-import re
+import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.data.keys import concatenated, matched
 from gaussdsl.data.labels import Labels, joined
+from gaussdsl.data.time_columns import may_hold_times
 from gaussdsl.errors import DataError, listed
 
 BATCH_ROWS = 2**20
 BATCH_CELLS = 2**22
-SPARE_ROWS = 100_000  # a longer table keeps no spare columns
-CLOCK = re.compile(r"date|time|year|quarter|month|week|day|period|^ds$", re.IGNORECASE)  # in a name
+SPARE_ROWS = 100_000  # a longer table keeps no spare columns, unless they are asked for by name
+INDEX = "the index"  # what a pandas frame's is called, among its columns and in messages
 STRIDE = 2**40  # a row's place is STRIDE * (the number of its source) + (its row there)
 
 
@@ -30,6 +32,11 @@ class Wanted:
     spare: bool = False  # keep a short table's other columns too, as labels
     series: bool = False  # the rows run along a lag, so to skip one would shift those after it
     everything: bool = False  # the source is to hand over every column, whatever its name
+    times: bool = False  # keep the columns that may hold dates or times
+    keys: frozenset[str] = frozenset()  # spare columns to keep at any length, and perhaps INDEX
+    outcomes: frozenset[str] = frozenset()  # the names that may be observed
+    inputs: frozenset[str] = frozenset()  # those that a row cannot do without
+    as_is: frozenset[str] = frozenset()  # the columns and files that are not to be checked
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -56,15 +63,28 @@ class Wanted:
                     raise DataError(f"{source} has {count} columns named {name}", fix="rename all but one")
         return header
 
-    def kept(self, header: Sequence[str], rows: float) -> dict[str, int]:
-        """The position of each column to read from a table of about so many rows."""
-        names, others = self.names, self.everything or (self.spare and rows <= SPARE_ROWS)
-        clocks = self.series and rows <= SPARE_ROWS  # to see that a series does not run backward
+    def kept(
+        self, header: Sequence[str], rows: float, top: Callable[[int], Iterable[object]]
+    ) -> dict[str, int]:
+        """The position of each column to read from a table of about so many rows.
+
+        `top` gives the first cells of the column at a position.
+        """
+        names, others = self.names | self.keys, self.everything or (self.spare and rows <= SPARE_ROWS)
         return {
             name: k
             for k, name in enumerate(header)
-            if name in names or (others and name) or (clocks and CLOCK.search(name))
+            if name in names or (others and name) or (self.times and may_hold_times(name, top(k)))
         }
+
+    def is_as_is(self, name: str) -> bool:
+        return any(is_called(name, given) for given in self.as_is)
+
+
+def is_called(name: str, given: str) -> bool:
+    """Whether a user means this column, in any letter case, or this file, with or without its folder."""
+    names = (name, os.path.basename(name))
+    return given.casefold() in map(str.casefold, names) or os.path.abspath(given) == os.path.abspath(name)
 
 
 @dataclass(frozen=True)
@@ -74,6 +94,7 @@ class Dialect:
     encoding: str = "utf-8"
     decimal_comma: bool = False
     sheet: str | None = None  # of a workbook
+    na: tuple[str, ...] = ()  # further codes for a missing value
 
 
 class Batch(NamedTuple):
@@ -84,6 +105,20 @@ class Batch(NamedTuple):
     columns: dict[str, Any]
     rows: int | None
     done: float = 1.0
+    index: Any = None  # of a pandas frame
+    decimal_commas: Collection[str] = ()  # the columns that have been found to use them
+    blank_foot: bool = False  # the last row leaves empty a cell that the first rows fill
+
+
+class Times(NamedTuple):
+    """The columns that may hold dates or times, for some rows of a table from `start` on."""
+
+    start: int
+    columns: dict[str, Array]  # datetime64, numbers or text
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values())))
 
 
 def batch_rows(columns: int) -> int:
@@ -105,6 +140,9 @@ class Table:
     places: range | Ints = field(default=range(STRIDE), repr=False)  # where each row came from
     sources: tuple[str, ...] = field(default=(), repr=False)  # of a stack
     complete: frozenset[str] = frozenset()  # the numbers that are known to have no missing value
+    keys: dict[tuple[str, int], Array] = field(default_factory=dict)  # the labels along an axis of a value
+    numbered: frozenset[tuple[str, int]] = frozenset()  # axes with the labels that pandas gives by default
+    times: tuple[Times, ...] = ()
 
     def where(self, row: int) -> str:
         """Where the row at a position (from 0) came from, for a message."""
@@ -112,42 +150,69 @@ class Table:
         return f"row {there + 1} of {(self.sources or (self.source,))[source]}"
 
     def take(self, rows: slice | Ints) -> "Table":
-        """Some of the rows. Free-standing arrays are cut along their first axis, and scalars stay."""
-        places = self.places[: self._length()]
+        """Some of the rows. Of free-standing arrays, those as long as the longest are cut."""
+        length = self.length
+
+        def is_cut(cells: Array) -> bool:
+            return cells.shape[:1] == (length,)
+
+        places = self.places[:length]
         places = places[rows] if isinstance(rows, slice) else _picked(places, rows)
+        whole = [times.columns for times in self.times if times.rows == length]
         return replace(
             self,
-            numbers={name: cells[rows] if cells.ndim else cells for name, cells in self.numbers.items()},
-            labels={name: one.take(rows) if one.codes.ndim else one for name, one in self.labels.items()},
-            spare={name: one.take(rows) for name, one in self.spare.items()},
+            numbers={name: cells[rows] if is_cut(cells) else cells for name, cells in self.numbers.items()},
+            labels={name: one.take(rows) if is_cut(one.codes) else one for name, one in self.labels.items()},
+            spare={name: one.take(rows) if is_cut(one.codes) else one for name, one in self.spare.items()},
+            keys={at: key[rows] if is_cut(key) and not at[1] else key for at, key in self.keys.items()},
+            times=tuple(Times(0, {name: cells[rows] for name, cells in each.items()}) for each in whole),
             rows=None if self.rows is None else len(places),
             places=places,
         )
 
-    def _length(self) -> int:
+    def reordered(self, name: str, axis: int, order: Ints) -> "Table":
+        """With one value, and its own labels, in another order along an axis."""
+        numbers, labels = dict(self.numbers), dict(self.labels)
+        if name in numbers:
+            numbers[name] = numbers[name].take(order, axis)
+        if name in labels:
+            labels[name] = replace(labels[name], codes=labels[name].codes.take(order, axis))
+        keys = self.keys | {(name, axis): self.keys[name, axis][order]}
+        return replace(self, numbers=numbers, labels=labels, keys=keys)
+
+    @property
+    def cells(self) -> dict[str, Array]:
+        """Each column's numbers, or else the codes of its labels."""
+        return {name: column.codes for name, column in self.labels.items()} | self.numbers
+
+    @property
+    def length(self) -> int:
         if self.rows is not None:
             return self.rows
-        arrays = [*self.numbers.values(), *(column.codes for column in self.labels.values())]
-        return max((len(array) for array in arrays if array.ndim), default=1)
+        return max((len(array) for array in self.cells.values() if array.ndim), default=1)
 
 
 def stack(tables: Iterable[Table]) -> Table:
     """Tables with the same columns, one under another. Free-standing arrays grow along their first axis."""
-    first, *others = parts = list(tables)
+    first, *others = tables
     if not others:
         return first
-    for other in others:
-        _require_alike(first, other)
+    parts = [first, *(_alike(first, other) for other in others)]
     sources: dict[str, int] = {}
     places = []
     for part in parts:
         numbers = np.array([sources.setdefault(one, len(sources)) for one in part.sources or [part.source]])
-        local = _array(part.places[: part._length()])
+        local = _array(part.places[: part.length])
         source = local // STRIDE if part.sources else 0
         places.append(local + (numbers[source] - source) * STRIDE)
     rows = None if any(part.rows is None for part in parts) else sum(map(len, places))
-    short = rows is not None and rows <= SPARE_ROWS
-    spare = [name for name in first.spare if short and all(name in other.spare for other in others)]
+    spare = [name for name in first.spare if all(name in other.spare for other in others)]
+    keys = {at: key for at, key in first.keys.items() if at[1]}
+    keys |= {
+        at: concatenated([part.keys[at] for part in parts])
+        for at in first.keys.keys() - keys.keys()
+        if all(at in other.keys for other in others)
+    }
     return Table(
         source=listed(sources),
         header=tuple(dict.fromkeys(name for part in parts for name in part.header)),
@@ -159,21 +224,43 @@ def stack(tables: Iterable[Table]) -> Table:
         places=np.concatenate(places),
         sources=tuple(sources),
         complete=first.complete.intersection(*(other.complete for other in others)),
+        keys=keys,
+        times=_stacked_times(parts),
     )
 
 
-def _require_alike(first: Table, other: Table) -> None:
-    def row_shapes(table: Table) -> dict[str, tuple[int, ...]]:
-        arrays = {name: column.codes for name, column in table.labels.items()} | table.numbers
-        return {name: array.shape[1:] for name, array in arrays.items()}
-
-    ours, theirs = row_shapes(first), row_shapes(other)
+def _alike(first: Table, other: Table) -> Table:
+    """Rows that may follow the first table's, with the columns of each labelled matrix in its order."""
     fault = f"the rows of {other.source} cannot follow those of {first.source}"
-    if unshared := sorted(ours.keys() ^ theirs.keys()):
+    if unshared := sorted(first.cells.keys() ^ other.cells.keys()):
         raise DataError(f"{fault}: only one of them has {listed(unshared)}", fix="give both the same columns")
-    for name, shape in ours.items():
-        if shape != theirs[name]:
-            raise DataError(f"{fault}: a row of {name} has the shape {shape}, and then {theirs[name]}")
+    for name, axis in first.keys.keys() & other.keys.keys():
+        names = (f"the columns of {name}", f"those of the further rows of {name}")
+        if axis and (order := matched(first.keys[name, axis], other.keys[name, axis], names)) is not None:
+            other = other.reordered(name, axis, order)
+    for name, cells in first.cells.items():
+        if (shape := cells.shape[1:]) != (theirs := other.cells[name].shape[1:]):
+            raise DataError(f"{fault}: a row of {name} has the shape {shape}, and then {theirs}")
+    return other
+
+
+def _stacked_times(parts: Sequence[Table]) -> tuple[Times, ...]:
+    """Times run on from one table to the next where both have them, by name or in their only such column."""
+    runs: list[tuple[int, dict[str, list[Array]]]] = []
+    start, end = 0, -1
+    for part in parts:
+        for times in part.times:
+            above = runs[-1][1] if end == start + times.start else {}
+            below = {name.casefold(): cells for name, cells in times.columns.items()}
+            if len(above) == len(below) == 1:
+                below = dict(zip(map(str.casefold, above), below.values(), strict=True))
+            if shared := [name for name in above if name.casefold() in below]:
+                runs[-1] = runs[-1][0], {name: [*above[name], below[name.casefold()]] for name in shared}
+            else:
+                runs.append((start + times.start, {name: [cells] for name, cells in times.columns.items()}))
+            end = start + times.start + times.rows
+        start += part.length
+    return tuple(Times(at, {name: concatenated(some) for name, some in run.items()}) for at, run in runs)
 
 
 def _appended(arrays: Sequence[Floats]) -> Floats:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gaussdsl.arrays import Array, Ints
-from gaussdsl.data.dates import Dates, readings
+from gaussdsl.data.dates import Dates, readings, utc_offset
 from gaussdsl.data.steps import Grid, grid
 from gaussdsl.errors import DataError
 
@@ -19,6 +19,24 @@ class Timeline:
     grid: Grid
     dates: Dates
     positions: dict[str, int]  # of each label
+
+    def position(self, date: str) -> int | None:
+        """Of a date in a subscript, written like the others or else in any one way; None if it is no date."""
+        if date.isdecimal() and len(date) < 8 and self.dates.pattern != "%Y%m":
+            return None
+        every = [dates for dates in readings(np.array([date], object)) if not np.isnat(dates.times[0])]
+        alike = [dates for dates in every if dates.pattern == self.dates.pattern] or every
+        if len({dates.times[0] for dates in alike}) != 1:
+            return None
+        times, zones = alike[0].times, [utc_offset(label) for label in (self.dates.pattern, date)]
+        if (
+            zones[0] is not None and zones[1] is not None
+        ):  # the instant, or else the day by the clock on the wall
+            times = np.append(times + zones[0] - zones[1], times)
+        offsets = _offsets(self.grid, times)
+        if not (on_step := self.grid.at(offsets) == times).any():
+            raise DataError(f"{date} is not on the step of {self.grid} that the dates in {self.name} keep to")
+        return int(offsets[on_step][0]) + 1
 
     def values(self, positions: range) -> Array:
         return self.grid.at(np.arange(positions.start, positions.stop) - 1)

@@ -2,14 +2,16 @@
 
 import csv
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, Any
+from zipfile import ZipFile
 
 import openpyxl
 
-from gaussdsl.data.cells import label
+from gaussdsl.data.cells import UNCALCULATED, label
 from gaussdsl.data.delimited import delimited
 from gaussdsl.data.header import LINES, find_header
 from gaussdsl.data.table import Batch, Dialect, Wanted
@@ -33,23 +35,33 @@ def workbook(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> 
 
 
 def _cells(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Cells:
-    """The chosen sheet's values. A formula that was saved without its value stands as its own text."""
+    """The chosen sheet's values. A formula that was saved without its value is marked as such."""
     with closing(openpyxl.load_workbook(file, read_only=True)) as book:
         name = _choice(book.worksheets, source, wanted, dialect.sheet)
         written = _rows(book[name])
     if not any(map(_is_formula, (cell for row in written for cell in row))):
         return written
+    placeholders = (None, 0) if _awaits_calculation(file) else (None,)
+
+    def value(cell: Any, formula: object) -> object:
+        if _is_formula(formula) and cell.data_type == "n" and cell.value in placeholders:
+            return f"{UNCALCULATED} {getattr(formula, 'text', formula)}"
+        return cell.value
+
     with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
         book[name].reset_dimensions()
-        return [
-            tuple(
-                getattr(formula, "text", formula)
-                if cell.value is None and cell.data_type == "n"
-                else cell.value
-                for cell, formula in zip(row, formulas, strict=True)
-            )
-            for row, formulas in zip(book[name].iter_rows(), written, strict=True)
-        ]
+        rows = zip(book[name].iter_rows(), written, strict=True)
+        return [tuple(map(value, row, formulas)) for row, formulas in rows]
+
+
+def _awaits_calculation(file: IO[bytes]) -> bool:
+    """A program that cannot calculate saves 0 for each formula, and asks for all to be worked out on opening.
+
+    openpyxl's own record of that request is true by default, so it cannot tell.
+    """
+    with ZipFile(file) as archive:
+        books = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
+        return any(re.search(rb'fullCalcOnLoad="(1|true)"', book) for book in books)
 
 
 def _is_formula(cell: object) -> bool:

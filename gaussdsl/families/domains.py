@@ -9,6 +9,7 @@ from gaussdsl.arrays import Array, Mask
 from gaussdsl.families.ops import Formula, Value
 
 ROUNDING = 1e-9  # relative slack in a sum to 1, and in a matrix's symmetry
+SINGLE_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,13 @@ def is_whole(x: Value) -> Mask:
 
 
 def is_simplex(p: Array) -> Mask:
-    return np.all(p >= 0, axis=-1) & (np.abs(np.sum(p, axis=-1) - 1) <= ROUNDING)
+    return np.all(p >= 0, axis=-1) & (np.abs(np.sum(p, axis=-1) - 1) <= _slack(p))
+
+
+def _slack(values: Array) -> float:
+    """Numbers that have been held in single precision carry its rounding."""
+    with np.errstate(over="ignore"):
+        return SINGLE_ROUNDING if np.array_equal(values, np.asarray(values, np.float32)) else ROUNDING
 
 
 def is_positive_definite(matrix: Array) -> Mask:
@@ -35,7 +42,7 @@ def is_positive_definite(matrix: Array) -> Mask:
     with np.errstate(all="ignore"):
         sd = np.sqrt(np.linalg.diagonal(matrix))
         scaled = matrix / sd[..., :, None] / sd[..., None, :]
-        symmetric = np.all(np.abs(scaled - scaled.mT) <= ROUNDING, axis=(-2, -1))
+        symmetric = np.all(np.abs(scaled - scaled.mT) <= _slack(matrix), axis=(-2, -1))
     return symmetric & (np.linalg.eigvalsh(np.where(symmetric[..., None, None], scaled, 0))[..., 0] > 0)
 
 

@@ -15,7 +15,8 @@ from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Stat
 
 SIZE = re.compile(r"n(_\w+)?")  # the size of an index that nothing else fixes: n, or n_i
 SETTING = "setting"  # what messages call the text of one
-OPTIONS = ("index", "encoding", "sheet")  # of the data, though they may be mistaken for settings
+# Options of the data, which may be mistaken for settings.
+OPTIONS = ("index", "encoding", "decimal_comma", "sheet", "as_is", "na", "drop_missing")
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def describe(source: Any, by: str | None = None, ddof: int = 0) -> "Described":
     `source` is a path, a dict, a data frame or a `Data`. Covariances are divided by N - `ddof`.
     """
     given = described(source)
-    return Described.of(data.describe(given.source, by, ddof, given.dialect))
+    return Described.of(data.describe(given.source, by, ddof, given.dialect, given.as_is))
 
 
 class Described(Shown, Description):

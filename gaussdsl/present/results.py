@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gaussdsl.arrays import Ints
 from gaussdsl.errors import listed
 from gaussdsl.language import Define, Graph
 from gaussdsl.language import expressions as ex
-from gaussdsl.numeric.binding.dataset import columns, length
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.direct import improper_priors
 from gaussdsl.numeric.marginal import Marginal
 from gaussdsl.numeric.result import Result
-from gaussdsl.present import listing, spreads
+from gaussdsl.present import listing, predicted, spreads
 from gaussdsl.present.listing import Listing
 from gaussdsl.present.output import Block, Heading, Sheet, Table, every_row
 from gaussdsl.present.shown import frame
@@ -71,17 +69,22 @@ class Results:
     def remarks(self) -> Iterator[Block]:
         yield self._observed()
         yield from self._fitted()
+        yield from predicted.note(self.result.problem)
         yield from self._notes()
 
     def record(self) -> dict[str, Any]:
         result = self.result
         found: dict[str, Any] = {
             "observed": result.observed,
+            "missing": result.problem.missing,
+            "dropped": result.problem.dataset.dropped,
             "log_evidence": result.log_evidence,
             "fitted": result.fitted,
         }
         if result.fitted:
             found |= {"fitted_se": result.errors, "fitted_on_boundary": result.boundary}
+        if result.problem.dataset.forecast:
+            found["new_groups"] = predicted.new_groups(result.problem)
         found["variables"] = {each.name: each.record() for each in self.listings}
         if self.cov:
             matrix = {"index": self.cov.index, "method": self.cov.method, "matrix": self.cov.spread.cov}
@@ -108,7 +111,8 @@ class Results:
     def _observed(self) -> str:
         if not self.result.observed:
             return "Nothing is observed, so these are the marginals of the prior."
-        return observed(self.result.observed)
+        problem = self.result.problem
+        return observed(self.result.observed, problem.missing, problem.dataset.dropped)
 
     def _fitted(self) -> Iterator[Block]:
         result, rows = self.result, []
@@ -173,27 +177,11 @@ def lines(listings: Sequence[Listing], problem: Problem, whole: float = 0) -> tu
             found, table = list(excerpt.categories()), chances
         else:
             found, table = list(excerpt.summaries()), rows
-        groups = dict(zip(excerpt.names, _groups(problem, each.marginal, excerpt.at), strict=False))
+        groups = dict(zip(excerpt.names, predicted.groups(problem, each.marginal, excerpt.at), strict=False))
         table += excerpt.with_gap(
             [row | {"for": groups[row[""]]} if row[""] in groups else row for row in found]
         )
     return rows, chances
-
-
-def _groups(problem: Problem, marginal: Marginal, at: Ints) -> Iterator[str]:
-    """The labels, such as of its group, in the row that each of these elements predicts."""
-    if not problem.dataset.forecast or marginal.name not in problem.observed or not marginal.axes:
-        return
-    table, old = problem.dataset.forecast
-    if marginal.name not in columns(table) or marginal.axes[0].labels is not None:
-        return
-    names = [name for name in table.labels if name != problem.dataset.index]
-    inputs = [table.labels[name] for name in names if table.labels[name].codes.shape == (length(table),)]
-    offsets = np.unravel_index(marginal.elements[at], marginal.shape)[0]
-    for row in offsets + length(table) - marginal.shape[0]:  # from the end, as old rows may be summarised
-        yield ", ".join(
-            str(each.names[each.codes[row]]) for each in inputs if row >= old and each.codes[row] >= 0
-        )
 
 
 def _collapsed(result: Result) -> Iterator[str]:

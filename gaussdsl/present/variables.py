@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.data.labels import canonical
 from gaussdsl.errors import did_you_mean
 from gaussdsl.families import Law
 from gaussdsl.numeric.binding.problem import Problem
@@ -112,7 +113,11 @@ def _offsets(axes: Sequence[Axis], text: str) -> tuple[int, ...] | None:
     names, parts = axes[0].names(np.arange(len(axes[0]))), text.split(",")
     for k in range(len(parts), 0, -1):
         first = ",".join(parts[:k])
-        for name in (first, first.strip().strip("\"'")):
+        bare = canonical(first.strip().strip("\"'"))
+        is_position = (
+            axes[0].rows and bare.isdecimal() and not names[0].isdecimal() and int(bare) in axes[0].positions
+        )
+        for name in (first, bare, *([names[axes[0].positions.index(int(bare))]] if is_position else [])):
             if (
                 name in names
                 and (rest := _offsets(axes[1:], ",".join(parts[k:])) if parts[k:] else ()) is not None

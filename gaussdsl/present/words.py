@@ -49,8 +49,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def observed(counts: Mapping[str, int]) -> str:
-    each = (f"{counted(count, 'value')} of {name}" for name, count in counts.items())
+def observed(counts: Mapping[str, int], missing: Mapping[str, int] | None = None, dropped: int = 0) -> str:
+    """`Observed: 340 values of mass (2 missing, 3 rows dropped).`"""
+    notes = {name: [f"{count:,} missing"] for name, count in (missing or {}).items()}
+    if dropped:
+        notes.setdefault(list(counts)[-1], []).append(f"{counted(dropped, 'row')} dropped")
+    each = (
+        f"{counted(count, 'value')} of {name}" + (f" ({', '.join(notes[name])})" if name in notes else "")
+        for name, count in counts.items()
+    )
     return f"Observed: {listed(each)}."
 
 

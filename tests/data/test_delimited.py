@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import subprocess
 import sys
 
@@ -59,6 +60,12 @@ def load(request, tmp_path, monkeypatch):
         " G , Y \n Łódź , 0.5 \nBern\u00a0,\u00a0-1750.25\nŁódź, \n",
         '"g", "y"\n"Łódź" , "0.5"\n"Bern", "-1750.25" \n"Łódź", ""\n',
         "Rain, by town\nmade,2020\n\ng,y\nŁódź,0.5\nBern,-1750.25\nŁódź,\n",
+        "g;y\nŁódź;0,5\nBern;-1750,25\nŁódź;\n",
+        "g;y\nŁódź;0,500\nBern;-1.750,25\nŁódź;\n",
+        "g\ty\nŁódź\t,5\nBern\t-1750,25\nŁódź\tNA\n",
+        "# y, g, and more\n#\ng,y\n# made, today\nŁódź,0.5\n# it's \"odd\n#\nBern,-1750.25\nŁódź,\n# end\n",
+        "y,g\n0.5,Łódź\n#9,Bern\n-1750.25,Bern\n,Łódź\n",
+        "g,y\nŁo\u0301dz\u0301,0.5\n\u200bBern,-1750.25\nŁódź,\n",
         "sep=;\ng;y\nŁódź;0.5\nBern;-1750.25\nŁódź;\n",
         "y,\n,\ng,y\nŁódź,0.5\nBern,-1750.25\nŁódź,\n",
         "g,y\n\nŁódź,0.5\n,\n  \nBern,-1750.25\nŁódź,\n,\n\n",
@@ -95,15 +102,32 @@ def test_decimal_comma(load, text):
         ('y\r\n\r\n4\r\n""\r\n', {"y": [None, 4, None]}),
         ("y\nTRUE\nfalse\n3\n", {"y": [1, 0, 3]}),
         ("y\n99999999999999999999\n1\n", {"y": [1e20, 1]}),
-        ("g\n007\n7\n7.0\n", {"g": ["007", "7", "7.0"]}),
+        ("g\n007\n7\n7.0\n", {"g": ["007", "7", "7"]}),
         ("g\n12\n-3\nNA\n", {"g": [12, -3, None]}),
         ("g\nOne, two\nNone\nnull\n", {"g": ["One, two", "None", "null"]}),
+        ("g\nNew\u00a0York\nNew  York\n", {"g": ["New York", "New York"]}),
+        ("g,y\n#1,5\n#2,6\n", {"g": ["#1", "#2"], "y": [5, 6]}),
+        ("y\n1,5\n1,750\n", {"y": [1.5, 1.75]}),
+        ("g;y\na;1.5\nb;1.750\n", {"g": ["a", "b"], "y": [1.5, 1.75]}),
+        ("y\n1\n2\n3\n6\n", {"y": [1, 2, 3, 6]}),
+        ("y\n25\n25\n50\n100\n200\n", {"y": [25, 25, 50, 100, 200]}),
         ("Y,y\n1,2\n", {"y": [2]}),
         ("g,y\nTotal,1\nTotal,2\n", {"g": ["Total", "Total"], "y": [1, 2]}),
     ],
 )
 def test_cells(load, text, expected):
     assert load(text) == expected
+
+
+def test_further_codes_for_a_missing_value(load):
+    found = load("g,y\n?,-999.0\na,n/a\n-999,4\n", na=("-999", "n/a", "?"))
+    assert found == {"g": [None, "a", None], "y": [None, None, 4]}
+
+
+def test_a_column_as_it_is_keeps_its_spellings(load):
+    wanted = Wanted(frozenset("y"), frozenset("g"), as_is=frozenset("G"))
+    found = load("g,y\nNA,NA\n1.0,2\n1,3\n#b,4\n,6\n", wanted)
+    assert found == {"g": ["NA", "1.0", "1", "#b", None], "y": [None, 2, 3, 4, 6]}
 
 
 def test_another_letter_case_matches_only_if_allowed_and_unique(load):
@@ -118,16 +142,33 @@ FAULTS = {
     "y,g,y\n1,a,2\n": "d.csv has 2 columns named y\nfix: rename all but one",
     **{
         f"g,y\na,1\nb,{cell}\n": f"y in row 2 of d.csv is '{cell}', which is not a finite number\n{PLAINLY}"
-        for cell in ["n/a", "inf", "1e999", "1_000", "0x10", "12%", "(3)", "３", "-", "null"]
+        for cell in ["1e999", "1_000", "0x10", "12%", "(3)", "３"]
     },
-    "g;y\na;0,5\n": "y in row 1 of d.csv is '0,5', which is not a finite number\n"
+    **{
+        f"g,y\na,1\nb,{cell}\n": f"y in row 2 of d.csv is '{cell}', which is not a finite number\n"
+        f"fix: write a plain, finite number there; or if it means a missing value, pass --na {cell}"
+        for cell in ["n/a", "inf", "-", "null"]
+    },
+    'g,y\na,"0,5"\n': "y in row 1 of d.csv is '0,5', which is not a finite number\n"
     "fix: if the comma is the decimal mark, pass --decimal-comma",
+    "g;y\na;1.200\nb;950\n": "y in d.csv holds 1.200, whose point could be a decimal mark or, in a file with "
+    "semicolons, a thousands separator\n"
+    "fix: save the file without thousands separators; or if it is a decimal mark, pass --as-is y",
+    "g,y\na,1\n#b,2\nc,4\n": "a line of d.csv could be a comment or a row: '#b,2'\n"
+    "fix: delete it; or if it is a row, pass --as-is g",
+    "g,y\na,1\n#N/A,2\n": "g in row 2 of d.csv is '#N/A', which is a spreadsheet's error and no label\n"
+    'fix: correct it; if the label is missing, pass --na "#N/A"',
+    **dict.fromkeys(
+        ["g,y\na,1\nb,2\nc,4\n,7\n", "n,y\na,1\nb,2\nc,4.001\n,7\n", "y\n1.5\n2.25\n4\n7.75\n"],
+        "row 4 of d.csv looks like a row of totals: its y is the sum of the rows above\n"
+        "fix: delete it; or if it is data, pass --as-is y",
+    ),
     "y\n1,750\n": "y in row 1 of d.csv is '1,750', which is not a finite number\n"
     "fix: if the comma is the decimal mark, pass --decimal-comma; "
     "otherwise, save the file without thousands separators",
     "g,y,n\na,1,x\nb,2,5,x\n": "row 2 of d.csv has 4 fields where the table has 3: 'b,2,5,x'\n"
     "fix: put quotes round a cell that holds a comma, and write numbers without thousands separators; "
-    "for decimal commas, save with semicolons and pass --decimal-comma",
+    "for decimal commas, save with semicolons",
     "g,y\na,1\nb\n": "row 2 of d.csv has 1 field where the table has 2: 'b'\n"
     "fix: delete the row if it is a note or was cut short; write NA for a missing value",
     'g,y\na,1\n"b,2\nc,3\n': "row 2 of d.csv has a quote that is not closed where its cell ends: '\"b,2'\n"
@@ -135,21 +176,21 @@ FAULTS = {
     "g,y\na,1\nb,2\n\nTotal,3\n": "row 3 of d.csv looks like a row of totals: 'Total, 3'\n"
     "fix: delete it, or if it is data, give it another label than Total",
     b"g,y\nG\xe4vle,1\n": "d.csv is not utf-8 text, at 'G\ufffdvle,1'\n"
-    "fix: name its encoding, as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8",
+    "fix: name its encoding, as in --encoding cp1252 or utf-16, or save it as UTF-8",
     "g,y\na,1\n".encode("utf-16-le"): "d.csv is not utf-8 text: it holds zero bytes\n"
     "fix: name its encoding, as in --encoding utf-16-le",
 }
 
 
 @pytest.mark.parametrize("text", FAULTS)
-def test_faults(load, text):
+def test_faults(load, text, on_command_line):
     with pytest.raises(DataError) as fault:
         load(text)
     assert str(fault.value) == FAULTS[text]
 
 
 def test_a_point_is_no_number_beside_decimal_commas(load):
-    with pytest.raises(DataError, match=r"row 2 of d.csv is '1.750'.*\n.*leave out --decimal-comma"):
+    with pytest.raises(DataError, match=r"row 2 of d.csv is '1.750'.*\n.*use it in every row"):
         load("g;y\na;0,5\nb;1.750\n", decimal_comma=True)
 
 
@@ -205,7 +246,7 @@ def test_every_route_makes_the_same_of_a_messy_table(cells, names):
     assert outcome(text, "rows", wanted) == outcome(text, "polars", wanted) == outcome(text, "blocks", wanted)
 
 
-LABELS = st.text('ab ,;"\né', max_size=6).map(lambda inner: f"<{inner}>")
+LABELS = st.text('ab ,;"\né#', max_size=6).map(lambda inner: f"<{re.sub(' +', ' ', inner)}>")
 
 
 @given(

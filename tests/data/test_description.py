@@ -108,7 +108,7 @@ def test_the_header_is_found_without_names(saved, text):
     [
         ("a,b\n1,2\n?,3\n4,5\n", {}, "a in row 2 of d.csv is '?', which is not a finite number\n"),
         (
-            "a;b\n1,5;2\n2,5;3\n",
+            'a,b\n"1,5",2\n"2,5",3\n',
             {},
             "a in row 1 of d.csv is '1,5', which is not a finite number\nfix: if the comma",
         ),
@@ -116,7 +116,7 @@ def test_the_header_is_found_without_names(saved, text):
         ("a\nx\n", {}, "d.csv has no column of numbers to describe"),
         ("a,a\n1,2\n", {}, "d.csv has 2 columns named a\n"),
         ("a,town\n1,x\n", {"by": "twon"}, "d.csv has no column named twon\nfix: did you mean town?"),
-        ("a\n1\n", {"ddof": 1}, "d.csv has 1 complete row, and a covariance needs 2\nfix: pass --ddof 0"),
+        ("a\n1\n", {"ddof": 1}, "d.csv has 1 complete row, and a covariance needs 2\nfix: pass ddof=0"),
         ("a,b\n1,\n,2\n", {}, "d.csv has 0 complete rows, and a covariance needs 1\nfix: fill in or delete"),
         ("a\n1\n", {"ddof": -1}, "ddof is -1\n"),
         ("a\n1e200\n-1e200\n", {}, "the variance of a is beyond the range of floating point\n"),

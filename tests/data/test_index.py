@@ -11,7 +11,10 @@ from gaussdsl.errors import DataError
 
 def index(cells, along_lag=True):
     table = read({"t": cells.split("|") if isinstance(cells, str) else cells}, Wanted(labels=frozenset("t")))
-    return RowIndex("t", table.labels["t"], table, along_lag)
+    found = RowIndex("t", table.labels["t"], table)
+    if along_lag:
+        found.require_steps()
+    return found
 
 
 @pytest.mark.parametrize(
@@ -86,7 +89,7 @@ def test_dates_that_are_regular_in_either_order_are_not_continued():
 
 
 SKIPPED = "add a row for each skipped step, with NA for what is observed; "
-UNINDEXED = "or leave out --index and look the steps up, as in x[t[i]]"
+UNINDEXED = "or look the steps up, as in x[t[i]]"
 ISO = "write each date as year-month-day, such as 2024-01-31"
 
 
@@ -108,7 +111,12 @@ ISO = "write each date as year-month-day, such as 2024-01-31"
         ),
         ("3|2|1", 2, "2 after 3, but along a lag it must rise", "sort the rows by t, earliest first"),
         ("1.5|0.5", 2, "0.5 after 1.5, but along a lag it must rise", "sort the rows by t, earliest first"),
-        ("2023-05|2023-05", 2, "2023-05 again, but along a lag it must rise", "keep one row for each step"),
+        (
+            "2023-05|2023-05",
+            2,
+            "2023-05 again, but along a lag it must rise",
+            "keep one row for each step; or for several series, look the steps up, as in x[id[i], t[i]]",
+        ),
         ("1||3", 2, "missing", "give every step a label"),
         (
             "1|2|3b|4",
@@ -125,8 +133,9 @@ ISO = "write each date as year-month-day, such as 2024-01-31"
         ("May 1st, 2023|May 3rd, 2023", 1, "'May 1st, 2023', which cannot be read as a date", ISO),
     ],
 )
-def test_faults_along_a_lag(cells, row, cause, fix):
+def test_faults_along_a_lag(cells, row, cause, fix, on_command_line):
     with pytest.raises(DataError) as fault:
         index(cells)
-    assert str(fault.value) == f"t in row {row} of the data is {cause}\nfix: {fix}"
+    assert fault.value.cause == f"t in row {row} of the data is {cause}"
+    assert fault.value.fix == f"{fix}. To take the rows as they stand, pass --as-is t"
     assert len(set(index(cells, along_lag=False).names(range(-1, 7)))) == 8

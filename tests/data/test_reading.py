@@ -4,6 +4,7 @@ import json
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -116,6 +117,8 @@ def test_an_array_of_floats_is_not_copied():
         (2, 2.0),
         ([[1, None], [True, "4"]], [[1, np.nan], [1, 4]]),
         (np.ma.array([1, 2], mask=[False, True]), [1, np.nan]),
+        ([[np.ma.array([1, 9], mask=[0, 1])], [np.ma.array([2, 3])]], [[[1, np.nan]], [[2, 3]]]),
+        ({"a": {"u": 1, "v": 2}, "b": {"v": 4}}, [[1, 2], [np.nan, 4]]),
         ([Decimal("0.25"), pd.NA], [0.25, np.nan]),
         (range(3), [0, 1, 2]),
         (pl.Series([[1, 2], [3, 4]]), [[1, 2], [3, 4]]),
@@ -184,6 +187,26 @@ def test_workbook_cells_keep_their_meaning():
     assert found.numbers["y"].tolist() == [0.25, 1, 2.5, 1.5]
 
 
+def test_a_formula_that_was_calculated_as_0_is_0():
+    with ZipFile(workbook(S=[["y"], [1], [("=1-1", 0)]])) as old, ZipFile("saved.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b' fullCalcOnLoad="1"', b""))
+    assert read("saved.xlsx", WANTED).numbers["y"].tolist() == [1, 0]
+
+
+def test_a_formula_with_no_value_is_no_label():
+    assert "this formula was never calculated" in message(workbook(S=[["g"], ["a"], [("=B3", 0)]]))
+
+
+def test_a_parquet_folder_is_read_in_order_with_its_partitions_as_columns():
+    for folder, part, y in [("g=007", 10, 3), ("g=007", 2, 1), ("g=a%20b", 0, 9), ("_tmp", 0, 5)]:
+        Path("rows", folder).mkdir(parents=True, exist_ok=True)
+        pl.DataFrame({"y": [y]}).write_parquet(f"rows/{folder}/part.{part}.parquet")
+    Path("rows/_SUCCESS").touch()
+    found = read("rows", WANTED)
+    assert (cells(found.labels["g"]), found.numbers["y"].tolist()) == (["007", "007", "a b"], [1, 3, 9])
+
+
 def test_an_empty_cell_in_a_sheet_of_one_column_is_missing():
     np.testing.assert_array_equal(
         read(workbook(S=[["y"], [1], [], [3]]), WANTED).numbers["y"], [1, np.nan, 3]
@@ -192,7 +215,12 @@ def test_an_empty_cell_in_a_sheet_of_one_column_is_missing():
 
 @pytest.mark.parametrize(
     ("cell", "shown"),
-    [(("=1/0", "#DIV/0!"), "#DIV/0!"), (("=1+1", ""), "=1+1"), (date(2024, 1, 2), "2024-01-02")],
+    [
+        (("=1/0", "#DIV/0!"), "#DIV/0!"),
+        (("=1+1", ""), "#UNCALCULATED! =1+1"),
+        (("=1+1", 0), "#UNCALCULATED! =1+1"),
+        (date(2024, 1, 2), "2024-01-02"),
+    ],
 )
 def test_workbook_cells_that_are_no_numbers(cell, shown):
     assert message(workbook(S=[["y"], [1], [cell]])).startswith(
@@ -202,7 +230,10 @@ def test_workbook_cells_that_are_no_numbers(cell, shown):
 
 def test_the_sheet_is_named_if_several_could_be_meant():
     path = workbook(May=[["y"], [1]], June=[["y"], [2]])
-    assert message(path) == "the data in d.xlsx could be on sheet May or June\nfix: name one with --sheet"
+    assert (
+        message(path)
+        == "the data in d.xlsx could be on sheet May or June\nfix: name one, as in Data(..., sheet='May')"
+    )
     assert message(path, sheet="July") == "d.xlsx has no sheet named July\nfix: pass May or June"
     assert read(path, WANTED, Dialect(sheet="June")).numbers["y"].tolist() == [2]
 
@@ -214,8 +245,7 @@ def test_the_sheet_is_named_if_several_could_be_meant():
         ("d.json", '{"y": [1, NA]}', "d.json:1:11: this is not JSON: Expecting value, at 'NA]}'\n"),
         ("d.json", '{"y": [1, Infinity]}', "y[2] in d.json is 'inf', which is not a finite number\n"),
         ("d.json", '{"y": [[1, 2], [3]]}', "y in d.json is ragged: its rows differ in length\n"),
-        ("d.json", '{"y": {"a": 1}}', "y in d.json is \"{'a': 1}\", whose entries have no order\n"),
-        ("d.json", '{"g": [{"a": 1}]}', "g in d.json holds \"{'a': 1}\", which is not a label"),
+        ("d.json", '{"g": [1, {"a": 1}]}', "g in d.json holds \"{'a': 1}\", which is not a label"),
         ("d.json", "[1, 2]", "d.json gives its values no names\n"),
         ("d.json", "[]", "d.json has no rows of data"),
         ("d.json", " ", "d.json is empty\n"),

@@ -1,6 +1,10 @@
 """Dates along a lag: as steps that are looked up, as subscripts, and as a check on the order of the rows."""
 
+import re
+from functools import partial
+
 import pandas as pd
+import polars as pl
 import pytest
 
 import gaussdsl
@@ -46,23 +50,169 @@ def test_a_subscript_may_be_a_date_of_the_index():
         gaussdsl.model(f'{CHAIN}; d = x["2024-01-03"]').run(rows)["d"]
 
 
+DAYS = pd.date_range("2023-12-27", periods=8)
+HOURS = pd.date_range("2024-10-26 22:00", periods=8, freq="h", tz="Europe/Berlin")
+MONTHS = pd.date_range("2023-09-01", periods=8, freq="MS")
+QUARTERS = pd.date_range("2023-04-01", periods=8, freq="QS")
+WEEKS = pd.date_range("2020-12-07", periods=8, freq="7D").isocalendar()
+CLOCKS = {
+    "typed": {"Datum": DAYS},
+    "day first": {"when": DAYS.strftime("%d/%m/%Y")},
+    "worded": {"when": DAYS.strftime("%b %d, %Y")},
+    "compact days": {"n": DAYS.strftime("%Y%m%d").astype(int)},
+    "compact months": {"n": MONTHS.strftime("%Y%m").astype(int)},
+    "periods": {"p": QUARTERS.to_period("Q").astype(str)},
+    "instants": {"at": HOURS},
+    "local days": {"at": pd.date_range("2024-10-24", periods=8, tz="Europe/Berlin")},
+    "years": {"Saison": range(1990, 1998)},
+    "year and month": {"month": MONTHS.month, "Year": MONTHS.year},
+    "year and month name": {"yr": MONTHS.year, "Month": MONTHS.strftime("%B")},
+    "year and quarter": {"fiscal_year": QUARTERS.year, "quarter": [f"Q{q}" for q in QUARTERS.quarter]},
+    "year and week": {"year": WEEKS.year.tolist(), "week": WEEKS.week.tolist()},
+    "year, month and day": {"year": DAYS.year, "month": DAYS.month, "day": DAYS.day},
+    "date and hour": {
+        "date": HOURS.tz_convert(None).strftime("%Y-%m-%d"),
+        "hour": HOURS.tz_convert(None).hour,
+    },
+    "date and time": {
+        k: HOURS.tz_convert(None).strftime(how) for k, how in [("d", "%d.%m.%Y"), ("c", "%H:%M")]
+    },
+    "counter": {"t": range(8)},
+}
+DISORDERS = {
+    "newest first": [7, 6, 5, 4, 3, 2, 1, 0],
+    "shuffled": [2, 0, 1, 3, 7, 5, 6, 4],
+    "gap": [0, 1, 2, 3, 4, 5, 7],
+    "repeat": [0, 1, 2, 3, 3, 4, 5],
+    "panel": [0, 1, 2, 3, 0, 1, 2, 3],
+}
+Y = [1.0, 2, 10, 11, 7, 5, 6, 3]
+
+
+def sources(frame, folder):
+    frame.to_csv(folder / "rows.csv", index=False)
+    frame.to_parquet(folder / "rows.parquet", index=False)
+    clocks = list(frame.columns.drop("y"))
+    unnamed = frame.set_index(clocks).rename_axis(None) if len(clocks) == 1 else frame.set_index(clocks)
+    return [
+        frame,
+        unnamed,
+        {"y": unnamed.y},
+        pl.from_pandas(frame),
+        folder / "rows.csv",
+        folder / "rows.parquet",
+    ]
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_a_series_runs_only_in_the_order_of_its_dates(clock, tmp_path):
+    model, frame = gaussdsl.model(CHAIN), pd.DataFrame(CLOCKS[clock] | {"y": Y})
+    for source in sources(frame, tmp_path):
+        assert model.run(source).log_evidence == pytest.approx(model.run(y=Y).log_evidence)
+    for rows in DISORDERS.values():
+        found = sources(frame.iloc[rows].reset_index(drop=True), tmp_path)
+        for source in found if clock != "counter" else [found[0], *found[3:]]:
+            with pytest.raises(gaussdsl.DataError, match=r"along a lag it must rise|is due") as fault:
+                model.run(source)
+            name = re.search(r"as_is=\['(.*)'\]", fault.value.fix)[1]
+            if clock != "date and time":
+                followed = model.run(gaussdsl.Data(source, as_is=[name]))
+                assert followed.log_evidence == pytest.approx(model.run(y=frame.y[rows].values).log_evidence)
+
+
+@pytest.mark.parametrize("clock", ["typed", "day first", "year and month", "instants"])
+def test_dates_run_on_across_files_updates_and_saves(clock, tmp_path):
+    model, frame = gaussdsl.model(CHAIN), pd.DataFrame(CLOCKS[clock] | {"y": Y})
+    frame[4:].rename(columns=str.upper).to_csv(later := tmp_path / "later.csv", index=False)
+    frame[5:].to_csv(too_late := tmp_path / "too_late.csv", index=False)
+    frame[:4].to_csv(first := tmp_path / "first.csv", index=False)
+    model.run(first).save(tmp_path / "saved")
+    for carry_on in (
+        partial(model.run, first),
+        model.run(first).update,
+        partial(gaussdsl.resume, tmp_path / "saved"),
+    ):
+        assert carry_on(later).log_evidence == pytest.approx(model.run(y=Y).log_evidence)
+        with pytest.raises(gaussdsl.DataError, match=r"row 1 of .*too_late.csv .* is due"):
+            carry_on(too_late)
+    with pytest.raises(gaussdsl.DataError, match="give the earlier rows first"):
+        model.run(later, first)
+    with pytest.raises(gaussdsl.DataError, match="is due"):
+        model.run(first).predict(
+            frame[6:].drop(columns="y").astype(str) if clock == "day first" else too_late
+        )
+    assert model.run(first).update(y=[7]).update(too_late).observed == {"y": 8}
+
+
+def test_a_long_series_is_checked_in_every_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr("gaussdsl.data.table.BATCH_ROWS", 50)
+    frame = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=200, freq="h"), "y": 1.0}).drop(150)
+    frame.to_parquet(tmp_path / "rows.parquet", index=False)
+    with pytest.raises(gaussdsl.DataError, match=r"at in row 151 .* so 2024-01-07 06:00:00 is due"):
+        gaussdsl.model(CHAIN).run(tmp_path / "rows.parquet")
+
+
+def test_one_column_in_order_is_enough():
+    frame = pd.DataFrame({"revised": DAYS[::-1], "date": DAYS, "y": Y})
+    assert gaussdsl.model(CHAIN).run(frame).observed == {"y": 8}
+    with pytest.raises(gaussdsl.DataError, match="sort the rows by date"):
+        gaussdsl.model(CHAIN).run(gaussdsl.Data(frame[::-1], as_is="revised"))
+
+
+def test_the_steps_of_a_wide_panel_are_checked():
+    model = gaussdsl.model("x[k, 1] ~ N(0, 9); x[k, t] ~ N(x[k, t-1], 1); y[k, t] ~ N(x[k, t], 1)")
+    assert model.run(y=pd.DataFrame([Y, Y], columns=DAYS)).observed == {"y": 16}
+    with pytest.raises(gaussdsl.DataError, match="the columns of y"):
+        model.run(y=pd.DataFrame([Y, Y], columns=DAYS[::-1]))
+
+
 @pytest.mark.parametrize(
-    "clock",
+    "others",
     [
-        ["2024-03-01", "2024-02-01", "2024-01-01"],
-        ["15/01/2024", "14/01/2024", "02/01/2024"],
-        [1972, 1971, 1970],
+        {"month": [11, 12, 1, 2], "time": [9, 4, 3, 30]},
+        {"price": [1999, 1850, 2049, 1999], "note": ["ok", "", "moved 3 May 2024", ""]},
+        {"time": [0.31, 0.52, 0.29, 0.44], "day": ["Mon", "Tue", "Wed", "Thu"]},
     ],
 )
-def test_a_series_that_is_newest_first_is_refused(clock, tmp_path):
-    frame = pd.DataFrame({"Date": clock, "y": [1, 2, 3]})
-    frame.to_csv(tmp_path / "rows.csv", index=False)
-    for source in (frame, frame.set_index("Date"), tmp_path / "rows.csv"):
-        with pytest.raises(gaussdsl.DataError, match="sort the rows by Date, earliest first"):
-            gaussdsl.model(CHAIN).run(source)
-    assert gaussdsl.model(CHAIN).run(frame[::-1]).observed == {"y": 3}
+def test_a_column_that_is_no_clock_does_not_order_a_series(others):
+    assert gaussdsl.model(CHAIN).run(pd.DataFrame(others | {"y": Y[:4]})).observed == {"y": 4}
 
 
-def test_a_column_that_is_no_clock_does_not_order_a_series():
-    frame = pd.DataFrame({"month": [11, 12, 1], "time": [9, 4, 3], "y": [1, 2, 3]})
-    assert gaussdsl.model(CHAIN).run(frame).observed == {"y": 3}
+LOOKED_UP = "x[START] ~ N(0, 9); x[t] ~ N(x[t-1], 1); y[i] ~ N(x[when[i]], 1)"
+
+
+@pytest.mark.parametrize(
+    ("when", "start", "last"),
+    [
+        ([202311, 202312, 202402], "1", "202402"),
+        ([202311, 202312, 202402], "202311", '"2024-02"'),
+        ([20240130, 20240131, 20240202], "20240130", "20240202"),
+        (["2024-01-30", "2024-01-31", "2024-02-02"], '"2024-01-30"', "20240202"),
+        (list(map(str, HOURS[[3, 4, 6]])), "1", '"2024-10-27T02:00:00Z"'),
+        (pd.date_range("2024-10-26", periods=4, tz="Europe/Berlin")[[0, 1, 3]], "1", "4"),
+    ],
+)
+def test_any_date_that_is_looked_up_counts_its_own_steps(when, start, last):
+    post = gaussdsl.model(f"{LOOKED_UP.replace('START', start)}; d = x[{last}]").run(when=when, y=Y[:3])
+    plain = gaussdsl.model(LOOKED_UP.replace("START", "1")).run(when=[1, 2, 4], y=Y[:3])
+    assert post["x"].mean == pytest.approx(plain["x"].mean)
+    assert post["d"].mean == pytest.approx(plain["x"].mean[3])
+
+
+def test_a_year_of_the_index_is_not_taken_for_a_step_far_ahead():
+    with pytest.raises(gaussdsl.DataError, match="row 1991, or the row whose year is 1991"):
+        gaussdsl.model(f"{CHAIN}; d = x[1991]").run(
+            gaussdsl.Data({"year": [1990, 1991], "y": [1, 2]}, "year")
+        )
+
+
+def test_steps_with_no_data_are_limited():
+    model = gaussdsl.model(LOOKED_UP.replace("START", "1"))
+    with pytest.raises(
+        gaussdsl.LimitError, match=r"steps of 1 second with no data.*\n.*\n.*\nfix: round when"
+    ):
+        model.run(when=["2020-01-01 00:00:01", "2022-05-01 10:20:30", "2024-01-01 00:00:02"], y=Y[:3])
+    with pytest.raises(gaussdsl.LimitError, match="fix: number when from 1"):
+        model.run(when=[100_000_000, 100_000_001], y=Y[:2])
+    with pytest.raises(gaussdsl.LimitError, match="too many rows to predict"):
+        gaussdsl.model(CHAIN).run(y=Y).predict(100_000_000)

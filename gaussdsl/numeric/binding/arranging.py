@@ -54,7 +54,7 @@ def _likeness(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]])
     """All that a layout depends on: where each column is, its shape, and the values that pick or count
     elements.
     """
-    if dataset.index or dataset.forecast or any(table.spare for table in dataset.tables):
+    if dataset.index or dataset.forecast or any(table.spare or table.keys for table in dataset.tables):
         return None
     key, tables = [], [id(table) for table in dataset.tables]
     for name, (column, *others) in found.items():
@@ -62,6 +62,6 @@ def _likeness(graph: Graph, dataset: Dataset, found: Mapping[str, list[Column]])
         if others or ((labels or numbers is not None) and math.prod(column.shape) > SMALL):
             return None
         place = column.table and (tables.index(id(column.table)), column.table.rows)
-        cells = labels and (labels.codes.tobytes(), tuple(labels.names.tolist()))
+        cells = labels and (labels.codes.tobytes(), tuple(labels.names.tolist()), labels.categories)
         key.append((name, place, column.shape, cells, None if numbers is None else numbers.tobytes()))
     return frozenset(key)

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from gaussdsl import limits
 from gaussdsl.data import Table, read
 from gaussdsl.errors import DataError
 from gaussdsl.language import Define, Ref
 from gaussdsl.language.expressions import references
-from gaussdsl.numeric.binding.dataset import Dataset, columns, length, only
-from gaussdsl.numeric.binding.loading import load, wanted
+from gaussdsl.numeric.binding.aligning import aligned
+from gaussdsl.numeric.binding.dataset import Dataset, columns, only
+from gaussdsl.numeric.binding.loading import load, wanted, with_as_is
+from gaussdsl.numeric.binding.matching import checked, series_clocks
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.binding.sources import described
 from gaussdsl.numeric.evaluation import affine
@@ -23,7 +26,8 @@ STORED_WHOLE = 1000  # rows, up to which nothing is gained by compressing them
 def updated(problem: Problem, sources: Sequence[Any]) -> Problem:
     problem = _counted(_lifted(problem))
     dataset = problem.dataset.without_forecast()
-    return Problem(problem.graph, load(problem.graph, sources, dataset, _row_names(problem)))
+    further = load(problem.graph, sources, dataset, _row_names(problem))
+    return checked(Problem(problem.graph, further), dataset)
 
 
 def forecast(problem: Problem, rows: Any) -> Problem:
@@ -33,14 +37,18 @@ def forecast(problem: Problem, rows: Any) -> Problem:
     if isinstance(rows, int | np.integer):
         if rows < 1:
             raise DataError(f"the number of rows to predict must be 1 or more, not {rows}")
+        limits.require(int(rows), limits.UNOBSERVED, "rows to predict", fix="predict fewer")
         table = Table("the rows to predict", (), {}, {}, {}, int(rows))
     else:
         data = described(rows)
-        table = read(data.source, wanted(graph, dataset.index), data.dialect)
+        asked = wanted(graph, replace(dataset, tables=()), [data])
+        (table,) = aligned(graph, [read(data.source, asked, data.dialect)], asked, dataset.tables)
+        dataset = with_as_is(dataset, [data], [table])
     observed = set(problem.layout.observed)
     inputs = {n for n in observed & columns(table) if observed & set(graph.names.successors(n)) - {n}}
     outcomes = (roles(graph).outcomes & {*observed, *graph.inputs}) - inputs
-    return Problem(graph, dataset.with_forecast(table, outcomes, _row_names(problem)), problem.prior)
+    further = dataset.with_forecast(table, outcomes, _row_names(problem))
+    return checked(Problem(graph, further, problem.prior), dataset)
 
 
 def compressed(problem: Problem) -> Dataset:
@@ -55,22 +63,30 @@ def compressed(problem: Problem) -> Dataset:
             summary and summary.columns != columns(rows)
         ):
             continue
-        rows, rest = replace(rows, rows=length(rows)), only(table, columns(table) - columns(rows))
+        rows, rest = replace(rows, rows=rows.length), only(table, columns(table) - columns(rows))
         others = tuple(filter(columns, (rest if each is table else each for each in dataset.tables)))
         compressor = Compressor.of(problem.graph, Dataset(others, dataset.index), rows)
-        if compressor and (summary or (length(rows) > STORED_WHOLE and compressor.gains(rows))):
+        if compressor and (summary or (rows.length > STORED_WHOLE and compressor.gains(rows))):
             short, merged = compressor.merge(compressor.resumed(rows, summary))
             return replace(dataset, tables=(*others, short), summary=merged)
     return dataset
 
 
 def _without_spares(problem: Problem) -> Dataset:
-    """Of the columns that the model does not name, it keeps those that are a group table's labels."""
+    """Of the columns that the model does not name, it keeps a group table's labels and a series' times."""
     dataset = problem.dataset.without_forecast()
-    if not any(table.spare for table in dataset.tables):
+    if not any(table.spare or table.times or table.keys for table in dataset.tables):
         return dataset
-    keys = set(map(id, Problem(problem.graph, dataset).layout.keys))
-    tables = (replace(t, spare={n: c for n, c in t.spare.items() if id(c) in keys}) for t in dataset.tables)
+    layout, tables = Problem(problem.graph, dataset).layout, []
+    needed = set(map(id, layout.keys))
+    for table in dataset.tables:
+        spare = {name: labels for name, labels in table.spare.items() if id(labels) in needed}
+        keys = {at: key for at, key in table.keys.items() if at[0] in layout.placements or at[1]}
+        times = tuple(
+            times._replace(columns={name: times.columns[name] for name in clock.columns})
+            for times, clock in series_clocks(layout, table, dataset)
+        )
+        tables.append(replace(table, spare=spare, keys=keys, times=times))
     return replace(dataset, tables=tuple(tables))
 
 
@@ -101,7 +117,9 @@ def _lifted(problem: Problem) -> Problem:
     if not values:
         return problem
     graph = replace(graph.recipe, lifted=graph.recipe.lifted.union(values)).graph()
-    table = replace(read(values, wanted(graph, None)), source="the model's text")
+    table = replace(
+        read(values, wanted(graph, Dataset(as_is=problem.dataset.as_is))), source="the model's text"
+    )
     dataset = problem.dataset
     return Problem(graph, replace(dataset, tables=(*dataset.tables, table)), problem.prior)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.data import Labels, Table, stack
+from gaussdsl.data.table import is_called
 from gaussdsl.errors import DataError, listed
 
 if TYPE_CHECKING:
@@ -40,10 +41,15 @@ class Dataset:
     tables: tuple[Table, ...] = ()
     index: str | None = None  # the column that names the rows
     summary: Summary | None = None  # of rows that one of the tables only stands for
+    as_is: frozenset[str] = frozenset()  # the columns that are not checked
+    dropped: int = 0  # rows that lacked an input
     receipts: tuple[Receipt, ...] = ()
     loans: tuple[Loan, ...] = ()
     forecast: tuple[Table, int] | None = None  # a table whose rows after so many are to be predicted
     before: Dataset | None = None  # the same without those rows
+
+    def is_as_is(self, column: str) -> bool:
+        return any(is_called(column, name) for name in self.as_is)
 
     def beside(self, table: Table) -> Dataset:
         """With one more table, under an earlier one if that has the same columns."""
@@ -80,26 +86,40 @@ class Dataset:
 
     def with_forecast(self, table: Table, outcomes: Collection[str], rows: Collection[str]) -> Dataset:
         """With further rows, whose `outcomes` are missing and are to be predicted."""
-        count, grown = length(table), self
-        for old in self.tables:  # the new rows may bring a new group's own inputs
+        grown = self
+        if (
+            groups := {name for name, axis in table.keys if not axis}.intersection(columns(table)).difference(
+                rows
+            )
+        ):
+            grown, table = grown.appended(only(table, groups), rows), only(table, columns(table) - groups)
+        count = table.length
+        for old in grown.tables:  # the new rows may bring a new group's own inputs
             if old.labels and _is_of_groups(old, rows) and columns(old) <= columns(table):
                 grown = grown._swapped(old, _with_groups(old, only(table, columns(old))))
         joined, above = grown._joined({*outcomes, *columns(table), self.index or ""}.intersection(rows), rows)
         if above is None:
             cause = "there are no observed rows for these to follow"
             raise DataError(cause, fix="give an observed variable an index")
-        table = only(table, columns(table).intersection(rows).difference(outcomes))
+        table = only(table, columns(table).intersection([*rows, *columns(above)]).difference(outcomes))
         if needed := sorted(columns(above) - columns(table) - {*outcomes, self.index}):
             fix = f"give a file of the new rows, with the column{'s' * (len(needed) > 1)} {listed(needed)}"
             raise DataError(f"a prediction needs {listed(needed)} for each new row", fix=fix)
         both = stack([above, _padded(table, above, count)])
-        return replace(joined._swapped(above, both), forecast=(both, length(above)), before=self)
+        return replace(joined._swapped(above, both), forecast=(both, above.length), before=self)
 
     def without_forecast(self) -> Dataset:
         """The data as it was run, to carry on from."""
         for loan in self.loans:
             loan.check()
         return self.before or self
+
+    def detached(self) -> Dataset:
+        """With no further need of the sources that it was read from."""
+        for loan in self.loans:
+            loan.check()
+        receipts = tuple(receipt.settled() for receipt in self.receipts)
+        return replace(self, receipts=receipts, loans=(), before=self.before and self.before.detached())
 
     def _joined(self, names: Collection[str], rows: Collection[str]) -> tuple[Dataset, Table | None]:
         """The table that further values of `names` go under, made of any arrays that were given apart."""
@@ -112,7 +132,8 @@ class Dataset:
         first = max(parts, key=lambda part: part.rows or 0)
         numbers = {name: cells for part in parts for name, cells in part.numbers.items()}
         labels = {name: cells for part in parts for name, cells in part.labels.items()}
-        joined = replace(first, numbers=numbers, labels=labels)
+        keys = {at: key for part in parts for at, key in part.keys.items()}
+        joined = replace(first, numbers=numbers, labels=labels, keys=keys)
         taken = set(map(id, holders))
         rest = [only(t, columns(t) - columns(joined)) if id(t) in taken else t for t in self.tables]
         return replace(self, tables=(joined, *filter(columns, rest))), joined
@@ -127,15 +148,7 @@ def columns(table: Table) -> set[str]:
 
 def arrays(table: Table) -> set[str]:
     """The columns that are not single values."""
-    cells = {name: labels.codes for name, labels in table.labels.items()} | table.numbers
-    return {name for name, array in cells.items() if array.ndim}
-
-
-def length(table: Table) -> int:
-    if table.rows is not None:
-        return table.rows
-    cells = [*table.numbers.values(), *(labels.codes for labels in table.labels.values())]
-    return max((len(array) for array in cells if array.ndim), default=1)
+    return {name for name, array in table.cells.items() if array.ndim}
 
 
 def only(table: Table, names: Iterable[str]) -> Table:
@@ -146,6 +159,7 @@ def only(table: Table, names: Iterable[str]) -> Table:
         header=tuple(name for name in table.header if name not in dropped),
         numbers={name: cells for name, cells in table.numbers.items() if name in kept},
         labels={name: cells for name, cells in table.labels.items() if name in kept},
+        keys={at: key for at, key in table.keys.items() if at[0] not in dropped},
     )
 
 
@@ -163,7 +177,7 @@ def _padded(table: Table, like: Table, count: int) -> Table:
 def _with_groups(old: Table, new: Table) -> Table:
     """A group table with further groups. With labels, a row that repeats another is left out."""
     if not (old.labels or old.spare):
-        top = new.take(slice(length(old)))
+        top = new.take(slice(old.length))
         return new if all(_same(old, top, name) for name in columns(old)) else stack([old, new])
     both = stack([old, new])
     cells = [*both.numbers.values(), *(labels.codes for labels in (both.labels or both.spare).values())]

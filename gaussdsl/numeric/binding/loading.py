@@ -4,18 +4,28 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gaussdsl.data import Wanted
+from gaussdsl.data import Table, Wanted
+from gaussdsl.data.table import INDEX, is_called
+from gaussdsl.errors import DataError, did_you_mean
 from gaussdsl.language import Graph
+from gaussdsl.numeric.binding.aligning import aligned, row_keys
 from gaussdsl.numeric.binding.dataset import Dataset, columns
-from gaussdsl.numeric.binding.sources import Opened, described, opened
+from gaussdsl.numeric.binding.sources import Data, Opened, described
 from gaussdsl.numeric.layout.columns import roles
+from gaussdsl.numeric.streaming.receipts import admitted
 
 
-def wanted(graph: Graph, index: str | None, several: bool = False) -> Wanted:
-    """Among `several` tables, one may be a group table whose column of labels has a name of its own."""
+def wanted(graph: Graph, dataset: Dataset, given: Sequence[Data] = ()) -> Wanted:
+    """What to read from the sources that are `given` beside a dataset.
+
+    Among several tables, one may be a group table whose column of labels has a name of its own.
+    """
     found = roles(graph).wanted
-    found = replace(found, spare=True) if several and found.labels else found
-    return replace(found, labels=found.labels | {index}) if index else found
+    if len(given) + len(dataset.tables) > 1 and found.labels:
+        found = replace(found, spare=True)
+    if as_is := dataset.as_is.union(*(data.as_is for data in given)):
+        found = replace(found, as_is=as_is)
+    return replace(found, labels=found.labels | {dataset.index}) if dataset.index else found
 
 
 def load(
@@ -27,16 +37,20 @@ def load(
 ) -> Dataset:
     """The sources side by side, or as further rows of the columns `rows` of an `earlier` dataset."""
     given, dataset = list(map(described, sources)), earlier or Dataset()
-    index = next((data.index for data in given if data.index), dataset.index)
-    asked = wanted(graph, index, several=len(given) + len(dataset.tables) > 1)
-    found = [opened(data, asked, stream) for data in given]
-    loans = (*dataset.loans, *(loan for each in found for loan in each.loans))
-    dataset = replace(dataset, index=index, loans=loans)
+    dataset = replace(dataset, index=next((data.index for data in given if data.index), dataset.index))
+    asked = wanted(graph, dataset, given)
+    found = [Opened(data, asked, stream) for data in given]
+    if (keys := row_keys([each.first for each in found])) and not any(data.is_pipe for data in given):
+        found = [Opened(data, replace(asked, keys=keys), stream) for data in given]
+    dataset = replace(
+        with_as_is(dataset, given, [each.first for each in found]),
+        loans=(*dataset.loans, *(loan for each in found for loan in each.loans)),
+        receipts=admitted(found, dataset.receipts),
+    )
 
     def with_all(dataset: Dataset, some: Sequence[Opened]) -> Dataset:
-        for table in map(Opened.whole, some):
-            if index in table.labels and roles(graph).wanted.spare:  # theta["B"] may name a row
-                table = replace(table, spare=table.spare | {index: table.labels[index]})
+        tables = [_named(each.whole(), dataset.index, graph) for each in some]
+        for table in aligned(graph, tables, asked, dataset.tables) if earlier else tables:
             dataset = dataset.appended(table, rows) if earlier else dataset.beside(table)
         return dataset
 
@@ -44,7 +58,31 @@ def load(
     dataset = with_all(dataset, [each for each in found if columns(each.first) != long])
     if streamed := [each for each in found if columns(each.first) == long]:
         dataset = _compressed(graph, dataset, streamed) or with_all(dataset, streamed)
-    return _with_receipts(graph, dataset, found)
+    tables = dataset.tables if earlier or dataset.summary else aligned(graph, dataset.tables, asked)
+    return replace(dataset, tables=tables, dropped=dataset.dropped + sum(each.dropped for each in found))
+
+
+def with_as_is(dataset: Dataset, given: Sequence[Data], tables: Sequence[Table]) -> Dataset:
+    """A column that is taken as it is stays so for further rows. A file is so only this once."""
+    if not (names := {name for data in given for name in data.as_is} - dataset.as_is):
+        return dataset
+    every = [*tables, *dataset.tables]
+    known = {INDEX, *(name for table in every for name in table.header)}
+    known.update(name for table in every for times in table.times for name in times.columns)
+    files = [*(table.source for table in tables), *(receipt.name for receipt in dataset.receipts)]
+    kept = {name for name in names if any(is_called(column, name) for column in known)}
+    for name in names - kept:
+        if not any(is_called(file, name) for file in files):
+            cause = f"{name} is to be taken as it is, but the data has no such column or file"
+            raise DataError(cause, fix=did_you_mean(name, [*known, *files]))
+    return replace(dataset, as_is=dataset.as_is | kept)
+
+
+def _named(table: Table, index: str | None, graph: Graph) -> Table:
+    """Where theta["B"] may name a row, the index is among the columns that say which."""
+    if index in table.labels and roles(graph).wanted.spare:
+        return replace(table, spare=table.spare | {index: table.labels[index]})
+    return table
 
 
 def _compressed(graph: Graph, dataset: Dataset, streamed: Sequence[Opened]) -> Dataset | None:
@@ -67,19 +105,9 @@ def _compressed(graph: Graph, dataset: Dataset, streamed: Sequence[Opened]) -> D
             yield from compressor.resumed(table, dataset.summary)
         for each in streamed:
             if each.data.is_dask:
-                yield from reduced(each.data.source, compressor, sample, wanted(graph, None))
+                yield from reduced(each, compressor, sample)
             else:
                 yield from (compressor.compress(table) for table in each.batches() if table.rows)
 
     table, summary = compressor.reduce(parts(compressor))
     return replace(dataset, tables=(*others, table), summary=replace(summary, fresh=True))
-
-
-def _with_receipts(graph: Graph, dataset: Dataset, found: Sequence[Opened]) -> Dataset:
-    files = [each for each in found if each.data.is_file and columns(each.first) & roles(graph).outcomes]
-    if not files:
-        return dataset
-    from gaussdsl.numeric.streaming.receipts import receipt
-
-    receipts = (receipt(each.data.source, None if each.rest else each.first) for each in files)
-    return replace(dataset, receipts=(*dataset.receipts, *filter(None, receipts)))

@@ -14,7 +14,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Mask
 from gaussdsl.compiler import Plan, Signature, is_gaussian, plan
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.language import Graph
+from gaussdsl.language import Graph, Ref
 from gaussdsl.numeric.binding import checks
 from gaussdsl.numeric.binding.arranging import arranged
 from gaussdsl.numeric.binding.dataset import Dataset
@@ -117,6 +117,20 @@ class Problem:
             if self.summary and name in self.summary.totals:
                 counts[name] += int(self.summary.counts.sum()) - self.summary.keys
         return counts
+
+    @cached_property
+    def missing(self) -> dict[str, int]:
+        """How many values the data leaves out, of each variable that it gives whole."""
+        layout, forecast = self.layout, self.dataset.forecast
+        observed = (observation.quantity for observation in self.graph.observations)
+        given = {ref.name for ref in observed if isinstance(ref, Ref) and not ref.subscripts}
+        counts = {}
+        for name in self.gaps.keys() & {*layout.columns, *given}:
+            gaps = self.gaps[name]
+            if forecast and gaps.ndim and layout.axes(name)[0].positions.stop == forecast[0].length + 1:
+                gaps = gaps[: forecast[1] - forecast[0].length]
+            counts[name] = int(gaps.sum())
+        return {name: counts[name] for name in self.observed if counts.get(name)}
 
     def without_quadrature(self) -> "Problem":
         """The same problem, in which what would be integrated is drawn."""

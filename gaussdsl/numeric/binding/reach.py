@@ -12,7 +12,7 @@ from gaussdsl.language import Expr, Index, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import Run, Scope
-from gaussdsl.numeric.layout.axes import hull, integers
+from gaussdsl.numeric.layout.axes import dated_position, hull, integers
 from gaussdsl.numeric.layout.dims import Dim, Use
 from gaussdsl.numeric.layout.layout import Layout, Unsized
 
@@ -69,8 +69,11 @@ class Reach:
         return plate
 
     def of(self, use: Use) -> range | None:
-        if use.subscript is None or isinstance(use.subscript, ex.Text):
+        if use.subscript is None:
             return None
+        dated = dated_position(use.subscript, self.layout.row_names.get(self.shapes.kin(use.dim)))
+        if dated is not None or isinstance(use.subscript, ex.Text):
+            return None if dated is None else range(dated, dated + 1)
         statement, reaches = use.statement, []
         indices = [Index(statement.span, index) for index in statement.indices]
         written = statement.targets[0].subscripts if statement.targets else indices

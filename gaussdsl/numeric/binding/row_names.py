@@ -1,7 +1,9 @@
-"""What results call the rows, and the check that a series is in order."""
+"""What results call the rows: the column given as the index, or the words that values bring with them."""
+
+from collections.abc import Iterator
 
 from gaussdsl.data import Labels, RowIndex, Table
-from gaussdsl.data.table import CLOCK
+from gaussdsl.data.keys import as_labels
 from gaussdsl.errors import DataError, did_you_mean, option
 from gaussdsl.language.expressions import literal
 from gaussdsl.numeric.binding.dataset import Dataset, arrays
@@ -10,53 +12,66 @@ from gaussdsl.numeric.layout.layout import Layout
 
 
 def name_rows(layout: Layout, dataset: Dataset) -> None:
-    name, forecast = dataset.index, dataset.forecast
-    if name is None:
-        for each in dataset.tables:
-            for clock in filter(CLOCK.search, each.spare):
-                if any(kin.lagged for kin in _kins(layout, each, each.spare[clock])):
-                    RowIndex(clock, each.spare[clock], each, along_lag=False).require_forward()
-        return
+    names = dict(_own_names(layout, dataset))
+    if dataset.index is not None:
+        names |= _index_names(layout, dataset, dataset.index)
+    if names:
+        layout.row_names |= names
+        layout.forget()
+
+
+def _own_names(layout: Layout, dataset: Dataset) -> Iterator[tuple[Kin, RowIndex]]:
+    for table in dataset.tables:
+        for (name, axis), key in table.keys.items():
+            dims = layout.shapes.columns.get(name, ())[axis:]
+            if dims and key.dtype == object and name not in layout.placements:
+                kin = layout.shapes.kin(dims[0])
+                if not (kin.lagged or kin in layout.labelled):
+                    yield kin, RowIndex(f"the labels of {name}", as_labels(key), table)
+
+
+def _index_names(layout: Layout, dataset: Dataset, name: str) -> dict[Kin, RowIndex]:
     table = next((table for table in dataset.tables if name in table.labels), None)
     if table is None:
         header = [column for table in dataset.tables for column in table.header]
         raise DataError(f"the data has no column {name} to index the rows by", fix=did_you_mean(name, header))
-    labels = table.labels[name]
+    labels, forecast = table.labels[name], dataset.forecast
     if forecast and forecast[0] is table and (labels.codes[forecast[1] :] < 0).all():
         labels = labels.take(slice(forecast[1]))
-    for kin in _kins(layout, table, table.labels[name]):
-        layout.row_names[kin] = RowIndex(name, labels, table, along_lag=kin.lagged)
+    index = RowIndex(name, labels, table)
+    kins = [kin for kin, shape in row_axes(layout, table) if shape == table.labels[name].codes.shape]
+    if any(kin.lagged for kin in kins) and not dataset.is_as_is(name):
+        index.require_steps()
+    for kin in kins:
         _require_plain_numbers(layout, kin, labels, name)
-    layout.forget()
+    return dict.fromkeys(kins, index)
 
 
-def _kins(layout: Layout, table: Table, labels: Labels) -> set[Kin]:
-    """The axes that run down a table's rows, beside these labels."""
-    columns = {
-        name: layout.columns[name]
-        for name in arrays(table) & layout.columns.keys() - layout.placements.keys()
+def row_axes(layout: Layout, table: Table) -> set[tuple[Kin, tuple[int, ...]]]:
+    """The axes that run down a table's rows, each with the number of rows as a shape."""
+    names = arrays(table) & layout.columns.keys() - layout.placements.keys()
+    return {
+        (layout.shapes.kin(layout.shapes.columns[name][0]), layout.columns[name].shape[:1])
+        for name in names
+        if layout.columns[name].table is table and layout.columns[name].shape
     }
-    beside = (
-        name
-        for name, column in columns.items()
-        if column.table is table and column.shape[:1] == labels.codes.shape
-    )
-    return {layout.shapes.kin(layout.shapes.columns[name][0]) for name in beside}
 
 
 def _require_plain_numbers(layout: Layout, kin: Kin, labels: Labels, index: str) -> None:
-    """A number in a subscript is a position, so it may not also be another row's name."""
-    names = (
-        labels.names[labels.codes].tolist()
-        if labels.names.dtype != object and kin not in layout.labelled
-        else []
-    )
-    for subscript in () if kin.lagged else kin.reads:
+    """A number in a subscript is a position, so it may not also be another row's name.
+
+    Along a lag that is in doubt only beyond the last row, as in level[1900].
+    """
+    if labels.names.dtype == object or kin in layout.labelled:
+        return
+    for subscript in (*kin.reads, *kin.written):
         position = literal(subscript)
-        if position is not None and position in names and names.index(position) + 1 != position:
+        if position is None or (kin.lagged and position <= len(labels.codes) + 1):
+            continue
+        names = labels.names[labels.codes].tolist()
+        if position in names and (row := names.index(position) + 1) != position:
             cause = f"this could mean row {position}, or the row whose {index} is {position}"
-            raise DataError(
-                cause,
-                subscript.span,
-                f'write "{position}" for the label, or leave out {option("index", index)}',
+            fix = (
+                f'write "{position}" for the label' if subscript in kin.reads else f"write {row} for that row"
             )
+            raise DataError(cause, subscript.span, f"{fix}, or leave out {option('index', index)}")

@@ -14,7 +14,7 @@ from gaussdsl.numeric.binding.reach import Reach
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.expression import Evaluation
 from gaussdsl.numeric.evaluation.scope import Scope
-from gaussdsl.numeric.layout.axes import Box, element, hull, overlap, subtract
+from gaussdsl.numeric.layout.axes import Box, dated_position, element, hull, overlap, subtract
 from gaussdsl.numeric.layout.dims import Dim, Use
 from gaussdsl.numeric.layout.layout import Layout, Unsized
 
@@ -101,9 +101,10 @@ class Sizing:
         if isinstance(subscript, Index):
             loop = statement.loop(subscript.name)
             return None if loop is None else self._range(loop)
-        axis = self.layout.labelled.get(self.shapes.kin(dim))
-        if axis is None:
-            position = self.reach.evaluator.integer(subscript)
+        kin = self.shapes.kin(dim)
+        if (axis := self.layout.labelled.get(kin)) is None:
+            dated = dated_position(subscript, self.layout.row_names.get(kin))
+            position = self.reach.evaluator.integer(subscript) if dated is None else dated
         else:
             ref = Ref(subscript.span, dim.name or "", (subscript,))
             offset = Evaluation(self.reach.evaluator).places(ref, [axis], Scope())[0]

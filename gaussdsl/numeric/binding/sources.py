@@ -1,17 +1,15 @@
 """A source that a user names, opened: whole if it is short or in memory, and else at its first batch."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from gaussdsl.data import Dialect, Table, Wanted, batches, read, stack
-from gaussdsl.data.columns import is_sparse
-from gaussdsl.data.labels import text_labels
-from gaussdsl.data.table import SPARE_ROWS
 from gaussdsl.numeric.binding.dataset import Loan
-from gaussdsl.numeric.layout.columns import own_key
 from gaussdsl.numeric.progress import progress
 
 COPIED = 2**21  # numbers, up to which an array is copied, since its owner may fill it again
@@ -19,21 +17,38 @@ COPIED = 2**21  # numbers, up to which an array is copied, since its owner may f
 
 @dataclass(frozen=True)
 class Data:
-    """A data source, with how to read it and the column that names its rows."""
+    """A data source, with how to read it and the column that names its rows.
+
+    `as_is` names columns and files that are not to be checked, and `na` further codes for a missing value.
+    """
 
     source: Any
     index: str | None = None
     encoding: str = "utf-8"
     decimal_comma: bool = False
     sheet: str | None = None
+    as_is: Collection[str] = ()
+    na: Collection[str] = ()
+    drop_missing: bool = False
+
+    def __post_init__(self) -> None:
+        for option in ("as_is", "na"):  # one need not be in a list
+            given = getattr(self, option)
+            several = isinstance(given, Collection) and not isinstance(given, str)
+            object.__setattr__(self, option, tuple(map(str, given if several else [given])))
 
     @property
     def dialect(self) -> Dialect:
-        return Dialect(self.encoding, self.decimal_comma, self.sheet)
+        return Dialect(self.encoding, self.decimal_comma, self.sheet, tuple(map(str.strip, self.na)))
 
     @property
     def is_file(self) -> bool:
         return isinstance(self.source, str | os.PathLike)
+
+    @property
+    def is_pipe(self) -> bool:
+        """Whether it can be read only once."""
+        return self.is_file and not (os.path.isfile(self.source) or os.path.isdir(self.source))
 
     @property
     def is_dask(self) -> bool:
@@ -43,17 +58,45 @@ class Data:
     def is_lazy(self) -> bool:
         return self.is_file or self.is_dask or hasattr(type(self.source), "collect_batches")
 
+    def kept(self, table: Table, wanted: Wanted) -> Table:
+        """With `drop_missing`, a table of observations without the rows that lack an input."""
+        if not self.drop_missing or wanted.outcomes.isdisjoint(table.cells):
+            return table
+        lacking = np.zeros(table.length, bool)
+        for name, cells in table.cells.items():
+            if name in wanted.inputs and cells.shape[:1] == lacking.shape:
+                missing = np.isnan(cells) if name in table.numbers else cells < 0
+                lacking |= missing.any(axis=tuple(range(1, cells.ndim)))
+        return table.take(np.flatnonzero(~lacking)) if lacking.any() else table
+
 
 def described(source: Any) -> Data:
     return source if isinstance(source, Data) else Data(source)
 
 
-@dataclass(frozen=True)
 class Opened:
-    data: Data
-    first: Table
-    rest: Iterator[Table] | None = None  # None if the first batch is all
-    loans: tuple[Loan, ...] = ()
+    def __init__(self, data: Data, wanted: Wanted, stream: bool) -> None:
+        self.data, self.wanted = data, wanted
+        self.dropped = 0  # of the rows that have been read
+        self.rest: Iterator[Table] | None = None  # None if the first batch is all
+        self.loans: tuple[Loan, ...] = ()
+        if stream and data.is_lazy:
+            tables = map(self._kept, batches(data.source, wanted, data.dialect))
+            self.first = next(tables)
+            if self.first.done < 1 or data.is_dask:
+                self.rest = tables
+            else:
+                self.first = stack([self.first, *tables])
+        else:
+            table = self._kept(read(data.source, wanted, data.dialect))
+            copies = {name: cells.copy() for name, cells in table.numbers.items() if cells.size <= COPIED}
+            self.loans = tuple(Loan.of(n, cells) for n, cells in table.numbers.items() if n not in copies)
+            self.first = replace(table, numbers=table.numbers | copies)
+
+    def _kept(self, table: Table) -> Table:
+        kept = self.data.kept(table, self.wanted)
+        self.dropped += 0 if kept is table else table.length - kept.length
+        return kept
 
     def batches(self) -> Iterator[Table]:
         with progress(f"reading {self.first.source}", 1.0) as advance:
@@ -65,36 +108,3 @@ class Opened:
 
     def whole(self) -> Table:
         return stack(self.batches()) if self.rest else self.first
-
-
-def opened(data: Data, wanted: Wanted, stream: bool) -> Opened:
-    if stream and data.is_lazy:
-        rest = batches(data.source, wanted, data.dialect)
-        first = next(rest)
-        is_long = first.done < 1 or data.is_dask
-        return Opened(data, first, rest) if is_long else Opened(data, stack([first, *rest]))
-    reader = _with_labels if isinstance(data.source, Mapping) else read
-    table = reader(data.source, wanted, data.dialect)
-    copies = {name: cells.copy() for name, cells in table.numbers.items() if cells.size <= COPIED}
-    loans = tuple(Loan.of(name, cells) for name, cells in table.numbers.items() if name not in copies)
-    return Opened(data, replace(table, numbers=table.numbers | copies), loans=loans)
-
-
-def _with_labels(source: Any, wanted: Wanted, dialect: Dialect) -> Table:
-    """A value that is itself a dict, or a pandas Series with an index of its own, brings its labels along."""
-    values, keys = dict(source), {}
-    for name in wanted.numbers.intersection(source):
-        if is_sparse(value := source[name]):
-            continue
-        if isinstance(value, Mapping):
-            values[name] = list(value.values())
-        if (wanted.labels or wanted.spare) and _has_labels(value):
-            keys[own_key(name)] = text_labels(map(str, value.keys()))
-    table = read(values, wanted, dialect)
-    return replace(table, spare=table.spare | keys) if keys else table
-
-
-def _has_labels(value: Any) -> bool:
-    if not hasattr(value, "keys") or len(value) > SPARE_ROWS:
-        return False
-    return (getattr(value.keys(), "start", None), getattr(value.keys(), "step", None)) != (0, 1)

@@ -17,7 +17,7 @@ from gaussdsl.numeric.evaluation import affine, operators, subscripts
 from gaussdsl.numeric.evaluation.affine import Affine, Value
 from gaussdsl.numeric.evaluation.operators import plain
 from gaussdsl.numeric.evaluation.scope import Place, Run, Scope, first
-from gaussdsl.numeric.layout.axes import Axis
+from gaussdsl.numeric.layout.axes import Axis, dated_position
 from gaussdsl.numeric.layout.layout import Layout
 
 
@@ -150,6 +150,8 @@ class Evaluation:
             if index and (axis.labels is None or axis.worded or index in scope.labelled):
                 run = scope.runs[index]
                 picked = Run(run.axis, range(run.values.start + offset, run.values.stop + offset))
+            elif (position := dated_position(subscript, axis.rows)) is not None:
+                picked = scope.grid(position).astype(float)
             else:
                 picked = self.words(subscript, scope) or plain(self.value(subscript, scope), subscript)
             places.append(subscripts.locate(picked, axis, scope, node, subscript, self.layout))

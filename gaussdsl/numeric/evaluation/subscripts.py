@@ -7,7 +7,8 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.data import Labels
-from gaussdsl.errors import DataError, GaussError, ModelError, did_you_mean, listed
+from gaussdsl.data.labels import canonical
+from gaussdsl.errors import DataError, GaussError, ModelError, did_you_mean, listed, option
 from gaussdsl.language import Expr, Graph, Ref
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.names import written
@@ -120,6 +121,10 @@ def offsets_at(shape: Sequence[int], places: Sequence[Place], scope: Scope, mask
 def missing(ref: Ref, places: Sequence[Place], scope: Scope, mask: Mask, layout: Layout) -> DataError:
     where = layout.where(ref.name, offsets_at(layout.shape(ref.name), places, scope, mask))
     fix = "fill it in or delete the row; only the variable on the left of ~ may be missing"
+    table = layout.columns[ref.name].table if ref.name in layout.columns else None
+    is_series = any(axis.lagged for axis in layout.axes(ref.name)[:1])
+    if table and table.rows and not (is_series or layout.forecast or ref.name in layout.placements):
+        fix = f"fill it in, or pass {option('drop_missing')} to leave out the rows that lack an input"
     return DataError(f"{where} is missing, and its value is needed here", ref.span, fix)
 
 
@@ -129,13 +134,13 @@ def common_codes(words: Sequence[Labels], node: Expr) -> Iterator[Floats]:
     if all(isinstance(operand, Ref) for operand in node.children()):
         with suppress(ValueError):  # two columns of numbers are equal by value
             sets = [[repr(float(name) + 0) for name in names] for names in sets]
+    for operand, names in zip(node.children(), sets, strict=True):
+        if isinstance(operand, ex.Text) and not any(
+            names[0] in other for other in sets if other is not names
+        ):
+            names[0] = canonical(names[0])
     codes = {name: float(k) for k, name in enumerate({name for names in sets for name in names})}
-    for operand, labels, names in zip(node.children(), words, sets, strict=True):
-        others = {name for other in sets if other is not names for name in other}
-        if isinstance(operand, ex.Text) and operand.value not in others:
-            near = [name for name in others if name.casefold() == operand.value.casefold()]
-            if near:
-                raise DataError(f"no label is {operand.value!r}", operand.span, f"did you mean {near[0]}?")
+    for labels, names in zip(words, sets, strict=True):
         yield np.array([*(codes[name] for name in names), np.nan])[labels.codes]
 
 

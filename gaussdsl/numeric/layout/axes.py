@@ -10,7 +10,10 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Ints
 from gaussdsl.data import Labels
-from gaussdsl.language import Statement
+from gaussdsl.data.labels import canonical
+from gaussdsl.data.time_columns import COMPACT_DATE
+from gaussdsl.language import Expr, Statement
+from gaussdsl.language.expressions import Text, literal
 
 Box = tuple[range, ...]  # a range of positions for each axis
 
@@ -20,6 +23,17 @@ class RowNames(Protocol):
     def name(self) -> str: ...
     def names(self, positions: range) -> list[str]: ...
     def values(self, positions: range) -> Array | None: ...
+    def position(self, date: str) -> int | None: ...
+
+
+def dated_position(subscript: Expr, rows: RowNames | None) -> int | None:
+    """The step that a subscript such as "2024-03-01" or 20240301 names, among dates that are looked up."""
+    if rows is None:
+        return None
+    if isinstance(subscript, Text):
+        return rows.position(subscript.value)
+    digits = str(literal(subscript))
+    return rows.position(digits) if COMPACT_DATE.fullmatch(digits) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +67,10 @@ class Axis:
 
     def find(self, names: Array) -> Ints:
         """The position of each label, or 0 where there is none."""
-        return np.fromiter(map(self._positions.get, map(str, names.tolist()), repeat(0)), int, len(names))
+        found = np.fromiter(map(self._positions.get, map(str, names.tolist()), repeat(0)), int, len(names))
+        for k in np.flatnonzero(found == 0):  # text in the model is as it was typed
+            found[k] = self._positions.get(canonical(str(names[k])), 0)
+        return found
 
     @cached_property
     def _positions(self) -> dict[str, int]:

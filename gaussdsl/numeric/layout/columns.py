@@ -11,7 +11,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.data import Labels, Table, Wanted
 from gaussdsl.data.labels import text_labels
 from gaussdsl.errors import DataError, Span, listed
-from gaussdsl.language import Define, Expr, Graph, Index, Ref
+from gaussdsl.language import Define, Expr, Graph, Index, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.names import written
 from gaussdsl.language.settings import SETTING
@@ -88,13 +88,25 @@ class Roles:
         readable = graph.inputs.keys() | graph.random | self.asked
         needed = graph.inputs.keys() | self.asked | (graph.leaves - set(graph.inferred))
         subscripts = [subscript for ref in refs for subscript in ref.subscripts]
+        series = any(ex.indices_in(s) and len(list(ex.summands(s))) > 1 for s in subscripts)
         return Wanted(
             frozenset(numbers & readable),
             frozenset(self.labels & readable),
             exact=frozenset(readable - needed),
             spare=any(isinstance(subscript, ex.Text) for subscript in subscripts),
-            series=any(ex.indices_in(s) and len(list(ex.summands(s))) > 1 for s in subscripts),
+            series=series,
+            times=series,
+            outcomes=frozenset(self.outcomes),
+            inputs=frozenset(graph.inputs.keys() - self.outcomes),
         )
+
+    @cached_property
+    def equalities(self) -> list[tuple[Statement, ex.Compare]]:
+        """The comparisons that labels may take part in."""
+        nodes = ((s, node) for s in self.graph.statements for node in ex.walk(*s.operands))
+        return [
+            (s, node) for s, node in nodes if isinstance(node, ex.Compare) and set(node.ops) <= {"==", "!="}
+        ]
 
     @cached_property
     def outcomes(self) -> set[str]:
@@ -179,11 +191,6 @@ class Roles:
 
 
 roles = lru_cache(maxsize=64)(Roles)
-
-
-def own_key(name: str) -> str:
-    """What a table calls the labels that came with one of its arrays."""
-    return f"the labels of {name}"
 
 
 def two_sources(name: str, columns: Sequence[Column]) -> DataError:

@@ -1,21 +1,30 @@
 """Which axes have labels, what they are, and which element each row of a group table belongs to."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gaussdsl import limits
 from gaussdsl.arrays import Array, Ints
 from gaussdsl.data import Labels, Table
-from gaussdsl.data.labels import typed
+from gaussdsl.data.keys import as_labels, matched
+from gaussdsl.data.labels import canonical, typed
+from gaussdsl.data.time_columns import COMPACT_DATE
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
-from gaussdsl.language import Ref
+from gaussdsl.language import Draw, Ref
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.names import written
-from gaussdsl.numeric.layout.axes import Axis, RowNames, integers, sort_labels
-from gaussdsl.numeric.layout.columns import Column, own_key, two_sources
+from gaussdsl.numeric.layout.axes import Axis, integers, sort_labels
+from gaussdsl.numeric.layout.columns import Column, is_categorical, two_sources
 from gaussdsl.numeric.layout.dims import Dim, Kin
 from gaussdsl.numeric.layout.shapes import Shapes
+
+if TYPE_CHECKING:
+    from gaussdsl.data.timeline import Timeline
 
 UNNAMED = "the vector that goes with it"
 ADD_LABELS = "give the group table a column of the same labels"
@@ -26,7 +35,7 @@ class Labelling:
         self, shapes: Shapes, found: Mapping[str, list[Column]], forecast: tuple[Table, int] | None
     ) -> None:
         self.forecast = forecast
-        self.timelines: dict[Kin, RowNames] = {}
+        self.timelines: dict[Kin, Timeline] = {}
         self.shapes, self.found = shapes, found
         self.columns = {name: self._source(name) for name in found}
         self.axes: dict[Kin, Axis] = {}  # the labelled ones
@@ -64,11 +73,15 @@ class Labelling:
         for name, (_, labels) in used.items():
             if name not in lookups and integers(labels) is None:
                 texts += map(str, labels.names)
-        if kin.lagged and any(integers(labels) is None for labels in lookups.values()):
+        if kin.lagged and any(map(_may_be_dates, lookups.values())):
             lookups = self._as_steps(kin, lookups)
+        if kin.lagged and lookups:
+            self._require_few_gaps(kin, lookups, used[min(lookups)][0])
         if not (lookups or (texts and not kin.lagged) or kin.literals):
             return
-        needed = [labels.names for labels in lookups.values()] or [typed(list(dict.fromkeys(texts)))]
+        needed = [labels.names for labels in lookups.values()] or [
+            typed(list(dict.fromkeys(map(canonical, texts))))
+        ]
         data = [dim for dim in kin.dims if dim.column and dim.name and self.columns[dim.name].table]
         keys = {dim: self._key(kin, dim, lookups, needed) for dim in data}
         unlabelled = [dim for dim in kin.dims if dim.length or (dim.column and not keys.get(dim))]
@@ -83,13 +96,57 @@ class Labelling:
         else:
             listing = [c.labels.names for n in lookups for c in self.found[n] if c.labels]
             listing += [key.names for key in keys.values() if key]
+            if any(labels.categories for labels in lookups.values()) and self._takes_unused(kin, lookups):
+                listing += [typed(labels.categories) for labels in lookups.values()]
             axis = _sorted_axis(kin, listing or needed)
         if axis is not None:
             self.axes[kin] = axis
         for dim, key in keys.items():
-            if key and dim.name:
+            if key and dim.name and dim.axis:
+                self._reorder(dim.name, dim.axis, key, axis)
+            elif key and dim.name:
                 self.keys.append(key)
                 self.placements[dim.name] = self._positions(key, axis, self.columns[dim.name])
+
+    def _takes_unused(self, kin: Kin, lookups: Mapping[str, Labels]) -> bool:
+        """Whether a category that no row has is an element.
+
+        It is if a Categorical could have drawn it, or if it would have a prior and change nothing else.
+        """
+        graph = self.shapes.graph
+        if any(dim.column for dim in kin.dims):
+            return False
+        if any(is_categorical(graph, name) for name in lookups):
+            return True
+        priors = (
+            draw for dim in kin.dims if dim.name in graph.random for draw in graph.variables[dim.name].draws
+        )
+        is_read_whole = any(use.subscript is None and use.dim in kin.dims for use in self.shapes.uses)
+        return not (is_read_whole or any(map(_may_be_improper, priors)))
+
+    def _reorder(self, name: str, along: int, key: Labels, axis: Axis | None) -> None:
+        """A matrix's labelled columns in the order of their axis."""
+        column = self.columns[name]
+        elements = np.arange(1, len(key.codes) + 1) if axis is None or axis.labels is None else axis.labels
+        order = matched(elements, key.names[key.codes], ("the model's elements", f"the columns of {name}"))
+        if order is not None:
+            numbers = None if column.numbers is None else column.numbers.take(order, along)
+            labels = column.labels and replace(column.labels, codes=column.labels.codes.take(order, along))
+            self.columns[name] = replace(column, numbers=numbers, labels=labels)
+
+    def _require_few_gaps(self, kin: Kin, lookups: Mapping[str, Labels], ref: Ref) -> None:
+        """Every step from the start to the last that is looked up is an unknown, with data or without."""
+        steps = [
+            found for labels in lookups.values() if (found := integers(labels)) is not None and len(found)
+        ]
+        line = self.timelines.get(kin)
+        starts = [int(k) for node in kin.written if (k := ex.literal(node)) is not None and not line]
+        if steps:
+            span = max(map(np.max, steps)) - min([*map(np.min, steps), *starts]) + 1
+            what = f"steps{f' of {line.grid}' if line else ''} with no data around the values of {ref.name}"
+            fix = f"round {ref.name} to a longer step, such as days" if line else f"number {ref.name} from 1"
+            fix += "; or give each row one step, with a variance that grows with the time since the last"
+            limits.require(int(span) - sum(map(len, steps)), limits.UNOBSERVED, what, ref.span, fix)
 
     def _as_steps(self, kin: Kin, lookups: dict[str, Labels]) -> dict[str, Labels]:
         """Dates that pick steps along a lag become the numbers of those steps."""
@@ -118,7 +175,7 @@ class Labelling:
                 raise ModelError(f"these labels differ from those on line {first.span.line}", other.span)
         if unlabelled and looked_up:
             raise self._no_labels(unlabelled[0], first.labels[0], first)
-        return Axis(range(1, len(first.labels) + 1), typed(first.labels))
+        return Axis(range(1, len(first.labels) + 1), typed(list(map(canonical, first.labels))))
 
     def _require_integers(self, kin: Kin, ref: Ref, labels: Labels, unlabelled: list[Dim]) -> None:
         if (codes := integers(labels)) is not None:
@@ -156,17 +213,19 @@ class Labelling:
         assert dim.name
         column = self.columns[dim.name]
         table = column.table
-        if dim.axis or table is None:
+        if table is None:
             return None
-        wanted, own = _words(*needed), table.spare.get(own_key(dim.name))
-        if own and (own.names.dtype == object or wanted <= _words(own.names)):
-            return _distinct(own, own_key(dim.name), table, column)
+        if (own := table.keys.get((dim.name, dim.axis))) is not None:
+            key = as_labels(own)
+            return key if dim.axis else _distinct(key, f"the labels of {dim.name}", table, column)
+        if dim.axis:
+            return None
         for name in lookups.keys() & table.labels.keys():
             if self.columns[name].table is not table:
                 return _distinct(table.labels[name], name, table, column)
             if table.rows and self._kin(name) is not kin and dim.name not in self.shapes.graph.variables:
                 return table.labels[name]  # a group's value may be repeated on each of its rows
-        return _spare_key(table, wanted, column, lookups)
+        return _spare_key(table, _words(*needed), column, lookups)
 
     def _positions(self, key: Labels, axis: Axis | None, column: Column) -> Ints:
         assert column.table
@@ -183,6 +242,18 @@ class Labelling:
         return found[key.codes]
 
 
+def _may_be_dates(labels: Labels) -> bool:
+    if labels.names.dtype == object:
+        return integers(labels) is None
+    return len(labels.names) > 0 and all(COMPACT_DATE.fullmatch(str(name)) for name in labels.names)
+
+
+def _may_be_improper(prior: Draw) -> bool:
+    """Flat, or with a 0 for a parameter that must otherwise be positive, as in InvGamma(0, 0)."""
+    positive = (parameter.name for parameter in prior.distribution.parameters if parameter.domain.positive)
+    return not prior.params or any(ex.literal(prior.params[name]) == 0 for name in positive)
+
+
 def _words(*arrays: Array) -> set[str]:
     return {str(name) for names in arrays for name in names.tolist()}
 
@@ -192,7 +263,8 @@ def _sorted_axis(kin: Kin, listing: list[Array]) -> Axis:
     worded = any(names.dtype == object for names in listing)
     written = [s.value if isinstance(s, ex.Text) else ex.literal(s) for s in kin.written]
     words = [str(w) for w in written if isinstance(w, str) or (w is not None and not worded)]
-    names = sort_labels([*listing, typed(words)])
+    listed_words = _words(*listing) if words else set()
+    names = sort_labels([*listing, typed([w if w in listed_words else canonical(w) for w in words])])
     return Axis(range(1, len(names) + 1), names)
 
 

@@ -40,7 +40,7 @@ class Layout:
         self.boxes: dict[Statement, list[Box]] = {}
         self.read: dict[Dim, range] = {}  # the positions along each axis that statements read
         self.conditioned: set[str] = set()  # the observed recursions that take their first values as given
-        self.row_names: dict[Kin, RowNames] = labelling.timelines
+        self.row_names: dict[Kin, RowNames] = dict(labelling.timelines)
         self.forget()
         for name, column in self.columns.items():
             for dim, size in zip(shapes.columns[name], column.shape, strict=True):

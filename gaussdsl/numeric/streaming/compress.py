@@ -11,12 +11,14 @@ from gaussdsl.compiler import Child
 from gaussdsl.compiler.separation import Separated, Separation, separation
 from gaussdsl.data import Labels, Table, stack
 from gaussdsl.data.labels import integer_labels
-from gaussdsl.language import Graph
-from gaussdsl.numeric.binding.dataset import Dataset, columns, length
+from gaussdsl.language import Graph, Ref
+from gaussdsl.language.expressions import Text
+from gaussdsl.numeric.binding.dataset import Dataset, columns
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.tallies import binned, tally, unit
 from gaussdsl.numeric.evaluation import affine
+from gaussdsl.numeric.layout.columns import roles
 from gaussdsl.numeric.streaming.factors import factors, product
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 
@@ -59,10 +61,10 @@ class Compressor:
 
     def gains(self, table: Table) -> bool:
         _, count = self._keys(_where(table, _complete(table)))
-        return count * GAIN <= length(table)
+        return count * GAIN <= table.length
 
     def _keys(self, table: Table) -> tuple[Ints, int]:
-        keys, count = np.broadcast_to(0, length(table)), 1
+        keys, count = np.broadcast_to(0, table.length), 1
         for labels in map(table.labels.__getitem__, self.separation.keys):
             if count > 1:
                 labels = integer_labels(keys * len(labels.names) + labels.codes)
@@ -94,9 +96,21 @@ class Compressor:
                 if rows is not table:
                     stand_ins, kept = np.flatnonzero(chosen)[stand_ins], np.flatnonzero(~chosen)
                 summary = Summary(names, np.bincount(keys, minlength=count), totals, kept)
-                return table.take(np.append(stand_ins, kept)), summary
+                return self._remembering(table).take(np.append(stand_ins, kept)), summary
             chosen[chosen] = usable
-        return table, Summary(names, np.zeros(0, int), {}, np.arange(length(table)))
+        return table, Summary(names, np.zeros(0, int), {}, np.arange(table.length))
+
+    def _remembering(self, table: Table) -> Table:
+        """A column that is only compared with text keeps its labels as categories, since its rows go."""
+        comparisons = (node.operands for _, node in roles(self.graph).equalities)
+        worded = (sides for sides in comparisons if any(isinstance(side, Text) for side in sides))
+        names = {side.name for sides in worded for side in sides if isinstance(side, Ref)}
+        labels = {
+            name: replace(each, categories=(*each.categories, *map(str, each.names.tolist())))
+            for name, each in table.labels.items()
+            if name in names and name not in self.separation.keys
+        }
+        return replace(table, labels=table.labels | labels) if labels else table
 
     def _totals(self, statement: Separated, cases: Cases, keys: Ints, count: int) -> Totals:
         if statement.spread:
@@ -117,7 +131,7 @@ class Compressor:
         starts = np.cumsum([0, *(summary.rows for summary in summaries)])
         kept = np.concatenate([each.kept + start for each, start in zip(summaries, starts, strict=False)])
         table = stack([table for table, _ in parts])
-        standing = np.concatenate([np.arange(length(table)) < summary.keys for table, summary in parts])
+        standing = np.concatenate([np.arange(table.length) < summary.keys for table, summary in parts])
         if not standing.any():
             return table, replace(summaries[0], kept=kept)
         keys, count = self._keys(table.take(np.flatnonzero(standing)))
@@ -145,7 +159,7 @@ class Compressor:
         waiting: list[Short] = []
         for part in parts:
             waiting.append(part)
-            if sum(length(table) for table, _ in waiting[1:]) > max(BACKLOG, length(waiting[0][0])):
+            if sum(table.length for table, _ in waiting[1:]) > max(BACKLOG, waiting[0][0].length):
                 waiting = [self.merge(waiting)]
         return self.merge(waiting)
 
@@ -153,7 +167,7 @@ class Compressor:
         """An earlier table as parts: what its summary covers, and the rows that have come since."""
         covered = summary.keys + len(summary.kept) if summary else 0
         parts = [(table.take(slice(covered)), summary)] if summary else []
-        return parts + ([self.compress(table.take(slice(covered, None)))] if covered < length(table) else [])
+        return parts + ([self.compress(table.take(slice(covered, None)))] if covered < table.length else [])
 
 
 def _one_of_each(keys: Ints, count: int) -> Ints:
@@ -174,7 +188,7 @@ def _cases(problem: Problem, statement: Separated) -> Cases:
 
 
 def _complete(table: Table) -> Mask:
-    complete = np.ones(length(table), bool)
+    complete = np.ones(table.length, bool)
     for name, cells in table.numbers.items():
         if name not in table.complete and np.isnan(cells.min(initial=0)):
             complete &= ~np.isnan(cells)

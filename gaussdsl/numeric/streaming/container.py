@@ -1,8 +1,12 @@
 """A saved posterior's file: a zip of JSON and plain arrays, replaced all at once or not at all."""
 
+import hashlib
 import json
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -14,16 +18,45 @@ from gaussdsl.language.settings import Recipe
 from gaussdsl.numeric.binding.dataset import Dataset
 from gaussdsl.numeric.streaming import storage
 
-VERSION = 1
+VERSION = 2
 CONTENTS = "gaussdsl.json"
 DAMAGE = (OSError, EOFError, LookupError, TypeError, ValueError, RuntimeError, SyntaxError, MemoryError)
+PATIENCE = 600  # seconds to wait for another run that is saving to the same file
 PRIVATE = 0o600  # the file may hold rows of the data
 
 
-def write(path: Path, recipe: Recipe, dataset: Dataset) -> None:
-    if os.path.exists(path) and not _may_replace(path):
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """No other run saves to this file meanwhile. The lock of a run that has died is taken over."""
+    from filelock import SoftFileLock, Timeout
+
+    folder, name = os.path.split(os.path.realpath(path))
+    if not os.path.isdir(folder):
+        raise DataError(f"{path} cannot be written: there is no folder {folder}")
+    lock = SoftFileLock(os.path.join(folder, f".{name[:50]}.lock"), PATIENCE)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise DataError(f"another run is saving {path}", fix=f"if none is, delete {lock.lock_file}") from None
+    except OSError as error:
+        raise DataError(f"{path} cannot be written: {error.strerror or error}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def existing(path: Path) -> tuple[Recipe, Dataset] | None:
+    """What saving to a path would replace."""
+    if not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path)):
+        return None
+    if not _is_saved(path):
         cause = f"{path} is not a saved posterior, so it will not be overwritten"
         raise DataError(cause, fix="choose another name")
+    return read(path)
+
+
+def write(path: Path, recipe: Recipe, dataset: Dataset) -> None:
     arrays: list[Array] = []
     model = {"text": recipe.text, "settings": recipe.settings}
     names = {"supplied": sorted(recipe.supplied), "lifted": sorted(recipe.lifted)}
@@ -35,25 +68,30 @@ def write(path: Path, recipe: Recipe, dataset: Dataset) -> None:
                 np.lib.format.write_array(entry, array, allow_pickle=False)
 
 
-def _may_replace(path: Path) -> bool:
+def _is_saved(path: Path) -> bool:
     try:
         with ZipFile(path) as archive:
             return CONTENTS in archive.namelist()
     except (OSError, BadZipFile):
-        return os.path.isfile(path) and not os.path.getsize(path)
+        return False
 
 
 def read(path: Path) -> tuple[Recipe, Dataset]:
     try:
         with ZipFile(path) as archive:
-            contents = json.loads(archive.read(CONTENTS))
-            if (version := contents["version"]) != VERSION:
-                cause = f"{path} has format version {version}, and this release reads {VERSION}"
+            contents, array = json.loads(archive.read(CONTENTS)), partial(_array, archive)
+            if (version := contents["version"]) == 1:
+                checksums = repr([entry.CRC for entry in archive.infolist()])
+                contents = storage.from_version_1(
+                    contents, array, hashlib.sha256(checksums.encode()).hexdigest()
+                )
+            elif version != VERSION:
+                cause = f"{path} has format version {version}, and this release reads up to {VERSION}"
                 raise DataError(cause, fix="upgrade gaussdsl")
             model = contents["model"]
             supplied, lifted = frozenset(model["supplied"]), frozenset(model["lifted"])
             recipe = Recipe(model["text"], os.fspath(path), tuple(model["settings"]), supplied, lifted)
-            return recipe, storage.restored(contents, lambda k: _array(archive, k))
+            return recipe, storage.restored(contents, array)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise DataError(f"{path} cannot be read: {error.strerror}") from None
     except (*DAMAGE, BadZipFile, zlib.error):

@@ -2,34 +2,58 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gaussdsl.arrays import Array
 from gaussdsl.data import Labels, Table
-from gaussdsl.data.labels import typed
+from gaussdsl.data.fingerprint import Dated, Fingerprint
+from gaussdsl.data.labels import canonical, typed
+from gaussdsl.data.table import Times
 from gaussdsl.numeric.binding.dataset import Dataset
-from gaussdsl.numeric.layout.columns import own_key
 from gaussdsl.numeric.streaming.receipts import Receipt
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 
+Json = dict[str, Any]
 
-def stored(dataset: Dataset, arrays: list[Array]) -> dict[str, Any]:
-    def put(array: Array) -> int:
+
+def stored(dataset: Dataset, arrays: list[Array]) -> Json:
+    def put(array: Array) -> int | list[str]:
+        """Text stays in the JSON."""
+        if array.dtype == object:
+            return list(array)
         arrays.append(np.asarray(array))
         return len(arrays) - 1
 
-    def labels(found: dict[str, Labels]) -> dict[str, Any]:
+    def labels(each: Labels) -> Json:
+        names = list(map(str, each.names.tolist()))
+        return {"codes": put(each.codes), "names": names, "categories": each.categories}
+
+    def table(each: Table) -> Json:
         return {
-            name: {"codes": put(each.codes), "names": list(map(str, each.names.tolist()))}
-            for name, each in found.items()
+            "rows": each.rows,
+            "numbers": {name: put(cells) for name, cells in each.numbers.items()},
+            "labels": {name: labels(column) for name, column in each.labels.items()},
+            "spare": {name: labels(column) for name, column in each.spare.items()},
+            "keys": [[name, axis, put(key)] for (name, axis), key in each.keys.items()],
+            "times": [
+                [start, {name: put(cells) for name, cells in some.items()}] for start, some in each.times
+            ],
         }
 
-    def table(each: Table) -> dict[str, Any]:
-        numbers = {name: put(cells) for name, cells in each.numbers.items()}
-        worded = {"labels": labels(each.labels), "spare": labels(each.spare)}
-        return {"rows": each.rows, "numbers": numbers, **worded}
+    def source(each: Receipt) -> Json:
+        known, dated = each.fingerprint, each.fingerprint and each.fingerprint.dated
+        times = dated and {"times": put(dated.times), "hashes": put(dated.hashes), "by_row": dated.by_row}
+        return {
+            "name": os.path.basename(each.name) or each.name,
+            "by_name": each.is_by_name,
+            "size": each.size,
+            "sha256": each.sha256,
+            "cells": each.cells,
+            "fingerprint": known and vars(known) | {"dated": times},
+        }
 
     summary = dataset.summary and {
         "columns": sorted(dataset.summary.columns),
@@ -40,25 +64,40 @@ def stored(dataset: Dataset, arrays: list[Array]) -> dict[str, Any]:
             for name, each in dataset.summary.totals.items()
         },
     }
-    files = [
-        {"name": os.path.basename(r.path), "size": r.size, "sha256": r.digest, "cells": r.cells}
-        for r in dataset.receipts
-        if r.digest
-    ]
-    tables = list(map(table, dataset.tables))
-    return {"index": dataset.index, "files": files, "tables": tables, "summary": summary}
+    return {
+        "index": dataset.index,
+        "as_is": sorted(dataset.as_is),
+        "dropped": dataset.dropped,
+        "sources": [source(receipt) for receipt in dataset.receipts],
+        "tables": list(map(table, dataset.tables)),
+        "summary": summary,
+    }
 
 
-def restored(contents: dict[str, Any], array: Callable[[int], Array]) -> Dataset:
-    def labels(found: dict[str, Any]) -> dict[str, Labels]:
-        return {name: Labels(array(each["codes"]), typed(each["names"])) for name, each in found.items()}
+def restored(contents: Json, numbered: Callable[[int], Array]) -> Dataset:
+    def array(entry: int | list[str]) -> Array:
+        return np.array(entry, object) if isinstance(entry, list) else numbered(entry)
 
-    def table(each: dict[str, Any]) -> Table:
+    def labels(each: Json) -> Labels:
+        return Labels(array(each["codes"]), typed(each["names"]), tuple(each["categories"]))
+
+    def table(each: Json) -> Table:
         numbers = {name: array(k) for name, k in each["numbers"].items()}
-        worded, spare = labels(each["labels"]), labels(each["spare"])
-        named = [name for name in spare if name not in map(own_key, numbers)]
-        header = tuple(dict.fromkeys([*numbers, *worded, *named]))
-        return Table("the saved data", header, numbers, worded, spare, each["rows"])
+        worded, spare = (
+            {name: labels(one) for name, one in each[kind].items()} for kind in ("labels", "spare")
+        )
+        header = tuple(dict.fromkeys([*numbers, *worded, *spare]))
+        keys = {(name, axis): array(key) for name, axis, key in each["keys"]}
+        times = tuple(Times(start, {n: array(k) for n, k in some.items()}) for start, some in each["times"])
+        return Table("the saved data", header, numbers, worded, spare, each["rows"], keys=keys, times=times)
+
+    def source(each: Json) -> Receipt:
+        known = each["fingerprint"] and Fingerprint(**each["fingerprint"] | {"dated": None})
+        if dated := known and each["fingerprint"]["dated"]:
+            known = replace(
+                known, dated=Dated(array(dated["times"]), array(dated["hashes"]), dated["by_row"])
+            )
+        return Receipt(each["name"], each["by_name"], each["size"], each["sha256"], known, each["cells"])
 
     summary = None
     if saved := contents["summary"]:
@@ -67,6 +106,23 @@ def restored(contents: dict[str, Any], array: Callable[[int], Array]) -> Dataset
             for name, each in saved["totals"].items()
         }
         summary = Summary(frozenset(saved["columns"]), array(saved["counts"]), totals, array(saved["kept"]))
-    files = contents["files"]
-    receipts = tuple(Receipt(f["name"], f["size"], known=f["sha256"], cells=f["cells"]) for f in files)
-    return Dataset(tuple(map(table, contents["tables"])), contents["index"], summary, receipts)
+    tables, receipts = tuple(map(table, contents["tables"])), tuple(map(source, contents["sources"]))
+    return Dataset(
+        tables, contents["index"], summary, frozenset(contents["as_is"]), contents["dropped"], receipts
+    )
+
+
+def from_version_1(contents: Json, array: Callable[[int], Array], digest: str) -> Json:
+    """Version 1 lists only files, so one more source, known by the `digest`, stands for all its rows."""
+    for table in contents["tables"]:
+        table |= {"keys": [], "times": []}
+        for labels in (*table["labels"].values(), *table["spare"].values()):
+            labels["categories"], names = [], list(map(canonical, labels["names"]))
+            labels["names"] = names if len(set(names)) == len(names) else labels["names"]
+        for name in table["numbers"]:
+            if own := table["spare"].pop(f"the labels of {name}", None):
+                names = [*own["names"], "NA"]
+                table["keys"].append([name, 0, [names[code] for code in array(own["codes"])]])
+    rest = {"name": "the saved data", "by_name": True, "size": 0, "sha256": digest, "cells": None}
+    sources = [{"by_name": False, "fingerprint": None} | each for each in (*contents["files"], rest)]
+    return contents | {"as_is": [], "dropped": 0, "sources": sources}

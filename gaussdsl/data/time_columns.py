@@ -1,0 +1,53 @@
+"""Which columns may hold dates or times, going by their names and their first cells."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import islice
+
+from gaussdsl.data.cells import MISSING, label
+
+SAMPLE = 20  # cells that are looked at
+YEARS = range(1800, 2101)  # integers that may be years, whatever their column is called
+COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")  # 202401 or 20240131
+
+_UNITS = {
+    "year": "year yr yyyy jahr année annee año ano anno jaar",
+    "quarter": "quarter qtr quartal trimestre",
+    "month": "month mon mo mnth monat mois mes mese maand",
+    "week": "week wk woche semaine semana",
+    "day": "day doy tag jour día dia",
+    "hour": "hour hr stunde heure hora",
+    "minute": "minute",
+    "period": "period",
+    "step": "t time step date timestamp epoch ds",
+}
+_UNIT_OF = {word: unit for unit, words in _UNITS.items() for word in words.split()}
+_DATED = re.compile(
+    r"\d{4}([-/M]\d\d?|\.\d\d?\.\d\d?)(\D.*)?"  # 2024-01, 2024/01/31 06:30
+    r"|\d\d?([-/.]\d\d?[-/.]\d\d|[-/]\d{4}$|:\d\d).*"  # 31.01.2024, 01/2024, 06:30
+    r"|\d{4}[- ]?[WQ]\d\d?|Q\d[- ]\d{4}"
+    r"|(?=.*\d\d).*\b(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec).*",
+    re.IGNORECASE,
+)
+
+
+@lru_cache(maxsize=1024)
+def unit(name: str) -> str | None:
+    """The unit of time that a column is named for: the year for `fiscal_year`, the day for `DayOfYear`."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()) or [""]
+    return _UNIT_OF.get(words[0] if "of" in words else words[-1])
+
+
+def may_hold_times(name: str, cells: Iterable[object]) -> bool:
+    if unit(name):
+        return True
+    texts = (text.strip() for text in map(label, islice(cells, SAMPLE)) if text)
+    sample = list(islice((text for text in texts if text not in MISSING), 3))
+    return 2 * sum(map(_is_dated, sample)) > len(sample)
+
+
+def _is_dated(text: str) -> bool:
+    if text.isdecimal():
+        return bool(COMPACT_DATE.fullmatch(text)) or (len(text) == 4 and int(text) in YEARS)
+    return len(text) < 50 and bool(_DATED.fullmatch(text))

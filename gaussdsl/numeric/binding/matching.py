@@ -1,0 +1,162 @@
+"""Data that would run, but not as it is meant: a series out of order, or one label in two spellings.
+
+These faults show only in all the rows together, so they are looked for once new data has been laid out.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from gaussdsl.data import Table
+from gaussdsl.data.chronology import Clock, require_order
+from gaussdsl.data.labels import canonical, look_alikes
+from gaussdsl.data.table import Times
+from gaussdsl.errors import DataError, did_you_mean, listed, option
+from gaussdsl.language import Define, Expr, Index, Ref, Statement
+from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.binding.dataset import Dataset
+from gaussdsl.numeric.binding.problem import Problem
+from gaussdsl.numeric.binding.row_names import row_axes
+from gaussdsl.numeric.layout.columns import is_categorical, roles
+from gaussdsl.numeric.layout.dims import Kin
+from gaussdsl.numeric.layout.layout import Layout
+
+
+def checked(problem: Problem, earlier: Dataset | None = None) -> Problem:
+    """The problem, whose data may carry on from an `earlier` dataset."""
+    layout, dataset = problem.layout, problem.dataset
+    dropped = dataset.dropped - (earlier.dropped if earlier else 0)
+    for table in dataset.tables:
+        if dropped:
+            _require_every_step(layout, table, dropped)
+        if table.times or table.keys:
+            list(series_clocks(layout, table, dataset))
+    for kin, axis in layout.labelled.items():
+        if axis.worded and not kin.literals:
+            assert axis.labels is not None
+            _require_one_spelling(axis.labels.tolist(), _lookups(layout, kin), problem)
+    for statement, comparison in roles(problem.graph).equalities:
+        labels, names = _compared(statement, comparison, layout)
+        _require_one_spelling(labels, [name for name in names if _is_column(name, layout)], problem)
+    if earlier is None:
+        require_held_text(problem)
+    return problem
+
+
+# Series
+
+
+def series_clocks(layout: Layout, table: Table, dataset: Dataset) -> Iterator[tuple[Times, Clock]]:
+    """The dates or times that put a table's rows in order along a lag. Any that fail to are an error."""
+    lengths = {shape[0] for kin, shape in row_axes(layout, table) if kin.lagged}
+    for times in table.times:
+        is_along = table.length in lengths if table.sources else times.rows in lengths
+        if is_along and (clock := require_order(table, times, dataset.is_as_is)):
+            yield times, clock
+    for (name, axis), key in table.keys.items():  # the steps of a panel may be its columns
+        if axis and any(layout.shapes.kin(dim).lagged for dim in layout.shapes.columns.get(name, ())[axis:]):
+            require_order(table, Times(0, {f"the columns of {name}": key}), dataset.is_as_is)
+
+
+def _require_every_step(layout: Layout, table: Table, dropped: int) -> None:
+    """A series may lose only its first rows."""
+    if any(kin.lagged for kin, _ in row_axes(layout, table)) and table.places[0] != dropped:
+        raise DataError(
+            f"rows of {table.source} lack an input, but each is a step, so only the first may be dropped",
+            fix="give those rows any value for the input, and NA for what is observed",
+        )
+
+
+# Labels
+
+
+def _lookups(layout: Layout, kin: Kin) -> list[str]:
+    """The columns whose labels pick from an axis."""
+    names = dict.fromkeys(node.name for node in kin.reads if isinstance(node, Ref))
+    return [name for name in names if _is_column(name, layout)]
+
+
+def _is_column(name: str, layout: Layout) -> bool:
+    return name in layout.columns and layout.columns[name].table is not None
+
+
+def _require_one_spelling(labels: Sequence[str], columns: Sequence[str], problem: Problem) -> None:
+    if columns and not any(map(problem.dataset.is_as_is, columns)) and (pair := look_alikes(labels)):
+        one, other = (f"{label!r}{_first_row(label, columns, problem)}" for label in pair)
+        raise DataError(
+            f"the labels {one} and {other} of {listed(columns)} look like one",
+            fix=f"spell them alike; or if they differ, pass {option('as_is', [columns[0]])}",
+        )
+
+
+def _first_row(label: str, columns: Sequence[str], problem: Problem) -> str:
+    """Where a label first stands, for a message."""
+    for column in map(problem.layout.columns.__getitem__, columns):
+        if column.labels and column.table and column.table.rows and column.labels.codes.ndim == 1:
+            held = column.labels.names.astype(str) == label
+            if held.any():
+                return f" ({column.table.where(int((column.labels.codes == held.argmax()).argmax()))})"
+    return ""
+
+
+def require_held_text(problem: Problem) -> None:
+    """Text that the data is compared with, or that sets a baseline, must be one of its labels."""
+    layout = problem.layout
+    for statement, comparison in roles(problem.graph).equalities:
+        for node in comparison.operands:
+            if isinstance(node, ex.Text):
+                _require_held(node, *_compared(statement, comparison, layout), problem)
+    for node, kin in _baselines(layout):
+        if not any(dim.column for dim in kin.dims):  # or else a group table may list it
+            columns = _lookups(layout, kin)
+            _require_held(
+                node, [label for name in columns for label in _held(name, layout)], columns, problem
+            )
+
+
+def _baselines(layout: Layout) -> Iterator[tuple[ex.Text, Kin]]:
+    """The "F" of `c["F"] = 0`, where the rest of c is random."""
+    for statement in layout.graph.statements:
+        if isinstance(statement, Define) and (target := statement.target).name in layout.graph.random:
+            for node, dim in zip(target.subscripts, layout.shapes.of[target.name], strict=False):
+                if isinstance(node, ex.Text) and layout.shapes.kin(dim) in layout.labelled:
+                    yield node, layout.shapes.kin(dim)
+
+
+def _compared(statement: Statement, comparison: ex.Compare, layout: Layout) -> tuple[list[str], list[str]]:
+    """The labels on the sides of `sex[i] == "F"` or `home[i] == away[i]`, and the names that have them."""
+    sides = {n.name: _labels(n, statement, layout) for n in comparison.operands if isinstance(n, Ref | Index)}
+    labels = dict.fromkeys(label for some in sides.values() for label in some)
+    return list(labels), [name for name, some in sides.items() if some]
+
+
+def _labels(node: Expr, statement: Statement, layout: Layout) -> list[str]:
+    """All that one side of a comparison can be, if it is a column, a Categorical or an index with labels."""
+    if isinstance(node, Index):
+        dim = layout.shapes.index.get((statement, node.name))
+        axis = layout.labelled.get(layout.shapes.kin(dim)) if dim else None
+    elif isinstance(node, Ref) and is_categorical(layout.graph, node.name):
+        axis = layout.categories(node.name)
+    else:
+        return _held(node.name, layout) if isinstance(node, Ref) and node.name in layout.columns else []
+    return [] if axis is None or axis.labels is None else list(map(str, axis.labels.tolist()))
+
+
+def _held(name: str, layout: Layout) -> list[str]:
+    """A column's labels. A single one is a switch, which is free to differ from what it is compared with."""
+    labels = layout.columns[name].labels
+    return [*map(str, labels.names.tolist()), *labels.categories] if labels and labels.codes.ndim else []
+
+
+def _require_held(text: ex.Text, labels: Sequence[str], names: Sequence[str], problem: Problem) -> None:
+    if (
+        not labels
+        or text.value in labels
+        or canonical(text.value) in labels
+        or any(map(problem.dataset.is_as_is, names))
+    ):
+        return
+    begun = (label for label in labels if label.casefold().startswith(text.value.casefold()))
+    fix = did_you_mean(text.value, labels) or next((f"did you mean {label}?" for label in begun), None)
+    if _is_column(names[0], problem.layout):
+        fix = f"{fix or 'write one of those.'} If it is rightly absent, pass {option('as_is', [names[0]])}"
+    cause = f"{listed(names)} never holds {text.value!r}: its labels are {listed(sorted(set(labels)))}"
+    raise DataError(cause, text.span, fix)
