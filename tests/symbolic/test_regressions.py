@@ -128,3 +128,8 @@ def test_counts_over_any_number_of_categories():
     p = gaussdsl.model("p ~ Dirichlet(alpha); y[i] ~ Categorical(p)").derive()["p"]
     assert p.mean.function.shape[1] == 1 and p.var.function.is_square
     assert len(p.mean.limits) == 1 and len(p.var.limits) == 2
+
+
+def test_a_vector_written_element_by_element_and_read_whole():
+    page = gaussdsl.model("w[1] = 0; w[2] ~ N(0, 1); y[i] ~ N([1, x[i]] @ w, 1)").derive().text()
+    assert "w is read whole" in " ".join(page.split())

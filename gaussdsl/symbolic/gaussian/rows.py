@@ -46,7 +46,7 @@ class System:
         )
         plate = self.model.plate(statement)
         if whole:
-            if plate[1:] or plate[0].low != 1 or self.model.ranks.of[name] > 1:
+            if len(plate) != 1 or plate[0].low != 1 or self.model.ranks.of[name] > 1:
                 raise NoFormula(f"{name} is read whole, and it is not a plain vector")
             return Unknown(name, self.model.symbol(name))
         return Unknown(name, tm.at(self.model.symbol(name, len(plate)), *tm.indices(plate)), plate)
