@@ -102,7 +102,8 @@ def _require_descent(surface: Surface, peak: Peak, sections: dict[int, Section])
         endless[k] = np.isfinite(peak.u[k]) and (level[-1] or (level[0] and surface.space.logs[k]))
     if flat.any():
         traded = surface.powers[flat].any() and surface.space.free.sum() == 1  # against the resting one
-        raise surface.refuse("the data do not determine {}: the evidence stays level", flat | traded)
+        cause = "the data do not determine {}: the evidence stays level"
+        raise surface.refuse(cause, flat | traded, "in place of its fit, give {} a value or a prior")
     if endless.any():
         raise surface.refuse(ENDLESS, endless)
 

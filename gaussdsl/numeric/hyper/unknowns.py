@@ -14,7 +14,7 @@ from gaussdsl.numeric.hyper.search import Space, run, together
 from gaussdsl.numeric.hyper.support import Support
 from gaussdsl.numeric.progress import Advance
 
-PIN = "give it a value, a range (`fit x in 0..10`) or a prior"
+PIN = "give it a range, as in fit {} in 0..10; or in place of the fit, a value or a prior"
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,8 @@ class Surface:
     def refuse(self, cause: str, which: Mask, fix: str = PIN) -> UnsolvableError:
         """An error about the unknowns that own the coordinates `which`, named at the {} in `cause`."""
         blamed = [self.unknowns[k] for k in sorted(set(self.owner[which]))] or self.unknowns
-        return UnsolvableError(cause.format(listed(unknown.name for unknown in blamed)), blamed[0].span, fix)
+        cause = cause.format(listed(unknown.name for unknown in blamed))
+        return UnsolvableError(cause, blamed[0].span, fix.format(blamed[0].name))
 
     def _evaluate(self, points: Floats, scale: Floats, again: bool = True) -> Floats:
         evidence = self.objective(self.values(points, scale))
