@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed, worded
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.solved import Segment
@@ -52,6 +52,14 @@ class Result:
         self.errors = {name: error for maximum in self.maxima for name, error in maximum.errors.items()}
         self.boundary = [name for maximum in self.maxima for name in maximum.boundary]
         self._marginals: dict[str, Marginal] = {}
+        self._aliased = [s for p in self.parts if not p.part.plate for s in p.blocks.systems if s.aliasing]
+        for name in self.names if self._aliased else ():
+            self._require_estimable(name)
+
+    def _require_estimable(self, name: str) -> Mask:
+        from gaussdsl.numeric.estimability import require_estimable
+
+        return require_estimable(self.problem, self._aliased, name, self._picked.get(name))
 
     @property
     def observed(self) -> dict[str, int]:
@@ -75,6 +83,8 @@ class Result:
 
     def _marginal(self, name: str) -> Marginal:
         problem, summary = self.problem, self.problem.summary
+        if self._aliased:
+            self._require_estimable(name)
         axes, segments = problem.layout.axes(name), self._segments(name)
         data = problem.evaluator.data(name)[0] if name in problem.observed else None
         if name in self._picked:
@@ -109,7 +119,11 @@ class Result:
             self.marginal(name)
         if count < 1:
             raise GaussError(f"the number of draws must be 1 or more, not {count}")
-        return draws(self.problem, self.parts, names, count, seed, whole=not self.problem.summary)
+        undetermined = {name: self._require_estimable(name) for name in names if self._aliased}
+        found = draws(self.problem, self.parts, names, count, seed, whole=not self.problem.summary)
+        return found | {
+            name: np.where(mask, np.nan, found[name]) for name, mask in undetermined.items() if mask.any()
+        }
 
     def labelled(self, name: str, positions: Floats) -> Array:
         """Drawn values, with a Categorical's as its labels."""

@@ -17,7 +17,8 @@ from gaussdsl.numeric.layout.axes import Piece, element
 from gaussdsl.numeric.layout.layout import Layout
 
 
-def improper(system: System, columns: Ints) -> UnsolvableError:
+def improper(system: System, columns: Ints, asked: str | None = None) -> UnsolvableError:
+    """These columns are undetermined, and the quantity `asked` for depends on them."""
     layout, graph = system.layout, system.graph
     found = {name: np.argwhere(np.isin(cols, columns))[:8] for name, cols in system.cols.items()}
     names = [element(name, layout.axes(name), tuple(at)) for name in found for at in found[name]]
@@ -34,7 +35,11 @@ def improper(system: System, columns: Ints) -> UnsolvableError:
         ways.append(f"fix a baseline with {baselines}")
     elif factors:
         ways.append(f"add a constraint such as observe sum({written(factors[0])}) = 0")
+    if not wholly:
+        ways.append("infer only what the data determines")
     cause = f"the posterior is improper: the data does not determine {shown}"
+    if asked and asked not in system.cols:
+        cause += f", on which {asked} depends"
     return UnsolvableError(cause, flat, f"{', '.join(ways)}, or drop a redundant term")
 
 

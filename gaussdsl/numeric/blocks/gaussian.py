@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,7 +19,8 @@ from gaussdsl.numeric.blocks.faults import improper, worded
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
 from gaussdsl.numeric.blocks.system import Equations, System
 from gaussdsl.numeric.blocks.tallies import binned
-from gaussdsl.numeric.engine import Contradiction, Rows, Solution, Solver, Term
+from gaussdsl.numeric.engine import Contradiction, Inaccurate, Rows, Solution, Solver, Term, aliasing
+from gaussdsl.numeric.engine.rows import column_groups, fitted
 from gaussdsl.numeric.evaluation.affine import expand
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 
@@ -29,15 +31,16 @@ class GaussianBlock:
     def __init__(self, problem: Problem, block: Gaussian, hypers: Set[str], groups: int = 1) -> None:
         self.system, self.groups = System(problem, block, hypers), groups
         self.solver = Solver(self.system.size, self.system.step, groups)
-        self.prior_solver = Solver(self.system.size, self.system.step, groups) if block.constraints else None
+        self.prior_solver = Solver(self.system.size, self.system.step, groups, improper=True)
+        self.may_alias = bool(problem.graph.inferred) and not problem.prior  # else all is asked for
 
     def solve(self, evaluator: Evaluator) -> Normal:
         system = self.system
         equations = system.equations(evaluator)
         with worded(system):
-            solution = self.solver.solve(equations.rows)
+            solution = self._proper(equations.rows)
             parts = np.broadcast_arrays(solution.log_det, solution.squares, solution.dof)
-            if self.prior_solver:  # p(data | constraints) = p(data, constraints) / p(constraints)
+            if system.block.constraints:  # p(data | constraints) = p(data, constraints) / p(constraints)
                 known = {*system.problem.observed, *system.hypers}
                 pairs = zip(system.pieces, equations.rows, strict=True)
                 prior = self.prior_solver.solve(
@@ -51,16 +54,31 @@ class GaussianBlock:
                     )
         log_det, dof = unlisted(equations, self.groups)
         parts = parts[0] + log_det, parts[1], parts[2] + dof
-        if len(solution.improper):
-            raise improper(system, solution.improper)
         return Normal(system, equations, solution, *parts)
+
+    def _proper(self, rows: list[Rows]) -> Solution:
+        """The solution, with aliased columns at 0. Those of the first solve must be those of every other."""
+        system = self.system
+        if system.aliasing and not system.aliasing.holds(rows):
+            raise improper(system, np.flatnonzero(system.aliasing.direction))
+        solution = self.solver.solve([*rows, system.aliasing.pins] if system.aliasing else rows)
+        may_alias, self.may_alias = self.may_alias, False
+        if not len(solution.improper):
+            return solution
+        if may_alias:
+            flat = np.concatenate([np.zeros(0, int), *system.flat.values()])
+            with suppress(Inaccurate):
+                system.aliasing = aliasing(system.size, rows, solution.improper, flat)
+            if system.aliasing:
+                return self._proper(rows)
+        raise improper(system, solution.improper)
 
     def centred_squares(self, normal: Normal) -> Floats:
         """The squares again, from the residuals about the posterior mean, for data that is far from 0."""
         rows = [replace(each, rhs=residuals(each, normal.solution.mean)) for each in normal.equations.rows]
         rows = [each if each.var.any() else replace(each, rhs=0 * each.rhs) for each in rows]
         try:
-            return self.solver.solve(rows).squares
+            return self._proper(rows).squares
         except Contradiction:  # among exact rows, the residuals are only rounding
             return normal.squares
 
@@ -109,12 +127,7 @@ class Normal:
     @cached_property
     def group(self) -> Ints:
         """Of each column."""
-        group = np.zeros(self.system.size + 1, int)
-        for rows in self.equations.rows:
-            for term in rows.terms if rows.group is not None else ():
-                cols, owners = np.broadcast_arrays(term.cols, np.asarray(rows.group)[:, None])
-                group[cols] = owners
-        return group[:-1]
+        return column_groups(self.equations.rows, self.system.size)
 
     def law(self, mean: Floats, var: Floats, group: Ints | slice = slice(1), log: bool = False) -> Law:
         return marginal_law(mean, var, self.student and [array[:, group] for array in self.student], log)
@@ -150,7 +163,8 @@ class Normal:
         """Under an unknown matrix, the columns as vectors: those that some rows read alike, one for
         each component.
         """
-        found = [np.zeros((0, self.side), int)]
+        aliased = self.system.aliasing.pins.terms[0].cols if self.system.aliasing else np.zeros(0, int)
+        found = [np.resize(aliased, (aliased.size // self.side, self.side))]
         for rows in self.equations.rows:
             for term in rows.terms if rows.var.ndim == 4 else ():
                 shape = (rows.count // self.side, self.side, term.cols.shape[1])
@@ -231,9 +245,4 @@ def marginal_law(mean: Floats, var: Floats, student: Sequence[Floats] | None, lo
 
 def residuals(rows: Rows, mean: Floats) -> Floats:
     """rhs - terms . mean."""
-    padded = np.concatenate([mean, np.zeros((len(mean), 1))], axis=1)
-    fitted = sum(
-        (np.einsum("wnk,wnk->wn", *np.broadcast_arrays(t.coef, padded[:, t.cols])) for t in rows.terms),
-        np.zeros((1, rows.count)),
-    )
-    return rows.rhs - fitted
+    return rows.rhs - fitted(rows.terms, mean) + np.zeros(rows.count)

@@ -17,7 +17,7 @@ from gaussdsl.language.names import written
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.summarised import summarised_rows, summarised_variances
-from gaussdsl.numeric.engine import Rows
+from gaussdsl.numeric.engine import Aliasing, Rows
 from gaussdsl.numeric.evaluation import affine, operators, subscripts
 from gaussdsl.numeric.evaluation.affine import Affine, Value
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
@@ -53,6 +53,7 @@ class System:
         pieces = dict.fromkeys(piece for name in block.members for piece in problem.pieces(name))
         self.pieces = [piece for piece in pieces if piece.statement.operands]
         self.pieces += [Piece(s, box) for s in block.constraints for box in self.layout.boxes[s]]
+        self.aliasing: Aliasing | None = None  # if the first solve left some columns undetermined
         self._fixed: dict[Piece, Rows] = {}
         self._unknowns = {name: self._unknown(name) for name in self.cols}
 

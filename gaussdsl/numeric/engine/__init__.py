@@ -1,9 +1,13 @@
 """The Gaussian engine: rows  a.x = b + noise  to the posterior of x and the evidence."""
 
 from gaussdsl.numeric.engine.accuracy import Inaccurate
+from gaussdsl.numeric.engine.aliasing import Aliasing, aliasing
 from gaussdsl.numeric.engine.filtering import filtered
 from gaussdsl.numeric.engine.rows import Contradiction, Indefinite, Rows, Term
 from gaussdsl.numeric.engine.solution import Solution
 from gaussdsl.numeric.engine.solver import Solver
 
-__all__ = ["Contradiction", "Inaccurate", "Indefinite", "Rows", "Solution", "Solver", "Term", "filtered"]
+__all__ = [
+    "Aliasing", "Contradiction", "Inaccurate", "Indefinite", "Rows", "Solution", "Solver", "Term", "aliasing",
+    "filtered",
+]  # fmt: skip

@@ -66,7 +66,9 @@ class Cholesky(Factor):
         layout = pattern.start, pattern.cols, pattern.ptr, pattern.idx
         _assemble(others, *layout, system.coef, 1 / system.var, self.u, diagonal, self.precision, work=work)
         self.precision[:, tail:] += block.diagonal(0, 1, 2)
-        diagonal += ridge * self.precision
+        if ridge:
+            self.precision[self.precision == 0] = 1
+            diagonal += ridge * self.precision
         _eliminate(tail, pattern.ptr, pattern.idx, self.u, diagonal, work=2 * pattern.sparse_work)
         for k, span in enumerate(self._tail_rows):
             block[:, k, k + 1 :] += self.u[:, span]

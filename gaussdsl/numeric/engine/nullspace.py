@@ -27,10 +27,7 @@ class Improper(Exception):
 
 def free_columns(system: System, pattern: Pattern) -> Ints:
     """The support of a z that meets every row of a single world; none if no such z is found."""
-    coef = system.coef * (pattern.cols < pattern.size)
-    lengths = np.bincount(np.arange(system.count).repeat(np.diff(pattern.start)), coef[0] ** 2, system.count)
-    var = np.where(lengths > 0, lengths, 1)[None]
-    factor = Cholesky(replace(system, rhs=np.zeros_like(var), var=var), pattern, RIDGE)
+    coef, factor = system.coef * (pattern.cols < pattern.size), _ridged(system, pattern)
     scale = np.sqrt(factor.precision)
     z = np.random.default_rng(0).uniform(1, 2, scale.shape) / scale
     for _ in range(SWEEPS):
@@ -38,3 +35,17 @@ def free_columns(system: System, pattern: Pattern) -> Ints:
     z[~(abs(z) * scale > 1e-10)] = 0
     met = (abs(pattern.fitted(coef, z)) <= NULL * pattern.fitted(abs(coef), abs(z))).all()
     return np.flatnonzero(factor.unsorted(z)[0] * met)
+
+
+def aliased_columns(system: System, pattern: Pattern) -> Ints:
+    """The columns that earlier ones seem to span: little but the ridge is left of their pivots."""
+    factor = _ridged(system, pattern)
+    return np.flatnonzero(factor.unsorted(factor.d * factor.precision)[0] > RIDGE**-0.5)
+
+
+def _ridged(system: System, pattern: Pattern) -> Cholesky:
+    """The factor of A'A + ridge, with each row of A scaled to length 1."""
+    squares = system.coef[0] ** 2 * (pattern.cols < pattern.size)
+    lengths = np.bincount(np.arange(system.count).repeat(np.diff(pattern.start)), squares, system.count)
+    var = np.where(lengths > 0, lengths, 1)[None]
+    return Cholesky(replace(system, rhs=np.zeros_like(var), var=var), pattern, RIDGE)

@@ -31,6 +31,7 @@ class Memory:
     size: int
     step: Ints | None
     groups: int
+    improper: bool = False  # whether the evidence is wanted even of an improper system
     poolers: dict[Hashable, Pooler] = field(default_factory=dict)
     patterns: dict[Hashable, Pattern] = field(default_factory=dict)
 
@@ -118,8 +119,8 @@ class Routes:
         return self.memory.patterns[shapes, backward]
 
     def require_proper(self) -> None:
-        """Raise `Improper` if there are rows enough, and yet a direction that none of them sees."""
-        if not self._probed and self.system.count >= self.system.size > 0:
+        """Raise `Improper` if there is a direction that no row sees."""
+        if not (self._probed or self.memory.improper) and self.system.size:
             self._probed, system = True, self.system.within(self.sound.nonzero()[0][:1])
             with np.errstate(all="ignore"):
                 columns = nullspace.free_columns(system, self.pattern(system))

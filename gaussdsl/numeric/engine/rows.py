@@ -122,6 +122,24 @@ def product(term: Term, count: int, matrix: Floats) -> Floats:
     return sum(map(scaled, range(1, cols.shape[1])), scaled(0))
 
 
+def fitted(terms: Sequence[Term], x: Floats) -> Floats:
+    """terms . x for each row, as (W|1, n|1)."""
+    padded = np.concatenate([x, np.zeros((len(x), 1))], axis=1)
+    return sum(
+        (np.einsum("wnk,wnk->wn", *np.broadcast_arrays(t.coef, padded[:, t.cols])) for t in terms), ZERO
+    )
+
+
+def column_groups(rows: Sequence[Rows], size: int) -> Ints:
+    """The group of the rows that have each column."""
+    group = np.zeros(size + 1, int)
+    for part in rows:
+        for term in part.terms if part.group is not None else ():
+            cols, owners = np.broadcast_arrays(term.cols, np.asarray(part.group)[:, None])
+            group[cols] = owners
+    return group[:-1]
+
+
 def subset(rows: Rows, chosen: Ints) -> Rows:
     """Some of these independent rows, with no axis of rows left to broadcast."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -20,11 +21,12 @@ class Solver:
     """Solves systems of rows on `size` unknowns that differ in their numbers alone.
 
     `step` gives each column's place along a lag, or -1 if it has none; it is a hint for the order.
+    A big system that is improper has no evidence, unless it is expected to be `improper`, as a prior may be.
     Arrays must not be changed in place between solves: the same objects are taken to hold the same numbers.
     """
 
-    def __init__(self, size: int, step: Ints | None = None, groups: int = 1) -> None:
-        self._memory = Memory(size, step, groups)
+    def __init__(self, size: int, step: Ints | None = None, groups: int = 1, improper: bool = False) -> None:
+        self._memory = Memory(size, step, groups, improper)
         self._used = False
 
     def solve(self, rows: Sequence[Rows]) -> Solution:
@@ -50,9 +52,7 @@ class Solver:
         if not blurred or not routes.sound.any():
             return
         rows = [blocks.nudged(each) if k in blurred else each for k, each in enumerate(routes.rows)]
-        other = Solution(
-            Routes(Memory(routes.memory.size, routes.memory.step, routes.memory.groups), rows), 0
-        )
+        other = Solution(Routes(replace(self._memory, poolers={}, patterns={}), rows), 0)
         with np.errstate(invalid="ignore"):
             moved = abs(other.log_det - log_det) + abs(other.squares - squares) / (1 + squares)
         unsteady = (moved > STEADY * (1 + other.dof)).any(1) & reduce(np.logical_or, blurred.values())
