@@ -38,11 +38,16 @@ def two_sheets():
     return "d.xlsx"
 
 
-@pytest.mark.parametrize("make", [windows_text, wide_text, ambiguous_commas, two_sheets])
+def a_code_for_missing():
+    Path("d.csv").write_text("y\n1\nn.d.\n2\n")
+    return "d.csv"
+
+
+@pytest.mark.parametrize("make", [windows_text, wide_text, ambiguous_commas, two_sheets, a_code_for_missing])
 def test_the_option_that_a_fix_names_reads_the_file(cli, make):
     file = make()
     fix = cli("run", "-e", MODEL, file).err.partition("\nfix: ")[2]
-    option = re.search(r'--decimal-comma|--\w+ ("[^"]*"|[\w-]+)', fix)[0]
+    option = re.search(r'--decimal-comma|--[\w-]+ ("[^"]*"|[\w.-]+)', fix)[0]
     assert "N(mean=1.5, var=0.5)" in cli("run", "-e", MODEL, file, *shlex.split(option)).out
 
     with pytest.raises(gaussdsl.DataError) as caught:
