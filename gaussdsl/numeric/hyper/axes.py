@@ -8,7 +8,7 @@ import numpy as np
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.errors import Span, UnsolvableError, listed
 from gaussdsl.limits import POINTS, WORK, require
-from gaussdsl.numeric.hyper.search import marked
+from gaussdsl.numeric.hyper.search import Proposals, marked
 from gaussdsl.numeric.hyper.support import Support
 from gaussdsl.numeric.progress import Advance
 
@@ -40,8 +40,14 @@ class Density:
     """
 
     def __init__(
-        self, log_density: Callable[[Floats], Floats], axes: Sequence[Axis], cost: float, advance: Advance
+        self,
+        log_density: Callable[[Floats], Floats],
+        axes: Sequence[Axis],
+        cost: float,
+        advance: Advance,
+        propose: Proposals,
     ) -> None:
+        self.propose = propose
         self.log_density, self.cost, self.advance, self.evaluations = log_density, cost, advance, 0
         self.discrete = np.array([axis.discrete for axis in axes])
         self.blind = False  # whether the density was NaN, which is to say not known, anywhere

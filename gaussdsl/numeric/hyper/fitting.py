@@ -5,17 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from gaussdsl.limits import FITTED, require
-from gaussdsl.numeric.hyper.maximum import Maximum, report
+from gaussdsl.numeric.hyper.maximum import TIED, Maximum, report
 from gaussdsl.numeric.hyper.newton import Peak
+from gaussdsl.numeric.hyper.rivals import rivals
 from gaussdsl.numeric.hyper.scrutiny import challenged, walled
-from gaussdsl.numeric.hyper.search import locate, noise, run, scatter
+from gaussdsl.numeric.hyper.search import Proposals, locate, no_proposals, noise, run, scatter
 from gaussdsl.numeric.hyper.unknowns import Objective, Surface, Unknown
 from gaussdsl.numeric.progress import progress
 
 ROUNDS = 12  # of scrutiny
 
 
-def maximise(objective: Objective, unknowns: Sequence[Unknown], cost: float) -> Maximum:
+def maximise(
+    objective: Objective, unknowns: Sequence[Unknown], cost: float, propose: Proposals = no_proposals
+) -> Maximum:
     """The values of `unknowns` with the greatest evidence. `cost` is the work of one evaluation."""
     count = sum(each.side * (each.side + 1) // 2 if each.kind == "covariance" else 1 for each in unknowns)
     require(count, FITTED, "numbers to fit", unknowns[0].span, "give some of them values, or a prior")
@@ -23,9 +26,10 @@ def maximise(objective: Objective, unknowns: Sequence[Unknown], cost: float) -> 
         surface = Surface(objective, unknowns, max(cost, 1), advance)
         peak = _first(surface)
         if narrower := walled(surface, peak):
-            return maximise(objective, narrower, cost)
+            return maximise(objective, narrower, cost, propose)
         for _ in range(ROUNDS):
-            better = _rebased(surface, peak) or _snapped(surface, peak) or challenged(surface, peak)
+            better = _rebased(surface, peak) or _snapped(surface, peak)
+            better = better or _outdone(surface, peak, propose) or challenged(surface, peak)
             if better is None:
                 return report(surface, peak)
             peak = better
@@ -57,6 +61,16 @@ def _first(surface: Surface) -> Peak:
         raise surface.refuse(cause, space.free, "give a range that is valid, as in `fit x in 0..10`")
     tied = [peak for peak in peaks if peak.height >= best - 1e3 * noise(best)]
     return max(tied, key=lambda peak: peak.converged)
+
+
+def _outdone(surface: Surface, peak: Peak, propose: Proposals) -> Peak | None:
+    """The best of the peak's rivals, if it is higher."""
+    if surface.powers.all() or surface.matrix.any():
+        return None
+    supports = [unknown.support for unknown in surface.unknowns]
+    found = surface.climb(*run(rivals(peak, surface.space, supports, propose), surface))
+    higher = [rival for rival in found if rival.height > peak.height + TIED + 1e3 * noise(peak.height)]
+    return max(higher, key=lambda rival: rival.height, default=None)
 
 
 def _rebased(surface: Surface, peak: Peak, most: float = 0.99) -> Peak | None:

@@ -6,9 +6,9 @@ from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.numeric.hyper.axes import Density
 from gaussdsl.numeric.hyper.cells import Cells, distinct
 from gaussdsl.numeric.hyper.grid import Grid, spread
-from gaussdsl.numeric.hyper.modes import CLIMBED, ROUGH, curved, impossible, log_mass
-from gaussdsl.numeric.hyper.newton import Peak, climb
-from gaussdsl.numeric.hyper.search import CALL, Space, run, together
+from gaussdsl.numeric.hyper.modes import CLIMBED, climbed, curved, impossible, log_mass
+from gaussdsl.numeric.hyper.newton import Peak
+from gaussdsl.numeric.hyper.search import CALL, Space
 
 
 def flood(
@@ -84,7 +84,7 @@ def overlooked(density: Density, grid: Grid, cells: Cells, peaks: list[Peak], sp
     known = grid.index(np.array([peak.u for peak in peaks]))
     tops = tops[np.abs(cells.index[tops, None] - known)[..., space.free].max(axis=2).min(axis=1) > 2]
     starts = grid.u(cells.index[tops[np.argsort(-heights[tops])[:CLIMBED]]])
-    found = run(together(climb(start, space, ROUGH, iterations=60) for start in starts), density)
+    found = climbed(density, starts, space)
     return [peak for peak in found if curved(peak, space) and log_mass(peak) > log_mass(peaks[0]) - 20]
 
 

@@ -46,6 +46,7 @@ class Lattice:
         self.weights = cells.weights[kept] / cells.weights[kept].sum()
         self.log_evidence = float(cells.log.max() - np.log(cells.weights.max()))
         self.continuous = tuple(grid.warps)
+        self._accuracy = 1e-4 if self.continuous else 1e-9
         self._around: dict[int, Ints] = {}
         self._subdivided: dict[tuple[int, int], Floats] = {}
 
@@ -161,7 +162,7 @@ class Lattice:
     def _table(self, k: int) -> Atoms | Tabulated:
         """Each thin cell spreads its mass evenly between its two faces."""
         if not self._continuous[k]:
-            return Atoms.of(self.points[:, k], self.weights)
+            return Atoms.of(self.points[:, k], self.weights, self._accuracy)
         grid, involved = self._grid, self._grid.shear[k] != 0
         cells = self._cells.collapse(involved)
         middle = cells.index[cells.log.argmax()]
@@ -179,14 +180,16 @@ class Lattice:
             coarse = np.asarray(function(self.points), float)
             read = self._read_by(function)
             if not (read & self._continuous).any():
-                return Atoms.of(coarse, self.weights)
+                return Atoms.of(coarse, self.weights, self._accuracy)
             involved = np.count_nonzero(self._grid.shear[read], axis=0) > 0
             cells, d = self._fine(involved), int((involved & self._continuous).sum())
             counts = np.ceil(cells.weights * min(2 ** (14 + 2 * d), 2**20)).astype(int)
             place = np.repeat(cells.index, counts, axis=0).astype(float)
             place[:, involved & self._continuous] += kronecker(len(place), d) - 0.5
             points = np.where(read, self._values(cells.place(place)), self.points[self.weights.argmax()])
-            atoms = Atoms.of(np.asarray(function(points), float), np.repeat(cells.weights / counts, counts))
+            atoms = Atoms.of(
+                np.asarray(function(points), float), np.repeat(cells.weights / counts, counts), 1e-3
+            )
             if len(atoms.values) < 1000:
                 return atoms
             mean, var = self.moments(lambda points: (function(points), np.zeros(1)), (coarse, np.zeros(1)))

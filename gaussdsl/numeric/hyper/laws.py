@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 from gaussdsl.arrays import Floats
 from gaussdsl.numeric.hyper.support import Support
 
+TIED = 0.004  # a difference between log densities that is within their error
+LEVELS = 1 / (1 + np.exp(-np.linspace(-12, 12, 385)))  # between whose quantiles a density is measured
+
 
 class Integrated:
     """What all results of quadrature share."""
@@ -30,13 +33,14 @@ class Atoms(Integrated):
 
     values: Floats
     masses: Floats
+    accuracy: float = 1e-9  # of the masses, relative to their size
     discrete = True
     shape = ()
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats) -> "Atoms":
+    def of(cls, values: Floats, weights: Floats, accuracy: float = 1e-9) -> "Atoms":
         values, inverse = np.unique(values, return_inverse=True)
-        return cls(values, np.bincount(inverse, weights).astype(float))
+        return cls(values, np.bincount(inverse, weights).astype(float), accuracy)
 
     @property
     def mean(self) -> Floats:
@@ -48,7 +52,8 @@ class Atoms(Integrated):
 
     @property
     def mode(self) -> Floats:
-        return np.asarray(self.values[self.masses.argmax()])
+        highest = self.values[self.masses >= self.masses.max() * (1 - self.accuracy)]
+        return np.asarray(highest[0] if len(highest) == 1 else np.nan)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -104,9 +109,11 @@ class Tabulated(Integrated):
         u, log = self._log_density
         core = slice(len(u) // 6, -len(u) // 6)
         u, log = u[core], log[core]
+        if _is_tied(np.diff(LEVELS)[core], log):
+            return np.asarray(np.nan)
         for end, bound in ((0, -np.inf), (-1, np.inf)):
             if log[end] >= log.max() - (0.02 if abs(end * len(u) + log.argmax()) < len(u) / 4 else 1e-3):
-                return np.asarray(self.support.value(np.array(bound)) if self.support.closed[end] else u[end])
+                return np.asarray(self.support.value(np.array(bound if self.support.closed[end] else u[end])))
         top = log.argmax()
         if log[top] == np.inf:
             return np.asarray(self.support.value(u[top]))
@@ -120,8 +127,19 @@ class Tabulated(Integrated):
     @cached_property
     def _log_density(self) -> tuple[Floats, Floats]:
         """Coordinates, and the log density of the value at each, from the gaps between quantiles."""
-        levels = 1 / (1 + np.exp(-np.linspace(-12, 12, 385)))
-        edges = np.interp(levels, self.levels, self.knots)
+        edges = np.interp(LEVELS, self.levels, self.knots)
         u = (edges[1:] + edges[:-1]) / 2
         with np.errstate(all="ignore"):
-            return u, np.log(np.diff(levels) / np.diff(edges)) - self.support.log_slope(u)
+            return u, np.log(np.diff(LEVELS) / np.diff(edges)) - self.support.log_slope(u)
+
+
+def _is_tied(masses: Floats, log: Floats) -> bool:
+    """Whether log densities, on pieces of these masses, have a flat top or two peaks of one height."""
+    if log.max() == np.inf:
+        return False
+    highest = np.flatnonzero(log > log.max() - TIED)
+    between = slice(highest[0], highest[-1] + 1)
+    if log[between].min() < log.max() - 10 * TIED:
+        return True
+    # Ten times the drop takes in three times the width of a parabola, and little more of a plateau.
+    return bool(masses[between].sum() > max(0.1, 0.75 * masses[log > log.max() - 10 * TIED].sum()))

@@ -10,6 +10,7 @@ from gaussdsl.numeric.hyper.search import noise
 from gaussdsl.numeric.hyper.unknowns import Surface
 
 ROUNDING = 1e-28  # a variance this far below the data's own is the square of a rounding error
+TIED = 1e-5  # a difference in log evidence within which two summits are equally high
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,20 @@ class Maximum:
     boundary: tuple[str, ...]  # at 0, at the end of a range, or singular
     log_evidence: float
     evaluations: int
+    root: dict[str, Floats]  # along a new first axis, the columns of a root of the values' joint covariance
+    ties: list[dict[str, Floats]]  # the values at other summits that are as high
+
+    @property
+    def rank(self) -> int:
+        return len(next(iter(self.root.values())))
 
 
 def report(surface: Surface, peak: Peak) -> Maximum:
     """Errors are by the delta method. A profiled log s is independent of the rest, with variance 2/dof."""
+    peak, *others = _tied(surface, peak)
     u, singular = _lowest_ranks(surface, peak)
-    (height,), scale, (dof,) = surface.profile(u[None])
-    values = {name: value[0] for name, value in surface.values(u[None], scale).items()}
+    (height,), _, (dof,) = surface.profile(u[None])
+    values = _values(surface, u)
     if dof <= 0:
         raise surface.refuse("there are too few data to determine {}", surface.powers != 0)
     scaled = [(each.name, each.guess, each.power) for each in surface.unknowns if each.power]
@@ -38,15 +46,46 @@ def report(surface: Surface, peak: Peak) -> Maximum:
     mixing = np.linalg.solve(offsets.T, peak.root[peak.active])
     if singular:  # its Cholesky factor can turn without changing anything
         mixing = mixing[:, peak.curvature > 1e-6]
-    errors, boundary = {}, []
+    root, errors, boundary = {}, {}, []
     for k, unknown in enumerate(surface.unknowns):
         name = unknown.name
-        var = (np.tensordot(mixing.T, ahead[name] - behind[name], 1) ** 2).sum(axis=0)
-        errors[name] = np.sqrt(var + 2 / dof * ((unknown.power or 0) * values[name]) ** 2)
+        of_scale = np.sqrt(2 / dof) * (unknown.power or 0) * values[name]
+        root[name] = np.concatenate([np.tensordot(mixing.T, ahead[name] - behind[name], 1), of_scale[None]])
+        errors[name] = np.sqrt((root[name] ** 2).sum(axis=0))
         if name in singular or np.isinf(u[surface.owner == k]).any():
             boundary.append(name)
             errors[name] = errors[name] * np.nan
-    return Maximum(values, errors, tuple(boundary), float(height), surface.evaluations)
+    ties = [_values(surface, other.u) for other in others]
+    return Maximum(values, errors, tuple(boundary), float(height), surface.evaluations, root, ties)
+
+
+def _tied(surface: Surface, peak: Peak) -> list[Peak]:
+    """The peak and each other that was found as high with a valley between, the one nearest to 0 first."""
+    found, floor = [peak], peak.height - TIED - 1e3 * noise(peak.height)
+    for rival in surface.peaks:
+        if rival.converged and rival.height > floor and all(_differ(surface, rival, each) for each in found):
+            valleys = [surface(_between(rival, each)).min() for each in found]
+            if max(valleys) < floor:
+                found.append(rival)
+    sizes = [np.abs(each.u[~surface.space.logs]).sum() for each in found]
+    nearest = next(k for k, size in enumerate(sizes) if size <= 1.001 * min(sizes))
+    return [found.pop(nearest), *found]
+
+
+def _differ(surface: Surface, peak: Peak, rival: Peak) -> bool:
+    """A covariance is left out, since many Cholesky factors give the same one."""
+    apart = np.abs(peak.u - rival.u) > 0.1 * np.maximum(peak.widths, rival.widths)
+    return bool((apart & ~surface.matrix & (surface.powers == 0)).any())
+
+
+def _values(surface: Surface, u: Floats) -> dict[str, Floats]:
+    return {name: value[0] for name, value in surface.values(u[None], surface.profile(u[None])[1]).items()}
+
+
+def _between(peak: Peak, rival: Peak) -> Floats:
+    """Points on the way from one to the other. A closed end counts as 30 on its log scale."""
+    first, last = np.nan_to_num([peak.u, rival.u], neginf=-30, posinf=30)
+    return np.where(peak.u == rival.u, peak.u, np.linspace(first, last, 12)[1:-1])
 
 
 def _lowest_ranks(surface: Surface, peak: Peak) -> tuple[Floats, list[str]]:

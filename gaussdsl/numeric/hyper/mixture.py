@@ -1,6 +1,7 @@
 """The posterior of a variable that is exact at each point of a lattice: a mixture of those laws."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -18,6 +19,7 @@ from gaussdsl.numeric.hyper.laws import Integrated
 
 BLOCK = 100_000  # terms that are summed at a time
 SLIGHT = 2e-4  # the share of a tail's probability that the search for its quantile may leave out
+STARTS = np.array([0.05, 0.3, 0.7, 0.95])  # the quantiles from which further modes are sought
 
 
 class Mixture(Integrated):
@@ -53,8 +55,24 @@ class Mixture(Integrated):
 
     @cached_property
     def mode(self) -> Floats:
-        density = self._sum(Law.density, SLIGHT)
-        return roots.summit(density, self._outline, self.discrete).reshape(self.shape)
+        """Where the terms lie further apart than they are wide, it is also sought from several quantiles."""
+        density, outline = self._sum(Law.density, SLIGHT), self._outline
+        mode = roots.summit(density, outline, self.discrete)
+        weights = self.lattice.weights
+        with np.errstate(all="ignore"):
+            means = self.law.mean.reshape(len(weights), -1)
+            within = weights @ np.sqrt(self.law.var).reshape(len(weights), -1)
+            apart = np.flatnonzero(weights @ np.abs(means - weights @ means) > 0.7 * within)
+        if len(apart):
+            elements = np.tile(apart, len(STARTS))
+            starts = self._quantiles(STARTS.repeat(len(apart)), elements)
+            near = replace(outline[elements], centre=starts, width=outline.width[elements] / 4)
+            others = roots.summit(lambda x, k: density(x, elements[k]), near, self.discrete)
+            found = np.vstack([mode[apart], others.reshape(len(STARTS), -1)])
+            mode[apart] = roots.highest(density, found, apart, 0.05 * outline.width[apart])
+        if self.discrete:
+            mode = roots.untied(self._sum(Law.density), mode)
+        return mode.reshape(self.shape)
 
     def cdf(self, x: ArrayLike) -> Floats:
         return self._each(self._sum(Law.cdf), x)

@@ -1,5 +1,6 @@
 """The lie of a posterior before it is integrated: its modes and its hidden walls."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
 
@@ -8,6 +9,7 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.numeric.hyper.axes import Axis, Density
 from gaussdsl.numeric.hyper.newton import Peak, climb
+from gaussdsl.numeric.hyper.rivals import rivals
 from gaussdsl.numeric.hyper.search import Space, kronecker, locate, marked, run, scatter, together
 
 ROUGH = 0.2  # standard deviations: how well a mode must be known
@@ -42,14 +44,25 @@ def find_modes(density: Density) -> tuple[list[Peak], Space]:
         u = run(locate(every[order[0]], free, space), density)
         starts.append(u)
     others = run(scatter(u, space, every=free.sum() == 1), density)
-    peaks = run(together(climb(start, space, ROUGH, iterations=60) for start in starts + others), density)
-    peaks = sorted((peak for peak in peaks if peak.height > -np.inf), key=lambda peak: -peak.height)
+    peaks = climbed(density, starts + others, space)
     if not peaks:
         raise impossible(density)
+    for _ in range(3):  # a higher mode has rivals of its own
+        best = peaks[0]
+        peaks += climbed(density, run(rivals(best, space, density.supports, density.propose), density), space)
+        peaks.sort(key=lambda peak: -peak.height)
+        if peaks[0].height < best.height + 1:
+            break
     if abs(peaks[0].height) > ROUNDED:
         cause = "the log density of {} is so large that rounding hides its shape"
         raise density.refuse(cause, free, "look for a constant or a datum that is far out of scale")
     return peaks, space
+
+
+def climbed(density: Density, starts: Iterable[Floats], space: Space) -> list[Peak]:
+    """The modes that these starts lead to, the highest first."""
+    peaks = run(together(climb(start, space, ROUGH, iterations=60) for start in starts), density)
+    return sorted((peak for peak in peaks if peak.height > -np.inf), key=lambda peak: -peak.height)
 
 
 def impossible(density: Density) -> Exception:

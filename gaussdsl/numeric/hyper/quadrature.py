@@ -23,7 +23,7 @@ from gaussdsl.numeric.hyper.modes import (
     settings,
 )
 from gaussdsl.numeric.hyper.newton import Peak
-from gaussdsl.numeric.hyper.search import FRUGAL, Space
+from gaussdsl.numeric.hyper.search import FRUGAL, Proposals, Space, no_proposals
 from gaussdsl.numeric.hyper.tails import Tail, follow_tails, require_proper, set_limits
 from gaussdsl.numeric.progress import progress
 
@@ -50,14 +50,20 @@ EFFORTS = [
 ]
 
 
-def integrate(log_density: Function, axes: Sequence[Axis], cost: float, moments: bool = True) -> Lattice:
+def integrate(
+    log_density: Function,
+    axes: Sequence[Axis],
+    cost: float,
+    propose: Proposals = no_proposals,
+    moments: bool = True,
+) -> Lattice:
     """The posterior whose unnormalised log density is given. `cost` is the work of one evaluation.
 
     Without `moments` the lattice holds the mass, and goes no further into the tails.
     """
     require(len(axes), INTEGRATED, "scalars to integrate", axes[0].span, "`fit` some of them instead")
     with progress("integrating") as advance, np.errstate(all="ignore"):
-        density = Density(log_density, axes, max(cost, 1), advance)
+        density = Density(log_density, axes, max(cost, 1), advance, propose)
         density.afford(prod(axis.high - axis.low + 1 for axis in axes if axis.discrete))
         if density.discrete.all():
             return _summed(density)
@@ -163,7 +169,7 @@ def _tilted(density: Density, tilt: Function) -> Lattice:
         return np.where(log == np.inf, np.nan, log)  # where the tilt overflows there is no wall
 
     axes = [replace(axis, tail_index=-np.inf) for axis in density.axes]
-    return integrate(log_density, axes, 3 * density.cost, moments=False)
+    return integrate(log_density, axes, 3 * density.cost, density.propose, moments=False)
 
 
 def _agree(coarse: Lattice, fine: Lattice) -> bool:

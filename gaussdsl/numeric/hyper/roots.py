@@ -108,3 +108,18 @@ def summit(density: Function, outline: Outline, discrete: bool) -> Floats:
     for bound in () if discrete else (outline.low, outline.high):
         best = np.where(np.abs(best - bound) < 1e-3 * outline.width, bound, best)
     return np.rint(best) if discrete else best
+
+
+def highest(density: Function, modes: Floats, elements: Ints, near: Floats) -> Floats:
+    """The densest in each column of local modes; NaN if another that is not `near` it is as dense."""
+    heights = np.nan_to_num(density(modes.ravel(), np.tile(elements, len(modes)))).reshape(modes.shape)
+    best = np.take_along_axis(modes, heights.argmax(axis=0)[None], 0)[0]
+    tied = (heights >= heights.max(axis=0) * (1 - 5e-4)) & (np.abs(modes - best) > near)
+    return np.where(tied.any(axis=0), np.nan, best)
+
+
+def untied(density: Function, modes: Floats) -> Floats:
+    """Whole-number modes, with NaN for each that a neighbour equals."""
+    here, *beside = (density(modes + step, np.arange(len(modes))) for step in (0, -1, 1))
+    drops = here - np.array(beside)
+    return np.where(np.abs(drops).min(axis=0) <= 1e-5 * drops.max(axis=0), np.nan, modes)

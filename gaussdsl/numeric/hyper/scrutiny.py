@@ -10,8 +10,8 @@ from gaussdsl.numeric.hyper.newton import Peak, climb
 from gaussdsl.numeric.hyper.search import Section, ladder, marked, noise, run, together
 from gaussdsl.numeric.hyper.unknowns import Surface, Unknown
 
-ENDLESS = "the evidence has no maximum: it keeps rising as {} nears infinity or an invalid value"
-RIDGE = "the evidence has no single maximum: it stays level, or keeps rising, as {} move together"
+ENDLESS = "found no maximum of the evidence: it keeps rising as {} nears infinity or an invalid value"
+RIDGE = "found no single maximum of the evidence: it stays level, or keeps rising, as {} move together"
 
 
 def challenged(surface: Surface, peak: Peak) -> Peak | None:
@@ -102,7 +102,7 @@ def _require_descent(surface: Surface, peak: Peak, sections: dict[int, Section])
         endless[k] = np.isfinite(peak.u[k]) and (level[-1] or (level[0] and surface.space.logs[k]))
     if flat.any():
         traded = surface.powers[flat].any() and surface.space.free.sum() == 1  # against the resting one
-        cause = "the data do not determine {}: the evidence stays level"
+        cause = "the data do not determine {}: the evidence stays level wherever it was tried"
         raise surface.refuse(cause, flat | traded, "in place of its fit, give {} a value or a prior")
     if endless.any():
         raise surface.refuse(ENDLESS, endless)

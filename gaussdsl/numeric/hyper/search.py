@@ -13,6 +13,9 @@ from gaussdsl.arrays import Floats, Mask
 
 T = TypeVar("T")
 Search = Generator[Floats, Floats, T]
+Proposals = Callable[
+    [Floats], Floats
+]  # from the values (d,) at a summit to others (S, d) that may be near one
 
 CALL = 20_000  # the overhead of a call, in the units of cost: about one row or one unknown each
 FRUGAL = 2_000  # the cost of a point above which a search spends as few as it can
@@ -47,6 +50,10 @@ class Section:
     points: Floats
     heights: Floats
     chosen: int
+
+
+def no_proposals(x: Floats) -> Floats:
+    return np.empty((0, len(x)))
 
 
 def marked(mask: Mask) -> list[int]:
@@ -198,8 +205,7 @@ def _scan(u: Floats, k: int, count: int, space: Space) -> Search[list[tuple[floa
         offsets = 25 * np.sinh(3 * t) / np.sinh(3) if space.logs[k] else 0.5 * np.sinh(7 * t)
         points = u + np.outer(offsets, space.reach(u) * (np.arange(len(u)) == k))
         heights = yield points
-        padded = np.pad(heights, 1, mode="edge")
-        tops = _above(heights, np.maximum(padded[:-2], padded[2:])) & (np.abs(t) > 2.5 / size)
+        tops = summits(heights) & (np.abs(t) > 2.5 / size)
         if tops.sum() < 4:
             break
     return list(zip(heights[tops], points[tops], strict=True))
@@ -214,6 +220,12 @@ def _cloud(u: Floats, count: int, space: Space) -> Search[list[tuple[float, Floa
     np.fill_diagonal(distances, np.inf)
     tops = _above(heights, heights[np.argpartition(distances, 2 * d + 2)[:, : 2 * d + 2]].max(axis=1))
     return list(zip(heights[tops], points[tops], strict=True))
+
+
+def summits(heights: Floats) -> Mask:
+    """Which points of a line top both their neighbours."""
+    padded = np.pad(heights, 1, mode="edge")
+    return _above(heights, np.maximum(padded[:-2], padded[2:]))
 
 
 def _above(heights: Floats, around: Floats) -> Mask:

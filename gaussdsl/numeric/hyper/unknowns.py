@@ -78,6 +78,7 @@ class Surface:
         self.each = np.eye(d, dtype=bool)
         self.space = Space(closed[:, 0] | closed[:, 1], np.ones(d), np.ones(d, bool), closed, cost)
         self.evaluations = 0
+        self.peaks: list[Peak] = []  # where every climb ended
         self.blind = False  # whether the evidence was NaN, which is to say not known, anywhere
         self._seen: dict[bytes, tuple[float, float, float]] = {}  # the height, s and dof of each point
         self._top, self._scale = -inf, 1.0
@@ -105,7 +106,9 @@ class Surface:
         return values
 
     def climb(self, *starts: Floats, iterations: int = 200) -> list[Peak]:
-        return run(together(climb(start, self.space, iterations=iterations) for start in starts), self)
+        peaks = run(together(climb(start, self.space, iterations=iterations) for start in starts), self)
+        self.peaks += peaks
+        return peaks
 
     def exact(self) -> UnsolvableError:
         cause = "the evidence has no maximum: the model matches the data exactly, so it grows as {} shrinks"

@@ -14,10 +14,12 @@ from gaussdsl.limits import INTEGRATED, require
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.gaussian import Normal
 from gaussdsl.numeric.blocks.system import System
-from gaussdsl.numeric.engine import Rows
 from gaussdsl.numeric.hyper import Evidence, Maximum, Unknown, maximise
 from gaussdsl.numeric.solving.conditional import Blocks
+from gaussdsl.numeric.solving.elemental import elemental_fits
+from gaussdsl.numeric.solving.flats import refuse_unbounded
 from gaussdsl.numeric.solving.integrals import integral
+from gaussdsl.numeric.solving.probing import arbitrary, rows_at
 
 
 def fit(blocks: Blocks) -> Maximum:
@@ -38,7 +40,8 @@ def fit(blocks: Blocks) -> Maximum:
         unknowns[0].span,
         "give the fitted names values",
     )
-    _refuse_moving_flats(blocks, unknowns)
+    for system in blocks.systems:
+        refuse_unbounded(system, unknowns, blocks.cost)
     if blocks.gaussian:
         unknowns = _with_guesses(blocks.gaussian.system, unknowns)
     if blocks.gaussian and blocks.blocks == [blocks.gaussian] and not part.integrated:
@@ -61,8 +64,15 @@ def fit(blocks: Blocks) -> Maximum:
             found.append([np.broadcast_to(each, count) for each in parts])
         return Evidence(*np.concatenate(found, axis=1))
 
+    names = [unknown.name for unknown in unknowns]
+
+    def propose(x: Floats) -> Floats:
+        return elemental_fits(
+            blocks, problem.evaluator, names, lambda at: dict(zip(names, at.T, strict=True)), x
+        )
+
     with blocks.explained():
-        return maximise(objective, unknowns, blocks.cost * (300 ** min(2, len(part.integrated))))
+        return maximise(objective, unknowns, blocks.cost * (300 ** min(2, len(part.integrated))), propose)
 
 
 def _integrated(blocks: Blocks, values: Mapping[str, Floats], world: int) -> float:
@@ -92,47 +102,6 @@ def _unknown(problem: Problem, fitted: Fitted) -> Unknown:
     return unknown
 
 
-def _probe(system: System, unknowns: Sequence[Unknown], factors: Floats) -> list[Rows]:
-    """The rows at an arbitrary point, with unknown k multiplied by factors[world, k]."""
-    values = {}
-    for k, unknown in enumerate(unknowns):
-        value = factors[:, k] * (0.31 + 0.3 * math.sin(k + 1) ** 2)
-        if unknown.kind == "range":
-            value = unknown.low + (unknown.high - unknown.low) * value / (1 + value)
-        values[unknown.name] = value[:, None, None] * np.eye(unknown.side) if unknown.side else value
-    others = system.hypers - values.keys() | {ref.name for ref in system.block.scales.values()}
-    values |= {name: np.ones((1, *system.layout.shape(name))) for name in others}
-    with np.errstate(all="ignore"):
-        return system.equations(system.problem.evaluator.given(values, varied=True)).rows
-
-
-def _refuse_moving_flats(blocks: Blocks, unknowns: Sequence[Unknown]) -> None:
-    """A flat variable has no units, so rescaling its coefficient moves the evidence at will."""
-    graph = blocks.problem.graph
-    for system in blocks.systems:
-        flat = np.zeros(system.size + 1, bool)
-        for cols in system.flat.values():
-            flat[cols] = True
-        in_means = graph.depends(*(piece.statement.operands[0] for piece in system.pieces))
-        for k, unknown in enumerate(unknowns if flat.any() else ()):
-            if unknown.name in in_means:
-                for piece, rows in zip(
-                    system.pieces,
-                    _probe(system, unknowns, 1 + np.outer([0, 1], np.arange(len(unknowns)) == k)),
-                    strict=True,
-                ):
-                    if any(((np.ptp(term.coef, axis=0) > 0) & flat[term.cols]).any() for term in rows.terms):
-                        cause = (
-                            f"{unknown.name} cannot be fitted: it changes a coefficient of a flat "
-                            "variable, so the evidence has no meaningful maximum"
-                        )
-                        raise UnsolvableError(
-                            cause,
-                            piece.statement.span,
-                            "replace Flat() with a proper prior, such as N(0, 100)",
-                        )
-
-
 def _with_powers(system: System, unknowns: list[Unknown]) -> list[Unknown]:
     """Find powers p such that multiplying each unknown by s^p multiplies every variance by s, and
     nothing else.
@@ -149,7 +118,7 @@ def _with_powers(system: System, unknowns: list[Unknown]) -> list[Unknown]:
     if not slopes.size or not np.isfinite(slopes).all():
         return unknowns
     powers = np.round(np.linalg.lstsq(slopes * free, np.ones(len(slopes)), rcond=1e-4)[0] * 2) / 2
-    for rows in _probe(system, unknowns, 4.0 ** np.outer([0, 1], powers)):
+    for rows in rows_at(system, arbitrary(unknowns, 4.0 ** np.outer([0, 1], powers))):
         if not np.allclose(rows.var[-1], 4 * rows.var[0], rtol=1e-12, atol=0):
             return unknowns
     return [replace(u, power=float(p)) if p else u for u, p in zip(unknowns, powers, strict=True)]
@@ -181,7 +150,7 @@ def _some_variances(
     system: System, unknowns: Sequence[Unknown], factors: Floats, diagonal: bool = False
 ) -> Floats:
     samples = [np.zeros((len(factors), 0))]
-    for rows in _probe(system, unknowns, factors):
+    for rows in rows_at(system, arbitrary(unknowns, factors)):
         cells = (np.linalg.diagonal(rows.var) if diagonal and rows.var.ndim == 4 else rows.var).reshape(
             len(rows.var), -1
         )
