@@ -66,6 +66,11 @@ class Posterior(Shown):
     def fitted(self) -> dict[str, Any]:
         return {name: value if value.ndim else float(value) for name, value in self.result.fitted.items()}
 
+    @property
+    def fitted_ties(self) -> list[dict[str, Any]]:
+        """Other fitted values at which the evidence is as high."""
+        return [{k: v if v.ndim else float(v) for k, v in tie.items()} for tie in self.result.ties]
+
     def cov(self, *names: str) -> Floats:
         """Between the unobserved elements of these variables; by default, of all that are reported."""
         parts = [self[name] for name in names or self]

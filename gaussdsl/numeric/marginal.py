@@ -13,7 +13,7 @@ from gaussdsl.families import Law
 from gaussdsl.numeric.blocks.solved import Segment, picked
 from gaussdsl.numeric.layout.axes import Axis
 
-METHODS = ("exact", "quadrature", "draws")
+METHODS = ("exact", "quadrature", "draws", "fitted")
 
 
 class Marginal:
@@ -98,7 +98,22 @@ class Marginal:
     def params(self) -> dict[str, Any] | None:
         """The family's parameters, by their names in the language."""
         law = self._shaped_law
+        if law is None and self.categories:
+            chances, whole = self.chances, len(self.elements) == math.prod(self.shape)
+            return {"p": chances.reshape(*self.shape, -1) if whole else chances}
         return None if law is None else {key: _plain(value) for key, value in law.shown.items()}
+
+    @cached_property
+    def chances(self) -> Floats:
+        """(elements, categories): a Categorical's probabilities, however it was solved."""
+        assert self.categories
+        chances, codes = np.empty((len(self.elements), len(self.categories))), np.arange(len(self.categories))
+        for segment in self.segments:
+            found = segment.law.density(1.0 + codes.reshape(-1, *[1] * len(segment.law.shape)))
+            chances[np.searchsorted(self.elements, offsets_of(segment))] = np.reshape(
+                found, (len(codes), -1)
+            ).T
+        return chances
 
     def to_scipy(self) -> Any:
         """The matching frozen scipy.stats distribution."""
@@ -150,8 +165,8 @@ class Marginal:
 
     @property
     def se(self) -> Any:
-        """The standard error of a mean that comes from draws, and else None."""
-        return self._shaped(standard_error, 0) if self.method == "draws" else None
+        """The standard error of a mean that comes from draws or of a fitted value, and else None."""
+        return self._shaped(standard_error, 0) if self.method in ("draws", "fitted") else None
 
     def quantile(self, q: float) -> Any:
         return self._shaped(lambda law: law.quantile(q))

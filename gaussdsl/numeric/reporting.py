@@ -34,6 +34,15 @@ def picked_elements(problem: Problem) -> dict[str, Ints]:
     return {name: np.concatenate(offsets) for name, offsets in found.items()}
 
 
+def is_function_of_fitted(problem: Problem, name: str) -> bool:
+    """Whether a name is defined by fitted values and data alone."""
+    graph = problem.graph
+    if name not in graph.derived or name in problem.observed:
+        return False
+    parents = graph.parents(name)
+    return not parents.isdisjoint(graph.fits) and parents.isdisjoint(problem.unknown)
+
+
 def _element(problem: Problem, name: str) -> Ref | None:
     """The reference that an inferred name such as `x[5]` is the text of."""
     graph = problem.graph

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.data.spread import Spread
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed, worded
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.solved import Segment
@@ -18,7 +19,7 @@ from gaussdsl.numeric.categories import Relabelled, label_values
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.marginal import Marginal, among
-from gaussdsl.numeric.reporting import picked_elements, reported
+from gaussdsl.numeric.reporting import is_function_of_fitted, picked_elements, reported
 from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.numeric.solving.plates import PlatedPart
 
@@ -51,6 +52,7 @@ class Result:
         self.maxima: list[Maximum] = earlier.maxima if earlier else found
         self.errors = {name: error for maximum in self.maxima for name, error in maximum.errors.items()}
         self.boundary = [name for maximum in self.maxima for name in maximum.boundary]
+        self.ties = [tie for maximum in self.maxima for tie in maximum.ties]
         self._marginals: dict[str, Marginal] = {}
         self._aliased = [s for p in self.parts if not p.part.plate for s in p.blocks.systems if s.aliasing]
         for name in self.names if self._aliased else ():
@@ -87,6 +89,10 @@ class Result:
             self._require_estimable(name)
         axes, segments = problem.layout.axes(name), self._segments(name)
         data = problem.evaluator.data(name)[0] if name in problem.observed else None
+        if is_function_of_fitted(problem, name):
+            from gaussdsl.numeric.solving.delta import estimated
+
+            segments = [estimated(problem, self.maxima, segment) for segment in segments]
         if name in self._picked:
             segments = [among(segment, self._picked[name]) for segment in segments]
         if summary and name in summary.totals and data is not None:  # number the rows as they came
@@ -132,9 +138,27 @@ class Result:
 
     def cov(self, names: Sequence[str]) -> Covariance:
         """Between all the unobserved elements of these variables."""
+        return self._covariance([self.marginal(name) for name in names])
+
+    def _covariance(self, marginals: Sequence[Marginal]) -> Covariance:
+        """Functions of fitted values have, among themselves, the covariance of their estimates."""
         from gaussdsl.numeric.questions.covariance import covariance
 
-        return covariance(self.problem, self.parts, [self.marginal(name) for name in names])
+        found = covariance(self.problem, self.parts, marginals)
+        fitted = np.repeat([m.method == "fitted" for m in marginals], [len(m.elements) for m in marginals])
+        if not fitted.any():
+            return found
+        from gaussdsl.numeric.solving.delta import covariance_root
+
+        estimates = (m for m in marginals if m.method == "fitted")
+        root = np.hstack(
+            [covariance_root(self.problem, self.maxima, m.name)[:, m.elements] for m in estimates]
+        )
+        cov = np.where(fitted | fitted[:, None], 0, found.spread.cov)
+        cov[np.ix_(fitted, fitted)] = root.T @ root
+        return replace(
+            found, spread=Spread(cov), method="fitted" if found.method == "exact" else found.method
+        )
 
     @cached_property
     def prior(self) -> Result:

@@ -31,7 +31,7 @@ class Listing:
             "mode": lambda law: law.mode,
             "lower": lambda law: law.quantile((1 - level) / 2),
             "upper": lambda law: law.quantile((1 + level) / 2),
-        } | ({"se": standard_error} if self.method == "draws" else {})
+        } | ({"se": standard_error} if self.method in ("draws", "fitted") else {})
 
     @cached_property
     def summaries(self) -> dict[str, Floats]:
@@ -40,7 +40,12 @@ class Listing:
     def summaries_at(self, rows: Ints) -> dict[str, Floats]:
         """Of a few elements, without the cost of all the quantiles."""
         law = self.marginal.law
-        if law is None or len(rows) == self.count or law.params.keys() != set(law.family.names):
+        if (
+            law is None
+            or len(rows) == self.count
+            or "se" in self._summaries
+            or law.params.keys() != set(law.family.names)
+        ):
             return {key: values[rows] for key, values in self.summaries.items()}
         cases, within = np.divmod(rows, self.joint)
         few = Law(law.family, {key: value[cases] for key, value in self._cases.items()})
@@ -59,8 +64,9 @@ class Listing:
     def _cases(self) -> dict[str, Floats]:
         """Each parameter, with a first axis of the scalars, vectors or matrices."""
         law, found = self.marginal.law, {}
-        for parameter in law.family.parameters if law else ():
-            assert law
+        if law is None:
+            return {"p": self.marginal.chances} if self.marginal.categories else {}
+        for parameter in law.family.parameters:
             value = np.asarray(law.params[parameter.name], float)
             own = value.shape[value.ndim - parameter.rank :]
             leading = law.shape[: len(law.shape) - law.family.rank]

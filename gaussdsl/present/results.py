@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gaussdsl.arrays import Floats
 from gaussdsl.errors import listed
 from gaussdsl.language import Define, Graph
 from gaussdsl.language import expressions as ex
@@ -22,7 +23,10 @@ from gaussdsl.present.summaries import Excerpt, Row, element, footnotes, tabulat
 from gaussdsl.present.words import beside, observed
 
 if TYPE_CHECKING:
+    from gaussdsl.numeric.hyper import Maximum
     from gaussdsl.numeric.sequential import Steps
+
+TIES = 3  # other summits that a page lists
 
 
 class Results:
@@ -61,7 +65,8 @@ class Results:
             rows += steps
         notes = [*self._notes(), *footnotes(rows + chances)]
         if self.cov and self.cov.index:
-            method = "" if self.cov.method == "exact" else f", by {self.cov.method}"
+            by = "the delta method" if self.cov.method == "fitted" else self.cov.method
+            method = "" if by == "exact" else f", by {by}"
             yield from spreads.page(self.cov.index, self.cov.spread, method, whole=self.whole)
             notes += [every_row()] * (len(self.cov.index) > max(spreads.WIDEST, self.whole))
         yield from dict.fromkeys(notes)
@@ -85,6 +90,8 @@ class Results:
             found |= {"fitted_se": result.errors, "fitted_on_boundary": result.boundary}
         if result.problem.dataset.forecast:
             found["new_groups"] = predicted.new_groups(result.problem)
+        if result.ties:
+            found["fitted_ties"] = result.ties
         found["variables"] = {each.name: each.record() for each in self.listings}
         if self.cov:
             matrix = {"index": self.cov.index, "method": self.cov.method, "matrix": self.cov.spread.cov}
@@ -141,6 +148,7 @@ class Results:
             yield f"{evidence} (restricted, under {under})" if improper else evidence
         if result.fitted:
             yield "The sds and intervals treat the fitted values as known."
+            yield from _ties(result)
             yield from _collapsed(result)
         if self.cov and self.cov.method == "draws":
             yield "Covariances with no closed form are estimated from draws, so their last digits are noise."
@@ -182,6 +190,25 @@ def lines(listings: Sequence[Listing], problem: Problem, whole: float = 0) -> tu
             [row | {"for": groups[row[""]]} if row[""] in groups else row for row in found]
         )
     return rows, chances
+
+
+def _ties(result: Result) -> Iterator[str]:
+    """The other values at which the evidence is as high, for the names in which they differ."""
+    for maximum in (maximum for maximum in result.maxima if maximum.ties):
+        places = [listed(_values(maximum, tie)) for tie in maximum.ties[:TIES]]
+        more = ", and elsewhere" * (len(maximum.ties) > TIES)
+        yield (
+            f"The fit is not unique: the evidence is equally high at {', and at '.join(places)}{more}. "
+            "These results are for the values in the table. To choose, give `fit` a range that holds just "
+            "one summit. To keep them all, give a prior in place of `fit`."
+        )
+
+
+def _values(maximum: Maximum, tie: Mapping[str, Floats]) -> Iterator[str]:
+    for name, value in tie.items():
+        error = float(np.max(maximum.errors[name]))
+        if np.abs(value - maximum.values[name]).max() > np.nan_to_num(0.01 * error):
+            yield f"another {name}" if value.ndim else f"{name} = {beside(float(value), error)}"
 
 
 def _collapsed(result: Result) -> Iterator[str]:

@@ -59,6 +59,8 @@ class Excerpt:
     def _cell(self, key: str, values: Mapping[str, float], spread: float) -> str:
         value = values[key]
         if key == "se":
+            if math.isnan(value) and self.listing.method == "fitted":  # on a boundary
+                return ""
             return beside(value, min(spread, 10 * value) or value) if value else "0"
         if math.isnan(value) and math.isnan(values["median"]):  # improper, or off a matrix's diagonal
             return ""
@@ -93,27 +95,22 @@ class Excerpt:
         """Of a comparison."""
         found = self.listing.summaries_at(self.at)
         for k, name in enumerate(self.names):
-            error = {"se": number(found["se"][k], 2)} if "se" in found else {}
+            error = {"se": number(found["se"][k], 2)} if self.listing.method == "draws" else {}
             chance = probability(found["mean"][k])
             yield {"": name, "event": event, "probability": chance, **error, "method": self.listing.method}
 
     def categories(self) -> Iterator[Row]:
-        """Of a Categorical, whose mean would be that of arbitrary codes."""
+        """Of a Categorical, whose mean would be that of arbitrary codes. Of many, the most probable."""
         listing, labels = self.listing, self.listing.categories or []
+        cut = len(labels) > max(MOST, self.whole)
         for row, name in zip(self.at, self.names, strict=True):
-            codes = np.arange(1.0, len(labels) + 1)
-            chances = listing.params["p"][row] if listing.family else listing.marginal.density(codes, row)
-            for k in ends(len(labels), whole=self.whole):
-                if k is None:
-                    yield {"": GAP}
-                else:
-                    chance = probability(chances[k])
-                    yield {
-                        "": name,
-                        "event": f"is {labels[k]}",
-                        "probability": chance,
-                        "method": listing.method,
-                    }
+            chances = listing.params["p"][row]
+            shown = np.argsort(-chances, kind="stable")[: MOST // 2] if cut else np.arange(len(labels))
+            for k in shown:
+                chance = probability(chances[k])
+                yield {"": name, "event": f"is {labels[k]}", "probability": chance, "method": listing.method}
+            if cut:
+                yield {"": f"{GAP} {len(labels) - len(shown):,} more"}
 
 
 def element(name: str, index: str) -> str:
@@ -150,7 +147,12 @@ def footnotes(rows: Sequence[Row]) -> Iterator[str]:
         yield f'"{ABSENT}" for a mean or an sd: the tails are too heavy {reasons}.'
     if any(row.get("mode") == ABSENT for row in rows):
         yield f'"{ABSENT}" for a mode: no single value is the most probable.'
-    if any("se" in row for row in rows):
+    if any(row.get("method") == "fitted" for row in rows):
+        yield (
+            '"fitted" marks a function of fitted values. Its sd and se are its standard error by the delta '
+            "method, and its interval is the normal approximation."
+        )
+    if any("se" in row and row["method"] == "draws" for row in rows):
         yield "se is the standard error of a mean or a probability that comes from draws."
     if any(row.get("se") == "0" and row.get("sd") not in ("0", None) for row in rows):
         yield "Where se is 0 the mean and sd are exact, and only the quantiles come from draws."

@@ -92,10 +92,8 @@ class Narrowed(Result):
 
     def cov(self, names: Sequence[str]) -> Covariance:
         """That of an observed variable is worked out for all its gaps, and then cut down."""
-        from gaussdsl.numeric.questions.covariance import covariance
-
         wide = [(self._whole if name in self.problem.observed else self).marginal(name) for name in names]
-        found = covariance(self.problem, self.parts, wide)
+        found = self._covariance(wide)
         kept = np.flatnonzero([k for m in wide for k in np.isin(m.elements, self.marginal(m.name).elements)])
         spread = type(found.spread)(found.spread.cov[np.ix_(kept, kept)])
         return replace(found, index=[found.index[k] for k in kept], mean=found.mean[kept], spread=spread)

@@ -1,0 +1,54 @@
+"""Functions of fitted values alone, with their standard errors by the delta method.
+
+If the fitted values have the covariance R R', then f of them has the covariance (J R)(J R)', for f's Jacobian
+J. Each column of J R is a central difference of f along a column of R.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.families import DISTRIBUTIONS, Law
+from gaussdsl.numeric.binding.problem import Problem
+from gaussdsl.numeric.blocks.solved import Segment
+from gaussdsl.numeric.evaluation import affine
+from gaussdsl.numeric.hyper import Maximum
+from gaussdsl.numeric.marginal import offsets_of
+
+STEP = 1e-4  # in standard errors
+
+
+class Estimate(Law):
+    """The normal approximation to the sampling distribution of an estimate."""
+
+    method = "fitted"
+
+    @property
+    def se(self) -> Floats:
+        return np.sqrt(self.var)
+
+
+def estimated(problem: Problem, maxima: Sequence[Maximum], segment: Segment) -> Segment:
+    """From the segment of a function of fitted values that takes them as known."""
+    value = np.asarray(segment.law.mean)
+    var = (covariance_root(problem, maxima, segment.name)[:, offsets_of(segment)] ** 2).sum(axis=0)
+    law = Estimate(DISTRIBUTIONS["N"], {"mean": value, "var": var.reshape(value.shape)})
+    return replace(segment, law=law)
+
+
+def covariance_root(problem: Problem, maxima: Sequence[Maximum], name: str) -> Floats:
+    """(J R)', with a column for each element. It is NaN where a value on its boundary is read."""
+    fitted = {key: value[None] for maximum in maxima for key, value in maximum.values.items()}
+    rows = []
+    for maximum in maxima:
+        sides = []
+        for step in (STEP, -STEP):
+            moved = {key: fitted[key] + step * root for key, root in maximum.root.items()}
+            with np.errstate(all="ignore"):
+                value = affine.offset_of(problem.evaluator.given(fitted | moved, varied=True).array(name))
+            sides.append(np.broadcast_to(value.reshape(len(value), -1), (maximum.rank, value[0].size)))
+        rows.append((sides[0] - sides[1]) / (2 * STEP))
+    on_boundary = any(problem.graph.parents(name).intersection(maximum.boundary) for maximum in maxima)
+    return np.concatenate(rows) * (np.nan if on_boundary else 1)

@@ -1,0 +1,108 @@
+"""Summits and modes that are narrow, far from the rest, or tied."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import gaussdsl
+from gaussdsl.present.results import Results
+
+CLUSTERS = np.array([-3.0, 0.5, 1.5, 4, 8100.0, 8100.02, 8100.03, -640, -640.4])
+
+
+def grid_about(points, scale):
+    return np.unique(np.add.outer(points, scale * np.sinh(np.linspace(-15, 15, 3001))))
+
+
+@pytest.mark.parametrize(
+    ("text", "location"),
+    [
+        ("fit m; y[i] ~ Cauchy(m, 0.05)", lambda m: m),
+        ("fit m in -1e5..1e5; y[i] ~ StudentT(1, 3 - 2*m, 0.05)", lambda m: 3 - 2 * m),
+        ("fit m; y[i] ~ Cauchy(m^3, 0.05)", lambda m: m**3),
+        ("fit m; v[i] ~ InvGamma(0.5, 0.00125); y[i] ~ N(m, v[i])", lambda m: m),
+    ],
+)
+def test_a_fit_finds_the_tightest_cluster(text, location):
+    post = gaussdsl.model(text).run(y=CLUSTERS)
+    grid = grid_about(CLUSTERS, 0.05)
+    log = stats.cauchy.logpdf(CLUSTERS[:, None], grid, 0.05).sum(axis=0)
+    assert location(post.fitted["m"]) == pytest.approx(grid[log.argmax()], abs=1e-3)
+    assert post.log_evidence == pytest.approx(log.max(), abs=1e-3)
+    assert post.fitted_ties == []
+
+
+def test_quadrature_finds_a_cluster_among_many_observations():
+    rng = np.random.default_rng(0)
+    tight = 7000 + 0.01 * rng.normal(size=120)
+    found = gaussdsl.model("m ~ Flat(); y[i] ~ Cauchy(m, 0.01)").run(y=[*30 * rng.normal(size=130), *tight])
+    assert found["m"].mean == pytest.approx(np.median(tight), abs=0.003)
+
+
+def test_quadrature_weighs_every_cluster():
+    y = np.array([0, 0.1, 0.2, 5000, 5000.1, 5000.21, -777, -777.05, -777.3])
+    found, grid = gaussdsl.model("m ~ Flat(); y[i] ~ Cauchy(m, 0.1)").run(y=y)["m"], grid_about(y, 0.1)
+    weights = stats.cauchy.pdf(y[:, None], grid, 0.1).prod(axis=0) * np.gradient(grid)
+    mean = np.average(grid, weights=weights)
+    sd = np.sqrt(np.average((grid - mean) ** 2, weights=weights))
+    assert (found.mean, found.sd) == pytest.approx((mean, sd), abs=1e-3 * sd)
+
+
+@pytest.mark.parametrize("unknowns", ["fit a, b", "a ~ N(0, sd=1000); b ~ N(0, sd=100)"])
+def test_a_line_through_the_tightest_points(unknowns):
+    rng, x = np.random.default_rng(1), np.arange(12.0)
+    y = np.where(x % 2, 2 * x + 3 * rng.normal(size=12), 500 - 7 * x + 0.01 * rng.normal(size=12))
+    post = gaussdsl.model(f"{unknowns}; y[i] ~ Cauchy(a + b*x[i], 0.05)").run(x=x, y=y)
+    assert (post.fitted.get("b") or post["b"].mean) == pytest.approx(-7, abs=0.01)
+
+
+def test_the_centre_of_a_narrow_bump():
+    x = np.linspace(0, 1000, 400)
+    y = 5 * np.exp(-((x - 731) ** 2) / 8) + 2 * np.exp(-((x - 20) ** 2) / 8)
+    post = gaussdsl.model("fit m; y[i] ~ N(5*exp(-(x[i] - m)^2/8), 0.1)").run(x=x, y=y)
+    assert post.fitted["m"] == pytest.approx(731)
+
+
+@pytest.mark.parametrize(
+    ("text", "summits"),
+    [
+        ("fit m; y[i] ~ N(m^2, 0.1)", [2, -2]),
+        ("fit m; y[i] ~ N((m - 1000)^2, 0.1)", [998, 1002]),
+        ("fit m, v; y[i] ~ N(abs(m), v)", [4, -4]),
+        ("fit m in 0..10; y[i] ~ N(m^2, 0.1)", [2]),
+    ],
+)
+def test_tied_summits_are_reported(text, summits):
+    post = gaussdsl.model(text).run(y=[3.9, 4.1])
+    assert [each["m"] for each in (post.fitted, *post.fitted_ties)] == pytest.approx(summits)
+    assert ("not unique" in str(post)) == (len(summits) > 1)
+    assert Results(post.result).record().get("fitted_ties", []) == post.fitted_ties
+
+
+def test_of_two_moving_averages_the_invertible_one_is_shown():
+    e = np.random.default_rng(0).normal(size=31)
+    text = "e[t] ~ N(0, q); y[t] ~ N(e[t] + theta*e[t-1], 1e-6); fit q, theta"
+    post = gaussdsl.model(text).run(y=e[1:] + 0.5 * e[:-1])
+    assert abs(post.fitted["theta"]) < 1
+    assert [tie["theta"] for tie in post.fitted_ties] == pytest.approx([1 / post.fitted["theta"]], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("m ~ N(0, 100); y ~ N(m^2, 0.1); observe y = 9; x ~ N(m, 0.01); infer m, x", "mx"),
+        ("k ~ Categorical([0.5, 0.5]); y ~ N(k, 1); observe y = 1.5; x ~ N(10*k, 1); infer k, x", "kx"),
+        ("a ~ Uniform(0, 1); b ~ Uniform(0, 5); y ~ Cauchy(0*a*b, 1); observe y = 1; s = a + b", "abs"),
+    ],
+)
+def test_tied_modes_are_none(text, names):
+    post = gaussdsl.model(text).run()
+    assert np.isnan([post[name].mode for name in names]).all()
+
+
+def test_the_higher_of_two_modes_is_the_mode():
+    post = gaussdsl.model(
+        "m ~ N(-0.5, 100); y ~ N(m^2, 0.1); observe y = 9; x ~ N(m, 0.01); infer m, x"
+    ).run()
+    best = optimize.minimize_scalar(lambda m: (m + 0.5) ** 2 / 200 + (9 - m**2) ** 2 / 0.2, (-3.1, -2.9)).x
+    assert [post["m"].mode, post["x"].mode] == pytest.approx([best, best], abs=3e-3)
