@@ -55,9 +55,10 @@ def canonical(cell: str) -> str:
 
 
 def look_alikes(names: Sequence[str]) -> tuple[str, str] | None:
-    """Two of these distinct labels that differ only in letter case, spacing or padding with zeros."""
+    """Two of these labels that differ only in letter case, spacing, typography or padding with zeros."""
     text = "\0".join(["", *(name.replace("\0", "") for name in names), ""])  # folded all at once, for speed
     text = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = text.replace(".\0", "\0").replace("’", "'").replace("–", "-")
     folded = _NUMERAL.sub(r"\0\1\2.\3", text).split("\0")[1:-1]
     if len(set(folded)) == len(names):
         return None

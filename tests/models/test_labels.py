@@ -106,7 +106,9 @@ def test_a_labelled_table_is_looked_up_along_both_axes():
     assert model.run(T=table, g=["p", "q"], h=["u", "v"], y=[45, 6])["b"].mean == pytest.approx(5)
 
 
-@pytest.mark.parametrize("pair", [("red", "Red"), ("7", "007"), ("1.1", "1.10"), ("New York", "NewYork")])
+@pytest.mark.parametrize(
+    "pair", [("red", "Red"), ("7", "007"), ("1.1", "1.10"), ("New York", "NewYork"), ("Inc", "Inc.")]
+)
 def test_labels_that_look_like_one_are_refused_unless_taken_as_they_are(pair):
     first, second = ({"site": [label, "z"], "y": [1, 2]} for label in pair)
     for join in (GROUPS.run(first).update, GROUPS.run(first).predict, lambda rows: GROUPS.run(first, rows)):
