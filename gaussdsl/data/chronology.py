@@ -97,7 +97,9 @@ def _parsed(name: str, cells: Array) -> Array:
     """Years and plain ISO dates as datetime64, which spares importing polars. Other cells stay."""
     if cells.dtype == object and re.match(r"\d{4}-\d\d", cells[0]):
         with suppress(ValueError, UserWarning), warnings.catch_warnings(action="error"):  # of a UTC offset
-            return np.array(cells.tolist(), "M8")
+            times = np.array(cells.tolist(), "M8")
+            if not (times.astype("M8[Y]") > np.datetime64("9999")).any():  # numpy takes 20240131 for a year
+                return times
     if (whole := _integers(cells)) is None:
         return cells
     if unit(name) == "year":

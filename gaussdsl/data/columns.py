@@ -98,8 +98,10 @@ class Column(NamedTuple):
             return on_one_clock(*clock_readings(value))
         if library(value) == "pandas" and getattr(value.dtype, "tz", None):
             return on_one_clock(np.asarray(value.array.tz_localize(None)), value.to_numpy("M8[us]"))
-        if isinstance(kind := getattr(value, "dtype", None), np.dtype) and kind.kind in "iufM":
-            return np.array(value)
+        if library(value) == "pandas" and hasattr(value.array, "to_timestamp"):  # periods, by their starts
+            return np.asarray(value.array.to_timestamp())
+        if isinstance(kind := getattr(value, "dtype", None), np.dtype) and kind.kind in "iufMm":
+            return np.array(value) + np.datetime64("2000-01-01") if kind.kind == "m" else np.array(value)
         found = self._coded()
         if found.names.dtype != object and found.codes.min(initial=0) >= 0:
             return found.names[found.codes]
@@ -187,7 +189,8 @@ class Column(NamedTuple):
         """Whether a series holds lists or other objects of its own."""
         if library(self.value) == "polars":
             return bool(self.value.dtype.is_nested() or self.value.dtype.is_object())
-        return self.value.dtype == object and _holds_lists(np.asarray(self.value))
+        kinds = _kinds(np.asarray(self.value)) if self.value.dtype == object else set()
+        return any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds)
 
     def _array(self) -> Array:
         value = self.value

@@ -75,7 +75,7 @@ def describe(
     if last.rows is not None and not wanted.is_as_is(name):
         sums = ColumnSums()
         sums.add({column: values for column, values in numbers.items() if not wanted.is_as_is(column)})
-        sums.refuse_total(name, last.blank_foot)
+        sums.refuse_total(name, last.foot)
     missing = {column: np.isnan(values) for column, values in numbers.items()}
     if by is not None and labels is not None:
         missing[by] = labels.codes < 0

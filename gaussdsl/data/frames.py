@@ -4,14 +4,16 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 
+from gaussdsl.data.cells import MISSING, label
 from gaussdsl.data.columns import library
 from gaussdsl.data.table import Batch, Dialect, Wanted, batch_rows
 from gaussdsl.data.time_columns import SAMPLE
+from gaussdsl.data.totals import TOTAL
 from gaussdsl.errors import DataError
 
 FRAME = "the data frame"
@@ -78,7 +80,14 @@ def frame(data: Any, wanted: Wanted, whole: bool) -> Iterator[Batch]:
         for part, done in _parts(rows, max(rows, 1) if whole else batch_rows(len(kept))):
             some = {name: columns[k][part.start : part.stop] for name, k in kept.items()}
             index = data.index[part.start : part.stop] if library(data) == "pandas" else None
-            yield Batch(FRAME, header, some, len(part), done, index)
+            yield Batch(FRAME, header, some, len(part), done, index, (), partial(_is_summary, columns, index))
+
+
+def _is_summary(columns: list[Any], index: Any, up: int) -> bool:
+    """Whether a row at the foot is called Total, or lacks a label that the first row has."""
+    every = columns if index is None else [*columns, index]
+    ends = ([label(cells[k]) or "" for k in (0, -1 - up)] for cells in every)
+    return any(TOTAL.fullmatch(last) or (last in MISSING and first not in MISSING) for first, last in ends)
 
 
 def is_frame(data: object) -> bool:

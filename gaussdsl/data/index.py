@@ -13,13 +13,13 @@ from gaussdsl.data.cells import label, quoted
 from gaussdsl.data.labels import Labels
 from gaussdsl.data.steps import Grid, grid
 from gaussdsl.data.table import STRIDE, Table
-from gaussdsl.data.time_columns import COMPACT_DATE
+from gaussdsl.data.time_columns import COMPACT_DATE, MONTH_NAME
 from gaussdsl.errors import DataError, option
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?")
 LIKE_A_DATE = re.compile(
     r"\b\d{1,4}([-/.])\d\d?\1\d{2,4}(?!\d)"  # 31/01/2024
-    r"|\b(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\w*\W.*\b\d{4}\b"  # Jan. 31st, 2024
+    rf"|{MONTH_NAME}.*\b\d{{4}}\b"  # Jan. 31st, 2024
 )
 _WRITE_ISO = "write each date as year-month-day, such as 2024-01-31"
 

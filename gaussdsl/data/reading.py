@@ -43,7 +43,7 @@ def batches(source: Any, wanted: Wanted, dialect: Dialect = PLAIN, whole: bool =
         if table.rows and not wanted.is_as_is(table.source):
             sums.add({name: cells for name, cells in table.numbers.items() if not wanted.is_as_is(name)})
             if table.done == 1:
-                sums.refuse_total(table.source, batch.blank_foot)
+                sums.refuse_total(table.source, batch.foot)
         yield table
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,10 @@ import numpy as np
 from gaussdsl.data.cells import MISSING, SHEET_ERROR, decimal_mark, is_numeral, quoted
 from gaussdsl.data.header import Header
 from gaussdsl.data.table import Batch, Wanted
+from gaussdsl.data.totals import FOOT, TOTAL
 from gaussdsl.errors import DataError, option
 
 SMALL_BYTES = 2**18  # a smaller block is read in less time than polars takes to import
-
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 
 
 class RowReader:
@@ -41,8 +41,8 @@ class RowReader:
         self.rows += rows
         foot = self._foot(block) if done == 1 else []
         self._refuse_totals(block, foot)
-        commas, blank = self._decimal_commas(columns), bool(foot) and self._lacks_a_label(foot[-1])
-        return Batch(self.source, self.names, columns, rows, done, None, commas, blank), rest
+        commas, is_unlabelled = self._decimal_commas(columns), partial(self._lacks_a_label, foot)
+        return Batch(self.source, self.names, columns, rows, done, None, commas, is_unlabelled), rest
 
     def _without_comments(self, block: bytes) -> bytes:
         if b"#" not in block or b"\n#" not in block:
@@ -164,24 +164,25 @@ class RowReader:
         return DataError(f"row {row} of {self.source} has {found}: {quoted(line.rstrip())}", fix=fix)
 
     def _foot(self, block: bytes) -> list[list[str]]:
-        """The cells of the last three rows."""
+        """The cells of the last rows."""
         lines = block[-4096:].decode(errors="replace").splitlines()[1:]
         rows = ([cell.strip(' "') for cell in line.split(self.header.separator)] for line in lines)
-        return [row for row in rows if any(row)][-3:]
+        return [row for row in rows if any(row)][-FOOT:]
 
     def _refuse_totals(self, block: bytes, foot: list[list[str]]) -> None:
         """A row of totals at the foot would pass for one more observation."""
         for up, row in enumerate(reversed(foot)):
             word = next(filter(None, row))
-            if self.header.width > 1 and _TOTAL.fullmatch(word) and block.count(word.encode()) == 1:
+            if self.header.width > 1 and TOTAL.fullmatch(word) and block.count(word.encode()) == 1:
                 cells = quoted(", ".join(row))
                 raise DataError(
                     f"row {self.rows - up} of {self.source} looks like a row of totals: {cells}",
                     fix=f"delete it, or if it is data, give it another label than {word}",
                 )
 
-    def _lacks_a_label(self, row: list[str]) -> bool:
-        above = self.header.top[: self.rows - 1]
+    def _lacks_a_label(self, foot: list[list[str]], up: int) -> bool:
+        """Whether a row at the foot leaves empty a cell that the rows above it fill."""
+        row, above = foot[-1 - up] if up < len(foot) else [], self.header.top[: self.rows - 1 - up]
         return any(
             not cell and all(other[k] for other in above) for k, cell in enumerate(row[: self.header.width])
         )

@@ -107,7 +107,7 @@ class Batch(NamedTuple):
     done: float = 1.0
     index: Any = None  # of a pandas frame
     decimal_commas: Collection[str] = ()  # the columns that have been found to use them
-    blank_foot: bool = False  # the last row leaves empty a cell that the first rows fill
+    foot: Callable[[int], bool] | None = None  # whether the row so far above the last has no label, or Total
 
 
 class Times(NamedTuple):
@@ -177,7 +177,7 @@ class Table:
             numbers[name] = numbers[name].take(order, axis)
         if name in labels:
             labels[name] = replace(labels[name], codes=labels[name].codes.take(order, axis))
-        keys = self.keys | {(name, axis): self.keys[name, axis][order]}
+        keys = {at: key[order] if at == (name, axis) else key for at, key in self.keys.items()}
         return replace(self, numbers=numbers, labels=labels, keys=keys)
 
     @property

@@ -11,6 +11,10 @@ SAMPLE = 20  # cells that are looked at
 YEARS = range(1800, 2101)  # integers that may be years, whatever their column is called
 COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")  # 202401 or 20240131
 
+MONTH_NAME = (
+    r"\b(Jan(uary)?|Feb(ruary)?|Mar(ch)?|Apr(il)?|May|June?|July?|Aug(ust)?|(Sept?|Oct|Nov|Dec)(.m?ber)?)\b"
+)
+
 _UNITS = {
     "year": "year yr yyyy jahr année annee año ano anno jaar",
     "quarter": "quarter qtr quartal trimestre",
@@ -27,7 +31,8 @@ _DATED = re.compile(
     r"\d{4}([-/M]\d\d?|\.\d\d?\.\d\d?)(\D.*)?"  # 2024-01, 2024/01/31 06:30
     r"|\d\d?([-/.]\d\d?[-/.]\d\d|[-/]\d{4}$|:\d\d).*"  # 31.01.2024, 01/2024, 06:30
     r"|\d{4}[- ]?[WQ]\d\d?|Q\d[- ]\d{4}"
-    r"|(?=.*\d\d).*\b(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec).*",
+    r"|\d+ days?,? \d\d?:.*"  # a time since the start
+    rf"|(?=.*\d\d).*{MONTH_NAME}.*",
     re.IGNORECASE,
 )
 

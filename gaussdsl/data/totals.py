@@ -1,12 +1,15 @@
 """A last row that is the sum of those above it, and would pass for one more observation."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import DataError, listed, option
 
+TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
+FOOT = 3  # rows at the end, which may be a total and notes
 ROUNDED = 1e-3  # relative error of a total of values that were rounded when they were saved
 DIGITS = 3  # in a number that is a sum of others by no coincidence
 TERMS = 3  # likewise
@@ -30,24 +33,27 @@ class ColumnSums:
                     np.nansum(cells) if np.isnan(total) else total
                 )
 
-    def refuse_total(self, source: str, unlabelled: bool) -> None:
-        """In an `unlabelled` row one sum shows a total. In any other, all must be, beyond coincidence."""
-        filled = {name: cells for name, cells in self.latest.items() if not np.isnan(cells[-1])}
-        summed = [name for name in filled if self._is_sum(name, ROUNDED if unlabelled else 1e-9)]
-        if unlabelled:
-            is_total = bool(summed) and self.rows > 2
-        else:
-            is_total = len(summed) == len(filled) and any(_is_telling(filled[name]) for name in summed)
-        if is_total:
+    def refuse_total(self, source: str, is_unlabelled: Callable[[int], bool] | None) -> None:
+        """The last row with numbers is a total if it is unlabelled and has one sum, or has only sums."""
+        for up in range(FOOT):
+            columns = {
+                name: cells[: len(cells) - up] for name, cells in self.latest.items() if len(cells) > up
+            }
+            if filled := {name: cells for name, cells in columns.items() if not np.isnan(cells[-1])}:
+                break
+        errors = {
+            name: abs(self.sums[name] / float(cells[-1]) - 2) for name, cells in filled.items() if cells[-1]
+        }
+        summed = [name for name, error in errors.items() if error <= ROUNDED]
+        if not summed or self.rows - up < 3:
+            return
+        is_exact = len(summed) == len(filled) and max(errors.values()) < 1e-9
+        if (is_exact and any(map(_is_telling, filled.values()))) or (is_unlabelled and is_unlabelled(up)):
             raise DataError(
-                f"row {self.rows} of {source} looks like a row of totals: "
+                f"row {self.rows - up} of {source} looks like a row of totals: "
                 f"its {listed(summed)} {'are the sums' if summed[1:] else 'is the sum'} of the rows above",
                 fix=f"delete it; or if it is data, pass {option('as_is', summed)}",
             )
-
-    def _is_sum(self, name: str, tolerance: float) -> bool:
-        last = float(self.latest[name][-1])
-        return last != 0 and abs(self.sums[name] - 2 * last) <= tolerance * abs(last)
 
 
 def _is_telling(cells: Floats) -> bool:

@@ -159,7 +159,12 @@ FAULTS = {
     "g,y\na,1\n#N/A,2\n": "g in row 2 of d.csv is '#N/A', which is a spreadsheet's error and no label\n"
     'fix: correct it; if the label is missing, pass --na "#N/A"',
     **dict.fromkeys(
-        ["g,y\na,1\nb,2\nc,4\n,7\n", "n,y\na,1\nb,2\nc,4.001\n,7\n", "y\n1.5\n2.25\n4\n7.75\n"],
+        [
+            "g,y\na,1\nb,2\nc,4\n,7\n",
+            "n,y\na,1\nb,2\nc,4.001\n,7\n",
+            "n,y\na,1\nb,2\nc,4\n,7\nSource: own,\n",
+            "y\n1.5\n2.25\n4\n7.75\n",
+        ],
         "row 4 of d.csv looks like a row of totals: its y is the sum of the rows above\n"
         "fix: delete it; or if it is data, pass --as-is y",
     ),

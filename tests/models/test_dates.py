@@ -152,6 +152,17 @@ def test_a_long_series_is_checked_in_every_batch(tmp_path, monkeypatch):
         gaussdsl.model(CHAIN).run(tmp_path / "rows.parquet")
 
 
+@pytest.mark.parametrize(
+    "index",
+    [pd.period_range("2024-01-01", periods=8, freq="W"), pd.timedelta_range("1h", periods=8, freq="h")],
+)
+def test_periods_and_elapsed_times_are_checked(index):
+    frame = pd.DataFrame({"y": Y}, index)
+    assert gaussdsl.model(CHAIN).run(frame).observed == {"y": 8}
+    with pytest.raises(gaussdsl.DataError, match="sort the rows by the index"):
+        gaussdsl.model(CHAIN).run(frame[::-1])
+
+
 def test_one_column_in_order_is_enough():
     frame = pd.DataFrame({"revised": DAYS[::-1], "date": DAYS, "y": Y})
     assert gaussdsl.model(CHAIN).run(frame).observed == {"y": 8}
@@ -171,6 +182,7 @@ def test_the_steps_of_a_wide_panel_are_checked():
     [
         {"month": [11, 12, 1, 2], "time": [9, 4, 3, 30]},
         {"price": [1999, 1850, 2049, 1999], "note": ["ok", "", "moved 3 May 2024", ""]},
+        {"study": ["Martin 2001", "Decker 1999", "Mayer 2003", "Junge 2000"], "t": [{}, {}, {}, {}]},
         {"time": [0.31, 0.52, 0.29, 0.44], "day": ["Mon", "Tue", "Wed", "Thu"]},
     ],
 )

@@ -62,8 +62,9 @@ def test_splitting_rows_among_sources_changes_nothing_or_is_refused(order, share
             assert is_series and not pd.concat(parts).equals(frame)
 
 
-def test_results_are_named_by_the_labels_and_keep_their_positions():
-    p = ARMS.run(n={"B": 100, "A": 50}, k={"A": 25, "B": 10})["p"]
+def test_results_are_named_by_the_labels_and_keep_their_positions(tmp_path):
+    ARMS.run(n={"B": 100, "A": 50}, k={"A": 25, "B": 10}).save(tmp_path / "saved")
+    p = gaussdsl.resume(tmp_path / "saved")["p"]
     assert (p.index(), p["B"].mean, p[1].mean) == (["A", "B"], pytest.approx(11 / 102), 0.5)
 
 
@@ -91,6 +92,26 @@ def test_tables_side_by_side_are_joined_by_their_labels(tmp_path):
 def test_labels_that_cannot_be_aligned_are_refused(n, k, words):
     with pytest.raises(DataError, match=words):
         ARMS.run(n=n, k=k)
+
+
+def test_a_default_index_is_matched_where_the_other_has_the_same_numbers():
+    x, y = pd.Series([1.0, 2, 3]), pd.DataFrame({"y": [2.0, 4, 6]})
+    for rows, values in [(y[::-1], x), (y, x[::-1]), (y.set_axis([3, 5, 9]), x)]:
+        assert SLOPE.run(rows, x=values)["b"].mean == pytest.approx(28 / 14.01)
+
+
+def test_a_number_that_is_a_position_and_another_label_is_refused():
+    values = {"n": {2: 100, 1: 50}, "k": {2: 10, 1: 25}}
+    with pytest.raises(DataError, match='write "1" for the label'):
+        gaussdsl.model(f"{ARMS.text}; d = p[1]").run(**values)
+    assert gaussdsl.model(f'{ARMS.text}; d = p["1"]').run(**values)["d"].mean == 0.5
+
+
+def test_a_frame_with_a_row_of_totals_is_refused():
+    frame = pd.DataFrame({"x": [1, 2, 3], "y": [1, 2, 4], "note": list("abc")})
+    for last in ({"x": 6, "y": 7, "note": "Total"}, {"x": 2, "y": 7}):
+        with pytest.raises(DataError, match="row 4 of the data frame looks like a row of totals"):
+            SLOPE.run(pd.concat([frame, pd.DataFrame([last])]))
 
 
 def test_a_list_follows_labelled_values_only_if_they_agree():
@@ -165,6 +186,7 @@ def test_a_new_group_may_bring_its_own_predictor():
     model = gaussdsl.model("g ~ Flat(); a[j] ~ N(g*u[j], 1); y[i] ~ N(a[county[i]], 1)")
     rows = pd.DataFrame({"county": list("AAB"), "u": [1, 1, 2], "y": [1.1, 1.3, 2.4]})
     assert model.run(rows).predict(county=["C"], u=[3])["y"].mean == pytest.approx([3.6])
+    assert model.run(rows).predict(county=["B"])["y"].mean == pytest.approx([2.4])
     keyed = model.run(rows.drop(columns="u"), u={"B": 2, "A": 1})
     assert keyed.predict(county=["C"], u={"C": 3})["y"].mean == pytest.approx([3.6])
     with pytest.raises(DataError, match="differs from its group's"):

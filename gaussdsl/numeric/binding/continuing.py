@@ -81,7 +81,11 @@ def _without_spares(problem: Problem) -> Dataset:
     needed = set(map(id, layout.keys))
     for table in dataset.tables:
         spare = {name: labels for name, labels in table.spare.items() if id(labels) in needed}
-        keys = {at: key for at, key in table.keys.items() if at[0] in layout.placements or at[1]}
+        keys = {
+            at: key
+            for at, key in table.keys.items()
+            if at[0] in layout.placements or at[1] or key.dtype == object
+        }
         times = tuple(
             times._replace(columns={name: times.columns[name] for name in clock.columns})
             for times, clock in series_clocks(layout, table, dataset)

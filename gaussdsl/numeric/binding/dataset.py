@@ -102,7 +102,7 @@ class Dataset:
             cause = "there are no observed rows for these to follow"
             raise DataError(cause, fix="give an observed variable an index")
         table = only(table, columns(table).intersection([*rows, *columns(above)]).difference(outcomes))
-        if needed := sorted(columns(above) - columns(table) - {*outcomes, self.index}):
+        if needed := sorted(columns(above).intersection(rows) - columns(table) - {*outcomes, self.index}):
             fix = f"give a file of the new rows, with the column{'s' * (len(needed) > 1)} {listed(needed)}"
             raise DataError(f"a prediction needs {listed(needed)} for each new row", fix=fix)
         both = stack([above, _padded(table, above, count)])

@@ -24,10 +24,15 @@ def _own_names(layout: Layout, dataset: Dataset) -> Iterator[tuple[Kin, RowIndex
     for table in dataset.tables:
         for (name, axis), key in table.keys.items():
             dims = layout.shapes.columns.get(name, ())[axis:]
-            if dims and key.dtype == object and name not in layout.placements:
-                kin = layout.shapes.kin(dims[0])
-                if not (kin.lagged or kin in layout.labelled):
-                    yield kin, RowIndex(f"the labels of {name}", as_labels(key), table)
+            kin = layout.shapes.kin(dims[0]) if dims and name not in layout.placements else None
+            if kin is None or kin.lagged or kin in layout.labelled:
+                continue
+            if key.dtype == object:
+                yield kin, RowIndex(f"the labels of {name}", as_labels(key), table)
+            elif key.dtype.kind == "i" and (kin.reads or kin.written):
+                _require_plain_numbers(
+                    layout, kin, as_labels(key), f"label in {name}", f"give {name} as a list"
+                )
 
 
 def _index_names(layout: Layout, dataset: Dataset, name: str) -> dict[Kin, RowIndex]:
@@ -43,7 +48,7 @@ def _index_names(layout: Layout, dataset: Dataset, name: str) -> dict[Kin, RowIn
     if any(kin.lagged for kin in kins) and not dataset.is_as_is(name):
         index.require_steps()
     for kin in kins:
-        _require_plain_numbers(layout, kin, labels, name)
+        _require_plain_numbers(layout, kin, labels, name, f"leave out {option('index', name)}")
     return dict.fromkeys(kins, index)
 
 
@@ -57,7 +62,7 @@ def row_axes(layout: Layout, table: Table) -> set[tuple[Kin, tuple[int, ...]]]:
     }
 
 
-def _require_plain_numbers(layout: Layout, kin: Kin, labels: Labels, index: str) -> None:
+def _require_plain_numbers(layout: Layout, kin: Kin, labels: Labels, index: str, otherwise: str) -> None:
     """A number in a subscript is a position, so it may not also be another row's name.
 
     Along a lag that is in doubt only beyond the last row, as in level[1900].
@@ -74,4 +79,4 @@ def _require_plain_numbers(layout: Layout, kin: Kin, labels: Labels, index: str)
             fix = (
                 f'write "{position}" for the label' if subscript in kin.reads else f"write {row} for that row"
             )
-            raise DataError(cause, subscript.span, f"{fix}, or leave out {option('index', index)}")
+            raise DataError(cause, subscript.span, f"{fix}, or {otherwise}")

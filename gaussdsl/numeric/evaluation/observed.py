@@ -33,8 +33,10 @@ def _placed(name: str, cells: Array, absent: float, layout: Layout) -> Array:
     positions, table = layout.ranges[layout.shapes.columns[name][0]], layout.columns[name].table
     offsets = layout.placements[name] - positions.start
     array = np.full((len(positions), *cells.shape[1:]), absent)
-    array[offsets] = cells
-    differs = (array[offsets] != cells) & (cells == cells)
+    given = (cells == cells) & (cells != absent)
+    rows = given.reshape(len(cells), -1).any(axis=1)  # a group's value need not be repeated on every row
+    array[offsets[rows]] = cells[rows]
+    differs = (array[offsets] != cells) & given
     if differs.any() and table:
         cause = (
             f"{name} has one value for each group, "
