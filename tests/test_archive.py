@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gaussdsl
@@ -43,6 +45,36 @@ def test_a_file_of_version_1_opens_whole():
         assert np.ravel([post[name].mean, post[name].sd]) == pytest.approx(
             np.ravel([whole[name].mean, whole[name].sd])
         )
+
+
+def test_version_1_keeps_its_labels_and_knows_its_file(tmp_path, monkeypatch):
+    """It was run on labels.csv, whose 20 rows have labels that are now one, and others that look like one."""
+    monkeypatch.chdir(tmp_path)
+    old = Path(shutil.copy(Path(__file__).with_name("version1-labels.saved"), "saved"))
+    post = gaussdsl.resume(old)
+    assert (post["m"].index(), post["e"].index()) == (["1", "1.0", "Red", "red"], ["2", "3"])
+    assert post["m"].mean == pytest.approx(np.array([8, 9, 10, 11]) * 5 / 6 + np.array([1, 2, 3, 4]) / 6)
+    rows = "".join(f"{['1', '1.0', 'Red', 'red'][k % 4]},{2 + k % 2}.0,{k}\n" for k in range(20))
+    Path("labels.csv").write_text("g,h,y\n" + rows)
+    Path("again.csv").write_text("g;h;y\n" + rows.replace(",", ";"))
+    for name in ("labels.csv", "again.csv"):
+        with pytest.raises(gaussdsl.DataError, match="already been absorbed"):
+            gaussdsl.resume(old, gaussdsl.Data(name, as_is=["g", "h"]))
+    gaussdsl.resume(old, gaussdsl.Data({"g": ["red"], "h": [2], "y": [5]}, as_is="g")).save(old)
+    assert gaussdsl.resume(old, g=["Red"], h=[3], y=[1]).observed == {"y": 22}
+
+
+def test_a_file_of_version_2_opens_whole():
+    """It holds a series of 30 days from 1 January 2024, under a matrix with labelled columns."""
+    saved, days = Path(__file__).with_name("version2.saved"), pd.date_range("2024-01-01", periods=32)
+    rows = pd.DataFrame({"on": days, "y": np.sin(np.arange(32))})
+    X = pd.DataFrame({"u": np.arange(32) % 3, "v": np.arange(32) % 5})
+    post = gaussdsl.resume(saved, rows[30:], X=X[30:][["v", "u"]])
+    assert post["b"].index() == ["u", "v"]
+    assert post.log_evidence == pytest.approx(post.model.run(rows, X=X).log_evidence, rel=1e-12)
+    for further, words in [(slice(29, 32), "overlaps"), (slice(31, 32), "2024-01-31 is due")]:
+        with pytest.raises(gaussdsl.DataError, match=words):
+            gaussdsl.resume(saved, rows[further], X=X[further])
 
 
 def test_it_holds_only_json_and_plain_arrays(saved):

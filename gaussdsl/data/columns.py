@@ -92,10 +92,11 @@ class Column(NamedTuple):
     def plain(self) -> Array:
         """One axis of cells as datetime64, as numbers, or else as text that is empty where one is missing."""
         value = self.value
-        if self._is_flat_polars() and value.dtype.base_type().__name__ in ("Date", "Datetime"):
-            from gaussdsl.data.series import clock_readings
+        if self._is_flat_polars():
+            from gaussdsl.data.series import plain
 
-            return on_one_clock(*clock_readings(value))
+            if (array := plain(value)) is not None:
+                return array
         if library(value) == "pandas" and getattr(value.dtype, "tz", None):
             return on_one_clock(np.asarray(value.array.tz_localize(None)), value.to_numpy("M8[us]"))
         if library(value) == "pandas" and hasattr(value.array, "to_timestamp"):  # periods, by their starts

@@ -4,7 +4,7 @@ They are kept as a plain array of integers, datetime64 or text, so that equal on
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -20,11 +20,11 @@ def texts(keys: Array) -> list[str]:
     return keys.tolist() if keys.dtype == object else [label(cell) or "" for cell in keys.tolist()]
 
 
-def as_labels(keys: Array) -> Labels:
-    """A key is never missing, even if it is NA."""
+def as_labels(keys: Array, held: Collection[str] = ()) -> Labels:
+    """A key is never missing, even if it is NA. It keeps a spelling that the data has `held` as it is."""
     if keys.dtype.kind == "i":
         return integer_labels(keys)
-    return text_labels(map(canonical, texts(keys)), as_typed=True)
+    return text_labels((key if key in held else canonical(key) for key in texts(keys)), as_typed=True)
 
 
 def concatenated(parts: Sequence[Array]) -> Array:
@@ -42,6 +42,13 @@ def matched(ours: Array, theirs: Array, names: tuple[str, str]) -> Ints | None:
     """
     if ours.dtype == theirs.dtype and np.array_equal(ours, theirs):
         return None
+    if ours.dtype == theirs.dtype != object and len(ours) == len(theirs):
+        rising, their_rising = ours.argsort(), theirs.argsort()
+        ranked = ours[rising]
+        if np.array_equal(ranked, theirs[their_rising]) and (ranked[1:] > ranked[:-1]).all():
+            order = np.empty_like(rising)
+            order[rising] = their_rising
+            return order
     wanted, found = (list(map(canonical, texts(keys))) for keys in (ours, theirs))
     if wanted == found:
         return None

@@ -9,6 +9,9 @@ from gaussdsl.arrays import Array, Floats
 from gaussdsl.data import cells
 from gaussdsl.data.factorize import factorize
 from gaussdsl.data.labels import Labels, integer_labels, text_labels
+from gaussdsl.data.steps import on_one_clock
+
+_ISO = ("%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S")  # each is written with two more characters
 
 
 def numbers(series: pl.Series, decimal_comma: bool, na: Collection[str]) -> Floats:
@@ -55,10 +58,22 @@ def array_labels(array: Array, as_typed: bool) -> Labels | None:
         return None
 
 
-def clock_readings(series: pl.Series) -> tuple[Array, Array]:
-    """Dates or times by the clock on the wall, and as instants."""
+def plain(series: pl.Series) -> Array | None:
+    """Dates, times and text in ISO 8601 as datetime64, and other words as they stand. None for numbers."""
+    if series.dtype == pl.String and series[0] and not cells.is_numeral(series[0]):
+        pattern = next((each for each in _ISO if len(series[0]) == len(each) + 2), None)
+        text = series.str.replace("T", " ", literal=True) if "T" in series[0] else series
+        times = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False) if pattern else None
+        if times is None or times.has_nulls() or series[0][4] != "-":
+            words = series.str.strip_chars().fill_null("")
+            return words.set(words.is_in(cells.MISSING), "").to_numpy()
+        return times.to_numpy()
+    if not isinstance(series.dtype, pl.Date | pl.Datetime):
+        return None
     instants = series.cast(pl.Datetime("us")) if series.dtype == pl.Date else series.dt.cast_time_unit("us")
-    return instants.dt.replace_time_zone(None).to_numpy(), instants.to_numpy()
+    if not getattr(series.dtype, "time_zone", None):
+        return instants.to_numpy()
+    return on_one_clock(instants.dt.replace_time_zone(None).to_numpy(), instants.to_numpy())
 
 
 def _texts(series: pl.Series) -> pl.Series:

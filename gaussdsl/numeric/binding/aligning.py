@@ -160,5 +160,5 @@ def _shared(ours: Array, theirs: Array) -> float:
     """The share of all the labels that are in both."""
     if ours.dtype == theirs.dtype and np.array_equal(ours, theirs):
         return 1.0
-    a, b = set(texts(ours)), set(texts(theirs))
+    a, b = (set(keys.tolist() if ours.dtype == theirs.dtype else texts(keys)) for keys in (ours, theirs))
     return len(a & b) / len(a | b)

@@ -5,7 +5,7 @@ These faults show only in all the rows together, so they are looked for once new
 
 from collections.abc import Iterator, Sequence
 
-from gaussdsl.data import Table
+from gaussdsl.data import RowIndex, Table
 from gaussdsl.data.chronology import Clock, require_order
 from gaussdsl.data.labels import canonical, look_alikes
 from gaussdsl.data.table import Times
@@ -24,6 +24,9 @@ def checked(problem: Problem, earlier: Dataset | None = None) -> Problem:
     """The problem, whose data may carry on from an `earlier` dataset."""
     layout, dataset = problem.layout, problem.dataset
     dropped = dataset.dropped - (earlier.dropped if earlier else 0)
+    for kin, index in layout.row_names.items():
+        if kin.lagged and isinstance(index, RowIndex) and not dataset.is_as_is(index.name):
+            index.require_steps()
     for table in dataset.tables:
         if dropped:
             _require_every_step(layout, table, dropped)

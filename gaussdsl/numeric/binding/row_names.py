@@ -45,8 +45,6 @@ def _index_names(layout: Layout, dataset: Dataset, name: str) -> dict[Kin, RowIn
         labels = labels.take(slice(forecast[1]))
     index = RowIndex(name, labels, table)
     kins = [kin for kin, shape in row_axes(layout, table) if shape == table.labels[name].codes.shape]
-    if any(kin.lagged for kin in kins) and not dataset.is_as_is(name):
-        index.require_steps()
     for kin in kins:
         _require_plain_numbers(layout, kin, labels, name, f"leave out {option('index', name)}")
     return dict.fromkeys(kins, index)

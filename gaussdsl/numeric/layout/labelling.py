@@ -216,7 +216,7 @@ class Labelling:
         if table is None:
             return None
         if (own := table.keys.get((dim.name, dim.axis))) is not None:
-            key = as_labels(own)
+            key = as_labels(own, _words(*needed))
             return key if dim.axis else _distinct(key, f"the labels of {dim.name}", table, column)
         if dim.axis:
             return None

@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,10 +15,9 @@ from gaussdsl.data.fingerprint import TELLING_ROWS, Fingerprint, Repetition, com
 from gaussdsl.data.reading import FileCopy
 from gaussdsl.data.table import SPARE_ROWS
 from gaussdsl.errors import DataError, option
+from gaussdsl.numeric.binding.sources import Data, Opened
 
-if TYPE_CHECKING:
-    from gaussdsl.numeric.binding.sources import Data, Opened
-
+BY_NAME = Data(None)  # stands for values whose table is all that is kept
 COPIED = (
     2**24
 )  # bytes up to which a file is held as it was read, since it may be replaced before it is needed
@@ -53,18 +51,21 @@ class Rows:
 
     def __init__(self, opened: Opened) -> None:
         data, first = opened.data, opened.first
-        self.data, self.wanted, self.header, self.table = data, opened.wanted, first.header, None
+        self.data, self.wanted, self.header = data, opened.wanted, first.header
         self.length = None if opened.rest else first.length
-        self.stamp = _stamp(data)
-        if data.is_file and os.path.isfile(data.source) and os.path.getsize(data.source) <= COPIED:
+        self.stamp: list[tuple[int, int]] = []
+        self.table = None
+        if frames.is_frame(data.source):  # a view keeps the columns that a frame has now
+            self.data = data if data.is_lazy else replace(data, source=data.source[:])
+        elif not data.is_file:
+            self.data, self.table = BY_NAME, first
+        elif data.is_pipe:
+            self.table = None if opened.rest else first
+        elif os.path.isfile(data.source) and os.path.getsize(data.source) <= COPIED:
             with open(data.source, "rb") as file:
-                self.data, self.stamp = replace(data, source=FileCopy(first.source, file.read())), []
-        elif data.is_file:
-            self.data = replace(data, source=os.path.abspath(data.source))
-        elif not data.is_lazy:  # a view keeps the columns that a frame has now
-            self.data = replace(data, source=data.source[:] if frames.is_frame(data.source) else None)
-        if self.data.source is None or (data.is_pipe and not opened.rest):
-            self.table = first
+                self.data = replace(data, source=FileCopy(first.source, file.read()))
+        else:
+            self.data, self.stamp = replace(data, source=os.path.abspath(data.source)), _stamp(data)
 
     @property
     def is_gone(self) -> bool:
@@ -134,8 +135,8 @@ def admitted(sources: Sequence[Opened], absorbed: Sequence[Receipt]) -> tuple[Re
     """The receipts with one for each source of observations, none of which may repeat an earlier one."""
     receipts = list(absorbed)
     for opened in (each for each in sources if not each.wanted.outcomes.isdisjoint(each.first.cells)):
-        data, rows = opened.data, Rows(opened)
-        is_by_name = not (data.is_file or frames.is_frame(data.source))
+        rows = Rows(opened)
+        is_by_name = rows.data is BY_NAME
         new = Receipt(opened.first.source, is_by_name, rows.size, rows=rows)
         for k, old in enumerate(() if is_by_name or opened.wanted.is_as_is(new.name) else receipts):
             if not old.is_by_name and (k < len(absorbed) or not opened.wanted.is_as_is(old.name)):

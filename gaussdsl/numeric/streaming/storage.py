@@ -1,6 +1,7 @@
 """A dataset as JSON and a list of plain arrays, and back. In the JSON an array is its number in that list."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -113,12 +114,19 @@ def restored(contents: Json, numbered: Callable[[int], Array]) -> Dataset:
 
 
 def from_version_1(contents: Json, array: Callable[[int], Array], digest: str) -> Json:
-    """Version 1 lists only files, so one more source, known by the `digest`, stands for all its rows."""
+    """Labels get their one spelling, unless that would merge two.
+
+    Version 1 lists only files, so one more source, known by the `digest`, stands for all its rows.
+    """
+    columns = [
+        each for table in contents["tables"] for kind in ("labels", "spare") for each in table[kind].values()
+    ]
+    spellings = Counter(map(canonical, {name for labels in columns for name in labels["names"]}))
+    for labels in columns:
+        names = [canonical(name) if spellings[canonical(name)] == 1 else name for name in labels["names"]]
+        labels |= {"names": names, "categories": []}
     for table in contents["tables"]:
         table |= {"keys": [], "times": []}
-        for labels in (*table["labels"].values(), *table["spare"].values()):
-            labels["categories"], names = [], list(map(canonical, labels["names"]))
-            labels["names"] = names if len(set(names)) == len(names) else labels["names"]
         for name in table["numbers"]:
             if own := table["spare"].pop(f"the labels of {name}", None):
                 names = [*own["names"], "NA"]
