@@ -10,6 +10,7 @@ ELEMENTS = 200_000_000  # of one array, and of all the unknowns together
 DENSE = 20_000  # side of a dense matrix
 COVARIANCE = 5_000  # side of a posterior covariance matrix
 FILL = 500_000_000  # entries of a sparse factor
+OPERATIONS = 1_000_000_000_000  # in all the eliminations of one Gaussian graph
 STEPS = 1_000_000  # of a recursion that is not linear Gaussian, and so is worked out step by step
 UNOBSERVED = 10_000_000  # steps with no data between those that are looked up, or rows to predict by number
 RERUNS = 5_000  # rows after each of which a posterior with no running form is solved afresh

@@ -18,7 +18,7 @@ DIGITS = 700
 VAGUE = Decimal("1e200")
 INFINITE = Decimal("1e100")  # a variance above this is a multiple of VAGUE
 TRACE = Decimal("1e-100")  # a number below this is a multiple of 1 / VAGUE, or rounding
-ROUNDING = Decimal("1e-15")  # exact rows agree if moving their right sides by this share would make them
+ROUNDING = 1e-15  # exact rows agree if moving their right sides by this share would make them
 
 exact = np.frompyfunc(Decimal, 1, 1)
 
@@ -75,9 +75,9 @@ def solve(size: int, rows: Sequence[Rows], world: int = 0) -> Exact:
 
 
 def _condition(size: int, rows: Sequence[Rows], world: int) -> Exact:
-    """The mean is kept as a sum, with a column for what each row's right side adds to it."""
-    centre, spread = exact(np.zeros((size, 0))), exact(np.eye(size)) * VAGUE
+    centre, spread = exact(np.zeros(size)), exact(np.eye(size)) * VAGUE
     log_det, squares, dof = 0.0, Decimal(0), 0
+    parts = np.zeros((size, 0))  # what each row's right side has added to the centre
     for part in rows:
         a = matrix(part.terms, part.count, size, world)
         rhs = exact(np.broadcast_to(part.rhs[world % len(part.rhs)], part.count))
@@ -86,22 +86,24 @@ def _condition(size: int, rows: Sequence[Rows], world: int) -> Exact:
         side = var.shape[-1]
         for k, noise in enumerate(np.broadcast_to(var, (part.count // side, side, side))):
             corner = exact(np.zeros((size, side)))
-            centre = np.concatenate([centre, exact(np.zeros((side, centre.shape[1])))])
+            centre = np.concatenate([centre, exact(np.zeros(side))])
+            parts = np.pad(parts[:size], [(0, side), (0, 0)])
             spread = np.block([[spread, corner], [corner.T, exact(noise * 1.0)]])
             for i in range(side):
                 row = np.concatenate([a[k * side + i], exact(np.eye(side)[i])])
-                shares = np.append(-row @ centre, rhs[k * side + i])
-                cross, residual = spread @ row, shares.sum()
+                cross, residual = spread @ row, rhs[k * side + i] - row @ centre
+                shares = np.append(-row.astype(float) @ parts, float(rhs[k * side + i]))  # of the residual
                 if (s := row @ cross) < TRACE:
-                    if abs(residual) > TRACE + ROUNDING * abs(shares).sum():
+                    if abs(residual) > max(TRACE, ROUNDING * abs(shares).sum()):
                         raise Contradictory
                     continue
-                centre = np.column_stack([centre, exact(np.zeros(len(row)))]) + np.outer(cross, shares / s)
-                spread = spread - np.outer(cross, cross / s)
+                gain = cross / s
+                centre, spread = centre + gain * residual, spread - np.outer(cross, gain)
+                parts = np.pad(parts, [(0, 0), (0, 1)]) + np.outer(gain.astype(float), shares)
                 squares, dof = squares + residual**2 / s, dof + (s < INFINITE)
                 log_det += math.log(s if s < INFINITE else s / VAGUE)
             centre, spread = centre[:size], spread[:size, :size]
-    return Exact(centre.sum(1) + Decimal(0), spread, log_det, _float(squares), dof)
+    return Exact(centre, spread, log_det, _float(squares), dof)
 
 
 def _float(x: Decimal) -> float:

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from gaussdsl.arrays import Ints
-from gaussdsl.errors import ImpossibleError, UnsolvableError, listed
+from gaussdsl.errors import ImpossibleError, LimitError, UnsolvableError, listed
 from gaussdsl.language import Ref
 from gaussdsl.language.names import written
 from gaussdsl.numeric.blocks.system import System
-from gaussdsl.numeric.engine import Contradiction, Indefinite
+from gaussdsl.numeric.engine import Contradiction, Indefinite, Intractable
 from gaussdsl.numeric.evaluation.scope import places_of, scope_of
 from gaussdsl.numeric.layout.axes import Piece, element
 from gaussdsl.numeric.layout.layout import Layout
@@ -72,12 +72,25 @@ def worded(system: System) -> Iterator[None]:
         cause += f", given the values of {others}" if others else ""
         fix = "correct a value, or give an observation some variance"
         raise ImpossibleError(cause, piece.statement.span, fix) from None
+    except Intractable as fault:
+        raise _intractable(system, fault) from None
     except Indefinite as fault:
         node = system.pieces[fault.block].statement.operands[1]
         if math.isnan(fault.eigenvalue):
             raise ImpossibleError("this covariance is not symmetric", node.span) from None
         cause = f"this covariance is not positive semi-definite: it has the eigenvalue {fault.eigenvalue:.6g}"
         raise ImpossibleError(cause, node.span, "check that each correlation lies between -1 and 1") from None
+
+
+def _intractable(system: System, fault: Intractable) -> LimitError:
+    """It names the arrays that hold the dense part of the factor."""
+    counts = {name: np.isin(cols, fault.columns).sum() for name, cols in system.cols.items()}
+    names = sorted(name for name, count in counts.items() if count > max(counts.values()) / 10)
+    cause = f"{fault.cause}, because the elements of {listed(names)} are so densely linked"
+    fix = "use fewer levels, or leave one of the crossed effects out" if names[1:] else "use fewer elements"
+    if system.hypers and "operations" in fault.cause:
+        fix += f"; or set {listed(sorted(system.hypers))} to values found from a part of the data"
+    return LimitError(cause, system.graph.variables[names[0]].statements[0].span if names else None, fix)
 
 
 def _row(system: System, piece: Piece, row: int) -> str:

@@ -24,13 +24,15 @@ from gaussdsl.numeric.engine.rows import column_groups, fitted
 from gaussdsl.numeric.evaluation.affine import expand
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 
+SEARCH = 40  # solves that a fit or an integral takes at the least
+
 
 class GaussianBlock:
     """`groups` counts the elements of the unknown scale, if there is one."""
 
     def __init__(self, problem: Problem, block: Gaussian, hypers: Set[str], groups: int = 1) -> None:
         self.system, self.groups = System(problem, block, hypers), groups
-        self.solver = Solver(self.system.size, self.system.step, groups)
+        self.solver = Solver(self.system.size, self.system.step, groups, solves=SEARCH if hypers else 1)
         self.prior_solver = Solver(self.system.size, self.system.step, groups, improper=True)
         self.may_alias = bool(problem.graph.inferred) and not problem.prior  # else all is asked for
 

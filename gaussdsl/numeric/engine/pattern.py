@@ -11,13 +11,32 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.errors import LimitError
 from gaussdsl.numeric.engine.kernel import kernel
+from gaussdsl.numeric.engine.ordering import minimum_degree
 from gaussdsl.numeric.engine.system import INDEX, System
 
 SERIES = 16  # that can be read side by side without leaving the cache
 BAND = 3  # the span of columns in each row, up to which a big system is taken as it lies
 SMALL = 20_000  # entries, up to which the last pattern is kept for a run on like data
 WIDE = 24  # entries in a row of the factor, from which dense algebra pays
+BLAS = 20  # operations that dense algebra does in the time of one in a loop
+JOINED = "unknowns that are all joined to each other in the factor"
+
+
+class Intractable(LimitError):
+    """The elimination is past a limit, because of how these columns are linked."""
+
+    def __init__(self, cause: str, columns: Ints) -> None:
+        super().__init__(cause)
+        self.columns = columns
+
+
+def require(amount: float, limit: int, what: str, columns: Ints) -> None:
+    try:
+        limits.require(amount, limit, what)
+    except LimitError as error:
+        raise Intractable(error.cause, columns) from None
 
 
 @dataclass(frozen=True)
@@ -43,6 +62,17 @@ class Pattern:
     @cached_property
     def sparse_work(self) -> float:
         return float((np.diff(self.ptr[: self.tail + 1]) ** 2.0).sum()) + 4 * self.tail
+
+    @property
+    def cholesky_work(self) -> float:
+        return self.sparse_work + (self.size - self.tail) ** 3 / 3 / BLAS
+
+    def require_work(self, work: float, solves: int) -> None:
+        """Refuse a job that takes so many operations for each of its `solves`."""
+        if work * solves > limits.OPERATIONS:
+            what = "operations in one solve" if solves == 1 else f"operations in {solves} solves"
+            last = self.position[:-1] >= min(self.tail, self.size - self.widest)
+            require(work * solves, limits.OPERATIONS, what, np.flatnonzero(last))
 
     def fitted(self, coef: Floats, x: Floats) -> Floats:
         """A x, where A has these entries, and x is in the order of elimination."""
@@ -78,7 +108,8 @@ def _analyse(system: System, start: Ints, cols: Ints, step: Ints | None, backwar
     pattern = _symbolic(start, cols, order, room, True)
     if pattern:
         return pattern
-    order, room = _minimum_degree(start, cols, degree[:-1]), 4 * room
+    order, entries = _minimum_degree(start, cols, degree[:-1])
+    room += 2 * entries
     while not (pattern := _symbolic(start, cols, order, min(room, limits.FILL), False)):
         limits.require(room + 1, limits.FILL, "entries in a sparse factor")
         room *= 4
@@ -104,10 +135,9 @@ def _along_steps(start: Ints, cols: Ints, degree: Ints, step: Ints | None, backw
     return (len(key) - 1 - key[::-1].argsort(kind="stable")) if backward else key.argsort(kind="stable")
 
 
-def _minimum_degree(start: Ints, cols: Ints, degree: Ints) -> Ints:
-    """SuperLU's order, which it gives away with a factor that drops everything. Hubs go last."""
+def _minimum_degree(start: Ints, cols: Ints, degree: Ints) -> tuple[Ints, int]:
+    """The order, with hubs last, and about how many entries it gives the factor."""
     from scipy import sparse
-    from scipy.sparse.linalg import spilu
 
     size, hub = len(degree), 4 * degree > len(start)
     kept = np.where(np.append(hub, True)[cols], size, cols)
@@ -116,16 +146,17 @@ def _minimum_degree(start: Ints, cols: Ints, degree: Ints) -> Ints:
     limits.require(
         min((np.diff(matrix.indptr) ** 2.0).sum(), size**2), 4 * limits.FILL, "links between unknowns"
     )
-    graph = (matrix.T @ matrix).tocsc()
+    graph = (matrix.T @ matrix).tocsr()
     hub |= np.diff(graph.indptr) > 10 * np.sqrt(size)
-    rest = np.flatnonzero(~hub)
-    if len(rest):
-        graph = graph[rest][:, rest] + size**2 * sparse.eye_array(len(rest), format="csc")
-        graph = sparse.csc_array((graph.data, graph.indices.astype(np.intc), graph.indptr.astype(np.intc)))
-        options = {"SymmetricMode": True}
-        factor = spilu(graph, 1, 1, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
-        rest = rest[factor.perm_c.argsort()]
-    return np.concatenate([rest, np.flatnonzero(hub)])
+    rest, hubs = np.flatnonzero(~hub), np.flatnonzero(hub)
+    if not len(rest):
+        return hubs, 0
+    graph = graph[rest][:, rest]
+    graph = graph > sparse.eye_array(len(rest), dtype=bool)  # without its loops
+    order, entries, tail = minimum_degree(graph.indptr, graph.indices, WIDE)
+    require(len(tail), limits.DENSE, JOINED, rest[tail])
+    require(entries + len(tail) * (len(tail) - 1) // 2, limits.FILL, "entries in a sparse factor", rest[tail])
+    return np.concatenate([rest[order], hubs]), entries + (len(tail) + len(hubs)) ** 2 // 2
 
 
 def _symbolic(start: Ints, columns: Ints, order: Ints, room: int, hinted: bool) -> Pattern | None:
@@ -142,7 +173,7 @@ def _symbolic(start: Ints, columns: Ints, order: Ints, room: int, hinted: bool) 
     side = size - tail
     if tail < 0 or int(ptr[tail]) + side * (side - 1) // 2 > room:
         return None
-    limits.require(side, limits.DENSE, "unknowns that are all joined to each other")
+    require(side, limits.DENSE, JOINED, order[tail:])
     ptr[tail + 1 :] = ptr[tail] + np.arange(side)[::-1].cumsum()
     dense = np.arange(tail, size, dtype=INDEX)
     for j in range(tail, size):

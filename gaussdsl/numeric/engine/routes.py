@@ -32,6 +32,7 @@ class Memory:
     step: Ints | None
     groups: int
     improper: bool = False  # whether the evidence is wanted even of an improper system
+    solves: int = 1  # that the job is expected to take
     poolers: dict[Hashable, Pooler] = field(default_factory=dict)
     patterns: dict[Hashable, Pattern] = field(default_factory=dict)
 
@@ -78,9 +79,11 @@ class Routes:
         pattern = self.pattern(self.system)
         work, forward = rotations.work(pattern), partial(self._rotations, False)
         if self._squaring_pays(pattern) and (squared := self._squared()):
+            pattern.require_work(pattern.cholesky_work, self.memory.solves)
             yield Attempt(0, partial(self._once, "squared", squared))
             yield accuracy.floats(work, forward)
         else:
+            pattern.require_work(work, self.memory.solves)
             yield accuracy.floats(work, forward)._replace(seconds=0)
         if pattern.hinted:
             yield accuracy.floats(work, partial(self._rotations, True))

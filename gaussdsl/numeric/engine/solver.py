@@ -15,6 +15,7 @@ from gaussdsl.numeric.engine.rows import Contradiction, Rows
 from gaussdsl.numeric.engine.solution import Solution
 
 STEADY = 1e-5  # of the log evidence for each row, under a nudge that is many times the real rounding
+ENTRIES = 20_000_000  # of the factors of all the worlds that are solved at once
 
 
 class Solver:
@@ -22,12 +23,21 @@ class Solver:
 
     `step` gives each column's place along a lag, or -1 if it has none; it is a hint for the order.
     A big system that is improper has no evidence, unless it is expected to be `improper`, as a prior may be.
+    A job is refused at once if its expected number of `solves` would take too long.
     Arrays must not be changed in place between solves: the same objects are taken to hold the same numbers.
     """
 
-    def __init__(self, size: int, step: Ints | None = None, groups: int = 1, improper: bool = False) -> None:
-        self._memory = Memory(size, step, groups, improper)
+    def __init__(
+        self, size: int, step: Ints | None = None, groups: int = 1, improper: bool = False, solves: int = 1
+    ) -> None:
+        self._memory = Memory(size, step, groups, improper, solves)
         self._used = False
+
+    @property
+    def batch(self) -> int:
+        """How many worlds to solve at once. Until the first solve has shown the factor, it may be dense."""
+        known = max([len(pattern.idx) for pattern in self._memory.patterns.values()], default=0)
+        return ENTRIES // (1 + (known if self._used else self._memory.size**2 // 2))
 
     def solve(self, rows: Sequence[Rows]) -> Solution:
         routes = Routes(self._memory, rows)

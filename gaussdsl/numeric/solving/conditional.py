@@ -31,9 +31,8 @@ class Blocks:
         self.hypers = hypers = {*part.integrated, *(fit.name for fit in part.fitted)}
         self.gaussian = part.gaussian and GaussianBlock(problem, part.gaussian, hypers)
         conjugate = [ConjugateBlock(problem, block, hypers) for block in part.conjugate]
-        self.systems = [
-            block.system for block in [self.gaussian, *(each.scaled for each in conjugate)] if block
-        ]
+        self.graphs = [block for block in [self.gaussian, *(each.scaled for each in conjugate)] if block]
+        self.systems = [block.system for block in self.graphs]
         self.blocks: list[Block] = [*conjugate]
         self.blocks += [DirectBlock(problem, part.direct, hypers)] if part.direct else []
         self.blocks += [self.gaussian] if self.gaussian else []
@@ -112,8 +111,10 @@ class Blocks:
         )
 
     def batches(self, worlds: int) -> Iterator[slice]:
-        step = max(1, BATCH // self.cost)
-        return (slice(start, start + step) for start in range(0, worlds, step))
+        start = 0
+        while start < worlds:
+            step = min([BATCH // self.cost, *(block.solver.batch for block in self.graphs)])
+            yield slice(start, start := start + max(1, step))
 
 
 class Conditional:
