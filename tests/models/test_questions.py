@@ -34,12 +34,12 @@ def test_a_comparison_is_a_probability(question, chance, method):
     assert (ask(question).mean, ask(question).method) == (approx(chance, rel=1e-9), method)
 
 
-def test_a_difference_has_exact_moments_and_quantiles():
+def test_a_difference_has_exact_moments_and_integrated_quantiles():
     gap = ask('p["B"] - p["A"]')
     assert (gap.mean, gap.var, gap.method) == (
         approx(B.mean() - A.mean()),
         approx(A.var() + B.var()),
-        "exact",
+        "quadrature",
     )
     lower = gap.interval(0.9)[0]
     assert over_a(lambda a: B.cdf(a + lower)) == approx(0.05, rel=1e-8)
@@ -51,7 +51,7 @@ def test_a_longer_sum_is_convolved():
     assert (post["total"].mean, post["total"].var, post["total"].method) == (
         approx(3.5),
         approx(total.var()),
-        "exact",
+        "quadrature",
     )
     assert (*post["total"].interval(), post["high"].mean) == approx(
         (*total.interval(0.95), total.sf(5)), rel=1e-5

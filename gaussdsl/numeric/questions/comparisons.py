@@ -1,6 +1,7 @@
 """The probability of a comparison whose sides are affine, from the tails of their difference."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
+from functools import reduce
 
 import numpy as np
 
@@ -9,36 +10,38 @@ from gaussdsl.families import DISTRIBUTIONS, Law
 from gaussdsl.language import Expr
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.evaluation import affine, operators
-from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.evaluation.scope import in_place, scope_of
 from gaussdsl.numeric.layout.axes import Piece
-from gaussdsl.numeric.questions.convolution import folded
-from gaussdsl.numeric.questions.space import Addend, Linear, NoClosedForm, Source, Space
-from gaussdsl.numeric.questions.sums import below, negated
+from gaussdsl.numeric.questions.space import Linear, NoClosedForm, Source, Space
+from gaussdsl.numeric.questions.sums import below, has_atoms, negated
 
 FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
-OPPOSITE = {">": "<=", ">=": "<", "!=": "=="}
+OPPOSITE = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}
 
 
 def probability(
     node: ex.Compare, piece: Piece, spaces: Callable[[Sequence[Expr]], Iterator[Space]], latent: Set[str]
-) -> Iterator[tuple[Floats, bool]]:
-    """For each batch of worlds, each element's probability, and whether any took an integral."""
+) -> Iterator[tuple[Floats, str]]:
+    """For each batch of worlds, each element's probability, and the method."""
     tests, complement = _tests(node)
     for space in spaces([side for left, _, right in tests for side in (left, right)]):
         layout, scope = space.evaluator.layout, scope_of(piece, space.evaluator.layout)
         if tests[1:] and layout.graph.depends(*(right for _, _, right in tests)) & latent:
             raise NoClosedForm
-        chances, integrated = [], False
+        events = []
         for left, op, right in tests:
             sides = [space.evaluator.evaluate(side, scope) for side in (left, right)]
             a, b = operators.aligned(sides, 1 + scope.depth, node)
             own = layout.shape(piece.statement.targets[0].name)[len(piece.box) :]
-            chance, took_integral = _chance(space, in_place(affine.add(a, affine.negate(b)), piece, own), op)
-            chances.append(chance)
-            integrated |= took_integral
-        both = chances[0] if len(chances) == 1 else np.maximum(chances[0] + chances[1] - 1, 0)
-        yield 1 - both if complement else both, integrated
+            events.append(_Event(Linear(space, in_place(affine.add(a, affine.negate(b)), piece, own)), op))
+        first, last = events[0], events[-1]
+        if first.op in ("==", "!="):
+            chance = first.equality()
+        elif events[1:]:
+            chance = _outside(first, last) if complement else _between(first, last)
+        else:
+            chance = first.chance(first.op)
+        yield chance, max(first.method, last.method)
 
 
 def _tests(node: ex.Compare) -> tuple[list[tuple[Expr, str, Expr]], bool]:
@@ -47,9 +50,9 @@ def _tests(node: ex.Compare) -> tuple[list[tuple[Expr, str, Expr]], bool]:
         case (left, right), (op,) if _is_abs(right) and not _is_abs(left):
             return _tests(ex.Compare(node.span, (FLIPPED[op],), (right, left)))
         case (ex.Call(function="abs", argument=inner), size), ("<" | "<=" | ">" | ">=" as op,):
-            within = OPPOSITE.get(op, op)
+            within = OPPOSITE[op] if op[0] == ">" else op
             limits = [(inner, FLIPPED[within], ex.Negate(size.span, size)), (inner, within, size)]
-            return limits, op in OPPOSITE
+            return limits, op[0] == ">"
         case (left, right), (op,):
             return [(left, op, right)], False
         case (low, middle, high), (first, second) if first[0] == second[0] and first[0] in "<>":
@@ -61,32 +64,61 @@ def _is_abs(node: Expr) -> bool:
     return isinstance(node, ex.Call) and node.function == "abs"
 
 
-def _chance(space: Space, difference: Value, op: str) -> tuple[Floats, bool]:
-    """P(difference op 0)."""
-    linear = Linear(space, difference)
-    offset = np.broadcast_to(linear.offset, (len(linear.offset), linear.count))
-    if not offset.any() and _is_one_dirichlet(linear):
-        linear.sources = [_unnormalised(linear.sources[0])]
-    chance, integrated = np.zeros((1, linear.count)), False
-    for rows, found_addends in linear.split():
-        addends, limit = folded(found_addends), -offset[:, rows]
-        if op[0] == "<":
-            found = below(addends, limit, strict=op == "<")
-        elif op[0] == ">":
-            found = below(negated(addends), -limit, strict=op == ">")
-        else:
-            found = below(addends, limit) - below(addends, limit, strict=True)
-            found = found if any(addend.law.discrete for addend in addends) else np.round(found)
-            found = found if op == "==" else 1 - found
-        chance = np.broadcast_to(chance, (max(len(chance), len(found)), linear.count)).copy()
-        chance[:, rows] = found
-        integrated |= _took_integral(addends)
-    return chance, integrated
+class _Event:
+    """`difference op 0`. `method` is the least exact that its probabilities have taken."""
+
+    def __init__(self, difference: Linear, op: str) -> None:
+        self.op, self.method = op, "exact"
+        self.limit = -np.broadcast_to(difference.offset, (len(difference.offset), difference.count))
+        if not self.limit.any() and _is_one_dirichlet(difference):
+            difference.sources = [_unnormalised(difference.sources[0])]
+        self.kinds = list(difference.split())
+
+    def chance(self, op: str) -> Floats:
+        """P(difference op 0), for an inequality."""
+        found = []
+        for rows, addends in self.kinds:
+            if op[0] == "<":
+                chance, method = below(addends, self.limit[:, rows], strict=op == "<")
+            else:
+                chance, method = below(negated(addends), -self.limit[:, rows], strict=op == ">")
+            found.append(chance)
+            self.method = max(self.method, method)
+        return self._gathered(found)
+
+    def equality(self) -> Floats:
+        """Of == or !=. Only where every term is discrete can the difference be 0."""
+        atoms = [
+            reduce(np.logical_and, map(has_atoms, addends), np.ones((1, 1))) for _, addends in self.kinds
+        ]
+        possible = self._gathered(atoms) > 0
+        if not possible.any():
+            return np.full(possible.shape, float(self.op == "!="))
+        over, under = self.chance(">"), self.chance("<")
+        if self.op == "!=":
+            return np.where(possible, over + under, 1)
+        equal = np.where(over < under, self.chance(">=") - over, self.chance("<=") - under)
+        return np.where(possible, equal, 0)
+
+    def _gathered(self, found: Sequence[Floats]) -> Floats:
+        whole = np.zeros((max(map(len, found), default=1), self.limit.shape[1]))
+        for (rows, _), each in zip(self.kinds, found, strict=True):
+            whole[:, rows] = each
+        return whole
 
 
-def _took_integral(addends: Sequence[Addend]) -> bool:
-    continuous_pair = len(addends) == 2 and not any(addend.law.discrete for addend in addends)
-    return continuous_pair or any(addend.law.method != "exact" for addend in addends)
+def _outside(a: _Event, b: _Event) -> Floats:
+    """That a quantity passes either of two limits."""
+    return np.minimum(a.chance(OPPOSITE[a.op]) + b.chance(OPPOSITE[b.op]), 1)
+
+
+def _between(a: _Event, b: _Event) -> Floats:
+    """That it passes neither. Where that is rare, it is the difference of the two small tails."""
+    not_a, not_b = a.chance(OPPOSITE[a.op]), b.chance(OPPOSITE[b.op])
+    chance = 1 - not_a - not_b
+    if (chance < 1e-3).any():
+        chance = np.where(not_a > not_b, a.chance(a.op) - not_b, b.chance(b.op) - not_a)
+    return chance.clip(0)
 
 
 def _is_one_dirichlet(linear: Linear) -> bool:

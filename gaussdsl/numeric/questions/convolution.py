@@ -1,81 +1,190 @@
-"""The law of a sum of several independent addends, by multiplying their Fourier transforms on one grid."""
+"""The tails of a sum of independent continuous terms, by adaptive quadrature with an estimate of its error.
 
-from collections.abc import Sequence
-from types import SimpleNamespace
+P(X + Y <= z) is the Stieltjes integral of F_Y(z - x) dF_X(x). It reads only the two distribution functions,
+so a heavy tail or an unbounded density needs no care of its own. A longer sum is built up a term at a time,
+with each partial sum's distribution function interpolated.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
-from gaussdsl.arrays import Floats
+from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.families import Law
 from gaussdsl.numeric.blocks.solved import picked
-from gaussdsl.numeric.questions.space import Addend, NoClosedForm
+from gaussdsl.numeric.questions import panels
+from gaussdsl.numeric.questions.densities import Differenced
+from gaussdsl.numeric.questions.space import NoClosedForm
 
-CELLS = 2**16
-WORK = 2_000  # addends times rows
-EDGE = 1e-11  # the mass left off each end of an addend
+TOLERANCE = 1e-7  # of each panel's estimated error, as a share of the smaller tail
+ACCEPTED = 1e-4  # the same share, for the whole error of an integral that rounding stops short of that
+PANELS = 2_000  # in one integral or one interpolant
+LEVELS = np.array([1e-11, 1e-5, 0.02, 0.5, 0.98, 1 - 1e-5, 1 - 1e-11])
+MEDIAN = 1 + len(LEVELS) // 2  # its place among a term's landmarks
+
+_FINE, _COARSE = panels.stieltjes_weights(panels.NODES), panels.stieltjes_weights(panels.NODES[::2])
+_SERIES = panels.interpolation(panels.NODES)
 
 
-class Convolution:
-    """It has one world and a case for each row, as an addend's law does.
+class Continuous(Protocol):
+    """A continuous law for each of some cases."""
 
-    A grid too coarse for a heavy tail or a spike shows in its variance, and is refused.
+    @property
+    def landmarks(self) -> Floats:
+        """A column for each case: the lower bound, the quantiles at `LEVELS`, and the upper bound."""
+
+    def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
+        """P(X > x) if upper, else P(X <= x). The last axis of x runs along `cases` and `upper`."""
+
+
+class Scaled:
+    """coef * X, for a law with one axis, of cases."""
+
+    def __init__(self, law: Law, coef: Floats) -> None:
+        self.law, self.coef = law, np.where(coef == 0, 1e-300, coef)
+
+    @cached_property
+    def landmarks(self) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.sort(self.coef * self.law.quantile(np.r_[0, LEVELS, 1][:, None]), axis=0)
+
+    def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
+        coef, found = self.coef[cases], np.empty(x.shape)
+        above = upper != (coef < 0)
+        for chosen, method in ((above, Law.sf), (~above, Law.cdf)):
+            if chosen.any():
+                law = self.law if len(self.coef) == 1 else picked(self.law, cases[chosen])
+                with np.errstate(over="ignore"):
+                    found[..., chosen] = method(law, x[..., chosen] / coef[chosen])
+        return found
+
+
+def integrated(x: Continuous, y: Continuous, z: Floats, cases: Ints, upper: Mask, floor: float) -> Floats:
+    """A tail of X + Y at each z, to within `TOLERANCE` of itself or else to within `floor`.
+
+    On a panel, u = F_X(x) and v = F_Y(z - x) are monotone, so the trapezium is within |du dv| / 2 of the
+    integral of v du. Where that is too much, the rules of degree 16 and 8 are compared, and where those
+    disagree the panel is cut in four. Above its median u is F_X - 1, which keeps its digits.
+    """
+    count = len(z)
+    cuts = panels.edges(np.concatenate([x.landmarks[:, cases], z - y.landmarks[:, cases]]))
+    point, place = np.nonzero((cuts[1:] > cuts[:-1]).T)  # `point` is the z that each panel belongs to
+    ends = np.stack([cuts[place, point], cuts[place + 1, point]])
+
+    def curve(at: Floats, point: Ints) -> Floats:
+        """x, u and v along a new first axis."""
+        above = at[-1] > x.landmarks[MEDIAN, cases[point]]
+        u = x.tail(at, cases[point], above) * np.where(above, -1, 1)
+        return np.stack([at, u, y.tail(z[point] - at, cases[point], upper[point])])
+
+    total, error = np.zeros(count), np.zeros(count)
+    known = curve(ends, point)
+    while len(point):
+        if len(point) > PANELS * count:
+            raise NoClosedForm
+        (low, high), u, v = known
+        area, bound = (u[1] - u[0]) * (v[0] + v[1]) / 2, np.abs((u[1] - u[0]) * (v[1] - v[0])) / 2
+        least = total + np.bincount(point, area - bound, count)
+        most = total + np.bincount(point, area + bound, count)
+        allowed = (TOLERANCE * np.minimum(least, (1 - most).clip(1e-8)) + floor)[point]
+        rough = (bound > allowed / 1000) & panels.divisible(low, high)
+        total += np.bincount(point[~rough], area[~rough], count)
+        error += np.bincount(point[~rough], bound[~rough], count)
+
+        point, low, high, bound = point[rough], low[rough], high[rough], bound[rough]
+        whole = curve(panels.nodes(low, high), point)
+        area, doubt = _polynomial_rule(whole[1], whole[2])
+        done = doubt <= allowed[rough] + 10 * bound * panels.rounding(low, high)
+        total += np.bincount(point[done], area[done], count)
+        error += np.bincount(point[done], doubt[done], count)
+
+        quarters = whole[:, :: panels.DEGREE // 4, ~done]
+        known = np.stack([quarters[:, :-1], quarters[:, 1:]], axis=1).reshape(3, 2, -1)
+        point = np.tile(point[~done], 4)
+    if not (error <= ACCEPTED * np.minimum(total, (1 - total).clip(1e-8)) + 1e4 * floor).all():
+        raise NoClosedForm
+    return total.clip(0, 1)
+
+
+def _polynomial_rule(u: Floats, v: Floats) -> tuple[Floats, Floats]:
+    """The integral of v du on each panel, and an estimate of its error."""
+    rise, fall = u - u[0], v - v[-1]
+    fine = (fall * (_FINE @ rise)).sum(axis=0)
+    coarse = (fall[::2] * (_COARSE @ rise[::2])).sum(axis=0)
+    steps = np.abs(np.diff(u, axis=0) * np.diff(v, axis=0)).sum(axis=0)
+    together = (
+        steps > np.abs(rise[-1] * fall[0]) / 4
+    )  # if both leap between two nodes, the rules agree blindly
+    return fine + rise[-1] * v[-1], np.abs(fine - coarse) + steps * together
+
+
+class Interpolated(Differenced):
+    """One continuous law, whose smaller tail is a Chebyshev series on each panel.
+
+    `tail` is (x, upper) -> probability, and `guesses` are landmarks. A panel is cut in four until the last
+    coefficients of its series are within `TOLERANCE` of the least value on it, or within `floor`.
     """
 
-    family, method = SimpleNamespace(name=None), "quadrature"
+    def __init__(self, tail: Callable[[Floats, Mask], Floats], guesses: Floats, floor: float) -> None:
+        cuts = np.unique(panels.edges(guesses))
+        self._middle = cuts[np.searchsorted(cuts, guesses[MEDIAN] - panels.TINY).clip(1, len(cuts) - 2)]
+        ends = np.stack([cuts[:-1], cuts[1:]])
+        known = np.stack([ends, np.zeros(ends.shape)])
+        within = np.isfinite(ends)
+        known[1][within] = tail(ends[within], np.broadcast_to(ends[0] >= self._middle, ends.shape)[within])
+        finished: list[Floats] = []
+        while known.size:
+            if sum(each.shape[-1] for each in (known, *finished)) > PANELS:
+                raise NoClosedForm
+            (low, high), (first, last) = known
+            x, values = panels.nodes(low, high), first + (last - first) * panels.NODES[:, None]
+            allowed = TOLERANCE * np.minimum(first, last) + floor
+            rough = (np.abs(last - first) > allowed) & panels.divisible(low, high)
+            inner = x[1:-1, rough]
+            upper = np.broadcast_to(low[rough] >= self._middle, inner.shape)
+            values[1:-1, rough] = tail(inner.ravel(), upper.ravel()).reshape(inner.shape)
+            noise = 10 * np.abs(last - first) * panels.rounding(low, high)
+            done = ~rough | (np.abs(_SERIES[-3:] @ values).max(axis=0) <= allowed + noise)
+            whole = np.stack([x, values])
+            finished.append(whole[..., done])
+            quarters = whole[:, :: panels.DEGREE // 4, ~done]
+            known = np.stack([quarters[:, :-1], quarters[:, 1:]], axis=1).reshape(2, 2, -1)
+        x, values = np.concatenate(finished, axis=-1)
+        order = np.lexsort([x[-1], x[0]])
+        self._x, self._values, self._series = x[:, order], values[:, order], _SERIES @ values[:, order]
+        self.bounds = guesses[[0, -1]]
 
-    def __init__(self, addends: Sequence[Addend]) -> None:
-        self.shape = np.broadcast_shapes(*(a.law.shape for a in addends), *(a.coef.shape for a in addends))
-        if self.shape[0] > 1 or self.shape[1] * len(addends) > WORK:
-            raise NoClosedForm
-        coefs = [np.broadcast_to(addend.coef, self.shape) for addend in addends]
-        self.discrete = all(addend.law.discrete for addend in addends)
-        mixed = self.discrete != any(addend.law.discrete for addend in addends)
-        if mixed or (self.discrete and np.any(np.mod(coefs, 1))):
-            raise NoClosedForm
-        self.mean = np.sum([addend.coef * addend.law.mean for addend in addends], axis=0)
-        self.var = np.sum([coef**2 * a.law.var for a, coef in zip(addends, coefs, strict=True)], axis=0)
-        if not (np.isfinite(self.var) & (self.var > 0)).all():
-            raise NoClosedForm
-        self._rows: list[tuple[Floats, Floats]] = []
-        for k in range(self.shape[1]):
-            terms = [(picked(a.law, 0, k), c[0, k]) for a, c in zip(addends, coefs, strict=True) if c[0, k]]
-            self._rows.append(self._row(terms, k))
-        self.mode = np.array([[values[np.diff(levels, prepend=0).argmax()] for values, levels in self._rows]])
-
-    def _row(self, terms: Sequence[tuple[Law, float]], row: int) -> tuple[Floats, Floats]:
-        """Points, and the cdf at each."""
-        ends = np.sort([coef * law.quantile(np.array([EDGE, 1 - EDGE])) for law, coef in terms])
-        width = np.diff(ends).sum()
-        if not np.isfinite(width) or (self.discrete and width >= CELLS):
-            raise NoClosedForm
-        step = 1 if self.discrete else width / (CELLS - 2 * len(terms))
-        spectrum = np.ones(CELLS // 2 + 1, complex)
-        for (law, coef), (low, high) in zip(terms, ends, strict=True):
-            faces = low + step * (np.arange(np.ceil((high - low) / step) + 2) - self.discrete / 2)
-            spectrum *= np.fft.rfft(np.abs(np.diff(law.cdf(faces / coef))), CELLS)
-        masses, values = np.fft.irfft(spectrum).clip(0), ends[:, 0].sum() + step * np.arange(CELLS)
-        masses /= masses.sum()
-        centre = masses @ values
-        if abs(masses @ (values - centre) ** 2 / self.var[0, row] - 1) > 2e-4:
-            raise NoClosedForm
-        return values if self.discrete else values + (self.mean[0, row] - centre + step / 2), masses.cumsum()
+    def tail(self, x: Floats, cases: Ints | None, upper: Mask | bool) -> Floats:
+        panel = (np.searchsorted(self._x[0], x, side="right") - 1).clip(0)
+        low, high = self._x[0][panel], self._x[-1][panel]
+        own = chebyshev.chebval(panels.position(x, low, high), self._series[:, panel], tensor=False).clip(
+            0, 1
+        )
+        return np.where((low >= self._middle) == upper, own, 1 - own)
 
     def cdf(self, x: Floats) -> Floats:
-        x = np.floor(x) if self.discrete else x
-        x = x + np.zeros(self.shape)
-        return np.stack([np.interp(x[..., k], *row, left=0) for k, row in enumerate(self._rows)], axis=-1)
+        return self.tail(x, None, False)
 
-    def sf(self, x: Floats) -> Floats:
-        return 1 - self.cdf(x)
+    def rough_quantiles(self, levels: Floats) -> Floats:
+        """By straight lines between the nodes."""
+        cdf = np.where(self._x[0] >= self._middle, 1 - self._values, self._values)
+        x = np.nan_to_num(self._x.T.ravel()).clip(-panels.HUGE, panels.HUGE)
+        return np.interp(levels, np.maximum.accumulate(cdf.T.ravel()), x)
 
-    def quantile(self, q: Floats) -> Floats:
-        found = []
-        for level, (values, levels) in zip((q + np.zeros(self.shape))[0], self._rows, strict=True):
-            at = min(int(np.searchsorted(levels, level)), CELLS - 1)
-            found.append(values[at] if self.discrete else np.interp(level, levels, values))
-        return np.array([found])
+    @cached_property
+    def landmarks(self) -> Floats:
+        return np.r_[self.bounds[0], self.rough_quantiles(LEVELS), self.bounds[1]][:, None]
 
-
-def folded(addends: list[Addend]) -> list[Addend]:
-    """At most two addends, with the same sum."""
-    return addends if len(addends) < 3 else [Addend(Convolution(addends), np.ones((1, 1)))]
+    def quantile(self, q: float) -> float:
+        """The panel that holds it is found, and then ever shorter steps between nodes."""
+        upper, x = q > 0.5, np.append(self._x[0], np.inf)
+        while True:
+            tail = self.tail(x, None, upper)
+            reached = tail <= 1 - q if upper else tail >= q
+            k = 1 + int(np.append(reached[1:-1], True).argmax())
+            if not panels.divisible(x[k - 1], x[k]):
+                return 0.0 if x[k - 1] < 0 < x[k] else float(x[k - 1] + x[k]) / 2
+            x = panels.nodes(x[k - 1 : k], x[k : k + 1])[:, 0]

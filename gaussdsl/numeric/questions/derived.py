@@ -23,15 +23,16 @@ from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.marginal import Selection
 from gaussdsl.numeric.questions.comparisons import probability
-from gaussdsl.numeric.questions.convolution import folded
 from gaussdsl.numeric.questions.sampled import Sampled
 from gaussdsl.numeric.questions.sampling import DRAWS, draws
 from gaussdsl.numeric.questions.space import Addend, Linear, NoClosedForm, Space
-from gaussdsl.numeric.questions.sums import Sum
+from gaussdsl.numeric.questions.sums import Stretched, Sum
 from gaussdsl.numeric.solving.parts import SolvedPart
 
 FEW = 100  # elements for which quantiles are found one by one
 BATCH = 100_000  # values of the hyperparameters that are worked out at once
+LEAP = 0.6  # a change of probability from one point of a lattice to the next
+LEAPING = 2e-3  # the weight of the points at which such a change is let pass
 
 
 class Question:
@@ -130,6 +131,14 @@ def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Seg
         for route in (_of_hyperparameters, _affine, _comparison, _enumerated):
             with suppress(NoClosedForm):
                 return route(question, name)
+    law = _sampled(question, name)
+    if holes is not None and name not in problem.gaps:
+        return [Segment(name, np.flatnonzero(~holes), Selection(law, ~holes.ravel()))]
+    return [Segment(name, np.flatnonzero(problem.gaps[name]) if name in problem.gaps else None, law)]
+
+
+def _sampled(question: Question, name: str) -> Sampled:
+    problem, parts, holes = question.problem, question.all_parts, question.problem.layout.holes(name)
     exact = None
     with suppress(NoClosedForm):
         exact = question.moments()
@@ -139,10 +148,7 @@ def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Seg
         cause = f"{name} has no value in {np.isnan(values).any(axis=1).mean():.2%} of the posterior's draws"
         span = problem.graph.variables[name].statements[0].span
         raise UnsolvableError(cause, span, "check each log, root and quotient in it")
-    law = Sampled(values, exact)
-    if holes is not None and name not in problem.gaps:
-        return [Segment(name, np.flatnonzero(~holes), Selection(law, ~holes.ravel()))]
-    return [Segment(name, np.flatnonzero(problem.gaps[name]) if name in problem.gaps else None, law)]
+    return Sampled(values, exact)
 
 
 def _of_hyperparameters(question: Question, name: str) -> list[Segment]:
@@ -184,13 +190,13 @@ def _affine(question: Question, name: str) -> list[Segment]:
     segments = []
     for k, batches in enumerate(zip(*found, strict=True)):
         rows, laws = batches[0][0], [law for _, law in batches]
-        law = laws[0] if isinstance(laws[0], Sum) else part.mixed(laws, partial(laws_of, k))
+        law = part.mixed(laws, partial(laws_of, k)) if laws[0].family else laws[0]
         segments.append(Segment(name, rows if found[0][1:] else None, law))
     return segments
 
 
-def _law(question: Question, linear: Linear, rows: Ints, addends: list[Addend]) -> Law | Sum:
-    """Normals stay normal, and a Student t moves and stretches; anything else is a `Sum`."""
+def _law(question: Question, linear: Linear, rows: Ints, addends: list[Addend]) -> Any:
+    """Normals stay normal, and a Student t moves and stretches; anything else has no family."""
     offset = np.broadcast_to(linear.offset, (len(linear.offset), linear.count))[:, rows]
     if all(addend.law.family.name == "N" for addend in addends):
         mean = sum((addend.coef * addend.law.mean for addend in addends), offset)
@@ -204,7 +210,14 @@ def _law(question: Question, linear: Linear, rows: Ints, addends: list[Addend]) 
         return law
     if question.mixing or (addends[1:] and len(rows) > FEW):
         raise NoClosedForm
-    return Sum(offset, folded(addends))
+    if len(addends) == 1:
+        return Stretched(offset, addends[0])
+    return Sum(offset, addends, partial(_sampled_rows, question, rows))
+
+
+def _sampled_rows(question: Question, rows: Ints) -> Selection:
+    law = _sampled(question, question.names[0])
+    return Selection(law, np.isin(np.arange(law.shape[0]), rows))
 
 
 class _Probability(Law):
@@ -224,8 +237,20 @@ def _comparison(question: Question, name: str) -> list[Segment]:
     chance = question.expected([chance for chance, _ in found])
     if np.isnan(chance).any():
         raise NoClosedForm
-    method = "quadrature" if question.mixing or found[0][1] else "exact"
+    for part in question.mixing:
+        _require_smooth(part, [chance for chance, _ in found])
+    method = "quadrature" if question.mixing else found[0][1]
     return [Segment(name, None, _Probability(chance, method))]
+
+
+def _require_smooth(part: SolvedPart, chances: Sequence[Floats]) -> None:
+    """A lattice cannot integrate a probability that leaps from one of its points to the next."""
+    assert part.lattice
+    chance = part.over_lattice(chances)
+    for axis in part.lattice.continuous:
+        leaps = np.abs(chance[part.lattice.around(axis)[:, 3]] - chance) > LEAP
+        if (part.lattice.weights @ leaps).max() > LEAPING:
+            raise NoClosedForm
 
 
 def _enumerated(question: Question, name: str) -> list[Segment]:

@@ -1,135 +1,274 @@
-"""The law of offset + a X + b Y, for independent X and Y: the tail of one, integrated over the other."""
+"""The law of offset + a X + b Y + ..., for independent terms of any families."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Floats
-from gaussdsl.errors import UnsolvableError
+from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.families import Law
+from gaussdsl.numeric.blocks.solved import picked
+from gaussdsl.numeric.questions.atoms import ROUNDING, TERMS, Atoms, listed
+from gaussdsl.numeric.questions.convolution import MEDIAN, Continuous, Interpolated, Scaled, integrated
+from gaussdsl.numeric.questions.fourier import Gridded
 from gaussdsl.numeric.questions.space import Addend, NoClosedForm
 
-_T = np.arange(-52, 53) / 16  # the tanh-sinh rule on (0, 1), which does not mind what happens at the ends
-NODES = 1 / (1 + np.exp(-np.pi * np.sinh(_T)))
-WEIGHTS = np.pi / 16 * np.cosh(_T) / (2 + 2 * np.cosh(np.pi * np.sinh(_T)))
-TERMS = 2_000_000  # in the sums over a discrete addend's values
+WORK = 2_000  # addends times rows, where each row is worked out on its own
+BATCH = 2_000  # integrals that are worked out at once
+FLOOR = 1e-14  # the probability that is neglected in each term
+RARE, RARE_FLOOR = 1e-7, 1e-35  # a probability under the first is worked out again with the second
+
+Tail = Callable[[Floats, Mask], Floats]  # (z, upper) -> P(sum > z) if upper, else P(sum <= z)
 
 
-def below(addends: Sequence[Addend], limit: Floats, strict: bool = False) -> Floats:
-    """P(sum <= limit), or with `strict` P(sum < limit)."""
+def below(addends: Sequence[Addend], limit: Floats, strict: bool = False) -> tuple[Floats, str]:
+    """P(sum <= limit), or with `strict` P(sum < limit); and the method. The axes are (worlds, rows)."""
     if not addends:
-        return (limit > 0 if strict else limit >= 0).astype(float)
+        return (limit > 0 if strict else limit >= 0).astype(float), "exact"
     if len(addends) == 1:
-        return _one(addends[0], limit, strict)
-    x, y = addends
-    if x.law.discrete or y.law.discrete:
-        return _summed(*((x, y) if y.law.discrete else (y, x)), limit, strict)
-    if (_crowded(x) * _crowded(y) > 1e-8).any():
-        cause = "both sides have much of their probability within rounding of a bound"
-        fix = "use priors that are less extreme, such as Beta(1/2, 1/2)"
-        raise UnsolvableError(f"{cause}, so they cannot be told apart", fix=fix)
-    widths = [np.abs(a.coef) * (a.law.quantile(0.75) - a.law.quantile(0.25)) for a in addends]
-    wider = widths[0] >= widths[1]  # the wider addend's tail is the smoother integrand
-    if wider.all() or not wider.any():
-        return _integrated(*((x, y) if wider.all() else (y, x)), limit)
-    return np.where(wider, _integrated(x, y, limit), _integrated(y, x, limit))
+        return _one(addends[0], limit, strict), "exact"
+    shape = np.broadcast_shapes(
+        limit.shape, *(a.law.shape for a in addends), *(a.coef.shape for a in addends)
+    )
+    addends, limit = [_flat(addend, shape) for addend in addends], np.broadcast_to(limit, shape).ravel()
+    if len(addends) == 2 and not any(addend.law.discrete for addend in addends):
+        return _continuous_pair(addends, limit).reshape(shape), "quadrature"
+    if len(addends) > 2 and (shape[0] > 1 or len(limit) * len(addends) > WORK):
+        raise NoClosedForm
+    route = _summed if len(addends) == 2 else _row_by_row
+    chance, method = route(addends, limit, strict, FLOOR)
+    if len(rare := np.flatnonzero(chance < RARE)):
+        chance[rare] = route(_cases(addends, rare), limit[rare], strict, RARE_FLOOR)[0]
+    if method != "exact":
+        chance[chance < 1e5 * RARE_FLOOR] = 0  # it has no right digits
+    return chance.reshape(shape), method
 
 
 def negated(addends: Sequence[Addend]) -> list[Addend]:
     return [Addend(addend.law, -addend.coef) for addend in addends]
 
 
-def _crowded(x: Addend) -> Floats:
-    """The probability of being nearer to a bound than floats can tell."""
-    low, high = x.law.bounds
-    with np.errstate(all="ignore"):
-        near = x.law.cdf(low + 1e-300) + x.law.sf(high * (1 - 1e-15 * np.sign(high)))
-        return np.nan_to_num(near) * (x.law.var != 0)
+def has_atoms(addend: Addend) -> Mask:
+    """In which cases the term is a count or a constant."""
+    return addend.law.discrete | (addend.law.var == 0) | (addend.coef == 0)
+
+
+def _flat(addend: Addend, shape: tuple[int, ...]) -> Addend:
+    """With one axis of cases for the worlds and the rows."""
+    params = {
+        key: np.broadcast_to(value, shape + value.shape[2:]).reshape(-1, *value.shape[2:])
+        for key, value in addend.law.params.items()
+    }
+    return Addend(Law(addend.law.family, params), np.broadcast_to(addend.coef, shape).ravel())
+
+
+def _cases(addends: Sequence[Addend], which: Ints | slice) -> list[Addend]:
+    return [Addend(picked(addend.law, which), addend.coef[which]) for addend in addends]
 
 
 def _one(x: Addend, limit: Floats, strict: bool) -> Floats:
     with np.errstate(all="ignore"):
         point = limit / x.coef
         if x.law.discrete:
-            point = np.where(np.abs(point - np.round(point)) <= 1e-12 * np.abs(point), np.round(point), point)
-    before = np.nextafter(point, -np.inf)
+            point = np.where(
+                np.abs(point - np.round(point)) <= ROUNDING * np.abs(point), np.round(point), point
+            )
+    before = np.where(has_atoms(x), np.nextafter(point, -np.inf), point)
     rising = x.law.cdf(before if strict else point) if (x.coef > 0).any() else 0
     falling = x.law.sf(point if strict else before) if (x.coef < 0).any() else 0
-    return np.where(x.coef > 0, rising, np.where(x.coef < 0, falling, below([], limit, strict)))
+    return np.where(x.coef > 0, rising, np.where(x.coef < 0, falling, below([], limit, strict)[0]))
 
 
-def _summed(x: Addend, y: Addend, limit: Floats, strict: bool) -> Floats:
-    low, high = y.law.quantile(1e-13), y.law.quantile(1 - 1e-13)
-    if not (np.max(high - low) + 1) * max(low.size, limit.size) <= TERMS:
-        raise NoClosedForm
-    values = low + np.arange(np.max(high - low) + 1).reshape(-1, *[1] * max(limit.ndim, low.ndim))
-    return (y.law.density(values) * _one(x, limit - y.coef * values, strict)).sum(axis=0)
+def _continuous_pair(addends: Sequence[Addend], limit: Floats) -> Floats:
+    found = []
+    for start in range(0, len(limit), BATCH):
+        x, y = (Scaled(each.law, each.coef) for each in _cases(addends, slice(start, start + BATCH)))
+        z = limit[start : start + BATCH]
+        found.append(integrated(x, y, z, np.arange(len(z)), np.zeros(len(z), bool), floor=1e-300))
+    return np.concatenate(found)
 
 
-def _integrated(x: Addend, y: Addend, limit: Floats) -> Floats:
-    """Over the quantiles of Y at which the tail of X is neither 0 nor 1, so the integrand has no kink."""
+def _summed(addends: Sequence[Addend], limit: Floats, strict: bool, floor: float) -> tuple[Floats, str]:
+    """Over the values of a count: of two, the one that has fewer."""
+    y, x = sorted(
+        addends, key=lambda each: (not each.law.discrete, np.nan_to_num(each.law.var, nan=np.inf).max())
+    )
+    values = listed(y.law, floor)
+    rest = limit - y.coef * values
+    rest[np.abs(rest) <= ROUNDING * np.abs(limit)] = 0
+    return (y.law.density(values) * _one(x, rest, strict)).sum(axis=0), "exact"
+
+
+def _row_by_row(addends: Sequence[Addend], limit: Floats, strict: bool, floor: float) -> tuple[Floats, str]:
+    chance, methods = np.zeros(len(limit)), []
+    for k, z in enumerate(limit[:, None]):
+        atoms, continuous = _parted(_cases(addends, slice(k, k + 1)), floor)
+        if (grid := _gridded(atoms, continuous)) and grid.is_accurate(z).all():
+            chance[k] = grid.cdf(z)[0]
+        elif continuous:
+            chance[k] = _tail(atoms, continuous, floor)[0](z, np.zeros(1, bool))[0]
+        else:
+            chance[k] = atoms.cdf(z, strict)[0]
+        methods.append("quadrature" if continuous[1:] else atoms.method)
+    return chance, max(methods)
+
+
+def _parted(addends: Sequence[Addend], floor: float) -> tuple[Atoms, list[Scaled]]:
+    """One row's counts and constants added up, and its continuous terms."""
+    addends = [addend for addend in addends if addend.coef.item()]
+    atoms = Atoms.of([addend for addend in addends if has_atoms(addend).item()], floor)
+    return atoms, [Scaled(addend.law, addend.coef) for addend in addends if not has_atoms(addend).item()]
+
+
+def _gridded(atoms: Atoms, continuous: Sequence[Scaled]) -> Gridded | None:
+    """The quickest route for a long sum, if it serves."""
+    return Gridded.attempt(continuous, atoms.values[0]) if continuous[2:] and len(atoms.values) == 1 else None
+
+
+def _row(addends: Sequence[Addend]) -> Atoms | Gridded | Interpolated:
+    atoms, continuous = _parted(addends, FLOOR)
+    if not continuous:
+        return atoms
+    return _gridded(atoms, continuous) or Interpolated(*_tail(atoms, continuous, FLOOR), FLOOR)
+
+
+def _tail(atoms: Atoms, continuous: Sequence[Scaled], floor: float) -> tuple[Tail, Floats]:
+    """The tails of a sum with a continuous term, and guesses at its landmarks."""
+
+    def added(x: Continuous, y: Continuous) -> tuple[Tail, Floats]:
+        guesses = _combined(x.landmarks[:, 0], y.landmarks[:, 0])
+        return lambda z, upper: integrated(x, y, z, np.zeros(len(z), int), upper, floor), guesses
+
+    only_zero = not atoms.values.any()
+    total: Continuous = continuous[0]
+    for term in continuous[1:]:
+        if only_zero and term is continuous[-1]:
+            return added(term, total)
+        total = Interpolated(*added(term, total), floor)
+
+    def mixture(z: Floats, upper: Mask) -> Floats:
+        if len(z) * len(atoms.values) > TERMS:
+            raise NoClosedForm
+        return atoms.masses @ total.tail(z - atoms.values[:, None], np.zeros(len(z), int), upper)
+
+    return mixture, _combined(total.landmarks[:, 0], atoms.landmarks)
+
+
+def _combined(x: Floats, y: Floats) -> Floats:
+    """Landmarks for a sum: the bounds add, and the distances from the median add as a normal's do."""
+    sides = np.sign(np.arange(len(x)) - MEDIAN)
     with np.errstate(all="ignore"):
-        ends = [y.law.cdf((limit - x.coef * bound) / y.coef) for bound in x.law.bounds]
-        low, high = np.nan_to_num(np.minimum(*ends)), np.nan_to_num(np.maximum(*ends), nan=1)
-        u = np.clip(low + (high - low) * NODES.reshape(-1, *[1] * low.ndim), 1e-300, 1 - 2**-53)
-        inside = np.tensordot(WEIGHTS, _one(x, limit - y.coef * y.law.quantile(u), False), 1)
-    return np.where(y.coef > 0, low, 1 - high) + (high - low) * inside
+        guesses = x[MEDIAN] + y[MEDIAN] + sides * np.hypot(x - x[MEDIAN], y - y[MEDIAN])
+    guesses[[0, -1]] = x[[0, -1]] + y[[0, -1]]
+    return guesses
 
 
-class Sum:
-    """A law with one world. Its mean and variance are closed forms, and its quantiles solve its cdf."""
+class Stretched:
+    """offset + coef * X, in closed form. It has one world."""
 
     family = shown = None
     method = "exact"
 
-    def __init__(self, offset: Floats, addends: Sequence[Addend]) -> None:
-        self.offset, self.addends, self.shape = offset, addends, offset.shape[1:]
-        self.discrete = all(addend.law.discrete for addend in addends)
-        with np.errstate(invalid="ignore"):
-            self.mean = sum((np.where(a.coef, a.coef * a.law.mean, 0) for a in addends), offset)[0]
-            self.var = sum((np.where(a.coef, a.coef**2 * a.law.var, 0) for a in addends), 0 * offset)[0]
-        self.cdf(self.offset[0])  # finds out now whether a sum has too many terms
+    def __init__(self, offset: Floats, addend: Addend) -> None:
+        self._offset, self._addend, self.shape = offset, addend, offset.shape[1:]
+        self.discrete = addend.law.discrete
+        self.mean, self.var = _moments(offset, [addend])
 
-    @cached_property
+    @property
     def mode(self) -> Floats:
-        if self.addends[1:]:  # the best of a grid, and then of finer ones around it
-            low, high = self._apart(1e-3), self._apart(1 - 1e-3)
-            for _ in range(1 if self.discrete else 6):
-                grid = np.linspace(low, high, 21)
-                grid = np.stack([self.quantile(q) for q in np.arange(1, 20) / 20]) if self.discrete else grid
-                best = np.take_along_axis(grid, self.density(grid).argmax(axis=0)[None], 0)[0]
-                low, high = best - (high - low) / 20, best + (high - low) / 20
-            return best
-        return sum((addend.coef * addend.law.mode for addend in self.addends), self.offset)[0]
+        return self._moved(self._addend.law.mode)
 
-    def cdf(self, x: Floats | float) -> Floats:
-        return below(self.addends, np.expand_dims(x + np.zeros(self.shape), -2) - self.offset)[..., 0, :]
+    def _moved(self, x: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return (self._offset + np.where(self._addend.coef, self._addend.coef * x, 0))[0]
+
+    def quantile(self, q: float) -> Floats:
+        """Under a negative coefficient, a count whose tail meets q exactly gives way to the next."""
+        law, falling = self._addend.law, self._addend.coef < 0
+        x = law.quantile(np.where(falling, 1 - q, q))
+        if law.discrete and falling.any() and 0 < q < 1:
+            x = x + (falling & (law.sf(x) >= q * (1 - ROUNDING)))
+        return self._moved(x)
+
+    def cdf(self, x: Floats | float, strict: bool = False) -> Floats:
+        limit = np.expand_dims(x + np.zeros(self.shape), -2) - self._offset
+        return _one(self._addend, limit, strict)[..., 0, :]
 
     def density(self, x: Floats) -> Floats:
         if self.discrete:
-            return self.cdf(x + 1e-9) - self.cdf(x - 1e-9)
-        step = 1e-4 * (self._apart(0.75) - self._apart(0.25))
-        return (self.cdf(x + step) - self.cdf(x - step)) / (2 * step)
+            return self.cdf(x) - self.cdf(x, strict=True)
+        coef = self._addend.coef[0]
+        with np.errstate(all="ignore"):
+            return self._addend.law.density((x - self._offset[0]) / coef) / np.abs(coef)
 
-    def _apart(self, q: float) -> Floats:
-        """The offset plus each addend's own quantile."""
-        quantiles = (a.coef * a.law.quantile(np.where(a.coef < 0, 1 - q, q)) for a in self.addends)
-        return sum(quantiles, self.offset)[0]
+
+def _moments(offset: Floats, addends: Sequence[Addend]) -> tuple[Floats, Floats]:
+    with np.errstate(invalid="ignore"):
+        mean = sum((np.where(a.coef, a.coef * a.law.mean, 0) for a in addends), offset)
+        var = sum((np.where(a.coef, a.coef**2 * a.law.var, 0) for a in addends), 0 * offset)
+    return mean[0], var[0]
+
+
+class Sum:
+    """A law with one world and several terms. Its mean and variance are closed forms.
+
+    The rest is worked out when first asked for. If that fails its check, it comes from the law that
+    `drawn` gives.
+    """
+
+    family = shown = None
+
+    def __init__(self, offset: Floats, addends: Sequence[Addend], drawn: Callable[[], Any]) -> None:
+        self.shape = offset.shape[1:]
+        if self.shape[0] * len(addends) > WORK:
+            raise NoClosedForm
+        self._offset, self._drawn = offset[0], drawn
+        self._addends = [_flat(addend, offset.shape) for addend in addends]
+        self.discrete = all(addend.law.discrete for addend in addends)
+        self.mean, self.var = _moments(offset, addends)
+        self.se = np.zeros(self.shape)
+
+    @cached_property
+    def _rows(self) -> list[Atoms | Gridded | Interpolated]:
+        """Each row's law less its offset; or none, if any fails."""
+        with suppress(NoClosedForm):
+            return [_row(_cases(self._addends, slice(k, k + 1))) for k in range(self.shape[0])]
+        return []
+
+    @cached_property
+    def _sampled(self) -> Any:
+        return self._drawn()
+
+    @property
+    def method(self) -> str:
+        return max((row.method for row in self._rows), default="draws")
+
+    @property
+    def mode(self) -> Floats:
+        return self._offset + [row.mode for row in self._rows] if self._rows else self._sampled.mode
 
     def quantile(self, q: float) -> Floats:
-        if not self.addends[1:] or q in (0, 1):
-            return self._apart(q)
-        low, high = self._apart(q / 2), self._apart((1 + q) / 2)
-        for _ in range(60 if self.discrete else 12):
-            middle = (low + high) / 2
-            reached = self.cdf(middle) >= q
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        if self.discrete:
-            return np.round(high, 9) + 0.0
-        for _ in range(3):  # false position
-            short, over = q - self.cdf(low), self.cdf(high) - q
-            share = np.divide(short, short + over, out=np.zeros(self.shape), where=short + over > 0)
-            middle = low + (high - low) * share
-            reached = self.cdf(middle) >= q
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return middle
+        if q in (0, 1):
+            return (
+                sum(Stretched(np.zeros((1, *self.shape)), a).quantile(q) for a in self._addends)
+                + self._offset
+            )
+        return (
+            self._offset + [row.quantile(q) for row in self._rows]
+            if self._rows
+            else self._sampled.quantile(q)
+        )
+
+    def cdf(self, x: Floats | float) -> Floats:
+        return self._each("cdf", x)
+
+    def density(self, x: Floats) -> Floats:
+        return self._each("density", x)
+
+    def _each(self, function: str, x: Floats | float) -> Floats:
+        if not self._rows:
+            return getattr(self._sampled, function)(x)
+        moved = x - self._offset
+        return np.stack([getattr(row, function)(moved[..., k]) for k, row in enumerate(self._rows)], axis=-1)

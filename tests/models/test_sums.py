@@ -1,0 +1,100 @@
+"""Sums of independent terms and their comparisons, against the families that are closed under addition."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import integrate, stats
+
+import gaussdsl
+
+LEVELS = [0.001, 0.025, 0.5, 0.975, 0.999]
+
+
+def ask(text):
+    return gaussdsl.model(text).run()["s"]
+
+
+@pytest.mark.parametrize(
+    ("text", "law", "mode"),
+    [
+        ("a ~ Cauchy(0, 1); b ~ Cauchy(0, 3); s = a + b", stats.cauchy(0, 4), 0),
+        ("a ~ Cauchy(1e6, 1); b ~ Cauchy(5, 1e-6); s = a - b", stats.cauchy(1e6 - 5, 1 + 1e-6), 1e6 - 5),
+        ("a[j] ~ Cauchy(j, j) for j in 1..4; s = sum(a) + 1", stats.cauchy(11, 10), 11),
+        ("a[j] ~ InvGamma(0.5, 0.5) for j in 1..3; s = sum(a)", stats.levy(0, 9), 3),
+        ("a[j] ~ Gamma(0.05, 3) for j in 1..3; s = sum(a)", stats.gamma(0.15, scale=1 / 3), 0),
+        ("a[j] ~ Gamma(20 + j, 3) for j in 1..30; s = sum(a)", stats.gamma(1065, scale=1 / 3), 1064 / 3),
+        ("a ~ Exponential(1); b ~ Exponential(1); s = a - b", stats.laplace(), 0),
+        ("a[j] ~ Uniform(0, 1) for j in 1..3; s = sum(a)", stats.irwinhall(3), 1.5),
+        ("a ~ Uniform(0, 1); b ~ Uniform(0, 4); s = a + b", stats.trapezoid(0.2, 0.8, 0, 5), np.nan),
+        ("a ~ Uniform(0, 1); k ~ Bernoulli(0.5); s = a + k", stats.uniform(0, 2), np.nan),
+    ],
+)
+def test_a_continuous_sum_is_found_by_quadrature(text, law, mode):
+    s = ask(text)
+    assert s.method == "quadrature"
+    assert law.cdf([s.quantile(q) for q in LEVELS]) == approx(LEVELS, rel=1e-5)
+    assert [s.cdf(x) for x in law.ppf(LEVELS)] == approx(LEVELS, rel=1e-5)
+    assert s.mode == approx(mode, rel=1e-4, nan_ok=True)
+
+
+def test_two_t_variables_agree_with_direct_integration():
+    s = ask("a ~ StudentT(2.5, 1, 2); b ~ StudentT(0.7, 0, 0.1); s = a - b")
+    a, b, upper = stats.t(2.5, 1, 2), stats.t(0.7, 0, 0.1), s.quantile(0.975)
+    assert integrate.quad(lambda u: a.sf(upper + b.ppf(u)), 0, 1, limit=200)[0] == approx(0.025, rel=1e-6)
+
+
+def test_equal_peaks_are_not_one_mode():
+    assert np.isnan(ask("k ~ Bernoulli(0.5); e ~ N(0, 1); s = 10*k + e").mode)
+    assert ask("k ~ Bernoulli(0.51); e ~ N(0, 1); s = 10*k + e").mode == approx(10, abs=1e-3)
+
+
+def test_a_sum_of_counts_is_exact_in_any_units():
+    s, law = ask("a ~ Poisson(1000); b ~ Poisson(1000.5); s = (a + b)/1e12"), stats.poisson(2000.5)
+    assert s.method == "exact"
+    assert 1e12 * np.array([s.mode, *map(s.quantile, LEVELS)]) == approx([2000, *law.ppf(LEVELS)], rel=1e-12)
+
+
+def test_shares_of_unequal_samples_tie_where_their_fractions_do():
+    post = gaussdsl.model("a ~ Binomial(10, 0.3); b ~ Binomial(15, 0.2); s = a/10 - b/15; tie = s == 0.1").run()
+    a, b = np.arange(11)[:, None], np.arange(16)
+    joint = stats.binom.pmf(a, 10, 0.3) * stats.binom.pmf(b, 15, 0.2)
+    assert post["s"].cdf(0.1) == approx(joint[3 * a - 2 * b <= 3].sum(), rel=1e-12)
+    assert post["tie"].mean == approx(joint[3 * a - 2 * b == 3].sum(), rel=1e-12)
+
+
+def test_one_term_is_moved_in_closed_form():
+    s = ask("a ~ Gamma(3, 1); s = 1 - 2*a")
+    assert (s.method, s.mode, s.quantile(0.1)) == ("exact", -3, approx(1 - 2 * stats.gamma(3).isf(0.1)))
+    assert ask("k ~ Bernoulli(0.5); s = -k").median == -1
+
+
+@pytest.mark.parametrize(
+    ("text", "chance", "method"),
+    [
+        ("a ~ Cauchy(0, 1); b ~ Cauchy(0, 1); s = a + b > 1e12", stats.cauchy(0, 2).sf(1e12), "quadrature"),
+        ("a[j] ~ Cauchy(0, 1) for j in 1..3; s = sum(a) > 1e4", stats.cauchy(0, 3).sf(1e4), "quadrature"),
+        ("a[j] ~ Gamma(2, 1) for j in 1..3; s = sum(a) > 60", stats.gamma(6).sf(60), "quadrature"),
+        ("a ~ Gamma(500, 1); b ~ Gamma(100, 1); s = a < b", stats.beta(500, 100).cdf(0.5), "quadrature"),
+        ("a ~ Gamma(0.05, 1); b ~ Gamma(0.1, 1); s = a < b", stats.beta(0.05, 0.1).cdf(0.5), "quadrature"),
+        ("a[j] ~ Poisson(2) for j in 1..2; s = sum(a) > 40", stats.poisson(4).sf(40), "exact"),
+        ("a[j] ~ Poisson(2) for j in 1..3; s = sum(a) == 40", stats.poisson(6).pmf(40), "exact"),
+        ("a ~ N(0, 1); s = 10 < a < 11", stats.norm.sf(10) - stats.norm.sf(11), "exact"),
+        ("a ~ N(0, 1); s = abs(a) > 10", 2 * stats.norm.sf(10), "exact"),
+        ("a ~ Beta(5, 0.001); s = a < 1", 1, "exact"),
+        ("a ~ Gamma(2, 1); b ~ Beta(2, 2); s = a != b", 1, "exact"),
+    ],
+)
+def test_a_probability_keeps_its_digits_however_small(text, chance, method):
+    s = ask(text)
+    assert (s.mean, s.method) == (approx(chance, rel=1e-7, abs=0), method)
+
+
+def test_a_sum_that_fails_its_check_takes_its_quantiles_from_draws():
+    s = ask("a ~ Beta(0.1, 0.1); b ~ Beta(0.1, 0.1); s = a - b")
+    assert (s.method, s.mean, s.se, s.var) == ("draws", 0, 0, approx(2 * stats.beta(0.1, 0.1).var()))
+
+
+def test_a_probability_that_leaps_between_lattice_points_is_drawn():
+    post = gaussdsl.model("t ~ Gamma(2, 1); m ~ N(t, 1e-6); y ~ N(m, 1); s = m > 1.2").run(y=1)
+    masses = [integrate.quad(lambda t: t * np.exp(-t - (t - 1) ** 2 / 2), low, 20)[0] for low in (1.2, 0)]
+    assert post["s"].mean == approx(masses[0] / masses[1], abs=4 * post["s"].se)
