@@ -48,6 +48,7 @@ LOG_NORMAL = Distribution(
         lambda q, mu, var: np.exp(shapes.probit(q) * np.sqrt(var) + mu),
         twin=lambda stats, mu, var: stats.lognorm(np.sqrt(var), scale=np.exp(mu)),
     ),
+    bound_indices=lambda **_: (np.inf, np.inf),
     alternatives=SPREADS,
 )
 HALF_NORMAL = Distribution(
@@ -170,8 +171,10 @@ BETA = Distribution(
         tails.beta_quantile,
         lambda rng, size, a, b: rng.beta(a, b, size),
         lambda stats, a, b: stats.beta(a, b),
+        logs=tails.beta_logs,
     ),
     proper=lambda a, b: (a > 0) & (b > 0),
+    bound_indices=lambda a, b: (a, b),
 )
 UNIFORM = Distribution(
     "Uniform",
@@ -217,9 +220,11 @@ GAMMA = Distribution(
         lambda q, shape, rate: tails.gamma_quantile(q, shape) / rate,
         lambda rng, size, shape, rate: rng.standard_gamma(shape, size) / rate,
         lambda stats, shape, rate: stats.gamma(shape, scale=1 / rate),
+        logs=lambda rng, size, shape, rate: tails.gamma_logs(rng, size, shape, 1 / rate),
     ),
     proper=lambda shape, rate: (shape > 0) & (rate > 0),
     tail_index=lambda shape, rate: np.where(rate > 0, np.inf, -shape),
+    bound_indices=lambda shape, **_: (shape, np.inf),
     alternatives=SCALE,
 )
 EXPONENTIAL = restricted(
@@ -245,8 +250,10 @@ INV_GAMMA = Distribution(
         lambda q, shape, scale: scale / tails.gamma_quantile(q, shape, upper=True),
         lambda rng, size, shape, scale: scale / rng.standard_gamma(shape, size),
         lambda stats, shape, scale: stats.invgamma(shape, scale=scale),
+        logs=lambda rng, size, shape, scale: tails.gamma_logs(rng, size, shape, scale, -1),
     ),
     proper=lambda shape, scale: (shape > 0) & (scale > 0),
+    bound_indices=lambda **_: (np.inf, np.inf),
     tail_index=lambda shape, **_: shape,
 )
 SCALED_INV_CHI2 = restricted(
@@ -297,6 +304,7 @@ WEIBULL = Distribution(
         lambda h, shape, scale: scale * h ** (1 / shape),
         lambda stats, shape, scale: stats.weibull_min(shape, scale=scale),
     ),
+    bound_indices=lambda shape, **_: (shape, np.inf),
 )
 
 

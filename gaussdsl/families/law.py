@@ -10,6 +10,17 @@ from gaussdsl.arrays import Array, Mask
 from gaussdsl.families.ops import NUMPY, Formula, Params, Value
 from gaussdsl.families.records import Distribution
 
+LOGGED = np.dtype([("value", float), ("log", float), ("log_complement", float)])  # x, log x and log(1 - x)
+
+
+class Improper(ValueError):
+    """A law that cannot be drawn from."""
+
+
+def rounded(draws: Array) -> Array:
+    """The plain numbers of what `Law.draw_logged` gives."""
+    return draws["value"] if draws.dtype == LOGGED else draws
+
 
 class Law:
     """Summaries are element by element, and NaN where there is none. They may be read-only views."""
@@ -92,13 +103,24 @@ class Law:
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Independent draws along a new first axis; joint within each vector or matrix."""
         if not np.all(self._proper):
-            raise ValueError(f"an improper {self.family.name} has no draws")
+            raise Improper(f"an improper {self.family.name} has no draws")
         size = (count, *self._leading)
         if draw := self.family.numerics.draw:
             # numpy refuses counts past 2^63, and those are drawn through their quantiles
             with np.errstate(all="ignore"), suppress(ValueError):
                 return NUMPY.value(draw(rng, size, **self._params))
         return np.array(self.quantile(rng.uniform(np.finfo(float).tiny, 1, size)))
+
+    def draw_logged(self, rng: np.random.Generator, count: int) -> Array:
+        """As `draw`; but if the draws may underflow or round to 1, each is a `LOGGED` record."""
+        formula = self.family.numerics.logs if np.all(self._proper) else None
+        with np.errstate(all="ignore"):
+            logs = formula and formula(rng, (count, *self._leading), **self._params)
+            if not logs:
+                return self.draw(rng, count)
+            draws = np.empty((count, *self.shape), LOGGED)
+            draws["value"], draws["log"], draws["log_complement"] = np.exp(logs[0]), logs[0], logs[1]
+        return draws
 
     def cov(self) -> Array:
         """Between the elements of each vector, or of each matrix taken row by row."""

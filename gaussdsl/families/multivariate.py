@@ -9,7 +9,7 @@ from gaussdsl.families.domains import COUNT, DEFINITE, POSITIVE, SIMPLEX, VECTOR
 from gaussdsl.families.matrices import matrix_root
 from gaussdsl.families.ops import NUMPY, Ops, Params, Size, Value, numbers_only, special
 from gaussdsl.families.records import Distribution, Numerics, Parameter
-from gaussdsl.families.tails import draw_log_gamma
+from gaussdsl.families.tails import dirichlet_logs, draw_log_gamma
 
 each = NUMPY.each
 
@@ -78,6 +78,7 @@ DIRICHLET = Distribution(
     mode=_dirichlet_mode,
     numerics=Numerics(
         draw=_draw_dirichlet,
+        logs=dirichlet_logs,
         twin=lambda stats, alpha: stats.dirichlet(alpha),
         marginal=lambda alpha: (BETA, _beta_of(alpha)),
         cov=lambda alpha: _share_cov(alpha, 1 / (alpha.sum(axis=-1) + 1)),

@@ -41,6 +41,7 @@ COMPOUND_GAMMA = Distribution(
         lambda stats, a, b, scale: stats.betaprime(a, b, scale=scale),
     ),
     tail_index=lambda b, **_: b,
+    bound_indices=lambda a, **_: (a, np.inf),
 )
 LOMAX = restricted(
     "Lomax",
@@ -80,6 +81,7 @@ LOG_STUDENT_T = Distribution(
         lambda q, **p: np.exp(shapes.student_quantile(q, **p)),
         lambda rng, size, df, loc, scale: np.exp(loc + scale * rng.standard_t(df, size)),
     ),
+    bound_indices=lambda **_: (0.0, np.inf),
     tail_index=lambda **_: 0.0,
 )
 
@@ -109,6 +111,7 @@ BURR = Distribution(
         lambda stats, c, d, scale: stats.burr12(c, d, scale=scale),
     ),
     tail_index=lambda c, d, **_: c * d,
+    bound_indices=lambda c, **_: (c, np.inf),
 )
 
 

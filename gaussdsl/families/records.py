@@ -39,6 +39,7 @@ class Numerics:
     twin: Formula | None = None  # (scipy.stats, **params); by default one is built on the functions above
     marginal: Formula | None = None  # (**params) -> (Distribution, params) of a vector's or matrix's elements
     cov: Formula | None = None  # (**params), between those elements
+    logs: Formula | None = None  # as `draw`, giving log x and log(1 - x); or None if floats can hold x
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Distribution:
     rank: int = 0  # of a value
     proper: Formula = lambda **_: np.True_  # (**params)
     tail_index: Formula = lambda **_: np.inf  # (**params): for scalars, E|X|^k is finite if k is less
+    bound_indices: Formula = lambda **_: (1.0, 1.0)  # P(within e of each finite bound) falls as e to these
     alternatives: dict[str, tuple[str, int]] = field(default_factory=dict)  # parameter = keyword ** power
     requirement: Requirement | None = None
     special_case: SpecialCase | None = None

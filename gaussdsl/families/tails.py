@@ -8,6 +8,7 @@ import numpy as np
 from gaussdsl.families.ops import NUMPY, STIRLING, Formula, Ops, Size, Value, special, stirling_error
 
 CANCELS = 1e4  # from this shape on, a log density's terms cancel by more than 1e-11
+UNDERFLOWS = 0.5  # under this shape, draws come nearer to a bound than floats can tell
 ASYMPTOTIC = 1e6  # from this shape on, expansions about the normal are right to 1e-11, and far quicker
 
 
@@ -157,3 +158,25 @@ def beta_quantile(q: Value, a: Value, b: Value) -> Value:
 def draw_log_gamma(rng: np.random.Generator, size: Size, a: Value) -> Value:
     """The logs of Gamma(a, 1) draws, which for small a would underflow: G(a) = G(a + 1) U^(1/a)."""
     return np.log(rng.standard_gamma(a + 1, size)) - rng.standard_exponential(size) / a
+
+
+def gamma_logs(rng: np.random.Generator, size: Size, a: Value, scale: Value, power: int = 1) -> Value:
+    """The `logs` of scale G^power, for G ~ Gamma(a, 1)."""
+    return (np.log(scale) + power * draw_log_gamma(rng, size, a), np.nan) if np.any(a < UNDERFLOWS) else None
+
+
+def beta_logs(rng: np.random.Generator, size: Size, a: Value, b: Value) -> Value:
+    if not np.any(np.minimum(a, b) < UNDERFLOWS):
+        return None
+    log_odds = draw_log_gamma(rng, size, a) - draw_log_gamma(rng, size, b)
+    return special.log_expit(log_odds), special.log_expit(-log_odds)
+
+
+def dirichlet_logs(rng: np.random.Generator, size: Size, alpha: Value) -> Value:
+    """Only the greatest share can be near 1, and its complement is the sum of the others."""
+    if not np.any(alpha < UNDERFLOWS):
+        return None
+    logs = special.log_softmax(draw_log_gamma(rng, size + alpha.shape[-1:], alpha), axis=-1)
+    greatest = logs == logs.max(axis=-1, keepdims=True)
+    others = special.logsumexp(np.where(greatest, -np.inf, logs), axis=-1, keepdims=True)
+    return logs, np.where(greatest, others, np.nan)

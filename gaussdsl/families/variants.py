@@ -45,6 +45,7 @@ def shifted(
             twin,
         ),
         proper=lambda **p: of.proper(**convert(NUMPY, **p)[1]),
+        bound_indices=lambda **p: of.bound_indices(**convert(NUMPY, **p)[1]),
         tail_index=lambda **p: of.tail_index(**convert(NUMPY, **p)[1]),
     )
 
@@ -60,4 +61,8 @@ def restricted(
 ) -> Distribution:
     """Some of another family's members, renamed. A `special` one is solved as that family when a prior."""
     family = shifted(name, parameters, of.support, of, lambda ops, **p: (0, convert(ops, **p)), twin)
+    if logs := of.numerics.logs:
+        family.numerics = replace(
+            family.numerics, logs=lambda rng, size, **p: logs(rng, size, **convert(NUMPY, **p))
+        )
     return replace(family, special_case=SpecialCase(of, convert) if special else None, **changes)

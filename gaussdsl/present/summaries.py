@@ -96,7 +96,7 @@ class Excerpt:
         found = self.listing.summaries_at(self.at)
         for k, name in enumerate(self.names):
             error = {"se": number(found["se"][k], 2)} if self.listing.method == "draws" else {}
-            chance = probability(found["mean"][k])
+            chance = _chance(found["mean"][k], found["se"][k] if error else 0, self.listing.method)
             yield {"": name, "event": event, "probability": chance, **error, "method": self.listing.method}
 
     def categories(self) -> Iterator[Row]:
@@ -115,6 +115,16 @@ class Excerpt:
 
 def element(name: str, index: str) -> str:
     return f"{name}[{index}]" if index else name
+
+
+def _chance(p: float, se: float, method: str) -> str:
+    """An event that no draw had is under 3 / n with 95% confidence, which is about twice its se."""
+    if method == "quadrature" and p in (0, 1):
+        return f"~{p:.0f}"
+    if se and p in (0, 1):
+        bound = float(f"{2.12 * se:.1e}")
+        return f"> {probability(1 - bound)}" if p else f"< {probability(bound)}"
+    return probability(p)
 
 
 def _parameter(value: Floats, spread: float) -> str:

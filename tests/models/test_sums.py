@@ -55,7 +55,9 @@ def test_a_sum_of_counts_is_exact_in_any_units():
 
 
 def test_shares_of_unequal_samples_tie_where_their_fractions_do():
-    post = gaussdsl.model("a ~ Binomial(10, 0.3); b ~ Binomial(15, 0.2); s = a/10 - b/15; tie = s == 0.1").run()
+    post = gaussdsl.model(
+        "a ~ Binomial(10, 0.3); b ~ Binomial(15, 0.2); s = a/10 - b/15; tie = s == 0.1"
+    ).run()
     a, b = np.arange(11)[:, None], np.arange(16)
     joint = stats.binom.pmf(a, 10, 0.3) * stats.binom.pmf(b, 15, 0.2)
     assert post["s"].cdf(0.1) == approx(joint[3 * a - 2 * b <= 3].sum(), rel=1e-12)

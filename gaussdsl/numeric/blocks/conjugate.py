@@ -12,6 +12,7 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import Child, Conjugate
 from gaussdsl.families import NUMPY, Law, Pair
+from gaussdsl.families.law import rounded
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases, chosen
@@ -192,12 +193,13 @@ class Updated:
     def draw(self, rng: np.random.Generator, worlds: Ints) -> Iterator[Drawn]:
         block, theta = self.block, draw_from(self.law, rng, worlds)
         yield block.name, None, theta
+        theta = rounded(theta)
         for counted, child, which, known, parent in self._unknown_children():
             params = {key: in_worlds(value, worlds) for key, value in known.items()}
             parents = _take(theta, in_worlds(parent, worlds))
             params[child.pair.parameter] = _linked(child.pair, params.pop("c"), parents, params)
             law = law_of(child.draw.distribution, params, len(which))
-            yield counted.cases.name, counted.cases.elements[which], law.draw(rng, 1)[0]
+            yield counted.cases.name, counted.cases.elements[which], law.draw_logged(rng, 1)[0]
         if self.at_unit:
             self.at_unit.side = block.own[0] if block.own else 1
             if block.conjugacy.prior.name in ("Gamma", "Wishart"):  # a precision

@@ -30,7 +30,9 @@ class Segment:
     ties: Ints | None = None  # cases are independent unless they share a number here
 
 
-Drawn = tuple[str, Ints | None, Floats]  # a name, some of its elements, and draws of them
+Drawn = tuple[
+    str, Ints | None, Floats
+]  # a name, some of its elements, and draws of them, which may be logged
 
 
 class Solved(Protocol):
@@ -68,5 +70,5 @@ def in_worlds(array: Array, worlds: Ints) -> Array:
 
 def draw_from(law: Law, rng: np.random.Generator, worlds: Ints) -> Floats:
     if law.shape[0] == 1:
-        return law.draw(rng, len(worlds))[:, 0]
-    return picked(law, worlds).draw(rng, 1)[0]
+        return law.draw_logged(rng, len(worlds))[:, 0]
+    return picked(law, worlds).draw_logged(rng, 1)[0]

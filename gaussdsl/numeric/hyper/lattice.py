@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.errors import GaussError
+from gaussdsl.families.law import LOGGED
 from gaussdsl.numeric.hyper.axes import Density
 from gaussdsl.numeric.hyper.cells import NODES, Cells
 from gaussdsl.numeric.hyper.grid import Grid
@@ -203,10 +204,25 @@ class Lattice:
         return Tabulated(np.repeat(support.coordinate(atoms.values), 2), levels.ravel(), mean, var, support)
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:
-        """Independent draws (count, d), continuous along the continuous axes."""
+        """Independent draws (count, d), continuous along the continuous axes. They may be logged."""
         cells = self._all_fine
         index = cells.index[rng.choice(len(cells.log), count, p=cells.weights)]
-        return self._values(cells.place(index + (rng.random(index.shape) - 0.5) * self._continuous))
+        place = cells.place(index + (rng.random(index.shape) - 0.5) * self._continuous)
+        return self._logged(self._values(place), self._grid.u(place))
+
+    @cached_property
+    def logged_points(self) -> Array:
+        return self._logged(self.points, self._u)
+
+    def _logged(self, values: Floats, u: Floats) -> Array:
+        """`LOGGED` records if much of the weight is past a limit, where the values are all the limit's."""
+        if self.weights[self._held].sum() < 1e-5:
+            return values
+        records = np.full(values.shape, np.nan, LOGGED)
+        records["value"] = values
+        for k in self.continuous:
+            records["log"][:, k], records["log_complement"][:, k] = self._density.supports[k].logs(u[:, k])
+        return records
 
     def pick(self, rng: np.random.Generator, count: int) -> Ints:
         """Indices of points, drawn by weight."""

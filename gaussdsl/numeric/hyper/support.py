@@ -1,7 +1,7 @@
 """An interval as the image of the whole line: by the identity, a sinh, an exponential or a logistic curve."""
 
 from dataclasses import dataclass
-from math import inf, isfinite, log
+from math import inf, isfinite, log, nan
 
 import numpy as np
 
@@ -43,6 +43,14 @@ class Support:
         x = np.clip(x, self.low, self.high)
         below, above = self.closed
         return (np.log(x - self.low) if below else 0) - (np.log(self.high - x) if above else np.zeros(()))
+
+    def logs(self, u: Floats) -> tuple[Floats | float, Floats | float]:
+        """log x and log(1 - x), where the coordinate holds them better than the value does; else NaN."""
+        if self.low != 0:
+            return nan, nan
+        if self.high == inf:
+            return u, nan
+        return log(self.high) - np.logaddexp(0, -u), -np.logaddexp(0, u) if self.high == 1 else nan
 
     def log_slope(self, u: Floats) -> Floats:
         """log dx/du."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from functools import reduce
+from typing import TypeGuard
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def probability(
 def _tests(node: ex.Compare) -> tuple[list[tuple[Expr, str, Expr]], bool]:
     """One test, or two limits on one quantity; and whether the comparison is their opposite."""
     match node.operands, node.ops:
-        case (left, right), (op,) if _is_abs(right) and not _is_abs(left):
+        case (left, right), (op,) if is_abs(right) and not is_abs(left):
             return _tests(ex.Compare(node.span, (FLIPPED[op],), (right, left)))
         case (ex.Call(function="abs", argument=inner), size), ("<" | "<=" | ">" | ">=" as op,):
             within = OPPOSITE[op] if op[0] == ">" else op
@@ -60,7 +61,7 @@ def _tests(node: ex.Compare) -> tuple[list[tuple[Expr, str, Expr]], bool]:
     raise NoClosedForm
 
 
-def _is_abs(node: Expr) -> bool:
+def is_abs(node: Expr) -> TypeGuard[ex.Call]:
     return isinstance(node, ex.Call) and node.function == "abs"
 
 

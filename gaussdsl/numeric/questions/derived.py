@@ -6,31 +6,39 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.compiler import is_log_normal
 from gaussdsl.compiler.forms import Affinity
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import DISTRIBUTIONS, Law
+from gaussdsl.families.law import LOGGED, rounded
 from gaussdsl.language import Expr
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.solved import Segment, law_of
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Value
+from gaussdsl.numeric.evaluation.scope import in_place, scope_of
+from gaussdsl.numeric.layout.axes import Piece
 from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.marginal import Selection
-from gaussdsl.numeric.questions.comparisons import probability
+from gaussdsl.numeric.questions.comparisons import is_abs, probability
+from gaussdsl.numeric.questions.existence import range_of
+from gaussdsl.numeric.questions.ranges import Range
 from gaussdsl.numeric.questions.sampled import Sampled
 from gaussdsl.numeric.questions.sampling import DRAWS, draws
 from gaussdsl.numeric.questions.space import Addend, Linear, NoClosedForm, Space
 from gaussdsl.numeric.questions.sums import Stretched, Sum
+from gaussdsl.numeric.questions.underflow import definition, mended
 from gaussdsl.numeric.solving.parts import SolvedPart
 
 FEW = 100  # elements for which quantiles are found one by one
 BATCH = 100_000  # values of the hyperparameters that are worked out at once
+TRIED = 2_000  # values of the hyperparameters at which their rounding is looked into
 LEAP = 0.6  # a change of probability from one point of a lattice to the next
 LEAPING = 2e-3  # the weight of the points at which such a change is let pass
 
@@ -91,6 +99,32 @@ class Question:
             values = [_flat(space.evaluator.array(name)) for name in self.names]
             yield Linear(space, affine.concatenate(values, 1) if values[1:] else values[0])
 
+    def outermost(self) -> tuple[Piece, Expr]:
+        """The one piece that defines the one name, and its value."""
+        (name,) = self.names
+        piece, *others = self.problem.layout.pieces(name)
+        if others or name in self.graph.recursive or name in self.graph.random:
+            raise NoClosedForm
+        return piece, piece.statement.operands[0]
+
+    def inner(self) -> Iterator[Linear]:
+        """What each element of the one name is a function of: a log-normal's log, a comparison's gap."""
+        (name,) = self.names
+        if is_log_normal(self.graph, name):
+            for space in self.spaces([]):
+                yield Linear(space, _flat(space.evaluator.logs[name]))
+            return
+        piece, node = (None, None) if name in self.graph.random else self.outermost()
+        if not (piece and (isinstance(node, ex.Compare) or _is_exponential(node))):
+            yield from self.linear()
+            return
+        first, *others = (each.argument if is_abs(each) else each for each in node.children())
+        gap = ex.Add(node.span, (first, *(ex.Negate(node.span, other) for other in others)))
+        layout = self.problem.layout
+        for space in self.spaces([gap]):
+            value = space.evaluator.evaluate(gap, scope_of(piece, layout))
+            yield Linear(space, _flat(in_place(value, piece, layout.shape(name)[len(piece.box) :])))
+
     def moments(self, joint: bool = False, rows: Ints | None = None) -> tuple[Floats, Floats]:
         """The law of total variance: the mean of the spreads, and the spread of the means."""
 
@@ -117,6 +151,10 @@ class Question:
         return mean, part.lattice.expect(products) * exists * exists[:, None]
 
 
+def _is_exponential(node: Expr | None) -> TypeGuard[ex.Call]:
+    return isinstance(node, ex.Call) and node.function == "exp"
+
+
 def _flat(value: Value) -> Value:
     shape = value.shape[1:]
     flat = affine.rearrange(value, lambda array: affine.flatten(array, shape))
@@ -127,28 +165,61 @@ def _flat(value: Value) -> Value:
 def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Segment]:
     question = Question(problem, parts, [name])
     holes = problem.layout.holes(name)
-    if name not in problem.graph.random and holes is None:
-        for route in (_of_hyperparameters, _affine, _comparison, _enumerated):
+    rounding = _hangs_on_rounding(question, name)
+    if name not in problem.graph.random and holes is None and not rounding:
+        for route in (_of_hyperparameters, _affine, _log_normal, _comparison, _enumerated):
             with suppress(NoClosedForm):
                 return route(question, name)
-    law = _sampled(question, name)
+    law = _sampled(question, name, only_draws=rounding or _is_kinked(question, name))
     if holes is not None and name not in problem.gaps:
         return [Segment(name, np.flatnonzero(~holes), Selection(law, ~holes.ravel()))]
     return [Segment(name, np.flatnonzero(problem.gaps[name]) if name in problem.gaps else None, law)]
 
 
-def _sampled(question: Question, name: str) -> Sampled:
+def _is_kinked(question: Question, name: str) -> bool:
+    """Whether it has a step or a corner in the hyperparameters, so that a lattice would miss its moments."""
+    integrated = {each for part in question.mixing for each in part.part.integrated}
+    return any(
+        isinstance(node, ex.Compare) or getattr(node, "function", None) in ("abs", "max", "min")
+        for node in definition(question.graph, name)
+        if question.graph.depends(node) & integrated
+    )
+
+
+def _sampled(question: Question, name: str, only_draws: bool = False) -> Sampled:
+    """Unless from `only_draws`, an affine quantity keeps its exact mean and variance."""
     problem, parts, holes = question.problem, question.all_parts, question.problem.layout.holes(name)
     exact = None
     with suppress(NoClosedForm):
-        exact = question.moments()
+        exact = None if only_draws else question.moments()
     count = DRAWS if math.prod(problem.layout.shape(name)) < 500 else DRAWS // 2
     values = draws(problem, parts, [name], count, seed=0, whole=False)[name].reshape(count, -1)
     if holes is None and np.isnan(values).any():
         cause = f"{name} has no value in {np.isnan(values).any(axis=1).mean():.2%} of the posterior's draws"
         span = problem.graph.variables[name].statements[0].span
         raise UnsolvableError(cause, span, "check each log, root and quotient in it")
-    return Sampled(values, exact)
+    if exact:
+        return Sampled(values, exact)
+    known = range_of(problem, parts, name)
+    return Sampled(values, Range.of(known[problem.gaps[name].ravel()]) if name in problem.gaps else known)
+
+
+def _hangs_on_rounding(question: Question, name: str) -> bool:
+    """Whether a function of hyperparameters tells apart values that the lattice has rounded to a bound."""
+    if question.sampled or question.latent or len(question.mixing) != 1:
+        return False
+    part = question.mixing[0]
+    assert part.lattice
+    if part.lattice.logged_points.dtype != LOGGED:
+        return False
+    some = part.lattice.logged_points[part.lattice.pick(np.random.default_rng(0), TRIED)]
+    fitted = {key: value[None] for each in question.parts for key, value in each.fitted.items()}
+    evaluator = question.problem.evaluator.given(fitted | part.blocks.named(rounded(some)), varied=True)
+    plain = affine.offset_of(evaluator.array(name))
+    true = mended(
+        question.problem, name, plain, evaluator, part.blocks.named(some), np.zeros(len(plain), bool)
+    )
+    return not np.allclose(plain, true, rtol=1e-3, atol=1e-6 * np.abs(plain).mean())
 
 
 def _of_hyperparameters(question: Question, name: str) -> list[Segment]:
@@ -220,6 +291,19 @@ def _sampled_rows(question: Question, rows: Ints) -> Selection:
     return Selection(law, np.isin(np.arange(law.shape[0]), rows))
 
 
+def _log_normal(question: Question, name: str) -> list[Segment]:
+    """The exponential of a normal, whose moments draws would estimate poorly."""
+    if question.mixing or not _is_exponential(question.outermost()[1]):
+        raise NoClosedForm
+    linear = next(question.inner())
+    if not all(source.normal and not source.normal.student for source in linear.sources):
+        raise NoClosedForm
+    mean, var = linear.moments()
+    if not var.all():
+        raise NoClosedForm
+    return [Segment(name, None, Law(DISTRIBUTIONS["LogNormal"], {"mu": mean[0], "var": var[0]}))]
+
+
 class _Probability(Law):
     """A comparison's law, which is exact unless it took an integral."""
 
@@ -229,11 +313,10 @@ class _Probability(Law):
 
 
 def _comparison(question: Question, name: str) -> list[Segment]:
-    pieces = list(question.problem.layout.pieces(name))
-    node = pieces[0].statement.operands[0] if len(pieces) == 1 else None
-    if not isinstance(node, ex.Compare) or name in question.graph.recursive:
+    piece, node = question.outermost()
+    if not isinstance(node, ex.Compare):
         raise NoClosedForm
-    found = list(probability(node, pieces[0], question.spaces, question.latent))
+    found = list(probability(node, piece, question.spaces, question.latent))
     chance = question.expected([chance for chance, _ in found])
     if np.isnan(chance).any():
         raise NoClosedForm

@@ -5,25 +5,25 @@ import math
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric.questions.tails import NO_MEAN, NO_VARIANCE, tail_shapes
+from gaussdsl.numeric.questions.ranges import Range
+from gaussdsl.numeric.questions.tails import NO_MEAN, NO_VARIANCE, UNRELIABLE, tail_shapes
+
+FEW = 10  # draws at each end
 
 
 class Sampled:
-    """`values` has the axes (draws, elements). `exact` is the mean and variance, where they are known."""
+    """`values` has the axes (draws, elements). `known` is their exact mean and variance, or their range."""
 
     family = shown = None
     method = "draws"
 
-    def __init__(self, values: Floats, exact: tuple[Floats, Floats] | None = None) -> None:
+    def __init__(self, values: Floats, known: tuple[Floats, Floats] | Range) -> None:
         self.shape, self._sorted = values.shape[1:], np.sort(values, axis=0)
-        if exact:
-            (self.mean, self.var), self.se = exact, np.zeros(self.shape)
-        else:
-            heavy = tail_shapes(self._sorted)
+        if isinstance(known, Range):
             with np.errstate(all="ignore"):
-                self.mean = np.where(heavy < NO_MEAN, values.mean(axis=0), np.nan)
-                self.var = np.where(heavy < NO_VARIANCE, values.var(axis=0, ddof=1), np.nan)
-            self.se = np.sqrt(self.var / len(values))
+                self.mean, self.var, self.se = _estimates(values, self._sorted, known)
+        else:
+            (self.mean, self.var), self.se = known, np.zeros(self.shape)
         self.discrete = bool((values == np.round(values)).all())
         self.mode = np.full(self.shape, np.nan)
 
@@ -44,3 +44,30 @@ class Sampled:
         step = (self.quantile(0.75) - self.quantile(0.25)) / 24
         with np.errstate(all="ignore"):
             return sum(self.cdf(x + k * step) - self.cdf(x - k * step) for k in range(1, 7)) / (42 * step)
+
+
+def _estimates(values: Floats, ordered: Floats, known: Range) -> tuple[Floats, Floats, Floats]:
+    """The mean, the variance and the mean's standard error; NaN where they do not exist or cannot be told.
+
+    Where a few draws make nearly all the spread, others that were not drawn may matter as much. So, as
+    Agresti and Coull (1998) do for a proportion, the error counts two more at each end of the range.
+    """
+    count, median = len(values), ordered[len(values) // 2]
+    mean, var = values.mean(axis=0), values.var(axis=0, ddof=1)
+    outermost = ((np.concatenate([ordered[:FEW], ordered[-FEW:]]) - median) ** 2).sum(axis=0)
+    alike = ordered[0] == ordered[-1]
+    by_few = alike | (outermost >= 0.9 * count * (var + (mean - median) ** 2))
+    bounded = np.isfinite(known.high - known.low)
+    unseen = np.where(
+        by_few & bounded, 2 * ((known.low - median) ** 2 + (known.high - median) ** 2) / count, 0
+    )
+
+    # The draws' tails judge only what the range leaves open, and what lies in draws rarer than these.
+    order, trusted = known.order, bounded | ~(known.exponential | by_few)
+    shapes, examined = np.zeros(len(order)), ~(trusted & (order > 2))
+    shapes[examined] = tail_shapes(ordered[:, examined])
+    has_mean = ((shapes < NO_MEAN) | trusted & (order > 1)) & ~(known.sharp & (order <= 1))
+    has_var = (shapes < np.where(order > 2, UNRELIABLE, NO_VARIANCE)) & ~(known.sharp & (order <= 2))
+    var = np.where(has_var & np.isfinite(var), var, np.nan)
+    se = np.where(alike & ~bounded, np.nan, np.sqrt((var + unseen) / count))
+    return np.where(has_mean & np.isfinite(mean), mean, np.nan), var, se

@@ -1,15 +1,16 @@
 """Independent joint draws from a posterior."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import networkx as nx
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Floats
+from gaussdsl.arrays import Array, Floats
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.language import Draw
+from gaussdsl.families.law import LOGGED, Improper, rounded
+from gaussdsl.language import Draw, Expr
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Drawn, law_of
@@ -19,6 +20,7 @@ from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import Scope
 from gaussdsl.numeric.layout.axes import Piece
 from gaussdsl.numeric.progress import progress
+from gaussdsl.numeric.questions.underflow import LESS_EXTREME, Watched, mended
 from gaussdsl.numeric.solving.parts import SolvedPart
 
 DRAWS = 40_000
@@ -48,25 +50,38 @@ def draws(
     cost = 1 + sum(part.cost for part in parts) + sum(sizes[name] for name in built)
     step = max(1, BATCH // cost)
     found: dict[str, list[Floats]] = {name: [] for name in names}
-    with progress("drawing", count) as advance:
+    with progress("drawing", count) as advance, np.errstate(over="ignore", divide="ignore"):
         for start in range(0, count, step):
             size = min(step, count - start)
             values = {name: value[None] for part in parts for name, value in part.fitted.items()}
-            for drawn in (each for sampler in samplers for each in sampler(size)):
+            logs: dict[str, Array] = {}
+            for drawn in _drawn(samplers, size):
                 if drawn[0] in needed:
                     _place(problem, values, drawn, size)
+                    _place_logs(problem, logs, drawn, size)
             simulator = Simulator(problem, values, rng, size)
+            simulator.logged = logs
             for name in names:
                 array = affine.offset_of(simulator.array(name))
                 array = np.broadcast_to(array, (size, *array.shape[1:]))
+                array = mended(problem, name, array, simulator, logs, simulator.extreme)
                 found[name].append(array.reshape(size, -1)[:, kept[name]] if name in kept else array)
             advance(size)
     return {name: np.concatenate(batches) for name, batches in found.items()}
 
 
+def _drawn(samplers: Sequence[Callable[[int], Iterator[Drawn]]], count: int) -> Iterator[Drawn]:
+    try:
+        for sampler in samplers:
+            yield from sampler(count)
+    except Improper:
+        cause = "a prediction cannot be drawn, since draws of its parameter are too small for floating point"
+        raise UnsolvableError(cause, fix=LESS_EXTREME) from None
+
+
 def _place(problem: Problem, values: dict[str, Floats], drawn: Drawn, count: int) -> None:
     """Put draws of some elements in their variable's array, among its data if it has any."""
-    name, elements, numbers = drawn
+    name, elements, numbers = *drawn[:2], rounded(drawn[2])
     shape = problem.layout.shape(name)
     if elements is None:
         values[name] = numbers.reshape(count, *shape)
@@ -75,6 +90,16 @@ def _place(problem: Problem, values: dict[str, Floats], drawn: Drawn, count: int
         known = problem.evaluator.data(name) if name in problem.layout.observed else np.zeros((1, *shape))
         values[name] = known.repeat(count, axis=0)
     values[name].reshape(count, -1)[:, elements] = numbers
+
+
+def _place_logs(problem: Problem, logs: dict[str, Array], drawn: Drawn, count: int) -> None:
+    """Keep the draws that are logged, with NaN for the variable's other elements."""
+    name, elements, numbers = drawn
+    if numbers.dtype == LOGGED:
+        if name not in logs:
+            logs[name] = np.full((count, *problem.layout.shape(name)), np.nan, LOGGED)
+        places = slice(None) if elements is None else elements.ravel()
+        logs[name].reshape(count, -1)[:, places] = numbers.reshape(count, -1)
 
 
 class Simulator(Evaluator):
@@ -88,7 +113,14 @@ class Simulator(Evaluator):
         super().__init__(problem.layout, known | values, tolerant=True)
         self.sampled = frozenset([*problem.plan.sampled, *problem.forward])
         self.rng, self.count = rng, count
-        self.forward = problem.forward
+        self.problem, self.forward = problem, problem.forward
+        self.logged: dict[str, Array] = {}
+        self.extreme = np.zeros(count, bool)
+
+    def evaluate(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Value:
+        evaluation = Watched(self, lenient)
+        evaluation.extreme = self.extreme
+        return evaluation.run(node, scope or Scope())
 
     def builds(self, name: str) -> bool:
         return name in self.sampled or super().builds(name)
@@ -113,7 +145,10 @@ class Simulator(Evaluator):
             if not law.proper.all():
                 cause = f"{cases.name} has an improper prior, so it cannot be drawn"
                 raise UnsolvableError(cause, cases.draw.span)
-            drawn = law.draw(self.rng, 1).reshape(self.count, cases.count, -1)
+            drawn = law.draw_logged(self.rng, 1).reshape(self.count, cases.count, -1)
+            if not cases.draw.targets[1:]:
+                _place_logs(self.problem, self.logged, (cases.name, cases.elements, drawn), self.count)
+            drawn = rounded(drawn)
         parts: Iterator[Floats] = iter(np.split(drawn, np.cumsum(sides)[:-1], axis=2))
         return [next(parts).reshape(self.count, *scope.shape, *own) for own in owns]
 

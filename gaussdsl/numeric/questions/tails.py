@@ -1,4 +1,4 @@
-"""Whether draws are too heavy-tailed to have a mean or a variance.
+"""Whether draws are too heavy-tailed to estimate a mean or a variance.
 
 Far out, a tail is generalised Pareto with some shape k, and only the moments below 1/k exist. The shape is
 estimated from the largest draws as Zhang and Stephens (2009) do; the bars stand two standard errors early.
@@ -10,6 +10,7 @@ from gaussdsl.arrays import Floats
 
 TAIL = 1000
 NO_MEAN, NO_VARIANCE = 0.87, 0.42
+UNRELIABLE = 0.7  # the shape past which the draws say little of a variance that is known to exist
 
 
 def tail_shapes(ordered: Floats) -> Floats:

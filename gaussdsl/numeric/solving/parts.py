@@ -12,6 +12,7 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.compiler import Part
 from gaussdsl.families import Law
+from gaussdsl.families.law import rounded
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.direct import DirectBlock
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, picked
@@ -141,9 +142,9 @@ class SolvedPart:
                 points, worlds = self.lattice.draw(rng, count), np.arange(count)
             else:
                 chosen, worlds = np.unique(self.lattice.pick(rng, count), return_inverse=True)
-                points = self.lattice.points[chosen]
+                points = self.lattice.logged_points[chosen]
             yield from ((name, None, values) for name, values in self.blocks.named(points[worlds]).items())
-            yield from self._at(points).draw(rng, worlds)
+            yield from self._at(rounded(points)).draw(rng, worlds)
 
         return draw
 

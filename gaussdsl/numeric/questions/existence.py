@@ -1,0 +1,145 @@
+"""The range of a quantity and the order of its moments, from the supports and tails of what it reads."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from gaussdsl.compiler.forms import substituted
+from gaussdsl.families import Distribution, Law
+from gaussdsl.families.domains import CIRCLE
+from gaussdsl.language import Define, Expr, Ref
+from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.binding.problem import Problem
+from gaussdsl.numeric.evaluation import affine
+from gaussdsl.numeric.evaluation.affine import Value
+from gaussdsl.numeric.evaluation.expression import Evaluation
+from gaussdsl.numeric.evaluation.scope import Scope
+from gaussdsl.numeric.marginal import offsets_of
+from gaussdsl.numeric.questions.ranges import Range
+from gaussdsl.numeric.questions.structured import StructuredEvaluator, Unsupported
+from gaussdsl.numeric.solving.parts import SolvedPart
+
+SUBGAUSSIAN = ("N", "HalfNormal")  # their exponentials have every moment
+
+
+@np.errstate(all="ignore")
+def range_of(problem: Problem, parts: Sequence[SolvedPart], name: str) -> Range:
+    """For each element, flat. A recursion is not followed."""
+    graph = problem.graph
+    if name in graph.random:
+        return _variable(problem, parts, name).flattened()
+    definitions = graph.derived.intersection(graph.ancestry(name, graph.derived.__contains__))
+    if definitions.isdisjoint(graph.recursive):
+        values: dict[str, Value] = {key: value[None] for part in parts for key, value in part.fitted.items()}
+        components = _components(problem)
+        for each in graph.parents(name) & graph.random:
+            if each in problem.observed and each not in problem.gaps:
+                values[each] = problem.evaluator.data(each)
+            else:
+                values[each] = _variable(problem, parts, each).but(parts=1 << components[each] % 62)
+        with suppress(Unsupported):
+            return Range.of(_Evaluator(problem.evaluator, values, Range).array(name)).flattened()
+    event = all(isinstance(s.operands[0], ex.Compare) for s in graph.variables[name].statements)
+    low, high = (0, 1) if event else (-np.inf, np.inf)
+    return Range.made(low=np.full(math.prod(problem.layout.shape(name)), low), high=high)
+
+
+def _components(problem: Problem) -> dict[str, int]:
+    """A number for each random variable. Two that no statement or datum links are independent."""
+    graph, links = problem.graph, nx.Graph()
+    linked = [{name, *graph.parents(name)} for name in (*graph.random, *problem.observed)]
+    linked += [
+        set(graph.depends(*s.targets, *s.operands)) for s in graph.statements if not isinstance(s, Define)
+    ]
+    for names in filter(None, linked):
+        nx.add_star(links, names)
+    groups = sorted(nx.connected_components(links), key=min)
+    return {name: k for k, names in enumerate(groups) for name in names}
+
+
+def _variable(problem: Problem, parts: Sequence[SolvedPart], name: str) -> Range:
+    """Of a random variable, with one world. What is only drawn is known by its families' supports."""
+    shape = problem.layout.shape(name)
+    lows, highs = zip(*(_support(d.distribution) for d in problem.graph.variables[name].draws), strict=True)
+    found = Range.made(low=np.full(math.prod(shape), min(lows)), high=max(highs))
+    for part in parts:
+        for segment in part.segments if name in part.part.names and name not in problem.forward else ():
+            if segment.name == name:
+                found[offsets_of(segment)] = _of_law(segment.law, min(lows), max(highs)).flattened()
+    if name in problem.observed:
+        data = problem.evaluator.data(name).ravel()
+        found = Range.chosen(np.isnan(data), found, data)
+    return Range.of(found.reshape(1, *shape))
+
+
+def _support(family: Distribution) -> tuple[float, float]:
+    """Whatever its parameters are."""
+    if family.rank == 2 or family.support is CIRCLE:
+        return -np.inf, np.inf
+    low, high = family.bounds()
+    return float(np.min(low)), float(np.max(high))
+
+
+def _of_law(law: Any, low: float, high: float) -> Range:
+    """An integrated law tells only which moments it has, and its bounds unless it is a mixture."""
+    if not isinstance(law, Law):
+        order = np.select([np.isfinite(law.var), np.isfinite(law.mean)], [2 + 1e-9, 1 + 1e-9])
+        low, high = (low, high) if hasattr(law, "law") else law.bounds
+        return Range.made(
+            low=low, high=high, low_index=order * np.isinf(low), high_index=order * np.isinf(high)
+        )
+    bounds, law = law.bounds, law.marginal if law.family.rank else law
+    family, tail = law.family, law.family.tail_index(**law.params)
+    at_low, at_high = family.bound_indices(**law.params) if not law.discrete else (0, 0)
+    regular = np.isfinite(law.quantile(0.5)) & (law.var != 0)
+    return Range.made(
+        low=np.where(law.var == 0, law.mean, bounds[0]),
+        high=np.where(law.var == 0, law.mean, bounds[1]),
+        low_index=np.where(regular, np.where(np.isinf(bounds[0]), tail, at_low), 0),
+        high_index=np.where(regular, np.where(np.isinf(bounds[1]), tail, at_high), 0),
+        rate=np.inf if family.name in SUBGAUSSIAN else 0,
+        sharp=regular & (not law.discrete),
+        dense=regular & (not law.discrete),
+        exponential=family.name == "LogNormal",
+    )
+
+
+class _Evaluator(StructuredEvaluator):
+    def evaluate(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Value:
+        return _WithShares(self, lenient).run(node, scope or Scope())
+
+
+class _WithShares(Evaluation):
+    """Intervals alone do not show that a/(a + b) and r[j]/sum(r) are at most 1."""
+
+    def value(self, node: Expr, scope: Scope) -> Value:
+        value = super().value(node, scope)
+        if isinstance(node, ex.Binary) and node.op == "/" and isinstance(value, Range):
+            terms = self._terms_among(node.left, node.right)
+            if terms and all(
+                (Range.of(affine.offset_of(self.value(term, scope))).low >= 0).all() for term in terms
+            ):
+                return value.but(high=value.high.clip(max=1), high_index=0, sharp=False, exponential=False)
+        return value
+
+    def _terms_among(self, part: Expr, whole: Expr) -> list[Expr]:
+        """The terms of a sum, if `part` is one of them or some of them."""
+        graph = self.layout.graph
+        if isinstance(whole, Ref) and whole.name in graph.derived:
+            whole = substituted(whole, graph) or whole
+        match part, whole:
+            case Ref(name=name), ex.Call(function="sum", argument=Ref(subscripts=()) as array) if (
+                array.name == name
+            ):
+                return [array]
+            case ex.Call(function=f, argument=Ref(name=name)), ex.Call(
+                function="sum", argument=ex.Call(argument=Ref(subscripts=()) as inner) as array
+            ) if (f, name) == (array.function, inner.name):
+                return [array]
+        terms, own = list(ex.summands(whole)), list(ex.summands(part))
+        among = all(own.count(term) <= terms.count(term) for term in own)
+        return [term for _, term in terms] if among and all(sign > 0 for sign, _ in terms) else []
