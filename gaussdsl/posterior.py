@@ -41,7 +41,7 @@ class Posterior(Shown):
         if bracket and subscripts.endswith("]") and name not in self.result.problem.graph.variables:
             return self[whole][subscripts[:-1]]
         if name not in self._variables:
-            self._variables[name] = Variable.of(self._marginal(name), problem=self.result.problem)
+            self._variables[name] = Variable.of(self._marginal(name), result=self.result)
         return self._variables[name]
 
     def _marginal(self, name: str) -> Marginal:

@@ -48,7 +48,7 @@ def test_a_prediction_has_just_the_new_rows():
     assert list(new) == ["y"] and new["y"].index() == ["4", "5"]
     assert new["y"].mean == pytest.approx(ahead @ cov @ seen.T @ [1, 2.5])
     assert new.cov() == pytest.approx(ahead @ cov @ ahead.T + np.eye(2))
-    assert new["y"].to_scipy().var() == pytest.approx(new.cov().diagonal())
+    assert new["y"].to_scipy().cov == pytest.approx(new.cov())
     assert new.draws(4000, seed=0)["y"].mean(axis=0) == pytest.approx(new["y"].mean, abs=0.2)
     assert new["a"].mean == pytest.approx(post["a"].mean)
 

@@ -14,7 +14,6 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.data.labels import canonical
 from gaussdsl.errors import did_you_mean
 from gaussdsl.families import Law
-from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.solved import picked
 from gaussdsl.numeric.layout.axes import Axis
 from gaussdsl.numeric.marginal import Marginal, among
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 class Variable(Shown, Marginal):
     """One variable's marginal, which shows itself as its rows of the posterior table."""
 
-    problem: Problem
+    result: Result
     at: tuple[int, ...] = ()  # the offsets that subscripts have picked along its first axes
     __iter__ = None  # or Python would try the subscripts 0, 1, ...
 
@@ -52,7 +51,7 @@ class Variable(Shown, Marginal):
         part = _only(self, np.ravel_multi_index(at, self.shape[: len(at)]) * size + np.arange(size))
         if not part.segments and self.data is None:
             raise UnknownName(f"{self.name}[{text}] is not reported", fix=f"add {self.name} to infer")
-        return Variable.of(part, problem=self.problem, at=at)
+        return Variable.of(part, result=self.result, at=at)
 
     def _shaped(self, summary: Callable[[Any], Floats], observed: float | None = None) -> Any:
         values = np.asarray(super()._shaped(summary, observed))[self.at]
@@ -64,8 +63,21 @@ class Variable(Shown, Marginal):
             return picked(self.law, 0)
         return super()._shaped_law
 
+    def to_scipy(self) -> Any:
+        """The frozen scipy.stats distribution, which is multivariate if the elements are correlated."""
+        law = self._shaped_law
+        if law is None or len(self.elements) < 2 or law.family.rank or law.family.name == "Categorical":
+            return super().to_scipy()
+        from gaussdsl.numeric.questions.joint import joint_twin
+
+        problem, whole = self.result.problem, self.result.marginal(self.name)
+        rows = self.elements + math.prod(whole.shape) - math.prod(self.shape)  # a prediction starts later
+        if problem.summary and self.name in problem.summary.totals:  # its array holds only the missing rows
+            rows = np.flatnonzero(problem.gaps[self.name])[np.searchsorted(whole.elements, rows)]
+        return joint_twin(problem, self.result.parts, self.name, rows, law, self.index(slice(1))[0])
+
     def page(self) -> Iterator[Block]:
-        rows, chances = lines([Listing(self)], self.problem)
+        rows, chances = lines([Listing(self)], self.result.problem)
         yield from tabulated(rows + chances, 0.95)
         nothing = f"This part of {self.name} is observed." if self.at else f"All of {self.name} is observed."
         yield from footnotes(rows + chances) if rows + chances else [nothing]

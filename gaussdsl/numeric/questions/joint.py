@@ -1,0 +1,88 @@
+"""The scipy.stats distribution of several elements together, which keeps their dependence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from gaussdsl import limits
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.data.spread import Spread
+from gaussdsl.errors import GaussError
+from gaussdsl.families import Law
+from gaussdsl.numeric.binding.problem import Problem
+from gaussdsl.numeric.engine import Term
+from gaussdsl.numeric.questions.derived import Question
+from gaussdsl.numeric.questions.space import Linear, NoClosedForm
+from gaussdsl.numeric.solving.parts import SolvedPart
+
+
+def joint_twin(
+    problem: Problem, parts: Sequence[SolvedPart], name: str, rows: Ints, law: Law, one: str
+) -> Any:
+    """Of a variable's elements at these flat offsets, whose marginals are `law`. `one` is a subscript.
+
+    Independent elements make one univariate distribution with arrays for parameters.
+    """
+    question, family = Question(problem, parts, [name]), law.family.name
+    alone = f'take one element, as in ["{name}[{one}]"].to_scipy(), or use draws()'
+    try:
+        linear = next(question.linear() if family in ("N", "StudentT") else question.inner()).take(rows)
+        if _is_independent(linear):
+            return law.to_scipy()
+        if family in ("N", "StudentT"):
+            limits.require(len(rows), limits.COVARIANCE, "correlated elements in one distribution", fix=alone)
+            return (_normal if family == "N" else _student)(linear, law)
+    except NoClosedForm:
+        pass
+    raise GaussError(
+        f"the elements of {name} may depend on one another, and scipy has no joint law for them", fix=alone
+    )
+
+
+def _is_independent(linear: Linear) -> bool:
+    """Normals are if a random sum of them has the sum of their variances; others, if they share no tie."""
+    if all(source.normal and not source.normal.student for source in linear.sources):
+        var = linear.moments()[1]
+        sd = np.sqrt(var.max(axis=0))
+        weights = np.random.default_rng(0).uniform(1, 2, linear.count) / np.where(sd > 0, sd, np.inf)
+        return np.allclose(_summed(linear, weights).moments()[1][:, 0], var @ weights**2, rtol=1e-10, atol=0)
+    ties = np.sort(_ties(linear), axis=1)
+    own = ties[(np.diff(ties, axis=1, prepend=-1) > 0)]  # each row's ties, once
+    return len(np.unique(own)) == len(own)
+
+
+def _ties(linear: Linear) -> Ints:
+    return np.concatenate([*(source.ties for source in linear.sources), [-1]])[linear.entries().cols]
+
+
+def _summed(linear: Linear, weights: Floats) -> Linear:
+    """The weighted sum of the rows, less their offsets."""
+    coef, cols = linear.entries()
+    total = linear.take(np.zeros(1, int))
+    total.terms = (Term((coef * weights[:, None]).reshape(len(coef), 1, -1), cols.reshape(1, -1)),)
+    return total
+
+
+def _normal(linear: Linear, law: Law) -> Any:
+    """A Cholesky factor keeps scipy from taking elements of very unlike scales for a singular matrix."""
+    (cov, *others) = linear.moments(joint=True)[1]
+    if others:
+        raise NoClosedForm
+    regular = cov.diagonal().all() and np.linalg.eigvalsh(Spread(cov).corr)[0] > 1e-13 * len(cov)
+    root = stats.Covariance.from_cholesky(np.linalg.cholesky(cov)) if regular else cov
+    return stats.multivariate_normal(law.mean.ravel(), root, allow_singular=not regular)
+
+
+def _student(linear: Linear, law: Law) -> Any:
+    """Under one unknown scale, the scale matrix has the correlations of the normal at any given scale."""
+    ties, normal = _ties(linear), linear.sources[0].normal
+    if linear.sources[1:] or not normal or len(np.unique(ties[ties >= 0])) > 1:
+        raise NoClosedForm
+    (cov, *others) = normal.solution.cov(linear.terms, linear.count)
+    if others or not normal.is_student(_summed(linear, np.ones(linear.count)).terms[0]):
+        raise NoClosedForm
+    df, loc, scale = (np.broadcast_to(law.params[key], law.shape).ravel() for key in ("df", "loc", "scale"))
+    shape = np.nan_to_num(Spread(cov).corr) * np.outer(scale, scale)
+    return stats.multivariate_t(loc, shape, df[scale.argmax()], allow_singular=True)
