@@ -174,7 +174,7 @@ class Givens:
             for name in graph.inputs
             if name in layout.columns and layout.columns[name].numbers is not None
         ]
-        zeros = frozenset(name for name in numeric if not layout.columns[name].numbers.any())  # type: ignore[union-attr]
+        zeros = frozenset(name for name in numeric if not np.any(layout.columns[name].numbers))
         return Facts(
             ranks,
             labels,

@@ -13,6 +13,7 @@ from gaussdsl.arrays import Array, Floats
 from gaussdsl.data import cells
 from gaussdsl.data.factorize import factorize, fixed_width_hashes
 from gaussdsl.data.labels import Labels, canonical, integer_labels, text_labels
+from gaussdsl.data.sparse import SparseMatrix, from_scipy
 from gaussdsl.data.steps import on_one_clock
 from gaussdsl.errors import DataError, option
 from gaussdsl.limits import ELEMENTS, require
@@ -49,6 +50,8 @@ class Column(NamedTuple):
 
     def numbers(self) -> tuple[Floats, bool]:
         """The values, and whether none is missing."""
+        if is_sparse(self.value) and not self.na and isinstance(kept := from_scipy(self.value), SparseMatrix):
+            return kept, True
         values = self.lenient_numbers()
         if _all_finite(values):
             return values, True
@@ -198,8 +201,7 @@ class Column(NamedTuple):
         if type(value) is np.ndarray and value.dtype == float and value.flags.forc:
             return value  # used as it is, so its size is not limited
         if is_sparse(value):
-            require(math.prod(value.shape), ELEMENTS, f"elements in {self.name}, counting its zeros")
-            return value.toarray()
+            return np.asarray(from_scipy(value))
         if isinstance(value, Mapping | set | frozenset):
             raise DataError(
                 f"{self.name} in {self.source} is {cells.quoted(value)}, whose entries have no order",

@@ -15,6 +15,7 @@ import numpy as np
 from gaussdsl.arrays import Array
 from gaussdsl.data.chronology import dates
 from gaussdsl.data.labels import Labels
+from gaussdsl.data.sparse import SparseMatrix
 from gaussdsl.data.table import Table, Wanted
 
 TELLING_ROWS = 20  # so many rows are not the same by chance,
@@ -111,7 +112,7 @@ def combined(parts: Iterable[Fingerprint]) -> Fingerprint:
 
 def row_hashes(table: Table, outcomes: Collection[str]) -> Array:
     """Of the outcomes, and of the other columns that have as many rows."""
-    cells = {name: np.atleast_1d(array) for name, array in table.cells.items()}
+    cells = {name: _hashable(array) for name, array in table.cells.items()}
     rows = max((len(array) for name, array in cells.items() if name in outcomes), default=0)
     hashes = np.zeros(rows, np.uint64)
     for name in sorted(name for name, array in cells.items() if len(array) == rows > 0):
@@ -124,6 +125,13 @@ def row_hashes(table: Table, outcomes: Collection[str]) -> Array:
                 hashes += np.append(_name_hashes(table.labels[name]), np.uint64(0))[column]
             hashes = _mixed(hashes)
     return hashes
+
+
+def _hashable(array: Array | SparseMatrix) -> Array:
+    """A sparse row is known by one irregular sum of its values."""
+    if isinstance(array, SparseMatrix):
+        return array.csr @ np.sqrt(2 + np.arange(array.shape[1]))
+    return np.atleast_1d(array)
 
 
 def ordered_hash(hashes: Array) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.data.keys import concatenated, matched
 from gaussdsl.data.labels import Labels, joined
+from gaussdsl.data.sparse import stacked
 from gaussdsl.data.time_columns import may_hold_times
 from gaussdsl.errors import DataError, listed
 
@@ -216,7 +217,7 @@ def stack(tables: Iterable[Table]) -> Table:
     return Table(
         source=listed(sources),
         header=tuple(dict.fromkeys(name for part in parts for name in part.header)),
-        numbers={name: _appended([part.numbers[name] for part in parts]) for name in first.numbers},
+        numbers={name: stacked([part.numbers[name] for part in parts]) for name in first.numbers},
         labels={name: joined([part.labels[name] for part in parts]) for name in first.labels},
         spare={name: joined([part.spare[name] for part in parts]) for name in spare},
         rows=rows,
@@ -261,10 +262,6 @@ def _stacked_times(parts: Sequence[Table]) -> tuple[Times, ...]:
             end = start + times.start + times.rows
         start += part.length
     return tuple(Times(at, {name: concatenated(some) for name, some in run.items()}) for at, run in runs)
-
-
-def _appended(arrays: Sequence[Floats]) -> Floats:
-    return np.concatenate([np.atleast_1d(array) for array in arrays])
 
 
 def _array(places: range | Ints) -> Ints:

@@ -186,6 +186,6 @@ def _with_groups(old: Table, new: Table) -> Table:
 
 def _same(a: Table, b: Table, name: str) -> bool:
     if name in a.numbers:
-        return np.array_equal(a.numbers[name].squeeze(), b.numbers[name].squeeze(), equal_nan=True)
+        return np.array_equal(np.squeeze(a.numbers[name]), np.squeeze(b.numbers[name]), equal_nan=True)
     ours, theirs = (np.append(t.labels[name].names, "").astype(str)[t.labels[name].codes] for t in (a, b))
     return np.array_equal(ours, theirs)

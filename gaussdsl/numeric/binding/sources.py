@@ -64,7 +64,7 @@ class Data:
             return table
         lacking = np.zeros(table.length, bool)
         for name, cells in table.cells.items():
-            if name in wanted.inputs and cells.shape[:1] == lacking.shape:
+            if name in wanted.inputs - table.complete and cells.shape[:1] == lacking.shape:
                 missing = np.isnan(cells) if name in table.numbers else cells < 0
                 lacking |= missing.any(axis=tuple(range(1, cells.ndim)))
         return table.take(np.flatnonzero(~lacking)) if lacking.any() else table
@@ -89,8 +89,9 @@ class Opened:
                 self.first = stack([self.first, *tables])
         else:
             table = self._kept(read(data.source, wanted, data.dialect))
-            copies = {name: cells.copy() for name, cells in table.numbers.items() if cells.size <= COPIED}
-            self.loans = tuple(Loan.of(n, cells) for n, cells in table.numbers.items() if n not in copies)
+            arrays = {name: cells for name, cells in table.numbers.items() if isinstance(cells, np.ndarray)}
+            copies = {name: cells.copy() for name, cells in arrays.items() if cells.size <= COPIED}
+            self.loans = tuple(Loan.of(name, cells) for name, cells in arrays.items() if name not in copies)
             self.first = replace(table, numbers=table.numbers | copies)
 
     def _kept(self, table: Table) -> Table:

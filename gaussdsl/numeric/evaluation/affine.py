@@ -14,6 +14,7 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.data.sparse import SparseMatrix
 from gaussdsl.numeric.engine import Term
 
 
@@ -183,6 +184,18 @@ def matmul(a: Value, b: Value) -> Value:
     moving, fixed = (left, right) if _terms(a) else (right, left)
     product = scale(_affine(zeros(moving.shape), _terms(moving)), offset_of(fixed))
     return _affine(offset, _terms(total(product, rank - 1, x.shape[-1])))
+
+
+def sparse_product(matrix: SparseMatrix, vector: Value) -> Value:
+    """matrix @ vector, from (W, p) to (W, n). A row has terms only for the entries that it stores."""
+    rows, length = matrix.shape
+    terms = []
+    for coef, cols in _terms(vector):
+        values, columns = matrix.padded
+        coef, cols = (expand(a, (len(a), length, cols.shape[-1]))[:, columns] for a in (coef, cols))
+        coef, cols = coef * values[..., None], np.where(values[..., None] != 0, cols, -1)
+        terms.append((coef.reshape(len(coef), rows, -1), cols.reshape(1, rows, -1)))
+    return _affine((matrix.csr @ offset_of(vector).T).T, terms)
 
 
 def concatenate(values: Sequence[Value], axis: int) -> Value:

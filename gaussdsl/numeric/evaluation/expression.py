@@ -10,6 +10,7 @@ import numpy as np
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.data import Labels
+from gaussdsl.data.sparse import SparseMatrix
 from gaussdsl.errors import DataError, ModelError, Span
 from gaussdsl.language import FUNCTIONS, Expr, Graph, Index, Ref
 from gaussdsl.language import expressions as ex
@@ -85,6 +86,8 @@ class Evaluation:
                 return self.names.read(
                     node, self.places(node, self.layout.axes(name), scope), scope, self.lenient
                 )
+            case ex.Binary(op="@") if (product := self._sparse_product(node, scope)) is not None:
+                return product
             case ex.Binary(op=op, left=left, right=right):
                 return operators.binary(op, self.value(left, scope), self.value(right, scope), lead, node)
             case ex.Add(terms=terms):
@@ -192,6 +195,28 @@ class Evaluation:
         )
 
     # Arrays and functions
+
+    def _sparse_product(self, node: ex.Binary, scope: Scope) -> Value | None:
+        """`X @ w`, `X[i] @ w` or `w @ X[i]`, if X is sparse and w is one vector for the whole scope."""
+        layout = self.layout
+        for ref, other in (node.left, node.right), (node.right, node.left):
+            if not (
+                isinstance(ref, Ref) and ref.name in layout.columns and ref.name not in layout.placements
+            ):
+                continue
+            matrix = layout.columns[ref.name].numbers
+            is_row, is_left = len(ref.subscripts) == 1, ref is node.left and not ref.subscripts
+            if (
+                isinstance(matrix, SparseMatrix)
+                and ref.name not in layout.graph.variables
+                and (is_row or is_left)
+            ):
+                vector = self.value(other, scope)
+                if vector.shape[1:] == (*(1,) * scope.depth, matrix.shape[1]):
+                    vector = affine.rearrange(vector, lambda array: array[:, *(0,) * scope.depth])
+                    places = self.places(ref, layout.axes(ref.name), scope)
+                    return subscripts.take(affine.sparse_product(matrix, vector), places, scope)
+        return None
 
     def _vector(self, node: ex.Vector, scope: Scope) -> Value:
         lead = 1 + scope.depth

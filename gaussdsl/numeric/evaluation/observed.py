@@ -60,7 +60,7 @@ def column(name: str, layout: Layout) -> Floats:
             )
             raise DataError(cause, layout.graph.inputs[name].span if name in layout.graph.inputs else None)
         numbers = np.append(whole, np.nan)[labels.codes]
-    return _placed(name, numbers, np.nan, layout)
+    return _placed(name, np.asarray(numbers), np.nan, layout)
 
 
 def column_labels(name: str, layout: Layout) -> Labels | None:

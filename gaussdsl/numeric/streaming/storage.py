@@ -12,6 +12,7 @@ from gaussdsl.arrays import Array
 from gaussdsl.data import Labels, Table
 from gaussdsl.data.fingerprint import Dated, Fingerprint
 from gaussdsl.data.labels import canonical, typed
+from gaussdsl.data.sparse import SparseMatrix, from_parts
 from gaussdsl.data.table import Times
 from gaussdsl.numeric.binding.dataset import Dataset
 from gaussdsl.numeric.streaming.receipts import Receipt
@@ -21,8 +22,11 @@ Json = dict[str, Any]
 
 
 def stored(dataset: Dataset, arrays: list[Array]) -> Json:
-    def put(array: Array) -> int | list[str]:
+    def put(array: Array | SparseMatrix) -> int | list[str] | Json:
         """Text stays in the JSON."""
+        if isinstance(array, SparseMatrix):
+            parts = array.csr.data, array.csr.indices, array.csr.indptr, np.array(array.shape)
+            return {"csr": list(map(put, parts))}
         if array.dtype == object:
             return list(array)
         arrays.append(np.asarray(array))
@@ -76,7 +80,9 @@ def stored(dataset: Dataset, arrays: list[Array]) -> Json:
 
 
 def restored(contents: Json, numbered: Callable[[int], Array]) -> Dataset:
-    def array(entry: int | list[str]) -> Array:
+    def array(entry: int | list[str] | Json) -> Array:
+        if isinstance(entry, dict):
+            return from_parts(*map(numbered, entry["csr"]))
         return np.array(entry, object) if isinstance(entry, list) else numbered(entry)
 
     def labels(each: Json) -> Labels:
