@@ -48,6 +48,14 @@ def test_equal_peaks_are_not_one_mode():
     assert ask("k ~ Bernoulli(0.51); e ~ N(0, 1); s = 10*k + e").mode == approx(10, abs=1e-3)
 
 
+def test_a_count_with_many_values_may_be_added_to_a_continuous_term():
+    s, k = ask("k ~ Poisson(500.5); e ~ Cauchy(0, 0.01); s = k + e"), np.arange(1000)
+    assert stats.poisson.pmf(k, 500.5) @ stats.cauchy.cdf(s.quantile(0.975), k, 0.01) == approx(
+        0.975, rel=1e-9
+    )
+    assert (s.method, s.mode) == ("quadrature", approx(500, abs=1e-4))
+
+
 def test_a_sum_of_counts_is_exact_in_any_units():
     s, law = ask("a ~ Poisson(1000); b ~ Poisson(1000.5); s = (a + b)/1e12"), stats.poisson(2000.5)
     assert s.method == "exact"

@@ -1,16 +1,19 @@
 """The law of a sum of independent discrete terms, as a list of its values and their probabilities."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.families import Law
-from gaussdsl.numeric.questions.convolution import LEVELS
+from gaussdsl.numeric.questions import panels
+from gaussdsl.numeric.questions.convolution import Continuous
+from gaussdsl.numeric.questions.densities import Differenced
 from gaussdsl.numeric.questions.space import Addend, NoClosedForm
 
 TERMS = 4_000_000  # values that are listed at once
+SHIFTS = 20_000  # values that are added to a continuous term
 PRODUCTS = 200_000_000  # in a direct convolution, past which Fourier transforms are used
 ROUNDING = 1e-12  # values that differ by this share of the terms' size are equal
 
@@ -84,10 +87,6 @@ class Atoms:
     def quantile(self, q: float) -> float:
         return self.values[np.searchsorted(self.masses.cumsum()[:-1], q * (1 - ROUNDING))]
 
-    @property
-    def landmarks(self) -> Floats:
-        return np.array([self.values[0], *map(self.quantile, LEVELS), self.values[-1]])
-
     def density(self, x: Floats) -> Floats:
         return self.cdf(x) - self.cdf(x, strict=True)
 
@@ -96,6 +95,45 @@ class Atoms:
         """NaN if several values are as probable."""
         best = self.values[self.masses >= self.masses.max() * (1 - 1e-11)]
         return best[0] if len(best) == 1 else np.nan
+
+
+class Shifted(Differenced):
+    """A continuous term plus a discrete one: a mixture of the first, moved to each value of the second."""
+
+    def __init__(self, atoms: Atoms, continuous: Continuous) -> None:
+        if len(atoms.values) > SHIFTS:
+            raise NoClosedForm
+        self._atoms, self._continuous = atoms, continuous
+        self.bounds = atoms.values[[0, -1]] + continuous.landmarks[[0, -1], 0]
+
+    def _tail(self, x: Floats, upper: bool) -> Floats:
+        values, found = self._atoms.values[:, None], []
+        for z in np.array_split(np.ravel(x), 1 + np.size(x) * len(values) // 200_000):
+            tails = self._continuous.tail(z - values, np.zeros(len(z), int), np.full(len(z), upper))
+            found.append(self._atoms.masses @ tails)
+        return np.concatenate(found).reshape(np.shape(x))
+
+    def cdf(self, x: Floats) -> Floats:
+        return self._tail(x, upper=False)
+
+    def quantile(self, q: float) -> float:
+        return panels.inverted(
+            self._tail, q, panels.edges(self.rough_quantiles(np.array([q / 2, (1 + q) / 2])))
+        )
+
+    def rough_quantiles(self, levels: Floats) -> Floats:
+        return np.interp(levels, *self._outline)
+
+    @cached_property
+    def _outline(self) -> tuple[Floats, Floats]:
+        """The cdf at some points, and those: across the likeliest components, and across the whole."""
+        atoms, levels = self._atoms, np.linspace(1e-9, 1 - 1e-9, 101)
+        own = self._continuous.rough_quantiles(levels)
+        likeliest = atoms.values[np.argsort(-atoms.masses)[:20], None]
+        spread = own[::4] if len(likeliest) > 1 else own
+        x = np.unique(np.append(likeliest + spread, own + list(map(atoms.quantile, levels))))
+        x = x.clip(-panels.HUGE, panels.HUGE)
+        return np.maximum.accumulate(self.cdf(x)), x
 
 
 def _common_step(*grids: Floats) -> float | None:

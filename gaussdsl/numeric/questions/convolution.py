@@ -16,7 +16,6 @@ from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.families import Law
 from gaussdsl.numeric.blocks.solved import picked
 from gaussdsl.numeric.questions import panels
-from gaussdsl.numeric.questions.densities import Differenced
 from gaussdsl.numeric.questions.space import NoClosedForm
 
 TOLERANCE = 1e-7  # of each panel's estimated error, as a share of the smaller tail
@@ -36,6 +35,9 @@ class Continuous(Protocol):
     def landmarks(self) -> Floats:
         """A column for each case: the lower bound, the quantiles at `LEVELS`, and the upper bound."""
 
+    def rough_quantiles(self, levels: Floats) -> Floats:
+        """Of a law with one case."""
+
     def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
         """P(X > x) if upper, else P(X <= x). The last axis of x runs along `cases` and `upper`."""
 
@@ -50,6 +52,9 @@ class Scaled:
     def landmarks(self) -> Floats:
         with np.errstate(over="ignore"):
             return np.sort(self.coef * self.law.quantile(np.r_[0, LEVELS, 1][:, None]), axis=0)
+
+    def rough_quantiles(self, levels: Floats) -> Floats:
+        return self.coef * self.law.quantile(np.where(self.coef < 0, 1 - levels, levels))
 
     def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
         coef, found = self.coef[cases], np.empty(x.shape)
@@ -121,7 +126,7 @@ def _polynomial_rule(u: Floats, v: Floats) -> tuple[Floats, Floats]:
     return fine + rise[-1] * v[-1], np.abs(fine - coarse) + steps * together
 
 
-class Interpolated(Differenced):
+class Interpolated:
     """One continuous law, whose smaller tail is a Chebyshev series on each panel.
 
     `tail` is (x, upper) -> probability, and `guesses` are landmarks. A panel is cut in four until the last
@@ -155,18 +160,15 @@ class Interpolated(Differenced):
         x, values = np.concatenate(finished, axis=-1)
         order = np.lexsort([x[-1], x[0]])
         self._x, self._values, self._series = x[:, order], values[:, order], _SERIES @ values[:, order]
-        self.bounds = guesses[[0, -1]]
+        self._bounds = guesses[[0, -1]]
 
-    def tail(self, x: Floats, cases: Ints | None, upper: Mask | bool) -> Floats:
+    def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
         panel = (np.searchsorted(self._x[0], x, side="right") - 1).clip(0)
         low, high = self._x[0][panel], self._x[-1][panel]
         own = chebyshev.chebval(panels.position(x, low, high), self._series[:, panel], tensor=False).clip(
             0, 1
         )
         return np.where((low >= self._middle) == upper, own, 1 - own)
-
-    def cdf(self, x: Floats) -> Floats:
-        return self.tail(x, None, False)
 
     def rough_quantiles(self, levels: Floats) -> Floats:
         """By straight lines between the nodes."""
@@ -176,15 +178,4 @@ class Interpolated(Differenced):
 
     @cached_property
     def landmarks(self) -> Floats:
-        return np.r_[self.bounds[0], self.rough_quantiles(LEVELS), self.bounds[1]][:, None]
-
-    def quantile(self, q: float) -> float:
-        """The panel that holds it is found, and then ever shorter steps between nodes."""
-        upper, x = q > 0.5, np.append(self._x[0], np.inf)
-        while True:
-            tail = self.tail(x, None, upper)
-            reached = tail <= 1 - q if upper else tail >= q
-            k = 1 + int(np.append(reached[1:-1], True).argmax())
-            if not panels.divisible(x[k - 1], x[k]):
-                return 0.0 if x[k - 1] < 0 < x[k] else float(x[k - 1] + x[k]) / 2
-            x = panels.nodes(x[k - 1 : k], x[k : k + 1])[:, 0]
+        return np.r_[self._bounds[0], self.rough_quantiles(LEVELS), self._bounds[1]][:, None]

@@ -7,6 +7,7 @@ import numpy as np
 from gaussdsl.arrays import Floats
 
 FLAT = 1e-5  # densities that differ by this share count as equal
+PEAKS = 20  # the most that are refined
 
 
 class Differenced:
@@ -31,9 +32,13 @@ class Differenced:
         top = np.sort(heights)[-8:]  # of a flat top, the cells at its two corners may be a little off
         if top[0] > top[-3:][0] * (1 - FLAT) and top[0] > 0.999 * top[-1] and len(top) == 8:
             return np.nan
-        tall = np.flatnonzero(heights > 0.99 * heights.max())
-        runs = np.split(tall, np.flatnonzero(np.diff(tall) > 1) + 1)
-        *others, (height, place) = sorted(self._peak(edges[max(run[0] - 1, 0) : run[-1] + 3]) for run in runs)
+        around = np.pad(heights, 1)
+        tops = np.flatnonzero(
+            (heights >= np.maximum(around[:-2], around[2:])) & (heights > heights.max() / 2)
+        )
+        tops = tops[np.argsort(-heights[tops])[:PEAKS]]
+        *others, (height, place) = sorted(self._peak(edges[max(k - 1, 0) : k + 3]) for k in tops)
+        others = [other for other in others if abs(other[1] - place) > np.diff(edges)[tops].min()]
         return np.nan if others and others[-1][0] > height * (1 - FLAT) else place
 
     def _mean_density(self, edges: Floats) -> Floats:
@@ -43,7 +48,7 @@ class Differenced:
 
     def _peak(self, edges: Floats) -> tuple[float, float]:
         """The greatest density between these points, and where it is. A bound or 0 that is near is taken."""
-        near, tops = np.ptp(edges) / 2000, []
+        near, tops = np.ptp(edges) / 100, []
         for _ in range(3):
             edges = np.linspace(edges[0], edges[-1], 65)
             heights = self._mean_density(edges)

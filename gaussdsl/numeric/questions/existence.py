@@ -29,9 +29,11 @@ SUBGAUSSIAN = ("N", "HalfNormal")  # their exponentials have every moment
 @np.errstate(all="ignore")
 def range_of(problem: Problem, parts: Sequence[SolvedPart], name: str) -> Range:
     """For each element, flat. A recursion is not followed."""
-    graph = problem.graph
+    graph, size = problem.graph, math.prod(problem.layout.shape(name))
     if name in graph.random:
         return _variable(problem, parts, name).flattened()
+    if all(isinstance(statement.operands[0], ex.Compare) for statement in graph.variables[name].statements):
+        return Range.made(low=np.zeros(size), high=1)
     definitions = graph.derived.intersection(graph.ancestry(name, graph.derived.__contains__))
     if definitions.isdisjoint(graph.recursive):
         values: dict[str, Value] = {key: value[None] for part in parts for key, value in part.fitted.items()}
@@ -43,9 +45,7 @@ def range_of(problem: Problem, parts: Sequence[SolvedPart], name: str) -> Range:
                 values[each] = _variable(problem, parts, each).but(parts=1 << components[each] % 62)
         with suppress(Unsupported):
             return Range.of(_Evaluator(problem.evaluator, values, Range).array(name)).flattened()
-    event = all(isinstance(s.operands[0], ex.Compare) for s in graph.variables[name].statements)
-    low, high = (0, 1) if event else (-np.inf, np.inf)
-    return Range.made(low=np.full(math.prod(problem.layout.shape(name)), low), high=high)
+    return Range.made(low=np.full(size, -np.inf))
 
 
 def _components(problem: Problem) -> dict[str, int]:

@@ -4,6 +4,8 @@ A panel that spans orders of magnitude is measured in log |x|, in which a power 
 panel has one sign, the line is cut at -TINY and TINY in place of 0.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.polynomial import chebyshev
 
@@ -67,3 +69,14 @@ def stieltjes_weights(points: Floats) -> Floats:
     basis = interpolation(points)
     gauss, weights = np.polynomial.legendre.leggauss(len(points))
     return chebyshev.chebval(gauss, basis) * weights @ chebyshev.chebval(gauss, chebyshev.chebder(basis)).T
+
+
+def inverted(tail: Callable[[Floats, bool], Floats], q: float, x: Floats) -> float:
+    """A quantile, from the panel between the edges `x` that holds it, by ever shorter panels."""
+    upper = q > 0.5
+    while True:
+        reached = tail(x, upper) <= 1 - q if upper else tail(x, upper) >= q
+        k = 1 + int(np.append(reached[1:-1], True).argmax())
+        if not divisible(x[k - 1], x[k]):
+            return 0.0 if x[k - 1] < 0 < x[k] else float(x[k - 1] + x[k]) / 2
+        x = nodes(x[k - 1 : k], x[k : k + 1])[:, 0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.families import Law
 from gaussdsl.numeric.blocks.solved import picked
-from gaussdsl.numeric.questions.atoms import ROUNDING, TERMS, Atoms, listed
+from gaussdsl.numeric.questions.atoms import ROUNDING, Atoms, Shifted, listed
 from gaussdsl.numeric.questions.convolution import MEDIAN, Continuous, Interpolated, Scaled, integrated
 from gaussdsl.numeric.questions.fourier import Gridded
 from gaussdsl.numeric.questions.space import Addend, NoClosedForm
@@ -19,8 +19,6 @@ WORK = 2_000  # addends times rows, where each row is worked out on its own
 BATCH = 2_000  # integrals that are worked out at once
 FLOOR = 1e-14  # the probability that is neglected in each term
 RARE, RARE_FLOOR = 1e-7, 1e-35  # a probability under the first is worked out again with the second
-
-Tail = Callable[[Floats, Mask], Floats]  # (z, upper) -> P(sum > z) if upper, else P(sum <= z)
 
 
 def below(addends: Sequence[Addend], limit: Floats, strict: bool = False) -> tuple[Floats, str]:
@@ -108,7 +106,7 @@ def _row_by_row(addends: Sequence[Addend], limit: Floats, strict: bool, floor: f
         if (grid := _gridded(atoms, continuous)) and grid.is_accurate(z).all():
             chance[k] = grid.cdf(z)[0]
         elif continuous:
-            chance[k] = _tail(atoms, continuous, floor)[0](z, np.zeros(1, bool))[0]
+            chance[k] = Shifted(atoms, _total(continuous, floor)).cdf(z)[0]
         else:
             chance[k] = atoms.cdf(z, strict)[0]
         methods.append("quadrature" if continuous[1:] else atoms.method)
@@ -127,33 +125,23 @@ def _gridded(atoms: Atoms, continuous: Sequence[Scaled]) -> Gridded | None:
     return Gridded.attempt(continuous, atoms.values[0]) if continuous[2:] and len(atoms.values) == 1 else None
 
 
-def _row(addends: Sequence[Addend]) -> Atoms | Gridded | Interpolated:
+def _row(addends: Sequence[Addend]) -> Atoms | Gridded | Shifted:
     atoms, continuous = _parted(addends, FLOOR)
     if not continuous:
         return atoms
-    return _gridded(atoms, continuous) or Interpolated(*_tail(atoms, continuous, FLOOR), FLOOR)
+    return _gridded(atoms, continuous) or Shifted(atoms, _total(continuous, FLOOR))
 
 
-def _tail(atoms: Atoms, continuous: Sequence[Scaled], floor: float) -> tuple[Tail, Floats]:
-    """The tails of a sum with a continuous term, and guesses at its landmarks."""
+def _total(continuous: Sequence[Continuous], floor: float) -> Continuous:
+    """Their sum, a term at a time."""
 
-    def added(x: Continuous, y: Continuous) -> tuple[Tail, Floats]:
-        guesses = _combined(x.landmarks[:, 0], y.landmarks[:, 0])
-        return lambda z, upper: integrated(x, y, z, np.zeros(len(z), int), upper, floor), guesses
+    def plus(total: Continuous, term: Continuous) -> Continuous:
+        def tail(z: Floats, upper: Mask) -> Floats:
+            return integrated(term, total, z, np.zeros(len(z), int), upper, floor)
 
-    only_zero = not atoms.values.any()
-    total: Continuous = continuous[0]
-    for term in continuous[1:]:
-        if only_zero and term is continuous[-1]:
-            return added(term, total)
-        total = Interpolated(*added(term, total), floor)
+        return Interpolated(tail, _combined(term.landmarks[:, 0], total.landmarks[:, 0]), floor)
 
-    def mixture(z: Floats, upper: Mask) -> Floats:
-        if len(z) * len(atoms.values) > TERMS:
-            raise NoClosedForm
-        return atoms.masses @ total.tail(z - atoms.values[:, None], np.zeros(len(z), int), upper)
-
-    return mixture, _combined(total.landmarks[:, 0], atoms.landmarks)
+    return reduce(plus, continuous)
 
 
 def _combined(x: Floats, y: Floats) -> Floats:
@@ -231,7 +219,7 @@ class Sum:
         self.se = np.zeros(self.shape)
 
     @cached_property
-    def _rows(self) -> list[Atoms | Gridded | Interpolated]:
+    def _rows(self) -> list[Atoms | Gridded | Shifted]:
         """Each row's law less its offset; or none, if any fails."""
         with suppress(NoClosedForm):
             return [_row(_cases(self._addends, slice(k, k + 1))) for k in range(self.shape[0])]

@@ -36,11 +36,14 @@ class Watched(Evaluation):
             return value
         match node:
             case ex.Call(function="exp"):
-                self.extreme |= _in_any((value < math.exp(-EXTREME)) | (value > math.exp(EXTREME)))
+                self._mark(value, math.exp(EXTREME))
             case ex.Binary(op="^"):
-                size = np.abs(value)
-                self.extreme |= _in_any((size < 1e-280) | (size > 1e280))
+                self._mark(np.abs(value), 1e280)
         return value
+
+    def _mark(self, sizes: Floats, limit: float) -> None:
+        if not 1 / limit < sizes.min(initial=1) <= sizes.max(initial=1) < limit:
+            self.extreme |= _in_any((sizes < 1 / limit) | (sizes > limit))
 
 
 def _in_any(found: Mask) -> Mask:
