@@ -18,7 +18,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.numeric.engine.arithmetic import Arithmetic, Decimals, Shaken
+from gaussdsl.numeric.engine.arithmetic import EPS, Arithmetic, Decimals, Shaken
 
 AIM, DOUBT, ENOUGH = 1e-10, 1e-8, 1e-6  # errors, as a share of a variance or of a standard deviation
 QUICK, BUDGET = 0.25, 60.0  # seconds
@@ -87,6 +87,15 @@ def pending(error: Floats, seconds: float, quick: float = QUICK) -> Ints:
     """The worlds for which an attempt that takes this long for each is worth making."""
     worlds = (error > AIM).nonzero()[0]
     return worlds if seconds * len(worlds) <= quick else (error > ENOUGH).nonzero()[0]
+
+
+def may_be_luck(gaps: Floats, squares: Floats) -> Mask:
+    """Where a twin's agreement needs another's.
+
+    An error that comes from one cancellation has only a few possible values, so a twin may share it by
+    chance. The signs are a gap that shows some rounding, or residuals so large that they would magnify it.
+    """
+    return (gaps <= ENOUGH) & ((gaps > DOUBT) | (EPS * squares > ENOUGH))
 
 
 def gap(a: Floats, b: Floats, scale: Floats | float, floor: Floats | float = 0.0) -> Floats:

@@ -147,15 +147,26 @@ def independent(rows: Rows, block: int) -> tuple[list[Part], Mask, Floats]:
     return [part], sound, diagonal
 
 
-def explicit(rows: Rows, size: int) -> tuple[Rows, Rows]:
+def unmixed(
+    rows: Sequence[Rows], size: int, chosen: Sequence[int], spans: Sequence[int]
+) -> tuple[list[Rows], int]:
+    """With the noise of the chosen blocks as new unknowns, whose priors come last; and the new size."""
+    rows = list(rows)
+    for k in chosen:
+        rows[k], prior = (_spanned if k in spans else _explicit)(rows[k], size)
+        rows, size = [*rows, prior], size + prior.count
+    return rows, size
+
+
+def _explicit(rows: Rows, size: int) -> tuple[Rows, Rows]:
     """The same rows made exact, with their noise as new unknowns from column `size` on; and its prior."""
     noise = np.arange(size, size + rows.count)[:, None]
     prior = Rows(rows.count, [Term(ONE, noise)], ZERO, rows.var, rows.group, defines=True)
     return Rows(rows.count, [*rows.terms, Term(-ONE, noise)], rows.rhs, ZERO, rows.group), prior
 
 
-def spanned(rows: Rows, size: int) -> tuple[Rows, Rows]:
-    """As `explicit`, but the noise is C a for new unknowns a, so that no rounding moves C's null space.
+def _spanned(rows: Rows, size: int) -> tuple[Rows, Rows]:
+    """As `_explicit`, but the noise is C a for new unknowns a, so that no rounding moves C's null space.
 
     With C = L D L', their prior is L' a ~ N(0, 1/D), or exactly 0 where D is.
     """

@@ -6,7 +6,8 @@ column is then a row x_j = 0 that is tried against the factor: its residual and 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -17,11 +18,12 @@ from gaussdsl.numeric.engine import accuracy, blocks, rotations
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.kernel import kernel
 from gaussdsl.numeric.engine.pattern import Pattern
-from gaussdsl.numeric.engine.routes import Memory, Routes
+from gaussdsl.numeric.engine.routes import UNMIXING, Memory, Routes
 from gaussdsl.numeric.engine.rows import ONE, ZERO, Contradiction, Rows, Term
 from gaussdsl.numeric.engine.system import INDEX, System
 
 Filtered = tuple[Floats, Floats, Floats, Floats]
+Run = Callable[[Arithmetic, Ints], tuple[Filtered, Contradiction | None]]
 
 
 def filtered(
@@ -38,9 +40,58 @@ def filtered(
 
     `arrival` gives the step, from 1, at which each row is observed, or None for rows of the prior.
     """
-    rows, arrival, size = _by_element(list(rows), list(arrival), size)
+    staggered = [k for k, times in enumerate(arrival) if _is_staggered(rows[k], times)]
+
+    @cache
+    def prepared(unmixed: tuple[int, ...], spanned: tuple[int, ...]) -> tuple[Run, Routes]:
+        chosen = sorted({*staggered, *unmixed})
+        longer, columns = blocks.unmixed(rows, size, chosen, spanned)
+        times = [*arrival, *[None] * len(chosen)]
+        return _prepared(Memory(columns, step, groups), longer, times, steps, watch_step, watch_col)
+
+    # As in a solve, decimals are checked against a run in which a singular covariance is rounded otherwise.
+    run, routes = prepared((), ())
+    owners = [*range(len(rows)), *staggered]
+    singular = tuple(owners[k] for k in routes.singular)
+    decimals = accuracy.decimals(
+        rotations.work(routes.pattern(routes.system)) * (UNMIXING if singular else 1),
+        lambda *how: prepared(singular, ())[0](*how),
+        lambda *how: prepared(singular, singular)[0](*how),
+    )
+    error, one = np.full(1, np.inf), np.zeros(1, int)
+    for attempt in chain([accuracy.floats(0, run)], decimals):
+        if not len(accuracy.pending(error, attempt.seconds)) or attempt.seconds > accuracy.BUDGET:
+            break
+        with accuracy.precision(attempt.digits):
+            (result, clash), found = attempt.first(one), 0.0
+            for twin in attempt.twins:
+                other, other_clash = twin(one)
+                found = max(
+                    found, _gap(result, other) if (clash is None) == (other_clash is None) else np.inf
+                )
+                if not accuracy.may_be_luck(np.array(found), result[2][-1].sum()):
+                    break
+        if (found := max(found, accuracy.DOUBT) if clash and not attempt.digits else found) < error[0]:
+            error[0], best, fault = found, result, clash
+    if error[0] > accuracy.ENOUGH:
+        raise accuracy.Inaccurate(error > accuracy.ENOUGH, singular=bool(singular))
+    if fault:
+        raise fault
+    return best
+
+
+def _prepared(
+    memory: Memory,
+    rows: Sequence[Rows],
+    arrival: Sequence[Ints | None],
+    steps: int,
+    watch_step: Ints,
+    watch_col: Ints,
+) -> tuple[Run, Routes]:
+    """One pass over the rows in order of arrival, ready to be run in any arithmetic."""
+    groups = memory.groups
     watches = Rows(len(watch_col), [Term(ONE, watch_col[:, None])], ZERO, ZERO)
-    routes = Routes(Memory(size, step, groups), [*rows, watches], pooled=False)
+    routes = Routes(memory, [*rows, watches], pooled=False)
     with accuracy.precision(0):
         system = routes.system
     if not routes.sound[0]:
@@ -69,20 +120,7 @@ def filtered(
         result = np.where(proper, mean, np.nan), np.where(proper, var, np.inf), squares, dof
         return result, rotations.clashes(system, out).get(0)
 
-    work, error, one = rotations.work(pattern), np.full(1, np.inf), np.zeros(1, int)
-    for attempt in chain([accuracy.floats(0, run)], accuracy.decimals(work, run, run)):
-        if not len(accuracy.pending(error, attempt.seconds)) or attempt.seconds > accuracy.BUDGET:
-            break
-        with accuracy.precision(attempt.digits):
-            (result, clash), (other, other_clash) = attempt.first(one), attempt.twins[0](one)
-            found = _gap(result, other) if (clash is None) == (other_clash is None) else np.inf
-        if (found := max(found, accuracy.DOUBT) if clash and not attempt.digits else found) < error[0]:
-            error[0], best, fault = found, result, clash
-    if error[0] > accuracy.ENOUGH:
-        raise accuracy.Inaccurate(error > accuracy.ENOUGH)
-    if fault:
-        raise fault
-    return best
+    return run, routes
 
 
 def _gap(a: Filtered, b: Filtered) -> float:
@@ -93,19 +131,11 @@ def _gap(a: Filtered, b: Filtered) -> float:
     return max(accuracy.moments_gap(*moments)[0], accuracy.squares_gap(a[2][None], b[2][None])[0])
 
 
-def _by_element(
-    rows: list[Rows], arrival: list[Ints | None], size: int
-) -> tuple[list[Rows], list[Ints | None], int]:
-    """Where the rows of a correlated block arrive at different steps, make their noise an unknown."""
-    for block, (part, times) in enumerate(list(zip(rows, arrival, strict=True))):
-        if (
-            times is not None
-            and part.var.ndim == 4
-            and np.ptp(times.reshape(-1, part.var.shape[-1]), 1).any()
-        ):
-            rows[block], prior = blocks.explicit(part, size)
-            rows, arrival, size = [*rows, prior], [*arrival, None], size + part.count
-    return rows, arrival, size
+def _is_staggered(rows: Rows, times: Ints | None) -> bool:
+    """Whether correlated rows arrive at different steps, so that their noise must be made an unknown."""
+    if times is None or rows.var.ndim != 4:
+        return False
+    return bool(np.ptp(times.reshape(-1, rows.var.shape[-1]), 1).any())
 
 
 def _put_off(system: System, pattern: Pattern, time: Ints, real: int, steps: int) -> None:

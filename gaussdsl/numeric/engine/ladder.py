@@ -65,8 +65,8 @@ def settle(routes: Routes, question: Question, alive: Mask) -> tuple[Answer, lis
         if attempt.beyond and not len(accuracy.pending(error, attempt.beyond, question.quick)):
             break
     if error.max() > ENOUGH:
-        singular = attempt is None and not all(pivots.all() for pivots in routes.pivots.values())
-        raise accuracy.Inaccurate(error > ENOUGH, singular)
+        is_checked = attempt is None or any(digits for _, digits, _, _ in tried)
+        raise accuracy.Inaccurate(error > ENOUGH, singular=is_checked and bool(routes.singular))
     if not alive.any():
         raise routes.fault()
     if taken.min() == taken.max():
@@ -84,17 +84,13 @@ def settle(routes: Routes, question: Question, alive: Mask) -> tuple[Answer, lis
 def _error(
     attempt: Attempt[Posterior], question: Question, posterior: Posterior, answer: Answer, worlds: Ints
 ) -> Floats:
-    """The route's own bound or, where that is too high, the widest gap to a twin.
-
-    An error that comes from one cancellation has only a few possible values, so a twin may share it by
-    chance. Further twins are therefore run if the first shows some rounding, but not enough to reject.
-    """
+    """The route's own bound or, where that is too high, the widest gap to a twin."""
     single = len(worlds) == 1  # in which case the answer may have worlds of its own
     sums = sum(array.reshape(len(worlds), -1).sum(1) for array in (*answer, *posterior.totals[:2]))
     error = np.where(np.isfinite(sums + posterior.loss), posterior.loss * (EPS / 2), np.inf)
     if attempt.twins and error.max() > AIM:
         unsure, widest = np.flatnonzero(error > AIM), np.zeros(len(worlds))
-        bounded = error <= AIM
+        bounded, squares = error <= AIM, posterior.totals.squares.sum(1)
         for run in attempt.twins:
             twin = run(worlds[unsure])
             gaps = _disagreement(posterior, unsure, twin)
@@ -103,7 +99,7 @@ def _error(
                 more = question.gap(ours, question.ask(twin, worlds[unsure]), worlds[unsure])
                 gaps = np.maximum(gaps, more.max() if single else more)
             widest[unsure] = np.maximum(widest[unsure], gaps)
-            unsure = np.flatnonzero((widest > DOUBT) & (widest <= ENOUGH) & (error > ENOUGH))
+            unsure = np.flatnonzero(accuracy.may_be_luck(widest, squares) & (error > ENOUGH))
             if not len(unsure):
                 break
         error = np.where(bounded, error, np.minimum(error, widest))

@@ -21,7 +21,8 @@ from gaussdsl.numeric.engine.pooling import Pooler
 from gaussdsl.numeric.engine.rows import Indefinite, Part, Rows, Totals
 from gaussdsl.numeric.engine.system import System
 
-UNMIXED = 200  # correlated rows
+UNMIXED = 200  # correlated rows, up to which decimals unmix even those whose covariance is definite
+UNMIXING = 4  # about how many times more work that makes
 
 
 @dataclass
@@ -87,33 +88,38 @@ class Routes:
             yield accuracy.floats(work, forward)._replace(seconds=0)
         if pattern.hinted:
             yield accuracy.floats(work, partial(self._rotations, True))
-        literal, other = self._literal or (self, self)
-        work = rotations.work(literal.pattern(literal.system))
         yield from accuracy.decimals(
-            work, partial(literal._rotations, False), partial(other._rotations, False)
+            work * (UNMIXING if self.unmixed else 1),
+            lambda *how: self._literal[0]._rotations(False, *how),
+            lambda *how: self._literal[1]._rotations(False, *how),
         )
 
+    @property
+    def singular(self) -> list[int]:
+        """The blocks with a singular covariance."""
+        return [k for k, pivots in self.pivots.items() if not pivots.all()]
+
     @cached_property
-    def _literal(self) -> tuple[Routes, Routes] | None:
-        """For decimals: the system without the rounding that comes of mixing correlated rows in floats.
-
-        The second is its check, in which a singular covariance is rounded in another way.
-        """
-        mixed = [
-            k for k, rows in enumerate(self.rows) if rows.var.ndim == 4 and rows.var.shape[-1] <= blocks.APART
+    def unmixed(self) -> list[int]:
+        """The blocks whose noise decimals take as unknowns, so that their rows are not mixed in floats."""
+        small = [
+            k
+            for k in self.pivots
+            if self.rows[k].var.ndim == 4 and self.rows[k].var.shape[-1] <= blocks.APART
         ]
-        if not 0 < sum(self.rows[k].count for k in mixed) <= UNMIXED:
-            return None
-        singular = [k for k in mixed if self.rows[k].count and not self.pivots[k].all()]
-        literal = self._unmixed(mixed, [])
-        return literal, self._unmixed(mixed, singular) if singular else literal
+        are_few = sum(self.rows[k].count for k in small) <= UNMIXED
+        return sorted({*self.singular, *(small if are_few else ())})
 
-    def _unmixed(self, mixed: list[int], spanned: list[int]) -> Routes:
-        rows, size = list(self.rows), self.memory.size
-        for k in mixed:
-            rows[k], prior = (blocks.spanned if k in spanned else blocks.explicit)(rows[k], size)
-            rows, size = [*rows, prior], size + prior.count
-        return Routes(Memory(size, self.memory.step, self.memory.groups), rows)
+    @cached_property
+    def _literal(self) -> tuple[Routes, Routes]:
+        """The system for decimals, and its check, in which a singular covariance is rounded otherwise."""
+
+        def routes(spanned: list[int]) -> Routes:
+            rows, size = blocks.unmixed(self.rows, self.memory.size, self.unmixed, spanned)
+            return Routes(Memory(size, self.memory.step, self.memory.groups), rows)
+
+        literal = routes([]) if self.unmixed else self
+        return literal, routes(self.singular) if self.singular else literal
 
     def pattern(self, system: System, backward: bool = False) -> Pattern:
         shapes = tuple((part.block, part.count, part.width, part.slack is None) for part in system.parts)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gaussdsl.numeric.engine import Contradiction, Term, filtered, kernel
+from gaussdsl.numeric.engine import Contradiction, Inaccurate, Term, filtered, kernel
 from gaussdsl.numeric.engine.rows import pick
 from tests import oracle
 from tests.numeric.engine.systems import at, chain, close, random_system, rows
@@ -76,3 +76,29 @@ def test_exact_observations_that_disagree():
     system, one = [rows(2, [at(0)], [1, 2], 0)], np.ones(1, int)
     with pytest.raises(Contradiction):
         filtered(1, None, 1, system, [np.array([1, 2])], 2, one, one - 1)
+
+
+def at_one_step(seed, world):
+    """One world of a random system with a process, and the filter's means when all its rows come at once."""
+    size, system = random_system(np.random.default_rng(seed), process=True, worlds=2)
+    one = [
+        replace(
+            part,
+            terms=[Term(pick(coef, [world]), cols) for coef, cols in part.terms],
+            rhs=pick(part.rhs, [world]),
+            var=pick(part.var, [world]),
+        )
+        for part in system
+    ]
+    arrival = [None, *(np.ones(part.count, int) for part in one[1:])]
+    return one, filtered(size, None, 1, one, arrival, 1, np.ones(size, int), np.arange(size))[0]
+
+
+def test_a_huge_residual_is_not_trusted_to_one_twin():
+    system, mean = at_one_step(313, 1)
+    assert mean == pytest.approx(oracle.solve(len(mean), system).mean)
+
+
+def test_an_answer_that_hangs_on_the_last_digit_of_a_singular_covariance_is_refused():
+    with pytest.raises(Inaccurate, match="its last digits decide the result"):
+        at_one_step(2840, 0)

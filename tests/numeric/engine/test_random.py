@@ -44,8 +44,12 @@ def test_a_system_at_the_edge_of_its_route(route, seed):
     compare(route, seed, True)
 
 
+@pytest.mark.parametrize("unmixed", [routes.UNMIXED, 0], ids=["in a small system", "in a big one"])
 @pytest.mark.parametrize("seed", [2840, 3956])
-def test_an_answer_that_hangs_on_the_last_digit_of_a_singular_covariance_is_refused(seed):
+def test_an_answer_that_hangs_on_the_last_digit_of_a_singular_covariance_is_refused(
+    seed, unmixed, monkeypatch
+):
+    monkeypatch.setattr(routes, "UNMIXED", unmixed)
     with pytest.raises(accuracy.Inaccurate, match="its last digits decide the result"):
         compare("covariance", seed, True)
 
