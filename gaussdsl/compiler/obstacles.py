@@ -27,8 +27,13 @@ def _prior(graph: Graph, name: str) -> str:
 
 
 def mixed_families(name: str, statement: Statement) -> Obstacle:
-    why = f"the statements for {name} mix kinds, and only N, Flat and = may share a variable"
+    why = f"the statements for {name} mix kinds, and only N and Flat may share a variable"
     return Obstacle(statement.span, why, "give each kind of element its own name")
+
+
+def partly_defined(graph: Graph, name: str, statement: Statement) -> Obstacle:
+    why = f"{name} has {_prior(graph, name)} and also defined elements, which no closed form covers"
+    return Obstacle(statement.span, why, "give each kind of element its own name", [[name]])
 
 
 def unknown_prior(draw: Draw, parents: Set[str]) -> Obstacle:

@@ -17,7 +17,7 @@ from gaussdsl.compiler.plates import plate
 from gaussdsl.compiler.rules import Rules
 from gaussdsl.compiler.signature import Signature, is_gaussian
 from gaussdsl.errors import UnsolvableError, listed
-from gaussdsl.language import Graph
+from gaussdsl.language import Define, Graph
 
 TRIES = 200  # sets of hyperparameters tried for one part
 FINITE = ("Bernoulli", "Binomial", "BetaBinomial", "Categorical", "Hypergeometric")
@@ -171,7 +171,8 @@ class _Planner:
             families = {draw.distribution for draw in variable.draws}
             if name in self.signature.observed:
                 return f"{name} has missing values that are needed"
-            if any(family.rank for family in families) or len(variable.draws) < len(variable.statements):
+            defined = [s.value for s in variable.statements if isinstance(s, Define)]
+            if any(family.rank for family in families) or self.graph.depends(*defined):
                 return f"{name} is not a scalar with a prior"
             if any(family.discrete and family.name not in FINITE for family in families):
                 return f"{name} has infinitely many values"

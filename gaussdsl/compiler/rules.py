@@ -59,7 +59,11 @@ class Rules:
         direct = []
         for name in self.names:
             for statement in () if is_gaussian(graph, name) else graph.variables[name].statements:
-                if not isinstance(statement, Draw) or statement.distribution.name in GAUSSIAN:
+                if not isinstance(statement, Draw):
+                    if name in self.hypers:
+                        continue  # a baseline, which keeps its value while the rest is integrated
+                    raise obstacles.partly_defined(graph, name, statement)
+                if statement.distribution.name in GAUSSIAN:
                     raise obstacles.mixed_families(name, statement)
                 if parents := self.reads(*statement.operands):
                     if name in read:

@@ -33,13 +33,23 @@ def simulated(given: Callable[[dict[str, Any]], Problem], seed: int | None) -> S
     if graph.fits:
         name, fit = next(iter(graph.fits.items()))
         raise UnsolvableError(f"{name} is fitted to data, so a simulation needs a value for it", fit.span)
-    if hypers := [name for part in problem.plan.parts for name in part.integrated]:
+    hypers = [name for part in problem.plan.parts for name in part.integrated]
+    if not all(_can_be_given(problem, name) for name in hypers):
+        problem = problem.without_quadrature()
+    elif hypers:
         with suppress(UnsolvableError):
             problem = given(_drawn(problem.without_quadrature(), hypers, rng))
     truth = _drawn(problem, [name for name in graph.variables if name in graph.random | graph.derived], rng)
     return Simulated(
         {name: value for name, value in truth.items() if name in (outcomes or graph.random)}, truth
     )
+
+
+def _can_be_given(problem: Problem, name: str) -> bool:
+    """Whether a plain array can stand as a variable's data: not if it has labels or a baseline."""
+    variable = problem.graph.variables[name]
+    is_labelled = any(axis.labels is not None for axis in problem.layout.axes(name))
+    return not is_labelled and len(variable.draws) == len(variable.statements)
 
 
 def _drawn(problem: Problem, names: Sequence[str], rng: np.random.Generator) -> dict[str, Any]:

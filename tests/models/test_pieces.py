@@ -37,6 +37,29 @@ def test_baselines_give_the_dummy_coded_model(prior, var):
     assert post.log_evidence == pytest.approx(log_evidence)
 
 
+@pytest.mark.parametrize("prior", ["N(0, 1)", "Flat()", "StudentT(3, 0, 1)"])
+def test_a_baseline_keeps_its_value_while_the_other_levels_are_integrated(prior):
+    counts, grid = np.round(abs(Y)), np.linspace(-3, 3, 601)
+    post = gaussdsl.model(f'c[k] ~ {prior}; c["x"] = 0; y[i] ~ Poisson(2*exp(c[h[i]]))').run(
+        y=counts, h=COLUMN
+    )
+    density = {"N": stats.norm.pdf(grid), "F": 1, "S": stats.t.pdf(grid, 3)}[prior[0]]
+    weights = density * stats.poisson.pmf(counts, 2 * np.exp(np.outer(grid, COLUMN == "y"))).prod(1)
+    assert post["c"].mean == pytest.approx([0, grid @ weights / weights.sum()], abs=1e-4)
+    assert post.log_evidence == pytest.approx(np.log(weights.sum() / 100), abs=1e-4)
+
+
+def test_such_a_model_can_be_simulated():
+    model = gaussdsl.model('c[k] ~ StudentT(3, 0, 1); c["x"] = 0; y[i] ~ N(c[h[i]], 1e-12)')
+    y = model.simulate(h=COLUMN, seed=0)["y"]
+    assert y == pytest.approx(y[1] * (COLUMN == "y"), abs=1e-4)
+
+
+def test_an_integer_baseline_is_a_label_that_the_data_must_hold():
+    with pytest.raises(gaussdsl.DataError, match="g never holds '1': its labels are 5 and 7"):
+        gaussdsl.model("c[k] ~ N(0, 1); c[1] = 0; y[i] ~ N(c[g[i]], 1)").run(g=[5, 7], y=[1, 2])
+
+
 def test_baselines_that_disagree_where_they_cross_are_refused():
     model = gaussdsl.model('w[j, k] ~ N(0, 1); w["A", k] = 0; w[j, "x"] = 1; y[i] ~ N(w[g[i], h[i]], 1)')
     with pytest.raises(gaussdsl.ModelError, match=r"w\[A,x\] is defined twice"):

@@ -120,6 +120,8 @@ def _baselines(layout: Layout) -> Iterator[tuple[ex.Text, Kin]]:
     for statement in layout.graph.statements:
         if isinstance(statement, Define) and (target := statement.target).name in layout.graph.random:
             for node, dim in zip(target.subscripts, layout.shapes.of[target.name], strict=False):
+                if isinstance(node, ex.Number):  # an integer is a label too, and not a position
+                    node = ex.Text(node.span, str(node.value))
                 if isinstance(node, ex.Text) and layout.shapes.kin(dim) in layout.labelled:
                     yield node, layout.shapes.kin(dim)
 

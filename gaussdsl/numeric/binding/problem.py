@@ -14,7 +14,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Mask
 from gaussdsl.compiler import Plan, Signature, is_gaussian, plan
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.language import Graph, Ref
+from gaussdsl.language import Define, Graph, Ref
 from gaussdsl.numeric.binding import checks
 from gaussdsl.numeric.binding.arranging import arranged
 from gaussdsl.numeric.binding.dataset import Dataset
@@ -66,7 +66,7 @@ class Problem:
 
     def _signature(self, forward: Collection[str]) -> Signature:
         graph, layout = self.graph, self.layout
-        sizes = ((name, math.prod(layout.shape(name))) for name in graph.random if layout.holes(name) is None)
+        sizes = ((name, self._scalars(name)) for name in graph.random if layout.holes(name) is None)
         partial = self.unknown.intersection(self.observed).difference(forward)
         return Signature(
             observed=frozenset(self.observed),
@@ -74,6 +74,13 @@ class Problem:
             small=frozenset((name, size) for name, size in sizes if 0 < size <= limits.INTEGRATED),
             vectors=frozenset(n for n in graph.random if len(layout.shapes.of[n]) > graph.variables[n].axes),
         )
+
+    def _scalars(self, name: str) -> int:
+        """How many of a variable's numbers are drawn, and not defined."""
+        variable, shape = self.graph.variables[name], self.layout.shape(name)
+        boxes = (box for s in variable.statements if isinstance(s, Define) for box in self.layout.boxes[s])
+        defined = sum(math.prod(map(len, box)) for box in boxes) * math.prod(shape[variable.axes :])
+        return math.prod(shape) - defined
 
     @cached_property
     def forward(self) -> dict[str, int]:

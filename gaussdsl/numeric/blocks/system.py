@@ -11,7 +11,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.compiler import Gaussian, is_log_normal, normal_mean
 from gaussdsl.errors import DataError
-from gaussdsl.language import Draw, Expr, Observe
+from gaussdsl.language import Define, Draw, Expr, Observe, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.names import written
 from gaussdsl.numeric.binding.problem import Problem
@@ -51,7 +51,7 @@ class System:
             ):
                 self._allot(name)
         pieces = dict.fromkeys(piece for name in block.members for piece in problem.pieces(name))
-        self.pieces = [piece for piece in pieces if piece.statement.operands]
+        self.pieces = [piece for piece in pieces if _gives_rows(piece.statement, hypers)]
         self.pieces += [Piece(s, box) for s in block.constraints for box in self.layout.boxes[s]]
         self.aliasing: Aliasing | None = None  # if the first solve left some columns undetermined
         self._fixed: dict[Piece, Rows] = {}
@@ -236,6 +236,11 @@ class System:
             for target in piece.statement.targets
         ]
         return _end_to_end(parts, 1 + scope.depth) if parts[1:] else parts[0]
+
+
+def _gives_rows(statement: Statement, hypers: Set[str]) -> bool:
+    """A flat prior does not, and nor does the baseline of a variable that is integrated."""
+    return statement.target.name not in hypers if isinstance(statement, Define) else bool(statement.operands)
 
 
 def _end_to_end(parts: list[Value], lead: int) -> Value:

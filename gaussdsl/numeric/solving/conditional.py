@@ -11,6 +11,8 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import Part
 from gaussdsl.errors import ImpossibleError, UnsolvableError
+from gaussdsl.families.law import rounded
+from gaussdsl.language import Define
 from gaussdsl.language.expressions import indices_in
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.conjugate import ConjugateBlock
@@ -19,6 +21,8 @@ from gaussdsl.numeric.blocks.gaussian import GaussianBlock
 from gaussdsl.numeric.blocks.solved import Block, Drawn, Segment
 from gaussdsl.numeric.engine import Inaccurate
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
+from gaussdsl.numeric.evaluation.scope import in_place, scope_of
+from gaussdsl.numeric.layout.axes import slices
 
 BATCH = 2_000_000  # numbers in flight, over all the worlds that are solved at once
 
@@ -46,11 +50,28 @@ class Blocks:
     def named(self, points: Floats) -> dict[str, Floats]:
         """The integrated variables' values, from a column for each of their scalars."""
         values, start = {}, 0
-        for name in self.part.integrated:
-            shape = self.problem.layout.shape(name)
-            values[name] = points[:, start : start + math.prod(shape)].reshape(len(points), *shape)
-            start += math.prod(shape)
+        for name, defined in self.defined.items():
+            array, free = (
+                np.full((len(points), *defined.shape[1:]), np.nan, points.dtype),
+                np.isnan(defined[0]),
+            )
+            rounded(array)[:] = defined  # the points may be records, with their logarithms
+            array[:, free] = points[:, start : (start := start + free.sum())]
+            values[name] = array
         return values
+
+    @cached_property
+    def defined(self) -> dict[str, Floats]:
+        """Each integrated variable, with its baselines in place and NaN for the scalars to integrate."""
+        layout, evaluator = self.problem.layout, self.problem.evaluator
+        found = {name: np.full((1, *layout.shape(name)), np.nan) for name in self.part.integrated}
+        for name, array in found.items():
+            for piece in layout.pieces(name):
+                if isinstance(piece.statement, Define):
+                    value = evaluator.numbers(piece.statement.value, scope_of(piece, layout))
+                    placed = in_place(value, piece, array.shape[1 + len(piece.box) :])
+                    array[:, *slices(piece.box, layout.axes(name))] = placed
+        return found
 
     def log_evidence(self, evaluator: Evaluator, values: Mapping[str, Floats]) -> Floats:
         """In each world of the hyperparameters' values: -inf if it is impossible, and NaN if refused."""

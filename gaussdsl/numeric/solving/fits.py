@@ -32,7 +32,7 @@ def fit(blocks: Blocks) -> Maximum:
     continuous = [
         name for name in part.integrated if not problem.graph.variables[name].draws[0].distribution.discrete
     ]
-    scalars = sum(math.prod(problem.layout.shape(name)) for name in continuous)
+    scalars = sum(np.isnan(blocks.defined[name]).sum() for name in continuous)
     require(
         scalars,
         INTEGRATED - 1,

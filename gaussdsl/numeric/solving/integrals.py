@@ -9,6 +9,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import DataError, GaussError, UnsolvableError, listed
+from gaussdsl.language import Draw
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.direct import improper_priors
@@ -70,7 +71,8 @@ def _refuse_strays(blocks: Blocks, evaluator: Evaluator) -> None:
 def _axes(name: str, blocks: Blocks, evaluator: Evaluator) -> Iterator[tuple[int, Axis]]:
     """An axis for each element, with its offset."""
     layout, shape = blocks.problem.layout, blocks.problem.layout.shape(name)
-    for cases in (Cases(piece, evaluator) for piece in layout.pieces(name)):
+    drawn = (piece for piece in layout.pieces(name) if isinstance(piece.statement, Draw))
+    for cases in (Cases(piece, evaluator) for piece in drawn):
         discrete, span = cases.family.discrete, cases.draw.span
         elements = np.arange(math.prod(shape)) if cases.draw.targets[1:] else cases.elements.ravel()
         extents = np.broadcast_arrays(elements, *_extent(cases, blocks.problem))

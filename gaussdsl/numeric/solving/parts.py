@@ -1,6 +1,5 @@
 """The posterior of one independent part: its hyperparameters fitted or integrated out, and the rest exact."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.compiler import Part
-from gaussdsl.families import Law
+from gaussdsl.families import DISTRIBUTIONS, Law
 from gaussdsl.families.law import rounded
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.direct import DirectBlock
@@ -114,12 +113,14 @@ class SolvedPart:
             for k, same in enumerate(batches)
         ]
         axis = 0
-        for name in self.part.integrated:
+        for name, defined in self.blocks.defined.items():
             assert self.lattice
-            size = math.prod(self.problem.layout.shape(name))
-            marginals = (Segment(name, np.array([k]), self.lattice.marginal(axis + k)) for k in range(size))
-            segments += self._untouched(name) or marginals
-            axis += size
+            free, fixed = np.flatnonzero(np.isnan(defined)), np.flatnonzero(~np.isnan(defined))
+            laws = map(self.lattice.marginal, range(axis, axis := axis + len(free)))
+            segments += self._untouched(name) or map(partial(Segment, name), free[:, None], laws)
+            if len(fixed):
+                point = Law(DISTRIBUTIONS["N"], {"mean": defined.flat[fixed], "var": np.zeros(len(fixed))})
+                segments.append(Segment(name, fixed, point))
         return segments
 
     def _untouched(self, name: str) -> list[Segment]:
