@@ -27,6 +27,10 @@ class Axis:
     span: Span | None = None
     tail_index: float = -np.inf  # of its prior, if that is known
     sinh: tuple[float, float] | None = None  # as in `Support`
+    horizon: tuple[float, float] = (
+        -np.inf,
+        np.inf,
+    )  # coordinates past which the density is a known power law
 
     @property
     def support(self) -> Support:
@@ -57,6 +61,9 @@ class Density:
         self.axes, self.supports = axes, [axis.support for axis in axes]
         self.logs = np.array([support.logarithmic for support in self.supports])
         self.limits = np.array([_resolved(support) for support in self.supports]).T
+        horizons = np.transpose([axis.horizon for axis in axes])
+        self.limits = np.clip(horizons, *self.limits)
+        self._known = np.isfinite(horizons)  # where no slope beside the mode can be flatter than `decay`
         self.carried = np.ones(self.limits.shape, bool)  # at which limits the density is carried on
         self.decay = np.full(self.limits.shape, np.inf)  # the power at which the mass beyond each one falls
 
@@ -65,8 +72,15 @@ class Density:
         rows, columns = np.nonzero((u != held) & self.logs & ~self.lost(u))
         inner = held[rows]
         inner[np.arange(len(rows)), columns] -= BASELINE * np.sign(u - held)[rows, columns]
-        both = self._evaluate(np.concatenate([held, inner]))
+        if len(rows):  # many points are held at the same place
+            places, which = np.unique(np.concatenate([held, inner]), axis=0, return_inverse=True)
+            both = self._evaluate(places)[which]
+        else:
+            both = self._evaluate(held)
         heights, slopes = both[: len(u)], (both[rows] - both[len(u) :]) / BASELINE
+        sides = (u > held)[rows, columns].astype(int)
+        known = self._known[sides, columns] & (self.decay[sides, columns] < np.inf)
+        slopes = np.where(known, np.minimum(slopes, -self.decay[sides, columns]), slopes)
         np.add.at(heights, rows, slopes * np.abs(u - held)[rows, columns])
         return np.where(heights < np.inf, heights, -np.inf)
 

@@ -30,7 +30,7 @@ class Beyond:
     """How to learn what lies beyond a lattice's rim."""
 
     tails: Callable[[], list[Tail]]
-    tilted: Callable[[Function], "Lattice"]  # the lattice of the density times a positive function
+    tilted: Callable[[list[Tail], Function], "Lattice"]  # that of the density times a positive function
 
 
 class Lattice:
@@ -81,7 +81,7 @@ class Lattice:
         def first(means: Floats, variances: Floats) -> Floats:
             """If the sds have no mean, nor has the variable, however symmetric it is."""
             sds = np.sqrt(np.where(variances < np.inf, variances, 0))
-            return np.stack(np.broadcast_arrays(means - typical, sds), axis=1)
+            return np.stack(np.broadcast_arrays(denoised(means - typical, sds), sds), axis=1)
 
         def second(means: Floats, variances: Floats) -> Floats:
             return variances + (means - mean) ** 2
@@ -124,10 +124,13 @@ class Lattice:
 
         assert self._beyond
         try:
-            tilted = self._beyond.tilted(lambda points: tilt(function(points)))
+            tilted = self._beyond.tilted(self._tails, lambda points: tilt(function(points)))
             values = function(tilted.points)
         except GaussError:
             return np.nan
+        carried = tilted.weights @ (tilted._density.held(tilted._u) != tilted._u)
+        if any(carried[tail.axis] > 2e-3 and tail.is_power_law and not tail.straight for tail in self._tails):
+            return np.nan  # the density is carried on along one axis at a time, which leaves such a tail
         return np.exp(tilted.log_evidence - self.log_evidence) * (tilted.weights / tilt(values) @ values)
 
     @cached_property
@@ -193,15 +196,22 @@ class Lattice:
             )
             if len(atoms.values) < 1000:
                 return atoms
-            mean, var = self.moments(lambda points: (function(points), np.zeros(1)), (coarse, np.zeros(1)))
-            differ = abs(mean - atoms.mean) > 2e-4 * np.sqrt(var) or abs(atoms.var / var - 1) > 4e-4
-            if differ and not self._cut_short((coarse[:, None] - mean) ** 2)[0]:
-                mean, var = atoms.mean, atoms.var  # a kink or a step, which the lattice's own rule misses
+            mean, var = self._moments_of(function, coarse, atoms)
         above = atoms.masses.cumsum()
         lumps = atoms.masses * (atoms.masses > 1e-4)  # a value that has a probability of its own
         levels = (above - atoms.masses / 2)[:, None] + lumps[:, None] * np.array([-0.5, 0.5])
         support = Support(0.0) if 0 < atoms.values[0] < 1e-6 * atoms.quantile(0.5) else Support()
         return Tabulated(np.repeat(support.coordinate(atoms.values), 2), levels.ravel(), mean, var, support)
+
+    def _moments_of(self, function: Function, values: Floats, atoms: Atoms) -> tuple[Floats, Floats]:
+        """The lattice's own rule misses a kink, a step or a pole, which the many `atoms` show."""
+        mean, var = self.moments(lambda points: (function(points), np.zeros(1)), (values, np.zeros(1)))
+        gaps = np.abs(values - atoms.quantile(0.5))[:, None]
+        if np.isnan(var):
+            unsettled = abs(mean - atoms.mean) > 0.01 * np.ptp(atoms.quantile([0.25, 0.75]))
+            return np.where(unsettled and not self._cut_short(gaps)[0], np.nan, mean), var
+        agree = abs(mean - atoms.mean) <= 2e-4 * np.sqrt(var) and abs(atoms.var / var - 1) <= 4e-4
+        return (mean, var) if agree or self._cut_short(gaps**2)[0] else _checked_moments(atoms)
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:
         """Independent draws (count, d), continuous along the continuous axes. They may be logged."""
@@ -305,6 +315,22 @@ class Lattice:
         swapped = (function(np.where(own, others, points)) for own in np.eye(points.shape[1], dtype=bool))
         values = function(points)
         return np.array([not np.array_equal(values, changed, equal_nan=True) for changed in swapped])
+
+
+def _checked_moments(atoms: Atoms) -> tuple[Floats, Floats]:
+    """Of a function at many points; NaN where one point decides the sum, as it does beside a pole."""
+    gaps = np.abs(atoms.values - atoms.quantile(0.5))
+    own = atoms.masses < 1e-4  # not a value that has a probability of its own
+    first, second = (
+        (terms * own).max() / terms.sum() for terms in (atoms.masses * gaps, atoms.masses * gaps**2)
+    )
+    has_var = second < 0.02
+    return np.where(has_var or first < 1e-3, atoms.mean, np.nan), np.where(has_var, atoms.var, np.nan)
+
+
+def denoised(values: Floats, units: Floats) -> Floats:
+    """With 0 for what is only rounding beside the `units`, since its growth along a tail means nothing."""
+    return np.where(np.abs(values) < 1e-6 * units, 0, values)
 
 
 def _ramps(low: Floats, high: Floats, masses: Floats) -> tuple[Floats, Floats]:

@@ -82,7 +82,8 @@ def probe(density: Density, u: Floats, space: Space) -> tuple[Floats, Floats]:
     steps = np.where(space.free, space.reach(u), 0)[:, None, None] * np.stack([-OFFSETS, OFFSETS])
     steps[space.logs] = steps[space.logs].clip(-64, 64)
     points = u + steps[..., None] * np.eye(len(u))[:, None, None]
-    heights = density(np.concatenate([u[None], points.reshape(-1, len(u))]))
+    places, which = np.unique(np.vstack([u, points.reshape(-1, len(u))]), axis=0, return_inverse=True)
+    heights = density(places)[which]
     return u[:, None, None] + steps, heights[0] - heights[1:].reshape(steps.shape)
 
 

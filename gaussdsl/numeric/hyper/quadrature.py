@@ -59,7 +59,7 @@ def integrate(
 ) -> Lattice:
     """The posterior whose unnormalised log density is given. `cost` is the work of one evaluation.
 
-    Without `moments` the lattice holds the mass, and goes no further into the tails.
+    Without `moments` the lattice is made for the evidence alone.
     """
     require(len(axes), INTEGRATED, "scalars to integrate", axes[0].span, "`fit` some of them instead")
     with progress("integrating") as advance, np.errstate(all="ignore"):
@@ -127,7 +127,7 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
         lattice = Lattice(density, grid, cells, kept, beyond)
         imbalance = np.array([cells.imbalance(k) if k in grid.warps else 0 for k in range(len(grid.step))])
         resolved = imbalance.max() < (0.05 if walls.any() else effort.imbalance)
-        if before is not None and resolved and _agree(before, lattice):
+        if before is not None and resolved and _agree(before, lattice, any(effort.moments)):
             return lattice
         shrink = np.where(imbalance >= 0.2 * imbalance.max(), 0.7, 0.9)
         if len(grid.warps) > 2 and imbalance.max() < 3 * effort.imbalance:
@@ -161,22 +161,30 @@ def _tails(density: Density, peak: Peak, space: Space) -> list[Tail]:
         return follow_tails(density, peak, space)
 
 
-def _tilted(density: Density, tilt: Function) -> Lattice:
+def _tilted(density: Density, tails: list[Tail], tilt: Function) -> Lattice:
     def log_density(points: Floats) -> Floats:
         log = np.array(density.log_density(points), float)
         if (possible := np.isfinite(log)).any():
             log[possible] += np.log(tilt(points[possible]))
         return np.where(log == np.inf, np.nan, log)  # where the tilt overflows there is no wall
 
-    axes = [replace(axis, tail_index=-np.inf) for axis in density.axes]
+    horizons = np.tile([-np.inf, np.inf], (len(density.axes), 1))
+    for tail in tails:
+        if density.logs[tail.axis] and tail.horizon is not None:
+            horizons[tail.axis, tail.side] = tail.horizon
+    pairs = zip(density.axes, horizons, strict=True)
+    axes = [replace(axis, tail_index=-np.inf, horizon=(low, high)) for axis, (low, high) in pairs]
     return integrate(log_density, axes, 3 * density.cost, density.propose, moments=False)
 
 
-def _agree(coarse: Lattice, fine: Lattice) -> bool:
-    """Whether two lattices give the same evidence, means, sds and quantiles."""
+def _agree(coarse: Lattice, fine: Lattice, moments: bool) -> bool:
+    """Whether two lattices give the same evidence and, with `moments`, means, sds and quantiles."""
+    same_evidence = abs(coarse.log_evidence - fine.log_evidence) <= AGREEMENT
+    if not (same_evidence and moments):
+        return same_evidence
     (means, sds), (finer_means, finer_sds) = coarse.summary, fine.summary
     gaps = np.abs([means - finer_means, sds - finer_sds]) / finer_sds
-    if abs(coarse.log_evidence - fine.log_evidence) > AGREEMENT or (gaps > AGREEMENT).any():
+    if (gaps > AGREEMENT).any():
         return False
     for rough, law in zip(coarse.tables, fine.tables, strict=True):
         quantiles = law.quantile(LEVELS)

@@ -29,15 +29,23 @@ class Tail:
     """The three furthest points `u` that were reached along one tail of an axis, at the log distances `t`."""
 
     axis: int
+    side: int
     u: Floats
     t: Floats
     exponents: Floats  # alpha, between the first two points and between the last two
     expected: float  # the prior's own alpha, which the posterior's reaches in the end
+    straight: bool  # whether the other coordinates have stopped moving and spreading
 
     @property
     def is_power_law(self) -> bool:
         """Whether the exponent has settled. If not, something further out may yet cut the tail off."""
         return bool(np.ptp(self.exponents) < 0.01 and self.exponents[-1] > self.expected - 0.01)
+
+    @property
+    def horizon(self) -> float | None:
+        """The coordinate from which the power law holds to rounding along the axis, if it does at all."""
+        settled = self.straight and self.is_power_law and np.ptp(self.exponents) < 1e-6
+        return float(self.u[0, self.axis]) if settled else None
 
     def outgrown_by(self, sizes: Floats) -> Mask:
         """Which of some quantities, of these sizes (3, n) at the points, have no mean."""
@@ -90,7 +98,8 @@ def _follow(density: Density, peak: Peak, space: Space, k: int, side: int) -> Se
     widening = np.where(np.abs(widening - rounded) < 0.02, rounded, widening)
     axis = density.axes[k]
     expected = -np.inf if np.isfinite((axis.low, axis.high)[side]) else axis.tail_index
-    return Tail(k, points, ts, -np.diff(heights) / np.diff(ts) - widening, expected)
+    straight = not widening.any() and (np.abs(points[-1] - points[0]) < 0.01 * unit)[others].all()
+    return Tail(k, side, points, ts, -np.diff(heights) / np.diff(ts) - widening, expected, bool(straight))
 
 
 def _carried_on(u: Floats, mode: Floats, sds: Floats, factor: float, space: Space) -> Floats:

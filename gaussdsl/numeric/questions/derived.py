@@ -136,8 +136,12 @@ class Question:
             return means[0][0], spreads[0][0]
 
         def products(points: Floats) -> Floats:
+            from gaussdsl.numeric.hyper.lattice import denoised
+
             means, spreads = given(self.moved(part.at(points)), True)
-            return spreads + (means - mean)[:, None] * (means - mean)[..., None]
+            products = spreads + (means - mean)[:, None] * (means - mean)[..., None]
+            sds = np.sqrt(np.linalg.diagonal(products))
+            return denoised(products, sds[:, None] * sds[..., None])
 
         known = given(self, joint and not self.mixing)
         if not self.mixing:

@@ -179,7 +179,8 @@ def _draw(ax: Axes, marks: Marks, covered: Sequence[Curve], ceiling: float = np.
         x = np.unique(np.append(np.linspace(low, high, 201), np.linspace(*own, 201)))
         x = np.unique(x.round()) if curve.discrete else x
         y = _finite(curve(x), ax)
-        if np.isnan(curve.width) and line.get("label") == "prior":  # improper, so only its shape has meaning
+        improper = np.isnan(curve.width) and line.get("label") == "prior" and not np.isnan(curve(x)).all()
+        if improper:  # so only its shape has meaning
             y = 0.12 * top * curve(x) / np.nanmedian(curve(x))
         handles += ax.plot(x, y, **{"linewidth": 2, **line})
     return handles

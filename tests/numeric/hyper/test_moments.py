@@ -84,6 +84,32 @@ def test_the_exponential_of_a_power_tail_has_no_mean():
     assert not np.isfinite(post["e"].mean)
 
 
+@pytest.mark.parametrize("level", [0.5, 1.5])
+def test_a_ratio_whose_divisor_can_be_zero_has_no_moments(level):
+    text = "a ~ N(0, 100); b ~ N(0, 100); y ~ Cauchy(a, 1); z ~ StudentT(9, b, 1); r = a/b; s = 1/b"
+    post = gaussdsl.model(text).run(y=3, z=level)
+    assert np.isnan([post["r"].sd, post["s"].sd, post["s"].mean]).all()
+
+
+def test_a_vague_precision_of_three_groups():
+    """The mean's variance exists by a hair, and its rounding errors grow along the tail."""
+    text = "mu ~ Flat(); p ~ Gamma(0.001, 0.001); u[j] ~ N(mu, prec=p); y[j] ~ N(u[j], 0.01)"
+    y = PAIRS[:3, 0]
+    v = np.exp(np.linspace(-12, 40, 5201))
+    density = stats.invgamma.pdf(v, 0.001, scale=0.001) * np.exp(-1.5 * y.var() / (v + 0.01)) * v / (v + 0.01)
+    terms = density * (v + 0.01) / 3
+    var = (np.trapezoid(terms, dx=0.01) + terms[-1] / 0.001) / np.trapezoid(density, dx=0.01)
+    assert gaussdsl.model(text).run(y=y)["mu"].sd == pytest.approx(np.sqrt(var), rel=1e-3)
+
+
+def test_two_vague_variances_agree_with_their_mixture():
+    """Var(mu) = E[v + r/2] / 3, and each side has a tail that only just falls."""
+    priors = "mu ~ Flat(); v ~ InvGamma(0.001, 0.001); r ~ InvGamma(0.001, 0.001)"
+    post = grouped(f"{priors}; u[j] ~ N(mu, v); y[i] ~ N(u[g[i]], r)", 3)
+    assert post["mu"].var == pytest.approx((post["v"].mean + post["r"].mean / 2) / 3, rel=1e-3)
+    assert np.isnan(post["v"].sd)
+
+
 def test_a_robust_line_under_flat_priors():
     text = "a ~ Flat(); b ~ Flat(); s ~ HalfCauchy(1); y[i] ~ StudentT(3, a + b*x[i], s)"
     post = gaussdsl.model(text).run(x=X + 50, y=Y)
