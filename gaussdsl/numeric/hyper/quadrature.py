@@ -13,7 +13,7 @@ from gaussdsl.numeric.hyper.axes import Axis, Density
 from gaussdsl.numeric.hyper.cells import Cells
 from gaussdsl.numeric.hyper.flood import crossings, cut, flood, overlooked
 from gaussdsl.numeric.hyper.grid import Grid, grid_for, spread
-from gaussdsl.numeric.hyper.lattice import Beyond, Function, Lattice
+from gaussdsl.numeric.hyper.lattice import Lattice
 from gaussdsl.numeric.hyper.modes import (
     curved,
     find_modes,
@@ -23,6 +23,7 @@ from gaussdsl.numeric.hyper.modes import (
     settings,
 )
 from gaussdsl.numeric.hyper.newton import Peak
+from gaussdsl.numeric.hyper.rule import Beyond, Function
 from gaussdsl.numeric.hyper.search import FRUGAL, Proposals, Space, no_proposals
 from gaussdsl.numeric.hyper.tails import Tail, follow_tails, require_proper, set_limits
 from gaussdsl.numeric.progress import progress

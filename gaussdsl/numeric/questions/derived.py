@@ -136,7 +136,7 @@ class Question:
             return means[0][0], spreads[0][0]
 
         def products(points: Floats) -> Floats:
-            from gaussdsl.numeric.hyper.lattice import denoised
+            from gaussdsl.numeric.hyper.rule import denoised
 
             means, spreads = given(self.moved(part.at(points)), True)
             products = spreads + (means - mean)[:, None] * (means - mean)[..., None]
