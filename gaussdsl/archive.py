@@ -22,6 +22,7 @@ from gaussdsl.numeric.layout.columns import roles
 from gaussdsl.numeric.result import Result
 from gaussdsl.numeric.streaming import container
 from gaussdsl.numeric.streaming.receipts import are_within, lacking
+from gaussdsl.numeric.streaming.storage import SAVED
 from gaussdsl.posterior import Posterior
 
 
@@ -44,19 +45,20 @@ def _lost(recipe: Recipe, saved: Dataset, problem: Problem) -> list[str]:
     """The sources of a saved posterior whose rows are not all in a problem's data."""
     dataset = problem.dataset.without_forecast()
     lost = [receipt.name for receipt in lacking(dataset.receipts, saved.receipts)]
-    if (
-        lost
-        and not (saved.summary or dataset.summary)
-        and _holds(dataset, saved, roles(recipe.graph()).outcomes)
-    ):
+    if lost and _holds(problem, recipe, saved, lost):
         lost = []
     if not _written(recipe) <= _written(problem.graph.recipe):
         lost.append("the model's text")
     return list(dict.fromkeys(lost))
 
 
-def _holds(dataset: Dataset, saved: Dataset, outcomes: set[str]) -> bool:
-    """Whether each saved row is among a dataset's, where most rows differ, so that this is no coincidence."""
+def _holds(problem: Problem, recipe: Recipe, saved: Dataset, unmatched: list[str]) -> bool:
+    """Whether each saved row is among a problem's, where most rows differ, so that this is no coincidence."""
+    dataset, outcomes = problem.dataset.without_forecast(), roles(recipe.graph()).outcomes
+    if unmatched == [SAVED] and len(saved.receipts) == len(dataset.receipts) + 1 > 1:  # of format version 1
+        return Problem(recipe.graph(), saved).counts == problem.counts  # so its files were all that it had
+    if saved.summary or dataset.summary:
+        return False
     ours, theirs = (
         Counter(row for table in each.tables for row in row_hashes(table, outcomes).tolist())
         for each in (dataset, saved)

@@ -84,7 +84,7 @@ def test_it_holds_only_json_and_plain_arrays(saved):
             for name in archive.namelist()
             if name != "gaussdsl.json"
         ]
-    assert [array.tolist() for array in arrays] == [[1.25] * 60]
+    assert [array.tolist() for array in arrays if array.size] == [[1.25] * 60]
 
 
 def test_comments_order_and_settings_need_not_be_repeated(saved):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,9 +78,11 @@ class Column(NamedTuple):
                 _each(lambda cell: cells.number(cell, self.decimal_comma, self.na), array), float
             )
             values = values.reshape(array.shape)
-        if self.na:  # the code -999 is also -999.0
+        if self.na:  # the code -999 is also -999.0, in either precision
             codes = np.array([cells.number(code, comma) for code in self.na for comma in (False, True)])
-            values = np.where(np.isin(values, codes[np.isfinite(codes)]), np.nan, values)
+            codes = codes[np.isfinite(codes)]
+            single = codes[np.abs(codes) < 1e38].astype(np.float32)
+            values = np.where(np.isin(values, np.append(codes, single)), np.nan, values)
         return np.where(self.value.mask, np.nan, values) if _is_masked(self.value) else values
 
     def labels(self) -> Labels:
@@ -115,6 +118,8 @@ class Column(NamedTuple):
     def top(self, count: int) -> list[object]:
         """The first cells, if it has just one axis."""
         value = self.value
+        if type(value) is dict:
+            return list(islice(value.values(), count))
         if isinstance(value, list | tuple | range) or (
             len(getattr(value, "shape", ())) == 1 and not is_sparse(value)
         ):

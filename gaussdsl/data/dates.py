@@ -20,12 +20,17 @@ _DAYS = (
         for order in (["%d", "%m"], ["%m", "%d"])
     ),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
+    *("%d%b%Y", "%Y年%m月%d日", "%a %d %b %Y", "%a, %d %b %Y", "%A %d %B %Y", "%A, %B %d, %Y"),
 )
-_MONTHS = ("%Y-%m", "%Y/%m", "%YM%m", "%m/%Y", "%m-%Y", "%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%Y %b", "%Y-%b")
+_YEARLESS = ("%d-%b", "%d %b", "%b %d")
+_MONTHS = (
+    *("%Y-%m", "%Y/%m", "%Y_%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y", "%Y年%m月"),
+    *("%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%b %y", "%y-%b", "%Y %b", "%Y-%b"),
+)
 _WEEKS = ("%G-W%V", "%GW%V")
 _QUARTERS = ("%YQ%q", "%Y-Q%q", "%Y Q%q", "%Yq%q", "Q%q %Y", "Q%q-%Y")
 _CLOCKS = ("%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p")
-_OFFSET = r"(?:Z| UTC| ?([+-])(\d\d):?(\d\d)?)$"
+_OFFSET = r"(?:Z| UTC| GMT| ?([+-])(\d\d):?(\d\d)?)$"
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,10 @@ def _shifts(text: pl.Series) -> Array:
 def _patterns(sample: str) -> list[tuple[str, str]]:
     if sample.isdigit():
         return [("%Y%m%d", "")] if len(sample) == 8 else [("%Y%m", "")]
+    if re.fullmatch(r"\d{8}T\d{6}", sample):
+        return [("%Y%m%dT%H%M%S", "")]
     if ":" not in sample:
-        return [(day, "") for day in (*_DAYS, *_WEEKS, *_MONTHS, *_QUARTERS)]
+        return [(day, "") for day in (*_DAYS, *_WEEKS, *_MONTHS, *_QUARTERS, *_YEARLESS)]
     joint = "T" if re.search(r"\dT\d", sample) else " "
     return [(day, joint + clock) for day in _DAYS for clock in _CLOCKS] + [("", clock) for clock in _CLOCKS]
 
@@ -98,6 +105,8 @@ def _parsed(text: pl.Series, pattern: str) -> pl.Series:
         pattern = f"{before}%m{after}"
     if "%V" in pattern:
         text, pattern = text + "-1", pattern + "-%u"
+    elif pattern in _YEARLESS:
+        text, pattern = "2000 " + text, "%Y " + pattern
     elif "%d" not in pattern:
         filler, fields = ("01 ", "%d ") if "%y" in pattern.lower() else ("2000-01-01 ", "%Y-%m-%d ")
         text, pattern = filler + text, fields + pattern

@@ -9,11 +9,10 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 
-from gaussdsl.data.cells import MISSING, label
 from gaussdsl.data.columns import library
-from gaussdsl.data.table import Batch, Dialect, Wanted, batch_rows
+from gaussdsl.data.table import BATCH_CELLS, Batch, Dialect, Wanted, batch_rows
 from gaussdsl.data.time_columns import SAMPLE
-from gaussdsl.data.totals import TOTAL
+from gaussdsl.data.totals import is_summary
 from gaussdsl.errors import DataError
 
 FRAME = "the data frame"
@@ -54,10 +53,11 @@ def _parquet(files: Any, keys: list[str], source: str, wanted: Wanted) -> Iterat
         rows, names = scan.select(pl.len()).collect().item(), scan.collect_schema().names()
         header = wanted.header(names, source)
         kept = wanted.kept(header, rows, _top(scan))
-        scan = scan.select(pl.nth(list(kept.values())))
+        foot, scan = partial(_ends_in_summary, scan), scan.select(pl.nth(list(kept.values())))
         for part, done in _parts(rows, batch_rows(len(kept))):
             frame = scan.slice(part.start, len(part)).collect()
-            yield Batch(source, header, {name: frame[names[k]] for name, k in kept.items()}, len(part), done)
+            columns = {name: frame[names[k]] for name, k in kept.items()}
+            yield Batch(source, header, columns, len(part), done, foot=foot)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise DataError(
@@ -84,16 +84,24 @@ def frame(data: Any, wanted: Wanted, whole: bool) -> Iterator[Batch]:
 
 
 def _is_summary(columns: list[Any], index: Any, up: int) -> bool:
-    """Whether a row at the foot is called Total, or lacks a label that the first row has."""
-    every = columns if index is None else [*columns, index]
-    ends = ([label(cells[k]) or "" for k in (0, -1 - up)] for cells in every)
-    return any(TOTAL.fullmatch(last) or (last in MISSING and first not in MISSING) for first, last in ends)
+    return is_summary(
+        (cells[0], cells[-1 - up]) for cells in (columns if index is None else [*columns, index])
+    )
+
+
+def _ends_in_summary(query: Any, up: int) -> bool:
+    return is_summary(zip(query.head(1).collect().row(0), query.tail(up + 1).collect().row(0), strict=True))
 
 
 def is_frame(data: object) -> bool:
     return library(data) in ("pandas", "polars", "dask", "pyarrow") and (
         hasattr(type(data), "columns") or hasattr(type(data), "collect_batches")
     )
+
+
+def snapshot(data: Any) -> Any:
+    """A frame as it is now. A short pandas one is copied, as it may lie in an array that is filled again."""
+    return data.copy() if library(data) == "pandas" and data.size <= BATCH_CELLS else data[:]
 
 
 def text(data: Any) -> str:

@@ -17,6 +17,7 @@ from gaussdsl.data.time_columns import COMPACT_DATE, MONTH_NAME
 from gaussdsl.errors import DataError, option
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?")
+_NUMBER = re.compile(r"(?![01]\d\.(19|20)\d\d$)[+-]?\d*[.,]?\d+([eE][+-]?\d+)?")  # but 01.2024 is a month
 LIKE_A_DATE = re.compile(
     r"\b\d{1,4}([-/.])\d\d?\1\d{2,4}(?!\d)"  # 31/01/2024
     rf"|{MONTH_NAME}.*\b\d{{4}}\b"  # Jan. 31st, 2024
@@ -181,7 +182,7 @@ def _scales(labels: Labels) -> list[Scale]:
         return [Scale(names[codes], codes < 0, None)]
     ends = [str(names[code]) for code in (codes[0], codes[len(codes) // 2], codes[-1])]
     if names.dtype == object:
-        numeric = sum(bool(re.fullmatch(r"[+-]?\d*[.,]?\d+([eE][+-]?\d+)?", end)) for end in ends) > 1
+        numeric = sum(bool(_NUMBER.fullmatch(end)) for end in ends) > 1
         return [_numbers(labels)] if numeric else _dates(labels) if re.search(r"\d", "".join(ends)) else []
     integers = [Scale(names[codes], codes < 0, _digits)]
     if not all(map(COMPACT_DATE.fullmatch, ends)):

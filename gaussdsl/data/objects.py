@@ -10,6 +10,7 @@ from gaussdsl.data.cells import quoted
 from gaussdsl.data.columns import Column, is_sparse, library
 from gaussdsl.data.table import Batch, Dialect, Wanted
 from gaussdsl.data.time_columns import SAMPLE
+from gaussdsl.data.totals import is_summary
 from gaussdsl.errors import DataError, option
 
 EXAMPLE = '{"y": [1.2, 0.7], "s": 2}'
@@ -27,17 +28,19 @@ def unlabelled(column: Column) -> tuple[Column, list[Any]]:
     value = column.value
     if library(value) == "pandas":
         return column, getattr(value, "axes", []) if hasattr(value, "iloc") else []
+    if library(value) == "xarray":
+        return column, [value.indexes.get(dim) for dim in value.dims]
     if library(value) == "polars" and hasattr(value, "columns"):
         return column, [None, None if value.columns[0] == "column_0" else value.columns]
     if isinstance(value, Mapping) and not is_sparse(value):
         rows, keys = list(value.values()), list(value)
-    elif isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
+    elif isinstance(value, list | tuple) and value and hasattr(value[0], "keys") and not is_sparse(value[0]):
         rows, keys = list(value), None
     else:
         return column, []
-    if not (rows and all(isinstance(row, Mapping) for row in rows)):
+    if not (rows and all(hasattr(row, "keys") for row in rows)):
         return column._replace(value=rows), [keys]
-    inner = list(dict.fromkeys(key for row in rows for key in row))
+    inner = list(dict.fromkeys(key for row in rows for key in row.keys()))  # noqa: SIM118 (a Series iterates over values)
     return column._replace(value=[[row.get(key) for key in inner] for row in rows]), [keys, inner]
 
 
@@ -62,9 +65,12 @@ def records(data: Sequence[Mapping[Any, Any]], source: str, wanted: Wanted) -> B
     keys = list(dict.fromkeys(key for record in data for key in record))
     header = wanted.header(map(str, keys), source)
     kept = wanted.kept(header, len(data), lambda k: (row.get(keys[k]) for row in data))
-    return Batch(
-        source, header, {name: [row.get(keys[k]) for row in data] for name, k in kept.items()}, len(data)
-    )
+    columns = {name: [row.get(keys[k]) for row in data] for name, k in kept.items()}
+
+    def foot(up: int) -> bool:
+        return is_summary((data[0].get(key), data[-1 - up].get(key)) for key in keys)
+
+    return Batch(source, header, columns, len(data), foot=foot)
 
 
 def json_file(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:

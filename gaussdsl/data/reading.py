@@ -181,7 +181,9 @@ def _is_spare(column: Column, first: int, wanted: Wanted) -> bool:
 
 def _times(batch: Batch, wanted: Wanted, axes: Mapping[objects.Axis, Any]) -> tuple[Times, ...]:
     """The columns that may hold times, with the index of a frame or of its values: first, an outcome's."""
-    candidates = [(name, value) for name, value in batch.columns.items() if name not in wanted.outcomes]
+    candidates = [
+        (name or INDEX, value) for name, value in batch.columns.items() if name not in wanted.outcomes
+    ]
     firsts = sorted((at for at in axes if not at[1]), key=lambda at: at[0] not in wanted.outcomes)
     for index in (each for each in (batch.index, *map(axes.get, firsts)) if each is not None):
         if getattr(index, "nlevels", 1) > 1:
@@ -191,7 +193,7 @@ def _times(batch: Batch, wanted: Wanted, axes: Mapping[objects.Axis, Any]) -> tu
             candidates.append((str(getattr(index, "name", None) or INDEX), index))
     by_length: dict[int, dict[str, Array]] = {}
     for name, value in candidates:
-        column = Column(name, value, batch.source, None)
+        column = Column(name, list(value.values()) if type(value) is dict else value, batch.source, None)
         if (top := column.top(SAMPLE)) and may_hold_times(name, top):
             with suppress(DataError):
                 if (cells := column.plain()).ndim == 1:

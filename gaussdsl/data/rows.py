@@ -86,10 +86,12 @@ class RowReader:
         for name, cell in doubts.items():
             if cell and shown == {"," if "," in cell else "."}:
                 self.marks[name] = shown.copy().pop()
-            elif cell and "." in cell and separator == ";" and not self.wanted.is_as_is(name):
+            elif (
+                cell and "." in cell and (separator == ";" or "," in shown) and not self.wanted.is_as_is(name)
+            ):
                 raise DataError(
                     f"{name} in {self.source} holds {cell}, whose point could be a decimal mark "
-                    "or, in a file with semicolons, a thousands separator",
+                    "or, in a file like this, a thousands separator",
                     fix="save the file without thousands separators; "
                     f"or if it is a decimal mark, pass {option('as_is', [name])}",
                 )
@@ -181,11 +183,12 @@ class RowReader:
                 )
 
     def _lacks_a_label(self, foot: list[list[str]], up: int) -> bool:
-        """Whether a row at the foot leaves empty a cell that the rows above it fill."""
+        """Whether a row at the foot leaves empty its first cell, or one where the rows above have words."""
         row, above = foot[-1 - up] if up < len(foot) else [], self.header.top[: self.rows - 1 - up]
-        return any(
-            not cell and all(other[k] for other in above) for k, cell in enumerate(row[: self.header.width])
-        )
+        empty = {
+            k: [other[k] for other in above] for k, cell in enumerate(row[: self.header.width]) if not cell
+        }
+        return any(all(cells) and (k == 0 or not _is_numeric(cells)) for k, cells in empty.items())
 
 
 def _is_numeric(cells: list[str]) -> bool:

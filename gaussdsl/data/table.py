@@ -235,10 +235,14 @@ def _alike(first: Table, other: Table) -> Table:
     fault = f"the rows of {other.source} cannot follow those of {first.source}"
     if unshared := sorted(first.cells.keys() ^ other.cells.keys()):
         raise DataError(f"{fault}: only one of them has {listed(unshared)}", fix="give both the same columns")
-    for name, axis in first.keys.keys() & other.keys.keys():
-        names = (f"the columns of {name}", f"those of the further rows of {name}")
-        if axis and (order := matched(first.keys[name, axis], other.keys[name, axis], names)) is not None:
-            other = other.reordered(name, axis, order)
+    for name, axis in (at for at in first.keys.keys() | other.keys.keys() if at[1]):
+        given = [table.keys[name, axis] for table in (first, other) if (name, axis) in table.keys]
+        positions = np.arange(len(given[0]))
+        if given[1:] or np.array_equal(np.sort(given[0]), positions):  # or else one follows by position
+            keys = [table.keys.get((name, axis), positions) for table in (first, other)]
+            names = (f"the columns of {name}", f"those of the further rows of {name}")
+            if (order := matched(keys[0], keys[1], names)) is not None:
+                other = other.reordered(name, axis, order)
     for name, cells in first.cells.items():
         if (shape := cells.shape[1:]) != (theirs := other.cells[name].shape[1:]):
             raise DataError(f"{fault}: a row of {name} has the shape {shape}, and then {theirs}")

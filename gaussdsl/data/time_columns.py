@@ -10,6 +10,7 @@ from gaussdsl.data.cells import MISSING, label
 SAMPLE = 20  # cells that are looked at
 YEARS = range(1800, 2101)  # integers that may be years, whatever their column is called
 COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")  # 202401 or 20240131
+COMPACT_TIME = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){0,2}")  # 202401310630
 
 MONTH_NAME = (
     r"\b(Jan(uary)?|Feb(ruary)?|Mar(ch)?|Apr(il)?|May|June?|July?|Aug(ust)?|(Sept?|Oct|Nov|Dec)(.m?ber)?)\b"
@@ -18,18 +19,19 @@ MONTH_NAME = (
 _UNITS = {
     "year": "year yr yyyy jahr année annee año ano anno jaar",
     "quarter": "quarter qtr quartal trimestre",
-    "month": "month mon mo mnth monat mois mes mese maand",
+    "month": "month mm mon mo mnth monat mois mes mese maand",
     "week": "week wk woche semaine semana",
-    "day": "day doy tag jour día dia",
+    "day": "day dd doy tag jour día dia",
     "hour": "hour hr stunde heure hora",
     "minute": "minute",
-    "period": "period",
-    "step": "t time step date timestamp epoch ds",
+    "period": "period periode half semester",
+    "step": "t time step date datetime timestamp ts epoch ds datum zeit fecha",
 }
 _UNIT_OF = {word: unit for unit, words in _UNITS.items() for word in words.split()}
 _DATED = re.compile(
-    r"\d{4}([-/M]\d\d?|\.\d\d?\.\d\d?)(\D.*)?"  # 2024-01, 2024/01/31 06:30
-    r"|\d\d?([-/.]\d\d?[-/.]\d\d|[-/]\d{4}$|:\d\d).*"  # 31.01.2024, 01/2024, 06:30
+    r"\d{4}([-/M_年]\d\d?|\.\d\d?\.\d\d?|\d{4}T\d{6})(\D.*)?"  # 2024-01, 2024/01/31 06:30
+    r"|\d\d?([-/.]\d\d?[-/.]\d\d|[-/]\d{4}$|:\d\d|[A-Z]{3}\d{4}$).*"  # 31.01.2024, 01/2024, 06:30
+    r"|[01]\d\.(19|20)\d\d"
     r"|\d{4}[- ]?[WQ]\d\d?|Q\d[- ]\d{4}"
     r"|\d+ days?,? \d\d?:.*"  # a time since the start
     rf"|(?=.*\d\d).*{MONTH_NAME}.*",
@@ -40,8 +42,11 @@ _DATED = re.compile(
 @lru_cache(maxsize=1024)
 def unit(name: str) -> str | None:
     """The unit of time that a column is named for: the year for `fiscal_year`, the day for `DayOfYear`."""
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()) or [""]
-    return _UNIT_OF.get(words[0] if "of" in words else words[-1])
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    words = [word for word in words if word not in ("num", "number", "no", "nr", "name")] or [""]
+    found = _UNIT_OF.get(word := words[0] if "of" in words else words[-1])
+    is_other_use = "per" in words or len(word) < 3 or found == "step"  # cost_per_year, rain_mm, time_step
+    return None if words[1:] and is_other_use else found
 
 
 def may_hold_times(name: str, cells: Iterable[object]) -> bool:
@@ -54,5 +59,7 @@ def may_hold_times(name: str, cells: Iterable[object]) -> bool:
 
 def _is_dated(text: str) -> bool:
     if text.isdecimal():
-        return bool(COMPACT_DATE.fullmatch(text)) or (len(text) == 4 and int(text) in YEARS)
+        return bool(COMPACT_DATE.fullmatch(text) or COMPACT_TIME.fullmatch(text)) or (
+            len(text) == 4 and int(text) in YEARS
+        )
     return len(text) < 50 and bool(_DATED.fullmatch(text))

@@ -1,11 +1,12 @@
 """A last row that is the sum of those above it, and would pass for one more observation."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.data.cells import MISSING, is_numeral, label
 from gaussdsl.errors import DataError, listed, option
 
 TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
@@ -56,8 +57,19 @@ class ColumnSums:
             )
 
 
+def is_summary(ends: Iterable[Sequence[object]]) -> bool:
+    """From each column's first and last cells: whether the last row is called Total, or lacks a label."""
+    for k, cells in enumerate(ends):
+        first, last = (label(cell) or "" for cell in cells)
+        if TOTAL.fullmatch(last) or (
+            last in MISSING and first not in MISSING and not (k and is_numeral(first))
+        ):
+            return True
+    return False
+
+
 def _is_telling(cells: Floats) -> bool:
     """Enough terms and digits, and not a series such as 1, 1, 2, 4, 8 in which the last two are both sums."""
     digits = f"{abs(cells[-1]):.11e}".partition("e")[0].replace(".", "").rstrip("0")
-    is_long = len(digits) >= DIGITS or abs(cells[-1]) >= 10 ** (DIGITS - 1)
+    is_long = len(digits) >= DIGITS or (abs(cells[-1]) >= 10 ** (DIGITS - 1) and len(cells) > 10)
     return bool(is_long and np.count_nonzero(cells[:-1]) >= TERMS and cells[-1] != 2 * cells[-2])

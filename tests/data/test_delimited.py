@@ -151,8 +151,8 @@ FAULTS = {
     },
     'g,y\na,"0,5"\n': "y in row 1 of d.csv is '0,5', which is not a finite number\n"
     "fix: if the comma is the decimal mark, pass --decimal-comma",
-    "g;y\na;1.200\nb;950\n": "y in d.csv holds 1.200, whose point could be a decimal mark or, in a file with "
-    "semicolons, a thousands separator\n"
+    "g;y\na;1.200\nb;950\n": "y in d.csv holds 1.200, whose point could be a decimal mark or, in a file like "
+    "this, a thousands separator\n"
     "fix: save the file without thousands separators; or if it is a decimal mark, pass --as-is y",
     "g,y\na,1\n#b,2\nc,4\n": "a line of d.csv could be a comment or a row: '#b,2'\n"
     "fix: delete it; or if it is a row, pass --as-is g",

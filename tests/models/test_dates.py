@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -77,6 +78,13 @@ CLOCKS = {
     "date and time": {
         k: HOURS.tz_convert(None).strftime(how) for k, how in [("d", "%d.%m.%Y"), ("c", "%H:%M")]
     },
+    "year and half": {"YYYY": np.repeat(range(2020, 2024), 2), "half": ["H1", "H2"] * 4},
+    "with the weekday": {"when": DAYS.strftime("%A, %B %d, %Y")},
+    "Stata": {"when": DAYS.strftime("%d%b%Y")},
+    "short months": {"when": MONTHS.strftime("%b %y")},
+    "Japanese": {"when": DAYS.strftime("%Y年%m月%d日")},
+    "compact times": {"n": HOURS.tz_convert(None).strftime("%Y%m%d%H%M").astype(int)},
+    "epoch": {"ts": 1_700_000_000 + 3600 * np.arange(8)},
     "counter": {"t": range(8)},
 }
 DISORDERS = {
@@ -111,7 +119,7 @@ def test_a_series_runs_only_in_the_order_of_its_dates(clock, tmp_path):
         assert model.run(source).log_evidence == pytest.approx(model.run(y=Y).log_evidence)
     for rows in DISORDERS.values():
         found = sources(frame.iloc[rows].reset_index(drop=True), tmp_path)
-        for source in found if clock != "counter" else [found[0], *found[3:]]:
+        for source in found if clock not in ("counter", "epoch") else [found[0], *found[3:]]:
             with pytest.raises(gaussdsl.DataError, match=r"along a lag it must rise|is due") as fault:
                 model.run(source)
             name = re.search(r"as_is=\['(.*)'\]", fault.value.fix)[1]
@@ -168,6 +176,33 @@ def test_one_column_in_order_is_enough():
     assert gaussdsl.model(CHAIN).run(frame).observed == {"y": 8}
     with pytest.raises(gaussdsl.DataError, match="sort the rows by date"):
         gaussdsl.model(CHAIN).run(gaussdsl.Data(frame[::-1], as_is="revised"))
+
+
+@pytest.mark.parametrize(
+    "other", [{"id": range(2001, 2009)}, {"t": range(8)}, {"at": HOURS.strftime("%H:00")[2:6].repeat(2)}]
+)
+def test_nothing_less_than_a_date_excuses_one_that_falls(other):
+    with pytest.raises(gaussdsl.DataError, match="sort the rows by date"):
+        gaussdsl.model(CHAIN).run(pd.DataFrame(other | {"date": DAYS[::-1], "y": Y}))
+
+
+def test_coarser_dates_leave_the_order_to_what_counts_the_steps():
+    weekdays = pd.bdate_range("2023-12-27", periods=8)
+    frame = pd.DataFrame({"year": weekdays.year, "y": Y})
+    for rows in (gaussdsl.Data(frame.assign(date=weekdays), as_is="date"), frame.assign(t=range(8))):
+        assert gaussdsl.model(CHAIN).run(rows).observed == {"y": 8}
+
+
+def test_a_model_that_reads_the_time_between_rows_may_skip_steps():
+    model = gaussdsl.model("x[1] ~ N(0, 9); x[t] ~ N(x[t-1], year[t] - year[t-1]); y[t] ~ N(x[t], 1)")
+    filled = gaussdsl.model(CHAIN).run(y=[1, 2, None, None, 10])
+    assert model.run(year=[2000, 2001, 2004], y=Y[:3]).log_evidence == pytest.approx(filled.log_evidence)
+
+
+def test_a_saved_series_keeps_every_column_of_its_dates(tmp_path):
+    frame = pd.DataFrame({"year": [2023, 2024, 2024], "month": [12, 1, 2], "y": Y[:3]})
+    gaussdsl.model(CHAIN).run(frame[:2]).save(tmp_path / "saved")
+    assert gaussdsl.resume(tmp_path / "saved", frame[2:]).observed == {"y": 3}
 
 
 def test_the_steps_of_a_wide_panel_are_checked():

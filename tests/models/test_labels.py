@@ -96,8 +96,47 @@ def test_labels_that_cannot_be_aligned_are_refused(n, k, words):
 
 def test_a_default_index_is_matched_where_the_other_has_the_same_numbers():
     x, y = pd.Series([1.0, 2, 3]), pd.DataFrame({"y": [2.0, 4, 6]})
-    for rows, values in [(y[::-1], x), (y, x[::-1]), (y.set_axis([3, 5, 9]), x)]:
+    for rows, values in [(y[::-1], x), (y, x[::-1]), (y.set_axis(list("abc")), x)]:
         assert SLOPE.run(rows, x=values)["b"].mean == pytest.approx(28 / 14.01)
+
+
+def test_a_default_index_beside_other_numbers_is_refused():
+    frame = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 4, 6, 8]})
+    with pytest.raises(DataError, match="'3' is only in y"):
+        SLOPE.run(x=frame.x[:3], y=frame.y[1:])
+
+
+def test_a_table_is_matched_by_whichever_column_holds_the_labels(tmp_path):
+    (k := tmp_path / "k.csv").write_text("arm,k\nA,25\nB,10\n")
+    (n := tmp_path / "n.csv").write_text("variant,n\nB,100\nA,50\n")
+    for post in (
+        ARMS.set("n={B: 100, A: 50}").run(k),
+        ARMS.run(k, n),
+        ARMS.run(pd.read_csv(n, index_col=0).rename_axis(None), k),
+    ):
+        assert sorted(post["p"].mean) == pytest.approx([11 / 102, 1 / 2])
+    with pytest.raises(DataError, match="did you mean a"):
+        ARMS.run(k, n={"b": 100, "a": 50})
+
+
+def test_tables_are_joined_on_several_columns_together():
+    frame = pd.DataFrame({"firm": list("aabb"), "year": [1, 2, 1, 2], "x": [1, 2, 3, 4], "y": [2, 4, 6, 8]})
+    post = SLOPE.run(pl.from_pandas(frame.drop(columns="y")[::-1]), pl.from_pandas(frame.drop(columns="x")))
+    assert post["b"].mean == pytest.approx(60 / 30.01)
+
+
+@pytest.mark.parametrize("columns", [["u", "v"], None])
+def test_any_form_of_new_rows_is_matched_by_its_columns(columns):
+    X = pd.DataFrame([[1.0, 0], [1, 1], [1, 2]], columns=columns)
+    post = gaussdsl.model("b[k] ~ Flat(); y[i] ~ N(X[i] @ b, 1)").run(X=X, y=[1, 3, 5])
+    row = pd.Series([5.0, 1], X.columns[::-1])
+    for rows in ([row], [row.to_dict()], row.to_frame().T):
+        assert post.predict(X=rows)["y"].mean == pytest.approx([11])
+
+
+def test_a_code_for_missing_values_holds_for_later_rows(tmp_path):
+    SLOPE.run(Data({"x": [1, 1], "y": [2, -99.9]}, na="-99.9")).save(tmp_path / "saved")
+    assert gaussdsl.resume(tmp_path / "saved", x=[1, 1], y=np.float32([-99.9, 3])).observed == {"y": 2}
 
 
 def test_a_number_that_is_a_position_and_another_label_is_refused():
@@ -155,6 +194,7 @@ def test_spellings_of_one_label_are_one_in_the_data_and_in_the_model(pair):
     [
         'b ~ N(0, 9); y[i] ~ N(b*(sex[i] == "F"), 1)',
         'b ~ N(0, 9); y[i] ~ N(b*(sex[i] != "F"), 1)',
+        'b[k] ~ N(0, 9); b["F"] ~ N(5, 1); y[i] ~ N(b[sex[i]], 1)',
         'b[k] ~ N(0, 9); b["F"] = 0; y[i] ~ N(b[sex[i]], 1)',
     ],
 )

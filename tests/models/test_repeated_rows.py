@@ -75,8 +75,53 @@ def test_a_short_frame_is_known_by_all_its_cells():
 
 
 def test_a_source_that_has_grown_is_refused():
+    for kind in ("real", "coin"):
+        frame = export(kind)[["y"]]
+        assert_refused_unless_as_is(frame[:30], frame, 120)
+
+
+def test_some_of_the_same_rows_are_refused_though_they_have_no_dates():
     frame = export("real")[["y"]]
-    assert_refused_unless_as_is(frame[:30], frame, 120)
+    assert_refused_unless_as_is(frame[:60], frame[30:].sample(frac=1, random_state=0).astype("float32"), 120)
+
+
+def test_rounded_values_and_the_same_groups_are_no_repeat():
+    rng, model = np.random.default_rng(0), gaussdsl.model("m[j] ~ N(0, 99); y[i] ~ N(m[store[i]], 1)")
+    for digits in (0, 2, 3, 4):
+        days = [
+            pd.DataFrame({"store": range(3000), "y": rng.normal(size=3000).round(digits)}) for _ in range(3)
+        ]
+        assert model.run(*days).observed == MEAN.run(*days).observed == {"y": 9000}
+
+
+def test_columns_that_only_describe_an_export_do_not_hide_a_repeat():
+    frame = export("coin", per_day=3).assign(user=range(270), mobile=True)
+    first = frame.assign(batch=1, fetched=pd.date_range("2025-01-01", periods=270, freq="s"))
+    again = first.assign(batch=2, fetched=first.fetched + pd.Timedelta(days=1))
+    assert_refused_unless_as_is(first[:180], csv(again[90:], "b.csv"), 360)
+    assert_refused_unless_as_is(
+        first[["y", "user", "mobile", "batch"]], csv(again[["y", "user", "mobile", "batch"]], "b.csv"), 540
+    )
+
+
+def test_an_unread_site_tells_a_coincidence_from_an_overlap():
+    frame = export("coin", days=5).assign(y=0)
+    assert MEAN.run(frame[:3].assign(site="A"), frame[2:].assign(site="B")).observed == {"y": 6}
+    assert_refused_unless_as_is(frame[:3].assign(site="A"), frame[2:].assign(site="A"), 6)
+
+
+def test_a_query_is_known_as_it_was_when_it_was_run():
+    post = MEAN.run(pl.scan_csv(csv(export("real"), "a.csv")))
+    post = post.update(pl.scan_csv(csv(export("real", seed=1), "a.csv")))
+    Path("a.csv").unlink()
+    post.save("saved")
+    assert gaussdsl.resume("saved").observed == {"y": 180}
+
+
+def test_another_column_of_the_same_file_does_not_replace_a_save():
+    MEAN.run(csv(export("real").assign(u=1.5), "a.csv")).save("saved")
+    with pytest.raises(DataError, match="lacks, from a"):
+        gaussdsl.model("m ~ N(0, 9); u[i] ~ N(m, 1)").run("a.csv").save("saved")
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,16 @@
 An axis that the model picks from by label gets its order in `labelling`. Any other takes that of its data.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
 from gaussdsl.arrays import Array, Ints
 from gaussdsl.data import Table, Wanted
+from gaussdsl.data.cells import is_numeral
 from gaussdsl.data.keys import matched, texts
 from gaussdsl.data.table import INDEX
 from gaussdsl.errors import DataError, GaussError, listed
@@ -20,6 +22,8 @@ from gaussdsl.numeric.binding.dataset import arrays, columns
 from gaussdsl.numeric.layout.columns import roles
 from gaussdsl.numeric.layout.dims import Kin
 from gaussdsl.numeric.layout.shapes import Shapes
+
+Pair = tuple[Array, Array, tuple[str, str]]  # two sets of labels, and what a message calls them
 
 
 @dataclass
@@ -34,22 +38,21 @@ class Labelled:
     own: Array | None  # its keys or its index
     is_numbered: bool  # by pandas, from 0, which may mean nothing
     is_observed: bool = False
-    columns: dict[str, Array] = field(default_factory=dict)  # of a table, with a different label in each row
+    columns: dict[str, Array] = field(default_factory=dict)  # a table's labels
 
 
 def row_keys(tables: Sequence[Table]) -> frozenset[str]:
-    """The columns that could match the rows of tables to each other, or to labelled values."""
+    """The unread columns that could match a table's rows to another's, or to as many labelled values."""
     if len(tables) < 2:
         return frozenset()
-    headers = {frozenset(columns(table)): table.header for table in tables if table.rows and table.rows > 1}
-    values = [
-        key for table in tables if table.rows is None for (_, axis), key in table.keys.items() if not axis
-    ]
-    is_numbered = any(table.numbered for table in tables if table.rows is None)
-    if len(headers) + bool(values or is_numbered) < 2:
-        return frozenset()
-    counts = Counter(name for header in headers.values() for name in filter(None, header))
-    return frozenset([INDEX, *(name for name, count in counts.items() if count > 1 or values)])
+    framed = {frozenset(columns(table)): table for table in tables if (table.rows or 0) > 1}.values()
+    values = [(table, at) for table in tables if table.rows is None for at in (*table.keys, *table.numbered)]
+    lengths = [table.rows if table.done == 1 else None for table in framed]  # None while it is not yet known
+    lengths += {table.cells[name].shape[axis] for table, (name, axis) in values if name in table.cells}
+    peers = [table for table, length in zip(framed, lengths, strict=False) if lengths.count(length) > 1]
+    is_keyed = len(peers) > 1 or any(at in table.keys for table, at in values)
+    names = (name for table in peers for name in table.header if name and is_keyed)
+    return frozenset([INDEX, *names] if peers else [])
 
 
 def aligned(
@@ -97,17 +100,17 @@ def _members(shapes: Shapes, tables: Sequence[Table], wanted: Wanted) -> dict[Ki
                     member = Labelled(
                         k, value, axis, words, shape[axis], table.keys.get(at), at in table.numbered
                     )
-                    member.columns = {} if value else _distinct_columns(table, wanted)
+                    member.columns = {} if value else _label_columns(table, wanted)
                     along[k, value, axis] = member
                 along[k, value, axis].is_observed |= name in wanted.outcomes
     return {kin: list(along.values()) for kin, along in found.items()}
 
 
-def _distinct_columns(table: Table, wanted: Wanted) -> dict[str, Array]:
+def _label_columns(table: Table, wanted: Wanted) -> dict[str, Array]:
     return {
         name: labels.names[labels.codes]
         for name, labels in (table.spare | table.labels).items()
-        if labels.codes.shape == labels.names.shape == (table.rows,) and not wanted.is_as_is(name)
+        if labels.codes.shape == (table.rows,) and labels.codes.min() >= 0 and not wanted.is_as_is(name)
     }
 
 
@@ -129,27 +132,61 @@ def _orders(members: list[Labelled], kin: Kin) -> Iterator[tuple[Labelled, Ints]
         raise DataError(f"{cause} to say which it follows", fix="give it labels too, or put all in one order")
 
 
-def _pairs(a: Labelled, b: Labelled) -> list[tuple[Array, Array, tuple[str, str]]]:
+def _pairs(a: Labelled, b: Labelled) -> list[Pair]:
     """The labels by which two members are meant to match, likeliest first. They may yet fail to."""
-    pairs = []
-    for name in (name for name in a.columns if name in b.columns):
-        if not (_is_row_number(a.columns[name]) and _is_row_number(b.columns[name])):
-            pairs.append((a.columns[name], b.columns[name], (f"{name} in {a.words}", f"{name} in {b.words}")))
-    ours, theirs = (np.arange(m.length) if m.is_numbered else m.own for m in (a, b))
-    if ours is not None and theirs is not None:
-        common = min(len(ours), len(theirs))  # an input may go on beyond the observations
-        if np.array_equal(ours[:common], theirs[:common]):
-            ours, theirs = ours[:common], theirs[:common]
-        if not (a.is_numbered or b.is_numbered) or _shared(ours, theirs) == 1:
-            pairs.append((ours, theirs, (a.words, b.words)))
-    others: list[tuple[Array | None, Array | None, tuple[str, str]]]
-    others = [(cells, b.own, (f"{name} in {a.words}", b.words)) for name, cells in a.columns.items()]
-    others += [(a.own, cells, (a.words, f"{name} in {b.words}")) for name, cells in b.columns.items()]
-    for x, y, names in others:
-        if x is not None and y is not None and (a.value or b.value):
-            is_numbers = x.dtype.kind in "iu" and y.dtype.kind in "iu"  # these may meet by chance
-            pairs += [(x, y, names)] * (_shared(x, y) > (0.99 if is_numbers else 0))
+    pairs = [*_shared_columns(a, b), *_own_labels(a, b), *_like_labels(a, b)]
     return sorted(pairs, key=lambda pair: -_shared(*pair[:2])) if pairs[1:] else pairs
+
+
+def _shared_columns(a: Labelled, b: Labelled) -> Iterator[Pair]:
+    """A column of both tables that tells their rows apart, or else several that do so together."""
+    names = [name for name in a.columns if name in b.columns]
+    names = [name for name in names if not all(_is_row_number(each.columns[name]) for each in (a, b))]
+    keys = [name for name in names if all(_is_distinct(each.columns[name]) for each in (a, b))]
+    for name in keys:
+        yield a.columns[name], b.columns[name], (f"{name} in {a.words}", f"{name} in {b.words}")
+    names = [name for name in names if _shared(a.columns[name], b.columns[name]) == 1] if not keys else []
+    if names[1:]:
+        rows = (zip(*(texts(each.columns[name]) for name in names), strict=True) for each in (a, b))
+        ours, theirs = (np.array(list(map(", ".join, cells)), object) for cells in rows)
+        if _is_distinct(ours):
+            yield ours, theirs, (f"{listed(names)} in {a.words}", f"those in {b.words}")
+
+
+def _own_labels(a: Labelled, b: Labelled) -> Iterator[Pair]:
+    """Keys and indexes. The numbers that pandas gives by default say nothing beside words or dates."""
+    ours, theirs = (np.arange(each.length) if each.is_numbered else each.own for each in (a, b))
+    if ours is None or theirs is None or ((a.is_numbered or b.is_numbered) and ours.dtype != theirs.dtype):
+        return
+    common = min(len(ours), len(theirs))  # an input may go on beyond the observations
+    is_prefix = np.array_equal(ours[:common], theirs[:common])
+    yield ours[: common if is_prefix else None], theirs[: common if is_prefix else None], (a.words, b.words)
+
+
+def _like_labels(a: Labelled, b: Labelled) -> Iterator[Pair]:
+    """A column of any name that holds the other's labels. Integers meet by chance, so all of those must."""
+    ours, theirs = (
+        {f"{name} in {each.words}": cells for name, cells in each.columns.items() if _is_distinct(cells)}
+        | ({} if each.own is None else {each.words: each.own})
+        for each in (a, b)
+    )
+    for (one, x), (other, y) in product(ours.items(), theirs.items()):
+        if x is a.own and y is b.own:
+            continue
+        if _is_worded(x) and _is_worded(y):
+            is_match = _shared(x, y) > 0
+        else:
+            is_match = (x is a.own or y is b.own) and _shared(x, y) == 1
+        if is_match:
+            yield x, y, (one, other)
+
+
+def _is_distinct(cells: Array) -> bool:
+    return len(set(cells.tolist())) == len(cells)
+
+
+def _is_worded(cells: Array) -> bool:
+    return cells.dtype.kind == "M" or (cells.dtype == object and not is_numeral(cells[0]))
 
 
 def _is_row_number(cells: Array) -> bool:
@@ -157,8 +194,9 @@ def _is_row_number(cells: Array) -> bool:
 
 
 def _shared(ours: Array, theirs: Array) -> float:
-    """The share of all the labels that are in both."""
+    """The share of all the labels that are in both, in any letter case."""
     if ours.dtype == theirs.dtype and np.array_equal(ours, theirs):
         return 1.0
-    a, b = (set(keys.tolist() if ours.dtype == theirs.dtype else texts(keys)) for keys in (ours, theirs))
+    is_alike = ours.dtype == theirs.dtype != object
+    a, b = (set(keys.tolist() if is_alike else map(str.casefold, texts(keys))) for keys in (ours, theirs))
     return len(a & b) / len(a | b)

@@ -14,7 +14,7 @@ from gaussdsl.language.expressions import references
 from gaussdsl.numeric.binding.aligning import aligned
 from gaussdsl.numeric.binding.dataset import Dataset, columns, only
 from gaussdsl.numeric.binding.loading import load, wanted, with_as_is
-from gaussdsl.numeric.binding.matching import checked, series_clocks
+from gaussdsl.numeric.binding.matching import checked, series_times
 from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.binding.sources import described
 from gaussdsl.numeric.evaluation import affine
@@ -40,7 +40,7 @@ def forecast(problem: Problem, rows: Any) -> Problem:
         limits.require(int(rows), limits.UNOBSERVED, "rows to predict", fix="predict fewer")
         table = Table("the rows to predict", (), {}, {}, {}, int(rows))
     else:
-        data = described(rows)
+        data = described(rows, dataset.na)
         asked = wanted(graph, replace(dataset, tables=()), [data])
         (table,) = aligned(graph, [read(data.source, asked, data.dialect)], asked, dataset.tables)
         dataset = with_as_is(dataset, [data], [table])
@@ -86,10 +86,7 @@ def _without_spares(problem: Problem) -> Dataset:
             for at, key in table.keys.items()
             if at[0] in layout.placements or at[1] or key.dtype == object
         }
-        times = tuple(
-            times._replace(columns={name: times.columns[name] for name in clock.columns})
-            for times, clock in series_clocks(layout, table, dataset)
-        )
+        times = tuple(series_times(layout, table))
         tables.append(replace(table, spare=spare, keys=keys, times=times))
     return replace(dataset, tables=tuple(tables))
 

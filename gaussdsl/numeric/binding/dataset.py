@@ -42,6 +42,7 @@ class Dataset:
     index: str | None = None  # the column that names the rows
     summary: Summary | None = None  # of rows that one of the tables only stands for
     as_is: frozenset[str] = frozenset()  # the columns that are not checked
+    na: tuple[str, ...] = ()  # further codes for a missing value, which hold for all later rows
     dropped: int = 0  # rows that lacked an input
     receipts: tuple[Receipt, ...] = ()
     loans: tuple[Loan, ...] = ()

@@ -36,8 +36,11 @@ def load(
     stream: bool = True,
 ) -> Dataset:
     """The sources side by side, or as further rows of the columns `rows` of an `earlier` dataset."""
-    given, dataset = list(map(described, sources)), earlier or Dataset()
-    dataset = replace(dataset, index=next((data.index for data in given if data.index), dataset.index))
+    dataset = earlier or Dataset()
+    given = [described(source, dataset.na) for source in sources]
+    index = next((data.index for data in given if data.index), dataset.index)
+    na = tuple(dict.fromkeys([*dataset.na, *(code for data in given for code in data.na)]))
+    dataset = replace(dataset, index=index, na=na)
     asked = wanted(graph, dataset, given)
     found = [Opened(data, asked, stream) for data in given]
     if (keys := row_keys([each.first for each in found])) and not any(data.is_pipe for data in given):

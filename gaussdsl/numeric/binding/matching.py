@@ -6,7 +6,7 @@ These faults show only in all the rows together, so they are looked for once new
 from collections.abc import Iterator, Sequence
 
 from gaussdsl.data import RowIndex, Table
-from gaussdsl.data.chronology import Clock, require_order
+from gaussdsl.data.chronology import require_order
 from gaussdsl.data.labels import canonical, look_alikes
 from gaussdsl.data.table import Times
 from gaussdsl.errors import DataError, did_you_mean, listed, option
@@ -31,11 +31,15 @@ def checked(problem: Problem, earlier: Dataset | None = None) -> Problem:
         if dropped:
             _require_every_step(layout, table, dropped)
         if table.times or table.keys:
-            list(series_clocks(layout, table, dataset))
+            _require_order(layout, table, dataset)
     for kin, axis in layout.labelled.items():
         if axis.worded and not kin.literals:
             assert axis.labels is not None
-            _require_one_spelling(axis.labels.tolist(), _lookups(layout, kin), problem)
+            columns, labels = _lookups(layout, kin), axis.labels.tolist()
+            unused = _unused(columns, layout)
+            _require_one_spelling(
+                [each for each in labels if each not in unused] if unused else labels, columns, problem
+            )
     for statement, comparison in roles(problem.graph).equalities:
         labels, names = _compared(statement, comparison, layout)
         _require_one_spelling(labels, [name for name in names if _is_column(name, layout)], problem)
@@ -47,13 +51,18 @@ def checked(problem: Problem, earlier: Dataset | None = None) -> Problem:
 # Series
 
 
-def series_clocks(layout: Layout, table: Table, dataset: Dataset) -> Iterator[tuple[Times, Clock]]:
-    """The dates or times that put a table's rows in order along a lag. Any that fail to are an error."""
+def series_times(layout: Layout, table: Table) -> list[Times]:
+    """Those of a table's dates and times that run along a lag."""
     lengths = {shape[0] for kin, shape in row_axes(layout, table) if kin.lagged}
-    for times in table.times:
-        is_along = table.length in lengths if table.sources else times.rows in lengths
-        if is_along and (clock := require_order(table, times, dataset.is_as_is)):
-            yield times, clock
+    return [times for times in table.times if (table.length if table.sources else times.rows) in lengths]
+
+
+def _require_order(layout: Layout, table: Table, dataset: Dataset) -> None:
+    """A model that reads a time at a lag, as in `t[i] - t[i-1]`, allows for uneven steps."""
+    lags = ((use.dim.name, ex.shift(use.subscript)) for use in layout.shapes.uses if use.subscript)
+    uneven = {name for name, shift in lags if name and shift and shift[1]}
+    for times in series_times(layout, table):
+        require_order(table, times, dataset.is_as_is, uneven)
     for (name, axis), key in table.keys.items():  # the steps of a panel may be its columns
         if axis and any(layout.shapes.kin(dim).lagged for dim in layout.shapes.columns.get(name, ())[axis:]):
             require_order(table, Times(0, {f"the columns of {name}": key}), dataset.is_as_is)
@@ -75,6 +84,13 @@ def _lookups(layout: Layout, kin: Kin) -> list[str]:
     """The columns whose labels pick from an axis."""
     names = dict.fromkeys(node.name for node in kin.reads if isinstance(node, Ref))
     return [name for name in names if _is_column(name, layout)]
+
+
+def _unused(columns: Sequence[str], layout: Layout) -> set[str]:
+    """The categories that are declared, and that no row has."""
+    found = [labels for name in columns if (labels := layout.columns[name].labels)]
+    declared = {name for labels in found for name in labels.categories}
+    return declared and declared.difference(*(map(str, labels.names.tolist()) for labels in found))
 
 
 def _is_column(name: str, layout: Layout) -> bool:
@@ -107,23 +123,30 @@ def require_held_text(problem: Problem) -> None:
         for node in comparison.operands:
             if isinstance(node, ex.Text):
                 _require_held(node, *_compared(statement, comparison, layout), problem)
-    for node, kin in _baselines(layout):
+    for node, kin, is_baseline in _exceptions(layout):
         if not any(dim.column for dim in kin.dims):  # or else a group table may list it
             columns = _lookups(layout, kin)
-            _require_held(
-                node, [label for name in columns for label in _held(name, layout)], columns, problem
-            )
+            labels = [label for name in columns for label in _held(name, layout)]
+            if is_baseline or _nearest(node.value, labels):  # a prior of its own may be for a new group
+                _require_held(node, labels, columns, problem)
 
 
-def _baselines(layout: Layout) -> Iterator[tuple[ex.Text, Kin]]:
-    """The "F" of `c["F"] = 0`, where the rest of c is random."""
-    for statement in layout.graph.statements:
-        if isinstance(statement, Define) and (target := statement.target).name in layout.graph.random:
-            for node, dim in zip(target.subscripts, layout.shapes.of[target.name], strict=False):
+def _exceptions(layout: Layout) -> Iterator[tuple[ex.Text, Kin, bool]]:
+    """The "F" of `c["F"] = 0` or `c["F"] ~ ...` beside `c[k] ~ ...`, and whether it is of the first kind."""
+    for name in layout.graph.random:
+        statements = layout.graph.variables[name].statements
+        for statement in statements if any(each.indices for each in statements) else ():
+            for node, dim in zip(statement.targets[0].subscripts, layout.shapes.of[name], strict=False):
                 if isinstance(node, ex.Number):  # an integer is a label too, and not a position
                     node = ex.Text(node.span, str(node.value))
-                if isinstance(node, ex.Text) and layout.shapes.kin(dim) in layout.labelled:
-                    yield node, layout.shapes.kin(dim)
+                if isinstance(node, ex.Text) and (kin := layout.shapes.kin(dim)) in layout.labelled:
+                    yield node, kin, isinstance(statement, Define)
+
+
+def _nearest(text: str, labels: Sequence[str]) -> str | None:
+    """A label that is the text in another letter case, or written out. But 12 is not 1."""
+    longer = (label for label in labels if label.casefold().startswith(text.casefold()))
+    return next((label for label in longer if not label[len(text) :][:1].isdigit()), None)
 
 
 def _compared(statement: Statement, comparison: ex.Compare, layout: Layout) -> tuple[list[str], list[str]]:
@@ -159,8 +182,8 @@ def _require_held(text: ex.Text, labels: Sequence[str], names: Sequence[str], pr
         or any(map(problem.dataset.is_as_is, names))
     ):
         return
-    begun = (label for label in labels if label.casefold().startswith(text.value.casefold()))
-    fix = did_you_mean(text.value, labels) or next((f"did you mean {label}?" for label in begun), None)
+    nearest = _nearest(text.value, labels)
+    fix = did_you_mean(text.value, labels) or (nearest and f"did you mean {nearest}?")
     if _is_column(names[0], problem.layout):
         fix = f"{fix or 'write one of those.'} If it is rightly absent, pass {option('as_is', [names[0]])}"
     cause = f"{listed(names)} never holds {text.value!r}: its labels are {listed(sorted(set(labels)))}"

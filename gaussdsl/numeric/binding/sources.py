@@ -70,8 +70,10 @@ class Data:
         return table.take(np.flatnonzero(~lacking)) if lacking.any() else table
 
 
-def described(source: Any) -> Data:
-    return source if isinstance(source, Data) else Data(source)
+def described(source: Any, na: Collection[str] = ()) -> Data:
+    """With any codes for a missing value that earlier rows had."""
+    data = source if isinstance(source, Data) else Data(source)
+    return replace(data, na=(*data.na, *na)) if na else data
 
 
 class Opened:

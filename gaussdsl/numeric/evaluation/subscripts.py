@@ -16,6 +16,7 @@ from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Affine, Value
 from gaussdsl.numeric.evaluation.scope import Place, Run, Scope, first
 from gaussdsl.numeric.layout.axes import Axis, integers
+from gaussdsl.numeric.layout.columns import roles
 from gaussdsl.numeric.layout.layout import Layout
 
 
@@ -123,7 +124,8 @@ def missing(ref: Ref, places: Sequence[Place], scope: Scope, mask: Mask, layout:
     fix = "fill it in or delete the row; only the variable on the left of ~ may be missing"
     table = layout.columns[ref.name].table if ref.name in layout.columns else None
     is_series = any(axis.lagged for axis in layout.axes(ref.name)[:1])
-    if table and table.rows and not (is_series or layout.forecast or ref.name in layout.placements):
+    is_beside = table and table.rows and not table.cells.keys().isdisjoint(roles(layout.graph).outcomes)
+    if is_beside and not (is_series or layout.forecast or ref.name in layout.placements):
         fix = f"fill it in, or pass {option('drop_missing')} to leave out the rows that lack an input"
     return DataError(f"{where} is missing, and its value is needed here", ref.span, fix)
 

@@ -88,12 +88,14 @@ class Roles:
         readable = graph.inputs.keys() | graph.random | self.asked
         needed = graph.inputs.keys() | self.asked | (graph.leaves - set(graph.inferred))
         subscripts = [subscript for ref in refs for subscript in ref.subscripts]
+        vectors = (node for node in self._nodes if isinstance(node, ex.Vector))
         series = any(ex.indices_in(s) and len(list(ex.summands(s))) > 1 for s in subscripts)
         return Wanted(
             frozenset(numbers & readable),
             frozenset(self.labels & readable),
             exact=frozenset(readable - needed),
-            spare=any(isinstance(subscript, ex.Text) for subscript in subscripts),
+            spare=any(isinstance(each, ex.Text) for each in subscripts)
+            or any(node.labels for node in vectors),
             series=series,
             times=series,
             outcomes=frozenset(self.outcomes),

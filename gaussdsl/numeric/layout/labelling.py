@@ -70,6 +70,7 @@ class Labelling:
         used = {r.name: (r, labels) for r in refs if (labels := self.columns[r.name].labels)}
         lookups = {n: labels for n, (ref, labels) in used.items() if labels.codes.ndim and ex.indices_in(ref)}
         texts = [node.value for node in (*kin.written, *kin.reads) if isinstance(node, ex.Text)]
+        texts += [] if kin.lagged else [label for vector in kin.literals[:1] for label in vector.labels or ()]
         for name, (_, labels) in used.items():
             if name not in lookups and integers(labels) is None:
                 texts += map(str, labels.names)
@@ -145,7 +146,7 @@ class Labelling:
             span = max(map(np.max, steps)) - min([*map(np.min, steps), *starts]) + 1
             what = f"steps{f' of {line.grid}' if line else ''} with no data around the values of {ref.name}"
             fix = f"round {ref.name} to a longer step, such as days" if line else f"number {ref.name} from 1"
-            fix += "; or give each row one step, with a variance that grows with the time since the last"
+            fix += "; or give each row one step, with a variance such as q*(t[i] - t[i-1])"
             limits.require(int(span) - sum(map(len, steps)), limits.UNOBSERVED, what, ref.span, fix)
 
     def _as_steps(self, kin: Kin, lookups: dict[str, Labels]) -> dict[str, Labels]:

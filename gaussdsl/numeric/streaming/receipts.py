@@ -11,7 +11,14 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.data import Table, Wanted, batches, frames
-from gaussdsl.data.fingerprint import TELLING_ROWS, Fingerprint, Repetition, combined, repetition
+from gaussdsl.data.fingerprint import (
+    TELLING_BITS,
+    TELLING_ROWS,
+    Fingerprint,
+    Repetition,
+    combined,
+    repetition,
+)
 from gaussdsl.data.reading import FileCopy
 from gaussdsl.data.table import SPARE_ROWS
 from gaussdsl.errors import DataError, option
@@ -22,7 +29,8 @@ COPIED = (
     2**24
 )  # bytes up to which a file is held as it was read, since it may be replaced before it is needed
 TELLING_BYTES = 200  # that two files do not begin with by chance
-OTHERS = 5  # unread columns that may tell two tables of like values apart
+OTHERS = 12  # unread columns that may tell two tables of like values apart
+SHORT = 10_000  # rows up to which those are always read
 
 
 @dataclass(frozen=True)
@@ -55,8 +63,8 @@ class Rows:
         self.length = None if opened.rest else first.length
         self.stamp: list[tuple[int, int]] = []
         self.table = None
-        if frames.is_frame(data.source):  # a view keeps the columns that a frame has now
-            self.data = data if data.is_lazy else replace(data, source=data.source[:])
+        if frames.is_frame(data.source):
+            self.data = data if data.is_lazy else replace(data, source=frames.snapshot(data.source))
         elif not data.is_file:
             self.data, self.table = BY_NAME, first
         elif data.is_pipe:
@@ -66,6 +74,8 @@ class Rows:
                 self.data = replace(data, source=FileCopy(first.source, file.read()))
         else:
             self.data, self.stamp = replace(data, source=os.path.abspath(data.source)), _stamp(data)
+        if data.is_lazy and not (data.is_file or opened.rest or data.is_dask):
+            _ = self.fingerprint  # now, since nothing shows when what a query reads has changed
 
     @property
     def is_gone(self) -> bool:
@@ -83,10 +93,14 @@ class Rows:
         if self.is_gone:
             return None
         wanted = replace(self.wanted, spare=False, keys=frozenset(), times=True)
-        found = self._fingerprint(wanted)
-        if not found.varied and (self.length or np.inf) <= SPARE_ROWS:
-            others = [name for name in self.header if name and name not in wanted.names][:OTHERS]
-            found = self._fingerprint(replace(wanted, keys=frozenset(others))) if others else found
+        others = frozenset([name for name in self.header if name and name not in wanted.names][:OTHERS])
+        length = self.length or np.inf
+        try:
+            found = self._fingerprint(replace(wanted, keys=others) if length <= SHORT else wanted)
+            if others and SHORT < length <= SPARE_ROWS and not found.is_varied:
+                return self._fingerprint(replace(wanted, keys=others))
+        except OSError:  # what a query read is gone
+            return None
         return found
 
     def _fingerprint(self, wanted: Wanted) -> Fingerprint:
@@ -157,6 +171,8 @@ def _refuse_repeat(new: Receipt, rows: Rows, old: Receipt) -> None:
         cause = f"{name} begins with the rows of {earlier}, which have already been absorbed"
     elif how == "overlaps":
         cause = f"{name} overlaps {earlier}, which has already been absorbed: they have the same dated rows"
+    elif how == "shares":
+        cause = f"{name} has many of the rows of {earlier}, which has already been absorbed"
     else:
         return
     raise DataError(cause, fix=f"give only the new rows; or if these are new, pass {option('as_is', [name])}")
@@ -169,7 +185,10 @@ def _repetition(new: Rows, old: Receipt) -> Repetition | None:
         return "begins"
     if old.cells and new.length and any(old.cells == _cells(table) for table in new.tables()):
         return "same"
-    return repetition(new.fingerprint, old.fingerprint) if old.fingerprint and new.fingerprint else None
+    if not ((theirs := old.fingerprint) and (ours := new.fingerprint)):
+        return None
+    may_have_grown = ours.rows > theirs.rows and ours.head == theirs.head and theirs.bits >= TELLING_BITS
+    return "begins" if may_have_grown and _begin_with([new], theirs) else repetition(ours, theirs)
 
 
 def _cells(table: Table) -> str:
@@ -201,7 +220,7 @@ def are_within(inner: Sequence[Receipt], outer: Sequence[Receipt]) -> bool:
     """False if the dates of some sources show that they cannot all be among others."""
     prints = ([receipt.settled().fingerprint for receipt in some] for some in (inner, outer))
     ours, theirs = (
-        [time for p in some if p and p.dated for time in p.dated.times[[0, -1]]] for some in prints
+        [time for p in some if p and p.dated for time in p.dated[-1].times[[0, -1]]] for some in prints
     )
     return not (ours and theirs) or min(theirs) <= min(ours) <= max(ours) <= max(theirs)
 
@@ -211,8 +230,8 @@ def _is_same(a: Receipt, b: Receipt) -> bool:
     if not (p and q):
         return a.sha256 is not None and a.sha256 == b.sha256
     if a.sha256 and a.sha256 == b.sha256:
-        return p.rows >= q.rows  # a model that reads other columns may drop other rows
-    is_equal = (p.rows, p.total) == (q.rows, q.total) and (p.varied or p.ordered == q.ordered)
+        return p.rows >= q.rows and set(p.outcomes) >= set(q.outcomes)  # the model may read it otherwise
+    is_equal = (p.rows, p.total) == (q.rows, q.total) and (p.is_varied or p.ordered == q.ordered)
     return is_equal and not p.is_of_others(q)
 
 

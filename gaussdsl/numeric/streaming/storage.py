@@ -19,6 +19,7 @@ from gaussdsl.numeric.streaming.receipts import Receipt
 from gaussdsl.numeric.streaming.summary import Summary, Totals
 
 Json = dict[str, Any]
+SAVED = "the saved data"
 
 
 def stored(dataset: Dataset, arrays: list[Array]) -> Json:
@@ -48,16 +49,18 @@ def stored(dataset: Dataset, arrays: list[Array]) -> Json:
             ],
         }
 
+    def fingerprint(each: Fingerprint) -> Json:
+        dated = [[put(one.times), put(one.hashes), one.by_row] for one in each.dated]
+        return vars(each) | {"sample": put(each.sample), "dated": dated}
+
     def source(each: Receipt) -> Json:
-        known, dated = each.fingerprint, each.fingerprint and each.fingerprint.dated
-        times = dated and {"times": put(dated.times), "hashes": put(dated.hashes), "by_row": dated.by_row}
         return {
             "name": os.path.basename(each.name) or each.name,
             "by_name": each.is_by_name,
             "size": each.size,
             "sha256": each.sha256,
             "cells": each.cells,
-            "fingerprint": known and vars(known) | {"dated": times},
+            "fingerprint": each.fingerprint and fingerprint(each.fingerprint),
         }
 
     summary = dataset.summary and {
@@ -72,6 +75,7 @@ def stored(dataset: Dataset, arrays: list[Array]) -> Json:
     return {
         "index": dataset.index,
         "as_is": sorted(dataset.as_is),
+        "na": dataset.na,
         "dropped": dataset.dropped,
         "sources": [source(receipt) for receipt in dataset.receipts],
         "tables": list(map(table, dataset.tables)),
@@ -96,14 +100,14 @@ def restored(contents: Json, numbered: Callable[[int], Array]) -> Dataset:
         header = tuple(dict.fromkeys([*numbers, *worded, *spare]))
         keys = {(name, axis): array(key) for name, axis, key in each["keys"]}
         times = tuple(Times(start, {n: array(k) for n, k in some.items()}) for start, some in each["times"])
-        return Table("the saved data", header, numbers, worded, spare, each["rows"], keys=keys, times=times)
+        return Table(SAVED, header, numbers, worded, spare, each["rows"], keys=keys, times=times)
+
+    def fingerprint(each: Json) -> Fingerprint:
+        dated = [Dated(array(times), array(hashes), by_row) for times, hashes, by_row in each["dated"]]
+        return replace(Fingerprint(**each), sample=array(each["sample"]), dated=dated)
 
     def source(each: Json) -> Receipt:
-        known = each["fingerprint"] and Fingerprint(**each["fingerprint"] | {"dated": None})
-        if dated := known and each["fingerprint"]["dated"]:
-            known = replace(
-                known, dated=Dated(array(dated["times"]), array(dated["hashes"]), dated["by_row"])
-            )
+        known = each["fingerprint"] and fingerprint(each["fingerprint"])
         return Receipt(each["name"], each["by_name"], each["size"], each["sha256"], known, each["cells"])
 
     summary = None
@@ -114,9 +118,8 @@ def restored(contents: Json, numbered: Callable[[int], Array]) -> Dataset:
         }
         summary = Summary(frozenset(saved["columns"]), array(saved["counts"]), totals, array(saved["kept"]))
     tables, receipts = tuple(map(table, contents["tables"])), tuple(map(source, contents["sources"]))
-    return Dataset(
-        tables, contents["index"], summary, frozenset(contents["as_is"]), contents["dropped"], receipts
-    )
+    as_is, na = frozenset(contents["as_is"]), tuple(contents["na"])
+    return Dataset(tables, contents["index"], summary, as_is, na, contents["dropped"], receipts)
 
 
 def from_version_1(contents: Json, array: Callable[[int], Array], digest: str) -> Json:
@@ -137,6 +140,6 @@ def from_version_1(contents: Json, array: Callable[[int], Array], digest: str) -
             if own := table["spare"].pop(f"the labels of {name}", None):
                 names = [*own["names"], "NA"]
                 table["keys"].append([name, 0, [names[code] for code in array(own["codes"])]])
-    rest = {"name": "the saved data", "by_name": True, "size": 0, "sha256": digest, "cells": None}
+    rest = {"name": SAVED, "by_name": True, "size": 0, "sha256": digest, "cells": None}
     sources = [{"by_name": False, "fingerprint": None} | each for each in (*contents["files"], rest)]
-    return contents | {"as_is": [], "dropped": 0, "sources": sources}
+    return contents | {"as_is": [], "na": [], "dropped": 0, "sources": sources}
