@@ -14,7 +14,8 @@ from typing import Literal
 import numpy as np
 
 from gaussdsl.arrays import Array
-from gaussdsl.data.chronology import dates
+from gaussdsl.data.cells import is_numeral
+from gaussdsl.data.chronology import Clock, dates
 from gaussdsl.data.labels import Labels
 from gaussdsl.data.sparse import SparseMatrix
 from gaussdsl.data.table import Table, Wanted
@@ -88,7 +89,11 @@ class Fingerprint:
         hashes = row_hashes(table, wanted.outcomes)
         counts = np.unique(hashes[:TOP], return_counts=True)[1]
         values = row_hashes(_outcomes(table.take(slice(TOP)), wanted), wanted.outcomes)
-        unread = set(table.spare).difference(*(times.columns for times in table.times))
+        clocks = [
+            clock for times in table.times if times.rows == len(hashes) for clock in dates(table, times)
+        ]
+        unread = {name for name, labels in table.spare.items() if not _is_measured(labels)}
+        unread = unread.difference(*(clock.columns for clock in clocks))  # formats differ in both kinds
         return cls(
             outcomes=sorted(wanted.outcomes.intersection(table.cells)),
             rows=len(hashes),
@@ -98,7 +103,7 @@ class Fingerprint:
             distinct=len(counts),
             bits=float(counts @ np.log2(counts.sum() / counts)),
             sample=_least(hashes, SAMPLED) if len(np.unique(values)) >= 0.8 * len(values) else hashes[:0],
-            dated=_dated(table, hashes, wanted),
+            dated=_dated(table, hashes, clocks, wanted),
             others={name: _least(_name_hashes(table.spare[name], True), LABELS).tolist() for name in unread},
         )
 
@@ -134,6 +139,12 @@ class Fingerprint:
             name in other.others and set(labels).isdisjoint(other.others[name])
             for name, labels in self.others.items()
         )
+
+
+def _is_measured(labels: Labels) -> bool:
+    return any(
+        is_numeral(name) and not name.isdecimal() for name in labels.names[:3] if isinstance(name, str)
+    )
 
 
 def _least(hashes: Array, count: int) -> Array:
@@ -205,9 +216,8 @@ def _mixed(x: Array) -> Array:
     return np.asarray(x ^ (x >> np.uint64(31)))
 
 
-def _dated(table: Table, hashes: Array, wanted: Wanted) -> list[Dated]:
+def _dated(table: Table, hashes: Array, clocks: list[Clock], wanted: Wanted) -> list[Dated]:
     """The rows that observe anything, by the finest of the table's dates."""
-    clocks = [clock for times in table.times if times.rows == len(hashes) for clock in dates(table, times)]
     clocks = [
         each for each in clocks if each.times is not None and not any(map(wanted.is_as_is, each.columns))
     ]
@@ -282,8 +292,12 @@ def _log_likelihood_ratio(a: Dated, b: Dated) -> float:
     pairs, rows = np.unique(_mixed(a.times.view(np.uint64)) + a.hashes, return_index=True)
     beside = _occurrences(a.times[rows], b.times)
     agrees = np.isin(pairs, _mixed(b.times.view(np.uint64)) + b.hashes)
-    elsewhere = _occurrences(a.hashes[rows][agrees], np.sort(b.hashes)) - 1
-    u = np.minimum(1, (elsewhere + 0.01) / len(b.hashes) * beside[agrees])
+    ranked = np.sort(b.hashes)
+    elsewhere = _occurrences(a.hashes[rows][agrees], ranked) - 1
+    pseudocount = 0.01 + np.mean(
+        _occurrences(ranked, ranked) > 1
+    )  # a lone value is rarer where most are lone
+    u = np.minimum(1, (elsewhere + pseudocount) / len(b.hashes) * beside[agrees])
     differing = np.count_nonzero(~agrees & (beside > 0))
     return float(np.log(AGREEMENT / u + 1 - AGREEMENT).sum() + differing * np.log(1 - AGREEMENT))
 

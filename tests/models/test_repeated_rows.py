@@ -95,7 +95,7 @@ def test_rounded_values_and_the_same_groups_are_no_repeat():
 
 
 def test_columns_that_only_describe_an_export_do_not_hide_a_repeat():
-    frame = export("coin", per_day=3).assign(user=range(270), mobile=True)
+    frame = export("coin", per_day=3).assign(user=range(270), mobile=True, score=np.arange(270) / 7)
     first = frame.assign(batch=1, fetched=pd.date_range("2025-01-01", periods=270, freq="s"))
     again = first.assign(batch=2, fetched=first.fetched + pd.Timedelta(days=1))
     assert_refused_unless_as_is(first[:180], csv(again[90:], "b.csv"), 360)
@@ -151,9 +151,14 @@ def test_other_sites_on_the_same_dates_are_new(kind, per_day):
     assert MEAN.run(*sites).observed == {"y": 12 * 30 * per_day}
 
 
+def test_rare_events_on_one_date_are_no_overlap():
+    frame = export("coin", days=30).assign(y=np.arange(30) == 7)
+    assert MEAN.run(frame.assign(site="A"), frame.assign(site="B")).observed == {"y": 60}
+
+
 def test_like_values_are_new_on_other_dates_or_of_other_people():
     frame = export("real", days=30)
-    flips = export("coin", days=30)[["y"]].assign(user=range(100, 130))
+    flips = export("coin", days=30)[["y"]].assign(user=range(1900, 1930))
     quiet = frame.assign(y=0, site="Bern")
     for first, second in [
         (frame, frame.assign(date=frame.date + pd.Timedelta(days=30))),
