@@ -25,14 +25,14 @@ def graphs(draw):
     return nodes, draw(st.permutations(range(len(nodes))))
 
 
-def written(nodes, order):
+def written(nodes, order, asked):
     lines = []
     for k in order:
         kind, parents, offset, var, value = nodes[k]
         mean = " + ".join([*(f"{c}*v{j}" for j, c in parents.items()), str(offset)])
         lines.append({"Flat": f"v{k} ~ Flat()", "N": f"v{k} ~ N({mean}, {var})", "=": f"v{k} = {mean}"}[kind])
         lines += [f"observe v{k} = {value}"] if value is not None else []
-    return "\n".join([*lines, f"infer {', '.join(f'v{k}' for k in range(len(nodes)))}"])
+    return "\n".join([*lines, f"infer {', '.join(f'v{k}' for k in asked)}"])
 
 
 def row(entries, rhs, var):
@@ -50,7 +50,7 @@ def test_a_random_graph_matches_the_oracle_or_is_refused_for_its_reason(graph):
         for k, (kind, parents, offset, var, _) in enumerate(nodes)
         if kind != "Flat"
     ]
-    model = gaussdsl.model(written(nodes, order))
+    model = gaussdsl.model(written(nodes, order, range(len(nodes))))
     if not seen and any(node[4] for node in nodes):
         with pytest.raises(gaussdsl.DataError, match="is missing"):
             model.run()
@@ -64,15 +64,19 @@ def test_a_random_graph_matches_the_oracle_or_is_refused_for_its_reason(graph):
     if exact.improper:
         with pytest.raises(gaussdsl.GaussError, match="improper"):
             model.run()
-        return
-    post, unseen = model.run(), [k for k in range(len(nodes)) if k not in seen]
+        asked = [k for k in range(len(nodes)) if k not in exact.improper]
+        if not seen or seen.keys() >= set(asked):
+            return
+        model = gaussdsl.model(written(nodes, order, asked))
+        if not model.graph.leaves <= {f"v{k}" for k in asked}:
+            return  # a leaf that has no data must be asked for
+    post, unseen = model.run(), [k for k in range(len(nodes)) if k not in {*seen, *exact.improper}]
     cov = exact.spread[np.ix_(unseen, unseen)].astype(float)
     sd = np.sqrt(np.abs(cov.diagonal()))
     for k, spread in zip(unseen, sd, strict=True):
         assert post[f"v{k}"].mean == pytest.approx(exact.mean[k], rel=1e-8, abs=1e-8 * spread + 1e-11)
         assert post[f"v{k}"].sd == pytest.approx(spread, rel=1e-7, abs=1e-9)
     assert (np.abs(post.cov(*(f"v{k}" for k in unseen)) - cov) <= 1e-7 * np.outer(sd, sd) + 1e-9).all()
-    if seen and all(
-        nodes[k][3] for k in seen
-    ):  # the density of exact observations depends on which is redundant
+    # The density of exact observations depends on which is redundant, and the evidence on what is aliased.
+    if seen and all(nodes[k][3] for k in seen) and not exact.improper:
         assert post.log_evidence == pytest.approx(exact.log_evidence, rel=1e-8, abs=1e-7)

@@ -81,9 +81,12 @@ def moments(
         for p in range((r + 1) * width - 1, r * width - 1, -1):
             k = cols[p]
             if k < size:
-                means[r], z[k] = means[r] + coef[p] * mean[k], z[k] + coef[p]
+                z[k] = z[k] + coef[p]
                 if k < lead:
                     after[k], lead = lead, k
+        k = lead
+        while k < size:  # after repeated columns are merged, so that x - x leaves no rounding
+            means[r], k = means[r] + z[k] * mean[k], after[k]
         variances[r] = _spread(lead, 0, ptr, idx, u, d, var, cov, z, after)
 
 

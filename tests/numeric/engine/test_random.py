@@ -37,6 +37,7 @@ def test_a_random_system_matches_the_oracle(route, seed, hard):
         pytest.param("covariance", 4466, id="exact rows that disagree by less than one rounding"),
         pytest.param("covariance", 6201, id="a twin that shares the error of its original"),
         pytest.param("covariance", 11198, id="a contradiction that magnified rounding could explain"),
+        pytest.param("cholesky", 20953, id="a huge mean that is added and taken away"),
         pytest.param("cholesky", 1257, id="a repeated column that cancels"),
     ],
 )
