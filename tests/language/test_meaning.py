@@ -106,7 +106,7 @@ def test_what_missing_or_fitted_values_give_is_reported():
     )
     post = gaussdsl.model("y[i] ~ N(0, s2); fit s2; s = sqrt(s2)").run(y=[3, -3])
     assert (list(post), post["s"].mean) == (["s"], pytest.approx(3))
-    assert post["s"].sd == pytest.approx(3 / np.sqrt(2 * 2), rel=1e-4)  # s / sqrt(2 n)
+    assert post["s"].sd == pytest.approx(3 / (2 * 2) ** 0.5, rel=1e-4)  # s / sqrt(2 n)
 
 
 def test_a_long_chain_of_definitions_needs_no_deep_stack():
