@@ -72,5 +72,6 @@ def _is_telling(cells: Floats) -> bool:
     """Enough terms and digits; and not a value repeated, or a series that doubles, as 1, 1, 2, 4, 8 does."""
     digits = f"{abs(cells[-1]):.11e}".partition("e")[0].replace(".", "").rstrip("0")
     is_long = len(digits) >= DIGITS or (abs(cells[-1]) >= 10 ** (DIGITS - 1) and len(cells) > 10)
-    is_repeat = np.isclose(cells[:-1], cells[-1], rtol=ROUNDED, atol=0).any() or cells[-1] / 2 == cells[-2]
-    return bool(is_long and np.count_nonzero(cells[:-1]) >= TERMS and not is_repeat)
+    if not is_long or np.count_nonzero(cells[:-1]) < TERMS:
+        return False
+    return not (np.isclose(cells[:-1], cells[-1], rtol=ROUNDED, atol=0).any() or cells[-1] / 2 == cells[-2])
