@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 
 from gaussdsl.compiler.separation import separation
-from gaussdsl.data.fingerprint import row_hashes
+from gaussdsl.data.hashing import row_hashes
 from gaussdsl.errors import DataError, ModelError, Span, listed, worded
 from gaussdsl.files import Path
 from gaussdsl.language import Define, Draw, Expr, Fit, Infer

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from numbers import Real
@@ -19,9 +19,7 @@ SHEET_ERROR = re.compile(rf"#(N/A|NAME\?|(REF|DIV/0|VALUE|NUM|NULL|SPILL|CALC)!)
 _WORDS = {"": math.nan, "na": math.nan, "true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([,.'’\s][0-9]{2})*([,.'’\s][0-9]{3})+([.,][0-9]*)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # or else three decimals
 _BOTH_MARKS = re.compile(r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+,[0-9]+")  # 1.234,5
-_MARKED = re.compile(r"^ *([+-]?[0-9.]*[.,][0-9]+)(?:[eE][+-]?[0-9]+)? *$", re.MULTILINE)
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
@@ -56,14 +54,10 @@ def is_numeral(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text.replace(",", ".")) or _GROUPED.fullmatch(text))
 
 
-def decimal_mark(lines: str) -> tuple[str | None, str | None]:
-    """The decimal mark of cells, one to a line; or else a cell such as 1.200, whose mark may group digits."""
-    doubtful = None
-    for match in _MARKED.finditer(lines.replace("−", "-")) if "," in lines or "." in lines else ():
-        if not _THOUSANDS.fullmatch(match[0].strip()):
-            return "," if "," in match[1] else ".", None
-        doubtful = doubtful or match[1]
-    return None, doubtful
+def are_numerals(cells: Iterable[str]) -> bool:
+    """Whether a column has numbers, and nothing else but missing values."""
+    filled = [cell for cell in cells if cell not in MISSING]
+    return bool(filled) and all(map(is_numeral, filled))
 
 
 def advice(cell: object, decimal_comma: bool) -> str:

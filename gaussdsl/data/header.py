@@ -22,7 +22,7 @@ class Header:
     lines: int  # up to and including the header
     width: int  # fields in each row below: not len(names) where either has a separator at its end
     matches: int  # how many wanted names it holds
-    top: list[Row]  # the first rows below it that are full, and do not start with #
+    top: list[Row]  # the first rows below it that are full; those that start with # only if all do
 
     @property
     def one_column(self) -> bool:
@@ -55,7 +55,8 @@ def find_header(lines: Sequence[str], wanted: Wanted, separators: str = SEPARATO
     header, through = splits[separator][at]
     if len(header) == 1:
         separator = "\t"  # so that a comma in the only column stays in its cell
-    below = [row for row, _ in splits.get(separator, [])[at + 1 :] if not row[0].startswith("#")]
+    every = [row for row, _ in splits.get(separator, [])[at + 1 :] if not row[0].startswith("# ")]
+    below = [row for row in every if not row[0].startswith("#")] or [row for row in every if row[0] != "#"]
     width = _width(header, below)
     matches = ranks[separator, at][1] if (separator, at) in ranks else 0
     return Header(header, separator, through, width, matches, [row for row in below if len(row) == width])

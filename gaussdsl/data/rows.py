@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gaussdsl.data.cells import MISSING, SHEET_ERROR, decimal_mark, is_numeral, quoted
+from gaussdsl.data.cells import are_numerals, quoted
+from gaussdsl.data.comments import without_comments
+from gaussdsl.data.decimal_marks import DecimalMarks
 from gaussdsl.data.header import Header
 from gaussdsl.data.table import Batch, Wanted
 from gaussdsl.data.totals import FOOT, TOTAL
-from gaussdsl.errors import DataError, option
+from gaussdsl.errors import DataError
 
 SMALL_BYTES = 2**18  # a smaller block is read in less time than polars takes to import
 
@@ -25,12 +27,12 @@ class RowReader:
         self.source, self.header, self.wanted, self.decimal_comma = source, header, wanted, decimal_comma
         self.names = wanted.header(header.names, source)
         self.rows = 0
-        self.marks: dict[str, str] = {}  # the decimal mark of each column, once a cell has shown it
+        self.decimals = DecimalMarks(source, header.separator, wanted)
 
     def batch(self, parts: Sequence[bytes | memoryview], done: float) -> tuple[Batch, bytes]:
         """The rows of some whole lines, and any last lines that are left inside a quoted cell."""
         top = (self.header.separator.join(map(str, range(self.header.width))) + "\n").encode()
-        block, rest = self._without_comments(b"".join([top, *parts])), b""
+        block, rest = without_comments(b"".join([top, *parts]), self.header, self.source, self.wanted), b""
         length = self._length(block, done) if self.wanted.spare else 0
         kept = self.wanted.kept(self.names, length, self.header.column)
         columns: dict[str, Any]
@@ -41,61 +43,9 @@ class RowReader:
         self.rows += rows
         foot = self._foot(block) if done == 1 else []
         self._refuse_totals(block, foot)
-        commas, is_unlabelled = self._decimal_commas(columns), partial(self._lacks_a_label, foot)
-        return Batch(self.source, self.names, columns, rows, done, None, commas, is_unlabelled), rest
-
-    def _without_comments(self, block: bytes) -> bytes:
-        if b"#" not in block or b"\n#" not in block:
-            return block
-        quoted_cell = rf'(?<=[{self.header.separator}\n]) *"(?:[^"]|"")*+"?'  # in which # starts no comment
-        return re.sub(
-            rf"{quoted_cell}|(?<=\n)(#[^\n]*\n)".encode(),
-            lambda match: b"" if match[1] and self._is_comment(match[1]) else match[0],
-            block,
-        )
-
-    def _is_comment(self, line: bytes) -> bool:
-        """A line that starts with # is a comment, unless it could be a row whose first label does."""
-        header, text = self.header, line.decode(errors="replace").rstrip("\r\n")
-        fields = [cell.strip() for cell in next(csv.reader([text], delimiter=header.separator))]
-        if len(fields) != header.width:
-            return True
-        if SHEET_ERROR.fullmatch(fields[0]) or self.wanted.is_as_is(self.names[0] or self.source):
-            return False
-        if any(
-            _is_numeric(header.column(k)) and not _is_numeric([cell, "0"]) for k, cell in enumerate(fields)
-        ):
-            return True
-        if header.top:
-            raise DataError(
-                f"a line of {self.source} could be a comment or a row: {quoted(text)}",
-                fix=f"delete it; or if it is a row, pass {option('as_is', [self.names[0] or self.source])}",
-            )
-        return False
-
-    def _decimal_commas(self, columns: dict[str, Any]) -> list[str]:
-        """The columns of numbers whose cells, or failing them the other columns, show a decimal comma."""
-        separator, doubts = self.header.separator, {}
-        if self.decimal_comma or separator == ",":
-            return []
-        for name, cells in columns.items():
-            if name not in self.marks and (self.wanted.everything or name in self.wanted.numbers):
-                mark, doubts[name] = decimal_mark(_lines(cells))
-                self.marks |= {name: mark} if mark else {}
-        shown = set(self.marks.values())
-        for name, cell in doubts.items():
-            if cell and shown == {"," if "," in cell else "."}:
-                self.marks[name] = shown.copy().pop()
-            elif (
-                cell and "." in cell and (separator == ";" or "," in shown) and not self.wanted.is_as_is(name)
-            ):
-                raise DataError(
-                    f"{name} in {self.source} holds {cell}, whose point could be a decimal mark "
-                    "or, in a file like this, a thousands separator",
-                    fix="save the file without thousands separators; "
-                    f"or if it is a decimal mark, pass {option('as_is', [name])}",
-                )
-        return [name for name, mark in self.marks.items() if mark == ","]
+        commas = [] if self.decimal_comma or self.header.separator == "," else self.decimals.commas(columns)
+        batch = Batch(self.source, self.names, columns, rows, done)
+        return batch._replace(decimal_commas=commas, foot=partial(self._lacks_a_label, foot)), rest
 
     def _length(self, block: bytes, done: float) -> float:
         """A low estimate of the file's rows."""
@@ -107,7 +57,7 @@ class RowReader:
 
         names = kept.keys() & self.wanted.numbers - self.wanted.labels
         if self.header.separator == ";" and not self.decimal_comma:  # the others' marks are yet to be seen
-            names = {name for name in names if self.marks.get(name) == "."}
+            names = {name for name in names if self.decimals.marks.get(name) == "."}
         numbers = {kept[name] for name in names}
         return plain_columns(block, self.header, list(kept.values()), numbers, self.decimal_comma)
 
@@ -188,16 +138,4 @@ class RowReader:
         empty = {
             k: [other[k] for other in above] for k, cell in enumerate(row[: self.header.width]) if not cell
         }
-        return any(all(cells) and (k == 0 or not _is_numeric(cells)) for k, cells in empty.items())
-
-
-def _is_numeric(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if cell not in MISSING]
-    return bool(filled) and all(map(is_numeral, filled))
-
-
-def _lines(cells: Any) -> str:
-    """A column's cells, one to a line; nothing if polars has parsed them as numbers."""
-    if isinstance(cells, np.ndarray):
-        return "\n".join(cells.tolist())
-    return "" if cells.dtype.is_numeric() else str(cells.str.join("\n").item())
+        return any(all(cells) and (k == 0 or not are_numerals(cells)) for k, cells in empty.items())

@@ -156,6 +156,8 @@ FAULTS = {
     "fix: save the file without thousands separators; or if it is a decimal mark, pass --as-is y",
     "g,y\na,1\n#b,2\nc,4\n": "a line of d.csv could be a comment or a row: '#b,2'\n"
     "fix: delete it; or if it is a row, pass --as-is g",
+    "g,y\n#1,1\n#2\n": "row 2 of d.csv has 1 field where the table has 2: '#2'\n"
+    "fix: delete the row if it is a note or was cut short; write NA for a missing value",
     "g,y\na,1\n#N/A,2\n": "g in row 2 of d.csv is '#N/A', which is a spreadsheet's error and no label\n"
     'fix: correct it; if the label is missing, pass --na "#N/A"',
     **dict.fromkeys(

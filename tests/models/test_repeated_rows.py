@@ -11,7 +11,7 @@ import pytest
 
 import gaussdsl
 from gaussdsl import Data, DataError
-from gaussdsl.data import Wanted, fingerprint, read
+from gaussdsl.data import Wanted, fingerprint, hashing, read
 
 MEAN = gaussdsl.model("m ~ N(0, 100); y[i] ~ N(m, 1)")
 
@@ -193,8 +193,8 @@ def test_a_file_that_is_replaced_after_the_run_is_still_known():
 
 def test_hashes_stay_as_saved_posteriors_hold_them():
     table = read({"g": ["a", "b"], "y": [1.5, None]}, wanted := Wanted(frozenset("y"), frozenset("g")))
-    hashes = fingerprint.row_hashes(table, wanted.numbers)
-    assert (hashes.tolist(), fingerprint.ordered_hash(hashes)) == (
+    hashes = hashing.row_hashes(table, wanted.numbers)
+    assert (hashes.tolist(), hashing.ordered_hash(hashes)) == (
         [7348922703042366798, 12553980909311887162],
         4248931944082768464,
     )

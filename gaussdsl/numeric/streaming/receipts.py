@@ -1,36 +1,27 @@
 """The sources whose rows a posterior has absorbed, so that none is counted twice or lost."""
 
-from __future__ import annotations
-
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from gaussdsl.data import Table, Wanted, batches, frames
-from gaussdsl.data.fingerprint import (
-    TELLING_BITS,
-    TELLING_ROWS,
-    Fingerprint,
+from gaussdsl.data import Table
+from gaussdsl.data.fingerprint import Fingerprint, combined
+from gaussdsl.data.repetition import (
     Repetition,
-    combined,
+    are_other_rows,
+    have_equal_values,
+    is_varied,
+    may_have_grown,
     repetition,
 )
-from gaussdsl.data.reading import FileCopy
-from gaussdsl.data.table import SPARE_ROWS
 from gaussdsl.errors import DataError, option
-from gaussdsl.numeric.binding.sources import Data, Opened
+from gaussdsl.numeric.binding.sources import Opened
+from gaussdsl.numeric.streaming.rereading import BY_NAME, AbsorbedRows
 
-BY_NAME = Data(None)  # stands for values whose table is all that is kept
-COPIED = (
-    2**24
-)  # bytes up to which a file is held as it was read, since it may be replaced before it is needed
 TELLING_BYTES = 200  # that two files do not begin with by chance
-OTHERS = 12  # unread columns that may tell two tables of like values apart
-SHORT = 10_000  # rows up to which those are always read
 
 
 @dataclass(frozen=True)
@@ -43,9 +34,9 @@ class Receipt:
     sha256: str | None = None  # of a file's bytes, or of all the cells of a frame of a few rows
     fingerprint: Fingerprint | None = None
     cells: str | None = None  # a digest of the values, which format version 1 has in place of a fingerprint
-    rows: Rows | None = None
+    rows: AbsorbedRows | None = None
 
-    def settled(self) -> Receipt:
+    def settled(self) -> "Receipt":
         """With no need of the source. One that cannot be read again is taken as unlike any other."""
         if self.rows is None:
             return self
@@ -54,102 +45,11 @@ class Receipt:
         return replace(self, sha256=sha256, fingerprint=fingerprint, rows=None)
 
 
-class Rows:
-    """A source's rows once more: from a copy of a short file, a long one that has not changed, or memory."""
-
-    def __init__(self, opened: Opened) -> None:
-        data, first = opened.data, opened.first
-        self.data, self.wanted, self.header = data, opened.wanted, first.header
-        self.length = None if opened.rest else first.length
-        self.stamp: list[tuple[int, int]] = []
-        self.table = None
-        if frames.is_frame(data.source):
-            self.data = data if data.is_lazy else replace(data, source=frames.snapshot(data.source))
-        elif not data.is_file:
-            self.data, self.table = BY_NAME, first
-        elif data.is_pipe:
-            self.table = None if opened.rest else first
-        elif os.path.isfile(data.source) and os.path.getsize(data.source) <= COPIED:
-            with open(data.source, "rb") as file:
-                self.data = replace(data, source=FileCopy(first.source, file.read()))
-        else:
-            self.data, self.stamp = replace(data, source=os.path.abspath(data.source)), _stamp(data)
-        if data.is_lazy and not (data.is_file or opened.rest or data.is_dask):
-            _ = self.fingerprint  # now, since nothing shows when what a query reads has changed
-
-    @property
-    def is_gone(self) -> bool:
-        return self.table is None and (self.data.is_pipe or self.stamp != _stamp(self.data))
-
-    def tables(self, wanted: Wanted | None = None) -> Iterator[Table]:
-        if self.table is not None:
-            yield self.table
-        elif not self.is_gone:
-            for table in batches(self.data.source, wanted or self.wanted, self.data.dialect):
-                yield self.data.kept(table, self.wanted)
-
-    @cached_property
-    def fingerprint(self) -> Fingerprint | None:
-        if self.is_gone:
-            return None
-        wanted = replace(self.wanted, spare=False, keys=frozenset(), times=True)
-        others = frozenset([name for name in self.header if name and name not in wanted.names][:OTHERS])
-        length = self.length or np.inf
-        try:
-            found = self._fingerprint(replace(wanted, keys=others) if length <= SHORT else wanted)
-            if others and SHORT < length <= SPARE_ROWS and not found.is_varied:
-                return self._fingerprint(replace(wanted, keys=others))
-        except OSError:  # what a query read is gone
-            return None
-        return found
-
-    def _fingerprint(self, wanted: Wanted) -> Fingerprint:
-        if self.data.is_dask:
-            from gaussdsl.numeric.streaming.cluster import fingerprint
-
-            return fingerprint(self.data, wanted)
-        return combined(Fingerprint.of(table, wanted) for table in self.tables(wanted))
-
-    @cached_property
-    def sha256(self) -> str | None:
-        source = self.data.source
-        if frames.is_frame(source) and not self.data.is_lazy and len(source) < TELLING_ROWS:
-            return hashlib.sha256(frames.text(source).encode(errors="replace")).hexdigest()
-        return self.digest(self.size) if self.size else None
-
-    @property
-    def size(self) -> int:
-        if isinstance(self.data.source, FileCopy):
-            return len(self.data.source.content)
-        return self.stamp[0][0] if len(self.stamp) == 1 and not self.is_gone else 0
-
-    def digest(self, size: int) -> str | None:
-        """The SHA-256 of a file's first bytes."""
-        if isinstance(self.data.source, FileCopy):
-            return hashlib.sha256(self.data.source.content[:size]).hexdigest()
-        if not os.path.isfile(self.data.source):
-            return None
-        digest = hashlib.sha256()
-        with open(self.data.source, "rb") as file:
-            while size and (block := file.read(min(size, 2**20))):
-                digest.update(block)
-                size -= len(block)
-        return digest.hexdigest()
-
-
-def _stamp(data: Data) -> list[tuple[int, int]]:
-    """The size of each of a source's files, and when it was changed."""
-    if not data.is_file or data.is_pipe:
-        return []
-    files = frames.parquet_files(data.source) if os.path.isdir(data.source) else [data.source]
-    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
-
-
 def admitted(sources: Sequence[Opened], absorbed: Sequence[Receipt]) -> tuple[Receipt, ...]:
     """The receipts with one for each source of observations, none of which may repeat an earlier one."""
     receipts = list(absorbed)
     for opened in (each for each in sources if not each.wanted.outcomes.isdisjoint(each.first.cells)):
-        rows = Rows(opened)
+        rows = AbsorbedRows(opened)
         is_by_name = rows.data is BY_NAME
         new = Receipt(opened.first.source, is_by_name, rows.size, rows=rows)
         for k, old in enumerate(() if is_by_name or opened.wanted.is_as_is(new.name) else receipts):
@@ -160,7 +60,7 @@ def admitted(sources: Sequence[Opened], absorbed: Sequence[Receipt]) -> tuple[Re
     return tuple(receipts)
 
 
-def _refuse_repeat(new: Receipt, rows: Rows, old: Receipt) -> None:
+def _refuse_repeat(new: Receipt, rows: AbsorbedRows, old: Receipt) -> None:
     name, earlier = new.name, "an earlier one" if old.name == new.name else old.name
     if old.rows and old.rows.is_gone and old.name == name and not rows.data.is_pipe:
         cause = f"{name} has changed since it was absorbed, so it may hold some of the same rows"
@@ -178,7 +78,7 @@ def _refuse_repeat(new: Receipt, rows: Rows, old: Receipt) -> None:
     raise DataError(cause, fix=f"give only the new rows; or if these are new, pass {option('as_is', [name])}")
 
 
-def _repetition(new: Rows, old: Receipt) -> Repetition | None:
+def _repetition(new: AbsorbedRows, old: Receipt) -> Repetition | None:
     if old.sha256 and old.size == new.size and old.sha256 == new.sha256:
         return "same"
     if TELLING_BYTES <= old.size < new.size and old.sha256 == new.digest(old.size):
@@ -187,8 +87,9 @@ def _repetition(new: Rows, old: Receipt) -> Repetition | None:
         return "same"
     if not ((theirs := old.fingerprint) and (ours := new.fingerprint)):
         return None
-    may_have_grown = ours.rows > theirs.rows and ours.head == theirs.head and theirs.bits >= TELLING_BITS
-    return "begins" if may_have_grown and _begin_with([new], theirs) else repetition(ours, theirs)
+    if may_have_grown(ours, theirs) and _begin_with([new], theirs):
+        return "begins"
+    return repetition(ours, theirs)
 
 
 def _cells(table: Table) -> str:
@@ -231,16 +132,16 @@ def _is_same(a: Receipt, b: Receipt) -> bool:
         return a.sha256 is not None and a.sha256 == b.sha256
     if a.sha256 and a.sha256 == b.sha256:
         return p.rows >= q.rows and set(p.outcomes) >= set(q.outcomes)  # the model may read it otherwise
-    is_equal = (p.rows, p.total) == (q.rows, q.total) and (p.is_varied or p.ordered == q.ordered)
-    return is_equal and not p.is_of_others(q)
+    is_equal = have_equal_values(p, q) and (is_varied(p) or p.ordered == q.ordered)
+    return is_equal and not are_other_rows(p, q)
 
 
-def _begin_with(sources: Sequence[Rows], old: Fingerprint) -> bool:
+def _begin_with(sources: Sequence[AbsorbedRows], old: Fingerprint) -> bool:
     parts, left = [], old.rows
     for rows in sources:
         for table in rows.tables(replace(rows.wanted, spare=False, keys=frozenset(old.others), times=True)):
             parts.append(Fingerprint.of(table.take(slice(left)), rows.wanted))
             if (left := left - parts[-1].rows) <= 0:
                 top = combined(parts)
-                return (top.rows, top.ordered) == (old.rows, old.ordered) and not top.is_of_others(old)
+                return (top.rows, top.ordered) == (old.rows, old.ordered) and not are_other_rows(top, old)
     return False
