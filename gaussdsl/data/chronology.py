@@ -66,7 +66,7 @@ class Clock:
 def require_order(
     table: Table, times: Times, is_as_is: Callable[[str], bool], uneven: Collection[str] = ()
 ) -> None:
-    """By some clock, each row must be one step after the last. One from `uneven` columns need only rise."""
+    """By some clock, each row must be one step after the last. If any is `uneven`, it need only rise."""
     clocks = dates(table, times)
     if all(clock.is_coarse and (clock.distinct == 1 or clock.cells.dtype == "M8[Y]") for clock in clocks):
         clocks += _counters(table, times)  # a year, or one date for all, leaves the steps to be counted
@@ -75,7 +75,7 @@ def require_order(
     faults = []
     for clock in clocks:
         try:
-            return clock.index.require_steps(clock.columns, even=set(clock.columns).isdisjoint(uneven))
+            return clock.index.require_steps(clock.columns, even=times.columns.keys().isdisjoint(uneven))
         except DataError as fault:
             faults.append((clock, fault))
     if faults:

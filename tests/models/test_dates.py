@@ -197,6 +197,11 @@ def test_a_model_that_reads_the_time_between_rows_may_skip_steps():
     model = gaussdsl.model("x[1] ~ N(0, 9); x[t] ~ N(x[t-1], year[t] - year[t-1]); y[t] ~ N(x[t], 1)")
     filled = gaussdsl.model(CHAIN).run(y=[1, 2, None, None, 10])
     assert model.run(year=[2000, 2001, 2004], y=Y[:3]).log_evidence == pytest.approx(filled.log_evidence)
+    when = ["2020-01-01 00:00:01", "2022-05-01 10:20:30", "2024-01-01 00:00:02"]
+    model = gaussdsl.model("x[1] ~ N(0, 9); x[i] ~ N(x[i-1], t[i] - t[i-1]); y[i] ~ N(x[i], 1)")
+    assert model.run({"when": when, "t": [0, 1, 4], "y": Y[:3]}).log_evidence == pytest.approx(
+        filled.log_evidence
+    )
 
 
 def test_a_saved_series_keeps_every_column_of_its_dates(tmp_path):

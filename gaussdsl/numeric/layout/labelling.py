@@ -146,7 +146,9 @@ class Labelling:
             span = max(map(np.max, steps)) - min([*map(np.min, steps), *starts]) + 1
             what = f"steps{f' of {line.grid}' if line else ''} with no data around the values of {ref.name}"
             fix = f"round {ref.name} to a longer step, such as days" if line else f"number {ref.name} from 1"
-            fix += "; or give each row one step, with a variance such as q*(t[i] - t[i-1])"
+            fix += (
+                "; or give each row one step, of variance q*(t[i] - t[i-1]), where t is its time as a number"
+            )
             limits.require(int(span) - sum(map(len, steps)), limits.UNOBSERVED, what, ref.span, fix)
 
     def _as_steps(self, kin: Kin, lookups: dict[str, Labels]) -> dict[str, Labels]:
