@@ -164,9 +164,17 @@ class Marginal:
         return self.quantile(0.5)
 
     @property
+    def has_se(self) -> bool:
+        """Whether it comes from draws, from fitted values or from a quadrature that did not settle."""
+        laws = (segment.law for segment in self.segments)
+        return self.method in ("draws", "fitted") or any(
+            isinstance(x, Law) and hasattr(x, "se") for x in laws
+        )
+
+    @property
     def se(self) -> Any:
-        """The standard error of a mean that comes from draws or of a fitted value, and else None."""
-        return self._shaped(standard_error, 0) if self.method in ("draws", "fitted") else None
+        """The standard error of the mean, or None if it is as accurate as its method promises."""
+        return self._shaped(standard_error, 0) if self.has_se else None
 
     def quantile(self, q: float) -> Any:
         return self._shaped(lambda law: law.quantile(q))

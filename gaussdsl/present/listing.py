@@ -31,7 +31,7 @@ class Listing:
             "mode": lambda law: law.mode,
             "lower": lambda law: law.quantile((1 - level) / 2),
             "upper": lambda law: law.quantile((1 + level) / 2),
-        } | ({"se": standard_error} if self.method in ("draws", "fitted") else {})
+        } | ({"se": standard_error} if marginal.has_se else {})
 
     @cached_property
     def summaries(self) -> dict[str, Floats]:

@@ -95,7 +95,9 @@ class Excerpt:
         """Of a comparison."""
         found = self.listing.summaries_at(self.at)
         for k, name in enumerate(self.names):
-            error = {"se": number(found["se"][k], 2)} if self.listing.method == "draws" else {}
+            error = (
+                {"se": number(found["se"][k], 2)} if "se" in found and self.listing.method != "fitted" else {}
+            )
             chance = _chance(found["mean"][k], found["se"][k] if error else 0, self.listing.method)
             yield {"": name, "event": event, "probability": chance, **error, "method": self.listing.method}
 
@@ -164,6 +166,8 @@ def footnotes(rows: Sequence[Row]) -> Iterator[str]:
         )
     if any("se" in row and row["method"] == "draws" for row in rows):
         yield "se is the standard error of a mean or a probability that comes from draws."
+    if any("se" in row and row["method"] == "quadrature" for row in rows):
+        yield "se beside quadrature is the error of an integral that did not settle to three digits."
     if any(row.get("se") == "0" and row.get("sd") not in ("0", None) for row in rows):
         yield "Where se is 0 the mean and sd are exact, and only the quantiles come from draws."
     if any(len(row) == 1 for row in rows):

@@ -102,9 +102,3 @@ def test_a_probability_keeps_its_digits_however_small(text, chance, method):
 def test_a_sum_that_fails_its_check_takes_its_quantiles_from_draws():
     s = ask("a ~ Beta(0.1, 0.1); b ~ Beta(0.1, 0.1); s = a - b")
     assert (s.method, s.mean, s.se, s.var) == ("draws", 0, 0, approx(2 * stats.beta(0.1, 0.1).var()))
-
-
-def test_a_probability_that_leaps_between_lattice_points_is_drawn():
-    post = gaussdsl.model("t ~ Gamma(2, 1); m ~ N(t, 1e-6); y ~ N(m, 1); s = m > 1.2").run(y=1)
-    masses = [integrate.quad(lambda t: t * np.exp(-t - (t - 1) ** 2 / 2), low, 20)[0] for low in (1.2, 0)]
-    assert post["s"].mean == approx(masses[0] / masses[1], abs=4 * post["s"].se)

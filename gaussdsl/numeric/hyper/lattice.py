@@ -131,6 +131,23 @@ class Lattice(Rule):
             records["log"][:, k], records["log_complement"][:, k] = self._density.supports[k].logs(u[:, k])
         return records
 
+    @property
+    def index(self) -> Ints:
+        return self._evaluated.index[self._kept]
+
+    @np.errstate(all="ignore")
+    def weighed(self, place: Floats) -> tuple[Floats, Floats]:
+        """The points at any places, whole indices or not, and the weights that they would have."""
+        density, grid = self._density, self._grid
+        x = grid.x(place)
+        u = x @ grid.shear.T
+        low, high = np.transpose([(axis.low, axis.high) for axis in density.axes])
+        inside = ~(grid.remote(x) | density.lost(u) | density.discrete & ((u < low) | (u > high))).any(axis=1)
+        weights, density.evaluations, density.advance = np.zeros(len(u)), 0, lambda _: None
+        if inside.any():
+            weights[inside] = np.exp(density(u[inside]) + grid.log_volume(x[inside]) - self.log_evidence)
+        return self._values(place), weights
+
     def pick(self, rng: np.random.Generator, count: int) -> Ints:
         """Indices of points, drawn by weight."""
         return rng.choice(len(self.weights), count, p=self.weights)
@@ -138,7 +155,7 @@ class Lattice(Rule):
     def around(self, k: int) -> Ints:
         """(P, 5): each point with two neighbours each way along axis k, the last repeated at the rim."""
         if k not in self._around:
-            own = Cells(self._evaluated.index[self._kept], self._evaluated.log[self._kept])
+            own = Cells(self.index, self._evaluated.log[self._kept])
             rows = np.stack([own.beside(k, offset) for offset in NODES], axis=1)
             for outer, inner in ((1, 2), (3, 2), (0, 1), (4, 3)):
                 rows[:, outer] = np.where(rows[:, outer] < 0, rows[:, inner], rows[:, outer])

@@ -1,8 +1,9 @@
 """The posterior of a variable that is exact at each point of a lattice: a mixture of those laws."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from math import prod
 from statistics import NormalDist
@@ -11,15 +12,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.errors import GaussError
 from gaussdsl.families import Law
 from gaussdsl.numeric.hyper import roots
+from gaussdsl.numeric.hyper.averaging import averaged
 from gaussdsl.numeric.hyper.components import Components
 from gaussdsl.numeric.hyper.lattice import Lattice
 from gaussdsl.numeric.hyper.laws import Integrated
 
 BLOCK = 100_000  # terms that are summed at a time
 SLIGHT = 2e-4  # the share of a tail's probability that the search for its quantile may leave out
+ACCURACY = 1e-3  # of a tail's probability, as a share of it
+RIM = 1e-7  # about the most weight that a lattice leaves out
+CHECKED = 100  # the most tails that are integrated afresh at once
 STARTS = np.array([0.05, 0.3, 0.7, 0.95])  # the quantiles from which further modes are sought
+
+Method = Callable[[Law, Floats], Floats]
 
 
 class Mixture(Integrated):
@@ -75,16 +83,56 @@ class Mixture(Integrated):
         return mode.reshape(self.shape)
 
     def cdf(self, x: ArrayLike) -> Floats:
-        return self._each(self._sum(Law.cdf), x)
+        return self._each(partial(self._tail, Law.cdf), x)
 
     def sf(self, x: ArrayLike) -> Floats:
-        return self._each(self._sum(Law.sf), x)
+        return self._each(partial(self._tail, Law.sf), x)
 
     def density(self, x: ArrayLike) -> Floats:
         return self._each(self._sum(Law.density), x)
 
     def quantile(self, q: ArrayLike) -> Floats:
-        return self._each(self._quantiles, q)
+        return self._each(self._checked_quantiles, q)
+
+    def _tail(self, method: Method, x: Floats, elements: Ints) -> Floats:
+        tail = self._sum(method)(x, elements)
+        if len(rows := self._doubtful(tail, elements)):
+            with suppress(GaussError):
+                tail[rows] = self._integrated(method, x[rows], elements[rows])
+        return tail
+
+    def _checked_quantiles(self, q: Floats, elements: Ints) -> Floats:
+        """Those that are in doubt are sought again, with the tails integrated afresh."""
+        x, outline, cdf = self._quantiles(q, elements), self._outline, partial(self._integrated, Law.cdf)
+
+        def density(x: Floats, elements: Ints) -> Floats:
+            own = outline[elements]
+            step = np.min([np.abs(x - own.centre) + own.width, x - own.low, own.high - x], axis=0) / 100
+            below, above = cdf(np.append(x - step, x + step), np.tile(elements, 2)).reshape(2, -1)
+            return (above - below) / (2 * step)
+
+        rows = self._doubtful(np.where((q > 0) & (q < 1) & np.isfinite(x), q, np.nan), elements)
+        if len(rows) and not self.discrete:
+            with suppress(GaussError):
+                x[rows] = roots.quantiles(cdf, density, q[rows], elements[rows], x[rows], outline)
+        return x
+
+    def _doubtful(self, tail: Floats, elements: Ints) -> Ints:
+        """Which of these probabilities the lattice's own terms may not give to `ACCURACY`."""
+        error = self._components.roughness[elements] + RIM
+        rows = np.flatnonzero(error > ACCURACY * np.minimum(tail, 1 - tail))
+        return rows if len(rows) <= CHECKED and self.lattice.continuous else rows[:0]
+
+    def _integrated(self, method: Method, x: Floats, elements: Ints) -> Floats:
+        def chances(law: Law) -> Floats:
+            terms = Components(law.marginal if law.family.rank else law, self.lattice)
+            tails = method(terms.part(np.arange(law.shape[0]), elements), x)
+            return np.broadcast_to(np.nan_to_num(tails)[..., None, :], (law.shape[0], 2, len(x)))
+
+        cost = 100 + 10 * prod(self.shape) + len(x)
+        return averaged(self.lattice, lambda points: chances(self._law_at(points)), chances(self.law), cost)[
+            0
+        ]
 
     def _quantiles(self, q: Floats, elements: Ints) -> Floats:
         outline = self._outline
@@ -110,7 +158,7 @@ class Mixture(Integrated):
         )
         return function(x.ravel(), elements.ravel()).reshape(x.shape)
 
-    def _sum(self, method: Callable[[Law, Floats], Floats], slight: float = 0.0) -> roots.Function:
+    def _sum(self, method: Method, slight: float = 0.0) -> roots.Function:
         """The weighted mean of a method over the points, less the lightest up to a weight of `slight`."""
         order = np.argsort(self.lattice.weights)
         points = np.sort(order[self.lattice.weights[order].cumsum() >= slight])

@@ -1,7 +1,7 @@
 """The probability of a comparison whose sides are affine, from the tails of their difference."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
-from functools import reduce
+from functools import cache, reduce
 from typing import TypeGuard
 
 import numpy as np
@@ -23,7 +23,10 @@ OPPOSITE = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}
 def probability(
     node: ex.Compare, piece: Piece, spaces: Callable[[Sequence[Expr]], Iterator[Space]], latent: Set[str]
 ) -> Iterator[tuple[Floats, str]]:
-    """For each batch of worlds, each element's probability, and the method."""
+    """For each batch, the probabilities and their guides (worlds, 2, elements); and the method.
+
+    The guide to an interval is the probability of its first limit, and to anything else the probability.
+    """
     tests, complement = _tests(node)
     for space in spaces([side for left, _, right in tests for side in (left, right)]):
         layout, scope = space.evaluator.layout, scope_of(piece, space.evaluator.layout)
@@ -42,7 +45,8 @@ def probability(
             chance = _outside(first, last) if complement else _between(first, last)
         else:
             chance = first.chance(first.op)
-        yield chance, max(first.method, last.method)
+        guide = first.chance(OPPOSITE[first.op]) if events[1:] else chance
+        yield np.stack(np.broadcast_arrays(chance, guide), axis=1), max(first.method, last.method)
 
 
 def _tests(node: ex.Compare) -> tuple[list[tuple[Expr, str, Expr]], bool]:
@@ -74,8 +78,9 @@ class _Event:
         if not self.limit.any() and _is_one_dirichlet(difference):
             difference.sources = [_unnormalised(difference.sources[0])]
         self.kinds = list(difference.split())
+        self.chance = cache(self._chance)
 
-    def chance(self, op: str) -> Floats:
+    def _chance(self, op: str) -> Floats:
         """P(difference op 0), for an inequality."""
         found = []
         for rows, addends in self.kinds:

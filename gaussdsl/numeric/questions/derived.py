@@ -13,7 +13,7 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.compiler import is_log_normal
 from gaussdsl.compiler.forms import Affinity
-from gaussdsl.errors import UnsolvableError
+from gaussdsl.errors import GaussError, UnsolvableError
 from gaussdsl.families import DISTRIBUTIONS, Law
 from gaussdsl.families.law import LOGGED, rounded
 from gaussdsl.language import Expr
@@ -39,8 +39,7 @@ from gaussdsl.numeric.solving.parts import SolvedPart
 FEW = 100  # elements for which quantiles are found one by one
 BATCH = 100_000  # values of the hyperparameters that are worked out at once
 TRIED = 2_000  # values of the hyperparameters at which their rounding is looked into
-LEAP = 0.6  # a change of probability from one point of a lattice to the next
-LEAPING = 2e-3  # the weight of the points at which such a change is let pass
+INTEGRAL = 3_000  # the cost of a probability that takes a quadrature, in numbers of an exact solution
 
 
 class Question:
@@ -77,13 +76,6 @@ class Question:
 
     def _is_labelled(self, name: str) -> bool:
         return is_categorical(self.graph, name) and self.problem.layout.categories(name).labels is not None
-
-    def expected(self, batches: Sequence[Floats]) -> Floats:
-        """The posterior mean of a probability that was worked out in each of the `spaces`."""
-        for part in self.mixing:
-            assert part.lattice
-            return np.tensordot(part.lattice.weights, part.over_lattice(batches), 1)
-        return batches[0][0]
 
     def moved(self, part: SolvedPart) -> "Question":
         """The same question of its one integrated part `at` other points."""
@@ -171,7 +163,7 @@ def answer(problem: Problem, parts: Sequence[SolvedPart], name: str) -> list[Seg
     holes = problem.layout.holes(name)
     rounding = _hangs_on_rounding(question, name)
     if name not in problem.graph.random and holes is None and not rounding:
-        for route in (_of_hyperparameters, _affine, _log_normal, _comparison, _enumerated):
+        for route in (_inequality, _of_hyperparameters, _affine, _log_normal, _comparison, _enumerated):
             with suppress(NoClosedForm):
                 return route(question, name)
     law = _sampled(question, name, only_draws=rounding or _is_kinked(question, name))
@@ -309,35 +301,53 @@ def _log_normal(question: Question, name: str) -> list[Segment]:
 
 
 class _Probability(Law):
-    """A comparison's law, which is exact unless it took an integral."""
+    """A comparison's law, exact unless it took an integral. That has an `se` if it did not settle."""
 
-    def __init__(self, chance: Floats, method: str) -> None:
+    def __init__(self, chance: Floats, method: str, error: Floats | None = None) -> None:
         super().__init__(DISTRIBUTIONS["Bernoulli"], {"p": chance.clip(0, 1)})
         self.method = method
+        if error is not None and error.any():
+            self.se = error
+
+
+def _inequality(question: Question, name: str) -> list[Segment]:
+    """One between hyperparameters alone is integrated with the same check as any other."""
+    if (
+        question.latent
+        or not question.mixing
+        or {"==", "!="} & {*getattr(question.outermost()[1], "ops", ())}
+    ):
+        raise NoClosedForm
+    return _comparison(question, name)
 
 
 def _comparison(question: Question, name: str) -> list[Segment]:
     piece, node = question.outermost()
     if not isinstance(node, ex.Compare):
         raise NoClosedForm
-    found = list(probability(node, piece, question.spaces, question.latent))
-    chance = question.expected([chance for chance, _ in found])
-    if np.isnan(chance).any():
-        raise NoClosedForm
-    for part in question.mixing:
-        _require_smooth(part, [chance for chance, _ in found])
-    method = "quadrature" if question.mixing else found[0][1]
-    return [Segment(name, None, _Probability(chance, method))]
 
-
-def _require_smooth(part: SolvedPart, chances: Sequence[Floats]) -> None:
-    """A lattice cannot integrate a probability that leaps from one of its points to the next."""
-    assert part.lattice
-    chance = part.over_lattice(chances)
-    for axis in part.lattice.continuous:
-        leaps = np.abs(chance[part.lattice.around(axis)[:, 3]] - chance) > LEAP
-        if (part.lattice.weights @ leaps).max() > LEAPING:
+    def given(question: Question) -> tuple[Floats, str]:
+        batches, methods = zip(*probability(node, piece, question.spaces, question.latent), strict=True)
+        chances = question.mixing[0].over_lattice(batches) if question.mixing else batches[0]
+        if np.isnan(chances).any():
             raise NoClosedForm
+        return chances, max(methods)
+
+    known, method = given(question)
+    if not question.mixing:
+        return [Segment(name, None, _Probability(known[0, 0], method))]
+    from gaussdsl.numeric.hyper.averaging import averaged
+
+    (part,) = question.mixing
+    assert part.lattice
+    cost = 100 + part.cost + known.shape[-1] * (1 if method == "exact" else INTEGRAL)
+    try:
+        chance, error = averaged(part.lattice, lambda at: given(question.moved(part.at(at)))[0], known, cost)
+    except GaussError:
+        raise NoClosedForm from None
+    if error.max() > 0.5 / math.sqrt(DRAWS):  # draws would do better
+        raise NoClosedForm
+    return [Segment(name, None, _Probability(chance, "quadrature", error))]
 
 
 def _enumerated(question: Question, name: str) -> list[Segment]:
