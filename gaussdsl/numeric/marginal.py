@@ -166,10 +166,8 @@ class Marginal:
     @property
     def has_se(self) -> bool:
         """Whether it comes from draws, from fitted values or from a quadrature that did not settle."""
-        laws = (segment.law for segment in self.segments)
-        return self.method in ("draws", "fitted") or any(
-            isinstance(x, Law) and hasattr(x, "se") for x in laws
-        )
+        errors = (np.any(getattr(segment.law, "se", 0)) for segment in self.segments)
+        return self.method in ("draws", "fitted") or any(errors)
 
     @property
     def se(self) -> Any:
@@ -237,8 +235,9 @@ def among(segment: Segment, wanted: Ints) -> Segment:
     chosen = np.isin(elements, wanted)
     if chosen.all():
         return Segment(segment.name, elements.reshape(law.shape or 1), law)
-    closed = type(law) is Law and not law.family.rank
-    return Segment(segment.name, elements[chosen], picked(law, chosen) if closed else Selection(law, chosen))
+    if (type(law) is Law and not law.family.rank) or law.method == "fitted":
+        return Segment(segment.name, elements[chosen], type(law)(law.family, picked(law, chosen).params))
+    return Segment(segment.name, elements[chosen], Selection(law, chosen))
 
 
 def standard_error(law: Any) -> Floats:

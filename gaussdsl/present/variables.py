@@ -68,9 +68,12 @@ class Variable(Shown, Marginal):
         law = self._shaped_law
         if law is None or len(self.elements) < 2 or law.family.rank or law.family.name == "Categorical":
             return super().to_scipy()
-        from gaussdsl.numeric.questions.joint import joint_twin
+        from gaussdsl.numeric.questions.joint import fitted_twin, joint_twin
+        from gaussdsl.numeric.solving.delta import covariance_root
 
         problem, whole = self.result.problem, self.result.marginal(self.name)
+        if self.method == "fitted":
+            return fitted_twin(law, covariance_root(problem, self.result.maxima, self.name)[:, self.elements])
         rows = self.elements + math.prod(whole.shape) - math.prod(self.shape)  # a prediction starts later
         if problem.summary and self.name in problem.summary.totals:  # its array holds only the missing rows
             rows = np.flatnonzero(problem.gaps[self.name])[np.searchsorted(whole.elements, rows)]

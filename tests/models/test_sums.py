@@ -26,6 +26,12 @@ def ask(text):
         ("a ~ Exponential(1); b ~ Exponential(1); s = a - b", stats.laplace(), 0),
         ("a[j] ~ Uniform(0, 1) for j in 1..3; s = sum(a)", stats.irwinhall(3), 1.5),
         ("a ~ Uniform(0, 1); b ~ Uniform(0, 4); s = a + b", stats.trapezoid(0.2, 0.8, 0, 5), np.nan),
+        ("a ~ Uniform(0, 1); b ~ Uniform(0, 1); s = a + b", stats.triang(0.5, 0, 2), 1),
+        (
+            "a ~ Uniform(0, 100); b ~ Uniform(0, 101); s = a + b",
+            stats.trapezoid(100 / 201, 101 / 201, 0, 201),
+            np.nan,
+        ),
         ("a ~ Uniform(0, 1); k ~ Bernoulli(0.5); s = a + k", stats.uniform(0, 2), np.nan),
     ],
 )
@@ -102,3 +108,48 @@ def test_a_probability_keeps_its_digits_however_small(text, chance, method):
 def test_a_sum_that_fails_its_check_takes_its_quantiles_from_draws():
     s = ask("a ~ Beta(0.1, 0.1); b ~ Beta(0.1, 0.1); s = a - b")
     assert (s.method, s.mean, s.se, s.var) == ("draws", 0, 0, approx(2 * stats.beta(0.1, 0.1).var()))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "chance"),
+    [
+        ("Gamma(0.001, 1)", "Gamma(0.003, 1)", stats.beta(0.001, 0.003).sf(0.5)),
+        ("Gamma(0.001, 1)", "Gamma(3, 3)", stats.beta(0.001, 3).sf(0.25)),
+        ("InvGamma(0.001, 1)", "InvGamma(0.003, 1)", stats.beta(0.003, 0.001).sf(0.5)),
+        ("Beta(0.001, 0.001)", "Beta(0.001, 0.001)", 1 / 2),
+        ("Beta(1, 0.001)", "Beta(1, 0.002)", 2 / 3),
+        ("Beta(0.001, 0.003)", "Uniform(0, 1)", 1 / 4),
+    ],
+)
+def test_two_vague_variables_are_compared_by_quadrature(a, b, chance):
+    s = ask(f"a ~ {a}; b ~ {b}; s = a > b")
+    assert (s.mean, s.method) == (approx(chance, rel=1e-6), "quadrature")
+
+
+@pytest.mark.parametrize(
+    ("other", "law"), [("LogNormal(0, sd=2)", stats.lognorm(2)), ("N(0, 1)", stats.norm())]
+)
+def test_a_log_normal_is_convolved_with_an_independent_term(other, law):
+    s, a = ask(f"a ~ LogNormal(0, sd=2); b ~ {other}; s = a + b"), stats.lognorm(2)
+    assert (s.method, s.mean, s.var) == (
+        "quadrature",
+        approx(a.mean() + law.mean()),
+        approx(a.var() + law.var()),
+    )
+    upper = s.quantile(0.975)
+    assert integrate.quad(lambda u: a.sf(upper - law.ppf(u)), 0, 1, limit=200)[0] == approx(0.025, rel=1e-5)
+
+
+def test_a_log_normal_is_not_independent_of_its_parent():
+    assert ask("c ~ N(0, 1); a ~ LogNormal(c, var=0.1); s = a + c").method == "draws"
+
+
+def test_a_product_of_log_normals_is_log_normal():
+    text, law = (
+        "a ~ LogNormal(1, sd=2); b ~ LogNormal(0, sd=4); r = 3*a/sqrt(b)",
+        stats.lognorm(8**0.5, 0, 3 * np.e),
+    )
+    s = ask(f"{text}; s = r")
+    assert (s.family, s.method, s.mean, s.sd) == ("LogNormal", "exact", approx(law.mean()), approx(law.std()))
+    assert ask(f"{text}; s = r > 1e6").mean == approx(law.sf(1e6))
+    assert ask(f"{text}; s = -3*a*b").method == "draws"

@@ -71,3 +71,10 @@ def test_dependence_that_scipy_cannot_hold_is_refused_with_a_fix_that_works(text
         post["x"].to_scipy()
     element = post[re.search(r'\["(.*)"\]', caught.value.fix)[1]]
     assert element.to_scipy().mean() == approx(element.mean)
+
+
+def test_functions_of_one_fitted_value_keep_their_correlation():
+    w = gaussdsl.model("fit v; y[i] ~ N(0, v); w[j] = j*v for j in 1..2").run(y=[1, 2, -1])["w"]
+    var = 2 * 2**2 / 3  # of the estimate of a normal's variance, which is 2 here
+    assert w.to_scipy().cov == approx(var * np.outer([1, 2], [1, 2]), rel=1e-3)
+    assert w[2].to_scipy().var() == approx(4 * var, rel=1e-3)

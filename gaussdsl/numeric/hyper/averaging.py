@@ -60,7 +60,7 @@ class _Tails:
     def checked(self) -> tuple[Floats, Ints]:
         """The errors by a shifted lattice, infinite if a probability leaps; and the way that each changes.
 
-        A direction is a step of -1, 0 or 1 along each axis, with 1 along the axis of the fastest change.
+        A direction is a step of -1, 0 or 1 along each axis, which crosses the boundary of the event.
         """
         lattice, events = self.lattice, np.arange(len(self.mean))
         cells = self._cells(events, 0, np.ones(lattice.points.shape[1]))
@@ -73,7 +73,7 @@ class _Tails:
         changes = weights @ np.abs(slopes)
         changes[list(lattice.continuous)] += 1e-300
         together = weights @ (slopes * slopes[changes.argmax(axis=0), :, events].T)
-        directions = np.where(together < 0, -1, 1) * (changes > changes.max(axis=0) / 2)
+        directions = np.where(together < 0, -1, 1) * (changes > 1e-4 * changes.max(axis=0))
 
         shifted = weights @ values[:, 0]
         error = self._excess(events, np.abs(shifted - self.mean))

@@ -23,6 +23,7 @@ ACCEPTED = 1e-4  # the same share, for the whole error of an integral that round
 PANELS = 2_000  # in one integral or one interpolant
 LEVELS = np.array([1e-11, 1e-5, 0.02, 0.5, 0.98, 1 - 1e-5, 1 - 1e-11])
 MEDIAN = 1 + len(LEVELS) // 2  # its place among a term's landmarks
+REACH = 500.0  # of a logarithm whose exponential is safely a float
 
 _FINE, _COARSE = panels.stieltjes_weights(panels.NODES), panels.stieltjes_weights(panels.NODES[::2])
 _SERIES = panels.interpolation(panels.NODES)
@@ -59,12 +60,38 @@ class Scaled:
     def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
         coef, found = self.coef[cases], np.empty(x.shape)
         above = upper != (coef < 0)
-        for chosen, method in ((above, Law.sf), (~above, Law.cdf)):
+        for chosen, is_above in ((above, True), (~above, False)):
             if chosen.any():
                 law = self.law if len(self.coef) == 1 else picked(self.law, cases[chosen])
                 with np.errstate(over="ignore"):
-                    found[..., chosen] = method(law, x[..., chosen] / coef[chosen])
+                    found[..., chosen] = self._tail(law, x[..., chosen] / coef[chosen], is_above)
         return found
+
+    def _tail(self, law: Law, x: Floats, above: bool) -> Floats:
+        return law.sf(x) if above else law.cdf(x)
+
+
+class Logged(Scaled):
+    """coef * log X, for a positive X. Beyond the range of floats, each tail goes on as its power law."""
+
+    @cached_property
+    def landmarks(self) -> Floats:
+        with np.errstate(all="ignore"):
+            logs = np.log(self.law.quantile(LEVELS[:, None])).clip(-REACH, REACH)
+        return np.sort(self.coef * np.pad(logs, [(1, 1), (0, 0)], constant_values=(-np.inf, np.inf)), axis=0)
+
+    def _tail(self, law: Law, x: Floats, above: bool) -> Floats:
+        within = x.clip(-REACH, REACH)
+        index = np.where(x < 0, *power_laws(law))
+        own = super()._tail(law, np.exp(within), above)
+        with np.errstate(invalid="ignore"):
+            shrunk = np.where(x == within, 1, np.exp(-index * np.abs(x - within)))
+        return np.where((x > 0) == above, own * shrunk, own + (1 - own) * (1 - shrunk))
+
+
+def power_laws(law: Law) -> tuple[Floats, Floats]:
+    """The a and b for which P(X < x) falls as x^a towards 0, and P(X > x) as x^-b."""
+    return law.family.bound_indices(**law.params)[0], law.family.tail_index(**law.params)
 
 
 def integrated(x: Continuous, y: Continuous, z: Floats, cases: Ints, upper: Mask, floor: float) -> Floats:
@@ -129,12 +156,15 @@ def _polynomial_rule(u: Floats, v: Floats) -> tuple[Floats, Floats]:
 class Interpolated:
     """One continuous law, whose smaller tail is a Chebyshev series on each panel.
 
-    `tail` is (x, upper) -> probability, and `guesses` are landmarks. A panel is cut in four until the last
-    coefficients of its series are within `TOLERANCE` of the least value on it, or within `floor`.
+    `tail` is (x, upper) -> probability, `guesses` are landmarks, and panels end at the `kinks`. A panel is
+    cut in four until the last coefficients of its series are within `TOLERANCE` of the least value on it, or
+    within `floor`.
     """
 
-    def __init__(self, tail: Callable[[Floats, Mask], Floats], guesses: Floats, floor: float) -> None:
-        cuts = np.unique(panels.edges(guesses))
+    def __init__(
+        self, tail: Callable[[Floats, Mask], Floats], guesses: Floats, kinks: Floats, floor: float
+    ) -> None:
+        cuts = np.unique(panels.edges(np.append(guesses, kinks)))
         self._middle = cuts[np.searchsorted(cuts, guesses[MEDIAN] - panels.TINY).clip(1, len(cuts) - 2)]
         ends = np.stack([cuts[:-1], cuts[1:]])
         known = np.stack([ends, np.zeros(ends.shape)])

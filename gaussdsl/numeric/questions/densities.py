@@ -29,8 +29,7 @@ class Differenced:
         """By repeated grid refinement. It is NaN if the top is flat, or if several peaks are as high."""
         edges = np.unique(self.rough_quantiles(np.linspace(1e-9, 1 - 1e-9, 401)))
         heights = self._mean_density(edges)
-        top = np.sort(heights)[-8:]  # of a flat top, the cells at its two corners may be a little off
-        if top[0] > top[-3:][0] * (1 - FLAT) and top[0] > 0.999 * top[-1] and len(top) == 8:
+        if self._is_flat(edges[max(heights.argmax() - 8, 0) : heights.argmax() + 10]):
             return np.nan
         around = np.pad(heights, 1)
         tops = np.flatnonzero(
@@ -40,6 +39,13 @@ class Differenced:
         *others, (height, place) = sorted(self._peak(edges[max(k - 1, 0) : k + 3]) for k in tops)
         others = [other for other in others if abs(other[1] - place) > np.diff(edges)[tops].min()]
         return np.nan if others and others[-1][0] > height * (1 - FLAT) else place
+
+    def _is_flat(self, edges: Floats) -> bool:
+        """Thirty times the drop takes in at least five times as much of a parabola, but not of a plateau."""
+        heights = self._mean_density(np.linspace(edges[0], edges[-1], 257))
+        top = np.median(heights[heights >= 0.999 * heights.max()])  # a plateau's corners may be a little off
+        level, near = (np.count_nonzero(np.abs(heights - top) < drop * top) for drop in (FLAT, 30 * FLAT))
+        return bool(level >= max(8, near / 2))
 
     def _mean_density(self, edges: Floats) -> Floats:
         """Between each two neighbours."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from gaussdsl.numeric.layout.columns import is_categorical
 from gaussdsl.numeric.marginal import Selection
 from gaussdsl.numeric.questions.comparisons import is_abs, probability
 from gaussdsl.numeric.questions.existence import range_of
+from gaussdsl.numeric.questions.logarithms import logarithm
 from gaussdsl.numeric.questions.ranges import Range
 from gaussdsl.numeric.questions.sampled import Sampled
 from gaussdsl.numeric.questions.sampling import DRAWS, draws
@@ -99,23 +100,40 @@ class Question:
             raise NoClosedForm
         return piece, piece.statement.operands[0]
 
-    def inner(self) -> Iterator[Linear]:
-        """What each element of the one name is a function of: a log-normal's log, a comparison's gap."""
+    def logged(self) -> Iterator[Linear]:
+        """The logarithms of the one name's elements."""
         (name,) = self.names
         if is_log_normal(self.graph, name):
-            for space in self.spaces([]):
-                yield Linear(space, _flat(space.evaluator.logs[name]))
-            return
-        piece, node = (None, None) if name in self.graph.random else self.outermost()
-        if not (piece and (isinstance(node, ex.Compare) or _is_exponential(node))):
-            yield from self.linear()
-            return
+            return (Linear(space, _flat(space.evaluator.logs[name])) for space in self.spaces([]))
+        return self._in_place(logarithm(self.outermost()[1], self.graph, self.latent))
+
+    def inner(self) -> Iterator[Linear]:
+        """What each element of the one name is a function of: a comparison's gap, or else itself."""
+        node = None if self.names[0] in self.graph.random else self.outermost()[1]
+        if not isinstance(node, ex.Compare):
+            return self.linear()
         first, *others = (each.argument if is_abs(each) else each for each in node.children())
-        gap = ex.Add(node.span, (first, *(ex.Negate(node.span, other) for other in others)))
-        layout = self.problem.layout
-        for space in self.spaces([gap]):
-            value = space.evaluator.evaluate(gap, scope_of(piece, layout))
-            yield Linear(space, _flat(in_place(value, piece, layout.shape(name)[len(piece.box) :])))
+        return self._in_place(ex.Add(node.span, (first, *(ex.Negate(node.span, other) for other in others))))
+
+    def _in_place(self, node: Expr) -> Iterator[Linear]:
+        """Another expression in place of the one name's value."""
+        piece, layout = self.outermost()[0], self.problem.layout
+        for space in self.spaces([node]):
+            value = space.evaluator.evaluate(node, scope_of(piece, layout))
+            yield Linear(space, _flat(in_place(value, piece, layout.shape(self.names[0])[len(piece.box) :])))
+
+    def independence(self) -> dict[str, Ints]:
+        """Each latent element's ties, along a last axis. Two elements that share none are independent."""
+        if self.sampled or self.mixing or any(map(self._is_labelled, self.latent)):
+            return {}
+        with suppress(NoClosedForm):
+            solved = [next(part.conditionals()) for part in self.parts]
+            space = Space(solved, self.problem.evaluator, self.latent, logs=False, apart=True)
+            return {
+                name: Linear(space, _flat(space.evaluator.array(name))).ties()
+                for name in self.latent & self.graph.random
+            }
+        return {}
 
     def moments(self, joint: bool = False, rows: Ints | None = None) -> tuple[Floats, Floats]:
         """The law of total variance: the mean of the spreads, and the spread of the means."""
@@ -145,10 +163,6 @@ class Question:
             return mean, var
         exists = np.where(np.isfinite(var), 1, np.nan)
         return mean, part.lattice.expect(products) * exists * exists[:, None]
-
-
-def _is_exponential(node: Expr | None) -> TypeGuard[ex.Call]:
-    return isinstance(node, ex.Call) and node.function == "exp"
 
 
 def _flat(value: Value) -> Value:
@@ -196,7 +210,7 @@ def _sampled(question: Question, name: str, only_draws: bool = False) -> Sampled
         raise UnsolvableError(cause, span, "check each log, root and quotient in it")
     if exact:
         return Sampled(values, exact)
-    known = range_of(problem, parts, name)
+    known = range_of(problem, parts, name, question.independence)
     return Sampled(values, Range.of(known[problem.gaps[name].ravel()]) if name in problem.gaps else known)
 
 
@@ -288,14 +302,17 @@ def _sampled_rows(question: Question, rows: Ints) -> Selection:
 
 
 def _log_normal(question: Question, name: str) -> list[Segment]:
-    """The exponential of a normal, whose moments draws would estimate poorly."""
-    if question.mixing or not _is_exponential(question.outermost()[1]):
+    """The exponential of a normal, or a product of log-normals, whose moments draws would estimate poorly."""
+    if question.mixing:
         raise NoClosedForm
-    linear = next(question.inner())
+    try:
+        linear = next(question.logged())
+    except GaussError:  # a factor is not positive
+        raise NoClosedForm from None
     if not all(source.normal and not source.normal.student for source in linear.sources):
         raise NoClosedForm
     mean, var = linear.moments()
-    if not var.all():
+    if not (var.all() and np.isfinite(mean).all()):
         raise NoClosedForm
     return [Segment(name, None, Law(DISTRIBUTIONS["LogNormal"], {"mu": mean[0], "var": var[0]}))]
 
@@ -325,7 +342,15 @@ def _comparison(question: Question, name: str) -> list[Segment]:
     piece, node = question.outermost()
     if not isinstance(node, ex.Compare):
         raise NoClosedForm
+    with suppress(NoClosedForm, GaussError):  # positive sides are in the order of their logarithms
+        if question.latent:
+            logged = node.map(partial(logarithm, graph=question.graph, unknown=question.latent))
+            assert isinstance(logged, ex.Compare)
+            return [Segment(name, None, _probability(question, logged, piece))]
+    return [Segment(name, None, _probability(question, node, piece))]
 
+
+def _probability(question: Question, node: ex.Compare, piece: Piece) -> _Probability:
     def given(question: Question) -> tuple[Floats, str]:
         batches, methods = zip(*probability(node, piece, question.spaces, question.latent), strict=True)
         chances = question.mixing[0].over_lattice(batches) if question.mixing else batches[0]
@@ -335,7 +360,7 @@ def _comparison(question: Question, name: str) -> list[Segment]:
 
     known, method = given(question)
     if not question.mixing:
-        return [Segment(name, None, _Probability(known[0, 0], method))]
+        return _Probability(known[0, 0], method)
     from gaussdsl.numeric.hyper.averaging import averaged
 
     (part,) = question.mixing
@@ -347,7 +372,7 @@ def _comparison(question: Question, name: str) -> list[Segment]:
         raise NoClosedForm from None
     if error.max() > 0.5 / math.sqrt(DRAWS):  # draws would do better
         raise NoClosedForm
-    return [Segment(name, None, _Probability(chance, "quadrature", error))]
+    return _Probability(chance, "quadrature", error)
 
 
 def _enumerated(question: Question, name: str) -> list[Segment]:

@@ -1,13 +1,14 @@
 """The range of a quantity and the order of its moments, from the supports and tails of what it reads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
+from gaussdsl.arrays import Ints
 from gaussdsl.compiler.forms import substituted
 from gaussdsl.families import Distribution, Law
 from gaussdsl.families.domains import CIRCLE
@@ -27,8 +28,10 @@ SUBGAUSSIAN = ("N", "HalfNormal")  # their exponentials have every moment
 
 
 @np.errstate(all="ignore")
-def range_of(problem: Problem, parts: Sequence[SolvedPart], name: str) -> Range:
-    """For each element, flat. A recursion is not followed."""
+def range_of(
+    problem: Problem, parts: Sequence[SolvedPart], name: str, independence: Callable[[], Mapping[str, Ints]]
+) -> Range:
+    """For each element, flat. A recursion is not followed. `independence` gives the ties that it knows."""
     graph, size = problem.graph, math.prod(problem.layout.shape(name))
     if name in graph.random:
         return _variable(problem, parts, name).flattened()
@@ -37,12 +40,17 @@ def range_of(problem: Problem, parts: Sequence[SolvedPart], name: str) -> Range:
     definitions = graph.derived.intersection(graph.ancestry(name, graph.derived.__contains__))
     if definitions.isdisjoint(graph.recursive):
         values: dict[str, Value] = {key: value[None] for part in parts for key, value in part.fitted.items()}
-        components = _components(problem)
-        for each in graph.parents(name) & graph.random:
-            if each in problem.observed and each not in problem.gaps:
-                values[each] = problem.evaluator.data(each)
-            else:
-                values[each] = _variable(problem, parts, each).but(parts=1 << components[each] % 62)
+        read = graph.parents(name) & graph.random
+        unknown = {each for each in read if each not in problem.observed or each in problem.gaps}
+        ties = independence()
+        if not unknown <= ties.keys():
+            ties = {each: np.full((1, 1), k) for each, k in _components(problem).items()}
+        for each in read - unknown:
+            values[each] = problem.evaluator.data(each)
+        for each in unknown:
+            known = _variable(problem, parts, each)
+            bits = np.bitwise_or.reduce(np.where(ties[each] < 0, 0, 1 << ties[each] % 62), axis=1)
+            values[each] = known.but(parts=np.resize(bits, known.shape))
         with suppress(Unsupported):
             return Range.of(_Evaluator(problem.evaluator, values, Range).array(name)).flattened()
     return Range.made(low=np.full(size, -np.inf))

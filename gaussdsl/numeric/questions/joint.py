@@ -28,17 +28,33 @@ def joint_twin(
     question, family = Question(problem, parts, [name]), law.family.name
     alone = f'take one element, as in ["{name}[{one}]"].to_scipy(), or use draws()'
     try:
-        linear = next(question.linear() if family in ("N", "StudentT") else question.inner()).take(rows)
+        forms = {"N": question.linear, "StudentT": question.linear}
+        forms |= {"LogNormal": question.logged, "LogStudentT": question.logged}
+        linear = next(forms.get(family, question.inner)()).take(rows)
         if _is_independent(linear):
             return law.to_scipy()
         if family in ("N", "StudentT"):
             limits.require(len(rows), limits.COVARIANCE, "correlated elements in one distribution", fix=alone)
-            return (_normal if family == "N" else _student)(linear, law)
+            if family == "StudentT":
+                return _student(linear, law)
+            (cov, *others) = linear.moments(joint=True)[1]
+            if not others:
+                return normal_twin(law, cov)
     except NoClosedForm:
         pass
     raise GaussError(
         f"the elements of {name} may depend on one another, and scipy has no joint law for them", fix=alone
     )
+
+
+def fitted_twin(law: Law, root: Floats) -> Any:
+    """Of functions of fitted values, whose estimates have the covariance root' root."""
+    limits.require(
+        root.shape[1], limits.COVARIANCE, "correlated elements in one distribution", fix="take one element"
+    )
+    cov = root.T @ root
+    correlated = np.abs(np.triu(Spread(cov).corr, 1)) > 1e-6  # never where there is no standard error
+    return normal_twin(law, cov) if correlated.any() and np.isfinite(cov).all() else law.to_scipy()
 
 
 def _is_independent(linear: Linear) -> bool:
@@ -48,13 +64,9 @@ def _is_independent(linear: Linear) -> bool:
         sd = np.sqrt(var.max(axis=0))
         weights = np.random.default_rng(0).uniform(1, 2, linear.count) / np.where(sd > 0, sd, np.inf)
         return np.allclose(_summed(linear, weights).moments()[1][:, 0], var @ weights**2, rtol=1e-10, atol=0)
-    ties = np.sort(_ties(linear), axis=1)
+    ties = np.sort(linear.ties(), axis=1)
     own = ties[(np.diff(ties, axis=1, prepend=-1) > 0)]  # each row's ties, once
     return len(np.unique(own)) == len(own)
-
-
-def _ties(linear: Linear) -> Ints:
-    return np.concatenate([*(source.ties for source in linear.sources), [-1]])[linear.entries().cols]
 
 
 def _summed(linear: Linear, weights: Floats) -> Linear:
@@ -65,11 +77,8 @@ def _summed(linear: Linear, weights: Floats) -> Linear:
     return total
 
 
-def _normal(linear: Linear, law: Law) -> Any:
+def normal_twin(law: Law, cov: Floats) -> Any:
     """A Cholesky factor keeps scipy from taking elements of very unlike scales for a singular matrix."""
-    (cov, *others) = linear.moments(joint=True)[1]
-    if others:
-        raise NoClosedForm
     regular = cov.diagonal().all() and np.linalg.eigvalsh(Spread(cov).corr)[0] > 1e-13 * len(cov)
     root = stats.Covariance.from_cholesky(np.linalg.cholesky(cov)) if regular else cov
     return stats.multivariate_normal(law.mean.ravel(), root, allow_singular=not regular)
@@ -77,7 +86,7 @@ def _normal(linear: Linear, law: Law) -> Any:
 
 def _student(linear: Linear, law: Law) -> Any:
     """Under one unknown scale, the scale matrix has the correlations of the normal at any given scale."""
-    ties, normal = _ties(linear), linear.sources[0].normal
+    ties, normal = linear.ties(), linear.sources[0].normal
     if linear.sources[1:] or not normal or len(np.unique(ties[ties >= 0])) > 1:
         raise NoClosedForm
     (cov, *others) = normal.solution.cov(linear.terms, linear.count)

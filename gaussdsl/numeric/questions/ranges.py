@@ -227,15 +227,19 @@ class Range(Structured):
         )
 
     def maximum(self, other: Range) -> Range:
+        """To be near the low end, both must be. Either may be near the high end."""
+        apart = self.parts & other.parts == 0
         low, high = np.maximum(self.low, other.low), np.maximum(self.high, other.high)
+        a, b = (np.where(x.low == low, x.low_index, 0) for x in (self, other))
         return self.made(
             self,
             other,
             low=low,
             high=high,
-            low_index=np.maximum(*(np.where(x.low == low, x.low_index, 0) for x in (self, other))),
+            low_index=np.where(apart, a + b, np.maximum(a, b)),
             high_index=np.minimum(*(np.where(x.high == high, x.high_index, np.inf) for x in (self, other))),
             rate=np.minimum(self.rate, other.rate),
+            sharp=self.sharp & other.sharp & apart,
         )
 
     def minimum(self, other: Range) -> Range:

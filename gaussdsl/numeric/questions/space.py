@@ -51,10 +51,18 @@ class Addend:
 
 
 class Space:
-    """One numbering for the unknown `names` of some solved parts. With `logs`, log-normal ones are logs."""
+    """One numbering for the unknown `names` of some solved parts. With `logs`, log-normal ones are logs.
+
+    Normals share a tie, so that they add up to one term, unless independent ones are wanted `apart`.
+    """
 
     def __init__(
-        self, conditionals: Sequence[Conditional], evaluator: Evaluator, names: Set[str], logs: bool
+        self,
+        conditionals: Sequence[Conditional],
+        evaluator: Evaluator,
+        names: Set[str],
+        logs: bool,
+        apart: bool = False,
     ) -> None:
         self.sources: list[Source] = []
         self.size = tied = 0
@@ -65,16 +73,19 @@ class Space:
             normal, first = solved.normal, tied
             members = normal.system.cols.keys() & names if normal else set()
             bare = {name for name in members if is_log_normal(layout.graph, name) and not logs}
+            group = _groups(normal, members if apart else bare) if normal else np.zeros(0, int)
             if normal and members - bare:
                 evaluator = normal.system.bound(evaluator, self.size, names)
-                self._add(Source(self.size, tied + normal.group, normal))
+                self._add(Source(self.size, tied + group, normal))
             for segment in solved.segments() if solved is not normal or bare else ():
                 if segment.name in names - (members - bare):
                     known = cols.setdefault(segment.name, np.full(layout.shape(segment.name), -1))
                     count = math.prod(segment.law.shape[1:])
                     elements = slice(None) if segment.elements is None else segment.elements.ravel()
                     known.flat[elements] = self.size + np.arange(count)
-                    self._add(Source(self.size, first + _ties(segment, normal, count), law=segment.law))
+                    self._add(
+                        Source(self.size, first + _ties(segment, normal, group, count), law=segment.law)
+                    )
             tied = max([tied, *(int(source.ties.max(initial=0)) + 1 for source in self.sources)])
         data = {name: np.nan_to_num(evaluator.data(name)) for name in cols if name in layout.observed}
         self.evaluator = evaluator.given({name: affine.unknowns(cols[name], data.get(name)) for name in cols})
@@ -85,12 +96,32 @@ class Space:
         self.size += len(source.ties)
 
 
-def _ties(segment: Segment, normal: Normal | None, count: int) -> Ints:
+def _groups(normal: Normal, apart: Set[str]) -> Ints:
+    """A tie for each column. The names kept `apart` share theirs only with what some chain of rows links."""
+    if normal.student or not apart:
+        return normal.group
+    from scipy.sparse import coo_array, csgraph
+
+    nodes, edges = normal.system.size, []  # a node for each column, and one for each block of correlated rows
+    for rows in normal.equations.rows:
+        block = nodes + np.arange(rows.count)[:, None] // (rows.var.shape[-1] if rows.var.ndim == 4 else 1)
+        nodes += rows.count
+        for term in rows.terms:
+            own, cols, used = np.broadcast_arrays(block, term.cols, term.coef.any(axis=0) & (term.cols >= 0))
+            edges.append([own[used], cols[used]])
+    ends = np.concatenate(edges, axis=1)
+    links = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(nodes, nodes))
+    component = 1 + csgraph.connected_components(links, directed=False)[1][: normal.system.size]
+    cols = np.concatenate([normal.system.cols[name].ravel() for name in apart])
+    return np.where(np.isin(component, component[cols[cols >= 0]]), component, 0)
+
+
+def _ties(segment: Segment, normal: Normal | None, group: Ints, count: int) -> Ints:
     if segment.ties is not None:
         return segment.ties.repeat(count // max(1, len(segment.ties)))
     if normal and segment.name in normal.system.cols:
         cols = normal.system.cols[segment.name]
-        return normal.group[cols[cols >= 0]]
+        return group[cols[cols >= 0]]
     raise NoClosedForm
 
 
@@ -121,6 +152,10 @@ class Linear:
         cols = np.concatenate([np.broadcast_to(t.cols, shape) for t, shape in shaped], axis=1)
         return Term(coef, np.where(coef.any(axis=0), cols, -1))
 
+    def ties(self) -> Ints:
+        """Of each row's entries, with -1 for none."""
+        return np.concatenate([*(source.ties for source in self.sources), [-1]])[self.entries().cols]
+
     def split(self) -> Iterator[tuple[Ints, list[Addend]]]:
         """Rows that are sums of the same kinds of independent addend."""
         sources = self.sources
@@ -128,8 +163,7 @@ class Linear:
             law = normal.law_of_sum(np.zeros((1, 1)), self.terms, self.count)
             yield np.arange(self.count), [Addend(law, np.ones((1, 1)))]
             return
-        coef, cols = self.entries()
-        ties = np.concatenate([*(source.ties for source in sources), [-1]])[cols]
+        (coef, cols), ties = self.entries(), self.ties()
         masks: list[Mask] = []
         while not masks or ties.max() >= 0:
             masks.append((ties == ties.max(axis=1, keepdims=True)) & (ties >= 0))
@@ -155,13 +189,16 @@ class Linear:
         only_normal = len(sources) == 1 and sources[0].normal
         entries = None if only_normal else self.entries()
         mean, spread = self.offset + np.zeros(self.count), np.zeros((1,) + (self.count,) * (1 + joint))
-        seen = []  # the ties that each law's columns have
+        seen = []  # the ties that each source's columns have
         for source in sources:
             terms = [source.own(*entries)] if entries else self.terms
             if source.normal:
                 added = source.normal.moments(terms, self.count, joint)
             else:
                 added = _moments(source, terms[0], joint)
+            if entries and not (
+                source.normal and source.normal.student
+            ):  # a t is uncorrelated with its scale
                 seen.append(np.unique(source.ties[terms[0].cols[terms[0].cols >= 0]]))
             mean, spread = mean + added[0], spread + added[1]
         if seen and len(np.unique(np.concatenate(seen))) < sum(map(len, seen)):

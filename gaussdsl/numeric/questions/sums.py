@@ -9,9 +9,20 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.families import Law
+from gaussdsl.families.continuous import BETA
+from gaussdsl.families.predictives import COMPOUND_GAMMA
+from gaussdsl.families.tails import UNDERFLOWS
 from gaussdsl.numeric.blocks.solved import picked
 from gaussdsl.numeric.questions.atoms import ROUNDING, Atoms, Shifted, listed
-from gaussdsl.numeric.questions.convolution import MEDIAN, Continuous, Interpolated, Scaled, integrated
+from gaussdsl.numeric.questions.convolution import (
+    MEDIAN,
+    Continuous,
+    Interpolated,
+    Logged,
+    Scaled,
+    integrated,
+    power_laws,
+)
 from gaussdsl.numeric.questions.fourier import Gridded
 from gaussdsl.numeric.questions.space import Addend, NoClosedForm
 
@@ -82,10 +93,26 @@ def _one(x: Addend, limit: Floats, strict: bool) -> Floats:
 def _continuous_pair(addends: Sequence[Addend], limit: Floats) -> Floats:
     found = []
     for start in range(0, len(limit), BATCH):
-        x, y = (Scaled(each.law, each.coef) for each in _cases(addends, slice(start, start + BATCH)))
-        z = limit[start : start + BATCH]
-        found.append(integrated(x, y, z, np.arange(len(z)), np.zeros(len(z), bool), floor=1e-300))
+        (x, y), z = _cases(addends, slice(start, start + BATCH)), limit[start : start + BATCH]
+        x_term, y_term, z = _on_log_scale(x, y, z) or (Scaled(x.law, x.coef), Scaled(y.law, y.coef), z)
+        found.append(integrated(x_term, y_term, z, np.arange(len(z)), np.zeros(len(z), bool), floor=1e-300))
     return np.concatenate(found)
+
+
+def _on_log_scale(x: Addend, y: Addend, z: Floats) -> tuple[Logged, Logged, Floats] | None:
+    """a X - b Y <= 0 as log X - log Y <= log(b/a), if both are positive and either outruns the floats.
+
+    Two betas are in the order of their odds, which also tell apart the values that round to 1.
+    """
+    laws = [x.law, y.law]
+    if z.any() or (x.coef * y.coef >= 0).any() or any(law.bounds[0].any() for law in laws):
+        return None
+    if all(law.family is BETA for law in laws) and (x.coef == -y.coef).all():
+        laws = [Law(COMPOUND_GAMMA, law.params | {"scale": np.ones(len(z))}) for law in laws]
+    if not any(np.any(index < UNDERFLOWS) for law in laws for index in power_laws(law)):
+        return None
+    sign = np.sign(x.coef)
+    return Logged(laws[0], sign), Logged(laws[1], -sign), sign * np.log(-y.coef / x.coef)
 
 
 def _summed(addends: Sequence[Addend], limit: Floats, strict: bool, floor: float) -> tuple[Floats, str]:
@@ -139,7 +166,9 @@ def _total(continuous: Sequence[Continuous], floor: float) -> Continuous:
         def tail(z: Floats, upper: Mask) -> Floats:
             return integrated(term, total, z, np.zeros(len(z), int), upper, floor)
 
-        return Interpolated(tail, _combined(term.landmarks[:, 0], total.landmarks[:, 0]), floor)
+        x, y = term.landmarks[:, 0], total.landmarks[:, 0]
+        with np.errstate(invalid="ignore"):
+            return Interpolated(tail, _combined(x, y), x[[0, -1]] + y[[-1, 0]], floor)
 
     return reduce(plus, continuous)
 
