@@ -20,6 +20,7 @@ def ask(text):
         ("a ~ Cauchy(0, 1); b ~ Cauchy(0, 3); s = a + b", stats.cauchy(0, 4), 0),
         ("a ~ Cauchy(1e6, 1); b ~ Cauchy(5, 1e-6); s = a - b", stats.cauchy(1e6 - 5, 1 + 1e-6), 1e6 - 5),
         ("a[j] ~ Cauchy(j, j) for j in 1..4; s = sum(a) + 1", stats.cauchy(11, 10), 11),
+        ("a[j] ~ Cauchy(0, 1 + (j > 40)) for j in 1..45; s = sum(a)", stats.cauchy(0, 50), 0),
         ("a[j] ~ InvGamma(0.5, 0.5) for j in 1..3; s = sum(a)", stats.levy(0, 9), 3),
         ("a[j] ~ Gamma(0.05, 3) for j in 1..3; s = sum(a)", stats.gamma(0.15, scale=1 / 3), 0),
         ("a[j] ~ Gamma(20 + j, 3) for j in 1..30; s = sum(a)", stats.gamma(1065, scale=1 / 3), 1064 / 3),

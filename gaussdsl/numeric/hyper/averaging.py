@@ -77,7 +77,7 @@ class _Tails:
 
         shifted = weights @ values[:, 0]
         error = self._excess(events, np.abs(shifted - self.mean))
-        unseen = (self.mean == 0) & np.isin(values, (0, 1)).all(axis=(0, 1)) & (len(events) < PANELS)
+        unseen = (self.mean == 0) & np.isin(values, (0, 1)).all()  # it may lie between the points
         error[unseen | (self._excess(events, leaps) > 0)] = np.inf
         self.mean = np.where(error > 0, shifted, self.mean)
         return error, directions.T

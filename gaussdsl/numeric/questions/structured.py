@@ -39,7 +39,9 @@ class Structured(NDArrayOperatorsMixin, np.ndarray):  # type: ignore[misc]
 
     @classmethod
     def chosen(cls, condition: Mask, a: Any, b: Any) -> Self:
-        return np.where(condition, cls.of(a).view(np.ndarray), cls.of(b).view(np.ndarray)).view(cls)
+        a, b = cls.of(a).view(np.ndarray), cls.of(b).view(np.ndarray)
+        raw = np.dtype((np.void, a.itemsize))  # bytes are copied far faster than fields
+        return np.where(condition, a.view(raw), b.view(raw)).view(a.dtype).view(cls)
 
     def __setitem__(self, where: Any, value: Any) -> None:
         self.view(np.ndarray)[where] = self.of(value).view(np.ndarray)

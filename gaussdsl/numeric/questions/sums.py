@@ -1,8 +1,9 @@
 """The law of offset + a X + b Y + ..., for independent terms of any families."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -159,18 +160,25 @@ def _row(addends: Sequence[Addend]) -> Atoms | Gridded | Shifted:
     return _gridded(atoms, continuous) or Shifted(atoms, _total(continuous, FLOOR))
 
 
-def _total(continuous: Sequence[Continuous], floor: float) -> Continuous:
-    """Their sum, a term at a time."""
+def _total(terms: Sequence[Scaled], floor: float) -> Continuous:
+    """Their sum. That of n terms alike is built from two halves, and so takes about log n integrals."""
 
-    def plus(total: Continuous, term: Continuous) -> Continuous:
+    def plus(x: Continuous, y: Continuous) -> Continuous:
         def tail(z: Floats, upper: Mask) -> Floats:
-            return integrated(term, total, z, np.zeros(len(z), int), upper, floor)
+            return integrated(y, x, z, np.zeros(len(z), int), upper, floor)
 
-        x, y = term.landmarks[:, 0], total.landmarks[:, 0]
+        a, b = x.landmarks[:, 0], y.landmarks[:, 0]
         with np.errstate(invalid="ignore"):
-            return Interpolated(tail, _combined(x, y), x[[0, -1]] + y[[-1, 0]], floor)
+            return Interpolated(tail, _combined(a, b), a[[0, -1]] + b[[-1, 0]], floor)
 
-    return reduce(plus, continuous)
+    @cache
+    def copies(term: Scaled, count: int) -> Continuous:
+        return term if count == 1 else plus(copies(term, count // 2), copies(term, count - count // 2))
+
+    alike = defaultdict(list)
+    for term in terms:
+        alike[term.law.family.name, term.coef.item(), *map(np.ndarray.tobytes, term.law.params.values())].append(term)
+    return reduce(plus, (copies(each[0], len(each)) for each in alike.values()))
 
 
 def _combined(x: Floats, y: Floats) -> Floats:
