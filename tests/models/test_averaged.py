@@ -27,6 +27,7 @@ def location(low, high=30):
         (f"{CAUCHYS}; e = b < 1000", SUM.cdf(1000)),
         ("a ~ Cauchy(0, 1); b ~ N(a, 1); e = 999 < b < 1001", 2 * stats.cauchy.pdf(1000)),
         ("a ~ Exponential(1); b ~ Uniform(0, a); e = b > 3", special.expn(2, 3)),
+        ("a ~ HalfCauchy(1); k ~ Poisson(a); e = k == 10^7", stats.halfcauchy.pdf(1e7)),
         (f"{LOCATION}; x ~ N(m, 1e-8); e = x > 1.2", location(1.2)),
         (f"{LOCATION}; e = m > 5", location(5)),
         (f"{LOCATION}; e = m > 7", location(7)),
@@ -61,3 +62,8 @@ def test_the_tails_of_a_mixture_are_right_where_its_terms_lie_far_apart(text, ta
     for level in (0.025, 1e-4):
         x = b.quantile(1 - level)
         assert (tail(x), 1 - b.cdf(x)) == approx((level, level), rel=1e-3)
+
+
+def test_a_far_quantile_of_a_mixed_count_is_right():
+    k = gaussdsl.model("a ~ HalfCauchy(1); k ~ Poisson(a); infer k").run()["k"]
+    assert k.quantile(0.9995) == approx(stats.halfcauchy.ppf(0.9995), abs=2)

@@ -112,8 +112,11 @@ class Mixture(Integrated):
             return (above - below) / (2 * step)
 
         rows = self._doubtful(np.where((q > 0) & (q < 1) & np.isfinite(x), q, np.nan), elements)
-        if len(rows) and not self.discrete:
-            with suppress(GaussError):
+        with suppress(GaussError):
+            if len(rows) and self.discrete:
+                near = replace(outline, width=outline.width / 100)  # sets the first stride
+                x[rows] = roots.integer_quantiles(cdf, q[rows], elements[rows], x[rows], near)
+            elif len(rows):
                 x[rows] = roots.quantiles(cdf, density, q[rows], elements[rows], x[rows], outline)
         return x
 

@@ -25,7 +25,7 @@ def probability(
 ) -> Iterator[tuple[Floats, str]]:
     """For each batch, the probabilities and their guides (worlds, 2, elements); and the method.
 
-    The guide to an interval is the probability of its first limit, and to anything else the probability.
+    The guide to an interval or an equality is the probability of one side of it; any other is its own.
     """
     tests, complement = _tests(node)
     for space in spaces([side for left, _, right in tests for side in (left, right)]):
@@ -40,12 +40,12 @@ def probability(
             events.append(_Event(Linear(space, in_place(affine.add(a, affine.negate(b)), piece, own)), op))
         first, last = events[0], events[-1]
         if first.op in ("==", "!="):
-            chance = first.equality()
+            chance, guide = first.equality()
         elif events[1:]:
             chance = _outside(first, last) if complement else _between(first, last)
+            guide = first.chance(OPPOSITE[first.op])
         else:
-            chance = first.chance(first.op)
-        guide = first.chance(OPPOSITE[first.op]) if events[1:] else chance
+            chance = guide = first.chance(first.op)
         yield np.stack(np.broadcast_arrays(chance, guide), axis=1), max(first.method, last.method)
 
 
@@ -92,19 +92,19 @@ class _Event:
             self.method = max(self.method, method)
         return self._gathered(found)
 
-    def equality(self) -> Floats:
-        """Of == or !=. Only where every term is discrete can the difference be 0."""
+    def equality(self) -> tuple[Floats, Floats]:
+        """Of == or !=, and of >. Only where every term is discrete can the difference be 0."""
         atoms = [
             reduce(np.logical_and, map(has_atoms, addends), np.ones((1, 1))) for _, addends in self.kinds
         ]
         possible = self._gathered(atoms) > 0
         if not possible.any():
-            return np.full(possible.shape, float(self.op == "!="))
+            return np.full(possible.shape, float(self.op == "!=")), np.zeros((1, 1))
         over, under = self.chance(">"), self.chance("<")
         if self.op == "!=":
-            return np.where(possible, over + under, 1)
+            return np.where(possible, over + under, 1), over
         equal = np.where(over < under, self.chance(">=") - over, self.chance("<=") - under)
-        return np.where(possible, equal, 0)
+        return np.where(possible, equal, 0), over
 
     def _gathered(self, found: Sequence[Floats]) -> Floats:
         whole = np.zeros((max(map(len, found), default=1), self.limit.shape[1]))

@@ -177,7 +177,9 @@ def _total(terms: Sequence[Scaled], floor: float) -> Continuous:
 
     alike = defaultdict(list)
     for term in terms:
-        alike[term.law.family.name, term.coef.item(), *map(np.ndarray.tobytes, term.law.params.values())].append(term)
+        alike[
+            term.law.family.name, term.coef.item(), *map(np.ndarray.tobytes, term.law.params.values())
+        ].append(term)
     return reduce(plus, (copies(each[0], len(each)) for each in alike.values()))
 
 
