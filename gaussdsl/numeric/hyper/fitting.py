@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gaussdsl.limits import FITTED, require
-from gaussdsl.numeric.hyper.maximum import TIED, Maximum, report
+from gaussdsl.numeric.hyper.maximum import TIED, Maximum, report, tied
 from gaussdsl.numeric.hyper.newton import Peak
 from gaussdsl.numeric.hyper.rivals import rivals
 from gaussdsl.numeric.hyper.scrutiny import challenged, walled
@@ -13,7 +13,7 @@ from gaussdsl.numeric.hyper.search import Proposals, locate, no_proposals, noise
 from gaussdsl.numeric.hyper.unknowns import Objective, Surface, Unknown
 from gaussdsl.numeric.progress import progress
 
-ROUNDS = 12  # of scrutiny
+ROUNDS = 20  # of scrutiny
 
 
 def maximise(
@@ -30,7 +30,8 @@ def maximise(
         for _ in range(ROUNDS):
             better = _rebased(surface, peak) or _snapped(surface, peak)
             better = better or _outdone(surface, peak, propose) or challenged(surface, peak)
-            if better is None:
+            better = better or tied(surface, peak)[0]
+            if better is peak:
                 return report(surface, peak)
             peak = better
         raise surface.refuse("the fit of {} did not converge", surface.space.free)
@@ -59,8 +60,9 @@ def _first(surface: Surface) -> Peak:
     if best == -np.inf:
         cause = "found no value of {} at which the model is valid and the data are possible"
         raise surface.refuse(cause, space.free, "give a range that is valid, as in `fit x in 0..10`")
-    tied = [peak for peak in peaks if peak.height >= best - 1e3 * noise(best)]
-    return max(tied, key=lambda peak: peak.converged)
+    highest = [peak for peak in peaks if peak.height >= best - 1e3 * noise(best)]
+    peak = max(highest, key=lambda peak: peak.converged)
+    return tied(surface, peak)[0]
 
 
 def _outdone(surface: Surface, peak: Peak, propose: Proposals) -> Peak | None:

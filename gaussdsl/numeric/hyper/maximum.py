@@ -1,12 +1,13 @@
 """A summit of the evidence as the unknowns' values and standard errors."""
 
 from dataclasses import dataclass
+from functools import cmp_to_key, partial
 
 import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.numeric.hyper.newton import Peak
-from gaussdsl.numeric.hyper.search import noise
+from gaussdsl.numeric.hyper.search import kronecker, noise
 from gaussdsl.numeric.hyper.unknowns import Surface
 
 ROUNDING = 1e-28  # a variance this far below the data's own is the square of a rounding error
@@ -30,7 +31,7 @@ class Maximum:
 
 def report(surface: Surface, peak: Peak) -> Maximum:
     """Errors are by the delta method. A profiled log s is independent of the rest, with variance 2/dof."""
-    peak, *others = _tied(surface, peak)
+    others = [other for other in tied(surface, peak) if other is not peak]
     u, singular = _lowest_ranks(surface, peak)
     (height,), _, (dof,) = surface.profile(u[None])
     values = _values(surface, u)
@@ -59,17 +60,33 @@ def report(surface: Surface, peak: Peak) -> Maximum:
     return Maximum(values, errors, tuple(boundary), float(height), surface.evaluations, root, ties)
 
 
-def _tied(surface: Surface, peak: Peak) -> list[Peak]:
+def tied(surface: Surface, peak: Peak) -> list[Peak]:
     """The peak and each other that was found as high with a valley between, the one nearest to 0 first."""
     found, floor = [peak], peak.height - TIED - 1e3 * noise(peak.height)
     for rival in surface.peaks:
         if rival.converged and rival.height > floor and all(_differ(surface, rival, each) for each in found):
-            valleys = [surface(_between(rival, each)).min() for each in found]
-            if max(valleys) < floor:
+            nearest = min(found, key=lambda each: np.nansum(np.abs(each.u - rival.u)))
+            if surface(_between(rival, nearest)).min() < floor:
                 found.append(rival)
-    sizes = [np.abs(each.u[~surface.space.logs]).sum() for each in found]
-    nearest = next(k for k, size in enumerate(sizes) if size <= 1.001 * min(sizes))
-    return [found.pop(nearest), *found]
+    return sorted(found, key=cmp_to_key(partial(_compare_sizes, surface)))
+
+
+def _compare_sizes(surface: Surface, peak: Peak, rival: Peak) -> int:
+    """By the distance from 0 of the values that differ, where positive ones such as variances count last.
+
+    At equal distances, it goes by the first value that is smaller in size, and then the first positive one.
+    """
+    scalars = [each for each in surface.unknowns if each.kind != "covariance"]
+    points = (peak.u, rival.u, peak.u + 0.02 * peak.widths)
+    values = np.array([[_values(surface, u)[each.name] for each in scalars] for u in points])
+    ours, theirs, beside = np.where([each.is_period for each in scalars], 1 / values, values)
+    slack = np.abs(beside - ours)
+    differ, positive = np.abs(ours - theirs) > slack, np.array([each.kind == "positive" for each in scalars])
+    for group in (differ & ~positive, differ & positive, *np.diag(differ)):
+        gap = np.linalg.norm(ours[group]) - np.linalg.norm(theirs[group])
+        if abs(gap) > np.linalg.norm(slack[group]):
+            return int(np.sign(gap))
+    return int(np.sign(theirs - ours)[differ][:1].sum())
 
 
 def _differ(surface: Surface, peak: Peak, rival: Peak) -> bool:
@@ -83,9 +100,9 @@ def _values(surface: Surface, u: Floats) -> dict[str, Floats]:
 
 
 def _between(peak: Peak, rival: Peak) -> Floats:
-    """Points on the way from one to the other. A closed end counts as 30 on its log scale."""
+    """Points on the way, in step with no period. A closed end counts as 30 on its log scale."""
     first, last = np.nan_to_num([peak.u, rival.u], neginf=-30, posinf=30)
-    return np.where(peak.u == rival.u, peak.u, np.linspace(first, last, 12)[1:-1])
+    return np.where(peak.u == rival.u, peak.u, first + kronecker(12, 1) * (last - first))
 
 
 def _lowest_ranks(surface: Surface, peak: Peak) -> tuple[Floats, list[str]]:

@@ -84,7 +84,7 @@ def climb(u: Floats, space: Space, tolerance: float = 1e-4, iterations: int = 10
             basis = basis * (np.where(bad, 0.03, 1) if bad.any() else 0.3)
             continue
         reach = space.reach(u)
-        turn, curvature, settled = _whiten(hessian, basis[active] / reach[active, None])
+        turn, curvature, settled = _whiten(hessian, basis[active] / reach[active, None], stalls > 3)
         basis, slope = basis @ turn, slope @ turn
         step = slope / np.maximum(np.abs(curvature), 1e-10)
         step = np.where(curvature < -1e-3, np.copysign(np.maximum(np.abs(step), 0.5), slope), step)
@@ -143,11 +143,14 @@ def _differences(
     return height, slope / h, hessian / h**2, np.stack([u + axes, u - axes])
 
 
-def _whiten(hessian: Floats, relative: Floats) -> tuple[Floats, Floats, bool]:
-    """T with T'(|H| + R'R)T = I and T'HT diagonal; minus that diagonal; and whether T is near a rotation."""
+def _whiten(hessian: Floats, relative: Floats, damped: bool) -> tuple[Floats, Floats, bool]:
+    """T with T'(|H| + R'R)T = I and T'HT diagonal; minus that diagonal; and whether T is near a rotation.
+
+    A `damped` T goes half way. On a quartic top, H grows with the stencil, and a whole way overshoots.
+    """
     values, vectors = np.linalg.eigh(hessian)
     sizes, axes = np.linalg.eigh((vectors * np.abs(values)) @ vectors.T + relative.T @ relative)
-    turn = axes / np.sqrt(np.maximum(sizes, max(1e-4, 1e-12 * sizes[-1])))
+    turn = axes / np.maximum(sizes, max(1e-4, 1e-12 * sizes[-1])) ** (0.25 if damped else 0.5)
     curvature, rotation = np.linalg.eigh(-turn.T @ hessian @ turn)
     return turn @ rotation, curvature, bool(sizes[0] > 0.02 and sizes[-1] < 50)
 

@@ -11,6 +11,8 @@ from gaussdsl.numeric.hyper.search import CALL, SCATTERED, Proposals, Search, Sp
 from gaussdsl.numeric.hyper.support import Support
 
 DEPTH = 40.0  # a guess this far below the best is not climbed from
+ON_THE_WAY = np.array([0.5236, 0.9017, 0.9903])  # shares of a distance, in step with no period
+HOPEFUL = 512  # guesses, beyond which only those that top their neighbours are kept
 NEAR = 48  # points on each side of a summit
 
 
@@ -19,20 +21,23 @@ def rivals(peak: Peak, space: Space, supports: Sequence[Support], propose: Propo
     if space.cost > SCATTERED:
         return []
     narrow = peak.active & (peak.widths < 0.05 * space.reach(peak.u))
-    beside = yield from together(_beside(peak, k, space) for k in marked(narrow))
+    lines = [(k, peak.u[k]) for k in marked(narrow)] + [(k, 0) for k in marked(narrow & ~space.logs)]
+    beside = yield from together(_beside(peak, k, centre, space) for k, centre in lines)
     scanned = [point for found in beside for point in found]
     points = np.vstack([*scanned, _reflected(peak.u, space), _proposed(peak.u, space, supports, propose)])
     if not len(points):
         return []
     heights = yield points
-    hopeful = (heights > max(heights.max(), peak.height) - DEPTH) | (np.arange(len(points)) < len(scanned))
+    hopeful = heights > max(heights.max(), peak.height) - DEPTH
+    hopeful &= summits(heights) | (heights >= np.sort(heights)[-HOPEFUL:][0])
+    hopeful[: len(scanned)] = True
     order = np.flatnonzero(hopeful)[np.argsort(-heights[hopeful])]
     points, heights = points[order], heights[order]
     starts: list[Floats] = []
     top, height = peak.u, peak.height
     while len(points) and len(starts) < np.clip(10 * CALL / space.cost, 4, 32):
         # A valley lies between two points if the function is lower than at both somewhere on the way.
-        between = top + np.array([0.5, 0.9, 0.99])[:, None, None] * (points - top)
+        between = top + ON_THE_WAY[:, None, None] * (points - top)
         between = np.where(points == top, top, between).reshape(-1, len(top))
         lowest = (yield between).reshape(3, -1).min(axis=0)
         apart = (lowest < np.minimum(heights, height) - 1e-6) | (heights > height + 1e-6)
@@ -44,10 +49,10 @@ def rivals(peak: Peak, space: Space, supports: Sequence[Support], propose: Propo
     return starts
 
 
-def _beside(peak: Peak, k: int, space: Space) -> Search[Floats]:
-    """The summits along axis k that are too near the peak for a scan of the whole axis to tell from it."""
+def _beside(peak: Peak, k: int, centre: float, space: Space) -> Search[Floats]:
+    """The summits along axis k that are too near a `centre` for a scan of the whole axis to tell apart."""
     offsets = np.geomspace(peak.widths[k], space.reach(peak.u)[k], NEAR // 3 if space.frugal else NEAR)
-    points = peak.u + np.outer([*-offsets[::-1], *offsets], np.arange(len(peak.u)) == k)
+    points = np.where(np.arange(len(peak.u)) == k, centre + np.r_[-offsets[::-1], offsets][:, None], peak.u)
     heights = yield points
     return points[summits(heights) & (np.abs(points - peak.u)[:, k] > offsets[1])]
 

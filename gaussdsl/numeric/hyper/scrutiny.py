@@ -37,6 +37,9 @@ def challenged(surface: Surface, peak: Peak) -> Peak | None:
             return surface.climb(rival.u)[0]
         moved = _apart(surface, peak, rival)
         if rival.height > peak.height - slack and moved.sum() > 1:
+            if _across_a_valley(surface, peak, rival, slack):
+                surface.climb(rival.u)  # to be listed as a tie
+                continue
             fix = "the data cannot tell them apart; give one a value or a prior"
             raise surface.refuse(RIDGE, moved, fix)
     if not peak.converged:
@@ -99,7 +102,11 @@ def _require_descent(surface: Surface, peak: Peak, sections: dict[int, Section])
     for k, section in sections.items():
         level = section.heights[section.heights > -np.inf] >= floor
         flat[k] = len(level) > 1 and level.all()
-        endless[k] = np.isfinite(peak.u[k]) and (level[-1] or (level[0] and surface.space.logs[k]))
+        if surface.space.logs[k]:
+            endless[k] = np.isfinite(peak.u[k]) and (level[-1] or level[0])
+        else:  # a ladder keeps to one side of 0
+            steps = np.outer(np.logspace(-1, 12, 14), surface.space.reach(peak.u) * surface.each[k])
+            endless[k] = level[-1] or any(surface(peak.u + side * steps).min() >= floor for side in (-1, 1))
     if flat.any():
         traded = surface.powers[flat].any() and surface.space.free.sum() == 1  # against the resting one
         cause = "the data do not determine {}: the evidence stays level wherever it was tried"
@@ -122,6 +129,16 @@ def _profiles(surface: Surface, peak: Peak, sections: dict[int, Section]) -> lis
     spaces = (replace(space, free=space.free & ~surface.each[k]) for k, _ in held)
     climbs = (climb(start, rest, 5e-4, 25) for (_, start), rest in zip(held, spaces, strict=True))
     return run(together(climbs), surface)
+
+
+def _across_a_valley(surface: Surface, peak: Peak, rival: Peak, slack: float) -> bool:
+    """Whether the profile dips between a peak and a rival that was found with one coordinate held."""
+    held = surface.space.free & ~rival.active
+    if not (peak.converged and np.isfinite(peak.u - rival.u).all()):
+        return False
+    rest = replace(surface.space, free=surface.space.free & ~held)
+    between = run(climb(peak.u + 0.38 * (rival.u - peak.u), rest, 5e-4, 25), surface)
+    return between.converged and between.height < peak.height - 10 * slack
 
 
 def _apart(surface: Surface, peak: Peak, rival: Peak) -> Mask:

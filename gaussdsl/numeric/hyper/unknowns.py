@@ -29,6 +29,7 @@ class Unknown:
     power: float | None = None
     guess: float | None = None
     span: Span | None = None
+    is_period: bool = False  # whose aliases crowd towards 0, so that the longest is the one to show
 
     @property
     def support(self) -> Support:

@@ -15,11 +15,12 @@ from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.gaussian import Normal
 from gaussdsl.numeric.blocks.system import System
 from gaussdsl.numeric.hyper import Evidence, Maximum, Unknown, maximise
+from gaussdsl.numeric.hyper.search import CALL
 from gaussdsl.numeric.solving.conditional import Blocks
-from gaussdsl.numeric.solving.elemental import elemental_fits
 from gaussdsl.numeric.solving.flats import refuse_unbounded
 from gaussdsl.numeric.solving.integrals import integral
 from gaussdsl.numeric.solving.probing import arbitrary, rows_at
+from gaussdsl.numeric.solving.proposals import Proposer
 
 
 def fit(blocks: Blocks) -> Maximum:
@@ -47,32 +48,35 @@ def fit(blocks: Blocks) -> Maximum:
     if blocks.gaussian and blocks.blocks == [blocks.gaussian] and not part.integrated:
         unknowns = _with_powers(blocks.gaussian.system, unknowns)
 
+    cost = blocks.cost * 300 ** min(2, len(part.integrated))
+    overhead = 5 * CALL if part.integrated else 0  # integrals are made one at a time
+    propose = Proposer(blocks, problem.evaluator, cost + overhead, [unknown.name for unknown in unknowns])
+    periodic = propose.angles and not any(unknown.side for unknown in unknowns)
+    for k in propose.periods() if periodic else ():
+        unknowns[k] = replace(unknowns[k], is_period=True)
+
     def objective(values: dict[str, Floats]) -> Evidence:
-        if part.integrated:
-            return Evidence(
-                np.array([_integrated(blocks, values, k) for k in range(len(values[unknowns[0].name]))])
-            )
-        found = []
-        for solved, count in blocks.attempts(problem.evaluator, values):
-            parts: Sequence[Floats | float] = (
-                solved if isinstance(solved, float) else solved.log_evidence,
-                0,
-                0,
-            )
-            if not isinstance(solved, float) and isinstance(normal := solved.solved[-1], Normal):
-                parts = parts[0], normal.dof[:, 0], normal.squares[:, 0]
-            found.append([np.broadcast_to(each, count) for each in parts])
-        return Evidence(*np.concatenate(found, axis=1))
-
-    names = [unknown.name for unknown in unknowns]
-
-    def propose(x: Floats) -> Floats:
-        return elemental_fits(
-            blocks, problem.evaluator, names, lambda at: dict(zip(names, at.T, strict=True)), x
-        )
+        evidence = _evidence(blocks, values)
+        if not periodic:
+            return evidence
+        blurred = propose.blurred(np.transpose([values[unknown.name] for unknown in unknowns]))
+        return replace(evidence, log=np.where(blurred, -np.inf, evidence.log))
 
     with blocks.explained():
-        return maximise(objective, unknowns, blocks.cost * (300 ** min(2, len(part.integrated))), propose)
+        return maximise(objective, unknowns, cost, propose)
+
+
+def _evidence(blocks: Blocks, values: dict[str, Floats]) -> Evidence:
+    if blocks.part.integrated:
+        worlds = len(next(iter(values.values())))
+        return Evidence(np.array([_integrated(blocks, values, k) for k in range(worlds)]))
+    found = []
+    for solved, count in blocks.attempts(blocks.problem.evaluator, values):
+        parts: list[Floats | float] = [solved if isinstance(solved, float) else solved.log_evidence, 0, 0]
+        if not isinstance(solved, float) and isinstance(normal := solved.solved[-1], Normal):
+            parts[1:] = normal.dof[:, 0], normal.squares[:, 0]
+        found.append([np.broadcast_to(each, count) for each in parts])
+    return Evidence(*np.concatenate(found, axis=1))
 
 
 def _integrated(blocks: Blocks, values: Mapping[str, Floats], world: int) -> float:

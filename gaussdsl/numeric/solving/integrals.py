@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.hyper import Axis, Lattice, integrate
 from gaussdsl.numeric.layout.axes import element
 from gaussdsl.numeric.solving.conditional import Blocks
-from gaussdsl.numeric.solving.elemental import elemental_fits
+from gaussdsl.numeric.solving.proposals import Proposer
 
 
 def integral(blocks: Blocks, evaluator: Evaluator) -> Lattice:
@@ -26,10 +25,9 @@ def integral(blocks: Blocks, evaluator: Evaluator) -> Lattice:
     def log_density(points: Floats) -> Floats:
         return blocks.log_evidence(evaluator, blocks.named(points))
 
-    propose = partial(elemental_fits, blocks, evaluator, blocks.part.integrated, blocks.named)
     try:
         with blocks.explained():
-            return integrate(log_density, axes, blocks.cost, propose)
+            return integrate(log_density, axes, blocks.cost, Proposer(blocks, evaluator, blocks.cost))
     except UnsolvableError as error:
         if "improper" not in error.cause or improper_priors(blocks.problem, blocks.part.names):
             raise

@@ -20,6 +20,9 @@ def grid_about(points, scale):
         ("fit m; y[i] ~ Cauchy(m, 0.05)", lambda m: m),
         ("fit m in -1e5..1e5; y[i] ~ StudentT(1, 3 - 2*m, 0.05)", lambda m: 3 - 2 * m),
         ("fit m; y[i] ~ Cauchy(m^3, 0.05)", lambda m: m**3),
+        ("fit m; y[i] ~ Cauchy(1/m, 0.05)", lambda m: 1 / m),
+        ("fit m in 0..1; y[i] ~ Cauchy(1/m, 0.05)", lambda m: 1 / m),
+        ("fit m; y[i] ~ Cauchy(-1/m, 0.05)", lambda m: -1 / m),
         ("fit m; v[i] ~ InvGamma(0.5, 0.00125); y[i] ~ N(m, v[i])", lambda m: m),
     ],
 )
@@ -30,6 +33,24 @@ def test_a_fit_finds_the_tightest_cluster(text, location):
     assert location(post.fitted["m"]) == pytest.approx(grid[log.argmax()], abs=1e-3)
     assert post.log_evidence == pytest.approx(log.max(), abs=1e-3)
     assert post.fitted_ties == []
+
+
+@pytest.mark.parametrize(
+    "text", ["z ~ N(m, 0.01); y[i] ~ Cauchy(z, 0.1)", "z ~ N(0, 0.01); y[i] ~ Cauchy(m + z, 0.1)"]
+)
+def test_a_fit_finds_a_cluster_through_a_latent_variable(text):
+    y, z = np.array([0, 1, 300, 300.01]), np.linspace(299, 301, 4001)
+    post = gaussdsl.model(f"fit m; {text}").run(y=y)
+    density = stats.norm.pdf(z, 300.005, 0.1) * stats.cauchy.pdf(y[:, None], z, 0.1).prod(axis=0)
+    assert post.fitted["m"] == pytest.approx(300.005, abs=1e-3)
+    assert post.log_evidence == pytest.approx(np.log(np.trapezoid(density, z)), abs=1e-3)
+
+
+def test_a_parent_follows_its_child_to_a_cluster():
+    text = "m ~ Cauchy(0, 1e5); z ~ N(m, 0.01); y[i] ~ Cauchy(z, 0.05)"
+    assert gaussdsl.model(text).run(y=[0, 1, 2, *8100 + np.arange(5) / 99])["m"].mean == pytest.approx(
+        8100.02
+    )
 
 
 def test_quadrature_finds_a_cluster_among_many_observations():
@@ -64,11 +85,57 @@ def test_the_centre_of_a_narrow_bump():
 
 
 @pytest.mark.parametrize(
+    "bump",
+    [
+        "exp(-20*abs(x[i] - m))",
+        "exp(-20*abs(d[i]))",
+        "exp(-200*d[i]*d[i])",
+        "max([0, 1 - 20*abs(d[i])])",
+        "exp(-2000*abs(log(x[i]/m)))",
+    ],
+)
+def test_a_bump_on_a_level_plain(bump):
+    x = np.arange(1, 41)
+    model = gaussdsl.model(f"fit m; d[i] = x[i] - m; y[i] ~ N(5*{bump}, 0.01)")
+    assert model.run(x=x, y=5 * (x == 31) + 3 * (x == 8)).fitted["m"] == pytest.approx(31, abs=1e-3)
+    with pytest.raises(gaussdsl.UnsolvableError, match="no maximum"):
+        model.run(x=x, y=-5 * (x == 31))
+
+
+@pytest.mark.parametrize("t", [np.arange(50.0), 1900 + np.arange(60.0), np.arange(40.0) ** 1.2 / 2])
+@pytest.mark.parametrize("w", [0.7, 2.9])
+@pytest.mark.parametrize(
+    ("text", "power"),
+    [
+        ("fit w, p, A; y[i] ~ N(A*cos(w*t[i] + p), 0.1)", 1),
+        ("fit w, v; a ~ N(0, 9); b ~ N(0, 9); y[i] ~ N(a*cos(w*t[i]) + b*sin(w*t[i]), v)", 1),
+        ("fit w, v; a ~ N(0, 9); b ~ N(0, 9); y[i] ~ N(a*cos(t[i]/w) + b*sin(t[i]/w), v)", -1),
+    ],
+)
+def test_a_frequency_is_its_lowest_alias(text, power, w, t):
+    y = 2 * np.cos(w * t + 1) + 0.3 * np.random.default_rng(0).normal(size=len(t))
+    assert gaussdsl.model(text).run(t=t, y=y).fitted["w"] ** power == pytest.approx(w, abs=0.01)
+
+
+def test_of_endless_ties_the_nearest_to_zero_are_first():
+    post = gaussdsl.model("fit m; y[i] ~ N(10*sin(m), 0.1)").run(y=[9, 9.1])
+    first = np.arcsin(0.905)
+    assert [post.fitted["m"], post.fitted_ties[0]["m"]] == pytest.approx([first, np.pi - first])
+
+
+def test_two_summits_are_not_taken_for_a_ridge():
+    post = gaussdsl.model("fit a, b; y ~ N(a + b, 1); z ~ N(a*b, 1)").run(y=5, z=6)
+    assert [post.fitted, *post.fitted_ties] == [pytest.approx({"a": a, "b": 5 - a}) for a in (2, 3)]
+
+
+@pytest.mark.parametrize(
     ("text", "summits"),
     [
         ("fit m; y[i] ~ N(m^2, 0.1)", [2, -2]),
         ("fit m; y[i] ~ N((m - 1000)^2, 0.1)", [998, 1002]),
         ("fit m, v; y[i] ~ N(abs(m), v)", [4, -4]),
+        ("fit m; y[i] ~ N(1, (m - 20)^2)", 20 + np.sqrt(9.01) * np.array([-1, 1])),
+        ("fit m in -30..5; y[i] ~ N((m + 20)^2, 0.1)", [-18, -22]),
         ("fit m in 0..10; y[i] ~ N(m^2, 0.1)", [2]),
     ],
 )
