@@ -1,11 +1,13 @@
-"""Which quantities the data determines, when it leaves some flat variables undetermined.
+"""Which quantities the data determines, when it leaves some variables with improper priors undetermined.
 
 The posterior is then the same at x and at x + z, for a direction z that no row sees. An affine quantity is
 estimable if it is the same there too. Any other quantity is if all that it reads is.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -13,32 +15,64 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.compiler import is_log_normal
 from gaussdsl.compiler.forms import Affinity
+from gaussdsl.errors import UnsolvableError
 from gaussdsl.language import Define, Ref
 from gaussdsl.language.expressions import indices_in
 from gaussdsl.numeric.binding.problem import Problem
+from gaussdsl.numeric.blocks.conjugate import ConjugateBlock
 from gaussdsl.numeric.blocks.faults import improper
 from gaussdsl.numeric.blocks.system import System
 from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.evaluation.affine import Value
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import Scope
-from gaussdsl.numeric.layout.axes import Piece
+from gaussdsl.numeric.layout.axes import Piece, element
 
 FAR = 1e100  # a step so long that no constant hides it
 CANCELS = 1e-8  # the share of its terms that is left of a sum that cancels
 
 
-def require_estimable(problem: Problem, systems: Sequence[System], name: str, picked: Ints | None) -> Mask:
+@dataclass(frozen=True)
+class Undetermined:
+    """A direction z, as a step of each variable, and the refusal of a name that moves along it."""
+
+    steps: Mapping[str, Floats]
+    refusal: Callable[[str], UnsolvableError]
+
+    @classmethod
+    def of(cls, source: System | ConjugateBlock) -> "Undetermined":
+        if isinstance(source, ConjugateBlock):
+            assert source.empty is not None
+            empty = source.empty.repeat(math.prod(source.own)).reshape(source.shape)
+            step = empty * np.random.default_rng(0).uniform(1, 2, empty.shape)
+            return cls({source.name: step}, partial(_empty_cells, source))
+        assert source.aliasing
+        z = source.aliasing.direction
+        steps = {name: np.append(z, 0)[cols] for name, cols in source.cols.items()}
+        return cls(steps, partial(improper, source, np.flatnonzero(z)))
+
+
+def _empty_cells(block: ConjugateBlock, asked: str) -> UnsolvableError:
+    assert block.empty is not None
+    at = np.unravel_index(block.empty.argmax(), block.shape[: len(block.shape) - len(block.own)])
+    cell = element(block.name, block.problem.layout.axes(block.name), tuple(map(int, at)))
+    cause = f"the posterior is improper: the data does not determine {cell}"
+    cause += f", on which {asked} depends" * (asked != block.name)
+    fix = "use a proper prior, or infer only what the data determines"
+    return UnsolvableError(cause, block.problem.graph.variables[block.name].draws[0].span, fix)
+
+
+def require_estimable(
+    problem: Problem, sources: Sequence[System | ConjugateBlock], name: str, picked: Ints | None
+) -> Mask:
     """Refuse a name, or its `picked` elements, unless estimable. Returns the elements that are not."""
-    undetermined = np.zeros(problem.layout.shape(name), bool)
-    for system in systems:
-        if system.aliasing and not system.cols.keys().isdisjoint(
-            {name, *nx.ancestors(system.graph.names, name)}
-        ):
-            undetermined |= _moves(_Probe(problem, system).array(name))
-            if (undetermined if picked is None else undetermined.flat[picked]).any():
-                raise improper(system, np.flatnonzero(system.aliasing.direction), name)
-    return undetermined
+    moved = np.zeros(problem.layout.shape(name), bool)
+    for undetermined in map(Undetermined.of, sources):
+        if not undetermined.steps.keys().isdisjoint({name, *nx.ancestors(problem.graph.names, name)}):
+            moved |= _moves(_Probe(problem, undetermined.steps).array(name))
+            if (moved if picked is None else moved.flat[picked]).any():
+                raise undetermined.refusal(name)
+    return moved
 
 
 def _moves(value: Value) -> Mask:
@@ -50,8 +84,7 @@ def _moves(value: Value) -> Mask:
 class _Probe(Evaluator):
     """Values in three worlds: at some x, at x + z, and after a like step in which nothing cancels."""
 
-    def __init__(self, problem: Problem, system: System) -> None:
-        assert system.aliasing
+    def __init__(self, problem: Problem, direction: Mapping[str, Floats]) -> None:
         graph, layout = problem.graph, problem.layout
         self.rng = np.random.default_rng(0)
         self.sampled = {*problem.plan.sampled, *problem.forward}
@@ -60,8 +93,8 @@ class _Probe(Evaluator):
             name: np.ones((1, *layout.shape(name))) for name in graph.random | graph.fits.keys()
         }
         values |= {name: np.nan_to_num(problem.evaluator.data(name), nan=1) for name in problem.observed}
-        for name, cols in system.cols.items():
-            z = FAR * np.append(system.aliasing.direction, 0)[cols]
+        for name, step in direction.items():
+            z = FAR * step
             steps = self._unrelated(z)
             if not is_log_normal(graph, name):  # whose logarithm is what moves by z
                 steps[1] = z

@@ -54,7 +54,7 @@ class Result:
         self.boundary = [name for maximum in self.maxima for name in maximum.boundary]
         self.ties = [tie for maximum in self.maxima for tie in maximum.ties]
         self._marginals: dict[str, Marginal] = {}
-        self._aliased = [s for p in self.parts if not p.part.plate for s in p.blocks.systems if s.aliasing]
+        self._aliased = [each for p in self.parts if not p.part.plate for each in p.blocks.undetermined]
         for name in self.names if self._aliased else ():
             self._require_estimable(name)
 

@@ -102,3 +102,34 @@ def test_a_random_design_of_low_rank_matches_the_pseudo_inverse(seed):
     assert (post["d"].mean, post["d"].var) == pytest.approx((through @ y, through @ through))
     with pytest.raises(gaussdsl.UnsolvableError, match="improper"):
         model.run(X=design, y=y, w=w + 1e-4 * np.linalg.svd(design)[2][-1])
+
+
+COUNTS = DATA | {"y": [3, 4, 7, 9, 8, 1, 2]}
+RATES = 'm[j, k] ~ Gamma(0, 0); y[i] ~ Poisson(m[g[i], h[i]]); d = m["A", "y"] - m["A", "x"]'
+
+
+def test_a_contrast_of_rates_is_as_if_the_empty_cell_were_not_there():
+    post = gaussdsl.model(f"{RATES}; infer d").run(COUNTS)
+    filled = gaussdsl.model("m[k] ~ Gamma(0, 0); y[i] ~ Poisson(m[cell[i]])")
+    assert (post["d"].mean, post["d"].var) == pytest.approx((24 / 3 - 7 / 2, 24 / 9 + 7 / 4), rel=1e-4)
+    assert post.log_evidence == pytest.approx(
+        filled.run(y=COUNTS["y"], cell=[1, 1, 2, 2, 2, 3, 3]).log_evidence
+    )
+    for ask in lambda: post["m"], lambda: post.predict({"g": ["B"], "h": ["y"]}):
+        with pytest.raises(gaussdsl.UnsolvableError, match="improper"):
+            ask()
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        "",
+        "infer m",
+        "e = mean(m); infer e",
+        'e ~ Poisson(m["B", "y"]); infer e',
+        'e ~ N(m["B", "y"], 1); infer e',
+    ],
+)
+def test_what_depends_on_the_empty_rate_is_refused(asked):
+    with pytest.raises(gaussdsl.UnsolvableError, match="improper"):
+        gaussdsl.model(f"{RATES}; {asked}").run(COUNTS)

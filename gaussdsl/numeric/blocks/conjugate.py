@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.compiler import Child, Conjugate
 from gaussdsl.families import NUMPY, Law, Pair
 from gaussdsl.families.law import rounded
@@ -41,6 +41,7 @@ class ConjugateBlock:
         self.scaled = block.scaled and GaussianBlock(problem, block.scaled, hypers, self.count)
         self._fixed: dict[Piece, tuple[Tally, Sequence[Floats]]] = {}
         self._distinct: tuple[Floats, Ints] | None = None  # the totals that occur, and how often
+        self.empty: Mask | None = None  # the elements that no case reads and whose prior is improper
 
     def at_unit(self, evaluator: Evaluator) -> Evaluator:
         """With the parent at 1, a child's parameter is its multiplier."""
@@ -112,12 +113,35 @@ class ConjugateBlock:
         ratio = log_prior(NUMPY, theta, **prior) - law.family.log_density(NUMPY, theta, **law.params)
         return Direct(observed, self.problem.graph.random).log_evidence + ratio.sum(axis=1)
 
+    def _pinned(self, prior: Params, tallies: Sequence[Tally]) -> Params:
+        """With a proper prior in each `empty` element, which adds nothing to the evidence.
+
+        That is only under `infer`, and whatever is asked for is then tested not to read such an element.
+        """
+        graph = self.problem.graph
+        if not graph.inferred or self.problem.prior or self.scaled or self.own[1:]:
+            return prior
+        if self.empty is None:
+            nodes = [node for draw in graph.variables[self.name].draws for node in draw.operands]
+            nodes += [node for child in self.block.children for node in child.parent.subscripts]
+            proper = law_of(self.conjugacy.prior, prior, self.count).proper[0]
+            self.empty = ~proper & graph.depends(*nodes).isdisjoint(self.hypers)
+            for counted in tallies:
+                self.empty[counted.parent] = False
+        if not self.empty.any():
+            return prior
+        return {
+            key: np.where(self.empty, 1, value.swapaxes(1, -1)).swapaxes(1, -1)
+            for key, value in prior.items()
+        }
+
     def solve(self, evaluator: Evaluator) -> Updated:
         conjugacy, at_unit = self.conjugacy, self.at_unit(evaluator)
         prior, log_base = self.prior(evaluator)
         found = [self._tally(child, piece, at_unit) for child, piece in self.pieces]
         tallies, parts = [counted for counted, _ in found], [totals for _, totals in found]
         log_base = log_base + sum(counted.log_base for counted in tallies)
+        prior = self._pinned(prior, tallies)
         if normal := self.scaled.solve(at_unit) if self.scaled else None:
             assert conjugacy.from_squares
             parts.append(conjugacy.from_squares(NUMPY, *self._squares(normal, evaluator, prior)))

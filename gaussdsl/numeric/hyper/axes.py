@@ -1,6 +1,7 @@
 """The variables to be integrated, and their posterior density in unconstrained coordinates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from gaussdsl.errors import Span, UnsolvableError, listed
 from gaussdsl.limits import POINTS, WORK, require
 from gaussdsl.numeric.hyper.search import Proposals, marked
 from gaussdsl.numeric.hyper.support import Support
-from gaussdsl.numeric.progress import Advance
+from gaussdsl.numeric.progress import Advance, progress
 
 BASELINE = 3.0  # over which a tail's slope is measured, on the log scale
 
@@ -99,6 +100,15 @@ class Density:
         what = f"points to integrate {listed(axis.name for axis in self.axes)} in a model of this size"
         fix = "`fit` some of them instead of giving them priors"
         require(self.evaluations + points, int(min(POINTS, WORK / self.cost)), what, self.axes[0].span, fix)
+
+    @contextmanager
+    def own_budget(self, task: str) -> Iterator[None]:
+        spent, advance, self.evaluations = self.evaluations, self.advance, 0
+        try:
+            with progress(task) as self.advance:
+                yield
+        finally:
+            self.evaluations, self.advance = spent, advance
 
     def require_known(self) -> None:
         """What looks like a wall may be where the density could not be computed."""

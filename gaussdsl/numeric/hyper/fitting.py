@@ -67,10 +67,13 @@ def _first(surface: Surface) -> Peak:
 
 def _outdone(surface: Surface, peak: Peak, propose: Proposals) -> Peak | None:
     """The best of the peak's rivals, if it is higher."""
-    if surface.powers.all() or surface.matrix.any():
+    if surface.matrix.any() or (surface.powers.all() and surface.space.frugal):
         return None
-    supports = [unknown.support for unknown in surface.unknowns]
-    found = surface.climb(*run(rivals(peak, surface.space, supports, propose), surface))
+    if surface.powers.all():  # variances have no reflections or clusters, and have not been scanned yet
+        starts = scatter(np.where(np.isinf(peak.u), surface.home, peak.u), surface.space)
+    else:
+        starts = rivals(peak, surface.space, [unknown.support for unknown in surface.unknowns], propose)
+    found = surface.climb(*run(starts, surface))
     higher = [rival for rival in found if rival.height > peak.height + TIED + 1e3 * noise(peak.height)]
     return max(higher, key=lambda rival: rival.height, default=None)
 

@@ -1,6 +1,6 @@
 """Where a lattice's points lie: close at each mode, ever wider apart in the tails, sheared along a ridge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -68,6 +68,16 @@ class Grid:
     @property
     def modes(self) -> int:
         return sum(len(warp.centres) for warp in self.warps.values())
+
+    def refined(self, shrink: Floats, widened: Mask) -> "Grid":
+        """With shorter steps, which along the `widened` axes also stay short further from the modes."""
+        warps = {
+            k: replace(w, widths=np.maximum(w.widths, np.minimum(2 * w.widths, 3 * widened[k])))
+            for k, w in self.warps.items()
+        }
+        return Grid(
+            warps, self.shear, np.where(np.isin(range(len(shrink)), list(warps)), self.step * shrink, 1)
+        )
 
     def x(self, index: Array) -> Floats:
         x = index.astype(float)

@@ -11,6 +11,7 @@ from gaussdsl.numeric.hyper.axes import Density
 from gaussdsl.numeric.hyper.cells import NODES, Cells
 from gaussdsl.numeric.hyper.grid import Grid
 from gaussdsl.numeric.hyper.laws import Atoms, Tabulated
+from gaussdsl.numeric.hyper.poles import pole_order
 from gaussdsl.numeric.hyper.rule import Beyond, Function, Rule
 from gaussdsl.numeric.hyper.search import kronecker, marked
 from gaussdsl.numeric.hyper.support import Support
@@ -33,16 +34,20 @@ class Lattice(Rule):
     @cached_property
     @np.errstate(all="ignore")
     def summary(self) -> tuple[Floats, Floats]:
-        """Means and sds to judge convergence by: of the values, and of tame functions that have them.
+        """The values' means and sds. A finer step cannot mend what the rim cuts off, so that is NaN."""
+        return self._summary(self.points)
 
-        A finer step cannot mend what the rim cuts off, so that is NaN.
-        """
-        z = self._grid.index(self._u) * self._grid.step
-        both = np.concatenate([self.points, np.where(self._continuous, np.arcsinh(z / 4), z)], axis=1)
-        means = self.weights @ both
-        squares = (both - means) ** 2
+    @np.errstate(all="ignore")
+    def tame_summary(self, other: "Lattice") -> tuple[Floats, Floats]:
+        """The same for functions that always have moments: of the coordinates in the `other`'s grid."""
+        z = other._grid.index(self._u) * other._grid.step
+        return self._summary(np.where(self._continuous, np.arcsinh(z / 4), z))
+
+    def _summary(self, values: Floats) -> tuple[Floats, Floats]:
+        means = self.weights @ values
+        squares = (values - means) ** 2
         variances = np.where(self._cut_short(squares), np.nan, self.weights @ squares)
-        return means, np.sqrt(np.where(variances > 1e-8 * np.tile(~self._continuous, 2), variances, np.nan))
+        return means, np.sqrt(np.where(variances > 1e-8 * ~self._continuous, variances, np.nan))
 
     def marginal(self, k: int) -> Atoms | Tabulated:
         law = self.tables[k]
@@ -69,7 +74,9 @@ class Lattice(Rule):
         middle = cells.index[cells.log.argmax()]
         faces = np.eye(len(middle)) / 2
         along = int(np.abs(grid.u(middle + faces) - grid.u(middle - faces))[:, k].argmax())
-        cells = cells.split(along, int(np.clip(CELLS / 4 / len(cells.log), 6, 48)))
+        cells = cells.split(
+            along, int(np.clip(CELLS / 4 / len(cells.log), 6 if len(cells.log) < CELLS / 4 else 3, 48))
+        )
         ends = [grid.u(cells.place(cells.index + side * faces[along]))[:, k] for side in (-1, 1)]
         knots, levels = _ramps(np.minimum(*ends), np.maximum(*ends), cells.weights)
         means, sds = self.summary
@@ -94,6 +101,11 @@ class Lattice(Rule):
             if len(atoms.values) < 1000:
                 return atoms
             mean, var = self._moments_of(function, coarse, atoms)
+            heaviest = self._evaluated.index[self._evaluated.log.argmax(), None]
+            centre = self._grid.u(heaviest)[0]
+            sds = np.abs(self._grid.u(heaviest + np.eye(len(centre))) - centre).max(axis=0)
+            order = pole_order(self._density, function, centre, sds)
+            mean, var = np.where(order < 0.99, mean, np.nan), np.where(order < 0.49, var, np.nan)
         above = atoms.masses.cumsum()
         lumps = atoms.masses * (atoms.masses > 1e-4)  # a value that has a probability of its own
         levels = (above - atoms.masses / 2)[:, None] + lumps[:, None] * np.array([-0.5, 0.5])

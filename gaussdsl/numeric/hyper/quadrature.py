@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from math import prod
 
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.limits import INTEGRATED, require
+from gaussdsl.limits import INTEGRATED, POINTS, require
 from gaussdsl.numeric.hyper.axes import Axis, Density
 from gaussdsl.numeric.hyper.cells import Cells
 from gaussdsl.numeric.hyper.flood import crossings, cut, flood, overlooked
+from gaussdsl.numeric.hyper.funnels import opened
 from gaussdsl.numeric.hyper.grid import Grid, grid_for, spread
 from gaussdsl.numeric.hyper.lattice import Lattice
 from gaussdsl.numeric.hyper.modes import (
@@ -94,6 +95,7 @@ def _summed(density: Density) -> Lattice:
 def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None:
     """The first lattice that agrees with the one before; or None, having changed an axis."""
     peaks, space = find_modes(density)
+    modes, peaks = peaks, opened(density, peaks, space, effort.depth - 6)
     if watchful and not curved(peaks[0], space) and _narrow(density, peaks[0], space):
         return None
     highest = peaks[0]
@@ -102,10 +104,13 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
     require_proper(density, highest, space)
     if _stretch(density, peaks[0]):
         return None
-    beyond = Beyond(partial(_tails, density, peaks[0], space), partial(_tilted, density))
+    tails = cache(partial(_tails, density, peaks[0], space))
+    beyond = Beyond(tails, partial(_deeper, density, peaks[0], effort), partial(_tilted, density))
     masses = np.array([peak.height + np.linalg.slogdet(spread(peak)[space.free])[1] for peak in peaks])
     peaks = [peaks[k] for k in np.argsort(-masses) if masses[k] > masses.max() - effort.depth]
     grid = grid_for(peaks, space.free, space.logs, effort.step)
+    if highest is not modes[0]:  # a funnel fills the whole product of the warps, on each of several lattices
+        density.afford(12 * effort.points * prod(len(warp.centres) for warp in grid.warps.values()))
     seeds = np.concatenate([[peak.u for peak in peaks], settings(density, peaks[0].u)])
     before = None
     while True:
@@ -127,15 +132,21 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
             cells = cut(density, grid, cells, int(walls.argmax()))
         lattice = Lattice(density, grid, cells, kept, beyond)
         imbalance = np.array([cells.imbalance(k) if k in grid.warps else 0 for k in range(len(grid.step))])
-        resolved = imbalance.max() < (0.05 if walls.any() else effort.imbalance)
-        if before is not None and resolved and _agree(before, lattice, any(effort.moments)):
-            return lattice
+        excess = imbalance.max() / (0.05 if walls.any() else effort.imbalance)
+        if before is not None and excess < 1:
+            slack = 2 if len(grid.warps) > 2 and grid.step.min() < 0.5 * effort.step else 1
+            excess = _disagreement(before, lattice, any(effort.moments), slack * AGREEMENT)
+            if excess <= 1:
+                return lattice
+        if grid.step.min() < 0.35 * effort.step or len(kept) > POINTS / 10:
+            # By now the error falls only as a power of the step, the fourth at best.
+            density.afford(2 * len(kept) * min(excess, 30) ** (len(grid.warps) / 4))
         shrink = np.where(imbalance >= 0.2 * imbalance.max(), 0.7, 0.9)
         if len(grid.warps) > 2 and imbalance.max() < 3 * effort.imbalance:
             shrink = np.maximum(shrink, 0.8)
         density.afford(kept.sum() / shrink[space.free].prod())
         seeds, before = grid.u(cells.index[kept]), lattice
-        grid = replace(grid, step=np.where(space.free, grid.step * shrink, 1))
+        grid = grid.refined(shrink, space.logs & (imbalance > effort.imbalance) & (len(grid.warps) > 1))
 
 
 def _narrow(density: Density, peak: Peak, space: Space) -> bool:
@@ -157,9 +168,18 @@ def _stretch(density: Density, peak: Peak) -> bool:
 
 
 def _tails(density: Density, peak: Peak, space: Space) -> list[Tail]:
-    with progress("following the tails") as density.advance:
-        density.evaluations = 0  # this has a budget of its own
+    with density.own_budget("following the tails"):
         return follow_tails(density, peak, space)
+
+
+@np.errstate(all="ignore")
+def _deeper(density: Density, peak: Peak, effort: Effort, grid: Grid, seeds: Floats) -> Lattice:
+    with density.own_budget("integrating the tails"):
+        cells, kept = flood(density, grid, seeds, peak, effort.depth + 5, effort.moments)
+        walls = crossings(cells, grid)
+        return Lattice(
+            density, grid, cut(density, grid, cells, int(walls.argmax())) if walls.any() else cells, kept
+        )
 
 
 def _tilted(density: Density, tails: list[Tail], tilt: Function) -> Lattice:
@@ -178,21 +198,31 @@ def _tilted(density: Density, tails: list[Tail], tilt: Function) -> Lattice:
     return integrate(log_density, axes, 3 * density.cost, density.propose, moments=False)
 
 
-def _agree(coarse: Lattice, fine: Lattice, moments: bool) -> bool:
-    """Whether two lattices give the same evidence and, with `moments`, means, sds and quantiles."""
-    same_evidence = abs(coarse.log_evidence - fine.log_evidence) <= AGREEMENT
-    if not (same_evidence and moments):
-        return same_evidence
-    (means, sds), (finer_means, finer_sds) = coarse.summary, fine.summary
-    gaps = np.abs([means - finer_means, sds - finer_sds]) / finer_sds
-    if (gaps > AGREEMENT).any():
-        return False
+def _disagreement(coarse: Lattice, fine: Lattice, moments: bool, allowed: float) -> float:
+    """The first gap between two lattices that is too wide, as a multiple of what is allowed; or at most 1.
+
+    They are compared on the evidence and, with `moments`, on means, sds and quantiles.
+    """
+    excess = abs(coarse.log_evidence - fine.log_evidence) / allowed
+    if excess > 1 or not moments:
+        return excess
+    tame = _gaps(coarse.tame_summary(fine), fine.tame_summary(fine)) / allowed
+    own = _gaps(coarse.summary, fine.summary) / allowed
+    if tame.max() > 1:
+        return float(tame.max())
+    if own.max() > 1 and (excess := np.where(fine.lacks_variance, 0, own).max()) > 1:
+        return excess
     for rough, law in zip(coarse.tables, fine.tables, strict=True):
         quantiles = law.quantile(LEVELS)
         width = np.maximum(np.abs(quantiles - np.median(quantiles)), np.ptp(quantiles[1:-1])) / 3
-        sd = np.fmax(np.sqrt(law.var), width)
-        shifted = np.abs(rough.quantile(LEVELS) - quantiles) > 10 * AGREEMENT * sd
+        shifts = np.abs(rough.quantile(LEVELS) - quantiles) / np.fmax(np.sqrt(law.var), width) / 10
         # In an empty valley between modes a quantile is anywhere, so the cdf has the last word.
-        if not law.discrete and (shifted & (np.abs(rough.cdf(quantiles) - LEVELS) > AGREEMENT / 10)).any():
-            return False
-    return True
+        excess = np.fmin(shifts, 10 * np.abs(rough.cdf(quantiles) - LEVELS)).max() / allowed
+        if excess > 1 and not law.discrete:
+            return excess
+    return 0.0
+
+
+def _gaps(coarse: tuple[Floats, Floats], fine: tuple[Floats, Floats]) -> Floats:
+    """For each axis, the wider of the gaps between two means and two sds, in sds."""
+    return np.nan_to_num(np.abs(np.subtract(coarse, fine)) / fine[1]).max(axis=0)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.errors import GaussError
+from gaussdsl.errors import GaussError, LimitError
 from gaussdsl.numeric.hyper.axes import Density
 from gaussdsl.numeric.hyper.cells import Cells
 from gaussdsl.numeric.hyper.grid import Grid
@@ -29,6 +29,7 @@ class Beyond:
     """How to learn what lies beyond a lattice's rim."""
 
     tails: Callable[[], list[Tail]]
+    deeper: Callable[[Grid, Floats], "Rule"]  # on the same grid, spread further from these points
     tilted: Callable[[list[Tail], Function], "Rule"]  # that of the density times a positive function
 
 
@@ -60,6 +61,10 @@ class Rule:
         if short.any() or self._is_heavy:
             mean[self._diverging(columns) & np.isfinite(mean)] = np.nan
             short &= np.isfinite(mean)
+        if short.any() and len(self.continuous) > 2:  # where a new lattice takes long to settle
+            further = columns(self._deeper.points)
+            summed = short & ~self._deeper._cut_short(further) & np.isfinite(further).all(axis=0)
+            mean[summed], short = (self._deeper.weights @ further)[summed], short & ~summed
         if short.any():
             sizes = self.weights @ np.abs(flat[:, short])
             mean[short] = sizes * self._by_tilting(lambda points: columns(points)[:, short] / sizes)
@@ -82,6 +87,12 @@ class Rule:
         shift, sd = self.expect(lambda points: first(*given(points)), first(*known))
         mean = np.where(np.isnan(sd), np.nan, typical + shift)
         return mean, self.expect(lambda points: second(*given(points)), second(*known))
+
+    @property
+    def lacks_variance(self) -> Mask:
+        """Which axes have a tail that is too heavy for one."""
+        centre = self.points[self.weights.argmax()]
+        return self._diverging(lambda points: (points - centre) ** 2)
 
     def _cut_short(self, values: Floats) -> Mask:
         """Which columns of values (P, n) may have more than a trifle of their mean beyond the rim."""
@@ -119,11 +130,20 @@ class Rule:
         try:
             tilted = self._beyond.tilted(self._tails, lambda points: tilt(function(points)))
             values = function(tilted.points)
-        except GaussError:
+        except LimitError:
+            raise
+        except GaussError:  # the tilted density is improper
             return np.nan
         carried = tilted.weights @ (tilted._density.held(tilted._u) != tilted._u)
-        if any(carried[tail.axis] > 2e-3 and tail.is_power_law and not tail.straight for tail in self._tails):
-            return np.nan  # the density is carried on along one axis at a time, which leaves such a tail
+        for (
+            tail
+        ) in self._tails:  # the density is carried on along one axis at a time, which leaves such a tail
+            if carried[tail.axis] > 2e-3 and tail.is_power_law and not tail.straight:
+                cause = (
+                    "a mean or an sd only just exists, and lies too far out in the tail of {} to be computed"
+                )
+                fix = "use less vague priors, such as Exponential(1) or HalfNormal(sd=1)"
+                raise self._density.refuse(cause, np.arange(len(carried)) == tail.axis, fix)
         return np.exp(tilted.log_evidence - self.log_evidence) * (tilted.weights / tilt(values) @ values)
 
     @cached_property
@@ -148,10 +168,20 @@ class Rule:
 
     @cached_property
     def _is_heavy(self) -> bool:
-        """Whether a tail is heavy. On a real axis any power law is, as its exponential has no mean."""
+        """Whether a tail may be heavy. On a real axis any power law is, as its exponential has no mean.
+
+        Where several scalars grow together the data may say nothing, and only their priors fall.
+        """
         density = self._density
-        endless = ~np.transpose([support.closed for support in density.supports])
-        return bool((endless & (density.decay < np.where(density.logs, HEAVY, np.inf))).any())
+        endless = ~np.transpose([support.closed for support in density.supports]) & ~density.discrete
+        heavy = np.where(density.logs, HEAVY, np.inf)
+        vague = endless.any(axis=0) & (np.array([axis.tail_index for axis in density.axes]) < heavy)
+        return bool((endless & (density.decay < heavy)).any() or (vague.any() and len(self.continuous) > 1))
+
+    @cached_property
+    def _deeper(self) -> "Rule":
+        assert self._beyond
+        return self._beyond.deeper(self._grid, self._u)
 
     @cached_property
     def _tails(self) -> list[Tail]:

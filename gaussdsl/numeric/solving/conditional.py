@@ -19,6 +19,7 @@ from gaussdsl.numeric.blocks.conjugate import ConjugateBlock
 from gaussdsl.numeric.blocks.direct import DirectBlock
 from gaussdsl.numeric.blocks.gaussian import GaussianBlock
 from gaussdsl.numeric.blocks.solved import Block, Drawn, Segment
+from gaussdsl.numeric.blocks.system import System
 from gaussdsl.numeric.engine import Inaccurate
 from gaussdsl.numeric.evaluation.evaluator import Evaluator
 from gaussdsl.numeric.evaluation.scope import in_place, scope_of
@@ -43,6 +44,13 @@ class Blocks:
         self.possible = False
         self.refusal: Inaccurate | None = None
         self.fault: ImpossibleError | None = None
+
+    @property
+    def undetermined(self) -> list[System | ConjugateBlock]:
+        """Those that have been solved with stand-ins for what the data leaves improper."""
+        conjugate = (block for block in self.blocks if isinstance(block, ConjugateBlock))
+        empty = [block for block in conjugate if block.empty is not None and block.empty.any()]
+        return [*(system for system in self.systems if system.aliasing), *empty]
 
     def solve(self, evaluator: Evaluator) -> "Conditional":
         return Conditional(self, evaluator)

@@ -6,6 +6,7 @@ repeat sooner, after 2 pi / gcd(diff(t)). A period is the reciprocal of such a f
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -32,18 +33,20 @@ class Frequency:
 def frequencies(angles: Residuals, x: Floats) -> Iterator[Frequency]:
     for k in range(len(x)):
         for power in (1, -1):
-
-            def along(values: Floats, trial: Frequency = Frequency(k, power, x)) -> Floats:  # noqa: B008
-                return angles(trial.placed(x, values[:, 0]))
-
+            along = partial(_along, angles, x, Frequency(k, power, x))
             if (slopes := affine_slopes(along, np.ones(1))) is not None:
                 yield from [Frequency(k, power, slopes[:, 0])] * bool(slopes.any())
                 break
 
 
+def _along(angles: Residuals, x: Floats, frequency: Frequency, values: Floats) -> Floats:
+    return angles(frequency.placed(x, values[:, 0]))
+
+
 def other_frequencies(angles: Residuals, x: Floats, cost: float) -> Floats:
     """Points (S, d): the lowest aliases of `x`, with or without a change of sign, and each periodogram."""
-    found, points = list(frequencies(angles, x)), [np.empty((0, len(x)))]
+    found = list(frequencies(angles, x))
+    points: list[Floats] = [np.empty((0, len(x)))]
     phases = [each for each in found if each.power == 1 and _is_constant(each.times)]
     outside = np.eye(len(x), dtype=bool)[~np.isin(range(len(x)), [each.k for each in found])]
     for each in found:

@@ -29,7 +29,7 @@ def integral(blocks: Blocks, evaluator: Evaluator) -> Lattice:
         with blocks.explained():
             return integrate(log_density, axes, blocks.cost, Proposer(blocks, evaluator, blocks.cost))
     except UnsolvableError as error:
-        if "improper" not in error.cause or improper_priors(blocks.problem, blocks.part.names):
+        if "seems improper" not in error.cause or improper_priors(blocks.problem, blocks.part.names):
             raise
         cause = f"the posterior of {listed(blocks.part.integrated)} has tails too long to integrate"
         fix = "use less vague priors, such as Exponential(1) or HalfCauchy(1)"

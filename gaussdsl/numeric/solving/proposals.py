@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 
 import networkx as nx
 import numpy as np
@@ -131,7 +132,7 @@ class Proposer:
                     if self.graph.depends(left) & self.graph.depends(right) & self.names:
                         yield from self._differences(statement, node)
                 case ex.Compare(operands=operands):
-                    for left, right in zip(operands, operands[1:], strict=False):
+                    for left, right in pairwise(operands):
                         gap = ex.Add(node.span, (left, ex.Negate(node.span, right)))
                         yield from self._differences(statement, gap)
 

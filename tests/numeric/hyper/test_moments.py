@@ -84,11 +84,30 @@ def test_the_exponential_of_a_power_tail_has_no_mean():
     assert not np.isfinite(post["e"].mean)
 
 
-@pytest.mark.parametrize("level", [0.5, 1.5])
+@pytest.mark.parametrize("level", [0.5, 1.5, 500])
 def test_a_ratio_whose_divisor_can_be_zero_has_no_moments(level):
     text = "a ~ N(0, 100); b ~ N(0, 100); y ~ Cauchy(a, 1); z ~ StudentT(9, b, 1); r = a/b; s = 1/b"
     post = gaussdsl.model(text).run(y=3, z=level)
     assert np.isnan([post["r"].sd, post["s"].sd, post["s"].mean]).all()
+
+
+def test_a_distant_pole_counts_by_its_order():
+    asked = "even = 1/(b - 1)^2; root = abs(b)^-0.5; mild = abs(b)^-0.2; removable = sin(b)/b; bounded = 1/(1 + b^2)"
+    post = gaussdsl.model(f"b ~ Cauchy(0, 1); z ~ N(b, 0.01); {asked}").run(z=5)
+    assert np.isnan([post["even"].mean, post["root"].sd]).all()
+    assert np.isfinite([post["root"].mean, post["mild"].sd, post["removable"].sd, post["bounded"].sd]).all()
+
+
+def test_a_robust_line_through_four_points():
+    x, y = np.arange(1.0, 5), np.array([1.1, 1.9, 3.2, 9])
+    post = gaussdsl.model("a ~ Flat(); b ~ Flat(); s ~ HalfCauchy(1); y[i] ~ StudentT(3, a + b*x[i], s)")
+    z = np.linspace(-6, 6, 121)
+    u, v, s = np.meshgrid(z, z, np.exp(np.linspace(-4, 10, 71)), sparse=True)
+    middle, b = 3 + (1 + s) * np.sinh(u) / 2, 2 + (1 + s) * np.sinh(v) / 2
+    log = sum(-2 * np.log1p(((y[i] - middle - b * (x[i] - 2.5)) / s) ** 2 / 3) for i in range(4))
+    log += np.log((1 + s) ** 2 * np.cosh(u) * np.cosh(v) / (1 + s**2)) - 3 * np.log(s)
+    post = post.run(x=x, y=y)
+    assert [post["b"].sd, post["s"].sd] == pytest.approx(spread(log, b, s)[0], rel=1e-3)
 
 
 def test_a_vague_precision_of_three_groups():
@@ -125,3 +144,30 @@ def test_a_robust_line_through_one_x_is_refused():
     text = "a ~ Flat(); b ~ Flat(); s ~ HalfCauchy(1); y[i] ~ StudentT(3, a + b*x[i], s)"
     with pytest.raises(UnsolvableError, match=r"of a and b seems improper.*as they move together"):
         gaussdsl.model(text).run(x=0 * X + 2, y=Y)
+
+
+def test_a_tail_along_which_two_scalars_grow_together():
+    """Along a = c*b the likelihood levels off, so the two priors leave a density of t^-3."""
+    text = "a ~ HalfCauchy(1); b ~ HalfCauchy(1); p[j] ~ Beta(a, b); k[j] ~ Binomial(20, p[j])"
+    post = gaussdsl.model(text).run(k=[1, 5, 12, 7, 15, 3])
+    assert np.isnan([post["a"].sd, post["b"].sd]).all()
+    assert np.isfinite([post["a"].mean, *post["p"].sd]).all()
+
+
+TIED = "m ~ Flat(); s ~ HalfCauchy(1); y[i] ~ Cauchy(m, s)"
+
+
+def test_tied_data_make_a_funnel():
+    y, s, z = [1, 1, 1, 2, 7], np.exp(np.linspace(-14, 7, 211))[:, None], np.linspace(-18, 18, 3601)
+    m = 1 + s * np.sinh(z)
+    log = sum(stats.cauchy.logpdf(each, m, s) for each in y) + stats.halfcauchy.logpdf(s)
+    log += np.log(s**2 * np.cosh(z))
+    post = gaussdsl.model(TIED).run(y=y)
+    assert [post["m"].sd, post["s"].sd] == pytest.approx(spread(log, m, s)[0], rel=1e-3)
+    assert post.log_evidence == pytest.approx(np.log(np.exp(log).sum() * 0.1 * 0.01), abs=1e-3)
+
+
+@pytest.mark.parametrize("y", [[1, 1, 1, 1, 7], [0.3, 0.3, 0.3, 7]])
+def test_too_many_ties_are_improper(y):
+    with pytest.raises(UnsolvableError, match="of s is improper: the model matches some of the data exactly"):
+        gaussdsl.model(TIED).run(y=y)

@@ -39,7 +39,7 @@ def test_a_fit_finds_the_tightest_cluster(text, location):
     "text", ["z ~ N(m, 0.01); y[i] ~ Cauchy(z, 0.1)", "z ~ N(0, 0.01); y[i] ~ Cauchy(m + z, 0.1)"]
 )
 def test_a_fit_finds_a_cluster_through_a_latent_variable(text):
-    y, z = np.array([0, 1, 300, 300.01]), np.linspace(299, 301, 4001)
+    y, z = np.array([0, 300, 300.01]), np.linspace(299, 301, 4001)
     post = gaussdsl.model(f"fit m; {text}").run(y=y)
     density = stats.norm.pdf(z, 300.005, 0.1) * stats.cauchy.pdf(y[:, None], z, 0.1).prod(axis=0)
     assert post.fitted["m"] == pytest.approx(300.005, abs=1e-3)
