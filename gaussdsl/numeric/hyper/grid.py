@@ -112,11 +112,14 @@ def spread(peak: Peak) -> Floats:
     return peak.basis / np.sqrt(np.maximum(peak.curvature, 0.02))
 
 
-def grid_for(peaks: list[Peak], free: Mask, logs: Mask, step: float) -> Grid:
-    """A grid that resolves every peak. It is sheared by the first one's correlations if that saves points."""
+def grid_for(peaks: list[Peak], free: Mask, logs: Mask, step: float, neck: Peak | None = None) -> Grid:
+    """A grid that resolves every peak.
+
+    If that saves points, it is sheared by the correlations in a funnel's `neck`, or else at the first peak.
+    """
     shear, block = np.eye(len(free)), np.ix_(free, free)
     if free.sum() > 1:
-        root = spread(peaks[0])[free]
+        root = spread(neck or peaks[0])[free]
         factor = np.linalg.qr(root.T)[1].T
         if np.prod(np.linalg.norm(root, axis=1) / np.abs(np.diag(factor))) > 1.6:
             shear[block] = factor / np.diag(factor)

@@ -108,8 +108,10 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
     beyond = Beyond(tails, partial(_deeper, density, peaks[0], effort), partial(_tilted, density))
     masses = np.array([peak.height + np.linalg.slogdet(spread(peak)[space.free])[1] for peak in peaks])
     peaks = [peaks[k] for k in np.argsort(-masses) if masses[k] > masses.max() - effort.depth]
-    grid = grid_for(peaks, space.free, space.logs, effort.step)
-    if highest is not modes[0]:  # a funnel fills the whole product of the warps, on each of several lattices
+    neck = None if highest is modes[0] else peaks[-1]
+    grid_of = partial(grid_for, free=space.free, logs=space.logs, step=effort.step, neck=neck)
+    grid = grid_of(peaks)
+    if neck:  # a funnel fills the whole product of the warps, on each of several lattices
         density.afford(12 * effort.points * prod(len(warp.centres) for warp in grid.warps.values()))
     seeds = np.concatenate([[peak.u for peak in peaks], settings(density, peaks[0].u)])
     before = None
@@ -118,10 +120,7 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
         walls = crossings(cells, grid)
         if not walls.any() and (len(grid.warps) == 1 or grid.step.min() < 0.4 * effort.step):
             found = overlooked(density, grid, cells, peaks, space)
-            if (
-                found
-                and (wider := grid_for(peaks + found, space.free, space.logs, effort.step)).modes > grid.modes
-            ):
+            if found and (wider := grid_of(peaks + found)).modes > grid.modes:
                 seeds = np.concatenate([grid.u(cells.index[kept]), [peak.u for peak in found]])
                 peaks, grid, before = peaks + found, wider, None
                 continue
@@ -146,7 +145,9 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
             shrink = np.maximum(shrink, 0.8)
         density.afford(kept.sum() / shrink[space.free].prod())
         seeds, before = grid.u(cells.index[kept]), lattice
-        grid = grid.refined(shrink, space.logs & (imbalance > effort.imbalance) & (len(grid.warps) > 1))
+        grid = grid.refined(
+            shrink, space.logs & (imbalance > effort.imbalance) & (len(grid.warps) > 1 and not walls.any())
+        )
 
 
 def _narrow(density: Density, peak: Peak, space: Space) -> bool:

@@ -98,6 +98,8 @@ def _follow(density: Density, peak: Peak, space: Space, k: int, side: int) -> Se
     widening = np.where(np.abs(widening - rounded) < 0.02, rounded, widening)
     axis = density.axes[k]
     expected = -np.inf if np.isfinite((axis.low, axis.high)[side]) else axis.tail_index
+    growing = marked(others & space.logs & (points[-1] > points[0] + 1))  # whose improper priors add to it
+    expected += sum(index for j in growing if -np.inf < (index := density.axes[j].tail_index) < 0)
     straight = not widening.any() and (np.abs(points[-1] - points[0]) < 0.01 * unit)[others].all()
     return Tail(k, side, points, ts, -np.diff(heights) / np.diff(ts) - widening, expected, bool(straight))
 
@@ -145,10 +147,12 @@ def require_proper(density: Density, peak: Peak, space: Space) -> None:
     for k, side in np.argwhere(density.decay.T < LEVEL):
         end = (density.axes[k].low, density.axes[k].high)[side]
         raise density.improper(np.arange(len(peak.u)) == k, f"towards {end:g}".replace("inf", "infinity"))
-    ridge = peak.inflation > 1.3 or (peak.active.sum() > 1 and peak.curvature.min() < 0.1)
-    if ridge:  # which no line along an axis stays on
-        k = peak.longest(space)[0]
-        for tail in run(together(_follow(density, peak, space, k, side) for side in (0, 1)), density):
-            if tail and tail.outgrown_by(np.ones((3, 1)))[0]:
-                moves = np.abs(tail.u[-1] - tail.u[0]) > space.reach(tail.u[0])
-                raise density.improper(moves, "as they move together")
+    # No line along an axis stays on a ridge. One may show at the mode, or only far out under an improper prior.
+    vague = [k for k in marked(space.logs) if -np.inf < density.axes[k].tail_index < LEVEL]
+    sides = {(k, 1) for k in vague if peak.active.sum() > 1}
+    if peak.inflation > 1.3 or (peak.active.sum() > 1 and peak.curvature.min() < 0.1):
+        sides |= {(peak.longest(space)[0], side) for side in (0, 1)}
+    for tail in run(together(_follow(density, peak, space, *each) for each in sorted(sides)), density):
+        if tail and tail.outgrown_by(np.ones((3, 1)))[0]:
+            moves = np.abs(tail.u[-1] - tail.u[0]) > space.reach(tail.u[0])
+            raise density.improper(moves, "as they move together")

@@ -127,14 +127,14 @@ class Blocks:
         """Roughly how many numbers one world takes. Rows that no hyperparameter tells apart compress."""
         graph, layout, cost = self.problem.graph, self.problem.layout, 1.0
         moved = {name for hyper in self.hypers for name in nx.descendants(graph.names, hyper)} - graph.random
-        for name in filter(self._is_needed, moved.union(self.part.names)):
+        for name in filter(self.is_needed, moved.union(self.part.names)):
             size, statement = math.prod(layout.shape(name)), graph.variables[name].statements[-1]
             varied = [node for node in statement.operands if graph.depends(node) & self.hypers]
             alike = name in self.problem.observed and not indices_in(*varied)
             cost += size / 50 if alike and not set(statement.operands[:1]) & set(varied) else size
         return int(cost)
 
-    def _is_needed(self, name: str) -> bool:
+    def is_needed(self, name: str) -> bool:
         return name in self.part.names or not nx.descendants(self.problem.graph.names, name).isdisjoint(
             self.part.names
         )

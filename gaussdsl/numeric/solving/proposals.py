@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import pairwise
+from fractions import Fraction
+from functools import cached_property, partial
+from itertools import islice, pairwise, product
 
 import networkx as nx
 import numpy as np
@@ -22,6 +23,8 @@ from gaussdsl.numeric.solving.conditional import Blocks
 from gaussdsl.numeric.solving.elemental import elemental_fits
 from gaussdsl.numeric.solving.frequencies import frequencies, other_frequencies
 
+TERMS = 12  # of a sum over a `for`, that are looked into
+
 Place = tuple[Statement, Expr]  # an expression, in the indices of a statement
 
 
@@ -39,7 +42,7 @@ class Proposer:
         self.latent = set(self.problem.unknown).difference(self.problem.observed, self.graph.fits)
         self.moved = {below for name in self.names for below in nx.descendants(self.graph.names, name)}
         self.size = len(fitted) + sum(np.isnan(defined).sum() for defined in blocks.defined.values())
-        calls = ((statement, node) for statement, node in self._nodes() if isinstance(node, ex.Call))
+        calls = ((statement, node) for statement, node in self._nodes if isinstance(node, ex.Call))
         self.angles = [(s, n.argument) for s, n in calls if n.function in ("sin", "cos") and self._varies(n)]
 
     def blurred(self, points: Floats) -> Mask:
@@ -56,17 +59,23 @@ class Proposer:
         return [each.k for each in found if each.power < 0 and each.k < len(self.fitted)]
 
     def __call__(self, x: Floats) -> Floats:
+        if not (self.angles or self._residuals):
+            return np.empty((0, len(x)))
         start = self._padded(x[None])[0]
-        found = [other_frequencies(self._angles, start, self.cost)]
+        found = [other_frequencies(self._angles, start, self.cost) if self.angles else start[None]]
         integrated = frozenset(self.blocks.part.integrated)
         ties = [frozenset[str](), integrated & self.moved, *[integrated] * bool(self.fitted)]
-        for place in dict.fromkeys([*self._about_locations(), *self._centres()]):
+        for place in self._residuals:
             for tied in dict.fromkeys(ties):
                 with suppress(GaussError):  # as when an index belongs to a sum
                     points = elemental_fits(partial(self._values, [place], tied), start, self.cost)
                     found.append(self._completed(points, tied))
         points = np.unique(np.concatenate(found)[:, : len(x)], axis=0)
         return points[(points != x).any(axis=1)]
+
+    @cached_property
+    def _residuals(self) -> list[Place]:
+        return list(dict.fromkeys([*self._about_locations(), *self._centres()]))
 
     def _at(self, points: Floats, tied: frozenset[str], latent: bool = True) -> Evaluator:
         """The `tied` variables follow their parents, as do the latent ones that are not searched for."""
@@ -120,7 +129,7 @@ class Proposer:
 
     def _centres(self) -> Iterator[Place]:
         """Each difference that is compared with 0, or stands where a function can peak as it passes 0."""
-        for statement, node in self._nodes():
+        for statement, node in self._nodes:
             match node:
                 case (
                     ex.Binary(op="^", left=inner)
@@ -147,13 +156,37 @@ class Proposer:
             and node.name not in self.graph.recursive
         ):
             for define in self.graph.variables[node.name].statements:
-                inner += self._differences(define, define.operands[0])
+                inner += self._differences(define, self._unrolled(define.operands[0]))
         is_log_ratio = isinstance(node, ex.Call) and node.function == "log"
         yield from inner or [(statement, node)] * (isinstance(node, ex.Add) or is_log_ratio)
 
-    def _nodes(self) -> Iterator[Place]:
-        statements = (statement for statement in self.graph.statements if statement.targets)
-        return ((statement, node) for statement in statements for node in ex.walk(*statement.operands))
+    @cached_property
+    def _nodes(self) -> list[Place]:
+        """Every expression that bears on the evidence."""
+        statements = (
+            s for s in self.graph.statements if s.targets and self.blocks.is_needed(s.targets[0].name)
+        )
+        return [
+            (statement, node)
+            for statement in statements
+            for node in ex.walk(*map(self._unrolled, statement.operands))
+        ]
+
+    def _unrolled(self, node: Expr) -> Expr:
+        """With the first few terms of each `for` as a vector, so that they can be evaluated one by one."""
+        if not isinstance(node, ex.Reduction):
+            return node.map(self._unrolled)
+        terms: list[Expr] = []
+        with suppress(GaussError):
+            ends = [end for loop in node.loops for end in (loop.low, loop.high)]
+            if self._varies(node.body) and not ex.indices_in(*ends):
+                integer = self.evaluator.integer
+                runs = (range(integer(loop.low), integer(loop.high) + 1)[:TERMS] for loop in node.loops)
+                for values in islice(product(*runs), TERMS):
+                    pairs = zip(node.loops, values, strict=True)
+                    indices = {loop.index: ex.Number(node.span, Fraction(k)) for loop, k in pairs}
+                    terms.append(self._unrolled(ex.substitute(node.body, indices)))
+        return ex.Vector(node.span, tuple(terms))
 
     def _angles(self, points: Floats) -> Floats:
         """(S, n): the arguments of every sine and cosine that varies."""
@@ -167,8 +200,10 @@ class _AtPriorMeans(Evaluator):
     """With each `latent` variable that has no value at its mean given its parents, or at 1 if it has none."""
 
     def __init__(self, given: Evaluator, latent: set[str]) -> None:
-        super().__init__(given.layout, given.values, tolerant=True)
-        self.latent = latent.difference(given.values)
+        chains = latent.intersection(given.graph.recursive)  # too slow to follow step by step
+        ones = {name: np.ones((1, *given.layout.shape(name))) for name in chains}
+        super().__init__(given.layout, ones | given.values, tolerant=True)
+        self.latent = latent.difference(self.values)
         self.varied = given.varied | self.latent
 
     def builds(self, name: str) -> bool:
@@ -179,8 +214,9 @@ class _AtPriorMeans(Evaluator):
         if isinstance(draw, Define):
             return super().produce(piece, scope)
         assert isinstance(draw, Draw)
-        if draw.targets[1:]:
-            return [np.ones((1, *scope.shape))] * len(draw.targets)
+        if draw.targets[1:] or not draw.params:
+            shapes = (self.layout.shape(target.name)[len(piece.box) :] for target in draw.targets)
+            return [np.ones((1, *scope.shape, *own)) for own in shapes]
         cases = Cases(piece, self)
         params = cases.params
         mean = params.get("loc", params.get("mean"))

@@ -92,7 +92,8 @@ def test_a_ratio_whose_divisor_can_be_zero_has_no_moments(level):
 
 
 def test_a_distant_pole_counts_by_its_order():
-    asked = "even = 1/(b - 1)^2; root = abs(b)^-0.5; mild = abs(b)^-0.2; removable = sin(b)/b; bounded = 1/(1 + b^2)"
+    asked = "even = 1/(b - 1)^2; root = abs(b)^-0.5; mild = abs(b)^-0.2"
+    asked += "; removable = sin(b)/b; bounded = 1/(1 + b^2)"
     post = gaussdsl.model(f"b ~ Cauchy(0, 1); z ~ N(b, 0.01); {asked}").run(z=5)
     assert np.isnan([post["even"].mean, post["root"].sd]).all()
     assert np.isfinite([post["root"].mean, post["mild"].sd, post["removable"].sd, post["bounded"].sd]).all()
@@ -152,6 +153,12 @@ def test_a_tail_along_which_two_scalars_grow_together():
     post = gaussdsl.model(text).run(k=[1, 5, 12, 7, 15, 3])
     assert np.isnan([post["a"].sd, post["b"].sd]).all()
     assert np.isfinite([post["a"].mean, *post["p"].sd]).all()
+
+
+def test_an_improper_ridge_far_from_the_mode():
+    text = "a ~ HalfFlat(); b ~ HalfFlat(); p[j] ~ Beta(a, b); k[j] ~ Binomial(20, p[j])"
+    with pytest.raises(UnsolvableError, match="improper"):
+        gaussdsl.model(text).run(k=[0, 5, 12, 7, 20, 3, 0, 20, 1, 19, 0, 18] * 3)
 
 
 TIED = "m ~ Flat(); s ~ HalfCauchy(1); y[i] ~ Cauchy(m, s)"

@@ -117,6 +117,12 @@ def test_a_frequency_is_its_lowest_alias(text, power, w, t):
     assert gaussdsl.model(text).run(t=t, y=y).fitted["w"] ** power == pytest.approx(w, abs=0.01)
 
 
+def test_a_frequency_inside_a_sum():
+    t = np.arange(40.0)
+    model = gaussdsl.model("fit w; y[i] ~ N(sum(cos(k*w*t[i]) for k in 1..2), 0.1)")
+    assert model.run(t=t, y=np.cos(1.3 * t) + np.cos(2.6 * t)).fitted["w"] == pytest.approx(1.3)
+
+
 def test_of_endless_ties_the_nearest_to_zero_are_first():
     post = gaussdsl.model("fit m; y[i] ~ N(10*sin(m), 0.1)").run(y=[9, 9.1])
     first = np.arcsin(0.905)
