@@ -147,7 +147,7 @@ def require_proper(density: Density, peak: Peak, space: Space) -> None:
     for k, side in np.argwhere(density.decay.T < LEVEL):
         end = (density.axes[k].low, density.axes[k].high)[side]
         raise density.improper(np.arange(len(peak.u)) == k, f"towards {end:g}".replace("inf", "infinity"))
-    # No line along an axis stays on a ridge. One may show at the mode, or only far out under an improper prior.
+    # No line along an axis stays on a ridge. It may show at the mode, or under a flat prior only far out.
     vague = [k for k in marked(space.logs) if -np.inf < density.axes[k].tail_index < LEVEL]
     sides = {(k, 1) for k in vague if peak.active.sum() > 1}
     if peak.inflation > 1.3 or (peak.active.sum() > 1 and peak.curvature.min() < 0.1):

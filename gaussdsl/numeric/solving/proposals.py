@@ -173,20 +173,22 @@ class Proposer:
         ]
 
     def _unrolled(self, node: Expr) -> Expr:
-        """With the first few terms of each `for` as a vector, so that they can be evaluated one by one."""
+        """With the first few terms of each `for` written out, so that they can be evaluated alone."""
+        if not self._varies(node):
+            return node
         if not isinstance(node, ex.Reduction):
             return node.map(self._unrolled)
-        terms: list[Expr] = []
+        terms: list[Expr] = [ex.Number(node.span, Fraction(0))]
         with suppress(GaussError):
             ends = [end for loop in node.loops for end in (loop.low, loop.high)]
-            if self._varies(node.body) and not ex.indices_in(*ends):
+            if not ex.indices_in(*ends):
                 integer = self.evaluator.integer
                 runs = (range(integer(loop.low), integer(loop.high) + 1)[:TERMS] for loop in node.loops)
                 for values in islice(product(*runs), TERMS):
                     pairs = zip(node.loops, values, strict=True)
                     indices = {loop.index: ex.Number(node.span, Fraction(k)) for loop, k in pairs}
                     terms.append(self._unrolled(ex.substitute(node.body, indices)))
-        return ex.Vector(node.span, tuple(terms))
+        return ex.Add(node.span, tuple(terms))
 
     def _angles(self, points: Floats) -> Floats:
         """(S, n): the arguments of every sine and cosine that varies."""
