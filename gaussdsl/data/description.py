@@ -73,9 +73,8 @@ def describe(
         raise DataError(f"{name} has no column of numbers to describe")
     require(len(numbers), DENSE, "columns to describe")
     if last.rows is not None and not wanted.is_as_is(name):
-        sums = ColumnSums()
-        sums.add({column: values for column, values in numbers.items() if not wanted.is_as_is(column)})
-        sums.refuse_total(name, last.foot)
+        checked = {column: values for column, values in numbers.items() if not wanted.is_as_is(column)}
+        ColumnSums().add(checked, name, True, last.foot)
     missing = {column: np.isnan(values) for column, values in numbers.items()}
     if by is not None and labels is not None:
         missing[by] = labels.codes < 0

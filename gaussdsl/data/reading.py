@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import BytesIO
+from itertools import starmap
 from typing import IO, Any, NamedTuple
 
 from gaussdsl.arrays import Array
@@ -38,13 +39,15 @@ def read(source: Any, wanted: Wanted, dialect: Dialect = PLAIN) -> Table:
 def batches(source: Any, wanted: Wanted, dialect: Dialect = PLAIN, whole: bool = False) -> Iterator[Table]:
     """The same rows as `read`, about a million at a time. `Table.done` tells the progress."""
     sums = ColumnSums()
-    for batch, first in scan(source, wanted, dialect, whole):
+
+    def checked(batch: Batch, first: int) -> Table:
         table = _table(batch, first, wanted, dialect)
         if table.rows and not wanted.is_as_is(table.source):
-            sums.add({name: cells for name, cells in table.numbers.items() if not wanted.is_as_is(name)})
-            if table.done == 1:
-                sums.refuse_total(table.source, batch.foot)
-        yield table
+            numbers = {name: cells for name, cells in table.numbers.items() if not wanted.is_as_is(name)}
+            sums.add(numbers, table.source, table.done == 1, batch.foot)
+        return table
+
+    return starmap(checked, scan(source, wanted, dialect, whole))
 
 
 def scan(source: Any, wanted: Wanted, dialect: Dialect, whole: bool) -> Iterator[tuple[Batch, int]]:

@@ -14,6 +14,7 @@ from gaussdsl.data.keys import concatenated, matched
 from gaussdsl.data.labels import Labels, joined
 from gaussdsl.data.sparse import stacked
 from gaussdsl.data.time_columns import may_hold_times
+from gaussdsl.data.totals import Foot
 from gaussdsl.errors import DataError, listed
 
 BATCH_ROWS = 2**20
@@ -108,7 +109,7 @@ class Batch(NamedTuple):
     done: float = 1.0
     index: Any = None  # of a pandas frame
     decimal_commas: Collection[str] = ()  # the columns that have been found to use them
-    foot: Callable[[int], bool] | None = None  # whether the row so far above the last has no label, or Total
+    foot: Foot | None = None
 
 
 class Times(NamedTuple):

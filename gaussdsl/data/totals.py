@@ -15,6 +15,8 @@ ROUNDED = 1e-3  # relative error of a total of values that were rounded when the
 DIGITS = 3  # in a number that is a sum of others by no coincidence
 TERMS = 3  # likewise
 
+Foot = Callable[[int], bool]  # whether the row so far above the last has no label, or is called Total
+
 
 class ColumnSums:
     """The sums of a table's columns of numbers, as its batches go by."""
@@ -22,29 +24,23 @@ class ColumnSums:
     def __init__(self) -> None:
         self.sums: dict[str, float] = {}
         self.rows = 0
-        self.latest: dict[str, Floats] = {}
 
-    def add(self, columns: Mapping[str, Floats]) -> None:
-        self.latest = {name: cells for name, cells in columns.items() if cells.ndim == 1 and len(cells)}
-        self.rows += max(map(len, self.latest.values()), default=0)
-        for name, cells in self.latest.items():
-            with np.errstate(over="ignore", invalid="ignore"):
-                total = cells.sum()
-                self.sums[name] = self.sums.get(name, 0) + float(
-                    np.nansum(cells) if np.isnan(total) else total
-                )
+    def add(self, batch: Mapping[str, Floats], source: str, is_last: bool, foot: Foot | None) -> None:
+        columns = {name: cells for name, cells in batch.items() if cells.ndim == 1 and len(cells)}
+        self.rows += max(map(len, columns.values()), default=0)
+        for name, cells in columns.items():
+            self.sums[name] = self.sums.get(name, 0) + _sum(cells)
+        if is_last:
+            self._refuse_total(columns, source, foot)
 
-    def refuse_total(self, source: str, is_unlabelled: Callable[[int], bool] | None) -> None:
+    def _refuse_total(self, columns: dict[str, Floats], source: str, is_unlabelled: Foot | None) -> None:
         """The last row with numbers is a total if it is unlabelled and has one sum, or has only sums."""
         for up in range(FOOT):
-            columns = {
-                name: cells[: len(cells) - up] for name, cells in self.latest.items() if len(cells) > up
-            }
-            if filled := {name: cells for name, cells in columns.items() if not np.isnan(cells[-1])}:
+            cut = {name: cells[: len(cells) - up] for name, cells in columns.items() if len(cells) > up}
+            if filled := {name: cells for name, cells in cut.items() if not np.isnan(cells[-1])}:
                 break
-        errors = {
-            name: abs(self.sums[name] / float(cells[-1]) - 2) for name, cells in filled.items() if cells[-1]
-        }
+        lasts = {name: float(cells[-1]) for name, cells in filled.items() if cells[-1]}
+        errors = {name: abs(self.sums[name] / last - 2) for name, last in lasts.items()}
         summed = [name for name, error in errors.items() if error <= ROUNDED]
         if not summed or self.rows - up < 3:
             return
@@ -55,6 +51,12 @@ class ColumnSums:
                 f"its {listed(summed)} {'are the sums' if summed[1:] else 'is the sum'} of the rows above",
                 fix=f"delete it; or if it is data, pass {option('as_is', summed)}",
             )
+
+
+def _sum(cells: Floats) -> float:
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = cells.sum()
+        return float(np.nansum(cells) if np.isnan(total) else total)
 
 
 def is_summary(ends: Iterable[Sequence[object]]) -> bool:
