@@ -83,12 +83,12 @@ class Opened:
         self.rest: Iterator[Table] | None = None  # None if the first batch is all
         self.loans: tuple[Loan, ...] = ()
         if stream and data.is_lazy:
-            tables = map(self._kept, batches(data.source, wanted, data.dialect))
-            self.first = next(tables)
+            tables = batches(data.source, wanted, data.dialect)
+            self.first = self._kept(next(tables))
             if self.first.done < 1 or data.is_dask:
                 self.rest = tables
             else:
-                self.first = stack([self.first, *tables])
+                self.first = stack([self.first, *map(self._kept, tables)])
         else:
             table = self._kept(read(data.source, wanted, data.dialect))
             arrays = {name: cells for name, cells in table.numbers.items() if isinstance(cells, np.ndarray)}
@@ -104,7 +104,7 @@ class Opened:
     def batches(self) -> Iterator[Table]:
         with progress(f"reading {self.first.source}", 1.0) as advance:
             done = 0.0
-            for table in chain([self.first], self.rest or ()):
+            for table in chain([self.first], map(self._kept, self.rest or ())):
                 yield table
                 advance(table.done - done)
                 done = table.done
