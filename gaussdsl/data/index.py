@@ -59,8 +59,12 @@ class RowIndex:
         self.name, self.labels, self.rows = name, labels, len(labels.codes)
         self._table, self._first = table, first
 
-    def position(self, date: str) -> None:
-        """A subscript is looked up among the `names`."""
+    def position(self, date: str) -> int | None:
+        """The row that a quoted integer such as "1900" names. Other text is looked up among the `names`."""
+        if self.labels.names.dtype == object or not date.isdecimal():
+            return None
+        rows = np.flatnonzero((self.labels.names[self.labels.codes] == int(date)) & (self.labels.codes >= 0))
+        return int(rows[0]) + 1 if len(rows) == 1 else None
 
     def names(self, positions: range) -> list[str]:
         """A distinct name for each position. Past the ends of labels with no step, it is like `Birch+2`."""

@@ -252,10 +252,11 @@ def test_any_date_that_is_looked_up_counts_its_own_steps(when, start, last):
 
 
 def test_a_year_of_the_index_is_not_taken_for_a_step_far_ahead():
-    with pytest.raises(gaussdsl.DataError, match="row 1991, or the row whose year is 1991"):
-        gaussdsl.model(f"{CHAIN}; d = x[1991]").run(
-            gaussdsl.Data({"year": [1990, 1991], "y": [1, 2]}, "year")
-        )
+    rows = gaussdsl.Data({"year": [1990, 1991], "y": [1, 2]}, "year")
+    with pytest.raises(gaussdsl.DataError, match=r'whose year is 1991(.|\n)*write "1991"'):
+        gaussdsl.model(f"{CHAIN}; d = x[1991]").run(rows)
+    post = gaussdsl.model(f'{CHAIN}; d = x["1991"]').run(rows)
+    assert post["d"].mean == pytest.approx(post["x"].mean[1])
 
 
 def test_steps_with_no_data_are_limited():

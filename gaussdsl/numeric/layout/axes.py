@@ -27,7 +27,7 @@ class RowNames(Protocol):
 
 
 def dated_position(subscript: Expr, rows: RowNames | None) -> int | None:
-    """The step that a subscript such as "2024-03-01" or 20240301 names, among dates that are looked up."""
+    """The step that a subscript such as "2024-03-01" or 20240301 names, where the steps have names."""
     if rows is None:
         return None
     if isinstance(subscript, Text):
