@@ -75,7 +75,8 @@ def _sections(density: Density, peak: Peak, space: Space, k: int, depth: float) 
         end = density.axes[k].low if crests[-1].u[k] < crests[0].u[k] else density.axes[k].high
         cause = "the posterior of {} is improper: the model matches some of the data exactly, so its density "
         cause += f"grows too fast towards {end:g}".replace("inf", "infinity")
-        raise density.refuse(cause, own, "use a prior that keeps away from there, such as LogNormal(0, 1)")
+        fix = "use a prior that keeps away from there, such as LogNormal(0, sd=1)"
+        raise density.refuse(cause, own, fix)
     mouth = int(masses.argmax())
     kept = [crests[j] for j in range(len(crests) - 1, mouth - 1, -1) if masses[j] > masses[mouth] - depth]
     beside = crests[mouth].u + 0.3 * spread(crests[mouth]).sum(axis=1)  # so that no axis runs down the neck

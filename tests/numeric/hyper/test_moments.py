@@ -176,5 +176,9 @@ def test_tied_data_make_a_funnel():
 
 @pytest.mark.parametrize("y", [[1, 1, 1, 1, 7], [0.3, 0.3, 0.3, 7]])
 def test_too_many_ties_are_improper(y):
-    with pytest.raises(UnsolvableError, match="of s is improper: the model matches some of the data exactly"):
+    with pytest.raises(
+        UnsolvableError, match="of s is improper: the model matches some of the data exactly"
+    ) as fault:
         gaussdsl.model(TIED).run(y=y)
+    mended = TIED.replace("HalfCauchy(1)", fault.value.fix.partition("such as ")[2])
+    assert gaussdsl.model(mended).run(y=y)["s"].median > 0
