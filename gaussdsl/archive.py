@@ -45,18 +45,20 @@ def _lost(recipe: Recipe, saved: Dataset, problem: Problem) -> list[str]:
     """The sources of a saved posterior whose rows are not all in a problem's data."""
     dataset = problem.dataset.without_forecast()
     lost = [receipt.name for receipt in lacking(dataset.receipts, saved.receipts)]
-    if lost and _holds(problem, recipe, saved, lost):
+    if lost == [SAVED] and len(saved.receipts) == len(dataset.receipts) + 1 > 1:
+        # Format version 1 lists only files. With the same files and as many values, it had nothing else.
+        is_held = Problem(recipe.graph(), saved).counts == problem.counts
+    else:
+        is_held = not lost or _holds(dataset, saved, roles(recipe.graph()).outcomes)
+    if is_held:
         lost = []
     if not _written(recipe) <= _written(problem.graph.recipe):
         lost.append("the model's text")
     return list(dict.fromkeys(lost))
 
 
-def _holds(problem: Problem, recipe: Recipe, saved: Dataset, unmatched: list[str]) -> bool:
-    """Whether each saved row is among a problem's, where most rows differ, so that this is no coincidence."""
-    dataset, outcomes = problem.dataset.without_forecast(), roles(recipe.graph()).outcomes
-    if unmatched == [SAVED] and len(saved.receipts) == len(dataset.receipts) + 1 > 1:  # of format version 1
-        return Problem(recipe.graph(), saved).counts == problem.counts  # so its files were all that it had
+def _holds(dataset: Dataset, saved: Dataset, outcomes: set[str]) -> bool:
+    """Whether each saved row is among a dataset's, where most rows differ, so that this is no coincidence."""
     if saved.summary or dataset.summary:
         return False
     ours, theirs = (

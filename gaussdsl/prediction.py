@@ -24,19 +24,13 @@ class Prediction(Posterior):
         problem, axes = self.result.problem, self.result.marginal(name).axes
         assert problem.dataset.forecast
         shapes, (table, old) = problem.layout.shapes, problem.dataset.forecast
-        outcomes = [n for n in problem.gaps if problem.layout.axes(n) and self._is_beside(n)]
+        outcomes = [n for n in problem.gaps if problem.has_rows_to_predict(n)]
         rows = {shapes.kin(shapes.of[n][0]) for n in outcomes}
         if not axes or axes[0].labels is not None or shapes.kin(shapes.of[name][0]) not in rows:
             return None
         if name in problem.observed:
             return len(axes[0]) - (table.length - old)
         return max(0, old + 1 - axes[0].positions.start)
-
-    def _is_beside(self, name: str) -> bool:
-        """Whether an observed variable has a row for each of the extended table's."""
-        problem = self.result.problem
-        assert problem.dataset.forecast
-        return problem.layout.axes(name)[0].positions.stop == problem.dataset.forecast[0].length + 1
 
     def _marginal(self, name: str) -> Marginal:
         whole = self.result.marginal(name)

@@ -156,6 +156,5 @@ def _observes(outcomes: Table, rows: int) -> Mask:
     found = np.zeros(rows, bool)
     for name, cells in outcomes.cells.items():
         if cells.shape[:1] == (rows,):
-            given = ~np.isnan(cells) if name in outcomes.numbers else cells >= 0
-            found |= given.reshape(rows, -1).any(axis=1)
+            found |= ~outcomes.missing(name).reshape(rows, -1).all(axis=1)
     return found

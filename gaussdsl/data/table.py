@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.data.keys import concatenated, matched
 from gaussdsl.data.labels import Labels, joined
 from gaussdsl.data.sparse import stacked
@@ -186,6 +186,10 @@ class Table:
     def cells(self) -> dict[str, Array]:
         """Each column's numbers, or else the codes of its labels."""
         return {name: column.codes for name, column in self.labels.items()} | self.numbers
+
+    def missing(self, name: str) -> Mask:
+        """Which of a column's cells are missing."""
+        return np.isnan(self.numbers[name]) if name in self.numbers else self.labels[name].codes < 0
 
     @property
     def length(self) -> int:

@@ -18,18 +18,17 @@ def new_groups(problem: Problem) -> dict[str, list[str]]:
     if not problem.dataset.forecast:
         return {}
     old, inputs, found = problem.dataset.forecast[1], _inputs(problem), {}
-    kins = {
-        kin: {ref.name for ref in kin.reads if isinstance(ref, Ref)} for kin in problem.layout.shapes.kins
-    }
+    kins = problem.layout.shapes.kins
+    lookups = {kin: {ref.name for ref in kin.reads if isinstance(ref, Ref)} for kin in kins}
     for name, labels in inputs.items():
-        if not any(kin.lagged and name in names for kin, names in kins.items()):
-            fellows = {name}.union(
-                *(names for names in kins.values() if name in names)
-            )  # as home and away are
-            seen = {word for each in fellows & inputs.keys() for word in _words(inputs[each], slice(old))}
-            if problem.summary and not any(name in names for names in kins.values()):
-                seen.update(labels.categories)  # those of the rows that are gone
-            found[name] = sorted(set(_words(labels, slice(old, None))) - seen)
+        axes = [kin for kin in kins if name in lookups[kin]]
+        if any(kin.lagged for kin in axes):
+            continue
+        same_groups = {name}.union(*(lookups[kin] for kin in axes))  # as home and away have
+        seen = {word for each in same_groups & inputs.keys() for word in _words(inputs[each], slice(old))}
+        if problem.summary and not axes:
+            seen.update(labels.categories)  # those of the rows that are gone
+        found[name] = sorted(set(_words(labels, slice(old, None))) - seen)
     return {name: words for name, words in found.items() if words}
 
 

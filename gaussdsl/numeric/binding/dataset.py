@@ -88,11 +88,8 @@ class Dataset:
     def with_forecast(self, table: Table, outcomes: Collection[str], rows: Collection[str]) -> Dataset:
         """With further rows, whose `outcomes` are missing and are to be predicted."""
         grown = self
-        if (
-            groups := {name for name, axis in table.keys if not axis}.intersection(columns(table)).difference(
-                rows
-            )
-        ):
+        labelled = {name for name, axis in table.keys if not axis}
+        if groups := (labelled & columns(table)).difference(rows):
             grown, table = grown.appended(only(table, groups), rows), only(table, columns(table) - groups)
         count = table.length
         for old in grown.tables:  # the new rows may bring a new group's own inputs

@@ -36,10 +36,9 @@ def checked(problem: Problem, earlier: Dataset | None = None) -> Problem:
         if axis.worded and not kin.literals:
             assert axis.labels is not None
             columns, labels = _lookups(layout, kin), axis.labels.tolist()
-            unused = _unused(columns, layout)
-            _require_one_spelling(
-                [each for each in labels if each not in unused] if unused else labels, columns, problem
-            )
+            if unused := _unused(columns, layout):
+                labels = [label for label in labels if label not in unused]
+            _require_one_spelling(labels, columns, problem)
     for statement, comparison in roles(problem.graph).equalities:
         labels, names = _compared(statement, comparison, layout)
         _require_one_spelling(labels, [name for name in names if _is_column(name, layout)], problem)

@@ -134,10 +134,15 @@ class Problem:
         counts = {}
         for name in self.gaps.keys() & {*layout.columns, *given}:
             gaps = self.gaps[name]
-            if forecast and gaps.ndim and layout.axes(name)[0].positions.stop == forecast[0].length + 1:
+            if forecast and self.has_rows_to_predict(name):
                 gaps = gaps[: forecast[1] - forecast[0].length]
             counts[name] = int(gaps.sum())
         return {name: counts[name] for name in self.observed if counts.get(name)}
+
+    def has_rows_to_predict(self, name: str) -> bool:
+        """Whether an observed variable has a row for each of the table that ends in the rows to predict."""
+        forecast, axes = self.dataset.forecast, self.layout.axes(name)
+        return bool(forecast and axes and axes[0].positions.stop == forecast[0].length + 1)
 
     def without_quadrature(self) -> "Problem":
         """The same problem, in which what would be integrated is drawn."""

@@ -65,8 +65,7 @@ class Data:
         lacking = np.zeros(table.length, bool)
         for name, cells in table.cells.items():
             if name in wanted.inputs - table.complete and cells.shape[:1] == lacking.shape:
-                missing = np.isnan(cells) if name in table.numbers else cells < 0
-                lacking |= missing.any(axis=tuple(range(1, cells.ndim)))
+                lacking |= table.missing(name).any(axis=tuple(range(1, cells.ndim)))
         return table.take(np.flatnonzero(~lacking)) if lacking.any() else table
 
 

@@ -42,45 +42,45 @@ def opened(density: Density, peaks: list[Peak], space: Space, depth: float) -> l
 def _may_narrow(density: Density, peak: Peak, space: Space, k: int) -> bool:
     if not peak.converged or peak.errors[k] < 0.7:
         return not peak.converged
-    crests = _crests(density, peak, space, k, peak.u[k] + np.array([-6, 0, 6]))
-    return len(crests) > 1 and (_is_neck(crests) or _is_neck(crests[::-1]))
+    modes = _profile(density, peak, space, k, peak.u[k] + np.array([-6, 0, 6]))
+    return len(modes) > 1 and (_is_neck(modes) or _is_neck(modes[::-1]))
 
 
-def _crests(density: Density, peak: Peak, space: Space, k: int, places: Floats) -> list[Peak]:
-    """The best that the others can do with coordinate k at each place, where rounding does not hide it."""
+def _profile(density: Density, peak: Peak, space: Space, k: int, places: Floats) -> list[Peak]:
+    """The others' conditional mode with coordinate k at each place, where rounding does not hide it."""
     own = np.arange(len(peak.u)) == k
     across = replace(space, free=space.free & ~own, unit=np.ones(len(own)))
     found = run(together(climb(np.where(own, t, peak.u), across, 1e-3, 40) for t in places), density)
-    sharp = (crest for crest in found if (crest.widths >= 1e-10 * np.abs(crest.u))[crest.active].all())
-    return [crest for crest in sharp if crest.converged and crest.curvature.min() > 0.5]
+    sharp = (mode for mode in found if (mode.widths >= 1e-10 * np.abs(mode.u))[mode.active].all())
+    return [mode for mode in sharp if mode.converged and mode.curvature.min() > 0.5]
 
 
-def _log_volume(crest: Peak) -> float:
-    return float(np.linalg.slogdet(spread(crest)[crest.active])[1])
+def _log_volume(mode: Peak) -> float:
+    return float(np.linalg.slogdet(spread(mode)[mode.active])[1])
 
 
-def _is_neck(crests: list[Peak]) -> bool:
+def _is_neck(modes: list[Peak]) -> bool:
     """Whether the last is about the highest, and much narrower than the one before."""
-    narrows = _log_volume(crests[-1]) < _log_volume(crests[-2]) - 0.8
-    return narrows and crests[-1].height > max(crest.height for crest in crests) - 3
+    narrows = _log_volume(modes[-1]) < _log_volume(modes[-2]) - 0.8
+    return narrows and modes[-1].height > max(mode.height for mode in modes) - 3
 
 
 def _sections(density: Density, peak: Peak, space: Space, k: int, depth: float) -> list[Peak]:
     """Across a neck along axis k, if there is one: at its mouth, and then from its deepest part outwards."""
-    crests = _crests(density, peak, space, k, PLACES)
-    if len(crests) < 3 or not (_is_neck(crests) or _is_neck(crests := crests[::-1])):
+    modes = _profile(density, peak, space, k, PLACES)
+    if len(modes) < 3 or not (_is_neck(modes) or _is_neck(modes := modes[::-1])):
         return []
-    own, masses = np.arange(len(peak.u)) == k, np.array([each.height + _log_volume(each) for each in crests])
+    own, masses = np.arange(len(peak.u)) == k, np.array([each.height + _log_volume(each) for each in modes])
     if masses[-1] > masses[-3] - 0.05:
-        end = density.axes[k].low if crests[-1].u[k] < crests[0].u[k] else density.axes[k].high
+        end = density.axes[k].low if modes[-1].u[k] < modes[0].u[k] else density.axes[k].high
         cause = "the posterior of {} is improper: the model matches some of the data exactly, so its density "
         cause += f"grows too fast towards {end:g}".replace("inf", "infinity")
         fix = "use a prior that keeps away from there, such as LogNormal(0, sd=1)"
         raise density.refuse(cause, own, fix)
     mouth = int(masses.argmax())
-    kept = [crests[j] for j in range(len(crests) - 1, mouth - 1, -1) if masses[j] > masses[mouth] - depth]
-    beside = crests[mouth].u + 0.3 * spread(crests[mouth]).sum(axis=1)  # so that no axis runs down the neck
+    kept = [modes[j] for j in range(len(modes) - 1, mouth - 1, -1) if masses[j] > masses[mouth] - depth]
+    beside = modes[mouth].u + 0.3 * spread(modes[mouth]).sum(axis=1)  # so that no axis runs down the neck
     return [
         replace(each, basis=np.c_[each.basis, 0.7 * own], curvature=np.append(each.curvature, 1))
-        for each in [replace(crests[mouth], u=beside), *kept]
+        for each in [replace(modes[mouth], u=beside), *kept]
     ]

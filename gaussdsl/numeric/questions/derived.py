@@ -62,6 +62,11 @@ class Question:
         self.mixing = [part for part in self.parts if part.lattice]
         self.latent = unknown.difference(*(part.part.integrated for part in self.mixing))
 
+    @property
+    def fitted(self) -> dict[str, Floats]:
+        """The fitted values of its parts, each in one world."""
+        return {name: value[None] for part in self.parts for name, value in part.fitted.items()}
+
     def spaces(self, nodes: Sequence[Expr]) -> Iterator[Space]:
         """A space in which these expressions are affine, for each batch of the hyperparameters' values."""
         if self.sampled or self.mixing[1:] or any(map(self._is_labelled, self.latent)):
@@ -223,8 +228,9 @@ def _hangs_on_rounding(question: Question, name: str) -> bool:
     if part.lattice.logged_points.dtype != LOGGED:
         return False
     some = part.lattice.logged_points[part.lattice.pick(np.random.default_rng(0), TRIED)]
-    fitted = {key: value[None] for each in question.parts for key, value in each.fitted.items()}
-    evaluator = question.problem.evaluator.given(fitted | part.blocks.named(rounded(some)), varied=True)
+    evaluator = question.problem.evaluator.given(
+        question.fitted | part.blocks.named(rounded(some)), varied=True
+    )
     plain = affine.offset_of(evaluator.array(name))
     true = mended(
         question.problem, name, plain, evaluator, part.blocks.named(some), np.zeros(len(plain), bool)
@@ -238,8 +244,7 @@ def _of_hyperparameters(question: Question, name: str) -> list[Segment]:
         raise NoClosedForm
     part = question.mixing[0]
     assert part.lattice
-    fitted = {key: value[None] for each in question.parts for key, value in each.fitted.items()}
-    evaluator = question.problem.evaluator.given(fitted)
+    evaluator = question.problem.evaluator.given(question.fitted)
 
     def element(k: int, points: Floats) -> Floats:
         found = []

@@ -1,13 +1,9 @@
 """The sources whose rows a posterior has absorbed, so that none is counted twice or lost."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from gaussdsl.data import Table
 from gaussdsl.data.fingerprint import Fingerprint, combined
 from gaussdsl.data.repetition import (
     Repetition,
@@ -83,24 +79,13 @@ def _repetition(new: AbsorbedRows, old: Receipt) -> Repetition | None:
         return "same"
     if TELLING_BYTES <= old.size < new.size and old.sha256 == new.digest(old.size):
         return "begins"
-    if old.cells and new.length and any(old.cells == _cells(table) for table in new.tables()):
+    if old.cells and old.cells in new.cells:
         return "same"
     if not ((theirs := old.fingerprint) and (ours := new.fingerprint)):
         return None
     if may_have_grown(ours, theirs) and _begin_with([new], theirs):
         return "begins"
     return repetition(ours, theirs)
-
-
-def _cells(table: Table) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(table.numbers):
-        digest.update(np.nan_to_num(table.numbers[name], nan=np.inf).astype("<f8").tobytes())
-    for name in sorted(table.labels):
-        names, codes = np.append(table.labels[name].names.astype(str), ""), table.labels[name].codes
-        digest.update("\0".join(np.sort(names).tolist()).encode())
-        digest.update(names.argsort().argsort()[codes].astype("<i8").tobytes())
-    return digest.hexdigest()
 
 
 def lacking(ours: Sequence[Receipt], theirs: Sequence[Receipt]) -> list[Receipt]:

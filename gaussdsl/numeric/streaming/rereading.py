@@ -84,6 +84,11 @@ class AbsorbedRows:
             return hashlib.sha256(frames.text(source).encode(errors="replace")).hexdigest()
         return self.digest(self.size) if self.size else None
 
+    @cached_property
+    def cells(self) -> set[str]:
+        """The digest of the values by which format version 1 knew a short file."""
+        return set(map(_cells, self.tables())) if self.length else set()
+
     @property
     def size(self) -> int:
         if isinstance(self.data.source, FileCopy):
@@ -102,6 +107,17 @@ class AbsorbedRows:
                 digest.update(block)
                 size -= len(block)
         return digest.hexdigest()
+
+
+def _cells(table: Table) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(table.numbers):
+        digest.update(np.nan_to_num(table.numbers[name], nan=np.inf).astype("<f8").tobytes())
+    for name in sorted(table.labels):
+        names, codes = np.append(table.labels[name].names.astype(str), ""), table.labels[name].codes
+        digest.update("\0".join(np.sort(names).tolist()).encode())
+        digest.update(names.argsort().argsort()[codes].astype("<i8").tobytes())
+    return digest.hexdigest()
 
 
 def _stamp(data: Data) -> list[tuple[int, int]]:
