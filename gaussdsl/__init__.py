@@ -1,18 +1,7 @@
 """Write a Bayesian model as on a whiteboard; get its exact posterior, as formulas and as numbers."""
 
-import sys
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from gaussdsl.archive import resume
-    from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, UnsolvableError
-    from gaussdsl.model import Model, compare, load, model
-    from gaussdsl.notebook import load_ipython_extension as load_ipython_extension
-    from gaussdsl.numeric.binding.sources import Data
-    from gaussdsl.posterior import Posterior
-    from gaussdsl.present.moments import describe
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,33 +9,32 @@ __all__ = [
     "compare", "describe", "load", "model", "resume",
 ]  # fmt: skip
 
+# Each name is imported when it is first used, so that the command line starts quickly.
 _EXPORTS = {
-    "archive": ("resume",),
+    "api.archive": ("resume",),
+    "api.model": ("Model", "compare", "load", "model"),
+    "api.notebook": ("load_ipython_extension",),
+    "api.posterior": ("Posterior",),
+    "data.sources": ("Data",),
     "errors": ("DataError", "GaussError", "LimitError", "ModelError", "UnsolvableError"),
-    "model": ("Model", "compare", "load", "model"),
-    "notebook": ("load_ipython_extension",),
-    "numeric.binding.sources": ("Data",),
-    "posterior": ("Posterior",),
     "present.moments": ("describe",),
 }
 _HOMES = {name: f"gaussdsl.{module}" for module, names in _EXPORTS.items() for name in names}
 
+if TYPE_CHECKING:
+    from gaussdsl.api.archive import resume
+    from gaussdsl.api.model import Model, compare, load, model
+    from gaussdsl.api.notebook import load_ipython_extension as load_ipython_extension
+    from gaussdsl.api.posterior import Posterior
+    from gaussdsl.data.sources import Data
+    from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, UnsolvableError
+    from gaussdsl.present.moments import describe
+else:
 
-class _Package(ModuleType):
-    """Imports each name when it is first used, so that the command line starts quickly."""
-
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'gaussdsl' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Importing the module gaussdsl.model must not hide the function of that name."""
-        if not (name in _HOMES and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *_HOMES})
-
-
-sys.modules[__name__].__class__ = _Package
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

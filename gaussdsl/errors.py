@@ -78,6 +78,26 @@ class UnsolvableError(GaussError):
     """The model is well formed, but no rule solves it or it has no posterior."""
 
 
+class NotConjugate(UnsolvableError):
+    """No rule of the compiler covers a statement, for this `reason`."""
+
+    def __init__(self, reason: str, span: Span | None = None, fix: str | None = None) -> None:
+        super().__init__(f"this is not conjugate: {reason}", span, fix)
+        self.args, self.reason = (reason, span, fix), reason
+
+
+class Improper(UnsolvableError):
+    """The posterior density does not seem to have a finite integral."""
+
+
+class NoFeasiblePoint(UnsolvableError):
+    """A search found no value of the hyperparameters at which the data has a density."""
+
+
+class NotComputable(UnsolvableError):
+    """Rounding keeps a result from being computed to the stated accuracy."""
+
+
 class LimitError(GaussError):
     """The job is past a stated limit."""
 

@@ -1,6 +1,7 @@
-"""Writing a file whole or not at all."""
+"""Finding the files that come with the package, and writing a file whole or not at all."""
 
 import os
+import pathlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,6 +11,12 @@ from gaussdsl.errors import DataError
 
 DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/")  # these name a stream that is open already
 Path = str | os.PathLike[str]
+
+
+def bundled(folder: str) -> pathlib.Path:
+    """`grammar` or `examples`, which a wheel has inside the package and a checkout has beside it."""
+    package = pathlib.Path(__file__).parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
 def write_whole(path: Path, content: bytes) -> None:

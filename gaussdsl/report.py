@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
+from gaussdsl.api.model import Model
 from gaussdsl.compiler import default_signature
+from gaussdsl.data.sources import described
 from gaussdsl.errors import DataError, GaussError
-from gaussdsl.model import Model
-from gaussdsl.numeric.binding.sources import described
 from gaussdsl.present.html import result_html
 from gaussdsl.present.pages.document import document
 from gaussdsl.present.pages.parts import fault, image, model_view
@@ -24,7 +24,7 @@ def report(model: Model, *data: Any, level: float = 0.95) -> str:
             raise
         observed, numbers = default_signature(model.graph).observed, {"Results": fault(error)}
     else:
-        observed = frozenset(result.problem.observed)
+        observed = frozenset(result.bound.observed)
         numbers = {
             "Results": result_html(result, level),
             "Plots": _or_why_not(
@@ -32,7 +32,7 @@ def report(model: Model, *data: Any, level: float = 0.95) -> str:
             ),
         }
         # The answer key has no use for row names, and would have to hold all the rows that were streamed.
-        data = () if result.problem.summary else tuple(replace(described(each), index=None) for each in data)
+        data = () if result.bound.summary else tuple(replace(described(each), index=None) for each in data)
     view = {"Model": model_view(repr(model), model.graph, observed)}
     formulas = {"Derivation": _or_why_not(lambda: model.derive(*data).html(steps=True))}
     sections = view | numbers | formulas if observed and "Plots" in numbers else view | formulas | numbers

@@ -12,7 +12,8 @@ from decimal import Decimal
 
 import numpy as np
 
-from gaussdsl.numeric.engine import Rows, Term
+from gaussdsl.arrays import Entries
+from gaussdsl.numeric.engine import Rows
 
 DIGITS = 700
 VAGUE = Decimal("1e200")
@@ -53,14 +54,14 @@ class Exact:
     def var(self) -> np.ndarray:
         return _floats(self.spread.diagonal())
 
-    def moments(self, terms: Sequence[Term], count: int, world: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, terms: Sequence[Entries], count: int, world: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The means and the covariance of affine quantities."""
         a = matrix(terms, count, len(self.centre), world)
         with decimal.localcontext(prec=DIGITS):
             return _floats(a @ self.centre), _floats(a @ self.spread @ a.T)
 
 
-def matrix(terms: Sequence[Term], count: int, size: int, world: int = 0) -> np.ndarray:
+def matrix(terms: Sequence[Entries], count: int, size: int, world: int = 0) -> np.ndarray:
     a = exact(np.zeros((count, size + 1)))
     with decimal.localcontext(prec=DIGITS):
         for coef, cols in terms:

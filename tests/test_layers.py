@@ -9,11 +9,12 @@ import gaussdsl
 
 ROOT = Path(gaussdsl.__file__).parent
 LAYERS = [
-    {"errors", "limits", "arrays", "files"},
+    {"errors", "limits", "arrays", "files", "progress"},
     {"families"},
     {"language"},
     {"compiler"},
     {"data"},
+    {"binding"},
     {"numeric", "symbolic"},
     {"present"},
     set(),  # the public objects: the other modules at the top of the package

@@ -15,7 +15,7 @@ def groups():
 
 
 def test_every_export_is_there_and_model_is_the_function():
-    from gaussdsl.model import model
+    from gaussdsl.api.model import model
 
     assert gaussdsl.model is model
     assert all(getattr(gaussdsl, name).__name__ == name for name in gaussdsl.__all__)

@@ -1,26 +1,25 @@
 """The examples that come with the package."""
 
 import re
-from importlib.resources import files
 from pathlib import Path
 
 from gaussdsl.cli.streams import say, write
 from gaussdsl.errors import GaussError, did_you_mean
-from gaussdsl.files import write_whole
-from gaussdsl.present.output import Table
+from gaussdsl.files import bundled, write_whole
+from gaussdsl.present.output import PageTable
 from gaussdsl.present.terminal import text
 
 COMMAND = re.compile(r"^#\s*(gaussdsl .*)$", re.MULTILINE)
 
 
 def _models() -> dict[str, str]:
-    found = (file for file in files("gaussdsl_examples").iterdir() if file.name.endswith(".gauss"))
+    found = (file for file in bundled("examples").iterdir() if file.name.endswith(".gauss"))
     return dict(sorted((file.name.removesuffix(".gauss"), file.read_text("utf-8")) for file in found))
 
 
 def list_all() -> None:
     rows = [[name, model.partition("\n")[0].lstrip("# ")] for name, model in _models().items()]
-    write([text([Table.of(["example", "shows"], rows, [0, 1])]) + "\n"])
+    write([text([PageTable.of(["example", "shows"], rows, [0, 1])]) + "\n"])
     say("\ngaussdsl examples NAME copies one here, with its data.")
 
 
@@ -32,7 +31,7 @@ def copy(name: str) -> None:
         raise GaussError(f"there is no example named {name}", fix=fix)
     commands = COMMAND.findall(models[name])
     named = {f"{name}.gauss", f"{name}.csv", f"{name}.json", *" ".join(commands).split()}
-    contents = {Path(f.name): f.read_bytes() for f in files("gaussdsl_examples").iterdir() if f.name in named}
+    contents = {Path(f.name): f.read_bytes() for f in bundled("examples").iterdir() if f.name in named}
     for path, content in contents.items():
         if (path.is_symlink() and not path.exists()) or (path.exists() and not _holds(path, content)):
             raise GaussError(f"{path} is already here, and differs from the example", fix="move or rename it")

@@ -17,9 +17,9 @@ from gaussdsl.files import write_whole
 from gaussdsl.present.words import one_line, printable
 
 if TYPE_CHECKING:
-    from gaussdsl.model import Model
-    from gaussdsl.numeric.binding.sources import Data
-    from gaussdsl.posterior import Posterior
+    from gaussdsl.api.model import Model
+    from gaussdsl.api.posterior import Posterior
+    from gaussdsl.data.sources import Data
 
 
 def run(options: Namespace) -> None:
@@ -48,7 +48,7 @@ def run(options: Namespace) -> None:
 
 def _posterior(options: Namespace, model: Model, data: Sequence[Data]) -> Posterior:
     if options.resume:
-        from gaussdsl.archive import resume
+        from gaussdsl.api.archive import resume
 
         return resume(options.resume, *data, model=model)
     return model.prior(*data) if options.prior else model.run(*data)
@@ -75,8 +75,8 @@ def check(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> None:
+    from gaussdsl.api.model import Model, compare
     from gaussdsl.language.settings import setting
-    from gaussdsl.model import Model, compare
 
     models = [*map(_read, options.models), *(Model(text) for text in options.texts)]
     known = [{*each.graph.names, *each.graph.inputs} for each in models]
@@ -124,14 +124,14 @@ def examples(options: Namespace) -> None:
 
 
 def _model(options: Namespace) -> Model:
-    from gaussdsl.model import Model
+    from gaussdsl.api.model import Model
 
     model = Model("\n".join(options.texts)) if options.texts else _read(options.model)
     return model.set(*options.set) if options.set else model
 
 
 def _read(path: str) -> Model:
-    from gaussdsl.model import Model, load
+    from gaussdsl.api.model import Model, load
 
     if path != "-":
         return load(path)
@@ -142,7 +142,7 @@ def _read(path: str) -> Model:
 
 
 def _data(options: Namespace, *paths: str) -> list[Data]:
-    from gaussdsl.numeric.binding.sources import Data
+    from gaussdsl.data.sources import Data
 
     how = {field.name: getattr(options, field.name) for field in fields(Data) if field.name in options}
     return [Data(path, **how) for path in paths]

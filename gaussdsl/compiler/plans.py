@@ -11,7 +11,7 @@ from gaussdsl.language import Draw, Expr, Graph, Observe, Ref
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussian:
+class GaussianBlock:
     """A linear Gaussian graph. Each statement of a member gives rows, and `=` gives rows of variance 0.
 
     The members are normal, flat and log-normal variables, observed or not, and the definitions that are
@@ -33,13 +33,13 @@ class Child:
 
 
 @dataclass(frozen=True, eq=False)
-class Conjugate:
+class ConjugateBlock:
     """A variable with a conjugate prior, and all that depends on it. Its normal children are in `scaled`."""
 
     name: str
     conjugacy: Conjugacy
     children: tuple[Child, ...]
-    scaled: Gaussian | None = None
+    scaled: GaussianBlock | None = None
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class Part:
     """
 
     names: tuple[str, ...]
-    gaussian: Gaussian | None = None  # every variance is known
-    conjugate: tuple[Conjugate, ...] = ()
+    gaussian: GaussianBlock | None = None  # every variance is known
+    conjugate: tuple[ConjugateBlock, ...] = ()
     direct: tuple[Draw, ...] = ()  # not normal, every parameter known: a likelihood or an untouched prior
     integrated: tuple[str, ...] = ()
     fitted: tuple[Fitted, ...] = ()

@@ -9,7 +9,7 @@ from networkx.utils import UnionFind
 
 from gaussdsl.compiler import obstacles
 from gaussdsl.compiler.forms import Affinity, Link, link
-from gaussdsl.compiler.plans import Child, Conjugate, Gaussian, Part
+from gaussdsl.compiler.plans import Child, ConjugateBlock, GaussianBlock, Part
 from gaussdsl.compiler.signature import Signature, is_gaussian, normal_mean
 from gaussdsl.families import CONJUGACIES, PAIRS, Conjugacy, Pair
 from gaussdsl.language import Draw, Expr, Graph, Observe, Ref, Statement
@@ -78,7 +78,7 @@ class Rules:
             conjugacy = conjugacy_of(graph, name)
             assert conjugacy
             self._check_single(children[name])
-            conjugate.append(Conjugate(name, conjugacy, tuple(children[name]), blocks.get(name)))
+            conjugate.append(ConjugateBlock(name, conjugacy, tuple(children[name]), blocks.get(name)))
         return Part(tuple(self.names), blocks.get(None), tuple(conjugate), tuple(direct))
 
     # Conjugate pairs
@@ -126,7 +126,7 @@ class Rules:
 
     # Gaussian graphs
 
-    def _gaussians(self) -> dict[str | None, Gaussian]:
+    def _gaussians(self) -> dict[str | None, GaussianBlock]:
         """The block that each unknown scale has, and under None the block whose variances are known."""
         written = (s for name in self.members for s in self.graph.variables[name].statements)
         statements = [*dict.fromkeys(written), *self.constraints]
@@ -148,8 +148,8 @@ class Rules:
             connected[joined[statement]].append(statement)
         return list(connected.values())
 
-    def _block(self, pool: list[Statement], scales: dict[Draw, Ref]) -> Gaussian:
-        return Gaussian(
+    def _block(self, pool: list[Statement], scales: dict[Draw, Ref]) -> GaussianBlock:
+        return GaussianBlock(
             tuple(filter(_targets(*pool).__contains__, self.members)),
             tuple(s for s in pool if isinstance(s, Observe)),
             {s: scales[s] for s in pool if isinstance(s, Draw) and s in scales},

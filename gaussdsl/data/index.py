@@ -11,7 +11,7 @@ import numpy as np
 from gaussdsl.arrays import Array, Ints, Mask
 from gaussdsl.data.cells import label, quoted
 from gaussdsl.data.labels import Labels
-from gaussdsl.data.steps import Grid, grid
+from gaussdsl.data.steps import RegularSteps, grid
 from gaussdsl.data.table import STRIDE, Table
 from gaussdsl.data.time_columns import COMPACT_DATE, MONTH_NAME
 from gaussdsl.errors import DataError, option
@@ -36,7 +36,7 @@ class Scale:
     written: Callable[[Array], list[str]] | None  # None for fractions, which are not held to a step
 
     @cached_property
-    def grid(self) -> Grid | None:
+    def grid(self) -> RegularSteps | None:
         return grid(self.values) if self.written and not self.unread.any() else None
 
     @cached_property
@@ -113,7 +113,7 @@ class RowIndex:
         return self.scales[0] if self.scales and agreed else None
 
     @cached_property
-    def _grid(self) -> Grid | None:
+    def _grid(self) -> RegularSteps | None:
         return self._scale.grid if self._scale and self._scale.regular == self.rows else None
 
     def require_steps(self, columns: Sequence[str] = (), even: bool = True) -> None:
@@ -156,7 +156,7 @@ class RowIndex:
             mend = f"sort the rows by {self.name}, earliest first"
         return row, f"{cause}, but along a lag it must rise", mend
 
-    def _off_step(self, scale: Scale, steps: Grid, written: Callable[[Array], list[str]]) -> Fault:
+    def _off_step(self, scale: Scale, steps: RegularSteps, written: Callable[[Array], list[str]]) -> Fault:
         row = scale.regular
         due = steps.at(np.array([row]))
         cause = f"{self._cell(row)} after {self._cell(row - 1)}, but its step is {steps}"

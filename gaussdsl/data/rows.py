@@ -53,7 +53,7 @@ class RowReader:
         return max(seen, seen / done / 2 if done else 0)
 
     def _plain(self, block: bytes, kept: dict[str, int]) -> Any:
-        from gaussdsl.data.blocks import plain_columns
+        from gaussdsl.data.fast_csv import plain_columns
 
         names = kept.keys() & self.wanted.numbers - self.wanted.labels
         if self.header.separator == ";" and not self.decimal_comma:  # the others' marks are yet to be seen

@@ -16,7 +16,7 @@ _UNITS = {
 
 
 @dataclass(frozen=True)
-class Grid:
+class RegularSteps:
     """`start + k * step`. With a `day` of the month (31 for its end), the step is in calendar months."""
 
     start: Array
@@ -41,7 +41,7 @@ class Grid:
         return f"{count:.10g} {unit}{'s' * (count != 1)}"
 
 
-def grid(values: Array) -> Grid | None:
+def grid(values: Array) -> RegularSteps | None:
     """The grid that most of the values keep to, from the first. None if they never rise."""
     step = _usual_rise(values)
     if step is None:
@@ -52,8 +52,8 @@ def grid(values: Array) -> Grid | None:
         kept = {day: np.mean(values == _on_day(months, day, values[0])) for day in (31, *days[:12].tolist())}
         day, in_months = max(kept, key=kept.__getitem__), _usual_rise(months)
         if in_months is not None and kept[day] > 0.5 and kept[day] >= np.mean(np.diff(values) == step):
-            return Grid(values[0], in_months, day)
-    return Grid(values[0], step)
+            return RegularSteps(values[0], in_months, day)
+    return RegularSteps(values[0], step)
 
 
 def are_days(times: Array) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Ints
 from gaussdsl.data.dates import Dates, readings, utc_offset
-from gaussdsl.data.steps import Grid, grid
+from gaussdsl.data.steps import RegularSteps, grid
 from gaussdsl.errors import DataError
 
 
@@ -16,7 +16,7 @@ class Timeline:
     """Position 1 is the earliest date, and the step is the longest that reaches them all."""
 
     name: str
-    grid: Grid
+    grid: RegularSteps
     dates: Dates
     positions: dict[str, int]  # of each label
 
@@ -64,22 +64,22 @@ def timeline(name: str, labels: Sequence[str], later: Sequence[str] = ()) -> Tim
     return Timeline(name, steps, dates, dict(zip(every.tolist(), (offsets + 1).tolist(), strict=True)))
 
 
-def _grid(times: Array) -> Grid:
+def _grid(times: Array) -> RegularSteps:
     """In calendar months if the dates keep to one day of the month."""
     usual = grid(times)
     if usual is None:
-        return Grid(times[0], np.array(1, "m8[D]").astype("m8[us]"))
+        return RegularSteps(times[0], np.array(1, "m8[D]").astype("m8[us]"))
     if usual.day is not None:
-        monthly = Grid(times[0], _common(np.diff(times.astype("M8[M]"))), usual.day)
+        monthly = RegularSteps(times[0], _common(np.diff(times.astype("M8[M]"))), usual.day)
         if (monthly.at(_offsets(monthly, times)) == times).all():
             return monthly
-    return Grid(times[0], _common(np.diff(times)))
+    return RegularSteps(times[0], _common(np.diff(times)))
 
 
 def _common(rises: Array) -> Array:
     return np.asarray(np.gcd.reduce(rises.astype(np.int64))).astype(rises.dtype)
 
 
-def _offsets(steps: Grid, times: Array) -> Ints:
+def _offsets(steps: RegularSteps, times: Array) -> Ints:
     unit = times.dtype if steps.day is None else np.dtype("M8[M]")
     return np.asarray((times.astype(unit) - steps.start.astype(unit)) // steps.step)

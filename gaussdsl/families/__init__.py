@@ -1,6 +1,6 @@
 """The distributions and conjugate pairs, as records that both back ends read."""
 
-from gaussdsl.families.law import Law
+from gaussdsl.families.law import ClosedForm
 from gaussdsl.families.ops import NUMPY, Ops
 from gaussdsl.families.pairs import CONJUGACIES, PAIRS
 from gaussdsl.families.records import Conjugacy, Distribution, Pair, Parameter
@@ -12,9 +12,9 @@ __all__ = [
     "NUMPY",
     "PAIRS",
     "SPELLINGS",
+    "ClosedForm",
     "Conjugacy",
     "Distribution",
-    "Law",
     "Ops",
     "Pair",
     "Parameter",

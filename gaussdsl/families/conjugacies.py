@@ -5,7 +5,7 @@ from gaussdsl.families.discrete import BETA_BINOMIAL, log_beta_moment
 from gaussdsl.families.matrices import INV_WISHART, WISHART
 from gaussdsl.families.multivariate import DIRICHLET, log_dirichlet_moment
 from gaussdsl.families.ops import NUMPY, Ops, Params, Value
-from gaussdsl.families.records import Conjugacy, Distribution, Total
+from gaussdsl.families.records import Conjugacy, Distribution, Statistic
 from gaussdsl.families.urns import SHIFTED_BETA_BINOMIAL
 
 Totals = tuple[Value, ...]
@@ -29,7 +29,7 @@ def _gamma_like(prior: Distribution, second: str, kernel: str) -> Conjugacy:
     return Conjugacy(
         prior,
         kernel,
-        (Total("s"), Total("t")),
+        (Statistic("s"), Statistic("t")),
         update=lambda ops, p, totals: (
             prior,
             {"shape": p["shape"] + totals[0], second: p[second] + totals[1]},
@@ -90,14 +90,14 @@ def _wishart_student(ops: Ops, df: Value, psi: Value) -> tuple[Value, Value]:
 ON_BETA = Conjugacy(
     BETA,
     "theta^s (1 - theta)^f",
-    (Total("s"), Total("f")),
+    (Statistic("s"), Statistic("f")),
     update=lambda ops, p, totals: (BETA, {"a": p["a"] + totals[0], "b": p["b"] + totals[1]}),
     log_evidence=_beta_evidence,
 )
 ON_DIRICHLET = Conjugacy(
     DIRICHLET,
     "product of theta[k]^counts[k]",
-    (Total("counts", rank=1),),
+    (Statistic("counts", rank=1),),
     update=lambda ops, p, totals: (DIRICHLET, {"alpha": p["alpha"] + totals[0]}),
     log_evidence=lambda ops, p, totals: log_dirichlet_moment(ops, p["alpha"], totals[0]),
 )
@@ -106,7 +106,7 @@ ON_INV_GAMMA = _gamma_like(INV_GAMMA, "scale", "theta^-s exp(-t / theta)")
 ON_PARETO = Conjugacy(
     PARETO,
     "theta^-n, for theta >= largest",
-    (Total("n"), Total("largest", "max")),
+    (Statistic("n"), Statistic("largest", "max")),
     update=lambda ops, p, totals: (
         PARETO,
         {"minimum": ops.maximum(p["minimum"], totals[1]), "shape": p["shape"] + totals[0]},
@@ -116,21 +116,21 @@ ON_PARETO = Conjugacy(
 ON_VON_MISES = Conjugacy(
     VON_MISES,
     "exp(C cos(theta) + S sin(theta))",
-    (Total("C"), Total("S")),
+    (Statistic("C"), Statistic("S")),
     update=_von_mises_update,
     log_evidence=_von_mises_evidence,
 )
 ON_BETA_BINOMIAL = Conjugacy(
     BETA_BINOMIAL,
     "choose(n - s - f, theta - s) / choose(n, theta)",
-    (Total("s"), Total("f")),
+    (Statistic("s"), Statistic("f")),
     update=_urn_update,
     log_evidence=_beta_evidence,
 )
 ON_WISHART = Conjugacy(
     WISHART,
     "det(theta)^(n/2) exp(-trace(S theta) / 2)",
-    (Total("n"), Total("S", rank=2)),
+    (Statistic("n"), Statistic("S", rank=2)),
     update=lambda ops, p, totals: (
         WISHART,
         {"df": p["df"] + totals[0], "scale": ops.inv(ops.inv(p["scale"]) + totals[1])},
@@ -142,7 +142,7 @@ ON_WISHART = Conjugacy(
 ON_INV_WISHART = Conjugacy(
     INV_WISHART,
     "det(theta)^(-n/2) exp(-trace(S inv(theta)) / 2)",
-    (Total("n"), Total("S", rank=2)),
+    (Statistic("n"), Statistic("S", rank=2)),
     update=lambda ops, p, totals: (INV_WISHART, {"df": p["df"] + totals[0], "scale": p["scale"] + totals[1]}),
     log_evidence=lambda ops, p, totals: _wishart_evidence(ops, p["df"], p["scale"], *totals),
     from_squares=lambda ops, dof, squares: (dof, squares),

@@ -13,7 +13,7 @@ from gaussdsl.families.records import Distribution
 LOGGED = np.dtype([("value", float), ("log", float), ("log_complement", float)])  # x, log x and log(1 - x)
 
 
-class Improper(ValueError):
+class CannotDraw(ValueError):
     """A law that cannot be drawn from."""
 
 
@@ -22,7 +22,7 @@ def rounded(draws: Array) -> Array:
     return draws["value"] if draws.dtype == LOGGED else draws
 
 
-class Law:
+class ClosedForm:
     """Summaries are element by element, and NaN where there is none. They may be read-only views."""
 
     method = "exact"
@@ -103,7 +103,7 @@ class Law:
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Independent draws along a new first axis; joint within each vector or matrix."""
         if not np.all(self._proper):
-            raise Improper(f"an improper {self.family.name} has no draws")
+            raise CannotDraw(f"an improper {self.family.name} has no draws")
         size = (count, *self._leading)
         if draw := self.family.numerics.draw:
             # numpy refuses counts past 2^63, and those are drawn through their quantiles
@@ -133,13 +133,13 @@ class Law:
         """The frozen scipy.stats distribution. Where one cannot hold many vectors, an array of them."""
         from scipy import stats
 
-        from gaussdsl.families.twins import built_twin
+        from gaussdsl.families.to_scipy import built_twin
 
         if not np.all(self._proper):
             raise ValueError(f"scipy.stats has no improper {self.family.name}")
         twin = self.family.numerics.twin
         if twin is None:
-            return built_twin(self.family, Law)(*(self._params[name] for name in self.family.names))
+            return built_twin(self.family, ClosedForm)(*(self._params[name] for name in self.family.names))
         if not (self._leading and any(self._ranks.values())):
             return twin(stats, **{name: value[()] for name, value in self._params.items()})
         whole = {
@@ -156,9 +156,9 @@ class Law:
         return np.asarray(self.family.proper(**self._params))
 
     @cached_property
-    def marginal(self) -> "Law":
+    def marginal(self) -> "ClosedForm":
         assert self.family.numerics.marginal
-        return Law(*self.family.numerics.marginal(**self._params))
+        return ClosedForm(*self.family.numerics.marginal(**self._params))
 
     def _where_proper(self, value: Value) -> Array:
         if not self._proper.all():

@@ -109,7 +109,7 @@ class Distribution:
 
 
 @dataclass(frozen=True)
-class Total:
+class Statistic:
     """A sufficient statistic of a prior, and how the observations' terms combine into it, from 0."""
 
     name: str
@@ -129,7 +129,7 @@ class Conjugacy:
 
     prior: Distribution
     kernel: str  # the likelihood as a function of theta and the totals
-    totals: tuple[Total, ...]
+    totals: tuple[Statistic, ...]
     update: Formula  # (ops, prior params, totals) -> (Distribution, params)
     log_evidence: Formula  # (ops, prior params, totals)
     from_squares: Formula | None = None  # (ops, dof, squares) -> totals

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from gaussdsl.families.ops import Formula
 from gaussdsl.families.pairs import PAIRS
-from gaussdsl.families.records import Pair, Total
+from gaussdsl.families.records import Pair, Statistic
 
 SUM, PRODUCT, POWER, ATOM = range(4)
 
 
-class Row(NamedTuple):
+class PairDescription(NamedTuple):
     prior: str
     child: str
     posterior: str
@@ -62,12 +62,12 @@ class _Words:
         return _Text(f"{y.words} == category", SUM)
 
 
-def _totalled(term: _Text, total: Total) -> _Text:
+def _totalled(term: _Text, total: Statistic) -> _Text:
     counts = {"1": _Text("len(y)"), "1/2": _Text("len(y)/2", PRODUCT)}
     return counts.get(term.words) or _Text(f"{total.combine}({term.words})")
 
 
-def _row(pair: Pair) -> Row:
+def _row(pair: Pair) -> PairDescription:
     ops, y, c = _Words(), _Text("y"), _Text("c")
     prior = {name: _Text(name) for name in pair.prior.names}
     other = {name: _Text("k" if name in prior else name) for name in pair.others}
@@ -75,9 +75,9 @@ def _row(pair: Pair) -> Row:
     family, posterior = pair.conjugacy.update(ops, prior, totals)
     predictive, _ = pair.predictive(ops, posterior, c, **other)
     update = ", ".join(posterior[name].words for name in family.names)
-    return Row(repr(pair.prior), pair.written, f"{family.name}({update})", predictive.name)
+    return PairDescription(repr(pair.prior), pair.written, f"{family.name}({update})", predictive.name)
 
 
-def table() -> list[Row]:
+def table() -> list[PairDescription]:
     """One row for each pair, with theta the unknown, y the observations and c a known multiplier."""
     return [_row(pair) for pair in PAIRS]

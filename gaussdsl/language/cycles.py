@@ -19,7 +19,7 @@ EARLY = range(100)  # the positions from which a lag is followed
 Sources = Callable[[Ref], Sequence[Statement]]  # the statements that may define what a reference reads
 
 
-class Element(NamedTuple):
+class StatementElement(NamedTuple):
     """One element of a statement. An index among its subscripts stands for a typical value."""
 
     statement: Statement
@@ -46,11 +46,11 @@ def check_cycles(statements: Sequence[Statement], sources: Sources) -> None:
     raise ModelError(f"there is a cycle: {path}", cycle[first].span, fix)
 
 
-def _typical(statement: Statement) -> Element:
-    return Element(statement, statement.targets[0].subscripts)
+def _typical(statement: Statement) -> StatementElement:
+    return StatementElement(statement, statement.targets[0].subscripts)
 
 
-def _surely_read(reader: Element, sources: Sources) -> Iterator[Element]:
+def _surely_read(reader: StatementElement, sources: Sources) -> Iterator[StatementElement]:
     statement, own = reader.statement, reader.statement.targets[0].subscripts
     values = {s.name: value for s, value in zip(own, reader.subscripts, strict=True) if isinstance(s, Index)}
     for ref in statement.references:
@@ -65,7 +65,7 @@ def _surely_read(reader: Element, sources: Sources) -> Iterator[Element]:
         subscripts = tuple(position for position in positions if position is not None)
         found = sources(Ref(ref.span, ref.name, subscripts)) if len(subscripts) == len(positions) else ()
         if len(found) == 1 and _covers(found[0], subscripts):
-            yield Element(found[0], subscripts[: len(_places(found[0]))])
+            yield StatementElement(found[0], subscripts[: len(_places(found[0]))])
 
 
 def _position(subscript: Expr, values: dict[str, Expr]) -> Expr | None:

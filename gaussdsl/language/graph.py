@@ -16,7 +16,7 @@ from gaussdsl.language.names import nearest
 from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Statement
 
 if TYPE_CHECKING:
-    from gaussdsl.language.settings import Recipe
+    from gaussdsl.language.settings import ModelSource
 
 # What a reference reads: the reader's own step, elements that do not move with it, an earlier step, or any.
 Lag = Literal["same", "fixed", "back", "unknown"]
@@ -42,7 +42,7 @@ class Variable:
 class Graph:
     """An edge runs from the statement that defines an element to each statement that may read it."""
 
-    recipe: "Recipe"
+    recipe: "ModelSource"
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.statements = tuple(statements)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache, lru_cache
-from importlib.resources import files
 from typing import Any
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
@@ -17,6 +16,7 @@ from lark.visitors import Transformer_NonRecursive, v_args
 from gaussdsl import limits
 from gaussdsl.errors import ModelError, Source, Span, did_you_mean, listed
 from gaussdsl.families import spelling
+from gaussdsl.files import bundled
 from gaussdsl.language import expressions as ex
 from gaussdsl.language import names
 from gaussdsl.language.arguments import bind_arguments
@@ -43,7 +43,7 @@ class _JoinLines(PostLex):
 
 @cache
 def grammar(strict: bool = False) -> Lark:
-    text = files("gaussdsl_grammar").joinpath("gauss.lark").read_text(encoding="utf-8")
+    text = (bundled("grammar") / "gauss.lark").read_text(encoding="utf-8")
     return Lark(text, parser="lalr", lexer="basic", postlex=_JoinLines(), keep_all_tokens=True, strict=strict)
 
 

@@ -20,7 +20,7 @@ OPTIONS = ("index", "encoding", "decimal_comma", "sheet", "as_is", "na", "drop_m
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelSource:
     """All that a graph is built from, as plain text that can be stored or sent.
 
     `lifted` names have values in the text that have since been moved into a table.
@@ -37,7 +37,7 @@ class Recipe:
 
 
 @lru_cache(maxsize=32)
-def _graph(recipe: Recipe) -> Graph:
+def _graph(recipe: ModelSource) -> Graph:
     statements, observed = list(parse(recipe.text, recipe.name)), set()
     for k, s in enumerate(statements):
         match s:

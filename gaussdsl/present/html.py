@@ -7,17 +7,17 @@ from html import escape
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from gaussdsl.present.output import Block, Heading, Table, every_row, the_rest
+from gaussdsl.present.output import Heading, PageItem, PageTable, every_row, the_rest
 from gaussdsl.present.words import one_line
 
 if TYPE_CHECKING:
-    from gaussdsl.numeric.result import Result
+    from gaussdsl.numeric.queries.result import Result
 
 NO_MATHS = "tex2jax_ignore mathjax_ignore"  # a notebook would typeset a label between two dollar signs
 FOLDED = 5_000  # rows of one array that a report holds in full
 
 
-def html(page: Iterable[Block]) -> str:
+def html(page: Iterable[PageItem]) -> str:
     return "\n".join([f'<div class="gaussdsl {NO_MATHS}">', *map(_block, page), "</div>"])
 
 
@@ -28,7 +28,7 @@ def result_html(result: Result, level: float = 0.95) -> str:
 
     results, folds = Results(result, level), []
     for each in results.listings:
-        short, full = (list(chain(*lines([each], result.problem, whole))) for whole in (0, FOLDED))
+        short, full = (list(chain(*lines([each], result.bound, whole))) for whole in (0, FOLDED))
         if len(full) > len(short):
             title = f"<summary>All of {_text(each.name)}</summary>"
             folds.append(f"<details>{title}{html(tabulated(full, level))}</details>")
@@ -37,8 +37,8 @@ def result_html(result: Result, level: float = 0.95) -> str:
     return "\n".join([html(page), *folds])
 
 
-def _block(block: Block) -> str:
-    if isinstance(block, Table):
+def _block(block: PageItem) -> str:
+    if isinstance(block, PageTable):
         head = _row("th", block.headings, block.numeric)
         body = "\n".join(_row("td", row, block.numeric) for row in block.rows)
         return f"<table>\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric.layout.axes import Axis
-from gaussdsl.numeric.marginal import Marginal
+from gaussdsl.binding.layout.axes import Axis
+from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.present.shown import optional
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.errors import GaussError
-from gaussdsl.families import Law
-from gaussdsl.numeric.marginal import Marginal, standard_error
+from gaussdsl.families import ClosedForm
+from gaussdsl.numeric.marginals.marginal import Marginal, standard_error
 from gaussdsl.present.output import BATCH, Column, Long, Sheet, Varying, batched
 
 SUMMARIES = ("mean", "sd", "median", "mode", "lower", "upper")
@@ -48,7 +48,7 @@ class Listing:
         ):
             return {key: values[rows] for key, values in self.summaries.items()}
         cases, within = np.divmod(rows, self.joint)
-        few = Law(law.family, {key: value[cases] for key, value in self._cases.items()})
+        few = ClosedForm(law.family, {key: value[cases] for key, value in self._cases.items()})
         return {
             key: np.reshape(summary(few), (len(rows), -1))[np.arange(len(rows)), within]
             for key, summary in self._summaries.items()

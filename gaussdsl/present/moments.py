@@ -8,10 +8,10 @@ import numpy as np
 
 from gaussdsl import data
 from gaussdsl.data import Description, Moments
+from gaussdsl.data.sources import described
 from gaussdsl.errors import listed, worded
-from gaussdsl.numeric.binding.sources import described
 from gaussdsl.present import spreads
-from gaussdsl.present.output import GAP, MOST, Block, Column, Heading, Sheet, Table, ends, the_rest
+from gaussdsl.present.output import GAP, MOST, Column, Heading, PageItem, PageTable, Sheet, ends, the_rest
 from gaussdsl.present.shown import Shown, frame
 from gaussdsl.present.words import beside, counted
 
@@ -28,7 +28,7 @@ def describe(source: Any, by: str | None = None, ddof: int = 0) -> "Described":
 
 
 class Described(Shown, Description):
-    def page(self) -> Iterator[Block]:
+    def page(self) -> Iterator[PageItem]:
         yield from self._preamble()
         columns, groups = self.all.columns, list(self.groups.items())
         shown = [
@@ -45,7 +45,7 @@ class Described(Shown, Description):
         if len(groups) > GROUPS or len(columns) > (6 if groups else spreads.WIDEST):
             yield the_rest()
 
-    def remarks(self) -> Iterator[Block]:
+    def remarks(self) -> Iterator[PageItem]:
         yield from self._preamble()
         yield from self._paradox()
 
@@ -59,7 +59,7 @@ class Described(Shown, Description):
         divisor = f"N - {self.ddof}" if self.ddof else f"N ({worded('--ddof 1', 'ddof=1')} divides by N - 1)"
         yield f"Variances and covariances are divided by {divisor}."
 
-    def _means(self, shown: Sequence[tuple[str, Moments | None]]) -> Iterator[Block]:
+    def _means(self, shown: Sequence[tuple[str, Moments | None]]) -> Iterator[PageItem]:
         headings = [f"{name} (N={each.n:,})" if each else name for name, each in shown]
         yield Heading("Mean (sd)" if self.groups else "Mean and sd")
         rows = []
@@ -72,9 +72,9 @@ class Described(Shown, Description):
             ]
             both = ["{} ({})".format(*pair) for pair in cells] if self.groups else cells[0]
             rows.append([GAP if k is None else self.all.columns[k], *both])
-        yield Table.of(["", *(headings if self.groups else ["mean", "sd"])], rows)
+        yield PageTable.of(["", *(headings if self.groups else ["mean", "sd"])], rows)
 
-    def _correlations(self, shown: Sequence[tuple[str, Moments | None]]) -> Iterator[Block]:
+    def _correlations(self, shown: Sequence[tuple[str, Moments | None]]) -> Iterator[PageItem]:
         columns, reversed_pairs = self.all.columns, set(self.reversals)
         rows = [
             [
@@ -85,7 +85,7 @@ class Described(Shown, Description):
             for a, b in islice(combinations(range(len(columns)), 2), MOST)
         ]
         yield Heading(f"Correlation, pooled and by {self.by}")
-        yield Table.of(["", *(name for name, _ in shown), ""], rows, [0, -1])
+        yield PageTable.of(["", *(name for name, _ in shown), ""], rows, [0, -1])
 
     def _paradox(self) -> Iterator[str]:
         for a, b in self.reversals[:MOST]:

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gaussdsl.compiler import Conjugate, Gaussian, Part, Plan
+from gaussdsl.compiler import ConjugateBlock, GaussianBlock, Part, Plan
 from gaussdsl.compiler.forms import Affinity
 from gaussdsl.errors import listed, worded
 from gaussdsl.language import Statement
-from gaussdsl.present.output import Block, Heading
+from gaussdsl.present.output import Heading, PageItem
 from gaussdsl.present.results import comparison
 from gaussdsl.present.shown import Shown
 from gaussdsl.present.words import observed
 
 if TYPE_CHECKING:
-    from gaussdsl.numeric.binding.problem import Problem
+    from gaussdsl.binding.bound import Bound
 
 ALL = 50  # names in one list
 KINDS = {"positive": "a positive number", "real": "a real number", "covariance": "a covariance matrix"}
@@ -25,27 +25,27 @@ KINDS = {"positive": "a positive number", "real": "a real number", "covariance":
 class Outline(Shown, Plan):
     """With the `problem` that it was made for, it also counts the observed values."""
 
-    problem: Problem | None = None
+    bound: Bound | None = None
 
-    def page(self) -> Iterator[Block]:
+    def page(self) -> Iterator[PageItem]:
         yield from self._given()
         if lines := [*(line for part in self.parts for line in self._part(part)), *self._questions()]:
             yield Heading("How it is solved")
             yield from (f"- {line}" for line in lines)
 
     def _given(self) -> Iterator[str]:
-        graph, problem = self.graph, self.problem
+        graph, bound = self.graph, self.bound
         seen = [name for name in graph.variables if name in self.signature.observed]
         if not seen:
             yield "Nothing is observed."
-        elif problem:
-            yield observed(problem.counts)
+        elif bound:
+            yield observed(bound.counts)
         else:
             yield f"Observed, going by the text alone: {listed(seen, ALL)}."
         inputs = [name for name in graph.inputs if name != "pi"]
         if inputs:
             needed = f"Inputs needed, from data or {worded('--set', 'by name')}"
-            which = "Inputs, all given" if problem else needed
+            which = "Inputs, all given" if bound else needed
             yield f"{which}: {listed(inputs, ALL)}."
         else:
             yield "No inputs are needed."
@@ -70,7 +70,7 @@ class Outline(Shown, Plan):
             if names := self._unknown((target.name for target in draw.targets), part):
                 yield f"{names}: {exact}. No data bears on {_quoted(draw)}."
 
-    def _conjugate(self, block: Conjugate, part: Part, exact: str) -> Iterator[str]:
+    def _conjugate(self, block: ConjugateBlock, part: Part, exact: str) -> Iterator[str]:
         prior = f"{block.name}: {exact}. Its {block.conjugacy.prior.name} prior is conjugate to"
         children = [_quoted(child.draw) for child in block.children]
         if block.scaled:
@@ -85,8 +85,8 @@ class Outline(Shown, Plan):
 
     def _questions(self) -> Iterator[str]:
         graph, solved = self.graph, {name for part in self.parts for name in part.names}
-        if self.problem and self.problem.gaps:
-            yield f"{listed(self.problem.gaps, ALL)}: each value that is not observed gets its predictive."
+        if self.bound and self.bound.gaps:
+            yield f"{listed(self.bound.gaps, ALL)}: each value that is not observed gets its predictive."
         if self.sampled:
             yield f"{listed(self.sampled, ALL)}: numerical. Predicted by draws, as no rule covers it."
         integrated = {name for part in self.parts for name in part.integrated}
@@ -108,7 +108,7 @@ class Outline(Shown, Plan):
         return listed((name for name in dict.fromkeys(names) if name not in known), ALL)
 
 
-def _constraints(block: Gaussian) -> str:
+def _constraints(block: GaussianBlock) -> str:
     return f", under {listed(map(_quoted, block.constraints))}" if block.constraints else ""
 
 

@@ -27,7 +27,7 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     """Cells of text. The columns that `numeric` marks are set to the right."""
 
     headings: Sequence[str]
@@ -37,7 +37,7 @@ class Table:
     @classmethod
     def of(
         cls, headings: Sequence[str], rows: Sequence[Sequence[str]], words: Iterable[int] = (0,)
-    ) -> "Table":
+    ) -> "PageTable":
         """With text in the columns `words`, and without the columns that are blank throughout."""
         left = {k % len(headings) for k in words}
         kept = [k for k in range(len(headings)) if any(row[k] for row in rows)]
@@ -48,7 +48,7 @@ class Table:
         )
 
 
-Block = Heading | Table | str  # a string is a sentence or two
+PageItem = Heading | PageTable | str  # a string is a sentence or two
 Column = str | list[str] | Array | None  # one text for all the rows, a text or a number for each, or nothing
 
 
@@ -76,7 +76,7 @@ class Varying:
 
 
 class Output(Protocol):
-    def page(self) -> Iterable[Block]:
+    def page(self) -> Iterable[PageItem]:
         """For a person: rounded, cut short and explained."""
 
     def record(self) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class Output(Protocol):
     def sheet(self) -> Sheet:
         """For a spreadsheet: one table, with every digit."""
 
-    def remarks(self) -> Iterable[Block]:
+    def remarks(self) -> Iterable[PageItem]:
         """What the `sheet` leaves unsaid."""
 
 

@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gaussdsl.families.table import Row, table
-from gaussdsl.present.output import Block, Heading, Sheet, Table
+from gaussdsl.families.table import PairDescription, table
+from gaussdsl.present.output import Heading, PageItem, PageTable, Sheet
 
 
 class Pairs:
-    def page(self) -> Iterator[Block]:
+    def page(self) -> Iterator[PageItem]:
         yield from self.remarks()
         pairs = table()
         for prior in dict.fromkeys(pair.prior for pair in pairs):
             yield Heading(f"theta ~ {prior}")
             rows = [[pair.child, pair.predictive, pair.posterior] for pair in pairs if pair.prior == prior]
-            yield Table.of(["y ~", "predictive", "posterior"], rows, range(3))
+            yield PageTable.of(["y ~", "predictive", "posterior"], rows, range(3))
 
-    def remarks(self) -> Iterator[Block]:
+    def remarks(self) -> Iterator[PageItem]:
         yield "theta is the unknown, y the observations, and c a known multiplier that may be left out."
         yield "A normal mean needs no pair: any linear Gaussian graph is solved exactly."
 
@@ -24,4 +24,4 @@ class Pairs:
         return {"pairs": [pair._asdict() for pair in table()]}
 
     def sheet(self) -> Sheet:
-        return Sheet(Row._fields, [list(map(list, zip(*table(), strict=True)))])
+        return Sheet(PairDescription._fields, [list(map(list, zip(*table(), strict=True)))])

@@ -5,46 +5,48 @@ from collections.abc import Iterator
 import numpy as np
 
 from gaussdsl.arrays import Ints
+from gaussdsl.binding.bound import Bound
 from gaussdsl.data import Labels
+from gaussdsl.data.dataset import columns
 from gaussdsl.errors import listed
 from gaussdsl.language import Ref
-from gaussdsl.numeric.binding.dataset import columns
-from gaussdsl.numeric.binding.problem import Problem
-from gaussdsl.numeric.marginal import Marginal
+from gaussdsl.numeric.marginals.marginal import Marginal
 
 
-def new_groups(problem: Problem) -> dict[str, list[str]]:
+def new_groups(bound: Bound) -> dict[str, list[str]]:
     """For each column of the rows to predict, the labels that no row of the data has."""
-    if not problem.dataset.forecast:
+    if not bound.dataset.forecast:
         return {}
-    old, inputs, found = problem.dataset.forecast[1], _inputs(problem), {}
-    kins = problem.layout.shapes.kins
-    lookups = {kin: {ref.name for ref in kin.reads if isinstance(ref, Ref)} for kin in kins}
+    old, inputs, found = bound.dataset.forecast[1], _inputs(bound), {}
+    index_sets = bound.layout.shapes.index_sets
+    lookups = {
+        index_set: {ref.name for ref in index_set.reads if isinstance(ref, Ref)} for index_set in index_sets
+    }
     for name, labels in inputs.items():
-        axes = [kin for kin in kins if name in lookups[kin]]
-        if any(kin.lagged for kin in axes):
+        axes = [index_set for index_set in index_sets if name in lookups[index_set]]
+        if any(index_set.lagged for index_set in axes):
             continue
-        same_groups = {name}.union(*(lookups[kin] for kin in axes))  # as home and away have
+        same_groups = {name}.union(*(lookups[index_set] for index_set in axes))  # as home and away have
         seen = {word for each in same_groups & inputs.keys() for word in _words(inputs[each], slice(old))}
-        if problem.summary and not axes:
+        if bound.summary and not axes:
             seen.update(labels.categories)  # those of the rows that are gone
         found[name] = sorted(set(_words(labels, slice(old, None))) - seen)
     return {name: words for name, words in found.items() if words}
 
 
-def note(problem: Problem) -> Iterator[str]:
-    for name, words in new_groups(problem).items():
+def note(bound: Bound) -> Iterator[str]:
+    for name, words in new_groups(bound).items():
         yield f"Predicted for a new group: no row of the data has the {name} {listed(words, last='or')}."
 
 
-def groups(problem: Problem, marginal: Marginal, at: Ints) -> Iterator[str]:
+def groups(bound: Bound, marginal: Marginal, at: Ints) -> Iterator[str]:
     """The labels, such as of its group, in the row that each of these elements predicts."""
-    if not problem.dataset.forecast or marginal.name not in problem.observed or not marginal.axes:
+    if not bound.dataset.forecast or marginal.name not in bound.observed or not marginal.axes:
         return
-    table, old = problem.dataset.forecast
+    table, old = bound.dataset.forecast
     if marginal.name not in columns(table) or marginal.axes[0].labels is not None:
         return
-    inputs, new = _inputs(problem), {name: set(words) for name, words in new_groups(problem).items()}
+    inputs, new = _inputs(bound), {name: set(words) for name, words in new_groups(bound).items()}
     offsets = np.unravel_index(marginal.elements[at], marginal.shape)[0]
     for row in offsets + table.length - marginal.shape[0]:  # from the end, as old rows may be summarised
         held = {name: each for name, each in inputs.items() if row >= old and each.codes[row] >= 0}
@@ -52,9 +54,9 @@ def groups(problem: Problem, marginal: Marginal, at: Ints) -> Iterator[str]:
         yield ", ".join(word + " (new)" * (word in new.get(name, ())) for name, word in words.items())
 
 
-def _inputs(problem: Problem) -> dict[str, Labels]:
-    assert problem.dataset.forecast
-    table, index = problem.dataset.forecast[0], problem.dataset.index
+def _inputs(bound: Bound) -> dict[str, Labels]:
+    assert bound.dataset.forecast
+    table, index = bound.dataset.forecast[0], bound.dataset.index
     return {
         name: each
         for name, each in table.labels.items()

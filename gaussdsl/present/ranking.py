@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gaussdsl.errors import listed
-from gaussdsl.numeric.comparison import Comparison
-from gaussdsl.present.output import Block, Sheet, Table
+from gaussdsl.numeric.queries.comparison import Comparison
+from gaussdsl.present.output import PageItem, PageTable, Sheet
 from gaussdsl.present.shown import Shown, frame
 from gaussdsl.present.words import beside, number, observed, probability
 
@@ -14,7 +14,7 @@ FIGURES = ("log_evidence", "log_bayes_factor", "bayes_factor", "probability")
 
 
 class Ranking(Shown, Comparison):
-    def page(self) -> Iterator[Block]:
+    def page(self) -> Iterator[PageItem]:
         first, *notes = self.remarks()
         yield first
         figures = zip(self.names, self.log_evidence, self.log_bayes_factor, self.probability, strict=True)
@@ -22,10 +22,10 @@ class Ranking(Shown, Comparison):
             [name, beside(evidence, 0.1), _exp(factor), _chance(chance, factor)]
             for name, evidence, factor, chance in sorted(figures, key=lambda row: -row[1])
         ]
-        yield Table.of(["model", "log evidence", "Bayes factor", "probability"], rows)
+        yield PageTable.of(["model", "log evidence", "Bayes factor", "probability"], rows)
         yield from notes
 
-    def remarks(self) -> Iterator[Block]:
+    def remarks(self) -> Iterator[PageItem]:
         yield observed(self.observed)
         yield "Bayes factors are against the best model. The probabilities take the models as equally likely."
         for name, fitted in zip(self.names, self.fitted, strict=True):

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.binding.bound import Bound
 from gaussdsl.errors import listed
 from gaussdsl.language import Define, Graph
 from gaussdsl.language import expressions as ex
-from gaussdsl.numeric.binding.problem import Problem
-from gaussdsl.numeric.blocks.direct import improper_priors
-from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.result import Result
+from gaussdsl.numeric.blocks.known import improper_priors
+from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present import listing, predicted, spreads
 from gaussdsl.present.listing import Listing
-from gaussdsl.present.output import Block, Heading, Sheet, Table, every_row
+from gaussdsl.present.output import Heading, PageItem, PageTable, Sheet, every_row
 from gaussdsl.present.shown import frame
 from gaussdsl.present.summaries import Excerpt, Row, element, footnotes, tabulated
 from gaussdsl.present.words import beside, observed
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
-    from gaussdsl.numeric.sequential import Steps
+    from gaussdsl.numeric.queries.sequential import Steps
 
 TIES = 3  # other summits that a page lists
 
@@ -53,9 +53,9 @@ class Results:
 
             self.history = History.of(steps, level=level)
 
-    def page(self) -> Iterator[Block]:
+    def page(self) -> Iterator[PageItem]:
         yield self._observed()
-        rows, chances = lines(self.listings, self.result.problem, self.whole)
+        rows, chances = lines(self.listings, self.result.bound, self.whole)
         yield from tabulated(rows, self.level)
         yield from tabulated(chances, self.level)
         yield from self._fitted()
@@ -71,25 +71,25 @@ class Results:
             notes += [every_row()] * (len(self.cov.index) > max(spreads.WIDEST, self.whole))
         yield from dict.fromkeys(notes)
 
-    def remarks(self) -> Iterator[Block]:
+    def remarks(self) -> Iterator[PageItem]:
         yield self._observed()
         yield from self._fitted()
-        yield from predicted.note(self.result.problem)
+        yield from predicted.note(self.result.bound)
         yield from self._notes()
 
     def record(self) -> dict[str, Any]:
         result = self.result
         found: dict[str, Any] = {
             "observed": result.observed,
-            "missing": result.problem.missing,
-            "dropped": result.problem.dataset.dropped,
+            "missing": result.bound.missing,
+            "dropped": result.bound.dataset.dropped,
             "log_evidence": result.log_evidence,
             "fitted": result.fitted,
         }
         if result.fitted:
             found |= {"fitted_se": result.errors, "fitted_on_boundary": result.boundary}
-        if result.problem.dataset.forecast:
-            found["new_groups"] = predicted.new_groups(result.problem)
+        if result.bound.dataset.forecast:
+            found["new_groups"] = predicted.new_groups(result.bound)
         if result.ties:
             found["fitted_ties"] = result.ties
         found["variables"] = {each.name: each.record() for each in self.listings}
@@ -118,10 +118,10 @@ class Results:
     def _observed(self) -> str:
         if not self.result.observed:
             return "Nothing is observed, so these are the marginals of the prior."
-        problem = self.result.problem
-        return observed(self.result.observed, problem.missing, problem.dataset.dropped)
+        bound = self.result.bound
+        return observed(self.result.observed, bound.missing, bound.dataset.dropped)
 
-    def _fitted(self) -> Iterator[Block]:
+    def _fitted(self) -> Iterator[PageItem]:
         result, rows = self.result, []
         for name, values in result.fitted.items():
             errors = np.broadcast_to(result.errors.get(name, np.nan), values.shape)
@@ -133,7 +133,7 @@ class Results:
                     rows.append([element(name, index), beside(float(values[at]), error), se, note])
         if rows:
             yield Heading("Fitted by maximum evidence")
-            yield Table.of(["", "value", "standard error", ""], rows, [0, -1])
+            yield PageTable.of(["", "value", "standard error", ""], rows, [0, -1])
 
     def _notes(self) -> Iterator[str]:
         result = self.result
@@ -141,7 +141,7 @@ class Results:
             evidence = f"Log evidence: {beside(result.log_evidence, 0.1)}"
             improper = list(
                 dict.fromkeys(
-                    cases.name for cases in improper_priors(result.problem, result.problem.graph.variables)
+                    cases.name for cases in improper_priors(result.bound, result.bound.graph.variables)
                 )
             )
             under = f"the improper prior{'s' * (len(improper) > 1)} of {listed(improper)}"
@@ -171,7 +171,7 @@ def comparison(graph: Graph, name: str) -> str | None:
     return "it holds" if found[1:] else " ".join(found[0].split())
 
 
-def lines(listings: Sequence[Listing], problem: Problem, whole: float = 0) -> tuple[list[Row], list[Row]]:
+def lines(listings: Sequence[Listing], bound: Bound, whole: float = 0) -> tuple[list[Row], list[Row]]:
     """The rows of summaries, and the rows of probabilities."""
     rows: list[Row] = []
     chances: list[Row] = []
@@ -179,13 +179,13 @@ def lines(listings: Sequence[Listing], problem: Problem, whole: float = 0) -> tu
         if not each.count:
             continue
         excerpt = Excerpt(each, whole)
-        if event := comparison(problem.graph, each.name):
+        if event := comparison(bound.graph, each.name):
             found, table = list(excerpt.chances(event)), chances
         elif each.categories:
             found, table = list(excerpt.categories()), chances
         else:
             found, table = list(excerpt.summaries()), rows
-        groups = dict(zip(excerpt.names, predicted.groups(problem, each.marginal, excerpt.at), strict=False))
+        groups = dict(zip(excerpt.names, predicted.groups(bound, each.marginal, excerpt.at), strict=False))
         table += excerpt.with_gap(
             [row | {"for": groups[row[""]]} if row[""] in groups else row for row in found]
         )
@@ -213,13 +213,13 @@ def _values(maximum: Maximum, tie: Mapping[str, Floats]) -> Iterator[str]:
 
 def _collapsed(result: Result) -> Iterator[str]:
     """What follows from each variance that is fitted as 0."""
-    problem = result.problem
+    bound = result.bound
     for zero in (name for name in result.boundary if not result.fitted[name].any()):
         names = [
             name
-            for name, variable in problem.graph.variables.items()
-            if name not in problem.observed
-            and any(_is_multiple(d.params.get("var"), zero, problem.graph) for d in variable.draws)
+            for name, variable in bound.graph.variables.items()
+            if name not in bound.observed
+            and any(_is_multiple(d.params.get("var"), zero, bound.graph) for d in variable.draws)
         ]
         if names:
             yield (

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gaussdsl.present.output import Block, Sheet, length
+from gaussdsl.present.output import PageItem, Sheet, length
 
 
 class Shown:
@@ -20,7 +20,7 @@ class Shown:
         vars(shown).update(vars(plain), **more)
         return shown
 
-    def page(self) -> Iterable[Block]:
+    def page(self) -> Iterable[PageItem]:
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gaussdsl.data import Spread
-from gaussdsl.present.output import GAP, Block, Heading, Table, ends
+from gaussdsl.present.output import GAP, Heading, PageItem, PageTable, ends
 from gaussdsl.present.words import ABSENT, beside, number
 
 WIDEST = 12  # columns of a matrix that are shown in full
@@ -16,16 +16,16 @@ def record(spread: Spread) -> dict[str, Any]:
 
 def page(
     names: Sequence[str], spread: Spread, of: str = "", correlation: bool = True, whole: float = 0
-) -> Iterator[Block]:
+) -> Iterator[PageItem]:
     shown, sd = ends(len(names), WIDEST, whole), spread.sd
     headings = [GAP if k is None else names[k] for k in shown]
 
     def cells(cell: Callable[[int, int], str], i: int | None) -> list[str]:
         return [GAP if i is None or j is None else cell(i, j) for j in shown]
 
-    def square(cell: Callable[[int, int], str]) -> Table:
+    def square(cell: Callable[[int, int], str]) -> PageTable:
         rows = [[name, *cells(cell, i)] for i, name in zip(shown, headings, strict=True)]
-        return Table.of(["", *headings], rows)
+        return PageTable.of(["", *headings], rows)
 
     yield Heading(f"Covariance{of}")
     yield square(lambda i, j: beside(spread.cov[i, j], sd[i] * sd[j] / 10))
@@ -46,7 +46,7 @@ def page(
         ]
         for i in shown
     ]
-    yield Table.of(["axis", "variance", "explained", *headings], rows)
+    yield PageTable.of(["axis", "variance", "explained", *headings], rows)
 
 
 def coefficient(value: float) -> str:

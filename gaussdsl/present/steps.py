@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.errors import did_you_mean
-from gaussdsl.numeric.result import UnknownName
-from gaussdsl.numeric.sequential import Steps, Track
+from gaussdsl.numeric.queries.result import UnknownName
+from gaussdsl.numeric.queries.sequential import Steps, Track
 from gaussdsl.present import listing
 from gaussdsl.present.listing import Listing
-from gaussdsl.present.output import BATCH, MOST, Block, Heading, Long, Sheet, batched
+from gaussdsl.present.output import BATCH, MOST, Heading, Long, PageItem, Sheet, batched
 from gaussdsl.present.shown import Shown, frame
 from gaussdsl.present.summaries import Excerpt, Row, footnotes, tabulated
 
@@ -31,7 +31,7 @@ class History(Shown, Steps):
     def _listings(self) -> list[Listing]:
         return [Listing(track, self.level) for track in self.tracks.values()]
 
-    def page(self) -> Iterator[Block]:
+    def page(self) -> Iterator[PageItem]:
         rows = self.lines()
         yield from self.table(rows)
         yield from footnotes(rows)
@@ -45,7 +45,7 @@ class History(Shown, Steps):
             rows += excerpt.with_gap([{"step": str(k), "after": self._after(k), **row} for row, k in lines])
         return rows
 
-    def table(self, rows: list[Row]) -> Iterator[Block]:
+    def table(self, rows: list[Row]) -> Iterator[PageItem]:
         if rows:
             yield Heading("Step by step: the prior at step 0, then the posterior after each row")
             yield from tabulated(rows, self.level, ["step", "after"])
@@ -91,7 +91,7 @@ class Course(Shown, Track):
 
     history: History
 
-    def page(self) -> Iterator[Block]:
+    def page(self) -> Iterator[PageItem]:
         return self.history.page()
 
     def _shaped(self, summary: Callable[[Any], Any], observed: float | None = None) -> Any:

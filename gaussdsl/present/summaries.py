@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.present.listing import SUMMARIES, Listing
-from gaussdsl.present.output import GAP, MOST, ORDINARY, Block, Table, ends, every_row
+from gaussdsl.present.output import GAP, MOST, ORDINARY, PageItem, PageTable, ends, every_row
 from gaussdsl.present.words import ABSENT, beside, number, percent, probability, trimmed
 
 LOCATIONS = {"mean", "loc", "low", "high", "minimum"}  # parameters in the variable's own units
@@ -137,7 +137,7 @@ def _parameter(value: Floats, spread: float) -> str:
     return trimmed(beside(float(value), spread)) if spread else number(float(value))
 
 
-def tabulated(rows: Sequence[Row], level: float, first: Sequence[str] = ()) -> Iterator[Block]:
+def tabulated(rows: Sequence[Row], level: float, first: Sequence[str] = ()) -> Iterator[PageItem]:
     """Without the median and the mode where they only repeat the mean."""
     if not rows:
         return
@@ -147,7 +147,7 @@ def tabulated(rows: Sequence[Row], level: float, first: Sequence[str] = ()) -> I
     tails = {"lower": percent((1 - level) / 2), "upper": percent((1 + level) / 2)}
     left = ("", "for", "distribution", "event", "method", *first[1:])
     words = [k for k, key in enumerate(keys) if key in left]
-    yield Table.of(
+    yield PageTable.of(
         [tails.get(key, key) for key in keys], [[r.get(key, "") for key in keys] for r in rows], words
     )
 

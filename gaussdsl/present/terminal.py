@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from unicodedata import combining, east_asian_width
 
-from gaussdsl.present.output import Block, Heading, Table
+from gaussdsl.present.output import Heading, PageItem, PageTable
 from gaussdsl.present.spelling import legible
 from gaussdsl.present.words import one_line
 
@@ -13,14 +13,14 @@ PROSE = 100  # columns
 FRACTION = re.compile(r"-?\d+(.*)")
 
 
-def text(page: Iterable[Block]) -> str:
+def text(page: Iterable[PageItem]) -> str:
     """A blank line parts the blocks, except between sentences and under a heading."""
     lines: list[str] = []
-    previous: Block | None = None
+    previous: PageItem | None = None
     for block in page:
         joined = isinstance(previous, Heading) or (isinstance(previous, str) and isinstance(block, str))
         lines += [""] * (bool(lines) and not joined)
-        if isinstance(block, Table):
+        if isinstance(block, PageTable):
             lines += _table(block)
         elif isinstance(block, Heading):
             lines.append(_line(block.text))
@@ -36,7 +36,7 @@ def _line(words: str) -> str:
     return legible(one_line(words))
 
 
-def _table(table: Table) -> Iterator[str]:
+def _table(table: PageTable) -> Iterator[str]:
     head = [_line(cell) for cell in table.headings]
     columns = zip(table.numeric, *table.rows, strict=True)
     written = [_aligned(cells) if numeric else list(map(_line, cells)) for numeric, *cells in columns]

@@ -11,31 +11,31 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.data.labels import canonical
 from gaussdsl.errors import did_you_mean
-from gaussdsl.families import Law
+from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.blocks.solved import picked
-from gaussdsl.numeric.layout.axes import Axis
-from gaussdsl.numeric.marginal import Marginal, among
-from gaussdsl.numeric.result import Result, UnknownName
+from gaussdsl.numeric.marginals.marginal import Marginal, among
+from gaussdsl.numeric.queries.result import Result, UnknownName
 from gaussdsl.present.listing import Listing, sheet
-from gaussdsl.present.output import Block
+from gaussdsl.present.output import PageItem
 from gaussdsl.present.results import labelled_frame, lines
 from gaussdsl.present.shown import Shown
 from gaussdsl.present.summaries import footnotes, tabulated
 
 if TYPE_CHECKING:
-    from gaussdsl.numeric.questions.covariance import Covariance
+    from gaussdsl.numeric.queries.covariance import Covariance
 
 
-class Variable(Shown, Marginal):
+class VariablePosterior(Shown, Marginal):
     """One variable's marginal, which shows itself as its rows of the posterior table."""
 
     result: Result
     at: tuple[int, ...] = ()  # the offsets that subscripts have picked along its first axes
     __iter__ = None  # or Python would try the subscripts 0, 1, ...
 
-    def __getitem__(self, key: Any) -> Variable:
+    def __getitem__(self, key: Any) -> VariablePosterior:
         """An element, by its subscripts as the table prints them. With fewer, all that start so."""
         text = ",".join(map(str, key)) if isinstance(key, tuple) else str(key)
         axes = self.axes[len(self.at) :]
@@ -51,14 +51,14 @@ class Variable(Shown, Marginal):
         part = _only(self, np.ravel_multi_index(at, self.shape[: len(at)]) * size + np.arange(size))
         if not part.segments and self.data is None:
             raise UnknownName(f"{self.name}[{text}] is not reported", fix=f"add {self.name} to infer")
-        return Variable.of(part, result=self.result, at=at)
+        return VariablePosterior.of(part, result=self.result, at=at)
 
     def _shaped(self, summary: Callable[[Any], Floats], observed: float | None = None) -> Any:
         values = np.asarray(super()._shaped(summary, observed))[self.at]
         return values if values.ndim else float(values)
 
     @cached_property
-    def _shaped_law(self) -> Law | None:
+    def _shaped_law(self) -> ClosedForm | None:
         if self.law and self.at and len(self.at) == len(self.axes):
             return picked(self.law, 0)
         return super()._shaped_law
@@ -68,19 +68,19 @@ class Variable(Shown, Marginal):
         law = self._shaped_law
         if law is None or len(self.elements) < 2 or law.family.rank or law.family.name == "Categorical":
             return super().to_scipy()
-        from gaussdsl.numeric.questions.joint import fitted_twin, joint_twin
+        from gaussdsl.numeric.queries.joint import fitted_twin, joint_twin
         from gaussdsl.numeric.solving.delta import covariance_root
 
-        problem, whole = self.result.problem, self.result.marginal(self.name)
+        bound, whole = self.result.bound, self.result.marginal(self.name)
         if self.method == "fitted":
-            return fitted_twin(law, covariance_root(problem, self.result.maxima, self.name)[:, self.elements])
+            return fitted_twin(law, covariance_root(bound, self.result.maxima, self.name)[:, self.elements])
         rows = self.elements + math.prod(whole.shape) - math.prod(self.shape)  # a prediction starts later
-        if problem.summary and self.name in problem.summary.totals:  # its array holds only the missing rows
-            rows = np.flatnonzero(problem.gaps[self.name])[np.searchsorted(whole.elements, rows)]
-        return joint_twin(problem, self.result.parts, self.name, rows, law, self.index(slice(1))[0])
+        if bound.summary and self.name in bound.summary.totals:  # its array holds only the missing rows
+            rows = np.flatnonzero(bound.gaps[self.name])[np.searchsorted(whole.elements, rows)]
+        return joint_twin(bound, self.result.parts, self.name, rows, law, self.index(slice(1))[0])
 
-    def page(self) -> Iterator[Block]:
-        rows, chances = lines([Listing(self)], self.result.problem)
+    def page(self) -> Iterator[PageItem]:
+        rows, chances = lines([Listing(self)], self.result.bound)
         yield from tabulated(rows + chances, 0.95)
         nothing = f"This part of {self.name} is observed." if self.at else f"All of {self.name} is observed."
         yield from footnotes(rows + chances) if rows + chances else [nothing]
@@ -107,7 +107,7 @@ class Narrowed(Result):
 
     def cov(self, names: Sequence[str]) -> Covariance:
         """That of an observed variable is worked out for all its gaps, and then cut down."""
-        wide = [(self._whole if name in self.problem.observed else self).marginal(name) for name in names]
+        wide = [(self._whole if name in self.bound.observed else self).marginal(name) for name in names]
         found = self._covariance(wide)
         kept = np.flatnonzero([k for m in wide for k in np.isin(m.elements, self.marginal(m.name).elements)])
         spread = type(found.spread)(found.spread.cov[np.ix_(kept, kept)])

@@ -16,14 +16,14 @@ class Of:
 
 
 @dataclass(frozen=True)
-class Law:
+class DistributionTerm:
     """`N(mean=m, var=v)`."""
 
     family: str
     params: Mapping[str, Term]
 
 
-Maths = Term | Of | Law
+Maths = Term | Of | DistributionTerm
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def terms_of(item: Line | Maths | str | None) -> Iterator[Term]:
             parts: tuple[Term, ...] = (item.left, item.right, item.note)
         case Sentence():
             parts = item.parts
-        case Law():
+        case DistributionTerm():
             parts = tuple(item.params.values())
         case Of():
             parts = item.subjects
@@ -119,7 +119,7 @@ class Answer:
 
 
 @dataclass
-class Solution:
+class BlockFormulas:
     """What one block of the plan contributes."""
 
     answers: list[Answer] = field(default_factory=list)

@@ -84,11 +84,11 @@ def split(term: Term, unknowns: Mapping[str, Unknown]) -> Linear:
         (inner, *others) = [factor for factor in scalars + arrays if reads(factor, unknowns)]
         if not others and (inner.is_commutative or inner == arrays[-1]):
             return split(inner, unknowns).times(sp.Mul(*(f for f in scalars + arrays if f is not inner)))
-    elif isinstance(term, tm.Trace | tm.Group):
+    elif isinstance(term, tm.Trace | tm.Bracketed):
         return split(term.args[0], unknowns)
     elif isinstance(term, tm.Entry) and term.args[2] == 1:
         return split(term.args[0], unknowns).times(picker(term.args[1], tm.shape(term.args[0])[0]))
-    elif isinstance(term, tm.Block) and term.args[0] == 1:
+    elif isinstance(term, tm.WrittenMatrix) and term.args[0] == 1:
         size = tm.shape(term)[0]
         rows = (
             split(e, unknowns).times(Transposed(picker(ONE + k, size))) for k, e in enumerate(term.args[1:])
@@ -149,13 +149,15 @@ def stacked(term: Term, over: Range) -> Term:
     if isinstance(inner, tm.Unit) and inner.args == (index, size):
         return ONE
     column = tm.unused(sp.Symbol("k"), term.free_symbols)
-    if isinstance(inner, tm.Table) and tm.subscripts(inner.args[0]) == (index, inner.args[1]):
+    if isinstance(inner, tm.IndexedMatrix) and tm.subscripts(inner.args[0]) == (index, inner.args[1]):
         return tm.Array(tm.base(inner.args[0]).name, (size, inner.args[3]))
-    return tm.Table(tm.entry(Transposed(term), column), index, ONE, size, column, ONE, tm.shape(term)[1])
+    return tm.IndexedMatrix(
+        tm.entry(Transposed(term), column), index, ONE, size, column, ONE, tm.shape(term)[1]
+    )
 
 
 @dataclass(frozen=True)
-class Row:
+class SymbolicRow:
     """Over the plate, the density N(error | 0, var), or else the bare exp(-weight error^2 / 2)."""
 
     error: Linear
@@ -184,7 +186,7 @@ class Row:
             else (tm.narrowed(a), target)
         )
 
-    def put(self, values: Mapping[Term, Term]) -> Row:
+    def put(self, values: Mapping[Term, Term]) -> SymbolicRow:
         var, weight, scale = (
             None if t is None else tm.put(t, values) for t in (self.var, self.weight, self.scale)
         )

@@ -84,7 +84,7 @@ def density(family: Distribution, ops: Symbols, x: Term, params: Mapping[str, Te
     if family.rank < 2:
         return family.log_density(ops, x, **params)
     return tm.ungrouped(
-        family.log_density(ops, tm.Group(x), **{**params, "scale": tm.Group(params["scale"])})
+        family.log_density(ops, tm.Bracketed(x), **{**params, "scale": tm.Bracketed(params["scale"])})
     )
 
 
@@ -110,7 +110,7 @@ def over_categories(draw: Draw, model: Translator) -> tuple[Plate, dict[str, Ter
     k = tm.unused(sp.Symbol("c" if "k" in model.names.rank else "k"), map(sp.Symbol, model.names.rank))
     categories = (tm.Range(k, *model.ends(axes[0])),)
     for key in vectors:
-        if isinstance(params[key], tm.Block):
+        if isinstance(params[key], tm.WrittenMatrix):
             params[key] = model.names.define(key, params[key], "", model.plate(draw))
         params[key] = tm.entry(params[key], k)
     return categories, params

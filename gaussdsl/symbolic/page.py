@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Law, Line, Section, say, terms_of
+from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Section, say, terms_of
 from gaussdsl.symbolic.names import Definition, Names
 from gaussdsl.symbolic.values.key import Key
 
@@ -41,7 +41,7 @@ class Page:
             if exception:
                 worked, after = "", [say("That condition fails here, so instead {} {}.", line.left, worked)]
             line = replace(line, worked=worked, plate=line.plate if line.ranged else ())
-            first = isinstance(line.right, Law) or line.left is None
+            first = isinstance(line.right, DistributionTerm) or line.left is None
             yield from [line, *after, *needed] if first else [*needed, line, *after]
 
     def _definitions(self, wanted: list[Definition]) -> list[Line]:
@@ -93,7 +93,7 @@ class Page:
 
 
 def _is_written_out(value: tm.Term) -> bool:
-    return all(part.is_Number for part in (value.args if isinstance(value, tm.Block) else [value]))
+    return all(part.is_Number for part in (value.args if isinstance(value, tm.WrittenMatrix) else [value]))
 
 
 def _filled(value: tm.Term, symbol: tm.Term) -> tm.Term:

@@ -9,14 +9,24 @@ from itertools import combinations
 import sympy as sp
 from networkx.utils import UnionFind
 
-from gaussdsl.compiler import Conjugate, Gaussian, Part
+from gaussdsl.compiler import ConjugateBlock, GaussianBlock, Part
 from gaussdsl.language import Define, Draw, Observe, Statement
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.conjugate.update import Update, direct, log_density
-from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, Solution, Working, say
+from gaussdsl.symbolic.document import (
+    Answer,
+    BlockFormulas,
+    DistributionTerm,
+    Equation,
+    Line,
+    Of,
+    Section,
+    Working,
+    say,
+)
 from gaussdsl.symbolic.gaussian.chains import Chain
 from gaussdsl.symbolic.gaussian.conditionals import full_conditionals
-from gaussdsl.symbolic.gaussian.elimination import Improper
+from gaussdsl.symbolic.gaussian.elimination import NoPosterior
 from gaussdsl.symbolic.gaussian.normals import Normals
 from gaussdsl.symbolic.gaussian.solved import Plates, Solved
 from gaussdsl.symbolic.linear import Unknown, name_of, reads, split
@@ -104,7 +114,7 @@ class _Solver:
             ]
             match statement:
                 case Draw():
-                    law = Law(
+                    law = DistributionTerm(
                         statement.distribution.name,
                         {key: model.shown(v) for key, v in statement.written.items()},
                     )
@@ -126,10 +136,10 @@ class _Solver:
         names = tuple(sp.Symbol(name) for name in self.graph.variables if name in self.observed)
         return say("Observed: {}.", names) if names else say("Nothing is observed.")
 
-    def _part(self, part: Part) -> Iterator[Solution]:
+    def _part(self, part: Part) -> Iterator[BlockFormulas]:
         known, model = self.observed.union(part.integrated), self.model
         given = (*part.integrated, *(fitted.name for fitted in part.fitted))
-        jobs: list[tuple[Callable[[], Solution], tuple[str, ...], Gaussian | None]] = []
+        jobs: list[tuple[Callable[[], BlockFormulas], tuple[str, ...], GaussianBlock | None]] = []
         for gaussian in self._apart(part.gaussian, known) if part.gaussian else ():
             jobs.append((partial(self._gaussian, gaussian, known, given), gaussian.members, gaussian))
         for block in part.conjugate:
@@ -144,16 +154,16 @@ class _Solver:
         for job, names, normal in jobs:
             try:
                 solution = job()
-            except Improper as reason:
+            except NoPosterior as reason:
                 words = say("The posterior is improper: {}. Give it a proper prior.", str(reason))
-                solution = Solution(before=[Section(say("Where the formulas stop"), [words])])
+                solution = BlockFormulas(before=[Section(say("Where the formulas stop"), [words])])
             except NoFormula as reason:
                 solution = self._declined(names, known, str(reason), normal)
             for answer in solution.answers:
                 answer.given = answer.given or given
             yield solution
 
-    def _apart(self, block: Gaussian, known: frozenset[str]) -> list[Gaussian]:
+    def _apart(self, block: GaussianBlock, known: frozenset[str]) -> list[GaussianBlock]:
         """Each independent chain as a block of its own, and then the rest."""
         graph, joined, latent = self.graph, UnionFind(), set(block.members) - known
         for name in block.members:
@@ -163,17 +173,17 @@ class _Solver:
         found = defaultdict(list)
         for name in block.members:
             found[joined[name] if joined[name] in chains else None].append(name)
-        return [block] if block.constraints else [Gaussian(tuple(names)) for names in found.values()]
+        return [block] if block.constraints else [GaussianBlock(tuple(names)) for names in found.values()]
 
-    def _solved(self, block: Gaussian, known: frozenset[str]) -> Solved:
+    def _solved(self, block: GaussianBlock, known: frozenset[str]) -> Solved:
         chained = any(name in self.graph.recursive and name not in known for name in block.members)
         return (Chain if chained else Plates)(block, known, self.model)
 
-    def _gaussian(self, block: Gaussian, known: frozenset[str], given: tuple[str, ...]) -> Solution:
+    def _gaussian(self, block: GaussianBlock, known: frozenset[str], given: tuple[str, ...]) -> BlockFormulas:
         solved = self._solved(block, known)
         normals = Normals(solved, self.model.seen(known))
         evidence, remarks = normals.evidence()
-        solution = Solution(
+        solution = BlockFormulas(
             normals.answers(),
             evidence if solved.normalised else None,
             remarks,
@@ -184,7 +194,9 @@ class _Solver:
         self.normals.append((normals, given))
         return solution
 
-    def _conjugate(self, block: Conjugate, known: frozenset[str], given: tuple[str, ...]) -> Solution:
+    def _conjugate(
+        self, block: ConjugateBlock, known: frozenset[str], given: tuple[str, ...]
+    ) -> BlockFormulas:
         solved = self._solved(block.scaled, known) if block.scaled else None
         update = Update(block, known, self.model, solved)
         solution = update.solution()
@@ -201,8 +213,8 @@ class _Solver:
         return solution
 
     def _declined(
-        self, names: tuple[str, ...], known: frozenset[str], reason: str, block: Gaussian | None
-    ) -> Solution:
+        self, names: tuple[str, ...], known: frozenset[str], reason: str, block: GaussianBlock | None
+    ) -> BlockFormulas:
         if block:
             try:
                 answers, lines = full_conditionals(block, known, self.model)
@@ -212,8 +224,8 @@ class _Solver:
                 why = say(
                     "The marginals have no closed form, since {}. gaussdsl run gives them as numbers.", reason
                 )
-                return Solution(answers, before=[Section(say("Where the formulas stop"), [why, *lines])])
-        return Solution(before=[self._joint(names, known, f"{reason}; gaussdsl run gives the numbers")])
+                return BlockFormulas(answers, before=[Section(say("Where the formulas stop"), [why, *lines])])
+        return BlockFormulas(before=[self._joint(names, known, f"{reason}; gaussdsl run gives the numbers")])
 
     def _joint(self, names: tuple[str, ...], known: frozenset[str], reason: str) -> Section:
         graph = self.graph

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from gaussdsl.families import DISTRIBUTIONS, NUMPY, SPELLINGS, Law, spelling
+from gaussdsl.families import DISTRIBUTIONS, NUMPY, SPELLINGS, ClosedForm, spelling
 from tests.families.examples import MATRIX, example
 
-LAWS = [law for law in (Law(d, example(d)) for d in DISTRIBUTIONS.values()) if law.proper]
+LAWS = [law for law in (ClosedForm(d, example(d)) for d in DISTRIBUTIONS.values()) if law.proper]
 SCALARS = [law for law in LAWS if not law.family.rank]
 JOINT = [law for law in LAWS if law.family.rank]
 LEVELS = np.array([1e-6, 0.025, 0.31, 0.55, 0.975, 1 - 1e-6])
@@ -22,7 +22,7 @@ def each(laws):
 
 
 def make(name, *values):
-    return Law(DISTRIBUTIONS[name], dict(zip(DISTRIBUTIONS[name].names, values, strict=True)))
+    return ClosedForm(DISTRIBUTIONS[name], dict(zip(DISTRIBUTIONS[name].names, values, strict=True)))
 
 
 def expect(law, function, up_to=inf):
@@ -113,7 +113,7 @@ def test_matrix_moments_match_scipy(name):
 def test_leading_axes_broadcast(law):
     """Whichever parameter carries them."""
     for name, value in law.params.items():
-        many = Law(law.family, {**law.params, name: np.broadcast_to(value, (2, 1, *value.shape))})
+        many = ClosedForm(law.family, {**law.params, name: np.broadcast_to(value, (2, 1, *value.shape))})
         assert many.shape == (2, 1, *law.shape)
         x = np.nan_to_num(law.quantile(0.3))
         pairs = [(many.mean, law.mean), (many.var, law.var), (many.mode, law.mode), (many.sf(x), law.sf(x))]
@@ -122,7 +122,7 @@ def test_leading_axes_broadcast(law):
         assert many.draw(np.random.default_rng(0), 4).shape == (4, *many.shape)
         assert many.cdf(np.broadcast_to(x, (5, *many.shape))).shape == (5, *many.shape)
         assert many.to_scipy() is not None
-        empty = Law(law.family, {**law.params, name: np.broadcast_to(value, (0, *value.shape))})
+        empty = ClosedForm(law.family, {**law.params, name: np.broadcast_to(value, (0, *value.shape))})
         assert empty.quantile(0.3).shape == empty.cdf(x).shape == empty.mode.shape == (0, *law.shape)
 
 
@@ -230,7 +230,8 @@ def test_special_cases(family):
     case, x = family.special_case, np.array([0.1, 0.6])
     params = example(family) | case.fixed
     np.testing.assert_allclose(
-        Law(case.of, case.convert(NUMPY, **params)).density(x), Law(family, params).to_scipy().pdf(x)
+        ClosedForm(case.of, case.convert(NUMPY, **params)).density(x),
+        ClosedForm(family, params).to_scipy().pdf(x),
     )
 
 

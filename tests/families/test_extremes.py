@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gaussdsl.errors import LimitError
-from gaussdsl.families import DISTRIBUTIONS, NUMPY, PAIRS, Law
+from gaussdsl.families import DISTRIBUTIONS, NUMPY, PAIRS, ClosedForm
 
 LEVELS = np.array([1e-9, 0.025, 0.5, 0.975, 1 - 1e-9])
 SHAPES = [1e-3, 0.5, 3, 1000, 2e5, 2e6, 1e10, 1e15]
@@ -22,7 +22,7 @@ def digits():
 
 
 def make(name, *values):
-    return Law(DISTRIBUTIONS[name], dict(zip(DISTRIBUTIONS[name].names, values, strict=True)))
+    return ClosedForm(DISTRIBUTIONS[name], dict(zip(DISTRIBUTIONS[name].names, values, strict=True)))
 
 
 def log_choose(n, k):
@@ -159,7 +159,10 @@ def test_a_sharp_direction_is_normal():
 
 def test_a_known_rate_predicts_a_poisson():
     pair = next(pair for pair in PAIRS if pair.child.name == "Poisson")
-    law, poisson = Law(*pair.predictive(NUMPY, {"shape": 3.5e17, "rate": 1e17}, 1)), make("Poisson", 3.5)
+    law, poisson = (
+        ClosedForm(*pair.predictive(NUMPY, {"shape": 3.5e17, "rate": 1e17}, 1)),
+        make("Poisson", 3.5),
+    )
     assert list(law.shown) == ["r", "p"]
     k = np.arange(12)
     np.testing.assert_allclose([law.density(k), law.sf(k)], [poisson.density(k), poisson.sf(k)], rtol=1e-10)
@@ -177,9 +180,9 @@ def test_a_second_sample_from_a_huge_urn_is_beta_binomial():
 def test_a_normal_needs_no_scipy():
     script = """
 import sys, numpy as np
-from gaussdsl.families import DISTRIBUTIONS, Law
+from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 mean = np.zeros(5000)
-law = Law(DISTRIBUTIONS["N"], {"mean": mean, "var": mean + 1})
+law = ClosedForm(DISTRIBUTIONS["N"], {"mean": mean, "var": mean + 1})
 law.var, law.mode, law.quantile(0.975), law.density(0), law.draw(np.random.default_rng(0), 2)
 print(law.mean is mean, "scipy" in sys.modules)
 """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from gaussdsl.families import CONJUGACIES, NUMPY, PAIRS, Law
+from gaussdsl.families import CONJUGACIES, NUMPY, PAIRS, ClosedForm
 from tests.families.examples import MATRIX, example
 
 
@@ -23,7 +23,7 @@ class Case:
     """A pair with a prior, some observations and one more to predict."""
 
     def __init__(self, pair):
-        self.pair, self.prior = pair, Law(pair.prior, example(pair.prior))
+        self.pair, self.prior = pair, ClosedForm(pair.prior, example(pair.prior))
         self.c = 1.7 if pair.multiplier else 1
         self.other = {name: example(pair.child)[name] for name in pair.others}
         self.other |= {name: self.prior.params.get(value, value) for name, value in pair.fixed.items()}
@@ -35,7 +35,7 @@ class Case:
         if pair.prior.rank == 2:
             values = rng.multivariate_normal(self.other["mean"], self.argument(theta), 4)
         else:
-            values = Law(pair.child, {**self.other, pair.parameter: self.argument(theta)}).draw(rng, 4)
+            values = ClosedForm(pair.child, {**self.other, pair.parameter: self.argument(theta)}).draw(rng, 4)
         self.y, self.new = values[: 1 if pair.single else 3], values[3]
 
     def argument(self, theta):
@@ -53,7 +53,7 @@ class Case:
         if self.pair.prior.rank == 1:
             counts = np.eye(value.shape[-1])[int(y) - 1] if self.pair.tally else y
             return stats.multinomial.logpmf(counts, counts.sum(), value)
-        return log_scipy(Law(self.pair.child, {**self.other, self.pair.parameter: value}), y)
+        return log_scipy(ClosedForm(self.pair.child, {**self.other, self.pair.parameter: value}), y)
 
     def nodes(self):
         """Values of theta and their prior weights, and how far the rule can be trusted."""
@@ -81,7 +81,7 @@ class Case:
         )
         base = pair.log_base(NUMPY, y, self.c, **self.other).sum()
         evidence = pair.conjugacy.log_evidence(NUMPY, prior, totals) + base
-        return Law(*pair.conjugacy.update(NUMPY, prior, totals)), evidence
+        return ClosedForm(*pair.conjugacy.update(NUMPY, prior, totals)), evidence
 
 
 def simplex_rule(alpha):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from gaussdsl.families import DISTRIBUTIONS, NUMPY, Law, Ops
+from gaussdsl.families import DISTRIBUTIONS, NUMPY, ClosedForm, Ops
 from tests.families.examples import example
 
 
@@ -25,7 +25,7 @@ SCALARS = [d for d in DISTRIBUTIONS.values() if d.parameters and not any(p.rank 
 def test_symbols_agree_with_numbers(family):
     params, ops = example(family), Symbols()
     symbols = {name: sp.Symbol(name, positive=True) for name in params}
-    x = Law(family, params).quantile(0.6)
+    x = ClosedForm(family, params).quantile(0.6)
     values = {symbols[name]: sp.Rational(float(value)) for name, value in params.items()}
     for name, args in ("mean", ()), ("var", ()), ("mode", ()), ("log_density", (float(x),)):
         formula = getattr(family, name)(ops, *args, **symbols)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gaussdsl.families import DISTRIBUTIONS, SPELLINGS
-from gaussdsl.families.table import Row, table
+from gaussdsl.families.table import PairDescription, table
 
 PAGE = Path(__file__).parents[2] / "docs" / "families.md"
 
@@ -16,7 +16,7 @@ def markdown():
 def test_rows_read_as_a_textbook_has_them():
     rows = {(row.prior, row.child): row for row in table()}
     binomial = "Beta(a, b)", "Binomial(n, theta)"
-    assert rows[binomial] == Row(*binomial, "Beta(a + sum(y), b + sum(n - y))", "BetaBinomial")
+    assert rows[binomial] == PairDescription(*binomial, "Beta(a + sum(y), b + sum(n - y))", "BetaBinomial")
     normal = rows["InvGamma(shape, scale)", "N(mean, c*theta)"]
     assert normal.posterior == "InvGamma(shape + len(y)/2, scale + sum((y - mean)^2/(2*c)))"
 

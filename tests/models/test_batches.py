@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gaussdsl
-from gaussdsl.data import table
-from gaussdsl.numeric.binding import sources
+from gaussdsl.data import sources, table
 from gaussdsl.numeric.streaming import compress
 
 COMPRESSIBLE = {
@@ -88,7 +87,7 @@ def test_a_streamed_file_equals_one_run(name, tmp_path, small_batches):
     model, frame = gaussdsl.model(MODELS[name]), rows(1100)
     frame.to_parquet(tmp_path / "rows.parquet")
     post = model.run(tmp_path / "rows.parquet")
-    assert (post.result.problem.summary is not None) == (name in COMPRESSIBLE)
+    assert (post.result.bound.summary is not None) == (name in COMPRESSIBLE)
     assert_same(post, model.run(frame))
 
 
@@ -98,7 +97,7 @@ def test_saving_and_resuming_equals_one_run(name, tmp_path):
     model.run(frame[:1100]).save(saved)
     gaussdsl.resume(saved, frame[1100:1200]).save(saved)
     post = gaussdsl.resume(saved, frame[1200:], model=model)
-    assert (post.result.problem.summary is not None) == (name in COMPRESSIBLE)
+    assert (post.result.bound.summary is not None) == (name in COMPRESSIBLE)
     assert_same(post, model.run(frame))
 
 
@@ -155,7 +154,7 @@ def test_a_dask_frame_is_reduced_on_a_cluster_of_two_processes():
         for name in ("two children", "variance per group", "chain"):
             model = gaussdsl.model(MODELS[name])
             post = model.run(dd.from_pandas(frame, npartitions=11))
-            assert (post.result.problem.summary is not None) == (name in COMPRESSIBLE)
+            assert (post.result.bound.summary is not None) == (name in COMPRESSIBLE)
             assert_same(post, model.run(frame))
 
 

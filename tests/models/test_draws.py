@@ -7,7 +7,7 @@ from pytest import approx
 from scipy import special, stats
 
 import gaussdsl
-from gaussdsl.numeric.questions.extended import Extended, Unresolved
+from gaussdsl.numeric.queries.extended import Extended, Unresolved
 
 # As the shape a goes to 0, -log Gamma(a) tends to an exponential of rate a, which gives these references.
 GAMMAS = "a ~ Gamma(0.001, 1); b ~ Gamma(0.002, 1); c ~ Gamma(0.001, 1)"

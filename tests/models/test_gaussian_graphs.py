@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gaussdsl
-from gaussdsl.numeric.engine import Rows, Term
+from gaussdsl.arrays import Entries
+from gaussdsl.numeric.engine import Rows
 from tests import oracle
 
 COEFFICIENTS = st.sampled_from([1, 1, -1, 2, 0.5, -3, 0.25])
@@ -36,7 +37,7 @@ def written(nodes, order, asked):
 
 
 def row(entries, rhs, var):
-    term = Term(np.array([[list(entries.values())]], float), np.array([list(entries)]))
+    term = Entries(np.array([[list(entries.values())]], float), np.array([list(entries)]))
     return Rows(1, [term], np.array([[float(rhs)]]), np.array([[float(var)]]))
 
 

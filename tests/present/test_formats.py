@@ -14,7 +14,7 @@ from gaussdsl.present import csv as csv_format
 from gaussdsl.present import json as json_format
 from gaussdsl.present.formats import FORMATS
 from gaussdsl.present.html import result_html
-from gaussdsl.present.output import BATCH, Long, Sheet, Table, Varying
+from gaussdsl.present.output import BATCH, Long, PageTable, Sheet, Varying
 from gaussdsl.present.results import Results
 from gaussdsl.present.terminal import text
 from gaussdsl.present.words import beside, number, probability
@@ -69,7 +69,7 @@ def test_a_probability_is_not_rounded_to_certainty():
 
 
 def test_columns_line_up():
-    table = Table.of(["", "x", "unused"], [["日本", "1.25", ""], ["a", "10.5", ""]])
+    table = PageTable.of(["", "x", "unused"], [["日本", "1.25", ""], ["a", "10.5", ""]])
     assert text([table]).splitlines() == ["          x", "----  -----", "日本   1.25", "a     10.5"]
 
 

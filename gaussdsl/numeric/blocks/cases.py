@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.binding.evaluation import affine
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.evaluation.operators import size_words
+from gaussdsl.binding.evaluation.scope import first, places_of, scope_of
+from gaussdsl.binding.layout.axes import Piece
 from gaussdsl.errors import DataError
 from gaussdsl.families import Parameter
 from gaussdsl.families.domains import NONNEGATIVE, POSITIVE, Domain
 from gaussdsl.families.ops import Params
 from gaussdsl.language import Draw, Expr, Ref
-from gaussdsl.numeric.evaluation import affine
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.evaluation.operators import size_words
-from gaussdsl.numeric.evaluation.scope import first, places_of, scope_of
-from gaussdsl.numeric.layout.axes import Piece
 
 
 class Cases:

@@ -10,36 +10,36 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.compiler import Child, Conjugate
-from gaussdsl.families import NUMPY, Law, Pair
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation.affine import compact
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.layout.axes import Piece, element
+from gaussdsl.compiler import Child, ConjugateBlock
+from gaussdsl.families import NUMPY, ClosedForm, Pair
 from gaussdsl.families.law import rounded
 from gaussdsl.families.ops import Params
-from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases, chosen
-from gaussdsl.numeric.blocks.direct import Direct, require_proper
-from gaussdsl.numeric.blocks.gaussian import GaussianBlock, Normal
+from gaussdsl.numeric.blocks.gaussian import GaussianPosterior, GaussianSolver
+from gaussdsl.numeric.blocks.known import KnownPosterior, require_proper
 from gaussdsl.numeric.blocks.scatter import scatter
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, draw_from, in_worlds, law_of, picked
-from gaussdsl.numeric.blocks.tallies import Tally, accumulate, combined, tally, unit
-from gaussdsl.numeric.evaluation.affine import compact
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.layout.axes import Piece, element
+from gaussdsl.numeric.blocks.tallies import SufficientStatistics, accumulate, combined, tally, unit
 
 
-class ConjugateBlock:
-    def __init__(self, problem: Problem, block: Conjugate, hypers: Set[str]) -> None:
-        self.problem, self.block, self.hypers = problem, block, hypers
+class ConjugateSolver:
+    def __init__(self, bound: Bound, block: ConjugateBlock, hypers: Set[str]) -> None:
+        self.bound, self.block, self.hypers = bound, block, hypers
         self.name, self.conjugacy = block.name, block.conjugacy
-        self.shape, axes = problem.layout.shape(block.name), problem.graph.variables[block.name].axes
+        self.shape, axes = bound.layout.shape(block.name), bound.graph.variables[block.name].axes
         self.count, self.own = math.prod(self.shape[:axes]), self.shape[axes:]
         self.pieces = [
             (child, piece)
             for child in block.children
-            for piece in problem.pieces(child.draw.targets[0].name)
+            for piece in bound.pieces(child.draw.targets[0].name)
             if piece.statement is child.draw
         ]
-        self.scaled = block.scaled and GaussianBlock(problem, block.scaled, hypers, self.count)
-        self._fixed: dict[Piece, tuple[Tally, Sequence[Floats]]] = {}
+        self.scaled = block.scaled and GaussianSolver(bound, block.scaled, hypers, self.count)
+        self._fixed: dict[Piece, tuple[SufficientStatistics, Sequence[Floats]]] = {}
         self._distinct: tuple[Floats, Ints] | None = None  # the totals that occur, and how often
         self.empty: Mask | None = None  # the elements that no case reads and whose prior is improper
 
@@ -51,7 +51,7 @@ class ConjugateBlock:
         """The parameters for each element, and a log weight of -inf in worlds where they are not valid."""
         params: Params = {}
         log_valid = np.zeros(1)
-        for cases in (Cases(piece, evaluator) for piece in self.problem.layout.pieces(self.name)):
+        for cases in (Cases(piece, evaluator) for piece in self.bound.layout.pieces(self.name)):
             case = cases.family.special_case if cases.family is not self.conjugacy.prior else None
             found = case.convert(NUMPY, **cases.params) if case else cases.params
             log_valid = np.where(cases.valid, log_valid, -np.inf)
@@ -65,24 +65,28 @@ class ConjugateBlock:
                 params[key][:, places] = value
         return params, log_valid
 
-    def _tally(self, child: Child, piece: Piece, evaluator: Evaluator) -> tuple[Tally, Sequence[Floats]]:
+    def _tally(
+        self, child: Child, piece: Piece, evaluator: Evaluator
+    ) -> tuple[SufficientStatistics, Sequence[Floats]]:
         """A child's statistics, and their totals."""
         if piece in self._fixed:
             return self._fixed[piece]
-        problem, draw = self.problem, child.draw
+        bound, draw = self.bound, child.draw
         counted = tally(
-            child, Cases(piece, evaluator), draw.targets[0].name in {*self.hypers, *problem.observed}
+            child, Cases(piece, evaluator), draw.targets[0].name in {*self.hypers, *bound.observed}
         )
-        if (totals := problem.totals(piece)) and problem.summary:
+        if (totals := bound.totals(piece)) and bound.summary:
             statistics = [sums[None] for sums in totals.sums] or counted.statistics
-            log_base, times = np.array([totals.log_base]), problem.summary.counts[None] * 1.0
+            log_base, times = np.array([totals.log_base]), bound.summary.counts[None] * 1.0
             counted = replace(counted, statistics=statistics, log_base=log_base, times=times)
         found = counted, accumulate(counted, counted.parent, self.count, self.own)
-        if problem.graph.depends(*draw.targets, *draw.operands).isdisjoint(self.hypers):
+        if bound.graph.depends(*draw.targets, *draw.operands).isdisjoint(self.hypers):
             self._fixed[piece] = found
         return found
 
-    def _squares(self, normal: Normal, evaluator: Evaluator, prior: Params) -> tuple[Floats, Floats]:
+    def _squares(
+        self, normal: GaussianPosterior, evaluator: Evaluator, prior: Params
+    ) -> tuple[Floats, Floats]:
         """The degrees of freedom and the sum of squares, or for vectors their count and scatter matrix."""
         assert self.scaled
         if self.own:
@@ -105,21 +109,23 @@ class ConjugateBlock:
         distinct, times = self._distinct
         return self.conjugacy.log_evidence(NUMPY, prior, tuple(distinct[:, None])) @ times
 
-    def _at_mean(self, evaluator: Evaluator, prior: Params, law: Law, tallies: Sequence[Tally]) -> Floats:
+    def _at_mean(
+        self, evaluator: Evaluator, prior: Params, law: ClosedForm, tallies: Sequence[SufficientStatistics]
+    ) -> Floats:
         """log p(y | theta) + log p(theta) - log p(theta | y), in which huge counts do not cancel."""
         theta, log_prior = law.mean, self.conjugacy.prior.log_density
         evaluator = evaluator.given({self.name: theta.reshape(-1, *self.shape)}, varied=True)
         observed = [Cases(counted.cases.piece, evaluator) for counted in tallies if counted.statistics]
         ratio = log_prior(NUMPY, theta, **prior) - law.family.log_density(NUMPY, theta, **law.params)
-        return Direct(observed, self.problem.graph.random).log_evidence + ratio.sum(axis=1)
+        return KnownPosterior(observed, self.bound.graph.random).log_evidence + ratio.sum(axis=1)
 
-    def _pinned(self, prior: Params, tallies: Sequence[Tally]) -> Params:
+    def _pinned(self, prior: Params, tallies: Sequence[SufficientStatistics]) -> Params:
         """With a proper prior in each `empty` element, which adds nothing to the evidence.
 
         That is only under `infer`, and whatever is asked for is then tested not to read such an element.
         """
-        graph = self.problem.graph
-        if not graph.inferred or self.problem.prior or self.scaled or self.own[1:]:
+        graph = self.bound.graph
+        if not graph.inferred or self.bound.prior or self.scaled or self.own[1:]:
             return prior
         if self.empty is None:
             nodes = [node for draw in graph.variables[self.name].draws for node in draw.operands]
@@ -135,7 +141,7 @@ class ConjugateBlock:
             for key, value in prior.items()
         }
 
-    def solve(self, evaluator: Evaluator) -> Updated:
+    def solve(self, evaluator: Evaluator) -> ConjugatePosterior:
         conjugacy, at_unit = self.conjugacy, self.at_unit(evaluator)
         prior, log_base = self.prior(evaluator)
         found = [self._tally(child, piece, at_unit) for child, piece in self.pieces]
@@ -152,28 +158,28 @@ class ConjugateBlock:
             law = law_of(family, params, self.count)
             log_evidence = log_base + self._log_evidence(prior, totals)
             cancelled = np.abs(log_base) > 1e5 * np.abs(log_evidence)
-            if cancelled.any() and law.proper.all() and not (normal or self.own or self.problem.summary):
+            if cancelled.any() and law.proper.all() and not (normal or self.own or self.bound.summary):
                 steady = self._at_mean(evaluator, prior, law, tallies)
                 log_evidence = np.where(cancelled & np.isfinite(steady), steady, log_evidence)
         if not (law.proper.all() or evaluator.tolerant):
             at = np.unravel_index(law.proper[0].argmin(), self.shape[: len(self.shape) - len(self.own)])
-            what = element(self.name, self.problem.layout.axes(self.name), tuple(map(int, at)))
-            require_proper(law, what, self.problem.graph.variables[self.name].draws[0], evaluator)
-        return Updated(self, evaluator, law, totals, tallies, normal, log_evidence)
+            what = element(self.name, self.bound.layout.axes(self.name), tuple(map(int, at)))
+            require_proper(law, what, self.bound.graph.variables[self.name].draws[0], evaluator)
+        return ConjugatePosterior(self, evaluator, law, totals, tallies, normal, log_evidence)
 
 
 @dataclass
-class Updated:
-    block: ConjugateBlock
+class ConjugatePosterior:
+    block: ConjugateSolver
     evaluator: Evaluator
-    law: Law
+    law: ClosedForm
     totals: tuple[Floats, ...]
-    tallies: list[Tally]
-    at_unit: Normal | None
+    tallies: list[SufficientStatistics]
+    at_unit: GaussianPosterior | None
     log_evidence: Floats
 
     @cached_property
-    def normal(self) -> Normal | None:
+    def normal(self) -> GaussianPosterior | None:
         """The scaled Gaussian graph, whose marginals are Student t."""
         block, normal = self.block, self.at_unit
         if normal is None or not block.scaled or not block.conjugacy.student:
@@ -185,13 +191,13 @@ class Updated:
         normal.student = df, factor
         return normal
 
-    def _given(self, cov: Floats) -> Normal:
+    def _given(self, cov: Floats) -> GaussianPosterior:
         block = self.block
         assert block.scaled
         value = cov if block.conjugacy.prior.name == "InvWishart" else np.linalg.inv(cov)
         return block.scaled.solve(self.evaluator.given({block.name: value.reshape(len(value), *block.shape)}))
 
-    def _unknown_children(self) -> Iterator[tuple[Tally, Child, Ints, Params, Ints]]:
+    def _unknown_children(self) -> Iterator[tuple[SufficientStatistics, Child, Ints, Params, Ints]]:
         """The cases to predict, with their multiplier `c` and other parameters, and their parents."""
         for counted in self.tallies:
             if len(which := counted.unknown):
@@ -199,7 +205,7 @@ class Updated:
                 yield counted, counted.child, which, chosen(counted.known, which), parent
 
     def segments(self) -> Iterator[Segment]:
-        block, holes = self.block, self.block.problem.layout.holes(self.block.name)
+        block, holes = self.block, self.block.bound.layout.holes(self.block.name)
         if holes is None:
             yield Segment(block.name, None, self.law, np.arange(block.count))
         else:

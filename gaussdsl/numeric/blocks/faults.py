@@ -7,17 +7,17 @@ from contextlib import contextmanager
 import numpy as np
 
 from gaussdsl.arrays import Ints
+from gaussdsl.binding.evaluation.scope import places_of, scope_of
+from gaussdsl.binding.layout.axes import Piece, element
+from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.errors import ImpossibleError, LimitError, UnsolvableError, listed
 from gaussdsl.language import Ref
 from gaussdsl.language.names import written
-from gaussdsl.numeric.blocks.system import System
+from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Contradiction, Indefinite, Intractable
-from gaussdsl.numeric.evaluation.scope import places_of, scope_of
-from gaussdsl.numeric.layout.axes import Piece, element
-from gaussdsl.numeric.layout.layout import Layout
 
 
-def improper(system: System, columns: Ints, asked: str | None = None) -> UnsolvableError:
+def improper(system: RowBuilder, columns: Ints, asked: str | None = None) -> UnsolvableError:
     """These columns are undetermined, and the quantity `asked` for depends on them."""
     layout, graph = system.layout, system.graph
     found = {name: np.argwhere(np.isin(cols, columns))[:8] for name, cols in system.cols.items()}
@@ -25,7 +25,7 @@ def improper(system: System, columns: Ints, asked: str | None = None) -> Unsolva
     shown = listed(names) if len(columns) <= 8 else f"{', '.join(names[:7])} and {len(columns) - 7:,} more"
     suspects = sorted(found, key=lambda name: not len(found[name]))
     flat = next((d.span for name in suspects for d in graph.variables[name].draws if not d.operands), None)
-    if system.problem.prior:
+    if system.bound.prior:
         fix = "use a proper prior, such as N(0, 100)"
         return UnsolvableError(f"the prior is improper: nothing bounds {shown}", flat, fix)
     wholly = [name for name, cols in system.cols.items() if cols.size and np.isin(cols, columns).all()]
@@ -61,13 +61,13 @@ def _baselines(layout: Layout, name: str, undetermined: Sequence[str]) -> Iterat
 
 
 @contextmanager
-def worded(system: System) -> Iterator[None]:
+def worded(system: RowBuilder) -> Iterator[None]:
     try:
         yield
     except Contradiction as fault:
         piece = system.pieces[fault.block]
         what = _row(system, piece, fault.row)
-        others = listed(name for name in system.problem.observed if name in system.block.members)
+        others = listed(name for name in system.bound.observed if name in system.block.members)
         cause = f"exact observations contradict each other: {what} is off by {abs(fault.residual):.6g}"
         cause += f", given the values of {others}" if others else ""
         fix = "correct a value, or give an observation some variance"
@@ -82,23 +82,23 @@ def worded(system: System) -> Iterator[None]:
         raise ImpossibleError(cause, node.span, "check that each correlation lies between -1 and 1") from None
 
 
-def _intractable(system: System, fault: Intractable) -> LimitError:
+def _intractable(system: RowBuilder, fault: Intractable) -> LimitError:
     """It names the arrays that hold the dense part of the factor."""
     counts = {name: np.isin(cols, fault.columns).sum() for name, cols in system.cols.items()}
     names = sorted(name for name, count in counts.items() if count > max(counts.values()) / 10)
     cause = f"{fault.cause}, because the elements of {listed(names)} are so densely linked"
     fix = "use fewer levels, or leave one of the crossed effects out" if names[1:] else "use fewer elements"
-    if system.hypers and "operations" in fault.cause:
+    if system.hypers and fault.is_too_slow:
         fix += f"; or set {listed(sorted(system.hypers))} to values found from a part of the data"
     return LimitError(cause, system.graph.variables[names[0]].statements[0].span if names else None, fix)
 
 
-def _row(system: System, piece: Piece, row: int) -> str:
+def _row(system: RowBuilder, piece: Piece, row: int) -> str:
     """`y[2] = 7` for an observed value, and else what the statement defines, as in `x[t] where t = 2`."""
-    problem, layout, targets = system.problem, system.layout, piece.statement.targets
+    bound, layout, targets = system.bound, system.layout, piece.statement.targets
     scope = scope_of(piece, layout)
-    if len(targets) == 1 and (name := targets[0].name) in problem.observed and not problem.totals(piece):
-        data = problem.evaluator.data(name)
+    if len(targets) == 1 and (name := targets[0].name) in bound.observed and not bound.totals(piece):
+        data = bound.evaluator.data(name)
         offsets = scope.take(np.arange(data.size).reshape(data.shape), places_of(piece, layout.axes(name)))
         at = tuple(map(int, np.unravel_index(offsets.flat[row % offsets.size], data.shape[1:])))
         if not np.isnan(data[0][at]):

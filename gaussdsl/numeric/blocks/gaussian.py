@@ -10,40 +10,40 @@ from functools import cached_property
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
-from gaussdsl.compiler import Gaussian, is_log_normal
+from gaussdsl.arrays import Entries, Floats, Ints
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation.affine import expand
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.compiler import GaussianBlock, is_log_normal
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.families import DISTRIBUTIONS, Law
-from gaussdsl.numeric.binding.problem import Problem
+from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.numeric.blocks.faults import improper, worded
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
-from gaussdsl.numeric.blocks.system import Equations, System
+from gaussdsl.numeric.blocks.system import Equations, RowBuilder
 from gaussdsl.numeric.blocks.tallies import binned
-from gaussdsl.numeric.engine import Contradiction, Inaccurate, Rows, Solution, Solver, Term, aliasing
+from gaussdsl.numeric.engine import Contradiction, Inaccurate, Rows, Solution, Solver, aliasing
 from gaussdsl.numeric.engine.rows import column_groups, fitted
-from gaussdsl.numeric.evaluation.affine import expand
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
 
 SEARCH = 40  # solves that a fit or an integral takes at the least
 
 
-class GaussianBlock:
+class GaussianSolver:
     """`groups` counts the elements of the unknown scale, if there is one."""
 
-    def __init__(self, problem: Problem, block: Gaussian, hypers: Set[str], groups: int = 1) -> None:
-        self.system, self.groups = System(problem, block, hypers), groups
+    def __init__(self, bound: Bound, block: GaussianBlock, hypers: Set[str], groups: int = 1) -> None:
+        self.system, self.groups = RowBuilder(bound, block, hypers), groups
         self.solver = Solver(self.system.size, self.system.step, groups, solves=SEARCH if hypers else 1)
         self.prior_solver = Solver(self.system.size, self.system.step, groups, improper=True)
-        self.may_alias = bool(problem.graph.inferred) and not problem.prior  # else all is asked for
+        self.may_alias = bool(bound.graph.inferred) and not bound.prior  # else all is asked for
 
-    def solve(self, evaluator: Evaluator) -> Normal:
+    def solve(self, evaluator: Evaluator) -> GaussianPosterior:
         system = self.system
         equations = system.equations(evaluator)
         with worded(system):
             solution = self._proper(equations.rows)
             parts = np.broadcast_arrays(solution.log_det, solution.squares, solution.dof)
             if system.block.constraints:  # p(data | constraints) = p(data, constraints) / p(constraints)
-                known = {*system.problem.observed, *system.hypers}
+                known = {*system.bound.observed, *system.hypers}
                 pairs = zip(system.pieces, equations.rows, strict=True)
                 prior = self.prior_solver.solve(
                     [r for p, r in pairs if known.isdisjoint(t.name for t in p.statement.targets)]
@@ -56,7 +56,7 @@ class GaussianBlock:
                     )
         log_det, dof = unlisted(equations, self.groups)
         parts = parts[0] + log_det, parts[1], parts[2] + dof
-        return Normal(system, equations, solution, *parts)
+        return GaussianPosterior(system, equations, solution, *parts)
 
     def _proper(self, rows: list[Rows]) -> Solution:
         """The solution, with aliased columns at 0. Those of the first solve must be those of every other."""
@@ -75,7 +75,7 @@ class GaussianBlock:
                 return self._proper(rows)
         raise improper(system, solution.improper)
 
-    def centred_squares(self, normal: Normal) -> Floats:
+    def centred_squares(self, normal: GaussianPosterior) -> Floats:
         """The squares again, from the residuals about the posterior mean, for data that is far from 0."""
         rows = [replace(each, rhs=residuals(each, normal.solution.mean)) for each in normal.equations.rows]
         rows = [each if each.var.any() else replace(each, rhs=0 * each.rhs) for each in rows]
@@ -85,12 +85,12 @@ class GaussianBlock:
             return normal.squares
 
 
-class Normal:
+class GaussianPosterior:
     """At the scale s, the log evidence of a group is -(dof log(2 pi s) + log_det + squares / s) / 2."""
 
     def __init__(
         self,
-        system: System,
+        system: RowBuilder,
         equations: Equations,
         solution: Solution,
         log_det: Floats,
@@ -105,7 +105,7 @@ class Normal:
         self.side = 1  # of the unknown scale, if it is a matrix
 
     @property
-    def normal(self) -> Normal:
+    def normal(self) -> GaussianPosterior:
         return self
 
     def rounding(self) -> Floats:
@@ -131,16 +131,16 @@ class Normal:
         """Of each column."""
         return column_groups(self.equations.rows, self.system.size)
 
-    def law(self, mean: Floats, var: Floats, group: Ints | slice = slice(1), log: bool = False) -> Law:
+    def law(self, mean: Floats, var: Floats, group: Ints | slice = slice(1), log: bool = False) -> ClosedForm:
         return marginal_law(mean, var, self.student and [array[:, group] for array in self.student], log)
 
     def law_of_sum(
-        self, offset: Floats, terms: Sequence[Term], count: int, group: Ints | slice = slice(1)
-    ) -> Law:
+        self, offset: Floats, terms: Sequence[Entries], count: int, group: Ints | slice = slice(1)
+    ) -> ClosedForm:
         mean, var = self.solution.moments(terms, count)
         return self.law(mean + offset, var, group)
 
-    def moments(self, terms: Sequence[Term], count: int, joint: bool) -> tuple[Floats, Floats]:
+    def moments(self, terms: Sequence[Entries], count: int, joint: bool) -> tuple[Floats, Floats]:
         """The means of sums, and their variances or their `joint` covariance, over any number of groups."""
         mean, var = self.solution.moments(terms, count)
         if self.student:  # a Student t has the variance scale^2 df / (df - 2)
@@ -152,7 +152,7 @@ class Normal:
                     least,
                     np.where(term.cols >= 0, df[:, np.append(self.group, 0)[term.cols]], np.inf).min(axis=2),
                 )
-            terms = [Term(term.coef * root[:, term.cols], term.cols) for term in terms]
+            terms = [Entries(term.coef * root[:, term.cols], term.cols) for term in terms]
             mean = np.where(least > 1, mean, np.nan)
             exists = np.where(least > 2, 1, np.nan)
             if joint:
@@ -179,7 +179,7 @@ class Normal:
         vectors = np.unique(np.concatenate(found), axis=0)
         return vectors if np.array_equal(np.sort(vectors, axis=None), np.arange(self.system.size)) else None
 
-    def is_student(self, term: Term) -> bool:
+    def is_student(self, term: Entries) -> bool:
         """Under an unknown matrix, a sum is Student t if it stays within one vector or within one
         component.
         """
@@ -232,7 +232,7 @@ def unlisted(equations: Equations, groups: int) -> tuple[Floats | float, Floats 
     )
 
 
-def marginal_law(mean: Floats, var: Floats, student: Sequence[Floats] | None, log: bool) -> Law:
+def marginal_law(mean: Floats, var: Floats, student: Sequence[Floats] | None, log: bool) -> ClosedForm:
     """Normal, or with the `student` df and factor on the variances a Student t; or the exponential of
     either.
     """

@@ -7,14 +7,16 @@ is proportional to |Sigma|^(-n/2) exp(-trace(Sigma^-1 S)/2), where S is the scat
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import NUMPY
-from gaussdsl.numeric.blocks.gaussian import GaussianBlock, Normal, residuals
+from gaussdsl.numeric.blocks.gaussian import GaussianPosterior, GaussianSolver, residuals
 from gaussdsl.numeric.blocks.tallies import binned
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
 
 
-def scatter(block: GaussianBlock, normal: Normal, evaluator: Evaluator, name: str) -> tuple[Floats, Floats]:
+def scatter(
+    block: GaussianSolver, normal: GaussianPosterior, evaluator: Evaluator, name: str
+) -> tuple[Floats, Floats]:
     """n and S for each element of `name`, from the solution at Sigma = I."""
     shape = block.system.layout.shape(name)
     side, total = shape[-1], np.zeros((1, block.groups, *shape[-2:]))
@@ -30,7 +32,7 @@ def scatter(block: GaussianBlock, normal: Normal, evaluator: Evaluator, name: st
 
 
 def _require_alike(
-    block: GaussianBlock, normal: Normal, evaluator: Evaluator, name: str, total: Floats
+    block: GaussianSolver, normal: GaussianPosterior, evaluator: Evaluator, name: str, total: Floats
 ) -> None:
     """Whether components are treated alike shows in whether the formula holds at another matrix."""
     shape, prior = block.system.layout.shape(name), block.system.graph.variables[name].draws[0]

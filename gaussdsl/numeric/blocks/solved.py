@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
-from gaussdsl.families import Distribution, Law
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.families import ClosedForm, Distribution
 from gaussdsl.families.ops import Params
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
 
 if TYPE_CHECKING:
-    from gaussdsl.numeric.blocks.gaussian import Normal
+    from gaussdsl.numeric.blocks.gaussian import GaussianPosterior
 
 
 @dataclass(frozen=True)
@@ -35,32 +35,32 @@ Drawn = tuple[
 ]  # a name, some of its elements, and draws of them, which may be logged
 
 
-class Solved(Protocol):
+class BlockPosterior(Protocol):
     log_evidence: Floats  # for each world
 
     @property
-    def normal(self) -> Normal | None: ...
+    def normal(self) -> GaussianPosterior | None: ...
     def segments(self) -> Iterator[Segment]: ...
     def draw(self, rng: np.random.Generator, worlds: Ints) -> Iterator[Drawn]: ...
 
 
-class Block(Protocol):
-    def solve(self, evaluator: Evaluator) -> Solved: ...
+class BlockSolver(Protocol):
+    def solve(self, evaluator: Evaluator) -> BlockPosterior: ...
 
 
-def law_of(family: Distribution, params: Params, cases: int, worlds: int = 1) -> Law:
+def law_of(family: Distribution, params: Params, cases: int, worlds: int = 1) -> ClosedForm:
     """A law whose parameters all have a full axis of worlds and of cases."""
     worlds = max(worlds, *(len(value) for value in params.values() if np.ndim(value)), 1)
     full = {key: value if np.ndim(value) else np.reshape(value, (1, 1)) for key, value in params.items()}
-    return Law(
+    return ClosedForm(
         family,
         {key: np.broadcast_to(value, (worlds, cases, *value.shape[2:])) for key, value in full.items()},
     )
 
 
-def picked(law: Law, *where: Any) -> Law:
+def picked(law: ClosedForm, *where: Any) -> ClosedForm:
     """The law at some of its worlds and cases."""
-    return Law(law.family, {key: value[where] for key, value in law.params.items()})
+    return ClosedForm(law.family, {key: value[where] for key, value in law.params.items()})
 
 
 def in_worlds(array: Array, worlds: Ints) -> Array:
@@ -68,7 +68,7 @@ def in_worlds(array: Array, worlds: Ints) -> Array:
     return array[worlds] if len(array) > 1 else np.broadcast_to(array, (len(worlds), *array.shape[1:]))
 
 
-def draw_from(law: Law, rng: np.random.Generator, worlds: Ints) -> Floats:
+def draw_from(law: ClosedForm, rng: np.random.Generator, worlds: Ints) -> Floats:
     if law.shape[0] == 1:
         return law.draw_logged(rng, len(worlds))[:, 0]
     return picked(law, worlds).draw_logged(rng, 1)[0]

@@ -7,26 +7,26 @@ transformation left with no coefficients and no residual, add only their varianc
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation import affine
+from gaussdsl.binding.evaluation.affine import Value
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.evaluation.scope import scope_of
+from gaussdsl.binding.layout.axes import Piece
 from gaussdsl.compiler.separation import Separated, separation
-from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.engine import Rows
-from gaussdsl.numeric.evaluation import affine
-from gaussdsl.numeric.evaluation.affine import Value
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.evaluation.scope import scope_of
-from gaussdsl.numeric.layout.axes import Piece
 
 
-def _summarised(problem: Problem, piece: Piece) -> tuple[Separated, Floats]:
-    totals = problem.totals(piece)
-    found = problem.summary and separation(problem.graph, problem.summary.columns)
+def _summarised(bound: Bound, piece: Piece) -> tuple[Separated, Floats]:
+    totals = bound.totals(piece)
+    found = bound.summary and separation(bound.graph, bound.summary.columns)
     assert found and totals
     return next(each for each in found.statements if each.draw is piece.statement), totals.sums[0]
 
 
-def summarised_rows(problem: Problem, piece: Piece, evaluator: Evaluator) -> Rows:
-    (statement, factors), scope = _summarised(problem, piece), scope_of(piece, problem.layout)
+def summarised_rows(bound: Bound, piece: Piece, evaluator: Evaluator) -> Rows:
+    (statement, factors), scope = _summarised(bound, piece), scope_of(piece, bound.layout)
     left: Value = -factors[None, :, :, -1]
     for k, (_, slot) in enumerate(statement.mean):
         left = affine.add(
@@ -36,13 +36,13 @@ def summarised_rows(problem: Problem, piece: Piece, evaluator: Evaluator) -> Row
     return Rows(factors.shape[0] * factors.shape[1], terms, -offset, np.zeros((1, 1)))
 
 
-def summarised_variances(problem: Problem, cases: Cases) -> tuple[Floats, Floats, Floats]:
+def summarised_variances(bound: Bound, cases: Cases) -> tuple[Floats, Floats, Floats]:
     """The variance of each row that the engine gets, and each key's log_det and dof from those that it
     does not.
     """
-    statement, factors = _summarised(problem, cases.piece)
-    assert statement.spread and problem.summary
+    statement, factors = _summarised(bound, cases.piece)
+    assert statement.spread and bound.summary
     scale = cases.flat(cases.evaluator.numbers(statement.spread[1], cases.scope))
     cases.require(scale > 0, "the variance of summarised rows must be positive", scale)
-    var, dof = np.abs(scale) ** statement.power, problem.summary.counts[None] - factors.shape[1] * 1.0
+    var, dof = np.abs(scale) ** statement.power, bound.summary.counts[None] - factors.shape[1] * 1.0
     return affine.flatten(var[..., None], factors.shape[:2]), dof * np.log(var), dof

@@ -9,20 +9,20 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.compiler import Gaussian, is_log_normal, normal_mean
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation import affine, operators, subscripts
+from gaussdsl.binding.evaluation.affine import Affine, Value
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.evaluation.scope import Scope, first, places_of, scope_of
+from gaussdsl.binding.layout.axes import Piece, slices
+from gaussdsl.compiler import GaussianBlock, is_log_normal, normal_mean
 from gaussdsl.errors import DataError
 from gaussdsl.language import Define, Draw, Expr, Observe, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.names import written
-from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.summarised import summarised_rows, summarised_variances
 from gaussdsl.numeric.engine import Aliasing, Rows
-from gaussdsl.numeric.evaluation import affine, operators, subscripts
-from gaussdsl.numeric.evaluation.affine import Affine, Value
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.evaluation.scope import Scope, first, places_of, scope_of
-from gaussdsl.numeric.layout.axes import Piece, slices
 
 EXACT = np.zeros((1, 1))
 
@@ -38,19 +38,19 @@ class Equations:
     ]  # the log_det, dof and group of rows that a summary stands for
 
 
-class System:
-    def __init__(self, problem: Problem, block: Gaussian, hypers: Set[str]) -> None:
-        self.problem, self.block, self.hypers = problem, block, hypers
-        self.layout, self.graph = problem.layout, problem.graph
+class RowBuilder:
+    def __init__(self, bound: Bound, block: GaussianBlock, hypers: Set[str]) -> None:
+        self.bound, self.block, self.hypers = bound, block, hypers
+        self.layout, self.graph = bound.layout, bound.graph
         self.cols: dict[str, Ints] = {}  # of the members with unknown elements; -1 at the others
         self.size = 0
         self.whole: set[str] = set()
         for name in block.members:
             if name not in hypers and (
-                name not in problem.observed or name in problem.gaps.keys() - problem.forward.keys()
+                name not in bound.observed or name in bound.gaps.keys() - bound.forward.keys()
             ):
                 self._allot(name)
-        pieces = dict.fromkeys(piece for name in block.members for piece in problem.pieces(name))
+        pieces = dict.fromkeys(piece for name in block.members for piece in bound.pieces(name))
         self.pieces = [piece for piece in pieces if _gives_rows(piece.statement, hypers)]
         self.pieces += [Piece(s, box) for s in block.constraints for box in self.layout.boxes[s]]
         self.aliasing: Aliasing | None = None  # if the first solve left some columns undetermined
@@ -58,15 +58,15 @@ class System:
         self._unknowns = {name: self._unknown(name) for name in self.cols}
 
     def _allot(self, name: str) -> None:
-        problem, shape = self.problem, self.layout.shape(name)
+        bound, shape = self.bound, self.layout.shape(name)
         limits.require(self.size + math.prod(shape), limits.ELEMENTS, "unknowns")
-        if name in problem.gaps or name in self.layout.conditioned or self.layout.holes(name) is not None:
+        if name in bound.gaps or name in self.layout.conditioned or self.layout.holes(name) is not None:
             covered = np.zeros(shape, bool)
-            for piece in problem.pieces(name):
+            for piece in bound.pieces(name):
                 covered[slices(piece.box, self.layout.axes(name))] = True
-            if name in self.layout.conditioned and problem.until is None:
+            if name in self.layout.conditioned and bound.until is None:
                 self._require_start(name, covered)
-            unknown = covered & problem.gaps.get(name, True)
+            unknown = covered & bound.gaps.get(name, True)
             self.cols[name] = np.where(unknown, unknown.cumsum().reshape(shape) + (self.size - 1), -1)
             self.size += int(unknown.sum())
         else:
@@ -75,7 +75,7 @@ class System:
             self.whole.add(name)
 
     def _require_start(self, name: str, covered: Mask) -> None:
-        if (absent := ~covered & np.isnan(self.problem.evaluator.data(name)[0])).any():
+        if (absent := ~covered & np.isnan(self.bound.evaluator.data(name)[0])).any():
             cause = f"{self.layout.where(name, first(absent))} is missing, and the recursion starts from it"
             fix = f"delete the row, or give the start a prior, as in {written(name)}[1] ~ N(0, 100)"
             raise DataError(cause, self.graph.variables[name].statements[0].span, fix)
@@ -127,20 +127,20 @@ class System:
         return np.log(values)
 
     def _unknown(self, name: str) -> Affine:
-        has_data = name in self.problem.observed or name in self.layout.conditioned
+        has_data = name in self.bound.observed or name in self.layout.conditioned
         return affine.unknowns(
-            self.cols[name], np.nan_to_num(self._known(name, self.problem.evaluator)) if has_data else None
+            self.cols[name], np.nan_to_num(self._known(name, self.bound.evaluator)) if has_data else None
         )
 
     def value(self, name: str, evaluator: Evaluator) -> Value:
         return self._unknowns[name] if name in self.cols else self._known(name, evaluator)
 
-    def bound(self, evaluator: Evaluator, shift: int = 0, asked: Set[str] = frozenset()) -> Evaluator:
+    def with_unknowns(self, evaluator: Evaluator, shift: int = 0, asked: Set[str] = frozenset()) -> Evaluator:
         """The evaluator in which unknown members are affine in the columns, moved along by `shift`."""
         values, logs = dict[str, Value](), dict(evaluator.logs)
         for name in self.block.members:
             if name in self.cols and (
-                name in self.problem.unknown or name in asked or name not in self.problem.observed
+                name in self.bound.unknown or name in asked or name not in self.bound.observed
             ):
                 value, cols = self._unknowns[name], self.cols[name]
                 moved = (
@@ -149,20 +149,20 @@ class System:
                 (logs if is_log_normal(self.graph, name) else values)[name] = moved
             elif name not in self.graph.random:
                 values[name] = evaluator.data(name)
-        bound = evaluator.given(values)
-        bound.logs = logs
-        return bound
+        given = evaluator.given(values)
+        given.logs = logs
+        return given
 
     # Statements as rows
 
     def equations(self, evaluator: Evaluator) -> Equations:
-        evaluator, rows, log_jacobian, unlisted = self.bound(evaluator), [], np.zeros(1), []
+        evaluator, rows, log_jacobian, unlisted = self.with_unknowns(evaluator), [], np.zeros(1), []
         for piece in self.pieces:
-            statement, totals = piece.statement, self.problem.totals(piece)
+            statement, totals = piece.statement, self.bound.totals(piece)
             found = self._fixed.get(piece)
             if found is None:
                 found = (
-                    summarised_rows(self.problem, piece, evaluator)
+                    summarised_rows(self.bound, piece, evaluator)
                     if totals
                     else self._residuals(piece, evaluator)
                 )
@@ -175,7 +175,7 @@ class System:
                 var = _variances(cases, 1 if totals else found.count // max(1, cases.count))
                 group = self._groups(cases, found.count) if scale and scale.subscripts else None
                 if totals:
-                    var, log_det, dof = summarised_variances(self.problem, cases)
+                    var, log_det, dof = summarised_variances(self.bound, cases)
                     unlisted.append(
                         (
                             log_det,
@@ -201,7 +201,7 @@ class System:
     def _log_values(self, cases: Cases, evaluator: Evaluator) -> Floats | float:
         """The sum of log y over the log-normal values that are known: d log y = dy / y."""
         if cases.family.name != "LogNormal" or not (
-            cases.name in self.hypers or cases.name in self.problem.observed
+            cases.name in self.hypers or cases.name in self.bound.observed
         ):
             return 0.0
         logs = cases.of(affine.offset_of(self.value(cases.name, evaluator)))

@@ -8,17 +8,17 @@ from functools import reduce
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.binding.evaluation import affine
 from gaussdsl.compiler import Child
 from gaussdsl.families import NUMPY, Conjugacy
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.evaluation import affine
 
 ONE = np.ones((1, 1))
 
 
 @dataclass(frozen=True)
-class Tally:
+class SufficientStatistics:
     child: Child
     cases: Cases
     known: Params  # the multiplier `c`, and the other parameters
@@ -36,12 +36,12 @@ def unit(conjugacy: Conjugacy, shape: tuple[int, ...]) -> Floats:
     return np.broadcast_to(one, (1, *shape))
 
 
-def tally(child: Child, cases: Cases, observed: bool) -> Tally:
+def tally(child: Child, cases: Cases, observed: bool) -> SufficientStatistics:
     pair, params = child.pair, cases.params
     c, others = params[pair.parameter] if pair.multiplier else ONE, {key: params[key] for key in pair.others}
     known, parent = {"c": c, **others}, cases.picks(child.parent)
     if not observed:
-        return Tally(child, cases, known, parent, np.arange(cases.count), (), np.zeros(1))
+        return SufficientStatistics(child, cases, known, parent, np.arange(cases.count), (), np.zeros(1))
     y, missing = cases.values(others | (params if pair.tally else {}))
     statistics = (y,) if pair.tally else pair.statistics(NUMPY, y, c, **others)
     log_base = cases.total(pair.log_base(NUMPY, y, c, **others), missing)
@@ -50,10 +50,14 @@ def tally(child: Child, cases: Cases, observed: bool) -> Tally:
             np.where(missing.reshape(-1, *[1] * (term.ndim - 2)), 0.0, term) for term in statistics
         )
     unknown = np.zeros(0, int) if missing is None else np.flatnonzero(missing)
-    return Tally(child, cases, known, parent, unknown, statistics, np.where(cases.valid, log_base, -np.inf))
+    return SufficientStatistics(
+        child, cases, known, parent, unknown, statistics, np.where(cases.valid, log_base, -np.inf)
+    )
 
 
-def accumulate(counted: Tally, bins: Ints, count: int, own: tuple[int, ...]) -> Sequence[Floats]:
+def accumulate(
+    counted: SufficientStatistics, bins: Ints, count: int, own: tuple[int, ...]
+) -> Sequence[Floats]:
     """The totals of the statistics in each of `count` bins."""
     pair = counted.child.pair
     if pair.tally and counted.statistics:  # category 0 takes the missing ones

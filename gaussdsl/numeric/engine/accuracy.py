@@ -17,8 +17,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.errors import UnsolvableError
-from gaussdsl.numeric.engine.arithmetic import EPS, Arithmetic, Decimals, Shaken
+from gaussdsl.errors import NotComputable
+from gaussdsl.numeric.engine.arithmetic import EPS, Arithmetic, Decimals, PerturbedFloats
 
 AIM, DOUBT, ENOUGH = 1e-10, 1e-8, 1e-6  # errors, as a share of a variance or of a standard deviation
 QUICK, BUDGET = 0.25, 60.0  # seconds
@@ -28,10 +28,10 @@ TWINS = 3  # in floats
 Result = TypeVar("Result")
 
 
-class Inaccurate(UnsolvableError):
+class Inaccurate(NotComputable):
     """No attempt can be trusted in these worlds."""
 
-    def __init__(self, worlds: Mask, singular: bool = False) -> None:
+    def __init__(self, refused: Mask, singular: bool = False) -> None:
         why, fix = (
             "rounding errors grow too large, and the model is too big to solve with more digits",
             "look for unknowns that the data cannot tell apart, and give them priors of a realistic size",
@@ -40,7 +40,7 @@ class Inaccurate(UnsolvableError):
             why = "a covariance is so nearly singular that its last digits decide the result"
             fix = "give the observations noise of at least 1e-9 of that variance, or use a rougher kernel"
         super().__init__(f"the posterior cannot be computed accurately: {why}", fix=fix)
-        self.worlds = worlds
+        self.refused = refused
 
 
 class Attempt(NamedTuple, Generic[Result]):
@@ -54,7 +54,7 @@ class Attempt(NamedTuple, Generic[Result]):
 
 
 def floats(work: float, run: Callable[[Arithmetic, Ints], Result]) -> Attempt[Result]:
-    twins = [partial(run, Shaken(seed)) for seed in range(TWINS)]
+    twins = [partial(run, PerturbedFloats(seed)) for seed in range(TWINS)]
     return Attempt(work * 1e-9, partial(run, Arithmetic()), twins)
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Entries, Floats, Ints
 from gaussdsl.numeric.engine import nullspace
 from gaussdsl.numeric.engine.routes import Memory, Routes
-from gaussdsl.numeric.engine.rows import ONE, ZERO, Rows, Term, column_groups, fitted
+from gaussdsl.numeric.engine.rows import ONE, ZERO, Rows, column_groups, fitted
 from gaussdsl.numeric.engine.solver import Solver
 
 NULL = 1e-10  # a row is blind to z if it sums to this share of its terms
@@ -29,7 +29,7 @@ class Aliasing:
         """Whether these rows are blind to z in every world. Evidence is comparable only among such worlds."""
         z = self.direction[None]
         for part in rows:
-            sizes = [Term(abs(coef), cols) for coef, cols in part.terms]
+            sizes = [Entries(abs(coef), cols) for coef, cols in part.terms]
             if (abs(fitted(part.terms, z)) > NULL * fitted(sizes, abs(z))).any():
                 return False
         return True
@@ -53,7 +53,7 @@ def aliasing(size: int, rows: Sequence[Rows], undetermined: Ints, flat: Ints) ->
         direction[aliased] = np.random.default_rng(0).uniform(1, 2, len(aliased))
         direction[others] = Solver(len(others)).solve(_within(others, rows, direction)).mean[0]
         pins = Rows(
-            len(aliased), [Term(ONE, aliased[:, None])], ZERO, ZERO, column_groups(rows, size)[aliased]
+            len(aliased), [Entries(ONE, aliased[:, None])], ZERO, ZERO, column_groups(rows, size)[aliased]
         )
         if np.isfinite(direction).all() and (found := Aliasing(pins, direction)).holds(rows):
             return found
@@ -66,7 +66,7 @@ def _within(columns: Ints, rows: Sequence[Rows], z: Floats) -> list[Rows]:
     place[columns] = np.arange(len(columns))
     found = []
     for part in rows:
-        terms = [Term(coef[:1], cols) for coef, cols in part.terms]
-        renumbered = [Term(coef, place[cols]) for coef, cols in terms]
+        terms = [Entries(coef[:1], cols) for coef, cols in part.terms]
+        renumbered = [Entries(coef, place[cols]) for coef, cols in terms]
         found.append(Rows(part.count, renumbered, -fitted(terms, z[None]), np.ones((1, 1))))
     return found

@@ -46,7 +46,7 @@ class Arithmetic:
 
 
 @dataclass(frozen=True)
-class Shaken(Arithmetic):
+class PerturbedFloats(Arithmetic):
     """Floats with a few roundings' worth of error put in, to see how far the answer moves."""
 
     seed: int = 0  # picks the errors

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats, Mask
+from gaussdsl.arrays import Array, Entries, Floats, Mask
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
-from gaussdsl.numeric.engine.factor import Factor
+from gaussdsl.numeric.engine.factor import Triangular
 from gaussdsl.numeric.engine.kernel import kernel, some
 from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
 from gaussdsl.numeric.engine.pattern import Pattern
-from gaussdsl.numeric.engine.rows import Term, Totals, dense
-from gaussdsl.numeric.engine.system import INDEX, System
+from gaussdsl.numeric.engine.rows import EvidenceTerms, dense
+from gaussdsl.numeric.engine.system import INDEX, SparseRows
 
 PROBES = 3
 
 
-class Cholesky(Factor):
-    def __init__(self, system: System, pattern: Pattern, ridge: float = 0.0) -> None:
+class Cholesky(Triangular):
+    def __init__(self, system: SparseRows, pattern: Pattern, ridge: float = 0.0) -> None:
         system, pinned = _unpinned(system, pattern)
         self.system, self.pattern, self.arithmetic = system, pattern, Arithmetic()
         self.undetermined, self.clashes = np.zeros((system.worlds, 1), bool), {}
@@ -40,7 +40,9 @@ class Cholesky(Factor):
         log_det = np.array([np.bincount(group[:-1], -np.log(d), system.groups) for d in self.d])
         dof = system.by_group(np.ones((1, system.count))) - np.bincount(group[:-1], minlength=system.groups)
         squares = system.by_group(residual**2 / system.var)
-        self.totals = Totals(log_det + system.by_group(np.log(system.var)), squares, dof.repeat(len(mean), 0))
+        self.totals = EvidenceTerms(
+            log_det + system.by_group(np.log(system.var)), squares, dof.repeat(len(mean), 0)
+        )
         self.d *= ~pinned
         draws = np.random.default_rng(0).standard_normal((PROBES, pattern.size))
         var = sum(self.backward(z * np.sqrt(self.d)) ** 2 for z in draws) / PROBES
@@ -55,7 +57,7 @@ class Cholesky(Factor):
             cols = pattern.cols[entries].reshape(part.count, part.width).astype(int) - tail
             if side and 8 * part.width >= side and (inside := cols.min(1) >= 0).any():
                 coef = system.coef[:, entries].reshape(-1, *cols.shape)[:, inside]
-                rows = dense(Term(coef, cols[inside]), inside.sum(), side) / np.sqrt(
+                rows = dense(Entries(coef, cols[inside]), inside.sum(), side) / np.sqrt(
                     system.var[:, span][:, inside, None]
                 )
                 block += rows.mT @ rows
@@ -101,7 +103,7 @@ class Cholesky(Factor):
         return self.backward(self.d * self.forward(x))
 
 
-def _unpinned(system: System, pattern: Pattern) -> tuple[System, Mask]:
+def _unpinned(system: SparseRows, pattern: Pattern) -> tuple[SparseRows, Mask]:
     """Where a variance of 0 pins an unknown at 0, strike it from the other rows. Also says which unknowns."""
     pinned = np.zeros((len(system.var), pattern.size + 1), bool)
     if system.var.all():

@@ -13,15 +13,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric.engine.factor import Factor
+from gaussdsl.arrays import Entries, Floats, Ints
+from gaussdsl.numeric.engine.factor import Triangular
 from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
-from gaussdsl.numeric.engine.rows import ONE, ZERO, Part, Rows, Term, Totals, dense, joined, pick, product
+from gaussdsl.numeric.engine.rows import (
+    ONE,
+    ZERO,
+    EvidenceTerms,
+    IndependentRows,
+    Rows,
+    dense,
+    joined,
+    pick,
+    product,
+)
 
 FEW = 32  # rows
 
 
-def props(tight: Sequence[Rows], loose: Sequence[Rows]) -> Part:
+def props(tight: Sequence[Rows], loose: Sequence[Rows]) -> IndependentRows:
     """Priors on an unknown of each tight row, a few times wider than what the loose rows would say of it."""
     rows = [
         row for part in tight for row in np.broadcast_to(joined(part.terms).cols, (part.count, part.width))
@@ -35,13 +45,13 @@ def props(tight: Sequence[Rows], loose: Sequence[Rows]) -> Part:
                 if (here := np.broadcast_to(columns == column, (part.count, columns.shape[1]))).any():
                     precision[:, k] += np.broadcast_to(weights, (len(weights), *here.shape))[:, here].sum(1)
     var = np.where((precision > 0) & (precision < np.inf), 30 / precision, 1)
-    return Part(len(cols), [Term(ONE, cols[:, None])], ZERO, var, block=-1)
+    return IndependentRows(len(cols), [Entries(ONE, cols[:, None])], ZERO, var, block=-1)
 
 
 class Constrained:
     doubtful = False
 
-    def __init__(self, base: Factor, parts: Sequence[Rows], props: Rows, worlds: Ints) -> None:
+    def __init__(self, base: Triangular, parts: Sequence[Rows], props: Rows, worlds: Ints) -> None:
         self.base, self.undetermined, self.clashes = base, base.undetermined, base.clashes
 
         def stack(arrays: Sequence[Floats]) -> Floats:
@@ -74,7 +84,7 @@ class Constrained:
         inverse = invert_lower(lower)
         self.lift, freed = inverse @ cross, inverse @ at @ (base.unsorted(base.mean)[..., None] + self.shift)
         self.shift += self.lift.mT @ freed
-        self.totals = base.totals.plus(Totals(log_det, (white**2 - freed**2).sum(1), ZERO))
+        self.totals = base.totals.plus(EvidenceTerms(log_det, (white**2 - freed**2).sum(1), ZERO))
         self._cancelled *= (var * (inverse**2).sum(1)).max(1)
         self._cancelled *= 1 + (freed**2).sum((1, 2)) / abs(self.totals.squares[:, 0])
         self.loss = base.loss * self._cancelled
@@ -88,13 +98,13 @@ class Constrained:
             var[pinned] = left[pinned] = 0
         return mean + self.shift[..., 0], self._checked(var, left)
 
-    def moments(self, term: Term, count: int) -> tuple[Floats, Floats]:
+    def moments(self, term: Entries, count: int) -> tuple[Floats, Floats]:
         mean, var = self.base.moments(term, count)
         var = var + (product(term, count, self.lift.mT) ** 2).sum(2)
         left = var - (product(term, count, self.gain.mT) ** 2).sum(2)
         return mean + product(term, count, self.shift)[..., 0], self._checked(var, left)
 
-    def cov(self, term: Term, count: int) -> Floats:
+    def cov(self, term: Entries, count: int) -> Floats:
         lift, root = product(term, count, self.lift.mT), product(term, count, self.gain.mT)
         cov = self.base.cov(term, count) + lift @ lift.mT
         left = cov - root @ root.mT

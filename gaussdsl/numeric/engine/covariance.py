@@ -16,22 +16,21 @@ from functools import cached_property, reduce
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.arrays import Entries, Floats, Ints, Mask
 from gaussdsl.errors import ImpossibleError, UnsolvableError
-from gaussdsl.numeric.engine import blocks
+from gaussdsl.numeric.engine import decorrelate as blocks
 from gaussdsl.numeric.engine.accuracy import AIM
 from gaussdsl.numeric.engine.arithmetic import EPS
-from gaussdsl.numeric.engine.factor import Posterior
+from gaussdsl.numeric.engine.factor import Factorisation
 from gaussdsl.numeric.engine.lapack import cholesky, invert_lower
-from gaussdsl.numeric.engine.processes import Layout, lay_out
+from gaussdsl.numeric.engine.processes import ProcessSplit, lay_out
 from gaussdsl.numeric.engine.rows import (
     ONE,
     Contradiction,
+    EvidenceTerms,
     Indefinite,
-    Part,
+    IndependentRows,
     Rows,
-    Term,
-    Totals,
     dense,
     pick,
     product,
@@ -44,21 +43,21 @@ HOPELESS = 1e11  # a loss that is too much even where no route could do better
 Solve = Callable[[int, Sequence[Rows]], Solution]
 
 
-def route(rows: Sequence[Rows], size: int, step: Ints | None, solve: Solve) -> Posterior | None:
+def route(rows: Sequence[Rows], size: int, step: Ints | None, solve: Solve) -> Factorisation | None:
     """This route, if the rows have a process and it succeeds in some world."""
     with np.errstate(all="ignore"):
         layout = lay_out(rows, size, step)
         try:
-            posterior = layout and Covariance(layout, solve)
+            posterior = layout and CovarianceForm(layout, solve)
         except (Contradiction, Indefinite, ImpossibleError, UnsolvableError):
             return None
     return posterior if posterior and not len(posterior.inner.improper) else None
 
 
-class Covariance:
+class CovarianceForm:
     doubtful = False
 
-    def __init__(self, layout: Layout, solve: Solve) -> None:
+    def __init__(self, layout: ProcessSplit, solve: Solve) -> None:
         self.layout, worlds, seen = layout, layout.worlds, layout.observed
         self.undetermined = np.zeros((worlds, 1), bool)
         self.clashes: dict[int, Contradiction] = {}
@@ -84,28 +83,28 @@ class Covariance:
             self.mean[:, sees[exact]] = -direct[:, exact] / h[:, exact, None]
         self._bulk = abs(self.inverse) @ abs(g[..., :-1]) if g.shape[2] > 1 else white[..., :0]
         slack = EPS * np.fmin.reduce(self._bulk) if g.shape[2] > 2 else None
-        terms = [Term(white[..., :-1], layout.inner[None, layout.linked[:-1]])]
-        rows = Part(count, terms, -white[..., -1], np.ones((worlds, 1)), slack=slack)
+        terms = [Entries(white[..., :-1], layout.inner[None, layout.linked[:-1]])]
+        rows = IndependentRows(count, terms, -white[..., -1], np.ones((worlds, 1)), slack=slack)
         self.inner = solve(layout.size - len(layout.process), [rows, *layout.rest])
-        self.totals = Totals(self.inner.log_det + log_det, self.inner.squares, self.inner.dof)
+        self.totals = EvidenceTerms(self.inner.log_det + log_det, self.inner.squares, self.inner.dof)
         self.loss = np.where(layout.sound & _definite(layout.blocks), 1.0, np.inf)
         self._lose(loss, HOPELESS)
         self._condition = np.sqrt(loss)[:, None]
 
     def marginals(self) -> tuple[Floats, Floats]:
-        return self.moments(Term(ONE, np.arange(self.layout.size)[:, None]), self.layout.size)
+        return self.moments(Entries(ONE, np.arange(self.layout.size)[:, None]), self.layout.size)
 
-    def moments(self, term: Term, count: int) -> tuple[Floats, Floats]:
+    def moments(self, term: Entries, count: int) -> tuple[Floats, Floats]:
         q, terms, constant = self._split(term, count)
         mean, var = self.inner.moments(terms, count)
         own, rest = self._of_observed(q, count)
         batch = max(1, 10**7 // (len(own) * max(self.hk.shape[1:])))
         for rows in np.split(rest, range(batch, len(rest), batch)) if len(rest) else ():
-            own[:, rows] = self._variance(Term(q.coef[:, rows], q.cols[rows]), var[:, rows])
+            own[:, rows] = self._variance(Entries(q.coef[:, rows], q.cols[rows]), var[:, rows])
         self._check(q, var + own)
         return mean + constant, var + own
 
-    def cov(self, term: Term, count: int) -> Floats:
+    def cov(self, term: Entries, count: int) -> Floats:
         q, terms, _ = self._split(term, count)
         other = self.inner.cov(terms, count)
         left, right = self._joseph(q, other.diagonal(0, 1, 2))
@@ -123,7 +122,7 @@ class Covariance:
         for w in np.unique(worlds):
             mine, one = np.flatnonzero(worlds == w), slice(w, w + 1)
             e = np.concatenate([_draws(pick(cov, one), rng, len(mine)) for cov in layout.blocks])
-            fit = product(Term(pick(self.h.coef, one), self.h.cols), seen.count, e[None])[0]
+            fit = product(Entries(pick(self.h.coef, one), self.h.cols), seen.count, e[None])[0]
             fit += np.sqrt(pick(seen.var, one).T) * rng.standard_normal(fit.shape)
             hk, inverse, mean = (pick(array, one)[0] for array in (self.hk, self.inverse, self.mean))
             f = e - hk.T @ (inverse.T @ (inverse @ fit)) + mean @ x[np.ix_(mine, layout.linked)].T
@@ -146,7 +145,7 @@ class Covariance:
     def _sd(self) -> Floats:
         return np.sqrt(self.layout.cov.diagonal(0, 1, 2))
 
-    def _check(self, q: Term, var: Floats) -> None:
+    def _check(self, q: Entries, var: Floats) -> None:
         """Count the rounding of L^-1 (G + H M) z, which reaches q.e in proportion to its prior sd."""
         if len(linked := self.layout.inner[self.layout.linked[:-1]]):
             spread = self._bulk @ np.sqrt(self.inner.var[:, linked, None])
@@ -154,19 +153,19 @@ class Covariance:
             shrunk = (prior / np.sqrt(var)).max(1, initial=1, where=(prior > 0) & (var > 0))
             self._lose((1 + np.linalg.norm(spread, axis=(1, 2))) * shrunk, HOPELESS)
 
-    def _split(self, term: Term, count: int) -> tuple[Term, list[Term], Floats]:
+    def _split(self, term: Entries, count: int) -> tuple[Entries, list[Entries], Floats]:
         """Quantities as q.e, plus terms in the smaller system, plus a constant."""
         layout = self.layout
         term = layout.expanded(term, count)
         q = layout.on_process(term)
         through = product(q, count, self.mean)
         terms = [
-            Term(term.coef, layout.inner[term.cols]),
-            Term(through[..., :-1], layout.inner[None, layout.linked[:-1]]),
+            Entries(term.coef, layout.inner[term.cols]),
+            Entries(through[..., :-1], layout.inner[None, layout.linked[:-1]]),
         ]
         return q, terms, through[..., -1] + (term.coef * (term.cols == layout.size)).sum(2)
 
-    def _of_observed(self, q: Term, count: int) -> tuple[Floats, Ints]:
+    def _of_observed(self, q: Entries, count: int) -> tuple[Floats, Ints]:
         """Where a row sees h e_i alone, its variance is that of the row's noise, v - v^2 (S^-1)_rr.
 
         Returns the variances of the multiples of such an e_i, and which quantities are left.
@@ -186,18 +185,18 @@ class Covariance:
         var[:, done] = left[:, rows] * (weight[:, done] / h[:, rows]) ** 2
         return var, np.flatnonzero((used > 0) & ~done)
 
-    def _variance(self, q: Term, other: Floats) -> Floats:
+    def _variance(self, q: Entries, other: Floats) -> Floats:
         """The variances of q.e given z, to which `other` is going to be added."""
         count, cov = len(q.cols), self.layout.cov
         prior = (np.take_along_axis(product(q, count, cov), q.cols[None], 2) * q.coef).sum(2)
         bulk = (abs(q.coef) * self._sd[:, q.cols]).sum(2) ** 2
         var = prior - ((product(q, count, self.hk.mT) @ self.inverse.mT) ** 2).sum(2)
         if (again := (var * CANCELS < bulk * self._condition).any(0)).any():
-            factors = self._joseph(Term(q.coef[:, again], q.cols[again]), other[:, again])
+            factors = self._joseph(Entries(q.coef[:, again], q.cols[again]), other[:, again])
             var[:, again] = np.maximum(np.einsum("wij,wij->wi", *factors), 0)
         return var
 
-    def _joseph(self, q: Term, other: Floats) -> tuple[Floats, Floats]:
+    def _joseph(self, q: Entries, other: Floats) -> tuple[Floats, Floats]:
         """Two factors of the covariance (q - a H) K (q - a H)' + a V a', where a = q K H' S^-1."""
         count, size, seen = len(q.cols), len(self.layout.process), self.layout.observed
         gain, miss = np.zeros((1, count, seen.count)), product(q, count, self.hk.mT)
@@ -216,7 +215,7 @@ class Covariance:
         return first, second
 
 
-def _single(term: Term) -> tuple[Floats, Ints]:
+def _single(term: Entries) -> tuple[Floats, Ints]:
     """The coefficient and column of each row that has only one."""
     return term.coef.sum(2), (term.cols * term.coef.any(0)).max(1)
 

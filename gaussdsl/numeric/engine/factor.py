@@ -8,30 +8,30 @@ from typing import Protocol
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.arrays import Array, Entries, Floats, Ints, Mask
 from gaussdsl.numeric.engine import substitution
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.pattern import Pattern
-from gaussdsl.numeric.engine.rows import ONE, Contradiction, Term, Totals, dense, pick
+from gaussdsl.numeric.engine.rows import ONE, Contradiction, EvidenceTerms, dense, pick
 from gaussdsl.numeric.engine.system import INDEX
 
 
-class Posterior(Protocol):
+class Factorisation(Protocol):
     """What a route gives for some worlds. Asking may raise `loss`, since it shows more of the rounding."""
 
-    totals: Totals
+    totals: EvidenceTerms
     loss: Floats  # (W,): a cheap bound on how much rounding is magnified, or infinity
     undetermined: Mask  # (W, size|1)
     clashes: dict[int, Contradiction]
     doubtful: bool  # whether it rests on taking something for zero, which floats cannot be sure of
 
     def marginals(self) -> tuple[Floats, Floats]: ...
-    def moments(self, term: Term, count: int) -> tuple[Floats, Floats]: ...
-    def cov(self, term: Term, count: int) -> Floats: ...
+    def moments(self, term: Entries, count: int) -> tuple[Floats, Floats]: ...
+    def cov(self, term: Entries, count: int) -> Floats: ...
     def noise(self, rng: np.random.Generator, worlds: Ints) -> Floats: ...
 
 
-class Factor:
+class Triangular:
     """A posterior, for the route that fills in these attributes. All are in the order of elimination."""
 
     pattern: Pattern
@@ -40,7 +40,7 @@ class Factor:
     d: Array
     c: Array
     precision: Floats  # Q_jj. Rounding is magnified by up to Q_jj var_j.
-    totals: Totals
+    totals: EvidenceTerms
     loss: Floats
     undetermined: Mask
     clashes: dict[int, Contradiction]
@@ -77,7 +77,7 @@ class Factor:
     def marginals(self) -> tuple[Floats, Floats]:
         return self.unsorted(self.mean), self.unsorted(self.selected[0])
 
-    def moments(self, term: Term, count: int) -> tuple[Floats, Floats]:
+    def moments(self, term: Entries, count: int) -> tuple[Floats, Floats]:
         if (
             len(term.cols) == 1
             and self.d.dtype == float
@@ -98,9 +98,9 @@ class Factor:
         )
         return np.asarray(results[0], float), np.asarray(results[1], float)
 
-    def _on_shared(self, term: Term, count: int) -> tuple[Floats, Floats]:
+    def _on_shared(self, term: Entries, count: int) -> tuple[Floats, Floats]:
         """Many quantities on the same few columns, as products with a triangular root of their covariance."""
-        columns = self._root(Term(ONE, term.cols.T), term.cols.size)
+        columns = self._root(Entries(ONE, term.cols.T), term.cols.size)
         spread = term.coef @ np.asarray(np.linalg.qr(columns.mT, "r")).mT
         mean = np.pad(self.mean, [(0, 0), (0, 1)])[:, self.pattern.position[term.cols.T]]
         shape = len(spread), count
@@ -108,16 +108,16 @@ class Factor:
             np.einsum("wij,wij->wi", spread, spread), shape
         )
 
-    def cov(self, term: Term, count: int) -> Floats:
+    def cov(self, term: Entries, count: int) -> Floats:
         root = self._root(term, count)
         return root @ root.mT
 
-    def _root(self, term: Term, count: int) -> Floats:
+    def _root(self, term: Entries, count: int) -> Floats:
         """With U'z = w, the quantity w.x is the sum of z_j sqrt(d_j) times independent standard normals."""
         worlds, size = max(len(self.d), len(term.coef)), self.pattern.size
         coef = self.arithmetic.numbers(np.broadcast_to(term.coef, (worlds, *term.coef.shape[1:])))
         z = (
-            dense(Term(coef, self.pattern.position[term.cols]), count, size)
+            dense(Entries(coef, self.pattern.position[term.cols]), count, size)
             .reshape(worlds * count, size)
             .copy()
         )

@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric.engine import accuracy, blocks, rotations
+from gaussdsl.arrays import Entries, Floats, Ints
+from gaussdsl.numeric.engine import accuracy, rotations
+from gaussdsl.numeric.engine import decorrelate as blocks
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.kernel import kernel
 from gaussdsl.numeric.engine.pattern import Pattern
 from gaussdsl.numeric.engine.routes import UNMIXING, Memory, Routes
-from gaussdsl.numeric.engine.rows import ONE, ZERO, Contradiction, Rows, Term
-from gaussdsl.numeric.engine.system import INDEX, System
+from gaussdsl.numeric.engine.rows import ONE, ZERO, Contradiction, Rows
+from gaussdsl.numeric.engine.system import INDEX, SparseRows
 
 Filtered = tuple[Floats, Floats, Floats, Floats]
 Run = Callable[[Arithmetic, Ints], tuple[Filtered, Contradiction | None]]
@@ -90,7 +91,7 @@ def _prepared(
 ) -> tuple[Run, Routes]:
     """One pass over the rows in order of arrival, ready to be run in any arithmetic."""
     groups = memory.groups
-    watches = Rows(len(watch_col), [Term(ONE, watch_col[:, None])], ZERO, ZERO)
+    watches = Rows(len(watch_col), [Entries(ONE, watch_col[:, None])], ZERO, ZERO)
     routes = Routes(memory, [*rows, watches], pooled=False)
     with accuracy.precision(0):
         system = routes.system
@@ -138,7 +139,7 @@ def _is_staggered(rows: Rows, times: Ints | None) -> bool:
     return bool(np.ptp(times.reshape(-1, rows.var.shape[-1]), 1).any())
 
 
-def _put_off(system: System, pattern: Pattern, time: Ints, real: int, steps: int) -> None:
+def _put_off(system: SparseRows, pattern: Pattern, time: Ints, real: int, steps: int) -> None:
     """Give each prior row the first step at which it matters: until then, it has a column to itself."""
     cols = np.where(system.coef[0] != 0, pattern.cols, pattern.size).astype(INDEX)
     uses, users = np.zeros((2, pattern.size + 1), int)

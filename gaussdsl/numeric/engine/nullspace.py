@@ -12,20 +12,20 @@ import numpy as np
 from gaussdsl.arrays import Ints
 from gaussdsl.numeric.engine.cholesky import Cholesky
 from gaussdsl.numeric.engine.pattern import Pattern
-from gaussdsl.numeric.engine.system import System
+from gaussdsl.numeric.engine.system import SparseRows
 
 RIDGE = 1e-11  # makes the matrix definite. It steers the search, and has no part in the verdict.
 NULL = 1e-12  # a row is met if it sums to this share of its terms
 SWEEPS = 8
 
 
-class Improper(Exception):
+class RankDeficient(Exception):
     def __init__(self, columns: Ints) -> None:
         super().__init__(columns)
         self.columns = columns
 
 
-def free_columns(system: System, pattern: Pattern) -> Ints:
+def free_columns(system: SparseRows, pattern: Pattern) -> Ints:
     """The support of a z that meets every row of a single world; none if no such z is found."""
     coef, factor = system.coef * (pattern.cols < pattern.size), _ridged(system, pattern)
     scale = np.sqrt(factor.precision)
@@ -37,13 +37,13 @@ def free_columns(system: System, pattern: Pattern) -> Ints:
     return np.flatnonzero(factor.unsorted(z)[0] * met)
 
 
-def aliased_columns(system: System, pattern: Pattern) -> Ints:
+def aliased_columns(system: SparseRows, pattern: Pattern) -> Ints:
     """The columns that earlier ones seem to span: little but the ridge is left of their pivots."""
     factor = _ridged(system, pattern)
     return np.flatnonzero(factor.unsorted(factor.d * factor.precision)[0] > RIDGE**-0.5)
 
 
-def _ridged(system: System, pattern: Pattern) -> Cholesky:
+def _ridged(system: SparseRows, pattern: Pattern) -> Cholesky:
     """The factor of A'A + ridge, with each row of A scaled to length 1."""
     squares = system.coef[0] ** 2 * (pattern.cols < pattern.size)
     lengths = np.bincount(np.arange(system.count).repeat(np.diff(pattern.start)), squares, system.count)

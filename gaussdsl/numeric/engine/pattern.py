@@ -14,7 +14,7 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import LimitError
 from gaussdsl.numeric.engine.kernel import kernel
 from gaussdsl.numeric.engine.ordering import minimum_degree
-from gaussdsl.numeric.engine.system import INDEX, System
+from gaussdsl.numeric.engine.system import INDEX, SparseRows
 
 SERIES = 16  # that can be read side by side without leaving the cache
 BAND = 3  # the span of columns in each row, up to which a big system is taken as it lies
@@ -27,16 +27,16 @@ JOINED = "unknowns that are all joined to each other in the factor"
 class Intractable(LimitError):
     """The elimination is past a limit, because of how these columns are linked."""
 
-    def __init__(self, cause: str, columns: Ints) -> None:
+    def __init__(self, cause: str, columns: Ints, is_too_slow: bool) -> None:
         super().__init__(cause)
-        self.columns = columns
+        self.columns, self.is_too_slow = columns, is_too_slow
 
 
-def require(amount: float, limit: int, what: str, columns: Ints) -> None:
+def require(amount: float, limit: int, what: str, columns: Ints, is_too_slow: bool = False) -> None:
     try:
         limits.require(amount, limit, what)
     except LimitError as error:
-        raise Intractable(error.cause, columns) from None
+        raise Intractable(error.cause, columns, is_too_slow) from None
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Pattern:
         if work * solves > limits.OPERATIONS:
             what = "operations in one solve" if solves == 1 else f"operations in {solves} solves"
             last = self.position[:-1] >= min(self.tail, self.size - self.widest)
-            require(work * solves, limits.OPERATIONS, what, np.flatnonzero(last))
+            require(work * solves, limits.OPERATIONS, what, np.flatnonzero(last), is_too_slow=True)
 
     def fitted(self, coef: Floats, x: Floats) -> Floats:
         """A x, where A has these entries, and x is in the order of elimination."""
@@ -84,7 +84,7 @@ class Pattern:
 _recent: dict[Hashable, Pattern] = {}
 
 
-def analyse(system: System, step: Ints | None, backward: bool = False) -> Pattern:
+def analyse(system: SparseRows, step: Ints | None, backward: bool = False) -> Pattern:
     """Along the steps if that fills in little, and otherwise by minimum degree."""
     start, cols = system.structure()
     if len(cols) + system.size > SMALL:
@@ -96,7 +96,7 @@ def analyse(system: System, step: Ints | None, backward: bool = False) -> Patter
     return pattern
 
 
-def _analyse(system: System, start: Ints, cols: Ints, step: Ints | None, backward: bool) -> Pattern:
+def _analyse(system: SparseRows, start: Ints, cols: Ints, step: Ints | None, backward: bool) -> Pattern:
     degree = np.zeros(system.size + 1, INDEX)
     if system.size > 1000 * BAND and not backward and _banded(BAND, start, cols, work=3 * len(cols)):
         order: Ints = np.arange(system.size, dtype=INDEX)

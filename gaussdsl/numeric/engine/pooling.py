@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.arrays import Array, Entries, Floats, Ints
 from gaussdsl.numeric.engine.arithmetic import EPS
-from gaussdsl.numeric.engine.rows import Part, Term, Totals, pick, subset
+from gaussdsl.numeric.engine.rows import EvidenceTerms, IndependentRows, pick, subset
 from gaussdsl.numeric.engine.triangle import CHUNK, triangle
 
 FEW = 24  # rows that are not worth pooling
@@ -24,25 +24,25 @@ FEW = 24  # rows that are not worth pooling
 class Pool:
     """`parts` stand for rows of variance 1 / weight, with `surplus` rows in each group that say 0 = 0."""
 
-    parts: list[Part]
+    parts: list[IndependentRows]
     log_det: Array
     surplus: Array
 
-    def scaled(self, var: Floats) -> tuple[list[Part], Totals]:
+    def scaled(self, var: Floats) -> tuple[list[IndependentRows], EvidenceTerms]:
         parts = [replace(part, var=part.var * var) for part in self.parts]
         log_det = self.log_det + self.surplus * np.log(np.where(var > 0, var, 1))
-        return parts, Totals(log_det, np.zeros((1, 1)), self.surplus * (var > 0))
+        return parts, EvidenceTerms(log_det, np.zeros((1, 1)), self.surplus * (var > 0))
 
 
 class Pooler:
     """Pools the rows at one place in a system, and remembers what it can for the next solve."""
 
-    def __init__(self, part: Part, groups: int) -> None:
+    def __init__(self, part: IndependentRows, groups: int) -> None:
         self.groups = groups
         self.classes = _classes(part) if part.count > max(FEW, 2 * part.width) else None
-        self.last: tuple[Part, Floats | None, Pool | None] | None = None
+        self.last: tuple[IndependentRows, Floats | None, Pool | None] | None = None
 
-    def __call__(self, part: Part) -> tuple[list[Part], Totals] | None:
+    def __call__(self, part: IndependentRows) -> tuple[list[IndependentRows], EvidenceTerms] | None:
         if self.classes is None or len(part.rhs) > 1 or any(len(coef) > 1 for coef, _ in part.terms):
             return None
         var, weight = part.var[:, :1], None
@@ -59,7 +59,7 @@ class Pooler:
             self.last = part, weight, self._pool(part, weight)
         return self.last[2].scaled(var) if self.last[2] else None
 
-    def _pool(self, part: Part, weight: Floats | None) -> Pool | None:
+    def _pool(self, part: IndependentRows, weight: Floats | None) -> Pool | None:
         """Where only one class can shrink, as with missing responses, leave the other rows alone."""
         assert self.classes
         key, member = self.classes
@@ -73,19 +73,24 @@ class Pooler:
         many = key == sizes.argmax()
         part = replace(part, var=np.ones((1, 1)) if weight is None else 1 / weight[None])
         terms = [
-            Term(pick(coef, many, 1), pick(cols, member[sizes.argmax(), None])) for coef, cols in part.terms
+            Entries(pick(coef, many, 1), pick(cols, member[sizes.argmax(), None]))
+            for coef, cols in part.terms
         ]
-        common = Part(sizes.max(), terms, pick(part.rhs, many, 1), part.var, block=part.block)
+        common = IndependentRows(sizes.max(), terms, pick(part.rhs, many, 1), part.var, block=part.block)
         pool, rest = (
             _pool(common, None, member[:1] * 0, None if weight is None else weight[many], 1),
             subset(part, np.flatnonzero(~many)),
         )
         return pool and replace(
-            pool, parts=[*pool.parts, Part(rest.count, rest.terms, rest.rhs, rest.var, block=part.block)]
+            pool,
+            parts=[
+                *pool.parts,
+                IndependentRows(rest.count, rest.terms, rest.rhs, rest.var, block=part.block),
+            ],
         )
 
 
-def _same(a: Part, b: Part) -> bool:
+def _same(a: IndependentRows, b: IndependentRows) -> bool:
     arrays = [[rows.rhs, *(term.coef for term in rows.terms)] for rows in (a, b)]
     return all(x is y for x, y in zip(*arrays, strict=True))
 
@@ -94,7 +99,7 @@ def _close(a: Floats | None, b: Floats | None) -> bool:
     return a is b if a is None or b is None else bool((abs(a - b) < 8 * EPS * b).all())
 
 
-def _classes(part: Part) -> tuple[Ints | None, Ints] | None:
+def _classes(part: IndependentRows) -> tuple[Ints | None, Ints] | None:
     """Each row's class (None if there is but one), and a row of each class; None if they are too many."""
     lookups = [slot for _, cols in part.terms if len(cols) > 1 for slot in cols.T]
     lookups += [] if part.group is None or len(part.group) == 1 else [part.group]
@@ -128,7 +133,9 @@ def _numbered(key: Ints, count: int) -> tuple[Ints, Ints]:
     return (key, member) if used.all() else ((used.cumsum() - 1)[key], member[used])
 
 
-def _pool(part: Part, key: Ints | None, member: Ints, weight: Floats | None, groups: int) -> Pool | None:
+def _pool(
+    part: IndependentRows, key: Ints | None, member: Ints, weight: Floats | None, groups: int
+) -> Pool | None:
     classes, width = len(member), part.width
     cols, mean = np.empty((classes, width), int), np.empty((classes, width + 1))
     own: dict[int, Floats] = {}
@@ -163,14 +170,16 @@ def _pool(part: Part, key: Ints | None, member: Ints, weight: Floats | None, gro
         mean[:, slots], norms[:, slots], slopes, left = _by_class(blocks, owned, key, member, weight, mass)
         root = triangle([left.T], None, None) if len(left) > 1 else np.zeros((0, 1))
     norms += mass[:, None] * mean**2
-    parts: list[Part] = []
+    parts: list[IndependentRows] = []
 
     def add(rows: Floats, where: Sequence[int], cols: Ints, var: Floats, group: Ints, norms: Floats) -> None:
         coef, where = rows[None, :, :-1], where[:-1]
         slack = 2 * EPS * np.sqrt(norms[:, where] * var[:, None]) * np.isin(where, slots) * (coef[0] != 0)
-        terms = [Term(coef, cols[:, where])]
+        terms = [Entries(coef, cols[:, where])]
         parts.append(
-            Part(len(rows), terms, rows[None, :, -1], var[None], group, block=part.block, slack=slack)
+            IndependentRows(
+                len(rows), terms, rows[None, :, -1], var[None], group, block=part.block, slack=slack
+            )
         )
 
     add(mean, range(width + 1), cols, 1 / mass, group, norms)

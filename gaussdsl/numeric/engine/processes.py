@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.numeric.engine import blocks
-from gaussdsl.numeric.engine.rows import ONE, ZERO, Rows, Term, dense, joined, subset
+from gaussdsl.arrays import Entries, Floats, Ints, Mask
+from gaussdsl.numeric.engine import decorrelate as blocks
+from gaussdsl.numeric.engine.rows import ONE, ZERO, Rows, dense, joined, subset
 
 SIDE = 8  # of the smallest covariance that is treated as a process
 
 
 @dataclass(frozen=True)
-class Layout:
+class ProcessSplit:
     size: int
     worlds: int
     sound: Mask
@@ -30,32 +30,32 @@ class Layout:
     mean: Floats  # M, on those
     observed: Rows
     private: Ints  # columns that only one row has, which also has f
-    definitions: Term  # each of those, in terms of the others and of its row's noise
+    definitions: Entries  # each of those, in terms of the others and of its row's noise
     log_det: Floats
     inner: Ints  # each column's number in the system without f, or -1
     rest: list[Rows]  # the rows of that system that do not depend on K
 
-    def on_process(self, term: Term) -> Term:
+    def on_process(self, term: Entries) -> Entries:
         """The entries on f, numbered within it. Others become zeros on its first column."""
         place = _places(self.process, self.size)[term.cols]
         slots = (place >= 0).any(0)
-        return Term((term.coef * (place >= 0))[..., slots], np.maximum(place, 0)[:, slots])
+        return Entries((term.coef * (place >= 0))[..., slots], np.maximum(place, 0)[:, slots])
 
-    def on_linked(self, term: Term, count: int) -> Floats:
-        return dense(Term(term.coef, _places(self.linked, self.size)[term.cols]), count, len(self.linked))
+    def on_linked(self, term: Entries, count: int) -> Floats:
+        return dense(Entries(term.coef, _places(self.linked, self.size)[term.cols]), count, len(self.linked))
 
-    def expanded(self, term: Term, count: int) -> Term:
+    def expanded(self, term: Entries, count: int) -> Entries:
         """The term with a row for each quantity, and each private column replaced by its definition."""
         term = subset(Rows(count, [term], ZERO, ZERO), np.arange(count)).terms[0]
         place = _places(self.private, self.size)[term.cols]
-        terms = [Term(term.coef, np.where(place < 0, term.cols, -1))]
+        terms = [Entries(term.coef, np.where(place < 0, term.cols, -1))]
         for k in np.flatnonzero((place >= 0).any(0)):
             coef, cols = self.definitions.coef[:, place[:, k]], self.definitions.cols[place[:, k]]
-            terms.append(Term(term.coef[..., k, None] * coef, np.where(place[:, k, None] < 0, -1, cols)))
+            terms.append(Entries(term.coef[..., k, None] * coef, np.where(place[:, k, None] < 0, -1, cols)))
         return joined(terms)
 
 
-def lay_out(rows: Sequence[Rows], size: int, step: Ints | None) -> Layout | None:
+def lay_out(rows: Sequence[Rows], size: int, step: Ints | None) -> ProcessSplit | None:
     """None if there is no process, or it is observed so often that its precision is the smaller matrix."""
     priors = [part for part in rows if _is_process(part) and not _starts_chain(part, step)]
     if not priors:
@@ -85,7 +85,9 @@ def lay_out(rows: Sequence[Rows], size: int, step: Ints | None) -> Layout | None
                 )
             meeting.append(subset(part, np.flatnonzero(meets)))
             apart = subset(part, np.flatnonzero(~meets)) if meets.any() else part
-            rest.append(Rows(apart.count, [Term(c, inner[k]) for c, k in apart.terms], apart.rhs, apart.var))
+            rest.append(
+                Rows(apart.count, [Entries(c, inner[k]) for c, k in apart.terms], apart.rhs, apart.var)
+            )
     met = _stacked(meeting, size)
     coef, cols = met.terms[0]
     own = (degree[cols] == 1) & (inner[cols] >= 0) & coef.all(0)
@@ -94,17 +96,17 @@ def lay_out(rows: Sequence[Rows], size: int, step: Ints | None) -> Layout | None
     if observed.count > most:
         return None
     private, lead = cols[defining, slot], coef[:, defining, slot]
-    definitions = Term(-coef[:, defining] / lead[..., None], cols[defining])
+    definitions = Entries(-coef[:, defining] / lead[..., None], cols[defining])
     definitions.coef[:, np.arange(len(slot)), slot] = 1 / lead
-    rest.append(Rows(len(private), [Term(ONE, inner[private, None])], ZERO, met.var[:, defining]))
+    rest.append(Rows(len(private), [Entries(ONE, inner[private, None])], ZERO, met.var[:, defining]))
     linked = np.union1d(means.terms[0].cols, np.append(observed.terms[0].cols, size))
     linked = linked[(linked >= 0) & ~within[linked]]
     mean = -dense(
-        Term(means.terms[0].coef, _places(linked, size)[means.terms[0].cols]), len(process), len(linked)
+        Entries(means.terms[0].coef, _places(linked, size)[means.terms[0].cols]), len(process), len(linked)
     )
     worlds, covariances = max(part.worlds for part in rows), [part.var for part in priors]
     log_det = np.log(lead**2).sum(1, keepdims=True)
-    return Layout(
+    return ProcessSplit(
         *(size, worlds, sound, process, covariances, _diagonal(covariances), linked, mean, observed),
         *(private, definitions, log_det, inner, rest),
     )
@@ -141,11 +143,11 @@ def _places(columns: Ints, size: int) -> Ints:
 def _stacked(parts: Sequence[Rows], size: int) -> Rows:
     """All the rows as one term, with their right sides brought over."""
     parts = [part for part in parts if part.count]
-    terms = [joined([*part.terms, Term(-part.rhs[..., None], np.full((1, 1), size))]) for part in parts]
+    terms = [joined([*part.terms, Entries(-part.rhs[..., None], np.full((1, 1), size))]) for part in parts]
     count, width = sum(part.count for part in parts), max([cols.shape[1] for _, cols in terms], default=1)
     worlds = max([len(coef) for coef, _ in terms], default=1)
     limits.require(worlds * count * width, limits.FILL, "coefficients")
-    whole, at = Term(np.zeros((worlds, count, width)), np.full((count, width), -1)), 0
+    whole, at = Entries(np.zeros((worlds, count, width)), np.full((count, width), -1)), 0
     var = np.zeros((max([len(part.var) for part in parts], default=1), count))
     for part, (coef, cols) in zip(parts, terms, strict=True):
         span, slots = slice(at, at := at + part.count), slice(cols.shape[1])

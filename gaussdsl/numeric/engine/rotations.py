@@ -10,11 +10,11 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.numeric.engine import substitution
 from gaussdsl.numeric.engine.arithmetic import PERIOD, Arithmetic, Decimals
-from gaussdsl.numeric.engine.factor import Factor
+from gaussdsl.numeric.engine.factor import Triangular
 from gaussdsl.numeric.engine.kernel import kernel, some
 from gaussdsl.numeric.engine.pattern import Pattern
-from gaussdsl.numeric.engine.rows import Contradiction, Totals
-from gaussdsl.numeric.engine.system import INDEX, System
+from gaussdsl.numeric.engine.rows import Contradiction, EvidenceTerms
+from gaussdsl.numeric.engine.system import INDEX, SparseRows
 
 PIVOT, MEASURED, EXACT = 0, 1, 2  # the fates of a row
 TINY = 1e-290  # a variance that is about to underflow, and would then pass for exact
@@ -33,7 +33,7 @@ class Folded(NamedTuple):
     left: Array
 
 
-def fold(system: System, pattern: Pattern, arithmetic: Arithmetic, queue: Ints, real: int) -> Folded:
+def fold(system: SparseRows, pattern: Pattern, arithmetic: Arithmetic, queue: Ints, real: int) -> Folded:
     """Fold the rows in, in this order. Those from `real` on are only tried, and change nothing."""
     worlds, size, zeros = system.worlds, pattern.size, arithmetic.zeros
     shadowed = isinstance(arithmetic, Decimals)  # which know how far the right sides can move a residual
@@ -136,8 +136,8 @@ def _fold(
             fate[r], scale[r], left[r] = EXACT, 1, (e * (abs(e) > agrees * bulk) if some(e) else 0)
 
 
-class Rotations(Factor):
-    def __init__(self, system: System, pattern: Pattern, arithmetic: Arithmetic) -> None:
+class Rotations(Triangular):
+    def __init__(self, system: SparseRows, pattern: Pattern, arithmetic: Arithmetic) -> None:
         self.pattern, self.arithmetic = pattern, arithmetic
         out = fold(system, pattern, arithmetic, pattern.queue, system.count)
         if exact := out.fate.max(initial=0) == EXACT:
@@ -149,7 +149,7 @@ class Rotations(Factor):
         self.clashes = clashes(system, out)
         squares = np.asarray(np.where(out.fate == EXACT, 0, out.left) if exact else out.left, float)
         log_det = _log_det(system, arithmetic, out.scale)
-        self.totals = Totals(log_det, system.by_group(squares), system.by_group(out.fate == MEASURED))
+        self.totals = EvidenceTerms(log_det, system.by_group(squares), system.by_group(out.fate == MEASURED))
         self.undetermined = np.zeros((system.worlds, 1), bool)
         self.loss = np.full(system.worlds, np.inf)
         if not out.filled.all():
@@ -163,7 +163,7 @@ class Rotations(Factor):
         if self.d.dtype == float and not (self.d.min(initial=1) > TINY and self.loss.max() < np.inf):
             log_det[((self.d != 0) & ~(self.d > TINY) | np.isinf(self.d)).any(1)] = np.nan
 
-    def _blame_unmet(self, system: System, out: Folded) -> None:
+    def _blame_unmet(self, system: SparseRows, out: Folded) -> None:
         """Count a dropped row as a contradiction if the mean misses it.
 
         Nearly dependent rows magnify rounding so much that it could explain any residual. A row's size is
@@ -179,7 +179,7 @@ class Rotations(Factor):
         out.left[unmet] = residual[unmet]
 
 
-def _as_written(system: System, pattern: Pattern, arithmetic: Arithmetic) -> Folded:
+def _as_written(system: SparseRows, pattern: Pattern, arithmetic: Arithmetic) -> Folded:
     """Of exact rows that repeat or contradict each other, drop or blame the later, and never a definition."""
     observed = np.concatenate([np.full(part.count, not part.defines) for part in system.parts])
     order = observed.argsort(kind="stable").astype(INDEX)
@@ -190,7 +190,7 @@ def _as_written(system: System, pattern: Pattern, arithmetic: Arithmetic) -> Fol
     return out
 
 
-def clashes(system: System, out: Folded) -> dict[int, Contradiction]:
+def clashes(system: SparseRows, out: Folded) -> dict[int, Contradiction]:
     """The first exact row that disagrees, in each world that has one."""
     found: dict[int, Contradiction] = {}
     for part, span in system.spans() if out.fate.max(initial=0) == EXACT else ():
@@ -201,7 +201,7 @@ def clashes(system: System, out: Folded) -> dict[int, Contradiction]:
     return found
 
 
-def _log_det(system: System, arithmetic: Arithmetic, scale: Array) -> Floats:
+def _log_det(system: SparseRows, arithmetic: Arithmetic, scale: Array) -> Floats:
     """The sum of the logs. A long run takes fewer by multiplying first, if the products stay in range."""
     if system.groups == 1 and scale.dtype == float and (whole := system.count // 1024 * 1024):
         with np.errstate(over="raise", under="raise"), suppress(FloatingPointError):

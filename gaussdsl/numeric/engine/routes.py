@@ -11,15 +11,16 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import ImpossibleError
-from gaussdsl.numeric.engine import accuracy, blocks, constrained, nullspace, rotations
+from gaussdsl.numeric.engine import accuracy, constrained, nullspace, rotations
+from gaussdsl.numeric.engine import decorrelate as blocks
 from gaussdsl.numeric.engine.accuracy import Attempt
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.cholesky import Cholesky
-from gaussdsl.numeric.engine.factor import Posterior
+from gaussdsl.numeric.engine.factor import Factorisation
 from gaussdsl.numeric.engine.pattern import WIDE, Pattern, analyse
 from gaussdsl.numeric.engine.pooling import Pooler
-from gaussdsl.numeric.engine.rows import Indefinite, Part, Rows, Totals
-from gaussdsl.numeric.engine.system import System
+from gaussdsl.numeric.engine.rows import EvidenceTerms, Indefinite, IndependentRows, Rows
+from gaussdsl.numeric.engine.system import SparseRows
 
 UNMIXED = 200  # correlated rows, up to which decimals unmix even those whose covariance is definite
 UNMIXING = 4  # about how many times more work that makes
@@ -45,18 +46,18 @@ class Routes:
         self.memory, self.rows, self.pooled = memory, rows, pooled
         self.worlds = max([part.worlds for part in rows], default=1)
         self.sound: Mask = np.ones(self.worlds, bool)  # lowered as `system` finds faults in the numbers
-        self.shortcut: Posterior | None = None  # for all the worlds, by a route of its own
+        self.shortcut: Factorisation | None = None  # for all the worlds, by a route of its own
         self.pivots: dict[
             int, Floats
         ] = {}  # of the correlations in each block that has been made independent
-        self._solved: dict[Hashable, Posterior] = {}
+        self._solved: dict[Hashable, Factorisation] = {}
         self._probed = False
         self._faults: list[tuple[int, Mask]] = []
-        self._pools: list[Totals] = []
+        self._pools: list[EvidenceTerms] = []
 
     @cached_property
-    def parts(self) -> list[Part]:
-        parts: list[Part] = []
+    def parts(self) -> list[IndependentRows]:
+        parts: list[IndependentRows] = []
         for block, rows in enumerate(self.rows):
             if rows.count:
                 independent, sound, self.pivots[block] = blocks.independent(rows, block)
@@ -66,13 +67,13 @@ class Routes:
         return parts
 
     @cached_property
-    def system(self) -> System:
-        system = System.of(self.parts, self.memory.size, self.memory.groups, self.worlds)
+    def system(self) -> SparseRows:
+        system = SparseRows.of(self.parts, self.memory.size, self.memory.groups, self.worlds)
         for numbers in system.coef, system.rhs, system.var:
             self.sound &= np.isfinite(numbers).all(1)
         return system
 
-    def attempts(self) -> Iterator[Attempt[Posterior]]:
+    def attempts(self) -> Iterator[Attempt[Factorisation]]:
         if shortcut := self.shortcut:
             yield Attempt(0, lambda _: shortcut, beyond=self.memory.size**3 * 1e-7)
         if not (self.system and self.sound.any()):
@@ -121,7 +122,7 @@ class Routes:
         literal = routes([]) if self.unmixed else self
         return literal, routes(self.singular) if self.singular else literal
 
-    def pattern(self, system: System, backward: bool = False) -> Pattern:
+    def pattern(self, system: SparseRows, backward: bool = False) -> Pattern:
         shapes = tuple((part.block, part.count, part.width, part.slack is None) for part in system.parts)
         if (shapes, backward) not in self.memory.patterns:
             self.memory.patterns[shapes, backward] = analyse(system, self.memory.step, backward)
@@ -134,7 +135,7 @@ class Routes:
             with np.errstate(all="ignore"):
                 columns = nullspace.free_columns(system, self.pattern(system))
             if len(columns):
-                raise nullspace.Improper(columns[columns < self.memory.size])
+                raise nullspace.RankDeficient(columns[columns < self.memory.size])
 
     def fault(self) -> Exception:
         """What is wrong with the numbers of the first world."""
@@ -144,7 +145,7 @@ class Routes:
                 return Indefinite(block, float(var.min())) if var.ndim == 1 else blocks.fault(block, var)
         return ImpossibleError("a mean, a coefficient or a variance of the model is not a finite number")
 
-    def _pool(self, part: Part, place: int) -> list[Part]:
+    def _pool(self, part: IndependentRows, place: int) -> list[IndependentRows]:
         if not self.pooled:
             return [part]
         if (part.block, place) not in self.memory.poolers:
@@ -153,7 +154,7 @@ class Routes:
         self._pools += [pool[1]] if pool else []
         return pool[0] if pool else [part]
 
-    def _once(self, name: Hashable, solve: Callable[[Ints], Posterior], worlds: Ints) -> Posterior:
+    def _once(self, name: Hashable, solve: Callable[[Ints], Factorisation], worlds: Ints) -> Factorisation:
         if (key := (name, worlds.tobytes())) not in self._solved:
             self._solved[key] = solve(worlds)
         return self._solved[key]
@@ -165,7 +166,7 @@ class Routes:
         squaring = sum(part.count * part.width * (5 * part.width + 100) for part in self.system.parts)
         return pattern.size - pattern.tail > pattern.tail / 20 or squaring < rotations.work(pattern)
 
-    def _squared(self) -> Callable[[Ints], Posterior] | None:
+    def _squared(self) -> Callable[[Ints], Factorisation] | None:
         """The Cholesky route, unless too many rows are exact."""
         system = self.system
         exact = [
@@ -177,9 +178,9 @@ class Routes:
                 return None
             loose = [part for part in self.parts if part not in tight]
             props = constrained.props(tight, loose)
-            system = System.of([*loose, props], self.memory.size, 1, self.worlds)
+            system = SparseRows.of([*loose, props], self.memory.size, 1, self.worlds)
 
-        def solve(worlds: Ints) -> Posterior:
+        def solve(worlds: Ints) -> Factorisation:
             base = Cholesky(system.within(worlds), self.pattern(system))
             return self._unpooled(
                 constrained.Constrained(base, tight, props, worlds) if tight else base, worlds
@@ -187,8 +188,8 @@ class Routes:
 
         return solve
 
-    def _rotations(self, backward: bool, arithmetic: Arithmetic, worlds: Ints) -> Posterior:
-        def solve(worlds: Ints) -> Posterior:
+    def _rotations(self, backward: bool, arithmetic: Arithmetic, worlds: Ints) -> Factorisation:
+        def solve(worlds: Ints) -> Factorisation:
             system = self.system.within(worlds)
             return self._unpooled(
                 rotations.Rotations(system, self.pattern(system, backward), arithmetic), worlds
@@ -196,7 +197,7 @@ class Routes:
 
         return self._once((backward, arithmetic), solve, worlds)
 
-    def _unpooled(self, posterior: Any, worlds: Ints) -> Posterior:
+    def _unpooled(self, posterior: Any, worlds: Ints) -> Factorisation:
         posterior.doubtful |= any(pivots.min() < blocks.CLEAR for pivots in self.pivots.values())
         for totals in self._pools:
             posterior.totals = posterior.totals.plus(totals.within(worlds))

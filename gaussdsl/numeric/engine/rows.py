@@ -13,16 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.arrays import Array, Entries, Floats, Ints, Mask
 
 ONE, ZERO = np.ones((1, 1, 1)), np.zeros((1, 1))  # as a coefficient, and as a right side or variance
-
-
-class Term(NamedTuple):
-    """Row r has the entries coef[w, r, :] at the columns cols[r, :]. Repeated columns add."""
-
-    coef: Floats  # (W|1, n|1, k|1)
-    cols: Ints  # (n|1, k), where -1 is no entry
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +23,7 @@ class Rows:
     """`count` rows  sum(terms . x) = rhs + noise."""
 
     count: int
-    terms: Sequence[Term]
+    terms: Sequence[Entries]
     rhs: Floats  # (W|1, n|1)
     var: Floats  # (W|1, n|1), or (W|1, (n/d)|1, d, d) for consecutive blocks of d correlated rows
     group: Ints | None = None  # (n|1,); rows of different groups share no unknowns
@@ -46,7 +39,7 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Part(Rows):
+class IndependentRows(Rows):
     """Independent rows, made from rows[block]."""
 
     block: int = 0
@@ -54,18 +47,18 @@ class Part(Rows):
     slack: Floats | None = None  # (n, width): how far the making may have moved each coefficient
 
 
-class Totals(NamedTuple):
+class EvidenceTerms(NamedTuple):
     """The log evidence of each world and group is -(dof log 2 pi + log_det + squares) / 2."""
 
     log_det: Floats
     squares: Floats
     dof: Floats
 
-    def plus(self, other: Totals) -> Totals:
-        return Totals(*(a + b for a, b in zip(self, other, strict=True)))
+    def plus(self, other: EvidenceTerms) -> EvidenceTerms:
+        return EvidenceTerms(*(a + b for a, b in zip(self, other, strict=True)))
 
-    def within(self, worlds: Ints) -> Totals:
-        return Totals(*(pick(total, worlds) for total in self))
+    def within(self, worlds: Ints) -> EvidenceTerms:
+        return EvidenceTerms(*(pick(total, worlds) for total in self))
 
 
 class Contradiction(Exception):
@@ -84,21 +77,21 @@ class Indefinite(Exception):
         self.block, self.eigenvalue = block, eigenvalue
 
 
-def joined(terms: Sequence[Term]) -> Term:
+def joined(terms: Sequence[Entries]) -> Entries:
     """One term with the entries of them all, whose coefficients are as many as its columns."""
     width = sum(cols.shape[1] for _, cols in terms)
     worlds = max([len(coef) for coef, _ in terms], default=1)
     count = max([coef.shape[1] for coef, _ in terms], default=1)
     lookups = max([len(cols) for _, cols in terms], default=1)
     limits.require(max(worlds * count, lookups) * width, limits.FILL, "coefficients")
-    whole, at = Term(np.empty((worlds, count, width)), np.empty((lookups, width), int)), 0
+    whole, at = Entries(np.empty((worlds, count, width)), np.empty((lookups, width), int)), 0
     for coef, cols in terms:
         span = slice(at, at := at + cols.shape[1])
         whole.coef[..., span], whole.cols[:, span] = coef, cols
     return whole
 
 
-def dense(term: Term, count: int, size: int) -> Floats:
+def dense(term: Entries, count: int, size: int) -> Floats:
     """The rows of a joined term as a (W|1, count, size) matrix."""
     limits.require(len(term.coef) * count * size, limits.FILL, "entries in a dense matrix")
     matrix = np.zeros((len(term.coef), count, size + 1), np.result_type(term.coef, float))
@@ -107,7 +100,7 @@ def dense(term: Term, count: int, size: int) -> Floats:
     return matrix[..., :size]
 
 
-def product(term: Term, count: int, matrix: Floats) -> Floats:
+def product(term: Entries, count: int, matrix: Floats) -> Floats:
     """term @ matrix, for a joined term and a (W|1, size, m) matrix. Short rows are looked up instead."""
     coef, cols = term
     if not cols.shape[1] or (count * matrix.shape[1] <= limits.ELEMENTS and cols.shape[1] > 4):
@@ -122,7 +115,7 @@ def product(term: Term, count: int, matrix: Floats) -> Floats:
     return sum(map(scaled, range(1, cols.shape[1])), scaled(0))
 
 
-def fitted(terms: Sequence[Term], x: Floats) -> Floats:
+def fitted(terms: Sequence[Entries], x: Floats) -> Floats:
     """terms . x for each row, as (W|1, n|1)."""
     padded = np.concatenate([x, np.zeros((len(x), 1))], axis=1)
     return sum(
@@ -146,7 +139,9 @@ def subset(rows: Rows, chosen: Ints) -> Rows:
     def cut(array: Array, *rest: int) -> Array:
         return np.broadcast_to(array, (len(array), rows.count, *rest))[:, chosen]
 
-    terms = [Term(cut(coef, cols.shape[1]), cut(cols[None], cols.shape[1])[0]) for coef, cols in rows.terms]
+    terms = [
+        Entries(cut(coef, cols.shape[1]), cut(cols[None], cols.shape[1])[0]) for coef, cols in rows.terms
+    ]
     return Rows(len(chosen), terms, cut(rows.rhs), cut(rows.var))
 
 

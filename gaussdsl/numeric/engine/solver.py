@@ -9,7 +9,8 @@ from functools import reduce
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric.engine import accuracy, blocks, covariance
+from gaussdsl.numeric.engine import accuracy, covariance
+from gaussdsl.numeric.engine import decorrelate as blocks
 from gaussdsl.numeric.engine.routes import Memory, Routes
 from gaussdsl.numeric.engine.rows import Contradiction, Rows
 from gaussdsl.numeric.engine.solution import Solution

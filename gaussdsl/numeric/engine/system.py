@@ -10,18 +10,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gaussdsl import limits
-from gaussdsl.arrays import Array, Floats, Ints
-from gaussdsl.numeric.engine.rows import Part, Term, joined, pick
+from gaussdsl.arrays import Array, Entries, Floats, Ints
+from gaussdsl.numeric.engine.rows import IndependentRows, joined, pick
 
 INDEX = np.uint32  # unsigned, which spares compiled loops a test for negative indices
 LONG, LINK = 200, 8  # the fewest entries in a row that is split, and those in each of its pieces
 
 
 @dataclass(frozen=True)
-class System:
+class SparseRows:
     """Row r has the entries start[r]:start[r + 1] of `coef`, in each world."""
 
-    parts: Sequence[Part]
+    parts: Sequence[IndependentRows]
     size: int
     groups: int
     worlds: int
@@ -30,7 +30,7 @@ class System:
     var: Floats
 
     @classmethod
-    def of(cls, parts: Sequence[Part], size: int, groups: int, worlds: int) -> System:
+    def of(cls, parts: Sequence[IndependentRows], size: int, groups: int, worlds: int) -> SparseRows:
         split, entries = [], sum(part.count * part.width for part in parts)
         for part in parts:
             links = -(-part.width // LINK) if part.count and part.width**2 > max(LONG**2, 64 * entries) else 0
@@ -47,7 +47,7 @@ class System:
             var,
         )
 
-    def within(self, worlds: Ints) -> System:
+    def within(self, worlds: Ints) -> SparseRows:
         if len(worlds) == self.worlds:
             return self
         coef, rhs, var = (pick(numbers, worlds) for numbers in (self.coef, self.rhs, self.var))
@@ -91,21 +91,23 @@ class System:
             return values.sum(1, float, keepdims=True)
         return np.array([np.bincount(self.group, row, self.groups) for row in values])
 
-    def spans(self) -> Iterator[tuple[Part, slice]]:
+    def spans(self) -> Iterator[tuple[IndependentRows, slice]]:
         """Each part, and where its rows are."""
         at = 0
         for part in self.parts:
             yield part, slice(at, at := at + part.count)
 
 
-def _by_row(parts: Sequence[Part], values: Sequence[Array], dtype: DTypeLike = float) -> Array:
+def _by_row(parts: Sequence[IndependentRows], values: Sequence[Array], dtype: DTypeLike = float) -> Array:
     out, at = np.empty((max(map(len, values), default=1), sum(part.count for part in parts)), dtype), 0
     for part, value in zip(parts, values, strict=True):
         out[:, at : at + part.count], at = value, at + part.count
     return out
 
 
-def _by_entry(parts: Sequence[Part], values: Sequence[Sequence[Array]], dtype: DTypeLike = float) -> Array:
+def _by_entry(
+    parts: Sequence[IndependentRows], values: Sequence[Sequence[Array]], dtype: DTypeLike = float
+) -> Array:
     worlds = max([len(value) for terms in values for value in terms], default=1)
     entries = sum(part.count * part.width for part in parts)
     limits.require(worlds * entries, limits.FILL, "coefficients")
@@ -118,7 +120,7 @@ def _by_entry(parts: Sequence[Part], values: Sequence[Sequence[Array]], dtype: D
     return out
 
 
-def _chain(part: Part, first: int, links: int) -> list[Part]:
+def _chain(part: IndependentRows, first: int, links: int) -> list[IndependentRows]:
     """Long rows, which would join all their unknowns to each other, as running sums in new unknowns."""
     coef, cols = joined(part.terms)
     padding = (0, links * LINK - part.width)
@@ -127,8 +129,10 @@ def _chain(part: Part, first: int, links: int) -> list[Part]:
     sums = first + np.arange(part.count * links).reshape(part.count, links)
     before = np.where(np.arange(links) > 0, sums - 1, -1)
     one, zero = np.ones((1, 1, 1)), np.zeros((1, 1))
-    pieces = Term(-coef.reshape(len(coef), -1, LINK), cols.reshape(-1, LINK))
-    terms = [Term(one, sums.reshape(-1, 1)), Term(-one, before.reshape(-1, 1)), pieces]
+    pieces = Entries(-coef.reshape(len(coef), -1, LINK), cols.reshape(-1, LINK))
+    terms = [Entries(one, sums.reshape(-1, 1)), Entries(-one, before.reshape(-1, 1)), pieces]
     group = None if part.group is None else np.broadcast_to(part.group, part.count).repeat(links)
-    running = Part(sums.size, terms, zero, zero, group, True, part.block, lambda r: part.origin(r // links))
-    return [running, replace(part, terms=[Term(one, sums[:, -1:])], slack=None)]
+    running = IndependentRows(
+        sums.size, terms, zero, zero, group, True, part.block, lambda r: part.origin(r // links)
+    )
+    return [running, replace(part, terms=[Entries(one, sums[:, -1:])], slack=None)]

@@ -13,7 +13,7 @@ from itertools import count
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.numeric.hyper.cells import Cells, distinct
+from gaussdsl.numeric.hyper.cells import SparseHistogram, distinct
 from gaussdsl.numeric.hyper.lattice import Lattice
 from gaussdsl.numeric.hyper.search import kronecker
 
@@ -118,17 +118,17 @@ class _Tails:
             values[counted] = np.abs(self.likely[events] - self.chances(points[counted])[..., events])
         return weights, values
 
-    def _cells(self, events: Ints, turn: int, steps: Floats) -> Cells:
+    def _cells(self, events: Ints, turn: int, steps: Floats) -> SparseHistogram:
         """A shifted lattice with these steps, spread until its weights are negligible beside each event."""
         lattice, d = self.lattice, len(steps)
         axes = np.eye(d, dtype=int)
         origin = steps * kronecker(turn + 2, d)[-1] * axes[list(lattice.continuous)].sum(axis=0)
         least = 1e-3 * self._size(events).min() / len(lattice.weights)
         new = distinct(np.rint((lattice.index - origin) / steps).astype(int))[0]
-        cells = Cells(new[:0], np.zeros(0), origin, steps)
+        cells = SparseHistogram(new[:0], np.zeros(0), origin, steps)
         while len(new):
             weights = lattice.weighed(cells.place(new))[1]
-            cells = Cells(
+            cells = SparseHistogram(
                 np.concatenate([cells.index, new]), np.zeros(len(cells.log) + len(new)), origin, steps
             )
             new = (new[weights > least, None] + np.concatenate([axes, -axes])).reshape(-1, d)

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
-from gaussdsl.errors import Span, UnsolvableError, listed
+from gaussdsl.errors import Improper, NotComputable, Span, UnsolvableError, listed
 from gaussdsl.limits import POINTS, WORK, require
 from gaussdsl.numeric.hyper.search import Proposals, marked
-from gaussdsl.numeric.hyper.support import Support
-from gaussdsl.numeric.progress import Advance, progress
+from gaussdsl.numeric.marginals.transforms import IntervalTransform
+from gaussdsl.progress import Advance, progress
 
 BASELINE = 3.0  # over which a tail's slope is measured, on the log scale
 
 
 @dataclass(frozen=True)
-class Axis:
+class IntegratedScalar:
     """A scalar between `low` and `high`; if discrete, one of the integers from `low` to `high`."""
 
     name: str
@@ -27,15 +27,15 @@ class Axis:
     guess: float | None = None
     span: Span | None = None
     tail_index: float = -np.inf  # of its prior, if that is known
-    sinh: tuple[float, float] | None = None  # as in `Support`
+    sinh: tuple[float, float] | None = None  # as in `IntervalTransform`
     horizon: tuple[float, float] = (
         -np.inf,
         np.inf,
     )  # coordinates past which the density is a known power law
 
     @property
-    def support(self) -> Support:
-        return Support() if self.discrete else Support(self.low, self.high, self.sinh)
+    def support(self) -> IntervalTransform:
+        return IntervalTransform() if self.discrete else IntervalTransform(self.low, self.high, self.sinh)
 
 
 class Density:
@@ -47,7 +47,7 @@ class Density:
     def __init__(
         self,
         log_density: Callable[[Floats], Floats],
-        axes: Sequence[Axis],
+        axes: Sequence[IntegratedScalar],
         cost: float,
         advance: Advance,
         propose: Proposals,
@@ -58,7 +58,7 @@ class Density:
         self.blind = False  # whether the density was NaN, which is to say not known, anywhere
         self.adopt(axes)
 
-    def adopt(self, axes: Sequence[Axis]) -> None:
+    def adopt(self, axes: Sequence[IntegratedScalar]) -> None:
         self.axes, self.supports = axes, [axis.support for axis in axes]
         self.logs = np.array([support.logarithmic for support in self.supports])
         self.limits = np.array([_resolved(support) for support in self.supports]).T
@@ -114,18 +114,25 @@ class Density:
         """What looks like a wall may be where the density could not be computed."""
         if self.blind:
             raise self.refuse(
-                "the posterior of {} cannot be computed everywhere", ~self.discrete, "narrow the priors"
+                "the posterior of {} cannot be computed everywhere",
+                ~self.discrete,
+                "narrow the priors",
+                NotComputable,
             )
 
-    def refuse(self, cause: str, which: Mask, fix: str) -> UnsolvableError:
+    def refuse(
+        self, cause: str, which: Mask, fix: str, kind: type[UnsolvableError] = UnsolvableError
+    ) -> UnsolvableError:
         """An error about the axes `which`, named at the {} in `cause`."""
         blamed = [self.axes[k] for k in marked(which)] or self.axes
-        return UnsolvableError(cause.format(listed(axis.name for axis in blamed)), blamed[0].span, fix)
+        return kind(cause.format(listed(axis.name for axis in blamed)), blamed[0].span, fix)
 
     def improper(self, which: Mask, towards: str = "in its tails") -> UnsolvableError:
         cause = "the posterior of {} seems improper: as far as it was followed, its density falls too slowly "
         cause += towards
-        return self.refuse(cause, which, "use a proper prior, such as HalfCauchy or HalfNormal on an sd")
+        return self.refuse(
+            cause, which, "use a proper prior, such as HalfCauchy or HalfNormal on an sd", Improper
+        )
 
     def _evaluate(self, u: Floats) -> Floats:
         self.afford(len(u))
@@ -143,7 +150,7 @@ class Density:
         return heights
 
 
-def _resolved(support: Support) -> tuple[float, float]:
+def _resolved(support: IntervalTransform) -> tuple[float, float]:
     """The coordinates between which a value differs from its bounds by more than rounding."""
     if not any(support.closed):
         return (-300, 300) if support.sinh else (-np.inf, np.inf)

@@ -25,7 +25,7 @@ def distinct(index: Ints) -> tuple[Ints, Ints]:
 
 
 @dataclass(frozen=True)
-class Cells:
+class SparseHistogram:
     """Cell i holds the mass exp(log[i]) and is centred at `origin + size * index[i]` on the lattice."""
 
     index: Ints
@@ -59,18 +59,18 @@ class Cells:
     def place(self, index: Array) -> Floats:
         return self.origin + self.size * index
 
-    def collapse(self, kept: Mask) -> "Cells":
+    def collapse(self, kept: Mask) -> "SparseHistogram":
         """Sum over the axes that are not kept."""
         index, inverse = distinct(self.index * kept)
         mass = np.bincount(inverse, self.weights)
-        return Cells(index[mass > 0], np.log(mass[mass > 0]), self.origin, self.size)
+        return SparseHistogram(index[mass > 0], np.log(mass[mass > 0]), self.origin, self.size)
 
     def imbalance(self, k: int) -> float:
         """How unevenly lines along axis k divide between odd and even points: the error of a doubled step."""
         _, line = distinct(self.index * (np.arange(self.index.shape[1]) != k))
         return float(np.abs(np.bincount(line, self.weights * (1 - 2 * (self.index[:, k] % 2)))).sum())
 
-    def split(self, k: int, parts: int, spread: bool = True) -> "Cells":
+    def split(self, k: int, parts: int, spread: bool = True) -> "SparseHistogram":
         """Cut each cell along axis k, by a curve through the log masses of it and its neighbours.
 
         To `spread` a cell's mass evenly adds a variance of 1/12, which w - w''/24 takes away (Sheppard).
@@ -84,7 +84,9 @@ class Cells:
         own = np.arange(self.index.shape[1]) == k
         index = (self.index * np.where(own, parts, 1))[:, None] + np.arange(parts)[:, None] * own
         size = self.size / np.where(own, parts, 1)
-        return Cells(index.reshape(-1, len(own)), log.ravel(), self.origin + (size - self.size) / 2, size)
+        return SparseHistogram(
+            index.reshape(-1, len(own)), log.ravel(), self.origin + (size - self.size) / 2, size
+        )
 
 
 def _curve(values: Floats, t: Floats) -> Floats:

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.families import Law
+from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.hyper.cells import NODES, QUARTIC
 from gaussdsl.numeric.hyper.lattice import Lattice
 
@@ -19,7 +19,7 @@ TERMS = 1_000_000  # the most to which one element's mixture is refined
 class Components:
     """A law of scalars, read as a table with a row for each point and a column for each element."""
 
-    law: Law
+    law: ClosedForm
     lattice: Lattice
 
     @cached_property
@@ -72,7 +72,7 @@ class Components:
             weights = self.lattice.subdivided(k, parts)[rows].ravel()
         return weights / weights.sum()
 
-    def part(self, rows: Ints, columns: Ints, k: int = 0, parts: int = 1) -> Law:
+    def part(self, rows: Ints, columns: Ints, k: int = 0, parts: int = 1) -> ClosedForm:
         """The laws in these rows and columns, each row cut into `parts` along axis k."""
         shape = self.law.shape
         elements = np.unravel_index(columns, shape[1:]) if shape[1:] else ()
@@ -85,7 +85,7 @@ class Components:
                 value = np.broadcast_to(value, shape + own)[at]
                 value = value if parts == 1 else _between(value.astype(float), parts)
             params[name] = value
-        return Law(self.law.family, params)
+        return ClosedForm(self.law.family, params)
 
     @cached_property
     def _ranks(self) -> dict[str, int]:

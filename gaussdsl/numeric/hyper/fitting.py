@@ -4,20 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gaussdsl.errors import NoFeasiblePoint
 from gaussdsl.limits import FITTED, require
 from gaussdsl.numeric.hyper.maximum import TIED, Maximum, report, tied
-from gaussdsl.numeric.hyper.newton import Peak
+from gaussdsl.numeric.hyper.newton import Mode
 from gaussdsl.numeric.hyper.rivals import rivals
 from gaussdsl.numeric.hyper.scrutiny import challenged, walled
 from gaussdsl.numeric.hyper.search import Proposals, locate, no_proposals, noise, run, scatter
-from gaussdsl.numeric.hyper.unknowns import Objective, Surface, Unknown
-from gaussdsl.numeric.progress import progress
+from gaussdsl.numeric.hyper.unknowns import FittedParameter, Objective, Surface
+from gaussdsl.progress import progress
 
 ROUNDS = 20  # of scrutiny
 
 
 def maximise(
-    objective: Objective, unknowns: Sequence[Unknown], cost: float, propose: Proposals = no_proposals
+    objective: Objective, unknowns: Sequence[FittedParameter], cost: float, propose: Proposals = no_proposals
 ) -> Maximum:
     """The values of `unknowns` with the greatest evidence. `cost` is the work of one evaluation."""
     count = sum(each.side * (each.side + 1) // 2 if each.kind == "covariance" else 1 for each in unknowns)
@@ -37,7 +38,7 @@ def maximise(
         raise surface.refuse("the fit of {} did not converge", surface.space.free)
 
 
-def _first(surface: Surface) -> Peak:
+def _first(surface: Surface) -> Mode:
     """The best of the climbs from the point where every unknown matters, and from other basins."""
     space, u = surface.space, surface.home
     which = ~surface.matrix | (u != 0)
@@ -59,13 +60,15 @@ def _first(surface: Surface) -> Peak:
     best = max(peak.height for peak in peaks)
     if best == -np.inf:
         cause = "found no value of {} at which the model is valid and the data are possible"
-        raise surface.refuse(cause, space.free, "give a range that is valid, as in `fit x in 0..10`")
+        raise surface.refuse(
+            cause, space.free, "give a range that is valid, as in `fit x in 0..10`", NoFeasiblePoint
+        )
     highest = [peak for peak in peaks if peak.height >= best - 1e3 * noise(best)]
     peak = max(highest, key=lambda peak: peak.converged)
     return tied(surface, peak)[0]
 
 
-def _outdone(surface: Surface, peak: Peak, propose: Proposals) -> Peak | None:
+def _outdone(surface: Surface, peak: Mode, propose: Proposals) -> Mode | None:
     """The best of the peak's rivals, if it is higher."""
     if surface.matrix.any() or (surface.powers.all() and surface.space.frugal):
         return None
@@ -78,7 +81,7 @@ def _outdone(surface: Surface, peak: Peak, propose: Proposals) -> Peak | None:
     return max(higher, key=lambda rival: rival.height, default=None)
 
 
-def _rebased(surface: Surface, peak: Peak, most: float = 0.99) -> Peak | None:
+def _rebased(surface: Surface, peak: Mode, most: float = 0.99) -> Mode | None:
     """Climb again with another coordinate at rest, if the moving ones account for `most` of the squares.
 
     A coordinate's share is how fast the best scale s falls as that coordinate alone is scaled up.
@@ -100,7 +103,7 @@ def _rebased(surface: Surface, peak: Peak, most: float = 0.99) -> Peak | None:
     return surface.climb(peak.u)[0]
 
 
-def _snapped(surface: Surface, peak: Peak) -> Peak | None:
+def _snapped(surface: Surface, peak: Mode) -> Mode | None:
     """Climb again from a closed end that is as high as the peak."""
     loose = surface.space.closed & (peak.errors > 3)[:, None]
     ends = [np.where(surface.each[k], np.inf if end else -np.inf, peak.u) for k, end in np.argwhere(loose)]

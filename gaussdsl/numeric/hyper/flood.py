@@ -4,16 +4,16 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.numeric.hyper.axes import Density
-from gaussdsl.numeric.hyper.cells import Cells, distinct
-from gaussdsl.numeric.hyper.grid import Grid, spread
+from gaussdsl.numeric.hyper.cells import SparseHistogram, distinct
+from gaussdsl.numeric.hyper.grid import LatticeGeometry, spread
 from gaussdsl.numeric.hyper.modes import CLIMBED, climbed, curved, impossible, log_mass
-from gaussdsl.numeric.hyper.newton import Peak
-from gaussdsl.numeric.hyper.search import CALL, Space
+from gaussdsl.numeric.hyper.newton import Mode
+from gaussdsl.numeric.hyper.search import CALL, SearchSpace
 
 
 def flood(
-    density: Density, grid: Grid, seeds: Floats, peak: Peak, depth: float, moments: tuple[int, int]
-) -> tuple[Cells, Mask]:
+    density: Density, grid: LatticeGeometry, seeds: Floats, peak: Mode, depth: float, moments: tuple[int, int]
+) -> tuple[SparseHistogram, Mask]:
     """Evaluate outwards from the seeds until every point that matters is surrounded; and say which matter.
 
     A point matters by its share of the highest moment that exists, up to `moments`: one for tails towards a
@@ -28,7 +28,7 @@ def flood(
     units = sds * np.exp(
         [support.log_slope(at) for support, at in zip(density.supports, peak.u, strict=True)]
     )
-    cells = Cells(np.empty((0, d), int), np.empty(0))
+    cells = SparseHistogram(np.empty((0, d), int), np.empty(0))
     priority, remote = np.empty(0), np.empty((0, d), bool)
     new = distinct(np.rint(grid.index(seeds)).astype(int))[0]
     new = _dilated(density, new, cells, 0)
@@ -44,7 +44,7 @@ def flood(
         if bounded.any():
             squares = np.log1p(((density.values(u) - centre) / (2 * units)) ** 2)
             growth = np.maximum(growth, np.where(bounded, squares, 0))
-        cells = Cells(np.concatenate([cells.index, new]), np.append(cells.log, log))
+        cells = SparseHistogram(np.concatenate([cells.index, new]), np.append(cells.log, log))
         priority = np.append(priority, log + np.fmin(growth.max(axis=1), 40))
         remote = np.concatenate([remote, grid.remote(x) | density.lost(u)])
         kept = (priority > cells.log.max() - depth) & ~remote.any(axis=1)
@@ -60,7 +60,7 @@ def flood(
     return cells, kept
 
 
-def _dilated(density: Density, index: Ints, known: Cells, least: int) -> Ints:
+def _dilated(density: Density, index: Ints, known: SparseHistogram, least: int) -> Ints:
     """The new points within reach of `index`: one step, or more while points are cheaper than calls."""
     d = index.shape[1]
     low, high = np.array([(a.low, a.high) if a.discrete else (-np.inf, np.inf) for a in density.axes]).T
@@ -76,7 +76,9 @@ def _dilated(density: Density, index: Ints, known: Cells, least: int) -> Ints:
     return index
 
 
-def overlooked(density: Density, grid: Grid, cells: Cells, peaks: list[Peak], space: Space) -> list[Peak]:
+def overlooked(
+    density: Density, grid: LatticeGeometry, cells: SparseHistogram, peaks: list[Mode], space: SearchSpace
+) -> list[Mode]:
     """The modes that the search missed: climbs from points that top their neighbours, far from any peak."""
     heights = np.append(cells.log - grid.log_volume(grid.x(cells.index)), np.inf)
     around = np.max([heights[cells.beside(k, side)] for k in grid.warps for side in (-1, 1)], axis=0)
@@ -88,7 +90,7 @@ def overlooked(density: Density, grid: Grid, cells: Cells, peaks: list[Peak], sp
     return [peak for peak in found if curved(peak, space) and log_mass(peak) > log_mass(peaks[0]) - 20]
 
 
-def crossings(cells: Cells, grid: Grid) -> Floats:
+def crossings(cells: SparseHistogram, grid: LatticeGeometry) -> Floats:
     """For each axis, the weight of the points whose neighbour along it has no density at all."""
     zero, crossings = np.append(cells.log == -np.inf, False), np.zeros(len(grid.step))
     for k in grid.warps if zero.any() else ():
@@ -96,7 +98,7 @@ def crossings(cells: Cells, grid: Grid) -> Floats:
     return np.where(crossings > 1e-5, crossings, 0)
 
 
-def cut(density: Density, grid: Grid, cells: Cells, k: int) -> Cells:
+def cut(density: Density, grid: LatticeGeometry, cells: SparseHistogram, k: int) -> SparseHistogram:
     """Stretch or trim each cell beside a wall along axis k to end at the wall, found by bisection."""
     zero, share = np.append(cells.log == -np.inf, False), np.ones(len(cells.log))
     for side in (-1, 1):
@@ -105,4 +107,4 @@ def cut(density: Density, grid: Grid, cells: Cells, k: int) -> Cells:
         for half in 0.5 ** np.arange(2, 12) if len(rows) else ():
             gap += np.where(density(grid.u(cells.index[rows] + gap[:, None] * along)) > -np.inf, half, -half)
         share[rows] += gap - 0.5
-    return Cells(cells.index, cells.log + np.log(share))
+    return SparseHistogram(cells.index, cells.log + np.log(share))

@@ -11,18 +11,18 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.numeric.hyper.axes import Density
 from gaussdsl.numeric.hyper.grid import spread
-from gaussdsl.numeric.hyper.newton import Peak, climb
-from gaussdsl.numeric.hyper.search import Space, marked, run, together
+from gaussdsl.numeric.hyper.newton import Mode, climb
+from gaussdsl.numeric.hyper.search import SearchSpace, marked, run, together
 
 PLACES = np.arange(-50.0, 51, 2)  # of the scale's coordinate
 
 
-def opened(density: Density, peaks: list[Peak], space: Space, depth: float) -> list[Peak]:
+def opened(density: Density, peaks: list[Mode], space: SearchSpace, depth: float) -> list[Mode]:
     """The peaks, highest first, with those in a neck replaced by sections across it, the heaviest first.
 
     The sections go on until the log of their mass has fallen by `depth`.
     """
-    found: list[Peak] = []
+    found: list[Mode] = []
     while peaks:
         peak, *peaks = peaks
         for k in marked(space.free & space.logs & (space.free.sum() > 1)):
@@ -39,14 +39,14 @@ def opened(density: Density, peaks: list[Peak], space: Space, depth: float) -> l
     return found
 
 
-def _may_narrow(density: Density, peak: Peak, space: Space, k: int) -> bool:
+def _may_narrow(density: Density, peak: Mode, space: SearchSpace, k: int) -> bool:
     if not peak.converged or peak.errors[k] < 0.7:
         return not peak.converged
     modes = _profile(density, peak, space, k, peak.u[k] + np.array([-6, 0, 6]))
     return len(modes) > 1 and (_is_neck(modes) or _is_neck(modes[::-1]))
 
 
-def _profile(density: Density, peak: Peak, space: Space, k: int, places: Floats) -> list[Peak]:
+def _profile(density: Density, peak: Mode, space: SearchSpace, k: int, places: Floats) -> list[Mode]:
     """The others' conditional mode with coordinate k at each place, where rounding does not hide it."""
     own = np.arange(len(peak.u)) == k
     across = replace(space, free=space.free & ~own, unit=np.ones(len(own)))
@@ -55,17 +55,17 @@ def _profile(density: Density, peak: Peak, space: Space, k: int, places: Floats)
     return [mode for mode in sharp if mode.converged and mode.curvature.min() > 0.5]
 
 
-def _log_volume(mode: Peak) -> float:
+def _log_volume(mode: Mode) -> float:
     return float(np.linalg.slogdet(spread(mode)[mode.active])[1])
 
 
-def _is_neck(modes: list[Peak]) -> bool:
+def _is_neck(modes: list[Mode]) -> bool:
     """Whether the last is about the highest, and much narrower than the one before."""
     narrows = _log_volume(modes[-1]) < _log_volume(modes[-2]) - 0.8
     return narrows and modes[-1].height > max(mode.height for mode in modes) - 3
 
 
-def _sections(density: Density, peak: Peak, space: Space, k: int, depth: float) -> list[Peak]:
+def _sections(density: Density, peak: Mode, space: SearchSpace, k: int, depth: float) -> list[Mode]:
     """Across a neck along axis k, if there is one: at its mouth, and then from its deepest part outwards."""
     modes = _profile(density, peak, space, k, PLACES)
     if len(modes) < 3 or not (_is_neck(modes) or _is_neck(modes := modes[::-1])):

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Mask
-from gaussdsl.numeric.hyper.newton import Peak, conditional_sds
+from gaussdsl.numeric.hyper.newton import Mode, conditional_sds
 from gaussdsl.numeric.hyper.search import marked
 
 
@@ -58,7 +58,7 @@ class Warp:
 
 
 @dataclass(frozen=True)
-class Grid:
+class LatticeGeometry:
     """Index i stands for u = shear @ x, where warp(x) = step * i. A discrete axis is its own index."""
 
     warps: dict[int, Warp]
@@ -69,13 +69,13 @@ class Grid:
     def modes(self) -> int:
         return sum(len(warp.centres) for warp in self.warps.values())
 
-    def refined(self, shrink: Floats, widened: Mask) -> "Grid":
+    def refined(self, shrink: Floats, widened: Mask) -> "LatticeGeometry":
         """With shorter steps, which along the `widened` axes also stay short further from the modes."""
         warps = {
             k: replace(w, widths=np.maximum(w.widths, np.minimum(2 * w.widths, 3 * widened[k])))
             for k, w in self.warps.items()
         }
-        return Grid(
+        return LatticeGeometry(
             warps, self.shear, np.where(np.isin(range(len(shrink)), list(warps)), self.step * shrink, 1)
         )
 
@@ -107,12 +107,14 @@ class Grid:
         return remote
 
 
-def spread(peak: Peak) -> Floats:
+def spread(peak: Mode) -> Floats:
     """A root of the covariance that a peak's curvature suggests, within a few times each reach."""
     return peak.basis / np.sqrt(np.maximum(peak.curvature, 0.02))
 
 
-def grid_for(peaks: list[Peak], free: Mask, logs: Mask, step: float, neck: Peak | None = None) -> Grid:
+def grid_for(
+    peaks: list[Mode], free: Mask, logs: Mask, step: float, neck: Mode | None = None
+) -> LatticeGeometry:
     """A grid that resolves every peak.
 
     If that saves points, it is sheared by the correlations in a funnel's `neck`, or else at the first peak.
@@ -133,4 +135,4 @@ def grid_for(peaks: list[Peak], free: Mask, logs: Mask, step: float, neck: Peak 
             width = 3 * scale * max(1, sd / given)
             first = Warp(centre[k : k + 1], np.array([scale]), np.array([width]), 1e9 if logs[k] else 4.0)
             warps[k] = warps[k].covering(centre[k], scale, width) if k in warps else first
-    return Grid(warps, shear, np.where(free, step, 1.0))
+    return LatticeGeometry(warps, shear, np.where(free, step, 1.0))

@@ -8,13 +8,13 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.families.law import LOGGED
 from gaussdsl.numeric.hyper.axes import Density
-from gaussdsl.numeric.hyper.cells import NODES, Cells
-from gaussdsl.numeric.hyper.grid import Grid
-from gaussdsl.numeric.hyper.laws import Atoms, Tabulated
+from gaussdsl.numeric.hyper.cells import NODES, SparseHistogram
+from gaussdsl.numeric.hyper.grid import LatticeGeometry
 from gaussdsl.numeric.hyper.poles import pole_order
 from gaussdsl.numeric.hyper.rule import Beyond, Function, Rule
 from gaussdsl.numeric.hyper.search import kronecker, marked
-from gaussdsl.numeric.hyper.support import Support
+from gaussdsl.numeric.marginals.tabulated import Finite, InterpolatedCdf
+from gaussdsl.numeric.marginals.transforms import IntervalTransform
 
 CELLS = 300_000  # into which a lattice is cut for quantiles and draws
 
@@ -23,7 +23,12 @@ class Lattice(Rule):
     """A quadrature rule whose points are also the centres of cells that can be cut finer."""
 
     def __init__(
-        self, density: Density, grid: Grid, cells: Cells, kept: Mask, beyond: Beyond | None = None
+        self,
+        density: Density,
+        grid: LatticeGeometry,
+        cells: SparseHistogram,
+        kept: Mask,
+        beyond: Beyond | None = None,
     ) -> None:
         super().__init__(density, grid, cells, kept, beyond)
         self._continuous = ~density.discrete
@@ -49,9 +54,9 @@ class Lattice(Rule):
         variances = np.where(self._cut_short(squares), np.nan, self.weights @ squares)
         return means, np.sqrt(np.where(variances > 1e-8 * ~self._continuous, variances, np.nan))
 
-    def marginal(self, k: int) -> Atoms | Tabulated:
+    def marginal(self, k: int) -> Finite | InterpolatedCdf:
         law = self.tables[k]
-        if isinstance(law, Atoms):
+        if isinstance(law, Finite):
             return law
         means, variances = self._own_moments
         return replace(law, mean=means[k], var=variances[k])
@@ -61,14 +66,14 @@ class Lattice(Rule):
         return self.moments(lambda points: (points, np.zeros(1)))
 
     @cached_property
-    def tables(self) -> list[Atoms | Tabulated]:
+    def tables(self) -> list[Finite | InterpolatedCdf]:
         """The law of each axis, with the moments of the `summary`."""
         return [self._table(k) for k in range(self.points.shape[1])]
 
-    def _table(self, k: int) -> Atoms | Tabulated:
+    def _table(self, k: int) -> Finite | InterpolatedCdf:
         """Each thin cell spreads its mass evenly between its two faces."""
         if not self._continuous[k]:
-            return Atoms.of(self.points[:, k], self.weights, self._accuracy)
+            return Finite.of(self.points[:, k], self.weights, self._accuracy)
         grid, involved = self._grid, self._grid.shear[k] != 0
         cells = self._cells.collapse(involved)
         middle = cells.index[cells.log.argmax()]
@@ -80,22 +85,22 @@ class Lattice(Rule):
         ends = [grid.u(cells.place(cells.index + side * faces[along]))[:, k] for side in (-1, 1)]
         knots, levels = _ramps(np.minimum(*ends), np.maximum(*ends), cells.weights)
         means, sds = self.summary
-        return Tabulated(knots, levels, means[k], sds[k] ** 2, self._density.supports[k])
+        return InterpolatedCdf(knots, levels, means[k], sds[k] ** 2, self._density.supports[k])
 
-    def law_of(self, function: Function) -> Atoms | Tabulated:
+    def law_of(self, function: Function) -> Finite | InterpolatedCdf:
         """The law of a function of the axes, from evenly spread points in every cell."""
         with np.errstate(all="ignore"):
             coarse = np.asarray(function(self.points), float)
             read = self._read_by(function)
             if not (read & self._continuous).any():
-                return Atoms.of(coarse, self.weights, self._accuracy)
+                return Finite.of(coarse, self.weights, self._accuracy)
             involved = np.count_nonzero(self._grid.shear[read], axis=0) > 0
             cells, d = self._fine(involved), int((involved & self._continuous).sum())
             counts = np.ceil(cells.weights * min(2 ** (14 + 2 * d), 2**20)).astype(int)
             place = np.repeat(cells.index, counts, axis=0).astype(float)
             place[:, involved & self._continuous] += kronecker(len(place), d) - 0.5
             points = np.where(read, self._values(cells.place(place)), self.points[self.weights.argmax()])
-            atoms = Atoms.of(
+            atoms = Finite.of(
                 np.asarray(function(points), float), np.repeat(cells.weights / counts, counts), 1e-3
             )
             if len(atoms.values) < 1000:
@@ -109,10 +114,16 @@ class Lattice(Rule):
         above = atoms.masses.cumsum()
         lumps = atoms.masses * (atoms.masses > 1e-4)  # a value that has a probability of its own
         levels = (above - atoms.masses / 2)[:, None] + lumps[:, None] * np.array([-0.5, 0.5])
-        support = Support(0.0) if 0 < atoms.values[0] < 1e-6 * atoms.quantile(0.5) else Support()
-        return Tabulated(np.repeat(support.coordinate(atoms.values), 2), levels.ravel(), mean, var, support)
+        support = (
+            IntervalTransform(0.0)
+            if 0 < atoms.values[0] < 1e-6 * atoms.quantile(0.5)
+            else IntervalTransform()
+        )
+        return InterpolatedCdf(
+            np.repeat(support.coordinate(atoms.values), 2), levels.ravel(), mean, var, support
+        )
 
-    def _moments_of(self, function: Function, values: Floats, atoms: Atoms) -> tuple[Floats, Floats]:
+    def _moments_of(self, function: Function, values: Floats, atoms: Finite) -> tuple[Floats, Floats]:
         """The lattice's own rule misses a kink, a step or a pole, which the many `atoms` show."""
         mean, var = self.moments(lambda points: (function(points), np.zeros(1)), (values, np.zeros(1)))
         gaps = np.abs(values - atoms.quantile(0.5))[:, None]
@@ -167,7 +178,7 @@ class Lattice(Rule):
     def around(self, k: int) -> Ints:
         """(P, 5): each point with two neighbours each way along axis k, the last repeated at the rim."""
         if k not in self._around:
-            own = Cells(self.index, self._evaluated.log[self._kept])
+            own = SparseHistogram(self.index, self._evaluated.log[self._kept])
             rows = np.stack([own.beside(k, offset) for offset in NODES], axis=1)
             for outer, inner in ((1, 2), (3, 2), (0, 1), (4, 3)):
                 rows[:, outer] = np.where(rows[:, outer] < 0, rows[:, inner], rows[:, outer])
@@ -182,15 +193,15 @@ class Lattice(Rule):
         return self._subdivided[k, parts]
 
     @cached_property
-    def _cells(self) -> Cells:
+    def _cells(self) -> SparseHistogram:
         possible = self._evaluated.log > -np.inf
-        return Cells(self._evaluated.index[possible], self._evaluated.log[possible])
+        return SparseHistogram(self._evaluated.index[possible], self._evaluated.log[possible])
 
     @cached_property
-    def _all_fine(self) -> Cells:
+    def _all_fine(self) -> SparseHistogram:
         return self._fine(np.ones_like(self._continuous))
 
-    def _fine(self, involved: Mask) -> Cells:
+    def _fine(self, involved: Mask) -> SparseHistogram:
         cells, cut = self._cells.collapse(involved), marked(involved & self._continuous)
         for done, k in enumerate(cut):
             parts = (CELLS / len(cells.log)) ** (1 / (len(cut) - done))
@@ -211,7 +222,7 @@ class Lattice(Rule):
         return np.array([not np.array_equal(values, changed, equal_nan=True) for changed in swapped])
 
 
-def _checked_moments(atoms: Atoms) -> tuple[Floats, Floats]:
+def _checked_moments(atoms: Finite) -> tuple[Floats, Floats]:
     """Of a function at many points; NaN where one point decides the sum, as it does beside a pole."""
     gaps = np.abs(atoms.values - atoms.quantile(0.5))
     own = atoms.masses < 1e-4  # not a value that has a probability of its own

@@ -6,7 +6,7 @@ from functools import cmp_to_key, partial
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric.hyper.newton import Peak
+from gaussdsl.numeric.hyper.newton import Mode
 from gaussdsl.numeric.hyper.search import kronecker, noise
 from gaussdsl.numeric.hyper.unknowns import Surface
 
@@ -29,7 +29,7 @@ class Maximum:
         return len(next(iter(self.root.values())))
 
 
-def report(surface: Surface, peak: Peak) -> Maximum:
+def report(surface: Surface, peak: Mode) -> Maximum:
     """Errors are by the delta method. A profiled log s is independent of the rest, with variance 2/dof."""
     others = [other for other in tied(surface, peak) if other is not peak]
     u, singular = _lowest_ranks(surface, peak)
@@ -60,7 +60,7 @@ def report(surface: Surface, peak: Peak) -> Maximum:
     return Maximum(values, errors, tuple(boundary), float(height), surface.evaluations, root, ties)
 
 
-def tied(surface: Surface, peak: Peak) -> list[Peak]:
+def tied(surface: Surface, peak: Mode) -> list[Mode]:
     """The peak and each other that was found as high with a valley between, the one nearest to 0 first."""
     found, floor = [peak], peak.height - TIED - 1e3 * noise(peak.height)
     for rival in surface.peaks:
@@ -71,7 +71,7 @@ def tied(surface: Surface, peak: Peak) -> list[Peak]:
     return sorted(found, key=cmp_to_key(partial(_compare_sizes, surface)))
 
 
-def _compare_sizes(surface: Surface, peak: Peak, rival: Peak) -> int:
+def _compare_sizes(surface: Surface, peak: Mode, rival: Mode) -> int:
     """By the distance from 0 of the values that differ, where positive ones such as variances count last.
 
     At equal distances, it goes by the first value that is smaller in size, and then the first positive one.
@@ -89,7 +89,7 @@ def _compare_sizes(surface: Surface, peak: Peak, rival: Peak) -> int:
     return int(np.sign(theirs - ours)[differ][:1].sum())
 
 
-def _differ(surface: Surface, peak: Peak, rival: Peak) -> bool:
+def _differ(surface: Surface, peak: Mode, rival: Mode) -> bool:
     """A covariance is left out, since many Cholesky factors give the same one."""
     apart = np.abs(peak.u - rival.u) > 0.1 * np.maximum(peak.widths, rival.widths)
     return bool((apart & ~surface.matrix & (surface.powers == 0)).any())
@@ -99,13 +99,13 @@ def _values(surface: Surface, u: Floats) -> dict[str, Floats]:
     return {name: value[0] for name, value in surface.values(u[None], surface.profile(u[None])[1]).items()}
 
 
-def _between(peak: Peak, rival: Peak) -> Floats:
+def _between(peak: Mode, rival: Mode) -> Floats:
     """Points on the way, in step with no period. A closed end counts as 30 on its log scale."""
     first, last = np.nan_to_num([peak.u, rival.u], neginf=-30, posinf=30)
     return np.where(peak.u == rival.u, peak.u, first + kronecker(12, 1) * (last - first))
 
 
-def _lowest_ranks(surface: Surface, peak: Peak) -> tuple[Floats, list[str]]:
+def _lowest_ranks(surface: Surface, peak: Mode) -> tuple[Floats, list[str]]:
     """Give each covariance the lowest rank that loses no evidence, and name those that lost rank."""
     names: list[str] = []
     u, floor = peak.u, surface(peak.u[None])[0] - 100 * noise(peak.height)

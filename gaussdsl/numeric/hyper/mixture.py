@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import GaussError
-from gaussdsl.families import Law
-from gaussdsl.numeric.hyper import roots
+from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.hyper.averaging import averaged
 from gaussdsl.numeric.hyper.components import Components
 from gaussdsl.numeric.hyper.lattice import Lattice
-from gaussdsl.numeric.hyper.laws import Integrated
+from gaussdsl.numeric.marginals import roots
+from gaussdsl.numeric.marginals.tabulated import Integrated
 
 BLOCK = 100_000  # terms that are summed at a time
 SLIGHT = 2e-4  # the share of a tail's probability that the search for its quantile may leave out
@@ -27,7 +27,7 @@ RIM = 1e-7  # about the most weight that a lattice leaves out
 CHECKED = 100  # the most tails that are integrated afresh at once
 STARTS = np.array([0.05, 0.3, 0.7, 0.95])  # the quantiles from which further modes are sought
 
-Method = Callable[[Law, Floats], Floats]
+Method = Callable[[ClosedForm, Floats], Floats]
 
 
 class Mixture(Integrated):
@@ -36,7 +36,7 @@ class Mixture(Integrated):
     `law_at` gives the same at other points.
     """
 
-    def __init__(self, law: Law, lattice: Lattice, law_at: Callable[[Floats], Law]) -> None:
+    def __init__(self, law: ClosedForm, lattice: Lattice, law_at: Callable[[Floats], ClosedForm]) -> None:
         self.law, self.lattice, self._law_at = law, lattice, law_at
         self.discrete, self.shape = law.discrete, law.shape[1:]
 
@@ -64,7 +64,7 @@ class Mixture(Integrated):
     @cached_property
     def mode(self) -> Floats:
         """Where the terms lie further apart than they are wide, it is also sought from several quantiles."""
-        density, outline = self._sum(Law.density, SLIGHT), self._outline
+        density, outline = self._sum(ClosedForm.density, SLIGHT), self._outline
         mode = roots.summit(density, outline, self.discrete)
         weights = self.lattice.weights
         with np.errstate(all="ignore"):
@@ -79,17 +79,17 @@ class Mixture(Integrated):
             found = np.vstack([mode[apart], others.reshape(len(STARTS), -1)])
             mode[apart] = roots.highest(density, found, apart, 0.05 * outline.width[apart])
         if self.discrete:
-            mode = roots.untied(self._sum(Law.density), mode)
+            mode = roots.untied(self._sum(ClosedForm.density), mode)
         return mode.reshape(self.shape)
 
     def cdf(self, x: ArrayLike) -> Floats:
-        return self._each(partial(self._tail, Law.cdf), x)
+        return self._each(partial(self._tail, ClosedForm.cdf), x)
 
     def sf(self, x: ArrayLike) -> Floats:
-        return self._each(partial(self._tail, Law.sf), x)
+        return self._each(partial(self._tail, ClosedForm.sf), x)
 
     def density(self, x: ArrayLike) -> Floats:
-        return self._each(self._sum(Law.density), x)
+        return self._each(self._sum(ClosedForm.density), x)
 
     def quantile(self, q: ArrayLike) -> Floats:
         return self._each(self._checked_quantiles, q)
@@ -103,7 +103,11 @@ class Mixture(Integrated):
 
     def _checked_quantiles(self, q: Floats, elements: Ints) -> Floats:
         """Those that are in doubt are sought again, with the tails integrated afresh."""
-        x, outline, cdf = self._quantiles(q, elements), self._outline, partial(self._integrated, Law.cdf)
+        x, outline, cdf = (
+            self._quantiles(q, elements),
+            self._outline,
+            partial(self._integrated, ClosedForm.cdf),
+        )
 
         def density(x: Floats, elements: Ints) -> Floats:
             own = outline[elements]
@@ -127,7 +131,7 @@ class Mixture(Integrated):
         return rows if len(rows) <= CHECKED and self.lattice.continuous else rows[:0]
 
     def _integrated(self, method: Method, x: Floats, elements: Ints) -> Floats:
-        def chances(law: Law) -> Floats:
+        def chances(law: ClosedForm) -> Floats:
             terms = Components(law.marginal if law.family.rank else law, self.lattice)
             tails = method(terms.part(np.arange(law.shape[0]), elements), x)
             return np.broadcast_to(np.nan_to_num(tails)[..., None, :], (law.shape[0], 2, len(x)))
@@ -148,9 +152,9 @@ class Mixture(Integrated):
         start = outline.centre[elements] + outline.width[elements] * probits
         slight = SLIGHT * np.minimum(q, 1 - q).min(initial=0.5)
         if self.discrete:
-            x[inside] = roots.integer_quantiles(self._sum(Law.cdf), q, elements, start, outline)
+            x[inside] = roots.integer_quantiles(self._sum(ClosedForm.cdf), q, elements, start, outline)
         else:
-            cdf, density = self._sum(Law.cdf, slight), self._sum(Law.density, slight)
+            cdf, density = self._sum(ClosedForm.cdf, slight), self._sum(ClosedForm.density, slight)
             x[inside] = roots.quantiles(cdf, density, q, elements, start, outline)
         return x
 
@@ -185,7 +189,7 @@ class Mixture(Integrated):
         return Components(self.law.marginal if self.law.family.rank else self.law, self.lattice)
 
     @cached_property
-    def _outline(self) -> roots.Outline:
+    def _outline(self) -> roots.Bracket:
         """Where the moments do not exist or are swollen by a tail, the heaviest point's law stands in."""
         centre, width = np.array(self.mean).ravel(), np.sqrt(self.var).ravel()
         wild = np.flatnonzero(~np.isfinite(width))
@@ -194,4 +198,4 @@ class Mixture(Integrated):
             lower, centre[wild], upper = heaviest.quantile(np.array([[0.16], [0.5], [0.84]]))
             width[wild] = (upper - lower) / 2
             width[wild] = np.where(width[wild] > 0, width[wild], np.abs(centre[wild]) + 1)
-        return roots.Outline(centre, width, *(np.ravel(bound) for bound in self.bounds))
+        return roots.Bracket(centre, width, *(np.ravel(bound) for bound in self.bounds))

@@ -7,10 +7,11 @@ from itertools import product
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric.hyper.axes import Axis, Density
-from gaussdsl.numeric.hyper.newton import Peak, climb
+from gaussdsl.errors import NoFeasiblePoint
+from gaussdsl.numeric.hyper.axes import Density, IntegratedScalar
+from gaussdsl.numeric.hyper.newton import Mode, climb
 from gaussdsl.numeric.hyper.rivals import rivals
-from gaussdsl.numeric.hyper.search import Space, kronecker, locate, marked, run, scatter, together
+from gaussdsl.numeric.hyper.search import SearchSpace, kronecker, locate, marked, run, scatter, together
 
 ROUGH = 0.2  # standard deviations: how well a mode must be known
 CLIMBED = 64  # settings of the discrete axes that get a climb of their own
@@ -27,10 +28,10 @@ def settings(density: Density, u: Floats) -> Floats:
     return np.stack(np.meshgrid(*ranges, indexing="ij"), axis=-1).reshape(-1, len(u))
 
 
-def find_modes(density: Density) -> tuple[list[Peak], Space]:
+def find_modes(density: Density) -> tuple[list[Mode], SearchSpace]:
     """Every mode that a spread of starts leads to, the highest first."""
     d, free = len(density.axes), ~density.discrete
-    space = Space(density.logs, np.ones(d), free, np.zeros((d, 2), bool), density.cost)
+    space = SearchSpace(density.logs, np.ones(d), free, np.zeros((d, 2), bool), density.cost)
     u = np.array(
         [(a.low + a.high) // 2 if a.discrete else a.support.start(a.guess) for a in density.axes], float
     )
@@ -59,7 +60,7 @@ def find_modes(density: Density) -> tuple[list[Peak], Space]:
     return peaks, space
 
 
-def climbed(density: Density, starts: Iterable[Floats], space: Space) -> list[Peak]:
+def climbed(density: Density, starts: Iterable[Floats], space: SearchSpace) -> list[Mode]:
     """The modes that these starts lead to, the highest first."""
     peaks = run(together(climb(start, space, ROUGH, iterations=60) for start in starts), density)
     return sorted((peak for peak in peaks if peak.height > -np.inf), key=lambda peak: -peak.height)
@@ -68,16 +69,19 @@ def climbed(density: Density, starts: Iterable[Floats], space: Space) -> list[Pe
 def impossible(density: Density) -> Exception:
     cause = "found no value of {} at which the model is valid and the data are possible"
     return density.refuse(
-        cause, density.discrete | True, "check that the priors allow the values that the data need"
+        cause,
+        density.discrete | True,
+        "check that the priors allow the values that the data need",
+        NoFeasiblePoint,
     )
 
 
-def log_mass(peak: Peak) -> float:
+def log_mass(peak: Mode) -> float:
     """Laplace's approximation, up to a constant."""
     return peak.height + float(np.linalg.slogdet(peak.root[peak.active])[1])
 
 
-def probe(density: Density, u: Floats, space: Space) -> tuple[Floats, Floats]:
+def probe(density: Density, u: Floats, space: SearchSpace) -> tuple[Floats, Floats]:
     """Coordinates (d, 2, n) outwards from `u` along each axis, and the log density's drop at each."""
     steps = np.where(space.free, space.reach(u), 0)[:, None, None] * np.stack([-OFFSETS, OFFSETS])
     steps[space.logs] = steps[space.logs].clip(-64, 64)
@@ -87,12 +91,12 @@ def probe(density: Density, u: Floats, space: Space) -> tuple[Floats, Floats]:
     return u[:, None, None] + steps, heights[0] - heights[1:].reshape(steps.shape)
 
 
-def curved(peak: Peak, space: Space) -> bool:
+def curved(peak: Mode, space: SearchSpace) -> bool:
     """Whether a peak's curvature can be trusted, as it cannot against a wall or on a flat top."""
     return peak.converged and not (peak.widths > 0.99 * space.reach(peak.u))[~space.logs].any()
 
 
-def measured(density: Density, peak: Peak, space: Space) -> Peak:
+def measured(density: Density, peak: Mode, space: SearchSpace) -> Mode:
     """The peak, with widths from where the density falls if it has no curvature to go by."""
     if curved(peak, space):
         return peak
@@ -100,13 +104,13 @@ def measured(density: Density, peak: Peak, space: Space) -> Peak:
     return replace(peak, basis=np.diag(widths)[:, space.free], curvature=np.ones(space.free.sum()))
 
 
-def _widths(coordinates: Floats, drops: Floats, u: Floats, space: Space) -> Floats:
+def _widths(coordinates: Floats, drops: Floats, u: Floats, space: SearchSpace) -> Floats:
     within = np.cumprod(drops < 1, axis=2) > 0
     widths = np.where(within, np.abs(coordinates - u[:, None, None]), 0).max(axis=(1, 2))
     return np.clip(widths, OFFSETS[0] * space.reach(u), np.where(space.logs, 3, np.inf))
 
 
-def narrowed(density: Density, u: Floats, space: Space) -> list[Axis] | None:
+def narrowed(density: Density, u: Floats, space: SearchSpace) -> list[IntegratedScalar] | None:
     """The axes cut back to any wall that does not move with the others, as max(y) is for Uniform(0, m)."""
     coordinates, drops = probe(density, u, space)
     axes, d, sizes = (

@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
-from gaussdsl.numeric.hyper.search import Search, Space, noise
+from gaussdsl.numeric.hyper.search import Search, SearchSpace, noise
 
 ENDLESS = 250.0  # on the log scale: a coordinate that gets here is running away
 LENGTHS = np.array([1, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 2, 4])  # of a step, in the order they are tried
 
 
 @dataclass(frozen=True)
-class Peak:
+class Mode:
     """Where a climb ended. Along column j of `basis`, the second derivative is -curvature[j].
 
     A curvature is near 1 where the column is one standard error long, and near 0 where the function is so
@@ -53,7 +53,7 @@ class Peak:
         """The most by which correlation with the others widens any coordinate."""
         return float((np.linalg.norm(self.basis, axis=1) / self.widths)[self.active].max(initial=1))
 
-    def longest(self, space: Space) -> tuple[int, Floats]:
+    def longest(self, space: SearchSpace) -> tuple[int, Floats]:
         """The coordinate that moves most along the flattest direction, and the move that is its reach."""
         direction = self.basis[:, self.curvature.argmin()]
         relative = np.abs(direction / space.reach(self.u))
@@ -66,7 +66,7 @@ def conditional_sds(root: Floats) -> Floats:
     return sds / np.linalg.norm(np.linalg.pinv(root / sds[:, None]), axis=0)
 
 
-def climb(u: Floats, space: Space, tolerance: float = 1e-4, iterations: int = 100) -> Search[Peak]:
+def climb(u: Floats, space: SearchSpace, tolerance: float = 1e-4, iterations: int = 100) -> Search[Mode]:
     """Go up until a step is within `tolerance` standard errors. Coordinates may reach a closed end."""
     height = float((yield u[None])[0]) if space.frugal else -np.inf
     active = space.free & np.isfinite(u)
@@ -113,7 +113,7 @@ def climb(u: Floats, space: Space, tolerance: float = 1e-4, iterations: int = 10
         elif stalls > (1 if settled else 12):  # rounding hides whatever rise is left
             converged = settled and gain < 1e-3
             break
-    return Peak(u, height, basis, curvature, stencil, converged)
+    return Mode(u, height, basis, curvature, stencil, converged)
 
 
 def _differences(
@@ -162,7 +162,7 @@ def _shorten(step: Floats, lengths: Floats) -> Floats:
 
 
 def _advance(
-    u: Floats, height: float, step: Floats, heading: Mask, space: Space
+    u: Floats, height: float, step: Floats, heading: Mask, space: SearchSpace
 ) -> Search[tuple[Floats, float]]:
     """The best point along a step, or at the closed end for which a coordinate is heading."""
     ends = np.flatnonzero(heading & space.closed[np.arange(len(u)), (step > 0).astype(int)])

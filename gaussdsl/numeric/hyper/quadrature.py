@@ -9,11 +9,11 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.limits import INTEGRATED, POINTS, require
-from gaussdsl.numeric.hyper.axes import Axis, Density
-from gaussdsl.numeric.hyper.cells import Cells
+from gaussdsl.numeric.hyper.axes import Density, IntegratedScalar
+from gaussdsl.numeric.hyper.cells import SparseHistogram
 from gaussdsl.numeric.hyper.flood import crossings, cut, flood, overlooked
 from gaussdsl.numeric.hyper.funnels import opened
-from gaussdsl.numeric.hyper.grid import Grid, grid_for, spread
+from gaussdsl.numeric.hyper.grid import LatticeGeometry, grid_for, spread
 from gaussdsl.numeric.hyper.lattice import Lattice
 from gaussdsl.numeric.hyper.modes import (
     curved,
@@ -23,11 +23,11 @@ from gaussdsl.numeric.hyper.modes import (
     narrowed,
     settings,
 )
-from gaussdsl.numeric.hyper.newton import Peak
+from gaussdsl.numeric.hyper.newton import Mode
 from gaussdsl.numeric.hyper.rule import Beyond, Function
-from gaussdsl.numeric.hyper.search import FRUGAL, Proposals, Space, no_proposals
+from gaussdsl.numeric.hyper.search import FRUGAL, Proposals, SearchSpace, no_proposals
 from gaussdsl.numeric.hyper.tails import Tail, follow_tails, require_proper, set_limits
-from gaussdsl.numeric.progress import progress
+from gaussdsl.progress import progress
 
 AGREEMENT = 3e-4  # between two lattices: of the log evidence, and of each mean and sd in posterior sds
 LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])  # whose quantiles must agree too
@@ -54,7 +54,7 @@ EFFORTS = [
 
 def integrate(
     log_density: Function,
-    axes: Sequence[Axis],
+    axes: Sequence[IntegratedScalar],
     cost: float,
     propose: Proposals = no_proposals,
     moments: bool = True,
@@ -88,8 +88,8 @@ def _summed(density: Density) -> Lattice:
     if log.max() == -np.inf:
         raise impossible(density)
     kept = log > log.max() - 700
-    cells = Cells(points[kept].astype(int), log[kept])
-    return Lattice(density, Grid({}, np.eye(d), np.ones(d)), cells, np.ones(kept.sum(), bool))
+    cells = SparseHistogram(points[kept].astype(int), log[kept])
+    return Lattice(density, LatticeGeometry({}, np.eye(d), np.ones(d)), cells, np.ones(kept.sum(), bool))
 
 
 def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None:
@@ -150,7 +150,7 @@ def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None
         )
 
 
-def _narrow(density: Density, peak: Peak, space: Space) -> bool:
+def _narrow(density: Density, peak: Mode, space: SearchSpace) -> bool:
     axes = narrowed(density, peak.u, space)
     if axes is not None:
         density.require_known()
@@ -158,7 +158,7 @@ def _narrow(density: Density, peak: Peak, space: Space) -> bool:
     return axes is not None
 
 
-def _stretch(density: Density, peak: Peak) -> bool:
+def _stretch(density: Density, peak: Mode) -> bool:
     """Put on a sinh scale each real axis whose tail is so long that its mass would leave any lattice."""
     long = ~density.logs & (density.decay.min(axis=0) < 0.5)
     if long.any():
@@ -168,13 +168,13 @@ def _stretch(density: Density, peak: Peak) -> bool:
     return bool(long.any())
 
 
-def _tails(density: Density, peak: Peak, space: Space) -> list[Tail]:
+def _tails(density: Density, peak: Mode, space: SearchSpace) -> list[Tail]:
     with density.own_budget("following the tails"):
         return follow_tails(density, peak, space)
 
 
 @np.errstate(all="ignore")
-def _deeper(density: Density, peak: Peak, effort: Effort, grid: Grid, seeds: Floats) -> Lattice:
+def _deeper(density: Density, peak: Mode, effort: Effort, grid: LatticeGeometry, seeds: Floats) -> Lattice:
     with density.own_budget("integrating the tails"):
         cells, kept = flood(density, grid, seeds, peak, effort.depth + 5, effort.moments)
         walls = crossings(cells, grid)

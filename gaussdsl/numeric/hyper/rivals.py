@@ -6,9 +6,18 @@ from itertools import combinations, islice
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric.hyper.newton import Peak
-from gaussdsl.numeric.hyper.search import CALL, SCATTERED, Proposals, Search, Space, marked, summits, together
-from gaussdsl.numeric.hyper.support import Support
+from gaussdsl.numeric.hyper.newton import Mode
+from gaussdsl.numeric.hyper.search import (
+    CALL,
+    SCATTERED,
+    Proposals,
+    Search,
+    SearchSpace,
+    marked,
+    summits,
+    together,
+)
+from gaussdsl.numeric.marginals.transforms import IntervalTransform
 
 DEPTH = 40.0  # a guess this far below the best is not climbed from
 ON_THE_WAY = np.array([0.5236, 0.9017, 0.9903])  # shares of a distance, in step with no period
@@ -16,7 +25,9 @@ HOPEFUL = 512  # guesses, beyond which only those that top their neighbours are 
 NEAR = 48  # points on each side of a summit
 
 
-def rivals(peak: Peak, space: Space, supports: Sequence[Support], propose: Proposals) -> Search[list[Floats]]:
+def rivals(
+    peak: Mode, space: SearchSpace, supports: Sequence[IntervalTransform], propose: Proposals
+) -> Search[list[Floats]]:
     """Starts that seem to be on other hills than the peak, and on different ones, the highest first."""
     if space.cost > SCATTERED:
         return []
@@ -49,7 +60,7 @@ def rivals(peak: Peak, space: Space, supports: Sequence[Support], propose: Propo
     return starts
 
 
-def _beside(peak: Peak, k: int, centre: float, space: Space) -> Search[Floats]:
+def _beside(peak: Mode, k: int, centre: float, space: SearchSpace) -> Search[Floats]:
     """The summits along axis k that are too near a `centre` for a scan of the whole axis to tell apart."""
     offsets = np.geomspace(peak.widths[k], space.reach(peak.u)[k], NEAR // 3 if space.frugal else NEAR)
     points = np.where(np.arange(len(peak.u)) == k, centre + np.r_[-offsets[::-1], offsets][:, None], peak.u)
@@ -57,18 +68,20 @@ def _beside(peak: Peak, k: int, centre: float, space: Space) -> Search[Floats]:
     return points[summits(heights) & (np.abs(points - peak.u)[:, k] > offsets[1])]
 
 
-def _proposed(u: Floats, space: Space, supports: Sequence[Support], propose: Proposals) -> Floats:
+def _proposed(
+    u: Floats, space: SearchSpace, supports: Sequence[IntervalTransform], propose: Proposals
+) -> Floats:
     """The proposals that are in range, each also with smaller scales, as a tighter cluster would have."""
     x = np.array([support.value(at) for support, at in zip(supports, u, strict=True)])
     values = propose(x)
     moved = (values != x) & space.free
-    points = np.where(moved, np.transpose(list(map(Support.coordinate, supports, values.T))), u)
+    points = np.where(moved, np.transpose(list(map(IntervalTransform.coordinate, supports, values.T))), u)
     points = points[(np.isfinite(points) | ~moved).all(axis=1)]
     scales = space.free & space.logs & ~moved.any(axis=0)
     return np.concatenate([points - shrink * scales for shrink in ((0, 2, 4) if scales.any() else (0,))])
 
 
-def _reflected(u: Floats, space: Space) -> Floats:
+def _reflected(u: Floats, space: SearchSpace) -> Floats:
     """The point with some signs changed, or with one or two pairs of like coordinates exchanged.
 
     These are a model's usual symmetries: a square, a product of loadings, and terms that can swap labels.

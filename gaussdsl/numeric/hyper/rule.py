@@ -13,8 +13,8 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import GaussError, LimitError
 from gaussdsl.numeric.hyper.axes import Density
-from gaussdsl.numeric.hyper.cells import Cells
-from gaussdsl.numeric.hyper.grid import Grid
+from gaussdsl.numeric.hyper.cells import SparseHistogram
+from gaussdsl.numeric.hyper.grid import LatticeGeometry
 from gaussdsl.numeric.hyper.tails import Tail
 
 LOST = 2e-4  # the share of a mean that may lie beyond the lattice's rim, for each axis
@@ -29,14 +29,21 @@ class Beyond:
     """How to learn what lies beyond a lattice's rim."""
 
     tails: Callable[[], list[Tail]]
-    deeper: Callable[[Grid, Floats], "Rule"]  # on the same grid, spread further from these points
+    deeper: Callable[[LatticeGeometry, Floats], "Rule"]  # on the same grid, spread further from these points
     tilted: Callable[[list[Tail], Function], "Rule"]  # that of the density times a positive function
 
 
 class Rule:
     """A quadrature rule: points (P, d) in the axes' own units, with weights (P,) that sum to 1."""
 
-    def __init__(self, density: Density, grid: Grid, cells: Cells, kept: Mask, beyond: Beyond | None) -> None:
+    def __init__(
+        self,
+        density: Density,
+        grid: LatticeGeometry,
+        cells: SparseHistogram,
+        kept: Mask,
+        beyond: Beyond | None,
+    ) -> None:
         self._beyond = beyond
         self._density, self._grid, self._evaluated, self._kept = density, grid, cells, kept
         self._u = grid.u(cells.index[kept])

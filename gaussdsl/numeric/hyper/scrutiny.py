@@ -6,19 +6,22 @@ from itertools import product
 import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
-from gaussdsl.numeric.hyper.newton import Peak, climb
-from gaussdsl.numeric.hyper.search import Section, ladder, marked, noise, run, together
-from gaussdsl.numeric.hyper.unknowns import Surface, Unknown
+from gaussdsl.errors import NotComputable
+from gaussdsl.numeric.hyper.newton import Mode, climb
+from gaussdsl.numeric.hyper.search import LineScan, ladder, marked, noise, run, together
+from gaussdsl.numeric.hyper.unknowns import FittedParameter, Surface
 
 ENDLESS = "found no maximum of the evidence: it keeps rising as {} nears infinity or an invalid value"
 RIDGE = "found no single maximum of the evidence: it stays level, or keeps rising, as {} move together"
 
 
-def challenged(surface: Surface, peak: Peak) -> Peak | None:
+def challenged(surface: Surface, peak: Mode) -> Mode | None:
     """A higher peak, if there is one along an axis or a ridge. An error if the top is not one point."""
     space, u = surface.space, peak.u
     if surface.blind and not peak.converged:
-        raise surface.refuse("the evidence for {} cannot be computed where it is highest", peak.active)
+        raise surface.refuse(
+            "the evidence for {} cannot be computed where it is highest", peak.active, kind=NotComputable
+        )
     far = np.isfinite(u) & space.logs & (np.abs(u) > 200)
     if far.any() and not peak.converged:
         raise surface.refuse(ENDLESS, far)
@@ -47,7 +50,7 @@ def challenged(surface: Surface, peak: Peak) -> Peak | None:
     return None
 
 
-def walled(surface: Surface, peak: Peak) -> list[Unknown] | None:
+def walled(surface: Surface, peak: Mode) -> list[FittedParameter] | None:
     """The unknowns, one cut back to a fixed wall that stopped the climb, as max(y) is for Uniform(0, m)."""
     if peak.converged or surface.blind or surface.powers.any() or surface.matrix.any():
         return None
@@ -81,7 +84,7 @@ def walled(surface: Surface, peak: Peak) -> list[Unknown] | None:
     return None
 
 
-def _higher(surface: Surface, peak: Peak, sections: dict[int, Section]) -> list[Floats]:
+def _higher(surface: Surface, peak: Mode, sections: dict[int, LineScan]) -> list[Floats]:
     """On each line, the highest point if it tops the peak. One may hide between the last rung and an end."""
     found = []
     for k, section in sections.items():
@@ -95,7 +98,7 @@ def _higher(surface: Surface, peak: Peak, sections: dict[int, Section]) -> list[
     return found
 
 
-def _require_descent(surface: Surface, peak: Peak, sections: dict[int, Section]) -> None:
+def _require_descent(surface: Surface, peak: Mode, sections: dict[int, LineScan]) -> None:
     """The evidence must fall each way from the peak, unless a closed end comes first."""
     floor = peak.height - 100 * noise(peak.height)
     flat, endless = np.zeros((2, len(peak.u)), bool)
@@ -115,7 +118,7 @@ def _require_descent(surface: Surface, peak: Peak, sections: dict[int, Section])
         raise surface.refuse(ENDLESS, endless)
 
 
-def _profiles(surface: Surface, peak: Peak, sections: dict[int, Section]) -> list[Peak]:
+def _profiles(surface: Surface, peak: Mode, sections: dict[int, LineScan]) -> list[Mode]:
     """The best that the other coordinates can do while a doubtful one is held away from the peak."""
     space, held = surface.space, []
     for k, section in sections.items():
@@ -131,7 +134,7 @@ def _profiles(surface: Surface, peak: Peak, sections: dict[int, Section]) -> lis
     return run(together(climbs), surface)
 
 
-def _across_a_valley(surface: Surface, peak: Peak, rival: Peak, slack: float) -> bool:
+def _across_a_valley(surface: Surface, peak: Mode, rival: Mode, slack: float) -> bool:
     """Whether the profile dips between a peak and a rival that was found with one coordinate held."""
     held = surface.space.free & ~rival.active
     if not (peak.converged and np.isfinite(peak.u - rival.u).all()):
@@ -141,7 +144,7 @@ def _across_a_valley(surface: Surface, peak: Peak, rival: Peak, slack: float) ->
     return between.converged and between.height < peak.height - 10 * slack
 
 
-def _apart(surface: Surface, peak: Peak, rival: Peak) -> Mask:
+def _apart(surface: Surface, peak: Mode, rival: Mode) -> Mask:
     """The coordinates of the unknowns whose values differ between two peaks."""
     moved = np.zeros(len(peak.u), bool)
     points = np.stack([peak.u, rival.u, peak.u + np.maximum(peak.widths, rival.widths)])

@@ -25,7 +25,7 @@ FARTHEST = 100.0  # and its greatest length each way
 
 
 @dataclass
-class Space:
+class SearchSpace:
     """What a search knows of its d coordinates."""
 
     logs: Mask  # on a log or logit scale, where 1 is a large move in any units
@@ -44,7 +44,7 @@ class Space:
 
 
 @dataclass(frozen=True)
-class Section:
+class LineScan:
     """The function along one line: points in order, their heights, and the one to climb from."""
 
     points: Floats
@@ -95,7 +95,7 @@ def noise(height: float) -> float:
     return 1e-9 + 1e-12 * abs(height)
 
 
-def ladder(u: Floats, moved: Mask, space: Space) -> Search[Section]:
+def ladder(u: Floats, moved: Mask, space: SearchSpace) -> Search[LineScan]:
     """Scale the `moved` coordinates by every order of magnitude that matters.
 
     The choice is the highest rung; or, where the top is a plateau (a variance too small to matter),
@@ -132,10 +132,10 @@ def ladder(u: Floats, moved: Mask, space: Space) -> Search[Section]:
                 parts = min(int(np.ceil(abs(gap) / RUNG - 1e-6)), count + 1)
                 wanted.append(t[chosen] + gap * np.arange(1, parts) / max(parts, 1))
         new = np.concatenate(wanted)
-    return Section(line(t), heights, chosen)
+    return LineScan(line(t), heights, chosen)
 
 
-def locate(u: Floats, which: Mask, space: Space) -> Search[Floats]:
+def locate(u: Floats, which: Mask, space: SearchSpace) -> Search[Floats]:
     """Bring each coordinate in `which` to the magnitude at which it matters, and note it in `space.unit`.
 
     The moves that gain most go first, or a length scale would be dragged off to make up for a wrong variance.
@@ -166,7 +166,7 @@ def locate(u: Floats, which: Mask, space: Space) -> Search[Floats]:
     return u
 
 
-def _rescale(u: Floats, line: Mask, space: Space) -> Search[Section]:
+def _rescale(u: Floats, line: Mask, space: SearchSpace) -> Search[LineScan]:
     """A ladder; for a real coordinate, the better of those of either sign."""
     starts = [u] if space.logs[line].all() else [u, np.where(line, -u, u)]
     sections = yield from together(ladder(start, line, space) for start in starts)
@@ -182,7 +182,7 @@ def kronecker(count: int, d: int) -> Floats:
     return np.modf(0.5 + np.arange(count)[:, None] * phi ** -np.arange(1.0, d + 1))[0]
 
 
-def scatter(u: Floats, space: Space, every: bool = False) -> Search[list[Floats]]:
+def scatter(u: Floats, space: SearchSpace, every: bool = False) -> Search[list[Floats]]:
     """Starts in other basins: points on each axis, or in a cloud about `u`, that top their neighbours.
 
     They are the highest few, unless `every` one is wanted.
@@ -198,7 +198,7 @@ def scatter(u: Floats, space: Space, every: bool = False) -> Search[list[Floats]
     return [point for _, point in found[:most]]
 
 
-def _scan(u: Floats, k: int, count: int, space: Space) -> Search[list[tuple[float, Floats]]]:
+def _scan(u: Floats, k: int, count: int, space: SearchSpace) -> Search[list[tuple[float, Floats]]]:
     """The summits along axis k, but for the one at `u`. A rugged line (a frequency's) is scanned finely."""
     for size in (count, int(np.clip(1_000 * CALL / space.cost, count, 8_192))):
         t = np.linspace(-1, 1, size)
@@ -211,7 +211,7 @@ def _scan(u: Floats, k: int, count: int, space: Space) -> Search[list[tuple[floa
     return list(zip(heights[tops], points[tops], strict=True))
 
 
-def _cloud(u: Floats, count: int, space: Space) -> Search[list[tuple[float, Floats]]]:
+def _cloud(u: Floats, count: int, space: SearchSpace) -> Search[list[tuple[float, Floats]]]:
     d = int(space.free.sum())
     cloud = 2 * kronecker(count, d) - 1
     points = u + 1.5 * np.sinh(2 * cloud) @ np.diag(space.reach(u))[space.free]

@@ -14,8 +14,8 @@ from gaussdsl.arrays import Floats, Mask
 from gaussdsl.numeric.hyper.axes import BASELINE, Density
 from gaussdsl.numeric.hyper.grid import spread
 from gaussdsl.numeric.hyper.modes import curved
-from gaussdsl.numeric.hyper.newton import Peak, climb
-from gaussdsl.numeric.hyper.search import Search, Space, marked, run, together
+from gaussdsl.numeric.hyper.newton import Mode, climb
+from gaussdsl.numeric.hyper.search import Search, SearchSpace, marked, run, together
 
 NEAREST_LIMIT = 35.0  # on the log scale: how far from the mode the density is computed, at the least
 DISTANCES = np.array([2.0, 4, 8, 14, 20, 26, 32])  # the values of t at which a tail is visited
@@ -54,13 +54,13 @@ class Tail:
         return outgrown & self.is_power_law
 
 
-def follow_tails(density: Density, peak: Peak, space: Space) -> list[Tail]:
+def follow_tails(density: Density, peak: Mode, space: SearchSpace) -> list[Tail]:
     """Those tails of the continuous axes that are long enough to measure."""
     searches = (_follow(density, peak, space, k, side) for k, side in product(marked(space.free), (0, 1)))
     return [tail for tail in run(together(searches), density) if tail]
 
 
-def _follow(density: Density, peak: Peak, space: Space, k: int, side: int) -> Search[Tail | None]:
+def _follow(density: Density, peak: Mode, space: SearchSpace, k: int, side: int) -> Search[Tail | None]:
     own, sign = np.arange(len(peak.u)) == k, 2 * side - 1
     others = space.free & ~own
     root = spread(peak)
@@ -104,14 +104,14 @@ def _follow(density: Density, peak: Peak, space: Space, k: int, side: int) -> Se
     return Tail(k, side, points, ts, -np.diff(heights) / np.diff(ts) - widening, expected, bool(straight))
 
 
-def _carried_on(u: Floats, mode: Floats, sds: Floats, factor: float, space: Space) -> Floats:
+def _carried_on(u: Floats, mode: Floats, sds: Floats, factor: float, space: SearchSpace) -> Floats:
     """The point whose coordinates' log distances from the mode are `factor` times those of `u`."""
     offset = u - mode
     further = np.where(space.logs, factor * offset, sds * np.sinh(factor * np.arcsinh(offset / sds)))
     return np.where(space.free, mode + further, u)
 
 
-def set_limits(density: Density, peaks: list[Peak], space: Space) -> None:
+def set_limits(density: Density, peaks: list[Mode], space: SearchSpace) -> None:
     """Limit the axes to the range past which the density is a power law, and note its exponents there."""
     peak, widest = peaks[0], density.limits
     space.unit = np.maximum(space.unit, peak.widths * ~space.logs)
@@ -131,7 +131,7 @@ def set_limits(density: Density, peaks: list[Peak], space: Space) -> None:
     density.decay = np.where(np.abs(outer) < 1e9, (inner - outer) / BASELINE - ~density.logs, np.inf)
 
 
-def _at_limits(density: Density, peak: Peak, space: Space) -> Floats:
+def _at_limits(density: Density, peak: Mode, space: SearchSpace) -> Floats:
     """(3, 2, d): the log density at each limit of each axis, and at two steps in from it."""
     u, inwards = peak.u, BASELINE * np.arange(3.0)[:, None, None]
     real = u + SIGNS * space.reach(u) * np.exp(25 - inwards)
@@ -142,7 +142,7 @@ def _at_limits(density: Density, peak: Peak, space: Space) -> Floats:
     return heights
 
 
-def require_proper(density: Density, peak: Peak, space: Space) -> None:
+def require_proper(density: Density, peak: Mode, space: SearchSpace) -> None:
     """Refuse a density that does not fall at a limit, or along a ridge."""
     for k, side in np.argwhere(density.decay.T < LEVEL):
         end = (density.axes[k].low, density.axes[k].high)[side]

@@ -9,16 +9,16 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.errors import Span, UnsolvableError, listed
-from gaussdsl.numeric.hyper.newton import Peak, climb
-from gaussdsl.numeric.hyper.search import Space, run, together
-from gaussdsl.numeric.hyper.support import Support
-from gaussdsl.numeric.progress import Advance
+from gaussdsl.numeric.hyper.newton import Mode, climb
+from gaussdsl.numeric.hyper.search import SearchSpace, run, together
+from gaussdsl.numeric.marginals.transforms import IntervalTransform
+from gaussdsl.progress import Advance
 
 PIN = "give it a range, as in fit {} in 0..10; or in place of the fit, a value or a prior"
 
 
 @dataclass(frozen=True)
-class Unknown:
+class FittedParameter:
     """A constant to fit. To multiply each that has a `power` by s^power multiplies every variance by s."""
 
     name: str
@@ -32,11 +32,11 @@ class Unknown:
     is_period: bool = False  # whose aliases crowd towards 0, so that the longest is the one to show
 
     @property
-    def support(self) -> Support:
+    def support(self) -> IntervalTransform:
         """Of each coordinate. Those of a covariance are its Cholesky factor's entries, of either sign."""
         if self.kind == "range":
-            return Support(self.low, self.high)
-        return Support(0.0) if self.kind == "positive" else Support()
+            return IntervalTransform(self.low, self.high)
+        return IntervalTransform(0.0) if self.kind == "positive" else IntervalTransform()
 
     @property
     def start(self) -> Floats:
@@ -53,7 +53,7 @@ class Unknown:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ScaledEvidence:
     """With every variance times s, the log evidence is log + squares/2 - dof/2 log s - squares/(2s)."""
 
     log: Floats
@@ -61,14 +61,14 @@ class Evidence:
     squares: Floats | None = None
 
 
-Objective = Callable[[dict[str, Floats]], Evidence]
+Objective = Callable[[dict[str, Floats]], ScaledEvidence]
 
 
 class Surface:
     """The log evidence over all the unknowns' coordinates, at the best common scale s if they have one."""
 
     def __init__(
-        self, objective: Objective, unknowns: Sequence[Unknown], cost: float, advance: Advance
+        self, objective: Objective, unknowns: Sequence[FittedParameter], cost: float, advance: Advance
     ) -> None:
         self.objective, self.unknowns, self.advance = objective, unknowns, advance
         self.home = np.concatenate([unknown.start for unknown in unknowns])  # where each coordinate matters
@@ -77,9 +77,9 @@ class Surface:
         self.matrix = np.array([unknown.kind == "covariance" for unknown in unknowns])[self.owner]
         closed, d = np.array([unknown.support.closed for unknown in unknowns])[self.owner], len(self.owner)
         self.each = np.eye(d, dtype=bool)
-        self.space = Space(closed[:, 0] | closed[:, 1], np.ones(d), np.ones(d, bool), closed, cost)
+        self.space = SearchSpace(closed[:, 0] | closed[:, 1], np.ones(d), np.ones(d, bool), closed, cost)
         self.evaluations = 0
-        self.peaks: list[Peak] = []  # where every climb ended
+        self.peaks: list[Mode] = []  # where every climb ended
         self.blind = False  # whether the evidence was NaN, which is to say not known, anywhere
         self._seen: dict[bytes, tuple[float, float, float]] = {}  # the height, s and dof of each point
         self._top, self._scale = -inf, 1.0
@@ -106,7 +106,7 @@ class Surface:
             values[unknown.name] = (value.T * scale**unknown.power).T if unknown.power else value
         return values
 
-    def climb(self, *starts: Floats, iterations: int = 200) -> list[Peak]:
+    def climb(self, *starts: Floats, iterations: int = 200) -> list[Mode]:
         peaks = run(together(climb(start, self.space, iterations=iterations) for start in starts), self)
         self.peaks += peaks
         return peaks
@@ -115,11 +115,13 @@ class Surface:
         cause = "the evidence has no maximum: the model matches the data exactly, so it grows as {} shrinks"
         return self.refuse(cause, self.powers != 0, "give the noise a known variance, or a prior")
 
-    def refuse(self, cause: str, which: Mask, fix: str = PIN) -> UnsolvableError:
+    def refuse(
+        self, cause: str, which: Mask, fix: str = PIN, kind: type[UnsolvableError] = UnsolvableError
+    ) -> UnsolvableError:
         """An error about the unknowns that own the coordinates `which`, named at the {} in `cause`."""
         blamed = [self.unknowns[k] for k in sorted(set(self.owner[which]))] or self.unknowns
         cause = cause.format(listed(unknown.name for unknown in blamed))
-        return UnsolvableError(cause, blamed[0].span, fix.format(blamed[0].name))
+        return kind(cause, blamed[0].span, fix.format(blamed[0].name))
 
     def _evaluate(self, points: Floats, scale: Floats, again: bool = True) -> Floats:
         evidence = self.objective(self.values(points, scale))

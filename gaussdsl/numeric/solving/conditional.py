@@ -9,51 +9,51 @@ import networkx as nx
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.evaluation.scope import in_place, scope_of
+from gaussdsl.binding.layout.axes import slices
 from gaussdsl.compiler import Part
-from gaussdsl.errors import ImpossibleError, UnsolvableError
+from gaussdsl.errors import ImpossibleError, NotComputable, UnsolvableError
 from gaussdsl.families.law import rounded
 from gaussdsl.language import Define
 from gaussdsl.language.expressions import indices_in
-from gaussdsl.numeric.binding.problem import Problem
-from gaussdsl.numeric.blocks.conjugate import ConjugateBlock
-from gaussdsl.numeric.blocks.direct import DirectBlock
-from gaussdsl.numeric.blocks.gaussian import GaussianBlock
-from gaussdsl.numeric.blocks.solved import Block, Drawn, Segment
-from gaussdsl.numeric.blocks.system import System
+from gaussdsl.numeric.blocks.conjugate import ConjugateSolver
+from gaussdsl.numeric.blocks.gaussian import GaussianSolver
+from gaussdsl.numeric.blocks.known import KnownSolver
+from gaussdsl.numeric.blocks.solved import BlockSolver, Drawn, Segment
+from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Inaccurate
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.evaluation.scope import in_place, scope_of
-from gaussdsl.numeric.layout.axes import slices
 
 BATCH = 2_000_000  # numbers in flight, over all the worlds that are solved at once
 
 
-class Blocks:
+class PartSolver:
     """A part's blocks. What does not depend on the hyperparameters is worked out once."""
 
-    def __init__(self, problem: Problem, part: Part) -> None:
-        self.problem, self.part = problem, part
+    def __init__(self, bound: Bound, part: Part) -> None:
+        self.bound, self.part = bound, part
         self.hypers = hypers = {*part.integrated, *(fit.name for fit in part.fitted)}
-        self.gaussian = part.gaussian and GaussianBlock(problem, part.gaussian, hypers)
-        conjugate = [ConjugateBlock(problem, block, hypers) for block in part.conjugate]
+        self.gaussian = part.gaussian and GaussianSolver(bound, part.gaussian, hypers)
+        conjugate = [ConjugateSolver(bound, block, hypers) for block in part.conjugate]
         self.graphs = [block for block in [self.gaussian, *(each.scaled for each in conjugate)] if block]
         self.systems = [block.system for block in self.graphs]
-        self.blocks: list[Block] = [*conjugate]
-        self.blocks += [DirectBlock(problem, part.direct, hypers)] if part.direct else []
+        self.blocks: list[BlockSolver] = [*conjugate]
+        self.blocks += [KnownSolver(bound, part.direct, hypers)] if part.direct else []
         self.blocks += [self.gaussian] if self.gaussian else []
         self.possible = False
         self.refusal: Inaccurate | None = None
         self.fault: ImpossibleError | None = None
 
     @property
-    def undetermined(self) -> list[System | ConjugateBlock]:
+    def undetermined(self) -> list[RowBuilder | ConjugateSolver]:
         """Those that have been solved with stand-ins for what the data leaves improper."""
-        conjugate = (block for block in self.blocks if isinstance(block, ConjugateBlock))
+        conjugate = (block for block in self.blocks if isinstance(block, ConjugateSolver))
         empty = [block for block in conjugate if block.empty is not None and block.empty.any()]
         return [*(system for system in self.systems if system.aliasing), *empty]
 
-    def solve(self, evaluator: Evaluator) -> "Conditional":
-        return Conditional(self, evaluator)
+    def solve(self, evaluator: Evaluator) -> "ConditionalPosterior":
+        return ConditionalPosterior(self, evaluator)
 
     def named(self, points: Floats) -> dict[str, Floats]:
         """The integrated variables' values, from a column for each of their scalars."""
@@ -71,7 +71,7 @@ class Blocks:
     @cached_property
     def defined(self) -> dict[str, Floats]:
         """Each integrated variable, with its baselines in place and NaN for the scalars to integrate."""
-        layout, evaluator = self.problem.layout, self.problem.evaluator
+        layout, evaluator = self.bound.layout, self.bound.evaluator
         found = {name: np.full((1, *layout.shape(name)), np.nan) for name in self.part.integrated}
         for name, array in found.items():
             for piece in layout.pieces(name):
@@ -84,13 +84,13 @@ class Blocks:
     def log_evidence(self, evaluator: Evaluator, values: Mapping[str, Floats]) -> Floats:
         """In each world of the hyperparameters' values: -inf if it is impossible, and NaN if refused."""
         return np.concatenate([
-            np.broadcast_to(found.log_evidence if isinstance(found, Conditional) else found, count)
+            np.broadcast_to(found.log_evidence if isinstance(found, ConditionalPosterior) else found, count)
             for found, count in self.attempts(evaluator, values)
         ])  # fmt: skip
 
     def attempts(
         self, evaluator: Evaluator, values: Mapping[str, Floats]
-    ) -> Iterator[tuple["Conditional | float", int]]:
+    ) -> Iterator[tuple["ConditionalPosterior | float", int]]:
         """Each batch of worlds solved, or else their one log evidence, with its number of worlds."""
         for rows in self.batches(len(next(iter(values.values())))):
             batch = {name: value[rows] for name, value in values.items()}
@@ -102,7 +102,7 @@ class Blocks:
                 self.fault = fault
                 yield -np.inf, count
             except Inaccurate as refusal:
-                self.refusal, refused = refusal, np.broadcast_to(refusal.worlds, count)
+                self.refusal, refused = refusal, np.broadcast_to(refusal.refused, count)
                 for run in np.split(np.arange(count), np.flatnonzero(np.diff(refused)) + 1):
                     some = {name: value[run] for name, value in batch.items()}
                     yield from [(np.nan, len(run))] if refused[run[0]] else self.attempts(evaluator, some)
@@ -116,7 +116,7 @@ class Blocks:
         try:
             yield
         except UnsolvableError as error:
-            if self.refusal and ("cannot be computed" in error.cause or not self.possible):
+            if self.refusal and (isinstance(error, NotComputable) or not self.possible):
                 raise self.refusal from None
             if self.fault and not self.possible:
                 raise self.fault from None
@@ -125,17 +125,17 @@ class Blocks:
     @cached_property
     def cost(self) -> int:
         """Roughly how many numbers one world takes. Rows that no hyperparameter tells apart compress."""
-        graph, layout, cost = self.problem.graph, self.problem.layout, 1.0
+        graph, layout, cost = self.bound.graph, self.bound.layout, 1.0
         moved = {name for hyper in self.hypers for name in nx.descendants(graph.names, hyper)} - graph.random
         for name in filter(self.is_needed, moved.union(self.part.names)):
             size, statement = math.prod(layout.shape(name)), graph.variables[name].statements[-1]
             varied = [node for node in statement.operands if graph.depends(node) & self.hypers]
-            alike = name in self.problem.observed and not indices_in(*varied)
+            alike = name in self.bound.observed and not indices_in(*varied)
             cost += size / 50 if alike and not set(statement.operands[:1]) & set(varied) else size
         return int(cost)
 
     def is_needed(self, name: str) -> bool:
-        return name in self.part.names or not nx.descendants(self.problem.graph.names, name).isdisjoint(
+        return name in self.part.names or not nx.descendants(self.bound.graph.names, name).isdisjoint(
             self.part.names
         )
 
@@ -146,8 +146,8 @@ class Blocks:
             yield slice(start, start := start + max(1, step))
 
 
-class Conditional:
-    def __init__(self, blocks: Blocks, evaluator: Evaluator) -> None:
+class ConditionalPosterior:
+    def __init__(self, blocks: PartSolver, evaluator: Evaluator) -> None:
         self.evaluator = evaluator
         self.solved = [block.solve(evaluator) for block in blocks.blocks]
         total = sum((solved.log_evidence for solved in self.solved), np.zeros(1))

@@ -10,17 +10,17 @@ from dataclasses import replace
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.families import DISTRIBUTIONS, Law
-from gaussdsl.numeric.binding.problem import Problem
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation import affine
+from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.numeric.blocks.solved import Segment
-from gaussdsl.numeric.evaluation import affine
 from gaussdsl.numeric.hyper import Maximum
-from gaussdsl.numeric.marginal import offsets_of
+from gaussdsl.numeric.marginals.marginal import offsets_of
 
 STEP = 1e-4  # in standard errors
 
 
-class Estimate(Law):
+class Estimate(ClosedForm):
     """The normal approximation to the sampling distribution of an estimate."""
 
     method = "fitted"
@@ -30,15 +30,15 @@ class Estimate(Law):
         return np.sqrt(self.var)
 
 
-def estimated(problem: Problem, maxima: Sequence[Maximum], segment: Segment) -> Segment:
+def estimated(bound: Bound, maxima: Sequence[Maximum], segment: Segment) -> Segment:
     """From the segment of a function of fitted values that takes them as known."""
     value = np.asarray(segment.law.mean)
-    var = (covariance_root(problem, maxima, segment.name)[:, offsets_of(segment)] ** 2).sum(axis=0)
+    var = (covariance_root(bound, maxima, segment.name)[:, offsets_of(segment)] ** 2).sum(axis=0)
     law = Estimate(DISTRIBUTIONS["N"], {"mean": value, "var": var.reshape(value.shape)})
     return replace(segment, law=law)
 
 
-def covariance_root(problem: Problem, maxima: Sequence[Maximum], name: str) -> Floats:
+def covariance_root(bound: Bound, maxima: Sequence[Maximum], name: str) -> Floats:
     """(J R)', with a column for each element. It is NaN where a value on its boundary is read."""
     fitted = {key: value[None] for maximum in maxima for key, value in maximum.values.items()}
     rows = []
@@ -47,8 +47,8 @@ def covariance_root(problem: Problem, maxima: Sequence[Maximum], name: str) -> F
         for step in (STEP, -STEP):
             moved = {key: fitted[key] + step * root for key, root in maximum.root.items()}
             with np.errstate(all="ignore"):
-                value = affine.offset_of(problem.evaluator.given(fitted | moved, varied=True).array(name))
+                value = affine.offset_of(bound.evaluator.given(fitted | moved, varied=True).array(name))
             sides.append(np.broadcast_to(value.reshape(len(value), -1), (maximum.rank, value[0].size)))
         rows.append((sides[0] - sides[1]) / (2 * STEP))
-    on_boundary = any(problem.graph.parents(name).intersection(maximum.boundary) for maximum in maxima)
+    on_boundary = any(bound.graph.parents(name).intersection(maximum.boundary) for maximum in maxima)
     return np.concatenate(rows) * (np.nan if on_boundary else 1)

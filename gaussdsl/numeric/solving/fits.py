@@ -7,31 +7,31 @@ from dataclasses import replace
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import Fitted
-from gaussdsl.errors import ModelError, UnsolvableError
+from gaussdsl.errors import ModelError, NoFeasiblePoint, UnsolvableError
 from gaussdsl.language import Draw
 from gaussdsl.limits import INTEGRATED, require
-from gaussdsl.numeric.binding.problem import Problem
-from gaussdsl.numeric.blocks.gaussian import Normal
-from gaussdsl.numeric.blocks.system import System
-from gaussdsl.numeric.hyper import Evidence, Maximum, Unknown, maximise
+from gaussdsl.numeric.blocks.gaussian import GaussianPosterior
+from gaussdsl.numeric.blocks.system import RowBuilder
+from gaussdsl.numeric.hyper import FittedParameter, Maximum, ScaledEvidence, maximise
 from gaussdsl.numeric.hyper.search import CALL
-from gaussdsl.numeric.solving.conditional import Blocks
+from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.flats import refuse_unbounded
 from gaussdsl.numeric.solving.integrals import integral
 from gaussdsl.numeric.solving.probing import arbitrary, rows_at
 from gaussdsl.numeric.solving.proposals import Proposer
 
 
-def fit(blocks: Blocks) -> Maximum:
-    problem, part = blocks.problem, blocks.part
-    unknowns = [_unknown(problem, fitted) for fitted in part.fitted]
-    if not any(problem.counts.get(name) for name in part.names):
+def fit(blocks: PartSolver) -> Maximum:
+    bound, part = blocks.bound, blocks.part
+    unknowns = [_unknown(bound, fitted) for fitted in part.fitted]
+    if not any(bound.counts.get(name) for name in part.names):
         raise UnsolvableError(
             f"there is no data to fit {unknowns[0].name} to", unknowns[0].span, "give data, or a value"
         )
     continuous = [
-        name for name in part.integrated if not problem.graph.variables[name].draws[0].distribution.discrete
+        name for name in part.integrated if not bound.graph.variables[name].draws[0].distribution.discrete
     ]
     scalars = sum(np.isnan(blocks.defined[name]).sum() for name in continuous)
     require(
@@ -50,12 +50,12 @@ def fit(blocks: Blocks) -> Maximum:
 
     cost = blocks.cost * 300 ** min(2, len(part.integrated))
     overhead = 5 * CALL if part.integrated else 0  # integrals are made one at a time
-    propose = Proposer(blocks, problem.evaluator, cost + overhead, [unknown.name for unknown in unknowns])
+    propose = Proposer(blocks, bound.evaluator, cost + overhead, [unknown.name for unknown in unknowns])
     periodic = propose.angles and not any(unknown.side for unknown in unknowns)
     for k in propose.periods() if periodic else ():
         unknowns[k] = replace(unknowns[k], is_period=True)
 
-    def objective(values: dict[str, Floats]) -> Evidence:
+    def objective(values: dict[str, Floats]) -> ScaledEvidence:
         evidence = _evidence(blocks, values)
         if not periodic:
             return evidence
@@ -66,34 +66,36 @@ def fit(blocks: Blocks) -> Maximum:
         return maximise(objective, unknowns, cost, propose)
 
 
-def _evidence(blocks: Blocks, values: dict[str, Floats]) -> Evidence:
+def _evidence(blocks: PartSolver, values: dict[str, Floats]) -> ScaledEvidence:
     if blocks.part.integrated:
         worlds = len(next(iter(values.values())))
-        return Evidence(np.array([_integrated(blocks, values, k) for k in range(worlds)]))
+        return ScaledEvidence(np.array([_integrated(blocks, values, k) for k in range(worlds)]))
     found = []
-    for solved, count in blocks.attempts(blocks.problem.evaluator, values):
+    for solved, count in blocks.attempts(blocks.bound.evaluator, values):
         parts: list[Floats | float] = [solved if isinstance(solved, float) else solved.log_evidence, 0, 0]
-        if not isinstance(solved, float) and isinstance(normal := solved.solved[-1], Normal):
+        if not isinstance(solved, float) and isinstance(normal := solved.solved[-1], GaussianPosterior):
             parts[1:] = normal.dof[:, 0], normal.squares[:, 0]
         found.append([np.broadcast_to(each, count) for each in parts])
-    return Evidence(*np.concatenate(found, axis=1))
+    return ScaledEvidence(*np.concatenate(found, axis=1))
 
 
-def _integrated(blocks: Blocks, values: Mapping[str, Floats], world: int) -> float:
-    evaluator = blocks.problem.evaluator.given(
+def _integrated(blocks: PartSolver, values: Mapping[str, Floats], world: int) -> float:
+    evaluator = blocks.bound.evaluator.given(
         {name: value[world, None] for name, value in values.items()}, varied=True
     )
     try:
         return integral(blocks, evaluator).log_evidence
-    except UnsolvableError as error:
-        return -np.inf if error.cause.startswith("found no value") else np.nan
+    except NoFeasiblePoint:
+        return -np.inf
+    except UnsolvableError:
+        return np.nan
 
 
-def _unknown(problem: Problem, fitted: Fitted) -> Unknown:
-    graph, layout = problem.graph, problem.layout
-    unknown = Unknown(fitted.name, fitted.kind, span=graph.fits[fitted.name].span)
+def _unknown(bound: Bound, fitted: Fitted) -> FittedParameter:
+    graph, layout = bound.graph, bound.layout
+    unknown = FittedParameter(fitted.name, fitted.kind, span=graph.fits[fitted.name].span)
     if fitted.bounds:
-        low, high = (float(problem.evaluator.numbers(end).flat[0]) for end in fitted.bounds)
+        low, high = (float(bound.evaluator.numbers(end).flat[0]) for end in fitted.bounds)
         if not low < high:
             raise ModelError(f"the range of {fitted.name} is empty: {low:g}..{high:g}", unknown.span)
         return replace(unknown, low=low, high=high)
@@ -106,7 +108,7 @@ def _unknown(problem: Problem, fitted: Fitted) -> Unknown:
     return unknown
 
 
-def _with_powers(system: System, unknowns: list[Unknown]) -> list[Unknown]:
+def _with_powers(system: RowBuilder, unknowns: list[FittedParameter]) -> list[FittedParameter]:
     """Find powers p such that multiplying each unknown by s^p multiplies every variance by s, and
     nothing else.
     """
@@ -128,10 +130,10 @@ def _with_powers(system: System, unknowns: list[Unknown]) -> list[Unknown]:
     return [replace(u, power=float(p)) if p else u for u, p in zip(unknowns, powers, strict=True)]
 
 
-def _with_guesses(system: System, unknowns: list[Unknown]) -> list[Unknown]:
+def _with_guesses(system: RowBuilder, unknowns: list[FittedParameter]) -> list[FittedParameter]:
     """An unknown that sets a variance starts where that variance is the data's, whatever the units."""
-    problem = system.problem
-    data = [problem.evaluator.data(name) for name in system.block.members if problem.counts.get(name)]
+    bound = system.bound
+    data = [bound.evaluator.data(name) for name in system.block.members if bound.counts.get(name)]
     scale = next((float(spread) for spread in map(np.nanvar, data) if 0 < spread < np.inf), 1.0)
     nudges = (
         np.ones((2, len(unknowns), len(unknowns)))
@@ -151,7 +153,7 @@ def _with_guesses(system: System, unknowns: list[Unknown]) -> list[Unknown]:
 
 
 def _some_variances(
-    system: System, unknowns: Sequence[Unknown], factors: Floats, diagonal: bool = False
+    system: RowBuilder, unknowns: Sequence[FittedParameter], factors: Floats, diagonal: bool = False
 ) -> Floats:
     samples = [np.zeros((len(factors), 0))]
     for rows in rows_at(system, arbitrary(unknowns, factors)):

@@ -13,17 +13,17 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import GaussError, UnsolvableError, listed
-from gaussdsl.numeric.blocks.system import System
+from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Contradiction, Rows, Solver
-from gaussdsl.numeric.hyper import Unknown
+from gaussdsl.numeric.hyper import FittedParameter
 from gaussdsl.numeric.hyper.newton import climb
-from gaussdsl.numeric.hyper.search import Space, run, scatter, together
+from gaussdsl.numeric.hyper.search import SearchSpace, run, scatter, together
 from gaussdsl.numeric.solving.probing import arbitrary, rows_at
 
 UNDETERMINED = 1e18  # the variance of a flat variable of which the rows say nothing
 
 
-def refuse_unbounded(system: System, unknowns: Sequence[Unknown], cost: float) -> None:
+def refuse_unbounded(system: RowBuilder, unknowns: Sequence[FittedParameter], cost: float) -> None:
     flat = np.concatenate([np.zeros(0, int), *system.flat.values()])
     moving = [unknown for unknown in unknowns if _moves(system, unknowns, unknown, flat)]
     if not moving:
@@ -48,7 +48,9 @@ def refuse_unbounded(system: System, unknowns: Sequence[Unknown], cost: float) -
         return np.nan_to_num(np.log(found).sum(axis=1), nan=-np.inf, neginf=-np.inf)
 
     closed = np.array([each.support.closed for each in moving])
-    space = Space(closed[:, 0] | closed[:, 1], np.ones(len(moving)), np.ones(len(moving), bool), closed, cost)
+    space = SearchSpace(
+        closed[:, 0] | closed[:, 1], np.ones(len(moving)), np.ones(len(moving), bool), closed, cost
+    )
     start = np.array([each.support.coordinate(fixed[each.name])[0] for each in moving])
     with np.errstate(all="ignore"):
         flat = flat[~np.isin(variances(start[None])[0], (0, np.inf))]  # these are so at any value
@@ -56,7 +58,9 @@ def refuse_unbounded(system: System, unknowns: Sequence[Unknown], cost: float) -
         run(together(climb(each, space, 0.02, iterations=60) for each in starts), height)
 
 
-def _moves(system: System, unknowns: Sequence[Unknown], unknown: Unknown, flat: Ints) -> bool:
+def _moves(
+    system: RowBuilder, unknowns: Sequence[FittedParameter], unknown: FittedParameter, flat: Ints
+) -> bool:
     """Whether an unknown changes the coefficient of a flat column."""
     in_means = system.graph.depends(*(piece.statement.operands[0] for piece in system.pieces))
     if unknown.side or unknown.name not in in_means or not len(flat):
@@ -77,7 +81,7 @@ def _unit_variances(solver: Solver, rows: Sequence[Rows]) -> Floats:
     return np.where(valid[:, None], solution.var, np.nan)
 
 
-def _unbounded(system: System, moving: Sequence[Unknown], lost: Ints) -> UnsolvableError:
+def _unbounded(system: RowBuilder, moving: Sequence[FittedParameter], lost: Ints) -> UnsolvableError:
     names = [name for name, cols in system.flat.items() if np.isin(cols, lost).any()]
     cause = (
         f"{listed(each.name for each in moving)} cannot be fitted: towards some value the data say nothing "

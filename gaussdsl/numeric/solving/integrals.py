@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.errors import DataError, GaussError, UnsolvableError, listed
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.layout.axes import element
+from gaussdsl.errors import DataError, GaussError, Improper, UnsolvableError, listed
 from gaussdsl.language import Draw
-from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.blocks.direct import improper_priors
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.hyper import Axis, Lattice, integrate
-from gaussdsl.numeric.layout.axes import element
-from gaussdsl.numeric.solving.conditional import Blocks
+from gaussdsl.numeric.blocks.known import improper_priors
+from gaussdsl.numeric.hyper import IntegratedScalar, Lattice, integrate
+from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.proposals import Proposer
 
 
-def integral(blocks: Blocks, evaluator: Evaluator) -> Lattice:
+def integral(blocks: PartSolver, evaluator: Evaluator) -> Lattice:
     axes = [axis for name in blocks.part.integrated for _, axis in sorted(_axes(name, blocks, evaluator))]
 
     def log_density(points: Floats) -> Floats:
@@ -28,8 +28,8 @@ def integral(blocks: Blocks, evaluator: Evaluator) -> Lattice:
     try:
         with blocks.explained():
             return integrate(log_density, axes, blocks.cost, Proposer(blocks, evaluator, blocks.cost))
-    except UnsolvableError as error:
-        if "seems improper" not in error.cause or improper_priors(blocks.problem, blocks.part.names):
+    except Improper as error:
+        if improper_priors(blocks.bound, blocks.part.names):
             raise
         cause = f"the posterior of {listed(blocks.part.integrated)} has tails too long to integrate"
         fix = "use less vague priors, such as Exponential(1) or HalfCauchy(1)"
@@ -38,25 +38,25 @@ def integral(blocks: Blocks, evaluator: Evaluator) -> Lattice:
         _refuse_strays(blocks, evaluator)
 
 
-def _refuse_strays(blocks: Blocks, evaluator: Evaluator) -> None:
+def _refuse_strays(blocks: PartSolver, evaluator: Evaluator) -> None:
     """A prior that often puts a parameter out of its range is a mistake, and is not quietly cut short."""
-    problem, names = blocks.problem, blocks.part.integrated
+    bound, names = blocks.bound, blocks.part.integrated
     strays = list(evaluator.strays)
     evaluator.strays.clear()
     if not strays or blocks.part.fitted:
         return
-    from gaussdsl.numeric.questions.sampling import Simulator
+    from gaussdsl.numeric.queries.sampling import Simulator
 
     count = int(np.clip(20_000_000 // blocks.cost, 10, 1000))
-    simulator = Simulator(problem, {}, np.random.default_rng(0), count)
-    simulator.sampled = problem.graph.random.difference(problem.observed)
+    simulator = Simulator(bound, {}, np.random.default_rng(0), count)
+    simulator.sampled = bound.graph.random.difference(bound.observed)
     try:
         drawn = {name: simulator.array(name) for name in names}
     except GaussError:
         return  # an improper prior is flat on whatever range is allowed
     for piece, parameter in sorted(strays, key=lambda stray: stray[0].statement.span.start):
         cases = Cases(piece, evaluator.given(drawn))
-        read = problem.graph.depends(cases.draw.params[parameter.name]) & problem.unknown
+        read = bound.graph.depends(cases.draw.params[parameter.name]) & bound.unknown
         try:
             if read <= set(names):
                 cases.parameter(parameter)
@@ -66,27 +66,32 @@ def _refuse_strays(blocks: Blocks, evaluator: Evaluator) -> None:
             raise UnsolvableError(cause, error.span, fix) from None
 
 
-def _axes(name: str, blocks: Blocks, evaluator: Evaluator) -> Iterator[tuple[int, Axis]]:
+def _axes(name: str, blocks: PartSolver, evaluator: Evaluator) -> Iterator[tuple[int, IntegratedScalar]]:
     """An axis for each element, with its offset."""
-    layout, shape = blocks.problem.layout, blocks.problem.layout.shape(name)
+    layout, shape = blocks.bound.layout, blocks.bound.layout.shape(name)
     drawn = (piece for piece in layout.pieces(name) if isinstance(piece.statement, Draw))
     for cases in (Cases(piece, evaluator) for piece in drawn):
         discrete, span = cases.family.discrete, cases.draw.span
         elements = np.arange(math.prod(shape)) if cases.draw.targets[1:] else cases.elements.ravel()
-        extents = np.broadcast_arrays(elements, *_extent(cases, blocks.problem))
+        extents = np.broadcast_arrays(elements, *_extent(cases, blocks.bound))
         for k, low, high, index in zip(*extents, strict=True):
             called = element(name, layout.axes(name), np.unravel_index(k, shape))
             if discrete and not np.isfinite(high):
                 raise UnsolvableError(f"{called} cannot be summed over: its largest value is unknown", span)
-            yield int(k), Axis(called, float(low), float(high), discrete, span=span, tail_index=float(index))
+            yield (
+                int(k),
+                IntegratedScalar(
+                    called, float(low), float(high), discrete, span=span, tail_index=float(index)
+                ),
+            )
 
 
-def _extent(cases: Cases, problem: Problem) -> tuple[Any, Any, Any]:
+def _extent(cases: Cases, bound: Bound) -> tuple[Any, Any, Any]:
     """The support and the least that the tail index can be, as far as the known parameters fix them."""
     family, nodes = cases.family, cases.draw.params
     if family.name == "Categorical":
         return 1, len(cases.layout.categories(cases.name)), np.inf
-    known = [p for p in family.parameters if problem.graph.depends(nodes[p.name]).isdisjoint(problem.unknown)]
+    known = [p for p in family.parameters if bound.graph.depends(nodes[p.name]).isdisjoint(bound.unknown)]
     fixed = len(known) == len(nodes)
     if family.name == "N":
         return -np.inf, np.inf, np.inf if fixed else -np.inf

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import Part
-from gaussdsl.families import DISTRIBUTIONS, Law
+from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.families.law import rounded
-from gaussdsl.numeric.binding.problem import Problem
-from gaussdsl.numeric.blocks.direct import DirectBlock
+from gaussdsl.numeric.blocks.known import KnownSolver
 from gaussdsl.numeric.blocks.solved import Drawn, Segment, picked
-from gaussdsl.numeric.solving.conditional import Blocks, Conditional
+from gaussdsl.numeric.solving.conditional import ConditionalPosterior, PartSolver
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Lattice, Maximum
@@ -26,10 +26,10 @@ AFFORDABLE = 100_000_000  # draws times the cost of a world, up to which each dr
 class SolvedPart:
     """`fitted` holds values that were found before, as when the prior is set beside a posterior."""
 
-    def __init__(self, problem: Problem, part: Part, fitted: Mapping[str, Floats] | None = None) -> None:
-        self.problem, self.part = problem, part
-        self.blocks = Blocks(problem, part)
-        self.evaluator = problem.evaluator
+    def __init__(self, bound: Bound, part: Part, fitted: Mapping[str, Floats] | None = None) -> None:
+        self.bound, self.part = bound, part
+        self.blocks = PartSolver(bound, part)
+        self.evaluator = bound.evaluator
         self.maximum: Maximum | None = None
         self.lattice: Lattice | None = None
         self.fitted: dict[str, Floats] = {}
@@ -67,15 +67,15 @@ class SolvedPart:
         points = self.lattice.points if self.lattice else np.zeros((1, 0))
         return [points[rows] for rows in self.blocks.batches(len(points))]
 
-    def conditionals(self) -> Iterator[Conditional]:
+    def conditionals(self) -> Iterator[ConditionalPosterior]:
         """The exact solutions at the lattice's points, a batch at a time."""
         return map(self._at, self._batches) if self._batches[1:] else iter([self._only])
 
     @cached_property
-    def _only(self) -> Conditional:
+    def _only(self) -> ConditionalPosterior:
         return self._at(self._batches[0])
 
-    def _at(self, points: Floats) -> Conditional:
+    def _at(self, points: Floats) -> ConditionalPosterior:
         return self.blocks.solve(self.evaluator.given(self.blocks.named(points), varied=True))
 
     def over_lattice(self, batches: Sequence[Floats]) -> Floats:
@@ -83,7 +83,9 @@ class SolvedPart:
         pairs = zip(batches, self._batches, strict=True)
         return np.concatenate([np.broadcast_to(a, (len(points), *a.shape[1:])) for a, points in pairs])
 
-    def mixed(self, laws: Sequence[Law], laws_of: Callable[["SolvedPart"], Sequence[Law]]) -> Any:
+    def mixed(
+        self, laws: Sequence[ClosedForm], laws_of: Callable[["SolvedPart"], Sequence[ClosedForm]]
+    ) -> Any:
         """One law for each of `conditionals`, as one that is no longer conditional.
 
         `laws_of` gives the same for this part `at` other points.
@@ -92,19 +94,19 @@ class SolvedPart:
             return picked(laws[0], 0)
         from gaussdsl.numeric.hyper import Mixture
 
-        def law_at(points: Floats) -> Law:
+        def law_at(points: Floats) -> ClosedForm:
             moved = self.at(points)
             return moved._joined(laws_of(moved))
 
         return Mixture(self._joined(laws), self.lattice, law_at)
 
-    def _joined(self, laws: Sequence[Law]) -> Law:
+    def _joined(self, laws: Sequence[ClosedForm]) -> ClosedForm:
         params = {key: self.over_lattice([law.params[key] for law in laws]) for key in laws[0].params}
-        return Law(laws[0].family, params)
+        return ClosedForm(laws[0].family, params)
 
     @cached_property
     def segments(self) -> list[Segment]:
-        def laws_of(k: int, part: SolvedPart) -> list[Law]:
+        def laws_of(k: int, part: SolvedPart) -> list[ClosedForm]:
             return [conditional.segments()[k].law for conditional in part.conditionals()]
 
         batches = zip(*(conditional.segments() for conditional in self.conditionals()), strict=True)
@@ -119,17 +121,19 @@ class SolvedPart:
             laws = map(self.lattice.marginal, range(axis, axis := axis + len(free)))
             segments += self._untouched(name) or map(partial(Segment, name), free[:, None], laws)
             if len(fixed):
-                point = Law(DISTRIBUTIONS["N"], {"mean": defined.flat[fixed], "var": np.zeros(len(fixed))})
+                point = ClosedForm(
+                    DISTRIBUTIONS["N"], {"mean": defined.flat[fixed], "var": np.zeros(len(fixed))}
+                )
                 segments.append(Segment(name, fixed, point))
         return segments
 
     def _untouched(self, name: str) -> list[Segment]:
         """With nothing observed, a hyperparameter keeps its prior, which has a closed form."""
-        graph, draws = self.problem.graph, self.problem.graph.variables[name].draws
+        graph, draws = self.bound.graph, self.bound.graph.variables[name].draws
         is_root = graph.parents(name).isdisjoint(graph.random) and set(draws) <= set(self.part.direct)
-        if not (is_root and set(self.part.names).isdisjoint(self.problem.observed)):
+        if not (is_root and set(self.part.names).isdisjoint(self.bound.observed)):
             return []
-        segments = DirectBlock(self.problem, draws, set()).solve(self.evaluator).segments()
+        segments = KnownSolver(self.bound, draws, set()).solve(self.evaluator).segments()
         return [Segment(name, segment.elements, picked(segment.law, 0)) for segment in segments]
 
     def sampler(self, rng: np.random.Generator, total: int) -> Callable[[int], Iterator[Drawn]]:
@@ -150,6 +154,6 @@ class SolvedPart:
         return draw
 
 
-def _is_same(law: Law, first: Law) -> bool:
+def _is_same(law: ClosedForm, first: ClosedForm) -> bool:
     """Whether a law has one world, which is that of the first: no hyperparameter bears on it."""
     return law.shape[0] == 1 and all(np.array_equal(law.params[key], first.params[key]) for key in law.params)

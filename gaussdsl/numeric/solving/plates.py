@@ -9,33 +9,33 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation import affine
+from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.compiler import Part
 from gaussdsl.data import Table
+from gaussdsl.data.dataset import Dataset
 from gaussdsl.errors import GaussError
-from gaussdsl.numeric.binding.dataset import Dataset
-from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Drawn, Segment
-from gaussdsl.numeric.evaluation import affine
-from gaussdsl.numeric.layout.axes import Axis
-from gaussdsl.numeric.progress import progress
-from gaussdsl.numeric.solving.conditional import Conditional
+from gaussdsl.numeric.solving.conditional import ConditionalPosterior
 from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.progress import progress
 
 Rows = dict[str, Ints]  # of each variable, the cases that are in one group
 
 
 class PlatedPart(SolvedPart):
-    def __init__(self, problem: Problem, part: Part) -> None:
+    def __init__(self, bound: Bound, part: Part) -> None:
         assert part.plate
-        self.problem, self.part, self.plate = problem, part, part.plate
+        self.bound, self.part, self.plate = bound, part, part.plate
         self.maximum, self.lattice, self.fitted = None, None, {}
-        layout, scalars = problem.layout, [name for name in part.names if name not in part.plate.lookups]
+        layout, scalars = bound.layout, [name for name in part.names if name not in part.plate.lookups]
         names = {name: _names(layout.axes(name)[0]) for name in scalars}
         labels = {label: k for k, label in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
         fix = "give each group a conjugate prior, or let the groups share a parameter"
         limits.require(len(labels), limits.GROUPS, f"groups to integrate {part.integrated[0]} in", fix=fix)
-        self.cases = {name: Cases(next(layout.pieces(name)), problem.evaluator) for name in part.names}
+        self.cases = {name: Cases(next(layout.pieces(name)), bound.evaluator) for name in part.names}
         numbers = {name: np.array([labels[label] for label in each], int) for name, each in names.items()}
         groups = {name: self._groups(name, numbers) for name in part.names}
         columns = list(self._columns())
@@ -63,14 +63,14 @@ class PlatedPart(SolvedPart):
 
     def _columns(self) -> Iterator[tuple[str, str, Floats]]:
         """Each input or observed variable of a group, its owner, and its value in each case of the owner."""
-        problem = self.problem
+        bound = self.bound
         for name, (draw, node) in self.plate.inputs.items():
             cases = self.cases[draw.targets[0].name]
-            values = cases.flat(problem.evaluator.numbers(node, cases.scope))[0]
+            values = cases.flat(bound.evaluator.numbers(node, cases.scope))[0]
             yield name, cases.name, affine.expand(values, (cases.count, *values.shape[1:]))
-        for name in set(self.part.names).intersection(problem.observed):
-            values = self.cases[name].of(problem.evaluator.data(name))[0].copy()
-            values[len(values) if problem.until is None else problem.until :] = np.nan
+        for name in set(self.part.names).intersection(bound.observed):
+            values = self.cases[name].of(bound.evaluator.data(name))[0].copy()
+            values[len(values) if bound.until is None else bound.until :] = np.nan
             yield name, name, values
 
     def _cells(self, name: str, owner: str, values: Floats, rows: Ints) -> Floats:
@@ -80,8 +80,8 @@ class PlatedPart(SolvedPart):
 
     def _solve(self, cells: dict[str, Floats]) -> list[SolvedPart]:
         table = Table("the group", tuple(cells), cells, {}, {}, None)
-        problem = Problem(self.plate.graph, Dataset((table,) if cells else ()), prior=True, given=cells)
-        return [SolvedPart(problem, part) for part in problem.plan.parts]
+        bound = Bound(self.plate.graph, Dataset((table,) if cells else ()), prior=True, given=cells)
+        return [SolvedPart(bound, part) for part in bound.plan.parts]
 
     def _whole(self, name: str, rows: Rows, elements: Ints | None) -> Ints:
         """A group's elements as the whole variable's."""
@@ -92,7 +92,7 @@ class PlatedPart(SolvedPart):
     def cost(self) -> int:
         return sum(each.cost for _, parts in self.groups for each in parts)
 
-    def conditionals(self) -> Iterator[Conditional]:
+    def conditionals(self) -> Iterator[ConditionalPosterior]:
         return iter(())
 
     @cached_property

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric.blocks.system import System
+from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Rows
-from gaussdsl.numeric.hyper import Unknown
+from gaussdsl.numeric.hyper import FittedParameter
 
 
-def arbitrary(unknowns: Sequence[Unknown], factors: Floats) -> dict[str, Floats]:
+def arbitrary(unknowns: Sequence[FittedParameter], factors: Floats) -> dict[str, Floats]:
     """Values with nothing special about them, with unknown k multiplied by factors[world, k]."""
     values = {}
     for k, unknown in enumerate(unknowns):
@@ -22,9 +22,9 @@ def arbitrary(unknowns: Sequence[Unknown], factors: Floats) -> dict[str, Floats]
     return values
 
 
-def rows_at(system: System, values: Mapping[str, Floats]) -> list[Rows]:
+def rows_at(system: RowBuilder, values: Mapping[str, Floats]) -> list[Rows]:
     """With 1 for every other hyperparameter."""
     others = system.hypers - values.keys() | {ref.name for ref in system.block.scales.values()}
     ones = {name: np.ones((1, *system.layout.shape(name))) for name in others}
     with np.errstate(all="ignore"):
-        return system.equations(system.problem.evaluator.given({**values, **ones}, varied=True)).rows
+        return system.equations(system.bound.evaluator.given({**values, **ones}, varied=True)).rows

@@ -10,16 +10,16 @@ import networkx as nx
 import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
+from gaussdsl.binding.evaluation.affine import Value, offset_of
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.evaluation.scope import Scope, scope_of
+from gaussdsl.binding.layout.axes import Piece
 from gaussdsl.errors import GaussError
 from gaussdsl.language import Define, Draw, Expr, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import law_of
-from gaussdsl.numeric.evaluation.affine import Value, offset_of
-from gaussdsl.numeric.evaluation.evaluator import Evaluator
-from gaussdsl.numeric.evaluation.scope import Scope, scope_of
-from gaussdsl.numeric.layout.axes import Piece
-from gaussdsl.numeric.solving.conditional import Blocks
+from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.elemental import elemental_fits
 from gaussdsl.numeric.solving.frequencies import frequencies, other_frequencies
 
@@ -35,11 +35,13 @@ class Proposer:
     scalars take part in its elemental fits as further coordinates.
     """
 
-    def __init__(self, blocks: Blocks, evaluator: Evaluator, cost: float, fitted: Sequence[str] = ()) -> None:
+    def __init__(
+        self, blocks: PartSolver, evaluator: Evaluator, cost: float, fitted: Sequence[str] = ()
+    ) -> None:
         self.blocks, self.evaluator, self.cost, self.fitted = blocks, evaluator, cost, fitted
-        self.problem, self.graph = blocks.problem, blocks.problem.graph
+        self.bound, self.graph = blocks.bound, blocks.bound.graph
         self.names = {*fitted, *blocks.part.integrated}
-        self.latent = set(self.problem.unknown).difference(self.problem.observed, self.graph.fits)
+        self.latent = set(self.bound.unknown).difference(self.bound.observed, self.graph.fits)
         self.moved = {below for name in self.names for below in nx.descendants(self.graph.names, name)}
         self.size = len(fitted) + sum(np.isnan(defined).sum() for defined in blocks.defined.values())
         calls = ((statement, node) for statement, node in self._nodes if isinstance(node, ex.Call))
@@ -90,9 +92,9 @@ class Proposer:
         given = self._at(points, tied, latent=bool(reads & self.latent - (self.names - tied)))
         columns = [np.empty((len(points), 0))]
         for statement, node in places:
-            for piece in self.problem.pieces(statement.targets[0].name):
-                if piece.statement is statement and not self.problem.totals(piece):
-                    values = given.numbers(node, scope_of(piece, self.problem.layout), lenient=True)
+            for piece in self.bound.pieces(statement.targets[0].name):
+                if piece.statement is statement and not self.bound.totals(piece):
+                    values = given.numbers(node, scope_of(piece, self.bound.layout), lenient=True)
                     flat = values.reshape(len(values), -1)
                     columns.append(np.broadcast_to(flat, (len(points), flat.shape[1])))
         return np.hstack(columns)

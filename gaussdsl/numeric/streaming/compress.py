@@ -7,26 +7,26 @@ from functools import reduce
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation import affine
+from gaussdsl.binding.layout.columns import roles
 from gaussdsl.compiler import Child
 from gaussdsl.compiler.separation import Separated, Separation, separation
 from gaussdsl.data import Labels, Table, stack
+from gaussdsl.data.dataset import Dataset, columns
 from gaussdsl.data.labels import integer_labels
+from gaussdsl.data.summary import Summary, Totals
 from gaussdsl.language import Graph, Ref
 from gaussdsl.language.expressions import Text
-from gaussdsl.numeric.binding.dataset import Dataset, columns
-from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.tallies import binned, tally, unit
-from gaussdsl.numeric.evaluation import affine
-from gaussdsl.numeric.layout.columns import roles
 from gaussdsl.numeric.streaming.factors import factors, product
-from gaussdsl.numeric.streaming.summary import Summary, Totals
 
 GAIN = 4  # rows for each key, below which compressing is not worth it
 SAMPLE = 1000  # rows from which the plan is made
 BACKLOG = 200_000  # keys that may wait to be merged
 
-Short = tuple[Table, Summary]
+CompressedRows = tuple[Table, Summary]
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,11 @@ class Compressor:
         arrays = [*sample.numbers.values(), *(labels.codes for labels in sample.labels.values())]
         if any(array.ndim != 1 for array in arrays):
             return None
-        problem = Problem(graph, replace(context, tables=(*context.tables, sample.take(slice(SAMPLE)))))
-        looked_up = any(graph.variables[name].axes for part in problem.plan.parts for name in part.integrated)
+        bound = Bound(graph, replace(context, tables=(*context.tables, sample.take(slice(SAMPLE)))))
+        looked_up = any(graph.variables[name].axes for part in bound.plan.parts for name in part.integrated)
         if looked_up and found.keys:  # with more groups, each may come to be integrated from its own rows
             return None
-        blocks = [block for part in problem.plan.parts for block in part.conjugate]
+        blocks = [block for part in bound.plan.parts for block in part.conjugate]
         children = {child.draw.targets[0].name: child for block in blocks for child in block.children}
         for statement in found.statements:
             name = statement.draw.targets[0].name
@@ -71,7 +71,7 @@ class Compressor:
             keys, count = labels.codes, len(labels.names)
         return keys, count
 
-    def _problem(self, table: Table) -> Problem:
+    def _bind(self, table: Table) -> Bound:
         """Labels that only pick unknowns are not needed yet, so one stands for them all."""
         one = {
             name: Labels(np.broadcast_to(0, labels.codes.shape), labels.names[labels.codes[:1]])
@@ -79,15 +79,15 @@ class Compressor:
             if name in self.separation.idle
         }
         tables = (*self.context.tables, replace(table, labels=table.labels | one))
-        return Problem(self.graph, replace(self.context, tables=tables))
+        return Bound(self.graph, replace(self.context, tables=tables))
 
-    def compress(self, table: Table) -> Short:
+    def compress(self, table: Table) -> CompressedRows:
         """Rows with a missing value, and exact observations, are kept as they are."""
         names, chosen = frozenset(columns(table)), _complete(table)
         while chosen.any():
             rows = _where(table, chosen)
-            problem = self._problem(rows)
-            statements = [(s, _cases(problem, s)) for s in self.separation.statements]
+            bound = self._bind(rows)
+            statements = [(s, _cases(bound, s)) for s in self.separation.statements]
             usable = reduce(np.logical_and, (_usable(*each) for each in statements))
             if np.all(usable):
                 keys, count = self._keys(rows)
@@ -123,7 +123,7 @@ class Compressor:
         sums = tuple(binned(term, keys[None], count, how)[0] for term, how in pairs)
         return Totals(sums, float(counted.log_base[0]))
 
-    def merge(self, parts: Sequence[Short]) -> Short:
+    def merge(self, parts: Sequence[CompressedRows]) -> CompressedRows:
         """The summary of several runs of rows, one after another."""
         if len(parts) == 1:
             return parts[0]
@@ -154,16 +154,16 @@ class Compressor:
             sums = [binned(array[None], keys[None], count, how)[0] for array, how in pairs]
         return Totals(tuple(sums), sum(each.log_base for each in totals))
 
-    def reduce(self, parts: Iterable[Short]) -> Short:
+    def reduce(self, parts: Iterable[CompressedRows]) -> CompressedRows:
         """Merge as the parts come, seldom enough that the work stays linear in the number of keys."""
-        waiting: list[Short] = []
+        waiting: list[CompressedRows] = []
         for part in parts:
             waiting.append(part)
             if sum(table.length for table, _ in waiting[1:]) > max(BACKLOG, waiting[0][0].length):
                 waiting = [self.merge(waiting)]
         return self.merge(waiting)
 
-    def resumed(self, table: Table, summary: Summary | None) -> list[Short]:
+    def resumed(self, table: Table, summary: Summary | None) -> list[CompressedRows]:
         """An earlier table as parts: what its summary covers, and the rows that have come since."""
         covered = summary.keys + len(summary.kept) if summary else 0
         parts = [(table.take(slice(covered)), summary)] if summary else []
@@ -183,8 +183,8 @@ def _where(table: Table, chosen: Mask) -> Table:
     return table if chosen.all() else table.take(np.flatnonzero(chosen))
 
 
-def _cases(problem: Problem, statement: Separated) -> Cases:
-    return Cases(next(problem.pieces(statement.draw.targets[0].name)), problem.evaluator)
+def _cases(bound: Bound, statement: Separated) -> Cases:
+    return Cases(next(bound.pieces(statement.draw.targets[0].name)), bound.evaluator)
 
 
 def _complete(table: Table) -> Mask:

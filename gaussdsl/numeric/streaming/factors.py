@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.binding.evaluation.affine import compact, expand
 from gaussdsl.numeric.blocks.tallies import binned
-from gaussdsl.numeric.evaluation.affine import compact, expand
 
 FEW = 64  # groups for which LAPACK is called one by one
 ROUNDING = 2e-15

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 
 from gaussdsl.present.formulas import boxes as bx
-from gaussdsl.present.formulas.layout import Layout
+from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.present.formulas.text import sentence, text
 from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
 from gaussdsl.symbolic.names import GREEK
@@ -122,7 +122,7 @@ def latex(box: bx.Box) -> str:
     return latex(box.body) + "".join(f"{mark}{{{latex(script)}}}" for mark, script in scripts if script)
 
 
-def _sentence(words: Sentence | str, layout: Layout, escape: Callable[[str], str]) -> str:
+def _sentence(words: Sentence | str, layout: Typesetter, escape: Callable[[str], str]) -> str:
     parts = words.parts if isinstance(words, Sentence) else (words,)
     return "".join(
         escape(part) if isinstance(part, str) else f"${latex(layout.maths(part)).strip()}$" for part in parts
@@ -141,7 +141,7 @@ def _broken(box: bx.Box) -> list[bx.Box]:
     return [bx.Row(tuple(line)) for line in lines]
 
 
-def _aligned(run: list[Equation], layout: Layout) -> str:
+def _aligned(run: list[Equation], layout: Typesetter) -> str:
     rows, indent = [], max(len(text(layout.maths(line.left))) if line.left is not None else 0 for line in run)
     for line in run:
         left, right = "" if line.left is None else latex(layout.maths(line.left)), layout.maths(line.right)
@@ -167,7 +167,7 @@ def _aligned(run: list[Equation], layout: Layout) -> str:
     return " \\\\\n".join(rows)
 
 
-def _note(note: Sentence | str, layout: Layout) -> str:
+def _note(note: Sentence | str, layout: Typesetter) -> str:
     parts = note.parts if isinstance(note, Sentence) else tuple(filter(None, [note]))
     return "".join(rf"\text{{{escaped(p)}}}" if isinstance(p, str) else latex(layout.maths(p)) for p in parts)
 
@@ -182,7 +182,7 @@ def _value(worked: str) -> str:
 
 
 def _blocks(
-    sections: list[Section], layout: Layout, heading: str, display: str, escape: Callable[[str], str]
+    sections: list[Section], layout: Typesetter, heading: str, display: str, escape: Callable[[str], str]
 ) -> Iterator[str]:
     """`heading` and `display` each have a %s for their contents."""
     for section in sections:
@@ -195,7 +195,7 @@ def _blocks(
             )
 
 
-def document(sections: list[Section], layout: Layout) -> str:
+def document(sections: list[Section], layout: Typesetter) -> str:
     blocks = _blocks(sections, layout, r"\subsection*{%s}", "\\begin{align*}\n%s\n\\end{align*}", escaped)
     body = "\n\n".join([PREAMBLE, *blocks, "\\end{document}\n"])
     return body.replace("\n\n\\begin{align*}", "\n\\begin{align*}")
@@ -211,6 +211,6 @@ def _marked(words: str) -> str:
     )
 
 
-def markdown(sections: list[Section], layout: Layout) -> str:
+def markdown(sections: list[Section], layout: Typesetter) -> str:
     display = "$$\n\\begin{aligned}\n%s\n\\end{aligned}\n$$"
     return "\n\n".join(_blocks(sections, layout, "### %s", display, _marked)) + "\n"

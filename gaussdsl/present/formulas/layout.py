@@ -8,7 +8,7 @@ import sympy as sp
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.boxes import COMMA, SPACE, Atom, Box, Fenced, Scripts, joined, row
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Law, Maths, Of
+from gaussdsl.symbolic.document import DistributionTerm, Maths, Of
 from gaussdsl.symbolic.names import LAST, Kind, Names
 from gaussdsl.symbolic.terms import Plate, Term
 
@@ -39,7 +39,7 @@ def operator(text: str) -> Atom:
 
 def _bare(term: Term) -> Term:
     """The term without a wrapper that does not show."""
-    while isinstance(term, tm.Group | tm.Where | tm.Labelled | tm.Datum) or (
+    while isinstance(term, tm.Bracketed | tm.Where | tm.Labelled | tm.Datum) or (
         isinstance(term, tm.Trace) and tm.shape(term.args[0]) == (1, 1)
     ):
         term = term.args[0]
@@ -50,12 +50,12 @@ def _is_negative(term: Term) -> bool:
     return bool(term.as_coeff_Mul()[0].is_negative)
 
 
-class Layout:
+class Typesetter:
     def __init__(self, names: Names) -> None:
         self.names = names
 
     def maths(self, item: Maths) -> Box:
-        if isinstance(item, Law):
+        if isinstance(item, DistributionTerm):
             params = [
                 row(word(key) if key[1:] else Atom(key, "word"), Atom("=", "sign"), self.term(v))
                 for key, v in item.params.items()
@@ -142,7 +142,7 @@ class Layout:
         if isinstance(base, tm.Ones | tm.Unit) and isinstance(box := self.term(base), Scripts):
             return replace(box, above=above)
         plain = (base.is_Integer and base > 0) or isinstance(
-            base, tm.Block | tm.Delta | tm.Holds | tm.Ones | sp.Abs
+            base, tm.WrittenMatrix | tm.Delta | tm.Holds | tm.Ones | sp.Abs
         )
         return Scripts(self.term(base) if plain else Fenced(self.term(base)), None, above)
 
@@ -307,7 +307,7 @@ class Layout:
                 )
             case tm.Masked():
                 return self._juxtaposed([term.args[1], first])
-            case tm.Block(rows=rows) if rows[2:] and term.is_diagonal:
+            case tm.WrittenMatrix(rows=rows) if rows[2:] and term.is_diagonal:
                 return self._call("diag", *(entries[k] for k, entries in enumerate(rows)))
             case tm.LogFactorial():
                 return row(
@@ -316,9 +316,9 @@ class Layout:
                     self._juxtaposed([first]) if not first.is_Mul else Fenced(self.term(first)),
                     Atom("!", "sign"),
                 )
-            case tm.Block() if max(tm.shape(term)) <= LARGEST:
+            case tm.WrittenMatrix() if max(tm.shape(term)) <= LARGEST:
                 return bx.Grid(tuple(tuple(map(self.term, entries)) for entries in term.rows))
-            case tm.Block():
+            case tm.WrittenMatrix():
                 shown = [*map(self.term, term.args[1:4]), Atom("…", "sign"), self.term(term.args[-1])]
                 return Fenced(joined(shown, COMMA), "[]")
             case tm.Ones():
@@ -334,7 +334,7 @@ class Layout:
                 return Scripts(
                     Fenced(self.term(first), "[]"), joined(list(map(self._tight, places)), Atom(",", "sign"))
                 )
-            case tm.Table():
+            case tm.IndexedMatrix():
                 places = term.args[1:2] if term.args[6] == 1 else term.args[1::3]
                 return Scripts(
                     Fenced(self.term(first)), joined(list(map(self.term, places)), Atom(",", "sign"))

@@ -4,7 +4,7 @@ from html import escape
 from itertools import pairwise
 
 from gaussdsl.present.formulas import boxes as bx
-from gaussdsl.present.formulas.layout import Layout
+from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.present.html import NO_MATHS
 from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
 
@@ -72,7 +72,7 @@ def _math(box: bx.Box, display: bool = False) -> str:
     return "<wbr>".join(_tag("math", *items[a:b], attributes=style) for a, b in pairwise(cuts) if a < b)
 
 
-def _sentence(words: Sentence | str, layout: Layout) -> str:
+def _sentence(words: Sentence | str, layout: Typesetter) -> str:
     parts = words.parts if isinstance(words, Sentence) else (words,)
     return "".join(
         _escaped(p).replace("$", "<span>$</span>") if isinstance(p, str) else _math(layout.maths(p))
@@ -80,7 +80,7 @@ def _sentence(words: Sentence | str, layout: Layout) -> str:
     )
 
 
-def _equation(line: Equation, layout: Layout) -> str:
+def _equation(line: Equation, layout: Typesetter) -> str:
     left = "" if line.left is None else _math(layout.maths(line.left), True)
     right = _math(layout.maths(line.right), True) + (f" {_escaped(line.worked)}" if line.worked else "")
     note = ", ".join(
@@ -102,7 +102,7 @@ def _equation(line: Equation, layout: Layout) -> str:
     )
 
 
-def fragment(sections: list[Section], layout: Layout) -> str:
+def fragment(sections: list[Section], layout: Typesetter) -> str:
     lines = [f'<div class="gaussdsl formulas {NO_MATHS}" style="overflow-x:auto">']
     for section in sections:
         lines.append(f"<h4>{_sentence(section.title, layout)}</h4>")

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 
 from gaussdsl.present.formulas import boxes as bx
-from gaussdsl.present.formulas.layout import Layout
+from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.present.spelling import is_encodable, legible, spelt
 from gaussdsl.present.words import one_line
 from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
@@ -116,7 +116,7 @@ def _width(words: str) -> int:
     return sum(not unicodedata.combining(letter) for letter in words)
 
 
-def sentence(words: Sentence | str, layout: Layout, write: Printer = text) -> str:
+def sentence(words: Sentence | str, layout: Typesetter, write: Printer = text) -> str:
     parts = words.parts if isinstance(words, Sentence) else (words,)
     return "".join(
         _spaced(part) if isinstance(part, str) else write(layout.maths(part)).replace(" ", "\xa0")
@@ -128,7 +128,7 @@ def _spaced(words: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in words)
 
 
-def page(sections: list[Section], layout: Layout) -> str:
+def page(sections: list[Section], layout: Typesetter) -> str:
     write, blocks = text if is_encodable("μᵢ") else plain, []
     for section in sections:
         lines = [sentence(section.title, layout, write)]
@@ -143,7 +143,7 @@ def page(sections: list[Section], layout: Layout) -> str:
     return legible("\n\n".join(blocks).replace("\xa0", " "))
 
 
-def _equations(run: list[Equation], layout: Layout, write: Printer) -> list[str]:
+def _equations(run: list[Equation], layout: Typesetter, write: Printer) -> list[str]:
     """Aligned on their relations, with the notes in a column."""
     lefts = ["" if line.left is None else write(layout.maths(line.left)) for line in run]
     indent = max((_width(left) for left in lefts if _width(left) <= 24), default=0)

@@ -8,12 +8,12 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
+from gaussdsl.binding.bound import Bound
 from gaussdsl.families.domains import CHANCE, COUNT, PROBABILITY
 from gaussdsl.families.records import Parameter
 from gaussdsl.language import Define, Draw, Graph, Ref
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import SIZE
-from gaussdsl.numeric.binding.problem import Problem
 
 DECADES = 2  # on each side of a positive constant's value
 
@@ -33,9 +33,9 @@ def constants(graph: Graph, values: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def slider(widgets: Any, problem: Problem, name: str, value: float) -> Any:
+def slider(widgets: Any, bound: Bound, name: str, value: float) -> Any:
     """Whole numbers for a count, a log scale for what must be positive, and else a range about the value."""
-    graph, look = problem.graph, {"description": name, "continuous_update": False}
+    graph, look = bound.graph, {"description": name, "continuous_update": False}
     uses = list(_uses(graph, name))
     direct = [parameter for parameter, node in uses if isinstance(node, Ref) and node.name == name]
     positive = bool(uses) and all(parameter.domain.positive for parameter, _ in uses)
@@ -49,8 +49,8 @@ def slider(widgets: Any, problem: Problem, name: str, value: float) -> Any:
         middle = math.log10(value)
         return widgets.FloatLogSlider(value, min=middle - DECADES, max=middle + DECADES, step=0.05, **look)
     else:  # a mean must be able to reach past the data, on either side
-        observed = problem.observed if any(each.name == "mean" for each in direct) else ()
-        gaps = (np.nanmax(np.abs(problem.evaluator.data(each) - value), initial=0) for each in observed)
+        observed = bound.observed if any(each.name == "mean" for each in direct) else ()
+        gaps = (np.nanmax(np.abs(bound.evaluator.data(each) - value), initial=0) for each in observed)
         reach = 2 * (max([abs(value), *gaps]) or 1)
         step = 10.0 ** math.floor(math.log10(reach / 20))
         high = value + step * math.ceil(reach / step)

@@ -9,11 +9,11 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import GaussError
-from gaussdsl.families import NUMPY, Law
+from gaussdsl.families import NUMPY, ClosedForm
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
-from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.result import Result
+from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.plots.estimates import sole_draw
 
 LEVELS = np.array([0, 2e-5, 0.001, 0.25, 0.5, 0.75, 0.999, 1 - 2e-5, 1])
@@ -53,7 +53,7 @@ def curve_of(marginal: Marginal, row: int = 0) -> Curve:
         return _curve(lambda x: np.log(marginal.density(x, row)), ends, discrete=True)
     segment, at = _place(marginal, row)
     law = segment.law
-    if isinstance(law, Law) and not law.family.rank:
+    if isinstance(law, ClosedForm) and not law.family.rank:
         own = picked(law, *np.unravel_index(at, law.shape)) if law.params else law  # Flat has no cases
         q = own.quantile(LEVELS) + np.zeros(len(LEVELS))
         q[[0, 1]], q[[-2, -1]] = own.bounds
@@ -89,20 +89,20 @@ def _curve(log: Callable[[Floats], Floats], quantiles: Floats, discrete: bool) -
 
 def prior_of(result: Result, name: str) -> Marginal | None:
     """A variable's marginal before the data. With no random parent it is as written, even if improper."""
-    problem, graph = result.problem, result.problem.graph
-    if not problem.observed or (problem.summary and name in problem.observed):
+    bound, graph = result.bound, result.bound.graph
+    if not bound.observed or (bound.summary and name in bound.observed):
         return None
-    piece = sole_draw(problem, name)
+    piece = sole_draw(bound, name)
     constraints = (s.quantity for s in graph.observations if graph.subject(s) is None)
     tied = graph.depends(*constraints)
     constrained = name in tied or any(name in nx.ancestors(graph.names, each) for each in tied)
     with suppress(GaussError):
         if piece and not constrained and not graph.parents(name) & graph.random:
-            evaluator = problem.evaluator.given({key: value[None] for key, value in result.fitted.items()})
+            evaluator = bound.evaluator.given({key: value[None] for key, value in result.fitted.items()})
             cases = Cases(piece, evaluator)
             if not cases.own:
                 law = picked(law_of(cases.family, cases.params, cases.count), 0)
-                return Marginal(name, problem.layout.axes(name), [Segment(name, cases.elements, law)])
+                return Marginal(name, bound.layout.axes(name), [Segment(name, cases.elements, law)])
         return result.prior.marginal(name)
     return None
 

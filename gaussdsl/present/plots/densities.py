@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric.binding.problem import Problem
-from gaussdsl.numeric.layout.axes import Axis
-from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.result import Result
-from gaussdsl.numeric.sequential import Track
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.layout.axes import Axis
+from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.queries.result import Result
+from gaussdsl.numeric.queries.sequential import Track
 from gaussdsl.present.plots import canvas
 from gaussdsl.present.plots.canvas import LIKELIHOOD, PALETTE, POSTERIOR, PRIOR, heading, shortened, signed
 from gaussdsl.present.plots.curves import Curve, curve_of, likelihood, prior_of
@@ -46,23 +46,23 @@ LIKELIHOOD_LINE = {
 
 def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> None:
     """Prior, scaled likelihood and posterior of one of a variable's unknown elements."""
-    marginal, problem = result.marginal(name), result.problem
+    marginal, bound = result.marginal(name), result.bound
     posterior, before = curve_of(marginal, row), prior_of(result, name)
     marks: list[tuple[Curve, Mapping[str, Any]]] = []
     if before is not None:
         prior = curve_of(before, int(np.searchsorted(before.elements, marginal.elements[row])))
         marks.append((prior, PRIOR_LINE))
         sampled = "draws" in (marginal.method, before.method)
-        if _has_likelihood(problem, name) and not sampled and (scaled := likelihood(prior, posterior)):
+        if _has_likelihood(bound, name) and not sampled and (scaled := likelihood(prior, posterior)):
             marks.append((scaled, LIKELIHOOD_LINE))
-    marks.append((posterior, {"color": POSTERIOR, "label": "posterior" if problem.observed else "prior"}))
+    marks.append((posterior, {"color": POSTERIOR, "label": "posterior" if bound.observed else "prior"}))
     title = shortened(f"{name}[{marginal.index(slice(row, row + 1))[0]}]" if marginal.axes else name, 40)
     _with_inset(ax, marks)
     _name_axes(ax, title, marginal)
     found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
     low, high, mean = float(found.lower), float(found.upper), float(found.centre)
     if posterior.discrete:
-        if marginal.family == "Bernoulli" or comparison(problem.graph, name):
+        if marginal.family == "Bernoulli" or comparison(bound.graph, name):
             heading(ax, f"P({title}) = {mean:.3g}")
         return
     if high == low:
@@ -73,12 +73,12 @@ def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> No
         heading(ax, f"{percent(level)}: {' to '.join(_rounded(end, high - low) for end in (low, high))}")
 
 
-def _has_likelihood(problem: Problem, name: str) -> bool:
+def _has_likelihood(bound: Bound, name: str) -> bool:
     """Whether it is a random variable that something observed depends on, or is drawn together with."""
-    graph = problem.graph
+    graph = bound.graph
     partners = {target.name for draw in graph.variables[name].draws for target in draw.targets} - {name}
     return name in graph.random and not (partners | nx.descendants(graph.names, name)).isdisjoint(
-        problem.observed
+        bound.observed
     )
 
 

@@ -19,7 +19,7 @@ CROWDED = 40  # nodes, past which constants are left out
 
 
 @dataclass(frozen=True)
-class Node:
+class DiagramNode:
     label: str
     kind: Kind
     home: Box
@@ -43,7 +43,7 @@ class Diagram:
         plates = self._plates()
         sizes = Counter(plate for own in plates.values() for plate in own)
         self.nodes = {
-            name: Node(
+            name: DiagramNode(
                 _tidy(ref.span.text) if plates[name] else name, kinds[name], _nested(plates[name], sizes)
             )
             for name, ref in self._refs.items()

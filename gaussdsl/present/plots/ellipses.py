@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from gaussdsl.arrays import Floats
 from gaussdsl.data.spread import Spread
 from gaussdsl.errors import GaussError
-from gaussdsl.numeric.questions.covariance import Covariance
-from gaussdsl.numeric.result import Result
+from gaussdsl.numeric.queries.covariance import Covariance
+from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.plots.canvas import POSTERIOR, PRIOR, heading, inset, shortened, signed, square_if_alike
 
 VAGUE = 12  # a prior this many times as wide as the posterior goes in an inset
@@ -38,8 +38,8 @@ def joint(result: Result, names: Sequence[str]) -> Covariance | None:
 
 
 def pair(ax: Axes, result: Result, names: Sequence[str], posterior: Covariance) -> None:
-    observed, prior = bool(result.problem.observed), None
-    if observed and set(names).isdisjoint(result.problem.observed):
+    observed, prior = bool(result.bound.observed), None
+    if observed and set(names).isdisjoint(result.bound.observed):
         with suppress(GaussError):
             prior = joint(result.prior, names)
     label = "posterior" if observed else "prior"

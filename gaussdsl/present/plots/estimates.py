@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.layout.axes import Piece
 from gaussdsl.compiler import is_log_normal
 from gaussdsl.errors import GaussError
-from gaussdsl.families import Law
+from gaussdsl.families import ClosedForm
 from gaussdsl.language import Draw, Graph, Statement
 from gaussdsl.language import expressions as ex
-from gaussdsl.numeric.binding.problem import Problem
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.estimates import raw_estimates
-from gaussdsl.numeric.layout.axes import Piece
-from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.result import Result
+from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.queries.estimates import raw_estimates
+from gaussdsl.numeric.queries.result import Result
 
 FEW = 4  # series of one variable that are drawn
 
@@ -58,39 +58,39 @@ def location(statement: Statement) -> ex.Expr | None:
     return None
 
 
-def sole_draw(problem: Problem, name: str) -> Piece | None:
+def sole_draw(bound: Bound, name: str) -> Piece | None:
     """All of a variable's elements, if one statement draws them and nothing else."""
-    match list(problem.pieces(name)):
+    match list(bound.pieces(name)):
         case [piece] if isinstance(piece.statement, Draw) and len(piece.statement.targets) == 1:
             return piece
     return None
 
 
 def observed_draws(result: Result) -> Iterator[Draw]:
-    variables = result.problem.graph.variables
-    return (draw for name in result.problem.observed for draw in variables[name].draws)
+    variables = result.bound.graph.variables
+    return (draw for name in result.bound.observed for draw in variables[name].draws)
 
 
 def measurements(result: Result, name: str) -> Floats:
     """What the data alone says of each element: an observation of it, or else its raw estimate, or NaN."""
-    problem, layout = result.problem, result.problem.layout
-    if name in problem.observed and not problem.summary:
-        return problem.evaluator.data(name)[0]
-    for draw in () if problem.summary else observed_draws(result):
+    bound, layout = result.bound, result.bound.layout
+    if name in bound.observed and not bound.summary:
+        return bound.evaluator.data(name)[0]
+    for draw in () if bound.summary else observed_draws(result):
         target, mean = draw.targets[0], location(draw)
         direct = mean == replace(target, name=name) and not draw.targets[1:]
         if direct and len(layout.shape(name)) == len(layout.shape(target.name)):
             return _placed(result, target.name, name)
-    if not problem.observed or name in problem.observed or is_coefficient(problem.graph, name):
+    if not bound.observed or name in bound.observed or is_coefficient(bound.graph, name):
         return np.full(layout.shape(name), np.nan)
     raw = raw_estimates(result, name).reshape(layout.shape(name))
-    return np.exp(raw) if is_log_normal(problem.graph, name) else raw
+    return np.exp(raw) if is_log_normal(bound.graph, name) else raw
 
 
 def called(result: Result, values: Floats) -> str:
     """The legend's name for some measurements."""
-    for name in result.problem.observed:
-        data = result.problem.evaluator.data(name)[0]
+    for name in result.bound.observed:
+        data = result.bound.evaluator.data(name)[0]
         lines = [data] if data.ndim < 2 else [*data.reshape(len(data), -1).T[:FEW], *data[:FEW]]
         if any(alike(values, line) for line in lines):
             return "data"
@@ -105,13 +105,13 @@ def alike(a: Floats, b: Floats) -> bool:
 
 def _placed(result: Result, observed: str, name: str) -> Floats:
     """An observed variable's data on the axes of another, which may start sooner and end later."""
-    layout = result.problem.layout
+    layout = result.bound.layout
     values, source, target = np.full(layout.shape(name), np.nan), [], []
     for a, b in zip(layout.axes(observed), layout.axes(name), strict=True):
         start, stop = max(a.positions.start, b.positions.start), min(a.positions.stop, b.positions.stop)
         source.append(slice(start - a.positions.start, stop - a.positions.start))
         target.append(slice(start - b.positions.start, stop - b.positions.start))
-    values[*target] = result.problem.evaluator.data(observed)[0][*source]
+    values[*target] = result.bound.evaluator.data(observed)[0][*source]
     return values
 
 
@@ -137,9 +137,9 @@ def is_coefficient(graph: Graph, name: str) -> bool:
 
 def pooled(result: Result, name: str) -> tuple[float, str] | None:
     """The mean that all the elements share and shrink toward, if they share one, and what to call it."""
-    problem, graph = result.problem, result.problem.graph
-    piece = sole_draw(problem, name)
-    if piece is None or name in problem.observed:
+    bound, graph = result.bound, result.bound.graph
+    piece = sole_draw(bound, name)
+    if piece is None or name in bound.observed:
         return None
     mean = location(piece.statement)
     operands = [mean] if mean else piece.statement.operands
@@ -150,8 +150,12 @@ def pooled(result: Result, name: str) -> tuple[float, str] | None:
         values = {key: value[None] for key, value in result.fitted.items()}
         if unknown := sorted(parents & graph.random):
             values |= result.draws(4000, 0, unknown)
-        cases = Cases(piece, problem.evaluator.given(values))
-        means = cases.parameter(cases.family.parameters[0]) if mean else Law(cases.family, cases.params).mean
+        cases = Cases(piece, bound.evaluator.given(values))
+        means = (
+            cases.parameter(cases.family.parameters[0])
+            if mean
+            else ClosedForm(cases.family, cases.params).mean
+        )
         centre = np.median(np.atleast_1d(means), axis=0)
         if np.isfinite(centre).all() and np.ptp(centre) == 0:
             return float(centre.flat[0]), "pooled estimate" if parents else "prior mean"

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gaussdsl.arrays import Floats
-from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.result import Result
+from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.plots.bands import BINS, ticks
 from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, PRIOR, dots, name_ticks, shortened, thinned
 from gaussdsl.present.plots.estimates import Intervals, intervals, measurements, pooled
@@ -49,7 +49,7 @@ def events(ax: Axes, result: Result, name: str) -> None:
         ax.spines["bottom"].set_bounds(0, 1)
         return
     if len(marginal.axes) == 1 and marginal.axes[0].labels is None:
-        along, x = scale(marginal.axes[0], index_name(result.problem.graph, name, 0))
+        along, x = scale(marginal.axes[0], index_name(result.bound.graph, name, 0))
         x = x[marginal.elements]
     else:
         along, x, chance = f"rank among {len(chance):,}", np.arange(1, len(chance) + 1), np.sort(chance)[::-1]

@@ -8,12 +8,12 @@ import networkx as nx
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.binding import continuing
+from gaussdsl.binding.bound import Bound
 from gaussdsl.errors import GaussError
 from gaussdsl.language import Define, Expr, Graph, Index, Ref
 from gaussdsl.language.expressions import references
-from gaussdsl.numeric.binding import continuing
-from gaussdsl.numeric.binding.problem import Problem
-from gaussdsl.numeric.result import Result
+from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.plots.bands import Band
 from gaussdsl.present.plots.canvas import shortened
 from gaussdsl.present.plots.estimates import called, intervals, location, measurements, observed_draws
@@ -23,42 +23,44 @@ SPARSE = 300  # rows so few that a curve is also worked out between them
 GRID = 100  # points at which it is
 
 
-def abscissa(problem: Problem, name: str) -> tuple[str, Floats] | None:
+def abscissa(bound: Bound, name: str) -> tuple[str, Floats] | None:
     """The one input that a variable is a function of, and its value at each element. It must vary."""
-    graph, layout = problem.graph, problem.layout
-    if len(layout.shape(name)) != 1 or layout.axes(name)[0].labels is not None or problem.summary:
+    graph, layout = bound.graph, bound.layout
+    if len(layout.shape(name)) != 1 or layout.axes(name)[0].labels is not None or bound.summary:
         return None
     read: set[str] = set()
     for statement in graph.variables[name].statements:
         mean = location(statement) if statement.indices else None
         read.update(ref.name for ref in references(*[mean] if mean else statement.operands))
-    kin = layout.shapes.kin(layout.shapes.of[name][0])
+    index_set = layout.shapes.index_set(layout.shapes.of[name][0])
     upstream = read.union(*(nx.ancestors(graph.names, each) for each in read))
-    along = {each for each in upstream if list(map(layout.shapes.kin, layout.shapes.of[each])) == [kin]}
-    latent = along if _is_outcome(problem, name) else along | {name}
+    along = {
+        each for each in upstream if list(map(layout.shapes.index_set, layout.shapes.of[each])) == [index_set]
+    }
+    latent = along if _is_outcome(bound, name) else along | {name}
     if any(graph.variables[each].axes for each in latent & graph.random):
         return None  # each element has noise of its own
     along -= graph.random | graph.derived | graph.fits.keys()
     match [each for each in along if along.isdisjoint(nx.ancestors(graph.names, each))]:
         case [root] if not (root in layout.columns and layout.columns[root].labels):
-            x = np.asarray(problem.evaluator.array(root))[0]
+            x = np.asarray(bound.evaluator.array(root))[0]
             if layout.axes(root)[0].positions == layout.axes(name)[0].positions and (x != x[:1]).any():
                 return root, x
     return None
 
 
-def _is_outcome(problem: Problem, name: str) -> bool:
-    return name in problem.observed or name in problem.graph.leaves
+def _is_outcome(bound: Bound, name: str) -> bool:
+    return name in bound.observed or name in bound.graph.leaves
 
 
 def curve(result: Result, name: str, level: float, label: str) -> Band | None:
     """A variable along its input, with the data that it runs through."""
-    if (input := abscissa(result.problem, name)) is None:
+    if (input := abscissa(result.bound, name)) is None:
         return None
-    (along, x), outcome = input, _is_outcome(result.problem, name)
-    if not outcome and len(x) <= SPARSE and along in result.problem.layout.columns:
+    (along, x), outcome = input, _is_outcome(result.bound, name)
+    if not outcome and len(x) <= SPARSE and along in result.bound.layout.columns:
         with suppress(GaussError):  # straight lines between the rows would hide how a band swells in a gap
-            finer = continuing.forecast(result.problem, {along: np.linspace(x.min(), x.max(), GRID)})
+            finer = continuing.forecast(result.bound, {along: np.linspace(x.min(), x.max(), GRID)})
             if input := abscissa(finer, name):
                 result, x = Result(finer, result), input[1]
     found = intervals(result.marginal(name), level)
@@ -67,7 +69,7 @@ def curve(result: Result, name: str, level: float, label: str) -> Band | None:
         data = x, values, called(result, values)
     order = np.flatnonzero(np.isfinite(found.centre))
     order = order[np.argsort(x[order], kind="stable")]
-    predicted = outcome and bool(result.problem.observed)
+    predicted = outcome and bool(result.bound.observed)
     label = f"prediction ({shortened(name)})" if predicted else label
     return Band(name, along, x[order], found[order], label, data, predicted=predicted)
 
@@ -80,27 +82,27 @@ def _regression_data(result: Result, name: str, along: str) -> tuple[Floats, Flo
             return Index(node.span, type(node).__name__)
         return node.map(lambda child: form(child, input))
 
-    problem = result.problem
-    own = [form(node, along) for node in problem.graph.variables[name].statements[0].operands[:1]]
+    bound = result.bound
+    own = [form(node, along) for node in bound.graph.variables[name].statements[0].operands[:1]]
     for draw in observed_draws(result):
         observed, mean = draw.targets[0].name, location(draw)
-        if mean and (input := abscissa(problem, observed)) and [form(mean, input[0])] == own:
-            return input[1], problem.evaluator.data(observed)[0], "data"
+        if mean and (input := abscissa(bound, observed)) and [form(mean, input[0])] == own:
+            return input[1], bound.evaluator.data(observed)[0], "data"
     return None
 
 
 def regression(result: Result, level: float, label: str) -> Iterator[Band]:
     """The fitted mean of each observed variable that depends on one input, if no variable stands for it."""
-    problem, graph = result.problem, result.problem.graph
+    bound, graph = result.bound, result.bound.graph
     for draw in observed_draws(result):
         target, mean = draw.targets[0], location(draw)
         if mean is None or graph.variables[target.name].statements[1:] or not draw.indices:
             continue
         if isinstance(mean, Ref) and mean.name in result.names:
             continue
-        if problem.counts[target.name] <= FITTED and graph.depends(mean) and abscissa(problem, target.name):
+        if bound.counts[target.name] <= FITTED and graph.depends(mean) and abscissa(bound, target.name):
             fitted = Define(draw.span, draw.loops, replace(target, name=f"mean of {target.name}"), mean)
             with suppress(GaussError):
-                extended = Result(Problem(Graph([*graph.statements, fitted]), problem.dataset), result)
+                extended = Result(Bound(Graph([*graph.statements, fitted]), bound.dataset), result)
                 if band := curve(extended, fitted.target.name, level, label):
                     yield replace(band, name=target.name)

@@ -35,7 +35,7 @@ class Placed:
 def place(widths: Mapping[Item, float], homes: Mapping[str, Box], edges: Edges) -> Placed:
     """`homes` gives each node's box. A box may grow wider. In a cycle, the earlier edges point down."""
     edges = {(a, b): pull for (a, b), pull in edges.items() if a != b}
-    rows = Rows(widths, homes, edges, _ranks(list(homes), edges))
+    rows = Ranks(widths, homes, edges, _ranks(list(homes), edges))
     order, rng = list(rows.spans), random.Random(0)
     cost, x = rows.solved(order)
     for _ in range(TRIALS // len(homes) * (len(order) > 2) * (len(homes) < 60)):
@@ -65,7 +65,7 @@ def _ranks(nodes: Sequence[str], edges: Edges) -> dict[str, int]:
     return ranks
 
 
-class Rows:
+class Ranks:
     """The unknowns are the x of each node, and of the two sides of each box."""
 
     def __init__(

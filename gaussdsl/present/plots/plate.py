@@ -14,7 +14,7 @@ from matplotlib.textpath import text_to_path
 from gaussdsl.arrays import Array
 from gaussdsl.language import Graph
 from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, Picture, legend, shortened
-from gaussdsl.present.plots.diagram import Arrow, Diagram, Node
+from gaussdsl.present.plots.diagram import Arrow, Diagram, DiagramNode
 from gaussdsl.present.plots.layering import PADDING, RADIUS, Item, Placed, covers, place
 
 SIZE, SMALL = 12, 9.5  # points
@@ -115,12 +115,12 @@ def _width(text: str, size: float) -> float:
     return text_to_path.get_text_width_height_descent(text, FontProperties(size=size), ismath=False)[0] / 72
 
 
-def _half_width(node: Node) -> float:
+def _half_width(node: DiagramNode) -> float:
     half = _width(shortened(node.label), SIZE) / 2
     return half + 0.06 if node.kind == "given" else max(RADIUS, half + 0.09)
 
 
-def _node(ax: Axes, node: Node, centre: complex, half: float) -> Path:
+def _node(ax: Axes, node: DiagramNode, centre: complex, half: float) -> Path:
     """A random variable is round, what is worked out or fitted is square, and what is given is bare."""
     marker, fill, outline = STYLES.get(node.kind, ("", "none", "none"))
     if marker == "o":

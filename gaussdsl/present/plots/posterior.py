@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
+from gaussdsl.binding.layout.axes import element
 from gaussdsl.compiler import is_gaussian, is_log_normal
 from gaussdsl.errors import GaussError, listed
-from gaussdsl.numeric.layout.axes import element
-from gaussdsl.numeric.result import Result
-from gaussdsl.numeric.sequential import Steps, Track
+from gaussdsl.numeric.queries.result import Result
+from gaussdsl.numeric.queries.sequential import Steps, Track
 from gaussdsl.present.plots import densities, ellipses, forest, functions, series
 from gaussdsl.present.plots.bands import Band, field
 from gaussdsl.present.plots.canvas import Panel, Picture, arranged
@@ -75,7 +75,7 @@ class Chooser:
 
     @property
     def label(self) -> str:
-        when = "posterior" if self.result.problem.observed else "prior"
+        when = "posterior" if self.result.bound.observed else "prior"
         return f"{when} mean and {densities.percent(self.level)} interval"
 
     def panels(self, name: str) -> Iterator[Panel | Band]:
@@ -111,39 +111,39 @@ class Chooser:
 
     def _images(self, name: str) -> Iterator[Panel]:
         marginal = self.result.marginal(name)
-        i, j = (series.index_name(self.result.problem.graph, name, k) for k in (0, 1))
+        i, j = (series.index_name(self.result.bound.graph, name, k) for k in (0, 1))
         draw = partial(field, extent=(marginal.axes[0].positions, marginal.axes[1].positions), indices=(i, j))
         for word, values in (("mean", marginal.mean), ("sd", marginal.sd)):
             yield Panel(partial(draw, name=f"{word} of {name}", values=values), height=4)
 
     def _has_density(self, name: str, lags: int) -> bool:
         """A lone element is drawn so, unless it is a gap in a band or an entry of a random matrix."""
-        problem = self.result.problem
-        if name in problem.observed:
-            return not (lags or abscissa(problem, name))
-        return not any("Wishart" in draw.distribution.name for draw in problem.graph.variables[name].draws)
+        bound = self.result.bound
+        if name in bound.observed:
+            return not (lags or abscissa(bound, name))
+        return not any("Wishart" in draw.distribution.name for draw in bound.graph.variables[name].draws)
 
     def _is_event(self, name: str) -> bool:
         """Whether it is a comparison, or a Bernoulli that is no curve along an input."""
-        problem, binary = self.result.problem, self.result.marginal(name).family == "Bernoulli"
-        return bool(comparison(problem.graph, name)) or (binary and not abscissa(problem, name))
+        bound, binary = self.result.bound, self.result.marginal(name).family == "Bernoulli"
+        return bool(comparison(bound.graph, name)) or (binary and not abscissa(bound, name))
 
     def _is_vector(self, name: str) -> bool:
         """Whether its elements are different quantities, and not one quantity in different groups."""
-        graph, axes = self.result.problem.graph, self.result.marginal(name).axes
+        graph, axes = self.result.bound.graph, self.result.marginal(name).axes
         whole = (
             not graph.variables[name].axes
             and axes[0].labels is None
-            and not abscissa(self.result.problem, name)
+            and not abscissa(self.result.bound, name)
         )
         return whole or is_coefficient(graph, name)
 
     def _is_parameter(self, name: str) -> bool:
-        return name in self.result.problem.graph.random and not self.result.marginal(name).discrete
+        return name in self.result.bound.graph.random and not self.result.marginal(name).discrete
 
     def _is_ordered(self, name: str) -> bool:
         """Whether its elements are many and follow from their positions, as in `curve[k] = a + b*k`."""
-        graph, axes = self.result.problem.graph, self.result.marginal(name).axes
+        graph, axes = self.result.bound.graph, self.result.marginal(name).axes
         if len(axes) != 1 or axes[0].labels is not None or len(axes[0]) <= 2 * OVERLAID:
             return False
         dated = axes[0].rows and np.asarray(axes[0].rows.values(axes[0].positions[:1])).dtype.kind == "M"
@@ -179,7 +179,7 @@ class Chooser:
 
     def pair(self, names: Sequence[str], asked: bool) -> Iterator[Panel]:
         """Ellipses for two numbers that are asked for together, or for the only two Gaussian unknowns."""
-        result, graph = self.result, self.result.problem.graph
+        result, graph = self.result, self.result.bound.graph
         if not (asked or (len(names) <= 2 and all(result.marginal(name).family == "N" for name in names))):
             latent = (name for name in names if name in graph.random - graph.leaves)
             names = [name for name in latent if is_gaussian(graph, name) and not is_log_normal(graph, name)]

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.arrays import Array, Ints
-from gaussdsl.families import Law
+from gaussdsl.binding.layout.axes import Axis
+from gaussdsl.families import ClosedForm
 from gaussdsl.language import Graph, Index
 from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Segment, picked
-from gaussdsl.numeric.layout.axes import Axis
-from gaussdsl.numeric.marginal import Marginal
-from gaussdsl.numeric.result import Result
-from gaussdsl.numeric.sequential import Track
+from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.queries.result import Result
+from gaussdsl.numeric.queries.sequential import Track
 from gaussdsl.present.plots.bands import Band
 from gaussdsl.present.plots.canvas import shortened
 from gaussdsl.present.plots.estimates import (
@@ -47,12 +47,12 @@ def scale(axis: Axis, index: str) -> tuple[str, Array]:
 
 def series(result: Result, name: str, level: float, label: str, track: Track | None = None) -> Iterator[Band]:
     """A band along the lag for each of the first few components. With a `track`, the filter's."""
-    problem, marginal = result.problem, result.marginal(name)
+    bound, marginal = result.bound, result.marginal(name)
     time = next((k for k, axis in enumerate(marginal.axes) if axis.lagged), 0)
-    along, x = scale(marginal.axes[time], index_name(problem.graph, name, time))
+    along, x = scale(marginal.axes[time], index_name(bound.graph, name, time))
     found = intervals(marginal, level) if track is None else _filtered(track, marginal, level)
     data = measurements(result, name)
-    future, predicted = _future(result, name, time), name in problem.observed
+    future, predicted = _future(result, name, time), name in bound.observed
     if (
         track is not None and future is not None and future < len(x)
     ):  # past the data, the filter is the posterior
@@ -60,7 +60,7 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
         for key, values in vars(found).items():
             values[later] = getattr(ahead, key)[later]
     if predicted:
-        label = f"{'forecast' if problem.dataset.forecast else 'prediction'} ({shortened(name)})"
+        label = f"{'forecast' if bound.dataset.forecast else 'prediction'} ({shortened(name)})"
     others = [axis for k, axis in enumerate(marginal.axes) if k != time]
     unknown = np.zeros(marginal.shape, bool)
     unknown.flat[marginal.elements] = True
@@ -69,7 +69,7 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
         offsets = np.unravel_index(component, tuple(map(len, others)))
         at: tuple[Any, ...] = (*offsets[:time], slice(None), *offsets[time:])
         subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
-        subscripts.insert(time, index_name(problem.graph, name, time) or ":")
+        subscripts.insert(time, index_name(bound.graph, name, time) or ":")
         title = f"{name}[{', '.join(subscripts)}]" if others else name
         note = f"the first {FEW} of {count:,} series" if count > FEW and not k else ""
         yield Band(
@@ -87,12 +87,12 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
 
 def _future(result: Result, name: str, time: int) -> int | None:
     """The offset just past the last observation along a variable's lag."""
-    problem, layout = result.problem, result.problem.layout
-    kin, ends = layout.shapes.kin(layout.shapes.of[name][time]), []
-    for observed in problem.observed:
+    bound, layout = result.bound, result.bound.layout
+    index_set, ends = layout.shapes.index_set(layout.shapes.of[name][time]), []
+    for observed in bound.observed:
         for k, dim in enumerate(layout.shapes.of[observed]):
-            if layout.shapes.kin(dim) is kin:
-                seen = np.moveaxis(np.isfinite(problem.evaluator.data(observed)[0]), k, 0)
+            if layout.shapes.index_set(dim) is index_set:
+                seen = np.moveaxis(np.isfinite(bound.evaluator.data(observed)[0]), k, 0)
                 last = np.flatnonzero(seen.reshape(len(seen), -1).any(axis=1)).max(initial=-1)
                 ends.append(layout.axes(observed)[k].positions.start + int(last) + 1)
     return max(max(ends) - layout.axes(name)[time].positions.start, 0) if ends else None
@@ -121,7 +121,7 @@ def sampled(track: Track, offsets: Ints) -> tuple[Track, Ints]:
         assert segment.elements is not None
         first = segment.elements.reshape(len(segment.elements), -1)[:, 0]
         kept = np.isin(first // size, steps) & np.isin(first % size, offsets)
-        if type(segment.law) is Law and segment.law.shape:
+        if type(segment.law) is ClosedForm and segment.law.shape:
             segments.append(Segment(segment.name, segment.elements[kept], picked(segment.law, kept)))
         elif kept.any():
             segments.append(segment)
@@ -130,23 +130,25 @@ def sampled(track: Track, offsets: Ints) -> tuple[Track, Ints]:
 
 def continuation(result: Result, name: str, level: float) -> Band | None:
     """A forecast such as `ahead[h] ~ N(x[len(y) + h], r)`, drawn after the data of its series."""
-    problem, graph, layout = result.problem, result.problem.graph, result.problem.layout
-    piece = sole_draw(problem, name)
+    bound, graph, layout = result.bound, result.bound.graph, result.bound.layout
+    piece = sole_draw(bound, name)
     if piece is None or len(layout.shape(name)) != 1 or name not in graph.leaves:
         return None
     draw = piece.statement
     chains = (r for r in draw.references if r.name in graph.recursive and ex.indices_in(*r.subscripts[:1]))
     chain = next(chains, None)
-    if chain is None or name in problem.observed:
+    if chain is None or name in bound.observed:
         return None
-    kin = layout.shapes.kin(layout.shapes.of[chain.name][0])
-    observed = (n for n in problem.observed if list(map(layout.shapes.kin, layout.shapes.of[n])) == [kin])
+    index_set = layout.shapes.index_set(layout.shapes.of[chain.name][0])
+    observed = (
+        n for n in bound.observed if list(map(layout.shapes.index_set, layout.shapes.of[n])) == [index_set]
+    )
     sources = [n for n in observed if graph.parents(n) | {n} >= graph.depends(*draw.operands[:1])]
     if len(sources) != 1:
         return None
     source, index = sources[0], index_name(graph, chain.name, 0)
     along, x = scale(layout.axes(chain.name)[0], index)
-    x = x[Cases(piece, problem.evaluator).picks(replace(chain, subscripts=chain.subscripts[:1])).ravel()]
-    data = scale(layout.axes(source)[0], index)[1], problem.evaluator.data(source)[0], "data"
+    x = x[Cases(piece, bound.evaluator).picks(replace(chain, subscripts=chain.subscripts[:1])).ravel()]
+    data = scale(layout.axes(source)[0], index)[1], bound.evaluator.data(source)[0], "data"
     found = intervals(result.marginal(name), level)
     return Band(source, along, x, found, f"forecast ({shortened(name)})", data, predicted=True)

@@ -7,7 +7,7 @@ import sympy as sp
 
 from gaussdsl.families import DISTRIBUTIONS, Distribution
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Law, Line, Of, Section, say
+from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.ops import Symbols, density
 from gaussdsl.symbolic.terms import ZERO, Plate, Term
@@ -59,7 +59,7 @@ def conjugate_steps(
     categories: Plate,
     names: Names,
 ) -> list[Section]:
-    assert isinstance(law.left, Of) and isinstance(law.right, Law)
+    assert isinstance(law.left, Of) and isinstance(law.right, DistributionTerm)
     subject, seen = law.left.subjects, law.left.given
     before = _exponents(family, theta, prior, names)
     after = _exponents(DISTRIBUTIONS[law.right.family], theta, posterior, names)

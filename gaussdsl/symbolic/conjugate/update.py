@@ -5,12 +5,21 @@ from functools import partial
 
 import sympy as sp
 
-from gaussdsl.compiler import Child, Conjugate
+from gaussdsl.compiler import Child, ConjugateBlock
 from gaussdsl.families import Distribution
 from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.conjugate.kernels import conjugate_steps
-from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, Solution, say
+from gaussdsl.symbolic.document import (
+    Answer,
+    BlockFormulas,
+    DistributionTerm,
+    Equation,
+    Line,
+    Of,
+    Section,
+    say,
+)
 from gaussdsl.symbolic.gaussian.evidence import square
 from gaussdsl.symbolic.gaussian.normals import renewed
 from gaussdsl.symbolic.gaussian.pooling import count, named_total
@@ -25,7 +34,7 @@ from gaussdsl.symbolic.terms import NEW, ONE, ZERO, NoFormula, Plate, Term
 
 class Update:
     def __init__(
-        self, block: Conjugate, known: frozenset[str], model: Translator, scaled: Solved | None
+        self, block: ConjugateBlock, known: frozenset[str], model: Translator, scaled: Solved | None
     ) -> None:
         self.block, self.known, self.model, self.names = block, known, model, model.names
         self.seen, self.conjugacy = model.seen(known), block.conjugacy
@@ -156,16 +165,19 @@ class Update:
         assert self.conjugacy.student
         return self.conjugacy.student(self.ops, self.at(element))
 
-    def solution(self) -> Solution:
+    def solution(self) -> BlockFormulas:
         theta, plate = self.theta, self.plate + self.categories
         element = tm.entry(theta, *tm.indices(self.categories)) if self.categories else theta
         answer = describe(Answer(self.block.name, element, plate), self.family, self.posterior, self.ops)
         law = Equation(
-            Of("", (theta,), self.seen), Law(self.family.name, self.posterior), relation="~", plate=plate
+            Of("", (theta,), self.seen),
+            DistributionTerm(self.family.name, self.posterior),
+            relation="~",
+            plate=plate,
         )
         answer.lines = [law, *moments_shown(answer, self.seen, self.names, self._blend(answer))]
         evidence = self._evidence()
-        found = Solution(
+        found = BlockFormulas(
             [answer], self.base + tm.total(evidence, self.plate) if any(self.totals) else self.base
         )
         if any(self.totals):
@@ -238,7 +250,9 @@ class Update:
             self.block.name, ratio, words, answer.plate, mark="tilde", symmetric=True
         )
         self.names.average(estimate, self.block.name, ratio)
-        blend = tm.Ordered(weight * tm.Group(above / below), tm.Factors(tm.Group(1 - weight), estimate))
+        blend = tm.Ordered(
+            weight * tm.Bracketed(above / below), tm.Factors(tm.Bracketed(1 - weight), estimate)
+        )
         answer.forms["weighted"] = blend
         return [Equation(None, blend, "a blend of the prior mean and the data")]
 
@@ -255,7 +269,12 @@ class Update:
         own = self.categories if family.rank or family.name == "Categorical" else ()
         answer = describe(Answer(draw.targets[0].name, symbol, plate + own), family, params, ops)
         answer.lines = [
-            Equation(Of("", (symbol,), self.seen), Law(family.name, params), relation="~", plate=plate + own)
+            Equation(
+                Of("", (symbol,), self.seen),
+                DistributionTerm(family.name, params),
+                relation="~",
+                plate=plate + own,
+            )
         ]
         answer.lines += moments_shown(
             replace(answer, mode=None, var=None if fresh else answer.var, params={}), self.seen, self.names
@@ -275,23 +294,23 @@ class Update:
         ]
 
 
-def direct(draw: Draw, known: frozenset[str], model: Translator) -> Solution:
+def direct(draw: Draw, known: frozenset[str], model: Translator) -> BlockFormulas:
     """A statement with every parameter known: a term of the evidence, or a prior that no data touches."""
     name, plate, family = draw.targets[0].name, model.plate(draw), draw.distribution
     if model.graph.variables[name].statements[1:]:
         raise NoFormula(f"{name} is defined in pieces, so that no one formula fits all its elements")
     if name in known:
-        return Solution(evidence=log_density(draw, model))
+        return BlockFormulas(evidence=log_density(draw, model))
     categories, params = over_categories(draw, model)
     symbol = model.term(draw.targets[0])
     answer = describe(
         Answer(name, symbol, plate + categories), family, params, Symbols(model.names, categories, plate)
     )
     answer.lines = [
-        Equation(symbol, Law(family.name, params), relation="~", plate=plate),
+        Equation(symbol, DistributionTerm(family.name, params), relation="~", plate=plate),
         *moments_shown(answer, (), model.names),
     ]
-    return Solution([answer], ZERO)
+    return BlockFormulas([answer], ZERO)
 
 
 def log_density(draw: Draw, model: Translator) -> Term:

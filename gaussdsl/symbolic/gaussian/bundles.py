@@ -6,12 +6,12 @@ from dataclasses import replace
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.linear import Linear, Row, Unknown, name_of
+from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import ONE, ZERO, Plate, Term
 
 
-def coefficients(unknowns: dict[str, Unknown], rows: list[Row]) -> list[list[Unknown]]:
+def coefficients(unknowns: dict[str, Unknown], rows: list[SymbolicRow]) -> list[list[Unknown]]:
     """The sets of scalars that a plate of data reads at one subscript, some of them as slopes."""
     found: dict[frozenset[str], bool] = {}
     for row in (row for row in rows if row.plate and not row.owner):
@@ -30,7 +30,7 @@ def coefficients(unknowns: dict[str, Unknown], rows: list[Row]) -> list[list[Unk
     return [a for a in usable if all(a is b or set(a).isdisjoint(b) for b in usable)]
 
 
-class Bundle:
+class StackedCoefficients:
     def __init__(self, members: list[Unknown], names: Names) -> None:
         self.members, self.names = members, names
         self.positions = {member.name: k for k, member in enumerate(members)}
@@ -58,7 +58,7 @@ class Bundle:
                 others[element] = coefficient
         return Linear(linear.constant, others | {vector: _beside(row) for vector, row in rows.items()})
 
-    def rows(self, rows: list[Row], joint: Row | None) -> list[Row]:
+    def rows(self, rows: list[SymbolicRow], joint: SymbolicRow | None) -> list[SymbolicRow]:
         """The members' priors become one row, which is `joint` if they were written so."""
         priors = [row for row in rows if row.owner in self.positions]
         rest = [self._data(row) for row in rows if row.owner not in self.positions]
@@ -92,7 +92,7 @@ class Bundle:
         )
         return [prior, *rest]
 
-    def _data(self, row: Row) -> Row:
+    def _data(self, row: SymbolicRow) -> SymbolicRow:
         error = self.linear(row.error)
         if row.size == 1:
             negated = {e: _negated(c) for e, c in error.coefficients.items()}
@@ -104,7 +104,7 @@ class Bundle:
         """A scalar's mean, with a name for the vector that multiplies ours."""
         slopes, stem = dict(mean.coefficients), "z" if "x" in self.names.own else "x"
         for element in mean.elements(self.unknown.name):
-            if isinstance(slopes[element], tm.Block):
+            if isinstance(slopes[element], tm.WrittenMatrix):
                 column = self.names.define(
                     stem, tm.Transposed(slopes[element]), "the regressors", plate, tags=[tag]
                 )
@@ -113,7 +113,11 @@ class Bundle:
 
 
 def _negated(term: Term) -> Term:
-    return tm.block([-entry for entry in row] for row in term.rows) if isinstance(term, tm.Block) else -term
+    return (
+        tm.block([-entry for entry in row] for row in term.rows)
+        if isinstance(term, tm.WrittenMatrix)
+        else -term
+    )
 
 
 def _beside(columns: list[Term]) -> Term:
@@ -125,7 +129,7 @@ def _beside(columns: list[Term]) -> Term:
 
 
 def _is_diagonal(term: Term) -> bool:
-    return isinstance(term, tm.Block) and term.is_diagonal
+    return isinstance(term, tm.WrittenMatrix) and term.is_diagonal
 
 
 def _stacked(rows: list[Term], element: Term) -> Term:

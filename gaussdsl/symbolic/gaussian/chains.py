@@ -4,22 +4,22 @@ from dataclasses import replace
 
 import sympy as sp
 
-from gaussdsl.compiler import Gaussian
+from gaussdsl.compiler import GaussianBlock
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Law, Line, Of, Section, say
+from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.evidence import Constant
-from gaussdsl.symbolic.gaussian.rows import System
+from gaussdsl.symbolic.gaussian.rows import SymbolicRows
 from gaussdsl.symbolic.gaussian.solved import Normal, Solved
 from gaussdsl.symbolic.gaussian.state import StateSpace
-from gaussdsl.symbolic.linear import Linear, Row, name_of
+from gaussdsl.symbolic.linear import Linear, SymbolicRow, name_of
 from gaussdsl.symbolic.names import Definition, Kind
 from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, grouped
 
 
 class Chain(Solved):
-    def __init__(self, block: Gaussian, known: frozenset[str], model: Translator) -> None:
-        super().__init__(System(block, known, model, frozenset()))
+    def __init__(self, block: GaussianBlock, known: frozenset[str], model: Translator) -> None:
+        super().__init__(SymbolicRows(block, known, model, frozenset()))
         self.space = space = StateSpace(self.system)
         self.plate, self.t, self.size = space.plate, space.plate[-1].symbol, space.size
         self.normalised = space.vague is None
@@ -86,7 +86,7 @@ class Chain(Solved):
                 symmetric=True,
             )
             K = self._step("K", present * var * Transposed(H) / S, "the Kalman gain", plate, kind=Kind.WEIGHT)
-            row = Row(Linear(error), plate, S, size=tm.shape(error)[0], scale=space.scale)
+            row = SymbolicRow(Linear(error), plate, S, size=tm.shape(error)[0], scale=space.scale)
             if pooled:  # its rows' normalisers are counted already, and a step may have no rows
                 self.evidence.constants.append(
                     Constant(plate, ZERO, ONE, sp.log(1 + tm.narrowed(H * var * Transposed(H)) / R))
@@ -94,7 +94,7 @@ class Chain(Solved):
             self.evidence.close(
                 replace(row, var=None, weight=1 / S) if pooled else self.evidence.weighted(row, present)
             )
-            mean, var = mean + K * error, tm.Factors(tm.Group(1 - K * H), var)
+            mean, var = mean + K * error, tm.Factors(tm.Bracketed(1 - K * H), var)
         self.m.value, self.P.value = mean, var
         words = "Update with the observation at that step."
         self._lines += [
@@ -138,7 +138,9 @@ class Chain(Solved):
         def law(subject: Term, until: Term, mean: Term, var: Term) -> Equation:
             given = (*filter(None, [self.space.scale]), tm.At(data, until))
             var *= self.names.unit(self.space.scale)
-            return Equation(Of("", (subject,), given), Law("N", {"mean": mean, "var": var}), relation="~")
+            return Equation(
+                Of("", (subject,), given), DistributionTerm("N", {"mean": mean, "var": var}), relation="~"
+            )
 
         return [
             *self.space.lines,

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import sympy as sp
 
-from gaussdsl.compiler import Gaussian
+from gaussdsl.compiler import GaussianBlock
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, say
+from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, say
 from gaussdsl.symbolic.gaussian.moments import collapsed
-from gaussdsl.symbolic.gaussian.rows import System
-from gaussdsl.symbolic.linear import Grouping, Row, Unknown, name_of
+from gaussdsl.symbolic.gaussian.rows import SymbolicRows
+from gaussdsl.symbolic.linear import Grouping, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Term, Transposed, grouped
@@ -17,13 +17,13 @@ from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Term, Transposed, gr
 REST = sp.Symbol("the rest")
 
 
-def _coefficient(row: Row, unknown: Unknown, places: tuple[Term, ...]) -> Term:
+def _coefficient(row: SymbolicRow, unknown: Unknown, places: tuple[Term, ...]) -> Term:
     """Of one element of the unknown, however many times the row reads the variable."""
     reads = ((tm.subscripts(e), row.error.coefficients[e]) for e in row.error.elements(unknown.name))
     return sp.Add(*(-c * sp.Mul(*map(tm.Delta, read, places)) for read, c in reads))
 
 
-def _about(row: Row, unknown: Unknown) -> tuple[Term, Term, Row, Grouping]:
+def _about(row: SymbolicRow, unknown: Unknown) -> tuple[Term, Term, SymbolicRow, Grouping]:
     """The row as `a u = target + noise`, with everything but this element of u in the target."""
     element, *others = row.error.elements(unknown.name)
     if not others:
@@ -35,15 +35,15 @@ def _about(row: Row, unknown: Unknown) -> tuple[Term, Term, Row, Grouping]:
     return grouped(a), row.error.term + grouped(a) * unknown.symbol, row, Grouping(row.plate, tm.ONE, ())
 
 
-def _apart(row: Row, plate: Plate) -> Row:
+def _apart(row: SymbolicRow, plate: Plate) -> SymbolicRow:
     taken = {*tm.indices(plate), *tm.indices(row.plate)}
     return row.put({j: tm.unused(j, taken) for j in tm.indices(row.plate) if j in tm.indices(plate)})
 
 
 def full_conditionals(
-    block: Gaussian, known: frozenset[str], model: Translator
+    block: GaussianBlock, known: frozenset[str], model: Translator
 ) -> tuple[list[Answer], list[Line]]:
-    system, names = System(replace(block, scales={}), known, model, frozenset()), model.names
+    system, names = SymbolicRows(replace(block, scales={}), known, model, frozenset()), model.names
     rows = system.rows()
     if system.logged or any(row.exact or not all(map(name_of, row.error.coefficients)) for row in rows):
         raise NoFormula("the precision is not finite")
@@ -66,7 +66,10 @@ def full_conditionals(
         answer = Answer(unknown.name, u, plate, title="Full conditional of {}", given=("the rest",))
         answer.lines = [
             Equation(
-                Of("", (u,), (REST,)), Law("N", {"mean": mean, "var": 1 / named}), relation="~", plate=plate
+                Of("", (u,), (REST,)),
+                DistributionTerm("N", {"mean": mean, "var": 1 / named}),
+                relation="~",
+                plate=plate,
             )
         ]
         answers.append(answer)
@@ -77,7 +80,7 @@ def full_conditionals(
     return answers, lines
 
 
-def _couplings(unknown: Unknown, system: System, rows: list[Row]) -> list[Line]:
+def _couplings(unknown: Unknown, system: SymbolicRows, rows: list[SymbolicRow]) -> list[Line]:
     lines: list[Line] = []
     others = list(system.unknowns.values())
     for other in others[others.index(unknown) :]:

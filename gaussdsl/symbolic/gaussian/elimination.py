@@ -9,9 +9,9 @@ from gaussdsl.errors import listed
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.gaussian.evidence import Evidence
-from gaussdsl.symbolic.gaussian.merging import Conditional, Merger, is_scalar
+from gaussdsl.symbolic.gaussian.merging import GaussianConditional, Merger, is_scalar
 from gaussdsl.symbolic.gaussian.pooling import pool
-from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown, name_of
+from gaussdsl.symbolic.linear import Grouping, Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import NoFormula, Term
 
@@ -20,7 +20,7 @@ class Entangled(NoFormula):
     """No unknown can be taken out on its own."""
 
 
-class Improper(NoFormula):
+class NoPosterior(NoFormula):
     """There is no posterior, and so nothing that `run` could give either."""
 
 
@@ -28,23 +28,23 @@ class Improper(NoFormula):
 class Stage:
     """One elimination, kept for the working."""
 
-    conditional: Conditional
-    prior: Row | None = None
-    rows: list[tuple[Row, Term, Grouping]] = field(default_factory=list)
-    pooled: dict[int, tuple[Row, Row]] = field(
+    conditional: GaussianConditional
+    prior: SymbolicRow | None = None
+    rows: list[tuple[SymbolicRow, Term, Grouping]] = field(default_factory=list)
+    pooled: dict[int, tuple[SymbolicRow, SymbolicRow]] = field(
         default_factory=dict
     )  # for some of those, the mean and the residual
-    leftovers: list[Row] = field(default_factory=list)
+    leftovers: list[SymbolicRow] = field(default_factory=list)
 
 
 class Elimination:
     def __init__(
-        self, unknowns: Mapping[str, Unknown], rows: list[Row], names: Names, evidence: Evidence
+        self, unknowns: Mapping[str, Unknown], rows: list[SymbolicRow], names: Names, evidence: Evidence
     ) -> None:
         """`unknowns` come parents first."""
         self.unknowns, self.names, self.evidence = unknowns, names, evidence
         self.stages: list[Stage] = []
-        self._on: dict[str, list[Row]] = defaultdict(list)
+        self._on: dict[str, list[SymbolicRow]] = defaultdict(list)
         self._left = dict(unknowns)
         for row in rows:
             self._add(row)
@@ -55,17 +55,17 @@ class Elimination:
         while self._left:
             self._eliminate(self._next())
 
-    def _mentioned(self, row: Row) -> set[str]:
+    def _mentioned(self, row: SymbolicRow) -> set[str]:
         found = {name_of(element) for element in row.error.coefficients}
         return {name for name in self._left if row.error.elements(name)} if "" in found else found
 
-    def _add(self, row: Row) -> None:
+    def _add(self, row: SymbolicRow) -> None:
         for name in self._mentioned(row):
             self._on[name].append(row)
         if not row.error.coefficients:
             self.evidence.close(row)
 
-    def _take(self, unknown: Unknown) -> list[Row]:
+    def _take(self, unknown: Unknown) -> list[SymbolicRow]:
         rows = self._on[unknown.name]
         for name in {name for row in rows for name in self._mentioned(row)}:
             self._on[name] = [other for other in self._on[name] if all(other is not row for row in rows)]
@@ -80,7 +80,7 @@ class Elimination:
         if [row.owner for row in self._on[unknown.name]] != [unknown.name]:
             return []
         (row,) = self._take(unknown)
-        self.stages.append(Stage(Conditional.of(unknown, row), row))
+        self.stages.append(Stage(GaussianConditional.of(unknown, row), row))
         return [self._left[name] for name in sorted(self._mentioned(row)) if name in self._left]
 
     def _next(self) -> Unknown:
@@ -113,7 +113,7 @@ class Elimination:
             f"the data ties the elements of {listed(names)} together, so that no group stands alone"
         )
 
-    def _reach(self, row: Row, unknown: Unknown) -> tuple[Row, Term, Grouping] | None:
+    def _reach(self, row: SymbolicRow, unknown: Unknown) -> tuple[SymbolicRow, Term, Grouping] | None:
         """The row in the unknown's indices, if its other unknowns are the same throughout each group."""
         element, *others = row.error.elements(unknown.name)
         if others or not name_of(element):
@@ -148,12 +148,14 @@ class Elimination:
         for row in leftovers:
             self._add(row)
 
-    def _merge(self, merger: Merger, prior: Row | None, data: list[Row], spread: list[Term]) -> Conditional:
+    def _merge(
+        self, merger: Merger, prior: SymbolicRow | None, data: list[SymbolicRow], spread: list[Term]
+    ) -> GaussianConditional:
         unknown, u = merger.unknown, merger.u
         scalars = unknown.size == 1 and all(row.size == 1 for row in data)
         exact = [row for row in data if row.exact]
         if not (prior or data or spread):
-            raise Improper(f"{unknown.name} has a flat prior, and the data does not determine it")
+            raise NoPosterior(f"{unknown.name} has a flat prior, and the data does not determine it")
         here = Grouping(unknown.plate, u, unknown.plate)
         noisy = [(row, u, here) for row in [prior, *data] if row and not row.exact] + spread
         if (
@@ -168,7 +170,7 @@ class Elimination:
         if prior is None and exact:
             found, data = merger.solve(exact[0]), [row for row in data if row is not exact[0]]
         else:
-            found = prior and Conditional.of(unknown, prior)  # type: ignore[assignment]
+            found = prior and GaussianConditional.of(unknown, prior)  # type: ignore[assignment]
         if exact or (prior and prior.exact):
             if spread or not (scalars or all(row.weight is None for row in data) or found.var == 0):
                 raise NoFormula(f"the vector {unknown.name} has both exact and noisy observations")
@@ -197,7 +199,7 @@ class Elimination:
         slopes = {e: -named("D", tm.narrowed(-c), "the design matrix") for e, c in error.coefficients.items()}
         return Linear(named("r", error.constant, "the data"), {e: tm.narrowed(c) for e, c in slopes.items()})
 
-    def _shortened(self, row: Row, merger: Merger) -> Row:
+    def _shortened(self, row: SymbolicRow, merger: Merger) -> SymbolicRow:
         """The row with names for its long parts, which keeps the page linear in the size of the model."""
         names = self.names
         if row.var is not None and (row.error.coefficients or tm.length(row.var) > 12):
@@ -216,7 +218,7 @@ class Elimination:
         return replace(row, error=Linear(names.residual(row.error.constant, "a residual", row.plate), slopes))
 
 
-def _suits_gain(row: Row, element: Term) -> bool:
+def _suits_gain(row: SymbolicRow, element: Term) -> bool:
     """The gain form inverts a matrix as large as the data, which independent observations do not need."""
     if row.var is None:
         return False

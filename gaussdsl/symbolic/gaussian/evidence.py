@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.linear import Row
+from gaussdsl.symbolic.linear import SymbolicRow
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term, Transposed
 
 
@@ -23,10 +23,10 @@ class Constant:
 @dataclass
 class Evidence:
     constants: list[Constant] = field(default_factory=list)
-    squares: list[Row] = field(default_factory=list)  # rows with no unknown left
-    marginals: list[Row] = field(default_factory=list)  # those of them that are densities
+    squares: list[SymbolicRow] = field(default_factory=list)  # rows with no unknown left
+    marginals: list[SymbolicRow] = field(default_factory=list)  # those of them that are densities
 
-    def weighted(self, row: Row, present: Term = ONE) -> Row:
+    def weighted(self, row: SymbolicRow, present: Term = ONE) -> SymbolicRow:
         """The row's bare exponential. Its normaliser is kept here."""
         if row.var is None:
             return row
@@ -36,7 +36,7 @@ class Evidence:
         self.constants.append(Constant(row.plate, present, row.size, log_det, row.scale))
         return replace(row, var=None, weight=present / row.var, owner=None)
 
-    def close(self, row: Row) -> None:
+    def close(self, row: SymbolicRow) -> None:
         if row.exact and row.error.constant != 0:
             raise NoFormula("exact observations repeat or contradict one another")
         if row.var is not None and not row.exact:

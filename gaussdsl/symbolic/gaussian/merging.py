@@ -7,13 +7,13 @@ import sympy as sp
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.gaussian.evidence import Constant, Evidence
-from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown
+from gaussdsl.symbolic.linear import Grouping, Linear, SymbolicRow, Unknown
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Term, Transposed, grouped
 
 
 @dataclass
-class Conditional:
+class GaussianConditional:
     """unknown = mean + noise, where the mean is affine in the unknowns that are eliminated later."""
 
     unknown: Unknown
@@ -27,7 +27,7 @@ class Conditional:
     limits: tuple[Term, Term, Term] | None = None  # the prior's variance and mean, and the data's estimate
 
     @classmethod
-    def of(cls, unknown: Unknown, prior: Row) -> "Conditional":
+    def of(cls, unknown: Unknown, prior: SymbolicRow) -> "GaussianConditional":
         mean = prior.about(unknown.symbol)[1]
         forms, var_forms = ({name: pair[k] for name, pair in prior.forms.items()} for k in (0, 1))
         written = next(iter(forms.values()), mean.term)
@@ -39,7 +39,7 @@ class Merger:
         self.unknown, self.u, self.plate = unknown, unknown.symbol, unknown.plate
         self.names, self.evidence, self.alone = names, evidence, alone
         self.tags = ["", unknown.name] if alone or unknown.plate else [unknown.name]
-        self.leftovers: list[Row] = []
+        self.leftovers: list[SymbolicRow] = []
 
     def weight(self, stem: str, value: Term, words: Term, symmetric: bool = False) -> Term:
         tags = self.tags if self.alone or tm.varies(value, self.plate) else self.tags[-1:]
@@ -57,7 +57,7 @@ class Merger:
         """The caption of a precision, from which an unknown scale has been taken out."""
         return words if scale is None else say("{}, in units of {}", words, 1 / self.names.unit(scale))
 
-    def update(self, prior: Conditional, row: Row) -> Conditional:
+    def update(self, prior: GaussianConditional, row: SymbolicRow) -> GaussianConditional:
         """One row, `a u = target + noise`. What is left over has the prior mean for u, and more noise."""
         a, target = row.about(self.u)
         found, spread = (self._blend if is_scalar(prior, row) else self._gain)(prior, row, a, target)
@@ -67,14 +67,14 @@ class Merger:
         return found
 
     def _blend(
-        self, prior: Conditional, row: Row, a: Term, target: Linear
-    ) -> tuple[Conditional, dict[str, Term]]:
+        self, prior: GaussianConditional, row: SymbolicRow, a: Term, target: Linear
+    ) -> tuple[GaussianConditional, dict[str, Term]]:
         """Scalar weights, in precisions or in variances as the prior was written."""
         m, v, e = prior.mean, prior.var, target.term
         if v == 0:
             return prior, {}
         if row.exact:
-            return Conditional(self.unknown, target.times(1 / a), e / a, ZERO), {"var": a**2 * v}
+            return GaussianConditional(self.unknown, target.times(1 / a), e / a, ZERO), {"var": a**2 * v}
         w, inner = row.precision, bool(prior.linear.coefficients or target.coefficients)
         precision = self._precision(1 / v + a**2 * w, inner, row.scale)
         if _is_reciprocal(v) or (v.is_Number and row.var is None):
@@ -93,7 +93,7 @@ class Merger:
             "precision": weighted,
         }
         linear = prior.linear.times(shrinkage) + target.times(gain)
-        found = Conditional(self.unknown, linear, forms["weighted"], var, None, precision, forms)
+        found = GaussianConditional(self.unknown, linear, forms["weighted"], var, None, precision, forms)
         found.var_forms = {"precision": 1 / precision}
         found.limits = None if target.coefficients else (v, m, e / a)
         if row.weight is None:
@@ -106,8 +106,8 @@ class Merger:
         return found, {"weight": self.weight("w", left, words)}
 
     def _gain(
-        self, prior: Conditional, row: Row, a: Term, target: Linear
-    ) -> tuple[Conditional, dict[str, Term]]:
+        self, prior: GaussianConditional, row: SymbolicRow, a: Term, target: Linear
+    ) -> tuple[GaussianConditional, dict[str, Term]]:
         """Matrices, in the form that inverts neither covariance."""
         m, v, e = prior.mean, prior.var, target.term
         if v == 0:
@@ -121,7 +121,9 @@ class Merger:
         gain = self.weight("K", v * Transposed(a) / spread, "the gain")
         linear = prior.linear + (target - prior.linear.times(a)).times(gain)
         mean, var = m + gain * grouped(tm.narrowed(e - a * m)), v - gain * a * v
-        found = Conditional(self.unknown, linear, mean, var, None, None, {"gain": mean}, {"gain": var})
+        found = GaussianConditional(
+            self.unknown, linear, mean, var, None, None, {"gain": mean}, {"gain": var}
+        )
         if not row.exact:
             weighted = Transposed(a) / row.var
             found.precision = self._precision(1 / v + weighted * a, bool(linear.coefficients), row.scale)
@@ -129,7 +131,7 @@ class Merger:
             found.var_forms["precision"] = 1 / found.precision
         return found, {"var": spread}
 
-    def solve(self, row: Row) -> Conditional:
+    def solve(self, row: SymbolicRow) -> GaussianConditional:
         """One row on a flat prior, with a scalar coefficient: the row is the distribution."""
         a, target = row.about(self.u)
         if not a.is_commutative:
@@ -145,9 +147,9 @@ class Merger:
             if definition := self.names.definition(part):
                 definition.average = False  # with no prior to fall back on, 0/0 is an improper posterior
         var = row.var if row.weight is None else 1 / row.weight
-        return Conditional(self.unknown, target.times(1 / a), target.term / a, var / a**2, row.scale)
+        return GaussianConditional(self.unknown, target.times(1 / a), target.term / a, var / a**2, row.scale)
 
-    def fuse(self, rows: list[Row]) -> Row:
+    def fuse(self, rows: list[SymbolicRow]) -> SymbolicRow:
         """Several measurements of the same scalar, as their precision-weighted average."""
         rows = [self.evidence.weighted(row) for row in rows]
         sides = [row.about(self.u) for row in rows]
@@ -161,9 +163,11 @@ class Merger:
         self.names.average(estimate, self.unknown.name, summed / precision)
         for row, (a, e) in zip(rows, sides, strict=True):
             self.leftovers.append(replace(row, error=e - Linear(a * estimate)))
-        return Row(Linear(estimate, {self.u: -ONE}), self.plate, None, precision, scale=rows[0].scale)
+        return SymbolicRow(Linear(estimate, {self.u: -ONE}), self.plate, None, precision, scale=rows[0].scale)
 
-    def collect(self, rows: list[tuple[Row, Term, Grouping]], final: bool = True) -> Conditional:
+    def collect(
+        self, rows: list[tuple[SymbolicRow, Term, Grouping]], final: bool = True
+    ) -> GaussianConditional:
         """Any rows, in precision form. Each is left over with the conditional mean in the unknown's place.
 
         Unless it is `final`, exact rows are still to come.
@@ -204,9 +208,9 @@ class Merger:
         size = self.unknown.size
         self.evidence.constants.append(Constant(self.plate, -ONE, size, tm.log_det(named, size), scale))
         shown = mean if pull.coefficients else linear.constant
-        return Conditional(self.unknown, linear, shown, var, scale, named, {"precision": mean})
+        return GaussianConditional(self.unknown, linear, shown, var, scale, named, {"precision": mean})
 
-    def gain_forms(self, found: Conditional, prior: Conditional, row: Row) -> None:
+    def gain_forms(self, found: GaussianConditional, prior: GaussianConditional, row: SymbolicRow) -> None:
         """Add the gain form to a posterior that was found in precision form."""
         a, target = row.about(self.u)
         gain = self.weight("K", found.var * Transposed(a) * row.precision, "the gain")
@@ -214,7 +218,7 @@ class Merger:
         found.var_forms = {"precision": found.var, "gain": prior.var - gain * a * prior.var}
 
 
-def is_scalar(prior: Conditional, row: Row) -> bool:
+def is_scalar(prior: GaussianConditional, row: SymbolicRow) -> bool:
     """Whether the weights are scalars, as they are too for a vector with isotropic covariances."""
     spread = row.var if row.weight is None else row.weight
     return all(

@@ -6,14 +6,14 @@ import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
-from gaussdsl.symbolic.gaussian.merging import Conditional
+from gaussdsl.symbolic.gaussian.merging import GaussianConditional
 from gaussdsl.symbolic.linear import Linear, Unknown, name_of, split
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Term, Transposed
 
 
-class Moments:
-    def __init__(self, conditionals: list[Conditional], names: Names) -> None:
+class SymbolicMoments:
+    def __init__(self, conditionals: list[GaussianConditional], names: Names) -> None:
         self.names = names
         self.conditionals = {each.unknown.name: each for each in conditionals}
         self.unknowns: Mapping[str, Unknown] = {
@@ -26,7 +26,7 @@ class Moments:
         for conditional in reversed(conditionals):
             self._settle(conditional, len(conditionals) == 1)
 
-    def _settle(self, conditional: Conditional, alone: bool) -> None:
+    def _settle(self, conditional: GaussianConditional, alone: bool) -> None:
         """E(u) = E(conditional mean), and var(u) = conditional variance + var(conditional mean)."""
         unknown, names = conditional.unknown, self.names
         name, plate, linear = unknown.name, unknown.plate, conditional.linear
@@ -82,7 +82,7 @@ class Moments:
         if isinstance(term, tm.At | tm.Datum) or not term.args:
             return term
         parts = tuple(map(self.expected, term.args))
-        if isinstance(term, tm.Group):
+        if isinstance(term, tm.Bracketed):
             return tm.grouped(parts[0])
         return term if parts == term.args else term.func(*parts)
 

@@ -7,7 +7,7 @@ import sympy as sp
 from gaussdsl.families import DISTRIBUTIONS
 from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer, Equation, Law, Line, Of, Section, say
+from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.evidence import square
 from gaussdsl.symbolic.gaussian.solved import Normal, Plates, Solved, log_base
 from gaussdsl.symbolic.linear import reads
@@ -89,7 +89,7 @@ class Normals:
             assert self.student
             df, factor = self.student(normal.scale)
             if var.has(normal.scale):
-                spread = tm.put(var, {tm.Group(normal.scale): factor})
+                spread = tm.put(var, {tm.Bracketed(normal.scale): factor})
             elif normal.scale.is_commutative or (var.is_commutative and size != 1):
                 spread = tm.filled(var * factor, (size, size))
             else:
@@ -112,7 +112,7 @@ class Normals:
                     params,
                     answer.var * params["scale"],
                 )
-        law = Law(answer.family or "", answer.params)
+        law = DistributionTerm(answer.family or "", answer.params)
         answer.lines = [Equation(Of("", (symbol,), self.seen), law, relation="~", plate=plate)]
         answer.forms, answer.var_forms = (
             ({}, {})
@@ -232,7 +232,11 @@ class Normals:
                 if not reads(rest, dict.fromkeys(self.system.known)):  # type: ignore[arg-type]
                     lines.append(
                         Equation(
-                            y, Law("N", {"mean": rest, "var": row.var}), "before it is seen", "~", row.plate
+                            y,
+                            DistributionTerm("N", {"mean": rest, "var": row.var}),
+                            "before it is seen",
+                            "~",
+                            row.plate,
                         )
                     )
         return log_base(evidence, self.system.jacobian) - tm.grouped(squares) / 2, lines

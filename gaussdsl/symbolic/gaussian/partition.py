@@ -55,7 +55,7 @@ def _grid(node: Expr, targets: list[Term], model: Translator) -> Grid:
 
 def _cancelled(term: Term) -> Term:
     small = term.is_commutative and len(term.free_symbols) <= 2 and tm.length(term) <= 24
-    plain = small and all(p.exp in (-2, -1, 2) for p in term.atoms(sp.Pow)) and not term.has(tm.Node)
+    plain = small and all(p.exp in (-2, -1, 2) for p in term.atoms(sp.Pow)) and not term.has(tm.TermNode)
     if not plain:
         return term
     number, rest = sp.factor(term).as_coeff_Mul()

@@ -10,7 +10,7 @@ import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
-from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown
+from gaussdsl.symbolic.linear import Grouping, Linear, SymbolicRow, Unknown
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import ZERO, Plate, Term
 
@@ -51,8 +51,8 @@ def count(grouping: Grouping, weight: Term, plate: Plate, names: Names, tag: str
 
 
 def pool(
-    row: Row, element: Term, grouping: Grouping, unknown: Unknown, names: Names
-) -> tuple[Row, Row] | None:
+    row: SymbolicRow, element: Term, grouping: Grouping, unknown: Unknown, names: Names
+) -> tuple[SymbolicRow, SymbolicRow] | None:
     """The pooled and the residual row, unless matrices stand in the way."""
     over, plate = grouping.over, unknown.plate
     inner = row.put(grouping.within)
@@ -75,7 +75,7 @@ def pool(
         )
     else:
         return None
-    pooled = Row(
+    pooled = SymbolicRow(
         estimate - Linear(ZERO, {unknown.symbol: a}),
         plate,
         None,

@@ -6,25 +6,25 @@ from functools import reduce
 
 import sympy as sp
 
-from gaussdsl.compiler import Gaussian
+from gaussdsl.compiler import GaussianBlock
 from gaussdsl.compiler.signature import is_log_normal
 from gaussdsl.language import Draw, Observe, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.gaussian.bundles import Bundle, coefficients
+from gaussdsl.symbolic.gaussian.bundles import StackedCoefficients, coefficients
 from gaussdsl.symbolic.gaussian.evidence import Evidence
 from gaussdsl.symbolic.gaussian.partition import partition
-from gaussdsl.symbolic.linear import Linear, Row, Unknown, name_of, picker, reads, split, stacked
+from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of, picker, reads, split, stacked
 from gaussdsl.symbolic.reading.missing import observed_parts, presence
 from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
 
 
-class System:
+class SymbolicRows:
     """`whole` are plated unknowns to take as one vector. The `known` names count as data."""
 
     def __init__(
-        self, block: Gaussian, known: frozenset[str], model: Translator, whole: frozenset[str]
+        self, block: GaussianBlock, known: frozenset[str], model: Translator, whole: frozenset[str]
     ) -> None:
         self.block, self.model, self.graph, self.names = block, model, model.graph, model.names
         self.parts = {
@@ -37,8 +37,8 @@ class System:
             dict.fromkeys(s for n in block.members for s in self.graph.variables[n].statements)
         )
         self.evidence, self.jacobian = Evidence(), ZERO
-        self.bundles: list[Bundle] = []
-        self._joint: dict[Statement, Bundle] = {}
+        self.bundles: list[StackedCoefficients] = []
+        self._joint: dict[Statement, StackedCoefficients] = {}
 
     def _unknown(self, name: str, whole: bool) -> Unknown:
         statement = max(
@@ -60,7 +60,7 @@ class System:
             lambda found, bundle: bundle.linear(found), self.bundles, split(tm.put(term, logs), self.unknowns)
         )
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[SymbolicRow]:
         for name in self.block.members:
             first, *others = self.graph.variables[name].statements
             in_pieces = others or len(first.indices) < len(first.targets[0].subscripts)
@@ -77,7 +77,7 @@ class System:
         after = all((plate[0].low - place).is_positive for plate in plates for place in places)
         return self.graph.variables[name].axes == 1 and len(plates) <= 1 and after
 
-    def bundled(self) -> tuple[dict[str, Unknown], list[Row]]:
+    def bundled(self) -> tuple[dict[str, Unknown], list[SymbolicRow]]:
         """The unknowns and rows, with each large joint prior or set of coefficients as one vector."""
         for draw in self.statements:
             members = [self.unknowns[target.name] for target in draw.targets if target.name in self.unknowns]
@@ -86,7 +86,7 @@ class System:
                 members[2:]
                 or (members[1:] and self._scale(draw) is not None and not self._scale(draw).is_commutative)
             ):
-                self._joint[draw] = Bundle(members, self.names)
+                self._joint[draw] = StackedCoefficients(members, self.names)
         self.bundles = list(self._joint.values())
         rows = self.rows()
         plain = not any(row.exact or "" in map(name_of, row.error.coefficients) for row in rows)
@@ -94,12 +94,12 @@ class System:
             draw = self.graph.variables[members[0].name].statements[0]
             joint = {target.name for target in draw.targets} == {member.name for member in members}
             members = [self.unknowns[target.name] for target in draw.targets] if joint else members
-            self.bundles.append(bundle := Bundle(members, self.names))
+            self.bundles.append(bundle := StackedCoefficients(members, self.names))
             rows = bundle.rows(rows, self.as_one(draw, bundle.unknown) if joint else None)
         within = {member.name: bundle.unknown for bundle in self.bundles for member in bundle.members}
         return {u.name: u for u in (within.get(name, u) for name, u in self.unknowns.items())}, rows
 
-    def as_one(self, draw: Statement, unknown: Unknown | None = None) -> Row:
+    def as_one(self, draw: Statement, unknown: Unknown | None = None) -> SymbolicRow:
         """`[a, b] ~ N(m, S)` as one row: the prior of a vector, or else an observed one."""
         assert isinstance(draw, Draw)
         model, scale = self.model, self._scale(draw)
@@ -112,7 +112,9 @@ class System:
         mean = model.term(draw.params["mean"])
         mean = self.linear(mean * tm.Ones(size) if mean.is_commutative else mean)
         var = _at_unit(model.parameter(draw, "var"), scale)
-        return Row(own - mean, model.plate(draw), var, None, size, unknown.name if unknown else None, scale)
+        return SymbolicRow(
+            own - mean, model.plate(draw), var, None, size, unknown.name if unknown else None, scale
+        )
 
     def _scale(self, statement: Statement) -> Term:
         if not (isinstance(statement, Draw) and statement in self.block.scales):
@@ -123,16 +125,16 @@ class System:
                 self.names.powers[tm.base(scale).name] = power.exp
         return scale
 
-    def constraints(self) -> list[Row]:
+    def constraints(self) -> list[SymbolicRow]:
         return [self._in_matrices(row) for s in self.block.constraints for row in self.of(s)]
 
-    def of(self, statement: Statement, masked: bool = True) -> Iterator[Row]:
+    def of(self, statement: Statement, masked: bool = True) -> Iterator[SymbolicRow]:
         model, plate = self.model, self.model.plate(statement)
         if isinstance(statement, Observe):
             assert statement.value
             value = model.term(statement.quantity)
             error = self.linear(model.broadcast(statement.value, statement.quantity) - value)
-            yield Row(error, plate, ZERO, size=tm.shape(value)[0])
+            yield SymbolicRow(error, plate, ZERO, size=tm.shape(value)[0])
             return
         if isinstance(statement, Draw) and not statement.params:
             return
@@ -140,7 +142,7 @@ class System:
             present = presence(model, name, plate) if masked and not row.owner else ONE
             yield row if present == 1 else self.evidence.weighted(row, present)
 
-    def _unmasked(self, statement: Statement, plate: Plate) -> Iterator[tuple[str, Row]]:
+    def _unmasked(self, statement: Statement, plate: Plate) -> Iterator[tuple[str, SymbolicRow]]:
         names, scale = [target.name for target in statement.targets], self._scale(statement)
         observed = names[1:] and all(
             n in self.known and self.model.symbol(n, len(plate)).is_commutative for n in names
@@ -157,7 +159,7 @@ class System:
             error, owner = self.linear(target) - self.linear(mean), name if name in self.unknowns else None
             yield (
                 name,
-                Row(
+                SymbolicRow(
                     error,
                     plate,
                     _at_unit(var, scale),
@@ -185,14 +187,14 @@ class System:
             mean, var = (model.parameter(statement, key) for key in statement.distribution.names)
             yield model.term(statement.targets[0]), mean, var, {}
 
-    def _parts_seen(self, name: str) -> Row:
+    def _parts_seen(self, name: str) -> SymbolicRow:
         """Some components of a vector, observed exactly."""
         unknown, seen = self.unknowns[name], [sp.Integer(k) for k in self.parts[name]]
         select = tm.block(picker(k, unknown.size).args[1:] for k in seen)
         values = tm.block([tm.Datum(tm.At(sp.Symbol(name), k))] for k in seen)
-        return Row(Linear(values, {unknown.symbol: -select}), (), ZERO, size=sp.Integer(len(seen)))
+        return SymbolicRow(Linear(values, {unknown.symbol: -select}), (), ZERO, size=sp.Integer(len(seen)))
 
-    def _in_matrices(self, row: Row) -> Row:
+    def _in_matrices(self, row: SymbolicRow) -> SymbolicRow:
         """A plate of scalar rows on a vector, as one row: y[i] ~ N(X[i] @ w, s2) is y ~ N(X @ w, s2)."""
         elements = row.error.coefficients
         if len(row.plate) != 1 or row.size != 1 or row.plate[0].low != 1:
@@ -216,11 +218,12 @@ class System:
         """Tables that are added make one, as +1 for the host and -1 for the guest do."""
         parts = [part.as_coeff_Mul() for part in sp.Add.make_args(term)]
         if parts[1:] and all(
-            isinstance(t, tm.Table) and t.args[1:] == parts[0][1].args[1:] for _, t in parts
+            isinstance(t, tm.IndexedMatrix) and t.args[1:] == parts[0][1].args[1:] for _, t in parts
         ):
-            term = -tm.Table(-sp.Add(*(c * t.args[0] for c, t in parts)), *parts[0][1].args[1:])
+            term = -tm.IndexedMatrix(-sp.Add(*(c * t.args[0] for c, t in parts)), *parts[0][1].args[1:])
         tables = {
-            t: self.names.define("Z", t, "built from the data, row by row") for t in term.atoms(tm.Table)
+            t: self.names.define("Z", t, "built from the data, row by row")
+            for t in term.atoms(tm.IndexedMatrix)
         }
         return tm.put(term, tables)
 
@@ -235,7 +238,7 @@ def _at_unit(var: Term, scale: Term) -> Term:
     return var
 
 
-def read_whole(block: Gaussian, known: frozenset[str], model: Translator) -> frozenset[str]:
+def read_whole(block: GaussianBlock, known: frozenset[str], model: Translator) -> frozenset[str]:
     """The plated unknowns that a row needs as one vector: in a sum, a product, or a tie among several."""
     graph = model.graph
     plated = {name for name in block.members if name not in known and graph.variables[name].axes}

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 import networkx as nx
 import sympy as sp
 
-from gaussdsl.compiler import Gaussian
+from gaussdsl.compiler import GaussianBlock
 from gaussdsl.language import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Line, Section, say
-from gaussdsl.symbolic.gaussian.elimination import Elimination, Improper
+from gaussdsl.symbolic.gaussian.elimination import Elimination, NoPosterior
 from gaussdsl.symbolic.gaussian.evidence import Evidence
-from gaussdsl.symbolic.gaussian.moments import Moments
+from gaussdsl.symbolic.gaussian.moments import SymbolicMoments
 from gaussdsl.symbolic.gaussian.partition import partition
-from gaussdsl.symbolic.gaussian.rows import System, read_whole
+from gaussdsl.symbolic.gaussian.rows import SymbolicRows, read_whole
 from gaussdsl.symbolic.gaussian.working import limits_in_words, stage_steps
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.reading.translation import Translator
@@ -36,7 +36,7 @@ class Normal:
 class Solved:
     """What the two Gaussian algorithms, for plates and for chains, have in common."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: SymbolicRows) -> None:
         self.system, self.names, self.evidence = system, system.names, system.evidence
         self.sections: list[Section] = []
         self.normalised = True  # whether the evidence has all its constants
@@ -60,11 +60,11 @@ class Solved:
 
 
 class Plates(Solved):
-    def __init__(self, block: Gaussian, known: frozenset[str], model: Translator) -> None:
-        super().__init__(system := System(block, known, model, read_whole(block, known, model)))
+    def __init__(self, block: GaussianBlock, known: frozenset[str], model: Translator) -> None:
+        super().__init__(system := SymbolicRows(block, known, model, read_whole(block, known, model)))
         stages = Elimination(*system.bundled(), self.names, self.evidence).stages
         self.stages = {stage.conditional.unknown.name: stage for stage in stages}
-        self.moments = Moments([stage.conditional for stage in stages], self.names)
+        self.moments = SymbolicMoments([stage.conditional for stage in stages], self.names)
         self._seen = model.seen(known)
         if block.constraints:
             self._condition(block, model)
@@ -72,7 +72,7 @@ class Plates(Solved):
     def working(self) -> list[Section]:
         return stage_steps(list(self.stages.values()), self.moments, self._seen)
 
-    def _condition(self, block: Gaussian, model: Translator) -> None:
+    def _condition(self, block: GaussianBlock, model: Translator) -> None:
         """p(data | constraints) = p(data, constraints) / p(constraints)."""
         graph = model.graph
         read = graph.depends(*(constraint.quantity for constraint in block.constraints))
@@ -86,10 +86,10 @@ class Plates(Solved):
             self.normalised = False
             return
         prior = replace(block, members=members)
-        system = System(prior, self.system.known, model, read_whole(block, self.system.known, model))
+        system = SymbolicRows(prior, self.system.known, model, read_whole(block, self.system.known, model))
         try:
             Elimination(system.unknowns, system.rows(), self.names, system.evidence)
-        except Improper:  # only the prior is
+        except NoPosterior:  # only the prior is
             self.normalised = False
         self.evidence.subtract(system.evidence)
         self.evidence.marginals.clear()
@@ -136,7 +136,7 @@ class Plates(Solved):
         if scale is not None and not all(
             c.is_commutative or scale.is_commutative for c in linear.coefficients.values()
         ):
-            return Normal(mean, self.moments.covariance(linear, linear, plate, tm.Group(scale)), scale)
+            return Normal(mean, self.moments.covariance(linear, linear, plate, tm.Bracketed(scale)), scale)
         return self.named(name, mean, self.moments.covariance(linear, linear, plate), plate, scale)
 
 

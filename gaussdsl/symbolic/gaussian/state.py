@@ -13,8 +13,8 @@ from gaussdsl.language import Draw, Index, Statement
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Line, say
 from gaussdsl.symbolic.gaussian.pooling import pool
-from gaussdsl.symbolic.gaussian.rows import System
-from gaussdsl.symbolic.linear import Grouping, Linear, Row, Unknown, name_of
+from gaussdsl.symbolic.gaussian.rows import SymbolicRows
+from gaussdsl.symbolic.linear import Grouping, Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.reading.missing import presence
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Range, Term, Transposed
@@ -35,14 +35,14 @@ class Observation(NamedTuple):
 Piece = tuple[Term, Term, Linear, Term]  # from step, to step, mean and variance
 
 
-def _only(row: Row, where: Term) -> Row:
+def _only(row: SymbolicRow, where: Term) -> SymbolicRow:
     """An observed row, which is present at some steps only."""
     error = Linear(tm.Masked(row.error.constant, where), row.error.coefficients)
     return replace(row, error=error, weight=where if row.weight == 1 else tm.Masked(row.weight, where))
 
 
 class StateSpace:
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: SymbolicRows) -> None:
         self.system, self.model, self.names, graph = system, system.model, system.names, system.graph
         if system.block.constraints or system.parts or system.logged:
             raise NoFormula(
@@ -103,7 +103,7 @@ class StateSpace:
             *(graph.variables[p].statements[0].targets[0] for p in graph.depends(*refs) & graph.random),
         ]
 
-    def _only_row(self, name: str) -> Row:
+    def _only_row(self, name: str) -> SymbolicRow:
         rows = [row for s in self.system.graph.variables[name].statements for row in self.system.of(s)]
         if len(rows) != 1:
             raise NoFormula(f"{name} is not part of the chain, and has no one proper prior")
@@ -145,7 +145,7 @@ class StateSpace:
             mean = Linear(mean.constant, {moved.get(e, e): c for e, c in mean.coefficients.items()})
         return low, high, mean, row.var
 
-    def _seen(self, statement: Statement) -> tuple[Row, Term]:
+    def _seen(self, statement: Statement) -> tuple[SymbolicRow, Term]:
         """An observed statement as a row for each step, and its first step."""
         model, name = self.model, statement.targets[0].name
         if self.system.graph.variables[name].statements[1:] or not statement.operands:
@@ -164,7 +164,7 @@ class StateSpace:
         row = replace(row, weight=present).put(renaming)
         return (row if high == self.time.high else _only(row, tm.Holds(self.t <= high))), low
 
-    def _pooled(self, row: Row) -> Row:
+    def _pooled(self, row: SymbolicRow) -> SymbolicRow:
         """Rows that look their step up, as each step's mean."""
         element, *others = row.error.coefficients
         unknown = Unknown(name_of(element), self._element(name_of(element), 0), self.plate)
@@ -180,7 +180,7 @@ class StateSpace:
         self.system.evidence.close(both[1])
         return both[0]
 
-    def _observation(self, row: Row, low: Term) -> Observation:
+    def _observation(self, row: SymbolicRow, low: Term) -> Observation:
         H = self._matrix(
             "H", self.loading(row.error.times(-ONE), self.t), "what is observed of the state", self.late
         )
@@ -247,7 +247,7 @@ class StateSpace:
 
     def _matrix(self, stem: str, value: Term, words: str, later: bool = True) -> Term:
         """A `later` one has no part in the first step."""
-        if not isinstance(value, tm.Block):
+        if not isinstance(value, tm.WrittenMatrix):
             return value
         kind = Kind.VALUE if stem == "c" else Kind.WEIGHT
         plate = (*self.outer, Range(self.t, self.first + int(later), self.time.high))

@@ -3,15 +3,15 @@
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Law, Line, Of, Section, say
+from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.elimination import Stage
 from gaussdsl.symbolic.gaussian.evidence import square
-from gaussdsl.symbolic.gaussian.moments import Moments
-from gaussdsl.symbolic.linear import Row
+from gaussdsl.symbolic.gaussian.moments import SymbolicMoments
+from gaussdsl.symbolic.linear import SymbolicRow
 from gaussdsl.symbolic.terms import HALF, ZERO, Term, Transposed, grouped
 
 
-def _square(row: Row) -> Term:
+def _square(row: SymbolicRow) -> Term:
     signs = {element: tm.leading_sign(c, row.plate) for element, c in row.error.coefficients.items()}
     parts = (sign * grouped(tm.narrowed(sign * row.error.coefficients[e])) * e for e, sign in signs.items())
     return square(sp.Add(row.error.constant, *map(tm.narrowed, parts)), row.precision)
@@ -32,7 +32,7 @@ def limits_in_words(mean: Term, prior_var: Term, prior_mean: Term, estimate: Ter
     ]
 
 
-def stage_steps(stages: list[Stage], moments: Moments, seen: tuple[Term, ...]) -> list[Section]:
+def stage_steps(stages: list[Stage], moments: SymbolicMoments, seen: tuple[Term, ...]) -> list[Section]:
     sections = []
     for stage in stages:
         u = stage.conditional.unknown.symbol
@@ -58,16 +58,18 @@ def stage_steps(stages: list[Stage], moments: Moments, seen: tuple[Term, ...]) -
     return sections
 
 
-def _law(stage: Stage, mean: Term, moments: Moments, seen: tuple[Term, ...]) -> Equation:
+def _law(stage: Stage, mean: Term, moments: SymbolicMoments, seen: tuple[Term, ...]) -> Equation:
     conditional = stage.conditional
     var = conditional.var * moments.names.unit(conditional.scale)
     given = (*conditional.linear.coefficients, *filter(None, [conditional.scale]), *seen)
     return Equation(
-        Of("", (conditional.unknown.symbol,), given), Law("N", {"mean": mean, "var": var}), relation="~"
+        Of("", (conditional.unknown.symbol,), given),
+        DistributionTerm("N", {"mean": mean, "var": var}),
+        relation="~",
     )
 
 
-def _predicted(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[Line]:
+def _predicted(stage: Stage, moments: SymbolicMoments, seen: tuple[Term, ...]) -> list[Line]:
     conditional = stage.conditional
     words = "No data depends on {}, so the model itself gives its distribution."
     u, law = conditional.unknown.symbol, _law(stage, conditional.mean, moments, seen)
@@ -88,7 +90,7 @@ def _predicted(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[L
     ]
 
 
-def _eliminated(stage: Stage, moments: Moments, seen: tuple[Term, ...]) -> list[Line]:
+def _eliminated(stage: Stage, moments: SymbolicMoments, seen: tuple[Term, ...]) -> list[Line]:
     conditional, prior = stage.conditional, stage.prior
     u, others = conditional.unknown.symbol, tuple(conditional.linear.coefficients)
     mean = conditional.mean if others else moments.means[conditional.unknown.name]

@@ -96,7 +96,7 @@ class Translator(Extents):
         if isinstance(node, ex.Vector):
             rows = (item.items if isinstance(item, ex.Vector) else (item,) for item in node.items)
             entries = [[self.shown(entry) for entry in row] for row in rows]
-            return tm.Block(sp.Integer(len(entries[0])), *(entry for row in entries for entry in row))
+            return tm.WrittenMatrix(sp.Integer(len(entries[0])), *(entry for row in entries for entry in row))
         self._verbatim = True
         try:
             return self.term(node)
@@ -132,7 +132,7 @@ class Translator(Extents):
         rows, columns = self.shape(self.sizes.shapes[id(node)])
         k, l = (tm.unused(sp.Symbol(letter), map(sp.Symbol, self.names.rank)) for letter in "kl")
         entries = (entry(self.term(c), k, l) if self.ranks.rank(c) else self.term(c) for c in node.children())
-        return tm.Table(function(*entries), k, ONE, rows, l, ONE, columns)
+        return tm.IndexedMatrix(function(*entries), k, ONE, rows, l, ONE, columns)
 
     def _call(self, node: ex.Call) -> Term:
         name, axes = node.function, self.sizes.shapes.get(id(node.argument), ())
@@ -151,9 +151,9 @@ class Translator(Extents):
         if name == "inv":
             return _finite(1 / value, node)
         if name == "diag":
-            written = isinstance(value, tm.Block)
+            written = isinstance(value, tm.WrittenMatrix)
             return tm.diagonal(list(value.args[1:])) if written else value and tm.Diagonal(value)
-        if isinstance(value, tm.Block) and name in ("max", "min"):
+        if isinstance(value, tm.WrittenMatrix) and name in ("max", "min"):
             return getattr(sp, FUNCTIONS[name].sympy)(*value.args[1:])
         plate: Plate = ()
         around = (s for s in self.graph.statements if any(each is node for each in ex.walk(*s.operands)))

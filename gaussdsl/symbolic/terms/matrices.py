@@ -11,20 +11,20 @@ from gaussdsl.symbolic.terms.nodes import (
     ZERO,
     Array,
     At,
-    Block,
+    Bracketed,
     Delta,
     Diagonal,
     Entry,
-    Group,
     Identity,
+    IndexedMatrix,
     LogDet,
     Ones,
     Shape,
-    Table,
     Term,
     Trace,
     Transposed,
     Unit,
+    WrittenMatrix,
     Zeros,
     base,
     block,
@@ -46,13 +46,13 @@ def shape(term: Term) -> Shape:
     match term:
         case Array():
             return term.shape
-        case Block():
+        case WrittenMatrix():
             return sp.Integer(len(term.rows)), term.args[0]
         case Ones() | Zeros() | Unit():
             return term.args[-1], ONE
         case Identity():
             return term.args[0], term.args[0]
-        case Table():
+        case IndexedMatrix():
             return term.args[3], term.args[6]
         case Transposed():
             return shape(term.args[0])[::-1]
@@ -64,7 +64,7 @@ def shape(term: Term) -> Shape:
 
 def entry(array: Term, *places: Term) -> Term:
     """An element of a vector or matrix."""
-    if isinstance(array, Group):
+    if isinstance(array, Bracketed):
         return entry(array.args[0], *places)
     if array.is_Add:
         return sp.Add(*(entry(term, *places) for term in array.args))
@@ -72,7 +72,7 @@ def entry(array: Term, *places: Term) -> Term:
     rest, places = sp.Mul(*arrays), places[:1] if shape(array)[1] == 1 and arrays else places
     if isinstance(base(rest), Array):
         found = At(sp.Symbol(base(rest).name), *subscripts(rest), *places)
-    elif isinstance(rest, Table):
+    elif isinstance(rest, IndexedMatrix):
         found = put(rest.args[0], dict(zip(rest.args[1::3], (*places, ONE), strict=False)))
     elif isinstance(rest, Unit):
         found = Delta(rest.args[0], places[0])
@@ -94,14 +94,14 @@ def filled(term: Term, wanted: Shape) -> Term:
 
 def multiplied(term: Term) -> Term:
     """The term with its sums and products of small matrices of numbers worked out."""
-    if not term.has(Block) or any(not symbol.is_commutative for symbol in term.free_symbols):
+    if not term.has(WrittenMatrix) or any(not symbol.is_commutative for symbol in term.free_symbols):
         return term
     found = _written_out(term)
     return block(found.tolist()) if isinstance(found, sp.MatrixBase) and length(term) < 200 else term
 
 
 def _written_out(term: Term) -> Term:
-    if isinstance(term, Block):
+    if isinstance(term, WrittenMatrix):
         return sp.ImmutableMatrix(term.rows)
     parts = (
         [] if term.is_commutative or not (term.is_Add or term.is_Mul) else list(map(_written_out, term.args))
@@ -137,9 +137,9 @@ def narrowed(term: Term) -> Term:
         return sp.Mul(*scalars) * arrays[1].args[0]
     if (
         arrays[1:]
-        and isinstance(arrays[0], Block)
+        and isinstance(arrays[0], WrittenMatrix)
         and isinstance(base(arrays[1]), Array)
-        and all(isinstance(a, Block) for a in arrays[2:])
+        and all(isinstance(a, WrittenMatrix) for a in arrays[2:])
     ):
         sides = [[(sp.Integer(k), c) for k, c in enumerate(a.args[1:], 1) if c != 0] for a in arrays[::2]]
         if len(arrays) <= 3 and max(map(len, sides)) <= 2:

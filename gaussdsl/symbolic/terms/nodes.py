@@ -62,7 +62,7 @@ class Numeral(Label):
     """A decimal as the model has it, which takes no part in arithmetic."""
 
 
-class Node(sp.Expr):
+class TermNode(sp.Expr):
     is_number = False
 
     def _eval_is_commutative(self) -> bool:
@@ -75,31 +75,31 @@ class Node(sp.Expr):
         return other * self
 
 
-class At(Node):
+class At(TermNode):
     """(symbol, *subscripts)."""
 
 
-class Group(Node):
+class Bracketed(TermNode):
     """Brackets that sympy may not multiply out."""
 
 
-class Datum(Node):
+class Datum(TermNode):
     """(element): the observed value of one component of an unknown vector."""
 
 
-class Labelled(Node):
+class Labelled(TermNode):
     """(position, *labels): an index or a lookup used as a number, which is its label."""
 
 
-class Where(Node):
+class Where(TermNode):
     """(usual value, condition, exception)."""
 
 
-class Masked(Node):
+class Masked(TermNode):
     """(term, indicator): their product, which is 0 even where the term has no value."""
 
 
-class Ordered(Node):
+class Ordered(TermNode):
     """A sum whose terms stay in this order."""
 
     def __new__(cls, *terms: Term) -> Term:
@@ -112,20 +112,20 @@ class Ordered(Node):
         return all(term.is_commutative for term in self.args)
 
 
-class Factors(Node):
+class Factors(TermNode):
     """A product whose factors stay in this order."""
 
     def __new__(cls, *factors: Term) -> Term:
         return super().__new__(cls, *factors) if all(f.is_commutative for f in factors) else sp.Mul(*factors)
 
 
-class Transposed(Node):
+class Transposed(TermNode):
     def __new__(cls, term: Term) -> Term:
         if term.is_commutative or getattr(base(term), "symmetric", False) or isinstance(term, Diagonal):
             return term
         if isinstance(term, Transposed):
             return term.args[0]
-        if isinstance(term, Block):
+        if isinstance(term, WrittenMatrix):
             return block([[Transposed(item) for item in column] for column in zip(*term.rows, strict=True)])
         if term.is_Add or term.is_Mul:
             return term.func(*map(Transposed, reversed(term.args)))
@@ -134,7 +134,7 @@ class Transposed(Node):
         return super().__new__(cls, term)
 
 
-class Block(Node):
+class WrittenMatrix(TermNode):
     """(columns, *entries): a matrix of scalars, written out."""
 
     is_commutative = False
@@ -152,35 +152,35 @@ class Block(Node):
         )
 
 
-class Ones(Node):
+class Ones(TermNode):
     """(length)."""
 
     is_commutative = False
 
 
-class Zeros(Node):
+class Zeros(TermNode):
     """(length)."""
 
     is_commutative = False
 
 
-class Identity(Node):
+class Identity(TermNode):
     """(side). It is written only where a scalar would mislead."""
 
     is_commutative = False
 
 
-class Unit(Node):
+class Unit(TermNode):
     """(position, length): the vector that is 1 there and 0 elsewhere."""
 
     is_commutative = False
 
 
-class Diagonal(Node):
+class Diagonal(TermNode):
     """(vector)."""
 
 
-class Table(Node):
+class IndexedMatrix(TermNode):
     """(entry, index, 1, rows, index, 1, columns): a matrix given by its generic entry."""
 
     is_commutative = False
@@ -190,7 +190,7 @@ class Table(Node):
         return super().free_symbols - {self.args[1], self.args[4]}
 
 
-class Scalar(Node):
+class Scalar(TermNode):
     is_commutative = True
 
 
@@ -205,7 +205,7 @@ class Entry(Scalar):
     """(array, row, column)."""
 
     def __new__(cls, array: Term, row: Term, column: Term = ONE) -> Term:
-        if isinstance(array, Block) and row.is_Integer and column.is_Integer:
+        if isinstance(array, WrittenMatrix) and row.is_Integer and column.is_Integer:
             return array.rows[row - 1][column - 1]
         return super().__new__(cls, array, row, column)
 
@@ -262,7 +262,7 @@ class Delta(Scalar):
         return super().__new__(cls, a, b)
 
 
-class Total(Node):
+class Total(TermNode):
     """(body, index, low, high): a sum."""
 
     @property
@@ -288,7 +288,7 @@ def block(rows: Iterable[Iterable[Term]]) -> Term:
     entries = [entry for row in listed for entry in row]
     if all(entry == 0 for entry in entries):
         return ZERO
-    return Block(sp.Integer(len(listed[0])), *entries) if entries[1:] else entries[0]
+    return WrittenMatrix(sp.Integer(len(listed[0])), *entries) if entries[1:] else entries[0]
 
 
 def at(symbol: Term, *subscripts: Term) -> Term:

@@ -8,7 +8,7 @@ import sympy as sp
 from gaussdsl.symbolic.terms.nodes import (
     ZERO,
     At,
-    Group,
+    Bracketed,
     Labelled,
     LogDet,
     Term,
@@ -22,11 +22,11 @@ def length(term: Term) -> int:
 
 
 def grouped(term: Term) -> Term:
-    return Group(term) if term.is_Add else term
+    return Bracketed(term) if term.is_Add else term
 
 
 def ungrouped(term: Term) -> Term:
-    return term.replace(Group, lambda inner: inner)
+    return term.replace(Bracketed, lambda inner: inner)
 
 
 def signed(term: Term) -> Term:

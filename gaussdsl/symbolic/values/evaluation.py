@@ -45,18 +45,20 @@ Indices = Mapping[Term, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Cells:
+class IndexedValues:
     """A name's values, and the position at which each of its axes starts."""
 
     values: np.ndarray
     starts: tuple[int, ...]
 
 
-class Evaluator:
-    def __init__(self, names: Names, data: Callable[[str], Cells | None], exact: bool, steps: int) -> None:
+class TermEvaluator:
+    def __init__(
+        self, names: Names, data: Callable[[str], IndexedValues | None], exact: bool, steps: int
+    ) -> None:
         """`steps` is the longest recursion to run."""
         self.names, self.data, self.exact, self.steps = names, data, exact, steps
-        self._cells: dict[str, Cells | NoValue] = {}
+        self._cells: dict[str, IndexedValues | NoValue] = {}
         self._elements: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
         self._running, self._lenient = 0, False
 
@@ -122,7 +124,7 @@ class Evaluator:
             )
         if isinstance(term, tm.Total):
             return self._total(term, indices)
-        if isinstance(term, tm.Table):
+        if isinstance(term, tm.IndexedMatrix):
             inner = self._opened(indices, term.args[4], range(1, self._integer(term.args[6]) + 1))
             inner = self._opened(inner, term.args[1], range(1, self._integer(term.args[3]) + 1))
             value = self._value(term.args[0], inner)
@@ -177,7 +179,7 @@ class Evaluator:
                 return first.swapaxes(-1, -2)
             case tm.Trace():
                 return np.asarray(first.trace(axis1=-2, axis2=-1), first.dtype)[..., None, None]
-            case tm.Block():
+            case tm.WrittenMatrix():
                 entries = np.concatenate(np.broadcast_arrays(*parts[1:]), axis=-1)
                 return entries.reshape(*entries.shape[:-2], -1, int(term.args[0]))
             case tm.Ones():
@@ -202,7 +204,7 @@ class Evaluator:
                     raise NoValue("an array is read beyond its values")
                 place = ((parts[1] - 1) * first.shape[-1] + parts[2] - 1).astype(int)
                 return np.take_along_axis(flat, np.broadcast_to(place, (*lead, 1, 1)), -1)
-        assert isinstance(term, tm.Group | tm.Holds | tm.Datum), term
+        assert isinstance(term, tm.Bracketed | tm.Holds | tm.Datum), term
         return first
 
     def _matrix(self, diagonal: np.ndarray, side: int) -> np.ndarray:
@@ -273,7 +275,7 @@ class Evaluator:
             np.where(value == value, value, self._lifted(0)) if definition and definition.average else value
         )
 
-    def _table(self, name: str) -> Cells:
+    def _table(self, name: str) -> IndexedValues:
         if name not in self._cells:
             try:
                 self._cells[name] = self._tabled(name)
@@ -283,7 +285,7 @@ class Evaluator:
             raise found
         return found
 
-    def _tabled(self, name: str) -> Cells:
+    def _tabled(self, name: str) -> IndexedValues:
         definition = self.names.definitions.get(name)
         if definition is None:
             if (cells := self.data(name)) is None:
@@ -293,7 +295,7 @@ class Evaluator:
                 if self.exact
                 else cells.values
             )
-            return Cells(exact, cells.starts)
+            return IndexedValues(exact, cells.starts)
         spans, shape = [self.positions(each) for each in definition.plate], self._shape(definition.symbol)
         if definition.direction:
             values = self._recursion(definition, spans).reshape(*map(len, spans), *shape)
@@ -306,7 +308,7 @@ class Evaluator:
             if tm.shape(definition.symbol)[1] == 1
             else shape
         )
-        return Cells(
+        return IndexedValues(
             values.reshape(*map(len, spans), *own) if spans or own else values.reshape(()),
             (*(s.start for s in spans), 1, 1),
         )

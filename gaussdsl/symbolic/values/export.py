@@ -15,14 +15,14 @@ from gaussdsl.symbolic.terms import Term, Transposed
 
 IMPLICIT = (sp.Identity, sp.OneMatrix, sp.ZeroMatrix, MatrixSlice)  # `doit` never writes these out
 PLAIN: dict[type, Callable[..., Term]] = {
-    tm.Group: lambda term: term,
+    tm.Bracketed: lambda term: term,
     tm.Datum: lambda term: term,
     sp.Pow: tm.power,
     tm.Labelled: lambda k, *labels: sp.Add(*(x * sp.KroneckerDelta(k, j) for j, x in enumerate(labels, 1))),
     tm.Ordered: sp.Add,
     tm.Factors: sp.Mul,
     tm.Transposed: sp.Transpose,
-    tm.Block: lambda width, *entries: sp.ImmutableMatrix(len(entries) // width, width, entries),
+    tm.WrittenMatrix: lambda width, *entries: sp.ImmutableMatrix(len(entries) // width, width, entries),
     tm.Ones: lambda size: sp.OneMatrix(size, 1),
     tm.Unit: lambda k, size: sp.Identity(size)[:, k - 1 : k],
     tm.Diagonal: sp.DiagMatrix,
@@ -41,7 +41,7 @@ PLAIN: dict[type, Callable[..., Term]] = {
     tm.Delta: sp.KroneckerDelta,
     tm.Total: lambda body, *limit: _sum(body, *limit),
     tm.Product: lambda body, *limit: sp.Product(body, limit),
-    tm.Table: lambda entry, k, _, rows, l, __, columns: sp.FunctionMatrix(
+    tm.IndexedMatrix: lambda entry, k, _, rows, l, __, columns: sp.FunctionMatrix(
         rows, columns, sp.Lambda((k, l), entry.xreplace({k: k + 1, l: l + 1}))
     ),
 }
@@ -196,7 +196,7 @@ class Exporter:
                     {
                         at: self.names.opened(at)
                         for at in body.atoms(tm.At)
-                        if isinstance(self.names.opened(at), tm.Block)
+                        if isinstance(self.names.opened(at), tm.WrittenMatrix)
                     },
                 )
             )
@@ -210,11 +210,11 @@ class Exporter:
             product = Transposed(stacked(Transposed(arrays[0]), over)) * stacked(
                 sp.Mul(*scalars, *arrays[1:]), over
             )
-            if not product.has(tm.Table):
+            if not product.has(tm.IndexedMatrix):
                 return self._export(product)
         k, l = (tm.unused(sp.Symbol(letter), term.atoms(sp.Symbol)) for letter in "kl")
         return self._export(
-            tm.Table(tm.Total(tm.Entry(body, k, l), *over), k, tm.ONE, rows, l, tm.ONE, columns)
+            tm.IndexedMatrix(tm.Total(tm.Entry(body, k, l), *over), k, tm.ONE, rows, l, tm.ONE, columns)
         )
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Law, Maths, Of
+from gaussdsl.symbolic.document import DistributionTerm, Maths, Of
 from gaussdsl.symbolic.terms import Plate, Term
 from gaussdsl.symbolic.values import numbers
-from gaussdsl.symbolic.values.evaluation import Evaluator
+from gaussdsl.symbolic.values.evaluation import TermEvaluator
 
 DIGITS = 14  # of a readable fraction
 WIDTH = 80  # characters of one value
@@ -73,13 +73,13 @@ def squeezed(values: np.ndarray) -> np.ndarray:
 
 
 class Key:
-    def __init__(self, evaluator: Evaluator) -> None:
+    def __init__(self, evaluator: TermEvaluator) -> None:
         self.evaluator = evaluator
         self.reason = ""  # why some formulas were left without a value
 
     def is_usual(self, item: Maths, plate: Plate) -> bool:
         """Whether the data meets the conditions of the case that is printed."""
-        conditions = [] if isinstance(item, Law | Of) else tm.conditions(item)
+        conditions = [] if isinstance(item, DistributionTerm | Of) else tm.conditions(item)
         with suppress(numbers.NoValue):
             return all(self.evaluator(condition, plate).all() for condition in conditions)
         return True
@@ -87,7 +87,7 @@ class Key:
     def __call__(self, item: Maths, plate: Plate) -> str:
         """With its sign: `= 7/2 = 3.5`, or `≈ 1.41421`."""
         try:
-            if isinstance(item, Law):
+            if isinstance(item, DistributionTerm):
                 if plate or all(not value.free_symbols for value in item.params.values()):
                     return ""
                 values = {

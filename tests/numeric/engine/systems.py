@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gaussdsl.numeric.engine import Contradiction, Rows, Solver, Term
+from gaussdsl.arrays import Entries
+from gaussdsl.numeric.engine import Contradiction, Rows, Solver
 from tests import oracle
 
 ONE = np.ones((1, 1, 1))
@@ -11,7 +12,7 @@ ONE = np.ones((1, 1, 1))
 
 def at(cols, coef=1.0):
     """A term with one entry in each row."""
-    return Term(np.reshape(np.asarray(coef, float), (1, -1, 1)), np.reshape(cols, (-1, 1)))
+    return Entries(np.reshape(np.asarray(coef, float), (1, -1, 1)), np.reshape(cols, (-1, 1)))
 
 
 def rows(count, terms, rhs, var, **options):
@@ -22,7 +23,7 @@ def rows(count, terms, rhs, var, **options):
 
 def matrix(a, rhs, var, **options):
     a = np.asarray(a, float)
-    return rows(len(a), [Term(a[None], np.arange(a.shape[1])[None])], rhs, var, **options)
+    return rows(len(a), [Entries(a[None], np.arange(a.shape[1])[None])], rhs, var, **options)
 
 
 def chain(y, factor=1.0, drift=0.0, step_var=1.0, start_var=None):
@@ -42,7 +43,7 @@ def random_terms(rng, count, size, worlds):
         width = rng.integers(1, 3)
         shape = [rng.choice([1, length]) for length in (worlds, count, width)]
         cols = rng.integers(-1, size, (rng.choice([1, count, count]), width))
-        terms.append(Term(rng.choice([0, 1, 1, -1, -1, 2, 3, 0.5, -0.75, 2.0**-20], shape), cols))
+        terms.append(Entries(rng.choice([0, 1, 1, -1, -1, 2, 3, 0.5, -0.75, 2.0**-20], shape), cols))
     return terms
 
 
@@ -75,7 +76,7 @@ def random_system(rng, worlds=1, hard=True, tall=False, process=False):
         rhs = np.array([oracle.matrix(terms, count, size, w).astype(float) @ truth for w in range(worlds)])
         system.append(Rows(count, terms, rhs + (rng.random() < 0.4) * rng.integers(-2, 3, count), var))
     if tall:
-        terms = [Term(coef, cols % 3 % size) for coef, cols in random_terms(rng, 30, size, 1)]
+        terms = [Entries(coef, cols % 3 % size) for coef, cols in random_terms(rng, 30, size, 1)]
         var = rng.uniform(1, 2, (worlds, 1)) * rng.choice([1, 4], rng.choice([1, 30]))
         system.append(Rows(30, terms, rng.integers(-9, 9, (1, 30)) / 2, var))
     return size, system

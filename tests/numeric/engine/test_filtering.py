@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gaussdsl.numeric.engine import Contradiction, Inaccurate, Term, filtered, kernel
+from gaussdsl.arrays import Entries
+from gaussdsl.numeric.engine import Contradiction, Inaccurate, filtered, kernel
 from gaussdsl.numeric.engine.rows import pick
 from tests import oracle
 from tests.numeric.engine.systems import at, chain, close, random_system, rows
@@ -24,7 +25,7 @@ def so_far(part, times, step):
         var = np.einsum("ab,aij->aibj", np.eye(len(blocks)), blocks).reshape(1, 1, part.count, -1)[
             ..., :count, :count
         ]
-    terms = [Term(pick(coef, slice(count), 1), pick(cols, slice(count))) for coef, cols in part.terms]
+    terms = [Entries(pick(coef, slice(count), 1), pick(cols, slice(count))) for coef, cols in part.terms]
     return (
         [replace(part, count=count, terms=terms, rhs=pick(part.rhs, slice(count), 1), var=var)]
         if count
@@ -84,7 +85,7 @@ def at_one_step(seed, world):
     one = [
         replace(
             part,
-            terms=[Term(pick(coef, [world]), cols) for coef, cols in part.terms],
+            terms=[Entries(pick(coef, [world]), cols) for coef, cols in part.terms],
             rhs=pick(part.rhs, [world]),
             var=pick(part.var, [world]),
         )

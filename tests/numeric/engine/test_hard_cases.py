@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from gaussdsl.arrays import Entries
 from gaussdsl.errors import ImpossibleError, UnsolvableError
-from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solver, Term, ladder
+from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solver
+from gaussdsl.numeric.engine import escalation as ladder
 from tests import oracle
 from tests.numeric.engine.systems import ONE, at, chain, check, matrix, rows
 
@@ -191,7 +193,7 @@ def test_a_matrix_that_is_no_covariance(side, corner, eigenvalue):
 
 def test_a_fault_costs_only_its_own_world():
     var, rhs = np.array([[1.0], [0], [-1], [np.nan], [1]]), np.array([[1.0], [1], [1], [1], [np.inf]])
-    solution = Solver(1).solve([rows(1, [at(0)], 0, 0), Rows(1, [Term(ONE, np.array([[0]]))], rhs, var)])
+    solution = Solver(1).solve([rows(1, [at(0)], 0, 0), Rows(1, [Entries(ONE, np.array([[0]]))], rhs, var)])
     assert solution.log_evidence == pytest.approx([-(1 + np.log(2 * np.pi)) / 2, *[-np.inf] * 4])
     assert not solution.mean.any()
 
@@ -205,7 +207,7 @@ def test_numbers_that_are_not_finite_are_refused():
 def test_a_chain_of_wide_states(side, steps):
     rng, cols = np.random.default_rng(0), np.arange(side * steps).reshape(steps, side)
     move, cov, y = rng.normal(size=(side, side)) / side, np.eye(side) + 1, rng.normal(size=cols.size)
-    earlier = Term(-np.tile(move, (steps - 1, 1))[None], cols[:-1].repeat(side, 0))
+    earlier = Entries(-np.tile(move, (steps - 1, 1))[None], cols[:-1].repeat(side, 0))
     system = [
         rows(side, [at(cols[0])], 0, cov),
         rows(cols[1:].size, [at(cols[1:]), earlier], 0, cov),

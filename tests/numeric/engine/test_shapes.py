@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from gaussdsl.numeric.engine import Rows, Solver, Term, accuracy, pooling, rotations
+from gaussdsl.arrays import Entries
+from gaussdsl.numeric.engine import Rows, Solver, accuracy, pooling, rotations
 from tests import oracle
 from tests.numeric.engine.systems import ONE, at, chain, check, matrix, rows
 
@@ -56,7 +57,7 @@ def grid(side=18):
 
 def constrained_grid():
     size, system = grid()
-    return size, [*system, rows(1, [Term(ONE, A(size)[None])], 3, 0), rows(1, [at(5)], 1, 0)]
+    return size, [*system, rows(1, [Entries(ONE, A(size)[None])], 3, 0), rows(1, [at(5)], 1, 0)]
 
 
 def crossed(third=1.0):
@@ -67,19 +68,19 @@ def crossed(third=1.0):
 
 def proper_by_constraints():
     size, (*_, seen) = crossed()
-    sums = [Term(ONE, cols[None]) for cols in (1 + A(200), 201 + A(50), 251 + A(2))]
+    sums = [Entries(ONE, cols[None]) for cols in (1 + A(200), 201 + A(50), 251 + A(2))]
     every = rows(200, [at(0), at(1 + A(200)), at(201), at(251)], normal(200), 1)
     return size, [seen, every, *(rows(1, [term], 1, 0) for term in sums)]
 
 
 def many_regressors():
-    terms = [at(0, 50 + normal(400)), Term(normal(1, 400, 20, seed=1), 1 + A(20)[None]), at(21)]
+    terms = [at(0, 50 + normal(400)), Entries(normal(1, 400, 20, seed=1), 1 + A(20)[None]), at(21)]
     return 22, [rows(400, terms, 9 + normal(400, seed=2), 1)]
 
 
 def long_sum():
     seen = rows(300, [at(A(300))], normal(300), 1)
-    return 300, [seen, rows(1, [Term(normal(1, 1, 300, seed=1), A(300)[None])], 1, 0)]
+    return 300, [seen, rows(1, [Entries(normal(1, 1, 300, seed=1), A(300)[None])], 1, 0)]
 
 
 def panel():
@@ -89,20 +90,20 @@ def panel():
 
 def tracking():
     x, f = A(60).reshape(30, 2), np.tile([[-1.0, -1], [0, -1]], (29, 1))
-    moves = rows(58, [at(x[1:]), Term(f[None], x[:-1].repeat(2, 0))], 0, [[0.5, 0.1], [0.1, 0.2]])
+    moves = rows(58, [at(x[1:]), Entries(f[None], x[:-1].repeat(2, 0))], 0, [[0.5, 0.1], [0.1, 0.2]])
     return 60, [moves, rows(30, [at(x[:, 0])], normal(30), 1)]
 
 
 def random_slopes():
     x, group = normal(300, 3), labels(300, 12)
-    terms = [Term(x[None], A(3)[None]), at(3 + 2 * group), at(4 + 2 * group, x[:, 0]), at(27 + group // 4)]
+    terms = [Entries(x[None], A(3)[None]), at(3 + 2 * group), at(4 + 2 * group, x[:, 0]), at(27 + group // 4)]
     priors = [rows(24, [at(3 + A(24))], 0, [[1, 0.3], [0.3, 2]]), rows(3, [at(27 + A(3))], 0, 1)]
     return 30, [*priors, rows(300, terms, normal(300, seed=1), 1 + labels(300, 3, 1))]
 
 
 def missing_responses():
     own = np.where(A(200) % 10 == 0, 30 + A(200) // 10, -1)
-    terms = [Term(np.c_[np.ones(200), normal(200, 29)][None], A(30)[None]), at(own, -1)]
+    terms = [Entries(np.c_[np.ones(200), normal(200, 29)][None], A(30)[None]), at(own, -1)]
     return 50, [rows(200, terms, normal(200, seed=1), 1 + labels(200, 3))]
 
 
@@ -152,8 +153,8 @@ def test_everything_matches_dense_algebra(name):
     assert solution.log_evidence[0] == pytest.approx(log_evidence, rel=1e-9)
     assert solution.mean[0] == pytest.approx(mean, abs=1e-8)
     assert solution.var[0] == pytest.approx(cov.diagonal(), abs=1e-9)
-    scattered = [Term(normal(1, 6, 3), labels((6, 3), size)), at(size - 1)]
-    for terms, count in (scattered, 6), ([Term(normal(1, 400, 2), np.array([[0, size - 1]]))], 400):
+    scattered = [Entries(normal(1, 6, 3), labels((6, 3), size)), at(size - 1)]
+    for terms, count in (scattered, 6), ([Entries(normal(1, 400, 2), np.array([[0, size - 1]]))], 400):
         a = written(terms, count, size)
         moments = np.array([a @ mean, ((a @ cov) * a).sum(1)])
         assert np.concatenate(solution.moments(terms, count)) == pytest.approx(moments, abs=1e-8)
@@ -227,10 +228,11 @@ def test_a_long_chain_reaches_the_steady_state_of_the_smoother():
 def test_a_small_system_needs_neither_numba_nor_scipy():
     script = """
 import sys, numpy as np
-from gaussdsl.numeric.engine import Rows, Solver, Term
+from gaussdsl.arrays import Entries
+from gaussdsl.numeric.engine import Rows, Solver
 t, one, zero = np.arange(100)[:, None], np.ones((1, 1, 1)), np.zeros((1, 1))
-steps = Rows(99, [Term(one, t[1:]), Term(-one, t[:-1])], zero, np.logspace(-9, 3, 300)[:, None])
-Solver(100, t[:, 0]).solve([steps, Rows(100, [Term(one, t)], np.sin(t.T), zero + 1)]).var
+steps = Rows(99, [Entries(one, t[1:]), Entries(-one, t[:-1])], zero, np.logspace(-9, 3, 300)[:, None])
+Solver(100, t[:, 0]).solve([steps, Rows(100, [Entries(one, t)], np.sin(t.T), zero + 1)]).var
 print(sorted({"numba", "scipy"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
@@ -247,7 +249,7 @@ def test_a_faulty_world_among_pooled_rows(weight):
 def test_wide_groups_have_their_own_totals():
     halves = [(normal(45, 30, seed=k), normal(45, seed=k + 2)) for k in range(2)]
     system = [
-        rows(45, [Term(x[None], 30 * k + A(30)[None])], y, 1, group=np.array([k]))
+        rows(45, [Entries(x[None], 30 * k + A(30)[None])], y, 1, group=np.array([k]))
         for k, (x, y) in enumerate(halves)
     ]
     solution = Solver(60, groups=2).solve(system)

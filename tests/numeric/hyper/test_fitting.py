@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, special
 
 from gaussdsl.errors import LimitError, UnsolvableError
-from gaussdsl.numeric.hyper import Evidence, Unknown, maximise
+from gaussdsl.numeric.hyper import FittedParameter, ScaledEvidence, maximise
 
 CHEAP, DEAR = 1_000, 100_000
 GROUPS, SIZE = 6, 5
@@ -21,7 +21,7 @@ either_scale = pytest.mark.parametrize("profiled", [True, False])
 
 
 def variance(name, power=1):
-    return Unknown(name, "positive", power=power)
+    return FittedParameter(name, "positive", power=power)
 
 
 def fit(objective, unknowns, cost=CHEAP, profiled=True):
@@ -39,7 +39,7 @@ def restricted(y, design, covariance):
         squares = ((y @ contrasts @ axes) ** 2 / sizes).sum(axis=1)
         log = -(np.log(sizes).sum(axis=1) + squares) / 2
         valid = sizes[:, 0] > 1e-11 * sizes[:, -1]
-        return Evidence(np.where(valid, log, -np.inf), np.full(len(log), len(contrasts.T)), squares)
+        return ScaledEvidence(np.where(valid, log, -np.inf), np.full(len(log), len(contrasts.T)), squares)
 
     return objective
 
@@ -130,9 +130,11 @@ def test_a_covariance_matrix_of_any_rank(cost, rank):
 
     def objective(values):
         total = values["S"] + np.eye(3)
-        return Evidence(-25 * (np.linalg.slogdet(total)[1] + (np.linalg.pinv(total) * sample).sum((1, 2))))
+        return ScaledEvidence(
+            -25 * (np.linalg.slogdet(total)[1] + (np.linalg.pinv(total) * sample).sum((1, 2)))
+        )
 
-    found = fit(objective, [Unknown("S", "covariance", side=3)], cost)
+    found = fit(objective, [FittedParameter("S", "covariance", side=3)], cost)
     assert found.values["S"] == pytest.approx(axes * np.maximum(sizes - 1, 0) @ axes.T, abs=2e-3)
     assert np.linalg.matrix_rank(found.values["S"]) == rank
     assert found.boundary == (("S",) if rank < 3 else ())
@@ -153,7 +155,7 @@ def test_a_length_scale_in_any_units(profiled, unit):
         return restricted(y, ONES, lambda a, l, e: a * np.exp(-gaps / (2 * l**2)) + e * EYE)
 
     expected = climbed(process(y, x), {"a": 1, "l": 0.8, "e": 0.04})
-    variances = [Unknown(name, "positive", power=1, guess=y.var() / unit**2) for name in "ae"]
+    variances = [FittedParameter(name, "positive", power=1, guess=y.var() / unit**2) for name in "ae"]
     found = fit(process(y / unit, x * unit), [*variances, variance("l", None)], CHEAP, profiled)
     rescaled = {name: value * (1 / unit if name == "l" else unit**2) for name, value in found.values.items()}
     assert rescaled == pytest.approx(expected, rel=1e-5)
@@ -167,9 +169,9 @@ def test_real_unknowns_match_least_squares(cost, shift, unit):
 
     def objective(values):
         squares = ((y + (shift - values["a"][:, None]) - values["b"][:, None] * x) ** 2).sum(1) / values["s"]
-        return Evidence(-(squares + N * np.log(values["s"])) / 2, np.full(len(squares), N), squares)
+        return ScaledEvidence(-(squares + N * np.log(values["s"])) / 2, np.full(len(squares), N), squares)
 
-    found = fit(objective, [Unknown("a", "real"), Unknown("b", "real"), variance("s")], cost)
+    found = fit(objective, [FittedParameter("a", "real"), FittedParameter("b", "real"), variance("s")], cost)
     (slope, intercept), cov = np.polyfit(x, y, 1, cov=True)
     errors = np.sqrt(np.diag(cov) * (N - 2) / N)
     assert found.values["b"] == pytest.approx(slope, abs=1e-4 * errors[0])
@@ -180,7 +182,9 @@ def test_real_unknowns_match_least_squares(cost, shift, unit):
 @either_cost
 @pytest.mark.parametrize(("low", "high", "expected"), [(-1, 1, 0.3), (-1, 0.2, 0.2), (0.5, np.inf, 0.5)])
 def test_a_range_holds_its_ends(cost, low, high, expected):
-    found = fit(lambda v: Evidence(-50 * (v["r"] - 0.3) ** 2), [Unknown("r", "range", low, high)], cost)
+    found = fit(
+        lambda v: ScaledEvidence(-50 * (v["r"] - 0.3) ** 2), [FittedParameter("r", "range", low, high)], cost
+    )
     assert found.values["r"] == (pytest.approx(0.3, rel=1e-4) if expected == 0.3 else expected)
     assert found.boundary == (() if expected == 0.3 else ("r",))
 
@@ -188,9 +192,9 @@ def test_a_range_holds_its_ends(cost, low, high, expected):
 def test_the_higher_of_two_summits_is_found():
     def objective(values):
         r = values["r"]
-        return Evidence(np.logaddexp(-20 * (r + 0.1) ** 2, 1 - 2000 * (r - 0.8) ** 2))
+        return ScaledEvidence(np.logaddexp(-20 * (r + 0.1) ** 2, 1 - 2000 * (r - 0.8) ** 2))
 
-    assert fit(objective, [Unknown("r", "range", -1, 1)]).values["r"] == pytest.approx(0.8, abs=1e-6)
+    assert fit(objective, [FittedParameter("r", "range", -1, 1)]).values["r"] == pytest.approx(0.8, abs=1e-6)
 
 
 def test_a_dozen_variances():
@@ -199,7 +203,7 @@ def test_a_dozen_variances():
 
     def objective(values):
         total = 1 + np.stack([values[name] for name in names], axis=1)
-        return Evidence(-10 * (np.log(total) + spreads / total).sum(axis=1))
+        return ScaledEvidence(-10 * (np.log(total) + spreads / total).sum(axis=1))
 
     found = fit(objective, [variance(name, None) for name in names])
     assert [found.values[name] for name in names] == pytest.approx(np.maximum(spreads - 1, 0), rel=1e-5)
@@ -211,7 +215,7 @@ def beta_binomial(successes):
     def objective(values):
         a, b = values["a"][:, None, None], values["b"][:, None, None]
         terms = special.xlogy(j < k, a + j) + special.xlogy(j < 20 - k, b + j) - np.log(a + b + j)
-        return Evidence(terms.sum(axis=(1, 2)))
+        return ScaledEvidence(terms.sum(axis=(1, 2)))
 
     return objective
 
@@ -243,7 +247,7 @@ def test_variances_seen_only_as_a_sum_are_refused(cost, profiled, names):
 def test_an_unknown_that_changes_nothing_is_refused(cost, kind):
     objective = restricted(one_way(2)[0], ONES, lambda idle, e: e * EYE)
     with pytest.raises(UnsolvableError, match="the data do not determine idle: the evidence stays level"):
-        fit(objective, [Unknown("idle", kind), variance("e")], cost)
+        fit(objective, [FittedParameter("idle", kind), variance("e")], cost)
 
 
 @either_cost
@@ -264,14 +268,16 @@ def test_a_variance_made_of_rounding_errors_is_refused():
     line = np.column_stack([ONES, np.arange(N)])
     y = line @ [0.1, 0.7]
     with pytest.raises(UnsolvableError, match="matches the data exactly"):
-        fit(restricted(y, line, lambda e: e * EYE), [Unknown("e", "positive", power=1, guess=y.var())])
+        fit(
+            restricted(y, line, lambda e: e * EYE), [FittedParameter("e", "positive", power=1, guess=y.var())]
+        )
 
 
 def test_no_valid_value_is_refused():
     with pytest.raises(UnsolvableError, match="found no value of x at which the model is valid"):
-        fit(lambda values: Evidence(np.full(len(values["x"]), -np.inf)), [Unknown("x", "real")])
+        fit(lambda values: ScaledEvidence(np.full(len(values["x"]), -np.inf)), [FittedParameter("x", "real")])
 
 
 def test_too_many_numbers_are_refused_at_once():
     with pytest.raises(LimitError, match="numbers to fit"):
-        fit(None, [Unknown("S", "covariance", side=100_000)])
+        fit(None, [FittedParameter("S", "covariance", side=100_000)])

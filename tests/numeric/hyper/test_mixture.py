@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gaussdsl.families import DISTRIBUTIONS, Law
-from gaussdsl.numeric.hyper import Axis, Mixture, integrate
+from gaussdsl.families import DISTRIBUTIONS, ClosedForm
+from gaussdsl.numeric.hyper import IntegratedScalar, Mixture, integrate
 
 LEVELS = np.array([0.001, 0.025, 0.5, 0.8, 0.975])
 
 
 def mixed(prior, family, params):
-    lattice = integrate(lambda x: prior.logpdf(x[:, 0]), [Axis("a", *prior.support())], 30)
+    lattice = integrate(lambda x: prior.logpdf(x[:, 0]), [IntegratedScalar("a", *prior.support())], 30)
 
     def law_at(points):
-        return Law(DISTRIBUTIONS[family], params(points[:, 0]))
+        return ClosedForm(DISTRIBUTIONS[family], params(points[:, 0]))
 
     return Mixture(law_at(lattice.points), lattice, law_at)
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from gaussdsl.numeric import progress as module
-from gaussdsl.numeric.progress import progress
+from gaussdsl import progress as module
+from gaussdsl.progress import progress
 
 SHOW_CURSOR = "\x1b[?25h"
 

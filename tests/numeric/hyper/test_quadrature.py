@@ -6,14 +6,14 @@ from scipy import integrate as reference
 from scipy import stats
 
 from gaussdsl.errors import LimitError, UnsolvableError
-from gaussdsl.numeric.hyper import Axis, integrate
+from gaussdsl.numeric.hyper import IntegratedScalar, integrate
 
 LINE, HALF, UNIT = (-np.inf, np.inf), (0, np.inf), (0, 1)
 LEVELS = np.array([0.025, 0.3, 0.5, 0.975])
 
 
 def posterior(log_density, *supports, cost=30):
-    axes = [Axis(name, *support) for name, support in zip("abcd", supports, strict=False)]
+    axes = [IntegratedScalar(name, *support) for name, support in zip("abcd", supports, strict=False)]
     return integrate(lambda points: log_density(*points.T), axes, cost)
 
 

@@ -11,7 +11,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import gaussdsl
-from gaussdsl.present.formulas.layout import Layout
+from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.present.formulas.text import plain, text
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.names import Names
@@ -20,8 +20,8 @@ VALUES = {"a": 1.3, "b": 0.7, "c": 2.9}
 LEAVES = st.sampled_from([*sp.symbols("a b c"), *map(sp.Rational, ["2", "-1", "1/2", "-3/4", "1"])])
 OPERATIONS = [
     *(lambda x, y: x + y, lambda x, y: x - y, lambda x, y: x * y, lambda x, y: x / y),
-    *(lambda x, y: x**2 * y, lambda x, y: x * tm.Group(y), lambda x, y: x - tm.Group(y)),
-    *(lambda x, y: x / tm.Group(y), lambda x, y: sp.sqrt(x) * y, lambda x, y: x * sp.exp(y)),
+    *(lambda x, y: x**2 * y, lambda x, y: x * tm.Bracketed(y), lambda x, y: x - tm.Bracketed(y)),
+    *(lambda x, y: x / tm.Bracketed(y), lambda x, y: sp.sqrt(x) * y, lambda x, y: x * sp.exp(y)),
 ]
 TERMS = st.recursive(
     LEAVES,
@@ -45,7 +45,7 @@ def read_back(line):
 def test_text_has_the_value_of_its_term(write, term):
     wanted = tm.ungrouped(term).subs(VALUES).evalf()
     assume(wanted.is_real and abs(wanted) < 1e9 and not term.has(sp.I, sp.zoo, sp.nan))
-    printed = write(Layout(Names(VALUES, {})).term(term))
+    printed = write(Typesetter(Names(VALUES, {})).term(term))
     assert complex(read_back(printed).subs(VALUES)) == pytest.approx(complex(wanted), abs=1e-9), printed
 
 

@@ -1,1 +1,0 @@
-"""The example models and their data."""

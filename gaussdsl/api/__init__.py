@@ -1,0 +1,1 @@
+"""The public objects, whose verbs are short pipelines through the other layers."""

@@ -1,0 +1,168 @@
+"""A model, and the verbs that it answers to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gaussdsl.api.posterior import Posterior
+from gaussdsl.binding import continuing, loading
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.matching import checked
+from gaussdsl.compiler import default_signature, plan
+from gaussdsl.errors import ModelError, worded
+from gaussdsl.language import parse
+from gaussdsl.language.settings import SIZE, ModelSource, setting
+from gaussdsl.numeric.queries.result import Result
+from gaussdsl.numeric.streaming.datasets import summarise
+
+if TYPE_CHECKING:
+    from gaussdsl.api.derivation import Derivation
+    from gaussdsl.api.prediction import Prediction
+    from gaussdsl.numeric.queries.simulation import Simulated
+    from gaussdsl.present.outline import Outline
+    from gaussdsl.present.ranking import Ranking
+
+
+class Model:
+    """Model text, parsed and checked. `settings` are texts such as "l0=1/4", as for --set."""
+
+    def __init__(self, text: str, name: str = "model", settings: Iterable[str] = ()) -> None:
+        self.text, self.name, self.set_texts = text, name, tuple(settings)
+        self.statements = parse(text, name)
+        self.settings = tuple(map(setting, self.set_texts))
+        self.graph = ModelSource(text, name, self.set_texts).graph()
+
+    def set(self, *settings: str) -> Model:
+        """The same model with these `name=expression` settings."""
+        return Model(self.text, self.name, (*self.set_texts, *settings))
+
+    def run(self, /, *data: Any, **values: Any) -> Posterior:
+        """The posterior.
+
+        `data` are paths, dicts or data frames, and `values` are further numbers and arrays.
+        """
+        return Posterior(self, Result(self._bind(data, values, stream=True)))
+
+    def prior(self, /, *data: Any, **values: Any) -> Posterior:
+        """The marginals before anything is observed.
+
+        Data gives only sizes, labels, inputs and fitted values.
+        """
+        bound = self._bind(data, values, prior=True)
+        if bound.graph.fits:
+            return Posterior(self, Result(Bound(bound.graph, bound.dataset)).prior)
+        return Posterior(self, Result(bound))
+
+    def predict(self, rows: Any, /, *data: Any, **values: Any) -> Prediction:
+        """As `run(...).predict(rows)` in one solve, so that the model may ask about those rows."""
+        from gaussdsl.api.prediction import Prediction
+
+        return Prediction(self, Result(continuing.forecast(self._bind(data, values, stream=True), rows)))
+
+    def derive(
+        self,
+        *data: Any,
+        given: Collection[str] = (),
+        values: Mapping[str, Any] | None = None,
+        prior: bool = False,
+    ) -> Derivation:
+        """The formulas, with the names in `given` treated as known."""
+        from gaussdsl.api.derivation import derive
+
+        return derive(self, *data, given=given, values=values, prior=prior)
+
+    def simulate(self, /, *data: Any, seed: int | None = None, **values: Any) -> Simulated:
+        """A data set drawn from the prior. A random variable that is given a value keeps it."""
+        from gaussdsl.numeric.queries.simulation import simulated
+
+        return simulated(
+            lambda drawn: self._bind(data, values | drawn, prior=True, given=[*values, *drawn]), seed
+        )
+
+    def plan(self, /, *data: Any, **values: Any) -> Outline:
+        """Which rule solves what. With no data, what is observed is judged from the text."""
+        from gaussdsl.present.outline import Outline
+
+        bound = self._bind(data, values, stream=True) if data or values else None
+        return Outline.of(
+            bound.plan if bound else plan(self.graph, default_signature(self.graph)), bound=bound
+        )
+
+    def bind(self, /, *data: Any, **values: Any) -> Bound:
+        """The model with every row of its data in place."""
+        return self._bind(data, values)
+
+    def _bind(
+        self,
+        data: Sequence[Any],
+        values: Mapping[str, Any],
+        prior: bool = False,
+        given: Collection[str] = (),
+        stream: bool = False,
+    ) -> Bound:
+        """Values for a size become settings, and values for a defined name take its definition's place."""
+        sizes = [name for name in values if SIZE.fullmatch(name) and isinstance(values[name], Integral)]
+        settings = (*self.set_texts, *(f"{name}={values[name]}" for name in sizes))
+        values = {name: value for name, value in values.items() if name not in sizes}
+        observed = map(self.graph.subject, self.graph.observations)
+        supplied = frozenset(values).difference(self.graph.inputs, self.graph.random, observed)
+        graph = ModelSource(self.text, self.name, settings, supplied).graph()
+        dataset = loading.load(
+            graph, [*data, values] if values else data, summarise=summarise if stream else None
+        )
+        return checked(Bound(graph, dataset, prior, given))
+
+    def explore(self, /, *data: Any, **values: Any) -> Any:
+        """In a notebook, a slider for each constant above a plot of the posterior."""
+        from gaussdsl.api.notebook import explore
+
+        return explore(self, *data, **values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.text, self.name, self.set_texts)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.text.strip(), *self.set_texts])
+
+    def _repr_html_(self) -> str:
+        from gaussdsl.api.notebook import model_html
+
+        return model_html(self)
+
+
+def model(text: str) -> Model:
+    """A model from its text."""
+    return Model(text)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """A model from a file."""
+    try:
+        return Model(Path(path).read_text(encoding="utf-8"), os.fspath(path))
+    except OSError as error:
+        fix = f"to give the model's text itself, use {worded('-e', 'gaussdsl.model(text)')}"
+        raise ModelError(f"{path} cannot be read: {error.strerror}", fix=fix) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ModelError(f"{path}:{line}: this is not UTF-8 text", fix="save the model as UTF-8") from None
+
+
+def compare(models: Mapping[str, Model] | Sequence[Model], *data: Any, **values: Any) -> Ranking:
+    """Log evidence, Bayes factors and posterior probabilities of models of the same data."""
+    from gaussdsl.numeric.queries.comparison import comparison
+    from gaussdsl.present.ranking import Ranking
+
+    if not isinstance(models, Mapping):
+        names = [each.name for each in models]
+        models = {f"{m.name} {k}" if names.count(m.name) > 1 else m.name: m for k, m in enumerate(models, 1)}
+    used = {name: each.graph.inputs.keys() | each.graph.variables.keys() for name, each in models.items()}
+    spare = values.keys() - set().union(*used.values())
+    results = {}
+    for name, each in models.items():
+        own = {key: value for key, value in values.items() if key in used[name] | spare}
+        results[name] = Result(each.bind(*data, **own))
+    return Ranking.of(comparison(results))

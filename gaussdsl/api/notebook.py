@@ -1,0 +1,137 @@
+"""In a notebook: a model's view, the %%gauss cell, and sliders for a model's constants."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from keyword import iskeyword
+from os import PathLike
+from os.path import exists
+from textwrap import dedent
+from typing import Any
+
+from gaussdsl.api.model import Model
+from gaussdsl.api.posterior import Posterior
+from gaussdsl.compiler import default_signature
+from gaussdsl.data.sources import Data, described
+from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, did_you_mean
+
+
+def model_html(model: Model) -> str:
+    from gaussdsl.present.pages.parts import model_view
+
+    text = "\n".join([dedent(model.text).strip(), *model.set_texts])
+    return model_view(text, model.graph, default_signature(model.graph).observed)
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    """What `%load_ext gaussdsl` calls."""
+    from IPython.core.error import UsageError
+    from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+
+    @magic_arguments()
+    @argument("name", nargs="?", help="the variable that gets the model; NAME_post gets the posterior")
+    @argument("data", nargs="*", help="variables of the notebook, files, or settings such as l0=1/4")
+    @argument(
+        "--run",
+        action="store_true",
+        help="take each of the model's inputs and outcomes from the variable of that name",
+    )
+    @argument("--steps", action="store_true", help="show the working")
+    @argument("--plot", action="store_true", help="plot the posterior")
+    @argument("--index", metavar="COLUMN", help="the column that names the rows")
+    def gauss(line: str, cell: str) -> None:
+        """Define a model and show its formulas; with data, its posterior too."""
+        try:
+            _cell(parse_argstring(gauss, line), cell, ipython.user_ns)
+        except GaussError as error:
+            raise UsageError(str(error)) from None  # which IPython shows with no traceback
+
+    ipython.register_magic_function(gauss, "cell")
+
+
+def _cell(options: Any, text: str, variables: dict[str, Any]) -> None:
+    from IPython.display import display
+
+    name = options.name
+    if name and (not name.isidentifier() or iskeyword(name)):
+        raise ModelError(f"{name} cannot name a model", fix="write %%gauss NAME, and then any data")
+    words = [word.strip("'\"") for word in options.data]
+    settings = [word.removesuffix(",") for word in words if "=" in word and not exists(word)]
+    model = Model(text, name or "cell", settings)
+    words = [word for word in words if word.removesuffix(",") not in settings]
+    sources, values = _data(model, words, variables)
+    if options.index and not sources:
+        raise DataError(
+            "--index names a column, and the cell has no table", fix="name a data frame or a file"
+        )
+    if options.run:
+        graph = model.graph
+        wanted = [*graph.inputs, *sorted(default_signature(graph).observed)]
+        values |= {each: variables[each] for each in wanted if each in variables and each != "pi"}
+    if name:
+        variables[name] = model
+        if isinstance(variables.get(f"{name}_post"), Posterior):  # of an earlier model
+            del variables[f"{name}_post"]
+    runs = options.data or options.run or options.plot
+    with suppress(LimitError) if runs else nullcontext():  # too big for formulas, but not for numbers
+        formulas = model.derive()
+        shown = {"text/plain": formulas.text(options.steps), "text/html": formulas.html(options.steps)}
+        display(shown, raw=True)
+    if runs:
+        post = model.run(
+            *(replace(described(s), index=options.index) if options.index else s for s in sources), **values
+        )
+        if name:
+            variables[f"{name}_post"] = post
+        display(post, *[post.plot()] if options.plot else [])
+
+
+def _data(model: Model, words: list[str], variables: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The sources, and the values. A variable is a source if it is a table and the model has no such name."""
+    sources, values, graph = [], {}, model.graph
+    for word in words:
+        if not word.isidentifier():
+            sources.append(word)
+        elif word not in variables:
+            raise DataError(f"the notebook has no variable {word}", fix=did_you_mean(word, variables))
+        elif word in graph.inputs or word in graph.variables or not _is_table(variables[word]):
+            values[word] = variables[word]
+        else:
+            sources.append(variables[word])
+    return sources, values
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, Mapping | Data | str | PathLike) or hasattr(type(value), "columns")
+
+
+def explore(model: Model, *data: Any, **values: Any) -> Any:
+    """A slider for each constant, above a plot of the posterior. A value may also be a widget of your own."""
+    try:
+        import ipywidgets as widgets
+    except ModuleNotFoundError:
+        raise GaussError("explore needs ipywidgets", fix="pip install ipywidgets") from None
+    from gaussdsl.present.pages import parts, sliders
+
+    own = {name: value for name, value in values.items() if isinstance(value, widgets.ValueWidget)}
+    values |= {name: widget.value for name, widget in own.items()}
+    first = model.run(*data, **values)
+    controls = {
+        name: sliders.slider(widgets, first.result.bound, name, value)
+        for name, value in sliders.constants(model.graph, values).items()
+    } | own
+    if not controls:
+        raise ModelError("the model has no constant to slide", fix="name one, as in m0 = 0; z ~ N(m0, 1)")
+    view = widgets.HTML(parts.image(first.plot(), "Plots of the posterior"))
+
+    def redraw(_: Any) -> None:
+        try:
+            post = model.run(*data, **values | {name: each.value for name, each in controls.items()})
+            view.value = parts.image(post.plot(), "Plots of the posterior")
+        except GaussError as error:
+            view.value = parts.fault(error)
+
+    for name, control in controls.items():
+        control.description = control.description or name
+        control.observe(redraw, "value")
+    return widgets.VBox([widgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"}), view])

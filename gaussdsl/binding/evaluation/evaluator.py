@@ -1,0 +1,264 @@
+"""The value of each name, worked out when first needed: data, constants and derived quantities."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Floats, Mask
+from gaussdsl.binding.evaluation import affine, observed, operators, subscripts
+from gaussdsl.binding.evaluation.affine import Affine, Value
+from gaussdsl.binding.evaluation.expression import Evaluation
+from gaussdsl.binding.evaluation.scope import Place, Scope, in_place, scope_of
+from gaussdsl.binding.layout.axes import Piece, element, slices
+from gaussdsl.binding.layout.columns import is_categorical
+from gaussdsl.binding.layout.layout import Layout
+from gaussdsl.data import Labels
+from gaussdsl.errors import ModelError
+from gaussdsl.families import Parameter
+from gaussdsl.language import Define, Expr, Ref
+
+
+class _Pending(Exception):
+    """A recursion read an element that is not worked out yet."""
+
+
+class Evaluator:
+    """Each name's array has the axes (worlds, the name's own).
+
+    `values` stand in for random and fitted names, and `logs` for the logarithms of log-normal ones. What
+    depends on none of them is shared with `base`. If `tolerant`, a world may hold values that are not finite.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        values: Mapping[str, Value] | None = None,
+        base: Evaluator | None = None,
+        tolerant: bool = False,
+    ) -> None:
+        self.layout, self.graph, self.base, self.tolerant = layout, layout.graph, base, tolerant
+        self.values = dict(values or {})
+        self.logs: dict[str, Value] = {}
+        self.varied: frozenset[str] = frozenset()
+        self.strays: set[tuple[Piece, Parameter]] = (
+            base.strays if base else set()
+        )  # out of range in some world
+        self._arrays: dict[str, Value] = {}
+        self._data: dict[str, Floats] = {}
+        self._gaps: dict[str, bool] = {}
+        self._pending: dict[str, Mask] = {}
+
+    def given(self, values: Mapping[str, Value], varied: bool = False) -> Evaluator:
+        """This evaluator with further values, which if they are `varied` may make a world impossible."""
+        given = Evaluator(self.layout, {**self.values, **values}, self.base or self, self.tolerant or varied)
+        given.varied = self.varied.union(values) if varied else self.varied
+        return given
+
+    def evaluate(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Value:
+        return Evaluation(self, lenient).run(node, scope or Scope())
+
+    def numbers(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Floats:
+        return operators.plain(self.evaluate(node, scope, lenient), node)
+
+    def integer(self, node: Expr) -> int:
+        return Evaluation(self).integer(node, self.numbers(node))
+
+    def places(self, ref: Ref, scope: Scope) -> list[Place]:
+        return Evaluation(self).places(ref, self.layout.axes(ref.name), scope)
+
+    def data(self, name: str) -> Floats:
+        """What is observed of a variable, with NaN for the rest."""
+        if self.base:
+            return self.base.data(name)
+        if name not in self._data:
+            self._data[name] = observed.assemble(name, self)
+        return self._data[name]
+
+    def array(self, name: str) -> Value:
+        owner = self._owner(name)
+        if name in owner.values:
+            return owner.values[name]
+        if name not in owner._arrays:
+            owner._load(name)
+        return owner._arrays[name]
+
+    def has_gaps(self, name: str) -> bool:
+        """Whether any of a name's values is missing."""
+        owner = self._owner(name)
+        if owner.base and name not in self.graph.random:
+            return False  # it was worked out from values, strictly
+        if name not in owner._gaps:
+            array = affine.compact(affine.offset_of(owner.array(name)))
+            owner._gaps[name] = not (
+                name in owner.values or self.layout.is_complete(name, array)
+            ) and math.isnan(array.min(initial=0.0))
+        return owner._gaps[name]
+
+    def _owner(self, name: str) -> Evaluator:
+        changed = name in self.values or (name in self.graph.derived and self._reads_values(name))
+        return self if changed or self.base is None else self.base
+
+    def _reads_values(self, name: str) -> bool:
+        parents = self.graph.parents(name)
+        return not (parents.isdisjoint(self.values) and parents.isdisjoint(self.logs))
+
+    def _load(self, name: str) -> None:
+        if name in self.graph.variables and self.builds(name):
+            for earlier in self.graph.ancestry(name, self._is_unbuilt):  # so that no stack grows deep
+                if earlier not in self.graph.recursive.get(name, [name]):
+                    self.array(earlier)
+            self.build(name)
+        elif name in self.graph.variables:
+            self._arrays[name] = self.data(name)
+        else:
+            self._arrays[name] = observed.column(name, self.layout)
+
+    def _is_unbuilt(self, name: str) -> bool:
+        return self.builds(name) and name not in self._owner(name)._arrays
+
+    def labels(self, name: str) -> Labels | None:
+        if is_categorical(self.graph, name) and (names := self.layout.categories(name).labels) is not None:
+            return Labels(np.nan_to_num(affine.offset_of(self.array(name))).astype(int) - 1, names)
+        return None if name in self.values else observed.column_labels(name, self.layout)
+
+    def read(self, ref: Ref, places: Sequence[Place], scope: Scope, lenient: bool) -> Value:
+        name, array = ref.name, self.array(ref.name)
+        if name in self._pending and scope.take(self._pending[name], places).any():
+            raise _Pending
+        holes = self.layout.holes(name)
+        if holes is not None and (absent := scope.needed(scope.take(holes[None], places))).any():
+            wanted = element(
+                name, self.layout.axes(name), subscripts.offsets_at(holes.shape, places, scope, absent)
+            )
+            raise ModelError(f"{wanted} is needed here, but no statement defines it", ref.span)
+        value = subscripts.take(array, places, scope)
+        if isinstance(value, Affine):
+            return value
+        if not lenient and name not in self._pending and self.has_gaps(name):
+            gaps = scope.needed(np.isnan(value))
+            if gaps.any():
+                self._blame_input(name)
+                raise subscripts.missing(ref, places, scope, gaps, self.layout)
+        if (
+            is_categorical(self.graph, name)
+            and (labels := self.labels(name))
+            and labels.names.dtype != object
+        ):
+            return np.append(labels.names, np.nan)[scope.take(labels.codes, places)]
+        return value
+
+    def _blame_input(self, name: str) -> None:
+        """A definition has a gap: raise the error of the input that it comes from."""
+        if name in self.graph.variables and name not in self.graph.random | self.graph.recursive.keys():
+            for piece in self.layout.pieces(name):
+                self.evaluate(piece.statement.operands[0], scope_of(piece, self.layout))
+
+    # Definitions
+
+    def produce(self, piece: Piece, scope: Scope) -> Sequence[Value]:
+        """A piece's value for each of its statement's targets."""
+        statement = piece.statement
+        assert isinstance(statement, Define)
+        return [self.evaluate(statement.value, scope, lenient=self.base is None)]
+
+    def build(self, name: str) -> None:
+        """Work out a name, with all that recurs through it, from its statements."""
+        layout = self.layout
+        group = [n for n in self.graph.recursive.get(name, (name,)) if n == name or self.builds(n)]
+        group = list(
+            dict.fromkeys(
+                t.name for n in group for s in self.graph.variables[n].statements for t in s.targets
+            )
+        )
+        pieces = list(dict.fromkeys(piece for member in group for piece in self.pieces(member)))
+        if (
+            not (pieces[1:] or group[1:] or name in self.graph.recursive)
+            and pieces
+            and layout.holes(name) is None
+        ):
+            (value,) = self.produce(pieces[0], scope_of(pieces[0], layout))
+            self._arrays[name] = self._fitted(name, pieces[0], value)
+            return
+        for member in group:
+            known = member in self.graph.random and member in layout.observed
+            self._arrays[member] = self.data(member).copy() if known else np.zeros((1, *layout.shape(member)))
+            self._pending[member] = np.zeros((1, *layout.shape(member)), bool)
+        try:
+            self._fill(pieces)
+        except BaseException:
+            for member in group:
+                del self._arrays[member]
+            raise
+        finally:
+            for member in group:
+                del self._pending[member]
+
+    def pieces(self, name: str) -> Iterator[Piece]:
+        return self.layout.pieces(name)
+
+    def builds(self, name: str) -> bool:
+        return name not in self.graph.random and name not in self.values
+
+    def _fitted(self, name: str, piece: Piece, value: Value) -> Value:
+        """A piece's value with the axes of its variable's array."""
+        own = self.layout.shape(name)[len(piece.box) :]
+        return in_place(value, piece, own)
+
+    def _steps(self, pieces: list[Piece]) -> Iterator[Piece]:
+        """A recursion cut into steps, earliest first. Axes without a lag stay whole."""
+        steps: list[tuple[list[int], int, Piece]] = []
+        for piece in pieces:
+            name = piece.statement.targets[0].name
+            cut = [axis.lagged or name in self.graph.tangled for axis in self.layout.axes(name)]
+            count = math.prod(len(side) for side, split in zip(piece.box, cut, strict=False) if split)
+            limits.require(
+                len(steps) + count,
+                limits.STEPS,
+                "steps of a recursion to work out one by one",
+                piece.statement.span,
+            )
+            sides = [
+                [range(k, k + 1) for k in side] if split else [side]
+                for side, split in zip(piece.box, cut, strict=False)
+            ]
+            for box in product(*sides):
+                time = [side.start for side, split in zip(box, cut, strict=False) if split]
+                steps.append((time, self.graph.step_order[piece.statement], Piece(piece.statement, box)))
+        return (piece for _, _, piece in sorted(steps, key=lambda step: step[:2]))
+
+    def _fill(self, pieces: list[Piece]) -> None:
+        """Whole pieces where they can be, as when a recursion passes through data; the rest step by step."""
+        for piece in pieces:
+            for target in piece.statement.targets:
+                self._pending[target.name][:, *slices(piece.box, self.layout.axes(target.name))] = True
+        pieces = list(self._steps([piece for piece in pieces if not self._try(piece)]))
+        while pieces:
+            waiting = [piece for piece in pieces if not self._try(piece)]
+            if len(waiting) == len(pieces):
+                target = waiting[0].statement.targets[0]
+                raise ModelError(
+                    f"there is a cycle: elements of {target.name} depend on one another", target.span
+                )
+            pieces = waiting[::-1]
+
+    def _try(self, piece: Piece) -> bool:
+        try:
+            values = self.produce(piece, scope_of(piece, self.layout))
+        except _Pending:
+            return False
+        for target, value in zip(piece.statement.targets, values, strict=True):
+            name, where = target.name, slices(piece.box, self.layout.axes(target.name))
+            array, value = (
+                affine.offset_of(self._arrays[name]),
+                operators.plain(self._fitted(name, piece, value), target),
+            )
+            if len(value) > len(array):
+                array = self._arrays[name] = affine.grow(array, (len(value), *array.shape[1:])).copy()
+            array[:, *where] = value
+            self._pending[name][:, *where] = False
+        return True

@@ -1,0 +1,320 @@
+"""Which axes have labels, what they are, and which element each row of a group table belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Array, Ints
+from gaussdsl.binding.layout.axes import Axis, integers, sort_labels
+from gaussdsl.binding.layout.columns import NamedData, is_categorical, two_sources
+from gaussdsl.binding.layout.dims import Dim, IndexSet
+from gaussdsl.binding.layout.shapes import Shapes
+from gaussdsl.data import Labels, Table
+from gaussdsl.data.keys import as_labels, matched
+from gaussdsl.data.labels import canonical, typed
+from gaussdsl.data.time_columns import COMPACT_DATE
+from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
+from gaussdsl.language import Draw, Ref
+from gaussdsl.language import expressions as ex
+from gaussdsl.language.names import written
+
+if TYPE_CHECKING:
+    from gaussdsl.data.timeline import Timeline
+
+UNNAMED = "the vector that goes with it"
+ADD_LABELS = "give the group table a column of the same labels"
+
+
+class Labelling:
+    def __init__(
+        self, shapes: Shapes, found: Mapping[str, list[NamedData]], forecast: tuple[Table, int] | None
+    ) -> None:
+        self.forecast = forecast
+        self.timelines: dict[IndexSet, Timeline] = {}
+        self.shapes, self.found = shapes, found
+        self.columns = {name: self._source(name) for name in found}
+        self.axes: dict[IndexSet, Axis] = {}  # the labelled ones
+        self.placements: dict[str, Ints] = {}  # the position of each row of a group table's column
+        self.keys: list[Labels] = []  # the columns that say which element each row of a group table is for
+        for index_set in shapes.index_sets:
+            if index_set.reads or index_set.written or index_set.literals:
+                self._label(index_set)
+
+    def _kin(self, name: str) -> IndexSet | None:
+        """The kin of a column's rows."""
+        return next(map(self.shapes.index_set, self.shapes.columns[name]), None)
+
+    def _source(self, name: str) -> NamedData:
+        """Of the tables with a column of these labels, the one that looks them up; the others list groups."""
+        columns = self.found[name]
+        if not columns[1:]:
+            return columns[0]
+        targets = {
+            k for k in self.shapes.index_sets for r in k.reads if isinstance(r, Ref) and r.name == name
+        }
+
+        def beside(column: NamedData) -> list[IndexSet | None]:
+            return [self._kin(n) for n, c in self.found.items() if n != name and c[0].table is column.table]
+
+        sources = [column for column in columns if self._kin(name) in beside(column)]
+        sources = sources or [column for column in columns if targets.isdisjoint(beside(column))]
+        if len(sources) != 1:
+            raise two_sources(name, columns)
+        return sources[0]
+
+    def _label(self, index_set: IndexSet) -> None:
+        refs = [r for r in index_set.reads if isinstance(r, Ref) and r.name in self.columns]
+        used = {r.name: (r, labels) for r in refs if (labels := self.columns[r.name].labels)}
+        lookups = {n: labels for n, (ref, labels) in used.items() if labels.codes.ndim and ex.indices_in(ref)}
+        texts = [node.value for node in (*index_set.written, *index_set.reads) if isinstance(node, ex.Text)]
+        texts += (
+            []
+            if index_set.lagged
+            else [label for vector in index_set.literals[:1] for label in vector.labels or ()]
+        )
+        for name, (_, labels) in used.items():
+            if name not in lookups and integers(labels) is None:
+                texts += map(str, labels.names)
+        if index_set.lagged and any(map(_may_be_dates, lookups.values())):
+            lookups = self._as_steps(index_set, lookups)
+        if index_set.lagged and lookups:
+            self._require_few_gaps(index_set, lookups, used[min(lookups)][0])
+        if not (lookups or (texts and not index_set.lagged) or index_set.literals):
+            return
+        needed = [labels.names for labels in lookups.values()] or [
+            typed(list(dict.fromkeys(map(canonical, texts))))
+        ]
+        data = [dim for dim in index_set.dims if dim.column and dim.name and self.columns[dim.name].table]
+        keys = {dim: self._key(index_set, dim, lookups, needed) for dim in data}
+        unlabelled = [dim for dim in index_set.dims if dim.length or (dim.column and not keys.get(dim))]
+        if index_set.literals and not (index_set.lagged or index_set.ranged):
+            axis = self._written_axis(index_set, [dim for dim in unlabelled if dim.column], bool(lookups))
+            if axis.labels is not None and not lookups.keys() <= self.shapes.graph.random:
+                axis = Axis(axis.positions, sort_labels([axis.labels]))  # as the lookup alone would give them
+        elif index_set.lagged or index_set.ranged or unlabelled:
+            for name, labels in lookups.items():
+                self._require_integers(index_set, used[name][0], labels, unlabelled)
+            axis = None
+        else:
+            listing = [c.labels.names for n in lookups for c in self.found[n] if c.labels]
+            listing += [key.names for key in keys.values() if key]
+            if any(labels.categories for labels in lookups.values()) and self._takes_unused(
+                index_set, lookups
+            ):
+                listing += [typed(labels.categories) for labels in lookups.values()]
+            axis = _sorted_axis(index_set, listing or needed)
+        if axis is not None:
+            self.axes[index_set] = axis
+        for dim, key in keys.items():
+            if key and dim.name and dim.axis:
+                self._reorder(dim.name, dim.axis, key, axis)
+            elif key and dim.name:
+                self.keys.append(key)
+                self.placements[dim.name] = self._positions(key, axis, self.columns[dim.name])
+
+    def _takes_unused(self, index_set: IndexSet, lookups: Mapping[str, Labels]) -> bool:
+        """Whether a category that no row has is an element.
+
+        It is if a Categorical could have drawn it, or if it would have a prior and change nothing else.
+        """
+        graph = self.shapes.graph
+        if any(dim.column for dim in index_set.dims):
+            return False
+        if any(is_categorical(graph, name) for name in lookups):
+            return True
+        priors = (
+            draw
+            for dim in index_set.dims
+            if dim.name in graph.random
+            for draw in graph.variables[dim.name].draws
+        )
+        is_read_whole = any(use.subscript is None and use.dim in index_set.dims for use in self.shapes.uses)
+        return not (is_read_whole or any(map(_may_be_improper, priors)))
+
+    def _reorder(self, name: str, along: int, key: Labels, axis: Axis | None) -> None:
+        """A matrix's labelled columns in the order of their axis."""
+        column = self.columns[name]
+        elements = np.arange(1, len(key.codes) + 1) if axis is None or axis.labels is None else axis.labels
+        order = matched(elements, key.names[key.codes], ("the model's elements", f"the columns of {name}"))
+        if order is not None:
+            numbers = None if column.numbers is None else column.numbers.take(order, along)
+            labels = column.labels and replace(column.labels, codes=column.labels.codes.take(order, along))
+            self.columns[name] = replace(column, numbers=numbers, labels=labels)
+
+    def _require_few_gaps(self, index_set: IndexSet, lookups: Mapping[str, Labels], ref: Ref) -> None:
+        """Every step from the start to the last that is looked up is an unknown, with data or without."""
+        steps = [
+            found for labels in lookups.values() if (found := integers(labels)) is not None and len(found)
+        ]
+        line = self.timelines.get(index_set)
+        starts = [int(k) for node in index_set.written if (k := ex.literal(node)) is not None and not line]
+        if steps:
+            span = max(map(np.max, steps)) - min([*map(np.min, steps), *starts]) + 1
+            what = f"steps{f' of {line.grid}' if line else ''} with no data around the values of {ref.name}"
+            fix = f"round {ref.name} to a longer step, such as days" if line else f"number {ref.name} from 1"
+            fix += (
+                "; or give each row one step, of variance q*(t[i] - t[i-1]), where t is its time as a number"
+            )
+            limits.require(int(span) - sum(map(len, steps)), limits.UNOBSERVED, what, ref.span, fix)
+
+    def _as_steps(self, index_set: IndexSet, lookups: dict[str, Labels]) -> dict[str, Labels]:
+        """Dates that pick steps along a lag become the numbers of those steps."""
+        from gaussdsl.data.timeline import timeline
+
+        every, seen = set[str](), set[str]()
+        for name, labels in lookups.items():
+            table, rows = self.forecast or (None, None)
+            fitted = labels.take(slice(rows if table is self.columns[name].table else None))
+            every |= _words(labels.names)
+            seen |= _words(fitted.names)
+        if (line := timeline(min(lookups), sorted(seen), sorted(every - seen))) is None:
+            return lookups
+        self.timelines[index_set] = line
+        for name, labels in lookups.items():
+            positions = [line.positions[str(label)] for label in labels.names.tolist()]
+            steps = Labels(labels.codes, np.array(positions))
+            self.columns[name], lookups[name] = replace(self.columns[name], labels=steps), steps
+        return lookups
+
+    def _written_axis(self, index_set: IndexSet, unlabelled: list[Dim], looked_up: bool) -> Axis:
+        first, *others = index_set.literals
+        assert first.labels
+        for other in others:
+            if set(other.labels or ()) != set(first.labels):
+                raise ModelError(f"these labels differ from those on line {first.span.line}", other.span)
+        if unlabelled and looked_up:
+            raise self._no_labels(unlabelled[0], first.labels[0], first)
+        return Axis(range(1, len(first.labels) + 1), typed(list(map(canonical, first.labels))))
+
+    def _require_integers(self, index_set: IndexSet, ref: Ref, labels: Labels, unlabelled: list[Dim]) -> None:
+        if (codes := integers(labels)) is not None:
+            for dim in () if index_set.lagged or index_set.ranged else unlabelled:
+                self._require_codes(dim, ref, codes)
+            return
+        word = next(n for n in labels.names if integers(Labels(labels.codes, np.array([n], object))) is None)
+        if index_set.lagged:
+            cause = f"{ref.name} picks steps along a lag, so it must hold integers or dates"
+            fix = "number the steps, or write dates such as 2024-01-31"
+            raise DataError(f"{cause}, not the label {word!r}", ref.span, fix)
+        if index_set.ranged:
+            cause = f"{ref.name} holds the label {word!r}, but picks from a range of positions"
+            raise DataError(cause, ref.span, "delete the for: the labels then give the elements")
+        raise self._no_labels(unlabelled[0], word, ref)
+
+    def _require_codes(self, dim: Dim, ref: Ref, codes: Ints) -> None:
+        """An axis with no labels is picked from by 1..n."""
+        size = self.columns[dim.name].shape[dim.axis] if dim.column and dim.name else dim.length
+        if isinstance(size, int) and len(outside := codes[(codes < 1) | (codes > size)]):
+            cause = f"{ref.name} holds {outside[0]}, but {dim.name or UNNAMED} has no labels"
+            in_table = dim.column and dim.name and self.columns[dim.name].table
+            fix = ADD_LABELS if in_table else f"label the vector, as in {{{outside[0]}: 1, ...}}"
+            raise DataError(f"{cause}, so it matches only the codes 1..{size}", ref.span, fix)
+
+    def _no_labels(self, dim: Dim, word: str, node: ex.Expr) -> DataError:
+        table = self.columns[dim.name].table if dim.column and dim.name else None
+        what = f"{dim.name} in {table.source}" if table else UNNAMED
+        cause = f"the label {word!r} cannot be matched to {what}, which has no labels"
+        fix = ADD_LABELS if table else f"label the vector, as in {{{written(word)}: 1, ...}}"
+        return DataError(f"{cause}; row order is not enough", node.span, fix)
+
+    def _key(
+        self, index_set: IndexSet, dim: Dim, lookups: Mapping[str, Labels], needed: list[Array]
+    ) -> Labels | None:
+        """The column that says which element each row of this group-level column is for."""
+        assert dim.name
+        column = self.columns[dim.name]
+        table = column.table
+        if table is None:
+            return None
+        if (own := table.keys.get((dim.name, dim.axis))) is not None:
+            key = as_labels(own, _words(*needed))
+            return key if dim.axis else _distinct(key, f"the labels of {dim.name}", table, column)
+        if dim.axis:
+            return None
+        for name in lookups.keys() & table.labels.keys():
+            if self.columns[name].table is not table:
+                return _distinct(table.labels[name], name, table, column)
+            if (
+                table.rows
+                and self._kin(name) is not index_set
+                and dim.name not in self.shapes.graph.variables
+            ):
+                return table.labels[name]  # a group's value may be repeated on each of its rows
+        return _spare_key(table, _words(*needed), column, lookups)
+
+    def _positions(self, key: Labels, axis: Axis | None, column: NamedData) -> Ints:
+        assert column.table
+        if (key.codes < 0).any():
+            raise DataError(f"the label in {column.table.where(int(key.codes.argmin()))} is missing")
+        found = integers(key) if axis is None else axis.find(key.names)
+        if found is None:
+            cause = f"the labels in {column.table.source} must be integers, since they stand for positions"
+            raise DataError(cause)
+        if axis is not None and axis.labels is not None and not found.all():
+            word = str(key.names[found.argmin()])
+            cause = f"the label {word!r} in {column.table.source} is not one of {listed(axis.labels)}"
+            raise DataError(cause, fix=did_you_mean(word, map(str, axis.labels)))
+        return found[key.codes]
+
+
+def _may_be_dates(labels: Labels) -> bool:
+    if labels.names.dtype == object:
+        return integers(labels) is None
+    return len(labels.names) > 0 and all(COMPACT_DATE.fullmatch(str(name)) for name in labels.names)
+
+
+def _may_be_improper(prior: Draw) -> bool:
+    """Flat, or with a 0 for a parameter that must otherwise be positive, as in InvGamma(0, 0)."""
+    positive = (parameter.name for parameter in prior.distribution.parameters if parameter.domain.positive)
+    return not prior.params or any(ex.literal(prior.params[name]) == 0 for name in positive)
+
+
+def _words(*arrays: Array) -> set[str]:
+    return {str(name) for names in arrays for name in names.tolist()}
+
+
+def _sorted_axis(index_set: IndexSet, listing: list[Array]) -> Axis:
+    """The labels that the data lists, and those written on the left of statements."""
+    worded = any(names.dtype == object for names in listing)
+    written = [s.value if isinstance(s, ex.Text) else ex.literal(s) for s in index_set.written]
+    words = [str(w) for w in written if isinstance(w, str) or (w is not None and not worded)]
+    listed_words = _words(*listing) if words else set()
+    names = sort_labels([*listing, typed([w if w in listed_words else canonical(w) for w in words])])
+    return Axis(range(1, len(names) + 1), names)
+
+
+def _distinct(key: Labels, name: str, table: Table, column: NamedData) -> Labels:
+    if key.codes.shape != column.shape[:1]:
+        cause = f"{table.source} has {key.codes.size} labels in {name}"
+        raise DataError(f"{cause}, but {column.shape[0]} values beside them")
+    counts = np.bincount(key.codes[key.codes >= 0], minlength=1)
+    if counts.max() > 1:
+        word, row = str(key.names[counts.argmax()]), int(np.flatnonzero(key.codes == counts.argmax())[1])
+        cause = f"the label {word!r} is repeated in column {name}, in {table.where(row)}"
+        raise DataError(cause, fix="a group table has one row for each group")
+    return key
+
+
+def _spare_key(table: Table, needed: set[str], column: NamedData, lookups: Iterable[str]) -> Labels | None:
+    """A label column under another name, known by holding the labels that are needed."""
+    codes = needed <= {str(k + 1) for k in range(column.shape[0])}
+    shared = {
+        name: len(needed & _words(key.names))
+        for name, key in table.spare.items()
+        if name in table.header and key.codes.shape == column.shape[:1]
+    }
+    for name in sorted(shared, key=shared.__getitem__, reverse=True):
+        key = table.spare[name]
+        if not shared[name] or (shared[name] < len(needed) and key.names.dtype != object):
+            continue
+        if not codes:
+            return _distinct(key, name, table, column)
+        if len(key.names) == len(key.codes) and (key.names[key.codes] != np.arange(len(key.codes)) + 1).any():
+            cause = f"the groups in {table.source} could be matched by row order or by the labels in column"
+            raise DataError(f"{cause} {name}", fix=f"name the column of labels {min(lookups, default=name)}")
+    return None

@@ -1,0 +1,154 @@
+"""Models side by side: log evidence, Bayes factors and posterior probabilities."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from gaussdsl.arrays import Entries, Floats, Mask
+from gaussdsl.binding.layout.axes import slices
+from gaussdsl.compiler.forms import link
+from gaussdsl.errors import UnsolvableError, listed
+from gaussdsl.language import Draw
+from gaussdsl.numeric.blocks.gaussian import residuals
+from gaussdsl.numeric.blocks.known import improper_priors
+from gaussdsl.numeric.engine import Rows, Solver
+from gaussdsl.numeric.queries.result import Result
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """In the order given. The models are equally likely beforehand."""
+
+    names: tuple[str, ...]
+    log_evidence: Floats
+    observed: dict[str, int]
+    fitted: tuple[tuple[str, ...], ...]  # each model's fitted constants, which its evidence does not pay for
+
+    @property
+    def log_bayes_factor(self) -> Floats:
+        """Against the best model."""
+        return self.log_evidence - self.log_evidence.max()
+
+    @property
+    def bayes_factor(self) -> Floats:
+        return np.exp(self.log_bayes_factor)
+
+    @property
+    def probability(self) -> Floats:
+        return self.bayes_factor / self.bayes_factor.sum()
+
+
+def comparison(results: Mapping[str, Result]) -> Comparison:
+    if len(results) < 2:
+        raise UnsolvableError("a comparison needs two models or more")
+    (name, first), *others = results.items()
+    if not any(first.observed.values()):
+        raise UnsolvableError(f"{name} observes nothing, so it has no evidence to compare", fix="give data")
+    for other, result in others:
+        _require_comparable(f"{name} and {other} cannot be compared", first, result)
+    evidence = np.array([result.log_evidence for result in results.values()])
+    fitted = tuple(tuple(result.fitted) for result in results.values())
+    return Comparison(tuple(results), evidence, first.observed, fitted)
+
+
+def _require_comparable(fault: str, a: Result, b: Result) -> None:
+    if a.observed != b.observed:
+        one, other = (listed(f"{k} of {n}" for n, k in each.observed.items()) or "nothing" for each in (a, b))
+        raise UnsolvableError(f"{fault}: their data differ, as one observes {one} and the other {other}")
+    for name in a.observed:
+        _require_same_data(fault, name, a, b)
+    ours, theirs = _improper(a), _improper(b)
+    if ours != theirs or not _same_flats(a, b):
+        names = listed(sorted({name for name, *_ in ours ^ theirs or ours}))
+        cause = f"their improper priors differ, on {names}, so the ratio of their evidence is arbitrary"
+        fix = "give those variables proper priors, such as N(0, 100)"
+        raise UnsolvableError(f"{fault}: {cause}", fix=fix)
+
+
+def _require_same_data(fault: str, name: str, *results: Result) -> None:
+    def values(result: Result) -> Floats:
+        evaluator = result.bound.evaluator
+        if result.marginal(name).categories and (labels := evaluator.labels(name)):
+            return np.append(labels.names, "").astype(str)[labels.codes]
+        return evaluator.data(name)
+
+    a, b = map(values, results)
+    if a.shape != b.shape or not np.array_equal(a, b, equal_nan=a.dtype.kind == "f"):
+        fix = "observe the same values in both; for a log scale write LogNormal, which keeps the Jacobian"
+        raise UnsolvableError(f"{fault}: their data for {name} differ", fix=fix)
+    if len({_modelled(result, name).tobytes() for result in results}) > 1:
+        cause = f"{fault}: their data differ, as they take different first values of {name} as given"
+        raise UnsolvableError(cause, fix=f"start both at the same step, as in for t in 3..len({name})")
+    draws = (result.bound.graph.variables[name].draws for result in results)
+    if len({any(draw.distribution.discrete for draw in each) for each in draws}) > 1:
+        raise UnsolvableError(f"{fault}: one gives {name} a probability and the other a density")
+
+
+def _modelled(result: Result, name: str) -> Mask:
+    """The elements that the evidence is a density of."""
+    layout = result.bound.layout
+    covered = np.zeros(layout.shape(name), bool)
+    for piece in layout.pieces(name):
+        covered[slices(piece.box, layout.axes(name))] = True
+    return covered
+
+
+def _improper(result: Result) -> set[tuple[Any, ...]]:
+    """Each improper prior: its variable, its family, its size, its parameters and how it is used."""
+    found = set()
+    for prior in improper_priors(result.bound, result.bound.graph.variables):
+        params = (value.tobytes() for value in prior.params.values())
+        found.add((prior.name, prior.family.name, prior.count, prior.own, *params, _uses(result, prior.draw)))
+    return found
+
+
+def _uses(result: Result, prior: Draw) -> frozenset[Any]:
+    """What fixes a variable's units. A reference prior has none, so only its power in the data counts."""
+    graph, name = result.bound.graph, prior.targets[0].name
+    if prior.distribution.name == "Flat" and all(name not in part.integrated for part in result.plan.parts):
+        return frozenset()  # `_same_flats` judges these by their effect
+    draws = [draw for variable in graph.variables.values() for draw in variable.draws]
+    params = [(draw.targets[0].name, key, node) for draw in draws for key, node in draw.params.items()]
+    uses = [(child, key, node) for child, key, node in params if name in graph.depends(node)]
+    if prior.distribution.name not in ("Gamma", "InvGamma"):
+        return frozenset(uses)
+    links = ((child, link(node, name, graph) or node) for child, _, node in uses if child in result.observed)
+    return frozenset((child, getattr(found, "power", found)) for child, found in links)
+
+
+def _same_flats(a: Result, b: Result) -> bool:
+    """Whether the flat variables move the data alike: else their units do not cancel."""
+    ours, theirs = _response(a), _response(b)
+    return ours.keys() == theirs.keys() and all(
+        ours[n].shape == theirs[n].shape
+        and np.allclose(ours[n], theirs[n], rtol=1e-7, atol=1e-9 * np.abs(ours[n]).max())
+        for n in ours
+    )
+
+
+def _response(result: Result) -> dict[str, Floats]:
+    """How each observed value's prior mean moves when the flat variables move by fixed, arbitrary amounts."""
+    found: dict[str, Floats] = {}
+    for conditional in (each for part in result.parts for each in islice(part.conditionals(), 1)):
+        for normal in filter(None, (solved.normal for solved in conditional.solved)):
+            system, pins, rows, seen = normal.system, [], [], []
+            for name, cols in system.flat.items():
+                amounts = np.random.default_rng(list(name.encode())).uniform(1, 2, (1, len(cols)))
+                picking = Entries(np.ones((1, 1, 1)), cols[:, None])
+                pins.append(Rows(len(cols), [picking], amounts, np.zeros((1, 1))))
+            for piece, each in zip(system.pieces, normal.equations.rows, strict=True):
+                terms = [Entries(term.coef[:1], term.cols) for term in each.terms]
+                still = Rows(each.count, terms, np.zeros((1, 1)), np.ones((1, 1)))
+                names = [target.name for target in piece.statement.targets]
+                if not set(names).isdisjoint(result.observed):
+                    seen.append((names[0], still))
+                elif names and system.hypers.isdisjoint(names):
+                    rows.append(still)
+            if pins:
+                mean = Solver(system.size).solve([*pins, *rows]).mean
+                for name, each in seen:
+                    found[name] = np.append(found.get(name, []), residuals(each, np.nan_to_num(mean)))
+    return found

@@ -1,0 +1,170 @@
+"""A solved model: its evidence, and each variable's posterior when it is asked for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.layout.axes import Axis
+from gaussdsl.binding.layout.columns import is_categorical
+from gaussdsl.data.spread import Spread
+from gaussdsl.errors import DataError, GaussError, did_you_mean, listed, worded
+from gaussdsl.numeric.blocks.solved import Segment
+from gaussdsl.numeric.marginals.categories import Relabelled, label_values
+from gaussdsl.numeric.marginals.marginal import Marginal, among
+from gaussdsl.numeric.queries.reporting import is_function_of_fitted, picked_elements, reported
+from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.numeric.solving.plates import PlatedPart
+
+if TYPE_CHECKING:
+    from gaussdsl.numeric.hyper import Maximum
+    from gaussdsl.numeric.queries.covariance import Covariance
+
+
+class Result:
+    """With an `earlier` result on the same data, its fitted values are kept."""
+
+    def __init__(self, bound: Bound, earlier: Result | None = None) -> None:
+        self.bound, self.plan = bound, bound.plan
+        if bound.observed and bound.until is None and not any(bound.counts.values()):
+            cause = f"every value of {listed(bound.observed)} is missing, so there is no posterior"
+            raise DataError(
+                cause, fix=f"check the data; or {worded('pass --prior', 'call prior()')} to see the prior"
+            )
+        fitted = earlier.fitted if earlier else None
+        self.parts = [
+            PlatedPart(bound, part) if part.plate else SolvedPart(bound, part, fitted)
+            for part in self.plan.parts
+        ]
+        self.log_evidence = sum(part.log_evidence for part in self.parts) if bound.observed else 0.0
+        if not math.isfinite(self.log_evidence):
+            cause = "the evidence is too large or too small for floating point"
+            raise GaussError(cause, fix="change the units of the data")
+        self.fitted: dict[str, Floats] = {n: value for part in self.parts for n, value in part.fitted.items()}
+        found = [part.maximum for part in self.parts if part.maximum]
+        self.maxima: list[Maximum] = earlier.maxima if earlier else found
+        self.errors = {name: error for maximum in self.maxima for name, error in maximum.errors.items()}
+        self.boundary = [name for maximum in self.maxima for name in maximum.boundary]
+        self.ties = [tie for maximum in self.maxima for tie in maximum.ties]
+        self._marginals: dict[str, Marginal] = {}
+        self._aliased = [each for p in self.parts if not p.part.plate for each in p.blocks.undetermined]
+        for name in self.names if self._aliased else ():
+            self._require_estimable(name)
+
+    def _require_estimable(self, name: str) -> Mask:
+        from gaussdsl.numeric.queries.estimability import require_estimable
+
+        return require_estimable(self.bound, self._aliased, name, self._picked.get(name))
+
+    @property
+    def observed(self) -> dict[str, int]:
+        return self.bound.counts
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return reported(self.bound)
+
+    @cached_property
+    def _picked(self) -> dict[str, Ints]:
+        return picked_elements(self.bound)
+
+    def marginal(self, name: str) -> Marginal:
+        if name not in self.bound.graph.variables:
+            fix = f"see fitted[{name!r}]" if name in self.fitted else did_you_mean(name, self.names)
+            raise UnknownName(f"the model has no variable {name}", fix=fix)
+        if name not in self._marginals:
+            self._marginals[name] = self._marginal(name)
+        return self._marginals[name]
+
+    def _marginal(self, name: str) -> Marginal:
+        bound, summary = self.bound, self.bound.summary
+        if self._aliased:
+            self._require_estimable(name)
+        axes, segments = bound.layout.axes(name), self._segments(name)
+        data = bound.evaluator.data(name)[0] if name in bound.observed else None
+        if is_function_of_fitted(bound, name):
+            from gaussdsl.numeric.solving.delta import estimated
+
+            segments = [estimated(bound, self.maxima, segment) for segment in segments]
+        if name in self._picked:
+            segments = [among(segment, self._picked[name]) for segment in segments]
+        if summary and name in summary.totals and data is not None:  # number the rows as they came
+            places, data = summary.places(len(data)), None
+            axes = (Axis(range(1, max(summary.rows, places[-1] + 1) + 1)),)
+            segments = [replace(segment, elements=places[segment.elements]) for segment in segments]
+        categories = self._categories(name)
+        if categories is not None and (labels := categories.labels) is not None:
+            segments = [replace(segment, law=Relabelled(segment.law, labels)) for segment in segments]
+            if data is not None:
+                data = np.append(label_values(labels), np.nan)[np.nan_to_num(data).astype(int) - 1]
+        return Marginal(name, axes, segments, data, categories)
+
+    def _categories(self, name: str) -> Axis | None:
+        return self.bound.layout.categories(name) if is_categorical(self.bound.graph, name) else None
+
+    def _segments(self, name: str) -> list[Segment]:
+        for part in self.parts:
+            if name in part.part.names and name not in self.bound.forward:
+                return [segment for segment in part.segments if segment.name == name]
+        from gaussdsl.numeric.queries.derived import answer
+
+        return answer(self.bound, self.parts, name)
+
+    def draws(self, count: int, seed: int | None, names: Sequence[str]) -> dict[str, Floats]:
+        """Independent joint draws, along a new first axis."""
+        from gaussdsl.numeric.queries.sampling import draws
+
+        for name in set(names) - self.bound.graph.variables.keys():
+            self.marginal(name)
+        if count < 1:
+            raise GaussError(f"the number of draws must be 1 or more, not {count}")
+        undetermined = {name: self._require_estimable(name) for name in names if self._aliased}
+        found = draws(self.bound, self.parts, names, count, seed, whole=not self.bound.summary)
+        return found | {
+            name: np.where(mask, np.nan, found[name]) for name, mask in undetermined.items() if mask.any()
+        }
+
+    def labelled(self, name: str, positions: Floats) -> Array:
+        """Drawn values, with a Categorical's as its labels."""
+        axis = self._categories(name)
+        return positions if axis is None or axis.labels is None else axis.labels[positions.astype(int) - 1]
+
+    def cov(self, names: Sequence[str]) -> Covariance:
+        """Between all the unobserved elements of these variables."""
+        return self._covariance([self.marginal(name) for name in names])
+
+    def _covariance(self, marginals: Sequence[Marginal]) -> Covariance:
+        """Functions of fitted values have, among themselves, the covariance of their estimates."""
+        from gaussdsl.numeric.queries.covariance import covariance
+
+        found = covariance(self.bound, self.parts, marginals)
+        fitted = np.repeat([m.method == "fitted" for m in marginals], [len(m.elements) for m in marginals])
+        if not fitted.any():
+            return found
+        from gaussdsl.numeric.solving.delta import covariance_root
+
+        estimates = (m for m in marginals if m.method == "fitted")
+        root = np.hstack([covariance_root(self.bound, self.maxima, m.name)[:, m.elements] for m in estimates])
+        cov = np.where(fitted | fitted[:, None], 0, found.spread.cov)
+        cov[np.ix_(fitted, fitted)] = root.T @ root
+        return replace(
+            found, spread=Spread(cov), method="fitted" if found.method == "exact" else found.method
+        )
+
+    @cached_property
+    def prior(self) -> Result:
+        """The same model before anything is observed, at the same fitted values."""
+        return Result(Bound(self.bound.graph, self.bound.dataset, prior=True), self)
+
+
+class UnknownName(GaussError, KeyError):
+    """A name that a posterior does not have."""
+
+    __str__ = GaussError.__str__

@@ -1,0 +1,61 @@
+"""A data set drawn from the prior."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gaussdsl.binding.bound import Bound
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.numeric.queries.result import Result
+
+
+class Simulated(dict[str, Any]):
+    """The variables that would be observed, ready for `run`. Any other name gives the truth behind them."""
+
+    def __init__(self, data: Mapping[str, Any], truth: Mapping[str, Any]) -> None:
+        super().__init__(data)
+        self.truth = dict(truth)
+
+    def __missing__(self, name: str) -> Any:
+        return self.truth[name]
+
+
+def simulated(given: Callable[[dict[str, Any]], Bound], seed: int | None) -> Simulated:
+    """`given` makes the problem in which some variables have been drawn already.
+
+    The hyperparameters are drawn first, so that the rest is exact and nothing needs integrating.
+    """
+    rng, bound = np.random.default_rng(seed), given({})
+    graph = bound.graph
+    outcomes = {*bound.layout.observed, *graph.leaves - set(graph.inferred)}.difference(bound.observed)
+    if graph.fits:
+        name, fit = next(iter(graph.fits.items()))
+        raise UnsolvableError(f"{name} is fitted to data, so a simulation needs a value for it", fit.span)
+    hypers = [name for part in bound.plan.parts for name in part.integrated]
+    if not all(_can_be_given(bound, name) for name in hypers):
+        bound = bound.without_quadrature()
+    elif hypers:
+        with suppress(UnsolvableError):
+            bound = given(_drawn(bound.without_quadrature(), hypers, rng))
+    truth = _drawn(bound, [name for name in graph.variables if name in graph.random | graph.derived], rng)
+    return Simulated(
+        {name: value for name, value in truth.items() if name in (outcomes or graph.random)}, truth
+    )
+
+
+def _can_be_given(bound: Bound, name: str) -> bool:
+    """Whether a plain array can stand as a variable's data: not if it has labels or a baseline."""
+    variable = bound.graph.variables[name]
+    is_labelled = any(axis.labels is not None for axis in bound.layout.axes(name))
+    return not is_labelled and len(variable.draws) == len(variable.statements)
+
+
+def _drawn(bound: Bound, names: Sequence[str], rng: np.random.Generator) -> dict[str, Any]:
+    found, result = {}, Result(bound)
+    for name, (values,) in result.draws(1, int(rng.integers(2**63)), names).items():
+        if any(draw.distribution.discrete for draw in bound.graph.variables[name].draws):
+            values = np.asarray(result.labelled(name, values.astype(int)))
+        found[name] = np.array(values) if values.ndim else values.item()
+    return found
