@@ -1,11 +1,11 @@
 """Files and frames to named columns, and the moments of a data set."""
 
-from gaussdsl.data.description import Description, Moments, describe
+from gaussdsl.data.formats.describing import describe
+from gaussdsl.data.formats.reading import batches, read
 from gaussdsl.data.index import RowIndex
 from gaussdsl.data.labels import Labels
-from gaussdsl.data.reading import PLAIN, batches, read
-from gaussdsl.data.spread import Spread
-from gaussdsl.data.table import Dialect, Table, Wanted, stack
+from gaussdsl.data.moments import Description, Moments, Spread
+from gaussdsl.data.table import PLAIN, Dialect, Table, Wanted, stack
 
 __all__ = [
     "PLAIN",

@@ -1,4 +1,4 @@
-"""What one cell means, as a number and as a label. Every quicker route must agree with these."""
+"""What one cell means, as a number and as a label. Every vectorised reader must agree with these."""
 
 import math
 import re
@@ -16,14 +16,15 @@ UNREADABLE = math.inf  # stands for a cell that is no finite number, until it is
 UNCALCULATED = "#UNCALCULATED!"  # stands before a formula that a sheet holds no value for
 SHEET_ERROR = re.compile(rf"#(N/A|NAME\?|(REF|DIV/0|VALUE|NUM|NULL|SPILL|CALC)!)|{UNCALCULATED}.*", re.DOTALL)
 
-_WORDS = {"": math.nan, "na": math.nan, "true": 1.0, "false": 0.0}
+_NUMBER_WORDS = {"": math.nan, "na": math.nan, "true": 1.0, "false": 0.0}
+_WORD = re.compile(r"[^\d\s]{1,20}")  # such as n/a or ?, which may be a code for a missing value
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([,.'’\s][0-9]{2})*([,.'’\s][0-9]{3})+([.,][0-9]*)?")
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([,.'’\s][0-9]{2})*([,.'’\s][0-9]{3})+([.,][0-9]*)?")  # 1,234.5
 _BOTH_MARKS = re.compile(r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+,[0-9]+")  # 1.234,5
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
-def is_null(cell: object) -> bool:
+def _is_null(cell: object) -> bool:
     """Whether a cell is None, or numpy's or pandas' own missing value."""
     return cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant")
 
@@ -39,13 +40,13 @@ def number(cell: object, decimal_comma: bool = False, na: Collection[str] = ()) 
         try:
             return float(text) if text.isascii() and "_" not in text else UNREADABLE
         except ValueError:
-            return _WORDS.get(text.lower(), UNREADABLE)
+            return _NUMBER_WORDS.get(text.lower(), UNREADABLE)
     if isinstance(cell, float | int | Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
         try:
             return float(cell)
         except OverflowError:
             return UNREADABLE
-    return math.nan if is_null(cell) else UNREADABLE
+    return math.nan if _is_null(cell) else UNREADABLE
 
 
 def is_numeral(text: str) -> bool:
@@ -65,29 +66,26 @@ def advice(cell: object, decimal_comma: bool) -> str:
     text = cell.strip().replace("−", "-") if isinstance(cell, str) else ""
     if text.startswith(UNCALCULATED):
         return "this formula was never calculated: recalculate the workbook in a spreadsheet, and save it"
-    fixes = []
+    regroup = "save the file without thousands separators" if _GROUPED.fullmatch(text) else ""
     if math.isfinite(number(text, not decimal_comma)):
-        fixes.append(
-            f"if the point is the decimal mark, use it in every row, and no {option('decimal_comma')}"
-            if decimal_comma
-            else f"if the comma is the decimal mark, pass {option('decimal_comma')}"
-        )
-    if _GROUPED.fullmatch(text):
-        fixes.append(f"{'otherwise, ' * len(fixes)}save the file without thousands separators")
+        if decimal_comma:
+            fix = f"if the point is the decimal mark, use it in every row, and no {option('decimal_comma')}"
+        else:
+            fix = f"if the comma is the decimal mark, pass {option('decimal_comma')}"
+        return f"{fix}; otherwise, {regroup}" if regroup else fix
     if text.casefold() in ("yes", "no", "y", "n"):
-        fixes.append(f'compare the column with its label in the model, as in (x[i] == "{text}")')
-    if not fixes and re.fullmatch(r"[^\d\s]{1,20}", text) and text.isprintable():
-        return (
-            f"write a plain, finite number there; or if it means a missing value, pass {option('na', [text])}"
-        )
-    return "; ".join(fixes) or "write a plain, finite number there, or NA if the value is missing"
+        return f'compare the column with its label in the model, as in (x[i] == "{text}")'
+    fix = "write a plain, finite number there"
+    if _WORD.fullmatch(text) and text.isprintable():
+        return f"{fix}; or if it means a missing value, pass {option('na', [text])}"
+    return regroup or f"{fix}, or NA if the value is missing"
 
 
 def label(cell: object) -> str | None:
     """A cell as a label's text, or None if it is not a single value."""
     if isinstance(cell, str):
         return str(cell)
-    if is_null(cell):
+    if _is_null(cell):
         return ""
     if isinstance(cell, bool | np.bool_):
         return str(cell).lower()
@@ -106,7 +104,7 @@ def label(cell: object) -> str | None:
 
 def quoted(cell: object, most: int = 60) -> str:
     """A cell or a line for a message: cut short, and with unseen characters spelt out."""
-    if isinstance(cell, int) and cell.bit_length() > 1024:
+    if isinstance(cell, int) and cell.bit_length() > 1024:  # Python may refuse to write it out
         return "an integer of over 300 digits"
     text = str(cell)
     return repr(text if len(text) <= most else text[: most - 3] + "...")

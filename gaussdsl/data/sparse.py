@@ -13,6 +13,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
 
 SMALL = 2**21  # elements, up to which a sparse matrix is simply made dense
+FULLEST_ROW = 0.25  # of the columns: every row is padded to the fullest, so beyond this sparsity saves little
 
 
 class SparseMatrix:
@@ -34,7 +35,7 @@ class SparseMatrix:
 
     @cached_property
     def padded(self) -> tuple[Floats, Ints]:
-        """The values and the columns of each row's entries, padded with 0 to the length of the longest."""
+        """The ELLPACK form: values and columns, each (rows, entries in the fullest row), padded with 0."""
         lengths = np.diff(self.csr.indptr)
         width = max(1, lengths.max(initial=0))
         what = "entries in a sparse matrix whose every row is as long as its longest"
@@ -54,13 +55,13 @@ def from_scipy(matrix: Any) -> Floats:
     csr = sparse.csr_array(matrix, dtype=float, copy=True)
     csr.sum_duplicates()
     csr.eliminate_zeros()
-    if 4 * np.diff(csr.indptr).max() > csr.shape[1] or not np.isfinite(csr.data).all():
+    if np.diff(csr.indptr).max() > FULLEST_ROW * csr.shape[1] or not np.isfinite(csr.data).all():
         return _dense(csr)
     return cast(Floats, SparseMatrix(csr))
 
 
 def stacked(arrays: Sequence[Floats | SparseMatrix]) -> Floats:
-    """One under another."""
+    """The arrays one under another, sparse if any is."""
     if not any(isinstance(array, SparseMatrix) for array in arrays):
         return np.concatenate([np.atleast_1d(array) for array in arrays])
     from scipy import sparse

@@ -2,31 +2,33 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints, Mask
-from gaussdsl.data.keys import concatenated, matched
-from gaussdsl.data.labels import Labels, joined
+from gaussdsl.data.labels import Labels, joined, joined_keys, matching_order
 from gaussdsl.data.sparse import stacked
-from gaussdsl.data.time_columns import may_hold_times
-from gaussdsl.data.totals import Foot
 from gaussdsl.errors import DataError, listed
 
-BATCH_ROWS = 2**20
-BATCH_CELLS = 2**22
+BATCH_ROWS = 2**20  # the most that are read at a time
+BATCH_CELLS = 2**22  # likewise, which bounds the memory that a wide table takes
 SPARE_ROWS = 100_000  # a longer table keeps no spare columns, unless they are asked for by name
 INDEX = "the index"  # what a pandas frame's is called, among its columns and in messages
 STRIDE = 2**40  # a row's place is STRIDE * (the number of its source) + (its row there)
 
+ValueAxis = tuple[str, int]  # a value's name, and which of its axes
+
 
 @dataclass(frozen=True)
 class Wanted:
-    """The names to read as numbers and as labels. A name may be both."""
+    """The names to read as numbers and as labels. A name may be both.
+
+    A *spare* column is one that the model does not read, but that may name the rows or join two tables.
+    """
 
     numbers: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()
@@ -44,40 +46,21 @@ class Wanted:
     def names(self) -> frozenset[str]:
         return self.numbers | self.labels
 
-    def respell(self, header: Iterable[str]) -> tuple[str, ...]:
-        """A header without spaces round its names, and with each wanted one spelt as it was asked for."""
-        found, names = [name.strip() for name in header], self.names
-        if absent := names.difference(found, self.exact):
+    def header(self, found: Iterable[str], source: str) -> tuple[str, ...]:
+        """A source's column names, trimmed, and with each wanted one spelt as it was asked for."""
+        header, names = [name.strip() for name in found], self.names
+        if absent := names.difference(header, self.exact):
             spellings = {name.casefold(): name for name in absent}
             asked = Counter(name.casefold() for name in absent)
-            offered = Counter(name.casefold() for name in found if name not in names)
-            for k, name in enumerate(found):
+            offered = Counter(name.casefold() for name in header if name not in names)
+            for k, name in enumerate(header):
                 if name not in names and asked[name.casefold()] == offered[name.casefold()] == 1:
-                    found[k] = spellings[name.casefold()]
-        return tuple(found)
-
-    def header(self, found: Iterable[str], source: str) -> tuple[str, ...]:
-        """The respelt header, which may hold each wanted name only once."""
-        header = self.respell(found)
+                    header[k] = spellings[name.casefold()]
         if len(set(header)) < len(header):
             for name, count in Counter(header).items():
-                if name and count > 1 and (self.everything or name in self.names):
+                if name and count > 1 and (self.everything or name in names):
                     raise DataError(f"{source} has {count} columns named {name}", fix="rename all but one")
-        return header
-
-    def kept(
-        self, header: Sequence[str], rows: float, top: Callable[[int], Iterable[object]]
-    ) -> dict[str, int]:
-        """The position of each column to read from a table of about so many rows.
-
-        `top` gives the first cells of the column at a position.
-        """
-        names, others = self.names | self.keys, self.everything or (self.spare and rows <= SPARE_ROWS)
-        return {
-            name: k
-            for k, name in enumerate(header)
-            if name in names or (others and name) or (self.times and may_hold_times(name, top(k)))
-        }
+        return tuple(header)
 
     def is_as_is(self, name: str) -> bool:
         return any(is_called(name, given) for given in self.as_is)
@@ -99,17 +82,7 @@ class Dialect:
     na: tuple[str, ...] = ()  # further codes for a missing value
 
 
-class Batch(NamedTuple):
-    """Some rows of a source, with the columns still in its own types."""
-
-    source: str
-    header: tuple[str, ...]
-    columns: dict[str, Any]
-    rows: int | None
-    done: float = 1.0
-    index: Any = None  # of a pandas frame
-    decimal_commas: Collection[str] = ()  # the columns that have been found to use them
-    foot: Foot | None = None
+PLAIN = Dialect()
 
 
 class Times(NamedTuple):
@@ -142,8 +115,8 @@ class Table:
     places: range | Ints = field(default=range(STRIDE), repr=False)  # where each row came from
     sources: tuple[str, ...] = field(default=(), repr=False)  # of a stack
     complete: frozenset[str] = frozenset()  # the numbers that are known to have no missing value
-    keys: dict[tuple[str, int], Array] = field(default_factory=dict)  # the labels along an axis of a value
-    numbered: frozenset[tuple[str, int]] = frozenset()  # axes with the labels that pandas gives by default
+    keys: dict[ValueAxis, Array] = field(default_factory=dict)  # the labels along an axis of a value
+    numbered: frozenset[ValueAxis] = frozenset()  # axes with the labels that pandas gives by default
     times: tuple[Times, ...] = ()
 
     def where(self, row: int) -> str:
@@ -166,7 +139,7 @@ class Table:
             numbers={name: cells[rows] if is_cut(cells) else cells for name, cells in self.numbers.items()},
             labels={name: one.take(rows) if is_cut(one.codes) else one for name, one in self.labels.items()},
             spare={name: one.take(rows) if is_cut(one.codes) else one for name, one in self.spare.items()},
-            keys={at: key[rows] if is_cut(key) and not at[1] else key for at, key in self.keys.items()},
+            keys={at: key[rows] if is_cut(key) and at[1] == 0 else key for at, key in self.keys.items()},
             times=tuple(Times(0, {name: cells[rows] for name, cells in each.items()}) for each in whole),
             rows=None if self.rows is None else len(places),
             places=places,
@@ -203,7 +176,51 @@ def stack(tables: Iterable[Table]) -> Table:
     first, *others = tables
     if not others:
         return first
-    parts = [first, *(_alike(first, other) for other in others)]
+    parts = [first, *(_conformed(other, first) for other in others)]
+    sources, places = _stacked_places(parts)
+    spare = [name for name in first.spare if all(name in other.spare for other in others)]
+    keys = {at: key for at, key in first.keys.items() if at[1] > 0}
+    for at in first.keys:
+        if at[1] == 0 and all(at in other.keys for other in others):
+            keys[at] = joined_keys([part.keys[at] for part in parts])
+    return Table(
+        source=listed(sources),
+        header=tuple(dict.fromkeys(name for part in parts for name in part.header)),
+        numbers={name: stacked([part.numbers[name] for part in parts]) for name in first.numbers},
+        labels={name: joined([part.labels[name] for part in parts]) for name in first.labels},
+        spare={name: joined([part.spare[name] for part in parts]) for name in spare},
+        rows=None if any(part.rows is None for part in parts) else len(places),
+        done=parts[-1].done,
+        places=places,
+        sources=sources,
+        complete=first.complete.intersection(*(other.complete for other in others)),
+        keys=keys,
+        times=_stacked_times(parts),
+    )
+
+
+def _conformed(table: Table, first: Table) -> Table:
+    """Rows that may follow the first table's, with the columns of each labelled matrix in its order."""
+    fault = f"the rows of {table.source} cannot follow those of {first.source}"
+    if unshared := sorted(first.cells.keys() ^ table.cells.keys()):
+        raise DataError(f"{fault}: only one of them has {listed(unshared)}", fix="give both the same columns")
+    for name, axis in (at for at in first.keys.keys() | table.keys.keys() if at[1] > 0):
+        given = [each.keys[name, axis] for each in (first, table) if (name, axis) in each.keys]
+        positions = np.arange(len(given[0]))
+        if len(given) == 2 or np.array_equal(np.sort(given[0]), positions):  # or else one follows by position
+            ours, theirs = (each.keys.get((name, axis), positions) for each in (first, table))
+            names = (f"the columns of {name}", f"those of the further rows of {name}")
+            if (order := matching_order(ours, theirs, names)) is not None:
+                table = table.reordered(name, axis, order)
+    for name, cells in first.cells.items():
+        before, after = cells.shape[1:], table.cells[name].shape[1:]
+        if before != after:
+            raise DataError(f"{fault}: a row of {name} has the shape {before}, and then {after}")
+    return table
+
+
+def _stacked_places(parts: Sequence[Table]) -> tuple[tuple[str, ...], Ints]:
+    """The distinct sources, and each row's place with its source renumbered among them."""
     sources: dict[str, int] = {}
     places = []
     for part in parts:
@@ -211,66 +228,27 @@ def stack(tables: Iterable[Table]) -> Table:
         local = _array(part.places[: part.length])
         source = local // STRIDE if part.sources else 0
         places.append(local + (numbers[source] - source) * STRIDE)
-    rows = None if any(part.rows is None for part in parts) else sum(map(len, places))
-    spare = [name for name in first.spare if all(name in other.spare for other in others)]
-    keys = {at: key for at, key in first.keys.items() if at[1]}
-    keys |= {
-        at: concatenated([part.keys[at] for part in parts])
-        for at in first.keys.keys() - keys.keys()
-        if all(at in other.keys for other in others)
-    }
-    return Table(
-        source=listed(sources),
-        header=tuple(dict.fromkeys(name for part in parts for name in part.header)),
-        numbers={name: stacked([part.numbers[name] for part in parts]) for name in first.numbers},
-        labels={name: joined([part.labels[name] for part in parts]) for name in first.labels},
-        spare={name: joined([part.spare[name] for part in parts]) for name in spare},
-        rows=rows,
-        done=parts[-1].done,
-        places=np.concatenate(places),
-        sources=tuple(sources),
-        complete=first.complete.intersection(*(other.complete for other in others)),
-        keys=keys,
-        times=_stacked_times(parts),
-    )
-
-
-def _alike(first: Table, other: Table) -> Table:
-    """Rows that may follow the first table's, with the columns of each labelled matrix in its order."""
-    fault = f"the rows of {other.source} cannot follow those of {first.source}"
-    if unshared := sorted(first.cells.keys() ^ other.cells.keys()):
-        raise DataError(f"{fault}: only one of them has {listed(unshared)}", fix="give both the same columns")
-    for name, axis in (at for at in first.keys.keys() | other.keys.keys() if at[1]):
-        given = [table.keys[name, axis] for table in (first, other) if (name, axis) in table.keys]
-        positions = np.arange(len(given[0]))
-        if given[1:] or np.array_equal(np.sort(given[0]), positions):  # or else one follows by position
-            keys = [table.keys.get((name, axis), positions) for table in (first, other)]
-            names = (f"the columns of {name}", f"those of the further rows of {name}")
-            if (order := matched(keys[0], keys[1], names)) is not None:
-                other = other.reordered(name, axis, order)
-    for name, cells in first.cells.items():
-        if (shape := cells.shape[1:]) != (theirs := other.cells[name].shape[1:]):
-            raise DataError(f"{fault}: a row of {name} has the shape {shape}, and then {theirs}")
-    return other
+    return tuple(sources), np.concatenate(places)
 
 
 def _stacked_times(parts: Sequence[Table]) -> tuple[Times, ...]:
     """Times run on from one table to the next where both have them, by name or in their only such column."""
-    runs: list[tuple[int, dict[str, list[Array]]]] = []
-    start, end = 0, -1
+    runs: list[tuple[int, dict[str, list[Array]]]] = []  # each has its first row, and its columns in pieces
+    rows_above, end_of_run = 0, -1
     for part in parts:
         for times in part.times:
-            above = runs[-1][1] if end == start + times.start else {}
+            start = rows_above + times.start
+            above = runs[-1][1] if start == end_of_run else {}
             below = {name.casefold(): cells for name, cells in times.columns.items()}
             if len(above) == len(below) == 1:
                 below = dict(zip(map(str.casefold, above), below.values(), strict=True))
             if shared := [name for name in above if name.casefold() in below]:
                 runs[-1] = runs[-1][0], {name: [*above[name], below[name.casefold()]] for name in shared}
             else:
-                runs.append((start + times.start, {name: [cells] for name, cells in times.columns.items()}))
-            end = start + times.start + times.rows
-        start += part.length
-    return tuple(Times(at, {name: concatenated(some) for name, some in run.items()}) for at, run in runs)
+                runs.append((start, {name: [cells] for name, cells in times.columns.items()}))
+            end_of_run = start + times.rows
+        rows_above += part.length
+    return tuple(Times(at, {name: joined_keys(some) for name, some in run.items()}) for at, run in runs)
 
 
 def _array(places: range | Ints) -> Ints:

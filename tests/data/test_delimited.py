@@ -12,7 +12,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gaussdsl.data import Dialect, Wanted, batches, delimited, read, rows
+from gaussdsl.data import Dialect, Wanted, batches, read
+from gaussdsl.data.formats import delimited
 from gaussdsl.errors import DataError
 
 WANTED = Wanted(numbers=frozenset("y"), labels=frozenset("g"))
@@ -22,7 +23,7 @@ ROUTES = {"rows": (2**18, 2**20, 2**24), "polars": (0, 2**20, 2**24), "blocks": 
 
 def take_route(patch, name):
     small, head, block = ROUTES[name]
-    patch.setattr(rows, "SMALL_BYTES", small)
+    patch.setattr(delimited, "SMALL_BYTES", small)
     patch.setattr(delimited, "HEAD_BYTES", head)
     patch.setattr(delimited, "BLOCK_BYTES", block)
 
@@ -206,15 +207,21 @@ def test_an_empty_row_in_a_series_of_numbers_is_ambiguous(load):
         load("x,y\n1,2\n,\n3,4\n", Wanted(frozenset("xy"), series=True))
 
 
+@pytest.mark.parametrize("rows_above", range(14, 22))
+def test_a_stray_quote_is_refused_wherever_a_block_ends(load, rows_above):
+    with pytest.raises(DataError, match=rf"row {rows_above + 1} of d.csv has a quote that is not closed"):
+        load("g,y\n" + "a,1\n" * rows_above + '"b"c,2\n' + "a,1\n" * 20)
+
+
 def outcome(text, route, wanted):
     with pytest.MonkeyPatch.context() as patch:
         take_route(patch, route)
         patch.setattr(delimited, "HEAD_BYTES", 12)  # so that every route sees the same lines below the header
-        patch.setattr("gaussdsl.data.reading._reader", lambda path: reader)
+        patch.setattr("gaussdsl.data.formats.reading._reader", lambda path: reader)
 
         def reader(file, source, wanted, dialect):
             stream = io.BytesIO(text.encode())
-            return delimited.delimited(stream.read, float, source, wanted, ",", dialect)
+            return delimited.read_delimited(stream.read, float, source, wanted, ",", dialect)
 
         try:
             return contents(read(__file__, wanted))

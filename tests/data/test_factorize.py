@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from gaussdsl.data import Wanted, read
-from gaussdsl.data.factorize import factorize, fixed_width_hashes
+from gaussdsl.data.labels import factorize, fixed_width_hashes
 
 
 def test_colliding_hashes_merge_no_labels():

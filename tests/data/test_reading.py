@@ -12,7 +12,8 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from gaussdsl.data import Dialect, Wanted, batches, columns, read, stack, table
+from gaussdsl.data import Dialect, Wanted, batches, read, stack, table
+from gaussdsl.data.formats import columns
 from gaussdsl.errors import DataError
 
 WANTED = Wanted(numbers=frozenset("y"), labels=frozenset("g"))
@@ -138,7 +139,7 @@ TIMES = [datetime(2024, 2, 29), datetime(2024, 2, 29, 6, 30), datetime(2024, 2, 
 @pytest.mark.parametrize(
     "container", [list, np.array, pd.Series, pl.Series, lambda v: pd.Series(v).to_numpy()]
 )
-@pytest.mark.parametrize("long", [0, columns.LONG])
+@pytest.mark.parametrize("long", [0, columns.POLARS_CELLS])
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
@@ -154,7 +155,7 @@ TIMES = [datetime(2024, 2, 29), datetime(2024, 2, 29, 6, 30), datetime(2024, 2, 
     ],
 )
 def test_labels_do_not_depend_on_their_container(container, long, value, expected, monkeypatch):
-    monkeypatch.setattr(columns, "LONG", long)
+    monkeypatch.setattr(columns, "POLARS_CELLS", long)
     assert cells(read({"g": container(value)}, WANTED).labels["g"]) == expected
 
 

@@ -7,11 +7,12 @@ import polars as pl
 
 from gaussdsl.arrays import Array, Floats
 from gaussdsl.data import cells
-from gaussdsl.data.factorize import factorize
-from gaussdsl.data.labels import Labels, integer_labels, text_labels
+from gaussdsl.data.labels import Labels, factorize, integer_labels, text_labels
 from gaussdsl.data.steps import on_one_clock
 
-_ISO = ("%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S")  # each is written with two more characters
+MANY_NAMES = 1000  # from so many distinct labels on, it pays to check their spelling in polars
+
+_ISO_BY_LENGTH = {10: "%Y-%m-%d", 16: "%Y-%m-%d %H:%M", 19: "%Y-%m-%d %H:%M:%S"}
 
 
 def numbers(series: pl.Series, decimal_comma: bool, na: Collection[str]) -> Floats:
@@ -22,13 +23,13 @@ def numbers(series: pl.Series, decimal_comma: bool, na: Collection[str]) -> Floa
         return np.where(series.is_null().to_numpy(), np.nan, cells.UNREADABLE)
     text = series.cast(pl.String)
     plain = text.str.strip_chars()
-    if decimal_comma:
+    if decimal_comma:  # a cell with a point is spoilt, which leaves it to `cells.number`
         plain = plain.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
     values = plain.cast(pl.Float64, strict=False)
     if values.null_count() > text.null_count():
-        odd = text.filter(values.is_null()).drop_nulls().unique()
-        meanings = [cells.number(cell, decimal_comma, na) for cell in odd.to_list()]
-        values = text.replace_strict(odd, meanings, default=values, return_dtype=pl.Float64)
+        unparsed = text.filter(values.is_null()).drop_nulls().unique()
+        meanings = [cells.number(cell, decimal_comma, na) for cell in unparsed.to_list()]
+        values = text.replace_strict(unparsed, meanings, default=values, return_dtype=pl.Float64)
     return values.to_numpy()
 
 
@@ -43,8 +44,8 @@ def labels(series: pl.Series, as_typed: bool) -> Labels:
     series = series.fill_null("") if series.has_nulls() else series
     codes, rows = factorize(series, lambda some, seed: some.hash(seed).to_numpy())
     names = _texts(series[rows])
-    if (clean := _clean(names)) is not None:
-        return Labels(codes, clean)
+    if len(names) >= MANY_NAMES and (canonical := _if_canonical(names)) is not None:
+        return Labels(codes, canonical)
     return text_labels(names.to_list(), as_typed).gather(codes)
 
 
@@ -58,16 +59,19 @@ def array_labels(array: Array, as_typed: bool) -> Labels | None:
         return None
 
 
-def plain(series: pl.Series) -> Array | None:
+def keys(series: pl.Series) -> Array | None:
     """Dates, times and text in ISO 8601 as datetime64, and other words as they stand. None for numbers."""
     if series.dtype == pl.String and series[0] and not cells.is_numeral(series[0]):
-        pattern = next((each for each in _ISO if len(series[0]) == len(each) + 2), None)
-        text = series.str.replace("T", " ", literal=True) if "T" in series[0] else series
-        times = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False) if pattern else None
-        if times is None or times.has_nulls() or series[0][4] != "-":
-            words = series.str.strip_chars().fill_null("")
-            return words.set(words.is_in(cells.MISSING), "").to_numpy()
-        return times.to_numpy()
+        first = series[0]
+        if len(first) in _ISO_BY_LENGTH and first[4] == "-":
+            text = series.str.replace("T", " ", literal=True) if "T" in first else series
+            times = text.str.to_datetime(
+                _ISO_BY_LENGTH[len(first)], time_unit="us", strict=False, cache=False
+            )
+            if not times.has_nulls():
+                return times.to_numpy()
+        words = series.str.strip_chars().fill_null("")
+        return words.set(words.is_in(cells.MISSING), "").to_numpy()
     if not isinstance(series.dtype, pl.Date | pl.Datetime):
         return None
     instants = series.cast(pl.Datetime("us")) if series.dtype == pl.Date else series.dt.cast_time_unit("us")
@@ -87,10 +91,8 @@ def _texts(series: pl.Series) -> pl.Series:
     return pl.Series([cells.label(cell) for cell in values], dtype=pl.String)
 
 
-def _clean(names: pl.Series) -> Array | None:
-    """The names as they stand, if they are many and each is plainly in its one spelling."""
-    if len(names) < 1000:
-        return None
+def _if_canonical(names: pl.Series) -> Array | None:
+    """The names as they stand, if each is plainly in its canonical spelling and none is missing."""
     whole = names.cast(pl.Int64, strict=False)
     if not whole.has_nulls() and whole.cast(pl.String).equals(names):
         return whole.to_numpy()

@@ -10,17 +10,19 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 import openpyxl
+from openpyxl.worksheet.formula import ArrayFormula, DataTableFormula
 
 from gaussdsl.data.cells import UNCALCULATED, label
-from gaussdsl.data.delimited import delimited
-from gaussdsl.data.header import LINES, find_header
-from gaussdsl.data.table import Batch, Dialect, Wanted
+from gaussdsl.data.formats.columns import RawBatch
+from gaussdsl.data.formats.delimited import read_delimited
+from gaussdsl.data.formats.header import HEADER_LINES, find_header
+from gaussdsl.data.table import Dialect, Wanted
 from gaussdsl.errors import DataError, listed, option
 
 Cells = list[tuple[Any, ...]]
 
 
-def workbook(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[Batch]:
+def read_workbook(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[RawBatch]:
     try:
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions that openpyxl passes over
             cells = _cells(file, source, wanted, dialect)
@@ -31,15 +33,15 @@ def workbook(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> 
         raise DataError(f"{source} cannot be read as a workbook: {cause}", fix="save it as .xlsx") from None
     text = _text(cells, dialect.decimal_comma).encode()
     stream = io.BytesIO(text)
-    yield from delimited(stream.read, lambda: stream.tell() / len(text), source, wanted, "\t", dialect)
+    yield from read_delimited(stream.read, lambda: stream.tell() / len(text), source, wanted, "\t", dialect)
 
 
 def _cells(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Cells:
     """The chosen sheet's values. A formula that was saved without its value is marked as such."""
     with closing(openpyxl.load_workbook(file, read_only=True)) as book:
-        name = _choice(book.worksheets, source, wanted, dialect.sheet)
+        name = _choose_sheet(book.worksheets, source, wanted, dialect.sheet)
         written = _rows(book[name])
-    if not any(map(_is_formula, (cell for row in written for cell in row))):
+    if not any(_is_formula(cell) for row in written for cell in row):
         return written
     placeholders = (None, 0) if _awaits_calculation(file) else (None,)
 
@@ -65,7 +67,9 @@ def _awaits_calculation(file: IO[bytes]) -> bool:
 
 
 def _is_formula(cell: object) -> bool:
-    return cell.startswith("=") if isinstance(cell, str) else type(cell).__name__.endswith("Formula")
+    return (
+        cell.startswith("=") if isinstance(cell, str) else isinstance(cell, ArrayFormula | DataTableFormula)
+    )
 
 
 def _rows(sheet: Any, most: int | None = None) -> Cells:
@@ -73,7 +77,7 @@ def _rows(sheet: Any, most: int | None = None) -> Cells:
     return list(sheet.iter_rows(max_row=most, values_only=True))
 
 
-def _choice(sheets: list[Any], source: str, wanted: Wanted, asked: str | None) -> str:
+def _choose_sheet(sheets: list[Any], source: str, wanted: Wanted, asked: str | None) -> str:
     """The sheet asked for, or the one visible sheet that holds the most wanted names."""
     names = [str(sheet.title) for sheet in sheets]
     if asked is not None:
@@ -82,7 +86,7 @@ def _choice(sheets: list[Any], source: str, wanted: Wanted, asked: str | None) -
         return asked
     matches = {}
     for name, sheet in zip(names, sheets, strict=True):
-        lines = io.StringIO(_text(_rows(sheet, LINES), False)).readlines()
+        lines = io.StringIO(_text(_rows(sheet, HEADER_LINES), False)).readlines()
         if sheet.sheet_state == "visible" and (header := find_header(lines, wanted, "\t")):
             matches[name] = header.matches
     best = [name for name, count in matches.items() if count == max(matches.values())] or names[:1]
@@ -101,8 +105,10 @@ def _text(cells: Cells, decimal_comma: bool) -> str:
 
     used = sorted({k for row in cells for k, cell in enumerate(row) if cell is not None})
     text = io.StringIO()
-    rows = ([written(row[k]) if k < len(row) else "" for k in used] for row in cells)
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
-        row if any(row) or row[1:] else [] for row in rows
-    )
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    for row in cells:
+        fields = [written(row[k]) if k < len(row) else "" for k in used]
+        writer.writerow(
+            fields if len(fields) > 1 or any(fields) else []
+        )  # csv would write a lone "" in quotes
     return text.getvalue()

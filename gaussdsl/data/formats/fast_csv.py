@@ -1,7 +1,7 @@
-"""The quick way through a large block of delimited lines, for those that are plainly written.
+"""A large block of delimited lines parsed by polars, if they are plainly written.
 
 Polars cannot tell an empty row or a short one from missing values, and it takes no liberties with quotes.
-So a block is read here only if it is sure to mean what `rows` would make of it.
+So a block is read here only if it is sure to mean what the `csv` module would make of it.
 """
 
 import re
@@ -10,16 +10,16 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from gaussdsl.data.header import Header
+from gaussdsl.data.formats.header import Header
 
 
 def plain_columns(
     block: bytes, header: Header, kept: list[int], numbers: set[int], decimal_comma: bool
 ) -> pl.DataFrame | None:
     """The kept columns, each named by its position, of a block that starts with a line of those names."""
-    if header.width > len(header.names) or (
-        b'"' in block and not _is_plainly_quoted(block, header.separator)
-    ):
+    if header.width > len(header.names):
+        return None
+    if b'"' in block and not _is_plainly_quoted(block, header.separator):
         return None
     if b"\r" in block and _has_lone_return(block):
         return None
@@ -33,11 +33,13 @@ def _parse(
     block: bytes, header: Header, kept: list[int], numbers: set[int], decimal_comma: bool
 ) -> pl.DataFrame | None:
     """Numbers are parsed if every one is plain and finite, and otherwise left as text."""
-    kinds: list[pl.DataType] = [pl.String()]
-    pointed = b"." in block
+    kinds: list[pl.DataType] = [pl.String()]  # to try in turn, from the quickest
+    has_points = b"." in block
     # With decimal_comma, polars would also take a point for the decimal mark.
-    if numbers and not (decimal_comma and (pointed or header.separator == ",")):
-        kinds = [pl.Float64(), *kinds] if pointed or decimal_comma else [pl.Int64(), pl.Float64(), *kinds]
+    if numbers and not (decimal_comma and (has_points or header.separator == ",")):
+        kinds.insert(0, pl.Float64())
+        if not (has_points or decimal_comma):
+            kinds.insert(0, pl.Int64())
     for kind in kinds:
         with suppress(pl.exceptions.PolarsError):
             frame = pl.read_csv(
@@ -57,11 +59,10 @@ def _is_plainly_quoted(block: bytes, separator: str) -> bool:
     """Whether each quote opens a cell, closes one or is doubled."""
     codes = np.frombuffer(block, np.uint8)
     quotes = np.flatnonzero(codes == ord('"'))
-    edge = np.zeros(256, bool)
-    edge[list(f'{separator}"\r\n'.encode())] = True
-    return bool(
-        len(quotes) % 2 == 0 and edge[codes[quotes[::2] - 1]].all() and edge[codes[quotes[1::2] + 1]].all()
-    )
+    is_edge = np.zeros(256, bool)
+    is_edge[list(f'{separator}"\r\n'.encode())] = True
+    before_opening, after_closing = codes[quotes[::2] - 1], codes[quotes[1::2] + 1]
+    return bool(len(quotes) % 2 == 0 and is_edge[before_opening].all() and is_edge[after_closing].all())
 
 
 def _has_lone_return(block: bytes) -> bool:
@@ -77,6 +78,7 @@ def _has_whole_rows(block: bytes, header: Header, frame: pl.DataFrame) -> bool:
         if frame.width == width:
             return True
         return bool(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(separator)) == lines * (width - 1))
+    # With all but the separators and line ends outside quotes deleted, every line must be the same.
     marks = block.translate(None, bytes(set(range(256)) - set(f'{separator}"\n'.encode())))
     if b'"' in marks:
         if marks.count(b"\n") != lines:
@@ -88,9 +90,8 @@ def _has_whole_rows(block: bytes, header: Header, frame: pl.DataFrame) -> bool:
 
 
 def _has_empty_row(block: bytes, separator: str, frame: pl.DataFrame) -> bool:
-    columns = sorted(frame.get_columns(), key=lambda column: column.dtype == pl.String)
-    if not all(
-        c.has_nulls() or (c.dtype == pl.String and (c.str.strip_chars() == "").any()) for c in columns
-    ):
-        return False
+    """The text is searched only if every column has an empty cell, which is quickest to see in numbers."""
+    for column in sorted(frame.get_columns(), key=lambda column: column.dtype == pl.String):
+        if not (column.has_nulls() or (column.dtype == pl.String and (column.str.strip_chars() == "").any())):
+            return False
     return bool(re.search(rf'\n(?:[^\S\n]|[{separator}"])*\n', block.decode(errors="replace")))
