@@ -1,50 +1,76 @@
-"""The data that a posterior rests on: tables, stacked where they have the same columns."""
+"""The data that a posterior rests on: its tables, a summary of any compressed rows, and their sources."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gaussdsl.arrays import Floats
-from gaussdsl.data import Labels, Table, stack
-from gaussdsl.data.table import is_called
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.data.labels import Labels
+from gaussdsl.data.repeat_guard import SourceRecord
+from gaussdsl.data.sources import BorrowedArray
+from gaussdsl.data.table import Table, is_called, stack
 from gaussdsl.errors import DataError, listed
-
-if TYPE_CHECKING:
-    from gaussdsl.data.provenance import FileDigest
-    from gaussdsl.data.summary import Summary
 
 
 @dataclass(frozen=True)
-class BorrowedArray:
-    """An array too large to copy, with a sample of its values that shows if they are replaced."""
+class Totals:
+    """The sufficient statistics of one observed variable, with a leading axis for the strata.
 
-    name: str
-    cells: Floats
-    sample: Floats
+    For a normal, `sums` holds one triangular factor R of the weighted [features, y], so that R'R is their
+    Gram matrix. For a conjugate child it holds the totals of the pair's statistics.
+    """
 
-    @classmethod
-    def of(cls, name: str, cells: Floats) -> BorrowedArray:
-        return cls(name, cells, cells.flat[:: cells.size // 4099 | 1])
+    sums: tuple[Floats, ...]
+    log_base: float  # the part of the log likelihood that no unknown bears on
 
-    def check(self) -> None:
-        if not np.array_equal(BorrowedArray.of(self.name, self.cells).sample, self.sample, equal_nan=True):
-            cause = f"the array given for {self.name} has been changed since this posterior was computed"
-            raise DataError(cause, fix="give each run a copy of it")
+
+@dataclass(frozen=True)
+class Summary:
+    """Compressed rows, by stratum: a combination of labels that occurs.
+
+    It goes with a compressed table, which has one representative row for each stratum, and then the rows
+    that did not compress.
+    """
+
+    columns: frozenset[str]  # of that table
+    counts: Ints  # (strata,): the rows in each
+    totals: dict[str, Totals]
+    kept: Ints  # where the rows that did not compress were among all the rows, from 0
+    fresh: bool = False  # it holds rows that came with this run, and not only from a saved posterior
+
+    @property
+    def keys(self) -> int:
+        """The number of strata."""
+        return len(self.counts)
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts.sum()) + len(self.kept)
+
+    def places(self, length: int) -> Ints:
+        """Where each row of the compressed table, at this length, is among all; -1 for a representative."""
+        later = self.rows + np.arange(length - self.keys - len(self.kept))
+        return np.concatenate([np.full(self.keys, -1), self.kept, later])
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Tables, stacked where they have the same columns, and the options that hold for any later rows.
+
+    In its methods, `rows` names the columns that have a value for each observed row. A table whose numbers
+    are in none of those is a group table.
+    """
+
     tables: tuple[Table, ...] = ()
     index: str | None = None  # the column that names the rows
-    summary: Summary | None = None  # of rows that one of the tables only stands for
+    summary: Summary | None = None
     as_is: frozenset[str] = frozenset()  # the columns that are not checked
-    na: tuple[str, ...] = ()  # further codes for a missing value, which hold for all later rows
+    na: tuple[str, ...] = ()  # further codes for a missing value
     dropped: int = 0  # rows that lacked an input
-    receipts: tuple[FileDigest, ...] = ()
+    receipts: tuple[SourceRecord, ...] = ()  # for each source of observations
     loans: tuple[BorrowedArray, ...] = ()
     forecast: tuple[Table, int] | None = None  # a table whose rows after so many are to be predicted
     before: Dataset | None = None  # the same without those rows
@@ -60,81 +86,86 @@ class Dataset:
         return replace(self, tables=(*self.tables, table))
 
     def appended(self, table: Table, rows: Collection[str]) -> Dataset:
-        """With further `rows`, or further groups.
-
-        What only repeats a constant or a group table changes nothing.
-        """
+        """With further rows or further groups. What only repeats a constant or a group changes nothing."""
         if not columns(table):
             return self.beside(table)
-        if table.rows and _is_of_groups(table, rows):
+        if table.rows and _is_group_table(table, rows):
             for old in self.tables:
                 if columns(old) == columns(table):
                     return self._swapped(old, _with_groups(old, table))
         for old in self.tables:
-            shared = columns(old) & columns(table)
-            constants = shared - arrays(old) if table.rows else shared.difference(rows)
-            repeated = {name for name in constants if _same(old, table, name)}
-            if changed := sorted(constants - repeated - arrays(old)):
-                fix = "to add rows, give it an index, as in y[i]; to change a constant, run the model again"
-                raise DataError(f"{old.source} already gave {listed(changed)} another value", fix=fix)
-            table = only(table, columns(table) - repeated)
+            table = _without_repeated_constants(table, old, rows)
         if not columns(table):
             return self
-        joined, above = self._joined(columns(table), rows)
+        gathered, above = self._gathered(columns(table), rows)
         if above is None:
             return replace(self, tables=(*self.tables, table))
-        return joined._swapped(above, stack([above, table]))
+        return gathered._swapped(above, stack([above, table]))
 
     def with_forecast(self, table: Table, outcomes: Collection[str], rows: Collection[str]) -> Dataset:
         """With further rows, whose `outcomes` are missing and are to be predicted."""
-        grown = self
-        labelled = {name for name, axis in table.keys if not axis}
-        if groups := (labelled & columns(table)).difference(rows):
-            grown, table = grown.appended(only(table, groups), rows), only(table, columns(table) - groups)
-        count = table.length
-        for old in grown.tables:  # the new rows may bring a new group's own inputs
-            if old.labels and _is_of_groups(old, rows) and columns(old) <= columns(table):
-                grown = grown._swapped(old, _with_groups(old, only(table, columns(old))))
-        joined, above = grown._joined({*outcomes, *columns(table), self.index or ""}.intersection(rows), rows)
+        grown, table = self._with_new_groups(table, rows)
+        names = {*outcomes, *columns(table), self.index or ""}.intersection(rows)
+        gathered, above = grown._gathered(names, rows)
         if above is None:
             cause = "there are no observed rows for these to follow"
             raise DataError(cause, fix="give an observed variable an index")
-        table = only(table, columns(table).intersection([*rows, *columns(above)]).difference(outcomes))
-        if needed := sorted(columns(above).intersection(rows) - columns(table) - {*outcomes, self.index}):
-            fix = f"give a file of the new rows, with the column{'s' * (len(needed) > 1)} {listed(needed)}"
+        inputs = only(table, columns(table).intersection([*rows, *columns(above)]).difference(outcomes))
+        if needed := sorted(columns(above).intersection(rows) - columns(inputs) - {*outcomes, self.index}):
+            noun = "columns" if len(needed) > 1 else "column"
+            fix = f"give a file of the new rows, with the {noun} {listed(needed)}"
             raise DataError(f"a prediction needs {listed(needed)} for each new row", fix=fix)
-        both = stack([above, _padded(table, above, count)])
-        return replace(joined._swapped(above, both), forecast=(both, above.length), before=self)
+        both = stack([above, _padded(inputs, above, table.length)])
+        return replace(gathered._swapped(above, both), forecast=(both, above.length), before=self)
 
     def without_forecast(self) -> Dataset:
         """The data as it was run, to carry on from."""
-        for loan in self.loans:
-            loan.check()
+        self._require_unchanged()
         return self.before or self
 
     def detached(self) -> Dataset:
-        """With no further need of the sources that it was read from."""
-        for loan in self.loans:
-            loan.check()
-        receipts = tuple(receipt.settled() for receipt in self.receipts)
-        return replace(self, receipts=receipts, loans=(), before=self.before and self.before.detached())
+        """With no more need of the files, frames and arrays that it was read from."""
+        self._require_unchanged()
+        records = tuple(record.detached() for record in self.receipts)
+        return replace(self, receipts=records, loans=(), before=self.before and self.before.detached())
 
-    def _joined(self, names: Collection[str], rows: Collection[str]) -> tuple[Dataset, Table | None]:
-        """The table that further values of `names` go under, made of any arrays that were given apart."""
-        holders = [table for table in self.tables if not arrays(table).isdisjoint(names)]
-        whole = [table for table in holders if columns(table) == set(names)]
-        if whole or not holders or not set(names) & set(rows):
-            return self, next(iter(whole or holders), None)
+    def _require_unchanged(self) -> None:
+        for array in self.loans:
+            array.require_unchanged()
+
+    def _with_new_groups(self, table: Table, rows: Collection[str]) -> tuple[Dataset, Table]:
+        """With the inputs of new groups that rows to predict bring, as labelled values or as columns.
+
+        The table comes back without those labelled values.
+        """
+        grown, labelled = self, {name for name, axis in table.keys if axis == 0}
+        if groups := (labelled & columns(table)).difference(rows):
+            grown, table = grown.appended(only(table, groups), rows), only(table, columns(table) - groups)
+        for old in grown.tables:
+            if old.labels and _is_group_table(old, rows) and columns(old) <= columns(table):
+                grown = grown._swapped(old, _with_groups(old, only(table, columns(old))))
+        return grown, table
+
+    def _gathered(self, names: set[str], rows: Collection[str]) -> tuple[Dataset, Table | None]:
+        """The table that further values of `names` go under, and a dataset that has it.
+
+        Arrays that were given apart are gathered into one table for that.
+        """
+        holders = [table for table in self.tables if arrays(table) & names]
+        exact = [table for table in holders if columns(table) == names]
+        if exact or not holders or names.isdisjoint(rows):
+            return self, next(iter(exact or holders), None)
         holders = [table for table in holders if not table.numbers.keys().isdisjoint(rows)] or holders
-        parts = [table if table.rows else only(table, arrays(table).intersection(names)) for table in holders]
-        first = max(parts, key=lambda part: part.rows or 0)
-        numbers = {name: cells for part in parts for name, cells in part.numbers.items()}
-        labels = {name: cells for part in parts for name, cells in part.labels.items()}
-        keys = {at: key for part in parts for at, key in part.keys.items()}
-        joined = replace(first, numbers=numbers, labels=labels, keys=keys)
-        taken = set(map(id, holders))
-        rest = [only(t, columns(t) - columns(joined)) if id(t) in taken else t for t in self.tables]
-        return replace(self, tables=(joined, *filter(columns, rest))), joined
+        parts = [table if table.rows else only(table, arrays(table) & names) for table in holders]
+        gathered = replace(
+            max(parts, key=lambda part: part.rows or 0),
+            numbers={name: cells for part in parts for name, cells in part.numbers.items()},
+            labels={name: cells for part in parts for name, cells in part.labels.items()},
+            keys={at: key for part in parts for at, key in part.keys.items()},
+        )
+        taken, moved = set(map(id, holders)), columns(gathered)
+        rest = [only(old, columns(old) - moved) if id(old) in taken else old for old in self.tables]
+        return replace(self, tables=(gathered, *filter(columns, rest))), gathered
 
     def _swapped(self, old: Table, new: Table) -> Dataset:
         return replace(self, tables=tuple(new if table is old else table for table in self.tables))
@@ -150,6 +181,7 @@ def arrays(table: Table) -> set[str]:
 
 
 def only(table: Table, names: Iterable[str]) -> Table:
+    """With only these of its columns."""
     kept, dropped = set(names), columns(table).difference(names)
     return replace(
         table,
@@ -161,8 +193,19 @@ def only(table: Table, names: Iterable[str]) -> Table:
     )
 
 
-def _is_of_groups(table: Table, rows: Collection[str]) -> bool:
+def _is_group_table(table: Table, rows: Collection[str]) -> bool:
     return bool(table.numbers) and table.numbers.keys().isdisjoint(rows)
+
+
+def _without_repeated_constants(table: Table, old: Table, rows: Collection[str]) -> Table:
+    """A constant may be given again, but only with the same value."""
+    shared = columns(old) & columns(table)
+    constants = shared - arrays(old) if table.rows else shared.difference(rows)
+    repeated = {name for name in constants if _same_column(old, table, name)}
+    if changed := sorted(constants - repeated - arrays(old)):
+        fix = "to add rows, give it an index, as in y[i]; to change a constant, run the model again"
+        raise DataError(f"{old.source} already gave {listed(changed)} another value", fix=fix)
+    return only(table, columns(table) - repeated)
 
 
 def _padded(table: Table, like: Table, count: int) -> Table:
@@ -176,13 +219,14 @@ def _with_groups(old: Table, new: Table) -> Table:
     """A group table with further groups. With labels, a row that repeats another is left out."""
     if not (old.labels or old.spare):
         top = new.take(slice(old.length))
-        return new if all(_same(old, top, name) for name in columns(old)) else stack([old, new])
+        return new if all(_same_column(old, top, name) for name in columns(old)) else stack([old, new])
     both = stack([old, new])
     cells = [*both.numbers.values(), *(labels.codes for labels in (both.labels or both.spare).values())]
-    return both.take(np.sort(np.unique(np.column_stack(cells), axis=0, return_index=True)[1]))
+    _, first_rows = np.unique(np.column_stack(cells), axis=0, return_index=True)
+    return both.take(np.sort(first_rows))
 
 
-def _same(a: Table, b: Table, name: str) -> bool:
+def _same_column(a: Table, b: Table, name: str) -> bool:
     if name in a.numbers:
         return np.array_equal(np.squeeze(a.numbers[name]), np.squeeze(b.numbers[name]), equal_nan=True)
     ours, theirs = (np.append(t.labels[name].names, "").astype(str)[t.labels[name].codes] for t in (a, b))

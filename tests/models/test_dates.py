@@ -56,7 +56,7 @@ HOURS = pd.date_range("2024-10-26 22:00", periods=8, freq="h", tz="Europe/Berlin
 MONTHS = pd.date_range("2023-09-01", periods=8, freq="MS")
 QUARTERS = pd.date_range("2023-04-01", periods=8, freq="QS")
 WEEKS = pd.date_range("2020-12-07", periods=8, freq="7D").isocalendar()
-CLOCKS = {
+TIME_COLUMNS = {
     "typed": {"Datum": DAYS},
     "day first": {"when": DAYS.strftime("%d/%m/%Y")},
     "worded": {"when": DAYS.strftime("%b %d, %Y")},
@@ -100,8 +100,8 @@ Y = [1.0, 2, 10, 11, 7, 5, 6, 3]
 def sources(frame, folder):
     frame.to_csv(folder / "rows.csv", index=False)
     frame.to_parquet(folder / "rows.parquet", index=False)
-    clocks = list(frame.columns.drop("y"))
-    unnamed = frame.set_index(clocks).rename_axis(None) if len(clocks) == 1 else frame.set_index(clocks)
+    times = list(frame.columns.drop("y"))
+    unnamed = frame.set_index(times).rename_axis(None) if len(times) == 1 else frame.set_index(times)
     return [
         frame,
         unnamed,
@@ -112,25 +112,25 @@ def sources(frame, folder):
     ]
 
 
-@pytest.mark.parametrize("clock", CLOCKS)
-def test_a_series_runs_only_in_the_order_of_its_dates(clock, tmp_path):
-    model, frame = gaussdsl.model(CHAIN), pd.DataFrame(CLOCKS[clock] | {"y": Y})
+@pytest.mark.parametrize("kind", TIME_COLUMNS)
+def test_a_series_runs_only_in_the_order_of_its_dates(kind, tmp_path):
+    model, frame = gaussdsl.model(CHAIN), pd.DataFrame(TIME_COLUMNS[kind] | {"y": Y})
     for source in sources(frame, tmp_path):
         assert model.run(source).log_evidence == pytest.approx(model.run(y=Y).log_evidence)
     for rows in DISORDERS.values():
         found = sources(frame.iloc[rows].reset_index(drop=True), tmp_path)
-        for source in found if clock not in ("counter", "epoch") else [found[0], *found[3:]]:
+        for source in found if kind not in ("counter", "epoch") else [found[0], *found[3:]]:
             with pytest.raises(gaussdsl.DataError, match=r"along a lag it must rise|is due") as fault:
                 model.run(source)
             name = re.search(r"as_is=\['(.*)'\]", fault.value.fix)[1]
-            if clock != "date and time":
+            if kind != "date and time":
                 followed = model.run(gaussdsl.Data(source, as_is=[name]))
                 assert followed.log_evidence == pytest.approx(model.run(y=frame.y[rows].values).log_evidence)
 
 
-@pytest.mark.parametrize("clock", ["typed", "day first", "year and month", "instants"])
-def test_dates_run_on_across_files_updates_and_saves(clock, tmp_path):
-    model, frame = gaussdsl.model(CHAIN), pd.DataFrame(CLOCKS[clock] | {"y": Y})
+@pytest.mark.parametrize("kind", ["typed", "day first", "year and month", "instants"])
+def test_dates_run_on_across_files_updates_and_saves(kind, tmp_path):
+    model, frame = gaussdsl.model(CHAIN), pd.DataFrame(TIME_COLUMNS[kind] | {"y": Y})
     frame[4:].rename(columns=str.upper).to_csv(later := tmp_path / "later.csv", index=False)
     frame[5:].to_csv(too_late := tmp_path / "too_late.csv", index=False)
     frame[:4].to_csv(first := tmp_path / "first.csv", index=False)
@@ -146,9 +146,7 @@ def test_dates_run_on_across_files_updates_and_saves(clock, tmp_path):
     with pytest.raises(gaussdsl.DataError, match="give the earlier rows first"):
         model.run(later, first)
     with pytest.raises(gaussdsl.DataError, match="is due"):
-        model.run(first).predict(
-            frame[6:].drop(columns="y").astype(str) if clock == "day first" else too_late
-        )
+        model.run(first).predict(frame[6:].drop(columns="y").astype(str) if kind == "day first" else too_late)
     assert model.run(first).update(y=[7]).update(too_late).observed == {"y": 8}
 
 
@@ -226,7 +224,7 @@ def test_the_steps_of_a_wide_panel_are_checked():
         {"time": [0.31, 0.52, 0.29, 0.44], "day": ["Mon", "Tue", "Wed", "Thu"]},
     ],
 )
-def test_a_column_that_is_no_clock_does_not_order_a_series(others):
+def test_a_column_that_is_no_time_variable_does_not_order_a_series(others):
     assert gaussdsl.model(CHAIN).run(pd.DataFrame(others | {"y": Y[:4]})).observed == {"y": 4}
 
 

@@ -11,7 +11,8 @@ import pytest
 
 import gaussdsl
 from gaussdsl import Data, DataError
-from gaussdsl.data import Wanted, fingerprint, hashing, read
+from gaussdsl.data import Wanted, read
+from gaussdsl.data.repeat_fingerprint import ordered_hash, row_hashes
 
 MEAN = gaussdsl.model("m ~ N(0, 100); y[i] ~ N(m, 1)")
 
@@ -172,7 +173,7 @@ def test_like_values_are_new_on_other_dates_or_of_other_people():
 
 def test_long_sources_are_compared_by_a_sample_of_their_times(monkeypatch):
     monkeypatch.setattr("gaussdsl.data.table.BATCH_ROWS", 500)
-    monkeypatch.setattr(fingerprint, "KEPT", 128)
+    monkeypatch.setattr("gaussdsl.data.repeat_fingerprint.MAX_TIMES", 128)
     frame = export("real", days=4000)
     frame[:2000].to_parquet("a.parquet")
     dask = pytest.importorskip("dask.dataframe")
@@ -191,10 +192,21 @@ def test_a_file_that_is_replaced_after_the_run_is_still_known():
     assert post.update(csv(frame[60:], "today.csv")).observed == {"y": 90}
 
 
+def test_a_long_file_is_known_by_its_bytes_until_it_changes(monkeypatch):
+    monkeypatch.setattr("gaussdsl.data.repeat_guard.COPIED_BYTES", 0)
+    monkeypatch.setattr("gaussdsl.data.repeat_guard.BLOCK_BYTES", 64)
+    frame = export("coin").assign(y=0)  # too much alike for its fingerprint to show a prefix
+    post = MEAN.run(csv(frame[:60], "a.csv"))
+    with pytest.raises(DataError, match=r"b\.csv begins with the rows of a\.csv"):
+        post.update(csv(frame, "b.csv"))
+    with pytest.raises(DataError, match=r"a\.csv has changed since it was absorbed"):
+        post.update(csv(frame[60:], "a.csv"))
+
+
 def test_hashes_stay_as_saved_posteriors_hold_them():
     table = read({"g": ["a", "b"], "y": [1.5, None]}, wanted := Wanted(frozenset("y"), frozenset("g")))
-    hashes = hashing.row_hashes(table, wanted.numbers)
-    assert (hashes.tolist(), hashing.ordered_hash(hashes)) == (
+    hashes = row_hashes(table, wanted.numbers)
+    assert (hashes.tolist(), ordered_hash(hashes)) == (
         [7348922703042366798, 12553980909311887162],
         4248931944082768464,
     )
