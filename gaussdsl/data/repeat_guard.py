@@ -12,8 +12,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gaussdsl.data import frames
-from gaussdsl.data.reading import FileCopy, batches
+from gaussdsl.data.formats import frames
+from gaussdsl.data.formats.reading import FileCopy, batches
 from gaussdsl.data.repeat_detection import MIN_ROWS, Repeat, compare, differ_in_context, have_same_rows
 from gaussdsl.data.repeat_fingerprint import Fingerprint, concatenate
 from gaussdsl.data.sources import Data, OpenedSource, map_reduce

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.data.reading import batches, read
+from gaussdsl.data.formats.reading import batches, read
 from gaussdsl.data.table import Dialect, Table, Wanted, stack
 from gaussdsl.errors import DataError
 from gaussdsl.progress import progress

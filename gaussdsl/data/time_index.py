@@ -225,4 +225,5 @@ def _as_dates(labels: Labels) -> list[ParsedLabels]:
 
 
 def _iso(time: np.datetime64) -> str:
-    return str(time) if time.dtype in ("M8[Y]", "M8[M]") else str(label(time))
+    unit, _ = np.datetime_data(time.dtype)
+    return str(time) if unit in ("Y", "M") else str(label(time))

@@ -169,6 +169,11 @@ def test_periods_and_elapsed_times_are_checked(index):
         gaussdsl.model(CHAIN).run(frame[::-1])
 
 
+def test_a_skipped_quarter_is_named_by_its_month():
+    with pytest.raises(gaussdsl.DataError, match="its step is 3 months, so 2024-07 is due"):
+        gaussdsl.model(CHAIN).run(pd.DataFrame({"year": 2024, "quarter": [1, 2, 4], "y": Y[:3]}))
+
+
 def test_one_column_in_order_is_enough():
     frame = pd.DataFrame({"revised": DAYS[::-1], "date": DAYS, "y": Y})
     assert gaussdsl.model(CHAIN).run(frame).observed == {"y": 8}
