@@ -221,7 +221,7 @@ def outcome(text, route, wanted):
 
         def reader(file, source, wanted, dialect):
             stream = io.BytesIO(text.encode())
-            return delimited.read_delimited(stream.read, float, source, wanted, ",", dialect)
+            return delimited.read_delimited(stream, source, wanted, dialect, separators=",")
 
         try:
             return contents(read(__file__, wanted))

@@ -8,7 +8,7 @@ import gzip
 import io
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import IO, TYPE_CHECKING
@@ -18,7 +18,7 @@ import numpy as np
 from gaussdsl.arrays import Array
 from gaussdsl.data.cells import MISSING, SHEET_ERROR, are_numerals, is_numeral, quoted
 from gaussdsl.data.formats.columns import RawBatch, kept_columns
-from gaussdsl.data.formats.header import HEADER_LINES, SEPARATORS, Header, Row, find_header
+from gaussdsl.data.formats.header import HEADER_LINES, Header, Row, find_header
 from gaussdsl.data.formats.totals import FOOTER_ROWS, TOTAL
 from gaussdsl.data.table import BATCH_ROWS, Dialect, Wanted
 from gaussdsl.errors import DataError, option
@@ -26,6 +26,7 @@ from gaussdsl.errors import DataError, option
 if TYPE_CHECKING:
     from polars import DataFrame, Series
 
+SEPARATORS = "\t;,"  # in order of preference
 HEAD_BYTES = 2**20  # within which the header is looked for
 BLOCK_BYTES = 2**24  # the most that are read at a time
 SMALL_BYTES = 2**18  # a smaller block is read in less time than polars takes to import
@@ -39,10 +40,13 @@ _DECIMAL = re.compile(r"^ *[+−-]?([0-9.]*[.,][0-9]+(?:[eE][+-]?[0-9]+)?) *$", 
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1.200 has thousands, or else three decimals
 
 
-def read_text(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Iterator[RawBatch]:
-    size = 0  # a pipe does not say
+def read_delimited(
+    file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect, separators: str = SEPARATORS
+) -> Iterator[RawBatch]:
+    """Find the header, and cut the rest into blocks of whole lines in UTF-8."""
+    file_size = 0  # a pipe does not say
     if file.seekable():
-        size = file.seek(0, os.SEEK_END)
+        file_size = file.seek(0, os.SEEK_END)
         file.seek(0)
     stream = gzip.GzipFile(fileobj=file) if source.lower().endswith(".gz") else file
     is_utf8 = codecs.lookup(dialect.encoding).name == "utf-8"
@@ -51,49 +55,40 @@ def read_text(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) ->
     def read(count: int) -> bytes:
         return text.read(count).encode() if text else stream.read(count)
 
-    def progress() -> float:
-        return file.tell() / size if size else 0.0
-
-    yield from read_delimited(read, progress, source, wanted, SEPARATORS, dialect)
-
-
-def read_delimited(
-    read: Callable[[int], bytes],
-    progress: Callable[[], float],
-    source: str,
-    wanted: Wanted,
-    separators: str,
-    dialect: Dialect,
-) -> Iterator[RawBatch]:
-    """The batches of the UTF-8 text that `read` gives."""
     head = read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     lines = [match[0] for match in islice(_LINE.finditer(head), HEADER_LINES)]
-    header = find_header([line.decode(errors="replace") for line in lines], wanted, separators)
-    if header is None:
-        raise DataError(f"{source} is empty", fix="give it a header row of names, and rows of values")
-    through_header = b"".join(lines[: header.lines])
-    if "\0" in through_header.decode():
-        fix = f"name its encoding, as in {option('encoding', 'utf-16-le')}"
-        raise DataError(f"{source} is not {dialect.encoding} text: it holds zero bytes", fix=fix)
-    if wanted.everything and _looks_like_values(header.names):
-        fault = f"{source} has no header: its first row is {quoted(header.separator.join(header.names))}"
-        raise DataError(fault, fix="put a row of names above the values")
-
+    header = _checked_header(lines, source, wanted, dialect, separators)
     parser = BlockParser(source, header, wanted, dialect.decimal_comma)
     size = min(BLOCK_BYTES, BATCH_ROWS * sum(map(len, lines)) // len(lines))
     blank = b"\r\n \t" + header.separator.encode()
-    pending = _with_line_feeds(head[len(through_header) :])
+    pending = _with_line_feeds(head[sum(map(len, lines[: header.lines])) :])
     while len(more := read(size)) >= size:
         more = _with_line_feeds(more)
         # The last row and the empty ones after it stay pending, since empty rows at the very end are no data.
         if cut := more.rfind(b"\n", 0, _stripped_length(more, blank)) + 1:
-            batch, pending = parser.parse([pending, memoryview(more)[:cut]], min(progress(), ALMOST_DONE))
+            done = min(file.tell() / file_size, ALMOST_DONE) if file_size else 0.0
+            batch, pending = parser.parse([pending, memoryview(more)[:cut]], done)
             yield batch
         pending += more[cut:]
     pending += _with_line_feeds(more)
     end = _stripped_length(pending, blank)
     rest_of_line = pending[end:].partition(b"\n")[0].partition(b"\r")[0] + b"\n"
     yield parser.parse([memoryview(pending)[:end], rest_of_line] if end else [], 1.0)[0]
+
+
+def _checked_header(
+    lines: list[bytes], source: str, wanted: Wanted, dialect: Dialect, separators: str
+) -> Header:
+    header = find_header([line.decode(errors="replace") for line in lines], wanted, separators)
+    if header is None:
+        raise DataError(f"{source} is empty", fix="give it a header row of names, and rows of values")
+    if "\0" in b"".join(lines[: header.lines]).decode():
+        fix = f"name its encoding, as in {option('encoding', 'utf-16-le')}"
+        raise DataError(f"{source} is not {dialect.encoding} text: it holds zero bytes", fix=fix)
+    if wanted.everything and _looks_like_values(header.names):
+        fault = f"{source} has no header: its first row is {quoted(header.separator.join(header.names))}"
+        raise DataError(fault, fix="put a row of names above the values")
+    return header
 
 
 def _looks_like_values(names: Row) -> bool:

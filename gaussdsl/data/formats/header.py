@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from gaussdsl.data.cells import MISSING, is_numeral
 from gaussdsl.data.table import Wanted
 
-SEPARATORS = "\t;,"
 HEADER_LINES = 200  # the header is among the first so many lines
 
 Row = list[str]
@@ -36,7 +35,7 @@ class Header:
         return [row[k] for row in self.sample if k < len(row)]
 
 
-def find_header(lines: Sequence[str], wanted: Wanted, separators: str = SEPARATORS) -> Header | None:
+def find_header(lines: Sequence[str], wanted: Wanted, separators: str) -> Header | None:
     """The row that holds the most wanted names, or failing that the first full row. None if all are empty."""
     splits = {separator: _split(lines, separator) for separator in separators}
     if not any(splits.values()):

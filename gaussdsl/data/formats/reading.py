@@ -106,9 +106,9 @@ def _reader(path: str) -> FileReader:
         from gaussdsl.data.formats.workbook import read_workbook
 
         return read_workbook
-    from gaussdsl.data.formats.delimited import read_text
+    from gaussdsl.data.formats.delimited import read_delimited
 
-    return read_text
+    return read_delimited
 
 
 @contextmanager

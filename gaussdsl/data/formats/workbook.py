@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import IO, Any
 from zipfile import ZipFile
 
@@ -31,9 +32,8 @@ def read_workbook(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
         cause = str(error).partition("\n")[0]
         raise DataError(f"{source} cannot be read as a workbook: {cause}", fix="save it as .xlsx") from None
-    text = _text(cells, dialect.decimal_comma).encode()
-    stream = io.BytesIO(text)
-    yield from read_delimited(stream.read, lambda: stream.tell() / len(text), source, wanted, "\t", dialect)
+    text = io.BytesIO(_text(cells, dialect.decimal_comma).encode())
+    yield from read_delimited(text, source, wanted, replace(dialect, encoding="utf-8"), separators="\t")
 
 
 def _cells(file: IO[bytes], source: str, wanted: Wanted, dialect: Dialect) -> Cells:
