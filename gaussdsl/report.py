@@ -6,13 +6,13 @@ from pathlib import PurePath
 from typing import Any
 
 from gaussdsl.api.model import Model
-from gaussdsl.compiler import default_signature
 from gaussdsl.data.sources import described
 from gaussdsl.errors import DataError, GaussError
 from gaussdsl.present.html import result_html
 from gaussdsl.present.pages.document import document
 from gaussdsl.present.pages.parts import fault, image, model_view
 from gaussdsl.present.plots import posterior_figure
+from gaussdsl.program import typed_without_data
 
 
 def report(model: Model, *data: Any, level: float = 0.95) -> str:
@@ -22,7 +22,7 @@ def report(model: Model, *data: Any, level: float = 0.95) -> str:
     except DataError as error:
         if data:
             raise
-        observed, numbers = default_signature(model.graph).observed, {"Results": fault(error)}
+        observed, numbers = model.graph.expected_data, {"Results": fault(error)}
     else:
         observed = frozenset(result.bound.observed)
         numbers = {
@@ -33,7 +33,7 @@ def report(model: Model, *data: Any, level: float = 0.95) -> str:
         }
         # The answer key has no use for row names, and would have to hold all the rows that were streamed.
         data = () if result.bound.summary else tuple(replace(described(each), index=None) for each in data)
-    view = {"Model": model_view(repr(model), model.graph, observed)}
+    view = {"Model": model_view(repr(model), typed_without_data(model.graph), observed)}
     formulas = {"Derivation": _or_why_not(lambda: model.derive(*data).html(steps=True))}
     sections = view | numbers | formulas if observed and "Plots" in numbers else view | formulas | numbers
     return document(PurePath(model.name).name, sections)

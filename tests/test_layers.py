@@ -12,6 +12,7 @@ LAYERS = [
     {"errors", "limits", "arrays", "files", "progress"},
     {"families"},
     {"language"},
+    {"program"},
     {"compiler"},
     {"data"},
     {"binding"},

@@ -23,6 +23,7 @@ from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.solver import solve
 from gaussdsl.symbolic.terms import Plate, Term
 from gaussdsl.symbolic.values import numbers
+from gaussdsl.symbolic.values.data import data_sections, evaluator_for
 from gaussdsl.symbolic.values.evaluation import TermEvaluator
 from gaussdsl.symbolic.values.export import Exporter
 from gaussdsl.symbolic.values.key import SINGULAR, Key, squeezed
@@ -177,7 +178,7 @@ class Derivation(Mapping[str, Formulas]):
         self._givens = givens
         limits.require(len(givens.graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)
         plan, refusal = givens.plan()
-        self._model = Translator(plan, givens.facts())
+        self._model = Translator(plan, givens.bound, givens.set)
         try:
             self._found = solve(self._model, refusal)
         except RecursionError:
@@ -228,7 +229,7 @@ class Derivation(Mapping[str, Formulas]):
         """The sympy object for each of the model's names, sizes and indices, and for each intermediate."""
         model, found = self._model, {}
         for name in list(model.names.looks):
-            definition, variable = model.names.definitions.get(name), model.graph.variables.get(name)
+            definition, variable = model.names.definitions.get(name), model.program.variables.get(name)
             if definition and name not in model.names.own:
                 symbol = self._named(definition.symbol)
                 found[name] = symbol.base if isinstance(symbol, sp.Indexed) else symbol
@@ -236,7 +237,7 @@ class Derivation(Mapping[str, Formulas]):
                 found[name] = self._named(model.symbol(name))
             else:
                 indexed = (
-                    model.ranks.of.get(name)
+                    model.program.rank(name)
                     or (variable and variable.axes)
                     or sp.Symbol(name) in model.names.masks
                 )
@@ -261,7 +262,7 @@ class Derivation(Mapping[str, Formulas]):
     def evaluate(self, *data: Any, **values: Any) -> Evaluated:
         """The formulas worked out on data, with no help from the numerical engine."""
         worked = Derivation(self._givens.completed(data, values)) if data or values else self
-        evaluator, found = worked._givens.evaluator(worked._model, limits.STEPS), worked._found
+        evaluator, found = evaluator_for(worked._model, worked._givens.symbolic, limits.STEPS), worked._found
 
         result = Evaluated()
         try:
@@ -281,7 +282,7 @@ class Derivation(Mapping[str, Formulas]):
 
     @cached_property
     def _evaluator(self) -> TermEvaluator:
-        return self._givens.evaluator(self._model, KEY_STEPS)
+        return evaluator_for(self._model, self._givens.symbolic, KEY_STEPS)
 
     def _pages(self, sections: list[Section], working: bool = False) -> Pages:
         key = Key(self._evaluator) if self._givens.has_values and not working else None
@@ -296,7 +297,7 @@ class Derivation(Mapping[str, Formulas]):
         return Pages(placed, Typesetter(self._model.names))
 
     def _sections(self, steps: bool) -> tuple[list[Section], Typesetter]:
-        opening = [*self._found.opening, *self._givens.sections(self._model)]
+        opening = [*self._found.opening, *data_sections(self._model)]
         results = self._pages(self._found.results)
         return [*opening, *(self.steps.sections if steps else ()), *results.sections], Typesetter(
             self._model.names

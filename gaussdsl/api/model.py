@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from gaussdsl.api.posterior import Posterior
 from gaussdsl.binding import continuing, loading
-from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.matching import checked
 from gaussdsl.compiler import default_signature, plan
 from gaussdsl.errors import ModelError, worded
-from gaussdsl.language import parse
+from gaussdsl.language import build, parse
 from gaussdsl.language.settings import SIZE, ModelSource, setting
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.streaming.datasets import summarise
+from gaussdsl.program import typed_without_data
 
 if TYPE_CHECKING:
     from gaussdsl.api.derivation import Derivation
@@ -34,7 +35,7 @@ class Model:
         self.text, self.name, self.set_texts = text, name, tuple(settings)
         self.statements = parse(text, name)
         self.settings = tuple(map(setting, self.set_texts))
-        self.graph = ModelSource(text, name, self.set_texts).graph()
+        self.graph = build(ModelSource(text, name, self.set_texts))
 
     def set(self, *settings: str) -> Model:
         """The same model with these `name=expression` settings."""
@@ -53,8 +54,8 @@ class Model:
         Data gives only sizes, labels, inputs and fitted values.
         """
         bound = self._bind(data, values, prior=True)
-        if bound.graph.fits:
-            return Posterior(self, Result(Bound(bound.graph, bound.dataset)).prior)
+        if bound.program.fits:
+            return Posterior(self, Result(bound.with_data(bound.dataset)).prior)
         return Posterior(self, Result(bound))
 
     def predict(self, rows: Any, /, *data: Any, **values: Any) -> Prediction:
@@ -87,10 +88,11 @@ class Model:
         """Which rule solves what. With no data, what is observed is judged from the text."""
         from gaussdsl.present.outline import Outline
 
-        bound = self._bind(data, values, stream=True) if data or values else None
-        return Outline.of(
-            bound.plan if bound else plan(self.graph, default_signature(self.graph)), bound=bound
-        )
+        if data or values:
+            bound = self._bind(data, values, stream=True)
+            return Outline.of(bound.plan, bound=bound)
+        program = typed_without_data(self.graph)
+        return Outline.of(plan(program, default_signature(program)), bound=None)
 
     def bind(self, /, *data: Any, **values: Any) -> Bound:
         """The model with every row of its data in place."""
@@ -108,13 +110,13 @@ class Model:
         sizes = [name for name in values if SIZE.fullmatch(name) and isinstance(values[name], Integral)]
         settings = (*self.set_texts, *(f"{name}={values[name]}" for name in sizes))
         values = {name: value for name, value in values.items() if name not in sizes}
-        observed = map(self.graph.subject, self.graph.observations)
+        observed = self.graph.subjects
         supplied = frozenset(values).difference(self.graph.inputs, self.graph.random, observed)
-        graph = ModelSource(self.text, self.name, settings, supplied).graph()
+        graph = build(ModelSource(self.text, self.name, settings, supplied))
         dataset = loading.load(
             graph, [*data, values] if values else data, summarise=summarise if stream else None
         )
-        return checked(Bound(graph, dataset, prior, given))
+        return checked(bind(graph, dataset, prior, given))
 
     def explore(self, /, *data: Any, **values: Any) -> Any:
         """In a notebook, a slider for each constant above a plot of the posterior."""

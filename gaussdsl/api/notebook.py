@@ -11,16 +11,16 @@ from typing import Any
 
 from gaussdsl.api.model import Model
 from gaussdsl.api.posterior import Posterior
-from gaussdsl.compiler import default_signature
 from gaussdsl.data.sources import Data, described
 from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, did_you_mean
+from gaussdsl.program import typed_without_data
 
 
 def model_html(model: Model) -> str:
     from gaussdsl.present.pages.parts import model_view
 
     text = "\n".join([dedent(model.text).strip(), *model.set_texts])
-    return model_view(text, model.graph, default_signature(model.graph).observed)
+    return model_view(text, typed_without_data(model.graph), model.graph.expected_data)
 
 
 def load_ipython_extension(ipython: Any) -> None:
@@ -66,7 +66,7 @@ def _cell(options: Any, text: str, variables: dict[str, Any]) -> None:
         )
     if options.run:
         graph = model.graph
-        wanted = [*graph.inputs, *sorted(default_signature(graph).observed)]
+        wanted = [*graph.inputs, *sorted(graph.expected_data)]
         values |= {each: variables[each] for each in wanted if each in variables and each != "pi"}
     if name:
         variables[name] = model
@@ -118,7 +118,7 @@ def explore(model: Model, *data: Any, **values: Any) -> Any:
     first = model.run(*data, **values)
     controls = {
         name: sliders.slider(widgets, first.result.bound, name, value)
-        for name, value in sliders.constants(model.graph, values).items()
+        for name, value in sliders.constants(typed_without_data(model.graph), values).items()
     } | own
     if not controls:
         raise ModelError("the model has no constant to slide", fix="name one, as in m0 = 0; z ~ N(m0, 1)")

@@ -12,8 +12,9 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding import continuing
-from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.bound import bind
 from gaussdsl.data.dataset import Dataset
+from gaussdsl.language import build
 from gaussdsl.language.settings import ModelSource
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
@@ -39,7 +40,7 @@ class Posterior(Shown):
     def __getitem__(self, name: str) -> VariablePosterior:
         """A variable, or an element as the table names it: `post["rate[Alder]"]`."""
         whole, bracket, subscripts = str(name).partition("[")
-        if bracket and subscripts.endswith("]") and name not in self.result.bound.graph.variables:
+        if bracket and subscripts.endswith("]") and name not in self.result.bound.program.variables:
             return self[whole][subscripts[:-1]]
         if name not in self._variables:
             self._variables[name] = VariablePosterior.of(self._marginal(name), result=self.result)
@@ -150,7 +151,7 @@ class Posterior(Shown):
         return _solved, (
             type(self),
             self.model,
-            bound.graph.recipe,
+            bound.program.source,
             bound.dataset.detached(),
             bound.prior,
         )
@@ -163,9 +164,9 @@ class Posterior(Shown):
 
 
 def _solved(
-    kind: type[Posterior], model: Model, recipe: ModelSource, dataset: Dataset, prior: bool
+    kind: type[Posterior], model: Model, source: ModelSource, dataset: Dataset, prior: bool
 ) -> Posterior:
-    graph = recipe.graph()
-    is_fitted_prior = prior and bool(graph.fits)  # which is at the values that the data gives
-    result = Result(Bound(graph, dataset, prior and not is_fitted_prior))
+    program = build(source)
+    is_fitted_prior = prior and bool(program.fits)  # which is at the values that the data gives
+    result = Result(bind(program, dataset, prior and not is_fitted_prior))
     return kind(model, result.prior if is_fitted_prior else result)

@@ -9,24 +9,24 @@ import numpy as np
 from gaussdsl.api.posterior import Posterior
 from gaussdsl.arrays import Floats
 from gaussdsl.families import ClosedForm
-from gaussdsl.numeric.blocks.solved import Segment, picked
 from gaussdsl.numeric.marginals.marginal import Marginal, Selection
+from gaussdsl.numeric.marginals.segments import Segment, picked
 
 
 class Prediction(Posterior):
     """It lists the predicted variables. Whatever has an element for each row gives just the new rows."""
 
     def __iter__(self) -> Iterator[str]:
-        return (n for n in self.result.bound.gaps if self._start(n) is not None and self[n].elements.size)
+        return (n for n in self.result.bound.missing if self._start(n) is not None and self[n].elements.size)
 
     def _start(self, name: str) -> int | None:
         """Where the new rows begin along a variable's first axis, if that runs along the rows."""
         bound, axes = self.result.bound, self.result.marginal(name).axes
         assert bound.dataset.forecast
-        shapes, (table, old) = bound.layout.shapes, bound.dataset.forecast
-        outcomes = [n for n in bound.gaps if bound.has_rows_to_predict(n)]
-        rows = {shapes.index_set(shapes.of[n][0]) for n in outcomes}
-        if not axes or axes[0].labels is not None or shapes.index_set(shapes.of[name][0]) not in rows:
+        program, (table, old) = bound.program, bound.dataset.forecast
+        outcomes = [n for n in bound.missing if bound.has_rows_to_predict(n)]
+        rows = {program.index_set(program.shapes[n][0]) for n in outcomes}
+        if not axes or axes[0].labels is not None or program.index_set(program.shapes[name][0]) not in rows:
             return None
         if name in bound.observed:
             return len(axes[0]) - (table.length - old)

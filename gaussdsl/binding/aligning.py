@@ -11,17 +11,16 @@ from itertools import product
 import numpy as np
 
 from gaussdsl.arrays import Array, Ints
-from gaussdsl.binding.layout.columns import roles
-from gaussdsl.binding.layout.dims import IndexSet
-from gaussdsl.binding.layout.shapes import Shapes
+from gaussdsl.binding.layout.columns import data_by_name, ranks_of
 from gaussdsl.data import Table, Wanted
 from gaussdsl.data.cells import is_numeral
 from gaussdsl.data.dataset import arrays, columns
 from gaussdsl.data.keys import matched, texts
 from gaussdsl.data.table import INDEX
 from gaussdsl.errors import DataError, GaussError, listed
-from gaussdsl.language import Graph, Ref
-from gaussdsl.language import expressions as ex
+from gaussdsl.language import Graph
+from gaussdsl.program import IndexSet, Program, Ref, typed
+from gaussdsl.program import expressions as ex
 
 Pair = tuple[Array, Array, tuple[str, str]]  # two sets of labels, and what a message calls them
 
@@ -63,11 +62,10 @@ def aligned(
     if not any(table.keys for table in tables) and sum(table.rows is not None for table in tables) < 2:
         return tuple(found)
     try:
-        given = roles(graph).columns(earlier or tables)
-        shapes = Shapes(graph, {name: len(each[0].shape) for name, each in given.items()})
+        program = typed(graph, ranks_of(data_by_name(graph, earlier or tables)))
     except GaussError:  # which is reported, with a better guess at its cause, when the model is laid out
         return tuple(found)
-    for index_set, members in _members(shapes, tables, wanted).items():
+    for index_set, members in _members(program, tables, wanted).items():
         if members[1:] and not _is_picked_by_label(index_set):
             for member, order in _orders(members, index_set):
                 table = found[member.table]
@@ -84,17 +82,17 @@ def _is_picked_by_label(index_set: IndexSet) -> bool:
     return looked_up or bool(index_set.literals) or (worded and not index_set.lagged)
 
 
-def _members(shapes: Shapes, tables: Sequence[Table], wanted: Wanted) -> dict[IndexSet, list[LabelledAxis]]:
+def _members(program: Program, tables: Sequence[Table], wanted: Wanted) -> dict[IndexSet, list[LabelledAxis]]:
     """What lies along each axis. Of tables with the same columns, which are to be stacked, only the first."""
     found: dict[IndexSet, dict[tuple[int, str | None, int], LabelledAxis]] = defaultdict(dict)
     seen: set[str] = set()
     for k, table in enumerate(tables):
         for name in (name for name in table.header if name in arrays(table) - seen):
             seen.add(name)
-            dims, shape = shapes.columns.get(name, ()), table.cells[name].shape
+            dims, shape = program.data_shapes.get(name, ()), table.cells[name].shape
             for axis, dim in enumerate(dims if len(dims) == len(shape) else ()):
                 value = name if axis or table.rows is None else None
-                along, at = found[shapes.index_set(dim)], (value or INDEX, axis)
+                along, at = found[program.index_set(dim)], (value or INDEX, axis)
                 if (k, value, axis) not in along:
                     words = f"the columns of {name}" if axis else value or f"the rows of {table.source}"
                     member = LabelledAxis(

@@ -1,13 +1,13 @@
 """A model with its data in place: every element located, every input checked, and the plan chosen."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-import networkx as nx
 import numpy as np
 
 from gaussdsl import limits
@@ -16,68 +16,84 @@ from gaussdsl.binding import checks
 from gaussdsl.binding.arranging import arranged
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.layout.axes import Piece, slices
-from gaussdsl.binding.row_names import name_rows
-from gaussdsl.compiler import Plan, Signature, is_gaussian, plan
+from gaussdsl.binding.layout.layout import Layout
+from gaussdsl.binding.row_names import with_row_names
+from gaussdsl.compiler import Plan, Signature, plan
 from gaussdsl.data.dataset import Dataset
 from gaussdsl.data.summary import Summary, Totals
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.language import Define, Graph, Ref
+from gaussdsl.language import Graph
+from gaussdsl.program import Define, Program
 
 
-class Bound:
+def bind(graph: Graph, dataset: Dataset, prior: bool = False, given: Collection[str] = ()) -> Bound:
     """With `prior`, the data gives sizes, labels and inputs, and only the names in `given` are observed."""
+    layout = with_row_names(arranged(graph, dataset, prior), dataset)
+    evaluator = Evaluator(layout)
+    observed = tuple(name for name in layout.observed if not prior or name in given)
+    checks.data(evaluator, observed)
+    return Bound(
+        layout.program, layout, dataset, evaluator, observed, dict(_missing(evaluator, observed)), prior
+    )
 
-    def __init__(
-        self, graph: Graph, dataset: Dataset, prior: bool = False, given: Collection[str] = ()
-    ) -> None:
-        self.graph, self.dataset, self.prior = graph, dataset, prior
-        self.until: int | None = None  # observations after this row are left out
-        self.layout = arranged(graph, dataset, prior)
-        name_rows(self.layout, dataset)
-        self.evaluator = Evaluator(self.layout)
-        self.observed = tuple(name for name in self.layout.observed if not prior or name in given)
-        checks.data(self.evaluator, self.observed)
 
-    @cached_property
-    def gaps(self) -> dict[str, Mask]:
-        """The missing elements of each observed variable that has some."""
-        found = {}
-        for name in self.observed:
-            data, holes = self.evaluator.data(name)[0], self.layout.holes(name)
-            if not self.layout.is_complete(name, data) and math.isnan(data.min(initial=0.0)):
-                gaps = np.isnan(data) if holes is None else np.isnan(data) & ~holes
-                if gaps.any():
-                    found[name] = gaps
-        return found
+def _missing(evaluator: Evaluator, observed: Collection[str]) -> Iterator[tuple[str, Mask]]:
+    for name in observed:
+        data, undefined = evaluator.data(name)[0], evaluator.layout.undefined(name)
+        if not evaluator.layout.is_complete(name, data) and math.isnan(data.min(initial=0.0)):
+            mask = np.isnan(data) if undefined is None else np.isnan(data) & ~undefined
+            if mask.any():
+                yield name, mask
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A program with its data in place. Both back ends read it."""
+
+    program: Program
+    layout: Layout
+    dataset: Dataset
+    evaluator: Evaluator  # of the data and the constants
+    observed: tuple[str, ...]
+    missing: Mapping[str, Mask]  # the missing elements of each observed variable that has some
+    prior: bool
+    until: int | None = None  # observations after this row are left out
+    integrates: bool = True  # if not, what would be integrated is drawn
+
+    def with_data(self, dataset: Dataset, prior: bool = False) -> Bound:
+        """The same model bound to other data."""
+        return bind(self.program.graph, dataset, prior)
 
     @cached_property
     def unknown(self) -> frozenset[str]:
         """The variables whose readers meet a value that is not known."""
         layout = self.layout
-        reads = {name: tuple(layout.read[dim] for dim in layout.shapes.of[name]) for name in self.gaps}
+        reads = {
+            name: tuple(layout.read[dim] for dim in layout.program.shapes[name]) for name in self.missing
+        }
         partial = (
-            name for name, box in reads.items() if self.gaps[name][slices(box, layout.axes(name))].any()
+            name for name, box in reads.items() if self.missing[name][slices(box, layout.axes(name))].any()
         )
-        return self.graph.random.difference(self.observed).union(partial)
+        return self.program.random.difference(self.observed).union(partial)
 
     @cached_property
     def signature(self) -> Signature:
-        return self._signature(self.forward.keys())
+        signature = self._signature(self.forward.keys())
+        return signature if self.integrates else replace(signature, small=frozenset())
 
     def _signature(self, forward: Collection[str]) -> Signature:
-        graph, layout = self.graph, self.layout
-        sizes = ((name, self._scalars(name)) for name in graph.random if layout.holes(name) is None)
+        program, layout = self.program, self.layout
+        sizes = ((name, self._scalars(name)) for name in program.random if layout.undefined(name) is None)
         partial = self.unknown.intersection(self.observed).difference(forward)
         return Signature(
             observed=frozenset(self.observed),
-            partial=frozenset(name for name in partial if is_gaussian(graph, name)),
+            partial=frozenset(name for name in partial if name in program.gaussian),
             small=frozenset((name, size) for name, size in sizes if 0 < size <= limits.INTEGRATED),
-            vectors=frozenset(n for n in graph.random if len(layout.shapes.of[n]) > graph.variables[n].axes),
         )
 
     def _scalars(self, name: str) -> int:
         """How many of a variable's numbers are drawn, and not defined."""
-        variable, shape = self.graph.variables[name], self.layout.shape(name)
+        variable, shape = self.program.variables[name], self.layout.shape(name)
         boxes = (box for s in variable.statements if isinstance(s, Define) for box in self.layout.boxes[s])
         defined = sum(math.prod(map(len, box)) for box in boxes) * math.prod(shape[variable.axes :])
         return math.prod(shape) - defined
@@ -88,30 +104,30 @@ class Bound:
 
         In `y[t] ~ N(a*y[t-1], 1)` a forecast of a forecast is not linear, but it tells nothing about `a`.
         """
-        graph, found = self.graph, dict[str, int]()
-        for name in self.unknown.intersection(self.observed, graph.recursive):
-            group, start = graph.recursive[name], self._last_run(name)
-            readers = nx.descendants(graph.names, name).difference(group)
+        program, found = self.program, dict[str, int]()
+        for name in self.unknown.intersection(self.observed, program.recursive):
+            group, start = program.recursive[name], self._last_run(name)
+            readers = program.descendants(name).difference(group)
             together = all(self._last_run(other) == start for other in group)
-            if start and together and readers.isdisjoint([*graph.random, *self.observed]):
+            if start and together and readers.isdisjoint([*program.random, *self.observed]):
                 found |= dict.fromkeys(group, start)
-        if found and all(is_gaussian(graph, name) for name in found):
+        if found and all(name in program.gaussian for name in found):
             with suppress(UnsolvableError):
-                exact, drawn = (plan(graph, self._signature(names)) for names in ((), found))
+                exact, drawn = (plan(program, self._signature(names)) for names in ((), found))
                 return {} if exact.integrated == drawn.integrated else found
         return found
 
     def _last_run(self, name: str) -> int | None:
         """The position from which every value is missing, if none is before it."""
-        if name not in self.gaps or name not in self.graph.random:
+        if name not in self.missing or name not in self.program.random:
             return None
-        gaps = self.gaps[name].reshape(len(self.gaps[name]), -1)
+        gaps = self.missing[name].reshape(len(self.missing[name]), -1)
         start = int(gaps.any(axis=1).argmax())
         return self.layout.axes(name)[0].positions[start] if gaps[start:].all() else None
 
     @property
     def plan(self) -> Plan:
-        return plan(self.graph, self.signature)
+        return plan(self.program, self.signature)
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -119,21 +135,20 @@ class Bound:
         counts = {}
         for name in self.observed:
             data = self.evaluator.data(name)
-            complete = name not in self.gaps and self.layout.holes(name) is None
+            complete = name not in self.missing and self.layout.undefined(name) is None
             counts[name] = data.size if complete else int(data.size - np.isnan(data).sum())
             if self.summary and name in self.summary.totals:
                 counts[name] += int(self.summary.counts.sum()) - self.summary.keys
         return counts
 
     @cached_property
-    def missing(self) -> dict[str, int]:
+    def missing_counts(self) -> dict[str, int]:
         """How many values the data leaves out, of each variable that it gives whole."""
         layout, forecast = self.layout, self.dataset.forecast
-        observed = (observation.quantity for observation in self.graph.observations)
-        given = {ref.name for ref in observed if isinstance(ref, Ref) and not ref.subscripts}
+        given = {s.subject for s in self.program.observations if s.is_whole}
         counts = {}
-        for name in self.gaps.keys() & {*layout.columns, *given}:
-            gaps = self.gaps[name]
+        for name in self.missing.keys() & {*layout.columns, *given}:
+            gaps = self.missing[name]
             if forecast and self.has_rows_to_predict(name):
                 gaps = gaps[: forecast[1] - forecast[0].length]
             counts[name] = int(gaps.sum())
@@ -144,17 +159,22 @@ class Bound:
         forecast, axes = self.dataset.forecast, self.layout.axes(name)
         return bool(forecast and axes and axes[0].positions.stop == forecast[0].length + 1)
 
-    def without_quadrature(self) -> "Bound":
-        """The same problem, in which what would be integrated is drawn."""
-        bound = copy(self)
-        bound.signature = replace(self.signature, small=frozenset())
-        return bound
+    def without_quadrature(self) -> Bound:
+        return replace(self, integrates=False)
 
-    def upto(self, row: int) -> "Bound":
-        """The same problem, with the observations after a row left out."""
-        bound = copy(self)
-        bound.until = row
-        return bound
+    def upto(self, row: int) -> Bound:
+        return replace(self, until=row)
+
+    def is_partly_missing(self, name: str) -> bool:
+        """Whether one of a variable's vectors, or a left side `[a, b]`, is missing only in part."""
+        variable = self.program.variables[name]
+        masks = [self.missing.get(partner) for partner in variable.partners]
+        if all(mask is None for mask in masks):
+            return False
+        if masks[0] is None or not all(mask is not None and np.array_equal(mask, masks[0]) for mask in masks):
+            return True
+        within = tuple(range(variable.axes, masks[0].ndim))
+        return bool((masks[0].any(within) != masks[0].all(within)).any())
 
     def pieces(self, name: str) -> Iterator[Piece]:
         """A variable's pieces, less the observations after row `until`.

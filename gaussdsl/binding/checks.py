@@ -2,19 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-import networkx as nx
 import numpy as np
 
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import first
 from gaussdsl.binding.layout.columns import NamedData
-from gaussdsl.binding.layout.dims import rank_words
 from gaussdsl.binding.layout.layout import Layout
-from gaussdsl.binding.layout.shapes import Shapes
 from gaussdsl.data.dataset import Dataset, columns
 from gaussdsl.errors import DataError, ModelError, listed, worded
-from gaussdsl.language import Graph, Index, Ref
-from gaussdsl.language.names import nearest, passing, written
+from gaussdsl.language import Graph
+from gaussdsl.program import Index, Program, Ref, Statement, nearest, passing, rank_words, written
 
 
 def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[NamedData]], prior: bool) -> None:
@@ -29,9 +26,9 @@ def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[NamedData]]
             fix += f"; for the number of rows, write n = len({written(min(arrays))})"
         cause = f"{listed(absent)} {'have' if absent[1:] else 'has'} no value{spare}"
         raise DataError(cause, graph.inputs[missing].span, fix)
-    valued = {graph.subject(s) for s in graph.observations if s.value}
+    valued = {s.subject for s in graph.observations if s.value}
     for observation in graph.observations:
-        if (name := graph.subject(observation)) and name not in found and name not in valued and not prior:
+        if (name := observation.subject) and name not in found and name not in valued and not prior:
             give = f"give data with a column {name}, or write observe {written(name)} = ..."
             fix = nearest(name, unused) or give
             raise DataError(f"{name} is observed, but there is no data for it{spare}", observation.span, fix)
@@ -61,26 +58,30 @@ def _to_supply(graph: Graph, absent: Sequence[str], unused: Sequence[str]) -> st
             return f"to fix a row of a table, leave out observe: {s.quantity.span.text} = {s.value.span.text}"
     values = worded(" ", ", ").join(map(passing, absent[:4]))
     fix = f"define {'them' if absent[1:] else 'it'} in the model, add to the data, or pass {values}"
-    readers = nx.descendants(graph.names, name) if name in graph.names else ()  # these would make a cycle
+    readers = graph.descendants(name)  # these would make a cycle
     near = nearest(name, [*unused, *sorted(graph.variables.keys() - readers)])
     if not near and any(bare in ref.subscripts for s in graph.statements for ref in s.references):
         near = f'is it the label "{name}"?'
     return f"{near} If not, {fix}" if near else fix
 
 
-def ranks(graph: Graph, shapes: Shapes, found: Mapping[str, list[NamedData]]) -> None:
-    given = [(name, len(shape), None) for name, shape in shapes.columns.items() if name in graph.variables]
-    for observation, shape in shapes.given.items():
-        if isinstance(observation.quantity, Ref) and not observation.quantity.subscripts:
-            given.append((observation.quantity.name, len(shape), observation))  # type: ignore[arg-type]
+def ranks(program: Program, found: Mapping[str, list[NamedData]]) -> None:
+    """Each variable has the rank of its data."""
+    given: list[tuple[str, int, Statement | None]]
+    given = [
+        (name, len(shape), None) for name, shape in program.data_shapes.items() if name in program.variables
+    ]
+    given += [
+        (s.subject, s.value.rank, s) for s in program.observations if s.subject and s.is_whole and s.value
+    ]
     for name, rank, source in given:
-        own, statement = len(shapes.of[name]), graph.variables[name].statements[-1]
+        own, statement = len(program.shapes[name]), program.variables[name].statements[-1]
         if rank == own:
             continue
         cause, fix = f"{name} is {rank_words(own)}, but its data is {rank_words(rank)}", None
-        bare = [r.name for r in statement.references if not r.subscripts and shapes.columns.get(r.name)]
+        bare = [r.name for r in statement.references if not r.subscripts and program.data_shapes.get(r.name)]
         if rank > own:
-            if axes := graph.variables[name].axes:
+            if axes := program.variables[name].axes:
                 fix = f"give it another index, or a mean that is {rank_words(rank - axes)}"
             else:
                 fix = f"give it an index, as in {written(name)}[i] ~ ..."
@@ -92,22 +93,12 @@ def ranks(graph: Graph, shapes: Shapes, found: Mapping[str, list[NamedData]]) ->
         raise DataError(cause, (source or statement).span, fix)
 
 
-def sizes(layout: Layout) -> None:
-    """Every index has a range, and no array is longer than what is read of it."""
-    _require_ranges(layout)
-    for name in layout.observed:
-        if name in layout.graph.recursive and _starts_late(layout, name):
-            layout.conditioned.add(name)
-    layout.forget()
-    _require_all_read(layout)
-
-
-def _require_ranges(layout: Layout) -> None:
-    for name in reversed(layout.graph.order):
-        for dim in layout.shapes.of[name]:
+def every_index_has_range(layout: Layout) -> None:
+    for name in reversed(layout.program.order):
+        for dim in layout.program.shapes[name]:
             if layout.positions(dim) is not None:
                 continue
-            statement = layout.graph.variables[name].statements[-1]
+            statement = layout.program.variables[name].statements[-1]
             if indices := statement.targets[0].subscripts[dim.axis :]:
                 index, span = getattr(indices[0], "name", "i"), indices[0].span
                 loop = f"{index} in 1..10 to its for" if statement.loops else f"for {index} in 1..10"
@@ -117,9 +108,9 @@ def _require_ranges(layout: Layout) -> None:
             raise ModelError(f"nothing fixes the length of {name}", statement.span, fix)
 
 
-def _require_all_read(layout: Layout) -> None:
+def all_data_is_read(layout: Layout) -> None:
     for dim, read in layout.read.items():
-        uses, positions = [use for use in layout.shapes.uses if use.dim is dim], layout.positions(dim)
+        uses, positions = [use for use in layout.program.uses if use.dim is dim], layout.positions(dim)
         plain = uses and all(isinstance(use.subscript, Index) and not use.loops for use in uses)
         if plain and read and positions and read.stop < positions.stop and dim.name not in layout.observed:
             statement = uses[0].statement
@@ -128,19 +119,10 @@ def _require_all_read(layout: Layout) -> None:
             raise DataError(f"{fault}: {cause}", statement.span)
 
 
-def _starts_late(layout: Layout, name: str) -> bool:
-    """Whether some elements have no statement, and they are the first steps along the lags."""
-    holes = layout.holes(name)
-    if holes is None or holes.all():
-        return False
-    lags = [k for k, axis in enumerate(layout.axes(name)) if axis.lagged]
-    return bool(lags) and all((np.diff(holes.astype(np.int8), axis=k) <= 0).all() for k in lags)
-
-
 def data(evaluator: Evaluator, observed: Collection[str]) -> None:
     layout = evaluator.layout
     for name in observed:
-        holes, statement = layout.holes(name), layout.graph.variables[name].statements[-1]
+        holes, statement = layout.undefined(name), layout.program.variables[name].statements[-1]
         if holes is not None and (unused := holes & ~np.isnan(evaluator.data(name)[0])).any():
             cause = f"data rows are left unused: no statement covers {layout.where(name, first(unused))}"
             raise DataError(cause, statement.span, "widen the for or delete it; or make the unused values NA")

@@ -1,7 +1,6 @@
 """Which positions a subscript reaches, and at which values of an index all that a statement reads exists."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -11,10 +10,9 @@ from gaussdsl import limits
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import Run, Scope
 from gaussdsl.binding.layout.axes import dated_position, hull, integers
-from gaussdsl.binding.layout.dims import Dim, Use
 from gaussdsl.binding.layout.layout import Layout, Unsized
-from gaussdsl.language import Expr, Index, Observe, Ref, Statement
-from gaussdsl.language import expressions as ex
+from gaussdsl.program import Dim, Expr, Index, Observe, Ref, Statement, Use
+from gaussdsl.program import expressions as ex
 
 Plate = dict[str, range]  # the range of each index
 
@@ -23,26 +21,20 @@ class IndexRanges:
     """By the sizes that are known so far."""
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.graph, self.shapes = layout, layout.graph, layout.shapes
-        self.evaluator = Evaluator(layout)
-        self.readers: dict[Dim, list[Use]] = defaultdict(list)
-        self.uses: dict[Statement, list[Use]] = defaultdict(list)
-        for use in self.shapes.uses:
-            self.readers[use.dim].append(use)
-            self.uses[use.statement].append(use)
-
-    def is_value_axis(self, dim: Dim) -> bool:
-        variable = None if dim.column else self.graph.variables.get(dim.name or "")
-        return variable is not None and dim.axis >= variable.axes
+        self.layout, self.program, self.evaluator = layout, layout.program, Evaluator(layout)
 
     def is_fixed(self, dim: Dim) -> bool:
         """Whether an axis cannot grow to meet a demand."""
-        return bool(dim.column or dim.length) or self.is_value_axis(dim) or dim.name in self.layout.observed
+        return (
+            bool(dim.column or dim.length)
+            or self.program.is_value_dim(dim)
+            or dim.name in self.layout.observed
+        )
 
     def available(self, statement: Statement, index: Expr, group: tuple[str, ...] = ()) -> range | None:
         """The values of an index at which everything that the statement reads exists."""
         assert isinstance(index, Index)
-        subject = self.graph.subject(statement) if isinstance(statement, Observe) else None
+        subject = statement.subject if isinstance(statement, Observe) else None
         fixed, growing = list[range](), list[range]()
         for use, offsets in self.offsets(statement, index):
             positions = self.layout.positions(use.dim)
@@ -56,7 +48,7 @@ class IndexRanges:
 
     def offsets(self, statement: Statement, index: Index) -> Iterator[tuple[Use, range]]:
         """Each subscript `index + offset` in a statement, with the range of its offsets."""
-        for use in self.uses[statement]:
+        for use in self.program.uses_in(statement):
             if use.subscript and (1, index) in ex.summands(use.subscript):
                 with suppress(Unsized, KeyError):
                     if offsets := self._interval(use.subscript, self._plate(use, {index.name: range(1)})):
@@ -71,7 +63,7 @@ class IndexRanges:
     def of(self, use: Use) -> range | None:
         if use.subscript is None:
             return None
-        dated = dated_position(use.subscript, self.layout.row_names.get(self.shapes.index_set(use.dim)))
+        dated = dated_position(use.subscript, self.layout.row_names.get(self.program.index_set(use.dim)))
         if dated is not None or isinstance(use.subscript, ex.Text):
             return None if dated is None else range(dated, dated + 1)
         statement, reaches = use.statement, []
@@ -96,7 +88,7 @@ class IndexRanges:
         return range(low, high + 1)
 
     def _values(self, term: Expr, plate: Plate) -> range | None:
-        if not self.graph.depends(term) <= set(self.layout.observed):
+        if not self.program.depends(term) <= set(self.layout.observed):
             return None
         column = self.layout.columns.get(term.name) if isinstance(term, Ref) else None
         if column and column.labels:

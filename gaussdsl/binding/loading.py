@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gaussdsl.binding.aligning import aligned, row_keys
-from gaussdsl.binding.layout.columns import roles
+from gaussdsl.binding.layout.columns import columns_wanted
 from gaussdsl.data import Table, Wanted
 from gaussdsl.data.dataset import Dataset, columns
 from gaussdsl.data.provenance import admitted
@@ -23,7 +23,7 @@ def wanted(graph: Graph, dataset: Dataset, given: Sequence[Data] = ()) -> Wanted
 
     Among several tables, one may be a group table whose column of labels has a name of its own.
     """
-    found = roles(graph).wanted
+    found = columns_wanted(graph)
     if len(given) + len(dataset.tables) > 1 and found.labels:
         found = replace(found, spare=True)
     if as_is := dataset.as_is.union(*(data.as_is for data in given)):
@@ -86,6 +86,6 @@ def with_as_is(dataset: Dataset, given: Sequence[Data], tables: Sequence[Table])
 
 def _named(table: Table, index: str | None, graph: Graph) -> Table:
     """Where theta["B"] may name a row, the index is among the columns that say which."""
-    if index in table.labels and roles(graph).wanted.spare:
+    if index in table.labels and columns_wanted(graph).spare:
         return replace(table, spare=table.spare | {index: table.labels[index]})
     return table

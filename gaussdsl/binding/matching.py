@@ -6,8 +6,6 @@ These faults show only in all the rows together, so they are looked for once new
 from collections.abc import Iterator, Sequence
 
 from gaussdsl.binding.bound import Bound
-from gaussdsl.binding.layout.columns import is_categorical, roles
-from gaussdsl.binding.layout.dims import IndexSet
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import row_axes
 from gaussdsl.data import RowIndex, Table
@@ -16,8 +14,8 @@ from gaussdsl.data.dataset import Dataset
 from gaussdsl.data.labels import canonical, look_alikes
 from gaussdsl.data.table import Times
 from gaussdsl.errors import DataError, did_you_mean, listed, option
-from gaussdsl.language import Define, Expr, Index, Ref, Statement
-from gaussdsl.language import expressions as ex
+from gaussdsl.program import Define, Expr, Index, IndexSet, Ref, roles
+from gaussdsl.program import expressions as ex
 
 
 def checked(bound: Bound, earlier: Dataset | None = None) -> Bound:
@@ -39,8 +37,8 @@ def checked(bound: Bound, earlier: Dataset | None = None) -> Bound:
             if unused := _unused(columns, layout):
                 labels = [label for label in labels if label not in unused]
             _require_one_spelling(labels, columns, bound)
-    for statement, comparison in roles(bound.graph).equalities:
-        labels, names = _compared(statement, comparison, layout)
+    for comparison in roles(bound.program).equalities:
+        labels, names = _compared(comparison, layout)
         _require_one_spelling(labels, [name for name in names if _is_column(name, layout)], bound)
     if earlier is None:
         require_held_text(bound)
@@ -58,13 +56,13 @@ def series_times(layout: Layout, table: Table) -> list[Times]:
 
 def _require_order(layout: Layout, table: Table, dataset: Dataset) -> None:
     """A model that reads a time at a lag, as in `t[i] - t[i-1]`, allows for uneven steps."""
-    lags = ((use.dim.name, ex.shift(use.subscript)) for use in layout.shapes.uses if use.subscript)
+    lags = ((use.dim.name, ex.shift(use.subscript)) for use in layout.program.uses if use.subscript)
     uneven = {name for name, shift in lags if name and shift and shift[1]}
     for times in series_times(layout, table):
         require_order(table, times, dataset.is_as_is, uneven)
     for (name, axis), key in table.keys.items():  # the steps of a panel may be its columns
         if axis and any(
-            layout.shapes.index_set(dim).lagged for dim in layout.shapes.columns.get(name, ())[axis:]
+            layout.program.index_set(dim).lagged for dim in layout.program.data_shapes.get(name, ())[axis:]
         ):
             require_order(table, Times(0, {f"the columns of {name}": key}), dataset.is_as_is)
 
@@ -120,10 +118,10 @@ def _first_row(label: str, columns: Sequence[str], bound: Bound) -> str:
 def require_held_text(bound: Bound) -> None:
     """Text that the data is compared with, or that sets a baseline, must be one of its labels."""
     layout = bound.layout
-    for statement, comparison in roles(bound.graph).equalities:
+    for comparison in roles(bound.program).equalities:
         for node in comparison.operands:
             if isinstance(node, ex.Text):
-                _require_held(node, *_compared(statement, comparison, layout), bound)
+                _require_held(node, *_compared(comparison, layout), bound)
     for node, index_set, is_baseline in _exceptions(layout):
         if not any(dim.column for dim in index_set.dims):  # or else a group table may list it
             columns = _lookups(layout, index_set)
@@ -134,15 +132,15 @@ def require_held_text(bound: Bound) -> None:
 
 def _exceptions(layout: Layout) -> Iterator[tuple[ex.Text, IndexSet, bool]]:
     """The "F" of `c["F"] = 0` or `c["F"] ~ ...` beside `c[k] ~ ...`, and whether it is of the first kind."""
-    for name in layout.graph.random:
-        statements = layout.graph.variables[name].statements
+    for name in layout.program.random:
+        statements = layout.program.variables[name].statements
         for statement in statements if any(each.indices for each in statements) else ():
-            for node, dim in zip(statement.targets[0].subscripts, layout.shapes.of[name], strict=False):
+            for node, dim in zip(statement.targets[0].subscripts, layout.program.shapes[name], strict=False):
                 if isinstance(node, ex.Number):  # an integer is a label too, and not a position
                     node = ex.Text(node.span, str(node.value))
                 if (
                     isinstance(node, ex.Text)
-                    and (index_set := layout.shapes.index_set(dim)) in layout.labelled
+                    and (index_set := layout.program.index_set(dim)) in layout.labelled
                 ):
                     yield node, index_set, isinstance(statement, Define)
 
@@ -153,19 +151,18 @@ def _nearest(text: str, labels: Sequence[str]) -> str | None:
     return next((label for label in longer if not label[len(text) :][:1].isdigit()), None)
 
 
-def _compared(statement: Statement, comparison: ex.Compare, layout: Layout) -> tuple[list[str], list[str]]:
+def _compared(comparison: ex.Compare, layout: Layout) -> tuple[list[str], list[str]]:
     """The labels on the sides of `sex[i] == "F"` or `home[i] == away[i]`, and the names that have them."""
-    sides = {n.name: _labels(n, statement, layout) for n in comparison.operands if isinstance(n, Ref | Index)}
+    sides = {n.name: _labels(n, layout) for n in comparison.operands if isinstance(n, Ref | Index)}
     labels = dict.fromkeys(label for some in sides.values() for label in some)
     return list(labels), [name for name, some in sides.items() if some]
 
 
-def _labels(node: Expr, statement: Statement, layout: Layout) -> list[str]:
+def _labels(node: Expr, layout: Layout) -> list[str]:
     """All that one side of a comparison can be, if it is a column, a Categorical or an index with labels."""
     if isinstance(node, Index):
-        dim = layout.shapes.index.get((statement, node.name))
-        axis = layout.labelled.get(layout.shapes.index_set(dim)) if dim else None
-    elif isinstance(node, Ref) and is_categorical(layout.graph, node.name):
+        axis = layout.labelled.get(layout.program.index_set(node.dim)) if node.dim else None
+    elif isinstance(node, Ref) and node.name in layout.program.categorical:
         axis = layout.categories(node.name)
     else:
         return _held(node.name, layout) if isinstance(node, Ref) and node.name in layout.columns else []

@@ -2,29 +2,27 @@
 
 from collections.abc import Iterator
 
-from gaussdsl.binding.layout.dims import IndexSet
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels, RowIndex, Table
 from gaussdsl.data.dataset import Dataset, arrays
 from gaussdsl.data.keys import as_labels
 from gaussdsl.errors import DataError, did_you_mean, option
-from gaussdsl.language.expressions import literal
+from gaussdsl.program import IndexSet
+from gaussdsl.program import expressions as ex
 
 
-def name_rows(layout: Layout, dataset: Dataset) -> None:
+def with_row_names(layout: Layout, dataset: Dataset) -> Layout:
     names = dict(_own_names(layout, dataset))
     if dataset.index is not None:
         names |= _index_names(layout, dataset, dataset.index)
-    if names:
-        layout.row_names |= names
-        layout.forget()
+    return layout.changed(row_names={**layout.row_names, **names}) if names else layout
 
 
 def _own_names(layout: Layout, dataset: Dataset) -> Iterator[tuple[IndexSet, RowIndex]]:
     for table in dataset.tables:
         for (name, axis), key in table.keys.items():
-            dims = layout.shapes.columns.get(name, ())[axis:]
-            index_set = layout.shapes.index_set(dims[0]) if dims and name not in layout.placements else None
+            dims = layout.program.data_shapes.get(name, ())[axis:]
+            index_set = layout.program.index_set(dims[0]) if dims and name not in layout.placements else None
             if index_set is None or index_set.lagged or index_set in layout.labelled:
                 continue
             if key.dtype == object:
@@ -56,7 +54,7 @@ def row_axes(layout: Layout, table: Table) -> set[tuple[IndexSet, tuple[int, ...
     """The axes that run down a table's rows, each with the number of rows as a shape."""
     names = arrays(table) & layout.columns.keys() - layout.placements.keys()
     return {
-        (layout.shapes.index_set(layout.shapes.columns[name][0]), layout.columns[name].shape[:1])
+        (layout.program.index_set(layout.program.data_shapes[name][0]), layout.columns[name].shape[:1])
         for name in names
         if layout.columns[name].table is table and layout.columns[name].shape
     }
@@ -72,7 +70,7 @@ def _require_plain_numbers(
     if labels.names.dtype == object or index_set in layout.labelled:
         return
     for subscript in (*index_set.reads, *index_set.written):
-        position = literal(subscript)
+        position = ex.literal(subscript)
         if position is None or (index_set.lagged and position <= len(labels.codes) + 1):
             continue
         names = labels.names[labels.codes].tolist()

@@ -1,95 +1,108 @@
 """Which elements each variable has: those that its statements, its data and the rest of the model ask for."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.expression import Evaluation
 from gaussdsl.binding.evaluation.scope import Scope
 from gaussdsl.binding.index_ranges import IndexRanges
 from gaussdsl.binding.layout.axes import Box, dated_position, element, hull, overlap, subtract
-from gaussdsl.binding.layout.dims import Dim, Use
 from gaussdsl.binding.layout.layout import Layout, Unsized
 from gaussdsl.errors import ModelError
-from gaussdsl.language import Define, Expr, Index, Loop, Observe, Ref, Statement
-from gaussdsl.language import expressions as ex
+from gaussdsl.program import Define, Dim, Expr, Index, Loop, Observe, Ref, Statement, Use, named_sizes
+from gaussdsl.program import expressions as ex
+
+ROUNDS = 20  # of passing sizes along, besides two for each recursive name
 
 
-class Sizing:
+def sized(layout: Layout) -> Layout:
+    """The layout with a range for every dimension that anything fixes, and boxes for every statement."""
+    return _Sizing(layout).settle()
+
+
+class _Sizing:
     """Sizes pass from children to parents and back, so they are recomputed until none changes."""
 
-    def __init__(self, layout: Layout, sizes: Mapping[str, int]) -> None:
-        self.layout, self.graph, self.shapes, self.sizes = layout, layout.graph, layout.shapes, sizes
-        self.reach = IndexRanges(layout)
+    def __init__(self, layout: Layout) -> None:
+        self.program, self.sizes = layout.program, named_sizes(layout.program)
+        self.ranges = dict(layout.ranges)
+        self.boxes: dict[Statement, list[Box]] = {}
+        self._use(layout.changed(ranges=self.ranges, boxes=self.boxes))
         self.changed = False
         self.last_resort = False
         self.latest = ""  # the name whose size changed last
 
-    def settle(self) -> None:
-        names = [name for name in self.graph.order if self.shapes.of[name]]
-        for statement in self.graph.statements:
+    def _use(self, layout: Layout) -> None:
+        self.layout, self.reach = layout, IndexRanges(layout)
+
+    def settle(self) -> Layout:
+        program = self.program
+        names = [name for name in program.order if program.shapes[name]]
+        for statement in program.statements:
             if not any(target.subscripts for target in statement.targets) and not statement.indices:
-                self.layout.boxes[statement] = [()]
-        for _ in range(20 + 2 * len(self.graph.recursive)):
+                self.boxes[statement] = [()]
+        for _ in range(ROUNDS + 2 * len(program.recursive)):
             self.changed = False
             self._lengths()
             for name in names:
                 self._size(name)
-            for observation in self.graph.observations:
+            for observation in program.observations:
                 self._observation(observation)
             names.reverse()
             if not self.changed:
-                sized = all(dim in self.layout.ranges for name in names for dim in self.shapes.of[name])
-                if sized or self.last_resort:
-                    return self._record_reads()
+                is_sized = all(dim in self.ranges for name in names for dim in program.shapes[name])
+                if is_sized or self.last_resort:
+                    return self.layout.changed(read=dict(self._positions_read()))
                 self.last_resort = True
         cause, fix = f"the size of {self.latest} depends on itself", "give its index a range with for"
-        raise ModelError(cause, self.graph.variables[self.latest].statements[0].span, fix)
+        raise ModelError(cause, program.variables[self.latest].statements[0].span, fix)
 
-    def _set(self, table: dict, key: object, value: object) -> None:
+    def _set(self, table: dict, key: Dim | Statement, value: object) -> None:
         if value is not None and table.get(key) != value:
             table[key], self.changed = value, True
-            self.latest = getattr(key, "name", None) or self.latest
-            self.layout.forget()
-            self.reach.evaluator = Evaluator(self.layout)
+            if isinstance(key, Dim) and key.name:
+                self.latest = key.name
+            self._use(self.layout.changed())
 
     def _lengths(self) -> None:
-        for shape in self.shapes.eyes:
+        for shape in self.program.eyes:
             assert isinstance(shape.length, Expr)
             with suppress(Unsized):
                 length = max(0, self.reach.evaluator.integer(shape.length))
-                self._set(self.layout.ranges, shape, range(1, 1 + length))
+                self._set(self.ranges, shape, range(1, 1 + length))
 
     def _range(self, loop: Loop) -> range:
         return range(self.reach.evaluator.integer(loop.low), self.reach.evaluator.integer(loop.high) + 1)
 
     def _size(self, name: str) -> None:
-        variable, dims = self.graph.variables[name], self.shapes.of[name]
+        variable, dims = self.program.variables[name], self.program.shapes[name]
         with suppress(Unsized):
             for dim in dims[: variable.axes]:
-                if dim not in self.layout.ranges:  # its own range may mention its length
-                    self._set(self.layout.ranges, dim, self._data(name, dim))
-                self._set(self.layout.ranges, dim, self._extent(name, dim))
+                if dim not in self.ranges:  # its own range may mention its length
+                    self._set(self.ranges, dim, self._data(name, dim))
+                self._set(self.ranges, dim, self._extent(name, dim))
         for dim in dims[variable.axes :]:
-            self._set(self.layout.ranges, dim, self._shared(dim))
-        known = [len(self.layout.ranges.get(dim, ())) for dim in dims]
+            self._set(self.ranges, dim, self._shared(dim))
+        known = [len(self.ranges.get(dim, ())) for dim in dims]
         limits.require(math.prod(known), limits.ELEMENTS, f"elements in {name}", variable.statements[0].span)
         if variable.axes:
             with suppress(Unsized):
                 for statement, boxes in self._cut(name).items():
-                    self._set(self.layout.boxes, statement, boxes)
+                    self._set(self.boxes, statement, boxes)
 
     def _shared(self, dim: Dim) -> range | None:
         """The length of an axis that must equal another's, as a vector's does its mean's."""
-        index_set = self.shapes.index_set(dim)
+        index_set = self.program.index_set(dim)
         if index_set in self.layout.labelled:
             return self.layout.labelled[index_set].positions
-        values = [d for d in self.shapes.equals(dim) if d is not dim and not self.reach.is_value_axis(d)]
-        related = [d for d in index_set.dims if d is not dim and not self.reach.is_value_axis(d)]
+        values = [
+            d for d in self.program.equal_dims(dim) if d is not dim and not self.program.is_value_dim(d)
+        ]
+        related = [d for d in index_set.dims if d is not dim and not self.program.is_value_dim(d)]
         found = map(self.layout.positions, values + related if self.last_resort or not values else values)
         return next((range(1, len(positions) + 1) for positions in found if positions is not None), None)
 
@@ -101,7 +114,7 @@ class Sizing:
         if isinstance(subscript, Index):
             loop = statement.loop(subscript.name)
             return None if loop is None else self._range(loop)
-        index_set = self.shapes.index_set(dim)
+        index_set = self.program.index_set(dim)
         if (axis := self.layout.labelled.get(index_set)) is None:
             dated = dated_position(subscript, self.layout.row_names.get(index_set))
             position = self.reach.evaluator.integer(subscript) if dated is None else dated
@@ -112,19 +125,19 @@ class Sizing:
         return range(position, position + 1)
 
     def _explicit(self, name: str, dim: Dim) -> range | None:
-        return hull(*(self._written(statement, dim) for statement in self.graph.variables[name].statements))
+        return hull(*(self._written(statement, dim) for statement in self.program.variables[name].statements))
 
     def _extent(self, name: str, dim: Dim) -> range | None:
-        index_set, statements = self.shapes.index_set(dim), self.graph.variables[name].statements
+        index_set, statements = self.program.index_set(dim), self.program.variables[name].statements
         if index_set in self.layout.labelled:
             return self.layout.labelled[index_set].positions
         explicit, data = self._explicit(name, dim), self._data(name, dim)
         general = [s for s in statements if self._written(s, dim) is None]
         if not general:
             return hull(explicit, data)
-        group = self.graph.recursive.get(name, ())
-        partners = [self.shapes.of[target.name][dim.axis] for s in general for target in s.targets]
-        uses = [use for partner in partners for use in self.reach.readers[partner]]
+        group = self.program.recursive.get(name, ())
+        partners = [self.program.shapes[target.name][dim.axis] for s in general for target in s.targets]
+        uses = [use for partner in partners for use in self.program.uses_of(partner)]
         asked = [(use, reach) for use in uses if (reach := self.reach.of(use))]
         outer = [(use, r) for use, r in asked if not any(t.name in group for t in use.statement.targets)]
         data = hull(*(self._data(partner.name or "", partner) for partner in partners))
@@ -134,7 +147,7 @@ class Sizing:
         if group and index_set.lagged:
             return self._recursive_extent(name, dim, explicit, hull(tracking, *(r for _, r in outer)), asked)
         if tracking is None:
-            whole = any(use.subscript is None for use in self.reach.readers[dim]) or self.last_resort
+            whole = any(use.subscript is None for use in self.program.uses_of(dim)) or self.last_resort
             tracking = (self._shared(dim) if whole else None) or self._named_size(dim)
         extent = hull(tracking, *(reach for _, reach in outer))
         if extent is None:
@@ -155,12 +168,12 @@ class Sizing:
         asked: list[tuple[Use, range]],
     ) -> range | None:
         """A recursion runs from its start to the last step that anything reads, or that has data."""
-        index_set, group = self.shapes.index_set(dim), self.graph.recursive[name]
+        index_set, group = self.program.index_set(dim), self.program.recursive[name]
         own = [d for d in index_set.dims if not d.column]
-        fellows = [d for d in own if d.name in group and not self.reach.is_value_axis(d)]
+        fellows = [d for d in own if d.name in group and not self.program.is_value_dim(d)]
         starts = hull(*(self._explicit(d.name or "", d) for d in fellows))
         observed = hull(*(self._data(d.name, d) for d in own if d.name in self.layout.observed))
-        others = hull(*(self.layout.ranges.get(d) for d in fellows if d is not dim))
+        others = hull(*(self.ranges.get(d) for d in fellows if d is not dim))
         needed = hull(needed, observed, others, None if observed else self._named_size(dim))
         if needed is None:
             return None
@@ -177,8 +190,8 @@ class Sizing:
         """`n_i` or `n`, if the user gave one for an index that nothing else fixes."""
         if not self.last_resort:
             return None
-        dims = self.shapes.index_set(dim).dims
-        names = [f"n_{index}" for (_, index), other in self.shapes.index.items() if other in dims]
+        dims = self.program.index_set(dim).dims
+        names = [f"n_{index}" for index in (other.index for other in dims) if index]
         size = next((self.sizes[name] for name in [*names, "n"] if name in self.sizes), None)
         if size is None or any(map(self.reach.is_fixed, dims)):
             return None
@@ -188,8 +201,10 @@ class Sizing:
         """The rows of data that a variable has along an axis."""
         if name not in self.layout.observed:
             return None
-        whole = [shape for s, shape in self.shapes.given.items() if s.quantity == Ref(s.span, name)]
-        sources = [self.shapes.columns.get(name, ()), *whole]
+        whole = [
+            s.value.shape for s in self.program.observations if s.subject == name and s.is_whole and s.value
+        ]
+        sources = [self.program.data_shapes.get(name, ()), *whole]
         return hull(*(self.layout.positions(shape[dim.axis]) for shape in sources if shape[dim.axis :]))
 
     # Statements
@@ -205,12 +220,12 @@ class Sizing:
                 else:
                     sides.append(side)
             limits.require(math.prod(map(len, sides)), limits.ELEMENTS, "observations", observation.span)
-            self._set(self.layout.boxes, observation, [tuple(sides)] if all(sides) else [])
+            self._set(self.boxes, observation, [tuple(sides)] if all(sides) else [])
 
     def _cut(self, name: str) -> dict[Statement, list[Box]]:
         """Share a variable's elements out: one element beats a range, which beats a general statement."""
-        variable = self.graph.variables[name]
-        dims = self.shapes.of[name][: variable.axes]
+        variable = self.program.variables[name]
+        dims = self.program.shapes[name][: variable.axes]
         axes = tuple(map(self.layout.axis, dims))
 
         def generality(statement: Statement) -> int:
@@ -238,7 +253,11 @@ class Sizing:
         if (written := self._written(statement, dim)) is not None:
             return written
         name, positions = dim.name or "", self.layout.axis(dim).positions
-        if name not in self.layout.observed or name not in self.graph.recursive or self._explicit(name, dim):
+        if (
+            name not in self.layout.observed
+            or name not in self.program.recursive
+            or self._explicit(name, dim)
+        ):
             return positions
         index = statement.targets[0].subscripts[dim.axis]
         assert isinstance(index, Index)
@@ -246,17 +265,19 @@ class Sizing:
         starts = [1 - offsets.start for use, offsets in lags if self.reach.is_fixed(use.dim)]
         return range(max([positions.start, *starts]), positions.stop)
 
-    def _record_reads(self) -> None:
-        for name, dims in self.shapes.of.items():
+    def _positions_read(self) -> Iterator[tuple[Dim, range]]:
+        for name, dims in self.program.shapes.items():
             for dim in filter(self.reach.is_fixed, dims):
                 everything = self.layout.positions(dim)
-                plain = self.shapes.index_set(dim) not in self.layout.labelled
-                readers = [use for use in self.reach.readers[dim] if not self._observes(use.statement, name)]
+                plain = self.program.index_set(dim) not in self.layout.labelled
+                readers = [
+                    use for use in self.program.uses_of(dim) if not self._observes(use.statement, name)
+                ]
                 reach = hull(*(self.reach.of(use) or everything if plain else everything for use in readers))
-                self.layout.read[dim] = reach or range(0)
+                yield dim, reach or range(0)
 
     def _observes(self, statement: Statement, name: str) -> bool:
-        return isinstance(statement, Observe) and self.graph.subject(statement) == name
+        return isinstance(statement, Observe) and statement.subject == name
 
 
 def _agree(a: Statement, b: Statement) -> bool:

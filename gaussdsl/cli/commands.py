@@ -71,7 +71,7 @@ def check(options: Namespace) -> None:
     if options.plot:
         from gaussdsl.present.plots import plate_figure
 
-        _draw(plate_figure(plan.graph, plan.signature.observed), options.plot)
+        _draw(plate_figure(plan.program, plan.signature.observed), options.plot)
 
 
 def compare(options: Namespace) -> None:

@@ -1,10 +1,19 @@
-"""A graph and a signature to a plan, or the reason that there is none."""
+"""A program and a signature to a plan, or the reason that there is none."""
 
 from gaussdsl.compiler.planner import plan
-from gaussdsl.compiler.plans import Child, ConjugateBlock, Fitted, GaussianBlock, Part, Plan
-from gaussdsl.compiler.signature import Signature, default_signature, is_gaussian, is_log_normal, normal_mean
+from gaussdsl.compiler.plans import (
+    Block,
+    Child,
+    ConjugateBlock,
+    Fitted,
+    GaussianBlock,
+    KnownBlock,
+    Part,
+    Plan,
+)
+from gaussdsl.compiler.signature import Signature, default_signature
 
 __all__ = [
-    "Child", "ConjugateBlock", "Fitted", "GaussianBlock", "Part", "Plan", "Signature", "default_signature",
-    "is_gaussian", "is_log_normal", "normal_mean", "plan",
+    "Block", "Child", "ConjugateBlock", "Fitted", "GaussianBlock", "KnownBlock", "Part", "Plan", "Signature",
+    "default_signature", "plan",
 ]  # fmt: skip

@@ -3,38 +3,36 @@
 from fractions import Fraction
 
 from gaussdsl.compiler.plans import Fitted
-from gaussdsl.compiler.signature import Signature
 from gaussdsl.families.domains import CHANCE, PROBABILITY
-from gaussdsl.language import Draw, Graph, Ref
-from gaussdsl.language import expressions as ex
+from gaussdsl.program import Draw, Program, Ref
+from gaussdsl.program import expressions as ex
 
 
-def fitted(graph: Graph, signature: Signature, name: str) -> Fitted:
-    fit = graph.fits[name]
+def fitted(program: Program, name: str) -> Fitted:
+    fit = program.fits[name]
     if fit.bounds:
         return Fitted(name, "range", fit.bounds)
     uses = [
         (draw, parameter, draw.written.get(parameter.name) or draw.params[parameter.name])
-        for draw in graph.statements
+        for draw in program.statements
         if isinstance(draw, Draw)
         for parameter in draw.distribution.parameters
-        if name in graph.depends(draw.params[parameter.name])
+        if name in program.depends(draw.params[parameter.name])
     ]
     bare = [(draw, parameter) for draw, parameter, value in uses if _stands_for(value, name)]
-    spreads = all(parameter.name == "var" and _is_vector(draw, signature) for draw, parameter, _ in uses)
+    spreads = all(parameter.name == "var" and _is_vector(draw) for draw, parameter, _ in uses)
     if spreads and any(draw.indices and "sd" not in draw.written for draw, _ in bare):
         return Fitted(name, "covariance")
     if any(parameter.domain in (PROBABILITY, CHANCE) for _, parameter in bare):
         return Fitted(name, "range", tuple(ex.Number(fit.span, Fraction(end)) for end in (0, 1)))
-    in_observations = any(name in graph.depends(*s.operands) for s in graph.observations)
-    in_exponents = any(_is_exponent(node, name) for s in graph.statements for node in ex.walk(*s.operands))
+    in_observations = any(name in program.depends(*s.operands) for s in program.observations)
+    in_exponents = any(_is_exponent(node, name) for s in program.statements for node in ex.walk(*s.operands))
     positive = uses and all(parameter.domain.positive for _, parameter, _ in uses)
     return Fitted(name, "positive" if positive and not (in_exponents or in_observations) else "real")
 
 
-def _is_vector(draw: Draw, signature: Signature) -> bool:
-    written = draw.multivariate or draw.targets[1:] or isinstance(draw.operands[0], ex.Vector)
-    return bool(written) or draw.targets[0].name in signature.vectors
+def _is_vector(draw: Draw) -> bool:
+    return len(draw.targets) > 1 or draw.targets[0].rank > 0
 
 
 def _stands_for(value: ex.Expr, name: str) -> bool:

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Set
 
-from gaussdsl.compiler.forms import Affinity
 from gaussdsl.compiler.plans import Child
 from gaussdsl.errors import Span, listed
 from gaussdsl.families import PAIRS, Conjugacy
-from gaussdsl.language import Draw, Expr, Graph, Statement
+from gaussdsl.program import Draw, Expr, Program, Statement
+from gaussdsl.program.forms import Affinity
 
 
 class Obstacle(Exception):
     """Knowing all the names in any one of the `cures` would remove it."""
 
-    def __init__(self, span: Span, why: str, fix: str, cures: Iterable[Iterable[str]] = ()) -> None:
-        self.span, self.why, self.fix = span, why, fix
+    def __init__(
+        self, span: Span, why: str, fix: str, cures: Iterable[Iterable[str]] = (), advises_fit: bool = False
+    ) -> None:
+        self.span, self.why, self.fix, self.advises_fit = span, why, fix, advises_fit
         self.cures = [frozenset(cure) for cure in cures]
 
 
@@ -21,9 +23,11 @@ def _subject(statement: Statement) -> str:
     return listed(target.name for target in statement.targets) or "the constraint"
 
 
-def _prior(graph: Graph, name: str) -> str:
-    family = graph.variables[name].draws[0].distribution.name
-    return "a normal prior" if family == "N" else f"{'an' if family[0] in 'EI' else 'a'} {family} prior"
+def _prior(program: Program, name: str) -> str:
+    family = program.variables[name].family
+    if family.normal:
+        return "a normal prior"
+    return f"{'an' if family.name[0] in 'EI' else 'a'} {family.name} prior"
 
 
 def mixed_families(name: str, statement: Statement) -> Obstacle:
@@ -31,8 +35,8 @@ def mixed_families(name: str, statement: Statement) -> Obstacle:
     return Obstacle(statement.span, why, "give each kind of element its own name")
 
 
-def partly_defined(graph: Graph, name: str, statement: Statement) -> Obstacle:
-    why = f"{name} has {_prior(graph, name)} and also defined elements, which no closed form covers"
+def partly_defined(program: Program, name: str, statement: Statement) -> Obstacle:
+    why = f"{name} has {_prior(program, name)} and also defined elements, which no closed form covers"
     return Obstacle(statement.span, why, "give each kind of element its own name", [[name]])
 
 
@@ -42,12 +46,12 @@ def unknown_prior(draw: Draw, parents: Set[str]) -> Obstacle:
     fix = f"replace the prior of {unknown} with fit {', '.join(sorted(parents))}"
     if any(ref.subscripts for ref in draw.references if ref.name in parents):
         fix = f"drop the subscripts of {unknown}, and {fix}"
-    return Obstacle(draw.span, why, fix, [parents, [name]])
+    return Obstacle(draw.span, why, fix, [parents, [name]], advises_fit=True)
 
 
-def no_pair(graph: Graph, draw: Draw, parents: Set[str], conjugacy: Conjugacy | None) -> Obstacle:
+def no_pair(program: Program, draw: Draw, parents: Set[str], conjugacy: Conjugacy | None) -> Obstacle:
     name, family = min(parents), draw.distribution.name
-    reading = (key for key, value in draw.params.items() if graph.depends(value) & parents)
+    reading = (key for key, value in draw.params.items() if program.depends(value) & parents)
     used = [key for key in reading if key not in ("mean", "mu")]
     pairs = [pair for pair in PAIRS if pair.child is draw.distribution and pair.parameter in used]
     own = [pair for pair in pairs if pair.conjugacy is conjugacy]
@@ -55,13 +59,14 @@ def no_pair(graph: Graph, draw: Draw, parents: Set[str], conjugacy: Conjugacy | 
     if len(parents) > 1:
         why = f"{where} depends on {listed(sorted(parents))}, and a conjugate child has one unknown parent"
     elif own:
-        why = f"{where} is not in the form that is conjugate to {_prior(graph, name)} on {name}"
+        why = f"{where} is not in the form that is conjugate to {_prior(program, name)} on {name}"
     else:
-        why = f"{name} has {_prior(graph, name)}, which is not conjugate to {where} ({family})"
+        why = f"{name} has {_prior(program, name)}, which is not conjugate to {where} ({family})"
     nearest = [pair for pair in own or pairs if pair.prior.rank < 2] or own or pairs
     if ways := [f"theta ~ {pair.prior!r} with {pair.written}" for pair in nearest]:
         fix = f"{listed(ways, last='or')} is exact"
-        fix += ", if the mean is known or theta scales every variance" * (family == "N")
+        if draw.distribution.normal:
+            fix += ", if the mean is known or theta scales every variance"
     else:
         fix = f"no prior is conjugate to the {listed(used)} of {family}"
     cures = [parents, *([parents - {kept} for kept in sorted(parents)] if 1 < len(parents) < 6 else [])]
@@ -73,10 +78,10 @@ def second_sample(child: Child) -> Obstacle:
     return Obstacle(child.draw.span, why, "pool the samples into one", [[child.parent.name]])
 
 
-def mean_not_normal(graph: Graph, statement: Statement, names: Set[str]) -> Obstacle:
+def mean_not_normal(program: Program, statement: Statement, names: Set[str]) -> Obstacle:
     name = min(names)
     what = f"the mean of {_subject(statement)}" if isinstance(statement, Draw) else _subject(statement)
-    why = f"{name} has {_prior(graph, name)}, which is not conjugate to {what}"
+    why = f"{name} has {_prior(program, name)}, which is not conjugate to {what}"
     return Obstacle(statement.span, why, f"give {name} a normal prior", [names])
 
 

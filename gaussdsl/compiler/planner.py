@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Set
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
-import networkx as nx
 from networkx.utils import UnionFind
 
 from gaussdsl import limits
@@ -14,38 +14,43 @@ from gaussdsl.compiler.fitting import fitted
 from gaussdsl.compiler.obstacles import Obstacle
 from gaussdsl.compiler.plans import Fitted, Part, Plan
 from gaussdsl.compiler.plates import plate
-from gaussdsl.compiler.rules import Rules
-from gaussdsl.compiler.signature import Signature, is_gaussian
-from gaussdsl.errors import UnsolvableError, listed
-from gaussdsl.language import Define, Graph
+from gaussdsl.compiler.rules import Unsolved, blocks
+from gaussdsl.compiler.signature import Signature
+from gaussdsl.errors import NotConjugate, UnsolvableError, listed
+from gaussdsl.program import Define, Program
 
 TRIES = 200  # sets of hyperparameters tried for one part
-FINITE = ("Bernoulli", "Binomial", "BetaBinomial", "Categorical", "Hypergeometric")
 
 
 @lru_cache(maxsize=64)
-def plan(graph: Graph, signature: Signature) -> Plan:
-    return _Planner(graph, signature).plan()
+def plan(program: Program, signature: Signature) -> Plan:
+    return _Planner(program, signature).plan()
+
+
+class _Barrier(NamedTuple):
+    """Why some variables cannot be integrated numerically."""
+
+    reason: str
+    fix: str | None = None
 
 
 class _Planner:
     """What the data bears on is planned first, so that a prediction never changes how the rest is solved."""
 
-    def __init__(self, graph: Graph, signature: Signature) -> None:
-        self.graph, self.signature = graph, signature
+    def __init__(self, program: Program, signature: Signature) -> None:
+        self.program, self.signature = program, signature
         self.sizes = dict(signature.small)
-        self.order = list(graph.order)
-        self.constraints = [s for s in graph.observations if graph.subject(s) is None]
-        self.unknown = (graph.random - (signature.observed - signature.partial)) | graph.fits.keys()
+        self.order = list(program.order)
+        self.unknown = (program.random - (signature.observed - signature.partial)) | program.fits.keys()
         self.reasons: dict[str, str] = {}
 
     def plan(self) -> Plan:
-        graph, observed = self.graph, self.signature.observed
-        constrained = {ref.name for s in self.constraints for ref in s.references if ref.name in graph.names}
-        core = set().union(*nx.bfs_layers(graph.names.reverse(copy=False), list(observed | constrained)))
-        stateful = [name for name in self.order if name in graph.random or self._is_state(name)]
+        program, observed = self.program, self.signature.observed
+        seen = observed.union(ref.name for s in program.constraints for ref in s.references)
+        core = seen | program.ancestors(*seen)
+        stateful = [name for name in self.order if name in program.random or self._is_state(name)]
         taken = core.intersection(stateful)
-        for name, fit in graph.fits.items():
+        for name, fit in program.fits.items():
             if observed and name not in core:
                 cause = f"nothing that is observed depends on {name}, so it cannot be fitted"
                 raise UnsolvableError(cause, fit.span)
@@ -56,42 +61,43 @@ class _Planner:
         barren = [name for name in stateful if name not in core]
         if (extended := self._extend(taken, barren, hypers, core)) is not None:
             return self._assemble({*taken, *barren}, extended, ())
-        for group in graph.groups:
-            new = {partner for name in group if name in barren for partner in self._partners(name)}
-            ready = new and all(graph.parents(name) & graph.random <= taken | new for name in new)
+        for group in program.groups:
+            new = {
+                partner
+                for name in group
+                if name in barren
+                for partner in self.program.variables[name].partners
+            }
+            ready = new and all(program.parents(name) & program.random <= taken | new for name in new)
             if ready and (extended := self._extend(taken, new, hypers, core)) is not None:
                 taken, hypers = taken | new, extended
-        return self._assemble(taken, hypers, tuple(name for name in barren if name in graph.random - taken))
+        return self._assemble(taken, hypers, tuple(name for name in barren if name in program.random - taken))
 
     def _is_state(self, name: str) -> bool:
         """Whether a definition needs rows of its own, and cannot be substituted where it is read."""
-        graph = self.graph
+        program = self.program
         if name in self.signature.observed:
             return True
-        in_pieces = name in graph.recursive or len(graph.variables[name].statements) > 1
-        return in_pieces and bool(graph.parents(name) & graph.random & self.unknown)
-
-    def _partners(self, name: str) -> list[str]:
-        """A variable, and those that share a left side with it."""
-        return [target.name for s in self.graph.variables[name].statements for target in s.targets]
+        in_pieces = name in program.recursive or len(program.variables[name].statements) > 1
+        return in_pieces and bool(program.parents(name) & program.random & self.unknown)
 
     def _components(self, names: Set[str]) -> list[list[str]]:
         joined = UnionFind()
         for name in names:
-            joined.union(*self._partners(name), *self.graph.parents(name) & self.unknown)
-        for constraint in self.constraints:
-            joined.union(*self.graph.depends(*constraint.operands))
+            joined.union(*self.program.variables[name].partners, *self.program.parents(name) & self.unknown)
+        for constraint in self.program.constraints:
+            joined.union(*self.program.depends(*constraint.operands))
         found = defaultdict(list)
         for name in filter(names.__contains__, self.order):
             found[joined[name]].append(name)
         return list(found.values())
 
     def _rules(self, names: list[str], hypers: frozenset[str]) -> Part:
-        graph, within = self.graph, set(names)
-        constraints = [s for s in self.constraints if graph.depends(*s.operands) & within]
-        stated, unknown = graph.random | self.signature.observed, (graph.random & self.unknown) - hypers
-        names = [name for name in names if name in stated or graph.parents(name) & unknown]
-        return Rules(graph, self.signature, names, constraints, hypers).part()
+        program, within = self.program, set(names)
+        constraints = [s for s in self.program.constraints if program.depends(*s.operands) & within]
+        stated, unknown = program.random | self.signature.observed, (program.random & self.unknown) - hypers
+        names = [name for name in names if name in stated or program.parents(name) & unknown]
+        return Part(tuple(names), blocks(Unsolved(program, self.signature, names, constraints, hypers)))
 
     def _extend(
         self, taken: Set[str], new: Iterable[str], hypers: frozenset[str], core: Set[str]
@@ -104,7 +110,7 @@ class _Planner:
                 if ours and ours not in before:
                     return None
                 try:
-                    hypers |= self._hypers(names, ours, self.graph.random - core)
+                    hypers |= self._hypers(names, ours, self.program.random - core)
                 except UnsolvableError:
                     return None
         return hypers
@@ -113,7 +119,7 @@ class _Planner:
         """Few enough scalars in the whole part, or else in each of its groups if those are independent."""
         try:
             if barrier := self._barrier(start):
-                raise UnsolvableError(barrier)
+                raise UnsolvableError(barrier.reason)
             return self._search(names, start, allowed)
         except UnsolvableError:
             reasons = self._within_groups(names)
@@ -124,12 +130,14 @@ class _Planner:
 
     def _within_groups(self, names: list[str]) -> dict[str, str] | None:
         """What one group integrates and why, if the groups are independent and one can be solved."""
-        if (one := plate(self.graph, names)) is None:
+        if (one := plate(self.program, names)) is None:
             return None
-        scalars = set(names).difference(one.lookups, self.signature.vectors)
+        scalars = (
+            name for name in names if name not in one.lookups and not self.program.is_vector_valued(name)
+        )
         small = frozenset((name, 1) for name in scalars)
         try:
-            group = plan(one.graph, Signature(self.signature.observed.intersection(names), small=small))
+            group = plan(one.program, Signature(self.signature.observed.intersection(names), small=small))
         except UnsolvableError:
             return None
         if group.sampled:
@@ -162,43 +170,50 @@ class _Planner:
 
     def _cost(self, hypers: Set[str]) -> tuple[int, int]:
         """The number of scalars, and then of normal variables."""
-        return sum(self.sizes[name] for name in hypers), sum(is_gaussian(self.graph, name) for name in hypers)
+        return sum(self.sizes[name] for name in hypers), sum(name in self.program.gaussian for name in hypers)
 
-    def _barrier(self, hypers: frozenset[str]) -> str | None:
+    def _barrier(self, hypers: frozenset[str]) -> _Barrier | None:
         """Why these variables cannot be integrated numerically, if they cannot."""
         for name in sorted(hypers):
-            variable = self.graph.variables[name]
+            variable = self.program.variables[name]
             families = {draw.distribution for draw in variable.draws}
             if name in self.signature.observed:
-                return f"{name} has missing values that are needed"
+                return _Barrier(f"{name} has missing values that are needed")
             defined = [s.value for s in variable.statements if isinstance(s, Define)]
-            if any(family.rank for family in families) or self.graph.depends(*defined):
-                return f"{name} is not a scalar with a prior"
-            if any(family.discrete and family.name not in FINITE for family in families):
-                return f"{name} has infinitely many values"
+            if any(family.rank for family in families) or self.program.depends(*defined):
+                return _Barrier(f"{name} is not a scalar with a prior")
+            if any(family.discrete and not family.finite for family in families):
+                return _Barrier(
+                    f"{name} has infinitely many values",
+                    "give it a prior with finitely many values, such as Binomial or BetaBinomial",
+                )
             if name not in self.sizes:
-                return f"{name} has more than {limits.INTEGRATED} elements"
+                return _Barrier(f"{name} has more than {limits.INTEGRATED} elements")
         if (count := sum(self.sizes[name] for name in hypers)) > limits.INTEGRATED:
-            return f"{listed(sorted(hypers))} make {count} scalars"
+            return _Barrier(f"{listed(sorted(hypers))} make {count} scalars")
         return None
 
-    def _refusal(self, obstacle: Obstacle, hypers: frozenset[str]) -> UnsolvableError:
-        cause, fix = f"this is not conjugate: {obstacle.why}", obstacle.fix
-        if obstacle.cures and (barrier := self._barrier(hypers | obstacle.cures[0])):
-            cause += f". Up to {limits.INTEGRATED} scalars can be integrated numerically, but {barrier}"
-            scalars = sorted(n for n in hypers | obstacle.cures[0] if not self.graph.variables[n].axes)
-            if "infinitely" in barrier:
-                fix = "give it a prior with finitely many values, such as Binomial or BetaBinomial"
-            elif scalars and "fit " not in fix and self.signature.observed.isdisjoint(scalars):
+    def _refusal(self, obstacle: Obstacle, hypers: frozenset[str]) -> NotConjugate:
+        reason, fix = obstacle.why, obstacle.fix
+        if obstacle.cures and (barrier := self._barrier(wanted := hypers | obstacle.cures[0])):
+            reason += (
+                f". Up to {limits.INTEGRATED} scalars can be integrated numerically, but {barrier.reason}"
+            )
+            scalars = sorted(name for name in wanted if not self.program.variables[name].axes)
+            if barrier.fix:
+                fix = barrier.fix
+            elif scalars and not obstacle.advises_fit and self.signature.observed.isdisjoint(scalars):
                 fix += f"; or replace the priors with fit {', '.join(scalars)}"
-        return UnsolvableError(cause, obstacle.span, fix)
+        return NotConjugate(reason, obstacle.span, fix)
 
     def _fits(self, names: list[str]) -> tuple[Fitted, ...]:
         """The fitted names that a component or its constraints read."""
-        graph = self.graph
-        constrained = [s.quantity for s in self.constraints if graph.depends(s.quantity) & set(names)]
-        read = graph.depends(*constrained).union(*map(graph.parents, names))
-        return tuple(fitted(graph, self.signature, name) for name in graph.fits if name in read)
+        program = self.program
+        constrained = [
+            s.quantity for s in self.program.constraints if program.depends(s.quantity) & set(names)
+        ]
+        read = program.depends(*constrained).union(*map(program.parents, names))
+        return tuple(fitted(program, name) for name in program.fits if name in read)
 
     def _assemble(self, taken: Set[str], hypers: frozenset[str], sampled: tuple[str, ...]) -> Plan:
         exact, parts = set(), []
@@ -208,8 +223,8 @@ class _Planner:
                 exact.update(names)
                 continue
             reasons = tuple(dict.fromkeys(self.reasons[name] for name in integrated))
-            one = plate(self.graph, names) if self._barrier(frozenset(integrated)) else None
+            one = plate(self.program, names) if self._barrier(frozenset(integrated)) else None
             part = self._rules(names, hypers)
             parts.append(replace(part, integrated=integrated, fitted=fits, reasons=reasons, plate=one))
         first = self._rules([name for name in self.order if name in exact], frozenset())
-        return Plan(self.graph, self.signature, (first, *parts), sampled)
+        return Plan(self.program, self.signature, (first, *parts), sampled)

@@ -1,13 +1,14 @@
 """The plan: which rule solves which variables. Both back ends read it, and it holds no sizes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from gaussdsl.compiler.plates import Plate
 from gaussdsl.compiler.signature import Signature
+from gaussdsl.errors import UnsolvableError, listed
 from gaussdsl.families import Conjugacy, Pair
-from gaussdsl.language import Draw, Expr, Graph, Observe, Ref
+from gaussdsl.program import Draw, Expr, Observe, Program, Ref
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,10 @@ class GaussianBlock:
     members: tuple[str, ...]
     constraints: tuple[Observe, ...] = ()
     scales: Mapping[Draw, Ref] = field(default_factory=dict)  # the unknown that a variance is a multiple of
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.members
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +46,27 @@ class ConjugateBlock:
     children: tuple[Child, ...]
     scaled: GaussianBlock | None = None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        children = (child.draw.targets[0].name for child in self.children)
+        return self.name, *children, *(self.scaled.members if self.scaled else ())
+
+
+@dataclass(frozen=True, eq=False)
+class KnownBlock:
+    """Statements that are not normal and whose parameters are all known: likelihoods, or untouched priors."""
+
+    draws: tuple[Draw, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(draw.targets[0].name for draw in self.draws)
+
+
+Block = GaussianBlock | ConjugateBlock | KnownBlock
+Kind = TypeVar("Kind", bound=Block)
+Solver = TypeVar("Solver")
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -57,20 +83,33 @@ class Part:
     """
 
     names: tuple[str, ...]
-    gaussian: GaussianBlock | None = None  # every variance is known
-    conjugate: tuple[ConjugateBlock, ...] = ()
-    direct: tuple[Draw, ...] = ()  # not normal, every parameter known: a likelihood or an untouched prior
+    blocks: tuple[Block, ...]
     integrated: tuple[str, ...] = ()
     fitted: tuple[Fitted, ...] = ()
     reasons: tuple[str, ...] = ()  # why the integrated variables have no closed form
     plate: Plate | None = None  # if its groups are independent, and are integrated one by one
+
+    @property
+    def hyperparameters(self) -> tuple[str, ...]:
+        return *self.integrated, *(fit.name for fit in self.fitted)
+
+    def blocks_of(self, kind: type[Kind]) -> list[Kind]:
+        return [block for block in self.blocks if isinstance(block, kind)]
+
+    def solvers(self, table: Mapping[type, Solver]) -> Iterator[tuple[Block, Solver]]:
+        """Each block with the solver that a back end's table has for its kind, in the table's order."""
+        for block in self.blocks:
+            if type(block) not in table:
+                raise UnsolvableError(f"this command has no method that solves {listed(block.names)}")
+        for kind, solver in table.items():
+            yield from ((block, solver) for block in self.blocks if type(block) is kind)
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     """All that needs no hyperparameter is one part, the first."""
 
-    graph: Graph
+    program: Program
     signature: Signature
     parts: tuple[Part, ...]
     sampled: tuple[str, ...]  # predictions that no rule covers, drawn given their parents
@@ -82,7 +121,7 @@ class Plan:
     @property
     def reported(self) -> tuple[str, ...]:
         """What `infer` lists, or else all that is random or derived from it and not observed."""
-        graph, observed = self.graph, self.signature.observed
-        derived = {name for name in graph.derived if graph.parents(name) & graph.random - observed}
-        unseen = (graph.random | derived) - observed
-        return graph.inferred or tuple(name for name in graph.variables if name in unseen)
+        program, observed = self.program, self.signature.observed
+        derived = {name for name in program.derived if program.parents(name) & program.random - observed}
+        unseen = (program.random | derived) - observed
+        return program.inferred or tuple(name for name in program.variables if name in unseen)

@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gaussdsl.compiler.forms import substituted
-from gaussdsl.language import Draw, Expr, Graph, Index, Ref
-from gaussdsl.language import expressions as ex
+from gaussdsl.language import Graph
+from gaussdsl.program import Draw, Expr, Index, Program, Ref, typed
+from gaussdsl.program import expressions as ex
+from gaussdsl.program.forms import substituted
 
 
 @dataclass(frozen=True, eq=False)
 class Plate:
-    graph: Graph  # of one group, in which a variable with one element for each group is a scalar
+    program: Program  # of one group, in which a variable with one element for each group is a scalar
     inputs: Mapping[str, tuple[Draw, Expr]]  # what each of its inputs stands for, in a statement of the whole
     lookups: Mapping[str, Ref]  # for each variable with a value for each row, what picks the row's group
 
@@ -19,29 +20,32 @@ class _Shared(Exception):
     pass
 
 
-def plate(graph: Graph, names: Sequence[str]) -> Plate | None:
+def plate(program: Program, names: Sequence[str]) -> Plate | None:
     """The model of one group, if the groups of these variables (parents first) are independent."""
     try:
-        splitter = _Splitter(graph, names)
+        splitter = _Splitter(program, names)
         statements = [splitter.statement(name) for name in names]
     except _Shared:
         return None
     inputs = {name: source for source, name in splitter.inputs.items()}
-    return Plate(Graph(statements), inputs, splitter.lookups)
+    return Plate(
+        typed(Graph(statements, program.source), splitter.ranks, strict=False), inputs, splitter.lookups
+    )
 
 
 class _Splitter:
-    def __init__(self, graph: Graph, names: Sequence[str]) -> None:
-        self.graph, self.names = graph, frozenset(names)
+    def __init__(self, program: Program, names: Sequence[str]) -> None:
+        self.program, self.names = program, frozenset(names)
         self.inputs: dict[tuple[Draw, Expr], str] = {}
+        self.ranks: dict[str, int] = {}  # of those inputs
         self.lookups: dict[str, Ref] = {}
-        constrained = (s.quantity for s in graph.observations if graph.subject(s) is None)
-        if graph.depends(*constrained) & self.names or not self.names.isdisjoint(graph.recursive):
+        constrained = (s.quantity for s in program.constraints)
+        if program.depends(*constrained) & self.names or not self.names.isdisjoint(program.recursive):
             raise _Shared
 
     def statement(self, name: str) -> Draw:
-        draw, *others = self.graph.variables[name].statements
-        fitted = self.graph.parents(name) & self.graph.fits.keys()
+        draw, *others = self.program.variables[name].statements
+        fitted = self.program.parents(name) & self.program.fits.keys()
         if others or fitted or not isinstance(draw, Draw) or draw.targets[1:]:
             raise _Shared
         (target,) = draw.targets
@@ -59,8 +63,8 @@ class _Splitter:
         return replace(draw, loops=(), variables=(replace(target, subscripts=own),), written=written)
 
     def _inlined(self, node: Expr) -> Expr:
-        if isinstance(node, Ref) and node.name not in self.names and self.graph.depends(node) & self.names:
-            if not node.subscripts or (value := substituted(node, self.graph)) is None:
+        if isinstance(node, Ref) and node.name not in self.names and self.program.depends(node) & self.names:
+            if not node.subscripts or (value := substituted(node, self.program)) is None:
                 raise _Shared
             return self._inlined(value)
         return node.map(self._inlined)
@@ -69,10 +73,12 @@ class _Splitter:
         """A reference to the group that `ref` reads, in the reader's own index."""
         first = ref.subscripts[:1]
         if ref.name in self.lookups and first == (index,):
-            (source,) = self.graph.variables[ref.name].statements[0].indices
+            (source,) = self.program.variables[ref.name].statements[0].indices
             return ex.substitute(self.lookups[ref.name], {source: index})  # type: ignore[return-value]
         label = first[0] if first else None
-        looked_up = isinstance(label, Ref) and label.subscripts == (index,) and not self.graph.depends(label)
+        looked_up = (
+            isinstance(label, Ref) and label.subscripts == (index,) and not self.program.depends(label)
+        )
         if ref.name in self.lookups or not (first == (index,) or looked_up):
             raise _Shared
         return replace(ref, subscripts=first)
@@ -81,11 +87,13 @@ class _Splitter:
         """Within one group, with each known quantity as an input."""
         if ex.literal(node) is not None:
             return node
-        if self.graph.depends(node).isdisjoint(self.names):
+        if self.program.depends(node).isdisjoint(self.names):
             looped = {each.index for each in ex.walk(node) if isinstance(each, ex.Loop)}
             if not ex.indices_in(node) <= looped.union(draw.indices):
                 raise _Shared
-            return Ref(node.span, self.inputs.setdefault((draw, node), f"#{len(self.inputs)}"), own)
+            name = self.inputs.setdefault((draw, node), f"#{len(self.inputs)}")
+            self.ranks[name] = len(own) + node.rank
+            return Ref(node.span, name, own)
         if isinstance(node, Ref):
             rest = tuple(self._local(subscript, draw, own) for subscript in node.subscripts[1:])
             return replace(node, subscripts=(own if node.name in self.lookups else ()) + rest)

@@ -1,27 +1,103 @@
-"""The exact rules: sorting variables into Gaussian and conjugate blocks, given some hyperparameters."""
+"""The exact rules, which sort the statements of one part into blocks, given some hyperparameters.
+
+Each of `RULES` takes the statements that it covers, and leaves the rest to those after it. A rule raises an
+`Obstacle` at a statement that is of its kind but not in its form.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
 from networkx.utils import UnionFind
 
 from gaussdsl.compiler import obstacles
-from gaussdsl.compiler.forms import Affinity, Link, link
-from gaussdsl.compiler.plans import Child, ConjugateBlock, GaussianBlock, Part
-from gaussdsl.compiler.signature import Signature, is_gaussian, normal_mean
+from gaussdsl.compiler.plans import Block, Child, ConjugateBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler.signature import Signature
 from gaussdsl.families import CONJUGACIES, PAIRS, Conjugacy, Pair
-from gaussdsl.language import Draw, Expr, Graph, Observe, Ref, Statement
-from gaussdsl.language import expressions as ex
+from gaussdsl.program import Draw, Expr, Observe, Program, Ref, Statement
+from gaussdsl.program import expressions as ex
+from gaussdsl.program.forms import Affinity, Link, link
 
-GAUSSIAN = ("N", "Flat", "LogNormal")
+
+class Unsolved:
+    """The statements of some `names` that no rule has taken yet, and what is known when they are solved."""
+
+    def __init__(
+        self,
+        program: Program,
+        signature: Signature,
+        names: Sequence[str],
+        constraints: Sequence[Observe],
+        hypers: frozenset[str],
+    ) -> None:
+        self.program, self.names, self.hypers = program, names, hypers
+        self.known = (signature.observed - signature.partial) | hypers
+        unknown = program.random.intersection(names) - self.known
+        self.latent = unknown & program.gaussian
+        self.affinity = Affinity(program, unknown)
+        self.reads = self.affinity.reads  # the unknowns in some expressions
+        written = [s for name in names for s in program.variables[name].statements]
+        self.statements = list(dict.fromkeys([*written, *constraints]))
+        self.parents = self.reads(*(operand for s in self.statements for operand in s.operands))
+
+    def take(self, statements: Iterable[Statement]) -> None:
+        taken = set(statements)
+        self.statements = [s for s in self.statements if s not in taken]
+
+    def is_gaussian(self, statement: Statement) -> bool:
+        return isinstance(statement, Observe) or not self.program.gaussian.isdisjoint(_targets(statement))
 
 
-def conjugacy_of(graph: Graph, name: str) -> Conjugacy | None:
+def blocks(part: Unsolved) -> tuple[Block, ...]:
+    return tuple(block for rule in RULES for block in rule(part))
+
+
+def known_parameters(part: Unsolved) -> Iterator[KnownBlock]:
+    """A statement that reads no unknown, and whose variable is known or has no child, stands alone."""
+    draws = [s for s in part.statements if isinstance(s, Draw) and not s.distribution.gaussian]
+    draws = [s for s in draws if not part.reads(*s.operands) and s.targets[0].name not in part.parents]
+    part.take(draws)
+    if draws:
+        yield KnownBlock(tuple(draws))
+
+
+def conjugate_priors(part: Unsolved) -> Iterator[ConjugateBlock]:
+    """Every unknown parent that is not normal must be conjugate to all its children."""
+    others = [s for s in part.statements if not part.is_gaussian(s)]
+    children: dict[str, list[Child]] = defaultdict(list)
+    for statement in others:
+        if child := _as_child(statement, part):
+            children[child.parent.name].append(child)
+    part.take(others)
+    parents = [name for name in part.names if name in part.parents and name not in part.latent]
+    scaled = _gaussian_graphs(part) if parents else {}
+    for name in parents:
+        conjugacy = _conjugacy_of(part.program, name)
+        assert conjugacy
+        _check_single(children[name], part)
+        normals, statements = scaled.get(name, (None, []))
+        part.take(statements)
+        yield ConjugateBlock(name, conjugacy, tuple(children[name]), normals)
+
+
+def linear_gaussian(part: Unsolved) -> Iterator[GaussianBlock]:
+    """Normal variables whose means are affine in one another, and whose variances are known."""
+    for block, statements in _gaussian_graphs(part).values():
+        part.take(statements)
+        yield block
+
+
+RULES: list[Callable[[Unsolved], Iterable[Block]]] = [known_parameters, conjugate_priors, linear_gaussian]
+
+
+# Conjugate pairs
+
+
+def _conjugacy_of(program: Program, name: str) -> Conjugacy | None:
     """The conjugate prior that every statement of a variable gives it."""
     found = set()
-    for statement in graph.variables[name].statements:
+    for statement in program.variables[name].statements:
         if not isinstance(statement, Draw):
             return None
         family, case = statement.distribution, statement.distribution.special_case
@@ -31,190 +107,162 @@ def conjugacy_of(graph: Graph, name: str) -> Conjugacy | None:
     return found.pop() if len(found) == 1 else None
 
 
-class Rules:
-    """Sorts the `names` of one part. It raises an `Obstacle` at the first statement that no rule covers."""
+def _as_child(statement: Statement, part: Unsolved) -> Child | None:
+    """The pair that a statement makes with its unknown parent. A prior has none, and nor has a baseline."""
+    name = statement.targets[0].name
+    if not isinstance(statement, Draw):
+        if name in part.hypers:
+            return None  # a baseline keeps its value while the rest is integrated
+        raise obstacles.partly_defined(part.program, name, statement)
+    if statement.distribution.gaussian:
+        raise obstacles.mixed_families(name, statement)
+    if not (parents := part.reads(*statement.operands)):
+        return None
+    if name in part.parents:
+        raise obstacles.unknown_prior(statement, parents)
+    parent = min(parents)
+    conjugacy = _conjugacy_of(part.program, parent)
+    for pair in _pairs(conjugacy, statement) if len(parents) == 1 else ():
+        found = link(statement.params[pair.parameter], parent, part.program)
+        if found and _has_form(statement, pair, found, part):
+            return Child(statement, pair, found.parent)
+    raise obstacles.no_pair(part.program, statement, parents, conjugacy)
 
-    def __init__(
-        self,
-        graph: Graph,
-        signature: Signature,
-        names: Sequence[str],
-        constraints: Sequence[Observe],
-        hypers: frozenset[str],
-    ) -> None:
-        self.graph, self.signature, self.names, self.constraints = graph, signature, names, constraints
-        self.hypers = hypers
-        self.known = (signature.observed - signature.partial) | hypers
-        self.unknown = graph.random.intersection(names) - self.known
-        self.members = [name for name in names if is_gaussian(graph, name)]
-        self.latent = self.unknown.intersection(self.members)
-        self.affinity = Affinity(graph, self.unknown)
-        self.reads = self.affinity.reads
 
-    def part(self) -> Part:
-        graph = self.graph
-        statements = [s for name in self.names for s in graph.variables[name].statements]
-        read = self.reads(*(operand for s in [*statements, *self.constraints] for operand in s.operands))
-        children: dict[str, list[Child]] = defaultdict(list)
-        direct = []
-        for name in self.names:
-            for statement in () if is_gaussian(graph, name) else graph.variables[name].statements:
-                if not isinstance(statement, Draw):
-                    if name in self.hypers:
-                        continue  # a baseline, which keeps its value while the rest is integrated
-                    raise obstacles.partly_defined(graph, name, statement)
-                if statement.distribution.name in GAUSSIAN:
-                    raise obstacles.mixed_families(name, statement)
-                if parents := self.reads(*statement.operands):
-                    if name in read:
-                        raise obstacles.unknown_prior(statement, parents)
-                    child = self._child(statement, parents)
-                    children[child.parent.name].append(child)
-                elif name not in read:
-                    direct.append(statement)
-        blocks = self._gaussians()
-        conjugate = []
-        for name in filter((read - self.latent).__contains__, self.names):
-            conjugacy = conjugacy_of(graph, name)
-            assert conjugacy
-            self._check_single(children[name])
-            conjugate.append(ConjugateBlock(name, conjugacy, tuple(children[name]), blocks.get(name)))
-        return Part(tuple(self.names), blocks.get(None), tuple(conjugate), tuple(direct))
+def _pairs(conjugacy: Conjugacy | None, draw: Draw) -> list[Pair]:
+    return [pair for pair in PAIRS if pair.conjugacy is conjugacy and pair.child is draw.distribution]
 
-    # Conjugate pairs
 
-    def _child(self, draw: Draw, parents: frozenset[str]) -> Child:
-        name = min(parents)
-        conjugacy = conjugacy_of(self.graph, name)
-        for pair in PAIRS if len(parents) == 1 else ():
-            if pair.conjugacy is conjugacy and pair.child is draw.distribution:
-                found = link(draw.params[pair.parameter], name, self.graph)
-                if found and self._fits(pair, found, draw):
-                    return Child(draw, pair, found.parent)
-        raise obstacles.no_pair(self.graph, draw, parents, conjugacy)
-
-    def _fits(self, pair: Pair, found: Link, draw: Draw) -> bool:
-        if self.reads(*(draw.params[other] for other in pair.others)) or not (pair.multiplier or found.bare):
+def _has_form(draw: Draw, pair: Pair, found: Link, part: Unsolved) -> bool:
+    """Whether a statement's parameters are as a pair needs them."""
+    if part.reads(*(draw.params[other] for other in pair.others)) or not (pair.multiplier or found.bare):
+        return False
+    for key, wanted in pair.fixed.items():
+        if isinstance(wanted, int):
+            if ex.literal(draw.params[key]) != wanted:
+                return False
+        elif any(draw.params[key] != value for value in _of_prior(wanted, found.parent, part.program)):
             return False
-        for key, wanted in pair.fixed.items():
-            if isinstance(wanted, int):
-                if ex.literal(draw.params[key]) != wanted:
+    if isinstance(pair.power, int):
+        return (found.power, found.root) == (pair.power, None)
+    root = draw.params[pair.power.removeprefix("1/")]  # as in Weibull(k, theta^(1/k))
+    return (found.power, found.root) in [(1, root), (1 / (ex.literal(root) or Fraction(-1)), None)]
+
+
+def _of_prior(parameter: str, ref: Ref, program: Program) -> Iterator[Expr]:
+    """A parameter of each of a variable's priors, for the element that `ref` reads."""
+    for prior in program.variables[ref.name].draws:
+        pairs = zip(prior.targets[0].subscripts, ref.subscripts, strict=True)
+        indices = {own.name: subscript for own, subscript in pairs if isinstance(own, ex.Index)}
+        yield ex.substitute(prior.params[parameter], indices)
+
+
+def _check_single(children: list[Child], part: Unsolved) -> None:
+    """Some pairs are conjugate for only one observation of each element of the parent."""
+    seen = [child for child in children if child.pair.single and child.draw.targets[0].name in part.known]
+    for child in seen:
+        picking = {s.name for s in child.parent.subscripts if isinstance(s, ex.Index)}
+        if len(seen) > 1 or not picking.issuperset(child.draw.indices):
+            raise obstacles.second_sample(child)
+
+
+# Gaussian graphs
+
+
+def _gaussian_graphs(part: Unsolved) -> dict[str | None, tuple[GaussianBlock, list[Statement]]]:
+    """The block and statements of each unknown scale, and under None those whose variances are known."""
+    scales: dict[Draw, Ref] = {}
+    for statement in part.statements:
+        _check_mean(statement, part)
+        if isinstance(statement, Draw) and (scale := _scale(statement, part)):
+            scales[statement] = scale
+    by_scale: dict[str | None, list[Statement]] = defaultdict(list)
+    for component in _components(part):
+        by_scale[_common_scale(component, scales, part)] += component
+    found = {}
+    for name, statements in by_scale.items():
+        targets = _targets(*statements) & part.program.gaussian
+        members = tuple(member for member in part.names if member in targets)
+        constraints = tuple(s for s in statements if isinstance(s, Observe))
+        own = {s: scales[s] for s in statements if isinstance(s, Draw) and s in scales}
+        found[name] = GaussianBlock(members, constraints, own), statements
+    return found
+
+
+def _components(part: Unsolved) -> list[list[Statement]]:
+    """The statements that share a variable or an unknown normal parent."""
+    joined, connected = UnionFind(), defaultdict(list)
+    for statement in part.statements:
+        joined.union(statement, *_targets(statement), *part.reads(*statement.operands) & part.latent)
+    for statement in part.statements:
+        connected[joined[statement]].append(statement)
+    return list(connected.values())
+
+
+def _check_mean(statement: Statement, part: Unsolved) -> None:
+    if not statement.operands:
+        return
+    program = part.program
+    mean = program.normal_mean(statement)
+    if others := part.reads(mean) - part.latent:
+        raise obstacles.mean_not_normal(program, statement, others)
+    if fault := part.affinity.fault(mean):
+        raise obstacles.not_affine(statement, fault, part.affinity)
+    if isinstance(statement, Draw) or part.reads(mean):
+        return
+    # An exact value that no unknown can meet pins the hyperparameters, which only discrete ones survive.
+    hypers = program.depends(mean) & part.hypers
+    is_continuous = not all(program.variables[name].family.discrete for name in hypers)
+    if isinstance(statement, Observe) or (is_continuous and part.known & _targets(statement)):
+        raise obstacles.exact_value(statement)
+
+
+def _scale(draw: Draw, part: Unsolved) -> Ref | None:
+    """The unknown that a normal's variance is a multiple of, or that its precision is."""
+    if draw.distribution.flat or not (parents := part.reads(draw.params["var"])):
+        return None
+    program, name = part.program, min(parents)
+    conjugacy = _conjugacy_of(program, name)
+    found = conjugacy and link(draw.params["var"], name, program, matrix=conjugacy.prior.rank == 2)
+    if found and len(parents) == 1 and found.root is None:
+        is_picked_by_hyper = program.depends(*found.parent.subscripts) & part.hypers
+        if found.power in [pair.power for pair in _pairs(conjugacy, draw)] and not is_picked_by_hyper:
+            return found.parent
+    raise obstacles.no_pair(program, draw, parents, conjugacy)
+
+
+def _common_scale(component: list[Statement], scales: dict[Draw, Ref], part: Unsolved) -> str | None:
+    """The one unknown that scales every variance of a connected graph, or None if all are known."""
+    draws = [s for s in component if isinstance(s, Draw) and not s.distribution.flat]
+    noisy = [s for s in draws if ex.literal(s.params["var"]) != 0]
+    refs = [scales[s] for s in noisy if s in scales]
+    if not refs:
+        return None
+    name, latent = refs[0].name, part.latent & _targets(*component)
+    if odd := [s for s in noisy if s not in scales or scales[s].name != name]:
+        raise obstacles.two_scales(odd[0], {ref.name for ref in refs}, name, latent)
+    has_elements = len(set(refs)) > 1 or ex.indices_in(*refs)
+    if latent and has_elements and not _groups_are_apart(component, scales, part):
+        raise obstacles.shared_by_groups(noisy[-1], name, latent)
+    return name
+
+
+def _groups_are_apart(component: list[Statement], scales: dict[Draw, Ref], part: Unsolved) -> bool:
+    """Whether each unknown meets one element of the scale only, by sharing all its subscripts."""
+    places: dict[str, set[tuple[int, ...]]] = defaultdict(set)  # of the scale's subscripts among its own
+    read = part.reads(*(mean for statement in component for mean in statement.operands[:1]))
+    for statement in component:
+        if not isinstance(statement, Draw) or (statement.operands and statement not in scales):
+            return False
+        if statement not in scales:
+            continue
+        wanted = scales[statement].subscripts
+        for ref in [*statement.targets, *ex.references(statement.operands[0])]:
+            if part.reads(replace(ref, subscripts=())) & read:
+                if ref.name not in part.latent or not set(wanted) <= set(ref.subscripts):
                     return False
-            elif any(draw.params[key] != value for value in self._of_prior(wanted, found.parent)):
-                return False
-        if isinstance(pair.power, int):
-            return (found.power, found.root) == (pair.power, None)
-        root = draw.params[pair.power.removeprefix("1/")]
-        return (found.power, found.root) in [(1, root), (1 / (ex.literal(root) or Fraction(-1)), None)]
-
-    def _draws(self, name: str) -> list[Draw]:
-        return self.graph.variables[name].draws
-
-    def _of_prior(self, parameter: str, ref: Ref) -> Iterator[Expr]:
-        """A parameter of each of a variable's priors, for the element that `ref` reads."""
-        for prior in self._draws(ref.name):
-            pairs = zip(prior.targets[0].subscripts, ref.subscripts, strict=True)
-            indices = {own.name: subscript for own, subscript in pairs if isinstance(own, ex.Index)}
-            yield ex.substitute(prior.params[parameter], indices)
-
-    def _check_single(self, children: list[Child]) -> None:
-        seen = [child for child in children if child.pair.single and child.draw.targets[0].name in self.known]
-        for child in seen:
-            picking = {s.name for s in child.parent.subscripts if isinstance(s, ex.Index)}
-            if seen[1:] or not picking.issuperset(child.draw.indices):
-                raise obstacles.second_sample(child)
-
-    # Gaussian graphs
-
-    def _gaussians(self) -> dict[str | None, GaussianBlock]:
-        """The block that each unknown scale has, and under None the block whose variances are known."""
-        written = (s for name in self.members for s in self.graph.variables[name].statements)
-        statements = [*dict.fromkeys(written), *self.constraints]
-        scales: dict[Draw, Ref] = {}
-        for statement in statements:
-            self._check_mean(statement)
-            if isinstance(statement, Draw) and (scale := self._scale(statement)):
-                scales[statement] = scale
-        pooled: dict[str | None, list[Statement]] = defaultdict(list)
-        for component in self._components(statements):
-            pooled[self._common_scale(component, scales)] += component
-        return {scale: self._block(pool, scales) for scale, pool in pooled.items()}
-
-    def _components(self, statements: list[Statement]) -> list[list[Statement]]:
-        joined, connected = UnionFind(), defaultdict(list)
-        for statement in statements:
-            joined.union(statement, *_targets(statement), *self.reads(*statement.operands) & self.latent)
-        for statement in statements:
-            connected[joined[statement]].append(statement)
-        return list(connected.values())
-
-    def _block(self, pool: list[Statement], scales: dict[Draw, Ref]) -> GaussianBlock:
-        return GaussianBlock(
-            tuple(filter(_targets(*pool).__contains__, self.members)),
-            tuple(s for s in pool if isinstance(s, Observe)),
-            {s: scales[s] for s in pool if isinstance(s, Draw) and s in scales},
-        )
-
-    def _check_mean(self, statement: Statement) -> None:
-        if not statement.operands:
-            return
-        mean = normal_mean(self.graph, statement)
-        if others := self.reads(mean) - self.latent:
-            raise obstacles.mean_not_normal(self.graph, statement, others)
-        if fault := self.affinity.fault(mean):
-            raise obstacles.not_affine(statement, fault, self.affinity)
-        if isinstance(statement, Draw) or self.reads(mean):
-            return
-        hypers = self.graph.depends(mean) & self.hypers
-        continuous = not all(self._draws(name)[0].distribution.discrete for name in hypers)
-        if isinstance(statement, Observe) or (continuous and self.known & _targets(statement)):
-            raise obstacles.exact_value(statement)
-
-    def _scale(self, draw: Draw) -> Ref | None:
-        """The unknown that a normal's variance is a multiple of, or that its precision is."""
-        if "var" not in draw.params or not (parents := self.reads(draw.params["var"])):
-            return None
-        name = min(parents)
-        conjugacy = conjugacy_of(self.graph, name)
-        powers = [p.power for p in PAIRS if p.conjugacy is conjugacy and p.child is draw.distribution]
-        found = conjugacy and link(draw.params["var"], name, self.graph, matrix=conjugacy.prior.rank == 2)
-        if len(parents) > 1 or not found or found.root or found.power not in powers or self._is_picked(found):
-            raise obstacles.no_pair(self.graph, draw, parents, conjugacy)
-        return found.parent
-
-    def _is_picked(self, found: Link) -> bool:
-        """Whether a hyperparameter chooses the element."""
-        return bool(self.graph.depends(*found.parent.subscripts) & self.hypers)
-
-    def _common_scale(self, component: list[Statement], scales: dict[Draw, Ref]) -> str | None:
-        draws = [s for s in component if isinstance(s, Draw)]
-        noisy = [s for s in draws if "var" in s.params and ex.literal(s.params["var"]) != 0]
-        refs = [scales[s] for s in noisy if s in scales]
-        if not refs:
-            return None
-        latent = self.latent & _targets(*component)
-        if odd := [s for s in noisy if s not in scales or scales[s].name != refs[0].name]:
-            raise obstacles.two_scales(odd[0], {ref.name for ref in refs}, refs[0].name, latent)
-        if latent and (len(set(refs)) > 1 or ex.indices_in(*refs)) and not self._separate(component, scales):
-            raise obstacles.shared_by_groups(noisy[-1], refs[0].name, latent)
-        return refs[0].name
-
-    def _separate(self, component: list[Statement], scales: dict[Draw, Ref]) -> bool:
-        """Whether each unknown meets one element of the scale only, by sharing all its subscripts."""
-        keys: dict[str, set[tuple[int, ...]]] = defaultdict(set)
-        read = self.reads(*(mean for statement in component for mean in statement.operands[:1]))
-        for statement in component:
-            if not isinstance(statement, Draw) or (statement.operands and statement not in scales):
-                return False
-            if statement not in scales:
-                continue
-            for ref in [*statement.targets, *ex.references(statement.operands[0])]:
-                if self.reads(replace(ref, subscripts=())) & read:
-                    wanted = scales[statement].subscripts
-                    if ref.name not in self.latent or not set(wanted) <= set(ref.subscripts):
-                        return False
-                    keys[ref.name].add(tuple(map(ref.subscripts.index, wanted)))
-        return all(len(found) == 1 for found in keys.values())
+                places[ref.name].add(tuple(map(ref.subscripts.index, wanted)))
+    return all(len(found) == 1 for found in places.values())
 
 
 def _targets(*statements: Statement) -> set[str]:

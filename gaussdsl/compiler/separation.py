@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 
-from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Graph, Index, Observe, Ref, Statement
-from gaussdsl.language import expressions as ex
+from gaussdsl.language import Graph
+from gaussdsl.program import FUNCTIONS, Define, Draw, Expr, Index, Observe, Ref, Statement
+from gaussdsl.program import expressions as ex
 
 FEATURES = 500  # of one mean
 Product = tuple[Expr, Expr]  # a known number for each row, times a quantity that the row's labels determine
@@ -47,9 +48,9 @@ class _Separator:
         self.graph, self.rows, self.keys = graph, set(columns), dict[str, None]()
         for observation in graph.observations:
             if observation.value and any(ref.name in columns for ref in ex.references(observation.value)):
-                self.rows.add(graph.subject(observation) or "")
+                self.rows.add(observation.subject or "")
         for name in (name for name in graph.order if name not in graph.random):
-            if not self.rows.isdisjoint(graph.names.predecessors(name)):
+            if not self.rows.isdisjoint(graph.read_by(name)):
                 self.rows.add(name)
 
     def separation(self) -> Separation:
@@ -84,7 +85,7 @@ class _Separator:
             return
         if isinstance(statement, Observe) and not statement.indices:
             mixing = any(map(_mixes_rows, nodes)) or any(ref.subscripts for ref in refs)
-            if mixing or self.graph.subject(statement) not in self.rows:
+            if mixing or statement.subject not in self.rows:
                 raise _Inseparable
             return
         own = [node for node in nodes if isinstance(node, Index) and node.name in statement.indices]
@@ -96,9 +97,9 @@ class _Separator:
             raise _Inseparable
 
     def _separated(self, draw: Draw) -> Separated:
-        if draw.distribution.name == "Categorical":
+        if draw.distribution.categorical:
             self.keys[draw.targets[0].name] = None
-        if draw.distribution.name not in ("N", "LogNormal"):
+        if draw.distribution.flat or not draw.distribution.gaussian:
             for ref in ex.references(*draw.operands):
                 if self._is_unknown(replace(ref, subscripts=())):
                     self._slot(ref)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from gaussdsl import limits
 from gaussdsl.errors import ModelError, did_you_mean
-from gaussdsl.language import Define, Draw, Expr, Graph, Index, Statement
-from gaussdsl.language import expressions as ex
+from gaussdsl.program import Draw, Program
+from gaussdsl.program import expressions as ex
 
 
 @dataclass(frozen=True)
@@ -15,52 +15,36 @@ class Signature:
     observed: frozenset[str] = frozenset()
     partial: frozenset[str] = frozenset()  # observed normals that others read where they are missing
     small: frozenset[tuple[str, int]] = frozenset()  # each variable that is few enough scalars to integrate
-    vectors: frozenset[str] = frozenset()  # variables whose elements are vectors, beyond what the text shows
 
 
-def is_gaussian(graph: Graph, name: str) -> bool:
-    """Whether a variable is normal or flat throughout, or log-normal throughout."""
-    families = {draw.distribution.name for draw in graph.variables[name].draws}
-    return families <= {"N", "Flat"} or families == {"LogNormal"}
-
-
-def is_log_normal(graph: Graph, name: str) -> bool:
-    return name in graph.random and graph.variables[name].draws[0].distribution.name == "LogNormal"
-
-
-def normal_mean(graph: Graph, statement: Statement) -> Expr:
-    """A statement's mean or value, on the scale on which its variable is normal."""
-    mean = statement.operands[0]
-    is_logged = isinstance(statement, Define) and is_log_normal(graph, statement.target.name)
-    return ex.Call(mean.span, "log", mean) if is_logged else mean
-
-
-def default_signature(graph: Graph, given: Collection[str] = (), prior: bool = False) -> Signature:
-    """With no data: what `observe` names is observed, or else the childless variables that have a parent."""
+def default_signature(program: Program, given: Collection[str] = (), prior: bool = False) -> Signature:
+    """That of a model with no data, in which the names in `given` count as observed."""
     for name in given:
-        if name not in graph.random:
+        if name not in program.random:
             cause = f"{name} is not a random variable, so it cannot be given"
-            raise ModelError(cause, None, did_you_mean(name, graph.random))
-    named = {name for name in map(graph.subject, graph.observations) if name}
-    observed = set() if prior else named or graph.leaves - set(graph.inferred)
-    sizes = ((name, _written_size(graph, name)) for name in graph.random)
+            raise ModelError(cause, None, did_you_mean(name, program.random))
+    observed = frozenset(given) if prior else program.expected_data.union(given)
+    sizes = ((name, _written_size(program, name)) for name in program.random)
     small = frozenset((name, size) for name, size in sizes if size and size <= limits.INTEGRATED)
-    return Signature(frozenset(observed | set(given)), small=small)
+    return Signature(observed, small=small)
 
 
-def _written_size(graph: Graph, name: str) -> int | None:
+def _written_size(program: Program, name: str) -> int | None:
     """The number of scalars in a variable, if the text alone shows it."""
     size = 0
-    for statement in graph.variables[name].statements:
+    for statement in program.variables[name].statements:
         if not isinstance(statement, Draw) or statement.multivariate or statement.distribution.rank:
             return None
-        vector = any(isinstance(operand, ex.Vector) for operand in statement.operands)
-        if vector and not statement.targets[1:] and is_gaussian(graph, name):
+        is_vector = any(isinstance(operand, ex.Vector) for operand in statement.operands)
+        if is_vector and len(statement.targets) == 1 and name in program.gaussian:
             return None
-        loops = [statement.loop(s.name) for s in statement.targets[0].subscripts if isinstance(s, Index)]
-        ends = [(ex.literal(loop.low), ex.literal(loop.high)) if loop else (None, None) for loop in loops]
-        lengths = [max(0, int(high - low) + 1) for low, high in ends if low is not None and high is not None]
-        if len(lengths) < len(loops):
+        lengths = [_written_length(dim.loop) for dim in statement.plate]
+        if None in lengths:
             return None
-        size += math.prod(lengths)
+        size += math.prod(length or 0 for length in lengths)
     return size
+
+
+def _written_length(loop: ex.Loop | None) -> int | None:
+    low, high = (ex.literal(loop.low), ex.literal(loop.high)) if loop else (None, None)
+    return None if low is None or high is None else max(0, int(high - low) + 1)

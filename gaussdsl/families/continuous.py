@@ -34,6 +34,8 @@ NORMAL = Distribution(
         lambda stats, mean, var: stats.norm(mean, np.sqrt(var)),
     ),
     alternatives=SPREADS,
+    gaussian=True,
+    elliptical=True,
 )
 LOG_NORMAL = Distribution(
     "LogNormal",
@@ -50,6 +52,9 @@ LOG_NORMAL = Distribution(
     ),
     bound_indices=lambda **_: (np.inf, np.inf),
     alternatives=SPREADS,
+    transform="log",
+    gaussian=True,
+    elliptical=True,
 )
 HALF_NORMAL = Distribution(
     "HalfNormal",
@@ -95,6 +100,7 @@ STUDENT_T = Distribution(
         lambda stats, df, loc, scale: stats.t(df, loc, scale),
     ),
     tail_index=lambda df, **_: df,
+    elliptical=True,
 )
 HALF_STUDENT_T = Distribution(
     "HalfStudentT",
@@ -129,7 +135,7 @@ HALF_CAUCHY = restricted(
 )
 
 
-def _flat(name: str, support: Support) -> Distribution:
+def _flat(name: str, support: Support, gaussian: bool = False) -> Distribution:
     moments = undefined, undefined, undefined
     return Distribution(
         name,
@@ -140,10 +146,11 @@ def _flat(name: str, support: Support) -> Distribution:
         Numerics(),
         proper=lambda: np.False_,
         tail_index=lambda: -1.0,
+        gaussian=gaussian,
     )
 
 
-FLAT = _flat("Flat", domains.LINE)
+FLAT = _flat("Flat", domains.LINE, gaussian=True)
 HALF_FLAT = _flat("HalfFlat", domains.HALF_LINE)
 
 

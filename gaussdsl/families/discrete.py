@@ -52,6 +52,7 @@ BINOMIAL: Distribution = Distribution(
         lambda rng, size, n, p: rng.binomial(n.astype(np.int64), p, size),
         lambda stats, n, p: stats.binom(n, p),
     ),
+    finite=True,
 )
 BERNOULLI = Distribution(
     "Bernoulli",
@@ -66,6 +67,7 @@ BERNOULLI = Distribution(
         lambda q, p: 1.0 * (1 - p < q * (1 - counting.TIE)),
         twin=lambda stats, p: stats.bernoulli(p),
     ),
+    finite=True,
 )
 
 
@@ -196,6 +198,7 @@ BETA_BINOMIAL: Distribution = Distribution(
         lambda rng, size, n, a, b: rng.binomial(n.astype(np.int64), rng.beta(a, b, size)),
         lambda stats, n, a, b: stats.betabinom(n, a, b),
     ),
+    finite=True,
 )
 
 
@@ -249,6 +252,7 @@ HYPERGEOMETRIC: Distribution = Distribution(
     requirement=Requirement(
         "good and draws must be at most total", lambda total, good, draws: (good <= total) & (draws <= total)
     ),
+    finite=True,
 )
 
 
@@ -273,4 +277,6 @@ CATEGORICAL = Distribution(
         lambda q, p: counting.table_quantile(p, q) + 1,
         twin=lambda stats, p: stats.rv_discrete(values=(_positions(p).astype(int), p))(),
     ),
+    finite=True,
+    categorical=True,
 )

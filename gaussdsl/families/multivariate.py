@@ -84,6 +84,7 @@ DIRICHLET = Distribution(
         cov=lambda alpha: _share_cov(alpha, 1 / (alpha.sum(axis=-1) + 1)),
     ),
     rank=1,
+    simplex=True,
 )
 
 

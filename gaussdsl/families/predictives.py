@@ -83,6 +83,8 @@ LOG_STUDENT_T = Distribution(
     ),
     bound_indices=lambda **_: (0.0, np.inf),
     tail_index=lambda **_: 0.0,
+    transform="log",
+    elliptical=True,
 )
 
 

@@ -73,6 +73,12 @@ class Distribution:
     alternatives: dict[str, tuple[str, int]] = field(default_factory=dict)  # parameter = keyword ** power
     requirement: Requirement | None = None
     special_case: SpecialCase | None = None
+    transform: Literal["identity", "log"] = "identity"  # the scale on which the next two hold
+    gaussian: bool = False  # normal or flat, so that its statements are rows of a linear Gaussian graph
+    elliptical: bool = False  # normal or Student t: an affine function of it is in the same family
+    finite: bool = False  # it has finitely many values
+    categorical: bool = False  # its values are the labels of its vector of probabilities
+    simplex: bool = False  # its value is a vector of probabilities
 
     def __post_init__(self) -> None:
         inside = self.log_density
@@ -94,6 +100,16 @@ class Distribution:
     @property
     def discrete(self) -> bool:
         return self.support.discrete
+
+    @property
+    def normal(self) -> bool:
+        """Whether it is the normal itself, whose mean may be a vector and its variance a matrix."""
+        return self.gaussian and self.elliptical and self.transform == "identity"
+
+    @property
+    def flat(self) -> bool:
+        """Whether it is the improper uniform on the whole line: a normal of infinite variance."""
+        return self.gaussian and not self.parameters
 
     def bounds(self, **params: Value) -> tuple[Value, Value]:
         """The least and greatest value. A parameter that is left out may be anything."""

@@ -19,7 +19,7 @@ def bind_arguments(
         fix = did_you_mean(name.text, names) or f"the distributions are {listed(sorted(names), 99)}"
         raise ModelError(f"there is no distribution {name.text}", name, fix)
     law = spelt.distribution
-    aliases = {"cov": "var"} if law.name == "N" else {}
+    aliases = {"cov": "var"} if law.normal else {}
     parameter_of = {key: key for key in law.names} | {key: to for key, (to, _) in law.alternatives.items()}
     parameters = ", ".join(law.names).replace("var", "cov" if spelt.multivariate else "var")
     parameters = parameters.replace("var", "sd=...") if spelt.keyword_required else parameters

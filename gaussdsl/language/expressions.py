@@ -1,26 +1,50 @@
-"""Expressions as a tree. Two are equal when they say the same, wherever they were written."""
+"""Expressions as a tree. Two are equal when they say the same, wherever they were written.
+
+The parser leaves every `shape` empty. `gaussdsl.program` makes a copy of the tree with them filled in.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from gaussdsl.errors import Span
+
+
+@dataclass(eq=False)
+class Dim:
+    """One dimension of an array, or an index, before it has a size."""
+
+    name: str | None = None  # of the variable or input that has it
+    axis: int = 0  # its place among that name's dimensions
+    column: bool = False  # it is a dimension of the name's data
+    length: int | Expr | tuple[Dim, ...] | None = None  # if the text fixes it; a tuple adds up blocks
+    index: str | None = None  # the index that it stands for
+    loop: Loop | None = None  # that index's range, if one is written
+
+
+Shape = tuple[Dim, ...]
 
 
 @dataclass(frozen=True)
 class Expr:
     span: Span = field(compare=False, repr=False)
+    shape: Shape = field(default=(), compare=False, repr=False, kw_only=True)
     parts: ClassVar[tuple[str, ...]] = ()  # the fields that hold an expression, or a tuple of them
+
+    @property
+    def rank(self) -> int:
+        """0 for a number, 1 for a vector and 2 for a matrix."""
+        return len(self.shape)
 
     def children(self) -> Iterator[Expr]:
         for name in self.parts:
             part = getattr(self, name)
             yield from part if isinstance(part, tuple) else (part,)
 
-    def map(self, change: Callable[[Expr], Expr]) -> Expr:
+    def map(self, change: Callable[[Expr], Expr]) -> Self:
         """A copy with `change` applied to each child."""
         changed: dict[str, Any] = {}
         for name in self.parts:
@@ -49,6 +73,7 @@ class Index(Expr):
     """A name bound by its statement's left side or by a `for`."""
 
     name: str
+    dim: Dim | None = field(default=None, compare=False, repr=False)  # filled in with the shapes
 
 
 @dataclass(frozen=True)
@@ -98,6 +123,11 @@ class Compare(Expr):
     ops: tuple[str, ...]
     operands: tuple[Expr, ...]
     parts = ("operands",)
+
+    @property
+    def is_equality(self) -> bool:
+        """Whether it has only == and !=, so that it may compare labels."""
+        return set(self.ops) <= {"==", "!="}
 
 
 @dataclass(frozen=True)
@@ -159,6 +189,10 @@ def references(*expressions: Expr) -> Iterator[Ref]:
             yield node
         if node.parts and not (isinstance(node, Call) and node.function == "len"):
             yield from references(*node.children())
+
+
+def calls(function: str, *expressions: Expr) -> list[Call]:
+    return [node for node in walk(*expressions) if isinstance(node, Call) and node.function == function]
 
 
 def indices_in(*expressions: Expr) -> set[str]:

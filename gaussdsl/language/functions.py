@@ -1,6 +1,7 @@
 """The functions of the language. The parser, the compiler and both back ends read this one table."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -16,6 +17,13 @@ class Function:
     numpy: str = ""
     sympy: str = ""
     linear: bool = False
+    ranks: Mapping[int, int] = field(default_factory=dict)  # of its result, for each rank that it accepts
+
+    def rank(self, argument: int) -> int | None:
+        """The rank of its result, or None if it takes no argument of this rank."""
+        if self.ranks:
+            return self.ranks.get(argument)
+        return argument if self.kind == "elementwise" else 0
 
 
 FUNCTIONS = {
@@ -30,9 +38,9 @@ FUNCTIONS = {
     "max": Function("reduction", "max", "Max"),
     "min": Function("reduction", "min", "Min"),
     "len": Function("matrix"),
-    "inv": Function("matrix"),
-    "diag": Function("matrix"),
-    "eye": Function("matrix"),
+    "inv": Function("matrix", ranks={0: 0, 1: 1, 2: 2}),
+    "diag": Function("matrix", ranks={1: 2, 2: 1}),
+    "eye": Function("matrix", ranks={0: 2}),
 }
 
 # Functions that the language lacks. The nearest spelling, as of log to log10, would compute something else.

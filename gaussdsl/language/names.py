@@ -1,7 +1,7 @@
 """How a name is written, for messages whose advice can be copied as it stands."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from keyword import iskeyword
 
 from gaussdsl.errors import did_you_mean, worded
@@ -12,11 +12,18 @@ RESERVED = ("observe", "infer", "fit", "for", "in", "NA")
 _WORD = rf"(?!(?:{'|'.join(RESERVED)})\b(?!\.))[\w.$%&?]+"
 _COLUMN = re.compile(rf"(?<![\w.$%&?]){_WORD}(?: {_WORD})*(?: ?\([\w%$/]+\))?")
 _NUMBERS = re.compile(r"(?:[\W\d]|(?<=[\d.])[eE])*")
+_SQUARE = re.compile(r"(s|sigma|tau|omega|σ|τ|ω)2(?:_[^\W_]+)?")
 
 
 def written(name: str) -> str:
     """In backticks, if a model needs them."""
     return name if name.isidentifier() and name not in RESERVED else f"`{name}`"
+
+
+def is_square(name: str, siblings: Collection[str]) -> bool:
+    """Whether a name such as `sigma2` is read as a square. Beside a `sigma1` it is not."""
+    found = _SQUARE.fullmatch(name)
+    return found is not None and f"{found[1]}1" not in siblings
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from gaussdsl.errors import ModelError, option, worded
+from gaussdsl.language.checks import check
 from gaussdsl.language.expressions import Ref, literal, walk
-from gaussdsl.language.graph import Graph
+from gaussdsl.language.graph import Graph, ModelSource
 from gaussdsl.language.names import nearest
 from gaussdsl.language.parser import parse
 from gaussdsl.language.scoping import resolve
@@ -19,35 +20,19 @@ SETTING = "setting"  # what messages call the text of one
 OPTIONS = ("index", "encoding", "decimal_comma", "sheet", "as_is", "na", "drop_missing")
 
 
-@dataclass(frozen=True)
-class ModelSource:
-    """All that a graph is built from, as plain text that can be stored or sent.
-
-    `lifted` names have values in the text that have since been moved into a table.
-    """
-
-    text: str
-    name: str = "model"
-    settings: tuple[str, ...] = ()
-    supplied: frozenset[str] = frozenset()
-    lifted: frozenset[str] = frozenset()
-
-    def graph(self) -> Graph:
-        return _graph(self)
-
-
 @lru_cache(maxsize=32)
-def _graph(recipe: ModelSource) -> Graph:
-    statements, observed = list(parse(recipe.text, recipe.name)), set()
+def build(source: ModelSource) -> Graph:
+    """The checked graph of a model's text and settings."""
+    statements, observed = list(parse(source.text, source.name)), set()
     for k, s in enumerate(statements):
         match s:
-            case Observe(quantity=Ref(name=name, subscripts=())) if name in recipe.lifted:
+            case Observe(quantity=Ref(name=name, subscripts=())) if name in source.lifted:
                 statements[k] = replace(s, value=None)
                 observed.add(name)
-    supplied = recipe.supplied | recipe.lifted - observed
-    settings = [each for each in map(setting, recipe.settings) if each.target.name not in supplied]
-    graph = build(statements, settings, supplied)
-    graph.recipe = recipe
+    supplied = source.supplied | source.lifted - observed
+    settings = [each for each in map(setting, source.settings) if each.target.name not in supplied]
+    graph = Graph(resolve(_with_settings(statements, settings, supplied)), source)
+    check(graph)
     return graph
 
 
@@ -59,10 +44,10 @@ def setting(text: str) -> Define:
     raise ModelError(f"{worded('--set', 'a setting')} takes name=value, not {text!r}")
 
 
-def build(
-    statements: Sequence[Statement], settings: Iterable[Define] = (), supplied: Collection[str] = ()
-) -> Graph:
-    """The graph of parsed statements.
+def _with_settings(
+    statements: Sequence[Statement], settings: Iterable[Define], supplied: Collection[str]
+) -> list[Statement]:
+    """The statements that are left once values are given from outside.
 
     Each setting replaces a definition, fills an input or observes a random variable. The `supplied`
     names get their values as data, so they only lose their definitions.
@@ -82,7 +67,7 @@ def build(
     replaced = {*values, *set(supplied) - observed} - random
     kept = [s for s in statements if _defined(s) not in replaced]
     kept += [Observe(s.span, (), s.target, s.value) if name in random else s for name, s in values.items()]
-    return Graph(resolve(kept))
+    return kept
 
 
 def _defined(statement: Statement) -> str | None:
@@ -98,6 +83,6 @@ def named_sizes(graph: Graph) -> dict[str, int]:
     for s in graph.statements:
         if isinstance(s, Define) and SIZE.fullmatch(name := s.target.name):
             size = literal(s.value)
-            if size is not None and size == int(size) >= 0 and not graph.names.out_degree(name):
+            if size is not None and size == int(size) >= 0 and not graph.readers(name):
                 sizes[name] = int(size)
     return sizes

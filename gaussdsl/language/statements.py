@@ -1,19 +1,20 @@
 """The five statements. Each is a node of the model's graph, and equals only itself."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 
 from gaussdsl.errors import Span
 from gaussdsl.families import Distribution
-from gaussdsl.language.expressions import Binary, Call, Expr, Index, Loop, Number, Ref, references
+from gaussdsl.language.expressions import Binary, Call, Expr, Index, Loop, Number, Ref, Shape, references
 
 
 @dataclass(frozen=True, eq=False)
 class Statement:
     span: Span
     loops: tuple[Loop, ...]
+    plate: Shape = field(default=(), kw_only=True)  # a dimension for each index, filled in with the shapes
 
     @property
     def targets(self) -> tuple[Ref, ...]:
@@ -27,7 +28,7 @@ class Statement:
 
     @cached_property
     def indices(self) -> tuple[str, ...]:
-        """Its plate: the indices that it runs over."""
+        """The indices that it runs over."""
         return tuple(s.name for target in self.targets[:1] for s in target.subscripts if isinstance(s, Index))
 
     @cached_property
@@ -62,9 +63,10 @@ class Draw(Statement):
         for keyword, value in self.written.items():
             name, power = self.distribution.alternatives.get(keyword, (keyword, 1))
             if power == -1:
-                value = Call(value.span, "inv", value)
+                value = Call(value.span, "inv", value, shape=value.shape)
             elif power != 1:
-                value = Binary(value.span, "^", value, Number(value.span, Fraction(power)))
+                exponent = Number(value.span, Fraction(power))
+                value = Binary(value.span, "^", value, exponent, shape=value.shape)
             params[name] = value
         return params
 
@@ -100,6 +102,16 @@ class Observe(Statement):
     quantity: Expr
     value: Expr | None
     over: tuple[str, ...] = ()
+
+    @property
+    def subject(self) -> str | None:
+        """The variable that it gives data for, or None if it is a constraint."""
+        return self.quantity.name if isinstance(self.quantity, Ref) else None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it gives data for all of a variable."""
+        return isinstance(self.quantity, Ref) and not self.quantity.subscripts
 
     @property
     def operands(self) -> tuple[Expr, ...]:

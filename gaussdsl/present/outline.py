@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gaussdsl.compiler import ConjugateBlock, GaussianBlock, Part, Plan
-from gaussdsl.compiler.forms import Affinity
+from gaussdsl.compiler import ConjugateBlock, GaussianBlock, KnownBlock, Part, Plan
 from gaussdsl.errors import listed, worded
-from gaussdsl.language import Statement
 from gaussdsl.present.output import Heading, PageItem
 from gaussdsl.present.results import comparison
 from gaussdsl.present.shown import Shown
 from gaussdsl.present.words import observed
+from gaussdsl.program import Statement
+from gaussdsl.program.forms import Affinity
 
 if TYPE_CHECKING:
     from gaussdsl.binding.bound import Bound
@@ -34,15 +34,15 @@ class Outline(Shown, Plan):
             yield from (f"- {line}" for line in lines)
 
     def _given(self) -> Iterator[str]:
-        graph, bound = self.graph, self.bound
-        seen = [name for name in graph.variables if name in self.signature.observed]
+        program, bound = self.program, self.bound
+        seen = [name for name in program.variables if name in self.signature.observed]
         if not seen:
             yield "Nothing is observed."
         elif bound:
             yield observed(bound.counts)
         else:
             yield f"Observed, going by the text alone: {listed(seen, ALL)}."
-        inputs = [name for name in graph.inputs if name != "pi"]
+        inputs = [name for name in program.inputs if name != "pi"]
         if inputs:
             needed = f"Inputs needed, from data or {worded('--set', 'by name')}"
             which = "Inputs, all given" if bound else needed
@@ -60,13 +60,18 @@ class Outline(Shown, Plan):
             names, why = listed(part.integrated), "; ".join(part.reasons)
             how = ", one group at a time" if part.plate else ""
             yield f"{names}: numerical. Integrated out by quadrature{how}, because {why}."
-        hypers = [*part.integrated, *(fit.name for fit in part.fitted)]
-        exact = f"exact given {listed(hypers)}" if hypers else "exact"
-        if part.gaussian and (names := self._unknown(part.gaussian.members, part)):
-            yield f"{names}: {exact}. A linear Gaussian graph{_constraints(part.gaussian)}."
-        for block in part.conjugate:
-            yield from self._conjugate(block, part, exact)
-        for draw in part.direct:
+        exact = f"exact given {listed(part.hyperparameters)}" if part.hyperparameters else "exact"
+        words: dict[type, Callable[..., Iterator[str]]]
+        words = {GaussianBlock: self._gaussian, ConjugateBlock: self._conjugate, KnownBlock: self._known}
+        for block, describe in part.solvers(words):
+            yield from describe(block, part, exact)
+
+    def _gaussian(self, block: GaussianBlock, part: Part, exact: str) -> Iterator[str]:
+        if names := self._unknown(block.members, part):
+            yield f"{names}: {exact}. A linear Gaussian graph{_constraints(block)}."
+
+    def _known(self, block: KnownBlock, part: Part, exact: str) -> Iterator[str]:
+        for draw in block.draws:
             if names := self._unknown((target.name for target in draw.targets), part):
                 yield f"{names}: {exact}. No data bears on {_quoted(draw)}."
 
@@ -80,25 +85,25 @@ class Outline(Shown, Plan):
         if names := self._unknown(predicted, part):
             yield f"{names}: {exact}. The predictive of that conjugate pair."
         if block.scaled and (names := self._unknown(block.scaled.members, part)):
-            graph = f"A linear Gaussian graph{_constraints(block.scaled)}"
-            yield f"{names}: {exact}. {graph} with the unknown scale {block.name}, so Student t."
+            program = f"A linear Gaussian graph{_constraints(block.scaled)}"
+            yield f"{names}: {exact}. {program} with the unknown scale {block.name}, so Student t."
 
     def _questions(self) -> Iterator[str]:
-        graph, solved = self.graph, {name for part in self.parts for name in part.names}
-        if self.bound and self.bound.gaps:
-            yield f"{listed(self.bound.gaps, ALL)}: each value that is not observed gets its predictive."
+        program, solved = self.program, {name for part in self.parts for name in part.names}
+        if self.bound and self.bound.missing:
+            yield f"{listed(self.bound.missing, ALL)}: each value that is not observed gets its predictive."
         if self.sampled:
             yield f"{listed(self.sampled, ALL)}: numerical. Predicted by draws, as no rule covers it."
         integrated = {name for part in self.parts for name in part.integrated}
-        latent = graph.random - self.signature.observed - integrated
-        for name in (name for name in self.reported if name in graph.derived - solved):
-            whole = replace(graph.variables[name].statements[0].targets[0], subscripts=())
-            unknown = graph.parents(name) & latent
-            if comparison(graph, name):
+        latent = program.random - self.signature.observed - integrated
+        for name in (name for name in self.reported if name in program.derived - solved):
+            whole = replace(program.variables[name].statements[0].targets[0], subscripts=())
+            unknown = program.parents(name) & latent
+            if comparison(program, name):
                 yield f"{name}: a probability, in closed form or by quadrature, or failing those by draws."
             elif not unknown:
-                yield f"{name}: worked out from {listed(sorted(graph.parents(name)))}."
-            elif all(Affinity(graph, latent, logs).fault(whole) for logs in (True, False)):
+                yield f"{name}: worked out from {listed(sorted(program.parents(name)))}."
+            elif all(Affinity(program, latent, logs).fault(whole) for logs in (True, False)):
                 yield f"{name}: numerical. Found by draws, as it is not linear in {listed(sorted(unknown))}."
             else:
                 yield f"{name}: follows from {listed(sorted(unknown))}, in which it is linear."

@@ -9,8 +9,8 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.data import Labels
 from gaussdsl.data.dataset import columns
 from gaussdsl.errors import listed
-from gaussdsl.language import Ref
 from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.program import Ref
 
 
 def new_groups(bound: Bound) -> dict[str, list[str]]:
@@ -18,7 +18,7 @@ def new_groups(bound: Bound) -> dict[str, list[str]]:
     if not bound.dataset.forecast:
         return {}
     old, inputs, found = bound.dataset.forecast[1], _inputs(bound), {}
-    index_sets = bound.layout.shapes.index_sets
+    index_sets = bound.layout.program.index_sets
     lookups = {
         index_set: {ref.name for ref in index_set.reads if isinstance(ref, Ref)} for index_set in index_sets
     }

@@ -10,8 +10,6 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.errors import listed
-from gaussdsl.language import Define, Graph
-from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
@@ -21,6 +19,8 @@ from gaussdsl.present.output import Heading, PageItem, PageTable, Sheet, every_r
 from gaussdsl.present.shown import frame
 from gaussdsl.present.summaries import Excerpt, Row, element, footnotes, tabulated
 from gaussdsl.present.words import beside, observed
+from gaussdsl.program import Define, Program
+from gaussdsl.program import expressions as ex
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
@@ -81,7 +81,7 @@ class Results:
         result = self.result
         found: dict[str, Any] = {
             "observed": result.observed,
-            "missing": result.bound.missing,
+            "missing": result.bound.missing_counts,
             "dropped": result.bound.dataset.dropped,
             "log_evidence": result.log_evidence,
             "fitted": result.fitted,
@@ -119,7 +119,7 @@ class Results:
         if not self.result.observed:
             return "Nothing is observed, so these are the marginals of the prior."
         bound = self.result.bound
-        return observed(self.result.observed, bound.missing, bound.dataset.dropped)
+        return observed(self.result.observed, bound.missing_counts, bound.dataset.dropped)
 
     def _fitted(self) -> Iterator[PageItem]:
         result, rows = self.result, []
@@ -141,7 +141,7 @@ class Results:
             evidence = f"Log evidence: {beside(result.log_evidence, 0.1)}"
             improper = list(
                 dict.fromkeys(
-                    cases.name for cases in improper_priors(result.bound, result.bound.graph.variables)
+                    cases.name for cases in improper_priors(result.bound, result.bound.program.variables)
                 )
             )
             under = f"the improper prior{'s' * (len(improper) > 1)} of {listed(improper)}"
@@ -160,9 +160,9 @@ def labelled_frame(sheet: Sheet) -> Any:
     return found.set_axis(list(map(element, found["variable"], found["index"])))
 
 
-def comparison(graph: Graph, name: str) -> str | None:
+def comparison(program: Program, name: str) -> str | None:
     """The text of the comparison that defines a name, if one does."""
-    statements = graph.variables[name].statements
+    statements = program.variables[name].statements
     found = [
         s.value.span.text for s in statements if isinstance(s, Define) and isinstance(s.value, ex.Compare)
     ]
@@ -179,7 +179,7 @@ def lines(listings: Sequence[Listing], bound: Bound, whole: float = 0) -> tuple[
         if not each.count:
             continue
         excerpt = Excerpt(each, whole)
-        if event := comparison(bound.graph, each.name):
+        if event := comparison(bound.program, each.name):
             found, table = list(excerpt.chances(event)), chances
         elif each.categories:
             found, table = list(excerpt.categories()), chances
@@ -217,9 +217,9 @@ def _collapsed(result: Result) -> Iterator[str]:
     for zero in (name for name in result.boundary if not result.fitted[name].any()):
         names = [
             name
-            for name, variable in bound.graph.variables.items()
+            for name, variable in bound.program.variables.items()
             if name not in bound.observed
-            and any(_is_multiple(d.params.get("var"), zero, bound.graph) for d in variable.draws)
+            and any(_is_multiple(d.params.get("var"), zero, bound.program) for d in variable.draws)
         ]
         if names:
             yield (
@@ -229,16 +229,16 @@ def _collapsed(result: Result) -> Iterator[str]:
             )
 
 
-def _is_multiple(value: ex.Expr | None, name: str, graph: Graph) -> bool:
+def _is_multiple(value: ex.Expr | None, name: str, program: Program) -> bool:
     """Whether it is 0 wherever the name is."""
     match value:
-        case ex.Ref() if value.name != name and value.name in graph.derived.difference(graph.recursive):
+        case ex.Ref() if value.name != name and value.name in program.derived.difference(program.recursive):
             return all(
-                _is_multiple(s.operands[0], name, graph) for s in graph.variables[value.name].statements
+                _is_multiple(s.operands[0], name, program) for s in program.variables[value.name].statements
             )
         case ex.Ref():
             return value.name == name
         case ex.Binary(op="*" | "/" | "^"):
             factors = [value.left, value.right] if value.op == "*" else [value.left]
-            return any(_is_multiple(factor, name, graph) for factor in factors)
+            return any(_is_multiple(factor, name, program) for factor in factors)
     return False

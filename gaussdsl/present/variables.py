@@ -15,8 +15,8 @@ from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.data.labels import canonical
 from gaussdsl.errors import did_you_mean
 from gaussdsl.families import ClosedForm
-from gaussdsl.numeric.blocks.solved import picked
 from gaussdsl.numeric.marginals.marginal import Marginal, among
+from gaussdsl.numeric.marginals.segments import picked
 from gaussdsl.numeric.queries.result import Result, UnknownName
 from gaussdsl.present.listing import Listing, sheet
 from gaussdsl.present.output import PageItem
@@ -76,7 +76,7 @@ class VariablePosterior(Shown, Marginal):
             return fitted_twin(law, covariance_root(bound, self.result.maxima, self.name)[:, self.elements])
         rows = self.elements + math.prod(whole.shape) - math.prod(self.shape)  # a prediction starts later
         if bound.summary and self.name in bound.summary.totals:  # its array holds only the missing rows
-            rows = np.flatnonzero(bound.gaps[self.name])[np.searchsorted(whole.elements, rows)]
+            rows = np.flatnonzero(bound.missing[self.name])[np.searchsorted(whole.elements, rows)]
         return joint_twin(bound, self.result.parts, self.name, rows, law, self.index(slice(1))[0])
 
     def page(self) -> Iterator[PageItem]:

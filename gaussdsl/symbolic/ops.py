@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import sympy as sp
 
 from gaussdsl.families import Distribution, Ops
-from gaussdsl.language import Draw
+from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, say
 from gaussdsl.symbolic.names import Names
@@ -104,7 +104,7 @@ def over_categories(draw: Draw, model: Translator) -> tuple[Plate, dict[str, Ter
     vectors = [parameter.name for parameter in draw.distribution.parameters if parameter.rank == 1]
     if not vectors:
         return (), params
-    axes = model.sizes.shapes[id(draw.params[vectors[0]])] or model.sizes.shapes[id(draw.targets[0])]
+    axes = draw.params[vectors[0]].shape or draw.targets[0].shape
     if not axes:
         raise NoFormula(f"the {vectors[0]} of {draw.targets[0].name} is not a vector")
     k = tm.unused(sp.Symbol("c" if "k" in model.names.rank else "k"), map(sp.Symbol, model.names.rank))

@@ -1,16 +1,15 @@
 """A plan's blocks, each solved or declined, gathered into one derivation."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import combinations
 
 import sympy as sp
 from networkx.utils import UnionFind
 
-from gaussdsl.compiler import ConjugateBlock, GaussianBlock, Part
-from gaussdsl.language import Define, Draw, Observe, Statement
+from gaussdsl.compiler import Block, ConjugateBlock, GaussianBlock, KnownBlock, Part
+from gaussdsl.program import Define, Draw, Observe, Statement
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.conjugate.update import Update, direct, log_density
 from gaussdsl.symbolic.document import (
@@ -54,7 +53,7 @@ def solve(model: Translator, refusal: str | None = None) -> Derived:
 
 class _Solver:
     def __init__(self, model: Translator) -> None:
-        self.model, self.graph, self.plan = model, model.graph, model.plan
+        self.model, self.program, self.plan = model, model.program, model.plan
         self.observed = self.plan.signature.observed
         self.normals: list[tuple[Normals, tuple[str, ...]]] = []
         self.found = Derived()
@@ -63,11 +62,11 @@ class _Solver:
         found, before, after, remarks = self.found, [], [], []
         found.opening = [
             Section(
-                say("Model"), [*filter(None, map(self._statement, self.graph.statements)), self._observed()]
+                say("Model"), [*filter(None, map(self._statement, self.program.statements)), self._observed()]
             )
         ]
         if refusal:
-            before.append(self._joint(tuple(self.graph.variables), self.observed, refusal))
+            before.append(self._joint(tuple(self.program.variables), self.observed, refusal))
             found.evidence = None
         for part in self.plan.parts:
             solutions = list(self._part(part))
@@ -99,7 +98,7 @@ class _Solver:
             for same in alike.values()
         )
         found.results = [*before, *sections, *after]
-        if self.observed and found.evidence is not None and not found.hypers and not self.graph.fits:
+        if self.observed and found.evidence is not None and not found.hypers and not self.program.fits:
             evidence = Equation(Of("log p", self.model.seen(self.observed)), found.evidence)
             found.results.append(Section(say("Evidence"), [*remarks, evidence]))
         return found
@@ -121,7 +120,7 @@ class _Solver:
                     return Equation(Of("", tuple(left)), law, relation="~", plate=plate)
                 case Define():
                     return Equation(left[0], model.shown(statement.value), plate=plate)
-                case Observe() if statement.value and not self.graph.subject(statement):
+                case Observe() if statement.value and not statement.subject:
                     return Equation(
                         model.shown(statement.quantity),
                         model.shown(statement.value),
@@ -133,50 +132,50 @@ class _Solver:
         return None
 
     def _observed(self) -> Line:
-        names = tuple(sp.Symbol(name) for name in self.graph.variables if name in self.observed)
+        names = tuple(sp.Symbol(name) for name in self.program.variables if name in self.observed)
         return say("Observed: {}.", names) if names else say("Nothing is observed.")
 
     def _part(self, part: Part) -> Iterator[BlockFormulas]:
-        known, model = self.observed.union(part.integrated), self.model
-        given = (*part.integrated, *(fitted.name for fitted in part.fitted))
-        jobs: list[tuple[Callable[[], BlockFormulas], tuple[str, ...], GaussianBlock | None]] = []
-        for gaussian in self._apart(part.gaussian, known) if part.gaussian else ():
-            jobs.append((partial(self._gaussian, gaussian, known, given), gaussian.members, gaussian))
-        for block in part.conjugate:
-            names = (
-                block.name,
-                *(c.draw.targets[0].name for c in block.children),
-                *(block.scaled.members if block.scaled else ()),
-            )
-            jobs.append((partial(self._conjugate, block, known, given), names, block.scaled))
-        for draw in part.direct:
-            jobs.append((partial(direct, draw, known, model), (draw.targets[0].name,), None))
-        for job, names, normal in jobs:
-            try:
-                solution = job()
-            except NoPosterior as reason:
-                words = say("The posterior is improper: {}. Give it a proper prior.", str(reason))
-                solution = BlockFormulas(before=[Section(say("Where the formulas stop"), [words])])
-            except NoFormula as reason:
-                solution = self._declined(names, known, str(reason), normal)
-            for answer in solution.answers:
-                answer.given = answer.given or given
-            yield solution
+        known = self.observed.union(part.integrated)
+        table: dict[type, Callable[..., BlockFormulas]]
+        table = {GaussianBlock: self._gaussian, ConjugateBlock: self._conjugate, KnownBlock: self._known}
+        for whole, solve_block in part.solvers(table):
+            for block in self._pieces(whole, known):
+                try:
+                    solution = solve_block(block, known, part.hyperparameters)
+                except NoPosterior as reason:
+                    words = say("The posterior is improper: {}. Give it a proper prior.", str(reason))
+                    solution = BlockFormulas(before=[Section(say("Where the formulas stop"), [words])])
+                except NoFormula as reason:
+                    solution = self._declined(block, known, str(reason))
+                for answer in solution.answers:
+                    answer.given = answer.given or part.hyperparameters
+                yield solution
+
+    def _pieces(self, block: Block, known: frozenset[str]) -> Sequence[Block]:
+        """A block cut into what can have formulas, or lack them, on its own."""
+        if isinstance(block, GaussianBlock):
+            return self._apart(block, known)
+        return [KnownBlock((draw,)) for draw in block.draws] if isinstance(block, KnownBlock) else [block]
+
+    def _known(self, block: KnownBlock, known: frozenset[str], given: tuple[str, ...]) -> BlockFormulas:
+        (draw,) = block.draws
+        return direct(draw, known, self.model)
 
     def _apart(self, block: GaussianBlock, known: frozenset[str]) -> list[GaussianBlock]:
         """Each independent chain as a block of its own, and then the rest."""
-        graph, joined, latent = self.graph, UnionFind(), set(block.members) - known
+        program, joined, latent = self.program, UnionFind(), set(block.members) - known
         for name in block.members:
-            partners = (target.name for s in graph.variables[name].statements for target in s.targets)
-            joined.union(name, *partners, *latent & {*graph.parents(name), *graph.names.predecessors(name)})
-        chains = {joined[name] for name in latent & graph.recursive.keys()}
+            partners = (target.name for s in program.variables[name].statements for target in s.targets)
+            joined.union(name, *partners, *latent & {*program.parents(name), *program.read_by(name)})
+        chains = {joined[name] for name in latent & program.recursive.keys()}
         found = defaultdict(list)
         for name in block.members:
             found[joined[name] if joined[name] in chains else None].append(name)
         return [block] if block.constraints else [GaussianBlock(tuple(names)) for names in found.values()]
 
     def _solved(self, block: GaussianBlock, known: frozenset[str]) -> Solved:
-        chained = any(name in self.graph.recursive and name not in known for name in block.members)
+        chained = any(name in self.program.recursive and name not in known for name in block.members)
         return (Chain if chained else Plates)(block, known, self.model)
 
     def _gaussian(self, block: GaussianBlock, known: frozenset[str], given: tuple[str, ...]) -> BlockFormulas:
@@ -212,12 +211,11 @@ class _Solver:
             self.normals.append((normals, given))
         return solution
 
-    def _declined(
-        self, names: tuple[str, ...], known: frozenset[str], reason: str, block: GaussianBlock | None
-    ) -> BlockFormulas:
-        if block:
+    def _declined(self, block: Block, known: frozenset[str], reason: str) -> BlockFormulas:
+        normals = block.scaled if isinstance(block, ConjugateBlock) else block
+        if isinstance(normals, GaussianBlock):
             try:
-                answers, lines = full_conditionals(block, known, self.model)
+                answers, lines = full_conditionals(normals, known, self.model)
             except NoFormula:
                 pass
             else:
@@ -225,14 +223,16 @@ class _Solver:
                     "The marginals have no closed form, since {}. gaussdsl run gives them as numbers.", reason
                 )
                 return BlockFormulas(answers, before=[Section(say("Where the formulas stop"), [why, *lines])])
-        return BlockFormulas(before=[self._joint(names, known, f"{reason}; gaussdsl run gives the numbers")])
+        return BlockFormulas(
+            before=[self._joint(block.names, known, f"{reason}; gaussdsl run gives the numbers")]
+        )
 
     def _joint(self, names: tuple[str, ...], known: frozenset[str], reason: str) -> Section:
-        graph = self.graph
-        unknown = tuple(sp.Symbol(name) for name in names if name in graph.random - known)
+        program = self.program
+        unknown = tuple(sp.Symbol(name) for name in names if name in program.random - known)
         lines: list[Line] = [say("There is no closed form: {}.", reason)]
-        draws = dict.fromkeys(draw for name in names for draw in graph.variables[name].draws)
-        plain = not self.model.states and all(graph.subject(s) in graph.random for s in graph.observations)
+        draws = dict.fromkeys(draw for name in names for draw in program.variables[name].draws)
+        plain = not self.model.states and all(s.subject in program.random for s in program.observations)
         try:
             density = sp.Add(*(log_density(draw, self.model) for draw in draws))
         except NoFormula:
@@ -254,7 +254,7 @@ class _Solver:
         sections, seen = [], self.model.seen(self.observed)
         hypers = tuple(map(sp.Symbol, part.integrated))
         for name in part.integrated:
-            self.found.hypers += self.graph.variables[name].draws
+            self.found.hypers += self.program.variables[name].draws
             self.found.answers[name] = Answer(name, sp.Symbol(name))
         if hypers:
             lines: list[Line] = [say("There is no closed form: {}.", "; ".join(part.reasons))]
@@ -281,17 +281,9 @@ class _Solver:
 
     def _independent(self, name: str, symbol: Term, plate: Plate, term: Term) -> Answer | None:
         """The mean and variance of an affine function of scalars that are independent in the posterior."""
-        apart = {
-            block.name
-            for part in self.plan.parts
-            for block in part.conjugate
-            if not part.integrated + part.fitted
-        } | {
-            d.targets[0].name
-            for part in self.plan.parts
-            for d in part.direct
-            if not part.integrated + part.fitted
-        }
+        exact = [part for part in self.plan.parts if not part.hyperparameters]
+        apart = {block.name for part in exact for block in part.blocks_of(ConjugateBlock)}
+        apart |= {name for part in exact for block in part.blocks_of(KnownBlock) for name in block.names}
         answers = {
             n: a
             for n, a in self.found.answers.items()
@@ -300,7 +292,7 @@ class _Solver:
             and None not in (a.mean, a.var)
             and a.mean.is_commutative
         }
-        others = self.graph.parents(name) & self.graph.random - self.observed - answers.keys()
+        others = self.program.parents(name) & self.program.random - self.observed - answers.keys()
         if others or not term.is_commutative:
             return None
         linear = split(term, {n: Unknown(n, a.symbol, a.plate) for n, a in answers.items()})
@@ -324,9 +316,9 @@ class _Solver:
 
     def _quantity(self, name: str) -> Answer:
         """A derived quantity, or a prediction that no rule covers."""
-        model, graph = self.model, self.graph
+        model, program = self.model, self.program
         symbol = sp.Symbol(name)
-        if name not in graph.derived:
+        if name not in program.derived:
             words = (
                 [say("There is no closed form; gaussdsl run draws it given its parents.")]
                 if name in self.plan.sampled
@@ -335,7 +327,7 @@ class _Solver:
             return Answer(name, symbol, lines=list(words))
         reason = "it is not a linear function of jointly normal variables"
         try:
-            statement = graph.variables[name].statements[0]
+            statement = program.variables[name].statements[0]
             plate, term = model.plate(statement), None if name in model.states else model.defined(name)
             symbol = tm.at(model.symbol(name, len(plate)), *tm.indices(plate))
             term = (
@@ -343,7 +335,7 @@ class _Solver:
                 if term is None and name not in model.states
                 else term
             )
-            unknown = graph.parents(name) & graph.random - self.observed
+            unknown = program.parents(name) & program.random - self.observed
             for normals, given in self.normals if term is not None else ():
                 if unknown - set(given) <= normals.system.unknowns.keys() and reads(
                     term, normals.system.unknowns

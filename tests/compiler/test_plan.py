@@ -3,15 +3,14 @@
 import pytest
 
 import gaussdsl
-from gaussdsl.compiler import default_signature, plan
+from gaussdsl.compiler import ConjugateBlock
 from gaussdsl.compiler.separation import separation
 
 
 def rules(text):
-    graph = gaussdsl.model(text).graph
-    found = plan(graph, default_signature(graph))
+    found = gaussdsl.model(text).plan()
     return (
-        {block.name for part in found.parts for block in part.conjugate},
+        {block.name for part in found.parts for block in part.blocks_of(ConjugateBlock)},
         [set(part.integrated) for part in found.parts if part.integrated],
         set(found.sampled),
     )
@@ -103,8 +102,7 @@ def test_a_prediction_never_changes_how_the_rest_is_solved():
     ],
 )
 def test_a_fitted_name_lies_where_its_uses_allow(text, kind):
-    graph = gaussdsl.model(f"{text}; fit c").graph
-    assert plan(graph, default_signature(graph)).parts[1].fitted[0].kind == kind
+    assert gaussdsl.model(f"{text}; fit c").plan().parts[1].fitted[0].kind == kind
 
 
 @pytest.mark.parametrize(

@@ -12,27 +12,31 @@ from gaussdsl.binding.evaluation.scope import Place, Scope, places_of, scope_of
 from gaussdsl.binding.layout.axes import element
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.errors import ModelError
-from gaussdsl.language import Ref
+from gaussdsl.program import Ref
 
 
 class _Tracer(Evaluator):
     """Notes which elements each element reads."""
 
     def __init__(self, layout: Layout) -> None:
-        graph = layout.graph
+        program = layout.program
         ones = {
             name: np.ones((1, *layout.shape(name)))
-            for name in graph.random | graph.tangled | graph.fits.keys()
+            for name in program.random | program.recursions.possibly_cyclic | program.fits.keys()
         }
         super().__init__(
             layout,
-            {n: a for n, a in ones.items() if n in graph.tangled or n not in layout.observed},
+            {
+                n: a
+                for n, a in ones.items()
+                if n in program.recursions.possibly_cyclic or n not in layout.observed
+            },
             tolerant=True,
         )
         self.numbered: dict[str, Ints] = {}
         self.count = 0
-        for name in graph.tangled:
-            shape = layout.shape(name)[: graph.variables[name].axes]
+        for name in sorted(program.recursions.possibly_cyclic):
+            shape = layout.shape(name)[: program.variables[name].axes]
             self.numbered[name] = self.count + np.arange(math.prod(shape)).reshape(1, *shape)
             self.count += math.prod(shape)
         self.reader = np.zeros(1, int)
@@ -48,7 +52,8 @@ class _Tracer(Evaluator):
 
 
 def check_cycles(layout: Layout) -> None:
-    if not layout.graph.tangled & layout.graph.random:
+    program = layout.program
+    if not (program.recursive and program.recursions.possibly_cyclic & program.random):
         return  # definitions find their own cycles as they are worked out
     from scipy.sparse import coo_array, csgraph
 
@@ -66,5 +71,5 @@ def check_cycles(layout: Layout) -> None:
         name = next(name for name, numbers in tracer.numbered.items() if number in numbers)
         at = element(name, layout.axes(name), tuple(np.argwhere(tracer.numbered[name][0] == number)[0]))
         raise ModelError(
-            f"there is a cycle: {at} depends on itself", layout.graph.variables[name].statements[-1].span
+            f"there is a cycle: {at} depends on itself", layout.program.variables[name].statements[-1].span
         )

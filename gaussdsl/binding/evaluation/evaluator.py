@@ -15,12 +15,11 @@ from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.expression import Evaluation
 from gaussdsl.binding.evaluation.scope import Place, Scope, in_place, scope_of
 from gaussdsl.binding.layout.axes import Piece, element, slices
-from gaussdsl.binding.layout.columns import is_categorical
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
 from gaussdsl.errors import ModelError
 from gaussdsl.families import Parameter
-from gaussdsl.language import Define, Expr, Ref
+from gaussdsl.program import Define, Expr, Ref
 
 
 class _Pending(Exception):
@@ -41,12 +40,12 @@ class Evaluator:
         base: Evaluator | None = None,
         tolerant: bool = False,
     ) -> None:
-        self.layout, self.graph, self.base, self.tolerant = layout, layout.graph, base, tolerant
+        self.layout, self.program, self.base, self.tolerant = layout, layout.program, base, tolerant
         self.values = dict(values or {})
         self.logs: dict[str, Value] = {}
         self.varied: frozenset[str] = frozenset()
-        self.strays: set[tuple[Piece, Parameter]] = (
-            base.strays if base else set()
+        self.out_of_range: set[tuple[Piece, Parameter]] = (
+            base.out_of_range if base else set()
         )  # out of range in some world
         self._arrays: dict[str, Value] = {}
         self._data: dict[str, Floats] = {}
@@ -87,10 +86,10 @@ class Evaluator:
             owner._load(name)
         return owner._arrays[name]
 
-    def has_gaps(self, name: str) -> bool:
+    def has_missing(self, name: str) -> bool:
         """Whether any of a name's values is missing."""
         owner = self._owner(name)
-        if owner.base and name not in self.graph.random:
+        if owner.base and name not in self.program.random:
             return False  # it was worked out from values, strictly
         if name not in owner._gaps:
             array = affine.compact(affine.offset_of(owner.array(name)))
@@ -100,20 +99,20 @@ class Evaluator:
         return owner._gaps[name]
 
     def _owner(self, name: str) -> Evaluator:
-        changed = name in self.values or (name in self.graph.derived and self._reads_values(name))
+        changed = name in self.values or (name in self.program.derived and self._reads_values(name))
         return self if changed or self.base is None else self.base
 
     def _reads_values(self, name: str) -> bool:
-        parents = self.graph.parents(name)
+        parents = self.program.parents(name)
         return not (parents.isdisjoint(self.values) and parents.isdisjoint(self.logs))
 
     def _load(self, name: str) -> None:
-        if name in self.graph.variables and self.builds(name):
-            for earlier in self.graph.ancestry(name, self._is_unbuilt):  # so that no stack grows deep
-                if earlier not in self.graph.recursive.get(name, [name]):
+        if name in self.program.variables and self.builds(name):
+            for earlier in self.program.ancestry(name, self._is_unbuilt):  # so that no stack grows deep
+                if earlier not in self.program.recursive.get(name, [name]):
                     self.array(earlier)
             self.build(name)
-        elif name in self.graph.variables:
+        elif name in self.program.variables:
             self._arrays[name] = self.data(name)
         else:
             self._arrays[name] = observed.column(name, self.layout)
@@ -122,7 +121,7 @@ class Evaluator:
         return self.builds(name) and name not in self._owner(name)._arrays
 
     def labels(self, name: str) -> Labels | None:
-        if is_categorical(self.graph, name) and (names := self.layout.categories(name).labels) is not None:
+        if name in self.program.categorical and (names := self.layout.categories(name).labels) is not None:
             return Labels(np.nan_to_num(affine.offset_of(self.array(name))).astype(int) - 1, names)
         return None if name in self.values else observed.column_labels(name, self.layout)
 
@@ -130,7 +129,7 @@ class Evaluator:
         name, array = ref.name, self.array(ref.name)
         if name in self._pending and scope.take(self._pending[name], places).any():
             raise _Pending
-        holes = self.layout.holes(name)
+        holes = self.layout.undefined(name)
         if holes is not None and (absent := scope.needed(scope.take(holes[None], places))).any():
             wanted = element(
                 name, self.layout.axes(name), subscripts.offsets_at(holes.shape, places, scope, absent)
@@ -139,13 +138,13 @@ class Evaluator:
         value = subscripts.take(array, places, scope)
         if isinstance(value, Affine):
             return value
-        if not lenient and name not in self._pending and self.has_gaps(name):
+        if not lenient and name not in self._pending and self.has_missing(name):
             gaps = scope.needed(np.isnan(value))
             if gaps.any():
                 self._blame_input(name)
                 raise subscripts.missing(ref, places, scope, gaps, self.layout)
         if (
-            is_categorical(self.graph, name)
+            name in self.program.categorical
             and (labels := self.labels(name))
             and labels.names.dtype != object
         ):
@@ -154,7 +153,7 @@ class Evaluator:
 
     def _blame_input(self, name: str) -> None:
         """A definition has a gap: raise the error of the input that it comes from."""
-        if name in self.graph.variables and name not in self.graph.random | self.graph.recursive.keys():
+        if name in self.program.variables and name not in self.program.random | self.program.recursive.keys():
             for piece in self.layout.pieces(name):
                 self.evaluate(piece.statement.operands[0], scope_of(piece, self.layout))
 
@@ -169,23 +168,23 @@ class Evaluator:
     def build(self, name: str) -> None:
         """Work out a name, with all that recurs through it, from its statements."""
         layout = self.layout
-        group = [n for n in self.graph.recursive.get(name, (name,)) if n == name or self.builds(n)]
+        group = [n for n in self.program.recursive.get(name, (name,)) if n == name or self.builds(n)]
         group = list(
             dict.fromkeys(
-                t.name for n in group for s in self.graph.variables[n].statements for t in s.targets
+                t.name for n in group for s in self.program.variables[n].statements for t in s.targets
             )
         )
         pieces = list(dict.fromkeys(piece for member in group for piece in self.pieces(member)))
         if (
-            not (pieces[1:] or group[1:] or name in self.graph.recursive)
+            not (pieces[1:] or group[1:] or name in self.program.recursive)
             and pieces
-            and layout.holes(name) is None
+            and layout.undefined(name) is None
         ):
             (value,) = self.produce(pieces[0], scope_of(pieces[0], layout))
             self._arrays[name] = self._fitted(name, pieces[0], value)
             return
         for member in group:
-            known = member in self.graph.random and member in layout.observed
+            known = member in self.program.random and member in layout.observed
             self._arrays[member] = self.data(member).copy() if known else np.zeros((1, *layout.shape(member)))
             self._pending[member] = np.zeros((1, *layout.shape(member)), bool)
         try:
@@ -202,7 +201,7 @@ class Evaluator:
         return self.layout.pieces(name)
 
     def builds(self, name: str) -> bool:
-        return name not in self.graph.random and name not in self.values
+        return name not in self.program.random and name not in self.values
 
     def _fitted(self, name: str, piece: Piece, value: Value) -> Value:
         """A piece's value with the axes of its variable's array."""
@@ -214,7 +213,10 @@ class Evaluator:
         steps: list[tuple[list[int], int, Piece]] = []
         for piece in pieces:
             name = piece.statement.targets[0].name
-            cut = [axis.lagged or name in self.graph.tangled for axis in self.layout.axes(name)]
+            cut = [
+                axis.lagged or name in self.program.recursions.possibly_cyclic
+                for axis in self.layout.axes(name)
+            ]
             count = math.prod(len(side) for side, split in zip(piece.box, cut, strict=False) if split)
             limits.require(
                 len(steps) + count,
@@ -228,7 +230,9 @@ class Evaluator:
             ]
             for box in product(*sides):
                 time = [side.start for side, split in zip(box, cut, strict=False) if split]
-                steps.append((time, self.graph.step_order[piece.statement], Piece(piece.statement, box)))
+                steps.append(
+                    (time, self.program.recursions.step_order[piece.statement], Piece(piece.statement, box))
+                )
         return (piece for _, _, piece in sorted(steps, key=lambda step: step[:2]))
 
     def _fill(self, pieces: list[Piece]) -> None:

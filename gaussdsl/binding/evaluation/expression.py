@@ -1,10 +1,9 @@
 """The value of an expression at every point of a scope."""
 
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Protocol
 
-import networkx as nx
 import numpy as np
 
 from gaussdsl import limits
@@ -17,9 +16,9 @@ from gaussdsl.binding.layout.axes import Axis, dated_position
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
 from gaussdsl.data.sparse import SparseMatrix
-from gaussdsl.errors import DataError, ModelError, Span
-from gaussdsl.language import FUNCTIONS, Expr, Graph, Index, Ref
-from gaussdsl.language import expressions as ex
+from gaussdsl.errors import DataError, ModelError
+from gaussdsl.program import FUNCTIONS, Expr, Index, Ref, roles
+from gaussdsl.program import expressions as ex
 
 
 class Environment(Protocol):
@@ -106,9 +105,7 @@ class Evaluation:
                 return self._vector(node, scope)
             case ex.Element(array=array):
                 value = self.value(array, scope)
-                places = self.places(
-                    node, tuple(map(self.layout.axis, self.layout.shapes.at[node.span])), scope
-                )
+                places = self.places(node, tuple(map(self.layout.axis, array.shape)), scope)
                 own = [Run(axis, range(size)) for axis, size in enumerate(scope.shape)]
                 return subscripts.take(value, [*own, *places], scope)
             case ex.Call():
@@ -186,7 +183,7 @@ class Evaluation:
     def _compare(self, node: ex.Compare, scope: Scope) -> Floats:
         words = [self.words(operand, scope) for operand in node.operands]
         operands: list[Value]
-        if set(node.ops) <= {"==", "!="} and all(words):
+        if node.is_equality and all(words):
             operands = list(subscripts.common_codes([w for w in words if w], node))
         else:
             operands = [self.value(operand, scope) for operand in node.operands]
@@ -208,7 +205,7 @@ class Evaluation:
             is_row, is_left = len(ref.subscripts) == 1, ref is node.left and not ref.subscripts
             if (
                 isinstance(matrix, SparseMatrix)
-                and ref.name not in layout.graph.variables
+                and ref.name not in layout.program.variables
                 and (is_row or is_left)
             ):
                 vector = self.value(other, scope)
@@ -221,7 +218,7 @@ class Evaluation:
     def _vector(self, node: ex.Vector, scope: Scope) -> Value:
         lead = 1 + scope.depth
         items = node.items
-        if node.labels and (axis := self.layout.axis(self.layout.shapes.at[node.span][0])).labels is not None:
+        if node.labels and (axis := self.layout.axis(node.shape[0])).labels is not None:
             items = tuple(items[k] for k in np.argsort(axis.find(np.array(node.labels, object))))
         if all(
             isinstance(item.operand if isinstance(item, ex.Negate) else item, ex.Number) for item in items
@@ -237,7 +234,7 @@ class Evaluation:
     def _call(self, node: ex.Call, scope: Scope) -> Value:
         lead, function, argument = 1 + scope.depth, node.function, node.argument
         if function == "len":
-            dims = self.layout.shapes.at[node.span]
+            dims = argument.shape
             return np.full((1,) * lead, float(self.layout.count(dims[0], node)) if dims else 1.0)
         if function == "log" and isinstance(argument, Ref) and argument.name in self.names.logs:
             places = self.places(argument, self.layout.axes(argument.name), scope)
@@ -251,8 +248,10 @@ class Evaluation:
             ]
         if FUNCTIONS[function].kind == "matrix":
             return operators.matrix_function(function, plain(value, node), lead, node)
-        for dim in self.layout.shapes.at[node.span]:
-            if (seen := self.layout.seen(dim)) is not None and node.span not in _rankings(self.layout.graph):
+        for dim in argument.shape:
+            if (seen := self.layout.seen(dim)) is not None and node.span not in roles(
+                self.layout.program
+            ).seeing_predictions:
                 value = affine.select(value, lead, seen)
             value = operators.reduction(function, value, lead, value.shape[lead], node)
         return value
@@ -295,11 +294,3 @@ class Evaluation:
         if value.size != 1:
             raise ModelError("a single constant is needed here", node.span)
         return self.integers(node, value).item()
-
-
-@lru_cache(maxsize=16)
-def _rankings(graph: Graph) -> set[Span]:
-    """The calls such as `max(p)` in `best[j] = p[j] == max(p)`, which must see a predicted group too."""
-    questions = (name for name in graph.derived if graph.random.isdisjoint(nx.descendants(graph.names, name)))
-    values = (s.operands[0] for name in questions for s in graph.variables[name].statements if s.indices)
-    return {node.span for node in ex.walk(*values) if isinstance(node, ex.Call) and graph.depends(node)}

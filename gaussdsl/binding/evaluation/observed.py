@@ -10,13 +10,11 @@ from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.operators import size_words
 from gaussdsl.binding.evaluation.scope import Place, Scope, first, scope_of
 from gaussdsl.binding.layout.axes import Piece, element, integers, slices
-from gaussdsl.binding.layout.columns import is_categorical
-from gaussdsl.binding.layout.dims import Shape
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
 from gaussdsl.errors import DataError, Span, did_you_mean, listed
-from gaussdsl.language import Expr, Observe, Ref
-from gaussdsl.language.expressions import Text
+from gaussdsl.program import Expr, Observe, Ref, Shape
+from gaussdsl.program import expressions as ex
 
 
 class Constants(Protocol):
@@ -30,7 +28,7 @@ def _placed(name: str, cells: Array, absent: float, layout: Layout) -> Array:
     """A group table's column in the order of its axis."""
     if name not in layout.placements:
         return cells[None]
-    positions, table = layout.ranges[layout.shapes.columns[name][0]], layout.columns[name].table
+    positions, table = layout.ranges[layout.program.data_shapes[name][0]], layout.columns[name].table
     offsets = layout.placements[name] - positions.start
     array = np.full((len(positions), *cells.shape[1:]), absent)
     given = (cells == cells) & (cells != absent)
@@ -58,7 +56,9 @@ def column(name: str, layout: Layout) -> Floats:
                 f"{name} is compared with a position, so it must hold integers, "
                 f"not {listed(map(repr, labels.names), 3)}"
             )
-            raise DataError(cause, layout.graph.inputs[name].span if name in layout.graph.inputs else None)
+            raise DataError(
+                cause, layout.program.inputs[name].span if name in layout.program.inputs else None
+            )
         numbers = np.append(whole, np.nan)[labels.codes]
     return _placed(name, np.asarray(numbers), np.nan, layout)
 
@@ -84,24 +84,24 @@ def _categories(name: str, labels: Labels, span: Span, layout: Layout) -> Floats
 
 def _whole_sources(name: str, constants: Constants) -> Iterator[tuple[Floats, Shape, Span]]:
     layout = constants.layout
-    span = layout.graph.variables[name].statements[0].targets[0].span
-    labels = column_labels(name, layout) if is_categorical(layout.graph, name) else None
+    span = layout.program.variables[name].statements[0].targets[0].span
+    labels = column_labels(name, layout) if name in layout.program.categorical else None
     if labels:
-        yield _categories(name, labels, span, layout), layout.shapes.columns[name], span
+        yield _categories(name, labels, span, layout), layout.program.data_shapes[name], span
     elif name in layout.columns and layout.columns[name].numbers is not None:
-        yield column(name, layout), layout.shapes.columns[name], span
+        yield column(name, layout), layout.program.data_shapes[name], span
     for observation in _observations(name, layout, whole=True):
         assert observation.value
         if not (labels and layout.columns[name].written):
             yield (
                 constants.numbers(observation.value, lenient=True),
-                layout.shapes.given[observation],
+                observation.value.shape,
                 observation.span,
             )
 
 
 def _observations(name: str, layout: Layout, whole: bool) -> Iterator[Observe]:
-    for s in layout.graph.observations:
+    for s in layout.program.observations:
         if (
             s.value
             and isinstance(s.quantity, Ref)
@@ -119,8 +119,8 @@ def assemble(name: str, constants: Constants) -> Floats:
     boxes = [tuple(layout.axis(dim).positions for dim in dims) for _, dims, _ in whole]
     for values, _, span in whole:
         if (
-            values.shape[1 + layout.graph.variables[name].axes :]
-            != shape[layout.graph.variables[name].axes :]
+            values.shape[1 + layout.program.variables[name].axes :]
+            != shape[layout.program.variables[name].axes :]
         ):
             cause = (
                 f"the lengths disagree: {name} is {size_words(shape)}, "
@@ -140,7 +140,7 @@ def assemble(name: str, constants: Constants) -> Floats:
         for box in layout.boxes[observation]:
             scope = scope_of(Piece(observation, box), layout)
             where = scope.take(cells, constants.places(observation.quantity, scope))
-            if isinstance(observation.value, Text) and is_categorical(layout.graph, name):
+            if isinstance(observation.value, ex.Text) and name in layout.program.categorical:
                 word = Labels(scope.grid(0), np.array([observation.value.value], object))
                 values = _categories(name, word, observation.span, layout)
             else:

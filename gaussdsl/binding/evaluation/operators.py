@@ -11,7 +11,7 @@ from gaussdsl.arrays import Array, Floats, Mask
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.errors import DataError, ImpossibleError, ModelError, UnsolvableError
-from gaussdsl.language import FUNCTIONS, Expr
+from gaussdsl.program import FUNCTIONS, Expr
 
 COMPARISONS = {
     "<": operator.lt,

@@ -18,7 +18,7 @@ from gaussdsl.binding.evaluation.operators import size_words
 from gaussdsl.binding.layout.axes import Axis, Piece
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.errors import DataError
-from gaussdsl.language import Index
+from gaussdsl.program import Index
 
 
 @dataclass(frozen=True)
@@ -106,13 +106,9 @@ def scope_of(piece: Piece, layout: Layout) -> Scope:
         index: Run(axis, side)
         for axis, (index, side) in enumerate(zip(statement.indices, sides, strict=True))
     }
-    axes = {
-        index: layout.labelled.get(layout.shapes.index_set(layout.shapes.index[statement, index]))
-        for index in runs
-    }
-    return Scope(
-        runs, {index: axis for index, axis in axes.items() if axis is not None and not statement.loop(index)}
-    )
+    free = (dim for dim in statement.plate if dim.loop is None)
+    axes = {dim.index: layout.labelled.get(layout.program.index_set(dim)) for dim in free}
+    return Scope(runs, {index: axis for index, axis in axes.items() if index and axis is not None})
 
 
 def places_of(piece: Piece, axes: Sequence[Axis]) -> list[Place]:

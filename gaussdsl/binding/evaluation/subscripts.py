@@ -10,14 +10,12 @@ from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.scope import Place, Run, Scope, first
 from gaussdsl.binding.layout.axes import Axis, integers
-from gaussdsl.binding.layout.columns import roles
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
 from gaussdsl.data.labels import canonical
 from gaussdsl.errors import DataError, GaussError, ModelError, did_you_mean, listed, option
-from gaussdsl.language import Expr, Graph, Ref
-from gaussdsl.language import expressions as ex
-from gaussdsl.language.names import written
+from gaussdsl.program import Expr, Program, Ref, roles, written
+from gaussdsl.program import expressions as ex
 
 
 def locate(
@@ -86,8 +84,8 @@ def _outside(
     wanted = f"{name}[{', '.join(str(position) if s is subscript else s.span.text for s in node.subscripts)}]"
     extent = f"runs from {low} to {high}" if len(axis) else "has no elements"
     cause = f"{wanted} is needed{where}, but {name} {extent}"
-    if position < low and name in layout.graph.recursive and not looked_up:
-        start = _start(node, subscript, position, low, layout.graph)
+    if position < low and name in layout.program.recursive and not looked_up:
+        start = _start(node, subscript, position, low, layout.program)
         return ModelError(f"the recursion has no start: {cause}", node.span, f"give it one, as in {start}")
     if looked_up:
         fix = f"the values looked up are positions here: widen or delete the for of {name}, or give it labels"
@@ -95,10 +93,10 @@ def _outside(
     return DataError(f"the lengths disagree: {cause}" if position > high else cause, node.span)
 
 
-def _start(node: Ref | ex.Element, subscript: Expr, position: int, low: int, graph: Graph) -> str:
+def _start(node: Ref | ex.Element, subscript: Expr, position: int, low: int, program: Program) -> str:
     """A statement for all that a recursion's first step reads below `low`, where its series begins."""
     name, at, loop = _name(node), str(position), ""
-    reads = (ref for s in graph.variables[name].statements for ref in s.references if ref.name == name)
+    reads = (ref for s in program.variables[name].statements for ref in s.references if ref.name == name)
     offsets = [found[1] for ref in reads for each in ref.subscripts if (found := ex.shift(each))]
     if own := ex.shift(subscript):
         index, offset = own
@@ -106,7 +104,7 @@ def _start(node: Ref | ex.Element, subscript: Expr, position: int, low: int, gra
         if earliest < low - 1:
             at, loop = index, f" for {index} in {earliest}..{low - 1}"
     subscripts = ", ".join(at if each is subscript else each.span.text for each in node.subscripts)
-    return f"{written(name)}[{subscripts}] {'~ N(0, 100)' if name in graph.random else '= 0'}{loop}"
+    return f"{written(name)}[{subscripts}] {'~ N(0, 100)' if name in program.random else '= 0'}{loop}"
 
 
 def offsets_at(shape: Sequence[int], places: Sequence[Place], scope: Scope, mask: Mask) -> tuple[int, ...]:
@@ -124,7 +122,7 @@ def missing(ref: Ref, places: Sequence[Place], scope: Scope, mask: Mask, layout:
     fix = "fill it in or delete the row; only the variable on the left of ~ may be missing"
     table = layout.columns[ref.name].table if ref.name in layout.columns else None
     is_series = any(axis.lagged for axis in layout.axes(ref.name)[:1])
-    is_beside = table and table.rows and not table.cells.keys().isdisjoint(roles(layout.graph).outcomes)
+    is_beside = table and table.rows and not table.cells.keys().isdisjoint(roles(layout.program).outcomes)
     if is_beside and not (is_series or layout.forecast or ref.name in layout.placements):
         fix = f"fill it in, or pass {option('drop_missing')} to leave out the rows that lack an input"
     return DataError(f"{where} is missing, and its value is needed here", ref.span, fix)

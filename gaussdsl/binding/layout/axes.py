@@ -12,8 +12,8 @@ from gaussdsl.arrays import Array, Ints
 from gaussdsl.data import Labels
 from gaussdsl.data.labels import canonical
 from gaussdsl.data.time_columns import COMPACT_DATE
-from gaussdsl.language import Expr, Statement
-from gaussdsl.language.expressions import Text, literal
+from gaussdsl.program import Expr, Statement
+from gaussdsl.program import expressions as ex
 
 Box = tuple[range, ...]  # a range of positions for each axis
 
@@ -30,9 +30,9 @@ def dated_position(subscript: Expr, rows: RowNames | None) -> int | None:
     """The step that a subscript such as "2024-03-01" or 20240301 names, where the steps have names."""
     if rows is None:
         return None
-    if isinstance(subscript, Text):
+    if isinstance(subscript, ex.Text):
         return rows.position(subscript.value)
-    digits = str(literal(subscript))
+    digits = str(ex.literal(subscript))
     return rows.position(digits) if COMPACT_DATE.fullmatch(digits) else None
 
 

@@ -11,17 +11,14 @@ import numpy as np
 from gaussdsl import limits
 from gaussdsl.arrays import Array, Ints
 from gaussdsl.binding.layout.axes import Axis, integers, sort_labels
-from gaussdsl.binding.layout.columns import NamedData, is_categorical, two_sources
-from gaussdsl.binding.layout.dims import Dim, IndexSet
-from gaussdsl.binding.layout.shapes import Shapes
+from gaussdsl.binding.layout.columns import NamedData, two_sources
 from gaussdsl.data import Labels, Table
 from gaussdsl.data.keys import as_labels, matched
 from gaussdsl.data.labels import canonical, typed
 from gaussdsl.data.time_columns import COMPACT_DATE
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
-from gaussdsl.language import Draw, Ref
-from gaussdsl.language import expressions as ex
-from gaussdsl.language.names import written
+from gaussdsl.program import Dim, Draw, IndexSet, Program, Ref, written
+from gaussdsl.program import expressions as ex
 
 if TYPE_CHECKING:
     from gaussdsl.data.timeline import Timeline
@@ -32,22 +29,22 @@ ADD_LABELS = "give the group table a column of the same labels"
 
 class Labelling:
     def __init__(
-        self, shapes: Shapes, found: Mapping[str, list[NamedData]], forecast: tuple[Table, int] | None
+        self, program: Program, found: Mapping[str, list[NamedData]], forecast: tuple[Table, int] | None
     ) -> None:
         self.forecast = forecast
         self.timelines: dict[IndexSet, Timeline] = {}
-        self.shapes, self.found = shapes, found
+        self.program, self.found = program, found
         self.columns = {name: self._source(name) for name in found}
         self.axes: dict[IndexSet, Axis] = {}  # the labelled ones
         self.placements: dict[str, Ints] = {}  # the position of each row of a group table's column
         self.keys: list[Labels] = []  # the columns that say which element each row of a group table is for
-        for index_set in shapes.index_sets:
+        for index_set in program.index_sets:
             if index_set.reads or index_set.written or index_set.literals:
                 self._label(index_set)
 
-    def _kin(self, name: str) -> IndexSet | None:
-        """The kin of a column's rows."""
-        return next(map(self.shapes.index_set, self.shapes.columns[name]), None)
+    def _rows_of(self, name: str) -> IndexSet | None:
+        """The index set of a column's rows."""
+        return next(map(self.program.index_set, self.program.data_shapes[name]), None)
 
     def _source(self, name: str) -> NamedData:
         """Of the tables with a column of these labels, the one that looks them up; the others list groups."""
@@ -55,13 +52,15 @@ class Labelling:
         if not columns[1:]:
             return columns[0]
         targets = {
-            k for k in self.shapes.index_sets for r in k.reads if isinstance(r, Ref) and r.name == name
+            k for k in self.program.index_sets for r in k.reads if isinstance(r, Ref) and r.name == name
         }
 
         def beside(column: NamedData) -> list[IndexSet | None]:
-            return [self._kin(n) for n, c in self.found.items() if n != name and c[0].table is column.table]
+            return [
+                self._rows_of(n) for n, c in self.found.items() if n != name and c[0].table is column.table
+            ]
 
-        sources = [column for column in columns if self._kin(name) in beside(column)]
+        sources = [column for column in columns if self._rows_of(name) in beside(column)]
         sources = sources or [column for column in columns if targets.isdisjoint(beside(column))]
         if len(sources) != 1:
             raise two_sources(name, columns)
@@ -94,7 +93,7 @@ class Labelling:
         unlabelled = [dim for dim in index_set.dims if dim.length or (dim.column and not keys.get(dim))]
         if index_set.literals and not (index_set.lagged or index_set.ranged):
             axis = self._written_axis(index_set, [dim for dim in unlabelled if dim.column], bool(lookups))
-            if axis.labels is not None and not lookups.keys() <= self.shapes.graph.random:
+            if axis.labels is not None and not lookups.keys() <= self.program.random:
                 axis = Axis(axis.positions, sort_labels([axis.labels]))  # as the lookup alone would give them
         elif index_set.lagged or index_set.ranged or unlabelled:
             for name, labels in lookups.items():
@@ -122,18 +121,18 @@ class Labelling:
 
         It is if a Categorical could have drawn it, or if it would have a prior and change nothing else.
         """
-        graph = self.shapes.graph
+        program = self.program
         if any(dim.column for dim in index_set.dims):
             return False
-        if any(is_categorical(graph, name) for name in lookups):
+        if any(name in program.categorical for name in lookups):
             return True
         priors = (
             draw
             for dim in index_set.dims
-            if dim.name in graph.random
-            for draw in graph.variables[dim.name].draws
+            if dim.name in program.random
+            for draw in program.variables[dim.name].draws
         )
-        is_read_whole = any(use.subscript is None and use.dim in index_set.dims for use in self.shapes.uses)
+        is_read_whole = any(use.subscript is None and use.dim in index_set.dims for use in self.program.uses)
         return not (is_read_whole or any(map(_may_be_improper, priors)))
 
     def _reorder(self, name: str, along: int, key: Labels, axis: Axis | None) -> None:
@@ -239,11 +238,7 @@ class Labelling:
         for name in lookups.keys() & table.labels.keys():
             if self.columns[name].table is not table:
                 return _distinct(table.labels[name], name, table, column)
-            if (
-                table.rows
-                and self._kin(name) is not index_set
-                and dim.name not in self.shapes.graph.variables
-            ):
+            if table.rows and self._rows_of(name) is not index_set and dim.name not in self.program.variables:
                 return table.labels[name]  # a group's value may be repeated on each of its rows
         return _spare_key(table, _words(*needed), column, lookups)
 

@@ -1,65 +1,69 @@
 """Where every element of a model is, once the data has given it sizes and labels."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gaussdsl.arrays import Array, Ints, Mask
-from gaussdsl.binding.layout.axes import Axis, Box, Piece, RowNames, element, slices
-from gaussdsl.binding.layout.columns import NamedData, roles
-from gaussdsl.binding.layout.dims import Dim, IndexSet
+from gaussdsl.binding.layout.axes import Axis, Box, Piece, RowNames, element, hull, slices
+from gaussdsl.binding.layout.columns import NamedData
 from gaussdsl.binding.layout.labelling import Labelling
-from gaussdsl.binding.layout.shapes import Shapes
-from gaussdsl.data import Table
+from gaussdsl.data import Labels, Table
 from gaussdsl.errors import DataError
-from gaussdsl.language import Expr, Graph, Ref, Statement
+from gaussdsl.program import Dim, Expr, Index, IndexSet, Program, Ref, Statement, roles
 
 
 class Unsized(Exception):
     """An axis has no size yet."""
 
 
+@dataclass(frozen=True, eq=False)
 class Layout:
-    """Axes for each name and boxes for each statement. `sizing` fills in `ranges` and `boxes`."""
+    """An axis for each dimension of a program, and boxes of elements for each of its statements."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        shapes: Shapes,
-        found: Mapping[str, list[NamedData]],
-        forecast: tuple[Table, int] | None = None,
-    ) -> None:
-        labelling = Labelling(shapes, found, forecast)
-        self.graph, self.shapes = graph, shapes
-        self.columns, self.placements, self.labelled = labelling.columns, labelling.placements, labelling.axes
-        self.keys = labelling.keys
-        self.forecast = forecast  # a table whose rows after this many are to be predicted
-        self.ranges: dict[Dim, range] = {}
-        self.boxes: dict[Statement, list[Box]] = {}
-        self.read: dict[Dim, range] = {}  # the positions along each axis that statements read
-        self.conditioned: set[str] = set()  # the observed recursions that take their first values as given
-        self.row_names: dict[IndexSet, RowNames] = dict(labelling.timelines)
-        self.forget()
-        for name, column in self.columns.items():
-            for dim, size in zip(shapes.columns[name], column.shape, strict=True):
-                self.ranges[dim] = self._column_range(name, dim, size)
+    program: Program
+    columns: Mapping[str, NamedData]
+    placements: Mapping[str, Ints]  # the position of each row of a group table's column
+    labelled: Mapping[IndexSet, Axis]
+    keys: Sequence[Labels]  # the columns that say which element each row of a group table is for
+    row_names: Mapping[IndexSet, RowNames]
+    forecast: tuple[Table, int] | None  # a table whose rows after this many are to be predicted
+    ranges: Mapping[Dim, range]
+    boxes: Mapping[Statement, list[Box]] = field(default_factory=dict)
+    read: Mapping[Dim, range] = field(default_factory=dict)  # the positions that statements read
+    conditioned: frozenset[str] = frozenset()  # the observed recursions that take their first values as given
+    _axes: dict[str, tuple[Axis, ...]] = field(default_factory=dict)  # these two remember their methods
+    _undefined: dict[str, Mask | None] = field(default_factory=dict)
 
-    def _column_range(self, name: str, dim: Dim, size: int) -> range:
-        axis = self.labelled.get(self.shapes.index_set(dim))
-        if name in self.placements and not dim.axis:
-            placed = self.placements[name]
-            return range(placed.min(), placed.max() + 1) if axis is None else axis.positions
-        if axis is not None and len(axis) != size:
-            raise DataError(f"the lengths disagree: {name} has {size} values for {len(axis)} labels")
-        return range(1, size + 1)
+    @classmethod
+    def of_data(
+        cls, program: Program, found: Mapping[str, list[NamedData]], forecast: tuple[Table, int] | None
+    ) -> Layout:
+        """One in which only the data has sizes. `sizing` gives the variables theirs."""
+        labelling = Labelling(program, found, forecast)
+        ranges = {
+            dim: _data_range(dim, size, labelling)
+            for name, column in labelling.columns.items()
+            for dim, size in zip(program.data_shapes[name], column.shape, strict=True)
+        }
+        labels = labelling.columns, labelling.placements, labelling.axes, labelling.keys
+        return cls(program, *labels, labelling.timelines, forecast, ranges)
+
+    def changed(self, **fields: Any) -> Layout:
+        """A copy with other sizes or names, which remembers nothing that was worked out from the old ones."""
+        return replace(self, **fields, _axes={}, _undefined={})
 
     def positions(self, dim: Dim) -> range | None:
         """The positions along an axis, if they are known."""
         if dim in self.ranges:
             return self.ranges[dim]
-        if (axis := self.labelled.get(self.shapes.index_set(dim))) is not None:
+        if (axis := self.labelled.get(self.program.index_set(dim))) is not None:
             return axis.positions
         if isinstance(dim.length, tuple):
             blocks = [self.positions(block) for block in dim.length]
@@ -67,7 +71,7 @@ class Layout:
         return range(1, dim.length + 1) if isinstance(dim.length, int) else None
 
     def axis(self, dim: Dim) -> Axis:
-        index_set, positions = self.shapes.index_set(dim), self.positions(dim)
+        index_set, positions = self.program.index_set(dim), self.positions(dim)
         if positions is None:
             raise Unsized
         if index_set in self.labelled:
@@ -76,7 +80,7 @@ class Layout:
 
     def axes(self, name: str) -> tuple[Axis, ...]:
         if name not in self._axes:
-            self._axes[name] = tuple(map(self.axis, self.shapes.of[name]))
+            self._axes[name] = tuple(map(self.axis, self.program.shapes[name]))
         return self._axes[name]
 
     def shape(self, name: str) -> tuple[int, ...]:
@@ -87,7 +91,7 @@ class Layout:
 
         `mean(x)`, `len(y)` and `sum(u)` read only these, so that a prediction changes no posterior.
         """
-        index_set = self.shapes.index_set(dim)
+        index_set = self.program.index_set(dim)
         if self.forecast is None:
             return None
         table, rows = self.forecast
@@ -111,28 +115,28 @@ class Layout:
     def count(self, dim: Dim, node: Expr) -> int:
         """What `len` gives. As a range or as the size of eye(), it counts the rows to predict too."""
         seen = self.seen(dim)
-        if seen is None or node.span in roles(self.graph).counting:
+        if seen is None or node.span in roles(self.program).seeing_predictions:
             return len(self.axis(dim))
         return len(seen)
 
     def pieces(self, name: str) -> Iterator[Piece]:
-        for statement in self.graph.variables[name].statements:
+        for statement in self.program.variables[name].statements:
             if statement not in self.boxes:
                 raise Unsized
             yield from (Piece(statement, box) for box in self.boxes[statement])
 
-    def holes(self, name: str) -> Mask | None:
+    def undefined(self, name: str) -> Mask | None:
         """The elements inside a variable's axes that no statement defines, if there are any."""
-        if name not in self._holes:
-            self._holes[name] = None
-            if name in self.graph.variables and name not in self.conditioned:
+        if name not in self._undefined:
+            self._undefined[name] = None
+            if name in self.program.variables and name not in self.conditioned:
                 boxes, axes = [piece.box for piece in self.pieces(name)], self.axes(name)
-                count = self.graph.variables[name].axes
+                count = self.program.variables[name].axes
                 if sum(math.prod(map(len, box)) for box in boxes) < math.prod(map(len, axes[:count])):
-                    holes = self._holes[name] = np.ones(self.shape(name), bool)
+                    mask = self._undefined[name] = np.ones(self.shape(name), bool)
                     for box in boxes:
-                        holes[slices(box, axes)] = False
-        return self._holes[name]
+                        mask[slices(box, axes)] = False
+        return self._undefined[name]
 
     def is_complete(self, name: str, array: Array) -> bool:
         """Whether a name's array is just its column, in which the reader found nothing missing."""
@@ -141,20 +145,35 @@ class Layout:
             return False
         return column.numbers is not None and np.may_share_memory(array, column.numbers)
 
-    def forget(self) -> None:
-        """Drop what was worked out from sizes that have since changed."""
-        self._axes: dict[str, tuple[Axis, ...]] = {}
-        self._holes: dict[str, Mask | None] = {}
-
     def categories(self, name: str) -> Axis:
         """The axis that a Categorical variable picks from."""
-        target = self.graph.variables[name].draws[0].targets[0]
-        index_set = next(
-            index_set
-            for index_set in self.shapes.index_sets
-            if any(read is target for read in index_set.reads)
-        )
-        return self.axis(max(index_set.dims, key=lambda dim: self.positions(dim) is not None))
+        dims = self.program.categories(name).dims
+        return self.axis(max(dims, key=lambda dim: self.positions(dim) is not None))
+
+    def labels(self, dim: Dim) -> list[str]:
+        """In the order of their positions, if the dimension has any."""
+        axis = self.labelled.get(self.program.index_set(dim))
+        return [] if axis is None or axis.labels is None else list(map(str, axis.labels))
+
+    @property
+    def index_ranges(self) -> dict[Dim, range]:
+        """From the least to the greatest value that each index on a left side takes."""
+        found = {}
+        for statement in self.program.definitions:
+            for k, subscript in enumerate(statement.targets[0].subscripts):
+                if isinstance(subscript, Index) and subscript.dim:
+                    found[subscript.dim] = hull(*(box[k] for box in self.boxes[statement])) or range(0)
+        return found
+
+    def column_labels(self, name: str) -> list[str]:
+        """The label at each position, for an input that holds labels and not positions."""
+        column = self.columns.get(name)
+        if not (column and column.labels) or name in self.program.random:
+            return []
+        picked = [each for each in self.program.index_sets if name in (ref.name for ref in each.lookups)]
+        for index_set in filter(self.labelled.__contains__, picked):
+            return self.labels(index_set.dims[0])
+        return [] if picked or column.numbers is not None else list(map(str, column.labels.names))
 
     def where(self, name: str, offsets: tuple[int, ...]) -> str:
         """`y[3] (row 3 of d.csv)`, for a message."""
@@ -171,6 +190,16 @@ class Layout:
     @cached_property
     def observed(self) -> tuple[str, ...]:
         """The variables that have data, in the order written."""
-        graph = self.graph
-        named = {s.quantity.name for s in graph.observations if isinstance(s.quantity, Ref)}
-        return tuple(n for n in graph.variables if n in named or (n in graph.random and n in self.columns))
+        program = self.program
+        with_data = program.subjects | (program.random & self.columns.keys())
+        return tuple(name for name in program.variables if name in with_data)
+
+
+def _data_range(dim: Dim, size: int, labelling: Labelling) -> range:
+    axis = labelling.axes.get(labelling.program.index_set(dim))
+    if dim.name in labelling.placements and dim.axis == 0:
+        placed = labelling.placements[dim.name]
+        return range(placed.min(), placed.max() + 1) if axis is None else axis.positions
+    if axis is not None and len(axis) != size:
+        raise DataError(f"the lengths disagree: {dim.name} has {size} values for {len(axis)} labels")
+    return range(1, size + 1)

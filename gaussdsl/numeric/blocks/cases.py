@@ -15,7 +15,7 @@ from gaussdsl.errors import DataError
 from gaussdsl.families import Parameter
 from gaussdsl.families.domains import NONNEGATIVE, POSITIVE, Domain
 from gaussdsl.families.ops import Params
-from gaussdsl.language import Draw, Expr, Ref
+from gaussdsl.program import Draw, Expr, Ref
 
 
 class Cases:
@@ -65,7 +65,7 @@ class Cases:
         params = {parameter.name: self.parameter(parameter) for parameter in self.family.parameters}
         if requirement := self.family.requirement:
             self.require(requirement.check(**params), f"in {self.family.name}, {requirement.words}", None)
-        if self.layout.graph.depends(*self.draw.operands) & self.evaluator.varied:
+        if self.layout.program.depends(*self.draw.operands) & self.evaluator.varied:
             # An improper limit has no normaliser, so its evidence would jump.
             self.require(
                 np.atleast_1d(self.family.proper(**params)), f"{self.family.name} must be proper", None
@@ -94,7 +94,7 @@ class Cases:
         holds = domain.check(value)
         if not holds.all():
             if (np.isfinite(value[~holds]) & (value[~holds] != 0)).any():  # not just overflow or underflow
-                self.evaluator.strays.add((self.piece, parameter))
+                self.evaluator.out_of_range.add((self.piece, parameter))
             self.require(holds, f"the {what} must be {domain.words}", value, node)
 
     def require(self, holds: Mask, cause: str, value: Floats | None, node: Expr | None = None) -> None:
@@ -102,7 +102,7 @@ class Cases:
         if holds.all():
             return
         reads = (node,) if node else self.draw.operands + self.draw.targets
-        if self.layout.graph.depends(*reads) & self.evaluator.varied:
+        if self.layout.program.depends(*reads) & self.evaluator.varied:
             self.valid = self.valid & holds.reshape(len(holds), -1).all(axis=1)
             return
         at = first(~holds)
@@ -122,7 +122,7 @@ class Cases:
         """What is observed, checked against the support, and which cases are missing if any are."""
         y = self.of(affine.offset_of(self.evaluator.array(self.name)))
         y, missing, family = affine.expand(y, (len(y), self.count, *self.own)), None, self.family
-        if self.evaluator.has_gaps(self.name):
+        if self.evaluator.has_missing(self.name):
             gaps = np.isnan(y[0]).reshape(self.count, -1)
             missing = gaps.all(axis=1)
             whole = missing == gaps.any(axis=1)

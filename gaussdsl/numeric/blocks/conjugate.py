@@ -22,15 +22,16 @@ from gaussdsl.numeric.blocks.cases import Cases, chosen
 from gaussdsl.numeric.blocks.gaussian import GaussianPosterior, GaussianSolver
 from gaussdsl.numeric.blocks.known import KnownPosterior, require_proper
 from gaussdsl.numeric.blocks.scatter import scatter
-from gaussdsl.numeric.blocks.solved import Drawn, Segment, draw_from, in_worlds, law_of, picked
+from gaussdsl.numeric.blocks.solved import Drawn
 from gaussdsl.numeric.blocks.tallies import SufficientStatistics, accumulate, combined, tally, unit
+from gaussdsl.numeric.marginals.segments import Segment, at_members, draw_from, law_of, picked
 
 
 class ConjugateSolver:
     def __init__(self, bound: Bound, block: ConjugateBlock, hypers: Set[str]) -> None:
         self.bound, self.block, self.hypers = bound, block, hypers
         self.name, self.conjugacy = block.name, block.conjugacy
-        self.shape, axes = bound.layout.shape(block.name), bound.graph.variables[block.name].axes
+        self.shape, axes = bound.layout.shape(block.name), bound.program.variables[block.name].axes
         self.count, self.own = math.prod(self.shape[:axes]), self.shape[axes:]
         self.pieces = [
             (child, piece)
@@ -80,7 +81,7 @@ class ConjugateSolver:
             log_base, times = np.array([totals.log_base]), bound.summary.counts[None] * 1.0
             counted = replace(counted, statistics=statistics, log_base=log_base, times=times)
         found = counted, accumulate(counted, counted.parent, self.count, self.own)
-        if bound.graph.depends(*draw.targets, *draw.operands).isdisjoint(self.hypers):
+        if bound.program.depends(*draw.targets, *draw.operands).isdisjoint(self.hypers):
             self._fixed[piece] = found
         return found
 
@@ -117,21 +118,21 @@ class ConjugateSolver:
         evaluator = evaluator.given({self.name: theta.reshape(-1, *self.shape)}, varied=True)
         observed = [Cases(counted.cases.piece, evaluator) for counted in tallies if counted.statistics]
         ratio = log_prior(NUMPY, theta, **prior) - law.family.log_density(NUMPY, theta, **law.params)
-        return KnownPosterior(observed, self.bound.graph.random).log_evidence + ratio.sum(axis=1)
+        return KnownPosterior(observed, self.bound.program.random).log_evidence + ratio.sum(axis=1)
 
     def _pinned(self, prior: Params, tallies: Sequence[SufficientStatistics]) -> Params:
         """With a proper prior in each `empty` element, which adds nothing to the evidence.
 
         That is only under `infer`, and whatever is asked for is then tested not to read such an element.
         """
-        graph = self.bound.graph
-        if not graph.inferred or self.bound.prior or self.scaled or self.own[1:]:
+        program = self.bound.program
+        if not program.inferred or self.bound.prior or self.scaled or self.own[1:]:
             return prior
         if self.empty is None:
-            nodes = [node for draw in graph.variables[self.name].draws for node in draw.operands]
+            nodes = [node for draw in program.variables[self.name].draws for node in draw.operands]
             nodes += [node for child in self.block.children for node in child.parent.subscripts]
             proper = law_of(self.conjugacy.prior, prior, self.count).proper[0]
-            self.empty = ~proper & graph.depends(*nodes).isdisjoint(self.hypers)
+            self.empty = ~proper & program.depends(*nodes).isdisjoint(self.hypers)
             for counted in tallies:
                 self.empty[counted.parent] = False
         if not self.empty.any():
@@ -164,7 +165,7 @@ class ConjugateSolver:
         if not (law.proper.all() or evaluator.tolerant):
             at = np.unravel_index(law.proper[0].argmin(), self.shape[: len(self.shape) - len(self.own)])
             what = element(self.name, self.bound.layout.axes(self.name), tuple(map(int, at)))
-            require_proper(law, what, self.bound.graph.variables[self.name].draws[0], evaluator)
+            require_proper(law, what, self.bound.program.variables[self.name].draws[0], evaluator)
         return ConjugatePosterior(self, evaluator, law, totals, tallies, normal, log_evidence)
 
 
@@ -205,7 +206,7 @@ class ConjugatePosterior:
                 yield counted, counted.child, which, chosen(counted.known, which), parent
 
     def segments(self) -> Iterator[Segment]:
-        block, holes = self.block, self.block.bound.layout.holes(self.block.name)
+        block, holes = self.block, self.block.bound.layout.undefined(self.block.name)
         if holes is None:
             yield Segment(block.name, None, self.law, np.arange(block.count))
         else:
@@ -225,8 +226,8 @@ class ConjugatePosterior:
         yield block.name, None, theta
         theta = rounded(theta)
         for counted, child, which, known, parent in self._unknown_children():
-            params = {key: in_worlds(value, worlds) for key, value in known.items()}
-            parents = _take(theta, in_worlds(parent, worlds))
+            params = {key: at_members(value, worlds) for key, value in known.items()}
+            parents = _take(theta, at_members(parent, worlds))
             params[child.pair.parameter] = _linked(child.pair, params.pop("c"), parents, params)
             law = law_of(child.draw.distribution, params, len(which))
             yield counted.cases.name, counted.cases.elements[which], law.draw_logged(rng, 1)[0]

@@ -11,25 +11,24 @@ from gaussdsl.binding.evaluation.scope import places_of, scope_of
 from gaussdsl.binding.layout.axes import Piece, element
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.errors import ImpossibleError, LimitError, UnsolvableError, listed
-from gaussdsl.language import Ref
-from gaussdsl.language.names import written
 from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Contradiction, Indefinite, Intractable
+from gaussdsl.program import Ref, written
 
 
 def improper(system: RowBuilder, columns: Ints, asked: str | None = None) -> UnsolvableError:
     """These columns are undetermined, and the quantity `asked` for depends on them."""
-    layout, graph = system.layout, system.graph
+    layout, program = system.layout, system.program
     found = {name: np.argwhere(np.isin(cols, columns))[:8] for name, cols in system.cols.items()}
     names = [element(name, layout.axes(name), tuple(at)) for name in found for at in found[name]]
     shown = listed(names) if len(columns) <= 8 else f"{', '.join(names[:7])} and {len(columns) - 7:,} more"
     suspects = sorted(found, key=lambda name: not len(found[name]))
-    flat = next((d.span for name in suspects for d in graph.variables[name].draws if not d.operands), None)
+    flat = next((d.span for name in suspects for d in program.variables[name].draws if not d.operands), None)
     if system.bound.prior:
         fix = "use a proper prior, such as N(0, 100)"
         return UnsolvableError(f"the prior is improper: nothing bounds {shown}", flat, fix)
     wholly = [name for name, cols in system.cols.items() if cols.size and np.isin(cols, columns).all()]
-    factors = [name for name in wholly if graph.variables[name].axes and not layout.axes(name)[0].lagged]
+    factors = [name for name in wholly if program.variables[name].axes and not layout.axes(name)[0].lagged]
     ways = ["use a proper prior such as N(0, 100)"]
     if baselines := "; ".join(each for name in factors for each in _baselines(layout, name, wholly)):
         ways.append(f"fix a baseline with {baselines}")
@@ -45,13 +44,13 @@ def improper(system: RowBuilder, columns: Ints, asked: str | None = None) -> Uns
 
 def _baselines(layout: Layout, name: str, undetermined: Sequence[str]) -> Iterator[str]:
     """Treatment contrasts: the first level along an axis is 0 if another term has just the other axes."""
-    shapes = layout.shapes
-    lookups = [use for use in shapes.uses if isinstance(use.subscript, Ref)]
+    program = layout.program
+    lookups = [use for use in program.uses if isinstance(use.subscript, Ref)]
     terms = {  # each axis is known by what looks it up, such as g[i]
-        each: [{use.subscript for use in lookups if use.dim is dim} for dim in shapes.of[each]]
+        each: [{use.subscript for use in lookups if use.dim is dim} for dim in program.shapes[each]]
         for each in undetermined
     }
-    target = layout.graph.variables[name].statements[0].targets[0]
+    target = layout.program.variables[name].statements[0].targets[0]
     indices = [subscript.span.text for subscript in target.subscripts]
     for k, axis in enumerate(layout.axes(name)[: len(indices)]):
         if terms[name][:k] + terms[name][k + 1 :] in terms.values():
@@ -90,7 +89,7 @@ def _intractable(system: RowBuilder, fault: Intractable) -> LimitError:
     fix = "use fewer levels, or leave one of the crossed effects out" if names[1:] else "use fewer elements"
     if system.hypers and fault.is_too_slow:
         fix += f"; or set {listed(sorted(system.hypers))} to values found from a part of the data"
-    return LimitError(cause, system.graph.variables[names[0]].statements[0].span if names else None, fix)
+    return LimitError(cause, system.program.variables[names[0]].statements[0].span if names else None, fix)
 
 
 def _row(system: RowBuilder, piece: Piece, row: int) -> str:

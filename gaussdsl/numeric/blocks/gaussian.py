@@ -14,15 +14,16 @@ from gaussdsl.arrays import Entries, Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.affine import expand
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.compiler import GaussianBlock, is_log_normal
+from gaussdsl.compiler import GaussianBlock
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.numeric.blocks.faults import improper, worded
-from gaussdsl.numeric.blocks.solved import Drawn, Segment, in_worlds, law_of
+from gaussdsl.numeric.blocks.solved import Drawn
 from gaussdsl.numeric.blocks.system import Equations, RowBuilder
 from gaussdsl.numeric.blocks.tallies import binned
 from gaussdsl.numeric.engine import Contradiction, Inaccurate, Rows, Solution, Solver, aliasing
 from gaussdsl.numeric.engine.rows import column_groups, fitted
+from gaussdsl.numeric.marginals.segments import Segment, at_members, law_of
 
 SEARCH = 40  # solves that a fit or an integral takes at the least
 
@@ -34,7 +35,7 @@ class GaussianSolver:
         self.system, self.groups = RowBuilder(bound, block, hypers), groups
         self.solver = Solver(self.system.size, self.system.step, groups, solves=SEARCH if hypers else 1)
         self.prior_solver = Solver(self.system.size, self.system.step, groups, improper=True)
-        self.may_alias = bool(bound.graph.inferred) and not bound.prior  # else all is asked for
+        self.may_alias = bool(bound.program.inferred) and not bound.prior  # else all is asked for
 
     def solve(self, evaluator: Evaluator) -> GaussianPosterior:
         system = self.system
@@ -202,7 +203,7 @@ class GaussianPosterior:
         for name, elements, cols in self._places():
             group = self.group[cols] if self.dof.shape[1] > 1 else slice(1)
             mean, var = self.solution.mean[:, cols], self.solution.var[:, cols]
-            yield Segment(name, elements, self.law(mean, var, group, is_log_normal(self.system.graph, name)))
+            yield Segment(name, elements, self.law(mean, var, group, name in self.system.program.log_normal))
 
     def draw(self, rng: np.random.Generator, worlds: Ints, scales: Floats | None = None) -> Iterator[Drawn]:
         """Joint draws, given each draw's scale for each group."""
@@ -219,9 +220,9 @@ class GaussianPosterior:
             x[:, self.vectors] = (roots @ x[:, self.vectors, None])[..., 0]
         elif scales is not None:
             x = x * np.sqrt(scales if scales.shape[1] == 1 else scales[:, self.group])
-        x = x + in_worlds(self.solution.mean, worlds)
+        x = x + at_members(self.solution.mean, worlds)
         for name, elements, cols in self._places():
-            yield name, elements, np.exp(x[:, cols]) if is_log_normal(self.system.graph, name) else x[:, cols]
+            yield name, elements, np.exp(x[:, cols]) if name in self.system.program.log_normal else x[:, cols]
 
 
 def unlisted(equations: Equations, groups: int) -> tuple[Floats | float, Floats | float]:

@@ -7,17 +7,19 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.compiler import KnownBlock
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import NUMPY, ClosedForm
-from gaussdsl.language import Draw
 from gaussdsl.numeric.blocks.cases import Cases, chosen
-from gaussdsl.numeric.blocks.solved import Drawn, Segment, draw_from, law_of
+from gaussdsl.numeric.blocks.solved import Drawn
+from gaussdsl.numeric.marginals.segments import Segment, draw_from, law_of
+from gaussdsl.program import Draw
 
 
 class KnownSolver:
-    def __init__(self, bound: Bound, draws: Sequence[Draw], hypers: Set[str]) -> None:
+    def __init__(self, bound: Bound, block: KnownBlock, hypers: Set[str]) -> None:
         self.known = {*bound.observed, *hypers}
-        self.pieces = [p for d in draws for p in bound.pieces(d.targets[0].name) if p.statement is d]
+        self.pieces = [p for d in block.draws for p in bound.pieces(d.targets[0].name) if p.statement is d]
         for piece in filter(bound.totals, self.pieces):
             cause = "these rows were summarised for a conjugate prior that is now integrated instead"
             fix = "run it from Python, on all the data as one data frame"
@@ -56,7 +58,7 @@ class KnownPosterior:
 
 
 def require_proper(law: ClosedForm, what: str, draw: Draw, evaluator: Evaluator) -> None:
-    if not law.proper.all() and not evaluator.layout.graph.depends(*draw.operands) & evaluator.varied:
+    if not law.proper.all() and not evaluator.layout.program.depends(*draw.operands) & evaluator.varied:
         at = np.unravel_index(law.proper.argmin(), law.proper.shape)
         params = ", ".join(f"{key}={np.round(value[at], 12)}" for key, value in law.shown.items())
         cause = f"the posterior of {what} is improper: it is {law.family.name}({params})"
@@ -65,10 +67,14 @@ def require_proper(law: ClosedForm, what: str, draw: Draw, evaluator: Evaluator)
 
 def improper_priors(bound: Bound, names: Iterable[str]) -> list[Cases]:
     """The pieces of these variables' priors that are improper."""
-    graph, found = bound.graph, []
-    for name in (name for name in names if name in graph.random and name not in bound.observed):
+    program, found = bound.program, []
+    for name in (name for name in names if name in program.random and name not in bound.observed):
         for piece in bound.layout.pieces(name):
             draw = piece.statement
-            if isinstance(draw, Draw) and draw.distribution.name != "N" and not graph.depends(*draw.operands):
+            if (
+                isinstance(draw, Draw)
+                and not draw.distribution.normal
+                and not program.depends(*draw.operands)
+            ):
                 found.append(Cases(piece, bound.evaluator))
     return [cases for cases in found if not law_of(cases.family, cases.params, cases.count).proper.all()]

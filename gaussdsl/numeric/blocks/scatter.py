@@ -35,7 +35,7 @@ def _require_alike(
     block: GaussianSolver, normal: GaussianPosterior, evaluator: Evaluator, name: str, total: Floats
 ) -> None:
     """Whether components are treated alike shows in whether the formula holds at another matrix."""
-    shape, prior = block.system.layout.shape(name), block.system.graph.variables[name].draws[0]
+    shape, prior = block.system.layout.shape(name), block.system.program.variables[name].draws[0]
     side, n = shape[-1], normal.dof / shape[-1]
     root = np.tril(np.random.default_rng(0).uniform(0.2, 1, (side, side))) / np.sqrt(side) + np.eye(side)
     other = block.solve(evaluator.given({name: np.broadcast_to(root @ root.T, (1, *shape))}))

@@ -20,7 +20,7 @@ from gaussdsl.numeric.engine import Rows
 
 def _summarised(bound: Bound, piece: Piece) -> tuple[Separated, Floats]:
     totals = bound.totals(piece)
-    found = bound.summary and separation(bound.graph, bound.summary.columns)
+    found = bound.summary and separation(bound.program, bound.summary.columns)
     assert found and totals
     return next(each for each in found.statements if each.draw is piece.statement), totals.sums[0]
 

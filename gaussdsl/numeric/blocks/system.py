@@ -15,14 +15,13 @@ from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import Scope, first, places_of, scope_of
 from gaussdsl.binding.layout.axes import Piece, slices
-from gaussdsl.compiler import GaussianBlock, is_log_normal, normal_mean
+from gaussdsl.compiler import GaussianBlock
 from gaussdsl.errors import DataError
-from gaussdsl.language import Define, Draw, Expr, Observe, Statement
-from gaussdsl.language import expressions as ex
-from gaussdsl.language.names import written
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.summarised import summarised_rows, summarised_variances
 from gaussdsl.numeric.engine import Aliasing, Rows
+from gaussdsl.program import Define, Draw, Expr, Observe, Statement, written
+from gaussdsl.program import expressions as ex
 
 EXACT = np.zeros((1, 1))
 
@@ -41,13 +40,13 @@ class Equations:
 class RowBuilder:
     def __init__(self, bound: Bound, block: GaussianBlock, hypers: Set[str]) -> None:
         self.bound, self.block, self.hypers = bound, block, hypers
-        self.layout, self.graph = bound.layout, bound.graph
+        self.layout, self.program = bound.layout, bound.program
         self.cols: dict[str, Ints] = {}  # of the members with unknown elements; -1 at the others
         self.size = 0
         self.whole: set[str] = set()
         for name in block.members:
             if name not in hypers and (
-                name not in bound.observed or name in bound.gaps.keys() - bound.forward.keys()
+                name not in bound.observed or name in bound.missing.keys() - bound.forward.keys()
             ):
                 self._allot(name)
         pieces = dict.fromkeys(piece for name in block.members for piece in bound.pieces(name))
@@ -60,13 +59,17 @@ class RowBuilder:
     def _allot(self, name: str) -> None:
         bound, shape = self.bound, self.layout.shape(name)
         limits.require(self.size + math.prod(shape), limits.ELEMENTS, "unknowns")
-        if name in bound.gaps or name in self.layout.conditioned or self.layout.holes(name) is not None:
+        if (
+            name in bound.missing
+            or name in self.layout.conditioned
+            or self.layout.undefined(name) is not None
+        ):
             covered = np.zeros(shape, bool)
             for piece in bound.pieces(name):
                 covered[slices(piece.box, self.layout.axes(name))] = True
             if name in self.layout.conditioned and bound.until is None:
                 self._require_start(name, covered)
-            unknown = covered & bound.gaps.get(name, True)
+            unknown = covered & bound.missing.get(name, True)
             self.cols[name] = np.where(unknown, unknown.cumsum().reshape(shape) + (self.size - 1), -1)
             self.size += int(unknown.sum())
         else:
@@ -78,7 +81,7 @@ class RowBuilder:
         if (absent := ~covered & np.isnan(self.bound.evaluator.data(name)[0])).any():
             cause = f"{self.layout.where(name, first(absent))} is missing, and the recursion starts from it"
             fix = f"delete the row, or give the start a prior, as in {written(name)}[1] ~ N(0, 100)"
-            raise DataError(cause, self.graph.variables[name].statements[0].span, fix)
+            raise DataError(cause, self.program.variables[name].statements[0].span, fix)
 
     @cached_property
     def step(self) -> Ints | None:
@@ -116,14 +119,14 @@ class RowBuilder:
     def _known(self, name: str, evaluator: Evaluator) -> Floats:
         """A member's known values, on the scale on which it is normal."""
         values = affine.offset_of(evaluator.array(name)) if name in self.hypers else evaluator.data(name)
-        if not is_log_normal(self.graph, name):
+        if name not in self.program.log_normal:
             return values
         if name not in self.hypers and (bad := values[0] <= 0).any():
             cause = (
                 f"{self.layout.where(name, first(bad))} is {values[0][bad][0]:.15g}, "
                 "outside the support of LogNormal"
             )
-            raise DataError(f"{cause}: it must be positive", self.graph.variables[name].statements[0].span)
+            raise DataError(f"{cause}: it must be positive", self.program.variables[name].statements[0].span)
         return np.log(values)
 
     def _unknown(self, name: str) -> Affine:
@@ -146,8 +149,8 @@ class RowBuilder:
                 moved = (
                     affine.unknowns(np.where(cols < 0, -1, cols + shift), value.offset) if shift else value
                 )
-                (logs if is_log_normal(self.graph, name) else values)[name] = moved
-            elif name not in self.graph.random:
+                (logs if name in self.program.log_normal else values)[name] = moved
+            elif name not in self.program.random:
                 values[name] = evaluator.data(name)
         given = evaluator.given(values)
         given.logs = logs
@@ -192,7 +195,7 @@ class RowBuilder:
         return Equations(rows, log_jacobian, unlisted)
 
     def _reads_hypers(self, *nodes: Expr) -> bool:
-        return bool(self.hypers) and not self.graph.depends(*nodes).isdisjoint(self.hypers)
+        return bool(self.hypers) and not self.program.depends(*nodes).isdisjoint(self.hypers)
 
     def _groups(self, cases: Cases, count: int) -> Ints:
         group = cases.picks(self.block.scales[cases.draw])[0]
@@ -248,7 +251,7 @@ def _end_to_end(parts: list[Value], lead: int) -> Value:
 
 
 def _mean(piece: Piece, scope: Scope, evaluator: Evaluator) -> Value:
-    node = normal_mean(evaluator.graph, piece.statement)
+    node = evaluator.program.normal_mean(piece.statement)
     if piece.statement.targets[1:] and isinstance(node, ex.Vector):
         return _end_to_end([evaluator.evaluate(item, scope) for item in node.items], 1 + scope.depth)
     return evaluator.evaluate(node, scope)

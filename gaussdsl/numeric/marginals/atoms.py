@@ -10,7 +10,7 @@ from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.marginals import panels
 from gaussdsl.numeric.marginals.convolution import Continuous
 from gaussdsl.numeric.marginals.densities import Differenced
-from gaussdsl.numeric.queries.space import Addend, NoClosedForm
+from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm
 
 TERMS = 4_000_000  # values that are listed at once
 SHIFTS = 20_000  # values that are added to a continuous term

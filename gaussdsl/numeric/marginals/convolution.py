@@ -14,9 +14,8 @@ from numpy.polynomial import chebyshev
 
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.families import ClosedForm
-from gaussdsl.numeric.blocks.solved import picked
 from gaussdsl.numeric.marginals import panels
-from gaussdsl.numeric.queries.space import NoClosedForm
+from gaussdsl.numeric.marginals.segments import NoClosedForm, picked
 
 TOLERANCE = 1e-7  # of each panel's estimated error, as a share of the smaller tail
 ACCEPTED = 1e-4  # the same share, for the whole error of an integral that rounding stops short of that

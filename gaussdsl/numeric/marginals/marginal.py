@@ -11,7 +11,7 @@ from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
-from gaussdsl.numeric.blocks.solved import Segment, picked
+from gaussdsl.numeric.marginals.segments import Segment, picked
 
 METHODS = ("exact", "quadrature", "draws", "fitted")
 

@@ -13,7 +13,6 @@ from gaussdsl.families import ClosedForm
 from gaussdsl.families.continuous import BETA
 from gaussdsl.families.predictives import COMPOUND_GAMMA
 from gaussdsl.families.tails import UNDERFLOWS
-from gaussdsl.numeric.blocks.solved import picked
 from gaussdsl.numeric.marginals.atoms import ROUNDING, PointMasses, Shifted, listed
 from gaussdsl.numeric.marginals.convolution import (
     MEDIAN,
@@ -25,7 +24,7 @@ from gaussdsl.numeric.marginals.convolution import (
     power_laws,
 )
 from gaussdsl.numeric.marginals.fourier import Gridded
-from gaussdsl.numeric.queries.space import Addend, NoClosedForm
+from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, picked
 
 WORK = 2_000  # addends times rows, where each row is worked out on its own
 BATCH = 2_000  # integrals that are worked out at once

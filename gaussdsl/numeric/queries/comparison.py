@@ -9,13 +9,13 @@ import numpy as np
 
 from gaussdsl.arrays import Entries, Floats, Mask
 from gaussdsl.binding.layout.axes import slices
-from gaussdsl.compiler.forms import link
 from gaussdsl.errors import UnsolvableError, listed
-from gaussdsl.language import Draw
 from gaussdsl.numeric.blocks.gaussian import residuals
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.engine import Rows, Solver
 from gaussdsl.numeric.queries.result import Result
+from gaussdsl.program import Draw
+from gaussdsl.program.forms import link
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _require_same_data(fault: str, name: str, *results: Result) -> None:
     if len({_modelled(result, name).tobytes() for result in results}) > 1:
         cause = f"{fault}: their data differ, as they take different first values of {name} as given"
         raise UnsolvableError(cause, fix=f"start both at the same step, as in for t in 3..len({name})")
-    draws = (result.bound.graph.variables[name].draws for result in results)
+    draws = (result.bound.program.variables[name].draws for result in results)
     if len({any(draw.distribution.discrete for draw in each) for each in draws}) > 1:
         raise UnsolvableError(f"{fault}: one gives {name} a probability and the other a density")
 
@@ -99,7 +99,7 @@ def _modelled(result: Result, name: str) -> Mask:
 def _improper(result: Result) -> set[tuple[Any, ...]]:
     """Each improper prior: its variable, its family, its size, its parameters and how it is used."""
     found = set()
-    for prior in improper_priors(result.bound, result.bound.graph.variables):
+    for prior in improper_priors(result.bound, result.bound.program.variables):
         params = (value.tobytes() for value in prior.params.values())
         found.add((prior.name, prior.family.name, prior.count, prior.own, *params, _uses(result, prior.draw)))
     return found
@@ -107,15 +107,17 @@ def _improper(result: Result) -> set[tuple[Any, ...]]:
 
 def _uses(result: Result, prior: Draw) -> frozenset[Any]:
     """What fixes a variable's units. A reference prior has none, so only its power in the data counts."""
-    graph, name = result.bound.graph, prior.targets[0].name
+    program, name = result.bound.program, prior.targets[0].name
     if prior.distribution.name == "Flat" and all(name not in part.integrated for part in result.plan.parts):
         return frozenset()  # `_same_flats` judges these by their effect
-    draws = [draw for variable in graph.variables.values() for draw in variable.draws]
+    draws = [draw for variable in program.variables.values() for draw in variable.draws]
     params = [(draw.targets[0].name, key, node) for draw in draws for key, node in draw.params.items()]
-    uses = [(child, key, node) for child, key, node in params if name in graph.depends(node)]
+    uses = [(child, key, node) for child, key, node in params if name in program.depends(node)]
     if prior.distribution.name not in ("Gamma", "InvGamma"):
         return frozenset(uses)
-    links = ((child, link(node, name, graph) or node) for child, _, node in uses if child in result.observed)
+    links = (
+        (child, link(node, name, program) or node) for child, _, node in uses if child in result.observed
+    )
     return frozenset((child, getattr(found, "power", found)) for child, found in links)
 
 

@@ -11,10 +11,11 @@ from gaussdsl.binding.evaluation import affine, operators
 from gaussdsl.binding.evaluation.scope import in_place, scope_of
 from gaussdsl.binding.layout.axes import Piece
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
-from gaussdsl.language import Expr
-from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.marginals.segments import NoClosedForm
 from gaussdsl.numeric.marginals.sums import below, has_atoms, negated
-from gaussdsl.numeric.queries.space import ColumnRun, LinearCombination, NoClosedForm, UnknownColumns
+from gaussdsl.numeric.queries.space import ColumnRun, LinearCombination, UnknownColumns
+from gaussdsl.program import Expr
+from gaussdsl.program import expressions as ex
 
 FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 OPPOSITE = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}
@@ -33,7 +34,7 @@ def probability(
     tests, complement = _tests(node)
     for space in spaces([side for left, _, right in tests for side in (left, right)]):
         layout, scope = space.evaluator.layout, scope_of(piece, space.evaluator.layout)
-        if tests[1:] and layout.graph.depends(*(right for _, _, right in tests)) & latent:
+        if tests[1:] and layout.program.depends(*(right for _, _, right in tests)) & latent:
             raise NoClosedForm
         events = []
         for left, op, right in tests:

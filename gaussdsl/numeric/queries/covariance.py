@@ -14,9 +14,9 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.data.spread import Spread
 from gaussdsl.numeric.marginals.categories import label_values
 from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.marginals.segments import NoClosedForm
 from gaussdsl.numeric.queries.derived import DerivedQuery
 from gaussdsl.numeric.queries.sampling import DRAWS, draws
-from gaussdsl.numeric.queries.space import NoClosedForm
 from gaussdsl.numeric.solving.parts import SolvedPart
 
 PAIRWISE = 20  # variables, up to which each two are tried on their own
@@ -64,7 +64,7 @@ def _closed(bound: Bound, parts: Sequence[SolvedPart], marginals: Sequence[Margi
 def _unobserved(bound: Bound, marginal: Marginal) -> Ints:
     """Flat offsets into the variable's array, which for summarised rows is shorter than its marginal."""
     name = marginal.name
-    return np.flatnonzero(bound.gaps.get(name, ())) if name in bound.observed else marginal.elements
+    return np.flatnonzero(bound.missing.get(name, ())) if name in bound.observed else marginal.elements
 
 
 def _drawn(bound: Bound, parts: Sequence[SolvedPart], marginals: Sequence[Marginal]) -> Floats:

@@ -16,26 +16,24 @@ from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.scope import in_place, scope_of
 from gaussdsl.binding.layout.axes import Piece
-from gaussdsl.binding.layout.columns import is_categorical
-from gaussdsl.compiler import is_log_normal
-from gaussdsl.compiler.forms import Affinity
 from gaussdsl.errors import GaussError, UnsolvableError
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.families.law import LOGGED, rounded
-from gaussdsl.language import Expr
-from gaussdsl.language import expressions as ex
-from gaussdsl.numeric.blocks.solved import Segment, law_of
 from gaussdsl.numeric.marginals.marginal import Selection
 from gaussdsl.numeric.marginals.sampled import Empirical
+from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of
 from gaussdsl.numeric.marginals.sums import Stretched, Sum
 from gaussdsl.numeric.queries.comparisons import is_abs, probability
 from gaussdsl.numeric.queries.existence import range_of
 from gaussdsl.numeric.queries.logarithms import logarithm
 from gaussdsl.numeric.queries.ranges import TailedInterval
 from gaussdsl.numeric.queries.sampling import DRAWS, draws
-from gaussdsl.numeric.queries.space import Addend, LinearCombination, NoClosedForm, UnknownColumns
+from gaussdsl.numeric.queries.space import LinearCombination, UnknownColumns
 from gaussdsl.numeric.queries.underflow import definition, mended
 from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.program import Expr
+from gaussdsl.program import expressions as ex
+from gaussdsl.program.forms import Affinity
 
 FEW = 100  # elements for which quantiles are found one by one
 BATCH = 100_000  # values of the hyperparameters that are worked out at once
@@ -47,16 +45,16 @@ class DerivedQuery:
     """What some names depend on, and the solved parts that hold it."""
 
     def __init__(self, bound: Bound, parts: Sequence[SolvedPart], names: Sequence[str]) -> None:
-        graph = self.graph = bound.graph
+        program = self.program = bound.program
         self.bound, self.all_parts, self.names = bound, parts, names
         held = {name for part in parts for name in part.part.names}
         read = set[str]()
         for name in names:
-            read |= {name} if name in held or name in graph.random else graph.parents(name)
-        states = {n for n in held & graph.derived if graph.parents(n) & read and n not in bound.observed}
-        unknown = read & (bound.unknown | bound.gaps.keys() & set(names) | states) | states
+            read |= {name} if name in held or name in program.random else program.parents(name)
+        states = {n for n in held & program.derived if program.parents(n) & read and n not in bound.observed}
+        unknown = read & (bound.unknown | bound.missing.keys() & set(names) | states) | states
         self.sampled = not unknown.isdisjoint([*bound.plan.sampled, *bound.forward])
-        needed = unknown | (read & graph.fits.keys())
+        needed = unknown | (read & program.fits.keys())
         self.parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
         self.sampled |= any(part.part.plate for part in self.parts)
         self.mixing = [part for part in self.parts if part.lattice]
@@ -72,7 +70,7 @@ class DerivedQuery:
         if self.sampled or self.mixing[1:] or any(map(self._is_labelled, self.latent)):
             raise NoClosedForm
         for logs in (True, False):
-            if not any(map(Affinity(self.graph, self.latent, logs).fault, nodes)):
+            if not any(map(Affinity(self.program, self.latent, logs).fault, nodes)):
                 break
         else:
             raise NoClosedForm
@@ -81,7 +79,7 @@ class DerivedQuery:
             yield UnknownColumns([*batch, *others], self.bound.evaluator, self.latent, logs)
 
     def _is_labelled(self, name: str) -> bool:
-        return is_categorical(self.graph, name) and self.bound.layout.categories(name).labels is not None
+        return name in self.program.categorical and self.bound.layout.categories(name).labels is not None
 
     def moved(self, part: SolvedPart) -> "DerivedQuery":
         """The same question of its one integrated part `at` other points."""
@@ -91,7 +89,7 @@ class DerivedQuery:
 
     def linear(self) -> Iterator[LinearCombination]:
         """The names' elements, end to end."""
-        targets = ((name, self.graph.variables[name].statements[0].targets) for name in self.names)
+        targets = ((name, self.program.variables[name].statements[0].targets) for name in self.names)
         refs = [replace(next(t for t in each if t.name == name), subscripts=()) for name, each in targets]
         for space in self.spaces(refs):
             values = [_flat(space.evaluator.array(name)) for name in self.names]
@@ -101,20 +99,20 @@ class DerivedQuery:
         """The one piece that defines the one name, and its value."""
         (name,) = self.names
         piece, *others = self.bound.layout.pieces(name)
-        if others or name in self.graph.recursive or name in self.graph.random:
+        if others or name in self.program.recursive or name in self.program.random:
             raise NoClosedForm
         return piece, piece.statement.operands[0]
 
     def logged(self) -> Iterator[LinearCombination]:
         """The logarithms of the one name's elements."""
         (name,) = self.names
-        if is_log_normal(self.graph, name):
+        if name in self.program.log_normal:
             return (LinearCombination(space, _flat(space.evaluator.logs[name])) for space in self.spaces([]))
-        return self._in_place(logarithm(self.outermost()[1], self.graph, self.latent))
+        return self._in_place(logarithm(self.outermost()[1], self.program, self.latent))
 
     def inner(self) -> Iterator[LinearCombination]:
         """What each element of the one name is a function of: a comparison's gap, or else itself."""
-        node = None if self.names[0] in self.graph.random else self.outermost()[1]
+        node = None if self.names[0] in self.program.random else self.outermost()[1]
         if not isinstance(node, ex.Compare):
             return self.linear()
         first, *others = (each.argument if is_abs(each) else each for each in node.children())
@@ -138,7 +136,7 @@ class DerivedQuery:
             space = UnknownColumns(solved, self.bound.evaluator, self.latent, logs=False, apart=True)
             return {
                 name: LinearCombination(space, _flat(space.evaluator.array(name))).ties()
-                for name in self.latent & self.graph.random
+                for name in self.latent & self.program.random
             }
         return {}
 
@@ -181,16 +179,16 @@ def _flat(value: Value) -> Value:
 
 def answer(bound: Bound, parts: Sequence[SolvedPart], name: str) -> list[Segment]:
     question = DerivedQuery(bound, parts, [name])
-    holes = bound.layout.holes(name)
+    holes = bound.layout.undefined(name)
     rounding = _hangs_on_rounding(question, name)
-    if name not in bound.graph.random and holes is None and not rounding:
+    if name not in bound.program.random and holes is None and not rounding:
         for route in (_inequality, _of_hyperparameters, _affine, _log_normal, _comparison, _enumerated):
             with suppress(NoClosedForm):
                 return route(question, name)
     law = _sampled(question, name, only_draws=rounding or _is_kinked(question, name))
-    if holes is not None and name not in bound.gaps:
+    if holes is not None and name not in bound.missing:
         return [Segment(name, np.flatnonzero(~holes), Selection(law, ~holes.ravel()))]
-    return [Segment(name, np.flatnonzero(bound.gaps[name]) if name in bound.gaps else None, law)]
+    return [Segment(name, np.flatnonzero(bound.missing[name]) if name in bound.missing else None, law)]
 
 
 def _is_kinked(question: DerivedQuery, name: str) -> bool:
@@ -198,14 +196,14 @@ def _is_kinked(question: DerivedQuery, name: str) -> bool:
     integrated = {each for part in question.mixing for each in part.part.integrated}
     return any(
         isinstance(node, ex.Compare) or getattr(node, "function", None) in ("abs", "max", "min")
-        for node in definition(question.graph, name)
-        if question.graph.depends(node) & integrated
+        for node in definition(question.program, name)
+        if question.program.depends(node) & integrated
     )
 
 
 def _sampled(question: DerivedQuery, name: str, only_draws: bool = False) -> Empirical:
     """Unless from `only_draws`, an affine quantity keeps its exact mean and variance."""
-    bound, parts, holes = question.bound, question.all_parts, question.bound.layout.holes(name)
+    bound, parts, holes = question.bound, question.all_parts, question.bound.layout.undefined(name)
     exact = None
     with suppress(NoClosedForm):
         exact = None if only_draws else question.moments()
@@ -213,13 +211,13 @@ def _sampled(question: DerivedQuery, name: str, only_draws: bool = False) -> Emp
     values = draws(bound, parts, [name], count, seed=0, whole=False)[name].reshape(count, -1)
     if holes is None and np.isnan(values).any():
         cause = f"{name} has no value in {np.isnan(values).any(axis=1).mean():.2%} of the posterior's draws"
-        span = bound.graph.variables[name].statements[0].span
+        span = bound.program.variables[name].statements[0].span
         raise UnsolvableError(cause, span, "check each log, root and quotient in it")
     if exact:
         return Empirical(values, exact)
     known = range_of(bound, parts, name, question.independence)
     return Empirical(
-        values, TailedInterval.of(known[bound.gaps[name].ravel()]) if name in bound.gaps else known
+        values, TailedInterval.of(known[bound.missing[name].ravel()]) if name in bound.missing else known
     )
 
 
@@ -351,7 +349,7 @@ def _comparison(question: DerivedQuery, name: str) -> list[Segment]:
         raise NoClosedForm
     with suppress(NoClosedForm, GaussError):  # positive sides are in the order of their logarithms
         if question.latent:
-            logged = node.map(partial(logarithm, graph=question.graph, unknown=question.latent))
+            logged = node.map(partial(logarithm, program=question.program, unknown=question.latent))
             assert isinstance(logged, ex.Compare)
             return [Segment(name, None, _probability(question, logged, piece))]
     return [Segment(name, None, _probability(question, node, piece))]
@@ -387,7 +385,7 @@ def _enumerated(question: DerivedQuery, name: str) -> list[Segment]:
     if len(question.latent) != 1 or question.mixing or question.sampled:
         raise NoClosedForm
     (unknown,) = question.latent
-    if not is_categorical(question.graph, unknown) or question.bound.layout.shape(unknown):
+    if unknown not in question.program.categorical or question.bound.layout.shape(unknown):
         raise NoClosedForm
     law = next(s.law for part in question.parts for s in part.segments if s.name == unknown)
     chances = law.params["p"][0]

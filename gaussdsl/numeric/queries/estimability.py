@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import networkx as nx
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
@@ -19,14 +18,13 @@ from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import Scope
 from gaussdsl.binding.layout.axes import Piece, element
-from gaussdsl.compiler import is_log_normal
-from gaussdsl.compiler.forms import Affinity
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.language import Define, Ref
-from gaussdsl.language.expressions import indices_in
 from gaussdsl.numeric.blocks.conjugate import ConjugateSolver
 from gaussdsl.numeric.blocks.faults import improper
 from gaussdsl.numeric.blocks.system import RowBuilder
+from gaussdsl.program import Define, Ref
+from gaussdsl.program import expressions as ex
+from gaussdsl.program.forms import Affinity
 
 FAR = 1e100  # a step so long that no constant hides it
 CANCELS = 1e-8  # the share of its terms that is left of a sum that cancels
@@ -59,7 +57,7 @@ def _empty_cells(block: ConjugateSolver, asked: str) -> UnsolvableError:
     cause = f"the posterior is improper: the data does not determine {cell}"
     cause += f", on which {asked} depends" * (asked != block.name)
     fix = "use a proper prior, or infer only what the data determines"
-    return UnsolvableError(cause, block.bound.graph.variables[block.name].draws[0].span, fix)
+    return UnsolvableError(cause, block.bound.program.variables[block.name].draws[0].span, fix)
 
 
 def require_estimable(
@@ -68,7 +66,7 @@ def require_estimable(
     """Refuse a name, or its `picked` elements, unless estimable. Returns the elements that are not."""
     moved = np.zeros(bound.layout.shape(name), bool)
     for undetermined in map(Undetermined.of, sources):
-        if not undetermined.steps.keys().isdisjoint({name, *nx.ancestors(bound.graph.names, name)}):
+        if not undetermined.steps.keys().isdisjoint({name, *bound.program.ancestors(name)}):
             moved |= _moves(_Probe(bound, undetermined.steps).array(name))
             if (moved if picked is None else moved.flat[picked]).any():
                 raise undetermined.refusal(name)
@@ -85,18 +83,18 @@ class _Probe(Evaluator):
     """Values in three worlds: at some x, at x + z, and after a like step in which nothing cancels."""
 
     def __init__(self, bound: Bound, direction: Mapping[str, Floats]) -> None:
-        graph, layout = bound.graph, bound.layout
+        program, layout = bound.program, bound.layout
         self.rng = np.random.default_rng(0)
         self.sampled = {*bound.plan.sampled, *bound.forward}
-        self.affinity = Affinity(graph, {*bound.unknown, *graph.fits}, logs=False)
+        self.affinity = Affinity(program, {*bound.unknown, *program.fits}, logs=False)
         values: dict[str, Floats] = {
-            name: np.ones((1, *layout.shape(name))) for name in graph.random | graph.fits.keys()
+            name: np.ones((1, *layout.shape(name))) for name in program.random | program.fits.keys()
         }
         values |= {name: np.nan_to_num(bound.evaluator.data(name), nan=1) for name in bound.observed}
         for name, step in direction.items():
             z = FAR * step
             steps = self._unrelated(z)
-            if not is_log_normal(graph, name):  # whose logarithm is what moves by z
+            if name not in program.log_normal:  # whose logarithm is what moves by z
                 steps[1] = z
             values[name] = values.get(name, 1) + steps
         super().__init__(layout, {n: v for n, v in values.items() if n not in self.sampled}, tolerant=True)
@@ -116,14 +114,14 @@ class _Probe(Evaluator):
             return super().produce(piece, scope)
         moves = np.zeros(scope.shape, bool)
         for ref in statement.references:
-            if self.graph.depends(replace(ref, subscripts=())):
+            if self.program.depends(replace(ref, subscripts=())):
                 moves |= self._reads_moving(ref, scope)
         steps = 1 + self._unrelated(FAR * moves)
         return [steps] * len(statement.targets)
 
     def _reads_moving(self, ref: Ref, scope: Scope) -> Mask:
         """At each point of the scope. A subscript that is unknown, or runs in a sum, may read any element."""
-        if self.affinity.reads(*ref.subscripts) or not indices_in(ref) <= scope.runs.keys():
+        if self.affinity.reads(*ref.subscripts) or not ex.indices_in(ref) <= scope.runs.keys():
             return np.array(_moves(self.array(ref.name)).any())
         moves = _moves(self.read(ref, self.places(ref, scope), scope, lenient=True))
         return np.asarray(moves.any(tuple(range(scope.depth, moves.ndim))))

@@ -14,15 +14,15 @@ from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.expression import Evaluation
 from gaussdsl.binding.evaluation.scope import Scope
-from gaussdsl.compiler.forms import substituted
 from gaussdsl.families import ClosedForm, Distribution
 from gaussdsl.families.domains import CIRCLE
-from gaussdsl.language import Define, Expr, Ref
-from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.marginals.marginal import offsets_of
 from gaussdsl.numeric.queries.ranges import TailedInterval
 from gaussdsl.numeric.queries.structured import StructuredEvaluator, Unsupported
 from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.program import Define, Expr, Ref
+from gaussdsl.program import expressions as ex
+from gaussdsl.program.forms import substituted
 
 SUBGAUSSIAN = ("N", "HalfNormal")  # their exponentials have every moment
 
@@ -32,16 +32,16 @@ def range_of(
     bound: Bound, parts: Sequence[SolvedPart], name: str, independence: Callable[[], Mapping[str, Ints]]
 ) -> TailedInterval:
     """For each element, flat. A recursion is not followed. `independence` gives the ties that it knows."""
-    graph, size = bound.graph, math.prod(bound.layout.shape(name))
-    if name in graph.random:
+    program, size = bound.program, math.prod(bound.layout.shape(name))
+    if name in program.random:
         return _variable(bound, parts, name).flattened()
-    if all(isinstance(statement.operands[0], ex.Compare) for statement in graph.variables[name].statements):
+    if all(isinstance(statement.operands[0], ex.Compare) for statement in program.variables[name].statements):
         return TailedInterval.made(low=np.zeros(size), high=1)
-    definitions = graph.derived.intersection(graph.ancestry(name, graph.derived.__contains__))
-    if definitions.isdisjoint(graph.recursive):
+    definitions = program.derived.intersection(program.ancestry(name, program.derived.__contains__))
+    if definitions.isdisjoint(program.recursive):
         values: dict[str, Value] = {key: value[None] for part in parts for key, value in part.fitted.items()}
-        read = graph.parents(name) & graph.random
-        unknown = {each for each in read if each not in bound.observed or each in bound.gaps}
+        read = program.parents(name) & program.random
+        unknown = {each for each in read if each not in bound.observed or each in bound.missing}
         ties = independence()
         if not unknown <= ties.keys():
             ties = {each: np.full((1, 1), k) for each, k in _components(bound).items()}
@@ -60,10 +60,10 @@ def range_of(
 
 def _components(bound: Bound) -> dict[str, int]:
     """A number for each random variable. Two that no statement or datum links are independent."""
-    graph, links = bound.graph, nx.Graph()
-    linked = [{name, *graph.parents(name)} for name in (*graph.random, *bound.observed)]
+    program, links = bound.program, nx.Graph()
+    linked = [{name, *program.parents(name)} for name in (*program.random, *bound.observed)]
     linked += [
-        set(graph.depends(*s.targets, *s.operands)) for s in graph.statements if not isinstance(s, Define)
+        set(program.depends(*s.targets, *s.operands)) for s in program.statements if not isinstance(s, Define)
     ]
     for names in filter(None, linked):
         nx.add_star(links, names)
@@ -74,7 +74,7 @@ def _components(bound: Bound) -> dict[str, int]:
 def _variable(bound: Bound, parts: Sequence[SolvedPart], name: str) -> TailedInterval:
     """Of a random variable, with one world. What is only drawn is known by its families' supports."""
     shape = bound.layout.shape(name)
-    lows, highs = zip(*(_support(d.distribution) for d in bound.graph.variables[name].draws), strict=True)
+    lows, highs = zip(*(_support(d.distribution) for d in bound.program.variables[name].draws), strict=True)
     found = TailedInterval.made(low=np.full(math.prod(shape), min(lows)), high=max(highs))
     for part in parts:
         for segment in part.segments if name in part.part.names and name not in bound.forward else ():
@@ -139,9 +139,9 @@ class _WithShares(Evaluation):
 
     def _terms_among(self, part: Expr, whole: Expr) -> list[Expr]:
         """The terms of a sum, if `part` is one of them or some of them."""
-        graph = self.layout.graph
-        if isinstance(whole, Ref) and whole.name in graph.derived:
-            whole = substituted(whole, graph) or whole
+        program = self.layout.program
+        if isinstance(whole, Ref) and whole.name in program.derived:
+            whole = substituted(whole, program) or whole
         match part, whole:
             case Ref(name=name), ex.Call(function="sum", argument=Ref(subscripts=()) as array) if (
                 array.name == name

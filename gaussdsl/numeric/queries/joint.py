@@ -12,8 +12,9 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.data.spread import Spread
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
+from gaussdsl.numeric.marginals.segments import NoClosedForm
 from gaussdsl.numeric.queries.derived import DerivedQuery
-from gaussdsl.numeric.queries.space import LinearCombination, NoClosedForm
+from gaussdsl.numeric.queries.space import LinearCombination
 from gaussdsl.numeric.solving.parts import SolvedPart
 
 

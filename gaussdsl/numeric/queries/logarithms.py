@@ -3,16 +3,15 @@
 from collections.abc import Set
 from fractions import Fraction
 
-from gaussdsl.compiler import is_log_normal
-from gaussdsl.compiler.forms import substituted
-from gaussdsl.language import Expr, Graph, Ref
-from gaussdsl.language import expressions as ex
-from gaussdsl.numeric.queries.space import NoClosedForm
+from gaussdsl.numeric.marginals.segments import NoClosedForm
+from gaussdsl.program import Expr, Program, Ref
+from gaussdsl.program import expressions as ex
+from gaussdsl.program.forms import substituted
 
 FACTORS = 100  # nodes that are rewritten, with the definitions that they read
 
 
-def logarithm(whole: Expr, graph: Graph, unknown: Set[str]) -> Expr:
+def logarithm(whole: Expr, program: Program, unknown: Set[str]) -> Expr:
     """Of products, quotients and powers of log-normals, exponentials and what is known."""
     budget = iter(range(FACTORS))
 
@@ -23,11 +22,11 @@ def logarithm(whole: Expr, graph: Graph, unknown: Set[str]) -> Expr:
         match node:
             case ex.Call(function="exp", argument=argument):
                 return argument
-            case _ if not graph.depends(node) & unknown:
+            case _ if not program.depends(node) & unknown:
                 return ex.Call(span, "log", node)
-            case Ref(name=name) if is_log_normal(graph, name):
+            case Ref(name=name) if name in program.log_normal:
                 return ex.Call(span, "log", node)
-            case Ref() if value := substituted(node, graph):
+            case Ref() if value := substituted(node, program):
                 return log(value)
             case ex.Binary(op="*", left=left, right=right):
                 return ex.Add(span, (log(left), log(right)))

@@ -13,12 +13,11 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.layout.axes import Axis
-from gaussdsl.binding.layout.columns import is_categorical
 from gaussdsl.data.spread import Spread
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed, worded
-from gaussdsl.numeric.blocks.solved import Segment
 from gaussdsl.numeric.marginals.categories import Relabelled, label_values
 from gaussdsl.numeric.marginals.marginal import Marginal, among
+from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.numeric.queries.reporting import is_function_of_fitted, picked_elements, reported
 from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.numeric.solving.plates import PlatedPart
@@ -76,7 +75,7 @@ class Result:
         return picked_elements(self.bound)
 
     def marginal(self, name: str) -> Marginal:
-        if name not in self.bound.graph.variables:
+        if name not in self.bound.program.variables:
             fix = f"see fitted[{name!r}]" if name in self.fitted else did_you_mean(name, self.names)
             raise UnknownName(f"the model has no variable {name}", fix=fix)
         if name not in self._marginals:
@@ -107,7 +106,7 @@ class Result:
         return Marginal(name, axes, segments, data, categories)
 
     def _categories(self, name: str) -> Axis | None:
-        return self.bound.layout.categories(name) if is_categorical(self.bound.graph, name) else None
+        return self.bound.layout.categories(name) if name in self.bound.program.categorical else None
 
     def _segments(self, name: str) -> list[Segment]:
         for part in self.parts:
@@ -121,7 +120,7 @@ class Result:
         """Independent joint draws, along a new first axis."""
         from gaussdsl.numeric.queries.sampling import draws
 
-        for name in set(names) - self.bound.graph.variables.keys():
+        for name in set(names) - self.bound.program.variables.keys():
             self.marginal(name)
         if count < 1:
             raise GaussError(f"the number of draws must be 1 or more, not {count}")
@@ -161,7 +160,7 @@ class Result:
     @cached_property
     def prior(self) -> Result:
         """The same model before anything is observed, at the same fitted values."""
-        return Result(Bound(self.bound.graph, self.bound.dataset, prior=True), self)
+        return Result(self.bound.with_data(self.bound.dataset, prior=True), self)
 
 
 class UnknownName(GaussError, KeyError):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-import networkx as nx
 import numpy as np
 
 from gaussdsl import limits
@@ -16,11 +15,12 @@ from gaussdsl.binding.evaluation.scope import Scope
 from gaussdsl.binding.layout.axes import Piece
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.families.law import LOGGED, CannotDraw, rounded
-from gaussdsl.language import Draw, Expr
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.blocks.solved import Drawn, law_of
+from gaussdsl.numeric.blocks.solved import Drawn
+from gaussdsl.numeric.marginals.segments import law_of
 from gaussdsl.numeric.queries.underflow import LESS_EXTREME, Watched, mended
 from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.program import Draw, Expr
 from gaussdsl.progress import progress
 
 DRAWS = 40_000
@@ -36,17 +36,17 @@ def draws(
     whole: bool = True,
 ) -> dict[str, Floats]:
     """Along a new first axis. Unless wanted `whole`, an observed variable gives its missing values, flat."""
-    graph, layout, rng = bound.graph, bound.layout, np.random.default_rng(seed)
-    sizes = {name: math.prod(layout.shape(name)) for name in graph.variables}
+    program, layout, rng = bound.program, bound.layout, np.random.default_rng(seed)
+    sizes = {name: math.prod(layout.shape(name)) for name in program.variables}
     fix = "infer fewer elements, or ask for fewer draws"
     partial = [name for name in names if name in bound.observed and not whole]
-    kept = {name: np.flatnonzero(bound.gaps.get(name, ())) for name in partial}
+    kept = {name: np.flatnonzero(bound.missing.get(name, ())) for name in partial}
     total = sum(len(kept[name]) if name in kept else sizes[name] for name in names)
     limits.require(count * total, limits.ELEMENTS, "numbers to draw", fix=fix)
-    needed = set(names).union(*(nx.ancestors(graph.names, name) for name in names))
+    needed = set(names).union(*(program.ancestors(name) for name in names))
     parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
     samplers = [part.sampler(rng, count) for part in parts]
-    built = [n for n in needed & sizes.keys() if n in graph.derived or n in bound.unknown or n in names]
+    built = [n for n in needed & sizes.keys() if n in program.derived or n in bound.unknown or n in names]
     cost = 1 + sum(part.cost for part in parts) + sum(sizes[name] for name in built)
     step = max(1, BATCH // cost)
     found: dict[str, list[Floats]] = {name: [] for name in names}
@@ -106,7 +106,7 @@ class Simulator(Evaluator):
     """Draws each variable that no rule covers, given its parents."""
 
     def __init__(self, bound: Bound, values: dict[str, Floats], rng: np.random.Generator, count: int) -> None:
-        defined = [name for name in bound.observed if name not in bound.graph.random]
+        defined = [name for name in bound.observed if name not in bound.program.random]
         known = {name: bound.evaluator.data(name) for name in defined}
         super().__init__(bound.layout, known | values, tolerant=True)
         self.sampled = frozenset([*bound.plan.sampled, *bound.forward])

@@ -11,15 +11,15 @@ from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.layout.axes import Axis, Piece
-from gaussdsl.compiler import is_log_normal
 from gaussdsl.errors import DataError, UnsolvableError, worded
 from gaussdsl.families import NUMPY, ClosedForm
 from gaussdsl.numeric.blocks.conjugate import ConjugatePosterior
 from gaussdsl.numeric.blocks.gaussian import GaussianPosterior, marginal_law
-from gaussdsl.numeric.blocks.solved import BlockPosterior, Segment, law_of, picked
+from gaussdsl.numeric.blocks.solved import BlockPosterior
 from gaussdsl.numeric.blocks.tallies import accumulate, combined
 from gaussdsl.numeric.engine import filtered
 from gaussdsl.numeric.marginals.marginal import Marginal, among
+from gaussdsl.numeric.marginals.segments import Segment, law_of, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.progress import progress
 
@@ -52,11 +52,11 @@ class Steps:
 
 
 def steps(result: Result) -> Steps:
-    bound, graph = result.bound, result.bound.graph
+    bound, program = result.bound, result.bound.program
     if bound.summary and bound.summary.fresh:
         cause = "these rows were summarised as they were read, so they cannot be taken one by one"
         raise DataError(cause, fix=f"give up to a million rows at a time{worded('', ', or a data frame')}")
-    axes = [bound.layout.axes(name)[0] for name in bound.observed if graph.variables[name].axes]
+    axes = [bound.layout.axes(name)[0] for name in bound.observed if program.variables[name].axes]
     axis = max(axes, key=lambda axis: axis.positions.stop, default=None)
     rows = axis.positions.stop - 1 - _absorbed(bound) if axis is not None else int(bool(bound.observed))
     names = [name for name in result.names if name not in bound.observed]
@@ -74,12 +74,12 @@ def steps(result: Result) -> Steps:
 
 def _watched(bound: Bound, name: str, rows: int) -> tuple[Ints, Ints]:
     layout, shape = bound.layout, bound.layout.shape(name)
-    indexed = [each for each in bound.observed if bound.graph.variables[each].axes]
-    index_sets = {layout.shapes.index_set(layout.shapes.of[each][0]) for each in indexed}
-    offsets, holes = np.arange(math.prod(shape)), layout.holes(name)
+    indexed = [each for each in bound.observed if bound.program.variables[each].axes]
+    index_sets = {layout.program.index_sets_of(each)[0] for each in indexed}
+    offsets, holes = np.arange(math.prod(shape)), layout.undefined(name)
     offsets = offsets if holes is None else offsets[~holes.ravel()]
-    for k, (dim, axis) in enumerate(zip(layout.shapes.of[name], layout.axes(name), strict=True)):
-        if axis.lagged and layout.shapes.index_set(dim) in index_sets:
+    for k, (dim, axis) in enumerate(zip(layout.program.shapes[name], layout.axes(name), strict=True)):
+        if axis.lagged and layout.program.index_set(dim) in index_sets:
             step = np.unravel_index(offsets, shape)[k] + axis.positions.start
             first = step <= max(axis.positions.start, 0)
             later = (step > 0) & (step <= rows)
@@ -146,7 +146,7 @@ def _followed(
         mean, var = (array[None, start : start + len(step)] for array in found[:2])
         spread = student and tuple(array[step, normal.group[cols]][None] for array in student)
         var = np.where(np.isnan(mean), np.nan, var)
-        law = marginal_law(mean, var, spread, is_log_normal(bound.graph, name))
+        law = marginal_law(mean, var, spread, name in bound.program.log_normal)
         yield Segment(name, _flat(bound, name, step, offsets), picked(law, 0))
         start += len(step)
 

@@ -28,10 +28,10 @@ def simulated(given: Callable[[dict[str, Any]], Bound], seed: int | None) -> Sim
     The hyperparameters are drawn first, so that the rest is exact and nothing needs integrating.
     """
     rng, bound = np.random.default_rng(seed), given({})
-    graph = bound.graph
-    outcomes = {*bound.layout.observed, *graph.leaves - set(graph.inferred)}.difference(bound.observed)
-    if graph.fits:
-        name, fit = next(iter(graph.fits.items()))
+    program = bound.program
+    outcomes = {*bound.layout.observed, *program.leaves - set(program.inferred)}.difference(bound.observed)
+    if program.fits:
+        name, fit = next(iter(program.fits.items()))
         raise UnsolvableError(f"{name} is fitted to data, so a simulation needs a value for it", fit.span)
     hypers = [name for part in bound.plan.parts for name in part.integrated]
     if not all(_can_be_given(bound, name) for name in hypers):
@@ -39,15 +39,17 @@ def simulated(given: Callable[[dict[str, Any]], Bound], seed: int | None) -> Sim
     elif hypers:
         with suppress(UnsolvableError):
             bound = given(_drawn(bound.without_quadrature(), hypers, rng))
-    truth = _drawn(bound, [name for name in graph.variables if name in graph.random | graph.derived], rng)
+    truth = _drawn(
+        bound, [name for name in program.variables if name in program.random | program.derived], rng
+    )
     return Simulated(
-        {name: value for name, value in truth.items() if name in (outcomes or graph.random)}, truth
+        {name: value for name, value in truth.items() if name in (outcomes or program.random)}, truth
     )
 
 
 def _can_be_given(bound: Bound, name: str) -> bool:
     """Whether a plain array can stand as a variable's data: not if it has labels or a baseline."""
-    variable = bound.graph.variables[name]
+    variable = bound.program.variables[name]
     is_labelled = any(axis.labels is not None for axis in bound.layout.axes(name))
     return not is_labelled and len(variable.draws) == len(variable.statements)
 
@@ -55,7 +57,7 @@ def _can_be_given(bound: Bound, name: str) -> bool:
 def _drawn(bound: Bound, names: Sequence[str], rng: np.random.Generator) -> dict[str, Any]:
     found, result = {}, Result(bound)
     for name, (values,) in result.draws(1, int(rng.integers(2**63)), names).items():
-        if any(draw.distribution.discrete for draw in bound.graph.variables[name].draws):
+        if any(draw.distribution.discrete for draw in bound.program.variables[name].draws):
             values = np.asarray(result.labelled(name, values.astype(int)))
         found[name] = np.array(values) if values.ndim else values.item()
     return found

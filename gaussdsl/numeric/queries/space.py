@@ -12,18 +12,13 @@ from gaussdsl.arrays import Entries, Floats, Ints, Mask
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.compiler import is_log_normal
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.numeric.blocks.gaussian import GaussianPosterior
-from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
+from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked
 from gaussdsl.numeric.solving.conditional import ConditionalPosterior
 
 DENSE_ENTRIES = 20_000_000
 ADDENDS = 100
-
-
-class NoClosedForm(Exception):
-    """This quantity needs draws."""
 
 
 @dataclass(frozen=True)
@@ -39,14 +34,6 @@ class ColumnRun:
         """The entries that lie on these columns."""
         ours = (cols >= self.start) & (cols < self.start + len(self.ties))
         return Entries(np.where(ours, coef, 0.0), np.where(ours, cols - self.start, -1))
-
-
-@dataclass(frozen=True)
-class Addend:
-    """coef * X, for each of some rows."""
-
-    law: Any
-    coef: Floats
 
 
 class UnknownColumns:
@@ -71,7 +58,7 @@ class UnknownColumns:
         for solved in (solved for conditional in conditionals for solved in conditional.solved):
             normal, first = solved.normal, tied
             members = normal.system.cols.keys() & names if normal else set()
-            bare = {name for name in members if is_log_normal(layout.graph, name) and not logs}
+            bare = {name for name in members if name in layout.program.log_normal and not logs}
             group = _groups(normal, members if apart else bare) if normal else np.zeros(0, int)
             if normal and members - bare:
                 evaluator = normal.system.with_unknowns(evaluator, self.size, names)

@@ -14,10 +14,10 @@ from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.expression import Evaluation
 from gaussdsl.binding.evaluation.scope import Scope
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.language import Expr, Graph
-from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.queries.extended import BEYOND, Extended, Unbounded, Unresolved
 from gaussdsl.numeric.queries.structured import StructuredEvaluator, Unsupported
+from gaussdsl.program import Expr, Program
+from gaussdsl.program import expressions as ex
 
 EXTREME = 30  # exp(-30) keeps only three digits when it is added to 1
 LEAST = -1074  # the exponent of the least float
@@ -58,11 +58,11 @@ def mended(
 
     `evaluator` holds the draws of what it reads, and `logs` the logarithms of some of them.
     """
-    graph = bound.graph
-    if name not in graph.derived or name in bound.observed or not _is_sensitive(graph, name):
+    program = bound.program
+    if name not in program.derived or name in bound.observed or not _is_sensitive(program, name):
         return plain
-    inputs = {each: affine.offset_of(evaluator.array(each)) for each in graph.parents(name)}
-    underflowed = {each: _underflowed(bound, each, inputs[each]) for each in inputs.keys() & graph.random}
+    inputs = {each: affine.offset_of(evaluator.array(each)) for each in program.parents(name)}
+    underflowed = {each: _underflowed(bound, each, inputs[each]) for each in inputs.keys() & program.random}
     doubtful = extreme | _in_any(~np.isfinite(plain))
     for each in underflowed:
         doubtful = doubtful | _in_any(underflowed[each] | np.isinf(inputs[each]))
@@ -77,7 +77,7 @@ def mended(
         if len(inputs[each]) < len(plain):
             return inputs[each]
         value = inputs[each][draws]
-        if any(draw.distribution.discrete for draw in graph.variables[each].draws):
+        if any(draw.distribution.discrete for draw in program.variables[each].draws):
             return value
         return _extended(value, underflowed[each][draws], logs[each][draws] if each in logs else None, rng)
 
@@ -94,32 +94,32 @@ def mended(
         cause = (
             f"{name} hangs on differences between draws that are too small or too large for floating point"
         )
-        raise UnsolvableError(cause, graph.variables[name].statements[0].span, LESS_EXTREME) from None
+        raise UnsolvableError(cause, program.variables[name].statements[0].span, LESS_EXTREME) from None
     return found
 
 
-def definition(graph: Graph, name: str) -> Iterator[Expr]:
+def definition(program: Program, name: str) -> Iterator[Expr]:
     """Every node in a derived quantity's definition, and in those of the derived quantities that it reads."""
-    names = graph.derived.intersection(graph.ancestry(name, graph.derived.__contains__))
-    return ex.walk(*(s.operands[0] for each in names for s in graph.variables[each].statements))
+    names = program.derived.intersection(program.ancestry(name, program.derived.__contains__))
+    return ex.walk(*(s.operands[0] for each in names for s in program.variables[each].statements))
 
 
-def _is_sensitive(graph: Graph, name: str) -> bool:
+def _is_sensitive(program: Program, name: str) -> bool:
     """Whether a tiny error can become a large one: in a comparison, a logarithm, a quotient or a power."""
-    for node in definition(graph, name):
+    for node in definition(program, name):
         match node:
-            case ex.Compare() | ex.Call(function="log" | "inv") if graph.depends(node):
+            case ex.Compare() | ex.Call(function="log" | "inv") if program.depends(node):
                 return True
-            case ex.Binary(op="/", right=right) if graph.depends(right):
+            case ex.Binary(op="/", right=right) if program.depends(right):
                 return True
-            case ex.Binary(op="^", right=right) if graph.depends(node) and (ex.literal(right) or 0) < 1:
+            case ex.Binary(op="^", right=right) if program.depends(node) and (ex.literal(right) or 0) < 1:
                 return True
     return False
 
 
 def _underflowed(bound: Bound, name: str, values: Floats) -> Mask:
     """The draws of a positive continuous variable that are 0."""
-    families = [draw.distribution for draw in bound.graph.variables[name].draws]
+    families = [draw.distribution for draw in bound.program.variables[name].draws]
     positive = all(not f.discrete and f.rank < 2 and np.all(f.bounds()[0] == 0) for f in families)
     if not positive:
         return np.zeros((len(values),) + (1,) * (values.ndim - 1), bool)

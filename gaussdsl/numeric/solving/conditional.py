@@ -1,11 +1,10 @@
 """One independent part of a model, solved exactly at given values of its hyperparameters."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 
-import networkx as nx
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
@@ -13,19 +12,25 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import in_place, scope_of
 from gaussdsl.binding.layout.axes import slices
-from gaussdsl.compiler import Part
+from gaussdsl.compiler import ConjugateBlock, GaussianBlock, KnownBlock, Part
 from gaussdsl.errors import ImpossibleError, NotComputable, UnsolvableError
 from gaussdsl.families.law import rounded
-from gaussdsl.language import Define
-from gaussdsl.language.expressions import indices_in
 from gaussdsl.numeric.blocks.conjugate import ConjugateSolver
 from gaussdsl.numeric.blocks.gaussian import GaussianSolver
 from gaussdsl.numeric.blocks.known import KnownSolver
-from gaussdsl.numeric.blocks.solved import BlockSolver, Drawn, Segment
+from gaussdsl.numeric.blocks.solved import BlockSolver, Drawn
 from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Inaccurate
+from gaussdsl.numeric.marginals.segments import Segment
+from gaussdsl.program import Define
+from gaussdsl.program import expressions as ex
 
 BATCH = 2_000_000  # numbers in flight, over all the worlds that are solved at once
+SOLVERS: dict[type, Callable[..., BlockSolver]] = {
+    ConjugateBlock: ConjugateSolver,
+    KnownBlock: KnownSolver,
+    GaussianBlock: GaussianSolver,
+}
 
 
 class PartSolver:
@@ -33,14 +38,12 @@ class PartSolver:
 
     def __init__(self, bound: Bound, part: Part) -> None:
         self.bound, self.part = bound, part
-        self.hypers = hypers = {*part.integrated, *(fit.name for fit in part.fitted)}
-        self.gaussian = part.gaussian and GaussianSolver(bound, part.gaussian, hypers)
-        conjugate = [ConjugateSolver(bound, block, hypers) for block in part.conjugate]
-        self.graphs = [block for block in [self.gaussian, *(each.scaled for each in conjugate)] if block]
+        self.hypers = set(part.hyperparameters)
+        self.blocks = [solver(bound, block, self.hypers) for block, solver in part.solvers(SOLVERS)]
+        self.gaussian = next((block for block in self.blocks if isinstance(block, GaussianSolver)), None)
+        scaled = (block.scaled for block in self.blocks if isinstance(block, ConjugateSolver))
+        self.graphs = [block for block in [self.gaussian, *scaled] if block]
         self.systems = [block.system for block in self.graphs]
-        self.blocks: list[BlockSolver] = [*conjugate]
-        self.blocks += [KnownSolver(bound, part.direct, hypers)] if part.direct else []
-        self.blocks += [self.gaussian] if self.gaussian else []
         self.possible = False
         self.refusal: Inaccurate | None = None
         self.fault: ImpossibleError | None = None
@@ -125,19 +128,17 @@ class PartSolver:
     @cached_property
     def cost(self) -> int:
         """Roughly how many numbers one world takes. Rows that no hyperparameter tells apart compress."""
-        graph, layout, cost = self.bound.graph, self.bound.layout, 1.0
-        moved = {name for hyper in self.hypers for name in nx.descendants(graph.names, hyper)} - graph.random
+        program, layout, cost = self.bound.program, self.bound.layout, 1.0
+        moved = {name for hyper in self.hypers for name in program.descendants(hyper)} - program.random
         for name in filter(self.is_needed, moved.union(self.part.names)):
-            size, statement = math.prod(layout.shape(name)), graph.variables[name].statements[-1]
-            varied = [node for node in statement.operands if graph.depends(node) & self.hypers]
-            alike = name in self.bound.observed and not indices_in(*varied)
+            size, statement = math.prod(layout.shape(name)), program.variables[name].statements[-1]
+            varied = [node for node in statement.operands if program.depends(node) & self.hypers]
+            alike = name in self.bound.observed and not ex.indices_in(*varied)
             cost += size / 50 if alike and not set(statement.operands[:1]) & set(varied) else size
         return int(cost)
 
     def is_needed(self, name: str) -> bool:
-        return name in self.part.names or not nx.descendants(self.bound.graph.names, name).isdisjoint(
-            self.part.names
-        )
+        return name in self.part.names or not self.bound.program.descendants(name).isdisjoint(self.part.names)
 
     def batches(self, worlds: int) -> Iterator[slice]:
         start = 0

@@ -13,9 +13,9 @@ from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
-from gaussdsl.numeric.blocks.solved import Segment
 from gaussdsl.numeric.hyper import Maximum
 from gaussdsl.numeric.marginals.marginal import offsets_of
+from gaussdsl.numeric.marginals.segments import Segment
 
 STEP = 1e-4  # in standard errors
 
@@ -50,5 +50,5 @@ def covariance_root(bound: Bound, maxima: Sequence[Maximum], name: str) -> Float
                 value = affine.offset_of(bound.evaluator.given(fitted | moved, varied=True).array(name))
             sides.append(np.broadcast_to(value.reshape(len(value), -1), (maximum.rank, value[0].size)))
         rows.append((sides[0] - sides[1]) / (2 * STEP))
-    on_boundary = any(bound.graph.parents(name).intersection(maximum.boundary) for maximum in maxima)
+    on_boundary = any(bound.program.parents(name).intersection(maximum.boundary) for maximum in maxima)
     return np.concatenate(rows) * (np.nan if on_boundary else 1)

@@ -10,7 +10,6 @@ from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import Fitted
 from gaussdsl.errors import ModelError, NoFeasiblePoint, UnsolvableError
-from gaussdsl.language import Draw
 from gaussdsl.limits import INTEGRATED, require
 from gaussdsl.numeric.blocks.gaussian import GaussianPosterior
 from gaussdsl.numeric.blocks.system import RowBuilder
@@ -21,6 +20,7 @@ from gaussdsl.numeric.solving.flats import refuse_unbounded
 from gaussdsl.numeric.solving.integrals import integral
 from gaussdsl.numeric.solving.probing import arbitrary, rows_at
 from gaussdsl.numeric.solving.proposals import Proposer
+from gaussdsl.program import Draw
 
 
 def fit(blocks: PartSolver) -> Maximum:
@@ -31,7 +31,7 @@ def fit(blocks: PartSolver) -> Maximum:
             f"there is no data to fit {unknowns[0].name} to", unknowns[0].span, "give data, or a value"
         )
     continuous = [
-        name for name in part.integrated if not bound.graph.variables[name].draws[0].distribution.discrete
+        name for name in part.integrated if not bound.program.variables[name].draws[0].distribution.discrete
     ]
     scalars = sum(np.isnan(blocks.defined[name]).sum() for name in continuous)
     require(
@@ -92,8 +92,8 @@ def _integrated(blocks: PartSolver, values: Mapping[str, Floats], world: int) ->
 
 
 def _unknown(bound: Bound, fitted: Fitted) -> FittedParameter:
-    graph, layout = bound.graph, bound.layout
-    unknown = FittedParameter(fitted.name, fitted.kind, span=graph.fits[fitted.name].span)
+    program, layout = bound.program, bound.layout
+    unknown = FittedParameter(fitted.name, fitted.kind, span=program.fits[fitted.name].span)
     if fitted.bounds:
         low, high = (float(bound.evaluator.numbers(end).flat[0]) for end in fitted.bounds)
         if not low < high:
@@ -101,7 +101,9 @@ def _unknown(bound: Bound, fitted: Fitted) -> FittedParameter:
         return replace(unknown, low=low, high=high)
     if fitted.kind == "covariance":
         draw = next(
-            s for s in graph.statements if isinstance(s, Draw) and fitted.name in graph.depends(*s.operands)
+            s
+            for s in program.statements
+            if isinstance(s, Draw) and fitted.name in program.depends(*s.operands)
         )
         own = (layout.shape(target.name)[len(target.subscripts) :] for target in draw.targets)
         return replace(unknown, side=sum(map(math.prod, own)))
@@ -112,7 +114,7 @@ def _with_powers(system: RowBuilder, unknowns: list[FittedParameter]) -> list[Fi
     """Find powers p such that multiplying each unknown by s^p multiplies every variance by s, and
     nothing else.
     """
-    in_means = system.graph.depends(
+    in_means = system.program.depends(
         *(node for p in system.pieces for node in p.statement.operands[: 1 if p.statement.targets else 2])
     )
     free = np.array([u.kind in ("positive", "covariance") and u.name not in in_means for u in unknowns])

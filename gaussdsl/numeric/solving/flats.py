@@ -62,7 +62,7 @@ def _moves(
     system: RowBuilder, unknowns: Sequence[FittedParameter], unknown: FittedParameter, flat: Ints
 ) -> bool:
     """Whether an unknown changes the coefficient of a flat column."""
-    in_means = system.graph.depends(*(piece.statement.operands[0] for piece in system.pieces))
+    in_means = system.program.depends(*(piece.statement.operands[0] for piece in system.pieces))
     if unknown.side or unknown.name not in in_means or not len(flat):
         return False
     doubled = arbitrary(unknowns, 1 + np.outer([0, 1], [each is unknown for each in unknowns]))

@@ -11,12 +11,12 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.layout.axes import element
 from gaussdsl.errors import DataError, GaussError, Improper, UnsolvableError, listed
-from gaussdsl.language import Draw
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.hyper import IntegratedScalar, Lattice, integrate
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.proposals import Proposer
+from gaussdsl.program import Draw
 
 
 def integral(blocks: PartSolver, evaluator: Evaluator) -> Lattice:
@@ -41,22 +41,22 @@ def integral(blocks: PartSolver, evaluator: Evaluator) -> Lattice:
 def _refuse_strays(blocks: PartSolver, evaluator: Evaluator) -> None:
     """A prior that often puts a parameter out of its range is a mistake, and is not quietly cut short."""
     bound, names = blocks.bound, blocks.part.integrated
-    strays = list(evaluator.strays)
-    evaluator.strays.clear()
+    strays = list(evaluator.out_of_range)
+    evaluator.out_of_range.clear()
     if not strays or blocks.part.fitted:
         return
     from gaussdsl.numeric.queries.sampling import Simulator
 
     count = int(np.clip(20_000_000 // blocks.cost, 10, 1000))
     simulator = Simulator(bound, {}, np.random.default_rng(0), count)
-    simulator.sampled = bound.graph.random.difference(bound.observed)
+    simulator.sampled = bound.program.random.difference(bound.observed)
     try:
         drawn = {name: simulator.array(name) for name in names}
     except GaussError:
         return  # an improper prior is flat on whatever range is allowed
     for piece, parameter in sorted(strays, key=lambda stray: stray[0].statement.span.start):
         cases = Cases(piece, evaluator.given(drawn))
-        read = bound.graph.depends(cases.draw.params[parameter.name]) & bound.unknown
+        read = bound.program.depends(cases.draw.params[parameter.name]) & bound.unknown
         try:
             if read <= set(names):
                 cases.parameter(parameter)
@@ -91,7 +91,7 @@ def _extent(cases: Cases, bound: Bound) -> tuple[Any, Any, Any]:
     family, nodes = cases.family, cases.draw.params
     if family.name == "Categorical":
         return 1, len(cases.layout.categories(cases.name)), np.inf
-    known = [p for p in family.parameters if bound.graph.depends(nodes[p.name]).isdisjoint(bound.unknown)]
+    known = [p for p in family.parameters if bound.program.depends(nodes[p.name]).isdisjoint(bound.unknown)]
     fixed = len(known) == len(nodes)
     if family.name == "N":
         return -np.inf, np.inf, np.inf if fixed else -np.inf

@@ -10,11 +10,12 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
-from gaussdsl.compiler import Part
+from gaussdsl.compiler import KnownBlock, Part
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks.known import KnownSolver
-from gaussdsl.numeric.blocks.solved import Drawn, Segment, picked
+from gaussdsl.numeric.blocks.solved import Drawn
+from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.solving.conditional import ConditionalPosterior, PartSolver
 
 if TYPE_CHECKING:
@@ -129,11 +130,12 @@ class SolvedPart:
 
     def _untouched(self, name: str) -> list[Segment]:
         """With nothing observed, a hyperparameter keeps its prior, which has a closed form."""
-        graph, draws = self.bound.graph, self.bound.graph.variables[name].draws
-        is_root = graph.parents(name).isdisjoint(graph.random) and set(draws) <= set(self.part.direct)
+        program, draws = self.bound.program, self.bound.program.variables[name].draws
+        known = {draw for block in self.part.blocks_of(KnownBlock) for draw in block.draws}
+        is_root = program.parents(name).isdisjoint(program.random) and set(draws) <= known
         if not (is_root and set(self.part.names).isdisjoint(self.bound.observed)):
             return []
-        segments = KnownSolver(self.bound, draws, set()).solve(self.evaluator).segments()
+        segments = KnownSolver(self.bound, KnownBlock(tuple(draws)), set()).solve(self.evaluator).segments()
         return [Segment(name, segment.elements, picked(segment.law, 0)) for segment in segments]
 
     def sampler(self, rng: np.random.Generator, total: int) -> Callable[[int], Iterator[Drawn]]:

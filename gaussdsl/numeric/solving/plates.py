@@ -9,7 +9,7 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.compiler import Part
@@ -17,7 +17,8 @@ from gaussdsl.data import Table
 from gaussdsl.data.dataset import Dataset
 from gaussdsl.errors import GaussError
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.blocks.solved import Drawn, Segment
+from gaussdsl.numeric.blocks.solved import Drawn
+from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.numeric.solving.conditional import ConditionalPosterior
 from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.progress import progress
@@ -80,7 +81,7 @@ class PlatedPart(SolvedPart):
 
     def _solve(self, cells: dict[str, Floats]) -> list[SolvedPart]:
         table = Table("the group", tuple(cells), cells, {}, {}, None)
-        bound = Bound(self.plate.graph, Dataset((table,) if cells else ()), prior=True, given=cells)
+        bound = bind(self.plate.program.graph, Dataset((table,) if cells else ()), prior=True, given=cells)
         return [SolvedPart(bound, part) for part in bound.plan.parts]
 
     def _whole(self, name: str, rows: Rows, elements: Ints | None) -> Ints:

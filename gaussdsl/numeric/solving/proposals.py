@@ -6,7 +6,6 @@ from fractions import Fraction
 from functools import cached_property, partial
 from itertools import islice, pairwise, product
 
-import networkx as nx
 import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
@@ -14,14 +13,15 @@ from gaussdsl.binding.evaluation.affine import Value, offset_of
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import Scope, scope_of
 from gaussdsl.binding.layout.axes import Piece
+from gaussdsl.compiler import ConjugateBlock, KnownBlock
 from gaussdsl.errors import GaussError
-from gaussdsl.language import Define, Draw, Expr, Ref, Statement
-from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.blocks.solved import law_of
+from gaussdsl.numeric.marginals.segments import law_of
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.elemental import elemental_fits
 from gaussdsl.numeric.solving.frequencies import frequencies, other_frequencies
+from gaussdsl.program import Define, Draw, Expr, Ref, Statement
+from gaussdsl.program import expressions as ex
 
 TERMS = 12  # of a sum over a `for`, that are looked into
 
@@ -39,10 +39,10 @@ class Proposer:
         self, blocks: PartSolver, evaluator: Evaluator, cost: float, fitted: Sequence[str] = ()
     ) -> None:
         self.blocks, self.evaluator, self.cost, self.fitted = blocks, evaluator, cost, fitted
-        self.bound, self.graph = blocks.bound, blocks.bound.graph
+        self.bound, self.program = blocks.bound, blocks.bound.program
         self.names = {*fitted, *blocks.part.integrated}
-        self.latent = set(self.bound.unknown).difference(self.bound.observed, self.graph.fits)
-        self.moved = {below for name in self.names for below in nx.descendants(self.graph.names, name)}
+        self.latent = set(self.bound.unknown).difference(self.bound.observed, self.program.fits)
+        self.moved = {below for name in self.names for below in self.program.descendants(name)}
         self.size = len(fitted) + sum(np.isnan(defined).sum() for defined in blocks.defined.values())
         calls = ((statement, node) for statement, node in self._nodes if isinstance(node, ex.Call))
         self.angles = [(s, n.argument) for s, n in calls if n.function in ("sin", "cos") and self._varies(n)]
@@ -88,7 +88,7 @@ class Proposer:
 
     def _values(self, places: Sequence[Place], tied: frozenset[str], points: Floats) -> Floats:
         """(S, n): of some expressions, in every row."""
-        reads = self.graph.depends(*(node for _, node in places))
+        reads = self.program.depends(*(node for _, node in places))
         given = self._at(points, tied, latent=bool(reads & self.latent - (self.names - tied)))
         columns = [np.empty((len(points), 0))]
         for statement, node in places:
@@ -110,7 +110,7 @@ class Proposer:
         return np.hstack(columns)
 
     def _varies(self, node: Expr) -> bool:
-        reads = self.graph.depends(node)
+        reads = self.program.depends(node)
         return bool(reads & self.names or reads & self.latent & self.moved)
 
     def _about_locations(self) -> Iterator[Place]:
@@ -119,14 +119,17 @@ class Proposer:
         A normal's are heavy if a conjugate variance makes it a Student t.
         """
         part = self.blocks.part
-        scaled = [draw for block in part.conjugate if block.scaled for draw in block.scaled.scales]
-        for draw in (draw for name in part.names for draw in self.graph.variables[name].draws):
+        heavy = [draw for block in part.blocks_of(KnownBlock) for draw in block.draws]
+        heavy += [
+            draw for block in part.blocks_of(ConjugateBlock) if block.scaled for draw in block.scaled.scales
+        ]
+        for draw in (draw for name in part.names for draw in self.program.variables[name].draws):
             location = draw.params.get("loc", draw.params.get("mean"))
             if location is None or draw.targets[1:]:
                 continue
             residual = ex.Add(draw.span, (draw.targets[0], ex.Negate(draw.span, location)))
-            measures = self.graph.depends(location) & self.moved & self.names
-            if (draw in part.direct or draw in scaled or measures) and self._varies(residual):
+            measures = self.program.depends(location) & self.moved & self.names
+            if (draw in heavy or measures) and self._varies(residual):
                 yield draw, residual
 
     def _centres(self) -> Iterator[Place]:
@@ -140,7 +143,7 @@ class Proposer:
                 ):
                     yield from self._differences(statement, inner)
                 case ex.Binary(op="*", left=left, right=right):
-                    if self.graph.depends(left) & self.graph.depends(right) & self.names:
+                    if self.program.depends(left) & self.program.depends(right) & self.names:
                         yield from self._differences(statement, node)
                 case ex.Compare(operands=operands):
                     for left, right in pairwise(operands):
@@ -154,10 +157,10 @@ class Proposer:
         inner = [place for child in node.children() for place in self._differences(statement, child)]
         if (
             isinstance(node, Ref)
-            and node.name in self.graph.derived
-            and node.name not in self.graph.recursive
+            and node.name in self.program.derived
+            and node.name not in self.program.recursive
         ):
-            for define in self.graph.variables[node.name].statements:
+            for define in self.program.variables[node.name].statements:
                 inner += self._differences(define, self._unrolled(define.operands[0]))
         is_log_ratio = isinstance(node, ex.Call) and node.function == "log"
         yield from inner or [(statement, node)] * (isinstance(node, ex.Add) or is_log_ratio)
@@ -166,7 +169,7 @@ class Proposer:
     def _nodes(self) -> list[Place]:
         """Every expression that bears on the evidence."""
         statements = (
-            s for s in self.graph.statements if s.targets and self.blocks.is_needed(s.targets[0].name)
+            s for s in self.program.statements if s.targets and self.blocks.is_needed(s.targets[0].name)
         )
         return [
             (statement, node)
@@ -204,7 +207,7 @@ class _AtPriorMeans(Evaluator):
     """With each `latent` variable that has no value at its mean given its parents, or at 1 if it has none."""
 
     def __init__(self, given: Evaluator, latent: set[str]) -> None:
-        chains = latent.intersection(given.graph.recursive)  # too slow to follow step by step
+        chains = latent.intersection(given.program.recursive)  # too slow to follow step by step
         ones = {name: np.ones((1, *given.layout.shape(name))) for name in chains}
         super().__init__(given.layout, ones | given.values, tolerant=True)
         self.latent = latent.difference(self.values)

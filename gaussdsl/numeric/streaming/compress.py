@@ -7,20 +7,19 @@ from functools import reduce
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.evaluation import affine
-from gaussdsl.binding.layout.columns import roles
-from gaussdsl.compiler import Child
+from gaussdsl.compiler import Child, ConjugateBlock
 from gaussdsl.compiler.separation import Separated, Separation, separation
 from gaussdsl.data import Labels, Table, stack
 from gaussdsl.data.dataset import Dataset, columns
 from gaussdsl.data.labels import integer_labels
 from gaussdsl.data.summary import Summary, Totals
-from gaussdsl.language import Graph, Ref
-from gaussdsl.language.expressions import Text
+from gaussdsl.language import Graph
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.tallies import binned, tally, unit
 from gaussdsl.numeric.streaming.factors import factors, product
+from gaussdsl.program import Program, roles
 
 GAIN = 4  # rows for each key, below which compressing is not worth it
 SAMPLE = 1000  # rows from which the plan is made
@@ -33,7 +32,7 @@ CompressedRows = tuple[Table, Summary]
 class Compressor:
     """For tables with one set of columns. `context` is the other data, such as constants and group tables."""
 
-    graph: Graph
+    program: Program
     context: Dataset
     separation: Separation
     children: dict[str, Child]
@@ -46,18 +45,21 @@ class Compressor:
         arrays = [*sample.numbers.values(), *(labels.codes for labels in sample.labels.values())]
         if any(array.ndim != 1 for array in arrays):
             return None
-        bound = Bound(graph, replace(context, tables=(*context.tables, sample.take(slice(SAMPLE)))))
-        looked_up = any(graph.variables[name].axes for part in bound.plan.parts for name in part.integrated)
+        bound = bind(graph, replace(context, tables=(*context.tables, sample.take(slice(SAMPLE)))))
+        program = bound.program
+        found = separation(program, frozenset(columns(sample)))  # the same, with shapes
+        assert found
+        looked_up = any(program.variables[name].axes for part in bound.plan.parts for name in part.integrated)
         if looked_up and found.keys:  # with more groups, each may come to be integrated from its own rows
             return None
-        blocks = [block for part in bound.plan.parts for block in part.conjugate]
+        blocks = [block for part in bound.plan.parts for block in part.blocks_of(ConjugateBlock)]
         children = {child.draw.targets[0].name: child for block in blocks for child in block.children}
         for statement in found.statements:
             name = statement.draw.targets[0].name
             known = {children[name].parent.name, *columns(sample)} if name in children else set()
-            if not (statement.spread or (known and graph.depends(*statement.draw.operands) <= known)):
+            if not (statement.spread or (known and program.depends(*statement.draw.operands) <= known)):
                 return None
-        return cls(graph, context, found, children)
+        return cls(program, context, found, children)
 
     def gains(self, table: Table) -> bool:
         _, count = self._keys(_where(table, _complete(table)))
@@ -79,7 +81,7 @@ class Compressor:
             if name in self.separation.idle
         }
         tables = (*self.context.tables, replace(table, labels=table.labels | one))
-        return Bound(self.graph, replace(self.context, tables=tables))
+        return bind(self.program.graph, replace(self.context, tables=tables))
 
     def compress(self, table: Table) -> CompressedRows:
         """Rows with a missing value, and exact observations, are kept as they are."""
@@ -102,9 +104,7 @@ class Compressor:
 
     def _remembering(self, table: Table) -> Table:
         """A column that is only compared with text keeps its labels as categories, since its rows go."""
-        comparisons = (node.operands for _, node in roles(self.graph).equalities)
-        worded = (sides for sides in comparisons if any(isinstance(side, Text) for side in sides))
-        names = {side.name for sides in worded for side in sides if isinstance(side, Ref)}
+        names = roles(self.program).compared_with_text
         labels = {
             name: replace(each, categories=(*each.categories, *map(str, each.names.tolist())))
             for name, each in table.labels.items()
@@ -202,7 +202,7 @@ def _usable(statement: Separated, cases: Cases) -> Mask | bool:
     if not statement.spread:
         return True
     positive = cases.flat(cases.evaluator.numbers(statement.spread[0], cases.scope))[0] > 0
-    if cases.family.name == "LogNormal":
+    if cases.family.transform == "log":
         return positive & (cases.of(cases.evaluator.data(cases.name))[0] > 0)
     return positive
 
@@ -213,7 +213,7 @@ def _normal_totals(statement: Separated, cases: Cases, keys: Ints, count: int) -
     weight, *features = (cases.flat(cases.evaluator.numbers(node, cases.scope))[0] for node in nodes)
     y, root = cases.of(cases.evaluator.data(cases.name))[0], weight ** (-statement.power / 2)
     log_base = np.log(root).sum() * cases.count / len(root)
-    if cases.family.name == "LogNormal":
+    if cases.family.transform == "log":
         y = np.log(y)
         log_base -= y.sum()
     weighted: list[Floats] = [affine.expand(product(column, root), y.shape) for column in (*features, y)]

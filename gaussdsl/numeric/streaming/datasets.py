@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.continuing import row_variables, without_spares
-from gaussdsl.binding.layout.columns import roles
 from gaussdsl.data.dataset import Dataset, columns, only
 from gaussdsl.data.sources import Opened
 from gaussdsl.language import Graph
+from gaussdsl.program import roles
 
 STORED_WHOLE = 1000  # rows, up to which nothing is gained by compressing them
 
@@ -49,11 +49,13 @@ def compressed(bound: Bound) -> Dataset:
     summary = dataset.summary
     for table in dataset.tables:
         rows = table if table.rows else only(table, names)
-        if not columns(rows) & roles(bound.graph).outcomes or (summary and summary.columns != columns(rows)):
+        if not columns(rows) & roles(bound.program).outcomes or (
+            summary and summary.columns != columns(rows)
+        ):
             continue
         rows, rest = replace(rows, rows=rows.length), only(table, columns(table) - columns(rows))
         others = tuple(filter(columns, (rest if each is table else each for each in dataset.tables)))
-        compressor = Compressor.of(bound.graph, Dataset(others, dataset.index), rows)
+        compressor = Compressor.of(bound.program.graph, Dataset(others, dataset.index), rows)
         if compressor and (summary or (rows.length > STORED_WHOLE and compressor.gains(rows))):
             short, merged = compressor.merge(compressor.resumed(rows, summary))
             return replace(dataset, tables=(*others, short), summary=merged)

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from html import escape
 
 from gaussdsl.errors import GaussError, LimitError
-from gaussdsl.language import Graph
 from gaussdsl.present.html import NO_MATHS
 from gaussdsl.present.plots import Picture, plate_figure
+from gaussdsl.program import Program
 
 SIDE_BY_SIDE = "display:flex;flex-wrap:wrap;gap:1.5em;align-items:center;justify-content:center"
 LISTING = "flex:1 1 auto;min-width:0;margin:0;white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.5"
@@ -24,10 +24,10 @@ def fault(error: GaussError) -> str:
     return f'<pre class="fault {NO_MATHS}" style="white-space:pre-wrap">{escape(str(error))}</pre>'
 
 
-def model_view(text: str, graph: Graph, observed: Collection[str]) -> str:
+def model_view(text: str, program: Program, observed: Collection[str]) -> str:
     """A model as it was written, with its comments faint, beside its plate diagram."""
     try:
-        diagram = image(plate_figure(graph, observed), "The model's plate diagram")
+        diagram = image(plate_figure(program, observed), "The model's plate diagram")
     except LimitError:
         diagram = ""
     return (

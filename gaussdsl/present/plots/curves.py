@@ -4,15 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-import networkx as nx
 import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import GaussError
 from gaussdsl.families import NUMPY, ClosedForm
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.blocks.solved import Segment, law_of, picked
 from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.marginals.segments import Segment, law_of, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.plots.estimates import sole_draw
 
@@ -89,15 +88,15 @@ def _curve(log: Callable[[Floats], Floats], quantiles: Floats, discrete: bool) -
 
 def prior_of(result: Result, name: str) -> Marginal | None:
     """A variable's marginal before the data. With no random parent it is as written, even if improper."""
-    bound, graph = result.bound, result.bound.graph
+    bound, program = result.bound, result.bound.program
     if not bound.observed or (bound.summary and name in bound.observed):
         return None
     piece = sole_draw(bound, name)
-    constraints = (s.quantity for s in graph.observations if graph.subject(s) is None)
-    tied = graph.depends(*constraints)
-    constrained = name in tied or any(name in nx.ancestors(graph.names, each) for each in tied)
+    constraints = (s.quantity for s in program.observations if s.subject is None)
+    tied = program.depends(*constraints)
+    constrained = name in tied or any(name in program.ancestors(each) for each in tied)
     with suppress(GaussError):
-        if piece and not constrained and not graph.parents(name) & graph.random:
+        if piece and not constrained and not program.parents(name) & program.random:
             evaluator = bound.evaluator.given({key: value[None] for key, value in result.fitted.items()})
             cases = Cases(piece, evaluator)
             if not cases.own:

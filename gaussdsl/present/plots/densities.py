@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from operator import methodcaller
 from typing import Any
 
-import networkx as nx
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
@@ -62,7 +61,7 @@ def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> No
     found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
     low, high, mean = float(found.lower), float(found.upper), float(found.centre)
     if posterior.discrete:
-        if marginal.family == "Bernoulli" or comparison(bound.graph, name):
+        if marginal.family == "Bernoulli" or comparison(bound.program, name):
             heading(ax, f"P({title}) = {mean:.3g}")
         return
     if high == low:
@@ -75,11 +74,9 @@ def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> No
 
 def _has_likelihood(bound: Bound, name: str) -> bool:
     """Whether it is a random variable that something observed depends on, or is drawn together with."""
-    graph = bound.graph
-    partners = {target.name for draw in graph.variables[name].draws for target in draw.targets} - {name}
-    return name in graph.random and not (partners | nx.descendants(graph.names, name)).isdisjoint(
-        bound.observed
-    )
+    program = bound.program
+    partners = {target.name for draw in program.variables[name].draws for target in draw.targets} - {name}
+    return name in program.random and not (partners | program.descendants(name)).isdisjoint(bound.observed)
 
 
 def groups(ax: Axes, marginal: Marginal) -> None:

@@ -9,9 +9,9 @@ from typing import Literal
 from networkx.utils import UnionFind
 
 from gaussdsl import limits
-from gaussdsl.language import Graph, Index, Ref, Statement
-from gaussdsl.language import expressions as ex
 from gaussdsl.present.plots.layering import Box
+from gaussdsl.program import Index, Program, Ref, Statement
+from gaussdsl.program import expressions as ex
 
 Kind = Literal["unknown", "observed", "derived", "fitted", "given"]
 
@@ -32,10 +32,10 @@ class Arrow:
 
 
 class Diagram:
-    def __init__(self, graph: Graph, observed: Collection[str]) -> None:
-        self.graph = graph
-        constraints = [s for s in graph.observations if graph.subject(s) is None]
-        self._readers = [(t.name, s) for s in graph.statements for t in s.targets]
+    def __init__(self, program: Program, observed: Collection[str]) -> None:
+        self.program = program
+        constraints = [s for s in program.observations if s.subject is None]
+        self._readers = [(t.name, s) for s in program.statements for t in s.targets]
         self._readers += [(_tidy(s.span.text.removeprefix("observe")), s) for s in constraints]
         kinds = self._kinds(observed)
         limits.require(len(kinds), limits.DIAGRAM, "variables for one diagram")
@@ -53,33 +53,36 @@ class Diagram:
         # Neighbours in a joint draw, such as [a, b] ~ N(m, S).
         self.links = list(
             dict.fromkeys(
-                (a.name, b.name) for s in graph.statements for a, b in pairwise(s.targets) if a.name != b.name
+                (a.name, b.name)
+                for s in program.statements
+                for a, b in pairwise(s.targets)
+                if a.name != b.name
             )
         )
 
     def _kinds(self, observed: Collection[str]) -> dict[str, Kind]:
-        graph = self.graph
-        kinds: dict[str, Kind] = dict.fromkeys(graph.fits, "fitted")
+        program = self.program
+        kinds: dict[str, Kind] = dict.fromkeys(program.fits, "fitted")
         for name, _ in self._readers:
-            if name in observed or name not in graph.variables:
+            if name in observed or name not in program.variables:
                 kinds[name] = "observed"
-            elif name in graph.random | graph.derived:
-                kinds[name] = "unknown" if name in graph.random else "derived"
-        read = (ref.name for name, s in self._readers if name in kinds for ref in _values_read(s, graph))
+            elif name in program.random | program.derived:
+                kinds[name] = "unknown" if name in program.random else "derived"
+        read = (ref.name for name, s in self._readers if name in kinds for ref in _values_read(s, program))
         given: dict[str, Kind] = {name: "given" for name in read if name not in kinds and name != "pi"}
         return kinds | given if len(kinds) + len(given) <= CROWDED else kinds
 
     def _general(self, name: str) -> Ref:
         """The name with the most indices that it is written with: as it is defined, or else as it is read."""
-        refs = [t for s in self.graph.statements for t in s.targets if t.name == name]
+        refs = [t for s in self.program.statements for t in s.targets if t.name == name]
         refs = refs or [ref for _, s in self._readers for ref in s.references if ref.name == name]
-        bare = Ref(self.graph.statements[0].span, name)
+        bare = Ref(self.program.statements[0].span, name)
         return max(refs, key=lambda ref: sum(isinstance(s, Index) for s in ref.subscripts), default=bare)
 
     def _plates(self) -> dict[str, dict[int, str]]:
         """Each node's plates, with its index in each. Axes share one if an index or a lookup ties them."""
         tied = UnionFind()
-        for statement in self.graph.statements:
+        for statement in self.program.statements:
             for ref in (*statement.targets, *statement.references):
                 for axis, subscript in enumerate(ref.subscripts):
                     if shift := ex.shift(subscript):
@@ -100,8 +103,8 @@ class Diagram:
         """A plate's index, with its range if every variable in it is defined over that range alone."""
         indices: dict[int, str] = {}
         ranges: dict[int, set[str]] = defaultdict(set)
-        for name in sorted(plates, key=lambda name: name not in self.graph.variables):
-            variable = self.graph.variables.get(name)
+        for name in sorted(plates, key=lambda name: name not in self.program.variables):
+            variable = self.program.variables.get(name)
             for plate, index in plates[name].items():
                 indices.setdefault(plate, index)
                 loops = (s.loop(index) for s in variable.statements) if variable else ()
@@ -118,7 +121,7 @@ class Diagram:
         """Those without a lag come first."""
         reads: dict[tuple[str, str], list[tuple[str, bool]]] = defaultdict(list)
         for name, statement in self._readers:
-            for ref in _values_read(statement, self.graph):
+            for ref in _values_read(statement, self.program):
                 if name in self.nodes and ref.name in self.nodes:
                     moved = [s for s in ref.subscripts if ex.indices_in(s) and not isinstance(s, Index)]
                     lagged = any(sign < 0 for s in moved for sign, _ in ex.summands(s))
@@ -131,10 +134,10 @@ class Diagram:
         return dict(sorted(arrows.items(), key=lambda item: item[1].lagged))
 
 
-def _values_read(statement: Statement, graph: Graph) -> Iterator[Ref]:
+def _values_read(statement: Statement, program: Program) -> Iterator[Ref]:
     """Its references, less the known labels that only pick an element of another."""
     picking = {id(inner) for ref in statement.references for inner in ex.references(*ref.subscripts)}
-    return (ref for ref in statement.references if id(ref) not in picking or graph.depends(ref))
+    return (ref for ref in statement.references if id(ref) not in picking or program.depends(ref))
 
 
 def _nested(plates: Collection[int], sizes: Counter[int]) -> Box:

@@ -12,15 +12,14 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.layout.axes import Piece
-from gaussdsl.compiler import is_log_normal
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
-from gaussdsl.language import Draw, Graph, Statement
-from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.estimates import raw_estimates
 from gaussdsl.numeric.queries.result import Result
+from gaussdsl.program import Draw, Program, Statement
+from gaussdsl.program import expressions as ex
 
 FEW = 4  # series of one variable that are drawn
 
@@ -67,7 +66,7 @@ def sole_draw(bound: Bound, name: str) -> Piece | None:
 
 
 def observed_draws(result: Result) -> Iterator[Draw]:
-    variables = result.bound.graph.variables
+    variables = result.bound.program.variables
     return (draw for name in result.bound.observed for draw in variables[name].draws)
 
 
@@ -81,10 +80,10 @@ def measurements(result: Result, name: str) -> Floats:
         direct = mean == replace(target, name=name) and not draw.targets[1:]
         if direct and len(layout.shape(name)) == len(layout.shape(target.name)):
             return _placed(result, target.name, name)
-    if not bound.observed or name in bound.observed or is_coefficient(bound.graph, name):
+    if not bound.observed or name in bound.observed or is_coefficient(bound.program, name):
         return np.full(layout.shape(name), np.nan)
     raw = raw_estimates(result, name).reshape(layout.shape(name))
-    return np.exp(raw) if is_log_normal(bound.graph, name) else raw
+    return np.exp(raw) if name in bound.program.log_normal else raw
 
 
 def called(result: Result, values: Floats) -> str:
@@ -115,13 +114,13 @@ def _placed(result: Result, observed: str, name: str) -> Floats:
     return values
 
 
-def is_coefficient(graph: Graph, name: str) -> bool:
+def is_coefficient(program: Program, name: str) -> bool:
     """Whether every row reads all its elements at once, so that no element has data of its own."""
-    if name in graph.recursive:
+    if name in program.recursive:
         return False
-    for statement in graph.statements:
+    for statement in program.statements:
         if not statement.targets or not (
-            isinstance(statement, Draw) or graph.names.out_degree(statement.targets[0].name)
+            isinstance(statement, Draw) or program.readers(statement.targets[0].name)
         ):
             continue
         fixed = {ref for ref in statement.references if ref.name == name and not ex.indices_in(ref)}
@@ -137,7 +136,7 @@ def is_coefficient(graph: Graph, name: str) -> bool:
 
 def pooled(result: Result, name: str) -> tuple[float, str] | None:
     """The mean that all the elements share and shrink toward, if they share one, and what to call it."""
-    bound, graph = result.bound, result.bound.graph
+    bound, program = result.bound, result.bound.program
     piece = sole_draw(bound, name)
     if piece is None or name in bound.observed:
         return None
@@ -145,10 +144,10 @@ def pooled(result: Result, name: str) -> tuple[float, str] | None:
     operands = [mean] if mean else piece.statement.operands
     if ex.indices_in(*operands):
         return None
-    parents = graph.depends(*operands)
+    parents = program.depends(*operands)
     with suppress(GaussError):
         values = {key: value[None] for key, value in result.fitted.items()}
-        if unknown := sorted(parents & graph.random):
+        if unknown := sorted(parents & program.random):
             values |= result.draws(4000, 0, unknown)
         cases = Cases(piece, bound.evaluator.given(values))
         means = (

@@ -49,7 +49,7 @@ def events(ax: Axes, result: Result, name: str) -> None:
         ax.spines["bottom"].set_bounds(0, 1)
         return
     if len(marginal.axes) == 1 and marginal.axes[0].labels is None:
-        along, x = scale(marginal.axes[0], index_name(result.bound.graph, name, 0))
+        along, x = scale(marginal.axes[0], index_name(result.bound.program, name, 0))
         x = x[marginal.elements]
     else:
         along, x, chance = f"rank among {len(chance):,}", np.arange(1, len(chance) + 1), np.sort(chance)[::-1]

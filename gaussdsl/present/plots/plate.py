@@ -12,10 +12,10 @@ from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
 from gaussdsl.arrays import Array
-from gaussdsl.language import Graph
 from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, Picture, legend, shortened
 from gaussdsl.present.plots.diagram import Arrow, Diagram, DiagramNode
 from gaussdsl.present.plots.layering import PADDING, RADIUS, Item, Placed, covers, place
+from gaussdsl.program import Program
 
 SIZE, SMALL = 12, 9.5  # points
 MARGIN, KEY = 0.15, 0.4
@@ -35,9 +35,9 @@ STYLES: dict[str, tuple[str, str, str]] = {  # the marker in the key, the fill a
 }
 
 
-def plate_figure(graph: Graph, observed: Collection[str]) -> Picture:
+def plate_figure(program: Program, observed: Collection[str]) -> Picture:
     """Observed variables are shaded, what repeats is boxed, and an arrow with a lag or a lookup says so."""
-    diagram, figure = Diagram(graph, observed), Picture(1, 1, fitted=False)
+    diagram, figure = Diagram(program, observed), Picture(1, 1, fitted=False)
     ax = figure.add_axes((0, 0, 1, 1))
     ax.set_axis_off()
     ink = _draw(ax, diagram, _placed(diagram))

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from gaussdsl.binding.layout.axes import element
-from gaussdsl.compiler import is_gaussian, is_log_normal
 from gaussdsl.errors import GaussError, listed
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Steps, Track
@@ -111,7 +110,7 @@ class Chooser:
 
     def _images(self, name: str) -> Iterator[Panel]:
         marginal = self.result.marginal(name)
-        i, j = (series.index_name(self.result.bound.graph, name, k) for k in (0, 1))
+        i, j = (series.index_name(self.result.bound.program, name, k) for k in (0, 1))
         draw = partial(field, extent=(marginal.axes[0].positions, marginal.axes[1].positions), indices=(i, j))
         for word, values in (("mean", marginal.mean), ("sd", marginal.sd)):
             yield Panel(partial(draw, name=f"{word} of {name}", values=values), height=4)
@@ -121,33 +120,33 @@ class Chooser:
         bound = self.result.bound
         if name in bound.observed:
             return not (lags or abscissa(bound, name))
-        return not any("Wishart" in draw.distribution.name for draw in bound.graph.variables[name].draws)
+        return not any("Wishart" in draw.distribution.name for draw in bound.program.variables[name].draws)
 
     def _is_event(self, name: str) -> bool:
         """Whether it is a comparison, or a Bernoulli that is no curve along an input."""
         bound, binary = self.result.bound, self.result.marginal(name).family == "Bernoulli"
-        return bool(comparison(bound.graph, name)) or (binary and not abscissa(bound, name))
+        return bool(comparison(bound.program, name)) or (binary and not abscissa(bound, name))
 
     def _is_vector(self, name: str) -> bool:
         """Whether its elements are different quantities, and not one quantity in different groups."""
-        graph, axes = self.result.bound.graph, self.result.marginal(name).axes
+        program, axes = self.result.bound.program, self.result.marginal(name).axes
         whole = (
-            not graph.variables[name].axes
+            not program.variables[name].axes
             and axes[0].labels is None
             and not abscissa(self.result.bound, name)
         )
-        return whole or is_coefficient(graph, name)
+        return whole or is_coefficient(program, name)
 
     def _is_parameter(self, name: str) -> bool:
-        return name in self.result.bound.graph.random and not self.result.marginal(name).discrete
+        return name in self.result.bound.program.random and not self.result.marginal(name).discrete
 
     def _is_ordered(self, name: str) -> bool:
         """Whether its elements are many and follow from their positions, as in `curve[k] = a + b*k`."""
-        graph, axes = self.result.bound.graph, self.result.marginal(name).axes
+        program, axes = self.result.bound.program, self.result.marginal(name).axes
         if len(axes) != 1 or axes[0].labels is not None or len(axes[0]) <= 2 * OVERLAID:
             return False
         dated = axes[0].rows and np.asarray(axes[0].rows.values(axes[0].positions[:1])).dtype.kind == "M"
-        return bool(dated) or (name in graph.derived and bool(graph.variables[name].statements[0].loops))
+        return bool(dated) or (name in program.derived and bool(program.variables[name].statements[0].loops))
 
     def stepwise(self, track: Track) -> Iterator[Panel | Band]:
         name, size = track.name, math.prod(track.shape[1:])
@@ -179,10 +178,10 @@ class Chooser:
 
     def pair(self, names: Sequence[str], asked: bool) -> Iterator[Panel]:
         """Ellipses for two numbers that are asked for together, or for the only two Gaussian unknowns."""
-        result, graph = self.result, self.result.bound.graph
+        result, program = self.result, self.result.bound.program
         if not (asked or (len(names) <= 2 and all(result.marginal(name).family == "N" for name in names))):
-            latent = (name for name in names if name in graph.random - graph.leaves)
-            names = [name for name in latent if is_gaussian(graph, name) and not is_log_normal(graph, name)]
+            latent = (name for name in names if name in program.random - program.leaves)
+            names = [name for name in latent if name in program.gaussian and name not in program.log_normal]
         marginals = list(map(result.marginal, names))
         two = sum(len(m.elements) for m in marginals) == 2 and not any(m.discrete for m in marginals)
         if two and (found := ellipses.joint(result, names)):

@@ -11,11 +11,9 @@ import numpy as np
 from gaussdsl.arrays import Array, Ints
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.families import ClosedForm
-from gaussdsl.language import Graph, Index
-from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.blocks.solved import Segment, picked
 from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Track
 from gaussdsl.present.plots.bands import Band
@@ -28,12 +26,14 @@ from gaussdsl.present.plots.estimates import (
     measurements,
     sole_draw,
 )
+from gaussdsl.program import Index, Program
+from gaussdsl.program import expressions as ex
 
 STEPS = 300  # of sequential updating that are drawn evenly spaced, with as many again crowded at the start
 
 
-def index_name(graph: Graph, name: str, axis: int) -> str:
-    targets = (t for s in graph.variables[name].statements for t in s.targets if t.name == name)
+def index_name(program: Program, name: str, axis: int) -> str:
+    targets = (t for s in program.variables[name].statements for t in s.targets if t.name == name)
     subscripts = (s for target in targets for s in target.subscripts[axis : axis + 1])
     return next((s.name for s in subscripts if isinstance(s, Index)), "")
 
@@ -49,7 +49,7 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
     """A band along the lag for each of the first few components. With a `track`, the filter's."""
     bound, marginal = result.bound, result.marginal(name)
     time = next((k for k, axis in enumerate(marginal.axes) if axis.lagged), 0)
-    along, x = scale(marginal.axes[time], index_name(bound.graph, name, time))
+    along, x = scale(marginal.axes[time], index_name(bound.program, name, time))
     found = intervals(marginal, level) if track is None else _filtered(track, marginal, level)
     data = measurements(result, name)
     future, predicted = _future(result, name, time), name in bound.observed
@@ -69,7 +69,7 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
         offsets = np.unravel_index(component, tuple(map(len, others)))
         at: tuple[Any, ...] = (*offsets[:time], slice(None), *offsets[time:])
         subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
-        subscripts.insert(time, index_name(bound.graph, name, time) or ":")
+        subscripts.insert(time, index_name(bound.program, name, time) or ":")
         title = f"{name}[{', '.join(subscripts)}]" if others else name
         note = f"the first {FEW} of {count:,} series" if count > FEW and not k else ""
         yield Band(
@@ -88,10 +88,10 @@ def series(result: Result, name: str, level: float, label: str, track: Track | N
 def _future(result: Result, name: str, time: int) -> int | None:
     """The offset just past the last observation along a variable's lag."""
     bound, layout = result.bound, result.bound.layout
-    index_set, ends = layout.shapes.index_set(layout.shapes.of[name][time]), []
+    index_set, ends = layout.program.index_sets_of(name)[time], []
     for observed in bound.observed:
-        for k, dim in enumerate(layout.shapes.of[observed]):
-            if layout.shapes.index_set(dim) is index_set:
+        for k, dim in enumerate(layout.program.shapes[observed]):
+            if layout.program.index_set(dim) is index_set:
                 seen = np.moveaxis(np.isfinite(bound.evaluator.data(observed)[0]), k, 0)
                 last = np.flatnonzero(seen.reshape(len(seen), -1).any(axis=1)).max(initial=-1)
                 ends.append(layout.axes(observed)[k].positions.start + int(last) + 1)
@@ -130,23 +130,21 @@ def sampled(track: Track, offsets: Ints) -> tuple[Track, Ints]:
 
 def continuation(result: Result, name: str, level: float) -> Band | None:
     """A forecast such as `ahead[h] ~ N(x[len(y) + h], r)`, drawn after the data of its series."""
-    bound, graph, layout = result.bound, result.bound.graph, result.bound.layout
+    bound, program, layout = result.bound, result.bound.program, result.bound.layout
     piece = sole_draw(bound, name)
-    if piece is None or len(layout.shape(name)) != 1 or name not in graph.leaves:
+    if piece is None or len(layout.shape(name)) != 1 or name not in program.leaves:
         return None
     draw = piece.statement
-    chains = (r for r in draw.references if r.name in graph.recursive and ex.indices_in(*r.subscripts[:1]))
+    chains = (r for r in draw.references if r.name in program.recursive and ex.indices_in(*r.subscripts[:1]))
     chain = next(chains, None)
     if chain is None or name in bound.observed:
         return None
-    index_set = layout.shapes.index_set(layout.shapes.of[chain.name][0])
-    observed = (
-        n for n in bound.observed if list(map(layout.shapes.index_set, layout.shapes.of[n])) == [index_set]
-    )
-    sources = [n for n in observed if graph.parents(n) | {n} >= graph.depends(*draw.operands[:1])]
+    index_set = layout.program.index_sets_of(chain.name)[0]
+    observed = (n for n in bound.observed if layout.program.index_sets_of(n) == [index_set])
+    sources = [n for n in observed if program.parents(n) | {n} >= program.depends(*draw.operands[:1])]
     if len(sources) != 1:
         return None
-    source, index = sources[0], index_name(graph, chain.name, 0)
+    source, index = sources[0], index_name(program, chain.name, 0)
     along, x = scale(layout.axes(chain.name)[0], index)
     x = x[Cases(piece, bound.evaluator).picks(replace(chain, subscripts=chain.subscripts[:1])).ravel()]
     data = scale(layout.axes(source)[0], index)[1], bound.evaluator.data(source)[0], "data"

@@ -7,7 +7,7 @@ import sympy as sp
 
 from gaussdsl.compiler import Child, ConjugateBlock
 from gaussdsl.families import Distribution
-from gaussdsl.language import Draw
+from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.conjugate.kernels import conjugate_steps
 from gaussdsl.symbolic.document import (
@@ -38,7 +38,7 @@ class Update:
     ) -> None:
         self.block, self.known, self.model, self.names = block, known, model, model.names
         self.seen, self.conjugacy = model.seen(known), block.conjugacy
-        draw, *others = model.graph.variables[block.name].draws
+        draw, *others = model.program.variables[block.name].draws
         if others or len(draw.indices) < len(draw.targets[0].subscripts):
             raise NoFormula(
                 f"{block.name} is defined in pieces, so that no one formula fits all its elements"
@@ -76,7 +76,7 @@ class Update:
     def _arguments(self, child: Child) -> tuple[Term, Term, dict[str, Term]]:
         """The element of the parent, its multiplier, and the child's other parameters."""
         model, draw, pair = self.model, child.draw, child.pair
-        if model.graph.variables[draw.targets[0].name].statements[1:]:
+        if model.program.variables[draw.targets[0].name].statements[1:]:
             raise NoFormula(f"{draw.targets[0].name} is defined in pieces")
         parent = model.term(child.parent)
         c = tm.put(model.term(draw.params[pair.parameter]), {parent: ONE}) if pair.multiplier else ONE
@@ -196,7 +196,7 @@ class Update:
         for child in self.block.children:
             if child.draw.targets[0].name not in self.known:
                 found.answers.append(self._predictive(child, {}))
-            elif child.draw.targets[0].name in self.model.graph.leaves and not child.pair.single:
+            elif child.draw.targets[0].name in self.model.program.leaves and not child.pair.single:
                 found.after += self._new(child)
         return found
 
@@ -297,7 +297,7 @@ class Update:
 def direct(draw: Draw, known: frozenset[str], model: Translator) -> BlockFormulas:
     """A statement with every parameter known: a term of the evidence, or a prior that no data touches."""
     name, plate, family = draw.targets[0].name, model.plate(draw), draw.distribution
-    if model.graph.variables[name].statements[1:]:
+    if model.program.variables[name].statements[1:]:
         raise NoFormula(f"{name} is defined in pieces, so that no one formula fits all its elements")
     if name in known:
         return BlockFormulas(evidence=log_density(draw, model))
@@ -317,7 +317,7 @@ def log_density(draw: Draw, model: Translator) -> Term:
     """Summed over the statement's plate."""
     family: Distribution = draw.distribution
     plate, y = model.plate(draw), model.term(draw.targets[0])
-    if draw.targets[1:] or model.graph.variables[draw.targets[0].name].statements[1:]:
+    if draw.targets[1:] or model.program.variables[draw.targets[0].name].statements[1:]:
         raise NoFormula(f"{draw.targets[0].name} is defined in pieces")
     categories, params = over_categories(draw, model)
     if family.name == "N" and not y.is_commutative:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import sympy as sp
 
 from gaussdsl.families import DISTRIBUTIONS
-from gaussdsl.language import Draw
+from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.evidence import square
@@ -63,8 +63,8 @@ class Normals:
             answer = self.answer(name, unknown.symbol, unknown.plate, normal, name in self.system.logged)
         except NoFormula as reason:
             return Answer(name, unknown.symbol, lines=[say("There is no formula, since {}.", str(reason))])
-        if self.system.graph.variables[name].axes and not unknown.plate:  # it was solved as one vector
-            answer.plate = self.model.plate(self.system.graph.variables[name].statements[0])
+        if self.system.program.variables[name].axes and not unknown.plate:  # it was solved as one vector
+            answer.plate = self.model.plate(self.system.program.variables[name].statements[0])
             (j,) = tm.indices(answer.plate)
             element = Normal(tm.entry(normal.mean, j), tm.entry(normal.var, j, j), normal.scale)
             whole, answer = answer, self.answer(name, tm.At(sp.Symbol(name), j), answer.plate, element)
@@ -185,9 +185,9 @@ class Normals:
 
     def predictives(self) -> list[Section]:
         """One more draw of each observed plate, unless the model has such a draw already."""
-        system, graph = self.system, self.system.graph
-        asked = [graph.variables[name].draws[0].params for name in graph.random & system.unknowns.keys()]
-        leaves = system.known & graph.leaves - graph.recursive.keys()
+        system, program = self.system, self.system.program
+        asked = [program.variables[name].draws[0].params for name in program.random & system.unknowns.keys()]
+        leaves = system.known & program.leaves - program.recursive.keys()
         draws = [s for s in system.statements if isinstance(s, Draw) and s.targets[0].name in leaves]
         draws = [draw for draw in draws if draw.params not in asked and not draw.targets[1:]]
         return list(filter(None, map(self._predictive, draws))) if isinstance(self.solved, Plates) else []
@@ -198,7 +198,10 @@ class Normals:
         target, plate = model.term(draw.targets[0]), model.plate(draw)
         mean, var = (model.parameter(draw, key) for key in draw.distribution.names)
         parents = [
-            at for term in (mean, var) for at in term.atoms(tm.At) if tm.base(at).name in system.graph.random
+            at
+            for term in (mean, var)
+            for at in term.atoms(tm.At)
+            if tm.base(at).name in system.program.random
         ]
         kept = {place for parent in parents for place in tm.subscripts(parent)}
         fresh = {each.symbol: NEW for each in plate if each.symbol not in kept}

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import sympy as sp
 
-from gaussdsl.language import Draw, Expr
-from gaussdsl.language import expressions as ex
+from gaussdsl.program import Draw, Expr
+from gaussdsl.program import expressions as ex
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.reading.translation import Translator
@@ -48,7 +48,7 @@ def _grid(node: Expr, targets: list[Term], model: Translator) -> Grid:
     match node:
         case ex.Vector(items=rows) if all(isinstance(row, ex.Vector) for row in rows):
             return [[model.term(entry) for entry in row.children()] for row in rows]
-        case ex.Binary(op="*", left=factor, right=inner) if not model.ranks.rank(factor):
+        case ex.Binary(op="*", left=factor, right=inner) if not factor.rank:
             return [[model.term(factor) * entry for entry in row] for row in _grid(inner, targets, model)]
     raise NoFormula("the covariance of a vector in blocks must be written in blocks")
 

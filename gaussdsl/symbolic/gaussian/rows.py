@@ -7,9 +7,8 @@ from functools import reduce
 import sympy as sp
 
 from gaussdsl.compiler import GaussianBlock
-from gaussdsl.compiler.signature import is_log_normal
-from gaussdsl.language import Draw, Observe, Statement
-from gaussdsl.language import expressions as ex
+from gaussdsl.program import Draw, Observe, Statement
+from gaussdsl.program import expressions as ex
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.gaussian.bundles import StackedCoefficients, coefficients
 from gaussdsl.symbolic.gaussian.evidence import Evidence
@@ -26,15 +25,15 @@ class SymbolicRows:
     def __init__(
         self, block: GaussianBlock, known: frozenset[str], model: Translator, whole: frozenset[str]
     ) -> None:
-        self.block, self.model, self.graph, self.names = block, model, model.graph, model.names
+        self.block, self.model, self.program, self.names = block, model, model.program, model.names
         self.parts = {
             name: seen for name in block.members if (seen := observed_parts(model, name)) is not None
         }
         self.known = known - self.parts.keys()
         self.unknowns = {n: self._unknown(n, n in whole) for n in block.members if n not in self.known}
-        self.logged = {name for name in self.unknowns if is_log_normal(self.graph, name)}
+        self.logged = {name for name in self.unknowns if name in self.program.log_normal}
         self.statements = list(
-            dict.fromkeys(s for n in block.members for s in self.graph.variables[n].statements)
+            dict.fromkeys(s for n in block.members for s in self.program.variables[n].statements)
         )
         self.evidence, self.jacobian = Evidence(), ZERO
         self.bundles: list[StackedCoefficients] = []
@@ -42,11 +41,11 @@ class SymbolicRows:
 
     def _unknown(self, name: str, whole: bool) -> Unknown:
         statement = max(
-            reversed(self.graph.variables[name].statements), key=lambda s: (len(s.indices), not s.loops)
+            reversed(self.program.variables[name].statements), key=lambda s: (len(s.indices), not s.loops)
         )
         plate = self.model.plate(statement)
         if whole:
-            if len(plate) != 1 or plate[0].low != 1 or self.model.ranks.of[name] > 1:
+            if len(plate) != 1 or plate[0].low != 1 or self.model.program.rank(name) > 1:
                 raise NoFormula(f"{name} is read whole, and it is not a plain vector")
             return Unknown(name, self.model.symbol(name))
         return Unknown(name, tm.at(self.model.symbol(name, len(plate)), *tm.indices(plate)), plate)
@@ -62,7 +61,7 @@ class SymbolicRows:
 
     def rows(self) -> list[SymbolicRow]:
         for name in self.block.members:
-            first, *others = self.graph.variables[name].statements
+            first, *others = self.program.variables[name].statements
             in_pieces = others or len(first.indices) < len(first.targets[0].subscripts)
             if in_pieces and not (name in self.known and self._disjoint(name)):
                 raise NoFormula(f"{name} is defined in pieces, so that no one formula fits all its elements")
@@ -71,11 +70,11 @@ class SymbolicRows:
 
     def _disjoint(self, name: str) -> bool:
         """Whether the pieces are single elements, and at most one statement that starts after them all."""
-        statements = self.graph.variables[name].statements
+        statements = self.program.variables[name].statements
         places = [self.model.term(s.targets[0].subscripts[0]) for s in statements if not s.indices]
         plates = [self.model.plate(s) for s in statements if s.indices]
         after = all((plate[0].low - place).is_positive for plate in plates for place in places)
-        return self.graph.variables[name].axes == 1 and len(plates) <= 1 and after
+        return self.program.variables[name].axes == 1 and len(plates) <= 1 and after
 
     def bundled(self) -> tuple[dict[str, Unknown], list[SymbolicRow]]:
         """The unknowns and rows, with each large joint prior or set of coefficients as one vector."""
@@ -91,7 +90,7 @@ class SymbolicRows:
         rows = self.rows()
         plain = not any(row.exact or "" in map(name_of, row.error.coefficients) for row in rows)
         for members in coefficients(self.unknowns, rows) if plain and not self.logged else ():
-            draw = self.graph.variables[members[0].name].statements[0]
+            draw = self.program.variables[members[0].name].statements[0]
             joint = {target.name for target in draw.targets} == {member.name for member in members}
             members = [self.unknowns[target.name] for target in draw.targets] if joint else members
             self.bundles.append(bundle := StackedCoefficients(members, self.names))
@@ -152,7 +151,7 @@ class SymbolicRows:
             return
         for target, mean, var, forms in self._conditionals(statement):
             name = tm.base(target).name
-            if is_log_normal(self.graph, name):
+            if name in self.program.log_normal:
                 present = presence(self.model, name, plate) if name in self.known else ONE
                 target = sp.log(target) if present == 1 else tm.Masked(sp.log(target), present)
                 self.jacobian -= tm.total(target, plate) if name in self.known else 0
@@ -180,7 +179,7 @@ class SymbolicRows:
                 model.symbol(target.name, len(target.subscripts)), *map(model.term, target.subscripts)
             )
             value = model.broadcast(statement.operands[0], target)
-            yield element, sp.log(value) if is_log_normal(self.graph, target.name) else value, ZERO, {}
+            yield element, sp.log(value) if target.name in self.program.log_normal else value, ZERO, {}
         elif statement.targets[1:]:
             yield from partition(statement, self.known, model)
         else:
@@ -240,19 +239,17 @@ def _at_unit(var: Term, scale: Term) -> Term:
 
 def read_whole(block: GaussianBlock, known: frozenset[str], model: Translator) -> frozenset[str]:
     """The plated unknowns that a row needs as one vector: in a sum, a product, or a tie among several."""
-    graph = model.graph
-    plated = {name for name in block.members if name not in known and graph.variables[name].axes}
+    program = model.program
+    plated = {name for name in block.members if name not in known and program.variables[name].axes}
     statements = [
-        *(s for name in block.members for s in graph.variables[name].statements),
+        *(s for name in block.members for s in program.variables[name].statements),
         *block.constraints,
     ]
     found = set()
     for statement in statements:
-        if not (plated & graph.depends(*statement.operands[:1])) or len(statement.targets) > 1:
+        if not (plated & program.depends(*statement.operands[:1])) or len(statement.targets) > 1:
             continue
-        if any(
-            isinstance(node, ex.Vector) and model.ranks.rank(node.items[0]) for node in statement.operands
-        ):
+        if any(isinstance(node, ex.Vector) and node.items[0].rank for node in statement.operands):
             continue
         term = model.term(statement.operands[0])
         sums = {s.name for total in term.atoms(tm.Total) for s in total.free_symbols}

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-import networkx as nx
 import sympy as sp
 
 from gaussdsl.compiler import GaussianBlock
-from gaussdsl.language import Draw
+from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Line, Section, say
 from gaussdsl.symbolic.gaussian.elimination import Elimination, NoPosterior
@@ -74,14 +73,16 @@ class Plates(Solved):
 
     def _condition(self, block: GaussianBlock, model: Translator) -> None:
         """p(data | constraints) = p(data, constraints) / p(constraints)."""
-        graph = model.graph
-        read = graph.depends(*(constraint.quantity for constraint in block.constraints))
-        above = read.union(*(nx.ancestors(graph.names, name) for name in read))
+        program = model.program
+        read = program.depends(*(constraint.quantity for constraint in block.constraints))
+        above = read.union(*(program.ancestors(name) for name in read))
         members = tuple(name for name in block.members if name in above)
         if not self.system.known.isdisjoint(members):
             raise NoFormula("a constraint bears on something that is observed")
         if all(
-            isinstance(s, Draw) and not s.params for name in members for s in graph.variables[name].statements
+            isinstance(s, Draw) and not s.params
+            for name in members
+            for s in program.variables[name].statements
         ):
             self.normalised = False
             return
@@ -97,8 +98,8 @@ class Plates(Solved):
     def _marginal(self, name: str) -> Normal | None:
         """A block on which nothing bears but its observed fellows is conditioned on them alone."""
         system = self.system
-        draw = system.graph.variables[name].statements[0] if name in system.unknowns else None
-        if not isinstance(draw, Draw) or system.block.scales or system.graph.depends(*draw.operands):
+        draw = system.program.variables[name].statements[0] if name in system.unknowns else None
+        if not isinstance(draw, Draw) or system.block.scales or system.program.depends(*draw.operands):
             return None
         hidden = [target.name for target in draw.targets if target.name not in system.known]
         if not (hidden[1:] and draw.targets[2:]) or any(self.stages[other].rows for other in hidden):

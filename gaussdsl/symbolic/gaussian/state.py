@@ -9,7 +9,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from gaussdsl.errors import ModelError
-from gaussdsl.language import Draw, Index, Statement
+from gaussdsl.program import Draw, Index, Statement
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Line, say
 from gaussdsl.symbolic.gaussian.pooling import pool
@@ -43,16 +43,16 @@ def _only(row: SymbolicRow, where: Term) -> SymbolicRow:
 
 class StateSpace:
     def __init__(self, system: SymbolicRows) -> None:
-        self.system, self.model, self.names, graph = system, system.model, system.names, system.graph
+        self.system, self.model, self.names, program = system, system.model, system.names, system.program
         if system.block.constraints or system.parts or system.logged:
             raise NoFormula(
                 "the chain has a constraint or is on the log scale, which no simple recursion covers"
             )
         unknowns = system.unknowns
         read = {ref.name for name in system.block.members for ref in self._reads(name)}
-        self.members = [name for name in unknowns if name in graph.recursive or name in read]
-        self.members.sort(key=lambda name: graph.statements.index(graph.variables[name].statements[0]))
-        lead = unknowns[next(name for name in self.members if name in graph.recursive)]
+        self.members = [name for name in unknowns if name in program.recursive or name in read]
+        self.members.sort(key=lambda name: program.statements.index(program.variables[name].statements[0]))
+        lead = unknowns[next(name for name in self.members if name in program.recursive)]
         if not lead.plate:
             raise NoFormula(f"{lead.name} is defined element by element")
         self.outer, self.time = lead.plate[:-1], lead.plate[-1]
@@ -62,15 +62,15 @@ class StateSpace:
         if any(isinstance(scale, tm.At) or not scale.is_commutative for scale in scales):
             raise NoFormula("the chain's unknown variance is not one number")
         self.pieces = {
-            name: [self._piece(s) for s in graph.variables[name].statements] for name in self.members
+            name: [self._piece(s) for s in program.variables[name].statements] for name in self.members
         }
         self.predictions = {name: self._only_row(name) for name in unknowns if name not in self.members}
-        for name in graph.recursive.keys() & self.members:
+        for name in program.recursive.keys() & self.members:
             if (
-                any(ref.name == name for s in graph.variables[name].statements for ref in s.references)
+                any(ref.name == name for s in program.variables[name].statements for ref in s.references)
                 and not self.pieces[name][1:]
             ):
-                statement = graph.variables[name].statements[0]
+                statement = program.variables[name].statements[0]
                 raise ModelError(
                     f"the recursion for {name} has no start",
                     statement.span,
@@ -96,15 +96,15 @@ class StateSpace:
         self._dynamics()
 
     def _reads(self, name: str) -> list[Term]:
-        graph = self.system.graph
-        refs = [ref for s in graph.variables[name].statements for ref in s.references]
+        program = self.system.program
+        refs = [ref for s in program.variables[name].statements for ref in s.references]
         return [
             *refs,
-            *(graph.variables[p].statements[0].targets[0] for p in graph.depends(*refs) & graph.random),
+            *(program.variables[p].statements[0].targets[0] for p in program.depends(*refs) & program.random),
         ]
 
     def _only_row(self, name: str) -> SymbolicRow:
-        rows = [row for s in self.system.graph.variables[name].statements for row in self.system.of(s)]
+        rows = [row for s in self.system.program.variables[name].statements for row in self.system.of(s)]
         if len(rows) != 1:
             raise NoFormula(f"{name} is not part of the chain, and has no one proper prior")
         return rows[0]
@@ -148,7 +148,7 @@ class StateSpace:
     def _seen(self, statement: Statement) -> tuple[SymbolicRow, Term]:
         """An observed statement as a row for each step, and its first step."""
         model, name = self.model, statement.targets[0].name
-        if self.system.graph.variables[name].statements[1:] or not statement.operands:
+        if self.system.program.variables[name].statements[1:] or not statement.operands:
             raise NoFormula(f"{name} does not keep step with the chain")
         row, *others = self.system.of(statement, masked=False)
         if others:
@@ -317,12 +317,12 @@ class StateSpace:
 
     def _transition(self, first: bool) -> tuple[Term, Term, Term]:
         """A, c and Q, by writing each variable in turn in the last state and this step's noises."""
-        graph, now, noises = self.system.graph, {}, {}
+        program, now, noises = self.system.program, {}, {}
         for name in sorted(
             self.members,
             key=lambda n: (
                 bool(self.system.unknowns[n].plate),
-                max(graph.step_order[s] for s in graph.variables[n].statements),
+                max(program.recursions.step_order[s] for s in program.variables[n].statements),
             ),
         ):
             if not first and not self.system.unknowns[name].plate:

@@ -95,10 +95,10 @@ class Exporter:
 
     def _sized(self, formula: Term) -> Term:
         """A length that is not the model's own name, nor the side of a matrix here, is the trace of M**0."""
-        lengths = [size for size, extent in self.model.lengths.items() if not extent.indices]
+        lengths = [size for size, extent in self.model.named_lengths.items() if not extent.indices]
         if not lengths or formula.has(sp.MatrixSymbol):
             return formula
-        inputs = sorted(self.model.matrices & self.model.graph.inputs.keys())
+        inputs = sorted(self.model.matrices & self.model.program.inputs.keys())
         matrices = [self._export(self.model.symbol(name)) for name in inputs]
         squares = [m for m in matrices if m.is_square] + [
             sp.MatMul(*pair) for m in matrices for pair in ((m.T, m), (m, m.T))
@@ -178,8 +178,10 @@ class Exporter:
         if symbol.is_commutative:
             return sp.Indexed(sp.IndexedBase(symbol.name), *places) if places else sp.Symbol(symbol.name)
         rows, columns = map(self._export, symbol.shape)
-        if len(places) == 1 and columns == 1 and self.model.ranks.of.get(symbol.name) == 2:
-            whole = sp.MatrixSymbol(symbol.name, self._export(self.model.size((symbol.name, 0))), rows)
+        if len(places) == 1 and columns == 1 and self.model.program.rank(symbol.name) == 2:
+            whole = sp.MatrixSymbol(
+                symbol.name, self._export(self.model.size(self.model.program.shapes[symbol.name][0])), rows
+            )
             return sp.Transpose(whole[places[0] - 1 : places[0], :])
         return sp.MatrixSymbol(
             symbol.name + (f"[{', '.join(map(str, places))}]" if places else ""), rows, columns

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 
-from gaussdsl.compiler.signature import is_log_normal
-from gaussdsl.language import FUNCTIONS, Define, Expr, Graph, Index, Ref
+from gaussdsl.language import FUNCTIONS, Define, Expr, Index, Ref
 from gaussdsl.language import expressions as ex
+from gaussdsl.program.program import Program
 
 
 class Affinity:
@@ -16,25 +16,25 @@ class Affinity:
     With `logs`, the unknown that a log-normal variable stands for is its logarithm.
     """
 
-    def __init__(self, graph: Graph, unknown: Set[str], logs: bool = True) -> None:
-        self.graph, self.unknown, self.logs = graph, unknown, logs
+    def __init__(self, program: Program, unknown: Set[str], logs: bool = True) -> None:
+        self.program, self.unknown, self.logs = program, unknown, logs
         self._definitions: dict[str, Expr | None] = {}
 
     def _definition(self, name: str) -> Expr | None:
         """The fault in a name's definition. What it reads is judged first, and a recursion assumes none."""
-        graph = self.graph
+        program = self.program
 
         def unjudged(name: str) -> bool:
-            return name in graph.derived and name not in self._definitions
+            return name in program.derived and name not in self._definitions
 
-        for each in graph.ancestry(name, unjudged) if unjudged(name) else ():
-            self._definitions |= dict.fromkeys(filter(unjudged, graph.recursive.get(each, ())))
-            values = (statement.operands[0] for statement in graph.variables[each].statements)
+        for each in program.ancestry(name, unjudged) if unjudged(name) else ():
+            self._definitions |= dict.fromkeys(filter(unjudged, program.recursive.get(each, ())))
+            values = (statement.operands[0] for statement in program.variables[each].statements)
             self._definitions[each] = next(filter(None, map(self.fault, values)), None)
         return self._definitions.get(name)
 
     def reads(self, *nodes: Expr) -> frozenset[str]:
-        return frozenset(self.graph.depends(*nodes) & self.unknown)
+        return frozenset(self.program.depends(*nodes) & self.unknown)
 
     def fault(self, node: Expr) -> Expr | None:
         """The first operation that is not affine, if there is one."""
@@ -68,7 +68,7 @@ class Affinity:
         return [self.reads(fault)]
 
     def _is_logged(self, ref: Ref) -> bool:
-        return self.logs and ref.name in self.unknown and is_log_normal(self.graph, ref.name)
+        return self.logs and ref.name in self.unknown and ref.name in self.program.log_normal
 
 
 @dataclass(frozen=True)
@@ -82,21 +82,23 @@ class Link:
 
 
 @lru_cache(maxsize=4096)
-def link(node: Expr, name: str, graph: Graph, matrix: bool = False, depth: int = 50) -> Link | None:
+def link(node: Expr, name: str, program: Program, matrix: bool = False, depth: int = 50) -> Link | None:
     """The expression as a multiple of a power of one element of `name`. A `matrix` may only be inverted."""
 
     def inner(part: Expr, power: Fraction | int = 1) -> Link | None:
-        found = link(part, name, graph, matrix, depth - 1) if depth else None
+        found = link(part, name, program, matrix, depth - 1) if depth else None
         return found and replace(found, power=found.power * power, bare=False)
 
-    if name not in graph.depends(node):
+    if name not in program.depends(node):
         return None
-    reading = [child for child in node.children() if name in graph.depends(child)]
+    reading = [child for child in node.children() if name in program.depends(child)]
     match node:
         case Ref() if node.name == name:
-            return Link(node) if len(node.subscripts) == graph.variables[name].axes and not reading else None
-        case Ref() if not reading and depth and (value := substituted(node, graph)):
-            return link(value, name, graph, matrix, depth - 1)
+            return (
+                Link(node) if len(node.subscripts) == program.variables[name].axes and not reading else None
+            )
+        case Ref() if not reading and depth and (value := substituted(node, program)):
+            return link(value, name, program, matrix, depth - 1)
         case ex.Call(function="inv", argument=argument):
             return inner(argument, -1)
         case ex.Binary(op="*" | "/" | "@" as op, left=left) if not (matrix and op == "@"):
@@ -128,20 +130,20 @@ def _is_zero(node: Expr) -> bool:
     return all(map(_is_zero, node.items)) if isinstance(node, ex.Vector) else ex.literal(node) == 0
 
 
-def substituted(ref: Ref, graph: Graph) -> Expr | None:
+def substituted(ref: Ref, program: Program) -> Expr | None:
     """What a reference to a definition stands for, if one statement gives every element."""
-    variable = graph.variables.get(ref.name)
+    variable = program.variables.get(ref.name)
     match variable and variable.statements:
-        case (Define(target=target, value=value),) if ref.name not in graph.recursive:
+        case (Define(target=target, value=value),) if ref.name not in program.recursive:
             indices = [s.name for s in target.subscripts if isinstance(s, Index)]
             if not ref.subscripts:
-                return value if not indices or not _reads_unknown_at(value, graph) else None
+                return value if not indices or not _reads_unknown_at(value, program) else None
             if len(indices) == len(target.subscripts) == len(ref.subscripts):
                 return ex.substitute(value, dict(zip(indices, ref.subscripts, strict=True)))
     return None
 
 
-def _reads_unknown_at(value: Expr, graph: Graph) -> bool:
+def _reads_unknown_at(value: Expr, program: Program) -> bool:
     """Whether a definition's indices pick elements of something random."""
     indexed = filter(ex.indices_in, ex.references(value))
-    return any(graph.depends(replace(ref, subscripts=())) for ref in indexed)
+    return any(program.depends(replace(ref, subscripts=())) for ref in indexed)

@@ -1,0 +1,143 @@
+"""Which dimensions a formula may give one symbol for their length, and what the text says of that length.
+
+Beyond what shape inference ties together, an index is taken to run over all of what it subscripts.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from networkx.utils import UnionFind
+
+from gaussdsl.errors import ModelError, listed
+from gaussdsl.language import Dim, Draw, Expr, Index, Loop, Observe, Ref, Shape, Statement
+from gaussdsl.language import expressions as ex
+from gaussdsl.program.program import Program
+
+
+@dataclass(eq=False)
+class CommonLength:
+    dims: list[Dim] = field(default_factory=list)  # of names
+    indices: list[Dim] = field(default_factory=list)  # that have no written range
+    written: list[Expr | int] = field(default_factory=list)  # the lengths of literals, and the n of eye(n)
+    first: int = 1  # the lowest position that a shifted index reads
+    has_forecast: bool = False  # a subscript such as len(y) + h reads beyond the data
+    defining: list[Loop] = field(default_factory=list)  # the ranges on the left of a variable's one statement
+    pieces: list[Loop] = field(default_factory=list)  # those of a variable that has several statements
+    reading: list[Loop] = field(default_factory=list)  # those of indices on the right
+
+    @property
+    def index(self) -> str | None:
+        """The first index that runs along it."""
+        return self.indices[0].index if self.indices else None
+
+
+class Lengths:
+    """`lengths[dim]` is the `CommonLength` of a dimension, and `all` lists them."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self._joined = program, UnionFind()
+        for equal in program.same_length.to_sets():
+            self._joined.union(*equal)
+        for statement in program.statements:
+            self._join(statement)
+        self._lengths: dict[Dim, CommonLength] = defaultdict(CommonLength)
+        for shape in program.shapes.values():
+            for dim in shape:
+                self[dim].dims.append(dim)
+        for statement in program.statements:
+            self._note_subscripts(statement)
+            self._note_literals(statement)
+        self.all = list(self._lengths.values())
+
+    def __getitem__(self, dim: Dim) -> CommonLength:
+        return self._lengths[self._joined[dim]]
+
+    def _subscripts(self, statement: Statement) -> list[tuple[Dim, Expr, bool]]:
+        """Each subscript, after the dimension that it runs along, and whether it is on the left."""
+        found = []
+        for target in statement.targets:
+            pairs = zip(self.program.shapes[target.name], target.subscripts, strict=False)
+            found += [(dim, subscript, True) for dim, subscript in pairs]
+        uses = self.program.uses_in(statement)
+        return found + [(use.dim, use.subscript, False) for use in uses if use.subscript]
+
+    def _runs_on(self, dim: Dim, statement: Statement) -> bool:
+        """Whether a variable grows to meet a shifted index, as `t[i+1]` runs on past the range of i."""
+        names = {dim.name, *(target.name for target in statement.targets)}
+        return dim.name in self.program.random and names.isdisjoint(self.program.recursive)
+
+    def _join(self, statement: Statement) -> None:
+        for dim, subscript, _ in self._subscripts(statement):
+            index, offset = _shift(subscript)
+            if index and not index.loop and not (offset and self._runs_on(dim, statement)):
+                self._joined.union(dim, index)
+            elif isinstance(subscript, Ref) and subscript.subscripts:  # all that one column picks from
+                self._joined.union(dim, subscript.name)
+        for node in ex.walk(*statement.operands):
+            match node:
+                case ex.Call(function="eye", argument=ex.Call(function="len", argument=array)) if array.shape:
+                    self._joined.union(node.shape[0], array.shape[0])
+        if isinstance(statement, Observe) and statement.value:
+            self._join_shapes(statement.quantity.shape, statement.value.shape)
+        elif isinstance(statement, Draw) and len(statement.targets) > 1:
+            self._join_blocks(statement)
+
+    def _join_blocks(self, draw: Draw) -> None:
+        """In `[a, b] ~ N(m, S)`, each block of S has the lengths of its two parts."""
+        for matrix in ex.walk(*draw.operands):
+            if isinstance(matrix, ex.Vector) and len(matrix.items) == len(draw.targets):
+                for a, row in zip(draw.targets, matrix.items, strict=True):
+                    blocks = row.items if isinstance(row, ex.Vector) else ()
+                    for b, block in zip(draw.targets, blocks, strict=False):
+                        self._join_shapes(a.shape + b.shape, block.shape)
+
+    def _join_shapes(self, a: Shape, b: Shape) -> None:
+        if len(a) == len(b):
+            for pair in zip(a, b, strict=True):
+                self._joined.union(*pair)
+
+    def _note_subscripts(self, statement: Statement) -> None:
+        for dim, subscript, is_left in self._subscripts(statement):
+            length, (index, offset) = self[dim], _shift(subscript)
+            length.has_forecast |= bool(ex.calls("len", subscript))
+            if index is None or (index.loop and not isinstance(subscript, Index)):
+                continue
+            if index.loop is None and offset and self._runs_on(dim, statement):
+                length.first = min(length.first, 1 + offset)
+            elif index.loop is None:
+                length.indices.append(index)
+            elif not is_left:
+                length.reading.append(index.loop)
+            elif len(self.program.variables[statement.targets[0].name].statements) > 1:
+                length.pieces.append(index.loop)
+            else:
+                length.defining.append(index.loop)
+
+    def _note_literals(self, statement: Statement) -> None:
+        found: list[tuple[Dim, Expr | int]] = []
+        if len(statement.targets) > 1 and not any(target.shape for target in statement.targets):
+            found += [
+                (dim, len(statement.targets)) for operand in statement.operands for dim in operand.shape
+            ]
+        for node in ex.walk(*statement.operands):
+            match node:
+                case ex.Vector(shape=(Dim(length=int(count)) as dim, *_)):
+                    found.append((dim, count))
+                case ex.Call(function="eye", argument=size) if not _is_length(size):
+                    found.append((node.shape[0], size))
+        for dim, length in found:
+            self[dim].written.append(length)
+            numbers = sorted({each for each in self[dim].written if isinstance(each, int)})
+            if len(numbers) > 1:
+                raise ModelError(f"the lengths disagree: {listed(numbers)}", statement.span)
+
+
+def _is_length(node: Expr) -> bool:
+    return isinstance(node, ex.Call) and node.function == "len"
+
+
+def _shift(subscript: Expr) -> tuple[Dim | None, int]:
+    """The index and the offset of a subscript such as `t - 2`."""
+    if (found := ex.shift(subscript)) is None:
+        return None, 0
+    return next(node.dim for node in ex.walk(subscript) if isinstance(node, Index)), found[1]

@@ -1,0 +1,87 @@
+"""The data of a bound model, as values for the symbols of its formulas."""
+
+import numpy as np
+import sympy as sp
+
+from gaussdsl.arrays import Array
+from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation.affine import offset_of
+from gaussdsl.program.lengths import CommonLength
+from gaussdsl.symbolic.document import Equation, Line, Section, say
+from gaussdsl.symbolic.reading.translation import Translator
+from gaussdsl.symbolic.values.evaluation import EXACT, IndexedValues, TermEvaluator
+
+LISTED = 10  # labels, up to which all are shown
+
+
+def evaluator_for(model: Translator, symbolic: frozenset[str], steps: int) -> TermEvaluator:
+    """The `symbolic` inputs have no value. Small data is worked out in exact fractions."""
+    columns = model.bound.layout.columns.values() if model.bound else ()
+    is_exact = bool(sum(np.prod(column.shape) for column in columns) <= EXACT)
+    return TermEvaluator(model.names, lambda name: _values(name, model, symbolic), is_exact, steps)
+
+
+def data_sections(model: Translator) -> list[Section]:
+    """The sizes and labels that the data gives, and the indicators of what is missing."""
+    lines: list[Line] = []
+    for size, length in model.named_lengths.items():
+        if model.bound and length.dims:
+            labels = model.labels(length.dims[0])
+            shown = ", ".join(labels if len(labels) <= LISTED else [*labels[:5], "…", labels[-1]])
+            last = sp.Integer(_last_position(length, model.bound))
+            lines.append(Equation(size, last, shown and f"in the order {shown}"))
+    for mask, name in model.names.masks.items():
+        lines.append(say("{} is 1 where {} is observed, and 0 where it is missing.", mask, sp.Symbol(name)))
+    return [Section(say("Data"), lines)] if lines else []
+
+
+def _last_position(length: CommonLength, bound: Bound) -> int:
+    """That of the observed variables, if any has this length."""
+    dims = [dim for dim in length.dims if dim.name in bound.observed] or length.dims
+    return max(bound.layout.axis(dim).positions.stop - 1 for dim in dims)
+
+
+def _values(name: str, model: Translator, symbolic: frozenset[str]) -> IndexedValues | None:
+    bound, symbol = model.bound, sp.Symbol(name)
+    if bound is None or name in symbolic:
+        return None
+    if length := model.named_lengths.get(symbol):
+        return IndexedValues(np.array(float(_last_position(length, bound))), ()) if length.dims else None
+    owner = model.names.masks.get(symbol, name)
+    values: Array | None
+    if owner in bound.observed:
+        values = _observed(owner, bound) if owner == name else _presence(owner, bound)
+    else:
+        values = _constant(name, bound, symbolic)
+    if values is None:
+        return None
+    starts = tuple(axis.positions.start for axis in bound.layout.axes(owner))
+    return IndexedValues(np.asarray(values, float), starts)
+
+
+def _observed(name: str, bound: Bound) -> Array:
+    """A missing value is 0, since its indicator takes it out of every sum."""
+    values = bound.evaluator.data(name)[0]
+    return np.nan_to_num(values) if name in bound.missing else values
+
+
+def _presence(name: str, bound: Bound) -> Array:
+    values = bound.evaluator.data(name)[0]
+    within = tuple(range(bound.program.variables[name].axes, values.ndim))
+    return 1.0 - np.isnan(values).all(within)
+
+
+def _constant(name: str, bound: Bound, symbolic: frozenset[str]) -> Array | None:
+    """The values of an input or a constant. A label stands as its position."""
+    program, layout = bound.program, bound.layout
+    if name in program.random | program.derived or name in program.fits or name not in program.shapes:
+        return None
+    labels = bound.evaluator.labels(name)
+    if labels and (order := layout.column_labels(name)):
+        position = {label: k for k, label in enumerate(order, 1)}
+        return np.array([position.get(str(label), 0) for label in labels.names])[labels.codes[0]]
+    if symbolic and name in program.variables:
+        return None
+    if labels and layout.columns[name].numbers is None:
+        return labels.names.astype(float)[labels.codes[0]]  # positions on an axis with a range or a lag
+    return offset_of(bound.evaluator.array(name))[0]
