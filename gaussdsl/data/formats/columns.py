@@ -23,9 +23,9 @@ from gaussdsl.data.labels import (
     text_labels,
 )
 from gaussdsl.data.sparse import SparseMatrix, from_scipy
-from gaussdsl.data.steps import on_one_clock
 from gaussdsl.data.table import SPARE_ROWS, Dialect, Wanted
 from gaussdsl.data.time_columns import SAMPLE, may_hold_times
+from gaussdsl.data.time_steps import on_one_clock
 from gaussdsl.errors import DataError, option
 
 HASHED_CELLS = 1000  # a longer array of text is factorised more quickly by numpy than by a dict

@@ -8,7 +8,7 @@ import polars as pl
 from gaussdsl.arrays import Array, Floats
 from gaussdsl.data import cells
 from gaussdsl.data.labels import Labels, factorize, integer_labels, text_labels
-from gaussdsl.data.steps import on_one_clock
+from gaussdsl.data.time_steps import on_one_clock
 
 MANY_NAMES = 1000  # from so many distinct labels on, it pays to check their spelling in polars
 

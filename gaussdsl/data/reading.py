@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.data.formats.reading import FileCopy, batches, read  # noqa: F401
