@@ -25,7 +25,7 @@ from gaussdsl.data.labels import (
 from gaussdsl.data.sparse import SparseMatrix, from_scipy
 from gaussdsl.data.table import SPARE_ROWS, Dialect, Wanted
 from gaussdsl.data.time_columns import SAMPLE, may_hold_times
-from gaussdsl.data.time_steps import on_one_clock
+from gaussdsl.data.time_steps import instants_or_days
 from gaussdsl.errors import DataError, option
 
 HASHED_CELLS = 1000  # a longer array of text is factorised more quickly by numpy than by a dict
@@ -151,7 +151,7 @@ class Column(NamedTuple):
             if (array := keys(value)) is not None:
                 return array
         if library(value) == "pandas" and getattr(value.dtype, "tz", None):
-            return on_one_clock(np.asarray(value.array.tz_localize(None)), value.to_numpy("M8[us]"))
+            return instants_or_days(np.asarray(value.array.tz_localize(None)), value.to_numpy("M8[us]"))
         if library(value) == "pandas" and hasattr(value.array, "to_timestamp"):  # periods, by their starts
             return np.asarray(value.array.to_timestamp())
         dtype = getattr(value, "dtype", None)

@@ -8,7 +8,7 @@ import polars as pl
 from gaussdsl.arrays import Array, Floats
 from gaussdsl.data import cells
 from gaussdsl.data.labels import Labels, factorize, integer_labels, text_labels
-from gaussdsl.data.time_steps import on_one_clock
+from gaussdsl.data.time_steps import instants_or_days
 
 MANY_NAMES = 1000  # from so many distinct labels on, it pays to check their spelling in polars
 
@@ -77,7 +77,7 @@ def keys(series: pl.Series) -> Array | None:
     instants = series.cast(pl.Datetime("us")) if series.dtype == pl.Date else series.dt.cast_time_unit("us")
     if not getattr(series.dtype, "time_zone", None):
         return instants.to_numpy()
-    return on_one_clock(instants.dt.replace_time_zone(None).to_numpy(), instants.to_numpy())
+    return instants_or_days(instants.dt.replace_time_zone(None).to_numpy(), instants.to_numpy())
 
 
 def _texts(series: pl.Series) -> pl.Series:
