@@ -24,7 +24,7 @@ def _gamma_evidence(ops: Ops, a: Value, b: Value, s: Value, t: Value) -> Value:
     return ops.where((a > 0) & (b > 0), proper, ops.lgamma(a + s) - (a + s) * ops.log(b + t))
 
 
-def _gamma_like(prior: Distribution, second: str, kernel: str) -> Conjugacy:
+def _gamma_like(prior: Distribution, second: str, kernel: str, is_precision: bool) -> Conjugacy:
     """Gamma and InvGamma are one prior, on theta and on 1/theta."""
     return Conjugacy(
         prior,
@@ -37,6 +37,8 @@ def _gamma_like(prior: Distribution, second: str, kernel: str) -> Conjugacy:
         log_evidence=lambda ops, p, totals: _gamma_evidence(ops, p["shape"], p[second], *totals),
         from_squares=lambda ops, dof, squares: (dof / 2, squares / 2),
         student=lambda ops, p: (2 * p["shape"], p[second] / p["shape"]),
+        is_precision=is_precision,
+        raw_estimate=lambda ops, totals: totals[0] / totals[1] if is_precision else totals[1] / totals[0],
     )
 
 
@@ -93,6 +95,7 @@ ON_BETA = Conjugacy(
     (Statistic("s"), Statistic("f")),
     update=lambda ops, p, totals: (BETA, {"a": p["a"] + totals[0], "b": p["b"] + totals[1]}),
     log_evidence=_beta_evidence,
+    raw_estimate=lambda ops, totals: totals[0] / (totals[0] + totals[1]),
 )
 ON_DIRICHLET = Conjugacy(
     DIRICHLET,
@@ -100,9 +103,10 @@ ON_DIRICHLET = Conjugacy(
     (Statistic("counts", rank=1),),
     update=lambda ops, p, totals: (DIRICHLET, {"alpha": p["alpha"] + totals[0]}),
     log_evidence=lambda ops, p, totals: log_dirichlet_moment(ops, p["alpha"], totals[0]),
+    raw_estimate=lambda ops, totals: DIRICHLET.mean(ops, alpha=totals[0]),
 )
-ON_GAMMA = _gamma_like(GAMMA, "rate", "theta^s exp(-t theta)")
-ON_INV_GAMMA = _gamma_like(INV_GAMMA, "scale", "theta^-s exp(-t / theta)")
+ON_GAMMA = _gamma_like(GAMMA, "rate", "theta^s exp(-t theta)", is_precision=True)
+ON_INV_GAMMA = _gamma_like(INV_GAMMA, "scale", "theta^-s exp(-t / theta)", is_precision=False)
 ON_PARETO = Conjugacy(
     PARETO,
     "theta^-n, for theta >= largest",
@@ -138,6 +142,7 @@ ON_WISHART = Conjugacy(
     log_evidence=lambda ops, p, totals: _wishart_evidence(ops, p["df"], ops.inv(p["scale"]), *totals),
     from_squares=lambda ops, dof, squares: (dof, squares),
     student=lambda ops, p: _wishart_student(ops, p["df"], ops.inv(p["scale"])),
+    is_precision=True,
 )
 ON_INV_WISHART = Conjugacy(
     INV_WISHART,

@@ -150,9 +150,11 @@ class Conjugacy:
     log_evidence: Formula  # (ops, prior params, totals)
     from_squares: Formula | None = None  # (ops, dof, squares) -> totals
     student: Formula | None = None  # (ops, posterior params) -> (df, factor)
+    is_precision: bool = False  # as a normal's spread, theta is the inverse of the variance
+    raw_estimate: Formula | None = None  # (ops, totals): the estimate of theta that the prior shrinks
 
     def __post_init__(self) -> None:
-        _lift(self, "update", "log_evidence", "from_squares", "student")
+        _lift(self, "update", "log_evidence", "from_squares", "student", "raw_estimate")
 
     def __repr__(self) -> str:
         return f"Conjugacy({self.prior.name})"

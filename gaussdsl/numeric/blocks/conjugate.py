@@ -195,7 +195,7 @@ class ConjugatePosterior:
     def _given(self, cov: Floats) -> GaussianPosterior:
         block = self.block
         assert block.scaled
-        value = cov if block.conjugacy.prior.name == "InvWishart" else np.linalg.inv(cov)
+        value = np.linalg.inv(cov) if block.conjugacy.is_precision else cov
         return block.scaled.solve(self.evaluator.given({block.name: value.reshape(len(value), *block.shape)}))
 
     def _unknown_children(self) -> Iterator[tuple[SufficientStatistics, Child, Ints, Params, Ints]]:
@@ -233,7 +233,7 @@ class ConjugatePosterior:
             yield counted.cases.name, counted.cases.elements[which], law.draw_logged(rng, 1)[0]
         if self.at_unit:
             self.at_unit.side = block.own[0] if block.own else 1
-            if block.conjugacy.prior.name in ("Gamma", "Wishart"):  # a precision
+            if block.conjugacy.is_precision:
                 theta = np.linalg.inv(theta) if block.own else 1 / theta
             yield from self.at_unit.draw(rng, worlds, theta)
 

@@ -38,14 +38,8 @@ def _likeliest(part: SolvedPart) -> ConditionalPosterior:
 
 def _conjugate(solved: ConjugatePosterior) -> Floats:
     """The estimate in a posterior mean's blend of prior and data: the ratio of the totals."""
-    prior, totals = solved.block.conjugacy.prior, solved.totals
-    with np.errstate(all="ignore"):
-        match prior.name:
-            case "Beta" | "Dirichlet":
-                return prior.mean(NUMPY, **dict(zip(prior.names, totals, strict=True)))[0]
-            case "Gamma" | "InvGamma":
-                return (totals[0] / totals[1] if prior.name == "Gamma" else totals[1] / totals[0])[0]
-    return np.array(np.nan)
+    estimate = solved.block.conjugacy.raw_estimate
+    return estimate(NUMPY, solved.totals)[0] if estimate else np.array(np.nan)
 
 
 def _normal(normal: GaussianPosterior, name: str) -> Floats:
