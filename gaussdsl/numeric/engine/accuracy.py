@@ -1,14 +1,14 @@
-"""How far to trust a result, and what to try next.
+"""Estimating the rounding error of a result, and escalating to a better method while it is too large.
 
 An attempt is trusted if its route has a cheap bound on the rounding, or else as far as it agrees with a
-twin that was run with other rounding errors. A better attempt is made while the error is above AIM if that
-is quick, and while it is above ENOUGH in any case.
+perturbed copy: the same computation with other rounding errors. Errors are relative, as a share of a variance
+or of a standard deviation.
 """
 
 from __future__ import annotations
 
 import decimal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -18,106 +18,137 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import NotComputable
-from gaussdsl.numeric.engine.arithmetic import EPS, Arithmetic, Decimals, PerturbedFloats
+from gaussdsl.numeric.engine.arithmetic import EPS, TINY, Arithmetic, Decimals, PerturbedFloats
 
-AIM, DOUBT, ENOUGH = 1e-10, 1e-8, 1e-6  # errors, as a share of a variance or of a standard deviation
-QUICK, BUDGET = 0.25, 60.0  # seconds
+TARGET = 1e-10  # above this error, a better attempt is made if it is quick
+DOUBT = 1e-8  # the error given to a result that is likely right, but worth a quick confirmation
+TOLERANCE = 1e-6  # above this error, a result is refused
+QUICK, BUDGET = 0.25, 60.0  # seconds for an attempt that is optional, and for one that is needed
 DIGITS = 50, 100, 350, 700, 2000, 6000
-TWINS = 3  # in floats
+PERTURBED_COPIES = 3  # the most that an attempt in floats is compared with
 
 Result = TypeVar("Result")
+Run = Callable[[Arithmetic, Ints], Result]  # a computation for some batch members, in any arithmetic
 
 
 class Inaccurate(NotComputable):
-    """No attempt can be trusted in these worlds."""
+    """No attempt can be trusted for the batch members that are `refused`."""
 
     def __init__(self, refused: Mask, singular: bool = False) -> None:
-        why, fix = (
-            "rounding errors grow too large, and the model is too big to solve with more digits",
-            "look for unknowns that the data cannot tell apart, and give them priors of a realistic size",
-        )
         if singular:
             why = "a covariance is so nearly singular that its last digits decide the result"
             fix = "give the observations noise of at least 1e-9 of that variance, or use a rougher kernel"
+        else:
+            why = "rounding errors grow too large, and the model is too big to solve with more digits"
+            fix = (
+                "look for unknowns that the data cannot tell apart, and give them priors of a realistic size"
+            )
         super().__init__(f"the posterior cannot be computed accurately: {why}", fix=fix)
         self.refused = refused
 
 
 class Attempt(NamedTuple, Generic[Result]):
-    """A way to get a result for some worlds, and its twins."""
+    """A way to get a result for some batch members, and the perturbed copies that can check it."""
 
-    seconds: float  # for each world, roughly
-    first: Callable[[Ints], Result]
-    twins: Sequence[Callable[[Ints], Result]] = ()
-    digits: int = 0
-    beyond: float = 0.0  # seconds that it would take just to prepare the next attempt
-
-
-def floats(work: float, run: Callable[[Arithmetic, Ints], Result]) -> Attempt[Result]:
-    twins = [partial(run, PerturbedFloats(seed)) for seed in range(TWINS)]
-    return Attempt(work * 1e-9, partial(run, Arithmetic()), twins)
+    seconds: float  # for each member, roughly
+    run: Callable[[Ints], Result]
+    perturbed: Sequence[Callable[[Ints], Result]] = ()
+    digits: int = 0  # of its decimals, or 0 for floats
+    setup_of_next: float = 0.0  # seconds that it would take just to prepare the next attempt
 
 
-def decimals(
-    work: float, run: Callable[[Arithmetic, Ints], Result], check: Callable[[Arithmetic, Ints], Result]
-) -> Iterator[Attempt[Result]]:
+def in_floats(work: float, run: Run[Result]) -> Attempt[Result]:
+    perturbed = [partial(run, PerturbedFloats(seed)) for seed in range(PERTURBED_COPIES)]
+    return Attempt(work * 1e-9, partial(run, Arithmetic()), perturbed)
+
+
+def in_decimals(work: float, run: Run[Result], check: Run[Result]) -> Iterator[Attempt[Result]]:
     """Ever more digits, each compared with `check` at fewer."""
 
-    def having(way: Callable[[Arithmetic, Ints], Result], digits: int) -> Callable[[Ints], Result]:
-        def solve(worlds: Ints) -> Result:
-            with precision(digits):
-                return way(Decimals(digits), worlds)
-
-        return solve
+    def checked(digits: int, members: Ints) -> Result:
+        with precision(digits):
+            return check(Decimals(digits), members)
 
     for fewer, more in pairwise(DIGITS):
         seconds = 1e-3 + work * 1e-6 * (1 + (more / 400) ** 2)
-        yield Attempt(seconds, having(run, more), [having(check, fewer)], more)
+        yield Attempt(seconds, partial(run, Decimals(more)), [partial(checked, fewer)], more)
 
 
 @contextmanager
 def precision(digits: int) -> Iterator[None]:
-    """Arithmetic that gives NaN or infinity in silence, for the checks to find."""
+    """The context to run an attempt in. It gives NaN or infinity in silence, for the checks to find."""
     context = decimal.Context(digits or 1, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
     with np.errstate(all="ignore"), decimal.localcontext(context):
         yield
 
 
-def pending(error: Floats, seconds: float, quick: float = QUICK) -> Ints:
-    """The worlds for which an attempt that takes this long for each is worth making."""
-    worlds = (error > AIM).nonzero()[0]
-    return worlds if seconds * len(worlds) <= quick else (error > ENOUGH).nonzero()[0]
+def escalate(
+    attempts: Iterable[Attempt[Result]], error: Floats, quick: float = QUICK
+) -> Iterator[tuple[Attempt[Result], Ints]]:
+    """Each attempt that is worth making, and the members that need it. The caller lowers `error` in place."""
+
+    def pending(seconds: float) -> Ints:
+        members = (error > TARGET).nonzero()[0]
+        return members if seconds * len(members) <= quick else (error > TOLERANCE).nonzero()[0]
+
+    for attempt in attempts:
+        members = pending(attempt.seconds)
+        if not len(members) or attempt.seconds * len(members) > BUDGET:
+            return
+        yield attempt, members
+        if not len(pending(attempt.setup_of_next)):
+            return
 
 
-def may_be_luck(gaps: Floats, squares: Floats) -> Mask:
-    """Where a twin's agreement needs another's.
+def estimate_error(
+    attempt: Attempt[Result],
+    members: Ints,
+    bound: Floats,
+    squares: Floats,
+    compare: Callable[[Result, Ints], Floats],
+) -> Floats:
+    """Each member's `bound` or, where that is too high, its greatest discrepancy from a perturbed copy.
 
-    An error that comes from one cancellation has only a few possible values, so a twin may share it by
-    chance. The signs are a gap that shows some rounding, or residuals so large that they would magnify it.
+    `compare` is given a copy's result, and the places in `members` that it was run for.
     """
-    return (gaps <= ENOUGH) & ((gaps > DOUBT) | (EPS * squares > ENOUGH))
+    if not attempt.perturbed or bound.max() <= TARGET:
+        return bound
+    unsure, worst = np.flatnonzero(bound > TARGET), np.zeros(len(members))
+    for run in attempt.perturbed:
+        worst[unsure] = np.maximum(worst[unsure], compare(run(members[unsure]), unsure))
+        # An error from one cancellation has few possible values, so a copy may share it by chance. The signs
+        # are a discrepancy that shows some rounding, or residual `squares` so large as to amplify it.
+        may_be_chance = (worst <= TOLERANCE) & ((worst > DOUBT) | (EPS * squares > TOLERANCE))
+        unsure = np.flatnonzero(may_be_chance & (bound > TOLERANCE))
+        if not len(unsure):
+            break
+    return np.where(bound <= TARGET, bound, np.minimum(bound, worst))
 
 
-def gap(a: Floats, b: Floats, scale: Floats | float, floor: Floats | float = 0.0) -> Floats:
-    """Each world's greatest difference, as a share of `scale`. One below `floor` is a mere doubt."""
+def discrepancy(a: Floats, b: Floats, scale: Floats | float, floor: Floats | float = 0.0) -> Floats:
+    """Each member's greatest |a - b| / scale. A difference below `floor` counts as DOUBT at most."""
     difference = abs(a - b)
-    share = difference / (scale + 1e-290)
+    share = difference / (scale + TINY)
     share = np.where(difference < floor, np.minimum(share, DOUBT), share).reshape(len(share), -1)
     worst = share.max(1, initial=0)
     return np.where(np.isnan(worst), np.inf, worst)
 
 
-def moments_gap(
-    a: tuple[Floats, ...], b: tuple[Floats, ...], floors: tuple[Floats, Floats] | None = None
+def moments_discrepancy(
+    a: Sequence[Floats],
+    b: Sequence[Floats],
+    mean_floor: Floats | float = 0.0,
+    var_floor: Floats | float = 0.0,
 ) -> Floats:
-    """The gap between two pairs of means and variances.
+    """The discrepancy between two pairs of means and variances.
 
     Means that are huge beside their standard deviations leave their own rounding in the small ones.
     """
-    (mean, var), (low_mean, low_var), sd = a, floors or (0.0, 0.0), np.sqrt(a[1])
-    low_mean = low_mean + np.minimum(1e-3 * sd, 1e-11 * abs(mean).max(1, keepdims=True, initial=0))
-    return np.maximum(gap(mean, b[0], sd + abs(mean) / 100, low_mean), gap(var, b[1], var, low_var))
+    (mean, var), sd = a, np.sqrt(a[1])
+    mean_floor = mean_floor + np.minimum(1e-3 * sd, 1e-11 * abs(mean).max(1, keepdims=True, initial=0))
+    of_means = discrepancy(mean, b[0], sd + abs(mean) / 100, mean_floor)
+    return np.maximum(of_means, discrepancy(var, b[1], var, var_floor))
 
 
-def squares_gap(a: Floats, b: Floats) -> Floats:
-    return gap(a, b, a + 1e-16, DOUBT)
+def squares_discrepancy(a: Floats, b: Floats) -> Floats:
+    return discrepancy(a, b, a + 1e-16, DOUBT)

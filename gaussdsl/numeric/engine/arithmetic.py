@@ -15,23 +15,26 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats
 
 EPS = float(np.finfo(float).eps)
+TINY = 1e-290  # close to underflow
+ZERO_TEST = 32  # a number is zero unless it is this many times its change under rounding
+SPOILT = 8  # last digits of a decimal that are perturbed, which swamps any rounding
 PERIOD = 256  # of the table of deliberate errors
 PRIMES = 2, 3, 7, 11, 13, 17, 19, 23, 29  # whose roots make those tables
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """Plain floats."""
+    """Plain floats, and the interface of the other kinds."""
 
-    def inputs(self, values: Floats, slack: Floats | None = None) -> Array:
-        """The given numbers, which are uncertain by their rounding and by `slack`."""
+    def inputs(self, values: Floats, extra_error: Floats | None = None) -> Array:
+        """The given numbers, which are uncertain by their rounding and by `extra_error`."""
         return values
 
     def zeros(self, *shape: int) -> Array:
         return np.zeros(shape)
 
-    def fuzz(self) -> Array:
-        """Factors that put an error of a few units into the last place."""
+    def perturbations(self) -> Array:
+        """Factors (1, PERIOD) for the steps of an elimination, which may put an error into the last place."""
         return np.ones((1, PERIOD))
 
     def results(self, values: Array) -> Array:
@@ -47,19 +50,19 @@ class Arithmetic:
 
 @dataclass(frozen=True)
 class PerturbedFloats(Arithmetic):
-    """Floats with a few roundings' worth of error put in, to see how far the answer moves."""
+    """Stochastic arithmetic: floats with a few roundings' worth of error, to see how far the answer moves."""
 
     seed: int = 0  # picks the errors
 
-    def inputs(self, values: Floats, slack: Floats | None = None) -> Array:
-        error = 4 * EPS * values if slack is None else 4 * EPS * values + slack
-        return values + error * _scatter(values, 3 * self.seed + 1)
+    def inputs(self, values: Floats, extra_error: Floats | None = None) -> Array:
+        error = 4 * EPS * values if extra_error is None else 4 * EPS * values + extra_error
+        return values + error * _irregular(values, 3 * self.seed + 1)
 
-    def fuzz(self) -> Array:
+    def perturbations(self) -> Array:
         return 1 + 4 * EPS * _table(3 * self.seed)[None, :PERIOD]
 
     def results(self, values: Array) -> Array:
-        return values + 4 * EPS * values * _scatter(values, 3 * self.seed + 2)
+        return values + 4 * EPS * values * _irregular(values, 3 * self.seed + 2)
 
 
 @dataclass(frozen=True)
@@ -68,23 +71,26 @@ class Decimals(Arithmetic):
 
     digits: int
 
-    def inputs(self, values: Floats, slack: Floats | None = None) -> Array:
-        unrounded = (values == np.round(values)) & (abs(values) * EPS < 1) | (
-            values == values.astype(np.float32)
-        )
-        error = np.where(unrounded, 0, EPS * abs(values)) + (0 if slack is None else slack)
-        value, moved = self.numbers(values), [self.numbers(error * _scatter(values, seed)) for seed in (1, 2)]
-        return _shadowed(value, *(value * self._wobble(values, k) + step for k, step in enumerate(moved)))
+    def inputs(self, values: Floats, extra_error: Floats | None = None) -> Array:
+        is_whole = (values == np.round(values)) & (abs(values) * EPS < 1)
+        is_exact = is_whole | (values == values.astype(np.float32))
+        error = np.where(is_exact, 0, EPS * abs(values)) + (0 if extra_error is None else extra_error)
+        value = self.numbers(values)
+        shadows = [
+            value * self._perturbation(values, k) + self.numbers(error * _irregular(values, k + 1))
+            for k in (0, 1)
+        ]
+        return _shadowed(value, *shadows)
 
     def zeros(self, *shape: int) -> Array:
         return np.full(shape, Decimal(0))
 
-    def fuzz(self) -> Array:
+    def perturbations(self) -> Array:
         ones = self.zeros(1, PERIOD) + 1
-        return _shadowed(ones, self._wobble(ones, 1), self._wobble(ones, 2))
+        return _shadowed(ones, self._perturbation(ones, 1), self._perturbation(ones, 2))
 
     def results(self, values: Array) -> Array:
-        return _value(values) * self._wobble(values, 2)
+        return _value(values) * self._perturbation(values, 2)
 
     def numbers(self, values: Floats) -> Array:
         return _value(values)
@@ -92,12 +98,11 @@ class Decimals(Arithmetic):
     def log(self, values: Array) -> Floats:
         return np.asarray(np.frompyfunc(_log, 1, 1)(_value(values)), float)
 
-    def _wobble(self, like: Array, seed: int) -> Array:
-        """Factors that spoil the last eight digits, and so swamp any rounding."""
-        return 1 + self.numbers(_scatter(like, seed)) * Decimal(1).scaleb(8 - self.digits)
+    def _perturbation(self, like: Array, seed: int) -> Array:
+        return 1 + self.numbers(_irregular(like, seed)) * Decimal(1).scaleb(SPOILT - self.digits)
 
 
-def _lifted(operation: Callable[[Any, Any], Any]) -> Callable[[Shadowed, Any], Shadowed]:
+def _componentwise(operation: Callable[[Any, Any], Any]) -> Callable[[Shadowed, Any], Shadowed]:
     def method(a: Shadowed, b: Any) -> Shadowed:
         x, y, z = (b.value, b.first, b.second) if type(b) is Shadowed else (b, b, b)
         return Shadowed(operation(a.value, x), operation(a.first, y), operation(a.second, z))
@@ -106,20 +111,20 @@ def _lifted(operation: Callable[[Any, Any], Any]) -> Callable[[Shadowed, Any], S
 
 
 class Shadowed:
-    """A number, and its values in two runs whose inputs are off by a rounding. False if it is only that."""
+    """A number, and its values in two runs whose inputs are off by a rounding. False if zero up to those."""
 
     __slots__ = ("first", "second", "value")
 
     def __init__(self, value: Decimal, first: Decimal, second: Decimal) -> None:
         self.value, self.first, self.second = value, first, second
 
-    __add__ = __radd__ = _lifted(operator.add)
-    __mul__ = __rmul__ = _lifted(operator.mul)
-    __sub__, __rsub__ = _lifted(operator.sub), _lifted(lambda a, b: b - a)
-    __truediv__, __rtruediv__ = _lifted(operator.truediv), _lifted(lambda a, b: b / a)
+    __add__ = __radd__ = _componentwise(operator.add)
+    __mul__ = __rmul__ = _componentwise(operator.mul)
+    __sub__, __rsub__ = _componentwise(operator.sub), _componentwise(lambda a, b: b - a)
+    __truediv__, __rtruediv__ = _componentwise(operator.truediv), _componentwise(lambda a, b: b / a)
 
     def __bool__(self) -> bool:
-        return abs(self.value) > 32 * (abs(self.first - self.value) + abs(self.second - self.value))
+        return abs(self.value) > ZERO_TEST * (abs(self.first - self.value) + abs(self.second - self.value))
 
     def __gt__(self, other: int) -> bool:
         return self.value > other
@@ -132,9 +137,7 @@ class Shadowed:
 
 
 _shadowed: Callable[..., Array] = np.frompyfunc(Shadowed, 3, 1)
-_value: Callable[[Array], Array] = np.frompyfunc(
-    lambda x: x.value if type(x) is Shadowed else Decimal(x), 1, 1
-)
+_value: Callable[..., Array] = np.frompyfunc(lambda x: x.value if type(x) is Shadowed else Decimal(x), 1, 1)
 
 
 def _log(x: Decimal) -> float:
@@ -150,10 +153,9 @@ def _table(seed: int) -> Floats:
     return np.concatenate([half, -half[:, np.argsort(half[0])]], 1).ravel()
 
 
-def _scatter(like: Array, seed: int) -> Floats:
+def _irregular(like: Array, seed: int) -> Floats:
+    """A fixed irregular number for each place on the last axis."""
     table, count = _table(seed), like.shape[-1]
-    return (
-        table[:count]
-        if count <= len(table)
-        else table[np.random.default_rng(seed).integers(0, len(table), count, np.uint16)]
-    )
+    if count <= len(table):
+        return table[:count]
+    return table[np.random.default_rng(seed).integers(0, len(table), count, np.uint16)]

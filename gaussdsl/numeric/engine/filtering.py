@@ -1,30 +1,33 @@
-"""The posterior as the observations arrive. On a chain this is the Kalman filter.
+"""The posterior as the observations arrive, by rotations in that order. On a chain this is the Kalman filter.
 
-Each prior row is put off until something needs it, so that the factor ends at the present step. A watched
-column is then a row x_j = 0 that is tried against the factor: its residual and variance are the answer.
+Each prior row is deferred until something needs it, so that the factor ends at the present step. A watched
+column is then a probe: a row x_j = 0 that is only tried against the factor. Its residual and the variance of
+that residual are the answer.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from itertools import chain
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gaussdsl.arrays import Entries, Floats, Ints
-from gaussdsl.numeric.engine import accuracy, rotations
-from gaussdsl.numeric.engine import decorrelate as blocks
+from gaussdsl.numeric.engine import accuracy, decorrelate, rotations
 from gaussdsl.numeric.engine.arithmetic import Arithmetic
 from gaussdsl.numeric.engine.kernel import kernel
-from gaussdsl.numeric.engine.pattern import Pattern
-from gaussdsl.numeric.engine.routes import UNMIXING, Memory, Routes
-from gaussdsl.numeric.engine.rows import ONE, ZERO, Contradiction, Rows
-from gaussdsl.numeric.engine.system import INDEX, SparseRows
+from gaussdsl.numeric.engine.routes import AUGMENTED_WORK, Routes, SolveContext
+from gaussdsl.numeric.engine.rows import INDEX, ONE, ZERO, Contradiction, Rows
 
-Filtered = tuple[Floats, Floats, Floats, Floats]
-Run = Callable[[Arithmetic, Ints], tuple[Filtered, Contradiction | None]]
+
+class _Filtered(NamedTuple):
+    mean: Floats
+    var: Floats
+    squares: Floats
+    dof: Floats
+    contradiction: Contradiction | None
 
 
 def filtered(
@@ -36,100 +39,101 @@ def filtered(
     steps: int,
     watch_step: Ints,
     watch_col: Ints,
-) -> Filtered:
+) -> tuple[Floats, Floats, Floats, Floats]:
     """The mean and variance of each watched column at its step, and the squares and dof up to each step.
 
     `arrival` gives the step, from 1, at which each row is observed, or None for rows of the prior.
+    The batch has one member. The squares and dof are (steps + 1, groups).
     """
     staggered = [k for k, times in enumerate(arrival) if _is_staggered(rows[k], times)]
+    probes = Rows(len(watch_col), [Entries(ONE, watch_col[:, None])], ZERO, ZERO)
 
     @cache
-    def prepared(unmixed: tuple[int, ...], spanned: tuple[int, ...]) -> tuple[Run, Routes]:
-        chosen = sorted({*staggered, *unmixed})
-        longer, columns = blocks.unmixed(rows, size, chosen, spanned)
-        times = [*arrival, *[None] * len(chosen)]
-        return _prepared(Memory(columns, step, groups), longer, times, steps, watch_step, watch_col)
+    def prepared(augment: tuple[int, ...], in_range: tuple[int, ...]) -> _Filter:
+        chosen = sorted({*staggered, *augment})
+        longer, columns = decorrelate.augmented(rows, size, chosen, in_range)
+        times = [*arrival, *(None for _ in chosen), watch_step]
+        return _Filter(SolveContext(columns, step, groups), [*longer, probes], times, steps)
 
     # As in a solve, decimals are checked against a run in which a singular covariance is rounded otherwise.
-    run, routes = prepared((), ())
-    owners = [*range(len(rows)), *staggered]
-    singular = tuple(owners[k] for k in routes.singular)
-    decimals = accuracy.decimals(
-        rotations.work(routes.pattern(routes.system)) * (UNMIXING if singular else 1),
-        lambda *how: prepared(singular, ())[0](*how),
-        lambda *how: prepared(singular, singular)[0](*how),
+    plain, owners = prepared((), ()), [*range(len(rows)), *staggered]
+    singular = tuple(owners[k] for k in plain.routes.singular)
+    decimals = accuracy.in_decimals(
+        rotations.work(plain.pattern) * (AUGMENTED_WORK if singular else 1),
+        lambda arithmetic, members: prepared(singular, ()).run(arithmetic, members),
+        lambda arithmetic, members: prepared(singular, singular).run(arithmetic, members),
     )
-    error, one = np.full(1, np.inf), np.zeros(1, int)
-    for attempt in chain([accuracy.floats(0, run)], decimals):
-        if not len(accuracy.pending(error, attempt.seconds)) or attempt.seconds > accuracy.BUDGET:
-            break
+    error, unbounded = np.full(1, np.inf), np.full(1, np.inf)
+    for attempt, members in accuracy.escalate(chain([accuracy.in_floats(0, plain.run)], decimals), error):
         with accuracy.precision(attempt.digits):
-            (result, clash), found = attempt.first(one), 0.0
-            for twin in attempt.twins:
-                other, other_clash = twin(one)
-                found = max(
-                    found, _gap(result, other) if (clash is None) == (other_clash is None) else np.inf
-                )
-                if not accuracy.may_be_luck(np.array(found), result[2][-1].sum()):
-                    break
-        if (found := max(found, accuracy.DOUBT) if clash and not attempt.digits else found) < error[0]:
-            error[0], best, fault = found, result, clash
-    if error[0] > accuracy.ENOUGH:
-        raise accuracy.Inaccurate(error > accuracy.ENOUGH, singular=bool(singular))
-    if fault:
-        raise fault
-    return best
+            result = attempt.run(members)
+            squares, compare = result.squares[-1:].sum(1), partial(_discrepancy, result)
+            found = accuracy.estimate_error(attempt, members, unbounded, squares, compare)[0]
+        if result.contradiction and not attempt.digits:
+            found = max(found, accuracy.DOUBT)
+        if found < error[0]:
+            error[0], best = found, result
+    if error[0] > accuracy.TOLERANCE:
+        raise accuracy.Inaccurate(error > accuracy.TOLERANCE, singular=bool(singular))
+    if best.contradiction:
+        raise best.contradiction
+    return best.mean, best.var, best.squares, best.dof
 
 
-def _prepared(
-    memory: Memory,
-    rows: Sequence[Rows],
-    arrival: Sequence[Ints | None],
-    steps: int,
-    watch_step: Ints,
-    watch_col: Ints,
-) -> tuple[Run, Routes]:
-    """One pass over the rows in order of arrival, ready to be run in any arithmetic."""
-    groups = memory.groups
-    watches = Rows(len(watch_col), [Entries(ONE, watch_col[:, None])], ZERO, ZERO)
-    routes = Routes(memory, [*rows, watches], pooled=False)
-    with accuracy.precision(0):
-        system = routes.system
-    if not routes.sound[0]:
-        raise routes.fault()
-    pattern, real = routes.pattern(system), system.count - watches.count
-    time = np.zeros(system.count, int)
-    for part, span in system.spans():
-        if (times := [*arrival, watch_step][part.block]) is not None:
-            time[span] = times[part.origin(np.arange(part.count))]
-    _put_off(system, pattern, time, real, steps)
-    queue = pattern.queue[
-        (2 * time + (np.arange(system.count) >= real))[pattern.queue].argsort(kind="stable")
-    ]
+class _Filter:
+    """One pass over the rows in order of arrival, to be run in any arithmetic. The last rows are probes."""
 
-    def run(arithmetic: Arithmetic, _: Ints) -> tuple[Filtered, Contradiction | None]:
-        out = rotations.fold(system, pattern, arithmetic, queue, real)
-        counted = np.flatnonzero(out.fate[0, :real] == rotations.MEASURED)
-        cell = time[counted] * groups + system.group[counted]
-        squares = out.left[0, counted].astype(float)
-        totals = [
-            np.bincount(cell, weights, (steps + 2) * groups) for weights in (squares, np.ones(len(cell)))
-        ]
-        squares, dof = np.reshape(totals, (2, steps + 2, groups))[:, : steps + 1].cumsum(1)
-        proper = out.fate[0, real:] == rotations.MEASURED
-        mean, var = 0 - out.left[0, real:].astype(float), out.scale[0, real:].astype(float)
-        result = np.where(proper, mean, np.nan), np.where(proper, var, np.inf), squares, dof
-        return result, rotations.clashes(system, out).get(0)
+    def __init__(
+        self, context: SolveContext, rows: Sequence[Rows], arrival: Sequence[Ints | None], steps: int
+    ) -> None:
+        self.routes, self.steps = Routes(context, rows, pooled=False), steps
+        with np.errstate(all="ignore"):
+            self.system = system = self.routes.system
+        if not self.routes.valid[0]:
+            raise self.routes.fault()
+        self.pattern = self.routes.pattern(system)
+        self.first_probe = system.count - rows[-1].count
+        self.time = np.zeros(system.count, int)
+        for part, span in system.spans():
+            if (times := arrival[part.block]) is not None:
+                self.time[span] = times[part.origin(np.arange(part.count))]
+        self._defer_priors()
+        turn = 2 * self.time + (np.arange(system.count) >= self.first_probe)  # a step ends with its probes
+        self.queue = self.pattern.queue[turn[self.pattern.queue].argsort(kind="stable")]
 
-    return run, routes
+    def _defer_priors(self) -> None:
+        """Give each prior row the first step at which it matters: until then, it has a column to itself."""
+        pattern, time = self.pattern, self.time
+        cols = np.where(self.system.coef[0] != 0, pattern.cols, pattern.size).astype(INDEX)
+        latest = np.flatnonzero(time)[time[time > 0].argsort(kind="stable")[::-1]]
+        scratch = np.zeros((3, pattern.size + 1), int)
+        _peel(pattern.start, cols, latest, self.first_probe, self.steps, time, *scratch, work=8 * len(cols))
+
+    def run(self, arithmetic: Arithmetic, _: Ints) -> _Filtered:
+        out = rotations.rotate(self.system, self.pattern, arithmetic, self.queue, self.first_probe)
+        is_residual, groups = out.status[0] == rotations.RESIDUAL, self.system.groups
+        counted = np.flatnonzero(is_residual[: self.first_probe])
+        cell = self.time[counted] * groups + self.system.group[counted]
+
+        def running_total(weights: Floats) -> Floats:
+            totals = np.bincount(cell, weights, (self.steps + 2) * groups)
+            return totals.reshape(-1, groups)[:-1].cumsum(0, float)
+
+        probes = slice(self.first_probe, None)
+        mean = np.where(is_residual[probes], 0 - out.left[0, probes].astype(float), np.nan)
+        var = np.where(is_residual[probes], out.scale[0, probes].astype(float), np.inf)
+        squares, dof = running_total(out.left[0, counted].astype(float)), running_total(np.ones(len(cell)))
+        return _Filtered(mean, var, squares, dof, rotations.contradictions(self.system, out).get(0))
 
 
-def _gap(a: Filtered, b: Filtered) -> float:
-    proper = ~(np.isnan(a[0]) & np.isinf(a[1]))
-    if (proper != np.isfinite(b[1])).any() or (a[3] != b[3]).any():
-        return np.inf
-    moments = [(mean[None, proper], var[None, proper]) for mean, var, _, _ in (a, b)]
-    return max(accuracy.moments_gap(*moments)[0], accuracy.squares_gap(a[2][None], b[2][None])[0])
+def _discrepancy(a: _Filtered, b: _Filtered, _: Ints) -> Floats:
+    proper = ~(np.isnan(a.mean) & np.isinf(a.var))
+    same_rank = (proper == np.isfinite(b.var)).all() and (a.dof == b.dof).all()
+    if not same_rank or bool(a.contradiction) != bool(b.contradiction):
+        return np.full(1, np.inf)
+    ours, theirs = ((each.mean[None, proper], each.var[None, proper]) for each in (a, b))
+    of_squares = accuracy.squares_discrepancy(a.squares[None], b.squares[None])
+    return np.maximum(accuracy.moments_discrepancy(ours, theirs), of_squares)
 
 
 def _is_staggered(rows: Rows, times: Ints | None) -> bool:
@@ -139,20 +143,15 @@ def _is_staggered(rows: Rows, times: Ints | None) -> bool:
     return bool(np.ptp(times.reshape(-1, rows.var.shape[-1]), 1).any())
 
 
-def _put_off(system: SparseRows, pattern: Pattern, time: Ints, real: int, steps: int) -> None:
-    """Give each prior row the first step at which it matters: until then, it has a column to itself."""
-    cols = np.where(system.coef[0] != 0, pattern.cols, pattern.size).astype(INDEX)
-    uses, users = np.zeros((2, pattern.size + 1), int)
-    latest = np.flatnonzero(time)[time[time > 0].argsort(kind="stable")[::-1]]
-    stack = np.empty(pattern.size + 1, int)
-    _peel(pattern.start, cols, latest, real, steps, time, uses, users, stack, work=8 * len(cols))
-
-
 @kernel("time")
 def _peel(
-    start: Any, cols: Any, latest: Any, real: int, steps: int, time: Any, uses: Any, users: Any, stack: Any
-) -> None:
-    """Take away the rows from the last step back, and with each the prior rows that then hang loose."""
+    start: Ints, cols: Ints, latest: Ints, first_probe: int, steps: int, time: Ints,
+    uses: Ints, users: Ints, stack: Ints,
+) -> None:  # fmt: skip
+    """Remove the rows from the last step back, and with each the prior rows that then have a column alone.
+
+    uses[k] counts the remaining rows on column k. users[k] sums their numbers, and so names the last one.
+    """
     size, top, now, taken = len(uses) - 1, 0, steps + 1, 0
     for r in range(len(time)):
         for p in range(start[r], start[r + 1]):
@@ -165,7 +164,7 @@ def _peel(
         if top:
             top -= 1
             r = users[stack[top]]
-            if uses[stack[top]] != 1 or r >= real or time[r]:
+            if uses[stack[top]] != 1 or r >= first_probe or time[r]:
                 continue
             time[r] = now
         else:

@@ -1,103 +1,130 @@
-"""Loops that are written once and run in whichever way is quickest.
+"""Loops that are written once and run in whichever mode is quickest.
 
-A small job is interpreted, so that it never waits for a compiler. One with many worlds is interpreted
-once, on lanes: each number is a vector across the worlds. A big job is compiled by numba. Arrays of
+A small job is interpreted, so that it never waits for a compiler. A large batch of small jobs is vectorised:
+it is interpreted once, with each number a vector across the batch. A big job is compiled by numba. Arrays of
 Python objects, such as decimals, are always interpreted.
 
-A kernel allocates nothing and uses no `+=` on numbers, since lanes may be shared. It branches on a
-number only through `some`, and must give NaN or infinity in a lane for which the branch was wrong.
+Rules for writing a kernel:
+- Allocate nothing, and only index the arrays: the interpreter is given them as lists.
+- Use no `+=` on numbers, since vectors may be shared.
+- Branch on a number only through `some`. A batch member for which the branch was wrong must get NaN or
+  infinity, and is then redone alone.
+- Write `ptr[j] + 0` where numba must widen an unsigned index to a signed integer.
 """
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from gaussdsl.arrays import Array
 
-some: Callable[[Any], bool] = bool
+_Mode = Literal["interpreted", "vectorised", "compiled"]
 
-INTERPRETED, LANE, COMPILED, CALL = 9e-8, 1e-9, 1e-9, 6e-6  # seconds for one operation, or one call
-PATIENCE = 0.5  # seconds that it takes to start numba, and again to compile a kernel
+some: Callable[[Any], bool] = bool  # when vectorised: whether it holds for any batch member
+
+INTERPRETED, VECTORISED, COMPILED = 9e-8, 1e-9, 1e-9  # seconds for one operation on one batch member
+CALL = 6e-6  # seconds for one call
+STARTUP = 0.5  # seconds that it takes to start numba, and again to compile a kernel
+CALLS_AHEAD = 5  # further calls that are expected to be like the present one
 
 
 class Kernel:
-    """Call with arrays of numbers as (worlds|1, n), and of indices as (n,). The function sees one world."""
+    """Call with arrays of numbers as (B|1, n) and of indices as (n,). The function sees one batch member."""
 
-    total = 0.0  # seconds that all kernels have taken, or would have, interpreted
+    spent_by_all = 0.0  # seconds that all kernels have taken, or would have, without compiling
 
-    def __init__(self, function: Any, writes: str) -> None:
+    def __init__(self, function: Callable[..., Any], writes: str) -> None:
         self.function = function
         self.writes = [function.__code__.co_varnames.index(name) for name in writes.split()]
-        self.variants: dict[str, Any] = {}
+        self.variants: dict[_Mode, Callable[..., Any]] = {}
         self.spent = 0.0
+        self._owes_marker = False
 
     def __call__(self, *arguments: Any, work: float = 0) -> Any:
+        """`work` is roughly the number of operations for one batch member."""
         numbers = [k for k, a in enumerate(arguments) if type(a) is np.ndarray and a.ndim == 2]
-        worlds = max([len(arguments[k]) for k in numbers], default=1)
-        if numbers and arguments[numbers[0]].dtype == object:
-            return self._each(arguments, numbers, range(worlds), "interpreted")
-        costs = {
-            "interpreted": worlds * (work * INTERPRETED + 2 * CALL),
-            "lanes": work * (6 * INTERPRETED + worlds * LANE) + 20 * CALL,
+        batch_size = max([len(arguments[k]) for k in numbers], default=1)
+        are_objects = numbers and arguments[numbers[0]].dtype == object
+        mode = "interpreted" if are_objects else self._quickest(work, batch_size)
+        if mode == "vectorised":
+            return self._run_vectorised(arguments, numbers, batch_size)
+        result = self._run_each(arguments, numbers, range(batch_size), mode)
+        if self._owes_marker:  # numba compiles at the first call, so its cache is filled only now
+            self._write_marker()
+        return result
+
+    def _quickest(self, work: float, batch_size: int) -> _Mode:
+        costs: dict[_Mode, float] = {
+            "interpreted": batch_size * (work * INTERPRETED + 2 * CALL),
+            "vectorised": work * (6 * INTERPRETED + batch_size * VECTORISED) + 20 * CALL,
         }
         cost = min(costs.values())
-        if "compiled" in self.variants or self._pays(cost):
-            costs["compiled"] = worlds * (work * COMPILED + CALL) if PATIENCE else -1
-        self.spent, Kernel.total = self.spent + cost, Kernel.total + cost
-        way = min(costs, key=costs.__getitem__)
-        if way == "lanes":
-            return self._lanes(arguments, numbers, worlds)
-        return self._each(arguments, numbers, range(worlds), way)
+        if "compiled" in self.variants or self._compiling_pays(cost):
+            costs["compiled"] = batch_size * (work * COMPILED + CALL) if STARTUP else -1
+        self.spent += cost
+        Kernel.spent_by_all += cost
+        return min(costs, key=costs.__getitem__)
 
-    def _pays(self, cost: float) -> bool:
+    def _compiling_pays(self, cost: float) -> bool:
         """Whether the interpreting so far, and a few more calls like this, outweigh the wait for numba."""
-        started, own = "numba" in sys.modules, self.spent + 5 * cost
-        loading = own >= PATIENCE / 50 if started else Kernel.total + 5 * cost >= PATIENCE
-        return own >= (PATIENCE if started else 7 * PATIENCE) or (loading and self.cached)
+        own = self.spent + CALLS_AHEAD * cost
+        if "numba" in sys.modules:
+            return own >= STARTUP or (own >= STARTUP / 50 and self.is_cached)
+        return own >= 7 * STARTUP or (Kernel.spent_by_all + CALLS_AHEAD * cost >= STARTUP and self.is_cached)
 
-    @cached_property
-    def cached(self) -> bool:
-        """Whether numba has compiled this before, which is found out without the wait of importing it."""
-        source, line = Path(self.function.__code__.co_filename), self.function.__code__.co_firstlineno
-        name = "{}.{}-{}.py{}{}.nbi".format(source.stem, self.function.__name__, line, *sys.version_info[:2])
-        shared = os.environ.get("NUMBA_CACHE_DIR")
-        if not shared and (source.parent / "__pycache__" / name).exists():
-            return True
-        folder = Path(shared or os.path.expanduser("~/.cache/numba"))
-        return any(folder.glob(f"{source.parent.name}_*/{name}"))
-
-    def variant(self, way: str) -> Any:
-        """The function, with the kernels that it calls and `some` bound for this way of running."""
-        if way not in self.variants:
-            scope = {**self.function.__globals__, "some": np.count_nonzero if way == "lanes" else bool}
+    def _variant(self, mode: _Mode) -> Callable[..., Any]:
+        """The function, with `some` and the kernels that it calls bound for this mode."""
+        if mode not in self.variants:
+            scope = {**self.function.__globals__, "some": np.count_nonzero if mode == "vectorised" else bool}
             for name in self.function.__code__.co_names:
                 if isinstance(scope.get(name), Kernel):
-                    scope[name] = scope[name].variant(way)
-            function: Any = FunctionType(self.function.__code__, scope)
-            if way == "compiled":
-                import numba
+                    scope[name] = scope[name]._variant(mode)
+            function = FunctionType(self.function.__code__, scope)
+            self.variants[mode] = self._jit(function) if mode == "compiled" else function
+        return self.variants[mode]
 
-                function = numba.njit(function, nogil=True, error_model="numpy")
-                with suppress(RuntimeError):  # there is no folder that may be written to
-                    function.enable_caching()
-            self.variants[way] = function
-        return self.variants[way]
+    def _jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        import numba
 
-    def _each(self, arguments: tuple[Any, ...], numbers: list[int], worlds: Any, way: str) -> Any:
-        function, arrays, result = self.variant(way), list(arguments), None
-        for w in worlds:
+        try:
+            compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True)
+        except RuntimeError:  # there is no folder that numba may write to
+            return numba.njit(function, nogil=True, error_model="numpy")
+        self._owes_marker = not self.is_cached
+        return compiled
+
+    @cached_property
+    def is_cached(self) -> bool:
+        """Whether numba has this on disk, found out without importing it. A wrong answer costs only time."""
+        return any(map(os.path.exists, _markers(self.function)))
+
+    def _write_marker(self) -> None:
+        self._owes_marker = False
+        for marker in _markers(self.function):
+            with suppress(OSError):
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
+                return
+
+    def _run_each(
+        self, arguments: tuple[Any, ...], numbers: list[int], members: Iterable[int], mode: _Mode
+    ) -> Any:
+        function, arrays, result = self._variant(mode), list(arguments), None
+        for member in members:
             for k in numbers:
-                arrays[k] = arguments[k][w % len(arguments[k])]
-            if way == "compiled":
+                arrays[k] = arguments[k][member % len(arguments[k])]
+            if mode == "compiled":
                 result = function(*arrays)
                 continue
             lists = [a.tolist() if type(a) is not int else a for a in arrays]
@@ -106,30 +133,49 @@ class Kernel:
                 arrays[k][:] = lists[k]
         return result
 
-    def _lanes(self, arguments: tuple[Any, ...], numbers: list[int], worlds: int) -> None:
-        lists = [_as_lanes(a) if k in numbers else np.asarray(a).tolist() for k, a in enumerate(arguments)]
-        self.variant("lanes")(*lists)
-        results = [np.empty(arguments[k].shape[::-1]) for k in self.writes]
-        sound = np.ones(worlds, bool)
-        for k, result in zip(self.writes, results, strict=True):
-            for i, lane in enumerate(lists[k]):
-                result[i] = lane
-            sound &= np.isfinite(result.sum(0))
-        for k, result in zip(self.writes, results, strict=True):
-            np.copyto(arguments[k], result.T, "unsafe", sound[:, None])
-        self._each(arguments, numbers, np.flatnonzero(~sound), "interpreted")
+    def _run_vectorised(self, arguments: tuple[Any, ...], numbers: list[int], batch_size: int) -> None:
+        lists = [_as_vectors(a) if k in numbers else np.asarray(a).tolist() for k, a in enumerate(arguments)]
+        self._variant("vectorised")(*lists)
+        results = {k: np.empty(arguments[k].shape[::-1]) for k in self.writes}
+        finite = np.ones(batch_size, bool)
+        for k, result in results.items():
+            for i, vector in enumerate(lists[k]):
+                result[i] = vector
+            finite &= np.isfinite(result.sum(0))
+        for k, result in results.items():
+            np.copyto(arguments[k], result.T, "unsafe", finite[:, None])
+        self._run_each(arguments, numbers, np.flatnonzero(~finite).tolist(), "interpreted")
 
 
-def kernel(writes: str = "") -> Callable[[Any], Kernel]:
+def kernel(writes: str = "") -> Callable[[Callable[..., Any]], Kernel]:
     """Make a kernel of a function, whose results are left in the arguments named by `writes`."""
     return lambda function: Kernel(function, writes)
 
 
-def _as_lanes(array: Array) -> list[Any]:
-    """Plain numbers where all worlds agree, which is both quicker and keeps branches exact."""
-    lanes = list(array[0].tolist())
+def _as_vectors(array: Array) -> list[Any]:
+    """Plain numbers where the whole batch agrees, which is both quicker and keeps branches exact."""
+    vectors = array[0].tolist()
     if len(array) > 1:
         varying = np.flatnonzero((array != array[0]).any(0))
-        for i, lane in zip(varying.tolist(), array.T[varying], strict=True):
-            lanes[i] = lane
-    return lanes
+        for i, vector in zip(varying.tolist(), array.T[varying], strict=True):
+            vectors[i] = vector
+    return vectors
+
+
+def _markers(function: Callable[..., Any]) -> list[Path]:
+    """The places, best first, for an empty file which says that numba has cached this function.
+
+    Its name changes with the source, with Python and with the installation of numba. The folders follow
+    numba's documented order: NUMBA_CACHE_DIR, or else `__pycache__`, or the user's cache if it is read-only.
+    """
+    source, numba = Path(function.__code__.co_filename), find_spec("numba")
+    try:
+        installed = int(os.path.getmtime(numba.origin)) if numba and numba.origin else 0
+        key = zlib.crc32(f"{source} {sys.version} {installed}".encode(errors="replace") + source.read_bytes())
+    except OSError:  # the package is in an archive
+        return []
+    name = f"{source.stem}.{function.__name__}.{key:08x}.compiled"
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, "gaussdsl", name)]
+    user = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return [source.parent / "__pycache__" / name, Path(user, "gaussdsl", name)]

@@ -12,35 +12,38 @@ import numpy as np
 from gaussdsl.arrays import Ints
 from gaussdsl.numeric.engine.cholesky import Cholesky
 from gaussdsl.numeric.engine.pattern import Pattern
-from gaussdsl.numeric.engine.system import SparseRows
+from gaussdsl.numeric.engine.rows import SparseRows
 
 RIDGE = 1e-11  # makes the matrix definite. It steers the search, and has no part in the verdict.
 NULL = 1e-12  # a row is met if it sums to this share of its terms
+NEGLIGIBLE = 1e-10  # an entry of z that has shrunk to this share of its start is taken for 0
 SWEEPS = 8
 
 
 class RankDeficient(Exception):
+    """The rows have a null vector on these columns."""
+
     def __init__(self, columns: Ints) -> None:
         super().__init__(columns)
         self.columns = columns
 
 
 def free_columns(system: SparseRows, pattern: Pattern) -> Ints:
-    """The support of a z that meets every row of a single world; none if no such z is found."""
+    """The support of a null vector z of one batch member, found by inverse iteration; or else no columns."""
     coef, factor = system.coef * (pattern.cols < pattern.size), _ridged(system, pattern)
     scale = np.sqrt(factor.precision)
     z = np.random.default_rng(0).uniform(1, 2, scale.shape) / scale
     for _ in range(SWEEPS):
         z -= factor.least_squares(pattern.fitted(coef, z))
-    z[~(abs(z) * scale > 1e-10)] = 0
+    z[~(abs(z) * scale > NEGLIGIBLE)] = 0
     met = (abs(pattern.fitted(coef, z)) <= NULL * pattern.fitted(abs(coef), abs(z))).all()
-    return np.flatnonzero(factor.unsorted(z)[0] * met)
+    return np.flatnonzero(factor.unpermuted(z)[0] * met)
 
 
 def aliased_columns(system: SparseRows, pattern: Pattern) -> Ints:
     """The columns that earlier ones seem to span: little but the ridge is left of their pivots."""
     factor = _ridged(system, pattern)
-    return np.flatnonzero(factor.unsorted(factor.d * factor.precision)[0] > RIDGE**-0.5)
+    return np.flatnonzero(factor.unpermuted(factor.d * factor.precision)[0] > RIDGE**-0.5)
 
 
 def _ridged(system: SparseRows, pattern: Pattern) -> Cholesky:

@@ -7,7 +7,7 @@ Variables with the same list are merged, and `weight` counts those that one stan
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,28 +44,16 @@ def minimum_degree(ptr: Ints, neighbours: Ints, wide: int) -> Ordering:
 
 @kernel("leader rank")
 def _eliminate(
-    wide: int,
-    widest: int,
-    fullest: int,
-    store: Any,
-    begin: Any,
-    length: Any,
-    elements: Any,
-    weight: Any,
-    degree: Any,
-    mark: Any,
-    leader: Any,
-    rank: Any,
-    head: Any,
-    after: Any,
-    before: Any,
-    bucket: Any,
-    fellow: Any,
-) -> int:
+    wide: int, widest: int, fullest: int,
+    store: Ints, begin: Ints, length: Ints, elements: Ints,
+    weight: Ints, degree: Ints, mark: Ints, leader: Ints, rank: Ints,
+    head: Ints, after: Ints, before: Ints, bucket: Ints, fellow: Ints,
+) -> int:  # fmt: skip
     """Rank the pivots, and count the factor's entries; NONE if the `store` of lists runs out of room.
 
     The list of i is store[begin[i]:][:length[i]], of which the first elements[i] are elements. The variables
     of degree d are head[d], after[head[d]] and so on. An element that another has absorbed has the mark 0.
+    `bucket` and `fellow` are a hash table of lists, and leader[i] is the variable that i was merged into.
     """
     size, entries, lowest, stamp = len(rank), 0, 0, 2
     left, free = size, begin[size - 1] + length[size - 1]
@@ -88,7 +76,8 @@ def _eliminate(
                 i = store[q]
                 if weight[i] > 0:
                     _unlink(i, degree, head, after, before)
-                    store[free], free, clique, weight[i] = i, free + 1, clique + weight[i], -weight[i]
+                    store[free], free = i, free + 1
+                    clique, weight[i] = clique + weight[i], -weight[i]
             mark[e] = 0
         if clique > widest or entries > fullest or (clique >= wide and 3 * clique >= left):
             break
@@ -110,7 +99,8 @@ def _eliminate(
                 degree[i], before[i] = min(degree[i], outside), key % size
                 fellow[i], bucket[before[i]] = bucket[before[i]], i
             else:
-                own, clique, weight[i], leader[i] = own - weight[i], clique + weight[i], 0, pivot
+                own, clique = own - weight[i], clique + weight[i]
+                weight[i], leader[i] = 0, pivot
         stamp += size + 1
         for p in range(first, free):
             if weight[store[p]]:
@@ -131,8 +121,9 @@ def _eliminate(
 
 @kernel()
 def _prune(
-    i: Any, pivot: Any, stamp: int, store: Any, begin: Any, length: Any, elements: Any, weight: Any, mark: Any
-) -> tuple[int, int]:
+    i: int, pivot: int, stamp: int,
+    store: Ints, begin: Ints, length: Ints, elements: Ints, weight: Ints, mark: Ints,
+) -> tuple[int, int]:  # fmt: skip
     """Put the new element in the list of i, in place of all that it covers.
 
     Returns a bound on the weight of the neighbours outside that element, and a hash of the list.
@@ -158,8 +149,9 @@ def _prune(
 
 @kernel()
 def _merge(
-    i: Any, stamp: int, fellow: Any, store: Any, begin: Any, length: Any, weight: Any, mark: Any, leader: Any
-) -> int:
+    i: int, stamp: int, fellow: Ints,
+    store: Ints, begin: Ints, length: Ints, weight: Ints, mark: Ints, leader: Ints,
+) -> int:  # fmt: skip
     """Merge the variables with equal lists in the bucket that starts at i. Returns a fresh stamp."""
     while i != NONE and fellow[i] != NONE:
         for p in range(begin[i] + 1, begin[i] + length[i]):
@@ -179,14 +171,14 @@ def _merge(
 
 
 @kernel()
-def _link(i: Any, degree: Any, head: Any, after: Any, before: Any) -> None:
-    """The links have a spare last place, which NONE writes to."""
+def _link(i: int, degree: Ints, head: Ints, after: Ints, before: Ints) -> None:
+    """Put i in the doubly linked list of its degree. The links have a spare last place for NONE."""
     after[i], before[i] = head[degree[i]], NONE
     before[after[i]] = head[degree[i]] = i
 
 
 @kernel()
-def _unlink(i: Any, degree: Any, head: Any, after: Any, before: Any) -> None:
+def _unlink(i: int, degree: Ints, head: Ints, after: Ints, before: Ints) -> None:
     before[after[i]] = before[i]
     if before[i] == NONE:
         head[degree[i]] = after[i]

@@ -1,235 +1,261 @@
-"""Many rows on the same few unknowns, reduced to a few rows by an orthogonal map.
+"""Sufficient statistics: many rows on the same few unknowns, reduced to a few rows by an orthogonal map.
 
 Rows with the same columns form a class. Each class keeps its mean row, and one row for each coefficient
-that varies on a looked-up column. What is left touches only the columns that all rows share, and
+that varies on a column of its own. What is left touches only the columns that all rows share, and
 becomes one triangle. The result holds for any multiple of the rows' variances.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gaussdsl.arrays import Array, Entries, Floats, Ints
 from gaussdsl.numeric.engine.arithmetic import EPS
-from gaussdsl.numeric.engine.rows import EvidenceTerms, IndependentRows, pick, subset
-from gaussdsl.numeric.engine.triangle import CHUNK, triangle
+from gaussdsl.numeric.engine.linalg import CHUNK, tall_qr
+from gaussdsl.numeric.engine.rows import ZERO, EvidenceTerms, IndependentRows, consecutive, pick, subset
 
 FEW = 24  # rows that are not worth pooling
+NARROW = 8  # entries in a row, below which all classes are pooled even if only one can shrink
+SAMPLE = 15  # rows whose median is taken off before squaring
 
 
-@dataclass(frozen=True)
-class Pool:
+class _Classes(NamedTuple):
+    key: Ints | None  # each row's class, or None if there is but one
+    example: Ints  # a row of each class
+
+
+class _Pool(NamedTuple):
     """`parts` stand for rows of variance 1 / weight, with `surplus` rows in each group that say 0 = 0."""
 
     parts: list[IndependentRows]
     log_det: Array
     surplus: Array
 
-    def scaled(self, var: Floats) -> tuple[list[IndependentRows], EvidenceTerms]:
-        parts = [replace(part, var=part.var * var) for part in self.parts]
-        log_det = self.log_det + self.surplus * np.log(np.where(var > 0, var, 1))
-        return parts, EvidenceTerms(log_det, np.zeros((1, 1)), self.surplus * (var > 0))
+
+class _Statistics(NamedTuple):
+    """Of the m varying coefficients, the last of which is the right side."""
+
+    size: Array  # (classes,)
+    mass: Array  # (classes,): the sum of the weights
+    mean: Floats  # (classes, m)
+    squares: Floats  # (classes, m), about the mean
+    slopes: Floats  # (classes, own, m): the rows of R that lead with a class's own columns
+    root: Floats  # the rows of R on the shared columns
+    root_group: Ints
+
+
+ONE_CLASS = _Classes(None, np.zeros(1, int))
 
 
 class Pooler:
-    """Pools the rows at one place in a system, and remembers what it can for the next solve."""
+    """Pools the rows at one place in a system, and keeps the result for the next solve."""
 
     def __init__(self, part: IndependentRows, groups: int) -> None:
-        self.groups = groups
-        self.classes = _classes(part) if part.count > max(FEW, 2 * part.width) else None
-        self.last: tuple[IndependentRows, Floats | None, Pool | None] | None = None
+        self._groups = groups
+        self._classes = _classify(part) if part.count > max(FEW, 2 * part.width) else None
+        self._last: tuple[IndependentRows, Floats | None, _Pool | None] | None = None
 
     def __call__(self, part: IndependentRows) -> tuple[list[IndependentRows], EvidenceTerms] | None:
-        if self.classes is None or len(part.rhs) > 1 or any(len(coef) > 1 for coef, _ in part.terms):
+        """The pooled rows and what they leave out of the evidence.
+
+        None if pooling does not pay, or the batch members differ by more than a factor on the variances.
+        """
+        if self._classes is None or len(part.rhs) > 1 or any(len(coef) > 1 for coef, _ in part.terms):
             return None
         var, weight = part.var[:, :1], None
         noisy = (var[:, 0] > 0) & np.isfinite(var[:, 0])
-        if not noisy.any():
+        if not noisy.any() or (part.var.shape[1] > 1 and (part.var[~noisy] > 0).any()):
             return None
         if part.var.shape[1] > 1 and (part.var != var)[noisy].any():
             weights = var[noisy] / part.var[noisy]
-            if not _close(weights, weight := weights[0]):
+            weight = weights[0]
+            if not _close(weights, weight):
                 return None
-        if part.var.shape[1] > 1 and (part.var[~noisy] > 0).any():
+        if self._last is None or not _same_arrays(part, self._last[0]) or not _close(weight, self._last[1]):
+            self._last = part, weight, _pool_where_it_pays(part, self._classes, weight, self._groups)
+        pool = self._last[2]
+        if pool is None:
             return None
-        if self.last is None or not _same(part, self.last[0]) or not _close(weight, self.last[1]):
-            self.last = part, weight, self._pool(part, weight)
-        return self.last[2].scaled(var) if self.last[2] else None
-
-    def _pool(self, part: IndependentRows, weight: Floats | None) -> Pool | None:
-        """Where only one class can shrink, as with missing responses, leave the other rows alone."""
-        assert self.classes
-        key, member = self.classes
-        if (
-            key is None
-            or self.groups > 1
-            or part.width < 8
-            or np.count_nonzero((sizes := np.bincount(key)) > 1) > 1
-        ):
-            return _pool(part, key, member, weight, self.groups)
-        many = key == sizes.argmax()
-        part = replace(part, var=np.ones((1, 1)) if weight is None else 1 / weight[None])
-        terms = [
-            Entries(pick(coef, many, 1), pick(cols, member[sizes.argmax(), None]))
-            for coef, cols in part.terms
-        ]
-        common = IndependentRows(sizes.max(), terms, pick(part.rhs, many, 1), part.var, block=part.block)
-        pool, rest = (
-            _pool(common, None, member[:1] * 0, None if weight is None else weight[many], 1),
-            subset(part, np.flatnonzero(~many)),
-        )
-        return pool and replace(
-            pool,
-            parts=[
-                *pool.parts,
-                IndependentRows(rest.count, rest.terms, rest.rhs, rest.var, block=part.block),
-            ],
-        )
+        log_det = pool.log_det + pool.surplus * np.log(np.where(var > 0, var, 1))
+        parts = [replace(rows, var=rows.var * var) for rows in pool.parts]
+        return parts, EvidenceTerms(log_det, ZERO, pool.surplus * (var > 0))
 
 
-def _same(a: IndependentRows, b: IndependentRows) -> bool:
-    arrays = [[rows.rhs, *(term.coef for term in rows.terms)] for rows in (a, b)]
-    return all(x is y for x, y in zip(*arrays, strict=True))
+def _same_arrays(a: IndependentRows, b: IndependentRows) -> bool:
+    return a.rhs is b.rhs and all(x.coef is y.coef for x, y in zip(a.terms, b.terms, strict=True))
 
 
 def _close(a: Floats | None, b: Floats | None) -> bool:
     return a is b if a is None or b is None else bool((abs(a - b) < 8 * EPS * b).all())
 
 
-def _classes(part: IndependentRows) -> tuple[Ints | None, Ints] | None:
-    """Each row's class (None if there is but one), and a row of each class; None if they are too many."""
+def _classify(part: IndependentRows) -> _Classes | None:
+    """Sort the rows by their columns and group. None if the classes have under two rows on average."""
     lookups = [slot for _, cols in part.terms if len(cols) > 1 for slot in cols.T]
-    lookups += [] if part.group is None or len(part.group) == 1 else [part.group]
-    ranges = []
+    if part.group is not None and len(part.group) > 1:
+        lookups.append(part.group)
+    most, ranges = part.count // 2, []
     for slot in lookups:
         high, low = int(slot.max()), int(slot.min())
-        low = low if low >= 0 else int(slot.min(where=slot >= 0, initial=high + 1)) - 1
-        if high - low > part.count // 2:
+        if low < 0:  # an absent entry is numbered just below the lowest column
+            low = int(slot.min(where=slot >= 0, initial=high + 1)) - 1
+        if high - low > most:
             return None
-        ranges += [(high - low + 1, low, slot)] if high > low else []
+        if high > low:
+            ranges.append((high - low + 1, low, slot))
     if not ranges:
-        return None, np.zeros(1, int)
-    (count, low, slot), *others = sorted(ranges, key=lambda item: -item[0])
+        return ONE_CLASS
+    # The lookup with the most levels makes the classes. Each other one splits those that it cuts across.
+    (levels, low, slot), *others = sorted(ranges, key=lambda item: -item[0])
     key = slot - low
-    key, member = _numbered(np.maximum(key, 0, out=key), count)
-    for count, low, slot in others:
-        odd = np.flatnonzero(slot != slot[member][key])
-        if len(odd) and len(member) <= part.count // 2:
-            pairs, split = np.unique(key[odd] * count + np.maximum(slot[odd] - low, 0), return_inverse=True)
-            key[odd] = len(member) + split
-            key, member = _numbered(key, len(member) + len(pairs))
-    return (key, member) if len(member) <= part.count // 2 else None
+    key, example = _renumbered(np.maximum(key, 0, out=key), levels)
+    for levels, low, slot in others:
+        odd = np.flatnonzero(slot != slot[example][key])
+        if len(odd) and len(example) <= most:
+            pairs, split = np.unique(key[odd] * levels + np.maximum(slot[odd] - low, 0), return_inverse=True)
+            key[odd] = len(example) + split
+            key, example = _renumbered(key, len(example) + len(pairs))
+    return _Classes(key, example) if len(example) <= most else None
 
 
-def _numbered(key: Ints, count: int) -> tuple[Ints, Ints]:
-    member = np.full(count, -1)
+def _renumbered(key: Ints, count: int) -> tuple[Ints, Ints]:
+    """The keys with unused numbers closed up, and a row for each."""
+    example = np.full(count, -1)
     for start in range(0, len(key), CHUNK):
         chunk = key[start : start + CHUNK]
-        member[chunk] = np.arange(start, start + len(chunk))
-    used = member >= 0
-    return (key, member) if used.all() else ((used.cumsum() - 1)[key], member[used])
+        example[chunk] = np.arange(start, start + len(chunk))
+    used = example >= 0
+    return (key, example) if used.all() else ((used.cumsum() - 1)[key], example[used])
 
 
-def _pool(
-    part: IndependentRows, key: Ints | None, member: Ints, weight: Floats | None, groups: int
-) -> Pool | None:
-    classes, width = len(member), part.width
-    cols, mean = np.empty((classes, width), int), np.empty((classes, width + 1))
+def _pool_where_it_pays(
+    part: IndependentRows, classes: _Classes, weight: Floats | None, groups: int
+) -> _Pool | None:
+    """Where only one class can shrink, as with missing responses, leave the other rows alone."""
+    if classes.key is None or groups > 1 or part.width < NARROW:
+        return _pool(part, classes, weight, groups)
+    sizes = np.bincount(classes.key)
+    if np.count_nonzero(sizes > 1) > 1:
+        return _pool(part, classes, weight, groups)
+    inside, example = classes.key == sizes.argmax(), classes.example[sizes.argmax(), None]
+    var = np.ones((1, 1)) if weight is None else 1 / weight[None]
+    terms = [Entries(pick(coef, inside, 1), pick(cols, example)) for coef, cols in part.terms]
+    largest = IndependentRows(sizes.max(), terms, pick(part.rhs, inside, 1), var, block=part.block)
+    pool = _pool(largest, ONE_CLASS, None if weight is None else weight[inside], 1)
+    if pool:
+        rest = subset(replace(part, var=var), np.flatnonzero(~inside))
+        pool.parts.append(IndependentRows(rest.count, rest.terms, rest.rhs, rest.var, block=part.block))
+    return pool
+
+
+def _pool(part: IndependentRows, classes: _Classes, weight: Floats | None, groups: int) -> _Pool | None:
+    """None if the rows would not be halved. A slot is a place in a row, and the last is the right side."""
+    key, example = classes
+    count, width = len(example), part.width
+    slots, blocks, own = _varying(part, key is not None)
+    if count * (1 + own) > part.count // 2:
+        return None
+    group = np.zeros(count, int) if part.group is None else part.group[example % len(part.group)]
+    found = (
+        _of_all(blocks, weight, group) if key is None else _by_class(blocks, own, key, example, weight, group)
+    )
+
+    cols, mean = np.empty((count, width), int), np.empty((count, width + 1))
+    for (coef, columns), span in zip(part.terms, _slots(part), strict=True):
+        cols[:, span], mean[:, span] = columns[example % len(columns)], coef[0, example % coef.shape[1]]
+    mean[:, slots] = found.mean
+    squares = found.mass[:, None] * mean**2
+    squares[:, slots] += found.squares
+    parts, surplus = [], np.bincount(group, found.size, groups)
+
+    def add(rows: Floats, at: Sequence[int], cols: Ints, var: Floats, group: Ints, squares: Floats) -> None:
+        coef, rhs, at = rows[None, :, :-1], rows[None, :, -1], at[:-1]
+        error = 2 * EPS * np.sqrt(squares[:, at] * var[:, None]) * np.isin(at, slots) * (coef[0] != 0)
+        terms = [Entries(coef, cols[:, at])]
+        parts.append(
+            IndependentRows(len(rows), terms, rhs, var[None], group, block=part.block, coef_error=error)
+        )
+        surplus[:] -= np.bincount(np.broadcast_to(group, len(rows)), minlength=groups)
+
+    add(mean, range(width + 1), cols, 1 / found.mass, group, squares)
+    for k in range(own):
+        add(found.slopes[:, k, k:], slots[k:], cols, np.ones(1), group, squares)
+    add(found.root, slots[own:], cols[:1], np.ones(1), found.root_group, squares.sum(0, keepdims=True))
+    log_det = np.log(found.mass)
+    if weight is not None:
+        log_det -= np.log(weight).sum() if key is None else np.bincount(key, np.log(weight), count)
+    return _Pool(parts, np.bincount(group, log_det, groups), surplus)
+
+
+def _slots(part: IndependentRows) -> list[slice]:
+    return list(consecutive(cols.shape[1] for _, cols in part.terms))
+
+
+def _varying(part: IndependentRows, has_classes: bool) -> tuple[list[int], list[Floats], int]:
+    """The slots that vary from row to row, their values as (n, k) blocks, and how many are a class's own.
+
+    Those come first, then the slots on shared columns, and last the right side.
+    """
     own: dict[int, Floats] = {}
     shared: dict[int, Floats] = {}
-    at = 0
-    for coef, columns in part.terms:
-        span = slice(at, at := at + columns.shape[1])
-        cols[:, span], mean[:, span] = columns[member % len(columns)], coef[0, member % coef.shape[1]]
+    for (coef, cols), span in zip(part.terms, _slots(part), strict=True):
         if coef.shape[1] > 1:
-            varying = shared if len(columns) == 1 or key is None else own
-            varying[span.start] = np.broadcast_to(coef[0], (part.count, columns.shape[1]))
-    shared[width] = np.broadcast_to(part.rhs[0, :, None], (part.count, 1))
-    slots = [start + k for start, block in (own | shared).items() for k in range(block.shape[1])]
-    blocks, owned = [*own.values(), *shared.values()], sum(block.shape[1] for block in own.values())
-    if classes * (1 + owned) > part.count // 2:
-        return None
-    group = np.zeros(classes, int) if part.group is None else part.group[member % len(part.group)]
-    norms = np.zeros((classes, width + 1))
-    mass: Array
-    slopes: Floats
-    if key is None:
-        shift = np.concatenate(
-            [np.sort(block[:: max(1, part.count // 15)], 0)[min(7, part.count // 2)] for block in blocks]
-        )
-        root = triangle(blocks, shift, weight)
-        count, mass = np.array([part.count]), np.array([part.count if weight is None else weight.sum()])
-        mean[0, slots], norms[0, slots] = shift + root[0, 1:] / root[0, 0], (root[1:, 1:] ** 2).sum(0)
-        slopes, root = np.zeros((0, 1, len(slots))), root[1:, 1:]
-    else:
-        count = np.bincount(key, minlength=classes).astype(float)
-        mass = count if weight is None else np.bincount(key, weight, classes)
-        mean[:, slots], norms[:, slots], slopes, left = _by_class(blocks, owned, key, member, weight, mass)
-        root = triangle([left.T], None, None) if len(left) > 1 else np.zeros((0, 1))
-    norms += mass[:, None] * mean**2
-    parts: list[IndependentRows] = []
-
-    def add(rows: Floats, where: Sequence[int], cols: Ints, var: Floats, group: Ints, norms: Floats) -> None:
-        coef, where = rows[None, :, :-1], where[:-1]
-        slack = 2 * EPS * np.sqrt(norms[:, where] * var[:, None]) * np.isin(where, slots) * (coef[0] != 0)
-        terms = [Entries(coef, cols[:, where])]
-        parts.append(
-            IndependentRows(
-                len(rows), terms, rows[None, :, -1], var[None], group, block=part.block, slack=slack
-            )
-        )
-
-    add(mean, range(width + 1), cols, 1 / mass, group, norms)
-    for k, rows in enumerate(slopes):
-        add(rows[:, k:], slots[k:], cols, np.ones(1), group, norms)
-    if len(root):
-        add(root, slots[owned:], cols[:1], np.ones(1), group[:1], norms.sum(0, keepdims=True))
-    else:
-        assert key is not None
-        squares = (
-            np.bincount(group, _sums(key, left[0], left[0], classes), groups)
-            if groups > 1
-            else left @ left[0]
-        )
-        present = np.unique(group)
-        add(np.sqrt(squares[present, None]), [width], cols[:1], np.ones(1), present, norms[:1])
-    surplus = np.bincount(group, count, groups)
-    for made in parts:
-        assert made.group is not None
-        surplus -= np.bincount(np.broadcast_to(made.group, made.count), minlength=groups)
-    log_det = np.log(mass)
-    if weight is not None:
-        log_det -= np.log(weight).sum() if key is None else np.bincount(key, np.log(weight), classes)
-    return Pool(parts, np.bincount(group, log_det, groups), surplus)
+            kind = own if has_classes and len(cols) > 1 else shared
+            kind[span.start] = np.broadcast_to(coef[0], (part.count, cols.shape[1]))
+    blocks = own | shared | {part.width: np.broadcast_to(part.rhs[0, :, None], (part.count, 1))}
+    slots = [start + k for start, block in blocks.items() for k in range(block.shape[1])]
+    return slots, list(blocks.values()), sum(block.shape[1] for block in own.values())
 
 
-def _sums(key: Ints, a: Floats, b: Floats | None, classes: int) -> Array:
-    return np.bincount(key, a if b is None else a * b, classes)
+def _of_all(blocks: Sequence[Floats], weight: Floats | None, group: Ints) -> _Statistics:
+    """For one class, the QR of [1, blocks - shift]: the first row of R gives the means."""
+    count = len(blocks[0])
+    samples = [np.sort(block[:: max(1, count // SAMPLE)], 0) for block in blocks]
+    shift = np.concatenate([sample[min(SAMPLE, count) // 2] for sample in samples])
+    full = tall_qr(blocks, shift, weight)
+    mean, root = shift + full[:1, 1:] / full[0, 0], full[1:, 1:]
+    mass = np.array([count if weight is None else weight.sum()])
+    return _Statistics(
+        np.array([count]), mass, mean, (root**2).sum(0, keepdims=True), root[None, :0], root, group
+    )
 
 
 def _by_class(
-    blocks: Sequence[Floats], owned: int, key: Ints, member: Ints, weight: Floats | None, mass: Array
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """Gram-Schmidt within each class: the means, the centred squares, the `owned` rows, and what is left."""
-    classes, columns = len(member), [column for block in blocks for column in block.T]
-    left, scratch = np.empty((len(columns), len(key))), np.empty(len(key))
-    mean, norms = np.empty((2, classes, len(columns)))
-    for k, (column, z) in enumerate(zip(columns, left, strict=True)):
-        np.subtract(column, column[member].take(key, out=z, mode="clip"), out=z)
-        offset = _sums(key, z, weight, classes) / mass
+    blocks: Sequence[Floats], own: int, key: Ints, example: Ints, weight: Floats | None, group: Ints
+) -> _Statistics:
+    """Centre each class, orthogonalise it on its `own` columns, and take one QR of all the residuals."""
+    classes, columns = len(example), [column for block in blocks for column in block.T]
+    count = np.bincount(key, minlength=classes).astype(float)
+    mass = count if weight is None else np.bincount(key, weight, classes)
+    mean, squares = np.zeros((2, classes, len(columns)))
+    scratch = np.empty(len(key))
+    for k, column in enumerate(columns):
+        z = columns[k] = column - column[example].take(key, out=scratch, mode="clip")  # exact if constant
+        offset = np.bincount(key, z if weight is None else z * weight, classes) / mass
         z -= offset.take(key, out=scratch, mode="clip")
         if weight is not None:
             z *= np.sqrt(weight)
-        mean[:, k] = column[member] + offset
-        norms[:, k] = _sums(key, z, z, classes) if k < len(columns) - 1 else 0
-    slopes = np.zeros((owned, classes, len(columns)))
-    for k, q in enumerate(left[:owned]):
-        slopes[k, :, k] = length = np.sqrt(_sums(key, q, q, classes))
+        mean[:, k] = column[example] + offset
+        if k < len(columns) - 1:  # they bound the rounding of coefficients, so the right side needs none
+            squares[:, k] = np.bincount(key, z * z, classes)
+    slopes = np.zeros((classes, own, len(columns)))
+    for k, q in enumerate(columns[:own]):  # the first steps of modified Gram-Schmidt
+        slopes[:, k, k] = length = np.sqrt(np.bincount(key, q * q, classes))
         q /= np.where(length > 0, length, 1)[key]
-        for later in range(k + 1, len(columns)):
-            slopes[k, :, later] = _sums(key, q, left[later], classes)
-            left[later] -= slopes[k, :, later][key] * q
-    return mean, norms, slopes, left[owned:]
+        for j in range(k + 1, len(columns)):
+            slopes[:, k, j] = slope = np.bincount(key, q * columns[j], classes)
+            columns[j] -= slope[key] * q
+    if len(columns) > own + 1:
+        root = tall_qr([column[:, None] for column in columns[own:]])
+        return _Statistics(count, mass, mean, squares, slopes, root, group[:1])
+    # With no shared column, only the residual sum of squares of each group is left.
+    residual, present = columns[-1], np.unique(group)
+    if len(present) > 1:
+        left = np.bincount(group, np.bincount(key, residual * residual, classes))[present]
+    else:
+        left = residual[None] @ residual
+    return _Statistics(count, mass, mean, squares, slopes, np.sqrt(left)[:, None], present)

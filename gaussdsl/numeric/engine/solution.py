@@ -1,64 +1,93 @@
-"""The posterior and the evidence, each part worked out when it is first asked for."""
+"""The posterior and the evidence, each part worked out when it is first asked for.
+
+Each query is put to one attempt after another, until every batch member has an answer that can be trusted.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Entries, Floats, Ints
+from gaussdsl.arrays import Array, Entries, Floats, Ints
 from gaussdsl.numeric.engine import accuracy
+from gaussdsl.numeric.engine.accuracy import DOUBT, TOLERANCE, Attempt
 from gaussdsl.numeric.engine.arithmetic import EPS
-from gaussdsl.numeric.engine.escalation import AcceptedAttempt, Answer, Query, settle
 from gaussdsl.numeric.engine.factor import Factorisation
 from gaussdsl.numeric.engine.nullspace import RankDeficient
 from gaussdsl.numeric.engine.routes import Routes
-from gaussdsl.numeric.engine.rows import joined, pick
+from gaussdsl.numeric.engine.rows import joined, padded, pick
 
-BATCH = 1 << 22  # coefficients of the quantities that are worked out together
+CHUNK = 1 << 22  # coefficients of the quantities that are worked out together
+SAME_RESIDUAL = 1e-3  # the relative difference up to which two runs have found the same contradiction
+
+_Answer = tuple[Array, ...]
+
+
+class _Query(NamedTuple):
+    ask: Callable[[Factorisation, Ints], _Answer]  # given the posterior of these batch members
+    compare: Callable[[_Answer, _Answer, Ints], Floats] | None = (
+        None  # None if the evidence's check is enough
+    )
+    quick: float = accuracy.QUICK  # seconds that a better answer is worth
+    doubt: float = 0.0  # the least error of an answer in floats
+
+
+class _Source(NamedTuple):
+    """A posterior, the batch members that took their answer from it, and their places in it."""
+
+    posterior: Factorisation
+    digits: int
+    members: Ints
+    places: Ints
 
 
 class Solution:
-    """At the scale s, a group's log evidence is -(dof log(2 pi s) + log_det + squares / s) / 2.
+    """The posterior of the unknowns, and the evidence.
 
-    A world with a fault has the log evidence -inf, and zeros for its moments.
+    `log_det`, `squares` and `dof` are (B, groups). With all variances multiplied by s, a group's log evidence
+    is -(dof log(2 pi s) + log_det + squares / s) / 2. A batch member whose numbers are invalid or contradict
+    each other has the log evidence -inf, and zeros for its moments.
     """
 
     def __init__(self, routes: Routes, quick: float) -> None:
-        self._routes, self._size = routes, routes.memory.size
-        self._alive = alive = np.ones(routes.worlds, bool)
-        self._quick = accuracy.QUICK if routes.worlds == 1 else quick
+        self._routes, self._size, self._batch_size = routes, routes.context.size, routes.batch_size
+        self._valid = valid = np.ones(routes.batch_size, bool)
+        self._quick = accuracy.QUICK if routes.batch_size == 1 else quick
         try:
-            totals, sources = settle(routes, Query(lambda posterior, _: posterior.totals, quick=quick), alive)
+            totals, sources = self._answer(_Query(lambda posterior, _: posterior.totals, quick=quick))
         except RankDeficient as found:
-            self.improper, nothing = found.columns, np.zeros((routes.worlds, routes.memory.groups))
-            totals, sources = (nothing - np.inf, nothing, nothing), []
+            self.improper = found.columns
+            zeros = np.zeros((routes.batch_size, routes.context.groups))
+            totals, sources = (zeros - np.inf, zeros, zeros), []
         self.log_det, self.squares, self.dof = map(np.copy, totals)
-        self._proper, clash = True, None
-        for posterior, _, worlds, places in sources:
-            for place, own in posterior.clashes.items():
+        self._is_proper, contradictions = True, []
+        for posterior, _, members, places in sources:
+            self._is_proper &= not posterior.undetermined[places].any()
+            for place, contradiction in posterior.contradictions.items():
                 if place in places:
-                    alive[worlds[places == place]], clash = False, clash or own
-            self._proper &= not posterior.undetermined[places].any()
-        if clash and not alive.any():
-            raise clash
-        if not alive.all():
-            self.log_det[~alive], self.squares[~alive], self.dof[~alive] = np.inf, 0, self.dof[alive][0]
+                    valid[members[places == place]] = False
+                    contradictions.append(contradiction)
+        if contradictions and not valid.any():
+            raise contradictions[0]
+        if not valid.all():
+            self.log_det[~valid], self.squares[~valid], self.dof[~valid] = np.inf, 0, self.dof[valid][0]
         self.log_evidence = -(self.dof * np.log(2 * np.pi) + self.log_det + self.squares).sum(1) / 2
 
     @cached_property
     def improper(self) -> Ints:
-        """The columns that the rows leave undetermined, in any world."""
-        if self._proper:
+        """The columns that the rows leave undetermined, for any batch member."""
+        if self._is_proper:
             return np.zeros(0, int)
 
-        def ask(posterior: Factorisation, worlds: Ints) -> Answer:
-            return (np.broadcast_to(posterior.undetermined[:, : self._size], (len(worlds), self._size)),)
+        def ask(posterior: Factorisation, members: Ints) -> _Answer:
+            return (np.broadcast_to(posterior.undetermined[:, : self._size], (len(members), self._size)),)
 
-        question = Query(ask, doubt=accuracy.DOUBT)
-        return np.flatnonzero(settle(self._routes, question, self._alive)[0][0].any(0))
+        (undetermined,), _ = self._answer(_Query(ask, doubt=DOUBT))
+        return np.flatnonzero(undetermined.any(0))
 
     @property
     def mean(self) -> Floats:
@@ -69,74 +98,162 @@ class Solution:
         return self._marginals[0][1]
 
     def moments(self, terms: Sequence[Entries], count: int) -> tuple[Floats, Floats]:
-        """The means and variances (W, count) of affine quantities."""
+        """The means and variances (B, count) of linear combinations of the unknowns."""
         width = sum(cols.shape[1] for _, cols in terms)
-        worlds = max([len(self._alive), *(len(coef) for coef, _ in terms)])
-        mean, var = np.zeros((2, worlds, count))
-        batch = max(1, BATCH // max(1, width * worlds))
-        for at in range(0, count if width else 0, batch):
-            span = slice(at, at + batch)
+        batch_size = max([self._batch_size, *(len(coef) for coef, _ in terms)])
+        mean, var = np.zeros((2, batch_size, count))
+        step = max(1, CHUNK // max(1, width * batch_size))
+        for at in range(0, count if width else 0, step):
+            span = slice(at, at + step)
             term = joined([Entries(pick(coef, span, 1), pick(cols, span)) for coef, cols in terms])
-            mean[:, span], var[:, span] = self._moments(term, min(batch, count - at))
+            mean[:, span], var[:, span] = self._moments(term, min(step, count - at))
         return mean, var
 
     def cov(self, terms: Sequence[Entries], count: int) -> Floats:
-        """The covariance (W, count, count) of affine quantities."""
+        """The covariance (B, count, count) of linear combinations of the unknowns."""
         limits.require(count, limits.DENSE, "quantities in one covariance")
         if not count or not terms:
-            return np.zeros((len(self._alive), count, count))
+            return np.zeros((self._batch_size, count, count))
         term = joined(terms)
 
-        def ask(posterior: Factorisation, worlds: Ints) -> Answer:
-            return (posterior.cov(self._within(term, worlds), count),)
+        def ask(posterior: Factorisation, members: Ints) -> _Answer:
+            return (posterior.cov(self._select(term, members), count),)
 
-        def gap(a: Answer, b: Answer, worlds: Ints) -> Floats:
+        def compare(a: _Answer, b: _Answer, members: Ints) -> Floats:
             sd = np.sqrt(a[0].diagonal(0, 1, 2))[..., None]
-            error = self._rounding(term, worlds)[1][..., None]
-            return accuracy.gap(a[0], b[0], sd * sd.mT, error * (error + sd).mT + sd * error.mT)
+            error = self._rounding(term, members)[1][..., None]
+            return accuracy.discrepancy(a[0], b[0], sd * sd.mT, error * (error + sd).mT + sd * error.mT)
 
-        return settle(self._routes, Query(ask, gap, self._quick), self._alive)[0][0]
+        (cov,), _ = self._answer(_Query(ask, compare, self._quick))
+        return cov
 
-    def noise(self, rng: np.random.Generator, worlds: Ints) -> Floats:
-        """A joint draw of x - mean in each of these worlds."""
-        draws = np.zeros((len(worlds), self._size))
+    def noise(self, rng: np.random.Generator, members: Ints) -> Floats:
+        """A joint draw of x - mean for each of these batch members, which may repeat."""
+        draws = np.zeros((len(members), self._size))
         for source in self._marginals[1]:
-            place = np.full(len(self._alive), -1)
-            place[source.worlds] = source.places
-            if (mine := place[worlds] >= 0).any():
+            place = np.full(self._batch_size, -1)
+            place[source.members] = source.places
+            if (mine := place[members] >= 0).any():
                 with accuracy.precision(source.digits):
-                    draws[mine] = source.posterior.noise(rng, place[worlds[mine]])[:, : self._size]
+                    draws[mine] = source.posterior.noise(rng, place[members[mine]])[:, : self._size]
         return draws
 
     @cached_property
-    def _marginals(self) -> tuple[Answer, list[AcceptedAttempt]]:
+    def _marginals(self) -> tuple[_Answer, list[_Source]]:
         improper = self.improper
 
-        def ask(posterior: Factorisation, _: Ints) -> Answer:
+        def ask(posterior: Factorisation, _: Ints) -> _Answer:
             mean, var = (moment[:, : self._size] for moment in posterior.marginals())
             mean[:, improper] = var[:, improper] = 0
             return mean, var
 
-        question = Query(ask, lambda a, b, _: accuracy.moments_gap(a, b), self._quick)
-        (mean, var), sources = settle(self._routes, question, self._alive)
+        query = _Query(ask, lambda a, b, _: accuracy.moments_discrepancy(a, b), self._quick)
+        (mean, var), sources = self._answer(query)
         mean[:, improper], var[:, improper] = np.nan, np.inf
         return (mean, var), sources
 
-    def _moments(self, term: Entries, count: int) -> Answer:
-        def ask(posterior: Factorisation, worlds: Ints) -> Answer:
-            return posterior.moments(self._within(term, worlds), count)
+    def _moments(self, term: Entries, count: int) -> _Answer:
+        def ask(posterior: Factorisation, members: Ints) -> _Answer:
+            return posterior.moments(self._select(term, members), count)
 
-        def gap(a: Answer, b: Answer, worlds: Ints) -> Floats:
-            mean, sd = self._rounding(term, worlds)
-            return accuracy.moments_gap(a, b, (mean, sd * (sd + 2 * np.sqrt(a[1]))))
+        def compare(a: _Answer, b: _Answer, members: Ints) -> Floats:
+            mean, sd = self._rounding(term, members)
+            return accuracy.moments_discrepancy(a, b, mean, sd * (sd + 2 * np.sqrt(a[1])))
 
-        return settle(self._routes, Query(ask, gap, self._quick), self._alive)[0]
+        return self._answer(_Query(ask, compare, self._quick))[0]
 
-    def _within(self, term: Entries, worlds: Ints) -> Entries:
-        return term if len(worlds) == len(self._alive) else Entries(pick(term.coef, worlds), term.cols)
+    def _select(self, term: Entries, members: Ints) -> Entries:
+        return term if len(members) == self._batch_size else Entries(pick(term.coef, members), term.cols)
 
-    def _rounding(self, term: Entries, worlds: Ints) -> tuple[Floats, Floats]:
+    def _rounding(self, term: Entries, members: Ints) -> tuple[Floats, Floats]:
         """The errors that adding up their terms would leave in the quantities' means and sds."""
-        weight = 256 * EPS * abs(self._within(term, worlds).coef)
-        mean, var = (np.pad(moment[worlds], [(0, 0), (0, 1)])[:, term.cols] for moment in self._marginals[0])
+        weight = 256 * EPS * abs(self._select(term, members).coef)
+        mean, var = (padded(moment[members])[:, term.cols] for moment in self._marginals[0])
         return (weight * abs(mean)).sum(2), (weight * np.sqrt(var)).sum(2)
+
+    def _answer(self, query: _Query) -> tuple[_Answer, list[_Source]]:
+        """The best answer for each batch member, and where it came from."""
+        routes = self._routes
+        error, best = np.where(self._valid, np.inf, 0), np.full(self._batch_size, -1)
+        tried: list[tuple[Factorisation, int, Ints, _Answer]] = []
+        with np.errstate(all="ignore"):
+            for attempt, members in accuracy.escalate(self._attempts(query, error), error, query.quick):
+                with accuracy.precision(attempt.digits):
+                    posterior = attempt.run(members)
+                    if posterior is routes.covariance_form:
+                        members = np.arange(self._batch_size)
+                    answer = query.ask(posterior, members)
+                    found = _error(attempt, query, posterior, answer, members)
+                better = found < error[members]
+                error[members[better]], best[members[better]] = found[better], len(tried)
+                tried.append((posterior, attempt.digits, members, answer))
+        if not (self._valid & routes.valid).any():
+            raise routes.fault()
+        if error.max() > TOLERANCE:
+            tried_decimals = any(digits for _, digits, _, _ in tried)
+            raise accuracy.Inaccurate(error > TOLERANCE, singular=tried_decimals and bool(routes.singular))
+        return _gathered(tried, best)
+
+    def _attempts(self, query: _Query, error: Floats) -> Iterator[Attempt[Factorisation]]:
+        """Drop the members that prove invalid, and rule out an improper system before any slow attempt."""
+        for attempt in self._routes.attempts():
+            self._valid &= self._routes.valid
+            error[~self._valid] = 0
+            is_slow = attempt.seconds * np.count_nonzero(self._valid) > 4 * accuracy.QUICK
+            if is_slow and not query.compare and error[self._valid].min() > TOLERANCE:
+                self._routes.require_proper()
+            yield attempt
+
+
+def _gathered(
+    tried: Sequence[tuple[Factorisation, int, Ints, _Answer]], best: Ints
+) -> tuple[_Answer, list[_Source]]:
+    """Each member's answer from the attempt tried[best[member]], or zeros where that is -1."""
+    if best.min() == best.max():
+        posterior, digits, members, answer = tried[best[0]]
+        return answer, [_Source(posterior, digits, members, members)]
+    whole, sources = tuple(np.zeros((len(best), *array.shape[1:])) for array in tried[0][3]), []
+    for k, (posterior, digits, members, answer) in enumerate(tried):
+        places = np.flatnonzero(best[members] == k)
+        sources.append(_Source(posterior, digits, members[places], places))
+        for kept, array in zip(whole, answer, strict=True):
+            kept[members[places]] = array[places]
+    return whole, sources
+
+
+def _error(
+    attempt: Attempt[Factorisation], query: _Query, posterior: Factorisation, answer: _Answer, members: Ints
+) -> Floats:
+    """The estimated error of each member's answer and evidence."""
+
+    def compare(copy: Factorisation, places: Ints) -> Floats:
+        of_evidence = _evidence_discrepancy(posterior, places, copy)
+        if not query.compare:
+            return of_evidence
+        theirs = query.ask(copy, members[places])
+        if len(members) == 1:  # the answer may then have a batch axis of its own
+            return np.maximum(of_evidence, query.compare(answer, theirs, members).max())
+        ours = tuple(array[places] for array in answer)
+        return np.maximum(of_evidence, query.compare(ours, theirs, members[places]))
+
+    log_det, squares = posterior.totals.log_det.sum(1), posterior.totals.squares.sum(1)
+    checksum = sum(array.reshape(len(members), -1).sum(1) for array in answer) + log_det + squares
+    bound = np.where(np.isfinite(checksum + posterior.condition), posterior.condition * (EPS / 2), np.inf)
+    error = accuracy.estimate_error(attempt, members, bound, squares, compare)
+    return error if attempt.digits else np.maximum(error, DOUBT if posterior.doubtful else query.doubt)
+
+
+def _evidence_discrepancy(posterior: Factorisation, places: Ints, copy: Factorisation) -> Floats:
+    """The discrepancy in the evidence, or in the contradiction that takes its place."""
+    (log_det, squares, dof), other = posterior.totals.select(places), copy.totals
+    found = accuracy.discrepancy(log_det, other.log_det, 1 + np.sqrt(abs(dof)))
+    found = np.maximum(found, accuracy.squares_discrepancy(squares, other.squares))
+    undetermined = posterior.undetermined[places].any(1)
+    found[(dof != other.dof).any(1) | (undetermined != copy.undetermined.any(1))] = np.inf
+    if posterior.contradictions or copy.contradictions:
+        for k, place in enumerate(places.tolist()):
+            a, b = posterior.contradictions.get(place), copy.contradictions.get(k)
+            if a or b:
+                same = a and b and abs(a.residual - b.residual) <= SAME_RESIDUAL * abs(a.residual)
+                found[k] = 0 if same else np.inf
+    return found

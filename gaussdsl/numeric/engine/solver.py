@@ -1,4 +1,4 @@
-"""The engine's entrance."""
+"""The engine's entry point."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from functools import reduce
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric.engine import accuracy, covariance
-from gaussdsl.numeric.engine import decorrelate as blocks
-from gaussdsl.numeric.engine.routes import Memory, Routes
-from gaussdsl.numeric.engine.rows import Contradiction, Rows
+from gaussdsl.numeric.engine import accuracy, covariance, decorrelate
+from gaussdsl.numeric.engine.routes import Routes, SolveContext
+from gaussdsl.numeric.engine.rows import ZERO, Contradiction, Rows
 from gaussdsl.numeric.engine.solution import Solution
 
-STEADY = 1e-5  # of the log evidence for each row, under a nudge that is many times the real rounding
-ENTRIES = 20_000_000  # of the factors of all the worlds that are solved at once
+STABLE = 1e-5  # how far the log evidence may move for each row, under jitter of many times the real rounding
+ENTRIES = 20_000_000  # in the factors of one batch
 
 
 class Solver:
@@ -31,41 +30,46 @@ class Solver:
     def __init__(
         self, size: int, step: Ints | None = None, groups: int = 1, improper: bool = False, solves: int = 1
     ) -> None:
-        self._memory = Memory(size, step, groups, improper, solves)
+        self._context = SolveContext(size, step, groups, improper, solves)
         self._used = False
 
     @property
     def batch(self) -> int:
-        """How many worlds to solve at once. Until the first solve has shown the factor, it may be dense."""
-        known = max([len(pattern.idx) for pattern in self._memory.patterns.values()], default=0)
-        return ENTRIES // (1 + (known if self._used else self._memory.size**2 // 2))
+        """The largest batch to solve at once. Until the first solve has shown the factor, it may be dense."""
+        known = max([len(pattern.idx) for pattern in self._context.patterns.values()], default=0)
+        return ENTRIES // (1 + (known if self._used else self._context.size**2 // 2))
 
     def solve(self, rows: Sequence[Rows]) -> Solution:
-        routes = Routes(self._memory, rows)
-        if self._memory.groups == 1:
-            routes.shortcut = covariance.route(
-                rows, self._memory.size, self._memory.step, lambda size, rest: Solver(size).solve(rest)
-            )
+        context = self._context
+        routes = Routes(context, rows)
+        if context.groups == 1:
+            routes.covariance_form = covariance.route(rows, context.size, context.step, _solve_once)
         # A search asks for the evidence again and again, so it has little time for spare digits.
-        quick = accuracy.QUICK if routes.worlds == 1 and not self._used else accuracy.QUICK / 20
+        quick = accuracy.QUICK if routes.batch_size == 1 and not self._used else accuracy.QUICK / 20
         self._used = True
         try:
             solution = Solution(routes, quick)
         except Contradiction:
-            self._require_steady(routes, np.full((1, 1), np.inf), np.zeros((1, 1)))
+            _require_stable(routes, ZERO + np.inf, ZERO)
             raise
-        self._require_steady(routes, solution.log_det, solution.squares)
+        _require_stable(routes, solution.log_det, solution.squares)
         return solution
 
-    def _require_steady(self, routes: Routes, log_det: Floats, squares: Floats) -> None:
-        """Refuse the worlds whose evidence hangs on the last digits of a covariance that was factored."""
-        blurred = {k: mask for k, pivots in routes.pivots.items() if (mask := blocks.blurred(pivots)).any()}
-        if not blurred or not routes.sound.any():
-            return
-        rows = [blocks.nudged(each) if k in blurred else each for k, each in enumerate(routes.rows)]
-        other = Solution(Routes(replace(self._memory, poolers={}, patterns={}), rows), 0)
-        with np.errstate(invalid="ignore"):
-            moved = abs(other.log_det - log_det) + abs(other.squares - squares) / (1 + squares)
-        unsteady = (moved > STEADY * (1 + other.dof)).any(1) & reduce(np.logical_or, blurred.values())
-        if unsteady.any():
-            raise accuracy.Inaccurate(unsteady, singular=True)
+
+def _solve_once(size: int, rows: Sequence[Rows]) -> Solution:
+    return Solver(size).solve(rows)
+
+
+def _require_stable(routes: Routes, log_det: Floats, squares: Floats) -> None:
+    """Refuse the batch members whose evidence hangs on the last digits of a nearly singular covariance."""
+    masks = {k: decorrelate.nearly_singular(pivots) for k, pivots in routes.pivots.items()}
+    suspects = {k: mask for k, mask in masks.items() if mask.any()}
+    if not suspects or not routes.valid.any():
+        return
+    rows = [decorrelate.with_jitter(part) if k in suspects else part for k, part in enumerate(routes.rows)]
+    other = Solution(Routes(replace(routes.context, poolers={}, patterns={}), rows), 0)
+    with np.errstate(invalid="ignore"):
+        moved = abs(other.log_det - log_det) + abs(other.squares - squares) / (1 + squares)
+    unstable = (moved > STABLE * (1 + other.dof)).any(1) & reduce(np.logical_or, suspects.values())
+    if unstable.any():
+        raise accuracy.Inaccurate(unstable, singular=True)

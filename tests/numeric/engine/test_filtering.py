@@ -62,7 +62,7 @@ def test_a_chain_with_a_flat_start_and_a_regressor(step_var):
 
 
 def test_a_long_chain_is_the_kalman_filter(monkeypatch):
-    monkeypatch.setattr(kernel, "PATIENCE", 0)
+    monkeypatch.setattr(kernel, "STARTUP", 0)
     t = np.arange(100_000)
     y, m, p, expected = np.sin(t), 0.0, 3.0, []
     for value in y.tolist():
@@ -79,15 +79,15 @@ def test_exact_observations_that_disagree():
         filtered(1, None, 1, system, [np.array([1, 2])], 2, one, one - 1)
 
 
-def at_one_step(seed, world):
-    """One world of a random system with a process, and the filter's means when all its rows come at once."""
-    size, system = random_system(np.random.default_rng(seed), process=True, worlds=2)
+def at_one_step(seed, member):
+    """One member of a random system with a process, and the filter's means when all its rows come at once."""
+    size, system = random_system(np.random.default_rng(seed), process=True, batch_size=2)
     one = [
         replace(
             part,
-            terms=[Entries(pick(coef, [world]), cols) for coef, cols in part.terms],
-            rhs=pick(part.rhs, [world]),
-            var=pick(part.var, [world]),
+            terms=[Entries(pick(coef, [member]), cols) for coef, cols in part.terms],
+            rhs=pick(part.rhs, [member]),
+            var=pick(part.var, [member]),
         )
         for part in system
     ]
@@ -95,7 +95,7 @@ def at_one_step(seed, world):
     return one, filtered(size, None, 1, one, arrival, 1, np.ones(size, int), np.arange(size))[0]
 
 
-def test_a_huge_residual_is_not_trusted_to_one_twin():
+def test_a_huge_residual_is_not_trusted_to_one_perturbed_copy():
     system, mean = at_one_step(313, 1)
     assert mean == pytest.approx(oracle.solve(len(mean), system).mean)
 

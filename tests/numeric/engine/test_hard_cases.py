@@ -5,8 +5,7 @@ import pytest
 
 from gaussdsl.arrays import Entries
 from gaussdsl.errors import ImpossibleError, UnsolvableError
-from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solver
-from gaussdsl.numeric.engine import escalation as ladder
+from gaussdsl.numeric.engine import Contradiction, Indefinite, Rows, Solver, accuracy
 from tests import oracle
 from tests.numeric.engine.systems import ONE, at, chain, check, matrix, rows
 
@@ -48,7 +47,7 @@ def test_a_long_damped_recursion_is_solved_backward():
 
 
 def test_what_cannot_be_solved_in_time_is_refused(monkeypatch):
-    monkeypatch.setattr(ladder, "BUDGET", 0)
+    monkeypatch.setattr(accuracy, "BUDGET", 0)
     solution = Solver(len(Y), T).solve(chain(Y, 0.1, 1, 0))
     with pytest.raises(UnsolvableError, match="cannot be computed accurately"):
         solution.mean  # noqa: B018
@@ -191,7 +190,7 @@ def test_a_matrix_that_is_no_covariance(side, corner, eigenvalue):
     assert (caught.value.block, caught.value.eigenvalue) == (1, pytest.approx(eigenvalue, nan_ok=True))
 
 
-def test_a_fault_costs_only_its_own_world():
+def test_a_fault_costs_only_its_own_batch_member():
     var, rhs = np.array([[1.0], [0], [-1], [np.nan], [1]]), np.array([[1.0], [1], [1], [1], [np.inf]])
     solution = Solver(1).solve([rows(1, [at(0)], 0, 0), Rows(1, [Entries(ONE, np.array([[0]]))], rhs, var)])
     assert solution.log_evidence == pytest.approx([-(1 + np.log(2 * np.pi)) / 2, *[-np.inf] * 4])

@@ -32,7 +32,7 @@ def ordered(graph):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_graph_fills_in_about_as_little_as_by_exact_degrees(seed, monkeypatch):
-    monkeypatch.setattr(kernel, "PATIENCE", np.inf)
+    monkeypatch.setattr(kernel, "STARTUP", np.inf)
     rng = np.random.default_rng(seed)
     size = rng.integers(1, 90)
     members = rng.random((rng.integers(1, 2 * size + 1), size)) < rng.uniform(1, 4) / size
@@ -71,7 +71,7 @@ def test_crossed_effects_past_a_limit_are_named(limit, value, variance, what, mo
     assert caught.value.cause.endswith("because the elements of a and b are so densely linked")
 
 
-def test_the_worlds_that_are_solved_at_once_are_limited_by_the_factor(monkeypatch):
+def test_the_batch_size_is_limited_by_the_factor(monkeypatch):
     monkeypatch.setattr(solver, "ENTRIES", 10_000)
     t, chain = np.arange(100), Solver(100)
     assert chain.batch == 1

@@ -183,7 +183,7 @@ def test_a_vague_covariance_does_not_swamp_the_noise():
     check(8, [rows(8, [at(A(8))], 0, 1e16 * np.eye(8)), matrix(normal(12, 8), normal(12), 0.01)])
 
 
-def test_each_world_draws_from_its_own_posterior():
+def test_each_batch_member_draws_from_its_own_posterior():
     solution = Solver(1).solve([Rows(1, [at(0)], np.zeros((1, 1)), np.array([[1.0], [0], [100]]))])
     draws = solution.noise(np.random.default_rng(0), np.tile(A(3), 2000)).reshape(-1, 3)
     assert draws.std(0) == pytest.approx([1, 0, 10], rel=0.05)
@@ -239,7 +239,7 @@ print(sorted({"numba", "scipy"} & set(sys.modules)))
 
 
 @pytest.mark.parametrize("weight", [np.ones(1), 1.0 + labels(40, 3)])
-def test_a_faulty_world_among_pooled_rows(weight):
+def test_a_faulty_batch_member_among_pooled_rows(weight):
     seen = matrix(normal(40, 2), normal(40, seed=1), 1)
     system = [Rows(40, seen.terms, seen.rhs, np.array([[np.nan], [2], [0], [-1]]) * weight)]
     expected = [-np.inf, oracle.solve(2, system, 1).log_evidence, -np.inf, -np.inf]
