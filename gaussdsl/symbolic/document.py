@@ -28,6 +28,8 @@ Maths = Term | Of | DistributionTerm
 
 @dataclass(frozen=True)
 class Sentence:
+    """Words with formulas among them. `say` makes one."""
+
     parts: tuple[str | Maths, ...]
 
 
@@ -53,19 +55,20 @@ class Section:
     title: Sentence
     lines: list[Line] = field(default_factory=list)
 
+    def paragraphs(self) -> list[Sentence | list[Equation]]:
+        """The lines, with neighbouring equations gathered so that they can be aligned."""
+        found: list[Sentence | list[Equation]] = []
+        for line in self.lines:
+            if isinstance(line, Sentence):
+                found.append(line)
+            elif found and isinstance(found[-1], list):
+                found[-1].append(line)
+            else:
+                found.append([line])
+        return found
+
 
 Working = Callable[[], list[Section]]  # written only if it is asked for
-
-
-def runs(section: Section) -> list[Sentence | list[Equation]]:
-    """The lines, with neighbouring equations gathered so that they can be aligned."""
-    blocks: list[Sentence | list[Equation]] = []
-    for line in section.lines:
-        if isinstance(line, Equation) and blocks and isinstance(blocks[-1], list):
-            blocks[-1].append(line)
-        else:
-            blocks.append([line] if isinstance(line, Equation) else line)
-    return blocks
 
 
 def say(template: str, *items: str | Maths | Sentence | tuple[Maths, ...]) -> Sentence:
@@ -75,28 +78,26 @@ def say(template: str, *items: str | Maths | Sentence | tuple[Maths, ...]) -> Se
     for item, after in zip(items, rest, strict=True):
         listed = item if isinstance(item, tuple) else (item,)
         for k, each in enumerate(listed):
-            parts += [" and " if k == len(listed) - 1 else ", ", each] if k else [each]
+            if k:
+                parts.append(" and " if k == len(listed) - 1 else ", ")
+            parts += each.parts if isinstance(each, Sentence) else [each]
         parts.append(after)
-    parts = [inner for part in parts for inner in (part.parts if isinstance(part, Sentence) else [part])]
     return Sentence(tuple(part for part in parts if not isinstance(part, str) or part))
 
 
-def terms_of(item: Line | Maths | str | None) -> Iterator[Term]:
-    match item:
-        case Equation():
-            parts: tuple[Term, ...] = (item.left, item.right, item.note)
-        case Sentence():
-            parts = item.parts
-        case DistributionTerm():
-            parts = tuple(item.params.values())
-        case Of():
-            parts = item.subjects
-        case _:
-            parts = ()
-            if item is not None and not isinstance(item, str):
-                yield item
-    for part in parts:
-        yield from terms_of(part)
+def terms_of(*items: Line | Maths | str | None) -> Iterator[Term]:
+    """The sympy terms that the items show, apart from what a probability is conditioned on."""
+    for item in items:
+        if isinstance(item, Equation):
+            yield from terms_of(item.left, item.right, item.note)
+        elif isinstance(item, Sentence):
+            yield from terms_of(*item.parts)
+        elif isinstance(item, DistributionTerm):
+            yield from terms_of(*item.params.values())
+        elif isinstance(item, Of):
+            yield from terms_of(*item.subjects)
+        elif item is not None and not isinstance(item, str):
+            yield item
 
 
 @dataclass

@@ -15,6 +15,8 @@ WRITTEN_OUT = 12  # the longest unit vector that is shown entry by entry
 
 @dataclass(frozen=True)
 class Unknown:
+    """A jointly normal variable: a scalar or a vector for each index of its plate."""
+
     name: str
     symbol: Term  # its generic element
     plate: Plate = ()
@@ -44,22 +46,25 @@ class Linear:
         return self.map(lambda part: factor * part)
 
     def map(self, change: Callable[[Term], Term]) -> Linear:
-        changed = {element: tm.narrowed(change(c)) for element, c in self.coefficients.items()}
-        return Linear(tm.narrowed(change(self.constant)), {e: c for e, c in changed.items() if c != 0})
+        changed = {element: tm.scalarised(change(c)) for element, c in self.coefficients.items()}
+        return Linear(tm.scalarised(change(self.constant)), {e: c for e, c in changed.items() if c != 0})
 
     def put(self, values: Mapping[Term, Term]) -> Linear:
-        parts = (Linear(ZERO, {tm.put(e, values): tm.put(c, values)}) for e, c in self.coefficients.items())
-        return sum(parts, Linear(tm.put(self.constant, values)))
+        found = Linear(tm.substitute(self.constant, values))
+        for element, coefficient in self.coefficients.items():
+            found += Linear(ZERO, {tm.substitute(element, values): tm.substitute(coefficient, values)})
+        return found
 
     def without(self, element: Term) -> Linear:
         return Linear(self.constant, {e: c for e, c in self.coefficients.items() if e != element})
 
     def elements(self, name: str) -> list[Term]:
+        """The elements of one unknown, and the sums that read it."""
         return [e for e in self.coefficients if any(symbol.name == name for symbol in _bases(e))]
 
     @property
     def term(self) -> Term:
-        return self.constant + sp.Add(*(tm.narrowed(c * e) for e, c in self.coefficients.items()))
+        return self.constant + sp.Add(*(tm.scalarised(c * e) for e, c in self.coefficients.items()))
 
 
 def _bases(element: Term) -> set[Term]:
@@ -75,6 +80,7 @@ def reads(term: Term, unknowns: Mapping[str, Unknown]) -> bool:
 
 
 def split(term: Term, unknowns: Mapping[str, Unknown]) -> Linear:
+    """The term as an affine function of the unknowns. If it is not one, this raises `NoFormula`."""
     if not reads(term, unknowns):
         return Linear(term)
     if term.is_Add:
@@ -90,57 +96,55 @@ def split(term: Term, unknowns: Mapping[str, Unknown]) -> Linear:
         return split(term.args[0], unknowns).times(picker(term.args[1], tm.shape(term.args[0])[0]))
     elif isinstance(term, tm.WrittenMatrix) and term.args[0] == 1:
         size = tm.shape(term)[0]
-        rows = (
-            split(e, unknowns).times(Transposed(picker(ONE + k, size))) for k, e in enumerate(term.args[1:])
-        )
-        return sum(rows, Linear()).map(tm.multiplied)
+        entries = enumerate(term.args[1:])
+        rows = (split(e, unknowns).times(Transposed(picker(ONE + k, size))) for k, e in entries)
+        return sum(rows, Linear()).map(tm.multiplied_out)
     elif type(term) is tm.Total:
         return _split_total(term, unknowns)
     elif tm.base(term).is_Symbol and (unknown := unknowns.get(tm.base(term).name)):
-        places, depth = tm.subscripts(term), len(unknown.plate)
-        if len(places) in (depth, depth + 1) and not any(reads(place, unknowns) for place in places):
-            element = tm.at(tm.base(unknown.symbol), *places[:depth])
-            return Linear(ZERO, {element: picker(places[depth], unknown.size) if places[depth:] else ONE})
-        raise NoFormula(f"{unknown.name} is read whole")
+        return _split_element(term, unknown, unknowns)
     raise NoFormula("it is not a linear function of jointly normal variables")
 
 
+def _split_element(term: Term, unknown: Unknown, unknowns: Mapping[str, Unknown]) -> Linear:
+    """The subscripts choose an element of the plate, and one more may pick a component of it."""
+    places, depth = tm.subscripts(term), len(unknown.plate)
+    if len(places) not in (depth, depth + 1) or any(reads(place, unknowns) for place in places):
+        raise NoFormula(f"{unknown.name} is read whole")
+    element = tm.at(tm.base(unknown.symbol), *places[:depth])
+    return Linear(ZERO, {element: picker(places[depth], unknown.size) if places[depth:] else ONE})
+
+
 def _split_total(term: Term, unknowns: Mapping[str, Unknown]) -> Linear:
+    """A sum over a vector's components, sum w[k] (r[k] x), becomes the matrix product (w' R) x."""
     inner, over = split(term.args[0], unknowns), (term.range,)
     found = Linear(tm.total(inner.constant, over))
     for element, coefficient in inner.coefficients.items():
         if tm.varies(element, over):
             found += Linear(ZERO, {tm.Total(coefficient * element, *term.range): ONE})
         elif not element.is_commutative and term.is_commutative and term.range.low == 1:
-            weight, row = _parted(coefficient)
-            found += Linear(
-                ZERO, {element: Transposed(stacked(weight, term.range)) * stacked(row, term.range)}
-            )
+            weights, rows = (stacked(sp.Mul(*factors), term.range) for factors in coefficient.args_cnc())
+            found += Linear(ZERO, {element: Transposed(weights) * rows})
         else:
             found += Linear(ZERO, {element: tm.total(coefficient, over)})
     return found
 
 
-def _parted(term: Term) -> tuple[Term, Term]:
-    scalars, arrays = term.args_cnc()
-    return sp.Mul(*scalars), sp.Mul(*arrays)
-
-
 def picker(position: Term, size: Term) -> Term:
     """The row that picks one component of a vector."""
     if size.is_Integer and position.is_Integer and size <= WRITTEN_OUT:
-        return tm.block([[sp.Integer(k == position) for k in range(1, size + 1)]])
+        return tm.written_matrix([[sp.Integer(k == position) for k in range(1, size + 1)]])
     return Transposed(tm.Unit(position, size))
 
 
 def stacked(term: Term, over: Range) -> Term:
     """A scalar or a row for each index, as one vector or matrix."""
     index, size = over.symbol, over.size
-    left, middle, right = tm.separate(term, (over,))
     if not tm.varies(term, (over,)):
         return tm.Ones(size) * term
     if term.is_Add:
         return sp.Add(*(stacked(part, over) for part in term.args))
+    left, middle, right = tm.separate(term, (over,))
     if left.is_commutative and (left, right) != (1, 1):
         return left * stacked(middle, over) * right
     inner = term.args[0] if isinstance(term, Transposed) else term
@@ -148,12 +152,11 @@ def stacked(term: Term, over: Range) -> Term:
         return tm.Array(tm.base(inner).name, (size, tm.shape(term)[1]))
     if isinstance(inner, tm.Unit) and inner.args == (index, size):
         return ONE
-    column = tm.unused(sp.Symbol("k"), term.free_symbols)
     if isinstance(inner, tm.IndexedMatrix) and tm.subscripts(inner.args[0]) == (index, inner.args[1]):
         return tm.Array(tm.base(inner.args[0]).name, (size, inner.args[3]))
-    return tm.IndexedMatrix(
-        tm.entry(Transposed(term), column), index, ONE, size, column, ONE, tm.shape(term)[1]
-    )
+    column = tm.fresh_index(sp.Symbol("k"), term.free_symbols)
+    entry = tm.entry(Transposed(term), column)
+    return tm.IndexedMatrix(entry, index, ONE, size, column, ONE, tm.shape(term)[1])
 
 
 @dataclass(frozen=True)
@@ -179,17 +182,14 @@ class SymbolicRow:
 
     def about(self, element: Term) -> tuple[Term, Linear]:
         """The row as `a element = target + noise`."""
-        a, target = tm.narrowed(-self.error.coefficients[element]), self.error.without(element)
-        return (
-            (tm.narrowed(-a), target.times(-ONE))
-            if tm.leading_sign(a, self.plate) < 0
-            else (tm.narrowed(a), target)
-        )
+        a, target = tm.scalarised(-self.error.coefficients[element]), self.error.without(element)
+        if tm.leading_sign(a, self.plate) < 0:
+            a, target = -a, target.times(-ONE)
+        return tm.scalarised(a), target
 
     def put(self, values: Mapping[Term, Term]) -> SymbolicRow:
-        var, weight, scale = (
-            None if t is None else tm.put(t, values) for t in (self.var, self.weight, self.scale)
-        )
+        optional = self.var, self.weight, self.scale
+        var, weight, scale = (None if term is None else tm.substitute(term, values) for term in optional)
         plate = tuple(each._replace(symbol=values.get(each.symbol, each.symbol)) for each in self.plate)
         return replace(self, error=self.error.put(values), plate=plate, var=var, weight=weight, scale=scale)
 
@@ -198,7 +198,8 @@ class Grouping:
     """How a statement's plate falls into groups, one for each element of a variable that it reads.
 
     After `renaming`, an index that is simply the variable's has its name. The others are summed `over`,
-    and a lookup such as g[i] multiplies the summand by [g[i] = j].
+    and a lookup such as g[i] multiplies the summand by [g[i] = j]. `lookups` maps such a j to its g[i],
+    `within` maps the g[i] back to j, and `selector` is the product of those indicators.
     """
 
     def __init__(self, plate: Plate, element: Term, own: Plate) -> None:
@@ -211,9 +212,9 @@ class Grouping:
         taken = {*tm.indices(own), *ranges}
         for each in others:
             clash = each.symbol in tm.indices(own)
-            self.renaming[each.symbol] = tm.unused(each.symbol, taken) if clash else each.symbol
+            self.renaming[each.symbol] = tm.fresh_index(each.symbol, taken) if clash else each.symbol
         self.over: Plate = tuple(each._replace(symbol=self.renaming[each.symbol]) for each in others)
-        places = (tm.put(place, self.renaming) for place in tm.subscripts(element))
+        places = (tm.substitute(place, self.renaming) for place in tm.subscripts(element))
         self.lookups = {j: place for j, place in zip(tm.indices(own), places, strict=False) if place != j}
         self.within = {
             place: j
@@ -227,4 +228,5 @@ class Grouping:
         return not (self.over or self.lookups)
 
     def total(self, body: Term) -> Term:
-        return tm.total(self.selector * tm.put(body, self.within), self.over)
+        """The sum of `body` within each group."""
+        return tm.total(self.selector * tm.substitute(body, self.within), self.over)

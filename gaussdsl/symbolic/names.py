@@ -11,7 +11,7 @@ import sympy as sp
 
 from gaussdsl import limits
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import say
+from gaussdsl.symbolic.document import Sentence, say
 from gaussdsl.symbolic.terms import Plate, Term
 
 _LETTERS = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau
@@ -23,6 +23,8 @@ GREEK = {
     for word in words.split()
 }
 ACCENTS = ("bar", "hat", "tilde")
+SCALES = ("s", "sigma", "tau", "omega", "σ", "τ", "ω")  # the letters after which a 2 means a square
+DEEPEST = 3  # subscripts with which the look of a model's array is reserved
 LAST = 1e6  # a rank after all of the model's names
 SHORT = 5  # a term of at most this many names and numbers is written out
 
@@ -38,6 +40,8 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Look:
+    """How a name is typeset: a letter or a word, with its subscripts, superscript and accent."""
+
     letter: str
     below: tuple[str, ...] = ()
     above: str = ""  # "2" or a prime
@@ -47,19 +51,18 @@ class Look:
 def look_of(name: str, siblings: Collection[str] = ()) -> Look:
     """`mu0` is mu with a subscript. `sigma2` is a square, unless there is a `sigma1` beside it."""
     if name.endswith("′"):
-        return replace(look_of(name.rstrip("′")), above=name[len(name.rstrip("′")) :])
+        unprimed = name.rstrip("′")
+        return replace(look_of(unprimed), above=name.removeprefix(unprimed))
     spelt = re.sub(r"^lam(?![^\W\d_])", "lambda", name)  # as Python's users must shorten it
     match = re.fullmatch(r"([^\W\d_]+)(\d*)(?:_([^\W_]+))?", spelt)
     if not match or not (len(match[1]) == 1 or match[1] in GREEK):
         return Look(name)
     letter, digits, suffix = match.groups()
-    squared = (
-        digits == "2"
-        and letter in ("s", "sigma", "tau", "omega", "σ", "τ", "ω")
-        and f"{letter}1" not in siblings
-    )
-    below = ("" if squared else digits, GREEK.get(suffix, suffix))
-    return Look(GREEK.get(letter, letter), tuple(filter(None, below)), "2" * squared)
+    above = ""
+    if digits == "2" and letter in SCALES and f"{letter}1" not in siblings:
+        above, digits = digits, ""
+    below = filter(None, [digits, GREEK.get(suffix, suffix)])
+    return Look(GREEK.get(letter, letter), tuple(below), above)
 
 
 @dataclass(eq=False)
@@ -69,16 +72,22 @@ class Definition:
     symbol: Term  # with the plate's indices as subscripts
     plate: Plate
     value: Term
-    words: Term = ""  # a string or a sentence
+    words: str | Sentence = ""
     forms: dict[str, Term] = field(default_factory=dict)  # the same value, written in other ways
     average: bool = False  # a ratio that may be 0/0, where it has no weight and so any value serves
     constant: bool = False  # the model's own, and so a symbol in the formulas
-    direction: int = 0
+    direction: int = 0  # 1 forwards, -1 backwards, or 0 if it is not a recursion
     start: Term = None
     age: int = field(default_factory=count().__next__)
 
+    @property
+    def terms(self) -> list[Term]:
+        return [self.value] if self.start is None else [self.value, self.start]
+
 
 class Names:
+    """The symbol table of one derivation: the look, order and definition of every name in it."""
+
     def __init__(self, own: Iterable[str], ranks: Mapping[str, int]) -> None:
         """`own` are the model's names, parents first: the order in which a sum lists its terms."""
         self.rank: dict[str, float] = {name: k for k, name in enumerate(dict.fromkeys(own))}
@@ -87,18 +96,21 @@ class Names:
         self.looks: dict[str, Look] = {}
         self.definitions: dict[str, Definition] = {}
         self.sizes: list[str] = []
-        self._length = 0
         self.subjects: dict[str, str] = {}  # the model's name that a mean or a residual is about
         self.masks: dict[Term, str] = {}  # each indicator of presence, and the variable that it is for
         self.vague: set[str] = set()  # the prior variances that grow without bound
         self.powers: dict[str, Term] = {}  # of each unknown scale in a variance: -1 for a precision
+        self._length = 0  # of all the definitions together
         self._named: dict[tuple[Term, Plate], Term] = {}
         self._shown: set[tuple[Look, int]] = set()  # with how many subscripts: n and n[j] can share a page
-        self._stems: dict[str, Look] = {}
+        self._stems: dict[str, Look] = {}  # the looks of sums of products
         for name in self.rank:
             look = look_of(name, self.rank)
-            self.looks[name] = look = Look(name) if (look, 0) in self._shown else look
-            self._shown |= {(look, depth) for depth in range(4 if ranks.get(name) else 1)}
+            if (look, 0) in self._shown:
+                look = Look(name)
+            self.looks[name] = look
+            deepest = DEEPEST if ranks.get(name) else 0
+            self._shown |= {(look, depth) for depth in range(deepest + 1)}
 
     def look(self, name: str) -> Look:
         return self.looks.get(name) or look_of(name)
@@ -109,13 +121,12 @@ class Names:
 
     def is_shown(self, letter: str) -> bool:
         """Whether the model, or one of its sizes, looks like this."""
-        return letter in self.own or any(
-            self.looks[n] == Look(letter) and n not in self.definitions for n in self.sizes
-        )
+        sizes = (self.looks[name] for name in self.sizes if name not in self.definitions)
+        return letter in self.own or Look(letter) in sizes
 
     def free(self, *stems: str) -> str:
         """The first of these letters that the model does not use."""
-        return next((stem for stem in stems if stem not in self.own and not self.is_shown(stem)), stems[0])
+        return next((stem for stem in stems if not self.is_shown(stem)), stems[0])
 
     def restyle(self, name: str, letter: str) -> None:
         """Show a name as another letter, if that is free."""
@@ -125,16 +136,14 @@ class Names:
 
     def definition(self, term: Term) -> Definition | None:
         symbol = tm.base(term)
-        return (
-            self.definitions.get(symbol.name)
-            if symbol.is_Symbol and not isinstance(symbol, tm.Label)
-            else None
-        )
+        is_name = symbol.is_Symbol and not isinstance(symbol, tm.Label)
+        return self.definitions.get(symbol.name) if is_name else None
 
     def _spellings(self, stem: str, mark: str, tags: Iterable[str]) -> Iterator[tuple[str, Look]]:
+        """Candidates for a new name, best first: with each tag as a subscript, and then with 2, 3, ..."""
         look = self.look(stem) if mark else self._stems.get(stem) or look_of(stem)
         if mark in ACCENTS:
-            look, stem = replace(look, accent=mark), stem + "_" * (len(look.letter) > 1) + mark
+            look, stem = replace(look, accent=mark), f"{stem}_{mark}" if len(look.letter) > 1 else stem + mark
         elif mark == "total":
             look, stem = replace(look, below=(*look.below, "+")), f"{stem}_total"
         elif mark == "ahead":
@@ -151,7 +160,10 @@ class Names:
     def fresh(
         self, stem: str, mark: str = "", tags: Iterable[str] = ("",), kind: Kind = Kind.VALUE, depth: int = 0
     ) -> str:
-        """A name like `stem`, with an accent or "prime" as its `mark`, and the first tag that is free."""
+        """A new name like `stem`, with the first of the `tags` that is free with `depth` subscripts.
+
+        Its `mark` is an accent, "total" (k₊), "ahead" (m⁻) or "prime" (α′).
+        """
         options = self._spellings(stem, mark, tags)
         name, look = next((name, look) for name, look in options if (look, depth) not in self._shown)
         name = next(n for n in chain([name], (f"{name}_{k}" for k in count(2))) if n not in self.looks)
@@ -165,7 +177,7 @@ class Names:
         self,
         stem: str,
         value: Term,
-        words: Term,
+        words: str | Sentence,
         plate: Plate = (),
         *,
         mark: str = "",
@@ -174,15 +186,14 @@ class Names:
         symmetric: bool = False,
     ) -> Term:
         """A name for the value. A value that has a name already keeps it."""
-        value = tm.narrowed(value)
+        value = tm.scalarised(value)
         plate = tuple(each for each in plate if each.symbol in value.free_symbols)
         if value in (0, 1) or value.is_Symbol or isinstance(value, tm.At):
             return value
         if (value, plate) not in self._named:
             self._length += tm.length(value)
-            limits.require(
-                self._length, limits.DERIVATION, "terms in a derivation", fix="run the model for the numbers"
-            )
+            fix = "run the model for the numbers"
+            limits.require(self._length, limits.DERIVATION, "terms in a derivation", fix=fix)
             name = self.fresh(stem, mark, tags, kind, len(plate))
             symbol = sp.Symbol(name) if value.is_commutative else tm.Array(name, tm.shape(value), symmetric)
             named = tm.at(symbol, *tm.indices(plate))
@@ -192,36 +203,37 @@ class Names:
         return self._named[value, plate]
 
     def declare(
-        self, stem: str, words: Term, plate: Plate, shape: tm.Shape, direction: int, **how: Term
+        self, stem: str, words: str | Sentence, plate: Plate, shape: tm.Shape, direction: int, **how: Term
     ) -> Definition:
         """A name for a recursion, whose value is given later."""
         symmetric = how.pop("symmetric", False)
         name = self.fresh(stem, depth=len(plate), **how)
         symbol = sp.Symbol(name) if shape == (1, 1) else tm.Array(name, shape, symmetric)
         self.rank.setdefault(name, len(self.rank))
-        self.definitions[name] = Definition(
-            tm.at(symbol, *tm.indices(plate)), plate, None, words, direction=direction
-        )
+        named = tm.at(symbol, *tm.indices(plate))
+        self.definitions[name] = Definition(named, plate, None, words, direction=direction)
         return self.definitions[name]
 
-    def shorten(self, stem: str, value: Term, words: Term, plate: Plate = (), **how: Term) -> Term:
+    def shorten(self, stem: str, value: Term, words: str | Sentence, plate: Plate = (), **how: Term) -> Term:
         """The value itself if it is short, or else a name for it."""
         short = tm.length(value) <= SHORT and not value.has(tm.Total)
         return value if short else self.define(stem, value, words, plate, **how)
 
     def posterior_mean(self, name: str, value: Term, plate: Plate) -> Term:
         words = say("the mean of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
-        return self.define(name, tm.multiplied(value), words, plate, mark="hat")
+        return self.define(name, tm.multiplied_out(value), words, plate, mark="hat")
 
     def average(self, named: Term, subject: str, value: Term) -> None:
+        """Record that `named`, if it was defined as `value`, is a weighted mean of the `subject`."""
         if (definition := self.definition(named)) and definition.value == value:
             definition.average = True
             self.subjects[tm.base(named).name] = subject
 
     def residual(self, value: Term, words: str, plate: Plate) -> Term:
-        """A part of a row, by name if it is long."""
+        """A part of a row, by name if it is long. The `words` "a residual" give it the letter r."""
         sign = tm.leading_sign(value, plate)
-        return sign * self.shorten(words[2], tm.narrowed(sign * value), words, plate)
+        initial = words.removeprefix("a ")[0]
+        return sign * self.shorten(initial, tm.scalarised(sign * value), words, plate)
 
     def product(self, first: str, second: str) -> str:
         """The stem of a sum of products: `Sxy`."""
@@ -232,50 +244,42 @@ class Names:
         return stem
 
     def opened(self, term: Term) -> Term:
-        """What a name stands for."""
+        """What a name stands for, at its subscripts. A constant or a recursion stays as it is."""
         definition = self.definition(term)
         if definition is None or definition.constant or definition.direction:
             return term
         own, places = tm.indices(definition.plate), tm.subscripts(term)
         if len(places) < len(own):
             return term
-        value = tm.put(
-            definition.value, {j: place for j, place in zip(own, places, strict=False) if j != place}
-        )
-        return tm.entry(value, *places[len(own) :]) if places[len(own) :] else value
+        changed = {j: place for j, place in zip(own, places, strict=False) if j != place}
+        value, components = tm.substitute(definition.value, changed), places[len(own) :]
+        return tm.entry(value, *components) if components else value
 
     def recognised(self, term: Term) -> Term:
         """The term with each sum that has a name written by that name."""
-        sums = term.atoms(tm.Total)
-        return tm.put(term, {each: self._named[each, ()] for each in sums if (each, ()) in self._named})
-
-    def needs(self, definition: Definition, forms: bool = False) -> list[Definition]:
-        """The definitions that one reads, oldest first."""
-        terms = [
-            definition.value,
-            *filter(None, [definition.start]),
-            *(definition.forms.values() if forms else ()),
-        ]
-        return self.used(terms)
+        named = {each: self._named[each, ()] for each in term.atoms(tm.Total) if (each, ()) in self._named}
+        return tm.substitute(term, named)
 
     def used(self, terms: Iterable[Term]) -> list[Definition]:
+        """The definitions that the terms read directly, oldest first."""
         found = filter(None, (self.definition(symbol) for term in terms for symbol in term.free_symbols))
         return sorted(set(found), key=lambda definition: definition.age)
 
-    def reach(self, term: Term) -> set[str]:
-        """Every name that a term rests on."""
+    def dependencies(self, term: Term) -> set[str]:
+        """Every name that a term reads, directly or through definitions."""
         found, pending = set(), [term]
         while pending:
             for symbol in pending.pop().free_symbols:
                 if symbol.name not in found and (definition := self.definition(symbol)):
-                    pending += [definition.value, *filter(None, [definition.start])]
+                    pending += definition.terms
                 found.add(symbol.name)
         return found
 
+    reach = dependencies  # FORWARD
+
     def latest(self, term: Term) -> float:
         """The rank of the term's last value, or else weight. Bare counts and variances come last."""
-        found = [s.name for s in term.free_symbols if s.name in self.rank]
-        kind, rank = max(
-            ((self.kind.get(n, Kind.VALUE), self.rank[n]) for n in found), default=(Kind.COUNT, 0)
-        )
+        ranked = (symbol.name for symbol in term.free_symbols if symbol.name in self.rank)
+        places = ((self.kind.get(name, Kind.VALUE), self.rank[name]) for name in ranked)
+        kind, rank = max(places, default=(Kind.COUNT, 0))
         return LAST + rank if kind in (Kind.COUNT, Kind.VARIANCE) else rank

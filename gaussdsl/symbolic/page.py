@@ -1,17 +1,125 @@
-"""Putting each named intermediate on the page, once, where it is first needed."""
+"""Finishing a page: each intermediate is defined where it is first needed, and each formula gets a value."""
 
+import math
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Section, say, terms_of
+from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Of, Section, say, terms_of
 from gaussdsl.symbolic.names import Definition, Names
-from gaussdsl.symbolic.values.key import Key
+from gaussdsl.symbolic.terms import Plate, Term
+from gaussdsl.symbolic.values.evaluation import TermEvaluator
+from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, Number, rounded, squeezed
+
+DIGITS = 14  # characters of a readable fraction; a whole number may have twice as many
+WIDTH = 80  # characters of one value
+MANY, FEW = 10, 4  # elements that are shown along an axis of an array
+
+
+class AnswerKey:
+    """The values of formulas as text: exact fractions where those are short enough to read."""
+
+    def __init__(self, evaluator: TermEvaluator) -> None:
+        self.evaluator = evaluator
+        self.reason = ""  # why some formulas were left without a value
+
+    def is_usual(self, item: Maths, plate: Plate) -> bool:
+        """Whether the data meets the conditions of the case that is printed."""
+        conditions = [] if isinstance(item, DistributionTerm | Of) else tm.conditions(item)
+        with suppress(NoValue):
+            return all(self.evaluator(condition, plate).all() for condition in conditions)
+        return True
+
+    def value(self, item: Maths, plate: Plate) -> str:
+        """With its sign, as in `= 7/2 = 3.5` or `≈ 1.41421`. It is empty if there is nothing to add."""
+        try:
+            if isinstance(item, DistributionTerm):
+                return "" if plate else self._distribution(item)
+            return "" if isinstance(item, Of) else self._term(item, plate)
+        except NoValue as reason:
+            if reason.shown:
+                self.reason = str(reason)
+            return ""
+
+    def _distribution(self, item: DistributionTerm) -> str:
+        if not any(term.free_symbols for term in item.params.values()):
+            return ""
+        values = {name: _as_text(squeezed(self.evaluator(term))) for name, term in item.params.items()}
+        params = ", ".join(f"{name}={text}" for name, (text, _) in values.items())
+        text = f"{item.family}({params})"
+        return _signed(text, all(exact for _, exact in values.values())) if len(text) <= WIDTH else ""
+
+    def _term(self, term: Term, plate: Plate) -> str:
+        if not (term.free_symbols or term.atoms(sp.Function)):
+            return ""
+        values = squeezed(self.evaluator(term, plate))
+        text, exact = _as_text(values)
+        definition = self.evaluator.names.definition(term)
+        if "undefined" in text and definition and not definition.average:
+            self.reason = SINGULAR
+        if exact and not values.ndim and (x := values.item()).denominator > 1:
+            text += " " + _signed(_written(x, exact=False), Fraction(_decimal(x)) == x)
+        return _signed(text, exact or text == "∞")
+
+
+def _signed(text: str, exact: bool) -> str:
+    return f"= {text}" if exact else f"≈ {text}"
+
+
+def _as_text(values: np.ndarray) -> tuple[str, bool]:
+    """As many of the values as fit, and whether they are written exactly."""
+    for most in (MANY, FEW, 1):
+        nested = _abridged(values, most)
+        exact = _is_readable(nested)
+        if len(text := _written(nested, exact)) <= WIDTH:
+            break
+    return text, exact
+
+
+Abridged = Number | list["Abridged"] | None  # None stands for the elements that are left out
+
+
+def _abridged(values: np.ndarray, most: int) -> Abridged:
+    if not values.ndim:
+        return values.item()
+    places = range(len(values)) if len(values) <= most else [*range(most // 2), None, len(values) - 1]
+    return [None if k is None else _abridged(values[k, ...], max(most, FEW)) for k in places]
+
+
+def _is_readable(x: Abridged) -> bool:
+    """Whether every number is a short exact fraction."""
+    if isinstance(x, list):
+        return all(_is_readable(part) for part in x if part is not None)
+    return isinstance(x, Fraction | int) and len(str(x)) <= (DIGITS if x.denominator > 1 else 2 * DIGITS)
+
+
+def _written(x: Abridged, exact: bool) -> str:
+    if x is None:
+        return "…"
+    if isinstance(x, list):
+        return f"[{', '.join(_written(part, exact) for part in x)}]"
+    return re.sub("^-", "−", str(x) if exact else _decimal(x))
+
+
+def _decimal(x: Number) -> str:
+    x = rounded(x)
+    return "undefined" if math.isnan(x) else f"{x:.6g}".replace("inf", "∞")
 
 
 class Page:
-    def __init__(self, names: Names, work: Key | None = None, forms: bool = True) -> None:
-        self.names, self.work, self.forms = names, work, forms
+    """Adds to sections the definitions that they need, each once, and with a `key` the values.
+
+    With `forms`, a definition is given in each of its named forms.
+    """
+
+    def __init__(self, names: Names, key: AnswerKey | None = None, forms: bool = True) -> None:
+        self.names, self.key, self.forms = names, key, forms
         self._shown: set[Definition] = set()
 
     def sections(self, sections: Iterable[Section]) -> list[Section]:
@@ -19,112 +127,95 @@ class Page:
 
     def _section(self, section: Section) -> Iterator[Line]:
         """Where the data is an exception to a formula, its other forms give way to the value."""
-        exception = False
+        usual = True
         for line in section.lines:
-            if isinstance(line, Equation) and line.left is not None:
-                exception = bool(self.work and not self.work.is_usual(line.right, line.plate))
-            if not (exception and isinstance(line, Equation) and line.left is None):
-                yield from self._lines(line, exception)
+            if not isinstance(line, Equation):
+                yield from [line, *self._needed(line)]
+            elif line.left is not None:
+                usual = self.key is None or self.key.is_usual(line.right, line.plate)
+                yield from self._equation(line, usual)
+            elif usual:
+                yield from self._equation(line, usual)
 
-    def _lines(self, line: Line, exception: bool) -> Iterator[Line]:
+    def _equation(self, line: Equation, usual: bool) -> list[Line]:
         """A distribution comes before the names in it. Any other formula comes after them."""
-        needed = (
-            [] if getattr(line, "supposed", False) else self._definitions(self.names.used(terms_of(line)))
-        )
-        if not isinstance(line, Equation):
-            yield from [line, *needed]
-        elif line.left == line.right:
-            yield from needed
-        else:
-            worked = self.work(line.right, line.plate) if self.work and line.left is not None else ""
-            after: list[Line] = []
-            if exception:
-                worked, after = "", [say("That condition fails here, so instead {} {}.", line.left, worked)]
-            line = replace(line, worked=worked, plate=line.plate if line.ranged else ())
-            first = isinstance(line.right, DistributionTerm) or line.left is None
-            yield from [line, *after, *needed] if first else [*needed, line, *after]
+        needed = [] if line.supposed else self._needed(line)
+        if line.left == line.right:
+            return needed
+        worked = self.key.value(line.right, line.plate) if self.key and line.left is not None else ""
+        lines: list[Line] = [
+            replace(line, worked=worked if usual else "", plate=line.plate if line.ranged else ())
+        ]
+        if not usual:
+            lines.append(say("That condition fails here, so instead {} {}.", line.left, worked))
+        first = isinstance(line.right, DistributionTerm) or line.left is None
+        return lines + needed if first else needed + lines
 
-    def _definitions(self, wanted: list[Definition]) -> list[Line]:
-        found, pending = [], list(wanted)
+    def _needed(self, line: Line) -> list[Line]:
+        """The definitions that a line depends on and that are not yet on the page."""
+        found, pending = [], self.names.used(terms_of(line))
         while pending:
             definition = pending.pop()
             if definition not in self._shown and tm.base(definition.symbol).name not in self.names.own:
                 self._shown.add(definition)
                 found.append(definition)
-                earlier = self.names.needs(definition, self.forms)
-                pending += [other for other in earlier if not _is_lagged(other, definition)]
-        return [line for definition in _in_order(found, self.names) for line in self._definition(definition)]
+                forms = definition.forms.values() if self.forms else ()
+                read = self.names.used([*definition.terms, *forms])
+                pending += [other for other in read if not _is_lagged(other, definition)]
+        return [line for definition in self._in_order(found) for line in self._definition(definition)]
+
+    def _in_order(self, definitions: list[Definition]) -> list[Definition]:
+        """Oldest first, but a recursion's line after those that it reads in the same step."""
+        ordered: dict[Definition, None] = {}
+
+        def place(definition: Definition) -> None:
+            for other in self.names.used(definition.terms) if definition.direction else ():
+                waiting = other in definitions and other not in ordered and other is not definition
+                if waiting and not _is_lagged(other, definition):
+                    place(other)
+            ordered[definition] = None
+
+        for definition in sorted(definitions, key=lambda d: d.age):
+            place(definition)
+        return list(ordered)
 
     def _definition(self, definition: Definition) -> Iterator[Line]:
+        """A recursion's start, and then a line for each distinct form. The last one has the value."""
         symbol, plate = definition.symbol, definition.plate
         if definition.start is not None:
-            *outer, time = plate
-            end = time.low if definition.direction > 0 else time.high
-            rest = (
-                time._replace(low=time.low + 1)
-                if definition.direction > 0
-                else time._replace(high=time.high - 1)
-            )
-            first = tm.put(symbol, {time.symbol: end})
-            yield Equation(
-                first,
-                _filled(definition.start, symbol),
-                "at the first step" if definition.direction > 0 else "at the last step",
-                plate=tuple(outer),
-                worked=self.work(first, tuple(outer))
-                if self.work and not _is_written_out(definition.start)
-                else "",
-            )
+            outer, time = plate[:-1], plate[-1]
+            if definition.direction > 0:
+                end, rest, note = time.low, time._replace(low=time.low + 1), "at the first step"
+            else:
+                end, rest, note = time.high, time._replace(high=time.high - 1), "at the last step"
+            first = tm.substitute(symbol, {time.symbol: end})
+            worked = self._worked(first, definition.start, outer)
+            yield Equation(first, _shaped(definition.start, symbol), note, plate=outer, worked=worked)
             plate = (*outer, rest)
-        forms: dict[tm.Term, str] = {definition.value: ""}
+        forms = {definition.value: ""}
         for form, value in definition.forms.items() if self.forms else ():
             forms[value] = forms.get(value) or f"{form} form"
-        worked = self.work(symbol, plate) if self.work and not _is_written_out(definition.value) else ""
-        for k, (value, form) in enumerate(forms.items()):
-            note = form if form and len(forms) > 1 else definition.words
-            shown = plate if definition.direction and not k else ()
-            yield Equation(
-                None if k else symbol,
-                _filled(value, symbol),
-                note,
-                plate=shown,
-                worked=worked * (k == len(forms) - 1),
-            )
+        notes = [form if form and len(forms) > 1 else definition.words for form in forms.values()]
+        lines = [
+            Equation(None, _shaped(value, symbol), note) for value, note in zip(forms, notes, strict=True)
+        ]
+        lines[0] = replace(lines[0], left=symbol, plate=plate if definition.direction else ())
+        lines[-1] = replace(lines[-1], worked=self._worked(symbol, definition.value, plate))
+        yield from lines
+
+    def _worked(self, symbol: Term, formula: Term, plate: Plate) -> str:
+        """The symbol's value, unless its formula is only numbers already."""
+        entries = formula.args if isinstance(formula, tm.WrittenMatrix) else [formula]
+        if self.key is None or all(entry.is_Number for entry in entries):
+            return ""
+        return self.key.value(symbol, plate)
 
 
-def _is_written_out(value: tm.Term) -> bool:
-    return all(part.is_Number for part in (value.args if isinstance(value, tm.WrittenMatrix) else [value]))
-
-
-def _filled(value: tm.Term, symbol: tm.Term) -> tm.Term:
-    return value if value == 0 else tm.filled(value, tm.shape(symbol))
+def _shaped(value: Term, symbol: Term) -> Term:
+    return value if value == 0 else tm.broadcast(value, tm.shape(symbol))
 
 
 def _is_lagged(read: Definition, reader: Definition) -> bool:
     """Whether a recursion reads another only at an earlier step, so that the other may be shown later."""
-    same = (
-        read.direction
-        and read.direction == reader.direction
-        and read.plate[-1].symbol == reader.plate[-1].symbol
-    )
-    return bool(same and read.direction > 0 and not reader.value.has(read.symbol))
-
-
-def _in_order(definitions: list[Definition], names: Names) -> list[Definition]:
-    """Oldest first, but a recursion's line after those that it reads in the same step."""
-    ordered: dict[Definition, None] = {}
-
-    def place(definition: Definition) -> None:
-        for other in names.needs(definition) if definition.direction else ():
-            if (
-                other in definitions
-                and other not in ordered
-                and other is not definition
-                and not _is_lagged(other, definition)
-            ):
-                place(other)
-        ordered[definition] = None
-
-    for definition in sorted(definitions, key=lambda d: d.age):
-        place(definition)
-    return list(ordered)
+    forwards = read.direction == reader.direction == 1
+    return forwards and read.plate[-1].symbol == reader.plate[-1].symbol and not reader.value.has(read.symbol)

@@ -1,7 +1,8 @@
 """What a formula is made of once its terms are in order. Each printer turns these into its own marks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeGuard
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Fraction:
 
 @dataclass(frozen=True)
 class Scripts:
+    """A body with a subscript, a superscript or both."""
+
     body: "Box"
     below: "Box | None" = None
     above: "Box | None" = None
@@ -42,7 +45,7 @@ class Scripts:
     @property
     def under(self) -> "Box | None":
         parts = list(filter(None, [self.tag, self.below]))
-        return joined(parts, Atom(",", "sign")) if parts else None
+        return joined(parts, TIGHT_COMMA) if parts else None
 
 
 @dataclass(frozen=True)
@@ -73,12 +76,17 @@ class Grid:
 
 
 Box = Atom | Row | Fenced | Fraction | Scripts | Accent | Root | Big | Grid
-SPACE, COMMA = Atom(" ", "space"), Atom(",", "comma")
+SPACE, COMMA, TIGHT_COMMA = Atom(" ", "space"), Atom(",", "comma"), Atom(",", "sign")
 
 
 def row(*items: Box) -> Box:
     return items[0] if len(items) == 1 else Row(items)
 
 
-def joined(items: list[Box], between: Box) -> Box:
-    return row(*[part for item in items for part in (between, item)][1:])
+def joined(items: Iterable[Box], between: Box) -> Box:
+    parts = [part for item in items for part in (between, item)]
+    return row(*parts[1:])
+
+
+def is_operator(box: Box) -> TypeGuard[Atom]:
+    return isinstance(box, Atom) and box.style == "operator"

@@ -4,18 +4,21 @@ from html import escape
 from itertools import pairwise
 
 from gaussdsl.present.formulas import boxes as bx
-from gaussdsl.present.formulas.layout import Typesetter
+from gaussdsl.present.formulas.layout import Typesetter, operator
+from gaussdsl.present.formulas.text import blanked
 from gaussdsl.present.html import NO_MATHS
-from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
+from gaussdsl.symbolic.document import Equation, Section, Sentence
 
 ACCENTS = {"bar": "ˉ", "hat": "ˆ", "tilde": "˜"}
 SIGNS = {"Σ": "∑", "Π": "∏", "max": "max"}
+SCRIPT_TAGS = {(True, False): "msub", (False, True): "msup", (True, True): "msubsup"}  # by (under, above)
+SPACING = {"operator": ' lspace="0.25em" rspace="0.25em"', "sign": ' lspace="0" rspace="0"'}
 TABLE = "border:none;margin:0.3em 0 0.3em 1.5em;width:auto;font-size:inherit"
 CELL = "border:none;background:none;padding:0.2em 0.15em;vertical-align:baseline;text-align:"
 
 
 def _escaped(words: str) -> str:
-    return escape("".join(char if char.isprintable() else " " for char in words))
+    return escape(blanked(words))
 
 
 def _tag(name: str, *children: bx.Box, attributes: str = "") -> str:
@@ -26,14 +29,14 @@ def mathml(box: bx.Box) -> str:
     match box:
         case bx.Atom(style="space"):
             return '<mspace width="0.17em"></mspace>'
-        case bx.Atom(text=words, style="letter" | "word" | "number" as style):
-            name, upright = "mn" if style == "number" else "mi", ' mathvariant="normal"' * (style == "word")
-            return f"<{name}{upright}>{_escaped(words)}</{name}>"
+        case bx.Atom(text=words, style="number"):
+            return f"<mn>{_escaped(words)}</mn>"
+        case bx.Atom(text=words, style="letter"):
+            return f"<mi>{_escaped(words)}</mi>"
+        case bx.Atom(text=words, style="word"):
+            return f'<mi mathvariant="normal">{_escaped(words)}</mi>'
         case bx.Atom(text=words, style=style):
-            space = {"operator": ' lspace="0.25em" rspace="0.25em"', "sign": ' lspace="0" rspace="0"'}.get(
-                style, ""
-            )
-            return f'<mo stretchy="false"{space}>{_escaped(words.replace("~", "∼"))}</mo>'
+            return f'<mo stretchy="false"{SPACING.get(style, "")}>{_escaped(words.replace("~", "∼"))}</mo>'
         case bx.Row(items=items):
             return _tag("mrow", *items)
         case bx.Fenced(body=body, soft=True):
@@ -56,60 +59,50 @@ def mathml(box: bx.Box) -> str:
         case bx.Grid(rows=rows):
             table = "".join(f"<mtr>{''.join(_tag('mtd', entry) for entry in row)}</mtr>" for row in rows)
             return f"<mrow><mo>[</mo><mtable>{table}</mtable><mo>]</mo></mrow>"
-    name = "msub" * bool(box.under) + ("sup" if box.under else "msup") * bool(box.above)
+    name = SCRIPT_TAGS.get((bool(box.under), bool(box.above)), "")
     return _tag(name, box.body, *filter(None, (box.under, box.above)))
 
 
-def _math(box: bx.Box, display: bool = False) -> str:
-    """A long sum is several elements, so that it can wrap."""
-    items = box.items if display and isinstance(box, bx.Row) else (box,)
-    cuts = [
-        0,
-        *(k for k, item in enumerate(items) if isinstance(item, bx.Atom) and item.style == "operator"),
-        len(items),
-    ]
-    style = ' displaystyle="true"' * display
-    return "<wbr>".join(_tag("math", *items[a:b], attributes=style) for a, b in pairwise(cuts) if a < b)
+def _inline(box: bx.Box) -> str:
+    return _tag("math", box)
+
+
+def _displayed(box: bx.Box) -> str:
+    """A sum is an element for each term, so that it can wrap."""
+    items = box.items if isinstance(box, bx.Row) else (box,)
+    operators = [k for k, item in enumerate(items) if bx.is_operator(item)]
+    pieces = (items[a:b] for a, b in pairwise([0, *operators, len(items)]) if a < b)
+    return "<wbr>".join(_tag("math", *piece, attributes=' displaystyle="true"') for piece in pieces)
 
 
 def _sentence(words: Sentence | str, layout: Typesetter) -> str:
-    parts = words.parts if isinstance(words, Sentence) else (words,)
-    return "".join(
-        _escaped(p).replace("$", "<span>$</span>") if isinstance(p, str) else _math(layout.maths(p))
-        for p in parts
-    )
+    """A dollar sign is set apart, so that a notebook does not take it for the start of a formula."""
+    return layout.sentence(words, lambda prose: _escaped(prose).replace("$", "<span>$</span>"), _inline)
 
 
 def _equation(line: Equation, layout: Typesetter) -> str:
-    left = "" if line.left is None else _math(layout.maths(line.left), True)
-    right = _math(layout.maths(line.right), True) + (f" {_escaped(line.worked)}" if line.worked else "")
-    note = ", ".join(
-        filter(
-            None,
-            [_sentence(line.note, layout), f"for {_math(layout.plate(line.plate))}" if line.plate else ""],
-        )
-    )
+    left = "" if line.left is None else _displayed(layout.maths(line.left))
+    right = _displayed(layout.maths(line.right)) + (f" {_escaped(line.worked)}" if line.worked else "")
+    plate = f"for {_inline(layout.plate(line.plate))}" if line.plate else ""
+    note = ", ".join(filter(None, [_sentence(line.note, layout), plate]))
     cells = [
         (left, "right;white-space:nowrap"),
-        (_math(bx.Atom(line.relation, "operator")), "center"),
+        (_inline(operator(line.relation)), "center"),
         (right, "left"),
         (note, "left;padding-left:1.5em;opacity:0.7"),
     ]
-    return (
-        '<tr style="background:none">'
-        + "".join(f'<td style="{CELL}{style}">{cell}</td>' for cell, style in cells)
-        + "</tr>"
-    )
+    row = "".join(f'<td style="{CELL}{style}">{cell}</td>' for cell, style in cells)
+    return f'<tr style="background:none">{row}</tr>'
 
 
 def fragment(sections: list[Section], layout: Typesetter) -> str:
     lines = [f'<div class="gaussdsl formulas {NO_MATHS}" style="overflow-x:auto">']
     for section in sections:
         lines.append(f"<h4>{_sentence(section.title, layout)}</h4>")
-        for block in runs(section):
-            if isinstance(block, list):
-                rows = "\n".join(_equation(line, layout) for line in block)
+        for paragraph in section.paragraphs():
+            if isinstance(paragraph, list):
+                rows = "\n".join(_equation(line, layout) for line in paragraph)
                 lines.append(f'<table style="{TABLE}">\n{rows}\n</table>')
             else:
-                lines.append(f"<p>{_sentence(block, layout)}</p>")
+                lines.append(f"<p>{_sentence(paragraph, layout)}</p>")
     return "\n".join([*lines, "</div>"])

@@ -1,5 +1,6 @@
 """Formulas as text, each on one line: in Unicode, or in ASCII where standard output is not Unicode."""
 
+import re
 import textwrap
 import unicodedata
 from collections.abc import Callable
@@ -8,12 +9,15 @@ from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.present.spelling import is_encodable, legible, spelt
 from gaussdsl.present.words import one_line
-from gaussdsl.symbolic.document import Equation, Section, Sentence, runs
+from gaussdsl.symbolic.document import Equation, Section, Sentence
 
-WIDTH = 100
-BELOW = dict(zip("0123456789+−=()aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ", strict=True)) | {
-    "′": "′"
-}
+WIDTH = 100  # at which sentences wrap
+LONGEST_LEFT = 24  # a longer left side does not push the other equations' relations along
+LONGEST_ALIGNED = 64  # a longer formula does not push the other notes along, and its value goes below
+LONGEST_MATRIX = 80  # a matrix on a longer line gets a line for each row
+FOLD_FROM, FOLD_WITHIN = 120, 110  # a line longer than the first is broken within the second
+SHORTEST_FOLD = 20  # characters past the indent, before which a line is not broken
+BELOW = dict(zip("0123456789+−=()aehijklmnoprstuvx′", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ′", strict=True))
 ABOVE = dict(zip("0123456789−T′", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ′", strict=True))
 ACCENTS = {"bar": "\u0304", "hat": "\u0302", "tilde": "\u0303"}
 BIG = {"Σ": "sum", "Π": "prod"}
@@ -25,9 +29,9 @@ def text(box: bx.Box) -> str:
     match box:
         case bx.Accent(body=body, mark=mark):
             letters = text(body)
-            return (
-                f"{letters}_{mark}" if letters[1:] else unicodedata.normalize("NFC", letters + ACCENTS[mark])
-            )
+            if len(letters) > 1:
+                return f"{letters}_{mark}"
+            return unicodedata.normalize("NFC", letters + ACCENTS[mark])
         case bx.Root(body=body):
             return "√" + _wrapped(text(body))
         case bx.Big(sign=sign, index=index, low=low, high=high, whole=whole):
@@ -57,10 +61,10 @@ def plain(box: bx.Box) -> str:
 def _inline(box: bx.Atom | bx.Row | bx.Fenced | bx.Fraction | bx.Grid, write: Printer) -> str:
     """The boxes that both printers write alike."""
     match box:
+        case bx.Atom(text=words, style="word"):
+            return one_line(words)
         case bx.Atom(text=words, style=style):
-            return {"operator": f" {words} ", "comma": ", "}.get(
-                style, one_line(words) if style == "word" else words
-            )
+            return {"operator": f" {words} ", "comma": ", "}.get(style, words)
         case bx.Row(items=items):
             return "".join(map(write, items))
         case bx.Fenced(body=body, marks=marks):
@@ -68,117 +72,121 @@ def _inline(box: bx.Atom | bx.Row | bx.Fenced | bx.Fraction | bx.Grid, write: Pr
         case bx.Fraction(above=above, below=below):
             return f"{write(above)}/{write(below)}"
     lines = [", ".join(map(write, entries)) for entries in box.rows]
-    return f"[{', '.join(lines if len(box.rows[0]) == 1 else (f'[{line}]' for line in lines))}]"
+    if len(box.rows[0]) > 1:
+        lines = [f"[{line}]" for line in lines]
+    return f"[{', '.join(lines)}]"
 
 
 def _plain_scripts(box: bx.Scripts) -> str:
     """The name with its tag and primes, then the subscripts, then the power: `alpha_0'[k]^2`."""
     above, tag, below = (plain(script) if script else "" for script in (box.above, box.tag, box.below))
-    power = above.lstrip("'")
-    name = plain(box.body) + (tag and "_" + tag.replace(",", "_").replace("^", ""))
+    name, power = plain(box.body), above.lstrip("'")
+    if tag:
+        name += "_" + tag.replace(",", "_").replace("^", "")
     name += above.removesuffix(power)
     if power == "-":  # the mark of a filter's prediction
         name, power = f"{name}_pred", ""
-    short = len(power) == 1 or power.isdecimal()
-    return name + (below and f"[{below}]") + (power and (f"^{power}" if short else f"^({power})"))
+    if below:
+        name += f"[{below}]"
+    if power:
+        name += f"^{power}" if len(power) == 1 or power.isdecimal() else f"^({power})"
+    return name
 
 
 def _scripted(box: bx.Scripts) -> str:
+    """The name with its prime or its mark of prediction, then the tag, the subscripts and the power."""
     above, tag, below = (text(script) if script else "" for script in (box.above, box.tag, box.below))
-    raised = "".join(map(ABOVE.__getitem__, above)) if set(above) <= ABOVE.keys() else "^" + _wrapped(above)
-    body = text(box.body) + raised[: above == "−" or above.startswith("′")]
-    raised = raised[len(body) - len(text(box.body)) :]
-    small = tag.isdecimal() or tag == "+"
-    tag = _below(tag) if small else tag and f"_{tag.replace(',', '_')}"
-    return body + tag + (f"[{below}]" if below and tag and not small else below and _below(below)) + raised
+    name = text(box.body)
+    raised = "".join(ABOVE[char] for char in above) if set(above) <= ABOVE.keys() else "^" + _wrapped(above)
+    if above == "−" or above.startswith("′"):
+        name, raised = name + raised[0], raised[1:]
+    if tag and not (tag.isdecimal() or tag == "+"):
+        name += "_" + tag.replace(",", "_")
+        return f"{name}[{below}]{raised}" if below else name + raised
+    return name + _below(tag) + _below(below) + raised
 
 
 def _below(script: str) -> str:
-    """In subscript letters if they exist, and otherwise in brackets."""
+    """In subscript letters if they exist, and otherwise in brackets. `i,j` and `1,2` lose their commas."""
     parts = script.split(",")
-    if set(script) - {","} <= BELOW.keys() and not any(part.isalpha() and part[1:] for part in parts):
-        plain = all(len(part) == 1 and part.isalpha() for part in parts) or (
-            len(parts) == 2 and len(script) == 3 and script[::2].isdecimal()
-        )
-        return "".join(BELOW.get(letter, "" if plain else ",") for letter in script)
-    return "_new" if script == "new" else f"[{script}]"
+    has_word = any(part.isalpha() and len(part) > 1 for part in parts)
+    if has_word or not set(script) - {","} <= BELOW.keys():
+        return "_new" if script == "new" else f"[{script}]"
+    letters = all(len(part) == 1 and part.isalpha() for part in parts)
+    comma = "" if letters or re.fullmatch(r"\d,\d", script) else ","
+    return "".join(BELOW.get(char, comma) for char in script)
 
 
 def _wrapped(words: str) -> str:
-    return (
-        words
-        if (words.isalnum() and len(words.rstrip("".join(BELOW.values()))) == 1) or words.isdecimal()
-        else f"({words})"
-    )
+    """In brackets, unless it is a whole number or one letter with its subscripts."""
+    one_letter = words.isalnum() and len(words.rstrip("".join(BELOW.values()))) == 1
+    return words if one_letter or words.isdecimal() else f"({words})"
 
 
 def _width(words: str) -> int:
     return sum(not unicodedata.combining(letter) for letter in words)
 
 
+def blanked(words: str) -> str:
+    """With a space for each character that does not print."""
+    return "".join(char if char.isprintable() else " " for char in words)
+
+
 def sentence(words: Sentence | str, layout: Typesetter, write: Printer = text) -> str:
-    parts = words.parts if isinstance(words, Sentence) else (words,)
-    return "".join(
-        _spaced(part) if isinstance(part, str) else write(layout.maths(part)).replace(" ", "\xa0")
-        for part in parts
-    )
-
-
-def _spaced(words: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in words)
+    """Its formulas have no-break spaces, so that none is wrapped."""
+    return layout.sentence(words, blanked, lambda box: write(box).replace(" ", "\xa0"))
 
 
 def page(sections: list[Section], layout: Typesetter) -> str:
-    write, blocks = text if is_encodable("μᵢ") else plain, []
+    write = text if is_encodable("μᵢ") else plain
+    written = []
     for section in sections:
         lines = [sentence(section.title, layout, write)]
-        for block in runs(section):
-            if isinstance(block, list):
-                lines += _equations(block, layout, write)
+        for paragraph in section.paragraphs():
+            if isinstance(paragraph, list):
+                lines += _equations(paragraph, layout, write)
             else:
-                lines += textwrap.wrap(
-                    sentence(block, layout, write), WIDTH, initial_indent="  ", subsequent_indent="  "
-                )
-        blocks.append("\n".join(lines))
-    return legible("\n\n".join(blocks).replace("\xa0", " "))
+                words = sentence(paragraph, layout, write)
+                lines += textwrap.wrap(words, WIDTH, initial_indent="  ", subsequent_indent="  ")
+        written.append("\n".join(lines))
+    return legible("\n\n".join(written).replace("\xa0", " "))
 
 
 def _equations(run: list[Equation], layout: Typesetter, write: Printer) -> list[str]:
     """Aligned on their relations, with the notes in a column."""
     lefts = ["" if line.left is None else write(layout.maths(line.left)) for line in run]
-    indent = max((_width(left) for left in lefts if _width(left) <= 24), default=0)
+    indent = max((width for width in map(_width, lefts) if width <= LONGEST_LEFT), default=0)
     rows = []
     for left, line in zip(lefts, run, strict=True):
-        right = write(layout.maths(line.right))
-        formula = f"    {' ' * (indent - _width(left))}{left} {legible(line.relation)} {right}"
-        if (
-            "], [" in formula
-            and _width(formula) > WIDTH - 20
-            and isinstance(layout.maths(line.right), bx.Grid)
-        ):
+        right = layout.maths(line.right)
+        formula = f"    {' ' * (indent - _width(left))}{left} {legible(line.relation)} {write(right)}"
+        if isinstance(right, bx.Grid) and _width(formula) > LONGEST_MATRIX:
             *upper, formula = formula.replace("], [", "],\n" + " " * (indent + 8) + "[").split("\n")
             rows += [(each, "") for each in upper]
-        plate = write(layout.plate(line.plate)) if line.plate else ""
-        note = ", ".join(filter(None, [sentence(line.note, layout, write), plate and f"for {plate}"]))
+        plate = f"for {write(layout.plate(line.plate))}" if line.plate else ""
+        note = ", ".join(filter(None, [sentence(line.note, layout, write), plate]))
         worked = legible(line.worked)
-        if worked and _width(formula) + len(worked) > 64:
+        if worked and _width(formula) + len(worked) > LONGEST_ALIGNED:
             rows += [(formula, note), (f"    {' ' * indent} {worked}", "")]
         else:
             rows.append((f"{formula} {worked}".rstrip(), note))
-    column = max((_width(formula) for formula, note in rows if note and _width(formula) <= 64), default=0) + 4
-    return [
-        line
-        for formula, note in rows
-        for line in _folded(
-            formula + " " * max(3, column - _width(formula)) + note if note else formula, indent
-        )
-    ]
+    return [part for line in _with_notes(rows) for part in _folded(line, indent)]
+
+
+def _with_notes(rows: list[tuple[str, str]]) -> list[str]:
+    """Each formula and its note, which starts four places after the longest formula that has one."""
+    widths = (_width(formula) for formula, note in rows if note)
+    column = max((width for width in widths if width <= LONGEST_ALIGNED), default=0) + 4
+    return [left + " " * max(3, column - _width(left)) + note if note else left for left, note in rows]
 
 
 def _folded(line: str, indent: int) -> list[str]:
     """A long sum, broken before a sign that is outside every bracket."""
+    if len(line) <= FOLD_FROM:
+        return [line]
     depth, cut = 0, 0
-    for k, letter in enumerate(line[: WIDTH + 10] if len(line) > WIDTH + 20 else ""):
-        depth += (letter in "([") - (letter in ")]")
-        cut = k if not depth and line[k : k + 3] in (" + ", " − ", " - ") and k > indent + 20 else cut
+    for k, char in enumerate(line[:FOLD_WITHIN]):
+        depth += (char in "([") - (char in ")]")
+        if not depth and k > indent + SHORTEST_FOLD and line.startswith((" + ", " − ", " - "), k):
+            cut = k
     return [line[:cut], *_folded(" " * (indent + 6) + line[cut:], indent)] if cut else [line]

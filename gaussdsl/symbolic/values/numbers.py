@@ -3,22 +3,29 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 BITS = 400  # a fraction longer than this is of no use to a reader, and slow
 SIDE = 12  # of the largest matrix that is inverted exactly
-CONDITION = 1e9  # the worst that leaves a float inverse the digits that are printed
+EXPONENT = 64  # the largest that is applied exactly
+MULTIPLICATIONS = 20_000  # the most in a matrix product that is worked exactly
+CONDITION = 1e9  # the worst condition number that leaves a float inverse the digits that are printed
+RANK_TOLERANCE = 1e-13  # a pseudoinverse takes singular values below this share of the largest as 0
+SINGULAR = "a formula divides by a variance that is 0, or inverts a singular matrix"
 Number = Fraction | float
 
 
 class NoValue(Exception):
-    """Why a formula has no value. It is `shown` to the reader unless it is only that data is lacking."""
+    """Why a formula has no value. It is `shown` to the reader unless it is only that data is lacking.
 
-    def __init__(self, reason: str, shown: bool = False) -> None:
+    If the reason is that one name has no value, `name` is that name.
+    """
+
+    def __init__(self, reason: str, shown: bool = False, name: str | None = None) -> None:
         super().__init__(reason)
-        self.shown = shown
+        self.shown, self.name = shown, name
 
 
 def fraction(x: float) -> Number:
@@ -39,9 +46,10 @@ def _capped(x: Number) -> Number:
 
 
 def _power(x: Number, exponent: Number) -> Number:
+    """Exact for a whole exponent, and for half of one where x is a perfect square."""
     if exponent < 0 and x in (0, math.inf):
         return Fraction(0) if x else math.inf
-    if isinstance(x, Fraction | int) and isinstance(exponent, Fraction | int) and abs(exponent) <= 64:
+    if isinstance(x, Fraction | int) and isinstance(exponent, Fraction | int) and abs(exponent) <= EXPONENT:
         x, exponent = Fraction(x), Fraction(exponent)
         if exponent.denominator == 1:
             return _capped(x**exponent.numerator)
@@ -55,7 +63,15 @@ def floats(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.frompyfunc(rounded, 1, 1)(x), float) if x.dtype == object else x
 
 
+def squeezed(values: np.ndarray) -> np.ndarray:
+    """Without the row and column axes that a scalar or a vector does not need."""
+    if values.shape[-2:] == (1, 1):
+        return values[..., 0, 0]
+    return values[..., 0] if values.shape[-1] == 1 else values
+
+
 def capped(x: np.ndarray) -> np.ndarray:
+    """With each fraction of more than `BITS` bits rounded to a float."""
     return np.frompyfunc(_capped, 1, 1)(x) if x.dtype == object else x
 
 
@@ -69,14 +85,14 @@ def summed(x: np.ndarray, axis: int) -> np.ndarray:
     return np.frompyfunc(lambda a, b: _capped(a + b), 2, 1).reduce(x, axis, initial=Fraction(0))
 
 
-def approximately(function: Callable[..., Any], *args: np.ndarray) -> np.ndarray:
+def approximately(function: Callable[..., ArrayLike], *args: np.ndarray) -> np.ndarray:
     return np.asarray(function(*map(floats, args)), float).astype(args[0].dtype)
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.shape[-1] != b.shape[-2]:
         raise NoValue("the sizes of two matrices disagree")
-    large = a.shape[-2] * a.shape[-1] * b.shape[-1] > 20_000
+    large = a.shape[-2] * a.shape[-1] * b.shape[-1] > MULTIPLICATIONS
     return approximately(np.matmul, a, b) if large else capped(a @ b)
 
 
@@ -85,25 +101,28 @@ def inverse(matrices: np.ndarray, generalised: bool) -> np.ndarray:
     found = np.empty_like(matrices)
     for place in np.ndindex(matrices.shape[:-2]):
         matrix = matrices[place]
-        if len(matrix) <= SIDE and all(isinstance(x, Fraction | int) for x in matrix.flat):
-            found[place] = _swept(matrix, generalised)
-            continue
-        matrix = floats(matrix)
-        scale = np.sqrt(np.abs(np.where(np.diag(matrix) == 0, 1, np.diag(matrix))))
-        unit = matrix / np.outer(scale, scale)
-        if not np.isfinite(unit).all():
-            found[place] = np.nan
-        elif not generalised and np.linalg.cond(unit) > CONDITION:
-            raise NoValue("a matrix is too near to singular for its inverse in floats", shown=True)
-        else:
-            found[place] = (np.linalg.pinv(unit, 1e-13) if generalised else np.linalg.inv(unit)) / np.outer(
-                scale, scale
-            )
+        exact = len(matrix) <= SIDE and all(isinstance(x, Fraction | int) for x in matrix.flat)
+        found[place] = (_exact_inverse if exact else _float_inverse)(matrix, generalised)
     return found
 
 
-def _swept(matrix: np.ndarray, generalised: bool) -> np.ndarray:
-    """Gauss-Jordan elimination."""
+def _float_inverse(matrix: np.ndarray, generalised: bool) -> np.ndarray:
+    """Scaled to a unit diagonal first, so that the condition number does not depend on the units."""
+    matrix = floats(matrix)
+    roots = np.sqrt(np.abs(np.where(np.diag(matrix) == 0, 1, np.diag(matrix))))
+    scale = np.outer(roots, roots)
+    scaled = matrix / scale
+    if not np.isfinite(scaled).all():
+        return np.full(matrix.shape, np.nan)
+    if generalised:
+        return np.linalg.pinv(scaled, RANK_TOLERANCE) / scale
+    if np.linalg.cond(scaled) > CONDITION:
+        raise NoValue("a matrix is too near to singular for its inverse in floats", shown=True)
+    return np.linalg.inv(scaled) / scale
+
+
+def _exact_inverse(matrix: np.ndarray, generalised: bool) -> np.ndarray:
+    """Gauss-Jordan elimination. A generalised inverse has a row of zeros where there is no pivot."""
     size = len(matrix)
     table = np.hstack([matrix, np.eye(size, dtype=int).astype(object)]) * Fraction(1)
     for k in range(size):

@@ -43,7 +43,7 @@ def read_back(line):
 @pytest.mark.parametrize("write", [text, plain])
 @given(term=TERMS)
 def test_text_has_the_value_of_its_term(write, term):
-    wanted = tm.ungrouped(term).subs(VALUES).evalf()
+    wanted = tm.unbracketed(term).subs(VALUES).evalf()
     assume(wanted.is_real and abs(wanted) < 1e9 and not term.has(sp.I, sp.zoo, sp.nan))
     printed = write(Typesetter(Names(VALUES, {})).term(term))
     assert complex(read_back(printed).subs(VALUES)) == pytest.approx(complex(wanted), abs=1e-9), printed

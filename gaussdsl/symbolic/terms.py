@@ -1,0 +1,644 @@
+"""The terms that derivations are made of: sympy's arithmetic, our own nodes, and operations on them.
+
+An array is a symbol that does not commute, and a vector is a column. A scalar in the place of a square
+matrix is that multiple of the identity, so one line of algebra serves scalars and matrices alike.
+
+A node's docstring starts with its `args`. sympy sorts terms by the names of their classes, so renaming a
+node can reorder a printed formula.
+"""
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from gaussdsl import limits
+from gaussdsl.errors import Span
+
+sp.log(sp.Symbol("x") + 1)  # sympy finishes importing itself in its first sum and logarithm
+
+Term = Any  # a sympy expression
+Shape = tuple[Term, Term]
+ZERO, ONE, HALF = sp.S.Zero, sp.S.One, sp.S.Half
+LONGEST_MULTIPLIED = 200  # `length` from which a product of matrices reads better as it is
+LONGEST_FACTORED = 24  # `length` of a ratio that sympy still factors quickly
+
+
+class NoFormula(Exception):
+    """Why a derivation stops, as a clause."""
+
+
+class Range(NamedTuple):
+    """An index and its first and last values."""
+
+    symbol: Term
+    low: Term
+    high: Term
+
+    @property
+    def size(self) -> Term:
+        return self.high - self.low + 1
+
+
+Plate = tuple[Range, ...]
+
+
+class _Named(sp.Dummy):
+    """A symbol with attributes of its own. sympy shares a `Symbol` by name, but makes each `Dummy` anew."""
+
+    def _sympystr(self, printer: object) -> str:
+        return self.name
+
+
+class Array(_Named):
+    """A vector or matrix by name."""
+
+    def __new__(cls, name: str, shape: Shape, symmetric: bool = False) -> "Array":
+        array = super().__new__(cls, name, dummy_index=0, commutative=False)
+        array.shape, array.symmetric = shape, symmetric
+        return array
+
+    def _hashable_content(self) -> tuple[object, ...]:
+        return self.name, sp.Tuple(*self.shape), self.symmetric
+
+
+class Label(_Named):
+    """A subscript given by its label. `position` is 0 until data places it."""
+
+    def __new__(cls, name: str, position: int = 0) -> "Label":
+        label = super().__new__(cls, name, dummy_index=0)
+        label.position = position
+        return label
+
+    def _hashable_content(self) -> tuple[object, ...]:
+        return self.name, self.position
+
+
+NEW = Label("new")  # the subscript of one more draw
+
+
+class Numeral(Label):
+    """A decimal as the model has it, which takes no part in arithmetic."""
+
+
+class TermNode(sp.Expr):
+    """An operation that sympy leaves as it is. It is a scalar if its first argument is."""
+
+    is_number = False
+
+    def _eval_is_commutative(self) -> bool:
+        return bool(self.args[0].is_commutative)
+
+    def __matmul__(self, other: Term) -> Term:
+        return self * other
+
+    def __rmatmul__(self, other: Term) -> Term:
+        return other * self
+
+
+class _ScalarNode(TermNode):
+    is_commutative = True
+
+
+class _ArrayNode(TermNode):
+    is_commutative = False
+
+
+class At(TermNode):
+    """(symbol, *subscripts)."""
+
+
+class Bracketed(TermNode):
+    """(term): brackets that sympy may not multiply out."""
+
+
+class Datum(TermNode):
+    """(element): the observed value of one component of an unknown vector."""
+
+
+class Labelled(TermNode):
+    """(position, *labels): an index or a lookup used as a number, which is its label."""
+
+
+class Where(TermNode):
+    """(usual value, condition, exception)."""
+
+
+class Masked(TermNode):
+    """(term, indicator): their product, which is 0 even where the term has no value."""
+
+
+class Ordered(TermNode):
+    """(*terms): a sum whose terms stay in this order."""
+
+    def __new__(cls, *terms: Term) -> Term:
+        kept = [term for term in terms if term != 0]
+        if len(kept) < 2 or all(term.is_Number for term in kept):
+            return sp.Add(*kept)
+        return super().__new__(cls, *kept)
+
+    def _eval_is_commutative(self) -> bool:
+        return all(term.is_commutative for term in self.args)
+
+
+class Factors(TermNode):
+    """(*factors): a product whose factors stay in this order."""
+
+    def __new__(cls, *factors: Term) -> Term:
+        return super().__new__(cls, *factors) if all(f.is_commutative for f in factors) else sp.Mul(*factors)
+
+
+class Transposed(TermNode):
+    """(array). The transpose is taken inside sums, products and powers."""
+
+    def __new__(cls, term: Term) -> Term:
+        if term.is_commutative or getattr(base(term), "symmetric", False) or isinstance(term, Diagonal):
+            return term
+        if isinstance(term, Transposed):
+            return term.args[0]
+        if isinstance(term, WrittenMatrix):
+            return written_matrix(map(Transposed, column) for column in zip(*term.rows, strict=True))
+        if term.is_Add or term.is_Mul:
+            return term.func(*map(Transposed, reversed(term.args)))
+        if term.is_Pow or isinstance(term, Total):
+            return term.func(Transposed(term.args[0]), *term.args[1:])
+        return super().__new__(cls, term)
+
+
+class WrittenMatrix(_ArrayNode):
+    """(columns, *entries): a matrix of scalars, written out."""
+
+    @property
+    def rows(self) -> list[tuple[Term, ...]]:
+        width, entries = int(self.args[0]), self.args[1:]
+        return [entries[start : start + width] for start in range(0, len(entries), width)]
+
+    @property
+    def is_diagonal(self) -> bool:
+        rows = self.rows
+        off_diagonal = (entry for k, row in enumerate(rows) for entry in row[:k] + row[k + 1 :])
+        return len(rows) == len(rows[0]) and all(entry == 0 for entry in off_diagonal)
+
+
+class Ones(_ArrayNode):
+    """(length)."""
+
+
+class Zeros(_ArrayNode):
+    """(length)."""
+
+
+class Identity(_ArrayNode):
+    """(side). It is written only where a scalar would mislead."""
+
+
+class Unit(_ArrayNode):
+    """(position, length): the vector that is 1 there and 0 elsewhere."""
+
+
+class Diagonal(TermNode):
+    """(vector)."""
+
+
+class IndexedMatrix(_ArrayNode):
+    """(entry, index, 1, rows, index, 1, columns): a matrix given by its generic entry."""
+
+    @property
+    def free_symbols(self) -> set[Term]:
+        return super().free_symbols - {self.args[1], self.args[4]}
+
+
+class Trace(_ScalarNode):
+    """(matrix). It also makes a scalar of a 1 by 1 matrix."""
+
+    def __new__(cls, term: Term) -> Term:
+        return term if term.is_commutative else super().__new__(cls, term)
+
+
+class Entry(_ScalarNode):
+    """(array, row, column)."""
+
+    def __new__(cls, array: Term, row: Term, column: Term = ONE) -> Term:
+        if isinstance(array, WrittenMatrix) and row.is_Integer and column.is_Integer:
+            return array.rows[row - 1][column - 1]
+        return super().__new__(cls, array, row, column)
+
+
+class LogDet(_ScalarNode):
+    """(matrix)."""
+
+
+class LogGamma(_ScalarNode):
+    """(x). sympy's own would work out the factorial of any whole number."""
+
+    def __new__(cls, x: Term) -> Term:
+        return ZERO if x in (1, 2) else super().__new__(cls, x)
+
+
+class LogBeta(_ScalarNode):
+    """(a, b)."""
+
+    def __new__(cls, a: Term, b: Term) -> Term:
+        return ZERO if a == b == 1 else super().__new__(cls, a, b)
+
+
+class LogFactorial(_ScalarNode):
+    """(n)."""
+
+
+class LogChoose(_ScalarNode):
+    """(n, k)."""
+
+
+class NormalCdf(_ScalarNode):
+    """(z)."""
+
+
+class Holds(_ScalarNode):
+    """(condition): 1 where it holds, else 0."""
+
+    def __new__(cls, condition: Term) -> Term:
+        if condition in (sp.true, sp.false):
+            return sp.Integer(bool(condition))
+        return super().__new__(cls, condition)
+
+
+class Delta(_ScalarNode):
+    """(a, b): the Kronecker delta, 1 where the two subscripts are equal, else 0."""
+
+    def __new__(cls, a: Term, b: Term) -> Term:
+        if a == b:
+            return ONE
+        if (a - b).is_Number or (isinstance(a, Label) and isinstance(b, Label)):
+            return ZERO
+        return super().__new__(cls, a, b)
+
+
+class Total(TermNode):
+    """(body, index, low, high): a sum."""
+
+    @property
+    def range(self) -> Range:
+        return Range(*self.args[1:])
+
+    @property
+    def free_symbols(self) -> set[Term]:
+        body, index, low, high = self.args
+        return body.free_symbols - {index} | low.free_symbols | high.free_symbols
+
+
+class Greatest(Total):
+    """The same for a maximum."""
+
+
+class Product(Total):
+    """The same for a product."""
+
+
+def written_matrix(rows: Iterable[Iterable[Term]]) -> Term:
+    """A `WrittenMatrix`, or a scalar if there is one entry or they are all 0."""
+    listed = [list(row) for row in rows]
+    entries = [entry for row in listed for entry in row]
+    if all(entry == 0 for entry in entries):
+        return ZERO
+    return WrittenMatrix(sp.Integer(len(listed[0])), *entries) if entries[1:] else entries[0]
+
+
+def at(symbol: Term, *subscripts: Term) -> Term:
+    return At(symbol, *subscripts) if subscripts else symbol
+
+
+def base(term: Term) -> Term:
+    """The `x` of `x[i]`. Any other term is its own base."""
+    return term.args[0] if isinstance(term, At) else term
+
+
+def subscripts(term: Term) -> tuple[Term, ...]:
+    return term.args[1:] if isinstance(term, At) else ()
+
+
+def indices(plate: Plate) -> tuple[Term, ...]:
+    return tuple(each.symbol for each in plate)
+
+
+# Substituting for indices, and summing over them
+
+
+def digits(term: Term) -> int:
+    """The decimal digits in the term's longest numerator or denominator, roughly."""
+    bits = (max(abs(number.p), number.q).bit_length() for number in term.atoms(sp.Rational))
+    return max(bits, default=0) * 3 // 10
+
+
+def power(base: Term, exponent: Term, span: Span | None = None) -> Term:
+    """base ** exponent, within the limits: sympy works out a power of a number however long that takes."""
+    number = base if base.is_number else base.as_coeff_Mul()[0]
+    if exponent.is_number and number not in (0, 1, -1):
+        needed = int(abs(exponent).evalf()) * max(1, digits(number))
+        limits.require(needed, 10 * limits.DIGITS, "digits in a power", span)
+    return base**exponent
+
+
+def substitute(term: Term, values: Mapping[Term, Term]) -> Term:
+    """Capture-avoiding substitution: a sum's own index is left alone, or renamed if a value uses it."""
+    if term in values:
+        return values[term]
+    if not term.args or not values:
+        return term
+    if isinstance(term, Total):
+        body, index, low, high = term.args
+        inner = {old: new for old, new in values.items() if index not in old.free_symbols}
+        taken = {symbol for new in inner.values() for symbol in new.free_symbols}
+        bound = fresh_index(index, taken | body.free_symbols) if index in taken else index
+        body = substitute(body, inner | {index: bound})
+        return term.func(body, bound, substitute(low, values), substitute(high, values))
+    parts = tuple(substitute(part, values) for part in term.args)
+    if parts == term.args:
+        return term
+    return power(*parts) if term.is_Pow else term.func(*parts)
+
+
+def fresh_index(index: Term, taken: Iterable[Term]) -> Term:
+    """The index, primed until it is none of the `taken` ones."""
+    names, name = {symbol.name for symbol in taken}, index.name
+    while name in names:
+        name += "′"
+    return sp.Symbol(name)
+
+
+def varies(term: Term, plate: Plate) -> bool:
+    return bool(plate) and not term.free_symbols.isdisjoint(indices(plate))
+
+
+def separate(term: Term, plate: Plate) -> tuple[Term, Term, Term]:
+    """A product as (left, middle, right), of which only the middle varies over the plate."""
+    scalars, arrays = term.args_cnc()
+    moving = [k for k, array in enumerate(arrays) if varies(array, plate)]
+    first, last = (moving[0], moving[-1] + 1) if moving else (0, 0)
+    inside = [factor for factor in scalars if varies(factor, plate)]
+    outside = [factor for factor in scalars if factor not in inside]
+    return sp.Mul(*outside, *arrays[:first]), sp.Mul(*inside, *arrays[first:last]), sp.Mul(*arrays[last:])
+
+
+def leading_sign(term: Term, plate: Plate) -> int:
+    """The sign of a sum's simplest varying term, by which x[i] - xbar is put the right way round."""
+
+    def complexity(part: Term) -> tuple[bool, int, int]:
+        return not varies(part, plate), length(part.as_coeff_Mul()[1]), len(part.free_symbols)
+
+    simplest = min(sp.Add.make_args(term), key=complexity)
+    return -1 if simplest.as_coeff_Mul()[0].is_negative else 1
+
+
+def total(body: Term, plate: Plate) -> Term:
+    """The sum over a plate, with constant terms and factors taken outside."""
+    for each in reversed(plate):
+        over = (each,)
+        if each.size == 1:
+            body = substitute(body, {each.symbol: each.low})
+            continue
+        terms = sp.Add.make_args(body)
+        moving = sp.Add(*(term for term in terms if varies(term, over)))
+        left, middle, right = separate(moving, over)
+        body = each.size * sp.Add(*(term for term in terms if not varies(term, over)))
+        if moving != 0:
+            body += left * Total(middle, *each) * right
+    return body
+
+
+# Vectors and matrices
+
+
+def diagonal(entries: list[Term]) -> Term:
+    """The diagonal matrix, which is a scalar if the entries are all the same."""
+    if len(set(entries)) == 1:
+        return entries[0]
+    places = range(len(entries))
+    return written_matrix([entries[k] if k == l else ZERO for l in places] for k in places)
+
+
+def shape(term: Term) -> Shape:
+    if term.is_commutative:
+        return ONE, ONE
+    match term:
+        case Array():
+            return term.shape
+        case WrittenMatrix():
+            return sp.Integer(len(term.rows)), term.args[0]
+        case Ones() | Zeros() | Unit():
+            return term.args[-1], ONE
+        case Identity():
+            return term.args[0], term.args[0]
+        case IndexedMatrix():
+            return term.args[3], term.args[6]
+        case Transposed():
+            return shape(term.args[0])[::-1]
+        case Diagonal():
+            return shape(term.args[0])[0], shape(term.args[0])[0]
+    arrays = [part for part in term.args if isinstance(part, sp.Expr) and not part.is_commutative]
+    return (shape(arrays[0])[0], shape(arrays[-1])[1]) if term.is_Mul else shape(arrays[0])
+
+
+def entry(array: Term, *places: Term) -> Term:
+    """An element of a vector or matrix."""
+    if isinstance(array, Bracketed):
+        return entry(array.args[0], *places)
+    if array.is_Add:
+        return sp.Add(*(entry(term, *places) for term in array.args))
+    scalars, arrays = array.args_cnc()
+    rest = sp.Mul(*arrays)
+    if arrays and shape(array)[1] == 1:
+        places = places[:1]
+    if isinstance(base(rest), Array):
+        found = At(sp.Symbol(base(rest).name), *subscripts(rest), *places)
+    elif isinstance(rest, IndexedMatrix):
+        found = substitute(rest.args[0], dict(zip(rest.args[1::3], (*places, ONE), strict=False)))
+    elif isinstance(rest, Unit):
+        found = Delta(rest.args[0], places[0])
+    elif not arrays:
+        found = Delta(*places) if places[1:] else ONE
+    else:
+        found = ONE if isinstance(rest, Ones) else Entry(rest, *places)
+    return sp.Mul(*scalars) * found
+
+
+def broadcast(term: Term, wanted: Shape) -> Term:
+    """A scalar as the vector or the square matrix that it stands for."""
+    if not term.is_commutative or wanted == (ONE, ONE):
+        return term
+    if wanted[1] == 1:
+        return term * Ones(wanted[0]) if term != 0 else Zeros(wanted[0])
+    return term * Identity(wanted[0]) if term != 0 else Zeros(wanted[0]) * Transposed(Zeros(wanted[1]))
+
+
+def multiplied_out(term: Term) -> Term:
+    """The term with its sums and products of small matrices of numbers worked out."""
+    if not term.has(WrittenMatrix) or any(not symbol.is_commutative for symbol in term.free_symbols):
+        return term
+    found = _as_explicit(term)
+    if isinstance(found, sp.MatrixBase) and length(term) < LONGEST_MULTIPLIED:
+        return written_matrix(found.tolist())
+    return term
+
+
+def _as_explicit(term: Term) -> Term | None:
+    """A scalar or a sympy matrix, if the term has only sums and products of written matrices."""
+    if isinstance(term, WrittenMatrix):
+        return sp.ImmutableMatrix(term.rows)
+    if term.is_commutative:
+        return term
+    if not (term.is_Add or term.is_Mul):
+        return None
+    parts = [_as_explicit(part) for part in term.args]
+    if None in parts or (term.is_Add and not all(isinstance(part, sp.MatrixBase) for part in parts)):
+        return None
+    return reduce(operator.add if term.is_Add else operator.mul, parts)
+
+
+def scalarised(term: Term) -> Term:
+    """A 1 by 1 matrix as a scalar. A sign is taken into a sum of arrays, as sympy does for scalars."""
+    if term.is_commutative:
+        return term
+    number, rest = term.as_coeff_Mul()
+    if rest.is_Add:
+        return sp.Add(*(scalarised(number * part) for part in rest.args))
+    if shape(term) != (ONE, ONE):
+        return term
+    scalars, arrays = term.args_cnc()
+    if len(arrays) == 2 and isinstance(arrays[1], Ones) and arrays[0] == Transposed(arrays[1]):
+        value = arrays[1].args[0]
+    elif (value := _picked_entries(arrays)) is None:
+        value = Trace(multiplied_out(sp.Mul(*arrays)))
+    return sp.Mul(*scalars) * value
+
+
+def _picked_entries(arrays: list[Term]) -> Term | None:
+    """u' x = sum u[k] x[k], or u' M v = sum u[k] v[l] M[k, l], where u and v have two nonzeros at most."""
+    if len(arrays) not in (2, 3) or not isinstance(base(arrays[1]), Array):
+        return None
+    row, middle, *column = arrays
+    written = all(isinstance(end, WrittenMatrix) for end in (row, *column))
+    if written:
+        ends = [[(c, ONE + k) for k, c in enumerate(end.args[1:]) if c != 0] for end in (row, *column)]
+    else:
+        ends = [_unit_components(end) for end in (Transposed(row), *column)]
+    if not all(0 < len(end) <= 2 for end in ends):
+        return None
+    found = []
+    for choice in product(*ends):
+        coefficients, places = zip(*choice, strict=True)
+        if base(middle).symmetric:
+            places = tuple(sorted(places, key=int if written else str))
+        found.append(sp.Mul(*coefficients) * entry(middle, *places))
+    return sp.Add(*found)
+
+
+def _unit_components(vector: Term) -> list[tuple[Term, Term]]:
+    """Each (coefficient, position) of a sum of unit vectors. Any other vector has none."""
+    parts = [part.as_coeff_Mul() for part in sp.Add.make_args(vector)]
+    if not all(isinstance(unit, Unit) for _, unit in parts):
+        return []
+    return [(coefficient, unit.args[0]) for coefficient, unit in parts]
+
+
+def log_det(matrix: Term, side: Term) -> Term:
+    """log |matrix|, with the scalar factor and an inverse taken outside."""
+    scalars, arrays = scalarised(matrix).args_cnc()
+    array, power = sp.Mul(*arrays).as_base_exp()
+    return side * log(sp.Mul(*scalars)) + (power * LogDet(array) if arrays else 0)
+
+
+def log(term: Term) -> Term:
+    """log(1/x) is written -log x."""
+    return -sp.log(term.base) if term.is_Pow and term.exp == -1 else sp.log(term)
+
+
+# Rearrangements for the reader. Each takes time in proportion to the term.
+
+
+def length(term: Term) -> int:
+    """How many names and numbers it takes to write."""
+    return 1 if isinstance(term, At | Labelled) or not term.args else sum(map(length, term.args))
+
+
+def bracketed(term: Term) -> Term:
+    return Bracketed(term) if term.is_Add else term
+
+
+def unbracketed(term: Term) -> Term:
+    return term.replace(Bracketed, lambda inner: inner)
+
+
+def sign_outside(term: Term) -> Term:
+    """In brackets, with the sign outside if every term is negative."""
+    negative = all(part.could_extract_minus_sign() for part in sp.Add.make_args(term))
+    return -bracketed(-term) if negative else bracketed(term)
+
+
+def conditions(term: Term) -> list[Term]:
+    """The conditions under which each `Where` has its usual value."""
+    if isinstance(term, Where):
+        return [term.args[1], *conditions(term.args[0])]
+    return [condition for part in term.args for condition in conditions(part)]
+
+
+def usual_case(term: Term) -> Term:
+    """The term with each `Where` replaced by its usual value."""
+    return term.replace(Where, lambda value, *_: value)
+
+
+def cancelled(term: Term) -> Term:
+    """A small ratio with its common factors cancelled, if that is shorter."""
+    if isinstance(term, Where):
+        return Where(cancelled(term.args[0]), *term.args[1:])
+    if not term.is_commutative or length(term) > LONGEST_FACTORED:
+        return term
+    rational = all(
+        isinstance(node, sp.Add | sp.Mul | sp.Atom | At) or (node.is_Pow and node.exp in (-2, -1, 2))
+        for node in sp.preorder_traversal(term)
+    )
+    powers_in_sums = (each for part in term.atoms(sp.Add) for each in part.atoms(sp.Pow))
+    if rational and any(each.base.is_Add and each.exp < 0 for each in powers_in_sums):
+        return min(term, sp.factor(term), key=length)
+    return term
+
+
+def clear_fractions(ratio: Term) -> Term:
+    """(b + Q/2)/(a + n/2) as (2 b + Q)/(2 a + n)."""
+    if not ratio.is_commutative:
+        return ratio
+    above, below = sp.fraction(ratio)
+    multiple = math.lcm(*(term.as_coeff_Mul(rational=True)[0].q for term in sp.Add.make_args(below)))
+    number, rest = below.as_coeff_Mul()
+    return above * multiple / (number * multiple * rest)
+
+
+def collect_logs(term: Term) -> Term:
+    """A sum with the coefficients of each logarithm brought together."""
+    logs: dict[Term, Term] = defaultdict(lambda: ZERO)
+    for part in sp.Add.make_args(term):
+        nested = any(factor.is_Add and factor.has(sp.log, LogDet) for factor in sp.Mul.make_args(part))
+        for each in sp.Add.make_args(sp.expand_mul(part, deep=False) if nested else part):
+            coefficient, logarithm = each.as_independent(sp.log, LogDet, as_Add=False)
+            logs[logarithm] += coefficient
+    return sp.Add(*(c if f == 1 else sign_outside(c) * f for f, c in logs.items()))
+
+
+put = substitute  # FORWARD
+narrowed = scalarised  # FORWARD
+multiplied = multiplied_out  # FORWARD
+filled = broadcast  # FORWARD
+cleared = clear_fractions  # FORWARD
+collected = collect_logs  # FORWARD
+signed = sign_outside  # FORWARD
+unused = fresh_index  # FORWARD
+usual = usual_case  # FORWARD
+grouped = bracketed  # FORWARD
+ungrouped = unbracketed  # FORWARD
+block = written_matrix  # FORWARD
+tidy = cancelled  # FORWARD
