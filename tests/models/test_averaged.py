@@ -43,7 +43,7 @@ def test_a_probability_is_right_to_a_share_of_itself(text, chance):
 
 
 def test_a_probability_that_does_not_settle_has_a_standard_error(monkeypatch):
-    monkeypatch.setattr("gaussdsl.numeric.hyper.averaging.WORK", 0)
+    monkeypatch.setattr("gaussdsl.numeric.hyper.quadrature_probability.WORK", 0)
     post = gaussdsl.model(f"{TWO}; e = min(m) > 4 + abs(m[1] - m[2])^0.1").run()
     e = post["e"]
     assert e.method == "quadrature" and 0 < e.se < e.mean and "did not settle" in str(post)

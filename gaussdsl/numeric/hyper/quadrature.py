@@ -1,55 +1,83 @@
-"""The trapezoid rule on a lattice that is flooded outwards from the modes, and refined until it settles."""
+"""The trapezoid rule, on a lattice that spreads from the modes and is refined until it settles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cached_property, partial
+from itertools import product
 from math import prod
 
 import numpy as np
 
-from gaussdsl.arrays import Floats
+from gaussdsl.arrays import Floats, Mask
 from gaussdsl.limits import INTEGRATED, POINTS, require
-from gaussdsl.numeric.hyper.axes import Density, IntegratedScalar
-from gaussdsl.numeric.hyper.cells import SparseHistogram
-from gaussdsl.numeric.hyper.flood import crossings, cut, flood, overlooked
-from gaussdsl.numeric.hyper.funnels import opened
-from gaussdsl.numeric.hyper.grid import LatticeGeometry, grid_for, spread
-from gaussdsl.numeric.hyper.lattice import Lattice
-from gaussdsl.numeric.hyper.modes import (
-    curved,
-    find_modes,
-    impossible,
-    measured,
-    narrowed,
-    settings,
+from gaussdsl.numeric.hyper.objective import support_bound
+from gaussdsl.numeric.hyper.optimiser import (
+    EXPENSIVE,
+    Function,
+    Mode,
+    SearchSpace,
+    highest_first,
+    indices,
+    newton,
+    one_hot,
+    run,
+    together,
 )
-from gaussdsl.numeric.hyper.newton import Mode
-from gaussdsl.numeric.hyper.rule import Beyond, Function
-from gaussdsl.numeric.hyper.search import FRUGAL, Proposals, SearchSpace, no_proposals
-from gaussdsl.numeric.hyper.tails import Tail, follow_tails, require_proper, set_limits
+from gaussdsl.numeric.hyper.quadrature_density import (
+    Density,
+    IntegratedScalar,
+    Tail,
+    follow_tails,
+    require_proper,
+    set_limits,
+)
+from gaussdsl.numeric.hyper.quadrature_grid import (
+    LatticeGeometry,
+    SparseHistogram,
+    bounded_axis,
+    cut_cells,
+    expand_grid,
+    grid_for,
+)
+from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
+from gaussdsl.numeric.hyper.starts import (
+    Proposals,
+    kronecker,
+    locate,
+    multistart,
+    no_proposals,
+    starts_from_mode,
+)
 from gaussdsl.progress import progress
 
 AGREEMENT = 3e-4  # between two lattices: of the log evidence, and of each mean and sd in posterior sds
 LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])  # whose quantiles must agree too
+MODE_TOLERANCE = 0.2  # in standard deviations
+STARTS = 64  # the most that are taken from the values of the discrete axes, or from a lattice
+LOW = 60  # a mode whose log density is this far below the highest is dropped
+LONG_TAIL = 0.5  # an exponent below which a real axis is put on a sinh scale
+TOO_LARGE = 1e14  # a log density whose last digit is a hundredth
+OFFSETS = 2.0 ** np.r_[-40:-8:2, -8:8, 8:150:3]  # in step scales, of a probe outwards from a mode
+SECTIONS = np.arange(-50.0, 51, 2)  # the coordinates of a scale at which a funnel is cut across
 
 
 @dataclass(frozen=True)
 class Effort:
-    """How finely to start, with one to four continuous axes."""
+    """How finely to start."""
 
     step: float  # in standard deviations at the mode
-    depth: float  # a point matters while its weight, times its share of a moment, is above exp(-depth)
-    moments: tuple[int, int]  # the highest of them: towards a bound, and towards infinity
+    depth: float  # as in `expand_grid`
+    moments: tuple[int, int]  # the highest that it covers: towards a bound, and towards infinity
     imbalance: float  # the most that is allowed between odd and even points
     points: int  # the fewest that it takes
 
 
-EFFORTS = [
-    Effort(0.5, 22, (4, 4), 0.001, 40),
-    Effort(0.8, 16, (2, 4), 0.01, 400),
-    Effort(1.0, 14, (1, 2), 0.03, 3_000),
-    Effort(1.1, 12, (0, 2), 0.04, 20_000),
-]
+EFFORTS = {  # by the number of continuous axes
+    1: Effort(0.5, 22, (4, 4), 0.001, 40),
+    2: Effort(0.8, 16, (2, 4), 0.01, 400),
+    3: Effort(1.0, 14, (1, 2), 0.03, 3_000),
+    4: Effort(1.1, 12, (0, 2), 0.04, 20_000),
+}
 
 
 def integrate(
@@ -65,138 +93,141 @@ def integrate(
     """
     require(len(axes), INTEGRATED, "scalars to integrate", axes[0].span, "`fit` some of them instead")
     with progress("integrating") as advance, np.errstate(all="ignore"):
-        density = Density(log_density, axes, max(cost, 1), advance, propose)
-        density.afford(prod(axis.high - axis.low + 1 for axis in axes if axis.discrete))
+        density = Density(log_density, axes, cost, advance, propose)
+        density.require_budget(prod(axis.high - axis.low + 1 for axis in axes if axis.discrete))
         if density.discrete.all():
             return _summed(density)
-        effort = EFFORTS[sum(not axis.discrete for axis in axes) - 1]
-        density.afford(effort.points)
-        if cost > FRUGAL:
+        effort = EFFORTS[sum(not axis.discrete for axis in axes)]
+        density.require_budget(effort.points)
+        if cost > EXPENSIVE:
             effort = replace(effort, step=max(effort.step, 1), depth=min(effort.depth, 14), imbalance=0.04)
         if not moments:
             effort = replace(effort, moments=(0, 0))
-        lattice, walls = None, 2 * len(axes)
+        lattice, cuts_left = None, 2 * len(axes)
         while lattice is None:
-            lattice, walls = _refined(density, effort, watchful=walls > 0), walls - 1
+            lattice = _Integration(density, effort, may_cut=cuts_left > 0).attempt()
+            cuts_left -= 1
         return lattice
 
 
 def _summed(density: Density) -> Lattice:
+    """The exact sum over discrete axes."""
     d = len(density.axes)
-    points = settings(density, np.zeros(d))
+    points = density.enumerated(np.zeros(d))
     log = density(points)
     if log.max() == -np.inf:
-        raise impossible(density)
-    kept = log > log.max() - 700
+        raise density.impossible()
+    kept = log > log.max() - 700  # the rest underflow
     cells = SparseHistogram(points[kept].astype(int), log[kept])
     return Lattice(density, LatticeGeometry({}, np.eye(d), np.ones(d)), cells, np.ones(kept.sum(), bool))
 
 
-def _refined(density: Density, effort: Effort, watchful: bool) -> Lattice | None:
-    """The first lattice that agrees with the one before; or None, having changed an axis."""
-    peaks, space = find_modes(density)
-    modes, peaks = peaks, opened(density, peaks, space, effort.depth - 6)
-    if watchful and not curved(peaks[0], space) and _narrow(density, peaks[0], space):
-        return None
-    highest = peaks[0]
-    peaks = [measured(density, peak, space) for peak in peaks if peak.height > highest.height - 60]
-    set_limits(density, peaks, space)
-    require_proper(density, highest, space)
-    if _stretch(density, peaks[0]):
-        return None
-    tails = cache(partial(_tails, density, peaks[0], space))
-    beyond = Beyond(tails, partial(_deeper, density, peaks[0], effort), partial(_tilted, density))
-    masses = np.array([peak.height + np.linalg.slogdet(spread(peak)[space.free])[1] for peak in peaks])
-    peaks = [peaks[k] for k in np.argsort(-masses) if masses[k] > masses.max() - effort.depth]
-    neck = None if highest is modes[0] else peaks[-1]
-    grid_of = partial(grid_for, free=space.free, logs=space.logs, step=effort.step, neck=neck)
-    grid = grid_of(peaks)
-    if neck:  # a funnel fills the whole product of the warps, on each of several lattices
-        density.afford(12 * effort.points * prod(len(warp.centres) for warp in grid.warps.values()))
-    seeds = np.concatenate([[peak.u for peak in peaks], settings(density, peaks[0].u)])
-    before = None
-    while True:
-        cells, kept = flood(density, grid, seeds, peaks[0], effort.depth, effort.moments)
-        walls = crossings(cells, grid)
-        if not walls.any() and (len(grid.warps) == 1 or grid.step.min() < 0.4 * effort.step):
-            found = overlooked(density, grid, cells, peaks, space)
-            if found and (wider := grid_of(peaks + found)).modes > grid.modes:
-                seeds = np.concatenate([grid.u(cells.index[kept]), [peak.u for peak in found]])
-                peaks, grid, before = peaks + found, wider, None
-                continue
-        if walls.any():
-            density.require_known()
-            if watchful and before is None and _narrow(density, peaks[0], space):
-                return None
-            cells = cut(density, grid, cells, int(walls.argmax()))
-        lattice = Lattice(density, grid, cells, kept, beyond)
-        imbalance = np.array([cells.imbalance(k) if k in grid.warps else 0 for k in range(len(grid.step))])
-        excess = imbalance.max() / (0.05 if walls.any() else effort.imbalance)
-        if before is not None and excess < 1:
-            slack = 2 if len(grid.warps) > 2 and grid.step.min() < 0.5 * effort.step else 1
-            excess = _disagreement(before, lattice, any(effort.moments), slack * AGREEMENT)
-            if excess <= 1:
-                return lattice
-        if grid.step.min() < 0.35 * effort.step or len(kept) > POINTS / 10:
+class _Integration:
+    """One attempt with the axes as they stand. Afterwards it serves its lattice as an `Extension`."""
+
+    mode: Mode  # the highest, from which the tails are followed
+
+    def __init__(self, density: Density, effort: Effort, may_cut: bool) -> None:
+        self.density, self.effort, self.may_cut = density, effort, may_cut
+        unit, closed = np.ones(len(density.axes)), np.zeros((len(density.axes), 2), bool)
+        self.space = SearchSpace(density.logs, unit, ~density.discrete, closed, density.cost)
+
+    def attempt(self) -> Lattice | None:
+        """The lattice; or None, having cut or stretched an axis so that the work must start again."""
+        density, space, effort = self.density, self.space, self.effort
+        found = _find_modes(density, space)
+        modes = _open_funnels(density, found, space, effort.depth - 6)
+        highest = modes[0]
+        if self.may_cut and not highest.is_curved(space) and _cut_to_support(density, highest.u, space):
+            return None
+        modes = [_with_widths(density, m, space) for m in modes if m.log_density > highest.log_density - LOW]
+        self.mode = modes[0]
+        set_limits(density, modes, space)
+        require_proper(density, highest, space)
+        if _stretch_long_tails(density, self.mode):
+            return None
+        masses = np.array([mode.log_density + mode.log_volume for mode in modes])
+        modes = [modes[k] for k in np.argsort(-masses) if masses[k] > masses.max() - effort.depth]
+        return self._refine(modes, in_funnel=highest is not found[0])
+
+    def _refine(self, modes: list[Mode], in_funnel: bool) -> Lattice | None:
+        """The first lattice that agrees with the one before. The modes come in order of falling mass."""
+        density, space, effort = self.density, self.space, self.effort
+        sheared_at = modes[-1] if in_funnel else modes[0]
+        grid = grid_for(modes, sheared_at, space, effort.step)
+        if in_funnel:  # which fills the whole product of the warps, on each of several lattices
+            density.require_budget(12 * effort.points * prod(len(w.centres) for w in grid.warps.values()))
+        seeds = np.concatenate([[mode.u for mode in modes], density.enumerated(modes[0].u)])
+        coarser = None
+        while True:
+            cells, kept = expand_grid(density, grid, seeds, modes[0], effort.depth, effort.moments)
+            seeds = grid.u(cells.index[kept])
+            bounded = bounded_axis(grid, cells)
+            if bounded is not None:
+                density.require_computed()
+                if self.may_cut and coarser is None and _cut_to_support(density, modes[0].u, space):
+                    return None
+                cells = cut_cells(density, grid, cells, bounded)
+            elif len(grid.warps) == 1 or grid.step.min() < 0.4 * effort.step:
+                missed = _missed_modes(density, grid, cells, modes, space)
+                wider = grid_for(modes + missed, sheared_at, space, effort.step) if missed else grid
+                if wider.centres > grid.centres:
+                    seeds = np.concatenate([seeds, [mode.u for mode in missed]])
+                    modes, grid, coarser = modes + missed, wider, None
+                    continue
+
+            lattice = Lattice(density, grid, cells, kept, self)
+            imbalance = np.array([cells.imbalance(k) if free else 0 for k, free in enumerate(space.free)])
+            excess = imbalance.max() / (effort.imbalance if bounded is None else 0.05)
+            if coarser is not None and excess < 1:
+                slack = 2 if len(grid.warps) > 2 and grid.step.min() < 0.5 * effort.step else 1
+                excess = _disagreement(coarser, lattice, any(effort.moments), slack * AGREEMENT)
+                if excess <= 1:
+                    return lattice
+            widened = space.logs & (imbalance > effort.imbalance) & (len(grid.warps) > 1 and bounded is None)
+            grid, coarser = grid.refined(self._shrinkage(grid, kept, imbalance, excess), widened), lattice
+
+    def _shrinkage(self, grid: LatticeGeometry, kept: Mask, imbalance: Floats, excess: float) -> Floats:
+        """The factor for each step, least where the imbalance is; refused if the budget will not last."""
+        if grid.step.min() < 0.35 * self.effort.step or len(kept) > POINTS / 10:
             # By now the error falls only as a power of the step, the fourth at best.
-            density.afford(2 * len(kept) * min(excess, 30) ** (len(grid.warps) / 4))
+            self.density.require_budget(2 * len(kept) * min(excess, 30) ** (len(grid.warps) / 4))
         shrink = np.where(imbalance >= 0.2 * imbalance.max(), 0.7, 0.9)
-        if len(grid.warps) > 2 and imbalance.max() < 3 * effort.imbalance:
+        if len(grid.warps) > 2 and imbalance.max() < 3 * self.effort.imbalance:
             shrink = np.maximum(shrink, 0.8)
-        density.afford(kept.sum() / shrink[space.free].prod())
-        seeds, before = grid.u(cells.index[kept]), lattice
-        grid = grid.refined(
-            shrink, space.logs & (imbalance > effort.imbalance) & (len(grid.warps) > 1 and not walls.any())
-        )
+        self.density.require_budget(kept.sum() / shrink[self.space.free].prod())
+        return shrink
 
+    @cached_property
+    def tails(self) -> list[Tail]:
+        with self.density.own_budget("following the tails"):
+            sides = list(product(indices(self.space.free), (0, 1)))
+            return follow_tails(self.density, self.mode, self.space, sides)
 
-def _narrow(density: Density, peak: Mode, space: SearchSpace) -> bool:
-    axes = narrowed(density, peak.u, space)
-    if axes is not None:
-        density.require_known()
-        density.adopt(axes)
-    return axes is not None
+    def deeper(self, grid: LatticeGeometry, seeds: Floats) -> Lattice:
+        density, effort = self.density, self.effort
+        with density.own_budget("integrating the tails"):
+            cells, kept = expand_grid(density, grid, seeds, self.mode, effort.depth + 5, effort.moments)
+            if (bounded := bounded_axis(grid, cells)) is not None:
+                cells = cut_cells(density, grid, cells, bounded)
+            return Lattice(density, grid, cells, kept)
 
+    def tilted(self, tilt: Function) -> Lattice:
+        density = self.density
 
-def _stretch(density: Density, peak: Mode) -> bool:
-    """Put on a sinh scale each real axis whose tail is so long that its mass would leave any lattice."""
-    long = ~density.logs & (density.decay.min(axis=0) < 0.5)
-    if long.any():
-        scales = zip(peak.u, np.linalg.norm(spread(peak), axis=1), strict=True)
-        pairs = zip(density.axes, scales, long, strict=True)
-        density.adopt([replace(axis, sinh=sinh) if chosen else axis for axis, sinh, chosen in pairs])
-    return bool(long.any())
+        def log_density(points: Floats) -> Floats:
+            log = np.array(density.log_density(points), float)
+            if (possible := np.isfinite(log)).any():
+                log[possible] += np.log(tilt(points[possible]))
+            return np.where(log == np.inf, np.nan, log)  # an overflow of the tilt is no bound of the support
 
-
-def _tails(density: Density, peak: Mode, space: SearchSpace) -> list[Tail]:
-    with density.own_budget("following the tails"):
-        return follow_tails(density, peak, space)
-
-
-@np.errstate(all="ignore")
-def _deeper(density: Density, peak: Mode, effort: Effort, grid: LatticeGeometry, seeds: Floats) -> Lattice:
-    with density.own_budget("integrating the tails"):
-        cells, kept = flood(density, grid, seeds, peak, effort.depth + 5, effort.moments)
-        walls = crossings(cells, grid)
-        return Lattice(
-            density, grid, cut(density, grid, cells, int(walls.argmax())) if walls.any() else cells, kept
-        )
-
-
-def _tilted(density: Density, tails: list[Tail], tilt: Function) -> Lattice:
-    def log_density(points: Floats) -> Floats:
-        log = np.array(density.log_density(points), float)
-        if (possible := np.isfinite(log)).any():
-            log[possible] += np.log(tilt(points[possible]))
-        return np.where(log == np.inf, np.nan, log)  # where the tilt overflows there is no wall
-
-    horizons = np.tile([-np.inf, np.inf], (len(density.axes), 1))
-    for tail in tails:
-        if density.logs[tail.axis] and tail.horizon is not None:
-            horizons[tail.axis, tail.side] = tail.horizon
-    pairs = zip(density.axes, horizons, strict=True)
-    axes = [replace(axis, tail_index=-np.inf, horizon=(low, high)) for axis, (low, high) in pairs]
-    return integrate(log_density, axes, 3 * density.cost, density.propose, moments=False)
+        onsets = np.tile([-np.inf, np.inf], (len(density.axes), 1))
+        for tail in self.tails:
+            if density.logs[tail.axis] and tail.is_exact:
+                onsets[tail.axis, tail.side] = tail.u[0, tail.axis]
+        pairs = zip(density.axes, onsets, strict=True)
+        axes = [replace(axis, tail_index=-np.inf, onsets=tuple(own)) for axis, own in pairs]
+        return integrate(log_density, axes, 3 * density.cost, density.propose, moments=False)
 
 
 def _disagreement(coarse: Lattice, fine: Lattice, moments: bool, allowed: float) -> float:
@@ -204,26 +235,213 @@ def _disagreement(coarse: Lattice, fine: Lattice, moments: bool, allowed: float)
 
     They are compared on the evidence and, with `moments`, on means, sds and quantiles.
     """
+
+    def gaps(ours: tuple[Floats, Floats], theirs: tuple[Floats, Floats]) -> Floats:
+        """For each axis, the wider of the gaps between two means and between two sds."""
+        return np.nan_to_num(np.abs(np.subtract(ours, theirs)) / theirs[1]).max(axis=0) / allowed
+
     excess = abs(coarse.log_evidence - fine.log_evidence) / allowed
     if excess > 1 or not moments:
         return excess
-    tame = _gaps(coarse.tame_summary(fine), fine.tame_summary(fine)) / allowed
-    own = _gaps(coarse.summary, fine.summary) / allowed
-    if tame.max() > 1:
-        return float(tame.max())
+    if (excess := gaps(coarse.robust_summary(fine), fine.robust_summary(fine)).max()) > 1:
+        return excess
+    own = gaps(coarse.summary, fine.summary)
     if own.max() > 1 and (excess := np.where(fine.lacks_variance, 0, own).max()) > 1:
         return excess
     for rough, law in zip(coarse.tables, fine.tables, strict=True):
         quantiles = law.quantile(LEVELS)
         width = np.maximum(np.abs(quantiles - np.median(quantiles)), np.ptp(quantiles[1:-1])) / 3
         shifts = np.abs(rough.quantile(LEVELS) - quantiles) / np.fmax(np.sqrt(law.var), width) / 10
-        # In an empty valley between modes a quantile is anywhere, so the cdf has the last word.
+        # In an empty valley between modes a quantile is anywhere, so agreement of the cdfs is enough.
         excess = np.fmin(shifts, 10 * np.abs(rough.cdf(quantiles) - LEVELS)).max() / allowed
         if excess > 1 and not law.discrete:
             return excess
     return 0.0
 
 
-def _gaps(coarse: tuple[Floats, Floats], fine: tuple[Floats, Floats]) -> Floats:
-    """For each axis, the wider of the gaps between two means and two sds, in sds."""
-    return np.nan_to_num(np.abs(np.subtract(coarse, fine)) / fine[1]).max(axis=0)
+# Modes
+
+
+def _find_modes(density: Density, space: SearchSpace) -> list[Mode]:
+    """Every mode that a spread of starts leads to, the highest first."""
+    u = np.array([(a.low + a.high) // 2 if a.discrete else a.support.start(a.guess) for a in density.axes])
+    u = run(locate(u.astype(float), space.free, space), density)
+    starts = [u]
+    if density.discrete.any():  # start from each of their values, or from the best and an even spread
+        every = density.enumerated(u)
+        order = np.argsort(-density(every))
+        spread = np.linspace(0, len(every) - 1, STARTS // 2).astype(int)
+        chosen = np.union1d(order[: STARTS // 2], spread) if len(every) > STARTS else order
+        u = run(locate(every[order[0]], space.free, space), density)
+        starts = [*every[chosen], u]
+    starts += run(multistart(u, space, every=space.free.sum() == 1), density)
+    modes = _modes_from(density, starts, space)
+    if not modes:
+        raise density.impossible()
+    for _ in range(3):  # a higher mode suggests starts of its own
+        best = modes[0]
+        starts = run(starts_from_mode(best, space, density.supports, density.propose), density)
+        modes = highest_first(modes + _modes_from(density, starts, space))
+        if modes[0].log_density < best.log_density + 1:
+            break
+    if abs(modes[0].log_density) > TOO_LARGE:
+        cause = "the log density of {} is so large that rounding hides its shape"
+        raise density.refuse(cause, space.free, "look for a constant or a datum that is far out of scale")
+    return modes
+
+
+def _modes_from(density: Density, starts: Iterable[Floats], space: SearchSpace) -> list[Mode]:
+    modes = run(together(newton(start, space, MODE_TOLERANCE, iterations=60) for start in starts), density)
+    return highest_first(mode for mode in modes if mode.log_density > -np.inf)
+
+
+def _missed_modes(
+    density: Density, grid: LatticeGeometry, cells: SparseHistogram, modes: list[Mode], space: SearchSpace
+) -> list[Mode]:
+    """The modes of some mass that are reached from a lattice's local maxima, away from the known `modes`."""
+
+    def log_mass(mode: Mode) -> float:
+        return mode.log_density + float(np.linalg.slogdet(mode.root[mode.active])[1])
+
+    values = np.append(cells.log - grid.log_volume(grid.x(cells.index)), np.inf)  # inf for no neighbour
+    around = np.max([values[cells.beside(k, side)] for k in grid.warps for side in (-1, 1)], axis=0)
+    maxima = np.flatnonzero(values[:-1] > around + 1e-6)
+    known = grid.index(np.array([mode.u for mode in modes]))
+    steps_away = np.abs(cells.index[maxima, None] - known)[..., space.free].max(axis=2).min(axis=1)
+    maxima = maxima[steps_away > 2]
+    found = _modes_from(density, grid.u(cells.index[maxima[np.argsort(-values[maxima])[:STARTS]]]), space)
+    return [mode for mode in found if mode.is_curved(space) and log_mass(mode) > log_mass(modes[0]) - 20]
+
+
+# Densities that curvature does not describe: flat tops, bounds of the support and very long tails
+
+
+def _probe(density: Density, u: Floats, space: SearchSpace) -> tuple[Floats, Floats, Floats]:
+    """Coordinates (d, 2, n) outwards from `u` along each axis, and the log density's drop at each.
+
+    Last come the widths (d,) within which it drops by less than 1.
+    """
+    scale = space.step_scale(u)
+    steps = np.where(space.free, scale, 0)[:, None, None] * np.stack([-OFFSETS, OFFSETS])
+    steps[space.logs] = steps[space.logs].clip(-64, 64)
+    points = u + steps[..., None] * np.eye(len(u))[:, None, None]
+    places, which = np.unique(np.vstack([u, points.reshape(-1, len(u))]), axis=0, return_inverse=True)
+    values = density(places)[which]
+    coordinates, drops = u[:, None, None] + steps, values[0] - values[1:].reshape(steps.shape)
+    within = np.logical_and.accumulate(drops < 1, axis=2)
+    widths = np.where(within, np.abs(coordinates - u[:, None, None]), 0).max(axis=(1, 2))
+    return coordinates, drops, np.clip(widths, OFFSETS[0] * scale, np.where(space.logs, 3, np.inf))
+
+
+def _with_widths(density: Density, mode: Mode, space: SearchSpace) -> Mode:
+    """The mode, with widths from where the density falls if it has no curvature to go by."""
+    if mode.is_curved(space):
+        return mode
+    *_, widths = _probe(density, mode.u, space)
+    return replace(mode, basis=np.diag(widths)[:, space.free], curvature=np.ones(space.free.sum()))
+
+
+def _cut_to_support(density: Density, u: Floats, space: SearchSpace) -> bool:
+    """Cut each axis at a bound that the others do not move, as max(y) is in Uniform(0, m). True if any is."""
+    coordinates, drops, widths = _probe(density, u, space)
+    axes, d, count = list(density.axes), len(u), 32
+    others = density.enumerated(u)  # at which the bound must hold too
+    others = others[np.linspace(0, len(others) - 1, count).astype(int)]
+    sizes = np.where(space.free, np.maximum(space.step_scale(u), widths), 0)
+    others += (kronecker(count, d) - 0.5) * sizes * np.logspace(-2, 0.5, count)[:, None]
+
+    def possible(own: Mask, places: Floats, rest: Floats = u) -> Mask:
+        return density(np.where(own, places[:, None], rest)) > -np.inf
+
+    for k, side in product(indices(space.free), (0, 1)):
+        line, drop = np.append(u[k], coordinates[k, side]), np.append(0, drops[k, side])
+        last = np.isinf(drop[1:]).argmax()
+        if drop[last + 1] < np.inf or drop[last] > 100:  # there is no bound, or no mass beside it
+            continue
+        along = partial(possible, one_hot(k, d))
+        inside, outside = support_bound(along, line[last], line[last + 1], parts=16, rounds=12)
+        if not along(np.array([outside]), others).any():
+            bound = float(density.supports[k].value(np.asarray(inside)))
+            axes[k] = replace(axes[k], high=bound) if side else replace(axes[k], low=bound)
+    if axes == list(density.axes):
+        return False
+    density.require_computed()
+    density.set_axes(axes)
+    return True
+
+
+def _stretch_long_tails(density: Density, mode: Mode) -> bool:
+    """Put on a sinh scale each real axis whose mass would otherwise leave any lattice. True if any is."""
+    long, axes = indices(~density.logs & (density.decay.min(axis=0) < LONG_TAIL)), list(density.axes)
+    for k in long:
+        axes[k] = replace(axes[k], sinh=(mode.u[k], mode.capped_sds[k]))
+    if long:
+        density.set_axes(axes)
+    return bool(long)
+
+
+# Funnels
+
+
+def _open_funnels(density: Density, modes: list[Mode], space: SearchSpace, depth: float) -> list[Mode]:
+    """The modes, with the highest replaced by sections across its neck for as long as it lies in a funnel.
+
+    In a funnel the density stays high as a scale goes to 0, while the other scalars grow ever narrower. Tied
+    data do this to a Cauchy location. The mode is then deep in the neck and says nothing of where the mass
+    is. So the scale is held at a row of values, and the others are integrated at each by Laplace's method.
+    """
+    if not modes or space.free.sum() == 1:
+        return modes
+    for k in indices(space.free & space.logs):
+        if sections := _funnel_sections(density, modes[0], space, k, depth):
+            mouth, neck = sections[:2]
+            widths = np.where(one_hot(k, len(neck.u)), np.inf, 0.1 * mouth.errors)
+            elsewhere = [other for other in modes[1:] if (np.abs(other.u - neck.u) > widths).any()]
+            return sections + _open_funnels(density, elsewhere, space, depth)
+    return modes
+
+
+def _funnel_sections(density: Density, mode: Mode, space: SearchSpace, k: int, depth: float) -> list[Mode]:
+    """Across a neck along axis k, if there is one: at its mouth, and then from its deepest part outwards.
+
+    They go as deep as the log of their mass is within `depth` of the mouth's.
+    """
+    if mode.converged:  # most modes are cleared by their width, or by three sections
+        places = mode.u[k] + np.array([-6, 0, 6])
+        if mode.errors[k] < 0.7 or not _towards_neck(density, mode.u, space, k, places):
+            return []
+    sections = _towards_neck(density, mode.u, space, k, SECTIONS)
+    if len(sections) < 3:
+        return []
+    own = one_hot(k, len(mode.u))
+    masses = np.array([each.log_density + each.log_volume for each in sections])
+    if masses[-1] > masses[-3] - 0.05:
+        cause = "the posterior of {} is improper: the model matches some of the data exactly, so its density "
+        cause += "grows too fast " + density.towards(k, int(sections[-1].u[k] > sections[0].u[k]))
+        raise density.refuse(cause, own, "use a prior that keeps away from there, such as LogNormal(0, sd=1)")
+    first = int(masses.argmax())
+    neck = [sections[j] for j in reversed(range(first, len(sections))) if masses[j] > masses[first] - depth]
+    mouth = sections[first]  # moved aside, so that no axis through it runs down the neck
+    mouth = replace(mouth, u=mouth.u + 0.3 * mouth.capped_root.sum(axis=1))
+    return [
+        replace(each, basis=np.c_[each.basis, 0.7 * own], curvature=np.append(each.curvature, 1))
+        for each in [mouth, *neck]
+    ]
+
+
+def _towards_neck(density: Density, u: Floats, space: SearchSpace, k: int, places: Floats) -> list[Mode]:
+    """The others' conditional modes with coordinate k at each place, ending in a neck; or none.
+
+    An end is a neck if it is about the highest, and much narrower than the mode before it.
+    """
+    own = one_hot(k, len(u))
+    across = replace(space, free=space.free & ~own, unit=np.ones(len(u)))
+    found = run(together(newton(np.where(own, t, u), across, 1e-3, 40) for t in places), density)
+    found = [m for m in found if m.converged and m.curvature.min() > 0.5 and not m.lost_in_rounding]
+    if len(found) < 2:
+        return []
+    highest = max(mode.log_density for mode in found)
+    for modes in (found, found[::-1]):
+        if modes[-1].log_volume < modes[-2].log_volume - 0.8 and modes[-1].log_density > highest - 3:
+            return modes
+    return []

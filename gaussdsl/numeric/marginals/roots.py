@@ -9,6 +9,8 @@ from gaussdsl.arrays import Floats, Ints
 
 Function = Callable[[Floats, Ints], Floats]  # of values, and the element to which each belongs
 
+TIED = 5e-4  # a relative difference between densities within which two modes are equally high
+
 
 @dataclass(frozen=True)
 class Bracket:
@@ -25,47 +27,47 @@ class Bracket:
 
 @np.errstate(all="ignore")
 def quantiles(
-    cdf: Function, density: Function, q: Floats, elements: Ints, start: Floats, outline: Bracket
+    cdf: Function, density: Function, q: Floats, elements: Ints, start: Floats, bracket: Bracket
 ) -> Floats:
-    """Newton's method on the log odds, inside a bracket that is halved whenever a step would leave it."""
-    outline = outline[elements]
-    found = np.where((outline.low < start) & (start < outline.high), start, outline.centre)
-    below, above = outline.low.copy(), outline.high.copy()
-    rows = np.flatnonzero(outline.width > 0)
+    """Solve logit cdf(x) = logit q by Newton's method, safeguarded by bisection."""
+    bracket = bracket[elements]
+    found = np.where((bracket.low < start) & (start < bracket.high), start, bracket.centre)
+    below, above = bracket.low.copy(), bracket.high.copy()
+    rows = np.flatnonzero(bracket.width > 0)
     for turn in range(150):
         if not len(rows):
             break
-        x, own = found[rows], outline[rows]
+        x, own = found[rows], bracket[rows]
         p = cdf(x, elements[rows])
         miss = np.log(q[rows] / (1 - q[rows]) * (1 - p) / p)
         low, high = below[rows], above[rows] = np.where(miss > 0, [x, above[rows]], [below[rows], x])
         step = miss * p * (1 - p) / density(x, elements[rows])
-        room = np.where(x - own.low < own.high - x, x - own.low, x - own.high)  # a tail at a bound is a power
+        # A tail at a bound is a power law, so a step towards it is taken in the log of the distance.
+        room = np.where(x - own.low < own.high - x, x - own.low, x - own.high)
         newton = x + np.where(np.isfinite(room) & (step / room < 0), room * np.expm1(step / room), step)
         near = (np.abs(miss) < 5e-3) & (np.abs(step) < 5e-3 * own.width) | (np.abs(miss) < 1e-7)
-        trusted = (
-            (low <= newton) & (newton <= high) & np.isfinite(newton) & (near | (turn < 6 or turn % 2 == 0))
-        )
-        halved = own.centre + own.width * np.sinh(
-            _middle(*np.arcsinh(([low, high] - own.centre) / own.width))
-        )
-        found[rows] = np.where(trusted, newton, np.where(near, x, halved))
+        inside = (low <= newton) & (newton <= high) & np.isfinite(newton)
+        must_halve = turn >= 6 and turn % 2 == 1  # so that slow Newton steps cannot stall it
+        trusted = inside & near if must_halve else inside
+        found[rows] = np.where(trusted, newton, np.where(near, x, _middle(low, high, own)))
         rows = rows[~near & (high - low > 1e-12 * np.maximum(np.abs(x), own.width))]
     return found
 
 
-def _middle(low: Floats, high: Floats) -> Floats:
-    """Half way, or further out on the side that has no end yet."""
+def _middle(low: Floats, high: Floats, bracket: Bracket) -> Floats:
+    """Half way on an asinh scale, or further out on the side that has no end yet."""
+    low, high = np.arcsinh(([low, high] - bracket.centre) / bracket.width)
     outward = np.where(np.isfinite(low), low + 1 + np.abs(low), high - 1 - np.abs(high))
-    return np.where(np.isfinite(high - low), (low + high) / 2, outward)
+    middle = np.where(np.isfinite(high - low), (low + high) / 2, outward)
+    return bracket.centre + bracket.width * np.sinh(middle)
 
 
 @np.errstate(all="ignore")
-def integer_quantiles(cdf: Function, q: Floats, elements: Ints, start: Floats, outline: Bracket) -> Floats:
-    """The least integer whose cdf reaches q: by strides that double, and then by halves."""
-    outline = outline[elements]
-    low, high, stride = outline.low - 1, outline.high.copy(), np.floor(outline.width / 4) + 1
-    rows, x = np.arange(len(q)), np.clip(np.rint(start), outline.low, high)
+def integer_quantiles(cdf: Function, q: Floats, elements: Ints, start: Floats, bracket: Bracket) -> Floats:
+    """The least integer whose cdf reaches q: by strides that double, and then by bisection."""
+    bracket = bracket[elements]
+    low, high, stride = bracket.low - 1, bracket.high.copy(), np.floor(bracket.width / 4) + 1
+    rows, x = np.arange(len(q)), np.clip(np.rint(start), bracket.low, high)
     while len(rows):
         short = cdf(x, elements[rows]) < q[rows] * (1 - 1e-12)
         low[rows[short]], high[rows[~short]] = x[short], x[~short]
@@ -77,44 +79,52 @@ def integer_quantiles(cdf: Function, q: Floats, elements: Ints, start: Floats, o
 
 
 @np.errstate(all="ignore")
-def summit(density: Function, outline: Bracket, discrete: bool) -> Floats:
-    """The densest tooth of a comb, and then of finer combs around it; the last three give a parabola."""
-    best, gap = outline.centre.copy(), outline.width / 2
-    rows, teeth = np.flatnonzero(gap > 0), np.arange(-3.0, 4)
+def find_modes(density: Function, bracket: Bracket, discrete: bool) -> Floats:
+    """Find each mode by repeated grid refinement, ending with a parabola through three log densities."""
+    best, step = bracket.centre.copy(), bracket.width / 2
+    rows, offsets = np.flatnonzero(step > 0), np.arange(-3.0, 4)
     for _ in range(60):
         if not len(rows):
             break
-        own = outline[rows]
+        own, x, h = bracket[rows], best[rows], step[rows]
         if discrete:
-            best[rows], gap[rows] = np.rint(best[rows]), np.ceil(gap[rows])
-        comb = np.clip(best[rows] + teeth[:, None] * gap[rows], own.low, own.high)
-        heights = np.nan_to_num(density(comb.ravel(), np.tile(rows, len(teeth)))).reshape(comb.shape)
-        top, each = heights.argmax(axis=0), np.arange(len(rows))
-        best[rows] = np.where(heights.any(axis=0), comb[top, each], np.nan)
-        left, middle, right = np.log(
-            heights[np.clip(top + np.arange(-1, 2)[:, None], 0, len(teeth) - 1), each]
-        )
-        bend = 2 * middle - left - right
-        inner = (top % (len(teeth) - 1) != 0) | (best[rows] == own.low) | (best[rows] == own.high)
-        done = inner & (gap[rows] <= 1 if discrete else (bend < 0.03) | (gap[rows] < 1e-4 * own.width))
-        if not discrete:
-            clear = (
-                done & (bend > 0) & (own.low < best[rows] - gap[rows]) & (best[rows] + gap[rows] < own.high)
-            )
-            best[rows] += np.where(clear & np.isfinite(bend), gap[rows] * (right - left) / (2 * bend), 0)
-            done &= clear | (gap[rows] < 1e-3 * own.width)
-        gap[rows] *= np.where(inner, 1 / 3, 1.5)
-        rows, teeth = rows[~done & heights.any(axis=0)], np.arange(-2.0, 3)
-    for bound in () if discrete else (outline.low, outline.high):
-        best = np.where(np.abs(best - bound) < 1e-3 * outline.width, bound, best)
-    return np.rint(best) if discrete else best
+            x, h = np.rint(x), np.ceil(h)
+        grid = np.clip(x + offsets[:, None] * h, own.low, own.high)
+        values = _densities(density, grid, rows)
+        top, each, last = values.argmax(axis=0), np.arange(len(rows)), len(offsets) - 1
+        x = np.where(values.any(axis=0), grid[top, each], np.nan)
+        enclosed = (top > 0) & (top < last) | (x == own.low) | (x == own.high)
+        if discrete:
+            done = enclosed & (h <= 1)
+        else:
+            left, middle, right = np.log(values[np.clip([top - 1, top, top + 1], 0, last), each])
+            bend = 2 * middle - left - right
+            fine = enclosed & ((bend < 0.03) | (h < 1e-4 * own.width))
+            parabolic = fine & (bend > 0) & (own.low < x - h) & (x + h < own.high)
+            x += np.where(parabolic & np.isfinite(bend), h * (right - left) / (2 * bend), 0)
+            done = parabolic | fine & (h < 1e-3 * own.width)
+        best[rows], step[rows] = x, h * np.where(enclosed, 1 / 3, 1.5)
+        rows, offsets = rows[~done & values.any(axis=0)], np.arange(-2.0, 3)
+    if discrete:
+        return np.rint(best)
+    for bound in (bracket.low, bracket.high):
+        best = np.where(np.abs(best - bound) < 1e-3 * bracket.width, bound, best)
+    return best
+
+
+summit = find_modes  # FORWARD
+
+
+def _densities(density: Function, x: Floats, elements: Ints) -> Floats:
+    """At values (n, elements), with 0 for NaN."""
+    return np.nan_to_num(density(x.ravel(), np.tile(elements, len(x)))).reshape(x.shape)
 
 
 def highest(density: Function, modes: Floats, elements: Ints, near: Floats) -> Floats:
-    """The densest in each column of local modes; NaN if another that is not `near` it is as dense."""
-    heights = np.nan_to_num(density(modes.ravel(), np.tile(elements, len(modes)))).reshape(modes.shape)
-    best = np.take_along_axis(modes, heights.argmax(axis=0)[None], 0)[0]
-    tied = (heights >= heights.max(axis=0) * (1 - 5e-4)) & (np.abs(modes - best) > near)
+    """The highest in each column of local modes; NaN if another that is not `near` it is as high."""
+    values = _densities(density, modes, elements)
+    best = modes[values.argmax(axis=0), np.arange(len(elements))]
+    tied = (values >= values.max(axis=0) * (1 - TIED)) & (np.abs(modes - best) > near)
     return np.where(tied.any(axis=0), np.nan, best)
 
 

@@ -1,4 +1,4 @@
-"""Scalar distributions known by a table, with the attributes of a family's Law."""
+"""Scalar distributions known by a table, with the attributes of a `ClosedForm`."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,7 +29,7 @@ class Integrated:
 
 @dataclass(frozen=True)
 class Finite(Integrated):
-    """Finitely many values, in rising order."""
+    """A distribution on finitely many values, in rising order."""
 
     values: Floats
     masses: Floats
@@ -111,18 +111,12 @@ class InterpolatedCdf(Integrated):
         u, log = u[core], log[core]
         if _is_tied(np.diff(LEVELS)[core], log):
             return np.asarray(np.nan)
-        for end, bound in ((0, -np.inf), (-1, np.inf)):
-            if log[end] >= log.max() - (0.02 if abs(end * len(u) + log.argmax()) < len(u) / 4 else 1e-3):
-                return np.asarray(self.support.value(np.array(bound if self.support.closed[end] else u[end])))
         top = log.argmax()
-        if log[top] == np.inf:
-            return np.asarray(self.support.value(u[top]))
-        low = np.flatnonzero(np.r_[True, log < log[top] - 0.1, True]) - 1
-        first, last = low[low < top][-1], low[low > top][0]
-        near = np.arange(max(min(first, top - 3), 0), min(max(last, top + 3) + 1, len(u)))
-        comb = np.linspace(u[near[0]], u[near[-1]], 2001)
-        cap = np.polynomial.Polynomial.fit(u[near], log[near], min(5, len(near) // 3))
-        return np.asarray(self.support.value(comb[cap(comb).argmax()]))
+        for end, bound, distance in ((0, -np.inf, top), (-1, np.inf, len(u) - top)):
+            slack = 0.02 if distance < len(u) / 4 else 1e-3  # the densities are noisier near an end
+            if log[end] >= log[top] - slack:
+                return np.asarray(self.support.value(np.array(bound if self.support.closed[end] else u[end])))
+        return np.asarray(self.support.value(u[top] if log[top] == np.inf else _smoothed_maximum(u, log)))
 
     @cached_property
     def _log_density(self) -> tuple[Floats, Floats]:
@@ -133,8 +127,19 @@ class InterpolatedCdf(Integrated):
             return u, np.log(np.diff(LEVELS) / np.diff(edges)) - self.support.log_slope(u)
 
 
+def _smoothed_maximum(u: Floats, log: Floats) -> Floats:
+    """Of a polynomial fitted to the log densities within 0.1 of the highest, and at least 3 each side."""
+    top = log.argmax()
+    lower = np.flatnonzero(np.r_[True, log < log[top] - 0.1, True]) - 1
+    first, last = min(lower[lower < top][-1], top - 3), max(lower[lower > top][0], top + 3)
+    u, log = u[max(first, 0) : last + 1], log[max(first, 0) : last + 1]
+    polynomial = np.polynomial.Polynomial.fit(u, log, min(5, len(u) // 3))
+    grid = np.linspace(u[0], u[-1], 2001)
+    return grid[polynomial(grid).argmax()]
+
+
 def _is_tied(masses: Floats, log: Floats) -> bool:
-    """Whether log densities, on pieces of these masses, have a flat top or two peaks of one height."""
+    """Whether log densities, on pieces of these masses, have a flat top or two equally high modes."""
     if log.max() == np.inf:
         return False
     highest = np.flatnonzero(log > log.max() - TIED)

@@ -50,7 +50,8 @@ class IntervalTransform:
             return nan, nan
         if self.high == inf:
             return u, nan
-        return log(self.high) - np.logaddexp(0, -u), -np.logaddexp(0, u) if self.high == 1 else nan
+        log_complement = -np.logaddexp(0, u) if self.high == 1 else nan
+        return log(self.high) - np.logaddexp(0, -u), log_complement
 
     def log_slope(self, u: Floats) -> Floats:
         """log dx/du."""
@@ -59,7 +60,9 @@ class IntervalTransform:
         below, above = self.closed
         if below and above:
             return log(self.high - self.low) - np.abs(u) - 2 * np.log1p(np.exp(-np.abs(u)))
-        return u if below else -u if above else np.zeros_like(u)
+        if below:
+            return u
+        return -u if above else np.zeros_like(u)
 
     def start(self, guess: float | None) -> float:
         """The coordinate of a guess that lies inside the interval, and otherwise 0."""

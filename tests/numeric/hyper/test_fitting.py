@@ -9,14 +9,14 @@ from scipy import optimize, special
 from gaussdsl.errors import LimitError, UnsolvableError
 from gaussdsl.numeric.hyper import FittedParameter, ScaledEvidence, maximise
 
-CHEAP, DEAR = 1_000, 100_000
+CHEAP, EXPENSIVE = 1_000, 100_000
 GROUPS, SIZE = 6, 5
 N = GROUPS * SIZE
 ONES, EYE = np.ones((N, 1)), np.eye(N)
 SAME = np.kron(np.eye(GROUPS), np.ones((SIZE, SIZE)))
 WALK = np.minimum.outer(np.arange(N), np.arange(N))
 
-either_cost = pytest.mark.parametrize("cost", [CHEAP, DEAR])
+either_cost = pytest.mark.parametrize("cost", [CHEAP, EXPENSIVE])
 either_scale = pytest.mark.parametrize("profiled", [True, False])
 
 
@@ -52,7 +52,7 @@ def one_way(spread):
     return y.ravel(), SIZE * y.mean(axis=1).var(ddof=1), y.var(axis=1, ddof=1).mean()
 
 
-def climbed(objective, start):
+def nelder_mead(objective, start):
     """The same maximum by Nelder and Mead, on the log scale."""
 
     def loss(logs):
@@ -104,12 +104,12 @@ def test_the_variance_that_the_others_are_measured_by_can_be_zero(cost):
     assert found.values == {"q": pytest.approx(np.mean(np.diff(y) ** 2)), "h": 0}
 
 
-def test_a_dear_fit_takes_few_evaluations():
+def test_an_expensive_fit_takes_few_evaluations():
     rng = np.random.default_rng(0)
     y = rng.normal(size=N).cumsum() + 2 * rng.normal(size=N)
     objective = restricted(y, ONES, lambda q, h: q * WALK + h * EYE)
-    found = fit(objective, [variance("q"), variance("h")], DEAR)
-    assert found.values == pytest.approx(climbed(objective, {"q": 1, "h": 4}), rel=1e-4)
+    found = fit(objective, [variance("q"), variance("h")], EXPENSIVE)
+    assert found.values == pytest.approx(nelder_mead(objective, {"q": 1, "h": 4}), rel=1e-4)
     assert found.evaluations < 25
 
 
@@ -154,7 +154,7 @@ def test_a_length_scale_in_any_units(profiled, unit):
         gaps = np.subtract.outer(x, x) ** 2
         return restricted(y, ONES, lambda a, l, e: a * np.exp(-gaps / (2 * l**2)) + e * EYE)
 
-    expected = climbed(process(y, x), {"a": 1, "l": 0.8, "e": 0.04})
+    expected = nelder_mead(process(y, x), {"a": 1, "l": 0.8, "e": 0.04})
     variances = [FittedParameter(name, "positive", power=1, guess=y.var() / unit**2) for name in "ae"]
     found = fit(process(y / unit, x * unit), [*variances, variance("l", None)], CHEAP, profiled)
     rescaled = {name: value * (1 / unit if name == "l" else unit**2) for name, value in found.values.items()}
@@ -189,7 +189,7 @@ def test_a_range_holds_its_ends(cost, low, high, expected):
     assert found.boundary == (() if expected == 0.3 else ("r",))
 
 
-def test_the_higher_of_two_summits_is_found():
+def test_the_higher_of_two_maxima_is_found():
     def objective(values):
         r = values["r"]
         return ScaledEvidence(np.logaddexp(-20 * (r + 0.1) ** 2, 1 - 2000 * (r - 0.8) ** 2))
@@ -224,7 +224,7 @@ def beta_binomial(successes):
 def test_a_beta_prior(cost):
     objective = beta_binomial([2, 9, 4, 14, 7, 1])
     found = fit(objective, [variance("a", None), variance("b", None)], cost)
-    assert found.values == pytest.approx(climbed(objective, {"a": 1, "b": 1}), rel=1e-4)
+    assert found.values == pytest.approx(nelder_mead(objective, {"a": 1, "b": 1}), rel=1e-4)
 
 
 @either_cost

@@ -122,12 +122,12 @@ def test_one_narrow_mode_among_many(frequency):
     assert lattice.marginal(0).mean == pytest.approx(frequency, abs=1e-4)
 
 
-def test_a_wall_inside_the_support():
+def test_a_bound_inside_the_support():
     truth = stats.pareto(5, scale=7)
     check(posterior(truth.logpdf, HALF).marginal(0), truth)
 
 
-def test_a_wall_that_moves_with_another_axis():
+def test_a_bound_that_moves_with_another_axis():
     lattice = posterior(lambda a, b: np.where(b < a, -(a**2 + b**2) / 2, -np.inf), LINE, LINE)
     check(lattice.marginal(0), stats.skewnorm(1))
     check(lattice.marginal(1), stats.skewnorm(-1))
@@ -177,6 +177,12 @@ def test_only_the_moments_that_exist():
     assert np.isnan(moments[3:]).all()
 
 
+def test_a_mean_beyond_the_edge_of_three_axes():
+    truth = stats.invgamma(4)
+    means = independent(truth, truth, truth).expect(lambda x: x**2.4)
+    assert means == pytest.approx([truth.expect(lambda x: x**2.4)] * 3, rel=1e-3)
+
+
 def test_functions_of_the_axes():
     lattice = independent(stats.gamma(2), stats.gamma(3))
     check(lattice.law_of(lambda x: x[:, 0] / x.sum(axis=1)), stats.beta(2, 3))
@@ -187,7 +193,7 @@ def test_functions_of_the_axes():
     assert lattice.law_of(lambda x: x[:, 0] > x[:, 1]).mean == pytest.approx(5 / 16, abs=3e-4)
 
 
-def test_a_function_with_a_lump():
+def test_a_function_with_a_point_mass():
     law = independent(stats.norm()).law_of(lambda x: np.maximum(x[:, 0], 0))
     assert law.mean == pytest.approx(stats.norm.pdf(0), abs=2e-4)
     assert law.quantile([0.1, 0.49, 0.9]) == pytest.approx([0, 0, stats.norm.ppf(0.9)], abs=5e-4)
@@ -255,7 +261,7 @@ def test_a_tail_that_is_longer_beside_the_mode_than_through_it():
     check(lattice.marginal(0), shape)
 
 
-def test_where_the_density_is_not_known_is_no_wall():
+def test_where_the_density_is_not_known_is_no_bound():
     check(posterior(lambda a: np.where(a > 50, np.nan, -(a**2) / 2), LINE).marginal(0), stats.norm())
     with pytest.raises(UnsolvableError, match="cannot be computed everywhere"):
         posterior(lambda a: np.where(a > 1, np.nan, -(a**2) / 2), LINE)

@@ -1,4 +1,4 @@
-"""Whole models whose search meets a wall, a refusal or a limit."""
+"""Whole models whose search meets a bound of the support, a refusal or a limit."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Summits and modes that are narrow, far from the rest, or tied."""
+"""Modes that are narrow, far from the rest, or tied."""
 
 import numpy as np
 import pytest
@@ -129,13 +129,13 @@ def test_of_endless_ties_the_nearest_to_zero_are_first():
     assert [post.fitted["m"], post.fitted_ties[0]["m"]] == pytest.approx([first, np.pi - first])
 
 
-def test_two_summits_are_not_taken_for_a_ridge():
+def test_two_maxima_are_not_taken_for_a_ridge():
     post = gaussdsl.model("fit a, b; y ~ N(a + b, 1); z ~ N(a*b, 1)").run(y=5, z=6)
     assert [post.fitted, *post.fitted_ties] == [pytest.approx({"a": a, "b": 5 - a}) for a in (2, 3)]
 
 
 @pytest.mark.parametrize(
-    ("text", "summits"),
+    ("text", "maxima"),
     [
         ("fit m; y[i] ~ N(m^2, 0.1)", [2, -2]),
         ("fit m; y[i] ~ N((m - 1000)^2, 0.1)", [998, 1002]),
@@ -145,10 +145,10 @@ def test_two_summits_are_not_taken_for_a_ridge():
         ("fit m in 0..10; y[i] ~ N(m^2, 0.1)", [2]),
     ],
 )
-def test_tied_summits_are_reported(text, summits):
+def test_tied_maxima_are_reported(text, maxima):
     post = gaussdsl.model(text).run(y=[3.9, 4.1])
-    assert [each["m"] for each in (post.fitted, *post.fitted_ties)] == pytest.approx(summits)
-    assert ("not unique" in str(post)) == (len(summits) > 1)
+    assert [each["m"] for each in (post.fitted, *post.fitted_ties)] == pytest.approx(maxima)
+    assert ("not unique" in str(post)) == (len(maxima) > 1)
     assert Results(post.result).record().get("fitted_ties", []) == post.fitted_ties
 
 

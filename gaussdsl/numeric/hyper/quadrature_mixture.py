@@ -1,0 +1,284 @@
+"""The posterior of a variable that is exact at each point of a lattice: a mixture of those laws."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import product
+from math import prod
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaussdsl.arrays import Floats, Ints
+from gaussdsl.errors import GaussError
+from gaussdsl.families import ClosedForm
+from gaussdsl.numeric.hyper.quadrature_grid import NODES, QUARTIC
+from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
+from gaussdsl.numeric.hyper.quadrature_probability import mean_probabilities
+from gaussdsl.numeric.marginals import roots
+from gaussdsl.numeric.marginals.tabulated import Integrated
+
+BLOCK = 100_000  # terms that are summed at a time
+DROPPED = 2e-4  # the share of a tail's probability that the search for its quantile may leave out
+ACCURACY = 1e-3  # of a tail's probability, as a share of it
+BEYOND_EDGE = 1e-7  # about the most weight that a lattice leaves out
+MOST_REINTEGRATED = 100  # tail probabilities at once
+MODE_STARTS = np.array([0.05, 0.3, 0.7, 0.95])  # the quantiles from which further modes are sought
+MOST_COMPONENTS, MOST_PARTS = 1_000_000, 512  # to which one element's mixture, and one step, is refined
+
+Method = Callable[[ClosedForm, Floats], Floats]
+
+
+class Mixture(Integrated):
+    """`law` has the shape (P, ...): one distribution, or array of them, for each of the lattice's points.
+
+    `law_at` gives the same at other points. Private methods take flat values, and the element of each.
+    """
+
+    def __init__(self, law: ClosedForm, lattice: Lattice, law_at: Callable[[Floats], ClosedForm]) -> None:
+        self.law, self.lattice, self._law_at = law, lattice, law_at
+        self.discrete, self.shape = law.discrete, law.shape[1:]
+
+    @cached_property
+    def mean(self) -> Floats:
+        return np.where(np.isposinf(self.law.mean).any(axis=0), np.inf, self._moments[0])
+
+    @property
+    def var(self) -> Floats:
+        return self._moments[1]
+
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        def given(points: Floats) -> tuple[Floats, Floats]:
+            law = self._law_at(points)
+            return law.mean, law.var
+
+        return self.lattice.moments(given, (self.law.mean, self.law.var))
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        low, high = self.law.bounds
+        return low.min(axis=0), high.max(axis=0)
+
+    @cached_property
+    def mode(self) -> Floats:
+        """Where the components are further apart than they are wide, it is also sought from quantiles."""
+        density, bracket = self._weighted(ClosedForm.density, DROPPED), self._bracket
+        mode = roots.find_modes(density, bracket, self.discrete)
+        weights = self.lattice.weights
+        with np.errstate(all="ignore"):
+            means = self.law.mean.reshape(len(weights), -1)
+            within = weights @ np.sqrt(self.law.var).reshape(len(weights), -1)
+            apart = np.flatnonzero(weights @ np.abs(means - weights @ means) > 0.7 * within)
+        if len(apart):
+            elements = np.tile(apart, len(MODE_STARTS))
+            starts = self._summed_quantiles(MODE_STARTS.repeat(len(apart)), elements)
+            near = replace(bracket[elements], centre=starts, width=bracket.width[elements] / 4)
+            others = roots.find_modes(lambda x, k: density(x, elements[k]), near, self.discrete)
+            found = np.vstack([mode[apart], others.reshape(len(MODE_STARTS), -1)])
+            mode[apart] = roots.highest(density, found, apart, 0.05 * bracket.width[apart])
+        if self.discrete:
+            mode = roots.untied(self._weighted(ClosedForm.density), mode)
+        return mode.reshape(self.shape)
+
+    def cdf(self, x: ArrayLike) -> Floats:
+        return self._elementwise(partial(self._tail, ClosedForm.cdf), x)
+
+    def sf(self, x: ArrayLike) -> Floats:
+        return self._elementwise(partial(self._tail, ClosedForm.sf), x)
+
+    def density(self, x: ArrayLike) -> Floats:
+        return self._elementwise(self._weighted(ClosedForm.density), x)
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        return self._elementwise(self._quantiles, q)
+
+    def _elementwise(self, function: roots.Function, x: ArrayLike) -> Floats:
+        elements = np.arange(prod(self.shape)).reshape(self.shape)
+        x, elements = np.broadcast_arrays(np.asarray(x, float), elements)
+        return function(x.ravel(), elements.ravel()).reshape(x.shape)
+
+    def _tail(self, method: Method, x: Floats, elements: Ints) -> Floats:
+        tail = self._weighted(method)(x, elements)
+        if len(rows := self._inaccurate(tail, elements)):
+            with suppress(GaussError):
+                tail[rows] = self._reintegrated(method, x[rows], elements[rows])
+        return tail
+
+    def _quantiles(self, q: Floats, elements: Ints) -> Floats:
+        """Those that may be inaccurate are sought again, with the cdf integrated afresh."""
+        x, bracket = self._summed_quantiles(q, elements), self._bracket
+        cdf = partial(self._reintegrated, ClosedForm.cdf)
+
+        def density(x: Floats, elements: Ints) -> Floats:
+            own = bracket[elements]
+            step = np.min([np.abs(x - own.centre) + own.width, x - own.low, own.high - x], axis=0) / 100
+            below, above = cdf(np.append(x - step, x + step), np.tile(elements, 2)).reshape(2, -1)
+            return (above - below) / (2 * step)
+
+        rows = self._inaccurate(np.where((q > 0) & (q < 1) & np.isfinite(x), q, np.nan), elements)
+        with suppress(GaussError):
+            if len(rows) and self.discrete:
+                near = replace(bracket, width=bracket.width / 100)  # sets the first stride
+                x[rows] = roots.integer_quantiles(cdf, q[rows], elements[rows], x[rows], near)
+            elif len(rows):
+                x[rows] = roots.quantiles(cdf, density, q[rows], elements[rows], x[rows], bracket)
+        return x
+
+    def _inaccurate(self, tail: Floats, elements: Ints) -> Ints:
+        """Which of these probabilities the lattice's own components may not give to `ACCURACY`."""
+        error = self._components.cdf_error[elements] + BEYOND_EDGE
+        rows = np.flatnonzero(error > ACCURACY * np.minimum(tail, 1 - tail))
+        return rows if len(rows) <= MOST_REINTEGRATED and self.lattice.continuous else rows[:0]
+
+    def _reintegrated(self, method: Method, x: Floats, elements: Ints) -> Floats:
+        def tails(law: ClosedForm) -> Floats:
+            found = method(_Components(law, self.lattice).select(np.arange(law.shape[0]), elements), x)
+            return np.broadcast_to(np.nan_to_num(found)[..., None, :], (law.shape[0], 2, len(x)))
+
+        cost = 100 + 10 * prod(self.shape) + len(x)
+        return mean_probabilities(self.lattice, lambda at: tails(self._law_at(at)), tails(self.law), cost)[0]
+
+    def _summed_quantiles(self, q: Floats, elements: Ints) -> Floats:
+        """The quantiles of the weighted sum of the components, starting from a normal approximation."""
+        bracket = self._bracket
+        x = np.select([q == 0, q == 1], [bracket.low[elements], bracket.high[elements]], np.nan)
+        has_law = self._heaviest(elements).proper.ravel()  # an entry off a Wishart's diagonal has none
+        inside = (q > 0) & (q < 1) & has_law
+        q, elements = q[inside], elements[inside]
+        levels, which = np.unique(q, return_inverse=True)
+        probits = np.array([NormalDist().inv_cdf(level) for level in levels])[which]
+        start = bracket.centre[elements] + bracket.width[elements] * probits
+        if self.discrete:
+            x[inside] = roots.integer_quantiles(self._weighted(ClosedForm.cdf), q, elements, start, bracket)
+        else:
+            dropped = DROPPED * np.minimum(q, 1 - q).min(initial=0.5)
+            cdf = self._weighted(ClosedForm.cdf, dropped)
+            density = self._weighted(ClosedForm.density, dropped)
+            x[inside] = roots.quantiles(cdf, density, q, elements, start, bracket)
+        return x
+
+    def _weighted(self, method: Method, dropped: float = 0.0) -> roots.Function:
+        """The weighted mean of a method over the points, less the lightest up to a weight of `dropped`."""
+        order = np.argsort(self.lattice.weights)
+        points = np.sort(order[self.lattice.weights[order].cumsum() >= dropped])
+        components = self._components
+
+        def mean(x: Floats, elements: Ints) -> Floats:
+            total, (axes, cuts) = np.empty(len(x)), components.refinement[:, elements]
+            for k, parts in product(np.unique(axes), np.unique(cuts)):
+                alike = np.flatnonzero((axes == k) & (cuts == parts))
+                weights = (self.lattice.subdivided(k, parts) if parts > 1 else self.lattice.weights)[points]
+                weights = weights.ravel() / weights.sum()
+                size = max(1, BLOCK // len(weights))
+                for start in range(0, len(alike), size):
+                    block = alike[start : start + size]
+                    terms = method(components.select(points, elements[block], k, parts), x[block])
+                    total[block] = weights @ np.broadcast_to(terms, (len(weights), len(block)))
+            return total
+
+        return mean
+
+    @cached_property
+    def _components(self) -> "_Components":
+        return _Components(self.law, self.lattice)
+
+    def _heaviest(self, elements: Ints) -> ClosedForm:
+        return self._components.select(self.lattice.weights.argmax()[None], elements)
+
+    @cached_property
+    def _bracket(self) -> roots.Bracket:
+        """From the moments; where there is no variance, from the quantiles of the heaviest component."""
+        centre, width = np.array(self.mean).ravel(), np.sqrt(self.var).ravel()
+        heavy = np.flatnonzero(~np.isfinite(width))
+        if len(heavy):
+            lower, median, upper = self._heaviest(heavy).quantile(np.array([[0.16], [0.5], [0.84]]))
+            centre[heavy] = median
+            width[heavy] = np.where(upper > lower, (upper - lower) / 2, np.abs(median) + 1)
+        return roots.Bracket(centre, width, *(np.ravel(bound) for bound in self.bounds))
+
+
+class _Components:
+    """A mixture's scalar laws, as a table with a row for each point and a column for each element.
+
+    Where they are too narrow to overlap, more are interpolated between them, or the cdf would be a staircase.
+    """
+
+    def __init__(self, law: ClosedForm, lattice: Lattice) -> None:
+        self.law, self.lattice = law.marginal if law.family.rank else law, lattice
+        self._ranks = {parameter.name: parameter.rank for parameter in self.law.family.parameters}
+        self._is_scaled = {"loc", "scale"} <= self.law.params.keys()  # these serve where moments do not exist
+
+    @cached_property
+    def refinement(self) -> Ints:
+        """(2, columns): the axis of the mean's fastest move, and the parts that cut it to an sd or less."""
+        weights = self.lattice.weights
+        moves = np.zeros((self.lattice.points.shape[1], prod(self.law.shape[1:])))
+        for k, squares in self._squared_moves():
+            moves[k] = np.sqrt(weights @ np.minimum(squares, MOST_PARTS**2))
+        most = np.clip(MOST_COMPONENTS / len(weights), 1, MOST_PARTS)
+        parts = 2 ** np.ceil(np.log2(np.clip(moves.max(axis=0), 1, most)))
+        return np.stack([moves.argmax(axis=0) * (parts > 1), parts]).astype(int)
+
+    @cached_property
+    def cdf_error(self) -> Floats:
+        """For each column, about how far from the truth the refined mixture's cdf may be.
+
+        Components that are h of their widths apart leave a ripple of exp(-2 pi^2 / h^2) of one's weight if
+        they are normal, and of exp(-2 pi / h) if they are Cauchy. A bound that moves leaves a kink at each.
+        """
+        (axes, parts), weights = self.refinement, self.lattice.weights
+        ripple = np.zeros(len(axes))
+        for k, squares in self._squared_moves():
+            own = np.flatnonzero((axes == k) | (parts == 1))
+            h = np.sqrt(squares[:, own]).clip(1e-9) / parts[own]
+            if h.max(initial=0) > 0.5:
+                decay = 2 * np.pi / h * (1 if self._is_scaled else np.pi / h)
+                ripple[own] += weights @ np.exp(-decay) / parts[own]
+        low, high = (np.reshape(bound, (len(weights), -1)) for bound in self.law.bounds)
+        return np.where((low[0] != low[-1]) | (high[0] != high[-1]), 1, ripple)
+
+    def _squared_moves(self) -> Iterator[tuple[int, Floats]]:
+        """For each axis, how far each component's centre moves in one step along it, in its own widths."""
+        if any(self._ranks.values()):  # only scalar parameters are interpolated
+            return
+        law = self.law
+        pair = (law.params["loc"], law.params["scale"] ** 2) if self._is_scaled else (law.mean, law.var)
+        mean, var = (np.broadcast_to(each, law.shape).reshape(law.shape[0], -1) for each in pair)
+        for k, neighbours in self.lattice.neighbours.items():
+            with np.errstate(all="ignore"):
+                squares = np.fmax((mean[neighbours[:, NODES.index(1)]] - mean) ** 2 / var, 0)
+            yield k, squares
+
+    def select(self, rows: Ints, columns: Ints, k: int = 0, parts: int = 1) -> ClosedForm:
+        """The laws in these rows and columns, each row cut into `parts` along axis k."""
+        shape = self.law.shape
+        elements = np.unravel_index(columns, shape[1:]) if shape[1:] else ()
+        points = rows if parts == 1 else self.lattice.neighbours[k][rows]
+        params = {}
+        for name, given in self.law.params.items():
+            value = np.asarray(given)
+            own = value.shape[value.ndim - self._ranks.get(name, 0) :]
+            if value.shape != own:
+                value = np.broadcast_to(value, shape + own)[points[..., None], *elements]
+                value = value if parts == 1 else _interpolate(value.astype(float), parts)
+            params[name] = value
+        return ClosedForm(self.law.family, params)
+
+
+@np.errstate(all="ignore")
+def _interpolate(values: Floats, parts: int) -> Floats:
+    """From values (rows, NODES, columns), a quartic through them or their logs, at the middle of each part.
+
+    Where they change fast it is kept between the neighbours, so that a rate or a probability stays one.
+    """
+    basis = QUARTIC @ np.vander((np.arange(parts) + 0.5) / parts - 0.5, len(NODES), increasing=True).T
+    middle = values[:, 2:3]
+    linear = middle + basis.T @ (values - middle)
+    geometric = middle * np.exp(basis.T @ np.log(values / middle))
+    roughness = np.abs(np.diff([values / middle, np.log(values / middle)], 4, axis=2))
+    curve = np.where(roughness[1] < roughness[0], geometric, linear)
+    low, high = values[:, 1:4].min(axis=1, keepdims=True), values[:, 1:4].max(axis=1, keepdims=True)
+    return np.clip(curve, low, high).reshape(-1, values.shape[-1])
