@@ -1,1 +1,1 @@
-"""From a graph and the sources of its data to a problem: read, laid out, sized and checked."""
+"""From a graph and the sources of its data to a bound model: read, typed, laid out, sized and checked."""

@@ -3,38 +3,90 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Mask
 from gaussdsl.binding import checks
-from gaussdsl.binding.arranging import arranged
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.layout.axes import Piece, slices
+from gaussdsl.binding.layout.columns import NamedData, data_by_name, ranks_of
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import with_row_names
+from gaussdsl.binding.sizing import sized
 from gaussdsl.compiler import Plan, Signature, plan
 from gaussdsl.data.dataset import Dataset
 from gaussdsl.data.summary import Summary, Totals
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.language import Graph
-from gaussdsl.program import Define, Program
+from gaussdsl.program import Define, Program, roles, typed
+
+REMEMBERED = 10_000  # values that bear on a layout, up to which it is kept for the next run
 
 
 def bind(graph: Graph, dataset: Dataset, prior: bool = False, given: Collection[str] = ()) -> Bound:
     """With `prior`, the data gives sizes, labels and inputs, and only the names in `given` are observed."""
-    layout = with_row_names(arranged(graph, dataset, prior), dataset)
+    layout = with_row_names(_laid_out(graph, dataset, prior), dataset)
     evaluator = Evaluator(layout)
     observed = tuple(name for name in layout.observed if not prior or name in given)
-    checks.data(evaluator, observed)
-    return Bound(
-        layout.program, layout, dataset, evaluator, observed, dict(_missing(evaluator, observed)), prior
-    )
+    checks.all_data_is_defined(evaluator, observed)
+    missing = dict(_missing(evaluator, observed))
+    return Bound(layout.program, layout, dataset, evaluator, observed, missing, prior)
+
+
+def _laid_out(graph: Graph, dataset: Dataset, prior: bool) -> Layout:
+    """A small layout is remembered, for the next run on like data."""
+    found = data_by_name(graph, dataset.tables)
+    checks.sources(graph, dataset, found, prior)
+    key, last = _layout_key(graph, dataset, found), _remembered(graph)
+    if (layout := last.get(key)) is not None:
+        return replace(layout, columns={name: columns[0] for name, columns in found.items()})
+    program = typed(graph, ranks_of(found))
+    checks.ranks(program, found)
+    layout = sized(Layout.of_data(program, found, dataset.forecast))
+    checks.every_index_has_range(layout)
+    recursions = (name for name in layout.observed if name in program.recursive)
+    layout = layout.changed(conditioned=frozenset(name for name in recursions if _starts_late(layout, name)))
+    checks.all_data_is_read(layout)
+    checks.no_cycles(layout)
+    if key is not None and not layout.row_names:
+        last.clear()
+        last[key] = replace(layout, columns={})
+    return layout
+
+
+@lru_cache(maxsize=16)
+def _remembered(graph: Graph) -> dict[Hashable, Layout]:
+    return {}
+
+
+def _starts_late(layout: Layout, name: str) -> bool:
+    """Whether some elements have no statement, and they are the first steps along the lags."""
+    undefined = layout.undefined(name)
+    if undefined is None or undefined.all():
+        return False
+    lags = [k for k, axis in enumerate(layout.axes(name)) if axis.lagged]
+    return bool(lags) and all((np.diff(undefined.astype(np.int8), axis=k) <= 0).all() for k in lags)
+
+
+def _layout_key(graph: Graph, dataset: Dataset, found: Mapping[str, list[NamedData]]) -> Hashable:
+    """All that a layout depends on: each column's place and shape, and the values that pick or count."""
+    if dataset.index or dataset.forecast or any(table.spare or table.keys for table in dataset.tables):
+        return None
+    key, tables = [], [id(table) for table in dataset.tables]
+    for name, (column, *others) in found.items():
+        numbers, labels = column.numbers if name in roles(graph).structural else None, column.labels
+        if others or ((labels or numbers is not None) and math.prod(column.shape) > REMEMBERED):
+            return None
+        place = column.table and (tables.index(id(column.table)), column.table.rows)
+        cells = labels and (labels.codes.tobytes(), tuple(labels.names.tolist()), labels.categories)
+        key.append((name, place, column.shape, cells, None if numbers is None else numbers.tobytes()))
+    return frozenset(key)
 
 
 def _missing(evaluator: Evaluator, observed: Collection[str]) -> Iterator[tuple[str, Mask]]:
@@ -67,14 +119,12 @@ class Bound:
     @cached_property
     def unknown(self) -> frozenset[str]:
         """The variables whose readers meet a value that is not known."""
-        layout = self.layout
-        reads = {
-            name: tuple(layout.read[dim] for dim in layout.program.shapes[name]) for name in self.missing
-        }
-        partial = (
-            name for name, box in reads.items() if self.missing[name][slices(box, layout.axes(name))].any()
-        )
-        return self.program.random.difference(self.observed).union(partial)
+        unknown = set(self.program.random.difference(self.observed))
+        for name, mask in self.missing.items():
+            read = tuple(self.layout.read[dim] for dim in self.program.shapes[name])
+            if mask[slices(read, self.layout.axes(name))].any():
+                unknown.add(name)
+        return frozenset(unknown)
 
     @cached_property
     def signature(self) -> Signature:
@@ -87,7 +137,7 @@ class Bound:
         partial = self.unknown.intersection(self.observed).difference(forward)
         return Signature(
             observed=frozenset(self.observed),
-            partial=frozenset(name for name in partial if name in program.gaussian),
+            partial=partial & program.gaussian,
             small=frozenset((name, size) for name, size in sizes if 0 < size <= limits.INTEGRATED),
         )
 
@@ -106,9 +156,9 @@ class Bound:
         """
         program, found = self.program, dict[str, int]()
         for name in self.unknown.intersection(self.observed, program.recursive):
-            group, start = program.recursive[name], self._last_run(name)
+            group, start = program.recursive[name], self._forecast_start(name)
             readers = program.descendants(name).difference(group)
-            together = all(self._last_run(other) == start for other in group)
+            together = all(self._forecast_start(other) == start for other in group)
             if start and together and readers.isdisjoint([*program.random, *self.observed]):
                 found |= dict.fromkeys(group, start)
         if found and all(name in program.gaussian for name in found):
@@ -117,13 +167,13 @@ class Bound:
                 return {} if exact.integrated == drawn.integrated else found
         return found
 
-    def _last_run(self, name: str) -> int | None:
+    def _forecast_start(self, name: str) -> int | None:
         """The position from which every value is missing, if none is before it."""
         if name not in self.missing or name not in self.program.random:
             return None
-        gaps = self.missing[name].reshape(len(self.missing[name]), -1)
-        start = int(gaps.any(axis=1).argmax())
-        return self.layout.axes(name)[0].positions[start] if gaps[start:].all() else None
+        mask = self.missing[name].reshape(len(self.missing[name]), -1)
+        start = int(mask.any(axis=1).argmax())
+        return self.layout.axes(name)[0].positions[start] if mask[start:].all() else None
 
     @property
     def plan(self) -> Plan:
@@ -148,10 +198,10 @@ class Bound:
         given = {s.subject for s in self.program.observations if s.is_whole}
         counts = {}
         for name in self.missing.keys() & {*layout.columns, *given}:
-            gaps = self.missing[name]
+            mask = self.missing[name]
             if forecast and self.has_rows_to_predict(name):
-                gaps = gaps[: forecast[1] - forecast[0].length]
-            counts[name] = int(gaps.sum())
+                mask = mask[: forecast[1] - forecast[0].length]
+            counts[name] = int(mask.sum())
         return {name: counts[name] for name in self.observed if counts.get(name)}
 
     def has_rows_to_predict(self, name: str) -> bool:
@@ -179,13 +229,14 @@ class Bound:
     def pieces(self, name: str) -> Iterator[Piece]:
         """A variable's pieces, less the observations after row `until`.
 
-        Rows that stand for a summary come apart.
+        The rows that stand for a summary make a piece of their own.
         """
         for piece in self.layout.pieces(name):
             if name not in self.observed:
                 yield piece
             elif not piece.box:
-                yield from [piece][: self.until]
+                if self.until != 0:
+                    yield piece
             else:
                 rows, *others = piece.box
                 ends = rows.stop, self.forward.get(name), None if self.until is None else self.until + 1

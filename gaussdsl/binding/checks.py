@@ -1,49 +1,60 @@
 """Faults in how the data meets the model, found before anything is solved."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from gaussdsl.arrays import Ints
+from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.binding.evaluation.scope import first
+from gaussdsl.binding.evaluation.scope import Place, Scope, first, places_of, scope_of
+from gaussdsl.binding.layout.axes import element
 from gaussdsl.binding.layout.columns import NamedData
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data.dataset import Dataset, columns
 from gaussdsl.errors import DataError, ModelError, listed, worded
 from gaussdsl.language import Graph
-from gaussdsl.program import Index, Program, Ref, Statement, nearest, passing, rank_words, written
+from gaussdsl.program import Index, Program, Ref, nearest, passing, rank_words, written
+from gaussdsl.program import expressions as ex
+
+COLUMNS = 20  # that a message lists
 
 
 def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[NamedData]], prior: bool) -> None:
     """Every name that needs data has some, and every table is read."""
     unused = [n for table in dataset.tables for n in table.header if n and n not in columns(table)]
-    spare = f"; the data's unused columns are {listed(unused, 20)}" if unused else ""
-
     if absent := [name for name in graph.inputs if name not in found and name != "pi"]:
-        missing = absent[0]
         fix = _to_supply(graph, absent, unused)
-        if missing == "n" and (arrays := [name for name, each in found.items() if each[0].shape]):
+        if absent[0] == "n" and (arrays := [name for name, each in found.items() if each[0].shape]):
             fix += f"; for the number of rows, write n = len({written(min(arrays))})"
-        cause = f"{listed(absent)} {'have' if absent[1:] else 'has'} no value{spare}"
-        raise DataError(cause, graph.inputs[missing].span, fix)
-    valued = {s.subject for s in graph.observations if s.value}
-    for observation in graph.observations:
-        if (name := observation.subject) and name not in found and name not in valued and not prior:
-            give = f"give data with a column {name}, or write observe {written(name)} = ..."
-            fix = nearest(name, unused) or give
-            raise DataError(f"{name} is observed, but there is no data for it{spare}", observation.span, fix)
-    for name in () if prior else graph.variables:
-        if name in graph.leaves and name not in {*found, *valued, *graph.inferred}:
-            ask = worded("pass --prior", "call prior()")
-            give = f"give data for {name}; or add infer {written(name)} to predict it, or {ask}"
-            fix = nearest(name, unused) or give
-            span = graph.variables[name].statements[0].targets[0].span
-            raise DataError(f"there is no data for {name}{spare}", span, fix)
+        cause = f"{listed(absent)} {'have' if absent[1:] else 'has'} no value"
+        raise DataError(cause + _mention(unused), graph.inputs[absent[0]].span, fix)
+    if not prior:
+        _outcomes_have_data(graph, {*found, *(s.subject for s in graph.observations if s.value)}, unused)
     for table in dataset.tables:
         if not columns(table) - {dataset.index}:
-            header = listed(table.header, 20) or "no columns"
+            header = listed(table.header, COLUMNS) or "no columns"
             cause = f"the model reads nothing from {table.source}, which has {header}"
             raise DataError(cause, fix="name a variable or an input after one of its columns")
+
+
+def _outcomes_have_data(graph: Graph, with_data: Collection[str | None], unused: Sequence[str]) -> None:
+    for observation in graph.observations:
+        if (name := observation.subject) and name not in with_data:
+            cause = f"{name} is observed, but there is no data for it{_mention(unused)}"
+            fix = f"give data with a column {name}, or write observe {written(name)} = ..."
+            raise DataError(cause, observation.span, nearest(name, unused) or fix)
+    for name, variable in graph.variables.items():
+        if name in graph.leaves and name not in with_data and name not in graph.inferred:
+            cause = f"there is no data for {name}{_mention(unused)}"
+            ask = worded("pass --prior", "call prior()")
+            fix = f"give data for {name}; or add infer {written(name)} to predict it, or {ask}"
+            raise DataError(cause, variable.statements[0].targets[0].span, nearest(name, unused) or fix)
+
+
+def _mention(unused: Sequence[str]) -> str:
+    return f"; the data's unused columns are {listed(unused, COLUMNS)}" if unused else ""
 
 
 def _to_supply(graph: Graph, absent: Sequence[str], unused: Sequence[str]) -> str:
@@ -54,7 +65,7 @@ def _to_supply(graph: Graph, absent: Sequence[str], unused: Sequence[str]) -> st
             return f"write the column's name in backticks: {written(column)}"
     bare = Ref(span, name)
     for s in graph.observations:
-        if s.value and bare in getattr(s.quantity, "subscripts", ())[1:]:
+        if s.value and isinstance(s.quantity, Ref | ex.Element) and bare in s.quantity.subscripts[1:]:
             return f"to fix a row of a table, leave out observe: {s.quantity.span.text} = {s.value.span.text}"
     values = worded(" ", ", ").join(map(passing, absent[:4]))
     fix = f"define {'them' if absent[1:] else 'it'} in the model, add to the data, or pass {values}"
@@ -67,14 +78,13 @@ def _to_supply(graph: Graph, absent: Sequence[str], unused: Sequence[str]) -> st
 
 def ranks(program: Program, found: Mapping[str, list[NamedData]]) -> None:
     """Each variable has the rank of its data."""
-    given: list[tuple[str, int, Statement | None]]
     given = [
-        (name, len(shape), None) for name, shape in program.data_shapes.items() if name in program.variables
+        (name, len(dims), None) for name, dims in program.data_shapes.items() if name in program.variables
     ]
-    given += [
+    values = [
         (s.subject, s.value.rank, s) for s in program.observations if s.subject and s.is_whole and s.value
     ]
-    for name, rank, source in given:
+    for name, rank, source in [*given, *values]:
         own, statement = len(program.shapes[name]), program.variables[name].statements[-1]
         if rank == own:
             continue
@@ -100,7 +110,7 @@ def every_index_has_range(layout: Layout) -> None:
                 continue
             statement = layout.program.variables[name].statements[-1]
             if indices := statement.targets[0].subscripts[dim.axis :]:
-                index, span = getattr(indices[0], "name", "i"), indices[0].span
+                index, span = indices[0].name if isinstance(indices[0], Index) else "i", indices[0].span
                 loop = f"{index} in 1..10 to its for" if statement.loops else f"for {index} in 1..10"
                 fix = f"give data, add {loop}, or pass {passing('n', 10)}"
                 raise ModelError(f"nothing fixes the range of the index {index}", span, fix)
@@ -110,7 +120,7 @@ def every_index_has_range(layout: Layout) -> None:
 
 def all_data_is_read(layout: Layout) -> None:
     for dim, read in layout.read.items():
-        uses, positions = [use for use in layout.program.uses if use.dim is dim], layout.positions(dim)
+        uses, positions = layout.program.uses_of(dim), layout.positions(dim)
         plain = uses and all(isinstance(use.subscript, Index) and not use.loops for use in uses)
         if plain and read and positions and read.stop < positions.stop and dim.name not in layout.observed:
             statement = uses[0].statement
@@ -119,10 +129,60 @@ def all_data_is_read(layout: Layout) -> None:
             raise DataError(f"{fault}: {cause}", statement.span)
 
 
-def data(evaluator: Evaluator, observed: Collection[str]) -> None:
+def all_data_is_defined(evaluator: Evaluator, observed: Collection[str]) -> None:
     layout = evaluator.layout
     for name in observed:
-        holes, statement = layout.undefined(name), layout.program.variables[name].statements[-1]
-        if holes is not None and (unused := holes & ~np.isnan(evaluator.data(name)[0])).any():
+        undefined, statement = layout.undefined(name), layout.program.variables[name].statements[-1]
+        if undefined is not None and (unused := undefined & ~np.isnan(evaluator.data(name)[0])).any():
             cause = f"data rows are left unused: no statement covers {layout.where(name, first(unused))}"
             raise DataError(cause, statement.span, "widen the for or delete it; or make the unused values NA")
+
+
+class _Tracer(Evaluator):
+    """Notes which elements each element reads, of the recursions that the text cannot clear of cycles."""
+
+    def __init__(self, layout: Layout) -> None:
+        program, suspects = layout.program, layout.program.recursions.possibly_cyclic
+        unknown = suspects | (program.random | program.fits.keys()).difference(layout.observed)
+        super().__init__(layout, {name: np.ones((1, *layout.shape(name))) for name in unknown}, tolerant=True)
+        self.numbered: dict[str, Ints] = {}  # one numbering of all their elements
+        self.count = 0
+        for name in sorted(suspects):
+            shape = layout.shape(name)[: program.variables[name].axes]
+            self.numbered[name] = self.count + np.arange(math.prod(shape)).reshape(1, *shape)
+            self.count += math.prod(shape)
+        self.reader = np.zeros(1, int)
+        self.edges = [np.zeros((2, 0), int)]
+
+    def read(self, ref: Ref, places: Sequence[Place], scope: Scope, lenient: bool) -> Value:
+        if ref.name in self.numbered:
+            read = scope.take(self.numbered[ref.name], places[: self.numbered[ref.name].ndim - 1])
+            reader = self.reader.reshape(self.reader.shape + (1,) * (read.ndim - self.reader.ndim))
+            *ends, needed = np.broadcast_arrays(read, reader, scope.needed(np.ones(read.shape, bool)))
+            self.edges.append(np.stack([end[needed] for end in ends]))
+        return super().read(ref, places, scope, lenient=True)
+
+
+def no_cycles(layout: Layout) -> None:
+    """Those that only the data shows, as in `x[i] ~ N(x[parent[i]], 1)`: strongly connected elements."""
+    program = layout.program
+    if not (program.recursive and program.recursions.possibly_cyclic & program.random):
+        return  # definitions find their own cycles as they are worked out
+    from scipy.sparse import coo_array, csgraph
+
+    tracer = _Tracer(layout)
+    for name, numbers in tracer.numbered.items():
+        for piece in layout.pieces(name):
+            scope = scope_of(piece, layout)
+            tracer.reader = scope.take(numbers, places_of(piece, layout.axes(name)))
+            for operand in piece.statement.operands:
+                tracer.evaluate(operand, scope, lenient=True)
+    read, reader = np.concatenate(tracer.edges, axis=1)
+    edges = coo_array((np.ones(len(read)), (read, reader)), shape=(tracer.count,) * 2)
+    component = csgraph.connected_components(edges, connection="strong")[1]
+    if len(in_cycles := reader[component[read] == component[reader]]):
+        name = next(name for name, numbers in tracer.numbered.items() if in_cycles[0] in numbers)
+        at = element(name, layout.axes(name), first(tracer.numbered[name][0] == in_cycles[0]))
+        raise ModelError(
+            f"there is a cycle: {at} depends on itself", program.variables[name].statements[-1].span
+        )

@@ -1,4 +1,4 @@
-"""A problem with further rows, to absorb or to predict."""
+"""A bound model with further rows, to absorb or to predict."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from gaussdsl.binding.loading import Summarise, load, wanted, with_as_is
 from gaussdsl.binding.matching import checked, series_times
 from gaussdsl.data import Table, read
 from gaussdsl.data.dataset import Dataset, columns, only
-from gaussdsl.data.sources import described
+from gaussdsl.data.sources import as_data
 from gaussdsl.errors import DataError
 from gaussdsl.language import build
 from gaussdsl.program import Ref, roles
@@ -38,12 +38,12 @@ def forecast(bound: Bound, rows: Any) -> Bound:
         limits.require(int(rows), limits.UNOBSERVED, "rows to predict", fix="predict fewer")
         table = Table("the rows to predict", (), {}, {}, {}, int(rows))
     else:
-        data = described(rows, dataset.na)
+        data = as_data(rows, dataset.na)
         asked = wanted(program.graph, replace(dataset, tables=()), [data])
         (table,) = aligned(program.graph, [read(data.source, asked, data.dialect)], asked, dataset.tables)
         dataset = with_as_is(dataset, [data], [table])
     observed = set(bound.layout.observed)
-    inputs = {n for n in observed & columns(table) if observed & set(program.readers(n)) - {n}}
+    inputs = {n for n in observed & columns(table) if observed & program.readers(n) - {n}}
     outcomes = (roles(program).outcomes & {*observed, *program.inputs}) - inputs
     further = dataset.with_forecast(table, outcomes, row_variables(bound))
     return checked(bound.with_data(further, bound.prior), dataset)
@@ -71,17 +71,14 @@ def without_spares(bound: Bound) -> Dataset:
 def row_variables(bound: Bound) -> set[str]:
     """The names that have a value for each observed row."""
     program = bound.program
-    index_sets = {
-        program.index_set(program.shapes[name][0]) for name in bound.layout.observed if program.shapes[name]
-    }
-    names = {
-        name for name, dims in program.shapes.items() if dims and program.index_set(dims[0]) in index_sets
-    }
+    along = {name: program.index_set(dims[0]) for name, dims in program.shapes.items() if dims}
+    rows = {along[name] for name in bound.layout.observed if name in along}
+    names = {name for name, index_set in along.items() if index_set in rows}
     return names | ({bound.dataset.index} if bound.dataset.index else set())
 
 
 def _lifted(bound: Bound) -> Bound:
-    """The same problem with the rows that its text lists moved into a table, where more can follow them."""
+    """The same with the rows that its text lists moved into a table, where more can follow them."""
     program, layout, rows = bound.program, bound.layout, row_variables(bound)
     values = {}
     for name, value in roles(program).values.items():
@@ -97,10 +94,8 @@ def _lifted(bound: Bound) -> Bound:
     if not values:
         return bound
     graph = build(replace(program.source, lifted=program.source.lifted.union(values)))
-    table = replace(
-        read(values, wanted(graph, Dataset(as_is=bound.dataset.as_is))), source="the model's text"
-    )
     dataset = bound.dataset
+    table = replace(read(values, wanted(graph, Dataset(as_is=dataset.as_is))), source="the model's text")
     return bind(graph, replace(dataset, tables=(*dataset.tables, table)), bound.prior)
 
 
@@ -109,20 +104,15 @@ def _counted(bound: Bound) -> Bound:
     program, layout, counts = bound.program, bound.layout, {}
     constants = roles(program).only_sizes - roles(program).lengths
     for name in layout.observed:
-        ends = (
-            loop.high
-            for s in program.variables[name].statements
-            for loop in s.loops
-            if loop.index == s.indices[0]
-        )
-        for end in (end for end in ends if isinstance(end, Ref) and end.name in constants):
+        loops = (s.plate[0].loop for s in program.variables[name].statements if s.plate)
+        ends = [loop.high for loop in loops if loop and isinstance(loop.high, Ref)]
+        for end in (end for end in ends if end.name in constants):
             if bound.evaluator.integer(end) == layout.shape(name)[0]:
                 counts[end.name] = f"`{end.name}`=len(`{name}`)"
     if not counts:
         return bound
     source, dataset = program.source, bound.dataset.without_forecast()
-    source = replace(
-        source, settings=(*source.settings, *counts.values()), supplied=source.supplied - set(counts)
-    )
+    settings = (*source.settings, *counts.values())
+    source = replace(source, settings=settings, supplied=source.supplied - set(counts))
     tables = (only(table, columns(table) - set(counts)) for table in dataset.tables)
     return bind(build(source), replace(dataset, tables=tuple(filter(columns, tables))), bound.prior)

@@ -9,13 +9,13 @@ from gaussdsl.binding.layout.columns import columns_wanted
 from gaussdsl.data import Table, Wanted
 from gaussdsl.data.dataset import Dataset, columns
 from gaussdsl.data.provenance import admitted
-from gaussdsl.data.sources import Data, Opened, described
+from gaussdsl.data.sources import Data, OpenedSource, as_data
 from gaussdsl.data.table import INDEX, is_called
 from gaussdsl.errors import DataError, did_you_mean
 from gaussdsl.language import Graph
 
 # The dataset with the rows of long sources as a summary, or None if the model needs every row.
-Summarise = Callable[[Graph, Dataset, Sequence[Opened]], Dataset | None]
+Summarise = Callable[[Graph, Dataset, Sequence[OpenedSource]], Dataset | None]
 
 
 def wanted(graph: Graph, dataset: Dataset, given: Sequence[Data] = ()) -> Wanted:
@@ -39,33 +39,40 @@ def load(
     summarise: Summarise | None = None,
 ) -> Dataset:
     """The sources side by side, or as further rows of the columns `rows` of an `earlier` dataset."""
-    dataset, stream = earlier or Dataset(), summarise is not None
-    given = [described(source, dataset.na) for source in sources]
+    dataset = earlier or Dataset()
+    given = [as_data(source, dataset.na) for source in sources]
     index = next((data.index for data in given if data.index), dataset.index)
     na = tuple(dict.fromkeys([*dataset.na, *(code for data in given for code in data.na)]))
     dataset = replace(dataset, index=index, na=na)
     asked = wanted(graph, dataset, given)
-    found = [Opened(data, asked, stream) for data in given]
-    if (keys := row_keys([each.first for each in found])) and not any(data.is_pipe for data in given):
-        found = [Opened(data, replace(asked, keys=keys), stream) for data in given]
+    found = _opened(given, asked, stream=summarise is not None)
     dataset = replace(
         with_as_is(dataset, given, [each.first for each in found]),
-        loans=(*dataset.loans, *(loan for each in found for loan in each.loans)),
+        loans=(*dataset.loans, *(array for each in found for array in each.loans)),
         receipts=admitted(found, dataset.receipts),
     )
 
-    def with_all(dataset: Dataset, some: Sequence[Opened]) -> Dataset:
+    def with_all(dataset: Dataset, some: Sequence[OpenedSource]) -> Dataset:
         tables = [_named(each.whole(), dataset.index, graph) for each in some]
         for table in aligned(graph, tables, asked, dataset.tables) if earlier else tables:
             dataset = dataset.appended(table, rows) if earlier else dataset.beside(table)
         return dataset
 
+    # The short sources come first, since a long one is summarised in their light.
     long = next((columns(each.first) for each in found if each.rest), None)
     dataset = with_all(dataset, [each for each in found if columns(each.first) != long])
     if summarise and (streamed := [each for each in found if columns(each.first) == long]):
         dataset = summarise(graph, dataset, streamed) or with_all(dataset, streamed)
     tables = dataset.tables if earlier or dataset.summary else aligned(graph, dataset.tables, asked)
     return replace(dataset, tables=tables, dropped=dataset.dropped + sum(each.dropped for each in found))
+
+
+def _opened(given: Sequence[Data], asked: Wanted, stream: bool) -> list[OpenedSource]:
+    """Tables side by side are opened a second time, for the unread columns that may match their rows."""
+    found = [OpenedSource(data, asked, stream) for data in given]
+    if (keys := row_keys([each.first for each in found])) and not any(data.is_pipe for data in given):
+        return [OpenedSource(data, replace(asked, keys=keys), stream) for data in given]
+    return found
 
 
 def with_as_is(dataset: Dataset, given: Sequence[Data], tables: Sequence[Table]) -> Dataset:

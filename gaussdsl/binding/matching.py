@@ -19,7 +19,7 @@ from gaussdsl.program import expressions as ex
 
 
 def checked(bound: Bound, earlier: Dataset | None = None) -> Bound:
-    """The problem, whose data may carry on from an `earlier` dataset."""
+    """The bound model, whose data may carry on from an `earlier` dataset."""
     layout, dataset = bound.layout, bound.dataset
     dropped = dataset.dropped - (earlier.dropped if earlier else 0)
     for index_set, index in layout.row_names.items():
@@ -81,7 +81,7 @@ def _require_every_step(layout: Layout, table: Table, dropped: int) -> None:
 
 def _lookups(layout: Layout, index_set: IndexSet) -> list[str]:
     """The columns whose labels pick from an axis."""
-    names = dict.fromkeys(node.name for node in index_set.reads if isinstance(node, Ref))
+    names = dict.fromkeys(ref.name for ref in index_set.lookups)
     return [name for name in names if _is_column(name, layout)]
 
 
@@ -176,12 +176,8 @@ def _held(name: str, layout: Layout) -> list[str]:
 
 
 def _require_held(text: ex.Text, labels: Sequence[str], names: Sequence[str], bound: Bound) -> None:
-    if (
-        not labels
-        or text.value in labels
-        or canonical(text.value) in labels
-        or any(map(bound.dataset.is_as_is, names))
-    ):
+    is_held = text.value in labels or canonical(text.value) in labels
+    if is_held or not labels or any(map(bound.dataset.is_as_is, names)):
         return
     nearest = _nearest(text.value, labels)
     fix = did_you_mean(text.value, labels) or (nearest and f"did you mean {nearest}?")

@@ -1,27 +1,116 @@
 """Which elements each variable has: those that its statements, its data and the rest of the model ask for."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 import numpy as np
 
 from gaussdsl import limits
+from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.expression import Evaluation
-from gaussdsl.binding.evaluation.scope import Scope
-from gaussdsl.binding.index_ranges import IndexRanges
-from gaussdsl.binding.layout.axes import Box, dated_position, element, hull, overlap, subtract
+from gaussdsl.binding.evaluation.scope import Run, Scope
+from gaussdsl.binding.layout.axes import Box, dated_position, element, hull, integers, overlap, subtract
 from gaussdsl.binding.layout.layout import Layout, Unsized
 from gaussdsl.errors import ModelError
 from gaussdsl.program import Define, Dim, Expr, Index, Loop, Observe, Ref, Statement, Use, named_sizes
 from gaussdsl.program import expressions as ex
 
 ROUNDS = 20  # of passing sizes along, besides two for each recursive name
+Ranges = dict[str, range]  # of each index
 
 
 def sized(layout: Layout) -> Layout:
     """The layout with a range for every dimension that anything fixes, and boxes for every statement."""
     return _Sizing(layout).settle()
+
+
+class _IndexRanges:
+    """Interval arithmetic on subscripts, by the sizes that are known so far."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.program, self.evaluator = layout, layout.program, Evaluator(layout)
+
+    def is_fixed(self, dim: Dim) -> bool:
+        """Whether an axis cannot grow to meet a demand."""
+        return (
+            bool(dim.column or dim.length)
+            or self.program.is_value_dim(dim)
+            or dim.name in self.layout.observed
+        )
+
+    def available(self, statement: Statement, index: Expr, group: tuple[str, ...] = ()) -> range | None:
+        """The values of an index at which everything that the statement reads exists."""
+        assert isinstance(index, Index)
+        subject = statement.subject if isinstance(statement, Observe) else None
+        fixed, growing = list[range](), list[range]()
+        for use, offsets in self.offsets(statement, index):
+            positions = self.layout.positions(use.dim)
+            if positions is not None and (use.dim.column or use.dim.name not in (*group, subject or "")):
+                found = range(positions.start - offsets.start, positions.stop - max(0, offsets[-1]))
+                (fixed if self.is_fixed(use.dim) else growing).append(found)
+        if not fixed and not growing:
+            return None
+        start = max(1, *(found.start for found in fixed + growing))
+        return range(start, min(found.stop for found in fixed or growing)) or None
+
+    def offsets(self, statement: Statement, index: Index) -> Iterator[tuple[Use, range]]:
+        """Each subscript `index + offset` in a statement, with the range of its offsets."""
+        for use in self.program.uses_in(statement):
+            if use.subscript and (1, index) in ex.summands(use.subscript):
+                with suppress(Unsized, KeyError):
+                    if offsets := self._interval(use.subscript, self._ranges(use, {index.name: range(1)})):
+                        yield use, offsets
+
+    def _ranges(self, use: Use, ranges: Ranges) -> Ranges:
+        """With the indices of the reductions around a subscript."""
+        for loop in use.loops:
+            low, high = self._interval(loop.low, ranges), self._interval(loop.high, ranges)
+            ranges = {**ranges, loop.index: range(low.start, high.stop) if low and high else range(0)}
+        return ranges
+
+    def read_by(self, use: Use) -> range | None:
+        """The positions that a subscript takes."""
+        if use.subscript is None:
+            return None
+        dated = dated_position(use.subscript, self.layout.row_names.get(self.program.index_set(use.dim)))
+        if dated is not None or isinstance(use.subscript, ex.Text):
+            return None if dated is None else range(dated, dated + 1)
+        statement, found = use.statement, []
+        indices = [Index(statement.span, index) for index in statement.indices]
+        written = statement.targets[0].subscripts if statement.targets else indices
+        unsized = [] if statement.indices else [(range(1),) * len(written)]
+        for box in self.layout.boxes.get(statement, unsized):
+            sides = {s.name: side for s, side in zip(written, box, strict=True) if isinstance(s, Index)}
+            with suppress(Unsized):
+                ranges = self._ranges(use, sides)
+                found.append(self._interval(use.subscript, ranges) if all(ranges.values()) else None)
+        return hull(*found)
+
+    def _interval(self, node: Expr, ranges: Ranges) -> range | None:
+        """From the least to the greatest value of an integer expression; None if it reads an unknown."""
+        low = high = 0
+        for sign, term in ex.summands(node):
+            if not (values := ranges[term.name] if isinstance(term, Index) else self._values(term, ranges)):
+                return None
+            ends = sorted((sign * values[0], sign * values[-1]))
+            low, high = low + ends[0], high + ends[1]
+        return range(low, high + 1)
+
+    def _values(self, term: Expr, ranges: Ranges) -> range | None:
+        if not self.program.depends(term) <= set(self.layout.observed):
+            return None
+        column = self.layout.columns.get(term.name) if isinstance(term, Ref) else None
+        if column and column.labels:
+            values = integers(column.labels)
+        else:
+            indices = sorted(ex.indices_in(term) & ranges.keys())
+            runs = {index: Run(k, ranges[index]) for k, index in enumerate(indices)}
+            values = self.evaluator.numbers(term, Scope(runs))
+            limits.require(np.abs(values).max(initial=0), limits.WHOLE, "steps in a range", term.span)
+        if values is None or not values.size:
+            return None
+        return range(math.floor(values.min()), math.ceil(values.max()) + 1)
 
 
 class _Sizing:
@@ -33,11 +122,12 @@ class _Sizing:
         self.boxes: dict[Statement, list[Box]] = {}
         self._use(layout.changed(ranges=self.ranges, boxes=self.boxes))
         self.changed = False
-        self.last_resort = False
+        self.last_resort = False  # once nothing changes, a dimension with no size may borrow one
         self.latest = ""  # the name whose size changed last
 
     def _use(self, layout: Layout) -> None:
-        self.layout, self.reach = layout, IndexRanges(layout)
+        self.layout, self.indices = layout, _IndexRanges(layout)
+        self.evaluator = self.indices.evaluator
 
     def settle(self) -> Layout:
         program = self.program
@@ -47,7 +137,7 @@ class _Sizing:
                 self.boxes[statement] = [()]
         for _ in range(ROUNDS + 2 * len(program.recursive)):
             self.changed = False
-            self._lengths()
+            self._size_identities()
             for name in names:
                 self._size(name)
             for observation in program.observations:
@@ -68,15 +158,14 @@ class _Sizing:
                 self.latest = key.name
             self._use(self.layout.changed())
 
-    def _lengths(self) -> None:
-        for shape in self.program.eyes:
-            assert isinstance(shape.length, Expr)
+    def _size_identities(self) -> None:
+        for dim in self.program.eyes:
+            assert isinstance(dim.length, Expr)
             with suppress(Unsized):
-                length = max(0, self.reach.evaluator.integer(shape.length))
-                self._set(self.ranges, shape, range(1, 1 + length))
+                self._set(self.ranges, dim, range(1, 1 + max(0, self.evaluator.integer(dim.length))))
 
     def _range(self, loop: Loop) -> range:
-        return range(self.reach.evaluator.integer(loop.low), self.reach.evaluator.integer(loop.high) + 1)
+        return range(self.evaluator.integer(loop.low), self.evaluator.integer(loop.high) + 1)
 
     def _size(self, name: str) -> None:
         variable, dims = self.program.variables[name], self.program.shapes[name]
@@ -99,11 +188,9 @@ class _Sizing:
         index_set = self.program.index_set(dim)
         if index_set in self.layout.labelled:
             return self.layout.labelled[index_set].positions
-        values = [
-            d for d in self.program.equal_dims(dim) if d is not dim and not self.program.is_value_dim(d)
-        ]
-        related = [d for d in index_set.dims if d is not dim and not self.program.is_value_dim(d)]
-        found = map(self.layout.positions, values + related if self.last_resort or not values else values)
+        others = [d for d in index_set.dims if d is not dim and not self.program.is_value_dim(d)]
+        equal = [d for d in self.program.equal_dims(dim) if d in others]
+        found = map(self.layout.positions, equal + others if self.last_resort or not equal else equal)
         return next((range(1, len(positions) + 1) for positions in found if positions is not None), None)
 
     # One axis of one variable
@@ -117,10 +204,10 @@ class _Sizing:
         index_set = self.program.index_set(dim)
         if (axis := self.layout.labelled.get(index_set)) is None:
             dated = dated_position(subscript, self.layout.row_names.get(index_set))
-            position = self.reach.evaluator.integer(subscript) if dated is None else dated
+            position = self.evaluator.integer(subscript) if dated is None else dated
         else:
             ref = Ref(subscript.span, dim.name or "", (subscript,))
-            offset = Evaluation(self.reach.evaluator).places(ref, [axis], Scope())[0]
+            offset = Evaluation(self.evaluator).places(ref, [axis], Scope())[0]
             position = 1 + int(np.asarray(offset).item())
         return range(position, position + 1)
 
@@ -128,72 +215,71 @@ class _Sizing:
         return hull(*(self._written(statement, dim) for statement in self.program.variables[name].statements))
 
     def _extent(self, name: str, dim: Dim) -> range | None:
-        index_set, statements = self.program.index_set(dim), self.program.variables[name].statements
+        """The positions of a variable along one dimension of its plate."""
+        program, index_set = self.program, self.program.index_set(dim)
         if index_set in self.layout.labelled:
             return self.layout.labelled[index_set].positions
-        explicit, data = self._explicit(name, dim), self._data(name, dim)
-        general = [s for s in statements if self._written(s, dim) is None]
+        explicit = self._explicit(name, dim)
+        general = [s for s in program.variables[name].statements if self._written(s, dim) is None]
         if not general:
-            return hull(explicit, data)
-        group = self.program.recursive.get(name, ())
-        partners = [self.program.shapes[target.name][dim.axis] for s in general for target in s.targets]
-        uses = [use for partner in partners for use in self.program.uses_of(partner)]
-        asked = [(use, reach) for use in uses if (reach := self.reach.of(use))]
-        outer = [(use, r) for use, r in asked if not any(t.name in group for t in use.statement.targets)]
+            return hull(explicit, self._data(name, dim))
+
+        # A general statement runs along its data, or else its inputs, and as far as a moving index reads it.
+        group = program.recursive.get(name, ())
+        partners = [program.shapes[target.name][dim.axis] for s in general for target in s.targets]
+        uses = [use for partner in partners for use in program.uses_of(partner)]
+        reads = [(use, positions) for use in uses if (positions := self.indices.read_by(use))]
+        outside = [(use, positions) for use, positions in reads if not _defines(use.statement, group)]
         data = hull(*(self._data(partner.name or "", partner) for partner in partners))
-        available = (self.reach.available(s, s.targets[0].subscripts[dim.axis], group) for s in general)
-        moving = (reach for use, reach in outer if use.subscript and ex.indices_in(use.subscript))
-        tracking = hull(data, None if data else hull(*available), *moving)
+        inputs = (self.indices.available(s, s.targets[0].subscripts[dim.axis], group) for s in general)
+        moving = (positions for use, positions in outside if use.subscript and ex.indices_in(use.subscript))
+        natural = hull(data, None if data else hull(*inputs), *moving)
+        demanded = hull(*(positions for _, positions in outside))
         if group and index_set.lagged:
-            return self._recursive_extent(name, dim, explicit, hull(tracking, *(r for _, r in outer)), asked)
-        if tracking is None:
-            whole = any(use.subscript is None for use in self.program.uses_of(dim)) or self.last_resort
-            tracking = (self._shared(dim) if whole else None) or self._named_size(dim)
-        extent = hull(tracking, *(reach for _, reach in outer))
-        if extent is None:
+            return self._recursive_extent(name, dim, hull(natural, demanded), reads)
+
+        if natural is None:
+            is_read_whole = any(use.subscript is None for use in program.uses_of(dim))
+            natural = (self._shared(dim) if is_read_whole or self.last_resort else None) or self._named_size(
+                dim
+            )
+        if (extent := hull(natural, demanded)) is None:
             return None
-        extent = hull(extent, explicit, None if tracking else range(1, 2)) or extent
-        if (
-            explicit and index_set.lagged
-        ):  # with no recursion, q[28] is an exception to q[t], and not its start
+        extent = hull(extent, explicit, None if natural else range(1, 2)) or extent
+        if explicit and index_set.lagged:  # with no recursion, q[28] is an exception to q[t], not its start
             return range(max(extent.start, min(explicit.start, 1)), extent.stop)
         return extent
 
     def _recursive_extent(
-        self,
-        name: str,
-        dim: Dim,
-        explicit: range | None,
-        needed: range | None,
-        asked: list[tuple[Use, range]],
+        self, name: str, dim: Dim, needed: range | None, reads: list[tuple[Use, range]]
     ) -> range | None:
         """A recursion runs from its start to the last step that anything reads, or that has data."""
-        index_set, group = self.program.index_set(dim), self.program.recursive[name]
-        own = [d for d in index_set.dims if not d.column]
-        fellows = [d for d in own if d.name in group and not self.program.is_value_dim(d)]
-        starts = hull(*(self._explicit(d.name or "", d) for d in fellows))
-        observed = hull(*(self._data(d.name, d) for d in own if d.name in self.layout.observed))
-        others = hull(*(self.ranges.get(d) for d in fellows if d is not dim))
+        dims = [d for d in self.program.index_set(dim).dims if not d.column]
+        in_step = [
+            d for d in dims if d.name in self.program.recursive[name] and not self.program.is_value_dim(d)
+        ]
+        starts = hull(*(self._explicit(d.name or "", d) for d in in_step))
+        observed = hull(*(self._data(d.name, d) for d in dims if d.name in self.layout.observed))
+        others = hull(*(self.ranges.get(d) for d in in_step if d is not dim))
         needed = hull(needed, observed, others, None if observed else self._named_size(dim))
         if needed is None:
             return None
-        inner = [r.start for use, r in asked if all(t.name != name for t in use.statement.targets)]
-        if explicit:
-            start = explicit.start
-        elif name in self.layout.observed or starts is None:
-            start = 1
-        else:
-            start = max(starts.start, min(inner, default=starts.stop))
-        return range(start, max(needed.stop, explicit.stop if explicit else start))
+        if explicit := self._explicit(name, dim):
+            return range(explicit.start, max(needed.stop, explicit.stop))
+        start = 1
+        if starts is not None and name not in self.layout.observed:
+            firsts = (positions.start for use, positions in reads if not _defines(use.statement, [name]))
+            start = max(starts.start, min(firsts, default=starts.stop))
+        return range(start, max(needed.stop, start))
 
     def _named_size(self, dim: Dim) -> range | None:
         """`n_i` or `n`, if the user gave one for an index that nothing else fixes."""
         if not self.last_resort:
             return None
         dims = self.program.index_set(dim).dims
-        names = [f"n_{index}" for index in (other.index for other in dims) if index]
+        names = [f"n_{other.index}" for other in dims if other.index]
         size = next((self.sizes[name] for name in [*names, "n"] if name in self.sizes), None)
-        if size is None or any(map(self.reach.is_fixed, dims)):
+        if size is None or any(map(self.indices.is_fixed, dims)):
             return None
         return range(1, size + 1)
 
@@ -201,10 +287,8 @@ class _Sizing:
         """The rows of data that a variable has along an axis."""
         if name not in self.layout.observed:
             return None
-        whole = [
-            s.value.shape for s in self.program.observations if s.subject == name and s.is_whole and s.value
-        ]
-        sources = [self.program.data_shapes.get(name, ()), *whole]
+        whole = (s for s in self.program.observations if s.subject == name and s.is_whole)
+        sources = [self.program.data_shapes.get(name, ()), *(s.value.shape for s in whole if s.value)]
         return hull(*(self.layout.positions(shape[dim.axis]) for shape in sources if shape[dim.axis :]))
 
     # Statements
@@ -215,7 +299,7 @@ class _Sizing:
             for index in observation.indices:
                 if loop := observation.loop(index):
                     sides.append(self._range(loop))
-                elif (side := self.reach.available(observation, Index(observation.span, index))) is None:
+                elif (side := self.indices.available(observation, Index(observation.span, index))) is None:
                     return
                 else:
                     sides.append(side)
@@ -229,7 +313,7 @@ class _Sizing:
         axes = tuple(map(self.layout.axis, dims))
 
         def generality(statement: Statement) -> int:
-            return sum(2 - bool(statement.loop(index)) for index in statement.indices)
+            return sum(1 if dim.loop else 2 for dim in statement.plate)
 
         taken: list[tuple[Statement, Box]] = []
         cut: dict[Statement, list[Box]] = {}
@@ -253,35 +337,35 @@ class _Sizing:
         if (written := self._written(statement, dim)) is not None:
             return written
         name, positions = dim.name or "", self.layout.axis(dim).positions
-        if (
-            name not in self.layout.observed
-            or name not in self.program.recursive
-            or self._explicit(name, dim)
-        ):
+        is_observed_recursion = name in self.layout.observed and name in self.program.recursive
+        if not is_observed_recursion or self._explicit(name, dim):
             return positions
         index = statement.targets[0].subscripts[dim.axis]
         assert isinstance(index, Index)
-        lags = self.reach.offsets(statement, index)
-        starts = [1 - offsets.start for use, offsets in lags if self.reach.is_fixed(use.dim)]
+        lags = self.indices.offsets(statement, index)
+        starts = [1 - offsets.start for use, offsets in lags if self.indices.is_fixed(use.dim)]
         return range(max([positions.start, *starts]), positions.stop)
 
     def _positions_read(self) -> Iterator[tuple[Dim, range]]:
+        """What statements read of each dimension that cannot grow, other than to observe it."""
         for name, dims in self.program.shapes.items():
-            for dim in filter(self.reach.is_fixed, dims):
+            observing = [s for s in self.program.observations if s.subject == name]
+            for dim in filter(self.indices.is_fixed, dims):
                 everything = self.layout.positions(dim)
-                plain = self.program.index_set(dim) not in self.layout.labelled
-                readers = [
-                    use for use in self.program.uses_of(dim) if not self._observes(use.statement, name)
-                ]
-                reach = hull(*(self.reach.of(use) or everything if plain else everything for use in readers))
-                yield dim, reach or range(0)
+                uses = [use for use in self.program.uses_of(dim) if use.statement not in observing]
+                if self.program.index_set(dim) in self.layout.labelled:
+                    read = everything if uses else None
+                else:
+                    read = hull(*(self.indices.read_by(use) or everything for use in uses))
+                yield dim, read or range(0)
 
-    def _observes(self, statement: Statement, name: str) -> bool:
-        return isinstance(statement, Observe) and statement.subject == name
+
+def _defines(statement: Statement, names: Collection[str]) -> bool:
+    return any(target.name in names for target in statement.targets)
 
 
 def _agree(a: Statement, b: Statement) -> bool:
     """Whether two statements give one value wherever they overlap, as `c["A", k] = 0; c[j, "x"] = 0` do."""
-    return (
-        isinstance(a, Define) and isinstance(b, Define) and a.value == b.value and not ex.indices_in(a.value)
-    )
+    if not (isinstance(a, Define) and isinstance(b, Define)):
+        return False
+    return a.value == b.value and not ex.indices_in(a.value)

@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
+from lark.exceptions import VisitError
 from lark.lark import PostLex
 from lark.visitors import Transformer_NonRecursive, v_args
 
@@ -57,7 +58,10 @@ def parse(text: str, name: str) -> tuple[Statement, ...]:
         raise _stray_character(source, error.pos_in_stream or 0) from None
     except UnexpectedToken as error:
         raise _stray_token(source, error.token) from None
-    return tuple(_Builder(source).transform(tree))
+    try:
+        return tuple(_Builder(source).transform(tree))
+    except VisitError as error:  # in which lark wraps ours
+        raise error.orig_exc from None
 
 
 def _stray_character(source: Source, at: int) -> ModelError:
@@ -131,9 +135,6 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
     def __init__(self, source: Source) -> None:
         super().__init__(visit_tokens=False)
         self.source = source
-
-    def _call_userfunc(self, tree: Any, new_children: Any = None) -> Any:
-        return getattr(self, tree.data)(*new_children)  # lark would wrap our errors in its own
 
     def span(self, first: Any, last: Any = None) -> Span:
         last = first if last is None else last

@@ -16,6 +16,8 @@ from gaussdsl import limits
 from gaussdsl.arrays import Array, Entries, Floats, Ints
 from gaussdsl.data.sparse import SparseMatrix
 
+COMPARED = 64  # columns, up to which two terms are compared by value, and not by their memory
+
 
 @dataclass(frozen=True)
 class Affine:
@@ -53,11 +55,9 @@ def expand(array: Array, shape: Sequence[int]) -> Array:
 
 def compact(array: Array) -> Array:
     """Undo broadcasting: each axis that only repeats gets length 1."""
-    return (
-        array[tuple(slice(None) if step else slice(1) for step in array.strides)]
-        if 0 in array.strides
-        else array
-    )
+    if 0 not in array.strides:
+        return array
+    return array[tuple(slice(None) if step else slice(1) for step in array.strides)]
 
 
 def joint_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -98,7 +98,7 @@ def offset_of(value: Value) -> Floats:
     return value.offset if isinstance(value, Affine) else value
 
 
-def _terms(value: Value) -> tuple[tuple[Floats, Ints], ...]:
+def terms_of(value: Value) -> tuple[tuple[Floats, Ints], ...]:
     return value.terms if isinstance(value, Affine) else ()
 
 
@@ -114,11 +114,16 @@ def _is(array: Floats, number: float) -> bool:
 def add(a: Value, b: Value) -> Value:
     x, y = offset_of(a), offset_of(b)
     shape = joint_shape(x.shape, y.shape)
-    offset = y if _is(x, 0) else x if _is(y, 0) else compact(x) + compact(y)
-    merged = {_identity(cols): (coef, cols) for coef, cols in _terms(a)}
-    if len(merged) < len(_terms(a)):
-        return _affine(expand(offset, shape), _terms(a) + _terms(b))
-    for coef, cols in _terms(b):
+    if _is(x, 0):
+        offset = y
+    elif _is(y, 0):
+        offset = x
+    else:
+        offset = compact(x) + compact(y)
+    merged = {_identity(cols): (coef, cols) for coef, cols in terms_of(a)}
+    if len(merged) < len(terms_of(a)):
+        return _affine(expand(offset, shape), terms_of(a) + terms_of(b))
+    for coef, cols in terms_of(b):
         key = _identity(cols)
         merged[key] = (merged[key][0] + coef if key in merged else coef, cols)
     return _affine(expand(offset, shape), list(merged.values()))
@@ -126,22 +131,20 @@ def add(a: Value, b: Value) -> Value:
 
 def _identity(cols: Ints) -> object:
     """Equal for terms that are plainly on the same columns, so that `a + a` does not double its terms."""
-    return cols.shape, (cols.tobytes() if cols.size <= 64 else (cols.ctypes.data, cols.strides))
+    return cols.shape, (cols.tobytes() if cols.size <= COMPARED else (cols.ctypes.data, cols.strides))
 
 
 def scale(value: Value, factor: Floats) -> Value:
     """value * factor. A coefficient of 1 becomes a view of the factor, so a design matrix is never copied."""
     offset, shape = offset_of(value), joint_shape(value.shape, factor.shape)
     factor = compact(factor)
-    offset = (
-        zeros(shape)
-        if isinstance(value, Affine) and _is(offset, 0)
-        else expand(compact(offset) * factor, shape)
-    )
+    if isinstance(value, Affine) and _is(offset, 0):
+        offset = zeros(shape)
+    else:
+        offset = expand(compact(offset) * factor, shape)
     weight = factor[..., None]
-    return _affine(
-        offset, [(weight if _is(coef, 1) else coef * weight, cols) for coef, cols in _terms(value)]
-    )
+    terms = [(weight if _is(coef, 1) else coef * weight, cols) for coef, cols in terms_of(value)]
+    return _affine(offset, terms)
 
 
 def negate(value: Value) -> Value:
@@ -154,13 +157,12 @@ def total(value: Value, axis: int, length: int) -> Value:
     summed = compact(offset)
     summed = summed.sum(axis) * (length if summed.shape[axis] == 1 else 1)
     terms = []
-    for coef, cols in _terms(value) if length else ():
+    for coef, cols in terms_of(value) if length else ():
         if cols.shape[axis] == 1:
             terms.append((coef.sum(axis) * (length if coef.shape[axis] == 1 else 1), cols.squeeze(axis)))
         else:
-            terms.append(
-                (_fold(coef, axis, length, cols.shape[-1]), _fold(cols, axis, length, cols.shape[-1]))
-            )
+            k = cols.shape[-1]
+            terms.append((_fold(coef, axis, length, k), _fold(cols, axis, length, k)))
     return _affine(expand(summed, offset.shape[:axis] + offset.shape[axis + 1 :]), terms)
 
 
@@ -175,21 +177,21 @@ def matmul(a: Value, b: Value) -> Value:
     """The product over the last two axes of each; at most one of them has unknowns."""
     x, y = offset_of(a), offset_of(b)
     shape = joint_shape((*x.shape[:-1], 1), (*y.shape[:-2], 1, y.shape[-1]))
-    if not _terms(a) and not _terms(b):
+    if not terms_of(a) and not terms_of(b):
         return x @ y
     rank = a.ndim
     offset = zeros(shape) if _is(x, 0) or _is(y, 0) else x @ y
     left, right = new_axes(a, rank), new_axes(b, rank - 2)  # axes: row, inner, column
-    moving, fixed = (left, right) if _terms(a) else (right, left)
-    product = scale(_affine(zeros(moving.shape), _terms(moving)), offset_of(fixed))
-    return _affine(offset, _terms(total(product, rank - 1, x.shape[-1])))
+    moving, fixed = (left, right) if terms_of(a) else (right, left)
+    product = scale(_affine(zeros(moving.shape), terms_of(moving)), offset_of(fixed))
+    return _affine(offset, terms_of(total(product, rank - 1, x.shape[-1])))
 
 
 def sparse_product(matrix: SparseMatrix, vector: Value) -> Value:
-    """matrix @ vector, from (W, p) to (W, n). A row has terms only for the entries that it stores."""
+    """matrix @ vector, from (batch, p) to (batch, n). A row has terms only for the entries that it stores."""
     rows, length = matrix.shape
     terms = []
-    for coef, cols in _terms(vector):
+    for coef, cols in terms_of(vector):
         values, columns = matrix.padded
         coef, cols = (expand(a, (len(a), length, cols.shape[-1]))[:, columns] for a in (coef, cols))
         coef, cols = coef * values[..., None], np.where(values[..., None] != 0, cols, -1)
@@ -200,14 +202,14 @@ def sparse_product(matrix: SparseMatrix, vector: Value) -> Value:
 def concatenate(values: Sequence[Value], axis: int) -> Value:
     """Join along an axis. Terms are padded with empty entries to the longest k."""
     offset = _join([offset_of(value) for value in values], axis)
-    if not any(map(_terms, values)):
+    if not any(map(terms_of, values)):
         return offset
-    width = max(sum(cols.shape[-1] for _, cols in _terms(value)) for value in values)
+    width = max(sum(cols.shape[-1] for _, cols in terms_of(value)) for value in values)
     coefs, columns = [], []
     for value in values:
         unit = tuple(value.shape[axis] if k == axis else 1 for k in range(value.ndim))
-        used = sum(cols.shape[-1] for _, cols in _terms(value))
-        terms = [*_terms(value), (np.zeros((*unit, 1)), np.full((*unit, width - used), -1))]
+        used = sum(cols.shape[-1] for _, cols in terms_of(value))
+        terms = [*terms_of(value), (np.zeros((*unit, 1)), np.full((*unit, width - used), -1))]
         coefs.append(_join([expand(c, (*c.shape[:-1], k.shape[-1])) for c, k in terms], value.ndim))
         columns.append(_join([cols for _, cols in terms], value.ndim))
     return Affine(offset, ((_join(coefs, axis), _join(columns, axis)),))
@@ -215,9 +217,8 @@ def concatenate(values: Sequence[Value], axis: int) -> Value:
 
 def _join(arrays: Sequence[Array], axis: int) -> Array:
     shape = joint_shape(*[(*a.shape[:axis], 1, *a.shape[axis + 1 :]) for a in arrays])
-    return np.concatenate(
-        [expand(a, (*shape[:axis], a.shape[axis], *shape[axis + 1 :])) for a in arrays], axis
-    )
+    expanded = [expand(a, (*shape[:axis], a.shape[axis], *shape[axis + 1 :])) for a in arrays]
+    return np.concatenate(expanded, axis)
 
 
 def flatten(array: Array, shape: tuple[int, ...]) -> Array:
@@ -226,15 +227,13 @@ def flatten(array: Array, shape: tuple[int, ...]) -> Array:
     first, rest = array.shape[:1], array.shape[rank + 1 :]
     if 0 in shape:
         return np.zeros((*first, 0, *rest), array.dtype)
-    if all(
-        size == 1 or not step
-        for size, step in zip(array.shape[1:], array.strides[1 : rank + 1], strict=False)
-    ):
+    axes = zip(array.shape[1:], array.strides[1 : rank + 1], strict=False)
+    if all(size == 1 or not step for size, step in axes):
         return array[(slice(None), *[slice(1)] * rank)].reshape(*first, 1, *rest)
     return grow(array, (*first, *shape, *rest)).reshape(*first, math.prod(shape), *rest)
 
 
 def as_rows(value: Value, shape: tuple[int, ...]) -> tuple[Floats, tuple[Entries, ...]]:
     """One row for each element of an array of this shape: their offsets and their terms."""
-    terms = tuple(Entries(flatten(coef, shape), flatten(cols, shape)[0]) for coef, cols in _terms(value))
+    terms = tuple(Entries(flatten(coef, shape), flatten(cols, shape)[0]) for coef, cols in terms_of(value))
     return flatten(offset_of(value), shape), terms

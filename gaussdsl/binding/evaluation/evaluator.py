@@ -14,7 +14,7 @@ from gaussdsl.binding.evaluation import affine, observed, operators, subscripts
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.expression import Evaluation
 from gaussdsl.binding.evaluation.scope import Place, Scope, in_place, scope_of
-from gaussdsl.binding.layout.axes import Piece, element, slices
+from gaussdsl.binding.layout.axes import Piece, slices
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
 from gaussdsl.errors import ModelError
@@ -27,10 +27,11 @@ class _Pending(Exception):
 
 
 class Evaluator:
-    """Each name's array has the axes (worlds, the name's own).
+    """Each name's array has the axes (batch, the name's own).
 
     `values` stand in for random and fitted names, and `logs` for the logarithms of log-normal ones. What
-    depends on none of them is shared with `base`. If `tolerant`, a world may hold values that are not finite.
+    depends on none of them is shared with `base`. If `tolerant`, a batch member may hold values that are not
+    finite. A subclass gives random variables values by overriding `builds` and `produce`.
     """
 
     def __init__(
@@ -43,17 +44,16 @@ class Evaluator:
         self.layout, self.program, self.base, self.tolerant = layout, layout.program, base, tolerant
         self.values = dict(values or {})
         self.logs: dict[str, Value] = {}
-        self.varied: frozenset[str] = frozenset()
-        self.out_of_range: set[tuple[Piece, Parameter]] = (
-            base.out_of_range if base else set()
-        )  # out of range in some world
+        self.varied: frozenset[str] = frozenset()  # the values that a search or an integral is trying
+        # The parameters that such values have taken out of their range.
+        self.out_of_range: set[tuple[Piece, Parameter]] = base.out_of_range if base else set()
         self._arrays: dict[str, Value] = {}
         self._data: dict[str, Floats] = {}
-        self._gaps: dict[str, bool] = {}
-        self._pending: dict[str, Mask] = {}
+        self._has_missing: dict[str, bool] = {}
+        self._pending: dict[str, Mask] = {}  # the elements of a recursion that are not worked out yet
 
     def given(self, values: Mapping[str, Value], varied: bool = False) -> Evaluator:
-        """This evaluator with further values, which if they are `varied` may make a world impossible."""
+        """This evaluator with further values, which if they are `varied` may be impossible ones."""
         given = Evaluator(self.layout, {**self.values, **values}, self.base or self, self.tolerant or varied)
         given.varied = self.varied.union(values) if varied else self.varied
         return given
@@ -91,14 +91,14 @@ class Evaluator:
         owner = self._owner(name)
         if owner.base and name not in self.program.random:
             return False  # it was worked out from values, strictly
-        if name not in owner._gaps:
+        if name not in owner._has_missing:
             array = affine.compact(affine.offset_of(owner.array(name)))
-            owner._gaps[name] = not (
-                name in owner.values or self.layout.is_complete(name, array)
-            ) and math.isnan(array.min(initial=0.0))
-        return owner._gaps[name]
+            is_complete = name in owner.values or self.layout.is_complete(name, array)
+            owner._has_missing[name] = not is_complete and math.isnan(array.min(initial=0.0))
+        return owner._has_missing[name]
 
     def _owner(self, name: str) -> Evaluator:
+        """The evaluator that holds a name: this one if its values bear on the name, and else the base."""
         changed = name in self.values or (name in self.program.derived and self._reads_values(name))
         return self if changed or self.base is None else self.base
 
@@ -126,33 +126,26 @@ class Evaluator:
         return None if name in self.values else observed.column_labels(name, self.layout)
 
     def read(self, ref: Ref, places: Sequence[Place], scope: Scope, lenient: bool) -> Value:
+        """A name's elements at each point of a scope. None may be missing, unless `lenient`."""
         name, array = ref.name, self.array(ref.name)
         if name in self._pending and scope.take(self._pending[name], places).any():
             raise _Pending
-        holes = self.layout.undefined(name)
-        if holes is not None and (absent := scope.needed(scope.take(holes[None], places))).any():
-            wanted = element(
-                name, self.layout.axes(name), subscripts.offsets_at(holes.shape, places, scope, absent)
-            )
-            raise ModelError(f"{wanted} is needed here, but no statement defines it", ref.span)
+        subscripts.require_defined(ref, places, scope, self.layout)
         value = subscripts.take(array, places, scope)
         if isinstance(value, Affine):
             return value
         if not lenient and name not in self._pending and self.has_missing(name):
-            gaps = scope.needed(np.isnan(value))
-            if gaps.any():
+            missing = scope.needed(np.isnan(value))
+            if missing.any():
                 self._blame_input(name)
-                raise subscripts.missing(ref, places, scope, gaps, self.layout)
-        if (
-            name in self.program.categorical
-            and (labels := self.labels(name))
-            and labels.names.dtype != object
-        ):
+                raise subscripts.missing(ref, places, scope, missing, self.layout)
+        labels = self.labels(name) if name in self.program.categorical else None
+        if labels and labels.names.dtype != object:  # as a number, a category is its integer label
             return np.append(labels.names, np.nan)[scope.take(labels.codes, places)]
         return value
 
     def _blame_input(self, name: str) -> None:
-        """A definition has a gap: raise the error of the input that it comes from."""
+        """A definition has a missing value: raise the error of the input that it comes from."""
         if name in self.program.variables and name not in self.program.random | self.program.recursive.keys():
             for piece in self.layout.pieces(name):
                 self.evaluate(piece.statement.operands[0], scope_of(piece, self.layout))
@@ -167,21 +160,14 @@ class Evaluator:
 
     def build(self, name: str) -> None:
         """Work out a name, with all that recurs through it, from its statements."""
-        layout = self.layout
-        group = [n for n in self.program.recursive.get(name, (name,)) if n == name or self.builds(n)]
-        group = list(
-            dict.fromkeys(
-                t.name for n in group for s in self.program.variables[n].statements for t in s.targets
-            )
-        )
+        layout, variables = self.layout, self.program.variables
+        recursive = [n for n in self.program.recursive.get(name, [name]) if n == name or self.builds(n)]
+        group = list(dict.fromkeys(partner for n in recursive for partner in variables[n].partners))
         pieces = list(dict.fromkeys(piece for member in group for piece in self.pieces(member)))
-        if (
-            not (pieces[1:] or group[1:] or name in self.program.recursive)
-            and pieces
-            and layout.undefined(name) is None
-        ):
+        is_single = len(pieces) == len(group) == 1 and name not in self.program.recursive
+        if is_single and layout.undefined(name) is None:  # so the value is the array, with no copy
             (value,) = self.produce(pieces[0], scope_of(pieces[0], layout))
-            self._arrays[name] = self._fitted(name, pieces[0], value)
+            self._arrays[name] = self._in_place(name, pieces[0], value)
             return
         for member in group:
             known = member in self.program.random and member in layout.observed
@@ -201,37 +187,29 @@ class Evaluator:
         return self.layout.pieces(name)
 
     def builds(self, name: str) -> bool:
+        """Whether a name is worked out from its statements, and not taken from data or `values`."""
         return name not in self.program.random and name not in self.values
 
-    def _fitted(self, name: str, piece: Piece, value: Value) -> Value:
+    def _in_place(self, name: str, piece: Piece, value: Value) -> Value:
         """A piece's value with the axes of its variable's array."""
         own = self.layout.shape(name)[len(piece.box) :]
         return in_place(value, piece, own)
 
     def _steps(self, pieces: list[Piece]) -> Iterator[Piece]:
         """A recursion cut into steps, earliest first. Axes without a lag stay whole."""
-        steps: list[tuple[list[int], int, Piece]] = []
+        recursions, steps = self.program.recursions, list[tuple[list[int], int, Piece]]()
         for piece in pieces:
-            name = piece.statement.targets[0].name
-            cut = [
-                axis.lagged or name in self.program.recursions.possibly_cyclic
-                for axis in self.layout.axes(name)
-            ]
-            count = math.prod(len(side) for side, split in zip(piece.box, cut, strict=False) if split)
-            limits.require(
-                len(steps) + count,
-                limits.STEPS,
-                "steps of a recursion to work out one by one",
-                piece.statement.span,
-            )
+            statement, name = piece.statement, piece.statement.targets[0].name
+            axes = self.layout.axes(name)[: len(piece.box)]
+            cut = [k for k, axis in enumerate(axes) if axis.lagged or name in recursions.possibly_cyclic]
+            count = len(steps) + math.prod(len(piece.box[k]) for k in cut)
+            limits.require(count, limits.STEPS, "steps of a recursion to work out one by one", statement.span)
             sides = [
-                [range(k, k + 1) for k in side] if split else [side]
-                for side, split in zip(piece.box, cut, strict=False)
+                [range(t, t + 1) for t in side] if k in cut else [side] for k, side in enumerate(piece.box)
             ]
             for box in product(*sides):
-                time = [side.start for side, split in zip(box, cut, strict=False) if split]
                 steps.append(
-                    (time, self.program.recursions.step_order[piece.statement], Piece(piece.statement, box))
+                    ([box[k].start for k in cut], recursions.step_order[statement], Piece(statement, box))
                 )
         return (piece for _, _, piece in sorted(steps, key=lambda step: step[:2]))
 
@@ -240,27 +218,26 @@ class Evaluator:
         for piece in pieces:
             for target in piece.statement.targets:
                 self._pending[target.name][:, *slices(piece.box, self.layout.axes(target.name))] = True
-        pieces = list(self._steps([piece for piece in pieces if not self._try(piece)]))
+        pieces = [piece for piece in pieces if not self._try(piece)]
+        pieces = list(self._steps(pieces)) if pieces else []
         while pieces:
             waiting = [piece for piece in pieces if not self._try(piece)]
             if len(waiting) == len(pieces):
                 target = waiting[0].statement.targets[0]
-                raise ModelError(
-                    f"there is a cycle: elements of {target.name} depend on one another", target.span
-                )
+                cause = f"there is a cycle: elements of {target.name} depend on one another"
+                raise ModelError(cause, target.span)
             pieces = waiting[::-1]
 
     def _try(self, piece: Piece) -> bool:
+        """Work a piece out, unless it reads an element that is still pending."""
         try:
             values = self.produce(piece, scope_of(piece, self.layout))
         except _Pending:
             return False
         for target, value in zip(piece.statement.targets, values, strict=True):
             name, where = target.name, slices(piece.box, self.layout.axes(target.name))
-            array, value = (
-                affine.offset_of(self._arrays[name]),
-                operators.plain(self._fitted(name, piece, value), target),
-            )
+            array = affine.offset_of(self._arrays[name])
+            value = operators.plain(self._in_place(name, piece, value), target)
             if len(value) > len(array):
                 array = self._arrays[name] = affine.grow(array, (len(value), *array.shape[1:])).copy()
             array[:, *where] = value

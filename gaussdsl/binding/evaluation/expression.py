@@ -15,9 +15,8 @@ from gaussdsl.binding.evaluation.scope import Place, Run, Scope, first
 from gaussdsl.binding.layout.axes import Axis, dated_position
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
-from gaussdsl.data.sparse import SparseMatrix
 from gaussdsl.errors import DataError, ModelError
-from gaussdsl.program import FUNCTIONS, Expr, Index, Ref, roles
+from gaussdsl.program import FUNCTIONS, Expr, Index, Ref
 from gaussdsl.program import expressions as ex
 
 
@@ -45,11 +44,7 @@ class Evaluation:
         with np.errstate(all="call", under="ignore", call=lambda fault, _: self.faults.add(fault)):
             value = self.value(node, scope)
             if self.blamed and not self.names.tolerant:
-                parts = (
-                    [value.offset, *(coef for coef, _ in value.terms)]
-                    if isinstance(value, Affine)
-                    else [value]
-                )
+                parts = [affine.offset_of(value), *(coef for coef, _ in affine.terms_of(value))]
                 undefined = "invalid value" in self.faults
                 if any(np.isinf(part).any() or (undefined and np.isnan(part).any()) for part in parts):
                     raise self._not_finite(*self.blamed)
@@ -57,18 +52,15 @@ class Evaluation:
 
     def _not_finite(self, node: Expr, scope: Scope) -> DataError:
         bad = ~np.isfinite(affine.offset_of(self.value(node, scope)))
-        operands = (
-            [] if isinstance(node, ex.Reduction | Ref) else [self.value(c, scope) for c in node.children()]
-        )
-        alike = [
-            o for o in operands if not isinstance(o, Affine) and o.ndim == bad.ndim and o.shape <= bad.shape
-        ]
+        children = () if isinstance(node, ex.Reduction | Ref) else node.children()
+        operands = [o for child in children if not isinstance(o := self.value(child, scope), Affine)]
+        alike = [o for o in operands if o.ndim == bad.ndim and o.shape <= bad.shape]
         at = first(reduce(np.logical_and, [~np.isnan(operand) for operand in alike], bad))
-        quoted = " and ".join(f"{affine.expand(operand, bad.shape)[at]:g}" for operand in alike)
         where = scope.describe(at) or (f" at element {at[-1] + 1}" if bad.ndim > 1 + scope.depth else "")
-        return DataError(
-            f"this is not finite{where}" + (f": it is worked out from {quoted}" if quoted else ""), node.span
-        )
+        cause = f"this is not finite{where}"
+        if quoted := [f"{affine.expand(operand, bad.shape)[at]:g}" for operand in alike]:
+            cause += f": it is worked out from {' and '.join(quoted)}"
+        return DataError(cause, node.span)
 
     def value(self, node: Expr, scope: Scope) -> Value:
         value = self._value(node, scope)
@@ -82,17 +74,17 @@ class Evaluation:
             case ex.Number(value=number):
                 return np.full((1,) * lead, float(number))
             case Ref(name=name):
-                return self.names.read(
-                    node, self.places(node, self.layout.axes(name), scope), scope, self.lenient
-                )
+                places = self.places(node, self.layout.axes(name), scope)
+                return self.names.read(node, places, scope, self.lenient)
             case ex.Binary(op="@") if (product := self._sparse_product(node, scope)) is not None:
                 return product
             case ex.Binary(op=op, left=left, right=right):
                 return operators.binary(op, self.value(left, scope), self.value(right, scope), lead, node)
             case ex.Add(terms=terms):
-                return reduce(
-                    lambda a, term: self._add(a, term, scope, node), terms[1:], self.value(terms[0], scope)
-                )
+                total = self.value(terms[0], scope)
+                for term in terms[1:]:
+                    total = self._add(total, term, scope, node)
+                return total
             case ex.Negate(operand=operand):
                 return affine.negate(self.value(operand, scope))
             case Index() | ex.Text():
@@ -111,30 +103,22 @@ class Evaluation:
             case ex.Call():
                 return self._whole(node, self._call(node, scope), scope)
             case ex.Reduction():
-                return self._whole(node, self._reduction(node, node.loops, scope), scope)
+                return self._whole(node, self._reduction(node, scope), scope)
         if not self.lenient:
             raise ModelError("a value is needed here; only an observed variable may be missing", node.span)
         return np.full((1,) * lead, np.nan)
 
     def _whole(self, node: ex.Call | ex.Reduction, value: Value, scope: Scope) -> Value:
         """One missing input must not pass through a total such as mean(x), and make every value missing."""
-        if (
-            self.lenient
-            and FUNCTIONS[node.function].kind == "reduction"
-            and not ex.indices_in(node) & scope.runs.keys()
-        ):
-            return (
-                Evaluation(self.names).value(node, scope)
-                if np.isnan(affine.offset_of(value)).any()
-                else value
-            )
-        return value
+        is_total = FUNCTIONS[node.function].kind == "reduction"
+        if not (self.lenient and is_total and scope.runs.keys().isdisjoint(ex.indices_in(node))):
+            return value
+        return Evaluation(self.names).value(node, scope) if np.isnan(affine.offset_of(value)).any() else value
 
     def _add(self, total: Value, term: Expr, scope: Scope, node: Expr) -> Value:
         minus = isinstance(term, ex.Negate)
-        a, b = operators.aligned(
-            [total, self.value(next(term.children()) if minus else term, scope)], 1 + scope.depth, node
-        )
+        value = self.value(term.operand if isinstance(term, ex.Negate) else term, scope)
+        a, b = operators.aligned([total, value], 1 + scope.depth, node)
         if isinstance(a, Affine) or isinstance(b, Affine):
             return affine.add(a, affine.negate(b) if minus else b)
         return a - b if minus else a + b
@@ -187,31 +171,22 @@ class Evaluation:
             operands = list(subscripts.common_codes([w for w in words if w], node))
         else:
             operands = [self.value(operand, scope) for operand in node.operands]
-        return operators.compare(
-            node.ops, [plain(v, node) for v in operators.aligned(operands, 1 + scope.depth, node)]
-        )
+        aligned = operators.aligned(operands, 1 + scope.depth, node)
+        return operators.compare(node.ops, [plain(value, node) for value in aligned])
 
     # Arrays and functions
 
     def _sparse_product(self, node: ex.Binary, scope: Scope) -> Value | None:
         """`X @ w`, `X[i] @ w` or `w @ X[i]`, if X is sparse and w is one vector for the whole scope."""
-        layout = self.layout
+        indices = tuple(range(1, 1 + scope.depth))
         for ref, other in (node.left, node.right), (node.right, node.left):
-            if not (
-                isinstance(ref, Ref) and ref.name in layout.columns and ref.name not in layout.placements
-            ):
+            if not isinstance(ref, Ref) or (matrix := self.layout.sparse_input(ref.name)) is None:
                 continue
-            matrix = layout.columns[ref.name].numbers
-            is_row, is_left = len(ref.subscripts) == 1, ref is node.left and not ref.subscripts
-            if (
-                isinstance(matrix, SparseMatrix)
-                and ref.name not in layout.program.variables
-                and (is_row or is_left)
-            ):
+            if len(ref.subscripts) == 1 or (ref is node.left and not ref.subscripts):
                 vector = self.value(other, scope)
                 if vector.shape[1:] == (*(1,) * scope.depth, matrix.shape[1]):
-                    vector = affine.rearrange(vector, lambda array: array[:, *(0,) * scope.depth])
-                    places = self.places(ref, layout.axes(ref.name), scope)
+                    vector = affine.rearrange(vector, lambda array: array.squeeze(indices))
+                    places = self.places(ref, self.layout.axes(ref.name), scope)
                     return subscripts.take(affine.sparse_product(matrix, vector), places, scope)
         return None
 
@@ -220,9 +195,8 @@ class Evaluation:
         items = node.items
         if node.labels and (axis := self.layout.axis(node.shape[0])).labels is not None:
             items = tuple(items[k] for k in np.argsort(axis.find(np.array(node.labels, object))))
-        if all(
-            isinstance(item.operand if isinstance(item, ex.Negate) else item, ex.Number) for item in items
-        ):
+        unsigned = (item.operand if isinstance(item, ex.Negate) else item for item in items)
+        if all(isinstance(item, ex.Number) for item in unsigned):  # as a long list of data is
             return np.array([float(ex.literal(item) or 0) for item in items]).reshape(*(1,) * lead, -1)
         if not all(isinstance(item, ex.Vector) and not item.labels for item in items):
             return operators.stack([self.value(item, scope) for item in items], lead, node)
@@ -234,8 +208,7 @@ class Evaluation:
     def _call(self, node: ex.Call, scope: Scope) -> Value:
         lead, function, argument = 1 + scope.depth, node.function, node.argument
         if function == "len":
-            dims = argument.shape
-            return np.full((1,) * lead, float(self.layout.count(dims[0], node)) if dims else 1.0)
+            return np.full((1,) * lead, float(self._length(argument, node)))
         if function == "log" and isinstance(argument, Ref) and argument.name in self.names.logs:
             places = self.places(argument, self.layout.axes(argument.name), scope)
             return subscripts.take(self.names.logs[argument.name], places, scope)
@@ -243,30 +216,30 @@ class Evaluation:
         if FUNCTIONS[function].kind == "elementwise":
             return getattr(np, FUNCTIONS[function].numpy)(plain(value, node))
         if function == "eye":
-            return operators.identity(max(0, self.integer(argument, plain(value, node))), node)[
-                (None,) * lead
-            ]
+            side = max(0, self.integer(argument, plain(value, node)))
+            return operators.identity(side, node)[(None,) * lead]
         if FUNCTIONS[function].kind == "matrix":
             return operators.matrix_function(function, plain(value, node), lead, node)
         for dim in argument.shape:
-            if (seen := self.layout.seen(dim)) is not None and node.span not in roles(
-                self.layout.program
-            ).seeing_predictions:
-                value = affine.select(value, lead, seen)
+            if (fitted := self.layout.fitted_offsets(dim, node)) is not None:
+                value = affine.select(value, lead, fitted)
             value = operators.reduction(function, value, lead, value.shape[lead], node)
         return value
 
-    def _reduction(self, node: ex.Reduction, loops: Sequence[ex.Loop], scope: Scope) -> Value:
+    def _length(self, array: Expr, call: Expr) -> int:
+        if not array.shape:
+            return 1
+        fitted = self.layout.fitted_offsets(array.shape[0], call)
+        return len(self.layout.axis(array.shape[0]) if fitted is None else fitted)
+
+    def _reduction(self, node: ex.Reduction, scope: Scope) -> Value:
         """All the loops make one grid, masked where a range depends on an earlier index."""
         inner = scope
-        for loop in loops:
-            low, high = (
-                self.integers(end, plain(self.value(end, inner), end)) for end in (loop.low, loop.high)
-            )
+        for loop in node.loops:
+            low, high = (self.integers(end, plain(self.value(end, inner), end)) for end in loop.children())
             values = range(low.min(), high.max() + 1)
-            limits.require(
-                len(values) * np.prod(inner.shape, dtype=float), limits.ELEMENTS, "terms in a sum", node.span
-            )
+            count = len(values) * np.prod(inner.shape, dtype=float)
+            limits.require(count, limits.ELEMENTS, "terms in a sum", node.span)
             inner = inner.enter(loop.index, values)
             if low.size > 1 or high.size > 1:
                 grid = inner.grid(inner.runs[loop.index])
@@ -283,11 +256,9 @@ class Evaluation:
         return value
 
     def integers(self, node: Expr, value: Floats) -> Ints:
-        limits.require(np.abs(value).max(), 2**53, "steps in a range", node.span)
-        if (value != np.floor(value)).any():
-            raise ModelError(
-                f"a whole number is needed here, not {value[value != np.floor(value)][0]:g}", node.span
-            )
+        limits.require(np.abs(value).max(), limits.WHOLE, "steps in a range", node.span)
+        if (fractional := value != np.floor(value)).any():
+            raise ModelError(f"a whole number is needed here, not {value[fractional][0]:g}", node.span)
         return value.astype(int)
 
     def integer(self, node: Expr, value: Floats) -> int:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.operators import size_words
 from gaussdsl.binding.evaluation.scope import Place, Scope, first, scope_of
@@ -36,10 +36,8 @@ def _placed(name: str, cells: Array, absent: float, layout: Layout) -> Array:
     array[offsets[rows]] = cells[rows]
     differs = (array[offsets] != cells) & given
     if differs.any() and table:
-        cause = (
-            f"{name} has one value for each group, "
-            f"but {table.where(first(differs)[0])} differs from its group's"
-        )
+        row = table.where(first(differs)[0])
+        cause = f"{name} has one value for each group, but {row} differs from its group's"
         raise DataError(cause, fix=f"for a value on each row, use the rows' index, as in {name}[i]")
     return array[None]
 
@@ -52,13 +50,9 @@ def column(name: str, layout: Layout) -> Floats:
     if numbers is None:
         assert labels
         if (whole := integers(labels)) is None:
-            cause = (
-                f"{name} is compared with a position, so it must hold integers, "
-                f"not {listed(map(repr, labels.names), 3)}"
-            )
-            raise DataError(
-                cause, layout.program.inputs[name].span if name in layout.program.inputs else None
-            )
+            held, use = listed(map(repr, labels.names), 3), layout.program.inputs.get(name)
+            cause = f"{name} is compared with a position, so it must hold integers, not {held}"
+            raise DataError(cause, use.span if use else None)
         numbers = np.append(whole, np.nan)[labels.codes]
     return _placed(name, np.asarray(numbers), np.nan, layout)
 
@@ -93,69 +87,62 @@ def _whole_sources(name: str, constants: Constants) -> Iterator[tuple[Floats, Sh
     for observation in _observations(name, layout, whole=True):
         assert observation.value
         if not (labels and layout.columns[name].written):
-            yield (
-                constants.numbers(observation.value, lenient=True),
-                observation.value.shape,
-                observation.span,
-            )
+            values = constants.numbers(observation.value, lenient=True)
+            yield values, observation.value.shape, observation.span
 
 
-def _observations(name: str, layout: Layout, whole: bool) -> Iterator[Observe]:
-    for s in layout.program.observations:
-        if (
-            s.value
-            and isinstance(s.quantity, Ref)
-            and s.quantity.name == name
-            and whole != bool(s.quantity.subscripts)
-        ):
-            yield s
+def _observations(name: str, layout: Layout, whole: bool) -> list[Observe]:
+    """Those that give values to all of a variable, or else to some of its elements."""
+    return [s for s in layout.program.observations if s.value and s.subject == name and s.is_whole == whole]
+
+
+def _observed_elements(
+    observation: Observe, offsets: Ints, constants: Constants
+) -> Iterator[tuple[Ints, Floats, Span]]:
+    """The flat `offsets` that `observe y[i] = ...` picks, with their values."""
+    layout, ref, value = constants.layout, observation.quantity, observation.value
+    assert isinstance(ref, Ref) and value
+    for box in layout.boxes[observation]:
+        scope = scope_of(Piece(observation, box), layout)
+        where = scope.take(offsets, constants.places(ref, scope))
+        if isinstance(value, ex.Text) and ref.name in layout.program.categorical:
+            word = Labels(scope.grid(0), np.array([value.value], object))
+            values = _categories(ref.name, word, observation.span, layout)
+        else:
+            values = constants.numbers(value, scope, lenient=True)
+        wanted, given = where.shape[1 + scope.depth :], values.shape[1 + scope.depth :]
+        if given != wanted:
+            cause = f"the lengths disagree: this observes {size_words(wanted)} as {size_words(given)}"
+            raise DataError(cause, observation.span)
+        full = (1, *scope.shape, *wanted)
+        yield affine.expand(where, full), affine.expand(values, full), observation.span
 
 
 def assemble(name: str, constants: Constants) -> Floats:
     """Every source of data for a variable in one array, with NaN where there is none."""
     layout = constants.layout
-    axes, shape = layout.axes(name), layout.shape(name)
-    whole, parts = list(_whole_sources(name, constants)), list(_observations(name, layout, whole=False))
-    boxes = [tuple(layout.axis(dim).positions for dim in dims) for _, dims, _ in whole]
+    axes, shape, count = layout.axes(name), layout.shape(name), layout.program.variables[name].axes
+    whole, parts = list(_whole_sources(name, constants)), _observations(name, layout, whole=False)
     for values, _, span in whole:
-        if (
-            values.shape[1 + layout.program.variables[name].axes :]
-            != shape[layout.program.variables[name].axes :]
-        ):
-            cause = (
-                f"the lengths disagree: {name} is {size_words(shape)}, "
-                f"but its data is {size_words(values.shape[1:])}"
-            )
-            raise DataError(cause, span)
+        if values.shape[1 + count :] != shape[count:]:
+            sizes = f"{name} is {size_words(shape)}, but its data is {size_words(values.shape[1:])}"
+            raise DataError(f"the lengths disagree: {sizes}", span)
     if len(whole) == 1 and not parts and whole[0][0].shape[1:] == shape:
-        return whole[0][0]
+        return whole[0][0]  # with no copy
+
     data = np.full((1, *shape), np.nan)
-    cells = np.arange(data.size).reshape(data.shape)
-    sources = [
-        (cells[:, *slices(box, axes)], values, span)
-        for box, (values, _, span) in zip(boxes, whole, strict=True)
-    ]
+    offsets = np.arange(data.size).reshape(data.shape)
+    sources: list[tuple[Ints, Floats, Span]] = []
+    for values, dims, span in whole:
+        box = tuple(layout.axis(dim).positions for dim in dims)
+        sources.append((offsets[:, *slices(box, axes)], values, span))
     for observation in parts:
-        assert isinstance(observation.quantity, Ref) and observation.value
-        for box in layout.boxes[observation]:
-            scope = scope_of(Piece(observation, box), layout)
-            where = scope.take(cells, constants.places(observation.quantity, scope))
-            if isinstance(observation.value, ex.Text) and name in layout.program.categorical:
-                word = Labels(scope.grid(0), np.array([observation.value.value], object))
-                values = _categories(name, word, observation.span, layout)
-            else:
-                values = constants.numbers(observation.value, scope, lenient=True)
-            if values.shape[1 + scope.depth :] != where.shape[1 + scope.depth :]:
-                wanted, given = (size_words(array.shape[1 + scope.depth :]) for array in (where, values))
-                raise DataError(f"the lengths disagree: this observes {wanted} as {given}", observation.span)
-            full = (1, *scope.shape, *where.shape[1 + scope.depth :])
-            sources.append((affine.expand(where, full), affine.expand(values, full), observation.span))
+        sources += _observed_elements(observation, offsets, constants)
     for where, values, span in sources:
         where, values = where[~np.isnan(values)], values[~np.isnan(values)]
         twice = np.bincount(where, minlength=data.size).reshape(shape) + ~np.isnan(data[0]) > 1
         if twice.any():
-            raise DataError(
-                f"{element(name, axes, first(twice))} has two sources of data", span, "delete one of them"
-            )
+            cause = f"{element(name, axes, first(twice))} has two sources of data"
+            raise DataError(cause, span, "delete one of them")
         data.flat[where] = values
     return data

@@ -1,8 +1,9 @@
-"""The language's operators and functions on values. `lead` counts the axes of worlds and indices."""
+"""The language's operators and functions on values. `lead` counts the axes of batch and indices."""
 
 import operator
 from collections.abc import Sequence
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.errors import DataError, ImpossibleError, ModelError, UnsolvableError
 from gaussdsl.program import FUNCTIONS, Expr
 
+ILL_CONDITIONED = 1e13  # an entry of A * inv(A).T, which no scaling of rows or columns changes
 COMPARISONS = {
     "<": operator.lt,
     "<=": operator.le,
@@ -33,10 +35,8 @@ def aligned(values: Sequence[Value], lead: int, node: Expr) -> list[Value]:
     """Give scalars the axes of the arrays beside them, which must all have one shape."""
     shapes = list(dict.fromkeys(value.shape[lead:] for value in values if value.ndim > lead))
     if shapes[1:]:
-        raise DataError(
-            f"the lengths disagree: this combines {size_words(shapes[0])} with {size_words(shapes[1])}",
-            node.span,
-        )
+        sizes = f"{size_words(shapes[0])} with {size_words(shapes[1])}"
+        raise DataError(f"the lengths disagree: this combines {sizes}", node.span)
     rank = len(shapes[0]) if shapes else 0
     affine.joint_shape(*(value.shape[:lead] + (shapes[0] if shapes else ()) for value in values))
     return [affine.new_axes(value, lead, lead + rank - value.ndim) for value in values]
@@ -58,7 +58,9 @@ def binary(op: str, a: Value, b: Value, lead: int, node: Expr) -> Value:
     if isinstance(a, Affine) and op != "^":
         return affine.scale(a, b if op == "*" else 1 / b)
     a = plain(a, node)
-    return a * b if op == "*" else a / b if op == "/" else a ** (b.item() if b.size == 1 else b)
+    if op == "^":
+        return a ** (b.item() if b.size == 1 else b)  # numpy has quick ways for a plain exponent
+    return a * b if op == "*" else a / b
 
 
 def matmul(a: Value, b: Value, lead: int, node: Expr) -> Value:
@@ -80,18 +82,16 @@ def transpose(value: Value, lead: int) -> Value:
 
 def compare(ops: Sequence[str], operands: Sequence[Floats]) -> Floats:
     """1 where every link holds, else 0; and missing where an operand is."""
-    holds = reduce(
-        operator.and_, (COMPARISONS[op](a, b) for op, a, b in zip(ops, operands, operands[1:], strict=False))
-    )
+    links = (COMPARISONS[op](a, b) for op, (a, b) in zip(ops, pairwise(operands), strict=True))
+    holds = reduce(operator.and_, links)
     return np.where(reduce(operator.or_, map(np.isnan, operands)), np.nan, holds)
 
 
 def stack(items: Sequence[Value], lead: int, node: Expr) -> Value:
     """[a, b, c]."""
     if len({item.shape[lead:] for item in items}) > 1:
-        raise ModelError(
-            "the items of a vector, or the rows of a matrix, must all have one length", node.span
-        )
+        cause = "the items of a vector, or the rows of a matrix, must all have one length"
+        raise ModelError(cause, node.span)
     return affine.concatenate([affine.new_axes(item, lead) for item in items], lead)
 
 
@@ -109,11 +109,9 @@ def reduction(function: str, value: Value, axis: int, length: int, node: Expr) -
     if not FUNCTIONS[function].linear:
         return getattr(np, FUNCTIONS[function].numpy)(plain(value, node), axis=axis)
     total = affine.total(value, axis, length)
-    return (
-        total
-        if function == "sum"
-        else binary("/", total, np.full((1,) * total.ndim, float(length)), total.ndim, node)
-    )
+    if function == "sum":
+        return total
+    return binary("/", total, np.full((1,) * total.ndim, float(length)), total.ndim, node)
 
 
 def masked_reduction(
@@ -122,12 +120,10 @@ def masked_reduction(
     """A reduction over the axes after `lead`, of only the points that the mask keeps."""
     mask = mask.reshape(mask.shape + (1,) * (value.ndim - mask.ndim))
     count: Value = mask.astype(float)
-    neutral = {"max": -np.inf, "min": np.inf}.get(function, 0.0)
-    value = (
-        affine.scale(value, mask.astype(float))
-        if isinstance(value, Affine)
-        else np.where(mask, value, neutral)
-    )
+    if isinstance(value, Affine):
+        value = affine.scale(value, mask.astype(float))
+    else:
+        value = np.where(mask, value, {"max": -np.inf, "min": np.inf}.get(function, 0.0))
     for length in lengths:
         value = reduction("sum" if function == "mean" else function, value, lead, length, node)
         count = affine.total(count, lead, length)
@@ -148,18 +144,17 @@ def matrix_function(function: str, value: Floats, lead: int, node: Expr) -> Floa
 
 
 def identity(side: int, node: Expr) -> Array:
-    limits.require(
-        side, limits.DENSE, "rows in a dense matrix", node.span, "a scalar variance needs no eye()"
-    )
+    fix = "a scalar variance needs no eye()"
+    limits.require(side, limits.DENSE, "rows in a dense matrix", node.span, fix)
     return np.eye(side)
 
 
 def _inverse(matrix: Floats, node: Expr) -> Floats:
-    """NaN in the worlds where the matrix is singular to working precision, whatever its units."""
+    """NaN where the matrix is singular to working precision, whatever its units."""
     side = matrix.shape[-1]
     singular = np.linalg.slogdet(matrix)[0] == 0
     inverse = np.linalg.inv(np.where(singular[..., None, None], np.eye(side), matrix))
-    singular |= np.abs(matrix * np.swapaxes(inverse, -1, -2)).max((-1, -2)) > 1e13
+    singular |= np.abs(matrix * np.swapaxes(inverse, -1, -2)).max((-1, -2)) > ILL_CONDITIONED
     if singular.all():
         raise ImpossibleError("this matrix is singular, so it has no inverse", node.span)
     return np.where(singular[..., None, None], np.nan, inverse)

@@ -1,7 +1,7 @@
 """The indices in force while an expression is evaluated, and reading arrays at them.
 
-A value has the axes (worlds, one for each index, then its own). Worlds are alternative values of
-the hyperparameters, or draws. Any of these axes but its own may have length 1.
+A value has the axes (batch, one for each index, then its own). The members of a batch are alternative values
+of the hyperparameters, or draws. Any of these axes but its own may have length 1.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ class Scope:
         return place if isinstance(place, np.ndarray) else np.full((1,) * (1 + self.depth), place)
 
     def take(self, array: Array, places: Sequence[Place]) -> Array:
-        """array[world, *places] for each point of the scope."""
+        """array[batch, *places] for each point of the scope."""
         places = [0 if size == 1 else place for place, size in zip(places, array.shape[1:], strict=False)]
         runs = [place.axis for place in places if isinstance(place, Run)]
         if len(set(runs)) < len(runs) or any(isinstance(place, np.ndarray) for place in places):
@@ -82,9 +82,8 @@ class Scope:
         words = []
         for (index, run), offset in zip(self.runs.items(), offsets[1:], strict=False):
             position = run.values[offset]
-            words.append(
-                f"{index} = {self.labelled[index].name(position) if index in self.labelled else position}"
-            )
+            value = self.labelled[index].name(position) if index in self.labelled else position
+            words.append(f"{index} = {value}")
         return f" where {', '.join(words)}" if words else ""
 
 
@@ -95,17 +94,11 @@ def first(mask: Mask) -> tuple[int, ...]:
 
 def scope_of(piece: Piece, layout: Layout) -> Scope:
     """The scope in which a statement defines, or observes, a box of elements."""
-    statement, sides = piece.statement, piece.box
+    statement, sides = piece.statement, list(piece.box)
     if statement.targets:
-        sides = tuple(
-            side
-            for side, s in zip(sides, statement.targets[0].subscripts, strict=True)
-            if isinstance(s, Index)
-        )
-    runs = {
-        index: Run(axis, side)
-        for axis, (index, side) in enumerate(zip(statement.indices, sides, strict=True))
-    }
+        pairs = zip(piece.box, statement.targets[0].subscripts, strict=True)
+        sides = [side for side, subscript in pairs if isinstance(subscript, Index)]
+    runs = {index: Run(axis, sides[axis]) for axis, index in enumerate(statement.indices)}
     free = (dim for dim in statement.plate if dim.loop is None)
     axes = {dim.index: layout.labelled.get(layout.program.index_set(dim)) for dim in free}
     return Scope(runs, {index: axis for index, axis in axes.items() if index and axis is not None})
@@ -116,28 +109,21 @@ def places_of(piece: Piece, axes: Sequence[Axis]) -> list[Place]:
     statement, places = piece.statement, list[Place]()
     for subscript, side, axis in zip(statement.targets[0].subscripts, piece.box, axes, strict=False):
         offsets = range(side.start - axis.positions.start, side.stop - axis.positions.start)
-        places.append(
-            Run(statement.indices.index(subscript.name), offsets)
-            if isinstance(subscript, Index)
-            else offsets[0]
-        )
+        if isinstance(subscript, Index):
+            places.append(Run(statement.indices.index(subscript.name), offsets))
+        else:
+            places.append(offsets[0])
     return places
 
 
 def in_place(value: Value, piece: Piece, own: tuple[int, ...]) -> Value:
-    """A value from a piece's scope, shaped as that piece of its variable, whose elements have the shape
-    `own`.
-    """
+    """A value from a piece's scope, shaped as that piece of a variable. `own` is an element's shape."""
     target, lead = piece.statement.targets[0], 1 + len(piece.statement.indices)
     if value.shape[lead:] not in ((), own):
-        cause = (
-            f"the lengths disagree: {target.span.text} is {size_words(own)}, "
-            f"but this gives {size_words(value.shape[lead:])}"
-        )
-        raise DataError(cause, piece.statement.span)
+        sizes = f"{target.span.text} is {size_words(own)}, but this gives {size_words(value.shape[lead:])}"
+        raise DataError(f"the lengths disagree: {sizes}", piece.statement.span)
+    value = affine.new_axes(value, lead, lead + len(own) - value.ndim)
     axes = (slice(None), *(slice(None) if isinstance(s, Index) else None for s in target.subscripts))
-    value = affine.rearrange(
-        affine.new_axes(value, lead, lead + len(own) - value.ndim), lambda array: array[axes]
-    )
+    value = affine.rearrange(value, lambda array: array[axes])
     offset = affine.expand(affine.offset_of(value), (value.shape[0], *map(len, piece.box), *own))
     return Affine(offset, value.terms) if isinstance(value, Affine) else offset

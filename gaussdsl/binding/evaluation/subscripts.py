@@ -5,11 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.scope import Place, Run, Scope, first
-from gaussdsl.binding.layout.axes import Axis, integers
+from gaussdsl.binding.layout.axes import Axis, element, integers
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
 from gaussdsl.data.labels import canonical
@@ -36,9 +37,7 @@ def locate(
         found = integers(picked) if axis.labels is None else axis.find(picked.names)
         if found is None and axis.rows:  # the names that results show
             axis = Axis(axis.positions, np.array(axis.rows.names(axis.positions), object))
-            if (found := axis.find(picked.names)).all():
-                return (found - 1).take(picked.codes)
-            found = found + start - 1
+            found = axis.find(picked.names) + start - 1
         if found is None:
             word = str(picked.names[0])
             raise DataError(f"{_name(node)} has positions, not labels such as {word!r}", subscript.span)
@@ -46,7 +45,7 @@ def locate(
             return (found - start).take(picked.codes)
         positions = found[picked.codes]
     else:
-        if (fractional := (picked != np.floor(picked)) | (np.abs(picked) > 2**53)).any():
+        if (fractional := (picked != np.floor(picked)) | (np.abs(picked) > limits.WHOLE)).any():
             raise ModelError(f"a subscript is a whole number, not {picked[fractional][0]:g}", subscript.span)
         positions = picked.astype(int)
         if axis.labels is not None:
@@ -60,9 +59,8 @@ def locate(
             cause = f"{_name(node)} has no label {word!r}: its labels are {listed(axis.labels)}"
             raise DataError(cause, subscript.span, did_you_mean(word, map(str, axis.labels)))
         position = affine.expand(positions, needed.shape)[at]
-        raise _outside(
-            node, subscript, position, axis, scope.describe(at), isinstance(picked, Labels), layout
-        )
+        where, is_lookup = scope.describe(at), isinstance(picked, Labels)
+        raise _outside(node, subscript, position, axis, where, is_lookup, layout)
     offsets = np.where(outside, 0, positions - start)
     return offsets.item() if offsets.size == 1 else offsets
 
@@ -107,7 +105,7 @@ def _start(node: Ref | ex.Element, subscript: Expr, position: int, low: int, pro
     return f"{written(name)}[{subscripts}] {'~ N(0, 100)' if name in program.random else '= 0'}{loop}"
 
 
-def offsets_at(shape: Sequence[int], places: Sequence[Place], scope: Scope, mask: Mask) -> tuple[int, ...]:
+def _offsets_at(shape: Sequence[int], places: Sequence[Place], scope: Scope, mask: Mask) -> tuple[int, ...]:
     """Which element of an array was read at the first true entry of a mask on the result."""
     at, lead = first(mask), 1 + scope.depth
     grids = [scope.grid(place) for place in places]
@@ -117,8 +115,15 @@ def offsets_at(shape: Sequence[int], places: Sequence[Place], scope: Scope, mask
     return (*read, *at[lead:])[: len(shape)]
 
 
+def require_defined(ref: Ref, places: Sequence[Place], scope: Scope, layout: Layout) -> None:
+    undefined = layout.undefined(ref.name)
+    if undefined is not None and (read := scope.needed(scope.take(undefined[None], places))).any():
+        wanted = element(ref.name, layout.axes(ref.name), _offsets_at(undefined.shape, places, scope, read))
+        raise ModelError(f"{wanted} is needed here, but no statement defines it", ref.span)
+
+
 def missing(ref: Ref, places: Sequence[Place], scope: Scope, mask: Mask, layout: Layout) -> DataError:
-    where = layout.where(ref.name, offsets_at(layout.shape(ref.name), places, scope, mask))
+    where = layout.where(ref.name, _offsets_at(layout.shape(ref.name), places, scope, mask))
     fix = "fill it in or delete the row; only the variable on the left of ~ may be missing"
     table = layout.columns[ref.name].table if ref.name in layout.columns else None
     is_series = any(axis.lagged for axis in layout.axes(ref.name)[:1])
@@ -135,9 +140,8 @@ def common_codes(words: Sequence[Labels], node: Expr) -> Iterator[Floats]:
         with suppress(ValueError):  # two columns of numbers are equal by value
             sets = [[repr(float(name) + 0) for name in names] for names in sets]
     for operand, names in zip(node.children(), sets, strict=True):
-        if isinstance(operand, ex.Text) and not any(
-            names[0] in other for other in sets if other is not names
-        ):
+        others = (other for other in sets if other is not names)
+        if isinstance(operand, ex.Text) and not any(names[0] in other for other in others):
             names[0] = canonical(names[0])
     codes = {name: float(k) for k, name in enumerate({name for names in sets for name in names})}
     for labels, names in zip(words, sets, strict=True):
@@ -149,7 +153,7 @@ def take(value: Value, places: Sequence[Place], scope: Scope) -> Value:
     moving = [k for k, place in enumerate(places) if isinstance(place, np.ndarray) and len(place) > 1]
     if not (moving and isinstance(value, Affine)):
         return affine.rearrange(value, lambda array: scope.take(array, places))
-    # The worlds must share their columns, so x[z] becomes sum((z == k) * x[k] for k in ...).
+    # The members of a batch must share their columns, so x[z] becomes sum((z == k) * x[k] for k in ...).
     k, size = moving[0], value.shape[1 + moving[0]]
     inner, lead = scope.enter(f"#{k}", range(size)), 1 + scope.depth
     each = Run(scope.depth, range(size))

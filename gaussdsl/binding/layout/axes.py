@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from gaussdsl import limits
 from gaussdsl.arrays import Array, Ints
 from gaussdsl.data import Labels
 from gaussdsl.data.labels import canonical
@@ -111,9 +112,9 @@ def overlap(a: Box, b: Box) -> Box | None:
     return common if all(common) else None
 
 
-def subtract(box: Box, hole: Box) -> Iterator[Box]:
-    """Disjoint boxes that cover what is in `box` and not in `hole`."""
-    common = overlap(box, hole)
+def subtract(box: Box, removed: Box) -> Iterator[Box]:
+    """Disjoint boxes that cover what is in `box` and not in `removed`."""
+    common = overlap(box, removed)
     if common is None:
         yield box
         return
@@ -128,7 +129,7 @@ def integers(labels: Labels) -> Array | None:
         numbers = labels.names.astype(float)
     except ValueError:
         return None
-    whole = (np.abs(numbers) < 2**53).all() and (numbers == np.floor(numbers)).all()
+    whole = (np.abs(numbers) < limits.WHOLE).all() and (numbers == np.floor(numbers)).all()
     return numbers.astype(int) if whole else None
 
 

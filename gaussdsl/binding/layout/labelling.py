@@ -28,6 +28,8 @@ ADD_LABELS = "give the group table a column of the same labels"
 
 
 class Labelling:
+    """Gives labels to each index set that is picked from by label, and puts its data in their order."""
+
     def __init__(
         self, program: Program, found: Mapping[str, list[NamedData]], forecast: tuple[Table, int] | None
     ) -> None:
@@ -51,9 +53,7 @@ class Labelling:
         columns = self.found[name]
         if not columns[1:]:
             return columns[0]
-        targets = {
-            k for k in self.program.index_sets for r in k.reads if isinstance(r, Ref) and r.name == name
-        }
+        targets = {each for each in self.program.index_sets if name in (ref.name for ref in each.lookups)}
 
         def beside(column: NamedData) -> list[IndexSet | None]:
             return [
@@ -67,54 +67,47 @@ class Labelling:
         return sources[0]
 
     def _label(self, index_set: IndexSet) -> None:
-        refs = [r for r in index_set.reads if isinstance(r, Ref) and r.name in self.columns]
-        used = {r.name: (r, labels) for r in refs if (labels := self.columns[r.name].labels)}
-        lookups = {n: labels for n, (ref, labels) in used.items() if labels.codes.ndim and ex.indices_in(ref)}
-        texts = [node.value for node in (*index_set.written, *index_set.reads) if isinstance(node, ex.Text)]
-        texts += (
-            []
-            if index_set.lagged
-            else [label for vector in index_set.literals[:1] for label in vector.labels or ()]
-        )
-        for name, (_, labels) in used.items():
-            if name not in lookups and integers(labels) is None:
-                texts += map(str, labels.names)
+        refs = {ref.name: ref for ref in index_set.lookups if ref.name in self.columns}
+        held = {name: labels for name in refs if (labels := self.columns[name].labels)}
+        lookups = {n: labels for n, labels in held.items() if labels.codes.ndim and ex.indices_in(refs[n])}
+        texts = _written_labels(index_set, [labels for name, labels in held.items() if name not in lookups])
         if index_set.lagged and any(map(_may_be_dates, lookups.values())):
             lookups = self._as_steps(index_set, lookups)
         if index_set.lagged and lookups:
-            self._require_few_gaps(index_set, lookups, used[min(lookups)][0])
+            self._require_few_skipped(index_set, lookups, refs[min(lookups)])
         if not (lookups or (texts and not index_set.lagged) or index_set.literals):
             return
-        needed = [labels.names for labels in lookups.values()] or [
-            typed(list(dict.fromkeys(map(canonical, texts))))
-        ]
+
+        needed = [labels.names for labels in lookups.values()]
+        needed = needed or [typed(list(dict.fromkeys(map(canonical, texts))))]
         data = [dim for dim in index_set.dims if dim.column and dim.name and self.columns[dim.name].table]
-        keys = {dim: self._key(index_set, dim, lookups, needed) for dim in data}
-        unlabelled = [dim for dim in index_set.dims if dim.length or (dim.column and not keys.get(dim))]
-        if index_set.literals and not (index_set.lagged or index_set.ranged):
-            axis = self._written_axis(index_set, [dim for dim in unlabelled if dim.column], bool(lookups))
-            if axis.labels is not None and not lookups.keys() <= self.program.random:
-                axis = Axis(axis.positions, sort_labels([axis.labels]))  # as the lookup alone would give them
-        elif index_set.lagged or index_set.ranged or unlabelled:
+        keys = {dim: key for dim in data if (key := self._key(index_set, dim, lookups, needed))}
+        unlabelled = [dim for dim in index_set.dims if dim.length or (dim.column and dim not in keys)]
+        is_positional = index_set.lagged or index_set.ranged
+        if index_set.literals and not is_positional:
+            self.axes[index_set] = self._written_axis(index_set, unlabelled, lookups)
+        elif is_positional or unlabelled:
             for name, labels in lookups.items():
-                self._require_integers(index_set, used[name][0], labels, unlabelled)
-            axis = None
+                self._require_integers(index_set, refs[name], labels, unlabelled)
         else:
-            listing = [c.labels.names for n in lookups for c in self.found[n] if c.labels]
-            listing += [key.names for key in keys.values() if key]
-            if any(labels.categories for labels in lookups.values()) and self._takes_unused(
-                index_set, lookups
-            ):
-                listing += [typed(labels.categories) for labels in lookups.values()]
-            axis = _sorted_axis(index_set, listing or needed)
-        if axis is not None:
-            self.axes[index_set] = axis
+            listing = self._listed_labels(index_set, lookups) + [key.names for key in keys.values()]
+            self.axes[index_set] = _sorted_axis(index_set, listing or needed)
+
+        axis = self.axes.get(index_set)
         for dim, key in keys.items():
-            if key and dim.name and dim.axis:
+            assert dim.name
+            if dim.axis:
                 self._reorder(dim.name, dim.axis, key, axis)
-            elif key and dim.name:
+            else:
                 self.keys.append(key)
                 self.placements[dim.name] = self._positions(key, axis, self.columns[dim.name])
+
+    def _listed_labels(self, index_set: IndexSet, lookups: Mapping[str, Labels]) -> list[Array]:
+        """Those of the lookups, in whichever table they stand."""
+        listing = [column.labels.names for name in lookups for column in self.found[name] if column.labels]
+        if any(labels.categories for labels in lookups.values()) and self._takes_unused(index_set, lookups):
+            listing += [typed(labels.categories) for labels in lookups.values()]
+        return listing
 
     def _takes_unused(self, index_set: IndexSet, lookups: Mapping[str, Labels]) -> bool:
         """Whether a category that no row has is an element.
@@ -145,20 +138,18 @@ class Labelling:
             labels = column.labels and replace(column.labels, codes=column.labels.codes.take(order, along))
             self.columns[name] = replace(column, numbers=numbers, labels=labels)
 
-    def _require_few_gaps(self, index_set: IndexSet, lookups: Mapping[str, Labels], ref: Ref) -> None:
+    def _require_few_skipped(self, index_set: IndexSet, lookups: Mapping[str, Labels], ref: Ref) -> None:
         """Every step from the start to the last that is looked up is an unknown, with data or without."""
-        steps = [
-            found for labels in lookups.values() if (found := integers(labels)) is not None and len(found)
-        ]
+        whole = map(integers, lookups.values())
+        steps = [found for found in whole if found is not None and len(found)]
         line = self.timelines.get(index_set)
         starts = [int(k) for node in index_set.written if (k := ex.literal(node)) is not None and not line]
         if steps:
             span = max(map(np.max, steps)) - min([*map(np.min, steps), *starts]) + 1
             what = f"steps{f' of {line.grid}' if line else ''} with no data around the values of {ref.name}"
             fix = f"round {ref.name} to a longer step, such as days" if line else f"number {ref.name} from 1"
-            fix += (
-                "; or give each row one step, of variance q*(t[i] - t[i-1]), where t is its time as a number"
-            )
+            uneven = "give each row one step, of variance q*(t[i] - t[i-1]), where t is its time as a number"
+            fix += f"; or {uneven}"
             limits.require(int(span) - sum(map(len, steps)), limits.UNOBSERVED, what, ref.span, fix)
 
     def _as_steps(self, index_set: IndexSet, lookups: dict[str, Labels]) -> dict[str, Labels]:
@@ -180,15 +171,21 @@ class Labelling:
             self.columns[name], lookups[name] = replace(self.columns[name], labels=steps), steps
         return lookups
 
-    def _written_axis(self, index_set: IndexSet, unlabelled: list[Dim], looked_up: bool) -> Axis:
+    def _written_axis(
+        self, index_set: IndexSet, unlabelled: list[Dim], lookups: Mapping[str, Labels]
+    ) -> Axis:
+        """That of a labelled vector: in the order written, unless data looks it up."""
         first, *others = index_set.literals
         assert first.labels
         for other in others:
             if set(other.labels or ()) != set(first.labels):
                 raise ModelError(f"these labels differ from those on line {first.span.line}", other.span)
-        if unlabelled and looked_up:
-            raise self._no_labels(unlabelled[0], first.labels[0], first)
-        return Axis(range(1, len(first.labels) + 1), typed(list(map(canonical, first.labels))))
+        if lookups and (data := [dim for dim in unlabelled if dim.column]):
+            raise self._no_labels(data[0], first.labels[0], first)
+        labels = typed(list(map(canonical, first.labels)))
+        if not lookups.keys() <= self.program.random:
+            labels = sort_labels([labels])  # as the lookup alone would give them
+        return Axis(range(1, len(first.labels) + 1), labels)
 
     def _require_integers(self, index_set: IndexSet, ref: Ref, labels: Labels, unlabelled: list[Dim]) -> None:
         if (codes := integers(labels)) is not None:
@@ -255,6 +252,14 @@ class Labelling:
             cause = f"the label {word!r} in {column.table.source} is not one of {listed(axis.labels)}"
             raise DataError(cause, fix=did_you_mean(word, map(str, axis.labels)))
         return found[key.codes]
+
+
+def _written_labels(index_set: IndexSet, scalars: Iterable[Labels]) -> list[str]:
+    """The text in an index set's subscripts, in its first labelled vector, and in single inputs."""
+    texts = [node.value for node in (*index_set.written, *index_set.reads) if isinstance(node, ex.Text)]
+    if index_set.literals and not index_set.lagged:
+        texts += index_set.literals[0].labels or ()
+    return texts + [str(name) for labels in scalars if integers(labels) is None for name in labels.names]
 
 
 def _may_be_dates(labels: Labels) -> bool:

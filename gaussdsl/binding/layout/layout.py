@@ -15,8 +15,9 @@ from gaussdsl.binding.layout.axes import Axis, Box, Piece, RowNames, element, hu
 from gaussdsl.binding.layout.columns import NamedData
 from gaussdsl.binding.layout.labelling import Labelling
 from gaussdsl.data import Labels, Table
+from gaussdsl.data.sparse import SparseMatrix
 from gaussdsl.errors import DataError
-from gaussdsl.program import Dim, Expr, Index, IndexSet, Program, Ref, Statement, roles
+from gaussdsl.program import Dim, Expr, Index, IndexSet, Program, Statement, roles
 
 
 class Unsized(Exception):
@@ -86,38 +87,31 @@ class Layout:
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(map(len, self.axes(name)))
 
-    def seen(self, dim: Dim) -> Ints | None:
-        """The offsets that the fitted data has, on an axis that rows to predict have made longer.
+    def fitted_offsets(self, dim: Dim, call: Expr) -> Ints | None:
+        """What a function reads of a dimension that rows to predict have made longer, or None for all of it.
 
-        `mean(x)`, `len(y)` and `sum(u)` read only these, so that a prediction changes no posterior.
+        `mean(x)`, `len(y)` and `sum(u)` read only the fitted data, so that a prediction changes no posterior.
         """
-        index_set = self.program.index_set(dim)
-        if self.forecast is None:
+        if self.forecast is None or call.span in roles(self.program).seeing_predictions:
             return None
-        table, rows = self.forecast
+        index_set, axis, (table, rows) = self.program.index_set(dim), self.axis(dim), self.forecast
         ours = {name: column for name, column in self.columns.items() if column.table is table}
-        axis = self.axis(dim)
-        if any(other.column and not other.axis and other.name in ours for other in index_set.dims):
+        of_data = [other for other in index_set.dims if other.column]
+        if any(other.axis == 0 and other.name in ours for other in of_data):
             return np.arange(min(len(axis), rows + 1 - axis.positions.start))
         lookups = [
-            c.labels for r in index_set.reads if isinstance(r, Ref) and (c := ours.get(r.name)) and c.labels
+            labels for ref in index_set.lookups if ref.name in ours and (labels := ours[ref.name].labels)
         ]
-        if (
-            axis.labels is None
-            or not lookups
-            or index_set.literals
-            or any(other.column for other in index_set.dims)
-        ):
+        if axis.labels is None or not lookups or index_set.literals or of_data:
             return None
         found = [axis.find(labels.take(slice(rows)).names) for labels in lookups]
         return np.unique(np.concatenate(found)) - 1
 
-    def count(self, dim: Dim, node: Expr) -> int:
-        """What `len` gives. As a range or as the size of eye(), it counts the rows to predict too."""
-        seen = self.seen(dim)
-        if seen is None or node.span in roles(self.program).seeing_predictions:
-            return len(self.axis(dim))
-        return len(seen)
+    def sparse_input(self, name: str) -> SparseMatrix | None:
+        """An input's data, if that is a sparse matrix with its rows in their own order."""
+        matrix = self.columns[name].numbers if name in self.columns else None
+        is_plain = name not in self.placements and name not in self.program.variables
+        return matrix if is_plain and isinstance(matrix, SparseMatrix) else None
 
     def pieces(self, name: str) -> Iterator[Piece]:
         for statement in self.program.variables[name].statements:
