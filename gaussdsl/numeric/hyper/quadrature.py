@@ -264,8 +264,8 @@ def _disagreement(coarse: Lattice, fine: Lattice, moments: bool, allowed: float)
 
 def _find_modes(density: Density, space: SearchSpace) -> list[Mode]:
     """Every mode that a spread of starts leads to, the highest first."""
-    u = np.array([(a.low + a.high) // 2 if a.discrete else a.support.start(a.guess) for a in density.axes])
-    u = run(locate(u.astype(float), space.free, space), density)
+    u = np.array([(a.low + a.high) // 2 if a.discrete else 0 for a in density.axes], float)
+    u = run(locate(u, space.free, space), density)
     starts = [u]
     if density.discrete.any():  # start from each of their values, or from the best and an even spread
         every = density.enumerated(u)

@@ -48,7 +48,6 @@ class IntegratedScalar:
     low: float
     high: float
     discrete: bool = False
-    guess: float | None = None
     span: Span | None = None
     tail_index: float = -inf  # of its prior, if that is known
     sinh: tuple[float, float] | None = None  # as in `IntervalTransform`
