@@ -26,23 +26,26 @@ TOLERANCE = 1e-6  # above this error, a result is refused
 QUICK, BUDGET = 0.25, 60.0  # seconds for an attempt that is optional, and for one that is needed
 DIGITS = 50, 100, 350, 700, 2000, 6000
 PERTURBED_COPIES = 3  # the most that an attempt in floats is compared with
+TOO_BIG = (
+    "rounding errors grow too large, and the model is too big to solve with more digits",
+    "look for unknowns that the data cannot tell apart, and give them priors of a realistic size",
+)
+SINGULAR = (
+    "a covariance is so nearly singular that its last digits decide the result",
+    "give the observations noise of at least 1e-9 of that variance, or use a rougher kernel",
+)
 
 Result = TypeVar("Result")
 Run = Callable[[Arithmetic, Ints], Result]  # a computation for some batch members, in any arithmetic
+Compare = Callable[[Result, Ints], Floats]
+Scale = Floats | float
 
 
 class Inaccurate(NotComputable):
     """No attempt can be trusted for the batch members that are `refused`."""
 
     def __init__(self, refused: Mask, singular: bool = False) -> None:
-        if singular:
-            why = "a covariance is so nearly singular that its last digits decide the result"
-            fix = "give the observations noise of at least 1e-9 of that variance, or use a rougher kernel"
-        else:
-            why = "rounding errors grow too large, and the model is too big to solve with more digits"
-            fix = (
-                "look for unknowns that the data cannot tell apart, and give them priors of a realistic size"
-            )
+        why, fix = SINGULAR if singular else TOO_BIG
         super().__init__(f"the posterior cannot be computed accurately: {why}", fix=fix)
         self.refused = refused
 
@@ -101,11 +104,7 @@ def escalate(
 
 
 def estimate_error(
-    attempt: Attempt[Result],
-    members: Ints,
-    bound: Floats,
-    squares: Floats,
-    compare: Callable[[Result, Ints], Floats],
+    attempt: Attempt[Result], members: Ints, bound: Floats, squares: Floats, compare: Compare[Result]
 ) -> Floats:
     """Each member's `bound` or, where that is too high, its greatest discrepancy from a perturbed copy.
 
@@ -125,7 +124,7 @@ def estimate_error(
     return np.where(bound <= TARGET, bound, np.minimum(bound, worst))
 
 
-def discrepancy(a: Floats, b: Floats, scale: Floats | float, floor: Floats | float = 0.0) -> Floats:
+def discrepancy(a: Floats, b: Floats, scale: Scale, floor: Scale = 0.0) -> Floats:
     """Each member's greatest |a - b| / scale. A difference below `floor` counts as DOUBT at most."""
     difference = abs(a - b)
     share = difference / (scale + TINY)
@@ -134,20 +133,15 @@ def discrepancy(a: Floats, b: Floats, scale: Floats | float, floor: Floats | flo
     return np.where(np.isnan(worst), np.inf, worst)
 
 
-def moments_discrepancy(
-    a: Sequence[Floats],
-    b: Sequence[Floats],
-    mean_floor: Floats | float = 0.0,
-    var_floor: Floats | float = 0.0,
-) -> Floats:
-    """The discrepancy between two pairs of means and variances.
+def moments_discrepancy(a: Sequence[Floats], b: Sequence[Floats], floors: Sequence[Scale] = (0, 0)) -> Floats:
+    """The discrepancy between two pairs of means and variances, with a floor for each of the two.
 
     Means that are huge beside their standard deviations leave their own rounding in the small ones.
     """
     (mean, var), sd = a, np.sqrt(a[1])
-    mean_floor = mean_floor + np.minimum(1e-3 * sd, 1e-11 * abs(mean).max(1, keepdims=True, initial=0))
+    mean_floor = floors[0] + np.minimum(1e-3 * sd, 1e-11 * abs(mean).max(1, keepdims=True, initial=0))
     of_means = discrepancy(mean, b[0], sd + abs(mean) / 100, mean_floor)
-    return np.maximum(of_means, discrepancy(var, b[1], var, var_floor))
+    return np.maximum(of_means, discrepancy(var, b[1], var, floors[1]))
 
 
 def squares_discrepancy(a: Floats, b: Floats) -> Floats:

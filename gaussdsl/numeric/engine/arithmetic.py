@@ -75,12 +75,8 @@ class Decimals(Arithmetic):
         is_whole = (values == np.round(values)) & (abs(values) * EPS < 1)
         is_exact = is_whole | (values == values.astype(np.float32))
         error = np.where(is_exact, 0, EPS * abs(values)) + (0 if extra_error is None else extra_error)
-        value = self.numbers(values)
-        shadows = [
-            value * self._perturbation(values, k) + self.numbers(error * _irregular(values, k + 1))
-            for k in (0, 1)
-        ]
-        return _shadowed(value, *shadows)
+        value, moved = self.numbers(values), [self.numbers(error * _irregular(values, k)) for k in (1, 2)]
+        return _shadowed(value, *(value * self._perturbation(values, k) + moved[k] for k in (0, 1)))
 
     def zeros(self, *shape: int) -> Array:
         return np.full(shape, Decimal(0))

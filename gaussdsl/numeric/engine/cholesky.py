@@ -139,11 +139,8 @@ class Constrained(Factorisation):
         size, mean = base.pattern.size, base.unpermuted(base.mean)[..., None]
 
         def stack(arrays: Sequence[Floats]) -> Floats:
-            pairs = zip(parts, arrays, strict=True)
-            full = [
-                np.broadcast_to(pick(a, members), (len(members), p.count, *a.shape[2:])) for p, a in pairs
-            ]
-            return np.concatenate(full, 1)
+            shapes = [(len(members), p.count, *a.shape[2:]) for p, a in zip(parts, arrays, strict=True)]
+            return np.concatenate(list(map(np.broadcast_to, (pick(a, members) for a in arrays), shapes)), 1)
 
         # Condition on the rows.
         self.a = stack([dense(joined(part.terms), part.count, size) for part in parts])

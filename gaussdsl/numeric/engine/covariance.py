@@ -264,9 +264,8 @@ class CovarianceForm(Factorisation):
         """A condition up to `excused` is ignored if K is nearly singular: any other route would lose more."""
         if (condition * EPS > TARGET).any():
             condition = np.where(self._is_nearly_singular & (condition <= excused), 1, condition)
-        self.condition = np.maximum(
-            self.condition, condition.max() if len(self.condition) == 1 else condition
-        )
+        worst = condition.max() if len(self.condition) == 1 else condition
+        self.condition = np.maximum(self.condition, worst)
 
     @cached_property
     def _is_nearly_singular(self) -> Mask:
@@ -367,9 +366,8 @@ def _partition(rows: Sequence[Rows], in_process: Mask, inner: Ints) -> tuple[Row
         valid = valid & is_valid & (pivots.min((1, 2)) > decorrelate.SAFE_PIVOT)
         for part in parts:
             for _, cols in part.terms:
-                degree += np.bincount(cols.ravel() % len(inner), minlength=len(inner)) * (
-                    part.count // len(cols)
-                )
+                repeats = part.count // len(cols)
+                degree += repeats * np.bincount(cols.ravel() % len(inner), minlength=len(inner))
             meets = _meets(part, in_process)
             meeting.append(subset(part, np.flatnonzero(meets)))
             apart = subset(part, np.flatnonzero(~meets)) if meets.any() else part

@@ -153,11 +153,8 @@ def _with_pivoting(rows: Rows, block: int, ldl: PivotedLDL) -> list[IndependentR
         return [at_place(k) for k in range(side)]
     terms = [Entries(_flat(coef, rows), cols.repeat(side, 0) if len(cols) > 1 else cols)]
     error = None if len(mix) > 1 else _flat(EPS * abs(mix) @ abs(given[:1]) * (coef[:1] != 0), rows)[0]
-    return [
-        part(
-            rows.count, terms, _flat(rhs, rows), _flat(var, rows), rows.group, origin=origin, coef_error=error
-        )
-    ]
+    flat = _flat(rhs, rows), _flat(var, rows)
+    return [part(rows.count, terms, *flat, rows.group, origin=origin, coef_error=error)]
 
 
 def _without_pivoting(rows: Rows, block: int) -> IndependentRows | None:
@@ -201,9 +198,8 @@ def augmented(
 def _plain_noise(rows: Rows, first: int) -> tuple[Entries, Rows]:
     """The term -e, for new unknowns e from column `first` on, and their prior N(0, C)."""
     cols = np.arange(first, first + rows.count)[:, None]
-    return Entries(-ONE, cols), Rows(
-        rows.count, [Entries(ONE, cols)], ZERO, rows.var, rows.group, defines=True
-    )
+    prior = Rows(rows.count, [Entries(ONE, cols)], ZERO, rows.var, rows.group, defines=True)
+    return Entries(-ONE, cols), prior
 
 
 def _noise_in_range(rows: Rows, first: int) -> tuple[Entries, Rows]:

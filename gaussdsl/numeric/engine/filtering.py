@@ -120,7 +120,7 @@ class _Filter:
             return totals.reshape(-1, groups)[:-1].cumsum(0, float)
 
         probes = slice(self.first_probe, None)
-        mean = np.where(is_residual[probes], 0 - out.left[0, probes].astype(float), np.nan)
+        mean = np.where(is_residual[probes], 0 - out.left[0, probes].astype(float), np.nan)  # never -0.0
         var = np.where(is_residual[probes], out.scale[0, probes].astype(float), np.inf)
         squares, dof = running_total(out.left[0, counted].astype(float)), running_total(np.ones(len(cell)))
         return _Filtered(mean, var, squares, dof, rotations.contradictions(self.system, out).get(0))

@@ -16,7 +16,7 @@ from gaussdsl.numeric.engine.ordering import minimum_degree
 from gaussdsl.numeric.engine.rows import INDEX, SparseRows, padded
 
 SERIES = 16  # that can be read side by side without leaving the cache
-BAND = 3  # the span of columns in each row, up to which a big system is taken as it lies
+BIG, BAND = 3000, 3  # a system with more unknowns, whose rows span no more columns, is taken as it lies
 SMALL = 20_000  # entries, up to which the last pattern is kept for a run on like data
 WIDE = 24  # entries in a row of the factor, from which dense algebra pays
 BLAS = 20  # operations that dense algebra does in the time of one in a loop
@@ -97,7 +97,7 @@ def analyse(system: SparseRows, step: Ints | None, backward: bool = False) -> Pa
 
 def _analyse(system: SparseRows, start: Ints, cols: Ints, step: Ints | None, backward: bool) -> Pattern:
     degree = np.zeros(system.size + 1, INDEX)
-    if system.size > 1000 * BAND and not backward and _is_banded(BAND, start, cols, work=3 * len(cols)):
+    if system.size > BIG and not backward and _is_banded(BAND, start, cols, work=3 * len(cols)):
         order: Ints = np.arange(system.size, dtype=INDEX)
     else:
         _count_entries(cols, degree, work=3 * len(cols))
@@ -154,9 +154,8 @@ def _minimum_degree(start: Ints, cols: Ints, degree: Ints) -> tuple[Ints, int]:
     graph = graph > sparse.eye_array(len(rest), dtype=bool)  # without its loops
     order, entries, tail = minimum_degree(graph.indptr, graph.indices, WIDE)
     _require(len(tail), limits.DENSE, JOINED, rest[tail])
-    _require(
-        entries + len(tail) * (len(tail) - 1) // 2, limits.FILL, "entries in a sparse factor", rest[tail]
-    )
+    fill = entries + len(tail) * (len(tail) - 1) // 2
+    _require(fill, limits.FILL, "entries in a sparse factor", rest[tail])
     return np.concatenate([rest[order], hubs]), entries + (len(tail) + len(hubs)) ** 2 // 2
 
 

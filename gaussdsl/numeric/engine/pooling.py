@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -160,9 +161,7 @@ def _pool(part: IndependentRows, classes: _Classes, weight: Floats | None, group
     if count * (1 + own) > part.count // 2:
         return None
     group = np.zeros(count, int) if part.group is None else part.group[example % len(part.group)]
-    found = (
-        _of_all(blocks, weight, group) if key is None else _by_class(blocks, own, key, example, weight, group)
-    )
+    found = _of_all(blocks, weight, group) if key is None else _by_class(blocks, own, classes, weight, group)
 
     cols, mean = np.empty((count, width), int), np.empty((count, width + 1))
     for (coef, columns), span in zip(part.terms, _slots(part), strict=True):
@@ -173,12 +172,12 @@ def _pool(part: IndependentRows, classes: _Classes, weight: Floats | None, group
     parts, surplus = [], np.bincount(group, found.size, groups)
 
     def add(rows: Floats, at: Sequence[int], cols: Ints, var: Floats, group: Ints, squares: Floats) -> None:
+        """Add rows on the slots `at`. `squares` is what went into each slot, which bounds its rounding."""
         coef, rhs, at = rows[None, :, :-1], rows[None, :, -1], at[:-1]
         error = 2 * EPS * np.sqrt(squares[:, at] * var[:, None]) * np.isin(at, slots) * (coef[0] != 0)
         terms = [Entries(coef, cols[:, at])]
-        parts.append(
-            IndependentRows(len(rows), terms, rhs, var[None], group, block=part.block, coef_error=error)
-        )
+        made = IndependentRows(len(rows), terms, rhs, var[None], group, block=part.block, coef_error=error)
+        parts.append(made)
         surplus[:] -= np.bincount(np.broadcast_to(group, len(rows)), minlength=groups)
 
     add(mean, range(width + 1), cols, 1 / found.mass, group, squares)
@@ -218,44 +217,45 @@ def _of_all(blocks: Sequence[Floats], weight: Floats | None, group: Ints) -> _St
     shift = np.concatenate([sample[min(SAMPLE, count) // 2] for sample in samples])
     full = tall_qr(blocks, shift, weight)
     mean, root = shift + full[:1, 1:] / full[0, 0], full[1:, 1:]
-    mass = np.array([count if weight is None else weight.sum()])
-    return _Statistics(
-        np.array([count]), mass, mean, (root**2).sum(0, keepdims=True), root[None, :0], root, group
-    )
+    size, mass = np.array([count]), np.array([count if weight is None else weight.sum()])
+    return _Statistics(size, mass, mean, (root**2).sum(0, keepdims=True), root[None, :0], root, group)
 
 
 def _by_class(
-    blocks: Sequence[Floats], own: int, key: Ints, example: Ints, weight: Floats | None, group: Ints
+    blocks: Sequence[Floats], own: int, classes: _Classes, weight: Floats | None, group: Ints
 ) -> _Statistics:
     """Centre each class, orthogonalise it on its `own` columns, and take one QR of all the residuals."""
-    classes, columns = len(example), [column for block in blocks for column in block.T]
-    count = np.bincount(key, minlength=classes).astype(float)
-    mass = count if weight is None else np.bincount(key, weight, classes)
-    mean, squares = np.zeros((2, classes, len(columns)))
+    key, example = classes
+    assert key is not None
+    columns = [column for block in blocks for column in block.T]
+    sums = partial(np.bincount, key, minlength=len(example))
+    size = sums().astype(float)
+    mass = size if weight is None else sums(weight)
+    mean, squares = np.zeros((2, len(example), len(columns)))
     scratch = np.empty(len(key))
     for k, column in enumerate(columns):
         z = columns[k] = column - column[example].take(key, out=scratch, mode="clip")  # exact if constant
-        offset = np.bincount(key, z if weight is None else z * weight, classes) / mass
+        offset = sums(z if weight is None else z * weight) / mass
         z -= offset.take(key, out=scratch, mode="clip")
         if weight is not None:
             z *= np.sqrt(weight)
         mean[:, k] = column[example] + offset
         if k < len(columns) - 1:  # they bound the rounding of coefficients, so the right side needs none
-            squares[:, k] = np.bincount(key, z * z, classes)
-    slopes = np.zeros((classes, own, len(columns)))
+            squares[:, k] = sums(z * z)
+    slopes = np.zeros((len(example), own, len(columns)))
     for k, q in enumerate(columns[:own]):  # the first steps of modified Gram-Schmidt
-        slopes[:, k, k] = length = np.sqrt(np.bincount(key, q * q, classes))
+        slopes[:, k, k] = length = np.sqrt(sums(q * q))
         q /= np.where(length > 0, length, 1)[key]
         for j in range(k + 1, len(columns)):
-            slopes[:, k, j] = slope = np.bincount(key, q * columns[j], classes)
+            slopes[:, k, j] = slope = sums(q * columns[j])
             columns[j] -= slope[key] * q
     if len(columns) > own + 1:
         root = tall_qr([column[:, None] for column in columns[own:]])
-        return _Statistics(count, mass, mean, squares, slopes, root, group[:1])
+        return _Statistics(size, mass, mean, squares, slopes, root, group[:1])
     # With no shared column, only the residual sum of squares of each group is left.
     residual, present = columns[-1], np.unique(group)
     if len(present) > 1:
-        left = np.bincount(group, np.bincount(key, residual * residual, classes))[present]
+        left = np.bincount(group, sums(residual * residual))[present]
     else:
         left = residual[None] @ residual
-    return _Statistics(count, mass, mean, squares, slopes, np.sqrt(left)[:, None], present)
+    return _Statistics(size, mass, mean, squares, slopes, np.sqrt(left)[:, None], present)

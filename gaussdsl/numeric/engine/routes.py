@@ -140,9 +140,7 @@ class Routes:
         key = name, members.tobytes()
         if key not in self._solved:
             posterior = self._solved[key] = solve(members)
-            posterior.doubtful |= any(
-                pivots.min() < decorrelate.SAFE_PIVOT for pivots in self.pivots.values()
-            )
+            posterior.doubtful |= any(p.min() < decorrelate.SAFE_PIVOT for p in self.pivots.values())
             for totals in self._pooled_totals:
                 posterior.totals = posterior.totals.plus(totals.select(members))
         return self._solved[key]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Array, Entries, Floats, Ints
+from gaussdsl.arrays import Array, Entries, Floats, Ints, Mask
 from gaussdsl.numeric.engine import accuracy
 from gaussdsl.numeric.engine.accuracy import DOUBT, TOLERANCE, Attempt
 from gaussdsl.numeric.engine.arithmetic import EPS
@@ -29,20 +29,19 @@ _Answer = tuple[Array, ...]
 
 class _Query(NamedTuple):
     ask: Callable[[Factorisation, Ints], _Answer]  # given the posterior of these batch members
-    compare: Callable[[_Answer, _Answer, Ints], Floats] | None = (
-        None  # None if the evidence's check is enough
-    )
+    compare: Callable[[_Answer, _Answer, Ints], Floats] | None = None  # beyond comparing the evidence
     quick: float = accuracy.QUICK  # seconds that a better answer is worth
     doubt: float = 0.0  # the least error of an answer in floats
 
 
-class _Source(NamedTuple):
-    """A posterior, the batch members that took their answer from it, and their places in it."""
+class _Trial(NamedTuple):
+    """What one attempt gave for some batch members, and for which of them it is the best so far."""
 
     posterior: Factorisation
     digits: int
     members: Ints
-    places: Ints
+    answer: _Answer
+    is_best: Mask
 
 
 class Solution:
@@ -58,18 +57,18 @@ class Solution:
         self._valid = valid = np.ones(routes.batch_size, bool)
         self._quick = accuracy.QUICK if routes.batch_size == 1 else quick
         try:
-            totals, sources = self._answer(_Query(lambda posterior, _: posterior.totals, quick=quick))
+            totals, trials = self._answer(_Query(lambda posterior, _: posterior.totals, quick=quick))
         except RankDeficient as found:
             self.improper = found.columns
             zeros = np.zeros((routes.batch_size, routes.context.groups))
-            totals, sources = (zeros - np.inf, zeros, zeros), []
+            totals, trials = (zeros - np.inf, zeros, zeros), []
         self.log_det, self.squares, self.dof = map(np.copy, totals)
         self._is_proper, contradictions = True, []
-        for posterior, _, members, places in sources:
-            self._is_proper &= not posterior.undetermined[places].any()
+        for posterior, _, members, _, is_best in trials:
+            self._is_proper &= not posterior.undetermined[is_best].any()
             for place, contradiction in posterior.contradictions.items():
-                if place in places:
-                    valid[members[places == place]] = False
+                if is_best[place]:
+                    valid[members[place]] = False
                     contradictions.append(contradiction)
         if contradictions and not valid.any():
             raise contradictions[0]
@@ -130,16 +129,16 @@ class Solution:
     def noise(self, rng: np.random.Generator, members: Ints) -> Floats:
         """A joint draw of x - mean for each of these batch members, which may repeat."""
         draws = np.zeros((len(members), self._size))
-        for source in self._marginals[1]:
+        for trial in self._marginals[1]:
             place = np.full(self._batch_size, -1)
-            place[source.members] = source.places
+            place[trial.members[trial.is_best]] = np.flatnonzero(trial.is_best)
             if (mine := place[members] >= 0).any():
-                with accuracy.precision(source.digits):
-                    draws[mine] = source.posterior.noise(rng, place[members[mine]])[:, : self._size]
+                with accuracy.precision(trial.digits):
+                    draws[mine] = trial.posterior.noise(rng, place[members[mine]])[:, : self._size]
         return draws
 
     @cached_property
-    def _marginals(self) -> tuple[_Answer, list[_Source]]:
+    def _marginals(self) -> tuple[_Answer, list[_Trial]]:
         improper = self.improper
 
         def ask(posterior: Factorisation, _: Ints) -> _Answer:
@@ -148,9 +147,9 @@ class Solution:
             return mean, var
 
         query = _Query(ask, lambda a, b, _: accuracy.moments_discrepancy(a, b), self._quick)
-        (mean, var), sources = self._answer(query)
+        (mean, var), trials = self._answer(query)
         mean[:, improper], var[:, improper] = np.nan, np.inf
-        return (mean, var), sources
+        return (mean, var), trials
 
     def _moments(self, term: Entries, count: int) -> _Answer:
         def ask(posterior: Factorisation, members: Ints) -> _Answer:
@@ -158,7 +157,7 @@ class Solution:
 
         def compare(a: _Answer, b: _Answer, members: Ints) -> Floats:
             mean, sd = self._rounding(term, members)
-            return accuracy.moments_discrepancy(a, b, mean, sd * (sd + 2 * np.sqrt(a[1])))
+            return accuracy.moments_discrepancy(a, b, (mean, sd * (sd + 2 * np.sqrt(a[1]))))
 
         return self._answer(_Query(ask, compare, self._quick))[0]
 
@@ -171,11 +170,10 @@ class Solution:
         mean, var = (padded(moment[members])[:, term.cols] for moment in self._marginals[0])
         return (weight * abs(mean)).sum(2), (weight * np.sqrt(var)).sum(2)
 
-    def _answer(self, query: _Query) -> tuple[_Answer, list[_Source]]:
-        """The best answer for each batch member, and where it came from."""
-        routes = self._routes
-        error, best = np.where(self._valid, np.inf, 0), np.full(self._batch_size, -1)
-        tried: list[tuple[Factorisation, int, Ints, _Answer]] = []
+    def _answer(self, query: _Query) -> tuple[_Answer, list[_Trial]]:
+        """The best answer for each batch member, and the trials that were made."""
+        routes, error = self._routes, np.where(self._valid, np.inf, 0)
+        trials: list[_Trial] = []
         with np.errstate(all="ignore"):
             for attempt, members in accuracy.escalate(self._attempts(query, error), error, query.quick):
                 with accuracy.precision(attempt.digits):
@@ -185,14 +183,16 @@ class Solution:
                     answer = query.ask(posterior, members)
                     found = _error(attempt, query, posterior, answer, members)
                 better = found < error[members]
-                error[members[better]], best[members[better]] = found[better], len(tried)
-                tried.append((posterior, attempt.digits, members, answer))
+                error[members[better]] = found[better]
+                for earlier in trials:
+                    earlier.is_best[np.isin(earlier.members, members[better])] = False
+                trials.append(_Trial(posterior, attempt.digits, members, answer, better))
         if not (self._valid & routes.valid).any():
             raise routes.fault()
         if error.max() > TOLERANCE:
-            tried_decimals = any(digits for _, digits, _, _ in tried)
+            tried_decimals = any(trial.digits for trial in trials)
             raise accuracy.Inaccurate(error > TOLERANCE, singular=tried_decimals and bool(routes.singular))
-        return _gathered(tried, best)
+        return _best_answer(trials, self._batch_size), trials
 
     def _attempts(self, query: _Query, error: Floats) -> Iterator[Attempt[Factorisation]]:
         """Drop the members that prove invalid, and rule out an improper system before any slow attempt."""
@@ -205,20 +205,16 @@ class Solution:
             yield attempt
 
 
-def _gathered(
-    tried: Sequence[tuple[Factorisation, int, Ints, _Answer]], best: Ints
-) -> tuple[_Answer, list[_Source]]:
-    """Each member's answer from the attempt tried[best[member]], or zeros where that is -1."""
-    if best.min() == best.max():
-        posterior, digits, members, answer = tried[best[0]]
-        return answer, [_Source(posterior, digits, members, members)]
-    whole, sources = tuple(np.zeros((len(best), *array.shape[1:])) for array in tried[0][3]), []
-    for k, (posterior, digits, members, answer) in enumerate(tried):
-        places = np.flatnonzero(best[members] == k)
-        sources.append(_Source(posterior, digits, members[places], places))
-        for kept, array in zip(whole, answer, strict=True):
-            kept[members[places]] = array[places]
-    return whole, sources
+def _best_answer(trials: Sequence[_Trial], batch_size: int) -> _Answer:
+    """Each member's answer from its best trial, or zeros if it has none."""
+    for trial in trials:
+        if np.count_nonzero(trial.is_best) == batch_size:
+            return trial.answer
+    whole = tuple(np.zeros((batch_size, *array.shape[1:])) for array in trials[0].answer)
+    for trial in trials:
+        for kept, array in zip(whole, trial.answer, strict=True):
+            kept[trial.members[trial.is_best]] = array[trial.is_best]
+    return whole
 
 
 def _error(
