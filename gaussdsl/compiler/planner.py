@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from gaussdsl.compiler.plates import plate
 from gaussdsl.compiler.rules import Unsolved, blocks
 from gaussdsl.compiler.signature import Signature
 from gaussdsl.errors import NotConjugate, UnsolvableError, listed
-from gaussdsl.program import Define, Program
+from gaussdsl.program import Define, Observe, Program
 
 TRIES = 200  # sets of hyperparameters tried for one part
 
@@ -35,43 +35,43 @@ class _Barrier(NamedTuple):
 
 
 class _Planner:
-    """What the data bears on is planned first, so that a prediction never changes how the rest is solved."""
+    """What the data bears on is planned first, so that a prediction never changes how the rest is solved.
+
+    A variable with nothing observed at or below it is barren: it is a prediction. `hypers` are the
+    hyperparameters: the variables to integrate numerically, given which the rules solve the rest exactly.
+    """
 
     def __init__(self, program: Program, signature: Signature) -> None:
         self.program, self.signature = program, signature
         self.sizes = dict(signature.small)
-        self.order = list(program.order)
         self.unknown = (program.random - (signature.observed - signature.partial)) | program.fits.keys()
-        self.reasons: dict[str, str] = {}
+        seen = signature.observed.union(ref.name for s in program.constraints for ref in s.references)
+        self.informed = seen | program.ancestors(*seen)  # all that is not barren
+        self.reasons: dict[str, str] = {}  # why each hyperparameter is one
 
     def plan(self) -> Plan:
-        program, observed = self.program, self.signature.observed
-        seen = observed.union(ref.name for s in program.constraints for ref in s.references)
-        core = seen | program.ancestors(*seen)
-        stateful = [name for name in self.order if name in program.random or self._is_state(name)]
-        taken = core.intersection(stateful)
+        program = self.program
         for name, fit in program.fits.items():
-            if observed and name not in core:
+            if self.signature.observed and name not in self.informed:
                 cause = f"nothing that is observed depends on {name}, so it cannot be fitted"
                 raise UnsolvableError(cause, fit.span)
-        hypers = frozenset[str]()
-        for names in self._components(taken):
-            hypers |= self._hypers(names, frozenset(), core)
+        names = [name for name in program.order if name in program.random or self._is_state(name)]
+        taken, hypers = self.informed.intersection(names), frozenset[str]()
+        for component in self._components(taken):
+            hypers |= self._hypers(component, frozenset(), self.informed)
 
-        barren = [name for name in stateful if name not in core]
-        if (extended := self._extend(taken, barren, hypers, core)) is not None:
-            return self._assemble({*taken, *barren}, extended, ())
+        # The predictions that the rules cover are added: all at once, or else a group at a time.
+        barren = frozenset(names) - taken
+        if (extended := self._extend(taken, barren, hypers)) is not None:
+            return self._assemble(taken | barren, extended)
         for group in program.groups:
             new = {
-                partner
-                for name in group
-                if name in barren
-                for partner in self.program.variables[name].partners
+                partner for name in barren.intersection(group) for partner in program.variables[name].partners
             }
-            ready = new and all(program.parents(name) & program.random <= taken | new for name in new)
-            if ready and (extended := self._extend(taken, new, hypers, core)) is not None:
+            is_ready = new and all(program.parents(name) & program.random <= taken | new for name in new)
+            if is_ready and (extended := self._extend(taken, new, hypers)) is not None:
                 taken, hypers = taken | new, extended
-        return self._assemble(taken, hypers, tuple(name for name in barren if name in program.random - taken))
+        return self._assemble(taken, hypers)
 
     def _is_state(self, name: str) -> bool:
         """Whether a definition needs rows of its own, and cannot be substituted where it is read."""
@@ -82,37 +82,40 @@ class _Planner:
         return in_pieces and bool(program.parents(name) & program.random & self.unknown)
 
     def _components(self, names: Set[str]) -> list[list[str]]:
+        """The connected components, where only an unknown links its children. Each has parents first."""
         joined = UnionFind()
         for name in names:
             joined.union(*self.program.variables[name].partners, *self.program.parents(name) & self.unknown)
         for constraint in self.program.constraints:
             joined.union(*self.program.depends(*constraint.operands))
         found = defaultdict(list)
-        for name in filter(names.__contains__, self.order):
+        for name in filter(names.__contains__, self.program.order):
             found[joined[name]].append(name)
         return list(found.values())
 
-    def _rules(self, names: list[str], hypers: frozenset[str]) -> Part:
-        program, within = self.program, set(names)
-        constraints = [s for s in self.program.constraints if program.depends(*s.operands) & within]
+    def _constraints(self, names: list[str]) -> list[Observe]:
+        return [s for s in self.program.constraints if not self.program.depends(s.quantity).isdisjoint(names)]
+
+    def _part(self, names: list[str], hypers: frozenset[str]) -> Part:
+        """A component in blocks. A definition that the hyperparameters make a constant is left out."""
+        program, constraints = self.program, self._constraints(names)
         stated, unknown = program.random | self.signature.observed, (program.random & self.unknown) - hypers
         names = [name for name in names if name in stated or program.parents(name) & unknown]
         return Part(tuple(names), blocks(Unsolved(program, self.signature, names, constraints, hypers)))
 
-    def _extend(
-        self, taken: Set[str], new: Iterable[str], hypers: frozenset[str], core: Set[str]
-    ) -> frozenset[str] | None:
+    def _extend(self, taken: Set[str], new: Set[str], hypers: frozenset[str]) -> frozenset[str] | None:
         """The hyperparameters with which `new` predictions are exact too, if there are any."""
         before = [hypers.intersection(names) for names in self._components(taken)]
-        for names in self._components({*taken, *new}):
+        for names in self._components(taken | new):
+            if taken >= set(names):
+                continue
             ours = hypers.intersection(names)
-            if not taken >= set(names):
-                if ours and ours not in before:
-                    return None
-                try:
-                    hypers |= self._hypers(names, ours, self.program.random - core)
-                except UnsolvableError:
-                    return None
+            if ours and ours not in before:  # it would join two integrals into one
+                return None
+            try:
+                hypers |= self._hypers(names, ours, self.program.random - self.informed)
+            except UnsolvableError:
+                return None
         return hypers
 
     def _hypers(self, names: list[str], start: frozenset[str], allowed: Set[str]) -> frozenset[str]:
@@ -132,10 +135,8 @@ class _Planner:
         """What one group integrates and why, if the groups are independent and one can be solved."""
         if (one := plate(self.program, names)) is None:
             return None
-        scalars = (
-            name for name in names if name not in one.lookups and not self.program.is_vector_valued(name)
-        )
-        small = frozenset((name, 1) for name in scalars)
+        per_group = set(names).difference(one.lookups)
+        small = frozenset((name, 1) for name in per_group if not self.program.is_vector_valued(name))
         try:
             group = plan(one.program, Signature(self.signature.observed.intersection(names), small=small))
         except UnsolvableError:
@@ -145,19 +146,22 @@ class _Planner:
         return {name: part.reasons[0] for part in group.parts for name in part.integrated}
 
     def _search(self, names: list[str], start: frozenset[str], allowed: Set[str]) -> frozenset[str]:
-        """Try sets of hyperparameters, cheapest first, adding to each what would cure its obstacle."""
+        """Best-first search over sets of hyperparameters, adding to each what would cure its obstacle.
+
+        If it fails, it reports an obstacle at which the search had no other set left to try.
+        """
         queue: list[tuple[tuple[int, int], list[str], dict[str, str]]] = [((0, 0), sorted(start), {})]
-        seen, refusal, dead_end = {start}, None, False
+        seen, refusal, is_incurable = {start}, None, False
         while queue and len(seen) < TRIES:
             _, chosen, reasons = heapq.heappop(queue)
             hypers = frozenset(chosen)
             try:
-                self._rules(names, hypers)
+                self._part(names, hypers)
             except Obstacle as obstacle:
                 cured = {hypers | cure for cure in obstacle.cures if cure <= allowed}
                 options = {option for option in cured if not self._barrier(option)}
-                if not dead_end and (not (options or refusal) or not queue):
-                    refusal, dead_end = (obstacle, hypers), not options
+                if not is_incurable and (not queue or not (options or refusal)):
+                    refusal, is_incurable = (obstacle, hypers), not options
                 for option in options - seen:
                     seen.add(option)
                     why = dict.fromkeys(option, obstacle.why) | reasons
@@ -183,10 +187,8 @@ class _Planner:
             if any(family.rank for family in families) or self.program.depends(*defined):
                 return _Barrier(f"{name} is not a scalar with a prior")
             if any(family.discrete and not family.finite for family in families):
-                return _Barrier(
-                    f"{name} has infinitely many values",
-                    "give it a prior with finitely many values, such as Binomial or BetaBinomial",
-                )
+                fix = "give it a prior with finitely many values, such as Binomial or BetaBinomial"
+                return _Barrier(f"{name} has infinitely many values", fix)
             if name not in self.sizes:
                 return _Barrier(f"{name} has more than {limits.INTEGRATED} elements")
         if (count := sum(self.sizes[name] for name in hypers)) > limits.INTEGRATED:
@@ -196,9 +198,8 @@ class _Planner:
     def _refusal(self, obstacle: Obstacle, hypers: frozenset[str]) -> NotConjugate:
         reason, fix = obstacle.why, obstacle.fix
         if obstacle.cures and (barrier := self._barrier(wanted := hypers | obstacle.cures[0])):
-            reason += (
-                f". Up to {limits.INTEGRATED} scalars can be integrated numerically, but {barrier.reason}"
-            )
+            limit = f"Up to {limits.INTEGRATED} scalars can be integrated numerically"
+            reason += f". {limit}, but {barrier.reason}"
             scalars = sorted(name for name in wanted if not self.program.variables[name].axes)
             if barrier.fix:
                 fix = barrier.fix
@@ -209,13 +210,12 @@ class _Planner:
     def _fits(self, names: list[str]) -> tuple[Fitted, ...]:
         """The fitted names that a component or its constraints read."""
         program = self.program
-        constrained = [
-            s.quantity for s in self.program.constraints if program.depends(s.quantity) & set(names)
-        ]
+        constrained = (s.quantity for s in self._constraints(names))
         read = program.depends(*constrained).union(*map(program.parents, names))
         return tuple(fitted(program, name) for name in program.fits if name in read)
 
-    def _assemble(self, taken: Set[str], hypers: frozenset[str], sampled: tuple[str, ...]) -> Plan:
+    def _assemble(self, taken: Set[str], hypers: frozenset[str]) -> Plan:
+        """The components with no hyperparameter make one part. What is not `taken` is drawn."""
         exact, parts = set(), []
         for names in self._components(taken):
             integrated, fits = tuple(name for name in names if name in hypers), self._fits(names)
@@ -224,7 +224,10 @@ class _Planner:
                 continue
             reasons = tuple(dict.fromkeys(self.reasons[name] for name in integrated))
             one = plate(self.program, names) if self._barrier(frozenset(integrated)) else None
-            part = self._rules(names, hypers)
+            part = self._part(names, hypers)
             parts.append(replace(part, integrated=integrated, fitted=fits, reasons=reasons, plate=one))
-        first = self._rules([name for name in self.order if name in exact], frozenset())
+        first = self._part([name for name in self.program.order if name in exact], frozenset())
+        sampled = tuple(
+            name for name in self.program.order if name in self.program.random and name not in taken
+        )
         return Plan(self.program, self.signature, (first, *parts), sampled)

@@ -17,7 +17,7 @@ class Plate:
 
 
 class _Shared(Exception):
-    pass
+    """The groups may share an unknown."""
 
 
 def plate(program: Program, names: Sequence[str]) -> Plate | None:
@@ -28,9 +28,8 @@ def plate(program: Program, names: Sequence[str]) -> Plate | None:
     except _Shared:
         return None
     inputs = {name: source for source, name in splitter.inputs.items()}
-    return Plate(
-        typed(Graph(statements, program.source), splitter.ranks, strict=False), inputs, splitter.lookups
-    )
+    group = typed(Graph(statements, program.source), splitter.ranks, strict=False)
+    return Plate(group, inputs, splitter.lookups)
 
 
 class _Splitter:
@@ -44,6 +43,7 @@ class _Splitter:
             raise _Shared
 
     def statement(self, name: str) -> Draw:
+        """A variable's one statement, which has one index and reads one group, as that group has it."""
         draw, *others = self.program.variables[name].statements
         fitted = self.program.parents(name) & self.program.fits.keys()
         if others or fitted or not isinstance(draw, Draw) or draw.targets[1:]:
@@ -63,6 +63,7 @@ class _Splitter:
         return replace(draw, loops=(), variables=(replace(target, subscripts=own),), written=written)
 
     def _inlined(self, node: Expr) -> Expr:
+        """With the definitions that read an unknown written out."""
         if isinstance(node, Ref) and node.name not in self.names and self.program.depends(node) & self.names:
             if not node.subscripts or (value := substituted(node, self.program)) is None:
                 raise _Shared
@@ -76,9 +77,8 @@ class _Splitter:
             (source,) = self.program.variables[ref.name].statements[0].indices
             return ex.substitute(self.lookups[ref.name], {source: index})  # type: ignore[return-value]
         label = first[0] if first else None
-        looked_up = (
-            isinstance(label, Ref) and label.subscripts == (index,) and not self.program.depends(label)
-        )
+        is_column = isinstance(label, Ref) and label.subscripts == (index,)
+        looked_up = is_column and not self.program.depends(*first)
         if ref.name in self.lookups or not (first == (index,) or looked_up):
             raise _Shared
         return replace(ref, subscripts=first)

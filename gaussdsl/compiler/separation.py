@@ -1,4 +1,9 @@
-"""Which statements see their rows only through a few totals for each combination of labels."""
+"""Which statements see their rows only through sufficient statistics for each stratum.
+
+A stratum is a combination of labels. A normal's rows compress if its mean is a sum of products
+feature * coefficient, where the feature is a known number for each row, and the coefficient is the same for
+all the rows of a stratum. Its spread must be one such product.
+"""
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
@@ -15,7 +20,7 @@ Product = tuple[Expr, Expr]  # a known number for each row, times a quantity tha
 
 @dataclass(frozen=True)
 class Separated:
-    """mean = sum of feature * slot, and the written spread = weight * scale. Only normals have them."""
+    """mean = sum of feature * coefficient, and the written spread = weight * scale. Only normals have them."""
 
     draw: Draw
     mean: tuple[Product, ...] = ()
@@ -31,7 +36,7 @@ class Separation:
 
 
 class _Inseparable(Exception):
-    pass
+    """The model needs every row."""
 
 
 @lru_cache(maxsize=16)
@@ -45,7 +50,8 @@ def separation(graph: Graph, columns: frozenset[str]) -> Separation | None:
 
 class _Separator:
     def __init__(self, graph: Graph, columns: Set[str]) -> None:
-        self.graph, self.rows, self.keys = graph, set(columns), dict[str, None]()
+        self.graph, self.keys = graph, dict[str, None]()
+        self.rows = set(columns)  # the names with a value for each row
         for observation in graph.observations:
             if observation.value and any(ref.name in columns for ref in ex.references(observation.value)):
                 self.rows.add(observation.subject or "")
@@ -102,15 +108,15 @@ class _Separator:
         if draw.distribution.flat or not draw.distribution.gaussian:
             for ref in ex.references(*draw.operands):
                 if self._is_unknown(replace(ref, subscripts=())):
-                    self._slot(ref)
+                    self._coefficient(ref)
             return Separated(draw)
         (_, mean), (keyword, written) = draw.written.items()
-        slots: dict[Expr, list[Expr]] = {}
-        for count, (feature, slot) in enumerate(self._products(mean)):
-            slots.setdefault(feature, []).append(slot)
+        coefficients: dict[Expr, list[Expr]] = {}
+        for count, (feature, coefficient) in enumerate(self._products(mean)):
+            coefficients.setdefault(feature, []).append(coefficient)
             if count > FEATURES:
                 raise _Inseparable
-        products = tuple((feature, ex.Add(mean.span, tuple(each))) for feature, each in slots.items())
+        products = tuple((feature, ex.Add(mean.span, tuple(each))) for feature, each in coefficients.items())
         power = draw.distribution.alternatives.get(keyword, ("", 1))[1]
         return Separated(draw, products, self._product(written), power)
 
@@ -128,7 +134,8 @@ class _Separator:
         defined = self.graph.variables.keys() - self.graph.random
         return isinstance(node, Ref) and node.name in self.rows and node.name not in defined
 
-    def _slot(self, node: Expr) -> Expr:
+    def _coefficient(self, node: Expr) -> Expr:
+        """It may read a row only through its labels, which then divide the rows into strata."""
         if self._reads_numbers(node):
             raise _Inseparable
         self.keys |= dict.fromkeys(ref.name for ref in ex.references(node) if ref.name in self.rows)
@@ -150,19 +157,21 @@ class _Separator:
         one = number(1)
 
         def times(a: Expr, b: Expr) -> Expr:
-            return b if a == one else a if b == one else ex.Binary(node.span, "*", a, b)
+            if one in (a, b):
+                return b if a == one else a
+            return ex.Binary(node.span, "*", a, b)
 
         match node:
             case _ if not self._is_unknown(node):
                 yield node, one
             case _ if not self._reads_numbers(node):
-                yield one, self._slot(node)
+                yield one, self._coefficient(node)
             case ex.Add(terms=terms):
                 for term in terms:
                     yield from self._products(term)
             case ex.Negate(operand=operand):
-                for feature, slot in self._products(operand):
-                    yield feature, ex.Negate(node.span, slot)
+                for feature, coefficient in self._products(operand):
+                    yield feature, ex.Negate(node.span, coefficient)
             case ex.Binary(op="*", left=left, right=right):
                 for a, b in self._products(left):
                     for c, d in self._products(right):
@@ -172,11 +181,11 @@ class _Separator:
                 for a, b in self._products(left):
                     yield replace(node, left=a, right=c), replace(node, left=b, right=d)
             case ex.Binary(op="^", left=base, right=ex.Number()):
-                feature, slot = self._product(base)
-                yield replace(node, left=feature), replace(node, left=slot)
+                feature, coefficient = self._product(base)
+                yield replace(node, left=feature), replace(node, left=coefficient)
             case ex.Call(function="sqrt" | "inv", argument=argument):
-                feature, slot = self._product(argument)
-                yield replace(node, argument=feature), replace(node, argument=slot)
+                feature, coefficient = self._product(argument)
+                yield replace(node, argument=feature), replace(node, argument=coefficient)
             case (
                 ex.Binary(op="@", left=ex.Vector(items=items, labels=None), right=Ref() as ref)
                 | ex.Binary(op="@", left=Ref() as ref, right=ex.Vector(items=items, labels=None))
@@ -184,8 +193,8 @@ class _Separator:
                 for k, item in enumerate(items):
                     unit = ex.Vector(node.span, tuple(number(j == k) for j in range(len(items))))
                     picked = ex.Binary(node.span, "@", unit, ref)
-                    for feature, slot in self._products(item):
-                        yield feature, times(slot, self._slot(picked))
+                    for feature, coefficient in self._products(item):
+                        yield feature, times(coefficient, self._coefficient(picked))
             case ex.Reduction(function="sum", body=body, loops=(ex.Loop(index=index, low=low, high=high),)):
                 first, last = ex.literal(low), ex.literal(high)
                 if first is None or last is None or not 0 <= last - first <= FEATURES:
