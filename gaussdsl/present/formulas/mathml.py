@@ -59,7 +59,9 @@ def mathml(box: bx.Box) -> str:
         case bx.Grid(rows=rows):
             table = "".join(f"<mtr>{''.join(_tag('mtd', entry) for entry in row)}</mtr>" for row in rows)
             return f"<mrow><mo>[</mo><mtable>{table}</mtable><mo>]</mo></mrow>"
-    name = SCRIPT_TAGS.get((bool(box.under), bool(box.above)), "")
+    if not (box.under or box.above):
+        return mathml(box.body)
+    name = SCRIPT_TAGS[bool(box.under), bool(box.above)]
     return _tag(name, box.body, *filter(None, (box.under, box.above)))
 
 

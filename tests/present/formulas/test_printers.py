@@ -63,6 +63,11 @@ def test_html_is_well_formed_and_keeps_text(awkward):
     assert {"<b>", "$x_ 50%", "50% $x_"} <= {element.text for element in page.iter("mi")}
 
 
+def test_html_of_a_vector_of_ones_is_well_formed():
+    formulas = gaussdsl.model("z ~ MVN(1, R); w ~ MVN(W @ z + 1, Q)").derive()
+    ElementTree.fromstring(formulas.html(steps=True).replace("<wbr>", ""))
+
+
 def test_markdown_keeps_text(awkward):
     page = awkward.markdown(steps=True)
     assert "<" not in page
