@@ -20,7 +20,7 @@ Product = tuple[Expr, Expr]  # a known number for each row, times a quantity tha
 
 @dataclass(frozen=True)
 class Separated:
-    """mean = sum of feature * coefficient, and the written spread = weight * scale. Only normals have them."""
+    """For a normal, mean = sum of feature * coefficient, and the written spread = weight * scale."""
 
     draw: Draw
     mean: tuple[Product, ...] = ()

@@ -31,12 +31,17 @@ class _Guesser:
         self.takes_defaults = False
         self.ranks: dict[str, int] = {}
         self.subscripts = {name: variable.axes for name, variable in graph.variables.items()}  # the most
-        for ref in ex.walk(*(node for s in self.statements for node in (*s.operands, *s.loops))):
-            if isinstance(ref, Ref):
-                count = len(ref.subscripts)
-                self.subscripts[ref.name] = max(self.subscripts.get(ref.name, 0), count)
-                if ref.name in graph.random and count > graph.variables[ref.name].axes:
-                    self.ranks.setdefault(ref.name, count)
+        nodes = [node for s in self.statements for node in (*s.operands, *s.loops)]
+        for ref in (node for node in ex.walk(*nodes) if isinstance(node, Ref)):
+            self._has_subscripts(ref.name, len(ref.subscripts))
+            if ref.name in graph.random and len(ref.subscripts) > graph.variables[ref.name].axes:
+                self.ranks.setdefault(ref.name, len(ref.subscripts))
+        for array in (call.argument for call in ex.calls("len", *nodes)):
+            if isinstance(array, Ref) and array.name in graph.inputs:
+                self._has_subscripts(array.name, len(array.subscripts) + 1)
+
+    def _has_subscripts(self, name: str, count: int) -> None:
+        self.subscripts[name] = max(self.subscripts.get(name, 0), count)
 
     def visit(self, statement: Statement) -> None:
         match statement:

@@ -89,3 +89,8 @@ def test_both_back_ends_refuse_alike(function, rank):
 def test_the_diagonal_of_a_matrix_needs_no_data():
     formulas = gaussdsl.model("z ~ N(mean(diag(S)), 1); y ~ N(z, 1)").derive()
     assert formulas.evaluate(S=[[2, 1], [1, 3]], y=2.5)["z"].mean == 2.5
+
+
+def test_with_no_data_an_input_whose_length_is_taken_is_a_vector():
+    formulas = gaussdsl.model("z ~ N(h[len(x)], 1); y ~ N(z, 1)").derive()
+    assert "h[d" in formulas.text()
