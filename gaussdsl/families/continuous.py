@@ -36,6 +36,7 @@ NORMAL = Distribution(
     alternatives=SPREADS,
     gaussian=True,
     elliptical=True,
+    subgaussian=True,
 )
 LOG_NORMAL = Distribution(
     "LogNormal",
@@ -48,7 +49,7 @@ LOG_NORMAL = Distribution(
     numerics=Numerics(
         lambda x, upper, mu, var: shapes.normal_tail(np.log(x), upper, mu, var),
         lambda q, mu, var: np.exp(shapes.probit(q) * np.sqrt(var) + mu),
-        twin=lambda stats, mu, var: stats.lognorm(np.sqrt(var), scale=np.exp(mu)),
+        scipy=lambda stats, mu, var: stats.lognorm(np.sqrt(var), scale=np.exp(mu)),
     ),
     bound_indices=lambda **_: (np.inf, np.inf),
     alternatives=SPREADS,
@@ -67,9 +68,10 @@ HALF_NORMAL = Distribution(
     numerics=Numerics(
         lambda x, upper, var: (special.erfc if upper else special.erf)(x / np.sqrt(2 * var)),
         lambda q, var: special.erfinv(q) * np.sqrt(2 * var),
-        twin=lambda stats, var: stats.halfnorm(scale=np.sqrt(var)),
+        scipy=lambda stats, var: stats.halfnorm(scale=np.sqrt(var)),
     ),
     alternatives=SPREADS,
+    subgaussian=True,
 )
 
 
@@ -124,14 +126,14 @@ CAUCHY = restricted(
     parameters(loc=REAL, scale=POSITIVE),
     STUDENT_T,
     lambda ops, loc, scale: {"df": ops.value(1), "loc": loc, "scale": scale},
-    twin=lambda stats, loc, scale: stats.cauchy(loc, scale),
+    scipy=lambda stats, loc, scale: stats.cauchy(loc, scale),
 )
 HALF_CAUCHY = restricted(
     "HalfCauchy",
     parameters(scale=POSITIVE),
     HALF_STUDENT_T,
     lambda ops, scale: {"df": ops.value(1), "scale": scale},
-    twin=lambda stats, scale: stats.halfcauchy(scale=scale),
+    scipy=lambda stats, scale: stats.halfcauchy(scale=scale),
 )
 
 
@@ -194,7 +196,7 @@ UNIFORM = Distribution(
     numerics=Numerics(
         lambda x, upper, low, high: (high - x if upper else x - low) / (high - low),
         lambda q, low, high: low + q * (high - low),
-        twin=lambda stats, low, high: stats.uniform(low, high - low),
+        scipy=lambda stats, low, high: stats.uniform(low, high - low),
     ),
     requirement=Requirement("low must be below high", lambda low, high: low < high),
     special_case=SpecialCase(
@@ -239,7 +241,7 @@ EXPONENTIAL = restricted(
     parameters(rate=POSITIVE),
     GAMMA,
     lambda ops, rate: {"shape": ops.value(1), "rate": rate},
-    twin=lambda stats, rate: stats.expon(scale=1 / rate),
+    scipy=lambda stats, rate: stats.expon(scale=1 / rate),
     support=domains.HALF_LINE,
     alternatives=SCALE,
     special=True,
@@ -268,7 +270,7 @@ SCALED_INV_CHI2 = restricted(
     parameters(df=NONNEGATIVE, s2=NONNEGATIVE),
     INV_GAMMA,
     lambda ops, df, s2: {"shape": df / 2, "scale": df * s2 / 2},
-    twin=lambda stats, df, s2: stats.invgamma(df / 2, scale=df * s2 / 2),
+    scipy=lambda stats, df, s2: stats.invgamma(df / 2, scale=df * s2 / 2),
     special=True,
 )
 PARETO = Distribution(

@@ -65,7 +65,7 @@ BERNOULLI = Distribution(
     numerics=Numerics(
         lambda x, upper, p: p if upper else 1 - p,
         lambda q, p: 1.0 * (1 - p < q * (1 - counting.TIE)),
-        twin=lambda stats, p: stats.bernoulli(p),
+        scipy=lambda stats, p: stats.bernoulli(p),
     ),
     finite=True,
 )
@@ -275,7 +275,7 @@ CATEGORICAL = Distribution(
     numerics=Numerics(
         lambda x, upper, p: counting.table_tail(p, x - 1, upper),
         lambda q, p: counting.table_quantile(p, q) + 1,
-        twin=lambda stats, p: stats.rv_discrete(values=(_positions(p).astype(int), p))(),
+        scipy=lambda stats, p: stats.rv_discrete(values=(_positions(p).astype(int), p))(),
     ),
     finite=True,
     categorical=True,

@@ -104,7 +104,7 @@ WISHART = Distribution(
     mode=_wishart_mode,
     numerics=Numerics(
         draw=_draw_wishart,
-        twin=lambda stats, df, scale: stats.wishart(float(df), scale),
+        scipy=lambda stats, df, scale: stats.wishart(float(df), scale),
         marginal=lambda df, scale: (GAMMA, {"shape": each(df, 2) / 2, "rate": 1 / (2 * _on_diagonal(scale))}),
         cov=lambda df, scale: _matrix_cov(scale, 0, df),
     ),
@@ -124,7 +124,7 @@ INV_WISHART = Distribution(
     mode=lambda ops, df, scale: scale / ops.each(df + ops.side(scale) + 1, 2),
     numerics=Numerics(
         draw=_draw_inv_wishart,
-        twin=lambda stats, df, scale: stats.invwishart(float(df), scale),
+        scipy=lambda stats, df, scale: stats.invwishart(float(df), scale),
         marginal=lambda df, scale: (
             INV_GAMMA,
             {"shape": each(df - scale.shape[-1] + 1, 2) / 2, "scale": _on_diagonal(scale) / 2},

@@ -79,7 +79,7 @@ DIRICHLET = Distribution(
     numerics=Numerics(
         draw=_draw_dirichlet,
         logs=dirichlet_logs,
-        twin=lambda stats, alpha: stats.dirichlet(alpha),
+        scipy=lambda stats, alpha: stats.dirichlet(alpha),
         marginal=lambda alpha: (BETA, _beta_of(alpha)),
         cov=lambda alpha: _share_cov(alpha, 1 / (alpha.sum(axis=-1) + 1)),
     ),
@@ -124,7 +124,7 @@ MULTINOMIAL = Distribution(
     mode=numbers_only(lambda n, p: _apportion(n, p)),
     numerics=Numerics(
         draw=_draw_multinomial,
-        twin=lambda stats, n, p: stats.multinomial(int(n), p),
+        scipy=lambda stats, n, p: stats.multinomial(int(n), p),
         marginal=lambda n, p: (BINOMIAL, {"n": each(n), "p": p}),
         cov=lambda n, p: _share_cov(p, n),
     ),
@@ -140,7 +140,7 @@ DIRICHLET_MULTINOMIAL = Distribution(
     mode=numbers_only(lambda n, alpha: _apportion(n, _excess(alpha))),
     numerics=Numerics(
         draw=lambda rng, size, n, alpha: _draw_multinomial(rng, size, n, _draw_dirichlet(rng, size, alpha)),
-        twin=lambda stats, n, alpha: stats.dirichlet_multinomial(alpha, int(n)),
+        scipy=lambda stats, n, alpha: stats.dirichlet_multinomial(alpha, int(n)),
         marginal=lambda n, alpha: (BETA_BINOMIAL, {"n": each(n), **_beta_of(alpha)}),
         cov=lambda n, alpha: _share_cov(alpha, _overdispersion(NUMPY, n, alpha)),
     ),
@@ -173,7 +173,7 @@ MULTI_STUDENT_T = Distribution(
     mode=lambda ops, df, loc, scale: loc,
     numerics=Numerics(
         draw=_draw_multi_student,
-        twin=lambda stats, df, loc, scale: stats.multivariate_t(loc, scale, float(df), allow_singular=True),
+        scipy=lambda stats, df, loc, scale: stats.multivariate_t(loc, scale, float(df), allow_singular=True),
         marginal=lambda df, loc, scale: (
             STUDENT_T,
             {"df": each(df), "loc": loc, "scale": np.sqrt(NUMPY.diagonal(scale))},

@@ -36,7 +36,7 @@ class Numerics:
     tail: Formula | None = None  # (x, upper, **params): P(X > x) if upper, else P(X <= x)
     quantile: Formula | None = None  # (level, **params), for levels strictly between 0 and 1
     draw: Formula | None = None  # (rng, leading shape, **params); by default the quantile of a uniform
-    twin: Formula | None = None  # (scipy.stats, **params); by default one is built on the functions above
+    scipy: Formula | None = None  # (scipy.stats, **params); by default one is built on the functions above
     marginal: Formula | None = None  # (**params) -> (Distribution, params) of a vector's or matrix's elements
     cov: Formula | None = None  # (**params), between those elements
     logs: Formula | None = None  # as `draw`, giving log x and log(1 - x); or None if floats can hold x
@@ -76,6 +76,7 @@ class Distribution:
     transform: Literal["identity", "log"] = "identity"  # the scale on which the next two hold
     gaussian: bool = False  # normal or flat, so that its statements are rows of a linear Gaussian graph
     elliptical: bool = False  # normal or Student t: an affine function of it is in the same family
+    subgaussian: bool = False  # its tails fall as fast as a normal's, so exp(X) has every moment
     finite: bool = False  # it has finitely many values
     categorical: bool = False  # its values are the labels of its vector of probabilities
     simplex: bool = False  # its value is a vector of probabilities

@@ -62,16 +62,16 @@ def half_student_quantile(q: Value, df: Value, scale: Value) -> Value:
     return scale * either(q < 1e-6, near, lambda q, df: -student_quantile((1 - q) / 2, df, 0, 1), q, df)
 
 
-def by_hazard(hazard: Formula, inverse: Formula, twin: Formula | None = None) -> Numerics:
+def by_hazard(hazard: Formula, inverse: Formula, scipy: Formula | None = None) -> Numerics:
     """For a family with P(X > x) = exp(-hazard(x))."""
     return Numerics(
         tail=lambda x, upper, **p: np.exp(-hazard(x, **p)) if upper else -np.expm1(-hazard(x, **p)),
         quantile=lambda q, **p: inverse(-np.log1p(-q), **p),
-        twin=twin,
+        scipy=scipy,
     )
 
 
-def on_circle(log_density: Formula, concentration: Formula, draw: Formula, twin: Formula | None) -> Numerics:
+def on_circle(log_density: Formula, concentration: Formula, draw: Formula, scipy: Formula | None) -> Numerics:
     """For a density of the angle d from `loc` that falls at least as fast as exp(concentration cos d)."""
 
     def beyond(d: Value, **p: Value) -> Value:
@@ -95,4 +95,4 @@ def on_circle(log_density: Formula, concentration: Formula, draw: Formula, twin:
                 break
         return loc + np.sign(q - 0.5) * d
 
-    return Numerics(tail, quantile, draw, twin)
+    return Numerics(tail, quantile, draw, scipy)

@@ -18,7 +18,7 @@ SHIFTED_BETA_BINOMIAL = shifted(
     ),
     BETA_BINOMIAL,
     lambda ops, shift, **p: (shift, p),
-    twin=lambda stats, shift, n, a, b: stats.betabinom(n, a, b, loc=shift),
+    scipy=lambda stats, shift, n, a, b: stats.betabinom(n, a, b, loc=shift),
 )
 
 

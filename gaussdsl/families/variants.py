@@ -14,7 +14,7 @@ def shifted(
     support: Support,
     of: Distribution,
     convert: Formula,
-    twin: Formula | None = None,
+    scipy: Formula | None = None,
 ) -> Distribution:
     """A member of another family, plus a shift. `convert` is (ops, **params) -> (shift, its params)."""
 
@@ -42,7 +42,7 @@ def shifted(
             lambda x, upper, **p: at(of.numerics.tail, x, upper, **p),
             lambda q, **p: moved(of.numerics.quantile, NUMPY, q, **p),
             lambda rng, size, **p: moved(of.numerics.draw, NUMPY, rng, size, **p),
-            twin,
+            scipy,
         ),
         proper=lambda **p: of.proper(**convert(NUMPY, **p)[1]),
         bound_indices=lambda **p: of.bound_indices(**convert(NUMPY, **p)[1]),
@@ -55,12 +55,12 @@ def restricted(
     parameters: tuple[Parameter, ...],
     of: Distribution,
     convert: Formula,
-    twin: Formula | None = None,
+    scipy: Formula | None = None,
     special: bool = False,
     **changes: Any,
 ) -> Distribution:
     """Some of another family's members, renamed. A `special` one is solved as that family when a prior."""
-    family = shifted(name, parameters, of.support, of, lambda ops, **p: (0, convert(ops, **p)), twin)
+    family = shifted(name, parameters, of.support, of, lambda ops, **p: (0, convert(ops, **p)), scipy)
     if logs := of.numerics.logs:
         family.numerics = replace(
             family.numerics, logs=lambda rng, size, **p: logs(rng, size, **convert(NUMPY, **p))

@@ -13,12 +13,11 @@ from numpy.typing import ArrayLike
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import GaussError
-from gaussdsl.families import ClosedForm
+from gaussdsl.families import ClosedForm, Law
 from gaussdsl.numeric.hyper.quadrature_grid import NODES, QUARTIC
 from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
 from gaussdsl.numeric.hyper.quadrature_probability import mean_probabilities
 from gaussdsl.numeric.marginals import roots
-from gaussdsl.numeric.marginals.tabulated import Integrated
 
 BLOCK = 100_000  # terms that are summed at a time
 DROPPED = 2e-4  # the share of a tail's probability that the search for its quantile may leave out
@@ -31,11 +30,13 @@ MOST_COMPONENTS, MOST_PARTS = 1_000_000, 512  # to which one element's mixture, 
 Method = Callable[[ClosedForm, Floats], Floats]
 
 
-class Mixture(Integrated):
+class Mixture(Law):
     """`law` has the shape (P, ...): one distribution, or array of them, for each of the lattice's points.
 
     `law_at` gives the same at other points. Private methods take flat values, and the element of each.
     """
+
+    method = "quadrature"
 
     def __init__(self, law: ClosedForm, lattice: Lattice, law_at: Callable[[Floats], ClosedForm]) -> None:
         self.law, self.lattice, self._law_at = law, lattice, law_at
@@ -45,7 +46,7 @@ class Mixture(Integrated):
     def mean(self) -> Floats:
         return np.where(np.isposinf(self.law.mean).any(axis=0), np.inf, self._moments[0])
 
-    @property
+    @cached_property
     def var(self) -> Floats:
         return self._moments[1]
 

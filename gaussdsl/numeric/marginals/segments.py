@@ -1,61 +1,66 @@
 """The law of some of a variable's elements, and closed forms with a batch axis."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats, Ints
-from gaussdsl.families import ClosedForm, Distribution
+from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.families import ClosedForm, Distribution, Law
 from gaussdsl.families.ops import Params
 
 
 @dataclass(frozen=True)
 class Segment:
-    """The law of some of a variable's elements: one case for each row of `elements`, or all of them if None.
+    """The law of some of a variable's elements.
 
-    In a block, the law has the axes (worlds, cases, its own); in a result, the worlds are gone.
+    A *case* is one scalar, vector or matrix. `elements` has a row of flat offsets for each case, or is None
+    for the whole variable. A block's law is a closed form with the axes (batch, cases, a case's own). A
+    result's may be any law, and has no batch axis.
     """
 
     name: str
     elements: Ints | None
-    law: Any
+    law: Law
     ties: Ints | None = None  # cases are independent unless they share a number here
 
-
-def law_of(family: Distribution, params: Params, cases: int, worlds: int = 1) -> ClosedForm:
-    """A law whose parameters all have a full axis of worlds and of cases."""
-    worlds = max(worlds, *(len(value) for value in params.values() if np.ndim(value)), 1)
-    full = {key: value if np.ndim(value) else np.reshape(value, (1, 1)) for key, value in params.items()}
-    return ClosedForm(
-        family,
-        {key: np.broadcast_to(value, (worlds, cases, *value.shape[2:])) for key, value in full.items()},
-    )
-
-
-def picked(law: ClosedForm, *where: Any) -> ClosedForm:
-    """The law at some of its worlds and cases."""
-    return ClosedForm(law.family, {key: value[where] for key, value in law.params.items()})
-
-
-def at_members(array: Array, worlds: Ints) -> Array:
-    """One world for each draw."""
-    return array[worlds] if len(array) > 1 else np.broadcast_to(array, (len(worlds), *array.shape[1:]))
-
-
-def draw_from(law: ClosedForm, rng: np.random.Generator, worlds: Ints) -> Floats:
-    if law.shape[0] == 1:
-        return law.draw_logged(rng, len(worlds))[:, 0]
-    return picked(law, worlds).draw_logged(rng, 1)[0]
-
-
-class NoClosedForm(Exception):
-    """This quantity needs draws."""
+    @property
+    def closed_form(self) -> ClosedForm:
+        """The law, where it is known to be a closed form, as a block's is."""
+        assert isinstance(self.law, ClosedForm)
+        return self.law
 
 
 @dataclass(frozen=True)
 class Addend:
-    """coef * X, for each of some rows."""
+    """The term coef * X of a sum, with a case for each row."""
 
-    law: Any
+    law: ClosedForm
     coef: Floats
+
+
+class NoClosedForm(Exception):
+    """This route cannot give the quantity to its promised accuracy, so try the next, or draws."""
+
+
+def law_of(family: Distribution, params: Params, cases: int, batch_size: int = 1) -> ClosedForm:
+    """A closed form whose parameters are all broadcast to the leading axes (batch, cases)."""
+    arrays = {key: value if np.ndim(value) else np.reshape(value, (1, 1)) for key, value in params.items()}
+    leading = max(1, batch_size, *map(len, arrays.values())), cases
+    return ClosedForm(family, {key: np.broadcast_to(x, leading + x.shape[2:]) for key, x in arrays.items()})
+
+
+def picked(law: ClosedForm, *where: int | np.integer | slice | Ints | Mask) -> ClosedForm:
+    """The law with its leading axes indexed by `where`."""
+    return ClosedForm(law.family, {key: value[where] for key, value in law.params.items()})
+
+
+def at_members(array: Array, members: Ints) -> Array:
+    """These batch members of an array whose batch axis may have been left at length 1."""
+    return array[members] if len(array) > 1 else np.broadcast_to(array, (len(members), *array.shape[1:]))
+
+
+def draw_from(law: ClosedForm, rng: np.random.Generator, members: Ints) -> Floats:
+    """One draw from each of these batch members."""
+    if law.shape[0] == 1:
+        return law.draw_logged(rng, len(members))[:, 0]
+    return picked(law, members).draw_logged(rng, 1)[0]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.families import ClosedForm
+from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.continuous import BETA
 from gaussdsl.families.predictives import COMPOUND_GAMMA
 from gaussdsl.families.tails import UNDERFLOWS
@@ -191,18 +191,15 @@ def _combined(x: Floats, y: Floats) -> Floats:
     return guesses
 
 
-class Stretched:
+class Stretched(Law):
     """offset + coef * X, in closed form. It has one world."""
-
-    family = shown = None
-    method = "exact"
 
     def __init__(self, offset: Floats, addend: Addend) -> None:
         self._offset, self._addend, self.shape = offset, addend, offset.shape[1:]
         self.discrete = addend.law.discrete
         self.mean, self.var = _moments(offset, [addend])
 
-    @property
+    @cached_property
     def mode(self) -> Floats:
         return self._moved(self._addend.law.mode)
 
@@ -222,7 +219,7 @@ class Stretched:
         limit = np.expand_dims(x + np.zeros(self.shape), -2) - self._offset
         return _one(self._addend, limit, strict)[..., 0, :]
 
-    def density(self, x: Floats) -> Floats:
+    def density(self, x: Floats | float) -> Floats:
         if self.discrete:
             return self.cdf(x) - self.cdf(x, strict=True)
         coef = self._addend.coef[0]
@@ -237,14 +234,12 @@ def _moments(offset: Floats, addends: Sequence[Addend]) -> tuple[Floats, Floats]
     return mean[0], var[0]
 
 
-class Sum:
+class Sum(Law):
     """A law with one world and several terms. Its mean and variance are closed forms.
 
     The rest is worked out when first asked for. If that fails its check, it comes from the law that
     `drawn` gives.
     """
-
-    family = shown = None
 
     def __init__(self, offset: Floats, addends: Sequence[Addend], drawn: Callable[[], Any]) -> None:
         self.shape = offset.shape[1:]
@@ -267,11 +262,11 @@ class Sum:
     def _sampled(self) -> Any:
         return self._drawn()
 
-    @property
-    def method(self) -> str:
+    @cached_property
+    def method(self) -> str:  # type: ignore[override]
         return max((row.method for row in self._rows), default="draws")
 
-    @property
+    @cached_property
     def mode(self) -> Floats:
         return self._offset + [row.mode for row in self._rows] if self._rows else self._sampled.mode
 
@@ -290,7 +285,7 @@ class Sum:
     def cdf(self, x: Floats | float) -> Floats:
         return self._each("cdf", x)
 
-    def density(self, x: Floats) -> Floats:
+    def density(self, x: Floats | float) -> Floats:
         return self._each("density", x)
 
     def _each(self, function: str, x: Floats | float) -> Floats:

@@ -1,4 +1,4 @@
-"""Scalar distributions known by a table, with the attributes of a `ClosedForm`."""
+"""Scalar laws that are known by a table: of probabilities, or of points on a cdf."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,132 +7,115 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussdsl.arrays import Floats
+from gaussdsl.families.law import LEVEL_ROUNDING, Law, Points
 from gaussdsl.numeric.marginals.transforms import IntervalTransform
 
-TIED = 0.004  # a difference between log densities that is within their error
 LEVELS = 1 / (1 + np.exp(-np.linspace(-12, 12, 385)))  # between whose quantiles a density is measured
+TIED = 0.004  # a difference between log densities that is within their error
+FITTED_DROP = 0.1  # a polynomial is fitted to the log densities that are within this of the highest
 
 
-class Integrated:
-    """What all results of quadrature share."""
+class Finite(Law):
+    """A distribution on finitely many values, in rising order. `accuracy` is the masses' relative error."""
 
-    family = None
-    shown = None
     method = "quadrature"
-
-    def cdf(self, x: ArrayLike) -> Floats:
-        raise NotImplementedError
-
-    def sf(self, x: ArrayLike) -> Floats:
-        return 1 - self.cdf(x)
-
-
-@dataclass(frozen=True)
-class Finite(Integrated):
-    """A distribution on finitely many values, in rising order."""
-
-    values: Floats
-    masses: Floats
-    accuracy: float = 1e-9  # of the masses, relative to their size
     discrete = True
-    shape = ()
 
-    @classmethod
-    def of(cls, values: Floats, weights: Floats, accuracy: float = 1e-9) -> "Finite":
+    def __init__(self, values: Floats, masses: Floats, accuracy: float = 1e-9) -> None:
+        self.values, self.masses, self.accuracy = values, masses, accuracy
+        self.bounds = values[0], values[-1]
+
+    @staticmethod
+    def of(values: Floats, weights: Floats, accuracy: float = 1e-9) -> "Finite":
+        """From values in any order, which may repeat."""
         values, inverse = np.unique(values, return_inverse=True)
-        return cls(values, np.bincount(inverse, weights).astype(float), accuracy)
+        return Finite(values, np.bincount(inverse, weights).astype(float), accuracy)
 
-    @property
+    @cached_property
     def mean(self) -> Floats:
         return np.asarray(self.masses @ self.values)
 
-    @property
+    @cached_property
     def var(self) -> Floats:
         return np.asarray(self.masses @ (self.values - self.mean) ** 2)
 
-    @property
+    @cached_property
     def mode(self) -> Floats:
-        highest = self.values[self.masses >= self.masses.max() * (1 - self.accuracy)]
-        return np.asarray(highest[0] if len(highest) == 1 else np.nan)
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return self.values[0], self.values[-1]
+        likeliest = self.values[self.masses >= self.masses.max() * (1 - self.accuracy)]
+        return np.asarray(likeliest[0] if len(likeliest) == 1 else np.nan)
 
     def quantile(self, q: ArrayLike) -> Floats:
-        return self.values[np.searchsorted(self.masses.cumsum()[:-1], np.multiply(q, 1 - 1e-12))]
+        return self.values[np.searchsorted(self.masses.cumsum()[:-1], np.multiply(q, 1 - LEVEL_ROUNDING))]
 
-    def cdf(self, x: ArrayLike) -> Floats:
-        return np.append(0, self.masses.cumsum())[np.searchsorted(self.values, np.asarray(x), side="right")]
+    def cdf(self, x: Points) -> Floats:
+        return np.append(0, self.masses.cumsum())[np.searchsorted(self.values, x, side="right")]
 
-    def density(self, x: ArrayLike) -> Floats:
-        at = np.minimum(np.searchsorted(self.values, np.asarray(x)), len(self.values) - 1)
+    def density(self, x: Points) -> Floats:
+        at = np.minimum(np.searchsorted(self.values, x), len(self.values) - 1)
         return np.where(self.values[at] == x, self.masses[at], 0.0)
 
 
-@dataclass(frozen=True)
-class InterpolatedCdf(Integrated):
-    """A continuous distribution whose cdf passes through (knots, levels), on the coordinates of a support."""
+@dataclass(eq=False)
+class InterpolatedCdf(Law):
+    """A continuous law whose cdf is linear between the points (knots, levels), in a support's coordinate."""
 
     knots: Floats
     levels: Floats
-    mean: Floats
-    var: Floats
+    mean: Floats = field()
+    var: Floats = field()
     support: IntervalTransform = field(default_factory=IntervalTransform)
-    discrete = False
-    shape = ()
+    method = "quadrature"
 
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return self.support.low, self.support.high
-
+    @np.errstate(all="ignore")
     def quantile(self, q: ArrayLike) -> Floats:
-        with np.errstate(all="ignore"):
-            inside = self.support.value(np.interp(np.asarray(q), self.levels, self.knots))
+        inside = self.support.value(np.interp(np.asarray(q), self.levels, self.knots))
         return np.where(np.equal(q, 0), self.support.low, np.where(np.equal(q, 1), self.support.high, inside))
 
-    def cdf(self, x: ArrayLike) -> Floats:
-        with np.errstate(all="ignore"):
-            return np.interp(self.support.coordinate(np.asarray(x, float)), self.knots, self.levels)
+    @np.errstate(all="ignore")
+    def cdf(self, x: Points) -> Floats:
+        return np.interp(self.support.coordinate(np.asarray(x, float)), self.knots, self.levels)
 
-    def density(self, x: ArrayLike) -> Floats:
-        u, log = self._log_density
-        with np.errstate(all="ignore"):
-            x = np.asarray(x, float)
-            left, right = (None if closed else -np.inf for closed in self.support.closed)
-            log = np.interp(self.support.coordinate(x), u, log, left, right)
+    @np.errstate(all="ignore")
+    def density(self, x: Points) -> Floats:
+        x = np.asarray(x, float)
+        left, right = (None if closed else -np.inf for closed in self.support.closed)
+        log = np.interp(self.support.coordinate(x), *self._log_density, left, right)
         return np.where((self.support.low <= x) & (x <= self.support.high), np.exp(log), 0.0)
 
     @cached_property
     def mode(self) -> Floats:
-        """The top of a polynomial through the highest densities, or the end at which they are highest."""
+        return np.asarray(self.support.value(np.array(self._mode_coordinate())))
+
+    def _mode_coordinate(self) -> float:
+        """The maximum of the smoothed log density, or the end at which it is highest."""
         u, log = self._log_density
-        core = slice(len(u) // 6, -len(u) // 6)
+        core = slice(len(u) // 6, -len(u) // 6)  # the far tails are noisy
         u, log = u[core], log[core]
         if _is_tied(np.diff(LEVELS)[core], log):
-            return np.asarray(np.nan)
-        top = log.argmax()
+            return np.nan
+        top = int(log.argmax())
         for end, bound, distance in ((0, -np.inf, top), (-1, np.inf, len(u) - top)):
             slack = 0.02 if distance < len(u) / 4 else 1e-3  # the densities are noisier near an end
             if log[end] >= log[top] - slack:
-                return np.asarray(self.support.value(np.array(bound if self.support.closed[end] else u[end])))
-        return np.asarray(self.support.value(u[top] if log[top] == np.inf else _smoothed_maximum(u, log)))
+                return bound if self.support.closed[end] else u[end]
+        return u[top] if log[top] == np.inf else _smoothed_maximum(u, log)
 
     @cached_property
     def _log_density(self) -> tuple[Floats, Floats]:
-        """Coordinates, and the log density of the value at each, from the gaps between quantiles."""
+        """Coordinates, and the log density of the value at each, from the spacing of the quantiles."""
         edges = np.interp(LEVELS, self.levels, self.knots)
         u = (edges[1:] + edges[:-1]) / 2
         with np.errstate(all="ignore"):
             return u, np.log(np.diff(LEVELS) / np.diff(edges)) - self.support.log_slope(u)
 
 
-def _smoothed_maximum(u: Floats, log: Floats) -> Floats:
-    """Of a polynomial fitted to the log densities within 0.1 of the highest, and at least 3 each side."""
+def _smoothed_maximum(u: Floats, log: Floats) -> float:
+    """The maximum of a polynomial fitted to the highest log densities, and to at least 3 on each side."""
     top = log.argmax()
-    lower = np.flatnonzero(np.r_[True, log < log[top] - 0.1, True]) - 1
+    lower = np.flatnonzero(np.r_[True, log < log[top] - FITTED_DROP, True]) - 1
     first, last = min(lower[lower < top][-1], top - 3), max(lower[lower > top][0], top + 3)
-    u, log = u[max(first, 0) : last + 1], log[max(first, 0) : last + 1]
+    window = slice(max(first, 0), last + 1)
+    u, log = u[window], log[window]
     polynomial = np.polynomial.Polynomial.fit(u, log, min(5, len(u) // 3))
     grid = np.linspace(u[0], u[-1], 2001)
     return grid[polynomial(grid).argmax()]
