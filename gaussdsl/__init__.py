@@ -5,30 +5,28 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
-    "Data", "DataError", "GaussError", "LimitError", "Model", "ModelError", "Posterior", "UnsolvableError",
-    "compare", "describe", "load", "model", "resume",
+    "Data", "DataError", "GaussError", "LimitError", "Model", "ModelError", "Posterior", "Prediction",
+    "UnsolvableError", "compare", "describe", "load", "model", "resume",
 ]  # fmt: skip
 
 # Each name is imported when it is first used, so that the command line starts quickly.
 _EXPORTS = {
-    "api.archive": ("resume",),
-    "api.model": ("Model", "compare", "load", "model"),
+    "api.description": ("describe",),
+    "api.model": ("Model", "compare", "load", "model", "resume"),
     "api.notebook": ("load_ipython_extension",),
-    "api.posterior": ("Posterior",),
+    "api.posterior": ("Posterior", "Prediction"),
     "data.sources": ("Data",),
     "errors": ("DataError", "GaussError", "LimitError", "ModelError", "UnsolvableError"),
-    "present.moments": ("describe",),
 }
 _HOMES = {name: f"gaussdsl.{module}" for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
-    from gaussdsl.api.archive import resume
-    from gaussdsl.api.model import Model, compare, load, model
+    from gaussdsl.api.description import describe
+    from gaussdsl.api.model import Model, compare, load, model, resume
     from gaussdsl.api.notebook import load_ipython_extension as load_ipython_extension
-    from gaussdsl.api.posterior import Posterior
+    from gaussdsl.api.posterior import Posterior, Prediction
     from gaussdsl.data.sources import Data
     from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, UnsolvableError
-    from gaussdsl.present.moments import describe
 else:
 
     def __getattr__(name: str) -> object:

@@ -6,49 +6,50 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gaussdsl.api.posterior import Posterior
+from gaussdsl.api.posterior import Posterior, Prediction
 from gaussdsl.binding import continuing, loading
 from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.matching import checked
 from gaussdsl.compiler import default_signature, plan
 from gaussdsl.errors import ModelError, worded
-from gaussdsl.language import build, parse
+from gaussdsl.language import build
 from gaussdsl.language.settings import SIZE, ModelSource, setting
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.streaming.datasets import summarise
 from gaussdsl.program import typed_without_data
 
 if TYPE_CHECKING:
+    from ipywidgets import VBox
+
     from gaussdsl.api.derivation import Derivation
-    from gaussdsl.api.prediction import Prediction
     from gaussdsl.numeric.queries.simulation import Simulated
-    from gaussdsl.present.outline import Outline
-    from gaussdsl.present.ranking import Ranking
+    from gaussdsl.present.models import Outline, Ranking
 
 
 class Model:
     """Model text, parsed and checked. `settings` are texts such as "l0=1/4", as for --set."""
 
+    __module__ = "gaussdsl"  # the home that a pickle names
+
     def __init__(self, text: str, name: str = "model", settings: Iterable[str] = ()) -> None:
         self.text, self.name, self.set_texts = text, name, tuple(settings)
-        self.statements = parse(text, name)
-        self.settings = tuple(map(setting, self.set_texts))
         self.graph = build(ModelSource(text, name, self.set_texts))
+        self.settings = tuple(map(setting, self.set_texts))
 
     def set(self, *settings: str) -> Model:
         """The same model with these `name=expression` settings."""
         return Model(self.text, self.name, (*self.set_texts, *settings))
 
-    def run(self, /, *data: Any, **values: Any) -> Posterior:
+    def run(self, /, *data: object, **values: object) -> Posterior:
         """The posterior.
 
         `data` are paths, dicts or data frames, and `values` are further numbers and arrays.
         """
         return Posterior(self, Result(self._bind(data, values, stream=True)))
 
-    def prior(self, /, *data: Any, **values: Any) -> Posterior:
+    def prior(self, /, *data: object, **values: object) -> Posterior:
         """The marginals before anything is observed.
 
         Data gives only sizes, labels, inputs and fitted values.
@@ -58,17 +59,15 @@ class Model:
             return Posterior(self, Result(bound.with_data(bound.dataset)).prior)
         return Posterior(self, Result(bound))
 
-    def predict(self, rows: Any, /, *data: Any, **values: Any) -> Prediction:
+    def predict(self, rows: object, /, *data: object, **values: object) -> Prediction:
         """As `run(...).predict(rows)` in one solve, so that the model may ask about those rows."""
-        from gaussdsl.api.prediction import Prediction
-
         return Prediction(self, Result(continuing.forecast(self._bind(data, values, stream=True), rows)))
 
     def derive(
         self,
-        *data: Any,
+        *data: object,
         given: Collection[str] = (),
-        values: Mapping[str, Any] | None = None,
+        values: Mapping[str, object] | None = None,
         prior: bool = False,
     ) -> Derivation:
         """The formulas, with the names in `given` treated as known."""
@@ -76,32 +75,32 @@ class Model:
 
         return derive(self, *data, given=given, values=values, prior=prior)
 
-    def simulate(self, /, *data: Any, seed: int | None = None, **values: Any) -> Simulated:
+    def simulate(self, /, *data: object, seed: int | None = None, **values: object) -> Simulated:
         """A data set drawn from the prior. A random variable that is given a value keeps it."""
         from gaussdsl.numeric.queries.simulation import simulated
 
-        return simulated(
-            lambda drawn: self._bind(data, values | drawn, prior=True, given=[*values, *drawn]), seed
-        )
+        def given(drawn: dict[str, object]) -> Bound:
+            return self._bind(data, values | drawn, prior=True, given=[*values, *drawn])
 
-    def plan(self, /, *data: Any, **values: Any) -> Outline:
+        return simulated(given, seed)
+
+    def plan(self, /, *data: object, **values: object) -> Outline:
         """Which rule solves what. With no data, what is observed is judged from the text."""
-        from gaussdsl.present.outline import Outline
+        from gaussdsl.present.models import Outline
 
-        if data or values:
-            bound = self._bind(data, values, stream=True)
-            return Outline.of(bound.plan, bound=bound)
-        program = typed_without_data(self.graph)
-        return Outline.of(plan(program, default_signature(program)), bound=None)
+        bound = self._bind(data, values, stream=True) if data or values else None
+        program = bound.program if bound else typed_without_data(self.graph)
+        found = plan(program, bound.signature if bound else default_signature(program))
+        return Outline(found.program, found.signature, found.parts, found.sampled, bound)
 
-    def bind(self, /, *data: Any, **values: Any) -> Bound:
+    def bind(self, /, *data: object, **values: object) -> Bound:
         """The model with every row of its data in place."""
         return self._bind(data, values)
 
     def _bind(
         self,
-        data: Sequence[Any],
-        values: Mapping[str, Any],
+        data: Sequence[object],
+        values: Mapping[str, object],
         prior: bool = False,
         given: Collection[str] = (),
         stream: bool = False,
@@ -110,21 +109,19 @@ class Model:
         sizes = [name for name in values if SIZE.fullmatch(name) and isinstance(values[name], Integral)]
         settings = (*self.set_texts, *(f"{name}={values[name]}" for name in sizes))
         values = {name: value for name, value in values.items() if name not in sizes}
-        observed = self.graph.subjects
-        supplied = frozenset(values).difference(self.graph.inputs, self.graph.random, observed)
+        supplied = frozenset(values).difference(self.graph.inputs, self.graph.random, self.graph.subjects)
         graph = build(ModelSource(self.text, self.name, settings, supplied))
-        dataset = loading.load(
-            graph, [*data, values] if values else data, summarise=summarise if stream else None
-        )
+        sources = [*data, values] if values else data
+        dataset = loading.load(graph, sources, summarise=summarise if stream else None)
         return checked(bind(graph, dataset, prior, given))
 
-    def explore(self, /, *data: Any, **values: Any) -> Any:
+    def explore(self, /, *data: object, **values: object) -> VBox:
         """In a notebook, a slider for each constant above a plot of the posterior."""
         from gaussdsl.api.notebook import explore
 
         return explore(self, *data, **values)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Model, (self.text, self.name, self.set_texts)
 
     def __repr__(self) -> str:
@@ -153,18 +150,32 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise ModelError(f"{path}:{line}: this is not UTF-8 text", fix="save the model as UTF-8") from None
 
 
-def compare(models: Mapping[str, Model] | Sequence[Model], *data: Any, **values: Any) -> Ranking:
+def resume(
+    path: str | os.PathLike[str], *data: object, model: Model | None = None, **values: object
+) -> Posterior:
+    """A saved posterior with any further data: the same as one run on all of it.
+
+    A `model` must be the saved one, but for its layout and the questions that it asks.
+    """
+    from gaussdsl.api.archive import resumed
+
+    source, bound = resumed(path, [*data, values] if values else data, model.graph.source if model else None)
+    return Posterior(Model(source.text, source.name, source.settings), Result(bound))
+
+
+def compare(models: Mapping[str, Model] | Sequence[Model], *data: object, **values: object) -> Ranking:
     """Log evidence, Bayes factors and posterior probabilities of models of the same data."""
     from gaussdsl.numeric.queries.comparison import comparison
-    from gaussdsl.present.ranking import Ranking
+    from gaussdsl.present.models import Ranking
 
     if not isinstance(models, Mapping):
         names = [each.name for each in models]
         models = {f"{m.name} {k}" if names.count(m.name) > 1 else m.name: m for k, m in enumerate(models, 1)}
     used = {name: each.graph.inputs.keys() | each.graph.variables.keys() for name, each in models.items()}
-    spare = values.keys() - set().union(*used.values())
+    unused = values.keys() - set().union(*used.values())  # these go to every model: sizes, or mistakes
     results = {}
     for name, each in models.items():
-        own = {key: value for key, value in values.items() if key in used[name] | spare}
+        own = {key: value for key, value in values.items() if key in used[name] | unused}
         results[name] = Result(each.bind(*data, **own))
-    return Ranking.of(comparison(results))
+    found = comparison(results)
+    return Ranking(found.names, found.log_evidence, found.observed, found.fitted)

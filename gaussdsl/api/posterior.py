@@ -1,37 +1,48 @@
-"""A posterior, and what can be asked of it."""
+"""A posterior and a prediction, and what can be asked of them."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.api.variable import SelectedResult, VariablePosterior, element_frame
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.binding import continuing
 from gaussdsl.binding.bound import bind
 from gaussdsl.data.dataset import Dataset
+from gaussdsl.families import ClosedForm
 from gaussdsl.language import build
 from gaussdsl.language.settings import ModelSource
-from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.marginals.marginal import Marginal, Selection
+from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.streaming.datasets import summarise
+from gaussdsl.present.formats import Displayable
 from gaussdsl.present.output import PageItem
-from gaussdsl.present.results import Results, labelled_frame
-from gaussdsl.present.shown import Shown
-from gaussdsl.present.variables import Narrowed, VariablePosterior
+from gaussdsl.present.results import RunOutput
 
 if TYPE_CHECKING:
+    from arviz import InferenceData
+    from pandas import DataFrame
+
+    from gaussdsl.api.history import History
     from gaussdsl.api.model import Model
-    from gaussdsl.api.prediction import Prediction
-    from gaussdsl.present.steps import History
+    from gaussdsl.present.plots import Picture
+
+Numbers = float | NDArray[np.float64]
 
 
-class Posterior(Shown):
+class Posterior(Displayable):
     """`post["z"]` is a variable's marginal, and iteration gives the names that are reported."""
+
+    __module__ = "gaussdsl"  # the home that a pickle names
 
     def __init__(self, model: Model, result: Result) -> None:
         self.model, self.result = model, result
@@ -43,7 +54,7 @@ class Posterior(Shown):
         if bracket and subscripts.endswith("]") and name not in self.result.bound.program.variables:
             return self[whole][subscripts[:-1]]
         if name not in self._variables:
-            self._variables[name] = VariablePosterior.of(self._marginal(name), result=self.result)
+            self._variables[name] = VariablePosterior(self._marginal(name), self.result)
         return self._variables[name]
 
     def _marginal(self, name: str) -> Marginal:
@@ -65,57 +76,53 @@ class Posterior(Shown):
         return self.result.observed
 
     @property
-    def fitted(self) -> dict[str, Any]:
-        return {name: value if value.ndim else float(value) for name, value in self.result.fitted.items()}
+    def fitted(self) -> dict[str, Numbers]:
+        return _numbers(self.result.fitted)
 
     @property
-    def fitted_ties(self) -> list[dict[str, Any]]:
+    def fitted_ties(self) -> list[dict[str, Numbers]]:
         """Other fitted values at which the evidence is as high."""
-        return [{k: v if v.ndim else float(v) for k, v in tie.items()} for tie in self.result.ties]
+        return [_numbers(tie) for tie in self.result.ties]
 
     def cov(self, *names: str) -> Floats:
         """Between the unobserved elements of these variables; by default, of all that are reported."""
         parts = [self[name] for name in names or self]
-        result, wholes = self._narrowed(parts), list(dict.fromkeys(part.name for part in parts))
-        kept = ((name, k) for name in wholes for k in result.marginal(name).elements.tolist())
-        cov, rows = result.cov(wholes).spread.cov, {element: row for row, element in enumerate(kept)}
-        order = [rows[part.name, k] for part in parts for k in self._offsets(part).tolist()]
-        return cov[np.ix_(order, order)]
+        result, variables = self._select(parts), list(dict.fromkeys(part.name for part in parts))
+        elements = ((name, k) for name in variables for k in result.marginal(name).elements.tolist())
+        rows = {element: row for row, element in enumerate(elements)}
+        order = [rows[part.name, k] for part in parts for k in part.offsets.tolist()]
+        return result.cov(variables).spread.cov[np.ix_(order, order)]
 
-    def _offsets(self, part: VariablePosterior) -> Ints:
-        """Of its elements in the whole variable, which in a prediction also has the earlier rows."""
-        return part.elements + math.prod(self.result.marginal(part.name).shape) - math.prod(part.shape)
-
-    def _narrowed(self, parts: Sequence[VariablePosterior]) -> Result:
+    def _select(self, parts: Sequence[VariablePosterior]) -> Result:
+        """The result in which the variables of these parts have just the parts' elements."""
         offsets: dict[str, Ints] = {}
         for part in parts:
-            offsets[part.name] = np.append(self._offsets(part), offsets.get(part.name, np.zeros(0, int)))
-        return Narrowed(self.result, offsets)
+            offsets[part.name] = np.append(part.offsets, offsets.get(part.name, np.zeros(0, int)))
+        return SelectedResult(self.result, offsets)
 
-    def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Floats]:
+    def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Array]:
         """Independent joint draws of the reported variables, along a new first axis."""
         drawn = self.result.draws(count, seed, self.result.names)
         return {name: self.result.labelled(name, values) for name, values in drawn.items()}
 
-    def update(self, /, *data: Any, **values: Any) -> Posterior:
+    def update(self, /, *data: object, **values: object) -> Posterior:
         """The posterior with further rows: the same as one run on all the data."""
         sources = [*data, values] if values else data
         return Posterior(self.model, Result(continuing.updated(self.result.bound, sources, summarise)))
 
-    def predict(self, rows: Any = None, **values: Any) -> Prediction:
+    def predict(self, rows: object = None, **values: object) -> Prediction:
         """Further rows of the observed variables, given their inputs or just their number."""
-        from gaussdsl.api.prediction import Prediction
-
         bound = continuing.forecast(self.result.bound, values if rows is None else rows)
         return Prediction(self.model, Result(bound, self.result))
 
     @cached_property
     def steps(self) -> History:
         """The prior, and then the posterior after each row."""
+        from gaussdsl.api.history import History
         from gaussdsl.numeric.queries.sequential import steps
-        from gaussdsl.present.steps import History
 
-        return History.of(steps(self.result))
+        found = steps(self.result)
+        return History(found.rows, found.tracks, found.axis)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that `gaussdsl.resume` needs to carry on with further data."""
@@ -123,50 +130,92 @@ class Posterior(Shown):
 
         save(path, self.result.bound)
 
-    def plot(self, *names: str, sequential: bool = False, level: float = 0.95) -> Any:
+    def plot(self, *names: str, sequential: bool = False, level: float = 0.95) -> Picture:
         """A matplotlib figure of these variables or elements, or of all that are reported."""
         from gaussdsl.present.plots import posterior_figure
 
         parts = [self[name] for name in names]
         whole = {part.name for part in parts if not part.at}
-        result = self._narrowed([part for part in parts if part.name not in whole])
-        return posterior_figure(
-            result, [part.name for part in parts], self.steps if sequential else None, level
-        )
+        result = self._select([part for part in parts if part.name not in whole])
+        steps = self.steps if sequential else None
+        return posterior_figure(result, [part.name for part in parts], steps, level)
 
-    def to_pandas(self, level: float = 0.95) -> Any:
+    def to_pandas(self, level: float = 0.95) -> DataFrame:
         """A row for each element, with the columns of the CSV output."""
-        return labelled_frame(self._results(level).sheet())
+        return element_frame([self[name] for name in self], level)
 
-    def to_arviz(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> Any:
+    def to_arviz(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> InferenceData:
         """Independent draws for ArviZ, with the labels as coordinates."""
         from gaussdsl.present.inference_data import inference_data
 
-        observed = [each for each in map(self.result.marginal, self.observed) if each.data is not None]
-        return inference_data(self.draws(chains * draws, seed), chains, [self[n] for n in self], observed)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """It is pickled as its model and its data, and solved again when it is loaded."""
-        bound = self.result.bound
-        return _solved, (
-            type(self),
-            self.model,
-            bound.program.source,
-            bound.dataset.detached(),
-            bound.prior,
-        )
+        unknown, observed = [self[name] for name in self], list(map(self.result.marginal, self.observed))
+        return inference_data(self.draws(chains * draws, seed), chains, unknown, observed)
 
     def page(self) -> Iterator[PageItem]:
-        return self._results().page()
+        return RunOutput(self.result, marginals=[self[name] for name in self]).page()
 
-    def _results(self, level: float = 0.95) -> Results:
-        return Results(self.result, level, marginals=[self[name] for name in self])
+    def __getstate__(self) -> tuple[Model, ModelSource, Dataset, bool]:
+        """It is pickled as its model and its data, and solved again when it is loaded."""
+        bound = self.result.bound
+        return self.model, bound.program.source, bound.dataset.detached(), bound.prior
+
+    def __setstate__(self, state: tuple[Model, ModelSource, Dataset, bool]) -> None:
+        model, source, dataset, is_prior = state
+        graph = build(source)
+        at_fitted_values = is_prior and bool(graph.fits)  # which only the posterior can give
+        result = Result(bind(graph, dataset, is_prior and not at_fitted_values))
+        Posterior.__init__(self, model, result.prior if at_fitted_values else result)
 
 
-def _solved(
-    kind: type[Posterior], model: Model, source: ModelSource, dataset: Dataset, prior: bool
-) -> Posterior:
-    program = build(source)
-    is_fitted_prior = prior and bool(program.fits)  # which is at the values that the data gives
-    result = Result(bind(program, dataset, prior and not is_fitted_prior))
-    return kind(model, result.prior if is_fitted_prior else result)
+class Prediction(Posterior):
+    """It lists the predicted variables. Whatever has an element for each row gives just the new rows."""
+
+    __module__ = "gaussdsl"
+
+    def __iter__(self) -> Iterator[str]:
+        along_rows = (name for name in self.result.bound.missing if self._first_new_row(name) is not None)
+        return (name for name in along_rows if self[name].elements.size)
+
+    def _first_new_row(self, name: str) -> int | None:
+        """Its offset along a variable's first axis, if that runs along the rows."""
+        bound, axes = self.result.bound, self.result.marginal(name).axes
+        assert bound.dataset.forecast
+        program, (table, old) = bound.program, bound.dataset.forecast
+        rows = {program.index_sets_of(each)[0] for each in bound.missing if bound.has_rows_to_predict(each)}
+        if not axes or axes[0].labels is not None or program.index_sets_of(name)[0] not in rows:
+            return None
+        if name in bound.observed:  # from the end, as old rows may be summarised
+            return len(axes[0]) - (table.length - old)
+        return max(0, old + 1 - axes[0].positions.start)
+
+    def _marginal(self, name: str) -> Marginal:
+        whole, start = self.result.marginal(name), self._first_new_row(name)
+        return _from_row(whole, start) if start else whole
+
+    def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Array]:
+        drawn = self.result.draws(count, seed, list(self))
+        return {name: values[:, -self[name].shape[0] :] for name, values in drawn.items()}
+
+
+def _numbers(arrays: Mapping[str, Floats]) -> dict[str, Numbers]:
+    return {
+        name: np.asarray(value, np.float64) if value.ndim else float(value) for name, value in arrays.items()
+    }
+
+
+def _from_row(whole: Marginal, start: int) -> Marginal:
+    """A marginal without the first `start` entries of its first axis."""
+    skipped, segments = start * math.prod(whole.shape[1:]), []
+    for segment in whole.segments:
+        law, elements = segment.law, segment.elements
+        elements = np.arange(math.prod(whole.shape)).reshape(law.shape) if elements is None else elements
+        if type(law) is ClosedForm:
+            new = elements.reshape(len(elements), -1)[:, 0] >= skipped
+            law = picked(law, new)
+        else:
+            elements = elements.ravel()
+            law = Selection(law, new := elements >= skipped)
+        segments.append(Segment(whole.name, elements[new] - skipped, law))
+    axes = (replace(whole.axes[0], positions=whole.axes[0].positions[start:]), *whole.axes[1:])
+    data = None if whole.data is None else whole.data[start:]
+    return Marginal(whole.name, axes, segments, data, whole.categories)

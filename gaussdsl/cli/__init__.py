@@ -9,12 +9,13 @@ from contextlib import suppress
 from contextvars import copy_context
 
 INTERRUPTED, BROKEN_PIPE = 130, 141  # 128 and the signal's number, as a shell reports them
+GC_THRESHOLD = 50_000  # new objects between garbage collections, since imports leave little garbage
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """With no arguments it is the whole process, which is spared looking for garbage among its imports."""
+    """Run a command. With no `argv` it is the whole process, so it may put off garbage collection."""
     if argv is None:
-        gc.set_threshold(50_000)
+        gc.set_threshold(GC_THRESHOLD)
         atexit.register(gc.freeze)
     try:
         return copy_context().run(_guarded, sys.argv[1:] if argv is None else argv)
@@ -24,8 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _guarded(argv: Sequence[str]) -> int:
-    from gaussdsl.cli import commands, streams
-    from gaussdsl.cli.arguments import parse
+    """Turn each fault into a message and a status. The imports are here so that Ctrl-C is caught in them."""
+    from gaussdsl.cli import streams
+    from gaussdsl.cli.arguments import COMMANDS, parse
     from gaussdsl.errors import ON_COMMAND_LINE, GaussError
 
     ON_COMMAND_LINE.set(True)
@@ -33,7 +35,7 @@ def _guarded(argv: Sequence[str]) -> int:
         streams.prepare()
         try:
             options = parse(argv)
-            getattr(commands, options.command)(options)
+            COMMANDS[options.command].action(options)
         finally:
             sys.stdout.flush()
         return 0

@@ -1,24 +1,24 @@
 """The commands and their options."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gaussdsl
+from gaussdsl.cli import commands
 from gaussdsl.present.formats import FORMATS
 
 
 def _level(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < float(text) < 1:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"give a number between 0 and 1, such as 0.95, not {text}")
 
 
 def _utf8(text: str) -> str:
-    if any("\ud800" <= letter <= "\udfff" for letter in text):  # how Python passes on bytes that are not
+    if any("\ud800" <= letter <= "\udfff" for letter in text):  # Python's stand-ins for undecodable bytes
         raise argparse.ArgumentTypeError("this is not UTF-8 text")
     return text
 
@@ -30,129 +30,124 @@ def _picture(path: str) -> str:
 
 
 class Option(NamedTuple):
+    """The arguments of `add_argument`."""
+
     flags: tuple[str, ...]
-    how: dict[str, Any]
+    keywords: dict[str, Any]
 
 
-def _option(flags: str, words: str, **how: Any) -> Option:
-    """A flag, or a flag and the name of its value: `--index COLUMN`."""
-    *names, last = flags.split()
-    if not last.startswith("-") and names:
-        return Option(tuple(names), {"metavar": last, "help": words, **how})
-    switch = {"action": "store_true"} if last.startswith("-") and not how else {}
-    return Option((*names, last), {"help": words, **switch, **how})
+class Command(NamedTuple):
+    action: Callable[[argparse.Namespace], None]
+    summary: str
+    options: list[Option]
 
 
-def _repeated(flags: str, words: str, **how: Any) -> Option:
-    return _option(flags, words, **{"action": "append", "default": [], **how})
+def _option(usage: str, text: str, **keywords: Any) -> Option:
+    """From its usage: flags, and then any name for its value, as in `-o --output FILE`."""
+    words = usage.split()
+    if words[-1].isupper():
+        keywords["metavar"] = words.pop()
+    return Option(tuple(words), {"help": text, **keywords})
+
+
+def _switch(flag: str, text: str) -> Option:
+    return _option(flag, text, action="store_true")
+
+
+def _repeated(usage: str, text: str, action: str = "append", **keywords: Any) -> Option:
+    return _option(usage, text, action=action, default=[], **keywords)
+
+
+def _plot(what: str) -> Option:
+    return _option("--plot FILE", f"draw {what}, as PNG, SVG or PDF", type=_picture)
 
 
 SET = _repeated(
     "--set NAME=VALUE", "give a name the value of a constant expression, such as l0=1/4", type=_utf8
 )
-MODEL = (
-    _option("model", "a model file, or - for standard input", nargs="?", metavar="MODEL"),
-    _option("data", "CSV, TSV, Parquet, xlsx or JSON files", nargs="*", default=[], metavar="DATA"),
+MODEL = [
+    _option("model MODEL", "a model file, or - for standard input", nargs="?"),
+    _option("data DATA", "CSV, TSV, Parquet, xlsx or JSON files", nargs="*", default=[]),
     _repeated(
         "-e TEXT", "the model itself, in place of MODEL; several are its lines", dest="texts", type=_utf8
     ),
     SET,
-)
-DIALECT = (
+]
+DIALECT = [
     _option("--encoding NAME", "of text data files (default: utf-8)", default="utf-8"),
-    _option("--decimal-comma", "read 1,5 as one and a half"),
+    _switch("--decimal-comma", "read 1,5 as one and a half"),
     _option("--sheet NAME", "the sheet of a workbook"),
     _repeated("--na TEXT", "a further code for a missing value, such as -999", type=_utf8),
     _repeated(
         "--as-is NAME", "a column or a file to take as it is, with no check of its dates, labels or repeats"
     ),
-)
-DATA = (*DIALECT, _option("--drop-missing", "leave out the rows that lack an input"))
+]
+DATA = [*DIALECT, _switch("--drop-missing", "leave out the rows that lack an input")]
 FORMAT = _option("--format", "(default: table)", choices=list(FORMATS), default="table")
-PRIOR = _option("--prior", "the marginals before anything is observed")
+PRIOR = _switch("--prior", "the marginals before anything is observed")
 LEVEL = _option("--level P", "of the equal-tailed intervals (default: 0.95)", type=_level, default=0.95)
 INDEX = _option("--index COLUMN", "label the rows by a column, such as dates")
 
-COMMANDS: dict[str, tuple[str, tuple[Option, ...]]] = {
-    "run": (
-        "the posterior table",
-        (
-            *MODEL,
-            FORMAT,
-            PRIOR,
-            LEVEL,
-            INDEX,
-            _option("--cov", "add the joint covariance, correlation and principal axes"),
-            _option("--all", "print every row of a long array"),
-            _option("--predict FILE", "predict the observed variables for these further rows, or so many"),
-            _option("--sequential", "the prior, then the posterior after each row"),
-            _option("--save FILE", "keep the posterior, to be resumed"),
-            _option("--resume FILE", "start from a saved posterior"),
-            _option("--plot FILE", "draw the posterior, as PNG, SVG or PDF", type=_picture),
-            *DATA,
-        ),
-    ),
-    "derive": (
+RUN = [
+    _switch("--cov", "add the joint covariance, correlation and principal axes"),
+    _switch("--all", "print every row of a long array"),
+    _option("--predict FILE", "predict the observed variables for these further rows, or so many"),
+    _switch("--sequential", "the prior, then the posterior after each row"),
+    _option("--save FILE", "keep the posterior, to be resumed"),
+    _option("--resume FILE", "start from a saved posterior"),
+    _plot("the posterior"),
+]
+DERIVE = [
+    _option("--format", "(default: text)", choices=["text", "latex", "markdown"], default="text"),
+    _switch("--steps", "show the working"),
+    _repeated("--given NAME", "treat a variable as known"),
+]
+COMPARE = [
+    _option("models MODEL", "model files, or - for standard input", nargs="*", default=[]),
+    _repeated("-e TEXT", "one more model, itself", dest="texts", type=_utf8),
+    _repeated("--data DATA", "the data files", action="extend", nargs="+"),
+]
+DESCRIBE = [
+    _option("data DATA", "a CSV, TSV, Parquet, xlsx or JSON file"),
+    FORMAT,
+    _option("--by COLUMN", "each group beside the pooled result"),
+    _option("--ddof", "1 divides by N - 1 (default: 0, by N)", type=int, choices=[0, 1], default=0),
+    _plot("the data"),
+    _option("--kind", "of plot (default: those that suit the data)", choices=["matrix", "components", "3d"]),
+]
+
+COMMANDS = {
+    "run": Command(commands.run, "the posterior table", [*MODEL, FORMAT, PRIOR, LEVEL, INDEX, *RUN, *DATA]),
+    "derive": Command(
+        commands.derive,
         "the formulas; with data, also worked out in exact fractions",
-        (
-            *MODEL,
-            _option("--format", "(default: text)", choices=["text", "latex", "markdown"], default="text"),
-            _option("--steps", "show the working"),
-            _repeated("--given NAME", "treat a variable as known"),
-            PRIOR,
-            *DATA,
-        ),
+        [*MODEL, *DERIVE, PRIOR, *DATA],
     ),
-    "check": (
+    "check": Command(
+        commands.check,
         "the plan in words: what is observed, what is needed, which rule solves what",
-        (
-            *MODEL,
-            _option("--plot FILE", "draw the plate diagram, as PNG, SVG or PDF", type=_picture),
-            INDEX,
-            *DATA,
-        ),
+        [*MODEL, _plot("the plate diagram"), INDEX, *DATA],
     ),
-    "compare": (
+    "compare": Command(
+        commands.compare,
         "log evidence, Bayes factors and posterior model probabilities",
-        (
-            _option("models", "model files, or - for standard input", nargs="*", default=[], metavar="MODEL"),
-            _repeated("-e TEXT", "one more model, itself", dest="texts", type=_utf8),
-            _repeated("--data DATA", "the data files", action="extend", nargs="+"),
-            SET,
-            FORMAT,
-            *DATA,
-        ),
+        [*COMPARE, SET, FORMAT, *DATA],
     ),
-    "report": (
+    "report": Command(
+        commands.report,
         "one offline page: model, diagram, results, plots and derivation",
-        (
-            *MODEL,
-            _option("-o --output FILE", "the HTML file to write", required=True),
-            LEVEL,
-            INDEX,
-            *DATA,
-        ),
+        [*MODEL, _option("-o --output FILE", "the HTML file to write", required=True), LEVEL, INDEX, *DATA],
     ),
-    "describe": (
+    "describe": Command(
+        commands.describe,
         "mean, covariance, correlation and principal components of a data set",
-        (
-            _option("data", "a CSV, TSV, Parquet, xlsx or JSON file", metavar="DATA"),
-            FORMAT,
-            _option("--by COLUMN", "each group beside the pooled result"),
-            _option("--ddof", "1 divides by N - 1 (default: 0, by N)", type=int, choices=[0, 1], default=0),
-            _option("--plot FILE", "draw the data, as PNG, SVG or PDF", type=_picture),
-            _option(
-                "--kind",
-                "of plot (default: those that suit the data)",
-                choices=["matrix", "components", "3d"],
-            ),
-            *DIALECT,
-        ),
+        [*DESCRIBE, *DIALECT],
     ),
-    "families": ("the table of conjugate pairs", (FORMAT,)),
-    "examples": (
+    "families": Command(commands.families, "the table of conjugate pairs", [FORMAT]),
+    "examples": Command(
+        commands.examples,
         "list the bundled examples, or copy one here",
-        (_option("name", "the example to copy", nargs="?", metavar="NAME"),),
+        [_option("name NAME", "the example to copy", nargs="?")],
     ),
 }
 
@@ -163,12 +158,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         overview = _overview()
         overview.parse_args(argv[:1])
         overview.exit(2, overview.format_help())
-    words, options = COMMANDS[argv[0]]
-    parser = argparse.ArgumentParser(prog=f"gaussdsl {argv[0]}", description=words, allow_abbrev=False)
+    _, summary, options = COMMANDS[argv[0]]
+    parser = argparse.ArgumentParser(prog=f"gaussdsl {argv[0]}", description=summary, allow_abbrev=False)
     for option in options:
-        parser.add_argument(*option.flags, **option.how)
+        parser.add_argument(*option.flags, **option.keywords)
     found = parser.parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
-    if getattr(found, "model", None) is not None and found.texts:
+    if "model" in found and found.model is not None and found.texts:  # after -e, the first file is data
         found.model, found.data = None, [found.model, *found.data]
     if found.command == "compare":  # --data takes all the files that follow it, even a model
         found.models += [path for path in found.data if path.endswith(".gauss")]
@@ -186,8 +181,12 @@ def _misuse(found: argparse.Namespace) -> str | None:
     if found.command == "describe" and found.kind and not found.plot:
         return "--kind needs --plot"
     if found.command == "run":
-        for other in ("sequential", "save", "resume"):
-            if found.prior and getattr(found, other):
+        for other, given in {
+            "sequential": found.sequential,
+            "save": found.save,
+            "resume": found.resume,
+        }.items():
+            if found.prior and given:
                 return f"--prior observes nothing, so it cannot go with --{other}"
         if found.cov and found.sequential and FORMATS[found.format].bare:
             return f"{found.format} holds one table, so give either --cov or --sequential"
@@ -201,7 +200,7 @@ def _overview() -> argparse.ArgumentParser:
         epilog="Try: gaussdsl derive -e 'z ~ N(mu0, 1/l0); y[i] ~ N(z, 1/l)'",
     )
     parser.add_argument("--version", action="version", version=f"gaussdsl {gaussdsl.__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, (words, _) in COMMANDS.items():
-        commands.add_parser(name, help=words)
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        subparsers.add_parser(name, help=command.summary)
     return parser

@@ -9,47 +9,52 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gaussdsl.cli.streams import require_writable, say, show, write
-from gaussdsl.errors import ModelError
-from gaussdsl.files import write_whole
+from gaussdsl.errors import GaussError, ModelError, did_you_mean
+from gaussdsl.files import bundled, write_whole
+from gaussdsl.present.formats import page_text
+from gaussdsl.present.output import page_table
 from gaussdsl.present.words import one_line, printable
 
 if TYPE_CHECKING:
     from gaussdsl.api.model import Model
     from gaussdsl.api.posterior import Posterior
     from gaussdsl.data.sources import Data
+    from gaussdsl.present.plots import Picture
+
+EXAMPLE_COMMAND = re.compile(r"^#\s*(gaussdsl .*)$", re.MULTILINE)  # a comment in an example's model
+ROW_COUNT = re.compile(r"-?\d{1,18}")
 
 
 def run(options: Namespace) -> None:
-    from gaussdsl.present.results import Results
+    from gaussdsl.present.results import RunOutput
 
-    inputs = [options.model, *options.data, options.predict]
-    require_writable([options.save, options.plot], inputs)
+    require_writable([options.save, options.plot], [options.model, *options.data, options.predict])
     require_writable([options.plot], [options.resume])
     model, data = _model(options), _data(options, *options.data)
     if options.predict and not (options.resume or options.save or options.sequential or options.prior):
-        result, steps = model.predict(_further(options), *data).result, None
+        result, steps = model.predict(_rows_to_predict(options), *data).result, None
     else:
         post = _posterior(options, model, data)
         steps = post.steps if options.sequential else None
-        result = post.predict(_further(options)).result if options.predict else post.result
+        result = post.predict(_rows_to_predict(options)).result if options.predict else post.result
         if options.save:
             post.save(options.save)
             say(f"wrote {options.save}")
-    results = Results(result, options.level, options.cov, steps, whole=math.inf if options.all else 0)
+    output = RunOutput(result, options.level, options.cov, steps, uncut=math.inf if options.all else 0)
     if options.plot:
         from gaussdsl.present.plots import posterior_figure
 
         _draw(posterior_figure(result, steps=steps, level=options.level), options.plot)
-    show(results, options.format)
+    show(output, options.format)
 
 
 def _posterior(options: Namespace, model: Model, data: Sequence[Data]) -> Posterior:
-    if options.resume:
-        from gaussdsl.api.archive import resume
+    from gaussdsl.api.model import resume
 
+    if options.resume:
         return resume(options.resume, *data, model=model)
     return model.prior(*data) if options.prior else model.run(*data)
 
@@ -58,16 +63,15 @@ def derive(options: Namespace) -> None:
     formulas = _model(options).derive(
         *_data(options, *options.data), given=options.given, prior=options.prior
     )
-    text = printable(getattr(formulas, options.format)(steps=options.steps).rstrip("\n")) + "\n"
+    writers = {"text": formulas.text, "latex": formulas.latex, "markdown": formulas.markdown}
+    text = printable(writers[options.format](steps=options.steps).rstrip("\n")) + "\n"
     write([text if options.format == "text" else text.encode()])
 
 
 def check(options: Namespace) -> None:
-    from gaussdsl.present.terminal import text
-
     require_writable([options.plot], [options.model, *options.data])
     plan = _model(options).plan(*_data(options, *options.data))
-    write([text(plan.page()) + "\n"])
+    write([f"{plan}\n"])
     if options.plot:
         from gaussdsl.present.plots import plate_figure
 
@@ -81,9 +85,9 @@ def compare(options: Namespace) -> None:
     models = [*map(_read, options.models), *(Model(text) for text in options.texts)]
     known = [{*each.graph.names, *each.graph.inputs} for each in models]
     settings = [(setting(text).target.name, text) for text in options.set]
-    spare = {name for name, _ in settings}.difference(*known)
+    unused = {name for name, _ in settings}.difference(*known)  # these go to every model: sizes, or mistakes
     models = [
-        Model(each.text, one_line(each.name), [text for name, text in settings if name in names | spare])
+        Model(each.text, one_line(each.name), [text for name, text in settings if name in names | unused])
         for each, names in zip(models, known, strict=True)
     ]
     show(compare(models, *_data(options, *options.data)), options.format)
@@ -99,7 +103,7 @@ def report(options: Namespace) -> None:
 
 
 def describe(options: Namespace) -> None:
-    from gaussdsl.present.moments import describe
+    from gaussdsl.api.description import describe
 
     require_writable([options.plot], [options.data])
     description = describe(_data(options, options.data)[0], options.by, options.ddof)
@@ -109,18 +113,39 @@ def describe(options: Namespace) -> None:
 
 
 def families(options: Namespace) -> None:
-    from gaussdsl.present.pairs import Pairs
+    from gaussdsl.present.pairs import FamiliesOutput
 
-    show(Pairs(), options.format)
+    show(FamiliesOutput(), options.format)
 
 
 def examples(options: Namespace) -> None:
-    from gaussdsl.cli import bundled
-
+    found = (file for file in bundled("examples").iterdir() if file.name.endswith(".gauss"))
+    models = dict(sorted((file.name.removesuffix(".gauss"), file.read_text("utf-8")) for file in found))
     if options.name is None:
-        bundled.list_all()
-    else:
-        bundled.copy(options.name)
+        rows = [[name, model.partition("\n")[0].lstrip("# ")] for name, model in models.items()]
+        write([page_text([page_table(["example", "shows"], rows, [0, 1])]) + "\n"])
+        say("\ngaussdsl examples NAME copies one here, with its data.")
+        return
+    name = options.name.removesuffix(".gauss")
+    if name not in models:
+        fix = did_you_mean(name, models) or "gaussdsl examples lists them"
+        raise GaussError(f"there is no example named {name}", fix=fix)
+    commands = EXAMPLE_COMMAND.findall(models[name])
+    _copy_here({f"{name}.gauss", f"{name}.csv", f"{name}.json", *" ".join(commands).split()})
+    write(f"{command}\n" for command in commands)
+
+
+def _copy_here(names: set[str]) -> None:
+    """The examples' files that have these names. If one is here and differs, nothing is copied."""
+    contents = {Path(f.name): f.read_bytes() for f in bundled("examples").iterdir() if f.name in names}
+    for path, content in contents.items():
+        is_same = path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+        if (path.is_symlink() or path.exists()) and not is_same:
+            raise GaussError(f"{path} is already here, and differs from the example", fix="move or rename it")
+    for path, content in sorted(contents.items()):
+        if not path.exists():
+            write_whole(path, content)
+            say(f"wrote {path}")
 
 
 def _model(options: Namespace) -> Model:
@@ -144,21 +169,20 @@ def _read(path: str) -> Model:
 def _data(options: Namespace, *paths: str) -> list[Data]:
     from gaussdsl.data.sources import Data
 
-    how = {field.name: getattr(options, field.name) for field in fields(Data) if field.name in options}
+    names = {field.name for field in fields(Data)}
+    how = {name: value for name, value in vars(options).items() if name in names}
     return [Data(path, **how) for path in paths]
 
 
-def _further(options: Namespace) -> Data | int:
+def _rows_to_predict(options: Namespace) -> Data | int:
     """The rows to predict: a file, or else their number."""
     rows = options.predict
-    return (
-        int(rows)
-        if re.fullmatch(r"-?\d{1,18}", rows) and not Path(rows).is_file()
-        else _data(options, rows)[0]
-    )
+    if ROW_COUNT.fullmatch(rows) and not Path(rows).is_file():
+        return int(rows)
+    return _data(options, rows)[0]
 
 
-def _draw(figure: Any, path: str) -> None:
+def _draw(figure: Picture, path: str) -> None:
     from gaussdsl.present.plots import save_figure
 
     save_figure(figure, path)

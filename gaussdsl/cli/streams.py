@@ -1,20 +1,14 @@
 """Results go to standard output, and all else to standard error."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from gaussdsl.errors import GaussError
-from gaussdsl.present.formats import FORMATS
-from gaussdsl.present.spelling import legible
-from gaussdsl.present.words import printable
-
-if TYPE_CHECKING:
-    from gaussdsl.present.output import Output
+from gaussdsl.present.formats import FORMATS, page_text
+from gaussdsl.present.output import Output
+from gaussdsl.present.words import legible, printable
 
 
 def prepare() -> None:
@@ -40,11 +34,8 @@ def write(pieces: Iterable[str | bytes]) -> None:
 
 def show(output: Output, name: str) -> None:
     chosen = FORMATS[name]
-    if chosen.bare:
-        from gaussdsl.present.terminal import text
-
-        if remarks := text(output.remarks()):
-            say(remarks)
+    if chosen.bare and (remarks := page_text(output.remarks())):
+        say(remarks)
     write(chosen.write(output))
 
 

@@ -1,47 +1,139 @@
-"""The output formats. To add one, write a function of an `Output` and list it in FORMATS."""
+"""The output formats, and a page as text and as HTML.
 
-from __future__ import annotations
+To add a format, write a function of an `Output` and list it in FORMATS.
+"""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from html import escape
+from typing import NamedTuple
+from unicodedata import combining, east_asian_width
 
-if TYPE_CHECKING:
-    from gaussdsl.present.output import Output
+from gaussdsl.present.output import Heading, Output, PageItem, PageTable
+from gaussdsl.present.words import legible, one_line
+
+PROSE_WIDTH = 100
+AFTER_UNITS = re.compile(r"-?\d+(.*)")  # what follows a number's whole part
+NO_MATHS = "tex2jax_ignore mathjax_ignore"  # a notebook would typeset a label between two dollar signs
 
 
-class Format(NamedTuple):
-    write: Callable[[Output], Iterator[str] | Iterator[bytes]]  # text for a terminal, or the bytes of a file
-    bare: bool = False  # it has no room for the remarks
+class Displayable:
+    """An object that prints its page, and renders it in a notebook."""
+
+    def page(self) -> Iterable[PageItem]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return page_text(self.page())
+
+    def _repr_html_(self) -> str:
+        return page_html(self.page())
 
 
-def _table(output: Output) -> Iterator[str]:
-    from gaussdsl.present.terminal import text
+def page_text(page: Iterable[PageItem]) -> str:
+    """A blank line parts the items, except between sentences and under a heading."""
+    wrapper = textwrap.TextWrapper(
+        PROSE_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    lines: list[str] = []
+    previous: PageItem | None = None
+    for item in page:
+        joined = isinstance(previous, Heading) or (isinstance(previous, str) and isinstance(item, str))
+        if lines and not joined:
+            lines.append("")
+        if isinstance(item, PageTable):
+            lines += _text_table(item)
+        elif isinstance(item, Heading):
+            lines.append(_line(item.text))
+        else:
+            lines += wrapper.wrap(_line(item))
+        previous = item
+    return "\n".join(lines)
 
-    yield text(output.page()) + "\n"
+
+def _line(words: str) -> str:
+    return legible(one_line(words))
+
+
+def _text_table(table: PageTable) -> Iterator[str]:
+    columns = []
+    for heading, numeric, *cells in zip(table.headings, table.numeric, *table.rows, strict=True):
+        head, body = _line(heading), _aligned(cells) if numeric else list(map(_line, cells))
+        width = max(map(_width, [head, *body]))
+        rule = "-" * min(width, PROSE_WIDTH // 2)
+        columns.append([_padded(cell, width, numeric) for cell in (head, rule, *body)])
+    return ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def _padded(cell: str, width: int, to_right: bool) -> str:
+    padding = " " * (width - _width(cell))
+    return padding + cell if to_right else cell + padding
+
+
+def _aligned(numbers: list[str]) -> list[str]:
+    """With their decimal points one above another."""
+    tails = [len(found[1]) if (found := AFTER_UNITS.fullmatch(number)) else 0 for number in numbers]
+    longest = max(tails)
+    return [
+        number + " " * (longest - tail) if number[-1:].isdigit() else number
+        for number, tail in zip(numbers, tails, strict=True)
+    ]
+
+
+def _width(cell: str) -> int:
+    """In a terminal's columns: an accent takes none, and a wide East Asian character two."""
+    if cell.isascii():
+        return len(cell)
+    return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in cell if not combining(letter))
+
+
+def page_html(page: Iterable[PageItem]) -> str:
+    """A fragment, for a notebook or a report."""
+    return "\n".join([f'<div class="gaussdsl {NO_MATHS}">', *map(_html_item, page), "</div>"])
+
+
+def _html_item(item: PageItem) -> str:
+    if isinstance(item, PageTable):
+        head = _html_row("th", item.headings, item.numeric)
+        body = "\n".join(_html_row("td", row, item.numeric) for row in item.rows)
+        return f"<table>\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+    return f"<h4>{escaped(item.text)}</h4>" if isinstance(item, Heading) else f"<p>{escaped(item)}</p>"
+
+
+def _html_row(tag: str, cells: Sequence[str], numeric: Sequence[bool]) -> str:
+    written = (
+        f'<{tag} style="text-align: {"right" if right else "left"}">{escaped(cell)}</{tag}>'
+        for cell, right in zip(cells, numeric, strict=True)
+    )
+    return f"<tr>{''.join(written)}</tr>"
+
+
+def escaped(text: str) -> str:
+    return escape(one_line(text)).replace("$", "<span>$</span>")
 
 
 def _json(output: Output) -> Iterator[bytes]:
-    from gaussdsl.present.json import json
+    from gaussdsl.present.export import json_pieces
 
-    yield from json(output.record())
+    yield from json_pieces(output.record())
     yield b"\n"
 
 
 def _csv(output: Output) -> Iterator[bytes]:
-    from gaussdsl.present.csv import csv
+    from gaussdsl.present.export import csv_pieces
 
-    return csv(output.sheet())
+    return csv_pieces(output.sheet())
 
 
-def _html(output: Output) -> Iterator[bytes]:
-    from gaussdsl.present.html import html
-
-    yield html(output.page()).encode("ascii", "xmlcharrefreplace") + b"\n"
+class Format(NamedTuple):
+    write: Callable[[Output], Iterable[str | bytes]]  # text for a terminal, or the bytes of a file
+    bare: bool = False  # it holds one table, and has no room for the remarks
 
 
 FORMATS = {
-    "table": Format(_table),
+    "table": Format(lambda output: [page_text(output.page()) + "\n"]),
     "json": Format(_json),
     "csv": Format(_csv, bare=True),
-    "html": Format(_html),
+    "html": Format(lambda output: [page_html(output.page()).encode("ascii", "xmlcharrefreplace") + b"\n"]),
 }

@@ -1,56 +1,99 @@
-"""The output of `describe`."""
+"""A covariance matrix with its correlations and principal axes, and the output of `describe`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, islice
-from typing import Any
 
 import numpy as np
 
-from gaussdsl import data
-from gaussdsl.data import Description, Moments
-from gaussdsl.data.sources import described
+from gaussdsl.data import Description, Moments, Spread
 from gaussdsl.errors import listed, worded
-from gaussdsl.present import spreads
-from gaussdsl.present.output import GAP, MOST, Column, Heading, PageItem, PageTable, Sheet, ends, the_rest
-from gaussdsl.present.shown import Shown, frame
-from gaussdsl.present.words import beside, counted
+from gaussdsl.present.formats import Displayable
+from gaussdsl.present.output import (
+    ELLIPSIS,
+    SERIES_ROWS,
+    Column,
+    Heading,
+    PageItem,
+    PageTable,
+    Record,
+    Sheet,
+    head_and_tail,
+    left_out_hint,
+    page_table,
+)
+from gaussdsl.present.words import ABSENT, counted, number, rounded, three_decimals
 
-GROUPS = 8  # that are shown in full
+MATRIX_COLUMNS = 12  # a matrix is shown in full up to this width
+GROUPS = 8  # groups are shown in full up to this many
+PAIRED_COLUMNS = 6  # the most columns whose pairs all fit in the table of correlations by group
+Groups = Sequence[tuple[str, Moments | None]]  # None stands for those that are left out
 
 
-def describe(source: Any, by: str | None = None, ddof: int = 0) -> "Described":
-    """The means, covariances and principal axes of a table's numeric columns, pooled and `by` a column.
-
-    `source` is a path, a dict, a data frame or a `Data`. Covariances are divided by N - `ddof`.
-    """
-    given = described(source)
-    return Described.of(data.describe(given.source, by, ddof, given.dialect, given.as_is))
+def covariance_record(spread: Spread) -> Record:
+    return {"corr": spread.corr, "eigenvalues": spread.eigenvalues, "eigenvectors": spread.eigenvectors}
 
 
-class Described(Shown, Description):
+def covariance_page(
+    names: Sequence[str], spread: Spread, suffix: str = "", correlation: bool = True, uncut: float = 0
+) -> Iterator[PageItem]:
+    """The tables of covariance, correlation and principal axes, each with `suffix` in its heading."""
+    shown = head_and_tail(len(names), MATRIX_COLUMNS, uncut)
+    headings = [ELLIPSIS if k is None else names[k] for k in shown]
+
+    def cells(cell: Callable[[int, int], str], i: int | None) -> list[str]:
+        return [ELLIPSIS if i is None or j is None else cell(i, j) for j in shown]
+
+    def square(cell: Callable[[int, int], str]) -> PageTable:
+        rows = [[name, *cells(cell, i)] for i, name in zip(shown, headings, strict=True)]
+        return page_table(["", *headings], rows)
+
+    yield Heading(f"Covariance{suffix}")
+    yield square(lambda i, j: rounded(spread.cov[i, j], spread.sd[i] * spread.sd[j] / 10))
+    if len(names) < 2:
+        return
+    if correlation:
+        yield Heading(f"Correlation{suffix}")
+        yield square(lambda i, j: three_decimals(spread.corr[i, j]))
+    yield Heading(f"Principal axes{suffix} (unit eigenvectors, each with its eigenvalue as the variance)")
+    rows = [
+        _axis_cells(spread, k) + cells(lambda i, j: three_decimals(spread.eigenvectors[i, j]), k)
+        for k in shown
+    ]
+    yield page_table(["axis", "variance", "explained", *headings], rows)
+
+
+def _axis_cells(spread: Spread, k: int | None) -> list[str]:
+    if k is None:
+        return [ELLIPSIS] * 3
+    share = spread.explained[k]
+    return [str(k + 1), number(spread.eigenvalues[k]), f"{share:.1%}" if share >= 0 else ABSENT]
+
+
+class DescribeOutput(Displayable, Description):
+    """A data set's sample moments, pooled and by group."""
+
     def page(self) -> Iterator[PageItem]:
-        yield from self._preamble()
         columns, groups = self.all.columns, list(self.groups.items())
-        shown = [
-            ("all", self.all),
-            *((GAP, None) if k is None else groups[k] for k in ends(len(groups), GROUPS)),
-        ]
+        some = [(ELLIPSIS, None) if k is None else groups[k] for k in head_and_tail(len(groups), GROUPS)]
+        shown = [("all", self.all), *some]
+        yield from self._preamble()
         yield from self._means(shown)
-        yield from spreads.page(columns, self.all, " of all the rows" * bool(groups))
-        if groups and columns[1:]:
+        yield from covariance_page(columns, self.all, " of all the rows" if groups else "")
+        if groups and len(columns) > 1:
             yield from self._correlations(shown)
-        for name, group in groups if len(groups) <= GROUPS else []:
-            yield from spreads.page(columns, group, f" within {name}", correlation=False)
+        if len(groups) <= GROUPS:
+            for name, group in groups:
+                yield from covariance_page(columns, group, f" within {name}", correlation=False)
         yield from self._paradox()
-        if len(groups) > GROUPS or len(columns) > (6 if groups else spreads.WIDEST):
-            yield the_rest()
+        if len(groups) > GROUPS or len(columns) > (PAIRED_COLUMNS if groups else MATRIX_COLUMNS):
+            yield left_out_hint()
 
     def remarks(self) -> Iterator[PageItem]:
         yield from self._preamble()
         yield from self._paradox()
 
     def _preamble(self) -> Iterator[str]:
-        groups = f", in {counted(len(self.groups), 'group')} by {self.by}" * bool(self.groups)
+        groups = f", in {counted(len(self.groups), 'group')} by {self.by}" if self.groups else ""
         yield f"{counted(self.all.n, 'row')} of {counted(len(self.all.columns), 'numeric column')}{groups}."
         if self.dropped:
             yield f"Left out for a missing value: {counted(self.dropped, 'row')}."
@@ -59,77 +102,64 @@ class Described(Shown, Description):
         divisor = f"N - {self.ddof}" if self.ddof else f"N ({worded('--ddof 1', 'ddof=1')} divides by N - 1)"
         yield f"Variances and covariances are divided by {divisor}."
 
-    def _means(self, shown: Sequence[tuple[str, Moments | None]]) -> Iterator[PageItem]:
+    def _means(self, shown: Groups) -> Iterator[PageItem]:
+        rows = []
+        for k in head_and_tail(len(self.all.columns)):
+            pairs = [_mean_and_sd(each, k) for _, each in shown]
+            cells = [f"{mean} ({sd})" for mean, sd in pairs] if self.groups else pairs[0]
+            rows.append([ELLIPSIS if k is None else self.all.columns[k], *cells])
         headings = [f"{name} (N={each.n:,})" if each else name for name, each in shown]
         yield Heading("Mean (sd)" if self.groups else "Mean and sd")
-        rows = []
-        for k in ends(len(self.all.columns)):
-            cells = [
-                [beside(each.mean[k], each.sd[k]), beside(each.sd[k], each.sd[k])]
-                if each and k is not None
-                else [GAP, GAP]
-                for _, each in shown
-            ]
-            both = ["{} ({})".format(*pair) for pair in cells] if self.groups else cells[0]
-            rows.append([GAP if k is None else self.all.columns[k], *both])
-        yield PageTable.of(["", *(headings if self.groups else ["mean", "sd"])], rows)
+        yield page_table(["", *headings] if self.groups else ["", "mean", "sd"], rows)
 
-    def _correlations(self, shown: Sequence[tuple[str, Moments | None]]) -> Iterator[PageItem]:
-        columns, reversed_pairs = self.all.columns, set(self.reversals)
-        rows = [
-            [
-                f"{columns[a]}, {columns[b]}",
-                *(spreads.coefficient(each.corr[a, b]) if each else GAP for _, each in shown),
-                "changes sign" * ((columns[a], columns[b]) in reversed_pairs),
-            ]
-            for a, b in islice(combinations(range(len(columns)), 2), MOST)
-        ]
+    def _correlations(self, shown: Groups) -> Iterator[PageItem]:
+        columns, reversals, rows = self.all.columns, set(self.reversals), []
+        for a, b in islice(combinations(range(len(columns)), 2), SERIES_ROWS):
+            cells = (three_decimals(each.corr[a, b]) if each else ELLIPSIS for _, each in shown)
+            note = "changes sign" if (columns[a], columns[b]) in reversals else ""
+            rows.append([f"{columns[a]}, {columns[b]}", *cells, note])
         yield Heading(f"Correlation, pooled and by {self.by}")
-        yield PageTable.of(["", *(name for name, _ in shown), ""], rows, [0, -1])
+        yield page_table(["", *(name for name, _ in shown), ""], rows, [0, -1])
 
     def _paradox(self) -> Iterator[str]:
-        for a, b in self.reversals[:MOST]:
+        for a, b in self.reversals[:SERIES_ROWS]:
             pooled = self.all.corr[self.all.columns.index(a), self.all.columns.index(b)]
-            within = "positive" if pooled < 0 else "negative"
             yield (
                 f"Simpson's paradox: the correlation of {a} and {b} is {pooled:.2g} pooled, "
-                f"but {within} within each {self.by}."
+                f"but {'positive' if pooled < 0 else 'negative'} within each {self.by}."
             )
 
-    def record(self) -> dict[str, Any]:
-        def summary(each: Moments) -> dict[str, Any]:
-            found = {"n": each.n, "columns": each.columns, "mean": each.mean, "cov": each.cov}
-            return found | spreads.record(each) | {"explained": each.explained}
-
-        groups = {name: summary(group) for name, group in self.groups.items()}
-        return {"all": summary(self.all), "groups": groups, "ddof": self.ddof, "reversals": self.reversals}
+    def record(self) -> Record:
+        groups = {name: _moments_record(group) for name, group in self.groups.items()}
+        pooled = _moments_record(self.all)
+        return {"all": pooled, "groups": groups, "ddof": self.ddof, "reversals": self.reversals}
 
     def sheet(self) -> Sheet:
         """A column for each of the data's, and a row for each vector and each row of a matrix."""
-        columns = list(self.all.columns)
-        axes = [str(k + 1) for k in range(len(columns))]
+        groups = [("", self.all), *self.groups.items()]
+        headings = ["group", "n", "statistic", "row", "eigenvalue", "explained", *self.all.columns]
+        return Sheet(headings, (batch for name, each in groups for batch in _moments_batches(name, each)))
 
-        def batches(name: str, each: Moments) -> Iterator[list[Column]]:
-            for statistic, rows, values in (
-                ("mean", [""], each.mean[None]),
-                ("sd", [""], each.sd[None]),
-                ("cov", columns, each.cov),
-                ("corr", columns, each.corr),
-                ("eigenvector", axes, each.eigenvectors),
-            ):
-                variances = [each.eigenvalues, each.explained] if rows is axes else [None, None]
-                yield [name, np.full(len(rows), each.n), statistic, rows, *variances, *values.T]
 
-        everything = [("", self.all), *self.groups.items()]
-        headings = ["group", "n", "statistic", "row", "eigenvalue", "explained", *columns]
-        return Sheet(headings, (batch for name, each in everything for batch in batches(name, each)))
+def _mean_and_sd(moments: Moments | None, k: int | None) -> list[str]:
+    if moments is None or k is None:
+        return [ELLIPSIS, ELLIPSIS]
+    return [rounded(value, moments.sd[k]) for value in (moments.mean[k], moments.sd[k])]
 
-    def to_pandas(self) -> Any:
-        """As in the CSV output."""
-        return frame(self.sheet())
 
-    def plot(self, kind: str | None = None) -> Any:
-        """A matplotlib figure: a "matrix", the "components" or "3d"; by default, those that suit."""
-        from gaussdsl.present.plots import description_figure
+def _moments_record(each: Moments) -> Record:
+    found = {"n": each.n, "columns": each.columns, "mean": each.mean, "cov": each.cov}
+    return found | covariance_record(each) | {"explained": each.explained}
 
-        return description_figure(self, kind)
+
+def _moments_batches(group: str, each: Moments) -> Iterator[list[Column]]:
+    axes = [str(k + 1) for k in range(len(each.columns))]
+    for statistic, rows, values in (
+        ("mean", [""], each.mean[None]),
+        ("sd", [""], each.sd[None]),
+        ("cov", list(each.columns), each.cov),
+        ("corr", list(each.columns), each.corr),
+        ("eigenvector", axes, each.eigenvectors),
+    ):
+        variances = [each.eigenvalues, each.explained] if rows is axes else [None, None]
+        yield [group, np.full(len(rows), each.n), statistic, rows, *variances, *values.T]

@@ -1,26 +1,25 @@
-"""The output of `families`."""
+"""The output of `families`: the table of conjugate pairs. It stands alone, as it needs no parser."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from gaussdsl.families.table import PairDescription, table
-from gaussdsl.present.output import Heading, PageItem, PageTable, Sheet
+from gaussdsl.present.output import Heading, PageItem, Record, Sheet, page_table
 
 
-class Pairs:
+class FamiliesOutput:
     def page(self) -> Iterator[PageItem]:
         yield from self.remarks()
         pairs = table()
         for prior in dict.fromkeys(pair.prior for pair in pairs):
             yield Heading(f"theta ~ {prior}")
             rows = [[pair.child, pair.predictive, pair.posterior] for pair in pairs if pair.prior == prior]
-            yield PageTable.of(["y ~", "predictive", "posterior"], rows, range(3))
+            yield page_table(["y ~", "predictive", "posterior"], rows, range(3))
 
     def remarks(self) -> Iterator[PageItem]:
         yield "theta is the unknown, y the observations, and c a known multiplier that may be left out."
         yield "A normal mean needs no pair: any linear Gaussian graph is solved exactly."
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         return {"pairs": [pair._asdict() for pair in table()]}
 
     def sheet(self) -> Sheet:

@@ -3,36 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gaussdsl.arrays import Floats
+from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
+from gaussdsl.data import Labels
+from gaussdsl.data.dataset import columns
 from gaussdsl.errors import listed
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
-from gaussdsl.present import listing, predicted, spreads
-from gaussdsl.present.listing import Listing
-from gaussdsl.present.output import Heading, PageItem, PageTable, Sheet, every_row
-from gaussdsl.present.shown import frame
-from gaussdsl.present.summaries import Excerpt, Row, element, footnotes, tabulated
-from gaussdsl.present.words import beside, observed
-from gaussdsl.program import Define, Program
-from gaussdsl.program import expressions as ex
+from gaussdsl.present.formats import escaped, page_html
+from gaussdsl.present.listing import Listing, listing_sheet
+from gaussdsl.present.moments import MATRIX_COLUMNS, covariance_page, covariance_record
+from gaussdsl.present.output import (
+    BATCH,
+    SERIES_ROWS,
+    Heading,
+    LazyList,
+    PageItem,
+    Record,
+    Sheet,
+    batched,
+    every_row_hint,
+    left_out_hint,
+    page_table,
+)
+from gaussdsl.present.summaries import Excerpt, Row, element_name, footnotes, summary_table
+from gaussdsl.present.words import observed_sentence, rounded, three_decimals
+from gaussdsl.program.display import event_text, label_columns, vanishing_variances
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
     from gaussdsl.numeric.queries.sequential import Steps
 
-TIES = 3  # other summits that a page lists
+TIES = 3  # other maxima of the evidence that a page lists
+SAME_FIT = 0.01  # fitted values that are within so many standard errors count as equal
+FOLDED_ROWS = 5_000  # a report holds an array in full up to this length
 
 
-class Results:
+class RunOutput:
     """Of the variables that are reported, unless other `marginals` are given.
 
-    The page cuts no array of up to `whole` elements.
+    The page cuts no array of up to `uncut` elements.
     """
 
     def __init__(
@@ -42,44 +58,43 @@ class Results:
         cov: bool = False,
         steps: Steps | None = None,
         marginals: Sequence[Marginal] | None = None,
-        whole: float = 0,
+        uncut: float = 0,
     ) -> None:
-        self.result, self.level, self.whole, self.history = result, level, whole, None
+        self.result, self.level, self.uncut = result, level, uncut
         shown = map(result.marginal, result.names) if marginals is None else marginals
         self.listings = [Listing(marginal, level) for marginal in shown]
         self.cov = result.cov(result.names) if cov else None
-        if steps:
-            from gaussdsl.present.steps import History
-
-            self.history = History.of(steps, level=level)
+        self.steps = StepsOutput(steps, level) if steps else None
 
     def page(self) -> Iterator[PageItem]:
         yield self._observed()
-        rows, chances = lines(self.listings, self.result.bound, self.whole)
-        yield from tabulated(rows, self.level)
-        yield from tabulated(chances, self.level)
+        rows, events = table_rows(self.listings, self.result.bound, self.uncut)
+        yield from summary_table(rows, self.level)
+        yield from summary_table(events, self.level)
         yield from self._fitted()
-        if self.history:
-            steps = self.history.lines(self.whole)
-            yield from self.history.table(steps)
-            rows += steps
-        notes = [*self._notes(), *footnotes(rows + chances)]
+        if self.steps:
+            step_rows = self.steps.rows(self.uncut)
+            yield from self.steps.table(step_rows)
+            rows += step_rows
+        notes = [*self._notes(), *footnotes(rows + events)]
         if self.cov and self.cov.index:
-            by = "the delta method" if self.cov.method == "fitted" else self.cov.method
-            method = "" if by == "exact" else f", by {by}"
-            yield from spreads.page(self.cov.index, self.cov.spread, method, whole=self.whole)
-            notes += [every_row()] * (len(self.cov.index) > max(spreads.WIDEST, self.whole))
+            methods = {"exact": "", "fitted": ", by the delta method"}
+            by = methods.get(self.cov.method, f", by {self.cov.method}")
+            yield from covariance_page(self.cov.index, self.cov.spread, by, uncut=self.uncut)
+            if len(self.cov.index) > max(MATRIX_COLUMNS, self.uncut):
+                notes.append(every_row_hint())
         yield from dict.fromkeys(notes)
 
     def remarks(self) -> Iterator[PageItem]:
         yield self._observed()
         yield from self._fitted()
-        yield from predicted.note(self.result.bound)
+        for name, labels in _new_groups(self.result.bound).items():
+            yield f"Predicted for a new group: no row of the data has the {name} {listed(labels, last='or')}."
         yield from self._notes()
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         result = self.result
-        found: dict[str, Any] = {
+        found: Record = {
             "observed": result.observed,
             "missing": result.bound.missing_counts,
             "dropped": result.bound.dataset.dropped,
@@ -89,139 +104,128 @@ class Results:
         if result.fitted:
             found |= {"fitted_se": result.errors, "fitted_on_boundary": result.boundary}
         if result.bound.dataset.forecast:
-            found["new_groups"] = predicted.new_groups(result.bound)
+            found["new_groups"] = _new_groups(result.bound)
         if result.ties:
             found["fitted_ties"] = result.ties
         found["variables"] = {each.name: each.record() for each in self.listings}
         if self.cov:
             matrix = {"index": self.cov.index, "method": self.cov.method, "matrix": self.cov.spread.cov}
-            found["cov"] = matrix | spreads.record(self.cov.spread)
-        if self.history:
-            found["steps"] = self.history.record()
+            found["cov"] = matrix | covariance_record(self.cov.spread)
+        if self.steps:
+            found["steps"] = self.steps.record()
         return found
 
     def sheet(self) -> Sheet:
-        if self.history:
-            return self.history.sheet()
-        return listing.sheet(self.listings, after=self._covariances)
-
-    def _covariances(self, of: Listing) -> dict[str, Any]:
+        if self.steps:
+            return self.steps.sheet()
         if not self.cov:
-            return {}
-        start = sum(each.count for each in self.listings[: self.listings.index(of)])
-        return {
-            f"{word}[{name}]": matrix[start : start + of.count, k]
+            return listing_sheet(self.listings)
+        whole = {
+            f"{word}[{name}]": matrix[:, k]
             for word, matrix in (("cov", self.cov.spread.cov), ("corr", self.cov.spread.corr))
             for k, name in enumerate(self.cov.index)
         }
+        starts = np.cumsum([0, *(each.count for each in self.listings)])
+        further = [{key: column[a:b] for key, column in whole.items()} for a, b in pairwise(starts)]
+        return listing_sheet(self.listings, further=further)
 
     def _observed(self) -> str:
+        bound = self.result.bound
         if not self.result.observed:
             return "Nothing is observed, so these are the marginals of the prior."
-        bound = self.result.bound
-        return observed(self.result.observed, bound.missing_counts, bound.dataset.dropped)
+        return observed_sentence(self.result.observed, bound.missing_counts, bound.dataset.dropped)
 
     def _fitted(self) -> Iterator[PageItem]:
+        """The fitted values. Of a covariance matrix, the upper triangle."""
         result, rows = self.result, []
         for name, values in result.fitted.items():
             errors = np.broadcast_to(result.errors.get(name, np.nan), values.shape)
-            for at in np.ndindex(values.shape):
-                if list(at) == sorted(at):
-                    index, error = ",".join(str(k + 1) for k in at), float(errors[at])
-                    se = beside(error, error) if np.isfinite(error) else ""
-                    note = "on its boundary" * (name in result.boundary)
-                    rows.append([element(name, index), beside(float(values[at]), error), se, note])
+            note = "on its boundary" if name in result.boundary else ""
+            for at in (at for at in np.ndindex(values.shape) if list(at) == sorted(at)):
+                index, error = ",".join(str(k + 1) for k in at), float(errors[at])
+                se = rounded(error, error) if np.isfinite(error) else ""
+                rows.append([element_name(name, index), rounded(float(values[at]), error), se, note])
         if rows:
             yield Heading("Fitted by maximum evidence")
-            yield PageTable.of(["", "value", "standard error", ""], rows, [0, -1])
+            yield page_table(["", "value", "standard error", ""], rows, [0, -1])
 
     def _notes(self) -> Iterator[str]:
         result = self.result
         if result.observed:
-            evidence = f"Log evidence: {beside(result.log_evidence, 0.1)}"
-            improper = list(
-                dict.fromkeys(
-                    cases.name for cases in improper_priors(result.bound, result.bound.program.variables)
-                )
-            )
-            under = f"the improper prior{'s' * (len(improper) > 1)} of {listed(improper)}"
-            yield f"{evidence} (restricted, under {under})" if improper else evidence
+            yield _evidence_note(result)
         if result.fitted:
             yield "The sds and intervals treat the fitted values as known."
-            yield from _ties(result)
-            yield from _collapsed(result)
+            yield from (_tie_note(maximum) for maximum in result.maxima if maximum.ties)
+            yield from _zero_variance_notes(result)
         if self.cov and self.cov.method == "draws":
             yield "Covariances with no closed form are estimated from draws, so their last digits are noise."
 
 
-def labelled_frame(sheet: Sheet) -> Any:
-    """With each row under its element's name, such as theta[A]."""
-    found = frame(sheet)
-    return found.set_axis(list(map(element, found["variable"], found["index"])))
+def result_html(result: Result, level: float = 0.95) -> str:
+    """The posterior table for a report, and under it a fold with all of each array that it cuts short."""
+    output, folds = RunOutput(result, level), []
+    for each in output.listings:
+        short, full = (list(chain(*table_rows([each], result.bound, uncut))) for uncut in (0, FOLDED_ROWS))
+        if len(full) > len(short):
+            title = f"<summary>All of {escaped(each.name)}</summary>"
+            folds.append(f"<details>{title}{page_html(summary_table(full, level))}</details>")
+    page = [item for item in output.page() if item != every_row_hint()]
+    if any(each.count > FOLDED_ROWS for each in output.listings):
+        page.append(left_out_hint())
+    return "\n".join([page_html(page), *folds])
 
 
-def comparison(program: Program, name: str) -> str | None:
-    """The text of the comparison that defines a name, if one does."""
-    statements = program.variables[name].statements
-    found = [
-        s.value.span.text for s in statements if isinstance(s, Define) and isinstance(s.value, ex.Compare)
-    ]
-    if len(found) < len(statements):
-        return None
-    return "it holds" if found[1:] else " ".join(found[0].split())
-
-
-def lines(listings: Sequence[Listing], bound: Bound, whole: float = 0) -> tuple[list[Row], list[Row]]:
-    """The rows of summaries, and the rows of probabilities."""
+def table_rows(listings: Sequence[Listing], bound: Bound, uncut: float = 0) -> tuple[list[Row], list[Row]]:
+    """The rows of summaries, and the rows that give the probability of an event."""
     rows: list[Row] = []
-    chances: list[Row] = []
-    for each in listings:
-        if not each.count:
-            continue
-        excerpt = Excerpt(each, whole)
-        if event := comparison(bound.program, each.name):
-            found, table = list(excerpt.chances(event)), chances
+    events: list[Row] = []
+    for each in (each for each in listings if each.count):
+        excerpt = Excerpt(each, uncut)
+        if event := event_text(bound.program, each.name):
+            found, table = excerpt.probabilities(event), events
         elif each.categories:
-            found, table = list(excerpt.categories()), chances
+            found, table = excerpt.categories(), events
         else:
-            found, table = list(excerpt.summaries()), rows
-        groups = dict(zip(excerpt.names, predicted.groups(bound, each.marginal, excerpt.at), strict=False))
-        table += excerpt.with_gap(
-            [row | {"for": groups[row[""]]} if row[""] in groups else row for row in found]
+            found, table = excerpt.summaries(), rows
+        labels = dict(zip(excerpt.names, _row_labels(bound, each.marginal, excerpt.shown), strict=False))
+        table += excerpt.with_ellipsis(
+            [row | {"for": labels[row[""]]} if row[""] in labels else row for row in found]
         )
-    return rows, chances
+    return rows, events
 
 
-def _ties(result: Result) -> Iterator[str]:
-    """The other values at which the evidence is as high, for the names in which they differ."""
-    for maximum in (maximum for maximum in result.maxima if maximum.ties):
-        places = [listed(_values(maximum, tie)) for tie in maximum.ties[:TIES]]
-        more = ", and elsewhere" * (len(maximum.ties) > TIES)
-        yield (
-            f"The fit is not unique: the evidence is equally high at {', and at '.join(places)}{more}. "
-            "These results are for the values in the table. To choose, give `fit` a range that holds just "
-            "one summit. To keep them all, give a prior in place of `fit`."
-        )
+# Notes on the evidence and the fit
 
 
-def _values(maximum: Maximum, tie: Mapping[str, Floats]) -> Iterator[str]:
+def _evidence_note(result: Result) -> str:
+    evidence = f"Log evidence: {three_decimals(result.log_evidence)}"
+    priors = improper_priors(result.bound, result.bound.program.variables)
+    names = dict.fromkeys(prior.name for prior in priors)
+    noun = "priors" if len(names) > 1 else "prior"
+    return f"{evidence} (restricted, under the improper {noun} of {listed(names)})" if names else evidence
+
+
+def _tie_note(maximum: Maximum) -> str:
+    places = [listed(_differing_values(maximum, tie)) for tie in maximum.ties[:TIES]]
+    more = ", and elsewhere" if len(maximum.ties) > TIES else ""
+    return (
+        f"The fit is not unique: the evidence is equally high at {', and at '.join(places)}{more}. "
+        "These results are for the values in the table. To choose, give `fit` a range that holds just "
+        "one summit. To keep them all, give a prior in place of `fit`."
+    )
+
+
+def _differing_values(maximum: Maximum, tie: Mapping[str, Floats]) -> Iterator[str]:
     for name, value in tie.items():
         error = float(np.max(maximum.errors[name]))
-        if np.abs(value - maximum.values[name]).max() > np.nan_to_num(0.01 * error):
-            yield f"another {name}" if value.ndim else f"{name} = {beside(float(value), error)}"
+        if np.abs(value - maximum.values[name]).max() > np.nan_to_num(SAME_FIT * error):
+            yield f"another {name}" if value.ndim else f"{name} = {rounded(float(value), error)}"
 
 
-def _collapsed(result: Result) -> Iterator[str]:
-    """What follows from each variance that is fitted as 0."""
+def _zero_variance_notes(result: Result) -> Iterator[str]:
     bound = result.bound
     for zero in (name for name in result.boundary if not result.fitted[name].any()):
-        names = [
-            name
-            for name, variable in bound.program.variables.items()
-            if name not in bound.observed
-            and any(_is_multiple(d.params.get("var"), zero, bound.program) for d in variable.draws)
-        ]
-        if names:
+        if names := [name for name in vanishing_variances(bound.program, zero) if name not in bound.observed]:
             yield (
                 f"{zero} is fitted as 0, which leaves {listed(names)} no variation about its prior mean. "
                 "Elements that share that mean are equal, so comparisons and ranks among them are ties. "
@@ -229,16 +233,116 @@ def _collapsed(result: Result) -> Iterator[str]:
             )
 
 
-def _is_multiple(value: ex.Expr | None, name: str, program: Program) -> bool:
-    """Whether it is 0 wherever the name is."""
-    match value:
-        case ex.Ref() if value.name != name and value.name in program.derived.difference(program.recursive):
-            return all(
-                _is_multiple(s.operands[0], name, program) for s in program.variables[value.name].statements
+# The labels of the rows that are predicted
+
+
+def _new_groups(bound: Bound) -> dict[str, list[str]]:
+    """For each column of the rows to predict, the labels that no row of the data has."""
+    if not bound.dataset.forecast:
+        return {}
+    old, inputs, found = bound.dataset.forecast[1], _label_inputs(bound), {}
+    for name, labels in inputs.items():
+        index_sets = [each for each in bound.program.index_sets if name in label_columns(each)]
+        if any(each.lagged for each in index_sets):
+            continue
+        alike = {name}.union(*map(label_columns, index_sets)) & inputs.keys()  # as home and away are
+        seen = set().union(*(_labels_in(inputs[each], slice(old)) for each in alike))
+        if bound.summary and not index_sets:
+            seen.update(labels.categories)  # those of the rows that are gone
+        if new := _labels_in(labels, slice(old, None)) - seen:
+            found[name] = sorted(new)
+    return found
+
+
+def _row_labels(bound: Bound, marginal: Marginal, shown: Ints) -> Iterator[str]:
+    """The labels, such as of its group, in the row that each of the shown elements predicts."""
+    if not bound.dataset.forecast or marginal.name not in bound.observed or not marginal.axes:
+        return
+    table, old = bound.dataset.forecast
+    if marginal.name not in columns(table) or marginal.axes[0].labels is not None:
+        return
+    inputs, new = _label_inputs(bound), {name: set(labels) for name, labels in _new_groups(bound).items()}
+    offsets = np.unravel_index(marginal.elements[shown], marginal.shape)[0]
+    for row in offsets + table.length - marginal.shape[0]:  # from the end, as old rows may be summarised
+        given = {name: each for name, each in inputs.items() if row >= old and each.codes[row] >= 0}
+        texts = {name: str(each.names[each.codes[row]]) for name, each in given.items()}
+        yield ", ".join(
+            f"{text} (new)" if text in new.get(name, ()) else text for name, text in texts.items()
+        )
+
+
+def _label_inputs(bound: Bound) -> dict[str, Labels]:
+    """The columns of labels in the table that ends in the rows to predict, less the one that names rows."""
+    assert bound.dataset.forecast
+    table, index = bound.dataset.forecast[0], bound.dataset.index
+    named = table.labels.items()
+    return {name: each for name, each in named if name != index and each.codes.shape == (table.length,)}
+
+
+def _labels_in(labels: Labels, rows: slice) -> set[str]:
+    return set(map(str, labels.take(rows).names.tolist()))
+
+
+class StepsOutput:
+    """The prior, and then the posterior after each row."""
+
+    def __init__(self, steps: Steps, level: float = 0.95) -> None:
+        self.steps, self.level = steps, level
+        self.listings = [Listing(track, level) for track in steps.tracks.values()]
+
+    def page(self) -> Iterator[PageItem]:
+        rows = self.rows()
+        yield from self.table(rows)
+        yield from footnotes(rows)
+
+    def rows(self, uncut: float = 0) -> list[Row]:
+        rows = []
+        for each in self.listings:
+            excerpt = Excerpt(each, uncut, 2 * SERIES_ROWS)
+            steps = self.steps.tracks[each.name].step[excerpt.shown].tolist()
+            found = zip(steps, excerpt.summaries(), strict=True)
+            rows += excerpt.with_ellipsis(
+                [{"step": str(k), "after": self._row_name(k)} | row for k, row in found]
             )
-        case ex.Ref():
-            return value.name == name
-        case ex.Binary(op="*" | "/" | "^"):
-            factors = [value.left, value.right] if value.op == "*" else [value.left]
-            return any(_is_multiple(factor, name, program) for factor in factors)
-    return False
+        return rows
+
+    def table(self, rows: list[Row]) -> Iterator[PageItem]:
+        if rows:
+            yield Heading("Step by step: the prior at step 0, then the posterior after each row")
+            yield from summary_table(rows, self.level)
+
+    def _row_name(self, step: int) -> str:
+        """What --index calls a row."""
+        axis = self.steps.axis
+        if axis and axis.rows and step > 0 and step in axis.positions:
+            return axis.names(np.array([step - axis.positions.start]))[0]
+        return ""
+
+    def record(self) -> LazyList:
+        """A `variables` object for each step."""
+        for each in self.listings:
+            each.summaries  # noqa: B018  (a fault must come before any output does)
+        return LazyList(self._batches())
+
+    def _batches(self) -> Iterator[Record | list[Any]]:
+        """Neighbouring steps that list as many elements have one form, and are written together."""
+        count, tracks = self.steps.rows + 1, self.steps.tracks.values()
+        found = [np.searchsorted(track.step, np.arange(count + 1)) for track in tracks]
+        starts = np.array(found, int).reshape(-1, count + 1)  # of each step among each track's elements
+        sizes = np.diff(starts)
+        changes = np.flatnonzero(np.diff(sizes).any(axis=0)) + 1
+        for first, last in pairwise([0, *changes, count]):
+            for some in batched(last - first, 1 + BATCH // (1 + sizes[:, first].sum())):
+                step, length = first + some.start, some.stop - some.start
+                spans = zip(self.listings, starts[:, step], sizes[:, step], strict=True)
+                batch = {
+                    each.name: each.step_records(start, size, length) for each, start, size in spans if size
+                }
+                yield batch or [{}] * length
+
+    def sheet(self) -> Sheet:
+        return listing_sheet(self.listings, steps=[track.step for track in self.steps.tracks.values()])
+
+
+Results = RunOutput  # FORWARD
+comparison = event_text  # FORWARD

@@ -1,37 +1,56 @@
-"""Numbers and labels as a person reads them."""
+"""Numbers, counts and labels as a person reads them, in the characters that their terminal has."""
 
 import math
 import re
+import sys
+import unicodedata
 from collections.abc import Mapping
+from typing import TextIO
 
 from gaussdsl.errors import listed
 
-ABSENT = "none"
+ABSENT = "none"  # stands for NaN
+FLOAT_DIGITS = 15  # significant digits that a float always holds
+LOG_SLACK = 1e-3  # in log10, so that 0.999 is given the digits of 1
 UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+LONE_GREEK = re.compile("(?<![Ά-ώ])[Α-ΡΣ-Ωα-ω](?![Ά-ώ])")  # a symbol, and not a letter of a Greek word
+EXCERPT = re.compile(r"^(.*)\n( +)(\^+)$", re.MULTILINE)  # a line of a model, and the carets under it
+SIGNS = str.maketrans(
+    {"−": "-", "…": "..", "′": "'", "≠": "!=", "≤": "<=", "≥": ">=", "≈": "~=", "∝": "propto", "∞": "inf"}
+    | {"∼": "~", "×": "*", "·": "*", "²": "^2", "“": '"', "”": '"'}
+    | dict(zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True))
+)
 
 
 def number(value: float, digits: int = 4) -> str:
     """To so many significant digits, and a whole number in full."""
-    if not math.isfinite(value):
-        return ABSENT if math.isnan(value) else "infinite" if value > 0 else "-infinite"
+    if math.isnan(value):
+        return ABSENT
+    if math.isinf(value):
+        return "infinite" if value > 0 else "-infinite"
     if 10 ** (digits - 1) <= abs(value) < 1e12:
         return f"{value:.0f}"
-    return f"{value + 0.0:.{digits}g}"
+    return f"{value:z.{digits}g}"
 
 
-def beside(value: float, spread: float) -> str:
-    """To the place of the third significant digit of its `spread`."""
-    if not (math.isfinite(value) and 0 < spread < math.inf):
+def rounded(value: float, scale: float) -> str:
+    """Rounded at the third significant digit of `scale`, which is usually its standard deviation."""
+    if not (math.isfinite(value) and 0 < scale < math.inf):
         return number(value, 6)
-    place = math.floor(math.log10(spread) + 1e-3) - 2
-    size = math.floor(math.log10(max(abs(value), spread)) + 1e-3)
-    if place < size - 14:
-        return number(value, 15)
-    if -5 < size < 12:
-        return f"{value:z.{max(0, -place)}f}"
-    if abs(value) < spread / 1000:
+    last_place = math.floor(math.log10(scale) + LOG_SLACK) - 2
+    first_place = math.floor(math.log10(max(abs(value), scale)) + LOG_SLACK)
+    if first_place - last_place >= FLOAT_DIGITS:
+        return number(value, FLOAT_DIGITS)
+    if -5 < first_place < 12:  # short enough to need no exponent
+        return f"{value:z.{max(0, -last_place)}f}"
+    if abs(value) < scale / 1000:
         return "0"
-    return f"{value:.{max(0, math.floor(math.log10(abs(value))) - place)}e}"
+    decimals = max(0, math.floor(math.log10(abs(value))) - last_place)
+    return f"{value:.{decimals}e}"
+
+
+def three_decimals(value: float) -> str:
+    return rounded(value, 0.1)
 
 
 def probability(p: float) -> str:
@@ -46,19 +65,21 @@ def percent(share: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def observed(counts: Mapping[str, int], missing: Mapping[str, int] | None = None, dropped: int = 0) -> str:
+def observed_sentence(
+    counts: Mapping[str, int], missing: Mapping[str, int] | None = None, dropped: int = 0
+) -> str:
     """`Observed: 340 values of mass (2 missing, 3 rows dropped).`"""
     notes = {name: [f"{count:,} missing"] for name, count in (missing or {}).items()}
     if dropped:
         notes.setdefault(list(counts)[-1], []).append(f"{counted(dropped, 'row')} dropped")
-    each = (
+    phrases = (
         f"{counted(count, 'value')} of {name}" + (f" ({', '.join(notes[name])})" if name in notes else "")
         for name, count in counts.items()
     )
-    return f"Observed: {listed(each)}."
+    return f"Observed: {listed(phrases)}."
 
 
 def printable(text: str) -> str:
@@ -70,6 +91,32 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def trimmed(text: str) -> str:
-    """A number without the zeros that end its fraction."""
-    return re.sub(r"\.0*$|(\.\d*?[1-9])0+$", r"\1", text)
+def is_encodable(text: str, stream: TextIO | None = None) -> bool:
+    """Whether the stream, by default standard output, has all these characters."""
+    try:
+        text.encode(getattr(stream or sys.stdout, "encoding", None) or "utf-8")
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def spelt(text: str) -> str:
+    """With Greek symbols and mathematical signs in ASCII: `σ² ≤ 1` is `sigma^2 <= 1`."""
+    return LONE_GREEK.sub(_greek_name, text).translate(SIGNS)
+
+
+def legible(text: str, stream: TextIO | None = None) -> str:
+    """As it is if the stream can take it, and else spelt out."""
+    return text if is_encodable(text, stream) else spelt(EXCERPT.sub(_carets_moved, text))
+
+
+def _carets_moved(excerpt: re.Match[str]) -> str:
+    """To where their words will be once the line above is spelt out."""
+    line, indent, carets = excerpt.groups()
+    start, end = (len(spelt(line[:k])) for k in (len(indent), len(indent + carets)))
+    return f"{line}\n{' ' * start}{'^' * max(1, end - start)}"
+
+
+def _greek_name(letter: re.Match[str]) -> str:
+    name = unicodedata.name(letter[0]).split()[-1].replace("LAMDA", "LAMBDA")
+    return name.capitalize() if letter[0].isupper() else name.lower()

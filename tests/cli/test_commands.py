@@ -216,7 +216,7 @@ def test_no_traceback(cli, monkeypatch, fault, status, message):
     def fail(options):
         raise fault
 
-    monkeypatch.setattr("gaussdsl.cli.commands.run", fail)
+    monkeypatch.setattr("gaussdsl.cli.commands._model", fail)
     done = cli("run", *COIN)
     assert done.status == status
     assert done.err.startswith(message)
@@ -229,7 +229,7 @@ def test_the_version_is_the_package_s(cli):
 
 def test_every_option_is_documented(cli):
     page = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
-    for name, (_, options) in COMMANDS.items():
+    for name, (_, _, options) in COMMANDS.items():
         assert cli(name, "--help").out.startswith(f"usage: gaussdsl {name}")
         assert f"gaussdsl {name}" in page
         assert [flag for each in options for flag in each.flags if flag[0] == "-" and flag not in page] == []

@@ -21,7 +21,7 @@ def imported(*words):
 def test_little_is_imported():
     assert "numpy" not in imported("--help")
     modules = imported("run", "-e", MODEL, "--format", "csv")
-    assert "gaussdsl.present.csv" in modules
+    assert "gaussdsl.present.export" in modules
     assert not modules & {"sympy", "numba", "matplotlib", "scipy", "pandas", "polars", "rich"}
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import gaussdsl
-from gaussdsl.present.results import Results
+from gaussdsl.present.results import RunOutput
 
 Y = np.array([4.0, 1.5, 6.5, 3.0, 5.5, 2.0])
 
@@ -14,7 +14,7 @@ def test_a_function_of_fitted_values_has_the_delta_method_error():
     post = gaussdsl.model("fit m, v; y[i] ~ N(m, v); s = sqrt(v); cv = s/m; infer s, cv").run(y=Y)
     s, cv, n = Y.std(), Y.std() / Y.mean(), len(Y)
     errors = {"s": s / np.sqrt(2 * n), "cv": cv * np.sqrt(1 / (2 * n) + cv**2 / n)}
-    record = Results(post.result).record()["variables"]
+    record = RunOutput(post.result).record()["variables"]
     rows = post.to_pandas()
     for name, value in {"s": s, "cv": cv}.items():
         assert post[name].mean == pytest.approx(value)
@@ -45,7 +45,7 @@ def test_a_summed_categorical_has_its_probabilities():
     post = gaussdsl.model("k[i] ~ Categorical([0.5, 0.3, 0.2]); y[i] ~ N(2*k[i], 1)").run(y=Y)
     chances = [0.5, 0.3, 0.2] * stats.norm.pdf(Y[:, None], [2, 4, 6])
     chances /= chances.sum(axis=1, keepdims=True)
-    record = Results(post.result).record()["variables"]["k"]
+    record = RunOutput(post.result).record()["variables"]["k"]
     assert record["categories"] == ["1", "2", "3"]
     assert record["params"]["p"] == pytest.approx(chances)
     assert post["k"].params["p"] == pytest.approx(chances)

@@ -10,14 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gaussdsl
-from gaussdsl.present import csv as csv_format
-from gaussdsl.present import json as json_format
-from gaussdsl.present.formats import FORMATS
-from gaussdsl.present.html import result_html
-from gaussdsl.present.output import BATCH, Long, PageTable, Sheet, Varying
-from gaussdsl.present.results import Results
-from gaussdsl.present.terminal import text
-from gaussdsl.present.words import beside, number, probability
+from gaussdsl.present.export import csv_pieces, json_pieces
+from gaussdsl.present.formats import FORMATS, page_text
+from gaussdsl.present.output import BATCH, LazyList, PerItem, Sheet, page_table
+from gaussdsl.present.results import RunOutput, result_html
+from gaussdsl.present.words import number, probability, rounded
 
 LABELS = ["=1+1", "<b>", "$x_$", "50%", 'a,"b"', "a\x1b[2Jb", "two\nlines", "@sum", "-2+3", "日本"]
 
@@ -36,11 +33,11 @@ def rows(output):
 
 def results(model, cov=False, sequential=False, **data):
     post = gaussdsl.model(model).run(**data)
-    return Results(post.result, cov=cov, steps=post.steps if sequential else None)
+    return RunOutput(post.result, cov=cov, steps=post.steps if sequential else None)
 
 
 @pytest.mark.parametrize(
-    ("value", "spread", "shown"),
+    ("value", "scale", "shown"),
     [
         (2.91234, 2.1, "2.91"),
         (1111.668, 63.5, "1111.7"),
@@ -54,13 +51,13 @@ def results(model, cov=False, sequential=False, **data):
         (math.inf, 1, "infinite"),
     ],
 )
-def test_digits_follow_the_spread(value, spread, shown):
-    assert beside(value, spread) == shown
+def test_digits_follow_the_scale(value, scale, shown):
+    assert rounded(value, scale) == shown
 
 
 @given(st.floats(-1e300, 1e300), st.floats(1e-300, 1e300))
-def test_rounding_is_small_beside_the_spread(value, spread):
-    assert abs(float(beside(value, spread)) - value) <= max(spread / 150, abs(value) * 1e-13)
+def test_rounding_is_small_beside_the_scale(value, scale):
+    assert abs(float(rounded(value, scale)) - value) <= max(scale / 150, abs(value) * 1e-13)
     assert float(number(value)) == pytest.approx(value, rel=1e-3, abs=0)
 
 
@@ -69,15 +66,15 @@ def test_a_probability_is_not_rounded_to_certainty():
 
 
 def test_columns_line_up():
-    table = PageTable.of(["", "x", "unused"], [["日本", "1.25", ""], ["a", "10.5", ""]])
-    assert text([table]).splitlines() == ["          x", "----  -----", "日本   1.25", "a     10.5"]
+    table = page_table(["", "x", "unused"], [["日本", "1.25", ""], ["a", "10.5", ""]])
+    assert page_text([table]).splitlines() == ["          x", "----  -----", "日本   1.25", "a     10.5"]
 
 
 @given(st.lists(st.tuples(st.text('ab -,"\n1;é'), st.floats()), min_size=1))
 def test_csv_reads_back(pairs):
     labels, values = map(list, zip(*pairs, strict=True))
     sheet = Sheet(["label", "value", "none"], [[labels, np.array(values), None]])
-    _, *found = csv.reader(io.StringIO(b"".join(csv_format.csv(sheet)).decode()))
+    _, *found = csv.reader(io.StringIO(b"".join(csv_pieces(sheet)).decode()))
     assert [label.removeprefix("'") for label, *_ in found] == labels
     assert [value and float(value) for _, value, _ in found] == [
         v if math.isfinite(v) else "" for v in values
@@ -86,8 +83,8 @@ def test_csv_reads_back(pairs):
 
 def test_json_in_batches():
     long = np.arange(3.0 * BATCH).reshape(-1, 3)[:, ::2]
-    several = {"50%": Varying(np.array([[[1, np.nan]], [[3, 4]]])), "b": Varying(["x y", "],["]), "c": 1}
-    found = json.loads(b"".join(json_format.json({"long": long, "several": Long([several, [{}]])})))
+    several = {"50%": PerItem(np.array([[[1, np.nan]], [[3, 4]]])), "b": PerItem(["x y", "],["]), "c": 1}
+    found = json.loads(b"".join(json_pieces({"long": long, "several": LazyList([several, [{}]])})))
     assert found["long"] == long.tolist()
     assert found["several"] == [
         {"50%": [[1, None]], "b": "x y", "c": 1},
@@ -201,4 +198,4 @@ def test_a_covariance_from_draws_says_so():
     output = results("a ~ N(0, 1); b ~ N(0, 1); top = max([a, b, 1])", cov=True)
     assert strict(output)["cov"]["method"] == "draws"
     assert "estimated from draws" in written(output, "table")
-    assert "estimated from draws" in text(output.remarks())
+    assert "estimated from draws" in page_text(output.remarks())

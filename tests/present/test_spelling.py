@@ -7,7 +7,7 @@ import pytest
 
 import gaussdsl
 from gaussdsl.cli import main
-from gaussdsl.present.spelling import spelt
+from gaussdsl.present.words import spelt
 from tests.transcripts import EXAMPLES
 
 
