@@ -1,5 +1,7 @@
 """The Python interface: how its objects show themselves, and what they turn into."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -40,6 +42,13 @@ def test_each_object_shows_itself(groups):
         assert words in shown._repr_html_()
 
 
+def test_a_pickle_names_the_public_classes(groups):
+    for each in (groups.model, groups, groups.predict(g=["b"])):
+        pickled = pickle.dumps(each)
+        assert b"gaussdsl.api" not in pickled
+        assert type(pickle.loads(pickled)) is type(each)
+
+
 def test_a_prediction_has_just_the_new_rows():
     post = gaussdsl.model(LINE).run(x=[1, 2, 3], y=[1, np.nan, 2.5])
     new = post.predict(x=[5, 6])
@@ -58,6 +67,12 @@ def test_a_forecast_of_a_chain():
     assert new["x"].mean == pytest.approx([5, 5])
     assert new["x"].var == pytest.approx([5 / 3, 8 / 3])
     assert new["y"].var == pytest.approx([8 / 3, 11 / 3])
+
+
+def test_an_element_of_a_predicted_function_of_fitted_values():
+    model = gaussdsl.model("fit a, b; line[i] = a + b*x[i]; y[i] ~ N(line[i], 1); infer line")
+    new = model.run(x=[1, 2, 3], y=[1, 3, 2.5]).predict(x=[5, 6])
+    assert new["line"][4].mean == pytest.approx(2 / 3 + 0.75 * 5, rel=1e-5)
 
 
 def test_a_prediction_with_no_closed_form():

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import did_you_mean
+from gaussdsl.numeric.marginals.marginal import Summariser
 from gaussdsl.numeric.queries.result import UnknownName
 from gaussdsl.numeric.queries.sequential import Steps, Track
 from gaussdsl.present.formats import Displayable
@@ -38,6 +39,13 @@ class History(Displayable, Steps):
 class VariableHistory(Displayable, Track):
     """One variable's summaries, with the step as their first axis, which for a chain replaces time."""
 
+    # These are never a single float, so a type checker may let them be indexed.
+    mean: Floats
+    sd: Floats
+    var: Floats
+    median: Floats
+    mode: Floats
+
     def __init__(self, track: Track, steps: Steps) -> None:
         super().__init__(track.name, track.axes, track.segments, track.data, track.categories)
         self._alone = Steps(steps.rows, {track.name: track}, steps.axis)
@@ -45,7 +53,7 @@ class VariableHistory(Displayable, Track):
     def page(self) -> Iterator[PageItem]:
         return StepsOutput(self._alone).page()
 
-    def _shaped(self, summary: Callable[[Any], Floats], observed: float | None = None) -> Any:
+    def _shaped(self, summary: Summariser, observed: float | None = None) -> Floats:
         places, shape = list(np.unravel_index(self.elements, self.shape)), list(self.shape)
         for k, axis in enumerate(self.axes):
             if axis.lagged and ((places[k] + axis.positions.start == self.step) | (self.step == 0)).all():

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gaussdsl.api.variable import SelectedResult, VariablePosterior, element_frame
+from gaussdsl.api.variable import SelectedResult, VariablePosterior, element_frame, select_from_row
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.binding import continuing
 from gaussdsl.binding.bound import bind
 from gaussdsl.data.dataset import Dataset
-from gaussdsl.families import ClosedForm
 from gaussdsl.language import build
 from gaussdsl.language.settings import ModelSource
-from gaussdsl.numeric.marginals.marginal import Marginal, Selection
-from gaussdsl.numeric.marginals.segments import Segment, picked
+from gaussdsl.numeric.marginals.marginal import Marginal, Numbers
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.streaming.datasets import summarise
 from gaussdsl.present.formats import Displayable
@@ -35,8 +30,6 @@ if TYPE_CHECKING:
     from gaussdsl.api.history import History
     from gaussdsl.api.model import Model
     from gaussdsl.present.plots import Picture
-
-Numbers = float | NDArray[np.float64]
 
 
 class Posterior(Displayable):
@@ -146,7 +139,7 @@ class Posterior(Displayable):
 
     def to_arviz(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> InferenceData:
         """Independent draws for ArviZ, with the labels as coordinates."""
-        from gaussdsl.present.inference_data import inference_data
+        from gaussdsl.present.export import inference_data
 
         unknown, observed = [self[name] for name in self], list(map(self.result.marginal, self.observed))
         return inference_data(self.draws(chains * draws, seed), chains, unknown, observed)
@@ -190,7 +183,7 @@ class Prediction(Posterior):
 
     def _marginal(self, name: str) -> Marginal:
         whole, start = self.result.marginal(name), self._first_new_row(name)
-        return _from_row(whole, start) if start else whole
+        return select_from_row(whole, start) if start else whole
 
     def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Array]:
         drawn = self.result.draws(count, seed, list(self))
@@ -198,24 +191,4 @@ class Prediction(Posterior):
 
 
 def _numbers(arrays: Mapping[str, Floats]) -> dict[str, Numbers]:
-    return {
-        name: np.asarray(value, np.float64) if value.ndim else float(value) for name, value in arrays.items()
-    }
-
-
-def _from_row(whole: Marginal, start: int) -> Marginal:
-    """A marginal without the first `start` entries of its first axis."""
-    skipped, segments = start * math.prod(whole.shape[1:]), []
-    for segment in whole.segments:
-        law, elements = segment.law, segment.elements
-        elements = np.arange(math.prod(whole.shape)).reshape(law.shape) if elements is None else elements
-        if type(law) is ClosedForm:
-            new = elements.reshape(len(elements), -1)[:, 0] >= skipped
-            law = picked(law, new)
-        else:
-            elements = elements.ravel()
-            law = Selection(law, new := elements >= skipped)
-        segments.append(Segment(whole.name, elements[new] - skipped, law))
-    axes = (replace(whole.axes[0], positions=whole.axes[0].positions[start:]), *whole.axes[1:])
-    data = None if whole.data is None else whole.data[start:]
-    return Marginal(whole.name, axes, segments, data, whole.categories)
+    return {name: value if value.ndim else float(value) for name, value in arrays.items()}

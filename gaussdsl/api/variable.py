@@ -3,32 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.data import Spread
 from gaussdsl.data.labels import canonical
 from gaussdsl.errors import did_you_mean
 from gaussdsl.families import ClosedForm
-from gaussdsl.numeric.marginals.marginal import Marginal, among
-from gaussdsl.numeric.marginals.segments import picked
+from gaussdsl.families.law import Selection
+from gaussdsl.numeric.marginals.marginal import Marginal, Numbers, Summariser, among, offsets_of
+from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result, UnknownName
 from gaussdsl.present.formats import Displayable
-from gaussdsl.present.listing import Listing, listing_sheet
 from gaussdsl.present.output import PageItem
 from gaussdsl.present.results import table_rows
-from gaussdsl.present.summaries import element_name, footnotes, summary_table
+from gaussdsl.present.summaries import Listing, element_name, footnotes, listing_sheet, summary_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from gaussdsl.numeric.queries.covariance import Covariance
+
+
+class FrozenDistribution(Protocol):
+    """From scipy.stats, which has no common class for them. What else one offers depends on its family."""
+
+    def rvs(self, size: int | tuple[int, ...] = ..., random_state: object = ...) -> Array: ...
+    def __getattr__(self, name: str) -> Any: ...
 
 
 class VariablePosterior(Displayable, Marginal):
@@ -62,7 +69,7 @@ class VariablePosterior(Displayable, Marginal):
         """Of its unobserved elements in the whole variable, which in a prediction has earlier rows too."""
         return self.elements + math.prod(self.result.marginal(self.name).shape) - math.prod(self.shape)
 
-    def _shaped(self, summary: Callable[[Any], Floats], observed: float | None = None) -> Any:
+    def _shaped(self, summary: Summariser, observed: float | None = None) -> Numbers:
         values = np.asarray(super()._shaped(summary, observed))[self.at]
         return values if values.ndim else float(values)
 
@@ -72,7 +79,7 @@ class VariablePosterior(Displayable, Marginal):
             return picked(self.law, 0)
         return super()._shaped_law
 
-    def to_scipy(self) -> Any:
+    def to_scipy(self) -> FrozenDistribution:
         """The frozen scipy.stats distribution, which is multivariate if the elements are correlated."""
         law = self._shaped_law
         if law is None or len(self.elements) < 2 or law.family.rank or law.family.categorical:
@@ -113,6 +120,28 @@ def select(marginal: Marginal, offsets: Ints) -> Marginal:
     return Marginal(marginal.name, marginal.axes, segments, marginal.data, marginal.categories)
 
 
+def select_from_row(marginal: Marginal, start: int) -> Marginal:
+    """The marginal without the first `start` entries of its first axis.
+
+    Unlike `select`, it shortens the axis, and whole vectors and matrices keep their joint family.
+    """
+    skipped, segments = start * math.prod(marginal.shape[1:]), []
+    for segment in marginal.segments:
+        law = segment.law
+        elements = offsets_of(segment).reshape(law.shape) if segment.elements is None else segment.elements
+        if type(law) is ClosedForm:
+            kept = elements.reshape(len(elements), -1)[:, 0] >= skipped
+            law = picked(law, kept)
+        else:
+            kept = elements >= skipped
+            law = Selection(law, kept.ravel())
+        segments.append(Segment(marginal.name, elements[kept] - skipped, law))
+    first, *others = marginal.axes
+    axes = (replace(first, positions=first.positions[start:]), *others)
+    data = None if marginal.data is None else marginal.data[start:]
+    return Marginal(marginal.name, axes, segments, data, marginal.categories)
+
+
 class SelectedResult(Result):
     """A view of a result, for plots and covariances, in which some variables are cut down by `select`.
 
@@ -121,11 +150,16 @@ class SelectedResult(Result):
 
     def __init__(self, whole: Result, offsets: Mapping[str, Ints]) -> None:
         self.whole, self.offsets = whole, offsets
-        self.bound, self.parts, self.fitted = whole.bound, whole.parts, whole.fitted
-        self._selected = {name: select(whole.marginal(name), kept) for name, kept in offsets.items()}
+        self.bound, self.plan, self.parts = whole.bound, whole.plan, whole.parts
+        self.names, self.fitted, self.maxima = whole.names, whole.fitted, whole.maxima
+        self._selected: dict[str, Marginal] = {}
 
     def marginal(self, name: str) -> Marginal:
-        return self._selected[name] if name in self.offsets else self.whole.marginal(name)
+        if name not in self.offsets:
+            return self.whole.marginal(name)
+        if name not in self._selected:
+            self._selected[name] = select(self.whole.marginal(name), self.offsets[name])
+        return self._selected[name]
 
     @cached_property
     def prior(self) -> Result:

@@ -1,19 +1,37 @@
-"""A record as strict JSON, and a sheet as CSV. A number that is not finite is `null`, or an empty cell.
+"""Results for other programs: a record as strict JSON, a sheet as CSV, and draws for ArviZ.
 
-Both come in pieces of bytes, so that a long array is never in memory as text. orjson writes all the numbers.
+JSON and CSV come in pieces of bytes, so that a long array is never in memory as text. orjson writes all their
+numbers. One that is not finite is `null`, or an empty cell.
 """
 
+from __future__ import annotations
+
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
 
 from gaussdsl.arrays import Array
-from gaussdsl.present.output import BATCH, Column, LazyList, PerItem, Record, Sheet, batched, row_count
+from gaussdsl.present.output import (
+    BATCH,
+    Column,
+    LazyList,
+    PerItem,
+    Record,
+    Sheet,
+    batched,
+    import_optional,
+    row_count,
+)
 from gaussdsl.present.words import printable
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
+
+    from gaussdsl.numeric.marginals.marginal import Marginal
 
 FORMULA = re.compile(r"\s*[-+=@]")  # how a cell starts that a spreadsheet would run
 NUMBERS = re.compile(r"-?[\d.]+(,-?[\d.]+)*")  # subscripts, which may start with a minus
@@ -104,3 +122,35 @@ def _cell(text: str) -> str:
     if FORMULA.match(text) and not NUMBERS.fullmatch(text):
         text = "'" + text
     return '"' + text.replace('"', '""') + '"' if re.search('[",;\n]', text) else text
+
+
+def inference_data(
+    draws: Mapping[str, Array], chains: int, unknown: Sequence[Marginal], observed: Sequence[Marginal]
+) -> InferenceData:
+    """The draws are independent, so they are simply dealt into `chains`. From ArviZ 1 it is a DataTree."""
+    arviz, xarray = import_optional("arviz"), import_optional("xarray")
+
+    def labelled(marginal: Marginal, values: Array, leading: tuple[str, ...] = ()) -> object:
+        coords = {dim: np.arange(size) for dim, size in zip(leading, values.shape, strict=False)}
+        for k, size in enumerate(values.shape[len(leading) :]):
+            coords[f"{marginal.name}_dim_{k}"] = _coordinates(marginal, k, size)
+        return xarray.DataArray(values, coords, list(coords))
+
+    dealt = {name: values.reshape(chains, -1, *values.shape[1:]) for name, values in draws.items()}
+    groups = {
+        "posterior": {m.name: labelled(m, dealt[m.name], ("chain", "draw")) for m in unknown},
+        "observed_data": {m.name: labelled(m, m.data) for m in observed if m.data is not None},
+    }
+    datasets = {name: xarray.Dataset(each) for name, each in groups.items() if each or name == "posterior"}
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**datasets)
+    return xarray.DataTree.from_dict(datasets)
+
+
+def _coordinates(marginal: Marginal, k: int, size: int) -> Array:
+    """The subscripts along axis k. Of rows that were summarised, only the missing ones are drawn."""
+    axis = marginal.axes[k]
+    offsets = np.arange(size) if size == len(axis) else marginal.elements
+    if axis.rows or axis.worded:
+        return np.array(axis.names(offsets))
+    return offsets + axis.positions.start if axis.labels is None else axis.labels[offsets]

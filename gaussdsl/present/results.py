@@ -17,7 +17,6 @@ from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.formats import escaped, page_html
-from gaussdsl.present.listing import Listing, listing_sheet
 from gaussdsl.present.moments import MATRIX_COLUMNS, covariance_page, covariance_record
 from gaussdsl.present.output import (
     BATCH,
@@ -32,7 +31,15 @@ from gaussdsl.present.output import (
     left_out_hint,
     page_table,
 )
-from gaussdsl.present.summaries import Excerpt, Row, element_name, footnotes, summary_table
+from gaussdsl.present.summaries import (
+    Excerpt,
+    Listing,
+    Row,
+    element_name,
+    footnotes,
+    listing_sheet,
+    summary_table,
+)
 from gaussdsl.present.words import observed_sentence, rounded, three_decimals
 from gaussdsl.program.display import event_text, label_columns, vanishing_variances
 
