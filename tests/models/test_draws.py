@@ -7,7 +7,7 @@ from pytest import approx
 from scipy import special, stats
 
 import gaussdsl
-from gaussdsl.numeric.queries.extended import Extended, Unresolved
+from gaussdsl.numeric.queries.extended_arithmetic import Extended, PrecisionLost
 
 # As the shape a goes to 0, -log Gamma(a) tends to an exponential of rate a, which gives these references.
 GAMMAS = "a ~ Gamma(0.001, 1); b ~ Gamma(0.002, 1); c ~ Gamma(0.001, 1)"
@@ -59,10 +59,10 @@ def test_extended_arithmetic_agrees_with_long_arithmetic():
         assert formula(a, b, np).rounded() == approx(true, rel=1e-6, abs=1e-7)
 
 
-def test_a_comparison_that_hangs_on_a_dropped_term_is_not_a_tie():
+def test_a_comparison_that_depends_on_a_dropped_term_is_refused():
     a, b, c = (Extended.of_logs(np.array([log]), np.nan) for log in (-1e3, -2e3, -3e3))
     assert (a + b > a + c).all() and (a + b + c == a + b + c).all()
-    with pytest.raises(Unresolved):
+    with pytest.raises(PrecisionLost):
         np.greater(a + b + c, a + b)
 
 

@@ -1,1 +1,5 @@
-"""What is asked of a posterior beyond its variables: derived quantities, covariances and draws."""
+"""What is asked of a solved model: marginals, derived quantities, joint laws, draws and Bayes factors.
+
+Start at `result.py`, which imports the rest only when it is needed. `derived.py` lists the routes to a
+derived quantity's posterior.
+"""

@@ -1,4 +1,7 @@
-"""A solved model: its evidence, and each variable's posterior when it is asked for."""
+"""A solved model: its evidence, and each variable's posterior when it is asked for.
+
+Every run imports this file, so it imports the other queries only where they are needed.
+"""
 
 from __future__ import annotations
 
@@ -12,31 +15,36 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation.scope import Scope
 from gaussdsl.binding.layout.axes import Axis
-from gaussdsl.data.spread import Spread
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed, worded
 from gaussdsl.numeric.marginals.categories import Relabelled, label_values
 from gaussdsl.numeric.marginals.marginal import Marginal, among
 from gaussdsl.numeric.marginals.segments import Segment
-from gaussdsl.numeric.queries.reporting import is_function_of_fitted, picked_elements, reported
 from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.numeric.solving.plates import PlatedPart
+from gaussdsl.program import Ref
+from gaussdsl.program.identities import inferred_element
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
-    from gaussdsl.numeric.queries.covariance import Covariance
+    from gaussdsl.numeric.queries.joint import Covariance
+
+LARGE_MATRIX, LARGE_VECTOR = 16, 1000  # elements, past which an intermediate array is not reported
 
 
 class Result:
-    """With an `earlier` result on the same data, its fitted values are kept."""
+    """A bound model with each of its independent parts solved.
+
+    With an `earlier` result on the same data, its fitted values are kept.
+    """
 
     def __init__(self, bound: Bound, earlier: Result | None = None) -> None:
         self.bound, self.plan = bound, bound.plan
         if bound.observed and bound.until is None and not any(bound.counts.values()):
             cause = f"every value of {listed(bound.observed)} is missing, so there is no posterior"
-            raise DataError(
-                cause, fix=f"check the data; or {worded('pass --prior', 'call prior()')} to see the prior"
-            )
+            fix = f"check the data; or {worded('pass --prior', 'call prior()')} to see the prior"
+            raise DataError(cause, fix=fix)
         fitted = earlier.fitted if earlier else None
         self.parts = [
             PlatedPart(bound, part) if part.plate else SolvedPart(bound, part, fitted)
@@ -51,13 +59,15 @@ class Result:
         self.maxima: list[Maximum] = earlier.maxima if earlier else found
         self.errors = {name: error for maximum in self.maxima for name, error in maximum.errors.items()}
         self.boundary = [name for maximum in self.maxima for name in maximum.boundary]
-        self.ties = [tie for maximum in self.maxima for tie in maximum.ties]
+        self.ties = [tie for maximum in self.maxima for tie in maximum.ties]  # other, equally high maxima
         self._marginals: dict[str, Marginal] = {}
         self._aliased = [each for p in self.parts if not p.part.plate for each in p.blocks.undetermined]
-        for name in self.names if self._aliased else ():
-            self._require_estimable(name)
+        if self._aliased:
+            for name in self.names:
+                self._require_estimable(name)
 
     def _require_estimable(self, name: str) -> Mask:
+        """Refuse what is reported but that the data does not determine. Gives the undetermined elements."""
         from gaussdsl.numeric.queries.estimability import require_estimable
 
         return require_estimable(self.bound, self._aliased, name, self._picked.get(name))
@@ -68,11 +78,33 @@ class Result:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return reported(self.bound)
+        """What is reported: any predictions, and then what `infer` lists, or else all that is unknown."""
+        bound, program = self.bound, self.bound.program
+        predicted = bound.missing if bound.dataset.forecast else ()
+        inferred = [
+            self._elements[name].name if name in self._elements else name for name in program.inferred
+        ]
+        names = inferred or [name for name in program.variables if _is_reported(bound, name)]
+        known = {*bound.observed, *program.fits} - bound.missing.keys()
+        return tuple(name for name in dict.fromkeys([*predicted, *names]) if name not in known)
+
+    @cached_property
+    def _elements(self) -> dict[str, Ref]:
+        """What `infer` lists as elements of an unobserved variable, such as `x[5]`."""
+        refs = {name: inferred_element(self.bound.program, name) for name in self.bound.program.inferred}
+        return {name: ref for name, ref in refs.items() if ref and ref.name not in self.bound.observed}
 
     @cached_property
     def _picked(self) -> dict[str, Ints]:
-        return picked_elements(self.bound)
+        """The flat offsets of the `_elements`, for each variable that is not also inferred whole."""
+        found: dict[str, Ints] = {}
+        for ref in self._elements.values():
+            if ref.name not in self.bound.program.inferred:
+                shape = self.bound.layout.shape(ref.name)
+                offsets = np.arange(math.prod(shape)).reshape(1, *shape)
+                picked = Scope().take(offsets, self.bound.evaluator.places(ref, Scope()))
+                found[ref.name] = np.append(found.get(ref.name, np.zeros(0, int)), picked)
+        return found
 
     def marginal(self, name: str) -> Marginal:
         if name not in self.bound.program.variables:
@@ -88,7 +120,7 @@ class Result:
             self._require_estimable(name)
         axes, segments = bound.layout.axes(name), self._segments(name)
         data = bound.evaluator.data(name)[0] if name in bound.observed else None
-        if is_function_of_fitted(bound, name):
+        if _is_function_of_fitted(bound, name):
             from gaussdsl.numeric.solving.delta import estimated
 
             segments = [estimated(bound, self.maxima, segment) for segment in segments]
@@ -112,23 +144,24 @@ class Result:
         for part in self.parts:
             if name in part.part.names and name not in self.bound.forward:
                 return [segment for segment in part.segments if segment.name == name]
-        from gaussdsl.numeric.queries.derived import answer
+        from gaussdsl.numeric.queries.derived import derived_posterior
 
-        return answer(self.bound, self.parts, name)
+        return derived_posterior(self.bound, self.parts, name)
 
     def draws(self, count: int, seed: int | None, names: Sequence[str]) -> dict[str, Floats]:
         """Independent joint draws, along a new first axis."""
-        from gaussdsl.numeric.queries.sampling import draws
+        from gaussdsl.numeric.queries.sampling import joint_draws
 
         for name in set(names) - self.bound.program.variables.keys():
-            self.marginal(name)
+            self.marginal(name)  # refuses the name
         if count < 1:
             raise GaussError(f"the number of draws must be 1 or more, not {count}")
         undetermined = {name: self._require_estimable(name) for name in names if self._aliased}
-        found = draws(self.bound, self.parts, names, count, seed, whole=not self.bound.summary)
-        return found | {
-            name: np.where(mask, np.nan, found[name]) for name, mask in undetermined.items() if mask.any()
-        }
+        found = joint_draws(self.bound, self.parts, names, count, seed, with_data=not self.bound.summary)
+        for name, mask in undetermined.items():
+            if mask.any():
+                found[name] = np.where(mask, np.nan, found[name])
+        return found
 
     def labelled(self, name: str, positions: Floats) -> Array:
         """Drawn values, with a Categorical's as its labels."""
@@ -140,22 +173,9 @@ class Result:
         return self._covariance([self.marginal(name) for name in names])
 
     def _covariance(self, marginals: Sequence[Marginal]) -> Covariance:
-        """Functions of fitted values have, among themselves, the covariance of their estimates."""
-        from gaussdsl.numeric.queries.covariance import covariance
+        from gaussdsl.numeric.queries.joint import covariance
 
-        found = covariance(self.bound, self.parts, marginals)
-        fitted = np.repeat([m.method == "fitted" for m in marginals], [len(m.elements) for m in marginals])
-        if not fitted.any():
-            return found
-        from gaussdsl.numeric.solving.delta import covariance_root
-
-        estimates = (m for m in marginals if m.method == "fitted")
-        root = np.hstack([covariance_root(self.bound, self.maxima, m.name)[:, m.elements] for m in estimates])
-        cov = np.where(fitted | fitted[:, None], 0, found.spread.cov)
-        cov[np.ix_(fitted, fitted)] = root.T @ root
-        return replace(
-            found, spread=Spread(cov), method="fitted" if found.method == "exact" else found.method
-        )
+        return covariance(self.bound, self.parts, self.maxima, marginals)
 
     @cached_property
     def prior(self) -> Result:
@@ -167,3 +187,27 @@ class UnknownName(GaussError, KeyError):
     """A name that a posterior does not have."""
 
     __str__ = GaussError.__str__
+
+
+def _is_reported(bound: Bound, name: str) -> bool:
+    """With no `infer`: all that is unknown, and each function of fitted values that nothing reads.
+
+    A large array that integrated scalars give to another statement, such as a kernel matrix, is left out.
+    """
+    program, shape = bound.program, bound.layout.shape(name)
+    if name not in program.derived or name in bound.missing:
+        return name in program.random or name in bound.missing
+    unknown, is_read = program.parents(name) & bound.unknown, bool(program.readers(name))
+    if not unknown:
+        return not is_read and not program.parents(name).isdisjoint(program.fits)
+    is_large = math.prod(shape) > (LARGE_MATRIX if len(shape) > 1 else LARGE_VECTOR)
+    return not (is_large and is_read and unknown <= bound.plan.integrated)
+
+
+def _is_function_of_fitted(bound: Bound, name: str) -> bool:
+    """Whether a name is defined by fitted values and data alone."""
+    program = bound.program
+    if name not in program.derived or name in bound.observed:
+        return False
+    parents = program.parents(name)
+    return not parents.isdisjoint(program.fits) and parents.isdisjoint(bound.unknown)

@@ -1,4 +1,4 @@
-"""A data set drawn from the prior."""
+"""A data set drawn from the prior predictive distribution, with the true values behind it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -23,7 +23,7 @@ class Simulated(dict[str, Any]):
 
 
 def simulated(given: Callable[[dict[str, Any]], Bound], seed: int | None) -> Simulated:
-    """`given` makes the problem in which some variables have been drawn already.
+    """`given` binds the model with some variables already drawn.
 
     The hyperparameters are drawn first, so that the rest is exact and nothing needs integrating.
     """
@@ -39,12 +39,10 @@ def simulated(given: Callable[[dict[str, Any]], Bound], seed: int | None) -> Sim
     elif hypers:
         with suppress(UnsolvableError):
             bound = given(_drawn(bound.without_quadrature(), hypers, rng))
-    truth = _drawn(
-        bound, [name for name in program.variables if name in program.random | program.derived], rng
-    )
-    return Simulated(
-        {name: value for name, value in truth.items() if name in (outcomes or program.random)}, truth
-    )
+    names = [name for name in program.variables if name in program.random or name in program.derived]
+    truth = _drawn(bound, names, rng)
+    data = {name: value for name, value in truth.items() if name in (outcomes or program.random)}
+    return Simulated(data, truth)
 
 
 def _can_be_given(bound: Bound, name: str) -> bool:
@@ -55,6 +53,7 @@ def _can_be_given(bound: Bound, name: str) -> bool:
 
 
 def _drawn(bound: Bound, names: Sequence[str], rng: np.random.Generator) -> dict[str, Any]:
+    """One joint draw, as a user would write it: counts as integers, and categories as labels."""
     found, result = {}, Result(bound)
     for name, (values,) in result.draws(1, int(rng.integers(2**63)), names).items():
         if any(draw.distribution.discrete for draw in bound.program.variables[name].draws):

@@ -1,0 +1,171 @@
+"""The probability of a comparison whose sides are affine, from the tails of their difference."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, reduce
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.errors import GaussError
+from gaussdsl.families import ClosedForm
+from gaussdsl.families.continuous import GAMMA
+from gaussdsl.families.discrete import BERNOULLI
+from gaussdsl.numeric.marginals.segments import NoClosedForm
+from gaussdsl.numeric.marginals.sums import below, has_atoms, negated
+from gaussdsl.numeric.queries.linear_combinations import ClosedFormRun, LinearCombination
+from gaussdsl.numeric.queries.query import DerivedQuery
+from gaussdsl.numeric.queries.sampling import DRAWS
+from gaussdsl.program import Expr
+from gaussdsl.program.identities import NEGATED, SignTests, is_comparison, sign_tests, with_logged_sides
+
+# What a probability costs at one point of the lattice, in the units of `SolvedPart.cost`
+POINT_COST, QUADRATURE_COST = 100, 3_000
+MONTE_CARLO_ERROR = 0.5 / math.sqrt(DRAWS)  # the most that a proportion of the draws can have
+SMALL = 1e-3  # a probability under this loses digits if it is worked out as 1 less two tails
+
+
+class Indicator(ClosedForm):
+    """The Bernoulli law of an event. It has an `se` if its quadrature did not converge."""
+
+    def __init__(self, probability: Floats, method: str, error: Floats | None = None) -> None:
+        super().__init__(BERNOULLI, {"p": probability.clip(0, 1)})
+        self.method = method
+        if error is not None and error.any():
+            self.se = error
+
+
+def indicator_law(query: DerivedQuery) -> Indicator:
+    """Of a quantity that is defined as a comparison. Positive sides are tried as logarithms first."""
+    node = query.definition()
+    if query.latent and is_comparison(node):
+        with suppress(NoClosedForm, GaussError):
+            return _averaged(query, with_logged_sides(node, query.program, query.latent))
+    return _averaged(query, node)
+
+
+def _averaged(query: DerivedQuery, node: Expr) -> Indicator:
+    """P(event) = E P(event | integrated scalars)."""
+    tests = sign_tests(node, query.program, query.latent)
+    if tests is None:
+        raise NoClosedForm
+    known, method = _conditional(query, tests)
+    if not query.lattice:
+        return Indicator(known[0, 0], method)
+    from gaussdsl.numeric.hyper.averaging import averaged
+
+    def at(points: Floats) -> Floats:
+        return _conditional(query.at(points), tests)[0]
+
+    cost = (
+        POINT_COST + query.lattice_part.cost + known.shape[-1] * (1 if method == "exact" else QUADRATURE_COST)
+    )
+    with suppress(GaussError):
+        probability, error = averaged(query.lattice, at, known, cost)
+        if error.max() <= MONTE_CARLO_ERROR:
+            return Indicator(probability, "quadrature", error)
+    raise NoClosedForm
+
+
+def _conditional(query: DerivedQuery, tests: SignTests) -> tuple[Floats, str]:
+    """P(event | integrated scalars) and its guide, as (points, 2, elements); and the method.
+
+    A guide shows the quadrature where the event's boundary lies. For an interval or an equality it is the
+    probability of one side, which is monotone across it; any other event is its own guide.
+    """
+    batches, is_exact = [], True
+    for differences in query.evaluated(tests.differences):
+        events = list(map(_SignTest, differences, tests.ops))
+        first = events[0]
+        if len(events) == 2:
+            probability = _outside(*events) if tests.complement else _between(*events)
+            guide = first.fails()
+        elif first.op in ("==", "!="):
+            probability, guide = first.equality()
+        else:
+            probability = guide = first.holds()
+        batches.append(np.stack(np.broadcast_arrays(probability, guide), axis=1))
+        is_exact &= all(event.is_exact for event in events)
+    found = query.stacked(batches)
+    if np.isnan(found).any():
+        raise NoClosedForm
+    return found, "exact" if is_exact else "quadrature"
+
+
+class _SignTest:
+    """The event `difference op 0`. Its probabilities have the axes (batch, elements)."""
+
+    def __init__(self, difference: LinearCombination, op: str) -> None:
+        self.op, self.limit = op, -difference.offset
+        self.is_exact = True  # until a probability takes a quadrature
+        if not self.limit.any():
+            _unnormalise_dirichlet(difference)
+        self.groups = list(difference.split())
+        self.tail = cache(self._tail)
+
+    def holds(self) -> Floats:
+        return self.tail(self.op)
+
+    def fails(self) -> Floats:
+        return self.tail(NEGATED[self.op])
+
+    def _tail(self, op: str) -> Floats:
+        """P(difference op 0), for an inequality."""
+        found = []
+        for rows, addends in self.groups:
+            if op in ("<", "<="):
+                probability, method = below(addends, self.limit[:, rows], strict=op == "<")
+            else:
+                probability, method = below(negated(addends), -self.limit[:, rows], strict=op == ">")
+            found.append(probability)
+            self.is_exact &= method == "exact"
+        return self._gathered(found)
+
+    def equality(self) -> tuple[Floats, Floats]:
+        """Of == or !=, and of > as its guide. The difference can be 0 only if every term is discrete."""
+        discrete = [
+            reduce(np.logical_and, map(has_atoms, terms), np.ones((1, 1))) for _, terms in self.groups
+        ]
+        possible = self._gathered(discrete) > 0
+        if not possible.any():
+            return np.full(possible.shape, float(self.op == "!=")), np.zeros((1, 1))
+        over, under = self.tail(">"), self.tail("<")
+        if self.op == "!=":
+            return np.where(possible, over + under, 1), over
+        equal = np.where(over < under, self.tail(">=") - over, self.tail("<=") - under)  # in the smaller tail
+        return np.where(possible, equal, 0), over
+
+    def _gathered(self, found: Sequence[Floats]) -> Floats:
+        """An array for each group of rows, as one."""
+        whole = np.zeros((max(map(len, found), default=1), self.limit.shape[1]))
+        for (rows, _), each in zip(self.groups, found, strict=True):
+            whole[:, rows] = each
+        return whole
+
+
+def _outside(a: _SignTest, b: _SignTest) -> Floats:
+    """The probability that a quantity passes either end of an interval."""
+    return np.minimum(a.fails() + b.fails(), 1)
+
+
+def _between(a: _SignTest, b: _SignTest) -> Floats:
+    """That it passes neither. Where that is small, it is the difference of the two small tails."""
+    probability = 1 - a.fails() - b.fails()
+    if (probability < SMALL).any():
+        probability = np.where(a.fails() > b.fails(), a.holds() - b.fails(), b.holds() - a.fails())
+    return probability.clip(0)
+
+
+def _unnormalise_dirichlet(linear: LinearCombination) -> None:
+    """If each row reads one Dirichlet vector p, put independent gammas g in its place.
+
+    As p = g / sum(g), the combinations c.p and c.g have the same sign.
+    """
+    match linear.runs:
+        case [ClosedFormRun(start, clusters, law)] if law.family.simplex:
+            cols = linear.entries().cols
+            if ((clusters[cols] == clusters[cols.max(axis=1, keepdims=True)]) | (cols < 0)).all():
+                shape = law.params["alpha"].reshape(law.shape[0], -1)
+                gammas = ClosedForm(GAMMA, {"shape": shape, "rate": np.ones(shape.shape)})
+                linear.runs = [ClosedFormRun(start, np.arange(len(clusters)), gammas)]
