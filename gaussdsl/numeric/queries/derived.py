@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,15 +10,14 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.errors import GaussError, UnsolvableError
-from gaussdsl.families import ClosedForm
-from gaussdsl.families.continuous import LOG_NORMAL, NORMAL, STUDENT_T
+from gaussdsl.families import LOG_NORMAL, NORMAL, STUDENT_T, ClosedForm, Law
 from gaussdsl.families.law import LOGGED, rounded
-from gaussdsl.numeric.marginals.marginal import Selection
 from gaussdsl.numeric.marginals.sampled import Empirical
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked
 from gaussdsl.numeric.marginals.sums import Stretched, Sum
 from gaussdsl.numeric.queries.extended_arithmetic import recompute_extreme_draws
-from gaussdsl.numeric.queries.moment_bounds import tailed_interval
+from gaussdsl.numeric.queries.interval_arithmetic import tailed_interval
+from gaussdsl.numeric.queries.linear_combinations import LinearCombination
 from gaussdsl.numeric.queries.probabilities import Indicator, indicator_law
 from gaussdsl.numeric.queries.query import DerivedQuery
 from gaussdsl.numeric.queries.sampling import DRAWS, joint_draws
@@ -45,7 +43,7 @@ def derived_posterior(bound: Bound, parts: Sequence[SolvedPart], name: str) -> l
     if name in bound.missing:
         return [Segment(name, np.flatnonzero(bound.missing[name]), law)]
     if undefined is not None:
-        return [Segment(name, np.flatnonzero(~undefined), Selection(law, ~undefined.ravel()))]
+        return [Segment(name, np.flatnonzero(~undefined), law.select(~undefined.ravel()))]
     return [Segment(name, None, law)]
 
 
@@ -58,17 +56,17 @@ def _affine(query: DerivedQuery) -> list[Segment]:
         raise NoClosedForm
 
     def laws_of(k: int, part: SolvedPart) -> list[ClosedForm]:
-        return [law for _, law in _conditional_sums(query.with_part(part))[k]]
+        return [segment.closed_form for segment in _conditional_sums(query.with_part(part))[k]]
 
-    segments, groups = [], _conditional_sums(query)
-    for k, batches in enumerate(groups):
-        rows, law = batches[0]
+    segments = []
+    for k, batches in enumerate(_conditional_sums(query)):
+        law = batches[0].law
         if query.lattice:
-            law = query.lattice_part.mixed([law for _, law in batches], partial(laws_of, k))
+            law = query.lattice_part.mixed([each.closed_form for each in batches], partial(laws_of, k))
         elif isinstance(law, ClosedForm):
             law = picked(law, 0)
-        segments.append(Segment(query.name, rows if len(groups) > 1 else None, law))
-    return segments
+        segments.append(Segment(query.name, batches[0].elements, law))
+    return [Segment(query.name, None, segments[0].law)] if len(segments) == 1 else segments
 
 
 def _log_normal(query: DerivedQuery) -> list[Segment]:
@@ -153,20 +151,18 @@ def _from_draws(query: DerivedQuery, lattice_misleads: bool = False) -> Empirica
 # Their steps
 
 
-def _conditional_sums(query: DerivedQuery) -> list[tuple[tuple[Ints, Any], ...]]:
-    """For each group of rows that have the same kinds of term, the rows and their law in each batch."""
+def _conditional_sums(query: DerivedQuery) -> list[tuple[Segment, ...]]:
+    """For each group of elements that have the same kinds of term, its law in each batch."""
     batches = [
-        [
-            (rows, _law_of_sum(query, rows, linear.offset[:, rows], addends))
-            for rows, addends in linear.split()
-        ]
+        [Segment(query.name, rows, _law_of_sum(query, linear, rows, terms)) for rows, terms in linear.split()]
         for linear in query.linear()
     ]
     return list(zip(*batches, strict=True))
 
 
-def _law_of_sum(query: DerivedQuery, rows: Ints, offset: Floats, addends: list[Addend]) -> Any:
+def _law_of_sum(query: DerivedQuery, linear: LinearCombination, rows: Ints, addends: list[Addend]) -> Law:
     """Normals add up to a normal, and a Student t keeps its family. Other sums are convolved."""
+    offset = linear.offset[:, rows]
     if all(addend.law.family.normal for addend in addends):
         mean = sum((addend.coef * addend.law.mean for addend in addends), offset)
         var = sum((addend.coef**2 * addend.law.var for addend in addends), np.zeros((1, 1)))
@@ -183,9 +179,9 @@ def _law_of_sum(query: DerivedQuery, rows: Ints, offset: Floats, addends: list[A
     if query.lattice or len(rows) > MAX_INTEGRATED:
         raise NoClosedForm
 
-    def fallback() -> Selection:
+    def fallback() -> Law:
         drawn = _from_draws(query)
-        return Selection(drawn, np.isin(np.arange(drawn.shape[0]), rows))
+        return drawn.select(np.isin(np.arange(drawn.shape[0]), rows))
 
     return Sum(offset, addends, fallback)
 

@@ -17,8 +17,7 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.data.moments import Spread
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
-from gaussdsl.numeric.marginals.categories import label_values
-from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.marginals.marginal import Marginal, label_values
 from gaussdsl.numeric.marginals.segments import NoClosedForm
 from gaussdsl.numeric.queries.linear_combinations import LinearCombination
 from gaussdsl.numeric.queries.query import DerivedQuery

@@ -17,8 +17,7 @@ from gaussdsl.arrays import Entries, Floats, Ints, Mask
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.families import ClosedForm
-from gaussdsl.families.continuous import BETA
+from gaussdsl.families import BETA, ClosedForm
 from gaussdsl.numeric.blocks.gaussian import GaussianPosterior
 from gaussdsl.numeric.blocks.solved import BlockPosterior
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked
@@ -173,7 +172,7 @@ class UnknownColumns:
         cols = self._segment_cols.setdefault(segment.name, np.full(shape, -1))
         elements = slice(None) if segment.elements is None else segment.elements.ravel()
         cols.flat[elements] = self._size + np.arange(count)
-        self._add(ClosedFormRun(self._size, first_cluster + clusters, segment.law))
+        self._add(ClosedFormRun(self._size, first_cluster + clusters, segment.closed_form))
 
     def _add(self, run: ColumnRun) -> None:
         self.runs.append(run)

@@ -9,9 +9,8 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import GaussError
-from gaussdsl.families import ClosedForm
-from gaussdsl.families.continuous import GAMMA
-from gaussdsl.families.discrete import BERNOULLI
+from gaussdsl.families import BERNOULLI, GAMMA, ClosedForm
+from gaussdsl.families.law import least_exact
 from gaussdsl.numeric.marginals.segments import NoClosedForm
 from gaussdsl.numeric.marginals.sums import below, has_atoms, negated
 from gaussdsl.numeric.queries.linear_combinations import ClosedFormRun, LinearCombination
@@ -53,7 +52,7 @@ def _averaged(query: DerivedQuery, node: Expr) -> Indicator:
     known, method = _conditional(query, tests)
     if not query.lattice:
         return Indicator(known[0, 0], method)
-    from gaussdsl.numeric.hyper.averaging import averaged
+    from gaussdsl.numeric.hyper.quadrature_probability import mean_probabilities
 
     def at(points: Floats) -> Floats:
         return _conditional(query.at(points), tests)[0]
@@ -62,7 +61,7 @@ def _averaged(query: DerivedQuery, node: Expr) -> Indicator:
         POINT_COST + query.lattice_part.cost + known.shape[-1] * (1 if method == "exact" else QUADRATURE_COST)
     )
     with suppress(GaussError):
-        probability, error = averaged(query.lattice, at, known, cost)
+        probability, error = mean_probabilities(query.lattice, at, known, cost)
         if error.max() <= MONTE_CARLO_ERROR:
             return Indicator(probability, "quadrature", error)
     raise NoClosedForm
@@ -74,7 +73,7 @@ def _conditional(query: DerivedQuery, tests: SignTests) -> tuple[Floats, str]:
     A guide shows the quadrature where the event's boundary lies. For an interval or an equality it is the
     probability of one side, which is monotone across it; any other event is its own guide.
     """
-    batches, is_exact = [], True
+    batches, methods = [], []
     for differences in query.evaluated(tests.differences):
         events = list(map(_SignTest, differences, tests.ops))
         first = events[0]
@@ -86,11 +85,11 @@ def _conditional(query: DerivedQuery, tests: SignTests) -> tuple[Floats, str]:
         else:
             probability = guide = first.holds()
         batches.append(np.stack(np.broadcast_arrays(probability, guide), axis=1))
-        is_exact &= all(event.is_exact for event in events)
+        methods += [event.method for event in events]
     found = query.stacked(batches)
     if np.isnan(found).any():
         raise NoClosedForm
-    return found, "exact" if is_exact else "quadrature"
+    return found, least_exact(methods)
 
 
 class _SignTest:
@@ -98,7 +97,7 @@ class _SignTest:
 
     def __init__(self, difference: LinearCombination, op: str) -> None:
         self.op, self.limit = op, -difference.offset
-        self.is_exact = True  # until a probability takes a quadrature
+        self.method = "exact"  # the least exact that its probabilities have taken
         if not self.limit.any():
             _unnormalise_dirichlet(difference)
         self.groups = list(difference.split())
@@ -119,7 +118,7 @@ class _SignTest:
             else:
                 probability, method = below(negated(addends), -self.limit[:, rows], strict=op == ">")
             found.append(probability)
-            self.is_exact &= method == "exact"
+            self.method = least_exact([self.method, method])
         return self._gathered(found)
 
     def equality(self) -> tuple[Floats, Floats]:

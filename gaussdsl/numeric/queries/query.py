@@ -141,7 +141,7 @@ class DerivedQuery:
         """Between these elements, with NaN for those that have no variance."""
         if not self.lattice:
             return self._conditional_moments(rows, joint=True)[1][0]
-        from gaussdsl.numeric.hyper.rule import denoised
+        from gaussdsl.numeric.hyper.quadrature_lattice import denoised
 
         def centred_products(points: Floats) -> Floats:
             means, covs = self.at(points)._conditional_moments(rows, joint=True)

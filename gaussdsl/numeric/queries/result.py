@@ -18,8 +18,7 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.scope import Scope
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed, worded
-from gaussdsl.numeric.marginals.categories import Relabelled, label_values
-from gaussdsl.numeric.marginals.marginal import Marginal, among
+from gaussdsl.numeric.marginals.marginal import Marginal, Relabelled, among, label_values
 from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.numeric.solving.plates import PlatedPart
