@@ -133,3 +133,42 @@ def test_counts_over_any_number_of_categories():
 def test_a_vector_written_element_by_element_and_read_whole():
     page = gaussdsl.model("w[1] = 0; w[2] ~ N(0, 1); y[i] ~ N([1, x[i]] @ w, 1)").derive().text()
     assert "w is read whole" in " ".join(page.split())
+
+
+def prose(text, **options):
+    """The page as one line, however it wraps."""
+    return " ".join(gaussdsl.model(text).derive(**options).text().split())
+
+
+def test_a_student_t_needs_degrees_of_freedom():
+    g_prior = "s2 ~ InvGamma({}); beta ~ MVN(0, g*s2*inv(X.T @ X)); y ~ MVN(X @ beta, s2*eye(n))"
+    assert "no formula, since s2 has an improper prior" in prose(g_prior.format("0, 0"), prior=True)
+    cauchy = gaussdsl.model(g_prior.format("1/2, 1")).derive(prior=True)["beta"]
+    assert cauchy.params["df"] == 1 and cauchy.var is None
+
+
+@pytest.mark.parametrize("mean", ["u[t-0]", "2*u[t-0]", "u[t-1] + u[t+0]/2"])
+def test_a_step_that_reads_itself_is_a_cycle(mean):
+    with pytest.raises(gaussdsl.GaussError, match="there is a cycle"):
+        gaussdsl.model(f"u[1] ~ Flat(); u[t] ~ N({mean}, s); y[t] ~ N(u[t], 1); fit s").derive()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u[j] ~ N(0, 1); y[i] ~ N(u[g[i]] + j, 1)",
+        "a ~ Flat(); b ~ Flat(); [u[j], v[j]] ~ N([0, 0], S); "
+        "d[i] ~ N(a + u[g[i]] + (b + v[g[i]])*age[j], s2); fit S, s2",
+    ],
+)
+def test_a_constant_is_not_taken_for_the_index_of_the_same_name(text):
+    assert "no closed form: j is used both as an index and as a constant" in prose(text)
+
+
+def test_a_variable_beside_several_chains_shares_only_their_scale():
+    chains = "z[j, 1] ~ N(0, s); z[j, t] ~ N(z[j, t-1], s); y[j, t] ~ N(z[j, t], s)"
+    assert "w | y ~ StudentT" in prose(f"s ~ InvGamma(1, 1); {chains}; w ~ N(0, s); observe y")
+
+
+def test_a_joint_mean_of_another_length():
+    assert "must be written in blocks" in prose("[a, b] ~ N([1, 2, 3], S); observe b")

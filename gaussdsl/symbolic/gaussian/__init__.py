@@ -1,1 +1,10 @@
-"""Linear Gaussian graphs: elimination over plates, and the recursions of chains."""
+"""Formulas for a linear Gaussian block.
+
+`rows` turns its statements into rows `error = noise`, with the help of `vectors`. Then one of two algorithms
+solves them, and both use `pooling` to reduce a plate of data to its sufficient statistics:
+
+- variable elimination over plates: `plate_elimination`, and then `plate_posterior`;
+- the Kalman filter and smoother for a recursion: `chain_state_space`, and then `chain_kalman`.
+
+`answers` writes up the result of either. Where neither applies, `full_conditionals` gives what does exist.
+"""

@@ -1,10 +1,13 @@
-"""Pooling: the rows of a plate, as one row for each element of an unknown, and what they leave over.
+"""Pooling: a plate of rows reduced to its sufficient statistics for each element of an unknown.
 
-This is one step of weighted Gram-Schmidt, with the sum over the plate as the inner product.
+    sum_i w_i (y_i - x_i u)^2 = S_xx (estimate - u)^2 + sum_i w_i (y_i - x_i estimate)^2
+
+The estimate is S_xy / S_xx, which is the weighted mean of y where x is constant. The first term is the pooled
+row, and the second the residual row. This is one step of weighted Gram-Schmidt.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -12,24 +15,30 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.linear import Grouping, Linear, SymbolicRow, Unknown
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.terms import ZERO, Plate, Term
+from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Term, Transposed, bracketed
 
 
-def subject(term: Term, names: Names) -> str:
-    """The name that a term is mainly about: `x`, for x[i] - xbar."""
-    varying = sorted((tm.base(at).name for at in _outer_elements(term)), key=lambda n: names.rank.get(n, 0))
-    own = [name for name in varying if name not in names.definitions]
-    return names.subjects.get(name := (own or varying or ["x"])[-1], name)
+class GroupedRow(NamedTuple):
+    """A row that reads an unknown at `element`, renamed to its indices, in one group for each element."""
+
+    row: SymbolicRow
+    element: Term
+    grouping: Grouping
+
+    @classmethod
+    def of(cls, row: SymbolicRow, element: Term, plate: Plate) -> "GroupedRow":
+        terms = row.error.constant, *row.error.coefficients.values()  # whose constants a sum must not capture
+        for index in tm.indices(plate):
+            if index not in tm.indices(row.plate) and any(index in term.free_symbols for term in terms):
+                raise NoFormula(f"{index} is used both as an index and as a constant")
+        grouping = Grouping(row.plate, element, plate)
+        return cls(row.put(grouping.renaming), tm.substitute(element, grouping.renaming), grouping)
 
 
-def _is_lag(term: Term) -> bool:
-    return any(place.is_Add and place.as_coeff_Add()[0] < 0 for place in tm.subscripts(term))
-
-
-def _outer_elements(term: Term) -> list[Term]:
-    if isinstance(term, tm.At):
-        return [term]
-    return [] if isinstance(term, tm.Delta) else [at for part in term.args for at in _outer_elements(part)]
+def normal_equation(a: Term, weight: Term, target: Term, grouping: Grouping) -> tuple[Term, Term]:
+    """What the rows `a u = target + noise` add to each side of (a' W a) u = a' W target."""
+    left, right = (tm.scalarised(Transposed(a) * weight * side) for side in (a, bracketed(target)))
+    return grouping.total(left), grouping.total(right)
 
 
 def named_total(value: Term, stem: str, words: Term, plate: Plate, names: Names, **how: Term) -> Term:
@@ -42,111 +51,111 @@ def named_total(value: Term, stem: str, words: Term, plate: Plate, names: Names,
 def count(grouping: Grouping, weight: Term, plate: Plate, names: Names, tag: str) -> Term:
     """The total weight of each group, which without weights is its size."""
     value = grouping.total(weight)
-    if weight == 1 or tm.base(weight) in names.masks:
-        words = "the number of observations" + " in the group" * bool(plate)
-        return named_total(
-            value, "n", words, plate, names, tags=["", tag] if plate else ["obs", tag], kind=Kind.COUNT
-        )
-    return named_total(value, "W", "the total weight", plate, names, tags=["", tag], kind=Kind.WEIGHT)
+    if not _is_unweighted(weight, names):
+        return named_total(value, "W", "the total weight", plate, names, tags=["", tag], kind=Kind.WEIGHT)
+    words, tags = _per_group("the number of observations", plate), ["" if plate else "obs", tag]
+    return named_total(value, "n", words, plate, names, tags=tags, kind=Kind.COUNT)
 
 
-def pool(
-    row: SymbolicRow, element: Term, grouping: Grouping, unknown: Unknown, names: Names
-) -> tuple[SymbolicRow, SymbolicRow] | None:
-    """The pooled and the residual row, unless matrices stand in the way."""
-    over, plate = grouping.over, unknown.plate
-    inner = row.put(grouping.within)
-    a, target = inner.about(tm.put(element, grouping.within))
-    left, weight, right = tm.separate(inner.weight, over)
+def pool(grouped: GroupedRow, unknown: Unknown, names: Names) -> tuple[SymbolicRow, SymbolicRow] | None:
+    """The pooled row and the residual row, unless matrices stand in the way."""
+    row, element, grouping = grouped
+    in_group = row.put(grouping.within)
+    a, target = in_group.about(tm.substitute(element, grouping.within))
+    left, weight, right = tm.separate(in_group.weight, grouping.over)
     if not weight.is_commutative:
         return None
-    if not tm.varies(a, over):
-        size = count(grouping, weight, plate, names, unknown.name)
-        estimate = target.map(lambda part: _average(part, weight, size, grouping, plate, names))
+    statistics = _GroupStatistics(grouping, weight, unknown, names)
+    if not tm.varies(a, grouping.over):
+        size = count(grouping, weight, unknown.plate, names, unknown.name)
+        estimate = target.map(lambda part: statistics.mean(part, size))
     elif unknown.size == 1 and row.size == 1:
-        outside, x, _ = tm.separate(a, over)
-        product = _products(x, weight, grouping, plate, names)
-        size, a = product(x), outside
-        own = outside * unknown.symbol
-        estimate = target.map(
-            lambda part: _slope(
-                part, x, product, over, unknown, names, own if part is target.constant else None
-            )
-        )
+        a, x, _ = tm.separate(a, grouping.over)
+        size = statistics.product(x, x)
+        estimate = target.map(lambda y: statistics.slope(x, y, a if y is target.constant else None))
     else:
         return None
-    pooled = SymbolicRow(
-        estimate - Linear(ZERO, {unknown.symbol: a}),
-        plate,
-        None,
-        size * left * right,
-        row.size,
-        None,
-        inner.scale,
-    )
+    error, precision = estimate - Linear(ZERO, {unknown.symbol: a}), size * left * right
+    pooled = SymbolicRow(error, unknown.plate, weight=precision, size=row.size, scale=in_group.scale)
     coefficient, whole = row.about(element)
-    moving = tm.separate(tm.put(coefficient, grouping.within), over)[1]
-    residual = whole - estimate.times(moving).put(grouping.lookups)
+    _, regressor, _ = tm.separate(tm.substitute(coefficient, grouping.within), grouping.over)
+    residual = whole - estimate.times(regressor).put(grouping.lookups)
     return pooled, replace(row, error=residual, owner=None)
 
 
-def _average(term: Term, weight: Term, size: Term, grouping: Grouping, plate: Plate, names: Names) -> Term:
-    """The weighted mean over each group, term by term."""
-    averages = []
-    for part in sp.Add.make_args(term):
-        left, middle, right = tm.separate(part, grouping.over)
-        if middle != 1:
-            about, plain = subject(middle, names), isinstance(middle, tm.At)
-            kind = "mean" if weight == 1 or tm.base(weight) in names.masks else "weighted mean"
-            words = say(f"the {kind} of {{}}" + " in the group" * bool(plate), middle)
-            value = grouping.total(weight * middle) / size
-            tags = ["lag"] if _is_lag(middle) else ["", "w"]
-            middle = names.define(about if plain else "u", value, words, plate, mark="bar", tags=tags)
-            names.average(middle, about, value)
-        averages.append(left * middle * right)
-    return sp.Add(*averages)
+class _GroupStatistics:
+    """Weighted means, sums of products and least-squares slopes within each group, each with a name."""
+
+    def __init__(self, grouping: Grouping, weight: Term, unknown: Unknown, names: Names) -> None:
+        self.grouping, self.weight, self.names = grouping, weight, names
+        self.unknown, self.plate = unknown, unknown.plate
+
+    def mean(self, term: Term, size: Term) -> Term:
+        """Each summand has a mean of its own, with its constant factors left outside."""
+        parts = (tm.separate(part, self.grouping.over) for part in sp.Add.make_args(term))
+        return sp.Add(*(left * self._named_mean(y, size) * right for left, y, right in parts))
+
+    def _named_mean(self, y: Term, size: Term) -> Term:
+        if y == 1:
+            return y
+        subject, value = self._subject(y), self.grouping.total(self.weight * y) / size
+        words = "the mean of {}" if _is_unweighted(self.weight, self.names) else "the weighted mean of {}"
+        stem, tags = subject if isinstance(y, tm.At) else "u", ["lag"] if _is_lag(y) else ["", "w"]
+        caption = say(_per_group(words, self.plate), y)
+        named = self.names.define(stem, value, caption, self.plate, mark="bar", tags=tags)
+        self.names.average(named, subject, value)
+        return named
+
+    def product(self, x: Term, y: Term) -> Term:
+        """S_xy, the weighted sum of x y."""
+        is_lagged = any(map(_is_lag, _outer_elements(x)))  # so y[t-1] is called x, as the regressor
+        first = "x" if is_lagged and "x" not in self.names.own else self._subject(x)
+        if x == y:
+            second, words, kind = first, "a sum of squares", Kind.WEIGHT
+        else:
+            second, words, kind = self._subject(y), "a sum of products", Kind.VALUE
+        value, stem = self.grouping.total(self.weight * x * y), self.names.product(first, second)
+        return named_total(value, stem, words, self.plate, self.names, kind=kind)
+
+    def slope(self, x: Term, term: Term, multiple: Term | None) -> Term:
+        """S_xy / S_xx for y = `term`. If that is the data, it estimates this `multiple` of the unknown."""
+        if term == 0:
+            return ZERO
+        name, (left, y, right) = self.unknown.name, tm.separate(term, self.grouping.over)
+        sign = tm.leading_sign(y, self.grouping.over)
+        value = self.product(x, sign * y) / self.product(x, x)
+        if multiple is None:
+            slope = self.names.define("G", value, "a least-squares slope", self.plate, tags=["", name])
+        else:
+            words = say("the least-squares estimate of {}", multiple * self.unknown.symbol * sign / left)
+            slope = self.names.define(name, value, words, self.plate, mark="tilde")
+        self.names.average(slope, name, value)
+        return sign * left * slope * right
+
+    def _subject(self, term: Term) -> str:
+        """The name that a term is mainly about: `x`, for x[i] - xbar."""
+        names = self.names
+        varying = sorted((tm.base(e).name for e in _outer_elements(term)), key=lambda n: names.rank.get(n, 0))
+        own = [name for name in varying if name not in names.definitions]
+        last = (own or varying or ["x"])[-1]
+        return names.subjects.get(last, last)
 
 
-def _products(
-    x: Term, weight: Term, grouping: Grouping, plate: Plate, names: Names
-) -> Callable[[Term], Term]:
-    def product(y: Term) -> Term:
-        lagged = any(map(_is_lag, _outer_elements(x))) and subject(x, names) != "x"
-        first = "x" if lagged and "x" not in names.own else subject(x, names)  # y[t-1] is the regressor
-        about = first, first if x == y else subject(y, names)
-        words = "a sum of squares" if x == y else "a sum of products"
-        kind = Kind.WEIGHT if x == y else Kind.VALUE
-        return named_total(
-            grouping.total(weight * x * y), names.product(*about), words, plate, names, kind=kind
-        )
-
-    return product
+def _is_unweighted(weight: Term, names: Names) -> bool:
+    """Whether it is 1, or only marks the values that are not missing."""
+    return weight == 1 or tm.base(weight) in names.masks
 
 
-def _slope(
-    term: Term,
-    x: Term,
-    product: Callable[[Term], Term],
-    over: Plate,
-    unknown: Unknown,
-    names: Names,
-    own: Term,
-) -> Term:
-    """The least-squares coefficient of x in the term. In the data, it estimates `own`, the slope."""
-    if term == 0:
-        return ZERO
-    outside, y, right = tm.separate(term, over)
-    sign = tm.leading_sign(y, over)
-    value = product(sign * y) / product(x)
-    if own is not None:
-        slope = names.define(
-            unknown.name,
-            value,
-            say("the least-squares estimate of {}", own * sign / outside),
-            unknown.plate,
-            mark="tilde",
-        )
-    else:
-        slope = names.define("G", value, "a least-squares slope", unknown.plate, tags=["", unknown.name])
-    names.average(slope, unknown.name, value)
-    return sign * outside * slope * right
+def _per_group(words: str, plate: Plate) -> str:
+    return f"{words} in the group" if plate else words
+
+
+def _is_lag(term: Term) -> bool:
+    return any(place.is_Add and place.as_coeff_Add()[0] < 0 for place in tm.subscripts(term))
+
+
+def _outer_elements(term: Term) -> list[Term]:
+    """The subscripted names in a term, but for those within a subscript or an indicator."""
+    if isinstance(term, tm.At):
+        return [term]
+    return [] if isinstance(term, tm.Delta) else [at for part in term.args for at in _outer_elements(part)]

@@ -1,121 +1,217 @@
-"""A Gaussian block's statements, as its unknowns and rows."""
+"""A Gaussian block's statements as rows `error = noise`, and the evidence that solving them leaves."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import reduce
+from dataclasses import dataclass, field, replace
 
 import sympy as sp
 
 from gaussdsl.compiler import GaussianBlock
 from gaussdsl.program import Draw, Observe, Statement
-from gaussdsl.program import expressions as ex
+from gaussdsl.program.partitions import has_blocks
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.gaussian.bundles import StackedCoefficients, coefficients
-from gaussdsl.symbolic.gaussian.evidence import Evidence
-from gaussdsl.symbolic.gaussian.partition import partition
+from gaussdsl.symbolic.gaussian.vectors import (
+    PartitionedNormal,
+    PartLaw,
+    StackedCoefficients,
+    regression_coefficients,
+)
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of, picker, reads, split, stacked
 from gaussdsl.symbolic.reading.missing import observed_parts, presence
 from gaussdsl.symbolic.reading.translation import Translator
-from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
+from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term, Transposed, bracketed
+
+
+class NoPosterior(NoFormula):
+    """The posterior is improper, so there is nothing that `run` could give either."""
+
+
+@dataclass(frozen=True)
+class NormalisingConstant:
+    """(2 pi)^(-count size / 2) exp(-log_det / 2), for each element of the plate."""
+
+    plate: Plate
+    count: Term  # 1 for a density, 0 for a Jacobian, and -1 for a Gaussian integral
+    size: Term
+    log_det: Term
+    scale: Term = None
+
+
+@dataclass
+class Evidence:
+    """The parts of log p(data) = -(count log 2 pi + log determinants + squares) / 2."""
+
+    constants: list[NormalisingConstant] = field(default_factory=list)
+    squares: list[SymbolicRow] = field(default_factory=list)  # rows with no unknown left
+    marginals: list[SymbolicRow] = field(default_factory=list)  # those of them that are densities
+
+    def add_constant(self, plate: Plate, count: Term, size: Term, log_det: Term, scale: Term = None) -> None:
+        self.constants.append(NormalisingConstant(plate, count, size, log_det, scale))
+
+    def kernel(self, row: SymbolicRow, present: Term = ONE) -> SymbolicRow:
+        """The row as exp(-weight error^2 / 2) where it is `present`. Its constant is kept here."""
+        if row.var is None:
+            return row
+        if row.exact:
+            raise NoFormula("several values with no noise bear on one unknown")
+        self.add_constant(row.plate, present, row.size, present * tm.log_det(row.var, row.size), row.scale)
+        return replace(row, var=None, weight=present / row.var, owner=None)
+
+    def add_residual(self, row: SymbolicRow) -> None:
+        """Take in a row that has no unknown left."""
+        if not row.exact:
+            if row.var is not None:
+                self.marginals.append(row)
+            self.squares.append(self.kernel(row))
+        elif row.error.constant != 0:
+            raise NoFormula("exact observations repeat or contradict one another")
+
+    def divide(self, other: "Evidence") -> None:
+        self.constants += [replace(c, count=-c.count, log_det=-c.log_det) for c in other.constants]
+        self.squares += [replace(row, weight=-row.weight) for row in other.squares]
+        self.marginals.clear()
+
+    @property
+    def log_det(self) -> Term:
+        return sp.Add(*(tm.total(c.log_det, c.plate) for c in self.constants))
+
+
+def log_base(evidence: Evidence, jacobian: Term) -> Term:
+    """All of the log evidence but its sum of squares."""
+    count = sp.Add(*(tm.total(c.count * c.size, c.plate) for c in evidence.constants))
+    return -bracketed(count) * sp.log(2 * sp.pi) / 2 - evidence.log_det / 2 + jacobian
+
+
+def square(error: Term, weight: Term) -> Term:
+    """error' weight error."""
+    if error == 0:
+        return ZERO
+    if error.is_commutative:
+        return tm.scalarised(weight) * error**2
+    return tm.scalarised(Transposed(bracketed(error)) * weight * bracketed(error))
+
+
+def is_flat(statement: Statement) -> bool:
+    return isinstance(statement, Draw) and statement.distribution.flat
+
+
+def reads_sum(linear: Linear) -> bool:
+    """Whether it reads a sum of unknowns over a plate, such as sum(theta)."""
+    return not all(map(name_of, linear.coefficients))
 
 
 class SymbolicRows:
-    """`whole` are plated unknowns to take as one vector. The `known` names count as data."""
+    """A block's unknowns, and the rows of its statements: y ~ N(m, v) is y - m = noise(v).
+
+    The `known` names count as data. Each of the `whole` ones is taken as one vector, and not as a plate.
+    A log-normal unknown stands for its logarithm, and an unknown scale of the variances is set to 1.
+    """
 
     def __init__(
-        self, block: GaussianBlock, known: frozenset[str], model: Translator, whole: frozenset[str]
+        self,
+        block: GaussianBlock,
+        known: frozenset[str],
+        model: Translator,
+        whole: frozenset[str] = frozenset(),
     ) -> None:
         self.block, self.model, self.program, self.names = block, model, model.program, model.names
-        self.parts = {
-            name: seen for name in block.members if (seen := observed_parts(model, name)) is not None
-        }
-        self.known = known - self.parts.keys()
+        # A vector with only some components observed is an unknown, with an exact row on those.
+        self.partly_observed = {n: parts for n in block.members if (parts := observed_parts(model, n))}
+        self.known = known - self.partly_observed.keys()
         self.unknowns = {n: self._unknown(n, n in whole) for n in block.members if n not in self.known}
-        self.logged = {name for name in self.unknowns if name in self.program.log_normal}
-        self.statements = list(
-            dict.fromkeys(s for n in block.members for s in self.program.variables[n].statements)
-        )
-        self.evidence, self.jacobian = Evidence(), ZERO
-        self.bundles: list[StackedCoefficients] = []
-        self._joint: dict[Statement, StackedCoefficients] = {}
+        self.log_normal = {n: u for n, u in self.unknowns.items() if n in self.program.log_normal}
+        self.statements = list(dict.fromkeys(s for name in block.members for s in self.statements_of(name)))
+        self.evidence = Evidence()
+        self.jacobian = ZERO  # the log Jacobian of the log-normal data
+        self.stacks: list[StackedCoefficients] = []
+        self._stacked_priors: dict[Statement, Unknown] = {}
+
+    def statements_of(self, name: str) -> tuple[Statement, ...]:
+        return self.program.variables[name].statements
 
     def _unknown(self, name: str, whole: bool) -> Unknown:
-        statement = max(
-            reversed(self.program.variables[name].statements), key=lambda s: (len(s.indices), not s.loops)
-        )
-        plate = self.model.plate(statement)
+        most_general = max(reversed(self.statements_of(name)), key=lambda s: (len(s.indices), not s.loops))
+        plate = self.model.plate(most_general)
         if whole:
-            if len(plate) != 1 or plate[0].low != 1 or self.model.program.rank(name) > 1:
+            if len(plate) != 1 or plate[0].low != 1 or self.program.rank(name) > 1:
                 raise NoFormula(f"{name} is read whole, and it is not a plain vector")
-            return Unknown(name, self.model.symbol(name))
+            plate = ()
         return Unknown(name, tm.at(self.model.symbol(name, len(plate)), *tm.indices(plate)), plate)
 
     def linear(self, term: Term) -> Linear:
-        """A log-normal unknown stands for its logarithm."""
-        logs = {log: log.args[0] for log in term.atoms(sp.log) if str(tm.base(log.args[0])) in self.logged}
-        if reads(tm.put(term, dict.fromkeys(logs, ONE)), {name: self.unknowns[name] for name in self.logged}):
+        """The term as an affine function of the unknowns."""
+        logs = {f: f.args[0] for f in term.atoms(sp.log) if str(tm.base(f.args[0])) in self.log_normal}
+        if reads(tm.substitute(term, dict.fromkeys(logs, ONE)), self.log_normal):
             raise NoFormula("it is not a linear function of jointly normal variables")
-        return reduce(
-            lambda found, bundle: bundle.linear(found), self.bundles, split(tm.put(term, logs), self.unknowns)
-        )
+        linear = split(tm.substitute(term, logs), self.unknowns)
+        for stack in self.stacks:
+            linear = stack.linear(linear)
+        return linear
 
     def rows(self) -> list[SymbolicRow]:
+        """Those of the whole block, each of which must hold for every element of its plate."""
         for name in self.block.members:
-            first, *others = self.program.variables[name].statements
+            first, *others = self.statements_of(name)
             in_pieces = others or len(first.indices) < len(first.targets[0].subscripts)
-            if in_pieces and not (name in self.known and self._disjoint(name)):
+            if in_pieces and not (name in self.known and self._has_disjoint_pieces(name)):
                 raise NoFormula(f"{name} is defined in pieces, so that no one formula fits all its elements")
-        rows = [self._in_matrices(row) for s in self.statements for row in self.of(s)]
-        return [*rows, *self.constraints(), *map(self._parts_seen, self.parts)]
+        statements = [*self.statements, *self.block.constraints]
+        rows = [self._in_matrix_form(row) for statement in statements for row in self.rows_of(statement)]
+        return rows + [self._observed_components(name) for name in self.partly_observed]
 
-    def _disjoint(self, name: str) -> bool:
+    def _has_disjoint_pieces(self, name: str) -> bool:
         """Whether the pieces are single elements, and at most one statement that starts after them all."""
-        statements = self.program.variables[name].statements
+        statements = self.statements_of(name)
         places = [self.model.term(s.targets[0].subscripts[0]) for s in statements if not s.indices]
         plates = [self.model.plate(s) for s in statements if s.indices]
         after = all((plate[0].low - place).is_positive for plate in plates for place in places)
         return self.program.variables[name].axes == 1 and len(plates) <= 1 and after
 
-    def bundled(self) -> tuple[dict[str, Unknown], list[SymbolicRow]]:
+    def with_stacked_coefficients(self) -> tuple[dict[str, Unknown], list[SymbolicRow]]:
         """The unknowns and rows, with each large joint prior or set of coefficients as one vector."""
-        for draw in self.statements:
-            members = [self.unknowns[target.name] for target in draw.targets if target.name in self.unknowns]
-            scalars = [member.symbol.is_commutative for member in members] == [True] * len(draw.targets)
-            if scalars and (
-                members[2:]
-                or (members[1:] and self._scale(draw) is not None and not self._scale(draw).is_commutative)
-            ):
-                self._joint[draw] = StackedCoefficients(members, self.names)
-        self.bundles = list(self._joint.values())
+        for statement in filter(self._needs_stacking, self.statements):
+            self._stacked_priors[statement] = self._stack(self._targets(statement)).unknown
         rows = self.rows()
-        plain = not any(row.exact or "" in map(name_of, row.error.coefficients) for row in rows)
-        for members in coefficients(self.unknowns, rows) if plain and not self.logged else ():
-            draw = self.program.variables[members[0].name].statements[0]
-            joint = {target.name for target in draw.targets} == {member.name for member in members}
-            members = [self.unknowns[target.name] for target in draw.targets] if joint else members
-            self.bundles.append(bundle := StackedCoefficients(members, self.names))
-            rows = bundle.rows(rows, self.as_one(draw, bundle.unknown) if joint else None)
-        within = {member.name: bundle.unknown for bundle in self.bundles for member in bundle.members}
-        return {u.name: u for u in (within.get(name, u) for name, u in self.unknowns.items())}, rows
+        if not (self.log_normal or any(row.exact or reads_sum(row.error) for row in rows)):
+            for members in regression_coefficients(self.unknowns, rows):
+                first = self.statements_of(members[0].name)[0]
+                is_joint = {target.name for target in first.targets} == {member.name for member in members}
+                stack = self._stack(self._targets(first) if is_joint else members)
+                rows = stack.rows(rows, self._vector_row(first, stack.unknown) if is_joint else None)
+        vectors = {member.name: stack.unknown for stack in self.stacks for member in stack.members}
+        unknowns = (vectors.get(name, unknown) for name, unknown in self.unknowns.items())
+        return {unknown.name: unknown for unknown in unknowns}, rows
 
-    def as_one(self, draw: Statement, unknown: Unknown | None = None) -> SymbolicRow:
-        """`[a, b] ~ N(m, S)` as one row: the prior of a vector, or else an observed one."""
+    def _targets(self, statement: Statement) -> list[Unknown]:
+        return [self.unknowns[target.name] for target in statement.targets if target.name in self.unknowns]
+
+    def _stack(self, members: list[Unknown]) -> StackedCoefficients:
+        self.stacks.append(StackedCoefficients(members, self.names))
+        return self.stacks[-1]
+
+    def _needs_stacking(self, statement: Statement) -> bool:
+        """Whether it is a joint prior on three or more scalars, or on two with an unknown covariance."""
+        scalars = [unknown for unknown in self._targets(statement) if unknown.symbol.is_commutative]
+        if len(scalars) != len(statement.targets):
+            return False
+        if len(scalars) == 2 and (scale := self._scale(statement)) is not None:
+            return not scale.is_commutative
+        return len(scalars) > 2
+
+    def _vector_row(self, draw: Statement, unknown: Unknown | None = None) -> SymbolicRow:
+        """`[a, b] ~ N(m, S)` as one row: the prior of the stacked `unknown`, or else an observed vector."""
         assert isinstance(draw, Draw)
-        model, scale = self.model, self._scale(draw)
-        own = (
-            Linear(ZERO, {unknown.symbol: ONE})
-            if unknown
-            else Linear(tm.block([model.term(t)] for t in draw.targets))
-        )
-        size = sp.Integer(len(draw.targets))
+        model, scale, size = self.model, self._scale(draw), sp.Integer(len(draw.targets))
+        if unknown:
+            left, owner = Linear(ZERO, {unknown.symbol: ONE}), unknown.name
+        else:
+            left, owner = Linear(tm.written_matrix([model.term(target)] for target in draw.targets)), None
         mean = model.term(draw.params["mean"])
-        mean = self.linear(mean * tm.Ones(size) if mean.is_commutative else mean)
-        var = _at_unit(model.parameter(draw, "var"), scale)
-        return SymbolicRow(
-            own - mean, model.plate(draw), var, None, size, unknown.name if unknown else None, scale
-        )
+        error = left - self.linear(mean * tm.Ones(size) if mean.is_commutative else mean)
+        var = _at_unit_scale(model.parameter(draw, "var"), scale)
+        return SymbolicRow(error, model.plate(draw), var, size=size, owner=owner, scale=scale)
 
     def _scale(self, statement: Statement) -> Term:
+        """The unknown that its variance is a multiple of, or None. The power of it is noted in `names`."""
         if not (isinstance(statement, Draw) and statement in self.block.scales):
             return None
         scale = self.model.term(self.block.scales[statement])
@@ -124,136 +220,122 @@ class SymbolicRows:
                 self.names.powers[tm.base(scale).name] = power.exp
         return scale
 
-    def constraints(self) -> list[SymbolicRow]:
-        return [self._in_matrices(row) for s in self.block.constraints for row in self.of(s)]
-
-    def of(self, statement: Statement, masked: bool = True) -> Iterator[SymbolicRow]:
+    def rows_of(self, statement: Statement, masked: bool = True) -> Iterator[SymbolicRow]:
+        """One statement's rows. If `masked`, those of missing values have the weight 0."""
         model, plate = self.model, self.model.plate(statement)
         if isinstance(statement, Observe):
             assert statement.value
-            value = model.term(statement.quantity)
-            error = self.linear(model.broadcast(statement.value, statement.quantity) - value)
-            yield SymbolicRow(error, plate, ZERO, size=tm.shape(value)[0])
-            return
-        if isinstance(statement, Draw) and not statement.params:
-            return
-        for name, row in self._unmasked(statement, plate):
-            present = presence(model, name, plate) if masked and not row.owner else ONE
-            yield row if present == 1 else self.evidence.weighted(row, present)
+            quantity = model.term(statement.quantity)
+            error = self.linear(model.broadcast(statement.value, statement.quantity) - quantity)
+            yield SymbolicRow(error, plate, ZERO, size=tm.shape(quantity)[0])
+        elif not is_flat(statement):
+            for name, row in self._rows_by_target(statement, plate):
+                present = presence(model, name, plate) if masked and not row.owner else ONE
+                yield row if present == 1 else self.evidence.kernel(row, present)
 
-    def _unmasked(self, statement: Statement, plate: Plate) -> Iterator[tuple[str, SymbolicRow]]:
+    def _rows_by_target(self, statement: Statement, plate: Plate) -> Iterator[tuple[str, SymbolicRow]]:
         names, scale = [target.name for target in statement.targets], self._scale(statement)
-        observed = names[1:] and all(
-            n in self.known and self.model.symbol(n, len(plate)).is_commutative for n in names
-        )
-        if observed or statement in self._joint:
-            yield names[0], self.as_one(statement, None if observed else self._joint[statement].unknown)
+        known_scalars = (n in self.known and self.model.symbol(n, len(plate)).is_commutative for n in names)
+        if statement in self._stacked_priors or (len(names) > 1 and all(known_scalars)):
+            yield names[0], self._vector_row(statement, self._stacked_priors.get(statement))
             return
-        for target, mean, var, forms in self._conditionals(statement):
+        for target, mean, var, forms in self._laws(statement):
             name = tm.base(target).name
             if name in self.program.log_normal:
-                present = presence(self.model, name, plate) if name in self.known else ONE
-                target = sp.log(target) if present == 1 else tm.Masked(sp.log(target), present)
-                self.jacobian -= tm.total(target, plate) if name in self.known else 0
-            error, owner = self.linear(target) - self.linear(mean), name if name in self.unknowns else None
-            yield (
-                name,
-                SymbolicRow(
-                    error,
-                    plate,
-                    _at_unit(var, scale),
-                    None,
-                    tm.shape(target)[0],
-                    owner,
-                    scale,
-                    {} if scale else forms,
-                ),
-            )
+                target = self._log(target, name, plate)
+            error, size = self.linear(target) - self.linear(mean), tm.shape(target)[0]
+            owner = name if name in self.unknowns else None
+            row = SymbolicRow(error, plate, _at_unit_scale(var, scale), size=size, owner=owner, scale=scale)
+            yield name, row if scale else replace(row, forms=forms)
 
-    def _conditionals(self, statement: Statement) -> Iterator[tuple[Term, Term, Term, dict[str, Term]]]:
-        """Each target with its mean and variance, given the targets before it."""
-        model = self.model
+    def _log(self, target: Term, name: str, plate: Plate) -> Term:
+        """The log of a log-normal target. If that is data, the change of variables adds to the Jacobian."""
+        if name not in self.known:
+            return sp.log(target)
+        present = presence(self.model, name, plate)
+        log = sp.log(target) if present == 1 else tm.Masked(sp.log(target), present)
+        self.jacobian -= tm.total(log, plate)
+        return log
+
+    def target(self, statement: Statement) -> Term:
+        """The element on its left side."""
+        model, target = self.model, statement.targets[0]
+        if isinstance(statement, Draw):
+            return model.term(target)
+        return tm.at(model.symbol(target.name, len(target.subscripts)), *map(model.term, target.subscripts))
+
+    def _laws(self, statement: Statement) -> list[PartLaw]:
+        """Each target's mean and variance, given the targets before it. A definition has the variance 0."""
+        model, target = self.model, statement.targets[0]
         if not isinstance(statement, Draw):
-            target = statement.targets[0]
-            element = tm.at(
-                model.symbol(target.name, len(target.subscripts)), *map(model.term, target.subscripts)
-            )
-            value = model.broadcast(statement.operands[0], target)
-            yield element, sp.log(value) if target.name in self.program.log_normal else value, ZERO, {}
-        elif statement.targets[1:]:
-            yield from partition(statement, self.known, model)
-        else:
-            mean, var = (model.parameter(statement, key) for key in statement.distribution.names)
-            yield model.term(statement.targets[0]), mean, var, {}
+            element, value = self.target(statement), model.broadcast(statement.operands[0], target)
+            mean = sp.log(value) if target.name in self.program.log_normal else value
+            return [PartLaw(element, mean, ZERO, {})]
+        if len(statement.targets) > 1:
+            return PartitionedNormal(statement, model).conditionals(self.known)
+        mean, var = (model.parameter(statement, key) for key in statement.distribution.names)
+        return [PartLaw(self.target(statement), mean, var, {})]
 
-    def _parts_seen(self, name: str) -> SymbolicRow:
-        """Some components of a vector, observed exactly."""
-        unknown, seen = self.unknowns[name], [sp.Integer(k) for k in self.parts[name]]
-        select = tm.block(picker(k, unknown.size).args[1:] for k in seen)
-        values = tm.block([tm.Datum(tm.At(sp.Symbol(name), k))] for k in seen)
-        return SymbolicRow(Linear(values, {unknown.symbol: -select}), (), ZERO, size=sp.Integer(len(seen)))
+    def _observed_components(self, name: str) -> SymbolicRow:
+        """The exact row `values - selection @ vector = 0`."""
+        unknown, seen = self.unknowns[name], [sp.Integer(k) for k in self.partly_observed[name]]
+        selection = tm.written_matrix(picker(k, unknown.size).args[1:] for k in seen)
+        values = tm.written_matrix([tm.Datum(tm.At(sp.Symbol(name), k))] for k in seen)
+        return SymbolicRow(Linear(values, {unknown.symbol: -selection}), (), ZERO, size=sp.Integer(len(seen)))
 
-    def _in_matrices(self, row: SymbolicRow) -> SymbolicRow:
+    def _in_matrix_form(self, row: SymbolicRow) -> SymbolicRow:
         """A plate of scalar rows on a vector, as one row: y[i] ~ N(X[i] @ w, s2) is y ~ N(X @ w, s2)."""
-        elements = row.error.coefficients
         if len(row.plate) != 1 or row.size != 1 or row.plate[0].low != 1:
             return row
+        elements, stacks = row.error.coefficients, {stack.unknown.name for stack in self.stacks}
+        reads_vector = any(not e.is_commutative and name_of(e) not in stacks for e in elements)
+        unknowns_vary = any(tm.varies(term, row.plate) for term in [*elements, row.scale or ONE])
+        if not reads_vector or unknowns_vary or (row.owner and self.unknowns[row.owner].plate):
+            return row
         (over,) = row.plate
-        vectors = {bundle.unknown.name for bundle in self.bundles}
-        if all(e.is_commutative or name_of(e) in vectors for e in elements) or any(
-            tm.varies(e, row.plate) for e in elements
-        ):
-            return row
-        if (row.owner and self.unknowns[row.owner].plate) or (row.scale and tm.varies(row.scale, row.plate)):
-            return row
-        var, weight = (
-            tm.Diagonal(stacked(t, over)) if t is not None and tm.varies(t, row.plate) else t
-            for t in (row.var, row.weight)
-        )
-        error = row.error.map(lambda part: self._design(stacked(part, over)))
+
+        def as_diagonal(term: Term) -> Term:
+            return tm.Diagonal(stacked(term, over)) if term and tm.varies(term, row.plate) else term
+
+        var, weight = as_diagonal(row.var), as_diagonal(row.weight)
+        error = row.error.map(lambda part: self._named_design(stacked(part, over)))
         return replace(row, error=error, plate=(), var=var, weight=weight, size=over.size)
 
-    def _design(self, term: Term) -> Term:
-        """Tables that are added make one, as +1 for the host and -1 for the guest do."""
-        parts = [part.as_coeff_Mul() for part in sp.Add.make_args(term)]
-        if parts[1:] and all(
-            isinstance(t, tm.IndexedMatrix) and t.args[1:] == parts[0][1].args[1:] for _, t in parts
-        ):
-            term = -tm.IndexedMatrix(-sp.Add(*(c * t.args[0] for c, t in parts)), *parts[0][1].args[1:])
-        tables = {
-            t: self.names.define("Z", t, "built from the data, row by row")
-            for t in term.atoms(tm.IndexedMatrix)
-        }
-        return tm.put(term, tables)
+    def _named_design(self, term: Term) -> Term:
+        """With a name for each design matrix. A sum of them is one, as with +1 for home and -1 for away."""
+        numbers, matrices = zip(*(part.as_coeff_Mul() for part in sp.Add.make_args(term)), strict=True)
+        ranges = matrices[0].args[1:]
+        if matrices[1:] and all(isinstance(m, tm.IndexedMatrix) and m.args[1:] == ranges for m in matrices):
+            entry = sp.Add(*(number * m.args[0] for number, m in zip(numbers, matrices, strict=True)))
+            term = -tm.IndexedMatrix(-entry, *ranges)
+        words = "built from the data, row by row"
+        named = {matrix: self.names.define("Z", matrix, words) for matrix in term.atoms(tm.IndexedMatrix)}
+        return tm.substitute(term, named)
 
 
-def _at_unit(var: Term, scale: Term) -> Term:
+def _at_unit_scale(var: Term, scale: Term) -> Term:
     """The variance where its unknown scale is 1."""
     if scale is None:
         return var
-    var = tm.put(var, {scale: ONE})
+    var = tm.substitute(var, {scale: ONE})
     if tm.base(scale).name in {symbol.name for symbol in var.free_symbols}:
         raise NoFormula(f"{tm.base(scale).name} is read in parts")
     return var
 
 
 def read_whole(block: GaussianBlock, known: frozenset[str], model: Translator) -> frozenset[str]:
-    """The plated unknowns that a row needs as one vector: in a sum, a product, or a tie among several."""
+    """The plated unknowns that a row needs as one vector: in a sum, a product, or as in u[1] - u[2]."""
     program = model.program
     plated = {name for name in block.members if name not in known and program.variables[name].axes}
-    statements = [
-        *(s for name in block.members for s in program.variables[name].statements),
-        *block.constraints,
-    ]
+    statements = [s for name in block.members for s in program.variables[name].statements]
     found = set()
-    for statement in statements:
-        if not (plated & program.depends(*statement.operands[:1])) or len(statement.targets) > 1:
+    for statement in [*statements, *block.constraints]:
+        if has_blocks(statement) or not plated & program.depends(*statement.operands[:1]):
             continue
-        if any(isinstance(node, ex.Vector) and node.items[0].rank for node in statement.operands):
-            continue
-        term = model.term(statement.operands[0])
-        sums = {s.name for total in term.atoms(tm.Total) for s in total.free_symbols}
-        bare = {s.name for s in term.atoms(tm.Array) if s not in map(tm.base, term.atoms(tm.At))}
-        fixed = [name_of(at) for at in term.atoms(tm.At) if not tm.varies(at, model.plate(statement))]
-        found |= plated & (sums | bare | {name for name in fixed if fixed.count(name) > 1})
+        mean = model.term(statement.operands[0])
+        elements = mean.atoms(tm.At)
+        summed = {symbol.name for total in mean.atoms(tm.Total) for symbol in total.free_symbols}
+        bare = {array.name for array in mean.atoms(tm.Array) if array not in map(tm.base, elements)}
+        fixed = [name_of(element) for element in elements if not tm.varies(element, model.plate(statement))]
+        found |= plated & (summed | bare | {name for name in fixed if fixed.count(name) > 1})
     return frozenset(found)

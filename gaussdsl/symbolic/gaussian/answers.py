@@ -1,0 +1,286 @@
+"""A Gaussian posterior written up: its variables, derived quantities, predictions and evidence."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import sympy as sp
+
+from gaussdsl.families.continuous import LOG_NORMAL, NORMAL, STUDENT_T
+from gaussdsl.families.discrete import BERNOULLI
+from gaussdsl.families.multivariate import MULTI_STUDENT_T
+from gaussdsl.families.predictives import LOG_STUDENT_T
+from gaussdsl.program import Draw
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, say
+from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, log_base, square
+from gaussdsl.symbolic.linear import Unknown, reads
+from gaussdsl.symbolic.names import LAST, Kind
+from gaussdsl.symbolic.ops import Symbols, describe, moments_shown
+from gaussdsl.symbolic.terms import NEW, ONE, NoFormula, Plate, Term
+
+LONGEST_UNNAMED_MEAN = 7  # `length` of the mean of an affine quantity
+MOST_WITH_FORMS = 4  # unknowns: a larger model shows one form of each formula, and keeps the rest for Python
+MOST_WITH_STUDENT_VARIANCE = 2  # unknowns: a larger model shows only the parameters of a Student t
+
+# From an element of the unknown scale to the Student t's df, and the factor that replaces the scale.
+Student = Callable[[Term], tuple[Term, Term]]
+
+
+@dataclass
+class NormalMoments:
+    """N(mean, var), or N(mean, var * scale) if there is an unknown scale that `var` does not hold already."""
+
+    mean: Term
+    var: Term
+    scale: Term = None
+    forms: dict[str, Term] = field(default_factory=dict)
+    var_forms: dict[str, Term] = field(default_factory=dict)
+    remarks: list[Line] = field(default_factory=list)
+
+    @property
+    def is_student(self) -> bool:
+        """Whether integrating the scale out leaves a Student t."""
+        return self.scale is not None and self.var != 0
+
+
+class SymbolicPosterior(ABC):
+    """A Gaussian block's posterior given its variances, from either of the two algorithms."""
+
+    has_predictives = False  # whether `affine` can take the mean of a new draw
+
+    def __init__(self, system: SymbolicRows) -> None:
+        self.system, self.names, self.evidence = system, system.names, system.evidence
+        self.sections: list[Section] = []  # what the page shows before the variables
+        self.shown_first: list[str] = []  # the variables whose formulas the others read
+        self.normalised = True  # whether the evidence has all its constants
+
+    @abstractmethod
+    def variable(self, name: str) -> NormalMoments:
+        """The moments of an unknown's generic element."""
+
+    @abstractmethod
+    def affine(self, name: str, term: Term, plate: Plate) -> NormalMoments:
+        """The moments of an affine function of the unknowns, whose intermediates are called after `name`."""
+
+    @abstractmethod
+    def working(self) -> list[Section]:
+        """What `--steps` shows."""
+
+    def shortened(self, name: str, mean: Term, var: Term, plate: Plate, scale: Term) -> NormalMoments:
+        """The moments, each with a name if it is long."""
+        var = tm.multiplied_out(var)
+        words = say("the variance of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
+        var = self.names.shorten("V", var, words, plate, tags=[name], kind=Kind.VARIANCE, symmetric=True)
+        if tm.length(mean) > LONGEST_UNNAMED_MEAN:
+            mean = self.names.posterior_mean(name, mean, plate)
+        return NormalMoments(mean, var, scale)
+
+
+def normal_law(subject: Term, given: tuple[Term, ...], mean: Term, var: Term, plate: Plate = ()) -> Equation:
+    """subject | given ~ N(mean, var)."""
+    law = DistributionTerm(NORMAL.name, {"mean": mean, "var": var})
+    return Equation(Of("", (subject,), given), law, relation="~", plate=plate)
+
+
+def at_new_draw(term: Term, fresh: dict[Term, Term]) -> Term:
+    """The term for one more draw: x[i] becomes x[new], and an index used as a number becomes t[new]."""
+    numbers = {index: tm.At(index, NEW) for index, new in fresh.items() if new == NEW}
+    elements = {element: tm.substitute(element, fresh) for element in term.atoms(tm.At)}
+    return tm.substitute(term, fresh | numbers | elements)
+
+
+class GaussianAnswers:
+    """Turns a posterior's moments into distributions. `seen` is what stands after the bar in z | y.
+
+    Where the variances are multiples of an unknown scale, `student` integrates it out.
+    """
+
+    def __init__(
+        self, posterior: SymbolicPosterior, seen: tuple[Term, ...], student: Student | None = None
+    ) -> None:
+        self.posterior, self.student, self.system = posterior, student, posterior.system
+        self.names, self.model = self.system.names, self.system.model
+        partly = self.system.partly_observed
+        self.seen = tuple(sp.Symbol(f"{each.name}_obs") if each.name in partly else each for each in seen)
+
+    def answers(self) -> list[Answer]:
+        unknowns = self.system.unknowns
+        order = dict.fromkeys([*self.posterior.shown_first, *unknowns])
+        return [self._variable(unknowns[name]) for name in order if name in unknowns]
+
+    def vectors(self) -> list[Section]:
+        """The joint posterior of each set of coefficients that was stacked into one vector."""
+        sections = []
+        for stack in self.system.stacks:
+            answer = self._answer(stack.unknown, self.posterior.variable(stack.unknown.name))
+            title = say("Posterior of {}, as one vector", tuple(tm.base(u.symbol) for u in stack.members))
+            sections.append(Section(title, [Equation(answer.symbol, stack.written_out), *answer.lines]))
+        return sections
+
+    def _variable(self, unknown: Unknown) -> Answer:
+        name, variable = unknown.name, self.system.program.variables[unknown.name]
+        try:
+            moments = self.posterior.variable(name)
+            answer = self._answer(unknown, moments, name in self.system.log_normal)
+        except NoFormula as reason:
+            return Answer(name, unknown.symbol, lines=[say("There is no formula, since {}.", str(reason))])
+        if unknown.plate or not variable.axes:
+            return answer
+        # A plate that was read whole is shown as a vector, but its formulas are those of an element.
+        plate = self.model.plate(variable.statements[0])
+        (j,) = tm.indices(plate)
+        moments = NormalMoments(tm.entry(moments.mean, j), tm.entry(moments.var, j, j), moments.scale)
+        element = self._answer(Unknown(name, tm.At(sp.Symbol(name), j), plate), moments)
+        element.lines = answer.lines
+        return element
+
+    def _answer(self, subject: Unknown, moments: NormalMoments, is_exp: bool = False) -> Answer:
+        """The subject's distribution, with the other forms of its moments, and remarks."""
+        answer, symbol, size = self._distribution(subject, moments, is_exp), subject.symbol, subject.size
+        answer.forms = {} if is_exp else moments.forms
+        if not is_exp and moments.scale is None:
+            answer.var_forms = {form: tm.broadcast(v, (size, size)) for form, v in moments.var_forms.items()}
+        unknowns = len(self.system.unknowns)
+        if unknowns <= MOST_WITH_FORMS:
+            self._show_forms(answer, moments)
+        is_scalar_t = moments.is_student and not is_exp and symbol.is_commutative
+        if is_scalar_t and answer.var is not None and unknowns <= MOST_WITH_STUDENT_VARIANCE:
+            var = answer.var.replace(tm.Where, lambda usual, *rest: tm.Where(sp.factor_terms(usual), *rest))
+            answer.lines += moments_shown(Answer("", symbol, answer.plate, var=var), self.seen, self.names)
+        if is_exp and not moments.is_student:
+            answer.lines.append(Equation(Of("E", (symbol,), self.seen), answer.mean))
+        answer.lines += moments.remarks
+        return answer
+
+    def _distribution(self, subject: Unknown, moments: NormalMoments, is_exp: bool) -> Answer:
+        """An answer of one line: a normal or a Student t, or if `is_exp` the exponential of one."""
+        symbol, size, ops = subject.symbol, subject.size, Symbols(self.names)
+        if is_exp and not symbol.is_commutative:
+            raise NoFormula("it is a vector on the log scale")
+        answer, mean = Answer(subject.name, symbol, subject.plate), tm.broadcast(moments.mean, (size, ONE))
+        if not moments.is_student:
+            family, values = LOG_NORMAL if is_exp else NORMAL, (mean, tm.broadcast(moments.var, (size, size)))
+            describe(answer, family, dict(zip(family.names, values, strict=True)), ops)
+        elif symbol.is_commutative:
+            df, squared_scale = self._integrate_scale(subject, moments)
+            params = {"df": df, "loc": mean, "scale": sp.sqrt(squared_scale)}
+            describe(answer, LOG_STUDENT_T if is_exp else STUDENT_T, params, ops)
+        else:  # the covariance is the scale matrix times the variance of a standard t
+            df, matrix = self._integrate_scale(subject, moments)
+            describe(answer, STUDENT_T, {"df": df, "loc": mean, "scale": ONE}, ops)
+            answer.family, answer.params = MULTI_STUDENT_T.name, {"df": df, "loc": mean, "scale": matrix}
+            answer.var = None if answer.var is None else answer.var * matrix
+        law = DistributionTerm(answer.family or "", answer.params)
+        answer.lines = [Equation(Of("", (symbol,), self.seen), law, relation="~", plate=subject.plate)]
+        return answer
+
+    def _integrate_scale(self, subject: Unknown, moments: NormalMoments) -> tuple[Term, Term]:
+        """The Student t's degrees of freedom and squared scale."""
+        assert self.student
+        var, scale, u, size = moments.var, moments.scale, subject.symbol, subject.size
+        df, factor = self.student(scale)
+        if df.is_nonpositive:
+            raise NoPosterior(f"{tm.base(scale)} has an improper prior, and the data does not determine it")
+        if var.has(scale):
+            squared_scale = tm.substitute(var, {tm.Bracketed(scale): factor})
+        elif scale.is_commutative or (var.is_commutative and size != 1):
+            squared_scale = tm.broadcast(var * factor, (size, size))
+        else:
+            raise NoFormula("it mixes the components of a vector whose covariance is unknown")
+        definition = self.names.definition(var)
+        if definition and definition.symbol == var and not definition.direction:
+            definition.words = say("the variance of {}, in units of {}", u, self.names.unit(scale))
+        return df, squared_scale
+
+    def _show_forms(self, answer: Answer, moments: NormalMoments) -> None:
+        """Show each moment's other forms under its name, or else as lines of their own."""
+        has_others = bool(self.system.unknowns.keys() - {answer.name})
+        omits_precision = has_others and answer.symbol.is_commutative and "weighted" in moments.forms
+        both = ("E", moments.mean, moments.forms), ("var", moments.var, moments.var_forms)
+        for operator, value, forms in both:
+            if omits_precision:
+                forms = {form: each for form, each in forms.items() if form != "precision"}
+            definition = self.names.definition(value)
+            if definition and definition.symbol == value and not definition.constant:
+                definition.forms = definition.forms | forms
+            elif set(forms.values()) - {value} and moments.scale is None:
+                left = Of(operator, (answer.symbol,), self.seen)
+                for k, (form, each) in enumerate(forms.items()):
+                    answer.lines.append(Equation(None if k else left, each, f"{form} form"))
+
+    def derived(self, name: str, symbol: Term, plate: Plate, term: Term) -> Answer:
+        """An affine quantity, its exponential, or an inequality between two."""
+        if isinstance(term, tm.Holds) and isinstance(term.args[0], sp.Gt | sp.Ge | sp.Lt | sp.Le):
+            return self._probability(Answer(name, symbol, plate), term.args[0].gts - term.args[0].lts)
+        is_exp = isinstance(term, sp.exp)
+        moments = self.posterior.affine(name, term.args[0] if is_exp else term, plate)
+        return self._answer(Unknown(name, symbol, plate), moments, is_exp)
+
+    def _probability(self, answer: Answer, difference: Term) -> Answer:
+        """P(difference > 0) = Phi(mean / sd)."""
+        moments = self.posterior.affine("d", difference, answer.plate)
+        if moments.var == 0:
+            raise NoFormula("it is not random")
+        if moments.is_student:
+            raise NoFormula("it is a tail of a Student t")
+        p = tm.NormalCdf(moments.mean / sp.sqrt(moments.var))
+        note = "Φ is the standard normal distribution function"
+        answer.lines = [Equation(Of("P", (answer.symbol,), self.seen), p, note, plate=answer.plate)]
+        return describe(answer, BERNOULLI, {"p": p}, Symbols(self.names))
+
+    def predictives(self) -> list[Section]:
+        """One more draw of each observed plate, unless the model has such a draw already."""
+        if not self.posterior.has_predictives:
+            return []
+        system, program = self.system, self.system.program
+        drawn = [program.variables[name].draws[0].params for name in program.random & system.unknowns.keys()]
+        leaves = system.known & (program.leaves - program.recursive.keys())
+        draws = [s for s in system.statements if isinstance(s, Draw) and s.targets[0].name in leaves]
+        wanted = [draw for draw in draws if draw.params not in drawn and len(draw.targets) == 1]
+        return list(filter(None, map(self._predictive, wanted)))
+
+    def _predictive(self, draw: Draw) -> Section | None:
+        """The new draw keeps the indices of its parents, and has covariates of its own."""
+        system, model = self.system, self.model
+        target, plate = model.term(draw.targets[0]), model.plate(draw)
+        mean, noise = (model.parameter(draw, key) for key in draw.distribution.names)
+        parents = [e for e in sp.Tuple(mean, noise).atoms(tm.At) if tm.base(e).name in model.program.random]
+        kept = {place for parent in parents for place in tm.subscripts(parent)}
+        fresh = {index: NEW for index in tm.indices(plate) if index not in kept}
+        if not fresh or any(isinstance(place, tm.At) for place in kept):
+            return None
+        plate = tuple(each for each in plate if each.symbol in kept)
+        moments = self.posterior.affine(self.names.fresh("eta"), at_new_draw(mean, fresh), plate)
+        if (definition := self.names.definition(moments.var)) and definition.value.has(NEW):
+            definition.words = "the variance of the fitted mean"
+        if draw in system.block.scales:
+            moments.scale = tm.substitute(model.term(system.block.scales[draw]), fresh)
+        noise = at_new_draw(noise, fresh)
+        moments.var += noise if moments.scale is None else tm.substitute(noise, {moments.scale: ONE})
+        new = Unknown("", tm.substitute(target, fresh), plate)
+        answer = self._distribution(new, moments, is_exp=draw.distribution.transform == "log")
+        return Section(say("Predictive for a new {}", tm.base(target)), answer.lines)
+
+    def evidence(self) -> tuple[Term, list[Line]]:
+        """The log evidence with the variances known, and the data's marginal if that is simple."""
+        evidence = self.posterior.evidence
+        squares = sp.Add(*(tm.total(square(r.error.constant, r.weight), r.plate) for r in evidence.squares))
+        squares = self.names.shorten("Q", squares, "the weighted sum of squared errors", kind=Kind.WEIGHT)
+        if squares.is_Symbol:
+            self.names.rank[squares.name] = 2 * LAST  # so that it ends a sum
+        marginals = self._marginals() if len(evidence.marginals) == len(evidence.squares) else []
+        return log_base(evidence, self.system.jacobian) - tm.bracketed(squares) / 2, marginals
+
+    def _marginals(self) -> list[Line]:
+        """y ~ N(mean, var) for each residual row y - mean whose mean reads no data."""
+        known = self.system.known
+        lines: list[Line] = []
+        for row in self.posterior.evidence.marginals:
+            for name in known.intersection(self.system.block.members):
+                y = tm.at(self.model.symbol(name, len(row.plate)), *tm.indices(row.plate))
+                mean = tm.scalarised(y - row.error.constant)
+                if not reads(mean, dict.fromkeys(known)):  # type: ignore[arg-type]
+                    law = DistributionTerm(NORMAL.name, {"mean": mean, "var": row.var})
+                    lines.append(Equation(y, law, "before it is seen", "~", row.plate))
+        return lines

@@ -1,0 +1,389 @@
+"""The posterior that variable elimination gives: back-substitution, and the working as a teacher shows it."""
+
+from dataclasses import replace
+
+import sympy as sp
+
+from gaussdsl.compiler import GaussianBlock
+from gaussdsl.program import Draw
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import Equation, Line, Of, Section, say
+from gaussdsl.symbolic.gaussian.answers import NormalMoments, SymbolicPosterior, normal_law
+from gaussdsl.symbolic.gaussian.plate_elimination import (
+    Elimination,
+    EliminationStep,
+    GaussianConditional,
+    unknowns_in,
+)
+from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, is_flat, read_whole, reads_sum, square
+from gaussdsl.symbolic.gaussian.vectors import PartitionedNormal
+from gaussdsl.symbolic.linear import Linear, SymbolicRow, name_of, split
+from gaussdsl.symbolic.names import Kind, Names
+from gaussdsl.symbolic.reading.translation import Translator
+from gaussdsl.symbolic.terms import HALF, ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, bracketed
+
+MOST_STEPS_WITH_LIMITS = 3  # in a larger model, remarks on each mean's limits would crowd the page
+LONGEST_EXPANDED = 10  # `length` of a variance that is worth multiplying out, in case its terms cancel
+LONGEST_UNNAMED_VARIANCE = 2  # `length`, as of 1/lambda
+
+
+class PlatePosterior(SymbolicPosterior):
+    """A block with no recursion among its unknowns, by variable elimination."""
+
+    has_predictives = True
+
+    def __init__(self, block: GaussianBlock, known: frozenset[str], model: Translator) -> None:
+        whole = read_whole(block, known, model)
+        super().__init__(SymbolicRows(block, known, model, whole))
+        steps = Elimination(*self.system.with_stacked_coefficients(), self.names, self.evidence).steps
+        self.steps = {step.conditional.unknown.name: step for step in steps}
+        self.shown_first = [name for name, step in reversed(self.steps.items()) if step.likelihood]
+        self.moments = _BackSubstitution([step.conditional for step in steps], self.names)
+        self._seen = model.seen(known)
+        if block.constraints:
+            self._condition_on_constraints(block, whole)
+
+    def _condition_on_constraints(self, block: GaussianBlock, whole: frozenset[str]) -> None:
+        """p(data | constraints) = p(data, constraints) / p(constraints), which needs a proper prior."""
+        system, program = self.system, self.system.program
+        read = program.depends(*(constraint.quantity for constraint in block.constraints))
+        constrained = read | program.ancestors(*read)
+        members = tuple(name for name in block.members if name in constrained)
+        if not system.known.isdisjoint(members):
+            raise NoFormula("a constraint bears on something that is observed")
+        if all(is_flat(statement) for name in members for statement in system.statements_of(name)):
+            self.normalised = False
+            return
+        prior = SymbolicRows(replace(block, members=members), system.known, system.model, whole)
+        try:
+            Elimination(prior.unknowns, prior.rows(), self.names, prior.evidence)
+        except NoPosterior:
+            self.normalised = False
+        self.evidence.divide(prior.evidence)
+
+    def variable(self, name: str) -> NormalMoments:
+        if name not in self.steps:  # it is a component of a stacked vector
+            unknown = self.system.unknowns[name]
+            return self.affine(name, unknown.symbol, unknown.plate)
+        if marginal := self._given_observed_parts(name):
+            return marginal
+        moments, conditional = self.moments, self.steps[name].conditional
+        found = NormalMoments(moments.means[name], moments.vars[name], conditional.scale)
+        found.forms = {form: moments.expected(mean) for form, mean in conditional.forms.items()}
+        if not conditional.linear.coefficients:
+            found.var_forms = conditional.var_forms
+        if conditional.limits and len(self.steps) <= MOST_STEPS_WITH_LIMITS:
+            var, m, estimate = map(moments.expected, conditional.limits)
+            found.remarks = _limits_in_words(found.mean, var, self.names.unit(conditional.scale), m, estimate)
+        return found
+
+    def _given_observed_parts(self, name: str) -> NormalMoments | None:
+        """`a | c` directly, in `[a, b, c] ~ N(...)` where c is observed and nothing else bears on a or b."""
+        system = self.system
+        draw = system.statements_of(name)[0] if name in system.unknowns else None
+        if not isinstance(draw, Draw) or system.block.scales or system.program.depends(*draw.operands):
+            return None
+        hidden = [target.name for target in draw.targets if target.name not in system.known]
+        if len(hidden) < 2 or len(draw.targets) < 3 or any(self.steps[part].likelihood for part in hidden):
+            return None
+        first_hidden = PartitionedNormal(draw, system.model).conditionals(system.known, name)[-len(hidden)]
+        return NormalMoments(first_hidden.mean, first_hidden.var)
+
+    def affine(self, name: str, term: Term, plate: Plate) -> NormalMoments:
+        linear, moments = self.system.linear(term), self.moments
+        if term.has(tm.NEW):
+            for stack in self.system.stacks:
+                linear = stack.with_named_regressors(linear, plate, "new")
+        means = (tm.scalarised(c * moments.expected(e)) for e, c in linear.coefficients.items())
+        mean, scale = linear.constant + sp.Add(*means), moments.scale(linear)
+        has_matrix = not all(c.is_commutative for c in linear.coefficients.values())
+        if has_matrix and scale is not None and not scale.is_commutative:  # A C A' is no multiple of C
+            return NormalMoments(mean, moments.covariance(linear, linear, plate, tm.Bracketed(scale)), scale)
+        return self.shortened(name, mean, moments.covariance(linear, linear, plate), plate, scale)
+
+    def working(self) -> list[Section]:
+        return _Working(self.moments, self._seen).sections(list(self.steps.values()))
+
+
+class _BackSubstitution:
+    """The `means` and `vars` of the unknowns, from their conditionals, the last to be eliminated first."""
+
+    def __init__(self, conditionals: list[GaussianConditional], names: Names) -> None:
+        self.names = names
+        self.conditionals = {each.unknown.name: each for each in conditionals}
+        self.unknowns = {each.unknown.name: each.unknown for each in conditionals}
+        self.order = {name: k for k, name in enumerate(self.conditionals)}
+        self.means: dict[str, Term] = {}
+        self.vars: dict[str, Term] = {}
+        self._covariances: dict[tuple[Term, Term], Term] = {}
+        for name, each in reversed(self.conditionals.items()):
+            self.means[name] = names.posterior_mean(name, self.expected(each.mean), each.unknown.plate)
+            if each.scale is None:
+                each.scale = self.scale(each.linear)
+            self.vars[name] = self._total_variance(each)
+
+    def _total_variance(self, conditional: GaussianConditional) -> Term:
+        """var(u) = the conditional variance + var(the conditional mean). Either gets a name if it is long."""
+        names, unknown, linear = self.names, conditional.unknown, conditional.linear
+        u, plate = unknown.symbol, unknown.plate
+
+        def tags(value: Term) -> list[str]:
+            is_distinct = len(self.conditionals) == 1 or tm.varies(value, plate)
+            return ["", unknown.name] if is_distinct else [unknown.name]
+
+        explained = self.covariance(linear, linear, plate)
+        var = tm.multiplied_out(conditional.var + explained)
+        if explained != 0 and tm.length(var) <= LONGEST_EXPANDED:
+            var = min(var, sp.expand_mul(var), key=tm.length)
+        if linear.coefficients and tm.length(var) > tm.length(explained):  # or else the two have cancelled
+            words, own = say("the conditional variance of {}", u), conditional.var
+            own = names.shorten("C", own, words, plate, tags=tags(own), kind=Kind.WEIGHT, symmetric=True)
+            conditional.var, var = own, tm.multiplied_out(own + explained)
+        if var.is_commutative and tm.length(var) <= LONGEST_UNNAMED_VARIANCE:
+            return var
+        words = say("the variance of {}", u)
+        return names.define("V", var, words, plate, tags=tags(var), kind=Kind.VARIANCE, symmetric=True)
+
+    def scale(self, linear: Linear) -> Term:
+        """The unknown that an affine term's variance is a multiple of, or None."""
+        read = (self.conditionals[name] for name in unknowns_in(linear, self.conditionals))
+        scaled = [each for each in read if each.scale is not None]
+        if reads_sum(linear):
+            found = {each.scale for each in scaled}
+        else:
+            found = {self._at(each.scale, e) for each in scaled for e in linear.elements(each.unknown.name)}
+        sums_scales = reads_sum(linear) and any(tm.varies(each.scale, each.unknown.plate) for each in scaled)
+        if sums_scales or len(found) > 1:
+            raise NoFormula("it mixes variables whose unknown variances differ")
+        return next(iter(found), None)
+
+    def expected(self, term: Term) -> Term:
+        """An affine term, with each unknown's mean in its place."""
+        symbol = tm.base(term)
+        if symbol.is_Symbol and symbol.name in self.means and not isinstance(symbol, tm.Label):
+            components = tm.subscripts(term)[len(self.unknowns[symbol.name].plate) :]
+            mean = self._at(self.means[symbol.name], term)
+            return tm.entry(mean, *components) if components else mean
+        if isinstance(term, tm.At | tm.Datum) or not term.args:
+            return term
+        parts = tuple(map(self.expected, term.args))
+        if isinstance(term, tm.Bracketed):
+            return bracketed(parts[0])
+        return term if parts == term.args else term.func(*parts)
+
+    def _at(self, generic: Term, element: Term) -> Term:
+        """A formula for an unknown's generic element, at this one."""
+        return tm.substitute(generic, self._places(element))
+
+    def _places(self, element: Term) -> dict[Term, Term]:
+        own = tm.indices(self.unknowns[name_of(element)].plate)
+        return {j: place for j, place in zip(own, tm.subscripts(element), strict=False) if j != place}
+
+    def covariance(self, first: Linear, second: Linear, plate: Plate, unit: Term = ONE) -> Term:
+        """cov(sum a x, sum b y) = sum a cov(x, y) b', with each cov(x, y) multiplied by `unit`."""
+        terms = (
+            tm.scalarised(a * self._element_covariance(x, y, plate) * unit * Transposed(b))
+            for x, a in first.coefficients.items()
+            for y, b in second.coefficients.items()
+        )
+        return sp.Add(*terms)
+
+    def _element_covariance(self, x: Term, y: Term, plate: Plate) -> Term:
+        """cov(x, y) = cov(the conditional mean of x, y), where x is the one that was eliminated first."""
+        if isinstance(x, tm.Total):
+            index = tm.fresh_index(x.range.symbol, {*tm.indices(plate), *y.free_symbols})
+            over = x.range._replace(symbol=index)
+            summand = split(tm.substitute(x.args[0], {x.range.symbol: index}), self.unknowns)
+            return sifted_total(self.covariance(summand, Linear(ZERO, {y: ONE}), (*plate, over)), over, plate)
+        if isinstance(y, tm.Total) or self.order[name_of(y)] < self.order[name_of(x)]:
+            return Transposed(self._element_covariance(y, x, plate))
+        if x == y:
+            return self._at(self.vars[name_of(x)], x)
+        if (x, y) not in self._covariances:
+            conditional = self.conditionals[name_of(x)]
+            other, own = Linear(ZERO, {y: ONE}), ZERO
+            if name_of(x) == name_of(y):  # each element has conditional noise of its own
+                is_same = sp.Mul(*map(tm.Delta, tm.subscripts(x), tm.subscripts(y)))
+                other, own = conditional.linear.put(self._places(y)), is_same * self._at(conditional.var, x)
+            shared = self.covariance(conditional.linear.put(self._places(x)), other, plate)
+            words = say("the covariance of {} and {}", x, y)
+            tag = self.names.look(name_of(x)).letter + self.names.look(name_of(y)).letter
+            named = self.names.shorten("C", shared, words, plate, tags=[tag], kind=Kind.VARIANCE)
+            self._covariances[x, y] = own + named
+        return self._covariances[x, y]
+
+
+def sifted_total(body: Term, over: Range, outer: Plate) -> Term:
+    """The sum over k, in which [k = j] picks out one term if the `outer` index j has the same range."""
+    k = over.symbol
+    alike = [each.symbol for each in outer if (each.low, each.high) == (over.low, over.high)]
+    found = []
+    for term in sp.Add.make_args(sp.expand_mul(body) if body.has(tm.Delta) else body):
+        factors = sp.Mul.make_args(term)
+        picked = [j for j in alike if tm.Delta(k, j) in factors or tm.Delta(j, k) in factors]
+        found.append(tm.substitute(term, {k: picked[0]}) if picked else tm.total(term, (over,)))
+    return sp.Add(*found)
+
+
+def _limits_in_words(mean: Term, prior_var: Term, unit: Term, prior_mean: Term, estimate: Term) -> list[Line]:
+    if prior_var.is_Number:
+        return [say("The mean lies between the prior's {} and the data's {}.", prior_mean, estimate)]
+    var = prior_var * unit
+    return [
+        say("As the prior variance {} goes to 0, the prior wins: {} goes to {}.", var, mean, prior_mean),
+        say("As it grows, the data wins: {} goes to {}.", mean, estimate),
+    ]
+
+
+class _Working:
+    """Each step of elimination as prior times likelihood, and completing the square."""
+
+    def __init__(self, moments: _BackSubstitution, seen: tuple[Term, ...]) -> None:
+        self.moments, self.names, self.seen = moments, moments.names, seen
+
+    def sections(self, steps: list[EliminationStep]) -> list[Section]:
+        sections = []
+        for step in steps:
+            lines = self._with_data(step) if step.likelihood else self._without_data(step.conditional)
+            sections.append(Section(say("Working for {}", step.conditional.unknown.symbol), lines))
+        if dependent := [s.conditional for s in reversed(steps) if s.conditional.linear.coefficients]:
+            sections.append(Section(say("Working back"), self._back_substitution(dependent)))
+        return sections
+
+    def _back_substitution(self, conditionals: list[GaussianConditional]) -> list[Line]:
+        words = (
+            "Each conditional mean is linear in the unknowns that were left. So put their means in their "
+            "place, and add the variance that they pass on to the conditional variance."
+        )
+        lines: list[Line] = [say(words)]
+        for each in conditionals:
+            name, u, given = each.unknown.name, each.unknown.symbol, self._given(each)
+            lines += [
+                Equation(Of("E", (u,), given), self.moments.means[name]),
+                Equation(Of("var", (u,), given), self.moments.vars[name] * self.names.unit(each.scale)),
+            ]
+        return lines
+
+    def _given(self, conditional: GaussianConditional, *others: Term) -> tuple[Term, ...]:
+        return *others, *filter(None, [conditional.scale]), *self.seen
+
+    def _law(self, conditional: GaussianConditional, mean: Term) -> Equation:
+        given = self._given(conditional, *conditional.linear.coefficients)
+        var = conditional.var * self.names.unit(conditional.scale)
+        return normal_law(conditional.unknown.symbol, given, mean, var)
+
+    def _without_data(self, conditional: GaussianConditional) -> list[Line]:
+        u, law = conditional.unknown.symbol, self._law(conditional, conditional.mean)
+        if "precision" not in conditional.var_forms:
+            return [say("No data depends on {}, so the model itself gives its distribution.", u), law]
+        # It is one part of a partitioned normal, given the other.
+        density = Of("p", (u,), self._given(conditional, *conditional.linear.coefficients))
+        mean, precision = conditional.forms["precision"], 1 / conditional.var_forms["precision"]
+        h = sp.Add(*(precision * part for part in sp.Add.make_args(mean)))
+        return [
+            say(
+                "Hold the other part fixed, and keep the terms of the joint exponent that have {} in them.", u
+            ),
+            _kernel(density, _quadratic(u, precision, h)),
+            say("Complete the square. The coefficient of the square is a block of the precision."),
+            _kernel(density, square(u - bracketed(mean), precision)),
+            say(
+                "This is the kernel of a normal distribution. Inverting by blocks gives the covariance form."
+            ),
+            law,
+        ]
+
+    def _with_data(self, step: EliminationStep) -> list[Line]:
+        conditional, prior = step.conditional, step.prior
+        u, others = conditional.unknown.symbol, tuple(conditional.linear.coefficients)
+        mean = conditional.mean if others else self.moments.means[conditional.unknown.name]
+        if any(each.row.exact for each in step.likelihood) or (prior and prior.exact):
+            words = (
+                "Something here has no noise, so there is no square to complete. Condition on it directly."
+            )
+            return [say(words), self._law(conditional, mean)]
+        factors, squares, h = self._factors(step)
+        precision = 1 / conditional.var if conditional.precision is None else conditional.precision
+        posterior = Of("p", (u,), (*others, *self.seen))
+        return [
+            *factors,
+            say("Multiply the prior by the likelihood: the exponents add."),
+            _kernel(posterior, squares),
+            say("Collect the terms in {}. The coefficient of its square is the precision.", u),
+            _kernel(posterior, _quadratic(u, precision, h)),
+            say("Complete the square."),
+            _kernel(posterior, square(u - bracketed(mean), precision)),
+            say("This is the kernel of a normal distribution."),
+            self._law(conditional, mean),
+            *_conclusion(step),
+        ]
+
+    def _factors(self, step: EliminationStep) -> tuple[list[Line], Term, Term]:
+        """The lines for the prior and the likelihood, their squares that read u, and h = sum a' w e."""
+        prior, u, scale = step.prior, step.conditional.unknown.symbol, step.conditional.scale
+        lines: list[Line] = []
+        if scale is not None:
+            words = "Every variance is a multiple of {}, so work in units in which it is 1."
+            lines.append(say(words, self.names.unit(scale)))
+        if prior:
+            squares, h = _squared_error(prior), prior.precision * bracketed(prior.about(u)[1].term)
+            density = _kernel(Of("p", (u,), tuple(prior.error.without(u).coefficients)), squares)
+            lines += [say("Start from the prior, leaving out factors that are free of {}.", u), density]
+        else:
+            squares, h = ZERO, ZERO
+            lines += [say("The prior is flat."), Equation(Of("p", (u,)), ONE, relation="∝")]
+        sums = [grouping.total(_squared_error(row)) for row, _, grouping in step.likelihood]
+        lines += [
+            say("The likelihood is the product of the other factors in which {} appears.", u),
+            _kernel(Of("likelihood", (u,)), sp.Add(*sums)),
+        ]
+        for k, (row, element, grouping) in enumerate(step.likelihood):
+            if k in step.pooled:
+                pooled, residual = step.pooled[k]
+                words = "Split the sum of squares about the data's own estimate. Only one part has {} in it."
+                split_sum = grouping.total(_squared_error(residual)) + _squared_error(pooled)
+                lines += [say(words, u), Equation(sums[k], split_sum)]
+                squares += _squared_error(pooled)
+                h += _weighted_target(pooled, u)
+            else:
+                squares += sums[k]
+                h += grouping.total(_weighted_target(row, element))
+        return lines, squares, h
+
+
+def _conclusion(step: EliminationStep) -> list[Line]:
+    """The factor that is passed on to the other unknowns, or else the moral."""
+    if passed := [row for row in step.leftovers if row.error.coefficients]:
+        others = tuple(dict.fromkeys(tm.base(e) for row in passed for e in row.error.coefficients))
+        squares = sp.Add(*(tm.total(_squared_error(row), row.plate) for row in passed))
+        return [
+            say("Integrating {} out leaves this factor for {}.", step.conditional.unknown.symbol, others),
+            _kernel(Of("likelihood", others), squares),
+        ]
+    moral = "So precisions add, and the mean weighs the prior and the data each by its precision."
+    return [say(moral)] if step.prior else []
+
+
+def _squared_error(row: SymbolicRow) -> Term:
+    """error' w error, with the sign of each coefficient outside its brackets."""
+    parts = [row.error.constant]
+    for element, c in row.error.coefficients.items():
+        sign = tm.leading_sign(c, row.plate)
+        parts.append(tm.scalarised(sign * bracketed(tm.scalarised(sign * c)) * element))
+    return square(sp.Add(*parts), row.precision)
+
+
+def _weighted_target(row: SymbolicRow, element: Term) -> Term:
+    """a' w e, for the row `a element = e + noise`."""
+    a, target = row.about(element)
+    return Transposed(a) * row.precision * bracketed(target.term)
+
+
+def _quadratic(u: Term, precision: Term, h: Term) -> Term:
+    """u' L u - 2 u' h."""
+    return square(u, precision) - 2 * tm.scalarised(Transposed(u) * bracketed(tm.scalarised(h)))
+
+
+def _kernel(density: Of, squares: Term) -> Equation:
+    """density ∝ exp(-squares / 2)."""
+    return Equation(density, sp.exp(-HALF * bracketed(squares), evaluate=False), relation="∝")
