@@ -16,7 +16,7 @@ from gaussdsl.symbolic.names import Definition, Kind
 from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, bracketed
 
-FORWARDS, BACKWARDS = 1, -1
+FROM_FIRST, FROM_LAST = 1, -1  # the direction in which a recursion runs
 
 
 class _Recursion(NamedTuple):
@@ -57,7 +57,7 @@ class ChainPosterior(SymbolicPosterior):
         self.sections = [Section(say(title, space.state), lines)]
 
     def _declare(
-        self, stems: tuple[str, str], words: str, plate: Plate, direction: int = FORWARDS, mark: str = ""
+        self, stems: tuple[str, str], words: str, plate: Plate, direction: int = FROM_FIRST, mark: str = ""
     ) -> _Recursion:
         """Names for a mean and its variance, whose values are given later. Only the mean takes a hat."""
         size, declare = self.space.size, self.names.declare
@@ -68,7 +68,7 @@ class ChainPosterior(SymbolicPosterior):
     def _line(self, stem: str, value: Term, words: str, plate: Plate, **style: Term) -> Term:
         """A name for an intermediate within one step."""
         value = tm.scalarised(value)
-        definition = self.names.declare(stem, words, plate, tm.shape(value), FORWARDS, **style)
+        definition = self.names.declare(stem, words, plate, tm.shape(value), FROM_FIRST, **style)
         definition.value = value
         return definition.symbol
 
@@ -114,7 +114,7 @@ class ChainPosterior(SymbolicPosterior):
         """Correct each filtered state by the gain J = P A' / P_pred times the next state's correction."""
         space, t = self.space, self.t
         stems = tm.base(space.state).name, "V"
-        smoothed = self._declare(stems, "the smoothed mean", space.plate, BACKWARDS, mark="hat")
+        smoothed = self._declare(stems, "the smoothed mean", space.plate, FROM_LAST, mark="hat")
         smoothed.mean.start, smoothed.var.start = self.filtered.at(space.last)
         m, P = self.filtered.symbols
         m_predicted, P_predicted = self.predicted.at(t + 1)
