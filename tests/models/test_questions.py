@@ -152,6 +152,15 @@ def test_a_missing_value_is_an_unknown_in_a_covariance():
     assert post.cov() == approx(np.array([[1, 1], [1, 4]]) / 3)
 
 
+def test_a_random_walk_written_as_a_definition_has_its_covariance_when_asked_alone():
+    post = gaussdsl.model(
+        "w[t] ~ N(0, 1) for t in 1..3; x[1] = w[1]; x[t] = x[t-1] + w[t] for t in 2..3"
+    ).run()
+    cov = np.minimum.outer([1, 2, 3], [1, 2, 3])
+    assert post.cov("x") == approx(cov)
+    assert post["x"].to_scipy().cov == approx(cov)
+
+
 def test_an_autoregression_forecasts_without_changing_its_posterior():
     text = "b[k] ~ N(0, 1) for k in 1..5; y[t] ~ N(sum(b[k]*y[t-k] for k in 1..5), 0.25)"
     y = np.sin(np.arange(30))

@@ -170,7 +170,8 @@ def _dependencies(
     solved = {name for part in parts for name in part.part.names}
     read = set[str]()
     for name in names:
-        read |= {name} if name in solved or name in program.random else program.parents(name)
+        has_own_law = name in program.random or (name in solved and name in bound.observed)
+        read |= {name} if has_own_law else program.parents(name)
     states = {name for name in solved & program.derived if program.parents(name) & read}
     unknown = (read & bound.unknown) | (bound.missing.keys() & read.intersection(names))
     return unknown | states.difference(bound.observed), read & program.fits.keys()
