@@ -126,9 +126,8 @@ def _function_of_scalars(query: DerivedQuery) -> list[Segment]:
 
     if np.isnan([element(k, lattice.points) for k in range(query.size)]).any():
         raise NoClosedForm
-    return [
-        Segment(query.name, np.array([k]), lattice.law_of(partial(element, k))) for k in range(query.size)
-    ]
+    laws = (lattice.law_of(partial(element, k)) for k in range(query.size))
+    return [Segment(query.name, np.array([k]), law) for k, law in enumerate(laws)]
 
 
 ROUTES = (_affine, _log_normal, _comparison, _function_of_category, _function_of_scalars)

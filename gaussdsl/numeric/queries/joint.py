@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 MAX_PAIRWISE = 20  # variables, up to which each two are tried for an exact covariance
 UNCORRELATED = 1e-6  # a correlation of estimates that is only the error of finite differences
 SINGULAR = 1e-13  # the least eigenvalue of a correlation matrix that is not rounding, for each of its rows
+TOO_MANY = "correlated elements in one distribution"
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def joint_to_scipy(
         if _are_independent(linear):
             return law.to_scipy()
         if law.family.elliptical and law.family.transform == "identity":
-            limits.require(len(rows), limits.COVARIANCE, "correlated elements in one distribution", fix=fix)
+            limits.require(len(rows), limits.COVARIANCE, TOO_MANY, fix=fix)
             if not law.family.normal:
                 return _multivariate_t(linear, law)
             covs = linear.moments(joint=True)[1]
@@ -135,9 +136,7 @@ def joint_to_scipy(
 def estimates_to_scipy(law: ClosedForm, root: Floats) -> Any:
     """Of functions of fitted values, whose estimates have the covariance root' root."""
     count = root.shape[1]
-    limits.require(
-        count, limits.COVARIANCE, "correlated elements in one distribution", fix="take one element"
-    )
+    limits.require(count, limits.COVARIANCE, TOO_MANY, fix="take one element")
     cov = root.T @ root
     correlated = np.abs(np.triu(Spread(cov).corr, 1)) > UNCORRELATED  # never where there is no standard error
     return _multivariate_normal(law, cov) if correlated.any() and np.isfinite(cov).all() else law.to_scipy()

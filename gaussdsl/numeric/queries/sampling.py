@@ -35,9 +35,8 @@ def joint_draws(
     without_data = [name for name in names if name in bound.observed and not with_data]
     missing = {name: np.flatnonzero(bound.missing.get(name, ())) for name in without_data}
     total = count * sum(len(missing[name]) if name in missing else sizes[name] for name in names)
-    limits.require(
-        total, limits.ELEMENTS, "numbers to draw", fix="infer fewer elements, or ask for fewer draws"
-    )
+    fix = "infer fewer elements, or ask for fewer draws"
+    limits.require(total, limits.ELEMENTS, "numbers to draw", fix=fix)
 
     needed = program.ancestors(*names).union(names)
     parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
@@ -55,9 +54,8 @@ def joint_draws(
             for name in names:
                 array = affine.offset_of(simulator.array(name))
                 array = np.broadcast_to(array, (size, *array.shape[1:]))
-                array = recompute_extreme_draws(
-                    bound, name, array, simulator, simulator.logged, simulator.extreme
-                )
+                logs, extreme = simulator.logged, simulator.extreme
+                array = recompute_extreme_draws(bound, name, array, simulator, logs, extreme)
                 found[name].append(array.reshape(size, -1)[:, missing[name]] if name in missing else array)
             advance(size)
     return {name: np.concatenate(batches) for name, batches in found.items()}
