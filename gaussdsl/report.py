@@ -6,12 +6,11 @@ from pathlib import PurePath
 from typing import Any
 
 from gaussdsl.api.model import Model
-from gaussdsl.data.sources import described
+from gaussdsl.data.sources import as_data
 from gaussdsl.errors import DataError, GaussError
-from gaussdsl.present.html import result_html
-from gaussdsl.present.pages.document import document
-from gaussdsl.present.pages.parts import fault, image, model_view
+from gaussdsl.present.pages.document import document, fault, image, model_view
 from gaussdsl.present.plots import posterior_figure
+from gaussdsl.present.results import result_html
 from gaussdsl.program import typed_without_data
 
 
@@ -22,24 +21,21 @@ def report(model: Model, *data: Any, level: float = 0.95) -> str:
     except DataError as error:
         if data:
             raise
-        observed, numbers = model.graph.expected_data, {"Results": fault(error)}
+        observed, numbers, numbers_lead = model.graph.expected_data, {"Results": fault(error)}, False
     else:
         observed = frozenset(result.bound.observed)
-        numbers = {
-            "Results": result_html(result, level),
-            "Plots": _or_why_not(
-                lambda: image(posterior_figure(result, level=level), "Plots of the posterior")
-            ),
-        }
-        # The answer key has no use for row names, and would have to hold all the rows that were streamed.
-        data = () if result.bound.summary else tuple(replace(described(each), index=None) for each in data)
+        numbers, numbers_lead = {"Results": result_html(result, level)}, bool(observed)
+        numbers["Plots"] = _or_why_not(lambda: image(posterior_figure(result, level=level)))
+        # The formulas have no use for row names, and would have to hold all the rows that were streamed.
+        data = () if result.bound.summary else tuple(replace(as_data(each), index=None) for each in data)
     view = {"Model": model_view(repr(model), typed_without_data(model.graph), observed)}
     formulas = {"Derivation": _or_why_not(lambda: model.derive(*data).html(steps=True))}
-    sections = view | numbers | formulas if observed and "Plots" in numbers else view | formulas | numbers
+    sections = view | numbers | formulas if numbers_lead else view | formulas | numbers
     return document(PurePath(model.name).name, sections)
 
 
 def _or_why_not(section: Callable[[], str]) -> str:
+    """A section's HTML, or in its place the error that stopped it."""
     try:
         return section()
     except GaussError as error:

@@ -1,7 +1,7 @@
 """In a notebook: a model's view, the %%gauss cell, and sliders for a model's constants."""
 
+from argparse import Namespace
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 from keyword import iskeyword
 from os import PathLike
@@ -11,13 +11,14 @@ from typing import Any
 
 from gaussdsl.api.model import Model
 from gaussdsl.api.posterior import Posterior
-from gaussdsl.data.sources import Data, described
+from gaussdsl.data.sources import Data, as_data
 from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, did_you_mean
 from gaussdsl.program import typed_without_data
 
 
 def model_html(model: Model) -> str:
-    from gaussdsl.present.pages.parts import model_view
+    """A model's text and settings, beside its plate diagram."""
+    from gaussdsl.present.pages.document import model_view
 
     text = "\n".join([dedent(model.text).strip(), *model.set_texts])
     return model_view(text, typed_without_data(model.graph), model.graph.expected_data)
@@ -49,7 +50,8 @@ def load_ipython_extension(ipython: Any) -> None:
     ipython.register_magic_function(gauss, "cell")
 
 
-def _cell(options: Any, text: str, variables: dict[str, Any]) -> None:
+def _cell(options: Namespace, text: str, variables: dict[str, Any]) -> None:
+    """Run a %%gauss cell. `variables` are the notebook's, which it reads and adds to."""
     from IPython.display import display
 
     name = options.name
@@ -59,34 +61,31 @@ def _cell(options: Any, text: str, variables: dict[str, Any]) -> None:
     settings = [word.removesuffix(",") for word in words if "=" in word and not exists(word)]
     model = Model(text, name or "cell", settings)
     words = [word for word in words if word.removesuffix(",") not in settings]
-    sources, values = _data(model, words, variables)
-    if options.index and not sources:
-        raise DataError(
-            "--index names a column, and the cell has no table", fix="name a data frame or a file"
-        )
-    if options.run:
-        graph = model.graph
-        wanted = [*graph.inputs, *sorted(graph.expected_data)]
-        values |= {each: variables[each] for each in wanted if each in variables and each != "pi"}
+    sources, values = _data(model, words, options, variables)
     if name:
         variables[name] = model
         if isinstance(variables.get(f"{name}_post"), Posterior):  # of an earlier model
             del variables[f"{name}_post"]
     runs = options.data or options.run or options.plot
-    with suppress(LimitError) if runs else nullcontext():  # too big for formulas, but not for numbers
+    try:
         formulas = model.derive()
         shown = {"text/plain": formulas.text(options.steps), "text/html": formulas.html(options.steps)}
         display(shown, raw=True)
+    except LimitError:  # a model that is too big for formulas can still give numbers
+        if not runs:
+            raise
     if runs:
-        post = model.run(
-            *(replace(described(s), index=options.index) if options.index else s for s in sources), **values
-        )
+        if options.index:
+            sources = [replace(as_data(source), index=options.index) for source in sources]
+        post = model.run(*sources, **values)
         if name:
             variables[f"{name}_post"] = post
-        display(post, *[post.plot()] if options.plot else [])
+        display(*([post, post.plot()] if options.plot else [post]))
 
 
-def _data(model: Model, words: list[str], variables: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+def _data(
+    model: Model, words: list[str], options: Namespace, variables: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
     """The sources, and the values. A variable is a source if it is a table and the model has no such name."""
     sources, values, graph = [], {}, model.graph
     for word in words:
@@ -98,6 +97,12 @@ def _data(model: Model, words: list[str], variables: Mapping[str, Any]) -> tuple
             values[word] = variables[word]
         else:
             sources.append(variables[word])
+    if options.index and not sources:
+        fix = "name a data frame or a file"
+        raise DataError("--index names a column, and the cell has no table", fix=fix)
+    if options.run:
+        wanted = [*graph.inputs, *sorted(graph.expected_data)]
+        values |= {each: variables[each] for each in wanted if each in variables and each != "pi"}
     return sources, values
 
 
@@ -111,25 +116,24 @@ def explore(model: Model, *data: Any, **values: Any) -> Any:
         import ipywidgets as widgets
     except ModuleNotFoundError:
         raise GaussError("explore needs ipywidgets", fix="pip install ipywidgets") from None
-    from gaussdsl.present.pages import parts, sliders
+    from gaussdsl.present.pages.document import fault, image
+    from gaussdsl.present.pages.sliders import constants, slider
 
     own = {name: value for name, value in values.items() if isinstance(value, widgets.ValueWidget)}
     values |= {name: widget.value for name, widget in own.items()}
     first = model.run(*data, **values)
-    controls = {
-        name: sliders.slider(widgets, first.result.bound, name, value)
-        for name, value in sliders.constants(typed_without_data(model.graph), values).items()
-    } | own
+    numbers = constants(typed_without_data(model.graph), values)
+    controls = {name: slider(first.result.bound, name, value) for name, value in numbers.items()} | own
     if not controls:
         raise ModelError("the model has no constant to slide", fix="name one, as in m0 = 0; z ~ N(m0, 1)")
-    view = widgets.HTML(parts.image(first.plot(), "Plots of the posterior"))
+    view = widgets.HTML(image(first.plot()))
 
     def redraw(_: Any) -> None:
         try:
             post = model.run(*data, **values | {name: each.value for name, each in controls.items()})
-            view.value = parts.image(post.plot(), "Plots of the posterior")
+            view.value = image(post.plot())
         except GaussError as error:
-            view.value = parts.fault(error)
+            view.value = fault(error)
 
     for name, control in controls.items():
         control.description = control.description or name

@@ -1,8 +1,18 @@
-"""Sections of HTML as one page, which loads nothing from anywhere."""
+"""HTML that loads nothing: fragments for a notebook, and the page of a report that holds them."""
 
-from collections.abc import Mapping
+import re
+from base64 import b64encode
+from collections.abc import Collection, Mapping
 from html import escape
 
+from gaussdsl.errors import GaussError, LimitError
+from gaussdsl.present.formats import NO_MATHS
+from gaussdsl.present.plots import Picture, plate_figure
+from gaussdsl.program import Program
+
+SIDE_BY_SIDE = "display:flex;flex-wrap:wrap;gap:1.5em;align-items:center;justify-content:center"
+LISTING = "flex:1 1 auto;min-width:0;margin:0;white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.5"
+TOKEN = re.compile(r'"[^"\n]*"|`[^`\n]*`|#.*|[^"`#]+|.')  # a # within quotes starts no comment
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { max-width: 58rem; margin: 0 auto; padding: 2rem 1.25rem 4rem; color: #222; background: white;
@@ -23,6 +33,33 @@ section { overflow-x: auto }
 #plots img { display: block; margin: auto }
 @media print { nav { display: none } h2, h4 { break-after: avoid } img, tr { break-inside: avoid } }
 """
+
+
+def image(figure: Picture, words: str = "Plots of the posterior") -> str:
+    source = f"data:image/png;base64,{b64encode(figure.png()).decode()}"
+    size = f'width="{figure.pixels}" style="max-width:100%;height:auto"'
+    return f'<img alt="{escape(words)}" {size} src="{source}">'
+
+
+def fault(error: GaussError) -> str:
+    return f'<pre class="fault {NO_MATHS}" style="white-space:pre-wrap">{escape(str(error))}</pre>'
+
+
+def model_view(text: str, program: Program, observed: Collection[str]) -> str:
+    """A model as it was written, with its comments faint, beside its plate diagram."""
+    try:
+        diagram = image(plate_figure(program, observed), "The model's plate diagram")
+    except LimitError:
+        diagram = ""
+    return (
+        f'<div class="gaussdsl {NO_MATHS}" style="{SIDE_BY_SIDE}">'
+        f'<pre style="{LISTING}">{TOKEN.sub(_marked, text)}</pre>{diagram}</div>'
+    )
+
+
+def _marked(token: re.Match[str]) -> str:
+    safe = escape(token[0])
+    return f'<span style="opacity:0.6">{safe}</span>' if token[0].startswith("#") else safe
 
 
 def document(title: str, sections: Mapping[str, str]) -> str:

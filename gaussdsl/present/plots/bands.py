@@ -1,133 +1,315 @@
-"""A band with the data on it: a series with its forecast, or a curve along its input."""
+"""Credible bands with the data on them: a series with its forecast, or a function along its covariate."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from gaussdsl.arrays import Array, Floats
-from gaussdsl.present.plots.canvas import (
-    FORECAST,
-    GREY,
-    INK,
-    POSTERIOR,
-    dots,
-    heading,
-    shortened,
-    thinned,
-    tint,
+from gaussdsl.binding import continuing
+from gaussdsl.binding.bound import Bound, bind
+from gaussdsl.errors import GaussError
+from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.numeric.queries.result import Result
+from gaussdsl.numeric.queries.sequential import Track
+from gaussdsl.present.plots import canvas
+from gaussdsl.present.plots.canvas import BINS, FORECAST, GREY, INK, POSTERIOR, shortened, thinned
+from gaussdsl.present.plots.estimates import (
+    Intervals,
+    coordinates,
+    interval_label,
+    intervals,
+    measurements,
+    observed_draws,
+    quantiles,
+    sole_draw,
 )
-from gaussdsl.present.plots.estimates import Intervals, alike
+from gaussdsl.program import structure
 
-BINS = 1_000  # about one for each pixel
-SPARSE = 3  # unknown elements so few that each gets a bar of its own
+COMPONENTS = 4  # series of one variable that are drawn
+LONE = 3  # unknown elements so few that each gets a bar of its own
+BURN_IN = 6  # first intervals among which a vague prior's may be cropped
+ABRUPT = 4  # an interval this many times as wide as the next is cropped
+FITTED_ROWS = 20_000  # of a regression whose line is worked out unasked
+SPARSE_ROWS = 300  # so few that a function is also worked out between them
+GRID = 100  # points at which it is
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Observations or raw estimates. `y` is NaN where there is none."""
+
+    x: Array
+    y: Floats
+    label: str = "data"
+
+
+NO_DATA = Scatter(np.zeros(0), np.zeros(0))
 
 
 @dataclass(frozen=True)
 class Band:
+    """An interval at each x, with the data that it runs through."""
+
     name: str
-    along: str
+    along: str  # the name of x
     x: Array
     found: Intervals
     label: str
-    data: tuple[Array, Floats, str]  # where, what, and its name in the legend
+    data: Scatter = NO_DATA
     future: int | None = None  # the offset at which a forecast starts
     note: str = ""
-    predicted: bool = False  # it is of further data, noise and all
-    behind: Band | None = None  # the prediction that goes with it
+    predictive: bool = False  # it is of further data, noise and all
+    behind: Band | None = None  # the predictive band that goes with it
+    log_x: bool = False  # x is a count, on a log scale
 
-    def shares_data(self, other: Band) -> bool:
-        (x, y, _), (other_x, other_y, _) = self.data, other.data
-        seen = x[np.isfinite(y)], other_x[np.isfinite(other_y)]
-        return self.along == other.along and np.array_equal(*seen) and alike(y, other_y)
+    def can_host(self, other: Band) -> bool:
+        """Whether a predictive band can go behind this one: it has none yet, and runs through its data."""
+        if self.predictive or self.behind or self.along != other.along:
+            return False
+        a, b = self.data, other.data
+        return np.array_equal(a.x[np.isfinite(a.y)], b.x[np.isfinite(b.y)]) and _alike(a.y, b.y)
 
-    def draw(self, ax: Axes, logarithmic: bool = False) -> None:
-        for band in filter(None, (self.behind, self)):
-            if band.predicted:
-                ribbon(ax, band.x, band.found, FORECAST, band.label)
-        cut = len(self.x) if self.future is None or self.behind else self.future
-        if not self.predicted:
-            ribbon(ax, self.x[:cut], self.found[:cut], POSTERIOR, self.label)
-        if not self.predicted and cut < len(self.x):
-            start = max(cut - 1, 0)
-            ribbon(ax, self.x[start:], self.found[start:], FORECAST, "forecast")
+    def draw(self, ax: Axes) -> None:
+        self._ribbons(ax)
         if self.future and self.future < len(self.x):
             ax.axvline(self.x[self.future - 1], color=GREY, linewidth=0.8, linestyle=":")
-        x, y, label = self.data
-        seen = np.flatnonzero(np.isfinite(y))
-        if len(seen := seen[thinned(len(seen))]):
-            ax.scatter(x[seen], y[seen], color=INK, label=label, zorder=1.8, **dots(len(seen)))
+        seen = np.flatnonzero(np.isfinite(self.data.y))
+        seen = seen[thinned(len(seen))]
+        if len(seen):
+            x, y = self.data.x[seen], self.data.y[seen]
+            ax.scatter(x, y, color=INK, label=self.data.label, zorder=1.8, **canvas.marker_style(len(seen)))
         ax.set(xlabel=shortened(self.along), ylabel=shortened(self.name))
         ax.margins(x=0.015)
         self._crop(ax)
-        heading(ax, self.note)
-        ticks(ax, self.x)
-        if logarithmic:
+        canvas.heading(ax, self.note)
+        canvas.index_ticks(ax, self.x)
+        if self.log_x:
+            decades = np.arange(0, len(str(self.x[-1])), 2 if self.x[-1] >= 1e5 else 1)
             ax.set_xscale("symlog", linthresh=1, linscale=0.3)
-            ax.set_xticks(10 ** np.arange(0, len(str(self.x[-1])), 1 + (self.x[-1] >= 1e5)))
+            ax.set(xticks=10**decades, xlim=(0, self.x[-1]))
             ax.xaxis.set_major_formatter("{x:,.0f}")
-            ax.set_xlim(0, self.x[-1])
+
+    def _ribbons(self, ax: Axes) -> None:
+        """Past the data, a band takes the forecast's colour, unless a predictive band lies behind it."""
+        if self.behind:
+            self.behind._ribbons(ax)
+        if self.predictive:
+            _ribbon(ax, self.x, self.found, FORECAST, self.label)
+            return
+        cut = len(self.x) if self.future is None or self.behind else self.future
+        _ribbon(ax, self.x[:cut], self.found[:cut], POSTERIOR, self.label)
+        if cut < len(self.x):
+            start = max(cut - 1, 0)
+            _ribbon(ax, self.x[start:], self.found[start:], FORECAST, "forecast")
 
     def _crop(self, ax: Axes) -> None:
         """Under a vague prior the first few intervals would dwarf the rest, so they run off the panel."""
         known = self.found[np.isfinite(self.found.upper - self.found.lower)]
-        widths = (known.upper - known.lower)[:6]
-        abrupt = np.flatnonzero((widths[:-1] > 4 * widths[1:]) & (widths[1:] > 0))
+        widths = (known.upper - known.lower)[:BURN_IN]
+        abrupt = np.flatnonzero((widths[:-1] > ABRUPT * widths[1:]) & (widths[1:] > 0))
         if len(abrupt) and len(known.lower) > abrupt[-1] + 2:
-            shown = [known[abrupt[-1] + 1 :], *([self.behind.found] if self.behind else [])]
-            values = np.concatenate(
-                [self.data[1], *(end for each in shown for end in (each.lower, each.upper))]
-            )
+            rest = known[abrupt[-1] + 1 :]
+            behind = self.behind.found if self.behind else rest
+            values = np.concatenate([self.data.y, rest.lower, rest.upper, behind.lower, behind.upper])
             low, high = np.nanmin(values), np.nanmax(values)
             ax.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))
 
 
-def ticks(ax: Axes, x: Array) -> None:
-    if x.dtype.kind == "M":
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=10))
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    elif x.dtype.kind == "i":
-        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}" if x[0] <= 1 else "{x:.0f}"))
-
-
-def ribbon(ax: Axes, x: Array, found: Intervals, colour: str, label: str) -> None:
-    """An element with no unknown neighbour is a point with a bar."""
+def _ribbon(ax: Axes, x: Array, found: Intervals, colour: str, label: str) -> None:
+    """A line on a shaded area. An element with no unknown neighbour is a point with a bar."""
     known = np.isfinite(found.centre)
     if not known.any():
         return
-    alone = known & ~np.append(known[1:], False) & ~np.append(False, known[:-1])
-    alone = np.flatnonzero(known if known.sum() <= SPARSE else alone)
-    if len(alone := alone[thinned(len(alone), BINS // 5)]):
-        bars = found[alone]
-        ax.vlines(x[alone], bars.lower, bars.upper, color=colour, alpha=0.3, linewidth=4)
-        ax.plot(x[alone], bars.centre, "o", color=colour, markersize=4)
-    line = x, found.centre
-    if len(x) > 2 * BINS:  # keep each bin's extremes, so that no spike is lost
-        starts = np.linspace(0, len(x), BINS, endpoint=False).astype(int)
-        ends = np.stack([starts, np.append(starts[1:], len(x)) - 1], axis=1).ravel()
-        least, most = (f.reduceat(found.centre, starts) for f in (np.fmin, np.fmax))
-        falling = found.centre[ends[1::2]] < found.centre[starts]
-        line = x[ends], np.where(falling, [most, least], [least, most]).T.ravel()
-        lower, upper = np.fmin.reduceat(found.lower, starts), np.fmax.reduceat(found.upper, starts)
-        x, found = x[ends], Intervals(line[1], lower.repeat(2), upper.repeat(2))
-    area = ax.fill_between(x, found.lower, found.upper, color=tint(colour), linewidth=0)
-    width = 1.8 if len(x) < 400 else 0.9
-    (middle,) = ax.plot(*line, "--" if colour == FORECAST else "-", color=colour, linewidth=width)
-    (area if colour == FORECAST else middle).set_label(label)
+    isolated = known & ~np.append(known[1:], False) & ~np.append(False, known[:-1])
+    lone = np.flatnonzero(known if known.sum() <= LONE else isolated)
+    lone = lone[thinned(len(lone), BINS // 5)]
+    if len(lone):
+        ax.vlines(x[lone], found.lower[lone], found.upper[lone], color=colour, alpha=0.3, linewidth=4)
+        ax.plot(x[lone], found.centre[lone], "o", color=colour, markersize=4)
+    if len(x) > 2 * BINS:
+        x, found = _decimated(x, found)
+    area = ax.fill_between(x, found.lower, found.upper, color=canvas.tint(colour), linewidth=0)
+    dashes, width = "--" if colour == FORECAST else "-", 1.8 if len(x) < 400 else 0.9
+    (line,) = ax.plot(x, found.centre, dashes, color=colour, linewidth=width)
+    (area if colour == FORECAST else line).set_label(label)
 
 
-def field(ax: Axes, name: str, values: Floats, extent: tuple[range, range], indices: tuple[str, str]) -> None:
-    """A variable with two long axes, as an image."""
-    rows, columns = extent
-    strides = [slice(None, None, -(-len(side) // BINS)) for side in extent]
-    box = (columns.start - 0.5, columns.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
-    image = ax.imshow(values[*strides], cmap="cividis", extent=box, aspect="auto", interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax).outline.set_visible(False)
-    ax.set(ylabel=indices[0], xlabel=indices[1])
-    ax.locator_params(integer=True)
-    heading(ax, name)
+def _decimated(x: Array, found: Intervals) -> tuple[Array, Intervals]:
+    """Min-max decimation: two points for each bin, which hold its extremes, so that no spike is lost."""
+    starts = np.linspace(0, len(x), BINS, endpoint=False).astype(int)
+    ends = np.append(starts[1:], len(x)) - 1
+    least, most = np.fmin.reduceat(found.centre, starts), np.fmax.reduceat(found.centre, starts)
+    falling = found.centre[ends] < found.centre[starts]
+    centre = np.where(falling, [most, least], [least, most]).T.ravel()
+    lower, upper = np.fmin.reduceat(found.lower, starts), np.fmax.reduceat(found.upper, starts)
+    return x[np.column_stack([starts, ends]).ravel()], Intervals(centre, lower.repeat(2), upper.repeat(2))
+
+
+def _scatter(bound: Bound, x: Array, y: Floats) -> Scatter:
+    """Measurements are called data if they are an observed vector, or a first row or column of an array."""
+    for name in bound.observed:
+        data = bound.evaluator.data(name)[0]
+        lines = [data] if data.ndim < 2 else [*data.reshape(len(data), -1).T[:COMPONENTS], *data[:COMPONENTS]]
+        if any(_alike(y, line) for line in lines):
+            return Scatter(x, y)
+    return Scatter(x, y, "raw estimate")
+
+
+def _alike(a: Floats, b: Floats) -> bool:
+    """Whether two arrays hold the same numbers, up to rounding and apart from those that are missing."""
+    a, b = a[np.isfinite(a)], b[np.isfinite(b)]
+    return len(a) == len(b) > 0 and np.allclose(a, b, rtol=0, atol=1e-9 * np.abs(a).max())
+
+
+# Series
+
+
+def series(result: Result, name: str, level: float, track: Track | None = None) -> Iterator[Band]:
+    """A band through time for each of the first few components: the smoother's, or a `track`'s filter's."""
+    bound, marginal = result.bound, result.marginal(name)
+    time = next((k for k, axis in enumerate(marginal.axes) if axis.lagged), 0)
+    index = structure.index_name(bound.program, name, time)
+    along, x = coordinates(marginal.axes[time], index)
+    future, predictive = _forecast_start(bound, name, time), name in bound.observed
+    if track is None:
+        found, label = intervals(marginal, level), interval_label(result, level)
+    else:
+        found = _filtered(track, marginal, level, time, future)
+        label = interval_label(result, level, "filtered")
+    if predictive:
+        label = f"{'forecast' if bound.dataset.forecast else 'prediction'} ({shortened(name)})"
+    values, unknown = measurements(result, name), np.zeros(marginal.shape, bool)
+    unknown.flat[marginal.elements] = True
+    others = marginal.axes[:time] + marginal.axes[time + 1 :]
+    components = np.argwhere(unknown.any(axis=time))
+    note = f"the first {COMPONENTS} of {len(components):,} series" if len(components) > COMPONENTS else ""
+    for offsets in components[:COMPONENTS]:
+        at = (*offsets[:time], slice(None), *offsets[time:])
+        subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
+        subscripts.insert(time, index or ":")
+        title = f"{name}[{', '.join(subscripts)}]" if others else name
+        yield Band(
+            title, along, x, found[at], label, _scatter(bound, x, values[at]), future, note, predictive
+        )
+        note = ""
+
+
+def _forecast_start(bound: Bound, name: str, time: int) -> int | None:
+    """The offset just past the last observation along a variable's time axis."""
+    program, layout, ends = bound.program, bound.layout, []
+    for observed in bound.observed:
+        for k, index_set in enumerate(program.index_sets_of(observed)):
+            if index_set is program.index_sets_of(name)[time]:
+                seen = np.moveaxis(np.isfinite(bound.evaluator.data(observed)[0]), k, 0)
+                last = np.flatnonzero(seen.reshape(len(seen), -1).any(axis=1)).max(initial=-1)
+                ends.append(layout.axes(observed)[k].positions.start + int(last) + 1)
+    return max(max(ends) - layout.axes(name)[time].positions.start, 0) if ends else None
+
+
+def _filtered(track: Track, marginal: Marginal, level: float, time: int, future: int | None) -> Intervals:
+    """The filtering distributions p(x[t] | y[1..t]), on the axes of a marginal that may go on to predict."""
+    shape = track.shape[1:]
+    rows = [quantiles(track, q) for q in (0.5, (1 - level) / 2, (1 + level) / 2)]
+    own, whole = np.full((3, math.prod(shape)), np.nan), np.full((3, *marginal.shape), np.nan)
+    own[:, track.elements % math.prod(shape)] = np.where(np.isfinite(rows), rows, np.nan)
+    offsets = (
+        np.arange(len(axis)) if axis.labels is None else extended.find(axis.labels) - 1
+        for axis, extended in zip(track.axes[1:], marginal.axes, strict=True)
+    )
+    whole[np.ix_(np.arange(3), *offsets)] = own.reshape(3, *shape)
+    if future is not None and future < marginal.shape[time]:  # past the data, the filter is the posterior
+        later = (*[slice(None)] * time, slice(future, None))
+        ahead = intervals(marginal, level)[later]
+        whole[:, *later] = ahead.centre, ahead.lower, ahead.upper
+    return Intervals(*whole)
+
+
+def written_forecast(result: Result, name: str, level: float) -> Band | None:
+    """A forecast such as `ahead[h] ~ N(x[len(y) + h], r)`, drawn after the data of its series."""
+    bound, program, layout = result.bound, result.bound.program, result.bound.layout
+    piece = sole_draw(bound, name)
+    if piece is None or len(layout.shape(name)) != 1 or name not in program.leaves or name in bound.observed:
+        return None
+    state = structure.state_read(program, piece.statement)
+    if state is None:
+        return None
+    time, needed = program.index_sets_of(state.name)[:1], program.depends(*piece.statement.operands[:1])
+    observed = (each for each in bound.observed if program.index_sets_of(each) == time)
+    sources = [each for each in observed if program.parents(each) | {each} >= needed]
+    if len(sources) != 1:
+        return None
+    source, index = sources[0], structure.index_name(program, state.name, 0)
+    along, times = coordinates(layout.axes(state.name)[0], index)
+    x = times[Cases(piece, bound.evaluator).picks(state).ravel()]
+    data = Scatter(coordinates(layout.axes(source)[0], index)[1], bound.evaluator.data(source)[0])
+    found = intervals(result.marginal(name), level)
+    return Band(source, along, x, found, f"forecast ({shortened(name)})", data, predictive=True)
+
+
+# Functions of one covariate, such as a regression line or a Gaussian process
+
+
+def covariate(bound: Bound, name: str) -> tuple[str, Floats] | None:
+    """The one numeric input that a vector is a function of, and its value at each element. It must vary."""
+    layout, axes = bound.layout, bound.layout.axes(name)
+    if len(axes) != 1 or axes[0].labels is not None or bound.summary:
+        return None
+    along = structure.sole_covariate(bound.program, name, _is_outcome(bound, name))
+    if along is None or (along in layout.columns and layout.columns[along].labels):
+        return None
+    x = np.asarray(bound.evaluator.array(along))[0]
+    return (along, x) if layout.axes(along)[0].positions == axes[0].positions and (x != x[:1]).any() else None
+
+
+def _is_outcome(bound: Bound, name: str) -> bool:
+    return name in bound.observed or name in bound.program.leaves
+
+
+def function(result: Result, name: str, level: float) -> Band | None:
+    """A variable along its covariate, with the data that it runs through."""
+    against, outcome = covariate(result.bound, name), _is_outcome(result.bound, name)
+    if against is None:
+        return None
+    along, x = against
+    if not outcome and len(x) <= SPARSE_ROWS and along in result.bound.layout.columns:
+        with suppress(GaussError):  # straight lines would hide how the band swells between the rows
+            finer = continuing.forecast(result.bound, {along: np.linspace(x.min(), x.max(), GRID)})
+            if against := covariate(finer, name):
+                result, x = Result(finer, result), against[1]
+    bound, found = result.bound, intervals(result.marginal(name), level)
+    data = _regression_data(bound, name, along) or _scatter(bound, x, measurements(result, name))
+    order = np.flatnonzero(np.isfinite(found.centre))
+    order = order[np.argsort(x[order], kind="stable")]
+    predictive = outcome and bool(bound.observed)
+    label = f"prediction ({shortened(name)})" if predictive else interval_label(result, level)
+    return Band(name, along, x[order], found[order], label, data, predictive=predictive)
+
+
+def _regression_data(bound: Bound, name: str, along: str) -> Scatter | None:
+    """The data whose mean is this same function, perhaps of another covariate."""
+    for draw in observed_draws(bound):
+        observed = draw.targets[0].name
+        against = covariate(bound, observed)
+        if against and structure.is_mean_function(bound.program, name, along, draw, against[0]):
+            return Scatter(against[1], bound.evaluator.data(observed)[0])
+    return None
+
+
+def regression_lines(result: Result, level: float) -> Iterator[Band]:
+    """The fitted mean of each observed variable with one covariate, if no reported variable stands for it."""
+    bound, program = result.bound, result.bound.program
+    for draw in observed_draws(bound):
+        name = draw.targets[0].name
+        wanted = structure.has_unnamed_mean(program, draw, result.names) and bound.counts[name] <= FITTED_ROWS
+        if wanted and covariate(bound, name):
+            with suppress(GaussError):
+                extended = bind(structure.with_mean(program, draw, f"mean of {name}"), bound.dataset)
+                if band := function(Result(extended, result), f"mean of {name}", level):
+                    yield replace(band, name=name)

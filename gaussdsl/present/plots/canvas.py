@@ -5,25 +5,29 @@ import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgb
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
+from matplotlib.font_manager import get_font_names
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import Locator, MaxNLocator
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.errors import GaussError
 from gaussdsl.files import write_whole
+
+Style = dict[str, Any]  # keywords for one of matplotlib's artists
 
 # Okabe and Ito's colours, which stay distinct under each kind of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999")
@@ -46,10 +50,12 @@ FORMATS = ("png", "svg", "pdf")
 DPI = 180
 TALL = 4.0  # inches, past which a panel shares a row only with its like
 POINTS = 4_000  # markers in one panel
+BINS = 1_000  # along a long axis: about one for each pixel
 LABEL = 28  # characters of a name from the data
+LEADING = ("prior", "scaled likelihood", "posterior")  # the labels that come first in a legend
 
 
-class Spaced(Locator):
+class SpacedLocator(Locator):
     """A horizontal axis's ticks, or every second or third if their labels would run together."""
 
     axis: Any
@@ -63,12 +69,10 @@ class Spaced(Locator):
             return ticks
         step, letters = ticks[1] - ticks[0], max(map(len, axis.get_major_formatter().format_ticks(ticks)))
         low, high = sorted(axis.get_view_interval())
-        room = 72 * axis.axes.bbox.width / axis.figure.dpi * step / (high - low)
-        needed = (0.62 * letters + 0.5) * axis.majorTicks[0].label1.get_fontsize()  # both in points
-        stride, ticks = (
-            int(np.ceil(needed / room)),
-            ticks[(low - step / 1e6 <= ticks) & (ticks <= high + step / 1e6)],
-        )
+        room = 72 * axis.axes.bbox.width / axis.figure.dpi * step / (high - low)  # points between two ticks
+        needed = (0.62 * letters + 0.5) * axis.get_major_ticks(1)[0].label1.get_fontsize()  # 0.62 em a digit
+        stride = math.ceil(needed / room)
+        ticks = ticks[(low - step / 1e6 <= ticks) & (ticks <= high + step / 1e6)]
         roundest = ticks[np.round(ticks / step) % stride == 0]
         return roundest if len(roundest) > 1 else ticks[::stride]
 
@@ -93,12 +97,12 @@ class Picture(Figure):
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         return self.png(), {"width": self.pixels}
 
-    def finished(self) -> "Picture":
+    def finished(self) -> Self:
         """With all its text as it was written, none read as maths, and room between the ticks."""
         for axis in (ax.xaxis for ax in self.axes if ax.name == "rectilinear"):
             if isinstance(locator := axis.get_major_locator(), MaxNLocator):
-                axis.set_major_locator(Spaced(locator))
-        installed = sorted(set(SCRIPTS).intersection(font.name for font in fontManager.ttflist))
+                axis.set_major_locator(SpacedLocator(locator))
+        installed = sorted(set(SCRIPTS).intersection(get_font_names()))
         for text in self.findobj(Text):
             text.set(parse_math=False, usetex=False)
             if not text.get_text().isascii():
@@ -113,17 +117,11 @@ class Panel:
     height: float = 3.0  # inches
 
 
-def arranged(panels: Sequence[Panel], note: str = "", across: int = 3) -> Picture:
-    """The panels in rows, over one legend for all the marks that have a label."""
-    small = [panel for panel in panels if not panel.wide]
-    rows = [[panel] for panel in panels if panel.wide]
-    for tall in (True, False):
-        alike = [panel for panel in small if (panel.height > TALL) == tall]
-        count = -(-len(alike) // across)
-        rows += [alike[-(-k * len(alike) // count) : -(-(k + 1) * len(alike) // count)] for k in range(count)]
+def arrange(panels: Sequence[Panel], note: str, across: int) -> Picture:
+    """The panels in centred rows of at most `across`, over one legend."""
+    rows, alone = _rows(panels, across), len(panels) == 1
     heights = [max(panel.height for panel in row) for row in rows]
-    alone = len(panels) == 1
-    figure = Picture(7.5 if alone and small else 10, sum(heights) + (1.3 if alone else 0.5))
+    figure = Picture(7.5 if alone and not panels[0].wide else 10, sum(heights) + (1.3 if alone else 0.5))
     slots = math.lcm(*range(1, across + 1))  # no more, since a legend beside one panel widens every gap
     grid = figure.add_gridspec(len(rows), slots, height_ratios=heights)
     for k, row in enumerate(rows):
@@ -131,22 +129,36 @@ def arranged(panels: Sequence[Panel], note: str = "", across: int = 3) -> Pictur
         for column, panel in enumerate(row):
             start = column * span + (slots - span * len(row)) // 2
             panel.draw(styled(figure.add_subplot(grid[k, start : start + span])))
+    _shared_legend(figure, note)
+    return figure.finished()
+
+
+def _rows(panels: Sequence[Panel], across: int) -> list[list[Panel]]:
+    """Each wide panel alone, then the tall ones, then the rest, shared evenly among the fewest rows."""
+    rows = [[panel] for panel in panels if panel.wide]
+    for tall in (True, False):
+        alike = [panel for panel in panels if not panel.wide and (panel.height > TALL) == tall]
+        count = math.ceil(len(alike) / across)
+        starts = [math.ceil(k * len(alike) / count) for k in range(count)]
+        rows += [alike[start:stop] for start, stop in pairwise([*starts, len(alike)])]
+    return rows
+
+
+def _shared_legend(figure: Figure, note: str) -> None:
+    """One entry for each label in any panel, shown as a line if any panel draws it as one."""
     marks: dict[str, Artist] = {}
     for ax in figure.axes:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
             if not isinstance(marks.get(label), Line2D):
                 marks[label] = handle
-    marks = dict(
-        sorted(marks.items(), key=lambda item: item[0] not in ("prior", "scaled likelihood", "posterior"))
-    )
+    marks = dict(sorted(marks.items(), key=lambda item: item[0] not in LEADING))
     if marks or note:
-        lines = 1 + (sum(len(label) + 8 for label in marks) > 12 * figure.get_figwidth())
-        columns = max(1, -(-len(marks) // lines))
-        key = legend(figure, marks, loc="outside lower center", ncols=columns, title=note or None)
+        fits = sum(len(label) + 8 for label in marks) <= 12 * figure.get_figwidth()  # 12 letters an inch
+        columns = len(marks) if fits else math.ceil(len(marks) / 2)
+        key = legend(figure, marks, loc="outside lower center", ncols=max(1, columns), title=note or None)
         key.get_title().set(color=GREY)
         for dot in key.findobj(PathCollection):
             dot.set(sizes=[20], alpha=0.8)
-    return figure.finished()
 
 
 def styled(ax: Axes) -> Axes:
@@ -189,7 +201,18 @@ def legend(owner: Axes | Figure, marks: Mapping[str, Artist], **options: Any) ->
 def name_ticks(ax: Axes, at: Sequence[int], names: Iterable[str]) -> None:
     """Along the bottom, and upright if they would not fit side by side."""
     labels = [shortened(name, 14) for name in names]
-    ax.set_xticks(at, labels, rotation=90 * (len(labels) * (1 + max(map(len, labels))) > 28))
+    crowded = len(labels) * (1 + max(map(len, labels))) > LABEL
+    ax.set_xticks(at, labels, rotation=90 if crowded else 0)
+
+
+def index_ticks(ax: Axes, x: Array) -> None:
+    """Ticks for dates or whole numbers. A count from 1 has its thousands marked, and a year does not."""
+    if x.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3, maxticks=10)
+        ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    elif x.dtype.kind == "i":
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_formatter("{x:,.0f}" if x[0] <= 1 else "{x:.0f}")
 
 
 def shortened(label: str, most: int = LABEL) -> str:
@@ -216,7 +239,7 @@ def thinned(count: int, most: int = POINTS) -> Ints:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
-def dots(count: int) -> dict[str, Any]:
+def marker_style(count: int) -> Style:
     """Markers that grow smaller and fainter as they grow many."""
     size, alpha = np.interp(np.log10(count + 1), [1.3, 2.3, 3.6], [22, 10, 3]), 0.8 if count < 500 else 0.45
     return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 1000}

@@ -1,8 +1,9 @@
-"""Curves over one number: Bayes' rule, a few groups side by side, or the posterior step by step."""
+"""Densities of one number: prior, likelihood and posterior; a few groups together; or row after row."""
 
-from collections.abc import Mapping, Sequence
-from operator import methodcaller
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from matplotlib import colormaps
@@ -12,19 +13,26 @@ from matplotlib.ticker import MaxNLocator
 
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
-from gaussdsl.binding.layout.axes import Axis
-from gaussdsl.numeric.marginals.marginal import Marginal
+from gaussdsl.errors import GaussError
+from gaussdsl.families import NUMPY, ClosedForm
+from gaussdsl.families.discrete import BERNOULLI
+from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.marginals.marginal import Marginal, offsets_of
+from gaussdsl.numeric.marginals.segments import Segment, law_of, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Track
 from gaussdsl.present.plots import canvas
-from gaussdsl.present.plots.canvas import LIKELIHOOD, PALETTE, POSTERIOR, PRIOR, heading, shortened, signed
-from gaussdsl.present.plots.curves import Curve, curve_of, likelihood, prior_of
-from gaussdsl.present.plots.estimates import intervals
-from gaussdsl.present.results import comparison
+from gaussdsl.present.plots.canvas import PALETTE, POSTERIOR, PRIOR, Style, heading, shortened, signed
+from gaussdsl.present.plots.estimates import fitted_values, has_family, intervals, quantiles, sole_draw
+from gaussdsl.program.display import event_text
 
-Marks = Sequence[tuple[Curve, Mapping[str, Any]]]  # each curve with its line's properties; the last leads
-
-VAGUE = 10  # a curve this many times as wide as the leading one would squeeze it to a spike
+LEVELS = np.array([0, 2e-5, 0.001, 0.25, 0.5, 0.75, 0.999, 1 - 2e-5, 1])  # the quantiles that place a curve
+TAIL = 3  # interquartile ranges past a quartile, at which a heavy tail is cut
+NEAR = 0.15  # a span goes on to a bound that is within this share of its width
+DROP = 8.0  # a likelihood has ended where its logarithm is this far below its maximum
+FAR = 1e4  # widths of the posterior, within which it must end
+GRID = 150  # points in each pass of the search for it
+VAGUE = 10  # a curve this many times as wide as the posterior would squeeze it to a spike
 TOWER = 4  # and one this many times as high would flatten it
 BARS = 40  # values of a count that get a bar each
 STEPS = 7  # curves in a picture of sequential updating
@@ -33,9 +41,9 @@ GROUP_COLOURS = [PALETTE[k] for k in (0, 3, 6, 5)]  # none of them the prior's o
 KEY = {"fontsize": 9, "handlelength": 1.2, "columnspacing": 1, "borderaxespad": 0}  # never over the curves
 ABOVE = KEY | {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
 BESIDE = KEY | {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
-PRIOR_LINE = {"color": PRIOR, "linestyle": "--", "label": "prior"}
-LIKELIHOOD_LINE = {
-    "color": LIKELIHOOD,
+PRIOR_LINE: Style = {"color": PRIOR, "linestyle": "--"}
+LIKELIHOOD_LINE: Style = {
+    "color": canvas.LIKELIHOOD,
     "linestyle": (0, (1, 1.3)),
     "linewidth": 2.6,
     "label": "scaled likelihood",
@@ -43,103 +51,226 @@ LIKELIHOOD_LINE = {
 }
 
 
-def bayes(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> None:
-    """Prior, scaled likelihood and posterior of one of a variable's unknown elements."""
-    marginal, bound = result.marginal(name), result.bound
-    posterior, before = curve_of(marginal, row), prior_of(result, name)
-    marks: list[tuple[Curve, Mapping[str, Any]]] = []
-    if before is not None:
-        prior = curve_of(before, int(np.searchsorted(before.elements, marginal.elements[row])))
-        marks.append((prior, PRIOR_LINE))
-        sampled = "draws" in (marginal.method, before.method)
-        if _has_likelihood(bound, name) and not sampled and (scaled := likelihood(prior, posterior)):
-            marks.append((scaled, LIKELIHOOD_LINE))
-    marks.append((posterior, {"color": POSTERIOR, "label": "posterior" if bound.observed else "prior"}))
-    title = shortened(f"{name}[{marginal.index(slice(row, row + 1))[0]}]" if marginal.axes else name, 40)
-    _with_inset(ax, marks)
-    _name_axes(ax, title, marginal)
-    found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
-    low, high, mean = float(found.lower), float(found.upper), float(found.centre)
-    if posterior.discrete:
-        if marginal.family == "Bernoulli" or comparison(bound.program, name):
-            heading(ax, f"P({title}) = {mean:.3g}")
-        return
-    if high == low:
-        heading(ax, f"exactly {signed(low, '.6g')}")
-    elif high > low:
-        x = np.linspace(low, high, 200)
-        ax.fill_between(x, _finite(posterior(x), ax), color=POSTERIOR, alpha=0.18, linewidth=0)
-        heading(ax, f"{percent(level)}: {' to '.join(_rounded(end, high - low) for end in (low, high))}")
+@dataclass(frozen=True)
+class Curve:
+    """A density or a mass function to draw, with its quantiles at the `LEVELS`."""
+
+    log_density: Callable[[Floats], Floats]
+    quantiles: Floats
+    discrete: bool
+    style: Style
+
+    def __call__(self, x: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.exp(self.log_density(x))
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The range that holds the bulk of it. NaN if it has no bulk, as an improper prior has none."""
+        least, _, low, lower_quartile, _, upper_quartile, high, _, most = self.quantiles
+        with np.errstate(all="ignore"):
+            reach = TAIL * (upper_quartile - lower_quartile) or np.inf
+            low, high = max(low, lower_quartile - reach), min(high, upper_quartile + reach)
+            near = NEAR * (high - low)
+            span = (least if low - least < near else low, most if most - high < near else high)
+        return span if np.isfinite(span).all() else (np.nan, np.nan)
+
+    @property
+    def width(self) -> float:
+        return self.span[1] - self.span[0]
+
+    @property
+    def interior(self) -> Floats:
+        """A grid over the span, short of the ends, at which a density may rise without bound."""
+        (low, high), margin, median = self.span, 0.02 * self.width, self.quantiles[len(LEVELS) // 2]
+        x = np.linspace(min(low + margin, median), max(high - margin, median), 101)
+        return x.round() if self.discrete else x
+
+    @property
+    def maximum(self) -> float:
+        y = self(self.interior)
+        return float(y[np.isfinite(y)].max(initial=np.finfo(float).tiny))
+
+
+def _curve(marginal: Marginal, row: int, style: Style) -> Curve:
+    """The density of one of a marginal's elements."""
+
+    def log_density(x: Floats) -> Floats:
+        return np.log(marginal.density(x, row))
+
+    if marginal.categories is not None:  # every category is shown, and they are numbered from 1
+        return Curve(log_density, np.where(LEVELS < 0.5, 1.0, len(marginal.categories)), True, style)
+    element = marginal.elements[row]
+    segment = next(each for each in marginal.segments if element in offsets_of(each))
+    law, at = segment.law, int((offsets_of(segment) == element).argmax())
+    if isinstance(law, ClosedForm) and not law.family.rank:  # its logarithm is known into the far tails
+        own = picked(law, *np.unravel_index(at, law.shape)) if law.params else law  # Flat has no cases
+        q = own.quantile(LEVELS) + np.zeros(len(LEVELS))
+        q[:2], q[-2:] = own.bounds
+        return Curve(lambda x: own.family.log_density(NUMPY, x, **own.params) + 0 * x, q, own.discrete, style)
+    with np.errstate(all="ignore"):
+        q = np.array([np.ravel(law.quantile(level))[at] for level in LEVELS])
+    return Curve(log_density, q, law.discrete, style)
+
+
+def _prior(result: Result, name: str) -> Marginal | None:
+    """A variable's marginal before the data. With no random parent it is as written, even if improper."""
+    bound, program = result.bound, result.bound.program
+    if not bound.observed or (bound.summary and name in bound.observed):
+        return None
+    piece, tied = sole_draw(bound, name), program.depends(*(s.quantity for s in program.constraints))
+    constrained = name in tied or name in program.ancestors(*tied)
+    with suppress(GaussError):
+        if piece and not constrained and not program.parents(name) & program.random:
+            cases = Cases(piece, bound.evaluator.given(fitted_values(result)))
+            if not cases.own:
+                law = picked(law_of(cases.family, cases.params, cases.count), 0)
+                return Marginal(name, bound.layout.axes(name), [Segment(name, cases.elements, law)])
+        return result.prior.marginal(name)
+    return None
 
 
 def _has_likelihood(bound: Bound, name: str) -> bool:
     """Whether it is a random variable that something observed depends on, or is drawn together with."""
     program = bound.program
-    partners = {target.name for draw in program.variables[name].draws for target in draw.targets} - {name}
-    return name in program.random and not (partners | program.descendants(name)).isdisjoint(bound.observed)
+    informants = program.descendants(name) | (set(program.variables[name].partners) - {name})
+    return name in program.random and not informants.isdisjoint(bound.observed)
+
+
+def _likelihood(prior: Curve, posterior: Curve) -> Curve | None:
+    """p(y | x), which is proportional to p(x | y) / p(x), scaled to an area of 1.
+
+    Its bulk is found by grid refinement, since under a strong prior it may be far from the posterior's.
+    One that never dies away is scaled to be as high as the posterior.
+    """
+    if not posterior.width > 0:
+        return None
+    discrete = posterior.discrete
+    low = max(prior.quantiles[1], posterior.quantiles[1])  # both densities are accurate from here
+    high = min(prior.quantiles[-2], posterior.quantiles[-2])  # to here
+
+    def log_ratio(x: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            log = posterior.log_density(x) - prior.log_density(x)
+        return np.where((low <= x) & (x <= high) & (log < np.inf), log, np.nan)
+
+    reach = posterior.width * np.geomspace(1e-3, FAR, GRID)
+    x = np.concatenate([np.mean(posterior.span) + np.append(-reach, reach), [low, high]]).clip(low, high)
+    for _ in range(3):
+        x = np.unique((x.round() if discrete else x)[np.isfinite(x)])
+        log = np.nan_to_num(log_ratio(x), nan=-np.inf, neginf=-np.inf)
+        kept = np.flatnonzero(log > log.max() - DROP)
+        if not len(kept):
+            return None
+        bulk = slice(max(kept[0] - 1, 0), kept[-1] + 2)
+        points, log = x[bulk], log[bulk]
+        x = np.append(points, np.linspace(points[0], points[-1], GRID))
+    if np.ptp(points) > FAR / 2 * posterior.width:
+        q = np.full(len(LEVELS), np.nan)
+        log_scale = np.nanmax(log_ratio(posterior.interior)) - np.log(posterior.maximum)
+    else:
+        q, log_scale = _normalised(points, log, discrete)
+        q[[0, -1]] = low, high
+        q = q.round().clip(low, high) if discrete else q
+    return Curve(lambda x: log_ratio(x) - log_scale, q, discrete, LIKELIHOOD_LINE)
+
+
+def _normalised(points: Floats, log: Floats, discrete: bool) -> tuple[Floats, float]:
+    """The quantiles at the `LEVELS` and the log of the area of exp(log), with a cell about each point."""
+    edges = np.concatenate([points[:1], (points[1:] + points[:-1]) / 2, points[-1:]])
+    if discrete:
+        edges[[0, -1]] += [-0.5, 0.5]
+    area = np.append(0, (np.exp(log - log.max()) * np.diff(edges)).cumsum())
+    return np.interp(LEVELS * area[-1], area, edges), log.max() + np.log(area[-1])
+
+
+# Panels
+
+
+def triplot(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> None:
+    """Prior, scaled likelihood and posterior of one of a variable's unknown elements."""
+    marginal, bound = result.marginal(name), result.bound
+    posterior = _curve(
+        marginal, row, {"color": POSTERIOR, "label": "posterior" if bound.observed else "prior"}
+    )
+    before, curves = _prior(result, name), [posterior]
+    if before is not None:
+        at = int(np.searchsorted(before.elements, marginal.elements[row]))
+        prior = _curve(before, at, PRIOR_LINE | {"label": "prior"})
+        smooth = "draws" not in (marginal.method, before.method)
+        likelihood = _likelihood(prior, posterior) if smooth and _has_likelihood(bound, name) else None
+        curves = [prior, likelihood, posterior] if likelihood else [prior, posterior]
+    title = shortened(f"{name}[{marginal.index(slice(row, row + 1))[0]}]" if marginal.axes else name, 40)
+    _draw_with_inset(ax, curves)
+    _name_axes(ax, title, marginal)
+    found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
+    low, high = float(found.lower), float(found.upper)
+    if posterior.discrete:
+        if has_family(marginal, BERNOULLI) or event_text(bound.program, name):
+            heading(ax, f"P({title}) = {found.centre:.3g}")
+    elif high == low:
+        heading(ax, f"exactly {signed(low, '.6g')}")
+    elif high > low:
+        _shade(ax, posterior, (low, high), alpha=0.18)
+        heading(ax, f"{100 * level:.6g}%: {_rounded(low, high - low)} to {_rounded(high, high - low)}")
 
 
 def groups(ax: Axes, marginal: Marginal) -> None:
     """The posteriors of a few elements on one axis."""
     labels = [shortened(label, 16) for label in marginal.index()]
-    marks = [(curve_of(marginal, row), {"color": GROUP_COLOURS[row]}) for row in range(len(labels))]
-    handles = _draw(ax, marks, _near(marks))
+    curves = [_curve(marginal, row, {"color": GROUP_COLOURS[row]}) for row in range(len(labels))]
+    handles = _draw(ax, curves, _coverable(curves))
     _name_axes(ax, marginal.name, marginal)
-    for curve, line in marks:
-        x = np.linspace(*curve.span, 200)
-        ax.fill_between(x, _finite(curve(x), ax), alpha=0.12, linewidth=0, color=line["color"])
+    for curve in curves:
+        _shade(ax, curve, curve.span, alpha=0.12)
     across = max(1, 32 // (3 + max(map(len, labels))))
     canvas.legend(ax, dict(zip(labels, handles, strict=True)), ncols=across, **ABOVE)
 
 
 def updating(ax: Axes, track: Track) -> None:
     """The prior and the posterior after each row, or after rows that lie ever further apart."""
-    rows = np.flatnonzero(np.isfinite(track.flat(lambda law: law.quantile(0.5))))
+    rows = np.flatnonzero(np.isfinite(quantiles(track, 0.5)))
     if len(rows) > STEPS:
         steps = track.step[rows]
         wanted = np.geomspace(max(steps[1], steps[-1] / 200), steps[-1], STEPS - 1).round()
         rows = rows[np.unique(np.append(0, np.searchsorted(steps, wanted)))]
-    marks: list[tuple[Curve, Mapping[str, Any]]] = []
-    labels = []
-    for row, colour in zip(rows, colormaps["viridis"](np.linspace(0, 0.8, len(rows))[::-1]), strict=True):
-        step = int(track.step[row])
-        marks.append(
-            (curve_of(track, int(row)), {"color": colour} if step else {"color": PRIOR, "linestyle": "--"})
-        )
-        labels.append(f"after {step:,} row{'s' * (step > 1)}" if step else "prior")
-    handles = _draw(ax, marks, _near(marks, 2 * VAGUE), marks[-1][0].peak * TOWER)
+    colours, labelled = colormaps["viridis"](np.linspace(0, 0.8, len(rows))[::-1]), {}
+    for row, step, colour in zip(rows, track.step[rows], colours, strict=True):
+        label = f"after {step:,} {'row' if step == 1 else 'rows'}" if step else "prior"
+        labelled[label] = _curve(track, int(row), {"color": colour} if step else PRIOR_LINE)
+    curves = list(labelled.values())
+    handles = _draw(ax, curves, _coverable(curves, 2 * VAGUE), curves[-1].maximum * TOWER)
     _name_axes(ax, track.name, track)
-    canvas.legend(ax, dict(zip(labels, handles, strict=True)), **BESIDE)
+    canvas.legend(ax, dict(zip(labelled, handles, strict=True)), **BESIDE)
 
 
-def contest(ax: Axes, track: Track, categories: Axis) -> None:
+def category_paths(ax: Axes, track: Track) -> None:
     """The probability of each category after each row, for those that end likeliest."""
-    chances = {k: track.flat(methodcaller("density", float(k))) for k in categories.positions}
-    leading = sorted(sorted(chances, key=lambda k: -chances[k][-1])[: len(PALETTE)])
-    lines = {
-        shortened(categories.name(k)): ax.plot(track.step, chances[k], color=colour, linewidth=2)[0]
-        for k, colour in zip(leading, PALETTE, strict=False)
-    }
+    assert track.categories is not None
+    leading = np.sort(np.argsort(-track.chances[-1], kind="stable")[: len(PALETTE)])
+    ax.set_prop_cycle(color=PALETTE)
+    lines = ax.plot(track.step, track.chances[:, leading], linewidth=2)
+    labels = (shortened(track.categories.name(track.categories.positions[k])) for k in leading)
     ax.set(xlabel="rows seen", ylabel=f"probability of {track.name}", ylim=(0, 1.02))
     ax.locator_params("x", integer=True)
-    canvas.legend(ax, lines, **BESIDE)
+    canvas.legend(ax, dict(zip(labels, lines, strict=True)), **BESIDE)
 
 
-def _near(marks: Marks, ratio: float = np.inf) -> list[Curve]:
-    """The curves that the range can cover without squeezing the last one to a spike."""
-    last = marks[-1][0]
-    return [c for c, _ in marks if c.width >= 0 and not (c.width / ratio > last.width + 4 * c.discrete > 0)]
+def _coverable(curves: Sequence[Curve], ratio: float = np.inf) -> list[Curve]:
+    """The curves that have a bulk, and are at most `ratio` times as wide as the last, if that has a width."""
+    room = curves[-1].width + (4 if curves[-1].discrete else 0)  # a few more bars never squeeze a count
+    return [curve for curve in curves if curve.width >= 0 and not curve.width / ratio > room > 0]
 
 
-def _with_inset(ax: Axes, marks: Marks) -> None:
-    """On a range that covers every curve. If that would hide the last one, it goes in an inset."""
-    last, near, every = marks[-1][0], _near(marks, VAGUE), _near(marks)
-    _draw(ax, marks, near, last.peak * TOWER if last.width > 0 else np.inf)
+def _draw_with_inset(ax: Axes, curves: Sequence[Curve]) -> None:
+    """On a range that covers every curve. If that would hide the last one, that range goes in an inset."""
+    last, near, every = curves[-1], _coverable(curves, VAGUE), _coverable(curves)
+    _draw(ax, curves, near, last.maximum * TOWER if last.width > 0 else np.inf)
     if len(near) < len(every):
         ax.set_ylim(0, 1.12 * ax.get_ylim()[1])
         inset = canvas.inset(ax, right=np.interp(np.mean(last.span), ax.get_xlim(), (0, 1)) < 0.55)
-        thin = [(curve, {**line, "linewidth": 1.2}) for curve, line in marks]
-        _draw(inset, thin, every, 1.6 * min(curve.peak for curve in every))
+        thin = [replace(curve, style=curve.style | {"linewidth": 1.2}) for curve in curves]
+        _draw(inset, thin, every, 1.6 * min(curve.maximum for curve in every))
         inset.spines["left"].set_visible(False)
         inset.set_yticks([])
 
@@ -148,58 +279,58 @@ def _name_axes(ax: Axes, name: str, marginal: Marginal) -> None:
     ax.set(xlabel=name, ylabel="probability" if marginal.discrete else "density")
     if marginal.discrete:
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
-        if (categories := marginal.categories) is not None and len(categories) <= BARS:
-            ticks = list(categories.positions)
-            canvas.name_ticks(ax, ticks, map(categories.name, ticks))
+        categories = marginal.categories
+        if categories is not None and len(categories) <= BARS:
+            canvas.name_ticks(ax, range(1, len(categories) + 1), map(categories.name, categories.positions))
 
 
-def _draw(ax: Axes, marks: Marks, covered: Sequence[Curve], ceiling: float = np.inf) -> list[Artist]:
-    """The range is that of the `covered` curves."""
+def _draw(
+    ax: Axes, curves: Sequence[Curve], covered: Sequence[Curve], ceiling: float = np.inf
+) -> list[Artist]:
+    """Draw each as bars or as a line, over the range of the `covered` curves. Gives the legend's handles."""
     low = min((curve.span[0] for curve in covered), default=0.0)
     high = max((curve.span[1] for curve in covered), default=1.0)
-    if marks[-1][0].discrete and high - low < BARS:
-        x, width = np.arange(low, high + 1), 0.8 / len(marks)
-        return [
-            _bars(ax, x + (k + 0.5) * width - 0.4, curve(x), width, line)
-            for k, (curve, line) in enumerate(marks)
-        ]
+    if curves[-1].discrete and high - low < BARS:
+        x, width = np.arange(low, high + 1), 0.8 / len(curves)
+        return [_bars(ax, curve, x, x + (k + 0.5) * width - 0.4, width) for k, curve in enumerate(curves)]
     if high <= low:
         low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
-    top = min(ceiling, 1.06 * max((curve.peak for curve in covered if curve.width > 0), default=1))
+    top = min(ceiling, 1.06 * max((curve.maximum for curve in covered if curve.width > 0), default=1))
     ax.set(xlim=(low, high), ylim=(0, top))
-    handles: list[Artist] = []
-    for curve, line in marks:
-        if curve.width == 0:  # all its mass is at one point
-            handles.append(ax.axvline(curve.span[0], **{"linewidth": 2, **line}))
-            continue
-        own = (max(curve.span[0], low), min(curve.span[1], high)) if curve.width > 0 else (low, high)
-        x = np.unique(np.append(np.linspace(low, high, 201), np.linspace(*own, 201)))
-        x = np.unique(x.round()) if curve.discrete else x
-        y = _finite(curve(x), ax)
-        improper = np.isnan(curve.width) and line.get("label") == "prior" and not np.isnan(curve(x)).all()
-        if improper:  # so only its shape has meaning
-            y = 0.12 * top * curve(x) / np.nanmedian(curve(x))
-        handles += ax.plot(x, y, **{"linewidth": 2, **line})
-    return handles
+    return [_line(ax, curve, low, high, top) for curve in curves]
 
 
-def _bars(ax: Axes, x: Floats, heights: Floats, width: float, line: Mapping[str, Any]) -> Artist:
-    """Hatched where a line would be dashed or dotted."""
-    hatch = {"-": None, "--": "///"}.get(line.get("linestyle", "-"), "...")
-    look = {"color": line["color"], "label": line.get("label"), "hatch": hatch}
-    return ax.bar(x, heights, width, edgecolor="white", linewidth=0, **look)[0]
+def _line(ax: Axes, curve: Curve, low: float, high: float, top: float) -> Artist:
+    style: Style = {"linewidth": 2, **curve.style}
+    if curve.width == 0:  # a point mass
+        return ax.axvline(curve.span[0], **style)
+    own = (max(curve.span[0], low), min(curve.span[1], high)) if curve.width > 0 else (low, high)
+    x = np.append(np.linspace(low, high, 201), np.linspace(*own, 201))
+    x = np.unique(x.round() if curve.discrete else x)
+    y = curve(x)
+    if np.isnan(curve.width) and style.get("label") == "prior" and not np.isnan(y).all():
+        return ax.plot(x, 0.12 * top * y / np.nanmedian(y), **style)[0]  # improper: only its shape counts
+    return ax.plot(x, _capped(y, ax), **style)[0]
 
 
-def _finite(density: Floats, ax: Axes) -> Floats:
+def _bars(ax: Axes, curve: Curve, values: Floats, x: Floats, width: float) -> Artist:
+    """The probabilities of the `values`, drawn at x, and hatched where a line would be dashed or dotted."""
+    hatch = {"-": None, "--": "///"}.get(curve.style.get("linestyle", "-"), "...")
+    look = {"color": curve.style["color"], "label": curve.style.get("label"), "hatch": hatch}
+    return ax.bar(x, curve(values), width, edgecolor="white", linewidth=0, **look)[0]
+
+
+def _shade(ax: Axes, curve: Curve, between: tuple[float, float], alpha: float) -> None:
+    x = np.linspace(*between, 200)
+    ax.fill_between(x, _capped(curve(x), ax), color=curve.style["color"], alpha=alpha, linewidth=0)
+
+
+def _capped(density: Floats, ax: Axes) -> Floats:
     """A pole runs off the top of the panel."""
     return np.minimum(density, 1e3 * ax.get_ylim()[1])
 
 
-def _rounded(value: float, scale: float) -> str:
-    """With the digits that matter in an interval this long."""
-    digits = 3 + int(np.log10(max(2 * abs(value) / scale, 1))) if np.isfinite(scale) else 3
+def _rounded(value: float, length: float) -> str:
+    """With the digits that matter in an interval of this length."""
+    digits = 3 + int(np.log10(max(2 * abs(value) / length, 1))) if np.isfinite(length) else 3
     return signed(float(f"{value:.{digits}g}"), f".{max(digits, 6)}g")
-
-
-def percent(level: float) -> str:
-    return f"{100 * level:.6g}%"

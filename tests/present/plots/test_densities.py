@@ -90,9 +90,17 @@ def test_categories_name_their_bars():
     assert [bar.get_height() for bar in ax.containers[-1]] == pytest.approx([0.4, 0.6])
 
 
-def test_several_categorical_elements_are_a_table_of_chances():
+def test_several_categorical_elements_are_a_heat_map_of_probabilities():
     figure = plotted("p ~ Dirichlet(1); v[i] ~ Categorical(p)", "v", v=["bus", None, "car", "car", None])
     assert np.asarray(figure.axes[0].images[0].get_array()) == pytest.approx(np.array([[0.4, 0.6]] * 2))
+
+
+def test_categories_that_do_not_start_at_one_keep_their_probabilities():
+    text = "w[j] = j/7 for j in 3..4; k ~ Categorical(w); v[i] ~ Categorical(w) for i in 1..2; infer k, v"
+    bars, table = plotted(text).axes[:2]
+    assert [tick.get_text() for tick in bars.get_xticklabels()] == ["3", "4"]
+    assert [bar.get_center()[0] for bar in bars.patches] == pytest.approx(bars.get_xticks())
+    assert np.asarray(table.images[0].get_array()) == pytest.approx(np.array([[3 / 7, 4 / 7]] * 2))
 
 
 def test_a_known_value_is_said_to_be_exact():
@@ -109,7 +117,7 @@ def test_each_batch_gets_its_curve():
         assert curve.get_ydata() == pytest.approx(stats.beta(a, b).pdf(curve.get_xdata()))
 
 
-def test_a_category_s_chance_row_by_row():
+def test_a_category_s_probability_row_by_row():
     text = "c ~ Categorical({fair: 0.5, bent: 0.5}); q = {fair: 0.5, bent: 1}; y[i] ~ Bernoulli(q[c])"
     post = gaussdsl.model(text).run(y=[1, 1])
     (ax,) = posterior_figure(post.result, steps=post.steps).axes

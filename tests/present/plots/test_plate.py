@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import gaussdsl
 from gaussdsl import LimitError
 from gaussdsl.present.plots import plate_figure
-from gaussdsl.present.plots.diagram import Diagram
 from gaussdsl.present.plots.layering import RADIUS, place
+from gaussdsl.program.structure import Diagram
 from tests.present.plots.looking import texts
 
 CROSSED = """
@@ -29,7 +29,7 @@ def test_nodes_plates_and_lookups():
         "su": "fitted", "u[j]": "unknown", "v[j]": "unknown", "y[i]": "observed", "x[i]": "given",
         "gap": "derived", "sum(u) = 0": "observed",
     }  # fmt: skip
-    homes = {name: node.home for name, node in found.nodes.items()}
+    homes = {name: node.plates for name, node in found.nodes.items()}
     assert homes["x"] == homes["y"]
     assert len({homes["u"], homes["v"], homes["y"], homes["gap"]}) == 4
     assert [found.captions[homes[name][0]] for name in "uvy"] == ["j", "j in 1..J", "i"]
@@ -42,7 +42,7 @@ def test_a_joint_draw_is_linked():
 
 def test_plates_nest():
     nodes = diagram("a[k] ~ N(0, 1); y[k, t] ~ N(a[k], 1)").nodes
-    assert nodes["y"].home[:-1] == nodes["a"].home
+    assert nodes["y"].plates[:-1] == nodes["a"].plates
 
 
 def test_lags_are_shown():
@@ -78,11 +78,12 @@ def test_a_node_is_in_its_own_boxes_and_no_others(boxes, pairs):
     homes = {str(k): home for k, home in enumerate(boxes)}
     edges = {(str(a), str(b)): 1.0 for a, b in sorted(pairs) if a < b < len(homes)}
     widths = dict.fromkeys([*homes, *(home[: k + 1] for home in boxes for k in range(len(home)))], 2 * RADIUS)
-    placed = place(widths, homes, edges)
-    for node, (x, y) in placed.nodes.items():
-        for box, (left, bottom, right, top) in placed.boxes.items():
+    centres, borders = place(widths, homes, edges)
+    for node, centre in centres.items():
+        x, y = centre.real, centre.imag
+        for box, (left, bottom, right, top) in borders.items():
             clearance = min(x - left, right - x, y - bottom, top - y)
             assert clearance > RADIUS if homes[node][: len(box)] == box else clearance < -RADIUS
-    for a, b in combinations(placed.nodes.values(), 2):
-        assert abs(complex(*a) - complex(*b)) > 2 * RADIUS
-    assert all(placed.nodes[a][1] > placed.nodes[b][1] for a, b in edges)
+    for a, b in combinations(centres.values(), 2):
+        assert abs(a - b) > 2 * RADIUS
+    assert all(centres[a].imag > centres[b].imag for a, b in edges)

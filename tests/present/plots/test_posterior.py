@@ -131,7 +131,7 @@ def test_a_pair_s_ellipses_and_principal_axes():
     assert ax.get_aspect() == 1
 
 
-def test_a_field_is_an_image():
+def test_two_long_axes_are_a_heat_map():
     y = np.arange(64.0).reshape(8, 8)
     figure = plotted("x[i, j] ~ N(0, 1); y[i, j] ~ N(x[i, j], 1)", y=y)
     assert np.asarray(figure.axes[0].images[0].get_array()) == pytest.approx(y / 2)
