@@ -35,6 +35,7 @@ def run(options: Namespace) -> None:
     require_writable([options.plot], [options.resume])
     model, data = _model(options), _data(options, *options.data)
     if options.predict and not (options.resume or options.save or options.sequential or options.prior):
+        # In one solve, so that the model may ask about the new rows.
         result, steps = model.predict(_rows_to_predict(options), *data).result, None
     else:
         post = _posterior(options, model, data)

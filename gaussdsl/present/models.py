@@ -59,6 +59,7 @@ class Outline(Displayable, Plan):
             yield f"Reported: {listed(self.reported, NAMES)}."
 
     def _part(self, part: Part) -> Iterator[str]:
+        """A part's hyperparameters, and then each of its blocks, which is exact given those."""
         for fit in part.fitted:
             kind = KINDS.get(fit.kind) or f"a number in {'..'.join(end.span.text for end in fit.bounds)}"
             yield f"{fit.name}: numerical. It is fitted by maximum evidence, as {kind}."

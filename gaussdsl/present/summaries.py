@@ -126,7 +126,8 @@ class Listing:
         if not self.marginal.axes[1:]:
             return self._record(None, size, by_step)
         index = self.marginal.index(rows)
-        return self._record(PerItem([index[k : k + size] for k in range(0, len(index), size)]), size, by_step)
+        index_by_step = list(zip(*(index[k::size] for k in range(size)), strict=True))
+        return self._record(PerItem(index_by_step), size, by_step)
 
     def _record(
         self, index: LazyList | PerItem | None, size: int, take: Callable[[Floats, bool], object]
