@@ -165,7 +165,7 @@ def resume(
 
 def compare(models: Mapping[str, Model] | Sequence[Model], *data: object, **values: object) -> Ranking:
     """Log evidence, Bayes factors and posterior probabilities of models of the same data."""
-    from gaussdsl.numeric.queries.comparison import comparison
+    from gaussdsl.numeric.queries.bayes_factors import compare_models
     from gaussdsl.present.models import Ranking
 
     if not isinstance(models, Mapping):
@@ -177,5 +177,5 @@ def compare(models: Mapping[str, Model] | Sequence[Model], *data: object, **valu
     for name, each in models.items():
         own = {key: value for key, value in values.items() if key in used[name] | unused}
         results[name] = Result(each.bind(*data, **own))
-    found = comparison(results)
+    found = compare_models(results)
     return Ranking(found.names, found.log_evidence, found.observed, found.fitted)

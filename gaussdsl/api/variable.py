@@ -28,7 +28,7 @@ from gaussdsl.present.summaries import Listing, element_name, footnotes, listing
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from gaussdsl.numeric.queries.covariance import Covariance
+    from gaussdsl.numeric.queries.joint import Covariance
 
 
 class FrozenDistribution(Protocol):
@@ -84,16 +84,16 @@ class VariablePosterior(Displayable, Marginal):
         law = self._shaped_law
         if law is None or len(self.elements) < 2 or law.family.rank or law.family.categorical:
             return super().to_scipy()
-        from gaussdsl.numeric.queries.joint import fitted_twin, joint_twin
+        from gaussdsl.numeric.queries.joint import estimates_to_scipy, joint_to_scipy
         from gaussdsl.numeric.solving.delta import covariance_root
 
         result, name, rows = self.result, self.name, self.offsets
         bound = result.bound
         if self.method == "fitted":
-            return fitted_twin(law, covariance_root(bound, result.maxima, name)[:, self.elements])
+            return estimates_to_scipy(law, covariance_root(bound, result.maxima, name)[:, self.elements])
         if bound.summary and name in bound.summary.totals:  # its array holds only the missing rows
             rows = np.flatnonzero(bound.missing[name])[np.searchsorted(result.marginal(name).elements, rows)]
-        return joint_twin(bound, result.parts, name, rows, law, self.index(slice(1))[0])
+        return joint_to_scipy(bound, result.parts, name, rows, law, self.index(slice(1))[0])
 
     def page(self) -> Iterator[PageItem]:
         summaries, events = table_rows([Listing(self)], self.result.bound)

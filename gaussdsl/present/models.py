@@ -11,7 +11,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import ConjugateBlock, GaussianBlock, KnownBlock, Part, Plan
 from gaussdsl.errors import listed, worded
-from gaussdsl.numeric.queries.comparison import Comparison
+from gaussdsl.numeric.queries.bayes_factors import ModelComparison
 from gaussdsl.present.formats import Displayable
 from gaussdsl.present.output import Heading, PageItem, Record, Sheet, page_table
 from gaussdsl.present.words import number, observed_sentence, probability, three_decimals
@@ -129,7 +129,7 @@ def _quoted(statement: Statement) -> str:
     return f"{' '.join(statement.span.text.split())} (line {statement.span.line})"
 
 
-class Ranking(Displayable, Comparison):
+class Ranking(Displayable, ModelComparison):
     """Models of the same data by their evidence. The arrays are in the order of `names`."""
 
     def page(self) -> Iterator[PageItem]:
