@@ -195,9 +195,8 @@ def series(result: Result, name: str, level: float, track: Track | None = None) 
         subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
         subscripts.insert(time, index or ":")
         title = f"{name}[{', '.join(subscripts)}]" if others else name
-        yield Band(
-            title, along, x, found[at], label, _scatter(bound, x, values[at]), future, note, predictive
-        )
+        data = _scatter(bound, x, values[at])
+        yield Band(title, along, x, found[at], label, data, future, note, predictive)
         note = ""
 
 

@@ -190,9 +190,8 @@ def _normalised(points: Floats, log: Floats, discrete: bool) -> tuple[Floats, fl
 def triplot(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> None:
     """Prior, scaled likelihood and posterior of one of a variable's unknown elements."""
     marginal, bound = result.marginal(name), result.bound
-    posterior = _curve(
-        marginal, row, {"color": POSTERIOR, "label": "posterior" if bound.observed else "prior"}
-    )
+    label = "posterior" if bound.observed else "prior"
+    posterior = _curve(marginal, row, {"color": POSTERIOR, "label": label})
     before, curves = _prior(result, name), [posterior]
     if before is not None:
         at = int(np.searchsorted(before.elements, marginal.elements[row]))

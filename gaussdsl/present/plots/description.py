@@ -48,10 +48,8 @@ def description_figure(description: Description, kind: str | None = None) -> Pic
     if count > 1 and kind != "3d":
         key["2 sd, pooled" if description.by else "2 sd"] = Line2D([], [], **POOLED)
     if key:
-        title = description.by and shortened(description.by)
-        canvas.legend(
-            figure, key, loc="outside lower center", ncols=min(len(key), 4 * len(kinds)), title=title
-        )
+        title, columns = description.by and shortened(description.by), min(len(key), 4 * len(kinds))
+        canvas.legend(figure, key, loc="outside lower center", ncols=columns, title=title)
     return figure.finished()
 
 

@@ -80,9 +80,8 @@ def _caterpillar(ax: Axes, found: Intervals, raw: Floats, label: str) -> None:
     ax.plot(shown.centre, ranks + 1, "o", color=POSTERIOR, markersize=2.5, label=label, zorder=3)
     if np.isfinite(raw).any():
         some = canvas.thinned(len(raw), RAW_POINTS)
-        ax.scatter(
-            raw[order[some]], some + 1, color=INK, label="raw estimate", **canvas.marker_style(len(some))
-        )
+        style = canvas.marker_style(len(some))
+        ax.scatter(raw[order[some]], some + 1, color=INK, label="raw estimate", **style)
     ax.set_ylabel(f"rank among {len(raw):,}")
 
 

@@ -12,7 +12,7 @@ from matplotlib.path import Path
 from matplotlib.textpath import TextToPath
 
 from gaussdsl.arrays import Array
-from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, Picture, legend, shortened
+from gaussdsl.present.plots.canvas import GREY, INK, POSTERIOR, Picture, Style, legend, shortened
 from gaussdsl.present.plots.layering import PADDING, RADIUS, Item, covers, place
 from gaussdsl.program import Program
 from gaussdsl.program.structure import Diagram, DiagramNode
@@ -24,6 +24,7 @@ BENDS = (0, -0.15, 0.15, -0.3, 0.3, -0.45, 0.45, -0.65, 0.65)  # of an arrow, as
 LOOP = 0.42  # how far an arrow from a node to itself stands out
 HEAD = 0.08  # the length of an arrow's head
 SLACK = 0.006  # the stiffness of an arrow from a constant, so low that the random variables stand in line
+CENTRED: Style = {"ha": "center", "va": "center"}
 HALO = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}  # fades a line under a label
 STYLES: dict[str, tuple[str, str, str]] = {  # the marker in the legend, the fill and the outline
     "unknown": ("o", "white", INK),
@@ -111,9 +112,7 @@ class _Drawing:
         shape = Polygon(_xy(centre + np.append(right, -right)), fc=fill, ec=outline, linewidth=1.3, zorder=3)
         self.ax.add_patch(shape)
         label = shortened(node.label)
-        self.ax.text(
-            centre.real, centre.imag, label, ha="center", va="center", size=LARGE, color=INK, zorder=4
-        )
+        self.ax.text(centre.real, centre.imag, label, size=LARGE, color=INK, zorder=4, **CENTRED)
         self.ink.append(np.asarray(shape.get_path().interpolated(4).vertices) @ [1, 1j])
         return shape.get_path()
 
@@ -130,10 +129,8 @@ class _Drawing:
         centres = np.array([self.centres[name] for name in others], complex)
         halves = np.array([self.halves[name] for name in others])
         start, step = self.centres[a], self.centres[b] - self.centres[a]
-        routes = (
-            _bezier(start + step * np.array([0, 0.3 + 1j * bend, 0.7 + 1j * bend, 1])) for bend in bends
-        )
-        return min(routes, key=lambda route: covers(centres, halves, route).sum())
+        controls = (start + step * np.array([0, 0.3 + 1j * bend, 0.7 + 1j * bend, 1]) for bend in bends)
+        return min(map(_bezier, controls), key=lambda route: covers(centres, halves, route).sum())
 
     def _arrow(self, curve: Array, tail: Path, head: Path, colour: str) -> Array:
         """Draw the part of a curve that lies between two outlines, and give its points."""
@@ -150,9 +147,7 @@ class _Drawing:
         half, offsets = _width(text) / 2, np.concatenate(self.ink) - places[:, None]
         covered = ((abs(offsets.real) < half + 0.03) & (abs(offsets.imag) < 0.085)).sum(axis=1)
         best, halo = places[covered.argmin()], HALO if covered.min() else None
-        self.ax.text(
-            best.real, best.imag, text, ha="center", va="center", size=SMALL, color=colour, bbox=halo
-        )
+        self.ax.text(best.real, best.imag, text, size=SMALL, color=colour, bbox=halo, **CENTRED)
         self.ink.append(best + np.add.outer(np.linspace(-half, half, 30), [-0.07j, 0, 0.07j]).ravel())
 
 

@@ -89,19 +89,16 @@ def _panels(result: Result, name: str, level: float) -> Iterator[Panel | Band]:
         for row in range(count):
             yield Panel(partial(densities.triplot, result=result, name=name, level=level, row=row))
     elif is_field and count > forest.NAMED:
+        draw = partial(forest.heat_map, result=result, name=name)
         for summary, values in (("mean", marginal.mean), ("sd", marginal.sd)):
-            draw = partial(
-                forest.heat_map, result=result, name=name, values=np.asarray(values), summary=summary
-            )
-            yield Panel(draw, height=4)
+            yield Panel(partial(draw, values=np.asarray(values), summary=summary), height=4)
     elif not lags and (band := bands.function(result, name, level)):
         yield band
     elif lags or _is_ordered(result, name):
         yield from bands.series(result, name, level)
     else:
-        yield Panel(
-            partial(forest.forest, result=result, name=name, level=level), height=forest.height(count)
-        )
+        draw = partial(forest.forest, result=result, name=name, level=level)
+        yield Panel(draw, height=forest.height(count))
         few_groups = count <= OVERLAID and marginal.axes[0].labels is not None
         if few_groups and name in program.random and not marginal.discrete:
             yield Panel(partial(densities.groups, marginal=marginal))
