@@ -124,3 +124,8 @@ def test_the_exponential_of_a_normal_is_log_normal():
         "exact",
         approx(stats.lognorm(7**0.5, scale=np.e).std()),
     )
+
+
+def test_a_covariance_agrees_with_the_marginal_where_the_lattice_rounds_to_a_bound():
+    post = gaussdsl.model("a ~ Gamma(0.001, 1e-9); y ~ N(a, 1); observe y = 0; e = log(a)").run()
+    assert post.cov("e", "a")[0, 0] == pytest.approx(1000**2, rel=0.05)  # the trigamma function at 0.001

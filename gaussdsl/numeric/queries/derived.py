@@ -11,15 +11,13 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.errors import GaussError, UnsolvableError
 from gaussdsl.families import LOG_NORMAL, NORMAL, STUDENT_T, ClosedForm, Law
-from gaussdsl.families.law import LOGGED, rounded
 from gaussdsl.numeric.marginals.sampled import Empirical
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked
 from gaussdsl.numeric.marginals.sums import Stretched, Sum
-from gaussdsl.numeric.queries.extended_arithmetic import recompute_extreme_draws
 from gaussdsl.numeric.queries.interval_arithmetic import tailed_interval
 from gaussdsl.numeric.queries.linear_combinations import LinearCombination
 from gaussdsl.numeric.queries.probabilities import Indicator, indicator_law
-from gaussdsl.numeric.queries.query import DerivedQuery
+from gaussdsl.numeric.queries.query import DerivedQuery, depends_on_rounding
 from gaussdsl.numeric.queries.sampling import DRAWS, joint_draws
 from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.program.identities import has_kink, is_inequality
@@ -27,14 +25,13 @@ from gaussdsl.program.identities import has_kink, is_inequality
 MAX_INTEGRATED = 100  # elements, where each one's quantiles take a quadrature of their own
 MANY_ELEMENTS = 500  # from which a quantity gets half as many draws
 POINTS_AT_ONCE = 100_000  # of the lattice, to bound the memory
-ROUNDING_TRIALS = 2_000  # points of the lattice at which the effect of rounding is measured
 
 
 def derived_posterior(bound: Bound, parts: Sequence[SolvedPart], name: str) -> list[Segment]:
     """Of a name that no part solves for: a definition, or a prediction that no rule covers."""
     query = DerivedQuery(bound, parts, [name])
     undefined = bound.layout.undefined(name)
-    lattice_misleads = _depends_on_rounding(query)
+    lattice_misleads = depends_on_rounding(query)
     if undefined is None and not (name in bound.program.random or query.needs_draws or lattice_misleads):
         for route in ROUTES:
             with suppress(NoClosedForm):
@@ -187,16 +184,3 @@ def _law_of_sum(query: DerivedQuery, linear: LinearCombination, rows: Ints, adde
 
 def _can_be_tabulated(query: DerivedQuery) -> bool:
     return bool(query.lattice) and not query.latent and query.size <= MAX_INTEGRATED
-
-
-def _depends_on_rounding(query: DerivedQuery) -> bool:
-    """Whether a function of integrated scalars tells apart values that their lattice rounds to a bound."""
-    lattice = query.lattice
-    if query.needs_draws or query.latent or not lattice or lattice.logged_points.dtype != LOGGED:
-        return False
-    points = lattice.logged_points[lattice.pick(np.random.default_rng(0), ROUNDING_TRIALS)]
-    named = query.lattice_part.blocks.named
-    evaluator = query.bound.evaluator.given(query.fitted | named(rounded(points)), varied=True)
-    plain = affine.offset_of(evaluator.array(query.name))
-    extended = recompute_extreme_draws(query.bound, query.name, plain, evaluator, named(points))
-    return not np.allclose(plain, extended, rtol=1e-3, atol=1e-6 * np.abs(plain).mean())

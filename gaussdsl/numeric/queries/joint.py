@@ -20,7 +20,7 @@ from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.marginals.marginal import Marginal, label_values
 from gaussdsl.numeric.marginals.segments import NoClosedForm
 from gaussdsl.numeric.queries.linear_combinations import LinearCombination
-from gaussdsl.numeric.queries.query import DerivedQuery
+from gaussdsl.numeric.queries.query import DerivedQuery, depends_on_rounding
 from gaussdsl.numeric.queries.sampling import DRAWS, joint_draws
 from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.program.identities import compared_difference, is_comparison
@@ -80,6 +80,8 @@ def _closed_covariance(
     rows, start = [], 0
     for marginal in marginals:
         name = marginal.name
+        if name in bound.program.derived and depends_on_rounding(DerivedQuery(bound, parts, [name])):
+            raise NoClosedForm
         # An observed variable's array is shorter than its marginal if its rows were summarised.
         own = np.flatnonzero(bound.missing.get(name, ())) if name in bound.observed else marginal.elements
         rows.append(start + own)

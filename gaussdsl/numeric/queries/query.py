@@ -15,12 +15,16 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.scope import in_place, scope_of
+from gaussdsl.families.law import LOGGED, rounded
 from gaussdsl.numeric.marginals.segments import NoClosedForm
+from gaussdsl.numeric.queries.extended_arithmetic import recompute_extreme_draws
 from gaussdsl.numeric.queries.linear_combinations import LinearCombination, UnknownColumns
 from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.program import Expr
 from gaussdsl.program.forms import Affinity
 from gaussdsl.program.identities import logarithm, whole_variable
+
+ROUNDING_TRIALS = 2_000  # points of the lattice at which the effect of rounding is measured
 
 
 class DerivedQuery:
@@ -183,3 +187,16 @@ def _flat(value: Value) -> Value:
     flat = affine.rearrange(value, lambda array: affine.flatten(array, shape))
     offset = affine.expand(affine.offset_of(flat), (value.shape[0], math.prod(shape)))
     return replace(flat, offset=offset) if isinstance(flat, affine.Affine) else offset
+
+
+def depends_on_rounding(query: DerivedQuery) -> bool:
+    """Whether a function of integrated scalars tells apart values that their lattice rounds to a bound."""
+    lattice = query.lattice
+    if query.needs_draws or query.latent or not lattice or lattice.logged_points.dtype != LOGGED:
+        return False
+    points = lattice.logged_points[lattice.pick(np.random.default_rng(0), ROUNDING_TRIALS)]
+    named = query.lattice_part.blocks.named
+    evaluator = query.bound.evaluator.given(query.fitted | named(rounded(points)), varied=True)
+    plain = affine.offset_of(evaluator.array(query.name))
+    extended = recompute_extreme_draws(query.bound, query.name, plain, evaluator, named(points))
+    return not np.allclose(plain, extended, rtol=1e-3, atol=1e-6 * np.abs(plain).mean())
