@@ -1,15 +1,23 @@
-"""Each conjugate prior's update and evidence, in terms of the totals that its children supply."""
+"""Each conjugate prior's update and evidence, given the totals of its children's sufficient statistics."""
 
 from gaussdsl.families.continuous import BETA, GAMMA, INV_GAMMA, PARETO, VON_MISES
 from gaussdsl.families.discrete import BETA_BINOMIAL, log_beta_moment
-from gaussdsl.families.matrices import INV_WISHART, WISHART
-from gaussdsl.families.multivariate import DIRICHLET, log_dirichlet_moment
-from gaussdsl.families.ops import NUMPY, Ops, Params, Value
+from gaussdsl.families.multivariate import DIRICHLET, INV_WISHART, WISHART, log_dirichlet_moment
+from gaussdsl.families.ops import NUMPY, Formula, Ops, Params, Value
+from gaussdsl.families.predictives import SHIFTED_BETA_BINOMIAL
 from gaussdsl.families.records import Conjugacy, Distribution, Statistic
-from gaussdsl.families.urns import SHIFTED_BETA_BINOMIAL
 
 Totals = tuple[Value, ...]
 Posterior = tuple[Distribution, Params]
+
+
+def _adding(prior: Distribution) -> Formula:
+    """The usual update, in which each of the prior's parameters gains one total: Beta(a + s, b + f)."""
+
+    def update(ops: Ops, params: Params, totals: Totals) -> Posterior:
+        return prior, {name: params[name] + total for name, total in zip(prior.names, totals, strict=True)}
+
+    return update
 
 
 def _beta_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
@@ -30,10 +38,7 @@ def _gamma_like(prior: Distribution, second: str, kernel: str, is_precision: boo
         prior,
         kernel,
         (Statistic("s"), Statistic("t")),
-        update=lambda ops, p, totals: (
-            prior,
-            {"shape": p["shape"] + totals[0], second: p[second] + totals[1]},
-        ),
+        update=_adding(prior),
         log_evidence=lambda ops, p, totals: _gamma_evidence(ops, p["shape"], p[second], *totals),
         from_squares=lambda ops, dof, squares: (dof / 2, squares / 2),
         student=lambda ops, p: (2 * p["shape"], p[second] / p["shape"]),
@@ -69,12 +74,8 @@ def _von_mises_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
 def _urn_update(ops: Ops, prior: Params, totals: Totals) -> Posterior:
     """The good ones seen, plus a beta-binomial number among those not drawn."""
     s, f = totals
-    return SHIFTED_BETA_BINOMIAL, {
-        "shift": s,
-        "n": prior["n"] - s - f,
-        "a": prior["a"] + s,
-        "b": prior["b"] + f,
-    }
+    unseen = {"n": prior["n"] - s - f, "a": prior["a"] + s, "b": prior["b"] + f}
+    return SHIFTED_BETA_BINOMIAL, {"shift": s, **unseen}
 
 
 def _wishart_evidence(ops: Ops, df: Value, psi: Value, n: Value, scatter: Value) -> Value:
@@ -93,7 +94,7 @@ ON_BETA = Conjugacy(
     BETA,
     "theta^s (1 - theta)^f",
     (Statistic("s"), Statistic("f")),
-    update=lambda ops, p, totals: (BETA, {"a": p["a"] + totals[0], "b": p["b"] + totals[1]}),
+    update=_adding(BETA),
     log_evidence=_beta_evidence,
     raw_estimate=lambda ops, totals: totals[0] / (totals[0] + totals[1]),
 )
@@ -101,7 +102,7 @@ ON_DIRICHLET = Conjugacy(
     DIRICHLET,
     "product of theta[k]^counts[k]",
     (Statistic("counts", rank=1),),
-    update=lambda ops, p, totals: (DIRICHLET, {"alpha": p["alpha"] + totals[0]}),
+    update=_adding(DIRICHLET),
     log_evidence=lambda ops, p, totals: log_dirichlet_moment(ops, p["alpha"], totals[0]),
     raw_estimate=lambda ops, totals: DIRICHLET.mean(ops, alpha=totals[0]),
 )
@@ -148,7 +149,7 @@ ON_INV_WISHART = Conjugacy(
     INV_WISHART,
     "det(theta)^(-n/2) exp(-trace(S inv(theta)) / 2)",
     (Statistic("n"), Statistic("S", rank=2)),
-    update=lambda ops, p, totals: (INV_WISHART, {"df": p["df"] + totals[0], "scale": p["scale"] + totals[1]}),
+    update=_adding(INV_WISHART),
     log_evidence=lambda ops, p, totals: _wishart_evidence(ops, p["df"], p["scale"], *totals),
     from_squares=lambda ops, dof, squares: (dof, squares),
     student=lambda ops, p: _wishart_student(ops, p["df"], p["scale"]),

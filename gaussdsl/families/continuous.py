@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from gaussdsl.families import domains, shapes, tails
+from gaussdsl.families import domains, tails
 from gaussdsl.families.domains import NONNEGATIVE, POSITIVE, REAL, Support
 from gaussdsl.families.ops import NUMPY, Ops, Value, special, undefined
-from gaussdsl.families.records import Distribution, Numerics, Requirement, SpecialCase, parameters
-from gaussdsl.families.variants import restricted
+from gaussdsl.families.records import Distribution, Numerics, Requirement, SpecialCase, parameters, restricted
 
 SPREADS = {"sd": ("var", 2), "prec": ("var", -1)}
 SCALE = {"scale": ("rate", -1)}
@@ -28,9 +27,9 @@ NORMAL = Distribution(
     var=lambda ops, mean, var: var,
     mode=lambda ops, mean, var: mean,
     numerics=Numerics(
-        shapes.normal_tail,
-        lambda q, mean, var: shapes.probit(q) * np.sqrt(var) + mean,
-        shapes.draw_normal,
+        tails.normal_tail,
+        lambda q, mean, var: tails.probit(q) * np.sqrt(var) + mean,
+        tails.draw_normal,
         lambda stats, mean, var: stats.norm(mean, np.sqrt(var)),
     ),
     alternatives=SPREADS,
@@ -47,8 +46,8 @@ LOG_NORMAL = Distribution(
     var=lambda ops, mu, var: ops.expm1(var) * ops.exp(2 * mu + var),
     mode=lambda ops, mu, var: ops.exp(mu - var),
     numerics=Numerics(
-        lambda x, upper, mu, var: shapes.normal_tail(np.log(x), upper, mu, var),
-        lambda q, mu, var: np.exp(shapes.probit(q) * np.sqrt(var) + mu),
+        lambda x, upper, mu, var: tails.normal_tail(np.log(x), upper, mu, var),
+        lambda q, mu, var: np.exp(tails.probit(q) * np.sqrt(var) + mu),
         scipy=lambda stats, mu, var: stats.lognorm(np.sqrt(var), scale=np.exp(mu)),
     ),
     bound_indices=lambda **_: (np.inf, np.inf),
@@ -96,8 +95,8 @@ STUDENT_T = Distribution(
     ),
     mode=lambda ops, df, loc, scale: loc,
     numerics=Numerics(
-        shapes.student_tail,
-        shapes.student_quantile,
+        tails.student_tail,
+        tails.student_quantile,
         lambda rng, size, df, loc, scale: loc + scale * rng.standard_t(df, size),
         lambda stats, df, loc, scale: stats.t(df, loc, scale),
     ),
@@ -115,8 +114,8 @@ HALF_STUDENT_T = Distribution(
     ),
     mode=lambda ops, df, scale: ops.value(0),
     numerics=Numerics(
-        shapes.half_student_tail,
-        shapes.half_student_quantile,
+        tails.half_student_tail,
+        tails.half_student_quantile,
         lambda rng, size, df, scale: scale * np.abs(rng.standard_t(df, size)),
     ),
     tail_index=lambda df, **_: df,
@@ -158,7 +157,7 @@ HALF_FLAT = _flat("HalfFlat", domains.HALF_LINE)
 
 def _log_beta(ops: Ops, x: Value, a: Value, b: Value) -> Value:
     plain = ops.xlogy(a - 1, x) + ops.xlog1py(b - 1, -x) - ops.where((a > 0) & (b > 0), ops.log_beta(a, b), 0)
-    return tails.steadied(ops, plain, ops.minimum(a, b), tails.log_beta_density, x, 1 - x, a, b)
+    return tails.stabilised(ops, plain, ops.minimum(a, b), tails.log_beta_density, x, 1 - x, a, b)
 
 
 def _beta_mode(ops: Ops, a: Value, b: Value) -> Value:
@@ -207,7 +206,7 @@ UNIFORM = Distribution(
 
 def _log_gamma(ops: Ops, x: Value, shape: Value, rate: Value) -> Value:
     constant = ops.where((shape > 0) & (rate > 0), shape * ops.log(rate) - ops.lgamma(shape), 0)
-    return tails.steadied(
+    return tails.stabilised(
         ops,
         constant + ops.xlogy(shape - 1, x) - rate * x,
         shape * ops.where(rate > 0, 1, 0),
@@ -283,7 +282,7 @@ PARETO = Distribution(
         shape > 2, (minimum / (shape - 1)) ** 2 * shape / (shape - 2), ops.inf
     ),
     mode=lambda ops, minimum, shape: minimum,
-    numerics=shapes.by_hazard(
+    numerics=tails.by_hazard(
         lambda x, minimum, shape: shape * np.log1p((x - minimum) / minimum),
         lambda h, minimum, shape: minimum * np.exp(h / shape),
         lambda stats, minimum, shape: stats.pareto(shape, scale=minimum),
@@ -308,7 +307,7 @@ WEIBULL = Distribution(
         _weibull_mean(ops, shape, scale) ** 2 * ops.expm1(ops.lgamma_bend(ops.value(1), 1 / shape))
     ),
     mode=lambda ops, shape, scale: ops.where(shape > 1, scale * (1 - 1 / shape) ** (1 / shape), 0),
-    numerics=shapes.by_hazard(
+    numerics=tails.by_hazard(
         lambda x, shape, scale: (x / scale) ** shape,
         lambda h, shape, scale: scale * h ** (1 / shape),
         lambda stats, shape, scale: stats.weibull_min(shape, scale=scale),
@@ -329,7 +328,7 @@ VON_MISES = Distribution(
     mean=lambda ops, loc, kappa: ops.where(kappa > 0, loc, ops.nan),
     var=lambda ops, loc, kappa: -2 * ops.log_bessel_ratio(kappa),  # the circular standard deviation, squared
     mode=lambda ops, loc, kappa: ops.where(kappa > 0, loc, ops.nan),
-    numerics=shapes.on_circle(
+    numerics=tails.on_circle(
         _log_von_mises,
         lambda kappa: kappa,
         lambda rng, size, loc, kappa: loc + rng.vonmises(0, kappa, size),

@@ -1,10 +1,13 @@
 """Tails, quantiles and draws of counts, for whole arrays at once."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.families.ops import NUMPY, Formula, Params, Size, Value, special
+from gaussdsl.families.records import Distribution
 from gaussdsl.families.tails import beta_tail, log_beta_density, patched
 
 TIE = 1e-11  # a tail within this relative distance of the level reaches it: rounding must not settle a tie
@@ -19,30 +22,48 @@ def _flattened(q: Value, params: Params) -> tuple[tuple[int, ...], Value, Params
     return q.shape, q.ravel(), {name: value.ravel() for name, value in zip(params, values, strict=True)}
 
 
-def _search(tail: Formula, level: Value, guess: Value, bounds: tuple[Value, Value], params: Params) -> Value:
-    """The least count whose cdf reaches the level, by steps that double from the guess, then halving."""
-    shape, level, given = _flattened(level, {**params, "guess": guess, "low": bounds[0], "high": bounds[1]})
-    guess = np.round(given.pop("guess"))
-    below, above = given.pop("low") - 1.0, np.where(np.isnan(guess), np.nan, given.pop("high"))
-    trial: Value = np.clip(np.minimum(guess, 1e300), below + 1, above)
-    step: Value = np.maximum(1, np.spacing(trial))
-    live = np.flatnonzero(above > below + 1)
-    while live.size:
-        reached = np.empty(live.size, bool)
+def least_count(
+    reaches: Callable[[Floats, Ints], Mask], guess: Floats, low: Floats, high: Floats, stride: Value = 1
+) -> Floats:
+    """For each row, the least whole x from `low` to `high` at which the monotone `reaches(x, rows)` holds.
+
+    This is exponential search: strides double from the guess until they pass it, and then it is bisected.
+    """
+    below, above = low - 1.0, np.where(np.isnan(guess), np.nan, high)
+    trial = np.clip(np.minimum(np.round(guess), 1e300), below + 1, above)
+    stride = np.maximum(stride, np.spacing(trial))
+    rows = np.flatnonzero(above > below + 1)
+    while rows.size:
+        reached = reaches(trial[rows], rows)
+        above[rows[reached]], below[rows[~reached]] = trial[rows[reached]], trial[rows[~reached]]
+        low, high = below[rows], above[rows]
+        middle = np.floor(low / 2 + high / 2)
+        down, up = np.maximum(high - stride[rows], middle), np.minimum(low + stride[rows], middle)
+        trial[rows] = np.where(reached, down, up)
+        stride[rows] *= 2
+        rows = rows[(trial[rows] > low) & (trial[rows] < high)]
+    return above
+
+
+def _search(family: Distribution, level: Floats, guess: Floats, params: Params) -> Floats:
+    """The least count whose cdf reaches each level, judged by the smaller tail. All arrays are flat."""
+
+    def reaches(x: Floats, rows: Ints) -> Mask:
+        assert family.numerics.tail
+        reached = np.empty(len(rows), bool)
         for upper in (False, True):
-            side = (level[live] > 0.5) == upper
-            at = live[side]
-            mass = tail(trial[at], upper, **{name: value[at] for name, value in given.items()})
-            reached[side] = mass <= (1 - level[at]) * (1 + TIE) if upper else mass >= level[at] * (1 - TIE)
-        above[live[reached]], below[live[~reached]] = trial[live[reached]], trial[live[~reached]]
-        lo, hi = below[live], above[live]
-        middle = np.floor(lo / 2 + hi / 2)
-        trial[live] = np.where(
-            reached, np.maximum(hi - step[live], middle), np.minimum(lo + step[live], middle)
-        )
-        step[live] *= 2
-        live = live[(trial[live] > lo) & (trial[live] < hi)]
-    return above.reshape(shape)
+            side = (level[rows] > 0.5) == upper
+            q = level[rows[side]]
+            mass = family.numerics.tail(x[side], upper, **_at(params, rows[side]))
+            reached[side] = mass <= (1 - q) * (1 + TIE) if upper else mass >= q * (1 - TIE)
+        return reached
+
+    guess, low, high, _ = np.broadcast_arrays(guess, *family.bounds(**params), level)
+    return least_count(reaches, guess, low, high)
+
+
+def _at(params: Params, where: Ints | Mask) -> Params:
+    return {name: value[where] for name, value in params.items()}
 
 
 def _walk(log_first: Value, ratio: Formula, level: Value, params: Params) -> Value:
@@ -51,7 +72,7 @@ def _walk(log_first: Value, ratio: Formula, level: Value, params: Params) -> Val
     log_term, mass, start = log_first.copy(), np.zeros(level.size), 0
     while live.size and start < WALK:
         k = np.arange(start, start + np.clip(BLOCK // live.size, 8, 256), dtype=float)[:, None]
-        steps = np.log(ratio(k, **{name: value[live] for name, value in params.items()}))
+        steps = np.log(ratio(k, **_at(params, live)))
         logs = np.cumsum(np.vstack([log_term[live], steps]), axis=0)
         sums = mass[live] + np.cumsum(np.exp(logs[:-1]), axis=0)
         reached = sums >= level[live] * (1 - TIE)
@@ -74,7 +95,11 @@ def beta_exceeds(a: Value, b: Value, c: Value, d: Value) -> Value:
 
 
 def _unlikely_excess(a: Value, b: Value, c: Value, d: Value) -> Value:
-    """The narrower density times the wider one's tail, on the logit scale, about where the two meet."""
+    """P(Beta(a, b) > Beta(c, d)), where that is the less likely order.
+
+    It is the integral of the narrower density times the wider one's cdf, by the trapezoid rule on a sinh
+    scale of the logit, centred where the two meet.
+    """
     # P(X > Y) = P(1 - Y > 1 - X), so let the first be the narrower.
     a, b, c, d = np.where(1 / a + 1 / b < 1 / c + 1 / d, [a, b, c, d], [d, c, b, a])
     width = np.minimum(np.sqrt(1 / (a + c) + 1 / (b + d)), 1)
@@ -83,12 +108,8 @@ def _unlikely_excess(a: Value, b: Value, c: Value, d: Value) -> Value:
     u = np.arange(-steps, steps + 1) / STEPS
     logit = np.log((a + c) / (b + d)) + 2 * width * np.sinh(u)
     near = logit.clip(-FAR, FAR)  # further out, densities and tails are powers of x or of y
-    x, y, left, right = (
-        special.expit(near),
-        special.expit(-near),
-        np.minimum(logit - near, 0),
-        np.maximum(logit - near, 0),
-    )
+    x, y = special.expit(near), special.expit(-near)
+    left, right = np.minimum(logit - near, 0), np.maximum(logit - near, 0)
     weights = np.exp(log_beta_density(x, y, a, b) + np.log(x * y) + a * left - b * right) * np.cosh(u)
     below = patched(0 * weights, weights > 0, partial(beta_tail, upper=False), x, y, c, d)
     below = below * np.exp(c * left) - (1 - below) * np.expm1(-d * right)
@@ -105,29 +126,32 @@ def draw_poisson(rng: np.random.Generator, size: Size, rate: Value) -> Value:
     )
 
 
-def searched(family: Formula, tail: Formula, skew: Formula = lambda **_: 0) -> Formula:
-    """The quantile, searched for from where the first three moments put it."""
+def searched(family: Callable[[], Distribution], skew: Formula = lambda **_: 0) -> Formula:
+    """The quantile, searched for from the Cornish-Fisher approximation. `skew` is the skewness times the sd.
 
-    def quantile(level: Value, **p: Value) -> Value:
-        z, sd = special.ndtri(level), np.sqrt(family().var(NUMPY, **p))
-        guess = family().mean(NUMPY, **p) + sd * z + skew(**p) * (z * z - 1) / 6
-        return _search(tail, level, guess, family().bounds(**p), p)
+    The family is given late, since its record is still being built.
+    """
+
+    def quantile(level: Value, **params: Value) -> Value:
+        z, sd = special.ndtri(level), np.sqrt(family().var(NUMPY, **params))
+        guess = family().mean(NUMPY, **params) + sd * z + skew(**params) * (z * z - 1) / 6
+        shape, level, params = _flattened(level, params)
+        return _search(family(), level, guess.ravel(), params).reshape(shape)
 
     return quantile
 
 
-def summed(family: Formula, ratio: Formula, guess: Formula) -> Formula:
+def summed(family: Callable[[], Distribution], ratio: Formula, guess: Formula) -> Formula:
     """The quantile of a count whose tail is dear: by adding probabilities if few will do, else by search."""
 
     def quantile(q: Value, **params: Value) -> Value:
-        shape, q, p = _flattened(q, params)
-        start, found = guess(q, **p), np.full(q.size, np.nan)
+        shape, q, params = _flattened(q, params)
+        start, found = guess(q, **params), np.full(q.size, np.nan)
         near = (start < WALK) & (q < 1 - 1e-6)
-        some = {name: value[near] for name, value in p.items()}
+        some = _at(params, near)
         found[near] = _walk(family().log_density(NUMPY, 0, **some), ratio, q[near], some)
         far = np.isnan(found)
-        some = {name: value[far] for name, value in p.items()}
-        found[far] = _search(family().numerics.tail, q[far], start[far], family().bounds(**some), some)
+        found[far] = _search(family(), q[far], start[far], _at(params, far))
         return found.reshape(shape)
 
     return quantile
@@ -140,6 +164,7 @@ def table_mode(p: Value) -> Value:
 
 
 def table_entry(p: Value, place: Value) -> Value:
+    """p[..., place], where the places broadcast with the leading axes and are clipped to the table."""
     shape = np.broadcast_shapes(np.shape(place), p.shape[:-1])
     index = np.broadcast_to(np.clip(np.nan_to_num(place), 0, p.shape[-1] - 1).astype(np.intp), shape)
     return np.take_along_axis(np.broadcast_to(p, shape + p.shape[-1:]), index[..., None], axis=-1)[..., 0]

@@ -6,10 +6,10 @@ from gaussdsl.families import counting, domains, tails
 from gaussdsl.families.domains import CHANCE, COUNT, NONNEGATIVE, POSITIVE, PROBABILITY, SIMPLEX, Support
 from gaussdsl.families.ops import NUMPY, Formula, Ops, Size, Value, numbers_only
 from gaussdsl.families.records import Distribution, Numerics, Parameter, Requirement, parameters
-from gaussdsl.families.shapes import by_hazard
+from gaussdsl.families.tails import by_hazard
 
 
-def peak(ops: Ops, t: Value, high: Value = None) -> Value:
+def count_mode(ops: Ops, t: Value, high: Value = None) -> Value:
     """The mode of a count from 0 with P(k) / P(k - 1) above 1 just while k < t. A whole t is a tie."""
     tie = np.where(t > 2**52, t, np.nan) if ops is NUMPY else ops.nan  # floats that large are all whole
     mode = ops.where(t >= 1, ops.where(ops.floor(t) < t, ops.floor(t), tie), 0)
@@ -25,13 +25,14 @@ def log_beta_moment(ops: Ops, a: Value, b: Value, s: Value, f: Value) -> Value:
     return np.where(s + f > a + b, betas, rising)
 
 
-def _steady_binomial(x: Value, n: Value, p: Value, q: Value) -> Value:
+def _stable_binomial(x: Value, n: Value, p: Value, q: Value) -> Value:
+    """The log probability as a beta density in p, whose terms do not cancel."""
     return tails.log_beta_density(p, q, x + 1, n - x + 1) - np.log1p(n)
 
 
 def _log_binomial(ops: Ops, x: Value, n: Value, p: Value) -> Value:
     plain = ops.log_choose(n, x) + ops.xlogy(x, p) + ops.xlog1py(n - x, -p)
-    return tails.steadied(ops, plain, n, _steady_binomial, x, n, p, 1 - p)
+    return tails.stabilised(ops, plain, n, _stable_binomial, x, n, p, 1 - p)
 
 
 def _binomial_tail(x: Value, upper: bool, n: Value, p: Value) -> Value:
@@ -45,10 +46,10 @@ BINOMIAL: Distribution = Distribution(
     _log_binomial,
     mean=lambda ops, n, p: n * p,
     var=lambda ops, n, p: n * p * (1 - p),
-    mode=lambda ops, n, p: peak(ops, (n + 1) * p, n),
+    mode=lambda ops, n, p: count_mode(ops, (n + 1) * p, n),
     numerics=Numerics(
         _binomial_tail,
-        counting.searched(lambda: BINOMIAL, _binomial_tail, lambda n, p: 1 - 2 * p),
+        counting.searched(lambda: BINOMIAL, lambda n, p: 1 - 2 * p),
         lambda rng, size, n, p: rng.binomial(n.astype(np.int64), p, size),
         lambda stats, n, p: stats.binom(n, p),
     ),
@@ -61,7 +62,7 @@ BERNOULLI = Distribution(
     lambda ops, x, p: ops.xlogy(x, p) + ops.xlog1py(1 - x, -p),
     mean=lambda ops, p: p,
     var=lambda ops, p: p * (1 - p),
-    mode=lambda ops, p: peak(ops, 2 * p, 1),
+    mode=lambda ops, p: count_mode(ops, 2 * p, 1),
     numerics=Numerics(
         lambda x, upper, p: p if upper else 1 - p,
         lambda q, p: 1.0 * (1 - p < q * (1 - counting.TIE)),
@@ -79,15 +80,15 @@ POISSON: Distribution = Distribution(
     "Poisson",
     parameters(rate=NONNEGATIVE),
     domains.COUNTS,
-    lambda ops, x, rate: tails.steadied(
+    lambda ops, x, rate: tails.stabilised(
         ops, ops.xlogy(x, rate) - rate - ops.log_factorial(x), x, tails.log_gamma_density, rate, x + 1
     ),
     mean=lambda ops, rate: rate,
     var=lambda ops, rate: rate,
-    mode=lambda ops, rate: peak(ops, rate),
+    mode=lambda ops, rate: count_mode(ops, rate),
     numerics=Numerics(
         _poisson_tail,
-        counting.searched(lambda: POISSON, _poisson_tail, lambda rate: 1),
+        counting.searched(lambda: POISSON, lambda rate: 1),
         counting.draw_poisson,
         lambda stats, rate: stats.poisson(rate),
     ),
@@ -113,14 +114,14 @@ def _failure(p: Value, q: Value) -> Value:
     return 1 - p if q is None else q
 
 
-def steady_neg_binomial(x: Value, r: Value, p: Value, q: Value) -> Value:
+def stable_neg_binomial(x: Value, r: Value, p: Value, q: Value) -> Value:
     return tails.log_beta_density(p, q, r, x + 1) + np.log(p / (r + x))
 
 
 def _log_neg_binomial(ops: Ops, x: Value, r: Value, p: Value, q: Value = None) -> Value:
     q = _failure(p, q)
     plain = ops.log_rising(r, x) - ops.log_factorial(x) + r * ops.log(p) + ops.xlogy(x, q)
-    return tails.steadied(ops, plain, r + x, steady_neg_binomial, x, r, p, q)
+    return tails.stabilised(ops, plain, r + x, stable_neg_binomial, x, r, p, q)
 
 
 def _neg_binomial_tail(x: Value, upper: bool, r: Value, p: Value, q: Value = None) -> Value:
@@ -134,10 +135,10 @@ NEG_BINOMIAL: Distribution = Distribution(
     _log_neg_binomial,
     mean=lambda ops, r, p, q=None: r * _failure(p, q) / p,
     var=lambda ops, r, p, q=None: r * _failure(p, q) / p**2,
-    mode=lambda ops, r, p, q=None: peak(ops, (r - 1) * _failure(p, q) / p),
+    mode=lambda ops, r, p, q=None: count_mode(ops, (r - 1) * _failure(p, q) / p),
     numerics=Numerics(
         _neg_binomial_tail,
-        counting.searched(lambda: NEG_BINOMIAL, _neg_binomial_tail, lambda p, **_: (2 - p) / p),
+        counting.searched(lambda: NEG_BINOMIAL, lambda p, **_: (2 - p) / p),
         lambda rng, size, r, p, q=None: counting.draw_poisson(
             rng, size, rng.standard_gamma(r, size) * _failure(p, q) / p
         ),
@@ -155,16 +156,16 @@ def log_beta_mixture(x: Value, y: Value, a: Value, b: Value, log_likelihood: For
 
 
 def _log_beta_binomial(ops: Ops, x: Value, n: Value, a: Value, b: Value) -> Value:
-    def careful(x: Value, n: Value, a: Value, b: Value) -> Value:
-        return log_beta_mixture(x, n - x, a, b, lambda p, q: _steady_binomial(x, n, p, q))
+    def stable(x: Value, n: Value, a: Value, b: Value) -> Value:
+        return log_beta_mixture(x, n - x, a, b, lambda p, q: _stable_binomial(x, n, p, q))
 
     plain = ops.log_choose(n, x) + log_beta_moment(ops, a, b, x, n - x)
-    return tails.steadied(ops, plain, n, careful, x, n, a, b)
+    return tails.stabilised(ops, plain, n, stable, x, n, a, b)
 
 
 def _beta_binomial_mode(ops: Ops, n: Value, a: Value, b: Value) -> Value:
     end = ops.where((a < b) | (n < 1), 0, ops.where(a > b, n, ops.nan))
-    return ops.where(a + b > 2, peak(ops, (n + 1) * (a - 1) / (a + b - 2), n), end)
+    return ops.where(a + b > 2, count_mode(ops, (n + 1) * (a - 1) / (a + b - 2), n), end)
 
 
 def _beta_binomial_tail(x: Value, upper: bool, n: Value, a: Value, b: Value) -> Value:
@@ -203,13 +204,13 @@ BETA_BINOMIAL: Distribution = Distribution(
 
 
 def _log_hypergeometric(ops: Ops, x: Value, total: Value, good: Value, draws: Value) -> Value:
-    def careful(x: Value, total: Value, good: Value, draws: Value) -> Value:
+    def stable(x: Value, total: Value, good: Value, draws: Value) -> Value:
         p = draws / total, (total - draws) / total
-        both = _steady_binomial(x, good, *p) + _steady_binomial(draws - x, total - good, *p)
-        return both - _steady_binomial(draws, total, *p)
+        both = _stable_binomial(x, good, *p) + _stable_binomial(draws - x, total - good, *p)
+        return both - _stable_binomial(draws, total, *p)
 
     plain = ops.log_choose(good, x) + ops.log_choose(total - good, draws - x) - ops.log_choose(total, draws)
-    return tails.steadied(ops, plain, total, careful, x, total, good, draws)
+    return tails.stabilised(ops, plain, total, stable, x, total, good, draws)
 
 
 def _sample_bounds(total: Value = np.inf, good: Value = None, draws: Value = None) -> tuple[Value, Value]:
@@ -228,7 +229,7 @@ def _hypergeometric_tail(x: Value, upper: bool, total: Value, good: Value, draws
 
 def draw_hypergeometric(rng: np.random.Generator, size: Size, **p: Value) -> Value:
     if np.max(p["total"], initial=0) >= 1e9:  # numpy's limit
-        return counting.searched(lambda: HYPERGEOMETRIC, _hypergeometric_tail)(rng.random(size), **p)
+        return counting.searched(lambda: HYPERGEOMETRIC)(rng.random(size), **p)
     total, good, draws = (np.asarray(p[name], np.int64) for name in HYPERGEOMETRIC.names)
     return rng.hypergeometric(good, total - good, draws, size)
 
@@ -242,10 +243,10 @@ HYPERGEOMETRIC: Distribution = Distribution(
     var=lambda ops, total, good, draws: ops.where(
         total > 1, draws * good * (total - good) * (total - draws) / (total**2 * (total - 1)), 0
     ),
-    mode=lambda ops, total, good, draws: peak(ops, (draws + 1) * (good + 1) / (total + 2)),
+    mode=lambda ops, total, good, draws: count_mode(ops, (draws + 1) * (good + 1) / (total + 2)),
     numerics=Numerics(
         _hypergeometric_tail,
-        counting.searched(lambda: HYPERGEOMETRIC, _hypergeometric_tail),
+        counting.searched(lambda: HYPERGEOMETRIC),
         draw_hypergeometric,
         lambda stats, total, good, draws: stats.hypergeom(total, good, draws),
     ),

@@ -9,7 +9,7 @@ from gaussdsl.arrays import Array, Mask
 from gaussdsl.families.ops import Formula, Value
 
 ROUNDING = 1e-9  # relative slack in a sum to 1, and in a matrix's symmetry
-SINGLE_ROUNDING = 1e-6
+SINGLE_ROUNDING = 1e-6  # the same, for numbers in single precision
 
 
 @dataclass(frozen=True)
@@ -86,13 +86,7 @@ CIRCLE = Support(
 COUNTS = between(COUNT.words, 0, np.inf, discrete=True)
 TRIALS = between("a whole number, 1 or more", 1, np.inf, discrete=True)
 UP_TO_N = Support("a whole number from 0 to n", lambda n=np.inf, **_: (0, n), discrete=True)
-TALLIES = Support(
-    "whole numbers, 0 or more, that sum to n",
-    lambda n=np.inf, **_: (0, np.expand_dims(n, -1)),
-    discrete=True,
-    check=lambda x, n=None, **_: np.all(COUNT.check(x), axis=-1) & (n is None or np.sum(x, axis=-1) == n),
-)
-TALLIES = Support(
+COUNT_VECTORS = Support(
     "whole numbers, 0 or more, that sum to n",
     lambda n=np.inf, **_: (0, np.expand_dims(n, -1)),
     discrete=True,

@@ -95,7 +95,7 @@ class Ops(Protocol):
 class _LateSpecial:
     """scipy.special, imported when first used."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Formula:
         return getattr(import_module("scipy.special"), name)
 
 

@@ -1,46 +1,52 @@
-"""The conjugate pairs. Each splits one observation's likelihood into its prior's kernel and a base."""
+"""The table of conjugate pairs.
+
+One observation y has the likelihood base(y) * kernel(theta; statistics(y)). The kernel has the same form in
+theta as the prior's density, so the posterior is the prior with the statistics added to its parameters
+(see conjugacies.py). A row gives the prior, the child, which of the child's parameters is theta, and then
+the statistics, the log of the base, and the predictive of a new y. `c` is a known multiplier of theta.
+"""
 
 from gaussdsl.families import conjugacies as priors
-from gaussdsl.families import continuous, discrete, multivariate, predictives, urns
+from gaussdsl.families import continuous, discrete, multivariate, predictives
 from gaussdsl.families.ops import NUMPY, Ops, Params, Value
 from gaussdsl.families.records import Conjugacy, Distribution, Pair
 
 
 def _on_beta() -> list[Pair]:
-    """The statistics are successes and failures."""
+    """Beta(a, b) becomes Beta(a + successes, b + failures)."""
     return [
         Pair(
             priors.ON_BETA,
-            discrete.BERNOULLI,
-            "p",
-            "Bernoulli(theta)",
+            child=discrete.BERNOULLI,
+            parameter="p",
+            written="Bernoulli(theta)",
             statistics=lambda ops, y, c: (y, 1 - y),
             log_base=lambda ops, y, c: 0,
             predictive=lambda ops, post, c: (discrete.BERNOULLI, {"p": post["a"] / (post["a"] + post["b"])}),
         ),
         Pair(
             priors.ON_BETA,
-            discrete.BINOMIAL,
-            "p",
-            "Binomial(n, theta)",
+            child=discrete.BINOMIAL,
+            parameter="p",
+            written="Binomial(n, theta)",
             statistics=lambda ops, y, c, n: (y, n - y),
             log_base=lambda ops, y, c, n: ops.log_choose(n, y),
             predictive=lambda ops, post, c, n: (discrete.BETA_BINOMIAL, {"n": n, **post}),
         ),
         Pair(
             priors.ON_BETA,
-            discrete.GEOMETRIC,
-            "p",
-            "Geometric(theta)",
+            child=discrete.GEOMETRIC,
+            parameter="p",
+            written="Geometric(theta)",
             statistics=lambda ops, y, c: (1, y - 1),
             log_base=lambda ops, y, c: 0,
             predictive=lambda ops, post, c: (predictives.BETA_GEOMETRIC, post),
         ),
         Pair(
             priors.ON_BETA,
-            discrete.NEG_BINOMIAL,
-            "p",
-            "NegBinomial(r, theta)",
+            child=discrete.NEG_BINOMIAL,
+            parameter="p",
+            written="NegBinomial(r, theta)",
             statistics=lambda ops, y, c, r: (r, y),
             log_base=lambda ops, y, c, r: ops.log_rising(r, y) - ops.log_factorial(y),
             predictive=lambda ops, post, c, r: (predictives.BETA_NEG_BINOMIAL, {"r": r, **post}),
@@ -49,13 +55,13 @@ def _on_beta() -> list[Pair]:
 
 
 def _on_dirichlet() -> list[Pair]:
-    """The statistic is each category's count."""
+    """Dirichlet(alpha) becomes Dirichlet(alpha + each category's count)."""
     return [
         Pair(
             priors.ON_DIRICHLET,
-            discrete.CATEGORICAL,
-            "p",
-            "Categorical(theta)",
+            child=discrete.CATEGORICAL,
+            parameter="p",
+            written="Categorical(theta)",
             statistics=lambda ops, y, c, categories=None: (ops.one_hot(y, categories),),
             log_base=lambda ops, y, c, **_: 0,
             predictive=lambda ops, post, c, **_: (
@@ -66,9 +72,9 @@ def _on_dirichlet() -> list[Pair]:
         ),
         Pair(
             priors.ON_DIRICHLET,
-            multivariate.MULTINOMIAL,
-            "p",
-            "Multinomial(n, theta)",
+            child=multivariate.MULTINOMIAL,
+            parameter="p",
+            written="Multinomial(n, theta)",
             statistics=lambda ops, y, c, n: (y,),
             log_base=lambda ops, y, c, n: multivariate.log_arrangements(ops, n, y),
             predictive=lambda ops, post, c, n: (multivariate.DIRICHLET_MULTINOMIAL, {"n": n, **post}),
@@ -83,13 +89,13 @@ def _poisson_predictive(ops: Ops, post: Params, c: Value) -> tuple[Distribution,
 
 
 def _on_gamma() -> list[Pair]:
-    """The statistics are what the shape and the rate gain."""
+    """Gamma(shape, rate) becomes Gamma(shape + s, rate + t), such as s events in an exposure t."""
     return [
         Pair(
             priors.ON_GAMMA,
-            discrete.POISSON,
-            "rate",
-            "Poisson(c*theta)",
+            child=discrete.POISSON,
+            parameter="rate",
+            written="Poisson(c*theta)",
             statistics=lambda ops, y, c: (y, c),
             log_base=lambda ops, y, c: ops.xlogy(y, c) - ops.log_factorial(y),
             predictive=_poisson_predictive,
@@ -98,9 +104,9 @@ def _on_gamma() -> list[Pair]:
         *_waiting_times(priors.ON_GAMMA, 1, "c*theta"),
         Pair(
             priors.ON_GAMMA,
-            continuous.INV_GAMMA,
-            "scale",
-            "InvGamma(k, c*theta)",
+            child=continuous.INV_GAMMA,
+            parameter="scale",
+            written="InvGamma(k, c*theta)",
             statistics=lambda ops, y, c, shape: (shape, c / y),
             log_base=lambda ops, y, c, shape: shape * ops.log(c / y) - ops.log(y) - ops.lgamma(shape),
             predictive=lambda ops, post, c, shape: (
@@ -111,9 +117,9 @@ def _on_gamma() -> list[Pair]:
         ),
         Pair(
             priors.ON_GAMMA,
-            continuous.PARETO,
-            "shape",
-            "Pareto(minimum, c*theta)",
+            child=continuous.PARETO,
+            parameter="shape",
+            written="Pareto(minimum, c*theta)",
             statistics=lambda ops, y, c, minimum: (1, c * ops.log(y / minimum)),
             log_base=lambda ops, y, c, minimum: ops.log(c / y),
             predictive=lambda ops, post, c, minimum: (
@@ -127,15 +133,15 @@ def _on_gamma() -> list[Pair]:
 
 
 def _on_inv_gamma() -> list[Pair]:
-    """The statistics are what the shape and the scale gain."""
+    """InvGamma(shape, scale) becomes InvGamma(shape + s, scale + t), such as n/2 and half the squares."""
     return [
         *_normal_spreads(priors.ON_INV_GAMMA, 1, "c*theta"),
         *_waiting_times(priors.ON_INV_GAMMA, -1, "c/theta"),
         Pair(
             priors.ON_INV_GAMMA,
-            continuous.WEIBULL,
-            "scale",
-            "Weibull(k, c*theta^(1/k))",
+            child=continuous.WEIBULL,
+            parameter="scale",
+            written="Weibull(k, c*theta^(1/k))",
             statistics=lambda ops, y, c, shape: (1, (y / c) ** shape),
             log_base=lambda ops, y, c, shape: ops.log(shape / c) + ops.xlogy(shape - 1, y / c),
             predictive=lambda ops, post, c, shape: (
@@ -154,9 +160,9 @@ def _waiting_times(on: Conjugacy, power: int, rate: str) -> list[Pair]:
     return [
         Pair(
             on,
-            continuous.EXPONENTIAL,
-            "rate",
-            f"Exponential({rate})",
+            child=continuous.EXPONENTIAL,
+            parameter="rate",
+            written=f"Exponential({rate})",
             statistics=lambda ops, y, c: (1, c * y),
             log_base=lambda ops, y, c: ops.log(c),
             predictive=lambda ops, post, c: (
@@ -168,9 +174,9 @@ def _waiting_times(on: Conjugacy, power: int, rate: str) -> list[Pair]:
         ),
         Pair(
             on,
-            continuous.GAMMA,
-            "rate",
-            f"Gamma(k, {rate})",
+            child=continuous.GAMMA,
+            parameter="rate",
+            written=f"Gamma(k, {rate})",
             statistics=lambda ops, y, c, shape: (shape, c * y),
             log_base=lambda ops, y, c, shape: (
                 shape * ops.log(c) + ops.xlogy(shape - 1, y) - ops.lgamma(shape)
@@ -199,9 +205,9 @@ def _normal_spreads(on: Conjugacy, power: int, var: str) -> list[Pair]:
     return [
         Pair(
             on,
-            continuous.NORMAL,
-            "var",
-            f"N(mean, {var})",
+            child=continuous.NORMAL,
+            parameter="var",
+            written=f"N(mean, {var})",
             statistics=lambda ops, y, c, mean: squared(ops, y - mean, c),
             log_base=lambda ops, y, c, mean: -ops.log(2 * ops.pi * c) / 2,
             predictive=lambda ops, post, c, mean: (continuous.STUDENT_T, student(ops, post, c, loc=mean)),
@@ -210,9 +216,9 @@ def _normal_spreads(on: Conjugacy, power: int, var: str) -> list[Pair]:
         ),
         Pair(
             on,
-            continuous.LOG_NORMAL,
-            "var",
-            f"LogNormal(mu, var={var})",
+            child=continuous.LOG_NORMAL,
+            parameter="var",
+            written=f"LogNormal(mu, var={var})",
             statistics=lambda ops, y, c, mu: squared(ops, ops.log(y) - mu, c),
             log_base=lambda ops, y, c, mu: -ops.log(2 * ops.pi * c) / 2 - ops.log(y),
             predictive=lambda ops, post, c, mu: (predictives.LOG_STUDENT_T, student(ops, post, c, loc=mu)),
@@ -221,9 +227,9 @@ def _normal_spreads(on: Conjugacy, power: int, var: str) -> list[Pair]:
         ),
         Pair(
             on,
-            continuous.HALF_NORMAL,
-            "var",
-            f"HalfNormal(var={var})",
+            child=continuous.HALF_NORMAL,
+            parameter="var",
+            written=f"HalfNormal(var={var})",
             statistics=squared,
             log_base=lambda ops, y, c: -ops.log(ops.pi * c / 2) / 2,
             predictive=lambda ops, post, c: (continuous.HALF_STUDENT_T, student(ops, post, c)),
@@ -234,7 +240,7 @@ def _normal_spreads(on: Conjugacy, power: int, var: str) -> list[Pair]:
 
 
 def _normal_matrix(on: Conjugacy, power: int, written: str) -> Pair:
-    """The statistics are the count and the scatter matrix."""
+    """A covariance or a precision matrix. The statistics are the count and the scatter matrix."""
 
     def predictive(ops: Ops, post: Params, c: Value, mean: Value) -> tuple[Distribution, Params]:
         assert on.student
@@ -243,9 +249,9 @@ def _normal_matrix(on: Conjugacy, power: int, written: str) -> Pair:
 
     return Pair(
         on,
-        continuous.NORMAL,
-        "var",
-        written,
+        child=continuous.NORMAL,
+        parameter="var",
+        written=written,
         statistics=lambda ops, y, c, mean: (1, ops.outer(y - mean, y - mean) / ops.each(c, 2)),
         log_base=lambda ops, y, c, mean: -ops.side(y) * ops.log(2 * ops.pi * c) / 2,
         predictive=predictive,
@@ -259,11 +265,12 @@ PAIRS: tuple[Pair, ...] = (
     *_on_dirichlet(),
     *_on_gamma(),
     *_on_inv_gamma(),
+    # Pareto(minimum, shape) becomes Pareto(the greater of minimum and the largest y, shape + n).
     Pair(
         priors.ON_PARETO,
-        continuous.UNIFORM,
-        "high",
-        "Uniform(0, c*theta)",
+        child=continuous.UNIFORM,
+        parameter="high",
+        written="Uniform(0, c*theta)",
         statistics=lambda ops, y, c, **_: (1, y / c),
         log_base=lambda ops, y, c, **_: -ops.log(c),
         predictive=lambda ops, post, c, **_: (
@@ -273,11 +280,12 @@ PAIRS: tuple[Pair, ...] = (
         multiplier=True,
         fixed={"low": 0},
     ),
+    # The prior's direction and the observed ones add as vectors.
     Pair(
         priors.ON_VON_MISES,
-        continuous.VON_MISES,
-        "loc",
-        "VonMises(theta, k)",
+        child=continuous.VON_MISES,
+        parameter="loc",
+        written="VonMises(theta, k)",
         statistics=lambda ops, y, c, kappa: (kappa * ops.cos(y), kappa * ops.sin(y)),
         log_base=lambda ops, y, c, kappa: -ops.log(2 * ops.pi) - ops.log_i0e(kappa) - kappa,
         predictive=lambda ops, post, c, kappa: (predictives.VON_MISES_SUM, {**post, "noise": kappa}),
@@ -285,13 +293,13 @@ PAIRS: tuple[Pair, ...] = (
     # Two samples from the whole urn may share items, so only the first keeps the posterior in the family.
     Pair(
         priors.ON_BETA_BINOMIAL,
-        discrete.HYPERGEOMETRIC,
-        "good",
-        "Hypergeometric(n, theta, draws)",
+        child=discrete.HYPERGEOMETRIC,
+        parameter="good",
+        written="Hypergeometric(n, theta, draws)",
         statistics=lambda ops, y, c, draws, **_: (y, draws - y),
         log_base=lambda ops, y, c, draws, **_: ops.log_choose(draws, y),
         predictive=lambda ops, post, c, total, draws: (
-            urns.HYPERGEOMETRIC_MIXTURE,
+            predictives.HYPERGEOMETRIC_MIXTURE,
             {"total": total, "draws": draws, "shift": ops.value(0), **post},
         ),
         fixed={"total": "n"},

@@ -1,7 +1,7 @@
-"""The kinds of record in the two tables: distributions, and conjugate pairs with their priors' updates."""
+"""The records of the two tables: distributions, and conjugate pairs with their priors' updates."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,12 +31,12 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Numerics:
-    """What only numbers can do. Reach it through `Law`, which sees to broadcasting and the support's ends."""
+    """What only numbers can do. Reach it through `ClosedForm`, which sees to broadcasting and bounds."""
 
     tail: Formula | None = None  # (x, upper, **params): P(X > x) if upper, else P(X <= x)
     quantile: Formula | None = None  # (level, **params), for levels strictly between 0 and 1
     draw: Formula | None = None  # (rng, leading shape, **params); by default the quantile of a uniform
-    scipy: Formula | None = None  # (scipy.stats, **params); by default one is built on the functions above
+    scipy: Formula | None = None  # (scipy.stats, **params) -> frozen; by default built on those above
     marginal: Formula | None = None  # (**params) -> (Distribution, params) of a vector's or matrix's elements
     cov: Formula | None = None  # (**params), between those elements
     logs: Formula | None = None  # as `draw`, giving log x and log(1 - x); or None if floats can hold x
@@ -125,6 +125,68 @@ class Distribution:
         return (is_whole(x) if self.discrete else np.isfinite(x)) & (x >= low) & (x <= high)
 
 
+def shifted(
+    name: str,
+    parameters: tuple[Parameter, ...],
+    support: Support,
+    of: Distribution,
+    convert: Formula,
+    scipy: Formula | None = None,
+) -> Distribution:
+    """A member of another family, plus a shift. `convert` is (ops, **params) -> (shift, its params)."""
+
+    def tail(x: Value, upper: bool, **params: Value) -> Value:
+        assert of.numerics.tail
+        shift, inner = convert(NUMPY, **params)
+        return of.numerics.tail(x - shift, upper, **inner)
+
+    def moved(formula: Formula | None, back_end: Ops, *args: Value, **params: Value) -> Value:
+        assert formula
+        shift, inner = convert(back_end, **params)
+        return formula(*args, **inner) + shift
+
+    def log_density(ops: Ops, x: Value, **params: Value) -> Value:
+        shift, inner = convert(ops, **params)
+        return of.log_density(ops, x - shift, **inner)
+
+    return Distribution(
+        name,
+        parameters,
+        support,
+        log_density,
+        mean=lambda ops, **p: moved(of.mean, ops, ops, **p),
+        var=lambda ops, **p: of.var(ops, **convert(ops, **p)[1]),
+        mode=lambda ops, **p: moved(of.mode, ops, ops, **p),
+        numerics=Numerics(
+            tail,
+            lambda q, **p: moved(of.numerics.quantile, NUMPY, q, **p),
+            lambda rng, size, **p: moved(of.numerics.draw, NUMPY, rng, size, **p),
+            scipy,
+        ),
+        proper=lambda **p: of.proper(**convert(NUMPY, **p)[1]),
+        bound_indices=lambda **p: of.bound_indices(**convert(NUMPY, **p)[1]),
+        tail_index=lambda **p: of.tail_index(**convert(NUMPY, **p)[1]),
+    )
+
+
+def restricted(
+    name: str,
+    parameters: tuple[Parameter, ...],
+    of: Distribution,
+    convert: Formula,
+    scipy: Formula | None = None,
+    special: bool = False,
+    **changes: Any,
+) -> Distribution:
+    """Some of another family's members, renamed. A `special` one is solved as that family when a prior."""
+    family = shifted(name, parameters, of.support, of, lambda ops, **p: (0, convert(ops, **p)), scipy)
+    if logs := of.numerics.logs:
+        family.numerics = replace(
+            family.numerics, logs=lambda rng, size, **p: logs(rng, size, **convert(NUMPY, **p))
+        )
+    return replace(family, special_case=SpecialCase(of, convert) if special else None, **changes)
+
+
 @dataclass(frozen=True)
 class Statistic:
     """A sufficient statistic of a prior, and how the observations' terms combine into it, from 0."""
@@ -182,13 +244,10 @@ class Pair:
     predictive: Formula  # (ops, posterior params, c, **other) -> (Distribution, params)
     power: int | str = 1  # 1, -1, or "1/name": one over the child's parameter of that name
     multiplier: bool = False
-    fixed: dict[str, int | str] = field(
-        default_factory=dict
-    )  # to a number, or to the prior's named parameter
+    # The child's parameters that must equal a number, or the prior's parameter of the name given.
+    fixed: dict[str, int | str] = field(default_factory=dict)
     single: bool = False  # at most one observation for each parent
-    tally: bool = (
-        False  # `statistics` also takes `categories`, and is one-hot: to count the values is quicker
-    )
+    tally: bool = False  # `statistics` also takes `categories` and is one-hot, so counting values is quicker
 
     def __post_init__(self) -> None:
         statistics, log_base = self.statistics, self.log_base
@@ -216,6 +275,7 @@ class Pair:
         return tuple(name for name in self.child.names if name != self.parameter)
 
     def _for_each(self, ops: Ops, y: Value, term: Value, rank: int) -> Value:
+        """The term, broadcast to one for each observation."""
         term = ops.value(term)
         if ops is not NUMPY:
             return term
@@ -224,6 +284,7 @@ class Pair:
 
 
 def _lift(record: object, *names: str) -> None:
+    """Replace each of these formulas of a record by its `lifted` form."""
     for name in names:
         if formula := getattr(record, name):
             object.__setattr__(record, name, lifted(formula))

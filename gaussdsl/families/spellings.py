@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gaussdsl.families import continuous, discrete, matrices, multivariate, predictives, urns
+from gaussdsl.families import continuous, discrete, multivariate, predictives
 from gaussdsl.families.records import Distribution
 
 
@@ -19,13 +19,13 @@ def _defined_in(*modules: object) -> dict[str, Distribution]:
     return {value.name: value for value in values if isinstance(value, Distribution)}
 
 
-DISTRIBUTIONS = _defined_in(continuous, discrete, multivariate, matrices, predictives, urns)
+DISTRIBUTIONS = _defined_in(continuous, discrete, multivariate, predictives)
 _WRITTEN = (
     *_defined_in(continuous, discrete).values(),
     multivariate.DIRICHLET,
     multivariate.MULTINOMIAL,
-    matrices.WISHART,
-    matrices.INV_WISHART,
+    multivariate.WISHART,
+    multivariate.INV_WISHART,
 )
 SPELLINGS: dict[str, Spelling] = {
     each.name: each

@@ -1,13 +1,13 @@
 """The conjugate table in words, found by running each record's own formulas on text."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gaussdsl.families.ops import Formula
 from gaussdsl.families.pairs import PAIRS
 from gaussdsl.families.records import Pair, Statistic
 
-SUM, PRODUCT, POWER, ATOM = range(4)
+SUM, PRODUCT, POWER, ATOM = range(4)  # levels of precedence
 
 
 class PairDescription(NamedTuple):
@@ -18,7 +18,9 @@ class PairDescription(NamedTuple):
 
 
 def _operator(sign: str, level: int) -> tuple[Formula, Formula]:
-    def apply(left: Any, right: Any) -> "_Text":
+    """An operator's method and its reflection, such as `__add__` and `__radd__`."""
+
+    def apply(left: object, right: object) -> "_Text":
         first, second = _text(left).within(level + (level == POWER)), _text(right).within(level + 1)
         return _Text(f"{first}{sign}{second}", level)
 
@@ -42,7 +44,7 @@ class _Text:
         return self.words if self.level >= level else f"({self.words})"
 
 
-def _text(value: Any) -> _Text:
+def _text(value: object) -> _Text:
     return value if isinstance(value, _Text) else _Text(str(value))
 
 

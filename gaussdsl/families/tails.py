@@ -1,11 +1,15 @@
-"""Densities, tails and quantiles of the gamma and beta distributions, on which most others are built.
+"""Numerically stable densities, tails, quantiles and draws that several families share.
 
+Most are built on those of the gamma and the beta, which come first. The normal and Student's t follow.
 Where a fraction may be near 1, its complement is passed with it: y = 1 - x.
 """
+
+from statistics import NormalDist
 
 import numpy as np
 
 from gaussdsl.families.ops import NUMPY, STIRLING, Formula, Ops, Size, Value, special, stirling_error
+from gaussdsl.families.records import Numerics
 
 CANCELS = 1e4  # from this shape on, a log density's terms cancel by more than 1e-11
 UNDERFLOWS = 0.5  # under this shape, draws come nearer to a bound than floats can tell
@@ -27,13 +31,13 @@ def either(where: Value, then: Formula, otherwise: Formula, *args: Value) -> Val
     return patched(patched(np.zeros(np.broadcast(*args).shape), where, then, *args), ~where, otherwise, *args)
 
 
-def steadied(ops: Ops, plain: Value, size: Value, careful: Formula, *args: Value) -> Value:
-    """A textbook formula, but a careful one for numbers so large that the textbook's terms cancel."""
-    return patched(plain, size > CANCELS, careful, *args) if ops is NUMPY else plain
+def stabilised(ops: Ops, plain: Value, size: Value, stable: Formula, *args: Value) -> Value:
+    """The `plain` formula, but `stable(*args)` where `size` is so large that its terms would cancel."""
+    return patched(plain, size > CANCELS, stable, *args) if ops is NUMPY else plain
 
 
 def deviance(gap: Value, a: Value) -> Value:
-    """a (u - log(1 + u)), where u = gap / a."""
+    """a (u - log(1 + u)) for u = gap / a: half the Poisson deviance, by a series where it would cancel."""
     u = gap / a
     v = u / (2 + u)  # log(1 + u) = 2 atanh(v)
     series = u * v - 2 * v**3 * np.polyval(1 / np.arange(15, 2, -2), v * v)
@@ -64,6 +68,8 @@ def _cornish_fisher(z: Value, skew: Value, kurtosis: Value) -> Value:
 
 
 def gamma_tail(x: Value, a: Value, upper: bool) -> Value:
+    """Of Gamma(a, 1): the incomplete gamma function, or for a large shape its saddlepoint approximation."""
+
     def large(x: Value, a: Value) -> Value:
         return _saddle_tail((x - a) / np.sqrt(a), deviance(x - a, a), 2 / np.sqrt(a), upper)
 
@@ -92,6 +98,8 @@ def _beta_above(a: Value, b: Value, x: Value) -> Value:
 
 
 def beta_tail(x: Value, y: Value, a: Value, b: Value, upper: bool) -> Value:
+    """The incomplete beta function from the nearer end, or for large shapes a saddlepoint approximation."""
+
     def large(x: Value, y: Value, a: Value, b: Value) -> Value:
         gap = x * b - y * a
         z = gap * np.sqrt(1 / a + 1 / b)
@@ -180,3 +188,88 @@ def dirichlet_logs(rng: np.random.Generator, size: Size, alpha: Value) -> Value:
     greatest = logs == logs.max(axis=-1, keepdims=True)
     others = special.logsumexp(np.where(greatest, -np.inf, logs), axis=-1, keepdims=True)
     return logs, np.where(greatest, others, np.nan)
+
+
+def probit(q: Value) -> Value:
+    """The standard normal's quantile; a few values need no scipy."""
+    if np.size(q) > 1000:
+        return special.ndtri(q)
+    return np.reshape([NormalDist().inv_cdf(level) for level in np.ravel(q)], np.shape(q))
+
+
+def normal_tail(x: Value, upper: bool, mean: Value, var: Value) -> Value:
+    z = np.where((var == 0) & (x == mean), np.inf, (x - mean) / np.sqrt(var))
+    return special.ndtr(-z if upper else z)
+
+
+def draw_normal(rng: np.random.Generator, size: Size, mean: Value, var: Value) -> Value:
+    draws = rng.standard_normal(size)
+    draws *= np.sqrt(var)
+    draws += mean
+    return draws
+
+
+def student_tail(x: Value, upper: bool, df: Value, loc: Value, scale: Value) -> Value:
+    """Where z^2 would overflow, the tail is its power law."""
+    z = np.where((scale == 0) & (x == loc), np.inf, (x - loc) / scale)
+    far = np.exp(-df * (np.log(np.abs(z)) - np.log(df) / 2) - NUMPY.log_beta(df / 2, 0.5)) / df
+    power_law = np.where((z > 0) == upper, far, 1 - far)
+    return np.where(np.abs(z) > 1e100, power_law, special.stdtr(df, -z if upper else z))
+
+
+def student_quantile(q: Value, df: Value, loc: Value, scale: Value) -> Value:
+    """Far out, the tail is (df / t^2)^(df/2) / (df B(df/2, 1/2)) to within df / t^2."""
+    tail = np.minimum(q, 1 - q)
+    far = -(np.log(tail * df) + NUMPY.log_beta(df / 2, 0.5)) / df
+    t = np.where(far > 20, np.exp(far + np.log(df) / 2), -special.stdtrit(df, tail))
+    return loc + scale * np.where(q == 0.5, 0, np.copysign(t, q - 0.5))
+
+
+def half_student_tail(x: Value, upper: bool, df: Value, scale: Value) -> Value:
+    above = 2 * student_tail(x, True, df, 0, scale)
+    if upper:
+        return above
+    return np.where(x < scale, ratio_tail((x / scale) ** 2 / df, 0.5, df / 2, False), 1 - above)
+
+
+def half_student_quantile(q: Value, df: Value, scale: Value) -> Value:
+    def near(q: Value, df: Value) -> Value:
+        return q * np.sqrt(df) * np.exp(NUMPY.log_beta(df / 2, 0.5)) / 2
+
+    return scale * either(q < 1e-6, near, lambda q, df: -student_quantile((1 - q) / 2, df, 0, 1), q, df)
+
+
+def by_hazard(hazard: Formula, inverse: Formula, scipy: Formula | None = None) -> Numerics:
+    """For a family with P(X > x) = exp(-hazard(x)), where `hazard` is the cumulative hazard."""
+    return Numerics(
+        tail=lambda x, upper, **p: np.exp(-hazard(x, **p)) if upper else -np.expm1(-hazard(x, **p)),
+        quantile=lambda q, **p: inverse(-np.log1p(-q), **p),
+        scipy=scipy,
+    )
+
+
+def on_circle(log_density: Formula, concentration: Formula, draw: Formula, scipy: Formula | None) -> Numerics:
+    """For a density of the angle d from `loc` that falls at least as fast as exp(concentration cos d)."""
+
+    def beyond(d: Value, **p: Value) -> Value:
+        """P(angle > d) for d >= 0, by Gauss and Legendre's rule, up to where the density has lost e^-45."""
+        end = 2 * np.arcsin(np.sqrt(np.minimum(np.sin(d / 2) ** 2 + 22.5 / concentration(**p), 1)))
+        rule = zip(*np.polynomial.legendre.leggauss(48), strict=True)
+        half = (end - d) / 2
+        return half * sum(w * np.exp(log_density(NUMPY, d + half * (1 + t), 0, **p)) for t, w in rule)
+
+    def tail(x: Value, upper: bool, loc: Value, **p: Value) -> Value:
+        smaller = beyond(np.abs(x - loc), **p)
+        return np.where((x > loc) == upper, smaller, 1 - smaller)
+
+    def quantile(q: Value, loc: Value, **p: Value) -> Value:
+        """The tail is convex, so Newton's method rises to the root from 0."""
+        target, d = np.minimum(q, 1 - q), 0.0
+        for _ in range(800):
+            step = (beyond(d, **p) - target) / np.exp(log_density(NUMPY, d, 0, **p))
+            d = np.clip(d + step, 0, np.pi)
+            if not np.any(step > 1e-9 * d + 1e-12 / np.sqrt(1 + concentration(**p))):
+                break
+        return loc + np.sign(q - 0.5) * d
+
+    return Numerics(tail, quantile, draw, scipy)
