@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 from math import prod
 from statistics import NormalDist
@@ -26,14 +26,14 @@ BEYOND_EDGE = 1e-7  # about the most weight that a lattice leaves out
 MOST_REINTEGRATED = 100  # tail probabilities at once
 MODE_STARTS = np.array([0.05, 0.3, 0.7, 0.95])  # the quantiles from which further modes are sought
 MOST_COMPONENTS, MOST_PARTS = 1_000_000, 512  # to which one element's mixture, and one step, is refined
-
-Method = Callable[[ClosedForm, Floats], Floats]
+SEPARATED = 0.7  # a spread of the components' means, in their own sds, at which there may be several modes
 
 
 class Mixture(Law):
-    """`law` has the shape (P, ...): one distribution, or array of them, for each of the lattice's points.
+    """The mixture sum_p w_p law_p, over a lattice's points p and their weights.
 
-    `law_at` gives the same at other points. Private methods take flat values, and the element of each.
+    `law` has the shape (points, ...), and `law_at` gives the same at other points. `bounds` are only those of
+    the lattice's own components. Private methods take flat values, and the element of each.
     """
 
     method = "quadrature"
@@ -65,14 +65,10 @@ class Mixture(Law):
 
     @cached_property
     def mode(self) -> Floats:
-        """Where the components are further apart than they are wide, it is also sought from quantiles."""
+        """It is sought from the mean, and where the components are far apart, from some quantiles too."""
         density, bracket = self._weighted(ClosedForm.density, DROPPED), self._bracket
         mode = roots.find_modes(density, bracket, self.discrete)
-        weights = self.lattice.weights
-        with np.errstate(all="ignore"):
-            means = self.law.mean.reshape(len(weights), -1)
-            within = weights @ np.sqrt(self.law.var).reshape(len(weights), -1)
-            apart = np.flatnonzero(weights @ np.abs(means - weights @ means) > 0.7 * within)
+        apart = self._separated()
         if len(apart):
             elements = np.tile(apart, len(MODE_STARTS))
             starts = self._summed_quantiles(MODE_STARTS.repeat(len(apart)), elements)
@@ -84,11 +80,16 @@ class Mixture(Law):
             mode = roots.untied(self._weighted(ClosedForm.density), mode)
         return mode.reshape(self.shape)
 
-    def cdf(self, x: ArrayLike) -> Floats:
-        return self._elementwise(partial(self._tail, ClosedForm.cdf), x)
+    @np.errstate(all="ignore")
+    def _separated(self) -> Ints:
+        """The elements whose components are further apart than they are wide."""
+        weights = self.lattice.weights
+        means = self.law.mean.reshape(len(weights), -1)
+        within = weights @ np.sqrt(self.law.var).reshape(len(weights), -1)
+        return np.flatnonzero(weights @ np.abs(means - weights @ means) > SEPARATED * within)
 
-    def sf(self, x: ArrayLike) -> Floats:
-        return self._elementwise(partial(self._tail, ClosedForm.sf), x)
+    def cdf(self, x: ArrayLike) -> Floats:
+        return self._elementwise(self._cdf, x)
 
     def density(self, x: ArrayLike) -> Floats:
         return self._elementwise(self._weighted(ClosedForm.density), x)
@@ -101,19 +102,20 @@ class Mixture(Law):
         x, elements = np.broadcast_arrays(np.asarray(x, float), elements)
         return function(x.ravel(), elements.ravel()).reshape(x.shape)
 
-    def _tail(self, method: Method, x: Floats, elements: Ints) -> Floats:
-        tail = self._weighted(method)(x, elements)
-        if len(rows := self._inaccurate(tail, elements)):
+    def _cdf(self, x: Floats, elements: Ints) -> Floats:
+        """The weighted sum of the components' cdfs, or where that may be inaccurate, a fresh integral."""
+        cdf = self._weighted(ClosedForm.cdf)(x, elements)
+        if len(rows := self._inaccurate(cdf, elements)):
             with suppress(GaussError):
-                tail[rows] = self._reintegrated(method, x[rows], elements[rows])
-        return tail
+                cdf[rows] = self._reintegrated(x[rows], elements[rows])
+        return cdf
 
     def _quantiles(self, q: Floats, elements: Ints) -> Floats:
         """Those that may be inaccurate are sought again, with the cdf integrated afresh."""
-        x, bracket = self._summed_quantiles(q, elements), self._bracket
-        cdf = partial(self._reintegrated, ClosedForm.cdf)
+        x, bracket, cdf = self._summed_quantiles(q, elements), self._bracket, self._reintegrated
 
         def density(x: Floats, elements: Ints) -> Floats:
+            """By a central difference."""
             own = bracket[elements]
             step = np.min([np.abs(x - own.centre) + own.width, x - own.low, own.high - x], axis=0) / 100
             below, above = cdf(np.append(x - step, x + step), np.tile(elements, 2)).reshape(2, -1)
@@ -134,9 +136,11 @@ class Mixture(Law):
         rows = np.flatnonzero(error > ACCURACY * np.minimum(tail, 1 - tail))
         return rows if len(rows) <= MOST_REINTEGRATED and self.lattice.continuous else rows[:0]
 
-    def _reintegrated(self, method: Method, x: Floats, elements: Ints) -> Floats:
+    def _reintegrated(self, x: Floats, elements: Ints) -> Floats:
+        """The cdf as an integral of its own over the hyperparameters, with `law_at` at further points."""
+
         def tails(law: ClosedForm) -> Floats:
-            found = method(_Components(law, self.lattice).select(np.arange(law.shape[0]), elements), x)
+            found = _Components(law, self.lattice).select(np.arange(law.shape[0]), elements).cdf(x)
             return np.broadcast_to(np.nan_to_num(found)[..., None, :], (law.shape[0], 2, len(x)))
 
         cost = 100 + 10 * prod(self.shape) + len(x)
@@ -161,8 +165,10 @@ class Mixture(Law):
             x[inside] = roots.quantiles(cdf, density, q, elements, start, bracket)
         return x
 
-    def _weighted(self, method: Method, dropped: float = 0.0) -> roots.Function:
-        """The weighted mean of a method over the points, less the lightest up to a weight of `dropped`."""
+    def _weighted(
+        self, function: Callable[[ClosedForm, Floats], Floats], dropped: float = 0.0
+    ) -> roots.Function:
+        """The weighted mean of the components' cdf or density, less the lightest, which weigh `dropped`."""
         order = np.argsort(self.lattice.weights)
         points = np.sort(order[self.lattice.weights[order].cumsum() >= dropped])
         components = self._components
@@ -176,7 +182,7 @@ class Mixture(Law):
                 size = max(1, BLOCK // len(weights))
                 for start in range(0, len(alike), size):
                     block = alike[start : start + size]
-                    terms = method(components.select(points, elements[block], k, parts), x[block])
+                    terms = function(components.select(points, elements[block], k, parts), x[block])
                     total[block] = weights @ np.broadcast_to(terms, (len(weights), len(block)))
             return total
 

@@ -5,10 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.families.counting import least_count
+from gaussdsl.families.law import LEVEL_ROUNDING
 
 Function = Callable[[Floats, Ints], Floats]  # of values, and the element to which each belongs
 
+MOST_STEPS, MOST_GRIDS = 150, 60  # in the search for a quantile, and for a mode
+FREE_STEPS = 6  # after these, every second step is a bisection, so that slow Newton steps cannot stall
+LAST_STEP = 5e-3  # in logits and in widths: a Newton step this short leaves an error of about its square
+PARABOLIC = 0.03  # a log density whose second difference is less than this is as good as a parabola
+RESOLUTION = 1e-3  # in widths: of a mode that is on a bound or at a corner
 TIED = 5e-4  # a relative difference between densities within which two modes are equally high
 
 
@@ -34,24 +41,29 @@ def quantiles(
     found = np.where((bracket.low < start) & (start < bracket.high), start, bracket.centre)
     below, above = bracket.low.copy(), bracket.high.copy()
     rows = np.flatnonzero(bracket.width > 0)
-    for turn in range(150):
+    for turn in range(MOST_STEPS):
         if not len(rows):
             break
         x, own = found[rows], bracket[rows]
         p = cdf(x, elements[rows])
         miss = np.log(q[rows] / (1 - q[rows]) * (1 - p) / p)
-        low, high = below[rows], above[rows] = np.where(miss > 0, [x, above[rows]], [below[rows], x])
+        low, high = np.where(miss > 0, x, below[rows]), np.where(miss > 0, above[rows], x)
+        below[rows], above[rows] = low, high
         step = miss * p * (1 - p) / density(x, elements[rows])
-        # A tail at a bound is a power law, so a step towards it is taken in the log of the distance.
-        room = np.where(x - own.low < own.high - x, x - own.low, x - own.high)
-        newton = x + np.where(np.isfinite(room) & (step / room < 0), room * np.expm1(step / room), step)
-        near = (np.abs(miss) < 5e-3) & (np.abs(step) < 5e-3 * own.width) | (np.abs(miss) < 1e-7)
+        newton = _stepped(x, step, own)
+        near = (np.abs(miss) < LAST_STEP) & (np.abs(step) < LAST_STEP * own.width) | (np.abs(miss) < 1e-7)
         inside = (low <= newton) & (newton <= high) & np.isfinite(newton)
-        must_halve = turn >= 6 and turn % 2 == 1  # so that slow Newton steps cannot stall it
-        trusted = inside & near if must_halve else inside
+        must_bisect = turn >= FREE_STEPS and turn % 2 == 1
+        trusted = inside & near if must_bisect else inside
         found[rows] = np.where(trusted, newton, np.where(near, x, _middle(low, high, own)))
         rows = rows[~near & (high - low > 1e-12 * np.maximum(np.abs(x), own.width))]
     return found
+
+
+def _stepped(x: Floats, step: Floats, bracket: Bracket) -> Floats:
+    """x + step. A tail at a bound is a power law, so a step towards one is in the log of the distance."""
+    room = np.where(x - bracket.low < bracket.high - x, x - bracket.low, x - bracket.high)
+    return x + np.where(np.isfinite(room) & (step / room < 0), room * np.expm1(step / room), step)
 
 
 def _middle(low: Floats, high: Floats, bracket: Bracket) -> Floats:
@@ -64,26 +76,24 @@ def _middle(low: Floats, high: Floats, bracket: Bracket) -> Floats:
 
 @np.errstate(all="ignore")
 def integer_quantiles(cdf: Function, q: Floats, elements: Ints, start: Floats, bracket: Bracket) -> Floats:
-    """The least integer whose cdf reaches q: by strides that double, and then by bisection."""
-    bracket = bracket[elements]
-    low, high, stride = bracket.low - 1, bracket.high.copy(), np.floor(bracket.width / 4) + 1
-    rows, x = np.arange(len(q)), np.clip(np.rint(start), bracket.low, high)
-    while len(rows):
-        short = cdf(x, elements[rows]) < q[rows] * (1 - 1e-12)
-        low[rows[short]], high[rows[~short]] = x[short], x[~short]
-        middle = np.ceil((low[rows] + high[rows]) / 2)
-        x = np.where(short, np.fmin(x + stride[rows], middle), np.fmax(x - stride[rows], middle))
-        unsettled = (high[rows] - low[rows] > np.maximum(1, 1e-12 * np.abs(x))) & np.isfinite(x)
-        rows, x, stride = rows[unsettled], x[unsettled], 2 * stride
-    return high
+    """The least integer whose cdf reaches q."""
+
+    def reaches(x: Floats, rows: Ints) -> Mask:
+        return ~(cdf(x, elements[rows]) < q[rows] * (1 - LEVEL_ROUNDING))
+
+    own = bracket[elements]
+    return least_count(reaches, start, own.low, own.high, stride=np.floor(own.width / 4) + 1)
 
 
 @np.errstate(all="ignore")
 def find_modes(density: Function, bracket: Bracket, discrete: bool) -> Floats:
-    """Find each mode by repeated grid refinement, ending with a parabola through three log densities."""
+    """Find each mode by repeated grid refinement, ending with a parabola through three log densities.
+
+    A grid shrinks if it encloses its highest point, and otherwise moves to that point and grows.
+    """
     best, step = bracket.centre.copy(), bracket.width / 2
     rows, offsets = np.flatnonzero(step > 0), np.arange(-3.0, 4)
-    for _ in range(60):
+    for _ in range(MOST_GRIDS):
         if not len(rows):
             break
         own, x, h = bracket[rows], best[rows], step[rows]
@@ -97,22 +107,25 @@ def find_modes(density: Function, bracket: Bracket, discrete: bool) -> Floats:
         if discrete:
             done = enclosed & (h <= 1)
         else:
-            left, middle, right = np.log(values[np.clip([top - 1, top, top + 1], 0, last), each])
-            bend = 2 * middle - left - right
-            fine = enclosed & ((bend < 0.03) | (h < 1e-4 * own.width))
-            parabolic = fine & (bend > 0) & (own.low < x - h) & (x + h < own.high)
-            x += np.where(parabolic & np.isfinite(bend), h * (right - left) / (2 * bend), 0)
-            done = parabolic | fine & (h < 1e-3 * own.width)
+            logs = np.log(values[np.clip([top - 1, top, top + 1], 0, last), each])
+            x, done = _parabolic_step(x, h, logs, enclosed, own)
         best[rows], step[rows] = x, h * np.where(enclosed, 1 / 3, 1.5)
         rows, offsets = rows[~done & values.any(axis=0)], np.arange(-2.0, 3)
     if discrete:
         return np.rint(best)
     for bound in (bracket.low, bracket.high):
-        best = np.where(np.abs(best - bound) < 1e-3 * bracket.width, bound, best)
+        best = np.where(np.abs(best - bound) < RESOLUTION * bracket.width, bound, best)
     return best
 
 
-summit = find_modes  # FORWARD
+def _parabolic_step(x: Floats, h: Floats, logs: Floats, enclosed: Mask, own: Bracket) -> tuple[Floats, Mask]:
+    """From log densities at x - h, x and x + h: their parabola's vertex if it serves, and where to stop."""
+    left, middle, right = logs
+    bend = 2 * middle - left - right
+    fine = enclosed & ((bend < PARABOLIC) | (h < RESOLUTION / 10 * own.width))
+    parabolic = fine & (bend > 0) & (own.low < x - h) & (x + h < own.high)
+    vertex = x + np.where(parabolic & np.isfinite(bend), h * (right - left) / (2 * bend), 0)
+    return vertex, parabolic | fine & (h < RESOLUTION * own.width)
 
 
 def _densities(density: Function, x: Floats, elements: Ints) -> Floats:

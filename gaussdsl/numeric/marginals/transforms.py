@@ -1,4 +1,4 @@
-"""An interval as the image of the whole line: by the identity, a sinh, an exponential or a logistic curve."""
+"""A change of variable from the whole line to an interval: identity, sinh, exponential or logistic."""
 
 from dataclasses import dataclass
 from math import inf, isfinite, log, nan
@@ -10,7 +10,7 @@ from gaussdsl.arrays import Floats
 
 @dataclass(frozen=True)
 class IntervalTransform:
-    """The interval `low` to `high`. Its ends are the coordinates -inf and inf."""
+    """Maps an unconstrained coordinate u to a value x from `low` to `high`, the ends being u = -inf, inf."""
 
     low: float = -inf
     high: float = inf
@@ -23,6 +23,7 @@ class IntervalTransform:
 
     @property
     def closed(self) -> tuple[bool, bool]:
+        """Whether it is bounded below, and above."""
         return isfinite(self.low), isfinite(self.high)
 
     def value(self, u: Floats) -> Floats:
