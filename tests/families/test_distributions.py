@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import special, stats
 
 from gaussdsl.families import DISTRIBUTIONS, NUMPY, SPELLINGS, ClosedForm, spelling
 from tests.families.examples import MATRIX, example
@@ -32,8 +32,20 @@ def expect(law, function, up_to=inf):
         k = np.arange(low, min(high, up_to, 20_000) + 1)
         return function(k) @ law.density(k)
     edges = np.unique(np.minimum([low, *law.quantile(LEVELS), law.params.get("edge", low), high], up_to))
-    pieces = integrate.tanhsinh(lambda x: np.nan_to_num(function(x) * law.density(x)), edges[:-1], edges[1:])
-    return pieces.integral.sum()
+    pieces = itertools.pairwise(edges)
+    return sum(double_exponential(lambda x: function(x) * law.density(x), *piece) for piece in pieces)
+
+
+@np.errstate(all="ignore")
+def double_exponential(function, low, high):
+    """The tanh-sinh rule, or exp-sinh on a half line. Neither minds a singularity at an end."""
+    t, step = np.linspace(-5, 5, 1281, retstep=True)
+    u, slope = np.pi * np.sinh(t), np.pi * np.cosh(t)
+    if np.isfinite(high - low):
+        x, dx = low + (high - low) * special.expit(u), (high - low) * special.expit(u) * special.expit(-u)
+    else:
+        x, dx = low + np.exp(u) if np.isfinite(low) else high - np.exp(u), np.exp(u)
+    return step * np.nan_to_num(function(x), posinf=0) @ (dx * slope)
 
 
 @each(SCALARS)

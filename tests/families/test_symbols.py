@@ -24,7 +24,7 @@ SCALARS = [d for d in DISTRIBUTIONS.values() if d.parameters and not any(p.rank 
 @pytest.mark.parametrize("family", SCALARS, ids=repr)
 def test_symbols_agree_with_numbers(family):
     params, ops = example(family), Symbols()
-    symbols = {name: sp.Symbol(name, positive=True) for name in params}
+    symbols = {name: sp.Symbol(name) for name in params}
     x = ClosedForm(family, params).quantile(0.6)
     values = {symbols[name]: sp.Rational(float(value)) for name, value in params.items()}
     for name, args in ("mean", ()), ("var", ()), ("mode", ()), ("log_density", (float(x),)):

@@ -10,6 +10,13 @@ import gaussdsl
 LEVELS = [0.001, 0.025, 0.5, 0.975, 0.999]
 
 
+class ThreeUniforms(stats.rv_continuous):
+    """The Irwin-Hall distribution, which scipy 1.13 lacks."""
+
+    def _cdf(self, x):
+        return (x**3 - 3 * np.maximum(x - 1, 0) ** 3 + 3 * np.maximum(x - 2, 0) ** 3) / 6
+
+
 def ask(text):
     return gaussdsl.model(text).run()["s"]
 
@@ -25,7 +32,7 @@ def ask(text):
         ("a[j] ~ Gamma(0.05, 3) for j in 1..3; s = sum(a)", stats.gamma(0.15, scale=1 / 3), 0),
         ("a[j] ~ Gamma(20 + j, 3) for j in 1..30; s = sum(a)", stats.gamma(1065, scale=1 / 3), 1064 / 3),
         ("a ~ Exponential(1); b ~ Exponential(1); s = a - b", stats.laplace(), 0),
-        ("a[j] ~ Uniform(0, 1) for j in 1..3; s = sum(a)", stats.irwinhall(3), 1.5),
+        ("a[j] ~ Uniform(0, 1) for j in 1..3; s = sum(a)", ThreeUniforms(a=0, b=3), 1.5),
         ("a ~ Uniform(0, 1); b ~ Uniform(0, 4); s = a + b", stats.trapezoid(0.2, 0.8, 0, 5), np.nan),
         ("a ~ Uniform(0, 1); b ~ Uniform(0, 1); s = a + b", stats.triang(0.5, 0, 2), 1),
         (
@@ -50,7 +57,7 @@ def test_two_t_variables_agree_with_direct_integration():
     assert integrate.quad(lambda u: a.sf(upper + b.ppf(u)), 0, 1, limit=200)[0] == approx(0.025, rel=1e-6)
 
 
-def test_equal_peaks_are_not_one_mode():
+def test_two_equally_high_maxima_are_not_one_mode():
     assert np.isnan(ask("k ~ Bernoulli(0.5); e ~ N(0, 1); s = 10*k + e").mode)
     assert ask("k ~ Bernoulli(0.51); e ~ N(0, 1); s = 10*k + e").mode == approx(10, abs=1e-3)
 
@@ -88,7 +95,7 @@ def test_one_term_is_moved_in_closed_form():
 @pytest.mark.parametrize(
     ("text", "chance", "method"),
     [
-        ("a ~ Cauchy(0, 1); b ~ Cauchy(0, 1); s = a + b > 1e12", stats.cauchy(0, 2).sf(1e12), "quadrature"),
+        ("a ~ Cauchy(0, 1); b ~ Cauchy(0, 1); s = a + b > 1e12", np.arctan(2e-12) / np.pi, "quadrature"),
         ("a[j] ~ Cauchy(0, 1) for j in 1..3; s = sum(a) > 1e4", stats.cauchy(0, 3).sf(1e4), "quadrature"),
         ("a[j] ~ Gamma(2, 1) for j in 1..3; s = sum(a) > 60", stats.gamma(6).sf(60), "quadrature"),
         ("a ~ Gamma(500, 1); b ~ Gamma(100, 1); s = a < b", stats.beta(500, 100).cdf(0.5), "quadrature"),
