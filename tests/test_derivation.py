@@ -136,3 +136,20 @@ def test_faults(text, message):
 def test_a_misspelt_name_is_a_gauss_error():
     with pytest.raises(gaussdsl.GaussError, match="did you mean theta"):
         derive("theta ~ Beta(1, 1); k ~ Binomial(N, theta)")["thetta"]
+
+
+@pytest.mark.parametrize(
+    ("text", "mean"),
+    [
+        ("a[j] ~ Beta(1,1); k[i] ~ Binomial(h[i], a[g[i]]); b[j] = max(a) - a[j]; s[j] = k[t]", "h[i]/2"),
+        ("k ~ BetaBinomial(m, 1/2, 3/2)", "m/4"),
+    ],
+)
+def test_a_mode_that_divides_by_zero_leaves_the_other_moments(text, mean):
+    formulas = derive(text)
+    assert str(formulas["k"].mean) == mean
+    assert "BetaBinomial" in formulas.text()
+
+
+def test_the_counts_of_a_multinomial_are_not_taken_as_independent():
+    assert derive("x ~ Multinomial(10, [1/2, 1/4, 1/4]); d = x[1] + x[2]")["d"].var is None

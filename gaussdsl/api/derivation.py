@@ -1,32 +1,42 @@
-"""A model's formulas: the pipeline that derives them, and what can be asked of them."""
+"""`model.derive()`: from its arguments to the formulas, and what can be asked of those."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
 
 from gaussdsl import limits
-from gaussdsl.api.givens import Givens
-from gaussdsl.errors import DataError, LimitError, ModelError, UnsolvableError, did_you_mean
+from gaussdsl.arrays import Floats
+from gaussdsl.binding import loading
+from gaussdsl.binding.bound import Bound, bind
+from gaussdsl.binding.matching import checked
+from gaussdsl.compiler import Plan, Signature, default_signature, plan
+from gaussdsl.data.dataset import columns
+from gaussdsl.errors import DataError, LimitError, ModelError, NotConjugate, UnsolvableError, did_you_mean
+from gaussdsl.language import Graph, ModelSource, build
+from gaussdsl.language import expressions as ex
+from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.formulas import latex, mathml, text
 from gaussdsl.present.formulas.layout import Typesetter
+from gaussdsl.program import Program, typed_without_data
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Section, say
-from gaussdsl.symbolic.page import Page
-from gaussdsl.symbolic.reading.translation import Translator
-from gaussdsl.symbolic.solver import solve
+from gaussdsl.symbolic.page import AnswerKey, Page
+from gaussdsl.symbolic.solving.solver import solve
 from gaussdsl.symbolic.terms import Plate, Term
-from gaussdsl.symbolic.values import numbers
+from gaussdsl.symbolic.translation import Translator
 from gaussdsl.symbolic.values.data import data_sections, evaluator_for
 from gaussdsl.symbolic.values.evaluation import TermEvaluator
-from gaussdsl.symbolic.values.export import Exporter
-from gaussdsl.symbolic.values.key import SINGULAR, Key, squeezed
+from gaussdsl.symbolic.values.export import Exporter, exported_evidence
+from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, floats, squeezed
 
 if TYPE_CHECKING:
     from gaussdsl.api.model import Model
@@ -35,36 +45,26 @@ RUN = "run the model for the numbers"
 KEY_STEPS = 500  # of a recursion that the answer key runs
 
 
-def derive(
-    model: Model,
-    *data: Any,
-    given: Collection[str] = (),
-    values: Mapping[str, Any] | None = None,
-    prior: bool = False,
-) -> Derivation:
-    return Derivation(Givens(model, data, [given] if isinstance(given, str) else given, values or {}, prior))
-
-
 class Pages:
-    """Sections of formulas, in each format."""
+    """Sections of formulas, which print as text and render in a notebook."""
 
-    def __init__(self, sections: list[Section], layout: Typesetter) -> None:
-        self.sections, self._layout = sections, layout
+    def __init__(self, sections: list[Section], typesetter: Typesetter) -> None:
+        self.sections, self._typesetter = sections, typesetter
 
     def __iter__(self) -> Iterator[str]:
-        return (text.page([section], self._layout) for section in self.sections)
+        return (text.page([section], self._typesetter) for section in self.sections)
 
     def __len__(self) -> int:
         return len(self.sections)
 
     def __repr__(self) -> str:
-        return text.page(self.sections, self._layout)
+        return text.page(self.sections, self._typesetter)
 
     def _repr_html_(self) -> str:
-        return mathml.fragment(self.sections, self._layout)
+        return mathml.fragment(self.sections, self._typesetter)
 
     def _repr_markdown_(self) -> str:
-        return latex.markdown(self.sections, self._layout)
+        return latex.markdown(self.sections, self._typesetter)
 
 
 class Formulas:
@@ -76,51 +76,43 @@ class Formulas:
     def __init__(self, derivation: Derivation, answer: Answer) -> None:
         self._derivation, self._answer = derivation, answer
         self.name, self.family, self.given = answer.name, answer.family, answer.given
-        self._categories = answer.plate[-1] if self.family == "Dirichlet" else None
-        self.indices = tm.indices(answer.plate[:-1] if self._categories else answer.plate)
+        program = derivation._translator.program
+        # The page has a Dirichlet's generic component, but the model has it as a vector.
+        is_simplex = (
+            self.family and self.name in program.random and program.variables[self.name].family.simplex
+        )
+        self._categories = answer.plate[-1] if is_simplex else None
+        self.indices: tuple[sp.Symbol, ...] = tm.indices(answer.plate[:-1] if is_simplex else answer.plate)
 
-    def _whole(self, term: Term) -> Term:
-        """The page has a Dirichlet's generic component, but the model has it as a vector."""
-        export = self._derivation._inlined
+    def _exported(self, term: Term) -> Term:
+        export = self._derivation._in_full
         return export.vector(term, self._categories) if self._categories else export(term)
 
     @cached_property
-    def mean(self) -> Term:
-        return self._whole(self._answer.mean)
+    def mean(self) -> sp.Expr | None:
+        return self._exported(self._answer.mean)
 
     @cached_property
-    def var(self) -> Term:
-        export, over = self._derivation._inlined, self._categories
-        if over is None:
-            return export(self._answer.var)
-        mean = self.mean  # (diag(m) - m m') / (the total of alpha + 1)
-        total = tm.total(self._answer.params["alpha"], (over,))
-        if isinstance(mean, sp.MatrixBase):
-            return sp.ImmutableMatrix(sp.diag(*mean) - mean * mean.T) / (export(total) + 1)
-        if mean.is_Matrix:
-            spread = sp.MatAdd(sp.DiagMatrix(mean), sp.MatMul(-1, mean, sp.Transpose(mean)))
-            return sp.MatMul(1 / (export(total) + 1), spread)
-        k, m = over.symbol, self._answer.mean
-        l = tm.unused(k, [k])
-        entry = m * (tm.Delta(k, l) - tm.put(m, {k: l})) / (total + 1)
-        return export.summed(export(entry), over, over._replace(symbol=l))
+    def var(self) -> sp.Expr | None:
+        export = self._derivation._in_full
+        return export.dirichlet_cov(self._answer) if self._categories else export(self._answer.var)
 
     @cached_property
-    def mode(self) -> Term:
-        return self._whole(self._answer.mode)
+    def mode(self) -> sp.Expr | None:
+        return self._exported(self._answer.mode)
 
     @cached_property
-    def params(self) -> dict[str, Term]:
-        return {key: self._whole(value) for key, value in self._answer.params.items()}
+    def params(self) -> dict[str, sp.Expr]:
+        return {key: self._exported(value) for key, value in self._answer.params.items()}
 
     @cached_property
-    def forms(self) -> dict[str, Term]:
+    def forms(self) -> dict[str, sp.Expr]:
         """The mean in each named form, over the intermediates in `Derivation.definitions`."""
-        return {form: self._derivation._named(value) for form, value in self._answer.forms.items()}
+        return {form: self._derivation._by_name(value) for form, value in self._answer.forms.items()}
 
     @cached_property
-    def var_forms(self) -> dict[str, Term]:
-        return {form: self._derivation._named(value) for form, value in self._answer.var_forms.items()}
+    def var_forms(self) -> dict[str, sp.Expr]:
+        return {form: self._derivation._by_name(value) for form, value in self._answer.var_forms.items()}
 
     def _pages(self) -> Pages:
         lines = self._answer.lines or [say("There is no closed form.")]
@@ -137,60 +129,68 @@ class Formulas:
 class Values:
     """One variable's formulas, worked out: floats, or arrays with an axis for each index."""
 
-    mean: Any
-    var: Any
-    mode: Any
-    params: dict[str, Any]
-    forms: dict[str, Any]
-    var_forms: dict[str, Any]
-
-
-def _number(term: Term, plate: Plate, evaluator: TermEvaluator) -> Any:
-    if term is None:
-        return None
-    value = numbers.floats(squeezed(evaluator(term, plate)))
-    return value.copy() if value.ndim else float(value)
-
-
-def _values(answer: Answer, evaluator: TermEvaluator) -> Values:
-    """A form that needs the inverse of a singular matrix is left out."""
-    mean, var, mode = (
-        _number(term, answer.plate, evaluator) for term in (answer.mean, answer.var, answer.mode)
-    )
-    params = {key: _number(term, answer.plate, evaluator) for key, term in answer.params.items()}
-    if not all(np.isfinite(value).all() for value in params.values()):
-        raise numbers.NoValue(SINGULAR)
-    found = Values(mean, var, mode, params, {}, {})
-    for forms, worked in ((answer.forms, found.forms), (answer.var_forms, found.var_forms)):
-        for form, term in forms.items():
-            with suppress(numbers.NoValue):
-                value = _number(term, answer.plate, evaluator)
-                worked |= {form: value} if np.isfinite(value).all() else {}
-    return found
+    mean: float | Floats | None
+    var: float | Floats | None
+    mode: float | Floats | None
+    params: dict[str, float | Floats]
+    forms: dict[str, float | Floats]
+    var_forms: dict[str, float | Floats]
 
 
 class Evaluated(dict[str, Values]):
+    """The values of each variable that has formulas, by name."""
+
     log_evidence: float | None = None
 
 
 class Derivation(Mapping[str, Formulas]):
-    def __init__(self, givens: Givens) -> None:
-        self._givens = givens
-        limits.require(len(givens.graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)
-        plan, refusal = givens.plan()
-        self._model = Translator(plan, givens.bound, givens.set)
+    """A model's formulas, by variable. The arguments are those of `Model.derive`."""
+
+    def __init__(
+        self,
+        model: Model,
+        *data: Any,
+        given: Collection[str] = (),
+        values: Mapping[str, Any] | None = None,
+        prior: bool = False,
+    ) -> None:
+        given, values = [given] if isinstance(given, str) else given, values or {}
+        self._arguments = model, data, given, values, prior
+        settings, arrays = _settings_and_arrays(model.graph, bool(data), given, values, prior)
+        supplied = frozenset(arrays.keys() - model.graph.inputs.keys() - model.graph.random)
+        graph = build(ModelSource(model.text, model.name, (*model.set_texts, *settings.values()), supplied))
+        were_set = frozenset({*settings, *(each.target.name for each in model.settings)})
+        bound, self._symbolic = _bound(graph, [*data, arrays] if arrays else data, given, prior, were_set)
+
+        program = bound.program if bound else typed_without_data(graph, strict=True)
+        signature = bound.signature if bound else default_signature(program, given, prior)
+        observed = signature.observed.union(given)
+        if not (bound or prior or model.graph.observations) and were_set & graph.random:
+            observed |= graph.leaves.difference(graph.inferred)  # a setting does not take the place of data
+        limits.require(len(graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)
+        found, refusal = _planned(program, replace(signature, observed=observed))
+        if (
+            bound
+            and not (refusal or self._symbolic)
+            and observed == signature.observed
+            and len(found.parts) <= 1
+        ):
+            Result(bound)  # data that `run` refuses gets no answer key
+
+        self._translator = translator = Translator(found, bound, were_set)
         try:
-            self._found = solve(self._model, refusal)
+            self._found = solve(translator, refusal)
         except RecursionError:
             raise LimitError("this model is nested too deeply for formulas", fix=RUN) from None
-        self._inlined, self._named = Exporter(self._model, inline=True), Exporter(self._model, inline=False)
+        constants = graph.variables.keys() - graph.random - graph.derived
+        self._has_key = bool(bound or constants or not graph.inputs)
+        self._in_full, self._by_name = Exporter(translator, inline=True), Exporter(translator, inline=False)
         self._formulas = {name: Formulas(self, answer) for name, answer in self._found.answers.items()}
 
     def __getitem__(self, name: str) -> Formulas:
         if name not in self._formulas:
-            raise _NoSuchName(
-                f"the derivation has no formulas for {name}", fix=did_you_mean(name, self._formulas)
-            )
+            fix = did_you_mean(name, self._formulas)
+            raise _NoSuchName(f"the derivation has no formulas for {name}", fix=fix)
         return self._formulas[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -200,59 +200,21 @@ class Derivation(Mapping[str, Formulas]):
         return len(self._formulas)
 
     @cached_property
-    def log_evidence(self) -> Term:
-        """An unevaluated integral or sum over the variables that are not conjugate."""
-        found, model = Exporter(self._model, inline=True, slopes=True)(self._found.evidence), self._model
-        if found is None or not self._found.hypers:
-            return found
-        found = sp.exp(found, evaluate=False)
-        for draw in self._found.hypers:
-            family = draw.distribution
-            if (
-                draw.indices
-                or draw.targets[0].subscripts
-                or family.name in ("Categorical", "Hypergeometric", "VonMises")
-            ):
-                return None
-            params = {key: self._inlined(model.term(value)) for key, value in draw.params.items()}
-            ends = (
-                end if isinstance(end, sp.Basic) else sp.nsimplify(float(end))
-                for end in family.bounds(**params)
-            )
-            found = (sp.Sum if family.discrete else sp.Integral)(
-                found, (sp.Symbol(draw.targets[0].name), *ends)
-            )
-        return sp.log(found, evaluate=False)
+    def log_evidence(self) -> sp.Expr | None:
+        """It holds an unevaluated integral or sum over each variable that is not conjugate."""
+        return exported_evidence(self._found.evidence, self._translator)
 
     @cached_property
-    def symbols(self) -> dict[str, Term]:
+    def symbols(self) -> dict[str, sp.Basic]:
         """The sympy object for each of the model's names, sizes and indices, and for each intermediate."""
-        model, found = self._model, {}
-        for name in list(model.names.looks):
-            definition, variable = model.names.definitions.get(name), model.program.variables.get(name)
-            if definition and name not in model.names.own:
-                symbol = self._named(definition.symbol)
-                found[name] = symbol.base if isinstance(symbol, sp.Indexed) else symbol
-            elif name in model.matrices:
-                found[name] = self._named(model.symbol(name))
-            else:
-                indexed = (
-                    model.program.rank(name)
-                    or (variable and variable.axes)
-                    or sp.Symbol(name) in model.names.masks
-                )
-                found[name] = sp.IndexedBase(name) if indexed else sp.Symbol(name)
-        return found
+        return {name: self._by_name.symbol(name) for name in list(self._translator.names.looks)}
 
     @cached_property
-    def definitions(self) -> dict[Term, Term]:
+    def definitions(self) -> dict[sp.Expr, sp.Expr]:
         """What each named intermediate stands for, in terms of the earlier ones."""
-        names = self._model.names
-        return {
-            self._named(d.symbol): self._named(d.value)
-            for n, d in names.definitions.items()
-            if n not in names.own
-        }
+        names = self._translator.names
+        intermediates = (each for name, each in names.definitions.items() if name not in names.own)
+        return {self._by_name(each.symbol): self._by_name(each.value) for each in intermediates}
 
     @cached_property
     def steps(self) -> Pages:
@@ -261,17 +223,20 @@ class Derivation(Mapping[str, Formulas]):
 
     def evaluate(self, *data: Any, **values: Any) -> Evaluated:
         """The formulas worked out on data, with no help from the numerical engine."""
-        worked = Derivation(self._givens.completed(data, values)) if data or values else self
-        evaluator, found = evaluator_for(worked._model, worked._givens.symbolic, limits.STEPS), worked._found
-
-        result = Evaluated()
+        if data or values:
+            model, old_data, given, old_values, prior = self._arguments
+            values = {**old_values, **values}
+            return Derivation(model, *old_data, *data, given=given, values=values, prior=prior).evaluate()
+        translator, found = self._translator, self._found
+        evaluator, result = evaluator_for(translator, self._symbolic, limits.STEPS), Evaluated()
         try:
-            for name, a in found.answers.items():
-                if a.family or a.var is not None:
-                    result[name] = _values(a, evaluator)
-            result.log_evidence = None if found.hypers else _number(found.evidence, (), evaluator)
-        except numbers.NoValue as reason:
-            if str(reason).split()[0] in worked._model.names.vague:
+            for name, answer in found.answers.items():
+                if answer.family or answer.var is not None:
+                    result[name] = _values(answer, evaluator)
+            if found.evidence is not None and not translator.plan.integrated:
+                result.log_evidence = float(_number(found.evidence, (), evaluator))
+        except NoValue as reason:
+            if reason.name in translator.names.vague:
                 raise UnsolvableError(
                     "these formulas are a limit, for the chain's flat priors", fix=RUN
                 ) from None
@@ -280,42 +245,19 @@ class Derivation(Mapping[str, Formulas]):
             raise UnsolvableError("this model has no closed form to work out", fix=RUN)
         return result
 
-    @cached_property
-    def _evaluator(self) -> TermEvaluator:
-        return evaluator_for(self._model, self._givens.symbolic, KEY_STEPS)
-
-    def _pages(self, sections: list[Section], working: bool = False) -> Pages:
-        key = Key(self._evaluator) if self._givens.has_values and not working else None
-        placed = Page(self._model.names, key, forms=not working).sections(sections)
-        if key and key.reason:
-            placed.append(
-                Section(
-                    say("Values"),
-                    [say("Some are lacking, since {}. gaussdsl run gives the numbers.", key.reason)],
-                )
-            )
-        return Pages(placed, Typesetter(self._model.names))
-
-    def _sections(self, steps: bool) -> tuple[list[Section], Typesetter]:
-        opening = [*self._found.opening, *data_sections(self._model)]
-        results = self._pages(self._found.results)
-        return [*opening, *(self.steps.sections if steps else ()), *results.sections], Typesetter(
-            self._model.names
-        )
-
     def text(self, steps: bool = False) -> str:
-        return text.page(*self._sections(steps))
+        return text.page(*self._document(steps))
 
     def latex(self, steps: bool = False) -> str:
         """A whole document."""
-        return latex.document(*self._sections(steps))
+        return latex.document(*self._document(steps))
 
     def markdown(self, steps: bool = False) -> str:
-        return latex.markdown(*self._sections(steps))
+        return latex.markdown(*self._document(steps))
 
     def html(self, steps: bool = False) -> str:
         """A fragment, with the formulas in MathML."""
-        return mathml.fragment(*self._sections(steps))
+        return mathml.fragment(*self._document(steps))
 
     def __repr__(self) -> str:
         return self.text()
@@ -323,6 +265,127 @@ class Derivation(Mapping[str, Formulas]):
     def _repr_html_(self) -> str:
         return self.html()
 
+    @cached_property
+    def _evaluator(self) -> TermEvaluator:
+        return evaluator_for(self._translator, self._symbolic, KEY_STEPS)
+
+    def _pages(self, sections: list[Section], working: bool = False) -> Pages:
+        """The sections with the definitions that they need and, unless they are working, with values."""
+        names = self._translator.names
+        key = AnswerKey(self._evaluator) if self._has_key and not working else None
+        sections = Page(names, key, forms=not working).sections(sections)
+        if key and key.reason:
+            words = say("Some are lacking, since {}. gaussdsl run gives the numbers.", key.reason)
+            sections.append(Section(say("Values"), [words]))
+        return Pages(sections, Typesetter(names))
+
+    def _document(self, steps: bool) -> tuple[list[Section], Typesetter]:
+        opening = [self._found.statements, *data_sections(self._translator)]
+        results = self._pages(self._found.results).sections
+        working = self.steps.sections if steps else []
+        return opening + working + results, Typesetter(self._translator.names)
+
 
 class _NoSuchName(ModelError, KeyError):
     pass
+
+
+# From the arguments to a plan
+
+
+def _settings_and_arrays(
+    graph: Graph, has_data: bool, given: Collection[str], values: Mapping[str, Any], prior: bool
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The `values`, parted into settings such as "n=1", which are put in the formulas, and data.
+
+    A single number is a setting, unless it is an observation. So is an input array, until there is data.
+    """
+    numbers = {name for name, value in values.items() if isinstance(value, Real | str | sp.Rational)}
+    numbers -= graph.derived & graph.subjects
+    awaits_data = default_signature(typed_without_data(graph), given, prior).observed
+    has_data = has_data or any(statement.value for statement in graph.observations)
+    arrays = {name: value for name, value in values.items() if name not in numbers}
+    texts = {name: _number_text(name, value) for name, value in values.items() if name in numbers}
+    if awaits_data and not has_data and values.keys() <= graph.inputs.keys():
+        texts, arrays = texts | {name: _array_text(name, value) for name, value in arrays.items()}, {}
+    quoted = {name: name if name.isidentifier() else f"`{name}`" for name in texts}
+    return {name: f"{quoted[name]}={value}" for name, value in texts.items()}, arrays
+
+
+def _number_text(name: str, value: Any) -> str:
+    """A float becomes the fraction of its shortest decimal: 0.2 is 1/5."""
+    if isinstance(value, str):
+        return value
+    if not np.isfinite(float(value)):
+        raise DataError(f"{name} is {value}, which is not a finite number")
+    if isinstance(value, Fraction | sp.Rational | bool):
+        return str(Fraction(value))
+    return str(Fraction(repr(np.asarray(value).item())))
+
+
+def _array_text(name: str, value: Any) -> str:
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise DataError(f"with no data, {name} must hold finite numbers only")
+    return str(array.tolist())
+
+
+def _bound(
+    graph: Graph, sources: Sequence[Any], given: Collection[str], prior: bool, were_set: frozenset[str]
+) -> tuple[Bound | None, frozenset[str]]:
+    """The model bound to its data, if it has any, and the scalar inputs that have no value.
+
+    Those are bound to 1, and stay symbols. Data in the text that cannot be bound without more is let be.
+    """
+    if not sources and not any(s.value and s.subject for s in graph.observations):
+        return None, frozenset()
+    dataset = loading.load(graph, sources)
+    in_data = {name for table in dataset.tables for name in columns(table)}
+    sizes = {ref.name for s in graph.statements for ref in ex.references(*s.loops)}
+    inputs = graph.inputs.keys() - {"pi"}
+    symbolic = frozenset(name for name in inputs - in_data - sizes if not graph.inputs[name].subscripts)
+    try:
+        if symbolic:
+            dataset = loading.load(graph, [*sources, dict.fromkeys(symbolic, 1.0)])
+        return checked(bind(graph, dataset, prior, given)), symbolic
+    except (DataError, ModelError):
+        if sources or not (inputs or were_set):
+            raise
+        return None, symbolic
+
+
+def _planned(program: Program, signature: Signature) -> tuple[Plan, str | None]:
+    """The plan, or an empty one and the reason that there is none."""
+    try:
+        return plan(program, signature), None
+    except UnsolvableError as error:
+        reason = error.reason if isinstance(error, NotConjugate) else error.cause
+        return Plan(program, signature, (), ()), f"{reason}. To mend it: {error.fix}" if error.fix else reason
+
+
+# Formulas as floats
+
+
+def _values(answer: Answer, evaluator: TermEvaluator) -> Values:
+    def finite_forms(forms: Mapping[str, Term]) -> dict[str, float | Floats]:
+        """A form that needs the inverse of a singular matrix is left out."""
+        found = {}
+        for form, term in forms.items():
+            with suppress(NoValue):
+                found[form] = _number(term, answer.plate, evaluator)
+        return {form: value for form, value in found.items() if np.isfinite(value).all()}
+
+    moments = answer.mean, answer.var, answer.mode
+    mean, var, mode = (None if term is None else _number(term, answer.plate, evaluator) for term in moments)
+    params = {key: _number(term, answer.plate, evaluator) for key, term in answer.params.items()}
+    if not all(np.isfinite(value).all() for value in params.values()):
+        raise NoValue(SINGULAR)
+    return Values(mean, var, mode, params, finite_forms(answer.forms), finite_forms(answer.var_forms))
+
+
+def _number(term: Term, plate: Plate, evaluator: TermEvaluator) -> float | Floats:
+    value = floats(squeezed(evaluator(term, plate)))
+    return value.copy() if value.ndim else float(value)
+
+
+derive = Derivation  # FORWARD

@@ -4,31 +4,52 @@ Beyond what shape inference ties together, an index is taken to run over all of 
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from networkx.utils import UnionFind
 
 from gaussdsl.errors import ModelError, listed
 from gaussdsl.language import Dim, Draw, Expr, Index, Loop, Observe, Ref, Shape, Statement
 from gaussdsl.language import expressions as ex
+from gaussdsl.language.settings import named_sizes
 from gaussdsl.program.program import Program
 
 
 @dataclass(eq=False)
 class CommonLength:
+    """The dimensions and indices that share one length, and all that the text says of it."""
+
     dims: list[Dim] = field(default_factory=list)  # of names
     indices: list[Dim] = field(default_factory=list)  # that have no written range
     written: list[Expr | int] = field(default_factory=list)  # the lengths of literals, and the n of eye(n)
     first: int = 1  # the lowest position that a shifted index reads
     has_forecast: bool = False  # a subscript such as len(y) + h reads beyond the data
     defining: list[Loop] = field(default_factory=list)  # the ranges on the left of a variable's one statement
-    pieces: list[Loop] = field(default_factory=list)  # those of a variable that has several statements
+    last_pieces: list[Loop] = field(default_factory=list)  # those that end a variable in pieces
     reading: list[Loop] = field(default_factory=list)  # those of indices on the right
 
     @property
     def index(self) -> str | None:
         """The first index that runs along it."""
         return self.indices[0].index if self.indices else None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is the size of an index, and the text says nothing of it."""
+        return bool(self.indices) and not (self.defining or self.reading or self.written or self.last_pieces)
+
+    @property
+    def written_ends(self) -> tuple[Expr | int, Expr | int] | None:
+        """Its first and last position, if the text settles them."""
+        loops = self.defining or self.reading
+        is_circular = not self.defining and ex.calls("len", *loops)  # as in `x[k] for k in 1..len(x)`
+        if len({(loop.low, loop.high) for loop in loops}) == 1 and not is_circular:
+            return loops[0].low, loops[0].high
+        if self.last_pieces:
+            return 1, self.last_pieces[-1].high
+        return (1, self.written[0]) if self.written else None
 
 
 class Lengths:
@@ -51,6 +72,23 @@ class Lengths:
 
     def __getitem__(self, dim: Dim) -> CommonLength:
         return self._lengths[self._joined[dim]]
+
+    @cached_property
+    def defined_sizes(self) -> dict[str, int]:
+        """The definitions such as `n = 20` that nothing reads, and that so can only be meant as sizes."""
+        statements = self.program.statements
+        read = {ref.name for s in statements for ref in ex.references(*s.loops, *s.operands)}
+        return {name: size for name, size in named_sizes(self.program).items() if name not in read}
+
+    def is_uneven(self, dim: Dim, ranges: Mapping[Dim, range]) -> bool:
+        """Whether the `ranges` that data gives the indices differ, where the text suggests one length."""
+        length, variables = self[dim], self.program.variables
+        indices = list(length.indices)
+        for each in length.dims:
+            if each.name in variables and (last := variables[each.name].statements[-1]).loops:
+                indices += last.plate[each.axis : each.axis + 1]
+        stops = {ranges[index].stop for index in indices if ranges.get(index)}
+        return len(stops) > 1 and not length.has_forecast
 
     def _subscripts(self, statement: Statement) -> list[tuple[Dim, Expr, bool]]:
         """Each subscript, after the dimension that it runs along, and whether it is on the left."""
@@ -108,17 +146,15 @@ class Lengths:
                 length.indices.append(index)
             elif not is_left:
                 length.reading.append(index.loop)
-            elif len(self.program.variables[statement.targets[0].name].statements) > 1:
-                length.pieces.append(index.loop)
-            else:
+            elif len(_pieces(self.program, statement)) == 1:
                 length.defining.append(index.loop)
+            elif _is_last_piece(self.program, statement, index.loop):
+                length.last_pieces.append(index.loop)
 
     def _note_literals(self, statement: Statement) -> None:
         found: list[tuple[Dim, Expr | int]] = []
         if len(statement.targets) > 1 and not any(target.shape for target in statement.targets):
-            found += [
-                (dim, len(statement.targets)) for operand in statement.operands for dim in operand.shape
-            ]
+            found += [(dim, len(statement.targets)) for each in statement.operands for dim in each.shape]
         for node in ex.walk(*statement.operands):
             match node:
                 case ex.Vector(shape=(Dim(length=int(count)) as dim, *_)):
@@ -130,6 +166,51 @@ class Lengths:
             numbers = sorted({each for each in self[dim].written if isinstance(each, int)})
             if len(numbers) > 1:
                 raise ModelError(f"the lengths disagree: {listed(numbers)}", statement.span)
+
+
+def first_step(program: Program, statement: Statement, index: str, low: int | None) -> int | None:
+    """Where a recursion with no `for` starts, along a dimension that starts at `low`, if that is a number.
+
+    It is after the variable's single elements, or else where the lags first reach `low`; and then after any
+    piece whose range covers that step.
+    """
+    pieces = _pieces(program, statement)
+    axis = statement.targets[0].subscripts.index(Index(statement.span, index))
+    positions = (ex.literal(piece.targets[0].subscripts[axis]) for piece in pieces)
+    if elements := [int(position) for position in positions if position is not None]:
+        step = max(elements) + 1
+    elif low is not None:
+        step = low + longest_lag(statement, index)
+    else:
+        return None
+    for loop in filter(None, (piece.loop(index) for piece in pieces)):
+        first, last = ex.literal(loop.low), ex.literal(loop.high)
+        if first is not None and last is not None and first <= step <= last:
+            step = int(last) + 1
+    return step
+
+
+def longest_lag(statement: Statement, index: str) -> int:
+    """How far back a statement reads along an index: 2 for `x[t-2]`."""
+    shifts = (ex.shift(subscript) for ref in statement.references for subscript in ref.subscripts)
+    return max((-shift[1] for shift in shifts if shift and shift[0] == index), default=0)
+
+
+def _pieces(program: Program, statement: Statement) -> tuple[Statement, ...]:
+    """All the statements that define this one's variable."""
+    return program.variables[statement.targets[0].name].statements
+
+
+def _is_last_piece(program: Program, statement: Statement, loop: Loop) -> bool:
+    """Whether every other piece over as many indices ends at a number, which this range is not short of."""
+    own_end = ex.literal(loop.high)
+    for piece in _pieces(program, statement):
+        if piece is not statement and len(piece.indices) == len(statement.indices):
+            other = piece.loop(piece.indices[-1])
+            end = ex.literal(other.high) if other else None
+            if end is None or (own_end is not None and own_end < end):
+                return False
+    return True
 
 
 def _is_length(node: Expr) -> bool:

@@ -1,6 +1,6 @@
-"""The families' formulas, run on terms."""
+"""The formulas of `gaussdsl.families`, run on terms: a distribution's density and its moments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import sympy as sp
 
@@ -9,33 +9,37 @@ from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, say
 from gaussdsl.symbolic.names import Names
-from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import NoFormula, Plate, Term, Transposed
+from gaussdsl.symbolic.translation import Translator, observed_indicator
+
+RESTATED = 24  # `length` below which a moment is also written in the model's own names
 
 
-class Symbols(Ops):
-    """A vector over `categories` is stood for by its generic element."""
+class SymbolicOps(Ops):
+    """The operations on terms. A vector over `categories` is stood for by its generic element.
+
+    `plate` is that of any total that gets a name, and `side` is that of the matrices, where a scalar may
+    stand for one.
+    """
 
     def __init__(self, names: Names, categories: Plate = (), plate: Plate = (), side: Term = None) -> None:
+        self.names, self.categories, self.plate = names, categories, plate
         self.pi, self.inf, self.nan = sp.pi, sp.oo, sp.nan
         self.value = lambda x: x if isinstance(x, sp.Basic) or x is None else sp.Rational(x)
-        self.log, self.exp, self.sqrt, self.floor = lambda x: tm.log(self.value(x)), sp.exp, sp.sqrt, sp.floor
-        self.cos, self.sin, self.atan2 = sp.cos, sp.sin, lambda y, x: sp.atan2(y, x, evaluate=False)
-        self.maximum, self.minimum = _extreme(sp.Max), _extreme(sp.Min)
+        self.exp, self.sqrt, self.floor, self.cos, self.sin = sp.exp, sp.sqrt, sp.floor, sp.cos, sp.sin
+        self.log = lambda x: tm.log(self.value(x))
+        self.atan2 = lambda y, x: sp.atan2(y, x, evaluate=False)
+        self.maximum, self.minimum = _unevaluated(sp.Max), _unevaluated(sp.Min)
         self.lgamma = lambda x: tm.LogGamma(self.value(x))
-        self.where = self._where
         self.log_i0e = lambda x: sp.log(sp.besseli(0, x)) - x
         self.log_bessel_ratio = lambda x: sp.log(sp.besseli(1, x) / sp.besseli(0, x))
-        self.total = lambda x: self._total(self.value(x), categories, plate, names)
+        self.where, self.total, self.multi_lgamma = self._where, self._total, _multi_lgamma
         self.one_hot = lambda position, _: tm.Delta(position, categories[0].symbol)
         self.side = lambda x: side or tm.shape(x)[0]
         self.inv, self.trace = lambda x: 1 / x, tm.Trace
-        self.log_det = lambda x: tm.log_det(tm.ungrouped(x), self.side(x))
-        self.outer = lambda u, v: tm.grouped(u) * Transposed(tm.grouped(v))
-        self.diagonal = self.hadamard = lambda *_: (
-            sp.nan
-        )  # a matrix's variances, entry by entry, are not shown
-        self.multi_lgamma = _multi_lgamma
+        self.log_det = lambda x: tm.log_det(tm.unbracketed(x), self.side(x))
+        self.outer = lambda u, v: tm.bracketed(u) * Transposed(tm.bracketed(v))
+        self.diagonal = self.hadamard = lambda *_: sp.nan  # the variances of a matrix's entries are not shown
 
     def log_beta(self, a: Term, b: Term) -> Term:
         return tm.LogBeta(self.value(a), self.value(b))
@@ -51,91 +55,125 @@ class Symbols(Ops):
         return tm.log(below + above) - tm.log(below)
 
     def _where(self, condition: Term, usual: Term, exception: Term) -> Term:
-        """A parameter is taken to be positive unless it is written as 0."""
-        tests = sp.And.make_args(
-            sp.true if condition is True else sp.false if condition is False else condition
-        )
+        """A test `x > 0` is dropped: a parameter is taken to be positive unless it is written as 0."""
+        tests = sp.And.make_args(sp.sympify(condition))
         condition = sp.And(*(test for test in tests if not (isinstance(test, sp.Gt) and test.rhs == 0)))
         usual, exception = self.value(usual), self.value(exception)
         if condition in (sp.true, sp.false):
             return usual if condition else exception
         return tm.Where(usual, condition, exception)
 
-    def _total(self, body: Term, categories: Plate, plate: Plate, names: Names) -> Term:
-        found = tm.total(body, categories)
-        if isinstance(body, tm.At) and isinstance(found, tm.Total):
-            return names.define(
-                tm.base(body).name, found, "the total over the categories", plate, mark="total"
-            )
-        return found
+    def _total(self, body: Term) -> Term:
+        """The sum over the categories. That of a bare α[k] gets the name α₊."""
+        total = tm.total(self.value(body), self.categories)
+        if not (isinstance(body, tm.At) and isinstance(total, tm.Total)):
+            return total
+        words = "the total over the categories"
+        return self.names.define(tm.base(body).name, total, words, self.plate, mark="total")
 
 
-def _extreme(kind: Term) -> Term:
-    return lambda a, b: kind(a, b, evaluate=bool(a.is_Number and b.is_Number))
+def _unevaluated(extreme: type) -> Callable[[Term, Term], Term]:
+    """`Max` or `Min`, worked out for two numbers only."""
+    return lambda a, b: extreme(a, b, evaluate=bool(a.is_Number and b.is_Number))
 
 
 def _multi_lgamma(a: Term, p: Term) -> Term:
-    k = tm.unused(sp.Symbol("k"), a.free_symbols | p.free_symbols)
+    """log Γ_p(a) = p (p - 1)/4 log π + the sum over k = 1..p of log Γ(a + (1 - k)/2)."""
+    k = tm.fresh_index(sp.Symbol("k"), a.free_symbols | p.free_symbols)
     return p * (p - 1) / 4 * sp.log(sp.pi) + tm.total(tm.LogGamma(a + (1 - k) / 2), (tm.Range(k, tm.ONE, p),))
 
 
-def density(family: Distribution, ops: Symbols, x: Term, params: Mapping[str, Term]) -> Term:
-    """The log density. Matrices go in brackets, which know the `@` of the family's formula."""
-    if family.rank < 2:
-        return family.log_density(ops, x, **params)
-    return tm.ungrouped(
-        family.log_density(ops, tm.Bracketed(x), **{**params, "scale": tm.Bracketed(params["scale"])})
-    )
+# Densities
 
 
-def describe(answer: Answer, family: Distribution, params: dict[str, Term], ops: Symbols) -> Answer:
-    """Give the answer a family, and those of its moments that have a formula."""
-    answer.family, answer.params = family.name, params
-    for moment in ("mean", "var", "mode"):
-        value = tm.tidy(ops.value(getattr(family, moment)(ops, **params)))
-        usual = tm.usual(value)
-        setattr(answer, moment, None if usual.has(sp.nan, sp.zoo) else value)
-    return answer
-
-
-def over_categories(draw: Draw, model: Translator) -> tuple[Plate, dict[str, Term]]:
-    """A statement's parameters, with a vector over categories as its generic element."""
-    params = {key: model.parameter(draw, key) for key in draw.distribution.names}
+def generic_parameters(draw: Draw, translator: Translator) -> tuple[Plate, dict[str, Term]]:
+    """A statement's categories, if it has any, and its parameters, with a vector as its generic element."""
+    params = {key: translator.parameter(draw, key) for key in draw.distribution.names}
     vectors = [parameter.name for parameter in draw.distribution.parameters if parameter.rank == 1]
     if not vectors:
         return (), params
-    axes = draw.params[vectors[0]].shape or draw.targets[0].shape
-    if not axes:
+    dims = draw.params[vectors[0]].shape or draw.targets[0].shape
+    if not dims:
         raise NoFormula(f"the {vectors[0]} of {draw.targets[0].name} is not a vector")
-    k = tm.unused(sp.Symbol("c" if "k" in model.names.rank else "k"), map(sp.Symbol, model.names.rank))
-    categories = (tm.Range(k, *model.ends(axes[0])),)
+    k = translator.unused_index("c" if "k" in translator.names.rank else "k")
+    categories = (tm.Range(k, *translator.ends(dims[0])),)
     for key in vectors:
         if isinstance(params[key], tm.WrittenMatrix):
-            params[key] = model.names.define(key, params[key], "", model.plate(draw))
+            params[key] = translator.names.define(key, params[key], "", translator.plate(draw))
         params[key] = tm.entry(params[key], k)
     return categories, params
 
 
-def moments_shown(
-    answer: Answer, seen: tuple[Term, ...], names: Names, blend: list[Line] | None = None
+def log_density(family: Distribution, ops: SymbolicOps, x: Term, params: Mapping[str, Term]) -> Term:
+    """Matrices go through the family's formula in brackets, which know its `@`."""
+    if family.rank < 2:
+        return family.log_density(ops, x, **params)
+    params = {**params, "scale": tm.Bracketed(params["scale"])}
+    return tm.unbracketed(family.log_density(ops, tm.Bracketed(x), **params))
+
+
+def log_factor(draw: Draw, translator: Translator) -> Term:
+    """A statement's term of the joint log density: the sum over its plate, less any missing values."""
+    name, family = draw.targets[0].name, draw.distribution
+    plate, x = translator.plate(draw), translator.term(draw.targets[0])
+    if len(draw.targets) > 1 or len(translator.program.variables[name].statements) > 1:
+        raise NoFormula(f"{name} is defined in pieces")
+    categories, params = generic_parameters(draw, translator)
+    if family.normal and not x.is_commutative:
+        size, error, var = tm.shape(x)[0], tm.bracketed(x - params["mean"]), params["var"]
+        square = tm.scalarised(Transposed(error) * (1 / var) * error)
+        value = -(size * sp.log(2 * sp.pi) + tm.log_det(var, size) + square) / 2
+    else:
+        x = tm.entry(x, *tm.indices(categories)) if family.rank == 1 else x
+        ops = SymbolicOps(translator.names, categories, plate, tm.shape(x)[0])
+        value = log_density(family, ops, x, params)
+    return tm.total(masked(value, observed_indicator(translator, name, plate)), plate)
+
+
+def masked(term: Term, indicator: Term) -> Term:
+    """Their product, which is 0 at a missing value even if the term is undefined there."""
+    return term if indicator == 1 or term == 0 else tm.Masked(term, indicator)
+
+
+# Moments
+
+
+def describe(answer: Answer, family: Distribution, params: dict[str, Term], ops: SymbolicOps) -> Answer:
+    """Give the answer a family, and those of its moments that have a formula."""
+    answer.family, answer.params = family.name, params
+    moments = (_moment(formula, ops, params) for formula in (family.mean, family.var, family.mode))
+    answer.mean, answer.var, answer.mode = moments
+    return answer
+
+
+def _moment(formula: Callable[..., Term], ops: SymbolicOps, params: dict[str, Term]) -> Term | None:
+    try:
+        value = formula(ops, **params)
+    except TypeError:  # sympy will not compare x/0, as in the mode of BetaBinomial(n, 1, 1)
+        return None
+    value = tm.cancelled(ops.value(value))
+    return None if tm.usual_case(value).has(sp.nan, sp.zoo) else value
+
+
+def moment_lines(
+    answer: Answer, seen: tuple[Term, ...], names: Names, mean_forms: Sequence[Line] = ()
 ) -> list[Line]:
-    """The mean, variance and mode. The first and last are also written in the model's own names."""
+    """The mean, its other forms, the variance and the mode."""
     lines: list[Line] = []
     for operator, value in (("E", answer.mean), ("var", answer.var), ("mode", answer.mode)):
-        if value is not None:
-            note = (
-                say("if {}", tuple(dict.fromkeys(map(tm.usual, needed))))
-                if (needed := tm.conditions(value))
-                else ""
-            )
-            lines.append(
-                Equation(Of(operator, (answer.symbol,), seen), value, note, plate=answer.plate, ranged=False)
-            )
-            opened = tm.put(value, {p: names.opened(p) for p in answer.params.values()})
-            opened = tm.cleared(tm.usual(opened))
-            if operator != "var" and opened != tm.usual(value) and tm.length(opened) < 24:
-                lines.append(
-                    Equation(None, opened, "the MAP estimate" if operator == "mode" and seen else "")
-                )
-            lines += blend or [] if operator == "E" else []
+        if value is None:
+            continue
+        conditions = tuple(dict.fromkeys(map(tm.usual_case, tm.conditions(value))))
+        left, note = Of(operator, (answer.symbol,), seen), say("if {}", conditions) if conditions else ""
+        lines.append(Equation(left, value, note, plate=answer.plate, ranged=False))
+        restated = tm.substitute(value, {each: names.opened(each) for each in answer.params.values()})
+        restated = tm.clear_fractions(tm.usual_case(restated))
+        if operator != "var" and restated != tm.usual_case(value) and tm.length(restated) < RESTATED:
+            lines.append(Equation(None, restated, "the MAP estimate" if operator == "mode" and seen else ""))
+        if operator == "E":
+            lines += mean_forms
     return lines
+
+
+Symbols = SymbolicOps  # FORWARD
+moments_shown = moment_lines  # FORWARD

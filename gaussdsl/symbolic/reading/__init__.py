@@ -1,1 +1,1 @@
-"""The model's text as terms: ranks, sizes, plates and expressions."""
+# FORWARD

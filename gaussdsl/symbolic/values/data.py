@@ -8,29 +8,29 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.affine import offset_of
 from gaussdsl.program.lengths import CommonLength
 from gaussdsl.symbolic.document import Equation, Line, Section, say
-from gaussdsl.symbolic.reading.translation import Translator
+from gaussdsl.symbolic.translation import Translator
 from gaussdsl.symbolic.values.evaluation import EXACT, IndexedValues, TermEvaluator
 
 LISTED = 10  # labels, up to which all are shown
 
 
-def evaluator_for(model: Translator, symbolic: frozenset[str], steps: int) -> TermEvaluator:
+def evaluator_for(translator: Translator, symbolic: frozenset[str], steps: int) -> TermEvaluator:
     """The `symbolic` inputs have no value. Small data is worked out in exact fractions."""
-    columns = model.bound.layout.columns.values() if model.bound else ()
+    columns = translator.bound.layout.columns.values() if translator.bound else ()
     is_exact = bool(sum(np.prod(column.shape) for column in columns) <= EXACT)
-    return TermEvaluator(model.names, lambda name: _values(name, model, symbolic), is_exact, steps)
+    return TermEvaluator(translator.names, lambda name: _values(name, translator, symbolic), is_exact, steps)
 
 
-def data_sections(model: Translator) -> list[Section]:
+def data_sections(translator: Translator) -> list[Section]:
     """The sizes and labels that the data gives, and the indicators of what is missing."""
     lines: list[Line] = []
-    for size, length in model.named_lengths.items():
-        if model.bound and length.dims:
-            labels = model.labels(length.dims[0])
+    for size, length in translator.sizes.named.items():
+        if translator.bound and length.dims:
+            labels = translator.labels(length.dims[0])
             shown = ", ".join(labels if len(labels) <= LISTED else [*labels[:5], "…", labels[-1]])
-            last = sp.Integer(_last_position(length, model.bound))
+            last = sp.Integer(_last_position(length, translator.bound))
             lines.append(Equation(size, last, shown and f"in the order {shown}"))
-    for mask, name in model.names.masks.items():
+    for mask, name in translator.names.masks.items():
         lines.append(say("{} is 1 where {} is observed, and 0 where it is missing.", mask, sp.Symbol(name)))
     return [Section(say("Data"), lines)] if lines else []
 
@@ -41,16 +41,17 @@ def _last_position(length: CommonLength, bound: Bound) -> int:
     return max(bound.layout.axis(dim).positions.stop - 1 for dim in dims)
 
 
-def _values(name: str, model: Translator, symbolic: frozenset[str]) -> IndexedValues | None:
-    bound, symbol = model.bound, sp.Symbol(name)
+def _values(name: str, translator: Translator, symbolic: frozenset[str]) -> IndexedValues | None:
+    """Those of a size, an observed variable, its indicator, an input or a constant."""
+    bound, symbol = translator.bound, sp.Symbol(name)
     if bound is None or name in symbolic:
         return None
-    if length := model.named_lengths.get(symbol):
+    if length := translator.sizes.named.get(symbol):
         return IndexedValues(np.array(float(_last_position(length, bound))), ()) if length.dims else None
-    owner = model.names.masks.get(symbol, name)
+    owner = translator.names.masks.get(symbol, name)
     values: Array | None
     if owner in bound.observed:
-        values = _observed(owner, bound) if owner == name else _presence(owner, bound)
+        values = _observed(owner, bound) if owner == name else _indicator(owner, bound)
     else:
         values = _constant(name, bound, symbolic)
     if values is None:
@@ -65,7 +66,8 @@ def _observed(name: str, bound: Bound) -> Array:
     return np.nan_to_num(values) if name in bound.missing else values
 
 
-def _presence(name: str, bound: Bound) -> Array:
+def _indicator(name: str, bound: Bound) -> Array:
+    """1 for each element that is observed, and 0 for each that is missing."""
     values = bound.evaluator.data(name)[0]
     within = tuple(range(bound.program.variables[name].axes, values.ndim))
     return 1.0 - np.isnan(values).all(within)

@@ -1,1 +1,0 @@
-"""Conjugate pairs, from the families' own records."""

@@ -1,0 +1,113 @@
+"""The sections of a derivation that no one solver writes: the model, and what stands in for a closed form."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+import sympy as sp
+
+from gaussdsl.compiler import Part
+from gaussdsl.program import Define, Draw, Observe, Statement
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, say
+from gaussdsl.symbolic.names import Names
+from gaussdsl.symbolic.ops import log_factor
+from gaussdsl.symbolic.terms import NoFormula, Term
+from gaussdsl.symbolic.translation import Translator
+
+
+def model_section(translator: Translator) -> Section:
+    """The statements as they were written, and what is observed."""
+    lines: list[Line] = []
+    for statement in translator.program.statements:
+        try:
+            lines += _as_written(statement, translator)
+        except NoFormula:
+            lines.append(say("{}", statement.span.text))
+    observed = tuple(sp.Symbol(name) for name in translator.program.variables if name in translator.observed)
+    lines.append(say("Observed: {}.", observed) if observed else say("Nothing is observed."))
+    return Section(say("Model"), lines)
+
+
+def _as_written(statement: Statement, translator: Translator) -> list[Line]:
+    """The line for a `~`, an `=` or a constraint. Other statements have none."""
+    plate, written = translator.plate(statement), translator.as_written
+    left = tuple(
+        tm.at(
+            translator.symbol(target.name, len(target.subscripts)), *map(translator.term, target.subscripts)
+        )
+        for target in statement.targets
+    )
+    if isinstance(statement, Draw):
+        params = {key: written(value) for key, value in statement.written.items()}
+        return [Equation(Of("", left), DistributionTerm(statement.distribution.name, params), "", "~", plate)]
+    if isinstance(statement, Define):
+        return [Equation(left[0], written(statement.value), plate=plate)]
+    if isinstance(statement, Observe) and statement.value and not statement.subject:
+        return [Equation(written(statement.quantity), written(statement.value), "a constraint", plate=plate)]
+    return []
+
+
+def answer_sections(answers: Iterable[Answer], translator: Translator) -> list[Section]:
+    """One for each variable that is asked for. Those that lack a formula for the same reason share one."""
+    wanted = {*translator.plan.reported, *translator.observed}
+    groups: dict[str | Line, list[Answer]] = defaultdict(list)
+    for answer in answers:
+        if answer.name in wanted and answer.lines:
+            stands_alone = answer.family or answer.given or len(answer.lines) > 1
+            groups[answer.name if stands_alone else answer.lines[0]].append(answer)
+    title = "Posterior of {}" if translator.observed else "Distribution of {}"
+    return [
+        Section(say(group[0].title or title, tuple(tm.base(each.symbol) for each in group)), group[0].lines)
+        for group in groups.values()
+    ]
+
+
+def stop_section(*lines: Line) -> Section:
+    return Section(say("Where the formulas stop"), list(lines))
+
+
+def density_section(
+    names: Iterable[str], known: frozenset[str], reason: str, translator: Translator
+) -> Section:
+    """Why some variables have no closed form, and their log posterior up to a constant if that has one."""
+    program = translator.program
+    section = stop_section(say("There is no closed form: {}.", reason))
+    unknowns = tuple(sp.Symbol(name) for name in names if name in program.random and name not in known)
+    draws = dict.fromkeys(draw for name in names for draw in program.variables[name].draws)
+    has_density = not translator.states and all(s.subject in program.random for s in program.observations)
+    with suppress(NoFormula):
+        density = sp.Add(*(log_factor(draw, translator) for draw in draws))
+        if has_density and unknowns and not density.has(sp.nan, sp.zoo):
+            section.lines += [
+                say("What does exist is the posterior density, up to a constant."),
+                _log_posterior(unknowns, translator.seen(known), density, translator.names),
+            ]
+    return section
+
+
+def hyperparameter_sections(part: Part, evidence: Term | None, translator: Translator) -> list[Section]:
+    """What `run` integrates and what it maximises. The part's log `evidence` is a function of both."""
+    sections, seen = [], translator.seen(translator.observed)
+    exact = "Given {}, the rest is exact. gaussdsl run {}."
+    if integrated := tuple(map(sp.Symbol, part.integrated)):
+        lines: list[Line] = [
+            say("There is no closed form: {}.", "; ".join(part.reasons)),
+            say(exact, integrated, "averages it numerically over this posterior"),
+        ]
+        if evidence is not None:
+            lines.append(_log_posterior(integrated, seen, evidence, translator.names))
+        sections.append(Section(say("Posterior of {}", integrated), lines))
+    if fitted := tuple(sp.Symbol(each.name) for each in part.fitted):
+        lines = [say(exact, fitted, "maximises the evidence numerically")]
+        if evidence is not None and not integrated:
+            lines.append(Equation(Of("log p", seen, fitted), evidence, "the objective"))
+        sections.append(Section(say("Fitting {}", fitted), lines))
+    return sections
+
+
+def _log_posterior(unknowns: tuple[Term, ...], seen: tuple[Term, ...], joint: Term, names: Names) -> Equation:
+    """log p(unknowns | seen) = the terms of the joint log density that read them + const."""
+    wanted = {symbol.name for symbol in unknowns}
+    kernel = sp.Add(*(term for term in sp.Add.make_args(joint) if names.dependencies(term) & wanted))
+    return Equation(Of("log p", unknowns, seen), tm.Ordered(tm.collect_logs(kernel), sp.Symbol("const")))

@@ -1,0 +1,214 @@
+"""A plan's blocks, each solved or declined, gathered into the formulas of the whole model.
+
+A new method of inference is a function of (block, known, translator), and a line in `SOLVERS`. It takes the
+`known` names as data, and raises `NoFormula` where it has to stop.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import sympy as sp
+from networkx.utils import UnionFind
+
+from gaussdsl.compiler import Block, ConjugateBlock, GaussianBlock, KnownBlock, Part
+from gaussdsl.program import Program
+from gaussdsl.symbolic.document import Answer, BlockFormulas, Equation, Of, Section, Working, say
+from gaussdsl.symbolic.gaussian.chains import Chain
+from gaussdsl.symbolic.gaussian.conditionals import full_conditionals
+from gaussdsl.symbolic.gaussian.elimination import NoPosterior
+from gaussdsl.symbolic.gaussian.normals import Normals
+from gaussdsl.symbolic.gaussian.solved import Plates, Solved
+from gaussdsl.symbolic.ops import log_factor
+from gaussdsl.symbolic.solving import sections
+from gaussdsl.symbolic.solving.conjugate import IN_PIECES, ConjugateUpdate, untouched_prior
+from gaussdsl.symbolic.solving.derived import JointNormal, derived_answer
+from gaussdsl.symbolic.terms import ZERO, NoFormula, Term
+from gaussdsl.symbolic.translation import Translator
+
+
+@dataclass
+class ModelFormulas:
+    """All that is derived for a model, before it is set on a page."""
+
+    answers: dict[str, Answer]
+    evidence: (
+        Term | None
+    )  # on the log scale; any variable that is not conjugate is still to be integrated out
+    statements: Section
+    steps: list[Working]
+    results: list[Section]
+
+
+@dataclass(kw_only=True)
+class GaussianFormulas(BlockFormulas):
+    """Those of a block whose joint posterior can also answer for the quantities derived from it."""
+
+    normals: Normals
+
+
+# The solver of each kind of block
+
+
+def solve_gaussian(block: GaussianBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
+    solved = _eliminated(block, known, translator)
+    normals = Normals(solved, translator.seen(known))
+    evidence, remarks = normals.evidence()
+    return _with_normals(BlockFormulas(evidence=evidence, remarks=remarks), solved, normals)
+
+
+def solve_conjugate(block: ConjugateBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
+    """If the variable is a normal's spread, the normal unknowns go first, and then have t marginals."""
+    if block.scaled is None:
+        return ConjugateUpdate(block, known, translator, None).formulas()
+    solved = _eliminated(block.scaled, known, translator)
+    update = ConjugateUpdate(block, known, translator, solved)
+    return _with_normals(update.formulas(), solved, Normals(solved, translator.seen(known), update.student))
+
+
+def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
+    """One statement whose parameters are all known: a term of the evidence, or a prior."""
+    (draw,), (name,) = block.draws, block.names
+    if len(translator.program.variables[name].statements) > 1:
+        raise NoFormula(IN_PIECES.format(name))
+    if name in known:
+        return BlockFormulas(evidence=log_factor(draw, translator))
+    return BlockFormulas([untouched_prior(draw, translator)], ZERO)
+
+
+SOLVERS: dict[type, Callable[..., BlockFormulas]] = {
+    GaussianBlock: solve_gaussian,
+    ConjugateBlock: solve_conjugate,
+    KnownBlock: solve_known,
+}
+
+
+def _eliminated(block: GaussianBlock, known: frozenset[str], translator: Translator) -> Solved:
+    is_chain = any(name in translator.program.recursive and name not in known for name in block.members)
+    return (Chain if is_chain else Plates)(block, known, translator)
+
+
+def _with_normals(found: BlockFormulas, solved: Solved, normals: Normals) -> GaussianFormulas:
+    """A block's formulas so far, and those of its normal unknowns."""
+    return GaussianFormulas(
+        answers=found.answers + normals.answers(),
+        evidence=found.evidence if solved.normalised else None,
+        remarks=found.remarks,
+        before=solved.sections + normals.vectors(),
+        after=found.after + normals.predictives(),
+        steps=[solved.working, *found.steps],
+        normals=normals,
+    )
+
+
+# The whole plan
+
+
+def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
+    """With a `refusal` from the compiler, the plan is empty and all that exists is the joint density."""
+    plan, program, observed = translator.plan, translator.program, translator.observed
+    statements = sections.model_section(translator)
+    parts: list[BlockFormulas] = []
+    joints: list[JointNormal] = []
+    if refusal:
+        parts.append(
+            BlockFormulas(before=[sections.density_section(program.variables, observed, refusal, translator)])
+        )
+    for part in plan.parts:
+        blocks = list(_solved_blocks(part, translator))
+        joints += [
+            (each.normals, part.hyperparameters) for each in blocks if isinstance(each, GaussianFormulas)
+        ]
+        parts.append(_with_hyperparameters(_joined(blocks), part, translator))
+    found = _joined(parts)
+
+    answers = {answer.name: answer for answer in found.answers}
+    for name in plan.reported:
+        if name in answers or name in observed:
+            continue
+        if name in program.derived:
+            answers[name] = derived_answer(name, answers, joints, translator)
+        else:
+            answers[name] = Answer(name, sp.Symbol(name))
+            if name in plan.sampled:
+                answers[name].lines = [
+                    say("There is no closed form; gaussdsl run draws it given its parents.")
+                ]
+
+    results = [*found.before, *sections.answer_sections(answers.values(), translator), *found.after]
+    if observed and found.evidence is not None and not plan.integrated and not program.fits:
+        evidence = Equation(Of("log p", translator.seen(observed)), found.evidence)
+        results.append(Section(say("Evidence"), [*found.remarks, evidence]))
+    return ModelFormulas(answers, found.evidence, statements, found.steps, results)
+
+
+def _solved_blocks(part: Part, translator: Translator) -> Iterator[BlockFormulas]:
+    known = translator.observed.union(part.integrated)
+    for whole, solver in part.solvers(SOLVERS):
+        for block in _split(whole, known, translator.program):
+            try:
+                yield solver(block, known, translator)
+            except NoPosterior as reason:
+                words = say("The posterior is improper: {}. Give it a proper prior.", str(reason))
+                yield BlockFormulas(before=[sections.stop_section(words)])
+            except NoFormula as reason:
+                yield _declined(block, known, str(reason), translator)
+
+
+def _split(block: Block, known: frozenset[str], program: Program) -> Sequence[Block]:
+    """A block cut into what can have formulas, or lack them, on its own.
+
+    That is each known statement, or each connected component of a Gaussian graph that holds a chain.
+    """
+    if isinstance(block, KnownBlock):
+        return [KnownBlock((draw,)) for draw in block.draws]
+    if not isinstance(block, GaussianBlock) or block.constraints:
+        return [block]
+    component, latent = UnionFind(), set(block.members) - known
+    for name in block.members:
+        neighbours = latent & {*program.parents(name), *program.read_by(name)}
+        component.union(*program.variables[name].partners, *neighbours)
+    chains = {component[name] for name in latent.intersection(program.recursive)}
+    members = defaultdict(list)
+    for name in block.members:
+        members[component[name] if component[name] in chains else None].append(name)
+    return [GaussianBlock(tuple(names)) for names in members.values()]
+
+
+def _declined(block: Block, known: frozenset[str], reason: str, translator: Translator) -> BlockFormulas:
+    """What exists where a solver stops: the full conditionals of normal variables, or else the density."""
+    gaussian = block.scaled if isinstance(block, ConjugateBlock) else block
+    if isinstance(gaussian, GaussianBlock):
+        with suppress(NoFormula):
+            answers, lines = full_conditionals(gaussian, known, translator)
+            why = say(
+                "The marginals have no closed form, since {}. gaussdsl run gives them as numbers.", reason
+            )
+            return BlockFormulas(answers, before=[sections.stop_section(why, *lines)])
+    reason += "; gaussdsl run gives the numbers"
+    return BlockFormulas(before=[sections.density_section(block.names, known, reason, translator)])
+
+
+def _with_hyperparameters(found: BlockFormulas, part: Part, translator: Translator) -> BlockFormulas:
+    """A part's formulas, marked as given its hyperparameters, and followed by what is known of those."""
+    for answer in found.answers:
+        answer.given = answer.given or part.hyperparameters
+    if found.evidence is not None:
+        found.evidence = translator.names.recognised(found.evidence)
+    found.answers += [Answer(name, sp.Symbol(name)) for name in part.integrated]
+    found.after += sections.hyperparameter_sections(part, found.evidence, translator)
+    return found
+
+
+def _joined(pieces: Sequence[BlockFormulas]) -> BlockFormulas:
+    """Independent pieces as one. Their log evidences add, if each has one."""
+    terms = [piece.evidence for piece in pieces]
+    return BlockFormulas(
+        answers=[answer for piece in pieces for answer in piece.answers],
+        evidence=None if None in terms else sp.Add(*terms),
+        remarks=[line for piece in pieces for line in piece.remarks],
+        before=[section for piece in pieces for section in piece.before],
+        after=[section for piece in pieces for section in piece.after],
+        steps=[working for piece in pieces for working in piece.steps],
+    )
