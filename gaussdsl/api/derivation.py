@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -18,7 +18,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.binding import loading
 from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.matching import checked
-from gaussdsl.compiler import Plan, Signature, default_signature, plan
+from gaussdsl.compiler import Plan, default_signature, plan
 from gaussdsl.data.dataset import columns
 from gaussdsl.errors import DataError, LimitError, ModelError, NotConjugate, UnsolvableError, did_you_mean
 from gaussdsl.language import Graph, ModelSource, build
@@ -26,7 +26,7 @@ from gaussdsl.language import expressions as ex
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.formulas import latex, mathml, text
 from gaussdsl.present.formulas.layout import Typesetter
-from gaussdsl.program import Program, typed_without_data
+from gaussdsl.program import typed_without_data
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Section, say
 from gaussdsl.symbolic.page import AnswerKey, Page
@@ -43,6 +43,24 @@ if TYPE_CHECKING:
 
 RUN = "run the model for the numbers"
 KEY_STEPS = 500  # of a recursion that the answer key runs
+
+
+@dataclass(frozen=True)
+class DeriveArguments:
+    """Those of `Model.derive`. `evaluate` derives again with more `data` and `values`."""
+
+    model: Model
+    data: tuple[object, ...]
+    given: Collection[str]
+    values: Mapping[str, Any]
+    prior: bool
+
+
+def derive(
+    model: Model, *data: object, given: Collection[str], values: Mapping[str, Any] | None, prior: bool
+) -> Derivation:
+    given = [given] if isinstance(given, str) else given
+    return Derivation(DeriveArguments(model, data, given, values or {}, prior))
 
 
 class Pages:
@@ -144,37 +162,18 @@ class Evaluated(dict[str, Values]):
 
 
 class Derivation(Mapping[str, Formulas]):
-    """A model's formulas, by variable. The arguments are those of `Model.derive`."""
+    """A model's formulas, by variable."""
 
-    def __init__(
-        self,
-        model: Model,
-        *data: Any,
-        given: Collection[str] = (),
-        values: Mapping[str, Any] | None = None,
-        prior: bool = False,
-    ) -> None:
-        given, values = [given] if isinstance(given, str) else given, values or {}
-        self._arguments = model, data, given, values, prior
-        settings, arrays = _settings_and_arrays(model.graph, bool(data), given, values, prior)
+    def __init__(self, arguments: DeriveArguments) -> None:
+        self._arguments, model = arguments, arguments.model
+        settings, arrays = _settings_and_arrays(arguments)
+        were_set = frozenset({*settings, *(each.target.name for each in model.settings)})
         supplied = frozenset(arrays.keys() - model.graph.inputs.keys() - model.graph.random)
         graph = build(ModelSource(model.text, model.name, (*model.set_texts, *settings.values()), supplied))
-        were_set = frozenset({*settings, *(each.target.name for each in model.settings)})
-        bound, self._symbolic = _bound(graph, [*data, arrays] if arrays else data, given, prior, were_set)
-
-        program = bound.program if bound else typed_without_data(graph, strict=True)
-        signature = bound.signature if bound else default_signature(program, given, prior)
-        observed = signature.observed.union(given)
-        if not (bound or prior or model.graph.observations) and were_set & graph.random:
-            observed |= graph.leaves.difference(graph.inferred)  # a setting does not take the place of data
-        limits.require(len(graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)
-        found, refusal = _planned(program, replace(signature, observed=observed))
-        if (
-            bound
-            and not (refusal or self._symbolic)
-            and observed == signature.observed
-            and len(found.parts) <= 1
-        ):
+        bound, self._symbolic = _bound(graph, arguments, arrays, were_set)
+        found, refusal = _planned(graph, bound, arguments, were_set)
+        is_as_run = bound and not self._symbolic and found.signature == bound.signature
+        if bound and is_as_run and not refusal and len(found.parts) <= 1:
             Result(bound)  # data that `run` refuses gets no answer key
 
         self._translator = translator = Translator(found, bound, were_set)
@@ -221,12 +220,11 @@ class Derivation(Mapping[str, Formulas]):
         """The working."""
         return self._pages([section for working in self._found.steps for section in working()], working=True)
 
-    def evaluate(self, *data: Any, **values: Any) -> Evaluated:
+    def evaluate(self, *data: object, **values: object) -> Evaluated:
         """The formulas worked out on data, with no help from the numerical engine."""
         if data or values:
-            model, old_data, given, old_values, prior = self._arguments
-            values = {**old_values, **values}
-            return Derivation(model, *old_data, *data, given=given, values=values, prior=prior).evaluate()
+            old = self._arguments
+            return Derivation(replace(old, data=old.data + data, values={**old.values, **values})).evaluate()
         translator, found = self._translator, self._found
         evaluator, result = evaluator_for(translator, self._symbolic, limits.STEPS), Evaluated()
         try:
@@ -293,17 +291,16 @@ class _NoSuchName(ModelError, KeyError):
 # From the arguments to a plan
 
 
-def _settings_and_arrays(
-    graph: Graph, has_data: bool, given: Collection[str], values: Mapping[str, Any], prior: bool
-) -> tuple[dict[str, str], dict[str, Any]]:
+def _settings_and_arrays(arguments: DeriveArguments) -> tuple[dict[str, str], dict[str, Any]]:
     """The `values`, parted into settings such as "n=1", which are put in the formulas, and data.
 
     A single number is a setting, unless it is an observation. So is an input array, until there is data.
     """
+    graph, values = arguments.model.graph, arguments.values
     numbers = {name for name, value in values.items() if isinstance(value, Real | str | sp.Rational)}
     numbers -= graph.derived & graph.subjects
-    awaits_data = default_signature(typed_without_data(graph), given, prior).observed
-    has_data = has_data or any(statement.value for statement in graph.observations)
+    awaits_data = default_signature(typed_without_data(graph), arguments.given, arguments.prior).observed
+    has_data = arguments.data or any(statement.value for statement in graph.observations)
     arrays = {name: value for name, value in values.items() if name not in numbers}
     texts = {name: _number_text(name, value) for name, value in values.items() if name in numbers}
     if awaits_data and not has_data and values.keys() <= graph.inputs.keys():
@@ -331,12 +328,14 @@ def _array_text(name: str, value: Any) -> str:
 
 
 def _bound(
-    graph: Graph, sources: Sequence[Any], given: Collection[str], prior: bool, were_set: frozenset[str]
+    graph: Graph, arguments: DeriveArguments, arrays: dict[str, Any], were_set: frozenset[str]
 ) -> tuple[Bound | None, frozenset[str]]:
     """The model bound to its data, if it has any, and the scalar inputs that have no value.
 
-    Those are bound to 1, and stay symbols. Data in the text that cannot be bound without more is let be.
+    Those are bound to 1, and stay symbols. If the only data is in the text, and the model cannot be bound to
+    that alone, it is left unbound.
     """
+    sources = [*arguments.data, arrays] if arrays else [*arguments.data]
     if not sources and not any(s.value and s.subject for s in graph.observations):
         return None, frozenset()
     dataset = loading.load(graph, sources)
@@ -347,15 +346,24 @@ def _bound(
     try:
         if symbolic:
             dataset = loading.load(graph, [*sources, dict.fromkeys(symbolic, 1.0)])
-        return checked(bind(graph, dataset, prior, given)), symbolic
+        return checked(bind(graph, dataset, arguments.prior, arguments.given)), symbolic
     except (DataError, ModelError):
         if sources or not (inputs or were_set):
             raise
         return None, symbolic
 
 
-def _planned(program: Program, signature: Signature) -> tuple[Plan, str | None]:
+def _planned(
+    graph: Graph, bound: Bound | None, arguments: DeriveArguments, were_set: frozenset[str]
+) -> tuple[Plan, str | None]:
     """The plan, or an empty one and the reason that there is none."""
+    program = bound.program if bound else typed_without_data(graph, strict=True)
+    signature = bound.signature if bound else default_signature(program, arguments.given, arguments.prior)
+    observed = signature.observed.union(arguments.given)
+    if were_set & graph.random and not (bound or arguments.prior or arguments.model.graph.observations):
+        observed |= graph.leaves.difference(graph.inferred)  # a setting does not take the place of data
+    signature = replace(signature, observed=observed)
+    limits.require(len(graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)
     try:
         return plan(program, signature), None
     except UnsolvableError as error:
@@ -386,6 +394,3 @@ def _values(answer: Answer, evaluator: TermEvaluator) -> Values:
 def _number(term: Term, plate: Plate, evaluator: TermEvaluator) -> float | Floats:
     value = floats(squeezed(evaluator(term, plate)))
     return value.copy() if value.ndim else float(value)
-
-
-derive = Derivation  # FORWARD

@@ -24,10 +24,9 @@ from gaussdsl.symbolic.document import (
     Section,
     say,
 )
-from gaussdsl.symbolic.gaussian.evidence import square
-from gaussdsl.symbolic.gaussian.normals import renewed
+from gaussdsl.symbolic.gaussian.answers import SymbolicPosterior, at_new_draw
 from gaussdsl.symbolic.gaussian.pooling import count, named_total
-from gaussdsl.symbolic.gaussian.solved import Solved, log_base
+from gaussdsl.symbolic.gaussian.rows import log_base, square
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.ops import SymbolicOps, describe, generic_parameters, log_density, masked, moment_lines
@@ -47,7 +46,11 @@ class ConjugateUpdate:
     """
 
     def __init__(
-        self, block: ConjugateBlock, known: frozenset[str], translator: Translator, scaled: Solved | None
+        self,
+        block: ConjugateBlock,
+        known: frozenset[str],
+        translator: Translator,
+        scaled: SymbolicPosterior | None,
     ) -> None:
         if translator.is_in_pieces(block.name):
             raise NoFormula(IN_PIECES.format(block.name))
@@ -120,7 +123,7 @@ class ConjugateUpdate:
             total = self.names.define(stem, total, words, self.plate, mark=mark)
         return constant * total
 
-    def _add_squares(self, scaled: Solved) -> None:
+    def _add_squares(self, scaled: SymbolicPosterior) -> None:
         """Add the degrees of freedom and the sum of squares that eliminating the Gaussian unknowns leaves."""
         evidence, is_matrix = scaled.evidence, not self.theta.is_commutative
         dof = squares = ZERO
@@ -244,10 +247,10 @@ class ConjugateUpdate:
         plate = tuple(each for each in self.translator.plate(draw) if each.symbol not in fresh)
         if fresh and any(isinstance(place, tm.At) for place in tm.subscripts(parent)):
             parent, plate = self.theta, self.plate  # one in each group
-        others = {key: renewed(value, fresh) for key, value in others.items()}
+        others = {key: at_new_draw(value, fresh) for key, value in others.items()}
         ops = SymbolicOps(self.names, self.categories, plate)
         family, params = child.pair.predictive(
-            ops, self._posterior_at(parent), renewed(multiplier, fresh), **others
+            ops, self._posterior_at(parent), at_new_draw(multiplier, fresh), **others
         )
         if family.rank or family.categorical:
             plate += self.categories

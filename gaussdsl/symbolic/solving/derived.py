@@ -8,14 +8,16 @@ import sympy as sp
 from gaussdsl.compiler import ConjugateBlock, KnownBlock
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, say
-from gaussdsl.symbolic.gaussian.normals import Normals
+from gaussdsl.symbolic.gaussian.answers import GaussianAnswers
 from gaussdsl.symbolic.linear import Unknown, name_of, reads, split
 from gaussdsl.symbolic.ops import moment_lines
 from gaussdsl.symbolic.terms import ZERO, NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
 NOT_LINEAR = "it is not a linear function of jointly normal variables"
-JointNormal = tuple[Normals, tuple[str, ...]]  # a Gaussian block's posterior, given these hyperparameters
+JointNormal = tuple[
+    GaussianAnswers, tuple[str, ...]
+]  # a Gaussian block's posterior, given these hyperparameters
 
 
 def derived_answer(
@@ -33,11 +35,9 @@ def derived_answer(
             raise NoFormula(NOT_LINEAR)
         if term is None:
             term = translator.names.opened(translator.term(statement.targets[0]))
-        for normals, given in joints:
-            if unknown - set(given) <= normals.system.unknowns.keys() and reads(
-                term, normals.system.unknowns
-            ):
-                answer = normals.derived(name, symbol, plate, term)
+        for joint, given in joints:
+            if unknown - set(given) <= joint.system.unknowns.keys() and reads(term, joint.system.unknowns):
+                answer = joint.derived(name, symbol, plate, term)
                 answer.given = given
                 return answer
         if not unknown:

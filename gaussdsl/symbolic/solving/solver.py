@@ -15,11 +15,11 @@ from networkx.utils import UnionFind
 from gaussdsl.compiler import Block, ConjugateBlock, GaussianBlock, KnownBlock, Part
 from gaussdsl.program import Program
 from gaussdsl.symbolic.document import Answer, BlockFormulas, Equation, Of, Section, Working, say
-from gaussdsl.symbolic.gaussian.chains import Chain
-from gaussdsl.symbolic.gaussian.conditionals import full_conditionals
-from gaussdsl.symbolic.gaussian.elimination import NoPosterior
-from gaussdsl.symbolic.gaussian.normals import Normals
-from gaussdsl.symbolic.gaussian.solved import Plates, Solved
+from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior
+from gaussdsl.symbolic.gaussian.chain_kalman import ChainPosterior
+from gaussdsl.symbolic.gaussian.full_conditionals import full_conditionals
+from gaussdsl.symbolic.gaussian.plate_posterior import PlatePosterior
+from gaussdsl.symbolic.gaussian.rows import NoPosterior
 from gaussdsl.symbolic.ops import log_factor
 from gaussdsl.symbolic.solving import sections
 from gaussdsl.symbolic.solving.conjugate import IN_PIECES, ConjugateUpdate, untouched_prior
@@ -45,26 +45,28 @@ class ModelFormulas:
 class GaussianFormulas(BlockFormulas):
     """Those of a block whose joint posterior can also answer for the quantities derived from it."""
 
-    normals: Normals
+    joint: GaussianAnswers
 
 
 # The solver of each kind of block
 
 
 def solve_gaussian(block: GaussianBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
-    solved = _eliminated(block, known, translator)
-    normals = Normals(solved, translator.seen(known))
-    evidence, remarks = normals.evidence()
-    return _with_normals(BlockFormulas(evidence=evidence, remarks=remarks), solved, normals)
+    posterior = _eliminated(block, known, translator)
+    joint = GaussianAnswers(posterior, translator.seen(known))
+    evidence, remarks = joint.evidence()
+    return _with_normal_unknowns(BlockFormulas(evidence=evidence, remarks=remarks), posterior, joint)
 
 
 def solve_conjugate(block: ConjugateBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
     """If the variable is a normal's spread, the normal unknowns go first, and then have t marginals."""
     if block.scaled is None:
         return ConjugateUpdate(block, known, translator, None).formulas()
-    solved = _eliminated(block.scaled, known, translator)
-    update = ConjugateUpdate(block, known, translator, solved)
-    return _with_normals(update.formulas(), solved, Normals(solved, translator.seen(known), update.student))
+    posterior = _eliminated(block.scaled, known, translator)
+    update = ConjugateUpdate(block, known, translator, posterior)
+    return _with_normal_unknowns(
+        update.formulas(), posterior, GaussianAnswers(posterior, translator.seen(known), update.student)
+    )
 
 
 def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
@@ -84,21 +86,23 @@ SOLVERS: dict[type, Callable[..., BlockFormulas]] = {
 }
 
 
-def _eliminated(block: GaussianBlock, known: frozenset[str], translator: Translator) -> Solved:
+def _eliminated(block: GaussianBlock, known: frozenset[str], translator: Translator) -> SymbolicPosterior:
     is_chain = any(name in translator.program.recursive and name not in known for name in block.members)
-    return (Chain if is_chain else Plates)(block, known, translator)
+    return (ChainPosterior if is_chain else PlatePosterior)(block, known, translator)
 
 
-def _with_normals(found: BlockFormulas, solved: Solved, normals: Normals) -> GaussianFormulas:
+def _with_normal_unknowns(
+    found: BlockFormulas, posterior: SymbolicPosterior, joint: GaussianAnswers
+) -> GaussianFormulas:
     """A block's formulas so far, and those of its normal unknowns."""
     return GaussianFormulas(
-        answers=found.answers + normals.answers(),
-        evidence=found.evidence if solved.normalised else None,
+        answers=found.answers + joint.answers(),
+        evidence=found.evidence if posterior.normalised else None,
         remarks=found.remarks,
-        before=solved.sections + normals.vectors(),
-        after=found.after + normals.predictives(),
-        steps=[solved.working, *found.steps],
-        normals=normals,
+        before=posterior.sections + joint.vectors(),
+        after=found.after + joint.predictives(),
+        steps=[posterior.working, *found.steps],
+        joint=joint,
     )
 
 
@@ -118,7 +122,7 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
     for part in plan.parts:
         blocks = list(_solved_blocks(part, translator))
         joints += [
-            (each.normals, part.hyperparameters) for each in blocks if isinstance(each, GaussianFormulas)
+            (each.joint, part.hyperparameters) for each in blocks if isinstance(each, GaussianFormulas)
         ]
         parts.append(_with_hyperparameters(_joined(blocks), part, translator))
     found = _joined(parts)
