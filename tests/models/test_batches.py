@@ -35,7 +35,7 @@ KEPT = {
 MODELS = COMPRESSIBLE | KEPT
 
 
-def rows(count, gaps=True):
+def rows(count, missing=True):
     rng = np.random.default_rng(count)
     group = np.minimum(rng.integers(0, 5, count), 2 + np.arange(count) * 4 // count)  # new groups come late
     frame = pd.DataFrame({
@@ -48,7 +48,7 @@ def rows(count, gaps=True):
         "wait": rng.exponential(1 + group),
         "y": rng.normal(group, 1),
     })  # fmt: skip
-    if gaps:
+    if missing:
         frame.loc[[4, count - 2], ["k", "y", "wait"]] = np.nan
     return frame
 
@@ -102,7 +102,7 @@ def test_saving_and_resuming_equals_one_run(name, tmp_path):
 
 
 def test_a_summary_predicts_the_rows_that_follow_all_of_its_own(tmp_path, small_batches):
-    model, frame = gaussdsl.model(COMPRESSIBLE["hierarchy"]), rows(1100, gaps=False)
+    model, frame = gaussdsl.model(COMPRESSIBLE["hierarchy"]), rows(1100, missing=False)
     frame.to_parquet(tmp_path / "rows.parquet")
     new = {"g": ["ash", "fir"], "h": [1, 2], "x": [0.5, 9]}
     streamed = model.run(tmp_path / "rows.parquet").predict(new)
@@ -112,7 +112,7 @@ def test_a_summary_predicts_the_rows_that_follow_all_of_its_own(tmp_path, small_
 
 @pytest.mark.parametrize("name", ["coins", "variance per group"])
 def test_steps_after_resuming_start_from_the_saved_posterior(name, tmp_path):
-    model, frame = gaussdsl.model(MODELS[name]), rows(1503, gaps=False)
+    model, frame = gaussdsl.model(MODELS[name]), rows(1503, missing=False)
     model.run(frame[:1500]).save(tmp_path / "saved")
     post = gaussdsl.resume(tmp_path / "saved", frame[1500:])
     for variable in post:
@@ -121,7 +121,7 @@ def test_steps_after_resuming_start_from_the_saved_posterior(name, tmp_path):
 
 
 def test_a_summary_still_shows_collinear_columns(tmp_path, small_batches):
-    frame = rows(1100, gaps=False).assign(w=lambda frame: 0.3 * frame.x + 0.1)
+    frame = rows(1100, missing=False).assign(w=lambda frame: 0.3 * frame.x + 0.1)
     frame.to_parquet(tmp_path / "rows.parquet")
     model = gaussdsl.model("a ~ Flat(); b ~ Flat(); c ~ Flat(); y[i] ~ N(a + b*x[i] + c*w[i], 1)")
     with pytest.raises(gaussdsl.GaussError, match="improper"):
@@ -129,7 +129,7 @@ def test_a_summary_still_shows_collinear_columns(tmp_path, small_batches):
 
 
 def test_a_summary_keeps_the_digits_of_data_far_from_zero(tmp_path, small_batches):
-    frame = rows(1100, gaps=False).assign(y=lambda frame: 1e9 + np.round(frame.y * 64) / 64)
+    frame = rows(1100, missing=False).assign(y=lambda frame: 1e9 + np.round(frame.y * 64) / 64)
     frame.to_parquet(tmp_path / "rows.parquet")
     post = gaussdsl.model("s2 ~ InvGamma(0, 0); m[j] ~ Flat(); y[i] ~ N(m[g[i]], s2)").run(
         tmp_path / "rows.parquet"

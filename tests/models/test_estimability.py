@@ -84,7 +84,7 @@ def test_draws_of_a_variable_that_is_partly_asked_for_leave_out_its_empty_cell()
     assert np.isnan(draws).all(0).tolist() == [[False, False], [False, True]]
 
 
-def test_evidence_is_not_compared_between_worlds_that_leave_different_things_undetermined():
+def test_evidence_is_not_compared_between_hyperparameters_that_leave_different_things_undetermined():
     text = "m[k] ~ Flat() for k in 1..2; z ~ Bernoulli(0.5); y[i] ~ N(m[z + 1], 1); infer z"
     with pytest.raises(gaussdsl.UnsolvableError, match="improper"):
         gaussdsl.model(text).run(y=Y)

@@ -1,1 +1,18 @@
-"""The exact rules in numbers: Gaussian, conjugate and direct blocks, solved in many worlds at once."""
+"""The methods of inference in numbers, each solved for a whole batch of hyperparameter values at once.
+
+To add one, give the compiler a rule for its kind of block, subclass the two classes of `solved.py`, and
+list its solver here.
+"""
+
+from gaussdsl.compiler import ConjugateBlock, GaussianBlock, KnownBlock
+from gaussdsl.numeric.blocks.conjugate import ConjugateSolver
+from gaussdsl.numeric.blocks.gaussian import GaussianSolver
+from gaussdsl.numeric.blocks.known import KnownSolver
+from gaussdsl.numeric.blocks.solved import BlockSolver
+
+# Blocks are solved and drawn in this order, so a change to it changes seeded draws.
+SOLVERS: dict[type, type[BlockSolver]] = {
+    ConjugateBlock: ConjugateSolver,
+    KnownBlock: KnownSolver,
+    GaussianBlock: GaussianSolver,
+}

@@ -12,7 +12,8 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine
-from gaussdsl.families import DISTRIBUTIONS, ClosedForm
+from gaussdsl.families import ClosedForm
+from gaussdsl.families.continuous import NORMAL
 from gaussdsl.numeric.hyper import Maximum
 from gaussdsl.numeric.marginals.marginal import offsets_of
 from gaussdsl.numeric.marginals.segments import Segment
@@ -31,10 +32,10 @@ class Estimate(ClosedForm):
 
 
 def estimated(bound: Bound, maxima: Sequence[Maximum], segment: Segment) -> Segment:
-    """From the segment of a function of fitted values that takes them as known."""
+    """A function of fitted values with its standard error, from the segment that takes them as known."""
     value = np.asarray(segment.law.mean)
     var = (covariance_root(bound, maxima, segment.name)[:, offsets_of(segment)] ** 2).sum(axis=0)
-    law = Estimate(DISTRIBUTIONS["N"], {"mean": value, "var": var.reshape(value.shape)})
+    law = Estimate(NORMAL, {"mean": value, "var": var.reshape(value.shape)})
     return replace(segment, law=law)
 
 

@@ -1,8 +1,7 @@
-"""A part's integrated variables as axes, and its evidence as the density over them."""
+"""Integrating out a part's hyperparameters: its scalars are the axes, and its evidence is the integrand."""
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -11,90 +10,97 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.layout.axes import element
 from gaussdsl.errors import DataError, GaussError, Improper, UnsolvableError, listed
-from gaussdsl.numeric.blocks.cases import Cases
+from gaussdsl.numeric.blocks.cases import Cases, pieces_of
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.hyper import IntegratedScalar, Lattice, integrate
+from gaussdsl.numeric.solving.ancestral import PriorDraws
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.proposals import Proposer
-from gaussdsl.program import Draw
+
+RANGE_CHECK = 20_000_000  # numbers in the draws from a prior that show if it keeps a parameter in range
+
+Bounds = tuple[Floats | float, Floats | float, Floats | float]  # of a support, and the least tail index
 
 
-def integral(blocks: PartSolver, evaluator: Evaluator) -> Lattice:
-    axes = [axis for name in blocks.part.integrated for _, axis in sorted(_axes(name, blocks, evaluator))]
+def integral(solver: PartSolver, evaluator: Evaluator) -> Lattice:
+    """The posterior of the integrated scalars. The `evaluator` holds any fitted values."""
+    found = dict(_axes(solver, evaluator))
+    axes = [found[scalar] for scalar in solver.scalars]
 
     def log_density(points: Floats) -> Floats:
-        return blocks.log_evidence(evaluator, blocks.named(points))
+        return np.asarray(solver.evidence(evaluator, solver.named(points))[0])
 
     try:
-        with blocks.explained():
-            return integrate(log_density, axes, blocks.cost, Proposer(blocks, evaluator, blocks.cost))
+        with solver.explained():
+            return integrate(log_density, axes, solver.cost, Proposer(solver, evaluator, solver.cost))
     except Improper as error:
-        if improper_priors(blocks.bound, blocks.part.names):
+        if improper_priors(solver.bound, solver.part.names):
             raise
-        cause = f"the posterior of {listed(blocks.part.integrated)} has tails too long to integrate"
+        cause = f"the posterior of {listed(solver.part.integrated)} has tails too long to integrate"
         fix = "use less vague priors, such as Exponential(1) or HalfCauchy(1)"
         raise UnsolvableError(cause, error.span, fix) from None
     finally:
-        _refuse_strays(blocks, evaluator)
+        _refuse_out_of_range(solver, evaluator)
 
 
-def _refuse_strays(blocks: PartSolver, evaluator: Evaluator) -> None:
-    """A prior that often puts a parameter out of its range is a mistake, and is not quietly cut short."""
-    bound, names = blocks.bound, blocks.part.integrated
-    strays = list(evaluator.out_of_range)
+def _axes(solver: PartSolver, evaluator: Evaluator) -> Iterator[tuple[tuple[str, int], IntegratedScalar]]:
+    """Each scalar's name and flat offset, with its axis."""
+    bound = solver.bound
+    for name in solver.part.integrated:
+        shape, draws = bound.layout.shape(name), bound.program.variables[name].draws
+        for cases in (Cases(piece, evaluator) for draw in draws for piece in pieces_of(bound, draw)):
+            discrete, span = cases.family.discrete, cases.draw.span
+            offsets = np.arange(math.prod(shape)) if cases.draw.targets[1:] else cases.elements.ravel()
+            for k, low, high, tail_index in np.broadcast(offsets, *_support(cases, bound)):
+                called = element(name, bound.layout.axes(name), np.unravel_index(k, shape))
+                if discrete and not np.isfinite(high):
+                    cause = f"{called} cannot be summed over: its largest value is unknown"
+                    raise UnsolvableError(cause, span)
+                axis = IntegratedScalar(
+                    called, float(low), float(high), discrete, span=span, tail_index=float(tail_index)
+                )
+                yield (name, int(k)), axis
+
+
+def _support(cases: Cases, bound: Bound) -> Bounds:
+    """A prior's support and the least that its tail index can be, as far as its known parameters fix them."""
+    family, nodes = cases.family, cases.draw.params
+    if family.categorical:
+        return 1, len(cases.layout.categories(cases.name)), np.inf
+    known = [p for p in family.parameters if bound.program.depends(nodes[p.name]).isdisjoint(bound.unknown)]
+    all_known = len(known) == len(nodes)
+    if family.normal:
+        return -np.inf, np.inf, np.inf if all_known else -np.inf
+    params = cases.params if all_known else {p.name: cases.parameter(p) for p in known}
+    params = {key: value[0] for key, value in params.items()}
+    return *family.bounds(**params), family.tail_index(**params) if all_known else -np.inf
+
+
+def _refuse_out_of_range(solver: PartSolver, evaluator: Evaluator) -> None:
+    """A prior that often puts a parameter out of its range is a mistake, and is not quietly truncated.
+
+    The search has noted each parameter that left its range. Draws from the prior show if that is common.
+    """
+    bound, program, names = solver.bound, solver.bound.program, solver.part.integrated
+    noted = sorted(evaluator.out_of_range, key=lambda each: each[0].statement.span.start)
     evaluator.out_of_range.clear()
-    if not strays or blocks.part.fitted:
+    if not noted or solver.part.fitted:
         return
-    from gaussdsl.numeric.queries.sampling import Simulator
-
-    count = int(np.clip(20_000_000 // blocks.cost, 10, 1000))
-    simulator = Simulator(bound, {}, np.random.default_rng(0), count)
-    simulator.sampled = bound.program.random.difference(bound.observed)
+    data = {name: bound.evaluator.data(name) for name in bound.observed if name not in program.random}
+    count = int(np.clip(RANGE_CHECK // solver.cost, 10, 1000))
+    latent = program.random.difference(bound.observed)
+    prior = PriorDraws(bound.layout, data, latent, np.random.default_rng(0), count)
     try:
-        drawn = {name: simulator.array(name) for name in names}
+        drawn = evaluator.given({name: prior.array(name) for name in names})
     except GaussError:
         return  # an improper prior is flat on whatever range is allowed
-    for piece, parameter in sorted(strays, key=lambda stray: stray[0].statement.span.start):
-        cases = Cases(piece, evaluator.given(drawn))
-        read = bound.program.depends(cases.draw.params[parameter.name]) & bound.unknown
+    for piece, parameter in noted:
+        cases = Cases(piece, drawn)
+        read = program.depends(cases.draw.params[parameter.name]) & bound.unknown
         try:
-            if read <= set(names):
+            if read.issubset(names):
                 cases.parameter(parameter)
         except DataError as error:
             cause = f"{error.cause}: the prior of {listed(sorted(read))} allows that"
             fix = "use a prior that keeps it in range, such as Uniform(low, high) or HalfNormal(sd=1)"
             raise UnsolvableError(cause, error.span, fix) from None
-
-
-def _axes(name: str, blocks: PartSolver, evaluator: Evaluator) -> Iterator[tuple[int, IntegratedScalar]]:
-    """An axis for each element, with its offset."""
-    layout, shape = blocks.bound.layout, blocks.bound.layout.shape(name)
-    drawn = (piece for piece in layout.pieces(name) if isinstance(piece.statement, Draw))
-    for cases in (Cases(piece, evaluator) for piece in drawn):
-        discrete, span = cases.family.discrete, cases.draw.span
-        elements = np.arange(math.prod(shape)) if cases.draw.targets[1:] else cases.elements.ravel()
-        extents = np.broadcast_arrays(elements, *_extent(cases, blocks.bound))
-        for k, low, high, index in zip(*extents, strict=True):
-            called = element(name, layout.axes(name), np.unravel_index(k, shape))
-            if discrete and not np.isfinite(high):
-                raise UnsolvableError(f"{called} cannot be summed over: its largest value is unknown", span)
-            yield (
-                int(k),
-                IntegratedScalar(
-                    called, float(low), float(high), discrete, span=span, tail_index=float(index)
-                ),
-            )
-
-
-def _extent(cases: Cases, bound: Bound) -> tuple[Any, Any, Any]:
-    """The support and the least that the tail index can be, as far as the known parameters fix them."""
-    family, nodes = cases.family, cases.draw.params
-    if family.name == "Categorical":
-        return 1, len(cases.layout.categories(cases.name)), np.inf
-    known = [p for p in family.parameters if bound.program.depends(nodes[p.name]).isdisjoint(bound.unknown)]
-    fixed = len(known) == len(nodes)
-    if family.name == "N":
-        return -np.inf, np.inf, np.inf if fixed else -np.inf
-    params = cases.params if fixed else {p.name: cases.parameter(p) for p in known}
-    params = {key: value[0] for key, value in params.items()}
-    return *family.bounds(**params), family.tail_index(**params) if fixed else -np.inf

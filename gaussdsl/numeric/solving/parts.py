@@ -1,6 +1,9 @@
 """The posterior of one independent part: its hyperparameters fitted or integrated out, and the rest exact."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,36 +14,79 @@ import numpy as np
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import KnownBlock, Part
-from gaussdsl.families import DISTRIBUTIONS, ClosedForm
+from gaussdsl.families import ClosedForm
+from gaussdsl.families.continuous import NORMAL
 from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks.known import KnownSolver
-from gaussdsl.numeric.blocks.solved import Drawn
+from gaussdsl.numeric.blocks.solved import Drawn, Schedule, Undetermined
 from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.solving.conditional import ConditionalPosterior, PartSolver
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Lattice, Maximum
 
-AFFORDABLE = 100_000_000  # draws times the cost of a world, up to which each draw has a world of its own
+AFFORDABLE = 100_000_000  # draws times the cost of a solve, up to which each draw has its own hyperparameters
+
+Sampler = Callable[[int], Iterator[Drawn]]  # gives so many joint draws
 
 
-class SolvedPart:
-    """`fitted` holds values that were found before, as when the prior is set beside a posterior."""
+class PartPosterior(ABC):
+    """What a result asks of each of its parts. The defaults are those of a part that has no such thing."""
+
+    log_evidence: float
+
+    def __init__(self, bound: Bound, part: Part) -> None:
+        self.bound, self.part = bound, part
+        self.fitted: dict[str, Floats] = {}
+        self.maximum: Maximum | None = None  # of the evidence, if the fitted values were found here
+        self.lattice: Lattice | None = None  # of hyperparameters that the whole part shares
+
+    @property
+    @abstractmethod
+    def cost(self) -> int:
+        """Roughly how many numbers one draw takes."""
+
+    @property
+    @abstractmethod
+    def segments(self) -> list[Segment]:
+        """The marginals of all its unknown elements, with no batch axis."""
+
+    @abstractmethod
+    def sampler(self, rng: np.random.Generator, total: int) -> Sampler:
+        """For `total` draws of its unknowns, which may be taken a few at a time."""
+
+    def conditionals(self) -> Iterator[ConditionalPosterior]:
+        """The exact solutions at the lattice's points, a batch at a time; with no lattice, the only one."""
+        return iter(())
+
+    def undetermined(self) -> list[Undetermined]:
+        return []
+
+    def running(self, schedule: Schedule) -> Iterable[Segment]:
+        """As `BlockPosterior.running`."""
+        return ()
+
+    def raw_estimate(self, name: str) -> Floats | None:
+        """As `BlockPosterior.raw_estimate`."""
+        return None
+
+
+class SolvedPart(PartPosterior):
+    """A part that is solved as a whole: p(x | y) = sum of weight(h) p(x | h, y) over the lattice's points h.
+
+    `fitted` holds values that were found before, as when the prior is set beside a posterior.
+    """
 
     def __init__(self, bound: Bound, part: Part, fitted: Mapping[str, Floats] | None = None) -> None:
-        self.bound, self.part = bound, part
-        self.blocks = PartSolver(bound, part)
-        self.evaluator = bound.evaluator
-        self.maximum: Maximum | None = None
-        self.lattice: Lattice | None = None
-        self.fitted: dict[str, Floats] = {}
+        super().__init__(bound, part)
+        self.blocks, self.evaluator = PartSolver(bound, part), bound.evaluator
         if part.fitted:
             if fitted is None:
                 from gaussdsl.numeric.solving.fits import fit
 
                 self.maximum = fit(self.blocks)
                 fitted = self.maximum.values
-            self.fitted = {fit.name: np.asarray(fitted[fit.name]) for fit in part.fitted}
+            self.fitted = {each.name: np.asarray(fitted[each.name]) for each in part.fitted}
             self.evaluator = self.evaluator.given({name: value[None] for name, value in self.fitted.items()})
         if part.integrated:
             from gaussdsl.numeric.solving.integrals import integral
@@ -55,41 +101,45 @@ class SolvedPart:
     def cost(self) -> int:
         return self.blocks.cost
 
-    def at(self, points: Floats) -> "SolvedPart":
+    def undetermined(self) -> list[Undetermined]:
+        return self.blocks.undetermined
+
+    # The conditional posteriors
+
+    def conditionals(self) -> Iterator[ConditionalPosterior]:
+        return map(self._solve_at, self._batches) if len(self._batches) > 1 else iter([self._only])
+
+    def at(self, points: Floats) -> SolvedPart:
         """This part with its `conditionals` at other values of the integrated scalars."""
         moved = copy(self)
-        moved._batches = [points[rows] for rows in self.blocks.batches(len(points))]
+        moved._batches = self._split(points)
         vars(moved).pop("_only", None)
         return moved
 
     @cached_property
     def _batches(self) -> list[Floats]:
-        """The lattice's points, in as many runs as memory asks for."""
-        points = self.lattice.points if self.lattice else np.zeros((1, 0))
-        return [points[rows] for rows in self.blocks.batches(len(points))]
+        return self._split(self.lattice.points if self.lattice else np.zeros((1, 0)))
 
-    def conditionals(self) -> Iterator[ConditionalPosterior]:
-        """The exact solutions at the lattice's points, a batch at a time."""
-        return map(self._at, self._batches) if self._batches[1:] else iter([self._only])
+    def _split(self, points: Floats) -> list[Floats]:
+        return [points[members] for members in self.blocks.batches(len(points))]
 
     @cached_property
     def _only(self) -> ConditionalPosterior:
-        return self._at(self._batches[0])
+        """If one batch holds every point, its solution is kept."""
+        return self._solve_at(self._batches[0])
 
-    def _at(self, points: Floats) -> ConditionalPosterior:
+    def _solve_at(self, points: Floats) -> ConditionalPosterior:
         return self.blocks.solve(self.evaluator.given(self.blocks.named(points), varied=True))
 
     def over_lattice(self, batches: Sequence[Floats]) -> Floats:
-        """One array for each of `conditionals`, as one with a world for each point."""
+        """One array for each of `conditionals`, as one with a batch member for each point."""
         pairs = zip(batches, self._batches, strict=True)
         return np.concatenate([np.broadcast_to(a, (len(points), *a.shape[1:])) for a, points in pairs])
 
-    def mixed(
-        self, laws: Sequence[ClosedForm], laws_of: Callable[["SolvedPart"], Sequence[ClosedForm]]
-    ) -> Any:
-        """One law for each of `conditionals`, as one that is no longer conditional.
+    def mixed(self, laws: Sequence[ClosedForm], laws_of: Callable[[SolvedPart], Sequence[ClosedForm]]) -> Any:
+        """The mixture over the lattice of one law for each of `conditionals`.
 
-        `laws_of` gives the same for this part `at` other points.
+        `laws_of` gives the same laws for this part `at` other points, where the mixture needs more.
         """
         if self.lattice is None or all(_is_same(law, laws[0]) for law in laws):
             return picked(laws[0], 0)
@@ -105,57 +155,74 @@ class SolvedPart:
         params = {key: self.over_lattice([law.params[key] for law in laws]) for key in laws[0].params}
         return ClosedForm(laws[0].family, params)
 
+    # What is asked of the part
+
     @cached_property
     def segments(self) -> list[Segment]:
         def laws_of(k: int, part: SolvedPart) -> list[ClosedForm]:
             return [conditional.segments()[k].law for conditional in part.conditionals()]
 
-        batches = zip(*(conditional.segments() for conditional in self.conditionals()), strict=True)
-        segments = [
-            replace(same[0], law=self.mixed([each.law for each in same], partial(laws_of, k)), ties=None)
-            for k, same in enumerate(batches)
-        ]
-        axis = 0
-        for name, defined in self.blocks.defined.items():
-            assert self.lattice
-            free, fixed = np.flatnonzero(np.isnan(defined)), np.flatnonzero(~np.isnan(defined))
-            laws = map(self.lattice.marginal, range(axis, axis := axis + len(free)))
-            segments += self._untouched(name) or map(partial(Segment, name), free[:, None], laws)
-            if len(fixed):
-                point = ClosedForm(
-                    DISTRIBUTIONS["N"], {"mean": defined.flat[fixed], "var": np.zeros(len(fixed))}
-                )
-                segments.append(Segment(name, fixed, point))
-        return segments
+        segments = []
+        for k, batches in enumerate(zip(*(each.segments() for each in self.conditionals()), strict=True)):
+            law = self.mixed([segment.law for segment in batches], partial(laws_of, k))
+            segments.append(replace(batches[0], law=law, ties=None))
+        return segments + [each for name in self.part.integrated for each in self._hyperparameter(name)]
 
-    def _untouched(self, name: str) -> list[Segment]:
-        """With nothing observed, a hyperparameter keeps its prior, which has a closed form."""
-        program, draws = self.bound.program, self.bound.program.variables[name].draws
+    def _hyperparameter(self, name: str) -> Iterator[Segment]:
+        """An integrated variable's marginals, with a point mass at each of its baselines."""
+        assert self.lattice
+        if self._keeps_prior(name):
+            block = KnownBlock(tuple(self.bound.program.variables[name].draws))
+            for segment in KnownSolver(self.bound, block, set()).solve(self.evaluator).segments():
+                yield Segment(name, segment.elements, picked(segment.law, 0))
+        else:
+            for axis, (owner, offset) in enumerate(self.blocks.scalars):
+                if owner == name:
+                    yield Segment(name, np.array([offset]), self.lattice.marginal(axis))
+        baseline = self.blocks.baselines[name].ravel()
+        if len(fixed := np.flatnonzero(~np.isnan(baseline))):
+            point_mass = ClosedForm(NORMAL, {"mean": baseline[fixed], "var": np.zeros(len(fixed))})
+            yield Segment(name, fixed, point_mass)
+
+    def _keeps_prior(self, name: str) -> bool:
+        """With nothing observed, a variable with no parents has its prior, which is a closed form."""
+        program = self.bound.program
         known = {draw for block in self.part.blocks_of(KnownBlock) for draw in block.draws}
-        is_root = program.parents(name).isdisjoint(program.random) and set(draws) <= known
-        if not (is_root and set(self.part.names).isdisjoint(self.bound.observed)):
-            return []
-        segments = KnownSolver(self.bound, KnownBlock(tuple(draws)), set()).solve(self.evaluator).segments()
-        return [Segment(name, segment.elements, picked(segment.law, 0)) for segment in segments]
+        is_root = program.parents(name).isdisjoint(program.random)
+        is_unobserved = set(self.part.names).isdisjoint(self.bound.observed)
+        return is_root and is_unobserved and known.issuperset(program.variables[name].draws)
 
-    def sampler(self, rng: np.random.Generator, total: int) -> Callable[[int], Iterator[Drawn]]:
-        """A function that gives so many joint draws of the part's unknowns."""
-
+    def sampler(self, rng: np.random.Generator, total: int) -> Sampler:
         def draw(count: int) -> Iterator[Drawn]:
             if self.lattice is None:
                 yield from self._only.draw(rng, np.zeros(count, int))
                 return
-            if total * self.blocks.cost <= AFFORDABLE:
-                points, worlds = self.lattice.draw(rng, count), np.arange(count)
-            else:
-                chosen, worlds = np.unique(self.lattice.pick(rng, count), return_inverse=True)
+            if total * self.cost <= AFFORDABLE:
+                points, members = self.lattice.draw(rng, count), np.arange(count)
+            else:  # draws share the lattice's own points, so that each is solved once
+                chosen, members = np.unique(self.lattice.pick(rng, count), return_inverse=True)
                 points = self.lattice.logged_points[chosen]
-            yield from ((name, None, values) for name, values in self.blocks.named(points[worlds]).items())
-            yield from self._at(rounded(points)).draw(rng, worlds)
+            yield from ((name, None, values) for name, values in self.blocks.named(points[members]).items())
+            yield from self._solve_at(rounded(points)).draw(rng, members)
 
         return draw
 
+    def running(self, schedule: Schedule) -> Iterator[Segment]:
+        if self.lattice is None:  # else each row changes the lattice's weights
+            for block in self._only.solved:
+                yield from block.running(schedule)
+
+    def raw_estimate(self, name: str) -> Floats | None:
+        """At the hyperparameters that have the most weight."""
+        if self.lattice:
+            mode = self.blocks.named(self.lattice.points[self.lattice.weights.argmax(), None])
+            conditional = self.blocks.solve(self.evaluator.given(mode))
+        else:
+            conditional = self._only
+        estimates = (block.raw_estimate(name) for block in conditional.solved)
+        return next((estimate for estimate in estimates if estimate is not None), None)
+
 
 def _is_same(law: ClosedForm, first: ClosedForm) -> bool:
-    """Whether a law has one world, which is that of the first: no hyperparameter bears on it."""
+    """Whether a law has one batch member, which is that of the first: no hyperparameter bears on it."""
     return law.shape[0] == 1 and all(np.array_equal(law.params[key], first.params[key]) for key in law.params)

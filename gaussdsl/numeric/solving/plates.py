@@ -1,7 +1,11 @@
-"""The posterior of a part whose groups are independent, each integrated on its own."""
+"""The posterior of a part whose groups share no unknown, so that each is integrated on its own.
+
+The compiler's `Plate` is the model of one group. It is bound to each group's rows in turn, and groups whose
+data is the same share one solution.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 
@@ -19,105 +23,113 @@ from gaussdsl.errors import GaussError
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Drawn
 from gaussdsl.numeric.marginals.segments import Segment
-from gaussdsl.numeric.solving.conditional import ConditionalPosterior
-from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.numeric.solving.parts import PartPosterior, Sampler, SolvedPart
 from gaussdsl.progress import progress
 
-Rows = dict[str, Ints]  # of each variable, the cases that are in one group
+Group = dict[str, Ints]  # of each variable, the cases that are in one group
 
 
-class PlatedPart(SolvedPart):
+class PlatedPart(PartPosterior):
     def __init__(self, bound: Bound, part: Part) -> None:
+        super().__init__(bound, part)
         assert part.plate
-        self.bound, self.part, self.plate = bound, part, part.plate
-        self.maximum, self.lattice, self.fitted = None, None, {}
-        layout, scalars = bound.layout, [name for name in part.names if name not in part.plate.lookups]
-        names = {name: _names(layout.axes(name)[0]) for name in scalars}
-        labels = {label: k for k, label in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
-        fix = "give each group a conjugate prior, or let the groups share a parameter"
-        limits.require(len(labels), limits.GROUPS, f"groups to integrate {part.integrated[0]} in", fix=fix)
-        self.cases = {name: Cases(next(layout.pieces(name)), bound.evaluator) for name in part.names}
-        numbers = {name: np.array([labels[label] for label in each], int) for name, each in names.items()}
-        groups = {name: self._groups(name, numbers) for name in part.names}
+        self.plate = part.plate
+        self.cases = {name: Cases(next(bound.layout.pieces(name)), bound.evaluator) for name in part.names}
+        labels, membership = self._membership()
         columns = list(self._columns())
-        self.groups: list[tuple[Rows, list[SolvedPart]]] = []
-        solved: dict[tuple[bytes, ...], list[SolvedPart]] = {}
+        self.solved: list[tuple[Group, SolvedPart]] = []
+        by_data: dict[tuple[bytes, ...], list[SolvedPart]] = {}
         with progress("integrating each group", len(labels)) as advance:
-            for label, number in labels.items():
-                rows: Rows = {name: np.flatnonzero(groups[name] == number) for name in part.names}
-                cells = {n: self._cells(n, owner, values, rows[owner]) for n, owner, values in columns}
-                key = tuple(each.tobytes() for each in cells.values())
-                try:
-                    solved[key] = solved.get(key) or self._solve(cells)
-                except GaussError as error:
-                    raise type(error)(f"in the group {label}, {error.cause}", error.span, error.fix) from None
-                self.groups.append((rows, solved[key]))
+            for number, label in enumerate(labels):
+                group: Group = {name: np.flatnonzero(membership[name] == number) for name in part.names}
+                data = {name: self._in_group(group, name, owner, values) for name, owner, values in columns}
+                key = tuple(values.tobytes() for values in data.values())
+                if key not in by_data:
+                    by_data[key] = self._solve(label, data)
+                self.solved += [(group, each) for each in by_data[key]]
                 advance(1)
-        self.log_evidence = sum(each.log_evidence for _, parts in self.groups for each in parts)
+        self.log_evidence = sum(each.log_evidence for _, each in self.solved)
 
-    def _groups(self, name: str, numbers: dict[str, Ints]) -> Ints:
-        """The number of each case's group, from those of the elements that each group has one of."""
-        cases, lookup = self.cases[name], self.plate.lookups.get(name)
-        if lookup is None:
-            return cases.of(numbers[name][None])[0]
-        return affine.expand(numbers[lookup.name][cases.picks(lookup)[0]], (cases.count,))
+    def _membership(self) -> tuple[list[str], dict[str, Ints]]:
+        """The groups' labels, and for each variable the number of the group that each case is in."""
+        lookups, layout = self.plate.lookups, self.bound.layout
+        own_labels = {name: _labels(layout.axes(name)[0]) for name in self.cases if name not in lookups}
+        labels = list(dict.fromkeys(chain.from_iterable(own_labels.values())))
+        what = f"groups to integrate {self.part.integrated[0]} in"
+        fix = "give each group a conjugate prior, or let the groups share a parameter"
+        limits.require(len(labels), limits.GROUPS, what, fix=fix)
+        number = {label: k for k, label in enumerate(labels)}
+        numbers = {
+            name: np.array([number[label] for label in each], int) for name, each in own_labels.items()
+        }
+        membership = {name: self.cases[name].of(each[None])[0] for name, each in numbers.items()}
+        for name, lookup in lookups.items():
+            cases = self.cases[name]
+            membership[name] = affine.expand(numbers[lookup.name][cases.picks(lookup)[0]], (cases.count,))
+        return labels, membership
 
     def _columns(self) -> Iterator[tuple[str, str, Floats]]:
-        """Each input or observed variable of a group, its owner, and its value in each case of the owner."""
+        """The data of a group's model: each name, the variable whose cases it follows, and its values."""
         bound = self.bound
         for name, (draw, node) in self.plate.inputs.items():
             cases = self.cases[draw.targets[0].name]
-            values = cases.flat(bound.evaluator.numbers(node, cases.scope))[0]
+            values = cases.numbers(node)[0]
             yield name, cases.name, affine.expand(values, (cases.count, *values.shape[1:]))
-        for name in set(self.part.names).intersection(bound.observed):
-            values = self.cases[name].of(bound.evaluator.data(name))[0].copy()
-            values[len(values) if bound.until is None else bound.until :] = np.nan
-            yield name, name, values
+        for name, cases in self.cases.items():
+            if name in bound.observed:
+                values = cases.of(bound.evaluator.data(name))[0].copy()
+                if bound.until is not None:
+                    values[bound.until :] = np.nan
+                yield name, name, values
+            elif name in self.plate.lookups and bound.program.descendants(name).isdisjoint(self.cases):
+                yield name, name, np.full((cases.count, *cases.own), np.nan)  # it only counts the rows
 
-    def _cells(self, name: str, owner: str, values: Floats, rows: Ints) -> Floats:
+    def _in_group(self, group: Group, name: str, owner: str, values: Floats) -> Floats:
         """A group with no rows borrows one, with nothing observed in it."""
-        cells = values[rows] if len(rows) else values[:1] * (np.nan if name == owner else 1)
-        return cells if owner in self.plate.lookups else cells.reshape(cells.shape[1:])
+        rows = group[owner]
+        if len(rows):
+            values = values[rows]
+        else:
+            values = np.full_like(values[:1], np.nan) if name == owner else values[:1]
+        return values if owner in self.plate.lookups else values.reshape(values.shape[1:])
 
-    def _solve(self, cells: dict[str, Floats]) -> list[SolvedPart]:
-        table = Table("the group", tuple(cells), cells, {}, {}, None)
-        bound = bind(self.plate.program.graph, Dataset((table,) if cells else ()), prior=True, given=cells)
-        return [SolvedPart(bound, part) for part in bound.plan.parts]
+    def _solve(self, label: str, data: dict[str, Floats]) -> list[SolvedPart]:
+        tables = (Table("the group", tuple(data), data, {}, {}, None),) if data else ()
+        try:
+            bound = bind(self.plate.program.graph, Dataset(tables), prior=True, given=self.bound.observed)
+            return [SolvedPart(bound, part) for part in bound.plan.parts]
+        except GaussError as error:
+            error.cause = f"in the group {label}, {error.cause}"
+            raise
 
-    def _whole(self, name: str, rows: Rows, elements: Ints | None) -> Ints:
-        """A group's elements as the whole variable's."""
-        ours = self.cases[name].elements[rows[name]].ravel()
+    def _elements(self, group: Group, name: str, elements: Ints | None) -> Ints:
+        """Some elements of a variable in a group's model, as those of the whole variable."""
+        ours = self.cases[name].elements[group[name]].ravel()
         return ours if elements is None else ours[elements]
 
     @property
     def cost(self) -> int:
-        return sum(each.cost for _, parts in self.groups for each in parts)
-
-    def conditionals(self) -> Iterator[ConditionalPosterior]:
-        return iter(())
+        return sum(each.cost for _, each in self.solved)
 
     @cached_property
     def segments(self) -> list[Segment]:
         return [
-            Segment(s.name, self._whole(s.name, rows, s.elements).reshape(s.law.shape or 1), s.law)
-            for rows, parts in self.groups
-            for part in parts
+            Segment(s.name, self._elements(group, s.name, s.elements).reshape(s.law.shape or 1), s.law)
+            for group, part in self.solved
             for s in part.segments
-            if len(rows[s.name])
+            if len(group[s.name])
         ]
 
-    def sampler(self, rng: np.random.Generator, total: int) -> Callable[[int], Iterator[Drawn]]:
-        samplers = [(rows, each.sampler(rng, total)) for rows, parts in self.groups for each in parts]
-
+    def sampler(self, rng: np.random.Generator, total: int) -> Sampler:
         def draw(count: int) -> Iterator[Drawn]:
-            for rows, sampler in samplers:
-                for name, elements, values in sampler(count):
-                    if len(rows[name]):
-                        whole = self._whole(name, rows, elements).ravel()
-                        yield name, whole, values.reshape(count, math.prod(values.shape[1:]))
+            for group, part in self.solved:
+                for name, elements, values in part.sampler(rng, total)(count):
+                    if len(group[name]):
+                        flat = values.reshape(count, math.prod(values.shape[1:]))
+                        yield name, self._elements(group, name, elements).ravel(), flat
 
         return draw
 
 
-def _names(axis: Axis) -> list[str]:
+def _labels(axis: Axis) -> list[str]:
     return [axis.name(position) for position in axis.positions]

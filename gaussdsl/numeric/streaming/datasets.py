@@ -6,16 +6,15 @@ from dataclasses import replace
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.continuing import row_variables, without_spares
 from gaussdsl.data.dataset import Dataset, columns, only
-from gaussdsl.data.sources import Opened
+from gaussdsl.data.sources import OpenedSource
 from gaussdsl.language import Graph
 from gaussdsl.program import roles
 
 STORED_WHOLE = 1000  # rows, up to which nothing is gained by compressing them
 
 
-def summarise(graph: Graph, dataset: Dataset, streamed: Sequence[Opened]) -> Dataset | None:
-    """With the streamed rows, and any earlier ones in the same columns, as a summary."""
-    from gaussdsl.numeric.streaming.cluster import reduced
+def summarise(graph: Graph, dataset: Dataset, streamed: Sequence[OpenedSource]) -> Dataset | None:
+    """With the streamed rows, and any earlier ones in the same columns, as a summary; or None."""
     from gaussdsl.numeric.streaming.compress import CompressedRows, Compressor
 
     sample = next(each.first for each in streamed if each.rest)
@@ -33,7 +32,7 @@ def summarise(graph: Graph, dataset: Dataset, streamed: Sequence[Opened]) -> Dat
             yield from compressor.resumed(table, dataset.summary)
         for each in streamed:
             if each.data.is_dask:
-                yield from reduced(each, compressor, sample)
+                yield from compressor.on_cluster(each, sample)
             else:
                 yield from (compressor.compress(table) for table in each.batches() if table.rows)
 
@@ -49,14 +48,13 @@ def compressed(bound: Bound) -> Dataset:
     summary = dataset.summary
     for table in dataset.tables:
         rows = table if table.rows else only(table, names)
-        if not columns(rows) & roles(bound.program).outcomes or (
-            summary and summary.columns != columns(rows)
-        ):
+        has_outcomes = columns(rows) & roles(bound.program).outcomes
+        if not has_outcomes or (summary and summary.columns != columns(rows)):
             continue
         rows, rest = replace(rows, rows=rows.length), only(table, columns(table) - columns(rows))
         others = tuple(filter(columns, (rest if each is table else each for each in dataset.tables)))
         compressor = Compressor.of(bound.program.graph, Dataset(others, dataset.index), rows)
         if compressor and (summary or (rows.length > STORED_WHOLE and compressor.gains(rows))):
-            short, merged = compressor.merge(compressor.resumed(rows, summary))
-            return replace(dataset, tables=(*others, short), summary=merged)
+            stand_ins, merged = compressor.merge(compressor.resumed(rows, summary))
+            return replace(dataset, tables=(*others, stand_ins), summary=merged)
     return dataset
