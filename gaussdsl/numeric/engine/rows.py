@@ -238,7 +238,7 @@ class SparseRows:
     def by_group(self, values: Array) -> Floats:
         """The sums (B, groups) of a number for each row."""
         if self.groups > 1:
-            return np.array([np.bincount(self.group, row, self.groups) for row in values])
+            return np.array([np.bincount(self.group, row, self.groups) for row in values], float)
         if values.dtype == bool and len(values) == 1:
             return np.full((1, 1), float(np.count_nonzero(values)))
         return values.sum(1, float, keepdims=True)
