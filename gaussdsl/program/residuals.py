@@ -134,12 +134,6 @@ def uncertain_references(program: Program, statement: Statement) -> list[Ref]:
     return [ref for ref in statement.references if program.depends(replace(ref, subscripts=()))]
 
 
-def stacked_means(program: Program, statement: Statement) -> tuple[Expr, ...]:
-    """The parts of the mean in `[a, b] ~ N([m, n], S)`, which may differ in length. Else none."""
-    mean = program.normal_mean(statement)
-    return mean.items if len(statement.targets) > 1 and isinstance(mean, ex.Vector) else ()
-
-
 def confounded_axes(program: Program, name: str, terms: Iterable[str]) -> list[int]:
     """The axes of an effect without which it has the same factors as one of some other `terms`.
 

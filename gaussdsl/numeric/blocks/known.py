@@ -45,7 +45,9 @@ class KnownPosterior(BlockPosterior):
         return self._segments
 
     def draw(self, rng: np.random.Generator, members: Ints) -> Iterable[Drawn]:
-        return ((each.name, each.elements, draw_from(each.law, rng, members)) for each in self._segments)
+        return (
+            (each.name, each.elements, draw_from(each.closed_form, rng, members)) for each in self._segments
+        )
 
 
 class KnownSolver(BlockSolver):

@@ -26,7 +26,7 @@ from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.sufficient import binned
 from gaussdsl.numeric.engine import Aliasing, Rows
 from gaussdsl.program import Define, Draw, Expr, Observe, Statement, written
-from gaussdsl.program.residuals import stacked_means
+from gaussdsl.program.partitions import mean_blocks
 
 EXACT = np.zeros((1, 1))  # the variance of a row with no noise
 NO_COLUMNS = np.zeros(0, int)
@@ -270,7 +270,7 @@ def _means(statement: Statement) -> tuple[Expr, ...]:
 
 
 def _mean(statement: Statement, scope: Scope, evaluator: Evaluator) -> Value:
-    if parts := stacked_means(evaluator.program, statement):
+    if isinstance(statement, Draw) and len(statement.targets) > 1 and (parts := mean_blocks(statement)):
         return _stacked([evaluator.evaluate(part, scope) for part in parts], scope)
     return evaluator.evaluate(evaluator.program.normal_mean(statement), scope)
 

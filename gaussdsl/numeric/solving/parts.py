@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import KnownBlock, Part
-from gaussdsl.families import ClosedForm
+from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.continuous import NORMAL
 from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks.known import KnownSolver
@@ -136,7 +136,7 @@ class SolvedPart(PartPosterior):
         pairs = zip(batches, self._batches, strict=True)
         return np.concatenate([np.broadcast_to(a, (len(points), *a.shape[1:])) for a, points in pairs])
 
-    def mixed(self, laws: Sequence[ClosedForm], laws_of: Callable[[SolvedPart], Sequence[ClosedForm]]) -> Any:
+    def mixed(self, laws: Sequence[ClosedForm], laws_of: Callable[[SolvedPart], Sequence[ClosedForm]]) -> Law:
         """The mixture over the lattice of one law for each of `conditionals`.
 
         `laws_of` gives the same laws for this part `at` other points, where the mixture needs more.
@@ -160,11 +160,11 @@ class SolvedPart(PartPosterior):
     @cached_property
     def segments(self) -> list[Segment]:
         def laws_of(k: int, part: SolvedPart) -> list[ClosedForm]:
-            return [conditional.segments()[k].law for conditional in part.conditionals()]
+            return [conditional.segments()[k].closed_form for conditional in part.conditionals()]
 
         segments = []
         for k, batches in enumerate(zip(*(each.segments() for each in self.conditionals()), strict=True)):
-            law = self.mixed([segment.law for segment in batches], partial(laws_of, k))
+            law = self.mixed([segment.closed_form for segment in batches], partial(laws_of, k))
             segments.append(replace(batches[0], law=law, ties=None))
         return segments + [each for name in self.part.integrated for each in self._hyperparameter(name)]
 
@@ -174,7 +174,7 @@ class SolvedPart(PartPosterior):
         if self._keeps_prior(name):
             block = KnownBlock(tuple(self.bound.program.variables[name].draws))
             for segment in KnownSolver(self.bound, block, set()).solve(self.evaluator).segments():
-                yield Segment(name, segment.elements, picked(segment.law, 0))
+                yield Segment(name, segment.elements, picked(segment.closed_form, 0))
         else:
             for axis, (owner, offset) in enumerate(self.blocks.scalars):
                 if owner == name:
