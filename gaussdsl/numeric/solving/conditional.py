@@ -89,8 +89,8 @@ class PartSolver:
         for name, baseline in self.baselines.items():
             values[name] = np.full((len(points), *baseline.shape[1:]), np.nan, points.dtype)
             rounded(values[name])[:] = baseline
-        for (name, offset), column in zip(self.scalars, points.T, strict=False):
-            values[name].flat[offset :: self.baselines[name].size] = column
+        for (name, offset), column in zip(self.scalars, points.T, strict=True):
+            values[name].reshape(len(points), self.baselines[name].size)[:, offset] = column
         return values
 
     # The evidence, for a search
@@ -116,8 +116,8 @@ class PartSolver:
                 self._was_feasible |= bool((conditional.log_evidence > -np.inf).any())
                 found[0, members] = conditional.log_evidence
                 for block, solved in zip(self.blocks, conditional.solved, strict=True):
-                    if block.is_gaussian and solved.normal:
-                        found[1, members], found[2, members] = solved.normal.dof.T, solved.normal.squares.T
+                    if block.is_gaussian and (normal := solved.normal):
+                        found[1, members], found[2, members] = normal.dof[:, 0], normal.squares[:, 0]
         return found
 
     def _evidence_despite(
@@ -166,9 +166,8 @@ class PartSolver:
         program = self.bound.program
         operands = program.variables[name].statements[-1].operands
         varied = [node for node in operands if program.depends(node) & self.hypers]
-        return (
-            name in self.bound.observed and not has_indices(*varied) and set(varied).isdisjoint(operands[:1])
-        )
+        in_mean = not set(varied).isdisjoint(operands[:1])
+        return name in self.bound.observed and not (in_mean or has_indices(*varied))
 
     def batches(self, size: int) -> Iterator[slice]:
         """Runs of members that fit in memory. A block's limit may rise once it has been solved."""

@@ -92,14 +92,16 @@ def _require_fittable(solver: PartSolver, unknowns: Sequence[FittedParameter]) -
 def _evidence(solver: PartSolver, values: Mapping[str, Floats]) -> ScaledEvidence:
     if not solver.part.integrated:
         return ScaledEvidence(*solver.evidence(solver.bound.evaluator, values))
-    log_evidence = np.full(len(next(iter(values.values()))), np.nan)
-    for k in range(len(log_evidence)):
-        member = {name: value[k, None] for name, value in values.items()}
-        try:
-            log_evidence[k] = integral(solver, solver.bound.evaluator.given(member, varied=True)).log_evidence
-        except UnsolvableError as error:
-            log_evidence[k] = -np.inf if isinstance(error, NoFeasiblePoint) else np.nan
-    return ScaledEvidence(log_evidence)
+    size = len(next(iter(values.values())))
+    members = ({name: value[k, None] for name, value in values.items()} for k in range(size))
+    return ScaledEvidence(np.array([_integrated_evidence(solver, member) for member in members]))
+
+
+def _integrated_evidence(solver: PartSolver, values: Mapping[str, Floats]) -> float:
+    try:
+        return integral(solver, solver.bound.evaluator.given(values, varied=True)).log_evidence
+    except UnsolvableError as error:
+        return -np.inf if isinstance(error, NoFeasiblePoint) else np.nan
 
 
 # Probes of the variances

@@ -10,12 +10,13 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.layout.axes import element
 from gaussdsl.errors import DataError, GaussError, Improper, UnsolvableError, listed
-from gaussdsl.numeric.blocks.cases import Cases, pieces_of
+from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.hyper import IntegratedScalar, Lattice, integrate
 from gaussdsl.numeric.solving.ancestral import PriorDraws
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.proposals import Proposer
+from gaussdsl.program import Draw
 
 RANGE_CHECK = 20_000_000  # numbers in the draws from a prior that show if it keeps a parameter in range
 
@@ -47,8 +48,8 @@ def _axes(solver: PartSolver, evaluator: Evaluator) -> Iterator[tuple[tuple[str,
     """Each scalar's name and flat offset, with its axis."""
     bound = solver.bound
     for name in solver.part.integrated:
-        shape, draws = bound.layout.shape(name), bound.program.variables[name].draws
-        for cases in (Cases(piece, evaluator) for draw in draws for piece in pieces_of(bound, draw)):
+        shape, pieces = bound.layout.shape(name), bound.layout.pieces(name)
+        for cases in (Cases(piece, evaluator) for piece in pieces if isinstance(piece.statement, Draw)):
             discrete, span = cases.family.discrete, cases.draw.span
             offsets = np.arange(math.prod(shape)) if cases.draw.targets[1:] else cases.elements.ravel()
             for k, low, high, tail_index in np.broadcast(offsets, *_support(cases, bound)):
