@@ -96,11 +96,10 @@ class Formulas:
         self.name, self.family, self.given = answer.name, answer.family, answer.given
         program = derivation._translator.program
         # The page has a Dirichlet's generic component, but the model has it as a vector.
-        is_simplex = (
-            self.family and self.name in program.random and program.variables[self.name].family.simplex
-        )
-        self._categories = answer.plate[-1] if is_simplex else None
-        self.indices: tuple[sp.Symbol, ...] = tm.indices(answer.plate[:-1] if is_simplex else answer.plate)
+        is_simplex = self.name in program.random and program.variables[self.name].family.simplex
+        self._categories = answer.plate[-1] if is_simplex and self.family else None
+        plate = answer.plate[:-1] if self._categories else answer.plate
+        self.indices: tuple[sp.Symbol, ...] = tm.indices(plate)
 
     def _exported(self, term: Term) -> Term:
         export = self._derivation._in_full
@@ -235,9 +234,8 @@ class Derivation(Mapping[str, Formulas]):
                 result.log_evidence = float(_number(found.evidence, (), evaluator))
         except NoValue as reason:
             if reason.name in translator.names.vague:
-                raise UnsolvableError(
-                    "these formulas are a limit, for the chain's flat priors", fix=RUN
-                ) from None
+                cause = "these formulas are a limit, for the chain's flat priors"
+                raise UnsolvableError(cause, fix=RUN) from None
             raise DataError(f"the formulas cannot be worked out: {reason}") from None
         if not result and found.evidence is None:
             raise UnsolvableError("this model has no closed form to work out", fix=RUN)

@@ -92,9 +92,8 @@ class ConjugateUpdate:
         target, plate = child.draw.targets[0], self.translator.plate(child.draw)
         y, indicator = self.translator.term(target), observed_indicator(self.translator, target.name, plate)
         y = y if y.is_commutative else tm.entry(y, *tm.indices(self.categories))
-        self.log_base += tm.total(
-            masked(child.pair.log_base(self.ops, y, multiplier, **others), indicator), plate
-        )
+        free_of_theta = child.pair.log_base(self.ops, y, multiplier, **others)
+        self.log_base += tm.total(masked(free_of_theta, indicator), plate)
         grouping = Grouping(plate, parent, self.plate)
         indicator = tm.substitute(indicator, grouping.renaming)
         for k, statistic in enumerate(child.pair.statistics(self.ops, y, multiplier, **others)):
@@ -114,9 +113,8 @@ class ConjugateUpdate:
         is_bare = isinstance(varying, tm.At | tm.Delta)
         total = grouping.total(indicator * varying if is_bare else masked(varying, indicator))
         if self.categories:
-            total = named_total(
-                total, "n", "the count in the category", self.plate + self.categories, self.names
-            )
+            plate = self.plate + self.categories
+            total = named_total(total, "n", "the count in the category", plate, self.names)
         elif self.plate and isinstance(total, tm.Total):
             stem, mark = (tm.base(varying).name, "total") if is_bare else ("T", "")
             words = say("the total of {} in the group", varying)
@@ -248,10 +246,8 @@ class ConjugateUpdate:
         if fresh and any(isinstance(place, tm.At) for place in tm.subscripts(parent)):
             parent, plate = self.theta, self.plate  # one in each group
         others = {key: at_new_draw(value, fresh) for key, value in others.items()}
-        ops = SymbolicOps(self.names, self.categories, plate)
-        family, params = child.pair.predictive(
-            ops, self._posterior_at(parent), at_new_draw(multiplier, fresh), **others
-        )
+        ops, multiplier = SymbolicOps(self.names, self.categories, plate), at_new_draw(multiplier, fresh)
+        family, params = child.pair.predictive(ops, self._posterior_at(parent), multiplier, **others)
         if family.rank or family.categorical:
             plate += self.categories
         symbol = tm.substitute(self.translator.term(draw.targets[0]), fresh)
@@ -306,10 +302,8 @@ def untouched_prior(draw: Draw, translator: Translator) -> Answer:
     categories, params = generic_parameters(draw, translator)
     answer = Answer(draw.targets[0].name, translator.term(draw.targets[0]), plate + categories)
     describe(answer, draw.distribution, params, SymbolicOps(names, categories, plate))
-    answer.lines = [
-        replace(_distributed(answer.symbol, answer), plate=plate),
-        *moment_lines(answer, (), names),
-    ]
+    law = replace(_distributed(answer.symbol, answer), plate=plate)
+    answer.lines = [law, *moment_lines(answer, (), names)]
     return answer
 
 

@@ -15,9 +15,7 @@ from gaussdsl.symbolic.terms import ZERO, NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
 NOT_LINEAR = "it is not a linear function of jointly normal variables"
-JointNormal = tuple[
-    GaussianAnswers, tuple[str, ...]
-]  # a Gaussian block's posterior, given these hyperparameters
+JointNormal = tuple[GaussianAnswers, tuple[str, ...]]  # a block's posterior, given these hyperparameters
 
 
 def derived_answer(

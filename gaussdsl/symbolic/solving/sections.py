@@ -1,7 +1,7 @@
 """The sections of a derivation that no one solver writes: the model, and what stands in for a closed form."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 import sympy as sp
@@ -32,12 +32,7 @@ def model_section(translator: Translator) -> Section:
 def _as_written(statement: Statement, translator: Translator) -> list[Line]:
     """The line for a `~`, an `=` or a constraint. Other statements have none."""
     plate, written = translator.plate(statement), translator.as_written
-    left = tuple(
-        tm.at(
-            translator.symbol(target.name, len(target.subscripts)), *map(translator.term, target.subscripts)
-        )
-        for target in statement.targets
-    )
+    left = tuple(translator.element(t.name, *map(translator.term, t.subscripts)) for t in statement.targets)
     if isinstance(statement, Draw):
         params = {key: written(value) for key, value in statement.written.items()}
         return [Equation(Of("", left), DistributionTerm(statement.distribution.name, params), "", "~", plate)]
@@ -68,7 +63,7 @@ def stop_section(*lines: Line) -> Section:
 
 
 def density_section(
-    names: Iterable[str], known: frozenset[str], reason: str, translator: Translator
+    names: Collection[str], known: frozenset[str], reason: str, translator: Translator
 ) -> Section:
     """Why some variables have no closed form, and their log posterior up to a constant if that has one."""
     program = translator.program

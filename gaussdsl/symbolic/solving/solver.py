@@ -27,15 +27,15 @@ from gaussdsl.symbolic.solving.derived import JointNormal, derived_answer
 from gaussdsl.symbolic.terms import ZERO, NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
+SAMPLED = say("There is no closed form; gaussdsl run draws it given its parents.")
+
 
 @dataclass
 class ModelFormulas:
     """All that is derived for a model, before it is set on a page."""
 
     answers: dict[str, Answer]
-    evidence: (
-        Term | None
-    )  # on the log scale; any variable that is not conjugate is still to be integrated out
+    evidence: Term | None  # on the log scale, and before any variable that is not conjugate is integrated out
     statements: Section
     steps: list[Working]
     results: list[Section]
@@ -52,10 +52,9 @@ class GaussianFormulas(BlockFormulas):
 
 
 def solve_gaussian(block: GaussianBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
-    posterior = _eliminated(block, known, translator)
-    joint = GaussianAnswers(posterior, translator.seen(known))
+    joint = GaussianAnswers(_eliminated(block, known, translator), translator.seen(known))
     evidence, remarks = joint.evidence()
-    return _with_normal_unknowns(BlockFormulas(evidence=evidence, remarks=remarks), posterior, joint)
+    return _with_normal_unknowns(BlockFormulas(evidence=evidence, remarks=remarks), joint)
 
 
 def solve_conjugate(block: ConjugateBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
@@ -64,9 +63,8 @@ def solve_conjugate(block: ConjugateBlock, known: frozenset[str], translator: Tr
         return ConjugateUpdate(block, known, translator, None).formulas()
     posterior = _eliminated(block.scaled, known, translator)
     update = ConjugateUpdate(block, known, translator, posterior)
-    return _with_normal_unknowns(
-        update.formulas(), posterior, GaussianAnswers(posterior, translator.seen(known), update.student)
-    )
+    joint = GaussianAnswers(posterior, translator.seen(known), update.student)
+    return _with_normal_unknowns(update.formulas(), joint)
 
 
 def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
@@ -91,17 +89,15 @@ def _eliminated(block: GaussianBlock, known: frozenset[str], translator: Transla
     return (ChainPosterior if is_chain else PlatePosterior)(block, known, translator)
 
 
-def _with_normal_unknowns(
-    found: BlockFormulas, posterior: SymbolicPosterior, joint: GaussianAnswers
-) -> GaussianFormulas:
+def _with_normal_unknowns(found: BlockFormulas, joint: GaussianAnswers) -> GaussianFormulas:
     """A block's formulas so far, and those of its normal unknowns."""
     return GaussianFormulas(
         answers=found.answers + joint.answers(),
-        evidence=found.evidence if posterior.normalised else None,
+        evidence=found.evidence if joint.posterior.normalised else None,
         remarks=found.remarks,
-        before=posterior.sections + joint.vectors(),
+        before=joint.posterior.sections + joint.vectors(),
         after=found.after + joint.predictives(),
-        steps=[posterior.working, *found.steps],
+        steps=[joint.posterior.working, *found.steps],
         joint=joint,
     )
 
@@ -116,14 +112,11 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
     parts: list[BlockFormulas] = []
     joints: list[JointNormal] = []
     if refusal:
-        parts.append(
-            BlockFormulas(before=[sections.density_section(program.variables, observed, refusal, translator)])
-        )
+        density = sections.density_section(program.variables, observed, refusal, translator)
+        parts.append(BlockFormulas(before=[density]))
     for part in plan.parts:
-        blocks = list(_solved_blocks(part, translator))
-        joints += [
-            (each.joint, part.hyperparameters) for each in blocks if isinstance(each, GaussianFormulas)
-        ]
+        blocks, given = list(_solved_blocks(part, translator)), part.hyperparameters
+        joints += [(each.joint, given) for each in blocks if isinstance(each, GaussianFormulas)]
         parts.append(_with_hyperparameters(_joined(blocks), part, translator))
     found = _joined(parts)
 
@@ -134,11 +127,7 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
         if name in program.derived:
             answers[name] = derived_answer(name, answers, joints, translator)
         else:
-            answers[name] = Answer(name, sp.Symbol(name))
-            if name in plan.sampled:
-                answers[name].lines = [
-                    say("There is no closed form; gaussdsl run draws it given its parents.")
-                ]
+            answers[name] = Answer(name, sp.Symbol(name), lines=[SAMPLED] if name in plan.sampled else [])
 
     results = [*found.before, *sections.answer_sections(answers.values(), translator), *found.after]
     if observed and found.evidence is not None and not plan.integrated and not program.fits:
@@ -186,10 +175,8 @@ def _declined(block: Block, known: frozenset[str], reason: str, translator: Tran
     if isinstance(gaussian, GaussianBlock):
         with suppress(NoFormula):
             answers, lines = full_conditionals(gaussian, known, translator)
-            why = say(
-                "The marginals have no closed form, since {}. gaussdsl run gives them as numbers.", reason
-            )
-            return BlockFormulas(answers, before=[sections.stop_section(why, *lines)])
+            why = "The marginals have no closed form, since {}. gaussdsl run gives them as numbers."
+            return BlockFormulas(answers, before=[sections.stop_section(say(why, reason), *lines)])
     reason += "; gaussdsl run gives the numbers"
     return BlockFormulas(before=[sections.density_section(block.names, known, reason, translator)])
 

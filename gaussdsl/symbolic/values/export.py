@@ -161,14 +161,14 @@ class Exporter:
         if term.range in self._unrolled:
             return sp.Add(*(self._export(tm.substitute(body, {index: k})) for k in sp.Range(low, high + 1)))
         if not term.is_commutative:
-            return self._export_matrix_sum(term)
+            return self._matrix_sum(term)
         if isinstance(body, tm.Trace) and body.args[0].is_Mul:
             u, *factors, v = body.args[0].args  # the sum of u' M v is the trace of M (the sum of v u')
             if not tm.varies(middle := sp.Mul(*factors), (term.range,)) and tm.shape(v)[1] == 1:
                 return self._export(tm.Trace(middle * tm.Total(v * u, *term.range)))
         return None
 
-    def _export_matrix_sum(self, term: Term) -> Term:
+    def _matrix_sum(self, term: Term) -> Term:
         """sympy cannot add a `Sum` to a matrix. The sum of u[i] v[i]' is U' V; others go entry by entry."""
         body, over = term.args[0], term.range
         rows, columns = tm.shape(body)
@@ -177,9 +177,8 @@ class Exporter:
             written = {each: value for each, value in values.items() if isinstance(value, tm.WrittenMatrix)}
             body = tm.multiplied_out(tm.substitute(body, written))
             entries = (tm.entry(body, ONE + k, ONE + l) for k in range(rows) for l in range(columns))
-            return sp.ImmutableMatrix(
-                rows, columns, [self._export(tm.total(each, (over,))) for each in entries]
-            )
+            sums = [self._export(tm.total(each, (over,))) for each in entries]
+            return sp.ImmutableMatrix(rows, columns, sums)
         scalars, arrays = tm.unbracketed(body).args_cnc()
         if len(arrays) <= 2 and tm.shape(arrays[0])[1] == 1 and over.low == 1:
             u, v = stacked(Transposed(arrays[0]), over), stacked(sp.Mul(*scalars, *arrays[1:]), over)
@@ -278,10 +277,12 @@ def _log_gamma(x: Term) -> Term:
 
 def _guarded(ratio: Term) -> Term:
     """An empty group's average is taken as 0. It has no weight, but 0/0 would spread."""
-    factors = sp.Mul.make_args(ratio)
-    return sp.Mul(
-        *(1 / (f.base + tm.Delta(f.base, tm.ZERO)) if f.is_Pow and f.exp == -1 else f for f in factors)
-    )
+
+    def nonzero(factor: Term) -> Term:
+        is_divisor = factor.is_Pow and factor.exp == -1
+        return 1 / (factor.base + tm.Delta(factor.base, tm.ZERO)) if is_divisor else factor
+
+    return sp.Mul(*map(nonzero, sp.Mul.make_args(ratio)))
 
 
 def _indicator(condition: Term) -> Term:
