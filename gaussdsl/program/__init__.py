@@ -9,22 +9,24 @@ from gaussdsl.language import (
     Dim,
     Draw,
     Expr,
+    Graph,
     Index,
     Loop,
     Observe,
     Ref,
     Shape,
     Statement,
+    build,
     expressions,
 )
 from gaussdsl.language.names import nearest, passing, written
-from gaussdsl.language.settings import named_sizes
+from gaussdsl.language.settings import ModelSource, named_sizes
 from gaussdsl.program.dims import IndexSet, Use, rank_words
 from gaussdsl.program.program import Program, typed, typed_without_data
 from gaussdsl.program.roles import roles
 
 __all__ = [
-    "FUNCTIONS", "Define", "Dim", "Draw", "Expr", "Index", "IndexSet", "Loop", "Observe", "Program", "Ref",
-    "Shape", "Statement", "Use", "expressions", "named_sizes", "nearest", "passing", "rank_words", "roles",
-    "typed", "typed_without_data", "written",
+    "FUNCTIONS", "Define", "Dim", "Draw", "Expr", "Graph", "Index", "IndexSet", "Loop", "ModelSource",
+    "Observe", "Program", "Ref", "Shape", "Statement", "Use", "build", "expressions", "named_sizes",
+    "nearest", "passing", "rank_words", "roles", "typed", "typed_without_data", "written",
 ]  # fmt: skip

@@ -193,12 +193,10 @@ class GaussianPosterior(BlockPosterior):
 
     # Linear combinations: `count` sums, each of some `terms` in the columns
 
-    def law_of_sum(
-        self, offset: Floats, terms: Sequence[Entries], count: int, group: Ints | slice = slice(1)
-    ) -> ClosedForm:
+    def law_of_sum(self, terms: Sequence[Entries], count: int, group: Ints | slice = slice(1)) -> ClosedForm:
         """Of sums that each stay within one group."""
         mean, var = self.solution.moments(terms, count)
-        return _marginal_law(mean + offset, var, self._student_of(group), is_log=False)
+        return _marginal_law(mean, var, self._student_of(group), is_log=False)
 
     def moments(self, terms: Sequence[Entries], count: int, joint: bool) -> tuple[Floats, Floats]:
         """The means of sums, and their variances or their `joint` covariance, over any number of groups."""

@@ -19,7 +19,7 @@ from gaussdsl.numeric.queries.linear_combinations import LinearCombination
 from gaussdsl.numeric.queries.probabilities import Indicator, indicator_law
 from gaussdsl.numeric.queries.query import DerivedQuery, depends_on_rounding
 from gaussdsl.numeric.queries.sampling import DRAWS, joint_draws
-from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.numeric.solving.parts import PartPosterior, SolvedPart
 from gaussdsl.program.identities import has_kink, is_inequality
 
 MAX_INTEGRATED = 100  # elements, where each one's quantiles take a quadrature of their own
@@ -27,7 +27,7 @@ MANY_ELEMENTS = 500  # from which a quantity gets half as many draws
 POINTS_AT_ONCE = 100_000  # of the lattice, to bound the memory
 
 
-def derived_posterior(bound: Bound, parts: Sequence[SolvedPart], name: str) -> list[Segment]:
+def derived_posterior(bound: Bound, parts: Sequence[PartPosterior], name: str) -> list[Segment]:
     """Of a name that no part solves for: a definition, or a prediction that no rule covers."""
     query = DerivedQuery(bound, parts, [name])
     undefined = bound.layout.undefined(name)
@@ -100,7 +100,7 @@ def _function_of_category(query: DerivedQuery) -> list[Segment]:
         raise NoClosedForm
     law = next(segment.law for part in query.parts for segment in part.segments if segment.name == category)
     probabilities = law.params["p"][0]
-    at_each = query.parts[0].evaluator.given({category: np.arange(1.0, len(probabilities) + 1)})
+    at_each = query.bound.evaluator.given(query.fitted | {category: np.arange(1.0, len(probabilities) + 1)})
     holds = affine.offset_of(at_each.array(query.name)).reshape(len(probabilities), -1)
     if not np.isin(holds, (0, 1)).all():
         raise NoClosedForm
@@ -116,7 +116,7 @@ def _function_of_scalars(query: DerivedQuery) -> list[Segment]:
     def element(k: int, points: Floats) -> Floats:
         found = []
         for batch in np.split(points, range(POINTS_AT_ONCE, len(points), POINTS_AT_ONCE)):
-            scalars = query.lattice_part.blocks.named(batch)
+            scalars = query.lattice_part.solver.named(batch)
             value = affine.offset_of(evaluator.given(scalars, varied=True).array(query.name))
             found.append(np.broadcast_to(value.reshape(len(value), -1)[:, k], len(batch)))
         return np.concatenate(found)

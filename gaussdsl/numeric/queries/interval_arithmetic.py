@@ -27,7 +27,7 @@ from gaussdsl.families.domains import CIRCLE
 from gaussdsl.numeric.marginals.marginal import offsets_of
 from gaussdsl.numeric.queries.query import DerivedQuery
 from gaussdsl.numeric.queries.record_arrays import NoRule, RecordArray, RecordEvaluator
-from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.numeric.solving.parts import PartPosterior
 from gaussdsl.program import Define, Expr
 from gaussdsl.program.identities import definitions_behind, is_comparison, share_terms
 
@@ -334,7 +334,7 @@ def _connected_components(bound: Bound) -> dict[str, Ints]:
     return {name: np.full((1, 1), k) for k, names in enumerate(components) for name in names}
 
 
-def _of_variable(bound: Bound, parts: Sequence[SolvedPart], name: str) -> TailedInterval:
+def _of_variable(bound: Bound, parts: Sequence[PartPosterior], name: str) -> TailedInterval:
     """With a batch axis of length 1. Of a variable that is only drawn, nothing is known but its support."""
     shape = bound.layout.shape(name)
     supports = np.array([_support(draw.distribution) for draw in bound.program.variables[name].draws])

@@ -22,7 +22,7 @@ from gaussdsl.numeric.marginals.segments import NoClosedForm
 from gaussdsl.numeric.queries.linear_combinations import LinearCombination
 from gaussdsl.numeric.queries.query import DerivedQuery, depends_on_rounding
 from gaussdsl.numeric.queries.sampling import DRAWS, joint_draws
-from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.numeric.solving.parts import PartPosterior
 from gaussdsl.program.identities import compared_difference, is_comparison
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Covariance:
 
 
 def covariance(
-    bound: Bound, parts: Sequence[SolvedPart], maxima: Sequence[Maximum], marginals: Sequence[Marginal]
+    bound: Bound, parts: Sequence[PartPosterior], maxima: Sequence[Maximum], marginals: Sequence[Marginal]
 ) -> Covariance:
     """Exact wherever it can be, and from draws in the other blocks.
 
@@ -74,7 +74,7 @@ def covariance(
 
 
 def _closed_covariance(
-    bound: Bound, parts: Sequence[SolvedPart], marginals: Sequence[Marginal]
+    bound: Bound, parts: Sequence[PartPosterior], marginals: Sequence[Marginal]
 ) -> tuple[Floats, str]:
     """Of affine quantities; and the method."""
     rows, start = [], 0
@@ -90,7 +90,7 @@ def _closed_covariance(
     return query.covariance(np.concatenate(rows)), "quadrature" if query.lattice else "exact"
 
 
-def _drawn_covariance(bound: Bound, parts: Sequence[SolvedPart], marginals: Sequence[Marginal]) -> Floats:
+def _drawn_covariance(bound: Bound, parts: Sequence[PartPosterior], marginals: Sequence[Marginal]) -> Floats:
     """The correlations of joint draws times the marginals' own sds, with exact blocks where possible."""
     found, columns = joint_draws(bound, parts, [marginal.name for marginal in marginals], DRAWS, seed=0), []
     for marginal in marginals:
@@ -112,7 +112,7 @@ def _drawn_covariance(bound: Bound, parts: Sequence[SolvedPart], marginals: Sequ
 
 
 def joint_to_scipy(
-    bound: Bound, parts: Sequence[SolvedPart], name: str, rows: Ints, law: ClosedForm, example: str
+    bound: Bound, parts: Sequence[PartPosterior], name: str, rows: Ints, law: ClosedForm, example: str
 ) -> Any:
     """Of a variable's elements at the flat offsets `rows`, whose marginals are `law`.
 

@@ -40,7 +40,7 @@ class GaussianRun:
         if not self.normal.is_student(term):
             raise NoClosedForm
         scale_groups = self.normal.group[term.cols.max(axis=1)]
-        law = self.normal.law_of_sum(np.zeros((1, 1)), [term], len(term.cols), scale_groups)
+        law = self.normal.law_of_sum([term], len(term.cols), scale_groups)
         return Addend(law, np.ones((1, 1)))
 
     def moments(self, term: Entries, joint: bool) -> tuple[Floats, Floats]:
@@ -249,7 +249,7 @@ class LinearCombination:
         """The rows in groups whose independent terms come from the same runs, each group with its terms."""
         normal = self.only_gaussian
         if normal and normal.dof.shape[1] == normal.side == 1:  # at most one unknown scale, so one term
-            law = normal.law_of_sum(np.zeros((1, 1)), self.terms, self.count)
+            law = normal.law_of_sum(self.terms, self.count)
             yield np.arange(self.count), [Addend(law, np.ones((1, 1)))]
             return
         coef, cols = self.entries()

@@ -19,7 +19,7 @@ from gaussdsl.families.law import LOGGED, rounded
 from gaussdsl.numeric.marginals.segments import NoClosedForm
 from gaussdsl.numeric.queries.extended_arithmetic import recompute_extreme_draws
 from gaussdsl.numeric.queries.linear_combinations import LinearCombination, UnknownColumns
-from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.numeric.solving.parts import PartPosterior, SolvedPart
 from gaussdsl.program import Expr
 from gaussdsl.program.forms import Affinity
 from gaussdsl.program.identities import logarithm, whole_variable
@@ -37,7 +37,7 @@ class DerivedQuery:
     A method raises `NoClosedForm` if the names do not have the form that it needs.
     """
 
-    def __init__(self, bound: Bound, parts: Sequence[SolvedPart], names: Sequence[str]) -> None:
+    def __init__(self, bound: Bound, parts: Sequence[PartPosterior], names: Sequence[str]) -> None:
         self.bound, self.program, self.all_parts = bound, bound.program, parts
         self.names = names
         self.name, self.size = names[0], math.prod(bound.layout.shape(names[0]))  # where there is one
@@ -45,7 +45,7 @@ class DerivedQuery:
         needed = unknown | fitted
         self.parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
         self.fitted = {name: value[None] for part in self.parts for name, value in part.fitted.items()}
-        self._lattice_parts = [part for part in self.parts if part.lattice]
+        self._lattice_parts = [part for part in self.parts if isinstance(part, SolvedPart) and part.lattice]
         self.lattice = self.lattice_part.lattice if self._lattice_parts else None
         self.integrated = {name for part in self._lattice_parts for name in part.part.integrated}
         self.latent = unknown - self.integrated
@@ -164,7 +164,7 @@ class DerivedQuery:
 
 
 def _dependencies(
-    bound: Bound, parts: Sequence[SolvedPart], names: Sequence[str]
+    bound: Bound, parts: Sequence[PartPosterior], names: Sequence[str]
 ) -> tuple[set[str], set[str]]:
     """The unknowns that the names read, and the fitted constants.
 
@@ -195,7 +195,7 @@ def depends_on_rounding(query: DerivedQuery) -> bool:
     if query.needs_draws or query.latent or not lattice or lattice.logged_points.dtype != LOGGED:
         return False
     points = lattice.logged_points[lattice.pick(np.random.default_rng(0), ROUNDING_TRIALS)]
-    named = query.lattice_part.blocks.named
+    named = query.lattice_part.solver.named
     evaluator = query.bound.evaluator.given(query.fitted | named(rounded(points)), varied=True)
     plain = affine.offset_of(evaluator.array(query.name))
     extended = recompute_extreme_draws(query.bound, query.name, plain, evaluator, named(points))

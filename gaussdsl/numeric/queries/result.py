@@ -60,7 +60,7 @@ class Result:
         self.boundary = [name for maximum in self.maxima for name in maximum.boundary]
         self.ties = [tie for maximum in self.maxima for tie in maximum.ties]  # other, equally high maxima
         self._marginals: dict[str, Marginal] = {}
-        self._aliased = [each for p in self.parts if not p.part.plate for each in p.blocks.undetermined]
+        self._aliased = [direction for part in self.parts for direction in part.undetermined()]
         if self._aliased:
             for name in self.names:
                 self._require_estimable(name)

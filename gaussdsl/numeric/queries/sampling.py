@@ -14,7 +14,7 @@ from gaussdsl.families.law import CannotDraw, rounded
 from gaussdsl.numeric.blocks.solved import Drawn
 from gaussdsl.numeric.queries.ancestral import Simulator
 from gaussdsl.numeric.queries.extended_arithmetic import MILDER_PRIORS, recompute_extreme_draws
-from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.numeric.solving.parts import PartPosterior
 from gaussdsl.progress import progress
 
 DRAWS = 40_000  # behind a summary: a probability's standard error is at most 0.0025
@@ -23,7 +23,7 @@ NUMBERS_AT_ONCE = 10_000_000  # in one batch of draws, to bound the memory
 
 def joint_draws(
     bound: Bound,
-    parts: Sequence[SolvedPart],
+    parts: Sequence[PartPosterior],
     names: Sequence[str],
     count: int,
     seed: int | None,

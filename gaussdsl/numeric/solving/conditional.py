@@ -16,7 +16,7 @@ from gaussdsl.compiler import Part
 from gaussdsl.errors import ImpossibleError, NotComputable, UnsolvableError
 from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks import SOLVERS
-from gaussdsl.numeric.blocks.solved import BlockPosterior, Drawn, Undetermined
+from gaussdsl.numeric.blocks.solved import BlockPosterior, Drawn
 from gaussdsl.numeric.engine import Inaccurate
 from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.program import Define
@@ -56,10 +56,6 @@ class PartSolver:
 
     def solve(self, evaluator: Evaluator) -> ConditionalPosterior:
         return ConditionalPosterior(evaluator, [block.solve(evaluator) for block in self.blocks])
-
-    @property
-    def undetermined(self) -> list[Undetermined]:
-        return [direction for block in self.blocks for direction in block.undetermined()]
 
     # The integrated scalars
 

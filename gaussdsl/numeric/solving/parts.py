@@ -79,30 +79,30 @@ class SolvedPart(PartPosterior):
 
     def __init__(self, bound: Bound, part: Part, fitted: Mapping[str, Floats] | None = None) -> None:
         super().__init__(bound, part)
-        self.blocks, self.evaluator = PartSolver(bound, part), bound.evaluator
+        self.solver, self.evaluator = PartSolver(bound, part), bound.evaluator
         if part.fitted:
             if fitted is None:
                 from gaussdsl.numeric.solving.fits import fit
 
-                self.maximum = fit(self.blocks)
+                self.maximum = fit(self.solver)
                 fitted = self.maximum.values
             self.fitted = {each.name: np.asarray(fitted[each.name]) for each in part.fitted}
             self.evaluator = self.evaluator.given({name: value[None] for name, value in self.fitted.items()})
         if part.integrated:
             from gaussdsl.numeric.solving.integrals import integral
 
-            self.lattice = integral(self.blocks, self.evaluator)
+            self.lattice = integral(self.solver, self.evaluator)
             self.log_evidence = self.lattice.log_evidence
         else:
-            self._only = self.blocks.solve(self.evaluator)
+            self._only = self.solver.solve(self.evaluator)
             self.log_evidence = float(self._only.log_evidence[0])
 
     @property
     def cost(self) -> int:
-        return self.blocks.cost
+        return self.solver.cost
 
     def undetermined(self) -> list[Undetermined]:
-        return self.blocks.undetermined
+        return [direction for block in self.solver.blocks for direction in block.undetermined()]
 
     # The conditional posteriors
 
@@ -121,7 +121,7 @@ class SolvedPart(PartPosterior):
         return self._split(self.lattice.points if self.lattice else np.zeros((1, 0)))
 
     def _split(self, points: Floats) -> list[Floats]:
-        return [points[members] for members in self.blocks.batches(len(points))]
+        return [points[members] for members in self.solver.batches(len(points))]
 
     @cached_property
     def _only(self) -> ConditionalPosterior:
@@ -129,7 +129,7 @@ class SolvedPart(PartPosterior):
         return self._solve_at(self._batches[0])
 
     def _solve_at(self, points: Floats) -> ConditionalPosterior:
-        return self.blocks.solve(self.evaluator.given(self.blocks.named(points), varied=True))
+        return self.solver.solve(self.evaluator.given(self.solver.named(points), varied=True))
 
     def over_lattice(self, batches: Sequence[Floats]) -> Floats:
         """One array for each of `conditionals`, as one with a batch member for each point."""
@@ -176,10 +176,10 @@ class SolvedPart(PartPosterior):
             for segment in KnownSolver(self.bound, block, set()).solve(self.evaluator).segments():
                 yield Segment(name, segment.elements, picked(segment.closed_form, 0))
         else:
-            for axis, (owner, offset) in enumerate(self.blocks.scalars):
+            for axis, (owner, offset) in enumerate(self.solver.scalars):
                 if owner == name:
                     yield Segment(name, np.array([offset]), self.lattice.marginal(axis))
-        baseline = self.blocks.baselines[name].ravel()
+        baseline = self.solver.baselines[name].ravel()
         if len(fixed := np.flatnonzero(~np.isnan(baseline))):
             point_mass = ClosedForm(NORMAL, {"mean": baseline[fixed], "var": np.zeros(len(fixed))})
             yield Segment(name, fixed, point_mass)
@@ -202,7 +202,7 @@ class SolvedPart(PartPosterior):
             else:  # draws share the lattice's own points, so that each is solved once
                 chosen, members = np.unique(self.lattice.pick(rng, count), return_inverse=True)
                 points = self.lattice.logged_points[chosen]
-            yield from ((name, None, values) for name, values in self.blocks.named(points[members]).items())
+            yield from ((name, None, values) for name, values in self.solver.named(points[members]).items())
             yield from self._solve_at(rounded(points)).draw(rng, members)
 
         return draw
@@ -215,8 +215,8 @@ class SolvedPart(PartPosterior):
     def raw_estimate(self, name: str) -> Floats | None:
         """At the hyperparameters that have the most weight."""
         if self.lattice:
-            mode = self.blocks.named(self.lattice.points[self.lattice.weights.argmax(), None])
-            conditional = self.blocks.solve(self.evaluator.given(mode))
+            mode = self.solver.named(self.lattice.points[self.lattice.weights.argmax(), None])
+            conditional = self.solver.solve(self.evaluator.given(mode))
         else:
             conditional = self._only
         estimates = (block.raw_estimate(name) for block in conditional.solved)

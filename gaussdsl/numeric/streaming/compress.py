@@ -20,12 +20,10 @@ from gaussdsl.data import Labels, Table, stack
 from gaussdsl.data.dataset import Dataset, Summary, Totals, columns
 from gaussdsl.data.labels import integer_labels
 from gaussdsl.data.sources import OpenedSource, map_reduce
-from gaussdsl.language import Graph, build
-from gaussdsl.language.settings import ModelSource
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.sufficient import binned, sufficient_statistics, unit
 from gaussdsl.numeric.engine.linalg import grouped_qr, multiply
-from gaussdsl.program import Program, roles
+from gaussdsl.program import Graph, ModelSource, Program, build, roles
 
 GAIN = 4  # rows for each key, below which compressing is not worth it
 SAMPLE = 1000  # rows from which the plan is made
