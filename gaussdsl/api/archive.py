@@ -16,7 +16,8 @@ from gaussdsl.errors import DataError, ModelError, Span, listed, worded
 from gaussdsl.files import Path
 from gaussdsl.language import Define, Draw, Fit, Infer, build, parse
 from gaussdsl.language.expressions import references
-from gaussdsl.language.settings import ModelSource, setting
+from gaussdsl.language.graph import ModelSource
+from gaussdsl.language.settings import setting
 from gaussdsl.numeric.streaming.datasets import compressed, summarise
 from gaussdsl.program import roles
 

@@ -15,7 +15,8 @@ from gaussdsl.binding.matching import checked
 from gaussdsl.compiler import default_signature, plan
 from gaussdsl.errors import ModelError, worded
 from gaussdsl.language import build
-from gaussdsl.language.settings import SIZE, ModelSource, setting
+from gaussdsl.language.graph import ModelSource
+from gaussdsl.language.settings import SIZE, setting
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.streaming.datasets import summarise
 from gaussdsl.program import typed_without_data

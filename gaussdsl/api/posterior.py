@@ -15,7 +15,7 @@ from gaussdsl.binding import continuing
 from gaussdsl.binding.bound import bind
 from gaussdsl.data.dataset import Dataset
 from gaussdsl.language import build
-from gaussdsl.language.settings import ModelSource
+from gaussdsl.language.graph import ModelSource
 from gaussdsl.numeric.marginals.marginal import Marginal, Numbers
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.streaming.datasets import summarise

@@ -21,7 +21,7 @@ from gaussdsl.data.sparse import SparseMatrix, from_parts
 from gaussdsl.data.table import Table, Times
 from gaussdsl.errors import DataError
 from gaussdsl.files import Path, replacing
-from gaussdsl.language.settings import ModelSource
+from gaussdsl.language.graph import ModelSource
 
 VERSION = 2
 CONTENTS = "gaussdsl.json"

@@ -15,7 +15,7 @@ from gaussdsl.binding.layout.columns import data_by_name, ranks_of
 from gaussdsl.data import Table, Wanted
 from gaussdsl.data.cells import is_numeral
 from gaussdsl.data.dataset import arrays, columns
-from gaussdsl.data.keys import matched, texts
+from gaussdsl.data.labels import key_texts, matching_order
 from gaussdsl.data.table import INDEX
 from gaussdsl.errors import DataError, GaussError, listed
 from gaussdsl.language import Graph
@@ -122,7 +122,7 @@ def _orders(members: list[LabelledAxis], index_set: IndexSet) -> Iterator[tuple[
     for member in (member for member in members if member is not first):
         if not (pairs := _pairs(first, member)):
             unlabelled.append(member.words)
-        elif (order := matched(*pairs[0])) is not None:
+        elif (order := matching_order(*pairs[0])) is not None:
             moved.append(member.words)
             yield member, order
     if moved and unlabelled:
@@ -145,7 +145,7 @@ def _shared_columns(a: LabelledAxis, b: LabelledAxis) -> Iterator[Pair]:
         yield a.columns[name], b.columns[name], (f"{name} in {a.words}", f"{name} in {b.words}")
     names = [name for name in names if _shared(a.columns[name], b.columns[name]) == 1] if not keys else []
     if names[1:]:
-        rows = (zip(*(texts(each.columns[name]) for name in names), strict=True) for each in (a, b))
+        rows = (zip(*(key_texts(each.columns[name]) for name in names), strict=True) for each in (a, b))
         ours, theirs = (np.array(list(map(", ".join, cells)), object) for cells in rows)
         if _is_distinct(ours):
             yield ours, theirs, (f"{listed(names)} in {a.words}", f"those in {b.words}")
@@ -196,5 +196,5 @@ def _shared(ours: Array, theirs: Array) -> float:
     if ours.dtype == theirs.dtype and np.array_equal(ours, theirs):
         return 1.0
     is_alike = ours.dtype == theirs.dtype != object
-    a, b = (set(keys.tolist() if is_alike else map(str.casefold, texts(keys))) for keys in (ours, theirs))
+    a, b = (set(keys.tolist() if is_alike else map(str.casefold, key_texts(keys))) for keys in (ours, theirs))
     return len(a & b) / len(a | b)

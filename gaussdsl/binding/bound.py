@@ -20,8 +20,7 @@ from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import with_row_names
 from gaussdsl.binding.sizing import sized
 from gaussdsl.compiler import Plan, Signature, plan
-from gaussdsl.data.dataset import Dataset
-from gaussdsl.data.summary import Summary, Totals
+from gaussdsl.data.dataset import Dataset, Summary, Totals
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.language import Graph
 from gaussdsl.program import Define, Program, roles, typed

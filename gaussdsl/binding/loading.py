@@ -8,7 +8,7 @@ from gaussdsl.binding.aligning import aligned, row_keys
 from gaussdsl.binding.layout.columns import columns_wanted
 from gaussdsl.data import Table, Wanted
 from gaussdsl.data.dataset import Dataset, columns
-from gaussdsl.data.provenance import admitted
+from gaussdsl.data.repeat_guard import admit_sources
 from gaussdsl.data.sources import Data, OpenedSource, as_data
 from gaussdsl.data.table import INDEX, is_called
 from gaussdsl.errors import DataError, did_you_mean
@@ -49,7 +49,7 @@ def load(
     dataset = replace(
         with_as_is(dataset, given, [each.first for each in found]),
         loans=(*dataset.loans, *(array for each in found for array in each.loans)),
-        receipts=admitted(found, dataset.receipts),
+        receipts=admit_sources(found, dataset.receipts),
     )
 
     def with_all(dataset: Dataset, some: Sequence[OpenedSource]) -> Dataset:

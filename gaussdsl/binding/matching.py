@@ -9,10 +9,10 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import row_axes
 from gaussdsl.data import RowIndex, Table
-from gaussdsl.data.chronology import require_order
 from gaussdsl.data.dataset import Dataset
 from gaussdsl.data.labels import canonical, look_alikes
 from gaussdsl.data.table import Times
+from gaussdsl.data.time_order import require_order
 from gaussdsl.errors import DataError, did_you_mean, listed, option
 from gaussdsl.program import Define, Expr, Index, IndexSet, Ref, roles
 from gaussdsl.program import expressions as ex

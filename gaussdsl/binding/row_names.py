@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels, RowIndex, Table
 from gaussdsl.data.dataset import Dataset, arrays
-from gaussdsl.data.keys import as_labels
+from gaussdsl.data.labels import key_labels
 from gaussdsl.errors import DataError, did_you_mean, option
 from gaussdsl.program import IndexSet
 from gaussdsl.program import expressions as ex
@@ -26,10 +26,10 @@ def _own_names(layout: Layout, dataset: Dataset) -> Iterator[tuple[IndexSet, Row
             if index_set is None or index_set.lagged or index_set in layout.labelled:
                 continue
             if key.dtype == object:
-                yield index_set, RowIndex(f"the labels of {name}", as_labels(key), table)
+                yield index_set, RowIndex(f"the labels of {name}", key_labels(key), table)
             elif key.dtype.kind == "i" and (index_set.reads or index_set.written):
                 _require_plain_numbers(
-                    layout, index_set, as_labels(key), f"label in {name}", f"give {name} as a list"
+                    layout, index_set, key_labels(key), f"label in {name}", f"give {name} as a list"
                 )
 
 

@@ -183,7 +183,3 @@ def _map_partition(
 def _merge_results(merge: Callable[[list[T]], T], *results: list[T]) -> list[T]:
     parts = list(chain(*results))
     return [merge(parts)] if parts else []
-
-
-Opened = OpenedSource  # FORWARD
-described = as_data  # FORWARD

@@ -349,7 +349,3 @@ class StepsOutput:
 
     def sheet(self) -> Sheet:
         return listing_sheet(self.listings, steps=[track.step for track in self.steps.tracks.values()])
-
-
-Results = RunOutput  # FORWARD
-comparison = event_text  # FORWARD

@@ -19,8 +19,9 @@ from gaussdsl.language import (
     build,
     expressions,
 )
+from gaussdsl.language.graph import ModelSource
 from gaussdsl.language.names import nearest, passing, written
-from gaussdsl.language.settings import ModelSource, named_sizes
+from gaussdsl.language.settings import named_sizes
 from gaussdsl.program.dims import IndexSet, Use, rank_words
 from gaussdsl.program.program import Program, typed, typed_without_data
 from gaussdsl.program.roles import roles

@@ -173,7 +173,3 @@ def moment_lines(
         if operator == "E":
             lines += mean_forms
     return lines
-
-
-Symbols = SymbolicOps  # FORWARD
-moments_shown = moment_lines  # FORWARD

@@ -627,18 +627,3 @@ def collect_logs(term: Term) -> Term:
             coefficient, logarithm = each.as_independent(sp.log, LogDet, as_Add=False)
             logs[logarithm] += coefficient
     return sp.Add(*(c if f == 1 else sign_outside(c) * f for f, c in logs.items()))
-
-
-put = substitute  # FORWARD
-narrowed = scalarised  # FORWARD
-multiplied = multiplied_out  # FORWARD
-filled = broadcast  # FORWARD
-cleared = clear_fractions  # FORWARD
-collected = collect_logs  # FORWARD
-signed = sign_outside  # FORWARD
-unused = fresh_index  # FORWARD
-usual = usual_case  # FORWARD
-grouped = bracketed  # FORWARD
-ungrouped = unbracketed  # FORWARD
-block = written_matrix  # FORWARD
-tidy = cancelled  # FORWARD

@@ -13,15 +13,14 @@ from gaussdsl.arrays import Array, Ints
 from gaussdsl.binding.layout.axes import Axis, integers, sort_labels
 from gaussdsl.binding.layout.columns import NamedData, two_sources
 from gaussdsl.data import Labels, Table
-from gaussdsl.data.keys import as_labels, matched
-from gaussdsl.data.labels import canonical, typed
+from gaussdsl.data.labels import canonical, key_labels, matching_order, typed
 from gaussdsl.data.time_columns import COMPACT_DATE
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.program import Dim, Draw, IndexSet, Program, Ref, written
 from gaussdsl.program import expressions as ex
 
 if TYPE_CHECKING:
-    from gaussdsl.data.timeline import Timeline
+    from gaussdsl.data.time_labels import Timeline
 
 UNNAMED = "the vector that goes with it"
 ADD_LABELS = "give the group table a column of the same labels"
@@ -132,7 +131,9 @@ class Labelling:
         """A matrix's labelled columns in the order of their axis."""
         column = self.columns[name]
         elements = np.arange(1, len(key.codes) + 1) if axis is None or axis.labels is None else axis.labels
-        order = matched(elements, key.names[key.codes], ("the model's elements", f"the columns of {name}"))
+        order = matching_order(
+            elements, key.names[key.codes], ("the model's elements", f"the columns of {name}")
+        )
         if order is not None:
             numbers = None if column.numbers is None else column.numbers.take(order, along)
             labels = column.labels and replace(column.labels, codes=column.labels.codes.take(order, along))
@@ -154,7 +155,7 @@ class Labelling:
 
     def _as_steps(self, index_set: IndexSet, lookups: dict[str, Labels]) -> dict[str, Labels]:
         """Dates that pick steps along a lag become the numbers of those steps."""
-        from gaussdsl.data.timeline import timeline
+        from gaussdsl.data.time_labels import timeline
 
         every, seen = set[str](), set[str]()
         for name, labels in lookups.items():
@@ -228,7 +229,7 @@ class Labelling:
         if table is None:
             return None
         if (own := table.keys.get((dim.name, dim.axis))) is not None:
-            key = as_labels(own, _words(*needed))
+            key = key_labels(own, _words(*needed))
             return key if dim.axis else _distinct(key, f"the labels of {dim.name}", table, column)
         if dim.axis:
             return None

@@ -12,7 +12,7 @@ from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm, Distribution, Law
 from gaussdsl.families.law import LEVEL_ROUNDING, Points, least_exact
-from gaussdsl.families.law import Selection as Selection  # FORWARD
+from gaussdsl.families.law import Selection as Selection
 from gaussdsl.numeric.marginals.segments import Segment
 
 Summariser = Callable[[Law], Floats]  # such as `lambda law: law.mean`

@@ -196,7 +196,3 @@ def _multivariate_t(linear: LinearCombination, law: ClosedForm) -> Any:
     df, loc, scale = (np.broadcast_to(law.params[key], law.shape).ravel() for key in ("df", "loc", "scale"))
     shape = np.nan_to_num(Spread(covs[0]).corr) * np.outer(scale, scale)
     return stats.multivariate_t(loc, shape, df[scale.argmax()], allow_singular=True)
-
-
-joint_twin = joint_to_scipy  # FORWARD
-fitted_twin = estimates_to_scipy  # FORWARD

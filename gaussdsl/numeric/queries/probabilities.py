@@ -11,8 +11,9 @@ from gaussdsl.arrays import Floats
 from gaussdsl.errors import GaussError
 from gaussdsl.families import BERNOULLI, GAMMA, ClosedForm
 from gaussdsl.families.law import least_exact
+from gaussdsl.numeric.marginals.scalar_sums import has_atoms
 from gaussdsl.numeric.marginals.segments import NoClosedForm
-from gaussdsl.numeric.marginals.sums import below, has_atoms, negated
+from gaussdsl.numeric.marginals.sums import below, negated
 from gaussdsl.numeric.queries.linear_combinations import ClosedFormRun, LinearCombination
 from gaussdsl.numeric.queries.query import DerivedQuery
 from gaussdsl.numeric.queries.sampling import DRAWS

@@ -3,10 +3,10 @@
 from html import escape
 from itertools import pairwise
 
+from gaussdsl.present.formats import NO_MATHS
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Typesetter, operator
 from gaussdsl.present.formulas.text import blanked
-from gaussdsl.present.html import NO_MATHS
 from gaussdsl.symbolic.document import Equation, Section, Sentence
 
 ACCENTS = {"bar": "ˉ", "hat": "ˆ", "tilde": "˜"}

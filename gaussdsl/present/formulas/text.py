@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Typesetter
-from gaussdsl.present.spelling import is_encodable, legible, spelt
-from gaussdsl.present.words import one_line
+from gaussdsl.present.words import is_encodable, legible, one_line, spelt
 from gaussdsl.symbolic.document import Equation, Section, Sentence
 
 WIDTH = 100  # at which sentences wrap

@@ -16,7 +16,7 @@ from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line,
 from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, log_base, square
 from gaussdsl.symbolic.linear import Unknown, reads
 from gaussdsl.symbolic.names import LAST, Kind
-from gaussdsl.symbolic.ops import Symbols, describe, moments_shown
+from gaussdsl.symbolic.ops import SymbolicOps, describe, moment_lines
 from gaussdsl.symbolic.terms import NEW, ONE, NoFormula, Plate, Term
 
 LONGEST_UNNAMED_MEAN = 7  # `length` of the mean of an affine quantity
@@ -147,7 +147,7 @@ class GaussianAnswers:
         is_scalar_t = moments.is_student and not is_exp and symbol.is_commutative
         if is_scalar_t and answer.var is not None and unknowns <= MOST_WITH_STUDENT_VARIANCE:
             var = answer.var.replace(tm.Where, lambda usual, *rest: tm.Where(sp.factor_terms(usual), *rest))
-            answer.lines += moments_shown(Answer("", symbol, answer.plate, var=var), self.seen, self.names)
+            answer.lines += moment_lines(Answer("", symbol, answer.plate, var=var), self.seen, self.names)
         if is_exp and not moments.is_student:
             answer.lines.append(Equation(Of("E", (symbol,), self.seen), answer.mean))
         answer.lines += moments.remarks
@@ -155,7 +155,7 @@ class GaussianAnswers:
 
     def _distribution(self, subject: Unknown, moments: NormalMoments, is_exp: bool) -> Answer:
         """An answer of one line: a normal or a Student t, or if `is_exp` the exponential of one."""
-        symbol, size, ops = subject.symbol, subject.size, Symbols(self.names)
+        symbol, size, ops = subject.symbol, subject.size, SymbolicOps(self.names)
         if is_exp and not symbol.is_commutative:
             raise NoFormula("it is a vector on the log scale")
         answer, mean = Answer(subject.name, symbol, subject.plate), tm.broadcast(moments.mean, (size, ONE))
@@ -227,7 +227,7 @@ class GaussianAnswers:
         p = tm.NormalCdf(moments.mean / sp.sqrt(moments.var))
         note = "Φ is the standard normal distribution function"
         answer.lines = [Equation(Of("P", (answer.symbol,), self.seen), p, note, plate=answer.plate)]
-        return describe(answer, BERNOULLI, {"p": p}, Symbols(self.names))
+        return describe(answer, BERNOULLI, {"p": p}, SymbolicOps(self.names))
 
     def predictives(self) -> list[Section]:
         """One more draw of each observed plate, unless the model has such a draw already."""

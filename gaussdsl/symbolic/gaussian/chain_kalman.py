@@ -13,8 +13,8 @@ from gaussdsl.symbolic.gaussian.chain_state_space import Observation, StateSpace
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, name_of
 from gaussdsl.symbolic.names import Definition, Kind
-from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, bracketed
+from gaussdsl.symbolic.translation import Translator
 
 FROM_FIRST, FROM_LAST = 1, -1  # the direction in which a recursion runs
 

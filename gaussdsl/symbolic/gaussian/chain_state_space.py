@@ -21,8 +21,8 @@ from gaussdsl.symbolic.gaussian.rows import SymbolicRows, is_flat
 from gaussdsl.symbolic.gaussian.vectors import bounds
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
-from gaussdsl.symbolic.reading.missing import presence
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Range, Term, Transposed, bracketed
+from gaussdsl.symbolic.translation import observed_indicator
 
 LARGEST_STATE = 40  # components, since A and Q are written out entry by entry
 
@@ -180,7 +180,7 @@ class StateSpace:
         row, *others = self.system.rows_of(statement, masked=False)
         if others:
             raise NoFormula(f"{name} is a block of a vector")
-        present = presence(self.model, name, row.plate)
+        present = observed_indicator(self.model, name, row.plate)
         places = (place for element in row.error.coefficients for place in tm.subscripts(element))
         if any(isinstance(place, tm.At) for place in places):
             return self._pooled(self.system.evidence.kernel(row, present))

@@ -13,8 +13,8 @@ from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows, reads_sum
 from gaussdsl.symbolic.linear import Grouping, SymbolicRow, Unknown
 from gaussdsl.symbolic.names import Kind
-from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.translation import Translator
 
 REST = sp.Symbol("the rest")
 

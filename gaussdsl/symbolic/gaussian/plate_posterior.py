@@ -19,8 +19,8 @@ from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, is_flat, 
 from gaussdsl.symbolic.gaussian.vectors import PartitionedNormal
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, name_of, split
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import HALF, ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, bracketed
+from gaussdsl.symbolic.translation import Translator
 
 MOST_STEPS_WITH_LIMITS = 3  # in a larger model, remarks on each mean's limits would crowd the page
 LONGEST_EXPANDED = 10  # `length` of a variance that is worth multiplying out, in case its terms cancel

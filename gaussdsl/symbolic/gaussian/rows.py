@@ -16,9 +16,8 @@ from gaussdsl.symbolic.gaussian.vectors import (
     regression_coefficients,
 )
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of, picker, reads, split, stacked
-from gaussdsl.symbolic.reading.missing import observed_parts, presence
-from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.translation import Translator, observed_components, observed_indicator
 
 
 class NoPosterior(NoFormula):
@@ -115,7 +114,7 @@ class SymbolicRows:
     ) -> None:
         self.block, self.model, self.program, self.names = block, model, model.program, model.names
         # A vector with only some components observed is an unknown, with an exact row on those.
-        self.partly_observed = {n: parts for n in block.members if (parts := observed_parts(model, n))}
+        self.partly_observed = {n: parts for n in block.members if (parts := observed_components(model, n))}
         self.known = known - self.partly_observed.keys()
         self.unknowns = {n: self._unknown(n, n in whole) for n in block.members if n not in self.known}
         self.log_normal = {n: u for n, u in self.unknowns.items() if n in self.program.log_normal}
@@ -230,7 +229,7 @@ class SymbolicRows:
             yield SymbolicRow(error, plate, ZERO, size=tm.shape(quantity)[0])
         elif not is_flat(statement):
             for name, row in self._rows_by_target(statement, plate):
-                present = presence(model, name, plate) if masked and not row.owner else ONE
+                present = observed_indicator(model, name, plate) if masked and not row.owner else ONE
                 yield row if present == 1 else self.evidence.kernel(row, present)
 
     def _rows_by_target(self, statement: Statement, plate: Plate) -> Iterator[tuple[str, SymbolicRow]]:
@@ -252,7 +251,7 @@ class SymbolicRows:
         """The log of a log-normal target. If that is data, the change of variables adds to the Jacobian."""
         if name not in self.known:
             return sp.log(target)
-        present = presence(self.model, name, plate)
+        present = observed_indicator(self.model, name, plate)
         log = sp.log(target) if present == 1 else tm.Masked(sp.log(target), present)
         self.jacobian -= tm.total(log, plate)
         return log

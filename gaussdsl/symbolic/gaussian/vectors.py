@@ -11,8 +11,8 @@ from gaussdsl.program.partitions import matrix_blocks, mean_blocks, written_prec
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import SHORT, Kind, Names
-from gaussdsl.symbolic.reading.translation import Translator
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.translation import Translator
 
 Blocks = list[list[Term]]
 Forms = dict[str, tuple[Term, Term]]  # a mean and a variance in each named form

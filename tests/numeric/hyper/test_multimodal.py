@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 import gaussdsl
-from gaussdsl.present.results import Results
+from gaussdsl.present.results import RunOutput
 
 CLUSTERS = np.array([-3.0, 0.5, 1.5, 4, 8100.0, 8100.02, 8100.03, -640, -640.4])
 
@@ -149,7 +149,7 @@ def test_tied_maxima_are_reported(text, maxima):
     post = gaussdsl.model(text).run(y=[3.9, 4.1])
     assert [each["m"] for each in (post.fitted, *post.fitted_ties)] == pytest.approx(maxima)
     assert ("not unique" in str(post)) == (len(maxima) > 1)
-    assert Results(post.result).record().get("fitted_ties", []) == post.fitted_ties
+    assert RunOutput(post.result).record().get("fitted_ties", []) == post.fitted_ties
 
 
 def test_of_two_moving_averages_the_invertible_one_is_shown():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gaussdsl import GaussError
-from gaussdsl.data.description import describe
+from gaussdsl.data.formats.describing import describe
 from gaussdsl.present.plots import description_figure
 from tests.present.plots.looking import AWKWARD, texts
 

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.api.saved_format import existing, locked, read, write  # noqa: F401

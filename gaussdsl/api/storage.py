@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.api.saved_format import SAVED  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.data.time_order import require_order  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.limits import ELEMENTS  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.data.repeat_fingerprint import row_hashes  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.data.time_index import RowIndex  # noqa: F401

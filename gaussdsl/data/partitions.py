@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.data.sources import map_reduce  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.data.moments import Spread  # noqa: F401

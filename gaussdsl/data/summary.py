@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.data.dataset import Summary, Totals  # noqa: F401

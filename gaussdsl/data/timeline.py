@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.data.time_labels import Timeline, timeline  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.numeric.marginals.marginal import Relabelled, label_values  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.numeric.queries.joint import Covariance  # noqa: F401

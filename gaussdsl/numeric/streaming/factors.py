@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.numeric.engine.linalg import grouped_qr as factors, multiply as product  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.present.words import is_encodable, legible, spelt  # noqa: F401

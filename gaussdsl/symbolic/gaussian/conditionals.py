@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.symbolic.gaussian.full_conditionals import full_conditionals  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.symbolic.gaussian.rows import NoPosterior  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.symbolic.translation import Translator  # noqa: F401
