@@ -15,7 +15,7 @@ _EXPORTS = {
     "api.model": ("Model", "compare", "load", "model", "resume"),
     "api.notebook": ("load_ipython_extension",),
     "api.posterior": ("Posterior", "Prediction"),
-    "data.sources": ("Data",),
+    "data.datasets.sources": ("Data",),
     "errors": ("DataError", "GaussError", "LimitError", "ModelError", "UnsolvableError"),
 }
 _HOMES = {name: f"gaussdsl.{module}" for module, names in _EXPORTS.items() for name in names}
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gaussdsl.api.model import Model, compare, load, model, resume
     from gaussdsl.api.notebook import load_ipython_extension as load_ipython_extension
     from gaussdsl.api.posterior import Posterior, Prediction
-    from gaussdsl.data.sources import Data
+    from gaussdsl.data.datasets.sources import Data
     from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, UnsolvableError
 else:
 

@@ -9,6 +9,7 @@ Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+EXACT_INTEGERS = 2**53  # up to which a float holds every integer
 
 
 class Entries(NamedTuple):

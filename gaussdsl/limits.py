@@ -6,7 +6,6 @@ CHARACTERS = 1_000_000  # of model text
 STATEMENTS = 5_000
 NESTING = 100  # brackets and operators within one another
 DIGITS = 1_000  # of a number literal
-WHOLE = 2**53  # up to which a float holds every integer
 ELEMENTS = 200_000_000  # of one array, and of all the unknowns together
 DENSE = 20_000  # side of a dense matrix
 COVARIANCE = 5_000  # side of a posterior covariance matrix

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from gaussdsl.api.model import Model
-from gaussdsl.data.sources import as_data
+from gaussdsl.data.datasets.sources import as_data
 from gaussdsl.errors import DataError, GaussError
 from gaussdsl.present.pages.document import document, fault, image, model_view
 from gaussdsl.present.plots import posterior_figure

@@ -26,6 +26,11 @@ def saved(tmp_path, monkeypatch):
     return Path("saved")
 
 
+def model_of(post):
+    source = post.result.bound.program.source
+    return gaussdsl.Model(source.text, settings=source.settings)
+
+
 def test_a_file_of_version_1_opens_whole():
     """It holds 1,200 compressed rows, of which the 7th is missing, and a table of groups."""
     k = np.arange(1203)
@@ -38,7 +43,7 @@ def test_a_file_of_version_1_opens_whole():
     post = gaussdsl.resume(
         Path(__file__).with_name("version1.saved"), {name: cells[1200:] for name, cells in rows.items()}
     )
-    whole = post.model.run(rows, {"g": ["007", "ash", "elm", "yew"], "u": [1, 2, 3, 4]})
+    whole = model_of(post).run(rows, {"g": ["007", "ash", "elm", "yew"], "u": [1, 2, 3, 4]})
     assert (post.observed, post["y"].index()) == ({"y": 1202, "hits": 1203}, ["7"])
     assert post.log_evidence == pytest.approx(whole.log_evidence, rel=1e-12)
     for name in ("s2", "b", "m", "r"):
@@ -71,7 +76,7 @@ def test_a_file_of_version_2_opens_whole():
     X = pd.DataFrame({"u": np.arange(32) % 3, "v": np.arange(32) % 5})
     post = gaussdsl.resume(saved, rows[30:], X=X[30:][["v", "u"]])
     assert post["b"].index() == ["u", "v"]
-    assert post.log_evidence == pytest.approx(post.model.run(rows, X=X).log_evidence, rel=1e-12)
+    assert post.log_evidence == pytest.approx(model_of(post).run(rows, X=X).log_evidence, rel=1e-12)
     for further, words in [(slice(29, 32), "overlaps"), (slice(31, 32), "2024-01-31 is due")]:
         with pytest.raises(gaussdsl.DataError, match=words):
             gaussdsl.resume(saved, rows[further], X=X[further])

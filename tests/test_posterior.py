@@ -34,7 +34,7 @@ def test_each_object_shows_itself(groups):
         (groups.steps, "Beta(a=2, b=1)"),
         (groups.steps["p"], "Beta(a=2, b=1)"),
         (groups.predict(g=["b"]), "Bernoulli(p=0.333"),
-        (groups.model.plan(), "Its Beta prior is conjugate"),
+        (gaussdsl.model("p ~ Beta(1, 1); y[i] ~ Bernoulli(p)").plan(), "Its Beta prior is conjugate"),
         (gaussdsl.compare(models, y=0), "e-1086"),
         (gaussdsl.describe({"x": [1, 2]}), "2 rows of 1 numeric column."),
     ]:
@@ -43,7 +43,7 @@ def test_each_object_shows_itself(groups):
 
 
 def test_a_pickle_names_the_public_classes(groups):
-    for each in (groups.model, groups, groups.predict(g=["b"])):
+    for each in (gaussdsl.model("z ~ N(0, 1)"), groups, groups.predict(g=["b"])):
         pickled = pickle.dumps(each)
         assert b"gaussdsl.api" not in pickled
         assert type(pickle.loads(pickled)) is type(each)
@@ -152,3 +152,14 @@ def test_elements_of_a_panel_and_of_a_prediction():
     assert new["y"][5].mean == pytest.approx(0.5)
     assert new.cov("y[5]") == pytest.approx(np.array([[3.5]]))
     assert "y[5]  a, 3" in repr(new)
+
+
+def test_a_prediction_draws_the_labels_of_a_categorical():
+    post = gaussdsl.model("p ~ Dirichlet(1); k[i] ~ Categorical(p)").run(k=[10, 20, 20, 50])
+    assert set(post.predict(2).draws(200, seed=0)["k"].ravel()) == {10, 20, 50}
+
+
+def test_the_categories_of_unlabelled_probabilities_count_from_1():
+    post = gaussdsl.model("w[j] = 1/5 for j in 3..7; k ~ Categorical(w)").run()
+    assert post["k"].mean == pytest.approx(3)
+    assert "is 1" in repr(post) and "is 7" not in repr(post)

@@ -9,9 +9,9 @@ from gaussdsl.binding import continuing
 from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.matching import require_held_text
 from gaussdsl.compiler.separation import separation
-from gaussdsl.data.dataset import Dataset
-from gaussdsl.data.repeat_fingerprint import row_hashes
-from gaussdsl.data.repeat_guard import dates_are_within, lost_sources
+from gaussdsl.data.datasets.dataset import Dataset
+from gaussdsl.data.datasets.fingerprint import row_hashes
+from gaussdsl.data.datasets.repeat_guard import dates_are_within, lost_sources
 from gaussdsl.errors import DataError, ModelError, Span, listed, worded
 from gaussdsl.files import Path
 from gaussdsl.language import Define, Draw, Fit, Infer, build, parse
@@ -41,8 +41,8 @@ def save(path: Path, bound: Bound) -> None:
 def _lost(source: ModelSource, saved: Dataset, bound: Bound) -> list[str]:
     """The sources of a saved posterior whose rows are not all in a bound model's data."""
     dataset = bound.dataset.without_forecast()
-    lost = [digest.name for digest in lost_sources(dataset.receipts, saved.receipts)]
-    if lost == [saved_format.SAVED] and len(saved.receipts) == len(dataset.receipts) + 1 > 1:
+    lost = [record.name for record in lost_sources(dataset.records, saved.records)]
+    if lost == [saved_format.SAVED] and len(saved.records) == len(dataset.records) + 1 > 1:
         # Format version 1 lists only files. With the same files and as many values, it had nothing else.
         is_held = bind(build(source), saved).counts == bound.counts
     else:
@@ -63,7 +63,7 @@ def _holds(dataset: Dataset, saved: Dataset, outcomes: set[str]) -> bool:
         for each in (dataset, saved)
     )
     mostly_distinct = all(2 * len(rows) > rows.total() > 2 for rows in (ours, theirs))
-    return mostly_distinct and theirs <= ours and dates_are_within(saved.receipts, dataset.receipts)
+    return mostly_distinct and theirs <= ours and dates_are_within(saved.records, dataset.records)
 
 
 def _observed_in_text(source: ModelSource) -> set[object]:
@@ -74,7 +74,7 @@ def _observed_in_text(source: ModelSource) -> set[object]:
     }
 
 
-def resumed(path: Path, data: Sequence[object], model: ModelSource | None) -> tuple[ModelSource, Bound]:
+def resumed(path: Path, data: Sequence[object], model: ModelSource | None) -> Bound:
     """The saved model, with the text of `model` if one is given, bound to the saved data and any further."""
     source, dataset = saved_format.read(path)
     label_tests = len(roles(build(source)).equalities)
@@ -89,7 +89,7 @@ def resumed(path: Path, data: Sequence[object], model: ModelSource | None) -> tu
         bound = continuing.updated(bound, data, summarise)
     if len(roles(bound.program).equalities) > label_tests:  # a new question may misspell a label
         require_held_text(bound)
-    return source, bound
+    return bound
 
 
 def _require_same(saved: ModelSource, model: ModelSource, changed: str) -> None:

@@ -19,17 +19,17 @@ from gaussdsl.binding import loading
 from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.matching import checked
 from gaussdsl.compiler import Plan, default_signature, plan
-from gaussdsl.data.dataset import columns
+from gaussdsl.data.datasets.dataset import columns
 from gaussdsl.errors import DataError, LimitError, ModelError, NotConjugate, UnsolvableError, did_you_mean
-from gaussdsl.language import Graph, ModelSource, build
+from gaussdsl.language import Graph, build
 from gaussdsl.language import expressions as ex
+from gaussdsl.language.settings import setting
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.formulas import latex, mathml, text
 from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.program import typed_without_data
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Section, say
-from gaussdsl.symbolic.page import AnswerKey, Page
 from gaussdsl.symbolic.solving.solver import solve
 from gaussdsl.symbolic.terms import Plate, Term
 from gaussdsl.symbolic.translation import Translator
@@ -37,9 +37,10 @@ from gaussdsl.symbolic.values.data import data_sections, evaluator_for
 from gaussdsl.symbolic.values.evaluation import TermEvaluator
 from gaussdsl.symbolic.values.export import Exporter, exported_evidence
 from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, floats, squeezed
+from gaussdsl.symbolic.values.page import AnswerKey, Page
 
 if TYPE_CHECKING:
-    from gaussdsl.api.model import Model
+    pass
 
 RUN = "run the model for the numbers"
 KEY_STEPS = 500  # of a recursion that the answer key runs
@@ -49,7 +50,7 @@ KEY_STEPS = 500  # of a recursion that the answer key runs
 class DeriveArguments:
     """Those of `Model.derive`. `evaluate` derives again with more `data` and `values`."""
 
-    model: Model
+    graph: Graph
     data: tuple[object, ...]
     given: Collection[str]
     values: Mapping[str, Any]
@@ -57,10 +58,10 @@ class DeriveArguments:
 
 
 def derive(
-    model: Model, *data: object, given: Collection[str], values: Mapping[str, Any] | None, prior: bool
+    graph: Graph, *data: object, given: Collection[str], values: Mapping[str, Any] | None, prior: bool
 ) -> Derivation:
     given = [given] if isinstance(given, str) else given
-    return Derivation(DeriveArguments(model, data, given, values or {}, prior))
+    return Derivation(DeriveArguments(graph, data, given, values or {}, prior))
 
 
 class Pages:
@@ -164,11 +165,12 @@ class Derivation(Mapping[str, Formulas]):
     """A model's formulas, by variable."""
 
     def __init__(self, arguments: DeriveArguments) -> None:
-        self._arguments, model = arguments, arguments.model
+        self._arguments, written = arguments, arguments.graph
         settings, arrays = _settings_and_arrays(arguments)
-        were_set = frozenset({*settings, *(each.target.name for each in model.settings)})
-        supplied = frozenset(arrays.keys() - model.graph.inputs.keys() - model.graph.random)
-        graph = build(ModelSource(model.text, model.name, (*model.set_texts, *settings.values()), supplied))
+        were_set = frozenset({*settings, *(setting(text).target.name for text in written.source.settings)})
+        supplied = frozenset(arrays.keys() - written.inputs.keys() - written.random)
+        texts = (*written.source.settings, *settings.values())
+        graph = build(replace(written.source, settings=texts, supplied=supplied))
         bound, self._symbolic = _bound(graph, arguments, arrays, were_set)
         found, refusal = _planned(graph, bound, arguments, were_set)
         is_as_run = bound and not self._symbolic and found.signature == bound.signature
@@ -294,7 +296,7 @@ def _settings_and_arrays(arguments: DeriveArguments) -> tuple[dict[str, str], di
 
     A single number is a setting, unless it is an observation. So is an input array, until there is data.
     """
-    graph, values = arguments.model.graph, arguments.values
+    graph, values = arguments.graph, arguments.values
     numbers = {name for name, value in values.items() if isinstance(value, Real | str | sp.Rational)}
     numbers -= graph.derived & graph.subjects
     awaits_data = default_signature(typed_without_data(graph), arguments.given, arguments.prior).observed
@@ -358,7 +360,7 @@ def _planned(
     program = bound.program if bound else typed_without_data(graph, strict=True)
     signature = bound.signature if bound else default_signature(program, arguments.given, arguments.prior)
     observed = signature.observed.union(arguments.given)
-    if were_set & graph.random and not (bound or arguments.prior or arguments.model.graph.observations):
+    if were_set & graph.random and not (bound or arguments.prior or arguments.graph.observations):
         observed |= graph.leaves.difference(graph.inferred)  # a setting does not take the place of data
     signature = replace(signature, observed=observed)
     limits.require(len(graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)

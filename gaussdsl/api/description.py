@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gaussdsl import data
-from gaussdsl.data.sources import as_data
+from gaussdsl.data.datasets.sources import as_data
+from gaussdsl.data.formats import describing
 from gaussdsl.present.moments import DescribeOutput
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def describe(source: object, by: str | None = None, ddof: int = 0) -> DataDescri
     `source` is a path, a dict, a data frame or a `Data`. Covariances are divided by N - `ddof`.
     """
     given = as_data(source)
-    found = data.describe(given.source, by, ddof, given.dialect, given.as_is)
+    found = describing.describe(given.source, by, ddof, given.dialect, given.as_is)
     return DataDescription(
         found.all, found.groups, found.by, found.ddof, found.dropped, found.ignored, found.values, found.codes
     )

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from pathlib import Path
+from textwrap import dedent
 from typing import TYPE_CHECKING
 
 from gaussdsl.api.posterior import Posterior, Prediction
@@ -48,7 +50,7 @@ class Model:
 
         `data` are paths, dicts or data frames, and `values` are further numbers and arrays.
         """
-        return Posterior(self, Result(self._bind(data, values, stream=True)))
+        return Posterior(Result(self._bind(data, values, stream=True)))
 
     def prior(self, /, *data: object, **values: object) -> Posterior:
         """The marginals before anything is observed.
@@ -57,12 +59,12 @@ class Model:
         """
         bound = self._bind(data, values, prior=True)
         if bound.program.fits:
-            return Posterior(self, Result(bound.with_data(bound.dataset)).prior)
-        return Posterior(self, Result(bound))
+            return Posterior(Result(bound.with_data(bound.dataset)).prior)
+        return Posterior(Result(bound))
 
     def predict(self, rows: object, /, *data: object, **values: object) -> Prediction:
         """As `run(...).predict(rows)` in one solve, so that the model may ask about those rows."""
-        return Prediction(self, Result(continuing.forecast(self._bind(data, values, stream=True), rows)))
+        return Prediction(Result(continuing.forecast(self._bind(data, values, stream=True), rows)))
 
     def derive(
         self,
@@ -74,7 +76,7 @@ class Model:
         """The formulas, with the names in `given` treated as known."""
         from gaussdsl.api.derivation import derive
 
-        return derive(self, *data, given=given, values=values, prior=prior)
+        return derive(self.graph, *data, given=given, values=values, prior=prior)
 
     def simulate(self, /, *data: object, seed: int | None = None, **values: object) -> Simulated:
         """A data set drawn from the prior. A random variable that is given a value keeps it."""
@@ -118,9 +120,9 @@ class Model:
 
     def explore(self, /, *data: object, **values: object) -> VBox:
         """In a notebook, a slider for each constant above a plot of the posterior."""
-        from gaussdsl.api.notebook import explore
+        from gaussdsl.api.explore import explore
 
-        return explore(self, *data, **values)
+        return explore(partial(self.run, *data), typed_without_data(self.graph), values)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Model, (self.text, self.name, self.set_texts)
@@ -129,9 +131,11 @@ class Model:
         return "\n".join([self.text.strip(), *self.set_texts])
 
     def _repr_html_(self) -> str:
-        from gaussdsl.api.notebook import model_html
+        """Its text and settings, beside its plate diagram."""
+        from gaussdsl.present.pages.document import model_view
 
-        return model_html(self)
+        text = "\n".join([dedent(self.text).strip(), *self.set_texts])
+        return model_view(text, typed_without_data(self.graph), self.graph.expected_data)
 
 
 def model(text: str) -> Model:
@@ -160,8 +164,8 @@ def resume(
     """
     from gaussdsl.api.archive import resumed
 
-    source, bound = resumed(path, [*data, values] if values else data, model.graph.source if model else None)
-    return Posterior(Model(source.text, source.name, source.settings), Result(bound))
+    sources = [*data, values] if values else data
+    return Posterior(Result(resumed(path, sources, model.graph.source if model else None)))
 
 
 def compare(models: Mapping[str, Model] | Sequence[Model], *data: object, **values: object) -> Ranking:

@@ -1,4 +1,4 @@
-"""In a notebook: a model's view, the %%gauss cell, and sliders for a model's constants."""
+"""The %%gauss cell of a notebook."""
 
 from argparse import Namespace
 from collections.abc import Mapping
@@ -6,22 +6,12 @@ from dataclasses import replace
 from keyword import iskeyword
 from os import PathLike
 from os.path import exists
-from textwrap import dedent
 from typing import Any
 
 from gaussdsl.api.model import Model
 from gaussdsl.api.posterior import Posterior
-from gaussdsl.data.sources import Data, as_data
+from gaussdsl.data.datasets.sources import Data, as_data
 from gaussdsl.errors import DataError, GaussError, LimitError, ModelError, did_you_mean
-from gaussdsl.program import typed_without_data
-
-
-def model_html(model: Model) -> str:
-    """A model's text and settings, beside its plate diagram."""
-    from gaussdsl.present.pages.document import model_view
-
-    text = "\n".join([dedent(model.text).strip(), *model.set_texts])
-    return model_view(text, typed_without_data(model.graph), model.graph.expected_data)
 
 
 def load_ipython_extension(ipython: Any) -> None:
@@ -108,34 +98,3 @@ def _data(
 
 def _is_table(value: Any) -> bool:
     return isinstance(value, Mapping | Data | str | PathLike) or hasattr(type(value), "columns")
-
-
-def explore(model: Model, *data: Any, **values: Any) -> Any:
-    """A slider for each constant, above a plot of the posterior. A value may also be a widget of your own."""
-    try:
-        import ipywidgets as widgets
-    except ModuleNotFoundError:
-        raise GaussError("explore needs ipywidgets", fix="pip install ipywidgets") from None
-    from gaussdsl.present.pages.document import fault, image
-    from gaussdsl.present.pages.sliders import constants, slider
-
-    own = {name: value for name, value in values.items() if isinstance(value, widgets.ValueWidget)}
-    values |= {name: widget.value for name, widget in own.items()}
-    first = model.run(*data, **values)
-    numbers = constants(typed_without_data(model.graph), values)
-    controls = {name: slider(first.result.bound, name, value) for name, value in numbers.items()} | own
-    if not controls:
-        raise ModelError("the model has no constant to slide", fix="name one, as in m0 = 0; z ~ N(m0, 1)")
-    view = widgets.HTML(image(first.plot()))
-
-    def redraw(_: Any) -> None:
-        try:
-            post = model.run(*data, **values | {name: each.value for name, each in controls.items()})
-            view.value = image(post.plot())
-        except GaussError as error:
-            view.value = fault(error)
-
-    for name, control in controls.items():
-        control.description = control.description or name
-        control.observe(redraw, "value")
-    return widgets.VBox([widgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"}), view])

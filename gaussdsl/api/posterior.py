@@ -13,7 +13,7 @@ from gaussdsl.api.variable import SelectedResult, VariablePosterior, element_fra
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.binding import continuing
 from gaussdsl.binding.bound import bind
-from gaussdsl.data.dataset import Dataset
+from gaussdsl.data.datasets.dataset import Dataset
 from gaussdsl.language import build
 from gaussdsl.language.graph import ModelSource
 from gaussdsl.numeric.marginals.marginal import Marginal, Numbers
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from gaussdsl.api.history import History
-    from gaussdsl.api.model import Model
     from gaussdsl.present.plots import Picture
 
 
@@ -37,8 +36,8 @@ class Posterior(Displayable):
 
     __module__ = "gaussdsl"  # the home that a pickle names
 
-    def __init__(self, model: Model, result: Result) -> None:
-        self.model, self.result = model, result
+    def __init__(self, result: Result) -> None:
+        self.result = result
         self._variables: dict[str, VariablePosterior] = {}
 
     def __getitem__(self, name: str) -> VariablePosterior:
@@ -95,18 +94,18 @@ class Posterior(Displayable):
 
     def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Array]:
         """Independent joint draws of the reported variables, along a new first axis."""
-        drawn = self.result.draws(count, seed, self.result.names)
+        drawn = self.result.draws(count, seed, list(self))
         return {name: self.result.labelled(name, values) for name, values in drawn.items()}
 
     def update(self, /, *data: object, **values: object) -> Posterior:
         """The posterior with further rows: the same as one run on all the data."""
         sources = [*data, values] if values else data
-        return Posterior(self.model, Result(continuing.updated(self.result.bound, sources, summarise)))
+        return Posterior(Result(continuing.updated(self.result.bound, sources, summarise)))
 
     def predict(self, rows: object = None, **values: object) -> Prediction:
         """Further rows of the observed variables, given their inputs or just their number."""
         bound = continuing.forecast(self.result.bound, values if rows is None else rows)
-        return Prediction(self.model, Result(bound, self.result))
+        return Prediction(Result(bound, self.result))
 
     @cached_property
     def steps(self) -> History:
@@ -147,17 +146,17 @@ class Posterior(Displayable):
     def page(self) -> Iterator[PageItem]:
         return RunOutput(self.result, marginals=[self[name] for name in self]).page()
 
-    def __getstate__(self) -> tuple[Model, ModelSource, Dataset, bool]:
+    def __getstate__(self) -> tuple[ModelSource, Dataset, bool]:
         """It is pickled as its model and its data, and solved again when it is loaded."""
         bound = self.result.bound
-        return self.model, bound.program.source, bound.dataset.detached(), bound.prior
+        return bound.program.source, bound.dataset.detached(), bound.prior
 
-    def __setstate__(self, state: tuple[Model, ModelSource, Dataset, bool]) -> None:
-        model, source, dataset, is_prior = state
+    def __setstate__(self, state: tuple[ModelSource, Dataset, bool]) -> None:
+        source, dataset, is_prior = state
         graph = build(source)
         at_fitted_values = is_prior and bool(graph.fits)  # which only the posterior can give
         result = Result(bind(graph, dataset, is_prior and not at_fitted_values))
-        Posterior.__init__(self, model, result.prior if at_fitted_values else result)
+        Posterior.__init__(self, result.prior if at_fitted_values else result)
 
 
 class Prediction(Posterior):
@@ -186,8 +185,9 @@ class Prediction(Posterior):
         return select_from_row(whole, start) if start else whole
 
     def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Array]:
-        drawn = self.result.draws(count, seed, list(self))
-        return {name: values[:, -self[name].shape[0] :] for name, values in drawn.items()}
+        return {
+            name: values[:, -self[name].shape[0] :] for name, values in super().draws(count, seed).items()
+        }
 
 
 def _numbers(arrays: Mapping[str, Floats]) -> dict[str, Numbers]:

@@ -13,10 +13,10 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from gaussdsl.arrays import Array
-from gaussdsl.data.dataset import Dataset, Summary, Totals
+from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals
+from gaussdsl.data.datasets.fingerprint import DatedHashes, Fingerprint
+from gaussdsl.data.datasets.repeat_guard import SourceRecord
 from gaussdsl.data.labels import Labels, canonical, typed
-from gaussdsl.data.repeat_fingerprint import DatedHashes, Fingerprint
-from gaussdsl.data.repeat_guard import SourceRecord
 from gaussdsl.data.sparse import SparseMatrix, from_parts
 from gaussdsl.data.table import Table, Times
 from gaussdsl.errors import DataError
@@ -106,7 +106,7 @@ class _Encoder:
             "as_is": sorted(dataset.as_is),
             "na": dataset.na,
             "dropped": dataset.dropped,
-            "sources": list(map(self.source, dataset.receipts)),
+            "sources": list(map(self.source, dataset.records)),
             "tables": list(map(self.table, dataset.tables)),
             "summary": summary,
         }

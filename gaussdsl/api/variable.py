@@ -171,7 +171,7 @@ class SelectedResult(Result):
     def cov(self, names: Sequence[str]) -> Covariance:
         """That of an observed variable is worked out for all its missing elements, and then cut down."""
         wide = [(self.whole if name in self.bound.observed else self).marginal(name) for name in names]
-        found = self.whole._covariance(wide)
+        found = self.whole.covariance_of(wide)
         kept = np.flatnonzero([k for m in wide for k in np.isin(m.elements, self.marginal(m.name).elements)])
         spread = Spread(found.spread.cov[np.ix_(kept, kept)])
         return replace(found, index=[found.index[k] for k in kept], mean=found.mean[kept], spread=spread)

@@ -14,7 +14,7 @@ from gaussdsl.arrays import Array, Ints
 from gaussdsl.binding.layout.columns import data_by_name, ranks_of
 from gaussdsl.data import Table, Wanted
 from gaussdsl.data.cells import is_numeral
-from gaussdsl.data.dataset import arrays, columns
+from gaussdsl.data.datasets.dataset import arrays, columns
 from gaussdsl.data.labels import key_texts, matching_order
 from gaussdsl.data.table import INDEX
 from gaussdsl.errors import DataError, GaussError, listed

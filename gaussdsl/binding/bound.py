@@ -20,7 +20,7 @@ from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import with_row_names
 from gaussdsl.binding.sizing import sized
 from gaussdsl.compiler import Plan, Signature, plan
-from gaussdsl.data.dataset import Dataset, Summary, Totals
+from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.language import Graph
 from gaussdsl.program import Define, Program, roles, typed
@@ -187,7 +187,7 @@ class Bound:
             complete = name not in self.missing and self.layout.undefined(name) is None
             counts[name] = data.size if complete else int(data.size - np.isnan(data).sum())
             if self.summary and name in self.summary.totals:
-                counts[name] += int(self.summary.counts.sum()) - self.summary.keys
+                counts[name] += int(self.summary.counts.sum()) - self.summary.strata
         return counts
 
     @cached_property
@@ -240,7 +240,7 @@ class Bound:
                 rows, *others = piece.box
                 ends = rows.stop, self.forward.get(name), None if self.until is None else self.until + 1
                 rows = range(rows.start, min(end for end in ends if end is not None))
-                cut = self.summary.keys if self.summary and name in self.summary.totals else 0
+                cut = self.summary.strata if self.summary and name in self.summary.totals else 0
                 yield from (Piece(piece.statement, (run, *others)) for run in (rows[:cut], rows[cut:]) if run)
 
     @property

@@ -12,7 +12,7 @@ from gaussdsl.binding.evaluation.scope import Place, Scope, first, places_of, sc
 from gaussdsl.binding.layout.axes import element
 from gaussdsl.binding.layout.columns import NamedData
 from gaussdsl.binding.layout.layout import Layout
-from gaussdsl.data.dataset import Dataset, columns
+from gaussdsl.data.datasets.dataset import Dataset, columns
 from gaussdsl.errors import DataError, ModelError, listed, worded
 from gaussdsl.language import Graph
 from gaussdsl.program import Index, Program, Ref, nearest, passing, rank_words, written

@@ -12,9 +12,10 @@ from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.loading import Summarise, load, wanted, with_as_is
 from gaussdsl.binding.matching import checked, series_times
-from gaussdsl.data import Table, read
-from gaussdsl.data.dataset import Dataset, columns, only
-from gaussdsl.data.sources import as_data
+from gaussdsl.data import Table
+from gaussdsl.data.datasets.dataset import Dataset, columns, only
+from gaussdsl.data.datasets.sources import as_data
+from gaussdsl.data.formats.reading import read
 from gaussdsl.errors import DataError
 from gaussdsl.language import build
 from gaussdsl.program import Ref, roles

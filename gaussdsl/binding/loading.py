@@ -7,9 +7,9 @@ from typing import Any
 from gaussdsl.binding.aligning import aligned, row_keys
 from gaussdsl.binding.layout.columns import columns_wanted
 from gaussdsl.data import Table, Wanted
-from gaussdsl.data.dataset import Dataset, columns
-from gaussdsl.data.repeat_guard import admit_sources
-from gaussdsl.data.sources import Data, OpenedSource, as_data
+from gaussdsl.data.datasets.dataset import Dataset, columns
+from gaussdsl.data.datasets.repeat_guard import admit_sources
+from gaussdsl.data.datasets.sources import Data, OpenedSource, as_data
 from gaussdsl.data.table import INDEX, is_called
 from gaussdsl.errors import DataError, did_you_mean
 from gaussdsl.language import Graph
@@ -48,8 +48,8 @@ def load(
     found = _opened(given, asked, stream=summarise is not None)
     dataset = replace(
         with_as_is(dataset, given, [each.first for each in found]),
-        loans=(*dataset.loans, *(array for each in found for array in each.loans)),
-        receipts=admit_sources(found, dataset.receipts),
+        borrowed=(*dataset.borrowed, *(array for each in found for array in each.borrowed)),
+        records=admit_sources(found, dataset.records),
     )
 
     def with_all(dataset: Dataset, some: Sequence[OpenedSource]) -> Dataset:
@@ -82,7 +82,7 @@ def with_as_is(dataset: Dataset, given: Sequence[Data], tables: Sequence[Table])
     every = [*tables, *dataset.tables]
     known = {INDEX, *(name for table in every for name in table.header)}
     known.update(name for table in every for times in table.times for name in times.columns)
-    files = [*(table.source for table in tables), *(receipt.name for receipt in dataset.receipts)]
+    files = [*(table.source for table in tables), *(record.name for record in dataset.records)]
     kept = {name for name in names if any(is_called(column, name) for column in known)}
     for name in names - kept:
         if not any(is_called(file, name) for file in files):

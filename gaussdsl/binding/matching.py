@@ -9,7 +9,7 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import row_axes
 from gaussdsl.data import RowIndex, Table
-from gaussdsl.data.dataset import Dataset
+from gaussdsl.data.datasets.dataset import Dataset
 from gaussdsl.data.labels import canonical, look_alikes
 from gaussdsl.data.table import Times
 from gaussdsl.data.time_order import require_order

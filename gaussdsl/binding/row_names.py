@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels, RowIndex, Table
-from gaussdsl.data.dataset import Dataset, arrays
+from gaussdsl.data.datasets.dataset import Dataset, arrays
 from gaussdsl.data.labels import key_labels
 from gaussdsl.errors import DataError, did_you_mean, option
 from gaussdsl.program import IndexSet

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from gaussdsl import limits
+from gaussdsl.arrays import EXACT_INTEGERS
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.expression import Evaluation
 from gaussdsl.binding.evaluation.scope import Run, Scope
@@ -107,7 +108,7 @@ class _IndexRanges:
             indices = sorted(ex.indices_in(term) & ranges.keys())
             runs = {index: Run(k, ranges[index]) for k, index in enumerate(indices)}
             values = self.evaluator.numbers(term, Scope(runs))
-            limits.require(np.abs(values).max(initial=0), limits.WHOLE, "steps in a range", term.span)
+            limits.require(np.abs(values).max(initial=0), EXACT_INTEGERS, "steps in a range", term.span)
         if values is None or not values.size:
             return None
         return range(math.floor(values.min()), math.ceil(values.max()) + 1)

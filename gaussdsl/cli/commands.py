@@ -21,7 +21,7 @@ from gaussdsl.present.words import one_line, printable
 if TYPE_CHECKING:
     from gaussdsl.api.model import Model
     from gaussdsl.api.posterior import Posterior
-    from gaussdsl.data.sources import Data
+    from gaussdsl.data.datasets.sources import Data
     from gaussdsl.present.plots import Picture
 
 EXAMPLE_COMMAND = re.compile(r"^#\s*(gaussdsl .*)$", re.MULTILINE)  # a comment in an example's model
@@ -168,7 +168,7 @@ def _read(path: str) -> Model:
 
 
 def _data(options: Namespace, *paths: str) -> list[Data]:
-    from gaussdsl.data.sources import Data
+    from gaussdsl.data.datasets.sources import Data
 
     names = {field.name for field in fields(Data)}
     how = {name: value for name, value in vars(options).items() if name in names}

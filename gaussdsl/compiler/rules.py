@@ -38,12 +38,14 @@ class Unsolved:
         self.affinity = Affinity(program, unknown)
         self.reads = self.affinity.reads  # the unknowns in some expressions
         written = [s for name in names for s in program.variables[name].statements]
-        self.statements = list(dict.fromkeys([*written, *constraints]))
-        self.parents = self.reads(*(operand for s in self.statements for operand in s.operands))
+        self._parents = {s: self.reads(*s.operands) for s in [*written, *constraints]}
+        self.take(())
 
     def take(self, statements: Iterable[Statement]) -> None:
-        taken = set(statements)
-        self.statements = [s for s in self.statements if s not in taken]
+        for statement in statements:
+            del self._parents[statement]
+        self.statements = list(self._parents)
+        self.parents = frozenset[str]().union(*self._parents.values())  # the unknowns that those read
 
     def is_gaussian(self, statement: Statement) -> bool:
         return isinstance(statement, Observe) or not self.program.gaussian.isdisjoint(_targets(statement))
@@ -69,15 +71,16 @@ def conjugate_priors(part: Unsolved) -> Iterator[ConjugateBlock]:
     for statement in others:
         if child := _as_child(statement, part):
             children[child.parent.name].append(child)
-    part.take(others)
     parents = [name for name in part.names if name in part.parents and name not in part.latent]
+    part.take(others)
     scaled = _gaussian_graphs(part) if parents else {}
     for name in parents:
         conjugacy = _conjugacy_of(part.program, name)
         assert conjugacy
         _check_single(children[name], part)
         normals, statements = scaled.get(name, (None, []))
-        part.take(statements)
+        if normals:
+            part.take(statements)
         yield ConjugateBlock(name, conjugacy, tuple(children[name]), normals)
 
 

@@ -1,7 +1,5 @@
-"""Files and frames to named columns, and the moments of a data set."""
+"""Tables of named columns, with their labels and times. `formats` reads them, and `datasets` stacks them."""
 
-from gaussdsl.data.formats.describing import describe
-from gaussdsl.data.formats.reading import batches, read
 from gaussdsl.data.labels import Labels
 from gaussdsl.data.moments import Description, Moments, Spread
 from gaussdsl.data.table import PLAIN, Dialect, Table, Wanted, stack
@@ -17,8 +15,5 @@ __all__ = [
     "Spread",
     "Table",
     "Wanted",
-    "batches",
-    "describe",
-    "read",
     "stack",
 ]

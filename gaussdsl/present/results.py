@@ -11,7 +11,7 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.data import Labels
-from gaussdsl.data.dataset import columns
+from gaussdsl.data.datasets.dataset import columns
 from gaussdsl.errors import listed
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.marginals.marginal import Marginal

@@ -49,7 +49,7 @@ class Linear:
         changed = {element: tm.scalarised(change(c)) for element, c in self.coefficients.items()}
         return Linear(tm.scalarised(change(self.constant)), {e: c for e, c in changed.items() if c != 0})
 
-    def put(self, values: Mapping[Term, Term]) -> Linear:
+    def substitute(self, values: Mapping[Term, Term]) -> Linear:
         found = Linear(tm.substitute(self.constant, values))
         for element, coefficient in self.coefficients.items():
             found += Linear(ZERO, {tm.substitute(element, values): tm.substitute(coefficient, values)})
@@ -187,11 +187,13 @@ class SymbolicRow:
             a, target = -a, target.times(-ONE)
         return tm.scalarised(a), target
 
-    def put(self, values: Mapping[Term, Term]) -> SymbolicRow:
+    def substitute(self, values: Mapping[Term, Term]) -> SymbolicRow:
         optional = self.var, self.weight, self.scale
         var, weight, scale = (None if term is None else tm.substitute(term, values) for term in optional)
         plate = tuple(each._replace(symbol=values.get(each.symbol, each.symbol)) for each in self.plate)
-        return replace(self, error=self.error.put(values), plate=plate, var=var, weight=weight, scale=scale)
+        return replace(
+            self, error=self.error.substitute(values), plate=plate, var=var, weight=weight, scale=scale
+        )
 
 
 class Grouping:

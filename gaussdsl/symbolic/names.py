@@ -275,8 +275,6 @@ class Names:
                 found.add(symbol.name)
         return found
 
-    reach = dependencies  # FORWARD
-
     def latest(self, term: Term) -> float:
         """The rank of the term's last value, or else weight. Bare counts and variances come last."""
         ranked = (symbol.name for symbol in term.free_symbols if symbol.name in self.rank)

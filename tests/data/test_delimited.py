@@ -12,8 +12,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gaussdsl.data import Dialect, Wanted, batches, read
+from gaussdsl.data import Dialect, Wanted
 from gaussdsl.data.formats import delimited
+from gaussdsl.data.formats.reading import batches, read
 from gaussdsl.errors import DataError
 
 WANTED = Wanted(numbers=frozenset("y"), labels=frozenset("g"))
@@ -293,7 +294,8 @@ def test_batches_cover_a_long_file_and_count_its_rows(tmp_path, monkeypatch):
 def test_small_data_imports_no_frame_library(tmp_path):
     (tmp_path / "d.csv").write_text("g,y\na,1\n")
     script = (
-        "import sys; from gaussdsl.data import *; wanted = Wanted(frozenset('y'), frozenset('g'));"
+        "from gaussdsl import describe; from gaussdsl.data.formats.reading import read;"
+        "import sys; from gaussdsl.data import Wanted; wanted = Wanted(frozenset('y'), frozenset('g'));"
         "read('d.csv', wanted); read({'y': [1], 'g': ['a']}, wanted); describe('d.csv', by='g');"
         "print(sorted({'polars', 'pandas', 'openpyxl'} & set(sys.modules)))"
     )

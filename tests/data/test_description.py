@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from gaussdsl.data import Dialect, Spread, describe
+from gaussdsl.data import Dialect, Spread
+from gaussdsl.data.formats.describing import describe
 from gaussdsl.errors import DataError
 
 

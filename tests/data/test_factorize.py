@@ -2,7 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from gaussdsl.data import Wanted, read
+from gaussdsl.data import Wanted
+from gaussdsl.data.formats.reading import read
 from gaussdsl.data.labels import factorize, fixed_width_hashes
 
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gaussdsl.data import Wanted, read
+from gaussdsl.data import Wanted
+from gaussdsl.data.formats.reading import read
 from gaussdsl.data.time_index import RowIndex
 from gaussdsl.errors import DataError
 

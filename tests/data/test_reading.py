@@ -12,8 +12,9 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from gaussdsl.data import Dialect, Wanted, batches, read, stack, table
+from gaussdsl.data import Dialect, Wanted, stack, table
 from gaussdsl.data.formats import columns
+from gaussdsl.data.formats.reading import batches, read
 from gaussdsl.errors import DataError
 
 WANTED = Wanted(numbers=frozenset("y"), labels=frozenset("g"))

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gaussdsl
-from gaussdsl.data import sources, table
+from gaussdsl.data import table
+from gaussdsl.data.datasets import sources
 from gaussdsl.numeric.streaming import compress
 
 COMPRESSIBLE = {

@@ -143,8 +143,7 @@ def test_a_job_past_a_limit_is_refused_by_name(text, what):
 
 
 def test_a_matrix_already_in_memory_may_be_past_the_limit_on_elements(monkeypatch):
-    for home in ("gaussdsl.limits", "gaussdsl.data.columns"):
-        monkeypatch.setattr(f"{home}.ELEMENTS", 10_000)
+    monkeypatch.setattr("gaussdsl.limits.ELEMENTS", 10_000)
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal((5000, 6)), rng.standard_normal(5000)
     post = gaussdsl.model("w ~ N(0, 1); y[i] ~ N(X[i] @ w, 1)").run(X=X, y=y)

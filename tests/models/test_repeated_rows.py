@@ -11,8 +11,9 @@ import pytest
 
 import gaussdsl
 from gaussdsl import Data, DataError
-from gaussdsl.data import Wanted, read
-from gaussdsl.data.repeat_fingerprint import ordered_hash, row_hashes
+from gaussdsl.data import Wanted
+from gaussdsl.data.datasets.fingerprint import ordered_hash, row_hashes
+from gaussdsl.data.formats.reading import read
 
 MEAN = gaussdsl.model("m ~ N(0, 100); y[i] ~ N(m, 1)")
 
@@ -173,7 +174,7 @@ def test_like_values_are_new_on_other_dates_or_of_other_people():
 
 def test_long_sources_are_compared_by_a_sample_of_their_times(monkeypatch):
     monkeypatch.setattr("gaussdsl.data.table.BATCH_ROWS", 500)
-    monkeypatch.setattr("gaussdsl.data.repeat_fingerprint.MAX_TIMES", 128)
+    monkeypatch.setattr("gaussdsl.data.datasets.fingerprint.MAX_TIMES", 128)
     frame = export("real", days=4000)
     frame[:2000].to_parquet("a.parquet")
     dask = pytest.importorskip("dask.dataframe")
@@ -193,8 +194,8 @@ def test_a_file_that_is_replaced_after_the_run_is_still_known():
 
 
 def test_a_long_file_is_known_by_its_bytes_until_it_changes(monkeypatch):
-    monkeypatch.setattr("gaussdsl.data.repeat_guard.COPIED_BYTES", 0)
-    monkeypatch.setattr("gaussdsl.data.repeat_guard.BLOCK_BYTES", 64)
+    monkeypatch.setattr("gaussdsl.data.datasets.repeat_guard.COPIED_BYTES", 0)
+    monkeypatch.setattr("gaussdsl.data.datasets.repeat_guard.BLOCK_BYTES", 64)
     frame = export("coin").assign(y=0)  # too much alike for its fingerprint to show a prefix
     post = MEAN.run(csv(frame[:60], "a.csv"))
     with pytest.raises(DataError, match=r"b\.csv begins with the rows of a\.csv"):

@@ -39,7 +39,6 @@ def switch_rule(part):
     names = {"switch", *part.program.readers("switch")}
     if draws := tuple(s for s in part.statements if s.targets[0].name in names):
         part.take(draws)
-        part.parents -= names  # so that no later rule looks for a conjugate prior
         yield SwitchBlock(draws)
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import EXACT_INTEGERS, Floats, Ints
 from gaussdsl.binding.evaluation import affine, operators, subscripts
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.operators import plain
@@ -256,7 +256,7 @@ class Evaluation:
         return value
 
     def integers(self, node: Expr, value: Floats) -> Ints:
-        limits.require(np.abs(value).max(), limits.WHOLE, "steps in a range", node.span)
+        limits.require(np.abs(value).max(), EXACT_INTEGERS, "steps in a range", node.span)
         if (fractional := value != np.floor(value)).any():
             raise ModelError(f"a whole number is needed here, not {value[fractional][0]:g}", node.span)
         return value.astype(int)

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from gaussdsl import limits
-from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.arrays import EXACT_INTEGERS, Floats, Ints, Mask
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.scope import Place, Run, Scope, first
@@ -45,7 +44,7 @@ def locate(
             return (found - start).take(picked.codes)
         positions = found[picked.codes]
     else:
-        if (fractional := (picked != np.floor(picked)) | (np.abs(picked) > limits.WHOLE)).any():
+        if (fractional := (picked != np.floor(picked)) | (np.abs(picked) > EXACT_INTEGERS)).any():
             raise ModelError(f"a subscript is a whole number, not {picked[fractional][0]:g}", subscript.span)
         positions = picked.astype(int)
         if axis.labels is not None:

@@ -8,8 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gaussdsl import limits
-from gaussdsl.arrays import Array, Ints
+from gaussdsl.arrays import EXACT_INTEGERS, Array, Ints
 from gaussdsl.data import Labels
 from gaussdsl.data.labels import canonical
 from gaussdsl.data.time_columns import COMPACT_DATE
@@ -129,7 +128,7 @@ def integers(labels: Labels) -> Array | None:
         numbers = labels.names.astype(float)
     except ValueError:
         return None
-    whole = (np.abs(numbers) < limits.WHOLE).all() and (numbers == np.floor(numbers)).all()
+    whole = (np.abs(numbers) < EXACT_INTEGERS).all() and (numbers == np.floor(numbers)).all()
     return numbers.astype(int) if whole else None
 
 

@@ -140,9 +140,10 @@ class Layout:
         return column.numbers is not None and np.may_share_memory(array, column.numbers)
 
     def categories(self, name: str) -> Axis:
-        """The axis that a Categorical variable picks from."""
+        """What a Categorical variable picks from: labels, or else 1..K, wherever its probabilities start."""
         dims = self.program.categories(name).dims
-        return self.axis(max(dims, key=lambda dim: self.positions(dim) is not None))
+        axis = self.axis(max(dims, key=lambda dim: self.positions(dim) is not None))
+        return axis if axis.positions.start == 1 else Axis(range(1, len(axis) + 1))
 
     def labels(self, dim: Dim) -> list[str]:
         """In the order of their positions, if the dimension has any."""

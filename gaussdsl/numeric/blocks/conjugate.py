@@ -288,8 +288,11 @@ class ConjugatePosterior(BlockPosterior):
         for child, known, parent in self._predicted():
             posterior = {key: _take(value, parent) for key, value in self.law.params.items()}
             family, params = child.pair.predictive(NUMPY, posterior, known.pop("c"), **known)
-            law, ties = law_of(family, params, len(child.unknown)), parent[0] if len(parent) == 1 else None
-            yield Segment(child.cases.name, child.cases.elements[child.unknown], law, ties)
+            law, clusters = (
+                law_of(family, params, len(child.unknown)),
+                parent[0] if len(parent) == 1 else None,
+            )
+            yield Segment(child.cases.name, child.cases.elements[child.unknown], law, clusters)
         if self.normal:
             yield from self.normal.segments()
 

@@ -97,7 +97,7 @@ class GaussianSolver(BlockSolver):
             return normal.squares
 
     def batch_limit(self) -> int:
-        return self._solver.batch
+        return self._solver.max_batch_size
 
     def undetermined(self) -> Iterator[Undetermined]:
         if self.system.aliasing:

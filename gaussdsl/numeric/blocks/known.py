@@ -30,8 +30,8 @@ class KnownPosterior(BlockPosterior):
             if unknown is not None:
                 law = law_of(cases.family, of_cases(cases.params, unknown), len(unknown))
                 require_proper(law, cases.name, cases.draw, cases.evaluator)
-                ties = count + np.arange(len(unknown))  # all differ, as the cases are independent
-                self._segments.append(Segment(cases.name, cases.elements[unknown], law, ties))
+                clusters = count + np.arange(len(unknown))  # all differ, as the cases are independent
+                self._segments.append(Segment(cases.name, cases.elements[unknown], law, clusters))
                 count += len(unknown)
 
     def _observe(self, cases: Cases) -> Ints | None:

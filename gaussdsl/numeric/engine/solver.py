@@ -34,7 +34,7 @@ class Solver:
         self._used = False
 
     @property
-    def batch(self) -> int:
+    def max_batch_size(self) -> int:
         """The largest batch to solve at once. Until the first solve has shown the factor, it may be dense."""
         known = max([len(pattern.idx) for pattern in self._context.patterns.values()], default=0)
         return ENTRIES // (1 + (known if self._used else self._context.size**2 // 2))

@@ -326,7 +326,7 @@ def _probe(density: Density, u: Floats, space: SearchSpace) -> tuple[Floats, Flo
     steps[space.logs] = steps[space.logs].clip(-64, 64)
     points = u + steps[..., None] * np.eye(len(u))[:, None, None]
     places, which = np.unique(np.vstack([u, points.reshape(-1, len(u))]), axis=0, return_inverse=True)
-    values = density(places)[which]
+    values = density(places)[which.ravel()]
     coordinates, drops = u[:, None, None] + steps, values[0] - values[1:].reshape(steps.shape)
     within = np.logical_and.accumulate(drops < 1, axis=2)
     widths = np.where(within, np.abs(coordinates - u[:, None, None]), 0).max(axis=(1, 2))

@@ -99,7 +99,7 @@ class Density(Objective):
         inner = clipped[rows]
         inner[np.arange(len(rows)), columns] -= BASELINE * np.sign(excess)
         places, which = np.unique(np.concatenate([clipped, inner]), axis=0, return_inverse=True)
-        values, inner_values = np.split(self._evaluate(places)[which], [len(u)])
+        values, inner_values = np.split(self._evaluate(places)[which.ravel()], [len(u)])
         slopes = (values[rows] - inner_values) / BASELINE
         at = (excess > 0).astype(int), columns
         known = self._has_onset[at] & (self.decay[at] < inf)

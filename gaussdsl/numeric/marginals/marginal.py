@@ -70,10 +70,10 @@ class Marginal:
 
     @property
     def family(self) -> str | None:
-        return self._family.name if self._family else None
+        return self.distribution.name if self.distribution else None
 
     @property
-    def _family(self) -> Distribution | None:
+    def distribution(self) -> Distribution | None:
         families = {segment.law.family for segment in self.segments}
         return families.pop() if len(families) == 1 else None
 
@@ -84,7 +84,7 @@ class Marginal:
     @cached_property
     def law(self) -> ClosedForm | None:
         """The closed form, if any, with a case for each scalar, vector or matrix that is not observed."""
-        family, laws = self._family, [segment.law for segment in self.segments]
+        family, laws = self.distribution, [segment.law for segment in self.segments]
         if family is None:
             return None
         if len(laws) == 1:

@@ -21,7 +21,7 @@ class Segment:
     name: str
     elements: Ints | None
     law: Law
-    ties: Ints | None = None  # cases are independent unless they share a number here
+    clusters: Ints | None = None  # cases are independent unless they share a number here
 
     @property
     def closed_form(self) -> ClosedForm:

@@ -164,8 +164,8 @@ class UnknownColumns:
     def _add_segment(self, segment: Segment, first_cluster: int, clusters: Ints | None) -> None:
         """`clusters` are those of its columns, if it lies in a Gaussian block."""
         count = math.prod(segment.law.shape[1:])
-        if segment.ties is not None:
-            clusters = segment.ties.repeat(count // max(1, len(segment.ties)))
+        if segment.clusters is not None:
+            clusters = segment.clusters.repeat(count // max(1, len(segment.clusters)))
         if clusters is None:
             raise NoClosedForm
         shape = self.evaluator.layout.shape(segment.name)

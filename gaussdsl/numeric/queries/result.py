@@ -169,9 +169,9 @@ class Result:
 
     def cov(self, names: Sequence[str]) -> Covariance:
         """Between all the unobserved elements of these variables."""
-        return self._covariance([self.marginal(name) for name in names])
+        return self.covariance_of([self.marginal(name) for name in names])
 
-    def _covariance(self, marginals: Sequence[Marginal]) -> Covariance:
+    def covariance_of(self, marginals: Sequence[Marginal]) -> Covariance:
         from gaussdsl.numeric.queries.joint import covariance
 
         return covariance(self.bound, self.parts, self.maxima, marginals)

@@ -52,7 +52,7 @@ def steps(result: Result) -> Steps:
     if summary and summary.fresh:
         cause = "these rows were summarised as they were read, so they cannot be taken one by one"
         raise DataError(cause, fix=f"give up to a million rows at a time{worded('', ', or a data frame')}")
-    absorbed = summary.keys + len(summary.kept) if summary else 0
+    absorbed = summary.strata + len(summary.kept) if summary else 0
     axes = [bound.layout.axes(name)[0] for name in _with_rows(bound)]
     axis = max(axes, key=lambda axis: axis.positions.stop, default=None)
     rows = int(bool(bound.observed)) if axis is None else axis.positions.stop - 1 - absorbed

@@ -165,7 +165,7 @@ class SolvedPart(PartPosterior):
         segments = []
         for k, batches in enumerate(zip(*(each.segments() for each in self.conditionals()), strict=True)):
             law = self.mixed([segment.closed_form for segment in batches], partial(laws_of, k))
-            segments.append(replace(batches[0], law=law, ties=None))
+            segments.append(replace(batches[0], law=law, clusters=None))
         return segments + [each for name in self.part.integrated for each in self._hyperparameter(name)]
 
     def _hyperparameter(self, name: str) -> Iterator[Segment]:

@@ -18,7 +18,7 @@ from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.compiler import Part
 from gaussdsl.data import Table
-from gaussdsl.data.dataset import Dataset
+from gaussdsl.data.datasets.dataset import Dataset
 from gaussdsl.errors import GaussError
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Drawn

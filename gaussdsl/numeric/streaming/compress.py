@@ -17,9 +17,9 @@ from gaussdsl.binding.evaluation import affine
 from gaussdsl.compiler import Child, ConjugateBlock
 from gaussdsl.compiler.separation import Separated, Separation, separation
 from gaussdsl.data import Labels, Table, stack
-from gaussdsl.data.dataset import Dataset, Summary, Totals, columns
+from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals, columns
+from gaussdsl.data.datasets.sources import OpenedSource, map_reduce
 from gaussdsl.data.labels import integer_labels
-from gaussdsl.data.sources import OpenedSource, map_reduce
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.sufficient import binned, sufficient_statistics, unit
 from gaussdsl.numeric.engine.linalg import grouped_qr, multiply
@@ -142,7 +142,7 @@ class Compressor:
         starts = np.cumsum([0, *(summary.rows for summary in summaries)])
         kept = np.concatenate([each.kept + start for each, start in zip(summaries, starts, strict=False)])
         table = stack([table for table, _ in parts])
-        is_stand_in = np.concatenate([np.arange(table.length) < summary.keys for table, summary in parts])
+        is_stand_in = np.concatenate([np.arange(table.length) < summary.strata for table, summary in parts])
         if not is_stand_in.any():
             return table, replace(summaries[0], kept=kept)
         keys, count = self._keys(table.take(np.flatnonzero(is_stand_in)))
@@ -155,7 +155,7 @@ class Compressor:
 
     def _merged(self, statement: Separated, summaries: list[Summary], keys: Ints, count: int) -> Totals:
         name = statement.draw.targets[0].name
-        totals = [summary.totals[name] for summary in summaries if summary.keys]
+        totals = [summary.totals[name] for summary in summaries if summary.strata]
         sums = [np.concatenate(arrays) for arrays in zip(*(each.sums for each in totals), strict=True)]
         log_base = sum(each.log_base for each in totals)
         if not statement.spread:
@@ -174,7 +174,7 @@ class Compressor:
 
     def resumed(self, table: Table, summary: Summary | None) -> list[CompressedRows]:
         """An earlier table as parts: what its summary covers, and the rows that have come since."""
-        covered = summary.keys + len(summary.kept) if summary else 0
+        covered = summary.strata + len(summary.kept) if summary else 0
         parts = [(table.take(slice(covered)), summary)] if summary else []
         if covered < table.length:
             parts.append(self.compress(table.take(slice(covered, None))))

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.continuing import row_variables, without_spares
-from gaussdsl.data.dataset import Dataset, columns, only
-from gaussdsl.data.sources import OpenedSource
+from gaussdsl.data.datasets.dataset import Dataset, columns, only
+from gaussdsl.data.datasets.sources import OpenedSource
 from gaussdsl.program import Graph, roles
 
 STORED_WHOLE = 1000  # rows, up to which nothing is gained by compressing them

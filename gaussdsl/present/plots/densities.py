@@ -23,7 +23,7 @@ from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Track
 from gaussdsl.present.plots import canvas
 from gaussdsl.present.plots.canvas import PALETTE, POSTERIOR, PRIOR, Style, heading, shortened, signed
-from gaussdsl.present.plots.estimates import fitted_values, has_family, intervals, quantiles, sole_draw
+from gaussdsl.present.plots.estimates import fitted_values, intervals, quantiles, sole_draw
 from gaussdsl.program.display import event_text
 
 LEVELS = np.array([0, 2e-5, 0.001, 0.25, 0.5, 0.75, 0.999, 1 - 2e-5, 1])  # the quantiles that place a curve
@@ -205,7 +205,7 @@ def triplot(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> 
     found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
     low, high = float(found.lower), float(found.upper)
     if posterior.discrete:
-        if has_family(marginal, BERNOULLI) or event_text(bound.program, name):
+        if marginal.distribution is BERNOULLI or event_text(bound.program, name):
             heading(ax, f"P({title}) = {found.centre:.3g}")
     elif high == low:
         heading(ax, f"exactly {signed(low, '.6g')}")

@@ -12,7 +12,7 @@ from gaussdsl.arrays import Array, Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.layout.axes import Axis, Piece
 from gaussdsl.errors import GaussError
-from gaussdsl.families import ClosedForm, Distribution
+from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.estimates import raw_estimates
@@ -32,10 +32,6 @@ class Intervals:
 
     def __getitem__(self, where: Any) -> Intervals:
         return Intervals(self.centre[where], self.lower[where], self.upper[where])
-
-
-def has_family(marginal: Marginal, family: Distribution) -> bool:
-    return {segment.law.family for segment in marginal.segments} == {family}
 
 
 def quantiles(marginal: Marginal, q: float) -> Floats:

@@ -19,7 +19,7 @@ from gaussdsl.numeric.queries.sequential import Steps, Track
 from gaussdsl.present.plots import bands, densities, ellipses, forest
 from gaussdsl.present.plots.bands import Band, covariate
 from gaussdsl.present.plots.canvas import Panel, Picture, arrange
-from gaussdsl.present.plots.estimates import has_family, interval_label, intervals
+from gaussdsl.present.plots.estimates import interval_label, intervals
 from gaussdsl.program import structure
 from gaussdsl.program.display import event_text
 
@@ -106,7 +106,7 @@ def _panels(result: Result, name: str, level: float) -> Iterator[Panel | Band]:
 
 def _is_event(result: Result, name: str) -> bool:
     """Whether it is a comparison, or a Bernoulli that is no function of a covariate."""
-    bound, binary = result.bound, has_family(result.marginal(name), BERNOULLI)
+    bound, binary = result.bound, result.marginal(name).distribution is BERNOULLI
     return bool(event_text(bound.program, name)) or (binary and not covariate(bound, name))
 
 
@@ -141,7 +141,9 @@ def _is_ordered(result: Result, name: str) -> bool:
 def _pair(result: Result, names: Sequence[str], asked: bool) -> Iterator[Panel]:
     """Ellipses for two numbers that are asked for together, or for the only two Gaussian unknowns."""
     program = result.bound.program
-    if not (asked or (len(names) <= 2 and all(has_family(result.marginal(name), NORMAL) for name in names))):
+    if not (
+        asked or (len(names) <= 2 and all(result.marginal(name).distribution is NORMAL for name in names))
+    ):
         latent = (program.random & program.gaussian) - program.leaves - program.log_normal
         names = [name for name in names if name in latent]
     marginals = list(map(result.marginal, names))

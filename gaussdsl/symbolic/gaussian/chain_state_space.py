@@ -147,7 +147,7 @@ class StateSpace:
             raise NoFormula("a chain's vector is split into named parts")
         if is_flat(statement):
             return _Piece(low, high, Linear(), sp.oo)
-        (row,) = (row.put(renaming) for row in self.system.rows_of(statement))
+        (row,) = (row.substitute(renaming) for row in self.system.rows_of(statement))
         target = tm.substitute(self.system.target(statement), renaming)
         if row.error.coefficients.get(target) != 1:
             cause = f"there is a cycle: {statement.targets[0].span.text} depends on itself"
@@ -187,7 +187,7 @@ class StateSpace:
         low, high, renaming = self._steps(statement)
         if not ((low - self.first).is_nonnegative and (high - self.last).is_nonpositive):
             raise _out_of_step(name)
-        row, present = row.put(renaming), tm.substitute(present, renaming)
+        row, present = row.substitute(renaming), tm.substitute(present, renaming)
         found = Observation(row.error, row.var, low, present)
         if high != self.last:
             found.restrict(self.t <= high)

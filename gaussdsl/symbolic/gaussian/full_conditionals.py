@@ -94,4 +94,6 @@ def _coefficient(row: SymbolicRow, unknown: Unknown, places: tuple[Term, ...]) -
 def _with_other_indices(row: SymbolicRow, plate: Plate) -> SymbolicRow:
     """The row, with a new name for each index that the plate has too."""
     taken = {*tm.indices(plate), *tm.indices(row.plate)}
-    return row.put({j: tm.fresh_index(j, taken) for j in tm.indices(row.plate) if j in tm.indices(plate)})
+    return row.substitute(
+        {j: tm.fresh_index(j, taken) for j in tm.indices(row.plate) if j in tm.indices(plate)}
+    )

@@ -340,7 +340,7 @@ class _Eliminator:
             a, target = row.about(element)
             left, right = normal_equation(a, row.weight, target.term, grouping)
             total, written_h = total + left, written_h + right
-            h += target.put(grouping.within).times(Transposed(a) * row.weight).map(grouping.total)
+            h += target.substitute(grouping.within).times(Transposed(a) * row.weight).map(grouping.total)
         scales = (tm.substitute(row.scale, g.within) for row, _, g in rows if row.scale is not None)
         scale, size = next(scales, None), self.unknown.size
         precision = self._precision(total, bool(h.coefficients), scale)
@@ -360,7 +360,7 @@ class _Eliminator:
             mean = written = self.names.define(self.unknown.name, written, words, self.plate, mark="tilde")
             linear = Linear(mean)
         for row, element, grouping in rows:
-            fitted = linear.put(grouping.lookups).times(row.error.coefficients[element])
+            fitted = linear.substitute(grouping.lookups).times(row.error.coefficients[element])
             self.leftovers.append(replace(row, error=row.error.without(element) + fitted))
         self.evidence.add_constant(self.plate, -ONE, size, tm.log_det(precision, size), scale)
         return GaussianConditional(self.unknown, linear, mean, var, scale, precision, {"precision": written})

@@ -204,8 +204,11 @@ class _BackSubstitution:
             other, own = Linear(ZERO, {y: ONE}), ZERO
             if name_of(x) == name_of(y):  # each element has conditional noise of its own
                 is_same = sp.Mul(*map(tm.Delta, tm.subscripts(x), tm.subscripts(y)))
-                other, own = conditional.linear.put(self._places(y)), is_same * self._at(conditional.var, x)
-            shared = self.covariance(conditional.linear.put(self._places(x)), other, plate)
+                other, own = (
+                    conditional.linear.substitute(self._places(y)),
+                    is_same * self._at(conditional.var, x),
+                )
+            shared = self.covariance(conditional.linear.substitute(self._places(x)), other, plate)
             words = say("the covariance of {} and {}", x, y)
             tag = self.names.look(name_of(x)).letter + self.names.look(name_of(y)).letter
             named = self.names.shorten("C", shared, words, plate, tags=[tag], kind=Kind.VARIANCE)

@@ -32,7 +32,7 @@ class GroupedRow(NamedTuple):
             if index not in tm.indices(row.plate) and any(index in term.free_symbols for term in terms):
                 raise NoFormula(f"{index} is used both as an index and as a constant")
         grouping = Grouping(row.plate, element, plate)
-        return cls(row.put(grouping.renaming), tm.substitute(element, grouping.renaming), grouping)
+        return cls(row.substitute(grouping.renaming), tm.substitute(element, grouping.renaming), grouping)
 
 
 def normal_equation(a: Term, weight: Term, target: Term, grouping: Grouping) -> tuple[Term, Term]:
@@ -60,7 +60,7 @@ def count(grouping: Grouping, weight: Term, plate: Plate, names: Names, tag: str
 def pool(grouped: GroupedRow, unknown: Unknown, names: Names) -> tuple[SymbolicRow, SymbolicRow] | None:
     """The pooled row and the residual row, unless matrices stand in the way."""
     row, element, grouping = grouped
-    in_group = row.put(grouping.within)
+    in_group = row.substitute(grouping.within)
     a, target = in_group.about(tm.substitute(element, grouping.within))
     left, weight, right = tm.separate(in_group.weight, grouping.over)
     if not weight.is_commutative:
@@ -79,7 +79,7 @@ def pool(grouped: GroupedRow, unknown: Unknown, names: Names) -> tuple[SymbolicR
     pooled = SymbolicRow(error, unknown.plate, weight=precision, size=row.size, scale=in_group.scale)
     coefficient, whole = row.about(element)
     _, regressor, _ = tm.separate(tm.substitute(coefficient, grouping.within), grouping.over)
-    residual = whole - estimate.times(regressor).put(grouping.lookups)
+    residual = whole - estimate.times(regressor).substitute(grouping.lookups)
     return pooled, replace(row, error=residual, owner=None)
 
 

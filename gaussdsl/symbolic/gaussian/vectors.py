@@ -223,7 +223,7 @@ class StackedCoefficients:
     def _prior(self, priors: list[SymbolicRow]) -> SymbolicRow:
         """Independent scalar priors as one row with a diagonal variance."""
         own, u = tm.indices(self.plate), self.unknown.symbol
-        priors = [row.put(dict(zip(tm.indices(row.plate), own, strict=True))) for row in priors]
+        priors = [row.substitute(dict(zip(tm.indices(row.plate), own, strict=True))) for row in priors]
         priors.sort(key=lambda row: self.positions[row.owner or ""])
         errors = [self.linear(row.error) for row in priors]
         elements = dict.fromkeys(element for error in errors for element in error.coefficients)

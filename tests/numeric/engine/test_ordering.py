@@ -74,6 +74,6 @@ def test_crossed_effects_past_a_limit_are_named(limit, value, variance, what, mo
 def test_the_batch_size_is_limited_by_the_factor(monkeypatch):
     monkeypatch.setattr(solver, "ENTRIES", 10_000)
     t, chain = np.arange(100), Solver(100)
-    assert chain.batch == 1
+    assert chain.max_batch_size == 1
     chain.solve([rows(99, [at(t[1:]), at(t[:-1], -1)], 0, 1), rows(100, [at(t)], 0, 1)])
-    assert chain.batch == 100
+    assert chain.max_batch_size == 100

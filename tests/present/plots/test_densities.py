@@ -95,10 +95,10 @@ def test_several_categorical_elements_are_a_heat_map_of_probabilities():
     assert np.asarray(figure.axes[0].images[0].get_array()) == pytest.approx(np.array([[0.4, 0.6]] * 2))
 
 
-def test_categories_that_do_not_start_at_one_keep_their_probabilities():
+def test_categories_count_from_one_wherever_their_probabilities_start():
     text = "w[j] = j/7 for j in 3..4; k ~ Categorical(w); v[i] ~ Categorical(w) for i in 1..2; infer k, v"
     bars, table = plotted(text).axes[:2]
-    assert [tick.get_text() for tick in bars.get_xticklabels()] == ["3", "4"]
+    assert [tick.get_text() for tick in bars.get_xticklabels()] == ["1", "2"]
     assert [bar.get_center()[0] for bar in bars.patches] == pytest.approx(bars.get_xticks())
     assert np.asarray(table.images[0].get_array()) == pytest.approx(np.array([[3 / 7, 4 / 7]] * 2))
 

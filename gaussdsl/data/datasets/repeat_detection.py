@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from gaussdsl.arrays import Array
-from gaussdsl.data.repeat_fingerprint import SAMPLED_ROWS, VARIED_ROWS, DatedHashes, Fingerprint, splitmix
+from gaussdsl.data.datasets.fingerprint import SAMPLED_ROWS, VARIED_ROWS, DatedHashes, Fingerprint, splitmix
 
 MIN_ROWS = 20  # fewer rows may be equal by chance
 MIN_SHARE = 0.1  # of the shorter source, that rows with no dates must make up to be a repeat

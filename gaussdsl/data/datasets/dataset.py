@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
+from gaussdsl.data.datasets.repeat_guard import SourceRecord
+from gaussdsl.data.datasets.sources import BorrowedArray
 from gaussdsl.data.labels import Labels
-from gaussdsl.data.repeat_guard import SourceRecord
-from gaussdsl.data.sources import BorrowedArray
 from gaussdsl.data.table import Table, is_called, stack
 from gaussdsl.errors import DataError, listed
 
@@ -42,7 +42,7 @@ class Summary:
     fresh: bool = False  # it holds rows that came with this run, and not only from a saved posterior
 
     @property
-    def keys(self) -> int:
+    def strata(self) -> int:
         """The number of strata."""
         return len(self.counts)
 
@@ -52,8 +52,8 @@ class Summary:
 
     def places(self, length: int) -> Ints:
         """Where each row of the compressed table, at this length, is among all; -1 for a representative."""
-        later = self.rows + np.arange(length - self.keys - len(self.kept))
-        return np.concatenate([np.full(self.keys, -1), self.kept, later])
+        later = self.rows + np.arange(length - self.strata - len(self.kept))
+        return np.concatenate([np.full(self.strata, -1), self.kept, later])
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ class Dataset:
     as_is: frozenset[str] = frozenset()  # the columns that are not checked
     na: tuple[str, ...] = ()  # further codes for a missing value
     dropped: int = 0  # rows that lacked an input
-    receipts: tuple[SourceRecord, ...] = ()  # for each source of observations
-    loans: tuple[BorrowedArray, ...] = ()
+    records: tuple[SourceRecord, ...] = ()  # for each source of observations
+    borrowed: tuple[BorrowedArray, ...] = ()
     forecast: tuple[Table, int] | None = None  # a table whose rows after so many are to be predicted
     before: Dataset | None = None  # the same without those rows
 
@@ -126,11 +126,11 @@ class Dataset:
     def detached(self) -> Dataset:
         """With no more need of the files, frames and arrays that it was read from."""
         self._require_unchanged()
-        records = tuple(record.detached() for record in self.receipts)
-        return replace(self, receipts=records, loans=(), before=self.before and self.before.detached())
+        records = tuple(record.detached() for record in self.records)
+        return replace(self, records=records, borrowed=(), before=self.before and self.before.detached())
 
     def _require_unchanged(self) -> None:
-        for array in self.loans:
+        for array in self.borrowed:
             array.require_unchanged()
 
     def _with_new_groups(self, table: Table, rows: Collection[str]) -> tuple[Dataset, Table]:

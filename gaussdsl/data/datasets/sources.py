@@ -113,7 +113,7 @@ class OpenedSource:
         self.data, self.wanted = data, wanted
         self.dropped = 0  # of the rows that have been read
         self.rest: Iterator[Table] | None = None  # the later batches
-        self.loans: list[BorrowedArray] = []
+        self.borrowed: list[BorrowedArray] = []
         if stream and data.is_lazy:
             tables = batches(data.source, wanted, data.dialect)
             self.first = self._usable_rows(next(tables))
@@ -136,7 +136,7 @@ class OpenedSource:
             if isinstance(cells, np.ndarray) and cells.size <= COPIED:
                 numbers[name] = cells.copy()
             elif isinstance(cells, np.ndarray):
-                self.loans.append(BorrowedArray(name, cells, _sample(cells)))
+                self.borrowed.append(BorrowedArray(name, cells, _sample(cells)))
         return replace(table, numbers=numbers)
 
     def batches(self) -> Iterator[Table]:

@@ -12,11 +12,17 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from gaussdsl.data.datasets.fingerprint import Fingerprint, concatenate
+from gaussdsl.data.datasets.repeat_detection import (
+    MIN_ROWS,
+    Repeat,
+    compare,
+    differ_in_context,
+    have_same_rows,
+)
+from gaussdsl.data.datasets.sources import Data, OpenedSource, map_reduce
 from gaussdsl.data.formats import frames
 from gaussdsl.data.formats.reading import FileCopy, batches
-from gaussdsl.data.repeat_detection import MIN_ROWS, Repeat, compare, differ_in_context, have_same_rows
-from gaussdsl.data.repeat_fingerprint import Fingerprint, concatenate
-from gaussdsl.data.sources import Data, OpenedSource, map_reduce
 from gaussdsl.data.table import SPARE_ROWS, Table, Wanted
 from gaussdsl.errors import DataError, option
 
