@@ -6,8 +6,8 @@ list its solver here.
 
 from gaussdsl.compiler import ConjugateBlock, GaussianBlock, KnownBlock
 from gaussdsl.numeric.blocks.conjugate import ConjugateSolver
-from gaussdsl.numeric.blocks.gaussian import GaussianSolver
 from gaussdsl.numeric.blocks.known import KnownSolver
+from gaussdsl.numeric.blocks.linear import GaussianSolver
 from gaussdsl.numeric.blocks.solved import BlockSolver
 
 # Blocks are solved and drawn in this order, so a change to it changes seeded draws.

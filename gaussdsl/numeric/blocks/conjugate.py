@@ -24,8 +24,9 @@ from gaussdsl.families import NUMPY, ClosedForm, Pair
 from gaussdsl.families.law import rounded
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.blocks.cases import Cases, of_cases, pieces_of
-from gaussdsl.numeric.blocks.gaussian import GaussianPosterior, GaussianSolver, residuals
+from gaussdsl.numeric.blocks.gaussian import GaussianPosterior, residuals
 from gaussdsl.numeric.blocks.known import KnownPosterior, require_proper
+from gaussdsl.numeric.blocks.linear import GaussianSolver, LinearPosterior
 from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, Schedule, Undetermined
 from gaussdsl.numeric.blocks.sufficient import (
     COMBINE,
@@ -159,7 +160,7 @@ class ConjugateSolver(BlockSolver):
         assert self.conjugacy.from_squares
         return tuple(self.conjugacy.from_squares(NUMPY, dof, squares))
 
-    def solve_graph(self, evaluator: Evaluator, value: Floats) -> GaussianPosterior:
+    def solve_graph(self, evaluator: Evaluator, value: Floats) -> LinearPosterior:
         """The scaled graph, with the parent at a value."""
         assert self.scaled
         return self.scaled.solve(evaluator.given({self.name: value.reshape(len(value), *self.shape)}))
@@ -254,11 +255,11 @@ class ConjugatePosterior(BlockPosterior):
     law: ClosedForm
     totals: Totals
     children: list[SufficientStatistics]
-    at_unit: GaussianPosterior | None  # the scaled graph, with the parent at 1
+    at_unit: LinearPosterior | None  # the scaled graph, with the parent at 1
     log_evidence: Floats
 
     @cached_property
-    def normal(self) -> GaussianPosterior | None:
+    def normal(self) -> LinearPosterior | None:
         """The scaled graph with the parent integrated out, which is multivariate t."""
         solver, normal, conjugacy = self.solver, self.at_unit, self.solver.conjugacy
         if normal is None or not conjugacy.student:

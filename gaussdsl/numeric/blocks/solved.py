@@ -10,7 +10,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,9 @@ from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.layout.axes import Piece
 from gaussdsl.compiler import Block
 from gaussdsl.errors import UnsolvableError
+from gaussdsl.numeric.blocks.gaussian import GaussianPosterior
 from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.marginals.segments import Segment
-
-if TYPE_CHECKING:
-    from gaussdsl.numeric.blocks.gaussian import GaussianPosterior
 
 # A name, the flat offsets of some of its elements (None for all), and draws of them, which may be logged.
 Drawn = tuple[str, Ints | None, Floats]
