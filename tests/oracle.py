@@ -54,35 +54,35 @@ class Exact:
     def var(self) -> np.ndarray:
         return _floats(self.spread.diagonal())
 
-    def moments(self, terms: Sequence[Entries], count: int, world: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, terms: Sequence[Entries], count: int, member: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The means and the covariance of affine quantities."""
-        a = matrix(terms, count, len(self.centre), world)
+        a = matrix(terms, count, len(self.centre), member)
         with decimal.localcontext(prec=DIGITS):
             return _floats(a @ self.centre), _floats(a @ self.spread @ a.T)
 
 
-def matrix(terms: Sequence[Entries], count: int, size: int, world: int = 0) -> np.ndarray:
+def matrix(terms: Sequence[Entries], count: int, size: int, member: int = 0) -> np.ndarray:
     a = exact(np.zeros((count, size + 1)))
     with decimal.localcontext(prec=DIGITS):
         for coef, cols in terms:
-            np.add.at(a, (np.arange(count)[:, None], cols), exact(coef[world % len(coef)] * 1.0))
+            np.add.at(a, (np.arange(count)[:, None], cols), exact(coef[member % len(coef)] * 1.0))
     return a[:, :size]
 
 
-def solve(size: int, rows: Sequence[Rows], world: int = 0) -> Exact:
+def solve(size: int, rows: Sequence[Rows], member: int = 0) -> Exact:
     """Where exact rows are redundant, the evidence depends on which are dropped: here, the later ones."""
     with decimal.localcontext(prec=DIGITS):
-        return _condition(size, rows, world)
+        return _condition(size, rows, member)
 
 
-def _condition(size: int, rows: Sequence[Rows], world: int) -> Exact:
+def _condition(size: int, rows: Sequence[Rows], member: int) -> Exact:
     centre, spread = exact(np.zeros(size)), exact(np.eye(size)) * VAGUE
     log_det, squares, dof = 0.0, Decimal(0), 0
     parts = np.zeros((size, 0))  # what each row's right side has added to the centre
     for part in rows:
-        a = matrix(part.terms, part.count, size, world)
-        rhs = exact(np.broadcast_to(part.rhs[world % len(part.rhs)], part.count))
-        var = part.var[world % len(part.var)]
+        a = matrix(part.terms, part.count, size, member)
+        rhs = exact(np.broadcast_to(part.rhs[member % len(part.rhs)], part.count))
+        var = part.var[member % len(part.var)]
         var = var[:, None, None] if var.ndim == 1 else var
         side = var.shape[-1]
         for k, noise in enumerate(np.broadcast_to(var, (part.count // side, side, side))):

@@ -74,13 +74,12 @@ def conjugate_priors(part: Unsolved) -> Iterator[ConjugateBlock]:
     parents = [name for name in part.names if name in part.parents and name not in part.latent]
     part.take(others)
     scaled = _gaussian_graphs(part) if parents else {}
+    part.take(s for name, (_, statements) in scaled.items() if name for s in statements)
     for name in parents:
         conjugacy = _conjugacy_of(part.program, name)
         assert conjugacy
         _check_single(children[name], part)
-        normals, statements = scaled.get(name, (None, []))
-        if normals:
-            part.take(statements)
+        normals = scaled[name][0] if name in scaled else None
         yield ConjugateBlock(name, conjugacy, tuple(children[name]), normals)
 
 

@@ -68,11 +68,14 @@ class Graph:
         asked = (s.quantity for s in statements if isinstance(s, Infer))
         self.inferred = tuple(dict.fromkeys(ref.name for ref in asked if isinstance(ref, Ref)))
         self.random = frozenset(name for name, variable in self.variables.items() if variable.draws)
-        self.names = nx.DiGraph()
-        self.names.add_nodes_from(self.variables)
-        for statement in statements:
-            for ref in statement.references:
-                self.names.add_edges_from((ref.name, target.name) for target in statement.targets)
+
+    @cached_property
+    def names(self) -> nx.DiGraph:
+        names = nx.DiGraph()
+        names.add_nodes_from(self.variables)
+        for statement in self.statements:
+            names.add_edges_from((r.name, t.name) for r in statement.references for t in statement.targets)
+        return names
 
     def readers(self, name: str) -> set[str]:
         """The names whose statements read this one."""
@@ -83,9 +86,12 @@ class Graph:
         return set(self.names.pred.get(name, ()))
 
     def ancestors(self, *names: str) -> set[str]:
-        return {above for name in names if name in self.names for above in nx.ancestors(self.names, name)}
+        """The other names that these come from, found in one search."""
+        layers = nx.bfs_layers(self.names.reverse(copy=False), [name for name in names if name in self.names])
+        return set().union(*layers).difference(names)
 
     def descendants(self, *names: str) -> set[str]:
+        """The names that come from any of these. One of them may come from another."""
         return {below for name in names if name in self.names for below in nx.descendants(self.names, name)}
 
     @cached_property

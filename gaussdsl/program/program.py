@@ -20,6 +20,7 @@ class Program(Graph):
     def __init__(self, graph: Graph, inference: ShapeInference) -> None:
         super().__init__(inference.statements, graph.source)
         self.graph = graph  # the same statements with no shapes
+        self.names, self.groups = graph.names, graph.groups  # which shapes do not change
         self.shapes = inference.shapes  # of each name: a dimension for each subscript, then its value's
         self.data_shapes = inference.data  # of each name's data
         self.uses, self.eyes = inference.uses, inference.eyes

@@ -44,16 +44,23 @@ class ShapeInference:
 
         self._start_pass(strict=False)
         for group in graph.groups:
-            statements = dict.fromkeys(s for name in group for s in graph.variables[name].statements)
-            for _ in range(1 + len(group) if group[0] in graph.recursive else 1):
-                for statement in statements:
-                    self._statement(statement)
+            self._settle_ranks(group, graph)
 
         self._start_pass(strict)
         typed = {s: self._statement(s) for s in dict.fromkeys([*graph.definitions, *graph.statements])}
         self.statements = [typed[statement] for statement in graph.statements]
         for name in graph.variables:
             self._tie_all(self.shapes[name], self.data.get(name, ()))
+
+    def _settle_ranks(self, group: Sequence[str], graph: Graph) -> None:
+        """One pass does for a name that is not recursive. A rank changes at most once, so the passes end."""
+        statements = dict.fromkeys(s for name in group for s in graph.variables[name].statements)
+        while True:
+            before = [self.shapes[name] for name in group]
+            for statement in statements:
+                self._statement(statement)
+            if group[0] not in graph.recursive or before == [self.shapes[name] for name in group]:
+                return
 
     def _start_pass(self, strict: bool) -> None:
         self._strict = strict
