@@ -8,7 +8,7 @@ from typing import Any
 from gaussdsl.api.model import Model
 from gaussdsl.data.datasets.sources import as_data
 from gaussdsl.errors import DataError, GaussError
-from gaussdsl.present.pages.document import document, fault, image, model_view
+from gaussdsl.present.document import document, fault, image, model_view
 from gaussdsl.present.plots import posterior_figure
 from gaussdsl.present.results import result_html
 from gaussdsl.program import typed_without_data

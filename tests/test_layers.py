@@ -26,7 +26,7 @@ LAYERS = [
     "numeric.blocks numeric.hyper symbolic.gaussian symbolic.values",
     "numeric.solving numeric.streaming symbolic.solving",
     "numeric.queries",
-    "present present.plots", "present.formulas present.pages", "api", "report", "cli", "__main__",
+    "present.plots", "present", "present.formulas", "api", "report", "cli", "__main__",
 ]  # fmt: skip
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer.split()}
 BACK_ENDS = ("numeric", "symbolic", "present")

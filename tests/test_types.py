@@ -8,12 +8,12 @@ from typing import Any, get_args, get_origin, get_type_hints
 import pytest
 
 import gaussdsl
-from gaussdsl.api.description import DataDescription
 from gaussdsl.api.history import History, VariableHistory
 from gaussdsl.api.variable import VariablePosterior
 from gaussdsl.data import Moments
 from gaussdsl.numeric.marginals.marginal import Numbers
 from gaussdsl.present.models import Ranking
+from gaussdsl.present.moments import DataDescription
 
 PAGE = (Path(__file__).parents[1] / "docs" / "python.md").read_text("utf-8")
 # These are imported only for type checkers, and mypy sees that they exist.

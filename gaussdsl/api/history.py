@@ -12,8 +12,7 @@ from gaussdsl.errors import did_you_mean
 from gaussdsl.numeric.marginals.marginal import Summariser
 from gaussdsl.numeric.queries.result import UnknownName
 from gaussdsl.numeric.queries.sequential import Steps, Track
-from gaussdsl.present.formats import Displayable
-from gaussdsl.present.output import PageItem
+from gaussdsl.present.formats import Displayable, PageItem
 from gaussdsl.present.results import StepsOutput
 
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
+from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 from textwrap import dedent
@@ -15,10 +16,10 @@ from gaussdsl.binding import continuing, loading
 from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.matching import checked
 from gaussdsl.compiler import default_signature, plan
-from gaussdsl.errors import ModelError, worded
+from gaussdsl.errors import GaussError, ModelError, worded
 from gaussdsl.language import build
 from gaussdsl.language.graph import ModelSource
-from gaussdsl.language.settings import SIZE, setting
+from gaussdsl.language.settings import SIZE
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.streaming.datasets import summarise
 from gaussdsl.program import typed_without_data
@@ -37,13 +38,12 @@ class Model:
     __module__ = "gaussdsl"  # the home that a pickle names
 
     def __init__(self, text: str, name: str = "model", settings: Iterable[str] = ()) -> None:
-        self.text, self.name, self.set_texts = text, name, tuple(settings)
-        self.graph = build(ModelSource(text, name, self.set_texts))
-        self.settings = tuple(map(setting, self.set_texts))
+        self.text, self.name, self.settings = text, name, tuple(settings)
+        self.graph = build(ModelSource(text, name, self.settings))
 
     def set(self, *settings: str) -> Model:
         """The same model with these `name=expression` settings."""
-        return Model(self.text, self.name, (*self.set_texts, *settings))
+        return Model(self.text, self.name, (*self.settings, *settings))
 
     def run(self, /, *data: object, **values: object) -> Posterior:
         """The posterior.
@@ -94,11 +94,7 @@ class Model:
         bound = self._bind(data, values, stream=True) if data or values else None
         program = bound.program if bound else typed_without_data(self.graph)
         found = plan(program, bound.signature if bound else default_signature(program))
-        return Outline(found.program, found.signature, found.parts, found.sampled, bound)
-
-    def bind(self, /, *data: object, **values: object) -> Bound:
-        """The model with every row of its data in place."""
-        return self._bind(data, values)
+        return Outline(**vars(found), bound=bound)
 
     def _bind(
         self,
@@ -110,7 +106,7 @@ class Model:
     ) -> Bound:
         """Values for a size become settings, and values for a defined name take its definition's place."""
         sizes = [name for name in values if SIZE.fullmatch(name) and isinstance(values[name], Integral)]
-        settings = (*self.set_texts, *(f"{name}={values[name]}" for name in sizes))
+        settings = (*self.settings, *(f"{name}={values[name]}" for name in sizes))
         values = {name: value for name, value in values.items() if name not in sizes}
         supplied = frozenset(values).difference(self.graph.inputs, self.graph.random, self.graph.subjects)
         graph = build(ModelSource(self.text, self.name, settings, supplied))
@@ -120,21 +116,23 @@ class Model:
 
     def explore(self, /, *data: object, **values: object) -> VBox:
         """In a notebook, a slider for each constant above a plot of the posterior."""
+        if not find_spec("ipywidgets"):
+            raise GaussError("explore needs ipywidgets", fix="pip install ipywidgets")
         from gaussdsl.api.explore import explore
 
         return explore(partial(self.run, *data), typed_without_data(self.graph), values)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Model, (self.text, self.name, self.set_texts)
+        return Model, (self.text, self.name, self.settings)
 
     def __repr__(self) -> str:
-        return "\n".join([self.text.strip(), *self.set_texts])
+        return "\n".join([self.text.strip(), *self.settings])
 
     def _repr_html_(self) -> str:
         """Its text and settings, beside its plate diagram."""
-        from gaussdsl.present.pages.document import model_view
+        from gaussdsl.present.document import model_view
 
-        text = "\n".join([dedent(self.text).strip(), *self.set_texts])
+        text = "\n".join([dedent(self.text).strip(), *self.settings])
         return model_view(text, typed_without_data(self.graph), self.graph.expected_data)
 
 
@@ -181,6 +179,5 @@ def compare(models: Mapping[str, Model] | Sequence[Model], *data: object, **valu
     results = {}
     for name, each in models.items():
         own = {key: value for key, value in values.items() if key in used[name] | unused}
-        results[name] = Result(each.bind(*data, **own))
-    found = compare_models(results)
-    return Ranking(found.names, found.log_evidence, found.observed, found.fitted)
+        results[name] = Result(each._bind(data, own))
+    return Ranking(**vars(compare_models(results)))

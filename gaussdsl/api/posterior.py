@@ -19,8 +19,7 @@ from gaussdsl.language.graph import ModelSource
 from gaussdsl.numeric.marginals.marginal import Marginal, Numbers
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.streaming.datasets import summarise
-from gaussdsl.present.formats import Displayable
-from gaussdsl.present.output import PageItem
+from gaussdsl.present.formats import Displayable, PageItem
 from gaussdsl.present.results import RunOutput
 
 if TYPE_CHECKING:

@@ -20,8 +20,7 @@ from gaussdsl.families.law import Selection
 from gaussdsl.numeric.marginals.marginal import Marginal, Numbers, Summariser, among, offsets_of
 from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result, UnknownName
-from gaussdsl.present.formats import Displayable
-from gaussdsl.present.output import PageItem
+from gaussdsl.present.formats import Displayable, PageItem
 from gaussdsl.present.results import table_rows
 from gaussdsl.present.summaries import Listing, element_name, footnotes, listing_sheet, summary_table
 

@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _guarded(argv: Sequence[str]) -> int:
     """Turn each fault into a message and a status. The imports are here so that Ctrl-C is caught in them."""
     from gaussdsl.cli import streams
-    from gaussdsl.cli.arguments import COMMANDS, parse
+    from gaussdsl.cli.arguments import parse
     from gaussdsl.errors import ON_COMMAND_LINE, GaussError
 
     ON_COMMAND_LINE.set(True)
@@ -35,7 +35,7 @@ def _guarded(argv: Sequence[str]) -> int:
         streams.prepare()
         try:
             options = parse(argv)
-            COMMANDS[options.command].action(options)
+            options.action(options)
         finally:
             sys.stdout.flush()
         return 0

@@ -1,7 +1,7 @@
 """The commands and their options."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -34,12 +34,6 @@ class Option(NamedTuple):
 
     flags: tuple[str, ...]
     keywords: dict[str, Any]
-
-
-class Command(NamedTuple):
-    action: Callable[[argparse.Namespace], None]
-    summary: str
-    options: list[Option]
 
 
 def _option(usage: str, text: str, **keywords: Any) -> Option:
@@ -116,39 +110,17 @@ DESCRIBE = [
     _option("--kind", "of plot (default: those that suit the data)", choices=["matrix", "components", "3d"]),
 ]
 
+OUTPUT = _option("-o --output FILE", "the HTML file to write", required=True)
+
 COMMANDS = {
-    "run": Command(commands.run, "the posterior table", [*MODEL, FORMAT, PRIOR, LEVEL, INDEX, *RUN, *DATA]),
-    "derive": Command(
-        commands.derive,
-        "the formulas; with data, also worked out in exact fractions",
-        [*MODEL, *DERIVE, PRIOR, *DATA],
-    ),
-    "check": Command(
-        commands.check,
-        "the plan in words: what is observed, what is needed, which rule solves what",
-        [*MODEL, _plot("the plate diagram"), INDEX, *DATA],
-    ),
-    "compare": Command(
-        commands.compare,
-        "log evidence, Bayes factors and posterior model probabilities",
-        [*COMPARE, SET, FORMAT, *DATA],
-    ),
-    "report": Command(
-        commands.report,
-        "one offline page: model, diagram, results, plots and derivation",
-        [*MODEL, _option("-o --output FILE", "the HTML file to write", required=True), LEVEL, INDEX, *DATA],
-    ),
-    "describe": Command(
-        commands.describe,
-        "mean, covariance, correlation and principal components of a data set",
-        [*DESCRIBE, *DIALECT],
-    ),
-    "families": Command(commands.families, "the table of conjugate pairs", [FORMAT]),
-    "examples": Command(
-        commands.examples,
-        "list the bundled examples, or copy one here",
-        [_option("name NAME", "the example to copy", nargs="?")],
-    ),
+    "run": (commands.run, [*MODEL, FORMAT, PRIOR, LEVEL, INDEX, *RUN, *DATA]),
+    "derive": (commands.derive, [*MODEL, *DERIVE, PRIOR, *DATA]),
+    "check": (commands.check, [*MODEL, _plot("the plate diagram"), INDEX, *DATA]),
+    "compare": (commands.compare, [*COMPARE, SET, FORMAT, *DATA]),
+    "report": (commands.report, [*MODEL, OUTPUT, LEVEL, INDEX, *DATA]),
+    "describe": (commands.describe, [*DESCRIBE, *DIALECT]),
+    "families": (commands.families, [FORMAT]),
+    "examples": (commands.examples, [_option("name NAME", "the example to copy", nargs="?")]),
 }
 
 
@@ -158,11 +130,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         overview = _overview()
         overview.parse_args(argv[:1])
         overview.exit(2, overview.format_help())
-    _, summary, options = COMMANDS[argv[0]]
-    parser = argparse.ArgumentParser(prog=f"gaussdsl {argv[0]}", description=summary, allow_abbrev=False)
+    action, options = COMMANDS[argv[0]]
+    parser = argparse.ArgumentParser(f"gaussdsl {argv[0]}", description=action.__doc__, allow_abbrev=False)
     for option in options:
         parser.add_argument(*option.flags, **option.keywords)
-    found = parser.parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
+    found = parser.parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0], action=action))
     if "model" in found and found.model is not None and found.texts:  # after -e, the first file is data
         found.model, found.data = None, [found.model, *found.data]
     if found.command == "compare":  # --data takes all the files that follow it, even a model
@@ -181,15 +153,11 @@ def _misuse(found: argparse.Namespace) -> str | None:
     if found.command == "describe" and found.kind and not found.plot:
         return "--kind needs --plot"
     if found.command == "run":
-        for other, given in {
-            "sequential": found.sequential,
-            "save": found.save,
-            "resume": found.resume,
-        }.items():
-            if found.prior and given:
+        for other in ("sequential", "save", "resume"):
+            if found.prior and vars(found)[other]:
                 return f"--prior observes nothing, so it cannot go with --{other}"
-        if found.cov and found.sequential and FORMATS[found.format].bare:
-            return f"{found.format} holds one table, so give either --cov or --sequential"
+        if found.cov and found.sequential and found.format == "csv":
+            return "csv holds one table, so give either --cov or --sequential"
     return None
 
 
@@ -201,6 +169,6 @@ def _overview() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"gaussdsl {gaussdsl.__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, command in COMMANDS.items():
-        subparsers.add_parser(name, help=command.summary)
+    for name, (action, _) in COMMANDS.items():
+        subparsers.add_parser(name, help=action.__doc__)
     return parser

@@ -1,4 +1,4 @@
-"""Each command reads its inputs, makes one call, and shows the result. It imports only what it uses."""
+"""The commands, each with its line in --help as its docstring. Each imports only what it uses."""
 
 from __future__ import annotations
 
@@ -6,22 +6,19 @@ import math
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import gaussdsl
 from gaussdsl.cli.streams import require_writable, say, show, write
 from gaussdsl.errors import GaussError, ModelError, did_you_mean
 from gaussdsl.files import bundled, write_whole
-from gaussdsl.present.formats import page_text
-from gaussdsl.present.output import page_table
+from gaussdsl.present.formats import page_table, page_text
 from gaussdsl.present.words import one_line, printable
 
 if TYPE_CHECKING:
-    from gaussdsl.api.model import Model
-    from gaussdsl.api.posterior import Posterior
-    from gaussdsl.data.datasets.sources import Data
+    from gaussdsl import Data, Model
     from gaussdsl.present.plots import Picture
 
 EXAMPLE_COMMAND = re.compile(r"^#\s*(gaussdsl .*)$", re.MULTILINE)  # a comment in an example's model
@@ -29,6 +26,7 @@ ROW_COUNT = re.compile(r"-?\d{1,18}")
 
 
 def run(options: Namespace) -> None:
+    """the posterior table"""
     from gaussdsl.present.results import RunOutput
 
     require_writable([options.save, options.plot], [options.model, *options.data, options.predict])
@@ -38,7 +36,10 @@ def run(options: Namespace) -> None:
         # In one solve, so that the model may ask about the new rows.
         result, steps = model.predict(_rows_to_predict(options), *data).result, None
     else:
-        post = _posterior(options, model, data)
+        if options.resume:
+            post = gaussdsl.resume(options.resume, *data, model=model)
+        else:
+            post = model.prior(*data) if options.prior else model.run(*data)
         steps = post.steps if options.sequential else None
         result = post.predict(_rows_to_predict(options)).result if options.predict else post.result
         if options.save:
@@ -52,24 +53,17 @@ def run(options: Namespace) -> None:
     show(output, options.format)
 
 
-def _posterior(options: Namespace, model: Model, data: Sequence[Data]) -> Posterior:
-    from gaussdsl.api.model import resume
-
-    if options.resume:
-        return resume(options.resume, *data, model=model)
-    return model.prior(*data) if options.prior else model.run(*data)
-
-
 def derive(options: Namespace) -> None:
-    formulas = _model(options).derive(
-        *_data(options, *options.data), given=options.given, prior=options.prior
-    )
+    """the formulas; with data, also worked out in exact fractions"""
+    model, data = _model(options), _data(options, *options.data)
+    formulas = model.derive(*data, given=options.given, prior=options.prior)
     writers = {"text": formulas.text, "latex": formulas.latex, "markdown": formulas.markdown}
     text = printable(writers[options.format](steps=options.steps).rstrip("\n")) + "\n"
     write([text if options.format == "text" else text.encode()])
 
 
 def check(options: Namespace) -> None:
+    """the plan in words: what is observed, what is needed, which rule solves what"""
     require_writable([options.plot], [options.model, *options.data])
     plan = _model(options).plan(*_data(options, *options.data))
     write([f"{plan}\n"])
@@ -80,21 +74,21 @@ def check(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> None:
-    from gaussdsl.api.model import Model, compare
+    """log evidence, Bayes factors and posterior model probabilities"""
     from gaussdsl.language.settings import setting
 
-    models = [*map(_read, options.models), *(Model(text) for text in options.texts)]
+    models = [*map(_read, options.models), *map(gaussdsl.Model, options.texts)]
     known = [{*each.graph.names, *each.graph.inputs} for each in models]
     settings = [(setting(text).target.name, text) for text in options.set]
     unused = {name for name, _ in settings}.difference(*known)  # these go to every model: sizes, or mistakes
-    models = [
-        Model(each.text, one_line(each.name), [text for name, text in settings if name in names | unused])
-        for each, names in zip(models, known, strict=True)
-    ]
-    show(compare(models, *_data(options, *options.data)), options.format)
+    for k, model in enumerate(models):
+        own = [text for name, text in settings if name in known[k] | unused]
+        models[k] = gaussdsl.Model(model.text, one_line(model.name), own)
+    show(gaussdsl.compare(models, *_data(options, *options.data)), options.format)
 
 
 def report(options: Namespace) -> None:
+    """one offline page: model, diagram, results, plots and derivation"""
     from gaussdsl.report import report
 
     require_writable([options.output], [options.model, *options.data])
@@ -104,22 +98,23 @@ def report(options: Namespace) -> None:
 
 
 def describe(options: Namespace) -> None:
-    from gaussdsl.api.description import describe
-
+    """mean, covariance, correlation and principal components of a data set"""
     require_writable([options.plot], [options.data])
-    description = describe(_data(options, options.data)[0], options.by, options.ddof)
+    description = gaussdsl.describe(_data(options, options.data)[0], options.by, options.ddof)
     if options.plot:
         _draw(description.plot(options.kind), options.plot)
     show(description, options.format)
 
 
 def families(options: Namespace) -> None:
+    """the table of conjugate pairs"""
     from gaussdsl.present.pairs import FamiliesOutput
 
     show(FamiliesOutput(), options.format)
 
 
 def examples(options: Namespace) -> None:
+    """list the bundled examples, or copy one here"""
     found = (file for file in bundled("examples").iterdir() if file.name.endswith(".gauss"))
     models = dict(sorted((file.name.removesuffix(".gauss"), file.read_text("utf-8")) for file in found))
     if options.name is None:
@@ -150,29 +145,23 @@ def _copy_here(names: set[str]) -> None:
 
 
 def _model(options: Namespace) -> Model:
-    from gaussdsl.api.model import Model
-
-    model = Model("\n".join(options.texts)) if options.texts else _read(options.model)
+    model = gaussdsl.Model("\n".join(options.texts)) if options.texts else _read(options.model)
     return model.set(*options.set) if options.set else model
 
 
 def _read(path: str) -> Model:
-    from gaussdsl.api.model import Model, load
-
     if path != "-":
-        return load(path)
+        return gaussdsl.load(path)
     try:
-        return Model(sys.stdin.buffer.read().decode() if sys.stdin else "", "<stdin>")
+        return gaussdsl.Model(sys.stdin.buffer.read().decode() if sys.stdin else "", "<stdin>")
     except UnicodeDecodeError:
         raise ModelError("standard input is not UTF-8 text", fix="save the model as UTF-8") from None
 
 
 def _data(options: Namespace, *paths: str) -> list[Data]:
-    from gaussdsl.data.datasets.sources import Data
-
-    names = {field.name for field in fields(Data)}
+    names = {field.name for field in fields(gaussdsl.Data)}
     how = {name: value for name, value in vars(options).items() if name in names}
-    return [Data(path, **how) for path in paths]
+    return [gaussdsl.Data(path, **how) for path in paths]
 
 
 def _rows_to_predict(options: Namespace) -> Data | int:
@@ -184,7 +173,5 @@ def _rows_to_predict(options: Namespace) -> Data | int:
 
 
 def _draw(figure: Picture, path: str) -> None:
-    from gaussdsl.present.plots import save_figure
-
-    save_figure(figure, path)
+    write_whole(path, figure.encoded(path.rpartition(".")[2].lower()))
     say(f"wrote {path}")

@@ -6,8 +6,7 @@ import sys
 from collections.abc import Iterable
 
 from gaussdsl.errors import GaussError
-from gaussdsl.present.formats import FORMATS, page_text
-from gaussdsl.present.output import Output
+from gaussdsl.present.formats import FORMATS, Output, page_text
 from gaussdsl.present.words import legible, printable
 
 
@@ -33,10 +32,9 @@ def write(pieces: Iterable[str | bytes]) -> None:
 
 
 def show(output: Output, name: str) -> None:
-    chosen = FORMATS[name]
-    if chosen.bare and (remarks := page_text(output.remarks())):
+    if name == "csv" and (remarks := page_text(output.remarks())):  # one table has no room for them
         say(remarks)
-    write(chosen.write(output))
+    write(FORMATS[name](output))
 
 
 def require_writable(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:

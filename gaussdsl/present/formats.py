@@ -1,4 +1,4 @@
-"""The output formats, and a page as text and as HTML.
+"""The output formats, and the page that a person reads: its items, and the page as text and as HTML.
 
 To add a format, write a function of an `Output` and list it in FORMATS.
 """
@@ -7,15 +7,64 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from unicodedata import combining, east_asian_width
 
-from gaussdsl.present.output import Heading, Output, PageItem, PageTable
+from gaussdsl.present.output import Record, Sheet
 from gaussdsl.present.words import legible, one_line
 
+SERIES_ROWS = 20  # a page shows a series in full up to this length
+ELLIPSIS = "..."  # stands for rows or columns that are left out
 PROSE_WIDTH = 100
 AFTER_UNITS = re.compile(r"-?\d+(.*)")  # what follows a number's whole part
 NO_MATHS = "tex2jax_ignore mathjax_ignore"  # a notebook would typeset a label between two dollar signs
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class PageTable(NamedTuple):
+    """Cells of text. The columns that `numeric` marks are set to the right."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: Sequence[bool]
+
+
+PageItem = Heading | PageTable | str  # a string is a sentence or two
+
+
+class Output(Protocol):
+    def page(self) -> Iterable[PageItem]:
+        """For a person: rounded, cut short and explained."""
+
+    def record(self) -> Record:
+        """For a program, with every digit."""
+
+    def sheet(self) -> Sheet:
+        """For a spreadsheet, with every digit."""
+
+    def remarks(self) -> Iterable[PageItem]:
+        """What the `sheet` leaves unsaid."""
+
+
+def page_table(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: Iterable[int] = (0,)
+) -> PageTable:
+    """A table without the columns that are blank throughout. All but the `text_columns` hold numbers."""
+    left = {k % len(headings) for k in text_columns}
+    kept = [k for k in range(len(headings)) if any(row[k] for row in rows)]
+    cells = [[row[k] for k in kept] for row in rows]
+    return PageTable([headings[k] for k in kept], cells, [k not in left for k in kept])
+
+
+def head_and_tail(count: int, most: int = SERIES_ROWS, uncut: float = 0) -> list[int | None]:
+    """The positions 0..count-1; or past both `most` and `uncut`, the first and last few around a None."""
+    if count <= max(most, uncut):
+        return list(range(count))
+    few = max(1, most // 4)
+    return [*range(few), None, *range(count - few, count)]
 
 
 class Displayable:
@@ -126,14 +175,10 @@ def _csv(output: Output) -> Iterator[bytes]:
     return csv_pieces(output.sheet())
 
 
-class Format(NamedTuple):
-    write: Callable[[Output], Iterable[str | bytes]]  # text for a terminal, or the bytes of a file
-    bare: bool = False  # it holds one table, and has no room for the remarks
-
-
-FORMATS = {
-    "table": Format(lambda output: [page_text(output.page()) + "\n"]),
-    "json": Format(_json),
-    "csv": Format(_csv, bare=True),
-    "html": Format(lambda output: [page_html(output.page()).encode("ascii", "xmlcharrefreplace") + b"\n"]),
+# Each gives text for a terminal, or the bytes of a file.
+FORMATS: dict[str, Callable[[Output], Iterable[str | bytes]]] = {
+    "table": lambda output: [page_text(output.page()) + "\n"],
+    "json": _json,
+    "csv": _csv,
+    "html": lambda output: [page_html(output.page()).encode("ascii", "xmlcharrefreplace") + b"\n"],
 }

@@ -12,8 +12,8 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import ConjugateBlock, GaussianBlock, KnownBlock, Part, Plan
 from gaussdsl.errors import listed, worded
 from gaussdsl.numeric.queries.bayes_factors import ModelComparison
-from gaussdsl.present.formats import Displayable
-from gaussdsl.present.output import Heading, PageItem, Record, Sheet, page_table
+from gaussdsl.present.formats import Displayable, Heading, PageItem, page_table
+from gaussdsl.present.output import Record, Sheet
 from gaussdsl.present.words import number, observed_sentence, probability, three_decimals
 from gaussdsl.program import Statement
 from gaussdsl.program.display import event_text, is_linear_in

@@ -1,27 +1,32 @@
 """A covariance matrix with its correlations and principal axes, and the output of `describe`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gaussdsl.data import Description, Moments, Spread
 from gaussdsl.errors import listed, worded
-from gaussdsl.present.formats import Displayable
-from gaussdsl.present.output import (
+from gaussdsl.present.formats import (
     ELLIPSIS,
     SERIES_ROWS,
-    Column,
+    Displayable,
     Heading,
     PageItem,
     PageTable,
-    Record,
-    Sheet,
     head_and_tail,
-    left_out_hint,
     page_table,
 )
-from gaussdsl.present.words import ABSENT, counted, number, rounded, three_decimals
+from gaussdsl.present.output import Column, Record, Sheet
+from gaussdsl.present.words import ABSENT, counted, left_out_hint, number, rounded, three_decimals
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from gaussdsl.present.plots import Picture
 
 MATRIX_COLUMNS = 12  # a matrix is shown in full up to this width
 GROUPS = 8  # groups are shown in full up to this many
@@ -69,8 +74,18 @@ def _axis_cells(spread: Spread, k: int | None) -> list[str]:
     return [str(k + 1), number(spread.eigenvalues[k]), f"{share:.1%}" if share >= 0 else ABSENT]
 
 
-class DescribeOutput(Displayable, Description):
-    """A data set's sample moments, pooled and by group."""
+class DataDescription(Displayable, Description):
+    """A data set's sample moments: `all` has those of all the rows, and `groups` those of each group."""
+
+    def to_pandas(self) -> DataFrame:
+        """As in the CSV output."""
+        return self.sheet().to_pandas()
+
+    def plot(self, kind: str | None = None) -> Picture:
+        """A "matrix", the "components" or "3d"; by default, those that suit the number of columns."""
+        from gaussdsl.present.plots import description_figure
+
+        return description_figure(self, kind)
 
     def page(self) -> Iterator[PageItem]:
         columns, groups = self.all.columns, list(self.groups.items())

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from gaussdsl.families.table import PairDescription, table
-from gaussdsl.present.output import Heading, PageItem, Record, Sheet, page_table
+from gaussdsl.present.formats import Heading, PageItem, page_table
+from gaussdsl.present.output import Record, Sheet
 
 
 class FamiliesOutput:

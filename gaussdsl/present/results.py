@@ -16,21 +16,9 @@ from gaussdsl.errors import listed
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
-from gaussdsl.present.formats import escaped, page_html
+from gaussdsl.present.formats import SERIES_ROWS, Heading, PageItem, escaped, page_html, page_table
 from gaussdsl.present.moments import MATRIX_COLUMNS, covariance_page, covariance_record
-from gaussdsl.present.output import (
-    BATCH,
-    SERIES_ROWS,
-    Heading,
-    LazyList,
-    PageItem,
-    Record,
-    Sheet,
-    batched,
-    every_row_hint,
-    left_out_hint,
-    page_table,
-)
+from gaussdsl.present.output import BATCH, LazyList, Record, Sheet, batched
 from gaussdsl.present.summaries import (
     Excerpt,
     Listing,
@@ -40,7 +28,7 @@ from gaussdsl.present.summaries import (
     listing_sheet,
     summary_table,
 )
-from gaussdsl.present.words import observed_sentence, rounded, three_decimals
+from gaussdsl.present.words import every_row_hint, left_out_hint, observed_sentence, rounded, three_decimals
 from gaussdsl.program.display import event_text, label_columns, vanishing_variances
 
 if TYPE_CHECKING:

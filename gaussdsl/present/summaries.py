@@ -11,26 +11,13 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.marginals.marginal import Marginal, Summariser, standard_error
-from gaussdsl.present.output import (
-    ARRAY_ROWS,
-    BATCH,
-    ELLIPSIS,
-    SERIES_ROWS,
-    Column,
-    LazyList,
-    PageItem,
-    PerItem,
-    Record,
-    Sheet,
-    batched,
-    every_row_hint,
-    head_and_tail,
-    page_table,
-)
-from gaussdsl.present.words import ABSENT, FLOAT_DIGITS, number, percent, probability, rounded
+from gaussdsl.present.formats import ELLIPSIS, SERIES_ROWS, PageItem, head_and_tail, page_table
+from gaussdsl.present.output import BATCH, Column, LazyList, PerItem, Record, Sheet, batched
+from gaussdsl.present.words import ABSENT, FLOAT_DIGITS, every_row_hint, number, percent, probability, rounded
 
 SUMMARIES = ("mean", "sd", "median", "mode", "lower", "upper")
 LOCATIONS = {"mean", "loc", "low", "high", "minimum"}  # parameters in the variable's own units
+ARRAY_ROWS = 60  # a page shows an array in full up to this length, unless it is a latent series
 TOP_CATEGORIES = 10  # that are shown of a Categorical with many
 VECTOR_ENTRIES = 6  # a parameter that is a vector is shown in full up to this length
 RULE_OF_THREE = 2.12  # an event that none of n draws had is under 3 / n with 95% confidence: so many se's

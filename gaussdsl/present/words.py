@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import TextIO
 
-from gaussdsl.errors import listed
+from gaussdsl.errors import listed, worded
 
 ABSENT = "none"  # stands for NaN
 FLOAT_DIGITS = 15  # significant digits that a float always holds
@@ -80,6 +80,14 @@ def observed_sentence(
         for name, count in counts.items()
     )
     return f"Observed: {listed(phrases)}."
+
+
+def left_out_hint() -> str:
+    return f"For what is left out, use {worded('--format csv or --format json', 'to_pandas()')}."
+
+
+def every_row_hint() -> str:
+    return f"To see every row, use {worded('--all or --format csv', 'to_pandas()')}."
 
 
 def printable(text: str) -> str:

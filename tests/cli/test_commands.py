@@ -6,6 +6,7 @@ import re
 import tomllib
 from pathlib import Path
 
+import matplotlib
 import pytest
 from scipy import special, stats
 
@@ -227,9 +228,19 @@ def test_the_version_is_the_package_s(cli):
     assert cli("--version").out == f"gaussdsl {project['version']}\n" == f"gaussdsl {gaussdsl.__version__}\n"
 
 
+def test_a_plot_is_saved_as_its_name_says(cli):
+    settings = dict(matplotlib.rcParams)
+    for name, start in [("a.PNG", b"\x89PNG"), ("a.svg", b"<?xml"), ("a.pdf", b"%PDF")]:
+        assert cli("run", *COIN, "--plot", name).status == 0
+        assert Path(name).read_bytes().startswith(start)
+    assert "end the name with .png, .svg or .pdf" in cli("run", *COIN, "--plot", "a.gif").err
+    assert "cannot be written: there is no folder absent" in cli("run", *COIN, "--plot", "absent/a.png").err
+    assert dict(matplotlib.rcParams) == settings
+
+
 def test_every_option_is_documented(cli):
     page = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
-    for name, (_, _, options) in COMMANDS.items():
+    for name, (_, options) in COMMANDS.items():
         assert cli(name, "--help").out.startswith(f"usage: gaussdsl {name}")
         assert f"gaussdsl {name}" in page
         assert [flag for each in options for flag in each.flags if flag[0] == "-" and flag not in page] == []

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import gaussdsl
 from gaussdsl.present.export import csv_pieces, json_pieces
-from gaussdsl.present.formats import FORMATS, page_text
-from gaussdsl.present.output import BATCH, LazyList, PerItem, Sheet, page_table
+from gaussdsl.present.formats import FORMATS, page_table, page_text
+from gaussdsl.present.output import BATCH, LazyList, PerItem, Sheet
 from gaussdsl.present.results import RunOutput, result_html
 from gaussdsl.present.words import number, probability, rounded
 
@@ -20,7 +20,7 @@ LABELS = ["=1+1", "<b>", "$x_$", "50%", 'a,"b"', "a\x1b[2Jb", "two\nlines", "@su
 
 
 def written(output, form):
-    return "".join(p if isinstance(p, str) else p.decode() for p in FORMATS[form].write(output))
+    return "".join(p if isinstance(p, str) else p.decode() for p in FORMATS[form](output))
 
 
 def strict(output):

@@ -2,11 +2,9 @@
 
 import io
 import math
-import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -24,8 +22,6 @@ from matplotlib.text import Text
 from matplotlib.ticker import Locator, MaxNLocator
 
 from gaussdsl.arrays import Array, Floats, Ints
-from gaussdsl.errors import GaussError
-from gaussdsl.files import write_whole
 
 Style = dict[str, Any]  # keywords for one of matplotlib's artists
 
@@ -46,7 +42,6 @@ SCRIPTS = (
     "Noto Sans Thai",
 )
 
-FORMATS = ("png", "svg", "pdf")
 DPI = 180
 TALL = 4.0  # inches, past which a panel shares a row only with its like
 POINTS = 4_000  # markers in one panel
@@ -84,9 +79,9 @@ class Picture(Figure):
         layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.1) if fitted else "none"
         super().__init__(figsize=(width, height), layout=layout, facecolor="white")  # type: ignore[arg-type]
 
-    def png(self) -> bytes:
+    def encoded(self, kind: str = "png") -> bytes:
         buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=DPI)
+        self.savefig(buffer, format=kind, dpi=DPI)
         return buffer.getvalue()
 
     @property
@@ -95,7 +90,7 @@ class Picture(Figure):
         return round(90 * self.get_figwidth())
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        return self.png(), {"width": self.pixels}
+        return self.encoded(), {"width": self.pixels}
 
     def finished(self) -> Self:
         """With all its text as it was written, none read as maths, and room between the ticks."""
@@ -243,13 +238,3 @@ def marker_style(count: int) -> Style:
     """Markers that grow smaller and fainter as they grow many."""
     size, alpha = np.interp(np.log10(count + 1), [1.3, 2.3, 3.6], [22, 10, 3]), 0.8 if count < 500 else 0.45
     return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 1000}
-
-
-def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Write PNG, SVG or PDF, as the file's name says."""
-    kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in FORMATS:
-        raise GaussError(f"a plot cannot be saved as {path}", fix="end the name with .png, .svg or .pdf")
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=DPI)
-    write_whole(path, buffer.getvalue())

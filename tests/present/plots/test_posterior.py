@@ -2,14 +2,13 @@ import subprocess
 import sys
 from itertools import pairwise
 
-import matplotlib
 import numpy as np
 import pytest
 from scipy import stats
 
 import gaussdsl
 from gaussdsl import GaussError
-from gaussdsl.present.plots import posterior_figure, save_figure
+from gaussdsl.present.plots import posterior_figure
 from tests.present.plots.looking import AWKWARD, line, marks, outline, plotted, texts
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -157,20 +156,8 @@ def test_bad_requests(options, message):
     assert caught.value.cause == message
 
 
-def test_saving(tmp_path):
-    settings, figure = dict(matplotlib.rcParams), plotted("z ~ N(0, 1)")
-    for name, start in [("a.PNG", b"\x89PNG"), ("a.svg", b"<?xml"), ("a.pdf", b"%PDF")]:
-        save_figure(figure, tmp_path / name)
-        assert (tmp_path / name).read_bytes().startswith(start)
-    with pytest.raises(GaussError, match=r"end the name with \.png, \.svg or \.pdf"):
-        save_figure(figure, tmp_path / "a.gif")
-    with pytest.raises(GaussError, match="cannot be written: No such file or directory"):
-        save_figure(figure, tmp_path / "absent" / "a.png")
-    assert dict(matplotlib.rcParams) == settings
-
-
 def test_plotting_needs_no_pyplot():
-    script = "import sys, gaussdsl; gaussdsl.model('z ~ N(0, 1)').run().plot().png(); print(*sys.modules)"
+    script = "import sys, gaussdsl; gaussdsl.model('z ~ N(0, 1)').run().plot().encoded(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "matplotlib.pyplot" not in modules.stdout.split()
 

@@ -36,7 +36,7 @@ section { overflow-x: auto }
 
 
 def image(figure: Picture, words: str = "Plots of the posterior") -> str:
-    source = f"data:image/png;base64,{b64encode(figure.png()).decode()}"
+    source = f"data:image/png;base64,{b64encode(figure.encoded()).decode()}"
     size = f'width="{figure.pixels}" style="max-width:100%;height:auto"'
     return f'<img alt="{escape(words)}" {size} src="{source}">'
 

@@ -1,1 +1,0 @@
-"""The parts of a report, and of what a notebook shows."""
