@@ -112,8 +112,7 @@ class Posterior(Displayable):
         from gaussdsl.api.history import History
         from gaussdsl.numeric.queries.sequential import steps
 
-        found = steps(self.result)
-        return History(found.rows, found.tracks, found.axis)
+        return History(**vars(steps(self.result)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that `gaussdsl.resume` needs to carry on with further data."""
@@ -184,9 +183,8 @@ class Prediction(Posterior):
         return select_from_row(whole, start) if start else whole
 
     def draws(self, count: int = 1000, seed: int | None = None) -> dict[str, Array]:
-        return {
-            name: values[:, -self[name].shape[0] :] for name, values in super().draws(count, seed).items()
-        }
+        drawn = super().draws(count, seed)
+        return {name: values[:, -self[name].shape[0] :] for name, values in drawn.items()}
 
 
 def _numbers(arrays: Mapping[str, Floats]) -> dict[str, Numbers]:

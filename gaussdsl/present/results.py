@@ -183,9 +183,8 @@ def table_rows(listings: Sequence[Listing], bound: Bound, uncut: float = 0) -> t
         else:
             found, table = excerpt.summaries(), rows
         labels = dict(zip(excerpt.names, _row_labels(bound, each.marginal, excerpt.shown), strict=False))
-        table += excerpt.with_ellipsis(
-            [row | {"for": labels[row[""]]} if row[""] in labels else row for row in found]
-        )
+        labelled = [row | {"for": labels[row[""]]} if row[""] in labels else row for row in found]
+        table += excerpt.with_ellipsis(labelled)
     return rows, events
 
 
@@ -260,10 +259,8 @@ def _row_labels(bound: Bound, marginal: Marginal, shown: Ints) -> Iterator[str]:
     offsets = np.unravel_index(marginal.elements[shown], marginal.shape)[0]
     for row in offsets + table.length - marginal.shape[0]:  # from the end, as old rows may be summarised
         given = {name: each for name, each in inputs.items() if row >= old and each.codes[row] >= 0}
-        texts = {name: str(each.names[each.codes[row]]) for name, each in given.items()}
-        yield ", ".join(
-            f"{text} (new)" if text in new.get(name, ()) else text for name, text in texts.items()
-        )
+        texts = ((name, str(each.names[each.codes[row]])) for name, each in given.items())
+        yield ", ".join(f"{text} (new)" if text in new.get(name, ()) else text for name, text in texts)
 
 
 def _label_inputs(bound: Bound) -> dict[str, Labels]:
@@ -296,9 +293,8 @@ class StepsOutput:
             excerpt = Excerpt(each, uncut, 2 * SERIES_ROWS)
             steps = self.steps.tracks[each.name].step[excerpt.shown].tolist()
             found = zip(steps, excerpt.summaries(), strict=True)
-            rows += excerpt.with_ellipsis(
-                [{"step": str(k), "after": self._row_name(k)} | row for k, row in found]
-            )
+            numbered = [{"step": str(k), "after": self._row_name(k)} | row for k, row in found]
+            rows += excerpt.with_ellipsis(numbered)
         return rows
 
     def table(self, rows: list[Row]) -> Iterator[PageItem]:
@@ -330,9 +326,7 @@ class StepsOutput:
             for some in batched(last - first, 1 + BATCH // (1 + sizes[:, first].sum())):
                 step, length = first + some.start, some.stop - some.start
                 spans = zip(self.listings, starts[:, step], sizes[:, step], strict=True)
-                batch = {
-                    each.name: each.step_records(start, size, length) for each, start, size in spans if size
-                }
+                batch = {each.name: each.step_records(at, size, length) for each, at, size in spans if size}
                 yield batch or [{}] * length
 
     def sheet(self) -> Sheet:

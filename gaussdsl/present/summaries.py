@@ -256,14 +256,9 @@ class Excerpt:
         labels, method = self.listing.categories, self.listing.method
         is_cut = len(labels) > max(SERIES_ROWS, self.uncut)
         for row, name in zip(self.shown, self.names, strict=True):
-            p = self.listing.params["p"][row]
+            p, common = self.listing.params["p"][row], {"": name, "method": method}
             for k in np.argsort(-p, kind="stable")[:TOP_CATEGORIES] if is_cut else range(len(labels)):
-                yield {
-                    "": name,
-                    "event": f"is {labels[k]}",
-                    "probability": probability(p[k]),
-                    "method": method,
-                }
+                yield common | {"event": f"is {labels[k]}", "probability": probability(p[k])}
             if is_cut:
                 yield _more(len(labels) - TOP_CATEGORIES)
 

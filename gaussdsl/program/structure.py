@@ -15,6 +15,7 @@ from gaussdsl.language import Define, Draw, Expr, Graph, Index, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import SIZE
 from gaussdsl.program.program import Program
+from gaussdsl.program.roles import roles
 
 # What a variable is
 
@@ -162,9 +163,7 @@ def is_count(program: Program, name: str) -> bool:
     """Whether a name is a size, a subscript, or an observed count."""
     if name in program.random:
         return program.variables[name].family.discrete
-    nodes = ex.walk(*(node for statement in program.statements for node in statement.expressions))
-    integers = [child for node in nodes if isinstance(node, ex.Loop | Ref) for child in node.children()]
-    return _reads(name, *integers) or (name not in program.inputs and bool(SIZE.fullmatch(name)))
+    return name in roles(program).structural or (name not in program.inputs and bool(SIZE.fullmatch(name)))
 
 
 def is_off_diagonal(program: Program, name: str) -> bool:

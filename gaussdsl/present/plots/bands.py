@@ -18,18 +18,9 @@ from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Track
-from gaussdsl.present.plots import canvas
+from gaussdsl.present.plots import canvas, estimates
 from gaussdsl.present.plots.canvas import BINS, FORECAST, GREY, INK, POSTERIOR, shortened, thinned
-from gaussdsl.present.plots.estimates import (
-    Intervals,
-    coordinates,
-    interval_label,
-    intervals,
-    measurements,
-    observed_draws,
-    quantiles,
-    sole_draw,
-)
+from gaussdsl.present.plots.estimates import Intervals, coordinates, interval_label, intervals
 from gaussdsl.program import structure
 
 COMPONENTS = 4  # series of one variable that are drawn
@@ -185,7 +176,7 @@ def series(result: Result, name: str, level: float, track: Track | None = None) 
         label = interval_label(result, level, "filtered")
     if predictive:
         label = f"{'forecast' if bound.dataset.forecast else 'prediction'} ({shortened(name)})"
-    values, unknown = measurements(result, name), np.zeros(marginal.shape, bool)
+    values, unknown = estimates.measurements(result, name), np.zeros(marginal.shape, bool)
     unknown.flat[marginal.elements] = True
     others = marginal.axes[:time] + marginal.axes[time + 1 :]
     components = np.argwhere(unknown.any(axis=time))
@@ -215,7 +206,7 @@ def _forecast_start(bound: Bound, name: str, time: int) -> int | None:
 def _filtered(track: Track, marginal: Marginal, level: float, time: int, future: int | None) -> Intervals:
     """The filtering distributions p(x[t] | y[1..t]), on the axes of a marginal that may go on to predict."""
     shape = track.shape[1:]
-    rows = [quantiles(track, q) for q in (0.5, (1 - level) / 2, (1 + level) / 2)]
+    rows = [estimates.quantiles(track, q) for q in (0.5, (1 - level) / 2, (1 + level) / 2)]
     own, whole = np.full((3, math.prod(shape)), np.nan), np.full((3, *marginal.shape), np.nan)
     own[:, track.elements % math.prod(shape)] = np.where(np.isfinite(rows), rows, np.nan)
     offsets = (
@@ -233,7 +224,7 @@ def _filtered(track: Track, marginal: Marginal, level: float, time: int, future:
 def written_forecast(result: Result, name: str, level: float) -> Band | None:
     """A forecast such as `ahead[h] ~ N(x[len(y) + h], r)`, drawn after the data of its series."""
     bound, program, layout = result.bound, result.bound.program, result.bound.layout
-    piece = sole_draw(bound, name)
+    piece = estimates.sole_draw(bound, name)
     if piece is None or len(layout.shape(name)) != 1 or name not in program.leaves or name in bound.observed:
         return None
     state = structure.state_read(program, piece.statement)
@@ -283,7 +274,7 @@ def function(result: Result, name: str, level: float) -> Band | None:
             if against := covariate(finer, name):
                 result, x = Result(finer, result), against[1]
     bound, found = result.bound, intervals(result.marginal(name), level)
-    data = _regression_data(bound, name, along) or _scatter(bound, x, measurements(result, name))
+    data = _regression_data(bound, name, along) or _scatter(bound, x, estimates.measurements(result, name))
     order = np.flatnonzero(np.isfinite(found.centre))
     order = order[np.argsort(x[order], kind="stable")]
     predictive = outcome and bool(bound.observed)
@@ -293,7 +284,7 @@ def function(result: Result, name: str, level: float) -> Band | None:
 
 def _regression_data(bound: Bound, name: str, along: str) -> Scatter | None:
     """The data whose mean is this same function, perhaps of another covariate."""
-    for draw in observed_draws(bound):
+    for draw in estimates.observed_draws(bound):
         observed = draw.targets[0].name
         against = covariate(bound, observed)
         if against and structure.is_mean_function(bound.program, name, along, draw, against[0]):
@@ -304,7 +295,7 @@ def _regression_data(bound: Bound, name: str, along: str) -> Scatter | None:
 def regression_lines(result: Result, level: float) -> Iterator[Band]:
     """The fitted mean of each observed variable with one covariate, if no reported variable stands for it."""
     bound, program = result.bound, result.bound.program
-    for draw in observed_draws(bound):
+    for draw in estimates.observed_draws(bound):
         name = draw.targets[0].name
         wanted = structure.has_unnamed_mean(program, draw, result.names) and bound.counts[name] <= FITTED_ROWS
         if wanted and covariate(bound, name):

@@ -1,6 +1,6 @@
 """Densities of one number: prior, likelihood and posterior; a few groups together; or row after row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -42,13 +42,7 @@ KEY = {"fontsize": 9, "handlelength": 1.2, "columnspacing": 1, "borderaxespad": 
 ABOVE = KEY | {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
 BESIDE = KEY | {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
 PRIOR_LINE: Style = {"color": PRIOR, "linestyle": "--"}
-LIKELIHOOD_LINE: Style = {
-    "color": canvas.LIKELIHOOD,
-    "linestyle": (0, (1, 1.3)),
-    "linewidth": 2.6,
-    "label": "scaled likelihood",
-    "zorder": 3,
-}
+LIKELIHOOD_LINE: Style = {"color": canvas.LIKELIHOOD, "linestyle": (0, (1, 1.3)), "linewidth": 2.6}
 
 
 @dataclass(frozen=True)
@@ -172,7 +166,8 @@ def _likelihood(prior: Curve, posterior: Curve) -> Curve | None:
         q, log_scale = _normalised(points, log, discrete)
         q[[0, -1]] = low, high
         q = q.round().clip(low, high) if discrete else q
-    return Curve(lambda x: log_ratio(x) - log_scale, q, discrete, LIKELIHOOD_LINE)
+    style = LIKELIHOOD_LINE | {"label": "scaled likelihood", "zorder": 3}
+    return Curve(lambda x: log_ratio(x) - log_scale, q, discrete, style)
 
 
 def _normalised(points: Floats, log: Floats, discrete: bool) -> tuple[Floats, float]:
@@ -255,13 +250,13 @@ def category_paths(ax: Axes, track: Track) -> None:
     canvas.legend(ax, dict(zip(labels, lines, strict=True)), **BESIDE)
 
 
-def _coverable(curves: Sequence[Curve], ratio: float = np.inf) -> list[Curve]:
+def _coverable(curves: list[Curve], ratio: float = np.inf) -> list[Curve]:
     """The curves that have a bulk, and are at most `ratio` times as wide as the last, if that has a width."""
     room = curves[-1].width + (4 if curves[-1].discrete else 0)  # a few more bars never squeeze a count
     return [curve for curve in curves if curve.width >= 0 and not curve.width / ratio > room > 0]
 
 
-def _draw_with_inset(ax: Axes, curves: Sequence[Curve]) -> None:
+def _draw_with_inset(ax: Axes, curves: list[Curve]) -> None:
     """On a range that covers every curve. If that would hide the last one, that range goes in an inset."""
     last, near, every = curves[-1], _coverable(curves, VAGUE), _coverable(curves)
     _draw(ax, curves, near, last.maximum * TOWER if last.width > 0 else np.inf)
@@ -283,9 +278,7 @@ def _name_axes(ax: Axes, name: str, marginal: Marginal) -> None:
             canvas.name_ticks(ax, range(1, len(categories) + 1), map(categories.name, categories.positions))
 
 
-def _draw(
-    ax: Axes, curves: Sequence[Curve], covered: Sequence[Curve], ceiling: float = np.inf
-) -> list[Artist]:
+def _draw(ax: Axes, curves: list[Curve], covered: list[Curve], ceiling: float = np.inf) -> list[Artist]:
     """Draw each as bars or as a line, over the range of the `covered` curves. Gives the legend's handles."""
     low = min((curve.span[0] for curve in covered), default=0.0)
     high = max((curve.span[1] for curve in covered), default=1.0)

@@ -12,17 +12,7 @@ from gaussdsl.arrays import Floats, Mask
 from gaussdsl.data.moments import Description, Moments, Spread
 from gaussdsl.errors import GaussError, listed
 from gaussdsl.present.plots import canvas
-from gaussdsl.present.plots.canvas import (
-    GREY,
-    INK,
-    PALETTE,
-    Picture,
-    Style,
-    heading,
-    shortened,
-    signed,
-    styled,
-)
+from gaussdsl.present.plots.canvas import GREY, INK, PALETTE, Picture, Style, shortened, signed
 from gaussdsl.present.plots.ellipses import draw_principal_axes, ellipse
 
 COLUMNS = 6  # of a scatter matrix
@@ -144,7 +134,7 @@ class DataViews:
         if len(names) > 2:
             self._grid(part, names)
             return
-        ax = styled(part.add_subplot())
+        ax = canvas.styled(part.add_subplot())
         if len(names) == 1:
             ax.set(xlabel=names[0], ylabel="rows")
             self._histogram(ax, 0)
@@ -154,7 +144,7 @@ class DataViews:
         self._principal_axes(ax, 2)
         canvas.square_if_alike(ax, self.description.all.sd)
         pooled, *others = (text for text, _ in self._correlations(0, 1))
-        heading(ax, f"{pooled} pooled; by group {', '.join(others)}" if others else pooled)
+        canvas.heading(ax, f"{pooled} pooled; by group {', '.join(others)}" if others else pooled)
 
     def _grid(self, part: SubFigure, names: list[str]) -> None:
         """Scatter plots below the diagonal, histograms on it, and correlations above it."""
@@ -166,7 +156,7 @@ class DataViews:
             grid[-1, k].set_xlabel(name)
             grid[k, 0].set_ylabel(name)
         for (row, column), ax in np.ndenumerate(grid):
-            styled(ax).locator_params(nbins=3)
+            canvas.styled(ax).locator_params(nbins=3)
             ax.tick_params(labelsize=8.5, labelleft=column == 0 and row > 0, left=row > column)
             if row > column > 0:
                 ax.sharey(grid[row, 0])
@@ -181,7 +171,7 @@ class DataViews:
     def components(self, part: SubFigure) -> None:
         """The rows on the two leading principal components, over a scree plot."""
         pooled = self.description.all
-        ax, scree = map(styled, part.subplots(2, 1, height_ratios=[4, 1]))
+        ax, scree = map(canvas.styled, part.subplots(2, 1, height_ratios=[4, 1]))
         self._plane(ax, pooled.eigenvectors[:2], pooled.mean)
         shares = np.nan_to_num(pooled.explained[:SCREE])
         x, y = (f"component {k + 1} ({shares[k]:.1%} of the variance)" for k in (0, 1))

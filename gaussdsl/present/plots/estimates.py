@@ -10,7 +10,7 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Floats
 from gaussdsl.binding.bound import Bound
-from gaussdsl.binding.layout.axes import Axis, Piece
+from gaussdsl.binding.layout.axes import Axis, Piece, overlap, slices
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.blocks.cases import Cases
@@ -97,13 +97,11 @@ def measurements(result: Result, name: str) -> Floats:
 
 def _aligned(bound: Bound, observed: str, name: str) -> Floats:
     """An observed variable's data on the axes of another, which may start sooner and end later."""
-    layout = bound.layout
-    values, source, target = np.full(layout.shape(name), np.nan), [], []
-    for a, b in zip(layout.axes(observed), layout.axes(name), strict=True):
-        start, stop = max(a.positions.start, b.positions.start), min(a.positions.stop, b.positions.stop)
-        source.append(slice(start - a.positions.start, stop - a.positions.start))
-        target.append(slice(start - b.positions.start, stop - b.positions.start))
-    values[*target] = bound.evaluator.data(observed)[0][*source]
+    source, target = bound.layout.axes(observed), bound.layout.axes(name)
+    values = np.full(bound.layout.shape(name), np.nan)
+    common = overlap(tuple(axis.positions for axis in source), tuple(axis.positions for axis in target))
+    if common is not None:
+        values[slices(common, target)] = bound.evaluator.data(observed)[0][slices(common, source)]
     return values
 
 

@@ -8,16 +8,9 @@ from matplotlib.axes import Axes
 from gaussdsl.arrays import Floats
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
-from gaussdsl.present.plots import canvas
+from gaussdsl.present.plots import canvas, estimates
 from gaussdsl.present.plots.canvas import BINS, GREY, INK, POSTERIOR, PRIOR, shortened
-from gaussdsl.present.plots.estimates import (
-    Intervals,
-    coordinates,
-    interval_label,
-    intervals,
-    measurements,
-    pooled_mean,
-)
+from gaussdsl.present.plots.estimates import Intervals, coordinates, interval_label, intervals
 from gaussdsl.program.structure import index_name
 
 NAMED = 40  # groups that get a row and a label each
@@ -35,7 +28,7 @@ def forest(ax: Axes, result: Result, name: str, level: float) -> None:
     """An interval for each group, with its raw estimate shrinking toward the pooled one."""
     marginal, label = result.marginal(name), interval_label(result, level)
     at = np.unravel_index(marginal.elements, marginal.shape)
-    found, raw = intervals(marginal, level)[at], measurements(result, name)[at]
+    found, raw = intervals(marginal, level)[at], estimates.measurements(result, name)[at]
     if len(raw) <= NAMED:
         _shrinkage(ax, found, raw, label)
         _name_rows(ax, marginal)
@@ -43,7 +36,7 @@ def forest(ax: Axes, result: Result, name: str, level: float) -> None:
         _caterpillar(ax, found, raw, label)
     ax.set_xlabel(name)
     low, high = ax.get_xlim()
-    if pooled := pooled_mean(result, name):
+    if pooled := estimates.pooled_mean(result, name):
         value, words = pooled
         if abs(value - (low + high) / 2) < NEARBY * (high - low):
             ax.axvline(value, color=PRIOR, linestyle="--", linewidth=1.6, zorder=1, label=words)

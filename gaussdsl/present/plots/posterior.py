@@ -141,9 +141,8 @@ def _is_ordered(result: Result, name: str) -> bool:
 def _pair(result: Result, names: Sequence[str], asked: bool) -> Iterator[Panel]:
     """Ellipses for two numbers that are asked for together, or for the only two Gaussian unknowns."""
     program = result.bound.program
-    if not (
-        asked or (len(names) <= 2 and all(result.marginal(name).distribution is NORMAL for name in names))
-    ):
+    all_normal = len(names) <= 2 and all(result.marginal(name).distribution is NORMAL for name in names)
+    if not (asked or all_normal):
         latent = (program.random & program.gaussian) - program.leaves - program.log_normal
         names = [name for name in names if name in latent]
     marginals = list(map(result.marginal, names))
