@@ -163,3 +163,16 @@ def test_the_categories_of_unlabelled_probabilities_count_from_1():
     post = gaussdsl.model("w[j] = 1/5 for j in 3..7; k ~ Categorical(w)").run()
     assert post["k"].mean == pytest.approx(3)
     assert "is 1" in repr(post) and "is 7" not in repr(post)
+
+
+def test_inputs_by_name_are_not_ignored_beside_rows():
+    post = gaussdsl.model("b ~ N(0, 1); y[i] ~ N(b*x[i], 1)").run(x=[1, 2], y=[1, 2])
+    with pytest.raises(gaussdsl.DataError, match="cannot use x"):
+        post.predict({"x": [3]}, x=[100])
+
+
+def test_a_predicted_label_keeps_its_family():
+    post = gaussdsl.model("p ~ Dirichlet(1); y[i] ~ Categorical(p)").run(y=list("aab"))
+    y = post.predict(2)["y"]
+    assert y.family == "Categorical"
+    assert y.params["p"] == pytest.approx(np.array([[0.6, 0.4]] * 2))

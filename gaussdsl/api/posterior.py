@@ -14,6 +14,7 @@ from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.binding import continuing
 from gaussdsl.binding.bound import bind
 from gaussdsl.data.datasets.dataset import Dataset
+from gaussdsl.errors import DataError, listed
 from gaussdsl.language import build
 from gaussdsl.language.graph import ModelSource
 from gaussdsl.numeric.marginals.marginal import Marginal, Numbers
@@ -103,6 +104,9 @@ class Posterior(Displayable):
 
     def predict(self, rows: object = None, **values: object) -> Prediction:
         """Further rows of the observed variables, given their inputs or just their number."""
+        if values and rows is not None:
+            cause = f"predict takes rows or inputs by name, and not both, so it cannot use {listed(values)}"
+            raise DataError(cause, fix="put every input in the rows, or give them all by name")
         bound = continuing.forecast(self.result.bound, values if rows is None else rows)
         return Prediction(Result(bound, self.result))
 

@@ -16,7 +16,6 @@ from gaussdsl.data import Spread
 from gaussdsl.data.labels import canonical
 from gaussdsl.errors import did_you_mean
 from gaussdsl.families import ClosedForm
-from gaussdsl.families.law import Selection
 from gaussdsl.numeric.marginals.marginal import Marginal, Numbers, Summariser, among, offsets_of
 from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result, UnknownName
@@ -133,7 +132,7 @@ def select_from_row(marginal: Marginal, start: int) -> Marginal:
             law = picked(law, kept)
         else:
             kept = elements >= skipped
-            law = Selection(law, kept.ravel())
+            law = law if kept.all() else law.select(kept.ravel())
         segments.append(Segment(marginal.name, elements[kept] - skipped, law))
     first, *others = marginal.axes
     axes = (replace(first, positions=first.positions[start:]), *others)
