@@ -150,14 +150,10 @@ class SelectedResult(Result):
         self.whole, self.offsets = whole, offsets
         self.bound, self.plan, self.parts = whole.bound, whole.plan, whole.parts
         self.names, self.fitted, self.maxima = whole.names, whole.fitted, whole.maxima
-        self._selected: dict[str, Marginal] = {}
 
     def marginal(self, name: str) -> Marginal:
-        if name not in self.offsets:
-            return self.whole.marginal(name)
-        if name not in self._selected:
-            self._selected[name] = select(self.whole.marginal(name), self.offsets[name])
-        return self._selected[name]
+        whole = self.whole.marginal(name)
+        return select(whole, self.offsets[name]) if name in self.offsets else whole
 
     @cached_property
     def prior(self) -> Result:
