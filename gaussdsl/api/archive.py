@@ -69,9 +69,8 @@ def _holds(dataset: Dataset, saved: Dataset, outcomes: set[str]) -> bool:
 def _observed_in_text(source: ModelSource) -> set[object]:
     """The literal values that a model's text and settings observe."""
     observations = build(replace(source, lifted=frozenset())).observations
-    return {
-        (s.quantity, s.value) for s in observations if s.subject and s.value and not any(references(s.value))
-    }
+    literal = (s for s in observations if s.subject and s.value and not any(references(s.value)))
+    return {(s.quantity, s.value) for s in literal}
 
 
 def resumed(path: Path, data: Sequence[object], model: ModelSource | None) -> Bound:

@@ -5,7 +5,7 @@ An axis that the model picks from by label gets its order in `labelling`. Any ot
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -36,8 +36,8 @@ class LabelledAxis:
     length: int
     own: Array | None  # its keys or its index
     is_numbered: bool  # by pandas, from 0, which may mean nothing
+    columns: dict[str, Array]  # a table's labels
     is_observed: bool = False
-    columns: dict[str, Array] = field(default_factory=dict)  # a table's labels
 
 
 def row_keys(tables: Sequence[Table]) -> frozenset[str]:
@@ -68,11 +68,8 @@ def aligned(
     for index_set, members in _members(program, tables, wanted).items():
         if members[1:] and not _is_picked_by_label(index_set):
             for member, order in _orders(members, index_set):
-                table = found[member.table]
-                moved = (
-                    table.reordered(member.value, member.axis, order) if member.value else table.take(order)
-                )
-                found[member.table] = moved
+                table, name = found[member.table], member.value
+                found[member.table] = table.reordered(name, member.axis, order) if name else table.take(order)
     return tuple(found)
 
 
@@ -95,11 +92,9 @@ def _members(program: Program, tables: Sequence[Table], wanted: Wanted) -> dict[
                 along, at = found[program.index_set(dim)], (value or INDEX, axis)
                 if (k, value, axis) not in along:
                     words = f"the columns of {name}" if axis else value or f"the rows of {table.source}"
-                    member = LabelledAxis(
-                        k, value, axis, words, shape[axis], table.keys.get(at), at in table.numbered
-                    )
-                    member.columns = {} if value else _label_columns(table, wanted)
-                    along[k, value, axis] = member
+                    own = table.keys.get(at), at in table.numbered
+                    labels = {} if value else _label_columns(table, wanted)
+                    along[k, value, axis] = LabelledAxis(k, value, axis, words, shape[axis], *own, labels)
                 along[k, value, axis].is_observed |= name in wanted.outcomes
     return {index_set: list(along.values()) for index_set, along in found.items()}
 

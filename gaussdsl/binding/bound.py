@@ -231,12 +231,9 @@ class Bound:
         The rows that stand for a summary make a piece of their own.
         """
         for piece in self.layout.pieces(name):
-            if name not in self.observed:
+            if name not in self.observed or (not piece.box and self.until != 0):
                 yield piece
-            elif not piece.box:
-                if self.until != 0:
-                    yield piece
-            else:
+            elif piece.box:
                 rows, *others = piece.box
                 ends = rows.stop, self.forward.get(name), None if self.until is None else self.until + 1
                 rows = range(rows.start, min(end for end in ends if end is not None))

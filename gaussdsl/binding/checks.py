@@ -78,18 +78,15 @@ def _to_supply(graph: Graph, absent: Sequence[str], unused: Sequence[str]) -> st
 
 def ranks(program: Program, found: Mapping[str, list[NamedData]]) -> None:
     """Each variable has the rank of its data."""
-    given = [
-        (name, len(dims), None) for name, dims in program.data_shapes.items() if name in program.variables
-    ]
-    values = [
-        (s.subject, s.value.rank, s) for s in program.observations if s.subject and s.is_whole and s.value
-    ]
+    shapes, whole = program.data_shapes, (s for s in program.observations if s.is_whole)
+    given = [(name, len(dims), None) for name, dims in shapes.items() if name in program.variables]
+    values = [(s.subject, s.value.rank, s) for s in whole if s.subject and s.value]
     for name, rank, source in [*given, *values]:
         own, statement = len(program.shapes[name]), program.variables[name].statements[-1]
         if rank == own:
             continue
         cause, fix = f"{name} is {rank_words(own)}, but its data is {rank_words(rank)}", None
-        bare = [r.name for r in statement.references if not r.subscripts and program.data_shapes.get(r.name)]
+        bare = [r.name for r in statement.references if not r.subscripts and shapes.get(r.name)]
         if rank > own:
             if axes := program.variables[name].axes:
                 fix = f"give it another index, or a mean that is {rank_words(rank - axes)}"
@@ -183,6 +180,5 @@ def no_cycles(layout: Layout) -> None:
     if len(in_cycles := reader[component[read] == component[reader]]):
         name = next(name for name, numbers in tracer.numbered.items() if in_cycles[0] in numbers)
         at = element(name, layout.axes(name), first(tracer.numbered[name][0] == in_cycles[0]))
-        raise ModelError(
-            f"there is a cycle: {at} depends on itself", program.variables[name].statements[-1].span
-        )
+        statement = program.variables[name].statements[-1]
+        raise ModelError(f"there is a cycle: {at} depends on itself", statement.span)

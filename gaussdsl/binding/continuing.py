@@ -56,16 +56,11 @@ def without_spares(bound: Bound) -> Dataset:
     if not any(table.spare or table.times or table.keys for table in dataset.tables):
         return dataset
     layout, tables = bound.with_data(dataset).layout, []
-    needed = set(map(id, layout.keys))
+    needed, placed = set(map(id, layout.keys)), layout.placements
     for table in dataset.tables:
         spare = {name: labels for name, labels in table.spare.items() if id(labels) in needed}
-        keys = {
-            at: key
-            for at, key in table.keys.items()
-            if at[0] in layout.placements or at[1] or key.dtype == object
-        }
-        times = tuple(series_times(layout, table))
-        tables.append(replace(table, spare=spare, keys=keys, times=times))
+        keys = {at: key for at, key in table.keys.items() if at[0] in placed or at[1] or key.dtype == object}
+        tables.append(replace(table, spare=spare, keys=keys, times=tuple(series_times(layout, table))))
     return replace(dataset, tables=tuple(tables))
 
 

@@ -8,7 +8,7 @@ from gaussdsl.binding.aligning import aligned, row_keys
 from gaussdsl.binding.layout.columns import columns_wanted
 from gaussdsl.data import Table, Wanted
 from gaussdsl.data.datasets.dataset import Dataset, columns
-from gaussdsl.data.datasets.repeat_guard import admit_sources
+from gaussdsl.data.datasets.repeat_guard import admit
 from gaussdsl.data.datasets.sources import Data, OpenedSource, as_data
 from gaussdsl.data.table import INDEX, is_called
 from gaussdsl.errors import DataError, did_you_mean
@@ -44,12 +44,15 @@ def load(
     index = next((data.index for data in given if data.index), dataset.index)
     na = tuple(dict.fromkeys([*dataset.na, *(code for data in given for code in data.na)]))
     dataset = replace(dataset, index=index, na=na)
-    asked = wanted(graph, dataset, given)
-    found = _opened(given, asked, stream=summarise is not None)
+    asked, stream = wanted(graph, dataset, given), summarise is not None
+    found = [OpenedSource(data, asked, stream) for data in given]
+    # Tables side by side are opened a second time, for the unread columns that may match their rows.
+    if (keys := row_keys([each.first for each in found])) and not any(data.is_pipe for data in given):
+        found = [OpenedSource(data, replace(asked, keys=keys), stream) for data in given]
     dataset = replace(
         with_as_is(dataset, given, [each.first for each in found]),
         borrowed=(*dataset.borrowed, *(array for each in found for array in each.borrowed)),
-        records=admit_sources(found, dataset.records),
+        records=admit(found, dataset.records),
     )
 
     def with_all(dataset: Dataset, some: Sequence[OpenedSource]) -> Dataset:
@@ -65,14 +68,6 @@ def load(
         dataset = summarise(graph, dataset, streamed) or with_all(dataset, streamed)
     tables = dataset.tables if earlier or dataset.summary else aligned(graph, dataset.tables, asked)
     return replace(dataset, tables=tables, dropped=dataset.dropped + sum(each.dropped for each in found))
-
-
-def _opened(given: Sequence[Data], asked: Wanted, stream: bool) -> list[OpenedSource]:
-    """Tables side by side are opened a second time, for the unread columns that may match their rows."""
-    found = [OpenedSource(data, asked, stream) for data in given]
-    if (keys := row_keys([each.first for each in found])) and not any(data.is_pipe for data in given):
-        return [OpenedSource(data, replace(asked, keys=keys), stream) for data in given]
-    return found
 
 
 def with_as_is(dataset: Dataset, given: Sequence[Data], tables: Sequence[Table]) -> Dataset:

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import row_axes
-from gaussdsl.data import RowIndex, Table
+from gaussdsl.data import Table
 from gaussdsl.data.datasets.dataset import Dataset
-from gaussdsl.data.labels import canonical, look_alikes
+from gaussdsl.data.labels import canonical, look_alikes, texts
 from gaussdsl.data.table import Times
+from gaussdsl.data.time_index import RowIndex
 from gaussdsl.data.time_order import require_order
 from gaussdsl.errors import DataError, did_you_mean, listed, option
-from gaussdsl.program import Define, Expr, Index, IndexSet, Ref, roles
+from gaussdsl.program import Define, Index, IndexSet, Ref, roles
 from gaussdsl.program import expressions as ex
 
 
@@ -32,11 +33,9 @@ def checked(bound: Bound, earlier: Dataset | None = None) -> Bound:
             _require_order(layout, table, dataset)
     for index_set, axis in layout.labelled.items():
         if axis.worded and not index_set.literals:
-            assert axis.labels is not None
-            columns, labels = _lookups(layout, index_set), axis.labels.tolist()
-            if unused := _unused(columns, layout):
-                labels = [label for label in labels if label not in unused]
-            _require_one_spelling(labels, columns, bound)
+            columns = _lookups(layout, index_set)
+            unused = _unused(columns, layout)
+            _require_one_spelling([label for label in axis.texts if label not in unused], columns, bound)
     for comparison in roles(bound.program).equalities:
         labels, names = _compared(comparison, layout)
         _require_one_spelling(labels, [name for name in names if _is_column(name, layout)], bound)
@@ -61,19 +60,16 @@ def _require_order(layout: Layout, table: Table, dataset: Dataset) -> None:
     for times in series_times(layout, table):
         require_order(table, times, dataset.is_as_is, uneven)
     for (name, axis), key in table.keys.items():  # the steps of a panel may be its columns
-        if axis and any(
-            layout.program.index_set(dim).lagged for dim in layout.program.data_shapes.get(name, ())[axis:]
-        ):
+        dims = layout.program.data_shapes.get(name, ())[axis:]
+        if axis and any(layout.program.index_set(dim).lagged for dim in dims):
             require_order(table, Times(0, {f"the columns of {name}": key}), dataset.is_as_is)
 
 
 def _require_every_step(layout: Layout, table: Table, dropped: int) -> None:
     """A series may lose only its first rows."""
     if any(index_set.lagged for index_set, _ in row_axes(layout, table)) and table.places[0] != dropped:
-        raise DataError(
-            f"rows of {table.source} lack an input, but each is a step, so only the first may be dropped",
-            fix="give those rows any value for the input, and NA for what is observed",
-        )
+        cause = f"rows of {table.source} lack an input, but each is a step, so only the first may be dropped"
+        raise DataError(cause, fix="give those rows any value for the input, and NA for what is observed")
 
 
 # Labels
@@ -89,7 +85,7 @@ def _unused(columns: Sequence[str], layout: Layout) -> set[str]:
     """The categories that are declared, and that no row has."""
     found = [labels for name in columns if (labels := layout.columns[name].labels)]
     declared = {name for labels in found for name in labels.categories}
-    return declared and declared.difference(*(map(str, labels.names.tolist()) for labels in found))
+    return declared and declared.difference(*(texts(labels.names) for labels in found))
 
 
 def _is_column(name: str, layout: Layout) -> bool:
@@ -99,10 +95,8 @@ def _is_column(name: str, layout: Layout) -> bool:
 def _require_one_spelling(labels: Sequence[str], columns: Sequence[str], bound: Bound) -> None:
     if columns and not any(map(bound.dataset.is_as_is, columns)) and (pair := look_alikes(labels)):
         one, other = (f"{label!r}{_first_row(label, columns, bound)}" for label in pair)
-        raise DataError(
-            f"the labels {one} and {other} of {listed(columns)} look like one",
-            fix=f"spell them alike; or if they differ, pass {option('as_is', [columns[0]])}",
-        )
+        fix = f"spell them alike; or if they differ, pass {option('as_is', [columns[0]])}"
+        raise DataError(f"the labels {one} and {other} of {listed(columns)} look like one", fix=fix)
 
 
 def _first_row(label: str, columns: Sequence[str], bound: Bound) -> str:
@@ -135,14 +129,11 @@ def _exceptions(layout: Layout) -> Iterator[tuple[ex.Text, IndexSet, bool]]:
     for name in layout.program.random:
         statements = layout.program.variables[name].statements
         for statement in statements if any(each.indices for each in statements) else ():
-            for node, dim in zip(statement.targets[0].subscripts, layout.program.shapes[name], strict=False):
-                if isinstance(node, ex.Number):  # an integer is a label too, and not a position
-                    node = ex.Text(node.span, str(node.value))
-                if (
-                    isinstance(node, ex.Text)
-                    and (index_set := layout.program.index_set(dim)) in layout.labelled
-                ):
-                    yield node, index_set, isinstance(statement, Define)
+            subscripts = statement.targets[0].subscripts
+            for node, index_set in zip(subscripts, layout.program.index_sets_of(name), strict=False):
+                if isinstance(node, ex.Text | ex.Number) and index_set in layout.labelled:
+                    label = ex.Text(node.span, str(node.value))  # an integer is a label too, not a position
+                    yield label, index_set, isinstance(statement, Define)
 
 
 def _nearest(text: str, labels: Sequence[str]) -> str | None:
@@ -158,21 +149,19 @@ def _compared(comparison: ex.Compare, layout: Layout) -> tuple[list[str], list[s
     return list(labels), [name for name, some in sides.items() if some]
 
 
-def _labels(node: Expr, layout: Layout) -> list[str]:
+def _labels(node: Ref | Index, layout: Layout) -> list[str]:
     """All that one side of a comparison can be, if it is a column, a Categorical or an index with labels."""
     if isinstance(node, Index):
-        axis = layout.labelled.get(layout.program.index_set(node.dim)) if node.dim else None
-    elif isinstance(node, Ref) and node.name in layout.program.categorical:
-        axis = layout.categories(node.name)
-    else:
-        return _held(node.name, layout) if isinstance(node, Ref) and node.name in layout.columns else []
-    return [] if axis is None or axis.labels is None else list(map(str, axis.labels.tolist()))
+        return layout.labels(node.dim) if node.dim else []
+    if node.name in layout.program.categorical:
+        return layout.categories(node.name).texts
+    return _held(node.name, layout) if node.name in layout.columns else []
 
 
 def _held(name: str, layout: Layout) -> list[str]:
     """A column's labels. A single one is a switch, which is free to differ from what it is compared with."""
     labels = layout.columns[name].labels
-    return [*map(str, labels.names.tolist()), *labels.categories] if labels and labels.codes.ndim else []
+    return [*texts(labels.names), *labels.categories] if labels and labels.codes.ndim else []
 
 
 def _require_held(text: ex.Text, labels: Sequence[str], names: Sequence[str], bound: Bound) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from gaussdsl.binding.layout.layout import Layout
-from gaussdsl.data import Labels, RowIndex, Table
+from gaussdsl.data import Labels, Table
 from gaussdsl.data.datasets.dataset import Dataset, arrays
 from gaussdsl.data.labels import key_labels
+from gaussdsl.data.time_index import RowIndex
 from gaussdsl.errors import DataError, did_you_mean, option
 from gaussdsl.program import IndexSet
 from gaussdsl.program import expressions as ex
@@ -28,9 +29,8 @@ def _own_names(layout: Layout, dataset: Dataset) -> Iterator[tuple[IndexSet, Row
             if key.dtype == object:
                 yield index_set, RowIndex(f"the labels of {name}", key_labels(key), table)
             elif key.dtype.kind == "i" and (index_set.reads or index_set.written):
-                _require_plain_numbers(
-                    layout, index_set, key_labels(key), f"label in {name}", f"give {name} as a list"
-                )
+                fix = f"give {name} as a list"
+                _require_plain_numbers(layout, index_set, key_labels(key), f"label in {name}", fix)
 
 
 def _index_names(layout: Layout, dataset: Dataset, name: str) -> dict[IndexSet, RowIndex]:
@@ -42,9 +42,7 @@ def _index_names(layout: Layout, dataset: Dataset, name: str) -> dict[IndexSet, 
     if forecast and forecast[0] is table and (labels.codes[forecast[1] :] < 0).all():
         labels = labels.take(slice(forecast[1]))
     index = RowIndex(name, labels, table)
-    index_sets = [
-        index_set for index_set, shape in row_axes(layout, table) if shape == table.labels[name].codes.shape
-    ]
+    index_sets = [each for each, shape in row_axes(layout, table) if shape == table.labels[name].codes.shape]
     for index_set in index_sets:
         _require_plain_numbers(layout, index_set, labels, name, f"leave out {option('index', name)}")
     return dict.fromkeys(index_sets, index)
@@ -60,9 +58,7 @@ def row_axes(layout: Layout, table: Table) -> set[tuple[IndexSet, tuple[int, ...
     }
 
 
-def _require_plain_numbers(
-    layout: Layout, index_set: IndexSet, labels: Labels, index: str, otherwise: str
-) -> None:
+def _require_plain_numbers(layout: Layout, index_set: IndexSet, labels: Labels, index: str, fix: str) -> None:
     """A number in a subscript is a position, so it may not also be another row's name.
 
     Along a lag that is in doubt only beyond the last row, as in level[1900].
@@ -76,9 +72,5 @@ def _require_plain_numbers(
         names = labels.names[labels.codes].tolist()
         if position in names and (row := names.index(position) + 1) != position:
             cause = f"this could mean row {position}, or the row whose {index} is {position}"
-            fix = (
-                f'write "{position}" for the label'
-                if subscript in index_set.reads
-                else f"write {row} for that row"
-            )
-            raise DataError(cause, subscript.span, f"{fix}, or {otherwise}")
+            meant = f'"{position}" for the label' if subscript in index_set.reads else f"{row} for that row"
+            raise DataError(cause, subscript.span, f"write {meant}, or {fix}")

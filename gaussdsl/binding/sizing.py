@@ -26,94 +26,6 @@ def sized(layout: Layout) -> Layout:
     return _Sizing(layout).settle()
 
 
-class _IndexRanges:
-    """Interval arithmetic on subscripts, by the sizes that are known so far."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.layout, self.program, self.evaluator = layout, layout.program, Evaluator(layout)
-
-    def is_fixed(self, dim: Dim) -> bool:
-        """Whether an axis cannot grow to meet a demand."""
-        return (
-            bool(dim.column or dim.length)
-            or self.program.is_value_dim(dim)
-            or dim.name in self.layout.observed
-        )
-
-    def available(self, statement: Statement, index: Expr, group: tuple[str, ...] = ()) -> range | None:
-        """The values of an index at which everything that the statement reads exists."""
-        assert isinstance(index, Index)
-        subject = statement.subject if isinstance(statement, Observe) else None
-        fixed, growing = list[range](), list[range]()
-        for use, offsets in self.offsets(statement, index):
-            positions = self.layout.positions(use.dim)
-            if positions is not None and (use.dim.column or use.dim.name not in (*group, subject or "")):
-                found = range(positions.start - offsets.start, positions.stop - max(0, offsets[-1]))
-                (fixed if self.is_fixed(use.dim) else growing).append(found)
-        if not fixed and not growing:
-            return None
-        start = max(1, *(found.start for found in fixed + growing))
-        return range(start, min(found.stop for found in fixed or growing)) or None
-
-    def offsets(self, statement: Statement, index: Index) -> Iterator[tuple[Use, range]]:
-        """Each subscript `index + offset` in a statement, with the range of its offsets."""
-        for use in self.program.uses_in(statement):
-            if use.subscript and (1, index) in ex.summands(use.subscript):
-                with suppress(Unsized, KeyError):
-                    if offsets := self._interval(use.subscript, self._ranges(use, {index.name: range(1)})):
-                        yield use, offsets
-
-    def _ranges(self, use: Use, ranges: Ranges) -> Ranges:
-        """With the indices of the reductions around a subscript."""
-        for loop in use.loops:
-            low, high = self._interval(loop.low, ranges), self._interval(loop.high, ranges)
-            ranges = {**ranges, loop.index: range(low.start, high.stop) if low and high else range(0)}
-        return ranges
-
-    def read_by(self, use: Use) -> range | None:
-        """The positions that a subscript takes."""
-        if use.subscript is None:
-            return None
-        dated = dated_position(use.subscript, self.layout.row_names.get(self.program.index_set(use.dim)))
-        if dated is not None or isinstance(use.subscript, ex.Text):
-            return None if dated is None else range(dated, dated + 1)
-        statement, found = use.statement, []
-        indices = [Index(statement.span, index) for index in statement.indices]
-        written = statement.targets[0].subscripts if statement.targets else indices
-        unsized = [] if statement.indices else [(range(1),) * len(written)]
-        for box in self.layout.boxes.get(statement, unsized):
-            sides = {s.name: side for s, side in zip(written, box, strict=True) if isinstance(s, Index)}
-            with suppress(Unsized):
-                ranges = self._ranges(use, sides)
-                found.append(self._interval(use.subscript, ranges) if all(ranges.values()) else None)
-        return hull(*found)
-
-    def _interval(self, node: Expr, ranges: Ranges) -> range | None:
-        """From the least to the greatest value of an integer expression; None if it reads an unknown."""
-        low = high = 0
-        for sign, term in ex.summands(node):
-            if not (values := ranges[term.name] if isinstance(term, Index) else self._values(term, ranges)):
-                return None
-            ends = sorted((sign * values[0], sign * values[-1]))
-            low, high = low + ends[0], high + ends[1]
-        return range(low, high + 1)
-
-    def _values(self, term: Expr, ranges: Ranges) -> range | None:
-        if not self.program.depends(term) <= set(self.layout.observed):
-            return None
-        column = self.layout.columns.get(term.name) if isinstance(term, Ref) else None
-        if column and column.labels:
-            values = integers(column.labels)
-        else:
-            indices = sorted(ex.indices_in(term) & ranges.keys())
-            runs = {index: Run(k, ranges[index]) for k, index in enumerate(indices)}
-            values = self.evaluator.numbers(term, Scope(runs))
-            limits.require(np.abs(values).max(initial=0), EXACT_INTEGERS, "steps in a range", term.span)
-        if values is None or not values.size:
-            return None
-        return range(math.floor(values.min()), math.ceil(values.max()) + 1)
-
-
 class _Sizing:
     """Sizes pass from children to parents and back, so they are recomputed until none changes."""
 
@@ -121,14 +33,11 @@ class _Sizing:
         self.program, self.sizes = layout.program, named_sizes(layout.program)
         self.ranges = dict(layout.ranges)
         self.boxes: dict[Statement, list[Box]] = {}
-        self._use(layout.changed(ranges=self.ranges, boxes=self.boxes))
+        self.layout = layout.changed(ranges=self.ranges, boxes=self.boxes)
+        self.evaluator = Evaluator(self.layout)
         self.changed = False
         self.last_resort = False  # once nothing changes, a dimension with no size may borrow one
         self.latest = ""  # the name whose size changed last
-
-    def _use(self, layout: Layout) -> None:
-        self.layout, self.indices = layout, _IndexRanges(layout)
-        self.evaluator = self.indices.evaluator
 
     def settle(self) -> Layout:
         program = self.program
@@ -157,7 +66,8 @@ class _Sizing:
             table[key], self.changed = value, True
             if isinstance(key, Dim) and key.name:
                 self.latest = key.name
-            self._use(self.layout.changed())
+            self.layout = self.layout.changed()
+            self.evaluator = Evaluator(self.layout)
 
     def _size_identities(self) -> None:
         for dim in self.program.eyes:
@@ -173,7 +83,7 @@ class _Sizing:
         with suppress(Unsized):
             for dim in dims[: variable.axes]:
                 if dim not in self.ranges:  # its own range may mention its length
-                    self._set(self.ranges, dim, self._data(name, dim))
+                    self._set(self.ranges, dim, self._data(dim))
                 self._set(self.ranges, dim, self._extent(name, dim))
         for dim in dims[variable.axes :]:
             self._set(self.ranges, dim, self._shared(dim))
@@ -223,16 +133,16 @@ class _Sizing:
         explicit = self._explicit(name, dim)
         general = [s for s in program.variables[name].statements if self._written(s, dim) is None]
         if not general:
-            return hull(explicit, self._data(name, dim))
+            return hull(explicit, self._data(dim))
 
         # A general statement runs along its data, or else its inputs, and as far as a moving index reads it.
         group = program.recursive.get(name, ())
         partners = [program.shapes[target.name][dim.axis] for s in general for target in s.targets]
         uses = [use for partner in partners for use in program.uses_of(partner)]
-        reads = [(use, positions) for use in uses if (positions := self.indices.read_by(use))]
+        reads = [(use, positions) for use in uses if (positions := self._read_by(use))]
         outside = [(use, positions) for use, positions in reads if not _defines(use.statement, group)]
-        data = hull(*(self._data(partner.name or "", partner) for partner in partners))
-        inputs = (self.indices.available(s, s.targets[0].subscripts[dim.axis], group) for s in general)
+        data = hull(*map(self._data, partners))
+        inputs = (self._available(s, s.targets[0].subscripts[dim.axis], group) for s in general)
         moving = (positions for use, positions in outside if use.subscript and ex.indices_in(use.subscript))
         natural = hull(data, None if data else hull(*inputs), *moving)
         demanded = hull(*(positions for _, positions in outside))
@@ -240,10 +150,8 @@ class _Sizing:
             return self._recursive_extent(name, dim, hull(natural, demanded), reads)
 
         if natural is None:
-            is_read_whole = any(use.subscript is None for use in program.uses_of(dim))
-            natural = (self._shared(dim) if is_read_whole or self.last_resort else None) or self._named_size(
-                dim
-            )
+            borrows = self.last_resort or any(use.subscript is None for use in program.uses_of(dim))
+            natural = (self._shared(dim) if borrows else None) or self._named_size(dim)
         if (extent := hull(natural, demanded)) is None:
             return None
         extent = hull(extent, explicit, None if natural else range(1, 2)) or extent
@@ -255,12 +163,11 @@ class _Sizing:
         self, name: str, dim: Dim, needed: range | None, reads: list[tuple[Use, range]]
     ) -> range | None:
         """A recursion runs from its start to the last step that anything reads, or that has data."""
-        dims = [d for d in self.program.index_set(dim).dims if not d.column]
-        in_step = [
-            d for d in dims if d.name in self.program.recursive[name] and not self.program.is_value_dim(d)
-        ]
+        program = self.program
+        dims = [d for d in program.index_set(dim).dims if not d.column]
+        in_step = [d for d in dims if d.name in program.recursive[name] and not program.is_value_dim(d)]
         starts = hull(*(self._explicit(d.name or "", d) for d in in_step))
-        observed = hull(*(self._data(d.name, d) for d in dims if d.name in self.layout.observed))
+        observed = hull(*map(self._data, dims))
         others = hull(*(self.ranges.get(d) for d in in_step if d is not dim))
         needed = hull(needed, observed, others, None if observed else self._named_size(dim))
         if needed is None:
@@ -280,13 +187,13 @@ class _Sizing:
         dims = self.program.index_set(dim).dims
         names = [f"n_{other.index}" for other in dims if other.index]
         size = next((self.sizes[name] for name in [*names, "n"] if name in self.sizes), None)
-        if size is None or any(map(self.indices.is_fixed, dims)):
+        if size is None or any(map(self._is_fixed, dims)):
             return None
         return range(1, size + 1)
 
-    def _data(self, name: str, dim: Dim) -> range | None:
+    def _data(self, dim: Dim) -> range | None:
         """The rows of data that a variable has along an axis."""
-        if name not in self.layout.observed:
+        if (name := dim.name) not in self.layout.observed:
             return None
         whole = (s for s in self.program.observations if s.subject == name and s.is_whole)
         sources = [self.program.data_shapes.get(name, ()), *(s.value.shape for s in whole if s.value)]
@@ -300,7 +207,7 @@ class _Sizing:
             for index in observation.indices:
                 if loop := observation.loop(index):
                     sides.append(self._range(loop))
-                elif (side := self.indices.available(observation, Index(observation.span, index))) is None:
+                elif (side := self._available(observation, Index(observation.span, index))) is None:
                     return
                 else:
                     sides.append(side)
@@ -343,22 +250,102 @@ class _Sizing:
             return positions
         index = statement.targets[0].subscripts[dim.axis]
         assert isinstance(index, Index)
-        lags = self.indices.offsets(statement, index)
-        starts = [1 - offsets.start for use, offsets in lags if self.indices.is_fixed(use.dim)]
+        lags = self._offsets(statement, index)
+        starts = [1 - offsets.start for use, offsets in lags if self._is_fixed(use.dim)]
         return range(max([positions.start, *starts]), positions.stop)
 
     def _positions_read(self) -> Iterator[tuple[Dim, range]]:
         """What statements read of each dimension that cannot grow, other than to observe it."""
         for name, dims in self.program.shapes.items():
             observing = [s for s in self.program.observations if s.subject == name]
-            for dim in filter(self.indices.is_fixed, dims):
+            for dim in filter(self._is_fixed, dims):
                 everything = self.layout.positions(dim)
                 uses = [use for use in self.program.uses_of(dim) if use.statement not in observing]
                 if self.program.index_set(dim) in self.layout.labelled:
                     read = everything if uses else None
                 else:
-                    read = hull(*(self.indices.read_by(use) or everything for use in uses))
+                    read = hull(*(self._read_by(use) or everything for use in uses))
                 yield dim, read or range(0)
+
+    # Interval arithmetic on subscripts, by the sizes that are known so far
+
+    def _is_fixed(self, dim: Dim) -> bool:
+        """Whether an axis cannot grow to meet a demand."""
+        is_observed = dim.name in self.layout.observed
+        return bool(dim.column or dim.length) or self.program.is_value_dim(dim) or is_observed
+
+    def _available(self, statement: Statement, index: Expr, group: tuple[str, ...] = ()) -> range | None:
+        """The values of an index at which everything that the statement reads exists."""
+        assert isinstance(index, Index)
+        subject = statement.subject if isinstance(statement, Observe) else None
+        fixed, growing = list[range](), list[range]()
+        for use, offsets in self._offsets(statement, index):
+            positions = self.layout.positions(use.dim)
+            if positions is not None and (use.dim.column or use.dim.name not in (*group, subject or "")):
+                found = range(positions.start - offsets.start, positions.stop - max(0, offsets[-1]))
+                (fixed if self._is_fixed(use.dim) else growing).append(found)
+        if not fixed and not growing:
+            return None
+        start = max(1, *(found.start for found in fixed + growing))
+        return range(start, min(found.stop for found in fixed or growing)) or None
+
+    def _offsets(self, statement: Statement, index: Index) -> Iterator[tuple[Use, range]]:
+        """Each subscript `index + offset` in a statement, with the range of its offsets."""
+        for use in self.program.uses_in(statement):
+            if use.subscript and (1, index) in ex.summands(use.subscript):
+                with suppress(Unsized, KeyError):
+                    if offsets := self._interval(use.subscript, self._ranges(use, {index.name: range(1)})):
+                        yield use, offsets
+
+    def _ranges(self, use: Use, ranges: Ranges) -> Ranges:
+        """With the indices of the reductions around a subscript."""
+        for loop in use.loops:
+            low, high = self._interval(loop.low, ranges), self._interval(loop.high, ranges)
+            ranges = {**ranges, loop.index: range(low.start, high.stop) if low and high else range(0)}
+        return ranges
+
+    def _read_by(self, use: Use) -> range | None:
+        """The positions that a subscript takes."""
+        if use.subscript is None:
+            return None
+        dated = dated_position(use.subscript, self.layout.row_names.get(self.program.index_set(use.dim)))
+        if dated is not None or isinstance(use.subscript, ex.Text):
+            return None if dated is None else range(dated, dated + 1)
+        statement, found = use.statement, []
+        indices = [Index(statement.span, index) for index in statement.indices]
+        written = statement.targets[0].subscripts if statement.targets else indices
+        unsized = [] if statement.indices else [(range(1),) * len(written)]
+        for box in self.layout.boxes.get(statement, unsized):
+            sides = {s.name: side for s, side in zip(written, box, strict=True) if isinstance(s, Index)}
+            with suppress(Unsized):
+                ranges = self._ranges(use, sides)
+                found.append(self._interval(use.subscript, ranges) if all(ranges.values()) else None)
+        return hull(*found)
+
+    def _interval(self, node: Expr, ranges: Ranges) -> range | None:
+        """From the least to the greatest value of an integer expression; None if it reads an unknown."""
+        low = high = 0
+        for sign, term in ex.summands(node):
+            if not (values := ranges[term.name] if isinstance(term, Index) else self._values(term, ranges)):
+                return None
+            ends = sorted((sign * values[0], sign * values[-1]))
+            low, high = low + ends[0], high + ends[1]
+        return range(low, high + 1)
+
+    def _values(self, term: Expr, ranges: Ranges) -> range | None:
+        if not self.program.depends(term) <= set(self.layout.observed):
+            return None
+        column = self.layout.columns.get(term.name) if isinstance(term, Ref) else None
+        if column and column.labels:
+            values = integers(column.labels)
+        else:
+            indices = sorted(ex.indices_in(term) & ranges.keys())
+            runs = {index: Run(k, ranges[index]) for k, index in enumerate(indices)}
+            values = self.evaluator.numbers(term, Scope(runs))
+            limits.require(np.abs(values).max(initial=0), EXACT_INTEGERS, "steps in a range", term.span)
+        if values is None or not values.size:
+            return None
+        return range(math.floor(values.min()), math.ceil(values.max()) + 1)
 
 
 def _defines(statement: Statement, names: Collection[str]) -> bool:

@@ -2,18 +2,6 @@
 
 from gaussdsl.data.labels import Labels
 from gaussdsl.data.moments import Description, Moments, Spread
-from gaussdsl.data.table import PLAIN, Dialect, Table, Wanted, stack
-from gaussdsl.data.time_index import RowIndex
+from gaussdsl.data.table import Dialect, Table, Wanted, stack
 
-__all__ = [
-    "PLAIN",
-    "Description",
-    "Dialect",
-    "Labels",
-    "Moments",
-    "RowIndex",
-    "Spread",
-    "Table",
-    "Wanted",
-    "stack",
-]
+__all__ = ["Description", "Dialect", "Labels", "Moments", "Spread", "Table", "Wanted", "stack"]

@@ -14,6 +14,7 @@ from gaussdsl.errors import option
 MISSING = ("", "NA", "NaN", "nan")  # the spellings of a missing value, in any column
 UNREADABLE = math.inf  # stands for a cell that is no finite number, until it is reported
 UNCALCULATED = "#UNCALCULATED!"  # stands before a formula that a sheet holds no value for
+CALCULATE = "this formula was never calculated: recalculate the workbook in a spreadsheet, and save it"
 SHEET_ERROR = re.compile(rf"#(N/A|NAME\?|(REF|DIV/0|VALUE|NUM|NULL|SPILL|CALC)!)|{UNCALCULATED}.*", re.DOTALL)
 
 _NUMBER_WORDS = {"": math.nan, "na": math.nan, "true": 1.0, "false": 0.0}
@@ -65,7 +66,7 @@ def advice(cell: object, decimal_comma: bool) -> str:
     """The likely fix for a cell that is no finite number."""
     text = cell.strip().replace("−", "-") if isinstance(cell, str) else ""
     if text.startswith(UNCALCULATED):
-        return "this formula was never calculated: recalculate the workbook in a spreadsheet, and save it"
+        return CALCULATE
     regroup = "save the file without thousands separators" if _GROUPED.fullmatch(text) else ""
     if math.isfinite(number(text, not decimal_comma)):
         if decimal_comma:

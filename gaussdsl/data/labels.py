@@ -18,9 +18,7 @@ from gaussdsl.data.cells import MISSING, label, quoted
 from gaussdsl.errors import DataError, did_you_mean
 
 CACHED_BITS = 18  # a hash table of 2**18 slots stays in the processor's cache
-COUNTING_RANGE = (
-    4  # integers are counted, and not sorted, if their range is within so many times their number
-)
+COUNTING_RANGE = 4  # integers whose range is within so many times their number are counted, not sorted
 HINTED_KEYS = 1000  # among more, a search for the nearest spelling takes too long
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
@@ -157,6 +155,12 @@ def fixed_width_hashes(cells: Array, seed: int) -> Array:
     return np.asarray((sums ^ (sums >> np.uint64(32))) * weights[0])
 
 
+def hashed_labels(cells: Array, as_typed: bool) -> Labels:
+    """The labels of a flat array of numpy's text."""
+    codes, rows = factorize(cells, fixed_width_hashes)
+    return text_labels(cells[rows].tolist(), as_typed).gather(codes)
+
+
 def integer_labels(cells: Ints) -> Labels:
     """The labels of an array of integers, by counting where they lie close together and else by sorting."""
     cells = cells.astype(np.int64, copy=False)
@@ -179,6 +183,10 @@ def joined(parts: Sequence[Labels]) -> Labels:
     pieces = [np.append(new, -1)[np.atleast_1d(part.codes)] for new, part in zip(recodes, parts, strict=True)]
     categories = dict.fromkeys(name for part in parts for name in part.categories)
     return Labels(np.concatenate(pieces), merged.names, tuple(categories))
+
+
+def texts(names: Array) -> list[str]:
+    return list(map(str, names.tolist()))
 
 
 def as_text(names: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Ints, Mask
 from gaussdsl.data.cells import label, quoted
-from gaussdsl.data.labels import Labels
+from gaussdsl.data.labels import Labels, texts
 from gaussdsl.data.table import STRIDE, Table
 from gaussdsl.data.time_columns import COMPACT_DATE, MONTH_NAME
 from gaussdsl.data.time_steps import RegularSteps, median_steps
@@ -27,17 +27,13 @@ _WRITE_ISO = "write each date as year-month-day, such as 2024-01-31"
 _Fault = tuple[int, str, str]  # the row, what is wrong with its label, and the fix
 
 
-def _plain_text(values: Array) -> list[str]:
-    return list(map(str, values.tolist()))
-
-
 @dataclass(frozen=True)
 class ParsedLabels:
     """One way to parse the labels: as integers, fractions or times."""
 
     values: Array  # (rows,)
     unparsed: Mask  # (rows,)
-    format: Callable[[Array], list[str]] = _plain_text  # writes other values like the labels
+    format: Callable[[Array], list[str]] = texts  # writes other values like the labels
 
     @property
     def are_times(self) -> bool:
@@ -98,14 +94,14 @@ class RowIndex:
     def _distinct_names(self, rows: Ints) -> Array:
         """The labels as text, with its row beside one that is missing or repeated."""
         codes, names = self.labels.codes[rows], self.labels.names
-        texts = names[codes] if len(names) else codes
-        if texts.dtype != object:
-            texts = np.array(_plain_text(texts), object)
+        shown = names[codes] if len(names) else codes
+        if shown.dtype != object:
+            shown = np.array(texts(shown), object)
         if len(names) < self.rows:
             repeated = np.bincount(self.labels.codes + 1)[codes + 1] > 1
             for at in np.flatnonzero(repeated | (codes < 0)):
-                texts[at] = f"{'NA' if codes[at] < 0 else texts[at]} (row {rows[at] + 1})"
-        return texts
+                shown[at] = f"{'NA' if codes[at] < 0 else shown[at]} (row {rows[at] + 1})"
+        return shown
 
     @cached_property
     def parses(self) -> list[ParsedLabels]:
@@ -130,10 +126,8 @@ class RowIndex:
         if fault := self._first_fault(even):
             row, cause, fix = fault
             overrule = option("as_is", [columns[0] if columns else self.name])
-            raise DataError(
-                f"{self.name} in {self._table.where(self._first + row)} is {cause}",
-                fix=f"{fix}. To take the rows as they stand, pass {overrule}",
-            )
+            fix += f". To take the rows as they stand, pass {overrule}"
+            raise DataError(f"{self.name} in {self._table.where(self._first + row)} is {cause}", fix=fix)
 
     def _first_fault(self, even: bool) -> _Fault | None:
         if (missing := self.labels.codes < 0).any():

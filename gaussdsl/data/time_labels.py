@@ -66,9 +66,8 @@ def parse_dates(labels: Array) -> Iterator[ParsedDates]:
             parsed = parsed.fill_null(_parse(local.set(has_time, None), day))
         times = parsed.to_numpy()
         if zone:
-            yield ParsedDates(instants_or_days(times, times + _offset_changes(text)), pattern + zone[0])
-        else:
-            yield ParsedDates(times, pattern)
+            times, pattern = instants_or_days(times, times + _offset_changes(text)), pattern + zone[0]
+        yield ParsedDates(times, pattern)
 
 
 def utc_offset(label: str) -> np.timedelta64 | None:

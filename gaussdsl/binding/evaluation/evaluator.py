@@ -204,13 +204,9 @@ class Evaluator:
             cut = [k for k, axis in enumerate(axes) if axis.lagged or name in recursions.possibly_cyclic]
             count = len(steps) + math.prod(len(piece.box[k]) for k in cut)
             limits.require(count, limits.STEPS, "steps of a recursion to work out one by one", statement.span)
-            sides = [
-                [range(t, t + 1) for t in side] if k in cut else [side] for k, side in enumerate(piece.box)
-            ]
-            for box in product(*sides):
-                steps.append(
-                    ([box[k].start for k in cut], recursions.step_order[statement], Piece(statement, box))
-                )
+            sides = [[range(t, t + 1) for t in r] if k in cut else [r] for k, r in enumerate(piece.box)]
+            order = recursions.step_order[statement]
+            steps += [([box[k].start for k in cut], order, Piece(statement, box)) for box in product(*sides)]
         return (piece for _, _, piece in sorted(steps, key=lambda step: step[:2]))
 
     def _fill(self, pieces: list[Piece]) -> None:

@@ -29,6 +29,8 @@ class Environment(Protocol):
 
     def read(self, ref: Ref, places: Sequence[Place], scope: Scope, lenient: bool) -> Value: ...
     def labels(self, name: str) -> Labels | None: ...
+    def numbers(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Floats: ...
+    def places(self, ref: Ref, scope: Scope) -> list[Place]: ...
 
 
 class Evaluation:
@@ -130,7 +132,7 @@ class Evaluation:
         places: list[Place] = []
         for subscript, axis in zip(node.subscripts, axes, strict=False):
             index, offset = ex.shift(subscript) or ("", 0)
-            picked: Run | Labels | Floats
+            picked: subscripts.Picked
             if index and (axis.labels is None or axis.worded or index in scope.labelled):
                 run = scope.runs[index]
                 picked = Run(run.axis, range(run.values.start + offset, run.values.stop + offset))

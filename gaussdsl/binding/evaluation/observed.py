@@ -1,27 +1,20 @@
 """Data put in its place: a column along its axes, and all that is observed of a variable."""
 
 from collections.abc import Iterator
-from typing import Protocol
 
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.binding.evaluation import affine
+from gaussdsl.binding.evaluation.expression import Environment
 from gaussdsl.binding.evaluation.operators import size_words
-from gaussdsl.binding.evaluation.scope import Place, Scope, first, scope_of
+from gaussdsl.binding.evaluation.scope import first, scope_of
 from gaussdsl.binding.layout.axes import Piece, element, integers, slices
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
 from gaussdsl.errors import DataError, Span, did_you_mean, listed
-from gaussdsl.program import Expr, Observe, Ref, Shape
+from gaussdsl.program import Observe, Ref, Shape
 from gaussdsl.program import expressions as ex
-
-
-class Constants(Protocol):
-    layout: Layout
-
-    def numbers(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Floats: ...
-    def places(self, ref: Ref, scope: Scope) -> list[Place]: ...
 
 
 def _placed(name: str, cells: Array, absent: float, layout: Layout) -> Array:
@@ -72,11 +65,11 @@ def _categories(name: str, labels: Labels, span: Span, layout: Layout) -> Floats
     if axis.labels is not None and not found.all():
         word = str(labels.names[found.argmin()])
         cause = f"{name} holds the label {word!r}, which is not one of {listed(axis.labels)}"
-        raise DataError(cause, span, did_you_mean(word, map(str, axis.labels)))
+        raise DataError(cause, span, did_you_mean(word, axis.texts))
     return np.append(found, np.nan)[labels.codes]
 
 
-def _whole_sources(name: str, constants: Constants) -> Iterator[tuple[Floats, Shape, Span]]:
+def _whole_sources(name: str, constants: Environment) -> Iterator[tuple[Floats, Shape, Span]]:
     layout = constants.layout
     span = layout.program.variables[name].statements[0].targets[0].span
     labels = column_labels(name, layout) if name in layout.program.categorical else None
@@ -97,7 +90,7 @@ def _observations(name: str, layout: Layout, whole: bool) -> list[Observe]:
 
 
 def _observed_elements(
-    observation: Observe, offsets: Ints, constants: Constants
+    observation: Observe, offsets: Ints, constants: Environment
 ) -> Iterator[tuple[Ints, Floats, Span]]:
     """The flat `offsets` that `observe y[i] = ...` picks, with their values."""
     layout, ref, value = constants.layout, observation.quantity, observation.value
@@ -118,7 +111,7 @@ def _observed_elements(
         yield affine.expand(where, full), affine.expand(values, full), observation.span
 
 
-def assemble(name: str, constants: Constants) -> Floats:
+def assemble(name: str, constants: Environment) -> Floats:
     """Every source of data for a variable in one array, with NaN where there is none."""
     layout = constants.layout
     axes, shape, count = layout.axes(name), layout.shape(name), layout.program.variables[name].axes

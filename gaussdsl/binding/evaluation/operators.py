@@ -1,9 +1,9 @@
 """The language's operators and functions on values. `lead` counts the axes of batch and indices."""
 
-import operator
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
+from operator import and_, eq, ge, gt, le, lt, ne, or_
 
 import numpy as np
 
@@ -15,14 +15,7 @@ from gaussdsl.errors import DataError, ImpossibleError, ModelError, UnsolvableEr
 from gaussdsl.program import FUNCTIONS, Expr
 
 ILL_CONDITIONED = 1e13  # an entry of A * inv(A).T, which no scaling of rows or columns changes
-COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
+COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
 
 
 def plain(value: Value, node: Expr) -> Floats:
@@ -83,8 +76,7 @@ def transpose(value: Value, lead: int) -> Value:
 def compare(ops: Sequence[str], operands: Sequence[Floats]) -> Floats:
     """1 where every link holds, else 0; and missing where an operand is."""
     links = (COMPARISONS[op](a, b) for op, (a, b) in zip(ops, pairwise(operands), strict=True))
-    holds = reduce(operator.and_, links)
-    return np.where(reduce(operator.or_, map(np.isnan, operands)), np.nan, holds)
+    return np.where(reduce(or_, map(np.isnan, operands)), np.nan, reduce(and_, links))
 
 
 def stack(items: Sequence[Value], lead: int, node: Expr) -> Value:

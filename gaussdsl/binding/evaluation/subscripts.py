@@ -12,19 +12,17 @@ from gaussdsl.binding.evaluation.scope import Place, Run, Scope, first
 from gaussdsl.binding.layout.axes import Axis, element, integers
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
-from gaussdsl.data.labels import canonical
+from gaussdsl.data.labels import canonical, texts
 from gaussdsl.errors import DataError, GaussError, ModelError, did_you_mean, listed, option
 from gaussdsl.program import Expr, Program, Ref, roles, written
 from gaussdsl.program import expressions as ex
 
+Subscripted = Ref | ex.Element
+Picked = Run | Labels | Floats  # the value of a subscript
+
 
 def locate(
-    picked: Run | Labels | Floats,
-    axis: Axis,
-    scope: Scope,
-    node: Ref | ex.Element,
-    subscript: Expr,
-    layout: Layout,
+    picked: Picked, axis: Axis, scope: Scope, node: Subscripted, subscript: Expr, layout: Layout
 ) -> Place:
     """The offsets along an axis of a run of positions, of labels, or of numbers."""
     start, size = axis.positions.start, len(axis)
@@ -56,7 +54,7 @@ def locate(
         if isinstance(picked, Labels) and axis.labels is not None:
             word = str(picked.names[affine.expand(picked.codes, needed.shape)[at]])
             cause = f"{_name(node)} has no label {word!r}: its labels are {listed(axis.labels)}"
-            raise DataError(cause, subscript.span, did_you_mean(word, map(str, axis.labels)))
+            raise DataError(cause, subscript.span, did_you_mean(word, axis.texts))
         position = affine.expand(positions, needed.shape)[at]
         where, is_lookup = scope.describe(at), isinstance(picked, Labels)
         raise _outside(node, subscript, position, axis, where, is_lookup, layout)
@@ -64,18 +62,12 @@ def locate(
     return offsets.item() if offsets.size == 1 else offsets
 
 
-def _name(node: Ref | ex.Element) -> str:
+def _name(node: Subscripted) -> str:
     return node.name if isinstance(node, Ref) else node.array.span.text
 
 
 def _outside(
-    node: Ref | ex.Element,
-    subscript: Expr,
-    position: int,
-    axis: Axis,
-    where: str,
-    looked_up: bool,
-    layout: Layout,
+    node: Subscripted, subscript: Expr, position: int, axis: Axis, where: str, looked_up: bool, layout: Layout
 ) -> GaussError:
     name, low, high = _name(node), axis.positions.start, axis.positions.stop - 1
     wanted = f"{name}[{', '.join(str(position) if s is subscript else s.span.text for s in node.subscripts)}]"
@@ -90,7 +82,7 @@ def _outside(
     return DataError(f"the lengths disagree: {cause}" if position > high else cause, node.span)
 
 
-def _start(node: Ref | ex.Element, subscript: Expr, position: int, low: int, program: Program) -> str:
+def _start(node: Subscripted, subscript: Expr, position: int, low: int, program: Program) -> str:
     """A statement for all that a recursion's first step reads below `low`, where its series begins."""
     name, at, loop = _name(node), str(position), ""
     reads = (ref for s in program.variables[name].statements for ref in s.references if ref.name == name)
@@ -107,10 +99,8 @@ def _start(node: Ref | ex.Element, subscript: Expr, position: int, low: int, pro
 def _offsets_at(shape: Sequence[int], places: Sequence[Place], scope: Scope, mask: Mask) -> tuple[int, ...]:
     """Which element of an array was read at the first true entry of a mask on the result."""
     at, lead = first(mask), 1 + scope.depth
-    grids = [scope.grid(place) for place in places]
-    read = [
-        int(grid[tuple(min(k, size - 1) for k, size in zip(at, grid.shape, strict=False))]) for grid in grids
-    ]
+    grids = map(scope.grid, places)
+    read = [int(grid[tuple(np.minimum(at[:lead], np.array(grid.shape) - 1))]) for grid in grids]
     return (*read, *at[lead:])[: len(shape)]
 
 
@@ -134,7 +124,7 @@ def missing(ref: Ref, places: Sequence[Place], scope: Scope, mask: Mask, layout:
 
 def common_codes(words: Sequence[Labels], node: Expr) -> Iterator[Floats]:
     """Numbers that are equal where the labels are."""
-    sets = [list(map(str, labels.names.tolist())) for labels in words]
+    sets = [texts(labels.names) for labels in words]
     if all(isinstance(operand, Ref) for operand in node.children()):
         with suppress(ValueError):  # two columns of numbers are equal by value
             sets = [[repr(float(name) + 0) for name in names] for names in sets]

@@ -1,16 +1,17 @@
 """Where elements are: axes of positions or labels, and boxes of elements."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count, repeat
+from itertools import count, repeat
 from typing import Protocol
 
 import numpy as np
 
 from gaussdsl.arrays import EXACT_INTEGERS, Array, Ints
 from gaussdsl.data import Labels
-from gaussdsl.data.labels import canonical
+from gaussdsl.data.labels import canonical, texts, typed
 from gaussdsl.data.time_columns import COMPACT_DATE
 from gaussdsl.program import Expr, Statement
 from gaussdsl.program import expressions as ex
@@ -53,6 +54,11 @@ class Axis:
         """Whether its labels are text, not integers."""
         return self.labels is not None and self.labels.dtype == object
 
+    @property
+    def texts(self) -> list[str]:
+        """Its labels as text, if it has any."""
+        return [] if self.labels is None else texts(self.labels)
+
     def name(self, position: int) -> str:
         return str(position if self.labels is None else self.labels[position - 1])
 
@@ -62,20 +68,18 @@ class Axis:
             low = int(offsets.min())
             names = self.rows.names(self.positions[low : int(offsets.max()) + 1])
             return list(map(names.__getitem__, (offsets - low).tolist()))
-        shown = offsets + self.positions.start if self.labels is None else self.labels[offsets]
-        return list(map(str, shown.tolist()))
+        return texts(offsets + self.positions.start if self.labels is None else self.labels[offsets])
 
     def find(self, names: Array) -> Ints:
         """The position of each label, or 0 where there is none."""
-        found = np.fromiter(map(self._positions.get, map(str, names.tolist()), repeat(0)), int, len(names))
+        found = np.fromiter(map(self._positions.get, texts(names), repeat(0)), int, len(names))
         for k in np.flatnonzero(found == 0):  # text in the model is as it was typed
             found[k] = self._positions.get(canonical(str(names[k])), 0)
         return found
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        assert self.labels is not None
-        return dict(zip(map(str, self.labels.tolist()), count(1), strict=False))
+        return dict(zip(self.texts, count(1), strict=False))
 
 
 @dataclass(frozen=True)
@@ -136,10 +140,11 @@ def sort_labels(names: list[Array]) -> Array:
     """The union of sets of labels, sorted as numbers if all are numbers."""
     if all(part.dtype != object for part in names):
         return np.unique(np.concatenate(names))
-    words = sorted(set(map(str, chain.from_iterable(part.tolist() for part in names))))
-    try:
+    words = sorted(label_set(*names))
+    with suppress(ValueError):
         words = sorted(words, key=float)
-    except ValueError:
-        return np.array(words, object)
-    plain = all(word.lstrip("-").isdecimal() and str(int(word)) == word and len(word) < 19 for word in words)
-    return np.array([int(word) for word in words]) if plain else np.array(words, object)
+    return typed(words)
+
+
+def label_set(*arrays: Array) -> set[str]:
+    return {label for names in arrays for label in texts(names)}

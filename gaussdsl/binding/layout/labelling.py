@@ -10,7 +10,7 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import Array, Ints
-from gaussdsl.binding.layout.axes import Axis, integers, sort_labels
+from gaussdsl.binding.layout.axes import Axis, integers, label_set, sort_labels
 from gaussdsl.binding.layout.columns import NamedData, two_sources
 from gaussdsl.data import Labels, Table
 from gaussdsl.data.labels import canonical, key_labels, matching_order, typed
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 UNNAMED = "the vector that goes with it"
 ADD_LABELS = "give the group table a column of the same labels"
+Lookups = Mapping[str, Labels]  # the columns that pick from an index set, as g does in theta[g[i]]
 
 
 class Labelling:
@@ -53,11 +54,10 @@ class Labelling:
         if not columns[1:]:
             return columns[0]
         targets = {each for each in self.program.index_sets if name in (ref.name for ref in each.lookups)}
+        tables = {other: each[0].table for other, each in self.found.items() if other != name}
 
         def beside(column: NamedData) -> list[IndexSet | None]:
-            return [
-                self._rows_of(n) for n, c in self.found.items() if n != name and c[0].table is column.table
-            ]
+            return [self._rows_of(other) for other, table in tables.items() if table is column.table]
 
         sources = [column for column in columns if self._rows_of(name) in beside(column)]
         sources = sources or [column for column in columns if targets.isdisjoint(beside(column))]
@@ -79,7 +79,7 @@ class Labelling:
 
         needed = [labels.names for labels in lookups.values()]
         needed = needed or [typed(list(dict.fromkeys(map(canonical, texts))))]
-        data = [dim for dim in index_set.dims if dim.column and dim.name and self.columns[dim.name].table]
+        data = [dim for dim in index_set.dims if dim.column and dim.name]
         keys = {dim: key for dim in data if (key := self._key(index_set, dim, lookups, needed))}
         unlabelled = [dim for dim in index_set.dims if dim.length or (dim.column and dim not in keys)]
         is_positional = index_set.lagged or index_set.ranged
@@ -101,14 +101,14 @@ class Labelling:
                 self.keys.append(key)
                 self.placements[dim.name] = self._positions(key, axis, self.columns[dim.name])
 
-    def _listed_labels(self, index_set: IndexSet, lookups: Mapping[str, Labels]) -> list[Array]:
+    def _listed_labels(self, index_set: IndexSet, lookups: Lookups) -> list[Array]:
         """Those of the lookups, in whichever table they stand."""
         listing = [column.labels.names for name in lookups for column in self.found[name] if column.labels]
         if any(labels.categories for labels in lookups.values()) and self._takes_unused(index_set, lookups):
             listing += [typed(labels.categories) for labels in lookups.values()]
         return listing
 
-    def _takes_unused(self, index_set: IndexSet, lookups: Mapping[str, Labels]) -> bool:
+    def _takes_unused(self, index_set: IndexSet, lookups: Lookups) -> bool:
         """Whether a category that no row has is an element.
 
         It is if a Categorical could have drawn it, or if it would have a prior and change nothing else.
@@ -118,12 +118,8 @@ class Labelling:
             return False
         if any(name in program.categorical for name in lookups):
             return True
-        priors = (
-            draw
-            for dim in index_set.dims
-            if dim.name in program.random
-            for draw in program.variables[dim.name].draws
-        )
+        random = program.random.intersection(dim.name for dim in index_set.dims)
+        priors = (draw for name in random for draw in program.variables[name].draws)
         is_read_whole = any(use.subscript is None and use.dim in index_set.dims for use in self.program.uses)
         return not (is_read_whole or any(map(_may_be_improper, priors)))
 
@@ -131,15 +127,13 @@ class Labelling:
         """A matrix's labelled columns in the order of their axis."""
         column = self.columns[name]
         elements = np.arange(1, len(key.codes) + 1) if axis is None or axis.labels is None else axis.labels
-        order = matching_order(
-            elements, key.names[key.codes], ("the model's elements", f"the columns of {name}")
-        )
-        if order is not None:
+        names = "the model's elements", f"the columns of {name}"
+        if (order := matching_order(elements, key.names[key.codes], names)) is not None:
             numbers = None if column.numbers is None else column.numbers.take(order, along)
             labels = column.labels and replace(column.labels, codes=column.labels.codes.take(order, along))
             self.columns[name] = replace(column, numbers=numbers, labels=labels)
 
-    def _require_few_skipped(self, index_set: IndexSet, lookups: Mapping[str, Labels], ref: Ref) -> None:
+    def _require_few_skipped(self, index_set: IndexSet, lookups: Lookups, ref: Ref) -> None:
         """Every step from the start to the last that is looked up is an unknown, with data or without."""
         whole = map(integers, lookups.values())
         steps = [found for found in whole if found is not None and len(found)]
@@ -161,8 +155,8 @@ class Labelling:
         for name, labels in lookups.items():
             table, rows = self.forecast or (None, None)
             fitted = labels.take(slice(rows if table is self.columns[name].table else None))
-            every |= _words(labels.names)
-            seen |= _words(fitted.names)
+            every |= label_set(labels.names)
+            seen |= label_set(fitted.names)
         if (line := timeline(min(lookups), sorted(seen), sorted(every - seen))) is None:
             return lookups
         self.timelines[index_set] = line
@@ -172,9 +166,7 @@ class Labelling:
             self.columns[name], lookups[name] = replace(self.columns[name], labels=steps), steps
         return lookups
 
-    def _written_axis(
-        self, index_set: IndexSet, unlabelled: list[Dim], lookups: Mapping[str, Labels]
-    ) -> Axis:
+    def _written_axis(self, index_set: IndexSet, unlabelled: list[Dim], lookups: Lookups) -> Axis:
         """That of a labelled vector: in the order written, unless data looks it up."""
         first, *others = index_set.literals
         assert first.labels
@@ -219,17 +211,14 @@ class Labelling:
         fix = ADD_LABELS if table else f"label the vector, as in {{{written(word)}: 1, ...}}"
         return DataError(f"{cause}; row order is not enough", node.span, fix)
 
-    def _key(
-        self, index_set: IndexSet, dim: Dim, lookups: Mapping[str, Labels], needed: list[Array]
-    ) -> Labels | None:
+    def _key(self, index_set: IndexSet, dim: Dim, lookups: Lookups, needed: list[Array]) -> Labels | None:
         """The column that says which element each row of this group-level column is for."""
         assert dim.name
         column = self.columns[dim.name]
-        table = column.table
-        if table is None:
+        if (table := column.table) is None:
             return None
         if (own := table.keys.get((dim.name, dim.axis))) is not None:
-            key = key_labels(own, _words(*needed))
+            key = key_labels(own, label_set(*needed))
             return key if dim.axis else _distinct(key, f"the labels of {dim.name}", table, column)
         if dim.axis:
             return None
@@ -238,7 +227,7 @@ class Labelling:
                 return _distinct(table.labels[name], name, table, column)
             if table.rows and self._rows_of(name) is not index_set and dim.name not in self.program.variables:
                 return table.labels[name]  # a group's value may be repeated on each of its rows
-        return _spare_key(table, _words(*needed), column, lookups)
+        return _spare_key(table, label_set(*needed), column, lookups)
 
     def _positions(self, key: Labels, axis: Axis | None, column: NamedData) -> Ints:
         assert column.table
@@ -248,10 +237,10 @@ class Labelling:
         if found is None:
             cause = f"the labels in {column.table.source} must be integers, since they stand for positions"
             raise DataError(cause)
-        if axis is not None and axis.labels is not None and not found.all():
+        if axis is not None and not found.all():
             word = str(key.names[found.argmin()])
-            cause = f"the label {word!r} in {column.table.source} is not one of {listed(axis.labels)}"
-            raise DataError(cause, fix=did_you_mean(word, map(str, axis.labels)))
+            cause = f"the label {word!r} in {column.table.source} is not one of {listed(axis.texts)}"
+            raise DataError(cause, fix=did_you_mean(word, axis.texts))
         return found[key.codes]
 
 
@@ -275,16 +264,12 @@ def _may_be_improper(prior: Draw) -> bool:
     return not prior.params or any(ex.literal(prior.params[name]) == 0 for name in positive)
 
 
-def _words(*arrays: Array) -> set[str]:
-    return {str(name) for names in arrays for name in names.tolist()}
-
-
 def _sorted_axis(index_set: IndexSet, listing: list[Array]) -> Axis:
     """The labels that the data lists, and those written on the left of statements."""
     worded = any(names.dtype == object for names in listing)
     written = [s.value if isinstance(s, ex.Text) else ex.literal(s) for s in index_set.written]
     words = [str(w) for w in written if isinstance(w, str) or (w is not None and not worded)]
-    listed_words = _words(*listing) if words else set()
+    listed_words = label_set(*listing) if words else set()
     names = sort_labels([*listing, typed([w if w in listed_words else canonical(w) for w in words])])
     return Axis(range(1, len(names) + 1), names)
 
@@ -305,7 +290,7 @@ def _spare_key(table: Table, needed: set[str], column: NamedData, lookups: Itera
     """A label column under another name, known by holding the labels that are needed."""
     codes = needed <= {str(k + 1) for k in range(column.shape[0])}
     shared = {
-        name: len(needed & _words(key.names))
+        name: len(needed & label_set(key.names))
         for name, key in table.spare.items()
         if name in table.header and key.codes.shape == column.shape[:1]
     }

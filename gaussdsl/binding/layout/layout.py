@@ -95,13 +95,11 @@ class Layout:
         if self.forecast is None or call.span in roles(self.program).seeing_predictions:
             return None
         index_set, axis, (table, rows) = self.program.index_set(dim), self.axis(dim), self.forecast
-        ours = {name: column for name, column in self.columns.items() if column.table is table}
+        ours = {name: column.labels for name, column in self.columns.items() if column.table is table}
         of_data = [other for other in index_set.dims if other.column]
         if any(other.axis == 0 and other.name in ours for other in of_data):
             return np.arange(min(len(axis), rows + 1 - axis.positions.start))
-        lookups = [
-            labels for ref in index_set.lookups if ref.name in ours and (labels := ours[ref.name].labels)
-        ]
+        lookups = [labels for ref in index_set.lookups if (labels := ours.get(ref.name))]
         if axis.labels is None or not lookups or index_set.literals or of_data:
             return None
         found = [axis.find(labels.take(slice(rows)).names) for labels in lookups]
@@ -148,7 +146,7 @@ class Layout:
     def labels(self, dim: Dim) -> list[str]:
         """In the order of their positions, if the dimension has any."""
         axis = self.labelled.get(self.program.index_set(dim))
-        return [] if axis is None or axis.labels is None else list(map(str, axis.labels))
+        return [] if axis is None else axis.texts
 
     @property
     def index_ranges(self) -> dict[Dim, range]:

@@ -43,7 +43,6 @@ class Summary:
 
     @property
     def strata(self) -> int:
-        """The number of strata."""
         return len(self.counts)
 
     @property

@@ -133,7 +133,9 @@ class Fingerprint:
 
     @classmethod
     def of(cls, table: Table, wanted: Wanted) -> "Fingerprint":
-        hashes, outcomes = row_hashes(table, wanted.outcomes), _outcomes(table, wanted)
+        numbers = {name: cells for name, cells in table.numbers.items() if name in wanted.outcomes}
+        labels = {name: cells for name, cells in table.labels.items() if name in wanted.outcomes}
+        hashes, outcomes = row_hashes(table, wanted.outcomes), replace(table, numbers=numbers, labels=labels)
         _, counts = np.unique(hashes[:VARIETY_ROWS], return_counts=True)
         outcome_hashes = row_hashes(outcomes.take(slice(VARIETY_ROWS)), wanted.outcomes)
         mostly_differ = len(np.unique(outcome_hashes)) >= DISTINCT_SHARE * len(outcome_hashes)
@@ -178,12 +180,6 @@ def _least(hashes: Array, count: int) -> Array:
     return np.sort(hashes[:count])
 
 
-def _outcomes(table: Table, wanted: Wanted) -> Table:
-    numbers = {name: cells for name, cells in table.numbers.items() if name in wanted.outcomes}
-    labels = {name: cells for name, cells in table.labels.items() if name in wanted.outcomes}
-    return replace(table, numbers=numbers, labels=labels)
-
-
 def _unread_labels(table: Table, variables: list[TimeVariable]) -> dict[str, list[int]]:
     """Dates and fractions are left out, and letter case is ignored, since formats differ in all three."""
     samples = {}
@@ -207,8 +203,6 @@ def _finest_times(variables: list[TimeVariable], wanted: Wanted) -> list[Array]:
 
 def _dated_hashes(hashes: Array, outcomes: Table, finest: list[Array]) -> list[DatedHashes]:
     """A row with no outcome is left out: it is not counted, so it cannot be counted twice."""
-    if not finest:
-        return []
     observed, dated = np.zeros(len(hashes), bool), []
     for name, cells in outcomes.cells.items():
         if cells.shape[:1] == hashes.shape:

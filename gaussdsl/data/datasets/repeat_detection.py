@@ -28,7 +28,7 @@ class Repeat(Enum):
 
 def compare(new: Fingerprint, old: Fingerprint) -> Repeat | None:
     """How the new rows repeat the old, as far as their fingerprints alone can show."""
-    if new.rows >= MIN_ROWS and have_same_rows(new, old):
+    if new.rows >= MIN_ROWS and are_same(new, old):
         return Repeat.SAME
     if not (new.dated and old.dated):
         return Repeat.SHARED if _samples_share_rows(new, old) else None
@@ -42,7 +42,7 @@ def compare(new: Fingerprint, old: Fingerprint) -> Repeat | None:
     return None
 
 
-def have_same_rows(a: Fingerprint, b: Fingerprint) -> bool:
+def are_same(a: Fingerprint, b: Fingerprint) -> bool:
     """Whether they have the same values in any order, and nothing else tells them apart."""
     return (a.rows, a.total) == (b.rows, b.total) and not differ_in_context(a, b)
 

@@ -13,13 +13,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from gaussdsl.data.datasets.fingerprint import Fingerprint, concatenate
-from gaussdsl.data.datasets.repeat_detection import (
-    MIN_ROWS,
-    Repeat,
-    compare,
-    differ_in_context,
-    have_same_rows,
-)
+from gaussdsl.data.datasets.repeat_detection import MIN_ROWS, Repeat, are_same, compare, differ_in_context
 from gaussdsl.data.datasets.sources import Data, OpenedSource, map_reduce
 from gaussdsl.data.formats import frames
 from gaussdsl.data.formats.reading import FileCopy, batches
@@ -168,9 +162,7 @@ class SourceRecord:
         return replace(self, sha256=sha256, fingerprint=fingerprint, rereader=None)
 
 
-def admit_sources(
-    sources: Sequence[OpenedSource], absorbed: Sequence[SourceRecord]
-) -> tuple[SourceRecord, ...]:
+def admit(sources: Sequence[OpenedSource], absorbed: Sequence[SourceRecord]) -> tuple[SourceRecord, ...]:
     """The records, with one more for each source of observations. One that repeats another is refused."""
     added: list[SourceRecord] = []
     for opened in sources:
@@ -180,15 +172,14 @@ def admit_sources(
         new = Rereader(opened)
         if not (new.is_by_name or wanted.is_as_is(name)):
             for old in (*absorbed, *(each for each in added if not wanted.is_as_is(each.name))):
-                _refuse_repeat(name, new, old)
+                if not old.is_by_name:
+                    _refuse_repeat(name, new, old)
             absorbed = [old if old.is_by_name else old.detached() for old in absorbed]  # frees their copies
         added.append(SourceRecord(name, new.is_by_name, new.size, rereader=new))
     return (*absorbed, *added)
 
 
 def _refuse_repeat(name: str, new: Rereader, old: SourceRecord) -> None:
-    if old.is_by_name:
-        return
     has_changed = old.rereader and old.rereader.is_gone and old.name == name and not new.data.is_pipe
     if repeat := Repeat.CHANGED if has_changed else _find_repeat(new, old.detached()):
         earlier = "an earlier one" if old.name == name else old.name
@@ -248,7 +239,7 @@ def _is_same_source(new: SourceRecord, old: SourceRecord) -> bool:
         return same_bytes
     if same_bytes:  # another model may read less of them
         return p.rows >= q.rows and set(p.outcomes) >= set(q.outcomes)
-    return (p.is_varied or p.ordered == q.ordered) and have_same_rows(p, q)
+    return (p.is_varied or p.ordered == q.ordered) and are_same(p, q)
 
 
 def dates_are_within(inner: Sequence[SourceRecord], outer: Sequence[SourceRecord]) -> bool:

@@ -171,12 +171,10 @@ def map_reduce(
     return list(tasks[0].compute())
 
 
-def _map_partition(
-    data: Data, wanted: Wanted, each: Callable[[Table], T], partition: Sized, k: int
-) -> list[T]:
-    if not len(partition):
+def _map_partition(data: Data, wanted: Wanted, each: Callable[[Table], T], frame: Sized, k: int) -> list[T]:
+    if not len(frame):
         return []
-    table = data.usable_rows(read(partition, wanted, data.dialect), wanted)
+    table = data.usable_rows(read(frame, wanted, data.dialect), wanted)
     return [each(replace(table, source=f"partition {k} of the data frame"))] if table.rows else []
 
 

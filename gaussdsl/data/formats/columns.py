@@ -13,15 +13,7 @@ import numpy as np
 from gaussdsl import limits
 from gaussdsl.arrays import Array, Floats
 from gaussdsl.data import cells
-from gaussdsl.data.labels import (
-    Labels,
-    as_text,
-    canonical,
-    factorize,
-    fixed_width_hashes,
-    integer_labels,
-    text_labels,
-)
+from gaussdsl.data.labels import Labels, as_text, canonical, hashed_labels, integer_labels, text_labels
 from gaussdsl.data.sparse import SparseMatrix, from_scipy
 from gaussdsl.data.table import SPARE_ROWS, Dialect, Wanted
 from gaussdsl.data.time_columns import SAMPLE, may_hold_times
@@ -134,7 +126,8 @@ class Column(NamedTuple):
 
     def labels(self) -> Labels:
         found = self._factorized()
-        if declared := self._categories():
+        if type(getattr(self.value, "dtype", None)).__name__ in ("CategoricalDtype", "Enum"):
+            declared = (cells.label(cell) or "" for cell in self.value.dtype.categories)
             found = replace(found, categories=tuple(map(str, text_labels(declared, self.as_typed).names)))
         if self.na:
             found = found.without([*self.na, *map(canonical, self.na)])
@@ -199,21 +192,13 @@ class Column(NamedTuple):
             return found.gather(np.where(self.value.mask, -1, np.arange(array.size).reshape(array.shape)))
         return Labels(found.codes.reshape(array.shape), found.names)
 
-    def _categories(self) -> list[str]:
-        """Those that a pandas Categorical or a polars Enum declares."""
-        if type(getattr(self.value, "dtype", None)).__name__ not in ("CategoricalDtype", "Enum"):
-            return []
-        return [cells.label(cell) or "" for cell in self.value.dtype.categories]
-
     def _refuse_sheet_errors(self, found: Labels) -> None:
         for code, name in enumerate(found.names):
             if cells.SHEET_ERROR.fullmatch(name):
                 place = self._place(_first_true(found.codes == code))
+                cause = f"{place} is {cells.quoted(name)}, which is a spreadsheet's error and no label"
                 fix = f"correct it; if the label is missing, pass {option('na', [name])}"
-                raise DataError(
-                    f"{place} is {cells.quoted(name)}, which is a spreadsheet's error and no label",
-                    fix=cells.advice(name, False) if name.startswith(cells.UNCALCULATED) else fix,
-                )
+                raise DataError(cause, fix=cells.CALCULATE if name.startswith(cells.UNCALCULATED) else fix)
 
     def _array_labels(self, array: Array) -> Labels:
         """The labels of all its cells in a row, by the quickest way for their type."""
@@ -221,8 +206,7 @@ class Column(NamedTuple):
         if np.can_cast(flat.dtype, np.int64) and flat.dtype != bool:
             return integer_labels(flat)
         if flat.dtype.kind == "U" and flat.size > HASHED_CELLS:
-            codes, rows = factorize(flat, fixed_width_hashes)
-            return text_labels(flat[rows].tolist(), self.as_typed).gather(codes)
+            return hashed_labels(flat, self.as_typed)
         if flat.dtype.kind in "OMT" and flat.size > POLARS_CELLS:
             from gaussdsl.data.formats.series import array_labels
 
@@ -234,7 +218,7 @@ class Column(NamedTuple):
         texts = flat.tolist() if _cell_types(flat) == {str} else _each(cells.label, flat)
         if None in texts:
             cell = cells.quoted(flat[texts.index(None)])
-            raise DataError(f"{self.name} in {self.source} holds {cell}, which is not a label")
+            raise DataError(f"{self._place()} holds {cell}, which is not a label")
         return text_labels(texts, self.as_typed)
 
     def _is_flat_polars(self) -> bool:
@@ -254,10 +238,8 @@ class Column(NamedTuple):
         if is_sparse(value):
             return np.asarray(from_scipy(value))
         if isinstance(value, Mapping | set | frozenset):
-            raise DataError(
-                f"{self.name} in {self.source} is {cells.quoted(value)}, whose entries have no order",
-                fix="give a number or a list",
-            )
+            cause = f"{self._place()} is {cells.quoted(value)}, whose entries have no order"
+            raise DataError(cause, fix="give a number or a list")
         if isinstance(value, range | np.ndarray):
             size = value.size if isinstance(value, np.ndarray) else (value.stop - value.start) // value.step
             limits.require(size, limits.ELEMENTS, f"elements in {self.name}")
@@ -268,13 +250,11 @@ class Column(NamedTuple):
         try:
             return _rectangular(value)
         except ValueError:
-            raise DataError(
-                f"{self.name} in {self.source} is ragged: its rows differ in length",
-                fix="fill the short rows with NA, or give one row for each value and a column of labels",
-            ) from None
+            fix = "fill the short rows with NA, or give one row for each value and a column of labels"
+            raise DataError(f"{self._place()} is ragged: its rows differ in length", fix=fix) from None
 
-    def _place(self, at: tuple[int, ...]) -> str:
-        """A cell's name in a message."""
+    def _place(self, at: tuple[int, ...] = ()) -> str:
+        """Its name in a message, or that of one of its cells."""
         if not at:
             return f"{self.name} in {self.source}"
         if self.first_row is not None:
@@ -309,9 +289,7 @@ def _cell_types(array: Array) -> set[type]:
 
 
 def _holds_lists(array: Array) -> bool:
-    may_be = any(
-        issubclass(kind, list | tuple | np.ndarray) for kind in _cell_types(array)
-    )  # a quick first look
+    may_be = any(issubclass(kind, list | tuple | np.ndarray) for kind in _cell_types(array))  # a quick look
     return may_be and any(map(_is_list, array.flat))
 
 

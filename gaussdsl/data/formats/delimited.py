@@ -57,7 +57,7 @@ def read_delimited(
 
     head = read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     lines = [match[0] for match in islice(_LINE.finditer(head), HEADER_LINES)]
-    header = _checked_header(lines, source, wanted, dialect, separators)
+    header = _header(lines, source, wanted, dialect.encoding, separators)
     parser = BlockParser(source, header, wanted, dialect.decimal_comma)
     size = min(BLOCK_BYTES, BATCH_ROWS * sum(map(len, lines)) // len(lines))
     blank = b"\r\n \t" + header.separator.encode()
@@ -76,15 +76,13 @@ def read_delimited(
     yield parser.parse([memoryview(pending)[:end], rest_of_line] if end else [], 1.0)[0]
 
 
-def _checked_header(
-    lines: list[bytes], source: str, wanted: Wanted, dialect: Dialect, separators: str
-) -> Header:
+def _header(lines: list[bytes], source: str, wanted: Wanted, encoding: str, separators: str) -> Header:
     header = find_header([line.decode(errors="replace") for line in lines], wanted, separators)
     if header is None:
         raise DataError(f"{source} is empty", fix="give it a header row of names, and rows of values")
     if "\0" in b"".join(lines[: header.lines]).decode():
         fix = f"name its encoding, as in {option('encoding', 'utf-16-le')}"
-        raise DataError(f"{source} is not {dialect.encoding} text: it holds zero bytes", fix=fix)
+        raise DataError(f"{source} is not {encoding} text: it holds zero bytes", fix=fix)
     if wanted.everything and _looks_like_values(header.names):
         fault = f"{source} has no header: its first row is {quoted(header.separator.join(header.names))}"
         raise DataError(fault, fix="put a row of names above the values")
@@ -124,7 +122,8 @@ class BlockParser:
         """The rows of some whole lines, and any last lines that are left inside a quoted cell."""
         positions = (self.header.separator.join(map(str, range(self.header.width))) + "\n").encode()
         block = self._without_comments(b"".join([positions, *parts]))  # polars takes the first line for names
-        length = self._estimated_rows(block, done) if self.wanted.spare else 0
+        seen = self.rows + block.count(b"\n") - 1 if self.wanted.spare else 0
+        length = max(seen, seen / done / 2 if done else 0)  # a low estimate of the file's rows
         kept = kept_columns(self.names, self.wanted, length, self.header.column)
         columns: dict[str, Array | Series]
         if len(block) > SMALL_BYTES and (frame := self._by_polars(block, kept)) is not None:
@@ -141,20 +140,14 @@ class BlockParser:
         batch = RawBatch(self.source, self.names, columns, rows, done)
         return batch._replace(decimal_commas=commas, is_summary=partial(self._lacks_a_label, footer)), rest
 
-    def _estimated_rows(self, block: bytes, done: float) -> float:
-        """A low estimate of the file's rows."""
-        seen = self.rows + block.count(b"\n") - 1
-        return max(seen, seen / done / 2 if done else 0)
-
     def _without_comments(self, block: bytes) -> bytes:
         if b"#" not in block or b"\n#" not in block:  # the search for one byte is much the quicker
             return block
 
         def kept(match: re.Match[bytes]) -> bytes:
             line = match["line"]
-            return (
-                b"" if line and self._is_comment(line.decode(errors="replace").rstrip("\r\n")) else match[0]
-            )
+            is_comment = line and self._is_comment(line.decode(errors="replace").rstrip("\r\n"))
+            return b"" if is_comment else match[0]
 
         # Quoted cells are matched only to be passed over, since a # in one starts no comment.
         pattern = rf"(?<=[{self.header.separator}\n]){_QUOTED_CELL}|(?<=\n)(?P<line>#[^\n]*\n)"
@@ -173,10 +166,8 @@ class BlockParser:
         words = (k for k, cell in enumerate(cells) if cell not in MISSING and not is_numeral(cell))
         if not header.sample or any(are_numerals(header.column(k)) for k in words):
             return True
-        raise DataError(
-            f"a line of {self.source} could be a comment or a row: {quoted(line)}",
-            fix=f"delete it; or if it is a row, pass {option('as_is', [first_column])}",
-        )
+        fix = f"delete it; or if it is a row, pass {option('as_is', [first_column])}"
+        raise DataError(f"a line of {self.source} could be a comment or a row: {quoted(line)}", fix=fix)
 
     def _by_polars(self, block: bytes, kept: dict[str, int]) -> DataFrame | None:
         from gaussdsl.data.formats.fast_csv import plain_columns
@@ -209,11 +200,9 @@ class BlockParser:
         except csv.Error:
             # A row that fails on the block's last line may go on in the next, where it is parsed again.
             if is_last or reader.line_num < len(lines):
-                raise DataError(
-                    f"row {self.rows + rows + 1} of {self.source} has a quote that is not closed "
-                    f"where its cell ends: {quoted(lines[line].rstrip())}",
-                    fix='close it; inside a quoted cell, write a quote twice: "5"" pipe"',
-                ) from None
+                cause = f"has a quote that is not closed where its cell ends: {quoted(lines[line].rstrip())}"
+                fix = 'close it; inside a quoted cell, write a quote twice: "5"" pipe"'
+                raise self._fault(self.rows + rows + 1, cause, fix) from None
         return np.array(cells, object).reshape(rows, len(positions)), "".join(lines[line:]).encode()
 
     def _empty_row(self, fields: Row, row: int) -> Row:
@@ -221,10 +210,8 @@ class BlockParser:
         if self.header.one_column:
             return [""] * self.header.width
         if self.wanted.series and fields[1:] and self.wanted.numbers.issuperset(filter(None, self.names)):
-            raise DataError(
-                f"row {row} of {self.source} is empty, and could be a step with no values or no step at all",
-                fix="write NA in its cells, or delete it",
-            )
+            cause = "is empty, and could be a step with no values or no step at all"
+            raise self._fault(row, cause, "write NA in its cells, or delete it")
         return []
 
     def _ragged(self, fields: int, row: int, line: str) -> DataError:
@@ -239,7 +226,10 @@ class BlockParser:
             fix = "give each column a name, and put quotes round a cell that holds the separator"
         expected = self.header.width if fields != self.header.width else len(self.names)
         found = f"{fields} {'field' if fields == 1 else 'fields'} where the table has {expected}"
-        return DataError(f"row {row} of {self.source} has {found}: {quoted(line.rstrip())}", fix=fix)
+        return self._fault(row, f"has {found}: {quoted(line.rstrip())}", fix)
+
+    def _fault(self, row: int, cause: str, fix: str) -> DataError:
+        return DataError(f"row {row} of {self.source} {cause}", fix=fix)
 
     def _footer(self, block: bytes) -> list[Row]:
         """The cells of the last rows."""
@@ -252,11 +242,9 @@ class BlockParser:
         for up, row in enumerate(reversed(footer)):
             word = next(filter(None, row))
             if self.header.width > 1 and TOTAL.fullmatch(word) and block.count(word.encode()) == 1:
-                cells = quoted(", ".join(row))
-                raise DataError(
-                    f"row {self.rows - up} of {self.source} looks like a row of totals: {cells}",
-                    fix=f"delete it, or if it is data, give it another label than {word}",
-                )
+                cause = f"looks like a row of totals: {quoted(', '.join(row))}"
+                fix = f"delete it, or if it is data, give it another label than {word}"
+                raise self._fault(self.rows - up, cause, fix)
 
     def _lacks_a_label(self, footer: list[Row], up: int) -> bool:
         """Whether a row of the footer leaves empty its first cell, or one where the rows above have words."""

@@ -1,6 +1,6 @@
 """`describe`: read a table with no model to say which columns are numbers, and take their moments."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -19,11 +19,7 @@ SAMPLED_CELLS = 50  # of those in a batch that cannot be read, to judge how many
 
 
 def describe(
-    source: object,
-    by: str | None = None,
-    ddof: int = 0,
-    dialect: Dialect = PLAIN,
-    as_is: Collection[str] = (),
+    source: object, by: str | None = None, ddof: int = 0, dialect: Dialect = PLAIN, as_is: Iterable[str] = ()
 ) -> Description:
     """The means, covariances and principal axes of a table's numeric columns, pooled and `by` a column."""
     if not isinstance(ddof, int | np.integer) or ddof < 0:
@@ -76,19 +72,13 @@ def _numbers(parts: list[Column]) -> Floats | None:
     values = [part.unchecked_numbers() for part in parts]
     readable = sum(int(np.isfinite(some).sum()) for some in values)
     unreadable = sum(int(np.isinf(some).sum()) for some in values)
-    sample = [
-        (part, int(row))
-        for part, some in zip(parts, values, strict=True)
-        for row in np.flatnonzero(np.isinf(some))[:SAMPLED_CELLS]
-    ]
-    if sample:
-        numerals = unreadable * np.mean(
-            [is_numeral(str(part.cell((row,)))) for part, row in sample]
-        )  # as 1,5
+    firsts = (np.flatnonzero(np.isinf(some))[:SAMPLED_CELLS].tolist() for some in values)
+    if sample := [(part, (row,)) for part, rows in zip(parts, firsts, strict=True) for row in rows]:
+        numerals = unreadable * np.mean([is_numeral(str(part.cell(at))) for part, at in sample])  # as 1,5
         if readable + numerals < unreadable - numerals:
             return None
-        part, row = sample[0]
-        raise part.not_a_number((row,))
+        part, at = sample[0]
+        raise part.not_a_number(at)
     return np.concatenate(values) if readable else None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -154,9 +153,9 @@ def _is_summary(query: LazyFrame, up: int) -> bool:
 
 def _row_ranges(rows: int, size: int) -> Iterator[tuple[range, float]]:
     """Runs of `size` rows at most, each with the fraction that it completes."""
-    count = max(1, math.ceil(rows / size))
-    for k in range(count):
-        yield range(rows)[k * size : (k + 1) * size], (k + 1) / count
+    starts = range(0, max(rows, 1), size)
+    for k, start in enumerate(starts, 1):
+        yield range(start, min(start + size, rows)), k / len(starts)
 
 
 def snapshot(data: Any) -> Any:

@@ -8,29 +8,17 @@ from io import BytesIO
 from typing import IO, Any, NamedTuple
 
 from gaussdsl.arrays import Array
+from gaussdsl.data import Dialect, Table, Wanted, stack
 from gaussdsl.data.cells import quoted
 from gaussdsl.data.formats import frames, objects
 from gaussdsl.data.formats.columns import Column, RawBatch
 from gaussdsl.data.formats.totals import TotalsCheck
-from gaussdsl.data.table import (
-    INDEX,
-    PLAIN,
-    SPARE_ROWS,
-    STRIDE,
-    Dialect,
-    Table,
-    Times,
-    ValueAxis,
-    Wanted,
-    stack,
-)
+from gaussdsl.data.table import INDEX, PLAIN, SPARE_ROWS, STRIDE, Times, ValueAxis
 from gaussdsl.data.time_columns import may_hold_times
 from gaussdsl.errors import DataError, did_you_mean, option
 
 IN_MEMORY = "the data"  # what messages call a mapping or a list of rows
 EXCERPT_BYTES = 20  # shown on each side of a byte that cannot be decoded
-
-FileReader = Callable[[IO[bytes], str, Wanted, Dialect], Iterator[RawBatch]]
 
 
 class FileCopy(NamedTuple):
@@ -87,13 +75,11 @@ def _read_source(source: object, wanted: Wanted, dialect: Dialect, whole: bool) 
     elif objects.is_records(source):
         yield objects.read_records(source, IN_MEMORY, wanted)
     else:
-        raise DataError(
-            f"data must be a path, a dict or a data frame, and this is of type {type(source).__name__}",
-            fix='give the values a name, as in {"y": values}',
-        )
+        cause = f"data must be a path, a dict or a data frame, and this is of type {type(source).__name__}"
+        raise DataError(cause, fix='give the values a name, as in {"y": values}')
 
 
-def _reader(path: str) -> FileReader:
+def _reader(path: str) -> Callable[[IO[bytes], str, Wanted, Dialect], Iterator[RawBatch]]:
     """The reader for a file's suffix."""
     suffix = os.path.splitext(path)[1].lower()
     if suffix == ".json":
@@ -136,10 +122,8 @@ def _opened(path: str, dialect: Dialect) -> Iterator[IO[bytes]]:
             after = error.object[error.start : error.start + EXCERPT_BYTES]
             line = before.rpartition(b"\n")[2] + after.partition(b"\n")[0]
             near = f", at {quoted(line.decode(dialect.encoding, 'replace'))}"
-        raise DataError(
-            f"{path} is not {dialect.encoding} text{near}",
-            fix=f"name its encoding, as in {option('encoding', 'cp1252')} or utf-16, or save it as UTF-8",
-        ) from None
+        fix = f"name its encoding, as in {option('encoding', 'cp1252')} or utf-16, or save it as UTF-8"
+        raise DataError(f"{path} is not {dialect.encoding} text{near}", fix=fix) from None
 
 
 def _table(batch: RawBatch, wanted: Wanted, dialect: Dialect) -> Table:

@@ -63,11 +63,9 @@ def keys(series: pl.Series) -> Array | None:
     """Dates, times and text in ISO 8601 as datetime64, and other words as they stand. None for numbers."""
     if series.dtype == pl.String and series[0] and not cells.is_numeral(series[0]):
         first = series[0]
-        if len(first) in _ISO_BY_LENGTH and first[4] == "-":
+        if (pattern := _ISO_BY_LENGTH.get(len(first))) and first[4] == "-":
             text = series.str.replace("T", " ", literal=True) if "T" in first else series
-            times = text.str.to_datetime(
-                _ISO_BY_LENGTH[len(first)], time_unit="us", strict=False, cache=False
-            )
+            times = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
             if not times.has_nulls():
                 return times.to_numpy()
         words = series.str.strip_chars().fill_null("")

@@ -67,9 +67,7 @@ def _awaits_calculation(file: IO[bytes]) -> bool:
 
 
 def _is_formula(cell: object) -> bool:
-    return (
-        cell.startswith("=") if isinstance(cell, str) else isinstance(cell, ArrayFormula | DataTableFormula)
-    )
+    return isinstance(cell, ArrayFormula | DataTableFormula) or (isinstance(cell, str) and cell[:1] == "=")
 
 
 def _rows(sheet: Any, most: int | None = None) -> Cells:
@@ -108,7 +106,5 @@ def _text(cells: Cells, decimal_comma: bool) -> str:
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
     for row in cells:
         fields = [written(row[k]) if k < len(row) else "" for k in used]
-        writer.writerow(
-            fields if len(fields) > 1 or any(fields) else []
-        )  # csv would write a lone "" in quotes
+        writer.writerow(fields if len(fields) > 1 or any(fields) else [])  # csv would quote a lone ""
     return text.getvalue()
