@@ -1,20 +1,22 @@
-"""Each conjugate prior's update and evidence, given the totals of its children's sufficient statistics."""
+"""Each conjugate prior's update and evidence, given the totals of its children's sufficient statistics.
+
+Above each is its kernel: the likelihood as a function of theta and the totals.
+"""
 
 from gaussdsl.families.continuous import BETA, GAMMA, INV_GAMMA, PARETO, VON_MISES
 from gaussdsl.families.discrete import BETA_BINOMIAL, log_beta_moment
 from gaussdsl.families.multivariate import DIRICHLET, INV_WISHART, WISHART, log_dirichlet_moment
 from gaussdsl.families.ops import NUMPY, Formula, Ops, Params, Value
 from gaussdsl.families.predictives import SHIFTED_BETA_BINOMIAL
-from gaussdsl.families.records import Conjugacy, Distribution, Statistic
+from gaussdsl.families.records import Conjugacy, Distribution, Member, Statistic
 
 Totals = tuple[Value, ...]
-Posterior = tuple[Distribution, Params]
 
 
 def _adding(prior: Distribution) -> Formula:
     """The usual update, in which each of the prior's parameters gains one total: Beta(a + s, b + f)."""
 
-    def update(ops: Ops, params: Params, totals: Totals) -> Posterior:
+    def update(ops: Ops, params: Params, totals: Totals) -> Member:
         return prior, {name: params[name] + total for name, total in zip(prior.names, totals, strict=True)}
 
     return update
@@ -32,12 +34,10 @@ def _gamma_evidence(ops: Ops, a: Value, b: Value, s: Value, t: Value) -> Value:
     return ops.where((a > 0) & (b > 0), proper, ops.lgamma(a + s) - (a + s) * ops.log(b + t))
 
 
-def _gamma_like(prior: Distribution, second: str, kernel: str, is_precision: bool) -> Conjugacy:
+def _gamma_like(prior: Distribution, second: str, is_precision: bool) -> Conjugacy:
     """Gamma and InvGamma are one prior, on theta and on 1/theta."""
     return Conjugacy(
         prior,
-        kernel,
-        (Statistic("s"), Statistic("t")),
         update=_adding(prior),
         log_evidence=lambda ops, p, totals: _gamma_evidence(ops, p["shape"], p[second], *totals),
         from_squares=lambda ops, dof, squares: (dof / 2, squares / 2),
@@ -47,6 +47,10 @@ def _gamma_like(prior: Distribution, second: str, kernel: str, is_precision: boo
     )
 
 
+def _pareto_update(ops: Ops, prior: Params, totals: Totals) -> Member:
+    return PARETO(minimum=ops.maximum(prior["minimum"], totals[1]), shape=prior["shape"] + totals[0])
+
+
 def _pareto_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
     """a m^a / ((a + n) M^(a + n)), where M is the new minimum."""
     m, a, (n, largest) = prior["minimum"], prior["shape"], totals
@@ -54,11 +58,11 @@ def _pareto_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
     return -ops.log1p(n / a) - a * ops.log(top / m) - n * ops.log(top)
 
 
-def _von_mises_update(ops: Ops, prior: Params, totals: Totals) -> Posterior:
+def _von_mises_update(ops: Ops, prior: Params, totals: Totals) -> Member:
     """Directions add as vectors whose lengths are their concentrations."""
     across = prior["kappa"] * ops.cos(prior["loc"]) + totals[0]
     up = prior["kappa"] * ops.sin(prior["loc"]) + totals[1]
-    return VON_MISES, {"loc": ops.atan2(up, across), "kappa": ops.sqrt(across**2 + up**2)}
+    return VON_MISES(loc=ops.atan2(up, across), kappa=ops.sqrt(across**2 + up**2))
 
 
 def _von_mises_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
@@ -71,11 +75,10 @@ def _von_mises_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
     return ops.log_i0e(new) - ops.log_i0e(kappa) + ops.where(kappa > 0, squares / (new + kappa), new)
 
 
-def _urn_update(ops: Ops, prior: Params, totals: Totals) -> Posterior:
+def _urn_update(ops: Ops, prior: Params, totals: Totals) -> Member:
     """The good ones seen, plus a beta-binomial number among those not drawn."""
     s, f = totals
-    unseen = {"n": prior["n"] - s - f, "a": prior["a"] + s, "b": prior["b"] + f}
-    return SHIFTED_BETA_BINOMIAL, {"shift": s, **unseen}
+    return SHIFTED_BETA_BINOMIAL(shift=s, n=prior["n"] - s - f, a=prior["a"] + s, b=prior["b"] + f)
 
 
 def _wishart_evidence(ops: Ops, df: Value, psi: Value, n: Value, scatter: Value) -> Value:
@@ -90,67 +93,46 @@ def _wishart_student(ops: Ops, df: Value, psi: Value) -> tuple[Value, Value]:
     return dof, psi / ops.each(dof, 2)
 
 
+# theta^s (1 - theta)^f
 ON_BETA = Conjugacy(
     BETA,
-    "theta^s (1 - theta)^f",
-    (Statistic("s"), Statistic("f")),
     update=_adding(BETA),
     log_evidence=_beta_evidence,
     raw_estimate=lambda ops, totals: totals[0] / (totals[0] + totals[1]),
 )
+# the product of theta[k]^counts[k]
 ON_DIRICHLET = Conjugacy(
     DIRICHLET,
-    "product of theta[k]^counts[k]",
-    (Statistic("counts", rank=1),),
     update=_adding(DIRICHLET),
     log_evidence=lambda ops, p, totals: log_dirichlet_moment(ops, p["alpha"], totals[0]),
+    totals=(Statistic(rank=1),),
     raw_estimate=lambda ops, totals: DIRICHLET.mean(ops, alpha=totals[0]),
 )
-ON_GAMMA = _gamma_like(GAMMA, "rate", "theta^s exp(-t theta)", is_precision=True)
-ON_INV_GAMMA = _gamma_like(INV_GAMMA, "scale", "theta^-s exp(-t / theta)", is_precision=False)
-ON_PARETO = Conjugacy(
-    PARETO,
-    "theta^-n, for theta >= largest",
-    (Statistic("n"), Statistic("largest", "max")),
-    update=lambda ops, p, totals: (
-        PARETO,
-        {"minimum": ops.maximum(p["minimum"], totals[1]), "shape": p["shape"] + totals[0]},
-    ),
-    log_evidence=_pareto_evidence,
-)
-ON_VON_MISES = Conjugacy(
-    VON_MISES,
-    "exp(C cos(theta) + S sin(theta))",
-    (Statistic("C"), Statistic("S")),
-    update=_von_mises_update,
-    log_evidence=_von_mises_evidence,
-)
-ON_BETA_BINOMIAL = Conjugacy(
-    BETA_BINOMIAL,
-    "choose(n - s - f, theta - s) / choose(n, theta)",
-    (Statistic("s"), Statistic("f")),
-    update=_urn_update,
-    log_evidence=_beta_evidence,
-)
+# theta^s exp(-t theta), and theta^-s exp(-t / theta)
+ON_GAMMA = _gamma_like(GAMMA, "rate", is_precision=True)
+ON_INV_GAMMA = _gamma_like(INV_GAMMA, "scale", is_precision=False)
+# theta^-n, for theta >= largest
+ON_PARETO = Conjugacy(PARETO, _pareto_update, _pareto_evidence, totals=(Statistic(), Statistic("max")))
+# exp(C cos(theta) + S sin(theta))
+ON_VON_MISES = Conjugacy(VON_MISES, _von_mises_update, _von_mises_evidence)
+# choose(n - s - f, theta - s) / choose(n, theta)
+ON_BETA_BINOMIAL = Conjugacy(BETA_BINOMIAL, _urn_update, _beta_evidence)
+# det(theta)^(n/2) exp(-trace(S theta) / 2)
 ON_WISHART = Conjugacy(
     WISHART,
-    "det(theta)^(n/2) exp(-trace(S theta) / 2)",
-    (Statistic("n"), Statistic("S", rank=2)),
-    update=lambda ops, p, totals: (
-        WISHART,
-        {"df": p["df"] + totals[0], "scale": ops.inv(ops.inv(p["scale"]) + totals[1])},
-    ),
+    update=lambda ops, p, t: WISHART(df=p["df"] + t[0], scale=ops.inv(ops.inv(p["scale"]) + t[1])),
     log_evidence=lambda ops, p, totals: _wishart_evidence(ops, p["df"], ops.inv(p["scale"]), *totals),
+    totals=(Statistic(), Statistic(rank=2)),
     from_squares=lambda ops, dof, squares: (dof, squares),
     student=lambda ops, p: _wishart_student(ops, p["df"], ops.inv(p["scale"])),
     is_precision=True,
 )
+# det(theta)^(-n/2) exp(-trace(S inv(theta)) / 2)
 ON_INV_WISHART = Conjugacy(
     INV_WISHART,
-    "det(theta)^(-n/2) exp(-trace(S inv(theta)) / 2)",
-    (Statistic("n"), Statistic("S", rank=2)),
     update=_adding(INV_WISHART),
     log_evidence=lambda ops, p, totals: _wishart_evidence(ops, p["df"], p["scale"], *totals),
+    totals=(Statistic(), Statistic(rank=2)),
     from_squares=lambda ops, dof, squares: (dof, squares),
     student=lambda ops, p: _wishart_student(ops, p["df"], p["scale"]),
 )

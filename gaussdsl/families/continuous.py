@@ -1,5 +1,7 @@
 """The continuous distributions that a model may name."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gaussdsl.families import domains, tails
@@ -29,7 +31,7 @@ NORMAL = Distribution(
     numerics=Numerics(
         tails.normal_tail,
         lambda q, mean, var: tails.probit(q) * np.sqrt(var) + mean,
-        tails.draw_normal,
+        lambda rng, size, mean, var: rng.standard_normal(size) * np.sqrt(var) + mean,
         lambda stats, mean, var: stats.norm(mean, np.sqrt(var)),
     ),
     alternatives=SPREADS,
@@ -136,23 +138,20 @@ HALF_CAUCHY = restricted(
 )
 
 
-def _flat(name: str, support: Support, gaussian: bool = False) -> Distribution:
-    moments = undefined, undefined, undefined
-    return Distribution(
-        name,
-        (),
-        support,
-        lambda ops, x: 0 * x,
-        *moments,
-        Numerics(),
-        proper=lambda: np.False_,
-        tail_index=lambda: -1.0,
-        gaussian=gaussian,
-    )
-
-
-FLAT = _flat("Flat", domains.LINE, gaussian=True)
-HALF_FLAT = _flat("HalfFlat", domains.HALF_LINE)
+FLAT = Distribution(
+    "Flat",
+    (),
+    domains.LINE,
+    lambda ops, x: 0 * x,
+    mean=undefined,
+    var=undefined,
+    mode=undefined,
+    numerics=Numerics(),
+    proper=lambda: np.False_,
+    tail_index=lambda: -1.0,
+    gaussian=True,
+)
+HALF_FLAT = replace(FLAT, name="HalfFlat", support=domains.HALF_LINE, gaussian=False)
 
 
 def _log_beta(ops: Ops, x: Value, a: Value, b: Value) -> Value:
@@ -205,14 +204,12 @@ UNIFORM = Distribution(
 
 
 def _log_gamma(ops: Ops, x: Value, shape: Value, rate: Value) -> Value:
+    def stable(x: Value, shape: Value, rate: Value) -> Value:
+        return tails.log_gamma_density(rate * x, shape) + np.log(rate)
+
     constant = ops.where((shape > 0) & (rate > 0), shape * ops.log(rate) - ops.lgamma(shape), 0)
-    return tails.stabilised(
-        ops,
-        constant + ops.xlogy(shape - 1, x) - rate * x,
-        shape * ops.where(rate > 0, 1, 0),
-        lambda x, shape, rate: tails.log_gamma_density(rate * x, shape) + np.log(rate),
-        *(x, shape, rate),
-    )
+    plain = constant + ops.xlogy(shape - 1, x) - rate * x
+    return tails.stabilised(ops, plain, shape * ops.where(rate > 0, 1, 0), stable, x, shape, rate)
 
 
 GAMMA = Distribution(

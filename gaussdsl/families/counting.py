@@ -83,10 +83,10 @@ def _walk(log_first: Value, ratio: Formula, level: Value, params: Params) -> Val
     return found
 
 
-def beta_exceeds(a: Value, b: Value, c: Value, d: Value) -> Value:
-    """P(Beta(a, b) > Beta(c, d)), to full relative accuracy however small it is."""
+def beta_order(a: Value, b: Value, c: Value, d: Value, less: bool) -> Value:
+    """P(Beta(a, b) > Beta(c, d)), or that it is `less`, to full relative accuracy however small it is."""
     shape = np.broadcast(a, b, c, d).shape
-    a, b, c, d = (np.broadcast_to(value, shape).ravel() for value in (a, b, c, d))
+    a, b, c, d = map(np.ravel, np.broadcast_arrays(*((c, d, a, b) if less else (a, b, c, d))))
     likely = special.digamma(a) - special.digamma(b) > special.digamma(c) - special.digamma(d)
     rows = np.where(likely, [c, d, a, b], [a, b, c, d]).T
     parts = np.array_split(rows, 1 + len(rows) * 256 // BLOCK)

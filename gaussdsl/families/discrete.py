@@ -6,7 +6,6 @@ from gaussdsl.families import counting, domains, tails
 from gaussdsl.families.domains import CHANCE, COUNT, NONNEGATIVE, POSITIVE, PROBABILITY, SIMPLEX, Support
 from gaussdsl.families.ops import NUMPY, Formula, Ops, Size, Value, numbers_only
 from gaussdsl.families.records import Distribution, Numerics, Parameter, Requirement, parameters
-from gaussdsl.families.tails import by_hazard
 
 
 def count_mode(ops: Ops, t: Value, high: Value = None) -> Value:
@@ -35,10 +34,6 @@ def _log_binomial(ops: Ops, x: Value, n: Value, p: Value) -> Value:
     return tails.stabilised(ops, plain, n, _stable_binomial, x, n, p, 1 - p)
 
 
-def _binomial_tail(x: Value, upper: bool, n: Value, p: Value) -> Value:
-    return np.where(x < n, tails.beta_tail(p, 1 - p, x + 1, n - x, not upper), not upper)
-
-
 BINOMIAL: Distribution = Distribution(
     "Binomial",
     parameters(n=COUNT, p=PROBABILITY),
@@ -48,7 +43,7 @@ BINOMIAL: Distribution = Distribution(
     var=lambda ops, n, p: n * p * (1 - p),
     mode=lambda ops, n, p: count_mode(ops, (n + 1) * p, n),
     numerics=Numerics(
-        _binomial_tail,
+        lambda x, upper, n, p: np.where(x < n, tails.beta_tail(p, 1 - p, x + 1, n - x, not upper), not upper),
         counting.searched(lambda: BINOMIAL, lambda n, p: 1 - 2 * p),
         lambda rng, size, n, p: rng.binomial(n.astype(np.int64), p, size),
         lambda stats, n, p: stats.binom(n, p),
@@ -72,10 +67,6 @@ BERNOULLI = Distribution(
 )
 
 
-def _poisson_tail(x: Value, upper: bool, rate: Value) -> Value:
-    return tails.gamma_tail(rate, x + 1, not upper)
-
-
 POISSON: Distribution = Distribution(
     "Poisson",
     parameters(rate=NONNEGATIVE),
@@ -87,7 +78,7 @@ POISSON: Distribution = Distribution(
     var=lambda ops, rate: rate,
     mode=lambda ops, rate: count_mode(ops, rate),
     numerics=Numerics(
-        _poisson_tail,
+        lambda x, upper, rate: tails.gamma_tail(rate, x + 1, not upper),
         counting.searched(lambda: POISSON, lambda rate: 1),
         counting.draw_poisson,
         lambda stats, rate: stats.poisson(rate),
@@ -101,7 +92,7 @@ GEOMETRIC = Distribution(
     mean=lambda ops, p: 1 / p,
     var=lambda ops, p: (1 - p) / p**2,
     mode=lambda ops, p: ops.value(1),
-    numerics=by_hazard(
+    numerics=tails.by_hazard(
         lambda x, p: -x * np.log1p(-p),
         lambda h, p: np.maximum(np.ceil(h / -np.log1p(-p) * (1 - 1e-14)), 1),
         lambda stats, p: stats.geom(p),
@@ -124,10 +115,6 @@ def _log_neg_binomial(ops: Ops, x: Value, r: Value, p: Value, q: Value = None) -
     return tails.stabilised(ops, plain, r + x, stable_neg_binomial, x, r, p, q)
 
 
-def _neg_binomial_tail(x: Value, upper: bool, r: Value, p: Value, q: Value = None) -> Value:
-    return tails.beta_tail(p, _failure(p, q), r, x + 1, upper)
-
-
 NEG_BINOMIAL: Distribution = Distribution(
     "NegBinomial",
     parameters(r=POSITIVE, p=CHANCE),
@@ -137,7 +124,7 @@ NEG_BINOMIAL: Distribution = Distribution(
     var=lambda ops, r, p, q=None: r * _failure(p, q) / p**2,
     mode=lambda ops, r, p, q=None: count_mode(ops, (r - 1) * _failure(p, q) / p),
     numerics=Numerics(
-        _neg_binomial_tail,
+        lambda x, upper, r, p, q=None: tails.beta_tail(p, _failure(p, q), r, x + 1, upper),
         counting.searched(lambda: NEG_BINOMIAL, lambda p, **_: (2 - p) / p),
         lambda rng, size, r, p, q=None: counting.draw_poisson(
             rng, size, rng.standard_gamma(r, size) * _failure(p, q) / p
@@ -150,9 +137,8 @@ NEG_BINOMIAL: Distribution = Distribution(
 def log_beta_mixture(x: Value, y: Value, a: Value, b: Value, log_likelihood: Formula) -> Value:
     """The evidence for x successes and y failures is likelihood * prior / posterior, at any p."""
     p, q = (a + x) / (a + b + x + y), (b + y) / (a + b + x + y)
-    return (
-        log_likelihood(p, q) + tails.log_beta_density(p, q, a, b) - tails.log_beta_density(p, q, a + x, b + y)
-    )
+    prior, posterior = tails.log_beta_density(p, q, a, b), tails.log_beta_density(p, q, a + x, b + y)
+    return log_likelihood(p, q) + prior - posterior
 
 
 def _log_beta_binomial(ops: Ops, x: Value, n: Value, a: Value, b: Value) -> Value:
@@ -170,9 +156,7 @@ def _beta_binomial_mode(ops: Ops, n: Value, a: Value, b: Value) -> Value:
 
 def _beta_binomial_tail(x: Value, upper: bool, n: Value, a: Value, b: Value) -> Value:
     """More than x of n uniforms are below p if the (x + 1)th is."""
-    order = x + 1, np.maximum(n - x, 1)
-    mass = counting.beta_exceeds(a, b, *order) if upper else counting.beta_exceeds(*order, a, b)
-    return np.where(x < n, mass, not upper)
+    return np.where(x < n, counting.beta_order(x + 1, np.maximum(n - x, 1), a, b, upper), not upper)
 
 
 def _beta_binomial_guess(q: Value, n: Value, a: Value, b: Value) -> Value:
@@ -223,8 +207,7 @@ def _hypergeometric_tail(x: Value, upper: bool, total: Value, good: Value, draws
     """In a random order, the (x + 1)th good item comes before the (draws - x)th bad one, or after."""
     first = x + 1, np.maximum(good - x, 1)
     second = np.maximum(draws - x, 1), total - good - draws + x + 1
-    mass = counting.beta_exceeds(*second, *first) if upper else counting.beta_exceeds(*first, *second)
-    return np.where(x < np.minimum(good, draws), mass, not upper)
+    return np.where(x < np.minimum(good, draws), counting.beta_order(*first, *second, upper), not upper)
 
 
 def draw_hypergeometric(rng: np.random.Generator, size: Size, **p: Value) -> Value:

@@ -239,10 +239,8 @@ class ClosedForm(Law):
 
     def cov(self) -> Array:
         """Between the elements of each vector, or of each matrix taken row by row."""
-        if not self.family.numerics.cov:
-            raise ValueError(f"{self.family.name} is not a distribution of vectors or matrices")
-        with np.errstate(all="ignore"):
-            return self.family.numerics.cov(**self._params)
+        assert self.family.numerics.cov
+        return self._numerically(self.family.numerics.cov)
 
     def to_scipy(self) -> Any:
         """The frozen scipy.stats distribution. Where one cannot hold many vectors, an array of them."""

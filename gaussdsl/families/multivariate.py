@@ -79,7 +79,7 @@ DIRICHLET = Distribution(
         draw=_draw_dirichlet,
         logs=dirichlet_logs,
         scipy=lambda stats, alpha: stats.dirichlet(alpha),
-        marginal=lambda alpha: (BETA, _beta_of(alpha)),
+        marginal=lambda alpha: BETA(**_beta_of(alpha)),
         cov=lambda alpha: _share_cov(alpha, 1 / (alpha.sum(axis=-1) + 1)),
     ),
     rank=1,
@@ -87,9 +87,9 @@ DIRICHLET = Distribution(
 )
 
 
-def _apportion(n: Value, weights: Value) -> Value:
-    """The likeliest n counts: a category's jth has the claim weight / j, as in D'Hondt's method."""
-    shares = _share(NUMPY, weights)
+def _apportion(n: Value, p: Value) -> Value:
+    """The likeliest n counts: a category's jth has the claim p / j, as in D'Hondt's method."""
+    shares = _share(NUMPY, p)
     low, high = n + 0.5, n + 1.0 + shares.shape[-1]
     for _ in range(64):
         middle = (low + high) / 2
@@ -120,11 +120,11 @@ MULTINOMIAL = Distribution(
     lambda ops, x, n, p: log_arrangements(ops, n, x) + ops.total(ops.xlogy(x, p)),
     mean=lambda ops, n, p: ops.each(n) * p,
     var=lambda ops, n, p: ops.each(n) * p * (1 - p),
-    mode=numbers_only(lambda n, p: _apportion(n, p)),
+    mode=numbers_only(_apportion),
     numerics=Numerics(
         draw=_draw_multinomial,
         scipy=lambda stats, n, p: stats.multinomial(int(n), p),
-        marginal=lambda n, p: (BINOMIAL, {"n": each(n), "p": p}),
+        marginal=lambda n, p: BINOMIAL(n=each(n), p=p),
         cov=lambda n, p: _share_cov(p, n),
     ),
     rank=1,
@@ -140,7 +140,7 @@ DIRICHLET_MULTINOMIAL = Distribution(
     numerics=Numerics(
         draw=lambda rng, size, n, alpha: _draw_multinomial(rng, size, n, _draw_dirichlet(rng, size, alpha)),
         scipy=lambda stats, n, alpha: stats.dirichlet_multinomial(alpha, int(n)),
-        marginal=lambda n, alpha: (BETA_BINOMIAL, {"n": each(n), **_beta_of(alpha)}),
+        marginal=lambda n, alpha: BETA_BINOMIAL(n=each(n), **_beta_of(alpha)),
         cov=lambda n, alpha: _share_cov(alpha, _overdispersion(NUMPY, n, alpha)),
     ),
     rank=1,
@@ -158,26 +158,19 @@ def _draw_multi_student(rng: np.random.Generator, size: Size, df: Value, loc: Va
     return loc + normal * each(np.sqrt(df / rng.chisquare(df, size)))
 
 
-def _inflation(ops: Ops, df: Value) -> Value:
-    return STUDENT_T.var(ops, df=df, loc=0, scale=1)
-
-
 MULTI_STUDENT_T = Distribution(
     "MultiStudentT",
     (Parameter("df", POSITIVE), Parameter("loc", VECTOR, rank=1), Parameter("scale", DEFINITE, rank=2)),
     Support(VECTOR.words, domains.LINE.bounds, check=lambda x, **_: VECTOR.check(x)),
     _log_multi_student,
     mean=lambda ops, df, loc, scale: ops.where(ops.each(df) > 1, loc, ops.nan),
-    var=lambda ops, df, loc, scale: ops.each(_inflation(ops, df)) * ops.diagonal(scale),
+    var=lambda ops, df, loc, scale: ops.each(STUDENT_T.var(ops, df=df, loc=0, scale=1)) * ops.diagonal(scale),
     mode=lambda ops, df, loc, scale: loc,
     numerics=Numerics(
         draw=_draw_multi_student,
         scipy=lambda stats, df, loc, scale: stats.multivariate_t(loc, scale, float(df), allow_singular=True),
-        marginal=lambda df, loc, scale: (
-            STUDENT_T,
-            {"df": each(df), "loc": loc, "scale": np.sqrt(NUMPY.diagonal(scale))},
-        ),
-        cov=lambda df, loc, scale: each(_inflation(NUMPY, df), 2) * scale,
+        marginal=lambda df, loc, scale: STUDENT_T(df=each(df), loc=loc, scale=np.sqrt(NUMPY.diagonal(scale))),
+        cov=lambda df, loc, scale: each(STUDENT_T.var(NUMPY, df=df, loc=0, scale=1), 2) * scale,
     ),
     rank=1,
 )
@@ -221,10 +214,8 @@ def _on_diagonal(scale: Value) -> Value:
 
 def _matrix_cov(scale: Value, straight: Value, crossed: Value) -> Value:
     """cov(X[i,j], X[k,l]) = straight S[i,j] S[k,l] + crossed (S[i,k] S[j,l] + S[i,l] S[j,k])."""
-    terms = [
-        np.einsum(f"...{a},...{b}->...ijkl", scale, scale)
-        for a, b in (("ij", "kl"), ("ik", "jl"), ("il", "jk"))
-    ]
+    subscripts = "...ij,...kl->...ijkl", "...ik,...jl->...ijkl", "...il,...jk->...ijkl"
+    terms = [np.einsum(product, scale, scale) for product in subscripts]
     cov = each(straight, 4) * terms[0] + each(crossed, 4) * (terms[1] + terms[2])
     return cov.reshape(*cov.shape[:-4], scale.shape[-1] ** 2, -1)
 
@@ -277,7 +268,7 @@ WISHART = Distribution(
     numerics=Numerics(
         draw=_draw_wishart,
         scipy=lambda stats, df, scale: stats.wishart(float(df), scale),
-        marginal=lambda df, scale: (GAMMA, {"shape": each(df, 2) / 2, "rate": 1 / (2 * _on_diagonal(scale))}),
+        marginal=lambda df, scale: GAMMA(shape=each(df, 2) / 2, rate=1 / (2 * _on_diagonal(scale))),
         cov=lambda df, scale: _matrix_cov(scale, 0, df),
     ),
     rank=2,
@@ -297,9 +288,8 @@ INV_WISHART = Distribution(
     numerics=Numerics(
         draw=_draw_inv_wishart,
         scipy=lambda stats, df, scale: stats.invwishart(float(df), scale),
-        marginal=lambda df, scale: (
-            INV_GAMMA,
-            {"shape": each(df - scale.shape[-1] + 1, 2) / 2, "scale": _on_diagonal(scale) / 2},
+        marginal=lambda df, scale: INV_GAMMA(
+            shape=each(df - scale.shape[-1] + 1, 2) / 2, scale=_on_diagonal(scale) / 2
         ),
         cov=_inv_wishart_cov,
     ),

@@ -6,187 +6,43 @@ theta as the prior's density, so the posterior is the prior with the statistics 
 the statistics, the log of the base, and the predictive of a new y. `c` is a known multiplier of theta.
 """
 
+from functools import partial
+
 from gaussdsl.families import conjugacies as priors
 from gaussdsl.families import continuous, discrete, multivariate, predictives
 from gaussdsl.families.ops import NUMPY, Ops, Params, Value
-from gaussdsl.families.records import Conjugacy, Distribution, Pair
+from gaussdsl.families.predictives import BURR, COMPOUND_GAMMA, LOG_LOMAX, LOMAX, UNIFORM_PARETO
+from gaussdsl.families.records import Conjugacy, Member, Pair
 
 
-def _on_beta() -> list[Pair]:
-    """Beta(a, b) becomes Beta(a + successes, b + failures)."""
-    return [
-        Pair(
-            priors.ON_BETA,
-            child=discrete.BERNOULLI,
-            parameter="p",
-            written="Bernoulli(theta)",
-            statistics=lambda ops, y, c: (y, 1 - y),
-            log_base=lambda ops, y, c: 0,
-            predictive=lambda ops, post, c: (discrete.BERNOULLI, {"p": post["a"] / (post["a"] + post["b"])}),
-        ),
-        Pair(
-            priors.ON_BETA,
-            child=discrete.BINOMIAL,
-            parameter="p",
-            written="Binomial(n, theta)",
-            statistics=lambda ops, y, c, n: (y, n - y),
-            log_base=lambda ops, y, c, n: ops.log_choose(n, y),
-            predictive=lambda ops, post, c, n: (discrete.BETA_BINOMIAL, {"n": n, **post}),
-        ),
-        Pair(
-            priors.ON_BETA,
-            child=discrete.GEOMETRIC,
-            parameter="p",
-            written="Geometric(theta)",
-            statistics=lambda ops, y, c: (1, y - 1),
-            log_base=lambda ops, y, c: 0,
-            predictive=lambda ops, post, c: (predictives.BETA_GEOMETRIC, post),
-        ),
-        Pair(
-            priors.ON_BETA,
-            child=discrete.NEG_BINOMIAL,
-            parameter="p",
-            written="NegBinomial(r, theta)",
-            statistics=lambda ops, y, c, r: (r, y),
-            log_base=lambda ops, y, c, r: ops.log_rising(r, y) - ops.log_factorial(y),
-            predictive=lambda ops, post, c, r: (predictives.BETA_NEG_BINOMIAL, {"r": r, **post}),
-        ),
-    ]
-
-
-def _on_dirichlet() -> list[Pair]:
-    """Dirichlet(alpha) becomes Dirichlet(alpha + each category's count)."""
-    return [
-        Pair(
-            priors.ON_DIRICHLET,
-            child=discrete.CATEGORICAL,
-            parameter="p",
-            written="Categorical(theta)",
-            statistics=lambda ops, y, c, categories=None: (ops.one_hot(y, categories),),
-            log_base=lambda ops, y, c, **_: 0,
-            predictive=lambda ops, post, c, **_: (
-                discrete.CATEGORICAL,
-                {"p": multivariate.DIRICHLET.mean(ops, **post)},
-            ),
-            tally=True,
-        ),
-        Pair(
-            priors.ON_DIRICHLET,
-            child=multivariate.MULTINOMIAL,
-            parameter="p",
-            written="Multinomial(n, theta)",
-            statistics=lambda ops, y, c, n: (y,),
-            log_base=lambda ops, y, c, n: multivariate.log_arrangements(ops, n, y),
-            predictive=lambda ops, post, c, n: (multivariate.DIRICHLET_MULTINOMIAL, {"n": n, **post}),
-        ),
-    ]
-
-
-def _poisson_predictive(ops: Ops, post: Params, c: Value) -> tuple[Distribution, Params]:
+def _poisson_predictive(ops: Ops, post: Params, c: Value) -> Member:
     """Numbers carry q = 1 - p as well, since p rounds to 1 once the rate is well known."""
     params = {"r": post["shape"], "p": post["rate"] / (post["rate"] + c)}
     return discrete.NEG_BINOMIAL, params | ({"q": c / (post["rate"] + c)} if ops is NUMPY else {})
 
 
-def _on_gamma() -> list[Pair]:
-    """Gamma(shape, rate) becomes Gamma(shape + s, rate + t), such as s events in an exposure t."""
-    return [
-        Pair(
-            priors.ON_GAMMA,
-            child=discrete.POISSON,
-            parameter="rate",
-            written="Poisson(c*theta)",
-            statistics=lambda ops, y, c: (y, c),
-            log_base=lambda ops, y, c: ops.xlogy(y, c) - ops.log_factorial(y),
-            predictive=_poisson_predictive,
-            multiplier=True,
-        ),
-        *_waiting_times(priors.ON_GAMMA, 1, "c*theta"),
-        Pair(
-            priors.ON_GAMMA,
-            child=continuous.INV_GAMMA,
-            parameter="scale",
-            written="InvGamma(k, c*theta)",
-            statistics=lambda ops, y, c, shape: (shape, c / y),
-            log_base=lambda ops, y, c, shape: shape * ops.log(c / y) - ops.log(y) - ops.lgamma(shape),
-            predictive=lambda ops, post, c, shape: (
-                predictives.COMPOUND_GAMMA,
-                {"a": post["shape"], "b": shape, "scale": c / post["rate"]},
-            ),
-            multiplier=True,
-        ),
-        Pair(
-            priors.ON_GAMMA,
-            child=continuous.PARETO,
-            parameter="shape",
-            written="Pareto(minimum, c*theta)",
-            statistics=lambda ops, y, c, minimum: (1, c * ops.log(y / minimum)),
-            log_base=lambda ops, y, c, minimum: ops.log(c / y),
-            predictive=lambda ops, post, c, minimum: (
-                predictives.LOG_LOMAX,
-                {"minimum": minimum, "shape": post["shape"], "scale": post["rate"] / c},
-            ),
-            multiplier=True,
-        ),
-        *_normal_spreads(priors.ON_GAMMA, -1, "c/theta"),
-    ]
-
-
-def _on_inv_gamma() -> list[Pair]:
-    """InvGamma(shape, scale) becomes InvGamma(shape + s, scale + t), such as n/2 and half the squares."""
-    return [
-        *_normal_spreads(priors.ON_INV_GAMMA, 1, "c*theta"),
-        *_waiting_times(priors.ON_INV_GAMMA, -1, "c/theta"),
-        Pair(
-            priors.ON_INV_GAMMA,
-            child=continuous.WEIBULL,
-            parameter="scale",
-            written="Weibull(k, c*theta^(1/k))",
-            statistics=lambda ops, y, c, shape: (1, (y / c) ** shape),
-            log_base=lambda ops, y, c, shape: ops.log(shape / c) + ops.xlogy(shape - 1, y / c),
-            predictive=lambda ops, post, c, shape: (
-                predictives.BURR,
-                {"c": shape, "d": post["shape"], "scale": c * post["scale"] ** (1 / shape)},
-            ),
-            power="1/shape",
-            multiplier=True,
-        ),
-    ]
-
-
 def _waiting_times(on: Conjugacy, power: int, rate: str) -> list[Pair]:
     """A gamma rate is an inverse gamma scale, so both priors take these children alike."""
     second = on.prior.names[1]
+    pair = partial(Pair, on, parameter="rate", power=power, multiplier=True)
     return [
-        Pair(
-            on,
+        pair(
             child=continuous.EXPONENTIAL,
-            parameter="rate",
             written=f"Exponential({rate})",
             statistics=lambda ops, y, c: (1, c * y),
             log_base=lambda ops, y, c: ops.log(c),
-            predictive=lambda ops, post, c: (
-                predictives.LOMAX,
-                {"shape": post["shape"], "scale": post[second] / c},
-            ),
-            power=power,
-            multiplier=True,
+            predictive=lambda ops, post, c: LOMAX(shape=post["shape"], scale=post[second] / c),
         ),
-        Pair(
-            on,
+        pair(
             child=continuous.GAMMA,
-            parameter="rate",
             written=f"Gamma(k, {rate})",
             statistics=lambda ops, y, c, shape: (shape, c * y),
             log_base=lambda ops, y, c, shape: (
                 shape * ops.log(c) + ops.xlogy(shape - 1, y) - ops.lgamma(shape)
             ),
-            predictive=lambda ops, post, c, shape: (
-                predictives.COMPOUND_GAMMA,
-                {"a": shape, "b": post["shape"], "scale": post[second] / c},
+            predictive=lambda ops, post, c, shape: COMPOUND_GAMMA(
+                a=shape, b=post["shape"], scale=post[second] / c
             ),
-            power=power,
-            multiplier=True,
         ),
     ]
 
@@ -202,39 +58,28 @@ def _normal_spreads(on: Conjugacy, power: int, var: str) -> list[Pair]:
         df, factor = on.student(ops, post)
         return {"df": df, **centre, "scale": ops.sqrt(c * factor)}
 
+    pair = partial(Pair, on, parameter="var", power=power, multiplier=True)
     return [
-        Pair(
-            on,
+        pair(
             child=continuous.NORMAL,
-            parameter="var",
             written=f"N(mean, {var})",
             statistics=lambda ops, y, c, mean: squared(ops, y - mean, c),
             log_base=lambda ops, y, c, mean: -ops.log(2 * ops.pi * c) / 2,
-            predictive=lambda ops, post, c, mean: (continuous.STUDENT_T, student(ops, post, c, loc=mean)),
-            power=power,
-            multiplier=True,
+            predictive=lambda ops, post, c, mean: continuous.STUDENT_T(**student(ops, post, c, loc=mean)),
         ),
-        Pair(
-            on,
+        pair(
             child=continuous.LOG_NORMAL,
-            parameter="var",
             written=f"LogNormal(mu, var={var})",
             statistics=lambda ops, y, c, mu: squared(ops, ops.log(y) - mu, c),
             log_base=lambda ops, y, c, mu: -ops.log(2 * ops.pi * c) / 2 - ops.log(y),
-            predictive=lambda ops, post, c, mu: (predictives.LOG_STUDENT_T, student(ops, post, c, loc=mu)),
-            power=power,
-            multiplier=True,
+            predictive=lambda ops, post, c, mu: predictives.LOG_STUDENT_T(**student(ops, post, c, loc=mu)),
         ),
-        Pair(
-            on,
+        pair(
             child=continuous.HALF_NORMAL,
-            parameter="var",
             written=f"HalfNormal(var={var})",
             statistics=squared,
             log_base=lambda ops, y, c: -ops.log(ops.pi * c / 2) / 2,
-            predictive=lambda ops, post, c: (continuous.HALF_STUDENT_T, student(ops, post, c)),
-            power=power,
-            multiplier=True,
+            predictive=lambda ops, post, c: continuous.HALF_STUDENT_T(**student(ops, post, c)),
         ),
     ]
 
@@ -242,10 +87,10 @@ def _normal_spreads(on: Conjugacy, power: int, var: str) -> list[Pair]:
 def _normal_matrix(on: Conjugacy, power: int, written: str) -> Pair:
     """A covariance or a precision matrix. The statistics are the count and the scatter matrix."""
 
-    def predictive(ops: Ops, post: Params, c: Value, mean: Value) -> tuple[Distribution, Params]:
+    def predictive(ops: Ops, post: Params, c: Value, mean: Value) -> Member:
         assert on.student
         df, factor = on.student(ops, post)
-        return multivariate.MULTI_STUDENT_T, {"df": df, "loc": mean, "scale": ops.each(c, 2) * factor}
+        return multivariate.MULTI_STUDENT_T(df=df, loc=mean, scale=ops.each(c, 2) * factor)
 
     return Pair(
         on,
@@ -261,10 +106,116 @@ def _normal_matrix(on: Conjugacy, power: int, written: str) -> Pair:
 
 
 PAIRS: tuple[Pair, ...] = (
-    *_on_beta(),
-    *_on_dirichlet(),
-    *_on_gamma(),
-    *_on_inv_gamma(),
+    # Beta(a, b) becomes Beta(a + successes, b + failures).
+    Pair(
+        priors.ON_BETA,
+        child=discrete.BERNOULLI,
+        parameter="p",
+        written="Bernoulli(theta)",
+        statistics=lambda ops, y, c: (y, 1 - y),
+        log_base=lambda ops, y, c: 0,
+        predictive=lambda ops, post, c: discrete.BERNOULLI(p=post["a"] / (post["a"] + post["b"])),
+    ),
+    Pair(
+        priors.ON_BETA,
+        child=discrete.BINOMIAL,
+        parameter="p",
+        written="Binomial(n, theta)",
+        statistics=lambda ops, y, c, n: (y, n - y),
+        log_base=lambda ops, y, c, n: ops.log_choose(n, y),
+        predictive=lambda ops, post, c, n: discrete.BETA_BINOMIAL(n=n, **post),
+    ),
+    Pair(
+        priors.ON_BETA,
+        child=discrete.GEOMETRIC,
+        parameter="p",
+        written="Geometric(theta)",
+        statistics=lambda ops, y, c: (1, y - 1),
+        log_base=lambda ops, y, c: 0,
+        predictive=lambda ops, post, c: predictives.BETA_GEOMETRIC(**post),
+    ),
+    Pair(
+        priors.ON_BETA,
+        child=discrete.NEG_BINOMIAL,
+        parameter="p",
+        written="NegBinomial(r, theta)",
+        statistics=lambda ops, y, c, r: (r, y),
+        log_base=lambda ops, y, c, r: ops.log_rising(r, y) - ops.log_factorial(y),
+        predictive=lambda ops, post, c, r: predictives.BETA_NEG_BINOMIAL(r=r, **post),
+    ),
+    # Dirichlet(alpha) becomes Dirichlet(alpha + each category's count).
+    Pair(
+        priors.ON_DIRICHLET,
+        child=discrete.CATEGORICAL,
+        parameter="p",
+        written="Categorical(theta)",
+        statistics=lambda ops, y, c, categories=None: (ops.one_hot(y, categories),),
+        log_base=lambda ops, y, c, **_: 0,
+        predictive=lambda ops, post, c, **_: discrete.CATEGORICAL(p=multivariate.DIRICHLET.mean(ops, **post)),
+        tally=True,
+    ),
+    Pair(
+        priors.ON_DIRICHLET,
+        child=multivariate.MULTINOMIAL,
+        parameter="p",
+        written="Multinomial(n, theta)",
+        statistics=lambda ops, y, c, n: (y,),
+        log_base=lambda ops, y, c, n: multivariate.log_arrangements(ops, n, y),
+        predictive=lambda ops, post, c, n: multivariate.DIRICHLET_MULTINOMIAL(n=n, **post),
+    ),
+    # Gamma(shape, rate) becomes Gamma(shape + s, rate + t), such as s events in an exposure t.
+    Pair(
+        priors.ON_GAMMA,
+        child=discrete.POISSON,
+        parameter="rate",
+        written="Poisson(c*theta)",
+        statistics=lambda ops, y, c: (y, c),
+        log_base=lambda ops, y, c: ops.xlogy(y, c) - ops.log_factorial(y),
+        predictive=_poisson_predictive,
+        multiplier=True,
+    ),
+    *_waiting_times(priors.ON_GAMMA, 1, "c*theta"),
+    Pair(
+        priors.ON_GAMMA,
+        child=continuous.INV_GAMMA,
+        parameter="scale",
+        written="InvGamma(k, c*theta)",
+        statistics=lambda ops, y, c, shape: (shape, c / y),
+        log_base=lambda ops, y, c, shape: shape * ops.log(c / y) - ops.log(y) - ops.lgamma(shape),
+        predictive=lambda ops, post, c, shape: COMPOUND_GAMMA(
+            a=post["shape"], b=shape, scale=c / post["rate"]
+        ),
+        multiplier=True,
+    ),
+    Pair(
+        priors.ON_GAMMA,
+        child=continuous.PARETO,
+        parameter="shape",
+        written="Pareto(minimum, c*theta)",
+        statistics=lambda ops, y, c, minimum: (1, c * ops.log(y / minimum)),
+        log_base=lambda ops, y, c, minimum: ops.log(c / y),
+        predictive=lambda ops, post, c, minimum: LOG_LOMAX(
+            minimum=minimum, shape=post["shape"], scale=post["rate"] / c
+        ),
+        multiplier=True,
+    ),
+    *_normal_spreads(priors.ON_GAMMA, -1, "c/theta"),
+    # InvGamma(shape, scale) becomes InvGamma(shape + s, scale + t), such as n/2 and half the squares.
+    *_normal_spreads(priors.ON_INV_GAMMA, 1, "c*theta"),
+    *_waiting_times(priors.ON_INV_GAMMA, -1, "c/theta"),
+    Pair(
+        priors.ON_INV_GAMMA,
+        child=continuous.WEIBULL,
+        parameter="scale",
+        written="Weibull(k, c*theta^(1/k))",
+        statistics=lambda ops, y, c, shape: (1, (y / c) ** shape),
+        log_base=lambda ops, y, c, shape: ops.log(shape / c) + ops.xlogy(shape - 1, y / c),
+        predictive=lambda ops, post, c, shape: BURR(
+            c=shape, d=post["shape"], scale=c * post["scale"] ** (1 / shape)
+        ),
+        power="1/shape",
+        multiplier=True,
+    ),
     # Pareto(minimum, shape) becomes Pareto(the greater of minimum and the largest y, shape + n).
     Pair(
         priors.ON_PARETO,
@@ -273,10 +224,7 @@ PAIRS: tuple[Pair, ...] = (
         written="Uniform(0, c*theta)",
         statistics=lambda ops, y, c, **_: (1, y / c),
         log_base=lambda ops, y, c, **_: -ops.log(c),
-        predictive=lambda ops, post, c, **_: (
-            predictives.UNIFORM_PARETO,
-            {"edge": c * post["minimum"], "shape": post["shape"]},
-        ),
+        predictive=lambda ops, post, c, **_: UNIFORM_PARETO(edge=c * post["minimum"], shape=post["shape"]),
         multiplier=True,
         fixed={"low": 0},
     ),
@@ -288,7 +236,7 @@ PAIRS: tuple[Pair, ...] = (
         written="VonMises(theta, k)",
         statistics=lambda ops, y, c, kappa: (kappa * ops.cos(y), kappa * ops.sin(y)),
         log_base=lambda ops, y, c, kappa: -ops.log(2 * ops.pi) - ops.log_i0e(kappa) - kappa,
-        predictive=lambda ops, post, c, kappa: (predictives.VON_MISES_SUM, {**post, "noise": kappa}),
+        predictive=lambda ops, post, c, kappa: predictives.VON_MISES_SUM(**post, noise=kappa),
     ),
     # Two samples from the whole urn may share items, so only the first keeps the posterior in the family.
     Pair(

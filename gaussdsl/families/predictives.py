@@ -184,8 +184,7 @@ def _log_beta_neg_binomial(ops: Ops, x: Value, r: Value, a: Value, b: Value) -> 
 
 def _beta_neg_binomial_guess(q: Value, r: Value, a: Value, b: Value) -> Value:
     """A ratio of gammas with about the same mean and variance."""
-    shape = r * b / (r + b + a)
-    return (r + b + a) * tails.ratio_quantile(q, shape, a)
+    return (r + b + a) * tails.ratio_quantile(q, r * b / (r + b + a), a)
 
 
 BETA_NEG_BINOMIAL: Distribution = Distribution(
@@ -199,9 +198,7 @@ BETA_NEG_BINOMIAL: Distribution = Distribution(
     ),
     mode=lambda ops, r, a, b: discrete.count_mode(ops, (r - 1) * (b - 1) / (a + 1)),
     numerics=Numerics(
-        lambda x, upper, r, a, b: (
-            counting.beta_exceeds(r, x + 1, a, b) if upper else counting.beta_exceeds(a, b, r, x + 1)
-        ),
+        lambda x, upper, r, a, b: counting.beta_order(a, b, r, x + 1, upper),
         counting.summed(
             lambda: BETA_NEG_BINOMIAL,
             lambda k, r, a, b: (k + r) * (k + b) / ((k + 1) * (k + r + a + b)),

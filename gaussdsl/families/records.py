@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussdsl.arrays import Mask
 from gaussdsl.families.domains import Domain, Support, is_whole
-from gaussdsl.families.ops import NUMPY, Formula, Ops, Value, lifted
+from gaussdsl.families.ops import NUMPY, Formula, Ops, Params, Value, lifted
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Numerics:
     quantile: Formula | None = None  # (level, **params), for levels strictly between 0 and 1
     draw: Formula | None = None  # (rng, leading shape, **params); by default the quantile of a uniform
     scipy: Formula | None = None  # (scipy.stats, **params) -> frozen; by default built on those above
-    marginal: Formula | None = None  # (**params) -> (Distribution, params) of a vector's or matrix's elements
+    marginal: Formula | None = None  # (**params) -> the Member of a vector's or matrix's elements
     cov: Formula | None = None  # (**params), between those elements
     logs: Formula | None = None  # as `draw`, giving log x and log(1 - x); or None if floats can hold x
 
@@ -49,9 +49,6 @@ class SpecialCase:
     of: "Distribution"
     convert: Formula  # (ops, **params) -> the other family's params
     fixed: dict[str, int] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        _lift(self, "convert")
 
 
 @dataclass(eq=False, repr=False)
@@ -94,6 +91,9 @@ class Distribution:
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.names)})"
 
+    def __call__(self, **params: Value) -> "Member":
+        return self, params
+
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
@@ -123,6 +123,9 @@ class Distribution:
             return self.support.check(x, **params)
         low, high = self.bounds(**params)
         return (is_whole(x) if self.discrete else np.isfinite(x)) & (x >= low) & (x <= high)
+
+
+Member = tuple[Distribution, Params]  # a family with its parameters, written as in BETA(a=1, b=2)
 
 
 def shifted(
@@ -191,7 +194,6 @@ def restricted(
 class Statistic:
     """A sufficient statistic of a prior, and how the observations' terms combine into it, from 0."""
 
-    name: str
     combine: Literal["sum", "max"] = "sum"
     rank: int = 0
 
@@ -200,17 +202,16 @@ class Statistic:
 class Conjugacy:
     """How a prior absorbs the totals of its children's statistics, of whatever kinds they are.
 
-    `log_evidence` is the log of the prior mean of `kernel`; add the observations' `log_base` to it.
+    `log_evidence` is the log of the prior mean of the likelihood's kernel; add the observations' `log_base`.
     The priors of a normal's spread also serve the Gaussian engine. There `from_squares` stands for the
     kernel var^(-dof/2) exp(-squares / (2 var)), with no 2 pi, and a Gaussian variable whose variance is v
     at unit scale has the marginal StudentT(df, loc, sqrt(v factor)).
     """
 
     prior: Distribution
-    kernel: str  # the likelihood as a function of theta and the totals
-    totals: tuple[Statistic, ...]
-    update: Formula  # (ops, prior params, totals) -> (Distribution, params)
+    update: Formula  # (ops, prior params, totals) -> Member
     log_evidence: Formula  # (ops, prior params, totals)
+    totals: tuple[Statistic, ...] = Statistic(), Statistic()
     from_squares: Formula | None = None  # (ops, dof, squares) -> totals
     student: Formula | None = None  # (ops, posterior params) -> (df, factor)
     is_precision: bool = False  # as a normal's spread, theta is the inverse of the variance
@@ -241,7 +242,7 @@ class Pair:
     written: str  # the child as a model would have it
     statistics: Formula  # (ops, y, c, **other) -> a term for each of the conjugacy's totals
     log_base: Formula  # (ops, y, c, **other): the part of the log likelihood that is free of theta
-    predictive: Formula  # (ops, posterior params, c, **other) -> (Distribution, params)
+    predictive: Formula  # (ops, posterior params, c, **other) -> Member
     power: int | str = 1  # 1, -1, or "1/name": one over the child's parameter of that name
     multiplier: bool = False
     # The child's parameters that must equal a number, or the prior's parameter of the name given.
@@ -287,4 +288,4 @@ def _lift(record: object, *names: str) -> None:
     """Replace each of these formulas of a record by its `lifted` form."""
     for name in names:
         if formula := getattr(record, name):
-            object.__setattr__(record, name, lifted(formula))
+            setattr(record, name, lifted(formula))

@@ -202,13 +202,6 @@ def normal_tail(x: Value, upper: bool, mean: Value, var: Value) -> Value:
     return special.ndtr(-z if upper else z)
 
 
-def draw_normal(rng: np.random.Generator, size: Size, mean: Value, var: Value) -> Value:
-    draws = rng.standard_normal(size)
-    draws *= np.sqrt(var)
-    draws += mean
-    return draws
-
-
 def student_tail(x: Value, upper: bool, df: Value, loc: Value, scale: Value) -> Value:
     """Where z^2 would overflow, the tail is its power law."""
     z = np.where((scale == 0) & (x == loc), np.inf, (x - loc) / scale)

@@ -11,7 +11,9 @@ from pytest import approx
 
 import gaussdsl
 from gaussdsl import numeric
-from gaussdsl.families import BERNOULLI, GAMMA, NORMAL, ClosedForm, Law
+from gaussdsl.families import ClosedForm, Law
+from gaussdsl.families.continuous import GAMMA, NORMAL
+from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.families.law import METHODS
 from gaussdsl.numeric.marginals.scalar_sums import scalar_sum
 from gaussdsl.numeric.marginals.segments import Addend

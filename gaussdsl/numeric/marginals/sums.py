@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.families import BETA, COMPOUND_GAMMA, ClosedForm
+from gaussdsl.families import ClosedForm
+from gaussdsl.families.continuous import BETA
 from gaussdsl.families.law import LEVEL_ROUNDING, Law, Points, least_exact
+from gaussdsl.families.predictives import COMPOUND_GAMMA
 from gaussdsl.families.tails import UNDERFLOWS
 from gaussdsl.numeric.marginals.convolution import Logged, Scaled, power_laws, tail_of_sum
 from gaussdsl.numeric.marginals.scalar_sums import (

@@ -14,7 +14,7 @@ import numpy as np
 from gaussdsl.arrays import Entries, Floats, Mask
 from gaussdsl.binding.layout.axes import slices
 from gaussdsl.errors import UnsolvableError, listed
-from gaussdsl.families import GAMMA, INV_GAMMA
+from gaussdsl.families.continuous import GAMMA, INV_GAMMA
 from gaussdsl.numeric.blocks.gaussian import GaussianPosterior, residuals
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.engine import Rows, Solver

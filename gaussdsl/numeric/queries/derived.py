@@ -10,7 +10,8 @@ from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.errors import GaussError, UnsolvableError
-from gaussdsl.families import LOG_NORMAL, NORMAL, STUDENT_T, ClosedForm, Law
+from gaussdsl.families import ClosedForm, Law
+from gaussdsl.families.continuous import LOG_NORMAL, NORMAL, STUDENT_T
 from gaussdsl.numeric.marginals.sampled import Empirical
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked
 from gaussdsl.numeric.marginals.sums import Stretched, Sum

@@ -22,7 +22,8 @@ from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.expression import Evaluation
 from gaussdsl.binding.evaluation.scope import Scope
-from gaussdsl.families import LOG_NORMAL, ClosedForm, Distribution, Law
+from gaussdsl.families import ClosedForm, Distribution, Law
+from gaussdsl.families.continuous import LOG_NORMAL
 from gaussdsl.families.domains import CIRCLE
 from gaussdsl.numeric.marginals.marginal import offsets_of
 from gaussdsl.numeric.queries.query import DerivedQuery

@@ -17,7 +17,8 @@ from gaussdsl.arrays import Entries, Floats, Ints, Mask
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.families import BETA, ClosedForm
+from gaussdsl.families import ClosedForm
+from gaussdsl.families.continuous import BETA
 from gaussdsl.numeric.blocks.gaussian import GaussianPosterior
 from gaussdsl.numeric.blocks.solved import BlockPosterior
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked

@@ -9,7 +9,9 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.errors import GaussError
-from gaussdsl.families import BERNOULLI, GAMMA, ClosedForm
+from gaussdsl.families import ClosedForm
+from gaussdsl.families.continuous import GAMMA
+from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.families.law import least_exact
 from gaussdsl.numeric.marginals.scalar_sums import has_atoms
 from gaussdsl.numeric.marginals.segments import NoClosedForm
