@@ -178,12 +178,9 @@ def _nodes_behind(program: Program, name: str) -> Iterator[Expr]:
 def has_kink(program: Program, name: str, variables: Set[str]) -> bool:
     """Whether a quantity has a step or a corner as a function of these variables."""
     for node in _nodes_behind(program, name):
-        match node:
-            case (
-                ex.Compare() | ex.Call(function="abs" | "max" | "min") | ex.Reduction(function="max" | "min")
-            ):
-                if program.depends(node) & variables:
-                    return True
+        is_corner = isinstance(node, ex.Call | ex.Reduction) and node.function in ("abs", "max", "min")
+        if (is_corner or is_comparison(node)) and program.depends(node) & variables:
+            return True
     return False
 
 

@@ -12,7 +12,6 @@ TINY in place of 0.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, reduce
-from typing import Protocol
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
@@ -20,6 +19,8 @@ from numpy.polynomial import chebyshev, legendre
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.marginals.segments import NoClosedForm, picked
+
+Tail = Callable[[Floats, Mask], Floats]  # (x, upper) -> probability
 
 TOLERANCE = 1e-7  # of each panel's estimated error, as a share of the smaller tail
 ACCEPTED = 1e-4  # the same share, for the whole error of an integral that rounding stops short of that
@@ -47,20 +48,6 @@ def _stieltjes_weights(points: Floats) -> Floats:
 _FINE, _COARSE, _SERIES = _stieltjes_weights(NODES), _stieltjes_weights(NODES[::2]), _interpolation(NODES)
 
 
-class Continuous(Protocol):
-    """What the quadrature reads of a continuous term, which has a law for each of some cases."""
-
-    @property
-    def landmarks(self) -> Floats:
-        """A column for each case: the lower bound, the quantiles at `LEVELS`, and the upper bound."""
-
-    def rough_quantiles(self, levels: Floats) -> Floats:
-        """Of a term with one case."""
-
-    def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
-        """P(X > x) if upper, else P(X <= x). The last axis of x runs along `cases` and `upper`."""
-
-
 class Scaled:
     """coef * X, for a law with one axis, of cases."""
 
@@ -69,6 +56,7 @@ class Scaled:
 
     @cached_property
     def landmarks(self) -> Floats:
+        """A column for each case: the lower bound, the quantiles at `LEVELS`, and the upper bound."""
         with np.errstate(over="ignore"):
             return np.sort(self.coef * self.law.quantile(np.r_[0, LEVELS, 1][:, None]), axis=0)
 
@@ -76,6 +64,7 @@ class Scaled:
         return self.coef * self.law.quantile(np.where(self.coef < 0, 1 - levels, levels))
 
     def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
+        """P(X > x) if upper, else P(X <= x). The last axis of x runs along `cases` and `upper`."""
         coef, found = self.coef[cases], np.empty(x.shape)
         above = upper != (coef < 0)
         for chosen, is_above in ((above, True), (~above, False)):
@@ -111,6 +100,64 @@ class Logged(Scaled):
 def power_laws(law: ClosedForm) -> tuple[Floats, Floats]:
     """The a and b for which P(X < x) falls as x^a towards 0, and P(X > x) as x^-b."""
     return law.family.bound_indices(**law.params)[0], law.family.tail_index(**law.params)
+
+
+class ChebyshevTails:
+    """One continuous law, whose smaller tail is interpolated by a Chebyshev series on each panel.
+
+    `guesses` are landmarks, and panels end at the `kinks`. A panel is cut in four until the last
+    coefficients of its series are within `TOLERANCE` of the least value on it, or within `floor`.
+    """
+
+    def __init__(self, tail: Tail, guesses: Floats, kinks: Floats, floor: float) -> None:
+        cuts = np.unique(_edges(np.append(guesses, kinks)))
+        self._middle = cuts[np.searchsorted(cuts, guesses[MEDIAN] - TINY).clip(1, len(cuts) - 2)]
+        x, values = self._refined(tail, cuts, floor)
+        order = np.lexsort([x[-1], x[0]])
+        self._x, self._values, self._series = x[:, order], values[:, order], _SERIES @ values[:, order]
+        self.landmarks = np.r_[guesses[0], self.rough_quantiles(LEVELS), guesses[-1]][:, None]
+
+    def _refined(self, tail: Tail, cuts: Floats, floor: float) -> Floats:
+        """(2, nodes, panels): x and the smaller tail, on panels that are fine enough, in any order."""
+
+        def smaller_tail(x: Floats, low: Floats) -> Floats:
+            """At points (n, panels), in the panels that start at `low`. It is 0 at an infinite x."""
+            values, finite = np.zeros(x.shape), np.isfinite(x)
+            values[finite] = tail(x[finite], np.broadcast_to(low >= self._middle, x.shape)[finite])
+            return values
+
+        x = np.stack([cuts[:-1], cuts[1:]])
+        ends = np.stack([x, smaller_tail(x, x[0])])
+        finished: list[Floats] = []
+        while ends.size:
+            if sum(each.shape[-1] for each in (ends, *finished)) > MOST_PANELS:
+                raise NoClosedForm
+            (low, high), (first, last) = ends
+            x, values = _nodes(low, high), first + (last - first) * NODES[:, None]
+            allowed = TOLERANCE * np.minimum(first, last) + floor
+            rough = (np.abs(last - first) > allowed) & _is_divisible(low, high)
+            values[1:-1, rough] = smaller_tail(x[1:-1, rough], low[rough])
+            noise = 10 * np.abs(last - first) * _rounding(low, high)
+            done = ~rough | (np.abs(_SERIES[-3:] @ values).max(axis=0) <= allowed + noise)
+            at_nodes = np.stack([x, values])
+            finished.append(at_nodes[..., done])
+            ends = _quarters(at_nodes[..., ~done])
+        return np.concatenate(finished, axis=-1)
+
+    def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
+        panel = (np.searchsorted(self._x[0], x, side="right") - 1).clip(0)
+        low, high = self._x[0][panel], self._x[-1][panel]
+        own = chebyshev.chebval(_position(x, low, high), self._series[:, panel], tensor=False).clip(0, 1)
+        return np.where((low >= self._middle) == upper, own, 1 - own)
+
+    def rough_quantiles(self, levels: Floats) -> Floats:
+        """By straight lines between the nodes."""
+        cdf = np.where(self._x[0] >= self._middle, 1 - self._values, self._values)
+        x = np.nan_to_num(self._x.T.ravel()).clip(-HUGE, HUGE)
+        return np.interp(levels, np.maximum.accumulate(cdf.T.ravel()), x)
+
+
+Continuous = Scaled | ChebyshevTails  # the quadrature reads its `landmarks` and its `tail`
 
 
 def total(terms: Sequence[Scaled], floor: float) -> Continuous:
@@ -206,64 +253,6 @@ def _polynomial_rule(u: Floats, v: Floats) -> tuple[Floats, Floats]:
     steps = np.abs(np.diff(u, axis=0) * np.diff(v, axis=0)).sum(axis=0)
     leaps = steps > np.abs(rise[-1] * fall[0]) / 4
     return fine + rise[-1] * v[-1], np.abs(fine - coarse) + steps * leaps
-
-
-class ChebyshevTails:
-    """One continuous law, whose smaller tail is interpolated by a Chebyshev series on each panel.
-
-    `tail` is (x, upper) -> probability, `guesses` are landmarks, and panels end at the `kinks`. A panel is
-    cut in four until the last coefficients of its series are within `TOLERANCE` of the least value on it, or
-    within `floor`.
-    """
-
-    def __init__(
-        self, tail: Callable[[Floats, Mask], Floats], guesses: Floats, kinks: Floats, floor: float
-    ) -> None:
-        cuts = np.unique(_edges(np.append(guesses, kinks)))
-        self._middle = cuts[np.searchsorted(cuts, guesses[MEDIAN] - TINY).clip(1, len(cuts) - 2)]
-        x, values = self._refined(tail, cuts, floor)
-        order = np.lexsort([x[-1], x[0]])
-        self._x, self._values, self._series = x[:, order], values[:, order], _SERIES @ values[:, order]
-        self.landmarks = np.r_[guesses[0], self.rough_quantiles(LEVELS), guesses[-1]][:, None]
-
-    def _refined(self, tail: Callable[[Floats, Mask], Floats], cuts: Floats, floor: float) -> Floats:
-        """(2, nodes, panels): x and the smaller tail, on panels that are fine enough, in any order."""
-
-        def smaller_tail(x: Floats, low: Floats) -> Floats:
-            """At points (n, panels), in the panels that start at `low`. It is 0 at an infinite x."""
-            values, finite = np.zeros(x.shape), np.isfinite(x)
-            values[finite] = tail(x[finite], np.broadcast_to(low >= self._middle, x.shape)[finite])
-            return values
-
-        x = np.stack([cuts[:-1], cuts[1:]])
-        ends = np.stack([x, smaller_tail(x, x[0])])
-        finished: list[Floats] = []
-        while ends.size:
-            if sum(each.shape[-1] for each in (ends, *finished)) > MOST_PANELS:
-                raise NoClosedForm
-            (low, high), (first, last) = ends
-            x, values = _nodes(low, high), first + (last - first) * NODES[:, None]
-            allowed = TOLERANCE * np.minimum(first, last) + floor
-            rough = (np.abs(last - first) > allowed) & _is_divisible(low, high)
-            values[1:-1, rough] = smaller_tail(x[1:-1, rough], low[rough])
-            noise = 10 * np.abs(last - first) * _rounding(low, high)
-            done = ~rough | (np.abs(_SERIES[-3:] @ values).max(axis=0) <= allowed + noise)
-            at_nodes = np.stack([x, values])
-            finished.append(at_nodes[..., done])
-            ends = _quarters(at_nodes[..., ~done])
-        return np.concatenate(finished, axis=-1)
-
-    def tail(self, x: Floats, cases: Ints, upper: Mask) -> Floats:
-        panel = (np.searchsorted(self._x[0], x, side="right") - 1).clip(0)
-        low, high = self._x[0][panel], self._x[-1][panel]
-        own = chebyshev.chebval(_position(x, low, high), self._series[:, panel], tensor=False).clip(0, 1)
-        return np.where((low >= self._middle) == upper, own, 1 - own)
-
-    def rough_quantiles(self, levels: Floats) -> Floats:
-        """By straight lines between the nodes."""
-        cdf = np.where(self._x[0] >= self._middle, 1 - self._values, self._values)
-        x = np.nan_to_num(self._x.T.ravel()).clip(-HUGE, HUGE)
-        return np.interp(levels, np.maximum.accumulate(cdf.T.ravel()), x)
 
 
 def inverted(tail: Callable[[Floats, bool], Floats], q: float, guesses: Floats) -> float:

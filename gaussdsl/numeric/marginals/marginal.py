@@ -12,7 +12,6 @@ from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm, Distribution, Law
 from gaussdsl.families.law import LEVEL_ROUNDING, Points, least_exact
-from gaussdsl.families.law import Selection as Selection
 from gaussdsl.numeric.marginals.segments import Segment
 
 Summariser = Callable[[Law], Floats]  # such as `lambda law: law.mean`
@@ -45,12 +44,9 @@ class Marginal:
 
     @cached_property
     def elements(self) -> Ints:
-        parts = list(map(offsets_of, self.segments))
-        return parts[0] if self._whole else np.sort(np.concatenate([np.zeros(0, int), *parts]))
-
-    @property
-    def _whole(self) -> bool:
-        return len(self.segments) == 1 and self.segments[0].elements is None
+        if len(self.segments) == 1 and self.segments[0].elements is None:
+            return offsets_of(self.segments[0])
+        return np.sort(np.concatenate([np.zeros(0, int), *map(offsets_of, self.segments)]))
 
     @property
     def _is_partial(self) -> bool:
@@ -144,7 +140,8 @@ class Marginal:
         """Whether one segment holds all the `elements` in their order, so that nothing need be copied."""
         if len(self.segments) != 1:
             return False
-        return self._whole or np.array_equal(self.elements, offsets_of(self.segments[0]))
+        offsets = self.segments[0].elements
+        return offsets is None or np.array_equal(self.elements, offsets.ravel())
 
     def _rows_of(self, segment: Segment) -> Ints:
         """Where a segment's elements stand among the `elements`."""

@@ -154,10 +154,6 @@ def below(addends: Sequence[Addend], limit: Floats, strict: bool = False) -> tup
     return chance.reshape(shape), method
 
 
-def negated(addends: Sequence[Addend]) -> list[Addend]:
-    return [Addend(addend.law, -addend.coef) for addend in addends]
-
-
 def _flat(addend: Addend, shape: tuple[int, ...]) -> Addend:
     """The addend broadcast to this shape of (batch, rows), with those made one axis of cases."""
     params = {

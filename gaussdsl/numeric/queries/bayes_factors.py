@@ -154,9 +154,8 @@ def _block_response(normal: GaussianPosterior, observed: Mapping[str, int]) -> I
     system, priors, data = normal.system, [], []
     for name, cols in system.flat.items():
         amounts = np.random.default_rng(list(name.encode())).uniform(1, 2, (1, len(cols)))  # seeded by name
-        priors.append(
-            Rows(len(cols), [Entries(np.ones((1, 1, 1)), cols[:, None])], amounts, np.zeros((1, 1)))
-        )
+        pin = Entries(np.ones((1, 1, 1)), cols[:, None])
+        priors.append(Rows(len(cols), [pin], amounts, np.zeros((1, 1))))
     for piece, rows in zip(system.pieces, normal.equations.rows, strict=True):
         terms = [Entries(term.coef[:1], term.cols) for term in rows.terms]
         homogeneous = Rows(rows.count, terms, np.zeros((1, 1)), np.ones((1, 1)))

@@ -12,9 +12,9 @@ from gaussdsl.binding.evaluation import affine
 from gaussdsl.errors import GaussError, UnsolvableError
 from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.continuous import LOG_NORMAL, NORMAL, STUDENT_T
-from gaussdsl.numeric.marginals.sampled import Empirical
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked
 from gaussdsl.numeric.marginals.sums import Stretched, Sum
+from gaussdsl.numeric.queries.empirical import Empirical
 from gaussdsl.numeric.queries.interval_arithmetic import tailed_interval
 from gaussdsl.numeric.queries.linear_combinations import LinearCombination
 from gaussdsl.numeric.queries.probabilities import Indicator, indicator_law

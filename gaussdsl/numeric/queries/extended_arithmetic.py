@@ -22,7 +22,6 @@ from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.numeric.queries.ancestral import EXTREME_LOG
 from gaussdsl.numeric.queries.record_arrays import NoRule, RecordArray, RecordEvaluator
 from gaussdsl.program import Program
 from gaussdsl.program.identities import is_ill_conditioned
@@ -31,6 +30,7 @@ TAIL_BITS = 26  # a term that is this much smaller than another is kept in the t
 CANCELLED_BITS = 48  # a sum that is this much smaller than its terms is only their rounding
 HUGE = 1e300  # the exponent of infinity, and minus that of 0
 LEAST_EXPONENT = -1074  # of any float
+EXTREME_LOG = 30  # exp(-30) keeps only three digits when it is added to 1
 LOG_2 = np.log(2)
 NUMBERS_AT_ONCE = 50_000  # few enough to stay in the cache
 MILDER_PRIORS = "use priors that are less extreme, such as Gamma(1/2, 0.001) or Beta(1/2, 1/2)"
@@ -276,16 +276,14 @@ def recompute_extreme_draws(
     try:
         for draws in np.split(again, range(step, len(again), step)):
             values = {each: extended(each, draws) for each in inputs}
-            found[draws] = Extended.of(
-                RecordEvaluator(bound.evaluator, values, Extended).array(name)
-            ).rounded()
+            value = RecordEvaluator(bound.evaluator, values, Extended).array(name)
+            found[draws] = Extended.of(value).rounded()
     except NoRule:
         pass  # the floats stand
     except PrecisionLost:
-        cause = (
-            f"{name} hangs on differences between draws that are too small or too large for floating point"
-        )
-        raise UnsolvableError(cause, program.variables[name].statements[0].span, MILDER_PRIORS) from None
+        span = program.variables[name].statements[0].span
+        cause = "hangs on differences between draws that are too small or too large for floating point"
+        raise UnsolvableError(f"{name} {cause}", span, MILDER_PRIORS) from None
     return found
 
 

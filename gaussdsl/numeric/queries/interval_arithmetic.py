@@ -128,17 +128,15 @@ class TailedInterval(RecordArray):
         low, high = self.low + other.low, self.high + other.high
         lower = np.minimum(self.lower_tail, other.lower_tail)
         upper = np.minimum(self.upper_tail, other.upper_tail)
+        at_low = _both_index(self.low_index, other.low_index, independent)
+        at_high = _both_index(self.high_index, other.high_index, independent)
         return self.made(
             self,
             other,
             low=low,
             high=high,
-            low_index=np.where(
-                np.isinf(low), lower, _both_index(self.low_index, other.low_index, independent)
-            ),
-            high_index=np.where(
-                np.isinf(high), upper, _both_index(self.high_index, other.high_index, independent)
-            ),
+            low_index=np.where(np.isinf(low), lower, at_low),
+            high_index=np.where(np.isinf(high), upper, at_high),
             rate=_product_index(self.rate, other.rate, independent),
             sharp=self.sharp & other.sharp & independent,
             dense=self.dense & other.dense & independent,
@@ -316,9 +314,8 @@ def _inputs(query: DerivedQuery) -> dict[str, Floats]:
     for name in unknown:
         interval = _of_variable(bound, query.all_parts, name)
         bits = np.where(clusters[name] < 0, 0, 1 << clusters[name] % CLUSTER_BITS)
-        values[name] = interval.replace(
-            clusters=np.resize(np.bitwise_or.reduce(bits, axis=1), interval.shape)
-        )
+        read_bits = np.bitwise_or.reduce(bits, axis=1)
+        values[name] = interval.replace(clusters=np.resize(read_bits, interval.shape))
     return values
 
 
@@ -402,7 +399,6 @@ class _CappingShares(Evaluation):
         if isinstance(value, TailedInterval) and (terms := share_terms(node, self.layout.program)):
             intervals = (TailedInterval.of(affine.offset_of(self.value(term, scope))) for term in terms)
             if all((interval.low >= 0).all() for interval in intervals):
-                return value.replace(
-                    high=value.high.clip(max=1), high_index=0, sharp=False, exponential=False
-                )
+                high = value.high.clip(max=1)
+                return value.replace(high=high, high_index=0, sharp=False, exponential=False)
         return value

@@ -50,9 +50,8 @@ def covariance(
     Functions of fitted values have, among themselves, the covariance of their estimates.
     """
     sizes = [len(marginal.elements) for marginal in marginals]
-    limits.require(
-        sum(sizes), limits.COVARIANCE, "elements in one covariance matrix", fix="infer fewer of them"
-    )
+    fix = "infer fewer of them"
+    limits.require(sum(sizes), limits.COVARIANCE, "elements in one covariance matrix", fix=fix)
     index = [f"{m.name}[{at}]" if m.axes else m.name for m in marginals for at in m.index()]
     if not index:
         return Covariance(index, np.zeros(0), Spread(np.zeros((0, 0))), "exact")

@@ -92,9 +92,8 @@ class ClosedFormRun:
         if are_dependent or len(term.coef) * count * width > MAX_DENSE:
             raise NoClosedForm
         weights = np.zeros((len(term.coef), count, len(cases), side))
-        np.add.at(
-            np.moveaxis(weights, 0, -1), (rows, case_of_entry, cols % side), term.coef[:, rows, slots].T
-        )
+        places = rows, case_of_entry, cols % side
+        np.add.at(np.moveaxis(weights, 0, -1), places, term.coef[:, rows, slots].T)
 
         law = picked(self.law, slice(None), cases)
         with np.errstate(invalid="ignore"):
@@ -273,9 +272,8 @@ class LinearCombination:
         mean, entries, clusters_read = self.offset, self.entries(), set[int]()
         for run in self.runs:
             term = _within(run, *entries)
-            if not (
-                isinstance(run, GaussianRun) and run.normal.student
-            ):  # a t is uncorrelated with its scale
+            is_student = isinstance(run, GaussianRun) and run.normal.student
+            if not is_student:  # a t is uncorrelated with its scale
                 clusters = np.unique(run.clusters[term.cols[term.cols >= 0]]).tolist()
                 if not clusters_read.isdisjoint(clusters):
                     raise NoClosedForm

@@ -14,8 +14,8 @@ from gaussdsl.families.continuous import GAMMA
 from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.families.law import least_exact
 from gaussdsl.numeric.marginals.scalar_sums import has_atoms
-from gaussdsl.numeric.marginals.segments import NoClosedForm
-from gaussdsl.numeric.marginals.sums import below, negated
+from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm
+from gaussdsl.numeric.marginals.sums import below
 from gaussdsl.numeric.queries.linear_combinations import ClosedFormRun, LinearCombination
 from gaussdsl.numeric.queries.query import DerivedQuery
 from gaussdsl.numeric.queries.sampling import DRAWS
@@ -60,9 +60,8 @@ def _averaged(query: DerivedQuery, node: Expr) -> Indicator:
     def at(points: Floats) -> Floats:
         return _conditional(query.at(points), tests)[0]
 
-    cost = (
-        POINT_COST + query.lattice_part.cost + known.shape[-1] * (1 if method == "exact" else QUADRATURE_COST)
-    )
+    element_cost = 1 if method == "exact" else QUADRATURE_COST
+    cost = POINT_COST + query.lattice_part.cost + known.shape[-1] * element_cost
     with suppress(GaussError):
         probability, error = mean_probabilities(query.lattice, at, known, cost)
         if error.max() <= MONTE_CARLO_ERROR:
@@ -81,8 +80,8 @@ def _conditional(query: DerivedQuery, tests: SignTests) -> tuple[Floats, str]:
         events = list(map(_SignTest, differences, tests.ops))
         first = events[0]
         if len(events) == 2:
-            probability = _outside(*events) if tests.complement else _between(*events)
             guide = first.fails()
+            probability = np.minimum(guide + events[1].fails(), 1) if tests.complement else _between(*events)
         elif first.op in ("==", "!="):
             probability, guide = first.equality()
         else:
@@ -114,12 +113,10 @@ class _SignTest:
 
     def _tail(self, op: str) -> Floats:
         """P(difference op 0), for an inequality."""
-        found = []
+        sign, found = 1 if op in ("<", "<=") else -1, []
         for rows, addends in self.groups:
-            if op in ("<", "<="):
-                probability, method = below(addends, self.limit[:, rows], strict=op == "<")
-            else:
-                probability, method = below(negated(addends), -self.limit[:, rows], strict=op == ">")
+            signed = [Addend(addend.law, sign * addend.coef) for addend in addends]
+            probability, method = below(signed, sign * self.limit[:, rows], strict=op in ("<", ">"))
             found.append(probability)
             self.method = least_exact([self.method, method])
         return self._gathered(found)
@@ -146,13 +143,8 @@ class _SignTest:
         return whole
 
 
-def _outside(a: _SignTest, b: _SignTest) -> Floats:
-    """The probability that a quantity passes either end of an interval."""
-    return np.minimum(a.fails() + b.fails(), 1)
-
-
 def _between(a: _SignTest, b: _SignTest) -> Floats:
-    """That it passes neither. Where that is small, it is the difference of the two small tails."""
+    """The probability of an interval. Where that is small, it is the difference of the two small tails."""
     probability = 1 - a.fails() - b.fails()
     if (probability < SMALL).any():
         probability = np.where(a.fails() > b.fails(), a.holds() - b.fails(), b.holds() - a.fails())

@@ -80,9 +80,8 @@ class Result:
         """What is reported: any predictions, and then what `infer` lists, or else all that is unknown."""
         bound, program = self.bound, self.bound.program
         predicted = bound.missing if bound.dataset.forecast else ()
-        inferred = [
-            self._elements[name].name if name in self._elements else name for name in program.inferred
-        ]
+        elements = self._elements
+        inferred = [elements[name].name if name in elements else name for name in program.inferred]
         names = inferred or [name for name in program.variables if _is_reported(bound, name)]
         known = {*bound.observed, *program.fits} - bound.missing.keys()
         return tuple(name for name in dict.fromkeys([*predicted, *names]) if name not in known)
@@ -186,6 +185,14 @@ class UnknownName(GaussError, KeyError):
     """A name that a posterior does not have."""
 
     __str__ = GaussError.__str__
+
+
+def raw_estimates(result: Result, name: str) -> Floats:
+    """What each element's own data says with no prior, flat; NaN where no observation bears on it."""
+    for part in result.parts:
+        if name in part.part.names and (estimates := part.raw_estimate(name)) is not None:
+            return estimates
+    return np.full(math.prod(result.bound.layout.shape(name)), np.nan)
 
 
 def _is_reported(bound: Bound, name: str) -> bool:

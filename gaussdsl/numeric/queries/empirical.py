@@ -5,12 +5,12 @@ estimated from the largest draws as Zhang and Stephens (2009) do.
 """
 
 import math
-from typing import Protocol
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.families.law import Law, Points
+from gaussdsl.numeric.queries.interval_arithmetic import TailedInterval
 
 NO_MEAN, NO_VARIANCE = 0.87, 0.42  # the shapes 1 and 1/2, less two standard errors of an estimate
 UNRELIABLE = 0.7  # the shape past which the draws say little of a variance that is known to exist
@@ -21,34 +21,12 @@ OUTERMOST = 10  # draws at each end, which are checked for making nearly all the
 KERNEL_STEPS, STEPS_PER_IQR = 6, 24  # the density's kernel reaches 6/24 of the interquartile range each way
 
 
-class KnownRange(Protocol):
-    """What the form of a quantity tells of each of its elements, before any draw."""
-
-    @property
-    def low(self) -> Floats: ...
-
-    @property
-    def high(self) -> Floats: ...
-
-    @property
-    def order(self) -> Floats:
-        """The moments below this order exist."""
-
-    @property
-    def sharp(self) -> Mask:
-        """Whether no higher moment does."""
-
-    @property
-    def exponential(self) -> Mask:
-        """Whether it is built on an exponential, whose moments are set by rare draws."""
-
-
 class Empirical(Law):
     """`values` has the axes (draws, elements). `known` is their exact mean and variance, or their range."""
 
     method = "draws"
 
-    def __init__(self, values: Floats, known: tuple[Floats, Floats] | KnownRange) -> None:
+    def __init__(self, values: Floats, known: tuple[Floats, Floats] | TailedInterval) -> None:
         self.shape, self._sorted = values.shape[1:], np.sort(values, axis=0)
         self.discrete = bool((values == np.round(values)).all())
         if isinstance(known, tuple):
@@ -77,7 +55,7 @@ class Empirical(Law):
 
 
 @np.errstate(all="ignore")
-def _estimates(values: Floats, ordered: Floats, known: KnownRange) -> tuple[Floats, Floats, Floats]:
+def _estimates(values: Floats, ordered: Floats, known: TailedInterval) -> tuple[Floats, Floats, Floats]:
     """The mean, the variance and the mean's standard error; NaN where they do not exist or cannot be told.
 
     Where a few draws make nearly all the spread, others that were not drawn may matter as much. So, as
@@ -98,7 +76,7 @@ def _estimates(values: Floats, ordered: Floats, known: KnownRange) -> tuple[Floa
     return np.where(has_mean & np.isfinite(mean), mean, np.nan), var, se
 
 
-def _moments_exist(ordered: Floats, known: KnownRange, trusted: Mask) -> tuple[Mask, Mask]:
+def _moments_exist(ordered: Floats, known: TailedInterval, trusted: Mask) -> tuple[Mask, Mask]:
     """Whether the mean and the variance exist, and can be estimated from the draws.
 
     The draws' tails judge only what `known` leaves open, and what is not `trusted` because it may lie in
