@@ -161,3 +161,10 @@ def test_a_product_of_log_normals_is_log_normal():
     assert (s.family, s.method, s.mean, s.sd) == ("LogNormal", "exact", approx(law.mean()), approx(law.std()))
     assert ask(f"{text}; s = r > 1e6").mean == approx(law.sf(1e6))
     assert ask(f"{text}; s = -3*a*b").method == "draws"
+
+
+@pytest.mark.parametrize("quantity", ["a", "a - b", "a*b", "(a > 1) + k", "k + 2*j"])
+def test_a_level_outside_0_and_1_has_no_quantile(quantity):
+    priors = "a ~ Gamma(3, 2); b ~ Beta(2, 3); k ~ Poisson(3); j ~ Poisson(2)"
+    s = gaussdsl.model(f"{priors}; s = {quantity}").run()["s"]
+    assert np.isnan([s.quantile(95), s.quantile(-1)]).all()

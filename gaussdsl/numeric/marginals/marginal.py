@@ -189,7 +189,7 @@ class Marginal:
         return self._shaped(standard_error, 0) if self.has_se else None
 
     def quantile(self, q: float) -> Numbers:
-        return self._shaped(lambda law: law.quantile(q))
+        return self._shaped(lambda law: law.quantile(q) if 0 <= q <= 1 else np.full(law.shape, np.nan))
 
     def interval(self, level: float = 0.95) -> tuple[Numbers, Numbers]:
         """The equal-tailed credible interval."""
