@@ -1,23 +1,10 @@
 """The few parameters that are not conjugate. docs/numerics.md describes the methods and their limits.
 
-`fit*` chooses them by maximum marginal likelihood, and `quadrature*` integrates them out on a lattice.
+`fit` chooses them by maximum marginal likelihood, and `quadrature*` integrates them out on a lattice.
 Both evaluate an `objective`, and find its modes with the `optimiser` from the points that `starts` proposes.
 """
 
-from gaussdsl.numeric.hyper.fit import maximise
-from gaussdsl.numeric.hyper.fit_surface import FittedParameter, Maximum, ScaledEvidence
-from gaussdsl.numeric.hyper.quadrature import integrate
-from gaussdsl.numeric.hyper.quadrature_density import IntegratedScalar
-from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
+from gaussdsl.numeric.hyper.fit import Maximum
 from gaussdsl.numeric.hyper.quadrature_mixture import Mixture
 
-__all__ = [
-    "FittedParameter",
-    "IntegratedScalar",
-    "Lattice",
-    "Maximum",
-    "Mixture",
-    "ScaledEvidence",
-    "integrate",
-    "maximise",
-]
+__all__ = ["Maximum", "Mixture"]

@@ -4,59 +4,203 @@ When the variances have a common scale, that is profiled out. One coordinate, th
 and the other variances are measured against it.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cmp_to_key, partial
 from itertools import product
+from math import inf
+from typing import Literal
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
-from gaussdsl.errors import NotComputable
+from gaussdsl.errors import NoFeasiblePoint, NotComputable, Span, UnsolvableError
 from gaussdsl.limits import FITTED, require
-from gaussdsl.numeric.hyper.fit_surface import (
-    GIVE_RANGE,
-    TIED,
-    EvidenceFunction,
-    FittedParameter,
-    Maximum,
-    Surface,
-    estimates,
-    tied_modes,
-)
-from gaussdsl.numeric.hyper.objective import support_bound
+from gaussdsl.numeric.hyper.objective import INFEASIBLE, Objective, support_bound
 from gaussdsl.numeric.hyper.optimiser import (
     Mode,
-    Search,
+    SearchSpace,
     highest_first,
     indices,
     newton,
     noise,
+    optimise,
     run,
     together,
 )
 from gaussdsl.numeric.hyper.starts import (
     LineScan,
     Proposals,
+    kronecker,
     locate,
     log_scan,
     multistart,
-    no_proposals,
     starts_from_mode,
 )
-from gaussdsl.progress import progress
+from gaussdsl.numeric.marginals.transforms import IntervalTransform
+from gaussdsl.progress import Advance, progress
 
+ROUNDING = 1e-28  # a variance this far below the data's own is the square of a rounding error
+TIED = 1e-5  # a difference in log evidence within which two maxima are equally high
 ROUNDS = 20  # the most times that a mode is replaced
 RUNAWAY = 200  # on the log scale: a search that ends unconverged past here was heading for infinity
+GIVE_RANGE = "give it a range, as in fit {} in 0..10; or in place of the fit, a value or a prior"
 NOT_CONVERGED = "the fit of {} did not converge"
 UNBOUNDED = "found no maximum of the evidence: it keeps rising as {} nears infinity or an invalid value"
 RIDGE = "found no single maximum of the evidence: it stays level, or keeps rising, as {} move together"
+
+
+@dataclass(frozen=True)
+class FittedParameter:
+    """A constant to fit. To multiply each that has a `power` by s^power multiplies every variance by s."""
+
+    name: str
+    kind: Literal["positive", "real", "range", "covariance"]
+    low: float = -inf
+    high: float = inf
+    side: int = 0  # of a covariance matrix
+    power: float | None = None
+    guess: float | None = None
+    span: Span | None = None
+    is_period: bool = False  # whose aliases crowd towards 0, so that the longest is the one to show
+
+    @property
+    def support(self) -> IntervalTransform:
+        """Of each coordinate. Those of a covariance are its Cholesky factor's entries, of either sign."""
+        if self.kind == "range":
+            return IntervalTransform(self.low, self.high)
+        return IntervalTransform(0.0) if self.kind == "positive" else IntervalTransform()
+
+    @property
+    def start(self) -> Floats:
+        if self.kind == "covariance":
+            return np.sqrt(self.guess or 1.0) * np.eye(self.side)[np.tril_indices(self.side)]
+        return np.array([self.support.start(self.guess)])
+
+    def value(self, u: Floats) -> Floats:
+        if self.kind != "covariance":
+            return self.support.value(u[:, 0])
+        factor = np.zeros((len(u), self.side, self.side))
+        factor[:, *np.tril_indices(self.side)] = u
+        return factor @ factor.transpose(0, 2, 1)
+
+
+@dataclass(frozen=True)
+class ScaledEvidence:
+    """With every variance times s, the log evidence is log + squares/2 - dof/2 log s - squares/(2s)."""
+
+    log: Floats
+    dof: Floats | float = 0.0  # these two are read only if some unknown has a power
+    squares: Floats | float = 0.0
+
+
+EvidenceFunction = Callable[[dict[str, Floats]], ScaledEvidence]  # of a batch of values of each unknown
+
+
+def space_of(owners: Sequence[FittedParameter], cost: float) -> SearchSpace:
+    """With a free coordinate for each of these."""
+    closed, d = np.array([each.support.closed for each in owners]), len(owners)
+    return SearchSpace(closed[:, 0] | closed[:, 1], np.ones(d), np.ones(d, bool), closed, cost)
+
+
+class Surface(Objective):
+    """The log evidence over all the unknowns' coordinates, profiled over their common scale s if any."""
+
+    def __init__(
+        self, evidence: EvidenceFunction, unknowns: Sequence[FittedParameter], cost: float, advance: Advance
+    ) -> None:
+        self.evidence, self.unknowns = evidence, unknowns
+        self.start = np.concatenate([unknown.start for unknown in unknowns])
+        self.owner = np.repeat(np.arange(len(unknowns)), [len(unknown.start) for unknown in unknowns])
+        owners = [unknowns[k] for k in self.owner.tolist()]  # the unknown of each coordinate
+        super().__init__([(each.name, each.span) for each in owners], cost, advance)
+        self.powers = np.array([each.power or 0.0 for each in owners])
+        self.in_matrix = np.array([each.kind == "covariance" for each in owners])
+        self.axes, self.space = np.eye(len(owners), dtype=bool), space_of(owners, self.cost)
+        self.modes: list[Mode] = []  # all that `optimise` has found
+        self._seen: dict[bytes, list[float]] = {}  # the profile at each point
+        self._best, self._best_scale = -inf, 1.0
+
+    def __call__(self, points: Floats) -> Floats:
+        return self.profile(points)[0]
+
+    def profile(self, points: Floats) -> Floats:
+        """(3, n): the log evidence, the best s and the degrees of freedom. No point is evaluated twice."""
+        keys = [point.tobytes() for point in points]
+        fresh = {key: k for k, key in enumerate(keys) if key not in self._seen}
+        if fresh:
+            new = points[list(fresh.values())]
+            found = self._evaluate(new, np.full(len(new), self._best_scale))
+            # Far from the best s, log + squares/2 loses its digits by cancellation.
+            cancelled = np.isfinite(found[0]) & (found[1] > 1e3 * self._best_scale)
+            if cancelled.any():
+                found[:, cancelled] = self._evaluate(new[cancelled], found[1, cancelled])
+            self._seen.update(zip(fresh, found.T.tolist(), strict=True))
+            best = found[0].argmax()
+            if found[0, best] > self._best:
+                self._best, self._best_scale = found[:2, best]
+        return np.array([self._seen[key] for key in keys]).reshape(-1, 3).T
+
+    def values(self, points: Floats, scale: Floats | float = 1.0) -> dict[str, Floats]:
+        values = {}
+        for k, unknown in enumerate(self.unknowns):
+            value = unknown.value(points[:, self.owner == k])
+            values[unknown.name] = (value.T * scale**unknown.power).T if unknown.power else value
+        return values
+
+    def best_values(self, u: Floats) -> dict[str, Floats]:
+        """The unknowns at one point, with its best s."""
+        return {name: value[0] for name, value in self.values(u[None], self.profile(u[None])[1]).items()}
+
+    def optimise(self, *starts: Floats, iterations: int = 200) -> list[Mode]:
+        modes = optimise(self, starts, self.space, tolerance=1e-4, iterations=iterations)
+        self.modes += modes
+        return modes
+
+    def optimise_holding(self, *starts: tuple[Floats, Mask]) -> list[Mode]:
+        """Points of the profile likelihood, each from a start with some of its coordinates held."""
+        searches = (newton(u, self.space.holding(held), tolerance=5e-4, iterations=25) for u, held in starts)
+        return run(together(searches), self)
+
+    def perfect_fit(self) -> UnsolvableError:
+        cause = "the evidence has no maximum: the model matches the data exactly, so it grows as {} shrinks"
+        return self.refuse(cause, self.powers != 0, "give the noise a known variance, or a prior")
+
+    def _evaluate(self, points: Floats, scale: Floats) -> Floats:
+        return np.hstack([self._profiled(points[rows], scale[rows]) for rows in self.batches(len(points))])
+
+    def _profiled(self, points: Floats, scale: Floats) -> Floats:
+        """Evaluate at `scale`, and go on to the best one, which is squares/dof times that."""
+        evidence = self.evidence(self.values(points, scale))
+        log = np.broadcast_to(np.asarray(evidence.log, float), scale.shape)
+        self.met_nan |= bool(np.isnan(log).any())
+        if not self.powers.any():
+            return np.stack([np.where(log < inf, log, -inf), scale, np.full(len(points), inf)])
+        dof, squares = np.broadcast_arrays(evidence.dof, evidence.squares, log)[:2]
+        if (np.isfinite(log) & (dof > 0) & (squares == 0) & np.isfinite(points).all(axis=1)).any():
+            raise self.perfect_fit()
+        s = np.where(dof > 0, squares / dof, 1.0)
+        log = log + squares / 2 - dof / 2 * (np.log(s) + 1)
+        return np.stack([np.where(log < inf, log, -inf), scale * s, dof])
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """The maximum marginal likelihood estimates, by name."""
+
+    values: dict[str, Floats]
+    errors: dict[str, Floats]  # standard errors; NaN on a boundary
+    boundary: tuple[str, ...]  # at 0, at the end of a range, or singular
+    evaluations: int
+    root: dict[str, Floats]  # along a new first axis, the columns of a root of the values' joint covariance
+    ties: list[dict[str, Floats]]  # the values at other maxima that are as high
 
 
 def maximise(
     evidence: EvidenceFunction,
     unknowns: Sequence[FittedParameter],
     cost: float,
-    propose: Proposals = no_proposals,
+    propose: Proposals | None = None,
 ) -> Maximum:
     """The values of `unknowns` with the greatest evidence. `cost` is the work of one evaluation."""
     count = sum(each.side * (each.side + 1) // 2 if each.kind == "covariance" else 1 for each in unknowns)
@@ -72,11 +216,11 @@ def maximise(
                 _change_reference(surface, mode)
                 or _try_closed_ends(surface, mode)
                 or _try_other_basins(surface, mode, propose)
-                or verify_optimum(surface, mode)
-                or tied_modes(surface, mode)[0]
+                or _verify_optimum(surface, mode)
+                or _tied_modes(surface, mode)[0]
             )
             if better is mode:
-                return estimates(surface, mode)
+                return _estimates(surface, mode)
             mode = better
         raise surface.refuse(NOT_CONVERGED, surface.space.free, GIVE_RANGE)
 
@@ -85,7 +229,7 @@ def _locate_start(surface: Surface) -> None:
     """Choose the reference, and move the start to where every other unknown affects the evidence."""
     space, u = surface.space, surface.start
     which = ~surface.in_matrix | (u != 0)
-    if surface(u[None])[0] > -np.inf and space.expensive:  # a ratio of variances is near enough to 1
+    if surface(u[None])[0] > -inf and space.expensive:  # a ratio of variances is near enough to 1
         which &= ~space.logs | (surface.powers == 0)
     if surface.powers.any():
         scaled = np.flatnonzero((surface.powers != 0) & (space.logs | (u != 0)))
@@ -107,10 +251,11 @@ def _first_mode(surface: Surface) -> Mode:
     else:
         modes = surface.optimise(surface.start, *run(multistart(surface.start, surface.space), surface))
     best = max(mode.log_density for mode in modes)
-    if best == -np.inf:
-        raise surface.infeasible(surface.space.free, "give a range that is valid, as in `fit x in 0..10`")
+    if best == -inf:
+        fix = "give a range that is valid, as in `fit x in 0..10`"
+        raise surface.refuse(INFEASIBLE, surface.space.free, fix, NoFeasiblePoint)
     highest = [mode for mode in modes if mode.log_density >= best - 1e3 * noise(best)]
-    return tied_modes(surface, max(highest, key=lambda mode: mode.converged))[0]
+    return _tied_modes(surface, max(highest, key=lambda mode: mode.converged))[0]
 
 
 def _cut_to_support(surface: Surface, mode: Mode) -> list[FittedParameter] | None:
@@ -127,9 +272,6 @@ def _bounded(surface: Surface, u: Floats, k: int, side: int) -> FittedParameter 
     """Unknown k, cut at a bound on this side of `u` that is fixed, and at which the evidence is finite."""
     unknown, scale = surface.unknowns[k], surface.space.step_scale(u)
 
-    def value_at(point: Floats) -> float:
-        return float(surface.values(point[None])[unknown.name][0])
-
     def log_evidence(x: Floats | float, others: Floats = u[None]) -> Floats:
         return surface.evidence(surface.values(others) | {unknown.name: np.full(len(others), x)}).log
 
@@ -138,14 +280,15 @@ def _bounded(surface: Surface, u: Floats, k: int, side: int) -> FittedParameter 
     beyond = probes[np.isinf(surface(probes))]
     if not len(beyond):
         return None
-    bound, outside = support_bound(lambda x: log_evidence(x) > -np.inf, value_at(u), value_at(beyond[0]), 2)
+    here, there, guess = unknown.support.value(np.array([u, beyond[0], u - move / 9])[:, k])
+    bound, outside = support_bound(lambda x: log_evidence(x) > -inf, here, there, parts=2)
     shifts = np.kron(np.outer([-1, 1], np.logspace(-12, 40, 105)).reshape(-1, 1), np.diag(scale))
-    is_fixed = np.all(log_evidence(outside, u + shifts) == -np.inf)
+    is_fixed = np.all(log_evidence(outside, u + shifts) == -inf)
     at_bound, inside = log_evidence(bound), log_evidence(bound - side * 1e-9 * abs(bound))
     if not (is_fixed and bound and abs(at_bound - inside) < 1e-6 * (1 + abs(at_bound))):
         return None
     low, high = (unknown.support.low, float(bound)) if side > 0 else (float(bound), unknown.support.high)
-    return replace(unknown, kind="range", low=low, high=high, guess=value_at(u - move / 9))
+    return replace(unknown, kind="range", low=low, high=high, guess=float(guess))
 
 
 def _change_reference(surface: Surface, mode: Mode, share: float = 0.99) -> Mode | None:
@@ -173,14 +316,14 @@ def _change_reference(surface: Surface, mode: Mode, share: float = 0.99) -> Mode
 def _try_closed_ends(surface: Surface, mode: Mode) -> Mode | None:
     """Optimise from a closed end of an uncertain coordinate, if that end is as high as the mode."""
     uncertain = np.argwhere(surface.space.closed & (mode.errors > 3)[:, None])
-    ends = [np.where(surface.axes[k], np.inf if upper else -np.inf, mode.u) for k, upper in uncertain]
+    ends = [np.where(surface.axes[k], inf if upper else -inf, mode.u) for k, upper in uncertain]
     values = surface(np.array(ends))
     if not ends or values.max() < mode.log_density - 10 * noise(mode.log_density):
         return None
     return surface.optimise(ends[values.argmax()])[0]
 
 
-def _try_other_basins(surface: Surface, mode: Mode, propose: Proposals) -> Mode | None:
+def _try_other_basins(surface: Surface, mode: Mode, propose: Proposals | None) -> Mode | None:
     """The best mode in another basin, if it is higher."""
     space = surface.space
     if surface.in_matrix.any() or (surface.powers.all() and space.expensive):
@@ -194,7 +337,7 @@ def _try_other_basins(surface: Surface, mode: Mode, propose: Proposals) -> Mode 
     return found[0] if found and found[0].log_density > tied else None
 
 
-def verify_optimum(surface: Surface, mode: Mode) -> Mode | None:
+def _verify_optimum(surface: Surface, mode: Mode) -> Mode | None:
     """A higher mode, if there is one along an axis or a ridge. An error if the maximum is not one point."""
     space, u = surface.space, mode.u
     if surface.met_nan and not mode.converged:
@@ -239,7 +382,7 @@ def _require_descent(surface: Surface, mode: Mode, scans: dict[int, LineScan]) -
     space, floor = surface.space, mode.log_density - 100 * noise(mode.log_density)
     flat, unbounded = np.zeros((2, len(mode.u)), bool)
     for k, scan in scans.items():
-        level = scan.values[scan.values > -np.inf] >= floor
+        level = scan.values[scan.values > -inf] >= floor
         flat[k] = len(level) > 1 and level.all()
         if space.logs[k]:
             unbounded[k] = np.isfinite(mode.u[k]) and (level[-1] or level[0])
@@ -263,17 +406,16 @@ def _follow_ridges(surface: Surface, mode: Mode, scans: dict[int, LineScan]) -> 
     space, held = surface.space, []
     for k, scan in scans.items():  # hold it where the evidence has dropped by about 1/2
         drops = mode.log_density - scan.values
-        lower = np.flatnonzero((drops > 1e-3) & (drops < np.inf))
+        lower = np.flatnonzero((drops > 1e-3) & (drops < inf))
         if len(lower):
-            held.append((k, scan.points[lower[np.abs(np.log(drops[lower] / 0.5)).argmin()]]))
+            held.append((scan.points[lower[np.abs(np.log(drops[lower] / 0.5)).argmin()]], surface.axes[k]))
     well_conditioned = mode.converged and mode.curvature.min(initial=1) > 0.1 and mode.inflation < 10
     if mode.active.any() and not (space.expensive and well_conditioned):
         k, direction = mode.flattest(space)
-        held += [(k, mode.u + side * direction) for side in (-0.5, 0.5)]
+        held += [(mode.u + side * direction, surface.axes[k]) for side in (-0.5, 0.5)]
 
     slack = 3e3 * noise(mode.log_density)
-    profiles = run(together(_profile(surface, start, surface.axes[k]) for k, start in held), surface)
-    for other in highest_first(profiles):
+    for other in highest_first(surface.optimise_holding(*held)):
         if other.log_density > mode.log_density + slack:
             return surface.optimise(other.u)[0]
         moved = _moved_unknowns(surface, mode, other)
@@ -285,15 +427,11 @@ def _follow_ridges(surface: Surface, mode: Mode, scans: dict[int, LineScan]) -> 
     return None
 
 
-def _profile(surface: Surface, start: Floats, held: Mask) -> Search[Mode]:
-    return newton(start, surface.space.holding(held), tolerance=5e-4, iterations=25)
-
-
 def _profile_dips(surface: Surface, mode: Mode, other: Mode, depth: float) -> bool:
     """Whether a valley of this depth parts a mode from another that was found with a coordinate held."""
     if not (mode.converged and np.isfinite(mode.u - other.u).all()):
         return False
-    between = run(_profile(surface, mode.u + 0.38 * (other.u - mode.u), ~other.active), surface)
+    (between,) = surface.optimise_holding((mode.u + 0.38 * (other.u - mode.u), ~other.active))
     return between.converged and between.log_density < mode.log_density - depth
 
 
@@ -310,3 +448,100 @@ def _moved_unknowns(surface: Surface, mode: Mode, other: Mode) -> Mask:
             unit = np.outer(sds, sds)
         moved[surface.owner == k] = (np.abs(ours - theirs) > 0.02 * unit).any()
     return moved
+
+
+# The estimates at the maximum, and its ties
+
+
+def _estimates(surface: Surface, mode: Mode) -> Maximum:
+    """The values at a mode, with standard errors by the delta method on the differences of its stencil.
+
+    A profiled log s is independent of the rest, with the variance 2/dof.
+    """
+    ties = [surface.best_values(other.u) for other in _tied_modes(surface, mode) if other is not mode]
+    u, singular = _lowest_ranks(surface, mode)
+    values, dof = surface.best_values(u), surface.profile(u[None])[2, 0]
+    if dof <= 0:
+        raise surface.refuse("there are too few data to determine {}", surface.powers != 0, GIVE_RANGE)
+    vanishing = [
+        each.guess and np.max(values[each.name] / each.guess) ** (1 / each.power) < ROUNDING
+        for each in surface.unknowns
+        if each.power
+    ]
+    if vanishing and all(vanishing):
+        raise surface.perfect_fit()
+
+    ahead, behind = (surface.values(points, surface.profile(points)[1]) for points in mode.stencil)
+    offsets = (mode.stencil[0] - mode.stencil[1])[:, mode.active]
+    mixing = np.linalg.solve(offsets.T, mode.root[mode.active])
+    if singular:  # its Cholesky factor can turn without changing anything
+        mixing = mixing[:, mode.curvature > 1e-6]
+    root, errors, boundary = {}, {}, []
+    for k, unknown in enumerate(surface.unknowns):
+        name = unknown.name
+        of_scale = np.sqrt(2 / dof) * (unknown.power or 0) * values[name]
+        root[name] = np.concatenate([np.tensordot(mixing.T, ahead[name] - behind[name], 1), of_scale[None]])
+        errors[name] = np.sqrt((root[name] ** 2).sum(axis=0))
+        if name in singular or np.isinf(u[surface.owner == k]).any():
+            boundary.append(name)
+            errors[name] = errors[name] * np.nan
+    return Maximum(values, errors, tuple(boundary), surface.evaluations, root, ties)
+
+
+def _lowest_ranks(surface: Surface, mode: Mode) -> tuple[Floats, list[str]]:
+    """Truncate each covariance's SVD to the lowest rank that loses no evidence, and name those truncated."""
+    names: list[str] = []
+    u, floor = mode.u, surface(mode.u[None])[0] - 100 * noise(mode.log_density)
+    for k, unknown in enumerate(surface.unknowns):
+        if unknown.kind != "covariance":
+            continue
+        own, lower = surface.owner == k, np.tril_indices(unknown.side)
+        factor, errors = np.zeros((2, unknown.side, unknown.side))
+        factor[lower], errors[lower] = u[own], np.where(surface.space.free, mode.widths, u)[own]
+        units = np.abs(errors).max(axis=1, keepdims=True)
+        vectors, sizes, _ = np.linalg.svd(factor / units)  # in standard errors
+        for rank in range(int((sizes > 0.3).sum()), unknown.side):
+            kept, trial = units * vectors * np.where(np.arange(unknown.side) < rank, sizes, 0), u.copy()
+            trial[own] = np.linalg.qr(kept.T)[1].T[lower]
+            if surface(trial[None])[0] >= floor:
+                u, names = trial, [*names, unknown.name]
+                break
+    return u, names
+
+
+def _tied_modes(surface: Surface, mode: Mode) -> list[Mode]:
+    """The mode and each other that was found as high with a valley between, the one nearest to 0 first."""
+    found, floor = [mode], mode.log_density - TIED - 1e3 * noise(mode.log_density)
+    for other in surface.modes:
+        is_tied = other.converged and other.log_density > floor
+        if is_tied and all(_differ(surface, other, each) for each in found):
+            nearest = min(found, key=lambda each: np.nansum(np.abs(each.u - other.u)))
+            first, last = np.nan_to_num([other.u, nearest.u], neginf=-30, posinf=30)  # at a closed end
+            between = first + kronecker(12, 1) * (last - first)  # in step with no period
+            if surface(np.where(other.u == nearest.u, other.u, between)).min() < floor:
+                found.append(other)
+    return sorted(found, key=cmp_to_key(partial(_compare_sizes, surface)))
+
+
+def _differ(surface: Surface, mode: Mode, other: Mode) -> bool:
+    """A covariance is left out, since many Cholesky factors give the same one."""
+    apart = np.abs(mode.u - other.u) > 0.1 * np.maximum(mode.widths, other.widths)
+    return bool((apart & ~surface.in_matrix & (surface.powers == 0)).any())
+
+
+def _compare_sizes(surface: Surface, mode: Mode, other: Mode) -> int:
+    """By the distance from 0 of the values that differ, where positive ones such as variances count last.
+
+    At equal distances, it goes by the first value that is smaller in size, and then the first positive one.
+    """
+    scalars = [each for each in surface.unknowns if each.kind != "covariance"]
+    named = map(surface.best_values, (mode.u, other.u, mode.u + 0.02 * mode.widths))
+    values = np.array([[at[each.name] for each in scalars] for at in named])
+    ours, theirs, beside = np.where([each.is_period for each in scalars], 1 / values, values)
+    slack = np.abs(beside - ours)
+    differ, positive = np.abs(ours - theirs) > slack, np.array([each.kind == "positive" for each in scalars])
+    for group in (differ & ~positive, differ & positive, *np.diag(differ)):
+        gap = np.linalg.norm(ours[group]) - np.linalg.norm(theirs[group])
+        if abs(gap) > np.linalg.norm(slack[group]):
+            return int(np.sign(gap))
+    return int(np.sign(theirs - ours)[differ.argmax()]) if differ.any() else 0

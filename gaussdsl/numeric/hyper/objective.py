@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from gaussdsl.arrays import Floats, Mask
-from gaussdsl.errors import NoFeasiblePoint, Span, UnsolvableError, listed
+from gaussdsl.errors import Span, UnsolvableError, listed
 from gaussdsl.numeric.hyper.optimiser import indices
 from gaussdsl.progress import Advance
 
 BATCH_COST = 2e7  # of a batch that is short enough to keep the progress bar moving
 FLOAT_BITS = 2_100  # halvings that take any interval down to two adjacent floats
+INFEASIBLE = "found no value of {} at which the model is valid and the data are possible"
 
 
 class Objective:
@@ -39,10 +40,6 @@ class Objective:
         spans = dict([self._named[k] for k in indices(which)] or self._named)
         first = next(iter(spans))
         return kind(cause.format(listed(spans)), spans[first], fix.format(first))
-
-    def infeasible(self, which: Mask, fix: str) -> UnsolvableError:
-        cause = "found no value of {} at which the model is valid and the data are possible"
-        return self.refuse(cause, which, fix, NoFeasiblePoint)
 
 
 def support_bound(

@@ -6,7 +6,7 @@ A search yields points (n, d), is sent their log densities (n,), and returns wha
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -28,23 +28,21 @@ def run(search: Search[T], log_density: Function) -> T:
         while True:
             points = search.send(log_density(points))
     except StopIteration as stop:
-        found: T = stop.value
-        return found
+        return cast(T, stop.value)
 
 
 def together(searches: Iterable[Search[T]]) -> Search[list[T]]:
     """Run searches in step, joining their points into one batch."""
-    running = dict(enumerate(searches))
+    running = list(searches)
     found: dict[int, T] = {}
-    replies: dict[int, Floats] = {}
+    replies: dict[int, Any] = dict.fromkeys(range(len(running)))
     while True:
         asked = {}
-        for k, search in list(running.items()):
+        for k, reply in replies.items():
             try:
-                asked[k] = search.send(replies[k]) if replies else next(search)
+                asked[k] = running[k].send(reply)
             except StopIteration as stop:
                 found[k] = stop.value
-                del running[k]
         if not asked:
             return [found[k] for k in sorted(found)]
         values = yield np.concatenate(list(asked.values()))
@@ -134,8 +132,7 @@ class Mode:
     def widths(self) -> Floats:
         """Each coordinate's standard error given the others, or its step scale if that is less."""
         widths = np.zeros(len(self.u))
-        if self.active.any():
-            widths[self.active] = conditional_sds(self.basis[self.active])
+        widths[self.active] = conditional_sds(self.basis[self.active])
         return widths
 
     @property
@@ -169,7 +166,14 @@ def conditional_sds(root: Floats) -> Floats:
     return sds / np.linalg.norm(np.linalg.pinv(root / sds[:, None]), axis=0)
 
 
-def newton(u: Floats, space: SearchSpace, tolerance: float = 1e-4, iterations: int = 100) -> Search[Mode]:
+def optimise(
+    function: Function, starts: Iterable[Floats], space: SearchSpace, tolerance: float, iterations: int
+) -> list[Mode]:
+    """Newton's method from each start."""
+    return run(together(newton(start, space, tolerance, iterations) for start in starts), function)
+
+
+def newton(u: Floats, space: SearchSpace, tolerance: float, iterations: int) -> Search[Mode]:
     """Maximise from `u` until a step is within `tolerance` standard errors. It may reach a closed end.
 
     The differences are taken in a basis that whitens the last Hessian, so the coordinates' units drop out.

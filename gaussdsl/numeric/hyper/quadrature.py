@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from math import prod
 
@@ -11,26 +11,8 @@ import numpy as np
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.limits import INTEGRATED, POINTS, require
 from gaussdsl.numeric.hyper.objective import support_bound
-from gaussdsl.numeric.hyper.optimiser import (
-    EXPENSIVE,
-    Function,
-    Mode,
-    SearchSpace,
-    highest_first,
-    indices,
-    newton,
-    one_hot,
-    run,
-    together,
-)
-from gaussdsl.numeric.hyper.quadrature_density import (
-    Density,
-    IntegratedScalar,
-    Tail,
-    follow_tails,
-    require_proper,
-    set_limits,
-)
+from gaussdsl.numeric.hyper.optimiser import Function, Mode, highest_first, indices, one_hot, optimise, run
+from gaussdsl.numeric.hyper.quadrature_density import Density, IntegratedScalar, require_proper, set_limits
 from gaussdsl.numeric.hyper.quadrature_grid import (
     LatticeGeometry,
     SparseHistogram,
@@ -40,14 +22,7 @@ from gaussdsl.numeric.hyper.quadrature_grid import (
     grid_for,
 )
 from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
-from gaussdsl.numeric.hyper.starts import (
-    Proposals,
-    kronecker,
-    locate,
-    multistart,
-    no_proposals,
-    starts_from_mode,
-)
+from gaussdsl.numeric.hyper.starts import Proposals, kronecker, locate, multistart, starts_from_mode
 from gaussdsl.progress import progress
 
 AGREEMENT = 3e-4  # between two lattices: of the log evidence, and of each mean and sd in posterior sds
@@ -84,7 +59,7 @@ def integrate(
     log_density: Function,
     axes: Sequence[IntegratedScalar],
     cost: float,
-    propose: Proposals = no_proposals,
+    propose: Proposals | None = None,
     moments: bool = True,
 ) -> Lattice:
     """The posterior whose unnormalised log density is given. `cost` is the work of one evaluation.
@@ -99,7 +74,7 @@ def integrate(
             return _summed(density)
         effort = EFFORTS[sum(not axis.discrete for axis in axes)]
         density.require_budget(effort.points)
-        if cost > EXPENSIVE:
+        if density.space.expensive:
             effort = replace(effort, step=max(effort.step, 1), depth=min(effort.depth, 14), imbalance=0.04)
         if not moments:
             effort = replace(effort, moments=(0, 0))
@@ -122,29 +97,26 @@ def _summed(density: Density) -> Lattice:
     return Lattice(density, LatticeGeometry({}, np.eye(d), np.ones(d)), cells, np.ones(kept.sum(), bool))
 
 
+@dataclass
 class _Integration:
     """One attempt with the axes as they stand. Afterwards it serves its lattice as an `Extension`."""
 
-    mode: Mode  # the highest, from which the tails are followed
-
-    def __init__(self, density: Density, effort: Effort, may_cut: bool) -> None:
-        self.density, self.effort, self.may_cut = density, effort, may_cut
-        unit, closed = np.ones(len(density.axes)), np.zeros((len(density.axes), 2), bool)
-        self.space = SearchSpace(density.logs, unit, ~density.discrete, closed, density.cost)
+    density: Density
+    effort: Effort
+    may_cut: bool
 
     def attempt(self) -> Lattice | None:
         """The lattice; or None, having cut or stretched an axis so that the work must start again."""
-        density, space, effort = self.density, self.space, self.effort
-        found = _find_modes(density, space)
-        modes = _open_funnels(density, found, space, effort.depth - 6)
+        density, space, effort = self.density, self.density.space, self.effort
+        found = _find_modes(density)
+        modes = _open_funnels(density, found, effort.depth - 6)
         highest = modes[0]
-        if self.may_cut and not highest.is_curved(space) and _cut_to_support(density, highest.u, space):
+        if self.may_cut and not highest.is_curved(space) and _cut_to_support(density, highest.u):
             return None
-        modes = [_with_widths(density, m, space) for m in modes if m.log_density > highest.log_density - LOW]
-        self.mode = modes[0]
-        set_limits(density, modes, space)
-        require_proper(density, highest, space)
-        if _stretch_long_tails(density, self.mode):
+        modes = [_with_widths(density, m) for m in modes if m.log_density > highest.log_density - LOW]
+        set_limits(density, modes)
+        require_proper(density, highest)
+        if _stretch_long_tails(density, modes[0]):
             return None
         masses = np.array([mode.log_density + mode.log_volume for mode in modes])
         modes = [modes[k] for k in np.argsort(-masses) if masses[k] > masses.max() - effort.depth]
@@ -152,7 +124,7 @@ class _Integration:
 
     def _refine(self, modes: list[Mode], in_funnel: bool) -> Lattice | None:
         """The first lattice that agrees with the one before. The modes come in order of falling mass."""
-        density, space, effort = self.density, self.space, self.effort
+        density, space, effort = self.density, self.density.space, self.effort
         sheared_at = modes[-1] if in_funnel else modes[0]
         grid = grid_for(modes, sheared_at, space, effort.step)
         if in_funnel:  # which fills the whole product of the warps, on each of several lattices
@@ -165,11 +137,11 @@ class _Integration:
             bounded = bounded_axis(grid, cells)
             if bounded is not None:
                 density.require_computed()
-                if self.may_cut and coarser is None and _cut_to_support(density, modes[0].u, space):
+                if self.may_cut and coarser is None and _cut_to_support(density, modes[0].u):
                     return None
                 cells = cut_cells(density, grid, cells, bounded)
             elif len(grid.warps) == 1 or grid.step.min() < 0.4 * effort.step:
-                missed = _missed_modes(density, grid, cells, modes, space)
+                missed = _missed_modes(density, grid, cells, modes)
                 wider = grid_for(modes + missed, sheared_at, space, effort.step) if missed else grid
                 if wider.centres > grid.centres:
                     seeds = np.concatenate([seeds, [mode.u for mode in missed]])
@@ -195,19 +167,13 @@ class _Integration:
         shrink = np.where(imbalance >= 0.2 * imbalance.max(), 0.7, 0.9)
         if len(grid.warps) > 2 and imbalance.max() < 3 * self.effort.imbalance:
             shrink = np.maximum(shrink, 0.8)
-        self.density.require_budget(kept.sum() / shrink[self.space.free].prod())
+        self.density.require_budget(kept.sum() / shrink[self.density.space.free].prod())
         return shrink
-
-    @cached_property
-    def tails(self) -> list[Tail]:
-        with self.density.own_budget("following the tails"):
-            sides = list(product(indices(self.space.free), (0, 1)))
-            return follow_tails(self.density, self.mode, self.space, sides)
 
     def deeper(self, grid: LatticeGeometry, seeds: Floats) -> Lattice:
         density, effort = self.density, self.effort
         with density.own_budget("integrating the tails"):
-            cells, kept = expand_grid(density, grid, seeds, self.mode, effort.depth + 5, effort.moments)
+            cells, kept = expand_grid(density, grid, seeds, density.mode, effort.depth + 5, effort.moments)
             if (bounded := bounded_axis(grid, cells)) is not None:
                 cells = cut_cells(density, grid, cells, bounded)
             return Lattice(density, grid, cells, kept)
@@ -222,7 +188,7 @@ class _Integration:
             return np.where(log == np.inf, np.nan, log)  # an overflow of the tilt is no bound of the support
 
         onsets = np.tile([-np.inf, np.inf], (len(density.axes), 1))
-        for tail in self.tails:
+        for tail in density.tails:
             if density.logs[tail.axis] and tail.is_exact:
                 onsets[tail.axis, tail.side] = tail.u[0, tail.axis]
         pairs = zip(density.axes, onsets, strict=True)
@@ -262,8 +228,9 @@ def _disagreement(coarse: Lattice, fine: Lattice, moments: bool, allowed: float)
 # Modes
 
 
-def _find_modes(density: Density, space: SearchSpace) -> list[Mode]:
+def _find_modes(density: Density) -> list[Mode]:
     """Every mode that a spread of starts leads to, the highest first."""
+    space = density.space
     u = np.array([(a.low + a.high) // 2 if a.discrete else 0 for a in density.axes], float)
     u = run(locate(u, space.free, space), density)
     starts = [u]
@@ -275,13 +242,13 @@ def _find_modes(density: Density, space: SearchSpace) -> list[Mode]:
         u = run(locate(every[order[0]], space.free, space), density)
         starts = [*every[chosen], u]
     starts += run(multistart(u, space, every=space.free.sum() == 1), density)
-    modes = _modes_from(density, starts, space)
+    modes = _modes_from(density, starts)
     if not modes:
         raise density.impossible()
     for _ in range(3):  # a higher mode suggests starts of its own
         best = modes[0]
         starts = run(starts_from_mode(best, space, density.supports, density.propose), density)
-        modes = highest_first(modes + _modes_from(density, starts, space))
+        modes = highest_first(modes + _modes_from(density, starts))
         if modes[0].log_density < best.log_density + 1:
             break
     if abs(modes[0].log_density) > TOO_LARGE:
@@ -290,13 +257,13 @@ def _find_modes(density: Density, space: SearchSpace) -> list[Mode]:
     return modes
 
 
-def _modes_from(density: Density, starts: Iterable[Floats], space: SearchSpace) -> list[Mode]:
-    modes = run(together(newton(start, space, MODE_TOLERANCE, iterations=60) for start in starts), density)
+def _modes_from(density: Density, starts: Iterable[Floats]) -> list[Mode]:
+    modes = optimise(density, starts, density.space, MODE_TOLERANCE, iterations=60)
     return highest_first(mode for mode in modes if mode.log_density > -np.inf)
 
 
 def _missed_modes(
-    density: Density, grid: LatticeGeometry, cells: SparseHistogram, modes: list[Mode], space: SearchSpace
+    density: Density, grid: LatticeGeometry, cells: SparseHistogram, modes: list[Mode]
 ) -> list[Mode]:
     """The modes of some mass that are reached from a lattice's local maxima, away from the known `modes`."""
 
@@ -306,22 +273,22 @@ def _missed_modes(
     values = np.append(cells.log - grid.log_volume(grid.x(cells.index)), np.inf)  # inf for no neighbour
     around = np.max([values[cells.beside(k, side)] for k in grid.warps for side in (-1, 1)], axis=0)
     maxima = np.flatnonzero(values[:-1] > around + 1e-6)
-    known = grid.index(np.array([mode.u for mode in modes]))
+    space, known = density.space, grid.index(np.array([mode.u for mode in modes]))
     steps_away = np.abs(cells.index[maxima, None] - known)[..., space.free].max(axis=2).min(axis=1)
     maxima = maxima[steps_away > 2]
-    found = _modes_from(density, grid.u(cells.index[maxima[np.argsort(-values[maxima])[:STARTS]]]), space)
+    found = _modes_from(density, grid.u(cells.index[maxima[np.argsort(-values[maxima])[:STARTS]]]))
     return [mode for mode in found if mode.is_curved(space) and log_mass(mode) > log_mass(modes[0]) - 20]
 
 
 # Densities that curvature does not describe: flat tops, bounds of the support and very long tails
 
 
-def _probe(density: Density, u: Floats, space: SearchSpace) -> tuple[Floats, Floats, Floats]:
+def _probe(density: Density, u: Floats) -> tuple[Floats, Floats, Floats]:
     """Coordinates (d, 2, n) outwards from `u` along each axis, and the log density's drop at each.
 
     Last come the widths (d,) within which it drops by less than 1.
     """
-    scale = space.step_scale(u)
+    space, scale = density.space, density.space.step_scale(u)
     steps = np.where(space.free, scale, 0)[:, None, None] * np.stack([-OFFSETS, OFFSETS])
     steps[space.logs] = steps[space.logs].clip(-64, 64)
     points = u + steps[..., None] * np.eye(len(u))[:, None, None]
@@ -333,18 +300,18 @@ def _probe(density: Density, u: Floats, space: SearchSpace) -> tuple[Floats, Flo
     return coordinates, drops, np.clip(widths, OFFSETS[0] * scale, np.where(space.logs, 3, np.inf))
 
 
-def _with_widths(density: Density, mode: Mode, space: SearchSpace) -> Mode:
+def _with_widths(density: Density, mode: Mode) -> Mode:
     """The mode, with widths from where the density falls if it has no curvature to go by."""
-    if mode.is_curved(space):
+    if mode.is_curved(density.space):
         return mode
-    *_, widths = _probe(density, mode.u, space)
-    return replace(mode, basis=np.diag(widths)[:, space.free], curvature=np.ones(space.free.sum()))
+    basis = np.diag(_probe(density, mode.u)[-1])[:, density.space.free]
+    return replace(mode, basis=basis, curvature=np.ones(basis.shape[1]))
 
 
-def _cut_to_support(density: Density, u: Floats, space: SearchSpace) -> bool:
+def _cut_to_support(density: Density, u: Floats) -> bool:
     """Cut each axis at a bound that the others do not move, as max(y) is in Uniform(0, m). True if any is."""
-    coordinates, drops, widths = _probe(density, u, space)
-    axes, d, count = list(density.axes), len(u), 32
+    coordinates, drops, widths = _probe(density, u)
+    space, axes, d, count = density.space, list(density.axes), len(u), 32
     others = density.enumerated(u)  # at which the bound must hold too
     others = others[np.linspace(0, len(others) - 1, count).astype(int)]
     sizes = np.where(space.free, np.maximum(space.step_scale(u), widths), 0)
@@ -383,34 +350,34 @@ def _stretch_long_tails(density: Density, mode: Mode) -> bool:
 # Funnels
 
 
-def _open_funnels(density: Density, modes: list[Mode], space: SearchSpace, depth: float) -> list[Mode]:
+def _open_funnels(density: Density, modes: list[Mode], depth: float) -> list[Mode]:
     """The modes, with the highest replaced by sections across its neck for as long as it lies in a funnel.
 
     In a funnel the density stays high as a scale goes to 0, while the other scalars grow ever narrower. Tied
     data do this to a Cauchy location. The mode is then deep in the neck and says nothing of where the mass
     is. So the scale is held at a row of values, and the others are integrated at each by Laplace's method.
     """
-    if not modes or space.free.sum() == 1:
+    if not modes or density.space.free.sum() == 1:
         return modes
-    for k in indices(space.free & space.logs):
-        if sections := _funnel_sections(density, modes[0], space, k, depth):
+    for k in indices(density.logs):
+        if sections := _funnel_sections(density, modes[0], k, depth):
             mouth, neck = sections[:2]
             widths = np.where(one_hot(k, len(neck.u)), np.inf, 0.1 * mouth.errors)
             elsewhere = [other for other in modes[1:] if (np.abs(other.u - neck.u) > widths).any()]
-            return sections + _open_funnels(density, elsewhere, space, depth)
+            return sections + _open_funnels(density, elsewhere, depth)
     return modes
 
 
-def _funnel_sections(density: Density, mode: Mode, space: SearchSpace, k: int, depth: float) -> list[Mode]:
+def _funnel_sections(density: Density, mode: Mode, k: int, depth: float) -> list[Mode]:
     """Across a neck along axis k, if there is one: at its mouth, and then from its deepest part outwards.
 
     They go as deep as the log of their mass is within `depth` of the mouth's.
     """
     if mode.converged:  # most modes are cleared by their width, or by three sections
         places = mode.u[k] + np.array([-6, 0, 6])
-        if mode.errors[k] < 0.7 or not _towards_neck(density, mode.u, space, k, places):
+        if mode.errors[k] < 0.7 or not _towards_neck(density, mode.u, k, places):
             return []
-    sections = _towards_neck(density, mode.u, space, k, SECTIONS)
+    sections = _towards_neck(density, mode.u, k, SECTIONS)
     if len(sections) < 3:
         return []
     own = one_hot(k, len(mode.u))
@@ -429,14 +396,14 @@ def _funnel_sections(density: Density, mode: Mode, space: SearchSpace, k: int, d
     ]
 
 
-def _towards_neck(density: Density, u: Floats, space: SearchSpace, k: int, places: Floats) -> list[Mode]:
+def _towards_neck(density: Density, u: Floats, k: int, places: Floats) -> list[Mode]:
     """The others' conditional modes with coordinate k at each place, ending in a neck; or none.
 
     An end is a neck if it is about the highest, and much narrower than the mode before it.
     """
     own = one_hot(k, len(u))
-    across = replace(space, free=space.free & ~own, unit=np.ones(len(u)))
-    found = run(together(newton(np.where(own, t, u), across, 1e-3, 40) for t in places), density)
+    across = replace(density.space.holding(own), unit=np.ones(len(u)))
+    found = optimise(density, np.where(own, places[:, None], u), across, tolerance=1e-3, iterations=40)
     found = [m for m in found if m.converged and m.curvature.min() > 0.5 and not m.lost_in_rounding]
     if len(found) < 2:
         return []

@@ -6,17 +6,19 @@ the log density of t is a line of slope -alpha. The log of a quantity that grows
 and that quantity has a mean if the sum of the two still falls.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 from math import inf
 
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Mask
-from gaussdsl.errors import Improper, NotComputable, Span, UnsolvableError, listed
+from gaussdsl.errors import Improper, NoFeasiblePoint, NotComputable, Span, UnsolvableError, listed
 from gaussdsl.limits import POINTS, WORK, require
-from gaussdsl.numeric.hyper.objective import Objective
+from gaussdsl.numeric.hyper.objective import INFEASIBLE, Objective
 from gaussdsl.numeric.hyper.optimiser import (
     Function,
     Mode,
@@ -65,13 +67,15 @@ class Density(Objective):
     Arrays of the shape (2, d) have a row for the lower side of each axis and a row for the upper.
     """
 
+    mode: Mode  # the highest, from which the tails are followed; `set_limits` gives it
+
     def __init__(
         self,
         log_density: Function,
         axes: Sequence[IntegratedScalar],
         cost: float,
         advance: Advance,
-        propose: Proposals,
+        propose: Proposals | None,
     ) -> None:
         super().__init__([(axis.name, axis.span) for axis in axes], cost, advance)
         self.log_density, self.propose = log_density, propose
@@ -83,6 +87,8 @@ class Density(Objective):
         self.logs = np.array([support.logarithmic for support in self.supports])
         self.ends = np.transpose([(axis.low, axis.high) for axis in axes])
         self.closed = np.transpose([support.closed for support in self.supports])
+        unit = np.ones(len(axes))
+        self.space = SearchSpace(self.logs, unit, ~self.discrete, np.zeros_like(self.closed.T), self.cost)
         onsets = np.transpose([axis.onsets for axis in axes])
         self._has_onset = np.isfinite(onsets)  # where no slope off the mode's axes is flatter than `decay`
         self.limits = np.clip(onsets, *np.transpose([_resolved(support) for support in self.supports]))
@@ -137,6 +143,11 @@ class Density(Objective):
         ranges = [np.arange(a.low, a.high + 1) if a.discrete else u[[k]] for k, a in enumerate(self.axes)]
         return np.stack(np.meshgrid(*ranges, indexing="ij"), axis=-1).reshape(-1, len(u))
 
+    @cached_property
+    def tails(self) -> list["Tail"]:
+        with self.own_budget("following the tails"):
+            return _follow_tails(self, self.mode, product(indices(self.space.free), (0, 1)))
+
     @contextmanager
     def own_budget(self, task: str) -> Iterator[None]:
         """Count the evaluations of a later task from 0, under a progress bar of its own."""
@@ -162,7 +173,7 @@ class Density(Objective):
 
     def impossible(self) -> UnsolvableError:
         fix = "check that the priors allow the values that the data need"
-        return self.infeasible(np.ones_like(self.discrete), fix)
+        return self.refuse(INFEASIBLE, np.ones_like(self.discrete), fix, NoFeasiblePoint)
 
     def improper(self, which: Mask, where: str = "in its tails") -> UnsolvableError:
         cause = "the posterior of {} seems improper: as far as it was followed, its density falls too slowly "
@@ -183,9 +194,10 @@ def _resolved(support: IntervalTransform) -> tuple[float, float]:
     return low if support.closed[0] else -600, high if support.closed[1] else 600
 
 
-def set_limits(density: Density, modes: list[Mode], space: SearchSpace) -> None:
+def set_limits(density: Density, modes: list[Mode]) -> None:
     """Limit the axes to the range past which the density is a power law, and note its exponents there."""
-    mode, widest = modes[0], density.limits
+    mode = density.mode = modes[0]
+    space, widest = density.space, density.limits
     space.unit = np.maximum(space.unit, mode.widths * ~space.logs)
     far = np.clip(12 * mode.errors, NEAREST_LIMIT, 80)
     middle = np.where(density.closed.all(axis=0), 0, mode.u)  # so that a range is covered to both its ends
@@ -193,7 +205,7 @@ def set_limits(density: Density, modes: list[Mode], space: SearchSpace) -> None:
     limits = np.array([centres.min(axis=0) - far, centres.max(axis=0) + far])
     for _ in range(3):
         density.limits = np.where(density.logs, np.clip(limits, *widest), widest)
-        outer, inner, innermost = _at_limits(density, mode.u, space)
+        outer, inner, innermost = _at_limits(density, mode.u)
         density.extrapolated = outer > mode.log_density - 20
         bending = density.extrapolated & density.logs & (np.abs(outer - 2 * inner + innermost) > 1e-3)
         if not bending.any():
@@ -203,9 +215,9 @@ def set_limits(density: Density, modes: list[Mode], space: SearchSpace) -> None:
     density.decay = np.where(np.abs(outer) < 1e9, (inner - outer) / BASELINE - jacobian, inf)
 
 
-def _at_limits(density: Density, u: Floats, space: SearchSpace) -> Floats:
+def _at_limits(density: Density, u: Floats) -> Floats:
     """(3, 2, d): the log density at each limit of each axis through `u`, and one and two baselines in."""
-    inwards = BASELINE * np.arange(3.0)[:, None, None]
+    space, inwards = density.space, BASELINE * np.arange(3.0)[:, None, None]
     real = u + SIGNS * space.step_scale(u) * np.exp(25 - inwards)
     places = np.where(density.logs, density.limits - SIGNS * inwards, real)
     points = np.where(np.eye(len(u), dtype=bool), places[..., None], u)[:, :, space.free]
@@ -214,19 +226,19 @@ def _at_limits(density: Density, u: Floats, space: SearchSpace) -> Floats:
     return values
 
 
-def require_proper(density: Density, mode: Mode, space: SearchSpace) -> None:
+def require_proper(density: Density, mode: Mode) -> None:
     """Refuse a density that does not fall at a limit, or along a ridge."""
     for k, side in np.argwhere(density.decay.T < ZERO_EXPONENT):
         raise density.improper(one_hot(k, len(mode.u)), density.towards(k, side))
     # No line along an axis stays on a ridge. It may show at the mode, or under a flat prior only far out.
     several = mode.active.sum() > 1
-    vague = [k for k in indices(space.logs) if -inf < density.axes[k].tail_index < ZERO_EXPONENT]
+    vague = [k for k in indices(density.logs) if -inf < density.axes[k].tail_index < ZERO_EXPONENT]
     sides = {(k, 1) for k in vague if several}
     if mode.inflation > 1.3 or (several and mode.curvature.min() < 0.1):
-        sides |= {(mode.flattest(space)[0], side) for side in (0, 1)}
-    for tail in follow_tails(density, mode, space, sorted(sides)):
+        sides |= {(mode.flattest(density.space)[0], side) for side in (0, 1)}
+    for tail in _follow_tails(density, mode, sorted(sides)):
         if tail.outgrown_by(np.ones((3, 1)))[0]:
-            moves = np.abs(tail.u[-1] - tail.u[0]) > space.step_scale(tail.u[0])
+            moves = np.abs(tail.u[-1] - tail.u[0]) > density.space.step_scale(tail.u[0])
             raise density.improper(moves, "as they move together")
 
 
@@ -259,17 +271,15 @@ class Tail:
         return outgrown & self.is_power_law
 
 
-def follow_tails(
-    density: Density, mode: Mode, space: SearchSpace, sides: Sequence[tuple[int, int]]
-) -> list[Tail]:
+def _follow_tails(density: Density, mode: Mode, sides: Iterable[tuple[int, int]]) -> list[Tail]:
     """The tails on these sides (axis, 0 or 1) that are long enough to measure."""
-    searches = (_follow(density, mode, space, k, side) for k, side in sides)
+    searches = (_follow(density, mode, k, side) for k, side in sides)
     return [tail for tail in run(together(searches), density) if tail]
 
 
-def _follow(density: Density, mode: Mode, space: SearchSpace, k: int, side: int) -> Search[Tail | None]:
+def _follow(density: Density, mode: Mode, k: int, side: int) -> Search[Tail | None]:
     """Continuation: each conditional mode of the other coordinates predicts the next one's start."""
-    own, sign = one_hot(k, len(mode.u)), 2 * side - 1
+    space, own, sign = density.space, one_hot(k, len(mode.u)), 2 * side - 1
     others = space.free & ~own
     root, sds = mode.capped_root, mode.capped_sds
     if space.logs[k]:

@@ -35,9 +35,6 @@ ConditionalMoments = Callable[[Floats], tuple[Floats, Floats]]  # the means and 
 class Extension(Protocol):
     """How to learn what lies beyond a lattice's edge."""
 
-    @property
-    def tails(self) -> list[Tail]: ...
-
     def deeper(self, grid: LatticeGeometry, seeds: Floats) -> "Lattice":
         """The same grid, spread further from these points."""
 
@@ -66,7 +63,7 @@ class Lattice:
         self.points = density.values(density.clip(self._u))
         self.weights = cells.weights[kept] / cells.weights[kept].sum()
         self.log_evidence = float(cells.log.max() - np.log(cells.weights.max()))
-        self.continuous, self._is_continuous = tuple(grid.warps), ~density.discrete
+        self.continuous, self.is_continuous = tuple(grid.warps), ~density.discrete
         self._accuracy = 1e-4 if self.continuous else 1e-9  # of the weights
         self._subdivided: dict[tuple[int, int], Floats] = {}
 
@@ -139,8 +136,7 @@ class Lattice:
 
     def _diverging(self, function: Function) -> Mask:
         """Which of a function's columns grow as fast as some tail falls."""
-        assert self._extension
-        if tails := self._extension.tails:
+        if tails := self._density.tails:
             points = self._density.values(self._density.clip(np.concatenate([tail.u for tail in tails])))
             with suppress(GaussError):
                 sizes = np.split(np.abs(function(points)), len(tails))
@@ -167,7 +163,7 @@ class Lattice:
         extrapolated = tilted.weights @ tilted._clipped
         cause = "a mean or an sd only just exists, and lies too far out in the tail of {} to be computed"
         fix = "use less vague priors, such as Exponential(1) or HalfNormal(sd=1)"
-        for tail in self._extension.tails:  # extrapolation follows an axis, and so leaves a curved tail
+        for tail in self._density.tails:  # extrapolation follows an axis, and so leaves a curved tail
             if extrapolated[tail.axis] > 2e-3 and tail.is_power_law and not tail.straight:
                 raise self._density.refuse(cause, one_hot(tail.axis, len(extrapolated)), fix)
         return np.exp(tilted.log_evidence - self.log_evidence) * (tilted.weights / tilt(values) @ values)
@@ -219,14 +215,14 @@ class Lattice:
     def robust_summary(self, other: "Lattice") -> tuple[Floats, Floats]:
         """The same for functions that always have moments: of the coordinates in the `other`'s grid."""
         z = other._grid.index(self._u) * other._grid.step
-        return self._summary(np.where(self._is_continuous, np.arcsinh(z / 4), z))
+        return self._summary(np.where(self.is_continuous, np.arcsinh(z / 4), z))
 
     @np.errstate(all="ignore")
     def _summary(self, values: Floats) -> tuple[Floats, Floats]:
         means = self.weights @ values
         squares = (values - means) ** 2
         variances = np.where(self._truncated(squares), np.nan, self.weights @ squares)
-        return means, np.sqrt(np.where(variances > np.where(self._is_continuous, 0, 1e-8), variances, np.nan))
+        return means, np.sqrt(np.where(variances > np.where(self.is_continuous, 0, 1e-8), variances, np.nan))
 
     def marginal(self, k: int) -> Finite | InterpolatedCdf:
         law = self.tables[k]
@@ -246,7 +242,7 @@ class Lattice:
 
     def _table(self, k: int) -> Finite | InterpolatedCdf:
         """Slice the cells where that moves coordinate k most, and spread each slice's mass evenly."""
-        if not self._is_continuous[k]:
+        if not self.is_continuous[k]:
             return Finite.of(self.points[:, k], self.weights, self._accuracy)
         grid = self._grid
         cells = self._possible.collapse(grid.shear[k] != 0)
@@ -266,7 +262,7 @@ class Lattice:
     def law_of(self, function: Function) -> Finite | InterpolatedCdf:
         values = np.asarray(function(self.points), float)
         read = self._axes_read_by(function)
-        if not (read & self._is_continuous).any():
+        if not (read & self.is_continuous).any():
             return Finite.of(values, self.weights, self._accuracy)
         sample = self._quasi_sample(function, read)
         if len(sample.values) < 1000:  # a step function
@@ -292,10 +288,10 @@ class Lattice:
     def _quasi_sample(self, function: Function, read: Mask) -> Finite:
         """A function's values at quasi-random points in every fine cell, in proportion to its weight."""
         involved = np.count_nonzero(self._grid.shear[read], axis=0) > 0
-        cells, d = self._fine(involved), int((involved & self._is_continuous).sum())
+        cells, d = self._fine(involved), int((involved & self.is_continuous).sum())
         counts = np.ceil(cells.weights * min(2 ** (14 + 2 * d), 2**20)).astype(int)
         index = np.repeat(cells.index, counts, axis=0).astype(float)
-        index[:, involved & self._is_continuous] += kronecker(len(index), d) - 0.5
+        index[:, involved & self.is_continuous] += kronecker(len(index), d) - 0.5
         points = np.where(read, self._values(cells.place(index)), self.points[self.weights.argmax()])
         return Finite.of(np.asarray(function(points), float), np.repeat(cells.weights / counts, counts), 1e-3)
 
@@ -354,7 +350,7 @@ class Lattice:
         """Independent draws (count, d), continuous along the continuous axes. They may be `LOGGED`."""
         cells = self._all_fine
         index = cells.index[rng.choice(len(cells.log), count, p=cells.weights)]
-        place = cells.place(index + (rng.random(index.shape) - 0.5) * self._is_continuous)
+        place = cells.place(index + (rng.random(index.shape) - 0.5) * self.is_continuous)
         return self._logged(self._values(place), self._grid.u(place))
 
     @cached_property
@@ -410,11 +406,11 @@ class Lattice:
 
     @cached_property
     def _all_fine(self) -> SparseHistogram:
-        return self._fine(np.ones_like(self._is_continuous))
+        return self._fine(np.ones_like(self.is_continuous))
 
     def _fine(self, involved: Mask) -> SparseHistogram:
         """The marginal of the `involved` axes, cut into about CELLS cells."""
-        cells, cut = self._possible.collapse(involved), indices(involved & self._is_continuous)
+        cells, cut = self._possible.collapse(involved), indices(involved & self.is_continuous)
         for done, k in enumerate(cut):
             parts = (CELLS / len(cells.log)) ** (1 / (len(cut) - done))
             cells = cells.split(k, int(np.clip(parts, 2 if len(cells.log) < 4 * CELLS else 1, MOST_PARTS)))

@@ -54,14 +54,13 @@ class _EventIntegrals:
 
     def __init__(self, lattice: Lattice, given: Probabilities, known: Floats, cost: float) -> None:
         self.lattice, self.given, self.cost, self.work = lattice, given, cost, 0.0
-        self.is_continuous = np.isin(range(lattice.points.shape[1]), lattice.continuous)
         self.likely = lattice.weights @ known > 0.5
         self.mean = lattice.weights @ np.abs(self.likely - known)
         self.floor = np.where(self.likely, SUREST, RAREST)
 
     def check(self) -> tuple[Floats, Ints]:
         """Each event's error by a shifted lattice, infinite if its probability jumps; and its direction."""
-        events, d = np.arange(len(self.mean)), len(self.is_continuous)
+        events, d = np.arange(len(self.mean)), len(self.lattice.is_continuous)
         cells = self._shifted_lattice(events, 0, np.ones(d))
         weights, probability, one_sided = self._evaluate(cells.place(cells.index), events)
         slopes, jump_mass = np.zeros((d, *one_sided.shape)), np.zeros(len(events))
@@ -81,7 +80,7 @@ class _EventIntegrals:
     def _directions(self, weights: Floats, slopes: Floats) -> Ints:
         """(n, d) from slopes (d, P, n): each axis that matters, signed to agree with the steepest."""
         changes = weights @ np.abs(slopes)
-        changes[self.is_continuous] += 1e-300  # so that a level probability has a direction too
+        changes[self.lattice.is_continuous] += 1e-300  # so that a level probability has a direction too
         steepest = slopes[changes.argmax(axis=0), :, np.arange(slopes.shape[2])].T
         signs = np.where(weights @ (slopes * steepest) < 0, -1, 1)
         return np.where(changes > 1e-4 * changes.max(axis=0), signs, 0).T
@@ -92,7 +91,7 @@ class _EventIntegrals:
         for turn in count(1):
             if not error.any() or (self.work > WORK and np.isfinite(error).all()):
                 break
-            steps = np.where(self.is_continuous, SHRINK ** (turn if smooth else turn - 1), 1)
+            steps = np.where(self.lattice.is_continuous, SHRINK ** (turn if smooth else turn - 1), 1)
             rows = np.flatnonzero(error)
             unsettled = events[rows]
             if smooth and turn < 3:
@@ -123,7 +122,7 @@ class _EventIntegrals:
         """A lattice with these steps, spread until its weights are negligible beside each event."""
         lattice, d = self.lattice, len(steps)
         moves = np.concatenate([np.eye(d, dtype=int), -np.eye(d, dtype=int)])
-        origin = steps * kronecker(turn + 2, d)[-1] * self.is_continuous
+        origin = steps * kronecker(turn + 2, d)[-1] * lattice.is_continuous
         negligible = 1e-3 * np.maximum(self.mean, self.floor)[events].min() / len(lattice.weights)
         new = np.rint((lattice.index - origin) / steps).astype(int)
         cells = SparseHistogram(np.empty((0, d), int), np.empty(0), origin, steps)

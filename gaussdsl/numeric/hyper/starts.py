@@ -41,10 +41,6 @@ class LineScan:
     start: Floats
 
 
-def no_proposals(x: Floats) -> Floats:
-    return np.empty((0, len(x)))
-
-
 def kronecker(count: int, d: int) -> Floats:
     """Quasi-random points of the unit cube: multiples of the powers of 1/phi, where phi^(d+1) = phi + 1."""
     phi = 2.0
@@ -190,7 +186,7 @@ def _cloud_maxima(u: Floats, count: int, space: SearchSpace) -> Search[tuple[Flo
 
 
 def starts_from_mode(
-    mode: Mode, space: SearchSpace, supports: Sequence[IntervalTransform], propose: Proposals
+    mode: Mode, space: SearchSpace, supports: Sequence[IntervalTransform], propose: Proposals | None
 ) -> Search[list[Floats]]:
     """Starts in other basins: beside a narrow mode and beside 0, at its mirror images, and as proposed."""
     if space.cost > SINGLE_START:
@@ -198,7 +194,8 @@ def starts_from_mode(
     narrow = mode.active & (mode.widths < 0.05 * space.step_scale(mode.u))
     lines = [(k, mode.u[k]) for k in indices(narrow)] + [(k, 0) for k in indices(narrow & ~space.logs)]
     nearby = yield from together(_maxima_near(centre, k, mode, space) for k, centre in lines)
-    points = np.vstack([*nearby, _mirror_images(mode.u, space), _proposed(mode.u, space, supports, propose)])
+    proposed = [_proposed(mode.u, space, supports, propose)] if propose else []
+    points = np.vstack([*nearby, _mirror_images(mode.u, space), *proposed])
     if not len(points):
         return []
     values = yield points

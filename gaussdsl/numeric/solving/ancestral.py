@@ -101,7 +101,6 @@ class PriorDraws(AncestralEvaluator):
         scale = np.where(sd > 0, sd, 1)
         values, vectors = np.linalg.eigh(var / scale[..., None] / scale[..., None, :])
         if values.min() < INDEFINITE * side:
-            raise UnsolvableError(
-                "this covariance is not positive semi-definite", cases.draw.operands[1].span
-            )
+            cause = "this covariance is not positive semi-definite"
+            raise UnsolvableError(cause, cases.draw.operands[1].span)
         return mean + sd * (vectors @ (np.sqrt(values.clip(0)) * noise)[..., None])[..., 0]

@@ -75,9 +75,8 @@ class PartSolver:
     @cached_property
     def scalars(self) -> list[tuple[str, int]]:
         """The name and the flat offset of each scalar to integrate. A point has one coordinate for each."""
-        return [
-            (name, int(k)) for name, array in self.baselines.items() for k in np.flatnonzero(np.isnan(array))
-        ]
+        baselines = self.baselines.items()
+        return [(name, int(k)) for name, array in baselines for k in np.flatnonzero(np.isnan(array))]
 
     def named(self, points: Floats) -> dict[str, Floats]:
         """The integrated variables' values at some points (batch, scalars), which may be logged records."""

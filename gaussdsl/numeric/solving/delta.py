@@ -35,8 +35,7 @@ def estimated(bound: Bound, maxima: Sequence[Maximum], segment: Segment) -> Segm
     """A function of fitted values with its standard error, from the segment that takes them as known."""
     value = np.asarray(segment.law.mean)
     var = (covariance_root(bound, maxima, segment.name)[:, offsets_of(segment)] ** 2).sum(axis=0)
-    law = Estimate(NORMAL, {"mean": value, "var": var.reshape(value.shape)})
-    return replace(segment, law=law)
+    return replace(segment, law=Estimate(NORMAL, {"mean": value, "var": var.reshape(value.shape)}))
 
 
 def covariance_root(bound: Bound, maxima: Sequence[Maximum], name: str) -> Floats:
@@ -44,12 +43,12 @@ def covariance_root(bound: Bound, maxima: Sequence[Maximum], name: str) -> Float
     fitted = {key: value[None] for maximum in maxima for key, value in maximum.values.items()}
     rows = []
     for maximum in maxima:
-        sides = []
+        sides, rank = [], len(next(iter(maximum.root.values())))
         for step in (STEP, -STEP):
             moved = {key: fitted[key] + step * root for key, root in maximum.root.items()}
             with np.errstate(all="ignore"):
                 value = affine.offset_of(bound.evaluator.given(fitted | moved, varied=True).array(name))
-            sides.append(np.broadcast_to(value.reshape(len(value), -1), (maximum.rank, value[0].size)))
+            sides.append(np.broadcast_to(value.reshape(len(value), -1), (rank, value[0].size)))
         rows.append((sides[0] - sides[1]) / (2 * STEP))
     on_boundary = any(bound.program.parents(name).intersection(maximum.boundary) for maximum in maxima)
     return np.concatenate(rows) * (np.nan if on_boundary else 1)

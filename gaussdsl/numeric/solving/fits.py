@@ -18,8 +18,8 @@ from gaussdsl.compiler import Fitted
 from gaussdsl.errors import GaussError, ModelError, NoFeasiblePoint, UnsolvableError, listed
 from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Contradiction, Rows, Solver
-from gaussdsl.numeric.hyper import FittedParameter, Maximum, ScaledEvidence, maximise
-from gaussdsl.numeric.hyper.optimiser import CALL_COST, SearchSpace, newton, run, together
+from gaussdsl.numeric.hyper.fit import FittedParameter, Maximum, ScaledEvidence, maximise, space_of
+from gaussdsl.numeric.hyper.optimiser import CALL_COST, optimise, run
 from gaussdsl.numeric.hyper.starts import multistart
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.integrals import integral
@@ -36,7 +36,13 @@ SPREADS = ("positive", "covariance")  # the kinds of constant that may set a var
 def fit(solver: PartSolver) -> Maximum:
     bound, part = solver.bound, solver.part
     unknowns = [_parameter(bound, fitted) for fitted in part.fitted]
-    _require_fittable(solver, unknowns)
+    span = unknowns[0].span
+    if not any(bound.counts.get(name) for name in part.names):
+        raise UnsolvableError(f"there is no data to fit {unknowns[0].name} to", span, "give data, or a value")
+    continuous = sum(not bound.program.variables[name].family.discrete for name, _ in solver.scalars)
+    what = "scalars to integrate at every step of a fit"
+    limits.require(continuous, limits.INTEGRATED - 1, what, span, "give the fitted names values")
+
     for block in solver.blocks:
         if block.system:
             _refuse_unbounded(block.system, unknowns, solver.cost)
@@ -54,7 +60,10 @@ def fit(solver: PartSolver) -> Maximum:
             unknowns[k] = replace(unknowns[k], is_period=True)
 
     def objective(values: dict[str, Floats]) -> ScaledEvidence:
-        evidence = _evidence(solver, values)
+        if part.integrated:
+            evidence = ScaledEvidence(_integrated_evidence(solver, values))
+        else:
+            evidence = ScaledEvidence(*solver.evidence(bound.evaluator, values))
         if not has_angles:
             return evidence
         points = np.transpose([values[unknown.name] for unknown in unknowns])
@@ -80,28 +89,15 @@ def _parameter(bound: Bound, fitted: Fitted) -> FittedParameter:
     return unknown
 
 
-def _require_fittable(solver: PartSolver, unknowns: Sequence[FittedParameter]) -> None:
-    bound, span = solver.bound, unknowns[0].span
-    if not any(bound.counts.get(name) for name in solver.part.names):
-        raise UnsolvableError(f"there is no data to fit {unknowns[0].name} to", span, "give data, or a value")
-    continuous = sum(not bound.program.variables[name].family.discrete for name, _ in solver.scalars)
-    what = "scalars to integrate at every step of a fit"
-    limits.require(continuous, limits.INTEGRATED - 1, what, span, "give the fitted names values")
-
-
-def _evidence(solver: PartSolver, values: Mapping[str, Floats]) -> ScaledEvidence:
-    if not solver.part.integrated:
-        return ScaledEvidence(*solver.evidence(solver.bound.evaluator, values))
-    size = len(next(iter(values.values())))
-    members = ({name: value[k, None] for name, value in values.items()} for k in range(size))
-    return ScaledEvidence(np.array([_integrated_evidence(solver, member) for member in members]))
-
-
-def _integrated_evidence(solver: PartSolver, values: Mapping[str, Floats]) -> float:
-    try:
-        return integral(solver, solver.bound.evaluator.given(values, varied=True)).log_evidence
-    except UnsolvableError as error:
-        return -np.inf if isinstance(error, NoFeasiblePoint) else np.nan
+def _integrated_evidence(solver: PartSolver, values: Mapping[str, Floats]) -> Floats:
+    log = np.empty(len(next(iter(values.values()))))
+    for k in range(len(log)):
+        member = {name: value[k, None] for name, value in values.items()}
+        try:
+            log[k] = integral(solver, solver.bound.evaluator.given(member, varied=True)).log_evidence
+        except UnsolvableError as error:
+            log[k] = -np.inf if isinstance(error, NoFeasiblePoint) else np.nan
+    return log
 
 
 # Probes of the variances
@@ -206,18 +202,19 @@ def _refuse_unbounded(system: RowBuilder, unknowns: Sequence[FittedParameter], c
     def objective(points: Floats) -> Floats:
         found = variances(points)
         if (lost := (found > UNDETERMINED).any(axis=0)).any():
-            raise _unbounded(system, moving, flat[lost])
+            names = listed(name for name, cols in system.flat.items() if np.isin(cols, flat[lost]).any())
+            cause = f"{listed(each.name for each in moving)} cannot be fitted: towards some value the data "
+            cause += f"say nothing of {names}, so under a flat prior the evidence grows without bound"
+            fix = "replace Flat() with a proper prior, such as N(0, 100)"
+            raise UnsolvableError(cause, moving[0].span, fix)
         return np.nan_to_num(np.log(found).sum(axis=1), nan=-np.inf, neginf=-np.inf)
 
-    closed = np.array([each.support.closed for each in moving])
-    space = SearchSpace(
-        closed[:, 0] | closed[:, 1], np.ones(len(moving)), np.ones(len(moving), bool), closed, cost
-    )
+    space = space_of(moving, cost)
     start = np.array([each.support.coordinate(fixed[each.name])[0] for each in moving])
     with np.errstate(all="ignore"):
         flat = flat[~np.isin(variances(start[None])[0], (0, np.inf))]  # these are so at any value
         starts = [start, *run(multistart(start, space), objective)]
-        run(together(newton(each, space, tolerance=0.02, iterations=60) for each in starts), objective)
+        optimise(objective, starts, space, tolerance=0.02, iterations=60)
 
 
 def _changes_coefficients(
@@ -239,12 +236,3 @@ def _unit_variances(solver: Solver, rows: Sequence[Rows]) -> Floats:
         var = (each.var != 0).any(axis=0, keepdims=True) if each.var.ndim == 2 else np.ones((1, 1))
         unit.append(replace(each, rhs=np.zeros((1, 1)), var=var.astype(float), group=None))
     return np.where(valid[:, None], solver.solve(unit).var, np.nan)
-
-
-def _unbounded(system: RowBuilder, moving: Sequence[FittedParameter], lost: Ints) -> UnsolvableError:
-    names = [name for name, cols in system.flat.items() if np.isin(cols, lost).any()]
-    cause = (
-        f"{listed(each.name for each in moving)} cannot be fitted: towards some value the data say nothing "
-        f"of {listed(names)}, so under a flat prior the evidence grows without bound"
-    )
-    return UnsolvableError(cause, moving[0].span, "replace Flat() with a proper prior, such as N(0, 100)")

@@ -12,7 +12,9 @@ from gaussdsl.binding.layout.axes import element
 from gaussdsl.errors import DataError, GaussError, Improper, UnsolvableError, listed
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.known import improper_priors
-from gaussdsl.numeric.hyper import IntegratedScalar, Lattice, integrate
+from gaussdsl.numeric.hyper.quadrature import integrate
+from gaussdsl.numeric.hyper.quadrature_density import IntegratedScalar
+from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
 from gaussdsl.numeric.solving.ancestral import PriorDraws
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.proposals import Proposer
@@ -57,9 +59,7 @@ def _axes(solver: PartSolver, evaluator: Evaluator) -> Iterator[tuple[tuple[str,
                 if discrete and not np.isfinite(high):
                     cause = f"{called} cannot be summed over: its largest value is unknown"
                     raise UnsolvableError(cause, span)
-                axis = IntegratedScalar(
-                    called, float(low), float(high), discrete, span=span, tail_index=float(tail_index)
-                )
+                axis = IntegratedScalar(called, float(low), float(high), discrete, span, float(tail_index))
                 yield (name, int(k)), axis
 
 

@@ -23,11 +23,10 @@ from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.solving.conditional import ConditionalPosterior, PartSolver
 
 if TYPE_CHECKING:
-    from gaussdsl.numeric.hyper import Lattice, Maximum
+    from gaussdsl.numeric.hyper import Maximum
+    from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
 
 AFFORDABLE = 100_000_000  # draws times the cost of a solve, up to which each draw has its own hyperparameters
-
-Sampler = Callable[[int], Iterator[Drawn]]  # gives so many joint draws
 
 
 class PartPosterior(ABC):
@@ -52,8 +51,11 @@ class PartPosterior(ABC):
         """The marginals of all its unknown elements, with no batch axis."""
 
     @abstractmethod
-    def sampler(self, rng: np.random.Generator, total: int) -> Sampler:
-        """For `total` draws of its unknowns, which may be taken a few at a time."""
+    def draw(self, rng: np.random.Generator, total: int, count: int) -> Iterator[Drawn]:
+        """The next `count` out of `total` joint draws of its unknowns."""
+
+    def sampler(self, rng: np.random.Generator, total: int) -> Callable[[int], Iterator[Drawn]]:
+        return partial(self.draw, rng, total)
 
     def conditionals(self) -> Iterator[ConditionalPosterior]:
         """The exact solutions at the lattice's points, a batch at a time; with no lattice, the only one."""
@@ -192,20 +194,17 @@ class SolvedPart(PartPosterior):
         is_unobserved = set(self.part.names).isdisjoint(self.bound.observed)
         return is_root and is_unobserved and known.issuperset(program.variables[name].draws)
 
-    def sampler(self, rng: np.random.Generator, total: int) -> Sampler:
-        def draw(count: int) -> Iterator[Drawn]:
-            if self.lattice is None:
-                yield from self._only.draw(rng, np.zeros(count, int))
-                return
-            if total * self.cost <= AFFORDABLE:
-                points, members = self.lattice.draw(rng, count), np.arange(count)
-            else:  # draws share the lattice's own points, so that each is solved once
-                chosen, members = np.unique(self.lattice.pick(rng, count), return_inverse=True)
-                points = self.lattice.logged_points[chosen]
-            yield from ((name, None, values) for name, values in self.solver.named(points[members]).items())
-            yield from self._solve_at(rounded(points)).draw(rng, members)
-
-        return draw
+    def draw(self, rng: np.random.Generator, total: int, count: int) -> Iterator[Drawn]:
+        if self.lattice is None:
+            yield from self._only.draw(rng, np.zeros(count, int))
+            return
+        if total * self.cost <= AFFORDABLE:
+            points, members = self.lattice.draw(rng, count), np.arange(count)
+        else:  # draws share the lattice's own points, so that each is solved once
+            chosen, members = np.unique(self.lattice.pick(rng, count), return_inverse=True)
+            points = self.lattice.logged_points[chosen]
+        yield from ((name, None, values) for name, values in self.solver.named(points[members]).items())
+        yield from self._solve_at(rounded(points)).draw(rng, members)
 
     def running(self, schedule: Schedule) -> Iterator[Segment]:
         if self.lattice is None:  # else each row changes the lattice's weights

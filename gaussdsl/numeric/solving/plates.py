@@ -15,7 +15,6 @@ from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.evaluation import affine
-from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.compiler import Part
 from gaussdsl.data import Table
 from gaussdsl.data.datasets.dataset import Dataset
@@ -23,7 +22,7 @@ from gaussdsl.errors import GaussError
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.solved import Drawn
 from gaussdsl.numeric.marginals.segments import Segment
-from gaussdsl.numeric.solving.parts import PartPosterior, Sampler, SolvedPart
+from gaussdsl.numeric.solving.parts import PartPosterior, SolvedPart
 from gaussdsl.progress import progress
 
 Group = dict[str, Ints]  # of each variable, the cases that are in one group
@@ -53,15 +52,14 @@ class PlatedPart(PartPosterior):
     def _membership(self) -> tuple[list[str], dict[str, Ints]]:
         """The groups' labels, and for each variable the number of the group that each case is in."""
         lookups, layout = self.plate.lookups, self.bound.layout
-        own_labels = {name: _labels(layout.axes(name)[0]) for name in self.cases if name not in lookups}
+        axes = {name: layout.axes(name)[0] for name in self.cases if name not in lookups}
+        own_labels = {name: list(map(axis.name, axis.positions)) for name, axis in axes.items()}
         labels = list(dict.fromkeys(chain.from_iterable(own_labels.values())))
         what = f"groups to integrate {self.part.integrated[0]} in"
         fix = "give each group a conjugate prior, or let the groups share a parameter"
         limits.require(len(labels), limits.GROUPS, what, fix=fix)
         number = {label: k for k, label in enumerate(labels)}
-        numbers = {
-            name: np.array([number[label] for label in each], int) for name, each in own_labels.items()
-        }
+        numbers = {name: np.array([number[label] for label in own], int) for name, own in own_labels.items()}
         membership = {name: self.cases[name].of(each[None])[0] for name, each in numbers.items()}
         for name, lookup in lookups.items():
             cases = self.cases[name]
@@ -120,16 +118,9 @@ class PlatedPart(PartPosterior):
             if len(group[s.name])
         ]
 
-    def sampler(self, rng: np.random.Generator, total: int) -> Sampler:
-        def draw(count: int) -> Iterator[Drawn]:
-            for group, part in self.solved:
-                for name, elements, values in part.sampler(rng, total)(count):
-                    if len(group[name]):
-                        flat = values.reshape(count, math.prod(values.shape[1:]))
-                        yield name, self._elements(group, name, elements).ravel(), flat
-
-        return draw
-
-
-def _labels(axis: Axis) -> list[str]:
-    return [axis.name(position) for position in axis.positions]
+    def draw(self, rng: np.random.Generator, total: int, count: int) -> Iterator[Drawn]:
+        for group, part in self.solved:
+            for name, elements, values in part.draw(rng, total, count):
+                if len(group[name]):
+                    flat = values.reshape(count, math.prod(values.shape[1:]))
+                    yield name, self._elements(group, name, elements).ravel(), flat

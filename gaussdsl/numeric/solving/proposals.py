@@ -205,18 +205,14 @@ def _newton_steps(jacobians: Floats, errors: Floats) -> Floats:
     return (np.linalg.pinv(jacobians / scales, 1e-8) @ errors[..., None])[..., 0] / scales[:, 0]
 
 
-def _rescalings(x: Floats, moving: Mask, count: int) -> Floats:
-    """`x`, and `x` with one of the `moving` coordinates times a factor from 1e-12 to 1e12, of either sign."""
-    factors = np.exp(np.sinh(np.linspace(-4, 4, 2 * count + 1)))
-    scaled = np.outer([*factors, *-factors], x + (x == 0))
-    return np.vstack(
-        [x, *(np.where(coordinate, scaled, x) for coordinate in np.eye(len(x), dtype=bool)[moving])]
-    )
-
-
 def _roots(residuals: RowFunction, x: Floats, rows: Ints, moving: Mask) -> Floats:
-    """Damped Newton's method for each set of `rows`, from the rescaling of `x` that suits it best."""
-    starts = _rescalings(x, moving, int(np.clip(len(rows), 16, 32)))
+    """Damped Newton's method for each set of `rows`, from the rescaling of `x` that suits it best.
+
+    A rescaling multiplies one of the `moving` coordinates by a factor from 1e-12 to 1e12, of either sign.
+    """
+    factors = np.exp(np.sinh(np.linspace(-4, 4, 2 * np.clip(len(rows), 16, 32) + 1)))
+    scaled = np.outer([*factors, *-factors], x + (x == 0))
+    starts = np.vstack([x, *(_with_coordinate(x, k, scaled[:, k]) for k in np.flatnonzero(moving).tolist())])
     errors = np.nan_to_num(residuals(starts)[:, rows], nan=np.inf)
     best = np.abs(errors).sum(axis=2).argmin(axis=0)
     points, errors = starts[best], errors[best, np.arange(len(rows))]

@@ -5,7 +5,9 @@ import pytest
 from scipy import stats
 
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
-from gaussdsl.numeric.hyper import IntegratedScalar, Mixture, integrate
+from gaussdsl.numeric.hyper import Mixture
+from gaussdsl.numeric.hyper.quadrature import integrate
+from gaussdsl.numeric.hyper.quadrature_density import IntegratedScalar
 
 LEVELS = np.array([0.001, 0.025, 0.5, 0.8, 0.975])
 

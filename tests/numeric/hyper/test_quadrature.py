@@ -6,7 +6,8 @@ from scipy import integrate as reference
 from scipy import stats
 
 from gaussdsl.errors import LimitError, UnsolvableError
-from gaussdsl.numeric.hyper import IntegratedScalar, integrate
+from gaussdsl.numeric.hyper.quadrature import integrate
+from gaussdsl.numeric.hyper.quadrature_density import IntegratedScalar
 
 LINE, HALF, UNIT = (-np.inf, np.inf), (0, np.inf), (0, 1)
 LEVELS = np.array([0.025, 0.3, 0.5, 0.975])
