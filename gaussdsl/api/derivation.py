@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -38,9 +38,6 @@ from gaussdsl.symbolic.values.evaluation import TermEvaluator
 from gaussdsl.symbolic.values.export import Exporter, exported_evidence
 from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, floats, squeezed
 from gaussdsl.symbolic.values.page import AnswerKey, Page
-
-if TYPE_CHECKING:
-    pass
 
 RUN = "run the model for the numbers"
 KEY_STEPS = 500  # of a recursion that the answer key runs
@@ -183,7 +180,8 @@ class Derivation(Mapping[str, Formulas]):
         except RecursionError:
             raise LimitError("this model is nested too deeply for formulas", fix=RUN) from None
         constants = graph.variables.keys() - graph.random - graph.derived
-        self._has_key = bool(bound or constants or not graph.inputs)
+        has_key = bound or constants or not graph.inputs
+        self._evaluator = evaluator_for(translator, self._symbolic, KEY_STEPS) if has_key else None
         self._in_full, self._by_name = Exporter(translator, inline=True), Exporter(translator, inline=False)
         self._formulas = {name: Formulas(self, answer) for name, answer in self._found.answers.items()}
 
@@ -263,14 +261,10 @@ class Derivation(Mapping[str, Formulas]):
     def _repr_html_(self) -> str:
         return self.html()
 
-    @cached_property
-    def _evaluator(self) -> TermEvaluator:
-        return evaluator_for(self._translator, self._symbolic, KEY_STEPS)
-
     def _pages(self, sections: list[Section], working: bool = False) -> Pages:
         """The sections with the definitions that they need and, unless they are working, with values."""
         names = self._translator.names
-        key = AnswerKey(self._evaluator) if self._has_key and not working else None
+        key = AnswerKey(self._evaluator) if self._evaluator and not working else None
         sections = Page(names, key, forms=not working).sections(sections)
         if key and key.reason:
             words = say("Some are lacking, since {}. gaussdsl run gives the numbers.", key.reason)

@@ -1,8 +1,8 @@
-"""How a statement is written in parts: a joint normal in blocks, and a chain in steps."""
+"""How a model is written in parts: a joint normal in blocks, a chain in steps, and partial observations."""
 
 from typing import NamedTuple
 
-from gaussdsl.language import Draw, Expr, Index, Statement
+from gaussdsl.language import Draw, Expr, Graph, Index, Ref, Statement
 from gaussdsl.language import expressions as ex
 
 
@@ -46,3 +46,24 @@ def single_step(statement: Statement) -> Expr | None:
     """The `1` of `x[j, 1] ~ ...`: the target's last subscript, unless that is an index."""
     subscripts = statement.targets[0].subscripts
     return subscripts[-1] if subscripts and not isinstance(subscripts[-1], Index) else None
+
+
+def observed_positions(graph: Graph, name: str) -> list[int | None]:
+    """The k of each `observe x[k] = ...`, or None where k is not a literal.
+
+    There are none if any statement observes more of the variable than a single element.
+    """
+    positions = []
+    for statement in (each for each in graph.observations if each.subject == name):
+        element = statement.quantity
+        if statement.indices or not (isinstance(element, Ref) and element.subscripts):
+            return []
+        position = ex.literal(element.subscripts[0])
+        positions.append(None if position is None else int(position))
+    return positions
+
+
+def has_written_na(graph: Graph, name: str) -> bool:
+    """Whether the values that the text gives a variable hold an `NA`."""
+    values = (each.value for each in graph.observations if each.value and each.subject == name)
+    return any(isinstance(node, ex.Missing) for node in ex.walk(*values))

@@ -118,14 +118,7 @@ class Answer:
     title: str = ""
     given: tuple[str, ...] = ()  # the unknowns that the formulas take as known
 
-
-@dataclass
-class BlockFormulas:
-    """What one block of the plan contributes."""
-
-    answers: list[Answer] = field(default_factory=list)
-    evidence: Term = None
-    remarks: list[Line] = field(default_factory=list)  # on the evidence
-    before: list[Section] = field(default_factory=list)
-    after: list[Section] = field(default_factory=list)
-    steps: list[Working] = field(default_factory=list)
+    def law(self, left: Maths) -> Equation:
+        """The line `left ~ Family(...)`."""
+        assert self.family
+        return Equation(left, DistributionTerm(self.family, self.params), relation="~", plate=self.plate)

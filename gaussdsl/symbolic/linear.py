@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed
+from gaussdsl.symbolic.terms import NOT_LINEAR, ONE, ZERO, NoFormula, Plate, Range, Term, Transposed
 
 WRITTEN_OUT = 12  # the longest unit vector that is shown entry by entry
 
@@ -60,22 +60,18 @@ class Linear:
 
     def elements(self, name: str) -> list[Term]:
         """The elements of one unknown, and the sums that read it."""
-        return [e for e in self.coefficients if any(symbol.name == name for symbol in _bases(e))]
+        return [e for e in self.coefficients if name_of(e) == name or (not name_of(e) and reads(e, [name]))]
 
     @property
     def term(self) -> Term:
         return self.constant + sp.Add(*(tm.scalarised(c * e) for e, c in self.coefficients.items()))
 
 
-def _bases(element: Term) -> set[Term]:
-    return element.free_symbols if isinstance(element, tm.Total) else {tm.base(element)}
-
-
 def name_of(element: Term) -> str:
     return "" if isinstance(element, tm.Total) else tm.base(element).name
 
 
-def reads(term: Term, unknowns: Mapping[str, Unknown]) -> bool:
+def reads(term: Term, unknowns: Container[str]) -> bool:
     return any(s.name in unknowns and not isinstance(s, tm.Label) for s in term.free_symbols)
 
 
@@ -103,7 +99,7 @@ def split(term: Term, unknowns: Mapping[str, Unknown]) -> Linear:
         return _split_total(term, unknowns)
     elif tm.base(term).is_Symbol and (unknown := unknowns.get(tm.base(term).name)):
         return _split_element(term, unknown, unknowns)
-    raise NoFormula("it is not a linear function of jointly normal variables")
+    raise NoFormula(NOT_LINEAR)
 
 
 def _split_element(term: Term, unknown: Unknown, unknowns: Mapping[str, Unknown]) -> Linear:
@@ -191,9 +187,8 @@ class SymbolicRow:
         optional = self.var, self.weight, self.scale
         var, weight, scale = (None if term is None else tm.substitute(term, values) for term in optional)
         plate = tuple(each._replace(symbol=values.get(each.symbol, each.symbol)) for each in self.plate)
-        return replace(
-            self, error=self.error.substitute(values), plate=plate, var=var, weight=weight, scale=scale
-        )
+        error = self.error.substitute(values)
+        return replace(self, error=error, plate=plate, var=var, weight=weight, scale=scale)
 
 
 class Grouping:

@@ -121,8 +121,7 @@ class Names:
 
     def is_shown(self, letter: str) -> bool:
         """Whether the model, or one of its sizes, looks like this."""
-        sizes = (self.looks[name] for name in self.sizes if name not in self.definitions)
-        return letter in self.own or Look(letter) in sizes
+        return letter in self.own or Look(letter) in map(self.look, self.sizes)
 
     def free(self, *stems: str) -> str:
         """The first of these letters that the model does not use."""
@@ -173,19 +172,8 @@ class Names:
             self.rank[name] = self.rank[stem] + 0.5
         return name
 
-    def define(
-        self,
-        stem: str,
-        value: Term,
-        words: str | Sentence,
-        plate: Plate = (),
-        *,
-        mark: str = "",
-        tags: Iterable[str] = ("",),
-        kind: Kind = Kind.VALUE,
-        symmetric: bool = False,
-    ) -> Term:
-        """A name for the value. A value that has a name already keeps it."""
+    def define(self, stem: str, value: Term, words: str | Sentence, plate: Plate = (), **how: Term) -> Term:
+        """A name for the value, with the options of `declare`. A value that has a name already keeps it."""
         value = tm.scalarised(value)
         plate = tuple(each for each in plate if each.symbol in value.free_symbols)
         if value in (0, 1) or value.is_Symbol or isinstance(value, tm.At):
@@ -194,24 +182,19 @@ class Names:
             self._length += tm.length(value)
             fix = "run the model for the numbers"
             limits.require(self._length, limits.DERIVATION, "terms in a derivation", fix=fix)
-            name = self.fresh(stem, mark, tags, kind, len(plate))
-            symbol = sp.Symbol(name) if value.is_commutative else tm.Array(name, tm.shape(value), symmetric)
-            named = tm.at(symbol, *tm.indices(plate))
-            self.definitions[name] = Definition(named, plate, value, words)
-            self.rank.setdefault(name, self.latest(value))
-            self._named[value, plate] = named
+            self._named[value, plate] = self.declare(stem, words, plate, tm.shape(value), value, **how).symbol
         return self._named[value, plate]
 
     def declare(
-        self, stem: str, words: str | Sentence, plate: Plate, shape: tm.Shape, direction: int, **how: Term
+        self, stem: str, words: str | Sentence, plate: Plate, shape: tm.Shape, value: Term = None, **how: Term
     ) -> Definition:
-        """A name for a recursion, whose value is given later."""
-        symmetric = how.pop("symmetric", False)
+        """A new name. `how` holds the options of `fresh`, `symmetric`, and a recursion's `direction`."""
+        symmetric, direction = how.pop("symmetric", False), how.pop("direction", 0)
         name = self.fresh(stem, depth=len(plate), **how)
         symbol = sp.Symbol(name) if shape == (1, 1) else tm.Array(name, shape, symmetric)
-        self.rank.setdefault(name, len(self.rank))
+        self.rank.setdefault(name, len(self.rank) if direction else self.latest(value))
         named = tm.at(symbol, *tm.indices(plate))
-        self.definitions[name] = Definition(named, plate, None, words, direction=direction)
+        self.definitions[name] = Definition(named, plate, value, words, direction=direction)
         return self.definitions[name]
 
     def shorten(self, stem: str, value: Term, words: str | Sentence, plate: Plate = (), **how: Term) -> Term:
@@ -223,11 +206,13 @@ class Names:
         words = say("the mean of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
         return self.define(name, tm.multiplied_out(value), words, plate, mark="hat")
 
-    def average(self, named: Term, subject: str, value: Term) -> None:
-        """Record that `named`, if it was defined as `value`, is a weighted mean of the `subject`."""
+    def average(self, subject: str, value: Term, words: str | Sentence, plate: Plate, **how: Term) -> Term:
+        """A name for a weighted mean of the `subject`. It is that with an accent, unless `how` has a stem."""
+        named = self.define(how.pop("stem", subject), value, words, plate, **how)
         if (definition := self.definition(named)) and definition.value == value:
             definition.average = True
             self.subjects[tm.base(named).name] = subject
+        return named
 
     def residual(self, value: Term, words: str, plate: Plate) -> Term:
         """A part of a row, by name if it is long. The `words` "a residual" give it the letter r."""
@@ -248,11 +233,10 @@ class Names:
         definition = self.definition(term)
         if definition is None or definition.constant or definition.direction:
             return term
-        own, places = tm.indices(definition.plate), tm.subscripts(term)
-        if len(places) < len(own):
+        depth, places = len(definition.plate), tm.subscripts(term)
+        if len(places) < depth:
             return term
-        changed = {j: place for j, place in zip(own, places, strict=False) if j != place}
-        value, components = tm.substitute(definition.value, changed), places[len(own) :]
+        value, components = tm.placed(definition.value, definition.plate, places), places[depth:]
         return tm.entry(value, *components) if components else value
 
     def recognised(self, term: Term) -> Term:

@@ -1,5 +1,7 @@
 """The formulas of `gaussdsl.families`, run on terms: a distribution's density and its moments."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import sympy as sp
@@ -54,6 +56,28 @@ class SymbolicOps(Ops):
         above, below = sp.fraction(x)
         return tm.log(below + above) - tm.log(below)
 
+    def log_density(self, family: Distribution, x: Term, params: Mapping[str, Term]) -> Term:
+        """Matrices go through the family's formula in brackets, which know its `@`."""
+        if family.rank < 2:
+            return family.log_density(self, x, **params)
+        params = {**params, "scale": tm.Bracketed(params["scale"])}
+        return tm.unbracketed(family.log_density(self, tm.Bracketed(x), **params))
+
+    def describe(self, answer: Answer, family: Distribution, params: dict[str, Term]) -> Answer:
+        """Give the answer a family, and those of its moments that have a formula."""
+        answer.family, answer.params = family.name, params
+        moments = (self._moment(formula, params) for formula in (family.mean, family.var, family.mode))
+        answer.mean, answer.var, answer.mode = moments
+        return answer
+
+    def _moment(self, formula: Callable[..., Term], params: dict[str, Term]) -> Term | None:
+        try:
+            value = formula(self, **params)
+        except TypeError:  # sympy will not compare x/0, as in the mode of BetaBinomial(n, 1, 1)
+            return None
+        value = _cancelled(self.value(value))
+        return None if tm.usual_case(value).has(sp.nan, sp.zoo) else value
+
     def _where(self, condition: Term, usual: Term, exception: Term) -> Term:
         """A test `x > 0` is dropped: a parameter is taken to be positive unless it is written as 0."""
         tests = sp.And.make_args(sp.sympify(condition))
@@ -83,9 +107,6 @@ def _multi_lgamma(a: Term, p: Term) -> Term:
     return p * (p - 1) / 4 * sp.log(sp.pi) + tm.total(tm.LogGamma(a + (1 - k) / 2), (tm.Range(k, tm.ONE, p),))
 
 
-# Densities
-
-
 def generic_parameters(draw: Draw, translator: Translator) -> tuple[Plate, dict[str, Term]]:
     """A statement's categories, if it has any, and its parameters, with a vector as its generic element."""
     params = {key: translator.parameter(draw, key) for key in draw.distribution.names}
@@ -104,14 +125,6 @@ def generic_parameters(draw: Draw, translator: Translator) -> tuple[Plate, dict[
     return categories, params
 
 
-def log_density(family: Distribution, ops: SymbolicOps, x: Term, params: Mapping[str, Term]) -> Term:
-    """Matrices go through the family's formula in brackets, which know its `@`."""
-    if family.rank < 2:
-        return family.log_density(ops, x, **params)
-    params = {**params, "scale": tm.Bracketed(params["scale"])}
-    return tm.unbracketed(family.log_density(ops, tm.Bracketed(x), **params))
-
-
 def log_factor(draw: Draw, translator: Translator) -> Term:
     """A statement's term of the joint log density: the sum over its plate, less any missing values."""
     name, family = draw.targets[0].name, draw.distribution
@@ -126,33 +139,8 @@ def log_factor(draw: Draw, translator: Translator) -> Term:
     else:
         x = tm.entry(x, *tm.indices(categories)) if family.rank == 1 else x
         ops = SymbolicOps(translator.names, categories, plate, tm.shape(x)[0])
-        value = log_density(family, ops, x, params)
-    return tm.total(masked(value, observed_indicator(translator, name, plate)), plate)
-
-
-def masked(term: Term, indicator: Term) -> Term:
-    """Their product, which is 0 at a missing value even if the term is undefined there."""
-    return term if indicator == 1 or term == 0 else tm.Masked(term, indicator)
-
-
-# Moments
-
-
-def describe(answer: Answer, family: Distribution, params: dict[str, Term], ops: SymbolicOps) -> Answer:
-    """Give the answer a family, and those of its moments that have a formula."""
-    answer.family, answer.params = family.name, params
-    moments = (_moment(formula, ops, params) for formula in (family.mean, family.var, family.mode))
-    answer.mean, answer.var, answer.mode = moments
-    return answer
-
-
-def _moment(formula: Callable[..., Term], ops: SymbolicOps, params: dict[str, Term]) -> Term | None:
-    try:
-        value = formula(ops, **params)
-    except TypeError:  # sympy will not compare x/0, as in the mode of BetaBinomial(n, 1, 1)
-        return None
-    value = tm.cancelled(ops.value(value))
-    return None if tm.usual_case(value).has(sp.nan, sp.zoo) else value
+        value = ops.log_density(family, x, params)
+    return tm.total(tm.Masked(value, observed_indicator(translator, name, plate)), plate)
 
 
 def moment_lines(
@@ -163,13 +151,60 @@ def moment_lines(
     for operator, value in (("E", answer.mean), ("var", answer.var), ("mode", answer.mode)):
         if value is None:
             continue
-        conditions = tuple(dict.fromkeys(map(tm.usual_case, tm.conditions(value))))
-        left, note = Of(operator, (answer.symbol,), seen), say("if {}", conditions) if conditions else ""
+        tests = tuple(dict.fromkeys(map(tm.usual_case, conditions(value))))
+        left, note = Of(operator, (answer.symbol,), seen), say("if {}", tests) if tests else ""
         lines.append(Equation(left, value, note, plate=answer.plate, ranged=False))
         restated = tm.substitute(value, {each: names.opened(each) for each in answer.params.values()})
-        restated = tm.clear_fractions(tm.usual_case(restated))
+        restated = clear_fractions(tm.usual_case(restated))
         if operator != "var" and restated != tm.usual_case(value) and tm.length(restated) < RESTATED:
             lines.append(Equation(None, restated, "the MAP estimate" if operator == "mode" and seen else ""))
         if operator == "E":
             lines += mean_forms
     return lines
+
+
+# Rearranging a moment or a log density for the reader
+
+
+def conditions(term: Term) -> list[Term]:
+    """The conditions under which each `Where` has its usual value."""
+    if isinstance(term, tm.Where):
+        return [term.args[1], *conditions(term.args[0])]
+    return [condition for part in term.args for condition in conditions(part)]
+
+
+def _cancelled(term: Term) -> Term:
+    """A small ratio with its common factors cancelled, if that is shorter."""
+    if isinstance(term, tm.Where):
+        return tm.Where(_cancelled(term.args[0]), *term.args[1:])
+    if not term.is_commutative or tm.length(term) > tm.LONGEST_FACTORED:
+        return term
+    rational = all(
+        isinstance(node, sp.Add | sp.Mul | sp.Atom | tm.At) or (node.is_Pow and node.exp in (-2, -1, 2))
+        for node in sp.preorder_traversal(term)
+    )
+    powers_in_sums = (each for part in term.atoms(sp.Add) for each in part.atoms(sp.Pow))
+    if rational and any(each.base.is_Add and each.exp < 0 for each in powers_in_sums):
+        return min(term, sp.factor(term), key=tm.length)
+    return term
+
+
+def clear_fractions(ratio: Term) -> Term:
+    """(b + Q/2)/(a + n/2) as (2 b + Q)/(2 a + n)."""
+    if not ratio.is_commutative:
+        return ratio
+    above, below = sp.fraction(ratio)
+    multiple = math.lcm(*(term.as_coeff_Mul(rational=True)[0].q for term in sp.Add.make_args(below)))
+    number, rest = below.as_coeff_Mul()
+    return above * multiple / (number * multiple * rest)
+
+
+def collect_logs(term: Term) -> Term:
+    """A sum with the coefficients of each logarithm brought together."""
+    logs: dict[Term, Term] = defaultdict(lambda: tm.ZERO)
+    for part in sp.Add.make_args(term):
+        nested = any(factor.is_Add and factor.has(sp.log, tm.LogDet) for factor in sp.Mul.make_args(part))
+        for each in sp.Add.make_args(sp.expand_mul(part, deep=False) if nested else part):
+            coefficient, logarithm = each.as_independent(sp.log, tm.LogDet, as_Add=False)
+            logs[logarithm] += coefficient
+    return sp.Add(*(c if f == 1 else tm.sign_outside(c) * f for f, c in logs.items()))

@@ -7,9 +7,7 @@ A node's docstring starts with its `args`. sympy sorts terms by the names of the
 node can reorder a printed formula.
 """
 
-import math
 import operator
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from itertools import product
@@ -31,6 +29,10 @@ LONGEST_FACTORED = 24  # `length` of a ratio that sympy still factors quickly
 
 class NoFormula(Exception):
     """Why a derivation stops, as a clause."""
+
+
+IN_PIECES = "{} is defined in pieces, so that no one formula fits all its elements"
+NOT_LINEAR = "it is not a linear function of jointly normal variables"
 
 
 class Range(NamedTuple):
@@ -131,6 +133,9 @@ class Where(TermNode):
 
 class Masked(TermNode):
     """(term, indicator): their product, which is 0 even where the term has no value."""
+
+    def __new__(cls, term: Term, indicator: Term) -> Term:
+        return term if indicator == 1 or term == 0 else super().__new__(cls, term, indicator)
 
 
 class Ordered(TermNode):
@@ -363,6 +368,12 @@ def substitute(term: Term, values: Mapping[Term, Term]) -> Term:
     return power(*parts) if term.is_Pow else term.func(*parts)
 
 
+def placed(generic: Term, plate: Plate, places: Iterable[Term]) -> Term:
+    """A formula for the plate's generic element, at these subscripts."""
+    pairs = zip(indices(plate), places, strict=False)
+    return substitute(generic, {index: place for index, place in pairs if index != place})
+
+
 def fresh_index(index: Term, taken: Iterable[Term]) -> Term:
     """The index, primed until it is none of the `taken` ones."""
     names, name = {symbol.name for symbol in taken}, index.name
@@ -522,24 +533,22 @@ def _picked_entries(arrays: list[Term]) -> Term | None:
     if len(arrays) not in (2, 3) or not isinstance(base(arrays[1]), Array):
         return None
     row, middle, *column = arrays
-    written = all(isinstance(end, WrittenMatrix) for end in (row, *column))
-    if written:
-        ends = [[(c, ONE + k) for k, c in enumerate(end.args[1:]) if c != 0] for end in (row, *column)]
-    else:
-        ends = [_unit_components(end) for end in (Transposed(row), *column)]
+    ends = [_components(end) for end in (Transposed(row), *column)]
     if not all(0 < len(end) <= 2 for end in ends):
         return None
     found = []
     for choice in product(*ends):
         coefficients, places = zip(*choice, strict=True)
         if base(middle).symmetric:
-            places = tuple(sorted(places, key=int if written else str))
+            places = tuple(sorted(places, key=sp.default_sort_key))
         found.append(sp.Mul(*coefficients) * entry(middle, *places))
     return sp.Add(*found)
 
 
-def _unit_components(vector: Term) -> list[tuple[Term, Term]]:
-    """Each (coefficient, position) of a sum of unit vectors. Any other vector has none."""
+def _components(vector: Term) -> list[tuple[Term, Term]]:
+    """Each nonzero (coefficient, position) of a written vector or a sum of unit vectors. Others have none."""
+    if isinstance(vector, WrittenMatrix):
+        return [(c, ONE + k) for k, c in enumerate(vector.args[1:]) if c != 0]
     parts = [part.as_coeff_Mul() for part in sp.Add.make_args(vector)]
     if not all(isinstance(unit, Unit) for _, unit in parts):
         return []
@@ -580,50 +589,6 @@ def sign_outside(term: Term) -> Term:
     return -bracketed(-term) if negative else bracketed(term)
 
 
-def conditions(term: Term) -> list[Term]:
-    """The conditions under which each `Where` has its usual value."""
-    if isinstance(term, Where):
-        return [term.args[1], *conditions(term.args[0])]
-    return [condition for part in term.args for condition in conditions(part)]
-
-
 def usual_case(term: Term) -> Term:
     """The term with each `Where` replaced by its usual value."""
     return term.replace(Where, lambda value, *_: value)
-
-
-def cancelled(term: Term) -> Term:
-    """A small ratio with its common factors cancelled, if that is shorter."""
-    if isinstance(term, Where):
-        return Where(cancelled(term.args[0]), *term.args[1:])
-    if not term.is_commutative or length(term) > LONGEST_FACTORED:
-        return term
-    rational = all(
-        isinstance(node, sp.Add | sp.Mul | sp.Atom | At) or (node.is_Pow and node.exp in (-2, -1, 2))
-        for node in sp.preorder_traversal(term)
-    )
-    powers_in_sums = (each for part in term.atoms(sp.Add) for each in part.atoms(sp.Pow))
-    if rational and any(each.base.is_Add and each.exp < 0 for each in powers_in_sums):
-        return min(term, sp.factor(term), key=length)
-    return term
-
-
-def clear_fractions(ratio: Term) -> Term:
-    """(b + Q/2)/(a + n/2) as (2 b + Q)/(2 a + n)."""
-    if not ratio.is_commutative:
-        return ratio
-    above, below = sp.fraction(ratio)
-    multiple = math.lcm(*(term.as_coeff_Mul(rational=True)[0].q for term in sp.Add.make_args(below)))
-    number, rest = below.as_coeff_Mul()
-    return above * multiple / (number * multiple * rest)
-
-
-def collect_logs(term: Term) -> Term:
-    """A sum with the coefficients of each logarithm brought together."""
-    logs: dict[Term, Term] = defaultdict(lambda: ZERO)
-    for part in sp.Add.make_args(term):
-        nested = any(factor.is_Add and factor.has(sp.log, LogDet) for factor in sp.Mul.make_args(part))
-        for each in sp.Add.make_args(sp.expand_mul(part, deep=False) if nested else part):
-            coefficient, logarithm = each.as_independent(sp.log, LogDet, as_Add=False)
-            logs[logarithm] += coefficient
-    return sp.Add(*(c if f == 1 else sign_outside(c) * f for f, c in logs.items()))

@@ -17,15 +17,16 @@ from gaussdsl.errors import ModelError
 from gaussdsl.program import FUNCTIONS, Dim, Draw, Expr, Index, Loop, Program, Ref, Shape, Statement, roles
 from gaussdsl.program import expressions as ex
 from gaussdsl.program.lengths import CommonLength, Lengths, first_step, longest_lag
-from gaussdsl.program.observations import has_written_na, observed_positions
+from gaussdsl.program.partitions import has_written_na, observed_positions
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.linear import WRITTEN_OUT, stacked
 from gaussdsl.symbolic.names import Definition, Kind, Names
-from gaussdsl.symbolic.sizes import SizeNames
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed
 
 NUMBER = re.compile(r"-?\d{1,30}(\.\d{1,30})?")  # a label that can also serve as a number
+LITERAL = ex.Text | ex.Number
 RELATIONS = {"<": sp.Lt, "<=": sp.Le, ">": sp.Gt, ">=": sp.Ge, "==": sp.Eq, "!=": sp.Ne}
+LETTERS = {"i": "n", "v": "G"}  # how the page shows an index's size, where that is not its capital
 UNROLLED = 100  # `length` up to which a sum over a known range is written term by term
 CONDITIONS = 4  # names after the bar of p(z | y), beyond which it says "data"
 
@@ -42,7 +43,7 @@ class Translator:
         self.observed = plan.signature.observed
         self.with_data = frozenset({*bound.layout.columns, *bound.observed} if bound else ())
         self.lengths, self.names = Lengths(program), _symbol_table(program)
-        self.sizes = SizeNames(self.lengths, self.names, has_data=bool(self.with_data))
+        self.sizes: dict[Term, CommonLength] = {}  # each symbol for a size, and what it is the size of
         self.matrices: set[str] = set()  # the names that the formulas hold as vectors or matrices
         pieces = {name for name in program.derived if len(program.variables[name].statements) > 1}
         self.states = pieces | program.derived.intersection(program.recursive)  # cannot be substituted
@@ -60,7 +61,7 @@ class Translator:
             if written := length.written_ends:
                 low, high = (sp.Integer(end) if isinstance(end, int) else self.term(end) for end in written)
             else:
-                low, high = sp.Integer(length.first), self.sizes.size(length)
+                low, high = sp.Integer(length.first), self._open_size(length)
             self._ends[length] = low, self._as_count(high)
         return self._ends[length]
 
@@ -79,6 +80,44 @@ class Translator:
             self._range(dim.loop) if dim.loop else self._implied_range(statement, index, dim)
             for index, dim in zip(statement.indices, statement.plate, strict=True)
         )
+
+    def _open_size(self, length: CommonLength) -> Term:
+        """A symbol for a size that the text leaves open. A vector has the length `d` or `K`."""
+        owners = [dim.name for dim in length.dims if dim.name]
+        if length.index:
+            return self._index_size(length, length.index, owners)
+        owners = [name for name in owners if name in self.program.random]
+        is_simplex = any(self.program.variables[name].family.simplex for name in owners)
+        return self._new_size(length, "K" if is_simplex else "d", ["", *owners])
+
+    def _index_size(self, length: CommonLength, index: str, owners: list[str]) -> Term:
+        """`n`, or `n_i` and `n_j` if there are several, unless a definition such as `n = 20` sets it.
+
+        Until there is data to say otherwise, an index has one size wherever it is written.
+        """
+        for size, other in self.sizes.items():
+            if other.index == index and not self.with_data:
+                return size
+        defined, letter = self.lengths.defined_sizes, LETTERS.get(index, index.upper())
+        distinct = {each if self.with_data else each.index for each in self.lengths.all if each.is_open}
+        is_alone = len(distinct) <= 1 and ("n" not in self.names.rank or "n" in defined)
+        name = f"n_{index}"
+        if name not in defined and (is_alone or (letter == "n" and "n" in defined)):
+            name = "n"
+        if defined.get(name) == 0:
+            raise ModelError(f"{name} must be at least 1", fix="with no data, ask for the prior")
+        if name in defined:
+            return sp.Integer(defined[name])
+        size = self._new_size(length, "n", ["" if name == "n" else index, *owners])
+        if not is_alone:  # n with the subscript j would read as the size of group j
+            self.names.restyle(size.name, letter)
+        return size
+
+    def _new_size(self, length: CommonLength, stem: str, tags: list[str]) -> Term:
+        size = sp.Symbol(self.names.fresh(stem, tags=tags, kind=Kind.COUNT))
+        self.sizes[size] = length
+        self.names.sizes.append(size.name)
+        return size
 
     def _as_count(self, size: Term) -> Term:
         """The size, whose names from now on stand first in a product."""
@@ -181,7 +220,8 @@ class Translator:
     def _comparison(self, node: ex.Compare) -> Term:
         """An indicator. Operands that share their labels are compared by position."""
         labels = next(filter(None, map(self._labels_of, node.operands)), []) if node.is_equality else []
-        if labels and all(_is_literal(each) or self._labels_of(each) == labels for each in node.operands):
+        is_labelled = (isinstance(each, LITERAL) or self._labels_of(each) == labels for each in node.operands)
+        if labels and all(is_labelled):
             sides = [self._subscript(each, labels) for each in node.operands]
         else:
             sides = [self.term(each) for each in node.operands]
@@ -209,7 +249,7 @@ class Translator:
             return self._diag(self.term(argument), node)
         if FUNCTIONS[name].kind == "reduction":
             return self._reduced_array(self.term(argument), node)
-        function = _reciprocal if name == "inv" else getattr(sp, FUNCTIONS[name].sympy)
+        function = (lambda x: 1 / x) if name == "inv" else getattr(sp, FUNCTIONS[name].sympy)
         if not argument.rank or (name == "inv" and node.rank != 1):
             return _finite(function(self.term(argument)), node)
         return self._elementwise(function, node)
@@ -288,7 +328,7 @@ class Translator:
             return sp.Symbol(node.name)
         if isinstance(node, Ref):
             return self._read(node)
-        if not (labels and _is_literal(node)):
+        if not (labels and isinstance(node, LITERAL)):
             return self.term(node)
         label = str(self.term(node))
         return tm.Label(label, labels.index(label) + 1 if label in labels else 0)
@@ -442,14 +482,6 @@ def _symbol_table(program: Program) -> Names:
 
 def _row(item: Expr) -> tuple[Expr, ...]:
     return item.items if isinstance(item, ex.Vector) else (item,)
-
-
-def _is_literal(node: Expr) -> bool:
-    return isinstance(node, ex.Text | ex.Number)
-
-
-def _reciprocal(value: Term) -> Term:
-    return 1 / value
 
 
 def _finite(value: Term, node: Expr) -> Term:

@@ -13,10 +13,10 @@ from gaussdsl.families.predictives import LOG_STUDENT_T
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, say
-from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, log_base, square
+from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, square
 from gaussdsl.symbolic.linear import Unknown, reads
 from gaussdsl.symbolic.names import LAST, Kind
-from gaussdsl.symbolic.ops import SymbolicOps, describe, moment_lines
+from gaussdsl.symbolic.ops import SymbolicOps, moment_lines
 from gaussdsl.symbolic.terms import NEW, ONE, NoFormula, Plate, Term
 
 LONGEST_UNNAMED_MEAN = 7  # `length` of the mean of an affine quantity
@@ -161,18 +161,17 @@ class GaussianAnswers:
         answer, mean = Answer(subject.name, symbol, subject.plate), tm.broadcast(moments.mean, (size, ONE))
         if not moments.is_student:
             family, values = LOG_NORMAL if is_exp else NORMAL, (mean, tm.broadcast(moments.var, (size, size)))
-            describe(answer, family, dict(zip(family.names, values, strict=True)), ops)
+            ops.describe(answer, family, dict(zip(family.names, values, strict=True)))
         elif symbol.is_commutative:
             df, squared_scale = self._integrate_scale(subject, moments)
             params = {"df": df, "loc": mean, "scale": sp.sqrt(squared_scale)}
-            describe(answer, LOG_STUDENT_T if is_exp else STUDENT_T, params, ops)
+            ops.describe(answer, LOG_STUDENT_T if is_exp else STUDENT_T, params)
         else:  # the covariance is the scale matrix times the variance of a standard t
             df, matrix = self._integrate_scale(subject, moments)
-            describe(answer, STUDENT_T, {"df": df, "loc": mean, "scale": ONE}, ops)
+            ops.describe(answer, STUDENT_T, {"df": df, "loc": mean, "scale": ONE})
             answer.family, answer.params = MULTI_STUDENT_T.name, {"df": df, "loc": mean, "scale": matrix}
             answer.var = None if answer.var is None else answer.var * matrix
-        law = DistributionTerm(answer.family or "", answer.params)
-        answer.lines = [Equation(Of("", (symbol,), self.seen), law, relation="~", plate=subject.plate)]
+        answer.lines = [answer.law(Of("", (symbol,), self.seen))]
         return answer
 
     def _integrate_scale(self, subject: Unknown, moments: NormalMoments) -> tuple[Term, Term]:
@@ -227,7 +226,7 @@ class GaussianAnswers:
         p = tm.NormalCdf(moments.mean / sp.sqrt(moments.var))
         note = "Φ is the standard normal distribution function"
         answer.lines = [Equation(Of("P", (answer.symbol,), self.seen), p, note, plate=answer.plate)]
-        return describe(answer, BERNOULLI, {"p": p}, SymbolicOps(self.names))
+        return SymbolicOps(self.names).describe(answer, BERNOULLI, {"p": p})
 
     def predictives(self) -> list[Section]:
         """One more draw of each observed plate, unless the model has such a draw already."""
@@ -270,7 +269,7 @@ class GaussianAnswers:
         if squares.is_Symbol:
             self.names.rank[squares.name] = 2 * LAST  # so that it ends a sum
         marginals = self._marginals() if len(evidence.marginals) == len(evidence.squares) else []
-        return log_base(evidence, self.system.jacobian) - tm.bracketed(squares) / 2, marginals
+        return evidence.log_base - tm.bracketed(squares) / 2, marginals
 
     def _marginals(self) -> list[Line]:
         """y ~ N(mean, var) for each residual row y - mean whose mean reads no data."""
@@ -278,9 +277,9 @@ class GaussianAnswers:
         lines: list[Line] = []
         for row in self.posterior.evidence.marginals:
             for name in known.intersection(self.system.block.members):
-                y = tm.at(self.model.symbol(name, len(row.plate)), *tm.indices(row.plate))
+                y = self.model.element(name, *tm.indices(row.plate))
                 mean = tm.scalarised(y - row.error.constant)
-                if not reads(mean, dict.fromkeys(known)):  # type: ignore[arg-type]
+                if not reads(mean, known):
                     law = DistributionTerm(NORMAL.name, {"mean": mean, "var": row.var})
                     lines.append(Equation(y, law, "before it is seen", "~", row.plate))
         return lines

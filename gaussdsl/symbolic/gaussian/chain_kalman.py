@@ -1,6 +1,7 @@
 """A Gaussian chain: the Kalman filter, the Rauch-Tung-Striebel smoother and forecasts, as recursions."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import sympy as sp
@@ -60,17 +61,15 @@ class ChainPosterior(SymbolicPosterior):
         self, stems: tuple[str, str], words: str, plate: Plate, direction: int = FROM_FIRST, mark: str = ""
     ) -> _Recursion:
         """Names for a mean and its variance, whose values are given later. Only the mean takes a hat."""
-        size, declare = self.space.size, self.names.declare
-        mean = declare(stems[0], words, plate, (size, ONE), direction, mark=mark)
+        size, declare = self.space.size, partial(self.names.declare, direction=direction)
+        mean = declare(stems[0], words, plate, (size, ONE), mark=mark)
         style = {"mark": "" if mark == "hat" else mark, "kind": Kind.VARIANCE, "symmetric": True}
-        return _Recursion(mean, declare(stems[1], "its variance", plate, (size, size), direction, **style))
+        return _Recursion(mean, declare(stems[1], "its variance", plate, (size, size), **style))
 
-    def _line(self, stem: str, value: Term, words: str, plate: Plate, **style: Term) -> Term:
+    def _line(self, stem: str, value: Term, words: str, plate: Plate, **how: Term) -> Term:
         """A name for an intermediate within one step."""
-        value = tm.scalarised(value)
-        definition = self.names.declare(stem, words, plate, tm.shape(value), FROM_FIRST, **style)
-        definition.value = value
-        return definition.symbol
+        value, declare = tm.scalarised(value), self.names.declare
+        return declare(stem, words, plate, tm.shape(value), value, direction=FROM_FIRST, **how).symbol
 
     def _filter(self) -> tuple[_Recursion, _Recursion]:
         """Predict N(A m + c, A P A' + Q) from the step before, and then update with each observation."""
@@ -156,8 +155,7 @@ class ChainPosterior(SymbolicPosterior):
             raise NoFormula("it reads the chain at several steps")
         place = places.pop() if places else (*tm.indices(space.outer), space.last)
         H = space.loading(linear, place[-1])
-        moved = dict(zip(tm.indices(space.plate), place, strict=True))
-        m, P = (tm.substitute(each, moved) for each in self._state_moments(place[-1], plate))
+        m, P = (tm.placed(each, space.plate, place) for each in self._state_moments(place[-1], plate))
         mean, var = tm.scalarised(H * m) + linear.constant, tm.scalarised(H * P * Transposed(H)) + noise
         return self.shortened(name, mean, var, plate, space.scale)
 

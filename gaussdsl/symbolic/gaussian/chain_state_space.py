@@ -68,9 +68,8 @@ class StateSpace:
     def __init__(self, system: SymbolicRows) -> None:
         self.system, self.model, self.names, self.program = system, system.model, system.names, system.program
         if system.block.constraints or system.partly_observed or system.log_normal:
-            raise NoFormula(
-                "the chain has a constraint or is on the log scale, which no simple recursion covers"
-            )
+            reason = "the chain has a constraint or is on the log scale, which no simple recursion covers"
+            raise NoFormula(reason)
         self.lines: list[Line] = []
         self.diffuse_variance: Term = None  # the kappa of a flat prior N(0, kappa), as kappa grows
         self.members = self._members()
@@ -148,7 +147,7 @@ class StateSpace:
         if is_flat(statement):
             return _Piece(low, high, Linear(), sp.oo)
         (row,) = (row.substitute(renaming) for row in self.system.rows_of(statement))
-        target = tm.substitute(self.system.target(statement), renaming)
+        target = tm.substitute(self.model.term(statement.targets[0]), renaming)
         if row.error.coefficients.get(target) != 1:
             cause = f"there is a cycle: {statement.targets[0].span.text} depends on itself"
             raise ModelError(cause, statement.span, "a recursion reads an earlier element, as in x[t-1]")

@@ -25,7 +25,6 @@ def full_conditionals(
     """Each u | the rest ~ N(h / L, 1 / L), and lines for the entries of the joint precision.
 
     Over the rows `a u = e + noise` with precision w, its diagonal is L = sum a' w a, and h = sum a' w e.
-
     """
     system, names = SymbolicRows(replace(block, scales={}), known, model), model.names
     rows, unknowns = system.rows(), list(system.unknowns.values())
@@ -94,6 +93,5 @@ def _coefficient(row: SymbolicRow, unknown: Unknown, places: tuple[Term, ...]) -
 def _with_other_indices(row: SymbolicRow, plate: Plate) -> SymbolicRow:
     """The row, with a new name for each index that the plate has too."""
     taken = {*tm.indices(plate), *tm.indices(row.plate)}
-    return row.substitute(
-        {j: tm.fresh_index(j, taken) for j in tm.indices(row.plate) if j in tm.indices(plate)}
-    )
+    shared = [j for j in tm.indices(row.plate) if j in tm.indices(plate)]
+    return row.substitute({j: tm.fresh_index(j, taken) for j in shared})

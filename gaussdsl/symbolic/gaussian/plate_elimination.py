@@ -323,8 +323,7 @@ class _Eliminator:
         precision = self._weight("W", precision, "the precision of the data")
         value = sp.Add(*(a * row.weight * bracketed(e.constant) for row, a, e in sides)) / precision
         words = say("the data's estimate of {}", self.u)
-        estimate = self.names.define(self.unknown.name, value, words, self.plate, mark="tilde")
-        self.names.average(estimate, self.unknown.name, value)
+        estimate = self.names.average(self.unknown.name, value, words, self.plate, mark="tilde")
         self.leftovers += [replace(row, error=e - Linear(a * estimate)) for row, a, e in sides]
         error = Linear(estimate, {self.u: -ONE})
         return SymbolicRow(error, self.plate, weight=precision, scale=rows[0].scale)
@@ -376,12 +375,10 @@ class _Eliminator:
 
     # Names for the intermediates, which keep the page linear in the size of the model
 
-    def _weight(self, stem: str, value: Term, words: str | Sentence, symmetric: bool = False) -> Term:
+    def _weight(self, stem: str, value: Term, words: str | Sentence, **how: Term) -> Term:
         tags = self.tags if self.alone or tm.varies(value, self.plate) else [self.unknown.name]
         stem = "G" if stem == "K" and self.names.is_shown("K") else stem
-        return self.names.define(
-            stem, value, words, self.plate, tags=tags, kind=Kind.WEIGHT, symmetric=symmetric
-        )
+        return self.names.define(stem, value, words, self.plate, tags=tags, kind=Kind.WEIGHT, **how)
 
     def _precision(self, value: Term, conditional: bool, scale: Term) -> Term:
         words = say("the conditional precision of {}", self.u) if conditional else "the posterior precision"

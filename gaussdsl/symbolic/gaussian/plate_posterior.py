@@ -39,7 +39,7 @@ class PlatePosterior(SymbolicPosterior):
         self.steps = {step.conditional.unknown.name: step for step in steps}
         self.shown_first = [name for name, step in reversed(self.steps.items()) if step.likelihood]
         self.moments = _BackSubstitution([step.conditional for step in steps], self.names)
-        self._seen = model.seen(known)
+        self.seen = model.seen(known)
         if block.constraints:
             self._condition_on_constraints(block, whole)
 
@@ -101,159 +101,19 @@ class PlatePosterior(SymbolicPosterior):
             return NormalMoments(mean, moments.covariance(linear, linear, plate, tm.Bracketed(scale)), scale)
         return self.shortened(name, mean, moments.covariance(linear, linear, plate), plate, scale)
 
+    # The working
+
     def working(self) -> list[Section]:
-        return _Working(self.moments, self._seen).sections(list(self.steps.values()))
-
-
-class _BackSubstitution:
-    """The `means` and `vars` of the unknowns, from their conditionals, the last to be eliminated first."""
-
-    def __init__(self, conditionals: list[GaussianConditional], names: Names) -> None:
-        self.names = names
-        self.conditionals = {each.unknown.name: each for each in conditionals}
-        self.unknowns = {each.unknown.name: each.unknown for each in conditionals}
-        self.order = {name: k for k, name in enumerate(self.conditionals)}
-        self.means: dict[str, Term] = {}
-        self.vars: dict[str, Term] = {}
-        self._covariances: dict[tuple[Term, Term], Term] = {}
-        for name, each in reversed(self.conditionals.items()):
-            self.means[name] = names.posterior_mean(name, self.expected(each.mean), each.unknown.plate)
-            if each.scale is None:
-                each.scale = self.scale(each.linear)
-            self.vars[name] = self._total_variance(each)
-
-    def _total_variance(self, conditional: GaussianConditional) -> Term:
-        """var(u) = the conditional variance + var(the conditional mean). Either gets a name if it is long."""
-        names, unknown, linear = self.names, conditional.unknown, conditional.linear
-        u, plate = unknown.symbol, unknown.plate
-
-        def tags(value: Term) -> list[str]:
-            is_distinct = len(self.conditionals) == 1 or tm.varies(value, plate)
-            return ["", unknown.name] if is_distinct else [unknown.name]
-
-        explained = self.covariance(linear, linear, plate)
-        var = tm.multiplied_out(conditional.var + explained)
-        if explained != 0 and tm.length(var) <= LONGEST_EXPANDED:
-            var = min(var, sp.expand_mul(var), key=tm.length)
-        if linear.coefficients and tm.length(var) > tm.length(explained):  # or else the two have cancelled
-            words, own = say("the conditional variance of {}", u), conditional.var
-            own = names.shorten("C", own, words, plate, tags=tags(own), kind=Kind.WEIGHT, symmetric=True)
-            conditional.var, var = own, tm.multiplied_out(own + explained)
-        if var.is_commutative and tm.length(var) <= LONGEST_UNNAMED_VARIANCE:
-            return var
-        words = say("the variance of {}", u)
-        return names.define("V", var, words, plate, tags=tags(var), kind=Kind.VARIANCE, symmetric=True)
-
-    def scale(self, linear: Linear) -> Term:
-        """The unknown that an affine term's variance is a multiple of, or None."""
-        read = (self.conditionals[name] for name in unknowns_in(linear, self.conditionals))
-        scaled = [each for each in read if each.scale is not None]
-        if reads_sum(linear):
-            found = {each.scale for each in scaled}
-        else:
-            found = {self._at(each.scale, e) for each in scaled for e in linear.elements(each.unknown.name)}
-        sums_scales = reads_sum(linear) and any(tm.varies(each.scale, each.unknown.plate) for each in scaled)
-        if sums_scales or len(found) > 1:
-            raise NoFormula("it mixes variables whose unknown variances differ")
-        return next(iter(found), None)
-
-    def expected(self, term: Term) -> Term:
-        """An affine term, with each unknown's mean in its place."""
-        symbol = tm.base(term)
-        if symbol.is_Symbol and symbol.name in self.means and not isinstance(symbol, tm.Label):
-            components = tm.subscripts(term)[len(self.unknowns[symbol.name].plate) :]
-            mean = self._at(self.means[symbol.name], term)
-            return tm.entry(mean, *components) if components else mean
-        if isinstance(term, tm.At | tm.Datum) or not term.args:
-            return term
-        parts = tuple(map(self.expected, term.args))
-        if isinstance(term, tm.Bracketed):
-            return bracketed(parts[0])
-        return term if parts == term.args else term.func(*parts)
-
-    def _at(self, generic: Term, element: Term) -> Term:
-        """A formula for an unknown's generic element, at this one."""
-        return tm.substitute(generic, self._places(element))
-
-    def _places(self, element: Term) -> dict[Term, Term]:
-        own = tm.indices(self.unknowns[name_of(element)].plate)
-        return {j: place for j, place in zip(own, tm.subscripts(element), strict=False) if j != place}
-
-    def covariance(self, first: Linear, second: Linear, plate: Plate, unit: Term = ONE) -> Term:
-        """cov(sum a x, sum b y) = sum a cov(x, y) b', with each cov(x, y) multiplied by `unit`."""
-        terms = (
-            tm.scalarised(a * self._element_covariance(x, y, plate) * unit * Transposed(b))
-            for x, a in first.coefficients.items()
-            for y, b in second.coefficients.items()
-        )
-        return sp.Add(*terms)
-
-    def _element_covariance(self, x: Term, y: Term, plate: Plate) -> Term:
-        """cov(x, y) = cov(the conditional mean of x, y), where x is the one that was eliminated first."""
-        if isinstance(x, tm.Total):
-            index = tm.fresh_index(x.range.symbol, {*tm.indices(plate), *y.free_symbols})
-            over = x.range._replace(symbol=index)
-            summand = split(tm.substitute(x.args[0], {x.range.symbol: index}), self.unknowns)
-            return sifted_total(self.covariance(summand, Linear(ZERO, {y: ONE}), (*plate, over)), over, plate)
-        if isinstance(y, tm.Total) or self.order[name_of(y)] < self.order[name_of(x)]:
-            return Transposed(self._element_covariance(y, x, plate))
-        if x == y:
-            return self._at(self.vars[name_of(x)], x)
-        if (x, y) not in self._covariances:
-            conditional = self.conditionals[name_of(x)]
-            other, own = Linear(ZERO, {y: ONE}), ZERO
-            if name_of(x) == name_of(y):  # each element has conditional noise of its own
-                is_same = sp.Mul(*map(tm.Delta, tm.subscripts(x), tm.subscripts(y)))
-                other, own = (
-                    conditional.linear.substitute(self._places(y)),
-                    is_same * self._at(conditional.var, x),
-                )
-            shared = self.covariance(conditional.linear.substitute(self._places(x)), other, plate)
-            words = say("the covariance of {} and {}", x, y)
-            tag = self.names.look(name_of(x)).letter + self.names.look(name_of(y)).letter
-            named = self.names.shorten("C", shared, words, plate, tags=[tag], kind=Kind.VARIANCE)
-            self._covariances[x, y] = own + named
-        return self._covariances[x, y]
-
-
-def sifted_total(body: Term, over: Range, outer: Plate) -> Term:
-    """The sum over k, in which [k = j] picks out one term if the `outer` index j has the same range."""
-    k = over.symbol
-    alike = [each.symbol for each in outer if (each.low, each.high) == (over.low, over.high)]
-    found = []
-    for term in sp.Add.make_args(sp.expand_mul(body) if body.has(tm.Delta) else body):
-        factors = sp.Mul.make_args(term)
-        picked = [j for j in alike if tm.Delta(k, j) in factors or tm.Delta(j, k) in factors]
-        found.append(tm.substitute(term, {k: picked[0]}) if picked else tm.total(term, (over,)))
-    return sp.Add(*found)
-
-
-def _limits_in_words(mean: Term, prior_var: Term, unit: Term, prior_mean: Term, estimate: Term) -> list[Line]:
-    if prior_var.is_Number:
-        return [say("The mean lies between the prior's {} and the data's {}.", prior_mean, estimate)]
-    var = prior_var * unit
-    return [
-        say("As the prior variance {} goes to 0, the prior wins: {} goes to {}.", var, mean, prior_mean),
-        say("As it grows, the data wins: {} goes to {}.", mean, estimate),
-    ]
-
-
-class _Working:
-    """Each step of elimination as prior times likelihood, and completing the square."""
-
-    def __init__(self, moments: _BackSubstitution, seen: tuple[Term, ...]) -> None:
-        self.moments, self.names, self.seen = moments, moments.names, seen
-
-    def sections(self, steps: list[EliminationStep]) -> list[Section]:
-        sections = []
+        """Each step of elimination as prior times likelihood, and completing the square."""
+        steps, sections = self.steps.values(), []
         for step in steps:
             lines = self._with_data(step) if step.likelihood else self._without_data(step.conditional)
             sections.append(Section(say("Working for {}", step.conditional.unknown.symbol), lines))
         if dependent := [s.conditional for s in reversed(steps) if s.conditional.linear.coefficients]:
-            sections.append(Section(say("Working back"), self._back_substitution(dependent)))
+            sections.append(Section(say("Working back"), self._working_back(dependent)))
         return sections
 
-    def _back_substitution(self, conditionals: list[GaussianConditional]) -> list[Line]:
+    def _working_back(self, conditionals: list[GaussianConditional]) -> list[Line]:
         words = (
             "Each conditional mean is linear in the unknowns that were left. So put their means in their "
             "place, and add the variance that they pass on to the conditional variance."
@@ -352,6 +212,133 @@ class _Working:
                 squares += sums[k]
                 h += grouping.total(_weighted_target(row, element))
         return lines, squares, h
+
+
+class _BackSubstitution:
+    """The `means` and `vars` of the unknowns, from their conditionals, the last to be eliminated first."""
+
+    def __init__(self, conditionals: list[GaussianConditional], names: Names) -> None:
+        self.names = names
+        self.conditionals = {each.unknown.name: each for each in conditionals}
+        self.unknowns = {each.unknown.name: each.unknown for each in conditionals}
+        self.order = {name: k for k, name in enumerate(self.conditionals)}
+        self.means: dict[str, Term] = {}
+        self.vars: dict[str, Term] = {}
+        self._covariances: dict[tuple[Term, Term], Term] = {}
+        for name, each in reversed(self.conditionals.items()):
+            self.means[name] = names.posterior_mean(name, self.expected(each.mean), each.unknown.plate)
+            if each.scale is None:
+                each.scale = self.scale(each.linear)
+            self.vars[name] = self._total_variance(each)
+
+    def _total_variance(self, conditional: GaussianConditional) -> Term:
+        """var(u) = the conditional variance + var(the conditional mean). Either gets a name if it is long."""
+        names, unknown, linear = self.names, conditional.unknown, conditional.linear
+        u, plate = unknown.symbol, unknown.plate
+
+        def tags(value: Term) -> list[str]:
+            is_distinct = len(self.conditionals) == 1 or tm.varies(value, plate)
+            return ["", unknown.name] if is_distinct else [unknown.name]
+
+        explained = self.covariance(linear, linear, plate)
+        var = tm.multiplied_out(conditional.var + explained)
+        if explained != 0 and tm.length(var) <= LONGEST_EXPANDED:
+            var = min(var, sp.expand_mul(var), key=tm.length)
+        if linear.coefficients and tm.length(var) > tm.length(explained):  # or else the two have cancelled
+            words, own = say("the conditional variance of {}", u), conditional.var
+            own = names.shorten("C", own, words, plate, tags=tags(own), kind=Kind.WEIGHT, symmetric=True)
+            conditional.var, var = own, tm.multiplied_out(own + explained)
+        if var.is_commutative and tm.length(var) <= LONGEST_UNNAMED_VARIANCE:
+            return var
+        words = say("the variance of {}", u)
+        return names.define("V", var, words, plate, tags=tags(var), kind=Kind.VARIANCE, symmetric=True)
+
+    def scale(self, linear: Linear) -> Term:
+        """The unknown that an affine term's variance is a multiple of, or None."""
+        read = (self.conditionals[name] for name in unknowns_in(linear, self.conditionals))
+        scaled = [each for each in read if each.scale is not None]
+        if reads_sum(linear):
+            found = {each.scale for each in scaled}
+        else:
+            found = {self._at(each.scale, e) for each in scaled for e in linear.elements(each.unknown.name)}
+        sums_scales = reads_sum(linear) and any(tm.varies(each.scale, each.unknown.plate) for each in scaled)
+        if sums_scales or len(found) > 1:
+            raise NoFormula("it mixes variables whose unknown variances differ")
+        return next(iter(found), None)
+
+    def expected(self, term: Term) -> Term:
+        """An affine term, with each unknown's mean in its place."""
+        symbol = tm.base(term)
+        if symbol.is_Symbol and symbol.name in self.means and not isinstance(symbol, tm.Label):
+            components = tm.subscripts(term)[len(self.unknowns[symbol.name].plate) :]
+            mean = self._at(self.means[symbol.name], term)
+            return tm.entry(mean, *components) if components else mean
+        if isinstance(term, tm.At | tm.Datum) or not term.args:
+            return term
+        parts = tuple(map(self.expected, term.args))
+        if isinstance(term, tm.Bracketed):
+            return bracketed(parts[0])
+        return term if parts == term.args else term.func(*parts)
+
+    def _at(self, generic: Term, element: Term) -> Term:
+        """A formula for an unknown's generic element, at this one."""
+        return tm.placed(generic, self.unknowns[name_of(element)].plate, tm.subscripts(element))
+
+    def covariance(self, first: Linear, second: Linear, plate: Plate, unit: Term = ONE) -> Term:
+        """cov(sum a x, sum b y) = sum a cov(x, y) b', with each cov(x, y) multiplied by `unit`."""
+        terms = (
+            tm.scalarised(a * self._element_covariance(x, y, plate) * unit * Transposed(b))
+            for x, a in first.coefficients.items()
+            for y, b in second.coefficients.items()
+        )
+        return sp.Add(*terms)
+
+    def _element_covariance(self, x: Term, y: Term, plate: Plate) -> Term:
+        """cov(x, y) = cov(the conditional mean of x, y), where x is the one that was eliminated first."""
+        if isinstance(x, tm.Total):
+            index = tm.fresh_index(x.range.symbol, {*tm.indices(plate), *y.free_symbols})
+            over = x.range._replace(symbol=index)
+            summand = split(tm.substitute(x.args[0], {x.range.symbol: index}), self.unknowns)
+            return sifted_total(self.covariance(summand, Linear(ZERO, {y: ONE}), (*plate, over)), over, plate)
+        if isinstance(y, tm.Total) or self.order[name_of(y)] < self.order[name_of(x)]:
+            return Transposed(self._element_covariance(y, x, plate))
+        if x == y:
+            return self._at(self.vars[name_of(x)], x)
+        if (x, y) not in self._covariances:
+            conditional = self.conditionals[name_of(x)]
+            indices, other, own = tm.indices(conditional.unknown.plate), Linear(ZERO, {y: ONE}), ZERO
+            at_x, at_y = (dict(zip(indices, tm.subscripts(each), strict=False)) for each in (x, y))
+            if name_of(x) == name_of(y):  # each element has conditional noise of its own
+                is_same = sp.Mul(*map(tm.Delta, tm.subscripts(x), tm.subscripts(y)))
+                other, own = conditional.linear.substitute(at_y), is_same * self._at(conditional.var, x)
+            shared = self.covariance(conditional.linear.substitute(at_x), other, plate)
+            words = say("the covariance of {} and {}", x, y)
+            tag = self.names.look(name_of(x)).letter + self.names.look(name_of(y)).letter
+            named = self.names.shorten("C", shared, words, plate, tags=[tag], kind=Kind.VARIANCE)
+            self._covariances[x, y] = own + named
+        return self._covariances[x, y]
+
+
+def sifted_total(body: Term, over: Range, outer: Plate) -> Term:
+    """The sum over k, in which [k = j] picks out one term if the `outer` index j has the same range."""
+    k = over.symbol
+    alike = [each.symbol for each in outer if (each.low, each.high) == (over.low, over.high)]
+    found = []
+    for term in sp.Add.make_args(sp.expand_mul(body) if body.has(tm.Delta) else body):
+        factors = sp.Mul.make_args(term)
+        picked = [j for j in alike if tm.Delta(k, j) in factors or tm.Delta(j, k) in factors]
+        found.append(tm.substitute(term, {k: picked[0]}) if picked else tm.total(term, (over,)))
+    return sp.Add(*found)
+
+
+def _limits_in_words(mean: Term, prior_var: Term, unit: Term, prior_mean: Term, estimate: Term) -> list[Line]:
+    if prior_var.is_Number:
+        return [say("The mean lies between the prior's {} and the data's {}.", prior_mean, estimate)]
+    var = prior_var * unit
+    return [
+        say("As the prior variance {} goes to 0, the prior wins: {} goes to {}.", var, mean, prior_mean),
+        say("As it grows, the data wins: {} goes to {}.", mean, estimate),
+    ]
 
 
 def _conclusion(step: EliminationStep) -> list[Line]:

@@ -102,9 +102,7 @@ class _GroupStatistics:
         words = "the mean of {}" if _is_unweighted(self.weight, self.names) else "the weighted mean of {}"
         stem, tags = subject if isinstance(y, tm.At) else "u", ["lag"] if _is_lag(y) else ["", "w"]
         caption = say(_per_group(words, self.plate), y)
-        named = self.names.define(stem, value, caption, self.plate, mark="bar", tags=tags)
-        self.names.average(named, subject, value)
-        return named
+        return self.names.average(subject, value, caption, self.plate, stem=stem, mark="bar", tags=tags)
 
     def product(self, x: Term, y: Term) -> Term:
         """S_xy, the weighted sum of x y."""
@@ -125,12 +123,11 @@ class _GroupStatistics:
         sign = tm.leading_sign(y, self.grouping.over)
         value = self.product(x, sign * y) / self.product(x, x)
         if multiple is None:
-            slope = self.names.define("G", value, "a least-squares slope", self.plate, tags=["", name])
+            words, how = say("a least-squares slope"), {"stem": "G", "tags": ["", name]}
         else:
             words = say("the least-squares estimate of {}", multiple * self.unknown.symbol * sign / left)
-            slope = self.names.define(name, value, words, self.plate, mark="tilde")
-        self.names.average(slope, name, value)
-        return sign * left * slope * right
+            how = {"mark": "tilde"}
+        return sign * left * self.names.average(name, value, words, self.plate, **how) * right
 
     def _subject(self, term: Term) -> str:
         """The name that a term is mainly about: `x`, for x[i] - xbar."""

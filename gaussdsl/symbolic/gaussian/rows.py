@@ -16,7 +16,7 @@ from gaussdsl.symbolic.gaussian.vectors import (
     regression_coefficients,
 )
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of, picker, reads, split, stacked
-from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.terms import IN_PIECES, NOT_LINEAR, ONE, ZERO, NoFormula, Plate, Term, Transposed
 from gaussdsl.symbolic.translation import Translator, observed_components, observed_indicator
 
 
@@ -42,6 +42,7 @@ class Evidence:
     constants: list[NormalisingConstant] = field(default_factory=list)
     squares: list[SymbolicRow] = field(default_factory=list)  # rows with no unknown left
     marginals: list[SymbolicRow] = field(default_factory=list)  # those of them that are densities
+    jacobian: Term = ZERO  # the log Jacobian of the log-normal data
 
     def add_constant(self, plate: Plate, count: Term, size: Term, log_det: Term, scale: Term = None) -> None:
         self.constants.append(NormalisingConstant(plate, count, size, log_det, scale))
@@ -73,20 +74,18 @@ class Evidence:
     def log_det(self) -> Term:
         return sp.Add(*(tm.total(c.log_det, c.plate) for c in self.constants))
 
-
-def log_base(evidence: Evidence, jacobian: Term) -> Term:
-    """All of the log evidence but its sum of squares."""
-    count = sp.Add(*(tm.total(c.count * c.size, c.plate) for c in evidence.constants))
-    return -bracketed(count) * sp.log(2 * sp.pi) / 2 - evidence.log_det / 2 + jacobian
+    @property
+    def log_base(self) -> Term:
+        """All of the log evidence but its sum of squares."""
+        count = sp.Add(*(tm.total(c.count * c.size, c.plate) for c in self.constants))
+        return -tm.bracketed(count) * sp.log(2 * sp.pi) / 2 - self.log_det / 2 + self.jacobian
 
 
 def square(error: Term, weight: Term) -> Term:
     """error' weight error."""
-    if error == 0:
-        return ZERO
     if error.is_commutative:
         return tm.scalarised(weight) * error**2
-    return tm.scalarised(Transposed(bracketed(error)) * weight * bracketed(error))
+    return tm.scalarised(Transposed(tm.bracketed(error)) * weight * tm.bracketed(error))
 
 
 def is_flat(statement: Statement) -> bool:
@@ -120,7 +119,6 @@ class SymbolicRows:
         self.log_normal = {n: u for n, u in self.unknowns.items() if n in self.program.log_normal}
         self.statements = list(dict.fromkeys(s for name in block.members for s in self.statements_of(name)))
         self.evidence = Evidence()
-        self.jacobian = ZERO  # the log Jacobian of the log-normal data
         self.stacks: list[StackedCoefficients] = []
         self._stacked_priors: dict[Statement, Unknown] = {}
 
@@ -134,13 +132,13 @@ class SymbolicRows:
             if len(plate) != 1 or plate[0].low != 1 or self.program.rank(name) > 1:
                 raise NoFormula(f"{name} is read whole, and it is not a plain vector")
             plate = ()
-        return Unknown(name, tm.at(self.model.symbol(name, len(plate)), *tm.indices(plate)), plate)
+        return Unknown(name, self.model.element(name, *tm.indices(plate)), plate)
 
     def linear(self, term: Term) -> Linear:
         """The term as an affine function of the unknowns."""
         logs = {f: f.args[0] for f in term.atoms(sp.log) if str(tm.base(f.args[0])) in self.log_normal}
         if reads(tm.substitute(term, dict.fromkeys(logs, ONE)), self.log_normal):
-            raise NoFormula("it is not a linear function of jointly normal variables")
+            raise NoFormula(NOT_LINEAR)
         linear = split(tm.substitute(term, logs), self.unknowns)
         for stack in self.stacks:
             linear = stack.linear(linear)
@@ -149,10 +147,8 @@ class SymbolicRows:
     def rows(self) -> list[SymbolicRow]:
         """Those of the whole block, each of which must hold for every element of its plate."""
         for name in self.block.members:
-            first, *others = self.statements_of(name)
-            in_pieces = others or len(first.indices) < len(first.targets[0].subscripts)
-            if in_pieces and not (name in self.known and self._has_disjoint_pieces(name)):
-                raise NoFormula(f"{name} is defined in pieces, so that no one formula fits all its elements")
+            if self.model.is_in_pieces(name) and not (name in self.known and self._has_disjoint_pieces(name)):
+                raise NoFormula(IN_PIECES.format(name))
         statements = [*self.statements, *self.block.constraints]
         rows = [self._in_matrix_form(row) for statement in statements for row in self.rows_of(statement)]
         return rows + [self._observed_components(name) for name in self.partly_observed]
@@ -251,29 +247,21 @@ class SymbolicRows:
         """The log of a log-normal target. If that is data, the change of variables adds to the Jacobian."""
         if name not in self.known:
             return sp.log(target)
-        present = observed_indicator(self.model, name, plate)
-        log = sp.log(target) if present == 1 else tm.Masked(sp.log(target), present)
-        self.jacobian -= tm.total(log, plate)
+        log = tm.Masked(sp.log(target), observed_indicator(self.model, name, plate))
+        self.evidence.jacobian -= tm.total(log, plate)
         return log
-
-    def target(self, statement: Statement) -> Term:
-        """The element on its left side."""
-        model, target = self.model, statement.targets[0]
-        if isinstance(statement, Draw):
-            return model.term(target)
-        return tm.at(model.symbol(target.name, len(target.subscripts)), *map(model.term, target.subscripts))
 
     def _laws(self, statement: Statement) -> list[PartLaw]:
         """Each target's mean and variance, given the targets before it. A definition has the variance 0."""
         model, target = self.model, statement.targets[0]
         if not isinstance(statement, Draw):
-            element, value = self.target(statement), model.broadcast(statement.operands[0], target)
+            element, value = model.term(target), model.broadcast(statement.operands[0], target)
             mean = sp.log(value) if target.name in self.program.log_normal else value
             return [PartLaw(element, mean, ZERO, {})]
         if len(statement.targets) > 1:
             return PartitionedNormal(statement, model).conditionals(self.known)
         mean, var = (model.parameter(statement, key) for key in statement.distribution.names)
-        return [PartLaw(self.target(statement), mean, var, {})]
+        return [PartLaw(model.term(target), mean, var, {})]
 
     def _observed_components(self, name: str) -> SymbolicRow:
         """The exact row `values - selection @ vector = 0`."""

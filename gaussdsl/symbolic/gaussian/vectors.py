@@ -195,12 +195,9 @@ class StackedCoefficients:
         self.positions = {member.name: k for k, member in enumerate(members)}
         name = names.fresh("gamma" if self.plate else "beta", depth=len(self.plate))
         names.rank[name] = names.rank[members[0].name]
-        self.vector = tm.Array(name, (sp.Integer(len(members)), ONE))
-        self.unknown = Unknown(name, tm.at(self.vector, *tm.indices(self.plate)), self.plate)
-
-    @property
-    def written_out(self) -> Term:
-        return tm.written_matrix([tm.at(tm.base(u.symbol), *tm.indices(self.plate))] for u in self.members)
+        self.vector, indices = tm.Array(name, (sp.Integer(len(members)), ONE)), tm.indices(self.plate)
+        self.unknown = Unknown(name, tm.at(self.vector, *indices), self.plate)
+        self.written_out = tm.written_matrix([tm.at(tm.base(u.symbol), *indices)] for u in members)
 
     def linear(self, linear: Linear) -> Linear:
         """The same affine term, with the vector in the place of its members."""
@@ -240,28 +237,18 @@ class StackedCoefficients:
     def _on_vector(self, row: SymbolicRow) -> SymbolicRow:
         error = self.linear(row.error)
         if row.size == 1:  # the error is y - x' beta
-            error = _slopes_negated(self.with_named_regressors(_slopes_negated(error), row.plate))
+            error = self.with_named_regressors(error, row.plate, sign=-1)
         return replace(row, error=error)
 
-    def with_named_regressors(self, mean: Linear, plate: Plate, tag: str = "") -> Linear:
-        """A scalar mean [1, a, b] beta as x' beta."""
-        slopes, stem = dict(mean.coefficients), "z" if "x" in self.names.own else "x"
-        for element in mean.elements(self.unknown.name):
+    def with_named_regressors(self, linear: Linear, plate: Plate, tag: str = "", sign: int = 1) -> Linear:
+        """A scalar [1, a, b] beta as x' beta, or with the `sign` -1 as -x' beta."""
+        slopes, stem = dict(linear.coefficients), "z" if "x" in self.names.own else "x"
+        for element in linear.elements(self.unknown.name):
             if isinstance(slopes[element], tm.WrittenMatrix):
-                x = self.names.define(stem, Transposed(slopes[element]), "the regressors", plate, tags=[tag])
-                slopes[element] = Transposed(x)
-        return Linear(mean.constant, slopes)
-
-
-def _slopes_negated(linear: Linear) -> Linear:
-    """With the sign taken inside each matrix that is written out."""
-
-    def negated(term: Term) -> Term:
-        if isinstance(term, tm.WrittenMatrix):
-            return tm.written_matrix([-entry for entry in row] for row in term.rows)
-        return -term
-
-    return Linear(linear.constant, {e: negated(c) for e, c in linear.coefficients.items()})
+                x = tm.written_matrix([sign * entry for entry in row] for row in slopes[element].rows)
+                x = self.names.define(stem, Transposed(x), "the regressors", plate, tags=[tag])
+                slopes[element] = sign * Transposed(x)
+        return Linear(linear.constant, slopes)
 
 
 def _side_by_side(columns: list[Term]) -> Term:

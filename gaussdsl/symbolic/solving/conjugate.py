@@ -13,29 +13,19 @@ from gaussdsl.compiler import Child, ConjugateBlock
 from gaussdsl.families import Distribution
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import (
-    Answer,
-    BlockFormulas,
-    DistributionTerm,
-    Equation,
-    Line,
-    Maths,
-    Of,
-    Section,
-    say,
-)
+from gaussdsl.symbolic.document import Answer, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.answers import SymbolicPosterior, at_new_draw
 from gaussdsl.symbolic.gaussian.pooling import count, named_total
-from gaussdsl.symbolic.gaussian.rows import log_base, square
+from gaussdsl.symbolic.gaussian.rows import square
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.ops import SymbolicOps, describe, generic_parameters, log_density, masked, moment_lines
-from gaussdsl.symbolic.terms import NEW, ONE, ZERO, NoFormula, Plate, Term
+from gaussdsl.symbolic.ops import SymbolicOps, clear_fractions, collect_logs, generic_parameters, moment_lines
+from gaussdsl.symbolic.solving.sections import BlockFormulas
+from gaussdsl.symbolic.terms import IN_PIECES, NEW, ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator, greatest, observed_indicator
 
 # The textbook's letter for a parameter that the model has not named. A matrix's scale is Psi.
 LETTERS = {"shape": "a", "rate": "b", "scale": "b", "df": "nu", "minimum": "m", "loc": "mu", "shift": "s"}
-IN_PIECES = "{} is defined in pieces, so that no one formula fits all its elements"
 
 
 class ConjugateUpdate:
@@ -93,7 +83,7 @@ class ConjugateUpdate:
         y, indicator = self.translator.term(target), observed_indicator(self.translator, target.name, plate)
         y = y if y.is_commutative else tm.entry(y, *tm.indices(self.categories))
         free_of_theta = child.pair.log_base(self.ops, y, multiplier, **others)
-        self.log_base += tm.total(masked(free_of_theta, indicator), plate)
+        self.log_base += tm.total(tm.Masked(free_of_theta, indicator), plate)
         grouping = Grouping(plate, parent, self.plate)
         indicator = tm.substitute(indicator, grouping.renaming)
         for k, statistic in enumerate(child.pair.statistics(self.ops, y, multiplier, **others)):
@@ -111,7 +101,7 @@ class ConjugateUpdate:
         if varying == 1:
             return constant * count(grouping, indicator, self.plate, self.names, self.name)
         is_bare = isinstance(varying, tm.At | tm.Delta)
-        total = grouping.total(indicator * varying if is_bare else masked(varying, indicator))
+        total = grouping.total(indicator * varying if is_bare else tm.Masked(varying, indicator))
         if self.categories:
             plate = self.plate + self.categories
             total = named_total(total, "n", "the count in the category", plate, self.names)
@@ -139,7 +129,7 @@ class ConjugateUpdate:
         assert self.conjugacy.from_squares
         added = self.conjugacy.from_squares(self.ops, dof, squares)
         self.totals = [total + more for total, more in zip(self.totals, added, strict=True)]
-        self.log_base += log_base(evidence, scaled.system.jacobian)
+        self.log_base += evidence.log_base
 
     def _by_scale(self, term: Term, plate: Plate, scale: Term | None) -> Term:
         """The sum over a plate of rows, grouped by the element of theta that is their `scale`."""
@@ -167,8 +157,7 @@ class ConjugateUpdate:
         return self.names.define(stem, value, "", plate, mark="prime", tags=tags, symmetric=True)
 
     def _posterior_at(self, element: Term) -> dict[str, Term]:
-        places = dict(zip(tm.indices(self.plate), tm.subscripts(element), strict=False))
-        return {key: tm.substitute(value, places) for key, value in self.posterior.items()}
+        return {key: tm.placed(v, self.plate, tm.subscripts(element)) for key, v in self.posterior.items()}
 
     def student(self, element: Term) -> tuple[Term, Term]:
         """(df, factor): a normal of variance v at unit scale has the marginal t with scale² = v factor."""
@@ -179,8 +168,8 @@ class ConjugateUpdate:
         """The posterior, the evidence, and each child's predictive."""
         element = tm.entry(self.theta, *tm.indices(self.categories)) if self.categories else self.theta
         answer = Answer(self.name, element, self.plate + self.categories)
-        describe(answer, self.family, self.posterior, self.ops)
-        law = _distributed(Of("", (self.theta,), self.seen), answer)
+        self.ops.describe(answer, self.family, self.posterior)
+        law = answer.law(Of("", (self.theta,), self.seen))
         answer.lines = [law, *moment_lines(answer, self.seen, self.names, self._weighted_mean(answer))]
         found, evidence = BlockFormulas([answer], self.log_base), self._log_evidence()
         if any(self.totals):
@@ -199,7 +188,7 @@ class ConjugateUpdate:
         values = [*self.prior.values(), *self.totals]
         dummies = [sp.Dummy() if v.is_commutative and v != 0 and not self.categories else v for v in values]
         prior, totals = dict(zip(self.prior, dummies, strict=False)), tuple(dummies[len(self.prior) :])
-        evidence = tm.collect_logs(self.conjugacy.log_evidence(self.ops, prior, totals))
+        evidence = collect_logs(self.conjugacy.log_evidence(self.ops, prior, totals))
         _, updated = self.conjugacy.update(self.ops, prior, totals)
         changed = (key for key, value in updated.items() if not (value.is_Number or value in prior.values()))
         evidence = tm.substitute(evidence, {updated[key]: self.posterior[key] for key in changed})
@@ -217,9 +206,8 @@ class ConjugateUpdate:
             return []
         names, words = self.names, "the weight of the prior"
         weight = names.define("w", b / new_b, words, self.plate, tags=["", "0"], kind=Kind.WEIGHT)
-        ratio, words = tm.clear_fractions((new_a - a) / (new_b - b)), "the data's own estimate"
-        estimate = names.define(self.name, ratio, words, answer.plate, mark="tilde", symmetric=True)
-        names.average(estimate, self.name, ratio)
+        ratio, words = clear_fractions((new_a - a) / (new_b - b)), "the data's own estimate"
+        estimate = names.average(self.name, ratio, words, answer.plate, mark="tilde", symmetric=True)
         mean = tm.Ordered(weight * tm.Bracketed(a / b), tm.Factors(tm.Bracketed(1 - weight), estimate))
         answer.forms["weighted"] = mean
         return [Equation(None, mean, "a blend of the prior mean and the data")]
@@ -251,10 +239,9 @@ class ConjugateUpdate:
         if family.rank or family.categorical:
             plate += self.categories
         symbol = tm.substitute(self.translator.term(draw.targets[0]), fresh)
-        answer = describe(Answer(draw.targets[0].name, symbol, plate), family, params, ops)
+        answer = ops.describe(Answer(draw.targets[0].name, symbol, plate), family, params)
         shown = replace(answer, mode=None, var=None if fresh else answer.var, params={})
-        law = _distributed(Of("", (symbol,), self.seen), answer)
-        answer.lines = [law, *moment_lines(shown, self.seen, self.names)]
+        answer.lines = [answer.law(Of("", (symbol,), self.seen)), *moment_lines(shown, self.seen, self.names)]
         return answer
 
     def _next_observation(self, child: Child) -> Section:
@@ -301,16 +288,10 @@ def untouched_prior(draw: Draw, translator: Translator) -> Answer:
     plate, names = translator.plate(draw), translator.names
     categories, params = generic_parameters(draw, translator)
     answer = Answer(draw.targets[0].name, translator.term(draw.targets[0]), plate + categories)
-    describe(answer, draw.distribution, params, SymbolicOps(names, categories, plate))
-    law = replace(_distributed(answer.symbol, answer), plate=plate)
+    SymbolicOps(names, categories, plate).describe(answer, draw.distribution, params)
+    law = replace(answer.law(answer.symbol), plate=plate)
     answer.lines = [law, *moment_lines(answer, (), names)]
     return answer
-
-
-def _distributed(left: Maths, answer: Answer) -> Equation:
-    """The line `left ~ Family(...)`."""
-    assert answer.family
-    return Equation(left, DistributionTerm(answer.family, answer.params), relation="~", plate=answer.plate)
 
 
 Exponents = dict[Term, Term]  # of an exponential family: the coefficient of each function of theta
@@ -321,7 +302,7 @@ def _exponents(family: Distribution, theta: Term, params: Mapping[str, Term], na
     dummies = {key: sp.Dummy() for key, value in params.items() if value.is_commutative}
     x = sp.Dummy(positive=True) if theta.is_commutative else theta
     ops = SymbolicOps(names, side=tm.shape(theta)[0])
-    density = tm.usual_case(log_density(family, ops, x, {**params, **dummies}))
+    density = tm.usual_case(ops.log_density(family, x, {**params, **dummies}))
     if x.is_commutative:
         density = sp.expand_log(density, force=True)
     restored = {x: theta} | {dummy: params[key] for key, dummy in dummies.items()}

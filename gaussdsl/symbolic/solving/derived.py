@@ -11,10 +11,9 @@ from gaussdsl.symbolic.document import Answer, Equation, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers
 from gaussdsl.symbolic.linear import Unknown, name_of, reads, split
 from gaussdsl.symbolic.ops import moment_lines
-from gaussdsl.symbolic.terms import ZERO, NoFormula, Term
+from gaussdsl.symbolic.terms import NOT_LINEAR, ZERO, NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
-NOT_LINEAR = "it is not a linear function of jointly normal variables"
 JointNormal = tuple[GaussianAnswers, tuple[str, ...]]  # a block's posterior, given these hyperparameters
 
 
@@ -73,10 +72,9 @@ def _affine_moments(term: Term, variables: Mapping[str, Answer]) -> tuple[Term, 
         raise NoFormula(NOT_LINEAR)
     mean, var = linear.constant, ZERO
     for element, c in elements.items():
-        variable = variables[name_of(element)]
-        places = dict(zip(tm.indices(variable.plate), tm.subscripts(element), strict=True))
-        mean += c * tm.substitute(variable.mean, places)
-        var += c**2 * tm.substitute(variable.var, places)
+        variable, places = variables[name_of(element)], tm.subscripts(element)
+        mean += c * tm.placed(variable.mean, variable.plate, places)
+        var += c**2 * tm.placed(variable.var, variable.plate, places)
     return mean, var
 
 

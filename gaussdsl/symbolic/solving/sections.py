@@ -1,19 +1,34 @@
-"""The sections of a derivation that no one solver writes: the model, and what stands in for a closed form."""
+"""What a solver contributes to the page, and the sections that no one solver writes."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import sympy as sp
 
 from gaussdsl.compiler import Part
 from gaussdsl.program import Define, Draw, Observe, Statement
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, say
+from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, Working, say
+from gaussdsl.symbolic.gaussian.answers import GaussianAnswers
 from gaussdsl.symbolic.names import Names
-from gaussdsl.symbolic.ops import log_factor
+from gaussdsl.symbolic.ops import collect_logs, log_factor
 from gaussdsl.symbolic.terms import NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
+
+
+@dataclass
+class BlockFormulas:
+    """What one block of the plan contributes."""
+
+    answers: list[Answer] = field(default_factory=list)
+    evidence: Term = None
+    remarks: list[Line] = field(default_factory=list)  # on the evidence
+    before: list[Section] = field(default_factory=list)
+    after: list[Section] = field(default_factory=list)
+    steps: list[Working] = field(default_factory=list)
+    joint: GaussianAnswers | None = None  # of its normal unknowns, which can answer for derived quantities
 
 
 def model_section(translator: Translator) -> Section:
@@ -105,4 +120,4 @@ def _log_posterior(unknowns: tuple[Term, ...], seen: tuple[Term, ...], joint: Te
     """log p(unknowns | seen) = the terms of the joint log density that read them + const."""
     wanted = {symbol.name for symbol in unknowns}
     kernel = sp.Add(*(term for term in sp.Add.make_args(joint) if names.dependencies(term) & wanted))
-    return Equation(Of("log p", unknowns, seen), tm.Ordered(tm.collect_logs(kernel), sp.Symbol("const")))
+    return Equation(Of("log p", unknowns, seen), tm.Ordered(collect_logs(kernel), sp.Symbol("const")))

@@ -14,7 +14,7 @@ from networkx.utils import UnionFind
 
 from gaussdsl.compiler import Block, ConjugateBlock, GaussianBlock, KnownBlock, Part
 from gaussdsl.program import Program
-from gaussdsl.symbolic.document import Answer, BlockFormulas, Equation, Of, Section, Working, say
+from gaussdsl.symbolic.document import Answer, Equation, Of, Section, Working, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior
 from gaussdsl.symbolic.gaussian.chain_kalman import ChainPosterior
 from gaussdsl.symbolic.gaussian.full_conditionals import full_conditionals
@@ -22,9 +22,10 @@ from gaussdsl.symbolic.gaussian.plate_posterior import PlatePosterior
 from gaussdsl.symbolic.gaussian.rows import NoPosterior
 from gaussdsl.symbolic.ops import log_factor
 from gaussdsl.symbolic.solving import sections
-from gaussdsl.symbolic.solving.conjugate import IN_PIECES, ConjugateUpdate, untouched_prior
+from gaussdsl.symbolic.solving.conjugate import ConjugateUpdate, untouched_prior
 from gaussdsl.symbolic.solving.derived import JointNormal, derived_answer
-from gaussdsl.symbolic.terms import ZERO, NoFormula, Term
+from gaussdsl.symbolic.solving.sections import BlockFormulas
+from gaussdsl.symbolic.terms import IN_PIECES, ZERO, NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
 SAMPLED = say("There is no closed form; gaussdsl run draws it given its parents.")
@@ -39,13 +40,6 @@ class ModelFormulas:
     statements: Section
     steps: list[Working]
     results: list[Section]
-
-
-@dataclass(kw_only=True)
-class GaussianFormulas(BlockFormulas):
-    """Those of a block whose joint posterior can also answer for the quantities derived from it."""
-
-    joint: GaussianAnswers
 
 
 # The solver of each kind of block
@@ -89,9 +83,9 @@ def _eliminated(block: GaussianBlock, known: frozenset[str], translator: Transla
     return (ChainPosterior if is_chain else PlatePosterior)(block, known, translator)
 
 
-def _with_normal_unknowns(found: BlockFormulas, joint: GaussianAnswers) -> GaussianFormulas:
+def _with_normal_unknowns(found: BlockFormulas, joint: GaussianAnswers) -> BlockFormulas:
     """A block's formulas so far, and those of its normal unknowns."""
-    return GaussianFormulas(
+    return BlockFormulas(
         answers=found.answers + joint.answers(),
         evidence=found.evidence if joint.posterior.normalised else None,
         remarks=found.remarks,
@@ -115,8 +109,8 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
         density = sections.density_section(program.variables, observed, refusal, translator)
         parts.append(BlockFormulas(before=[density]))
     for part in plan.parts:
-        blocks, given = list(_solved_blocks(part, translator)), part.hyperparameters
-        joints += [(each.joint, given) for each in blocks if isinstance(each, GaussianFormulas)]
+        blocks = list(_solved_blocks(part, translator))
+        joints += [(each.joint, part.hyperparameters) for each in blocks if each.joint]
         parts.append(_with_hyperparameters(_joined(blocks), part, translator))
     found = _joined(parts)
 

@@ -24,7 +24,7 @@ def evaluator_for(translator: Translator, symbolic: frozenset[str], steps: int) 
 def data_sections(translator: Translator) -> list[Section]:
     """The sizes and labels that the data gives, and the indicators of what is missing."""
     lines: list[Line] = []
-    for size, length in translator.sizes.named.items():
+    for size, length in translator.sizes.items():
         if translator.bound and length.dims:
             labels = translator.labels(length.dims[0])
             shown = ", ".join(labels if len(labels) <= LISTED else [*labels[:5], "…", labels[-1]])
@@ -46,12 +46,12 @@ def _values(name: str, translator: Translator, symbolic: frozenset[str]) -> Inde
     bound, symbol = translator.bound, sp.Symbol(name)
     if bound is None or name in symbolic:
         return None
-    if length := translator.sizes.named.get(symbol):
+    if length := translator.sizes.get(symbol):
         return IndexedValues(np.array(float(_last_position(length, bound))), ()) if length.dims else None
     owner = translator.names.masks.get(symbol, name)
     values: Array | None
     if owner in bound.observed:
-        values = _observed(owner, bound) if owner == name else _indicator(owner, bound)
+        values = _observed(owner, bound, is_indicator=owner != name)
     else:
         values = _constant(name, bound, symbolic)
     if values is None:
@@ -60,17 +60,13 @@ def _values(name: str, translator: Translator, symbolic: frozenset[str]) -> Inde
     return IndexedValues(np.asarray(values, float), starts)
 
 
-def _observed(name: str, bound: Bound) -> Array:
-    """A missing value is 0, since its indicator takes it out of every sum."""
+def _observed(name: str, bound: Bound, is_indicator: bool) -> Array:
+    """The values, or else 1 for each element that is observed. Where it is missing, both are 0."""
     values = bound.evaluator.data(name)[0]
+    if is_indicator:
+        within = tuple(range(bound.program.variables[name].axes, values.ndim))
+        return 1.0 - np.isnan(values).all(within)
     return np.nan_to_num(values) if name in bound.missing else values
-
-
-def _indicator(name: str, bound: Bound) -> Array:
-    """1 for each element that is observed, and 0 for each that is missing."""
-    values = bound.evaluator.data(name)[0]
-    within = tuple(range(bound.program.variables[name].axes, values.ndim))
-    return 1.0 - np.isnan(values).all(within)
 
 
 def _constant(name: str, bound: Bound, symbolic: frozenset[str]) -> Array | None:

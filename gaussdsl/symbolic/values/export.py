@@ -97,7 +97,7 @@ class Exporter:
 
     def _lengths_as_traces(self, formula: Term) -> Term:
         """In a formula with no matrix, nothing would set a vector's length `d`. It becomes trace(M**0)."""
-        lengths = [size for size, length in self.translator.sizes.named.items() if not length.indices]
+        lengths = [size for size, length in self.translator.sizes.items() if not length.indices]
         if not lengths or formula.has(sp.MatrixSymbol):
             return formula
         inputs = sorted(self.translator.matrices & self.program.inputs.keys())

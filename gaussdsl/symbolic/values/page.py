@@ -13,6 +13,7 @@ import sympy as sp
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Of, Section, say, terms_of
 from gaussdsl.symbolic.names import Definition, Names
+from gaussdsl.symbolic.ops import conditions
 from gaussdsl.symbolic.terms import Plate, Term
 from gaussdsl.symbolic.values.evaluation import TermEvaluator
 from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, Number, rounded, squeezed
@@ -31,9 +32,9 @@ class AnswerKey:
 
     def is_usual(self, item: Maths, plate: Plate) -> bool:
         """Whether the data meets the conditions of the case that is printed."""
-        conditions = [] if isinstance(item, DistributionTerm | Of) else tm.conditions(item)
+        tests = [] if isinstance(item, DistributionTerm | Of) else conditions(item)
         with suppress(NoValue):
-            return all(self.evaluator(condition, plate).all() for condition in conditions)
+            return all(self.evaluator(test, plate).all() for test in tests)
         return True
 
     def value(self, item: Maths, plate: Plate) -> str:
@@ -143,9 +144,8 @@ class Page:
         if line.left == line.right:
             return needed
         worked = self.key.value(line.right, line.plate) if self.key and line.left is not None else ""
-        lines: list[Line] = [
-            replace(line, worked=worked if usual else "", plate=line.plate if line.ranged else ())
-        ]
+        plate = line.plate if line.ranged else ()
+        lines: list[Line] = [replace(line, worked=worked if usual else "", plate=plate)]
         if not usual:
             lines.append(say("That condition fails here, so instead {} {}.", line.left, worked))
         first = isinstance(line.right, DistributionTerm) or line.left is None
@@ -196,9 +196,8 @@ class Page:
         for form, value in definition.forms.items() if self.forms else ():
             forms[value] = forms.get(value) or f"{form} form"
         notes = [form if form and len(forms) > 1 else definition.words for form in forms.values()]
-        lines = [
-            Equation(None, _shaped(value, symbol), note) for value, note in zip(forms, notes, strict=True)
-        ]
+        values = (_shaped(value, symbol) for value in forms)
+        lines = [Equation(None, value, note) for value, note in zip(values, notes, strict=True)]
         lines[0] = replace(lines[0], left=symbol, plate=plate if definition.direction else ())
         lines[-1] = replace(lines[-1], worked=self._worked(symbol, definition.value, plate))
         yield from lines
