@@ -48,6 +48,7 @@ class Translator:
         pieces = {name for name in program.derived if len(program.variables[name].statements) > 1}
         self.states = pieces | program.derived.intersection(program.recursive)  # cannot be substituted
         self._known = {*program.fits, *plan.integrated, *self.observed}
+        self._indices = ex.indices_in(*(e for s in program.statements for e in (*s.targets, *s.operands)))
         self._ends: dict[CommonLength, tuple[Term, Term]] = {}
         self._inlined: dict[str, Term | None] = {}
         self._verbatim = False  # whether `as_written` is at work
@@ -357,6 +358,10 @@ class Translator:
         name, program = ref.name, self.program
         pairs = zip(program.shapes[name], ref.subscripts, strict=False)
         places = [self._subscript(subscript, self.labels(dim)) for dim, subscript in pairs]
+        if name in self._indices and not self._verbatim:  # an index of another statement would capture it
+            if ref.rank or not places:
+                raise NoFormula(f"{name} is used both as an index and as a constant")
+            return tm.At(sp.Symbol(name, finite=True), *places)  # as in u[j[i]], where the two j differ
         if name == "pi" and name in program.inputs and name not in self.with_data and not places:
             return sp.pi
         is_kept = self._verbatim or name in program.random or name in self.states or name in self.observed

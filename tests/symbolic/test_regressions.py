@@ -159,10 +159,34 @@ def test_a_step_that_reads_itself_is_a_cycle(mean):
         "u[j] ~ N(0, 1); y[i] ~ N(u[g[i]] + j, 1)",
         "a ~ Flat(); b ~ Flat(); [u[j], v[j]] ~ N([0, 0], S); "
         "d[i] ~ N(a + u[g[i]] + (b + v[g[i]])*age[j], s2); fit S, s2",
+        "u[j] ~ Gamma(1, 1); y[i] ~ Poisson(j*u[g[i]])",
+        "x[1] ~ N(0, j); x[j] ~ N(x[j-1], 1); y[j] ~ N(x[j], 1)",
     ],
 )
 def test_a_constant_is_not_taken_for_the_index_of_the_same_name(text):
     assert "no closed form: j is used both as an index and as a constant" in prose(text)
+
+
+def test_a_sum_does_not_capture_a_constant():
+    page = prose("a ~ N(0, 1); y[i] ~ N(a, 1); c = k*a; d = sum(c*x[k] for k in 1..4)")
+    assert "no formula, since k is used both as an index and as a constant" in page
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m ~ N(0, 1); u[j] ~ N(m, 1); y[i] ~ N(u[j[i]], 1); d = u[1] - u[2]",
+        "u[j] ~ N(0, 1); y[i] ~ N(u[j[i]] + j[i], 1)",
+        "u[j] ~ Gamma(1, 1); y[i] ~ Poisson(j[i]*u[j[i]])",
+    ],
+)
+def test_a_column_may_have_the_name_of_an_index(text):
+    assert "u" in assert_agrees(gaussdsl.model(text), {"y": [1, 2, 4, 3], "j": [1, 2, 2, 1]})
+
+
+def test_a_forecast_does_not_take_a_constant_for_its_horizon():
+    text = "x[1] ~ N(0, 1); x[t] ~ N(x[t-1], h); y[t] ~ N(x[t], 1); f ~ N(x[len(y) + 2], 1); infer f"
+    assert assert_agrees(gaussdsl.model(text), y=[1, 2, 4, 3], h=7) == ["f"]
 
 
 def test_a_variable_beside_several_chains_shares_only_their_scale():

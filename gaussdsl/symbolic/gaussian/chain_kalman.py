@@ -131,7 +131,7 @@ class ChainPosterior(SymbolicPosterior):
         steps = [each for each in plate if each.symbol == horizon and each.low.is_positive]
         if not (horizon.is_Integer or steps) or space.outer:
             raise NoFormula("it reads the chain beyond the data")
-        h, furthest = (horizon, steps[0].high) if steps else (sp.Symbol("h"), horizon)
+        h, furthest = (horizon, steps[0].high) if steps else (self.system.model.unused_index("h"), horizon)
         stem, over = self.names.free("f", "g", "phi"), Range(h, ZERO, furthest)
         forecast = self._declare((stem, stem.title()), "the forecast of the state", (over,))
         forecast.mean.start, forecast.var.start = self.filtered.at(space.last)

@@ -15,7 +15,7 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.linear import Grouping, Linear, SymbolicRow, Unknown
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.terms import ZERO, Plate, Term, Transposed, bracketed
 
 
 class GroupedRow(NamedTuple):
@@ -27,10 +27,6 @@ class GroupedRow(NamedTuple):
 
     @classmethod
     def of(cls, row: SymbolicRow, element: Term, plate: Plate) -> "GroupedRow":
-        terms = row.error.constant, *row.error.coefficients.values()  # whose constants a sum must not capture
-        for index in tm.indices(plate):
-            if index not in tm.indices(row.plate) and any(index in term.free_symbols for term in terms):
-                raise NoFormula(f"{index} is used both as an index and as a constant")
         grouping = Grouping(row.plate, element, plate)
         return cls(row.substitute(grouping.renaming), tm.substitute(element, grouping.renaming), grouping)
 
