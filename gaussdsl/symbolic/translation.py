@@ -361,7 +361,8 @@ class Translator:
         if name in self._indices and not self._verbatim:  # an index of another statement would capture it
             if ref.rank or not places:
                 raise NoFormula(f"{name} is used both as an index and as a constant")
-            return tm.At(sp.Symbol(name, finite=True), *places)  # as in u[j[i]], where the two j differ
+            column = sp.Symbol(name, finite=True)  # as in u[j[i]]; the assumption tells it from the index j
+            return tm.At(column, *places)
         if name == "pi" and name in program.inputs and name not in self.with_data and not places:
             return sp.pi
         is_kept = self._verbatim or name in program.random or name in self.states or name in self.observed
