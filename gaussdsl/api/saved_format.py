@@ -16,7 +16,7 @@ from gaussdsl.arrays import Array
 from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals
 from gaussdsl.data.datasets.fingerprint import DatedHashes, Fingerprint
 from gaussdsl.data.datasets.repeat_guard import SourceRecord
-from gaussdsl.data.labels import Labels, canonical, typed
+from gaussdsl.data.labels import Labels, canonical, texts, typed
 from gaussdsl.data.sparse import SparseMatrix, from_parts
 from gaussdsl.data.table import Table, Times
 from gaussdsl.errors import DataError
@@ -147,7 +147,7 @@ class _Encoder:
         }
 
     def labels(self, labels: Labels) -> Json:
-        names = list(map(str, labels.names.tolist()))
+        names = texts(labels.names)
         return {"codes": self.array(labels.codes), "names": names, "categories": labels.categories}
 
     def columns(self, columns: dict[str, Array]) -> Json:

@@ -47,7 +47,10 @@ class _Sizing:
                 self.boxes[statement] = [()]
         for _ in range(ROUNDS + 2 * len(program.recursive)):
             self.changed = False
-            self._size_identities()
+            for dim in program.eyes:
+                assert isinstance(dim.length, Expr)
+                with suppress(Unsized):
+                    self._set(self.ranges, dim, range(1, 1 + max(0, self.evaluator.integer(dim.length))))
             for name in names:
                 self._size(name)
             for observation in program.observations:
@@ -68,12 +71,6 @@ class _Sizing:
                 self.latest = key.name
             self.layout = self.layout.changed()
             self.evaluator = Evaluator(self.layout)
-
-    def _size_identities(self) -> None:
-        for dim in self.program.eyes:
-            assert isinstance(dim.length, Expr)
-            with suppress(Unsized):
-                self._set(self.ranges, dim, range(1, 1 + max(0, self.evaluator.integer(dim.length))))
 
     def _range(self, loop: Loop) -> range:
         return range(self.evaluator.integer(loop.low), self.evaluator.integer(loop.high) + 1)

@@ -101,7 +101,9 @@ def time_variables(table: Table, times: Times) -> list[TimeVariable]:
     dates, times_of_day, units = [], [], _finer_units(times)
     for name, cells in times.columns.items():
         variable = TimeVariable((name,), _to_datetime(name, cells), table, times.start)
-        if variable.missing.mean() > 0.5 or (variable.times is None and not _is_unparsed_date(variable)):
+        first_filled = variable.cells[variable.missing.argmin()]
+        is_like_a_date = isinstance(first_filled, str) and LIKE_A_DATE.search(first_filled)
+        if variable.missing.mean() > 0.5 or (variable.times is None and not is_like_a_date):
             continue
         if variable.times is not None and (variable.times.astype("M8[D]") == _PLACEHOLDER_DAY).all():
             units["time of day"] = name, variable.times - _PLACEHOLDER_DAY
@@ -111,11 +113,6 @@ def time_variables(table: Table, times: Times) -> list[TimeVariable]:
     refinements = [each for date in dates for each in _refinements(date, units)]
     dates += [TimeVariable(columns, cells, table, times.start) for columns, cells in refinements]
     return dates or times_of_day
-
-
-def _is_unparsed_date(variable: TimeVariable) -> bool:
-    first_filled = variable.cells[variable.missing.argmin()]
-    return variable.cells.dtype == object and bool(LIKE_A_DATE.search(first_filled))
 
 
 def _to_datetime(name: str, cells: Array) -> Array:

@@ -99,12 +99,10 @@ class Evaluator:
 
     def _owner(self, name: str) -> Evaluator:
         """The evaluator that holds a name: this one if its values bear on the name, and else the base."""
-        changed = name in self.values or (name in self.program.derived and self._reads_values(name))
-        return self if changed or self.base is None else self.base
-
-    def _reads_values(self, name: str) -> bool:
-        parents = self.program.parents(name)
-        return not (parents.isdisjoint(self.values) and parents.isdisjoint(self.logs))
+        if self.base is None or name in self.values:
+            return self
+        parents = self.program.parents(name) if name in self.program.derived else frozenset()
+        return self.base if parents.isdisjoint(self.values) and parents.isdisjoint(self.logs) else self
 
     def _load(self, name: str) -> None:
         if name in self.program.variables and self.builds(name):
@@ -192,8 +190,7 @@ class Evaluator:
 
     def _in_place(self, name: str, piece: Piece, value: Value) -> Value:
         """A piece's value with the axes of its variable's array."""
-        own = self.layout.shape(name)[len(piece.box) :]
-        return in_place(value, piece, own)
+        return in_place(value, piece, self.layout.shape(name)[len(piece.box) :])
 
     def _steps(self, pieces: list[Piece]) -> Iterator[Piece]:
         """A recursion cut into steps, earliest first. Axes without a lag stay whole."""

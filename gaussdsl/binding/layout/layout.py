@@ -15,6 +15,7 @@ from gaussdsl.binding.layout.axes import Axis, Box, Piece, RowNames, element, hu
 from gaussdsl.binding.layout.columns import NamedData
 from gaussdsl.binding.layout.labelling import Labelling
 from gaussdsl.data import Labels, Table
+from gaussdsl.data.labels import texts
 from gaussdsl.data.sparse import SparseMatrix
 from gaussdsl.errors import DataError
 from gaussdsl.program import Dim, Expr, Index, IndexSet, Program, Statement, roles
@@ -164,9 +165,9 @@ class Layout:
         if not (column and column.labels) or name in self.program.random:
             return []
         picked = [each for each in self.program.index_sets if name in (ref.name for ref in each.lookups)]
-        for index_set in filter(self.labelled.__contains__, picked):
-            return self.labels(index_set.dims[0])
-        return [] if picked or column.numbers is not None else list(map(str, column.labels.names))
+        if axes := [self.labelled[each] for each in picked if each in self.labelled]:
+            return axes[0].texts
+        return [] if picked or column.numbers is not None else texts(column.labels.names)
 
     def where(self, name: str, offsets: tuple[int, ...]) -> str:
         """`y[3] (row 3 of d.csv)`, for a message."""

@@ -179,5 +179,4 @@ def _map_partition(data: Data, wanted: Wanted, each: Callable[[Table], T], frame
 
 
 def _merge_results(merge: Callable[[list[T]], T], *results: list[T]) -> list[T]:
-    parts = list(chain(*results))
-    return [merge(parts)] if parts else []
+    return [merge(list(chain(*results)))] if any(results) else []

@@ -54,11 +54,10 @@ class TotalsCheck:
             return
         is_exact = len(summed) == len(columns) and max(errors.values()) < EXACT
         if (is_exact and any(map(_is_no_coincidence, columns.values()))) or batch.is_summary(up):
-            raise DataError(
-                f"row {self.rows - up} of {batch.source} looks like a row of totals: "
-                f"its {listed(summed)} {'are the sums' if summed[1:] else 'is the sum'} of the rows above",
-                fix=f"delete it; or if it is data, pass {option('as_is', summed)}",
-            )
+            cause = f"row {self.rows - up} of {batch.source} looks like a row of totals"
+            sums = f"its {listed(summed)} {'are the sums' if summed[1:] else 'is the sum'} of the rows above"
+            fix = f"delete it; or if it is data, pass {option('as_is', summed)}"
+            raise DataError(f"{cause}: {sums}", fix=fix)
 
 
 def _sum(cells: Floats) -> float:
