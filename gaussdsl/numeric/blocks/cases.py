@@ -122,9 +122,8 @@ class Cases:
             cause = f"{self.name} is outside the support of {family.name}: "
             cause += f"it must be {self._support_words(known, case)}"
             # If other parameters would allow the value, the whole statement is to blame.
-            self.require(
-                inside, cause, y, None if family.contains(y[:, case]).all() else self.draw.targets[0]
-            )
+            blamed = None if family.contains(y[:, case]).all() else self.draw.targets[0]
+            self.require(inside, cause, y, blamed)
         return y, missing
 
     def _observed(self) -> Floats:

@@ -175,9 +175,8 @@ class ConjugateSolver(BlockSolver):
             self._require_separable(normal, evaluator, scatter)
             return normal.dof / normal.side, scatter
         rounding, squares = normal.rounding(), normal.squares
-        if (rounding > REFINE * squares).any() and not (
-            normal.system.block.constraints or evaluator.tolerant
-        ):
+        may_refine = not (normal.system.block.constraints or evaluator.tolerant)
+        if may_refine and (rounding > REFINE * squares).any():
             squares = self.scaled.refined_squares(normal)
         # Under an improper prior, a perfect fit must not pass for a very good one.
         return normal.dof, np.where((squares > rounding) | self.conjugacy.prior.proper(**prior), squares, 0)
@@ -233,9 +232,8 @@ class ConjugateSolver(BlockSolver):
 
     def _refusal(self, asked: str) -> UnsolvableError:
         assert self._empty is not None
-        cause = (
-            f"the posterior is improper: the data does not determine {self._element(self._empty.argmax())}"
-        )
+        empty = self._element(self._empty.argmax())
+        cause = f"the posterior is improper: the data does not determine {empty}"
         if asked != self.name:
             cause += f", on which {asked} depends"
         fix = "use a proper prior, or infer only what the data determines"
@@ -289,10 +287,8 @@ class ConjugatePosterior(BlockPosterior):
         for child, known, parent in self._predicted():
             posterior = {key: _take(value, parent) for key, value in self.law.params.items()}
             family, params = child.pair.predictive(NUMPY, posterior, known.pop("c"), **known)
-            law, clusters = (
-                law_of(family, params, len(child.unknown)),
-                parent[0] if len(parent) == 1 else None,
-            )
+            law = law_of(family, params, len(child.unknown))
+            clusters = parent[0] if len(parent) == 1 else None
             yield Segment(child.cases.name, child.cases.elements[child.unknown], law, clusters)
         if self.normal:
             yield from self.normal.segments()

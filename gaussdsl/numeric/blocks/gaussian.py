@@ -1,7 +1,5 @@
 """The joint normal or Student t posterior of a linear system, and the laws of sums of its unknowns."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

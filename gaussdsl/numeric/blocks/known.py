@@ -45,9 +45,8 @@ class KnownPosterior(BlockPosterior):
         return self._segments
 
     def draw(self, rng: np.random.Generator, members: Ints) -> Iterable[Drawn]:
-        return (
-            (each.name, each.elements, draw_from(each.closed_form, rng, members)) for each in self._segments
-        )
+        for each in self._segments:
+            yield each.name, each.elements, draw_from(each.closed_form, rng, members)
 
 
 class KnownSolver(BlockSolver):

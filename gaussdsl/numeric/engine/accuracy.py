@@ -5,8 +5,6 @@ perturbed copy: the same computation with other rounding errors. Errors are rela
 or of a standard deviation.
 """
 
-from __future__ import annotations
-
 import decimal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager

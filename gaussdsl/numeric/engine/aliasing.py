@@ -4,8 +4,6 @@ If A z = 0, the rows say nothing along z. Setting one unknown to 0 for each such
 drops its aliased columns, leaves the posterior of every estimable w.x as it is: those with w.z = 0.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

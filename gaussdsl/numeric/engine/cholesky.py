@@ -4,8 +4,6 @@ Q = A' V^-1 A = U' D^-1 U, with the dense tail left to LAPACK. Forming Q amplifi
 Q_jj var_j, which a few random draws estimate.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise, starmap
@@ -23,7 +21,6 @@ from gaussdsl.numeric.engine.rows import (
     ONE,
     ZERO,
     EvidenceTerms,
-    IndependentRows,
     Rows,
     SparseRows,
     dense,
@@ -132,8 +129,6 @@ class Constrained(Factorisation):
     same update with their variances negated, which raises the covariance by H'H.
     """
 
-    doubtful = False
-
     def __init__(self, base: Triangular, parts: Sequence[Rows], priors: Rows, members: Ints) -> None:
         self.base, self.undetermined, self.contradictions = base, base.undetermined, base.contradictions
         size, mean = base.pattern.size, base.unpermuted(base.mean)[..., None]
@@ -211,7 +206,7 @@ class Constrained(Factorisation):
         self.condition = self._cancellation * roots.prod(0) * roots.sum(0)
 
 
-def temporary_priors(constraints: Sequence[Rows], others: Sequence[Rows]) -> IndependentRows:
+def temporary_priors(constraints: Sequence[Rows], others: Sequence[Rows]) -> Rows:
     """A vague prior on one unknown of each constraint, which makes the other rows proper without them."""
     rows = [row for p in constraints for row in np.broadcast_to(joined(p.terms).cols, (p.count, p.width))]
     cols = np.array([row[k % len(row)] if len(row) else -1 for k, row in enumerate(rows)])
@@ -224,7 +219,7 @@ def temporary_priors(constraints: Sequence[Rows], others: Sequence[Rows]) -> Ind
                 if here.any():
                     precision[:, k] += np.broadcast_to(weights, (len(weights), *here.shape))[:, here].sum(1)
     var = np.where((precision > 0) & (precision < np.inf), VAGUE / precision, 1)
-    return IndependentRows(len(cols), [Entries(ONE, cols[:, None])], ZERO, var, block=-1)
+    return Rows(len(cols), [Entries(ONE, cols[:, None])], ZERO, var, block=-1)
 
 
 def _without_pins(system: SparseRows, pattern: Pattern) -> tuple[SparseRows, Mask]:

@@ -8,8 +8,6 @@ A row with an unknown of its own, such as a prediction, is left out. In z, that 
 row's noise. Here a row's right side is one more entry, on the column `size`, which is the constant.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -30,7 +28,6 @@ from gaussdsl.numeric.engine.rows import (
     Contradiction,
     EvidenceTerms,
     Indefinite,
-    IndependentRows,
     Rows,
     consecutive,
     dense,
@@ -111,8 +108,6 @@ class ProcessSplit:
 class CovarianceForm(Factorisation):
     """The posterior as that of z, which is `inner`, and that of e given z."""
 
-    doubtful = False
-
     def __init__(self, split: ProcessSplit, solve: Solve) -> None:
         self.split, batch_size, observed = split, split.batch_size, split.observed
         self.undetermined, self.contradictions = np.zeros((batch_size, 1), bool), {}
@@ -135,7 +130,7 @@ class CovarianceForm(Factorisation):
         self._magnitude = abs(self.inverse) @ abs(design[..., :-1]) if len(self._linked) else white[..., :0]
         error = EPS * np.fmin.reduce(self._magnitude) if len(self._linked) > 1 else None
         terms = [Entries(white[..., :-1], self._linked[None])]
-        rows = IndependentRows(count, terms, -white[..., -1], np.ones((batch_size, 1)), coef_error=error)
+        rows = Rows(count, terms, -white[..., -1], np.ones((batch_size, 1)), coef_error=error)
         self.inner = solve(split.size - len(split.process), [rows, *split.rest])
         log_det = self.inner.log_det + (log_det + split.log_det)
         self.totals = EvidenceTerms(log_det, self.inner.squares, self.inner.dof)

@@ -4,8 +4,6 @@ A covariance C = L D L' turns the rows  A x = b + noise(C)  into  L^-1 A x = L^-
 Pivots and rank are decided on the correlations, so that the units do not matter.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,7 +15,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Array, Entries, Floats, Ints, Mask
 from gaussdsl.numeric.engine.arithmetic import EPS
 from gaussdsl.numeric.engine.linalg import LARGE, cholesky, invert_lower
-from gaussdsl.numeric.engine.rows import ONE, ZERO, IndependentRows, Rows, dense, joined
+from gaussdsl.numeric.engine.rows import ONE, ZERO, Rows, dense, joined
 
 ASYMMETRY = 1e-9  # of a correlation, that rounding may explain
 DEFICIT = 1e-11  # likewise, of an eigenvalue
@@ -114,19 +112,18 @@ def _pivot_each(corr: Floats, floor: float) -> tuple[Ints, Floats, Floats, Float
     return order, corr, diagonal, left
 
 
-def independent(rows: Rows, block: int) -> tuple[list[IndependentRows], Mask, Floats]:
+def independent(rows: Rows, block: int) -> tuple[list[Rows], Mask, Floats]:
     """Rows with the same density and independent noise, the batch members that are valid, and the pivots."""
     if rows.var.ndim == 2:
-        error = rows.coef_error if isinstance(rows, IndependentRows) else None
         fields = rows.count, rows.terms, rows.rhs, rows.var, rows.group, rows.defines
-        return [IndependentRows(*fields, block, coef_error=error)], rows.var.min(1) >= 0, ONE
+        return [Rows(*fields, block, coef_error=rows.coef_error)], rows.var.min(1) >= 0, ONE
     if rows.count == rows.var.shape[-1] >= LARGE and (whole := _without_pivoting(rows, block)):
         return [whole], np.ones(1, bool), ONE
     ldl = pivoted_ldl(rows.var)
     return _with_pivoting(rows, block, ldl), ldl.valid, ldl.pivots
 
 
-def _with_pivoting(rows: Rows, block: int, ldl: PivotedLDL) -> list[IndependentRows]:
+def _with_pivoting(rows: Rows, block: int, ldl: PivotedLDL) -> list[Rows]:
     """Multiply each block by L^-1. Small blocks give a part for each place, which can then be pooled."""
     side = rows.var.shape[-1]
     count = rows.count // side
@@ -139,12 +136,12 @@ def _with_pivoting(rows: Rows, block: int, ldl: PivotedLDL) -> list[IndependentR
     rhs = rows.rhs.repeat(side, 1) if rows.rhs.shape[1] == 1 else rows.rhs
     coef, rhs = _mixed(mix, given, var), _mixed(mix, rhs.reshape(len(rhs), -1, side, 1), var)[..., 0]
     order = np.broadcast_to(ldl.order[0], (count, side))
-    part = partial(IndependentRows, defines=rows.defines, block=block)
+    part = partial(Rows, defines=rows.defines, block=block)
 
     def origin(r: Ints) -> Ints:
         return r - r % side + order[r // side, r % side]
 
-    def at_place(k: int) -> IndependentRows:
+    def at_place(k: int) -> Rows:
         group = None if rows.group is None else rows.group[::side]
         terms = [Entries(coef[:, :, k], cols)]
         return part(count, terms, rhs[..., k], var[..., k], group, origin=lambda r: origin(r * side + k))
@@ -157,7 +154,7 @@ def _with_pivoting(rows: Rows, block: int, ldl: PivotedLDL) -> list[IndependentR
     return [part(rows.count, terms, *flat, rows.group, origin=origin, coef_error=error)]
 
 
-def _without_pivoting(rows: Rows, block: int) -> IndependentRows | None:
+def _without_pivoting(rows: Rows, block: int) -> Rows | None:
     """One large block by plain Cholesky, if it is far from singular."""
     from scipy.linalg import solve_triangular
 
@@ -175,7 +172,7 @@ def _without_pivoting(rows: Rows, block: int) -> IndependentRows | None:
     rhs, coef = coef[..., cols[0] == rhs_column][..., 0] * sd, coef[..., is_unknown]
     error = 16 * EPS * abs(coef[0]).max(0) * sd.T * (coef[0] != 0) if len(coef) == 1 else None
     terms = [Entries(coef * sd[..., None], cols[:, is_unknown])]
-    return IndependentRows(rows.count, terms, rhs, sd**2, rows.group, block=block, coef_error=error)
+    return Rows(rows.count, terms, rhs, sd**2, rows.group, block=block, coef_error=error)
 
 
 def augmented(
@@ -232,32 +229,18 @@ def _by_block(terms: Sequence[Entries], count: int, side: int) -> tuple[Floats, 
     width = cols.shape[1]
     slots = cols.reshape(count, side * width) if len(cols) > 1 else np.tile(cols, side)
     slots = slots[:1] if _repeats(slots[None], 1) else slots
-    first, place = _distinct_slots(slots)
+    # Merge the slots that hold the same column in every block, by comparing them as strings of bytes.
+    keys = (slots.T + 1).astype(">u4", order="C").view(f"V{4 * len(slots)}")
+    _, first, place = np.unique(keys, return_index=True, return_inverse=True)
     coef = coef.reshape(len(coef), -1, side, width) if coef.shape[1] > 1 and width else coef[:, None, :1]
     batch_size, blocks, *rest = coef.shape
     term = Entries(coef.reshape(batch_size * blocks, *rest), place.reshape(side, width))
     return dense(term, side, len(first)).reshape(batch_size, blocks, side, len(first)), slots.take(first, 1)
 
 
-def _distinct_slots(slots: Ints) -> tuple[Ints, Ints]:
-    """Merge the slots that hold the same column in every block: one of each kind, and each slot's kind.
-
-    A multiplicative hash of a sample of the blocks proposes the kinds, which are then checked on them all.
-    """
-    sample = slots[:: 1 + len(slots) // 64]
-    hashes = np.arange(1, len(sample) + 1) ** 2 * 2654435761 % (1 << 31) @ sample
-    _, first, place = np.unique(hashes, return_index=True, return_inverse=True)
-    leader = first[place]
-    differs = (slots.take(leader, 1) != slots).any(0)
-    if differs.any():
-        first, place = np.unique(np.where(differs, np.arange(len(leader)), leader), return_inverse=True)
-    return first, place
-
-
 def _repeats(array: Array, period: int) -> bool:
-    """Whether the second axis repeats itself, which its end will quickly deny."""
-    ends = np.array_equal(array[:, :period], array[:, -period:])
-    return ends and np.array_equal(array[:, period:], array[:, :-period])
+    """Whether the second axis repeats itself."""
+    return np.array_equal(array[:, period:], array[:, :-period])
 
 
 def _mixed(mix: Floats, matrix: Floats, var: Floats) -> Floats:

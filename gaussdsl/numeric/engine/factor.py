@@ -5,8 +5,6 @@ and on the pattern of U. `z` and `after` are scratch, left as zeros: a sparse ve
 its sorted support.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
@@ -31,7 +29,7 @@ class Factorisation(Protocol):
     condition: Floats  # (B,): a cheap bound on how much rounding is amplified, or infinity
     undetermined: Mask  # (B, size|1)
     contradictions: dict[int, Contradiction]  # by batch member
-    doubtful: bool  # whether it rests on taking something for zero, which floats cannot be sure of
+    doubtful: bool = False  # whether it rests on taking something for zero, which floats cannot be sure of
 
     def marginals(self) -> tuple[Floats, Floats]: ...
     def moments(self, term: Entries, count: int) -> tuple[Floats, Floats]: ...
@@ -49,7 +47,6 @@ class Triangular(Factorisation):
     c: Array
     precision: Floats  # Q_jj. Rounding is amplified by up to Q_jj var_j.
     condition: Floats
-    doubtful = False
 
     @cached_property
     def mean(self) -> Array:

@@ -5,8 +5,6 @@ column is then a probe: a row x_j = 0 that is only tried against the factor. Its
 that residual are the answer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache, partial
 from itertools import chain

@@ -12,8 +12,6 @@ Rules for writing a kernel:
 - Write `ptr[j] + 0` where numba must widen an unsigned index to a signed integer.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import zlib
@@ -49,7 +47,6 @@ class Kernel:
         self.writes = [function.__code__.co_varnames.index(name) for name in writes.split()]
         self.variants: dict[_Mode, Callable[..., Any]] = {}
         self.spent = 0.0
-        self._owes_marker = False
 
     def __call__(self, *arguments: Any, work: float = 0) -> Any:
         """`work` is roughly the number of operations for one batch member."""
@@ -60,7 +57,7 @@ class Kernel:
         if mode == "vectorised":
             return self._run_vectorised(arguments, numbers, batch_size)
         result = self._run_each(arguments, numbers, range(batch_size), mode)
-        if self._owes_marker:  # numba compiles at the first call, so its cache is filled only now
+        if mode == "compiled" and not self.is_cached:  # numba fills its cache at the first call
             self._write_marker()
         return result
 
@@ -98,11 +95,9 @@ class Kernel:
         import numba
 
         try:
-            compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True)
+            return numba.njit(function, nogil=True, error_model="numpy", cache=True)
         except RuntimeError:  # there is no folder that numba may write to
             return numba.njit(function, nogil=True, error_model="numpy")
-        self._owes_marker = not self.is_cached
-        return compiled
 
     @cached_property
     def is_cached(self) -> bool:
@@ -110,7 +105,7 @@ class Kernel:
         return any(map(os.path.exists, _markers(self.function)))
 
     def _write_marker(self) -> None:
-        self._owes_marker = False
+        self.is_cached = True
         for marker in _markers(self.function):
             with suppress(OSError):
                 marker.parent.mkdir(parents=True, exist_ok=True)

@@ -3,8 +3,6 @@
 Small matrices are left to numpy, which spares importing scipy.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -3,9 +3,7 @@
 Whether A z = 0 has a solution does not depend on the variances, so all rows are given the same weight.
 """
 
-from __future__ import annotations
-
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,12 +18,11 @@ NEGLIGIBLE = 1e-10  # an entry of z that has shrunk to this share of its start i
 SWEEPS = 8
 
 
+@dataclass(eq=False)
 class RankDeficient(Exception):
     """The rows have a null vector on these columns."""
 
-    def __init__(self, columns: Ints) -> None:
-        super().__init__(columns)
-        self.columns = columns
+    columns: Ints
 
 
 def free_columns(system: SparseRows, pattern: Pattern) -> Ints:

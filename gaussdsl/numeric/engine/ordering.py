@@ -5,8 +5,6 @@ Eliminating an unknown joins all its neighbours to each other. That clique is no
 Variables with the same list are merged, and `weight` counts those that one stands for.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

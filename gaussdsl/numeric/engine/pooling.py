@@ -5,8 +5,6 @@ that varies on a column of its own. What is left touches only the columns that a
 becomes one triangle. The result holds for any multiple of the rows' variances.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,8 +14,8 @@ import numpy as np
 
 from gaussdsl.arrays import Array, Entries, Floats, Ints
 from gaussdsl.numeric.engine.arithmetic import EPS
-from gaussdsl.numeric.engine.linalg import CHUNK, tall_qr
-from gaussdsl.numeric.engine.rows import ZERO, EvidenceTerms, IndependentRows, consecutive, pick, subset
+from gaussdsl.numeric.engine.linalg import tall_qr
+from gaussdsl.numeric.engine.rows import ZERO, EvidenceTerms, Rows, consecutive, pick, subset
 
 FEW = 24  # rows that are not worth pooling
 NARROW = 8  # entries in a row, below which all classes are pooled even if only one can shrink
@@ -32,7 +30,7 @@ class _Classes(NamedTuple):
 class _Pool(NamedTuple):
     """`parts` stand for rows of variance 1 / weight, with `surplus` rows in each group that say 0 = 0."""
 
-    parts: list[IndependentRows]
+    parts: list[Rows]
     log_det: Array
     surplus: Array
 
@@ -55,12 +53,12 @@ ONE_CLASS = _Classes(None, np.zeros(1, int))
 class Pooler:
     """Pools the rows at one place in a system, and keeps the result for the next solve."""
 
-    def __init__(self, part: IndependentRows, groups: int) -> None:
+    def __init__(self, part: Rows, groups: int) -> None:
         self._groups = groups
         self._classes = _classify(part) if part.count > max(FEW, 2 * part.width) else None
-        self._last: tuple[IndependentRows, Floats | None, _Pool | None] | None = None
+        self._last: tuple[Rows, Floats | None, _Pool | None] | None = None
 
-    def __call__(self, part: IndependentRows) -> tuple[list[IndependentRows], EvidenceTerms] | None:
+    def __call__(self, part: Rows) -> tuple[list[Rows], EvidenceTerms] | None:
         """The pooled rows and what they leave out of the evidence.
 
         None if pooling does not pay, or the batch members differ by more than a factor on the variances.
@@ -86,7 +84,7 @@ class Pooler:
         return parts, EvidenceTerms(log_det, ZERO, pool.surplus * (var > 0))
 
 
-def _same_arrays(a: IndependentRows, b: IndependentRows) -> bool:
+def _same_arrays(a: Rows, b: Rows) -> bool:
     return a.rhs is b.rhs and all(x.coef is y.coef for x, y in zip(a.terms, b.terms, strict=True))
 
 
@@ -94,7 +92,7 @@ def _close(a: Floats | None, b: Floats | None) -> bool:
     return a is b if a is None or b is None else bool((abs(a - b) < 8 * EPS * b).all())
 
 
-def _classify(part: IndependentRows) -> _Classes | None:
+def _classify(part: Rows) -> _Classes | None:
     """Sort the rows by their columns and group. None if the classes have under two rows on average."""
     lookups = [slot for _, cols in part.terms if len(cols) > 1 for slot in cols.T]
     if part.group is not None and len(part.group) > 1:
@@ -126,16 +124,12 @@ def _classify(part: IndependentRows) -> _Classes | None:
 def _renumbered(key: Ints, count: int) -> tuple[Ints, Ints]:
     """The keys with unused numbers closed up, and a row for each."""
     example = np.full(count, -1)
-    for start in range(0, len(key), CHUNK):
-        chunk = key[start : start + CHUNK]
-        example[chunk] = np.arange(start, start + len(chunk))
+    example[key] = np.arange(len(key))
     used = example >= 0
     return (key, example) if used.all() else ((used.cumsum() - 1)[key], example[used])
 
 
-def _pool_where_it_pays(
-    part: IndependentRows, classes: _Classes, weight: Floats | None, groups: int
-) -> _Pool | None:
+def _pool_where_it_pays(part: Rows, classes: _Classes, weight: Floats | None, groups: int) -> _Pool | None:
     """Where only one class can shrink, as with missing responses, leave the other rows alone."""
     if classes.key is None or groups > 1 or part.width < NARROW:
         return _pool(part, classes, weight, groups)
@@ -145,15 +139,14 @@ def _pool_where_it_pays(
     inside, example = classes.key == sizes.argmax(), classes.example[sizes.argmax(), None]
     var = np.ones((1, 1)) if weight is None else 1 / weight[None]
     terms = [Entries(pick(coef, inside, 1), pick(cols, example)) for coef, cols in part.terms]
-    largest = IndependentRows(sizes.max(), terms, pick(part.rhs, inside, 1), var, block=part.block)
+    largest = Rows(sizes.max(), terms, pick(part.rhs, inside, 1), var, block=part.block)
     pool = _pool(largest, ONE_CLASS, None if weight is None else weight[inside], 1)
     if pool:
-        rest = subset(replace(part, var=var), np.flatnonzero(~inside))
-        pool.parts.append(IndependentRows(rest.count, rest.terms, rest.rhs, rest.var, block=part.block))
+        pool.parts.append(subset(replace(part, var=var), np.flatnonzero(~inside)))
     return pool
 
 
-def _pool(part: IndependentRows, classes: _Classes, weight: Floats | None, groups: int) -> _Pool | None:
+def _pool(part: Rows, classes: _Classes, weight: Floats | None, groups: int) -> _Pool | None:
     """None if the rows would not be halved. A slot is a place in a row, and the last is the right side."""
     key, example = classes
     count, width = len(example), part.width
@@ -176,8 +169,7 @@ def _pool(part: IndependentRows, classes: _Classes, weight: Floats | None, group
         coef, rhs, at = rows[None, :, :-1], rows[None, :, -1], at[:-1]
         error = 2 * EPS * np.sqrt(squares[:, at] * var[:, None]) * np.isin(at, slots) * (coef[0] != 0)
         terms = [Entries(coef, cols[:, at])]
-        made = IndependentRows(len(rows), terms, rhs, var[None], group, block=part.block, coef_error=error)
-        parts.append(made)
+        parts.append(Rows(len(rows), terms, rhs, var[None], group, block=part.block, coef_error=error))
         surplus[:] -= np.bincount(np.broadcast_to(group, len(rows)), minlength=groups)
 
     add(mean, range(width + 1), cols, 1 / found.mass, group, squares)
@@ -190,11 +182,11 @@ def _pool(part: IndependentRows, classes: _Classes, weight: Floats | None, group
     return _Pool(parts, np.bincount(group, log_det, groups), surplus)
 
 
-def _slots(part: IndependentRows) -> list[slice]:
+def _slots(part: Rows) -> list[slice]:
     return list(consecutive(cols.shape[1] for _, cols in part.terms))
 
 
-def _varying(part: IndependentRows, has_classes: bool) -> tuple[list[int], list[Floats], int]:
+def _varying(part: Rows, has_classes: bool) -> tuple[list[int], list[Floats], int]:
     """The slots that vary from row to row, their values as (n, k) blocks, and how many are a class's own.
 
     Those come first, then the slots on shared columns, and last the right side.
@@ -232,11 +224,10 @@ def _by_class(
     size = sums().astype(float)
     mass = size if weight is None else sums(weight)
     mean, squares = np.zeros((2, len(example), len(columns)))
-    scratch = np.empty(len(key))
     for k, column in enumerate(columns):
-        z = columns[k] = column - column[example].take(key, out=scratch, mode="clip")  # exact if constant
+        z = columns[k] = column - column[example].take(key)  # exact if constant
         offset = sums(z if weight is None else z * weight) / mass
-        z -= offset.take(key, out=scratch, mode="clip")
+        z -= offset.take(key)
         if weight is not None:
             z *= np.sqrt(weight)
         mean[:, k] = column[example] + offset

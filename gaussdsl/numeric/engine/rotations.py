@@ -1,7 +1,5 @@
 """The route that always applies: square-root-free Givens rotations (Gentleman 1973), a row at a time."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import NamedTuple
 

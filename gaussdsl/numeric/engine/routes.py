@@ -17,7 +17,7 @@ from gaussdsl.numeric.engine.cholesky import Cholesky, Constrained, temporary_pr
 from gaussdsl.numeric.engine.factor import Factorisation
 from gaussdsl.numeric.engine.pattern import WIDE, Pattern, analyse
 from gaussdsl.numeric.engine.pooling import Pooler
-from gaussdsl.numeric.engine.rows import EvidenceTerms, Indefinite, IndependentRows, Rows, SparseRows
+from gaussdsl.numeric.engine.rows import EvidenceTerms, Indefinite, Rows, SparseRows
 
 MOST_CONSTRAINTS = 32  # exact or very long rows that the Cholesky route takes
 MOST_AUGMENTED = 200  # correlated rows, up to which decimals augment even those with a definite covariance
@@ -52,9 +52,9 @@ class Routes:
         self._is_rank_checked = False
 
     @cached_property
-    def parts(self) -> list[IndependentRows]:
+    def parts(self) -> list[Rows]:
         """The rows, decorrelated and pooled."""
-        parts: list[IndependentRows] = []
+        parts: list[Rows] = []
         for block, rows in enumerate(self.rows):
             if rows.count:
                 independent, valid, self.pivots[block] = decorrelate.independent(rows, block)
@@ -125,7 +125,7 @@ class Routes:
                 return Indefinite(block, decorrelate.least_eigenvalue(var))
         return ImpossibleError("a mean, a coefficient or a variance of the model is not a finite number")
 
-    def _pool(self, part: IndependentRows, place: int) -> list[IndependentRows]:
+    def _pool(self, part: Rows, place: int) -> list[Rows]:
         poolers, key = self.context.poolers, (part.block, place)
         if key not in poolers:
             poolers[key] = Pooler(part, self.context.groups)

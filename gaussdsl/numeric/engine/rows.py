@@ -34,6 +34,10 @@ class Rows:
     var: Floats  # (B|1, n|1), or (B|1, (n/d)|1, d, d) for consecutive blocks of d correlated rows
     group: Ints | None = None  # (n|1,); rows of different groups share no unknowns
     defines: bool = False  # exact rows that define the unknown in their first term
+    # The engine sets the rest, in the independent rows that it makes from the given rows[block].
+    block: int = 0
+    origin: Callable[[Ints], Ints] = np.asarray  # the rows of that block which these stand for
+    coef_error: Floats | None = None  # (n, width): a bound on the rounding that making them left
 
     @property
     def batch_size(self) -> int:
@@ -42,15 +46,6 @@ class Rows:
     @property
     def width(self) -> int:
         return sum(term.cols.shape[1] for term in self.terms)
-
-
-@dataclass(frozen=True, eq=False)
-class IndependentRows(Rows):
-    """Rows with independent noise, made from the input rows[block]."""
-
-    block: int = 0
-    origin: Callable[[Ints], Ints] = np.asarray  # the rows of that block which these stand for
-    coef_error: Floats | None = None  # (n, width): a bound on the rounding that making them left
 
 
 class EvidenceTerms(NamedTuple):
@@ -167,14 +162,14 @@ def subset(rows: Rows, chosen: Ints) -> Rows:
         return np.broadcast_to(array, (len(array), rows.count, *rest))[:, chosen]
 
     terms = [Entries(cut(coef, k.shape[1]), cut(k[None], k.shape[1])[0]) for coef, k in rows.terms]
-    return Rows(len(chosen), terms, cut(rows.rhs), cut(rows.var))
+    return Rows(len(chosen), terms, cut(rows.rhs), cut(rows.var), block=rows.block)
 
 
 @dataclass(frozen=True)
 class SparseRows:
     """Independent rows in compressed sparse row form: row r is coef[:, start[r]:start[r + 1]]."""
 
-    parts: Sequence[IndependentRows]
+    parts: Sequence[Rows]
     size: int
     groups: int
     batch_size: int
@@ -183,7 +178,7 @@ class SparseRows:
     var: Floats
 
     @classmethod
-    def of(cls, given: Sequence[IndependentRows], size: int, groups: int, batch_size: int) -> SparseRows:
+    def of(cls, given: Sequence[Rows], size: int, groups: int, batch_size: int) -> SparseRows:
         """A row whose clique would far outweigh the whole matrix is split, which adds unknowns."""
         parts, entries = [], sum(part.count * part.width for part in given)
         for part in given:
@@ -208,18 +203,14 @@ class SparseRows:
     def count(self) -> int:
         return self.rhs.shape[1]
 
-    def spans(self) -> Iterator[tuple[IndependentRows, slice]]:
+    def spans(self) -> Iterator[tuple[Rows, slice]]:
         """Each part, and where its rows are."""
         return zip(self.parts, consecutive(part.count for part in self.parts), strict=True)
 
     def structure(self) -> tuple[Ints, Ints]:
         """`start`, and each entry's column (or -1)."""
-        start, at = np.zeros(self.count + 1, INDEX), 0
-        for part, span in self.spans():
-            end = at + part.count * part.width
-            start[span] = np.arange(at, end, part.width, dtype=INDEX) if part.width else at
-            at = end
-        start[-1] = at
+        widths = np.array([0, *(part.width for part in self.parts)], INDEX)
+        start = widths.repeat([1, *(part.count for part in self.parts)]).cumsum(dtype=INDEX)
         cols = [[term.cols[None] for term in part.terms] for part in self.parts]
         return start, _by_entry(self.parts, cols, np.int32)[0]
 
@@ -239,8 +230,6 @@ class SparseRows:
         """The sums (B, groups) of a number for each row."""
         if self.groups > 1:
             return np.array([np.bincount(self.group, row, self.groups) for row in values], float)
-        if values.dtype == bool and len(values) == 1:
-            return np.full((1, 1), float(np.count_nonzero(values)))
         return values.sum(1, float, keepdims=True)
 
 
@@ -267,7 +256,7 @@ def _by_entry(parts: Sequence[Rows], values: Sequence[Sequence[Array]], dtype: D
     return out
 
 
-def _running_sums(part: IndependentRows, first: int) -> tuple[IndependentRows, IndependentRows]:
+def _running_sums(part: Rows, first: int) -> tuple[Rows, Rows]:
     """Split long rows, which would fill the factor, with new unknowns s from column `first` on.
 
     Returns the exact rows  s_k = s_(k-1) + (the next LINK entries),  and the rows  s_last = rhs + noise.
@@ -282,7 +271,5 @@ def _running_sums(part: IndependentRows, first: int) -> tuple[IndependentRows, I
     pieces = Entries(-coef.reshape(len(coef), -1, LINK), cols.reshape(-1, LINK))
     terms = [Entries(ONE, sums.reshape(-1, 1)), Entries(-ONE, before.reshape(-1, 1)), pieces]
     group = None if part.group is None else np.broadcast_to(part.group, part.count).repeat(links)
-    running = IndependentRows(
-        sums.size, terms, ZERO, ZERO, group, True, part.block, lambda r: part.origin(r // links)
-    )
+    running = Rows(sums.size, terms, ZERO, ZERO, group, True, part.block, lambda r: part.origin(r // links))
     return running, replace(part, terms=[Entries(ONE, sums[:, -1:])], coef_error=None)

@@ -3,8 +3,6 @@
 Each query is put to one attempt after another, until every batch member has an answer that can be trusted.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple

@@ -1,14 +1,12 @@
 """The engine's entry point."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Floats
 from gaussdsl.numeric.engine import accuracy, covariance, decorrelate
 from gaussdsl.numeric.engine.routes import Routes, SolveContext
 from gaussdsl.numeric.engine.rows import ZERO, Contradiction, Rows
@@ -18,7 +16,8 @@ STABLE = 1e-5  # how far the log evidence may move for each row, under jitter of
 ENTRIES = 20_000_000  # in the factors of one batch
 
 
-class Solver:
+@dataclass
+class Solver(SolveContext):
     """Solves systems of rows on `size` unknowns that differ in their numbers alone.
 
     `step` gives each column's place along a lag, or -1 if it has none; it is a hint for the order.
@@ -27,23 +26,18 @@ class Solver:
     Arrays must not be changed in place between solves: the same objects are taken to hold the same numbers.
     """
 
-    def __init__(
-        self, size: int, step: Ints | None = None, groups: int = 1, improper: bool = False, solves: int = 1
-    ) -> None:
-        self._context = SolveContext(size, step, groups, improper, solves)
-        self._used = False
+    _used: bool = False
 
     @property
     def max_batch_size(self) -> int:
         """The largest batch to solve at once. Until the first solve has shown the factor, it may be dense."""
-        known = max([len(pattern.idx) for pattern in self._context.patterns.values()], default=0)
-        return ENTRIES // (1 + (known if self._used else self._context.size**2 // 2))
+        known = max([len(pattern.idx) for pattern in self.patterns.values()], default=0)
+        return ENTRIES // (1 + (known if self._used else self.size**2 // 2))
 
     def solve(self, rows: Sequence[Rows]) -> Solution:
-        context = self._context
-        routes = Routes(context, rows)
-        if context.groups == 1:
-            routes.covariance_form = covariance.route(rows, context.size, context.step, _solve_once)
+        routes = Routes(self, rows)
+        if self.groups == 1:
+            routes.covariance_form = covariance.route(rows, self.size, self.step, _solve_once)
         # A search asks for the evidence again and again, so it has little time for spare digits.
         quick = accuracy.QUICK if routes.batch_size == 1 and not self._used else accuracy.QUICK / 20
         self._used = True

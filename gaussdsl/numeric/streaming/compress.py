@@ -5,9 +5,9 @@ totals of its statistics, and a normal the triangular QR factor of its weighted 
 their sum or maximum, and factors by a QR of the stacked factors. Streaming, saving and Dask all do so.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -182,31 +182,19 @@ class Compressor:
 
     def on_cluster(self, opened: OpenedSource, sample: Table) -> list[CompressedRows]:
         """The summary of a Dask frame's rows, if there are any. Only summaries travel between machines."""
-        worker = _Worker(self.program.source, self.context, sample.take(slice(SAMPLE)))
-        parts = map_reduce(opened.data, opened.wanted, worker.compress, worker.merge)
+        remote = partial(_on_worker, self.program.source, self.context, sample.take(slice(SAMPLE)))
+        compress, merge = partial(remote, Compressor.compress), partial(remote, Compressor.merge)
+        parts = map_reduce(opened.data, opened.wanted, compress, merge)
         if opened.data.drop_missing:
             opened.dropped = len(opened.data.source) - sum(summary.rows for _, summary in parts)
         return parts
 
 
-@dataclass(eq=False)
-class _Worker:
-    """A compressor that can be pickled: it builds the model again from its text."""
-
-    source: ModelSource
-    context: Dataset
-    sample: Table
-
-    def compress(self, table: Table) -> CompressedRows:
-        return self._compressor().compress(table)
-
-    def merge(self, parts: list[CompressedRows]) -> CompressedRows:
-        return self._compressor().merge(parts)
-
-    def _compressor(self) -> Compressor:
-        compressor = Compressor.of(build(self.source), self.context, self.sample)
-        assert compressor
-        return compressor
+def _on_worker(
+    source: ModelSource, context: Dataset, sample: Table, method: Callable[..., CompressedRows], rows: object
+) -> CompressedRows:
+    """A compressor cannot be pickled, so each task builds one from the model's text to call its method."""
+    return method(Compressor.of(build(source), context, sample), rows)
 
 
 def _one_of_each(keys: Ints, count: int) -> Ints:
@@ -230,11 +218,10 @@ def _complete(table: Table) -> Mask:
     """The rows with no missing value."""
     complete = np.ones(table.length, bool)
     for name, cells in table.numbers.items():
-        if name not in table.complete and np.isnan(cells.min(initial=0)):
+        if name not in table.complete:
             complete &= ~np.isnan(cells)
     for labels in table.labels.values():
-        if labels.codes.min(initial=0) < 0:
-            complete &= labels.codes >= 0
+        complete &= labels.codes >= 0
     return complete
 
 
