@@ -102,6 +102,24 @@ def test_saving_and_resuming_equals_one_run(name, tmp_path):
     assert_same(post, model.run(frame))
 
 
+@pytest.mark.parametrize("shorter", [1, 5, 1100])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m ~ N(0, 9); y[i] ~ N(m, 1); z[k] ~ N(m, 2)",
+        "r ~ Gamma(2, 1); y[i] ~ Exponential(r); z[k] ~ Exponential(2*r)",
+    ],
+)
+def test_arrays_of_unequal_lengths_are_not_taken_for_rows(text, shorter, tmp_path, small_batches):
+    model, y, z = gaussdsl.model(text), np.linspace(1, 2, 1200), np.linspace(3, 4, shorter)
+    frame, path = pd.DataFrame({"y": y, "z": y + 1}), tmp_path / "rows.parquet"
+    frame.to_parquet(path)
+    post, whole = model.run(y=y, z=z), model.run(y=np.r_[y, y], z=np.r_[z, y + 1])
+    post.save(tmp_path / "saved")
+    assert_same(gaussdsl.resume(tmp_path / "saved"), post)
+    assert_same(post.update(path), whole)
+
+
 def test_a_summary_predicts_the_rows_that_follow_all_of_its_own(tmp_path, small_batches):
     model, frame = gaussdsl.model(COMPRESSIBLE["hierarchy"]), rows(1100, missing=False)
     frame.to_parquet(tmp_path / "rows.parquet")

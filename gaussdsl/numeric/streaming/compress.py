@@ -50,9 +50,6 @@ class Compressor:
         found = separation(graph, names)
         if found is None or context.index or not set(found.keys) <= sample.labels.keys():
             return None
-        arrays = [*sample.numbers.values(), *(labels.codes for labels in sample.labels.values())]
-        if any(array.ndim != 1 for array in arrays):
-            return None
         bound = bind(graph, replace(context, tables=(*context.tables, sample.take(slice(SAMPLE)))))
         program, plan = bound.program, bound.plan
         found = separation(program, names)  # the same, with shapes

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.continuing import row_variables, without_spares
+from gaussdsl.data import Table
 from gaussdsl.data.datasets.dataset import Dataset, columns, only
 from gaussdsl.data.datasets.sources import OpenedSource
 from gaussdsl.program import Graph, roles
@@ -21,6 +22,8 @@ def summarise(graph: Graph, dataset: Dataset, streamed: Sequence[OpenedSource]) 
     others = tuple(table for table in dataset.tables if columns(table) != columns(sample))
     numbers = columns(sample) - sample.labels.keys()
     if any(columns(table) & numbers for table in others) or (dataset.summary and not alike):
+        return None
+    if not all(map(_is_rectangular, [sample, *alike])):
         return None
     compressor = Compressor.of(graph, Dataset(others, dataset.index), sample)
     if not (compressor and (dataset.summary or streamed[0].data.is_dask or compressor.gains(sample))):
@@ -48,7 +51,7 @@ def compressed(bound: Bound) -> Dataset:
     for table in dataset.tables:
         rows = table if table.rows else only(table, names)
         has_outcomes = columns(rows) & roles(bound.program).outcomes
-        if not has_outcomes or (summary and summary.columns != columns(rows)):
+        if not (has_outcomes and _is_rectangular(rows)) or (summary and summary.columns != columns(rows)):
             continue
         rows, rest = replace(rows, rows=rows.length), only(table, columns(table) - columns(rows))
         others = tuple(filter(columns, (rest if each is table else each for each in dataset.tables)))
@@ -57,3 +60,8 @@ def compressed(bound: Bound) -> Dataset:
             stand_ins, merged = compressor.merge(compressor.resumed(rows, summary))
             return replace(dataset, tables=(*others, stand_ins), summary=merged)
     return dataset
+
+
+def _is_rectangular(table: Table) -> bool:
+    """Whether the columns are vectors of one length, which arrays on different indices need not be."""
+    return all(cells.shape == (table.length,) for cells in table.cells.values())
