@@ -339,8 +339,8 @@ class Translator:
     def symbol(self, name: str, depth: int = 0) -> Term:
         """The name, as the scalar or array that it is under `depth` subscripts."""
         dims = self.program.shapes.get(name, ())[depth:]
-        if not dims:
-            return sp.Symbol(name)
+        if not dims:  # the assumption only keeps the column j of u[j[i]] unequal to an index j
+            return sp.Symbol(name, finite=True) if depth and name in self._indices else sp.Symbol(name)
         if depth + len(dims) <= 2:
             self.matrices.add(name)
         return tm.Array(name, self.shape(dims), len(dims) == 2 and name in roles(self.program).symmetric)
@@ -358,11 +358,8 @@ class Translator:
         name, program = ref.name, self.program
         pairs = zip(program.shapes[name], ref.subscripts, strict=False)
         places = [self._subscript(subscript, self.labels(dim)) for dim, subscript in pairs]
-        if name in self._indices and not self._verbatim:  # an index of another statement would capture it
-            if ref.rank or not places:
-                raise NoFormula(f"{name} is used both as an index and as a constant")
-            column = sp.Symbol(name, finite=True)  # as in u[j[i]]; the assumption tells it from the index j
-            return tm.At(column, *places)
+        if name in self._indices and (ref.rank or not places) and not self._verbatim:
+            raise NoFormula(f"{name} is used both as an index and as a constant")
         if name == "pi" and name in program.inputs and name not in self.with_data and not places:
             return sp.pi
         is_kept = self._verbatim or name in program.random or name in self.states or name in self.observed

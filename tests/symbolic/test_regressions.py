@@ -184,6 +184,12 @@ def test_a_column_may_have_the_name_of_an_index(text):
     assert "u" in assert_agrees(gaussdsl.model(text), {"y": [1, 2, 4, 3], "j": [1, 2, 2, 1]})
 
 
+def test_sympy_keeps_a_column_apart_from_the_index_of_its_name():
+    formulas = gaussdsl.model("m ~ N(0, 1); u[j] ~ N(m, 1); y[i] ~ N(u[j[i]], 1)").derive()
+    var, j = formulas["m"].var.subs({"n_j": 2, "n_i": 2}).doit(), formulas.symbols["j"]
+    assert var.subs({j[1]: 1, j[2]: 2}) == sp.S.Half
+
+
 def test_a_forecast_does_not_take_a_constant_for_its_horizon():
     text = "x[1] ~ N(0, 1); x[t] ~ N(x[t-1], h); y[t] ~ N(x[t], 1); f ~ N(x[len(y) + 2], 1); infer f"
     assert assert_agrees(gaussdsl.model(text), y=[1, 2, 4, 3], h=7) == ["f"]

@@ -61,7 +61,8 @@ class Exporter:
         if name in self.translator.matrices:
             return self(self.translator.symbol(name))
         is_array = self.program.rank(name) or (variable and variable.axes)
-        return sp.IndexedBase(name) if is_array or sp.Symbol(name) in self.names.masks else sp.Symbol(name)
+        symbol = self.translator.symbol(name, self.program.rank(name))
+        return sp.IndexedBase(symbol) if is_array or symbol in self.names.masks else symbol
 
     def vector(self, element: Term | None, over: tm.Range) -> Term:
         """A generic element as the whole vector."""
@@ -131,7 +132,7 @@ class Exporter:
             return self._export(tm.broadcast(value, tm.shape(term)))
         name, places = symbol.name, list(map(self._export, tm.subscripts(term)))
         if symbol.is_commutative:
-            return sp.IndexedBase(name)[places] if places else sp.Symbol(name)
+            return sp.IndexedBase(symbol)[places] if places else sp.Symbol(name)
         rows, columns = map(self._export, symbol.shape)
         if len(places) == 1 and columns == 1 and self.program.rank(name) == 2:
             height = self._export(self.translator.size(self.program.shapes[name][0]))
