@@ -99,3 +99,10 @@ def test_the_reference_states_every_limit():
 )
 def test_only_rounding_is_forgiven(shown, actual, same):
     assert agree(shown, actual) == same
+
+
+@each_page
+def test_the_source_files_that_are_named_exist(page):
+    for path in re.findall(r"`([\w/*]+\.py|[\w/]+/)`", page.read_text("utf-8")):
+        folders = (ROOT / "gaussdsl", ROOT / "tests")
+        assert (ROOT / path).exists() or any(any(each.rglob(path.rstrip("/"))) for each in folders), path

@@ -103,7 +103,7 @@ class Observe(Statement):
     value: Expr | None
     over: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def subject(self) -> str | None:
         """The variable that it gives data for, or None if it is a constraint."""
         return self.quantity.name if isinstance(self.quantity, Ref) else None
