@@ -8,9 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
-from gaussdsl.numeric.marginals.marginal import Marginal, Summariser, standard_error
+from gaussdsl.numeric.marginals.marginal import Marginal, Summariser, require_level, standard_error
 from gaussdsl.present.formats import ELLIPSIS, SERIES_ROWS, PageItem, head_and_tail, page_table
 from gaussdsl.present.output import BATCH, Column, LazyList, PerItem, Record, Sheet, batched
 from gaussdsl.present.words import ABSENT, FLOAT_DIGITS, every_row_hint, number, percent, probability, rounded
@@ -33,8 +32,7 @@ class Listing:
     """A marginal's summaries and parameters by element. `level` is that of the equal-tailed interval."""
 
     def __init__(self, marginal: Marginal, level: float = 0.95) -> None:
-        if not 0 < level < 1:
-            raise GaussError(f"the level of an interval must be between 0 and 1, not {level:g}")
+        require_level(level)
         self.marginal, self.name, self.count = marginal, marginal.name, len(marginal.elements)
         self.family, self.method = marginal.family, marginal.method
         self._statistics: dict[str, Summariser] = {

@@ -129,3 +129,8 @@ def test_the_exponential_of_a_normal_is_log_normal():
 def test_a_covariance_agrees_with_the_marginal_where_the_lattice_rounds_to_a_bound():
     post = gaussdsl.model("a ~ Gamma(0.001, 1e-9); y ~ N(a, 1); observe y = 0; e = log(a)").run()
     assert post.cov("e", "a")[0, 0] == pytest.approx(1000**2, rel=0.05)  # the trigamma function at 0.001
+
+
+def test_the_cdf_at_nan_is_nan_for_a_drawn_quantity():
+    post = gaussdsl.model("a ~ N(0, 1); b ~ N(0, 1); e = a*b").run()
+    assert post["e"].method == "draws" and np.isnan(post["e"].cdf(np.nan))

@@ -193,12 +193,11 @@ class Marginal:
 
     def interval(self, level: float = 0.95) -> tuple[Numbers, Numbers]:
         """The equal-tailed credible interval."""
-        if not 0 < level < 1:
-            raise GaussError(f"the level of an interval must be between 0 and 1, not {level:g}")
+        require_level(level)
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     def cdf(self, x: float) -> Numbers:
-        return self._shaped(lambda law: law.cdf(x), np.nan)
+        return self._shaped(lambda law: np.where(np.isnan(x), np.nan, law.cdf(x)), np.nan)
 
     def density(self, x: Floats, row: int = 0) -> Floats:
         """The density (or probability) of one of the `elements` at each of the points x."""
@@ -239,6 +238,11 @@ class Relabelled(Law):
 
     def density(self, x: Points) -> Floats:
         return self._law.density(x)
+
+
+def require_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise GaussError(f"the level of an interval must be between 0 and 1, not {level:g}")
 
 
 def label_values(labels: Array) -> Floats:

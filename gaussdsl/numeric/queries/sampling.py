@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence, Set
+from functools import partial
 
 import numpy as np
 
@@ -110,7 +111,7 @@ def joint_draws(
     needed = program.ancestors(*names).union(names)
     parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
     fitted = {name: value[None] for part in parts for name, value in part.fitted.items()}
-    samplers = [part.sampler(rng, count) for part in parts]
+    samplers = [partial(part.draw, rng, count) for part in parts]
     varying = needed & sizes.keys() & {*program.derived, *bound.unknown, *names}
     cost = 1 + sum(part.cost for part in parts) + sum(sizes[name] for name in varying)
     step = max(1, NUMBERS_AT_ONCE // cost)

@@ -54,9 +54,6 @@ class PartPosterior(ABC):
     def draw(self, rng: np.random.Generator, total: int, count: int) -> Iterator[Drawn]:
         """The next `count` out of `total` joint draws of its unknowns."""
 
-    def sampler(self, rng: np.random.Generator, total: int) -> Callable[[int], Iterator[Drawn]]:
-        return partial(self.draw, rng, total)
-
     def conditionals(self) -> Iterator[ConditionalPosterior]:
         """The exact solutions at the lattice's points, a batch at a time; with no lattice, the only one."""
         return iter(())

@@ -15,8 +15,7 @@ from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.marginals.marginal import Marginal
-from gaussdsl.numeric.queries.estimates import raw_estimates
-from gaussdsl.numeric.queries.result import Result
+from gaussdsl.numeric.queries.result import Result, raw_estimates
 from gaussdsl.program import Draw, structure
 
 POOLED_DRAWS = 4_000  # from which the median of a shared mean is found

@@ -13,6 +13,7 @@ from gaussdsl.errors import GaussError, listed
 from gaussdsl.families import ClosedForm
 from gaussdsl.families.continuous import NORMAL
 from gaussdsl.families.discrete import BERNOULLI
+from gaussdsl.numeric.marginals.marginal import require_level
 from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Steps, Track
@@ -35,8 +36,7 @@ def posterior_figure(
     result: Result, names: Sequence[str] = (), steps: Steps | None = None, level: float = 0.95
 ) -> Picture:
     """The named variables, or all that are reported. With `steps`, as they change from row to row."""
-    if not 0 < level < 1:
-        raise GaussError(f"the level of an interval must be between 0 and 1, not {level:g}")
+    require_level(level)
     chosen = list(dict.fromkeys(names))
     for name in chosen:
         if not len(result.marginal(name).elements):

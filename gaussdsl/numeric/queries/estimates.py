@@ -1,2 +1,0 @@
-# FORWARD
-from gaussdsl.numeric.queries.result import raw_estimates  # noqa: F401
