@@ -115,8 +115,9 @@ def _pivot_each(corr: Floats, floor: float) -> tuple[Ints, Floats, Floats, Float
 def independent(rows: Rows, block: int) -> tuple[list[Rows], Mask, Floats]:
     """Rows with the same density and independent noise, the batch members that are valid, and the pivots."""
     if rows.var.ndim == 2:
+        error = rows.coef_error if isinstance(rows, Rows) else None
         fields = rows.count, rows.terms, rows.rhs, rows.var, rows.group, rows.defines
-        return [Rows(*fields, block, coef_error=rows.coef_error)], rows.var.min(1) >= 0, ONE
+        return [Rows(*fields, block, coef_error=error)], rows.var.min(1) >= 0, ONE
     if rows.count == rows.var.shape[-1] >= LARGE and (whole := _without_pivoting(rows, block)):
         return [whole], np.ones(1, bool), ONE
     ldl = pivoted_ldl(rows.var)
@@ -229,18 +230,32 @@ def _by_block(terms: Sequence[Entries], count: int, side: int) -> tuple[Floats, 
     width = cols.shape[1]
     slots = cols.reshape(count, side * width) if len(cols) > 1 else np.tile(cols, side)
     slots = slots[:1] if _repeats(slots[None], 1) else slots
-    # Merge the slots that hold the same column in every block, by comparing them as strings of bytes.
-    keys = (slots.T + 1).astype(">u4", order="C").view(f"V{4 * len(slots)}")
-    _, first, place = np.unique(keys, return_index=True, return_inverse=True)
+    first, place = _distinct_slots(slots)
     coef = coef.reshape(len(coef), -1, side, width) if coef.shape[1] > 1 and width else coef[:, None, :1]
     batch_size, blocks, *rest = coef.shape
     term = Entries(coef.reshape(batch_size * blocks, *rest), place.reshape(side, width))
     return dense(term, side, len(first)).reshape(batch_size, blocks, side, len(first)), slots.take(first, 1)
 
 
+def _distinct_slots(slots: Ints) -> tuple[Ints, Ints]:
+    """Merge the slots that hold the same column in every block: one of each kind, and each slot's kind.
+
+    A multiplicative hash of a sample of the blocks proposes the kinds, which are then checked on them all.
+    """
+    sample = slots[:: 1 + len(slots) // 64]
+    hashes = np.arange(1, len(sample) + 1) ** 2 * 2654435761 % (1 << 31) @ sample
+    _, first, place = np.unique(hashes, return_index=True, return_inverse=True)
+    leader = first[place]
+    differs = (slots.take(leader, 1) != slots).any(0)
+    if differs.any():
+        first, place = np.unique(np.where(differs, np.arange(len(leader)), leader), return_inverse=True)
+    return first, place
+
+
 def _repeats(array: Array, period: int) -> bool:
-    """Whether the second axis repeats itself."""
-    return np.array_equal(array[:, period:], array[:, :-period])
+    """Whether the second axis repeats itself, which its end will quickly deny."""
+    ends = np.array_equal(array[:, :period], array[:, -period:])
+    return ends and np.array_equal(array[:, period:], array[:, :-period])
 
 
 def _mixed(mix: Floats, matrix: Floats, var: Floats) -> Floats:

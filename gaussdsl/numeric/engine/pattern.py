@@ -94,19 +94,19 @@ def analyse(system: SparseRows, step: Ints | None, backward: bool = False) -> Pa
 
 
 def _analyse(system: SparseRows, start: Ints, cols: Ints, step: Ints | None, backward: bool) -> Pattern:
-    degree = np.zeros(system.size, int)  # the entries in each column
+    degree = np.zeros(system.size + 1, INDEX)
     if system.size > BIG and not backward and _is_banded(BAND, start, cols, work=3 * len(cols)):
         order: Ints = np.arange(system.size, dtype=INDEX)
     else:
-        degree = np.bincount(cols + 1, minlength=system.size + 1)[1:]
-        order = _along_steps(start, cols, degree, step, backward)
+        _count_entries(cols, degree, work=3 * len(cols))
+        order = _along_steps(start, cols, degree[:-1], step, backward)
     forced = min(system.size, max([part.width for part in system.parts], default=0)) ** 2
     # The order of the steps is kept if its factor is at most a few times the size of the system.
     room = min(3 * len(cols) + 4 * system.size + forced + 20_000, limits.FILL)
     pattern = _symbolic(start, cols, order, room, follows_steps=True)
     if pattern:
         return pattern
-    order, entries = _minimum_degree(start, cols, degree)
+    order, entries = _minimum_degree(start, cols, degree[:-1])
     room += 2 * entries
     while not (pattern := _symbolic(start, cols, order, min(room, limits.FILL), follows_steps=False)):
         limits.require(room + 1, limits.FILL, "entries in a sparse factor")
@@ -191,6 +191,12 @@ def _is_banded(band: int, start: Ints, cols: Ints) -> bool:
             if abs(cols[p] - cols[p - 1]) * (start[r + 1] - start[r] - 1) >= band:
                 return False
     return True
+
+
+@kernel("degree")
+def _count_entries(cols: Ints, degree: Ints) -> None:
+    for k in cols:
+        degree[k] += 1
 
 
 @kernel("series")

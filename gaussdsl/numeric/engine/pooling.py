@@ -224,10 +224,11 @@ def _by_class(
     size = sums().astype(float)
     mass = size if weight is None else sums(weight)
     mean, squares = np.zeros((2, len(example), len(columns)))
+    scratch = np.empty(len(key))
     for k, column in enumerate(columns):
-        z = columns[k] = column - column[example].take(key)  # exact if constant
+        z = columns[k] = column - column[example].take(key, out=scratch, mode="clip")  # exact if constant
         offset = sums(z if weight is None else z * weight) / mass
-        z -= offset.take(key)
+        z -= offset.take(key, out=scratch, mode="clip")
         if weight is not None:
             z *= np.sqrt(weight)
         mean[:, k] = column[example] + offset

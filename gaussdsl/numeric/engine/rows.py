@@ -209,8 +209,12 @@ class SparseRows:
 
     def structure(self) -> tuple[Ints, Ints]:
         """`start`, and each entry's column (or -1)."""
-        widths = np.array([0, *(part.width for part in self.parts)], INDEX)
-        start = widths.repeat([1, *(part.count for part in self.parts)]).cumsum(dtype=INDEX)
+        start, at = np.zeros(self.count + 1, INDEX), 0
+        for part, span in self.spans():
+            end = at + part.count * part.width
+            start[span] = np.arange(at, end, part.width, dtype=INDEX) if part.width else at
+            at = end
+        start[-1] = at
         cols = [[term.cols[None] for term in part.terms] for part in self.parts]
         return start, _by_entry(self.parts, cols, np.int32)[0]
 
@@ -230,6 +234,8 @@ class SparseRows:
         """The sums (B, groups) of a number for each row."""
         if self.groups > 1:
             return np.array([np.bincount(self.group, row, self.groups) for row in values], float)
+        if values.dtype == bool and len(values) == 1:
+            return np.full((1, 1), float(np.count_nonzero(values)))
         return values.sum(1, float, keepdims=True)
 
 
