@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
-from scipy import stats
+from scipy import integrate, stats
 
 import gaussdsl
 from gaussdsl.compiler import plan, rules
+from gaussdsl.compiler.obstacles import Obstacle
 from gaussdsl.errors import NotConjugate
 from gaussdsl.families import DISTRIBUTIONS
 from gaussdsl.numeric.blocks import SOLVERS
@@ -38,6 +39,8 @@ class SwitchBlock:
 def switch_rule(part):
     names = {"switch", *part.program.readers("switch")}
     if draws := tuple(s for s in part.statements if s.targets[0].name in names):
+        if others := part.reads(*(operand for draw in draws for operand in draw.operands)) - names:
+            raise Obstacle(draws[0].span, "the switch's children read other unknowns", "fit them", [others])
         part.take(draws)
         yield SwitchBlock(draws)
 
@@ -102,6 +105,13 @@ def test_a_new_solver_needs_nothing_more_for_steps_or_for_a_fit(toy_method):
     fitted = gaussdsl.model(f"{SWITCH}; fit rate in 0.1..9").run(k=COUNTS)
     best = max(np.log(joint(COUNTS, rate).sum()) for rate in np.linspace(0.1, 9, 500))
     assert fitted.log_evidence == approx(best, abs=1e-4)
+
+
+def test_a_new_rule_has_the_unknowns_in_its_obstacle_integrated(toy_method):
+    post = gaussdsl.model(f"{SWITCH}; rate ~ Gamma(2, 1)").run(k=COUNTS)
+    both = integrate.quad_vec(lambda rate: stats.gamma.pdf(rate, 2) * joint(COUNTS, rate), 0, 50)[0]
+    assert post["switch"].method == "quadrature"
+    assert post["switch"].mean == approx(both[1] / both.sum(), rel=1e-4)
 
 
 def test_a_back_end_with_no_solver_for_a_block_refuses_it(toy_method):
