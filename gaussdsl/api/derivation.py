@@ -335,6 +335,8 @@ def _bound(
     dataset = loading.load(graph, sources)
     in_data = {name for table in dataset.tables for name in columns(table)}
     sizes = {ref.name for s in graph.statements for ref in ex.references(*s.loops)}
+    measured = ex.calls("len", *(node for s in graph.statements for node in s.expressions))
+    sizes |= {call.argument.name for call in measured if isinstance(call.argument, ex.Ref)}
     inputs = graph.inputs.keys() - {"pi"}
     symbolic = frozenset(name for name in inputs - in_data - sizes if not graph.inputs[name].subscripts)
     try:

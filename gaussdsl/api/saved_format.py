@@ -16,7 +16,7 @@ from gaussdsl.arrays import Array
 from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals
 from gaussdsl.data.datasets.fingerprint import DatedHashes, Fingerprint
 from gaussdsl.data.datasets.repeat_guard import SourceRecord
-from gaussdsl.data.labels import Labels, canonical, texts, typed
+from gaussdsl.data.labels import Labels, canonical, integers_if_plain, texts
 from gaussdsl.data.sparse import SparseMatrix, from_parts
 from gaussdsl.data.table import Table, Times
 from gaussdsl.errors import DataError
@@ -206,7 +206,9 @@ class _Decoder:
         return Table(SAVED, header, numbers, labels, spare, saved["rows"], keys=keys, times=times)
 
     def labels(self, saved: Json) -> Labels:
-        return Labels(self.array(saved["codes"]), typed(saved["names"]), tuple(saved["categories"]))
+        return Labels(
+            self.array(saved["codes"]), integers_if_plain(saved["names"]), tuple(saved["categories"])
+        )
 
     def columns(self, saved: Json) -> dict[str, Array]:
         return {name: self.array(entry) for name, entry in saved.items()}

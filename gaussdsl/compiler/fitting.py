@@ -20,7 +20,10 @@ def fitted(program: Program, name: str) -> Fitted:
         if name in program.depends(draw.params[parameter.name])
     ]
     bare = [(draw, parameter) for draw, parameter, value in uses if _stands_for(value, name)]
-    spreads = all(parameter.name == "var" and _is_vector(draw) for draw, parameter, _ in uses)
+    is_guessed_scalar = program.data_shapes.get(name) == ()
+    spreads = all(
+        parameter.name == "var" and _is_vector(draw, is_guessed_scalar) for draw, parameter, _ in uses
+    )
     if spreads and any(draw.indices and "sd" not in draw.written for draw, _ in bare):
         return Fitted(name, "covariance")
     if any(parameter.domain in (PROBABILITY, CHANCE) for _, parameter in bare):
@@ -31,8 +34,11 @@ def fitted(program: Program, name: str) -> Fitted:
     return Fitted(name, "positive" if positive and not (in_exponents or in_observations) else "real")
 
 
-def _is_vector(draw: Draw) -> bool:
-    return len(draw.targets) > 1 or draw.targets[0].rank > 0
+def _is_vector(draw: Draw, is_guessed_scalar: bool) -> bool:
+    """With no data, a guess that the variable is a vector yields to one that its variance is a number."""
+    if draw.multivariate or len(draw.targets) > 1 or isinstance(draw.operands[0], ex.Vector):
+        return True
+    return draw.targets[0].rank > 0 and not is_guessed_scalar
 
 
 def _stands_for(value: ex.Expr, name: str) -> bool:

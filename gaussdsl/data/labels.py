@@ -84,11 +84,11 @@ def _occurring(codes: Ints, names: Array, categories: tuple[str, ...] = ()) -> L
         return Labels(codes, names, categories)
     recode = np.full(len(occurs), -1)
     recode[kept] = np.arange(len(kept))
-    names = typed(names[kept].tolist()) if names.dtype == object else names[kept]
+    names = integers_if_plain(names[kept].tolist()) if names.dtype == object else names[kept]
     return Labels(np.asarray(recode[codes]), names, categories)
 
 
-def typed(names: Sequence[str]) -> Array:
+def integers_if_plain(names: Sequence[str]) -> Array:
     """Distinct names as integers, if that loses nothing of how each is written."""
     if all(map(_PLAIN_INTEGER.fullmatch, names)):
         numbers = list(map(int, names))
@@ -105,11 +105,11 @@ def text_labels(cells: Iterable[str], as_typed: bool = False) -> Labels:
     if not as_typed and (not text.isascii() or "  " in text or ".0" in text):  # or else all are canonical
         names = list(map(canonical, names))
     if names == distinct and not any(word in names for word in missing):
-        return Labels(codes, typed(names))
+        return Labels(codes, integers_if_plain(names))
     # The spellings of a missing value take the first codes, which all become -1.
     recodes, known = _factorize_list([*missing, *names])
     recodes = np.maximum(recodes[len(missing) :] - len(missing), -1)
-    return Labels(recodes[codes], typed(known[len(missing) :]))
+    return Labels(recodes[codes], integers_if_plain(known[len(missing) :]))
 
 
 def _factorize_list(cells: list[str]) -> tuple[Ints, list[str]]:

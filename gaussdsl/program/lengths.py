@@ -142,7 +142,7 @@ class Lengths:
                 continue
             if index.loop is None and offset and self._runs_on(dim, statement):
                 length.first = min(length.first, 1 + offset)
-            elif index.loop is None:
+            elif index.loop is None or (is_left and self._measures(index.loop, length)):
                 length.indices.append(index)
             elif not is_left:
                 length.reading.append(index.loop)
@@ -150,6 +150,14 @@ class Lengths:
                 length.defining.append(index.loop)
             elif _is_last_piece(self.program, statement, index.loop):
                 length.last_pieces.append(index.loop)
+
+    def _measures(self, loop: Loop, length: CommonLength) -> bool:
+        """Whether a range ends at the length that it would set, as in `y[i] ~ ... for i in 1..len(y)`."""
+        program, read = self.program, [ref.name for ref in ex.references(loop.high)]
+        constants = program.ancestors(*read).union(read).intersection(program.variables)
+        values = (s.operands[0] for name in constants for s in program.variables[name].statements)
+        arrays = (call.argument for call in ex.calls("len", loop.high, *values))
+        return any(array.shape and self[array.shape[0]] is length for array in arrays)
 
     def _note_literals(self, statement: Statement) -> None:
         found: list[tuple[Dim, Expr | int]] = []

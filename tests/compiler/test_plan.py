@@ -119,3 +119,9 @@ def test_a_fitted_name_lies_where_its_uses_allow(text, kind):
 )
 def test_rows_that_are_read_together_or_by_position_do_not_compress(text):
     assert separation(gaussdsl.model(text).graph, frozenset({"x", "y"})) is None
+
+
+@pytest.mark.parametrize(("name", "kind"), [("r", "positive"), ("R", "covariance")])
+def test_with_no_data_a_fitted_variance_is_a_matrix_only_if_it_is_written_as_one(name, kind):
+    text = f"x[1] ~ N(0, eye(2)); x[t] ~ N(A @ x[t-1], eye(2)); y[t] ~ N(H @ x[t], {name}); fit {name}"
+    assert gaussdsl.model(text).plan().parts[1].fitted[0].kind == kind

@@ -202,3 +202,22 @@ def test_a_variable_beside_several_chains_shares_only_their_scale():
 
 def test_a_joint_mean_of_another_length():
     assert "must be written in blocks" in prose("[a, b] ~ N([1, 2, 3], S); observe b")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m ~ N(0, 1); y[i] ~ N(m, 1) for i in 1..len(y)",
+        "n = len(y); m ~ N(0, 1); y[i] ~ N(m, 1) for i in 1..n",
+        "m[1] ~ N(0, 1); m[t] ~ N(m[t-1], 1) for t in 2..len(y); y[t] ~ N(m[t], 1)",
+    ],
+)
+def test_a_range_may_end_at_the_length_of_what_it_defines(text):
+    model, y = gaussdsl.model(text), [1.2, 0.7, 2.1]
+    assert model.derive().evaluate(y=y)["m"].mean == pytest.approx(model.run(y=y)["m"].mean)
+    assert "Posterior of m" in model.derive().text()
+
+
+def test_an_input_whose_length_is_taken_needs_a_value_once_there_is_data():
+    with pytest.raises(gaussdsl.DataError, match="x has no value"):
+        gaussdsl.model("m ~ N(0, 1); y[i] ~ N(m, 1/len(x))").derive({"y": [1.2, 0.7]})

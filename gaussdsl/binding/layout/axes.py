@@ -11,7 +11,7 @@ import numpy as np
 
 from gaussdsl.arrays import EXACT_INTEGERS, Array, Ints
 from gaussdsl.data import Labels
-from gaussdsl.data.labels import canonical, texts, typed
+from gaussdsl.data.labels import canonical, integers_if_plain, texts
 from gaussdsl.data.time_columns import COMPACT_DATE
 from gaussdsl.program import Expr, Statement
 from gaussdsl.program import expressions as ex
@@ -143,7 +143,7 @@ def sort_labels(names: list[Array]) -> Array:
     words = sorted(label_set(*names))
     with suppress(ValueError):
         words = sorted(words, key=float)
-    return typed(words)
+    return integers_if_plain(words)
 
 
 def label_set(*arrays: Array) -> set[str]:

@@ -13,7 +13,7 @@ from gaussdsl.arrays import Array, Ints
 from gaussdsl.binding.layout.axes import Axis, integers, label_set, sort_labels
 from gaussdsl.binding.layout.columns import NamedData, two_sources
 from gaussdsl.data import Labels, Table
-from gaussdsl.data.labels import canonical, key_labels, matching_order, typed
+from gaussdsl.data.labels import canonical, integers_if_plain, key_labels, matching_order
 from gaussdsl.data.time_columns import COMPACT_DATE
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.program import Dim, Draw, IndexSet, Program, Ref, written
@@ -78,7 +78,7 @@ class Labelling:
             return
 
         needed = [labels.names for labels in lookups.values()]
-        needed = needed or [typed(list(dict.fromkeys(map(canonical, texts))))]
+        needed = needed or [integers_if_plain(list(dict.fromkeys(map(canonical, texts))))]
         data = [dim for dim in index_set.dims if dim.column and dim.name]
         keys = {dim: key for dim in data if (key := self._key(index_set, dim, lookups, needed))}
         unlabelled = [dim for dim in index_set.dims if dim.length or (dim.column and dim not in keys)]
@@ -105,7 +105,7 @@ class Labelling:
         """Those of the lookups, in whichever table they stand."""
         listing = [column.labels.names for name in lookups for column in self.found[name] if column.labels]
         if any(labels.categories for labels in lookups.values()) and self._takes_unused(index_set, lookups):
-            listing += [typed(labels.categories) for labels in lookups.values()]
+            listing += [integers_if_plain(labels.categories) for labels in lookups.values()]
         return listing
 
     def _takes_unused(self, index_set: IndexSet, lookups: Lookups) -> bool:
@@ -175,7 +175,7 @@ class Labelling:
                 raise ModelError(f"these labels differ from those on line {first.span.line}", other.span)
         if lookups and (data := [dim for dim in unlabelled if dim.column]):
             raise self._no_labels(data[0], first.labels[0], first)
-        labels = typed(list(map(canonical, first.labels)))
+        labels = integers_if_plain(list(map(canonical, first.labels)))
         if not lookups.keys() <= self.program.random:
             labels = sort_labels([labels])  # as the lookup alone would give them
         return Axis(range(1, len(first.labels) + 1), labels)
@@ -270,7 +270,9 @@ def _sorted_axis(index_set: IndexSet, listing: list[Array]) -> Axis:
     written = [s.value if isinstance(s, ex.Text) else ex.literal(s) for s in index_set.written]
     words = [str(w) for w in written if isinstance(w, str) or (w is not None and not worded)]
     listed_words = label_set(*listing) if words else set()
-    names = sort_labels([*listing, typed([w if w in listed_words else canonical(w) for w in words])])
+    names = sort_labels(
+        [*listing, integers_if_plain([w if w in listed_words else canonical(w) for w in words])]
+    )
     return Axis(range(1, len(names) + 1), names)
 
 

@@ -12,7 +12,7 @@ from gaussdsl.numeric.engine.kernel import kernel, some
 from gaussdsl.numeric.engine.pattern import Pattern
 from gaussdsl.numeric.engine.rows import INDEX, Contradiction, EvidenceTerms, SparseRows
 
-PIVOT, RESIDUAL, REDUNDANT = 0, 1, 2  # a row joins the factor, or is used up with noise, or without any
+RESIDUAL, REDUNDANT = 1, 2  # a row is used up with noise, or without any; one that joins the factor is 0
 AGREES = 1e-13  # a redundant row agrees if its residual is this share of its terms
 MEETS = 1e-8  # and if the posterior mean, without it, meets it this closely
 
