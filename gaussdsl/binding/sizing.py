@@ -192,7 +192,7 @@ class _Sizing:
         """The rows of data that a variable has along an axis."""
         if (name := dim.name) not in self.layout.observed:
             return None
-        whole = (s for s in self.program.observations if s.subject == name and s.is_whole)
+        whole = (s for s in self.program.observations_of(name) if s.is_whole)
         sources = [self.program.data_shapes.get(name, ()), *(s.value.shape for s in whole if s.value)]
         return hull(*(self.layout.positions(shape[dim.axis]) for shape in sources if shape[dim.axis :]))
 
@@ -254,7 +254,7 @@ class _Sizing:
     def _positions_read(self) -> Iterator[tuple[Dim, range]]:
         """What statements read of each dimension that cannot grow, other than to observe it."""
         for name, dims in self.program.shapes.items():
-            observing = [s for s in self.program.observations if s.subject == name]
+            observing = self.program.observations_of(name)
             for dim in filter(self._is_fixed, dims):
                 everything = self.layout.positions(dim)
                 uses = [use for use in self.program.uses_of(dim) if use.statement not in observing]

@@ -63,7 +63,10 @@ class Graph:
         self.statements, self.source = tuple(statements), source
         self.variables = _variables(statements)
         self.observations = [s for s in statements if isinstance(s, Observe)]
-        self.constraints = [s for s in self.observations if s.subject is None]
+        self._observations: dict[str | None, list[Observe]] = {}
+        for observation in self.observations:
+            self._observations.setdefault(observation.subject, []).append(observation)
+        self.constraints = self._observations.get(None, [])
         self.fits = {s.name: s for s in statements if isinstance(s, Fit)}
         asked = (s.quantity for s in statements if isinstance(s, Infer))
         self.inferred = tuple(dict.fromkeys(ref.name for ref in asked if isinstance(ref, Ref)))
@@ -76,6 +79,9 @@ class Graph:
         for statement in self.statements:
             names.add_edges_from((r.name, t.name) for r in statement.references for t in statement.targets)
         return names
+
+    def observations_of(self, name: str) -> list[Observe]:
+        return self._observations.get(name, [])
 
     def readers(self, name: str) -> set[str]:
         """The names whose statements read this one."""

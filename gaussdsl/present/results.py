@@ -29,7 +29,7 @@ from gaussdsl.present.summaries import (
     summary_table,
 )
 from gaussdsl.present.words import every_row_hint, left_out_hint, observed_sentence, rounded, three_decimals
-from gaussdsl.program.display import event_text, label_columns, vanishing_variances
+from gaussdsl.program.display import event_text, vanishing_variances
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
@@ -236,10 +236,11 @@ def _new_groups(bound: Bound) -> dict[str, list[str]]:
         return {}
     old, inputs, found = bound.dataset.forecast[1], _label_inputs(bound), {}
     for name, labels in inputs.items():
-        index_sets = [each for each in bound.program.index_sets if name in label_columns(each)]
+        index_sets = bound.program.picked_by(name)
         if any(each.lagged for each in index_sets):
             continue
-        alike = {name}.union(*map(label_columns, index_sets)) & inputs.keys()  # as home and away are
+        lookups = (ref.name for each in index_sets for ref in each.lookups)
+        alike = {name, *lookups} & inputs.keys()  # as home and away are
         seen = set().union(*(_labels_in(inputs[each], slice(old)) for each in alike))
         if bound.summary and not index_sets:
             seen.update(labels.categories)  # those of the rows that are gone

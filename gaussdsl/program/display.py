@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from gaussdsl.language import Define, Expr, Ref
 from gaussdsl.language import expressions as ex
-from gaussdsl.program.dims import IndexSet
 from gaussdsl.program.forms import Affinity
 from gaussdsl.program.program import Program
 
@@ -22,11 +21,6 @@ def is_linear_in(program: Program, name: str, unknown: Set[str]) -> bool:
     """Whether a derived name is affine in the unknowns, taking log-normals either all logged or all plain."""
     whole = replace(program.variables[name].statements[0].targets[0], subscripts=())
     return any(not Affinity(program, unknown, logs).fault(whole) for logs in (True, False))
-
-
-def label_columns(index_set: IndexSet) -> set[str]:
-    """The names whose values are subscripts of an index set: `g`, of `theta[g[i]]`."""
-    return {node.name for node in index_set.reads if isinstance(node, Ref)}
 
 
 def vanishing_variances(program: Program, zero: str) -> list[str]:

@@ -54,7 +54,7 @@ def observed_positions(graph: Graph, name: str) -> list[int | None]:
     There are none if any statement observes more of the variable than a single element.
     """
     positions = []
-    for statement in (each for each in graph.observations if each.subject == name):
+    for statement in graph.observations_of(name):
         element = statement.quantity
         if statement.indices or not (isinstance(element, Ref) and element.subscripts):
             return []
@@ -65,5 +65,5 @@ def observed_positions(graph: Graph, name: str) -> list[int | None]:
 
 def has_written_na(graph: Graph, name: str) -> bool:
     """Whether the values that the text gives a variable hold an `NA`."""
-    values = (each.value for each in graph.observations if each.value and each.subject == name)
+    values = (each.value for each in graph.observations_of(name) if each.value)
     return any(isinstance(node, ex.Missing) for node in ex.walk(*values))

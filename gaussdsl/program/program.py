@@ -24,6 +24,10 @@ class Program(Graph):
         self.shapes = inference.shapes  # of each name: a dimension for each subscript, then its value's
         self.data_shapes = inference.data  # of each name's data
         self.uses, self.eyes = inference.uses, inference.eyes
+        self._uses: dict[Statement | Dim, list[Use]] = {}
+        for use in self.uses:
+            self._uses.setdefault(use.statement, []).append(use)
+            self._uses.setdefault(use.dim, []).append(use)
         self.same_length = inference.same_length
         self._index_sets = inference.index_sets()
         self.index_sets = list(dict.fromkeys(self._index_sets.values()))
@@ -48,6 +52,10 @@ class Program(Graph):
     def index_sets_of(self, name: str) -> list[IndexSet]:
         return [self.index_set(dim) for dim in self.shapes[name]]
 
+    def picked_by(self, name: str) -> list[IndexSet]:
+        """The index sets of which a name's values are subscripts, as those of `g` are in `theta[g[i]]`."""
+        return [each for each in self.index_sets if any(ref.name == name for ref in each.lookups)]
+
     def equal_dims(self, dim: Dim) -> list[Dim]:
         """The dimensions that must have the same length as this one."""
         root = self.same_length[dim]
@@ -58,24 +66,10 @@ class Program(Graph):
         return self.index_set(self.variables[name].draws[0].operands[0].shape[0])
 
     def uses_in(self, statement: Statement) -> list[Use]:
-        return self._uses_by_statement.get(statement, [])
+        return self._uses.get(statement, [])
 
     def uses_of(self, dim: Dim) -> list[Use]:
-        return self._uses_by_dim.get(dim, [])
-
-    @cached_property
-    def _uses_by_statement(self) -> dict[Statement, list[Use]]:
-        found: dict[Statement, list[Use]] = {}
-        for use in self.uses:
-            found.setdefault(use.statement, []).append(use)
-        return found
-
-    @cached_property
-    def _uses_by_dim(self) -> dict[Dim, list[Use]]:
-        found: dict[Dim, list[Use]] = {}
-        for use in self.uses:
-            found.setdefault(use.dim, []).append(use)
-        return found
+        return self._uses.get(dim, [])
 
     @cached_property
     def recursions(self) -> Recursions:

@@ -10,6 +10,7 @@ from itertools import chain, count
 import sympy as sp
 
 from gaussdsl import limits
+from gaussdsl.program import is_square
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Sentence, say
 from gaussdsl.symbolic.terms import Plate, Term
@@ -23,7 +24,6 @@ GREEK = {
     for word in words.split()
 }
 ACCENTS = ("bar", "hat", "tilde")
-SCALES = ("s", "sigma", "tau", "omega", "σ", "τ", "ω")  # the letters after which a 2 means a square
 DEEPEST = 3  # subscripts with which the look of a model's array is reserved
 LAST = 1e6  # a rank after all of the model's names
 SHORT = 5  # a term of at most this many names and numbers is written out
@@ -59,7 +59,7 @@ def look_of(name: str, siblings: Collection[str] = ()) -> Look:
         return Look(name)
     letter, digits, suffix = match.groups()
     above = ""
-    if digits == "2" and letter in SCALES and f"{letter}1" not in siblings:
+    if is_square(name, siblings):
         above, digits = digits, ""
     below = filter(None, [digits, GREEK.get(suffix, suffix)])
     return Look(GREEK.get(letter, letter), tuple(below), above)

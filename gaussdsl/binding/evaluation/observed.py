@@ -86,7 +86,7 @@ def _whole_sources(name: str, constants: Environment) -> Iterator[tuple[Floats, 
 
 def _observations(name: str, layout: Layout, whole: bool) -> list[Observe]:
     """Those that give values to all of a variable, or else to some of its elements."""
-    return [s for s in layout.program.observations if s.value and s.subject == name and s.is_whole == whole]
+    return [s for s in layout.program.observations_of(name) if s.value and s.is_whole == whole]
 
 
 def _observed_elements(

@@ -53,7 +53,7 @@ class Labelling:
         columns = self.found[name]
         if not columns[1:]:
             return columns[0]
-        targets = {each for each in self.program.index_sets if name in (ref.name for ref in each.lookups)}
+        targets = set(self.program.picked_by(name))
         tables = {other: each[0].table for other, each in self.found.items() if other != name}
 
         def beside(column: NamedData) -> list[IndexSet | None]:

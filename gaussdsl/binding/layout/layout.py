@@ -164,7 +164,7 @@ class Layout:
         column = self.columns.get(name)
         if not (column and column.labels) or name in self.program.random:
             return []
-        picked = [each for each in self.program.index_sets if name in (ref.name for ref in each.lookups)]
+        picked = self.program.picked_by(name)
         if axes := [self.labelled[each] for each in picked if each in self.labelled]:
             return axes[0].texts
         return [] if picked or column.numbers is not None else texts(column.labels.names)
