@@ -34,7 +34,7 @@ def cell(shell, line, text=MODEL):
 
 def test_a_cell_defines_a_model_and_shows_its_formulas(shell):
     (plain,), (worked,) = cell(shell, "normal"), cell(shell, "normal --steps")
-    assert "<math" in plain["text/html"]
+    assert plain.keys() == {"text/plain", "text/markdown"}
     assert worked["text/plain"] == shell.user_ns["normal"].derive().text(steps=True) != plain["text/plain"]
     assert "normal_post" not in shell.user_ns
 

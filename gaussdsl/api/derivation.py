@@ -76,10 +76,8 @@ class Pages:
     def __repr__(self) -> str:
         return text.page(self.sections, self._typesetter)
 
-    def _repr_html_(self) -> str:
-        return mathml.fragment(self.sections, self._typesetter)
-
     def _repr_markdown_(self) -> str:
+        """There is no HTML beside it, which a notebook would prefer, and strip of MathML if untrusted."""
         return latex.markdown(self.sections, self._typesetter)
 
 
@@ -136,8 +134,8 @@ class Formulas:
     def __repr__(self) -> str:
         return repr(self._pages())
 
-    def _repr_html_(self) -> str:
-        return self._pages()._repr_html_()
+    def _repr_markdown_(self) -> str:
+        return self._pages()._repr_markdown_()
 
 
 @dataclass(frozen=True)
@@ -258,8 +256,8 @@ class Derivation(Mapping[str, Formulas]):
     def __repr__(self) -> str:
         return self.text()
 
-    def _repr_html_(self) -> str:
-        return self.html()
+    def _repr_markdown_(self) -> str:
+        return self.markdown()
 
     def _pages(self, sections: list[Section], working: bool = False) -> Pages:
         """The sections with the definitions that they need and, unless they are working, with values."""

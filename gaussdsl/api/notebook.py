@@ -59,7 +59,10 @@ def _cell(options: Namespace, text: str, variables: dict[str, Any]) -> None:
     runs = options.data or options.run or options.plot
     try:
         formulas = model.derive()
-        shown = {"text/plain": formulas.text(options.steps), "text/html": formulas.html(options.steps)}
+        shown = {
+            "text/plain": formulas.text(options.steps),
+            "text/markdown": formulas.markdown(options.steps),
+        }
         display(shown, raw=True)
     except LimitError:  # a model that is too big for formulas can still give numbers
         if not runs:
