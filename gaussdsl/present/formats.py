@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
+from itertools import compress
 from typing import NamedTuple, Protocol
 from unicodedata import combining, east_asian_width
 
@@ -16,6 +17,10 @@ from gaussdsl.present.words import legible, one_line
 SERIES_ROWS = 20  # a page shows a series in full up to this length
 ELLIPSIS = "..."  # stands for rows or columns that are left out
 PROSE_WIDTH = 100
+# Widths in an HTML table, in letters
+LONG_WORD = 20  # a longer word may be broken
+PHONE_WIDTH = 48
+CELL_PADDING = 2
 AFTER_UNITS = re.compile(r"-?\d+(.*)")  # what follows a number's whole part
 NO_MATHS = "tex2jax_ignore mathjax_ignore"  # a notebook would typeset a label between two dollar signs
 
@@ -144,17 +149,34 @@ def page_html(page: Iterable[PageItem]) -> str:
 
 def _html_item(item: PageItem) -> str:
     if isinstance(item, PageTable):
-        head = _html_row("th", item.headings, item.numeric)
-        body = "\n".join(_html_row("td", row, item.numeric) for row in item.rows)
-        return f"<table>\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+        return _html_table(item)
     return f"<h4>{escaped(item.text)}</h4>" if isinstance(item, Heading) else f"<p>{escaped(item)}</p>"
 
 
+def _html_table(table: PageTable) -> str:
+    """It gives a style sheet its least width and that of its widest number, in letters."""
+    columns = zip(table.headings, *table.rows, strict=True)
+    widths = [max(map(_longest_word, column)) for column in columns]
+    letters = sum(min(width, LONG_WORD) + CELL_PADDING for width in widths)
+    digits = max((min(width, LONG_WORD) for width in compress(widths, table.numeric)), default=0)
+    kind = "wide" if letters > PHONE_WIDTH else "narrow"
+    start = f'<table class="{kind}" style="--letters:{letters};--digits:{digits}">'
+    head = _html_row("th", table.headings, table.numeric)
+    body = "\n".join(_html_row("td", row, table.numeric) for row in table.rows)
+    return f"{start}\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+
+
+def _longest_word(cell: str) -> int:
+    return max(map(_width, cell.split(" ")))
+
+
 def _html_row(tag: str, cells: Sequence[str], numeric: Sequence[bool]) -> str:
-    written = (
-        f'<{tag} style="text-align: {"right" if right else "left"}">{escaped(cell)}</{tag}>'
-        for cell, right in zip(cells, numeric, strict=True)
-    )
+    written = []
+    for cell, is_number in zip(cells, numeric, strict=True):
+        kind, side = ("number", "right") if is_number else ("words", "left")
+        if _longest_word(cell) > LONG_WORD:
+            kind += " long"
+        written.append(f'<{tag} class="{kind}" style="text-align: {side}">{escaped(cell)}</{tag}>')
     return f"<tr>{''.join(written)}</tr>"
 
 

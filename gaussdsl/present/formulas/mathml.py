@@ -1,20 +1,22 @@
-"""Formulas as HTML with MathML, which browsers typeset with no script."""
+"""Formulas as HTML with MathML, which needs no script and, with mathml.css, no maths font."""
 
+from collections.abc import Sequence
 from html import escape
+from importlib.resources import files
 from itertools import pairwise
 
 from gaussdsl.present.formats import NO_MATHS
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Typesetter, operator
-from gaussdsl.present.formulas.text import blanked
+from gaussdsl.present.formulas.text import blanked, text
 from gaussdsl.symbolic.document import Equation, Section, Sentence
 
-ACCENTS = {"bar": "ˉ", "hat": "ˆ", "tilde": "˜"}
+ACCENTS = {"bar": "‾", "hat": "^", "tilde": "~"}
+FENCES = {"()": "round", "[]": "square", "||": "upright", "⌊⌋": "floor"}  # the shapes that mathml.css draws
+ADJUSTED = {"∝": "proportional", "′": "prime"}  # signs that a text font lacks, or sets too high
 SIGNS = {"Σ": "∑", "Π": "∏", "max": "max"}
 SCRIPT_TAGS = {(True, False): "msub", (False, True): "msup", (True, True): "msubsup"}  # by (under, above)
 SPACING = {"operator": ' lspace="0.25em" rspace="0.25em"', "sign": ' lspace="0" rspace="0"'}
-TABLE = "border:none;margin:0.3em 0 0.3em 1.5em;width:auto;font-size:inherit"
-CELL = "border:none;background:none;padding:0.2em 0.15em;vertical-align:baseline;text-align:"
 
 
 def _escaped(words: str) -> str:
@@ -36,33 +38,66 @@ def mathml(box: bx.Box) -> str:
         case bx.Atom(text=words, style="word"):
             return f'<mi mathvariant="normal">{_escaped(words)}</mi>'
         case bx.Atom(text=words, style=style):
-            return f'<mo stretchy="false"{SPACING.get(style, "")}>{_escaped(words.replace("~", "∼"))}</mo>'
-        case bx.Row(items=items):
-            return _tag("mrow", *items)
+            kind = f"{style} {ADJUSTED[words]}" if words in ADJUSTED else style
+            return f'<mo class="{kind}" stretchy="false"{SPACING.get(style, "")}>{_escaped(words)}</mo>'
+        case bx.Row():
+            pieces = _pieces(box)
+            if len(pieces) == 1:
+                return _tag("mrow", *_flattened(box))
+            return _tag("mrow", *pieces, attributes=' class="wrap"')
         case bx.Fenced(body=body, soft=True):
             return mathml(body)
         case bx.Fenced(body=body, marks=marks):
-            inside = mathml(body)
-            stretchy = str(any(tag in inside for tag in ("<mfrac", "<munderover", "<mtable"))).lower()
-            left, right = (f'<mo stretchy="{stretchy}" lspace="0" rspace="0">{mark}</mo>' for mark in marks)
-            return f"<mrow>{left}{inside}{right}</mrow>"
+            return _fenced(mathml(body), marks)
         case bx.Fraction(above=above, below=below):
             return _tag("mfrac", above, below)
         case bx.Accent(body=body, mark=mark):
-            raised = f'<mpadded voffset="0.12em"><mo>{ACCENTS[mark]}</mo></mpadded>'
-            return f'<mover accent="true">{mathml(body)}{raised}</mover>'
+            accent = f'<mo class="mark" stretchy="true">{ACCENTS[mark]}</mo>'
+            return f'<mover class="{mark}" accent="true">{mathml(body)}{accent}</mover>'
         case bx.Root(body=body):
-            return _tag("msqrt", body)
+            return f"<msqrt>{_tag('mrow', body)}</msqrt>"
         case bx.Big(sign=sign, index=index, low=low, high=high):
             limits = mathml(bx.row(index, bx.Atom("=", "sign"), low)) + mathml(high)
-            return f'<munderover><mo rspace="0">{SIGNS[sign]}</mo>{limits}</munderover>'
+            kind = "word" if SIGNS[sign].isalpha() else "sum"
+            return f'<munderover><mo class="{kind}" rspace="0">{SIGNS[sign]}</mo>{limits}</munderover>'
         case bx.Grid(rows=rows):
-            table = "".join(f"<mtr>{''.join(_tag('mtd', entry) for entry in row)}</mtr>" for row in rows)
-            return f"<mrow><mo>[</mo><mtable>{table}</mtable><mo>]</mo></mrow>"
+            return _fenced(_table(rows), "[]")
     if not (box.under or box.above):
         return mathml(box.body)
     name = SCRIPT_TAGS[bool(box.under), bool(box.above)]
     return _tag(name, box.body, *filter(None, (box.under, box.above)))
+
+
+def _flattened(box: bx.Box) -> list[bx.Box]:
+    if isinstance(box, bx.Fenced) and box.soft:
+        return _flattened(box.body)
+    return [part for item in box.items for part in _flattened(item)] if isinstance(box, bx.Row) else [box]
+
+
+def _pieces(box: bx.Box) -> list[bx.Box]:
+    """A row, cut where it best breaks: after its commas, else before its operators, else between factors."""
+    items = _flattened(box)
+    neighbours = list(enumerate(pairwise(items), 1))
+    cuts = (
+        [k for k, (before, _) in neighbours if before == bx.COMMA]
+        or [k for k, (_, after) in neighbours if bx.is_operator(after)]
+        or [k for k, (before, after) in neighbours if after == bx.SPACE and not isinstance(before, bx.Big)]
+    )
+    return [bx.row(*items[a:b]) for a, b in pairwise([0, *cuts, len(items)])]
+
+
+def _fenced(inside: str, marks: str) -> str:
+    is_tall = any(tag in inside for tag in ("<mfrac", "<munderover", "<mtable"))
+    attributes = f'class="mark" stretchy="{str(is_tall).lower()}" lspace="0" rspace="0"'
+    left, right = (f"<mo {attributes}>{mark}</mo>" for mark in marks)
+    return f'<mrow class="fenced {FENCES[marks]}">{left}{inside}{right}</mrow>'
+
+
+def _table(rows: Sequence[Sequence[bx.Box]]) -> str:
+    """A matrix cannot wrap, so it gives its width in letters, from which a narrow page scales its type."""
+    letters = sum(2 + max(len(text(entry)) for entry in column) for column in zip(*rows, strict=True))
+    body = "".join(f"<mtr>{''.join(_tag('mtd', entry) for entry in row)}</mtr>" for row in rows)
+    return f'<mtable style="--letters:{letters}">{body}</mtable>'
 
 
 def _inline(box: bx.Box) -> str:
@@ -70,11 +105,8 @@ def _inline(box: bx.Box) -> str:
 
 
 def _displayed(box: bx.Box) -> str:
-    """A sum is an element for each term, so that it can wrap."""
-    items = box.items if isinstance(box, bx.Row) else (box,)
-    operators = [k for k, item in enumerate(items) if bx.is_operator(item)]
-    pieces = (items[a:b] for a, b in pairwise([0, *operators, len(items)]) if a < b)
-    return "<wbr>".join(_tag("math", *piece, attributes=' displaystyle="true"') for piece in pieces)
+    """An element for each term of a sum or factor of a product, so that any browser can wrap them."""
+    return "<wbr>".join(_tag("math", piece, attributes=' displaystyle="true"') for piece in _pieces(box))
 
 
 def _sentence(words: Sentence | str, layout: Typesetter) -> str:
@@ -82,29 +114,37 @@ def _sentence(words: Sentence | str, layout: Typesetter) -> str:
     return layout.sentence(words, lambda prose: _escaped(prose).replace("$", "<span>$</span>"), _inline)
 
 
+def _span(kind: str, html: str) -> str:
+    return f'<span class="{kind}">{html}</span>'
+
+
 def _equation(line: Equation, layout: Typesetter) -> str:
     left = "" if line.left is None else _displayed(layout.maths(line.left))
-    right = _displayed(layout.maths(line.right)) + (f" {_escaped(line.worked)}" if line.worked else "")
+    relation = _inline(operator(line.relation))
+    formula = _displayed(layout.maths(line.right))
+    if line.worked:
+        formula += " " + _span("value", _escaped(line.worked))
     plate = f"for {_inline(layout.plate(line.plate))}" if line.plate else ""
     note = ", ".join(filter(None, [_sentence(line.note, layout), plate]))
-    cells = [
-        (left, "right;white-space:nowrap"),
-        (_inline(operator(line.relation)), "center"),
-        (right, "left"),
-        (note, "left;padding-left:1.5em;opacity:0.7"),
-    ]
-    row = "".join(f'<td style="{CELL}{style}">{cell}</td>' for cell, style in cells)
-    return f'<tr style="background:none">{row}</tr>'
+    right = f"{_span('formula', formula)} {_span('note', note)}" if note else formula
+    return f'<div class="equation">{_span("left", left)}{_span("relation", relation)}{_span("right", right)}</div>'
 
 
 def fragment(sections: list[Section], layout: Typesetter) -> str:
-    lines = [f'<div class="gaussdsl formulas {NO_MATHS}" style="overflow-x:auto">']
+    rules = files(__package__).joinpath("mathml.css").read_text(encoding="utf-8")
+    lines = [
+        f'<div class="gaussdsl formulas {NO_MATHS}">',
+        f"<style>.gaussdsl.formulas {{\n{rules}}}</style>",
+    ]
     for section in sections:
         lines.append(f"<h4>{_sentence(section.title, layout)}</h4>")
         for paragraph in section.paragraphs():
             if isinstance(paragraph, list):
-                rows = "\n".join(_equation(line, layout) for line in paragraph)
-                lines.append(f'<table style="{TABLE}">\n{rows}\n</table>')
+                lines += [
+                    '<div class="equations">',
+                    *(_equation(line, layout) for line in paragraph),
+                    "</div>",
+                ]
             else:
                 lines.append(f"<p>{_sentence(paragraph, layout)}</p>")
     return "\n".join([*lines, "</div>"])
