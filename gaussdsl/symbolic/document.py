@@ -1,18 +1,47 @@
-"""A derivation as a page: sections of sentences and equations, in no particular format."""
+"""A derivation as a page: sections of sentences and equations, in no particular format.
 
-from collections.abc import Callable, Iterator, Mapping
+Each side of an equation is a term, so a step can be checked as well as printed. The nodes here are the
+terms that take their meaning from the model, and not from arithmetic alone.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gaussdsl.symbolic.terms import Plate, Term
+import sympy as sp
+from sympy.core.symbol import Str
+
+from gaussdsl.symbolic.terms import Plate, ScalarNode, Term
 
 
-@dataclass(frozen=True)
-class Of:
-    """`p(z | y)`, `E(z | y)`, or with no operator `z | y`."""
+class Of(ScalarNode):
+    """(operator, subjects, given): `p(z | y)`, `E(z | y)`, or with no operator `z | y`."""
 
-    operator: str
-    subjects: tuple[Term, ...]
-    given: tuple[Term, ...] = ()
+    def __new__(cls, operator: str | Str, subjects: Iterable[Term], given: Iterable[Term] = ()) -> "Of":
+        return super().__new__(cls, Str(str(operator)), sp.Tuple(*subjects), sp.Tuple(*given))
+
+    @property
+    def operator(self) -> str:
+        return self.args[0].name
+
+    @property
+    def subjects(self) -> tuple[Term, ...]:
+        return self.args[1].args
+
+    @property
+    def given(self) -> tuple[Term, ...]:
+        return self.args[2].args
+
+
+class Integral(ScalarNode):
+    """(integrand, *variables), over all the values that the model allows those."""
+
+
+class Limit(ScalarNode):
+    """(term, variable, point)."""
+
+
+class Steps(ScalarNode):
+    """(first, last): the subscript of `y[1:t]`."""
 
 
 @dataclass(frozen=True)
@@ -23,14 +52,18 @@ class DistributionTerm:
     params: Mapping[str, Term]
 
 
-Maths = Term | Of | DistributionTerm
+Maths = Term | DistributionTerm
 
 
 @dataclass(frozen=True)
 class Sentence:
-    """Words with formulas among them. `say` makes one."""
+    """Words with formulas among them. `say` makes one. `claims` are what it asserts, and are not printed."""
 
     parts: tuple[str | Maths, ...]
+    claims: tuple["Equation", ...] = ()
+
+    def claiming(self, *claims: "Equation") -> "Sentence":
+        return Sentence(self.parts, claims)
 
 
 @dataclass(frozen=True)
@@ -45,6 +78,7 @@ class Equation:
     worked: str = ""
     ranged: bool = True  # whether to print the plate
     supposed: bool = False  # its names are defined further on
+    varying: tuple[Term, ...] = ()  # what a `∝` is a function of, unless that is the left side's subjects
 
 
 Line = Sentence | Equation
@@ -86,7 +120,7 @@ def say(template: str, *items: str | Maths | Sentence | tuple[Maths, ...]) -> Se
 
 
 def terms_of(*items: Line | Maths | str | None) -> Iterator[Term]:
-    """The sympy terms that the items show, apart from what a probability is conditioned on."""
+    """The sympy terms that the items show."""
     for item in items:
         if isinstance(item, Equation):
             yield from terms_of(item.left, item.right, item.note)
@@ -94,8 +128,6 @@ def terms_of(*items: Line | Maths | str | None) -> Iterator[Term]:
             yield from terms_of(*item.parts)
         elif isinstance(item, DistributionTerm):
             yield from terms_of(*item.params.values())
-        elif isinstance(item, Of):
-            yield from terms_of(*item.subjects)
         elif item is not None and not isinstance(item, str):
             yield item
 

@@ -103,7 +103,7 @@ class TermNode(sp.Expr):
         return other * self
 
 
-class _ScalarNode(TermNode):
+class ScalarNode(TermNode):
     is_commutative = True
 
 
@@ -218,14 +218,14 @@ class IndexedMatrix(_ArrayNode):
         return super().free_symbols - {self.args[1], self.args[4]}
 
 
-class Trace(_ScalarNode):
+class Trace(ScalarNode):
     """(matrix). It also makes a scalar of a 1 by 1 matrix."""
 
     def __new__(cls, term: Term) -> Term:
         return term if term.is_commutative else super().__new__(cls, term)
 
 
-class Entry(_ScalarNode):
+class Entry(ScalarNode):
     """(array, row, column)."""
 
     def __new__(cls, array: Term, row: Term, column: Term = ONE) -> Term:
@@ -234,37 +234,37 @@ class Entry(_ScalarNode):
         return super().__new__(cls, array, row, column)
 
 
-class LogDet(_ScalarNode):
+class LogDet(ScalarNode):
     """(matrix)."""
 
 
-class LogGamma(_ScalarNode):
+class LogGamma(ScalarNode):
     """(x). sympy's own would work out the factorial of any whole number."""
 
     def __new__(cls, x: Term) -> Term:
         return ZERO if x in (1, 2) else super().__new__(cls, x)
 
 
-class LogBeta(_ScalarNode):
+class LogBeta(ScalarNode):
     """(a, b)."""
 
     def __new__(cls, a: Term, b: Term) -> Term:
         return ZERO if a == b == 1 else super().__new__(cls, a, b)
 
 
-class LogFactorial(_ScalarNode):
+class LogFactorial(ScalarNode):
     """(n)."""
 
 
-class LogChoose(_ScalarNode):
+class LogChoose(ScalarNode):
     """(n, k)."""
 
 
-class NormalCdf(_ScalarNode):
+class NormalCdf(ScalarNode):
     """(z)."""
 
 
-class Holds(_ScalarNode):
+class Holds(ScalarNode):
     """(condition): 1 where it holds, else 0."""
 
     def __new__(cls, condition: Term) -> Term:
@@ -273,7 +273,7 @@ class Holds(_ScalarNode):
         return super().__new__(cls, condition)
 
 
-class Delta(_ScalarNode):
+class Delta(ScalarNode):
     """(a, b): the Kronecker delta, 1 where the two subscripts are equal, else 0."""
 
     def __new__(cls, a: Term, b: Term) -> Term:

@@ -12,7 +12,7 @@ from gaussdsl.symbolic.document import Equation, Section, Sentence
 from gaussdsl.symbolic.names import GREEK
 
 COMMANDS = GREEK | {"dots": "…", "approx": "≈", "propto": "∝", "ne": "≠", "le": "≤", "ge": "≥"}
-COMMANDS |= {"infty": "∞", "prime": "′", "lfloor": "⌊", "rfloor": "⌋"}
+COMMANDS |= {"infty": "∞", "int": "∫", "prime": "′", "lfloor": "⌊", "rfloor": "⌋"}
 MARKS = {char: rf"\{command} " for command, char in COMMANDS.items()} | {"−": "-"}
 PUNCTUATION = {"|": r"\mid", "~": r"\sim", " ": r"\,"}
 ESCAPES = {

@@ -9,7 +9,7 @@ import sympy as sp
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.boxes import COMMA, SPACE, TIGHT_COMMA, Atom, Box, Fenced, Scripts, joined, row
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import DistributionTerm, Maths, Of, Sentence
+from gaussdsl.symbolic.document import DistributionTerm, Integral, Maths, Of, Sentence, Steps
 from gaussdsl.symbolic.names import LAST, Kind, Names
 from gaussdsl.symbolic.terms import Plate, Term
 
@@ -103,13 +103,6 @@ class Typesetter:
         if isinstance(item, DistributionTerm):
             params = (row(Atom(key, "word"), EQUALS, self.term(value)) for key, value in item.params.items())
             return row(Atom(item.family, "word"), Fenced(joined(params, COMMA)))
-        if isinstance(item, Of):
-            inside = self._list(item.subjects)
-            if item.given:
-                inside = row(inside, operator("|"), self._list(item.given))
-            if not item.operator:
-                return Fenced(inside, "[]") if len(item.subjects) > 1 else inside
-            return row(joined(map(word, item.operator.split()), SPACE), Fenced(inside))
         return self.term(item)
 
     def plate(self, plate: Plate) -> Box:
@@ -306,6 +299,20 @@ class Typesetter:
         box = self.term(body)
         return row(sign, SPACE, Fenced(box) if _bare(body).is_Add or _is_negative(body) else box)
 
+    def _of(self, term: Of) -> Box:
+        inside = self._list(term.subjects)
+        if term.given:
+            inside = row(inside, operator("|"), self._list(term.given))
+        if not term.operator:
+            return Fenced(inside, "[]") if len(term.subjects) > 1 else inside
+        return row(joined(map(word, term.operator.split()), SPACE), Fenced(inside))
+
+    def _integral(self, term: Integral) -> Box:
+        integrand, *variables = term.args
+        differentials = (row(Atom("d", "word"), self.term(each)) for each in variables)
+        body = self._juxtaposed([integrand])
+        return joined([Atom("∫", "sign"), body, *differentials], SPACE)
+
     def _matrix(self, term: Term) -> Box:
         rows = term.rows
         if len(rows) > 2 and term.is_diagonal:
@@ -321,6 +328,12 @@ class Typesetter:
         if kind in FENCES:
             return Fenced(self.term(first), FENCES[kind])
         match term:
+            case Of():
+                return self._of(term)
+            case Integral():
+                return self._integral(term)
+            case Steps():
+                return joined(map(self._script, term.args), Atom(":", "sign"))
             case tm.Total():
                 return self._total(term)
             case tm.WrittenMatrix():

@@ -215,7 +215,7 @@ class TermEvaluator:
         return first
 
     def _total(self, term: Term, indices: Indices) -> np.ndarray:
-        """A sum or a maximum: the body is worked out along one more axis, which is then reduced."""
+        """A sum, product or maximum: the body is worked out along one more axis, which is then reduced."""
         body, index, low, high = term.args
         first, last = (int(self._value(end, indices).max()) for end in (low, high))
         span = range(first, last + 1)
@@ -226,6 +226,8 @@ class TermEvaluator:
         if (low.free_symbols | high.free_symbols) & indices.keys():
             raise NoValue("a sum's range moves with an index")
         value = np.broadcast_to(value, np.broadcast_shapes(value.shape, inner[index].shape))
+        if isinstance(term, tm.Product):
+            return value.prod(0)
         return value.max(0, initial=-math.inf) if isinstance(term, tm.Greatest) else numbers.summed(value, 0)
 
     def _by_group(self, body: Term, index: Term, span: range, indices: Indices) -> np.ndarray | None:

@@ -1,0 +1,376 @@
+"""Marking a derivation: each line of the page, and each claim of its sentences, is checked at random values.
+
+A formula is worked out on the data and on a draw of the unknowns. What takes its meaning from the model, such
+as `p(z | y)`, comes from `reference`. So `=` compares two numbers, `∝` compares the ratio of its sides at two
+draws, and `~` compares moments and quantiles.
+"""
+
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+import numpy as np
+import sympy as sp
+
+import gaussdsl
+from gaussdsl.families import DISTRIBUTIONS, ClosedForm
+from gaussdsl.present.formulas import text
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import DistributionTerm, Equation, Integral, Limit, Of, Section, Steps
+from gaussdsl.symbolic.values.data import evaluator_for
+from gaussdsl.symbolic.values.evaluation import IndexedValues, TermEvaluator
+from gaussdsl.symbolic.values.numbers import NoValue, floats, squeezed
+from tests.symbolic.reference import Reference, Unanswered
+
+CONSTANT = sp.Symbol("const")
+NEAR = {0: 1e-12, sp.oo: 1e12}  # where a limit is taken, in exact fractions
+TRIED = 2  # values of the indices at which a line is checked
+
+
+class Untrue(Exception):
+    pass
+
+
+@dataclass
+class Marks:
+    true: int = 0
+    false: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+
+
+def marked(model, values, seed=0, **options):
+    """The marks of the page with its working. `options` are those of `derive`."""
+    marker = Marker(model, values, seed, **options)
+    return marker.marks(*marker.formulas._document(steps=True))
+
+
+def assert_true(model, values, seed=0, **options):
+    """Every line is checked, and holds."""
+    marks = marked(model, values, seed, **options)
+    assert marks.true and not marks.false + marks.unchecked, "\n".join(["", *marks.false, *marks.unchecked])
+
+
+def require_close(found, wanted, tolerance=1e-6):
+    found, wanted = np.asarray(found, float), np.asarray(wanted, float)
+    if wanted.ndim == 2 and found.size == 1:  # a scalar stands for that multiple of the identity
+        found = found * np.eye(len(wanted))
+    found, wanted = np.broadcast_arrays(found.squeeze(), wanted.squeeze())
+    slack = tolerance * 1e-2 * max(1, np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+    if not np.allclose(found, wanted, rtol=tolerance, atol=slack, equal_nan=True):
+        raise Untrue(f"{found.tolist()} is not {wanted.tolist()}")
+
+
+class _AtPoint(TermEvaluator):
+    """Reads the `point` before any data or definition. One more draw has the covariates of the first row."""
+
+    def __init__(self, translator, point, exact):
+        super().__init__(translator.names, evaluator_for(translator, frozenset(), 1000).data, exact, 1000)
+        self.point, self.layout = point, translator.bound.layout
+
+    def _table(self, name):
+        if name not in self.point:
+            return super()._table(name)
+        values = np.asarray(self.point[name], float)
+        starts = [axis.positions.start for axis in self.layout.axes(name)] if values.ndim else []
+        data, self.data = self.data, lambda _: IndexedValues(np.nan_to_num(values), (*starts, 1, 1))
+        found, self.data = self._from_data(name), data
+        return found
+
+    def _value(self, term, indices):
+        return super()._value(tm.ONE if term == tm.NEW else term, indices)
+
+
+class Marker:
+    def __init__(self, model, values, seed, **options):
+        self.model = model = gaussdsl.model(model) if isinstance(model, str) else model
+        data = [values] if values else []
+        self.formulas, self.rng = model.derive(*data, **options), np.random.default_rng(seed)
+        self.translator = translator = self.formulas._translator
+        self.names, self.program, bound = translator.names, translator.program, translator.bound
+        assert bound, "the model needs a value or an observation"
+        self.data = {name: np.array(bound.evaluator.data(name)[0], float) for name in bound.observed}
+        hidden = [name for name in self.program.random if name not in self.data]
+        post = gaussdsl.model(f"{model.text}\ninfer {', '.join(hidden)}" if hidden else model.text).run(*data)
+        fitted = {name: np.asarray(value, float) for name, value in post.fitted.items()}
+        draws = post.draws(2, seed) if hidden else {}
+        self.point, self.other = ({n: np.array(draws[n][k], float) for n in hidden} for k in range(2))
+        self.point |= self.data | fitted
+        shapes = {name: np.shape(self.point[name]) for name in self.program.random}
+        constants = {name: value for name, value in values.items() if name not in self.data}
+        self.reference = Reference(bound, constants | fitted, shapes)
+
+    def marks(self, sections, typesetter):
+        marks = Marks()
+        for section in sections[1:]:  # the first is the model itself
+            left = None
+            for line in section.lines:
+                if isinstance(line, Equation):
+                    left = line if line.left is not None else left
+                    claims = [replace(line, left=left.left, plate=line.plate or left.plate)]
+                else:
+                    claims = line.claims
+                for claim in claims:
+                    try:
+                        self._mark(claim)
+                        marks.true += 1
+                    except (Untrue, Unanswered, NoValue) as reason:
+                        shown = text.page([Section(section.title, [line])], typesetter)
+                        found = marks.false if isinstance(reason, Untrue) else marks.unchecked
+                        found.append(f"{shown}\n      -> {type(reason).__name__}: {reason}")
+        return marks
+
+    # Lines
+
+    def _mark(self, line):
+        """At some values of its indices. With no stated range, those are any at which it has a value."""
+        sides = [line.left, *getattr(line.right, "params", {"": line.right}).values()]
+        ranges = {each.symbol: self._evaluator().positions(each) for each in line.plate}
+        if isinstance(line.right, DistributionTerm):  # an index of the parameters alone runs along a vector
+            ranges = {index: span for index, span in ranges.items() if line.left.has(index, tm.NEW)}
+        for index in sorted(self._indices(sides) - set(tm.indices(line.plate)), key=str):
+            ranges[index] = self._positions(index, sides)
+        places = list(product(*ranges.values()))
+        checked, reason = 0, NoValue("its range is empty")
+        for k in self.rng.permutation(len(places)):
+            try:
+                self._mark_element(_placed(line, dict(zip(ranges, map(sp.Integer, places[k]), strict=True))))
+                checked += 1
+            except NoValue as found:
+                reason = found
+            if checked == TRIED:
+                break
+        if not checked:
+            raise reason
+
+    def _indices(self, terms):
+        """The free symbols in subscripts that name nothing."""
+        free = set().union(*(term.free_symbols for term in terms))
+        in_subscripts = {
+            s for term in terms for at in term.atoms(tm.At) for p in at.args[1:] for s in p.atoms()
+        }
+        named = {*self.program.shapes, *self.names.definitions, *self.names.sizes}
+        return {s for s in free & in_subscripts if s.name not in named and not isinstance(s, tm.Label)}
+
+    def _positions(self, index, terms):
+        """Those of an axis that the index subscripts."""
+        for element in sorted(sp.Tuple(*terms).atoms(tm.At), key=str):
+            if index in tm.subscripts(element):
+                k, definition = tm.subscripts(element).index(index), self.names.definition(element)
+                if definition and k < len(definition.plate):
+                    return self._evaluator().positions(definition.plate[k])
+                if tm.base(element).name in self.program.shapes:
+                    return self.translator.bound.layout.axes(tm.base(element).name)[k].positions
+        return range(6)
+
+    def _mark_element(self, line):
+        if line.relation == "~":
+            self._mark_distribution(line)
+        elif line.relation == "∝":
+            self._mark_proportion(line)
+        elif line.right.has(CONSTANT):
+            density = Of("p", line.left.subjects, line.left.given)
+            self._mark_proportion(replace(line, left=density, right=sp.exp(line.right.subs(CONSTANT, 0))))
+        else:
+            assert line.relation == "=", line
+            left, right = (self._value(side, self.point) for side in (line.left, line.right))
+            if line.right.has(tm.Where) and not np.isfinite(right).all():  # the moment does not exist
+                left, right = np.isfinite(left), np.isfinite(right)
+            if (definition := self.names.definition(line.left)) and definition.average:
+                left, right = np.nan_to_num(left), np.nan_to_num(right)  # the average of nothing is read as 0
+            is_rough = any(side.has(Limit, Integral) for side in (line.left, line.right))
+            require_close(right, left, 1e-4 if is_rough else 1e-6)
+
+    def _mark_proportion(self, line):
+        """The sides have the same ratio at two draws, which differ only in what the line is a function of."""
+        varying = self._elements(line.varying or line.left.subjects)
+        moved = {name: np.where(mask, self.other[name], self.point[name]) for name, mask in varying.items()}
+        first, second = (
+            np.divide(*(self._value(side, point, set(varying)) for side in (line.left, line.right)))
+            for point in (self.point, self.point | moved)
+        )
+        require_close(second / first, 1, 1e-4 if line.right.has(Integral) else 1e-6)
+
+    def _mark_distribution(self, line):
+        left = line.left if isinstance(line.left, Of) else Of("", [line.left])
+        family = DISTRIBUTIONS[line.right.family]
+        params = {key: self._worked(x, self.point, line.plate) for key, x in line.right.params.items()}
+        post, elements = self._posterior(left, self.point)
+        if family.normal:
+            require_close(params["mean"], self._moment("mean", post, elements))
+            require_close(params["var"], self._covariance(post, elements, elements))
+            params["var"] = np.diag(params["var"]) if np.ndim(params["var"]) == 2 else params["var"]
+        law = ClosedForm(family, params)
+        require_close(law.mean, self._moment("mean", post, elements).reshape(np.shape(law.mean)))
+        require_close(law.var, self._moment("var", post, elements).reshape(np.shape(law.var)))
+        if not family.discrete and family.rank < 2:
+            quantiles = [np.ravel(post[name].quantile(0.9))[offsets] for name, offsets in elements]
+            require_close(law.quantile(0.9), np.concatenate(quantiles))
+
+    # Terms
+
+    def _evaluator(self, point=None, exact=False):
+        return _AtPoint(self.translator, point or self.point, exact)
+
+    def _worked(self, term, point, plate=(), exact=False):
+        over = tuple(each for each in plate if each.symbol in term.free_symbols)
+        return floats(squeezed(self._evaluator(point, exact)(term, over)))
+
+    def _value(self, term, point, varying=None):
+        """With `varying`, a probability may lack any factor that is free of those names."""
+        if isinstance(term, Of):
+            return self._meaning(term, point, varying)
+        if isinstance(term, Integral):
+            return self._integral(term, point, varying)
+        if isinstance(term, Limit):
+            body, variable, end = term.args
+            return self._worked(body, point | {variable.name: NEAR[end]}, exact=True)
+        found, walk = {}, sp.preorder_traversal(term)
+        for node in walk:
+            if isinstance(node, Of | Integral | Limit):
+                value = np.asarray(self._value(node, point, varying), float)
+                found[node] = sp.Float(value.item(), 17)
+                walk.skip()
+        return self._worked(term.xreplace(found), point)
+
+    def _meaning(self, term, point, varying):
+        """That of `p(z | y)`, `E(z | y)` and their like."""
+        if term.operator in ("p", "log p"):
+            log = self._log_density([*term.subjects, *term.given], point)
+            if varying is None or varying & self._elements(term.given).keys():
+                log -= self._log_density(term.given, point)
+            return log if term.operator == "log p" else np.exp(log)
+        if term.operator not in ("E", "P", "mode", "var", "cov", "corr"):
+            raise Unanswered(f"{term.operator} has no meaning")
+        post, elements = self._posterior(term, point)
+        if term.operator in ("E", "P", "mode"):
+            values = self._moment("mode" if term.operator == "mode" else "mean", post, elements)
+            return values.reshape(self._evaluator()._shape(term.subjects[0]))
+        first, second = elements[:1], elements[-1:]
+        cov = self._covariance(post, first, second)
+        if term.operator == "corr":
+            cov = cov / np.sqrt(np.outer(*(self._moment("var", post, each) for each in (first, second))))
+        return cov
+
+    def _integral(self, term, point, varying):
+        """Over normal unknowns it is exact, and over one other scalar it is by the trapezium rule."""
+        elements = self._elements(term.args[1:])
+        varying = None if varying is None else varying | elements.keys()
+
+        def log_integrand(x):
+            moved = {name: point[name].copy() for name in elements}
+            for name, mask in elements.items():
+                moved[name][mask], x = x[: mask.sum()], x[mask.sum() :]
+            with np.errstate(divide="ignore"):
+                return np.log(self._value(term.args[0], point | moved, varying)).item()
+
+        start = np.concatenate([point[name][mask] for name, mask in elements.items()])
+        if all(self.program.variables[name].family.gaussian for name in elements):
+            return np.exp(_log_gaussian_integral(log_integrand, start, self.rng))
+        if len(start) > 1:
+            raise Unanswered("the integral is over several numbers that are not normal")
+        step, logs = 0.25, np.log(start) + np.arange(-48, 49) * 0.25  # of a positive scale
+        return step * sum(np.exp(log_integrand(np.exp([x])) + x) for x in logs)
+
+    # Events and moments
+
+    def _elements(self, terms):
+        """For each variable that the terms name, a mask of the elements that they pick."""
+        masks = {}
+        for name, offsets in (each for term in terms for each in self._offsets(term)):
+            if name not in self.program.fits:  # a fitted name is always given
+                mask = masks.setdefault(name, np.zeros(np.shape(self.point[name]), bool))
+                mask.flat[offsets] = True
+        return masks
+
+    def _offsets(self, term):
+        """Each variable that a term names, and where its elements lie in that variable's flat array."""
+        if isinstance(term, tm.WrittenMatrix):
+            return [each for entry in term.args[1:] for each in self._offsets(entry)]
+        name, places = tm.base(term).name, tm.subscripts(term)
+        if name == "data":
+            return [each for seen in self.data for each in self._offsets(sp.Symbol(seen))]
+        if name not in self.program.shapes and (opened := self.names.opened(term)) != term:
+            return self._offsets(opened)
+        name = name if name in self.program.shapes else name.removesuffix("_obs")
+        if name not in self.program.shapes:
+            raise Unanswered(f"{name} is not one of the model's names")
+        axes = self.translator.bound.layout.axes(name)
+        offsets = np.arange(np.prod([len(axis.positions) for axis in axes], dtype=int))
+        offsets = offsets.reshape([len(axis.positions) for axis in axes])
+        picked = tuple(self._position(place, axis) for place, axis in zip(places, axes, strict=False))
+        return [(f"{name}_new" if term.has(tm.NEW) else name, np.ravel(offsets[picked]))]
+
+    def _position(self, place, axis):
+        if isinstance(place, Steps):
+            first, last = (int(self._worked(end, self.point)) - axis.positions.start for end in place.args)
+            if last >= len(axis.positions):
+                raise NoValue("a subscript is out of range")
+            return slice(max(first, 0), max(last + 1, 0))
+        position = int(self._worked(place, self.point))
+        if position not in axis.positions:
+            raise NoValue("a subscript is out of range")
+        return position - axis.positions.start
+
+    def _event(self, terms, point):
+        """A conjugate variable is observed whole or not at all, but its elements are independent."""
+        event = {}
+        for name, mask in self._elements(terms).items():
+            is_split = name in self.program.leaves or name in self.program.gaussian
+            if mask.any():
+                event[name] = np.where(mask, point[name], np.nan) if is_split else point[name]
+        return event
+
+    def _log_density(self, terms, point):
+        return self.reference.log_density(self._event(terms, point))
+
+    def _posterior(self, term, point):
+        """The posterior given what stands after the bar, and the elements that stand before it."""
+        elements = [each for subject in term.subjects for each in self._offsets(subject)]
+        if [str(each) for each in term.given] == ["the rest"]:
+            event = self._event(map(sp.Symbol, self.program.random), point)
+            for name, offsets in elements:
+                event[name] = event[name].copy()
+                event[name].flat[offsets] = np.nan
+                if name not in self.program.gaussian or np.isnan(event[name]).all():
+                    del event[name]
+        else:
+            event = self._event(term.given, point)
+        return self.reference.posterior(event, *dict(elements)), elements
+
+    def _moment(self, moment, post, elements):
+        return np.concatenate([np.ravel(getattr(post[name], moment))[offsets] for name, offsets in elements])
+
+    def _covariance(self, post, rows, columns):
+        if len(rows) == 1 and rows[0] is columns[0] and len(rows[0][1]) == 1:
+            return self._moment("var", post, rows)
+        names = list(dict(rows + columns))
+        unobserved = [(name, k) for name in names for k in post[name].offsets.tolist()]
+        cov = np.pad(post.cov(*names), (0, 1))  # with a row of zeros for each element that is observed
+        place = {element: k for k, element in enumerate(unobserved)}
+        sides = (
+            [place.get((name, k), -1) for name, offsets in side for k in offsets] for side in (rows, columns)
+        )
+        return cov[np.ix_(*sides)]
+
+
+def _placed(line, indices):
+    """The line for one element."""
+    right = line.right
+    if isinstance(right, DistributionTerm):
+        right = replace(right, params={key: tm.substitute(x, indices) for key, x in right.params.items()})
+    else:
+        right = tm.substitute(right, indices)
+    varying = tuple(tm.substitute(each, indices) for each in line.varying)
+    return replace(line, left=tm.substitute(line.left, indices), right=right, varying=varying)
+
+
+def _log_gaussian_integral(log, centre, rng):
+    """The log of the integral of exp(log), which must be c + g'x - x'Lx/2 about the centre."""
+    size, step = len(centre), 0.1
+    units, c = step * np.eye(size), log(centre)
+    up, down = (np.array([log(centre + sign * unit) for unit in units]) for sign in (1, -1))
+    g, L = (up - down) / (2 * step), np.diag(2 * c - up - down) / step**2
+    for k, l in zip(*np.triu_indices(size, 1), strict=True):
+        L[k, l] = L[l, k] = (up[k] + up[l] - c - log(centre + units[k] + units[l])) / step**2
+    x = step * rng.normal(size=size)
+    require_close(log(centre + x), c + g @ x - x @ L @ x / 2)
+    return c + (g @ np.linalg.solve(L, g) + size * np.log(2 * np.pi) - np.linalg.slogdet(L)[1]) / 2

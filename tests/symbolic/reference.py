@@ -1,0 +1,100 @@
+"""What `p(z | y)` and its like mean in a model, from `run` alone, which shares no algebra with `derive`.
+
+An *event* maps each of some variables to its values, with NaN for the elements that it says nothing of.
+"""
+
+import re
+from functools import cache
+
+import numpy as np
+
+import gaussdsl
+from gaussdsl.program import Define, Draw, Observe
+
+
+class Unanswered(Exception):
+    """`run` cannot put a number on this."""
+
+
+class Reference:
+    """A model, and the `constants` of one use of it. `bound` gives each variable's axes."""
+
+    def __init__(self, bound, constants, shapes):
+        self.program, self.layout, self.constants, self.shapes = (
+            bound.program,
+            bound.layout,
+            constants,
+            shapes,
+        )
+        self.constraints = [s for s in self.program.statements if isinstance(s, Observe) and not s.subject]
+
+    def log_density(self, event):
+        """That of the event, with every other variable integrated out."""
+        return self.posterior(event).log_evidence if event else 0.0
+
+    def posterior(self, event, *asked):
+        """Given the event. `y_new` may be asked for: it is drawn as `y` is, and independently of it."""
+        names = {*event, *(name.removesuffix("_new") for name in asked)}
+        names |= self.program.depends(*(each.quantity for each in self.constraints))
+        needed = names | self.program.ancestors(*names)
+        needed |= {partner for name in needed & self.program.random for partner in self._partners(name)}
+        # A plate takes its size from data, so missing values may have to stand in for some.
+        unseen = [name for name in self.shapes if name not in event and self.shapes[name]]
+        ends = [name for name in unseen if name in self.program.leaves or name in asked]
+        new = {
+            name: self.shapes[name.removesuffix("_new")] for name in asked if name not in self.program.shapes
+        }
+        for stand_ins in [], [name for name in ends if name in needed], ends:
+            shapes = {name: self.shapes[name] for name in stand_ins} | new
+            blanks = {name: np.full(shape, np.nan) for name, shape in shapes.items() if shape}
+            try:
+                return self._run(
+                    {*needed, *stand_ins, *self.program.ancestors(*stand_ins)}, blanks | event, asked
+                )
+            except gaussdsl.GaussError as error:
+                reason = error.cause
+        raise Unanswered(reason)
+
+    def _partners(self, name):
+        return self.program.variables[name].partners
+
+    def _run(self, needed, event, asked):
+        kept = [s for s in self.program.statements if isinstance(s, Draw | Define)]
+        lines = [s.span.text for s in kept if s.targets[0].name in needed or self._is_constant(s)]
+        lines += [s.span.text for s in self.constraints]
+        for name in (name for name in asked if name not in self.program.variables):
+            old = name.removesuffix("_new")
+            lines += [re.sub(rf"\b{old}\b", name, self.program.variables[old].draws[0].span.text, count=1)]
+        lines += [f"observe {name}" for name in event if name in self.program.derived]
+        lines += [f"infer {', '.join(asked)}"] if asked else []
+        arrays = {name: self._labelled(name, x) for name, x in event.items() if self._starts_at_one(name)}
+        lines += [line for name in event if name not in arrays for line in self._elements(name, event[name])]
+        model = _model("\n".join(dict.fromkeys(lines)))
+        constants = {name: value for name, value in self.constants.items() if name in model.graph.inputs}
+        return model.run(**constants, **arrays)
+
+    def _is_constant(self, statement):
+        """Any such definition is kept, since it may be a size that no other statement names."""
+        name = statement.targets[0].name
+        return name not in self.program.random | self.program.derived and not self.program.ancestors(name)
+
+    def _axes(self, name):
+        return self.layout.axes(name if name in self.program.shapes else name.removesuffix("_new"))
+
+    def _starts_at_one(self, name):
+        """As an array of data does."""
+        return all(axis.positions.start == 1 for axis in self._axes(name))
+
+    def _elements(self, name, values):
+        starts = [axis.positions.start for axis in self._axes(name)]
+        for offsets in np.argwhere(~np.isnan(values)):
+            yield f"observe {name}{(offsets + starts).tolist()} = {values[tuple(offsets)]:.17g}"
+
+    def _labelled(self, name, values):
+        axes = self._axes(name)
+        if len(axes) != 1 or axes[0].labels is None:
+            return values
+        return dict(zip(axes[0].labels, values.tolist(), strict=True))
+
+
+_model = cache(gaussdsl.model)
