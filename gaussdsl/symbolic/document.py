@@ -32,11 +32,11 @@ class Of(ScalarNode):
         return self.args[2].args
 
 
-class Integral(ScalarNode):
+class IntegralTerm(ScalarNode):
     """(integrand, *variables), over all the values that the model allows those."""
 
 
-class Limit(ScalarNode):
+class LimitTerm(ScalarNode):
     """(term, variable, point)."""
 
 

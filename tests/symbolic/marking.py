@@ -15,7 +15,7 @@ import gaussdsl
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.present.formulas import text
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import DistributionTerm, Equation, Integral, Limit, Of, Section, Steps
+from gaussdsl.symbolic.document import DistributionTerm, Equation, IntegralTerm, LimitTerm, Of, Section, Steps
 from gaussdsl.symbolic.values.data import evaluator_for
 from gaussdsl.symbolic.values.evaluation import IndexedValues, TermEvaluator
 from gaussdsl.symbolic.values.numbers import NoValue, floats, squeezed
@@ -176,7 +176,7 @@ class Marker:
                 left, right = np.isfinite(left), np.isfinite(right)
             if (definition := self.names.definition(line.left)) and definition.average:
                 left, right = np.nan_to_num(left), np.nan_to_num(right)  # the average of nothing is read as 0
-            is_rough = any(side.has(Limit, Integral) for side in (line.left, line.right))
+            is_rough = any(side.has(LimitTerm, IntegralTerm) for side in (line.left, line.right))
             require_close(right, left, 1e-4 if is_rough else 1e-6)
 
     def _mark_proportion(self, line):
@@ -187,7 +187,7 @@ class Marker:
             np.divide(*(self._value(side, point, set(varying)) for side in (line.left, line.right)))
             for point in (self.point, self.point | moved)
         )
-        require_close(second / first, 1, 1e-4 if line.right.has(Integral) else 1e-6)
+        require_close(second / first, 1, 1e-4 if line.right.has(IntegralTerm) else 1e-6)
 
     def _mark_distribution(self, line):
         left = line.left if isinstance(line.left, Of) else Of("", [line.left])
@@ -218,14 +218,14 @@ class Marker:
         """With `varying`, a probability may lack any factor that is free of those names."""
         if isinstance(term, Of):
             return self._meaning(term, point, varying)
-        if isinstance(term, Integral):
+        if isinstance(term, IntegralTerm):
             return self._integral(term, point, varying)
-        if isinstance(term, Limit):
+        if isinstance(term, LimitTerm):
             body, variable, end = term.args
             return self._worked(body, point | {variable.name: NEAR[end]}, exact=True)
         found, walk = {}, sp.preorder_traversal(term)
         for node in walk:
-            if isinstance(node, Of | Integral | Limit):
+            if isinstance(node, Of | IntegralTerm | LimitTerm):
                 value = np.asarray(self._value(node, point, varying), float)
                 found[node] = sp.Float(value.item(), 17)
                 walk.skip()

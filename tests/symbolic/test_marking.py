@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import sympy as sp
 
-from gaussdsl.symbolic.document import Equation, Integral, Limit, Of, Section, say
+from gaussdsl.symbolic.document import Equation, IntegralTerm, LimitTerm, Of, Section, say
 from tests.symbolic.marking import Marker
 
 m0, v0, s2, z, y = sp.symbols("m0 v0 s2 z y")
@@ -15,8 +15,8 @@ LINES = [
     Equation(Of("E", [z], [y]), MEAN),
     Equation(POSTERIOR, PRIOR * LIKELIHOOD, relation="∝"),
     Equation(LIKELIHOOD, sp.exp(-((y - z) ** 2) / (2 * s2)), relation="∝", varying=(z,)),
-    Equation(Of("p", [y]), Integral(PRIOR * LIKELIHOOD, z)),
-    Equation(Limit(MEAN, v0, sp.oo), y),
+    Equation(Of("p", [y]), IntegralTerm(PRIOR * LIKELIHOOD, z)),
+    Equation(LimitTerm(MEAN, v0, sp.oo), y),
 ]
 
 

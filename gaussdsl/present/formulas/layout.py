@@ -9,7 +9,7 @@ import sympy as sp
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.boxes import COMMA, SPACE, TIGHT_COMMA, Atom, Box, Fenced, Scripts, joined, row
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import DistributionTerm, Integral, Maths, Of, Sentence, Steps
+from gaussdsl.symbolic.document import DistributionTerm, IntegralTerm, Maths, Of, Sentence, Steps
 from gaussdsl.symbolic.names import LAST, Kind, Names
 from gaussdsl.symbolic.terms import Plate, Term
 
@@ -307,7 +307,7 @@ class Typesetter:
             return Fenced(inside, "[]") if len(term.subjects) > 1 else inside
         return row(joined(map(word, term.operator.split()), SPACE), Fenced(inside))
 
-    def _integral(self, term: Integral) -> Box:
+    def _integral(self, term: IntegralTerm) -> Box:
         integrand, *variables = term.args
         differentials = (row(Atom("d", "word"), self.term(each)) for each in variables)
         body = self._juxtaposed([integrand])
@@ -330,7 +330,7 @@ class Typesetter:
         match term:
             case Of():
                 return self._of(term)
-            case Integral():
+            case IntegralTerm():
                 return self._integral(term)
             case Steps():
                 return joined(map(self._script, term.args), Atom(":", "sign"))
