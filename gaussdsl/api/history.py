@@ -11,7 +11,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.errors import did_you_mean
 from gaussdsl.numeric.marginals.marginal import Summariser
 from gaussdsl.numeric.queries.result import UnknownName
-from gaussdsl.numeric.queries.sequential import Steps, Track
+from gaussdsl.numeric.queries.sequential import Sequential, Track
 from gaussdsl.present.formats import Displayable, PageItem
 from gaussdsl.present.results import StepsOutput
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class History(Displayable, Steps):
+class History(Displayable, Sequential):
     """`history["z"].mean[k]` is the mean after k rows."""
 
     def __getitem__(self, name: str) -> VariableHistory:
@@ -45,9 +45,9 @@ class VariableHistory(Displayable, Track):
     median: Floats
     mode: Floats
 
-    def __init__(self, track: Track, steps: Steps) -> None:
+    def __init__(self, track: Track, steps: Sequential) -> None:
         super().__init__(track.name, track.axes, track.segments, track.data, track.categories)
-        self._alone = Steps(steps.rows, {track.name: track}, steps.axis)
+        self._alone = Sequential(steps.rows, {track.name: track}, steps.axis)
 
     def page(self) -> Iterator[PageItem]:
         return StepsOutput(self._alone).page()

@@ -33,7 +33,7 @@ from gaussdsl.program.display import event_text, vanishing_variances
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
-    from gaussdsl.numeric.queries.sequential import Steps
+    from gaussdsl.numeric.queries.sequential import Sequential
 
 TIES = 3  # other maxima of the evidence that a page lists
 SAME_FIT = 0.01  # fitted values that are within so many standard errors count as equal
@@ -51,7 +51,7 @@ class RunOutput:
         result: Result,
         level: float = 0.95,
         cov: bool = False,
-        steps: Steps | None = None,
+        steps: Sequential | None = None,
         marginals: Sequence[Marginal] | None = None,
         uncut: float = 0,
     ) -> None:
@@ -279,7 +279,7 @@ def _labels_in(labels: Labels, rows: slice) -> set[str]:
 class StepsOutput:
     """The prior, and then the posterior after each row."""
 
-    def __init__(self, steps: Steps, level: float = 0.95) -> None:
+    def __init__(self, steps: Sequential, level: float = 0.95) -> None:
         self.steps, self.level = steps, level
         self.listings = [Listing(track, level) for track in steps.tracks.values()]
 

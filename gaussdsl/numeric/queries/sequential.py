@@ -38,7 +38,7 @@ class Track(Marginal):
 
 
 @dataclass(frozen=True)
-class Steps:
+class Sequential:
     rows: int  # the steps are 0..rows
     tracks: dict[str, Track]
     axis: Axis | None  # of the rows, which may have names
@@ -47,7 +47,7 @@ class Steps:
         return self.tracks[name]
 
 
-def steps(result: Result) -> Steps:
+def steps(result: Result) -> Sequential:
     bound, summary = result.bound, result.bound.summary
     if summary and summary.fresh:
         cause = "these rows were summarised as they were read, so they cannot be taken one by one"
@@ -67,7 +67,7 @@ def steps(result: Result) -> Steps:
         own = [segment for segment in segments if segment.name == name]
         track_axes = (Axis(range(rows + 1)), *bound.layout.axes(name))
         tracks[name] = Track(name, track_axes, own, None, result.marginal(name).categories)
-    return Steps(rows, tracks, None if summary else axis)
+    return Sequential(rows, tracks, None if summary else axis)
 
 
 def _with_rows(bound: Bound) -> list[str]:

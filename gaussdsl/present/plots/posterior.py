@@ -16,7 +16,7 @@ from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.numeric.marginals.marginal import require_level
 from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result
-from gaussdsl.numeric.queries.sequential import Steps, Track
+from gaussdsl.numeric.queries.sequential import Sequential, Track
 from gaussdsl.present.plots import bands, densities, ellipses, forest
 from gaussdsl.present.plots.bands import Band, covariate
 from gaussdsl.present.plots.canvas import Panel, Picture, arrange
@@ -33,7 +33,7 @@ LINEAR_ROWS = 1_000  # past which the rows seen are on a log scale
 
 
 def posterior_figure(
-    result: Result, names: Sequence[str] = (), steps: Steps | None = None, level: float = 0.95
+    result: Result, names: Sequence[str] = (), steps: Sequential | None = None, level: float = 0.95
 ) -> Picture:
     """The named variables, or all that are reported. With `steps`, as they change from row to row."""
     require_level(level)
