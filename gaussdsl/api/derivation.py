@@ -17,9 +17,9 @@ from gaussdsl import limits
 from gaussdsl.arrays import Floats
 from gaussdsl.binding import loading
 from gaussdsl.binding.bound import Bound, bind
+from gaussdsl.binding.layout.columns import absent_inputs, data_by_name
 from gaussdsl.binding.matching import checked
 from gaussdsl.compiler import Plan, default_signature, plan
-from gaussdsl.data.datasets.dataset import columns
 from gaussdsl.errors import DataError, LimitError, ModelError, NotConjugate, UnsolvableError, did_you_mean
 from gaussdsl.language import Graph, build
 from gaussdsl.language import expressions as ex
@@ -177,8 +177,8 @@ class Derivation(Mapping[str, Formulas]):
             self._found = solve(translator, refusal)
         except RecursionError:
             raise LimitError("this model is nested too deeply for formulas", fix=RUN) from None
-        constants = graph.variables.keys() - graph.random - graph.derived
-        has_key = bound or constants or not graph.inputs
+        constants = found.program.variables.keys() - graph.random - graph.derived
+        has_key = bound or constants or not found.program.inputs
         self._evaluator = evaluator_for(translator, self._symbolic, KEY_STEPS) if has_key else None
         self._in_full, self._by_name = Exporter(translator, inline=True), Exporter(translator, inline=False)
         self._formulas = {name: Formulas(self, answer) for name, answer in self._found.answers.items()}
@@ -331,12 +331,12 @@ def _bound(
     if not sources and not any(s.value and s.subject for s in graph.observations):
         return None, frozenset()
     dataset = loading.load(graph, sources)
-    in_data = {name for table in dataset.tables for name in columns(table)}
+    absent = set(absent_inputs(graph, data_by_name(graph, dataset.tables)))
     sizes = {ref.name for s in graph.statements for ref in ex.references(*s.loops)}
     measured = ex.calls("len", *(node for s in graph.statements for node in s.expressions))
     sizes |= {call.argument.name for call in measured if isinstance(call.argument, ex.Ref)}
-    inputs = graph.inputs.keys() - {"pi"}
-    symbolic = frozenset(name for name in inputs - in_data - sizes if not graph.inputs[name].subscripts)
+    inputs = typed_without_data(graph).inputs.keys() - {"pi"}
+    symbolic = frozenset(name for name in absent - sizes if not graph.inputs[name].subscripts)
     try:
         if symbolic:
             dataset = loading.load(graph, [*sources, dict.fromkeys(symbolic, 1.0)])

@@ -10,7 +10,7 @@ from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import Place, Scope, first, places_of, scope_of
 from gaussdsl.binding.layout.axes import element
-from gaussdsl.binding.layout.columns import NamedData
+from gaussdsl.binding.layout.columns import NamedData, absent_inputs
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data.datasets.dataset import Dataset, columns
 from gaussdsl.errors import DataError, ModelError, listed, worded
@@ -24,7 +24,7 @@ COLUMNS = 20  # that a message lists
 def sources(graph: Graph, dataset: Dataset, found: Mapping[str, list[NamedData]], prior: bool) -> None:
     """Every name that needs data has some, and every table is read."""
     unused = [n for table in dataset.tables for n in table.header if n and n not in columns(table)]
-    if absent := [name for name in graph.inputs if name not in found and name != "pi"]:
+    if absent := absent_inputs(graph, found):
         fix = _to_supply(graph, absent, unused)
         if absent[0] == "n" and (arrays := [name for name, each in found.items() if each[0].shape]):
             fix += f"; for the number of rows, write n = len({written(min(arrays))})"
@@ -111,8 +111,17 @@ def every_index_has_range(layout: Layout) -> None:
                 loop = f"{index} in 1..10 to its for" if statement.loops else f"for {index} in 1..10"
                 fix = f"give data, add {loop}, or pass {passing('n', 10)}"
                 raise ModelError(f"nothing fixes the range of the index {index}", span, fix)
+            _every_identity_has_size(layout)
             fix = "give it data, or write one of its arguments as a vector or a matrix"
             raise ModelError(f"nothing fixes the length of {name}", statement.span, fix)
+    _every_identity_has_size(layout)
+
+
+def _every_identity_has_size(layout: Layout) -> None:
+    for side, node in layout.program.identities.items():
+        if layout.positions(side) is None:
+            fix = "write the size, as in eye(3), or give data that has it"
+            raise ModelError("nothing fixes the size of this identity matrix", node.span, fix)
 
 
 def all_data_is_read(layout: Layout) -> None:

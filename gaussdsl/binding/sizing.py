@@ -51,13 +51,18 @@ class _Sizing:
                 assert isinstance(dim.length, Expr)
                 with suppress(Unsized):
                     self._set(self.ranges, dim, range(1, 1 + max(0, self.evaluator.integer(dim.length))))
+            for dim in program.identities:
+                self._set(self.ranges, dim, self._shared(dim))
+            for dim in program.block_sides if self.last_resort else ():
+                self._share_out(dim)
             for name in names:
                 self._size(name)
             for observation in program.observations:
                 self._observation(observation)
             names.reverse()
             if not self.changed:
-                is_sized = all(dim in self.ranges for name in names for dim in program.shapes[name])
+                dims = [*program.identities, *(dim for name in names for dim in program.shapes[name])]
+                is_sized = all(dim in self.ranges for dim in dims)
                 if is_sized or self.last_resort:
                     return self.layout.changed(read=dict(self._positions_read()))
                 self.last_resort = True
@@ -96,10 +101,23 @@ class _Sizing:
         index_set = self.program.index_set(dim)
         if index_set in self.layout.labelled:
             return self.layout.labelled[index_set].positions
-        others = [d for d in index_set.dims if d is not dim and not self.program.is_value_dim(d)]
+        sources = (d for d in index_set.dims if d is not dim and d not in self.program.identities)
+        others = [d for d in sources if not self.program.is_value_dim(d)]
         equal = [d for d in self.program.equal_dims(dim) if d in others]
         found = map(self.layout.positions, equal + others if self.last_resort or not equal else equal)
         return next((range(1, len(positions) + 1) for positions in found if positions is not None), None)
+
+    def _share_out(self, side: Dim) -> None:
+        """Blocks of one unknown length, as in [[I, dt*I], [0, I]], share what the others leave of a side."""
+        assert isinstance(side.length, tuple)
+        unsized = [block for block in side.length if self.layout.positions(block) is None]
+        if not unsized or not (whole := self._shared(side)):
+            return
+        equal = self.program.equal_dims(unsized[0])
+        left = len(whole) - sum(len(self.layout.positions(block) or ()) for block in side.length)
+        if left > 0 and left % len(unsized) == 0 and set(unsized) <= set(equal):
+            for dim in equal:
+                self._set(self.ranges, dim, range(1, 1 + left // len(unsized)))
 
     # One axis of one variable
 

@@ -69,6 +69,13 @@ class Missing(Expr):
 
 
 @dataclass(frozen=True)
+class IdentityMatrix(Expr):
+    """`I`, if it has no other value. Where a number serves as well, it has no shape and is 1."""
+
+    side: Dim | None = field(default=None, compare=False, repr=False)  # filled in with the shapes
+
+
+@dataclass(frozen=True)
 class Index(Expr):
     """A name bound by its statement's left side or by a `for`."""
 

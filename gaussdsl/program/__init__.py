@@ -23,11 +23,13 @@ from gaussdsl.language.graph import ModelSource
 from gaussdsl.language.names import is_square, nearest, passing, written
 from gaussdsl.language.settings import named_sizes
 from gaussdsl.program.dims import IndexSet, Use, rank_words
+from gaussdsl.program.identity_matrix import has_identity
 from gaussdsl.program.program import Program, typed, typed_without_data
 from gaussdsl.program.roles import roles
 
 __all__ = [
     "FUNCTIONS", "Define", "Dim", "Draw", "Expr", "Graph", "Index", "IndexSet", "Loop", "ModelSource",
-    "Observe", "Program", "Ref", "Shape", "Statement", "Use", "build", "expressions", "is_square",
-    "named_sizes", "nearest", "passing", "rank_words", "roles", "typed", "typed_without_data", "written",
+    "Observe", "Program", "Ref", "Shape", "Statement", "Use", "build", "expressions", "has_identity",
+    "is_square", "named_sizes", "nearest", "passing", "rank_words", "roles", "typed", "typed_without_data",
+    "written",
 ]  # fmt: skip

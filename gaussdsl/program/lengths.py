@@ -11,7 +11,7 @@ from functools import cached_property
 from networkx.utils import UnionFind
 
 from gaussdsl.errors import ModelError, listed
-from gaussdsl.language import Dim, Draw, Expr, Index, Loop, Observe, Ref, Shape, Statement
+from gaussdsl.language import Dim, Expr, Index, Loop, Observe, Ref, Shape, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import named_sizes
 from gaussdsl.program.program import Program
@@ -117,17 +117,6 @@ class Lengths:
                     self._joined.union(node.shape[0], array.shape[0])
         if isinstance(statement, Observe) and statement.value:
             self._join_shapes(statement.quantity.shape, statement.value.shape)
-        elif isinstance(statement, Draw) and len(statement.targets) > 1:
-            self._join_blocks(statement)
-
-    def _join_blocks(self, draw: Draw) -> None:
-        """In `[a, b] ~ N(m, S)`, each block of S has the lengths of its two parts."""
-        for matrix in ex.walk(*draw.operands):
-            if isinstance(matrix, ex.Vector) and len(matrix.items) == len(draw.targets):
-                for a, row in zip(draw.targets, matrix.items, strict=True):
-                    blocks = row.items if isinstance(row, ex.Vector) else ()
-                    for b, block in zip(draw.targets, blocks, strict=False):
-                        self._join_shapes(a.shape + b.shape, block.shape)
 
     def _join_shapes(self, a: Shape, b: Shape) -> None:
         if len(a) == len(b):

@@ -6,7 +6,8 @@ from functools import cached_property, lru_cache
 from gaussdsl.language import Define, Dim, Expr, Graph, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.program.dims import IndexSet, Use
-from gaussdsl.program.ranks import guessed_ranks
+from gaussdsl.program.identity_matrix import has_identity, with_identities
+from gaussdsl.program.ranks import IDENTITY, guessed_ranks
 from gaussdsl.program.recursions import Recursions
 from gaussdsl.program.shapes import ShapeInference
 
@@ -17,13 +18,16 @@ class Program(Graph):
     The compiler and both back ends read this, and so agree on what the model means.
     """
 
-    def __init__(self, graph: Graph, inference: ShapeInference) -> None:
+    def __init__(self, graph: Graph, ranks: Mapping[str, int], strict: bool) -> None:
+        plain = with_identities(graph) if has_identity(graph, ranks) else graph
+        inference = ShapeInference(plain, ranks, strict)
         super().__init__(inference.statements, graph.source)
-        self.graph = graph  # the same statements with no shapes
-        self.names, self.groups = graph.names, graph.groups  # which shapes do not change
+        self.graph = graph  # the model as it was written, which other data may type otherwise
+        self.names, self.groups = plain.names, plain.groups  # which shapes do not change
         self.shapes = inference.shapes  # of each name: a dimension for each subscript, then its value's
         self.data_shapes = inference.data  # of each name's data
-        self.uses, self.eyes = inference.uses, inference.eyes
+        self.uses, self.eyes, self.identities = inference.uses, inference.eyes, inference.identities
+        self.block_sides = inference.block_sides
         self._uses: dict[Statement | Dim, list[Use]] = {}
         for use in self.uses:
             self._uses.setdefault(use.statement, []).append(use)
@@ -106,9 +110,12 @@ def typed(graph: Graph, ranks: Mapping[str, int], strict: bool = True) -> Progra
 @lru_cache(maxsize=32)
 def typed_without_data(graph: Graph, strict: bool = False) -> Program:
     """The program for the ranks that the text suggests, which may be wrong."""
-    return typed(graph, guessed_ranks(graph), strict)
+    ranks = guessed_ranks(graph, {})
+    if has_identity(graph, {}):
+        del ranks[IDENTITY]
+    return typed(graph, ranks, strict)
 
 
 @lru_cache(maxsize=64)
 def _typed(graph: Graph, ranks: tuple[tuple[str, int], ...], strict: bool) -> Program:
-    return Program(graph, ShapeInference(graph, dict(ranks), strict))
+    return Program(graph, dict(ranks), strict)

@@ -4,17 +4,21 @@ A name is a scalar unless its use shows otherwise. Where that leaves a choice, a
 The guesses then go through the same shape inference as the ranks of real data.
 """
 
+from collections.abc import Mapping
+from itertools import combinations
+
 from gaussdsl.language import FUNCTIONS, Define, Draw, Expr, Graph, Observe, Ref, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.names import is_square
 
+IDENTITY = "I"  # the input that is the identity matrix, if it has no value and a matrix is needed
 SURE_PASSES = 4  # over the statements, in which ranks spread only where the text forces them
 DEFAULT_PASSES = 2  # after those, in which what is still open takes its default
 
 
-def guessed_ranks(graph: Graph) -> dict[str, int]:
-    """The rank of each input and fitted name."""
-    guesser = _Guesser(graph)
+def guessed_ranks(graph: Graph, known: Mapping[str, int]) -> dict[str, int]:
+    """The rank of each input and fitted name, given those that are `known`."""
+    guesser = _Guesser(graph, known)
     for number in range(SURE_PASSES + DEFAULT_PASSES):
         guesser.takes_defaults = number >= SURE_PASSES
         for statement in guesser.statements:
@@ -26,10 +30,10 @@ def guessed_ranks(graph: Graph) -> dict[str, int]:
 class _Guesser:
     """Passes the rank that each place expects down to the names in it, which keep the first they get."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, known: Mapping[str, int]) -> None:
         self.graph, self.statements = graph, [*graph.definitions, *graph.observations]
         self.takes_defaults = False
-        self.ranks: dict[str, int] = {}
+        self.ranks = dict(known)
         self.subscripts = {name: variable.axes for name, variable in graph.variables.items()}  # the most
         nodes = [node for s in self.statements for node in (*s.operands, *s.loops)]
         for ref in (node for node in ex.walk(*nodes) if isinstance(node, Ref)):
@@ -39,6 +43,10 @@ class _Guesser:
         for array in (call.argument for call in ex.calls("len", *nodes)):
             if isinstance(array, Ref) and array.name in graph.inputs:
                 self._has_subscripts(array.name, len(array.subscripts) + 1)
+        self.like_matrices = {IDENTITY} & graph.inputs.keys()  # and the definitions that are written as such
+        for s in graph.definitions:
+            if isinstance(s, Define) and not s.indices and self._shows_matrix(s.value):
+                self.like_matrices.add(s.target.name)
 
     def _has_subscripts(self, name: str, count: int) -> None:
         self.subscripts[name] = max(self.subscripts.get(name, 0), count)
@@ -64,7 +72,9 @@ class _Guesser:
             self._expect(target, 1)
             self._expect(mean, 1)
             is_scalar = isinstance(var, Ref) and is_square(var.name, self.subscripts)
-            is_matrix = (draw.multivariate or _has_capital(var)) and not is_scalar
+            is_matrix = self._shows_matrix(var) or (
+                (draw.multivariate or _has_capital(var)) and not is_scalar
+            )
             self._expect(var, 2 if is_matrix else None)
         else:
             self._expect(mean, None)
@@ -73,17 +83,62 @@ class _Guesser:
                 self._expect(target, 0)
 
     def _joint_normal(self, draw: Draw) -> None:
-        """The parts of `[a, b] ~ MVN([m_a, m_b], [[A, B], [B.T, C]])` are vectors, and otherwise scalars."""
-        mean, var = draw.params["mean"], draw.params["var"]
-        has_named_means = isinstance(mean, ex.Vector) and None in map(ex.literal, mean.items)
-        has_blocks = isinstance(var, ex.Vector | ex.Call) and any(
-            isinstance(n, ex.Vector) for n in ex.walk(var)
-        )
+        """The parts of `[a, b] ~ MVN(m, [[A, B], [B.T, C]])` are vectors, if the entries are blocks."""
+        in_blocks = self._is_in_blocks(draw)
+        if in_blocks is None:
+            return
         for target in draw.targets:
-            self._expect(target, int(draw.multivariate and has_named_means and has_blocks))
+            self._expect(target, int(in_blocks))
         rank = max(self._rank(target) or 0 for target in draw.targets)
-        self._expect(mean, 1, items=rank)
-        self._expect(var, 2, items=2 * rank)
+        self._expect(draw.params["mean"], 1, items=rank)
+        self._expect(draw.params["var"], 2, items=2 * rank)
+
+    def _is_in_blocks(self, draw: Draw) -> bool | None:
+        """Whether a joint normal's covariance is written in blocks, or None while other uses may yet show it.
+
+        Short of a sign, the blocks are capitals, and either S21 is not S12 or an MVN names its means.
+        """
+        mean, rows = draw.params["mean"], self._rows(draw.params["var"])
+        entries = [entry for row in rows for entry in row if ex.literal(entry) != 0]
+        if len(rows) != len(draw.targets) or any(len(row) != len(rows) for row in rows):
+            return False
+        if any(map(self._shows_matrix, entries)):
+            return 0 not in map(self._rank, entries)
+        has_capitals = all(map(_has_capital, entries))
+        is_symmetric = all(rows[j][k] == rows[k][j] for j, k in combinations(range(len(rows)), 2))
+        if 0 in map(self._rank, [*entries, *draw.targets]) or (is_symmetric and not has_capitals):
+            return False
+        means = mean.items if isinstance(mean, ex.Vector) else ()
+        if not self.takes_defaults:
+            return None
+        if any(map(self._rank, [*draw.targets, *means])):
+            return True
+        has_named_means = draw.multivariate and None in map(ex.literal, means)
+        return has_capitals and (has_named_means or not is_symmetric)
+
+    def _rows(self, matrix: Expr) -> list[tuple[Expr, ...]]:
+        """The entries of the first matrix that is written out in an expression, or in its definition."""
+        if isinstance(matrix, Ref) and matrix.name in self.graph.variables.keys() - self.graph.random:
+            matrix = self.graph.variables[matrix.name].statements[0].operands[0]
+        written = (node for node in ex.walk(matrix) if isinstance(node, ex.Vector))
+        return next((_rows_of(node) for node in written if _rows_of(node)), [])
+
+    def _shows_matrix(self, node: Expr) -> bool:
+        """Whether an expression is known to be a matrix, or is written as one: with I, `.T` or `@`."""
+        if (rank := self._rank(node)) is not None:
+            return rank == 2
+        match node:
+            case Ref(name=name, subscripts=()):
+                return name in self.like_matrices
+            case ex.Transpose():
+                return True
+            case ex.Binary(op="@"):
+                return not any(map(_looks_like_vector, _factors(node)))
+            case ex.Binary(op="/", left=left):
+                return self._shows_matrix(left)
+            case ex.Add() | ex.Negate() | ex.Binary(op="*") | ex.Call(function="inv"):
+                return any(map(self._shows_matrix, node.children()))
+        return False
 
     def _expect(self, node: Expr, rank: int | None, items: int = 0) -> None:
         """Give the open names ranks that make this the node's. `items` is the rank of a literal's entries."""
@@ -91,6 +146,9 @@ class _Guesser:
             case Ref(name=name, subscripts=subscripts) if rank is not None:
                 self.ranks.setdefault(name, max(len(subscripts) + rank, self.subscripts.get(name, 0)))
             case ex.Vector():
+                entries = [entry for row in _rows_of(node) for entry in row if ex.literal(entry) != 0]
+                if any(map(self._shows_matrix, entries)) and 0 not in map(self._rank, entries):
+                    items = 2
                 for item in node.items:
                     self._expect(item, items, items)
             case ex.Add():
@@ -168,6 +226,17 @@ class _Guesser:
         if isinstance(node, ex.Binary) and node.op == "@":
             return max(0, sum(known) - 2) if known == ranks else None
         return max(known, default=0) if any(known) or known == ranks else None
+
+
+def _rows_of(node: ex.Vector) -> list[tuple[Expr, ...]]:
+    return [row.items for row in node.items if isinstance(row, ex.Vector)]
+
+
+def _factors(node: Expr) -> list[Expr]:
+    """Those of a matrix product, with no transposes."""
+    if isinstance(node, ex.Binary) and node.op == "@":
+        return [*_factors(node.left), *_factors(node.right)]
+    return [node.operand if isinstance(node, ex.Transpose) else node]
 
 
 def _has_capital(node: Expr) -> bool:

@@ -76,11 +76,14 @@ class Roles:
         return frozenset(ref.name for ref in self._refs if id(ref) not in as_labels) - self.graph.categorical
 
     @cached_property
+    def subscripted(self) -> set[str]:
+        return {ref.name for ref in self._refs if ref.subscripts}
+
+    @cached_property
     def arrays(self) -> set[str]:
         """The names that have a subscript, or stand beside an `@`."""
         products = [node for node in self._nodes if isinstance(node, ex.Binary) and node.op == "@"]
-        subscripted = {ref.name for ref in self._refs if ref.subscripts}
-        return subscripted.union(ref.name for ref in ex.references(*products))
+        return self.subscripted.union(ref.name for ref in ex.references(*products))
 
     @cached_property
     def has_written_labels(self) -> bool:

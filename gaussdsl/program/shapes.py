@@ -6,6 +6,8 @@ It is the only one. Sizes come later, when data is bound.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
+from itertools import zip_longest
 
 from networkx.utils import UnionFind
 
@@ -27,6 +29,7 @@ from gaussdsl.language import (
 )
 from gaussdsl.language import expressions as ex
 from gaussdsl.program.dims import RANKS, IndexSet, Use, rank_words
+from gaussdsl.program.identity_matrix import multiplier
 
 
 class ShapeInference:
@@ -65,7 +68,9 @@ class ShapeInference:
     def _start_pass(self, strict: bool) -> None:
         self._strict = strict
         self.uses: list[Use] = []
-        self.eyes: list[Dim] = []  # the sides of identity matrices, whose lengths are expressions
+        self.eyes: list[Dim] = []  # the sides of each eye(n), whose lengths are expressions
+        self.identities: dict[Dim, Expr] = {}  # each I by its side, which is as long as what it is tied to
+        self.block_sides: list[Dim] = []  # of the matrices that are written in blocks
         self.same_length, self._same_labels = UnionFind(), UnionFind()
         self._notes: list[tuple[Dim, IndexSet]] = []  # what the text says of each dimension's index set
 
@@ -148,6 +153,7 @@ class ShapeInference:
             self._result_shape(draw.params["var"], "inv", written["prec"])
         if family.normal or family.flat:
             values = self._normal_values(draw)
+            draw = _with_scalar_variance(_with_filled_mean(draw, values))
         else:
             if is_joint:
                 self._fail("only a normal's parts can be named", draw)
@@ -182,18 +188,33 @@ class ShapeInference:
             self._fail(cause, draw.params["mean"])
         if len(var) > (1 if "sd" in draw.written else 2):
             self._fail(f"the spread of a normal cannot be {rank_words(len(var))} here", draw.params["var"])
-        dims = mean[:1] + var
+        first, *others = draw.targets
+        is_listed = bool(others) and isinstance(draw.params.get("mean"), ex.Vector)
+        dims = var if is_listed and var else mean[:1] + var  # a listed mean goes with the parts
         for dim in dims[1:]:
             self._tie(dims[0], dim)
-        first, *others = draw.targets
         if others:
-            parts = draw.params.get("mean")
-            if isinstance(parts, ex.Vector) and len(parts.items) == len(draw.targets):
-                return [item.shape for item in parts.items]
-            return [()] * len(draw.targets)
+            return self._parts(draw, dims[0]) if dims else [()] * len(draw.targets)
         if not dims and (draw.multivariate or (first.name, len(first.subscripts)) in self._multiplied):
             return [(Dim(),)]  # as in `w ~ Flat(); X @ w`
         return [dims[:1]]
+
+    def _parts(self, draw: Draw, whole: Dim) -> list[Shape]:
+        """Each part of `[a, b] ~ N(m, S)` has the length of its blocks of S, or else of its item of m."""
+        mean, count = draw.params["mean"], len(draw.targets)
+        is_listed = isinstance(mean, ex.Vector) and len(list(mean.children())) == count
+        parts = [item.shape for item in mean.children()] if is_listed else [Shape()] * count
+        sides = (
+            side.length for side in self.block_sides if self.same_length[side] is self.same_length[whole]
+        )
+        partitions = [blocks for blocks in sides if isinstance(blocks, tuple) and len(blocks) == count]
+        for blocks in partitions:
+            parts = [part or (block,) for part, block in zip(parts, blocks, strict=True)]
+            for part, block in zip(parts, blocks, strict=True):
+                self._tie(part[0], block)
+        if not partitions:
+            self._tie(whole, mean.shape[0] if isinstance(mean, ex.Vector) else _joined(parts))
+        return parts
 
     def _observation(self, observation: Observe) -> Observe:
         value = observation.value and self._typed(observation.value)
@@ -213,6 +234,10 @@ class ShapeInference:
         match node:
             case ex.Number() | ex.Text() | ex.Missing():
                 return node
+            case ex.IdentityMatrix():
+                side = Dim()
+                self.identities[side] = node
+                return replace(node, side=side, shape=(side, side))
             case Index():
                 return replace(node, dim=self._indices[node.name])
             case Ref():
@@ -228,7 +253,7 @@ class ShapeInference:
             case ex.Reduction():
                 return self._reduction(node)
         node = node.map(self._typed)
-        return replace(node, shape=self._operation_shape(node))
+        return _without_identity_factor(replace(node, shape=self._operation_shape(node)))
 
     def _number(self, node: Expr) -> Expr:
         typed = self._typed(node)
@@ -298,15 +323,38 @@ class ShapeInference:
         return shapes[0] if shapes else ()
 
     def _vector(self, node: ex.Vector) -> ex.Vector:
-        """A vector of vectors is a matrix. If all its entries are matrices, they are its blocks."""
+        """A vector of vectors is a matrix. If its entries are matrices, or 0, they are its blocks."""
         if not all(isinstance(row, ex.Vector) for row in node.items):
             return self._stacked(node.map(self._typed))
         rows = [row.map(self._typed) for row in node.items if isinstance(row, ex.Vector)]
-        if all(entry.rank == 2 for row in rows for entry in row.items):
-            heights = tuple(row.items[0].shape[0] for row in rows)
-            widths = tuple(block.shape[1] for block in rows[0].items)
-            return replace(node, items=tuple(rows), shape=(Dim(length=heights), Dim(length=widths)))
+        entries = [entry for row in rows for entry in row.items]
+        if any(entry.rank == 2 for entry in entries):
+            odd = next((entry for entry in entries if entry.rank != 2 and not _is_zero(entry)), None)
+            if odd is None:
+                return self._in_blocks(node, rows)
+            cause = f"the blocks of a matrix are matrices, but this is {rank_words(odd.rank)}"
+            self._fail(cause, odd, "give it as a matrix, even if that has one row or one column")
         return self._stacked(replace(node, items=tuple(map(self._stacked, rows))))
+
+    def _in_blocks(self, node: ex.Vector, rows: Sequence[ex.Vector]) -> ex.Vector:
+        """The blocks of a row have one height, and those of a column one width. A 0 fills its place."""
+        heights = [self._block_side(row.items, 0) for row in rows]
+        columns = zip_longest(*(row.items for row in rows), fillvalue=ex.Missing(node.span))
+        widths = [self._block_side(column, 1) for column in columns]
+        filled = []
+        for height, row in zip(heights, rows, strict=True):
+            places = zip(row.items, widths, strict=False)
+            blocks = (_filling(block, (height, width)) for block, width in places)
+            filled.append(replace(row, items=tuple(blocks)))
+        shape = Dim(length=tuple(heights)), Dim(length=tuple(widths))
+        self.block_sides += shape
+        return replace(node, items=tuple(filled), shape=shape)
+
+    def _block_side(self, blocks: Sequence[Expr], axis: int) -> Dim:
+        first, *others = [block.shape[axis] for block in blocks if block.shape] or [Dim()]
+        for other in others:
+            self._tie(first, other)
+        return first
 
     def _stacked(self, node: ex.Vector) -> ex.Vector:
         """Typed items along a new first dimension."""
@@ -320,8 +368,7 @@ class ShapeInference:
         if not isinstance(mean, ex.Vector):
             return self._typed(mean)
         mean = mean.map(self._typed)
-        lengths = tuple(item.shape[0] if item.shape else Dim(length=1) for item in mean.items)
-        return replace(mean, shape=(Dim(length=lengths),))
+        return replace(mean, shape=(_joined([item.shape for item in mean.items]),))
 
     def _call(self, node: ex.Call) -> ex.Call:
         count = len(self._reads)
@@ -356,6 +403,53 @@ class ShapeInference:
 
 def _dims(name: str, rank: int, column: bool = False) -> Shape:
     return tuple(Dim(name, axis, column) for axis in range(rank))
+
+
+def _joined(parts: Sequence[Shape]) -> Dim:
+    """The length of numbers and vectors end to end."""
+    return Dim(length=tuple(part[0] if part else Dim(length=1) for part in parts))
+
+
+def _is_zero(node: Expr) -> bool:
+    return isinstance(node, ex.Number) and node.value == 0
+
+
+def _filling(node: Expr, shape: Shape) -> Expr:
+    """A number repeated to fill a shape, by adding an array of zeros to it. An array stays as it is."""
+    if node.shape or not shape:
+        return node
+    zeros = ex.Number(node.span, Fraction(0), shape=shape)
+    return zeros if _is_zero(node) else ex.Add(node.span, (node, zeros), shape=shape)
+
+
+def _with_filled_mean(draw: Draw, parts: Sequence[Shape]) -> Draw:
+    """In `[a, b] ~ N([m, 0], S)`, a number is the mean of each component of its part."""
+    mean = draw.written.get("mean")
+    if not (isinstance(mean, ex.Vector) and len(mean.items) == len(parts) > 1):
+        return draw
+    items = tuple(map(_filling, mean.items, parts))
+    if all(new is old for new, old in zip(items, mean.items, strict=True)):
+        return draw
+    mean = replace(mean, items=items, shape=(_joined(parts),))
+    return replace(draw, written={**draw.written, "mean": mean})
+
+
+def _with_scalar_variance(draw: Draw) -> Draw:
+    """N(m, c I) is MVN(m, c), for which no matrix is formed."""
+    for key, value in draw.written.items():
+        if key != "mean" and (number := multiplier(value)):
+            return replace(draw, written={**draw.written, key: number}, multivariate=True)
+    return draw
+
+
+def _without_identity_factor(node: Expr) -> Expr:
+    """(c I) @ x is c * x, for which no matrix is formed."""
+    match node:
+        case ex.Binary(op="@", left=left) if number := multiplier(left):
+            return replace(node, op="*", left=number)
+        case ex.Binary(op="@", right=right) if number := multiplier(right):
+            return replace(node, op="*", right=number)
+    return node
 
 
 def _inverts_matrix(node: ex.Binary) -> bool:

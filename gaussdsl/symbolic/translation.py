@@ -155,6 +155,8 @@ class Translator:
                 return sp.Rational(value.numerator, value.denominator)
             case ex.Text(value=text):
                 return tm.Label(text)
+            case ex.IdentityMatrix(side=Dim() as side):
+                return self._identity(side)
             case Index() | Ref():
                 return self._as_number(node)
             case ex.Element(array=array, subscripts=places) if array.rank and not node.rank:
@@ -244,8 +246,8 @@ class Translator:
         name, argument = node.function, node.argument
         if name == "len":
             return self.size(argument.shape[0]) if argument.rank else ONE
-        if name == "eye":  # in the algebra, a scalar stands for that multiple of the identity
-            return tm.Identity(self.size(node.shape[0])) if self._verbatim else ONE
+        if name == "eye":
+            return self._identity(node.shape[0])
         if name == "diag":
             return self._diag(self.term(argument), node)
         if FUNCTIONS[name].kind == "reduction":
@@ -254,6 +256,10 @@ class Translator:
         if not argument.rank or (name == "inv" and node.rank != 1):
             return _finite(function(self.term(argument)), node)
         return self._elementwise(function, node)
+
+    def _identity(self, side: Dim) -> Term:
+        """In the algebra, a scalar stands for that multiple of the identity."""
+        return tm.Identity(self.size(side)) if self._verbatim else ONE
 
     def _elementwise(self, function: Callable[..., Term], node: Expr) -> Term:
         rows, columns = self.shape(node.shape)

@@ -74,7 +74,11 @@ class Evaluation:
         lead = 1 + scope.depth
         match node:
             case ex.Number(value=number):
-                return np.full((1,) * lead, float(number))
+                return np.full((1,) * lead + self._sides(node), float(number))
+            case ex.IdentityMatrix(shape=()):
+                return np.ones((1,) * lead)
+            case ex.IdentityMatrix():
+                return operators.identity(self._sides(node)[0], node)[(None,) * lead]
             case Ref(name=name):
                 places = self.places(node, self.layout.axes(name), scope)
                 return self.names.read(node, places, scope, self.lenient)
@@ -109,6 +113,9 @@ class Evaluation:
         if not self.lenient:
             raise ModelError("a value is needed here; only an observed variable may be missing", node.span)
         return np.full((1,) * lead, np.nan)
+
+    def _sides(self, node: Expr) -> tuple[int, ...]:
+        return tuple(len(self.layout.axis(dim)) for dim in node.shape)
 
     def _whole(self, node: ex.Call | ex.Reduction, value: Value, scope: Scope) -> Value:
         """One missing input must not pass through a total such as mean(x), and make every value missing."""
@@ -198,7 +205,9 @@ class Evaluation:
         if node.labels and (axis := self.layout.axis(node.shape[0])).labels is not None:
             items = tuple(items[k] for k in np.argsort(axis.find(np.array(node.labels, object))))
         unsigned = (item.operand if isinstance(item, ex.Negate) else item for item in items)
-        if all(isinstance(item, ex.Number) for item in unsigned):  # as a long list of data is
+        if all(
+            isinstance(item, ex.Number) and not item.shape for item in unsigned
+        ):  # as a long list of data is
             return np.array([float(ex.literal(item) or 0) for item in items]).reshape(*(1,) * lead, -1)
         if not all(isinstance(item, ex.Vector) and not item.labels for item in items):
             return operators.stack([self.value(item, scope) for item in items], lead, node)

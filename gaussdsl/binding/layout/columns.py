@@ -1,6 +1,6 @@
 """Which columns to read for a model, and each name's data among the tables that were read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,8 +12,9 @@ from gaussdsl.data.labels import text_labels
 from gaussdsl.errors import DataError, listed
 from gaussdsl.language import Graph
 from gaussdsl.language.settings import SETTING
-from gaussdsl.program import Expr, Ref, roles, written
+from gaussdsl.program import Expr, Ref, has_identity, roles, written
 from gaussdsl.program import expressions as ex
+from gaussdsl.program.ranks import IDENTITY
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ def columns_wanted(graph: Graph) -> Wanted:
     used = roles(graph)
     readable = graph.inputs.keys() | graph.random | used.awaited
     needed = graph.inputs.keys() | used.awaited | (graph.leaves - set(graph.inferred))
+    if has_identity(graph, {}) or IDENTITY in used.symmetric - used.subscripted:
+        needed.discard(IDENTITY)  # so that a column i, which counts the rows, does not pass for it
     return Wanted(
         used.numbers.intersection(readable),
         used.labels.intersection(readable),
@@ -67,8 +70,14 @@ def data_by_name(graph: Graph, tables: Sequence[Table]) -> dict[str, list[NamedD
     return found
 
 
-def ranks_of(found: dict[str, list[NamedData]]) -> dict[str, int]:
+def ranks_of(found: Mapping[str, list[NamedData]]) -> dict[str, int]:
     return {name: len(columns[0].shape) for name, columns in found.items()}
+
+
+def absent_inputs(graph: Graph, found: Mapping[str, list[NamedData]]) -> list[str]:
+    """The inputs that have no data, and no meaning of their own as `pi` and the identity `I` have."""
+    built_in = {"pi", IDENTITY} if has_identity(graph, ranks_of(found)) else {"pi"}
+    return [name for name in graph.inputs if name not in found and name not in built_in]
 
 
 def _column(name: str, table: Table, is_array: bool) -> NamedData:

@@ -52,12 +52,13 @@ class PartitionedNormal:
         return parts
 
     def _means(self) -> list[Term]:
-        items = mean_blocks(self.draw)
+        whole = self.draw.params["mean"]
+        items = mean_blocks(self.draw) if whole.rank else (whole,) * len(self.targets)
         if items and len(items) == len(self.targets):
             return list(map(self.model.broadcast, items, self.draw.targets))
         if items or not self.all_scalars:
             raise NoFormula("the mean of a vector in blocks must be written in blocks")
-        mean = self.model.term(self.draw.params["mean"])
+        mean = self.model.term(whole)
         return [tm.entry(mean, ONE + k) for k in range(len(self.targets))]
 
     def _blocks(self, node: Expr) -> Blocks:
