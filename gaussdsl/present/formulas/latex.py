@@ -1,12 +1,17 @@
-"""Formulas as LaTeX: a document for pdflatex, or Markdown with maths between dollar signs."""
+"""Formulas as LaTeX: a document for pdflatex, or Markdown with maths between dollar signs.
+
+The maths keeps to what pdflatex, MathJax and KaTeX all read alike.
+"""
 
 import html
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import groupby, pairwise
 
 from gaussdsl.present.formulas import boxes as bx
-from gaussdsl.present.formulas.layout import Typesetter, operator
+from gaussdsl.present.formulas.layout import ONE, Typesetter, operator
 from gaussdsl.present.formulas.text import blanked, sentence, text
 from gaussdsl.symbolic.document import Equation, Section, Sentence
 from gaussdsl.symbolic.names import GREEK
@@ -15,19 +20,20 @@ COMMANDS = GREEK | {"dots": "…", "approx": "≈", "propto": "∝", "ne": "≠"
 COMMANDS |= {"infty": "∞", "int": "∫", "prime": "′", "lfloor": "⌊", "rfloor": "⌋"}
 MARKS = {char: rf"\{command} " for command, char in COMMANDS.items()} | {"−": "-"}
 PUNCTUATION = {"|": r"\mid", "~": r"\sim", " ": r"\,"}
-ESCAPES = {
+# The renderers disagree on escapes within \text, so these characters of a user's text are set as maths.
+SPECIAL = {
     **{char: "\\" + char for char in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
-    **{'"': "''", "`": "'", "[": "{[}", "]": "{]}"},
+    **{char: char for char in "<>|@"},
+    **{"\\": r"\backslash", "~": r"\sim", "^": r"\hat{\phantom{a}}", "`": r"\grave{\phantom{a}}"},
 }
+AS_MATHS = {char: f"{{{mark.strip()}}}" for char, mark in (MARKS | SPECIAL).items()}
 SIGNS = {"Σ": r"\sum", "Π": r"\prod", "max": r"\max"}
 WIDE_ACCENTS = {"bar": "overline", "hat": "widehat", "tilde": "widetilde"}
-# What fits on a line, in characters of the same formula as text
-LONGEST_SUM = 60
-LONGEST_WITH_VALUE = 55
-LONGEST_WITH_NOTE = 95  # with the left side too
-PLATE_WIDTH = 12  # of "for i = 1…n"
+# Widths, in ems
+LINE = 44  # of a printed page, and of a notebook on a laptop
+NARROWEST = 24  # that is left for a right side, however long the left is
+LETTER, SCRIPT, INDENT = 0.53, 0.72, 2
+WIDTHS = {"operator": 1.3, "sign": 0.7, "comma": 0.45, "space": 0.17}
 PREAMBLE = r"""\documentclass[fleqn]{article}
 \usepackage{amsmath}
 \usepackage[margin=2cm]{geometry}
@@ -37,22 +43,17 @@ PREAMBLE = r"""\documentclass[fleqn]{article}
 \begin{document}"""
 
 
-def escaped(words: str) -> str:
-    """For text mode. A letter that pdflatex lacks is given by its code point."""
-
-    def letter(char: str) -> str:
-        if char in MARKS:
-            return f"${MARKS[char].strip()}$"
-        if char.isascii():
-            return ESCAPES.get(char, char if char.isprintable() else " ")
-        accented = "À" <= char <= "ÿ" and unicodedata.decomposition(char)
-        return char if accented or char in "ßæÆøØ" else f"(U+{ord(char):04X})"
-
-    return "".join(map(letter, words))
-
-
 def _maths(words: str) -> str:
     return "".join(MARKS.get(char, char) for char in words)
+
+
+def _text(words: str) -> str:
+    """Any words at all, within maths."""
+    runs = groupby(blanked(words), AS_MATHS.__contains__)
+    return "".join(
+        "".join(AS_MATHS[char] for char in run) if is_maths else rf"\text{{{''.join(run)}}}"
+        for is_maths, run in runs
+    )
 
 
 def _word(words: str) -> str:
@@ -60,7 +61,7 @@ def _word(words: str) -> str:
         return rf"\mathrm{{{words}}}"
     if all(char in MARKS or (char.isascii() and char.isalnum()) for char in words):
         return _maths(words)
-    return rf"\text{{{escaped(words)}}}"
+    return f"{{{_text(words)}}}"
 
 
 def _atom(atom: bx.Atom) -> str:
@@ -111,44 +112,95 @@ def latex(box: bx.Box) -> str:
     return latex(box.body) + "".join(f"{mark}{{{latex(script)}}}" for mark, script in scripts if script)
 
 
-def _broken(box: bx.Box) -> list[bx.Box]:
-    """A long sum, as several lines."""
-    lines: list[list[bx.Box]] = [[]]
-    items = box.items if isinstance(box, bx.Row) else (box,)
-    for k, item in enumerate(items):
-        is_sign = bx.is_operator(item) and item.text in "+−"
-        if is_sign and len(text(bx.Row((*lines[-1], *items[k : k + 2])))) > LONGEST_SUM:
-            lines.append([])
-        lines[-1].append(item)
+def _width(box: bx.Box | None) -> float:
+    """Roughly, in ems."""
+    match box:
+        case None:
+            return 0
+        case bx.Atom(text=words, style=style):
+            return WIDTHS.get(style, LETTER * len(words))
+        case bx.Row(items=items):
+            return sum(map(_width, items))
+        case bx.Fenced(body=body, soft=soft):
+            return _width(body) + (0 if soft else 2 * LETTER)
+        case bx.Fraction(above=above, below=below):
+            return max(_width(above), _width(below)) + LETTER
+        case bx.Scripts():
+            return _width(box.body) + SCRIPT * max(_width(box.under), _width(box.above))
+        case bx.Root(body=body):
+            return _width(body) + 2 * LETTER
+        case bx.Grid(rows=rows):
+            return sum(max(map(_width, column)) + 2 * LETTER for column in zip(*rows, strict=True))
+    return LETTER * len(text(box))
+
+
+def _opened(box: bx.Box, room: float) -> list[bx.Box]:
+    """The box as a list of boxes that each fit on a line, as far as its rows and brackets can be opened."""
+    if _width(box) <= room:
+        return [box]
+    match box:
+        case bx.Row(items=items):
+            return [part for item in items for part in _opened(item, room)]
+        case bx.Fenced(body=body, soft=True):
+            return _opened(body, room)
+        case bx.Fenced(body=body, marks=marks):  # \left and \right cannot be on different lines
+            left, right = bx.Atom(rf"\Bigl{marks[0]}", "sign"), bx.Atom(rf"\Bigr{marks[1]}", "sign")
+            return [left, *_opened(body, room), right]
+        case bx.Fraction(above=above, below=below) if _width(below) <= room:
+            return [bx.Fraction(ONE, below), *_opened(bx.Fenced(above), room)]
+        case bx.Scripts(body=bx.Fenced() as body):
+            *parts, last = _opened(body, room)
+            return [*parts, replace(box, body=last)]
+    return [box]
+
+
+def _broken(box: bx.Box, room: float) -> list[bx.Row]:
+    """A formula as lines, broken before a sign or after a comma."""
+    parts = _opened(box, room)
+    pieces = [parts[:1]]
+    for before, part in pairwise(parts):
+        if (bx.is_operator(part) and part.text in "+−") or before == bx.COMMA:
+            pieces.append([])
+        pieces[-1].append(part)
+    lines = pieces[:1]
+    for piece in pieces[1:]:
+        if _width(bx.Row((*lines[-1], *piece))) <= room:
+            lines[-1] += piece
+        else:
+            lines.append(piece)
     return [bx.Row(tuple(line)) for line in lines]
 
 
 def _aligned(run: list[Equation], layout: Typesetter) -> str:
-    indent = max((len(text(layout.maths(line.left))) for line in run if line.left is not None), default=0)
-    return " \\\\\n".join(row for line in run for row in _equation(line, layout, indent))
+    left = max((_width(layout.maths(line.left)) for line in run if line.left is not None), default=0)
+    room = max(LINE - left - INDENT, NARROWEST)
+    equations = (" \\\\\n".join(_equation(line, layout, room)) for line in run)
+    return " \\\\[3pt]\n".join(equations)  # MathJax leaves no gap between one fraction and the next
 
 
-def _equation(line: Equation, layout: Typesetter, indent: int) -> list[str]:
+def _equation(line: Equation, layout: Typesetter, room: float) -> list[str]:
     """The rows of one equation. Its value and its note each go on the last row if they fit."""
     left = "" if line.left is None else latex(layout.maths(line.left))
-    pieces = _broken(layout.maths(line.right))
-    rows = [f"{left} &{latex(operator(line.relation))}{latex(pieces[0])}"]
-    rows += [rf"&\qquad {latex(piece)}" for piece in pieces[1:]]
-    used = len(text(pieces[-1]))
+    first, *others = pieces = _broken(layout.maths(line.right), room)
+    rows = [f"{left} &{latex(operator(line.relation))}{latex(first)}"]
+    rows += [rf"&\qquad {{}}{latex(piece)}" for piece in others]
+    used = _width(pieces[-1])
     if line.worked:
         sign, value = line.worked.split(" ", 1)
-        if used + len(line.worked) >= LONGEST_WITH_VALUE:
+        if used + LETTER * len(line.worked) > room:
             rows.append("&")
             used = 0
         rows[-1] += latex(operator(sign)) + _value(value)
-        used += len(line.worked)
-    notes = [layout.sentence(line.note, lambda words: rf"\text{{{escaped(words)}}}", latex)]
-    used += indent + len(sentence(line.note, layout))
+        used += LETTER * len(line.worked)
+    notes = [layout.sentence(line.note, _text, latex)]
+    used += INDENT + LETTER * len(sentence(line.note, layout))
     if line.plate:
         notes.append(rf"\text{{for }} {latex(layout.plate(line.plate))}")
-        used += PLATE_WIDTH
+        used += INDENT + _width(layout.plate(line.plate))
     if note := r",\ ".join(filter(None, notes)):
-        rows[-1] += rf" \qquad {note}" if used < LONGEST_WITH_NOTE else rf" \\ &\qquad {note}"
+        if used > room:
+            rows.append("&")
+        rows[-1] += rf" \qquad {note}"
     return rows
 
 
@@ -175,16 +227,29 @@ def _blocks(
             yield display % _aligned(paragraph, layout) if isinstance(paragraph, list) else prose(paragraph)
 
 
+def _tex_prose(words: str) -> str:
+    return "".join(f"${AS_MATHS[char]}$" if char in AS_MATHS else char for char in blanked(words))
+
+
+def _tex_letter(char: str) -> str:
+    """A letter that pdflatex lacks is given by its code point."""
+    accented = "À" <= char <= "ÿ" and unicodedata.decomposition(char)
+    return char if char.isascii() or accented or char in "ßæÆøØ" else f"(U+{ord(char):04X})"
+
+
 def document(sections: list[Section], layout: Typesetter) -> str:
-    blocks = _blocks(sections, layout, r"\subsection*{%s}", "\\begin{align*}\n%s\n\\end{align*}", escaped)
+    blocks = _blocks(sections, layout, r"\subsection*{%s}", "\\begin{align*}\n%s\n\\end{align*}", _tex_prose)
     body = "\n\n".join([PREAMBLE, *blocks, "\\end{document}\n"])
-    return body.replace("\n\n\\begin{align*}", "\n\\begin{align*}")
+    return "".join(map(_tex_letter, body)).replace("\n\n\\begin{align*}", "\n\\begin{align*}")
 
 
-def _markdown_escaped(words: str) -> str:
-    return html.escape(re.sub(r"[\\`*_\[\]$#|~!]", r"\\\g<0>", blanked(words)), quote=False)
+def _markdown_prose(words: str) -> str:
+    """MathJax reads the finished page, so what could start a formula is also set apart, in a span."""
+    safe = html.escape(re.sub(r"[\\`*_\[\]$#|~!^@]", r"\\\g<0>", blanked(words)), quote=False)
+    return re.sub(r"\\[\\$]", r"<span>\g<0></span>", safe)
 
 
 def markdown(sections: list[Section], layout: Typesetter) -> str:
     display = "$$\n\\begin{aligned}\n%s\n\\end{aligned}\n$$"
-    return "\n\n".join(_blocks(sections, layout, "### %s", display, _markdown_escaped)) + "\n"
+    page = "\n\n".join(_blocks(sections, layout, "### %s", display, _markdown_prose)) + "\n"
+    return page.replace("{<}", r"{\lt}")

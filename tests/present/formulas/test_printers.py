@@ -74,6 +74,29 @@ def test_markdown_keeps_text(awkward):
     assert not re.search(r"(?<!\\)%|(?<!\\)\$x_", page)
 
 
+def test_markdown_has_no_escape_within_text_and_keeps_every_letter(awkward):
+    """MathJax 2, which nbconvert loads, would print the backslash."""
+    words = re.findall(r"\\text\{([^}]*)\}", awkward.markdown(steps=True))
+    assert "é日" in words
+    assert not re.search(r"[\\$_%]", "".join(words))
+
+
+def test_dollars_in_a_sentence_start_no_formula():
+    page = gaussdsl.model("`$a$`[j] ~ N(0, 1); k[j] ~ Poisson(exp(`$a$`[j]))").derive().markdown()
+    assert r"<span>\$</span>a<span>\$</span> has a normal prior" in page
+
+
+def test_long_formulas_are_broken_within_brackets_and_fractions():
+    terms = [f"w_{{{k}}}" for k in range(1, 41)]
+    mean = " + ".join(f"w{k}" for k in range(1, 41))
+    page = gaussdsl.model(f"z ~ N(0, v); y ~ N(z + {mean}, r)").derive().markdown(steps=True)
+    counts = [[line.count(term) for term in terms] for line in page.split("\n") if "&" in line]
+    assert max(map(sum, counts)) < 20
+    assert len(set(map(sum, zip(*counts, strict=True)))) == 1  # none is lost
+    assert page.count(r"\Bigl(") == page.count(r"\Bigr)") > 0
+    assert all(line.count(r"\left") == line.count(r"\right") for line in page.split("\n"))
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(awkward, tmp_path):
     models = [
