@@ -1,10 +1,13 @@
 """Every fault in a model or its data, and how it is shown."""
 
+import linecache
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
+from traceback import walk_tb
+from types import TracebackType
 
 EXCERPT = 100  # characters of a long line that are shown around the caret
 ON_COMMAND_LINE = ContextVar("ON_COMMAND_LINE", default=False)
@@ -61,6 +64,12 @@ class GaussError(Exception):
         lines = [f"{self.span}: {self.cause}", self.span.excerpt()] if self.span else [self.cause]
         return "\n".join([*lines, f"fix: {self.fix}"] if self.fix else lines)
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback: the user's lines that led here, and the message."""
+        kinds = ModelError, DataError, UnsolvableError, LimitError, GaussError
+        public = next(kind for kind in kinds if isinstance(self, kind))
+        return [*_cell_lines(self.__traceback__), f"{public.__name__}: {self}"]
+
 
 class ModelError(GaussError):
     """The model's text is not a well-formed model."""
@@ -100,6 +109,17 @@ class NotComputable(UnsolvableError):
 
 class LimitError(GaussError):
     """The job is past a stated limit."""
+
+
+def _cell_lines(traceback: TracebackType | None) -> Iterator[str]:
+    """The lines of a traceback that are in a notebook's cells, as `Cell In[3], line 2: model.run()`."""
+    from IPython.core.getipython import get_ipython
+
+    shell = get_ipython()
+    for frame, number in walk_tb(traceback):
+        file = frame.f_code.co_filename
+        if cell := shell and shell.compile.format_code_name(file):
+            yield f"{' '.join(cell)}, line {number}: {linecache.getline(file, number).strip()}"
 
 
 def worded(cli: str, python: str) -> str:

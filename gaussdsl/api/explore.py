@@ -1,26 +1,79 @@
 """A slider for each of a model's constants, with a range that suits how the model uses it."""
 
 import math
+from base64 import b64encode
 from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from IPython.display import DisplayHandle, DisplayObject, Image, Pretty, display
 from ipywidgets import HTML, FloatLogSlider, FloatSlider, HBox, IntSlider, ValueWidget, VBox
 
 from gaussdsl.api.posterior import Posterior
 from gaussdsl.binding.bound import Bound
 from gaussdsl.errors import GaussError, ModelError
 from gaussdsl.families.domains import CHANCE, COUNT, PROBABILITY
-from gaussdsl.present.document import fault, image
+from gaussdsl.present.document import fault
+from gaussdsl.present.plots.canvas import GREY
 from gaussdsl.program import Program, structure
 
 DECADES = 2  # on each side of a positive constant's value
 LEAST_STEPS = 20  # on each side of any other's
 
 
-def explore(run: Callable[..., Posterior], program: Program, values: dict[str, Any]) -> VBox:
-    """A slider for each constant, above a plot of the posterior. A value may also be a widget of your own."""
+class Explorer(VBox):
+    """Sliders above a plot of the posterior at their values.
+
+    A saved notebook keeps no widget, so in a cell the plot is an ordinary output, which is replaced when a
+    slider moves. Inside another widget, it is the second child.
+    """
+
+    _shown: DisplayObject  # the plot, or why there is none
+
+    def __init__(self, run: Callable[..., Posterior], controls: dict[str, Any], first: Posterior) -> None:
+        self._run, self._controls = run, controls
+        self._outputs: list[DisplayHandle] = []
+        self._sliders, self._view = HBox(list(controls.values()), layout={"flex_flow": "row wrap"}), HTML()
+        super().__init__([self._sliders, self._view])
+        self._plot(first)
+        for name, control in controls.items():
+            control.description = control.description or name
+            control.observe(self._redraw, "value")
+
+    def _redraw(self, _: object) -> None:
+        try:
+            self._plot(self._run(**{name: control.value for name, control in self._controls.items()}))
+        except GaussError as error:
+            self._shown, self._view.value = Pretty(str(error)), fault(error)
+        for output in self._outputs:
+            output.update(self._shown)
+
+    def _plot(self, post: Posterior) -> None:
+        """Under a line that gives the sliders' values, for a reader who has no sliders."""
+        values = ((name, control.value) for name, control in self._controls.items())
+        caption = ",  ".join(
+            f"{name} = {v:.4g}" if isinstance(v, float) else f"{name} = {v}" for name, v in values
+        )
+        figure = post.plot()
+        figure.suptitle(caption, color=GREY, fontsize="medium", wrap=True, parse_math=False)
+        png = figure.encoded()
+        self._shown = Image(png, width=figure.pixels, alt=caption)
+        self._view.value = (
+            f'<img width="{figure.pixels}" src="data:image/png;base64,{b64encode(png).decode()}">'
+        )
+
+    def _ipython_display_(self) -> None:
+        display(
+            self._sliders._repr_mimebundle_() | {"text/plain": "Run this cell for the sliders."}, raw=True
+        )
+        self._outputs.append(DisplayHandle())
+        self._outputs[-1].display(self._shown)
+
+
+def explore(run: Callable[..., Posterior], program: Program, values: dict[str, Any]) -> Explorer:
+    """A slider for each constant. A value may also be a widget of your own."""
     own = {name: value for name, value in values.items() if isinstance(value, ValueWidget)}
     values |= {name: widget.value for name, widget in own.items()}
     first, constants = run(**values), structure.written_constants(program) | values
@@ -28,19 +81,7 @@ def explore(run: Callable[..., Posterior], program: Program, values: dict[str, A
     controls = {name: _slider(first.result.bound, name, value) for name, value in numbers.items()} | own
     if not controls:
         raise ModelError("the model has no constant to slide", fix="name one, as in m0 = 0; z ~ N(m0, 1)")
-    view = HTML(image(first.plot()))
-
-    def redraw(_: Any) -> None:
-        try:
-            post = run(**values | {name: each.value for name, each in controls.items()})
-            view.value = image(post.plot())
-        except GaussError as error:
-            view.value = fault(error)
-
-    for name, control in controls.items():
-        control.description = control.description or name
-        control.observe(redraw, "value")
-    return VBox([HBox(list(controls.values()), layout={"flex_flow": "row wrap"}), view])
+    return Explorer(partial(run, **values), controls, first)
 
 
 def _slider(bound: Bound, name: str, value: float) -> ValueWidget:
