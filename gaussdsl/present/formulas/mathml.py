@@ -127,7 +127,8 @@ def _equation(line: Equation, layout: Typesetter) -> str:
     plate = f"for {_inline(layout.plate(line.plate))}" if line.plate else ""
     note = ", ".join(filter(None, [_sentence(line.note, layout), plate]))
     right = f"{_span('formula', formula)} {_span('note', note)}" if note else formula
-    return f'<div class="equation">{_span("left", left)}{_span("relation", relation)}{_span("right", right)}</div>'
+    cells = _span("left", left) + _span("relation", relation) + _span("right", right)
+    return f'<div class="equation">{cells}</div>'
 
 
 def fragment(sections: list[Section], layout: Typesetter) -> str:
