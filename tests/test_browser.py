@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from base64 import b64encode
+from collections import Counter
 from pathlib import Path
 from unicodedata import normalize
 
@@ -141,8 +142,9 @@ def test_nothing_is_lost_on_a_screen_or_on_paper(page, write):
         .filter(node => node.nodeType == Node.TEXT_NODE).map(node => node.data)""")
     sheets = PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
     printed = squeezed("".join(sheet.extract_text() for sheet in sheets))
-    lost = [piece for piece in pieces if len(piece) > 1 and squeezed(piece) not in printed]
-    assert len(pieces) > 100 and not lost
+    wanted = Counter(map(squeezed, pieces))
+    assert len(pieces) > 100
+    assert not [piece for piece, times in wanted.items() if printed.count(piece) < times]
     assert sum(len(sheet.images) for sheet in sheets) == page.locator("img").count()
 
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")

@@ -17,6 +17,9 @@ ADJUSTED = {"∝": "proportional", "′": "prime"}  # signs that a text font lac
 SIGNS = {"Σ": "∑", "Π": "∏", "max": "max"}
 SCRIPT_TAGS = {(True, False): "msub", (False, True): "msup", (True, True): "msubsup"}  # by (under, above)
 SPACING = {"operator": ' lspace="0.25em" rspace="0.25em"', "sign": ' lspace="0" rspace="0"'}
+# In letters
+LONG_NAME = 16  # a longer name may be broken
+LONG_LEFT_SIDE = 24  # lining up a longer one would leave the right side too little room
 
 
 def _escaped(words: str) -> str:
@@ -27,16 +30,22 @@ def _tag(name: str, *children: bx.Box, attributes: str = "") -> str:
     return f"<{name}{attributes}>{''.join(map(mathml, children))}</{name}>"
 
 
+def _token(name: str, words: str, attributes: str = "") -> str:
+    if len(words) > LONG_NAME:
+        attributes += ' class="long"'
+    return f"<{name}{attributes}>{_escaped(words)}</{name}>"
+
+
 def mathml(box: bx.Box) -> str:
     match box:
         case bx.Atom(style="space"):
             return '<mspace width="0.17em"></mspace>'
         case bx.Atom(text=words, style="number"):
-            return f"<mn>{_escaped(words)}</mn>"
+            return _token("mn", words)
         case bx.Atom(text=words, style="letter"):
-            return f"<mi>{_escaped(words)}</mi>"
+            return _token("mi", words)
         case bx.Atom(text=words, style="word"):
-            return f'<mi mathvariant="normal">{_escaped(words)}</mi>'
+            return _token("mi", words, ' mathvariant="normal"')
         case bx.Atom(text=words, style=style):
             kind = f"{style} {ADJUSTED[words]}" if words in ADJUSTED else style
             return f'<mo class="{kind}" stretchy="false"{SPACING.get(style, "")}>{_escaped(words)}</mo>'
@@ -95,18 +104,26 @@ def _fenced(inside: str, marks: str) -> str:
 
 def _table(rows: Sequence[Sequence[bx.Box]]) -> str:
     """A matrix cannot wrap, so it gives its width in letters, from which a narrow page scales its type."""
-    letters = sum(2 + max(len(text(entry)) for entry in column) for column in zip(*rows, strict=True))
+    letters = sum(2 + max(map(_width, column)) for column in zip(*rows, strict=True))
     body = "".join(f"<mtr>{''.join(_tag('mtd', entry) for entry in row)}</mtr>" for row in rows)
     return f'<mtable style="--letters:{letters}">{body}</mtable>'
 
 
-def _inline(box: bx.Box) -> str:
-    return _tag("math", box)
+def _width(box: bx.Box) -> int:
+    """Roughly, in letters."""
+    if isinstance(box, bx.Fraction):
+        return max(_width(box.above), _width(box.below))
+    parts = _flattened(box)
+    return len(text(box)) if parts == [box] else sum(map(_width, parts))
+
+
+def _inline(box: bx.Box, attributes: str = "") -> str:
+    """An element for each term of a sum or factor of a product, so that any browser can wrap them."""
+    return "<wbr>".join(_tag("math", piece, attributes=attributes) for piece in _pieces(box))
 
 
 def _displayed(box: bx.Box) -> str:
-    """An element for each term of a sum or factor of a product, so that any browser can wrap them."""
-    return "<wbr>".join(_tag("math", piece, attributes=' displaystyle="true"') for piece in _pieces(box))
+    return _inline(box, ' displaystyle="true"')
 
 
 def _sentence(words: Sentence | str, layout: Typesetter) -> str:
@@ -131,6 +148,13 @@ def _equation(line: Equation, layout: Typesetter) -> str:
     return f'<div class="equation">{cells}</div>'
 
 
+def _equations(lines: list[Equation], layout: Typesetter) -> str:
+    left_sides = (layout.maths(line.left) for line in lines if line.left is not None)
+    kind = "aligned" if all(_width(left) <= LONG_LEFT_SIDE for left in left_sides) else "hanging"
+    rows = "\n".join(_equation(line, layout) for line in lines)
+    return f'<div class="equations {kind}">\n{rows}\n</div>'
+
+
 def fragment(sections: list[Section], layout: Typesetter) -> str:
     rules = files(__package__).joinpath("mathml.css").read_text(encoding="utf-8")
     lines = [
@@ -141,11 +165,7 @@ def fragment(sections: list[Section], layout: Typesetter) -> str:
         lines.append(f"<h4>{_sentence(section.title, layout)}</h4>")
         for paragraph in section.paragraphs():
             if isinstance(paragraph, list):
-                lines += [
-                    '<div class="equations">',
-                    *(_equation(line, layout) for line in paragraph),
-                    "</div>",
-                ]
+                lines.append(_equations(paragraph, layout))
             else:
                 lines.append(f"<p>{_sentence(paragraph, layout)}</p>")
     return "\n".join([*lines, "</div>"])
