@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -21,6 +21,7 @@ from gaussdsl.files import bundled
 from gaussdsl.language import expressions as ex
 from gaussdsl.language import names
 from gaussdsl.language.arguments import bind_arguments
+from gaussdsl.language.conditioning import conditions
 from gaussdsl.language.expressions import Expr, Loop, Ref
 from gaussdsl.language.functions import FUNCTIONS, IDENTITIES
 from gaussdsl.language.statements import Define, Fit, Infer, Observe, Statement
@@ -101,7 +102,8 @@ def _stray_token(source: Source, token: Token) -> ModelError:
 def _hint(text: str, last: Token, token: Token, in_brackets: bool) -> str | None:
     """The likely mend for a token that cannot follow the last one."""
     at = token.start_pos or 0
-    starts_statement = not text[:at].replace(";", "\n").rpartition("\n")[2].strip()
+    so_far = text[:at].replace(";", "\n").rpartition("\n")[2].strip()
+    starts_statement = not so_far
     after_operand = last.type in ("NAME", "NUMBER", "RPAR", "RSQB") and not starts_statement
     if token == "for" and starts_statement and not re.match(r"for\s*[\[~=]", text[at:]):
         return "a for follows its statement, as in x[i] ~ N(0, 1) for i in 1..10"
@@ -111,11 +113,18 @@ def _hint(text: str, last: Token, token: Token, in_brackets: bool) -> str | None
         return "a range has two dots, as in 1..10"
     if reserved := [word for word in (token, last) if word in names.RESERVED]:
         return f"{reserved[0]} is a reserved word; to use it as a name, write `{reserved[0]}`"
+    if token.type == "_BAR" and not after_operand and last.type != "_BAR":
+        return "an absolute value is written abs(x)"
+    after_bar = re.search("[|∣][^~∼˜]*$", so_far) is not None
+    if "_BAR" in (token.type, last.type) or (token == "=" and after_bar):
+        return "a bar stands only before a ~, with names after it, as in y | mu ~ N(mu, 1)"
+    if token == "," and re.match(r"[^=~∼˜;\n]*[~∼˜]", text[at:]) and not re.search("[=~∼˜]", so_far):
+        return "several names on the left stand in brackets, as in [a, b] ~ N([0, 0], 1)"
     if last.type == "_TILDE":
         return "a distribution follows ~, as in N(0, 1)"
     name = names.backticks_hint(text, at) if after_operand or last.type == "TRANSPOSE" else None
     if token.type in ("NAME", "NUMBER", "_LPAR"):
-        missing = f"is a {'comma' if in_brackets else 'line end'} or an operator such as * missing before it?"
+        missing = f"is a {'comma' if in_brackets or after_bar else 'line end'} or an operator such as * missing before it?"
         return f"{missing} Or {name}" if name else missing
     return name
 
@@ -146,14 +155,17 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
         statements = [statement for group in _nodes(parts) for statement in group]
         limits.require(len(statements), limits.STATEMENTS, "statements")
         for statement in statements:
-            _check_nesting(statement)
+            asked = [statement.quantity] if isinstance(statement, Infer) else []
+            _check_nesting([*statement.expressions, *asked], statement.span)
         return statements
 
-    def draw(self, left: Expr, *parts: Any) -> list[Statement]:
+    def draw(self, left: Expr, given: tuple[Expr, ...], *parts: Any) -> list[Statement]:
         _, name, _, arguments, close, loops = parts
         targets = tuple(map(_target, left.items if isinstance(left, ex.Vector) else (left,)))
         span = self.span(left, loops[-1] if loops else close)
-        return [bind_arguments(span, loops, targets, self.span(name), arguments)]
+        _check_nesting(given, span)
+        draw = bind_arguments(span, loops, targets, self.span(name), arguments)
+        return [replace(draw, given=tuple(conditions(*given)))]
 
     def define(self, left: Expr, _: Token, value: Expr, loops: tuple[Loop, ...]) -> list[Statement]:
         return [Define(self.span(left, loops[-1] if loops else value), loops, _target(left), value)]
@@ -182,7 +194,7 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
     def expressions(self, *parts: Any) -> tuple[Any, ...]:
         return _nodes(parts)
 
-    fit = arguments = loops = expressions
+    fit = given = arguments = loops = expressions
 
     def expression(self, *parts: Any) -> Expr:
         ops = tuple(OPERATORS.get(op, str(op)) for op in parts[1::2])
@@ -278,11 +290,9 @@ def _target(left: Expr) -> Ref:
     return left
 
 
-def _check_nesting(statement: Statement) -> None:
+def _check_nesting(level: Sequence[Expr], span: Span) -> None:
     """Later stages recurse on the tree, so its depth is checked here, level by level."""
-    level = list(statement.expressions)
-    level += [statement.quantity] if isinstance(statement, Infer) else []
     for depth in range(1, limits.NESTING + 2):
         if level:
-            limits.require(depth, limits.NESTING, "levels of nesting", statement.span)
+            limits.require(depth, limits.NESTING, "levels of nesting", span)
         level = [child for node in level for child in node.children()]

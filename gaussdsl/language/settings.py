@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from gaussdsl.errors import ModelError, option, worded
 from gaussdsl.language.checks import check
+from gaussdsl.language.conditioning import check_conditions
 from gaussdsl.language.expressions import Ref, literal, walk
 from gaussdsl.language.graph import Graph, ModelSource
 from gaussdsl.language.names import nearest
@@ -31,6 +32,7 @@ def build(source: ModelSource) -> Graph:
                 observed.add(name)
     supplied = source.supplied | source.lifted - observed
     settings = [each for each in map(setting, source.settings) if each.target.name not in supplied]
+    check_conditions([*statements, *settings])
     graph = Graph(resolve(_with_settings(statements, settings, supplied)), source)
     check(graph)
     return graph

@@ -55,7 +55,8 @@ class Draw(Statement):
     variables: tuple[Ref, ...]
     distribution: Distribution
     written: Mapping[str, Expr]
-    multivariate: bool = False  # spelt MVN
+    multivariate: bool = False  # spelt MVN, or with a variance c*I
+    given: tuple[Ref, ...] = ()  # the names after a bar, as they were parsed. They are only checked
 
     @cached_property
     def params(self) -> Mapping[str, Expr]:

@@ -60,6 +60,8 @@ def multiplier(node: Expr) -> Expr | None:
             return replace(node, left=number, shape=())
         case ex.Binary(op="*", left=left, right=right) if not left.shape and (number := multiplier(right)):
             return replace(node, right=number, shape=())
+        case ex.Negate(operand=operand) if number := multiplier(operand):
+            return replace(node, operand=number, shape=())
         case ex.Add(terms=terms):
             numbers = tuple(filter(None, map(multiplier, terms)))
             return replace(node, terms=numbers, shape=()) if len(numbers) == len(terms) else None

@@ -1,5 +1,7 @@
 """Notation from the whiteboard: the identity `I`, matrices in blocks, and the bar before a tilde."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -155,3 +157,28 @@ def test_a_gaussian_process_in_blocks(text, prior_mean):
 def test_with_no_data_the_text_says_whether_entries_are_blocks(text, rank):
     program = typed_without_data(gaussdsl.model(text).graph, strict=True)
     assert (program.rank("a"), program.rank("b")) == (rank, rank)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mu ~ N(0, 1); s = 2; y[i] «| mu, s^2 »~ N(mu, s^2)",
+        "mu ~ N(0, 1); m[i] = 2*c; c = mu; y[i] «∣ mu »~ N(m[i], 1)",
+        "mu[j] ~ N(0, 1); g = [1, 2, 1, 2, 2]; y[i] «| mu[g[i]], g »~ N(mu[g[i]], 1)",
+        "mu[1] ~ N(0, 1); mu[t+1] «| mu[t] »~ N(mu[t], 1); y[t] «| mu »~ N(mu[t], 1)",
+        "a ~ N(0, 1); [mu, b] «| a »~ N([a, a], 1); y[i] «| [mu, b] »~ N(mu + b, 1)",
+    ],
+)
+def test_a_bar_changes_nothing(text, tmp_path):
+    barred, plain = gaussdsl.model(re.sub("[«»]", "", text)), gaussdsl.model(re.sub("«.*?»", "", text))
+    assert barred.derive().text() == plain.derive().text()
+    barred.run(y=Y).save(tmp_path / "saved")
+    for model in None, barred, plain:
+        assert gaussdsl.resume(tmp_path / "saved", model=model)["mu"].mean == pytest.approx(
+            plain.run(y=Y)["mu"].mean
+        )
+
+
+def test_a_setting_may_replace_the_definition_behind_a_bar():
+    model = gaussdsl.model("mu ~ N(0, 1); v = 2*s; y | mu, s ~ N(mu, v)")
+    assert model.set("v=1").run(y=4)["mu"].mean == model.run(y=4, v=1)["mu"].mean == pytest.approx(2)
