@@ -124,7 +124,8 @@ def _hint(text: str, last: Token, token: Token, in_brackets: bool) -> str | None
         return "a distribution follows ~, as in N(0, 1)"
     name = names.backticks_hint(text, at) if after_operand or last.type == "TRANSPOSE" else None
     if token.type in ("NAME", "NUMBER", "_LPAR"):
-        missing = f"is a {'comma' if in_brackets or after_bar else 'line end'} or an operator such as * missing before it?"
+        separator = "comma" if in_brackets or after_bar else "line end"
+        missing = f"is a {separator} or an operator such as * missing before it?"
         return f"{missing} Or {name}" if name else missing
     return name
 
