@@ -138,12 +138,12 @@ def _span(kind: str, html: str) -> str:
 def _equation(line: Equation, layout: Typesetter) -> str:
     left = "" if line.left is None else _displayed(layout.maths(line.left))
     relation = _inline(operator(line.relation))
-    formula = _displayed(layout.maths(line.right))
+    right = _displayed(layout.maths(line.right))
     if line.worked:
-        formula += " " + _span("value", _escaped(line.worked))
+        right += " " + _span("value", _escaped(line.worked))
     plate = f"for {_inline(layout.plate(line.plate))}" if line.plate else ""
-    note = ", ".join(filter(None, [_sentence(line.note, layout), plate]))
-    right = f"{_span('formula', formula)} {_span('note', note)}" if note else formula
+    if note := ", ".join(filter(None, [_sentence(line.note, layout), plate])):
+        right += _span("gap", " ") + _span("note", note)
     cells = _span("left", left) + _span("relation", relation) + _span("right", right)
     return f'<div class="equation">{cells}</div>'
 
