@@ -78,6 +78,7 @@ class Equation:
     worked: str = ""
     ranged: bool = True  # whether to print the plate
     supposed: bool = False  # its names are defined further on
+    defining: bool = False  # it introduces the name on its left, in place of that name's own definition
     varying: tuple[Term, ...] = ()  # what a `∝` is a function of, unless that is the left side's subjects
 
 

@@ -234,6 +234,10 @@ class Entry(ScalarNode):
         return super().__new__(cls, array, row, column)
 
 
+class Det(ScalarNode):
+    """(matrix)."""
+
+
 class LogDet(ScalarNode):
     """(matrix)."""
 

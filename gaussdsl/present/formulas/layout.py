@@ -25,11 +25,11 @@ FUNCTIONS = {
     sp.Max: "max",
     sp.Min: "min",
 }
-FENCES = {tm.Holds: "[]", sp.Abs: "||", sp.floor: "⌊⌋"}
+FENCES = {tm.Holds: "[]", sp.Abs: "||", tm.Det: "||", sp.floor: "⌊⌋"}
 SIGNS = {tm.Total: "Σ", tm.Product: "Π", tm.Greatest: "max"}
 # The factors that stand after a fraction, as in (n/2) log x, and not in its numerator
 TRAILING = (tm.Total, tm.LogDet, tm.LogBeta, tm.LogFactorial, tm.LogGamma, sp.log, sp.exp)
-SELF_CONTAINED = (tm.WrittenMatrix, tm.Delta, tm.Holds, tm.Ones, sp.Abs)  # need no brackets under a power
+SELF_CONTAINED = (tm.WrittenMatrix, tm.Delta, tm.Holds, tm.Ones, tm.Det, sp.Abs)  # unbracketed in a power
 MINUS, EQUALS, ELLIPSIS = Atom("−", "sign"), Atom("=", "sign"), Atom("…", "sign")
 ONE, TRANSPOSE = Atom("1", "number"), Atom("T", "word")
 LARGEST = 14  # rows of a matrix that is written out
@@ -175,7 +175,7 @@ class Typesetter:
                 return bx.Fraction(_soft(self.term(term * denominator)), word(str(denominator)))
         items: list[Box] = []
         for part in parts:
-            if part.is_commutative and not term.is_commutative:
+            if part.is_commutative and not term.is_commutative and not isinstance(part, Of):
                 part = tm.broadcast(part, tm.shape(term))
             negative = _is_negative(part)
             if items:

@@ -101,6 +101,7 @@ class GaussianAnswers:
     ) -> None:
         self.posterior, self.student, self.system = posterior, student, posterior.system
         self.names, self.model = self.system.names, self.system.model
+        self.written: list[tuple[Unknown, NormalMoments, Answer]] = []  # each distribution, for the working
         partly = self.system.partly_observed
         self.seen = tuple(sp.Symbol(f"{each.name}_obs") if each.name in partly else each for each in seen)
 
@@ -172,6 +173,7 @@ class GaussianAnswers:
             answer.family, answer.params = MULTI_STUDENT_T.name, {"df": df, "loc": mean, "scale": matrix}
             answer.var = None if answer.var is None else answer.var * matrix
         answer.lines = [answer.law(Of("", (symbol,), self.seen))]
+        self.written.append((subject, moments, answer))
         return answer
 
     def _integrate_scale(self, subject: Unknown, moments: NormalMoments) -> tuple[Term, Term]:

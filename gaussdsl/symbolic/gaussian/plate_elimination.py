@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -23,6 +24,14 @@ from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Term, Transposed, brac
 LONGEST_LAST_VARIANCE = 12  # `length` of a variance that needs no name, since no later step reads it
 
 
+class Weights(NamedTuple):
+    """Of a prior and one row of `data`: mean = shrinkage * prior mean + gain * target."""
+
+    data: SymbolicRow
+    gain: Term
+    shrinkage: Term = None  # if it has a name
+
+
 @dataclass
 class GaussianConditional:
     """unknown ~ N(mean, var), where the mean is affine in the unknowns that are eliminated later."""
@@ -36,6 +45,7 @@ class GaussianConditional:
     forms: dict[str, Term] = field(default_factory=dict)
     var_forms: dict[str, Term] = field(default_factory=dict)
     limits: tuple[Term, Term, Term] | None = None  # the prior's variance and mean, and the data's estimate
+    weights: Weights | None = None  # from which the working reaches the forms
 
     @classmethod
     def of(cls, unknown: Unknown, prior: SymbolicRow) -> "GaussianConditional":
@@ -196,6 +206,7 @@ class _Eliminator:
         found = self._precision_form(rows)
         gain = self._weight("K", found.var * Transposed(a) * row.precision, "the gain")
         found.forms["gain"] = _corrected(before.mean, gain, a, target.term)
+        found.weights = Weights(row, gain)
         found.var_forms = {"precision": found.var, "gain": before.var - gain * a * before.var}
         return found
 
@@ -274,6 +285,7 @@ class _Eliminator:
             "precision": by_precision,
         }
         found.var_forms = {"precision": 1 / precision}
+        found.weights = Weights(row, gain, shrinkage)
         found.limits = None if target.coefficients else (v, m, e / a)
         if row.weight is None:
             return found, replace(row, var=row.var + a**2 * v)
@@ -293,7 +305,7 @@ class _Eliminator:
         gain = self._weight("K", v * Transposed(a) / S, "the gain")
         linear = prior.linear + (target - prior.linear.times(a)).times(gain)
         mean, var = _corrected(m, gain, a, e), v - gain * a * v
-        found = GaussianConditional(self.unknown, linear, mean, var)
+        found = GaussianConditional(self.unknown, linear, mean, var, weights=Weights(row, gain))
         found.forms["gain"], found.var_forms["gain"] = mean, var
         if not row.exact:
             weighted = Transposed(a) / row.var

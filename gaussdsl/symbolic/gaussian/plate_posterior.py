@@ -35,7 +35,8 @@ class PlatePosterior(SymbolicPosterior):
     def __init__(self, block: GaussianBlock, known: frozenset[str], model: Translator) -> None:
         whole = read_whole(block, known, model)
         super().__init__(SymbolicRows(block, known, model, whole))
-        steps = Elimination(*self.system.with_stacked_coefficients(), self.names, self.evidence).steps
+        unknowns, self.rows = self.system.with_stacked_coefficients()
+        steps = Elimination(unknowns, self.rows, self.names, self.evidence).steps
         self.steps = {step.conditional.unknown.name: step for step in steps}
         self.shown_first = [name for name, step in reversed(self.steps.items()) if step.likelihood]
         self.moments = _BackSubstitution([step.conditional for step in steps], self.names)

@@ -127,6 +127,7 @@ class ConjugateUpdate:
         stem, words = ("S", "the scatter matrix") if is_matrix else ("Q", "the sum of squares")
         squares = self.names.define(stem, squares, words, self.plate, symmetric=True)
         assert self.conjugacy.from_squares
+        self.dof, self.squares = dof, squares  # which the working of the variance reads
         added = self.conjugacy.from_squares(self.ops, dof, squares)
         self.totals = [total + more for total, more in zip(self.totals, added, strict=True)]
         self.log_base += evidence.log_base

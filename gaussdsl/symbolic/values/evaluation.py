@@ -36,6 +36,7 @@ IN_FLOATS: dict[type, Callable[..., np.ndarray]] = {
     tm.LogFactorial: lambda n: NUMPY.lgamma(n + 1),
     tm.LogChoose: NUMPY.log_choose,
     tm.NormalCdf: lambda z: special.ndtr(z),
+    tm.Det: lambda matrix: np.linalg.det(matrix)[..., None, None],
     tm.LogDet: lambda matrix: NUMPY.log_det(matrix)[..., None, None],
 }
 EXACTLY: dict[type, Callable[..., np.ndarray]] = {

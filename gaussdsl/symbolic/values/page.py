@@ -140,6 +140,8 @@ class Page:
 
     def _equation(self, line: Equation, usual: bool) -> list[Line]:
         """A distribution comes before the names in it. Any other formula comes after them."""
+        if line.defining and (definition := self.names.definition(line.left)):
+            self._shown.add(definition)
         needed = [] if line.supposed else self._needed(line)
         if line.left == line.right:
             return needed
