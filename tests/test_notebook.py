@@ -154,6 +154,7 @@ def test_a_fault_shows_the_lines_of_the_cells_and_the_message(shell):
     [
         ("model.run(y=[1])", "DataError"),
         ("model.derive()['w']", "ModelError"),
+        ("gaussdsl.model(None)", "ModelError"),
         ("gaussdsl.load('absent.gauss')", "ModelError"),
         ("raise gaussdsl.LimitError('too long') from OSError('its cause')", "LimitError"),
     ],

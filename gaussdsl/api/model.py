@@ -138,6 +138,9 @@ class Model:
 
 def model(text: str) -> Model:
     """A model from its text."""
+    if not isinstance(text, str):
+        cause = f"a model is written as text, and this is of type {type(text).__name__}"
+        raise ModelError(cause, fix="to read a file, use gaussdsl.load(path)")
     return Model(text)
 
 

@@ -5,6 +5,7 @@ The maths keeps to what pdflatex, MathJax and KaTeX all read alike.
 
 import html
 import re
+import textwrap
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -17,7 +18,7 @@ from gaussdsl.symbolic.document import Equation, Section, Sentence
 from gaussdsl.symbolic.names import GREEK
 
 COMMANDS = GREEK | {"dots": "…", "approx": "≈", "propto": "∝", "ne": "≠", "le": "≤", "ge": "≥"}
-COMMANDS |= {"infty": "∞", "int": "∫", "prime": "′", "lfloor": "⌊", "rfloor": "⌋"}
+COMMANDS |= {"infty": "∞", "int": "∫", "prime": "′", "lfloor": "⌊", "rfloor": "⌋", "times": "×"}
 MARKS = {char: rf"\{command} " for command, char in COMMANDS.items()} | {"−": "-"}
 PUNCTUATION = {"|": r"\mid", "~": r"\sim", " ": r"\,"}
 # The renderers disagree on escapes within \text, so these characters of a user's text are set as maths.
@@ -145,7 +146,7 @@ def _opened(box: bx.Box, room: float) -> list[bx.Box]:
             return _opened(body, room)
         case bx.Fenced(body=body, marks=marks):  # \left and \right cannot be on different lines
             left, right = bx.Atom(rf"\Bigl{marks[0]}", "sign"), bx.Atom(rf"\Bigr{marks[1]}", "sign")
-            return [left, *_opened(body, room), right]
+            return [left, *_opened(body, room - INDENT), right]
         case bx.Fraction(above=above, below=below) if _width(below) <= room:
             return [bx.Fraction(ONE, below), *_opened(bx.Fenced(above), room)]
         case bx.Scripts(body=bx.Fenced() as body):
@@ -155,11 +156,13 @@ def _opened(box: bx.Box, room: float) -> list[bx.Box]:
 
 
 def _broken(box: bx.Box, room: float) -> list[bx.Row]:
-    """A formula as lines, broken before a sign or after a comma."""
+    """A formula as lines, broken before a sign, after a comma, or with a × between two factors."""
     parts = _opened(box, room)
     pieces = [parts[:1]]
     for before, part in pairwise(parts):
-        if (bx.is_operator(part) and part.text in "+−") or before == bx.COMMA:
+        is_sign = bx.is_operator(part) and part.text in "+−"
+        is_product = part == bx.SPACE and isinstance(before, bx.Fenced | bx.Scripts | bx.Row)
+        if is_sign or is_product or before == bx.COMMA:
             pieces.append([])
         pieces[-1].append(part)
     lines = pieces[:1]
@@ -167,7 +170,7 @@ def _broken(box: bx.Box, room: float) -> list[bx.Row]:
         if _width(bx.Row((*lines[-1], *piece))) <= room:
             lines[-1] += piece
         else:
-            lines.append(piece)
+            lines.append([operator("×"), *piece[1:]] if piece[0] == bx.SPACE else piece)
     return [bx.Row(tuple(line)) for line in lines]
 
 
@@ -190,9 +193,9 @@ def _equation(line: Equation, layout: Typesetter, room: float) -> list[str]:
         if used + LETTER * len(line.worked) > room:
             rows.append("&")
             used = 0
-        rows[-1] += latex(operator(sign)) + _value(value)
+        rows[-1] += latex(operator(sign)) + _wrapped(value, _value, room)
         used += LETTER * len(line.worked)
-    notes = [layout.sentence(line.note, _text, latex)]
+    notes = [layout.sentence(line.note, lambda words: _wrapped(words, _text, room), latex)]
     used += INDENT + LETTER * len(sentence(line.note, layout))
     if line.plate:
         notes.append(rf"\text{{for }} {latex(layout.plate(line.plate))}")
@@ -202,6 +205,14 @@ def _equation(line: Equation, layout: Typesetter, room: float) -> list[str]:
             rows.append("&")
         rows[-1] += rf" \qquad {note}"
     return rows
+
+
+def _wrapped(words: str, write: Callable[[str], str], room: float) -> str:
+    """A long note or list of numbers, carried on in further rows."""
+    lines = textwrap.wrap(
+        words, int(room / LETTER), drop_whitespace=False, break_long_words=False, break_on_hyphens=False
+    )
+    return " \\\\\n&\\qquad ".join(map(write, lines))
 
 
 def _value(worked: str) -> str:

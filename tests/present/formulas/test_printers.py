@@ -97,6 +97,16 @@ def test_long_formulas_are_broken_within_brackets_and_fractions():
     assert all(line.count(r"\left") == line.count(r"\right") for line in page.split("\n"))
 
 
+def test_a_long_note_is_wrapped():
+    labels = [f"the parish of {name} and its hamlets" for name in ("Ash", "Beech", "Cedar", "Damson", "Elm")]
+    page = (
+        gaussdsl.model("p[v] ~ N(0, 1); y[i] ~ N(p[g[i]], 1)").derive({"g": labels, "y": [1] * 5}).markdown()
+    )
+    notes = re.findall(r"\\text\{([^}]*)\}", page)
+    assert max(map(len, notes)) < 90
+    assert all(label in "".join(notes) for label in labels)
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(awkward, tmp_path):
     models = [
