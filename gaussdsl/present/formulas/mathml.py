@@ -18,7 +18,8 @@ SIGNS = {"Σ": "∑", "Π": "∏", "max": "max"}
 SCRIPT_TAGS = {(True, False): "msub", (False, True): "msup", (True, True): "msubsup"}  # by (under, above)
 SPACING = {"operator": ' lspace="0.25em" rspace="0.25em"', "sign": ' lspace="0" rspace="0"'}
 # In letters
-LONG_NAME = 16  # a longer name may be broken
+SHORT_FACTOR = 4
+UNBROKEN = 16  # a longer name, or more between brackets, may be broken across lines
 LONG_LEFT_SIDE = 24  # lining up a longer one would leave the right side too little room
 
 
@@ -31,7 +32,7 @@ def _tag(name: str, *children: bx.Box, attributes: str = "") -> str:
 
 
 def _token(name: str, words: str, attributes: str = "") -> str:
-    if len(words) > LONG_NAME:
+    if len(words) > UNBROKEN:
         attributes += ' class="long"'
     return f"<{name}{attributes}>{_escaped(words)}</{name}>"
 
@@ -57,7 +58,7 @@ def mathml(box: bx.Box) -> str:
         case bx.Fenced(body=body, soft=True):
             return mathml(body)
         case bx.Fenced(body=body, marks=marks):
-            return _fenced(mathml(body), marks)
+            return _fenced(mathml(body), marks, is_short=_width(body) <= UNBROKEN and marks in ("()", "[]"))
         case bx.Fraction(above=above, below=below):
             return _tag("mfrac", above, below)
         case bx.Accent(body=body, mark=mark):
@@ -90,16 +91,29 @@ def _pieces(box: bx.Box) -> list[bx.Box]:
     cuts = (
         [k for k, (before, _) in neighbours if before == bx.COMMA]
         or [k for k, (_, after) in neighbours if bx.is_operator(after)]
-        or [k for k, (before, after) in neighbours if after == bx.SPACE and not isinstance(before, bx.Big)]
+        or _cuts_between_factors(items)
     )
     return [bx.row(*items[a:b]) for a, b in pairwise([0, *cuts, len(items)])]
 
 
-def _fenced(inside: str, marks: str) -> str:
+def _cuts_between_factors(items: list[bx.Box]) -> list[int]:
+    """A short factor stays with the next, and so does a sum sign."""
+    cuts, width = [], 0
+    for k, (before, after) in enumerate(pairwise(items), 1):
+        width += _width(before)
+        if after == bx.SPACE and width > SHORT_FACTOR and not isinstance(before, bx.Big):
+            cuts.append(k)
+            width = 0
+    return cuts
+
+
+def _fenced(inside: str, marks: str, is_short: bool = False) -> str:
+    """The font's own brackets do for what is short and one line tall. Others are drawn, as tall as needed."""
     is_tall = any(tag in inside for tag in ("<mfrac", "<munderover", "<mtable"))
-    attributes = f'class="mark" stretchy="{str(is_tall).lower()}" lspace="0" rspace="0"'
-    left, right = (f"<mo {attributes}>{mark}</mo>" for mark in marks)
-    return f'<mrow class="fenced {FENCES[marks]}">{left}{inside}{right}</mrow>'
+    row, mark = ("unbroken", "sign") if is_short and not is_tall else (f"fenced {FENCES[marks]}", "mark")
+    attributes = f'class="{mark}" stretchy="{str(is_tall).lower()}" lspace="0" rspace="0"'
+    left, right = (f"<mo {attributes}>{each}</mo>" for each in marks)
+    return f'<mrow class="{row}">{left}{inside}{right}</mrow>'
 
 
 def _table(rows: Sequence[Sequence[bx.Box]]) -> str:
@@ -159,7 +173,7 @@ def fragment(sections: list[Section], layout: Typesetter) -> str:
     rules = files(__package__).joinpath("mathml.css").read_text(encoding="utf-8")
     lines = [
         f'<div class="gaussdsl formulas {NO_MATHS}">',
-        f"<style>.gaussdsl.formulas {{\n{rules}}}</style>",
+        f"<style>\n{rules}</style>",
     ]
     for section in sections:
         lines.append(f"<h4>{_sentence(section.title, layout)}</h4>")
