@@ -111,17 +111,17 @@ def every_index_has_range(layout: Layout) -> None:
                 loop = f"{index} in 1..10 to its for" if statement.loops else f"for {index} in 1..10"
                 fix = f"give data, add {loop}, or pass {passing('n', 10)}"
                 raise ModelError(f"nothing fixes the range of the index {index}", span, fix)
-            _every_identity_has_size(layout)
+            _every_side_has_length(layout)
             fix = "give it data, or write one of its arguments as a vector or a matrix"
             raise ModelError(f"nothing fixes the length of {name}", statement.span, fix)
-    _every_identity_has_size(layout)
+    _every_side_has_length(layout)
 
 
-def _every_identity_has_size(layout: Layout) -> None:
-    for side, node in layout.program.identities.items():
+def _every_side_has_length(layout: Layout) -> None:
+    for side, node in layout.program.open_sides.items():
         if layout.positions(side) is None:
             fix = "write the size, as in eye(3), or give data that has it"
-            raise ModelError("nothing fixes the size of this identity matrix", node.span, fix)
+            raise ModelError(f"nothing fixes the size of the matrix {node.span.text} here", node.span, fix)
 
 
 def all_data_is_read(layout: Layout) -> None:

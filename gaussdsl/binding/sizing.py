@@ -51,7 +51,7 @@ class _Sizing:
                 assert isinstance(dim.length, Expr)
                 with suppress(Unsized):
                     self._set(self.ranges, dim, range(1, 1 + max(0, self.evaluator.integer(dim.length))))
-            for dim in program.identities:
+            for dim in program.open_sides:
                 self._set(self.ranges, dim, self._shared(dim))
             for dim in program.block_sides if self.last_resort else ():
                 self._share_out(dim)
@@ -61,7 +61,7 @@ class _Sizing:
                 self._observation(observation)
             names.reverse()
             if not self.changed:
-                dims = [*program.identities, *(dim for name in names for dim in program.shapes[name])]
+                dims = [*program.open_sides, *(dim for name in names for dim in program.shapes[name])]
                 is_sized = all(dim in self.ranges for dim in dims)
                 if is_sized or self.last_resort:
                     return self.layout.changed(read=dict(self._positions_read()))
@@ -101,7 +101,7 @@ class _Sizing:
         index_set = self.program.index_set(dim)
         if index_set in self.layout.labelled:
             return self.layout.labelled[index_set].positions
-        sources = (d for d in index_set.dims if d is not dim and d not in self.program.identities)
+        sources = (d for d in index_set.dims if d is not dim and d not in self.program.open_sides)
         others = [d for d in sources if not self.program.is_value_dim(d)]
         equal = [d for d in self.program.equal_dims(dim) if d in others]
         found = map(self.layout.positions, equal + others if self.last_resort or not equal else equal)

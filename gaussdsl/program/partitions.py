@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from gaussdsl.language import Draw, Expr, Graph, Index, Ref, Statement
 from gaussdsl.language import expressions as ex
+from gaussdsl.program.forms import substituted
+from gaussdsl.program.program import Program
 
 
 class BlockMatrix(NamedTuple):
@@ -25,13 +27,15 @@ def written_precision(draw: Draw) -> Expr | None:
     return var.argument if isinstance(var, ex.Call) and var.function == "inv" else None
 
 
-def matrix_blocks(node: Expr) -> BlockMatrix | None:
-    """The blocks of a matrix, if it is written in blocks."""
+def matrix_blocks(node: Expr, program: Program) -> BlockMatrix | None:
+    """The blocks of a matrix, if it or its definition is written in blocks."""
     match node:
+        case Ref() if value := substituted(node, program):
+            return matrix_blocks(value, program)
         case ex.Vector(items=rows) if all(isinstance(row, ex.Vector) for row in rows):
             return BlockMatrix([tuple(row.children()) for row in rows])
         case ex.Binary(op="*", left=factor, right=right) if not factor.rank:
-            inner = matrix_blocks(right)
+            inner = matrix_blocks(right, program)
             return inner and BlockMatrix(inner.rows, (*inner.factors, factor))
     return None
 

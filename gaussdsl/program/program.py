@@ -26,7 +26,7 @@ class Program(Graph):
         self.names, self.groups = plain.names, plain.groups  # which shapes do not change
         self.shapes = inference.shapes  # of each name: a dimension for each subscript, then its value's
         self.data_shapes = inference.data  # of each name's data
-        self.uses, self.eyes, self.identities = inference.uses, inference.eyes, inference.identities
+        self.uses, self.eyes, self.open_sides = inference.uses, inference.eyes, inference.open_sides
         self.block_sides = inference.block_sides
         self._uses: dict[Statement | Dim, list[Use]] = {}
         for use in self.uses:

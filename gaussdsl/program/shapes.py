@@ -69,7 +69,7 @@ class ShapeInference:
         self._strict = strict
         self.uses: list[Use] = []
         self.eyes: list[Dim] = []  # the sides of each eye(n), whose lengths are expressions
-        self.identities: dict[Dim, Expr] = {}  # each I by its side, which is as long as what it is tied to
+        self.open_sides: dict[Dim, Expr] = {}  # of each I or block of zeros, sized by what they are tied to
         self.block_sides: list[Dim] = []  # of the matrices that are written in blocks
         self.same_length, self._same_labels = UnionFind(), UnionFind()
         self._notes: list[tuple[Dim, IndexSet]] = []  # what the text says of each dimension's index set
@@ -235,8 +235,7 @@ class ShapeInference:
             case ex.Number() | ex.Text() | ex.Missing():
                 return node
             case ex.IdentityMatrix():
-                side = Dim()
-                self.identities[side] = node
+                side = self._open_side(node)
                 return replace(node, side=side, shape=(side, side))
             case Index():
                 return replace(node, dim=self._indices[node.name])
@@ -351,10 +350,15 @@ class ShapeInference:
         return replace(node, items=tuple(filled), shape=shape)
 
     def _block_side(self, blocks: Sequence[Expr], axis: int) -> Dim:
-        first, *others = [block.shape[axis] for block in blocks if block.shape] or [Dim()]
-        for other in others:
-            self._tie(first, other)
-        return first
+        sides = [block.shape[axis] for block in blocks if block.shape] or [self._open_side(blocks[0])]
+        for side in sides[1:]:
+            self._tie(sides[0], side)
+        return sides[0]
+
+    def _open_side(self, matrix: Expr) -> Dim:
+        side = Dim()
+        self.open_sides[side] = matrix
+        return side
 
     def _stacked(self, node: ex.Vector) -> ex.Vector:
         """Typed items along a new first dimension."""

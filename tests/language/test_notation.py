@@ -60,6 +60,7 @@ def test_ridge_regression_however_the_identity_is_written(text):
         ("s ~ HalfNormal(sd=1); f ~ MVN(0, s^2*I); x[i] ~ MVN(f, I)", 2, {"x": X}),
         ("fit s; f ~ MVN(0, I); x[i] ~ MVN(f, s*I)", 2, {"x": X}),
         ("s ~ InvGamma(3, 1); f = s*I; x[i] ~ MVN(0, f); infer f", 2, {"x": X}),
+        ("[f, g] ~ MVN(0, [[C + I, 0], [0, 0]]); h ~ MVN(f + g, I)", 2, {"C": KSS, "h": Y[:2]}),
         ("f ~ MVN([1, 2, 3, 4], 1); g ~ MVN([[I, 2*I], [0, I]] @ f, 1)", 2, {"g": Y[:4]}),
         ("f ~ MVN(0, [[I, I/2], [I/2, C]] + [[C, 0], [0, I]]); observe f[1] = 1", 2, {"C": KSS}),
     ],
@@ -120,6 +121,7 @@ def test_the_identity_through_files_predictions_and_saving(tmp_path):
         ("[y, g] ~ N([0, 0], [[K + s*I, Ks], [Ks.T, Kss]]); observe y", (0, 0)),
         ("[g, y] ~ MVN([2, 0], [[Kss, Ks.T], [Ks, K + s*I]]); observe y", (0, 2)),
         ("[y, g] ~ MVN(1, [[K + s*I, Ks], [Ks.T, Kss]]); observe y", (1, 1)),
+        ("S = [[K + s*I, Ks], [Ks.T, Kss]]; [y, g] ~ MVN(0, S); observe y", (0, 0)),
         ("[y, e, g] ~ MVN(0, [[K + s*I, s*I, Ks], [s*I, s*I, 0], [Ks.T, 0, Kss]]); observe y", (0, 0)),
     ],
 )

@@ -65,7 +65,7 @@ class PartitionedNormal:
         if self.all_scalars:
             matrix, places = self.model.term(node), [ONE + k for k in range(len(self.targets))]
             return [[tm.entry(matrix, *sorted((k, l))) for l in places] for k in places]
-        written = matrix_blocks(node)
+        written = matrix_blocks(node, self.model.program)
         if written is None:
             raise NoFormula("the covariance of a vector in blocks must be written in blocks")
         blocks = [list(map(self.model.term, row)) for row in written.rows]
