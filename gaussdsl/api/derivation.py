@@ -28,6 +28,7 @@ from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.formulas import latex, mathml, text
 from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.program import typed_without_data
+from gaussdsl.program.partitions import names_in_blocks
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Section, say
 from gaussdsl.symbolic.solving.solver import solve
@@ -335,7 +336,9 @@ def _bound(
     sizes = {ref.name for s in graph.statements for ref in ex.references(*s.loops)}
     measured = ex.calls("len", *(node for s in graph.statements for node in s.expressions))
     sizes |= {call.argument.name for call in measured if isinstance(call.argument, ex.Ref)}
-    inputs = typed_without_data(graph).inputs.keys() - {"pi"}
+    guessed = typed_without_data(graph)
+    inputs = guessed.inputs.keys() - {"pi"}
+    absent -= names_in_blocks(guessed)  # a 1 in their place would make scalars of the parts
     symbolic = frozenset(name for name in absent - sizes if not graph.inputs[name].subscripts)
     try:
         if symbolic:

@@ -80,8 +80,8 @@ def _differ(a: Expr, b: Expr) -> bool:
     return ours == theirs and our_offset != their_offset
 
 
-def _with_offset(subscript: Expr) -> tuple[list[tuple[int, Expr]], Fraction]:
+def _with_offset(subscript: Expr) -> tuple[list[tuple[int, Expr]], Fraction | int]:
     """The signed terms that are not numbers, and the sum of those that are."""
     terms = list(ex.summands(subscript))
-    offset = sum((sign * (ex.literal(term) or 0) for sign, term in terms), Fraction(0))
+    offset = sum(sign * (ex.literal(term) or 0) for sign, term in terms)
     return [(sign, term) for sign, term in terms if ex.literal(term) is None], offset

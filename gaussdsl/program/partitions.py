@@ -40,6 +40,14 @@ def matrix_blocks(node: Expr, program: Program) -> BlockMatrix | None:
     return None
 
 
+def names_in_blocks(program: Program) -> set[str]:
+    """The matrices that stand in the blocks of a larger one."""
+    nodes = ex.walk(*(operand for statement in program.statements for operand in statement.operands))
+    in_blocks = (node for node in nodes if node.shape and node.shape[0] in program.block_sides)
+    written = (node for node in in_blocks if isinstance(node, ex.Vector))
+    return {ref.name for ref in ex.references(*written) if ref.rank == 2}
+
+
 def has_blocks(statement: Statement) -> bool:
     """Whether it has several targets, or an argument that is a list of arrays."""
     lists = (node for node in statement.operands if isinstance(node, ex.Vector))

@@ -72,10 +72,8 @@ class _Guesser:
             self._expect(target, 1)
             self._expect(mean, 1)
             is_scalar = isinstance(var, Ref) and is_square(var.name, self.subscripts)
-            is_matrix = self._shows_matrix(var) or (
-                (draw.multivariate or _has_capital(var)) and not is_scalar
-            )
-            self._expect(var, 2 if is_matrix else None)
+            is_matrix = (draw.multivariate or _has_capital(var)) and not is_scalar
+            self._expect(var, 2 if is_matrix or self._shows_matrix(var) else None)
         else:
             self._expect(mean, None)
             self._expect(var, None)
@@ -96,14 +94,14 @@ class _Guesser:
     def _is_in_blocks(self, draw: Draw) -> bool | None:
         """Whether a joint normal's covariance is written in blocks, or None while other uses may yet show it.
 
-        Short of a sign, the blocks are capitals, and either S21 is not S12 or an MVN names its means.
+        If nothing shows it, blocks are capitals, and either S21 is not S12 or an MVN names its means.
         """
         mean, rows = draw.params["mean"], self._rows(draw.params["var"])
-        entries = [entry for row in rows for entry in row if ex.literal(entry) != 0]
         if len(rows) != len(draw.targets) or any(len(row) != len(rows) for row in rows):
             return False
-        if any(map(self._shows_matrix, entries)):
-            return 0 not in map(self._rank, entries)
+        entries = _nonzero(rows)
+        if self._shows_blocks(entries):
+            return True
         has_capitals = all(map(_has_capital, entries))
         is_symmetric = all(rows[j][k] == rows[k][j] for j, k in combinations(range(len(rows)), 2))
         if 0 in map(self._rank, [*entries, *draw.targets]) or (is_symmetric and not has_capitals):
@@ -122,6 +120,9 @@ class _Guesser:
             matrix = self.graph.variables[matrix.name].statements[0].operands[0]
         written = (node for node in ex.walk(matrix) if isinstance(node, ex.Vector))
         return next((_rows_of(node) for node in written if _rows_of(node)), [])
+
+    def _shows_blocks(self, entries: list[Expr]) -> bool:
+        return any(map(self._shows_matrix, entries)) and 0 not in map(self._rank, entries)
 
     def _shows_matrix(self, node: Expr) -> bool:
         """Whether an expression is known to be a matrix, or is written as one: with I, `.T` or `@`."""
@@ -146,8 +147,7 @@ class _Guesser:
             case Ref(name=name, subscripts=subscripts) if rank is not None:
                 self.ranks.setdefault(name, max(len(subscripts) + rank, self.subscripts.get(name, 0)))
             case ex.Vector():
-                entries = [entry for row in _rows_of(node) for entry in row if ex.literal(entry) != 0]
-                if any(map(self._shows_matrix, entries)) and 0 not in map(self._rank, entries):
+                if self._shows_blocks(_nonzero(_rows_of(node))):
                     items = 2
                 for item in node.items:
                     self._expect(item, items, items)
@@ -230,6 +230,11 @@ class _Guesser:
 
 def _rows_of(node: ex.Vector) -> list[tuple[Expr, ...]]:
     return [row.items for row in node.items if isinstance(row, ex.Vector)]
+
+
+def _nonzero(rows: list[tuple[Expr, ...]]) -> list[Expr]:
+    """The entries but for each 0, which may be a number or a block."""
+    return [entry for row in rows for entry in row if ex.literal(entry) != 0]
 
 
 def _factors(node: Expr) -> list[Expr]:

@@ -204,9 +204,8 @@ class ShapeInference:
         mean, count = draw.params["mean"], len(draw.targets)
         is_listed = isinstance(mean, ex.Vector) and len(list(mean.children())) == count
         parts = [item.shape for item in mean.children()] if is_listed else [Shape()] * count
-        sides = (
-            side.length for side in self.block_sides if self.same_length[side] is self.same_length[whole]
-        )
+        root = self.same_length[whole]
+        sides = (side.length for side in self.block_sides if self.same_length[side] is root)
         partitions = [blocks for blocks in sides if isinstance(blocks, tuple) and len(blocks) == count]
         for blocks in partitions:
             parts = [part or (block,) for part, block in zip(parts, blocks, strict=True)]
@@ -232,7 +231,9 @@ class ShapeInference:
     def _typed(self, node: Expr) -> Expr:
         """A copy of an expression with its shape, and those of all its parts."""
         match node:
-            case ex.Number() | ex.Text() | ex.Missing():
+            case ex.Number() if node.shape:  # from a program that is typed again, as is an I that has a side
+                return replace(node, shape=())
+            case ex.Number() | ex.Text() | ex.Missing() | ex.IdentityMatrix(shape=(), side=Dim()):
                 return node
             case ex.IdentityMatrix():
                 side = self._open_side(node)

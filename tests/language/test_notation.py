@@ -8,7 +8,8 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import gaussdsl
-from gaussdsl.program import typed_without_data
+from gaussdsl.program import typed, typed_without_data
+from gaussdsl.program.structure import with_mean
 
 RNG = np.random.default_rng(5)
 X, Y = RNG.normal(size=(5, 2)), RNG.normal(size=5)
@@ -72,6 +73,13 @@ def test_the_identity_is_the_eye_of_its_place(text, size, values):
     assert ours.log_evidence == pytest.approx(theirs.log_evidence)
 
 
+def test_a_program_with_identities_can_be_typed_again():
+    text = "b ~ MVN(0, [[C, 0], [0, I]]); c ~ MVN(I @ b, 2*I); y[i] ~ N(x[i]*c[1], 1)"
+    program = typed(gaussdsl.model(text).graph, {"C": 2, "x": 1, "y": 1})
+    again = typed(with_mean(program, program.variables["y"].draws[0], "m"), {"C": 2, "x": 1, "y": 1})
+    assert [again.rank(name) for name in "bcm"] == [1, 1, 1]
+
+
 def test_a_long_vector_forms_no_identity_matrix():
     x = np.linspace(-1, 1, 50_000)  # past the limit on dense matrices
     model = gaussdsl.model("b ~ N(0, 1); R = 2*I; y ~ MVN(I @ (b*x), R)")
@@ -131,6 +139,13 @@ def test_a_gaussian_process_in_blocks(text, prior_mean):
     for result in both_back_ends(text, K=K, Ks=KS, Kss=KSS, s=0.3, y=Y):
         assert_normal(result["g"], prior_mean[1] + gain @ (Y - prior_mean[0]), KSS - gain @ KS)
         assert result.log_evidence == pytest.approx(multivariate_normal(cov=noisy).logpdf(Y - prior_mean[0]))
+
+
+def test_blocks_with_no_values_stay_matrices_beside_data():
+    text = "[f, g] ~ MVN(0, [[K, Ks], [Ks.T, Kss]]); y ~ MVN(f, s*I); infer g"
+    assert gaussdsl.model(f"{text}; observe y = [1, 2]").derive()["g"].var.is_Matrix
+    with pytest.raises(gaussdsl.GaussError, match="K, Ks and Kss have no value"):
+        gaussdsl.model(text).derive({"y": Y})
 
 
 @pytest.mark.parametrize(
