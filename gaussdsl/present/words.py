@@ -17,7 +17,7 @@ LONE_GREEK = re.compile("(?<![Ά-ώ])[Α-ΡΣ-Ωα-ω](?![Ά-ώ])")  # a symbol,
 EXCERPT = re.compile(r"^(.*)\n( +)(\^+)$", re.MULTILINE)  # a line of a model, and the carets under it
 SIGNS = str.maketrans(
     {"−": "-", "…": "..", "′": "'", "≠": "!=", "≤": "<=", "≥": ">=", "≈": "~=", "∝": "propto", "∞": "inf"}
-    | {"∼": "~", "∫": "int", "×": "*", "·": "*", "²": "^2", "“": '"', "”": '"'}
+    | {"∼": "~", "∫": "int", "∗": "star", "×": "*", "·": "*", "²": "^2", "“": '"', "”": '"'}
     | dict(zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True))
 )
 

@@ -80,6 +80,17 @@ class Lengths:
         read = {ref.name for s in statements for ref in ex.references(*s.loops, *s.operands)}
         return {name: size for name, size in named_sizes(self.program).items() if name not in read}
 
+    def first_positions(self) -> dict[str, int]:
+        """For each name that is written with subscripts, the lowest position that the text gives it."""
+        found: dict[str, int] = {}
+        for dim, subscript, _ in (each for s in self.program.statements for each in self._subscripts(s)):
+            index, _ = _shift(subscript)
+            written = ex.literal(index.loop.low if index and index.loop else subscript)
+            if dim.name:
+                first = self[dim].first if written is None else min(1, int(written))
+                found[dim.name] = min(first, found.get(dim.name, first))
+        return found
+
     def is_uneven(self, dim: Dim, ranges: Mapping[Dim, range]) -> bool:
         """Whether the `ranges` that data gives the indices differ, where the text suggests one length."""
         length, variables = self[dim], self.program.variables

@@ -1,8 +1,6 @@
-"""How each name looks, and the named intermediates that keep a derivation short."""
+"""The symbol table of a derivation: the model's names, and the intermediates that keep a page short."""
 
-import re
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import chain, count
@@ -10,20 +8,11 @@ from itertools import chain, count
 import sympy as sp
 
 from gaussdsl import limits
-from gaussdsl.program import is_square
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Sentence, say
+from gaussdsl.symbolic.looks import ACCENTS, Look, distinct_looks, look_of
 from gaussdsl.symbolic.terms import Plate, Term
 
-_LETTERS = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau
-upsilon phi chi psi omega"""
-_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
-GREEK = {
-    word: unicodedata.lookup(f"GREEK {case} LETTER {word.replace('mbd', 'md')}")
-    for case, words in (("SMALL", _LETTERS), ("CAPITAL", _CAPITALS))
-    for word in words.split()
-}
-ACCENTS = ("bar", "hat", "tilde")
 DEEPEST = 3  # subscripts with which the look of a model's array is reserved
 LAST = 1e6  # a rank after all of the model's names
 SHORT = 5  # a term of at most this many names and numbers is written out
@@ -36,33 +25,6 @@ class Kind(IntEnum):
     WEIGHT = 1
     VALUE = 2
     VARIANCE = 3
-
-
-@dataclass(frozen=True)
-class Look:
-    """How a name is typeset: a letter or a word, with its subscripts, superscript and accent."""
-
-    letter: str
-    below: tuple[str, ...] = ()
-    above: str = ""  # "2" or a prime
-    accent: str = ""  # "bar", "hat" or "tilde"
-
-
-def look_of(name: str, siblings: Collection[str] = ()) -> Look:
-    """`mu0` is mu with a subscript. `sigma2` is a square, unless there is a `sigma1` beside it."""
-    if name.endswith("′"):
-        unprimed = name.rstrip("′")
-        return replace(look_of(unprimed), above=name.removeprefix(unprimed))
-    spelt = re.sub(r"^lam(?![^\W\d_])", "lambda", name)  # as Python's users must shorten it
-    match = re.fullmatch(r"([^\W\d_]+)(\d*)(?:_([^\W_]+))?", spelt)
-    if not match or not (len(match[1]) == 1 or match[1] in GREEK):
-        return Look(name)
-    letter, digits, suffix = match.groups()
-    above = ""
-    if is_square(name, siblings):
-        above, digits = digits, ""
-    below = filter(None, [digits, GREEK.get(suffix, suffix)])
-    return Look(GREEK.get(letter, letter), tuple(below), above)
 
 
 @dataclass(eq=False)
@@ -88,12 +50,14 @@ class Definition:
 class Names:
     """The symbol table of one derivation: the look, order and definition of every name in it."""
 
-    def __init__(self, own: Iterable[str], ranks: Mapping[str, int]) -> None:
+    def __init__(
+        self, own: Iterable[str], ranks: Mapping[str, int], first_positions: Mapping[str, int]
+    ) -> None:
         """`own` are the model's names, parents first: the order in which a sum lists its terms."""
         self.rank: dict[str, float] = {name: k for k, name in enumerate(dict.fromkeys(own))}
         self.own = frozenset(self.rank)
         self.kind: dict[str, Kind] = {}
-        self.looks: dict[str, Look] = {}
+        self.looks = distinct_looks(self.rank, first_positions)
         self.definitions: dict[str, Definition] = {}
         self.sizes: list[str] = []
         self.subjects: dict[str, str] = {}  # the model's name that a mean or a residual is about
@@ -104,13 +68,10 @@ class Names:
         self._named: dict[tuple[Term, Plate], Term] = {}
         self._shown: set[tuple[Look, int]] = set()  # with how many subscripts: n and n[j] can share a page
         self._stems: dict[str, Look] = {}  # the looks of sums of products
-        for name in self.rank:
-            look = look_of(name, self.rank)
-            if (look, 0) in self._shown:
-                look = Look(name)
-            self.looks[name] = look
+        for name, look in self.looks.items():
             deepest = DEEPEST if ranks.get(name) else 0
-            self._shown |= {(look, depth) for depth in range(deepest + 1)}
+            twin = replace(look, above="" if look.above else "2")  # s beside s² would read as its root
+            self._shown |= {(each, depth) for each in (look, twin) for depth in range(deepest + 1)}
 
     def look(self, name: str) -> Look:
         return self.looks.get(name) or look_of(name)

@@ -42,7 +42,8 @@ class Translator:
         self.plan, self.program, self.bound, self.settings = plan, program, bound, settings
         self.observed = plan.signature.observed
         self.with_data = frozenset({*bound.layout.columns, *bound.observed} if bound else ())
-        self.lengths, self.names = Lengths(program), _symbol_table(program)
+        self.lengths = Lengths(program)
+        self.names = _symbol_table(program, self.lengths)
         self.sizes: dict[Term, CommonLength] = {}  # each symbol for a size, and what it is the size of
         self.matrices: set[str] = set()  # the names that the formulas hold as vectors or matrices
         pieces = {name for name in program.derived if len(program.variables[name].statements) > 1}
@@ -478,12 +479,14 @@ def greatest(body: Term, ranges: Plate) -> Term:
     return reduce(lambda inner, over: tm.Greatest(inner, *over), ranges, body)
 
 
-def _symbol_table(program: Program) -> Names:
+def _symbol_table(program: Program, lengths: Lengths) -> Names:
     """The model's names, in the order of a sum's terms: as the `~` statements meet them, parents first."""
     draws = [s for s in program.definitions if isinstance(s, Draw)]
     nodes = ex.walk(*(e for s in (*draws, *program.statements) for e in (*s.operands, *s.targets, *s.loops)))
     ranks = {name: len(shape) for name, shape in program.shapes.items()}
-    names = Names((node.name for node in nodes if isinstance(node, Ref | Index)), ranks)
+    names = Names(
+        (node.name for node in nodes if isinstance(node, Ref | Index)), ranks, lengths.first_positions()
+    )
     variances = (draw.params["var"] for draw in draws if "var" in draw.params)
     names.kind |= {ref.name: Kind.WEIGHT for ref in ex.references(*variances)}
     return names

@@ -15,10 +15,11 @@ from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import ONE, Typesetter, operator
 from gaussdsl.present.formulas.text import blanked, sentence, text
 from gaussdsl.symbolic.document import Equation, Section, Sentence
-from gaussdsl.symbolic.names import GREEK
+from gaussdsl.symbolic.looks import GREEK
 
 COMMANDS = GREEK | {"dots": "…", "approx": "≈", "propto": "∝", "ne": "≠", "le": "≤", "ge": "≥"}
-COMMANDS |= {"infty": "∞", "int": "∫", "prime": "′", "lfloor": "⌊", "rfloor": "⌋", "times": "×"}
+COMMANDS |= {"infty": "∞", "prime": "′", "lfloor": "⌊", "rfloor": "⌋", "times": "×"}
+COMMANDS |= {"int": "∫", "partial": "∂", "ast": "∗"}
 MARKS = {char: rf"\{command} " for command, char in COMMANDS.items()} | {"−": "-"}
 PUNCTUATION = {"|": r"\mid", "~": r"\sim", " ": r"\,"}
 # The renderers disagree on escapes within \text, so these characters of a user's text are set as maths.

@@ -190,16 +190,16 @@ class Typesetter:
     def _ordered(self, term: Term) -> list[Term]:
         """A sum's terms: positive ones first, and the prior's before the data's.
 
-        A positive number leads, as in `1 − p` and `2 + n`, except for the 1 of `n + 1`.
+        A positive number leads, as in `1 − p` and `1 + 1/n`, unless it is added to bare names, as in `n + 2`.
         """
         parts = sp.Add.make_args(term)
         symbolic = [part for part in parts if not part.is_Number]
         only_names = all(tm.base(part.as_coeff_Mul()[1]).is_Symbol for part in symbolic)
-        one_trails = only_names and not all(map(_is_negative, symbolic))
+        number_trails = only_names and not all(map(_is_negative, symbolic))
 
         def place(part: Term) -> tuple[object, ...]:
             if part.is_Number:
-                return (TRAILING_NUMBER if part < 0 or (part == 1 and one_trails) else LEADING_NUMBER,)
+                return (TRAILING_NUMBER if part < 0 or number_trails else LEADING_NUMBER,)
             if part.has(sp.log(2 * sp.pi)):
                 return (LOG_TWO_PI,)
             rank, size = self.names.latest(part), tm.length(part)
