@@ -13,7 +13,7 @@ from gaussdsl.symbolic.document import Equation, Section, Sentence
 
 ACCENTS = {"bar": "‾", "hat": "^", "tilde": "~"}
 FENCES = {"()": "round", "[]": "square", "||": "upright", "⌊⌋": "floor"}  # the shapes that mathml.css draws
-ADJUSTED = {"∝": "proportional", "′": "prime"}  # signs that a text font lacks, or sets too high
+ADJUSTED = {"∝": "proportional", "′": "prime", "∫": "integral"}  # a text font lacks these, or sets them badly
 SIGNS = {"Σ": "∑", "Π": "∏", "max": "max"}
 SCRIPT_TAGS = {(True, False): "msub", (False, True): "msup", (True, True): "msubsup"}  # by (under, above)
 SPACING = {"operator": ' lspace="0.25em" rspace="0.25em"', "sign": ' lspace="0" rspace="0"'}
@@ -97,11 +97,12 @@ def _pieces(box: bx.Box) -> list[bx.Box]:
 
 
 def _cuts_between_factors(items: list[bx.Box]) -> list[int]:
-    """A short factor stays with the next, and so does a sum sign."""
+    """A short factor stays with the next, and so does a sum's or an integral's sign."""
     cuts, width = [], 0
     for k, (before, after) in enumerate(pairwise(items), 1):
         width += _width(before)
-        if after == bx.SPACE and width > SHORT_FACTOR and not isinstance(before, bx.Big):
+        is_sign = isinstance(before, bx.Big) or before == bx.Atom("∫", "sign")
+        if after == bx.SPACE and width > SHORT_FACTOR and not is_sign:
             cuts.append(k)
             width = 0
     return cuts
@@ -109,7 +110,7 @@ def _cuts_between_factors(items: list[bx.Box]) -> list[int]:
 
 def _fenced(inside: str, marks: str, is_short: bool = False) -> str:
     """The font's own brackets do for what is short and one line tall. Others are drawn, as tall as needed."""
-    is_tall = any(tag in inside for tag in ("<mfrac", "<munderover", "<mtable"))
+    is_tall = any(tag in inside for tag in ("<mfrac", "<munderover", "<mtable", "∫"))
     row, mark = ("unbroken", "sign") if is_short and not is_tall else (f"fenced {FENCES[marks]}", "mark")
     attributes = f'class="{mark}" stretchy="{str(is_tall).lower()}" lspace="0" rspace="0"'
     left, right = (f"<mo {attributes}>{each}</mo>" for each in marks)
