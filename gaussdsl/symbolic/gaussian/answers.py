@@ -116,7 +116,7 @@ class GaussianAnswers:
         for stack in self.system.stacks:
             answer = self._answer(stack.unknown, self.posterior.variable(stack.unknown.name))
             title = say("Posterior of {}, as one vector", tuple(tm.base(u.symbol) for u in stack.members))
-            sections.append(Section(title, [Equation(answer.symbol, stack.written_out), *answer.lines]))
+            sections.append(Section(title, [Equation(answer.symbol, answer.symbol), *answer.lines]))
         return sections
 
     def _variable(self, unknown: Unknown) -> Answer:

@@ -194,11 +194,12 @@ class StackedCoefficients:
     def __init__(self, members: list[Unknown], names: Names) -> None:
         self.members, self.names, self.plate = members, names, members[0].plate
         self.positions = {member.name: k for k, member in enumerate(members)}
-        name = names.fresh("gamma" if self.plate else "beta", depth=len(self.plate))
-        names.rank[name] = names.rank[members[0].name]
-        self.vector, indices = tm.Array(name, (sp.Integer(len(members)), ONE)), tm.indices(self.plate)
-        self.unknown = Unknown(name, tm.at(self.vector, *indices), self.plate)
-        self.written_out = tm.written_matrix([tm.at(tm.base(u.symbol), *indices)] for u in members)
+        entries = tm.written_matrix([tm.at(tm.base(u.symbol), *tm.indices(self.plate))] for u in members)
+        stem = "gamma" if self.plate else "beta"
+        symbol = names.declare(stem, "the unknowns, stacked", self.plate, tm.shape(entries), entries).symbol
+        self.vector = tm.base(symbol)
+        self.unknown = Unknown(self.vector.name, symbol, self.plate)
+        names.rank[self.vector.name] = names.rank[members[0].name]
 
     def linear(self, linear: Linear) -> Linear:
         """The same affine term, with the vector in the place of its members."""
