@@ -1,15 +1,25 @@
 """The sample moments of a data set, with their correlations and principal axes."""
 
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.errors import DataError
 
 ROUNDING = 1e-12  # a correlation this small has no sign
 TIE_DECIMALS = 9  # entries of an eigenvector that agree so far are equal
+WRITTEN_DIGITS = 8  # a float that needs more significant digits is taken to be rounded
+
+
+def written_fractions(values: Floats) -> Array | None:
+    """The fractions that short decimals spell, as 1/10 for 0.1. None if any value is not one."""
+    texts = [f"{value:.{WRITTEN_DIGITS}g}" for value in values.flat]
+    if not np.isfinite(values).all() or list(map(float, texts)) != values.ravel().tolist():
+        return None
+    return np.array(list(map(Fraction, texts)), object).reshape(values.shape)
 
 
 @dataclass(frozen=True, eq=False)

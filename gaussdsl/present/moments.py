@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import combinations, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gaussdsl.arrays import Array
 from gaussdsl.data import Description, Moments, Spread
+from gaussdsl.data.moments import written_fractions
 from gaussdsl.errors import listed, worded
 from gaussdsl.present.formats import (
     ELLIPSIS,
@@ -26,11 +29,14 @@ from gaussdsl.present.words import ABSENT, counted, left_out_hint, number, round
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from gaussdsl.numeric.queries.result import Result
     from gaussdsl.present.plots import Picture
 
 MATRIX_COLUMNS = 12  # a matrix is shown in full up to this width
 GROUPS = 8  # groups are shown in full up to this many
 PAIRED_COLUMNS = 6  # the most columns whose pairs all fit in the table of correlations by group
+EXACT_COLUMNS = 6  # the widest matrix whose principal axes may be exact
+EXACT_CELLS = 1_000  # and the most values of data
 Groups = Sequence[tuple[str, Moments | None]]  # None stands for those that are left out
 
 
@@ -39,9 +45,17 @@ def covariance_record(spread: Spread) -> Record:
 
 
 def covariance_page(
-    names: Sequence[str], spread: Spread, suffix: str = "", correlation: bool = True, uncut: float = 0
+    names: Sequence[str],
+    spread: Spread,
+    exact: Callable[[], Array | None],
+    suffix: str = "",
+    correlation: bool = True,
+    uncut: float = 0,
 ) -> Iterator[PageItem]:
-    """The tables of covariance, correlation and principal axes, each with `suffix` in its heading."""
+    """The tables of covariance, correlation and principal axes, each with `suffix` in its heading.
+
+    `exact` gives the same covariance in fractions, if it can. It is asked only for a small matrix.
+    """
     shown = head_and_tail(len(names), MATRIX_COLUMNS, uncut)
     headings = [ELLIPSIS if k is None else names[k] for k in shown]
 
@@ -64,7 +78,25 @@ def covariance_page(
         _axis_cells(spread, k) + cells(lambda i, j: three_decimals(spread.eigenvectors[i, j]), k)
         for k in shown
     ]
+    for row, (variance, *vector) in zip(rows, _exact_rows(spread, exact), strict=False):
+        row[1], row[3:] = variance, vector
     yield page_table(["axis", "variance", "explained", *headings], rows)
+
+
+def _exact_rows(spread: Spread, exact: Callable[[], Array | None]) -> list[list[str]]:
+    if len(spread.cov) > EXACT_COLUMNS or not np.isfinite(spread.cov).all() or (matrix := exact()) is None:
+        return []
+    from gaussdsl.present.exact_axes import exact_axes
+
+    return exact_axes(matrix, spread) or []
+
+
+def exact_posterior_cov(result: Result) -> Array | None:
+    """Of the reported variables, in fractions."""
+    from gaussdsl.binding.rational import exact_covariance
+
+    elements = [(name, k) for name in result.names for k in result.marginal(name).elements.tolist()]
+    return exact_covariance(result.bound, elements)
 
 
 def _axis_cells(spread: Spread, k: int | None) -> list[str]:
@@ -93,12 +125,13 @@ class DataDescription(Displayable, Description):
         shown = [("all", self.all), *some]
         yield from self._preamble()
         yield from self._means(shown)
-        yield from covariance_page(columns, self.all, " of all the rows" if groups else "")
+        yield from covariance_page(columns, self.all, self._exact_cov, " of all the rows" if groups else "")
         if groups and len(columns) > 1:
             yield from self._correlations(shown)
         if len(groups) <= GROUPS:
-            for name, group in groups:
-                yield from covariance_page(columns, group, f" within {name}", correlation=False)
+            for code, (name, group) in enumerate(groups):
+                exact = partial(self._exact_cov, code)
+                yield from covariance_page(columns, group, exact, f" within {name}", correlation=False)
         yield from self._paradox()
         if len(groups) > GROUPS or len(columns) > (PAIRED_COLUMNS if groups else MATRIX_COLUMNS):
             yield left_out_hint()
@@ -106,6 +139,16 @@ class DataDescription(Displayable, Description):
     def remarks(self) -> Iterator[PageItem]:
         yield from self._preamble()
         yield from self._paradox()
+
+    def _exact_cov(self, code: int | None = None) -> Array | None:
+        """Of all the rows or of one group's, in fractions."""
+        if self.values.size > EXACT_CELLS:
+            return None
+        values = written_fractions(self.values if code is None else self.values[self.codes == code])
+        if values is None:
+            return None
+        centred = values - values.sum(axis=0) / len(values)
+        return centred.T @ centred / (len(values) - self.ddof)
 
     def _preamble(self) -> Iterator[str]:
         groups = f", in {counted(len(self.groups), 'group')} by {self.by}" if self.groups else ""

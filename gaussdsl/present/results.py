@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.formats import SERIES_ROWS, Heading, PageItem, escaped, page_html, page_table
-from gaussdsl.present.moments import MATRIX_COLUMNS, covariance_page, covariance_record
+from gaussdsl.present.moments import MATRIX_COLUMNS, covariance_page, covariance_record, exact_posterior_cov
 from gaussdsl.present.output import BATCH, LazyList, Record, Sheet, batched
 from gaussdsl.present.summaries import (
     Excerpt,
@@ -75,7 +76,8 @@ class RunOutput:
         if self.cov and self.cov.index:
             methods = {"exact": "", "fitted": ", by the delta method"}
             by = methods.get(self.cov.method, f", by {self.cov.method}")
-            yield from covariance_page(self.cov.index, self.cov.spread, by, uncut=self.uncut)
+            exact = partial(exact_posterior_cov, self.result)
+            yield from covariance_page(self.cov.index, self.cov.spread, exact, by, uncut=self.uncut)
             if len(self.cov.index) > max(MATRIX_COLUMNS, self.uncut):
                 notes.append(every_row_hint())
         yield from dict.fromkeys(notes)

@@ -15,6 +15,7 @@ LOG_SLACK = 1e-3  # in log10, so that 0.999 is given the digits of 1
 UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 LONE_GREEK = re.compile("(?<![Ά-ώ])[Α-ΡΣ-Ωα-ω](?![Ά-ώ])")  # a symbol, and not a letter of a Greek word
 EXCERPT = re.compile(r"^(.*)\n( +)(\^+)$", re.MULTILINE)  # a line of a model, and the carets under it
+ROOT = re.compile(r"(\d?)√(\d*)")  # with the end of its multiplier, and its number unless brackets follow
 SIGNS = str.maketrans(
     {"−": "-", "…": "..", "′": "'", "≠": "!=", "≤": "<=", "≥": ">=", "≈": "~=", "∝": "propto", "∞": "inf"}
     | {"∼": "~", "∫": "int", "∗": "star", "×": "*", "·": "*", "²": "^2", "“": '"', "”": '"'}
@@ -110,7 +111,7 @@ def is_encodable(text: str, stream: TextIO | None = None) -> bool:
 
 def spelt(text: str) -> str:
     """With Greek symbols and mathematical signs in ASCII: `σ² ≤ 1` is `sigma^2 <= 1`."""
-    return LONE_GREEK.sub(_greek_name, text).translate(SIGNS)
+    return LONE_GREEK.sub(_greek_name, ROOT.sub(_root_call, text)).translate(SIGNS)
 
 
 def legible(text: str, stream: TextIO | None = None) -> str:
@@ -123,6 +124,11 @@ def _carets_moved(excerpt: re.Match[str]) -> str:
     line, indent, carets = excerpt.groups()
     start, end = (len(spelt(line[:k])) for k in (len(indent), len(indent + carets)))
     return f"{line}\n{' ' * start}{'^' * max(1, end - start)}"
+
+
+def _root_call(root: re.Match[str]) -> str:
+    times, number = root.groups()
+    return f"{times and times + '*'}sqrt{number and f'({number})'}"
 
 
 def _greek_name(letter: re.Match[str]) -> str:

@@ -160,7 +160,7 @@ def test_covariance():
     cov = strict(output)["cov"]
     assert (cov["index"], cov["eigenvalues"]) == (["a", "b"], pytest.approx([8, 2]))
     assert [float(rows(output)[1][key]) for key in ("cov[a]", "corr[a]")] == pytest.approx([3, 0.6])
-    assert "1 8 80.0% 0.707 0.707 2 2 20.0% 0.707 -0.707" in " ".join(written(output, "table").split())
+    assert "1 8 80.0% 1/√2 1/√2 2 2 20.0% 1/√2 -1/√2" in " ".join(written(output, "table").split())
 
 
 def test_the_steps_of_a_chain_are_its_filter():

@@ -1,19 +1,16 @@
-"""Credible bands with the data on them: a series with its forecast, or a function along its covariate."""
+"""Credible bands with the data on them: how one is drawn, and those of a series and its forecast."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from gaussdsl.arrays import Array, Floats
-from gaussdsl.binding import continuing
-from gaussdsl.binding.bound import Bound, bind
-from gaussdsl.errors import GaussError
+from gaussdsl.binding.bound import Bound
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
@@ -27,9 +24,6 @@ COMPONENTS = 4  # series of one variable that are drawn
 LONE = 3  # unknown elements so few that each gets a bar of its own
 BURN_IN = 6  # first intervals among which a vague prior's may be cropped
 ABRUPT = 4  # an interval this many times as wide as the next is cropped
-FITTED_ROWS = 20_000  # of a regression whose line is worked out unasked
-SPARSE_ROWS = 300  # so few that a function is also worked out between them
-GRID = 100  # points at which it is
 
 
 @dataclass(frozen=True)
@@ -59,6 +53,7 @@ class Band:
     predictive: bool = False  # it is of further data, noise and all
     behind: Band | None = None  # the predictive band that goes with it
     log_x: bool = False  # x is a count, on a log scale
+    paths: Floats | None = None  # joint draws of the whole curve, one in each row
 
     def can_host(self, other: Band) -> bool:
         """Whether a predictive band can go behind this one: it has none yet, and runs through its data."""
@@ -69,6 +64,9 @@ class Band:
 
     def draw(self, ax: Axes) -> None:
         self._ribbons(ax)
+        if self.paths is not None:
+            lines = ax.plot(self.x, self.paths.T, color=POSTERIOR, linewidth=0.7, alpha=0.6, zorder=1.5)
+            lines[0].set_label("sample paths")
         if self.future and self.future < len(self.x):
             ax.axvline(self.x[self.future - 1], color=GREY, linewidth=0.8, linestyle=":")
         seen = np.flatnonzero(np.isfinite(self.data.y))
@@ -78,7 +76,8 @@ class Band:
             ax.scatter(x, y, color=INK, label=self.data.label, zorder=1.8, **canvas.marker_style(len(seen)))
         ax.set(xlabel=shortened(self.along), ylabel=shortened(self.name))
         ax.margins(x=0.015)
-        self._crop(ax)
+        if self.paths is None:
+            self._crop(ax)
         canvas.heading(ax, self.note)
         canvas.index_ticks(ax, self.x)
         if self.log_x:
@@ -143,7 +142,7 @@ def _decimated(x: Array, found: Intervals) -> tuple[Array, Intervals]:
     return x[np.column_stack([starts, ends]).ravel()], Intervals(centre, lower.repeat(2), upper.repeat(2))
 
 
-def _scatter(bound: Bound, x: Array, y: Floats) -> Scatter:
+def scatter(bound: Bound, x: Array, y: Floats) -> Scatter:
     """Measurements are called data if they are an observed vector, or a first row or column of an array."""
     for name in bound.observed:
         data = bound.evaluator.data(name)[0]
@@ -186,7 +185,7 @@ def series(result: Result, name: str, level: float, track: Track | None = None) 
         subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
         subscripts.insert(time, index or ":")
         title = f"{name}[{', '.join(subscripts)}]" if others else name
-        data = _scatter(bound, x, values[at])
+        data = scatter(bound, x, values[at])
         yield Band(title, along, x, found[at], label, data, future, note, predictive)
         note = ""
 
@@ -241,65 +240,3 @@ def written_forecast(result: Result, name: str, level: float) -> Band | None:
     data = Scatter(coordinates(layout.axes(source)[0], index)[1], bound.evaluator.data(source)[0])
     found = intervals(result.marginal(name), level)
     return Band(source, along, x, found, f"forecast ({shortened(name)})", data, predictive=True)
-
-
-# Functions of one covariate, such as a regression line or a Gaussian process
-
-
-def covariate(bound: Bound, name: str) -> tuple[str, Floats] | None:
-    """The one numeric input that a vector is a function of, and its value at each element. It must vary."""
-    layout, axes = bound.layout, bound.layout.axes(name)
-    if len(axes) != 1 or axes[0].labels is not None or bound.summary:
-        return None
-    along = structure.sole_covariate(bound.program, name, _is_outcome(bound, name))
-    if along is None or (along in layout.columns and layout.columns[along].labels):
-        return None
-    x = np.asarray(bound.evaluator.array(along))[0]
-    return (along, x) if layout.axes(along)[0].positions == axes[0].positions and (x != x[:1]).any() else None
-
-
-def _is_outcome(bound: Bound, name: str) -> bool:
-    return name in bound.observed or name in bound.program.leaves
-
-
-def function(result: Result, name: str, level: float) -> Band | None:
-    """A variable along its covariate, with the data that it runs through."""
-    against, outcome = covariate(result.bound, name), _is_outcome(result.bound, name)
-    if against is None:
-        return None
-    along, x = against
-    if not outcome and len(x) <= SPARSE_ROWS and along in result.bound.layout.columns:
-        with suppress(GaussError):  # straight lines would hide how the band swells between the rows
-            finer = continuing.forecast(result.bound, {along: np.linspace(x.min(), x.max(), GRID)})
-            if against := covariate(finer, name):
-                result, x = Result(finer, result), against[1]
-    bound, found = result.bound, intervals(result.marginal(name), level)
-    data = _regression_data(bound, name, along) or _scatter(bound, x, estimates.measurements(result, name))
-    order = np.flatnonzero(np.isfinite(found.centre))
-    order = order[np.argsort(x[order], kind="stable")]
-    predictive = outcome and bool(bound.observed)
-    label = f"prediction ({shortened(name)})" if predictive else interval_label(result, level)
-    return Band(name, along, x[order], found[order], label, data, predictive=predictive)
-
-
-def _regression_data(bound: Bound, name: str, along: str) -> Scatter | None:
-    """The data whose mean is this same function, perhaps of another covariate."""
-    for draw in estimates.observed_draws(bound):
-        observed = draw.targets[0].name
-        against = covariate(bound, observed)
-        if against and structure.is_mean_function(bound.program, name, along, draw, against[0]):
-            return Scatter(against[1], bound.evaluator.data(observed)[0])
-    return None
-
-
-def regression_lines(result: Result, level: float) -> Iterator[Band]:
-    """The fitted mean of each observed variable with one covariate, if no reported variable stands for it."""
-    bound, program = result.bound, result.bound.program
-    for draw in estimates.observed_draws(bound):
-        name = draw.targets[0].name
-        wanted = structure.has_unnamed_mean(program, draw, result.names) and bound.counts[name] <= FITTED_ROWS
-        if wanted and covariate(bound, name):
-            with suppress(GaussError):
-                extended = bind(structure.with_mean(program, draw, f"mean of {name}"), bound.dataset)
-                if band := function(Result(extended, result), f"mean of {name}", level):
-                    yield replace(band, name=name)

@@ -27,7 +27,7 @@ Style = dict[str, Any]  # keywords for one of matplotlib's artists
 
 # Okabe and Ito's colours, which stay distinct under each kind of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999")
-POSTERIOR, PRIOR, LIKELIHOOD, _, FORECAST = PALETTE[:5]
+POSTERIOR, PRIOR, LIKELIHOOD, POOLED, FORECAST = PALETTE[:5]
 INK, GREY = "#222222", "#707070"
 
 # Common systems' fonts for the scripts that matplotlib's own font lacks.

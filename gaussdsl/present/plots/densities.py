@@ -15,7 +15,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
 from gaussdsl.errors import GaussError
 from gaussdsl.families import NUMPY, ClosedForm
-from gaussdsl.families.discrete import BERNOULLI
+from gaussdsl.families.discrete import BERNOULLI, BINOMIAL
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.marginals.marginal import Marginal, offsets_of
 from gaussdsl.numeric.marginals.segments import Segment, law_of, picked
@@ -221,7 +221,7 @@ def groups(ax: Axes, marginal: Marginal) -> None:
     canvas.legend(ax, dict(zip(labels, handles, strict=True)), ncols=across, **ABOVE)
 
 
-def updating(ax: Axes, track: Track) -> None:
+def updating(ax: Axes, bound: Bound, track: Track) -> None:
     """The prior and the posterior after each row, or after rows that lie ever further apart."""
     rows = np.flatnonzero(np.isfinite(quantiles(track, 0.5)))
     if len(rows) > STEPS:
@@ -230,12 +230,45 @@ def updating(ax: Axes, track: Track) -> None:
         rows = rows[np.unique(np.append(0, np.searchsorted(steps, wanted)))]
     colours, labelled = colormaps["viridis"](np.linspace(0, 0.8, len(rows))[::-1]), {}
     for row, step, colour in zip(rows, track.step[rows], colours, strict=True):
-        label = f"after {step:,} {'row' if step == 1 else 'rows'}" if step else "prior"
+        label = f"after {_seen(bound, step)}" if step else "prior"
         labelled[label] = _curve(track, int(row), {"color": colour} if step else PRIOR_LINE)
     curves = list(labelled.values())
     handles = _draw(ax, curves, _coverable(curves, 2 * VAGUE), curves[-1].maximum * TOWER)
     _name_axes(ax, track.name, track)
     canvas.legend(ax, dict(zip(labelled, handles, strict=True)), **BESIDE)
+
+
+def _seen(bound: Bound, rows: int) -> str:
+    """What the first rows hold: trials and successes, or values of the one observed variable."""
+    name, *others = bound.observed
+    axes = bound.layout.axes(name)
+    if others or bound.summary or not axes or axes[0].positions.start != 1:
+        return _counted(rows, "row", "rows")
+    data = bound.evaluator.data(name)[0]
+    seen, trials = np.isfinite(data[:rows]), _trials(bound, name)
+    if trials is None:
+        return f"{_counted(seen.sum(), 'value', 'values')} of {shortened(name, 14)}"
+    total, successes = (each[:rows][seen].sum() for each in (trials, data))
+    return f"{_counted(total, 'trial', 'trials')}, {_counted(successes, 'success', 'successes')}"
+
+
+def _trials(bound: Bound, name: str) -> Floats | None:
+    """For each element of a count of successes, the number of its trials, if that is known."""
+    piece, shape = sole_draw(bound, name), bound.layout.shape(name)
+    if piece is None:
+        return None
+    cases, n = Cases(piece, bound.evaluator), BINOMIAL.parameters[0]
+    if cases.family is BERNOULLI:
+        return np.ones(shape)
+    if cases.family is not BINOMIAL or bound.program.depends(cases.draw.params[n.name]):
+        return None
+    trials = np.zeros(shape)
+    trials.flat[cases.elements] = cases.parameter(n)[0]
+    return trials
+
+
+def _counted(count: float, one: str, many: str) -> str:
+    return f"{count:,.0f} {one if count == 1 else many}"
 
 
 def category_paths(ax: Axes, track: Track) -> None:

@@ -104,8 +104,8 @@ def _aligned(bound: Bound, observed: str, name: str) -> Floats:
     return values
 
 
-def pooled_mean(result: Result, name: str) -> tuple[float, str] | None:
-    """The posterior median of the mean that all the elements shrink toward, and what to call it."""
+def pooled_mean(result: Result, name: str) -> tuple[float, bool] | None:
+    """The posterior median of the mean that all the elements shrink toward, and whether it is learnt."""
     bound, piece = result.bound, sole_draw(result.bound, name)
     if piece is None or name in bound.observed or not structure.has_common_mean(piece.statement):
         return None
@@ -121,5 +121,5 @@ def pooled_mean(result: Result, name: str) -> tuple[float, str] | None:
             means = ClosedForm(cases.family, cases.params).mean
         centre = np.median(np.atleast_1d(means), axis=0)
         if np.isfinite(centre).all() and np.ptp(centre) == 0:
-            return float(centre.flat[0]), "pooled estimate" if parents else "prior mean"
+            return float(centre.flat[0]), bool(parents)
     return None

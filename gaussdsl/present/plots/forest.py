@@ -9,7 +9,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.plots import canvas, estimates
-from gaussdsl.present.plots.canvas import BINS, GREY, INK, POSTERIOR, PRIOR, shortened
+from gaussdsl.present.plots.canvas import BINS, GREY, INK, POOLED, POSTERIOR, PRIOR, Style, shortened
 from gaussdsl.present.plots.estimates import Intervals, coordinates, interval_label, intervals
 from gaussdsl.program.structure import index_name
 
@@ -17,6 +17,9 @@ NAMED = 40  # groups that get a row and a label each
 RANKED = 300  # intervals drawn when there are more
 RAW_POINTS = 1_500  # and raw estimates drawn with those
 NEARBY = 1.2  # widths of the panel from its middle, within which the pooled mean is drawn
+
+POOLED_LINE: Style = {"color": POOLED, "linestyle": "-", "label": "pooled estimate"}
+PRIOR_MEAN_LINE: Style = {"color": PRIOR, "linestyle": "--", "label": "prior mean"}
 
 
 def height(count: int) -> float:
@@ -37,9 +40,9 @@ def forest(ax: Axes, result: Result, name: str, level: float) -> None:
     ax.set_xlabel(name)
     low, high = ax.get_xlim()
     if pooled := estimates.pooled_mean(result, name):
-        value, words = pooled
+        value, is_learnt = pooled
         if abs(value - (low + high) / 2) < NEARBY * (high - low):
-            ax.axvline(value, color=PRIOR, linestyle="--", linewidth=1.6, zorder=1, label=words)
+            ax.axvline(value, linewidth=1.6, zorder=1, **(POOLED_LINE if is_learnt else PRIOR_MEAN_LINE))
 
 
 def _name_rows(ax: Axes, marginal: Marginal) -> None:

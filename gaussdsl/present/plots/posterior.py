@@ -17,10 +17,11 @@ from gaussdsl.numeric.marginals.marginal import require_level
 from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Sequential, Track
-from gaussdsl.present.plots import bands, densities, ellipses, forest
-from gaussdsl.present.plots.bands import Band, covariate
+from gaussdsl.present.plots import bands, densities, ellipses, forest, functions
+from gaussdsl.present.plots.bands import Band
 from gaussdsl.present.plots.canvas import Panel, Picture, arrange
 from gaussdsl.present.plots.estimates import interval_label, intervals
+from gaussdsl.present.plots.functions import covariate
 from gaussdsl.program import structure
 from gaussdsl.program.display import event_text
 
@@ -38,11 +39,11 @@ def posterior_figure(
     """The named variables, or all that are reported. With `steps`, as they change from row to row."""
     require_level(level)
     chosen = list(dict.fromkeys(names))
-    for name in chosen:
-        if not len(result.marginal(name).elements):
-            raise GaussError(f"{name} is observed throughout, so it has no posterior to plot")
-    wanted = chosen or [name for name in result.names if len(result.marginal(name).elements)]
-    found: list[Panel | Band] = [] if chosen or steps else list(bands.regression_lines(result, level))
+    wanted = [name for name in chosen or result.names if len(result.marginal(name).elements)]
+    slices = [] if steps else list(_slices(result, chosen, wanted, level))
+    if not slices and (observed := [name for name in chosen if name not in wanted]):
+        raise GaussError(f"{observed[0]} is observed throughout, so it has no posterior to plot")
+    found: list[Panel | Band] = [] if chosen or steps else list(functions.regression_lines(result, level))
     left_out = []
     for name in wanted:
         if sum(2 if isinstance(each, Band) else 1 for each in found) >= (2 * ROOM if chosen else ROOM):
@@ -52,7 +53,7 @@ def posterior_figure(
         else:
             found += _panels(result, name, level)
     if not steps and not left_out:
-        found += _pair(result, wanted, asked=bool(chosen))
+        found += slices or _pair(result, wanted, asked=bool(chosen))
     if not found:
         raise GaussError("there is nothing to plot: every variable is observed or fitted")
     wide = _overlaid([each for each in found if isinstance(each, Band)])
@@ -92,7 +93,7 @@ def _panels(result: Result, name: str, level: float) -> Iterator[Panel | Band]:
         draw = partial(forest.heat_map, result=result, name=name)
         for summary, values in (("mean", marginal.mean), ("sd", marginal.sd)):
             yield Panel(partial(draw, values=np.asarray(values), summary=summary), height=4)
-    elif not lags and (band := bands.function(result, name, level)):
+    elif not lags and (band := functions.function(result, name, level)):
         yield band
     elif lags or _is_ordered(result, name):
         yield from bands.series(result, name, level)
@@ -151,6 +152,14 @@ def _pair(result: Result, names: Sequence[str], asked: bool) -> Iterator[Panel]:
         yield Panel(partial(ellipses.pair, result=result, names=names, posterior=found), height=3.4)
 
 
+def _slices(result: Result, chosen: list[str], wanted: list[str], level: float) -> Iterator[Panel]:
+    """The slice through a normal pair of which one is observed: two that are named, or drawn together."""
+    variables = result.bound.program.variables
+    for names in [chosen] if len(chosen) == 2 else [variables[name].partners for name in wanted]:
+        if found := ellipses.sliced(result, names):
+            yield Panel(partial(found.draw, level=level), height=3.6)
+
+
 def _sequential(result: Result, track: Track, level: float) -> Iterator[Panel | Band]:
     """A variable row by row: the filter of a chain, the probabilities of categories, or intervals."""
     if any(axis.lagged for axis in track.axes):
@@ -173,7 +182,7 @@ def _running(result: Result, track: Track, level: float) -> Iterator[Panel]:
     note = f"the first {FOLLOWED} of {len(offsets):,}" if len(offsets) > FOLLOWED else ""
     track, x = _subsampled(track, offsets[:FOLLOWED])
     if size == 1:
-        yield Panel(partial(densities.updating, track=track), height=3.4)
+        yield Panel(partial(densities.updating, bound=result.bound, track=track), height=3.4)
     if size > 1 or len(x) > densities.STEPS:
         found, label = intervals(track, level), interval_label(result, level)
         for offset in offsets[:FOLLOWED]:

@@ -112,9 +112,23 @@ def test_each_batch_gets_its_curve():
     post = model.run(N=[3, 10, 30], k=[0, 7, 17])
     (ax,) = posterior_figure(post.result, steps=post.steps).axes
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert labels == ["prior", "after 1 row", "after 2 rows", "after 3 rows"]
+    assert labels == ["prior", *(f"after {n} trials, {k} successes" for n, k in [(3, 0), (13, 7), (43, 24)])]
     for curve, (a, b) in zip(ax.lines, [(1, 1), (1, 4), (8, 7), (25, 20)], strict=True):
         assert curve.get_ydata() == pytest.approx(stats.beta(a, b).pdf(curve.get_xdata()))
+
+
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [
+        ("p ~ Beta(1, 1); y[i] ~ Bernoulli(p)", "after 2 trials, 1 success"),
+        ("p ~ Beta(1, 1); y[i] ~ Binomial(6, p)", "after 12 trials, 1 success"),
+        ("p ~ Gamma(1, 1); y[i] ~ Poisson(p)", "after 2 values of y"),
+        ("p ~ N(0, 1); y[i] ~ N(p, 1); z[i] ~ N(p, 1); observe z = [1, 2, 3]", "after 3 rows"),
+    ],
+)
+def test_a_curve_says_what_has_been_seen(text, last):
+    post = gaussdsl.model(text + "; infer p").run(y=[1, None, 0])
+    assert post.plot(sequential=True).axes[0].get_legend().get_texts()[-1].get_text() == last
 
 
 def test_a_category_s_probability_row_by_row():

@@ -99,15 +99,6 @@ def test_a_long_series_is_binned_without_losing_a_spike():
     assert abs(steps[means.argmax()] - 12_346) <= 20
 
 
-def test_a_gaussian_process_is_drawn_between_its_rows():
-    x, y = np.array([4.0, 0.0, 1.0]), np.array([1.0, -1.0, 0.5])
-    (ax,) = plotted("K[i,j] = exp(-(x[i] - x[j])^2); f ~ MVN(0, K); y[i] ~ N(f[i], 0.1)", x=x, y=y).axes
-    at, mean = line(ax, "posterior mean")
-    weights = np.linalg.solve(np.exp(-(np.subtract.outer(x, x) ** 2)) + 0.1 * np.eye(3), y)
-    assert 0 <= np.diff(at).min() <= np.diff(at).max() < 0.05
-    assert mean == pytest.approx(np.exp(-(np.subtract.outer(at, x) ** 2)) @ weights, abs=1e-6)
-
-
 def test_a_regression_on_one_input_shows_its_line():
     x, y = [0, 1, 2, 5], [1, 2, 2, 7]
     ax = plotted("a ~ Flat(); b ~ Flat(); y[i] ~ N(a + b*x[i], 1)", x=x, y=y).axes[0]
@@ -128,6 +119,44 @@ def test_a_pair_s_ellipses_and_principal_axes():
     for half in (end[1] - mean for end in ends):
         assert cov @ half == pytest.approx(half * (half @ half) / 4)
     assert ax.get_aspect() == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "labels"),
+    [
+        ("[b, a] ~ N([2, 1], [[3, -1], [-1, 2]]); observe b = 5", (), ("a", "b")),
+        ("x ~ MVN([1, 2], [[2, -1], [-1, 3]]); observe x[2] = 5", (), ("x[1]", "x[2]")),
+        ("a ~ N(1, 2); b ~ N(5/2 - a/2, 5/2); observe b = 5", ("b", "a"), ("a", "b")),
+    ],
+)
+def test_the_slice_through_a_pair_at_its_observed_value(text, names, labels):
+    ax = gaussdsl.model(text).run().plot(*names).axes[-1]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == labels
+    offsets = np.array(line(ax, "prior")) - [[1], [2]]
+    assert (offsets * np.linalg.solve([[2, -1], [-1, 3]], offsets)).sum(axis=0) == pytest.approx(4)
+    assert line(ax, "observed value")[1].tolist() == [5, 5]
+    x, height = line(ax, "posterior")
+    conditional = stats.norm(0, np.sqrt(2 - 1 / 3))
+    assert (height - 5) / (height.max() - 5) == pytest.approx(conditional.pdf(x) / conditional.pdf(0))
+    assert outline(ax.collections[-1])[:, 0].max() == pytest.approx(conditional.ppf(0.975))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[a, b] ~ N([0, 0], [[2, 1], [1, 2]]); y ~ N(a, 1); observe b = 1; observe y = 3",
+        "s ~ InvGamma(3, 3); [a, b] ~ N([0, 0], s*[[2, 1], [1, 2]]); observe b = 1; infer a",
+    ],
+)
+def test_no_slice_where_the_posterior_is_not_one(text):
+    assert "observed value" not in texts(plotted(text))
+
+
+def test_the_pooled_estimate_is_not_drawn_as_the_prior_is():
+    figure = plotted(GROUPS, g=list("abcde"), y=range(5))
+    lines = {each.get_label(): each for ax in figure.axes for each in ax.lines}
+    prior, pooled = lines["prior"], lines["pooled estimate"]
+    assert prior.get_color() != pooled.get_color() and prior.get_linestyle() != pooled.get_linestyle()
 
 
 def test_two_long_axes_are_a_heat_map():
