@@ -31,8 +31,8 @@ from gaussdsl.program import typed_without_data
 from gaussdsl.program.partitions import names_in_blocks
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Section, say
-from gaussdsl.symbolic.solving.solver import solve
-from gaussdsl.symbolic.terms import Plate, Term
+from gaussdsl.symbolic.solving.solver import solve, solve_conditionals
+from gaussdsl.symbolic.terms import NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator
 from gaussdsl.symbolic.values.data import data_sections, evaluator_for
 from gaussdsl.symbolic.values.evaluation import TermEvaluator
@@ -53,13 +53,8 @@ class DeriveArguments:
     given: Collection[str]
     values: Mapping[str, Any]
     prior: bool
-
-
-def derive(
-    graph: Graph, *data: object, given: Collection[str], values: Mapping[str, Any] | None, prior: bool
-) -> Derivation:
-    given = [given] if isinstance(given, str) else given
-    return Derivation(DeriveArguments(graph, data, given, values or {}, prior))
+    cov: bool
+    conditionals: bool
 
 
 class Pages:
@@ -129,7 +124,7 @@ class Formulas:
         return {form: self._derivation._by_name(value) for form, value in self._answer.var_forms.items()}
 
     def _pages(self) -> Pages:
-        lines = self._answer.lines or [say("There is no closed form.")]
+        lines = self._answer.lines or [say("gaussdsl finds no closed form.")]
         return self._derivation._pages([Section(say("Formulas for {}", tm.base(self._answer.symbol)), lines)])
 
     def __repr__(self) -> str:
@@ -173,9 +168,13 @@ class Derivation(Mapping[str, Formulas]):
         if bound and is_as_run and not refusal and len(found.parts) <= 1:
             Result(bound)  # data that `run` refuses gets no answer key
 
+        if arguments.conditionals:  # each has a plan of its own
+            found = replace(found, parts=(), sampled=())
         self._translator = translator = Translator(found, bound, were_set)
         try:
-            self._found = solve(translator, refusal)
+            self._found = (
+                solve_conditionals(translator) if arguments.conditionals else solve(translator, refusal)
+            )
         except RecursionError:
             raise LimitError("this model is nested too deeply for formulas", fix=RUN) from None
         constants = found.program.variables.keys() - graph.random - graph.derived
@@ -200,6 +199,28 @@ class Derivation(Mapping[str, Formulas]):
     def log_evidence(self) -> sp.Expr | None:
         """It holds an unevaluated integral or sum over each variable that is not conjugate."""
         return exported_evidence(self._found.evidence, self._translator)
+
+    @cached_property
+    def fitted(self) -> dict[str, sp.Expr | None]:
+        """Each fitted constant's estimate, or None if it has no closed form."""
+        found = {name: self._translator.names.definitions.get(name) for name in self._translator.program.fits}
+        return {name: each and self._in_full(each.value) for name, each in found.items()}
+
+    def cov(self, first: str, second: str) -> sp.Expr | None:
+        """Between two generic elements, or None if there is no formula. A shared index is primed in the second."""
+        return self._between(first, second, as_correlation=False)
+
+    def corr(self, first: str, second: str) -> sp.Expr | None:
+        """As `cov`, for scalars."""
+        return self._between(first, second, as_correlation=True)
+
+    def _between(self, first: str, second: str, as_correlation: bool) -> sp.Expr | None:
+        covariances = self._found.covariances
+        try:
+            pair = covariances.pair(self[first].name, self[second].name)
+            return self._in_full(covariances.corr(pair) if as_correlation else covariances.cov(pair))
+        except NoFormula:
+            return None
 
     @cached_property
     def symbols(self) -> dict[str, sp.Basic]:
@@ -264,7 +285,7 @@ class Derivation(Mapping[str, Formulas]):
         """The sections with the definitions that they need and, unless they are working, with values."""
         names = self._translator.names
         key = AnswerKey(self._evaluator) if self._evaluator and not working else None
-        sections = Page(names, key, forms=not working).sections(sections)
+        sections = Page(names, key, forms=not (working or self._arguments.conditionals)).sections(sections)
         if key and key.reason:
             words = say("Some are lacking, since {}. gaussdsl run gives the numbers.", key.reason)
             sections.append(Section(say("Values"), [words]))
@@ -272,7 +293,8 @@ class Derivation(Mapping[str, Formulas]):
 
     def _document(self, steps: bool) -> tuple[list[Section], Typesetter]:
         opening = [self._found.statements, *data_sections(self._translator)]
-        results = self._pages(self._found.results).sections
+        extra = [self._found.covariances.section()] if self._arguments.cov else []
+        results = self._pages(self._found.results + extra).sections
         working = self.steps.sections if steps else []
         return opening + working + results, Typesetter(self._translator.names)
 

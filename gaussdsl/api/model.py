@@ -72,11 +72,22 @@ class Model:
         given: Collection[str] = (),
         values: Mapping[str, object] | None = None,
         prior: bool = False,
+        cov: bool = False,
+        conditionals: bool = False,
     ) -> Derivation:
-        """The formulas, with the names in `given` treated as known."""
-        from gaussdsl.api.derivation import derive
+        """The formulas, with the names in `given` treated as known.
 
-        return derive(self.graph, *data, given=given, values=values, prior=prior)
+        `cov` adds the covariances to the page. `conditionals` gives each unknown given all the others.
+        """
+        from gaussdsl.api.derivation import Derivation, DeriveArguments
+
+        if cov and conditionals:
+            cause = (
+                f"{option('cov')} is about the joint posterior, which {option('conditionals')} does not give"
+            )
+            raise GaussError(cause, fix="ask for one at a time")
+        given = [given] if isinstance(given, str) else given
+        return Derivation(DeriveArguments(self.graph, data, given, values or {}, prior, cov, conditionals))
 
     def simulate(self, /, *data: object, seed: int | None = None, **values: object) -> Simulated:
         """A data set drawn from the prior. A random variable that is given a value keeps it."""

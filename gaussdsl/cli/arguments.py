@@ -94,6 +94,8 @@ RUN = [
 DERIVE = [
     _option("--format", "(default: text)", choices=["text", "latex", "markdown"], default="text"),
     _switch("--steps", "show the working"),
+    _switch("--cov", "add the covariances and correlations"),
+    _switch("--conditionals", "each unknown given all the others, as a Gibbs sampler needs it"),
     _repeated("--given NAME", "treat a variable as known"),
 ]
 COMPARE = [

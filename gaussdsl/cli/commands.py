@@ -56,7 +56,9 @@ def run(options: Namespace) -> None:
 def derive(options: Namespace) -> None:
     """the formulas; with data, also worked out in exact fractions"""
     model, data = _model(options), _data(options, *options.data)
-    formulas = model.derive(*data, given=options.given, prior=options.prior)
+    formulas = model.derive(
+        *data, given=options.given, prior=options.prior, cov=options.cov, conditionals=options.conditionals
+    )
     writers = {"text": formulas.text, "latex": formulas.latex, "markdown": formulas.markdown}
     text = printable(writers[options.format](steps=options.steps).rstrip("\n")) + "\n"
     write([text if options.format == "text" else text.encode()])

@@ -18,7 +18,7 @@ EXCERPT = re.compile(r"^(.*)\n( +)(\^+)$", re.MULTILINE)  # a line of a model, a
 ROOT = re.compile(r"(\d?)√(\d*)")  # with the end of its multiplier, and its number unless brackets follow
 SIGNS = str.maketrans(
     {"−": "-", "…": "..", "′": "'", "≠": "!=", "≤": "<=", "≥": ">=", "≈": "~=", "∝": "propto", "∞": "inf"}
-    | {"∼": "~", "∫": "int", "∗": "star", "×": "*", "·": "*", "²": "^2", "“": '"', "”": '"'}
+    | {"∼": "~", "∫": "int", "∂": "d", "∗": "star", "×": "*", "·": "*", "²": "^2", "“": '"', "”": '"'}
     | dict(zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True))
 )
 

@@ -36,6 +36,10 @@ class IntegralTerm(ScalarNode):
     """(integrand, *variables), over all the values that the model allows those."""
 
 
+class DerivativeTerm(ScalarNode):
+    """(term, variable)."""
+
+
 class LimitTerm(ScalarNode):
     """(term, variable, point)."""
 
@@ -80,6 +84,7 @@ class Equation:
     supposed: bool = False  # its names are defined further on
     defining: bool = False  # it introduces the name on its left, in place of that name's own definition
     varying: tuple[Term, ...] = ()  # what a `∝` is a function of, unless that is the left side's subjects
+    where: Term = sp.true  # the values of its indices for which it holds
 
 
 Line = Sentence | Equation

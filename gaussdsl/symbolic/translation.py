@@ -28,7 +28,7 @@ LITERAL = ex.Text | ex.Number
 RELATIONS = {"<": sp.Lt, "<=": sp.Le, ">": sp.Gt, ">=": sp.Ge, "==": sp.Eq, "!=": sp.Ne}
 LETTERS = {"i": "n", "v": "G"}  # how the page shows an index's size, where that is not its capital
 UNROLLED = 100  # `length` up to which a sum over a known range is written term by term
-CONDITIONS = 4  # names after the bar of p(z | y), beyond which it says "data"
+CONDITIONS = 4  # names after the bar of p(z | y), beyond which it says "data" for those observed
 
 
 class Translator:
@@ -358,7 +358,9 @@ class Translator:
     def seen(self, known: frozenset[str]) -> tuple[Term, ...]:
         """What stands after the bar in p(z | y)."""
         names = [name for name in self.program.variables if name in known]
-        return tuple(map(sp.Symbol, names if len(names) <= CONDITIONS else ["data"]))
+        if len(names) > CONDITIONS and len(known & self.observed) > 1:
+            names = [*(name for name in names if name not in self.observed), "data"]
+        return tuple(map(sp.Symbol, names))
 
     def _read(self, ref: Ref) -> Term:
         """A name at its subscripts, or else its definition there."""

@@ -9,7 +9,15 @@ import sympy as sp
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.boxes import COMMA, SPACE, TIGHT_COMMA, Atom, Box, Fenced, Scripts, joined, row
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import DistributionTerm, IntegralTerm, Maths, Of, Sentence, Steps
+from gaussdsl.symbolic.document import (
+    DerivativeTerm,
+    DistributionTerm,
+    IntegralTerm,
+    Maths,
+    Of,
+    Sentence,
+    Steps,
+)
 from gaussdsl.symbolic.names import LAST, Kind, Names
 from gaussdsl.symbolic.terms import Plate, Term
 
@@ -332,6 +340,10 @@ class Typesetter:
                 return self._of(term)
             case IntegralTerm():
                 return self._integral(term)
+            case DerivativeTerm():
+                partial = Atom("∂", "sign")
+                sign = bx.Fraction(partial, row(partial, self.term(term.args[1])))
+                return row(sign, SPACE, self._juxtaposed([first]))
             case Steps():
                 return joined(map(self._script, term.args), Atom(":", "sign"))
             case tm.Total():

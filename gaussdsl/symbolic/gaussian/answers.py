@@ -64,6 +64,10 @@ class SymbolicPosterior(ABC):
         """The moments of an affine function of the unknowns, whose intermediates are called after `name`."""
 
     @abstractmethod
+    def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
+        """That of two affine functions of the unknowns, and the unknown scale that it is a multiple of."""
+
+    @abstractmethod
     def working(self) -> list[Section]:
         """What `--steps` shows."""
 
@@ -217,6 +221,20 @@ class GaussianAnswers:
         is_exp = isinstance(term, sp.exp)
         moments = self.posterior.affine(name, term.args[0] if is_exp else term, plate)
         return self._answer(Unknown(name, symbol, plate), moments, is_exp)
+
+    def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
+        """As a factor and what it multiplies. The factor is the posterior mean of any unknown scale."""
+        cov, scale = self.posterior.covariance(first, second, plate)
+        factor, shape = ONE, (tm.shape(first)[0], tm.shape(second)[0])
+        if cov == 0:
+            return factor, cov
+        if scale is not None:
+            if not (scale.is_commutative or (cov.is_commutative and shape != (1, 1))):
+                raise NoFormula("it mixes the components of a vector whose covariance is unknown")
+            assert self.student
+            df, squared_scale = self.student(scale)
+            factor = tm.Where(squared_scale * df / (df - 2), df > 2, sp.nan)
+        return factor, tm.broadcast(cov, shape)
 
     def _probability(self, answer: Answer, difference: Term) -> Answer:
         """P(difference > 0) = Phi(mean / sd)."""

@@ -159,6 +159,9 @@ class ChainPosterior(SymbolicPosterior):
         mean, var = tm.scalarised(H * m) + linear.constant, tm.scalarised(H * P * Transposed(H)) + noise
         return self.shortened(name, mean, var, plate, space.scale)
 
+    def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
+        raise NoFormula("it reads the chain at several steps")
+
     def _state_moments(self, step: Term, plate: Plate) -> tuple[Term, Term]:
         """The forecast for a step after the data, or else the smoother's generic step."""
         last = self.space.last

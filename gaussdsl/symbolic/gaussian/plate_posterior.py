@@ -102,6 +102,10 @@ class PlatePosterior(SymbolicPosterior):
             return NormalMoments(mean, moments.covariance(linear, linear, plate, tm.Bracketed(scale)), scale)
         return self.shortened(name, mean, moments.covariance(linear, linear, plate), plate, scale)
 
+    def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
+        one, other = self.system.linear(first), self.system.linear(second)
+        return self.moments.covariance(one, other, plate), self.moments.scale(one)
+
     def working(self) -> list[Section]:
         steps, moments = list(self.steps.values()), self.moments
         return PlateWorking(steps, moments.means, moments.vars, self.names, self.seen).sections()

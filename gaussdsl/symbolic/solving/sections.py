@@ -1,21 +1,35 @@
 """What a solver contributes to the page, and the sections that no one solver writes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import sympy as sp
 
 from gaussdsl.compiler import Part
+from gaussdsl.compiler.conditionals import children_and_self
 from gaussdsl.program import Define, Draw, Observe, Statement
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, Working, say
+from gaussdsl.symbolic.document import (
+    Answer,
+    DistributionTerm,
+    Equation,
+    Line,
+    Of,
+    Section,
+    Sentence,
+    Working,
+    say,
+)
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers
+from gaussdsl.symbolic.looks import Look
 from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.ops import collect_logs, log_factor
 from gaussdsl.symbolic.terms import NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
+
+EXACT_GIVEN = "Given {}, the rest is exact. gaussdsl run {}."
 
 
 @dataclass
@@ -41,6 +55,8 @@ def model_section(translator: Translator) -> Section:
             lines.append(say("{}", statement.span.text))
     observed = tuple(sp.Symbol(name) for name in translator.program.variables if name in translator.observed)
     lines.append(say("Observed: {}.", observed) if observed else say("Nothing is observed."))
+    if fitted := tuple(map(sp.Symbol, translator.program.fits)):
+        lines[-1] = say("{} Fitted: {}.", lines[-1], fitted)
     return Section(say("Model"), lines)
 
 
@@ -73,6 +89,15 @@ def answer_sections(answers: Iterable[Answer], translator: Translator) -> list[S
     ]
 
 
+def conditional_density(name: str, blanket: frozenset[str], translator: Translator) -> list[Line]:
+    """log p(name | the others) up to a constant: the terms of the joint log density that read it."""
+    program = translator.program
+    draws = dict.fromkeys(
+        draw for each in children_and_self(program, name) for draw in program.variables[each].draws
+    )
+    return _density_lines((sp.Symbol(name),), blanket, draws, translator)
+
+
 def stop_section(*lines: Line) -> Section:
     return Section(say("Where the formulas stop"), list(lines))
 
@@ -82,38 +107,57 @@ def density_section(
 ) -> Section:
     """Why some variables have no closed form, and their log posterior up to a constant if that has one."""
     program = translator.program
-    section = stop_section(say("There is no closed form: {}.", reason))
+    section = stop_section(no_closed_form(reason, translator.names))
     unknowns = tuple(sp.Symbol(name) for name in names if name in program.random and name not in known)
     draws = dict.fromkeys(draw for name in names for draw in program.variables[name].draws)
-    has_density = not translator.states and all(s.subject in program.random for s in program.observations)
-    with suppress(NoFormula):
-        density = sp.Add(*(log_factor(draw, translator) for draw in draws))
-        if has_density and unknowns and not density.has(sp.nan, sp.zoo):
-            section.lines += [
-                say("What does exist is the posterior density, up to a constant."),
-                _log_posterior(unknowns, translator.seen(known), density, translator.names),
-            ]
+    if unknowns and (lines := _density_lines(unknowns, known, draws, translator)):
+        section.lines += [say("What does exist is the posterior density, up to a constant."), *lines]
     return section
 
 
-def hyperparameter_sections(part: Part, evidence: Term | None, translator: Translator) -> list[Section]:
-    """What `run` integrates and what it maximises. The part's log `evidence` is a function of both."""
-    sections, seen = [], translator.seen(translator.observed)
-    exact = "Given {}, the rest is exact. gaussdsl run {}."
-    if integrated := tuple(map(sp.Symbol, part.integrated)):
-        lines: list[Line] = [
-            say("There is no closed form: {}.", "; ".join(part.reasons)),
-            say(exact, integrated, "averages it numerically over this posterior"),
-        ]
-        if evidence is not None:
-            lines.append(_log_posterior(integrated, seen, evidence, translator.names))
-        sections.append(Section(say("Posterior of {}", integrated), lines))
-    if fitted := tuple(sp.Symbol(each.name) for each in part.fitted):
-        lines = [say(exact, fitted, "maximises the evidence numerically")]
-        if evidence is not None and not integrated:
-            lines.append(Equation(Of("log p", seen, fitted), evidence, "the objective"))
-        sections.append(Section(say("Fitting {}", fitted), lines))
-    return sections
+def _density_lines(
+    unknowns: tuple[Term, ...], known: frozenset[str], draws: Iterable[Draw], translator: Translator
+) -> list[Line]:
+    """None if an exact value leaves the unknowns with no density."""
+    program = translator.program
+    if translator.states or not all(s.subject in program.random for s in program.observations):
+        return []
+    try:
+        density = sp.Add(*(log_factor(draw, translator) for draw in draws))
+    except NoFormula:
+        return []
+    line = _log_posterior(unknowns, translator.seen(known), density, translator.names)
+    return [] if density.has(sp.nan, sp.zoo) else [line]
+
+
+def integrated_section(part: Part, evidence: Term | None, translator: Translator) -> Section:
+    """What `run` integrates numerically. The part's log `evidence` is a function of it."""
+    integrated, seen = tuple(map(sp.Symbol, part.integrated)), translator.seen(translator.observed)
+    lines: list[Line] = [
+        no_closed_form("; ".join(part.reasons), translator.names),
+        say(EXACT_GIVEN, integrated, "averages it numerically over this posterior"),
+    ]
+    if evidence is not None:
+        lines.append(_log_posterior(integrated, seen, evidence, translator.names))
+    return Section(say("Posterior of {}", integrated), lines)
+
+
+def fitted_section(part: Part, evidence: Term | None, closed: list[Line], translator: Translator) -> Section:
+    """The objective, and then the lines of its `closed` form, if it has one."""
+    fitted, seen = tuple(sp.Symbol(each.name) for each in part.fitted), translator.seen(translator.observed)
+    lines: list[Line] = [
+        say(EXACT_GIVEN, fitted, "maximises the evidence" + ("" if closed else " numerically"))
+    ]
+    if evidence is not None and not part.integrated:
+        lines.append(Equation(Of("log p", seen, fitted), evidence, "the objective"))
+    return Section(say("Fitting {}", fitted), lines + closed)
+
+
+def no_closed_form(reason: str, names: Names) -> Sentence:
+    """The compiler's reason, with each name that is not an English word shown as in the formulas."""
+    parts = re.split(r"(\w+)", reason)
+    shown = (sp.Symbol(x) if x in names.own and names.look(x) != Look(x) else x for x in parts)
+    return say("gaussdsl finds no closed form: {}.", Sentence(tuple(shown)))
 
 
 def _log_posterior(unknowns: tuple[Term, ...], seen: tuple[Term, ...], joint: Term, names: Names) -> Equation:

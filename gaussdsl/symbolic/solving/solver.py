@@ -13,8 +13,10 @@ import sympy as sp
 from networkx.utils import UnionFind
 
 from gaussdsl.compiler import Block, ConjugateBlock, GaussianBlock, KnownBlock, Part
+from gaussdsl.compiler.conditionals import conditional_block, markov_blanket
+from gaussdsl.errors import UnsolvableError
 from gaussdsl.program import Program
-from gaussdsl.symbolic.document import Answer, Equation, Of, Section, Working, say
+from gaussdsl.symbolic.document import Answer, Equation, Line, Of, Section, Working, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior
 from gaussdsl.symbolic.gaussian.chain_kalman import ChainPosterior
 from gaussdsl.symbolic.gaussian.full_conditionals import full_conditionals
@@ -23,12 +25,14 @@ from gaussdsl.symbolic.gaussian.rows import NoPosterior
 from gaussdsl.symbolic.ops import log_factor
 from gaussdsl.symbolic.solving import sections
 from gaussdsl.symbolic.solving.conjugate import ConjugateUpdate, untouched_prior
+from gaussdsl.symbolic.solving.covariances import Covariances
 from gaussdsl.symbolic.solving.derived import JointNormal, derived_answer
+from gaussdsl.symbolic.solving.fitting import closed_fit
 from gaussdsl.symbolic.solving.sections import BlockFormulas
 from gaussdsl.symbolic.terms import IN_PIECES, ZERO, NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
-SAMPLED = say("There is no closed form; gaussdsl run draws it given its parents.")
+SAMPLED = say("gaussdsl finds no closed form; gaussdsl run draws it given its parents.")
 
 
 @dataclass
@@ -40,6 +44,7 @@ class ModelFormulas:
     statements: Section
     steps: list[Working]
     results: list[Section]
+    covariances: Covariances
 
 
 # The solver of each kind of block
@@ -71,7 +76,8 @@ def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator
     return BlockFormulas([untouched_prior(draw, translator)], ZERO)
 
 
-SOLVERS: dict[type, Callable[..., BlockFormulas]] = {
+Solver = Callable[..., BlockFormulas]
+SOLVERS: dict[type, Solver] = {
     GaussianBlock: solve_gaussian,
     ConjugateBlock: solve_conjugate,
     KnownBlock: solve_known,
@@ -101,46 +107,54 @@ def _with_normal_unknowns(found: BlockFormulas, joint: GaussianAnswers) -> Block
 
 def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
     """With a `refusal` from the compiler, the plan is empty and all that exists is the joint density."""
-    plan, program, observed = translator.plan, translator.program, translator.observed
+    program, observed = translator.program, translator.observed
     statements = sections.model_section(translator)
     parts: list[BlockFormulas] = []
     joints: list[JointNormal] = []
     if refusal:
         density = sections.density_section(program.variables, observed, refusal, translator)
         parts.append(BlockFormulas(before=[density]))
-    for part in plan.parts:
+    for part in translator.plan.parts:
         blocks = list(_solved_blocks(part, translator))
         joints += [(each.joint, part.hyperparameters) for each in blocks if each.joint]
         parts.append(_with_hyperparameters(_joined(blocks), part, translator))
     found = _joined(parts)
 
     answers = {answer.name: answer for answer in found.answers}
-    for name in plan.reported:
+    for name in translator.plan.reported:
         if name in answers or name in observed:
             continue
         if name in program.derived:
             answers[name] = derived_answer(name, answers, joints, translator)
         else:
-            answers[name] = Answer(name, sp.Symbol(name), lines=[SAMPLED] if name in plan.sampled else [])
+            answers[name] = Answer(
+                name, sp.Symbol(name), lines=[SAMPLED] if name in translator.plan.sampled else []
+            )
 
     results = [*found.before, *sections.answer_sections(answers.values(), translator), *found.after]
-    if observed and found.evidence is not None and not plan.integrated and not program.fits:
+    if observed and found.evidence is not None and not translator.plan.integrated and not program.fits:
         evidence = Equation(Of("log p", translator.seen(observed)), found.evidence)
         results.append(Section(say("Evidence"), [*found.remarks, evidence]))
-    return ModelFormulas(answers, found.evidence, statements, found.steps, results)
+    return ModelFormulas(
+        answers, found.evidence, statements, found.steps, results, Covariances(answers, joints, translator)
+    )
 
 
 def _solved_blocks(part: Part, translator: Translator) -> Iterator[BlockFormulas]:
     known = translator.observed.union(part.integrated)
     for whole, solver in part.solvers(SOLVERS):
         for block in _split(whole, known, translator.program):
-            try:
-                yield solver(block, known, translator)
-            except NoPosterior as reason:
-                words = say("The posterior is improper: {}. Give it a proper prior.", str(reason))
-                yield BlockFormulas(before=[sections.stop_section(words)])
-            except NoFormula as reason:
-                yield _declined(block, known, str(reason), translator)
+            yield _solved(block, solver, known, translator)
+
+
+def _solved(block: Block, solver: Solver, known: frozenset[str], translator: Translator) -> BlockFormulas:
+    try:
+        return solver(block, known, translator)
+    except NoPosterior as reason:
+        words = say("The posterior is improper: {}. Give it a proper prior.", str(reason))
+        return BlockFormulas(before=[sections.stop_section(words)])
+    except NoFormula as reason:
+        return _declined(block, known, str(reason), translator)
 
 
 def _split(block: Block, known: frozenset[str], program: Program) -> Sequence[Block]:
@@ -182,8 +196,77 @@ def _with_hyperparameters(found: BlockFormulas, part: Part, translator: Translat
     if found.evidence is not None:
         found.evidence = translator.names.recognised(found.evidence)
     found.answers += [Answer(name, sp.Symbol(name)) for name in part.integrated]
-    found.after += sections.hyperparameter_sections(part, found.evidence, translator)
+    if part.integrated:
+        found.after.append(sections.integrated_section(part, found.evidence, translator))
+        for name in part.integrated:
+            found.after[-1].lines += _conjugate_given_the_rest(name, translator)
+    if part.fitted:
+        fit = closed_fit(part, found.evidence, translator)
+        closed = fit.lines(found.answers) if fit else []
+        found.after.append(sections.fitted_section(part, found.evidence, closed, translator))
+        found.steps += [fit.working] if fit else []
     return found
+
+
+def _conjugate_given_the_rest(name: str, translator: Translator) -> list[Line]:
+    """A definition that reads an integrated name is kept as a constant, and would hide it from the solver."""
+    program = translator.program
+    if program.readers(name) & program.derived & program.ancestors(*program.random):
+        return []
+    with suppress(NoFormula):
+        (answer,) = full_conditional(name, translator).answers
+        if answer.family:
+            return [
+                say("Given the other unknowns it has one, which a Gibbs sampler can use."),
+                answer.lines[0],
+            ]
+    return []
+
+
+# Full conditionals
+
+
+def full_conditional(name: str, translator: Translator) -> BlockFormulas:
+    """Its posterior with all else observed."""
+    try:
+        block = conditional_block(translator.program, name)
+    except UnsolvableError as error:
+        raise NoFormula(error.cause) from None
+    solver = _normal_conditional if isinstance(block, GaussianBlock) else SOLVERS[type(block)]
+    found = _solved(block, solver, markov_blanket(translator.program, name), translator)
+    found.answers = [answer for answer in found.answers if answer.name == name]
+    return found
+
+
+def _normal_conditional(block: GaussianBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
+    """It has no use for the evidence or for predictions."""
+    posterior = _eliminated(block, known, translator)
+    answers = GaussianAnswers(posterior, translator.seen(known)).answers()
+    return BlockFormulas(answers, before=posterior.sections, steps=[posterior.working])
+
+
+def solve_conditionals(translator: Translator) -> ModelFormulas:
+    """Each unknown given all the others, in the model's order."""
+    program, answers, steps, results = translator.program, {}, [], []
+    statements = sections.model_section(translator)
+    for name in (name for name in program.variables if name in program.random - translator.observed):
+        blanket = markov_blanket(program, name)
+        try:
+            found = full_conditional(name, translator)
+            lines = [line for section in found.before for line in section.lines]
+            lines += [answer.lines[0] for answer in found.answers]
+        except NoFormula as reason:
+            found, lines = BlockFormulas(), [sections.no_closed_form(str(reason), translator.names)]
+            if density := sections.conditional_density(name, blanket, translator):
+                lines += [say("A Metropolis step needs only its density, up to a constant."), *density]
+        answers[name] = next(iter(found.answers), Answer(name, sp.Symbol(name)))
+        answers[name].given = tuple(
+            each for each in program.variables if each in blanket - translator.observed
+        )
+        answers[name].lines = lines
+        steps += found.steps
+        results.append(Section(say("Full conditional of {}", sp.Symbol(name)), lines))
+    return ModelFormulas(answers, None, statements, steps, results, Covariances(answers, [], translator))
 
 
 def _joined(pieces: Sequence[BlockFormulas]) -> BlockFormulas:

@@ -1,0 +1,40 @@
+"""The block that solves one variable when all the others are known: its full conditional."""
+
+from gaussdsl.compiler.obstacles import Obstacle
+from gaussdsl.compiler.plans import Block, KnownBlock
+from gaussdsl.compiler.rules import Unsolved, blocks
+from gaussdsl.compiler.signature import Signature
+from gaussdsl.errors import UnsolvableError
+from gaussdsl.program import Observe, Program
+
+
+def markov_blanket(program: Program, name: str) -> frozenset[str]:
+    """Its parents, its children and their other parents. No other variable bears on its full conditional."""
+    family = children_and_self(program, name)
+    constrained = program.depends(*(each.quantity for each in _constraints(program, name)))
+    read = constrained.union(family, *map(program.parents, family))
+    return read & (program.random | program.subjects) - {name}
+
+
+def children_and_self(program: Program, name: str) -> list[str]:
+    """The variables whose statements are factors of its full conditional, parents first."""
+    stated = program.random | program.subjects | program.recursive.keys()
+    readers = (other for other in stated if other == name or name in program.parents(other))
+    found = {partner for other in readers for partner in program.variables[other].partners}
+    return [other for other in program.order if other in found]
+
+
+def _constraints(program: Program, name: str) -> list[Observe]:
+    return [each for each in program.constraints if name in program.depends(each.quantity)]
+
+
+def conditional_block(program: Program, name: str) -> Block:
+    signature = Signature((program.random | program.subjects) - {name})
+    part = Unsolved(
+        program, signature, children_and_self(program, name), _constraints(program, name), frozenset()
+    )
+    try:
+        block = next(block for block in blocks(part) if name in block.names)
+    except Obstacle as obstacle:
+        raise UnsolvableError(obstacle.why, obstacle.span) from None
+    return KnownBlock(tuple(program.variables[name].draws)) if isinstance(block, KnownBlock) else block

@@ -1,0 +1,245 @@
+"""Fitted constants in closed form, by setting the derivative of the log evidence to 0.
+
+There is one where that derivative is (α − β φ)/D with β/D > 0, for φ the constant or a power of it. It then
+falls through 0 at α/β and nowhere else, so the maximum is there or at the nearer end of the range. Several
+constants are profiled out in turn.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import sympy as sp
+
+from gaussdsl.compiler import Fitted, Part
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import Answer, DerivativeTerm, Equation, Line, Of, Section, say
+from gaussdsl.symbolic.names import Definition, Kind, Names
+from gaussdsl.symbolic.rational import Dummies, written_out
+from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
+from gaussdsl.symbolic.translation import Translator
+
+POWERS = (1, 2, -1)  # of a positive constant: it may be a variance, a standard deviation or a precision
+LONGEST_OBJECTIVE = 60  # `length` of its terms that read the constant
+NO_ROOT = "the derivative of the evidence has no simple root"
+
+
+@dataclass(frozen=True)
+class _Maximum:
+    """The objective has the `derivative` in `symbol`, which is 0 where symbol^power is the `root`."""
+
+    symbol: Term
+    derivative: Term
+    power: int
+    root: Term
+    low: Term | None  # an end of the range that the root may pass
+    high: Term | None
+
+    @property
+    def is_clipped(self) -> bool:
+        return self.low is not None or self.high is not None
+
+    def value(self, root: Term, clipped: bool) -> Term:
+        for extreme, end in ((sp.Max, self.low), (sp.Min, self.high)) if clipped else ():
+            root = root if end is None else extreme(end, root, evaluate=False)
+        return root ** sp.Rational(1, self.power)
+
+    def is_inside(self, root: Term) -> Term:
+        above = sp.true if self.low is None else sp.Gt(root, self.low, evaluate=False)
+        return sp.And(above, sp.true if self.high is None else sp.Lt(root, self.high, evaluate=False))
+
+
+class ClosedFit:
+    """The `estimates` of a part's fitted constants, which maximise its log `evidence`. Or `NoFormula`."""
+
+    def __init__(self, part: Part, evidence: Term, translator: Translator) -> None:
+        self.translator, self.names = translator, translator.names
+        self.seen = translator.seen(translator.observed)
+        self.fitted = {sp.Symbol(each.name): each for each in part.fitted}
+        if any(each.kind == "covariance" or translator.program.rank(each.name) for each in part.fitted):
+            raise NoFormula("an array is fitted")
+        self.maxima = self._profile(written_out(evidence, self.names, part.hyperparameters))
+        # Where a clipped root reads another constant, that one would have to be fitted again on the boundary.
+        self.holds_always = not any(each.is_clipped and self._reads_others(each) for each in self.maxima)
+        self.estimates: dict[Term, Term] = {}
+        self.roots: dict[Term, Term] = {}  # the estimates before they are clipped
+        self.interior = sp.true
+        for each in reversed(self.maxima):
+            self._name(each)
+
+    def _reads_others(self, maximum: _Maximum) -> bool:
+        return maximum.root.has(*self.fitted)
+
+    def _profile(self, objective: Term) -> list[_Maximum]:
+        """Maximise over one constant, put its root in its place, and go on. The simplest goes first."""
+        maxima, remaining = [], list(self.fitted)
+        while remaining:
+            options = []
+            for symbol in remaining:
+                with suppress(NoFormula):
+                    options.append(self._maximum(objective, symbol, self.fitted[symbol]))
+            if not options:
+                raise NoFormula(NO_ROOT)
+            maxima.append(best := min(options, key=lambda m: (self._reads_others(m), m.is_clipped)))
+            remaining.remove(best.symbol)
+            clipped = not self._reads_others(best)
+            objective = tm.substitute(objective, {best.symbol: best.value(best.root, clipped)})
+        return maxima
+
+    def _maximum(self, objective: Term, symbol: Term, fitted: Fitted) -> _Maximum:
+        moving = sp.Add(*(term for term in sp.Add.make_args(objective) if term.has(symbol)))
+        if tm.length(moving) > LONGEST_OBJECTIVE:
+            raise NoFormula(NO_ROOT)
+        dummies = Dummies()
+        function = dummies(_outside_sums(moving, symbol, self.names), opening=symbol)
+        theta, phi = dummies(symbol), sp.Dummy(positive=True)
+        ends = [dummies(self.translator.term(end)) for end in fitted.bounds]
+        low, high = ends or (ZERO if fitted.kind == "positive" else None, None)
+        for power in POWERS if fitted.kind == "positive" else POWERS[:1]:
+            above, D = sp.fraction(sp.cancel(function.subs(theta, phi ** sp.Rational(1, power)).diff(phi)))
+            alpha, beta = above.subs(phi, 0), -above.diff(phi)
+            inside = D.subs(phi, sum(ends) / 2) if ends else D
+            if beta == 0 or beta.has(phi) or not self._falls(alpha / inside, beta / inside, dummies):
+                continue
+            low, high = (None if end is None or D.subs(phi, end) == 0 else end for end in (low, high))
+            derivative, root = function.diff(theta), _shortest(alpha / beta)
+            low, high = (None if end is None else dummies.back(end) for end in (low, high))
+            return _Maximum(symbol, dummies.back(derivative), power, dummies.back(root), low, high)
+        raise NoFormula(NO_ROOT)
+
+    def _falls(self, alpha: Term, beta: Term, dummies: Dummies) -> bool:
+        """Whether β > 0. Degrees of freedom such as n − p must be, if there is to be a maximum at all."""
+        doubtful = [factor for factor in sp.Mul.make_args(sp.factor(beta)) if not factor.is_positive]
+        kinds = {self.names.kind.get(each.name) for each in dummies.back(sp.Mul(*doubtful)).free_symbols}
+        return not doubtful or (kinds == {Kind.COUNT} and bool(sp.factor(alpha).is_positive))
+
+    def _name(self, maximum: _Maximum) -> None:
+        """Give the estimate a hat. If it always holds, it is also the constant's value in the answer key."""
+        names, symbol = self.names, maximum.symbol
+        root = tm.substitute(maximum.root, self.estimates)
+        words = say("the value of {} that maximises the evidence", symbol)
+        value = maximum.value(root, clipped=self.holds_always)
+        self.estimates[symbol] = names.declare(symbol.name, words, (), (ONE, ONE), value, mark="hat").symbol
+        self.roots[symbol] = maximum.value(tm.substitute(maximum.root, self.roots), clipped=False)
+        self.interior &= maximum.is_inside(self.estimates[symbol] ** maximum.power)
+        if self.holds_always:
+            names.definitions[symbol.name] = Definition(symbol, (), self.estimates[symbol], constant=True)
+
+    def lines(self, answers: Iterable[Answer]) -> list[Line]:
+        """The estimates, and then each normal mean with those put in."""
+        claims = [Equation(Of("argmax", [symbol], self.seen), hat) for symbol, hat in self.estimates.items()]
+        if self.holds_always:
+            words = say("The maximum has a closed form.")
+        else:
+            words = say(
+                "The maximum has a closed form if {}. gaussdsl run finds it in any case.", self.interior
+            )
+        lines: list[Line] = [
+            words.claiming(*claims),
+            *(Equation(hat, hat) for hat in self.estimates.values()),
+        ]
+        if means := [line for answer in answers for line in self._plugged_in(answer)]:
+            lines += [say("Putting that in gives the empirical Bayes estimate."), *means]
+        return lines
+
+    def _plugged_in(self, answer: Answer) -> list[Equation]:
+        """m + K (y − m), with the gain worked out at the estimates."""
+        if (form := answer.forms.get("correction")) is None:
+            return []
+        fitted, values = [each.name for each in self.fitted], dict(self.estimates)
+        for each in form.atoms(sp.Symbol, tm.At) - self.fitted.keys():
+            if self.names.definition(each) and not self.names.dependencies(each).isdisjoint(fitted):
+                dummies, value = Dummies(), written_out(each, self.names, fitted)
+                if value.has(tm.Total) or not value.is_commutative or tm.length(value) > LONGEST_OBJECTIVE:
+                    return []
+                value = _shortest(dummies(tm.substitute(value, self.roots)))
+                values[each] = tm.bracketed(dummies.back(value))
+        mean, given = (
+            tm.substitute(form, values),
+            [sp.Eq(*pair, evaluate=False) for pair in self.estimates.items()],
+        )
+        note = "" if self.interior is sp.true else say("if {}", self.interior)
+        left = Of("E", [answer.symbol], [*self.seen, *given])
+        return [Equation(left, mean, note, plate=answer.plate, ranged=False)]
+
+    def working(self) -> list[Section]:
+        """Each derivative, with the constants before it profiled out."""
+        sections = []
+        profiled: dict[Term, Term] = {}
+        for each in self.maxima:
+            symbol, root = each.symbol, each.value(each.root, clipped=False)
+            given = [sp.Eq(s, profiled[s], evaluate=False) if s in profiled else s for s in self.fitted]
+            lead = "With that value put in, differentiate" if profiled else "Differentiate"
+            lines: list[Line] = [
+                say(lead + " the log evidence."),
+                Equation(DerivativeTerm(Of("log p", self.seen, given), symbol), each.derivative),
+                say("It changes sign once, from positive to negative, where {} is {}.", symbol, root),
+            ]
+            if each.is_clipped:
+                lines.append(say("If that is out of range, the maximum is at the nearer end."))
+            sections.append(Section(say("Working for {}", symbol), lines))
+            profiled = _substituted(profiled, {symbol: root}) | {symbol: root}
+        return sections
+
+
+def _substituted(terms: Mapping[Term, Term], values: Mapping[Term, Term]) -> dict[Term, Term]:
+    return {key: tm.substitute(term, values) for key, term in terms.items()}
+
+
+def _shortest(ratio: Term) -> Term:
+    """Term by term if it is over a product, as in S/n − 1, and else factored."""
+    ratio = sp.cancel(ratio)
+    return sp.factor(ratio) if sp.denom(ratio).is_Add else sp.expand(ratio)
+
+
+def _outside_sums(term: Term, symbol: Term, names: Names) -> Term:
+    """The term with the symbol taken out of every sum, determinant and inner product."""
+    if not term.has(symbol) or not term.args:
+        return term
+    parts = [_outside_sums(part, symbol, names) for part in term.args]
+    if isinstance(term, sp.Add | sp.Mul | sp.Pow | sp.log):
+        return term.func(*parts)
+    if type(term) is tm.Total:
+        summands = sp.Add.make_args(sp.expand_log(parts[0], force=True))
+        return sp.Add(*(_summed(each, symbol, (term.range,), names) for each in summands))
+    if isinstance(term, tm.LogDet):
+        return tm.log_det(parts[0], tm.shape(parts[0])[0])
+    if isinstance(term, tm.Trace) and tm.shape(parts[0]) == (1, 1):
+        return tm.scalarised(parts[0])
+    raise NoFormula(NO_ROOT)
+
+
+def _summed(summand: Term, symbol: Term, plate: Plate, names: Names) -> Term:
+    """Σ c f(θ) = f(θ) Σ c. If f is a quadratic that varies, each of its Taylor coefficients is summed."""
+    c, function = summand.as_independent(symbol, as_Add=False)
+    if not tm.varies(function, plate):
+        return function * _total(c, plate, names)
+    dummies = Dummies()
+    theta, function = dummies(symbol), dummies(function, opening=symbol)
+    if not function.is_polynomial(theta) or sp.degree(function, theta) > 2:
+        raise NoFormula(NO_ROOT)
+    taylor = (dummies.back(function.diff(theta, k).subs(theta, 0)) / math.factorial(k) for k in range(3))
+    return sp.Add(*(symbol**k * _total(c * each, plate, names) for k, each in enumerate(taylor)))
+
+
+def _total(body: Term, plate: Plate, names: Names) -> Term:
+    """The sum, term by term, with that of a bare y[i] written as n ȳ."""
+    ((index, *_),), size, found = plate, plate[0].size, ZERO
+    for term in sp.Add.make_args(body):
+        left, middle, right = tm.separate(term, plate)
+        total = tm.total(middle, plate)
+        if tm.subscripts(middle) == (index,) and tm.base(middle).name in names.own:
+            words = say("the mean of {}", middle)
+            total = size * names.average(tm.base(middle).name, total / size, words, (), mark="bar")
+        found += left * total * right
+    return found
+
+
+def closed_fit(part: Part, evidence: Term | None, translator: Translator) -> ClosedFit | None:
+    if evidence is None or part.integrated or not part.fitted:
+        return None
+    try:
+        return ClosedFit(part, evidence, translator)
+    except NoFormula:
+        return None
