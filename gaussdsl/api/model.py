@@ -82,10 +82,7 @@ class Model:
         from gaussdsl.api.derivation import Derivation, DeriveArguments
 
         if cov and conditionals:
-            cause = (
-                f"{option('cov')} is about the joint posterior, which {option('conditionals')} does not give"
-            )
-            raise GaussError(cause, fix="ask for one at a time")
+            raise GaussError("full conditionals have no covariances", fix="ask for one or the other")
         given = [given] if isinstance(given, str) else given
         return Derivation(DeriveArguments(self.graph, data, given, values or {}, prior, cov, conditionals))
 

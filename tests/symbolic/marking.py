@@ -15,7 +15,16 @@ import gaussdsl
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.present.formulas import text
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import DistributionTerm, Equation, IntegralTerm, LimitTerm, Of, Section, Steps
+from gaussdsl.symbolic.document import (
+    DerivativeTerm,
+    DistributionTerm,
+    Equation,
+    IntegralTerm,
+    LimitTerm,
+    Of,
+    Section,
+    Steps,
+)
 from gaussdsl.symbolic.values.data import evaluator_for
 from gaussdsl.symbolic.values.evaluation import IndexedValues, TermEvaluator
 from gaussdsl.symbolic.values.numbers import NoValue, floats, squeezed
@@ -93,10 +102,11 @@ class Marker:
         fitted = {name: np.asarray(value, float) for name, value in post.fitted.items()}
         draws = post.draws(2, seed) if hidden else {}
         self.point, self.other = ({n: np.array(draws[n][k], float) for n in hidden} for k in range(2))
-        self.point |= self.data | fitted
+        self.fitted = fitted  # a formula must hold at other values too
+        self.point |= self.data | {name: 0.8 * value + 0.05 * (value == 0) for name, value in fitted.items()}
         shapes = {name: np.shape(self.point[name]) for name in self.program.random}
         constants = {name: value for name, value in values.items() if name not in self.data}
-        self.reference = Reference(bound, constants | fitted, shapes)
+        self.reference = Reference(bound, constants, shapes)
 
     def marks(self, sections, typesetter):
         marks = Marks()
@@ -128,11 +138,14 @@ class Marker:
             ranges = {index: span for index, span in ranges.items() if line.left.has(index, tm.NEW)}
         for index in sorted(self._indices(sides) - set(tm.indices(line.plate)), key=str):
             ranges[index] = self._positions(index, sides)
-        places = list(product(*ranges.values()))
+        places = [
+            dict(zip(ranges, map(sp.Integer, place), strict=True)) for place in product(*ranges.values())
+        ]
+        places = [place for place in places if line.where.subs(place)]
         checked, reason = 0, NoValue("its range is empty")
         for k in self.rng.permutation(len(places)):
             try:
-                self._mark_element(_placed(line, dict(zip(ranges, map(sp.Integer, places[k]), strict=True))))
+                self._mark_element(_placed(line, places[k]))
                 checked += 1
             except NoValue as found:
                 reason = found
@@ -176,7 +189,9 @@ class Marker:
                 left, right = np.isfinite(left), np.isfinite(right)
             if (definition := self.names.definition(line.left)) and definition.average:
                 left, right = np.nan_to_num(left), np.nan_to_num(right)  # the average of nothing is read as 0
-            is_rough = any(side.has(LimitTerm, IntegralTerm) for side in (line.left, line.right))
+            is_rough = any(
+                side.has(LimitTerm, IntegralTerm, DerivativeTerm) for side in (line.left, line.right)
+            )
             require_close(right, left, 1e-4 if is_rough else 1e-6)
 
     def _mark_proportion(self, line):
@@ -220,6 +235,10 @@ class Marker:
             return self._meaning(term, point, varying)
         if isinstance(term, IntegralTerm):
             return self._integral(term, point, varying)
+        if isinstance(term, DerivativeTerm):
+            body, name = term.args[0], term.args[1].name
+            above, below = (self._value(body, point | {name: point[name] * (1 + h)}) for h in (1e-5, -1e-5))
+            return (above - below) / (2e-5 * point[name])
         if isinstance(term, LimitTerm):
             body, variable, end = term.args
             return self._worked(body, point | {variable.name: NEAR[end]}, exact=True)
@@ -233,6 +252,11 @@ class Marker:
 
     def _meaning(self, term, point, varying):
         """That of `p(z | y)`, `E(z | y)` and their like."""
+        if term.operator == "argmax":
+            return self.fitted[term.subjects[0].name]
+        for each in (each for each in term.given if isinstance(each, sp.Eq)):
+            point = point | {each.lhs.name: self._worked(each.rhs, point)}
+        term = Of(term.operator, term.subjects, (each for each in term.given if not isinstance(each, sp.Eq)))
         if term.operator in ("p", "log p"):
             log = self._log_density([*term.subjects, *term.given], point)
             if varying is None or varying & self._elements(term.given).keys():
@@ -312,7 +336,7 @@ class Marker:
 
     def _event(self, terms, point):
         """A conjugate variable is observed whole or not at all, but its elements are independent."""
-        event = {}
+        event = {name: point[name] for name in self.fitted}
         for name, mask in self._elements(terms).items():
             is_split = name in self.program.leaves or name in self.program.gaussian
             if mask.any():

@@ -30,11 +30,11 @@ class Reference:
 
     def log_density(self, event):
         """That of the event, with every other variable integrated out."""
-        return self.posterior(event).log_evidence if event else 0.0
+        return self.posterior(event).log_evidence if event.keys() - self.program.fits else 0.0
 
     def posterior(self, event, *asked):
         """Given the event. `y_new` may be asked for: it is drawn as `y` is, and independently of it."""
-        names = {*event, *(name.removesuffix("_new") for name in asked)}
+        names = {*event.keys() - self.program.fits, *(name.removesuffix("_new") for name in asked)}
         names |= self.program.depends(*(each.quantity for each in self.constraints))
         needed = names | self.program.ancestors(*names)
         needed |= {partner for name in needed & self.program.random for partner in self._partners(name)}
@@ -70,7 +70,8 @@ class Reference:
         arrays = {name: self._labelled(name, x) for name, x in event.items() if self._starts_at_one(name)}
         lines += [line for name in event if name not in arrays for line in self._elements(name, event[name])]
         model = _model("\n".join(dict.fromkeys(lines)))
-        constants = {name: value for name, value in self.constants.items() if name in model.graph.inputs}
+        constants = self.constants | {name: arrays.pop(name) for name in self.program.fits}
+        constants = {name: value for name, value in constants.items() if name in model.graph.inputs}
         return model.run(**constants, **arrays)
 
     def _is_constant(self, statement):

@@ -75,7 +75,9 @@ class Covariances:
         shares = []
         for joint in self.joints:
             parts = [_part(side, joint.system.unknowns) for side in (one, other)]
-            shares += [joint.covariance(*parts, plate)] if all(part != 0 for part in parts) else []
+            shares += (
+                [joint.covariance(parts[0], parts[1], plate)] if all(part != 0 for part in parts) else []
+            )
         for (x, a), (y, b) in product(one.coefficients.items(), other.coefficients.items()):
             if not reads(sp.Tuple(x, y), normal):
                 shares.append((ONE, a * b * self._between_others(x, y)))
@@ -119,14 +121,12 @@ class Covariances:
         cov, both = tm.usual_case(tm.substitute(cov, distinct or {})), tm.usual_case(sp.Mul(*variances))
         if cov == 0:
             return cov
-        found, is_share = cov / sp.sqrt(tm.Bracketed(both)), self._is_simplex(pair.names[0])
-        with suppress(NoFormula):
-            found = self._over_root(cov, both, is_share)
-            restated = self._over_root(
-                self._with_weights_written(cov), self._with_weights_written(both), is_share
-            )
-            found = restated if tm.length(restated) <= LONGEST_RESTATED else found
-        return found
+        all_positive, cancelled = self._is_simplex(pair.names[0]), []
+        for write in self._with_weights_written, lambda term: written_out(term, self.names, ()):
+            with suppress(NoFormula):
+                cancelled.append(self._over_root(write(cov), write(both), all_positive))
+        short = (each for each in cancelled if tm.length(each) <= LONGEST_RESTATED + 4 * all_positive)
+        return next(short, cov / sp.sqrt(tm.Bracketed(both)))
 
     # Cancelling
 
@@ -159,7 +159,7 @@ class Covariances:
 
     def _over_root(self, above: Term, below: Term, all_positive: bool) -> Term:
         """above/√below. A factor p that is surely positive cancels, as √(p²/below)."""
-        above, below, dummies = *(written_out(each, self.names, ()) for each in (above, below)), Dummies()
+        dummies = Dummies()
         if tm.length(above * below) > LONGEST_CANCELLED:
             raise NoFormula("it is too long to cancel")
         factors, under = sp.Mul.make_args(sp.factor(dummies(above))), sp.factor(dummies(below))
@@ -172,9 +172,23 @@ class Covariances:
         )
 
     def _is_positive(self, term: Term) -> bool:
-        """A name in a variance is, and a count. A weight that we name may be a slope, of either sign."""
-        is_slope = self.names.definition(term) and self.names.kind.get(tm.base(term).name) == Kind.WEIGHT
-        return self._is_weight(term) and not is_slope
+        """Whether it is a count, a sum of weights, a posterior variance, or by itself a variance of the model."""
+        kind, definition = self.names.kind.get(str(tm.base(term))), self.names.definition(term)
+        if kind == Kind.COUNT or (
+            kind == Kind.WEIGHT and definition and isinstance(definition.value, tm.Total)
+        ):
+            return True
+        draws = (draw for name in self.program.random for draw in self.program.variables[name].draws)
+        scalars = (draw for draw in draws if "var" in draw.params and not draw.params["var"].rank)
+        variances = [self.translator.term(draw.params["var"]) for draw in scalars]
+        variances += [answer.var for answer in self.answers.values() if answer.var is not None]
+        bare = (var.base if var.is_Pow and var.exp == -1 else var for var in variances)
+        shapes = {
+            (tm.base(var), len(tm.subscripts(var)))
+            for var in bare
+            if len(set(tm.subscripts(var))) == len(tm.subscripts(var))
+        }
+        return (tm.base(term), len(tm.subscripts(term))) in shapes
 
     # The page
 
@@ -200,7 +214,7 @@ class Covariances:
             else:
                 zeros += [cov] if cov.right == 0 else []
                 lines += [] if cov.right == 0 else [cov, *corr]
-        return Section(title, lines + zeros or [say("There are no two variables to pair.")])
+        return Section(title, lines + zeros or [say("There is one variable, and its variance is above.")])
 
     def _equations(self, pair: ElementPair) -> list[Equation]:
         """Within one variable, only what lies off the diagonal is new."""
@@ -218,6 +232,9 @@ class Covariances:
         values = {"cov": cov}
         with suppress(NoFormula):
             values["corr"] = self.corr(pair, distinct)
+            if tm.length(values["corr"]) > 2 * LONGEST_RESTATED:
+                variances = tm.Factors(*(Of("var", [symbol], seen) for symbol in pair.symbols))
+                values["corr"] = Of("cov", pair.symbols, seen) / sp.sqrt(variances)
         where = sp.And(*tests[:1]) if distinct else sp.true
         return [
             Equation(

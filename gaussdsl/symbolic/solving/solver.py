@@ -7,7 +7,7 @@ A new method of inference is a function of (block, known, translator), and a lin
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy as sp
 from networkx.utils import UnionFind
@@ -214,12 +214,10 @@ def _conjugate_given_the_rest(name: str, translator: Translator) -> list[Line]:
     if program.readers(name) & program.derived & program.ancestors(*program.random):
         return []
     with suppress(NoFormula):
-        (answer,) = full_conditional(name, translator).answers
-        if answer.family:
-            return [
-                say("Given the other unknowns it has one, which a Gibbs sampler can use."),
-                answer.lines[0],
-            ]
+        if laws := [
+            answer.lines[0] for answer in full_conditional(name, translator).answers if answer.family
+        ]:
+            return [say("Given the other unknowns it is conjugate, as a Gibbs sampler needs."), *laws]
     return []
 
 
@@ -233,8 +231,12 @@ def full_conditional(name: str, translator: Translator) -> BlockFormulas:
     except UnsolvableError as error:
         raise NoFormula(error.cause) from None
     solver = _normal_conditional if isinstance(block, GaussianBlock) else SOLVERS[type(block)]
-    found = _solved(block, solver, markov_blanket(translator.program, name), translator)
+    blanket = markov_blanket(translator.program, name)
+    found = _solved(block, solver, blanket, translator)
     found.answers = [answer for answer in found.answers if answer.name == name]
+    if isinstance(block, KnownBlock):  # nothing depends on it, so this is its prior
+        (answer,) = found.answers
+        answer.lines[0] = replace(answer.lines[0], left=Of("", [answer.symbol], translator.seen(blanket)))
     return found
 
 
