@@ -6,12 +6,13 @@ constants are profiled out in turn.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import sympy as sp
 
+from gaussdsl.symbolic.ops import collect_logs
 from gaussdsl.compiler import Fitted, Part
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, DerivativeTerm, Equation, Line, Of, Section, say
@@ -21,7 +22,8 @@ from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator
 
 POWERS = (1, 2, -1)  # of a positive constant: it may be a variance, a standard deviation or a precision
-LONGEST_OBJECTIVE = 60  # `length` of its terms that read the constant
+LONGEST_OBJECTIVE = 150  # `length` of its terms that read the constant
+LARGE = 100  # a sample size at which n − 1 and its like are surely positive
 NO_ROOT = "the derivative of the evidence has no simple root"
 
 
@@ -30,6 +32,7 @@ class _Maximum:
     """The objective has the `derivative` in `symbol`, which is 0 where symbol^power is the `root`."""
 
     symbol: Term
+    profiled: dict[Term, Term]  # what stands for each constant that was maximised over before it
     derivative: Term
     power: int
     root: Term
@@ -59,35 +62,41 @@ class ClosedFit:
         self.fitted = {sp.Symbol(each.name): each for each in part.fitted}
         if any(each.kind == "covariance" or translator.program.rank(each.name) for each in part.fitted):
             raise NoFormula("an array is fitted")
-        self.maxima = self._profile(written_out(evidence, self.names, part.hyperparameters))
+        self.maxima: list[_Maximum] = []
+        self.estimates: dict[Term, Term] = {}
+        self.roots: dict[Term, Term] = {}  # what each estimate is while all are inside their ranges
+        self.interior = sp.true  # the condition that they are
+        objective = written_out(evidence, self.names, part.hyperparameters)
+        while len(self.maxima) < len(self.fitted):
+            self._profile(objective)
         # Where a clipped root reads another constant, that one would have to be fitted again on the boundary.
         self.holds_always = not any(each.is_clipped and self._reads_others(each) for each in self.maxima)
-        self.estimates: dict[Term, Term] = {}
-        self.roots: dict[Term, Term] = {}  # the estimates before they are clipped
-        self.interior = sp.true
-        for each in reversed(self.maxima):
-            self._name(each)
+        if self.holds_always:  # the answer key then takes the estimates as the constants' values
+            for symbol, hat in self.estimates.items():
+                self.names.definitions[symbol.name] = Definition(symbol, (), hat, constant=True)
 
     def _reads_others(self, maximum: _Maximum) -> bool:
         return maximum.root.has(*self.fitted)
 
-    def _profile(self, objective: Term) -> list[_Maximum]:
-        """Maximise over one constant, put its root in its place, and go on. The simplest goes first."""
-        maxima, remaining = [], list(self.fitted)
-        while remaining:
-            options = []
-            for symbol in remaining:
-                with suppress(NoFormula):
-                    options.append(self._maximum(objective, symbol, self.fitted[symbol]))
-            if not options:
-                raise NoFormula(NO_ROOT)
-            maxima.append(best := min(options, key=lambda m: (self._reads_others(m), m.is_clipped)))
-            remaining.remove(best.symbol)
-            clipped = not self._reads_others(best)
-            objective = tm.substitute(objective, {best.symbol: best.value(best.root, clipped)})
-        return maxima
+    def _profile(self, objective: Term) -> None:
+        """Maximise over the simplest constant that is left, with the roots of those before it put in."""
+        profiled: dict[Term, Term] = {}
+        for each in reversed(self.maxima):
+            root = each.value(tm.substitute(each.root, profiled), clipped=False)
+            profiled[each.symbol] = self.estimates.get(each.symbol, root)
+        options = []
+        for symbol in (each for each in self.fitted if each not in profiled):
+            with suppress(NoFormula):
+                options.append(self._maximum(tm.substitute(objective, profiled), symbol, profiled))
+        if not options:
+            raise NoFormula(NO_ROOT)
+        self.maxima.append(min(options, key=lambda each: (self._reads_others(each), each.is_clipped)))
+        for each in reversed(self.maxima):
+            if each.symbol not in self.estimates and not each.root.has(*self.fitted.keys() - self.estimates):
+                self._name(each, clipped=not self._reads_others(each))
 
-    def _maximum(self, objective: Term, symbol: Term, fitted: Fitted) -> _Maximum:
+    def _maximum(self, objective: Term, symbol: Term, profiled: dict[Term, Term]) -> _Maximum:
+        fitted = self.fitted[symbol]
         moving = sp.Add(*(term for term in sp.Add.make_args(objective) if term.has(symbol)))
         if tm.length(moving) > LONGEST_OBJECTIVE:
             raise NoFormula(NO_ROOT)
@@ -103,28 +112,43 @@ class ClosedFit:
             if beta == 0 or beta.has(phi) or not self._falls(alpha / inside, beta / inside, dummies):
                 continue
             low, high = (None if end is None or D.subs(phi, end) == 0 else end for end in (low, high))
-            derivative, root = function.diff(theta), _shortest(alpha / beta)
+            derivative, root = (
+                sp.Add(*map(sp.factor_terms, sp.Add.make_args(function.diff(theta)))),
+                self._term_by_term(alpha / beta, dummies),
+            )
             low, high = (None if end is None else dummies.back(end) for end in (low, high))
-            return _Maximum(symbol, dummies.back(derivative), power, dummies.back(root), low, high)
+            return _Maximum(symbol, profiled, dummies.back(derivative), power, dummies.back(root), low, high)
         raise NoFormula(NO_ROOT)
 
     def _falls(self, alpha: Term, beta: Term, dummies: Dummies) -> bool:
         """Whether β > 0. Degrees of freedom such as n − p must be, if there is to be a maximum at all."""
-        doubtful = [factor for factor in sp.Mul.make_args(sp.factor(beta)) if not factor.is_positive]
-        kinds = {self.names.kind.get(each.name) for each in dummies.back(sp.Mul(*doubtful)).free_symbols}
-        return not doubtful or (kinds == {Kind.COUNT} and bool(sp.factor(alpha).is_positive))
+        counts = self._counts(beta, dummies)
+        factors = sp.Mul.make_args(sp.factor(beta.subs({count: count + LARGE for count in counts})))
+        doubtful = sp.Mul(*(factor for factor in factors if not factor.is_positive))
+        return doubtful == 1 or (
+            not doubtful.is_Number and doubtful.free_symbols <= counts and bool(sp.factor(alpha).is_positive)
+        )
 
-    def _name(self, maximum: _Maximum) -> None:
-        """Give the estimate a hat. If it always holds, it is also the constant's value in the answer key."""
-        names, symbol = self.names, maximum.symbol
-        root = tm.substitute(maximum.root, self.estimates)
-        words = say("the value of {} that maximises the evidence", symbol)
-        value = maximum.value(root, clipped=self.holds_always)
-        self.estimates[symbol] = names.declare(symbol.name, words, (), (ONE, ONE), value, mark="hat").symbol
-        self.roots[symbol] = maximum.value(tm.substitute(maximum.root, self.roots), clipped=False)
-        self.interior &= maximum.is_inside(self.estimates[symbol] ** maximum.power)
-        if self.holds_always:
-            names.definitions[symbol.name] = Definition(symbol, (), self.estimates[symbol], constant=True)
+    def _counts(self, term: Term, dummies: Dummies) -> set[Term]:
+        return {x for x in term.free_symbols if self.names.kind.get(str(dummies.back(x))) == Kind.COUNT}
+
+    def _term_by_term(self, ratio: Term, dummies: Dummies) -> Term:
+        """As S/(n − 1) − 1: the terms that differ only in their counts go together."""
+        above, below = sp.fraction(sp.cancel(ratio))
+        groups = sp.collect(above, list(above.free_symbols - self._counts(above, dummies)), evaluate=False)
+        return sp.Add(*(sp.factor(each * coefficient / below) for each, coefficient in groups.items()))
+
+    def _name(self, maximum: _Maximum, clipped: bool) -> None:
+        """Give the estimate a hat. The other estimates that it reads have theirs already."""
+        symbol, root = maximum.symbol, tm.substitute(maximum.root, self.estimates)
+        words, value = (
+            say("the value of {} that maximises the evidence", symbol),
+            maximum.value(root, clipped),
+        )
+        hat = self.names.declare(symbol.name, words, (), (ONE, ONE), value, mark="hat").symbol
+        self.estimates[symbol] = hat
+        self.roots[symbol] = maximum.value(root, clipped=False) if maximum.is_clipped else hat
+        self.interior &= maximum.is_inside(hat if maximum.power == 1 else root)
 
     def lines(self, answers: Iterable[Answer]) -> list[Line]:
         """The estimates, and then each normal mean with those put in."""
@@ -153,7 +177,7 @@ class ClosedFit:
                 dummies, value = Dummies(), written_out(each, self.names, fitted)
                 if value.has(tm.Total) or not value.is_commutative or tm.length(value) > LONGEST_OBJECTIVE:
                     return []
-                value = _shortest(dummies(tm.substitute(value, self.roots)))
+                value = self._term_by_term(dummies(tm.substitute(value, self.roots)), dummies)
                 values[each] = tm.bracketed(dummies.back(value))
         mean, given = (
             tm.substitute(form, values),
@@ -166,9 +190,8 @@ class ClosedFit:
     def working(self) -> list[Section]:
         """Each derivative, with the constants before it profiled out."""
         sections = []
-        profiled: dict[Term, Term] = {}
         for each in self.maxima:
-            symbol, root = each.symbol, each.value(each.root, clipped=False)
+            symbol, profiled, root = each.symbol, each.profiled, each.value(each.root, clipped=False)
             given = [sp.Eq(s, profiled[s], evaluate=False) if s in profiled else s for s in self.fitted]
             lead = "With that value put in, differentiate" if profiled else "Differentiate"
             lines: list[Line] = [
@@ -179,18 +202,7 @@ class ClosedFit:
             if each.is_clipped:
                 lines.append(say("If that is out of range, the maximum is at the nearer end."))
             sections.append(Section(say("Working for {}", symbol), lines))
-            profiled = _substituted(profiled, {symbol: root}) | {symbol: root}
         return sections
-
-
-def _substituted(terms: Mapping[Term, Term], values: Mapping[Term, Term]) -> dict[Term, Term]:
-    return {key: tm.substitute(term, values) for key, term in terms.items()}
-
-
-def _shortest(ratio: Term) -> Term:
-    """Term by term if it is over a product, as in S/n − 1, and else factored."""
-    ratio = sp.cancel(ratio)
-    return sp.factor(ratio) if sp.denom(ratio).is_Add else sp.expand(ratio)
 
 
 def _outside_sums(term: Term, symbol: Term, names: Names) -> Term:
@@ -201,7 +213,7 @@ def _outside_sums(term: Term, symbol: Term, names: Names) -> Term:
     if isinstance(term, sp.Add | sp.Mul | sp.Pow | sp.log):
         return term.func(*parts)
     if type(term) is tm.Total:
-        summands = sp.Add.make_args(sp.expand_log(parts[0], force=True))
+        summands = sp.Add.make_args(collect_logs(sp.expand_log(parts[0], force=True)))
         return sp.Add(*(_summed(each, symbol, (term.range,), names) for each in summands))
     if isinstance(term, tm.LogDet):
         return tm.log_det(parts[0], tm.shape(parts[0])[0])
@@ -212,7 +224,7 @@ def _outside_sums(term: Term, symbol: Term, names: Names) -> Term:
 
 def _summed(summand: Term, symbol: Term, plate: Plate, names: Names) -> Term:
     """Σ c f(θ) = f(θ) Σ c. If f is a quadratic that varies, each of its Taylor coefficients is summed."""
-    c, function = summand.as_independent(symbol, as_Add=False)
+    c, function = tm.unbracketed(summand).as_independent(symbol, as_Add=False)
     if not tm.varies(function, plate):
         return function * _total(c, plate, names)
     dummies = Dummies()
@@ -227,13 +239,24 @@ def _total(body: Term, plate: Plate, names: Names) -> Term:
     """The sum, term by term, with that of a bare y[i] written as n ȳ."""
     ((index, *_),), size, found = plate, plate[0].size, ZERO
     for term in sp.Add.make_args(body):
-        left, middle, right = tm.separate(term, plate)
+        left, middle, right = tm.separate(_right_way_round(term, plate), plate)
         total = tm.total(middle, plate)
         if tm.subscripts(middle) == (index,) and tm.base(middle).name in names.own:
             words = say("the mean of {}", middle)
             total = size * names.average(tm.base(middle).name, total / size, words, (), mark="bar")
         found += left * total * right
     return found
+
+
+def _right_way_round(product: Term, plate: Plate) -> Term:
+    """(2 x̄ − 2 x[i]) as −2 (x[i] − x̄)."""
+    factors = []
+    for factor in sp.Mul.make_args(product):
+        base, exponent = factor.as_base_exp()
+        number, rest = base.primitive() if base.is_Add else (ONE, base)
+        sign = tm.leading_sign(rest, plate) if base.is_Add else 1
+        factors += [(sign * number) ** exponent, tm.bracketed(sign * rest) ** exponent]
+    return sp.Mul(*factors)
 
 
 def closed_fit(part: Part, evidence: Term | None, translator: Translator) -> ClosedFit | None:

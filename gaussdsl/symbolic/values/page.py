@@ -42,7 +42,7 @@ class AnswerKey:
         try:
             if isinstance(item, DistributionTerm):
                 return "" if plate else self._distribution(item)
-            return "" if isinstance(item, Of) else self._term(item, plate)
+            return "" if item.has(Of) else self._term(item, plate)
         except NoValue as reason:
             if reason.shown:
                 self.reason = str(reason)
