@@ -42,6 +42,13 @@ def test_a_cell_defines_a_model_and_shows_its_formulas(shell):
     assert "normal_post" not in shell.user_ns
 
 
+@pytest.mark.parametrize("option", ["cov", "conditionals"])
+def test_a_cell_has_the_options_of_derive(shell, option):
+    text = "a ~ N(0, 1); b ~ N(0, 1); w ~ N(a + b, 1)"
+    (shown,), model = cell(shell, f"--{option}", text), gaussdsl.model(text)
+    assert shown["text/markdown"] == model.derive(**{option: True}).markdown() != model.derive().markdown()
+
+
 def test_formulas_are_never_sent_as_html(shell):
     formulas = gaussdsl.model(MODEL).derive()
     for shown in (formulas, formulas.steps, formulas["z"]):

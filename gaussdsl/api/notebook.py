@@ -39,6 +39,8 @@ def load_ipython_extension(ipython: Any) -> None:
         help="take each of the model's inputs and outcomes from the variable of that name",
     )
     @argument("--steps", action="store_true", help="show the working")
+    @argument("--cov", action="store_true", help="show the posterior covariances and correlations")
+    @argument("--conditionals", action="store_true", help="show every full conditional")
     @argument("--plot", action="store_true", help="plot the posterior")
     @argument("--index", metavar="COLUMN", help="the column that names the rows")
     def gauss(line: str, cell: str) -> None:
@@ -78,7 +80,7 @@ def _cell(options: Namespace, text: str, variables: dict[str, Any]) -> None:
         if isinstance(variables.get(f"{name}_post"), Posterior):  # of an earlier model
             del variables[f"{name}_post"]
     try:
-        formulas, steps = model.derive(), options.steps
+        formulas, steps = model.derive(cov=options.cov, conditionals=options.conditionals), options.steps
         display({"text/plain": formulas.text(steps), "text/markdown": formulas.markdown(steps)}, raw=True)
     except LimitError:  # a model that is too big for formulas can still give numbers
         if not runs:
