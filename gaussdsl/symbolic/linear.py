@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.cancelling import divided, inverse
 from gaussdsl.symbolic.terms import NOT_LINEAR, ONE, ZERO, NoFormula, Plate, Range, Term, Transposed
 
 WRITTEN_OUT = 12  # the longest unit vector that is shown entry by entry
@@ -20,6 +21,12 @@ class Unknown:
     name: str
     symbol: Term  # its generic element
     plate: Plate = ()
+    is_log: bool = False  # whether the symbol stands for its logarithm, as that of a log-normal does
+
+    @property
+    def subject(self) -> Term:
+        """What is normal."""
+        return sp.log(self.symbol) if self.is_log else self.symbol
 
     @property
     def size(self) -> Term:
@@ -165,6 +172,7 @@ class SymbolicRow:
     weight: Term = None
     size: Term = ONE
     owner: str | None = None  # the unknown whose prior it is
+    source: str | None = None  # or else the observed variable whose density it is
     scale: Term = None  # the unknown that the variance is a multiple of, here set to 1
     forms: Mapping[str, tuple[Term, Term]] = field(default_factory=dict)  # of its owner's mean and variance
 
@@ -174,7 +182,22 @@ class SymbolicRow:
 
     @property
     def precision(self) -> Term:
-        return 1 / self.var if self.weight is None else self.weight
+        return inverse(self.var) if self.weight is None else self.weight
+
+    @property
+    def noise(self) -> Term:
+        """The variance, which for a kernel is the inverse of its weight."""
+        return self.var if self.weight is None else inverse(self.weight)
+
+    def in_units(self, unit: Term) -> SymbolicRow:
+        """With its variance divided by one of its factors."""
+        return self if unit == 1 or self.exact else self._with_noise(divided(self.noise, unit))
+
+    def times_variance(self, unit: Term) -> SymbolicRow:
+        return self if unit == 1 else self._with_noise(self.noise * unit)
+
+    def _with_noise(self, noise: Term) -> SymbolicRow:
+        return replace(self, var=noise) if self.weight is None else replace(self, weight=inverse(noise))
 
     def about(self, element: Term) -> tuple[Term, Linear]:
         """The row as `a element = target + noise`."""

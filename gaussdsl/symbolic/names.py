@@ -65,7 +65,7 @@ class Names:
         self.vague: set[str] = set()  # the prior variances that grow without bound
         self.powers: dict[str, Term] = {}  # of each unknown scale in a variance: -1 for a precision
         self._length = 0  # of all the definitions together
-        self._named: dict[tuple[Term, Plate], Term] = {}
+        self._named: dict[tuple[Term, Plate, str], Term] = {}
         self._shown: set[tuple[Look, int]] = set()  # with how many subscripts: n and n[j] can share a page
         self._stems: dict[str, Look] = {}  # the looks of sums of products
         for name, look in self.looks.items():
@@ -134,17 +134,21 @@ class Names:
         return name
 
     def define(self, stem: str, value: Term, words: str | Sentence, plate: Plate = (), **how: Term) -> Term:
-        """A name for the value, with the options of `declare`. A value that has a name already keeps it."""
+        """A name for the value, with the options of `declare`. It keeps a name that has the same stem.
+
+        So a variance that happens to equal a gain does not borrow its name. A sum has one name only.
+        """
         value = tm.scalarised(value)
         plate = tuple(each for each in plate if each.symbol in value.free_symbols)
         if value in (0, 1) or value.is_Symbol or isinstance(value, tm.At):
             return value
-        if (value, plate) not in self._named:
+        key = value, plate, "" if isinstance(value, tm.Total) else stem
+        if key not in self._named:
             self._length += tm.length(value)
             fix = "run the model for the numbers"
             limits.require(self._length, limits.DERIVATION, "terms in a derivation", fix=fix)
-            self._named[value, plate] = self.declare(stem, words, plate, tm.shape(value), value, **how).symbol
-        return self._named[value, plate]
+            self._named[key] = self.declare(stem, words, plate, tm.shape(value), value, **how).symbol
+        return self._named[key]
 
     def declare(
         self, stem: str, words: str | Sentence, plate: Plate, shape: tm.Shape, value: Term = None, **how: Term
@@ -202,7 +206,7 @@ class Names:
 
     def recognised(self, term: Term) -> Term:
         """The term with each sum that has a name written by that name."""
-        named = {each: self._named[each, ()] for each in term.atoms(tm.Total) if (each, ()) in self._named}
+        named = {each: self._named.get((each, (), ""), each) for each in term.atoms(tm.Total)}
         return tm.substitute(term, named)
 
     def used(self, terms: Iterable[Term]) -> list[Definition]:

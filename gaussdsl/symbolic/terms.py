@@ -534,7 +534,7 @@ def scalarised(term: Term) -> Term:
 
 def _picked_entries(arrays: list[Term]) -> Term | None:
     """u' x = sum u[k] x[k], or u' M v = sum u[k] v[l] M[k, l], where u and v have two nonzeros at most."""
-    if len(arrays) not in (2, 3) or not isinstance(base(arrays[1]), Array):
+    if len(arrays) not in (2, 3) or not isinstance(array := base(arrays[1].as_base_exp()[0]), Array):
         return None
     row, middle, *column = arrays
     ends = [_components(end) for end in (Transposed(row), *column)]
@@ -543,7 +543,7 @@ def _picked_entries(arrays: list[Term]) -> Term | None:
     found = []
     for choice in product(*ends):
         coefficients, places = zip(*choice, strict=True)
-        if base(middle).symmetric:
+        if array.symmetric:
             places = tuple(sorted(places, key=sp.default_sort_key))
         found.append(sp.Mul(*coefficients) * entry(middle, *places))
     return sp.Add(*found)

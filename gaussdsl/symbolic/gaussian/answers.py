@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import sympy as sp
 
@@ -12,9 +12,10 @@ from gaussdsl.families.multivariate import MULTI_STUDENT_T
 from gaussdsl.families.predictives import LOG_STUDENT_T
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, say
+from gaussdsl.symbolic.cancelling import common_factor, scalar_part
+from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, say, terms_of
 from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, square
-from gaussdsl.symbolic.linear import Unknown, reads
+from gaussdsl.symbolic.linear import SymbolicRow, Unknown
 from gaussdsl.symbolic.names import LAST, Kind
 from gaussdsl.symbolic.ops import SymbolicOps, moment_lines
 from gaussdsl.symbolic.terms import NEW, ONE, NoFormula, Plate, Term
@@ -36,6 +37,7 @@ class NormalMoments:
     scale: Term = None
     forms: dict[str, Term] = field(default_factory=dict)
     var_forms: dict[str, Term] = field(default_factory=dict)
+    repeats: tuple[str, ...] = ()  # the forms that add nothing to a page
     remarks: list[Line] = field(default_factory=list)
 
     @property
@@ -89,9 +91,11 @@ def normal_law(subject: Term, given: tuple[Term, ...], mean: Term, var: Term, pl
 
 def at_new_draw(term: Term, fresh: dict[Term, Term]) -> Term:
     """The term for one more draw: x[i] becomes x[new], and an index used as a number becomes t[new]."""
-    numbers = {index: tm.At(index, NEW) for index, new in fresh.items() if new == NEW}
-    elements = {element: tm.substitute(element, fresh) for element in term.atoms(tm.At)}
-    return tm.substitute(term, fresh | numbers | elements)
+    if isinstance(term, tm.At):
+        return tm.substitute(term, fresh)
+    if term in fresh:
+        return tm.At(term, NEW) if fresh[term] == NEW else fresh[term]
+    return term.func(*(at_new_draw(part, fresh) for part in term.args)) if term.args else term
 
 
 class GaussianAnswers:
@@ -127,7 +131,7 @@ class GaussianAnswers:
         name, variable = unknown.name, self.system.program.variables[unknown.name]
         try:
             moments = self.posterior.variable(name)
-            answer = self._answer(unknown, moments, name in self.system.log_normal)
+            answer = self._answer(unknown, moments)
         except NoFormula as reason:
             return Answer(name, unknown.symbol, lines=[say("There is no formula, since {}.", str(reason))])
         if unknown.plate or not variable.axes:
@@ -140,9 +144,10 @@ class GaussianAnswers:
         element.lines = answer.lines
         return element
 
-    def _answer(self, subject: Unknown, moments: NormalMoments, is_exp: bool = False) -> Answer:
+    def _answer(self, subject: Unknown, moments: NormalMoments) -> Answer:
         """The subject's distribution, with the other forms of its moments, and remarks."""
-        answer, symbol, size = self._distribution(subject, moments, is_exp), subject.symbol, subject.size
+        answer, symbol, size = self._distribution(subject, moments), subject.symbol, subject.size
+        is_exp = subject.is_log
         answer.forms = {} if is_exp else moments.forms
         if not is_exp and moments.scale is None:
             answer.var_forms = {form: tm.broadcast(v, (size, size)) for form, v in moments.var_forms.items()}
@@ -158,9 +163,10 @@ class GaussianAnswers:
         answer.lines += moments.remarks
         return answer
 
-    def _distribution(self, subject: Unknown, moments: NormalMoments, is_exp: bool) -> Answer:
-        """An answer of one line: a normal or a Student t, or if `is_exp` the exponential of one."""
+    def _distribution(self, subject: Unknown, moments: NormalMoments) -> Answer:
+        """An answer of one line: a normal or a Student t, or the exponential of one."""
         symbol, size, ops = subject.symbol, subject.size, SymbolicOps(self.names)
+        is_exp = subject.is_log
         if is_exp and not symbol.is_commutative:
             raise NoFormula("it is a vector on the log scale")
         answer, mean = Answer(subject.name, symbol, subject.plate), tm.broadcast(moments.mean, (size, ONE))
@@ -183,7 +189,7 @@ class GaussianAnswers:
     def _integrate_scale(self, subject: Unknown, moments: NormalMoments) -> tuple[Term, Term]:
         """The Student t's degrees of freedom and squared scale."""
         assert self.student
-        var, scale, u, size = moments.var, moments.scale, subject.symbol, subject.size
+        var, scale, size = moments.var, moments.scale, subject.size
         df, factor = self.student(scale)
         if df.is_nonpositive:
             raise NoPosterior(f"{tm.base(scale)} has an improper prior, and the data does not determine it")
@@ -195,32 +201,46 @@ class GaussianAnswers:
             raise NoFormula("it mixes the components of a vector whose covariance is unknown")
         definition = self.names.definition(var)
         if definition and definition.symbol == var and not definition.direction:
-            definition.words = say("the variance of {}, in units of {}", u, self.names.unit(scale))
+            definition.words = say(
+                "the variance of {}, in units of {}", subject.subject, self.names.unit(scale)
+            )
         return df, squared_scale
 
     def _show_forms(self, answer: Answer, moments: NormalMoments) -> None:
         """Show each moment's other forms under its name, or else as lines of their own."""
-        has_others = bool(self.system.unknowns.keys() - {answer.name})
-        omits_precision = has_others and answer.symbol.is_commutative and "weighted" in moments.forms
+        hidden = set(moments.repeats)
+        if self.system.unknowns.keys() - {answer.name} and "weighted" in moments.forms:
+            hidden.add("precision")
         both = ("E", moments.mean, moments.forms), ("var", moments.var, moments.var_forms)
-        for operator, value, forms in both:
-            if omits_precision:
-                forms = {form: each for form, each in forms.items() if form != "precision"}
+        for operator, value, every in both:
+            forms = {form: each for form, each in every.items() if form not in hidden}
             definition = self.names.definition(value)
             if definition and definition.symbol == value and not definition.constant:
                 definition.forms = definition.forms | forms
-            elif set(forms.values()) - {value} and moments.scale is None:
+            elif moments.scale is None:
                 left = Of(operator, (answer.symbol,), self.seen)
-                for k, (form, each) in enumerate(forms.items()):
+                others = [(form, each) for form, each in forms.items() if each != value]
+                for k, (form, each) in enumerate(others):
                     answer.lines.append(Equation(None if k else left, each, f"{form} form"))
+
+    def _unnamed(self, term: Term, subject: Term, plate: Plate) -> NormalMoments:
+        """The moments of an affine term that has no name of its own. Their captions call it the `subject`."""
+        name = self.names.fresh("eta")
+        moments = self.posterior.affine(name, term, plate)
+        for moment, words in (moments.mean, "the mean of {}"), (moments.var, "the variance of {}"):
+            definition = self.names.definition(moment)
+            if definition and any(each.has(sp.Symbol(name)) for each in terms_of(definition.words)):
+                definition.words = say(words, subject)
+        return moments
 
     def derived(self, name: str, symbol: Term, plate: Plate, term: Term) -> Answer:
         """An affine quantity, its exponential, or an inequality between two."""
         if isinstance(term, tm.Holds) and isinstance(term.args[0], sp.Gt | sp.Ge | sp.Lt | sp.Le):
             return self._probability(Answer(name, symbol, plate), term.args[0].gts - term.args[0].lts)
-        is_exp = isinstance(term, sp.exp)
-        moments = self.posterior.affine(name, term.args[0] if is_exp else term, plate)
-        return self._answer(Unknown(name, symbol, plate), moments, is_exp)
+        quantity = Unknown(name, symbol, plate, is_log=isinstance(term, sp.exp))
+        if quantity.is_log:
+            return self._answer(quantity, self._unnamed(term.args[0], quantity.subject, plate))
+        return self._answer(quantity, self.posterior.affine(name, term, plate))
 
     def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
         """As a factor and what it multiplies. The factor is the posterior mean of any unknown scale."""
@@ -238,7 +258,7 @@ class GaussianAnswers:
 
     def _probability(self, answer: Answer, difference: Term) -> Answer:
         """P(difference > 0) = Phi(mean / sd)."""
-        moments = self.posterior.affine("d", difference, answer.plate)
+        moments = self._unnamed(difference, difference, answer.plate)
         if moments.var == 0:
             raise NoFormula("it is not random")
         if moments.is_student:
@@ -267,39 +287,56 @@ class GaussianAnswers:
         parents = [e for e in sp.Tuple(mean, noise).atoms(tm.At) if tm.base(e).name in model.program.random]
         kept = {place for parent in parents for place in tm.subscripts(parent)}
         fresh = {index: NEW for index in tm.indices(plate) if index not in kept}
-        if not fresh or any(isinstance(place, tm.At) for place in kept):
+        if not fresh:
             return None
         plate = tuple(each for each in plate if each.symbol in kept)
-        moments = self.posterior.affine(self.names.fresh("eta"), at_new_draw(mean, fresh), plate)
-        if (definition := self.names.definition(moments.var)) and definition.value.has(NEW):
-            definition.words = "the variance of the fitted mean"
+        new = Unknown("", tm.substitute(target, fresh), plate, is_log=draw.distribution.transform == "log")
+        mean, noise = at_new_draw(mean, fresh), at_new_draw(noise, fresh)
+        moments = self._unnamed(mean, new.subject, plate)
         if draw in system.block.scales:
             moments.scale = tm.substitute(model.term(system.block.scales[draw]), fresh)
-        noise = at_new_draw(noise, fresh)
-        moments.var += noise if moments.scale is None else tm.substitute(noise, {moments.scale: ONE})
-        new = Unknown("", tm.substitute(target, fresh), plate)
-        answer = self._distribution(new, moments, is_exp=draw.distribution.transform == "log")
-        return Section(say("Predictive for a new {}", tm.base(target)), answer.lines)
+        moments.var = self._with_noise(moments, noise, new)
+        return Section(
+            say("Predictive for a new {}", tm.base(target)), self._distribution(new, moments).lines
+        )
+
+    def _with_noise(self, moments: NormalMoments, noise: Term, new: Unknown) -> Term:
+        """The variance of a new draw. If that of its mean was long enough for a name, the sum has one."""
+        var, definition = moments.var, self.names.definition(moments.var)
+        noise = noise if moments.scale is None else tm.substitute(noise, {moments.scale: ONE})
+        if not (definition and definition.value.has(NEW)):
+            return noise + var
+        value = noise + self.names.opened(var)
+        words = say("the variance of {}", new.subject)
+        return self.names.define(
+            "V", value, words, new.plate, tags=["new"], kind=Kind.VARIANCE, symmetric=True
+        )
 
     def evidence(self) -> tuple[Term, list[Line]]:
-        """The log evidence with the variances known, and the data's marginal if that is simple."""
+        """The log evidence with the variances known, and the data's marginals where those are simple."""
         evidence = self.posterior.evidence
-        squares = sp.Add(*(tm.total(square(r.error.constant, r.weight), r.plate) for r in evidence.squares))
+        unit = ONE
+        if len(evidence.squares) > 1:  # a variance that divides every square stands outside their sum
+            unit = scalar_part(common_factor(*(row.noise for row in evidence.squares)))
+            unit = tm.separate(unit, tuple(each for row in evidence.squares for each in row.plate))[0]
+        rows = (row.in_units(unit) for row in evidence.squares)
+        squares = sp.Add(*(tm.total(square(row.error.constant, row.weight), row.plate) for row in rows))
         squares = self.names.shorten("Q", squares, "the weighted sum of squared errors", kind=Kind.WEIGHT)
         if squares.is_Symbol:
             self.names.rank[squares.name] = 2 * LAST  # so that it ends a sum
-        marginals = self._marginals() if len(evidence.marginals) == len(evidence.squares) else []
-        return evidence.log_base - tm.bracketed(squares) / 2, marginals
+        marginals = filter(None, map(self._marginal, evidence.marginals))
+        return evidence.log_base - tm.bracketed(squares) / (2 * unit), list(marginals)
 
-    def _marginals(self) -> list[Line]:
-        """y ~ N(mean, var) for each residual row y - mean whose mean reads no data."""
-        known = self.system.known
-        lines: list[Line] = []
-        for row in self.posterior.evidence.marginals:
-            for name in known.intersection(self.system.block.members):
-                y = self.model.element(name, *tm.indices(row.plate))
-                mean = tm.scalarised(y - row.error.constant)
-                if not reads(mean, known):
-                    law = DistributionTerm(NORMAL.name, {"mean": mean, "var": row.var})
-                    lines.append(Equation(y, law, "before it is seen", "~", row.plate))
-        return lines
+    def _marginal(self, row: SymbolicRow) -> Line | None:
+        """y ~ N(mean, var) for a row y - mean, given any other data that the mean reads."""
+        assert row.source
+        y = self.model.element(row.source, *tm.indices(row.plate))
+        for mean in tm.scalarised(y - row.error.constant), tm.scalarised(y + row.error.constant):
+            read = self.names.dependencies(sp.Tuple(mean, row.var))
+            if row.source not in read:
+                size, given = row.size, self.model.seen(self.system.known & read)
+                law = normal_law(
+                    y, given, tm.broadcast(mean, (size, ONE)), tm.broadcast(row.var, (size, size)), row.plate
+                )
+                return replace(law, note="before it is seen")
+        return None

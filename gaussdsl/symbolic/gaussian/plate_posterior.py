@@ -7,15 +7,15 @@ import sympy as sp
 from gaussdsl.compiler import GaussianBlock
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Line, Section, say
+from gaussdsl.symbolic.cancelling import expanded
+from gaussdsl.symbolic.document import Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import NormalMoments, SymbolicPosterior
-from gaussdsl.symbolic.gaussian.plate_elimination import (
-    Elimination,
-    GaussianConditional,
-    unknowns_in,
-)
+from gaussdsl.symbolic.gaussian.conditioning import Conditioning, suits_conditioning
+from gaussdsl.symbolic.gaussian.plate_elimination import Elimination, EliminationStep, unknowns_in
 from gaussdsl.symbolic.gaussian.plate_working import PlateWorking
+from gaussdsl.symbolic.gaussian.remarks import blend_in_words
 from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, is_flat, read_whole, reads_sum
+from gaussdsl.symbolic.gaussian.updates import GaussianConditional, named_mean
 from gaussdsl.symbolic.gaussian.vectors import PartitionedNormal
 from gaussdsl.symbolic.linear import Linear, name_of, split
 from gaussdsl.symbolic.names import Kind, Names
@@ -24,7 +24,7 @@ from gaussdsl.symbolic.translation import Translator
 
 MOST_STEPS_WITH_LIMITS = 3  # in a larger model, remarks on each mean's limits would crowd the page
 LONGEST_EXPANDED = 10  # `length` of a variance that is worth multiplying out, in case its terms cancel
-LONGEST_UNNAMED_VARIANCE = 2  # `length`, as of 1/lambda
+LONGEST_UNNAMED_VARIANCE = 3  # `length`, as of s/n
 
 
 class PlatePosterior(SymbolicPosterior):
@@ -36,10 +36,15 @@ class PlatePosterior(SymbolicPosterior):
         whole = read_whole(block, known, model)
         super().__init__(SymbolicRows(block, known, model, whole))
         unknowns, self.rows = self.system.with_stacked_coefficients()
-        steps = Elimination(unknowns, self.rows, self.names, self.evidence).steps
-        self.steps = {step.conditional.unknown.name: step for step in steps}
+        self.steps: dict[str, EliminationStep] = {}
+        self.moments: Conditioning | _BackSubstitution
+        if suits_conditioning(self.system, unknowns, self.rows):
+            self.moments = Conditioning(self.system, self.rows)
+        else:
+            steps = Elimination(unknowns, self.rows, self.names, self.evidence).steps
+            self.steps = {step.conditional.unknown.name: step for step in steps}
+            self.moments = _BackSubstitution([step.conditional for step in steps], self.names)
         self.shown_first = [name for name, step in reversed(self.steps.items()) if step.likelihood]
-        self.moments = _BackSubstitution([step.conditional for step in steps], self.names)
         self.seen = model.seen(known)
         if block.constraints:
             self._condition_on_constraints(block, whole)
@@ -63,20 +68,31 @@ class PlatePosterior(SymbolicPosterior):
         self.evidence.divide(prior.evidence)
 
     def variable(self, name: str) -> NormalMoments:
-        if name not in self.steps:  # it is a component of a stacked vector
+        moments = self.moments
+        if isinstance(moments, Conditioning) or name not in self.steps:  # as a component of a stack is not
             unknown = self.system.unknowns[name]
             return self.affine(name, unknown.symbol, unknown.plate)
         if marginal := self._given_observed_parts(name):
             return marginal
-        moments, conditional = self.moments, self.steps[name].conditional
+        step, conditional = self.steps[name], self.steps[name].conditional
         found = NormalMoments(moments.means[name], moments.vars[name], conditional.scale)
         found.forms = {form: moments.expected(mean) for form, mean in conditional.forms.items()}
+        found.repeats = conditional.repeats
         if not conditional.linear.coefficients:
             found.var_forms = conditional.var_forms
-        if conditional.limits and len(self.steps) <= MOST_STEPS_WITH_LIMITS:
-            var, m, estimate = map(moments.expected, conditional.limits)
-            found.remarks = _limits_in_words(found.mean, var, self.names.unit(conditional.scale), m, estimate)
+        if len(self.steps) <= MOST_STEPS_WITH_LIMITS:
+            found.remarks += self._remarks(step, found.mean)
         return found
+
+    def _remarks(self, step: EliminationStep, mean: Term) -> list[Sentence]:
+        """On a mean that blends its prior's with data that reads no other unknown."""
+        prior, unknown, weights = step.prior, step.conditional.unknown, step.conditional.weights
+        if not (prior and weights) or weights.shrinkage is None or len(weights.data.error.coefficients) > 1:
+            return []
+        if any(grouped.row.exact for grouped in step.likelihood):
+            return []
+        m = self.moments.expected(GaussianConditional.of(unknown, prior).mean)
+        return blend_in_words(unknown, mean, m, prior.var, weights, self.names)
 
     def _given_observed_parts(self, name: str) -> NormalMoments | None:
         """`a | c` directly, in `[a, b, c] ~ N(...)` where c is observed and nothing else bears on a or b."""
@@ -100,13 +116,15 @@ class PlatePosterior(SymbolicPosterior):
         has_matrix = not all(c.is_commutative for c in linear.coefficients.values())
         if has_matrix and scale is not None and not scale.is_commutative:  # A C A' is no multiple of C
             return NormalMoments(mean, moments.covariance(linear, linear, plate, tm.Bracketed(scale)), scale)
-        return self.shortened(name, mean, moments.covariance(linear, linear, plate), plate, scale)
+        return self.shortened(name, mean, moments.variance(linear, plate), plate, scale)
 
     def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
         one, other = self.system.linear(first), self.system.linear(second)
         return self.moments.covariance(one, other, plate), self.moments.scale(one)
 
     def working(self) -> list[Section]:
+        if isinstance(self.moments, Conditioning):
+            return self.moments.working()
         steps, moments = list(self.steps.values()), self.moments
         return PlateWorking(steps, moments.means, moments.vars, self.names, self.seen).sections()
 
@@ -123,7 +141,7 @@ class _BackSubstitution:
         self.vars: dict[str, Term] = {}
         self._covariances: dict[tuple[Term, Term], Term] = {}
         for name, each in reversed(self.conditionals.items()):
-            self.means[name] = names.posterior_mean(name, self.expected(each.mean), each.unknown.plate)
+            self.means[name] = named_mean(each.unknown, self.expected(each.mean), names)
             if each.scale is None:
                 each.scale = self.scale(each.linear)
             self.vars[name] = self._total_variance(each)
@@ -131,21 +149,21 @@ class _BackSubstitution:
     def _total_variance(self, conditional: GaussianConditional) -> Term:
         """var(u) = the conditional variance + var(the conditional mean). Either gets a name if it is long."""
         names, unknown, linear = self.names, conditional.unknown, conditional.linear
-        u, plate = unknown.symbol, unknown.plate
+        u, plate = unknown.subject, unknown.plate
 
         def tags(value: Term) -> list[str]:
             is_distinct = len(self.conditionals) == 1 or tm.varies(value, plate)
             return ["", unknown.name] if is_distinct else [unknown.name]
 
-        explained = self.covariance(linear, linear, plate)
+        explained = self.variance(linear, plate)
         var = tm.multiplied_out(conditional.var + explained)
         if explained != 0 and tm.length(var) <= LONGEST_EXPANDED:
-            var = min(var, sp.expand_mul(var), key=tm.length)
+            var = min(var, expanded(var), key=tm.length)
         if linear.coefficients and tm.length(var) > tm.length(explained):  # or else the two have cancelled
             words, own = say("the conditional variance of {}", u), conditional.var
             own = names.shorten("C", own, words, plate, tags=tags(own), kind=Kind.WEIGHT, symmetric=True)
             conditional.var, var = own, tm.multiplied_out(own + explained)
-        if var.is_commutative and tm.length(var) <= LONGEST_UNNAMED_VARIANCE:
+        if tm.length(var) <= LONGEST_UNNAMED_VARIANCE:
             return var
         words = say("the variance of {}", u)
         return names.define("V", var, words, plate, tags=tags(var), kind=Kind.VARIANCE, symmetric=True)
@@ -180,6 +198,23 @@ class _BackSubstitution:
     def _at(self, generic: Term, element: Term) -> Term:
         """A formula for an unknown's generic element, at this one."""
         return tm.placed(generic, self.unknowns[name_of(element)].plate, tm.subscripts(element))
+
+    def variance(self, linear: Linear, plate: Plate) -> Term:
+        """As a sum of squares where it can be: var(a + x b) = var(a | b) + (x + the slope of a on b)^2 var(b)."""
+        elements = linear.coefficients
+        if len(elements) > 1 and not reads_sum(linear):
+            x = min(elements, key=lambda element: self.order[name_of(element)])
+            conditional, c = self.conditionals[name_of(x)], elements[x]
+            at_x = dict(zip(tm.indices(conditional.unknown.plate), tm.subscripts(x), strict=False))
+            mean = conditional.linear.substitute(at_x)
+            if (
+                len(linear.elements(name_of(x))) == 1
+                and mean.coefficients
+                and mean.coefficients.keys() <= elements.keys()
+            ):
+                own = tm.scalarised(c * self._at(conditional.var, x) * Transposed(c))
+                return own + self.variance(linear.without(x) + mean.times(c), plate)
+        return self.covariance(linear, linear, plate)
 
     def covariance(self, first: Linear, second: Linear, plate: Plate, unit: Term = ONE) -> Term:
         """cov(sum a x, sum b y) = sum a cov(x, y) b', with each cov(x, y) multiplied by `unit`."""
@@ -226,13 +261,3 @@ def sifted_total(body: Term, over: Range, outer: Plate) -> Term:
         picked = [j for j in alike if tm.Delta(k, j) in factors or tm.Delta(j, k) in factors]
         found.append(tm.substitute(term, {k: picked[0]}) if picked else tm.total(term, (over,)))
     return sp.Add(*found)
-
-
-def _limits_in_words(mean: Term, prior_var: Term, unit: Term, prior_mean: Term, estimate: Term) -> list[Line]:
-    if prior_var.is_Number:
-        return [say("The mean lies between the prior's {} and the data's {}.", prior_mean, estimate)]
-    var = prior_var * unit
-    return [
-        say("As the prior variance {} goes to 0, the prior wins: {} goes to {}.", var, mean, prior_mean),
-        say("As it grows, the data wins: {} goes to {}.", mean, estimate),
-    ]

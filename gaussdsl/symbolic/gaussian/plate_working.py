@@ -9,9 +9,9 @@ from gaussdsl.symbolic.document import Equation, Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.answers import normal_law
 from gaussdsl.symbolic.gaussian.plate_elimination import (
     EliminationStep,
-    GaussianConditional,
 )
 from gaussdsl.symbolic.gaussian.rows import square
+from gaussdsl.symbolic.gaussian.updates import GaussianConditional
 from gaussdsl.symbolic.linear import SymbolicRow
 from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.terms import HALF, ONE, ZERO, Term, Transposed, bracketed

@@ -7,15 +7,17 @@ row, and the second the residual row. This is one step of weighted Gram-Schmidt.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.cancelling import common_factor, inverse
 from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.linear import Grouping, Linear, SymbolicRow, Unknown
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.terms import ZERO, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.terms import ONE, ZERO, Plate, Term, Transposed, bracketed
 
 
 class GroupedRow(NamedTuple):
@@ -77,6 +79,34 @@ def pool(grouped: GroupedRow, unknown: Unknown, names: Names) -> tuple[SymbolicR
     _, regressor, _ = tm.separate(tm.substitute(coefficient, grouping.within), grouping.over)
     residual = whole - estimate.times(regressor).substitute(grouping.lookups)
     return pooled, replace(row, error=residual, owner=None)
+
+
+def is_g_prior(prior: SymbolicRow, row: SymbolicRow, unknown: Unknown) -> bool:
+    """Whether a vector's prior precision is a multiple of the data's, X' W X."""
+    X = row.error.coefficients[unknown.symbol]
+    if X.is_commutative or prior.var.is_commutative or row.exact:
+        return False
+    return not common_factor(prior.precision, Transposed(X) * row.precision * X).is_commutative
+
+
+def least_squares(row: SymbolicRow, unknown: Unknown, names: Names) -> tuple[SymbolicRow, SymbolicRow]:
+    """The pooled row and the residual row of `X u = y + noise`, whose estimate is (X' W X)^-1 X' W y."""
+    X, target = row.about(unknown.symbol)
+    weighted = Transposed(X) * row.weight
+    define = partial(names.define, plate=unknown.plate)
+
+    def fitted(y: Term) -> Term:
+        value = inverse(weighted * X) * weighted * bracketed(y)
+        if y is not target.constant:
+            return define("G", value, "a least-squares slope", tags=["", unknown.name])
+        return define(
+            unknown.name, value, say("the least-squares estimate of {}", unknown.symbol), mark="tilde"
+        )
+
+    estimate = target.map(fitted)
+    error = estimate - Linear(ZERO, {unknown.symbol: ONE})
+    pooled = SymbolicRow(error, unknown.plate, weight=weighted * X, size=unknown.size, scale=row.scale)
+    return pooled, replace(row, error=target - estimate.times(X), owner=None)
 
 
 class _GroupStatistics:

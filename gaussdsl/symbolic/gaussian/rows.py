@@ -34,6 +34,10 @@ class NormalisingConstant:
     log_det: Term
     scale: Term = None
 
+    def times_variance(self, unit: Term) -> "NormalisingConstant":
+        """That of a density or an integral whose variance is `unit` times as large."""
+        return replace(self, log_det=self.log_det + self.count * tm.log_det(unit, self.size))
+
 
 @dataclass
 class Evidence:
@@ -41,7 +45,7 @@ class Evidence:
 
     constants: list[NormalisingConstant] = field(default_factory=list)
     squares: list[SymbolicRow] = field(default_factory=list)  # rows with no unknown left
-    marginals: list[SymbolicRow] = field(default_factory=list)  # those of them that are densities
+    marginals: list[SymbolicRow] = field(default_factory=list)  # densities with the unknowns integrated out
     jacobian: Term = ZERO  # the log Jacobian of the log-normal data
 
     def add_constant(self, plate: Plate, count: Term, size: Term, log_det: Term, scale: Term = None) -> None:
@@ -54,12 +58,12 @@ class Evidence:
         if row.exact:
             raise NoFormula("several values with no noise bear on one unknown")
         self.add_constant(row.plate, present, row.size, present * tm.log_det(row.var, row.size), row.scale)
-        return replace(row, var=None, weight=present / row.var, owner=None)
+        return replace(row, var=None, weight=present * row.precision, owner=None)
 
     def add_residual(self, row: SymbolicRow) -> None:
         """Take in a row that has no unknown left."""
         if not row.exact:
-            if row.var is not None:
+            if row.var is not None and row.source:
                 self.marginals.append(row)
             self.squares.append(self.kernel(row))
         elif row.error.constant != 0:
@@ -116,7 +120,7 @@ class SymbolicRows:
         self.partly_observed = {n: parts for n in block.members if (parts := observed_components(model, n))}
         self.known = known - self.partly_observed.keys()
         self.unknowns = {n: self._unknown(n, n in whole) for n in block.members if n not in self.known}
-        self.log_normal = {n: u for n, u in self.unknowns.items() if n in self.program.log_normal}
+        self.log_normal = {name: unknown for name, unknown in self.unknowns.items() if unknown.is_log}
         self.statements = list(dict.fromkeys(s for name in block.members for s in self.statements_of(name)))
         self.evidence = Evidence()
         self.stacks: list[StackedCoefficients] = []
@@ -132,7 +136,9 @@ class SymbolicRows:
             if len(plate) != 1 or plate[0].low != 1 or self.program.rank(name) > 1:
                 raise NoFormula(f"{name} is read whole, and it is not a plain vector")
             plate = ()
-        return Unknown(name, self.model.element(name, *tm.indices(plate)), plate)
+        return Unknown(
+            name, self.model.element(name, *tm.indices(plate)), plate, name in self.program.log_normal
+        )
 
     def linear(self, term: Term) -> Linear:
         """The term as an affine function of the unknowns."""
@@ -239,8 +245,8 @@ class SymbolicRows:
             if name in self.program.log_normal:
                 target = self._log(target, name, plate)
             error, size = self.linear(target) - self.linear(mean), tm.shape(target)[0]
-            owner = name if name in self.unknowns else None
-            row = SymbolicRow(error, plate, _at_unit_scale(var, scale), size=size, owner=owner, scale=scale)
+            row = SymbolicRow(error, plate, _at_unit_scale(var, scale), size=size, scale=scale)
+            row = replace(row, owner=name) if name in self.unknowns else replace(row, source=name)
             yield name, row if scale else replace(row, forms=forms)
 
     def _log(self, target: Term, name: str, plate: Plate) -> Term:
@@ -252,14 +258,19 @@ class SymbolicRows:
         return log
 
     def _laws(self, statement: Statement) -> list[PartLaw]:
-        """Each target's mean and variance, given the targets before it. A definition has the variance 0."""
+        """Each target's mean and variance, given the targets before it. A definition has the variance 0.
+
+        A target that the data reads goes before one that it does not, which is then only a prediction.
+        """
         model, target = self.model, statement.targets[0]
         if not isinstance(statement, Draw):
             element, value = model.term(target), model.broadcast(statement.operands[0], target)
             mean = sp.log(value) if target.name in self.program.log_normal else value
             return [PartLaw(element, mean, ZERO, {})]
         if len(statement.targets) > 1:
-            return PartitionedNormal(statement, model).conditionals(self.known)
+            read = self.program.ancestors(*self.known.intersection(self.block.members))
+            first = next((each.name for each in reversed(statement.targets) if each.name in read), "")
+            return PartitionedNormal(statement, model).conditionals(self.known, first)
         mean, var = (model.parameter(statement, key) for key in statement.distribution.names)
         return [PartLaw(model.term(target), mean, var, {})]
 

@@ -9,6 +9,7 @@ import sympy as sp
 from gaussdsl.program import Draw, Expr
 from gaussdsl.program.partitions import matrix_blocks, mean_blocks, written_precision
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.cancelling import cancelled, inverse
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import SHORT, Kind, Names
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term, Transposed, bracketed
@@ -45,7 +46,9 @@ class PartitionedNormal:
     def conditionals(self, known: frozenset[str], first: str = "") -> list[PartLaw]:
         """Each part given those before it. The known parts come first, and then the one named `first`."""
         names = [target.name for target in self.draw.targets]
-        order = sorted(range(len(names)), key=lambda k: (names[k] not in known, names[k] != first, -k))
+        seen = [k for k, name in enumerate(names) if name in known]
+        hidden = [k for k in reversed(range(len(names))) if k not in seen]
+        order = seen + sorted(hidden, key=lambda k: names[k] != first)
         parts = self._by_precision(order) if self.precision else self._by_covariance(order)
         if len(parts) == 2:
             parts[1].forms.update(self._both_forms(parts[1], order[1], given=order[0]))
@@ -76,6 +79,13 @@ class PartitionedNormal:
     def _deviation(self, k: int) -> Term:
         return bracketed(self.targets[k] - self.means[k])
 
+    def _regression(self, k: int, slopes: dict[int, Term]) -> Term:
+        """The mean of part k given others. Deviations that have the same slope are collected."""
+        deviations: dict[Term, Term] = defaultdict(lambda: ZERO)
+        for l, slope in slopes.items():
+            deviations[slope] += self._deviation(l)
+        return self.means[k] + sp.Add(*(slope * bracketed(total) for slope, total in deviations.items()))
+
     def _named(self, stem: str, value: Term, k: int, l: int, words: str) -> Term:
         tags = [f"{k + 1}{l + 1}"]
         names = self.model.names
@@ -88,9 +98,9 @@ class PartitionedNormal:
         found = [list(row) for row in blocks]
         for k in rest:
             for l in rest:
-                value = blocks[k][l] - blocks[k][pivot] * blocks[pivot][pivot] ** -1 * blocks[pivot][l]
+                value = blocks[k][l] - blocks[k][pivot] * inverse(blocks[pivot][pivot]) * blocks[pivot][l]
                 if value.is_commutative:
-                    value = _factored(sp.factor_terms(value))
+                    value = cancelled(sp.factor_terms(value))
                 is_long = len(rest) > 1 and tm.length(value) > SHORT
                 found[k][l] = self._named("T", value, k, l, "a Schur complement") if is_long else value
         return found
@@ -101,15 +111,14 @@ class PartitionedNormal:
         slopes: dict[int, dict[int, Term]] = {k: {} for k in order}
         for position, pivot in enumerate(order):
             var, rest = blocks[pivot][pivot], order[position + 1 :]
-            shift = sum(slope * self._deviation(l) for l, slope in slopes[pivot].items())
-            parts.append(PartLaw(self.targets[pivot], self.means[pivot] + shift, var, {}))
+            parts.append(PartLaw(self.targets[pivot], self._regression(pivot, slopes[pivot]), var, {}))
             if var == 0:
                 continue
             for k in rest:
-                gain = blocks[k][pivot] * var**-1
+                gain = blocks[k][pivot] * inverse(var)
                 updated = {l: slope - gain * slopes[pivot][l] for l, slope in slopes[k].items()}
                 for l, slope in (updated | {pivot: gain}).items():
-                    slope = _factored(slope)
+                    slope = cancelled(slope) if slope.is_commutative else slope
                     slopes[k][l] = self._named("G", slope, k, l, "a slope") if slope.is_Add else slope
             blocks = self._schur_complement(blocks, pivot, rest)
         return parts
@@ -118,9 +127,9 @@ class PartitionedNormal:
         """From the last part back, integrating each one out in turn."""
         blocks, parts = self.blocks, []
         for position, pivot in reversed(list(enumerate(order))):
-            var, rest = blocks[pivot][pivot] ** -1, order[:position]
-            shift = sum(var * blocks[pivot][k] * self._deviation(k) for k in rest)
-            parts.append(PartLaw(self.targets[pivot], self.means[pivot] - shift, var, {}))
+            var, rest = inverse(blocks[pivot][pivot]), order[:position]
+            slopes = {k: -var * blocks[pivot][k] for k in rest}
+            parts.append(PartLaw(self.targets[pivot], self._regression(pivot, slopes), var, {}))
             blocks = self._schur_complement(blocks, pivot, rest)
         return parts[::-1]
 
@@ -147,19 +156,6 @@ class PartitionedNormal:
         else:
             slope, var = -(corner**-1) * cross, corner**-1
         return forms | {other: (self.means[k] + slope * self._deviation(given), var)}
-
-
-def _factored(term: Term) -> Term:
-    """A small rational function of at most two names, factored if that is shorter."""
-    is_small = term.is_commutative and len(term.free_symbols) <= 2 and tm.length(term) <= tm.LONGEST_FACTORED
-    if not is_small or term.has(tm.TermNode) or any(p.exp not in (-2, -1, 2) for p in term.atoms(sp.Pow)):
-        return term
-    number, rest = sp.factor(term).as_coeff_Mul()
-    factors = list(sp.Mul.make_args(rest))
-    for k, factor in enumerate(factors):  # 1 - r, and not -(r - 1)
-        if number < 0 and factor.is_Add and factor.as_coeff_Add()[0] < 0:
-            number, factors[k] = -number, -factor
-    return min(term, sp.Mul(number, *factors), key=tm.length)
 
 
 def regression_coefficients(unknowns: dict[str, Unknown], rows: list[SymbolicRow]) -> list[list[Unknown]]:

@@ -1,0 +1,206 @@
+"""A few unknowns and one observation y, by conditioning their joint normal in covariance form:
+
+    E(u | y) = E(u) + cov(u, y) var(y)^-1 (y - E(y))
+    cov(u, v | y) = cov(u, v) - cov(u, y) var(y)^-1 cov(y, v)
+
+Unlike elimination it treats the unknowns alike, and never inverts a prior covariance.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import sympy as sp
+
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.cancelling import cancelled, expanded, factored, inverse
+from gaussdsl.symbolic.document import Equation, Line, Of, Section, say
+from gaussdsl.symbolic.gaussian.pooling import GroupedRow, pool
+from gaussdsl.symbolic.gaussian.rows import SymbolicRows
+from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
+from gaussdsl.symbolic.names import Kind
+from gaussdsl.symbolic.terms import ONE, ZERO, Plate, Term, Transposed, bracketed
+
+MOST_UNKNOWNS = 6  # each one's prior variance is written out in full
+LONGEST_UNNAMED_VARIANCE = 8  # `length` of the observation's
+
+
+def suits_conditioning(
+    system: SymbolicRows, unknowns: Mapping[str, Unknown], rows: list[SymbolicRow]
+) -> bool:
+    """Whether one observation bears on several unknowns, with no plates, proper priors and known variances.
+
+    A plate of data counts as one observation if all its values have the same mean. The inverse of var(y)
+    must be no larger than one that elimination would need.
+    """
+    program, block = system.program, system.block
+    data = [row for row in rows if not row.owner and row.error.coefficients]
+    is_plain = not (block.scales or block.constraints or system.stacks or system.partly_observed)
+    is_small = len(unknowns) <= MOST_UNKNOWNS and not any(unknown.plate for unknown in unknowns.values())
+    is_proper = {row.owner for row in rows} >= unknowns.keys() and program.log_normal.isdisjoint(
+        block.members
+    )
+    if not (is_plain and is_small and is_proper and len(data) == 1 and data[0].source):
+        return False
+    if any(len(statement.targets) > 2 for statement in system.statements):
+        return False
+    (row,) = data
+    read = set(map(name_of, row.error.coefficients))
+    bearing = {
+        partner
+        for name in read | program.ancestors(*read)
+        if name in unknowns
+        for partner in program.variables[name].partners
+    }
+    if len(bearing & unknowns.keys()) < 2:
+        return False
+    slopes = row.error.coefficients.values()
+    if row.plate:
+        mean = row.error.constant - system.model.element(row.source, *tm.indices(row.plate))
+        varies = any(tm.varies(term, row.plate) for term in (mean, *slopes, row.noise))
+        return not (varies or row.exact)
+    is_independent = row.noise.is_commutative or row.noise.has(tm.Diagonal)
+    return row.var is not None and (
+        row.size == 1 or not is_independent or any(a.is_commutative for a in slopes)
+    )
+
+
+class Conditioning:
+    """The posterior moments of a block that `suits_conditioning`. It adds its rows to the block's evidence."""
+
+    def __init__(self, system: SymbolicRows, rows: list[SymbolicRow]) -> None:
+        self.system, self.names, self.unknowns = system, system.names, system.unknowns
+        self._priors = {row.owner: row for row in rows if row.owner}
+        self._innovations: dict[str, Linear] = {}
+        (row,) = (row for row in rows if not row.owner and row.error.coefficients)
+        self.source, self.is_pooled = row.source or "", bool(row.plate)
+        for other in rows:
+            if not other.error.coefficients:
+                system.evidence.add_residual(other)
+        self.y = system.model.element(self.source, *tm.indices(row.plate))
+        self.signal = Linear(self.y) - row.error  # y = signal + noise
+        if row.plate:
+            row, self.y = self._mean_of(row)
+        self.noise, self.expected_y = row.noise, self._before(self.signal).constant
+        self.var_y = factored(row.noise + self._prior_covariance(self.signal, self.signal))
+        self.S = self._named_variance()
+        self._add_evidence(row)
+        self.means = {name: self._posterior_mean(unknown) for name, unknown in self.unknowns.items()}
+
+    def _mean_of(self, row: SymbolicRow) -> tuple[SymbolicRow, Term]:
+        """The row for the mean of a plate of data, and that mean. The scatter about it is free of unknowns."""
+        evidence, element = self.system.evidence, next(iter(row.error.coefficients))
+        alone = replace(evidence.kernel(row), error=Linear(self.y, {element: -ONE}))
+        grouped = GroupedRow.of(alone, element, ())
+        pair = pool(grouped, self.unknowns[name_of(element)], self.names)
+        assert pair
+        pooled, residual = pair
+        evidence.add_residual(residual)
+        return pooled, pooled.error.constant
+
+    def _named_variance(self) -> Term:
+        if tm.length(self.var_y) <= LONGEST_UNNAMED_VARIANCE and not self.var_y.has(Transposed):
+            return self.var_y
+        words = say("the variance of {} before it is seen", self.y)
+        return self.names.define("S", self.var_y, words, kind=Kind.WEIGHT, symmetric=True)
+
+    def _add_evidence(self, row: SymbolicRow) -> None:
+        """y ~ N(E(y), S). The kernel of a mean becomes a density by the factor that it lacks."""
+        evidence = self.system.evidence
+        if self.is_pooled:
+            evidence.add_constant((), -ONE, row.size, tm.log_det(row.weight, row.size))
+        error = Linear(self.y - self.expected_y)
+        evidence.add_residual(replace(row, error=error, var=self.S, weight=None))
+
+    # Before the data is seen
+
+    def _before(self, linear: Linear) -> Linear:
+        """The term as its prior mean plus multiples of independent errors, one for each unknown's prior."""
+        found = Linear(linear.constant)
+        for element, c in linear.coefficients.items():
+            name = name_of(element)
+            if name not in self._innovations:
+                _, mean = self._priors[name].about(element)
+                self._innovations[name] = self._before(mean) + Linear(ZERO, {element: ONE})
+            found += self._innovations[name].times(c)
+        return found
+
+    def _prior_covariance(self, first: Linear, second: Linear) -> Term:
+        left, right = self._before(first).coefficients, self._before(second).coefficients
+        shared = (e for e in left if e in right)
+        terms = (tm.scalarised(left[e] * self._priors[name_of(e)].var * Transposed(right[e])) for e in shared)
+        return cancelled(sp.Add(*terms))
+
+    # Given the data
+
+    def _posterior_mean(self, unknown: Unknown) -> Term:
+        u = Linear(ZERO, {unknown.symbol: ONE})
+        gain = cancelled(self._prior_covariance(u, self.signal) * inverse(self.S))
+        mean = self._before(u).constant + tm.scalarised(gain * bracketed(self.y - self.expected_y))
+        return self.names.posterior_mean(unknown.name, mean, ())
+
+    def expected(self, element: Term) -> Term:
+        return self.means[name_of(element)]
+
+    def covariance(self, first: Linear, second: Linear, plate: Plate = (), unit: Term = ONE) -> Term:
+        """Over one denominator, if terms then cancel: v - v^2 / (v + r) is v r / (v + r)."""
+        before = self._prior_covariance(first, second)
+        left, right = self._prior_covariance(first, self.signal), self._prior_covariance(self.signal, second)
+        if all(term.is_commutative for term in (before, left, right, self.S)):
+            whole = before * self.var_y
+            numerator = factored(expanded(whole - left * right))
+            if tm.length(numerator) <= tm.length(whole):
+                return numerator / self.S
+        return before - tm.scalarised(left * inverse(self.S) * right)
+
+    def variance(self, linear: Linear, plate: Plate) -> Term:
+        return self.covariance(linear, linear)
+
+    def scale(self, linear: Linear) -> None:
+        """There is no unknown scale."""
+
+    def working(self) -> list[Section]:
+        system, y = self.system, self.y
+        ancestors = system.program.ancestors(self.source, *self.unknowns)
+        given = system.model.seen(system.known & ancestors)
+        after = system.model.seen(system.known & ancestors | {self.source})
+        symbols = tuple(unknown.symbol for unknown in self.unknowns.values())
+        lines: list[Line] = []
+        if self.is_pooled:
+            words = "The values of {} all have the same mean, so they bear on it only through {}, whose noise has the variance {}."
+            lines.append(say(words, sp.Symbol(self.source), y, self.noise))
+        words = "Before the data is seen, {} are jointly normal. The model gives their moments."
+        lines += [
+            say(words, (*symbols, y)),
+            Equation(Of("E", (y,), given), _shaped(self.expected_y, y, ONE)),
+            Equation(Of("var", (y,), given), _shaped(self.var_y, y, y)),
+        ]
+        moments: list[Line] = []
+        for u in symbols:
+            linear = Linear(ZERO, {u: ONE})
+            mean, var = self._before(linear).constant, self._prior_covariance(linear, linear)
+            cov = self._prior_covariance(linear, self.signal)
+            lines += [
+                Equation(Of("E", (u,), given), _shaped(mean, u, ONE)),
+                Equation(Of("var", (u,), given), _shaped(var, u, u)),
+                Equation(Of("cov", (u, y), given), _shaped(cov, u, y)),
+            ]
+            slope = bracketed(cov) * inverse(self.S)
+            shift = tm.scalarised(slope * bracketed(y - self.expected_y))
+            explained = tm.scalarised(slope * bracketed(Transposed(cov)))
+            moments += [
+                Equation(Of("E", (u,), after), _shaped(tm.Ordered(mean, shift), u, ONE)),
+                Equation(Of("var", (u,), after), _shaped(tm.Ordered(var, -explained), u, u)),
+            ]
+            if (shortest := self.covariance(linear, linear)) != tm.unbracketed(var - explained):
+                moments.append(Equation(None, _shaped(shortest, u, u)))
+        words = (
+            "Given one part of a joint normal, the others are normal. Regress each on {}: the slope is its "
+            "covariance with {} over the variance of {}. Its mean moves by the slope times the error in "
+            "predicting {}, and its variance falls by the slope times that covariance."
+        )
+        return [Section(say("Working for {}", symbols), [*lines, say(words, y, y, y, y), *moments])]
+
+
+def _shaped(moment: Term, rows: Term, columns: Term) -> Term:
+    """A scalar that stands for a vector or a matrix, as that."""
+    return moment if moment == 0 else tm.broadcast(moment, (tm.shape(rows)[0], tm.shape(columns)[0]))
