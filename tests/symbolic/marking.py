@@ -241,7 +241,9 @@ class Marker:
             return (above - below) / (2e-5 * point[name])
         if isinstance(term, LimitTerm):
             body, variable, end = term.args
-            return self._worked(body, point | {variable.name: NEAR[end]}, exact=True)
+            name = tm.base(variable).name
+            near = np.full(self._evaluator(point)._table(name).values.shape, NEAR[end])
+            return self._worked(body, point | {name: near}, exact=True)
         found, walk = {}, sp.preorder_traversal(term)
         for node in walk:
             if isinstance(node, Of | IntegralTerm | LimitTerm):
@@ -264,6 +266,8 @@ class Marker:
             return log if term.operator == "log p" else np.exp(log)
         if term.operator not in ("E", "P", "mode", "var", "cov", "corr"):
             raise Unanswered(f"{term.operator} has no meaning")
+        if any(self.names.definition(each) and self.names.definition(each).average for each in term.subjects):
+            return self._moment_of_average(term, point)
         post, elements = self._posterior(term, point)
         if term.operator in ("E", "P", "mode"):
             values = self._moment("mode" if term.operator == "mode" else "mean", post, elements)
@@ -273,6 +277,22 @@ class Marker:
         if term.operator == "corr":
             cov = cov / np.sqrt(np.outer(*(self._moment("var", post, each) for each in (first, second))))
         return cov
+
+    def _moment_of_average(self, term, point):
+        """An average is linear in the model's variables, so its moments follow from theirs."""
+        names = sorted(self.names.dependencies(sp.Tuple(*term.subjects)) & self.program.random)
+        post, elements = self._posterior(Of("", map(sp.Symbol, names), term.given), point)
+        ends = np.cumsum([len(offsets) for _, offsets in elements])
+
+        def value(subject, x):
+            parts = zip(names, np.split(x, ends[:-1]), strict=True)
+            return self._worked(subject, point | {n: part.reshape(np.shape(point[n])) for n, part in parts})
+
+        if term.operator == "E":
+            return value(term.subjects[0], self._moment("mean", post, elements))
+        units, sides = np.eye(ends[-1]), (term.subjects[0], term.subjects[-1])
+        first, second = (np.column_stack([np.ravel(value(side, x)) for x in units]) for side in sides)
+        return first @ self._covariance(post, elements, elements) @ second.T
 
     def _integral(self, term, point, varying):
         """Over normal unknowns it is exact, and over one other scalar it is by the trapezium rule."""

@@ -6,7 +6,6 @@
 Unlike elimination it treats the unknowns alike, and never inverts a prior covariance.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import sympy as sp
@@ -16,6 +15,7 @@ from gaussdsl.symbolic.cancelling import cancelled, expanded, factored, inverse
 from gaussdsl.symbolic.document import Equation, Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow, pool
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
+from gaussdsl.symbolic.gaussian.updates import suits_gain_form
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.terms import ONE, ZERO, Plate, Term, Transposed, bracketed
@@ -24,48 +24,37 @@ MOST_UNKNOWNS = 6  # each one's prior variance is written out in full
 LONGEST_UNNAMED_VARIANCE = 8  # `length` of the observation's
 
 
-def suits_conditioning(
-    system: SymbolicRows, unknowns: Mapping[str, Unknown], rows: list[SymbolicRow]
-) -> bool:
-    """Whether one observation bears on several unknowns, with no plates, proper priors and known variances.
-
-    A plate of data counts as one observation if all its values have the same mean. The inverse of var(y)
-    must be no larger than one that elimination would need.
-    """
-    program, block = system.program, system.block
+def suits_conditioning(system: SymbolicRows, rows: list[SymbolicRow]) -> bool:
+    """Whether one observation bears on several unknowns with no plates, proper priors and known variances."""
+    program, block, unknowns = system.program, system.block, system.unknowns
+    if block.scales or block.constraints or system.stacks or system.partly_observed:
+        return False
+    if len(unknowns) > MOST_UNKNOWNS or any(each.plate for each in unknowns.values()):
+        return False
+    if program.log_normal.intersection(block.members) or any(each.targets[2:] for each in system.statements):
+        return False
     data = [row for row in rows if not row.owner and row.error.coefficients]
-    is_plain = not (block.scales or block.constraints or system.stacks or system.partly_observed)
-    is_small = len(unknowns) <= MOST_UNKNOWNS and not any(unknown.plate for unknown in unknowns.values())
-    is_proper = {row.owner for row in rows} >= unknowns.keys() and program.log_normal.isdisjoint(
-        block.members
-    )
-    if not (is_plain and is_small and is_proper and len(data) == 1 and data[0].source):
+    if len(data) != 1 or unknowns.keys() - {row.owner for row in rows}:
         return False
-    if any(len(statement.targets) > 2 for statement in system.statements):
-        return False
-    (row,) = data
-    read = set(map(name_of, row.error.coefficients))
-    bearing = {
-        partner
-        for name in read | program.ancestors(*read)
-        if name in unknowns
-        for partner in program.variables[name].partners
-    }
-    if len(bearing & unknowns.keys()) < 2:
-        return False
+    read = set(map(name_of, data[0].error.coefficients))
+    read |= program.ancestors(*read) & unknowns.keys()
+    bearing = {partner for name in read for partner in program.variables[name].partners}
+    return len(bearing & unknowns.keys()) > 1 and _is_one_observation(data[0], system)
+
+
+def _is_one_observation(row: SymbolicRow, system: SymbolicRows) -> bool:
+    """A plate of values with one mean and variance is. A regression's is not: var(y) would be too large."""
     slopes = row.error.coefficients.values()
+    if not row.source or row.var is None:
+        return False
     if row.plate:
-        mean = row.error.constant - system.model.element(row.source, *tm.indices(row.plate))
-        varies = any(tm.varies(term, row.plate) for term in (mean, *slopes, row.noise))
-        return not (varies or row.exact)
-    is_independent = row.noise.is_commutative or row.noise.has(tm.Diagonal)
-    return row.var is not None and (
-        row.size == 1 or not is_independent or any(a.is_commutative for a in slopes)
-    )
+        offset = row.error.constant - system.model.element(row.source, *tm.indices(row.plate))
+        return not (row.exact or tm.varies(sp.Tuple(offset, *slopes, row.var), row.plate))
+    return any(suits_gain_form(row, a) for a in slopes)
 
 
 class Conditioning:
-    """The posterior moments of a block that `suits_conditioning`. It adds its rows to the block's evidence."""
+    """The posterior moments of a block that `suits_conditioning`. It also adds to the evidence."""
 
     def __init__(self, system: SymbolicRows, rows: list[SymbolicRow]) -> None:
         self.system, self.names, self.unknowns = system, system.names, system.unknowns
@@ -87,7 +76,7 @@ class Conditioning:
         self.means = {name: self._posterior_mean(unknown) for name, unknown in self.unknowns.items()}
 
     def _mean_of(self, row: SymbolicRow) -> tuple[SymbolicRow, Term]:
-        """The row for the mean of a plate of data, and that mean. The scatter about it is free of unknowns."""
+        """The row for the mean of a plate of data, and that mean. The scatter about it is a residual."""
         evidence, element = self.system.evidence, next(iter(row.error.coefficients))
         alone = replace(evidence.kernel(row), error=Linear(self.y, {element: -ONE}))
         grouped = GroupedRow.of(alone, element, ())
@@ -166,7 +155,7 @@ class Conditioning:
         symbols = tuple(unknown.symbol for unknown in self.unknowns.values())
         lines: list[Line] = []
         if self.is_pooled:
-            words = "The values of {} all have the same mean, so they bear on it only through {}, whose noise has the variance {}."
+            words = "The values of {} share one mean, so all that matters is {}, whose noise variance is {}."
             lines.append(say(words, sp.Symbol(self.source), y, self.noise))
         words = "Before the data is seen, {} are jointly normal. The model gives their moments."
         lines += [

@@ -24,7 +24,7 @@ from gaussdsl.symbolic.translation import Translator
 
 MOST_STEPS_WITH_LIMITS = 3  # in a larger model, remarks on each mean's limits would crowd the page
 LONGEST_EXPANDED = 10  # `length` of a variance that is worth multiplying out, in case its terms cancel
-LONGEST_UNNAMED_VARIANCE = 3  # `length`, as of s/n
+LONGEST_UNNAMED_SUM, LONGEST_UNNAMED_PRODUCT = 2, 3  # `length` of a variance, as of q + r and s/n
 
 
 class PlatePosterior(SymbolicPosterior):
@@ -38,7 +38,7 @@ class PlatePosterior(SymbolicPosterior):
         unknowns, self.rows = self.system.with_stacked_coefficients()
         self.steps: dict[str, EliminationStep] = {}
         self.moments: Conditioning | _BackSubstitution
-        if suits_conditioning(self.system, unknowns, self.rows):
+        if suits_conditioning(self.system, self.rows):
             self.moments = Conditioning(self.system, self.rows)
         else:
             steps = Elimination(unknowns, self.rows, self.names, self.evidence).steps
@@ -163,7 +163,7 @@ class _BackSubstitution:
             words, own = say("the conditional variance of {}", u), conditional.var
             own = names.shorten("C", own, words, plate, tags=tags(own), kind=Kind.WEIGHT, symmetric=True)
             conditional.var, var = own, tm.multiplied_out(own + explained)
-        if tm.length(var) <= LONGEST_UNNAMED_VARIANCE:
+        if tm.length(var) <= (LONGEST_UNNAMED_SUM if var.is_Add else LONGEST_UNNAMED_PRODUCT):
             return var
         words = say("the variance of {}", u)
         return names.define("V", var, words, plate, tags=tags(var), kind=Kind.VARIANCE, symmetric=True)
@@ -200,7 +200,7 @@ class _BackSubstitution:
         return tm.placed(generic, self.unknowns[name_of(element)].plate, tm.subscripts(element))
 
     def variance(self, linear: Linear, plate: Plate) -> Term:
-        """As a sum of squares where it can be: var(a + x b) = var(a | b) + (x + the slope of a on b)^2 var(b)."""
+        """In squares if it can be: var(a + x b) = var(a | b) + (x + the slope of a on b)^2 var(b)."""
         elements = linear.coefficients
         if len(elements) > 1 and not reads_sum(linear):
             x = min(elements, key=lambda element: self.order[name_of(element)])

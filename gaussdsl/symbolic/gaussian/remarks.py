@@ -45,7 +45,7 @@ def blend_in_words(
 
 
 def _free_factor(v: Term, fixed: Term, names: Names) -> tuple[Term | None, Term]:
-    """One of the model's names, and its power in v, that can change while the rest of v and `fixed` do not."""
+    """A name of the model's, and its power in v, that can change while the rest of v and `fixed` do not."""
     for factor in sp.Mul.make_args(v):
         name, exponent = factor.as_base_exp()
         symbol, definition = tm.base(name), names.definition(name)

@@ -101,7 +101,7 @@ class NormalUpdate:
             return False
         ((row, element, grouping),) = rows
         a = row.error.coefficients[element]
-        if row.exact or a.is_commutative or _suits_gain_form(row, a):
+        if row.exact or a.is_commutative or suits_gain_form(row, a):
             return False
         return (
             prior.var.is_commutative and row.noise.is_commutative and not tm.varies(row.noise, grouping.over)
@@ -132,7 +132,7 @@ class NormalUpdate:
         if prior is None:
             return self._flat_update(row) if a.is_commutative else self._precision_form(rows)
         before = GaussianConditional.of(self.unknown, prior)
-        if self._has_scalar_weights(before, row) or _suits_gain_form(row, a):
+        if self._has_scalar_weights(before, row) or suits_gain_form(row, a):
             return self._update(before, row)
         found = self._precision_form(rows)
         gain = self._weight("K", found.var * Transposed(a) * row.precision, "the gain")
@@ -411,7 +411,7 @@ def _corrected(m: Term, gain: Term, a: Term, e: Term) -> Term:
     return m + gain * bracketed(tm.scalarised(e - a * m))
 
 
-def _suits_gain_form(row: SymbolicRow, a: Term) -> bool:
+def suits_gain_form(row: SymbolicRow, a: Term) -> bool:
     """The gain form inverts a matrix as large as the data, which independent observations do not need."""
     if row.var is None:
         return False
