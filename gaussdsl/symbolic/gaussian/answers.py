@@ -13,10 +13,20 @@ from gaussdsl.families.predictives import LOG_STUDENT_T
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import common_factor, scalar_part
-from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, say, terms_of
+from gaussdsl.symbolic.document import (
+    Answer,
+    DistributionTerm,
+    Equation,
+    Line,
+    Of,
+    Section,
+    Sentence,
+    say,
+    terms_of,
+)
 from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, square
 from gaussdsl.symbolic.linear import SymbolicRow, Unknown
-from gaussdsl.symbolic.names import LAST, Kind
+from gaussdsl.symbolic.names import LAST, SHORT, Kind, Names
 from gaussdsl.symbolic.ops import SymbolicOps, moment_lines
 from gaussdsl.symbolic.terms import NEW, ONE, NoFormula, Plate, Term
 
@@ -77,10 +87,20 @@ class SymbolicPosterior(ABC):
         """The moments, each with a name if it is long."""
         var = tm.multiplied_out(var)
         words = say("the variance of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
-        var = self.names.shorten("V", var, words, plate, tags=[name], kind=Kind.VARIANCE, symmetric=True)
+        if tm.length(var) > SHORT or var.has(tm.Total):
+            var = named_variance(var, words, plate, [name], self.names)
         if tm.length(mean) > LONGEST_UNNAMED_MEAN:
             mean = self.names.posterior_mean(name, mean, plate)
         return NormalMoments(mean, var, scale)
+
+
+def named_variance(var: Term, words: Sentence, plate: Plate, tags: list[str], names: Names) -> Term:
+    """A name for it. A sum of scalars has its common factor outside, and its shortest terms first."""
+    if var.is_commutative and var.is_Add:
+        unit = common_factor(*var.args)
+        parts = (part for each in var.args for part in sp.Add.make_args(each / unit))
+        var = unit * tm.Ordered(*sorted(parts, key=tm.length))
+    return names.define("V", var, words, plate, tags=tags, kind=Kind.VARIANCE, symmetric=True)
 
 
 def normal_law(subject: Term, given: tuple[Term, ...], mean: Term, var: Term, plate: Plate = ()) -> Equation:
@@ -306,19 +326,13 @@ class GaussianAnswers:
         noise = noise if moments.scale is None else tm.substitute(noise, {moments.scale: ONE})
         if not (definition and definition.value.has(NEW)):
             return noise + var
-        value = noise + self.names.opened(var)
-        words = say("the variance of {}", new.subject)
-        return self.names.define(
-            "V", value, words, new.plate, tags=["new"], kind=Kind.VARIANCE, symmetric=True
-        )
+        whole = noise + self.names.opened(var).replace(tm.Ordered, sp.Add)
+        return named_variance(whole, say("the variance of {}", new.subject), new.plate, ["new"], self.names)
 
     def evidence(self) -> tuple[Term, list[Line]]:
         """The log evidence with the variances known, and the data's marginals where those are simple."""
         evidence = self.posterior.evidence
-        unit = ONE
-        if len(evidence.squares) > 1:  # a variance that divides every square stands outside their sum
-            unit = scalar_part(common_factor(*(row.noise for row in evidence.squares)))
-            unit = tm.separate(unit, tuple(each for row in evidence.squares for each in row.plate))[0]
+        unit = self._shared_variance(evidence.squares)
         rows = (row.in_units(unit) for row in evidence.squares)
         squares = sp.Add(*(tm.total(square(row.error.constant, row.weight), row.plate) for row in rows))
         squares = self.names.shorten("Q", squares, "the weighted sum of squared errors", kind=Kind.WEIGHT)
@@ -326,6 +340,15 @@ class GaussianAnswers:
             self.names.rank[squares.name] = 2 * LAST  # so that it ends a sum
         marginals = filter(None, map(self._marginal, evidence.marginals))
         return evidence.log_base - tm.bracketed(squares) / (2 * unit), list(marginals)
+
+    def _shared_variance(self, rows: list[SymbolicRow]) -> Term:
+        """What divides every one of several squares, and cancels from their denominators."""
+        if len(rows) < 2:
+            return ONE
+        plates = tuple(each for row in rows for each in row.plate)
+        unit, _, _ = tm.separate(scalar_part(common_factor(*(row.noise for row in rows))), plates)
+        denominators = sp.Tuple(*(sp.denom(scalar_part(row.in_units(unit).weight)) for row in rows))
+        return ONE if self.names.dependencies(denominators) & self.names.dependencies(unit) else unit
 
     def _marginal(self, row: SymbolicRow) -> Line | None:
         """y ~ N(mean, var) for a row y - mean, given any other data that the mean reads."""

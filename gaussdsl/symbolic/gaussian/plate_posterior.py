@@ -9,7 +9,7 @@ from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import expanded
 from gaussdsl.symbolic.document import Section, Sentence, say
-from gaussdsl.symbolic.gaussian.answers import NormalMoments, SymbolicPosterior
+from gaussdsl.symbolic.gaussian.answers import NormalMoments, SymbolicPosterior, named_variance
 from gaussdsl.symbolic.gaussian.conditioning import Conditioning, suits_conditioning
 from gaussdsl.symbolic.gaussian.plate_elimination import Elimination, EliminationStep, unknowns_in
 from gaussdsl.symbolic.gaussian.plate_working import PlateWorking
@@ -165,8 +165,7 @@ class _BackSubstitution:
             conditional.var, var = own, tm.multiplied_out(own + explained)
         if tm.length(var) <= (LONGEST_UNNAMED_SUM if var.is_Add else LONGEST_UNNAMED_PRODUCT):
             return var
-        words = say("the variance of {}", u)
-        return names.define("V", var, words, plate, tags=tags(var), kind=Kind.VARIANCE, symmetric=True)
+        return named_variance(var, say("the variance of {}", u), plate, tags(var), names)
 
     def scale(self, linear: Linear) -> Term:
         """The unknown that an affine term's variance is a multiple of, or None."""

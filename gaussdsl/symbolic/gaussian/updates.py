@@ -206,9 +206,9 @@ class NormalUpdate:
             n, noise = (ONE, row.var) if row.weight is None else sp.fraction(w)
             total = noise + a**2 * n * v
             weights = a * n * v / total, noise / total, v * noise / total
-        gain, share, var = map(cancelled, weights) if self.unit != 1 else weights
+        gain, shrinkage, var = map(cancelled, weights) if self.unit != 1 else weights
         gain = self._weight("K", gain, "the gain: the weight of the data")
-        shrinkage = self._weight("B", share, "the shrinkage factor: the weight of the prior")
+        shrinkage = self._weight("B", shrinkage, "the shrinkage factor: the weight of the prior")
         weighted_data = min(a * w * bracketed(e), a * w * bracketed(self.names.opened(e)), key=tm.length)
         by_precision = (m / v + weighted_data) / precision
         mean = by_precision if in_precisions else shrinkage * bracketed(m) + gain * bracketed(e)
@@ -226,7 +226,7 @@ class NormalUpdate:
         if row.weight is None:
             return found, replace(row, var=row.var + a**2 * v)
         # The row is a kernel, and stays one: the integral over u multiplies it by sqrt(B).
-        log_share = tm.log(share if sp.numer(share) == 1 else shrinkage)
+        log_share = -sp.log(1 + a**2 * v * w) if m == 0 and not self.plate else sp.log(shrinkage)
         self.evidence.add_constant(self.plate, ZERO, row.size, -row.size * log_share, prior.scale)
         weight = w / v / precision if in_precisions else 1 / (a**2 * v + 1 / w)
         if self.plate or prior.linear.coefficients or target.coefficients:
@@ -239,7 +239,8 @@ class NormalUpdate:
     ) -> tuple[GaussianConditional, SymbolicRow]:
         """N(m + K (e - a m), v - K a v), with S = noise + a v a' and K = v a' S^-1. It inverts only S."""
         m, v, e = prior.mean, prior.var, target.term
-        is_centred = m == 0 and not target.coefficients  # so the mean is one product, and needs few names
+        # About a mean of 0 it is one product, which needs few names.
+        is_centred = m == 0 and not target.coefficients and not (a * v).has(tm.WrittenMatrix)
         S = row.noise + tm.scalarised(a * v * Transposed(a))
         if not is_centred or tm.length(S) > LONGEST_UNNAMED_SUM:
             S = tm.Ordered(row.noise, S - row.noise)
