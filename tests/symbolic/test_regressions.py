@@ -22,7 +22,7 @@ BLOCKS = "[a, b, c] ~ MVN([u, v, w], [[A, D, E], [D.T, B, F], [E.T, F.T, C]]); o
         (NORMAL_GAMMA, "the posterior precision, in units of p"),
         ("z ~ N(m, 1/lam0); y[i] ~ N(z, 1/lam)", "λ_z = λ₀ + n λ"),
         (NORMAL_GAMMA, "w | μ, p, y ~ N(mean=μ, var=1/p)"),
-        (NORMAL_GAMMA, "var(w | p, y) = V_w/p"),
+        (NORMAL_GAMMA, " = V_w/p\n"),
         ("L ~ Wishart(nu, W); mu ~ MVN(m, prec=k*L); y[i] ~ MVN(mu, prec=L)", "var=(1/λ) L⁻¹"),
         ("a ~ Flat(); b ~ Flat(); y[i] ~ N(a + b, r)", "The posterior is improper"),
         ("w ~ Flat(); y ~ MVN(X @ w, s2)", "ŵ = (Xᵀ X)⁻¹ Xᵀ y"),

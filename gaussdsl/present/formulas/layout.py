@@ -70,6 +70,10 @@ def _bare(term: Term) -> Term:
     return term
 
 
+def _is_sum(term: Term) -> bool:
+    return isinstance(term, sp.Add | tm.Ordered)
+
+
 def _is_negative(term: Term) -> bool:
     return bool(term.as_coeff_Mul()[0].is_negative)
 
@@ -125,7 +129,7 @@ class Typesetter:
         term = _bare(term)
         if tm.base(term).is_Symbol:
             return self._name(term)
-        if term.is_Add or isinstance(term, tm.Ordered):
+        if _is_sum(term):
             return self._sum(term)
         if term.is_Mul or term.is_Rational or (term.is_commutative and _is_reciprocal(term)):
             return self._product(term)
@@ -191,7 +195,7 @@ class Typesetter:
             elif negative:
                 items.append(MINUS)
             shown = _bare(-part if negative else part)
-            nested = shown.is_Add and (negative or _is_negative(self._ordered(shown)[0]))
+            nested = _is_sum(shown) and (negative or _is_negative(self._ordered(shown)[0]))
             items.append(Fenced(self.term(shown)) if nested else self.term(shown))
         return row(*items)
 
@@ -273,14 +277,15 @@ class Typesetter:
         if len(factors) > 1:
             return _soft(self._juxtaposed(factors), has_sum)
         inner = _bare(factors[0])
-        is_ratio = inner.is_Rational and not factors[0].is_Integer
-        return _soft(self.term(inner), has_sum or inner.is_Add or is_ratio)
+        is_ratio = not factors[0].is_Integer and (inner.is_Rational or sp.denom(inner) != 1)
+        return _soft(self.term(inner), has_sum or _is_sum(inner) or is_ratio)
 
     def _denominator(self, factors: list[Term]) -> Box:
         if len(factors) > 1:
             return _soft(self._juxtaposed(factors))
         inner = _bare(factors[0])
-        return _soft(self.term(inner), isinstance(inner, sp.Add | sp.Mul | tm.Total) or sp.denom(inner) != 1)
+        is_compound = _is_sum(inner) or isinstance(inner, sp.Mul | tm.Total)
+        return _soft(self.term(inner), is_compound or sp.denom(inner) != 1)
 
     def _juxtaposed(self, factors: list[Term]) -> Box:
         """Factors side by side, with brackets round any that would run into its neighbours."""
@@ -289,8 +294,7 @@ class Typesetter:
             inner, box = _bare(factor), self.term(factor)
             open_ended = isinstance(inner, tm.Total) or _is_short_log(inner)
             wrapped = inner is not factor and (inner.is_Mul or inner.is_Rational or inner.is_Pow)
-            is_sum = isinstance(inner, sp.Add | tm.Ordered)
-            if is_sum or (open_ended and k < len(factors)) or (wrapped and _is_negative(inner)):
+            if _is_sum(inner) or (open_ended and k < len(factors)) or (wrapped and _is_negative(inner)):
                 items.append(Fenced(box))
             else:
                 items.append(_soft(box, wrapped and sp.denom(inner) != 1))
@@ -305,7 +309,7 @@ class Typesetter:
         whole = low == 1 and (high.is_Symbol or (high.is_Atom and is_subscript))
         sign = bx.Big(SIGNS[type(term)], self.term(index), self._script(low), self._script(high), whole)
         box = self.term(body)
-        return row(sign, SPACE, Fenced(box) if _bare(body).is_Add or _is_negative(body) else box)
+        return row(sign, SPACE, Fenced(box) if _is_sum(_bare(body)) or _is_negative(body) else box)
 
     def _of(self, term: Of) -> Box:
         inside = self._list(term.subjects)

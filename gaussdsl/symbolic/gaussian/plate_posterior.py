@@ -1,6 +1,7 @@
 """The posterior that variable elimination gives: back-substitution, from the last unknown to the first."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import sympy as sp
 
@@ -122,11 +123,13 @@ class PlatePosterior(SymbolicPosterior):
         one, other = self.system.linear(first), self.system.linear(second)
         return self.moments.covariance(one, other, plate), self.moments.scale(one)
 
+    @cached_property
+    def worked(self) -> PlateWorking:
+        assert not isinstance(self.moments, Conditioning)
+        return PlateWorking(self.system, self.rows, list(self.steps.values()), self.seen, self.moments)
+
     def working(self) -> list[Section]:
-        if isinstance(self.moments, Conditioning):
-            return self.moments.working()
-        steps, moments = list(self.steps.values()), self.moments
-        return PlateWorking(steps, moments.means, moments.vars, self.names, self.seen).sections()
+        return self.moments.working() if isinstance(self.moments, Conditioning) else self.worked.sections()
 
 
 class _BackSubstitution:

@@ -1,176 +1,485 @@
 """Variable elimination as a teacher shows it: prior times likelihood, and completing the square."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+from typing import NamedTuple, Protocol
 
+import networkx as nx
 import sympy as sp
 
+from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Line, Of, Section, say
-from gaussdsl.symbolic.gaussian.answers import normal_law
-from gaussdsl.symbolic.gaussian.plate_elimination import (
-    EliminationStep,
+from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
+from gaussdsl.symbolic.gaussian.answers import MOST_WITH_FORMS, normal_law
+from gaussdsl.symbolic.gaussian.kernels import (
+    Exponent,
+    bare,
+    defined_as,
+    equalities,
+    logged,
+    on_log_scale,
+    proportional,
 )
-from gaussdsl.symbolic.gaussian.rows import square
-from gaussdsl.symbolic.gaussian.updates import GaussianConditional
-from gaussdsl.symbolic.linear import SymbolicRow
-from gaussdsl.symbolic.names import Names
-from gaussdsl.symbolic.terms import HALF, ONE, ZERO, Term, Transposed, bracketed
+from gaussdsl.symbolic.gaussian.likelihoods import Likelihoods, members, symbols
+from gaussdsl.symbolic.gaussian.partition_working import conditioning
+from gaussdsl.symbolic.gaussian.plate_elimination import EliminationStep, unknowns_in
+from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
+from gaussdsl.symbolic.gaussian.rows import SymbolicRows
+from gaussdsl.symbolic.gaussian.updates import Weights
+from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown
+from gaussdsl.symbolic.terms import ONE, Plate, Term, Transposed, bracketed
+
+
+class MarginalMoments(Protocol):
+    """What back-substitution gives."""
+
+    @property
+    def means(self) -> Mapping[str, Term]: ...
+    @property
+    def vars(self) -> Mapping[str, Term]: ...
+    def expected(self, term: Term) -> Term: ...
+    def variance(self, linear: Linear, plate: Plate) -> Term: ...
+
+
+class CompletedSquare(NamedTuple):
+    """precision (u - mean)^2 for the unknown's generic element, in units of its `scale`."""
+
+    unknown: Unknown
+    square: Term
+    precision: Term
+    scale: Term
 
 
 @dataclass
 class PlateWorking:
-    """`means` and `vars` are those of the posterior, and `seen` is what stands after the bar in p(z | y)."""
+    """The `steps` that eliminate the unknowns from the `rows`, and what back-substitution made of them.
 
+    `seen` is what stands after the bar in p(z | y).
+    """
+
+    system: SymbolicRows
+    rows: list[SymbolicRow]
     steps: list[EliminationStep]
-    means: dict[str, Term]
-    vars: dict[str, Term]
-    names: Names
     seen: tuple[Term, ...]
+    moments: MarginalMoments
+
+    def __post_init__(self) -> None:
+        self.barren = list(takewhile(lambda step: not step.likelihood, self.steps))  # no data depends on them
+        informed = self.steps[len(self.barren) :]
+        self.likelihoods = Likelihoods(self.system, self.rows, self.barren, informed)
+        self.passed_on: set[Term] = set()  # the kernels that earlier sections ended with
+        self.informed = [_StepWorking(step, self) for step in self._in_reading_order(informed)]
 
     def sections(self) -> list[Section]:
-        """Each step of elimination as prior times likelihood, and completing the square."""
-        steps, sections = self.steps, []
-        for step in steps:
-            lines = self._with_data(step) if step.likelihood else self._without_data(step.conditional)
-            sections.append(Section(say("Working for {}", step.conditional.unknown.symbol), lines))
-        if dependent := [s.conditional for s in reversed(steps) if s.conditional.linear.coefficients]:
-            sections.append(Section(say("Working back"), self._working_back(dependent)))
-        return sections
+        """The unknowns that the data bears on, the way back through them, and then the predictions."""
+        sections = [Section(each.title, each.with_data()) for each in self.informed]
+        if dependent := [each for each in reversed(self.informed) if each.others]:
+            words = (
+                "Each conditional mean is linear in the unknowns that it is given, so averaging over those "
+                "leaves a normal distribution. The laws of total expectation and variance give its moments."
+            )
+            lines = [say(words), *(line for each in dependent for line in each.averaged())]
+            sections.append(Section(say("Working back"), lines))
+        barren = [_StepWorking(step, self) for step in reversed(self.barren)]
+        barren.sort(key=lambda each: bool(each.others))
+        sections += [Section(each.title, each.without_data()) for each in barren]
+        return [Section(each.title, on_log_scale(each.lines, self.system.log_normal)) for each in sections]
 
-    def _working_back(self, conditionals: list[GaussianConditional]) -> list[Line]:
-        words = (
-            "Each conditional mean is linear in the unknowns that were left. So put their means in their "
-            "place, and add the variance that they pass on to the conditional variance."
+    def _in_reading_order(self, informed: list[EliminationStep]) -> list[EliminationStep]:
+        """The steps in the model's order, as far as each follows those whose results it uses."""
+        steps = {step.conditional.unknown.name: step for step in informed}
+        uses = nx.DiGraph({name: [] for name in steps})
+        for name, step in steps.items():
+            for linear in [step.conditional.linear, *(row.error for row in step.leftovers)]:
+                uses.add_edges_from((name, later) for later in unknowns_in(linear, steps))
+        rank = self.system.names.rank
+        return [steps[name] for name in nx.lexicographical_topological_sort(uses, key=rank.__getitem__)]
+
+    def joint_rows(self) -> list[SymbolicRow]:
+        """The model's own rows, but for those of predictions, which integrate to 1."""
+        barren = {step.conditional.unknown.name for step in self.barren}
+        return [row for row in self.rows if row.owner not in barren]
+
+    def completed_squares(self) -> list[CompletedSquare] | None:
+        """One for each step with data. There is no joint density to split if a row has no noise."""
+        if any(row.exact for row in self.joint_rows()):
+            return None
+        return [each.completed for each in self.informed]
+
+
+class _StepWorking:
+    """The working for one unknown u, given the `others` that are eliminated after it."""
+
+    def __init__(self, step: EliminationStep, whole: PlateWorking) -> None:
+        self.step, self.whole, self.conditional = step, whole, step.conditional
+        self.system, self.names = whole.system, whole.system.names
+        self.unknown, self.u = self.conditional.unknown, self.conditional.unknown.symbol
+        self.others = tuple(self.conditional.linear.coefficients)
+        self.exponent = Exponent(self.names.unit(self.conditional.scale))
+        self.seen = (*filter(None, [self.conditional.scale]), *whole.seen)
+        self.given = (*self.others, *self.seen)
+        self.mean = self.conditional.mean if self.others else whole.moments.means[self.unknown.name]
+        self.var = self.conditional.var if self.others else whole.moments.vars[self.unknown.name]
+        self.rule = whole.likelihoods.rules.get(self.unknown.name)
+
+    @property
+    def title(self) -> Sentence:
+        if self.conditional.scale is None:
+            return say("Working for {}", self.u)
+        return say("Working for {}, given {}", self.u, self.conditional.scale)
+
+    def _law(self, mean: Term, var: Term) -> Equation:
+        size = self.unknown.size
+        var = tm.broadcast(var * self.exponent.unit, (size, size))
+        return normal_law(self.u, self.given, tm.broadcast(mean, (size, ONE)), var)
+
+    def _opening(self) -> list[Line]:
+        if self.unknown.name not in self.system.log_normal:
+            return []
+        return [say("This unknown is log-normal, so work with {}, which is normal.", self.u)]
+
+    def _words(self, name: Term) -> str | Sentence:
+        definition = self.names.definition(name)
+        return definition.words if definition else ""
+
+    def _introduced(self, value: Term, *rights: Term, defined: bool = True) -> list[Line]:
+        """name = each right side, and then its own definition if it is to be `defined` here."""
+        notes = [self._words(value), *[""] * len(rights)]
+        ending = [defined_as(value, self.names)] if defined else []
+        return equalities(value, zip([*rights, *ending], notes, strict=False))
+
+    # An unknown that no data depends on
+
+    def without_data(self) -> list[Line]:
+        law, name = self._law(self.conditional.mean, self.conditional.var), self.unknown.name
+        draw = self.system.statements_of(name)[0] if name in self.system.unknowns else None
+        if isinstance(draw, Draw) and len(draw.targets) > 1:
+            lines = conditioning(draw, self.conditional, self.given, law, self.system)
+        elif self.others and self.whole.seen:
+            words = "No data depends on {}. So given {}, it keeps the distribution that the model gives it."
+            lines = [say(words, self.u, self.others), law]
+        elif self.whole.seen:
+            lines = [say("No data depends on {}, so it keeps its prior.", self.u), law]
+        else:
+            lines = [say("Start from the distribution that the model gives {}.", self.u), law]
+        if self.others:
+            words = (
+                "Its mean is linear in {}, so it is still normal after averaging over {}. "
+                "The laws of total expectation and variance give its moments."
+            )
+            lines += [say(words, self.others, "those" if self.others[1:] else "that"), *self.averaged()]
+        return [*self._opening(), *lines]
+
+    def averaged(self) -> list[Line]:
+        """E(u) = E(E(u | others)), and var(u) = var(u | others) + var(E(u | others))."""
+        moments, conditional, size = self.whole.moments, self.conditional, self.unknown.size
+        mean, var, unit = (
+            moments.means[self.unknown.name],
+            moments.vars[self.unknown.name],
+            self.exponent.unit,
         )
-        lines: list[Line] = [say(words)]
-        for each in conditionals:
-            name, u, given = each.unknown.name, each.unknown.symbol, self._given(each)
-            lines += [
-                Equation(Of("E", (u,), given), self.means[name]),
-                Equation(Of("var", (u,), given), self.vars[name] * self.names.unit(each.scale)),
-            ]
+        own = conditional.var if conditional.var == 0 else tm.broadcast(conditional.var * unit, (size, size))
+        passed = moments.variance(conditional.linear, self.unknown.plate)
+        by_expectation = [Of("E", [conditional.mean], self.seen), moments.expected(conditional.mean)]
+        by_variance = [tm.Ordered(own, Of("var", [conditional.mean], self.seen))]
+        by_variance.append(tm.Ordered(own, passed) if unit == 1 else var * unit)
+        return [*self._moment("E", mean, by_expectation), *self._moment("var", var * unit, by_variance)]
+
+    def _moment(self, operator: str, value: Term, rights: list[Term]) -> list[Line]:
+        """The moment's name is on the left, if it has one of its own."""
+        if defined_as(value, self.names) != value and value not in rights:
+            return self._introduced(value, *rights)
+        return equalities(Of(operator, [self.u], self.seen), [(right, "") for right in [*rights, value]])
+
+    # An unknown with data
+
+    def with_data(self) -> list[Line]:
+        step = self.step
+        if not step.likelihood:
+            words = "What is left of the likelihood is free of {}, so it keeps its prior."
+            return [*self._opening(), say(words, self.u), self._law(self.mean, self.conditional.var)]
+        if any(each.row.exact for each in step.likelihood) or (step.prior and step.prior.exact):
+            return [*self._opening(), *self._without_noise()]
+        lines, rows = self._factors(), self._rows
+        squares = sp.Add(*(grouping.total(self.exponent.squared_error(row)) for row, _, grouping in rows))
+        lines.append(self._posterior(squares))
+        if self._is_complete:
+            law = self._law(self.mean, 1 / self.completed.precision)
+            lines += [say("This is the kernel of a normal distribution."), law]
+        else:
+            lines += self._completing()
+        return [*self._opening(), *lines, *self._conclusion(squares)]
+
+    @cached_property
+    def _rows(self) -> list[GroupedRow]:
+        """Those that the posterior's kernel is made of: the prior's, and the data's once it is pooled."""
+        step, plate = self.step, self.unknown.plate
+        rows = [GroupedRow.of(step.prior, self.u, plate)] if step.prior else []
+        for k, grouped in enumerate(step.likelihood):
+            rows.append(GroupedRow.of(step.pooled[k][0], self.u, plate) if k in step.pooled else grouped)
+        return rows
+
+    @cached_property
+    def _coefficients(self) -> tuple[Term, Term]:
+        """The precision L and the linear coefficient h, in the exponent u' L u - 2 u' h."""
+        sides = [(row.about(element), row.precision, grouping) for row, element, grouping in self._rows]
+        equations = [normal_equation(a, w, target.term, grouping) for (a, target), w, grouping in sides]
+        total, h = (sp.Add(*side) for side in zip(*equations, strict=True))
+        return self.conditional.precision or (total if self.others else 1 / self.conditional.var), h
+
+    @property
+    def _is_complete(self) -> bool:
+        """Whether the exponent is one square in u to begin with, as under a flat prior."""
+        return len(self._rows) == 1 and self._rows[0].grouping.trivial and self._measures_directly()
+
+    @property
+    def _ratio(self) -> Term:
+        precision, h = self._coefficients
+        return precision**-1 * bracketed(h)
+
+    @cached_property
+    def _centre(self) -> Term:
+        """The conditional mean, by name unless it needs none."""
+        if self._is_complete or not self.others:
+            return self.mean
+        value, words = logged(self._ratio, self.system.log_normal), say("the conditional mean of {}", self.u)
+        tags = ["", self.unknown.name] if self.unknown.plate else [self.unknown.name]
+        return self.names.declare("m", words, self.unknown.plate, tm.shape(self.u), value, tags=tags).symbol
+
+    @property
+    def completed(self) -> CompletedSquare:
+        precision, _ = self._coefficients
+        square = self.exponent.square(self.u - bracketed(self._centre), precision)
+        return CompletedSquare(self.unknown, square, precision, self.conditional.scale)
+
+    def _posterior(self, squares: Term) -> Equation:
+        return proportional(Of("p", [self.u], self.given), self.exponent.kernel(squares))
+
+    def _without_noise(self) -> list[Line]:
+        if self.conditional.var == 0:
+            words = "A relation with no noise fixes {} exactly, so there is no square to complete."
+        else:
+            words = (
+                "Something that bears on {} has no noise, so there is no square to complete. The two are "
+                "jointly normal, so condition directly: the mean moves by the gain times the surprise."
+            )
+        lines: list[Line] = [say(words, self.u), self._law(self.mean, self.conditional.var)]
+        passed = [row for row in self.step.leftovers if row.error.coefficients]
+        if self.rule and passed and not any(row.exact for row in passed):
+            words = "Writing {} in terms of its own noise leaves a likelihood for {}."
+            lines += [say(words, self.u, _read_by(passed)), self._passed_on(passed)]
         return lines
 
-    def _given(self, conditional: GaussianConditional, *others: Term) -> tuple[Term, ...]:
-        return *others, *filter(None, [conditional.scale]), *self.seen
+    def _factors(self) -> list[Line]:
+        """The lines that lead up to the posterior's kernel."""
+        step, u, exponent, rule = self.step, self.u, self.exponent, self.rule
+        sums = [grouping.total(exponent.squared_error(row)) for row, _, grouping in step.likelihood]
+        prior = exponent.squared_error(step.prior) if step.prior else tm.ZERO
+        lines: list[Line] = [*self._prior(prior), *self._likelihood(sp.Add(*sums))] if rule else []
+        if not rule:
+            lines.append(say("Keep the factors of the joint density that have {} in them.", u))
+            lines += [self._posterior(prior + sp.Add(*sums))] if step.pooled else []
+        if step.pooled:
+            words = "Split the sum of squares about the data's own estimate. Only one part has {} in it."
+            lines.append(say(words, u))
+            lines += [self._split(step.likelihood[k], *pair) for k, pair in step.pooled.items()]
+        if rule and step.prior:
+            lines.append(say("Multiply the prior by the likelihood: the exponents add."))
+        elif step.pooled:
+            lines.append(say("The other part goes into the constant."))
+        elif rule:
+            lines.append(say("With a flat prior, the posterior is proportional to the likelihood."))
+        return lines
 
-    def _law(self, conditional: GaussianConditional, mean: Term) -> Equation:
-        given = self._given(conditional, *conditional.linear.coefficients)
-        var = conditional.var * self.names.unit(conditional.scale)
-        return normal_law(conditional.unknown.symbol, given, mean, var)
+    def _prior(self, squares: Term) -> list[Line]:
+        assert self.rule
+        if self.rule.prior is None:
+            return [say("The prior is flat."), proportional(Of("p", [self.u]), ONE)]
+        words = say("Start from the prior, leaving out factors that are free of {}.", self.u)
+        partners = self.system.program.variables[self.unknown.name].partners if self._is_own() else ()
+        if given := tuple(each for each in self.rule.prior.given if tm.base(each).name in partners):
+            words = say("Start from the joint prior, conditioned on {} as any normal vector is.", given)
+        return [words, proportional(self.rule.prior, self.exponent.kernel(squares))]
 
-    def _without_data(self, conditional: GaussianConditional) -> list[Line]:
-        u, law = conditional.unknown.symbol, self._law(conditional, conditional.mean)
-        if "precision" not in conditional.var_forms:
-            return [say("No data depends on {}, so the model itself gives its distribution.", u), law]
-        # It is one part of a partitioned normal, given the other.
-        density = Of("p", (u,), self._given(conditional, *conditional.linear.coefficients))
-        mean, precision = conditional.forms["precision"], 1 / conditional.var_forms["precision"]
-        h = sp.Add(*(precision * part for part in sp.Add.make_args(mean)))
-        return [
-            say(
-                "Hold the other part fixed, and keep the terms of the joint exponent that have {} in them.", u
-            ),
-            _kernel(density, _quadratic(u, precision, h)),
-            say("Complete the square. The coefficient of the square is a block of the precision."),
-            _kernel(density, square(u - bracketed(mean), precision)),
-            say(
-                "This is the kernel of a normal distribution. Inverting by blocks gives the covariance form."
-            ),
-            law,
-        ]
+    def _is_own(self) -> bool:
+        """Whether the unknown is one of the model's, and no stacked vector."""
+        return self.unknown.name in self.system.unknowns
 
-    def _with_data(self, step: EliminationStep) -> list[Line]:
-        conditional, prior = step.conditional, step.prior
-        u, others = conditional.unknown.symbol, tuple(conditional.linear.coefficients)
-        mean = conditional.mean if others else self.means[conditional.unknown.name]
-        if any(each.row.exact for each in step.likelihood) or (prior and prior.exact):
-            words = (
-                "Something here has no noise, so there is no square to complete. Condition on it directly."
-            )
-            return [say(words), self._law(conditional, mean)]
-        factors, squares, h = self._factors(step)
-        precision = 1 / conditional.var if conditional.precision is None else conditional.precision
-        posterior = Of("p", (u,), (*others, *self.seen))
-        return [
-            *factors,
-            say("Multiply the prior by the likelihood: the exponents add."),
-            _kernel(posterior, squares),
-            say("Collect the terms in {}. The coefficient of its square is the precision.", u),
-            _kernel(posterior, _quadratic(u, precision, h)),
-            say("Complete the square."),
-            _kernel(posterior, square(u - bracketed(mean), precision)),
+    def _likelihood(self, squares: Term) -> list[Line]:
+        assert self.rule
+        line = proportional(self.rule.element, self.exponent.kernel(squares), self.u)
+        if line.right in self.whole.passed_on:
+            return [say("The likelihood is {}, as found above.", line.left).claiming(line)]
+        words = say("Write the likelihood as a function of {}.", self.u)
+        if positive := tuple(
+            y for y in self.rule.element.subjects if str(tm.base(y)) in self.system.program.log_normal
+        ):
+            logs = tuple(y if str(tm.base(y)) in self.system.log_normal else sp.log(y) for y in positive)
+            words = say("{} It is that of {}, since the Jacobian is free of {}.", words, logs, self.u)
+        return [words, line]
+
+    def _split(self, grouped: GroupedRow, pooled: SymbolicRow, residual: SymbolicRow) -> Equation:
+        """The sum of squares as the pooled row's and the residuals', without a weight that all share."""
+        row, _, grouping = grouped
+        shared, _, _ = tm.separate(tm.substitute(row.precision, grouping.within), grouping.over)
+        shared = sp.Mul(*shared.args_cnc()[0])
+        whole, rest = (grouping.total(self.exponent.squared_error(each)) for each in (row, residual))
+        return Equation(whole / shared, self.exponent.squared_error(pooled) / shared + rest / shared)
+
+    def _completing(self) -> list[Line]:
+        """The lines from u' L u - 2 u' h to N(L^-1 h, L^-1) and its other forms."""
+        u, exponent, (precision, h), mean = self.u, self.exponent, self._coefficients, self._centre
+        collect = "Collect the terms in {}."
+        if self.conditional.scale is None:
+            collect += " The coefficient of the quadratic term is the precision."
+        over = "over" if precision.is_commutative else "times the inverse of"
+        has_forms = bool(self.conditional.weights and self.step.prior)
+        lines = [
+            say(collect, u),
+            self._posterior(exponent.square(u, precision) - 2 * exponent.product(u, h)),
+            say("Complete the square. Its centre is the linear coefficient {} the quadratic one.", over),
+            *self._introduced(mean, self._ratio, defined=not (has_forms or self.others)),
+            self._posterior(self.completed.square),
             say("This is the kernel of a normal distribution."),
-            self._law(conditional, mean),
-            *_conclusion(step),
+            self._law(mean, 1 / precision),
         ]
+        if self.step.prior and not self.others and self._measures_directly():
+            moral = "So precisions add, and the mean weighs the prior and the data each by its precision."
+            lines.append(say(moral))
+        return [*lines, *self._other_means(), *self._other_variances()]
 
-    def _factors(self, step: EliminationStep) -> tuple[list[Line], Term, Term]:
-        """The lines for the prior and the likelihood, their squares that read u, and h = sum a' w e."""
-        prior, u, scale = step.prior, step.conditional.unknown.symbol, step.conditional.scale
-        lines: list[Line] = []
-        if scale is not None:
-            words = "Every variance is a multiple of {}, so work in units in which it is 1."
-            lines.append(say(words, self.names.unit(scale)))
-        if prior:
-            squares, h = _squared_error(prior), prior.precision * bracketed(prior.about(u)[1].term)
-            density = _kernel(Of("p", (u,), tuple(prior.error.without(u).coefficients)), squares)
-            lines += [say("Start from the prior, leaving out factors that are free of {}.", u), density]
+    def _measures_directly(self) -> bool:
+        return all(row.about(element)[0] == 1 for row, element, _ in self._rows)
+
+    # The other forms of the mean and the variance
+
+    def _shown(self, forms: Mapping[str, Term]) -> list[tuple[Term, str]]:
+        """Those that the results show, but for the one that completing the square gave."""
+        if len(self.system.unknowns) > MOST_WITH_FORMS:
+            return []
+        return [(value, f"{form} form") for form, value in forms.items() if form != "precision"]
+
+    def _other_means(self) -> list[Line]:
+        conditional, prior, weights = self.conditional, self.step.prior, self.conditional.weights
+        rights, words = self._shown(conditional.forms), "The mean can be rearranged."
+        if weights and prior:
+            lines, blend = self._weights(weights, prior)
+            rights.insert(0, (blend, "" if weights.shrinkage is None else "weighted form"))
+            rights.append((defined_as(self.mean, self.names), ""))
+        elif self.others:
+            lines, words = [], "The mean is linear in the other unknowns."
+            rights += [(conditional.mean, ""), (conditional.linear.term, "")]
         else:
-            squares, h = ZERO, ZERO
-            lines += [say("The prior is flat."), Equation(Of("p", (u,)), ONE, relation="∝")]
-        sums = [grouping.total(_squared_error(row)) for row, _, grouping in step.likelihood]
-        lines += [
-            say("The likelihood is the product of the other factors in which {} appears.", u),
-            _kernel(Of("likelihood", (u,)), sp.Add(*sums)),
+            lines = []
+        is_new = [(value, note) for value, note in rights if bare(value) != bare(self._ratio)]
+        means = equalities(self._centre, is_new)
+        return [*(lines or [say(words)]), *means] if means else lines
+
+    def _other_variances(self) -> list[Line]:
+        weights, var, inverse = self.conditional.weights, self.var, 1 / self.completed.precision
+        rights = [*self._shown(self.conditional.var_forms), (defined_as(var, self.names), "")]
+        is_weight = weights and var in (weights.gain, weights.shrinkage)
+        if is_weight or all(bare(value) == bare(inverse) for value, _ in rights):
+            return []
+        if defined_as(var, self.names) == var:
+            return equalities(inverse, [(value, note or "the variance") for value, note in rights])
+        return equalities(var, [(inverse, self._words(var)), *rights])
+
+    def _weights(self, weights: Weights, prior: SymbolicRow) -> tuple[list[Line], Term]:
+        """The gain K = L^-1 a' w and the prior's weight L^-1 v^-1 = 1 - K a, and the mean that they give."""
+        (a, target), w, K = weights.data.about(self.u), weights.data.precision, weights.gain
+        m, e, precision = (
+            bracketed(prior.about(self.u)[1].term),
+            bracketed(target.term),
+            self.completed.precision,
+        )
+        if (B := weights.shrinkage) is not None:
+            one = Equation(tm.Ordered(B, K * a), ONE)
+            lines: list[Line] = [
+                say("Name the weights that the mean gives to the data and to the prior."),
+                *self._introduced(K, _over(a * w, precision)),
+                *self._introduced(B, _over(prior.precision, precision)),
+                say("Since {} = 1, the mean can be written with either alone.", one.left).claiming(one),
+            ]
+            return lines, B * m + K * e
+        size = self.unknown.size
+        rest = tm.Ordered(tm.broadcast(ONE, (size, size)), -K * a)
+        lines = [
+            say(
+                "Name the weight of the data in the mean. As precisions add, the prior's weight is the rest."
+            ),
+            *self._introduced(K, precision**-1 * Transposed(a) * w, defined=False),
+            Equation(precision**-1 * prior.precision, rest),
         ]
-        for k, (row, element, grouping) in enumerate(step.likelihood):
-            if k in step.pooled:
-                pooled, residual = step.pooled[k]
-                words = "Split the sum of squares about the data's own estimate. Only one part has {} in it."
-                split_sum = grouping.total(_squared_error(residual)) + _squared_error(pooled)
-                lines += [say(words, u), Equation(sums[k], split_sum)]
-                squares += _squared_error(pooled)
-                h += _weighted_target(pooled, u)
+        if not defined_as(K, self.names).has(precision):
+            spread = tm.Bracketed(tm.Ordered(1 / w, tm.scalarised(a * prior.var * Transposed(a))))
+            lines += [
+                say("For the matrix inversion lemma, multiply out each side of this line."),
+                Equation(precision * prior.var * Transposed(a), Transposed(a) * w * spread),
+                say("So the gain, the mean and the variance need only the inverse of that bracket."),
+                Equation(K, defined_as(K, self.names)),
+            ]
+        return lines, tm.Bracketed(rest) * m + K * e
+
+    # What is passed on to the other unknowns
+
+    def _conclusion(self, squares: Term) -> list[Line]:
+        passed = [row for row in self.step.leftovers if row.error.coefficients]
+        if not passed:
+            return []
+        u, plate, exponent = self.u, self.unknown.plate, self.exponent
+        rest = self.step.leftovers[len(self.step.pooled) :]
+        lines: list[Line] = []
+        if any(row.error.coefficients for row in rest):
+            completed = self.completed.square
+            if all(row.plate == plate for row in rest):
+                split = Equation(squares, tm.Ordered(completed, *map(exponent.squared_error, rest)))
             else:
-                squares += sums[k]
-                h += grouping.total(_weighted_target(row, element))
-        return lines, squares, h
-
-
-def _conclusion(step: EliminationStep) -> list[Line]:
-    """The factor that is passed on to the other unknowns, or else the moral."""
-    if passed := [row for row in step.leftovers if row.error.coefficients]:
-        others = tuple(dict.fromkeys(tm.base(e) for row in passed for e in row.error.coefficients))
-        squares = sp.Add(*(tm.total(_squared_error(row), row.plate) for row in passed))
+                parts = tm.Ordered(tm.total(completed, plate), exponent.total(rest))
+                split = Equation(tm.total(squares, plate), parts)
+            words = "Completing the square left a remainder that is free of {}, but not of {}."
+            lines += [say(words, u, _read_by(rest)), split]
+        if not self.rule:
+            words = "The square in {} integrates to a constant, so the rest of the exponent is left for {}."
+            return [*lines, say(words, u, _read_by(passed))]
+        rule, variables = self.rule, symbols(self.system, members(self.system, self.step))
+        integrand = tm.Factors(rule.whole, rule.whole_prior) if rule.whole_prior else rule.whole
+        words = "Integrate {} out. Its square gives only a constant, and the rest is a likelihood for {}."
         return [
-            say("Integrating {} out leaves this factor for {}.", step.conditional.unknown.symbol, others),
-            _kernel(Of("likelihood", others), squares),
+            *lines,
+            say(words, tuple(variables), _read_by(passed)),
+            Equation(rule.marginal, IntegralTerm(integrand, *variables)),
+            replace(self._passed_on(passed), left=None),
         ]
-    moral = "So precisions add, and the mean weighs the prior and the data each by its precision."
-    return [say(moral)] if step.prior else []
+
+    def _passed_on(self, rows: list[SymbolicRow]) -> Equation:
+        """The marginal likelihood, as a function of the other unknowns."""
+        assert self.rule
+        if any(tm.subscripts(row.scale or ONE) for row in rows):  # each group has a variance of its own
+            scaled = (replace(row, weight=row.precision / self.names.unit(row.scale)) for row in rows)
+            kernel = Exponent().kernel(Exponent().total(scaled))
+        else:
+            kernel = self.exponent.kernel(self.exponent.total(rows))
+        self.whole.passed_on.add(kernel)
+        known = self.system.known
+        return proportional(
+            self.rule.marginal,
+            kernel,
+            *(
+                each
+                for each in self.rule.marginal.given
+                if tm.base(each).name not in known and tm.base(each) != tm.base(self.conditional.scale or ONE)
+            ),
+        )
 
 
-def _squared_error(row: SymbolicRow) -> Term:
-    """error' w error, with the sign of each coefficient outside its brackets."""
-    parts = [row.error.constant]
-    for element, c in row.error.coefficients.items():
-        sign = tm.leading_sign(c, row.plate)
-        parts.append(tm.scalarised(sign * bracketed(tm.scalarised(sign * c)) * element))
-    return square(sp.Add(*parts), row.precision)
+def _over(part: Term, whole: Term) -> Term:
+    """part/whole, where a part that is a ratio itself stays in one piece."""
+    return (part if sp.denom(part) == 1 else tm.Bracketed(part)) / whole
 
 
-def _weighted_target(row: SymbolicRow, element: Term) -> Term:
-    """a' w e, for the row `a element = e + noise`."""
-    a, target = row.about(element)
-    return Transposed(a) * row.precision * bracketed(target.term)
-
-
-def _quadratic(u: Term, precision: Term, h: Term) -> Term:
-    """u' L u - 2 u' h."""
-    return square(u, precision) - 2 * tm.scalarised(Transposed(u) * bracketed(tm.scalarised(h)))
-
-
-def _kernel(density: Of, squares: Term) -> Equation:
-    """density ∝ exp(-squares / 2)."""
-    return Equation(density, sp.exp(-HALF * bracketed(squares), evaluate=False), relation="∝")
+def _read_by(rows: list[SymbolicRow]) -> tuple[Term, ...]:
+    """The unknowns that the rows read, by name."""
+    return tuple(dict.fromkeys(tm.base(element) for row in rows for element in row.error.coefficients))

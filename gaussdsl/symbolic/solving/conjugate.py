@@ -20,6 +20,7 @@ from gaussdsl.symbolic.gaussian.rows import square
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.ops import SymbolicOps, clear_fractions, collect_logs, generic_parameters, moment_lines
+from gaussdsl.symbolic.solving.scale_working import ScaleLikelihood
 from gaussdsl.symbolic.solving.sections import BlockFormulas
 from gaussdsl.symbolic.terms import IN_PIECES, NEW, ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator, greatest, observed_indicator
@@ -57,6 +58,7 @@ class ConjugateUpdate:
         for child in block.children:
             if child.draw.targets[0].name in known:
                 self._add_child(child)
+        self.of_normals: ScaleLikelihood | None = None
         if scaled:
             self._add_squares(scaled)
         self.family, self.updated = self.conjugacy.update(self.ops, self.prior, tuple(self.totals))
@@ -127,7 +129,7 @@ class ConjugateUpdate:
         stem, words = ("S", "the scatter matrix") if is_matrix else ("Q", "the sum of squares")
         squares = self.names.define(stem, squares, words, self.plate, symmetric=True)
         assert self.conjugacy.from_squares
-        self.dof, self.squares = dof, squares  # which the working of the variance reads
+        self.of_normals = ScaleLikelihood(scaled, self.theta, dof, squares, self._by_scale)
         added = self.conjugacy.from_squares(self.ops, dof, squares)
         self.totals = [total + more for total, more in zip(self.totals, added, strict=True)]
         self.log_base += evidence.log_base
@@ -268,13 +270,17 @@ class ConjugateUpdate:
             support = say("for {} at least {}", theta, params["minimum"]) if "minimum" in params else ""
             return Equation(left, _kernel(exponents, self.categories), support, "∝")
 
+        of_data = self.of_normals.lines() if self.of_normals else []
+        if not of_data or self.block.children:
+            words = "Multiply the data's densities. As a function of {}, the likelihood has the same form."
+            of_data += [
+                say(words, theta),
+                proportional(Of("likelihood", (self.theta,)), likelihood, self.updated),
+            ]
         lines: list[Line] = [
             say("Start from the prior, leaving out factors that are free of {}.", theta),
             proportional(Of("p", (self.theta,)), prior, self.prior),
-            say(
-                "Multiply the data's densities. As a function of {}, the likelihood has the same form.", theta
-            ),
-            proportional(Of("likelihood", (self.theta,)), likelihood, self.updated),
+            *of_data,
             say("Multiply the prior by the likelihood, and collect the exponents."),
             proportional(Of("p", (self.theta,), self.seen), posterior, self.updated),
             say("This is the kernel of the {} family, so no integral is needed.", self.family.name),

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import sympy as sp
 from networkx.utils import UnionFind
@@ -28,6 +29,7 @@ from gaussdsl.symbolic.solving.conjugate import ConjugateUpdate, untouched_prior
 from gaussdsl.symbolic.solving.covariances import Covariances
 from gaussdsl.symbolic.solving.derived import JointNormal, derived_answer
 from gaussdsl.symbolic.solving.fitting import closed_fit
+from gaussdsl.symbolic.solving.scale_working import student_working
 from gaussdsl.symbolic.solving.sections import BlockFormulas
 from gaussdsl.symbolic.terms import IN_PIECES, ZERO, NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
@@ -63,7 +65,9 @@ def solve_conjugate(block: ConjugateBlock, known: frozenset[str], translator: Tr
     posterior = _eliminated(block.scaled, known, translator)
     update = ConjugateUpdate(block, known, translator, posterior)
     joint = GaussianAnswers(posterior, translator.seen(known), update.student)
-    return _with_normal_unknowns(update.formulas(), joint)
+    found = update.formulas()
+    found.steps.append(partial(student_working, joint))
+    return _with_normal_unknowns(found, joint)
 
 
 def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:

@@ -1,0 +1,103 @@
+"""The pieces that Gaussian working is written with: squares, normal kernels and runs of equalities."""
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
+
+import sympy as sp
+
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Sentence
+from gaussdsl.symbolic.gaussian.rows import square
+from gaussdsl.symbolic.linear import SymbolicRow
+from gaussdsl.symbolic.names import Names
+from gaussdsl.symbolic.terms import HALF, ONE, Term, Transposed, bracketed
+
+
+@dataclass(frozen=True)
+class Exponent:
+    """Writes the exponents of normal densities whose variances are multiples of `unit`.
+
+    A scalar unit divides the whole sum of squares, and the inverse of a matrix stands within each square.
+    """
+
+    unit: Term = ONE
+
+    @property
+    def metric(self) -> Term:
+        return ONE if self.unit.is_commutative else 1 / self.unit
+
+    def square(self, error: Term, weight: Term) -> Term:
+        return square(error, weight * self.metric)
+
+    def product(self, first: Term, second: Term) -> Term:
+        """first' second."""
+        return tm.scalarised(Transposed(bracketed(first)) * self.metric * bracketed(tm.scalarised(second)))
+
+    def squared_error(self, row: SymbolicRow) -> Term:
+        """error' w error, with the sign of each coefficient outside its brackets."""
+        parts = [row.error.constant]
+        for element, c in row.error.coefficients.items():
+            sign = tm.leading_sign(c, row.plate)
+            parts.append(tm.scalarised(sign * bracketed(tm.scalarised(sign * c)) * element))
+        return self.square(sp.Add(*parts), row.precision)
+
+    def total(self, rows: Iterable[SymbolicRow]) -> Term:
+        """The rows' sum of squares, each over its whole plate."""
+        return sp.Add(*(tm.total(self.squared_error(row), row.plate) for row in rows))
+
+    def kernel(self, squares: Term) -> Term:
+        """exp(-squares / (2 unit))."""
+        divisor = self.unit if self.unit.is_commutative else ONE
+        return sp.exp(-HALF * bracketed(squares) / divisor, evaluate=False)
+
+
+def proportional(left: Term, right: Term, *varying: Term) -> Equation:
+    return Equation(left, right, relation="∝", varying=varying)
+
+
+def defined_as(value: Term, names: Names) -> Term:
+    """What the value stands for if it is the name of an intermediate, or else the value itself."""
+    definition = names.definition(value)
+    is_intermediate = definition and definition.symbol == value and not definition.constant
+    return definition.value if definition and is_intermediate else value
+
+
+def equalities(left: Term, rights: Iterable[tuple[Term, str | Sentence]]) -> list[Line]:
+    """left = each right side in turn, with its note. One that only repeats another is left out."""
+    distinct: dict[Term, tuple[Term, str | Sentence]] = {}
+    for right, note in rights:
+        distinct.setdefault(bare(right), (right, note))
+    distinct.pop(bare(left), None)
+    # The page puts the definitions that a term needs in the place of `term = term`.
+    lines: list[Line] = [Equation(right, right) for right, _ in distinct.values()]
+    for k, (right, note) in enumerate(distinct.values()):
+        lines.append(Equation(None if k else left, right, note, defining=not k))
+    return lines
+
+
+def bare(term: Term) -> Term:
+    """The term without the wrappers that only arrange it."""
+    return tm.unbracketed(term).replace(tm.Ordered, sp.Add).replace(tm.Factors, sp.Mul)
+
+
+def logged(term: Term, log_normal: Container[str]) -> Term:
+    """The term with log x for each log-normal unknown x, which the elimination lets stand for that."""
+    elements = (each for each in term.atoms(tm.At, sp.Symbol) if str(tm.base(each)) in log_normal)
+    return term.xreplace({each: sp.log(each) for each in elements})
+
+
+def on_log_scale(lines: list[Line], log_normal: Container[str]) -> list[Line]:
+    """The lines, with each of their terms `logged`."""
+
+    def item(old: str | Maths | None) -> Term:
+        if isinstance(old, DistributionTerm):
+            return replace(old, params={key: item(value) for key, value in old.params.items()})
+        return old if old is None or isinstance(old, str) else logged(old, log_normal)
+
+    def equation(line: Equation) -> Equation:
+        return replace(line, left=item(line.left), right=item(line.right))
+
+    def sentence(line: Sentence) -> Sentence:
+        return Sentence(tuple(map(item, line.parts)), tuple(map(equation, line.claims)))
+
+    return [equation(line) if isinstance(line, Equation) else sentence(line) for line in lines]

@@ -1,0 +1,274 @@
+"""The working for an unknown variance s, of which every variance in a Gaussian graph is a multiple.
+
+The graph's own working gives p(u | s, y). Here u is integrated out, which gives the likelihood of s. Once
+that has its posterior, s is integrated out in turn, which makes each normal a Student t. The unknown may also
+be a precision, a matrix, or one of these for each group.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import sympy as sp
+
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import Answer, Equation, IntegralTerm, Line, Of, Section, say
+from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, NormalMoments, SymbolicPosterior, normal_law
+from gaussdsl.symbolic.gaussian.kernels import Exponent, defined_as, logged, on_log_scale, proportional
+from gaussdsl.symbolic.gaussian.likelihoods import block_density, members, symbols
+from gaussdsl.symbolic.gaussian.plate_posterior import PlatePosterior
+from gaussdsl.symbolic.gaussian.plate_working import CompletedSquare, PlateWorking
+from gaussdsl.symbolic.linear import Unknown
+from gaussdsl.symbolic.names import Kind, Names
+from gaussdsl.symbolic.terms import HALF, ONE, Plate, Term, Transposed, bracketed
+
+# From a term, its plate and the element of the scale that it has, to its total for each element of the scale.
+ByScale = Callable[[Term, Plate, Term], Term]
+
+
+class _Scale:
+    """An element `theta` of the unknown. The variances are multiples of its `unit`, theta or 1/theta."""
+
+    def __init__(self, theta: Term, names: Names) -> None:
+        self.theta, self.unit, self.is_matrix = theta, names.unit(theta), not theta.is_commutative
+        self.is_precision, self.exponent = self.unit != theta, Exponent(self.unit)
+
+    def power(self, exponent: Term) -> Term:
+        """theta^exponent, or that of its determinant."""
+        base = tm.Det(self.theta) if self.is_matrix else self.theta
+        is_root = abs(exponent) == HALF  # which stays a power, as the others are
+        return sp.Pow(base, tm.Bracketed(exponent) if is_root else exponent, evaluate=exponent in (0, 1))
+
+    def normaliser(self, count: Term) -> Term:
+        """unit^(-count/2), from that many normal densities."""
+        return self.power((1 if self.is_precision else -1) * bracketed(count) / 2)
+
+    def kernel(self, count: Term, squares: Term) -> Term:
+        """unit^(-count/2) exp(-squares / (2 unit))."""
+        factors = [self.normaliser(count), self.exponent.kernel(squares)]
+        return factors[1] if count == 0 else tm.Factors(*factors)
+
+    def trace(self, matrix: Term) -> Term:
+        return tm.Trace(bracketed(matrix) / self.unit)
+
+
+@dataclass
+class ScaleLikelihood:
+    """p(y | theta) ∝ unit^(-dof/2) exp(-squares / (2 unit)), for theta's generic element."""
+
+    posterior: SymbolicPosterior
+    theta: Term
+    dof: Term
+    squares: Term
+    by_scale: ByScale
+
+    def lines(self) -> list[Line]:
+        """The lines that end with the likelihood. There are none if no normal unknown is in the way."""
+        scale, system = _Scale(self.theta, self.posterior.names), self.posterior.system
+        rest = scale.trace(self.squares) if scale.is_matrix else self.squares
+        likelihood = block_density(system, system.known)
+        result = proportional(likelihood, scale.kernel(self.dof, rest), self.theta)
+        if not isinstance(self.posterior, PlatePosterior):
+            words = (
+                "The filter integrates the states out one at a time, and leaves a normal density for each "
+                "innovation. Its variance is a multiple of {}, so multiply those densities."
+            )
+            return [say(words, scale.unit), result]
+        working = self.posterior.worked
+        if not working.informed:
+            return []
+        if (completed := working.completed_squares()) is None:
+            words = (
+                "With the normal unknowns integrated out as above, the data is normal with a variance that "
+                "is a multiple of {}. Each degree of freedom brings a factor {}."
+            )
+            return [say(words, scale.unit, scale.normaliser(ONE)), result]
+        lines = [*self._integrated(working, completed, scale, rest, likelihood), _continued(result)]
+        return on_log_scale(lines, system.log_normal)
+
+    def _integrated(
+        self, working: PlateWorking, completed: list[CompletedSquare], scale: _Scale, rest: Term, left: Of
+    ) -> list[Line]:
+        exponent, system = scale.exponent, self.posterior.system
+        hidden = {name for each in working.informed for name in members(system, each.step)}
+        joint, unknowns = block_density(system, system.known | hidden), tuple(symbols(system, hidden))
+        errors = (self.by_scale(exponent.squared_error(r), r.plate, r.scale) for r in working.joint_rows())
+        whole, count, parts, integrals = sp.Add(*errors), self.dof, [], []
+        for each in completed:
+            own, plate = _Scale(each.scale, self.posterior.names), each.unknown.plate
+            count += self.by_scale(ONE if scale.is_matrix else each.unknown.size, plate, each.scale)
+            parts.append(self.by_scale(each.square, plate, each.scale))
+            integrals.append(_gaussian_integral(each, own))
+        what = "vector" if scale.is_matrix else "value"
+        start = "The likelihood of {} is the joint density with {} integrated out."
+        counting = "There, each normal {} brings a factor {}."
+        splitting = "Split the sum of squares into the {} completed above, and the rest."
+        integrating = "The integral is Gaussian, and gives back a factor {} for each unknown {}."
+        return [
+            say(f"{start} {counting}", self.theta, unknowns, what, scale.normaliser(ONE)),
+            proportional(joint, scale.kernel(count, whole), self.theta),
+            say(splitting, "squares" if completed[1:] else "square"),
+            Equation(whole, tm.Ordered(*parts, rest)),
+            say(integrating, scale.normaliser(-ONE), what),
+            *integrals,
+            Equation(left, IntegralTerm(joint, *unknowns)),
+        ]
+
+
+def _continued(line: Equation) -> Equation:
+    return Equation(None, line.right, line.note, line.relation, varying=line.varying)
+
+
+def _gaussian_integral(completed: CompletedSquare, scale: _Scale) -> Equation:
+    """The integral of exp(-L (u - m)^2 / (2 unit)) over u is sqrt(2 pi unit / L)."""
+    u, plate = completed.unknown.symbol, completed.unknown.plate
+    integral = IntegralTerm(scale.exponent.kernel(completed.square), u)
+    if u.is_commutative:
+        value = sp.Pow(2 * sp.pi * scale.unit / completed.precision, HALF, evaluate=False)
+        return Equation(integral, value, plate=plate)
+    factor = scale.normaliser(-ONE if scale.is_matrix else -completed.unknown.size)
+    return Equation(integral, factor, relation="∝", plate=plate, varying=(scale.theta,))
+
+
+def student_working(joint: GaussianAnswers) -> list[Section]:
+    """One normal's way to its Student t in full, and a word on the others."""
+    found = [each for each in joint.written if each[1].is_student and not each[1].var.has(each[1].scale)]
+    singular = (
+        isinstance(joint.posterior, PlatePosterior) and joint.posterior.worked.completed_squares() is None
+    )
+    regular = [each for each in found if each[0].symbol.is_commutative or not singular]
+    if not regular:
+        return []
+    stacked = {stack.unknown.name for stack in joint.system.stacks}
+    subject, moments, answer = min(regular, key=lambda each: (_is_new(each[0]), each[0].name not in stacked))
+    lines = _Student(subject, moments, answer, joint).lines()
+    others = [each for each, _, _ in found if not _is_new(each) and each.name != subject.name]
+    if others:
+        words = "Every other normal has a variance that is a multiple of {} too, so the rest follow alike."
+        lines.append(say(words, joint.names.unit(tm.base(moments.scale))))
+    if draws := [each for each in found if _is_new(each[0]) and each[0] is not subject]:
+        lines += _new_draw(*draws[0][:2], joint)
+        lines += [_normal(new, own, joint) for new, own, _ in draws[1:]]
+        lines.append(say("So the same integral makes the predictive a Student t."))
+    title = say("Working for {}, with {} integrated out", subject.symbol, moments.scale)
+    return [Section(title, lines)]
+
+
+def _is_new(subject: Unknown) -> bool:
+    return subject.symbol.has(tm.NEW)
+
+
+def _normal(subject: Unknown, moments: NormalMoments, joint: GaussianAnswers) -> Equation:
+    """The subject's law given the scale, on the log scale if that is where it is normal."""
+    size, symbol = subject.size, logged(subject.symbol, joint.system.program.log_normal)
+    var = tm.broadcast(bracketed(moments.var) * joint.names.unit(moments.scale), (size, size))
+    return normal_law(symbol, (moments.scale, *joint.seen), tm.broadcast(moments.mean, (size, ONE)), var)
+
+
+def _new_draw(subject: Unknown, moments: NormalMoments, joint: GaussianAnswers) -> list[Line]:
+    words = "Given {}, a new {} is its mean plus independent normal noise, and their variances add."
+    if not joint.system.unknowns:
+        words = "Given {}, a new {} has the distribution that the model gives it."
+    return [say(words, moments.scale, tm.base(subject.symbol)), _normal(subject, moments, joint)]
+
+
+class _Student:
+    """p(u | y) = the integral of N(u | m, var unit) p(theta | y), given the t's df and factor.
+
+    A scalar theta has the shape df/2, and the scale or rate df factor/2. A matrix has df + d - 1 degrees of
+    freedom, and df factor is its scale matrix or the inverse of that.
+    """
+
+    def __init__(
+        self, subject: Unknown, moments: NormalMoments, answer: Answer, joint: GaussianAnswers
+    ) -> None:
+        assert joint.student
+        self.subject, self.moments, self.answer, self.joint = subject, moments, answer, joint
+        self.names, self.scale = joint.names, _Scale(moments.scale, joint.names)
+        self.df, self.factor = joint.student(moments.scale)
+        self.u = logged(subject.symbol, joint.system.program.log_normal)
+        self.error, self.size = self.u - bracketed(moments.mean), subject.size
+        self.density = Of("p", [self.u], joint.seen)
+        var = defined_as(moments.var, self.names)
+        self.weight = 1 / (var if var.is_Pow else moments.var)  # L itself, where the variance is V = L^-1
+
+    def lines(self) -> list[Line]:
+        theta, seen = self.scale.theta, self.joint.seen
+        mixture = tm.Factors(Of("p", [self.u], (theta, *seen)), Of("p", [theta], seen))
+        opening = _new_draw(self.subject, self.moments, self.joint) if _is_new(self.subject) else []
+        words = "Average the normal density of {} over the {} of {}, and gather the factors."
+        return [
+            *opening,
+            say(words, self.u, "posterior" if seen else "prior", theta),
+            Equation(self.density, IntegralTerm(mixture, theta)),
+            *(self._over_matrix() if self.scale.is_matrix else self._over_scalar()),
+            *self._standard_form(),
+        ]
+
+    def _integral(self, *factors: Term) -> Equation:
+        return Equation(None, IntegralTerm(tm.Factors(*factors), self.scale.theta), relation="∝")
+
+    def _over_scalar(self) -> list[Line]:
+        """The integral of the kernel with shape a and scale b is Γ(a) b^-a."""
+        scale, square = self.scale, Exponent().square(self.error, self.weight)
+        shape, b = self.df / 2, self.df * self.factor / 2
+        new_shape, new_b = tm.Ordered(shape, self.size / 2), tm.Ordered(b, square / 2)
+
+        def kernel(a: Term, b: Term) -> tuple[Term, Term]:
+            parts = a.args if isinstance(a, tm.Ordered) else [a]
+            exponent = tm.Ordered(*parts, -ONE) if scale.is_precision else tm.Ordered(-a, -ONE)
+            return scale.power(exponent), sp.exp(-tm.Bracketed(b) / scale.unit, evaluate=False)
+
+        gathered = IntegralTerm(tm.Factors(*kernel(new_shape, new_b)), scale.theta)
+        value = sp.Pow(new_b, -new_shape, evaluate=False)
+        family, second = ("a gamma", "rate") if scale.is_precision else ("an inverse-gamma", "scale")
+        words = "The integrand is {} kernel of shape {}. So the integral is Γ({}) over its {} to that power."
+        exact = Equation(gathered, sp.exp(tm.LogGamma(new_shape)) * value)
+        return [
+            self._integral(scale.normaliser(self.size), scale.exponent.kernel(square), *kernel(shape, b)),
+            Equation(None, gathered),
+            say(words, family, new_shape, new_shape, second).claiming(exact),
+            proportional(self.density, value),
+        ]
+
+    def _over_matrix(self) -> list[Line]:
+        """The integral of the kernel with df degrees of freedom and the matrix S is ∝ |S|^(-df/2)."""
+        scale, d, error = self.scale, self.size, bracketed(self.error)
+        df, S = self.df + d - 1, self.df * self.factor
+        new_S = tm.Ordered(S, self.weight * error * Transposed(error))
+
+        def kernel(df: Term, S: Term) -> tuple[Term, Term]:
+            count = df - d - 1 if scale.is_precision else df + d + 1
+            return scale.normaliser(count), scale.exponent.kernel(scale.trace(S))
+
+        normal = scale.normaliser(ONE), scale.exponent.kernel(scale.exponent.square(self.error, self.weight))
+        inner = tm.Ordered(ONE, Exponent().square(self.error, self.weight / S))
+        power = -bracketed(df + 1) / 2
+        words = (
+            "The integrand is {} kernel with {} degrees of freedom. So the integral is the normalising "
+            "constant of that family, a power of a determinant."
+        )
+        return [
+            self._integral(*normal, *kernel(df, S)),
+            Equation(None, IntegralTerm(tm.Factors(*kernel(df + 1, new_S)), scale.theta)),
+            say(words, "a Wishart" if scale.is_precision else "an inverse-Wishart", df + 1),
+            proportional(self.density, sp.Pow(tm.Det(new_S), power, evaluate=False)),
+            say("Use the matrix determinant lemma."),
+            Equation(tm.Det(new_S), tm.Factors(tm.Det(S), inner)),
+        ]
+
+    def _standard_form(self) -> list[Line]:
+        """(1 + (u - m)' S^-1 (u - m) / df)^(-(df + size)/2), with the squared scale S = var factor."""
+        names, plate, is_scalar = self.names, self.subject.plate, self.u.is_commutative
+        tag = self.subject.name or "new"
+        df = names.define("nu", self.df, "the degrees of freedom", plate, tags=["", tag], kind=Kind.COUNT)
+        stem, words = ("s2", "the squared scale") if is_scalar else ("S", "the scale matrix")
+        squared = self.moments.var * self.factor
+        squared = names.define(stem, squared, words, plate, tags=[tag], kind=Kind.VARIANCE, symmetric=True)
+        base = tm.Ordered(ONE, Exponent().square(self.error, 1 / squared) / df)
+        constant = tm.Det(self.df * self.factor) if self.scale.is_matrix else self.df * self.factor / 2
+        return [
+            say("Take out the factor {}, which is free of {}.", constant, self.u),
+            proportional(self.density, sp.Pow(base, -tm.Ordered(df, self.size) / 2, evaluate=False)),
+            say("This is the kernel of a {}Student t.", "" if is_scalar else "multivariate "),
+            self.answer.law(Of("", [self.subject.symbol], self.joint.seen)),
+        ]
