@@ -41,6 +41,8 @@ def mathml(box: bx.Box) -> str:
     match box:
         case bx.Atom(style="space"):
             return '<mspace width="0.17em"></mspace>'
+        case bx.Atom(text="∗"):  # which a text font may lack
+            return '<mi mathvariant="normal">*</mi>'
         case bx.Atom(text=words, style="number"):
             return _token("mn", words)
         case bx.Atom(text=words, style="letter"):
