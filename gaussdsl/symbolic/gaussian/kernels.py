@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.cancelling import inverse, scalar_part
 from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Sentence
 from gaussdsl.symbolic.gaussian.rows import square
 from gaussdsl.symbolic.linear import SymbolicRow
@@ -17,14 +18,14 @@ from gaussdsl.symbolic.terms import HALF, ONE, Term, Transposed, bracketed
 class Exponent:
     """Writes the exponents of normal densities whose variances are multiples of `unit`.
 
-    A scalar unit divides the whole sum of squares, and the inverse of a matrix stands within each square.
+    Its scalar part divides the whole sum of squares, and the inverse of a matrix stands within each square.
     """
 
     unit: Term = ONE
 
     @property
     def metric(self) -> Term:
-        return ONE if self.unit.is_commutative else 1 / self.unit
+        return inverse(sp.Mul(*self.unit.args_cnc()[1]))
 
     def square(self, error: Term, weight: Term) -> Term:
         return square(error, weight * self.metric)
@@ -47,8 +48,7 @@ class Exponent:
 
     def kernel(self, squares: Term) -> Term:
         """exp(-squares / (2 unit))."""
-        divisor = self.unit if self.unit.is_commutative else ONE
-        return sp.exp(-HALF * bracketed(squares) / divisor, evaluate=False)
+        return sp.exp(-HALF * bracketed(squares) / scalar_part(self.unit), evaluate=False)
 
 
 def proportional(left: Term, right: Term, *varying: Term) -> Equation:
@@ -73,6 +73,17 @@ def equalities(left: Term, rights: Iterable[tuple[Term, str | Sentence]]) -> lis
     for k, (right, note) in enumerate(distinct.values()):
         lines.append(Equation(None if k else left, right, note, defining=not k))
     return lines
+
+
+def words_for(name: Term, names: Names) -> str | Sentence:
+    definition = names.definition(name)
+    return definition.words if definition else ""
+
+
+def introduced(name: Term, rights: list[Term], names: Names, defined: bool = True) -> list[Line]:
+    """name = each right side, and then its own definition if it is to be `defined` here."""
+    first, *others = [*rights, defined_as(name, names)] if defined else rights
+    return equalities(name, [(first, words_for(name, names)), *((right, "") for right in others)])
 
 
 def bare(term: Term) -> Term:

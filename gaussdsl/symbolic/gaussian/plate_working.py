@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple, Protocol
 
@@ -12,24 +11,23 @@ import sympy as sp
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
-from gaussdsl.symbolic.gaussian.answers import MOST_WITH_FORMS, normal_law
+from gaussdsl.symbolic.gaussian.answers import normal_law
 from gaussdsl.symbolic.gaussian.kernels import (
     Exponent,
-    bare,
     defined_as,
     equalities,
-    logged,
+    introduced,
     on_log_scale,
     proportional,
 )
 from gaussdsl.symbolic.gaussian.likelihoods import Likelihoods, members, symbols
 from gaussdsl.symbolic.gaussian.partition_working import conditioning
 from gaussdsl.symbolic.gaussian.plate_elimination import EliminationStep, unknowns_in
-from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
+from gaussdsl.symbolic.gaussian.pooling import GroupedRow
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
-from gaussdsl.symbolic.gaussian.updates import Weights
+from gaussdsl.symbolic.gaussian.square_working import SquareWorking
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown
-from gaussdsl.symbolic.terms import ONE, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.terms import ONE, Plate, Term, bracketed
 
 
 class MarginalMoments(Protocol):
@@ -121,7 +119,8 @@ class _StepWorking:
         self.seen = (*filter(None, [self.conditional.scale]), *whole.seen)
         self.given = (*self.others, *self.seen)
         self.mean = self.conditional.mean if self.others else whole.moments.means[self.unknown.name]
-        self.var = self.conditional.var if self.others else whole.moments.vars[self.unknown.name]
+        var = self.conditional.var if self.others else whole.moments.vars[self.unknown.name]
+        self.square = SquareWorking(step, self.system, self.given, self.mean, var)
         self.rule = whole.likelihoods.rules.get(self.unknown.name)
 
     @property
@@ -139,16 +138,6 @@ class _StepWorking:
         if self.unknown.name not in self.system.log_normal:
             return []
         return [say("This unknown is log-normal, so work with {}, which is normal.", self.u)]
-
-    def _words(self, name: Term) -> str | Sentence:
-        definition = self.names.definition(name)
-        return definition.words if definition else ""
-
-    def _introduced(self, value: Term, *rights: Term, defined: bool = True) -> list[Line]:
-        """name = each right side, and then its own definition if it is to be `defined` here."""
-        notes = [self._words(value), *[""] * len(rights)]
-        ending = [defined_as(value, self.names)] if defined else []
-        return equalities(value, zip([*rights, *ending], notes, strict=False))
 
     # An unknown that no data depends on
 
@@ -174,12 +163,8 @@ class _StepWorking:
 
     def averaged(self) -> list[Line]:
         """E(u) = E(E(u | others)), and var(u) = var(u | others) + var(E(u | others))."""
-        moments, conditional, size = self.whole.moments, self.conditional, self.unknown.size
-        mean, var, unit = (
-            moments.means[self.unknown.name],
-            moments.vars[self.unknown.name],
-            self.exponent.unit,
-        )
+        moments, conditional, unit = self.whole.moments, self.conditional, self.exponent.unit
+        mean, var, size = moments.means[self.unknown.name], moments.vars[self.unknown.name], self.unknown.size
         own = conditional.var if conditional.var == 0 else tm.broadcast(conditional.var * unit, (size, size))
         passed = moments.variance(conditional.linear, self.unknown.plate)
         by_expectation = [Of("E", [conditional.mean], self.seen), moments.expected(conditional.mean)]
@@ -190,7 +175,7 @@ class _StepWorking:
     def _moment(self, operator: str, value: Term, rights: list[Term]) -> list[Line]:
         """The moment's name is on the left, if it has one of its own."""
         if defined_as(value, self.names) != value and value not in rights:
-            return self._introduced(value, *rights)
+            return introduced(value, rights, self.names)
         return equalities(Of(operator, [self.u], self.seen), [(right, "") for right in [*rights, value]])
 
     # An unknown with data
@@ -202,60 +187,13 @@ class _StepWorking:
             return [*self._opening(), say(words, self.u), self._law(self.mean, self.conditional.var)]
         if any(each.row.exact for each in step.likelihood) or (step.prior and step.prior.exact):
             return [*self._opening(), *self._without_noise()]
-        lines, rows = self._factors(), self._rows
-        squares = sp.Add(*(grouping.total(self.exponent.squared_error(row)) for row, _, grouping in rows))
-        lines.append(self._posterior(squares))
-        if self._is_complete:
-            law = self._law(self.mean, 1 / self.completed.precision)
-            lines += [say("This is the kernel of a normal distribution."), law]
-        else:
-            lines += self._completing()
-        return [*self._opening(), *lines, *self._conclusion(squares)]
-
-    @cached_property
-    def _rows(self) -> list[GroupedRow]:
-        """Those that the posterior's kernel is made of: the prior's, and the data's once it is pooled."""
-        step, plate = self.step, self.unknown.plate
-        rows = [GroupedRow.of(step.prior, self.u, plate)] if step.prior else []
-        for k, grouped in enumerate(step.likelihood):
-            rows.append(GroupedRow.of(step.pooled[k][0], self.u, plate) if k in step.pooled else grouped)
-        return rows
-
-    @cached_property
-    def _coefficients(self) -> tuple[Term, Term]:
-        """The precision L and the linear coefficient h, in the exponent u' L u - 2 u' h."""
-        sides = [(row.about(element), row.precision, grouping) for row, element, grouping in self._rows]
-        equations = [normal_equation(a, w, target.term, grouping) for (a, target), w, grouping in sides]
-        total, h = (sp.Add(*side) for side in zip(*equations, strict=True))
-        return self.conditional.precision or (total if self.others else 1 / self.conditional.var), h
-
-    @property
-    def _is_complete(self) -> bool:
-        """Whether the exponent is one square in u to begin with, as under a flat prior."""
-        return len(self._rows) == 1 and self._rows[0].grouping.trivial and self._measures_directly()
-
-    @property
-    def _ratio(self) -> Term:
-        precision, h = self._coefficients
-        return precision**-1 * bracketed(h)
-
-    @cached_property
-    def _centre(self) -> Term:
-        """The conditional mean, by name unless it needs none."""
-        if self._is_complete or not self.others:
-            return self.mean
-        value, words = logged(self._ratio, self.system.log_normal), say("the conditional mean of {}", self.u)
-        tags = ["", self.unknown.name] if self.unknown.plate else [self.unknown.name]
-        return self.names.declare("m", words, self.unknown.plate, tm.shape(self.u), value, tags=tags).symbol
+        return [*self._opening(), *self._factors(), *self.square.lines(), *self._conclusion()]
 
     @property
     def completed(self) -> CompletedSquare:
-        precision, _ = self._coefficients
-        square = self.exponent.square(self.u - bracketed(self._centre), precision)
+        precision = self.square.precision
+        square = self.exponent.square(self.u - bracketed(self.square.centre), precision)
         return CompletedSquare(self.unknown, square, precision, self.conditional.scale)
-
-    def _posterior(self, squares: Term) -> Equation:
-        return proportional(Of("p", [self.u], self.given), self.exponent.kernel(squares))
 
     def _without_noise(self) -> list[Line]:
         if self.conditional.var == 0:
@@ -280,7 +218,8 @@ class _StepWorking:
         lines: list[Line] = [*self._prior(prior), *self._likelihood(sp.Add(*sums))] if rule else []
         if not rule:
             lines.append(say("Keep the factors of the joint density that have {} in them.", u))
-            lines += [self._posterior(prior + sp.Add(*sums))] if step.pooled else []
+            if step.pooled:
+                lines.append(proportional(Of("p", [u], self.given), exponent.kernel(prior + sp.Add(*sums))))
         if step.pooled:
             words = "Split the sum of squares about the data's own estimate. Only one part has {} in it."
             lines.append(say(words, u))
@@ -298,14 +237,11 @@ class _StepWorking:
         if self.rule.prior is None:
             return [say("The prior is flat."), proportional(Of("p", [self.u]), ONE)]
         words = say("Start from the prior, leaving out factors that are free of {}.", self.u)
-        partners = self.system.program.variables[self.unknown.name].partners if self._is_own() else ()
+        variable = self.system.program.variables.get(self.unknown.name)
+        partners = variable.partners if variable else ()
         if given := tuple(each for each in self.rule.prior.given if tm.base(each).name in partners):
             words = say("Start from the joint prior, conditioned on {} as any normal vector is.", given)
         return [words, proportional(self.rule.prior, self.exponent.kernel(squares))]
-
-    def _is_own(self) -> bool:
-        """Whether the unknown is one of the model's, and no stacked vector."""
-        return self.unknown.name in self.system.unknowns
 
     def _likelihood(self, squares: Term) -> list[Line]:
         assert self.rule
@@ -313,9 +249,8 @@ class _StepWorking:
         if line.right in self.whole.passed_on:
             return [say("The likelihood is {}, as found above.", line.left).claiming(line)]
         words = say("Write the likelihood as a function of {}.", self.u)
-        if positive := tuple(
-            y for y in self.rule.element.subjects if str(tm.base(y)) in self.system.program.log_normal
-        ):
+        log_normal = self.system.program.log_normal
+        if positive := [y for y in self.rule.element.subjects if str(tm.base(y)) in log_normal]:
             logs = tuple(y if str(tm.base(y)) in self.system.log_normal else sp.log(y) for y in positive)
             words = say("{} It is that of {}, since the Jacobian is free of {}.", words, logs, self.u)
         return [words, line]
@@ -328,104 +263,9 @@ class _StepWorking:
         whole, rest = (grouping.total(self.exponent.squared_error(each)) for each in (row, residual))
         return Equation(whole / shared, self.exponent.squared_error(pooled) / shared + rest / shared)
 
-    def _completing(self) -> list[Line]:
-        """The lines from u' L u - 2 u' h to N(L^-1 h, L^-1) and its other forms."""
-        u, exponent, (precision, h), mean = self.u, self.exponent, self._coefficients, self._centre
-        collect = "Collect the terms in {}."
-        if self.conditional.scale is None:
-            collect += " The coefficient of the quadratic term is the precision."
-        over = "over" if precision.is_commutative else "times the inverse of"
-        has_forms = bool(self.conditional.weights and self.step.prior)
-        lines = [
-            say(collect, u),
-            self._posterior(exponent.square(u, precision) - 2 * exponent.product(u, h)),
-            say("Complete the square. Its centre is the linear coefficient {} the quadratic one.", over),
-            *self._introduced(mean, self._ratio, defined=not (has_forms or self.others)),
-            self._posterior(self.completed.square),
-            say("This is the kernel of a normal distribution."),
-            self._law(mean, 1 / precision),
-        ]
-        if self.step.prior and not self.others and self._measures_directly():
-            moral = "So precisions add, and the mean weighs the prior and the data each by its precision."
-            lines.append(say(moral))
-        return [*lines, *self._other_means(), *self._other_variances()]
-
-    def _measures_directly(self) -> bool:
-        return all(row.about(element)[0] == 1 for row, element, _ in self._rows)
-
-    # The other forms of the mean and the variance
-
-    def _shown(self, forms: Mapping[str, Term]) -> list[tuple[Term, str]]:
-        """Those that the results show, but for the one that completing the square gave."""
-        if len(self.system.unknowns) > MOST_WITH_FORMS:
-            return []
-        return [(value, f"{form} form") for form, value in forms.items() if form != "precision"]
-
-    def _other_means(self) -> list[Line]:
-        conditional, prior, weights = self.conditional, self.step.prior, self.conditional.weights
-        rights, words = self._shown(conditional.forms), "The mean can be rearranged."
-        if weights and prior:
-            lines, blend = self._weights(weights, prior)
-            rights.insert(0, (blend, "" if weights.shrinkage is None else "weighted form"))
-            rights.append((defined_as(self.mean, self.names), ""))
-        elif self.others:
-            lines, words = [], "The mean is linear in the other unknowns."
-            rights += [(conditional.mean, ""), (conditional.linear.term, "")]
-        else:
-            lines = []
-        is_new = [(value, note) for value, note in rights if bare(value) != bare(self._ratio)]
-        means = equalities(self._centre, is_new)
-        return [*(lines or [say(words)]), *means] if means else lines
-
-    def _other_variances(self) -> list[Line]:
-        weights, var, inverse = self.conditional.weights, self.var, 1 / self.completed.precision
-        rights = [*self._shown(self.conditional.var_forms), (defined_as(var, self.names), "")]
-        is_weight = weights and var in (weights.gain, weights.shrinkage)
-        if is_weight or all(bare(value) == bare(inverse) for value, _ in rights):
-            return []
-        if defined_as(var, self.names) == var:
-            return equalities(inverse, [(value, note or "the variance") for value, note in rights])
-        return equalities(var, [(inverse, self._words(var)), *rights])
-
-    def _weights(self, weights: Weights, prior: SymbolicRow) -> tuple[list[Line], Term]:
-        """The gain K = L^-1 a' w and the prior's weight L^-1 v^-1 = 1 - K a, and the mean that they give."""
-        (a, target), w, K = weights.data.about(self.u), weights.data.precision, weights.gain
-        m, e, precision = (
-            bracketed(prior.about(self.u)[1].term),
-            bracketed(target.term),
-            self.completed.precision,
-        )
-        if (B := weights.shrinkage) is not None:
-            one = Equation(tm.Ordered(B, K * a), ONE)
-            lines: list[Line] = [
-                say("Name the weights that the mean gives to the data and to the prior."),
-                *self._introduced(K, _over(a * w, precision)),
-                *self._introduced(B, _over(prior.precision, precision)),
-                say("Since {} = 1, the mean can be written with either alone.", one.left).claiming(one),
-            ]
-            return lines, B * m + K * e
-        size = self.unknown.size
-        rest = tm.Ordered(tm.broadcast(ONE, (size, size)), -K * a)
-        lines = [
-            say(
-                "Name the weight of the data in the mean. As precisions add, the prior's weight is the rest."
-            ),
-            *self._introduced(K, precision**-1 * Transposed(a) * w, defined=False),
-            Equation(precision**-1 * prior.precision, rest),
-        ]
-        if not defined_as(K, self.names).has(precision):
-            spread = tm.Bracketed(tm.Ordered(1 / w, tm.scalarised(a * prior.var * Transposed(a))))
-            lines += [
-                say("For the matrix inversion lemma, multiply out each side of this line."),
-                Equation(precision * prior.var * Transposed(a), Transposed(a) * w * spread),
-                say("So the gain, the mean and the variance need only the inverse of that bracket."),
-                Equation(K, defined_as(K, self.names)),
-            ]
-        return lines, tm.Bracketed(rest) * m + K * e
-
     # What is passed on to the other unknowns
 
-    def _conclusion(self, squares: Term) -> list[Line]:
+    def _conclusion(self) -> list[Line]:
         passed = [row for row in self.step.leftovers if row.error.coefficients]
         if not passed:
             return []
@@ -433,6 +273,9 @@ class _StepWorking:
         rest = self.step.leftovers[len(self.step.pooled) :]
         lines: list[Line] = []
         if any(row.error.coefficients for row in rest):
+            squares = sp.Add(
+                *(group.total(exponent.squared_error(row)) for row, _, group in self.square.rows)
+            )
             completed = self.completed.square
             if all(row.plate == plate for row in rest):
                 split = Equation(squares, tm.Ordered(completed, *map(exponent.squared_error, rest)))
@@ -463,21 +306,9 @@ class _StepWorking:
         else:
             kernel = self.exponent.kernel(self.exponent.total(rows))
         self.whole.passed_on.add(kernel)
-        known = self.system.known
-        return proportional(
-            self.rule.marginal,
-            kernel,
-            *(
-                each
-                for each in self.rule.marginal.given
-                if tm.base(each).name not in known and tm.base(each) != tm.base(self.conditional.scale or ONE)
-            ),
-        )
-
-
-def _over(part: Term, whole: Term) -> Term:
-    """part/whole, where a part that is a ratio itself stays in one piece."""
-    return (part if sp.denom(part) == 1 else tm.Bracketed(part)) / whole
+        marginal = self.rule.marginal
+        unknowns = {*self.system.unknowns, *self.whole.moments.means}
+        return proportional(marginal, kernel, *(each for each in marginal.given if str(each) in unknowns))
 
 
 def _read_by(rows: list[SymbolicRow]) -> tuple[Term, ...]:

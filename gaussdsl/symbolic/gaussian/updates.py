@@ -43,6 +43,7 @@ class GaussianConditional:
     var_forms: dict[str, Term] = field(default_factory=dict)
     repeats: tuple[str, ...] = ()  # the forms that add nothing to a page
     weights: Weights | None = None  # from which the working reaches the forms
+    unit: Term = ONE  # the factor that the variances share, which cancels from the mean
 
     @classmethod
     def of(cls, unknown: Unknown, prior: SymbolicRow) -> "GaussianConditional":
@@ -57,7 +58,8 @@ class GaussianConditional:
         precision = None if self.precision is None else self.precision * inverse(unit)
         var_forms = {form: var * unit for form, var in self.var_forms.items()}
         weights = self.weights and self.weights._replace(data=self.weights.data.times_variance(unit))
-        return replace(self, var=self.var * unit, precision=precision, var_forms=var_forms, weights=weights)
+        scaled = replace(self, var=self.var * unit, precision=precision, var_forms=var_forms, weights=weights)
+        return replace(scaled, unit=unit)
 
 
 class NormalUpdate:
