@@ -163,6 +163,7 @@ class Conditioning:
             Equation(Of("E", (y,), given), _shaped(self.expected_y, y, ONE)),
             Equation(Of("var", (y,), given), _shaped(self.var_y, y, y)),
         ]
+        remainders: list[Line] = []
         moments: list[Line] = []
         for u in symbols:
             linear = Linear(ZERO, {u: ONE})
@@ -176,18 +177,22 @@ class Conditioning:
             slope = bracketed(cov) * inverse(self.S)
             shift = tm.scalarised(slope * bracketed(y - self.expected_y))
             explained = tm.scalarised(slope * bracketed(Transposed(cov)))
+            if cov != 0:
+                remainder = tm.Ordered(u, -tm.scalarised(slope * y))
+                remainders.append(Equation(Of("cov", (remainder, y), given), ZERO))
             moments += [
                 Equation(Of("E", (u,), after), _shaped(tm.Ordered(mean, shift), u, ONE)),
                 Equation(Of("var", (u,), after), _shaped(tm.Ordered(var, -explained), u, u)),
             ]
             if (shortest := self.covariance(linear, linear)) != tm.unbracketed(var - explained):
                 moments.append(Equation(None, _shaped(shortest, u, u)))
-        words = (
-            "Given one part of a joint normal, the others are normal. Regress each on {}: the slope is its "
-            "covariance with {} over the variance of {}. Its mean moves by the slope times the error in "
-            "predicting {}, and its variance falls by the slope times that covariance."
+        regress = "Subtract from each its regression on {}, whose slope is the covariance over the variance."
+        independent = (
+            "Jointly normal variables that are uncorrelated are independent, so knowing {} changes neither "
+            "the mean nor the variance of what remains. Add the regression back."
         )
-        return [Section(say("Working for {}", symbols), [*lines, say(words, y, y, y, y), *moments])]
+        lines += [say(regress, y), *remainders, say(independent, y), *moments]
+        return [Section(say("Working for {}", symbols), lines)]
 
 
 def _shaped(moment: Term, rows: Term, columns: Term) -> Term:

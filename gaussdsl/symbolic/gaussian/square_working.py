@@ -6,7 +6,7 @@ from functools import cached_property
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.cancelling import inverse
+from gaussdsl.symbolic.cancelling import divided, inverse
 from gaussdsl.symbolic.document import Equation, Line, Of, say
 from gaussdsl.symbolic.gaussian.answers import MOST_WITH_FORMS, normal_law
 from gaussdsl.symbolic.gaussian.kernels import (
@@ -58,9 +58,10 @@ class SquareWorking:
         sides = [(*row.about(u), row.in_units(self.unit).precision, group) for row, u, group in self.rows]
         equations = [normal_equation(a, w, target.term, grouping) for a, target, w, grouping in sides]
         total, h = (sp.Add(*side) for side in zip(*equations, strict=True))
-        if self.conditional.precision is not None:
-            return self.conditional.precision * self.unit, h
-        return total if self.is_conditional else inverse(self.conditional.var) * self.unit, h
+        precision = self.conditional.precision
+        if precision is None and self.is_conditional:
+            return total, h
+        return divided(precision or inverse(self.conditional.var), inverse(self.unit)), h
 
     @property
     def precision(self) -> Term:
