@@ -15,11 +15,12 @@ import gaussdsl
 from gaussdsl import limits
 from gaussdsl.families.spellings import SPELLINGS
 from gaussdsl.language.functions import FUNCTIONS
-from tests.transcripts import BLOCK, EXAMPLES, ROOT, agree, replay
+from tests.transcripts import BLOCK, EXAMPLES, ROOT, agree, replay, shell
 
 REWRITE = bool(os.environ.get("GAUSSDSL_REWRITE"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 LANGUAGE = ROOT / "docs" / "language.md"
+COURSE = ROOT / "docs" / "course"
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
@@ -32,16 +33,20 @@ def links(page: Path) -> list[str]:
 def shrink(drawn: Path, kept: Path) -> None:
     with Image.open(drawn) as image:
         image.thumbnail((1200, 1200), Image.Resampling.LANCZOS)
-        image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(kept, optimize=True)
+        image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1).save(kept, optimize=True)
 
 
 @each_page
 def test_shown_output_is_current(page, tmp_path, monkeypatch):
-    shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
-    shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "100")
     text = page.read_text("utf-8")
+    if page.parent == COURSE:  # a student has only the files that the page asks for
+        for command in re.findall(r"`(gaussdsl examples \w+)`", text):
+            shell(command)
+    else:
+        shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
+        shutil.copytree(EXAMPLES, tmp_path / "examples")
     entries = list(replay(text))
     if REWRITE:
         for entry in reversed(entries):

@@ -3,7 +3,7 @@
 A `console` block holds `$ gaussdsl ...` lines, perhaps piped into a filter, and `cat`, `head` or `tail` of a
 file. A `cat` of a file that does not exist creates it from the text shown. Other commands are left alone.
 A `pycon` block holds `>>>` lines, which share one namespace a page.
-A command may fail only if the text below it shows a failure.
+A command may fail only if the text below it shows a failure, and a filter must pick something.
 """
 
 import io
@@ -76,6 +76,7 @@ def shell(command: str, shown: str = "") -> str:
         assert bool(status) == bool(re.search(r"\berror:", shown)), f"{command}\n{said}"
     if rest:
         piped = subprocess.run(rest, shell=True, input=out.buffer.getvalue(), capture_output=True, check=True)
+        assert piped.stdout, f"{command}\nThe filter picks nothing."
         screen.buffer.write(piped.stdout)
     return "\n".join(screen.buffer.getvalue().decode().splitlines())
 
