@@ -73,7 +73,7 @@ def exact_axes(matrix: Array, spread: Spread) -> list[list[str]] | None:
 
 def _rational_axes(matrix: Array, value: Fraction, spread: Spread, k: int) -> Iterator[ExactAxis]:
     """An orthogonal basis for this eigenvalue, if it is the kth."""
-    if math.isclose(value, spread.eigenvalues[k], abs_tol=1e-12 * spread.eigenvalues[0]):
+    if _is_in_place(float(value), spread, k):
         for vector in _null_space(matrix - value * np.eye(len(matrix), dtype=object)):
             signs = vector if max(vector, key=abs) > 0 else -vector
             yield ExactAxis(Surd(value), _unit_vector(list(map(Surd, vector**2 / (vector @ vector))), signs))
@@ -91,13 +91,18 @@ def _quadratic_axes(
     if len(plane) != 2 or middle**2 <= product:
         return
     b, d = _root(middle**2 - product)  # r = b √d
-    if d == 1:
+    if d == 1 or not _is_in_place(middle + b * math.sqrt(d), spread, places[0]):
         return
     projection = np.sum([np.outer(vector, vector) / (vector @ vector) for vector in plane], axis=0)
     diagonals = projection.diagonal(), ((matrix - middle * identity) @ projection).diagonal()
     for sign, k in zip((1, -1), places, strict=True):
         squares = [Surd(q / 2, sign * s / (2 * b * d), d) for q, s in zip(*diagonals, strict=True)]
         yield ExactAxis(Surd(middle, sign * b, d), _unit_vector(squares, spread.eigenvectors[k]))
+
+
+def _is_in_place(value: float, spread: Spread, k: int) -> bool:
+    """Whether an eigenvalue is the kth, and not a neighbour whose integers were hit by chance."""
+    return math.isclose(value, spread.eigenvalues[k], abs_tol=1e-12 * spread.eigenvalues[0])
 
 
 def _null_space(matrix: Array) -> list[Array]:
@@ -143,8 +148,9 @@ def _root_text(square: int) -> str:
 
 def _eigenvalue_text(value: Surd, decimal: float) -> str:
     """A short decimal that is exact stands alone. Any other exact form has the decimal beside it."""
-    if not value.b and Fraction(number(float(value.a))) == value.a:
-        return number(float(value.a))
+    written = f"{float(value.a):.{DIGITS}g}"
+    if not value.b and Fraction(written) == value.a:
+        return written
     return f"{value} ≈ {number(decimal)}" if _is_short(str(value)) else number(decimal)
 
 

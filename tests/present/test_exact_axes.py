@@ -34,6 +34,7 @@ def table(page):
         ([[2, 1], [1, 2]], [["3", "1/√2", "1/√2"], ["1", "1/√2", "-1/√2"]]),
         ([[5, -2], [-2, 2]], [["6", "2/√5", "-1/√5"], ["1", "1/√5", "2/√5"]]),
         ([["1/3", 0], [0, "1/2"]], [["0.5", "0", "1"], ["1/3 ≈ 0.3333", "1", "0"]]),
+        ([[1234, "1/2"], ["1/2", 1234]], [["1234.5", "1/√2", "1/√2"], ["1233.5", "1/√2", "-1/√2"]]),
         ([[9, 12], [12, 16]], [["25", "3/5", "4/5"], ["0", "4/5", "-3/5"]]),
         (
             [[2, 1, 1], [1, 2, 1], [1, 1, 2]],
@@ -117,6 +118,7 @@ def test_roots_are_spelt_in_ascii():
 
 
 def test_they_need_no_sympy():
-    script = "from gaussdsl.cli import main; main(['run', '--cov', '--prior', '-e', 'a ~ N(0, 1); b ~ N(a, 1)'])"
+    script = "from gaussdsl.cli import main"
+    script += "; main(['run', '--cov', '--prior', '-e', 'a ~ N(0, 1); b ~ N(a, 1)'])"
     script += "; import sys; sys.exit('sympy' in sys.modules)"
     assert b")/10)" in subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout

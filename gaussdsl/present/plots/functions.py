@@ -106,12 +106,18 @@ def _on_grid(bound: Bound, name: str, band_of: Callable[[Bound, int], Band | Non
     along, x = against
     reach = 0 if not is_process else UNSTEADY if bound.plan.integrated else REACH
     for points in _grids(x.min(), x.max(), reach):
-        grid = np.setdiff1d(points, x)
+        grid = np.setdiff1d(points, x) if is_process else points  # twin rows make a kernel singular
         with suppress(GaussError):
             band = band_of(continuing.forecast(bound, _rows_at(bound, along, grid)), len(grid))
-            if band and np.isin(grid, band.x).all():
+            if band and np.isin(grid, band.x).all() and (is_process or _is_single_valued(band)):
                 return _until_steady(band, x.min(), x.max())
     return None
+
+
+def _is_single_valued(band: Band) -> bool:
+    """Whether rows at one x agree, as they do not if the function also reads a lag or the row's number."""
+    steps = np.diff(band.found.centre)[np.diff(band.x) == 0]
+    return bool((abs(steps) <= 1e-6 * abs(band.found.centre).max()).all())
 
 
 def _grids(low: float, high: float, reach: float) -> Iterator[Floats]:

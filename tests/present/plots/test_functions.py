@@ -113,6 +113,11 @@ def test_a_process_with_an_integrated_constant_is_a_mixture():
     assert mean == pytest.approx(np.average(means, 0, weights), abs=1e-6)
 
 
+def test_a_mean_that_also_reads_the_row_s_number_has_no_grid():
+    ax = plotted("a ~ Flat(); y[i] ~ N(a*x[i] + i, 1)", x=X, y=Y).axes[0]
+    assert line(ax, "posterior mean")[0].tolist() == [0, 1, 4]
+
+
 def test_a_function_that_cannot_be_predicted_stays_at_its_rows():
     post = gaussdsl.model(f"{KERNEL}; f ~ MVN(0, K)").prior(x=X)
     assert line(post.plot().axes[0], "prior mean")[0].tolist() == [0, 1, 4]
