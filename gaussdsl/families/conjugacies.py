@@ -1,12 +1,9 @@
-"""Each conjugate prior's update and evidence, given the totals of its children's sufficient statistics.
-
-Above each is its kernel: the likelihood as a function of theta and the totals.
-"""
+"""Each conjugate prior's update and evidence, given the totals of its children's sufficient statistics."""
 
 from gaussdsl.families.continuous import BETA, GAMMA, INV_GAMMA, PARETO, VON_MISES
 from gaussdsl.families.discrete import BETA_BINOMIAL, log_beta_moment
 from gaussdsl.families.multivariate import DIRICHLET, INV_WISHART, WISHART, log_dirichlet_moment
-from gaussdsl.families.ops import NUMPY, Formula, Ops, Params, Value
+from gaussdsl.families.ops import Formula, Ops, Params, Value
 from gaussdsl.families.predictives import SHIFTED_BETA_BINOMIAL
 from gaussdsl.families.records import Conjugacy, Distribution, Member, Statistic
 
@@ -36,8 +33,10 @@ def _gamma_evidence(ops: Ops, a: Value, b: Value, s: Value, t: Value) -> Value:
 
 def _gamma_like(prior: Distribution, second: str, is_precision: bool) -> Conjugacy:
     """Gamma and InvGamma are one prior, on theta and on 1/theta."""
+    power = 1 if is_precision else -1
     return Conjugacy(
         prior,
+        log_kernel=lambda ops, theta, _, t: power * t[0] * ops.log(theta) - t[1] * theta**power,
         update=_adding(prior),
         log_evidence=lambda ops, p, totals: _gamma_evidence(ops, p["shape"], p[second], *totals),
         from_squares=lambda ops, dof, squares: (dof / 2, squares / 2),
@@ -69,8 +68,6 @@ def _von_mises_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
     """I0(new kappa) / I0(kappa), with the kappas' difference taken from that of their squares."""
     loc, kappa, (across, up) = prior["loc"], prior["kappa"], totals
     new = _von_mises_update(ops, prior, totals)[1]["kappa"]
-    if ops is not NUMPY:
-        return ops.log_i0e(new) + new - ops.log_i0e(kappa) - kappa
     squares = 2 * kappa * (across * ops.cos(loc) + up * ops.sin(loc)) + across**2 + up**2
     return ops.log_i0e(new) - ops.log_i0e(kappa) + ops.where(kappa > 0, squares / (new + kappa), new)
 
@@ -79,6 +76,15 @@ def _urn_update(ops: Ops, prior: Params, totals: Totals) -> Member:
     """The good ones seen, plus a beta-binomial number among those not drawn."""
     s, f = totals
     return SHIFTED_BETA_BINOMIAL(shift=s, n=prior["n"] - s - f, a=prior["a"] + s, b=prior["b"] + f)
+
+
+def _urn_kernel(ops: Ops, theta: Value, prior: Params, totals: Totals) -> Value:
+    n, (s, f) = prior["n"], totals
+    return ops.log_choose(n - s - f, theta - s) - ops.log_choose(n, theta)
+
+
+def _wishart_kernel(ops: Ops, precision: Value, n: Value, scatter: Value) -> Value:
+    return n * ops.log_det(precision) / 2 - ops.trace(ops.matmul(scatter, precision)) / 2
 
 
 def _wishart_evidence(ops: Ops, df: Value, psi: Value, n: Value, scatter: Value) -> Value:
@@ -96,6 +102,7 @@ def _wishart_student(ops: Ops, df: Value, psi: Value) -> tuple[Value, Value]:
 # theta^s (1 - theta)^f
 ON_BETA = Conjugacy(
     BETA,
+    log_kernel=lambda ops, theta, _, t: ops.xlogy(t[0], theta) + ops.xlog1py(t[1], -theta),
     update=_adding(BETA),
     log_evidence=_beta_evidence,
     raw_estimate=lambda ops, totals: totals[0] / (totals[0] + totals[1]),
@@ -103,6 +110,7 @@ ON_BETA = Conjugacy(
 # the product of theta[k]^counts[k]
 ON_DIRICHLET = Conjugacy(
     DIRICHLET,
+    log_kernel=lambda ops, theta, _, t: ops.total(ops.xlogy(t[0], theta)),
     update=_adding(DIRICHLET),
     log_evidence=lambda ops, p, totals: log_dirichlet_moment(ops, p["alpha"], totals[0]),
     totals=(Statistic(rank=1),),
@@ -112,14 +120,26 @@ ON_DIRICHLET = Conjugacy(
 ON_GAMMA = _gamma_like(GAMMA, "rate", is_precision=True)
 ON_INV_GAMMA = _gamma_like(INV_GAMMA, "scale", is_precision=False)
 # theta^-n, for theta >= largest
-ON_PARETO = Conjugacy(PARETO, _pareto_update, _pareto_evidence, totals=(Statistic(), Statistic("max")))
+ON_PARETO = Conjugacy(
+    PARETO,
+    log_kernel=lambda ops, theta, _, t: -t[0] * ops.log(theta) + ops.log(ops.indicator(theta >= t[1])),
+    update=_pareto_update,
+    log_evidence=_pareto_evidence,
+    totals=(Statistic(), Statistic("max")),
+)
 # exp(C cos(theta) + S sin(theta))
-ON_VON_MISES = Conjugacy(VON_MISES, _von_mises_update, _von_mises_evidence)
+ON_VON_MISES = Conjugacy(
+    VON_MISES,
+    log_kernel=lambda ops, theta, _, t: t[0] * ops.cos(theta) + t[1] * ops.sin(theta),
+    update=_von_mises_update,
+    log_evidence=_von_mises_evidence,
+)
 # choose(n - s - f, theta - s) / choose(n, theta)
-ON_BETA_BINOMIAL = Conjugacy(BETA_BINOMIAL, _urn_update, _beta_evidence)
+ON_BETA_BINOMIAL = Conjugacy(BETA_BINOMIAL, _urn_kernel, _urn_update, _beta_evidence)
 # det(theta)^(n/2) exp(-trace(S theta) / 2)
 ON_WISHART = Conjugacy(
     WISHART,
+    log_kernel=lambda ops, theta, _, totals: _wishart_kernel(ops, theta, *totals),
     update=lambda ops, p, t: WISHART(df=p["df"] + t[0], scale=ops.inv(ops.inv(p["scale"]) + t[1])),
     log_evidence=lambda ops, p, totals: _wishart_evidence(ops, p["df"], ops.inv(p["scale"]), *totals),
     totals=(Statistic(), Statistic(rank=2)),
@@ -130,6 +150,7 @@ ON_WISHART = Conjugacy(
 # det(theta)^(-n/2) exp(-trace(S inv(theta)) / 2)
 ON_INV_WISHART = Conjugacy(
     INV_WISHART,
+    log_kernel=lambda ops, theta, _, totals: _wishart_kernel(ops, ops.inv(theta), *totals),
     update=_adding(INV_WISHART),
     log_evidence=lambda ops, p, totals: _wishart_evidence(ops, p["df"], p["scale"], *totals),
     totals=(Statistic(), Statistic(rank=2)),

@@ -268,6 +268,7 @@ SCALED_INV_CHI2 = restricted(
     lambda ops, df, s2: {"shape": df / 2, "scale": df * s2 / 2},
     scipy=lambda stats, df, s2: stats.invgamma(df / 2, scale=df * s2 / 2),
     special=True,
+    back=lambda shape, scale: {"df": 2 * shape, "s2": scale / shape},
 )
 PARETO = Distribution(
     "Pareto",
@@ -314,7 +315,9 @@ WEIBULL = Distribution(
 
 
 def _log_von_mises(ops: Ops, x: Value, loc: Value, kappa: Value) -> Value:
-    return -2 * kappa * ops.sin((x - loc) / 2) ** 2 - ops.log(2 * ops.pi) - ops.log_i0e(kappa)
+    """kappa (cos(x - loc) - 1) is worked in numbers as a squared sine, which keeps its digits."""
+    fall = 2 * kappa * ops.sin((x - loc) / 2) ** 2 if ops is NUMPY else kappa - kappa * ops.cos(x - loc)
+    return -fall - ops.log(2 * ops.pi) - ops.log_i0e(kappa)
 
 
 VON_MISES = Distribution(

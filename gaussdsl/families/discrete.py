@@ -151,6 +151,8 @@ def _log_beta_binomial(ops: Ops, x: Value, n: Value, a: Value, b: Value) -> Valu
 
 def _beta_binomial_mode(ops: Ops, n: Value, a: Value, b: Value) -> Value:
     end = ops.where((a < b) | (n < 1), 0, ops.where(a > b, n, ops.nan))
+    if ops is not NUMPY and a + b == 2:  # sympy will not compare x/0
+        return end
     return ops.where(a + b > 2, count_mode(ops, (n + 1) * (a - 1) / (a + b - 2), n), end)
 
 

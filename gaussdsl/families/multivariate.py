@@ -54,11 +54,11 @@ def _share_cov(alpha: Value, factor: Value) -> Value:
 
 
 def _dirichlet_mode(ops: Ops, alpha: Value) -> Value:
-    """A weight below 1 puts the mode on that face of the simplex."""
-    if ops is not NUMPY:
-        return _share(ops, alpha - 1)
-    several = (alpha.max(axis=-1) < 1) & (alpha.shape[-1] > 1)  # unbounded at every corner
-    return np.where(each(several), np.nan, _share(ops, _excess(alpha)))
+    """A weight below 1 gets the share 0. With none above 1, a lone weight of 1 takes all."""
+    is_lone = ops.each(ops.total(ops.indicator(alpha >= 1))) <= 1
+    excess = ops.where(is_lone, ops.indicator(alpha >= 1), ops.maximum(alpha - 1, ops.value(0)))
+    on_face = np.ones(alpha.shape) if ops is NUMPY and alpha.shape[-1] == 1 else _share(ops, excess)
+    return ops.where(ops.each(ops.least(alpha)) > 1, _share(ops, alpha - 1), on_face)
 
 
 def _draw_dirichlet(rng: np.random.Generator, size: Size, alpha: Value) -> Value:
@@ -148,7 +148,7 @@ DIRICHLET_MULTINOMIAL = Distribution(
 
 
 def _log_multi_student(ops: Ops, x: Value, df: Value, loc: Value, scale: Value) -> Value:
-    p, distance = ops.side(scale), ops.trace(ops.inv(scale) @ ops.outer(x - loc, x - loc))
+    p, distance = ops.side(scale), ops.trace(ops.matmul(ops.inv(scale), ops.outer(x - loc, x - loc)))
     constant = ops.log_rising(df / 2, ops.value(p) / 2) - (p * ops.log(ops.pi * df) + ops.log_det(scale)) / 2
     return constant - (df + p) / 2 * ops.log1p(distance / df)
 
@@ -187,7 +187,7 @@ def matrix_root(matrix: Value) -> Value:
 def _log_wishart(ops: Ops, x: Value, df: Value, inverse_scale: Value) -> Value:
     p = ops.side(inverse_scale)
     constant = df * (ops.log_det(inverse_scale) - p * ops.log(2)) / 2 - ops.multi_lgamma(df / 2, p)
-    return constant + ((df - p - 1) * ops.log_det(x) - ops.trace(inverse_scale @ x)) / 2
+    return constant + ((df - p - 1) * ops.log_det(x) - ops.trace(ops.matmul(inverse_scale, x))) / 2
 
 
 def _bartlett(rng: np.random.Generator, size: Size, df: Value, p: int) -> Value:

@@ -35,10 +35,12 @@ class Ops(Protocol):
     minimum: Formula
     lgamma: Formula
     where: Formula  # (condition, the textbook's usual case, the exception)
+    indicator: Formula  # (condition): 1 where it holds, else 0
     log_i0e: Formula  # log I0(x) - x, for the modified Bessel function
     log_bessel_ratio: Formula  # log(I1(x) / I0(x))
 
     total: Formula  # the sum over categories
+    least: Formula  # the minimum over categories
     one_hot: Formula  # (position, number of categories): 1 at that category, else 0
 
     side: Formula  # the length of a vector, or the side of a matrix
@@ -47,6 +49,7 @@ class Ops(Protocol):
     trace: Formula
     diagonal: Formula
     outer: Formula
+    matmul: Formula
     hadamard: Formula  # the product of two matrices, element by element
     multi_lgamma: Formula  # (a, p): the log of the multivariate gamma function
 
@@ -123,13 +126,14 @@ class _Numpy(Ops):
         self.log_bessel_ratio = lambda x: np.where(
             x < 1e4, np.log(special.i1e(x) / special.i0e(x)), -(1 / 2 + (1 / 4 + 11 / (48 * x)) / x) / x
         )
-        self.total = lambda x: np.sum(x, axis=-1)
+        self.indicator = self.value
+        self.total, self.least = lambda x: np.sum(x, axis=-1), lambda x: np.min(x, axis=-1)
         self.one_hot = lambda k, size: (self.each(k) == np.arange(1, size + 1)).astype(float)
         self.side = lambda x: np.shape(x)[-1]
         self.inv, self.trace, self.diagonal = np.linalg.inv, np.linalg.trace, np.linalg.diagonal
         self.log_det = lambda x: np.linalg.slogdet(x).logabsdet
         self.outer = lambda u, v: u[..., :, None] * v[..., None, :]
-        self.hadamard = np.multiply
+        self.matmul, self.hadamard = np.matmul, np.multiply
         self.multi_lgamma = lambda a, p: (
             p * (p - 1) / 4 * np.log(np.pi) + self.total(self.lgamma(self.each(a) - np.arange(p) / 2))
         )

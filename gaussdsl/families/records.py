@@ -49,6 +49,7 @@ class SpecialCase:
     of: "Distribution"
     convert: Formula  # (ops, **params) -> the other family's params
     fixed: dict[str, int] = field(default_factory=dict)
+    back: Formula | None = None  # (**the other family's params) -> params, if this one has all its members
 
 
 @dataclass(eq=False, repr=False)
@@ -179,6 +180,7 @@ def restricted(
     convert: Formula,
     scipy: Formula | None = None,
     special: bool = False,
+    back: Formula | None = None,
     **changes: Any,
 ) -> Distribution:
     """Some of another family's members, renamed. A `special` one is solved as that family when a prior."""
@@ -187,7 +189,7 @@ def restricted(
         family.numerics = replace(
             family.numerics, logs=lambda rng, size, **p: logs(rng, size, **convert(NUMPY, **p))
         )
-    return replace(family, special_case=SpecialCase(of, convert) if special else None, **changes)
+    return replace(family, special_case=SpecialCase(of, convert, back=back) if special else None, **changes)
 
 
 @dataclass(frozen=True)
@@ -202,13 +204,15 @@ class Statistic:
 class Conjugacy:
     """How a prior absorbs the totals of its children's statistics, of whatever kinds they are.
 
-    `log_evidence` is the log of the prior mean of the likelihood's kernel; add the observations' `log_base`.
+    The likelihood is the observations' base times a kernel. `log_evidence` is the log of the kernel's prior
+    mean, in a form that keeps its digits.
     The priors of a normal's spread also serve the Gaussian engine. There `from_squares` stands for the
     kernel var^(-dof/2) exp(-squares / (2 var)), with no 2 pi, and a Gaussian variable whose variance is v
     at unit scale has the marginal StudentT(df, loc, sqrt(v factor)).
     """
 
     prior: Distribution
+    log_kernel: Formula  # (ops, theta, prior params, totals)
     update: Formula  # (ops, prior params, totals) -> Member
     log_evidence: Formula  # (ops, prior params, totals)
     totals: tuple[Statistic, ...] = Statistic(), Statistic()
@@ -218,7 +222,7 @@ class Conjugacy:
     raw_estimate: Formula | None = None  # (ops, totals): the estimate of theta that the prior shrinks
 
     def __post_init__(self) -> None:
-        _lift(self, "update", "log_evidence", "from_squares", "student", "raw_estimate")
+        _lift(self, "log_kernel", "update", "log_evidence", "from_squares", "student", "raw_estimate")
 
     def __repr__(self) -> str:
         return f"Conjugacy({self.prior.name})"

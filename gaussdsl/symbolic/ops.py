@@ -1,15 +1,15 @@
 """The formulas of `gaussdsl.families`, run on terms: a distribution's density and its moments."""
 
-import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import sympy as sp
 
 from gaussdsl.families import Distribution, Ops
 from gaussdsl.program import Draw
+from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer, Equation, Line, Of, say
+from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Sentence, say
+from gaussdsl.symbolic.linear import reads, stacked
 from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.terms import NoFormula, Plate, Term, Transposed
 from gaussdsl.symbolic.translation import Translator, observed_indicator
@@ -26,6 +26,7 @@ class SymbolicOps(Ops):
 
     def __init__(self, names: Names, categories: Plate = (), plate: Plate = (), side: Term = None) -> None:
         self.names, self.categories, self.plate = names, categories, plate
+        self.sums: dict[str, Term] = {}  # over the categories, of each vector for which the model says it
         self.pi, self.inf, self.nan = sp.pi, sp.oo, sp.nan
         self.value = lambda x: x if isinstance(x, sp.Basic) or x is None else sp.Rational(x)
         self.exp, self.sqrt, self.floor, self.cos, self.sin = sp.exp, sp.sqrt, sp.floor, sp.cos, sp.sin
@@ -35,10 +36,12 @@ class SymbolicOps(Ops):
         self.lgamma = lambda x: tm.LogGamma(self.value(x))
         self.log_i0e = lambda x: sp.log(sp.besseli(0, x)) - x
         self.log_bessel_ratio = lambda x: sp.log(sp.besseli(1, x) / sp.besseli(0, x))
-        self.where, self.total, self.multi_lgamma = self._where, self._total, _multi_lgamma
+        self.where, self.total, self.multi_lgamma = self._where, self._total, densities.LogMultiGamma
+        self.least = lambda x: densities.Least(x, *categories[0]) if tm.varies(x, categories) else x
+        self.indicator = tm.Holds
         self.one_hot = lambda position, _: tm.Delta(position, categories[0].symbol)
         self.side = lambda x: side or tm.shape(x)[0]
-        self.inv, self.trace = lambda x: 1 / x, tm.Trace
+        self.inv, self.trace, self.matmul = lambda x: 1 / x, tm.Trace, sp.Mul
         self.log_det = lambda x: tm.log_det(tm.unbracketed(x), self.side(x))
         self.outer = lambda u, v: tm.bracketed(u) * Transposed(tm.bracketed(v))
         self.diagonal = self.hadamard = lambda *_: sp.nan  # the variances of a matrix's entries are not shown
@@ -57,11 +60,29 @@ class SymbolicOps(Ops):
         return tm.log(below + above) - tm.log(below)
 
     def log_density(self, family: Distribution, x: Term, params: Mapping[str, Term]) -> Term:
-        """Matrices go through the family's formula in brackets, which know its `@`."""
-        if family.rank < 2:
-            return family.log_density(self, x, **params)
-        params = {**params, "scale": tm.Bracketed(params["scale"])}
-        return tm.unbracketed(family.log_density(self, tm.Bracketed(x), **params))
+        """A parameter is taken to be positive unless it is written as 0."""
+        return tm.usual_case(self.value(family.log_density(self, x, **params)))
+
+    def log_support(self, family: Distribution, x: Term, params: Mapping[str, Term]) -> Term:
+        """The log of the indicator that x is within those of its bounds that are set by parameters."""
+        if family.discrete or family.support.check:
+            return tm.ZERO
+        sides = zip((sp.Ge, sp.Le), family.bounds(**params), strict=True)
+        tests = (test(x, end) for test, end in sides if isinstance(end, sp.Basic) and end != 0)
+        return sp.Add(*(sp.log(tm.Holds(test)) for test in tests))
+
+    def log_kernel(self, family: Distribution, x: Term, params: Mapping[str, Term]) -> tuple[Term, Term]:
+        """(log k(x), log Z), where the density is k(x)/Z and Z is free of x."""
+        name = tm.base(x).name
+        log = self.log_density(family, x, params).replace(
+            lambda term: isinstance(term, sp.log) and reads(term, [name]),
+            lambda term: sp.expand_log(term, force=True, deep=False),
+        )
+        found = densities.exponents(log, name)
+        log_normaliser = -found.pop(tm.ONE, tm.ZERO)
+        return sp.Add(*(c * f for f, c in found.items())) + self.log_support(
+            family, x, params
+        ), log_normaliser
 
     def describe(self, answer: Answer, family: Distribution, params: dict[str, Term]) -> Answer:
         """Give the answer a family, and those of its moments that have a formula."""
@@ -70,41 +91,60 @@ class SymbolicOps(Ops):
         answer.mean, answer.var, answer.mode = moments
         return answer
 
+    def law(self, left: Term, family: Distribution, params: Mapping[str, Term]) -> Equation:
+        """The line `left ~ Family(...)`, in which a parameter over the categories is a whole vector."""
+        vectors = {each.name for each in family.parameters if each.rank == 1 and self.categories}
+        shown = {
+            key: self._vector(x) if key in vectors else densities.over_one_line(x)
+            for key, x in params.items()
+        }
+        return Equation(left, DistributionTerm(family.name, shown), relation="~", plate=self.plate)
+
+    def _vector(self, element: Term) -> Term:
+        (over,) = self.categories
+        constant, varying, _ = tm.separate(element, self.categories)
+        *outer, last = tm.subscripts(varying) or [None]
+        if last != over.symbol:
+            return stacked(element, over)
+        return constant * tm.at(tm.Array(tm.base(varying).name, (over.size, tm.ONE)), *outer)
+
     def _moment(self, formula: Callable[..., Term], params: dict[str, Term]) -> Term | None:
-        try:
-            value = formula(self, **params)
-        except TypeError:  # sympy will not compare x/0, as in the mode of BetaBinomial(n, 1, 1)
-            return None
-        value = _cancelled(self.value(value))
+        value = self.value(formula(self, **params))
+        value = _cancelled(value if tm.usual_case(value) in params.values() else clear_fractions(value))
         return None if tm.usual_case(value).has(sp.nan, sp.zoo) else value
 
     def _where(self, condition: Term, usual: Term, exception: Term) -> Term:
-        """A test `x > 0` is dropped: a parameter is taken to be positive unless it is written as 0."""
-        tests = sp.And.make_args(sp.sympify(condition))
-        condition = sp.And(*(test for test in tests if not (isinstance(test, sp.Gt) and test.rhs == 0)))
+        condition = sp.And(*map(rearranged, sp.And.make_args(sp.sympify(condition))))
         usual, exception = self.value(usual), self.value(exception)
         if condition in (sp.true, sp.false):
             return usual if condition else exception
         return tm.Where(usual, condition, exception)
 
     def _total(self, body: Term) -> Term:
-        """The sum over the categories. That of a bare α[k] gets the name α₊."""
-        total = tm.total(self.value(body), self.categories)
-        if not (isinstance(body, tm.At) and isinstance(total, tm.Total)):
-            return total
-        words = "the total over the categories"
-        return self.names.define(tm.base(body).name, total, words, self.plate, mark="total")
+        """The sum over the categories, term by term. That of a bare α[k] gets the name α₊."""
+        body, ((k, _, _),) = self.value(body), self.categories
+        if body.is_Add:
+            return sp.Add(*map(self._total, body.args))
+        for delta in sp.Mul.make_args(body):
+            if isinstance(delta, tm.Delta) and delta.args[1] == k:  # it picks one category
+                return tm.substitute(body / delta, {k: delta.args[0]})
+        constant, element, _ = tm.separate(body, self.categories)
+        if not isinstance(element, tm.At):
+            return tm.total(body, self.categories)
+        name = tm.base(element).name
+        if name in self.sums:
+            return constant * tm.placed(self.sums[name], self.plate, tm.subscripts(element)[:-1])
+        opened = self.names.opened(element)
+        total = self._total(opened) if opened.is_Add else tm.total(element, self.categories)
+        if tm.varies(element, self.categories) and (opened.is_Add or isinstance(total, tm.Total)):
+            words = say("the sum of {} over the categories", element)
+            total = self.sums[name] = self.names.define(name, total, words, self.plate, mark="total")
+        return constant * total
 
 
 def _unevaluated(extreme: type) -> Callable[[Term, Term], Term]:
     """`Max` or `Min`, worked out for two numbers only."""
     return lambda a, b: extreme(a, b, evaluate=bool(a.is_Number and b.is_Number))
-
-
-def _multi_lgamma(a: Term, p: Term) -> Term:
-    """log Γ_p(a) = p (p - 1)/4 log π + the sum over k = 1..p of log Γ(a + (1 - k)/2)."""
-    k = tm.fresh_index(sp.Symbol("k"), a.free_symbols | p.free_symbols)
-    return p * (p - 1) / 4 * sp.log(sp.pi) + tm.total(tm.LogGamma(a + (1 - k) / 2), (tm.Range(k, tm.ONE, p),))
 
 
 def generic_parameters(draw: Draw, translator: Translator) -> tuple[Plate, dict[str, Term]]:
@@ -144,26 +184,38 @@ def log_factor(draw: Draw, translator: Translator) -> Term:
 
 
 def moment_lines(
-    answer: Answer, seen: tuple[Term, ...], names: Names, mean_forms: Sequence[Line] = ()
+    answer: Answer, seen: tuple[Term, ...], mean_forms: Sequence[Line] = (), opened: Answer | None = None
 ) -> list[Line]:
-    """The mean, its other forms, the variance and the mode."""
+    """The mean, its other forms, the variance and the mode. `opened` has them in the model's own names."""
     lines: list[Line] = []
-    for operator, value in (("E", answer.mean), ("var", answer.var), ("mode", answer.mode)):
-        if value is None:
+    for operator, field in (("E", "mean"), ("var", "var"), ("mode", "mode")):
+        value, restated = getattr(answer, field), getattr(opened, field, None)
+        if value is None or (operator == "E" and value in answer.params.values()):
             continue
-        tests = tuple(dict.fromkeys(map(tm.usual_case, conditions(value))))
-        left, note = Of(operator, (answer.symbol,), seen), say("if {}", tests) if tests else ""
+        note = provided(value, "the MAP estimate" if operator == "mode" and seen else "")
+        left = Of(operator, (answer.symbol,), seen)
         lines.append(Equation(left, value, note, plate=answer.plate, ranged=False))
-        restated = tm.substitute(value, {each: names.opened(each) for each in answer.params.values()})
-        restated = clear_fractions(tm.usual_case(restated))
-        if operator != "var" and restated != tm.usual_case(value) and tm.length(restated) < RESTATED:
-            lines.append(Equation(None, restated, "the MAP estimate" if operator == "mode" and seen else ""))
+        if operator != "var" and restated is not None and tm.usual_case(restated) != tm.usual_case(value):
+            lines += [Equation(None, restated)] if tm.length(tm.usual_case(restated)) < RESTATED else []
         if operator == "E":
             lines += mean_forms
     return lines
 
 
-# Rearranging a moment or a log density for the reader
+def provided(value: Term, words: str = "") -> Sentence | str:
+    """The note for a formula: some words, and the conditions under which it holds."""
+
+    def place(test: Term) -> tuple[bool, str]:
+        return not test.args[-1].is_Number, str(test)
+
+    each_case = (sorted(sp.And.make_args(tm.usual_case(test)), key=place) for test in conditions(value))
+    tests = (test for case in each_case for test in case)
+    if not (distinct := tuple(dict.fromkeys(tests))):
+        return words
+    return say(f"{words}, if {{}}" if words else "if {}", distinct)
+
+
+# Rearranging a moment for the reader
 
 
 def conditions(term: Term) -> list[Term]:
@@ -189,22 +241,32 @@ def _cancelled(term: Term) -> Term:
     return term
 
 
-def clear_fractions(ratio: Term) -> Term:
-    """(b + Q/2)/(a + n/2) as (2 b + Q)/(2 a + n)."""
-    if not ratio.is_commutative:
+def rearranged(test: Term) -> Term:
+    """An inequality with no fractions and no minus signs: n/2 - 1/2 > 1 as n > 3."""
+    if not isinstance(test, sp.Gt | sp.Ge):
+        return test
+    number, difference = (test.lhs - test.rhs).as_coeff_Add()
+    content, difference = difference.primitive()
+    parts = sp.Add.make_args(difference)
+    left = sp.Add(*(part for part in parts if not part.could_extract_minus_sign()))
+    if left == 0:
+        return test.func(number / content, -difference).reversed
+    return test.func(left, left - difference - number / content)
+
+
+def clear_fractions(ratio: Term, names: bool = False) -> Term:
+    """(b + Q/2)/(a + n/2) as (2 b + Q)/(2 a + n), and with `names` also 1/(1/b + n) as b/(1 + n b)."""
+    if isinstance(ratio, tm.Where):
+        return tm.Where(clear_fractions(ratio.args[0], names), *ratio.args[1:])
+    if not (ratio.is_Mul or ratio.is_Pow):
         return ratio
-    above, below = sp.fraction(ratio)
-    multiple = math.lcm(*(term.as_coeff_Mul(rational=True)[0].q for term in sp.Add.make_args(below)))
-    number, rest = below.as_coeff_Mul()
-    return above * multiple / (number * multiple * rest)
-
-
-def collect_logs(term: Term) -> Term:
-    """A sum with the coefficients of each logarithm brought together."""
-    logs: dict[Term, Term] = defaultdict(lambda: tm.ZERO)
-    for part in sp.Add.make_args(term):
-        nested = any(factor.is_Add and factor.has(sp.log, tm.LogDet) for factor in sp.Mul.make_args(part))
-        for each in sp.Add.make_args(sp.expand_mul(part, deep=False) if nested else part):
-            coefficient, logarithm = each.as_independent(sp.log, tm.LogDet, as_Add=False)
-            logs[logarithm] += coefficient
-    return sp.Add(*(c if f == 1 else tm.sign_outside(c) * f for f, c in logs.items()))
+    factors = []
+    for factor in sp.Mul.make_args(ratio):
+        base, exponent = factor.as_base_exp()
+        if base.is_Add and base.is_commutative and exponent.is_Integer:
+            above, below = base.as_numer_denom() if names else (base, tm.ONE)
+            content, above = above.primitive()
+            factors += [(content / below) ** exponent, above**exponent]
+        else:
+            factors.append(factor)
+    return sp.Mul(*factors)

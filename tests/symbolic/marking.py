@@ -6,7 +6,7 @@ draws, and `~` compares moments and quantiles.
 """
 
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import count, product
 
 import numpy as np
 import sympy as sp
@@ -69,7 +69,7 @@ def require_close(found, wanted, tolerance=1e-6):
 
 
 class _AtPoint(TermEvaluator):
-    """Reads the `point` before any data or definition. One more draw has the covariates of the first row."""
+    """Reads the `point` before any data or definition. One more draw is a copy of the row `point["new"]`."""
 
     def __init__(self, translator, point, exact):
         super().__init__(translator.names, evaluator_for(translator, frozenset(), 1000).data, exact, 1000)
@@ -79,13 +79,23 @@ class _AtPoint(TermEvaluator):
         if name not in self.point:
             return super()._table(name)
         values = np.asarray(self.point[name], float)
-        starts = [axis.positions.start for axis in self.layout.axes(name)] if values.ndim else []
+        starts = (
+            [axis.positions.start for axis in self.layout.axes(name.removesuffix("_new"))]
+            if values.ndim
+            else []
+        )
         data, self.data = self.data, lambda _: IndexedValues(np.nan_to_num(values), (*starts, 1, 1))
         found, self.data = self._from_data(name), data
         return found
 
     def _value(self, term, indices):
-        return super()._value(tm.ONE if term == tm.NEW else term, indices)
+        if term == tm.NEW:
+            return super()._value(sp.Integer(self.point["new"]), indices)
+        name = f"{tm.base(term).name}_new" if tm.NEW in tm.subscripts(term) else ""
+        term = _without_extra_subscript(term, self.layout.program)
+        if name in self.point:
+            term = tm.at(sp.Symbol(name), *tm.subscripts(term))
+        return super()._value(term, indices)
 
 
 class Marker:
@@ -104,6 +114,8 @@ class Marker:
         self.point, self.other = ({n: np.array(draws[n][k], float) for n in hidden} for k in range(2))
         self.fitted = fitted  # a formula must hold at other values too
         self.point |= self.data | {name: 0.8 * value + 0.05 * (value == 0) for name, value in fitted.items()}
+        self.point |= {f"{name}_new": self.point[name] for name in self.program.random} | {"new": 1}
+        self.other |= {f"{name}_new": 1.1 * self.point[name] for name in self.program.random}
         shapes = {name: np.shape(self.point[name]) for name in self.program.random}
         constants = {name: value for name, value in values.items() if name not in self.data}
         self.reference = Reference(bound, constants, shapes)
@@ -134,8 +146,6 @@ class Marker:
         """At some values of its indices. With no stated range, those are any at which it has a value."""
         sides = [line.left, *getattr(line.right, "params", {"": line.right}).values()]
         ranges = {each.symbol: self._evaluator().positions(each) for each in line.plate}
-        if isinstance(line.right, DistributionTerm):  # an index of the parameters alone runs along a vector
-            ranges = {index: span for index, span in ranges.items() if line.left.has(index, tm.NEW)}
         for index in sorted(self._indices(sides) - set(tm.indices(line.plate)), key=str):
             ranges[index] = self._positions(index, sides)
         places = [
@@ -175,6 +185,8 @@ class Marker:
         return range(6)
 
     def _mark_element(self, line):
+        if isinstance(line.left, Of) and line.left.has(tm.NEW):
+            self.point["new"] = self._row_for(line.left)
         if line.relation == "~":
             self._mark_distribution(line)
         elif line.relation == "∝":
@@ -194,6 +206,17 @@ class Marker:
             )
             require_close(right, left, 1e-4 if is_rough else 1e-6)
 
+    def _row_for(self, left):
+        """The first row with a value that is in the group after the bar, such as g[new] = 2."""
+        tests = [each for each in left.given if isinstance(each, sp.Eq)]
+
+        def serves(row):  # past the last, this raises `NoValue`
+            self.point["new"] = row
+            has_value = not any(np.isnan(x).all() for x in self._event(left.subjects, self.point).values())
+            return has_value and all(self._worked(test, self.point) for test in tests)
+
+        return next(filter(serves, count(1)))
+
     def _mark_proportion(self, line):
         """The sides have the same ratio at two draws, which differ only in what the line is a function of."""
         varying = self._elements(line.varying or line.left.subjects)
@@ -208,6 +231,8 @@ class Marker:
         left = line.left if isinstance(line.left, Of) else Of("", [line.left])
         family = DISTRIBUTIONS[line.right.family]
         params = {key: self._worked(x, self.point, line.plate) for key, x in line.right.params.items()}
+        for key, (name, power) in family.alternatives.items():
+            params |= {name: params.pop(key) ** power} if key in params else {}
         post, elements = self._posterior(left, self.point)
         if family.normal:
             require_close(params["mean"], self._moment("mean", post, elements))
@@ -256,9 +281,9 @@ class Marker:
         """That of `p(z | y)`, `E(z | y)` and their like."""
         if term.operator == "argmax":
             return self.fitted[term.subjects[0].name]
-        for each in (each for each in term.given if isinstance(each, sp.Eq)):
-            point = point | {each.lhs.name: self._worked(each.rhs, point)}
-        term = Of(term.operator, term.subjects, (each for each in term.given if not isinstance(each, sp.Eq)))
+        settings = [each for each in term.given if isinstance(each, sp.Eq) and not each.has(tm.NEW)]
+        point = point | {each.lhs.name: self._worked(each.rhs, point) for each in settings}
+        term = Of(term.operator, term.subjects, (each for each in term.given if each not in settings))
         if term.operator in ("p", "log p"):
             log = self._log_density([*term.subjects, *term.given], point)
             if varying is None or varying & self._elements(term.given).keys():
@@ -309,10 +334,25 @@ class Marker:
         start = np.concatenate([point[name][mask] for name, mask in elements.items()])
         if all(self.program.variables[name].family.gaussian for name in elements):
             return np.exp(_log_gaussian_integral(log_integrand, start, self.rng))
+        if (exact := self._conjugate_integral(term, elements, point, varying)) is not None:
+            return exact
         if len(start) > 1:
             raise Unanswered("the integral is over several numbers that are not normal")
         step, logs = 0.25, np.log(start) + np.arange(-48, 49) * 0.25  # of a positive scale
         return step * sum(np.exp(log_integrand(np.exp([x])) + x) for x in logs)
+
+    def _conjugate_integral(self, term, names, point, varying):
+        """If the integrand is c times the variables' density given the data and all else that it reads, c."""
+        integrand = term.args[0]
+        read = (self.names.dependencies(integrand) & self.program.random | self.data.keys()) - names.keys()
+        new = [each for each in integrand.atoms(tm.At) if tm.NEW in tm.subscripts(each)]
+        new = [each for each in new if tm.base(each).name in self.program.random]
+        groups = {test.lhs for test in integrand.atoms(sp.Eq)}
+        given = [*map(sp.Symbol, read), *(each for each in new if each not in groups)]
+        density = Of("p", map(sp.Symbol, names), given)
+        points = point, point | {name: self.other[name] for name in names}
+        first, second = (self._value(integrand, at, varying) / self._value(density, at) for at in points)
+        return first if np.allclose(first, second, rtol=1e-7, atol=0) else None
 
     # Events and moments
 
@@ -329,7 +369,10 @@ class Marker:
         """Each variable that a term names, and where its elements lie in that variable's flat array."""
         if isinstance(term, tm.WrittenMatrix):
             return [each for entry in term.args[1:] for each in self._offsets(entry)]
-        name, places = tm.base(term).name, tm.subscripts(term)
+        if isinstance(term, sp.Eq):  # the group of a new draw, which is that of the row that it copies
+            lookup = tm.base(term.lhs)
+            return self._offsets(lookup) if lookup.name in self.program.random else []
+        name, places = tm.base(term).name, tm.subscripts(_without_extra_subscript(term, self.program))
         if name == "data":
             return [each for seen in self.data for each in self._offsets(sp.Symbol(seen))]
         if name not in self.program.shapes and (opened := self.names.opened(term)) != term:
@@ -341,7 +384,7 @@ class Marker:
         offsets = np.arange(np.prod([len(axis.positions) for axis in axes], dtype=int))
         offsets = offsets.reshape([len(axis.positions) for axis in axes])
         picked = tuple(self._position(place, axis) for place, axis in zip(places, axes, strict=False))
-        return [(f"{name}_new" if term.has(tm.NEW) else name, np.ravel(offsets[picked]))]
+        return [(f"{name}_new" if tm.NEW in tm.subscripts(term) else name, np.ravel(offsets[picked]))]
 
     def _position(self, place, axis):
         if isinstance(place, Steps):
@@ -358,7 +401,7 @@ class Marker:
         """A conjugate variable is observed whole or not at all, but its elements are independent."""
         event = {name: point[name] for name in self.fitted}
         for name, mask in self._elements(terms).items():
-            is_split = name in self.program.leaves or name in self.program.gaussian
+            is_split = name.removesuffix("_new") in self.program.leaves or name in self.program.gaussian
             if mask.any():
                 event[name] = np.where(mask, point[name], np.nan) if is_split else point[name]
         return event
@@ -394,6 +437,14 @@ class Marker:
             [place.get((name, k), -1) for name, offsets in side for k in offsets] for side in (rows, columns)
         )
         return cov[np.ix_(*sides)]
+
+
+def _without_extra_subscript(term, program):
+    """y[j, new] as y[j], where y has no axis for one more draw."""
+    variable, places = program.variables.get(getattr(tm.base(term), "name", "")), tm.subscripts(term)
+    if variable and places[variable.axes : variable.axes + 1] == (tm.NEW,):
+        return tm.at(tm.base(term), *places[: variable.axes], *places[variable.axes + 1 :])
+    return term
 
 
 def _placed(line, indices):

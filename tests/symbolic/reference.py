@@ -62,7 +62,7 @@ class Reference:
         kept = [s for s in self.program.statements if isinstance(s, Draw | Define)]
         lines = [s.span.text for s in kept if s.targets[0].name in needed or self._is_constant(s)]
         lines += [s.span.text for s in self.constraints]
-        for name in (name for name in asked if name not in self.program.variables):
+        for name in (name for name in (*event, *asked) if name not in self.program.shapes):
             old = name.removesuffix("_new")
             lines += [re.sub(rf"\b{old}\b", name, self.program.variables[old].draws[0].span.text, count=1)]
         lines += [f"observe {name}" for name in event if name in self.program.derived]

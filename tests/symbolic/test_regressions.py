@@ -23,7 +23,7 @@ BLOCKS = "[a, b, c] ~ MVN([u, v, w], [[A, D, E], [D.T, B, F], [E.T, F.T, C]]); o
         ("z ~ N(m, 1/lam0); y[i] ~ N(z, 1/lam)", "λ_z = λ₀ + n λ"),
         (NORMAL_GAMMA, "w | μ, p, y ~ N(mean=μ, var=1/p)"),
         (NORMAL_GAMMA, " = V_w/p\n"),
-        ("L ~ Wishart(nu, W); mu ~ MVN(m, prec=k*L); y[i] ~ MVN(mu, prec=L)", "var=(1/λ) L⁻¹"),
+        ("L ~ Wishart(nu, W); mu ~ MVN(m, prec=k*L); y[i] ~ MVN(mu, prec=L)", "var=(1/k′) L⁻¹"),
         ("a ~ Flat(); b ~ Flat(); y[i] ~ N(a + b, r)", "The posterior is improper"),
         ("w ~ Flat(); y ~ MVN(X @ w, s2)", "ŵ = (Xᵀ X)⁻¹ Xᵀ y"),
         ("x ~ MVN(m, S); d = x[1] - x[2]", "N(mean=m₁ − m₂, var=S₁₁ + S₂₂ − 2 S₁₂)"),
@@ -142,7 +142,7 @@ def prose(text, **options):
 
 def test_a_student_t_needs_degrees_of_freedom():
     g_prior = "s2 ~ InvGamma({}); beta ~ MVN(0, g*s2*inv(X.T @ X)); y ~ MVN(X @ beta, s2*eye(n))"
-    assert "no formula, since s2 has an improper prior" in prose(g_prior.format("0, 0"), prior=True)
+    assert "improper: s2 has an improper prior" in prose(g_prior.format("0, 0"), prior=True)
     cauchy = gaussdsl.model(g_prior.format("1/2, 1")).derive(prior=True)["beta"]
     assert cauchy.params["df"] == 1 and cauchy.var is None
 

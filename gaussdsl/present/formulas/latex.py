@@ -29,7 +29,7 @@ SPECIAL = {
     **{"\\": r"\backslash", "~": r"\sim", "^": r"\hat{\phantom{a}}", "`": r"\grave{\phantom{a}}"},
 }
 AS_MATHS = {char: f"{{{mark.strip()}}}" for char, mark in (MARKS | SPECIAL).items()}
-SIGNS = {"Σ": r"\sum", "Π": r"\prod", "max": r"\max"}
+SIGNS = {"Σ": r"\sum", "Π": r"\prod", "max": r"\max", "min": r"\min"}
 WIDE_ACCENTS = {"bar": "overline", "hat": "widehat", "tilde": "widetilde"}
 # Widths, in ems
 LINE = 44  # of a printed page, and of a notebook on a laptop

@@ -9,6 +9,7 @@ import sympy as sp
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.boxes import COMMA, SPACE, TIGHT_COMMA, Atom, Box, Fenced, Scripts, joined, row
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.densities import SPECIAL_LOGS, Antilog, Least, LogMultiGamma
 from gaussdsl.symbolic.document import (
     DerivativeTerm,
     DistributionTerm,
@@ -24,9 +25,9 @@ from gaussdsl.symbolic.terms import Plate, Term
 RELATIONS = {"==": "=", "!=": "≠", "<=": "≤", ">=": "≥"}
 CONSTANTS = {sp.pi: "π", sp.oo: "∞", -sp.oo: "−∞", sp.E: "e"}
 FUNCTIONS = {
-    tm.LogGamma: "log Γ",
-    tm.LogBeta: "log B",
-    tm.LogChoose: "log C",
+    tm.LogGamma: "Γ",
+    tm.LogBeta: "B",
+    tm.LogChoose: "C",
     tm.NormalCdf: "Φ",
     tm.Diagonal: "diag",
     tm.Trace: "tr",
@@ -34,7 +35,7 @@ FUNCTIONS = {
     sp.Min: "min",
 }
 FENCES = {tm.Holds: "[]", sp.Abs: "||", tm.Det: "||", sp.floor: "⌊⌋"}
-SIGNS = {tm.Total: "Σ", tm.Product: "Π", tm.Greatest: "max"}
+SIGNS = {tm.Total: "Σ", tm.Product: "Π", tm.Greatest: "max", Least: "min"}
 # The factors that stand after a fraction, as in (n/2) log x, and not in its numerator
 TRAILING = (tm.Total, tm.LogDet, tm.LogBeta, tm.LogFactorial, tm.LogGamma, sp.log, sp.exp)
 SELF_CONTAINED = (tm.WrittenMatrix, tm.Delta, tm.Holds, tm.Ones, tm.Det, sp.Abs)  # unbracketed in a power
@@ -174,13 +175,12 @@ class Typesetter:
         box = self.term(base)
         if isinstance(base, tm.Ones | tm.Unit) and isinstance(box, Scripts):
             return replace(box, above=above)
-        plain = (base.is_Integer and base > 0) or isinstance(base, SELF_CONTAINED)
+        plain = (base.is_Integer and base > 0) or isinstance(base, (*SELF_CONTAINED, Antilog))
         return Scripts(box if plain else Fenced(box), above=above)
 
     def _sum(self, term: Term) -> Box:
         """Short terms with the same denominator go over one line: (a + b)/2."""
-        groups = term.args if isinstance(term, tm.Ordered) else [term]
-        parts = [part for group in groups for part in self._ordered(group)]
+        parts = self._summands(term)
         if term.is_Add and all(tm.length(part) <= 2 for part in parts):
             denominator, *others = {part.as_coeff_Mul(rational=True)[0].q for part in parts}
             if denominator != 1 and not others:
@@ -198,6 +198,12 @@ class Typesetter:
             nested = _is_sum(shown) and (negative or _is_negative(self._ordered(shown)[0]))
             items.append(Fenced(self.term(shown)) if nested else self.term(shown))
         return row(*items)
+
+    def _summands(self, term: Term) -> list[Term]:
+        if not isinstance(term, sp.Add | tm.Ordered):
+            return [term]
+        groups = term.args if isinstance(term, tm.Ordered) else self._ordered(term)
+        return [part for group in groups for part in self._summands(group)]
 
     def _ordered(self, term: Term) -> list[Term]:
         """A sum's terms: positive ones first, and the prior's before the data's.
@@ -303,6 +309,25 @@ class Typesetter:
     def _call(self, name: str, *args: Term) -> Box:
         return row(joined((Atom(part, "word") for part in name.split()), SPACE), Fenced(self._list(args)))
 
+    def _special(self, log: Term) -> Box:
+        """The function whose logarithm a node is: Γ(a), B(a, b) or n!."""
+        first = log.args[0]
+        if isinstance(log, tm.LogFactorial):
+            return row(
+                Fenced(self.term(first)) if first.is_Mul else self._juxtaposed([first]), Atom("!", "sign")
+            )
+        if isinstance(log, LogMultiGamma):
+            return row(Scripts(Atom("Γ", "word"), tag=self._script(log.args[1])), Fenced(self.term(first)))
+        return self._call(FUNCTIONS[type(log)], *log.args)
+
+    def _factors(self, term: Term) -> Box:
+        """Factors in their own order. A product over a plate is closed off from those after it."""
+        boxes = [self._power(*f.args) if f.is_Pow else self._juxtaposed([f]) for f in term.args]
+        for k, factor in enumerate(term.args[:-1]):
+            if isinstance(factor, tm.Product):
+                boxes[k] = Fenced(boxes[k])
+        return joined(boxes, SPACE)
+
     def _total(self, term: Term) -> Box:
         body, index, low, high = term.args
         is_subscript = any(index in at.args for at in body.atoms(tm.At))
@@ -357,13 +382,13 @@ class Typesetter:
             case tm.Transposed():
                 return self._power(first, TRANSPOSE)
             case tm.Factors():
-                factors = (self._power(*f.args) if f.is_Pow else self._juxtaposed([f]) for f in term.args)
-                return joined(factors, SPACE)
+                return self._factors(term)
             case tm.Masked():
                 return self._juxtaposed([term.args[1], first])
-            case tm.LogFactorial():
-                count = Fenced(self.term(first)) if first.is_Mul else self._juxtaposed([first])
-                return row(word("log"), SPACE, count, Atom("!", "sign"))
+            case Antilog():
+                return self._special(first)
+            case _ if kind in SPECIAL_LOGS:
+                return row(word("log"), SPACE, self._special(term))
             case tm.Ones():
                 short = first.is_Integer or (first.is_Symbol and not self.names.look(first.name).below)
                 return Scripts(ONE, tag=self._script(first) if short else None)

@@ -14,7 +14,7 @@ from gaussdsl.symbolic.document import Equation, Section, Sentence
 ACCENTS = {"bar": "‾", "hat": "^", "tilde": "~"}
 FENCES = {"()": "round", "[]": "square", "||": "upright", "⌊⌋": "floor"}  # the shapes that mathml.css draws
 ADJUSTED = {"∝": "proportional", "′": "prime", "∫": "integral"}  # a text font lacks these, or sets them badly
-SIGNS = {"Σ": "∑", "Π": "∏", "max": "max"}
+SIGNS = {"Σ": "∑", "Π": "∏", "max": "max", "min": "min"}
 SCRIPT_TAGS = {(True, False): "msub", (False, True): "msup", (True, True): "msubsup"}  # by (under, above)
 SPACING = {"operator": ' lspace="0.25em" rspace="0.25em"', "sign": ' lspace="0" rspace="0"'}
 # In letters

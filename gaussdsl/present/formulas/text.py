@@ -99,7 +99,7 @@ def _scripted(box: bx.Scripts) -> str:
     raised = "".join(ABOVE[char] for char in above) if set(above) <= ABOVE.keys() else "^" + _wrapped(above)
     if above == "−" or above.startswith("′"):
         name, raised = name + raised[0], raised[1:]
-    if tag and not (tag.isdecimal() or tag in ("+", "∗")):
+    if tag and not (tag.isdecimal() or tag in ("+", "∗", "n")):
         name += "_" + tag.replace(",", "_")
         return f"{name}[{below}]{raised}" if below else name + raised
     return name + _below(tag) + _below(below) + raised
@@ -118,7 +118,8 @@ def _below(script: str) -> str:
 
 def _wrapped(words: str) -> str:
     """In brackets, unless it is a whole number or one letter with its subscripts."""
-    one_letter = words.isalnum() and len(words.rstrip("".join(BELOW.values()))) == 1
+    letters = words.rstrip("".join(BELOW.values()))
+    one_letter = letters.isalnum() and len(letters) == 1
     return words if one_letter or words.isdecimal() else f"({words})"
 
 

@@ -177,7 +177,7 @@ class GaussianAnswers:
         is_scalar_t = moments.is_student and not is_exp and symbol.is_commutative
         if is_scalar_t and answer.var is not None and unknowns <= MOST_WITH_STUDENT_VARIANCE:
             var = answer.var.replace(tm.Where, lambda usual, *rest: tm.Where(sp.factor_terms(usual), *rest))
-            answer.lines += moment_lines(Answer("", symbol, answer.plate, var=var), self.seen, self.names)
+            answer.lines += moment_lines(Answer("", symbol, answer.plate, var=var), self.seen)
         if is_exp and not moments.is_student:
             answer.lines.append(Equation(Of("E", (symbol,), self.seen), answer.mean))
         answer.lines += moments.remarks

@@ -3,30 +3,50 @@
 The formulas are those of the pair's record in `gaussdsl.families`, which the numeric back end runs too.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import sympy as sp
 
 from gaussdsl.compiler import Child, ConjugateBlock
-from gaussdsl.families import Distribution
 from gaussdsl.program import Draw
+from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer, Equation, Line, Of, Section, say
+from gaussdsl.symbolic.document import Answer, Equation, Line, Of, Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import SymbolicPosterior, at_new_draw
-from gaussdsl.symbolic.gaussian.pooling import count, named_total
-from gaussdsl.symbolic.gaussian.rows import square
+from gaussdsl.symbolic.gaussian.pooling import count
+from gaussdsl.symbolic.gaussian.rows import NoPosterior, square
 from gaussdsl.symbolic.linear import Grouping
-from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.ops import SymbolicOps, clear_fractions, collect_logs, generic_parameters, moment_lines
+from gaussdsl.symbolic.names import Kind
+from gaussdsl.symbolic.ops import (
+    SymbolicOps,
+    clear_fractions,
+    conditions,
+    generic_parameters,
+    moment_lines,
+    provided,
+    rearranged,
+)
+from gaussdsl.symbolic.solving.conjugate_names import PosteriorNames, as_standard, as_written
 from gaussdsl.symbolic.solving.scale_working import ScaleLikelihood
 from gaussdsl.symbolic.solving.sections import BlockFormulas
 from gaussdsl.symbolic.terms import IN_PIECES, NEW, ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator, greatest, observed_indicator
 
-# The textbook's letter for a parameter that the model has not named. A matrix's scale is Psi.
-LETTERS = {"shape": "a", "rate": "b", "scale": "b", "df": "nu", "minimum": "m", "loc": "mu", "shift": "s"}
+LOG_TWO, LOG_TWO_PI = sp.log(2), sp.log(2 * sp.pi)
+Params = Mapping[str, Term]
+
+
+class Observation(NamedTuple):
+    """A child's generic element `y`, which reads the element `parent` of theta with a known `multiplier`."""
+
+    y: Term
+    plate: Plate
+    parent: Term
+    multiplier: Term
+    others: dict[str, Term]  # the child's other parameters
+    group: tuple[Term, ...] = ()  # of one more draw, as g[new] = j
 
 
 class ConjugateUpdate:
@@ -34,6 +54,8 @@ class ConjugateUpdate:
 
     Each term is for the generic element of theta's `plate`, and for a Dirichlet of its `categories` too.
     `scaled` is the Gaussian graph whose variances are multiples of theta, solved at theta = 1.
+    The parameters of the conjugate `family` are `prior` before the data, and after it `updated` in the
+    model's names or `posterior` in names of their own. The `law` has them as the prior's statement does.
     """
 
     def __init__(
@@ -48,26 +70,37 @@ class ConjugateUpdate:
         self.block, self.name, self.conjugacy = block, block.name, block.conjugacy
         self.translator, self.names = translator, translator.names
         self.known, self.seen = known, translator.seen(known)
-        (draw,) = translator.program.variables[block.name].draws
-        self.plate, self.theta = translator.plate(draw), translator.term(draw.targets[0])
-        self.categories, self.prior = generic_parameters(draw, translator)
+        (self.draw,) = translator.program.variables[block.name].draws
+        self.plate, self.theta = translator.plate(self.draw), translator.term(self.draw.targets[0])
+        self.categories, stated = generic_parameters(self.draw, translator)
+        self.element = self.component(self.theta)
         self.ops = SymbolicOps(self.names, self.categories, self.plate, tm.shape(self.theta)[0])
-        if case := draw.distribution.special_case:
-            self.prior = case.convert(self.ops, **self.prior)
+        self.naming = PosteriorNames(block, known, self.plate + self.categories, translator)
+        case = self.draw.distribution.special_case
+        self.prior = case.convert(self.ops, **stated) if case else stated
+        self.is_proper = (
+            self.conjugacy.prior.rank > 0 or self.conjugacy.prior.proper(**self.prior) != sp.false
+        )
+        self.observed = [child for child in block.children if child.draw.targets[0].name in known]
         self.totals, self.log_base = [ZERO for _ in self.conjugacy.totals], ZERO
-        for child in block.children:
-            if child.draw.targets[0].name in known:
-                self._add_child(child)
+        self._variances: dict[Term, Term] = {}  # Q/(n - 1) and its name, if the prior adds nothing to it
+        for child in self.observed:
+            self._add_child(child)
         self.of_normals: ScaleLikelihood | None = None
         if scaled:
             self._add_squares(scaled)
-        self.family, self.updated = self.conjugacy.update(self.ops, self.prior, tuple(self.totals))
-        self.posterior = {key: self._primed(key, value) for key, value in self.updated.items()}
+        self.family, updated = self.conjugacy.update(self.ops, self.prior, tuple(self.totals))
+        self.updated = {key: tm.usual_case(value) for key, value in updated.items()}
+        self.posterior, self.law = self._named(stated)
+        self.propriety = self._propriety()
+
+    def component(self, x: Term) -> Term:
+        """A vector over the categories as its generic element."""
+        return tm.entry(x, *tm.indices(self.categories)) if self.categories and not x.is_commutative else x
 
     # The sufficient statistics
 
-    def _link(self, child: Child) -> tuple[Term, Term, dict[str, Term]]:
-        """The element of theta that a child reads, its known multiplier, and the child's other parameters."""
+    def observation(self, child: Child) -> Observation:
         translator, draw, pair = self.translator, child.draw, child.pair
         if len(translator.program.variables[draw.targets[0].name].statements) > 1:
             raise NoFormula(f"{draw.targets[0].name} is defined in pieces")
@@ -76,14 +109,15 @@ class ConjugateUpdate:
             multiplier = tm.substitute(translator.term(draw.params[pair.parameter]), {parent: ONE})
         if not multiplier.is_commutative or self.name in {each.name for each in multiplier.free_symbols}:
             raise NoFormula(f"{self.name} is read whole")
-        return parent, multiplier, {key: translator.parameter(draw, key) for key in pair.others}
+        others = {key: translator.parameter(draw, key) for key in pair.others}
+        return Observation(
+            translator.term(draw.targets[0]), translator.plate(draw), parent, multiplier, others
+        )
 
     def _add_child(self, child: Child) -> None:
         """Add an observed child's statistics to the totals, for each element of theta."""
-        parent, multiplier, others = self._link(child)
-        target, plate = child.draw.targets[0], self.translator.plate(child.draw)
-        y, indicator = self.translator.term(target), observed_indicator(self.translator, target.name, plate)
-        y = y if y.is_commutative else tm.entry(y, *tm.indices(self.categories))
+        y, plate, parent, multiplier, others, _ = self.observation(child)
+        y, indicator = self.component(y), observed_indicator(self.translator, tm.base(y).name, plate)
         free_of_theta = child.pair.log_base(self.ops, y, multiplier, **others)
         self.log_base += tm.total(tm.Masked(free_of_theta, indicator), plate)
         grouping = Grouping(plate, parent, self.plate)
@@ -92,26 +126,60 @@ class ConjugateUpdate:
             statistic = tm.substitute(statistic, grouping.renaming)
             if self.conjugacy.combine[k] == "max":
                 largest = greatest(grouping.selector * indicator * statistic, grouping.over)
+                largest = self._named_maximum(largest, statistic)
                 self.totals[k] = self.ops.maximum(self.totals[k], largest) if self.totals[k] else largest
-            else:
-                parts = sp.Add.make_args(statistic)
-                self.totals[k] += sp.Add(*(self._group_total(part, indicator, grouping) for part in parts))
+                continue
+            total = self._group_total(statistic, indicator, grouping)
+            self.totals[k] += total
+            if self.categories and isinstance(total, tm.At):  # the counts add up to the number of trials
+                trials = tm.substitute(others.get("n", ONE), grouping.renaming)
+                self.ops.sums[tm.base(total).name] = self._group_total(trials, indicator, grouping)
 
-    def _group_total(self, product: Term, indicator: Term, grouping: Grouping) -> Term:
-        """The sum of a product over each group's observations, with a name where it has subscripts."""
-        constant, varying, _ = tm.separate(tm.substitute(product, grouping.within), grouping.over)
+    def _named_maximum(self, largest: Term, statistic: Term) -> Term:
+        if not isinstance(largest, tm.Greatest):
+            return largest
+        stem, tags = (
+            (tm.base(statistic).name, ["max"]) if isinstance(statistic, tm.At) else ("M", self.naming.tags)
+        )
+        return self.names.define(
+            stem, largest, self._in_group("the largest {}", statistic), self.plate, tags=tags
+        )
+
+    def _in_group(self, words: str, term: Term) -> Sentence:
+        return say(f"{words} in the group" if self.plate else words, term)
+
+    def _group_total(self, statistic: Term, indicator: Term, grouping: Grouping) -> Term:
+        """The sum of a statistic over each group's observations, with a name for each term's."""
+        if statistic.is_Add:
+            return sp.Add(*(self._group_total(part, indicator, grouping) for part in statistic.args))
+        constant, varying, _ = tm.separate(tm.substitute(statistic, grouping.within), grouping.over)
+        is_bare = isinstance(varying, tm.At | tm.Delta) or varying == 1
+        total = grouping.total(indicator * varying if is_bare else tm.Masked(varying, indicator))
+        plate = self.plate + self.categories
+        if (named := self._named_already(total, plate)) is not None:
+            return constant * named
         if varying == 1:
             return constant * count(grouping, indicator, self.plate, self.names, self.name)
-        is_bare = isinstance(varying, tm.At | tm.Delta)
-        total = grouping.total(indicator * varying if is_bare else tm.Masked(varying, indicator))
+        if not isinstance(total, tm.Total):
+            return constant * total
         if self.categories:
-            plate = self.plate + self.categories
-            total = named_total(total, "n", "the count in the category", plate, self.names)
-        elif self.plate and isinstance(total, tm.Total):
-            stem, mark = (tm.base(varying).name, "total") if is_bare else ("T", "")
-            words = say("the total of {} in the group", varying)
-            total = self.names.define(stem, total, words, self.plate, mark=mark)
-        return constant * total
+            words, tags = "the count in the category", ["", self.name]
+            return constant * self.names.define("n", total, words, plate, tags=tags, kind=Kind.COUNT)
+        stem, how = (
+            (tm.base(varying).name, {"mark": "total"}) if is_bare else ("T", {"tags": self.naming.tags})
+        )
+        return constant * self.names.define(
+            stem, total, self._in_group("the total of {}", varying), plate, **how
+        )
+
+    def _named_already(self, total: Term, plate: Plate) -> Term | None:
+        """The name that a sum over groups has under other indices, as a class's count has in naive Bayes."""
+        places = [index for index in tm.indices(plate) if index in total.free_symbols]
+        for each in self.names.definitions.values() if places and isinstance(total, tm.Total) else ():
+            is_alike = isinstance(each.value, tm.Total) and len(each.plate) == len(places)
+            if is_alike and tm.placed(each.value, each.plate, places) == total:
+                return tm.placed(each.symbol, each.plate, places)
+        return None
 
     def _add_squares(self, scaled: SymbolicPosterior) -> None:
         """Add the degrees of freedom and the sum of squares that eliminating the Gaussian unknowns leaves."""
@@ -126,13 +194,33 @@ class ConjugateUpdate:
                 raise NoFormula("a mean mixes the components of a vector whose covariance is unknown")
             term = weight * self.ops.outer(error, error) if is_matrix else square(error, weight)
             squares += self._by_scale(term, row.plate, row.scale)
+        self.naming.restyle_precisions()
         stem, words = ("S", "the scatter matrix") if is_matrix else ("Q", "the sum of squares")
-        squares = self.names.define(stem, squares, words, self.plate, symmetric=True)
+        named = self.names.define(stem, squares, words, self.plate, tags=self.naming.tags, symmetric=True)
         assert self.conjugacy.from_squares
-        self.of_normals = ScaleLikelihood(scaled, self.theta, dof, squares, self._by_scale)
-        added = self.conjugacy.from_squares(self.ops, dof, squares)
+        self.of_normals = ScaleLikelihood(scaled, self.theta, dof, named, self._by_scale)
+        if dof != 0 and not any([*self.prior.values(), *self.totals]):
+            self._name_variance(named, squares, dof)
+        added = self.conjugacy.from_squares(self.ops, dof, named)
         self.totals = [total + more for total, more in zip(self.totals, added, strict=True)]
         self.log_base += evidence.log_base
+
+    def _name_variance(self, named: Term, squares: Term, dof: Term) -> None:
+        """s² = Q/dof, which is a sample variance if each sum of squares is about a sample's own mean."""
+
+        def is_about_mean(term: Term) -> bool:
+            body = term.args[0] if isinstance(term, tm.Total) else ONE
+            factors = [f for f in sp.Mul.make_args(body) if not isinstance(f, tm.Delta)]
+            parts = sp.Add.make_args(factors[0].base) if len(factors) == 1 and factors[0].is_Pow else ()
+            symbols = [tm.base(-part if part.is_Mul else part) for part in parts]
+            accents = [self.names.look(each.name).accent if each.is_Symbol else None for each in symbols]
+            return accents in (["", "bar"], ["bar", ""])
+
+        words = "the sum of squares for each degree of freedom"
+        if all(map(is_about_mean, sp.Add.make_args(squares))):
+            words = "the pooled sample variance" if (dof + 1).is_Add else "the sample variance"
+        tags = [self.naming.tag, *sorted(self.known.intersection(self.block.names))]
+        self._variances[named / dof] = self.names.define("s2", named / dof, words, self.plate, tags=tags)
 
     def _by_scale(self, term: Term, plate: Plate, scale: Term | None) -> Term:
         """The sum over a plate of rows, grouped by the element of theta that is their `scale`."""
@@ -147,59 +235,78 @@ class ConjugateUpdate:
 
     # The posterior
 
-    def _primed(self, key: str, value: Term) -> Term:
-        """A posterior parameter is named after the prior's, with a prime: a0 gives a′."""
-        if value.is_Number:
-            return value
-        prior = tm.base(self.prior.get(key, ONE))
-        if prior.is_Symbol:
-            stem = prior.name.removesuffix("0").removesuffix("_") or prior.name
-        else:
-            stem = "Psi" if key == "scale" and not value.is_commutative else LETTERS.get(key, key)
-        plate, tags = self.plate + self.categories, ["", self.name]
-        return self.names.define(stem, value, "", plate, mark="prime", tags=tags, symmetric=True)
+    def _named(self, stated: Params) -> tuple[dict[str, Term], Equation]:
+        """The posterior's parameters by name, and its law in the family and keywords of the prior."""
+        case, family, before, after = (
+            self.draw.distribution.special_case,
+            self.family,
+            self.prior,
+            self.updated,
+        )
+        back = case and case.back
+        if back:
+            family, before = self.draw.distribution, stated
+            after = {key: self._plain(value) for key, value in back(**after).items()}
+        before, after = (as_written(family, self.draw.written, params) for params in (before, after))
+        written = self.naming.parameters(before, after)
+        posterior = as_standard(family, written)
+        if case and back:
+            posterior = case.convert(self.ops, **posterior)
+        return posterior, self.ops.law(Of("", (self.theta,), self.seen), family, written)
 
-    def _posterior_at(self, element: Term) -> dict[str, Term]:
-        return {key: tm.placed(v, self.plate, tm.subscripts(element)) for key, v in self.posterior.items()}
+    def _plain(self, value: Term) -> Term:
+        return tm.substitute(clear_fractions(value), self._variances)
+
+    def _propriety(self) -> list[Line]:
+        """When the data makes up for an improper prior."""
+        if self.is_proper:
+            return []
+        lacking = (key for key, value in self.prior.items() if value.is_nonpositive)
+        tests = [rearranged(self.updated[key] > 0) for key in lacking]
+        if sp.false in tests:
+            raise NoPosterior(f"{self.name} has an improper prior, and the data does not determine it")
+        tests = [test for test in tests if test != sp.true]
+        return (
+            [say("The prior is improper, and the posterior is proper if {}.", tuple(tests))] if tests else []
+        )
+
+    def at(self, term: Term, element: Term) -> Term:
+        """A term for the generic element of theta, at another."""
+        return tm.placed(term, self.plate, tm.subscripts(element))
+
+    def posterior_at(self, element: Term) -> dict[str, Term]:
+        return {key: self.at(value, element) for key, value in self.posterior.items()}
 
     def student(self, element: Term) -> tuple[Term, Term]:
         """(df, factor): a normal of variance v at unit scale has the marginal t with scale² = v factor."""
         assert self.conjugacy.student
-        return self.conjugacy.student(self.ops, self._posterior_at(element))
+        df, factor = self.conjugacy.student(self.ops, self.posterior)
+        return self.at(df, element), self.at(self._plain(factor), element)
 
     def formulas(self) -> BlockFormulas:
         """The posterior, the evidence, and each child's predictive."""
-        element = tm.entry(self.theta, *tm.indices(self.categories)) if self.categories else self.theta
-        answer = Answer(self.name, element, self.plate + self.categories)
-        self.ops.describe(answer, self.family, self.posterior)
-        law = answer.law(Of("", (self.theta,), self.seen))
-        answer.lines = [law, *moment_lines(answer, self.seen, self.names, self._weighted_mean(answer))]
-        found, evidence = BlockFormulas([answer], self.log_base), self._log_evidence()
-        if any(self.totals):
-            found.evidence += tm.total(evidence, self.plate)
-            found.steps = [lambda: [self._working(element, law)]]
+        blank = Answer(self.name, self.element, self.plate + self.categories)
+        answer = self.ops.describe(replace(blank), self.family, self.posterior)
+        opened = self.ops.describe(blank, self.family, self.updated)
+        moments = moment_lines(answer, self.seen, self._weighted_mean(answer), opened)
+        answer.lines = [self.law, *moments, *self.propriety]
+        found = BlockFormulas([answer], self.log_evidence() if any(self.totals) else self.log_base)
+        if found.evidence.has(densities.LogMultiGamma):
+            found.remarks.append(
+                say("Γ with a subscript is the multivariate gamma function of that dimension.")
+            )
         for child in self.block.children:
-            name = child.draw.targets[0].name
-            if name not in self.known:
-                found.answers.append(self._predictive(child, {}))
-            elif name in self.translator.program.leaves and not child.pair.single:
-                found.after.append(self._next_observation(child))
+            if child not in self.observed:
+                found.answers.append(self._predictive(child, self.observation(child)))
+            elif self.has_next(child):
+                new = self.new_observation(child)
+                title = say("Predictive for a new {}", tm.base(new.y))
+                found.after.append(Section(title, self._predictive(child, new).lines))
         return found
-
-    def _log_evidence(self) -> Term:
-        """It is worked on dummy symbols, so that it can be collected and put in the posterior's names."""
-        values = [*self.prior.values(), *self.totals]
-        dummies = [sp.Dummy() if v.is_commutative and v != 0 and not self.categories else v for v in values]
-        prior, totals = dict(zip(self.prior, dummies, strict=False)), tuple(dummies[len(self.prior) :])
-        evidence = collect_logs(self.conjugacy.log_evidence(self.ops, prior, totals))
-        _, updated = self.conjugacy.update(self.ops, prior, totals)
-        changed = (key for key, value in updated.items() if not (value.is_Number or value in prior.values()))
-        evidence = tm.substitute(evidence, {updated[key]: self.posterior[key] for key in changed})
-        return tm.substitute(evidence, dict(zip(dummies, values, strict=True)))
 
     def _weighted_mean(self, answer: Answer) -> list[Line]:
         """(a + s)/(b + t) = w a/b + (1 - w) s/t, with the weight w = b/(b + t) on the prior mean."""
-        if answer.mean is None or self.family is not self.conjugacy.prior or not any(self.totals):
+        if answer.mean is None or self.family is not self.conjugacy.prior or not self.is_proper:
             return []
         before, after = self._mean_as_ratio(self.prior), self._mean_as_ratio(self.updated)
         if before is None or after is None:
@@ -207,19 +314,23 @@ class ConjugateUpdate:
         (a, b), (new_a, new_b) = before, after
         if b.is_nonpositive or new_b == b:
             return []
-        names, words = self.names, "the weight of the prior"
-        weight = names.define("w", b / new_b, words, self.plate, tags=["", "0"], kind=Kind.WEIGHT)
+        names, words, tags = self.names, "the weight of the prior", [self.naming.tag, "0"]
+        weight = clear_fractions(b / new_b, names=True)
+        weight = names.define("w", weight, words, self.plate, tags=tags, kind=Kind.WEIGHT)
         ratio, words = clear_fractions((new_a - a) / (new_b - b)), "the data's own estimate"
         estimate = names.average(self.name, ratio, words, answer.plate, mark="tilde", symmetric=True)
-        mean = tm.Ordered(weight * tm.Bracketed(a / b), tm.Factors(tm.Bracketed(1 - weight), estimate))
+        prior_mean = tm.Bracketed(clear_fractions(a / b))
+        mean = tm.Ordered(weight * prior_mean, tm.Factors(tm.Bracketed(1 - weight), estimate))
         answer.forms["weighted"] = mean
-        return [Equation(None, mean, "a blend of the prior mean and the data")]
+        if tests := conditions(self.family.mean(self.ops, **self.prior)):  # the prior may have no mean
+            mean = tm.Where(mean, sp.And(*tests), sp.nan)
+        return [Equation(None, mean, provided(mean, "a blend of the prior mean and the data"))]
 
-    def _mean_as_ratio(self, params: Mapping[str, Term]) -> tuple[Term, ...] | None:
+    def _mean_as_ratio(self, params: Params) -> tuple[Term, ...] | None:
         """The mean's numerator and denominator, if both are affine in the parameters."""
         if self.categories:
             (alpha,) = params.values()
-            return alpha, sp.Add(*map(self.ops.total, sp.Add.make_args(alpha)))
+            return alpha, self.ops.total(alpha)
         dummies = {key: sp.Dummy() for key in params}
         ratio = sp.fraction(tm.usual_case(self.family.mean(self.ops, **dummies)))
         factors = {term.as_coeff_Mul()[1] for side in ratio for term in sp.Add.make_args(side)}
@@ -227,110 +338,96 @@ class ConjugateUpdate:
             return None
         return tuple(tm.substitute(side, {dummies[key]: params[key] for key in params}) for side in ratio)
 
+    # The evidence
+
+    def log_normalisers(self) -> tuple[Term, Term]:
+        """The log integrals of the prior's kernel and the posterior's. An improper prior's is 0."""
+        _, before = self.ops.log_kernel(self.conjugacy.prior, self.element, self.prior)
+        _, after = self.ops.log_kernel(self.family, self.element, self.posterior)
+        return before, after
+
+    def log_evidence(self) -> Term:
+        """The likelihood's base, times the posterior's normaliser over the prior's, in a textbook's order."""
+        before, after = self.log_normalisers()
+        terms, base = self._without_twos(densities.log_terms(after - before))
+
+        def place(item: tuple[Term, Term]) -> tuple[bool, ...]:
+            function, c = item
+            is_log, is_negative = isinstance(function, sp.log | tm.LogDet), c.could_extract_minus_sign()
+            return is_log, not c.is_Number, not isinstance(function, tm.Total), is_negative
+
+        parts = [tm.total(densities.times(c, f), self.plate) for f, c in sorted(terms.items(), key=place)]
+        # As a function of hyperparameters it is taken apart again, and so it stays a plain sum.
+        has_hyperparameters = self.translator.plan.integrated or self.translator.program.fits
+        return (sp.Add if has_hyperparameters else tm.Ordered)(*parts, base)
+
+    def _without_twos(self, terms: densities.Exponents) -> tuple[densities.Exponents, Term]:
+        """The normalisers' terms and the base, with a 2^m in those cancelled against a (2π)^-m in this."""
+        twos, whole = terms.get(LOG_TWO, ZERO), densities.log_terms(self.log_base)
+        halves = {f: c for f, c in terms.items() if isinstance(f, sp.log) and sp.denom(f.args[0]) == 2}
+        twos = self._opened(twos - sp.Add(*halves.values()))
+        if self.plate or twos == 0 or twos + self._opened(whole.get(LOG_TWO_PI, ZERO)) != 0:
+            return terms | (
+                {LOG_TWO: self._opened(terms[LOG_TWO])} if LOG_TWO in terms else {}
+            ), self.log_base
+        doubled = {sp.log(2 * f.args[0]) if f in halves else f: c for f, c in terms.items() if f != LOG_TWO}
+        return doubled, self.log_base.xreplace({LOG_TWO_PI: sp.log(sp.pi)})
+
+    def _opened(self, term: Term) -> Term:
+        """A short polynomial in the posterior's parameters, multiplied out in the model's names."""
+        own = set().union(*(value.atoms(tm.At, sp.Symbol) for value in self.posterior.values()))
+        opened = {each: self.names.opened(each) for each in own if self.names.opened(each).is_Add}
+        return sp.expand_mul(tm.unbracketed(tm.substitute(term, opened)))
+
     # Predictions
 
-    def _predictive(self, child: Child, fresh: dict[Term, Term]) -> Answer:
-        """A child's posterior predictive. For one more observation, `fresh` maps its indices to "new"."""
-        draw = child.draw
-        parent, multiplier, others = self._link(child)
-        plate = tuple(each for each in self.translator.plate(draw) if each.symbol not in fresh)
-        if fresh and any(isinstance(place, tm.At) for place in tm.subscripts(parent)):
-            parent, plate = self.theta, self.plate  # one in each group
-        others = {key: at_new_draw(value, fresh) for key, value in others.items()}
-        ops, multiplier = SymbolicOps(self.names, self.categories, plate), at_new_draw(multiplier, fresh)
-        family, params = child.pair.predictive(ops, self._posterior_at(parent), multiplier, **others)
-        if family.rank or family.categorical:
-            plate += self.categories
-        symbol = tm.substitute(self.translator.term(draw.targets[0]), fresh)
-        answer = ops.describe(Answer(draw.targets[0].name, symbol, plate), family, params)
-        shown = replace(answer, mode=None, var=None if fresh else answer.var, params={})
-        answer.lines = [answer.law(Of("", (symbol,), self.seen)), *moment_lines(shown, self.seen, self.names)]
+    def has_next(self, child: Child) -> bool:
+        """Whether the page predicts one more observation of an observed child."""
+        return child.draw.targets[0].name in self.translator.program.leaves and not child.pair.single
+
+    def new_observation(self, child: Child) -> Observation:
+        """One more draw, which keeps theta's indices, is in some group j, and has covariates of its own."""
+        y, plate, parent, multiplier, others, _ = self.observation(child)
+        direct = [place for place in tm.subscripts(parent) if not isinstance(place, tm.At)]
+        kept = tuple(each for each in plate if sp.Tuple(*direct).has(each.symbol))
+        fresh = {each.symbol: NEW for each in plate if each not in kept}
+        groups: dict[Term, tm.Range] = {}  # the index that stands for each lookup, such as g[new]
+        for place, own in zip(tm.subscripts(parent), self.plate, strict=False):
+            if (lookup := tm.substitute(place, fresh)) != place:
+                groups[lookup] = own._replace(symbol=tm.fresh_index(own.symbol, tm.indices(kept)))
+        within = {lookup: each.symbol for lookup, each in groups.items()}
+
+        def anew(term: Term) -> Term:
+            return tm.substitute(at_new_draw(term, fresh), within)
+
+        y = tm.substitute(y, fresh) if fresh else tm.At(tm.base(y), *tm.subscripts(y), NEW)
+        group = tuple(sp.Eq(lookup, index, evaluate=False) for lookup, index in within.items())
+        others = {key: anew(value) for key, value in others.items()}
+        return Observation(y, (*groups.values(), *kept), anew(parent), anew(multiplier), others, group)
+
+    def _predictive(self, child: Child, new: Observation) -> Answer:
+        """A child's posterior predictive. That of one more observation is shown without its variance."""
+        posterior, given = self.posterior_at(new.parent), (*new.group, *self.seen)
+        family, params = child.pair.predictive(self.ops, posterior, new.multiplier, **new.others)
+        params = {key: clear_fractions(value, names=True) for key, value in params.items()}
+        plate = new.plate + (self.categories if family.rank or family.categorical else ())
+        answer = self.ops.describe(Answer(child.draw.targets[0].name, new.y, plate), family, params)
+        shown = replace(answer, symbol=self.component(new.y), mode=None)
+        shown.var = None if child in self.observed else answer.var
+        law = replace(self.ops.law(Of("", (new.y,), given), family, params), plate=new.plate)
+        answer.lines = [law, *moment_lines(shown, given)]
         return answer
-
-    def _next_observation(self, child: Child) -> Section:
-        """The predictive of one more draw, which keeps theta's indices and has covariates of its own."""
-        kept = tm.subscripts(self.translator.term(child.parent))
-        target = self.translator.term(child.draw.targets[0])
-        fresh = {index: NEW for index in map(sp.Symbol, child.draw.indices) if index not in kept}
-        fresh = fresh or {target: tm.At(tm.base(target), *tm.subscripts(target), NEW)}
-        return Section(say("Predictive for a new {}", tm.base(target)), self._predictive(child, fresh).lines)
-
-    # The working
-
-    def _working(self, theta: Term, law: Equation) -> Section:
-        """Prior times likelihood, as kernels. The likelihood's is the posterior's over the prior's."""
-        prior = _exponents(self.conjugacy.prior, theta, self.prior, self.names)
-        posterior = _exponents(self.family, theta, self.updated, self.names)
-        likelihood = {f: posterior.get(f, ZERO) - prior.get(f, ZERO) for f in prior | posterior}
-        if traces := [f for f in likelihood if isinstance(f, tm.Trace)]:  # gathered as -tr(S theta)/2
-            inside = sp.Add(*(likelihood.pop(f) * f.args[0] for f in traces))
-            likelihood[tm.Trace(sp.expand(-2 * inside))] = -tm.HALF
-
-        def proportional(left: Of, exponents: Exponents, params: Mapping[str, Term]) -> Equation:
-            support = say("for {} at least {}", theta, params["minimum"]) if "minimum" in params else ""
-            return Equation(left, _kernel(exponents, self.categories), support, "∝")
-
-        of_data = self.of_normals.lines() if self.of_normals else []
-        if not of_data or self.block.children:
-            words = "Multiply the data's densities. As a function of {}, the likelihood has the same form."
-            of_data += [
-                say(words, theta),
-                proportional(Of("likelihood", (self.theta,)), likelihood, self.updated),
-            ]
-        lines: list[Line] = [
-            say("Start from the prior, leaving out factors that are free of {}.", theta),
-            proportional(Of("p", (self.theta,)), prior, self.prior),
-            *of_data,
-            say("Multiply the prior by the likelihood, and collect the exponents."),
-            proportional(Of("p", (self.theta,), self.seen), posterior, self.updated),
-            say("This is the kernel of the {} family, so no integral is needed.", self.family.name),
-            law,
-            say("So the prior acts as data seen earlier, and the real data's totals are added to it."),
-        ]
-        return Section(say("Working for {}", theta), lines)
 
 
 def untouched_prior(draw: Draw, translator: Translator) -> Answer:
     """The distribution of a variable on which no data bears, and whose parameters are all known."""
-    plate, names = translator.plate(draw), translator.names
+    plate, family, x = translator.plate(draw), draw.distribution, translator.term(draw.targets[0])
     categories, params = generic_parameters(draw, translator)
-    answer = Answer(draw.targets[0].name, translator.term(draw.targets[0]), plate + categories)
-    SymbolicOps(names, categories, plate).describe(answer, draw.distribution, params)
-    law = replace(answer.law(answer.symbol), plate=plate)
-    answer.lines = [law, *moment_lines(answer, (), names)]
+    ops = SymbolicOps(translator.names, categories, plate, tm.shape(x)[0])
+    answer = ops.describe(Answer(draw.targets[0].name, x, plate + categories), family, params)
+    is_numeric = not family.rank and all(value.is_number for value in params.values())
+    if is_numeric and not family.proper(**{key: float(value) for key, value in params.items()}):
+        answer.mean = answer.var = answer.mode = None
+    element = tm.entry(x, *tm.indices(categories)) if family.rank == 1 else x
+    answer.lines = [ops.law(x, family, params), *moment_lines(replace(answer, symbol=element), ())]
     return answer
-
-
-Exponents = dict[Term, Term]  # of an exponential family: the coefficient of each function of theta
-
-
-def _exponents(family: Distribution, theta: Term, params: Mapping[str, Term], names: Names) -> Exponents:
-    """They are read off the family's log density, expanded with dummies for its scalars."""
-    dummies = {key: sp.Dummy() for key, value in params.items() if value.is_commutative}
-    x = sp.Dummy(positive=True) if theta.is_commutative else theta
-    ops = SymbolicOps(names, side=tm.shape(theta)[0])
-    density = tm.usual_case(ops.log_density(family, x, {**params, **dummies}))
-    if x.is_commutative:
-        density = sp.expand_log(density, force=True)
-    restored = {x: theta} | {dummy: params[key] for key, dummy in dummies.items()}
-    exponents: Exponents = defaultdict(lambda: ZERO)
-    for term in sp.Add.make_args(sp.expand_mul(density, deep=False)):
-        coefficient, function = term.as_independent(tm.base(x), as_Add=False)
-        if function != 1:
-            exponents[tm.substitute(function, restored)] += tm.substitute(coefficient, restored)
-    return exponents
-
-
-def _kernel(exponents: Exponents, categories: Plate) -> Term:
-    """exp(the sum of c f), with each exp(c log x) written as x^c, and the shortest x first."""
-    powers, rest = [], ZERO
-    for function, c in sorted(exponents.items(), key=lambda item: tm.length(item[0])):
-        if not isinstance(function, sp.log | tm.LogDet):
-            rest += tm.sign_outside(c) * function
-        elif c != 0:
-            x = function.args[0]
-            base = sp.Abs(x, evaluate=False) if isinstance(function, tm.LogDet) else x
-            powers.append(sp.Pow(base, c, evaluate=c == 1))
-    factors = [*powers, sp.exp(rest)] if rest != 0 else powers
-    kernel = tm.Factors(*factors) if powers else sp.exp(rest)
-    return tm.Product(kernel, *categories[0]) if categories else kernel

@@ -46,7 +46,7 @@ def derived_answer(
         answer = Answer(name, symbol, plate, mean=mean, var=var)
         answer.lines = [
             say("It is linear in independent variables, which gives its mean and variance."),
-            *moment_lines(answer, translator.seen(translator.observed), translator.names),
+            *moment_lines(answer, translator.seen(translator.observed)),
         ]
         return answer
     except NoFormula as reason:

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from gaussdsl.symbolic.ops import collect_logs
-from gaussdsl.compiler import Fitted, Part
+from gaussdsl.compiler import Part
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.densities import collect_logs
 from gaussdsl.symbolic.document import Answer, DerivativeTerm, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.names import Definition, Kind, Names
 from gaussdsl.symbolic.rational import Dummies, written_out

@@ -11,6 +11,7 @@ from gaussdsl.compiler import Part
 from gaussdsl.compiler.conditionals import children_and_self
 from gaussdsl.program import Define, Draw, Observe, Statement
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.densities import collect_logs
 from gaussdsl.symbolic.document import (
     Answer,
     DistributionTerm,
@@ -25,7 +26,7 @@ from gaussdsl.symbolic.document import (
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers
 from gaussdsl.symbolic.looks import Look
 from gaussdsl.symbolic.names import Names
-from gaussdsl.symbolic.ops import collect_logs, log_factor
+from gaussdsl.symbolic.ops import log_factor
 from gaussdsl.symbolic.terms import NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 

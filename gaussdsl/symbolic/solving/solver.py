@@ -26,6 +26,7 @@ from gaussdsl.symbolic.gaussian.rows import NoPosterior
 from gaussdsl.symbolic.ops import log_factor
 from gaussdsl.symbolic.solving import sections
 from gaussdsl.symbolic.solving.conjugate import ConjugateUpdate, untouched_prior
+from gaussdsl.symbolic.solving.conjugate_working import ConjugateWorking
 from gaussdsl.symbolic.solving.covariances import Covariances
 from gaussdsl.symbolic.solving.derived import JointNormal, derived_answer
 from gaussdsl.symbolic.solving.fitting import closed_fit
@@ -61,13 +62,11 @@ def solve_gaussian(block: GaussianBlock, known: frozenset[str], translator: Tran
 def solve_conjugate(block: ConjugateBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
     """If the variable is a normal's spread, the normal unknowns go first, and then have t marginals."""
     if block.scaled is None:
-        return ConjugateUpdate(block, known, translator, None).formulas()
+        return _with_working(ConjugateUpdate(block, known, translator, None))
     posterior = _eliminated(block.scaled, known, translator)
     update = ConjugateUpdate(block, known, translator, posterior)
     joint = GaussianAnswers(posterior, translator.seen(known), update.student)
-    found = update.formulas()
-    found.steps.append(partial(student_working, joint))
-    return _with_normal_unknowns(found, joint)
+    return _with_normal_unknowns(_with_working(update, partial(student_working, joint)), joint)
 
 
 def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
@@ -91,6 +90,12 @@ SOLVERS: dict[type, Solver] = {
 def _eliminated(block: GaussianBlock, known: frozenset[str], translator: Translator) -> SymbolicPosterior:
     is_chain = any(name in translator.program.recursive and name not in known for name in block.members)
     return (ChainPosterior if is_chain else PlatePosterior)(block, known, translator)
+
+
+def _with_working(update: ConjugateUpdate, *of_normals: Working) -> BlockFormulas:
+    working = ConjugateWorking(update)
+    steps = [working.posterior, *of_normals, working.integrals] if any(update.totals) else [*of_normals]
+    return replace(update.formulas(), steps=steps)
 
 
 def _with_normal_unknowns(found: BlockFormulas, joint: GaussianAnswers) -> BlockFormulas:

@@ -14,6 +14,7 @@ import sympy as sp
 from numpy.typing import ArrayLike
 
 from gaussdsl.families.ops import NUMPY, special
+from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.names import Definition, Names
 from gaussdsl.symbolic.terms import Plate, Range, Term
@@ -32,6 +33,8 @@ IN_FLOATS: dict[type, Callable[..., np.ndarray]] = {
     sp.atan2: np.arctan2,
     tm.LogGamma: NUMPY.lgamma,
     sp.besseli: lambda order, x: special.iv(order, x),
+    densities.LogMultiGamma: lambda x, side: NUMPY.multi_lgamma(x, int(side.item())),
+    densities.Antilog: np.exp,
     tm.LogBeta: NUMPY.log_beta,
     tm.LogFactorial: lambda n: NUMPY.lgamma(n + 1),
     tm.LogChoose: NUMPY.log_choose,
@@ -229,6 +232,8 @@ class TermEvaluator:
         value = np.broadcast_to(value, np.broadcast_shapes(value.shape, inner[index].shape))
         if isinstance(term, tm.Product):
             return value.prod(0)
+        if isinstance(term, densities.Least):
+            return value.min(0, initial=math.inf)
         return value.max(0, initial=-math.inf) if isinstance(term, tm.Greatest) else numbers.summed(value, 0)
 
     def _by_group(self, body: Term, index: Term, span: range, indices: Indices) -> np.ndarray | None:

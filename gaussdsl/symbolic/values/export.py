@@ -12,6 +12,7 @@ from gaussdsl import limits
 from gaussdsl.errors import LimitError
 from gaussdsl.families.continuous import VON_MISES
 from gaussdsl.families.discrete import CATEGORICAL, HYPERGEOMETRIC
+from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer
 from gaussdsl.symbolic.linear import stacked
@@ -276,6 +277,12 @@ def _log_gamma(x: Term) -> Term:
     return sp.loggamma(x, evaluate=bool(x.is_Rational and x <= FACTORIALS))
 
 
+def _log_multi_gamma(x: Term, side: Term) -> Term:
+    """log Γ_p(x) = p (p - 1)/4 log π + the sum over k = 1..p of log Γ(x + (1 - k)/2)."""
+    k = tm.fresh_index(sp.Symbol("k"), sp.Tuple(x, side).atoms(sp.Symbol))
+    return side * (side - 1) / 4 * sp.log(sp.pi) + _sum(_log_gamma(x + (1 - k) / 2), k, ONE, side)
+
+
 def _guarded(ratio: Term) -> Term:
     """An empty group's average is taken as 0. It has no weight, but 0/0 would spread."""
 
@@ -329,6 +336,8 @@ IN_SYMPY: dict[type, Callable[..., Term]] = {
     tm.Entry: lambda array, row, column: MatrixElement(array, row - 1, column - 1),
     tm.LogDet: _log_det,
     tm.LogGamma: _log_gamma,
+    densities.LogMultiGamma: _log_multi_gamma,
+    densities.Antilog: sp.exp,
     tm.LogBeta: lambda a, b: _log_gamma(a) + _log_gamma(b) - _log_gamma(a + b),
     tm.LogFactorial: lambda n: _log_gamma(n + 1),
     tm.LogChoose: lambda n, k: _log_gamma(n + 1) - _log_gamma(k + 1) - _log_gamma(n - k + 1),
@@ -339,6 +348,7 @@ IN_SYMPY: dict[type, Callable[..., Term]] = {
     tm.Total: _sum,
     tm.Product: lambda body, *limit: sp.Product(body, limit),
     tm.Greatest: _greatest,
+    densities.Least: lambda body, *limit: -_greatest(-body, *limit),
     tm.Where: _cases,
     tm.IndexedMatrix: _function_matrix,
 }

@@ -127,16 +127,28 @@ class Page:
         return [Section(section.title, list(self._section(section))) for section in sections]
 
     def _section(self, section: Section) -> Iterator[Line]:
-        """Where the data is an exception to a formula, its other forms give way to the value."""
-        usual = True
+        """Where the data is an exception to a formula, its other forms give way to the value.
+
+        The names that a run of forms brings in are defined after its last line, so as not to break it.
+        """
+        usual, plate = True, Plate()
+        waiting: list[Line] = []
         for line in section.lines:
-            if not isinstance(line, Equation):
+            if isinstance(line, Equation) and line.left is None:
+                if usual and (self.key is None or self.key.is_usual(line.right, plate)):
+                    form, *needed = self._equation(line, usual)
+                    waiting += needed
+                    yield form
+                continue
+            yield from waiting
+            waiting = []
+            if isinstance(line, Equation):
+                plate = line.plate
+                usual = self.key is None or self.key.is_usual(line.right, plate)
+                yield from self._equation(line, usual)
+            else:
                 yield from [line, *self._needed(line)]
-            elif line.left is not None:
-                usual = self.key is None or self.key.is_usual(line.right, line.plate)
-                yield from self._equation(line, usual)
-            elif usual:
-                yield from self._equation(line, usual)
+        yield from waiting
 
     def _equation(self, line: Equation, usual: bool) -> list[Line]:
         """A distribution comes before the names in it. Any other formula comes after them."""
@@ -149,7 +161,8 @@ class Page:
         plate = line.plate if line.ranged else ()
         lines: list[Line] = [replace(line, worked=worked if usual else "", plate=plate)]
         if not usual:
-            lines.append(say("That condition fails here, so instead {} {}.", line.left, worked))
+            words = say("instead {} {}", line.left, worked) if worked != "≈ undefined" else "it has no value"
+            lines.append(say("That condition fails here, so {}.", words))
         first = isinstance(line.right, DistributionTerm) or line.left is None
         return lines + needed if first else needed + lines
 

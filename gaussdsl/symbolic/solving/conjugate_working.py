@@ -1,0 +1,212 @@
+"""The working of a conjugate update: prior times likelihood, then a new draw and the evidence.
+
+Each density is a kernel over its normalising constant, which is therefore the kernel's integral.
+"""
+
+from dataclasses import replace
+
+import sympy as sp
+
+from gaussdsl.compiler import Child
+from gaussdsl.families import PAIRS
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.densities import density, kernel, product, quotient
+from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, say
+from gaussdsl.symbolic.linear import Grouping
+from gaussdsl.symbolic.solving.conjugate import ConjugateUpdate, Observation
+from gaussdsl.symbolic.terms import Term
+from gaussdsl.symbolic.translation import observed_indicator
+
+
+class ConjugateWorking:
+    def __init__(self, update: ConjugateUpdate) -> None:
+        self.update, self.ops, self.name, self.theta = update, update.ops, update.name, update.theta
+        self.translator, self.program = update.translator, update.translator.program
+
+    def integrals(self) -> list[Section]:
+        """Those that give each child's predictive, and the evidence."""
+        children = filter(self.update.has_next, self.update.observed)
+        sections = [Section(say("Working for a new {}", _symbol(c)), self._predictive(c)) for c in children]
+        return [*sections, Section(say("Working for the evidence of {}", self._data), self._evidence())]
+
+    # What is conditioned on
+
+    @property
+    def _data(self) -> tuple[Term, ...]:
+        return tuple(sp.Symbol(name) for name in self.update.block.names if name in self.update.known)
+
+    @property
+    def _given(self) -> tuple[Term, ...]:
+        """The random variables that the block reads and takes as known, such as each row's class."""
+        names = self.update.block.names
+        read = set().union(*map(self.program.parents, names)) & self.program.random
+        return tuple(sp.Symbol(name) for name in self.program.variables if name in read and name not in names)
+
+    def _prior_of(self, theta: Term) -> Term:
+        return Of(
+            "p", (theta,), [each for each in self._given if each.name in self.program.parents(self.name)]
+        )
+
+    @property
+    def _likelihood(self) -> Term:
+        return Of("p", self._data, (sp.Symbol(self.name), *self._given))
+
+    # The likelihood
+
+    def _children(self) -> list[Child]:
+        """The observed children, with the normal ones, if each observation has a density of its own."""
+        update, scaled = self.update, self.update.block.scaled
+        children = list(update.observed)
+        for name in scaled.members if scaled else ():
+            assert scaled
+            variable, rank = self.program.variables[name], update.conjugacy.prior.rank
+            if name not in update.known and name in self.program.leaves:
+                continue
+            draw = variable.draws[0] if len(variable.statements) == len(variable.draws) == 1 else None
+            if name not in update.known or not draw or draw not in scaled.scales or draw.targets[1:]:
+                return []
+            pair = next(p for p in PAIRS if p.conjugacy is update.conjugacy and p.child is draw.distribution)
+            if draw.targets[0].rank != pair.rank or draw.params["var"].rank != rank:
+                return []
+            children.append(Child(draw, pair, scaled.scales[draw]))
+        return [] if scaled and scaled.constraints else children
+
+    def _log_density(self, child: Child, one: Observation, theta: Term) -> Term:
+        """That of one observation, with theta in the place of its parent."""
+        update, pair = self.update, child.pair
+        if theta.is_commutative or update.categories:
+            power = (
+                pair.power if isinstance(pair.power, int) else 1 / one.others[pair.power.removeprefix("1/")]
+            )
+            params = {**one.others, pair.parameter: one.multiplier * update.component(theta) ** power}
+            y = update.component(one.y)
+            support = self.ops.log_support(pair.child, y, params) if pair.fixed else 0
+            return self.ops.log_density(pair.child, y, params) + support
+        statistics = pair.statistics(self.ops, one.y, one.multiplier, **one.others)
+        base = pair.log_base(self.ops, one.y, one.multiplier, **one.others)
+        return base + update.conjugacy.log_kernel(self.ops, theta, update.prior, statistics)
+
+    def _product_over(self, child: Child) -> Term:
+        """The densities of the observations that read the generic element of theta."""
+        one = self.update.observation(child)
+        grouping = Grouping(one.plate, one.parent, self.update.plate)
+        factor = density(self._log_density(child, one, one.parent), self.name)
+        chosen = observed_indicator(self.translator, _symbol(child).name, one.plate)
+        factor, chosen = (tm.substitute(each, grouping.renaming) for each in (factor, chosen))
+        factor = tm.substitute(
+            factor, grouping.within | {v: j for j, v in grouping.lookups.items() if v.is_Symbol}
+        )
+        if chosen * grouping.selector != 1:
+            factor = sp.Pow(tm.Bracketed(factor), chosen * grouping.selector)
+        for each in reversed(grouping.over):
+            factor = tm.Product(factor, *each)
+        return factor
+
+    def _log_likelihood(self) -> Term:
+        """Its kernel."""
+        update = self.update
+        return update.conjugacy.log_kernel(self.ops, update.element, update.prior, tuple(update.totals))
+
+    def _likelihood_lines(self) -> list[Line]:
+        update, theta, varying, children = self.update, self.theta, (self.theta,), self._children()
+        collected = Equation(None, kernel(self._log_likelihood(), self.name), relation="∝", varying=varying)
+        if not children:
+            lines = update.of_normals.lines() if update.of_normals else []
+            if lines and not update.observed:
+                return lines
+            words = say("Multiply the densities of all the data, and collect the factors in {}.", theta)
+            return [*lines, words, replace(collected, left=self._likelihood)]
+        whole = product(*map(self._product_over, children))
+        relation = "∝" if self.update.plate else "="
+        first = Equation(self._likelihood, whole, relation=relation, varying=varying)
+        if len(children) > 1 or self.update.observation(children[0]).plate != self.update.plate:
+            words = say(
+                "The likelihood is the product of the observations' densities. Collect its factors in {}.",
+                theta,
+            )
+        else:
+            words = say("The likelihood is the density of the observation, as a function of {}.", theta)
+        return [words, first] if whole == collected.right else [words, first, collected]
+
+    # The three results
+
+    def posterior(self) -> list[Section]:
+        update, theta = self.update, self.theta
+        prior, _ = self.ops.log_kernel(update.conjugacy.prior, update.element, update.prior)
+        updated, _ = self.ops.log_kernel(update.family, update.element, update.updated)
+        both = kernel(prior + self._log_likelihood(), self.name)
+        lines: list[Line] = [
+            say("Start from the prior, leaving out factors that are free of {}.", theta),
+            Equation(self._prior_of(theta), kernel(prior, self.name), relation="∝"),
+            *self._likelihood_lines(),
+            say("By Bayes' rule, multiply the prior by the likelihood."),
+            Equation(Of("p", (theta,), update.seen), both, relation="∝"),
+        ]
+        if both != kernel(updated, self.name):  # it takes more than adding exponents
+            lines.append(Equation(None, self._posterior_kernel(), relation="∝"))
+        lines += [say("This is the kernel of the {} family.", update.law.right.family), update.law]
+        totals = zip(update.prior, update.totals, strict=False)
+        if update.is_proper and all(
+            update.updated[key] == update.prior[key] + total for key, total in totals
+        ):
+            lines.append(
+                say("So the prior acts as data seen earlier, to which the real data's totals are added.")
+            )
+        return [Section(say("Working for {}", theta), lines)]
+
+    def _posterior_kernel(self) -> Term:
+        update = self.update
+        return kernel(self.ops.log_kernel(update.family, update.element, update.posterior)[0], self.name)
+
+    def _evidence(self) -> list[Line]:
+        update, whole = self.update, sp.Symbol(self.name)
+        before, after = update.log_normalisers()
+        left, joint = Of("p", self._data, self._given), tm.Factors(self._likelihood, self._prior_of(whole))
+        if update.family.discrete:
+            words = say("Solve Bayes' rule for the evidence. All that depends on {} cancels.", whole)
+            ratio = joint / Of("p", (whole,), update.seen)
+            return [
+                words,
+                Equation(left, ratio),
+                Equation(None, self._quotient(update.log_base, after - before)),
+            ]
+        words = say("Integrate {} out. The posterior's kernel integrates to its normalising constant.", whole)
+        lines: list[Line] = [words, Equation(left, IntegralTerm(joint, whole))]
+        if not update.plate:
+            integral = IntegralTerm(self._posterior_kernel(), whole)
+            lines.append(Equation(None, product(quotient(update.log_base - before), integral)))
+        return [*lines, Equation(None, self._quotient(update.log_base, after - before))]
+
+    def _quotient(self, log_base: Term, log_ratio: Term) -> Term:
+        """The base, times the ratio of normalising constants for each element of theta."""
+        ratio = quotient(log_ratio)
+        for each in reversed(self.update.plate):
+            ratio = tm.Product(ratio, *each)
+        return product(quotient(log_base), ratio)
+
+    def _predictive(self, child: Child) -> list[Line]:
+        """One more observation is to the posterior what the data was to the prior."""
+        update, pair, new = self.update, child.pair, self.update.new_observation(child)
+        y, theta, posterior = update.component(new.y), new.parent, update.posterior_at(new.parent)
+        statistics = pair.statistics(self.ops, y, new.multiplier, **new.others)
+        family, further = update.conjugacy.update(self.ops, posterior, statistics)
+        _, before = self.ops.log_kernel(update.family, update.component(theta), posterior)
+        _, after = self.ops.log_kernel(
+            family, update.component(theta), {k: tm.usual_case(x) for k, x in further.items()}
+        )
+        base = pair.log_base(self.ops, y, new.multiplier, **new.others)
+        given = [each for each in self._given if not sp.Tuple(*new.group).has(each)]
+        joint = tm.Factors(Of("p", (new.y,), (theta, *new.group, *given)), Of("p", (theta,), update.seen))
+        predictive, _ = pair.predictive(self.ops, posterior, new.multiplier, **new.others)
+        return [
+            say("Average its density over the posterior. The integral is a ratio of normalising constants."),
+            Equation(
+                Of("p", (new.y,), (*new.group, *update.seen)), IntegralTerm(joint, theta), plate=new.plate
+            ),
+            Equation(None, product(quotient(base), quotient(after - before))),
+            say("As a function of {}, this is the {} distribution.", new.y, predictive.name),
+        ]
+
+
+def _symbol(child: Child) -> Term:
+    return sp.Symbol(child.draw.targets[0].name)
