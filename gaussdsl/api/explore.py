@@ -52,22 +52,17 @@ class Explorer(VBox):
 
     def _plot(self, post: Posterior) -> None:
         """Under a line that gives the sliders' values, for a reader who has no sliders."""
-        values = ((name, control.value) for name, control in self._controls.items())
-        caption = ",  ".join(
-            f"{name} = {v:.4g}" if isinstance(v, float) else f"{name} = {v}" for name, v in values
-        )
+        caption = ",  ".join(_equated(name, control.value) for name, control in self._controls.items())
         figure = post.plot()
         figure.suptitle(caption, color=GREY, fontsize="medium", wrap=True, parse_math=False)
         png = figure.encoded()
+        source = f"data:image/png;base64,{b64encode(png).decode()}"
         self._shown = Image(png, width=figure.pixels, alt=caption)
-        self._view.value = (
-            f'<img width="{figure.pixels}" src="data:image/png;base64,{b64encode(png).decode()}">'
-        )
+        self._view.value = f'<img width="{figure.pixels}" src="{source}">'
 
     def _ipython_display_(self) -> None:
-        display(
-            self._sliders._repr_mimebundle_() | {"text/plain": "Run this cell for the sliders."}, raw=True
-        )
+        sliders = self._sliders._repr_mimebundle_() | {"text/plain": "Run this cell for the sliders."}
+        display(sliders, raw=True)
         self._outputs.append(DisplayHandle())
         self._outputs[-1].display(self._shown)
 
@@ -82,6 +77,10 @@ def explore(run: Callable[..., Posterior], program: Program, values: dict[str, A
     if not controls:
         raise ModelError("the model has no constant to slide", fix="name one, as in m0 = 0; z ~ N(m0, 1)")
     return Explorer(partial(run, **values), controls, first)
+
+
+def _equated(name: str, value: object) -> str:
+    return f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
 
 
 def _slider(bound: Bound, name: str, value: float) -> ValueWidget:

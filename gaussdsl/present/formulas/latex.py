@@ -9,7 +9,7 @@ import textwrap
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import ONE, Typesetter, operator
@@ -31,6 +31,7 @@ SPECIAL = {
 AS_MATHS = {char: f"{{{mark.strip()}}}" for char, mark in (MARKS | SPECIAL).items()}
 SIGNS = {"Σ": r"\sum", "Π": r"\prod", "max": r"\max", "min": r"\min"}
 WIDE_ACCENTS = {"bar": "overline", "hat": "widehat", "tilde": "widetilde"}
+MATRIX_COLUMNS = 10  # the most that a bmatrix takes, in a document whose preamble is not ours
 # Widths, in ems
 LINE = 44  # of a printed page, and of a notebook on a laptop
 NARROWEST = 24  # that is left for a right side, however long the left is
@@ -39,7 +40,6 @@ WIDTHS = {"operator": 1.3, "sign": 0.7, "comma": 0.45, "space": 0.17}
 PREAMBLE = r"""\documentclass[fleqn]{article}
 \usepackage{amsmath}
 \usepackage[margin=2cm]{geometry}
-\setcounter{MaxMatrixCols}{20}
 \setlength{\parindent}{0pt}
 \allowdisplaybreaks
 \begin{document}"""
@@ -109,6 +109,8 @@ def latex(box: bx.Box) -> str:
             return f"{SIGNS[sign]}_{{{latex(index)}={latex(low)}}}^{{{latex(high)}}}"
         case bx.Grid(rows=rows):
             entries = r" \\ ".join(" & ".join(map(latex, row)) for row in rows)
+            if len(rows[0]) > MATRIX_COLUMNS:
+                return rf"\left[\begin{{array}}{{{'c' * len(rows[0])}}}{entries}\end{{array}}\right]"
             return r"\begin{bmatrix}" + entries + r"\end{bmatrix}"
     scripts = (("_", box.under), ("^", box.above))
     return latex(box.body) + "".join(f"{mark}{{{latex(script)}}}" for mark, script in scripts if script)
@@ -157,13 +159,13 @@ def _opened(box: bx.Box, room: float) -> list[bx.Box]:
 
 
 def _broken(box: bx.Box, room: float) -> list[bx.Row]:
-    """A formula as lines, broken before a sign, after a comma, or with a × between two factors."""
+    """A formula as lines, broken before a sign, after a comma, or with a × before a factor with brackets."""
     parts = _opened(box, room)
     pieces = [parts[:1]]
-    for before, part in pairwise(parts):
+    for before, part, after in zip(parts, parts[1:], [*parts[2:], bx.SPACE], strict=False):
         is_sign = bx.is_operator(part) and part.text in "+−"
         is_product = part == bx.SPACE and isinstance(before, bx.Fenced | bx.Scripts | bx.Row)
-        if is_sign or is_product or before == bx.COMMA:
+        if is_sign or (is_product and "(" in text(after)) or before == bx.COMMA:
             pieces.append([])
         pieces[-1].append(part)
     lines = pieces[:1]

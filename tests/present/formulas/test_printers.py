@@ -97,6 +97,11 @@ def test_long_formulas_are_broken_within_brackets_and_fractions():
     assert all(line.count(r"\left") == line.count(r"\right") for line in page.split("\n"))
 
 
+def test_a_wide_matrix_needs_no_preamble():
+    page = gaussdsl.model(f"z ~ MVN(0, 1); y ~ MVN({[list(range(11))] * 2} @ z, 1)").derive().markdown()
+    assert r"\begin{array}{ccccccccccc}0 & 1 & 2" in page
+
+
 def test_a_long_note_is_wrapped():
     labels = [f"the parish of {name} and its hamlets" for name in ("Ash", "Beech", "Cedar", "Damson", "Elm")]
     page = (
