@@ -30,11 +30,12 @@ SPECIAL = {
 }
 AS_MATHS = {char: f"{{{mark.strip()}}}" for char, mark in (MARKS | SPECIAL).items()}
 SIGNS = {"Σ": r"\sum", "Π": r"\prod", "max": r"\max", "min": r"\min"}
+LONE_GREEK = re.compile(rf"(?<= )[{''.join(GREEK.values())}](?=\W)")  # which TeX's text fonts lack
 WIDE_ACCENTS = {"bar": "overline", "hat": "widehat", "tilde": "widetilde"}
 MATRIX_COLUMNS = 10  # the most that a bmatrix takes, in a document whose preamble is not ours
 # Widths, in ems
 LINE = 44  # of a printed page, and of a notebook on a laptop
-NARROWEST = 24  # that is left for a right side, however long the left is
+LONGEST_LEFT = 16  # a longer left side goes above its right side
 LETTER, SCRIPT, INDENT = 0.53, 0.72, 2
 WIDTHS = {"operator": 1.3, "sign": 0.7, "comma": 0.45, "space": 0.17}
 PREAMBLE = r"""\documentclass[fleqn]{article}
@@ -178,17 +179,19 @@ def _broken(box: bx.Box, room: float) -> list[bx.Row]:
 
 
 def _aligned(run: list[Equation], layout: Typesetter) -> str:
-    left = max((_width(layout.maths(line.left)) for line in run if line.left is not None), default=0)
-    room = max(LINE - left - INDENT, NARROWEST)
+    lefts = (_width(layout.maths(line.left)) for line in run if line.left is not None)
+    room = LINE - INDENT - max((width for width in lefts if width <= LONGEST_LEFT), default=0)
     equations = (" \\\\\n".join(_equation(line, layout, room)) for line in run)
     return " \\\\[3pt]\n".join(equations)  # MathJax leaves no gap between one fraction and the next
 
 
 def _equation(line: Equation, layout: Typesetter, room: float) -> list[str]:
     """The rows of one equation. Its value and its note each go on the last row if they fit."""
-    left = "" if line.left is None else latex(layout.maths(line.left))
+    rows, left = [], bx.Row(()) if line.left is None else layout.maths(line.left)
+    if _width(left) > LONGEST_LEFT:
+        rows, left = [f"&{latex(piece)}" for piece in _broken(left, room)], bx.Row(())
     first, *others = pieces = _broken(layout.maths(line.right), room)
-    rows = [f"{left} &{latex(operator(line.relation))}{latex(first)}"]
+    rows.append(f"{latex(left)} &{latex(operator(line.relation))}{latex(first)}")
     rows += [rf"&\qquad {{}}{latex(piece)}" for piece in others]
     used = _width(pieces[-1])
     if line.worked:
@@ -260,7 +263,8 @@ def document(sections: list[Section], layout: Typesetter) -> str:
 def _markdown_prose(words: str) -> str:
     """MathJax reads the finished page, so what could start a formula is also set apart, in a span."""
     safe = html.escape(re.sub(r"[\\`*_\[\]$#|~!^@]", r"\\\g<0>", blanked(words)), quote=False)
-    return re.sub(r"\\[\\$]", r"<span>\g<0></span>", safe)
+    safe = re.sub(r"\\[\\$]", r"<span>\g<0></span>", safe)
+    return LONE_GREEK.sub(lambda letter: f"${AS_MATHS[letter[0]]}$", safe)
 
 
 def markdown(sections: list[Section], layout: Typesetter) -> str:

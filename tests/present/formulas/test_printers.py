@@ -11,9 +11,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import gaussdsl
+from gaussdsl.present.formulas import latex
 from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.present.formulas.text import plain, text
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import Equation, Section, say
 from gaussdsl.symbolic.names import Names
 
 VALUES = {"a": 1.3, "b": 0.7, "c": 2.9}
@@ -45,7 +47,7 @@ def read_back(line):
 def test_text_has_the_value_of_its_term(write, term):
     wanted = tm.unbracketed(term).subs(VALUES).evalf()
     assume(wanted.is_real and abs(wanted) < 1e9 and not term.has(sp.I, sp.zoo, sp.nan))
-    printed = write(Typesetter(Names(VALUES, {})).term(term))
+    printed = write(Typesetter(Names(VALUES, {}, {})).term(term))
     assert complex(read_back(printed).subs(VALUES)) == pytest.approx(complex(wanted), abs=1e-9), printed
 
 
@@ -95,6 +97,19 @@ def test_long_formulas_are_broken_within_brackets_and_fractions():
     assert len(set(map(sum, zip(*counts, strict=True)))) == 1  # none is lost
     assert page.count(r"\Bigl(") == page.count(r"\Bigr)") > 0
     assert all(line.count(r"\left") == line.count(r"\right") for line in page.split("\n"))
+
+
+def test_a_sentence_has_its_greek_letters_as_maths():
+    sections = [Section(say("Title"), [say("The function Γ(x) is not αλφα.")])]
+    page = latex.markdown(sections, Typesetter(Names(VALUES, {}, {})))
+    assert r"The function ${\Gamma}$(x) is not αλφα." in page
+
+
+def test_a_long_left_side_goes_above_its_right_side():
+    a, b, c = sp.symbols("a b c")
+    sections = [Section(say("Title"), [Equation(sp.expand((a + b + c) ** 3), c)])]
+    page = latex.markdown(sections, Typesetter(Names(VALUES, {}, {})))
+    assert "\\\\\n & = c\n" in page
 
 
 def test_a_wide_matrix_needs_no_preamble():
