@@ -296,6 +296,9 @@ class Derivation(Mapping[str, Formulas]):
         extra = [self._found.covariances.section()] if self._arguments.cov else []
         results = self._pages(self._found.results + extra).sections
         working = self.steps.sections if steps else []
+        if steps:
+            opening += [section for section in results if section.opening]
+            working, results = ([each for each in part if not each.opening] for part in (working, results))
         return opening + working + results, Typesetter(self._translator.names)
 
 

@@ -94,6 +94,7 @@ Line = Sentence | Equation
 class Section:
     title: Sentence
     lines: list[Line] = field(default_factory=list)
+    opening: bool = False  # it sets up the working as well as the results, and is shown once, before both
 
     def paragraphs(self) -> list[Sentence | list[Equation]]:
         """The lines, with neighbouring equations gathered so that they can be aligned."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import chain, count
+from string import ascii_lowercase, ascii_uppercase
 
 import sympy as sp
 
@@ -11,7 +12,7 @@ from gaussdsl import limits
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Sentence, say
 from gaussdsl.symbolic.looks import ACCENTS, Look, distinct_looks, look_of
-from gaussdsl.symbolic.terms import Plate, Term
+from gaussdsl.symbolic.terms import Plate, Range, Term
 
 DEEPEST = 3  # subscripts with which the look of a model's array is reserved
 LAST = 1e6  # a rank after all of the model's names
@@ -40,6 +41,7 @@ class Definition:
     constant: bool = False  # the model's own, and so a symbol in the formulas
     direction: int = 0  # 1 forwards, -1 backwards, or 0 if it is not a recursion
     start: Term = None
+    riccati: tuple[Term, ...] = ()  # A, H, Q and R, where `symbol = value` is their Riccati equation
     age: int = field(default_factory=count().__next__)
 
     @property
@@ -84,9 +86,31 @@ class Names:
         """Whether the model, or one of its sizes, looks like this."""
         return letter in self.own or Look(letter) in map(self.look, self.sizes)
 
-    def free(self, *stems: str) -> str:
-        """The first of these letters that the model does not use."""
-        return next((stem for stem in stems if not self.is_shown(stem)), stems[0])
+    def free_along(self, steps: Range, *stems: str, start: Term = None) -> str:
+        """The first letter, of the stems or else any, that looks like no other name, alone or at any step.
+
+        The model's P1 rules out a recursion P[t], unless it is the `start` and so that very value.
+        """
+        indices = {self.look(symbol.name).letter for symbol in sp.Tuple(*steps).free_symbols}
+
+        def is_like_an_element(name: str, look: Look) -> bool:
+            if look.accent or not look.below:
+                return not look.accent
+            if not look.below[0].isdecimal():
+                return look.below[0] in indices
+            is_start = start is not None and str(tm.base(start)) == name and look.below == (str(steps.low),)
+            return int(look.below[0]) >= steps.low and not is_start
+
+        taken = {look.letter for name, look in self.looks.items() if is_like_an_element(name, look)}
+        others = ascii_lowercase if stems[0].islower() else ascii_uppercase
+        return next((stem for stem in (*stems, *others) if look_of(stem).letter not in taken), stems[0])
+
+    def look_alike(self, element: Term, name: Term) -> bool:
+        """Whether an element, such as m[0], is shown just as a name is, such as m0."""
+        if not (name.is_Symbol and isinstance(element, tm.At)):
+            return False
+        look = self.look(tm.base(element).name)
+        return self.look(name.name) == replace(look, below=(*look.below, *map(str, tm.subscripts(element))))
 
     def restyle(self, name: str, letter: str) -> None:
         """Show a name as another letter, if that is free."""
@@ -196,7 +220,7 @@ class Names:
     def opened(self, term: Term) -> Term:
         """What a name stands for, at its subscripts. A constant or a recursion stays as it is."""
         definition = self.definition(term)
-        if definition is None or definition.constant or definition.direction:
+        if definition is None or definition.constant or definition.direction or definition.riccati:
             return term
         depth, places = len(definition.plate), tm.subscripts(term)
         if len(places) < depth:

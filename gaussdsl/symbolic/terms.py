@@ -155,7 +155,8 @@ class Factors(TermNode):
     """(*factors): a product whose factors stay in this order."""
 
     def __new__(cls, *factors: Term) -> Term:
-        return super().__new__(cls, *factors) if all(f.is_commutative for f in factors) else sp.Mul(*factors)
+        has_later_array = not all(factor.is_commutative for factor in factors[1:])
+        return sp.Mul(*factors) if has_later_array else super().__new__(cls, *factors)
 
 
 class Transposed(TermNode):

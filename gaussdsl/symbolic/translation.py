@@ -71,6 +71,14 @@ class Translator:
         low, high = self.ends(dim)
         return high - low + 1
 
+    def size_in_data(self, size: Term) -> Term | None:
+        """The value that data gives a symbol for a size: that of the observed variables, if any has it."""
+        bound, length = self.bound, self.sizes.get(size)
+        if not (bound and length and length.dims):
+            return None
+        dims = [dim for dim in length.dims if dim.name in bound.observed] or length.dims
+        return sp.Integer(max(bound.layout.axis(dim).positions.stop - 1 for dim in dims))
+
     def shape(self, dims: Shape) -> tm.Shape:
         if len(dims) > 2:
             raise NoFormula("an array has more than two axes")

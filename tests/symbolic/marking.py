@@ -32,6 +32,8 @@ from tests.symbolic.reference import Reference, Unanswered
 
 CONSTANT = sp.Symbol("const")
 NEAR = {0: 1e-12, sp.oo: 1e12}  # where a limit is taken, in exact fractions
+FAR = (60, 240, 960)  # the steps to which a recursion is run for its limit, until it has settled
+ROUNDING = 1e-13  # a variance below this, though close to the true one, is 0
 TRIED = 2  # values of the indices at which a line is checked
 
 
@@ -72,8 +74,20 @@ class _AtPoint(TermEvaluator):
     """Reads the `point` before any data or definition. One more draw is a copy of the row `point["new"]`."""
 
     def __init__(self, translator, point, exact):
+        self.ends = {}  # the last value of each index that runs on past its range
         super().__init__(translator.names, evaluator_for(translator, frozenset(), 1000).data, exact, 1000)
         self.point, self.layout = point, translator.bound.layout
+
+    def positions(self, over):
+        span = super().positions(over)
+        return range(span.start, self.ends.get(over.symbol, span.stop - 1) + 1)
+
+    def _read(self, term, indices):
+        """A chain's state may lack its first elements, so that it has no table."""
+        definition = self.names.definition(term)
+        if definition and isinstance(definition.value, tm.WrittenMatrix) and term.args:
+            return self._value(self.names.opened(term), indices)
+        return super()._read(term, indices)
 
     def _table(self, name):
         if name not in self.point:
@@ -116,6 +130,7 @@ class Marker:
         self.point |= self.data | {name: 0.8 * value + 0.05 * (value == 0) for name, value in fitted.items()}
         self.point |= {f"{name}_new": self.point[name] for name in self.program.random} | {"new": 1}
         self.other |= {f"{name}_new": 1.1 * self.point[name] for name in self.program.random}
+        self.point |= dict.fromkeys(self.names.vague, NEAR[sp.oo])
         shapes = {name: np.shape(self.point[name]) for name in self.program.random}
         constants = {name: value for name, value in values.items() if name not in self.data}
         self.reference = Reference(bound, constants, shapes)
@@ -157,7 +172,7 @@ class Marker:
             try:
                 self._mark_element(_placed(line, places[k]))
                 checked += 1
-            except NoValue as found:
+            except (NoValue, Unanswered) as found:
                 reason = found
             if checked == TRIED:
                 break
@@ -171,13 +186,14 @@ class Marker:
             s for term in terms for at in term.atoms(tm.At) for p in at.args[1:] for s in p.atoms()
         }
         named = {*self.program.shapes, *self.names.definitions, *self.names.sizes}
+        in_subscripts -= {limit.args[1] for term in terms for limit in term.atoms(LimitTerm)}
         return {s for s in free & in_subscripts if s.name not in named and not isinstance(s, tm.Label)}
 
     def _positions(self, index, terms):
         """Those of an axis that the index subscripts."""
         for element in sorted(sp.Tuple(*terms).atoms(tm.At), key=str):
-            if index in tm.subscripts(element):
-                k, definition = tm.subscripts(element).index(index), self.names.definition(element)
+            if axes := [k for k, place in enumerate(tm.subscripts(element)) if _is_shift(place, index)]:
+                k, definition = axes[0], self.names.definition(element)
                 if definition and k < len(definition.plate):
                     return self._evaluator().positions(definition.plate[k])
                 if tm.base(element).name in self.program.shapes:
@@ -233,11 +249,16 @@ class Marker:
         params = {key: self._worked(x, self.point, line.plate) for key, x in line.right.params.items()}
         for key, (name, power) in family.alternatives.items():
             params |= {name: params.pop(key) ** power} if key in params else {}
+        if family.normal and self._is_average(left.subjects[0]):
+            for key, operator in ("mean", "E"), ("var", "var"):
+                require_close(params[key], self._value(Of(operator, left.subjects, left.given), self.point))
+            return
         post, elements = self._posterior(left, self.point)
         if family.normal:
             require_close(params["mean"], self._moment("mean", post, elements))
             require_close(params["var"], self._covariance(post, elements, elements))
             params["var"] = np.diag(params["var"]) if np.ndim(params["var"]) == 2 else params["var"]
+            params["var"] = np.where(params["var"] < ROUNDING, 0, params["var"])
         law = ClosedForm(family, params)
         require_close(law.mean, self._moment("mean", post, elements).reshape(np.shape(law.mean)))
         require_close(law.var, self._moment("var", post, elements).reshape(np.shape(law.var)))
@@ -248,7 +269,7 @@ class Marker:
     # Terms
 
     def _evaluator(self, point=None, exact=False):
-        return _AtPoint(self.translator, point or self.point, exact)
+        return _AtPoint(self.translator, point or self.point, exact or bool(self.names.vague))
 
     def _worked(self, term, point, plate=(), exact=False):
         over = tuple(each for each in plate if each.symbol in term.free_symbols)
@@ -266,16 +287,35 @@ class Marker:
             return (above - below) / (2e-5 * point[name])
         if isinstance(term, LimitTerm):
             body, variable, end = term.args
+            if variable in tm.subscripts(body):
+                return self._settled(body, variable)
             name = tm.base(variable).name
             near = np.full(self._evaluator(point)._table(name).values.shape, NEAR[end])
             return self._worked(body, point | {name: near}, exact=True)
+        term = term.replace(lambda node: isinstance(node, tm.Product) and node.has(Of), self._unrolled)
         found, walk = {}, sp.preorder_traversal(term)
         for node in walk:
             if isinstance(node, Of | IntegralTerm | LimitTerm):
                 value = np.asarray(self._value(node, point, varying), float)
-                found[node] = sp.Float(value.item(), 17)
+                rows = value.reshape(len(np.atleast_1d(value)), -1)
+                found[node] = tm.written_matrix([sp.Float(x, 17) for x in row] for row in rows)
                 walk.skip()
         return self._worked(term.xreplace(found), point)
+
+    def _unrolled(self, product):
+        steps = self._evaluator().positions(product.range)
+        return sp.Mul(*(tm.substitute(product.args[0], {product.range.symbol: sp.Integer(k)}) for k in steps))
+
+    def _settled(self, element, index):
+        """The limit of a recursion that reads no data, by running it far."""
+        for far in FAR:
+            evaluator = self._evaluator()
+            evaluator.ends[index] = far
+            steps = (tm.substitute(element, {index: sp.Integer(k)}) for k in (far // 2, far))
+            halfway, value = (floats(squeezed(evaluator(step))) for step in steps)
+            if np.allclose(halfway, value, rtol=1e-4):
+                break
+        return value
 
     def _meaning(self, term, point, varying):
         """That of `p(z | y)`, `E(z | y)` and their like."""
@@ -291,13 +331,13 @@ class Marker:
             return log if term.operator == "log p" else np.exp(log)
         if term.operator not in ("E", "P", "mode", "var", "cov", "corr"):
             raise Unanswered(f"{term.operator} has no meaning")
-        if any(self.names.definition(each) and self.names.definition(each).average for each in term.subjects):
+        if any(map(self._is_average, term.subjects)):
             return self._moment_of_average(term, point)
         post, elements = self._posterior(term, point)
         if term.operator in ("E", "P", "mode"):
             values = self._moment("mode" if term.operator == "mode" else "mean", post, elements)
             return values.reshape(self._evaluator()._shape(term.subjects[0]))
-        first, second = elements[:1], elements[-1:]
+        first, second = (self._offsets(term.subjects[k]) for k in (0, -1))
         cov = self._covariance(post, first, second)
         if term.operator == "corr":
             cov = cov / np.sqrt(np.outer(*(self._moment("var", post, each) for each in (first, second))))
@@ -305,6 +345,8 @@ class Marker:
 
     def _moment_of_average(self, term, point):
         """An average is linear in the model's variables, so its moments follow from theirs."""
+        if not all(any(len(offsets) for _, offsets in self._offsets(each)) for each in term.subjects):
+            raise NoValue("it is an average of nothing")
         names = sorted(self.names.dependencies(sp.Tuple(*term.subjects)) & self.program.random)
         post, elements = self._posterior(Of("", map(sp.Symbol, names), term.given), point)
         ends = np.cumsum([len(offsets) for _, offsets in elements])
@@ -316,7 +358,8 @@ class Marker:
         if term.operator == "E":
             return value(term.subjects[0], self._moment("mean", post, elements))
         units, sides = np.eye(ends[-1]), (term.subjects[0], term.subjects[-1])
-        first, second = (np.column_stack([np.ravel(value(side, x)) for x in units]) for side in sides)
+        slopes = ([np.ravel(value(side, x) - value(side, 0 * x)) for x in units] for side in sides)
+        first, second = map(np.column_stack, slopes)
         return first @ self._covariance(post, elements, elements) @ second.T
 
     def _integral(self, term, point, varying):
@@ -375,6 +418,8 @@ class Marker:
         name, places = tm.base(term).name, tm.subscripts(_without_extra_subscript(term, self.program))
         if name == "data":
             return [each for seen in self.data for each in self._offsets(sp.Symbol(seen))]
+        if self._is_average(term):
+            return self._averaged(term)
         if name not in self.program.shapes and (opened := self.names.opened(term)) != term:
             return self._offsets(opened)
         name = name if name in self.program.shapes else name.removesuffix("_obs")
@@ -386,11 +431,26 @@ class Marker:
         picked = tuple(self._position(place, axis) for place, axis in zip(places, axes, strict=False))
         return [(f"{name}_new" if tm.NEW in tm.subscripts(term) else name, np.ravel(offsets[picked]))]
 
+    def _is_average(self, term):
+        definition = self.names.definition(term)
+        return bool(definition and definition.average)
+
+    def _averaged(self, term):
+        """The observed elements that have weight in a named average, or in a run of them such as ȳ[1:t]."""
+        averages = [term]
+        for run in term.atoms(Steps):
+            averages = [term.xreplace({run: sp.Integer(k)}) for k in range(run.args[0], run.args[1] + 1)]
+        found = []
+        for name in self.names.dependencies(term) & self.data.keys():
+            units = np.eye(self.data[name].size).reshape(-1, *self.data[name].shape)
+            points = (self.point | {name: x} for x in (0 * units[0], *units))
+            at_zero, *at_units = (self._worked(sp.Add(*averages), point) for point in points)
+            found.append((name, np.flatnonzero([np.any(each != at_zero) for each in at_units])))
+        return found
+
     def _position(self, place, axis):
         if isinstance(place, Steps):
             first, last = (int(self._worked(end, self.point)) - axis.positions.start for end in place.args)
-            if last >= len(axis.positions):
-                raise NoValue("a subscript is out of range")
             return slice(max(first, 0), max(last + 1, 0))
         position = int(self._worked(place, self.point))
         if position not in axis.positions:
@@ -427,7 +487,7 @@ class Marker:
         return np.concatenate([np.ravel(getattr(post[name], moment))[offsets] for name, offsets in elements])
 
     def _covariance(self, post, rows, columns):
-        if len(rows) == 1 and rows[0] is columns[0] and len(rows[0][1]) == 1:
+        if len(rows) == 1 and len(rows[0][1]) == 1 and str(rows) == str(columns):
             return self._moment("var", post, rows)
         names = list(dict(rows + columns))
         unobserved = [(name, k) for name in names for k in post[name].offsets.tolist()]
@@ -445,6 +505,11 @@ def _without_extra_subscript(term, program):
     if variable and places[variable.axes : variable.axes + 1] == (tm.NEW,):
         return tm.at(tm.base(term), *places[: variable.axes], *places[variable.axes + 1 :])
     return term
+
+
+def _is_shift(place, index):
+    """Whether a subscript is the index, give or take a number."""
+    return (place - index).is_Integer
 
 
 def _placed(line, indices):

@@ -48,11 +48,14 @@ class Reference:
             shapes = {name: self.shapes[name] for name in stand_ins} | new
             blanks = {name: np.full(shape, np.nan) for name, shape in shapes.items() if shape}
             try:
-                return self._run(
-                    {*needed, *stand_ins, *self.program.ancestors(*stand_ins)}, blanks | event, asked
-                )
+                kept = {*needed, *stand_ins, *self.program.ancestors(*stand_ins)}
+                post = self._run(kept, blanks | event, asked)
             except gaussdsl.GaussError as error:
                 reason = error.cause
+                continue
+            if all(np.shape(post[name].mean) == self.shapes[name] for name in asked if name in self.shapes):
+                return post
+            reason = "a chain ends short of its length"
         raise Unanswered(reason)
 
     def _partners(self, name):

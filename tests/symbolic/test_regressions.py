@@ -29,7 +29,7 @@ BLOCKS = "[a, b, c] ~ MVN([u, v, w], [[A, D, E], [D.T, B, F], [E.T, F.T, C]]); o
         ("x ~ MVN(m, S); d = x[1] - x[2]", "N(mean=m₁ − m₂, var=S₁₁ + S₂₂ − 2 S₁₂)"),
         (BLOCKS, "a | c ~ N(mean=u + E C⁻¹ (c − w)"),
         ("a[j] ~ N(0, u); b[k] ~ N(0, v); y[j, k] ~ N(a[j] + b[k], s2)", "Λ(aⱼ, bₖ) = 1/s²"),
-        ("x[1] ~ N(0, v); x[t] ~ N(x[t-1], q); y[t] ~ N(x[t], r)", "at the last step"),
+        ("x[1] ~ N(0, v); x[t] ~ N(x[t-1], q); y[t] ~ N(x[t], r)", "x̂ₙ = mₙ"),
         (
             "s[t] ~ N(0, v) for t in 1..3; s[t] ~ N(-sum(s[t-k] for k in 1..3), q); y[t] ~ N(s[t], r)",
             "t = 4…n",

@@ -16,7 +16,7 @@ LONGEST_ALIGNED = 64  # a longer formula does not push the other notes along, an
 LONGEST_MATRIX = 80  # a matrix on a longer line gets a line for each row
 FOLD_FROM, FOLD_WITHIN = 120, 110  # a line longer than the first is broken within the second
 SHORTEST_FOLD = 20  # characters past the indent, before which a line is not broken
-BELOW = dict(zip("0123456789+−=()aehijklmnoprstuvx′∗", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ′∗", strict=True))
+BELOW = dict(zip("0123456789+−=()aehijklmnoprstuvx′∗∞", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ′∗∞", strict=True))
 ABOVE = dict(zip("0123456789−T′", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ′", strict=True))
 ACCENTS = {"bar": "\u0304", "hat": "\u0302", "tilde": "\u0303"}
 BIG = {"Σ": "sum", "Π": "prod"}
@@ -98,8 +98,9 @@ def _scripted(box: bx.Scripts) -> str:
     name = text(box.body)
     raised = "".join(ABOVE[char] for char in above) if set(above) <= ABOVE.keys() else "^" + _wrapped(above)
     if above == "−" or above.startswith("′"):
-        name, raised = name + raised[0], raised[1:]
-    if tag and not (tag.isdecimal() or tag in ("+", "∗", "n")):
+        marks = above.count("′") or 1
+        name, raised = name + raised[:marks], raised[marks:]
+    if tag and not (tag.isdecimal() or tag in ("+", "∗", "∞", "n")):
         name += "_" + tag.replace(",", "_")
         return f"{name}[{below}]{raised}" if below else name + raised
     return name + _below(tag) + _below(below) + raised

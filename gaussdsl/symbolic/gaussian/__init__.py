@@ -4,7 +4,8 @@
 solves them, and both use `pooling` to reduce a plate of data to its sufficient statistics:
 
 - variable elimination over plates: `plate_elimination`, and then `plate_posterior`;
-- the Kalman filter and smoother for a recursion: `chain_state_space`, and then `chain_kalman`.
+- the Kalman filter and smoother for a recursion: `chain_state_space`, `chain_kalman` with its
+  `chain_steady_state` and `chain_working`, and then `chain_posterior`.
 
 `answers` writes up the result of either. Where neither applies, `full_conditionals` gives what does exist.
 """

@@ -1,4 +1,4 @@
-"""A Gaussian chain: the Kalman filter, the Rauch-Tung-Striebel smoother and forecasts, as recursions."""
+"""The Kalman filter and the Rauch-Tung-Striebel smoother, each written once for a generic step t."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,21 +6,18 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from gaussdsl.compiler import GaussianBlock
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Line, Section, say
-from gaussdsl.symbolic.gaussian.answers import NormalMoments, SymbolicPosterior, normal_law
+from gaussdsl.symbolic.document import Equation, Line, Section, Sentence, say
 from gaussdsl.symbolic.gaussian.chain_state_space import Observation, StateSpace
-from gaussdsl.symbolic.gaussian.rows import SymbolicRows
-from gaussdsl.symbolic.linear import Linear, SymbolicRow, name_of
+from gaussdsl.symbolic.gaussian.rows import square
+from gaussdsl.symbolic.linear import Linear, SymbolicRow
 from gaussdsl.symbolic.names import Definition, Kind
-from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, bracketed
-from gaussdsl.symbolic.translation import Translator
+from gaussdsl.symbolic.terms import ONE, ZERO, Plate, Range, Term, Transposed, bracketed
 
 FROM_FIRST, FROM_LAST = 1, -1  # the direction in which a recursion runs
 
 
-class _Recursion(NamedTuple):
+class Recursion(NamedTuple):
     """The state's mean and variance at each step."""
 
     mean: Definition
@@ -34,169 +31,219 @@ class _Recursion(NamedTuple):
         place = {self.mean.plate[-1].symbol: step}
         return tm.substitute(self.mean.symbol, place), tm.substitute(self.var.symbol, place)
 
-    def shown(self, words: str) -> list[Line]:
-        """The page writes a name's definition in the place of `name = name`."""
-        return [say(words), *(Equation(symbol, symbol) for symbol in self.symbols)]
+
+class Update(NamedTuple):
+    """What one observation does: its innovation e, the variance S of that, and the gain K."""
+
+    observation: Observation
+    before: Recursion
+    e: Term
+    S: Term
+    K: Term
+    after: Recursion
 
 
-class ChainPosterior(SymbolicPosterior):
-    """A block with a recursion among its unknowns. Each formula is written once, for a generic step t."""
+class Kalman:
+    """The state's moments: `predicted`, `filtered` by the `updates`, and `smoothed` with the gain `J`."""
 
-    def __init__(self, block: GaussianBlock, known: frozenset[str], model: Translator) -> None:
-        super().__init__(SymbolicRows(block, known, model))
-        self.space = space = StateSpace(self.system)
-        self.t, self.normalised = space.t, space.diffuse_variance is None
+    def __init__(self, space: StateSpace) -> None:
+        self.space, self.names, self.t = space, space.names, space.t
+        self.evidence = space.system.evidence
+        self.starts_filtered = space.starts_unobserved or space.starts_from_data
+        self.plate = space.transitions if self.starts_filtered else space.plate  # the steps with an update
+        self.its_variance = say("its variance")
+        if space.scale is not None:
+            self.its_variance = say("its variance, in units of {}", space.unit)
+        self.updates: list[Update] = []
         self.predicted, self.filtered = self._filter()
-        lines = [*space.lines, *self.predicted.shown("Predict one step ahead.")]
-        if space.observations:
-            self.smoothed, title = self._smooth(), "The filter and the smoother for {}"
-            lines += self.filtered.shown("Update with the observation at that step.")
-            lines += self.smoothed.shown("Smooth, from the last step back to the first.")
-        else:
-            self.smoothed, title = self.filtered, "The recursion for {}"
-            lines += self.filtered.shown("Nothing is observed, so the prediction stands.")
-        self.sections = [Section(say(title, space.state), lines)]
+        self.J: Term = self._smoothers_gain() if space.observations else None
+        self.smoothed = self._smooth() if space.observations else self.filtered
 
-    def _declare(
+    # The recursions
+
+    def declare(
         self, stems: tuple[str, str], words: str, plate: Plate, direction: int = FROM_FIRST, mark: str = ""
-    ) -> _Recursion:
+    ) -> Recursion:
         """Names for a mean and its variance, whose values are given later. Only the mean takes a hat."""
-        size, declare = self.space.size, partial(self.names.declare, direction=direction)
-        mean = declare(stems[0], words, plate, (size, ONE), mark=mark)
+        size, declare = self.space.size, self.names.declare
+        mean = declare(stems[0], words, plate, (size, ONE), direction=direction, mark=mark)
         style = {"mark": "" if mark == "hat" else mark, "kind": Kind.VARIANCE, "symmetric": True}
-        return _Recursion(mean, declare(stems[1], "its variance", plate, (size, size), **style))
+        var = declare(stems[1], self.its_variance, plate, (size, size), direction=direction, **style)
+        return Recursion(mean, var)
 
-    def _line(self, stem: str, value: Term, words: str, plate: Plate, **how: Term) -> Term:
+    def _named(self, stem: str, value: Term, words: str | Sentence, plate: Plate, **how: Term) -> Term:
         """A name for an intermediate within one step."""
         value, declare = tm.scalarised(value), self.names.declare
         return declare(stem, words, plate, tm.shape(value), value, direction=FROM_FIRST, **how).symbol
 
-    def _filter(self) -> tuple[_Recursion, _Recursion]:
+    def _filter(self) -> tuple[Recursion, Recursion]:
         """Predict N(A m + c, A P A' + Q) from the step before, and then update with each observation."""
-        space = self.space
-        skips_first = space.starts_unobserved or space.starts_from_data
-        plate = (*space.outer, Range(self.t, space.first + 1 if skips_first else space.first, space.last))
-        filtered = self._declare(("m", "P"), "the filtered mean", space.plate)
-        predicted = self._declare(("m", "P"), "the predicted mean", plate, mark="ahead")
-        started = filtered if skips_first else predicted
-        started.mean.start, started.var.start = space.start
-        m, P = filtered.at(self.t - 1)
-        predicted.mean.value = tm.Ordered(space.A * m, space.c)
-        predicted.var.value = tm.Ordered(space.A * P * Transposed(space.A), space.Q)
-        m, P = predicted.symbols
-        for k, observation in enumerate(space.observations):
-            if k:
-                m = self._line("m", m, "the mean so far", plate)
-                P = self._line("P", P, "its variance", plate, kind=Kind.WEIGHT, symmetric=True)
-            m, P = self._update(m, P, observation, plate)
-        filtered.mean.value, filtered.var.value = m, P
+        space, (mean, var) = self.space, self.space.start
+        is_start_kept = self.starts_filtered or not space.observations
+        stems = (
+            space.letter("m", "mu", "a", start=mean if is_start_kept else None),
+            space.letter("P", "C", "U", start=var if is_start_kept else None),
+        )
+        if space.observations:
+            predicted = self.declare(stems, "the predicted mean", self.plate, mark="ahead")
+            filtered = self._updated(predicted, stems)
+        else:
+            predicted = filtered = self.declare(stems, "the mean", space.plate)
+        started = filtered if is_start_kept else predicted
+        started.mean.start, started.var.start = mean, var
+        predicted.mean.value, predicted.var.value = space.advanced(*filtered.at(self.t - 1), self.t)
         return predicted, filtered
 
-    def _update(self, m: Term, P: Term, seen: Observation, plate: Plate) -> tuple[Term, Term]:
-        """N(m + K e, (1 - K H) P), with the innovation e = y - H m, its variance S and the gain K = P H' / S.
+    def _updated(self, before: Recursion, stems: tuple[str, str]) -> Recursion:
+        """N(m + K e, (1 - K H) P) for each observation in turn, where e = y - H m and K = P H' / S."""
+        space, primed = self.space, stems
+        letters = space.letter("e", "v", "nu"), space.letter("S", "F", "D"), space.letter("K", "G", "L")
+        for seen in space.observations:
+            e, S, K = self._gain(seen, before, letters)
+            if seen is space.observations[-1]:
+                after = self.declare(stems, "the filtered mean", space.plate)
+            else:
+                after = self.declare(primed, "the mean so far", self.plate, mark="prime")
+                primed = tm.base(after.mean.symbol).name, tm.base(after.var.symbol).name
+            m, P = before.symbols
+            after.mean.value = tm.Ordered(m, tm.Factors(K, bracketed(e)))
+            after.var.value = tm.Factors(tm.Bracketed(1 - tm.scalarised(K * seen.H)), P)
+            self.updates.append(Update(seen, before, e, S, K, after))
+            self._add_to_evidence(self.updates[-1])
+            before = after
+        return before
 
-        The evidence is the product of the densities N(e | 0, S).
-        """
-        H, explained = seen.H, tm.scalarised(seen.H * P * Transposed(seen.H))
-        e = self._line("e", seen.y - H * m, "the innovation", plate)
-        S = tm.Ordered(explained, seen.R)
-        S = self._line("S", S, "its variance", plate, kind=Kind.WEIGHT, symmetric=True)
-        K = self._line("K", seen.present * P * Transposed(H) / S, "the Kalman gain", plate, kind=Kind.WEIGHT)
-        row = SymbolicRow(Linear(e), plate, S, size=tm.shape(e)[0], scale=self.space.scale)
+    def _gain(self, seen: Observation, before: Recursion, letters: tuple[str, str, str]) -> tuple[Term, ...]:
+        """e, S and K. The first two need no names where the only observation is the state plus noise."""
+        (m, P), H, is_alone = before.symbols, seen.H, len(self.space.observations) == 1
+        named = partial(self._named, plate=self.plate, tags=["" if is_alone else seen.name])
+        e, S = seen.y - H * m, seen.variance(P)
+        if not (is_alone and H == 1 and e.is_commutative and seen.y == seen.symbol):
+            e = named(letters[0], e, "the innovation")
+            S = named(letters[1], S, self.its_variance, kind=Kind.WEIGHT, symmetric=True)
+        K = gain(seen.present * P * Transposed(H), S)
+        return e, S, named(letters[2], K, "the Kalman gain", kind=Kind.WEIGHT)
+
+    def _add_to_evidence(self, update: Update) -> None:
+        """The evidence is the product of the densities N(e | 0, S). An unknown scale needs their parts."""
+        seen, e, S, scale = update.observation, update.e, update.S, self.space.scale
+        plate, size, count = self.predictive_plate(seen), tm.shape(e)[0], seen.indicator
         if seen.is_pooled:  # its rows' normalising constants are counted already, and a step may have no rows
-            self.evidence.add_constant(plate, ZERO, ONE, sp.log(1 + explained / seen.R))
-            row = replace(row, var=None, weight=1 / S)
-        self.evidence.add_residual(self.evidence.kernel(row, seen.present))
-        return m + K * e, tm.Factors(tm.Bracketed(1 - K * H), P)
+            explained = tm.scalarised(seen.H * update.before.var.symbol * Transposed(seen.H))
+            log_det, count = sp.log(1 + explained / seen.R), ZERO
+        elif scale is None:
+            log_det = sp.log(2 * sp.pi * S) if S.is_commutative else tm.LogDet(2 * sp.pi * S)
+        else:
+            log_det = tm.log_det(S, size)
+        if scale is None:
+            terms = tm.Masked(tm.Ordered(log_det, square(e, 1 / S)), seen.indicator)
+            self.evidence.written_out -= tm.total(terms, plate) / 2
+        else:
+            self.evidence.add_constant(plate, count, size, seen.indicator * log_det, scale)
+            self.evidence.add_residual(
+                SymbolicRow(Linear(e), plate, weight=seen.indicator / S, size=size, scale=scale)
+            )
 
-    def _smooth(self) -> _Recursion:
-        """Correct each filtered state by the gain J = P A' / P_pred times the next state's correction."""
+    def predictive_plate(self, seen: Observation) -> Plate:
+        """The elements of an observation that are predicted, which are all but one that gives the start."""
+        return (*self.space.outer, seen.steps._replace(low=max(seen.steps.low, self.plate[-1].low)))
+
+    def _smoothers_gain(self) -> Term:
+        """J = P A' / P_pred, with the next step's A and P_pred."""
         space, t = self.space, self.t
-        stems = tm.base(space.state).name, "V"
-        smoothed = self._declare(stems, "the smoothed mean", space.plate, FROM_LAST, mark="hat")
+        A, (_, P_predicted) = tm.substitute(space.A, {t: t + 1}), self.predicted.at(t + 1)
+        value = self.filtered.var.symbol * Transposed(A) / P_predicted
+        plate = (*space.outer, Range(t, space.first, space.last - 1))
+        J = self._named(space.letter("J", "G", "L"), value, "the smoother's gain", plate, kind=Kind.WEIGHT)
+        self.definition(J).average = True  # it is 0/0 where the next state is certain
+        return J
+
+    def _smooth(self) -> Recursion:
+        """Correct each filtered state by the gain J times the next state's correction."""
+        space, t, J = self.space, self.t, self.J
+        stems = tm.base(space.state).name, space.letter("V", "W", "U")
+        smoothed = self.declare(stems, "the smoothed mean", space.plate, FROM_LAST, mark="hat")
         smoothed.mean.start, smoothed.var.start = self.filtered.at(space.last)
         m, P = self.filtered.symbols
         m_predicted, P_predicted = self.predicted.at(t + 1)
         m_next, P_next = smoothed.at(t + 1)
-        A, plate = tm.substitute(space.A, {t: t + 1}), (*space.outer, Range(t, space.first, space.last - 1))
-        J = self._line("J", P * Transposed(A) / P_predicted, "the smoother's gain", plate, kind=Kind.WEIGHT)
-        self.names.definitions[tm.base(J).name].average = True  # it is 0/0 where the next state is certain
-        smoothed.mean.value = m + J * bracketed(m_next - m_predicted)
-        smoothed.var.value = P + J * bracketed(P_next - P_predicted) * Transposed(J)
+        smoothed.mean.value = tm.Ordered(m, J * bracketed(m_next - m_predicted))
+        smoothed.var.value = tm.Ordered(P, J * bracketed(P_next - P_predicted) * Transposed(J))
         return smoothed
 
-    def _forecast(self, horizon: Term, plate: Plate) -> tuple[Term, Term]:
-        """The state's moments that many steps past the data, where only the prediction step is left."""
-        space = self.space
-        steps = [each for each in plate if each.symbol == horizon and each.low.is_positive]
-        if not (horizon.is_Integer or steps) or space.outer:
-            raise NoFormula("it reads the chain beyond the data")
-        h, furthest = (horizon, steps[0].high) if steps else (self.system.model.unused_index("h"), horizon)
-        stem, over = self.names.free("f", "g", "phi"), Range(h, ZERO, furthest)
-        forecast = self._declare((stem, stem.title()), "the forecast of the state", (over,))
-        forecast.mean.start, forecast.var.start = self.filtered.at(space.last)
-        A, c, Q = (tm.substitute(each, {self.t: space.last + h}) for each in (space.A, space.c, space.Q))
-        m, P = forecast.at(h - 1)
-        forecast.mean.value, forecast.var.value = A * m + c, tm.Ordered(A * P * Transposed(A), Q)
-        return forecast.at(horizon)
+    # Their sections of the page
 
-    def variable(self, name: str) -> NormalMoments:
-        unknown = self.system.unknowns[name]
-        if row := self.space.predictions.get(name):
-            _, mean = row.about(unknown.symbol)
-            return self.affine(name, mean.term, unknown.plate, row.var)
-        return self.affine(name, unknown.symbol, unknown.plate)
+    def definition(self, symbol: Term) -> Definition:
+        return self.names.definitions[tm.base(symbol).name]
 
-    def affine(self, name: str, term: Term, plate: Plate, noise: Term = ZERO) -> NormalMoments:
-        """H x + constant + noise, for the state x at one step. A constant is read from the last state."""
-        space, linear = self.space, self.system.linear(term)
-        places = {tm.subscripts(element) for element in linear.coefficients} - {()}
-        if len(places) > 1 or any(name_of(element) not in space.members for element in linear.coefficients):
-            raise NoFormula("it reads the chain at several steps")
-        place = places.pop() if places else (*tm.indices(space.outer), space.last)
-        H = space.loading(linear, place[-1])
-        m, P = (tm.placed(each, space.plate, place) for each in self._state_moments(place[-1], plate))
-        mean, var = tm.scalarised(H * m) + linear.constant, tm.scalarised(H * P * Transposed(H)) + noise
-        return self.shortened(name, mean, var, plate, space.scale)
-
-    def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
-        raise NoFormula("it reads the chain at several steps")
-
-    def _state_moments(self, step: Term, plate: Plate) -> tuple[Term, Term]:
-        """The forecast for a step after the data, or else the smoother's generic step."""
-        last = self.space.last
-        if step.has(last) and step != last and not (step - last).is_negative:
-            return self._forecast(step - last, plate)
-        if step.is_Integer or step == last or any((each.symbol, each.high) == (step, last) for each in plate):
-            return self.smoothed.symbols
-        raise NoFormula("it may read the chain beyond the data")
-
-    def working(self) -> list[Section]:
-        """The filter by induction on the step."""
-        space, t = self.space, self.t
-        data = sp.Symbol(self.names.fresh("D", depth=1))
-
-        def law(state: Term, until: Term, mean: Term, var: Term) -> Equation:
-            given = (*filter(None, [space.scale]), tm.At(data, until))
-            return normal_law(state, given, mean, var * self.names.unit(space.scale))
-
-        before = law(tm.substitute(space.state, {t: t - 1}), t - 1, *self.filtered.at(t - 1))
-        supposition = "Write {} for the data up to step {}, and suppose that the step before is normal."
-        lines = [
-            *space.lines,
-            say(supposition, tm.At(data, t), t),
-            replace(before, supposed=True),
-            say("The next state is linear in that one, plus noise. So its prior is normal too."),
-            law(space.state, t - 1, *self.predicted.symbols),
-            say(
-                "Multiply by the new observation's likelihood and complete the square: "
-                "the mean moves by the gain times the surprise."
-            ),
-            law(space.state, t, *self.filtered.symbols),
-            say(
-                "That has the form that we supposed, which closes the recursion. Later data bears on a state "
-                "only through the next one, so one pass back gives the posterior."
-            ),
-            law(space.state, space.last, *self.smoothed.symbols),
+    def stated(self, plate: Plate, *symbols: Term) -> list[Equation]:
+        """The rule for each of these that is a name. The sentence above them gives their range."""
+        named = filter(None, map(self.names.definition, symbols))
+        return [
+            Equation(each.symbol, each.value, each.words, plate=plate, ranged=False, defining=True)
+            for each in named
         ]
-        return [Section(say("Working for {}", space.state), lines)] if space.observations else []
+
+    def _started(self, recursion: Recursion, step: Term) -> list[Equation]:
+        """The start of a mean and of a variance. One that looks like its own value needs no line."""
+        pairs = zip(recursion.at(step), (each.start for each in recursion), strict=True)
+        return [
+            Equation(symbol, start, plate=self.space.outer, ranged=False, defining=True)
+            for symbol, start in pairs
+            if not self.names.look_alike(symbol, start)
+        ]
+
+    def filter_section(self) -> Section:
+        space, t = self.space, self.t
+        lines = self._opening()
+        predict = self.stated(space.transitions, *self.predicted.symbols)
+        if not space.is_one_step:
+            words = "For each {} from {} to {}, predict from the step before."
+            lines += [say(words, t, space.first + 1, space.last), *predict]
+        if not (space.is_one_step and self.starts_filtered):
+            for update in self.updates:
+                lines += self._update_lines(update)
+        title = "The Kalman filter for {}" if self.updates else "The recursion for {}"
+        return Section(say(title, space.state), lines)
+
+    def _opening(self) -> list[Line]:
+        """What the filter finds, and where it starts."""
+        space, first = self.space, self.space.first
+        law = replace(space.law(space.state, space.given(self.t), *self.filtered.symbols), plate=space.plate)
+        lines: list[Line] = [replace(law, note="given the data so far")] if self.updates else []
+        started = self.filtered if self.filtered.mean.start is not None else self.predicted
+        if space.starts_from_data:
+            lines.append(say("The prior is flat, so the first observation alone gives the start."))
+        elif started is self.filtered:
+            pairs = zip(started.at(first), space.start, strict=True)
+            own = tuple(start for element, start in pairs if self.names.look_alike(element, start))
+            lines.append(say("Start from the prior's {}.", own) if own else say("Start from the prior."))
+        else:
+            lines.append(say("At the first step, the prediction is the prior."))
+        return lines + self._started(started, first)
+
+    def _update_lines(self, update: Update) -> list[Line]:
+        seen = update.observation
+        if update is self.updates[0] and not self.starts_filtered:
+            words = say("At every step, update with {}.", seen.symbol)
+        else:
+            words = say("Then update with {}.", seen.symbol)
+        if seen.present != 1 or seen.is_pooled:
+            words = say("{} At a step without one, the gain is 0.", words)
+        return [words, *self.stated(self.plate, update.e, update.S, update.K, *update.after.symbols)]
+
+    def smoother_section(self) -> Section:
+        space, plate = self.space, self.definition(self.J).plate
+        lines: list[Line] = [say("At the last step, the filter has seen all the data.")]
+        lines += self._started(self.smoothed, space.last)
+        if not space.is_one_step:
+            words = "For each {} from {} back to {}, correct the filter by what the next step has learnt."
+            lines.append(say(words, self.t, space.last - 1, space.first))
+            lines += self.stated(plate, self.J, *self.smoothed.symbols)
+        return Section(say("The smoother for {}", space.state), lines)
+
+
+def gain(covariance: Term, variance: Term) -> Term:
+    """covariance / variance. The inverse stands last, whether it is a matrix or a scalar."""
+    covariance = tm.scalarised(covariance)
+    return covariance / variance if covariance.is_commutative else tm.Factors(covariance, 1 / variance)

@@ -7,6 +7,7 @@ The state x holds each recursive variable, as many of its lags as are read, and 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import sympy as sp
@@ -15,9 +16,10 @@ from gaussdsl.errors import ModelError
 from gaussdsl.program import Statement
 from gaussdsl.program.partitions import single_step
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Line, say
+from gaussdsl.symbolic.document import Equation, Steps
+from gaussdsl.symbolic.gaussian.answers import normal_law
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow, pool
-from gaussdsl.symbolic.gaussian.rows import SymbolicRows, is_flat
+from gaussdsl.symbolic.gaussian.rows import SymbolicRows, is_flat, square
 from gaussdsl.symbolic.gaussian.vectors import bounds
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
@@ -25,27 +27,36 @@ from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Range, Term, Transpose
 from gaussdsl.symbolic.translation import observed_indicator
 
 LARGEST_STATE = 40  # components, since A and Q are written out entry by entry
+LETTERS = {"A": ("A", "F", "Phi"), "c": ("c", "d", "u"), "Q": ("Q", "W", "Omega"), "H": ("H", "Z", "M")}
 
 
 @dataclass
 class Observation:
-    """y = H state + noise(R) from the step `first` on, wherever `present` is 1."""
+    """symbol = H state + offset + noise(R) at these `steps`, wherever the `indicator` is 1."""
 
-    error: Linear  # y - H state, in the model's own variables
+    symbol: Term  # what is observed at a step: an element, several as a vector, or an average
+    error: Linear  # symbol - offset - H state, in the model's own variables
     R: Term
-    first: Term
-    present: Term = ONE
+    steps: Range
+    indicator: Term = ONE
     is_pooled: bool = False  # whether y is the mean of a step's rows
     H: Term = None
 
-    @property
-    def y(self) -> Term:
-        return self.error.constant
+    def __post_init__(self) -> None:
+        self.y = self.error.constant  # symbol - offset, or 0 outside the steps
+        self.present = self.indicator  # and 0 outside the steps
+        self.offset = tm.scalarised(self.symbol - self.y)
+        self.elements = self.symbol.args[1:] if isinstance(self.symbol, tm.WrittenMatrix) else (self.symbol,)
+        self.name = name_of(self.elements[0])
+
+    def variance(self, P: Term) -> Term:
+        """Its own, where the state's is P: H P H' + R."""
+        return tm.Ordered(tm.scalarised(self.H * P * Transposed(self.H)), self.R)
 
     def restrict(self, condition: Term) -> None:
         """Take it as missing at the steps where the condition fails."""
         holds = tm.Holds(condition)
-        self.error = replace(self.error, constant=tm.Masked(self.y, holds))
+        self.y = tm.Masked(self.y, holds)
         self.present = holds if self.present == 1 else tm.Masked(self.present, holds)
 
 
@@ -56,6 +67,7 @@ class _Piece(NamedTuple):
     high: Term
     mean: Linear
     var: Term
+    is_single: bool  # whether it is written for one element, as x[2] is. A short range is not.
 
 
 class StateSpace:
@@ -70,41 +82,102 @@ class StateSpace:
         if system.block.constraints or system.partly_observed or system.log_normal:
             reason = "the chain has a constraint or is on the log scale, which no simple recursion covers"
             raise NoFormula(reason)
-        self.lines: list[Line] = []
         self.diffuse_variance: Term = None  # the kappa of a flat prior N(0, kappa), as kappa grows
         self.members = self._members()
         lead = system.unknowns[next(name for name in self.members if name in self.program.recursive)]
         if not lead.plate:
             raise NoFormula(f"{lead.name} is defined element by element")
-        self.outer, self.t, self.last = lead.plate[:-1], lead.plate[-1].symbol, lead.plate[-1].high
+        self.outer, self.steps, self.t = lead.plate[:-1], lead.plate[-1], lead.plate[-1].symbol
         self.scale = self._scale()
         self.pieces = {name: list(map(self._piece, system.statements_of(name))) for name in self.members}
         self.predictions = {n: self._only_row(n) for n in system.unknowns if n not in self.members}
+        self.last = self._last_step()
         self.first = self._align_steps()
         self.plate = (*self.outer, Range(self.t, self.first, self.last))
+        self.transitions = (*self.outer, Range(self.t, self.first + 1, self.last))
+        self.is_one_step = self.first == self.last
 
         observed = (s for s in system.statements if s.targets[0].name in system.known)
         self.observations = list(map(self._observation, observed))
         self.components = self._components()
         self.state = self._state()
         self.size = tm.shape(self.state)[0]
-        self.starts_unobserved = {each.first - self.first for each in self.observations} == {1}
+        self.starts_unobserved = {each.steps.low - self.first for each in self.observations} == {1}
         for each in self.observations:
             H = self.loading(each.error.times(-ONE), self.t)
             each.H = self._named("H", H, "what is observed of the state", self.starts_unobserved)
-            if each.first != self.first and not self.starts_unobserved:
-                each.restrict(self.t >= each.first)
+            if each.steps.low != self.first and not self.starts_unobserved:
+                each.restrict(self.t >= each.steps.low)
 
         self.starts_from_data = self._starts_from_data()
         self.start = self._start()
         A, c, Q = self._transition(is_first=False)
         self.A, self.c = self._named("A", A, "the transition"), self._named("c", c, "the drift")
         self.Q = self._named("Q", Q, "the variance of a step")
-        if self.diffuse_variance is not None:
-            if self.scale is not None:
-                raise NoFormula("the chain has both a flat start and an unknown variance")
-            words = "A flat prior is the limit of a normal one as its variance {} grows without bound."
-            self.lines.append(say(words, self.diffuse_variance))
+        if self.diffuse_variance is not None and self.scale is not None:
+            raise NoFormula("the chain has both a flat start and an unknown variance")
+
+    @property
+    def unit(self) -> Term:
+        """What the variances are multiples of."""
+        return self.names.unit(self.scale)
+
+    def letter(self, *stems: str, start: Term = None) -> str:
+        """The first of these that is free for a name with an element at each step."""
+        return self.names.free_along(self.plate[-1], *stems, start=start)
+
+    def varies(self, *terms: Term) -> bool:
+        return any(self.t in term.free_symbols for term in terms)
+
+    def state_at(self, step: Term) -> Term:
+        return tm.substitute(self.state, {self.t: step})
+
+    def law(self, subject: Term, given: tuple[Term, ...], mean: Term, var: Term) -> Equation:
+        """subject | given ~ N(mean, var), where `var` is in units of any unknown scale."""
+        return normal_law(subject, given, mean, var * self.unit)
+
+    def advanced(self, mean: Term, var: Term, step: Term) -> tuple[Term, Term]:
+        """The state's moments at a step, from those at the step before: A m + c and A P A' + Q."""
+        A, c, Q = (tm.substitute(each, {self.t: step}) for each in (self.A, self.c, self.Q))
+        return tm.Ordered(A * mean, c), tm.Ordered(A * var * Transposed(A), Q)
+
+    # What is conditioned on
+
+    @cached_property
+    def conditions(self) -> tuple[Term, ...]:
+        """The variables outside the chain that it takes as known, such as its scale."""
+        members = self.system.block.members
+        known = self.system.known.intersection(self.program.ancestors(*members)).difference(members)
+        scale = () if self.scale is None else (self.scale,)
+        return (*scale, *(sp.Symbol(name) for name in self.program.variables if name in known))
+
+    @cached_property
+    def observed(self) -> tuple[Term, ...]:
+        """The chain's data, by name."""
+        names = self.system.known.intersection(self.system.block.members)
+        return tuple(sp.Symbol(name) for name in self.program.variables if name in names)
+
+    def data(self, step: Term, count: int | None = None) -> tuple[Term, ...]:
+        """y[1:step] for each observation. With a `count`, only that many have been seen at this step."""
+        found = []
+        for k, seen in enumerate(self.observations):
+            steps = Steps(seen.steps.low, step if count is None or k < count else step - 1)
+            found += [tm.substitute(element, {self.t: steps}) for element in seen.elements]
+        return tuple(found)
+
+    def given(self, step: Term, count: int | None = None) -> tuple[Term, ...]:
+        return (*self.conditions, *self.data(step, count))
+
+    @property
+    def reads_data(self) -> bool:
+        """Whether a statement of the chain reads one of its observations."""
+        return any(self.program.readers(each.name) for each in self.observed)
+
+    @property
+    def reads_ahead(self) -> bool:
+        """Whether the transition to a step reads that step's own observation."""
+        means = [piece.mean.term for pieces in self.pieces.values() for piece in pieces]
+        return sp.Tuple(*means).has(*(element for seen in self.observations for element in seen.elements))
 
     # Reading the statements
 
@@ -142,19 +215,28 @@ class StateSpace:
 
     def _piece(self, statement: Statement) -> _Piece:
         low, high, renaming = self._steps(statement)
+        is_single = single_step(statement) is not None
+        if statement.indices and not (is_single or statement.loop(statement.indices[-1])):
+            high = sp.oo  # the rule holds on past the data, however short that is
         if len(statement.targets) > 1:
             raise NoFormula("a chain's vector is split into named parts")
         if is_flat(statement):
-            return _Piece(low, high, Linear(), sp.oo)
+            return _Piece(low, high, Linear(), sp.oo, is_single)
         (row,) = (row.substitute(renaming) for row in self.system.rows_of(statement))
         target = tm.substitute(self.model.term(statement.targets[0]), renaming)
         if row.error.coefficients.get(target) != 1:
             cause = f"there is a cycle: {statement.targets[0].span.text} depends on itself"
             raise ModelError(cause, statement.span, "a recursion reads an earlier element, as in x[t-1]")
         _, mean = row.about(target)
-        if low == high:  # x[2] ~ N(x[1], q) reads x[t-1]
+        if is_single:  # x[2] ~ N(x[1], q) reads x[t-1]
             mean = Linear(mean.constant, {_later(e, self.t - low): c for e, c in mean.coefficients.items()})
-        return _Piece(low, high, mean, row.var)
+        return _Piece(low, high, mean, row.var, is_single)
+
+    def _last_step(self) -> Term:
+        """That of the recursion, unless the data stops short of its starting values."""
+        ends = [piece.high for pieces in self.pieces.values() for piece in pieces if piece.high.is_Integer]
+        end = self.model.size_in_data(self.steps.high) or self.steps.high
+        return max(ends) if ends and (end - max(ends)).is_negative else self.steps.high
 
     def _align_steps(self) -> Term:
         """Run each series from its own start to the chain's last step, and return the earliest start."""
@@ -182,17 +264,21 @@ class StateSpace:
         present = observed_indicator(self.model, name, row.plate)
         places = (place for element in row.error.coefficients for place in tm.subscripts(element))
         if any(isinstance(place, tm.At) for place in places):
-            return self._pooled(self.system.evidence.kernel(row, present))
+            return self._pooled(self.system.evidence.kernel(row, present), name)
         low, high, renaming = self._steps(statement)
-        if not ((low - self.first).is_nonnegative and (high - self.last).is_nonpositive):
+        ends_in_time = high == self.steps.high or (high - self.last).is_nonpositive
+        if not ((low - self.first).is_nonnegative and ends_in_time):
             raise _out_of_step(name)
         row, present = row.substitute(renaming), tm.substitute(present, renaming)
-        found = Observation(row.error, row.var, low, present)
+        symbol = tm.written_matrix([self.model.term(target)] for target in statement.targets)
+        found = Observation(
+            tm.substitute(symbol, renaming), row.error, row.var, Range(self.t, low, high), present
+        )
         if high != self.last:
             found.restrict(self.t <= high)
         return found
 
-    def _pooled(self, row: SymbolicRow) -> Observation:
+    def _pooled(self, row: SymbolicRow, name: str) -> Observation:
         """Rows that look their step up, as in y[i] ~ N(x[g[i]], r), observed through each step's mean."""
         element, *others = row.error.coefficients
         unknown = Unknown(name_of(element), self._element(name_of(element), 0), self.plate)
@@ -201,8 +287,14 @@ class StateSpace:
         if pair is None:
             raise NoFormula("the observations look up their steps, and read more than one number there")
         row, residual = pair
-        self.system.evidence.add_residual(residual)
-        return Observation(row.error, 1 / row.weight, self.first, is_pooled=True)
+        if self.scale is None:
+            squares = tm.total(square(residual.error.constant, residual.weight), residual.plate)
+            self.system.evidence.written_out -= squares / 2
+        else:
+            self.system.evidence.add_residual(residual)
+        parts = sp.Add.make_args(row.error.constant)
+        sign, average = next(p for p in parts if name in self.names.dependencies(p)).as_coeff_Mul()
+        return Observation(average, row.error.times(1 / sign), 1 / row.weight, self.plate[-1], is_pooled=True)
 
     # The state
 
@@ -242,13 +334,9 @@ class StateSpace:
             return elements[0]
         if not all(element.is_commutative for element in elements):
             raise NoFormula("the chain has a vector beside other unknowns; write them as one vector")
-        name = self.names.fresh(self.names.free("s", "z", "xi"), depth=len(self.plate))
-        state = tm.at(tm.Array(name, (sp.Integer(len(elements)), ONE)), *tm.indices(self.plate))
-        self.lines += [
-            say("Gather all that one step needs from the last into a state."),
-            Equation(state, tm.written_matrix([element] for element in elements)),
-        ]
-        return state
+        vector = tm.written_matrix([element] for element in elements)
+        stem = self.letter("s", "z", "xi")
+        return self.names.declare(stem, "the state", self.plate, tm.shape(vector), vector).symbol
 
     def loading(self, linear: Linear, now: Term) -> Term:
         """The H for which `linear` is H state[now] plus a constant."""
@@ -262,8 +350,8 @@ class StateSpace:
         if not isinstance(value, tm.WrittenMatrix):
             return value
         kind = Kind.VALUE if stem == "c" else Kind.WEIGHT
-        plate = (*self.outer, Range(self.t, self.first + 1 if skips_first else self.first, self.last))
-        return self.names.define(stem, value, words, plate, kind=kind, symmetric=stem == "Q")
+        plate, letter = self.transitions if skips_first else self.plate, self.letter(*LETTERS[stem])
+        return self.names.define(letter, value, words, plate, kind=kind, symmetric=stem == "Q")
 
     # The dynamics
 
@@ -283,7 +371,7 @@ class StateSpace:
         if self.starts_from_data:
             (seen,) = self.observations
             mean, var = seen.y / seen.H, seen.R / seen.H**2
-            self.system.evidence.add_constant(self.outer, ZERO, ONE, sp.log(seen.H**2))
+            self.system.evidence.add_constant(self.outer, ZERO, ONE, 2 * sp.log(abs(seen.H)))
         else:
             _, mean, var = self._transition(is_first=True)
         return tm.substitute(mean, at_first), tm.substitute(var, at_first)
@@ -332,7 +420,9 @@ class StateSpace:
         Where pieces overlap, the more specific one applies.
         """
         mean, var, uncovered = Linear(), ZERO, ONE
-        pieces = sorted(self.pieces[name], key=lambda p: (p.low != p.high, p.high == self.last))
+        pieces = sorted(
+            self.pieces[name], key=lambda p: (not p.is_single, p.high is sp.oo, p.high == self.last, p.low)
+        )
         for piece in pieces:
             covers = sp.Integer(bool(piece.low <= self.first)) if is_first else self._covers(piece, pieces)
             applies = uncovered * covers
@@ -351,7 +441,7 @@ class StateSpace:
         low, high = piece.low, piece.high
         if high == self.first:
             return ZERO
-        if low == high:
+        if piece.is_single:
             return tm.Delta(self.t, low)
         if piece is pieces[-1] and high in (self.last, sp.oo):
             return ONE if len(pieces) > 1 or low <= self.first + 1 else tm.Holds(self.t >= low)

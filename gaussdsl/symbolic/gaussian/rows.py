@@ -47,6 +47,7 @@ class Evidence:
     squares: list[SymbolicRow] = field(default_factory=list)  # rows with no unknown left
     marginals: list[SymbolicRow] = field(default_factory=list)  # densities with the unknowns integrated out
     jacobian: Term = ZERO  # the log Jacobian of the log-normal data
+    written_out: Term = ZERO  # log densities that are kept whole, and not in those parts
 
     def add_constant(self, plate: Plate, count: Term, size: Term, log_det: Term, scale: Term = None) -> None:
         self.constants.append(NormalisingConstant(plate, count, size, log_det, scale))
@@ -82,7 +83,8 @@ class Evidence:
     def log_base(self) -> Term:
         """All of the log evidence but its sum of squares."""
         count = sp.Add(*(tm.total(c.count * c.size, c.plate) for c in self.constants))
-        return -tm.bracketed(count) * sp.log(2 * sp.pi) / 2 - self.log_det / 2 + self.jacobian
+        normalising = -tm.bracketed(count) * sp.log(2 * sp.pi) / 2 - self.log_det / 2
+        return normalising + self.jacobian + self.written_out
 
 
 def square(error: Term, weight: Term) -> Term:

@@ -19,7 +19,7 @@ from gaussdsl.errors import UnsolvableError
 from gaussdsl.program import Program
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, Section, Working, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior
-from gaussdsl.symbolic.gaussian.chain_kalman import ChainPosterior
+from gaussdsl.symbolic.gaussian.chain_posterior import ChainPosterior
 from gaussdsl.symbolic.gaussian.full_conditionals import full_conditionals
 from gaussdsl.symbolic.gaussian.plate_posterior import PlatePosterior
 from gaussdsl.symbolic.gaussian.rows import NoPosterior

@@ -6,7 +6,6 @@ import sympy as sp
 from gaussdsl.arrays import Array
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.affine import offset_of
-from gaussdsl.program.lengths import CommonLength
 from gaussdsl.symbolic.document import Equation, Line, Section, say
 from gaussdsl.symbolic.translation import Translator
 from gaussdsl.symbolic.values.evaluation import EXACT, IndexedValues, TermEvaluator
@@ -25,20 +24,13 @@ def data_sections(translator: Translator) -> list[Section]:
     """The sizes and labels that the data gives, and the indicators of what is missing."""
     lines: list[Line] = []
     for size, length in translator.sizes.items():
-        if translator.bound and length.dims:
+        if (last := translator.size_in_data(size)) is not None:
             labels = translator.labels(length.dims[0])
             shown = ", ".join(labels if len(labels) <= LISTED else [*labels[:5], "…", labels[-1]])
-            last = sp.Integer(_last_position(length, translator.bound))
             lines.append(Equation(size, last, shown and f"in the order {shown}"))
     for mask, name in translator.names.masks.items():
         lines.append(say("{} is 1 where {} is observed, and 0 where it is missing.", mask, sp.Symbol(name)))
     return [Section(say("Data"), lines)] if lines else []
-
-
-def _last_position(length: CommonLength, bound: Bound) -> int:
-    """That of the observed variables, if any has this length."""
-    dims = [dim for dim in length.dims if dim.name in bound.observed] or length.dims
-    return max(bound.layout.axis(dim).positions.stop - 1 for dim in dims)
 
 
 def _values(name: str, translator: Translator, symbolic: frozenset[str]) -> IndexedValues | None:
@@ -46,8 +38,9 @@ def _values(name: str, translator: Translator, symbolic: frozenset[str]) -> Inde
     bound, symbol = translator.bound, sp.Symbol(name)
     if bound is None or name in symbolic:
         return None
-    if length := translator.sizes.get(symbol):
-        return IndexedValues(np.array(float(_last_position(length, bound))), ()) if length.dims else None
+    if symbol in translator.sizes:
+        size = translator.size_in_data(symbol)
+        return None if size is None else IndexedValues(np.array(float(size)), ())
     owner = translator.names.masks.get(symbol, name)
     values: Array | None
     if owner in bound.observed:

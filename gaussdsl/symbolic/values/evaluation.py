@@ -202,7 +202,7 @@ class TermEvaluator:
                 return np.asarray(first.trace(axis1=-2, axis2=-1), first.dtype)[..., None, None]
             case tm.WrittenMatrix():
                 entries = np.concatenate(np.broadcast_arrays(*parts[1:]), axis=-1)
-                return entries.reshape(*entries.shape[:-2], -1, int(term.args[0]))
+                return entries.reshape(*entries.shape[:-2], *self._shape(term))
             case tm.Ones():
                 return self._whole(np.ones((int(first.item()), 1)))
             case tm.Zeros():
@@ -304,6 +304,8 @@ class TermEvaluator:
         spans, shape = [self.positions(each) for each in definition.plate], self._shape(symbol)
         if definition.direction:
             values = self._recursion(definition, spans)
+        elif definition.riccati:
+            values = numbers.riccati(*(self._over(each, definition.plate, {}) for each in definition.riccati))
         else:
             values = self._defined(definition, definition.value, definition.plate, {})
         if symbol.is_commutative:

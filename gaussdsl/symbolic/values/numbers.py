@@ -106,6 +106,20 @@ def inverse(matrices: np.ndarray, generalised: bool) -> np.ndarray:
     return found
 
 
+def riccati(A: np.ndarray, H: np.ndarray, Q: np.ndarray, R: np.ndarray) -> np.ndarray:
+    """The P = A (P - P H' (H P H' + R)^-1 H P) A' + Q whose filter is stable, for each set of matrices."""
+    from scipy.linalg import solve_discrete_are
+
+    found = np.empty(A.shape)
+    for place in np.ndindex(A.shape[:-2]):
+        a, h, q, r = (floats(each[place]) for each in (A, H, Q, R))
+        try:
+            found[place] = solve_discrete_are(a.T, h.T, q, r)
+        except (np.linalg.LinAlgError, ValueError):
+            raise NoValue("the filter has no steady state") from None
+    return found.astype(A.dtype)
+
+
 def _float_inverse(matrix: np.ndarray, generalised: bool) -> np.ndarray:
     """Scaled to a unit diagonal first, so that the condition number does not depend on the units."""
     matrix = floats(matrix)

@@ -124,13 +124,16 @@ class Page:
         self._shown: set[Definition] = set()
 
     def sections(self, sections: Iterable[Section]) -> list[Section]:
-        return [Section(section.title, list(self._section(section))) for section in sections]
+        return [replace(section, lines=list(self._section(section))) for section in sections]
 
     def _section(self, section: Section) -> Iterator[Line]:
         """Where the data is an exception to a formula, its other forms give way to the value.
 
         The names that a run of forms brings in are defined after its last line, so as not to break it.
         """
+        defined = (line.left for line in section.lines if isinstance(line, Equation) and line.defining)
+        recursions = (each for each in map(self.names.definition, defined) if each and each.direction)
+        self._shown.update(recursions)  # from the outset, since their rules read one another
         usual, plate = True, Plate()
         waiting: list[Line] = []
         for line in section.lines:
@@ -157,7 +160,11 @@ class Page:
         needed = [] if line.supposed else self._needed(line)
         if line.left == line.right:
             return needed
-        worked = self.key.value(line.right, line.plate) if self.key and line.left is not None else ""
+        if line.defining and not isinstance(line.right, Of):
+            worked = self._worked(line.left, line.right, line.plate)
+            line = replace(line, right=_shaped(line.right, line.left))
+        else:
+            worked = self.key.value(line.right, line.plate) if self.key and line.left is not None else ""
         plate = line.plate if line.ranged else ()
         lines: list[Line] = [replace(line, worked=worked if usual else "", plate=plate)]
         if not usual:
@@ -175,24 +182,9 @@ class Page:
                 self._shown.add(definition)
                 found.append(definition)
                 forms = definition.forms.values() if self.forms else ()
-                read = self.names.used([*definition.terms, *forms])
-                pending += [other for other in read if not _is_lagged(other, definition)]
-        return [line for definition in self._in_order(found) for line in self._definition(definition)]
-
-    def _in_order(self, definitions: list[Definition]) -> list[Definition]:
-        """Oldest first, but a recursion's line after those that it reads in the same step."""
-        ordered: dict[Definition, None] = {}
-
-        def place(definition: Definition) -> None:
-            for other in self.names.used(definition.terms) if definition.direction else ():
-                waiting = other in definitions and other not in ordered and other is not definition
-                if waiting and not _is_lagged(other, definition):
-                    place(other)
-            ordered[definition] = None
-
-        for definition in sorted(definitions, key=lambda d: d.age):
-            place(definition)
-        return list(ordered)
+                pending += self.names.used([*definition.terms, *forms])
+        found.sort(key=lambda definition: definition.age)
+        return [line for definition in found for line in self._definition(definition)]
 
     def _definition(self, definition: Definition) -> Iterator[Line]:
         """A recursion's start, and then a line for each distinct form. The last one has the value."""
@@ -200,12 +192,15 @@ class Page:
         if definition.start is not None:
             outer, time = plate[:-1], plate[-1]
             if definition.direction > 0:
-                end, rest, note = time.low, time._replace(low=time.low + 1), "at the first step"
+                end, rest = time.low, time._replace(low=time.low + 1)
             else:
-                end, rest, note = time.high, time._replace(high=time.high - 1), "at the last step"
+                end, rest = time.high, time._replace(high=time.high - 1)
             first = tm.substitute(symbol, {time.symbol: end})
             worked = self._worked(first, definition.start, outer)
-            yield Equation(first, _shaped(definition.start, symbol), note, plate=outer, worked=worked)
+            if not self.names.look_alike(first, definition.start):
+                yield Equation(
+                    first, _shaped(definition.start, symbol), "the start", plate=outer, worked=worked
+                )
             plate = (*outer, rest)
         forms = {definition.value: ""}
         for form, value in definition.forms.items() if self.forms else ():
@@ -227,9 +222,3 @@ class Page:
 
 def _shaped(value: Term, symbol: Term) -> Term:
     return value if value == 0 else tm.broadcast(value, tm.shape(symbol))
-
-
-def _is_lagged(read: Definition, reader: Definition) -> bool:
-    """Whether a recursion reads another only at an earlier step, so that the other may be shown later."""
-    forwards = read.direction == reader.direction == 1
-    return forwards and read.plate[-1].symbol == reader.plate[-1].symbol and not reader.value.has(read.symbol)
