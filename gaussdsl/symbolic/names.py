@@ -86,6 +86,10 @@ class Names:
         """Whether the model, or one of its sizes, looks like this."""
         return letter in self.own or Look(letter) in map(self.look, self.sizes)
 
+    def free(self, *stems: str) -> str:
+        """The first of these letters that the model does not use."""
+        return next((stem for stem in stems if not self.is_shown(stem)), stems[0])
+
     def free_along(self, steps: Range, *stems: str, start: Term = None) -> str:
         """The first letter, of the stems or else any, that looks like no other name, alone or at any step.
 

@@ -85,7 +85,7 @@ class _AtPoint(TermEvaluator):
     def _read(self, term, indices):
         """A chain's state may lack its first elements, so that it has no table."""
         definition = self.names.definition(term)
-        if definition and isinstance(definition.value, tm.WrittenMatrix) and term.args:
+        if definition and definition.plate and isinstance(definition.value, tm.WrittenMatrix):
             return self._value(self.names.opened(term), indices)
         return super()._read(term, indices)
 
