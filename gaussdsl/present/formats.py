@@ -160,7 +160,7 @@ def _html_table(table: PageTable) -> str:
     letters = sum(min(width, LONG_WORD) + CELL_PADDING for width in widths)
     digits = max((min(width, LONG_WORD) for width in compress(widths, table.numeric)), default=0)
     kind = "wide" if letters > PHONE_WIDTH else "narrow"
-    start = f'<table class="{kind}" style="--letters:{letters};--digits:{digits}">'
+    start = f'<table class="{kind}" style="--n-letters:{letters};--n-digits:{digits}">'
     head = _html_row("th", table.headings, table.numeric)
     body = "\n".join(_html_row("td", row, table.numeric) for row in table.rows)
     return f"{start}\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"

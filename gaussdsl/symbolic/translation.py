@@ -13,6 +13,7 @@ import sympy as sp
 from gaussdsl import limits
 from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import Plan
+from gaussdsl.compiler.fitting import fitted
 from gaussdsl.errors import ModelError
 from gaussdsl.program import FUNCTIONS, Dim, Draw, Expr, Index, Loop, Program, Ref, Shape, Statement, roles
 from gaussdsl.program import expressions as ex
@@ -354,11 +355,21 @@ class Translator:
     def symbol(self, name: str, depth: int = 0) -> Term:
         """The name, as the scalar or array that it is under `depth` subscripts."""
         dims = self.program.shapes.get(name, ())[depth:]
+        if not dims and name in self.program.fits and fitted(self.program, name).kind == "covariance":
+            return self._fitted_covariance(name)
         if not dims:  # the assumption only keeps the column j of u[j[i]] unequal to an index j
             return sp.Symbol(name, finite=True) if depth and name in self._indices else sp.Symbol(name)
         if depth + len(dims) <= 2:
             self.matrices.add(name)
         return tm.Array(name, self.shape(dims), len(dims) == 2 and name in roles(self.program).symmetric)
+
+    def _fitted_covariance(self, name: str) -> Term:
+        """No data gives it a shape. It has the side of the first vector that it is read for."""
+        draws = (each for each in self.program.statements if isinstance(each, Draw))
+        reader = next(draw for draw in draws if name in self.program.depends(*draw.operands))
+        side = sp.Add(*(tm.shape(self.term(target))[0] for target in reader.targets))
+        self.matrices.add(name)
+        return tm.Array(name, (side, side), symmetric=True)
 
     def element(self, name: str, *places: Term) -> Term:
         return tm.at(self.symbol(name, len(places)), *places)

@@ -64,3 +64,13 @@ def test_the_estimate_is_sympy():
 def test_any_other_maximum_is_left_to_the_optimiser(text):
     formulas = gaussdsl.model(text).derive()
     assert set(formulas.fitted.values()) == {None} and "numerically" in formulas.text()
+
+
+@pytest.mark.parametrize(
+    "left", ["[a[j], b[j]] ~ N([0, 0], S)", "u[j] ~ MVN([0, 0], S); a[j] = u[j, 1]; b[j] = u[j, 2]"]
+)
+def test_a_fitted_covariance_is_a_matrix_with_data_too(left):
+    rng = np.random.default_rng(0)
+    g, x = np.repeat(np.arange(1, 7), 3), np.tile([-1.0, 0, 1], 6)
+    y = 2 * rng.normal(size=6)[g - 1] + 3 * rng.normal(size=6)[g - 1] * x + rng.normal(size=18)
+    assert_true(f"{left}; y[i] ~ N(a[g[i]] + b[g[i]]*x[i], 1); fit S", {"y": y, "g": g, "x": x})
