@@ -207,7 +207,7 @@ class Derivation(Mapping[str, Formulas]):
         return {name: each and self._in_full(each.value) for name, each in found.items()}
 
     def cov(self, first: str, second: str) -> sp.Expr | None:
-        """Between two generic elements, or None if there is no formula. A shared index is primed in the second."""
+        """Between two generic elements, or None with no formula. A shared index is primed in the second."""
         return self._between(first, second, as_correlation=False)
 
     def corr(self, first: str, second: str) -> sp.Expr | None:

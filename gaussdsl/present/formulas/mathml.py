@@ -123,7 +123,7 @@ def _table(rows: Sequence[Sequence[bx.Box]]) -> str:
     """A matrix cannot wrap, so it gives its width in letters, from which a narrow page scales its type."""
     letters = sum(2 + max(map(_width, column)) for column in zip(*rows, strict=True))
     body = "".join(f"<mtr>{''.join(_tag('mtd', entry) for entry in row)}</mtr>" for row in rows)
-    return f'<mtable style="--letters:{letters}">{body}</mtable>'
+    return f'<mtable style="--n-letters:{letters}">{body}</mtable>'
 
 
 def _width(box: bx.Box) -> int:

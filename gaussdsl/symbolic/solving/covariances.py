@@ -163,16 +163,20 @@ class Covariances:
         if tm.length(above * below) > LONGEST_CANCELLED:
             raise NoFormula("it is too long to cancel")
         factors, under = sp.Mul.make_args(sp.factor(dummies(above))), sp.factor(dummies(below))
-        signed = [each for each in sp.Mul(*factors).free_symbols if not self._is_positive(dummies.back(each))]
+        signed = (
+            each for each in sp.Mul(under, *factors).free_symbols if not self._is_positive(dummies.back(each))
+        )
         any_sign = {} if all_positive else {each: sp.Dummy(real=True, zero=False) for each in signed}
         positive = sp.Mul(*(each for each in factors if each.xreplace(any_sign).is_positive))
         square = sp.factor(positive**2 / under)
-        return dummies.back(sp.Mul(*factors) / positive) * (
-            sp.sqrt(tm.Bracketed(dummies.back(square))) if square != 1 else ONE
-        )
+        root = sp.sqrt(square)
+        is_rational = all(each.exp.is_Integer for each in root.atoms(sp.Pow)) and not root.has(sp.Abs)
+        if not (root.is_number or (is_rational and root.xreplace(any_sign).is_positive)):
+            root = sp.sqrt(tm.Bracketed(square))
+        return dummies.back(sp.Mul(*factors) / positive * root)
 
     def _is_positive(self, term: Term) -> bool:
-        """Whether it is a count, a sum of weights, a posterior variance, or by itself a variance of the model."""
+        """Whether it is a count, a sum of weights, or by itself a variance of the model or of the posterior."""
         kind, definition = self.names.kind.get(str(tm.base(term))), self.names.definition(term)
         if kind == Kind.COUNT or (
             kind == Kind.WEIGHT and definition and isinstance(definition.value, tm.Total)
