@@ -153,6 +153,8 @@ def stacked(term: Term, over: Range) -> Term:
     inner = term.args[0] if isinstance(term, Transposed) else term
     if isinstance(inner, tm.At) and tm.subscripts(inner) == (index,):
         return tm.Array(tm.base(inner).name, (size, tm.shape(term)[1]))
+    if term.is_commutative and tm.subscripts(term)[1:] == (index,) and not tm.varies(term.args[1], (over,)):
+        return tm.At(tm.Array(tm.base(term).name, (size, ONE)), term.args[1])  # a row of a matrix
     if isinstance(inner, tm.Unit) and inner.args == (index, size):
         return ONE
     if isinstance(inner, tm.IndexedMatrix) and tm.subscripts(inner.args[0]) == (index, inner.args[1]):

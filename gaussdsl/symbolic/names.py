@@ -67,7 +67,7 @@ class Names:
         self.vague: set[str] = set()  # the prior variances that grow without bound
         self.powers: dict[str, Term] = {}  # of each unknown scale in a variance: -1 for a precision
         self._length = 0  # of all the definitions together
-        self._named: dict[tuple[Term, Plate, str], Term] = {}
+        self._named: dict[tuple[Term, Plate, object], Term] = {}
         self._shown: set[tuple[Look, int]] = set()  # with how many subscripts: n and n[j] can share a page
         self._stems: dict[str, Look] = {}  # the looks of sums of products
         for name, look in self.looks.items():
@@ -162,7 +162,7 @@ class Names:
         return name
 
     def define(self, stem: str, value: Term, words: str | Sentence, plate: Plate = (), **how: Term) -> Term:
-        """A name for the value, with the options of `declare`. It keeps a name that has the same stem.
+        """A name for the value, with the options of `declare`. It keeps a name that has the same meaning.
 
         So a variance that happens to equal a gain does not borrow its name. A sum has one name only.
         """
@@ -170,7 +170,7 @@ class Names:
         plate = tuple(each for each in plate if each.symbol in value.free_symbols)
         if value in (0, 1) or value.is_Symbol or isinstance(value, tm.At):
             return value
-        key = value, plate, "" if isinstance(value, tm.Total) else stem
+        key = value, plate, None if isinstance(value, tm.Total) else (stem, words)
         if key not in self._named:
             self._length += tm.length(value)
             fix = "run the model for the numbers"
@@ -234,7 +234,7 @@ class Names:
 
     def recognised(self, term: Term) -> Term:
         """The term with each sum that has a name written by that name."""
-        named = {each: self._named.get((each, (), ""), each) for each in term.atoms(tm.Total)}
+        named = {each: self._named.get((each, (), None), each) for each in term.atoms(tm.Total)}
         return tm.substitute(term, named)
 
     def used(self, terms: Iterable[Term]) -> list[Definition]:

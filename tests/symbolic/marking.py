@@ -12,6 +12,7 @@ import numpy as np
 import sympy as sp
 
 import gaussdsl
+from gaussdsl.binding.layout.axes import slices
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.present.formulas import text
 from gaussdsl.symbolic import terms as tm
@@ -467,7 +468,18 @@ class Marker:
         return event
 
     def _log_density(self, terms, point):
-        return self.reference.log_density(self._event(terms, point))
+        """The values that a series starts from are constants, with no density."""
+        drawn = [term for term in terms if not self._is_initial(term)]
+        return self.reference.log_density(self._event(terms if drawn else [], point))
+
+    def _is_initial(self, term):
+        name, bound = getattr(tm.base(term), "name", ""), self.translator.bound
+        if name not in self.data or name not in self.program.recursive:
+            return False
+        picked = self._elements([term])[name]
+        return not any(
+            picked[slices(piece.box, bound.layout.axes(name))].any() for piece in bound.pieces(name)
+        )
 
     def _posterior(self, term, point):
         """The posterior given what stands after the bar, and the elements that stand before it."""

@@ -12,7 +12,7 @@ from gaussdsl.families.multivariate import MULTI_STUDENT_T
 from gaussdsl.families.predictives import LOG_STUDENT_T
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.cancelling import common_factor, scalar_part
+from gaussdsl.symbolic.cancelling import common_factor, expanded, factored, inverse, scalar_part
 from gaussdsl.symbolic.document import (
     Answer,
     DistributionTerm,
@@ -25,10 +25,10 @@ from gaussdsl.symbolic.document import (
     terms_of,
 )
 from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, square
-from gaussdsl.symbolic.linear import SymbolicRow, Unknown
+from gaussdsl.symbolic.linear import SymbolicRow, Unknown, reads, stacked
 from gaussdsl.symbolic.names import LAST, SHORT, Kind, Names
 from gaussdsl.symbolic.ops import SymbolicOps, moment_lines
-from gaussdsl.symbolic.terms import NEW, ONE, NoFormula, Plate, Term
+from gaussdsl.symbolic.terms import NEW, ONE, NoFormula, Plate, Term, Transposed
 
 LONGEST_UNNAMED_MEAN = 7  # `length` of the mean of an affine quantity
 MOST_WITH_FORMS = 4  # unknowns: a larger model shows one form of each formula, and keeps the rest for Python
@@ -307,12 +307,15 @@ class GaussianAnswers:
         parents = [e for e in sp.Tuple(mean, noise).atoms(tm.At) if tm.base(e).name in model.program.random]
         kept = {place for parent in parents for place in tm.subscripts(parent)}
         fresh = {index: NEW for index in tm.indices(plate) if index not in kept}
-        if not fresh:
+        if fresh:
+            mean, plate = at_new_draw(mean, fresh), tuple(each for each in plate if each.symbol in kept)
+            moments = self._unnamed(mean, mean, plate)
+        elif len(plate) == 1 and (at_input := self._at_new_input(mean, plate[0].symbol)):
+            moments, fresh, plate = at_input, {plate[0].symbol: NEW}, ()
+        else:
             return None
-        plate = tuple(each for each in plate if each.symbol in kept)
+        noise = at_new_draw(noise, fresh)
         new = Unknown("", tm.substitute(target, fresh), plate, is_log=draw.distribution.transform == "log")
-        mean, noise = at_new_draw(mean, fresh), at_new_draw(noise, fresh)
-        moments = self._unnamed(mean, new.subject, plate)
         if draw in system.block.scales:
             moments.scale = tm.substitute(model.term(system.block.scales[draw]), fresh)
         moments.var = self._with_noise(moments, noise, new)
@@ -320,12 +323,45 @@ class GaussianAnswers:
             say("Predictive for a new {}", tm.base(target)), self._distribution(new, moments).lines
         )
 
+    def _at_new_input(self, element: Term, i: Term) -> NormalMoments | None:
+        """f[new] in a Gaussian process f ~ N(m, K), whose K[i, j] is a formula that holds at any input.
+
+        With k[i] = K[i, new], it has the regression m + k' K^-1 (f - m) on f, and K^-1 then cancels.
+        """
+        system, names, name = self.system, self.names, getattr(tm.base(element), "name", "")
+        draw = system.statements_of(name)[0] if name in system.unknowns else None
+        if not isinstance(draw, Draw) or tm.subscripts(element) != (i,) or system.block.scales:
+            return None
+        if draw.indices or draw.targets[1:] or draw.distribution is not NORMAL:
+            return None
+        K, m = self.model.term(draw.params["var"]), self.model.term(draw.params["mean"])
+        kernel = names.definition(K)
+        if not kernel or len(kernel.plate) != 2 or not m.is_commutative or reads(m, system.unknowns):
+            return None
+        rows, columns = kernel.plate
+        value = at_new_draw(kernel.value, {columns.symbol: NEW})
+        words = say(
+            "the covariance of {} and {}", tm.At(tm.base(element), rows.symbol), tm.At(tm.base(element), NEW)
+        )
+        k = stacked(names.define("k", value, words, (rows,)), rows)
+        posterior, slope = self.posterior.variable(name), Transposed(k) * inverse(K)
+        mean, var = (self._with_gains(names.opened(moment)) for moment in (posterior.mean, posterior.var))
+        shift = expanded(slope * (mean - m * tm.Ones(rows.size)))
+        lost = expanded(slope * (K - var) * Transposed(slope))
+        own = at_new_draw(value, {rows.symbol: NEW})
+        return NormalMoments(m + tm.scalarised(shift), own - tm.scalarised(lost))
+
+    def _with_gains(self, term: Term) -> Term:
+        """With each matrix that names a product written as that product."""
+        values = {array: self.names.opened(array) for array in term.atoms(tm.Array)}
+        return tm.substitute(term, {array: value for array, value in values.items() if value.is_Mul})
+
     def _with_noise(self, moments: NormalMoments, noise: Term, new: Unknown) -> Term:
         """The variance of a new draw. If that of its mean was long enough for a name, the sum has one."""
         var, definition = moments.var, self.names.definition(moments.var)
         noise = noise if moments.scale is None else tm.substitute(noise, {moments.scale: ONE})
         if not (definition and definition.value.has(NEW)):
-            return noise + var
+            return factored(noise + var) if var.is_commutative else noise + var
         whole = noise + self.names.opened(var).replace(tm.Ordered, sp.Add)
         return named_variance(whole, say("the variance of {}", new.subject), new.plate, ["new"], self.names)
 

@@ -13,6 +13,7 @@ import sympy as sp
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import cancelled, expanded, factored, inverse
 from gaussdsl.symbolic.document import Equation, Line, Of, Section, say
+from gaussdsl.symbolic.gaussian.answers import NormalMoments
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow, pool
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
 from gaussdsl.symbolic.gaussian.updates import suits_gain_form
@@ -72,8 +73,11 @@ class Conditioning:
         self.noise, self.expected_y = row.noise, self._before(self.signal).constant
         self.var_y = factored(row.noise + self._prior_covariance(self.signal, self.signal))
         self.S = self._named_variance()
-        self._add_evidence(row)
+        system.evidence.add_residual(
+            replace(row, error=Linear(self.y - self.expected_y), var=self.S, weight=None)
+        )
         self.means = {name: self._posterior_mean(unknown) for name, unknown in self.unknowns.items()}
+        self.vars = {name: self._posterior_variance(unknown) for name, unknown in self.unknowns.items()}
 
     def _mean_of(self, row: SymbolicRow) -> tuple[SymbolicRow, Term]:
         """The row for the mean of a plate of data, and that mean. The scatter about it is a residual."""
@@ -84,21 +88,18 @@ class Conditioning:
         assert pair
         pooled, residual = pair
         evidence.add_residual(residual)
+        # The pooled row is a kernel, and is made a density by the factor that it lacks.
+        log_det = row.size * sp.log(tm.total(ONE, row.plate)) - tm.log_det(row.var, row.size)
+        evidence.add_constant((), -ONE, row.size, log_det)
         return pooled, pooled.error.constant
 
     def _named_variance(self) -> Term:
         if tm.length(self.var_y) <= LONGEST_UNNAMED_VARIANCE and not self.var_y.has(Transposed):
             return self.var_y
         words = say("the variance of {} before it is seen", self.y)
-        return self.names.define("S", self.var_y, words, kind=Kind.WEIGHT, symmetric=True)
-
-    def _add_evidence(self, row: SymbolicRow) -> None:
-        """y ~ N(E(y), S). The kernel of a mean becomes a density by the factor that it lacks."""
-        evidence = self.system.evidence
-        if self.is_pooled:
-            evidence.add_constant((), -ONE, row.size, tm.log_det(row.weight, row.size))
-        error = Linear(self.y - self.expected_y)
-        evidence.add_residual(replace(row, error=error, var=self.S, weight=None))
+        return self.names.define(
+            self.names.free("S", "C"), self.var_y, words, kind=Kind.WEIGHT, symmetric=True
+        )
 
     # Before the data is seen
 
@@ -127,6 +128,16 @@ class Conditioning:
         mean = self._before(u).constant + tm.scalarised(gain * bracketed(self.y - self.expected_y))
         return self.names.posterior_mean(unknown.name, mean, ())
 
+    def _posterior_variance(self, unknown: Unknown) -> Term:
+        u, words = Linear(ZERO, {unknown.symbol: ONE}), say("the variance of {}", unknown.symbol)
+        var = tm.multiplied_out(self.covariance(u, u))
+        return self.names.shorten("V", var, words, tags=[unknown.name], kind=Kind.VARIANCE, symmetric=True)
+
+    def variable(self, name: str) -> NormalMoments:
+        form = "correction" if self.unknowns[name].size == 1 else "gain"
+        forms = {form: self.names.opened(self.means[name])}
+        return NormalMoments(self.means[name], self.vars[name], forms=forms, repeats=(form,))
+
     def expected(self, element: Term) -> Term:
         return self.means[name_of(element)]
 
@@ -138,11 +149,14 @@ class Conditioning:
             whole = before * self.var_y
             numerator = factored(expanded(whole - left * right))
             if tm.length(numerator) <= tm.length(whole):
-                return numerator / self.S
+                return cancelled(numerator / self.S) if sp.denom(numerator) != 1 else numerator / self.S
         return before - tm.scalarised(left * inverse(self.S) * right)
 
     def variance(self, linear: Linear, plate: Plate) -> Term:
-        return self.covariance(linear, linear)
+        if len(linear.coefficients) != 1:
+            return self.covariance(linear, linear)
+        ((element, c),) = linear.coefficients.items()
+        return tm.scalarised(c * self.vars[name_of(element)] * Transposed(c))
 
     def scale(self, linear: Linear) -> None:
         """There is no unknown scale."""

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Of, Steps
+from gaussdsl.symbolic.document import Of
 from gaussdsl.symbolic.gaussian.plate_elimination import EliminationStep
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows, is_flat
 from gaussdsl.symbolic.linear import SymbolicRow, Unknown
+from gaussdsl.symbolic.series import density_of
 from gaussdsl.symbolic.terms import Term
 from gaussdsl.symbolic.translation import CONDITIONS
 
@@ -138,17 +139,10 @@ def symbols(system: SymbolicRows, names: Collection[str]) -> list[Term]:
 
 def density(system: SymbolicRows, conditional: Conditional, first: frozenset[str] = frozenset()) -> Of:
     """A series that the model does not start is taken given its first values: p(y[2:n] | y[1])."""
-    subjects, given = [], [*symbols(system, first), *symbols(system, conditional.given - first)]
+    given = (*symbols(system, first), *symbols(system, conditional.given - first))
     if len(conditional.subjects) > CONDITIONS and conditional.subjects == system.known:
         return Of("p", system.model.seen(system.known), given)
-    for symbol in symbols(system, conditional.subjects):
-        statements = system.statements_of(symbol.name) if symbol.name in system.program.recursive else ()
-        plate = system.model.plate(statements[0]) if len(statements) == 1 else ()
-        if len(plate) == 1 and (start := plate[0].low - 1) != 0:
-            given.append(tm.At(symbol, start if start == 1 else Steps(tm.ONE, start)))
-            symbol = tm.At(symbol, Steps(plate[0].low, plate[0].high))
-        subjects.append(symbol)
-    return Of("p", subjects, given)
+    return density_of("p", tuple(symbols(system, conditional.subjects)), given, system.model)
 
 
 def block_density(system: SymbolicRows, names: frozenset[str]) -> Of:

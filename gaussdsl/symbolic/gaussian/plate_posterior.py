@@ -70,7 +70,9 @@ class PlatePosterior(SymbolicPosterior):
 
     def variable(self, name: str) -> NormalMoments:
         moments = self.moments
-        if isinstance(moments, Conditioning) or name not in self.steps:  # as a component of a stack is not
+        if isinstance(moments, Conditioning):
+            return moments.variable(name)
+        if name not in self.steps:  # it is a component of a stacked vector
             unknown = self.system.unknowns[name]
             return self.affine(name, unknown.symbol, unknown.plate)
         if marginal := self._given_observed_parts(name):

@@ -63,7 +63,7 @@ def pool(grouped: GroupedRow, unknown: Unknown, names: Names) -> tuple[SymbolicR
     left, weight, right = tm.separate(in_group.weight, grouping.over)
     if not weight.is_commutative:
         return None
-    statistics = _GroupStatistics(grouping, weight, unknown, names)
+    statistics = _GroupStatistics(grouping, weight, unknown, names, row.source)
     if not tm.varies(a, grouping.over):
         size = count(grouping, weight, unknown.plate, names, unknown.name)
         estimate = target.map(lambda part: statistics.mean(part, size))
@@ -112,9 +112,11 @@ def least_squares(row: SymbolicRow, unknown: Unknown, names: Names) -> tuple[Sym
 class _GroupStatistics:
     """Weighted means, sums of products and least-squares slopes within each group, each with a name."""
 
-    def __init__(self, grouping: Grouping, weight: Term, unknown: Unknown, names: Names) -> None:
+    def __init__(
+        self, grouping: Grouping, weight: Term, unknown: Unknown, names: Names, response: str | None
+    ) -> None:
         self.grouping, self.weight, self.names = grouping, weight, names
-        self.unknown, self.plate = unknown, unknown.plate
+        self.unknown, self.plate, self.response = unknown, unknown.plate, response
 
     def mean(self, term: Term, size: Term) -> Term:
         """Each summand has a mean of its own, with its constant factors left outside."""
@@ -126,20 +128,25 @@ class _GroupStatistics:
             return y
         subject, value = self._subject(y), self.grouping.total(self.weight * y) / size
         words = "the mean of {}" if _is_unweighted(self.weight, self.names) else "the weighted mean of {}"
-        stem, tags = subject if isinstance(y, tm.At) else "u", ["lag"] if _is_lag(y) else ["", "w"]
+        stem, tags = subject if isinstance(y, tm.At) else "u", ["lag"] if _lag(y) else ["", "w"]
         caption = say(_per_group(words, self.plate), y)
         return self.names.average(subject, value, caption, self.plate, stem=stem, mark="bar", tags=tags)
 
     def product(self, x: Term, y: Term) -> Term:
-        """S_xy, the weighted sum of x y."""
-        is_lagged = any(map(_is_lag, _outer_elements(x)))  # so y[t-1] is called x, as the regressor
-        first = "x" if is_lagged and "x" not in self.names.own else self._subject(x)
-        if x == y:
-            second, words, kind = first, "a sum of squares", Kind.WEIGHT
-        else:
-            second, words, kind = self._subject(y), "a sum of products", Kind.VALUE
+        """S_xy, the weighted sum of x y. In an autoregression its subscripts are the lags: S_10."""
+        first, second = self._subject(x), self._subject(y)
+        words = "a sum of squares" if x == y else "a sum of products"
+        if first == second == self.response and (lag := _lag(x)):
+            first, second = str(lag), str(_lag(y))
+            words = (
+                f"the sum of squares at lag {first}"
+                if x == y
+                else f"the sum of products at lags {first} and {second}"
+            )
         value, stem = self.grouping.total(self.weight * x * y), self.names.product(first, second)
-        return named_total(value, stem, words, self.plate, self.names, kind=kind)
+        return named_total(
+            value, stem, words, self.plate, self.names, kind=Kind.WEIGHT if x == y else Kind.VALUE
+        )
 
     def slope(self, x: Term, term: Term, multiple: Term | None) -> Term:
         """S_xy / S_xx for y = `term`. If that is the data, it estimates this `multiple` of the unknown."""
@@ -173,8 +180,15 @@ def _per_group(words: str, plate: Plate) -> str:
     return f"{words} in the group" if plate else words
 
 
-def _is_lag(term: Term) -> bool:
-    return any(place.is_Add and place.as_coeff_Add()[0] < 0 for place in tm.subscripts(term))
+def _lag(term: Term) -> int:
+    """The furthest that the term reads back: 1 for y[t-1] - ybar."""
+    offsets = (
+        place.as_coeff_Add()[0]
+        for each in _outer_elements(term)
+        for place in tm.subscripts(each)
+        if place.is_Add
+    )
+    return max([0, *(-int(offset) for offset in offsets)])
 
 
 def _outer_elements(term: Term) -> list[Term]:

@@ -16,9 +16,11 @@ def blend_in_words(
 ) -> list[Sentence]:
     """For the prior N(m, v): the mean's limits, if one name can move v alone, or else where the mean lies.
 
-    Nothing is said of the data's estimate e / a if the coefficient a may be 0.
+    Nothing is said of the data's estimate e / a if the coefficient a may be 0, or e may be missing.
     """
     row, _, shrinkage = weights
+    if row.noise.has(*names.masks):
+        return []
     a, target = row.about(unknown.symbol)
     estimate, plate = target.term / a, unknown.plate
     relative = divided(v, common_factor(v, row.noise))

@@ -1,5 +1,6 @@
 """A Gaussian block's statements as rows `error = noise`, and the evidence that solving them leaves."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -77,7 +78,12 @@ class Evidence:
 
     @property
     def log_det(self) -> Term:
-        return sp.Add(*(tm.total(c.log_det, c.plate) for c in self.constants))
+        """With the multiples of each logarithm collected."""
+        multiples: dict[Term, Term] = defaultdict(lambda: ZERO)
+        for term in (term for c in self.constants for term in sp.Add.make_args(tm.total(c.log_det, c.plate))):
+            multiple, logarithm = term.as_independent(sp.log, tm.LogDet, as_Add=False)
+            multiples[logarithm] += multiple
+        return sp.Add(*(tm.sign_outside(multiple) * logarithm for logarithm, multiple in multiples.items()))
 
     @property
     def log_base(self) -> Term:

@@ -14,7 +14,7 @@ from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
 from gaussdsl.symbolic.gaussian.rows import Evidence
 from gaussdsl.symbolic.linear import Grouping, Linear, SymbolicRow, Unknown
 from gaussdsl.symbolic.looks import GREEK
-from gaussdsl.symbolic.names import LAST, SHORT, Kind, Names
+from gaussdsl.symbolic.names import SHORT, Kind, Names
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Term, Transposed, bracketed
 
 LONGEST_LAST_VARIANCE = 12  # `length` of a variance that needs no name, since no later step reads it
@@ -51,7 +51,9 @@ class GaussianConditional:
         forms = {form: mean for form, (mean, _) in prior.forms.items()}
         var_forms = {form: var for form, (_, var) in prior.forms.items()}
         written = next(iter(forms.values()), linear.term)
-        return cls(unknown, linear, written, prior.var, prior.scale, forms=forms, var_forms=var_forms)
+        found = cls(unknown, linear, written, prior.var, prior.scale, forms=forms, var_forms=var_forms)
+        found.repeats = () if written.is_Add else tuple(forms)[1:]  # about a mean of 0, one form is enough
+        return found
 
     def times_variance(self, unit: Term) -> "GaussianConditional":
         """The conditional where every row's variance is `unit` times as large."""
@@ -76,25 +78,27 @@ class NormalUpdate:
         self.tags = ["", unknown.name] if alone or unknown.plate else [unknown.name]
         self.unit, self.evidence = ONE, Evidence()
         self.leftovers: list[SymbolicRow] = []
-        self._has_penalty = False  # whether the ratio of the variances has a name, as in ridge regression
+        self._is_ridge = False  # whether its matrix is X'X + lambda I, for a ratio lambda of two variances
 
     def conditional(
         self, prior: SymbolicRow | None, data: list[SymbolicRow], unpooled: list[GroupedRow]
     ) -> GaussianConditional:
         """`data` has one row for each element of u, and the `unpooled` rows have a group for each."""
-        is_ridge = self._is_ridge(prior, data, unpooled)
-        self.unit = unit = self._shared_factor(None if is_ridge else prior, data, unpooled)
+        is_isotropic = self._is_isotropic_regression(prior, data, unpooled)
+        self._is_ridge = bool(prior and is_isotropic and prior.var.free_symbols)
+        self.unit = unit = self._shared_factor(None if is_isotropic else prior, data, unpooled)
         prior, data = prior and prior.in_units(unit), [row.in_units(unit) for row in data]
         unpooled = [grouped._replace(row=grouped.row.in_units(unit)) for grouped in unpooled]
-        if prior and is_ridge and len(prior.var.free_symbols) > 1:
-            prior = replace(prior, var=1 / self._penalty(1 / prior.var))
+        if prior and self._is_ridge and len(prior.var.free_symbols) > 1:
+            words = "the ratio of the noise variance to the prior variance"
+            prior = replace(prior, var=1 / self._weight("lambda", 1 / prior.var, words))
         is_exact = any(row.exact for row in [prior, *data] if row)
         found = (self._exact if is_exact else self._noisy)(prior, data, unpooled)
         self.leftovers = [self.shortened(row).times_variance(unit) for row in self.leftovers]
         self.evidence.constants = [each.times_variance(unit) for each in self.evidence.constants]
         return found.times_variance(unit)
 
-    def _is_ridge(
+    def _is_isotropic_regression(
         self, prior: SymbolicRow | None, data: list[SymbolicRow], unpooled: list[GroupedRow]
     ) -> bool:
         """Whether it is a regression whose noise and whose prior on the vector are both isotropic."""
@@ -112,13 +116,15 @@ class NormalUpdate:
     def _shared_factor(
         self, prior: SymbolicRow | None, data: list[SymbolicRow], unpooled: list[GroupedRow]
     ) -> Term:
-        """That of all the variances. A matrix cancels only if no coefficient is one."""
+        """That of all the variances, with the data's number. A matrix cancels only if no coefficient is one."""
         rows = [*self._ungrouped([prior, *data]), *unpooled]
         variances = [row.noise for row, _, _ in rows if not row.exact]
         if not unpooled and all(row.error.coefficients[self.u].is_commutative for row in data):
-            return common_factor(*variances) if len(variances) > 1 else ONE
-        summed = tuple(each for grouped in unpooled for each in grouped.grouping.over)
-        return tm.separate(scalar_part(common_factor(*variances)), summed)[0]
+            unit = common_factor(*variances) if len(variances) > 1 else ONE
+        else:
+            summed = tuple(each for grouped in unpooled for each in grouped.grouping.over)
+            unit, _, _ = tm.separate(scalar_part(common_factor(*variances)), summed)
+        return unit if unit == 1 else unit * variances[-1].as_coeff_Mul()[0]
 
     def _noisy(
         self, prior: SymbolicRow | None, data: list[SymbolicRow], unpooled: list[GroupedRow]
@@ -141,7 +147,8 @@ class NormalUpdate:
         found.forms["gain"] = _corrected(before.mean, gain, a, target.term)
         found.weights = Weights(row, gain)
         found.var_forms = {"precision": found.var, "gain": before.var - gain * a * before.var}
-        found.repeats = ("gain",) if before.mean == 0 or self._has_penalty else ()
+        is_inverse = before.var.as_base_exp()[1] == -1  # the prior was written with its precision
+        found.repeats = ("gain",) if before.mean == 0 or self._is_ridge or is_inverse else ()
         return found
 
     def _exact(
@@ -165,7 +172,9 @@ class NormalUpdate:
         return [GroupedRow(row, self.u, Grouping(self.plate, self.u, self.plate)) for row in rows if row]
 
     def _measures_scalar(self, row: SymbolicRow) -> bool:
-        return self.unknown.size == 1 and row.size == 1 and len(row.error.coefficients) == 1
+        """Whether the row alone gives an estimate of u: its coefficient cannot be 0."""
+        is_scalar = self.unknown.size == 1 and row.size == 1
+        return is_scalar and len(row.error.coefficients) == 1 and row.error.coefficients[self.u].is_number
 
     def _has_scalar_weights(self, prior: GaussianConditional, row: SymbolicRow) -> bool:
         """As a vector has too, if its covariances are isotropic."""
@@ -196,7 +205,7 @@ class NormalUpdate:
         The weights are written in precisions or in variances, as the prior was.
         """
         m, v, e, w = prior.mean, prior.var, target.term, row.precision
-        in_precisions = _is_reciprocal(v) or (v.is_Number and row.var is None)
+        in_precisions = _is_reciprocal(v) or (v.is_Number and row.var is None and (self.unit == 1 or v <= 1))
         precision = 1 / v + a**2 * w
         if self.unit == 1 or tm.length(precision) > SHORT:
             precision = self._precision(
@@ -204,15 +213,16 @@ class NormalUpdate:
             )
         if in_precisions:
             weights = a * w / precision, 1 / v / precision, 1 / precision
+            weight = w / v / precision
         else:
             n, noise = (ONE, row.var) if row.weight is None else sp.fraction(w)
             total = noise + a**2 * n * v
             weights = a * n * v / total, noise / total, v * noise / total
+            weight = n / total if w.has(*self.names.masks) else 1 / (a**2 * v + 1 / w)  # a mask may be 0
         gain, shrinkage, var = map(cancelled, weights) if self.unit != 1 else weights
         gain = self._weight("K", gain, "the gain: the weight of the data")
         shrinkage = self._weight("B", shrinkage, "the shrinkage factor: the weight of the prior")
-        weighted_data = min(a * w * bracketed(e), a * w * bracketed(self.names.opened(e)), key=tm.length)
-        by_precision = (m / v + weighted_data) / precision
+        by_precision = (m / v + self._without_estimate(a * w * bracketed(e))) / precision
         mean = by_precision if in_precisions else shrinkage * bracketed(m) + gain * bracketed(e)
         linear = prior.linear.times(shrinkage) + target.times(gain)
         found = GaussianConditional(self.unknown, linear, mean, var, precision=precision)
@@ -230,7 +240,6 @@ class NormalUpdate:
         # The row is a kernel, and stays one: the integral over u multiplies it by sqrt(B).
         log_share = -sp.log(1 + a**2 * v * w) if m == 0 and not self.plate else sp.log(shrinkage)
         self.evidence.add_constant(self.plate, ZERO, row.size, -row.size * log_share, prior.scale)
-        weight = w / v / precision if in_precisions else 1 / (a**2 * v + 1 / w)
         if self.plate or prior.linear.coefficients or target.coefficients:
             words = self._in_units(say("the precision of {}", target.constant), row.scale)
             weight = self._weight("w", weight, words)
@@ -247,7 +256,7 @@ class NormalUpdate:
         if not is_centred or tm.length(S) > LONGEST_UNNAMED_SUM:
             S = tm.Ordered(row.noise, S - row.noise)
             words = self._in_units("the variance of the observation beforehand", row.scale, power=1)
-            S = self._weight("S", S, words, symmetric=True)
+            S = self._weight(self.names.free("S", "C"), S, words, symmetric=True)
         gain = v * Transposed(a) * inverse(S)
         gain = gain if is_centred else self._weight("K", gain, "the gain")
         linear = prior.linear + (target - prior.linear.times(a)).times(gain)
@@ -299,12 +308,14 @@ class NormalUpdate:
         for row, element, grouping in rows:
             a, target = row.about(element)
             left, right = normal_equation(a, row.weight, target.term, grouping)
-            total, written_h = total + left, written_h + right
+            total, written_h = total + left, written_h + self._without_estimate(right)
             h += target.substitute(grouping.within).times(Transposed(a) * row.weight).map(grouping.total)
         scales = (tm.substitute(row.scale, g.within) for row, _, g in rows if row.scale is not None)
         scale, size = next(scales, None), self.unknown.size
+        if self._is_ridge:
+            total = tm.Ordered(total - rows[0].row.weight, rows[0].row.weight)
         is_unsummed = all(grouped.grouping.trivial for grouped in rows)
-        is_familiar = is_unsummed and not h.coefficients and (len(rows) == 1 or self._has_penalty)
+        is_familiar = is_unsummed and not h.coefficients and (len(rows) == 1 or self._is_ridge)
         # Least squares and ridge regression are known by their matrices, X'X and X'X + lambda I.
         precision = total if is_familiar else self._precision(total, bool(h.coefficients), scale)
         var = inverse(precision)
@@ -353,11 +364,13 @@ class NormalUpdate:
             stem = "M"
         return self._weight(stem, value, words, symmetric=True)
 
-    def _penalty(self, ratio: Term) -> Term:
-        """The lambda of X'X + lambda I, which stands last in that sum."""
-        penalty = self._weight("lambda", ratio, "the ratio of the noise variance to the prior variance")
-        self.names.rank[tm.base(penalty).name], self._has_penalty = LAST, True
-        return penalty
+    def _without_estimate(self, product: Term) -> Term:
+        """S_xx times the estimate S_xy / S_xx is S_xy."""
+        estimates = (
+            f for f in sp.Mul.make_args(product) if (found := self.names.definition(f)) and found.average
+        )
+        opened = (product / each * self.names.opened(each) for each in estimates if each.is_commutative)
+        return min([product, *opened], key=tm.length)
 
     def _in_units(self, words: str | Sentence, scale: Term, power: int = -1) -> Sentence:
         """The caption of a precision, or with the `power` 1 a variance, that lacks a unit or a scale."""

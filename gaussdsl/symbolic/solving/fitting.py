@@ -17,7 +17,9 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.densities import collect_logs
 from gaussdsl.symbolic.document import Answer, DerivativeTerm, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.names import Definition, Kind, Names
+from gaussdsl.symbolic.ops import collect_logs
 from gaussdsl.symbolic.rational import Dummies, written_out
+from gaussdsl.symbolic.series import density_of
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator
 
@@ -196,7 +198,10 @@ class ClosedFit:
             lead = "With that value put in, differentiate" if profiled else "Differentiate"
             lines: list[Line] = [
                 say(lead + " the log evidence."),
-                Equation(DerivativeTerm(Of("log p", self.seen, given), symbol), each.derivative),
+                Equation(
+                    DerivativeTerm(density_of("log p", self.seen, tuple(given), self.translator), symbol),
+                    each.derivative,
+                ),
                 say("It changes sign once, from positive to negative, where {} is {}.", symbol, root),
             ]
             if each.is_clipped:

@@ -9,6 +9,7 @@ import sympy as sp
 
 from gaussdsl.compiler import Part
 from gaussdsl.compiler.conditionals import children_and_self
+from gaussdsl.families import ClosedForm
 from gaussdsl.program import Define, Draw, Observe, Statement
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.densities import collect_logs
@@ -27,6 +28,7 @@ from gaussdsl.symbolic.gaussian.answers import GaussianAnswers
 from gaussdsl.symbolic.looks import Look
 from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.ops import log_factor
+from gaussdsl.symbolic.series import density_of
 from gaussdsl.symbolic.terms import NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
@@ -58,6 +60,8 @@ def model_section(translator: Translator) -> Section:
     lines.append(say("Observed: {}.", observed) if observed else say("Nothing is observed."))
     if fitted := tuple(map(sp.Symbol, translator.program.fits)):
         lines[-1] = say("{} Fitted: {}.", lines[-1], fitted)
+    if any(not statement.subject for statement in translator.program.observations):
+        lines.append(say("A constraint is part of the prior, so all that follows is conditional on it."))
     return Section(say("Model"), lines)
 
 
@@ -131,6 +135,27 @@ def _density_lines(
     return [] if density.has(sp.nan, sp.zoo) else [line]
 
 
+def evidence_section(evidence: Term, remarks: list[Line], translator: Translator) -> Section:
+    program, observed = translator.program, translator.observed
+    lines = [*remarks, Equation(density_of("log p", translator.seen(observed), (), translator), evidence)]
+    unknowns = (program.ancestors(*observed) & program.random) - observed
+    draws = (draw for name in program.variables if name in unknowns for draw in program.variables[name].draws)
+    improper = {sp.Symbol(draw.targets[0].name): None for draw in draws if _is_improper(draw, translator)}
+    if improper:
+        words = "The prior on {} is improper, so this is not a density. It has an arbitrary added constant."
+        lines.append(say(words, tuple(improper)))
+    return Section(say("Evidence"), lines)
+
+
+def _is_improper(prior: Draw, translator: Translator) -> bool:
+    """Flat, or with a 0 that leaves it no finite integral, as in InvGamma(0, 0)."""
+    family = prior.distribution
+    if family.gaussian or not prior.params:
+        return not prior.params
+    zeros = {key: float(translator.parameter(prior, key) != 0) for key in family.names}
+    return not all(zeros.values()) and not ClosedForm(family, zeros).proper
+
+
 def integrated_section(part: Part, evidence: Term | None, translator: Translator) -> Section:
     """What `run` integrates numerically. The part's log `evidence` is a function of it."""
     integrated, seen = tuple(map(sp.Symbol, part.integrated)), translator.seen(translator.observed)
@@ -150,7 +175,7 @@ def fitted_section(part: Part, evidence: Term | None, closed: list[Line], transl
         say(EXACT_GIVEN, fitted, "maximises the evidence" + ("" if closed else " numerically"))
     ]
     if evidence is not None and not part.integrated:
-        lines.append(Equation(Of("log p", seen, fitted), evidence, "the objective"))
+        lines.append(Equation(density_of("log p", seen, fitted, translator), evidence, "the objective"))
     return Section(say("Fitting {}", fitted), lines + closed)
 
 

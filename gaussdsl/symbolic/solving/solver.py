@@ -17,7 +17,7 @@ from gaussdsl.compiler import Block, ConjugateBlock, GaussianBlock, KnownBlock, 
 from gaussdsl.compiler.conditionals import conditional_block, markov_blanket
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.program import Program
-from gaussdsl.symbolic.document import Answer, Equation, Line, Of, Section, Working, say
+from gaussdsl.symbolic.document import Answer, Line, Of, Section, Working, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior
 from gaussdsl.symbolic.gaussian.chain_posterior import ChainPosterior
 from gaussdsl.symbolic.gaussian.full_conditionals import full_conditionals
@@ -142,8 +142,7 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
 
     results = [*found.before, *sections.answer_sections(answers.values(), translator), *found.after]
     if observed and found.evidence is not None and not translator.plan.integrated and not program.fits:
-        evidence = Equation(Of("log p", translator.seen(observed)), found.evidence)
-        results.append(Section(say("Evidence"), [*found.remarks, evidence]))
+        results.append(sections.evidence_section(found.evidence, found.remarks, translator))
     return ModelFormulas(
         answers, found.evidence, statements, found.steps, results, Covariances(answers, joints, translator)
     )
