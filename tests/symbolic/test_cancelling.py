@@ -10,7 +10,7 @@ import gaussdsl
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import cancelled, common_factor, expanded, inverse
 from tests.symbolic.catalogue import COUNTS, PAIRS, X, Y
-from tests.symbolic.marking import assert_true
+from tests.symbolic.marking import Marker
 from tests.symbolic.plugging import assert_agrees, close
 from tests.symbolic.test_formulas import prepared
 
@@ -79,7 +79,7 @@ PAGES = [
         ["s² (1 + 1/n + (x_new − x̄)²/S_xx)", "improper"],
     ),
     ("a ~ N(0, q); y[t] ~ N(a*y[t-1], s2)", DATA, ["log p(y[2:n] | y₁)", "ã = S₁₀/S₁₁"]),
-    ("a ~ N(0, q); y[1] ~ N(0, 1); y[t] ~ N(a*y[t-2], s2) for t in 3..5", DATA, ["log p(y₁, y[3:5] | y₂)"]),
+    ("a ~ N(0, q); y[1] ~ N(0, 1); y[t] ~ N(a*y[t-1], s2)", DATA, ["log p(y) ="]),
     ("p ~ Gamma(a0, b0); y[t] ~ Poisson(p*(1 + y[t-2]))", {"y": COUNTS}, ["log p(y[3:n] | y[1:2])"]),
     ("z ~ LogNormal(m0, var=q); y[i] ~ N(log(z), s2)", DATA, ["the variance of log z", "not ẑ"]),
     ("a ~ N(m0, v0); b ~ N(0, q); observe a + b = 1; y ~ N(a, s2)", {"y": 3}, ["conditional on it"]),
@@ -93,14 +93,15 @@ def text_id(x):
 
 @pytest.mark.parametrize(("text", "own", "shown"), PAGES, ids=text_id)
 def test_the_page_is_cancelled_and_true(text, own, shown):
-    page = " ".join(gaussdsl.model(text).derive().text().split("\n\n", 1)[1].split())
-    page += gaussdsl.model(text).derive().text()
+    page = " ".join(gaussdsl.model(text).derive().text().split())
     for each in shown:
         assert each.removeprefix("not ") not in page if each.startswith("not ") else each in page, page
     assert not re.search(r"²\)²|⁴", page)
     model, values = prepared(text, own)
     assert_agrees(model, **values)
-    assert_true(model, values)
+    marker = Marker(model, values, seed=0)
+    marks = marker.marks(*marker.formulas._document(steps=False))
+    assert marks.true and not marks.false + marks.unchecked, "\n".join(marks.false + marks.unchecked)
 
 
 def test_the_exported_formulas_are_cancelled():

@@ -116,7 +116,7 @@ class NormalUpdate:
     def _shared_factor(
         self, prior: SymbolicRow | None, data: list[SymbolicRow], unpooled: list[GroupedRow]
     ) -> Term:
-        """That of all the variances, with the data's number. A matrix cancels only if no coefficient is one."""
+        """That of the variances, with the data's number. A matrix cancels only if no coefficient is one."""
         rows = [*self._ungrouped([prior, *data]), *unpooled]
         variances = [row.noise for row, _, _ in rows if not row.exact]
         if not unpooled and all(row.error.coefficients[self.u].is_commutative for row in data):
