@@ -17,7 +17,6 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.densities import collect_logs
 from gaussdsl.symbolic.document import Answer, DerivativeTerm, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.names import Definition, Kind, Names
-from gaussdsl.symbolic.ops import collect_logs
 from gaussdsl.symbolic.rational import Dummies, written_out
 from gaussdsl.symbolic.series import density_of
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
