@@ -383,7 +383,8 @@ class ConjugateUpdate:
 
     def has_next(self, child: Child) -> bool:
         """Whether the page predicts one more observation of an observed child."""
-        return child.draw.targets[0].name in self.translator.program.leaves and not child.pair.single
+        name, program = child.draw.targets[0].name, self.translator.program
+        return name in program.leaves and name not in program.recursive and not child.pair.single
 
     def new_observation(self, child: Child) -> Observation:
         """One more draw, which keeps theta's indices, is in some group j, and has covariates of its own."""
