@@ -29,12 +29,14 @@ from gaussdsl.symbolic.document import (
 from gaussdsl.symbolic.values.data import evaluator_for
 from gaussdsl.symbolic.values.evaluation import IndexedValues, TermEvaluator
 from gaussdsl.symbolic.values.numbers import NoValue, floats, squeezed
+from tests.symbolic.integrals import log_wishart_integral
 from tests.symbolic.reference import Reference, Unanswered
 
 CONSTANT = sp.Symbol("const")
 NEAR = {0: 1e-12, sp.oo: 1e12}  # where a limit is taken, in exact fractions
 FAR = (60, 240, 960)  # the steps to which a recursion is run for its limit, until it has settled
 ROUNDING = 1e-13  # a variance below this, though close to the true one, is 0
+SCALES = [DISTRIBUTIONS[name] for name in ("Gamma", "InvGamma", "ScaledInvChi2", "Wishart", "InvWishart")]
 TRIED = 2  # values of the indices at which a line is checked
 
 
@@ -160,7 +162,7 @@ class Marker:
 
     def _mark(self, line):
         """At some values of its indices. With no stated range, those are any at which it has a value."""
-        sides = [line.left, *getattr(line.right, "params", {"": line.right}).values()]
+        sides = [line.left, *line.varying, *getattr(line.right, "params", {"": line.right}).values()]
         ranges = {each.symbol: self._evaluator().positions(each) for each in line.plate}
         for index in sorted(self._indices(sides) - set(tm.indices(line.plate)), key=str):
             ranges[index] = self._positions(index, sides)
@@ -326,14 +328,12 @@ class Marker:
         point = point | {each.lhs.name: self._worked(each.rhs, point) for each in settings}
         term = Of(term.operator, term.subjects, (each for each in term.given if each not in settings))
         if term.operator in ("p", "log p"):
-            log = self._log_density([*term.subjects, *term.given], point)
-            if varying is None or varying & self._elements(term.given).keys():
-                log -= self._log_density(term.given, point)
+            log = self._log_conditional(term, point, varying)
             return log if term.operator == "log p" else np.exp(log)
         if term.operator not in ("E", "P", "mode", "var", "cov", "corr"):
             raise Unanswered(f"{term.operator} has no meaning")
-        if any(map(self._is_average, term.subjects)):
-            return self._moment_of_average(term, point)
+        if any(map(self._is_affine, term.subjects)):
+            return self._moment_of_affine(term, point)
         post, elements = self._posterior(term, point)
         if term.operator in ("E", "P", "mode"):
             values = self._moment("mode" if term.operator == "mode" else "mean", post, elements)
@@ -344,40 +344,76 @@ class Marker:
             cov = cov / np.sqrt(np.outer(*(self._moment("var", post, each) for each in (first, second))))
         return cov
 
-    def _moment_of_average(self, term, point):
-        """An average is linear in the model's variables, so its moments follow from theirs."""
-        if not all(any(len(offsets) for _, offsets in self._offsets(each)) for each in term.subjects):
-            raise NoValue("it is an average of nothing")
-        names = sorted(self.names.dependencies(sp.Tuple(*term.subjects)) & self.program.random)
-        post, elements = self._posterior(Of("", map(sp.Symbol, names), term.given), point)
+    def _log_conditional(self, term, point, varying):
+        """The joint density over that of what is given. The density of log x is x times that of x.
+
+        One element's is its marginal, where `run` cannot observe it alone or would constrain the rest by it.
+        """
+        (name, mask), *more = self._elements(term.subjects).items()
+        is_part = not mask.all() and not self._is_split(name)
+        is_constrained = self.reference.constraints and name not in self.data
+        if not more and mask.sum() == 1 and (is_part or is_constrained):
+            post, _ = self._posterior(Of("", [sp.Symbol(name)], term.given), point)
+            log = np.asarray(post[name].to_scipy().logpdf(point[name]))[mask].item()
+        else:
+            log = self._log_density([*term.subjects, *term.given], point)
+            if varying is None or varying & self._elements(term.given).keys():
+                log -= self._log_density(term.given, point)
+        logged = self._elements(each for each in term.subjects if isinstance(each, sp.log))
+        return log + sum(np.log(point[name][mask]).sum() for name, mask in logged.items())
+
+    def _is_affine(self, subject):
+        """Whether it is a formula or a named average, and no variable of the model."""
+        is_variable = tm.base(subject).is_Symbol or isinstance(subject, tm.WrittenMatrix | sp.log)
+        return not is_variable or self._is_average(subject)
+
+    def _moment_of_affine(self, term, point):
+        """The subjects are affine in the variables, or in the logs of those that are log-normal."""
+        for average in filter(self._is_average, term.subjects):
+            if not any(len(offsets) for _, offsets in self._offsets(average)):
+                raise NoValue("it is an average of nothing")
+        names = self.names.dependencies(sp.Tuple(*term.subjects)) & self.program.random
+        names = sorted(names - {name for name, mask in self._elements(term.given).items() if mask.all()})
+        normal = [sp.log(x) if x.name in self.program.log_normal else x for x in map(sp.Symbol, names)]
+        post, elements = self._posterior(Of("", normal, term.given), point)
         ends = np.cumsum([len(offsets) for _, offsets in elements])
 
         def value(subject, x):
             parts = zip(names, np.split(x, ends[:-1]), strict=True)
-            return self._worked(subject, point | {n: part.reshape(np.shape(point[n])) for n, part in parts})
+            moved = {n: self._from_normal(n, part).reshape(np.shape(point[n])) for n, part in parts}
+            return self._worked(subject, point | moved)
 
         if term.operator == "E":
             return value(term.subjects[0], self._moment("mean", post, elements))
         units, sides = np.eye(ends[-1]), (term.subjects[0], term.subjects[-1])
         slopes = ([np.ravel(value(side, x) - value(side, 0 * x)) for x in units] for side in sides)
         first, second = map(np.column_stack, slopes)
-        return first @ self._covariance(post, elements, elements) @ second.T
+        return first @ np.atleast_2d(self._covariance(post, elements, elements)) @ second.T
+
+    def _from_normal(self, name, x):
+        return np.exp(x) if name in self.program.log_normal else x
 
     def _integral(self, term, point, varying):
-        """Over normal unknowns it is exact, and over one other scalar it is by the trapezium rule."""
+        """It is exact for a familiar kernel. Over one other scalar it is by the trapezium rule."""
         elements = self._elements(term.args[1:])
         varying = None if varying is None else varying | elements.keys()
 
         def log_integrand(x):
             moved = {name: point[name].copy() for name in elements}
             for name, mask in elements.items():
-                moved[name][mask], x = x[: mask.sum()], x[mask.sum() :]
+                moved[name][mask], x = self._from_normal(name, x[: mask.sum()]), x[mask.sum() :]
             with np.errstate(divide="ignore"):
                 return np.log(self._value(term.args[0], point | moved, varying)).item()
 
-        start = np.concatenate([point[name][mask] for name, mask in elements.items()])
-        if all(self.program.variables[name].family.gaussian for name in elements):
+        logs = {name: np.log(point[name]) for name in elements.keys() & self.program.log_normal}
+        start = np.concatenate([(point | logs)[name][mask] for name, mask in elements.items()])
+        if all(self.program.variables[name].family.gaussian or name in logs for name in elements):
             return np.exp(_log_gaussian_integral(log_integrand, start, self.rng))
+        (name, *more), shape = elements, self._evaluator()._shape(term.args[1])
+        if not more and self.program.variables[name].family in SCALES and len(start) == np.prod(shape):
+            log = log_wishart_integral(lambda X: log_integrand(X.ravel()), start.reshape(shape), self.rng)
+            if log is not None:
+                return np.exp(log)
         if (exact := self._conjugate_integral(term, elements, point, varying)) is not None:
             return exact
         if len(start) > 1:
@@ -404,6 +440,7 @@ class Marker:
         """For each variable that the terms name, a mask of the elements that they pick."""
         masks = {}
         for name, offsets in (each for term in terms for each in self._offsets(term)):
+            name = name.removesuffix("_log")
             if name not in self.program.fits:  # a fitted name is always given
                 mask = masks.setdefault(name, np.zeros(np.shape(self.point[name]), bool))
                 mask.flat[offsets] = True
@@ -413,6 +450,8 @@ class Marker:
         """Each variable that a term names, and where its elements lie in that variable's flat array."""
         if isinstance(term, tm.WrittenMatrix):
             return [each for entry in term.args[1:] for each in self._offsets(entry)]
+        if isinstance(term, sp.log):
+            return [(f"{name}_log", offsets) for name, offsets in self._offsets(term.args[0])]
         if isinstance(term, sp.Eq):  # the group of a new draw, which is that of the row that it copies
             lookup = tm.base(term.lhs)
             return self._offsets(lookup) if lookup.name in self.program.random else []
@@ -462,10 +501,12 @@ class Marker:
         """A conjugate variable is observed whole or not at all, but its elements are independent."""
         event = {name: point[name] for name in self.fitted}
         for name, mask in self._elements(terms).items():
-            is_split = name.removesuffix("_new") in self.program.leaves or name in self.program.gaussian
             if mask.any():
-                event[name] = np.where(mask, point[name], np.nan) if is_split else point[name]
+                event[name] = np.where(mask, point[name], np.nan) if self._is_split(name) else point[name]
         return event
+
+    def _is_split(self, name):
+        return name.removesuffix("_new") in self.program.leaves or name in self.program.gaussian
 
     def _log_density(self, terms, point):
         """The values that a series starts from are constants, with no density."""

@@ -26,14 +26,23 @@ class Reference:
             constants,
             shapes,
         )
+        self._densities = {}
         self.constraints = [s for s in self.program.statements if isinstance(s, Observe) and not s.subject]
 
     def log_density(self, event):
         """That of the event, with every other variable integrated out."""
-        return self.posterior(event).log_evidence if event.keys() - self.program.fits else 0.0
+        key = tuple((name, np.asarray(x).tobytes()) for name, x in sorted(event.items()))
+        if key not in self._densities and event.keys() - self.program.fits:
+            self._densities[key] = self.posterior(event).log_evidence
+        return self._densities.get(key, 0.0)
 
     def posterior(self, event, *asked):
-        """Given the event. `y_new` may be asked for: it is drawn as `y` is, and independently of it."""
+        """Given the event. `y_new` may be asked for: it is drawn as `y` is, and independently of it.
+
+        So may `y_log`, which is log(y).
+        """
+        logs = [name for name in asked if name.endswith("_log")]
+        asked = list(dict.fromkeys(name.removesuffix("_log") for name in asked))
         names = {*event.keys() - self.program.fits, *(name.removesuffix("_new") for name in asked)}
         names |= self.program.depends(*(each.quantity for each in self.constraints))
         needed = names | self.program.ancestors(*names)
@@ -49,7 +58,7 @@ class Reference:
             blanks = {name: np.full(shape, np.nan) for name, shape in shapes.items() if shape}
             try:
                 kept = {*needed, *stand_ins, *self.program.ancestors(*stand_ins)}
-                post = self._run(kept, blanks | event, asked)
+                post = self._run(kept, blanks | event, asked, logs)
             except gaussdsl.GaussError as error:
                 reason = error.cause
                 continue
@@ -61,7 +70,7 @@ class Reference:
     def _partners(self, name):
         return self.program.variables[name].partners
 
-    def _run(self, needed, event, asked):
+    def _run(self, needed, event, asked, logs):
         kept = [s for s in self.program.statements if isinstance(s, Draw | Define)]
         lines = [s.span.text for s in kept if s.targets[0].name in needed or self._is_constant(s)]
         lines += [s.span.text for s in self.constraints]
@@ -69,7 +78,8 @@ class Reference:
             old = name.removesuffix("_new")
             lines += [re.sub(rf"\b{old}\b", name, self.program.variables[old].draws[0].span.text, count=1)]
         lines += [f"observe {name}" for name in event if name in self.program.derived]
-        lines += [f"infer {', '.join(asked)}"] if asked else []
+        lines += [f"{name} = log({name.removesuffix('_log')})" for name in logs]
+        lines += [f"infer {', '.join([*asked, *logs])}"] if asked else []
         arrays = {name: self._labelled(name, x) for name, x in event.items() if self._starts_at_one(name)}
         lines += [line for name in event if name not in arrays for line in self._elements(name, event[name])]
         model = _model("\n".join(dict.fromkeys(lines)))

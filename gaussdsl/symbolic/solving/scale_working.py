@@ -185,6 +185,8 @@ class _Student:
         self.subject, self.moments, self.answer, self.joint = subject, moments, answer, joint
         self.names, self.scale = joint.names, _Scale(moments.scale, joint.names)
         self.df, self.factor = joint.student(moments.scale)
+        self.twice = 1 if self.df.as_coeff_Mul()[0] == 2 else 2  # 2 where the shape is written df/2
+        self.second = HALF * self.twice * self.df * self.factor  # the scale or rate, as it is written
         self.u = logged(subject.symbol, joint.system.program.log_normal)
         self.error, self.size = self.u - bracketed(moments.mean), subject.size
         self.density = Of("p", [self.u], joint.seen)
@@ -194,7 +196,8 @@ class _Student:
     def lines(self) -> list[Line]:
         theta, seen = self.scale.theta, self.joint.seen
         mixture = tm.Factors(Of("p", [self.u], (theta, *seen)), Of("p", [theta], seen))
-        opening = _new_draw(self.subject, self.moments, self.joint) if _is_new(self.subject) else []
+        opening: list[Line] = [Equation(self.second, self.second)]  # the page defines its names here
+        opening += _new_draw(self.subject, self.moments, self.joint) if _is_new(self.subject) else []
         words = "Average the normal density of {} over the {} of {}, and gather the factors."
         return [
             *opening,
@@ -208,26 +211,27 @@ class _Student:
         return Equation(None, IntegralTerm(tm.Factors(*factors), self.scale.theta), relation="∝")
 
     def _over_scalar(self) -> list[Line]:
-        """The integral of the kernel with shape a and scale b is Γ(a) b^-a."""
-        scale, square = self.scale, Exponent().square(self.error, self.weight)
-        shape, b = self.df / 2, self.df * self.factor / 2
-        new_shape, new_b = tm.Ordered(shape, self.size / 2), tm.Ordered(b, square / 2)
+        """The integral of the kernel with shape a and scale b is Γ(a) b^-a. Both are written times `twice`."""
+        scale, square, twice = self.scale, Exponent().square(self.error, self.weight), self.twice
+        a, b, more = HALF * twice * self.df, self.second, HALF * twice * self.size
+        new_shape = (bracketed(a + more) if a.is_Add else tm.Ordered(a, more)) / twice
+        new_b = tm.Ordered(b, HALF * twice * square)
 
-        def kernel(a: Term, b: Term) -> tuple[Term, Term]:
-            parts = a.args if isinstance(a, tm.Ordered) else [a]
-            exponent = tm.Ordered(*parts, -ONE) if scale.is_precision else tm.Ordered(-a, -ONE)
-            return scale.power(exponent), sp.exp(-tm.Bracketed(b) / scale.unit, evaluate=False)
+        def kernel(shape: Term, b: Term) -> tuple[Term, Term]:
+            parts = shape.args if isinstance(shape, tm.Ordered) else [shape]
+            exponent = tm.Ordered(*parts, -ONE) if scale.is_precision else tm.Ordered(-shape, -ONE)
+            return scale.power(exponent), sp.exp(-bracketed(b) / (twice * scale.unit), evaluate=False)
 
         gathered = IntegralTerm(tm.Factors(*kernel(new_shape, new_b)), scale.theta)
-        value = sp.Pow(new_b, -new_shape, evaluate=False)
         family, second = ("a gamma", "rate") if scale.is_precision else ("an inverse-gamma", "scale")
         words = "The integrand is {} kernel of shape {}. So the integral is Γ({}) over its {} to that power."
-        exact = Equation(gathered, sp.exp(tm.LogGamma(new_shape)) * value)
+        exact = Equation(gathered, sp.exp(tm.LogGamma(new_shape)) * (new_b / twice) ** -new_shape)
+        normal = scale.normaliser(self.size), scale.exponent.kernel(square)
         return [
-            self._integral(scale.normaliser(self.size), scale.exponent.kernel(square), *kernel(shape, b)),
-            Equation(None, gathered),
+            self._integral(*normal, *kernel(bracketed(a) / twice, b)),
+            self._integral(*kernel(new_shape, new_b)),
             say(words, family, new_shape, new_shape, second).claiming(exact),
-            proportional(self.density, value),
+            proportional(self.density, sp.Pow(new_b, -new_shape, evaluate=False)),
         ]
 
     def _over_matrix(self) -> list[Line]:
@@ -249,7 +253,7 @@ class _Student:
         )
         return [
             self._integral(*normal, *kernel(df, S)),
-            Equation(None, IntegralTerm(tm.Factors(*kernel(df + 1, new_S)), scale.theta)),
+            self._integral(*kernel(df + 1, new_S)),
             say(words, "a Wishart" if scale.is_precision else "an inverse-Wishart", df + 1),
             proportional(self.density, sp.Pow(tm.Det(new_S), power, evaluate=False)),
             say("Use the matrix determinant lemma."),
@@ -265,7 +269,7 @@ class _Student:
         squared = self.moments.var * self.factor
         squared = names.define(stem, squared, words, plate, tags=[tag], kind=Kind.VARIANCE, symmetric=True)
         base = tm.Ordered(ONE, Exponent().square(self.error, 1 / squared) / df)
-        constant = tm.Det(self.df * self.factor) if self.scale.is_matrix else self.df * self.factor / 2
+        constant = tm.Det(self.df * self.factor) if self.scale.is_matrix else self.second
         return [
             say("Take out the factor {}, which is free of {}.", constant, self.u),
             proportional(self.density, sp.Pow(base, -tm.Ordered(df, self.size) / 2, evaluate=False)),
