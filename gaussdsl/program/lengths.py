@@ -4,7 +4,7 @@ Beyond what shape inference ties together, an index is taken to run over all of 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -184,11 +184,10 @@ def first_step(program: Program, statement: Statement, index: str, low: int | No
     """
     pieces = _pieces(program, statement)
     axis = statement.targets[0].subscripts.index(Index(statement.span, index))
-    positions = (ex.literal(piece.targets[0].subscripts[axis]) for piece in pieces)
-    if elements := [int(position) for position in positions if position is not None]:
+    if elements := _single_positions(pieces, axis):
         step = max(elements) + 1
     elif low is not None:
-        step = low + longest_lag(statement, index)
+        step = max([low, *_first_readable(program, statement, index, low)])
     else:
         return None
     for loop in filter(None, (piece.loop(index) for piece in pieces)):
@@ -196,6 +195,21 @@ def first_step(program: Program, statement: Statement, index: str, low: int | No
         if first is not None and last is not None and first <= step <= last:
             step = int(last) + 1
     return step
+
+
+def _single_positions(pieces: Iterable[Statement], axis: int) -> list[int]:
+    """The 1 and 2 of `x[1] ~ ...` and `x[2] ~ ...`."""
+    subscripts = (place for piece in pieces for place in piece.targets[0].subscripts[axis : axis + 1])
+    return [int(position) for position in map(ex.literal, subscripts) if position is not None]
+
+
+def _first_readable(program: Program, statement: Statement, index: str, low: int) -> Iterator[int]:
+    """For each lag, the first step at which it has an element to read. An `x[0]` lies before `low`."""
+    for ref in statement.references:
+        pieces = program.variables[ref.name].statements if ref.name in program.variables else ()
+        for axis, shift in enumerate(map(ex.shift, ref.subscripts)):
+            if shift and shift[0] == index:
+                yield min([low, *_single_positions(pieces, axis)]) - shift[1]
 
 
 def longest_lag(statement: Statement, index: str) -> int:

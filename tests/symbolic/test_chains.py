@@ -31,6 +31,7 @@ CHAINS = [
     ("z[1] ~ N(m0, v0); z[t] ~ N(z[t-1], q); y[i] ~ N(z[g[i]] + x[i], r)", {"g": [1, 2, 2, 4, 4]}),
     ("z[1] ~ N(0, 4); z[t] ~ N(z[t-1] + rho*y[t-1], q); y[t] ~ N(z[t], r)", {}),
     ("z[1] ~ N(0, 4); z[t] ~ N(z[t-1], q) for t in 2..7; y[t] ~ N(z[t], r)", {}),
+    ("z[0] ~ N(1, 4); z[t] ~ N(z[t-1] + rho*(y[t] - z[t-1]), q); y[t] ~ N(z[t-1], r)", {}),
     (f"q ~ LogNormal(0, var=1); z[1] ~ N(0, 4); {WALK}", {}),
     ("p ~ Gamma(a0, b0); z[0] ~ N(0, prec=p); z[t] ~ N(z[t-1], prec=2*p); y[t] ~ N(z[t], prec=p)", {}),
     (f"z[1] ~ N(0, 4); {WALK}; w[k] ~ N(z[len(y) + k], r) for k in 1..3; infer w, z", {}),
@@ -44,7 +45,7 @@ OF_ANY_LENGTH = [
     "z[t] ~ N(1, 4) for t in 1..2; z[t] ~ N(-z[t-1] - z[t-2], q); y[t] ~ N(z[t], r)",
     "z[1] ~ N(0, 9); b[1] ~ N(0, 1); z[t] = z[t-1] + b[t]; b[t] ~ N(b[t-1], q); y[t] ~ N(z[t], r)",
     "z[1] ~ N(1, 4); z[t] ~ N(rho*z[t-1], q); y[t] ~ N(z[t], r); f ~ N(z[len(y) + 2], r); infer f",
-    f"z[1] ~ N(1, 4); {WALK}; w[k] ~ N(z[len(y) + k], r) for k in 1..2; infer w",
+    f"z[1] ~ N(1, 4); {WALK}; w[k] ~ N(z[len(y) + k], r) for k in 0..2; infer w",
     "v ~ InvGamma(3, 2); z[1] ~ N(0, v); z[t] ~ N(z[t-1], q*v); y[t] ~ N(z[t], v)",
 ]
 
@@ -110,6 +111,7 @@ def test_the_key_solves_the_riccati_equation():
     [
         "z[t] ~ N(z[t-1], h[t]); y[t] ~ N(z[t], r)",
         "z[t] ~ N(z[t-1], q); y[t] ~ N(x[t]*z[t], r)",
+        "b[1] ~ N(0, 1); b[t] = b[t-1]; z[t] ~ N(z[t-1] + b[t], q); y[t] ~ N(z[t], r)",
         "z[t] = rho*z[t-1]; y[t] ~ N(z[t], r)",
         "b ~ N(0, 1); z[t] ~ N(z[t-1] + b, q); y[t] ~ N(z[t], r)",
         "z[t] ~ N(z[t-1], q); y[i] ~ N(z[g[i]], r)",
@@ -119,6 +121,11 @@ def test_the_key_solves_the_riccati_equation():
 def test_no_steady_state_unless_every_step_is_alike_and_noisy(text):
     page = page_of(f"z[1] ~ N(0, 1); {text}")
     assert "The Kalman filter" in page and "steady" not in page
+
+
+def test_a_random_walks_forecast_has_a_closed_form():
+    page = page_of(f"z[1] ~ N(0, 1); {WALK}; w[h] ~ N(z[len(y) + h], r) for h in 1..3; infer w")
+    assert "wₕ | y ~ N(mean=mₙ, var=Pₙ + q h + r)" in page
 
 
 def test_the_state_space_form_is_shown_once():

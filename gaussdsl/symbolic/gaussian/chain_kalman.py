@@ -81,7 +81,7 @@ class Kalman:
         space, (mean, var) = self.space, self.space.start
         is_start_kept = self.starts_filtered or not space.observations
         stems = (
-            space.letter("m", "mu", "a", start=mean if is_start_kept else None),
+            space.letter("m", "mu", "u", start=mean if is_start_kept else None),
             space.letter("P", "C", "U", start=var if is_start_kept else None),
         )
         if space.observations:
@@ -97,7 +97,7 @@ class Kalman:
     def _updated(self, before: Recursion, stems: tuple[str, str]) -> Recursion:
         """N(m + K e, (1 - K H) P) for each observation in turn, where e = y - H m and K = P H' / S."""
         space, primed = self.space, stems
-        letters = space.letter("e", "v", "nu"), space.letter("S", "F", "D"), space.letter("K", "G", "L")
+        letters = space.letter("e", "v", "epsilon"), space.letter("S", "F", "D"), space.letter("K", "G", "L")
         for seen in space.observations:
             e, S, K = self._gain(seen, before, letters)
             if seen is space.observations[-1]:
@@ -194,17 +194,21 @@ class Kalman:
         ]
 
     def filter_section(self) -> Section:
-        space, t = self.space, self.t
-        lines = self._opening()
+        space, lines = self.space, self._opening()
         predict = self.stated(space.transitions, *self.predicted.symbols)
         if not space.is_one_step:
-            words = "For each {} from {} to {}, predict from the step before."
-            lines += [say(words, t, space.first + 1, space.last), *predict]
+            steps = self._for_each(space.first + 1, "to", space.last)
+            lines += [say("{}, predict from the step before.", steps), *predict]
         if not (space.is_one_step and self.starts_filtered):
             for update in self.updates:
                 lines += self._update_lines(update)
         title = "The Kalman filter for {}" if self.updates else "The recursion for {}"
         return Section(say(title, space.state), lines)
+
+    def _for_each(self, first: Term, towards: str, last: Term) -> Sentence:
+        if first == last:
+            return say("For {}", sp.Eq(self.t, first))
+        return say("For each {} from {} {} {}", self.t, first, towards, last)
 
     def _opening(self) -> list[Line]:
         """What the filter finds, and where it starts."""
@@ -237,8 +241,8 @@ class Kalman:
         lines: list[Line] = [say("At the last step, the filter has seen all the data.")]
         lines += self._started(self.smoothed, space.last)
         if not space.is_one_step:
-            words = "For each {} from {} back to {}, correct the filter by what the next step has learnt."
-            lines.append(say(words, self.t, space.last - 1, space.first))
+            steps = self._for_each(space.last - 1, "back to", space.first)
+            lines.append(say("{}, correct the filter by what the next step has learnt.", steps))
             lines += self.stated(plate, self.J, *self.smoothed.symbols)
         return Section(say("The smoother for {}", space.state), lines)
 

@@ -57,7 +57,8 @@ class ChainPosterior(SymbolicPosterior):
         """H x + constant + noise, for the state x at one step."""
         linear = self.system.linear(term)
         (H,), m, P = self._at_one_step([linear], plate)
-        mean, var = tm.scalarised(H * m) + linear.constant, tm.scalarised(H * P * Transposed(H)) + noise
+        mean = tm.scalarised(H * m) + linear.constant
+        var = tm.Ordered(tm.scalarised(H * P * Transposed(H)), noise)
         return self.shortened(name, mean, var, plate, self.space.scale)
 
     def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
@@ -75,11 +76,11 @@ class ChainPosterior(SymbolicPosterior):
         return [space.loading(linear, place[-1]) for linear in linears], m, P
 
     def _state_moments(self, step: Term, plate: Plate) -> tuple[Term, Term]:
-        """The forecast for steps that all lie after the data, or the smoother for those that lie within."""
+        """The forecast for steps from the last one on, or the smoother for those that lie within."""
         last = self.space.last
         earliest = tm.placed(step, plate, (each.low for each in plate))
         latest = tm.placed(step, plate, (each.high for each in plate))
-        if (earliest - last).is_positive and not self.space.outer:
+        if (earliest - last).is_nonnegative and (latest - last).is_positive and not self.space.outer:
             return self._forecast(step - last, latest - last)
         if self._is_within(earliest) and self._is_within(latest):
             return self.kalman.smoothed.at(step)
@@ -94,7 +95,7 @@ class ChainPosterior(SymbolicPosterior):
         """The state's moments that many steps past the data, where only the prediction step is left."""
         space, start = self.space, self.kalman.filtered.at(self.space.last)
         if space.A == 1 and not space.varies(space.c, space.Q):  # a random walk's steps add up
-            return start[0] + horizon * space.c, start[1] + horizon * space.Q
+            return tm.Ordered(start[0], horizon * space.c), tm.Ordered(start[1], horizon * space.Q)
         h = horizon if horizon.is_Symbol else self.system.model.unused_index("h")
         over = Range(h, ZERO, furthest)
         if over not in self._forecasts:

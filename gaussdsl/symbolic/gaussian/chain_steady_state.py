@@ -22,15 +22,18 @@ CONDITIONS = (
 
 
 def settles(space: StateSpace) -> bool:
-    """Whether each step has the same noisy transition and the same one noisy observation, never missing.
+    """Whether each step has the same transition and the same one noisy observation, never missing.
 
-    A constant in the state has no noise, so its variance only dwindles.
+    Noise must also reach each variable of the state. The variance of a constant only dwindles.
     """
     if len(space.observations) != 1 or space.is_one_step:
         return False
     (seen,) = space.observations
-    has_constant = not all(space.system.unknowns[name].plate for name in space.members)
-    has_noise = space.Q != 0 and seen.R != 0 and not has_constant
+    later = (
+        (name, piece) for name in space.members for piece in space.pieces[name] if piece.high != space.first
+    )
+    noisy = {name for name, piece in later if piece.var != 0 and space.system.unknowns[name].plate}
+    has_noise = seen.R != 0 and all(noisy & {name, *space.program.ancestors(name)} for name in space.members)
     return has_noise and seen.present == 1 and not space.varies(space.A, space.Q, seen.H, seen.R)
 
 

@@ -60,6 +60,8 @@ class AnswerKey:
         if not (term.free_symbols or term.atoms(sp.Function)):
             return ""
         values = squeezed(self.evaluator(term, plate))
+        if not values.size:
+            return ""
         text, exact = _as_text(values)
         definition = self.evaluator.names.definition(term)
         if "undefined" in text and definition and not definition.average:
