@@ -31,9 +31,7 @@ class ChainPosterior(SymbolicPosterior):
         self._forecasts: dict[Range, Recursion] = {}
 
     def working(self) -> list[Section]:
-        """With one step there is no induction. Where a transition reads its own step's data, the recursions
-        hold, but their "predictions" are not made without that data.
-        """
+        """There is none for one step, nor where a "prediction" reads the data that it is to predict."""
         if self.space.is_one_step or self.space.reads_ahead:
             return []
         working = ChainWorking(self.kalman)
@@ -100,9 +98,8 @@ class ChainPosterior(SymbolicPosterior):
         over = Range(h, ZERO, furthest)
         if over not in self._forecasts:
             stems = self.names.free_along(over, "f", "g", "phi"), self.names.free_along(over, "F", "G", "Phi")
-            self._forecasts[over] = forecast = self.kalman.declare(
-                stems, "the forecast of the state", (over,)
-            )
+            forecast = self.kalman.declare(stems, "the forecast of the state", (over,))
             forecast.mean.start, forecast.var.start = start
             forecast.mean.value, forecast.var.value = space.advanced(*forecast.at(h - 1), space.last + h)
+            self._forecasts[over] = forecast
         return self._forecasts[over].at(horizon)

@@ -338,6 +338,12 @@ class StateSpace:
         stem = self.letter("s", "z", "xi")
         return self.names.declare(stem, "the state", self.plate, tm.shape(vector), vector).symbol
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether the first state holds an element from before its series starts."""
+        plates = ((self.system.unknowns[name].plate, lag) for name, lag in self.components)
+        return any(plate and self.first - lag < plate[-1].low for plate, lag in plates)
+
     def loading(self, linear: Linear, now: Term) -> Term:
         """The H for which `linear` is H state[now] plus a constant."""
         found = {(name_of(e), self._lag(e, now)): c for e, c in linear.coefficients.items()}

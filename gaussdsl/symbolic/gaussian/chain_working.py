@@ -32,8 +32,8 @@ def state_space_form(space: StateSpace) -> list[Section]:
         words = (
             "Gather all that one step needs from the last into a state. A last subscript picks a component."
         )
-        if any(lag for _, lag in space.components):
-            words += " An element from before the first step counts as 0."
+        if space.is_padded:
+            words += " An element from before its series starts counts as 0."
         lines += [say(words), Equation(space.state, space.state)]
     laws = [] if space.is_one_step else [_transition(space)]
     laws += [_observation(space, k) for k in range(len(space.observations))]
