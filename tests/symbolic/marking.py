@@ -106,6 +106,8 @@ class _AtPoint(TermEvaluator):
         return found
 
     def _value(self, term, indices):
+        if term == sp.zoo:  # as of the variance of a group with no data, whose weight is 0
+            return np.array([[np.inf]])
         if term == tm.NEW:
             return super()._value(sp.Integer(self.point["new"]), indices)
         name = f"{tm.base(term).name}_new" if tm.NEW in tm.subscripts(term) else ""
@@ -364,7 +366,9 @@ class Marker:
 
     def _is_affine(self, subject):
         """Whether it is a formula or a named average, and no variable of the model."""
-        is_variable = tm.base(subject).is_Symbol or isinstance(subject, tm.WrittenMatrix | sp.log)
+        is_own = str(tm.base(subject)) in self.program.shapes
+        value = subject if is_own else self.names.opened(subject)
+        is_variable = tm.base(value).is_Symbol or isinstance(value, tm.WrittenMatrix | sp.log)
         return not is_variable or self._is_average(subject)
 
     def _moment_of_affine(self, term, point):

@@ -16,17 +16,18 @@ from gaussdsl.symbolic.translation import CONDITIONS
 
 
 class Conditional(NamedTuple):
-    """p(subjects | given)."""
+    """p(subjects | given). If an integral gave it, `rows` are those of its exponent that read an unknown."""
 
     subjects: frozenset[str]
     given: frozenset[str]
+    rows: tuple[SymbolicRow, ...] = ()
 
 
 class BayesRule(NamedTuple):
     """One step's densities. `prior` is None if it is flat.
 
     The likelihood is there twice: for the unknown's generic `element`, and for the `whole` of it. The
-    `marginal` is the integral of the latter over the `whole_prior`.
+    `marginal` is the integral of the latter over the `whole_prior`, and `rows` make up its exponent.
     """
 
     prior: Of | None
@@ -34,6 +35,7 @@ class BayesRule(NamedTuple):
     whole_prior: Of | None
     whole: Of
     marginal: Of
+    rows: tuple[SymbolicRow, ...]
 
 
 class Likelihoods:
@@ -75,20 +77,22 @@ class Likelihoods:
         own = [self._own[name] for name in names if name in self._own]
         prior, marginal = _product(own), _product(taken)
         likelihood = _product([factor for factor in taken if not any(factor is each for each in own)])
-        marginal = Conditional(marginal.subjects - names, marginal.given - names)
+        unknown = step.conditional.unknown
+        untouched = [row for factor in taken for row in factor.rows if not row.error.elements(unknown.name)]
+        rows = (*untouched, *(row for row in step.leftovers if row.error.coefficients))
+        marginal = Conditional(marginal.subjects - names, marginal.given - names, rows)
         self._factors = [*(factor for factor in self._factors if factor not in taken), marginal]
         is_intact = likelihood.subjects.isdisjoint(names) and bool(step.prior) == bool(own)
         is_acyclic = likelihood.subjects.isdisjoint(self.program.ancestors(*names, *marginal.given))
         is_acyclic &= likelihood.subjects.isdisjoint(prior.given)
         is_short = 0 < len(likelihood.subjects) <= CONDITIONS or likelihood.subjects == self.system.known
         if is_intact and is_acyclic and is_short:
-            unknown, whole_prior = step.conditional.unknown, density(self.system, prior) if own else None
+            whole_prior = density(self.system, prior) if own else None
             whole = density(self.system, likelihood, first=names)
             element = self._for_element(whole, unknown) if self._is_elementwise(step) else whole
             generic = self._generic_prior(step, prior) if own else None
-            self.rules[unknown.name] = BayesRule(
-                generic, element, whole_prior, whole, density(self.system, marginal)
-            )
+            left = density(self.system, marginal)
+            self.rules[unknown.name] = BayesRule(generic, element, whole_prior, whole, left, rows)
 
     def _generic_prior(self, step: EliminationStep, prior: Conditional) -> Of:
         """p(u[j] | the elements of its parents that it reads)."""

@@ -1,6 +1,6 @@
 """Variable elimination as a teacher shows it: prior times likelihood, and completing the square."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import NamedTuple, Protocol
@@ -28,6 +28,8 @@ from gaussdsl.symbolic.gaussian.rows import SymbolicRows
 from gaussdsl.symbolic.gaussian.square_working import SquareWorking
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown
 from gaussdsl.symbolic.terms import ONE, Plate, Term, bracketed
+
+LONGEST_AVERAGED = 7  # `length` of a conditional mean that is written out within E(... | y)
 
 
 class MarginalMoments(Protocol):
@@ -121,6 +123,9 @@ class _StepWorking:
         self.mean = self.conditional.mean if self.others else whole.moments.means[self.unknown.name]
         var = self.conditional.var if self.others else whole.moments.vars[self.unknown.name]
         self.square = SquareWorking(step, self.system, self.given, self.mean, var)
+        self._is_exact = any(
+            row.exact for row in [step.prior, *(each.row for each in step.likelihood)] if row
+        )
         self.rule = whole.likelihoods.rules.get(self.unknown.name)
 
     @property
@@ -167,8 +172,10 @@ class _StepWorking:
         mean, var, size = moments.means[self.unknown.name], moments.vars[self.unknown.name], self.unknown.size
         own = conditional.var if conditional.var == 0 else tm.broadcast(conditional.var * unit, (size, size))
         passed = moments.variance(conditional.linear, self.unknown.plate)
-        by_expectation = [Of("E", [conditional.mean], self.seen), moments.expected(conditional.mean)]
-        by_variance = [tm.Ordered(own, Of("var", [conditional.mean], self.seen))]
+        is_long = self.step.likelihood and tm.length(conditional.mean) > LONGEST_AVERAGED
+        inner = self.square.centre if is_long and not self._is_exact else conditional.mean
+        by_expectation = [Of("E", [inner], self.seen), moments.expected(conditional.mean)]
+        by_variance = [tm.Ordered(own, Of("var", [inner], self.seen))]
         by_variance.append(tm.Ordered(own, passed) if unit == 1 else var * unit)
         return [*self._moment("E", mean, by_expectation), *self._moment("var", var * unit, by_variance)]
 
@@ -185,7 +192,7 @@ class _StepWorking:
         if not step.likelihood:
             words = "What is left of the likelihood is free of {}, so it keeps its prior."
             return [*self._opening(), say(words, self.u), self._law(self.mean, self.conditional.var)]
-        if any(each.row.exact for each in step.likelihood) or (step.prior and step.prior.exact):
+        if self._is_exact:
             return [*self._opening(), *self._without_noise()]
         return [*self._opening(), *self._factors(), *self.square.lines(), *self._conclusion()]
 
@@ -205,9 +212,9 @@ class _StepWorking:
             )
         lines: list[Line] = [say(words, self.u), self._law(self.mean, self.conditional.var)]
         passed = [row for row in self.step.leftovers if row.error.coefficients]
-        if self.rule and passed and not any(row.exact for row in passed):
+        if self.rule and passed and not any(row.exact for row in self.rule.rows):
             words = "Writing {} in terms of its own noise leaves a likelihood for {}."
-            lines += [say(words, self.u, _read_by(passed)), self._passed_on(passed)]
+            lines += [say(words, self.u, _read_by(passed)), self._passed_on()]
         return lines
 
     def _factors(self) -> list[Line]:
@@ -216,17 +223,21 @@ class _StepWorking:
         sums = [grouping.total(exponent.squared_error(row)) for row, _, grouping in step.likelihood]
         prior = exponent.squared_error(step.prior) if step.prior else tm.ZERO
         lines: list[Line] = [*self._prior(prior), *self._likelihood(sp.Add(*sums))] if rule else []
+        splits = [
+            self._split(step.likelihood[k], *pair)
+            for k, pair in step.pooled.items()
+            if pair[1].error.term != 0
+        ]
         if not rule:
             lines.append(say("Keep the factors of the joint density that have {} in them.", u))
-            if step.pooled:
+            if splits:
                 lines.append(proportional(Of("p", [u], self.given), exponent.kernel(prior + sp.Add(*sums))))
-        if step.pooled:
+        if splits:
             words = "Split the sum of squares about the data's own estimate. Only one part has {} in it."
-            lines.append(say(words, u))
-            lines += [self._split(step.likelihood[k], *pair) for k, pair in step.pooled.items()]
+            lines += [say(words, u), *splits]
         if rule and step.prior:
             lines.append(say("Multiply the prior by the likelihood: the exponents add."))
-        elif step.pooled:
+        elif splits:
             lines.append(say("The other part goes into the constant."))
         elif rule:
             lines.append(say("With a flat prior, the posterior is proportional to the likelihood."))
@@ -292,14 +303,15 @@ class _StepWorking:
         words = "Integrate {} out. Its square gives only a constant, and the rest is a likelihood for {}."
         return [
             *lines,
-            say(words, tuple(variables), _read_by(passed)),
+            say(words, tuple(variables), _read_by(rule.rows)),
             Equation(rule.marginal, IntegralTerm(integrand, *variables)),
-            replace(self._passed_on(passed), left=None),
+            replace(self._passed_on(), left=None),
         ]
 
-    def _passed_on(self, rows: list[SymbolicRow]) -> Equation:
+    def _passed_on(self) -> Equation:
         """The marginal likelihood, as a function of the other unknowns."""
         assert self.rule
+        rows = self.rule.rows
         if any(tm.subscripts(row.scale or ONE) for row in rows):  # each group has a variance of its own
             scaled = (replace(row, weight=row.precision / self.names.unit(row.scale)) for row in rows)
             kernel = Exponent().kernel(Exponent().total(scaled))
@@ -311,6 +323,6 @@ class _StepWorking:
         return proportional(marginal, kernel, *(each for each in marginal.given if str(each) in unknowns))
 
 
-def _read_by(rows: list[SymbolicRow]) -> tuple[Term, ...]:
+def _read_by(rows: Iterable[SymbolicRow]) -> tuple[Term, ...]:
     """The unknowns that the rows read, by name."""
     return tuple(dict.fromkeys(tm.base(element) for row in rows for element in row.error.coefficients))

@@ -143,7 +143,8 @@ class SquareWorking:
     def _other_means(self) -> list[Line]:
         conditional, weights = self.conditional, self.conditional.weights
         rights = [*self._shown(conditional.forms), (defined_as(self.mean, self.names), "")]
-        if self.is_conditional and not weights:
+        has_slopes = set(self.names.used([conditional.linear.term])) - set(self.names.used([self._ratio]))
+        if self.is_conditional and has_slopes and not weights:
             rights.append((conditional.linear.term, ""))
         rights = [(value, note) for value, note in rights if bare(value) != bare(self._ratio)]
         if not rights:
