@@ -242,11 +242,14 @@ class Marker:
         """The sides have the same ratio at two draws, which differ only in what the line is a function of."""
         varying = self._elements(line.varying or line.left.subjects)
         moved = {name: np.where(mask, self.other[name], self.point[name]) for name, mask in varying.items()}
-        first, second = (
-            np.divide(*(self._value(side, point, set(varying)) for side in (line.left, line.right)))
-            for point in (self.point, self.point | moved)
-        )
-        require_close(second / first, 1, 1e-4 if line.right.has(IntegralTerm) else 1e-6)
+
+        def change(side):
+            """An exponential is taken last, since it may overflow."""
+            inner = side.args[0] if isinstance(side, sp.exp) else side
+            first, second = (self._value(inner, at, set(varying)) for at in (self.point, self.point | moved))
+            return np.divide(second, first) if inner is side else np.exp(second - first)
+
+        require_close(change(line.left) / change(line.right), 1, 1e-4 if line.right.has(IntegralTerm) else 1e-6)
 
     def _mark_distribution(self, line):
         left = line.left if isinstance(line.left, Of) else Of("", [line.left])

@@ -85,7 +85,8 @@ class Reference:
         model = _model("\n".join(dict.fromkeys(lines)))
         constants = self.constants | {name: arrays.pop(name) for name in self.program.fits}
         constants = {name: value for name, value in constants.items() if name in model.graph.inputs}
-        return model.run(**constants, **arrays)
+        sees_nothing = arrays and not self.constraints and all(np.isnan(x).all() for x in event.values())
+        return (model.prior if sees_nothing else model.run)(**constants, **arrays)
 
     def _is_constant(self, statement):
         """Any such definition is kept, since it may be a size that no other statement names."""

@@ -19,7 +19,7 @@ def blend_in_words(
     Nothing is said of the data's estimate e / a if the coefficient a may be 0, or e may be missing.
     """
     row, _, shrinkage = weights
-    if row.noise.has(*names.masks):
+    if row.noise.has(tm.Delta, *names.masks):
         return []
     a, target = row.about(unknown.symbol)
     estimate, plate = target.term / a, unknown.plate

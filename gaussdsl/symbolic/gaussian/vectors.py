@@ -240,7 +240,7 @@ class StackedCoefficients:
 
     def with_named_regressors(self, linear: Linear, plate: Plate, tag: str = "", sign: int = 1) -> Linear:
         """A scalar [1, a, b] beta as x' beta, or with the `sign` -1 as -x' beta."""
-        slopes, stem = dict(linear.coefficients), "z" if "x" in self.names.own else "x"
+        slopes, stem = dict(linear.coefficients), self.names.free("x", "z", "u", "v", "d")
         for element in linear.elements(self.unknown.name):
             if isinstance(slopes[element], tm.WrittenMatrix):
                 x = tm.written_matrix([sign * entry for entry in row] for row in slopes[element].rows)
