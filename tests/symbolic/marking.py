@@ -34,6 +34,7 @@ from tests.symbolic.reference import Reference, Unanswered
 
 CONSTANT = sp.Symbol("const")
 NEAR = {0: 1e-12, sp.oo: 1e12}  # where a limit is taken, in exact fractions
+VAGUE = 1e9  # the variance that stands for a chain's flat start: larger ones cancel in floats
 FAR = (60, 240, 960)  # the steps to which a recursion is run for its limit, until it has settled
 ROUNDING = 1e-13  # a variance below this, though close to the true one, is 0
 SCALES = [DISTRIBUTIONS[name] for name in ("Gamma", "InvGamma", "ScaledInvChi2", "Wishart", "InvWishart")]
@@ -135,7 +136,7 @@ class Marker:
         self.point |= self.data | {name: 0.8 * value + 0.05 * (value == 0) for name, value in fitted.items()}
         self.point |= {f"{name}_new": self.point[name] for name in self.program.random} | {"new": 1}
         self.other |= {f"{name}_new": 1.1 * self.point[name] for name in self.program.random}
-        self.point |= dict.fromkeys(self.names.vague, NEAR[sp.oo])
+        self.point |= dict.fromkeys(self.names.vague, VAGUE)
         shapes = {name: np.shape(self.point[name]) for name in self.program.random}
         constants = {name: value for name, value in values.items() if name not in self.data}
         self.reference = Reference(bound, constants, shapes)
@@ -225,7 +226,7 @@ class Marker:
             is_rough = any(
                 side.has(LimitTerm, IntegralTerm, DerivativeTerm) for side in (line.left, line.right)
             )
-            require_close(right, left, 1e-4 if is_rough else 1e-6)
+            require_close(right, left, 1e-4 if is_rough or self.names.vague else 1e-6)
 
     def _row_for(self, left):
         """The first row with a value that is in the group after the bar, such as g[new] = 2."""

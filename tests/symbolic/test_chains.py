@@ -22,6 +22,7 @@ CHAINS = [
     ("z[1] ~ MVN(m, S); z[t] ~ MVN(z[t-1], R); y[t] ~ N(X[t] @ z[t], r)", {}),
     ("z[1] ~ N(0, 4); z[t] ~ N(z[t-1], q); y[t] ~ N([z[t], 2*z[t]], S)", {"y": PAIRS}),
     (SECOND_LAG, {}),
+    ("z[t] ~ Flat() for t in 1..2; z[t] ~ N(-z[t-1] - z[t-2], q); y[t] ~ N(z[t], r)", {}),
     (
         "z[1] ~ Flat(); b[1] ~ Flat(); z[t] ~ N(z[t-1] + b[t-1], q); b[t] ~ N(b[t-1], c); y[t] ~ N(z[t], r)",
         {},
