@@ -54,6 +54,7 @@ def no_pair(program: Program, draw: Draw, parents: Set[str], conjugacy: Conjugac
     reading = (key for key, value in draw.params.items() if program.depends(value) & parents)
     used = [key for key in reading if key not in ("mean", "mu")]
     pairs = [pair for pair in PAIRS if pair.child is draw.distribution and pair.parameter in used]
+    pairs = [pair for pair in pairs if not pair.complement]
     own = [pair for pair in pairs if pair.conjugacy is conjugacy]
     where = f"the {listed(used)} of {_subject(draw)}"
     if len(parents) > 1:

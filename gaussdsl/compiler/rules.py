@@ -15,9 +15,11 @@ from gaussdsl.compiler import obstacles
 from gaussdsl.compiler.plans import Block, Child, ConjugateBlock, GaussianBlock, KnownBlock
 from gaussdsl.compiler.signature import Signature
 from gaussdsl.families import CONJUGACIES, PAIRS, Conjugacy, Pair
+from gaussdsl.families.continuous import BETA
+from gaussdsl.families.records import SpecialCase
 from gaussdsl.program import Draw, Expr, Observe, Program, Ref, Statement
 from gaussdsl.program import expressions as ex
-from gaussdsl.program.forms import Affinity, Link, link
+from gaussdsl.program.forms import Affinity, Link, complemented, link
 
 
 class Unsolved:
@@ -34,12 +36,15 @@ class Unsolved:
         self.program, self.names, self.hypers = program, names, hypers
         self.known = (signature.observed - signature.partial) | hypers
         unknown = program.random.intersection(names) - self.known
-        self.latent = unknown & program.gaussian
         self.affinity = Affinity(program, unknown)
         self.reads = self.affinity.reads  # the unknowns in some expressions
         written = [s for name in names for s in program.variables[name].statements]
         self._parents = {s: self.reads(*s.operands) for s in [*written, *constraints]}
         self.take(())
+        limits = {name: _fitting_limit(name, self) for name in self.parents}
+        self._limits = {name: conjugacy for name, conjugacy in limits.items() if conjugacy}
+        self.gaussian = program.gaussian.difference(self._limits)  # a flat prior may be another family's
+        self.latent = unknown & self.gaussian
 
     def take(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
@@ -48,7 +53,13 @@ class Unsolved:
         self.parents = frozenset[str]().union(*self._parents.values())  # the unknowns that those read
 
     def is_gaussian(self, statement: Statement) -> bool:
-        return isinstance(statement, Observe) or not self.program.gaussian.isdisjoint(_targets(statement))
+        return isinstance(statement, Observe) or not self.gaussian.isdisjoint(_targets(statement))
+
+    def readers(self, name: str) -> list[Statement]:
+        return [statement for statement, parents in self._parents.items() if name in parents]
+
+    def conjugacy(self, name: str) -> Conjugacy | None:
+        return self._limits.get(name) or _conjugacy_of(self.program, name)
 
 
 def blocks(part: Unsolved) -> tuple[Block, ...]:
@@ -76,7 +87,7 @@ def conjugate_priors(part: Unsolved) -> Iterator[ConjugateBlock]:
     scaled = _gaussian_graphs(part) if parents else {}
     part.take(s for name, (_, statements) in scaled.items() if name for s in statements)
     for name in parents:
-        conjugacy = _conjugacy_of(part.program, name)
+        conjugacy = part.conjugacy(name)
         assert conjugacy
         _check_single(children[name], part)
         normals = scaled[name][0] if name in scaled else None
@@ -103,10 +114,40 @@ def _conjugacy_of(program: Program, name: str) -> Conjugacy | None:
         if not isinstance(statement, Draw):
             return None
         family, case = statement.distribution, statement.distribution.special_case
-        if case and all(ex.literal(statement.params[key]) == value for key, value in case.fixed.items()):
+        if case and _is_case(statement, case):
             family = case.of
         found.add(CONJUGACIES.get(family.name))
     return found.pop() if len(found) == 1 else None
+
+
+def _is_case(draw: Draw, case: SpecialCase) -> bool:
+    return all(ex.literal(draw.params[key]) == value for key, value in case.fixed.items())
+
+
+def _fitting_limit(name: str, part: Unsolved) -> Conjugacy | None:
+    """The family of which an improper prior is a limit, and that is conjugate to all the variable's children."""
+    variable = part.program.variables[name]
+    prior, *others = variable.statements
+    if others or not isinstance(prior, Draw) or not prior.distribution.limits:
+        return None
+    readers = part.readers(name)
+    if part.known.isdisjoint(_targets(*readers)):
+        return None
+    for case in prior.distribution.limits:
+        conjugacy = CONJUGACIES[case.of.name]
+        # Only a child keeps a flat variable between 0 and 1, and a group may have none.
+        is_sound = _is_case(prior, case) and not (variable.axes and case.of is BETA)
+        if is_sound and all(_is_conjugate(reader, name, conjugacy, part) for reader in readers):
+            return conjugacy
+    return None
+
+
+def _is_conjugate(reader: Statement, name: str, conjugacy: Conjugacy, part: Unsolved) -> bool:
+    if not isinstance(reader, Draw):
+        return False
+    if not reader.distribution.gaussian:
+        return _paired(reader, name, conjugacy, part) is not None
+    return name not in part.reads(reader.operands[0]) and _spread(reader, name, conjugacy, part) is not None
 
 
 def _as_child(statement: Statement, part: Unsolved) -> Child | None:
@@ -116,19 +157,26 @@ def _as_child(statement: Statement, part: Unsolved) -> Child | None:
         if name in part.hypers:
             return None  # a baseline keeps its value while the rest is integrated
         raise obstacles.partly_defined(part.program, name, statement)
-    if statement.distribution.gaussian:
+    if statement.distribution.gaussian and len(part.program.variables[name].statements) > 1:
         raise obstacles.mixed_families(name, statement)
     if not (parents := part.reads(*statement.operands)):
         return None
     if name in part.parents:
         raise obstacles.unknown_prior(statement, parents)
     parent = min(parents)
-    conjugacy = _conjugacy_of(part.program, parent)
-    for pair in _pairs(conjugacy, statement) if len(parents) == 1 else ():
-        found = link(statement.params[pair.parameter], parent, part.program)
-        if found and _has_form(statement, pair, found, part):
-            return Child(statement, pair, found.parent)
+    conjugacy = part.conjugacy(parent)
+    if len(parents) == 1 and (child := _paired(statement, parent, conjugacy, part)):
+        return child
     raise obstacles.no_pair(part.program, statement, parents, conjugacy)
+
+
+def _paired(draw: Draw, parent: str, conjugacy: Conjugacy | None, part: Unsolved) -> Child | None:
+    for pair in _pairs(conjugacy, draw):
+        argument, is_complement = complemented(draw.params[pair.parameter], part.program)
+        found = link(argument, parent, part.program)
+        if found and is_complement == pair.complement and _has_form(draw, pair, found, part):
+            return Child(draw, pair, found.parent)
+    return None
 
 
 def _pairs(conjugacy: Conjugacy | None, draw: Draw) -> list[Pair]:
@@ -223,14 +271,19 @@ def _scale(draw: Draw, part: Unsolved) -> Ref | None:
     """The unknown that a normal's variance is a multiple of, or that its precision is."""
     if draw.distribution.flat or not (parents := part.reads(draw.params["var"])):
         return None
-    program, name = part.program, min(parents)
-    conjugacy = _conjugacy_of(program, name)
-    found = conjugacy and link(draw.params["var"], name, program, matrix=conjugacy.prior.rank == 2)
-    if found and len(parents) == 1 and found.root is None:
-        is_picked_by_hyper = program.depends(*found.parent.subscripts) & part.hypers
-        if found.power in [pair.power for pair in _pairs(conjugacy, draw)] and not is_picked_by_hyper:
-            return found.parent
-    raise obstacles.no_pair(program, draw, parents, conjugacy)
+    name = min(parents)
+    conjugacy = part.conjugacy(name)
+    if conjugacy and len(parents) == 1 and (scale := _spread(draw, name, conjugacy, part)):
+        return scale
+    raise obstacles.no_pair(part.program, draw, parents, conjugacy)
+
+
+def _spread(draw: Draw, name: str, conjugacy: Conjugacy, part: Unsolved) -> Ref | None:
+    """The element of a variable that a normal's variance reads, if it does so as one of the pairs does."""
+    found = link(draw.params["var"], name, part.program, matrix=conjugacy.prior.rank == 2)
+    if not found or found.root is not None or part.program.depends(*found.parent.subscripts) & part.hypers:
+        return None
+    return found.parent if found.power in [pair.power for pair in _pairs(conjugacy, draw)] else None
 
 
 def _common_scale(component: list[Statement], scales: dict[Draw, Ref], part: Unsolved) -> str | None:

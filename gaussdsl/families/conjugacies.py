@@ -47,14 +47,18 @@ def _gamma_like(prior: Distribution, second: str, is_precision: bool) -> Conjuga
 
 
 def _pareto_update(ops: Ops, prior: Params, totals: Totals) -> Member:
-    return PARETO(minimum=ops.maximum(prior["minimum"], totals[1]), shape=prior["shape"] + totals[0])
+    minimum, (n, largest) = prior["minimum"], totals
+    return PARETO(
+        minimum=ops.where(minimum > 0, ops.maximum(minimum, largest), largest), shape=prior["shape"] + n
+    )
 
 
 def _pareto_evidence(ops: Ops, prior: Params, totals: Totals) -> Value:
     """a m^a / ((a + n) M^(a + n)), where M is the new minimum."""
     m, a, (n, largest) = prior["minimum"], prior["shape"], totals
     top = ops.maximum(m, largest)
-    return -ops.log1p(n / a) - a * ops.log(top / m) - n * ops.log(top)
+    proper = -ops.log1p(n / a) - a * ops.log(top / m) - n * ops.log(top)
+    return ops.where(m > 0, proper, -ops.log(a + n) - (a + n) * ops.log(top))
 
 
 def _von_mises_update(ops: Ops, prior: Params, totals: Totals) -> Member:

@@ -274,7 +274,9 @@ PARETO = Distribution(
     "Pareto",
     parameters(minimum=POSITIVE, shape=POSITIVE),
     domains.FROM_MINIMUM,
-    lambda ops, x, minimum, shape: ops.log(shape / x) - shape * ops.log(x / minimum),
+    lambda ops, x, minimum, shape: ops.where(
+        minimum > 0, ops.log(shape / x) - shape * ops.log(x / minimum), -(shape + 1) * ops.log(x)
+    ),
     mean=lambda ops, minimum, shape: ops.where(shape > 1, shape * minimum / (shape - 1), ops.inf),
     var=lambda ops, minimum, shape: ops.where(
         shape > 2, (minimum / (shape - 1)) ** 2 * shape / (shape - 2), ops.inf
@@ -285,7 +287,29 @@ PARETO = Distribution(
         lambda h, minimum, shape: minimum * np.exp(h / shape),
         lambda stats, minimum, shape: stats.pareto(shape, scale=minimum),
     ),
+    proper=lambda minimum, shape: (minimum > 0) & (shape > 0),
     tail_index=lambda shape, **_: shape,
+)
+
+
+def _limit(of: Distribution, fixed: dict[str, int], **params: int) -> SpecialCase:
+    return SpecialCase(of, lambda ops, **_: {key: ops.value(params[key]) for key in of.names}, fixed)
+
+
+# The improper densities 1 and 1/x are limits of several families. Their children say which one serves.
+FLAT.limits = HALF_FLAT.limits = (
+    _limit(GAMMA, {}, shape=1, rate=0),
+    _limit(INV_GAMMA, {}, shape=-1, scale=0),
+    _limit(PARETO, {}, minimum=0, shape=-1),
+    _limit(BETA, {}, a=1, b=1),
+)
+GAMMA.limits = (
+    _limit(INV_GAMMA, {"shape": 0, "rate": 0}, shape=0, scale=0),
+    _limit(PARETO, {"shape": 0, "rate": 0}, minimum=0, shape=0),
+)
+INV_GAMMA.limits = (
+    _limit(GAMMA, {"shape": 0, "scale": 0}, shape=0, rate=0),
+    _limit(PARETO, {"shape": 0, "scale": 0}, minimum=0, shape=0),
 )
 
 

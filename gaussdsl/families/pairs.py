@@ -6,6 +6,7 @@ theta as the prior's density, so the posterior is the prior with the statistics 
 the statistics, the log of the base, and the predictive of a new y. `c` is a known multiplier of theta.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from gaussdsl.families import conjugacies as priors
@@ -105,8 +106,20 @@ def _normal_matrix(on: Conjugacy, power: int, written: str) -> Pair:
     )
 
 
-PAIRS: tuple[Pair, ...] = (
-    # Beta(a, b) becomes Beta(a + successes, b + failures).
+def _in_complement(pair: Pair) -> Pair:
+    """The same child in 1 - theta, which has the prior Beta(b, a): its successes are theta's failures."""
+    return replace(
+        pair,
+        written=pair.written.replace("theta", "1 - theta"),
+        statistics=lambda ops, y, c, **other: pair.statistics(ops, y, c, **other)[::-1],
+        predictive=lambda ops, post, c, **other: pair.predictive(
+            ops, {"a": post["b"], "b": post["a"]}, c, **other
+        ),
+        complement=True,
+    )
+
+
+_TRIALS = (
     Pair(
         priors.ON_BETA,
         child=discrete.BERNOULLI,
@@ -143,6 +156,11 @@ PAIRS: tuple[Pair, ...] = (
         log_base=lambda ops, y, c, r: ops.log_rising(r, y) - ops.log_factorial(y),
         predictive=lambda ops, post, c, r: predictives.BETA_NEG_BINOMIAL(r=r, **post),
     ),
+)
+PAIRS: tuple[Pair, ...] = (
+    # Beta(a, b) becomes Beta(a + successes, b + failures).
+    *_TRIALS,
+    *map(_in_complement, _TRIALS),
     # Dirichlet(alpha) becomes Dirichlet(alpha + each category's count).
     Pair(
         priors.ON_DIRICHLET,

@@ -71,6 +71,7 @@ class Distribution:
     alternatives: dict[str, tuple[str, int]] = field(default_factory=dict)  # parameter = keyword ** power
     requirement: Requirement | None = None
     special_case: SpecialCase | None = None
+    limits: tuple[SpecialCase, ...] = ()  # as an improper prior, the other families whose kernel it has
     transform: Literal["identity", "log"] = "identity"  # the scale on which the next two hold
     gaussian: bool = False  # normal or flat, so that its statements are rows of a linear Gaussian graph
     elliptical: bool = False  # normal or Student t: an affine function of it is in the same family
@@ -112,6 +113,10 @@ class Distribution:
     def flat(self) -> bool:
         """Whether it is the improper uniform on the whole line: a normal of infinite variance."""
         return self.gaussian and not self.parameters
+
+    def case_of(self, family: "Distribution") -> SpecialCase | None:
+        """How it is a member or a limit of another family."""
+        return next((case for case in (self.special_case, *self.limits) if case and case.of is family), None)
 
     def bounds(self, **params: Value) -> tuple[Value, Value]:
         """The least and greatest value. A parameter that is left out may be anything."""
@@ -234,7 +239,7 @@ class Conjugacy:
 
 @dataclass(eq=False, repr=False)
 class Pair:
-    """A child whose `parameter` is c * theta ** power, for a theta with the conjugacy's prior.
+    """A child whose `parameter` is c * theta ** power, or 1 - theta, for a theta with the conjugacy's prior.
 
     `other` is the child's remaining parameters, and c is 1 where no multiplier is allowed. With arrays,
     `statistics` and `log_base` give one term for each observation, even where it is a constant.
@@ -249,6 +254,7 @@ class Pair:
     predictive: Formula  # (ops, posterior params, c, **other) -> Member
     power: int | str = 1  # 1, -1, or "1/name": one over the child's parameter of that name
     multiplier: bool = False
+    complement: bool = False  # the parameter is 1 - theta
     # The child's parameters that must equal a number, or the prior's parameter of the name given.
     fixed: dict[str, int | str] = field(default_factory=dict)
     single: bool = False  # at most one observation for each parent
@@ -278,6 +284,13 @@ class Pair:
     @property
     def others(self) -> tuple[str, ...]:
         return tuple(name for name in self.child.names if name != self.parameter)
+
+    def argument(self, theta: Value, c: Value, others: Params) -> Value:
+        """The child's parameter, for a theta that is not a matrix."""
+        if not self.multiplier:
+            return 1 - theta if self.complement else theta
+        power = self.power if isinstance(self.power, int) else 1 / others[self.power.removeprefix("1/")]
+        return c * theta**power
 
     def _for_each(self, ops: Ops, y: Value, term: Value, rank: int) -> Value:
         """The term, broadcast to one for each observation."""

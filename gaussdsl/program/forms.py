@@ -1,4 +1,4 @@
-"""The two forms that the rules look for in an expression: affine in some names, and c * theta^power."""
+"""The forms that the rules look for in an expression: affine in some names, c * theta^power, and 1 - x."""
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
@@ -124,6 +124,18 @@ def link(node: Expr, name: str, program: Program, matrix: bool = False, depth: i
                 found = inner(left, power)
                 return replace(found, root=right.right) if found and found.root is None else None
     return None
+
+
+def complemented(node: Expr, program: Program, depth: int = 50) -> tuple[Expr, bool]:
+    """(x, True) if the expression is 1 - x, looking through definitions, and otherwise (x, False) for x."""
+    match node:
+        case Ref() if depth and program.depends(node) and (value := substituted(node, program)):
+            inner, is_complement = complemented(value, program, depth - 1)
+            return (inner, is_complement) if inner is not value else (node, False)
+        case ex.Add(terms=(one, ex.Negate(operand=x)) | (ex.Negate(operand=x), one)) if ex.literal(one) == 1:
+            inner, is_complement = complemented(x, program, depth - 1)
+            return inner, not is_complement
+    return node, False
 
 
 def _is_zero(node: Expr) -> bool:

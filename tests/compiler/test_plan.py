@@ -40,7 +40,7 @@ def test_a_conjugate_prior_is_found_however_the_link_is_written(text):
     "text",
     [
         "p ~ Beta(1, 1); k ~ Binomial(9, p/2)",
-        "p ~ Beta(1, 1); k ~ Binomial(9, 1 - p)",
+        "p ~ Beta(1, 1); k ~ Binomial(9, 1 - p/2)",
         "p ~ Beta(1, 1); k ~ Poisson(p)",
         "p ~ Uniform(0, 0.5); k ~ Binomial(9, p)",
         "p ~ Gamma(2, 1); k ~ Poisson(p + 1)",

@@ -42,6 +42,8 @@ class Case:
         power = self.pair.power
         if self.pair.prior.rank == 2:
             return self.c * np.linalg.matrix_power(theta, power)
+        if self.pair.complement:
+            return 1 - theta
         return self.c * theta ** (1 / self.other[power[2:]] if isinstance(power, str) else power)
 
     def log_likelihood(self, y, theta):

@@ -20,7 +20,7 @@ from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.layout.axes import Piece, element
 from gaussdsl.compiler import Child, ConjugateBlock
 from gaussdsl.errors import UnsolvableError
-from gaussdsl.families import NUMPY, ClosedForm, Pair
+from gaussdsl.families import NUMPY, ClosedForm
 from gaussdsl.families.law import rounded
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.blocks.cases import Cases, of_cases, pieces_of
@@ -95,7 +95,7 @@ class ConjugateSolver(BlockSolver):
         family, log_valid = self.conjugacy.prior, np.zeros(1)
         params: Params = {}
         for cases in (Cases(piece, evaluator) for piece in self.bound.layout.pieces(self.name)):
-            special = cases.family.special_case if cases.family is not family else None
+            special = cases.family.case_of(family)
             given = special.convert(NUMPY, **cases.params) if special else cases.params
             given = law_of(family, given, cases.count).params
             log_valid = np.where(cases.valid, log_valid, -np.inf)
@@ -301,7 +301,7 @@ class ConjugatePosterior(BlockPosterior):
         for child, known, parent in self._predicted():
             params = {key: at_members(value, members) for key, value in known.items()}
             parents = _take(theta, at_members(parent, members))
-            params[child.pair.parameter] = _linked(child.pair, params.pop("c"), parents, params)
+            params[child.pair.parameter] = child.pair.argument(parents, params.pop("c"), params)
             law = law_of(child.cases.family, params, len(child.unknown))
             yield child.cases.name, child.cases.elements[child.unknown], law.draw_logged(rng, 1)[0]
         if self.at_unit:
@@ -362,9 +362,3 @@ def _scatter(normal: GaussianPosterior) -> Floats:
 def _take(values: Floats, parent: Ints) -> Floats:
     """values[member, parent[member, case]]."""
     return values[:, parent[0]] if len(parent) == 1 else values[np.arange(len(values))[:, None], parent]
-
-
-def _linked(pair: Pair, c: Floats, theta: Floats, others: Params) -> Floats:
-    """A child's parameter, c * theta^power."""
-    power = pair.power if isinstance(pair.power, int) else 1 / others[pair.power.removeprefix("1/")]
-    return c * theta**power if pair.multiplier else theta

@@ -13,6 +13,7 @@ import numpy as np
 
 from gaussdsl.arrays import Entries, Floats, Mask
 from gaussdsl.binding.layout.axes import slices
+from gaussdsl.compiler import ConjugateBlock
 from gaussdsl.errors import UnsolvableError, listed
 from gaussdsl.families.continuous import GAMMA, INV_GAMMA
 from gaussdsl.numeric.blocks.gaussian import GaussianPosterior, residuals
@@ -116,7 +117,9 @@ def _uses(result: Result, prior: Draw) -> frozenset[Hashable]:
     The reference prior of a scale has no units, so only the variable's power in the data counts.
     """
     program, name = result.bound.program, prior.targets[0].name
-    if prior.distribution.flat and name not in result.plan.integrated:
+    conjugate = (block for part in result.plan.parts for block in part.blocks_of(ConjugateBlock))
+    is_in_graph = name not in result.plan.integrated and name not in [block.name for block in conjugate]
+    if prior.distribution.flat and is_in_graph:
         return frozenset()  # `_flat_priors_cancel` judges these by their effect
     draws = [draw for variable in program.variables.values() for draw in variable.draws]
     params = [(draw.targets[0].name, key, node) for draw in draws for key, node in draw.params.items()]

@@ -76,8 +76,8 @@ class ConjugateUpdate:
         self.element = self.component(self.theta)
         self.ops = SymbolicOps(self.names, self.categories, self.plate, tm.shape(self.theta)[0])
         self.naming = PosteriorNames(block, known, self.plate + self.categories, translator)
-        case = self.draw.distribution.special_case
-        self.prior = case.convert(self.ops, **stated) if case else stated
+        self._case = self.draw.distribution.case_of(self.conjugacy.prior)
+        self.prior = self._case.convert(self.ops, **stated) if self._case else stated
         self.is_proper = (
             self.conjugacy.prior.rank > 0 or self.conjugacy.prior.proper(**self.prior) != sp.false
         )
@@ -238,7 +238,7 @@ class ConjugateUpdate:
     def _named(self, stated: Params) -> tuple[dict[str, Term], Equation]:
         """The posterior's parameters by name, and its law in the family and keywords of the prior."""
         case, family, before, after = (
-            self.draw.distribution.special_case,
+            self._case,
             self.family,
             self.prior,
             self.updated,

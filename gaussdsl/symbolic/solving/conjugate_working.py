@@ -75,10 +75,8 @@ class ConjugateWorking:
         """That of one observation, with theta in the place of its parent."""
         update, pair = self.update, child.pair
         if theta.is_commutative or update.categories:
-            power = (
-                pair.power if isinstance(pair.power, int) else 1 / one.others[pair.power.removeprefix("1/")]
-            )
-            params = {**one.others, pair.parameter: one.multiplier * update.component(theta) ** power}
+            argument = pair.argument(update.component(theta), one.multiplier, one.others)
+            params = {**one.others, pair.parameter: argument}
             y = update.component(one.y)
             support = self.ops.log_support(pair.child, y, params) if pair.fixed else 0
             return self.ops.log_density(pair.child, y, params) + support
