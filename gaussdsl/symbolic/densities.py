@@ -1,10 +1,12 @@
 """Log densities written as the products that a textbook prints, and the nodes that only densities need."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import sympy as sp
+from sympy.core.symbol import Str
 
+from gaussdsl.families import DISTRIBUTIONS, Distribution
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.linear import reads
 from gaussdsl.symbolic.terms import ONE, ZERO, ScalarNode, Term
@@ -20,6 +22,30 @@ class Antilog(ScalarNode):
 
 class Least(tm.Total):
     """(body, index, low, high): a minimum."""
+
+
+class FamilyFunction(ScalarNode):
+    """(x, the family's name, *its parameters)."""
+
+    @classmethod
+    def of(cls, family: Distribution, x: Term, params: Mapping[str, Term]) -> Term:
+        return cls(x, Str(family.name), *(params[key] for key in family.names))
+
+    @property
+    def family(self) -> Distribution:
+        return DISTRIBUTIONS[self.args[1].name]
+
+    @property
+    def params(self) -> dict[str, Term]:
+        return dict(zip(self.family.names, self.args[2:], strict=True))
+
+
+class Density(FamilyFunction):
+    """The family's density at x."""
+
+
+class Cdf(FamilyFunction):
+    """The family's distribution function at x."""
 
 
 SPECIAL_LOGS = (tm.LogGamma, LogMultiGamma, tm.LogBeta, tm.LogChoose, tm.LogFactorial)

@@ -13,9 +13,11 @@ import sympy as sp
 
 import gaussdsl
 from gaussdsl.binding.layout.axes import slices
+from gaussdsl.compiler import ConjugateBlock
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.present.formulas import text
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.densities import Density
 from gaussdsl.symbolic.document import (
     DerivativeTerm,
     DistributionTerm,
@@ -403,6 +405,8 @@ class Marker:
 
     def _integral(self, term, point, varying):
         """It is exact for a familiar kernel. Over one other scalar it is by the trapezium rule."""
+        if term.has(Density):  # it is plain arithmetic
+            return self._worked(term, point)
         elements = self._elements(term.args[1:])
         varying = None if varying is None else varying | elements.keys()
 
@@ -415,10 +419,13 @@ class Marker:
 
         logs = {name: np.log(point[name]) for name in elements.keys() & self.program.log_normal}
         start = np.concatenate([(point | logs)[name][mask] for name, mask in elements.items()])
-        if all(self.program.variables[name].family.gaussian or name in logs for name in elements):
+        blocks = (block for part in self.translator.plan.parts for block in part.blocks_of(ConjugateBlock))
+        priors = {block.name: block.conjugacy.prior for block in blocks}
+        families = {name: priors.get(name, self.program.variables[name].family) for name in elements}
+        if all(families[name].gaussian or name in logs for name in elements):
             return np.exp(_log_gaussian_integral(log_integrand, start, self.rng))
         (name, *more), shape = elements, self._evaluator()._shape(term.args[1])
-        if not more and self.program.variables[name].family in SCALES and len(start) == np.prod(shape):
+        if not more and families[name] in SCALES and len(start) == np.prod(shape):
             log = log_wishart_integral(lambda X: log_integrand(X.ravel()), start.reshape(shape), self.rng)
             if log is not None:
                 return np.exp(log)

@@ -9,7 +9,7 @@ import sympy as sp
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.boxes import COMMA, SPACE, TIGHT_COMMA, Atom, Box, Fenced, Scripts, joined, row
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.densities import SPECIAL_LOGS, Antilog, Least, LogMultiGamma
+from gaussdsl.symbolic.densities import SPECIAL_LOGS, Antilog, Cdf, FamilyFunction, Least, LogMultiGamma
 from gaussdsl.symbolic.document import (
     DerivativeTerm,
     DistributionTerm,
@@ -320,6 +320,13 @@ class Typesetter:
             return row(Scripts(Atom("Γ", "word"), tag=self._script(log.args[1])), Fenced(self.term(first)))
         return self._call(FUNCTIONS[type(log)], *log.args)
 
+    def _of_family(self, term: Term) -> Box:
+        """F_Beta(x; a, b). A standard t shows only its degrees of freedom."""
+        x, name, *params = term.args
+        params = params[:-2] if term.family.elliptical and params[1:] == [0, 1] else params
+        letter = Scripts(word("F" if isinstance(term, Cdf) else "f"), tag=Atom(name.name, "word"))
+        return row(letter, Fenced(row(self.term(x), Atom(";", "sign"), SPACE, self._list(params))))
+
     def _factors(self, term: Term) -> Box:
         """Factors in their own order. A product over a plate is closed off from those after it."""
         boxes = [self._power(*f.args) if f.is_Pow else self._juxtaposed([f]) for f in term.args]
@@ -385,6 +392,8 @@ class Typesetter:
                 return self._factors(term)
             case tm.Masked():
                 return self._juxtaposed([term.args[1], first])
+            case FamilyFunction():
+                return self._of_family(term)
             case Antilog():
                 return self._special(first)
             case _ if kind in SPECIAL_LOGS:

@@ -13,6 +13,7 @@ from gaussdsl.families.predictives import LOG_STUDENT_T
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import common_factor, expanded, factored, inverse, scalar_part
+from gaussdsl.symbolic.densities import Cdf
 from gaussdsl.symbolic.document import (
     Answer,
     DistributionTerm,
@@ -277,14 +278,18 @@ class GaussianAnswers:
         return factor, tm.broadcast(cov, shape)
 
     def _probability(self, answer: Answer, difference: Term) -> Answer:
-        """P(difference > 0) = Phi(mean / sd)."""
+        """P(difference > 0) = Phi(mean / sd), or the same with the distribution function of a t."""
         moments = self._unnamed(difference, difference, answer.plate)
         if moments.var == 0:
             raise NoFormula("it is not random")
         if moments.is_student:
-            raise NoFormula("it is a tail of a Student t")
-        p = tm.NormalCdf(moments.mean / sp.sqrt(moments.var))
-        note = "Φ is the standard normal distribution function"
+            df, squared_scale = self._integrate_scale(Unknown("", difference, answer.plate), moments)
+            z = moments.mean / tm.Bracketed(sp.sqrt(squared_scale))
+            p = Cdf.of(STUDENT_T, z, {"df": df, "loc": tm.ZERO, "scale": ONE})
+            note = "F is the distribution function of the standard t"
+        else:
+            p = tm.NormalCdf(moments.mean / sp.sqrt(moments.var))
+            note = "Φ is the standard normal distribution function"
         answer.lines = [Equation(Of("P", (answer.symbol,), self.seen), p, note, plate=answer.plate)]
         return SymbolicOps(self.names).describe(answer, BERNOULLI, {"p": p})
 

@@ -4,6 +4,7 @@ The formulas are those of the pair's record in `gaussdsl.families`, which the nu
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ from gaussdsl.symbolic.solving.scale_working import ScaleLikelihood
 from gaussdsl.symbolic.solving.sections import BlockFormulas
 from gaussdsl.symbolic.terms import IN_PIECES, NEW, ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator, greatest, observed_indicator
+from gaussdsl.symbolic.values.data import evaluator_for
+from gaussdsl.symbolic.values.numbers import NoValue
 
 LOG_TWO, LOG_TWO_PI = sp.log(2), sp.log(2 * sp.pi)
 Params = Mapping[str, Term]
@@ -295,6 +298,10 @@ class ConjugateUpdate:
             found.remarks.append(
                 say("Γ with a subscript is the multivariate gamma function of that dimension.")
             )
+        if found.evidence.has(tm.Where):
+            found.remarks.append(
+                say("A group whose prior is improper has no normalising constant to take off.")
+            )
         for child in self.block.children:
             if child not in self.observed:
                 found.answers.append(self._predictive(child, self.observation(child)))
@@ -344,7 +351,19 @@ class ConjugateUpdate:
         """The log integrals of the prior's kernel and the posterior's. An improper prior's is 0."""
         _, before = self.ops.log_kernel(self.conjugacy.prior, self.element, self.prior)
         _, after = self.ops.log_kernel(self.family, self.element, self.posterior)
+        if self._is_partly_improper():
+            before = tm.Where(before, self.conjugacy.prior.proper(**self.prior), ZERO)
         return before, after
+
+    def _is_partly_improper(self) -> bool:
+        """Whether the data gives only some of the groups a proper prior."""
+        family = self.conjugacy.prior
+        if family.rank or not (self.is_proper and tm.varies(sp.Tuple(*self.prior.values()), self.plate)):
+            return False
+        with suppress(NoValue):
+            evaluator = evaluator_for(self.translator, frozenset(), steps=0)
+            return not evaluator(tm.Holds(sp.sympify(family.proper(**self.prior))), self.plate).all()
+        return False
 
     def log_evidence(self) -> Term:
         """The likelihood's base, times the posterior's normaliser over the prior's, in a textbook's order."""

@@ -13,9 +13,11 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
+from gaussdsl.families import ClosedForm
 from gaussdsl.families.ops import NUMPY, special
 from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.document import IntegralTerm
 from gaussdsl.symbolic.names import Definition, Names
 from gaussdsl.symbolic.terms import Plate, Range, Term
 from gaussdsl.symbolic.values import numbers
@@ -25,6 +27,7 @@ EXACT = 20_000  # data values that are worked in fractions
 CELLS = 30_000_000  # of one array of floats
 FRACTION_COST = 100  # the floats that one fraction counts as
 LONGEST_EXACT = 100  # digits from which a number in a formula is rounded to a float
+QUADRATURE = 1e-9  # the error allowed in a probability that is an integral
 IN_FLOATS: dict[type, Callable[..., np.ndarray]] = {
     sp.log: np.log,
     sp.exp: np.exp,
@@ -82,6 +85,7 @@ class TermEvaluator:
         self._dtype = object if exact else float
         self._tables: dict[str, IndexedValues | NoValue] = {}
         self._elements: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}  # of recursions, step by step
+        self._averages: dict[tuple[Term, ...], np.ndarray] = {}  # each integral, over its open indices
         self._running = 0  # the direction of the recursion that is being run
         self._generalised = False  # whether a singular matrix has a generalised inverse
 
@@ -135,7 +139,13 @@ class TermEvaluator:
 
     def _value(self, term: Term, indices: Indices) -> np.ndarray:
         if term in indices:
-            return self._whole(indices[term])
+            return indices[term].astype(self._dtype)
+        if isinstance(term, densities.FamilyFunction):
+            return self._of_family(term, indices)
+        if isinstance(term, IntegralTerm):
+            if (term, *indices) not in self._averages:
+                self._averages[term, *indices] = self._average(term, indices)
+            return self._averages[term, *indices]
         if isinstance(term, tm.Label):
             if not term.position:
                 raise NoValue(f"the data has no label {term.name}")
@@ -155,6 +165,26 @@ class TermEvaluator:
         parts = [self._value(part, indices) for part in term.args]
         self._require(math.prod(np.broadcast_shapes(*(part.shape[:-2] for part in parts))))
         return self._combined(term, parts)
+
+    def _law(self, term: Term, indices: Indices) -> ClosedForm:
+        values = {key: numbers.floats(self._value(x, indices)) for key, x in term.params.items()}
+        return ClosedForm(term.family, values)
+
+    def _of_family(self, term: Term, indices: Indices) -> np.ndarray:
+        law, x = self._law(term, indices), self._value(term.args[0], indices)
+        return numbers.approximately(law.cdf if isinstance(term, densities.Cdf) else law.density, x)
+
+    def _average(self, term: Term, indices: Indices) -> np.ndarray:
+        """The integral of f(x) g(x) for a density f, as that of g over the levels of f's quantiles."""
+        from scipy.integrate import quad_vec
+
+        (density, function), x = term.args[0].args, term.args[1]
+        law = self._law(density, indices)
+
+        def at(level: float) -> np.ndarray:
+            return numbers.floats(self._value(function, {**indices, x: np.asarray(law.quantile(level))}))
+
+        return np.asarray(quad_vec(at, 0, 1, epsabs=QUADRATURE, epsrel=QUADRATURE)[0]).astype(self._dtype)
 
     def _indexed_matrix(self, term: Term, indices: Indices) -> np.ndarray:
         entry, rows, columns = term.args[0], Range(*term.args[1:4]), Range(*term.args[4:])

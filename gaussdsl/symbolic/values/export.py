@@ -10,12 +10,14 @@ from sympy.matrices.expressions.slice import MatrixSlice
 
 from gaussdsl import limits
 from gaussdsl.errors import LimitError
+from gaussdsl.families import Distribution
 from gaussdsl.families.continuous import VON_MISES
 from gaussdsl.families.discrete import CATEGORICAL, HYPERGEOMETRIC
 from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer
+from gaussdsl.symbolic.document import Answer, IntegralTerm
 from gaussdsl.symbolic.linear import stacked
+from gaussdsl.symbolic.ops import SymbolicOps
 from gaussdsl.symbolic.terms import ONE, Term, Transposed
 from gaussdsl.symbolic.translation import Translator
 
@@ -143,6 +145,8 @@ class Exporter:
     def _operation(self, term: Term) -> Term:
         if not term.args:
             return term
+        if isinstance(term, densities.FamilyFunction | IntegralTerm):
+            return self._of_family(term)
         if type(term) is tm.Total and (found := self._special_sum(term)) is not None:
             return found
         parts = list(map(self._export, term.args))
@@ -156,6 +160,20 @@ class Exporter:
             if term.is_Pow:
                 return sp.Inverse(parts[0]) if parts[1] == -1 else sp.MatPow(*parts)
         return IN_SYMPY.get(type(term), term.func)(*parts)
+
+    def _of_family(self, term: Term) -> Term:
+        """A density, a distribution function, or an integral whose first factor is a density."""
+        law = term.args[0].args[0] if isinstance(term, IntegralTerm) else term
+        x, family = law.args[0], law.family
+        if isinstance(term, densities.Density):
+            return sp.exp(self._export(SymbolicOps(self.names).log_density(family, x, law.params)))
+        low, high = _ends(family, {key: self._export(value) for key, value in law.params.items()})
+        taken = {*self.names.looks, *(symbol.name for symbol in term.free_symbols)}
+        u = next(u for u in sp.numbered_symbols("u", start=1) if u.name not in taken)
+        if isinstance(term, IntegralTerm):
+            return sp.Integral(self._export(tm.substitute(term.args[0], {x: u})), (u, low, high))
+        end = sp.Min(sp.Max(self._export(x), low, evaluate=False), high, evaluate=False)
+        return sp.Integral(self._export(densities.Density.of(family, u, law.params)), (u, low, end))
 
     def _special_sum(self, term: Term) -> Term | None:
         """A sum that is not to be a plain `Sum`: over categories that are written out, or with matrices."""
@@ -202,10 +220,14 @@ def exported_evidence(evidence: Term | None, translator: Translator) -> Term:
         family, target = draw.distribution, draw.targets[0]
         if target.subscripts or family in NUMERIC_BOUNDS:
             return None
-        bounds = family.bounds(**{key: export(translator.term(value)) for key, value in draw.params.items()})
-        low, high = (end if isinstance(end, sp.Basic) else sp.nsimplify(float(end)) for end in bounds)
+        low, high = _ends(family, {key: export(translator.term(value)) for key, value in draw.params.items()})
         integral = (sp.Sum if family.discrete else sp.Integral)(integral, (sp.Symbol(target.name), low, high))
     return sp.log(integral, evaluate=False)
+
+
+def _ends(family: Distribution, params: dict[str, Term]) -> list[Term]:
+    """Those of a family's support."""
+    return [end if isinstance(end, sp.Basic) else sp.nsimplify(float(end)) for end in family.bounds(**params)]
 
 
 def _cases(usual: Term, condition: Term, exception: Term) -> Term:
