@@ -125,7 +125,7 @@ def _is_case(draw: Draw, case: SpecialCase) -> bool:
 
 
 def _fitting_limit(name: str, part: Unsolved) -> Conjugacy | None:
-    """The family of which an improper prior is a limit, and that is conjugate to all the variable's children."""
+    """The family that an improper prior is a limit of, and that is conjugate to all its children."""
     variable = part.program.variables[name]
     prior, *others = variable.statements
     if others or not isinstance(prior, Draw) or not prior.distribution.limits:

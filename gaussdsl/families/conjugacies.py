@@ -3,7 +3,7 @@
 from gaussdsl.families.continuous import BETA, GAMMA, INV_GAMMA, PARETO, VON_MISES
 from gaussdsl.families.discrete import BETA_BINOMIAL, log_beta_moment
 from gaussdsl.families.multivariate import DIRICHLET, INV_WISHART, WISHART, log_dirichlet_moment
-from gaussdsl.families.ops import Formula, Ops, Params, Value
+from gaussdsl.families.ops import NUMPY, Formula, Ops, Params, Value
 from gaussdsl.families.predictives import SHIFTED_BETA_BINOMIAL
 from gaussdsl.families.records import Conjugacy, Distribution, Member, Statistic
 
@@ -48,8 +48,9 @@ def _gamma_like(prior: Distribution, second: str, is_precision: bool) -> Conjuga
 
 def _pareto_update(ops: Ops, prior: Params, totals: Totals) -> Member:
     minimum, (n, largest) = prior["minimum"], totals
+    is_unbounded = ops is not NUMPY and minimum == 0  # an improper prior, whose formula needs no max
     return PARETO(
-        minimum=ops.where(minimum > 0, ops.maximum(minimum, largest), largest), shape=prior["shape"] + n
+        minimum=largest if is_unbounded else ops.maximum(minimum, largest), shape=prior["shape"] + n
     )
 
 

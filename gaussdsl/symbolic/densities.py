@@ -40,7 +40,7 @@ class FamilyFunction(ScalarNode):
         return dict(zip(self.family.names, self.args[2:], strict=True))
 
 
-class Density(FamilyFunction):
+class Pdf(FamilyFunction):
     """The family's density at x."""
 
 

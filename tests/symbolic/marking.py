@@ -17,7 +17,7 @@ from gaussdsl.compiler import ConjugateBlock
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
 from gaussdsl.present.formulas import text
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.densities import Density
+from gaussdsl.symbolic.densities import Pdf
 from gaussdsl.symbolic.document import (
     DerivativeTerm,
     DistributionTerm,
@@ -405,7 +405,7 @@ class Marker:
 
     def _integral(self, term, point, varying):
         """It is exact for a familiar kernel. Over one other scalar it is by the trapezium rule."""
-        if term.has(Density):  # it is plain arithmetic
+        if term.has(Pdf):  # it is plain arithmetic
             return self._worked(term, point)
         elements = self._elements(term.args[1:])
         varying = None if varying is None else varying | elements.keys()
@@ -444,7 +444,7 @@ class Marker:
         new = [each for each in new if tm.base(each).name in self.program.random]
         groups = {test.lhs for test in integrand.atoms(sp.Eq)}
         given = [*map(sp.Symbol, read), *(each for each in new if each not in groups)]
-        density = Of("p", map(sp.Symbol, names), given)
+        density = Of("p", term.args[1:], given)
         points = point, point | {name: self.other[name] for name in names}
         first, second = (self._value(integrand, at, varying) / self._value(density, at) for at in points)
         return first if np.allclose(first, second, rtol=1e-7, atol=0) else None

@@ -56,7 +56,8 @@ def test_every_pair_has_a_true_page(pair):
         ("t[j] ~ Dirichlet([1, 2, 3]); y[i] ~ Categorical(t[g[i]])", {"g": GROUPS, "y": [3, 1, 2, 2, 2]}),
         ("t[j] ~ Dirichlet([1, 2]); y[j] ~ Multinomial(m[j], t[j])", {"m": [3, 5], "y": [[0, 3], [4, 1]]}),
         (
-            "s ~ Dirichlet([2, 2]); t[c, d] ~ Beta(2, 3); y[i] ~ Categorical(s); x[i, d] ~ Bernoulli(t[y[i], d])",
+            "s ~ Dirichlet([2, 2]); t[c, d] ~ Beta(2, 3); "
+            "y[i] ~ Categorical(s); x[i, d] ~ Bernoulli(t[y[i], d])",
             {"y": [1, 2, 2], "x": [[1, 0], [1, 1], [0, 1]]},
         ),
         (

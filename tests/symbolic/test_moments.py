@@ -1,4 +1,4 @@
-"""Each family's moments as formulas against the same as numbers, at and beyond the edges of their conditions."""
+"""Each family's moments as formulas against those as numbers, at and beyond the edges of their conditions."""
 
 from itertools import product
 

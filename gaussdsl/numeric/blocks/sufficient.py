@@ -48,7 +48,7 @@ class SufficientStatistics:
 
 def unit(conjugacy: Conjugacy, shape: tuple[int, ...]) -> Floats:
     """A parent at which each child's parameter is its multiplier: 1, the identity, or equal probabilities."""
-    one = np.full((), 1 / 2 if conjugacy.prior is BETA else 1.0)
+    one: Floats = np.full((), 1 / 2 if conjugacy.prior is BETA else 1.0)
     if conjugacy.prior.rank:
         one = np.eye(shape[-1]) if conjugacy.prior.rank == 2 else one / max(shape[-1], 1)
     return np.broadcast_to(one, (1, *shape))

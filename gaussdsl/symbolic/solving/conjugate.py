@@ -41,7 +41,7 @@ LOG_TWO, LOG_TWO_PI = sp.log(2), sp.log(2 * sp.pi)
 Params = Mapping[str, Term]
 
 
-class Observation(NamedTuple):
+class ChildTerms(NamedTuple):
     """A child's generic element `y`, which reads the element `parent` of theta with a known `multiplier`."""
 
     y: Term
@@ -92,8 +92,7 @@ class ConjugateUpdate:
         self.of_normals: ScaleLikelihood | None = None
         if scaled:
             self._add_squares(scaled)
-        self.family, updated = self.conjugacy.update(self.ops, self.prior, tuple(self.totals))
-        self.updated = {key: tm.usual_case(value) for key, value in updated.items()}
+        self.family, self.updated = self.conjugacy.update(self.ops, self.prior, tuple(self.totals))
         self.posterior, self.law = self._named(stated)
         self.propriety = self._propriety()
 
@@ -103,7 +102,7 @@ class ConjugateUpdate:
 
     # The sufficient statistics
 
-    def observation(self, child: Child) -> Observation:
+    def observation(self, child: Child) -> ChildTerms:
         translator, draw, pair = self.translator, child.draw, child.pair
         if len(translator.program.variables[draw.targets[0].name].statements) > 1:
             raise NoFormula(f"{draw.targets[0].name} is defined in pieces")
@@ -113,7 +112,7 @@ class ConjugateUpdate:
         if not multiplier.is_commutative or self.name in {each.name for each in multiplier.free_symbols}:
             raise NoFormula(f"{self.name} is read whole")
         others = {key: translator.parameter(draw, key) for key in pair.others}
-        return Observation(
+        return ChildTerms(
             translator.term(draw.targets[0]), translator.plate(draw), parent, multiplier, others
         )
 
@@ -405,7 +404,7 @@ class ConjugateUpdate:
         name, program = child.draw.targets[0].name, self.translator.program
         return name in program.leaves and name not in program.recursive and not child.pair.single
 
-    def new_observation(self, child: Child) -> Observation:
+    def new_observation(self, child: Child) -> ChildTerms:
         """One more draw, which keeps theta's indices, is in some group j, and has covariates of its own."""
         y, plate, parent, multiplier, others, _ = self.observation(child)
         direct = [place for place in tm.subscripts(parent) if not isinstance(place, tm.At)]
@@ -423,9 +422,9 @@ class ConjugateUpdate:
         y = tm.substitute(y, fresh) if fresh else tm.At(tm.base(y), *tm.subscripts(y), NEW)
         group = tuple(sp.Eq(lookup, index, evaluate=False) for lookup, index in within.items())
         others = {key: anew(value) for key, value in others.items()}
-        return Observation(y, (*groups.values(), *kept), anew(parent), anew(multiplier), others, group)
+        return ChildTerms(y, (*groups.values(), *kept), anew(parent), anew(multiplier), others, group)
 
-    def _predictive(self, child: Child, new: Observation) -> Answer:
+    def _predictive(self, child: Child, new: ChildTerms) -> Answer:
         """A child's posterior predictive. That of one more observation is shown without its variance."""
         posterior, given = self.posterior_at(new.parent), (*new.group, *self.seen)
         family, params = child.pair.predictive(self.ops, posterior, new.multiplier, **new.others)

@@ -13,7 +13,7 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.densities import density, kernel, product, quotient
 from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, say
 from gaussdsl.symbolic.linear import Grouping
-from gaussdsl.symbolic.solving.conjugate import ConjugateUpdate, Observation
+from gaussdsl.symbolic.solving.conjugate import ChildTerms, ConjugateUpdate
 from gaussdsl.symbolic.terms import Term
 from gaussdsl.symbolic.translation import observed_indicator
 
@@ -71,7 +71,7 @@ class ConjugateWorking:
             children.append(Child(draw, pair, scaled.scales[draw]))
         return [] if scaled and scaled.constraints else children
 
-    def _log_density(self, child: Child, one: Observation, theta: Term) -> Term:
+    def _log_density(self, child: Child, one: ChildTerms, theta: Term) -> Term:
         """That of one observation, with theta in the place of its parent."""
         update, pair = self.update, child.pair
         if theta.is_commutative or update.categories:
@@ -189,9 +189,7 @@ class ConjugateWorking:
         statistics = pair.statistics(self.ops, y, new.multiplier, **new.others)
         family, further = update.conjugacy.update(self.ops, posterior, statistics)
         _, before = self.ops.log_kernel(update.family, update.component(theta), posterior)
-        _, after = self.ops.log_kernel(
-            family, update.component(theta), {k: tm.usual_case(x) for k, x in further.items()}
-        )
+        _, after = self.ops.log_kernel(family, update.component(theta), further)
         base = pair.log_base(self.ops, y, new.multiplier, **new.others)
         given = [each for each in self._given if not sp.Tuple(*new.group).has(each)]
         joint = tm.Factors(Of("p", (new.y,), (theta, *new.group, *given)), Of("p", (theta,), update.seen))

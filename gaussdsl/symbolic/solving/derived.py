@@ -11,7 +11,7 @@ from gaussdsl.families import DISTRIBUTIONS, Distribution
 from gaussdsl.families.continuous import BETA, GAMMA, INV_GAMMA, STUDENT_T
 from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.densities import Antilog, Cdf, Density
+from gaussdsl.symbolic.densities import Antilog, Cdf, Pdf
 from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, IntegralTerm, Line, Of, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers
 from gaussdsl.symbolic.linear import Unknown, name_of, reads, split
@@ -131,7 +131,7 @@ class _IndependentSum:
             answer.lines = [Equation(left, p, "F is the distribution function", plate=answer.plate)]
         else:
             (x,) = others
-            p = IntegralTerm(tm.Factors(Density.of(x.family, x.element, x.params), p), x.element)
+            p = IntegralTerm(tm.Factors(Pdf.of(x.family, x.element, x.params), p), x.element)
             words = (
                 "The two are independent. So take the chance given {}, from the distribution function F "
                 "of {}, and average it over the density f of {}."

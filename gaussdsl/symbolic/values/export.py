@@ -165,7 +165,7 @@ class Exporter:
         """A density, a distribution function, or an integral whose first factor is a density."""
         law = term.args[0].args[0] if isinstance(term, IntegralTerm) else term
         x, family = law.args[0], law.family
-        if isinstance(term, densities.Density):
+        if isinstance(term, densities.Pdf):
             return sp.exp(self._export(SymbolicOps(self.names).log_density(family, x, law.params)))
         low, high = _ends(family, {key: self._export(value) for key, value in law.params.items()})
         taken = {*self.names.looks, *(symbol.name for symbol in term.free_symbols)}
@@ -173,7 +173,7 @@ class Exporter:
         if isinstance(term, IntegralTerm):
             return sp.Integral(self._export(tm.substitute(term.args[0], {x: u})), (u, low, high))
         end = sp.Min(sp.Max(self._export(x), low, evaluate=False), high, evaluate=False)
-        return sp.Integral(self._export(densities.Density.of(family, u, law.params)), (u, low, end))
+        return sp.Integral(self._export(densities.Pdf.of(family, u, law.params)), (u, low, end))
 
     def _special_sum(self, term: Term) -> Term | None:
         """A sum that is not to be a plain `Sum`: over categories that are written out, or with matrices."""
