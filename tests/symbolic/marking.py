@@ -360,9 +360,9 @@ class Marker:
         (name, mask), *more = self._elements(term.subjects).items()
         is_part = not mask.all() and not self._is_split(name)
         is_constrained = self.reference.constraints and name not in self.data
-        if not more and mask.sum() == 1 and (is_part or is_constrained):
+        if not more and (is_part or (is_constrained and mask.sum() == 1)):
             post, _ = self._posterior(Of("", [sp.Symbol(name)], term.given), point)
-            log = np.asarray(post[name].to_scipy().logpdf(point[name]))[mask].item()
+            log = _log_marginal(post[name], point[name], mask)
         else:
             log = self._log_density([*term.subjects, *term.given], point)
             if varying is None or varying & self._elements(term.given).keys():
@@ -578,6 +578,16 @@ def _without_extra_subscript(term, program):
 def _is_shift(place, index):
     """Whether a subscript is the index, give or take a number."""
     return (place - index).is_Integer
+
+
+def _log_marginal(variable, values, mask):
+    """The log density of one element, which may be a matrix. That of a vector's component is numerical."""
+    place = tuple(np.argwhere(mask)[0][: values.ndim - variable.distribution.rank])
+    if mask[place].all():
+        law = ClosedForm(variable.distribution, {k: np.asarray(x)[place] for k, x in variable.params.items()})
+        return law.to_scipy().logpdf(values[place])
+    x, step = values[mask].item(), 1e-4 * variable.sd[mask].item()
+    return np.log((variable.cdf(x + step) - variable.cdf(x - step))[mask].item() / (2 * step))
 
 
 def _placed(line, indices):

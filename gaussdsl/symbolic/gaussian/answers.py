@@ -50,6 +50,7 @@ class NormalMoments:
     var_forms: dict[str, Term] = field(default_factory=dict)
     repeats: tuple[str, ...] = ()  # the forms that add nothing to a page
     remarks: list[Line] = field(default_factory=list)
+    conditional: tuple[Term, Term] | None = None  # a new draw's mean and variance, given the unknowns
 
     @property
     def is_student(self) -> bool:
@@ -110,6 +111,11 @@ def normal_law(subject: Term, given: tuple[Term, ...], mean: Term, var: Term, pl
     return Equation(Of("", (subject,), given), law, relation="~", plate=plate)
 
 
+def observed_parts(seen: tuple[Term, ...], system: SymbolicRows) -> tuple[Term, ...]:
+    """What stands after the bar, with x_obs for a vector x of which only some components are observed."""
+    return tuple(sp.Symbol(f"{x.name}_obs") if x.name in system.partly_observed else x for x in seen)
+
+
 def at_new_draw(term: Term, fresh: dict[Term, Term]) -> Term:
     """The term for one more draw: x[i] becomes x[new], and an index used as a number becomes t[new]."""
     if isinstance(term, tm.At):
@@ -131,8 +137,7 @@ class GaussianAnswers:
         self.posterior, self.student, self.system = posterior, student, posterior.system
         self.names, self.model = self.system.names, self.system.model
         self.written: list[tuple[Unknown, NormalMoments, Answer]] = []  # each distribution, for the working
-        partly = self.system.partly_observed
-        self.seen = tuple(sp.Symbol(f"{each.name}_obs") if each.name in partly else each for each in seen)
+        self.seen = observed_parts(seen, self.system)
 
     def answers(self) -> list[Answer]:
         unknowns = self.system.unknowns
@@ -324,6 +329,8 @@ class GaussianAnswers:
         if draw in system.block.scales:
             moments.scale = tm.substitute(model.term(system.block.scales[draw]), fresh)
         moments.var = self._with_noise(moments, noise, new)
+        regression, spread = moments.conditional or (mean, tm.ZERO)
+        moments.conditional = regression, tm.Ordered(noise, spread)
         return Section(
             say("Predictive for a new {}", tm.base(target)), self._distribution(new, moments).lines
         )
@@ -354,7 +361,10 @@ class GaussianAnswers:
         shift = expanded(slope * (mean - m * tm.Ones(rows.size)))
         lost = expanded(slope * (K - var) * Transposed(slope))
         own = at_new_draw(value, {rows.symbol: NEW})
-        return NormalMoments(m + tm.scalarised(shift), own - tm.scalarised(lost))
+        f = system.unknowns[name].symbol
+        regression = m + tm.scalarised(slope * tm.bracketed(f - m * tm.Ones(rows.size)))
+        given_f = regression, own - tm.scalarised(slope * k)
+        return NormalMoments(m + tm.scalarised(shift), own - tm.scalarised(lost), conditional=given_f)
 
     def _with_gains(self, term: Term) -> Term:
         """With each matrix that names a product written as that product."""

@@ -7,7 +7,7 @@ import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import inverse, scalar_part
-from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Sentence
+from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Sentence, say
 from gaussdsl.symbolic.gaussian.rows import square
 from gaussdsl.symbolic.linear import SymbolicRow
 from gaussdsl.symbolic.names import Names
@@ -84,6 +84,14 @@ def introduced(name: Term, rights: list[Term], names: Names, defined: bool = Tru
     """name = each right side, and then its own definition if it is to be `defined` here."""
     first, *others = [*rights, defined_as(name, names)] if defined else rights
     return equalities(name, [(first, words_for(name, names)), *((right, "") for right in others)])
+
+
+def averaging_words(unknowns: tuple[Term, ...]) -> Sentence:
+    words = (
+        "Its mean is linear in {}, so it is still normal after averaging over {}. "
+        "The laws of total expectation and variance give its moments."
+    )
+    return say(words, unknowns, "those" if unknowns[1:] else "that")
 
 
 def bare(term: Term) -> Term:

@@ -22,6 +22,10 @@ def conditioning(
     if not working.slopes:
         block = "the inverse of the precision" if working.joint.precision else "the covariance"
         return [say("A part of a normal vector is normal, with its block of the mean and of {}.", block), law]
+    if not any(working.slopes.values()):
+        parts = tuple(working.joint.targets[l] for l in working.slopes)
+        words = "Jointly normal variables that are uncorrelated are independent, as {} is of {}."
+        return [say(words, working.u, parts), law]
     lines = [*(working.by_precision() if working.joint.precision else working.by_covariance()), law]
     if not conditional.linear.coefficients and conditional.scale is None:
         for form in list(conditional.forms)[1:]:

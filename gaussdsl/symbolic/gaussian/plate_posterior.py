@@ -10,7 +10,12 @@ from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import expanded
 from gaussdsl.symbolic.document import Section, Sentence, say
-from gaussdsl.symbolic.gaussian.answers import NormalMoments, SymbolicPosterior, named_variance
+from gaussdsl.symbolic.gaussian.answers import (
+    NormalMoments,
+    SymbolicPosterior,
+    named_variance,
+    observed_parts,
+)
 from gaussdsl.symbolic.gaussian.conditioning import Conditioning, suits_conditioning
 from gaussdsl.symbolic.gaussian.plate_elimination import Elimination, EliminationStep, unknowns_in
 from gaussdsl.symbolic.gaussian.plate_working import PlateWorking
@@ -128,7 +133,15 @@ class PlatePosterior(SymbolicPosterior):
     @cached_property
     def worked(self) -> PlateWorking:
         assert not isinstance(self.moments, Conditioning)
-        return PlateWorking(self.system, self.rows, list(self.steps.values()), self.seen, self.moments)
+        steps = dict(self.steps)
+        for name, step in self.steps.items():
+            if found := self._given_observed_parts(name):
+                direct = GaussianConditional(
+                    step.conditional.unknown, Linear(found.mean), found.mean, found.var
+                )
+                steps[name] = replace(step, conditional=direct)
+        seen = observed_parts(self.seen, self.system)
+        return PlateWorking(self.system, self.rows, list(steps.values()), seen, self.moments)
 
     def working(self) -> list[Section]:
         return self.moments.working() if isinstance(self.moments, Conditioning) else self.worked.sections()

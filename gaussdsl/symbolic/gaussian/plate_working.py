@@ -14,6 +14,7 @@ from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section
 from gaussdsl.symbolic.gaussian.answers import normal_law
 from gaussdsl.symbolic.gaussian.kernels import (
     Exponent,
+    averaging_words,
     defined_as,
     equalities,
     introduced,
@@ -26,8 +27,9 @@ from gaussdsl.symbolic.gaussian.plate_elimination import EliminationStep, unknow
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
 from gaussdsl.symbolic.gaussian.square_working import SquareWorking
+from gaussdsl.symbolic.gaussian.updates import Weights
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown
-from gaussdsl.symbolic.terms import ONE, Plate, Term, bracketed
+from gaussdsl.symbolic.terms import ONE, Plate, Term, Transposed, bracketed
 
 LONGEST_AVERAGED = 7  # `length` of a conditional mean that is written out within E(... | y)
 
@@ -159,11 +161,7 @@ class _StepWorking:
         else:
             lines = [say("Start from the distribution that the model gives {}.", self.u), law]
         if self.others:
-            words = (
-                "Its mean is linear in {}, so it is still normal after averaging over {}. "
-                "The laws of total expectation and variance give its moments."
-            )
-            lines += [say(words, self.others, "those" if self.others[1:] else "that"), *self.averaged()]
+            lines += [averaging_words(self.others), *self.averaged()]
         return [*self._opening(), *lines]
 
     def averaged(self) -> list[Line]:
@@ -176,8 +174,12 @@ class _StepWorking:
         inner = self.square.centre if is_long and not self._is_exact else conditional.mean
         by_expectation = [Of("E", [inner], self.seen), moments.expected(conditional.mean)]
         by_variance = [tm.Ordered(own, Of("var", [inner], self.seen))]
-        by_variance.append(tm.Ordered(own, passed) if unit == 1 else var * unit)
-        return [*self._moment("E", mean, by_expectation), *self._moment("var", var * unit, by_variance)]
+        if unit.is_commutative or var.is_commutative:  # or else it is no multiple of the unknown covariance
+            by_variance.append(tm.Ordered(own, passed) if unit == 1 else var * unit)
+        return [
+            *self._moment("E", mean, by_expectation),
+            *self._moment("var", var if unit == 1 else by_variance[-1], by_variance),
+        ]
 
     def _moment(self, operator: str, value: Term, rights: list[Term]) -> list[Line]:
         """The moment's name is on the left, if it has one of its own."""
@@ -203,19 +205,42 @@ class _StepWorking:
         return CompletedSquare(self.unknown, square, precision, self.conditional.scale)
 
     def _without_noise(self) -> list[Line]:
+        u, weights, prior = self.u, self.conditional.weights, self.step.prior
+        lines: list[Line]
         if self.conditional.var == 0:
-            words = "A relation with no noise fixes {} exactly, so there is no square to complete."
+            lines = [say("A relation with no noise fixes {} exactly, so there is no square to complete.", u)]
+        elif weights and prior and len(self.step.likelihood) == 1:
+            lines = self._regression(weights, prior)
         else:
             words = (
-                "Something that bears on {} has no noise, so there is no square to complete. The two are "
-                "jointly normal, so condition directly: the mean moves by the gain times the surprise."
+                "Combine the factors that have noise first: their precisions add. Then condition that normal "
+                "on the exact relation. Its mean moves by the gain times the amount by which it misses."
             )
-        lines: list[Line] = [say(words, self.u), self._law(self.mean, self.conditional.var)]
+            lines = [say(words)]
+        lines.append(self._law(self.mean, self.conditional.var))
         passed = [row for row in self.step.leftovers if row.error.coefficients]
-        if self.rule and passed and not any(row.exact for row in self.rule.rows):
-            words = "Writing {} in terms of its own noise leaves a likelihood for {}."
-            lines += [say(words, self.u, _read_by(passed)), self._passed_on()]
+        if passed and self.rule and not any(row.exact for row in self.rule.rows):
+            words = "With that in the place of {}, the other factors are a likelihood for {}."
+            if self.conditional.var != 0:
+                words = "Averaging over {} leaves a likelihood for {}."
+            lines += [say(words, u, _read_by(passed)), self._passed_on()]
         return lines
+
+    def _regression(self, weights: Weights, prior: SymbolicRow) -> list[Line]:
+        """Conditioning N(m, v) on a u = e. The gain K makes cov(u - K a u, a u) = v a' - K a v a' zero."""
+        (a, target), K, v = weights.data.about(self.u), weights.gain, prior.var
+        fixed, cov = tm.scalarised(a * self.u), v * Transposed(a)
+        remainder = tm.Ordered(self.u, -K * bracketed(fixed))
+        words = "The value of {} is known exactly. Choose the gain so that {} is uncorrelated with it."
+        independent = (
+            "Jointly normal variables that are uncorrelated are independent. So that remainder keeps its "
+            "prior mean and variance, and adding back {} gives the distribution of {}."
+        )
+        return [
+            say(words, fixed, remainder),
+            *equalities(K * bracketed(tm.scalarised(a * cov)), [(cov, "")]),
+            say(independent, K * bracketed(target.term), self.u),
+        ]
 
     def _factors(self) -> list[Line]:
         """The lines that lead up to the posterior's kernel."""
@@ -300,7 +325,7 @@ class _StepWorking:
             return [*lines, say(words, u, _read_by(passed))]
         rule, variables = self.rule, symbols(self.system, members(self.system, self.step))
         integrand = tm.Factors(rule.whole, rule.whole_prior) if rule.whole_prior else rule.whole
-        words = "Integrate {} out. Its square gives only a constant, and the rest is a likelihood for {}."
+        words = "Integrate {} out. The square gives only a constant, and the rest is a likelihood for {}."
         return [
             *lines,
             say(words, tuple(variables), _read_by(rule.rows)),

@@ -116,7 +116,8 @@ class SquareWorking:
             collect += " The coefficient of the quadratic term is the precision."
         over = "over" if L.is_commutative else "times the inverse of"
         means = self._other_means()
-        if self.prior and not self.is_conditional and self._measures_directly:
+        has_only_data = not (self.is_conditional or self.system.block.constraints)
+        if self.prior and has_only_data and self._measures_directly:
             moral = "So precisions add, and the mean weighs the prior and the data each by its precision."
             end.append(say(moral))
         return [

@@ -13,7 +13,7 @@ import sympy as sp
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, IntegralTerm, Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, NormalMoments, SymbolicPosterior, normal_law
-from gaussdsl.symbolic.gaussian.kernels import Exponent, defined_as, logged, on_log_scale, proportional
+from gaussdsl.symbolic.gaussian.kernels import Exponent, defined_as, on_log_scale, proportional
 from gaussdsl.symbolic.gaussian.likelihoods import block_density, members, symbols
 from gaussdsl.symbolic.gaussian.plate_posterior import PlatePosterior
 from gaussdsl.symbolic.gaussian.plate_working import CompletedSquare, PlateWorking
@@ -141,10 +141,13 @@ def student_working(joint: GaussianAnswers) -> list[Section]:
     stacked = {stack.unknown.name for stack in joint.system.stacks}
     subject, moments, answer = min(regular, key=lambda each: (_is_new(each[0]), each[0].name not in stacked))
     lines = _Student(subject, moments, answer, joint).lines()
-    others = [each for each, _, _ in found if not _is_new(each) and each.name != subject.name]
-    if others:
+    if any(each.name in joint.system.unknowns and each.name != subject.name for each, _, _ in found):
         words = "Every other normal has a variance that is a multiple of {} too, so the rest follow alike."
         lines.append(say(words, joint.names.unit(tm.base(moments.scale))))
+    derived = joint.system.program.derived - {subject.name}
+    for quantity, own, _ in (each for each in found if each[0].name in derived):
+        words = "A linear function of normal unknowns is normal too, so {} follows from this."
+        lines += [say(words, quantity.subject), _normal(quantity, own, joint)]
     if draws := [each for each in found if _is_new(each[0]) and each[0] is not subject]:
         lines += _new_draw(*draws[0][:2], joint)
         lines += [_normal(new, own, joint) for new, own, _ in draws[1:]]
@@ -159,7 +162,7 @@ def _is_new(subject: Unknown) -> bool:
 
 def _normal(subject: Unknown, moments: NormalMoments, joint: GaussianAnswers) -> Equation:
     """The subject's law given the scale, on the log scale if that is where it is normal."""
-    size, symbol = subject.size, logged(subject.symbol, joint.system.program.log_normal)
+    size, symbol = subject.size, subject.subject
     var = tm.broadcast(bracketed(moments.var) * joint.names.unit(moments.scale), (size, size))
     return normal_law(symbol, (moments.scale, *joint.seen), tm.broadcast(moments.mean, (size, ONE)), var)
 
@@ -187,7 +190,7 @@ class _Student:
         self.df, self.factor = joint.student(moments.scale)
         self.twice = 1 if self.df.as_coeff_Mul()[0] == 2 else 2  # 2 where the shape is written df/2
         self.second = HALF * self.twice * self.df * self.factor  # the scale or rate, as it is written
-        self.u = logged(subject.symbol, joint.system.program.log_normal)
+        self.u = subject.subject
         self.error, self.size = self.u - bracketed(moments.mean), subject.size
         self.density = Of("p", [self.u], joint.seen)
         var = defined_as(moments.var, self.names)
@@ -211,7 +214,7 @@ class _Student:
         return Equation(None, IntegralTerm(tm.Factors(*factors), self.scale.theta), relation="∝")
 
     def _over_scalar(self) -> list[Line]:
-        """The integral of the kernel with shape a and scale b is Γ(a) b^-a. Both are written times `twice`."""
+        """The integral of the kernel with shape a and scale b is Γ(a) b^-a."""
         scale, square, twice = self.scale, Exponent().square(self.error, self.weight), self.twice
         a, b, more = HALF * twice * self.df, self.second, HALF * twice * self.size
         new_shape = (bracketed(a + more) if a.is_Add else tm.Ordered(a, more)) / twice
@@ -266,8 +269,8 @@ class _Student:
         tag = self.subject.name or "new"
         df = names.define("nu", self.df, "the degrees of freedom", plate, tags=["", tag], kind=Kind.COUNT)
         stem, words = ("s2", "the squared scale") if is_scalar else ("S", "the scale matrix")
-        squared = self.moments.var * self.factor
-        squared = names.define(stem, squared, words, plate, tags=[tag], kind=Kind.VARIANCE, symmetric=True)
+        squared, tags = self.moments.var * self.factor, ["", tag] if plate else [tag]
+        squared = names.define(stem, squared, words, plate, tags=tags, kind=Kind.VARIANCE, symmetric=True)
         base = tm.Ordered(ONE, Exponent().square(self.error, 1 / squared) / df)
         constant = tm.Det(self.df * self.factor) if self.scale.is_matrix else self.second
         return [

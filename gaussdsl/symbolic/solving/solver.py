@@ -22,6 +22,7 @@ from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterio
 from gaussdsl.symbolic.gaussian.chain_posterior import ChainPosterior
 from gaussdsl.symbolic.gaussian.full_conditionals import full_conditionals
 from gaussdsl.symbolic.gaussian.plate_posterior import PlatePosterior
+from gaussdsl.symbolic.gaussian.predictive_working import predictive_working
 from gaussdsl.symbolic.gaussian.rows import NoPosterior
 from gaussdsl.symbolic.ops import log_factor
 from gaussdsl.symbolic.solving import sections
@@ -106,7 +107,7 @@ def _with_normal_unknowns(found: BlockFormulas, joint: GaussianAnswers) -> Block
         remarks=found.remarks,
         before=joint.posterior.sections + joint.vectors(),
         after=found.after + joint.predictives(),
-        steps=[joint.posterior.working, *found.steps],
+        steps=[joint.posterior.working, partial(predictive_working, joint), *found.steps],
         joint=joint,
     )
 
