@@ -20,9 +20,24 @@ def inverse(term: Term) -> Term:
 
 def common_factor(*terms: Term) -> Term:
     """The powers of names that divide every term, times their matrix if all are multiples of one."""
-    if not terms or 0 in terms:
+    return _shared_by([factored(term) for term in terms])
+
+
+def factored(term: Term) -> Term:
+    """With the common scalar factor of each sum outside it: s/k + s is s (1/k + 1)."""
+    if not (term.is_Add or term.is_Mul):
+        return term
+    parts = [factored(part) for part in term.args]
+    if term.is_Mul:
+        return sp.Mul(*parts)
+    factor = scalar_part(_shared_by(parts))
+    return term if factor == 1 else factor * sp.Add(*(part / factor for part in parts))
+
+
+def _shared_by(products: list[Term]) -> Term:
+    if not products or 0 in products:
         return ONE
-    scalars, arrays = zip(*(factored(term).args_cnc() for term in terms), strict=True)
+    scalars, arrays = zip(*(product.args_cnc() for product in products), strict=True)
     first, *others = (sp.Mul(*factors).as_powers_dict() for factors in scalars)
     found = sp.Mul(*arrays[0]) if all(each == arrays[0] for each in arrays) else ONE
     for base, exponent in first.items():
@@ -30,14 +45,6 @@ def common_factor(*terms: Term) -> Term:
         if not base.is_number and all(each.is_Number and each * exponent > 0 for each in exponents):
             found *= base ** min(exponents, key=abs)
     return found
-
-
-def factored(term: Term) -> Term:
-    """A sum with its common scalar factor outside: s/k + s is s (1/k + 1)."""
-    if not term.is_Add:
-        return term
-    factor = scalar_part(common_factor(*term.args))
-    return term if factor == 1 else factor * sp.Add(*(part / factor for part in term.args))
 
 
 def scalar_part(term: Term) -> Term:

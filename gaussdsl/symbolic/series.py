@@ -19,7 +19,7 @@ def density_of(operator: str, subjects: tuple[Term, ...], given: tuple[Term, ...
 
 
 def _drawn_and_initial(symbol: Term, model: Translator) -> tuple[list[Term], list[Term]]:
-    name, program = symbol.name, model.program
+    name, program = tm.base(symbol).name, model.program
     if name not in program.recursive:
         return [symbol], []
     boxes = [_box(statement, model) for statement in program.variables[name].statements]

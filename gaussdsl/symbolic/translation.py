@@ -379,7 +379,15 @@ class Translator:
         names = [name for name in self.program.variables if name in known]
         if len(names) > CONDITIONS and len(known & self.observed) > 1:
             names = [*(name for name in names if name not in self.observed), "data"]
-        return tuple(map(sp.Symbol, names))
+        return tuple(each for name in names for each in self._seen_parts(name))
+
+    def _seen_parts(self, name: str) -> list[Term]:
+        """A vector that is observed in part stands as those components."""
+        try:
+            components = observed_components(self, name)
+        except NoFormula:
+            components = None
+        return [tm.At(sp.Symbol(name), sp.Integer(k)) for k in components or ()] or [sp.Symbol(name)]
 
     def _read(self, ref: Ref) -> Term:
         """A name at its subscripts, or else its definition there."""

@@ -477,7 +477,6 @@ class Marker:
             return self._averaged(term)
         if name not in self.program.shapes and (opened := self.names.opened(term)) != term:
             return self._offsets(opened)
-        name = name if name in self.program.shapes else name.removesuffix("_obs")
         if name not in self.program.shapes:
             raise Unanswered(f"{name} is not one of the model's names")
         axes = self.translator.bound.layout.axes(name)

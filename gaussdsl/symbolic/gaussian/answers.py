@@ -111,11 +111,6 @@ def normal_law(subject: Term, given: tuple[Term, ...], mean: Term, var: Term, pl
     return Equation(Of("", (subject,), given), law, relation="~", plate=plate)
 
 
-def observed_parts(seen: tuple[Term, ...], system: SymbolicRows) -> tuple[Term, ...]:
-    """What stands after the bar, with x_obs for a vector x of which only some components are observed."""
-    return tuple(sp.Symbol(f"{x.name}_obs") if x.name in system.partly_observed else x for x in seen)
-
-
 def at_new_draw(term: Term, fresh: dict[Term, Term]) -> Term:
     """The term for one more draw: x[i] becomes x[new], and an index used as a number becomes t[new]."""
     if isinstance(term, tm.At):
@@ -137,7 +132,7 @@ class GaussianAnswers:
         self.posterior, self.student, self.system = posterior, student, posterior.system
         self.names, self.model = self.system.names, self.system.model
         self.written: list[tuple[Unknown, NormalMoments, Answer]] = []  # each distribution, for the working
-        self.seen = observed_parts(seen, self.system)
+        self.seen = seen
 
     def answers(self) -> list[Answer]:
         unknowns = self.system.unknowns
@@ -174,7 +169,8 @@ class GaussianAnswers:
         """The subject's distribution, with the other forms of its moments, and remarks."""
         answer, symbol, size = self._distribution(subject, moments), subject.symbol, subject.size
         is_exp = subject.is_log
-        answer.forms = {} if is_exp else moments.forms
+        forms = {} if is_exp else moments.forms
+        answer.forms = {form: tm.broadcast(mean, (size, ONE)) for form, mean in forms.items()}
         if not is_exp and moments.scale is None:
             answer.var_forms = {form: tm.broadcast(v, (size, size)) for form, v in moments.var_forms.items()}
         unknowns = len(self.system.unknowns)
@@ -347,20 +343,19 @@ class GaussianAnswers:
         if draw.indices or draw.targets[1:] or draw.distribution is not NORMAL:
             return None
         K, m = self.model.term(draw.params["var"]), self.model.term(draw.params["mean"])
-        kernel = names.definition(K)
+        amplitude = scalar_part(K)
+        kernel = names.definition(K / amplitude)
         if not kernel or len(kernel.plate) != 2 or not m.is_commutative or reads(m, system.unknowns):
             return None
         rows, columns = kernel.plate
         value = at_new_draw(kernel.value, {columns.symbol: NEW})
-        words = say(
-            "the covariance of {} and {}", tm.At(tm.base(element), rows.symbol), tm.At(tm.base(element), NEW)
-        )
-        k = stacked(names.define("k", value, words, (rows,)), rows)
+        words = say("{}, for a new input", tm.At(tm.base(kernel.symbol), rows.symbol, NEW))
+        k = amplitude * stacked(names.define("k", value, words, (rows,)), rows)
         posterior, slope = self.posterior.variable(name), Transposed(k) * inverse(K)
         mean, var = (self._with_gains(names.opened(moment)) for moment in (posterior.mean, posterior.var))
         shift = expanded(slope * (mean - m * tm.Ones(rows.size)))
         lost = expanded(slope * (K - var) * Transposed(slope))
-        own = at_new_draw(value, {rows.symbol: NEW})
+        own = amplitude * at_new_draw(value, {rows.symbol: NEW})
         f = system.unknowns[name].symbol
         regression = m + tm.scalarised(slope * tm.bracketed(f - m * tm.Ones(rows.size)))
         given_f = regression, own - tm.scalarised(slope * k)

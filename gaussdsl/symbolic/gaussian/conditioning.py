@@ -10,6 +10,8 @@ from dataclasses import replace
 
 import sympy as sp
 
+from gaussdsl.program import Draw
+from gaussdsl.program.partitions import written_precision
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import cancelled, expanded, factored, inverse
 from gaussdsl.symbolic.document import Equation, Line, Of, Section, say
@@ -32,7 +34,10 @@ def suits_conditioning(system: SymbolicRows, rows: list[SymbolicRow]) -> bool:
         return False
     if len(unknowns) > MOST_UNKNOWNS or any(each.plate for each in unknowns.values()):
         return False
-    if program.log_normal.intersection(block.members) or any(each.targets[2:] for each in system.statements):
+    if program.log_normal.intersection(block.members):
+        return False
+    joint = [each for each in system.statements if isinstance(each, Draw) and each.targets[1:]]
+    if any(draw.targets[2:] or written_precision(draw) for draw in joint):
         return False
     data = [row for row in rows if not row.owner and row.error.coefficients]
     if len(data) != 1 or unknowns.keys() - {row.owner for row in rows}:
@@ -96,10 +101,11 @@ class Conditioning:
     def _named_variance(self) -> Term:
         if tm.length(self.var_y) <= LONGEST_UNNAMED_VARIANCE and not self.var_y.has(Transposed):
             return self.var_y
+        unit = sp.Mul(*(each for each in self.var_y.args_cnc()[0] if not each.is_Add))
         words = say("the variance of {} before it is seen", self.y)
-        return self.names.define(
-            self.names.free("S", "C"), self.var_y, words, kind=Kind.WEIGHT, symmetric=True
-        )
+        words = words if unit == 1 else say("{}, in units of {}", words, unit)
+        stem = self.names.free("S", "C")
+        return unit * self.names.define(stem, self.var_y / unit, words, kind=Kind.WEIGHT, symmetric=True)
 
     # Before the data is seen
 
@@ -145,12 +151,14 @@ class Conditioning:
         """Over one denominator, if terms then cancel: v - v^2 / (v + r) is v r / (v + r)."""
         before = self._prior_covariance(first, second)
         left, right = self._prior_covariance(first, self.signal), self._prior_covariance(self.signal, second)
+        if 0 in (left, right):
+            return before
         if all(term.is_commutative for term in (before, left, right, self.S)):
             whole = before * self.var_y
             numerator = factored(expanded(whole - left * right))
             if tm.length(numerator) <= tm.length(whole):
                 return cancelled(numerator / self.S) if sp.denom(numerator) != 1 else numerator / self.S
-        return before - tm.scalarised(left * inverse(self.S) * right)
+        return factored(before - tm.scalarised(left * inverse(self.S) * right))
 
     def variance(self, linear: Linear, plate: Plate) -> Term:
         if len(linear.coefficients) != 1:

@@ -10,12 +10,7 @@ from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import expanded
 from gaussdsl.symbolic.document import Section, Sentence, say
-from gaussdsl.symbolic.gaussian.answers import (
-    NormalMoments,
-    SymbolicPosterior,
-    named_variance,
-    observed_parts,
-)
+from gaussdsl.symbolic.gaussian.answers import NormalMoments, SymbolicPosterior, named_variance
 from gaussdsl.symbolic.gaussian.conditioning import Conditioning, suits_conditioning
 from gaussdsl.symbolic.gaussian.plate_elimination import Elimination, EliminationStep, unknowns_in
 from gaussdsl.symbolic.gaussian.plate_working import PlateWorking
@@ -140,8 +135,7 @@ class PlatePosterior(SymbolicPosterior):
                     step.conditional.unknown, Linear(found.mean), found.mean, found.var
                 )
                 steps[name] = replace(step, conditional=direct)
-        seen = observed_parts(self.seen, self.system)
-        return PlateWorking(self.system, self.rows, list(steps.values()), seen, self.moments)
+        return PlateWorking(self.system, self.rows, list(steps.values()), self.seen, self.moments)
 
     def working(self) -> list[Section]:
         return self.moments.working() if isinstance(self.moments, Conditioning) else self.worked.sections()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.cancelling import cancelled, common_factor, inverse, scalar_part
+from gaussdsl.symbolic.cancelling import cancelled, common_factor, factored, inverse, scalar_part
 from gaussdsl.symbolic.document import Sentence, say
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
 from gaussdsl.symbolic.gaussian.rows import Evidence
@@ -84,9 +84,9 @@ class NormalUpdate:
         self, prior: SymbolicRow | None, data: list[SymbolicRow], unpooled: list[GroupedRow]
     ) -> GaussianConditional:
         """`data` has one row for each element of u, and the `unpooled` rows have a group for each."""
-        is_isotropic = self._is_isotropic_regression(prior, data, unpooled)
-        self._is_ridge = bool(prior and is_isotropic and prior.var.free_symbols)
-        self.unit = unit = self._shared_factor(None if is_isotropic else prior, data, unpooled)
+        noise = self._isotropic_noise(prior, data, unpooled)
+        self._is_ridge = bool(prior and noise is not None and prior.var != 1)
+        self.unit = unit = self._shared_factor(prior, data, unpooled) if noise is None else factored(noise)
         prior, data = prior and prior.in_units(unit), [row.in_units(unit) for row in data]
         unpooled = [grouped._replace(row=grouped.row.in_units(unit)) for grouped in unpooled]
         if prior and self._is_ridge and len(prior.var.free_symbols) > 1:
@@ -98,20 +98,18 @@ class NormalUpdate:
         self.evidence.constants = [each.times_variance(unit) for each in self.evidence.constants]
         return found.times_variance(unit)
 
-    def _is_isotropic_regression(
+    def _isotropic_noise(
         self, prior: SymbolicRow | None, data: list[SymbolicRow], unpooled: list[GroupedRow]
-    ) -> bool:
-        """Whether it is a regression whose noise and whose prior on the vector are both isotropic."""
+    ) -> Term | None:
+        """The noise variance of a regression, if it and the prior's are multiples of the identity."""
         rows = [*self._ungrouped(data), *unpooled]
         if len(rows) != 1 or not prior or prior.exact or self.unknown.size == 1:
-            return False
+            return None
         ((row, element, grouping),) = rows
         a = row.error.coefficients[element]
-        if row.exact or a.is_commutative or suits_gain_form(row, a):
-            return False
-        return (
-            prior.var.is_commutative and row.noise.is_commutative and not tm.varies(row.noise, grouping.over)
-        )
+        if row.exact or a.is_commutative or suits_gain_form(row, a) or tm.varies(row.noise, grouping.over):
+            return None
+        return row.noise if prior.var.is_commutative and row.noise.is_commutative else None
 
     def _shared_factor(
         self, prior: SymbolicRow | None, data: list[SymbolicRow], unpooled: list[GroupedRow]
@@ -205,20 +203,19 @@ class NormalUpdate:
         The weights are written in precisions or in variances, as the prior was.
         """
         m, v, e, w = prior.mean, prior.var, target.term, row.precision
+        is_conditional = bool(prior.linear.coefficients or target.coefficients)
         in_precisions = _is_reciprocal(v) or (v.is_Number and row.var is None and (self.unit == 1 or v <= 1))
         precision = 1 / v + a**2 * w
         if self.unit == 1 or tm.length(precision) > SHORT:
-            precision = self._precision(
-                precision, bool(prior.linear.coefficients or target.coefficients), row.scale
-            )
+            precision = self._precision(precision, is_conditional, row.scale)
         if in_precisions:
             weights = a * w / precision, 1 / v / precision, 1 / precision
-            weight = w / v / precision
+            leftover = w / v / precision
         else:
             n, noise = (ONE, row.var) if row.weight is None else sp.fraction(w)
             total = noise + a**2 * n * v
             weights = a * n * v / total, noise / total, v * noise / total
-            weight = n / total if w.has(*self.names.masks) else 1 / (a**2 * v + 1 / w)  # a mask may be 0
+            leftover = n / total if w.has(*self.names.masks) else 1 / (a**2 * v + 1 / w)  # o[j] may be 0
         gain, shrinkage, var = map(cancelled, weights) if self.unit != 1 else weights
         gain = self._weight("K", gain, "the gain: the weight of the data")
         shrinkage = self._weight("B", shrinkage, "the shrinkage factor: the weight of the prior")
@@ -240,10 +237,10 @@ class NormalUpdate:
         # The row is a kernel, and stays one: the integral over u multiplies it by sqrt(B).
         log_share = -sp.log(1 + a**2 * v * w) if m == 0 and not self.plate else sp.log(shrinkage)
         self.evidence.add_constant(self.plate, ZERO, row.size, -row.size * log_share, prior.scale)
-        if self.plate or prior.linear.coefficients or target.coefficients:
+        if self.plate or is_conditional:
             words = self._in_units(say("the precision of {}", target.constant), row.scale)
-            weight = self._weight("w", weight, words)
-        return found, replace(row, weight=weight)
+            leftover = self._weight("w", leftover, words)
+        return found, replace(row, weight=leftover)
 
     def _gain_form(
         self, prior: GaussianConditional, row: SymbolicRow, a: Term, target: Linear
@@ -261,6 +258,7 @@ class NormalUpdate:
         gain = gain if is_centred else self._weight("K", gain, "the gain")
         linear = prior.linear + (target - prior.linear.times(a)).times(gain)
         mean, var = _corrected(m, gain, a, e), v - gain * a * v
+        var = factored(var) if is_centred else var
         found = GaussianConditional(self.unknown, linear, mean, var, weights=Weights(row, gain))
         found.forms["gain"], found.var_forms["gain"] = mean, var
         if not row.exact:
@@ -366,20 +364,17 @@ class NormalUpdate:
 
     def _without_estimate(self, product: Term) -> Term:
         """S_xx times the estimate S_xy / S_xx is S_xy."""
-        estimates = (
-            f for f in sp.Mul.make_args(product) if (found := self.names.definition(f)) and found.average
-        )
-        opened = (product / each * self.names.opened(each) for each in estimates if each.is_commutative)
-        return min([product, *opened], key=tm.length)
+        for factor in product.args_cnc()[0]:
+            if (definition := self.names.definition(factor)) and definition.average:
+                return min(product, product / factor * self.names.opened(factor), key=tm.length)
+        return product
 
     def _in_units(self, words: str | Sentence, scale: Term, power: int = -1) -> Sentence:
         """The caption of a precision, or with the `power` 1 a variance, that lacks a unit or a scale."""
         unit = self.unit * self.names.unit(scale)
-        return (
-            say("{}", words)
-            if unit == 1
-            else say("{}, in units of {}", words, unit if power == 1 else inverse(unit))
-        )
+        if unit == 1:
+            return say("{}", words)
+        return say("{}, in units of {}", words, unit if power == 1 else inverse(unit))
 
     def shortened(self, row: SymbolicRow) -> SymbolicRow:
         """A leftover row, with names for its long parts."""
