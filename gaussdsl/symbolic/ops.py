@@ -8,6 +8,7 @@ from gaussdsl.families import Distribution, Ops
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.cancelling import cancelled
 from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Sentence, say
 from gaussdsl.symbolic.linear import reads, stacked
 from gaussdsl.symbolic.names import Names
@@ -229,16 +230,9 @@ def _cancelled(term: Term) -> Term:
     """A small ratio with its common factors cancelled, if that is shorter."""
     if isinstance(term, tm.Where):
         return tm.Where(_cancelled(term.args[0]), *term.args[1:])
-    if not term.is_commutative or tm.length(term) > tm.LONGEST_FACTORED:
-        return term
-    rational = all(
-        isinstance(node, sp.Add | sp.Mul | sp.Atom | tm.At) or (node.is_Pow and node.exp in (-2, -1, 2))
-        for node in sp.preorder_traversal(term)
-    )
     powers_in_sums = (each for part in term.atoms(sp.Add) for each in part.atoms(sp.Pow))
-    if rational and any(each.base.is_Add and each.exp < 0 for each in powers_in_sums):
-        return min(term, sp.factor(term), key=tm.length)
-    return term
+    is_nested = any(each.base.is_Add and each.exp.is_negative for each in powers_in_sums)
+    return cancelled(term) if is_nested and term.is_commutative else term
 
 
 def rearranged(test: Term) -> Term:

@@ -10,7 +10,7 @@ import gaussdsl
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import cancelled, common_factor, expanded, inverse
 from tests.symbolic.catalogue import COUNTS, PAIRS, X, Y
-from tests.symbolic.marking import Marker
+from tests.symbolic.marking import assert_true
 from tests.symbolic.plugging import assert_agrees, close
 from tests.symbolic.test_formulas import prepared
 
@@ -83,8 +83,9 @@ PAGES = [
     ("p ~ Gamma(a0, b0); y[t] ~ Poisson(p*(1 + y[t-2]))", {"y": COUNTS}, ["log p(y[3:n] | y[1:2])"]),
     ("z ~ LogNormal(m0, var=q); y[i] ~ N(log(z), s2)", DATA, ["the variance of log z", "not ẑ"]),
     ("a ~ N(m0, v0); b ~ N(0, q); observe a + b = 1; y ~ N(a, s2)", {"y": 3}, ["conditional on it"]),
+    ("w ~ MVN(0, 10*I); y ~ MVN(X @ w, 2*I)", DATA, ["(Xᵀ X + (1/5) I)⁻¹ Xᵀ y"]),
+    ("z ~ N([0, 0], [[1, rho], [rho, 1]]); observe z[2] = 1", {}, ["z | z₂ ~", "log p(z₂)"]),
 ]
-MODELS = [(text, own) for text, own, _ in PAGES]
 
 
 def text_id(x):
@@ -99,9 +100,7 @@ def test_the_page_is_cancelled_and_true(text, own, shown):
     assert not re.search(r"²\)²|⁴", page)
     model, values = prepared(text, own)
     assert_agrees(model, **values)
-    marker = Marker(model, values, seed=0)
-    marks = marker.marks(*marker.formulas._document(steps=False))
-    assert marks.true and not marks.false + marks.unchecked, "\n".join(marks.false + marks.unchecked)
+    assert_true(model, values)
 
 
 def test_the_exported_formulas_are_cancelled():
@@ -117,6 +116,14 @@ def test_a_process_predicts_as_the_dense_formula_does():
     x, i = formulas.symbols["x"], formulas.symbols["i"]
     at_new = k.subs({x[i]: X[1], x[sp.Symbol("new")]: 2.5, "c": 1.5, "l": 2})
     assert close(float(at_new), 1.5 * np.exp(-0.25 / 8))
+
+
+def test_a_page_grows_in_proportion_to_the_model():
+    def length(steps):
+        links = (f"x{k} ~ N(a*x{k - 1}, q); y{k} ~ N(x{k}, r)" for k in range(1, steps))
+        return len(gaussdsl.model("; ".join(["x0 ~ N(0, v)", *links])).derive().text())
+
+    assert length(30) < 2.5 * length(15)
 
 
 def test_the_rules_cancel_and_know_when_to_stop():

@@ -3,7 +3,8 @@
 `rows` turns its statements into rows `error = noise`, with the help of `vectors`. Then one of two algorithms
 solves them, and both use `pooling` to reduce a plate of data to its sufficient statistics:
 
-- variable elimination over plates: `plate_elimination`, and then `plate_posterior`;
+- variable elimination over plates: `plate_elimination` with its `updates`, and then `plate_posterior`, which
+  uses `conditioning` instead where one observation bears on a few unknowns;
 - the Kalman filter and smoother for a recursion: `chain_state_space`, `chain_kalman` with its
   `chain_steady_state` and `chain_working`, and then `chain_posterior`.
 

@@ -23,7 +23,8 @@ from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.terms import ONE, ZERO, Plate, Term, Transposed, bracketed
 
-MOST_UNKNOWNS = 6  # each one's prior variance is written out in full
+MOST_UNKNOWNS = 20
+MOST_LINKS = 5  # from one unknown to another, since their prior covariances are written out in full
 LONGEST_UNNAMED_VARIANCE = 8  # `length` of the observation's
 
 
@@ -41,6 +42,8 @@ def suits_conditioning(system: SymbolicRows, rows: list[SymbolicRow]) -> bool:
         return False
     data = [row for row in rows if not row.owner and row.error.coefficients]
     if len(data) != 1 or unknowns.keys() - {row.owner for row in rows}:
+        return False
+    if sum(len(row.error.coefficients) - 1 for row in rows if row.owner) > MOST_LINKS:
         return False
     read = set(map(name_of, data[0].error.coefficients))
     read |= program.ancestors(*read) & unknowns.keys()

@@ -24,6 +24,7 @@ from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Tr
 from gaussdsl.symbolic.translation import Translator
 
 MOST_STEPS_WITH_LIMITS = 3  # in a larger model, remarks on each mean's limits would crowd the page
+MOST_IN_SQUARES = 3  # unknowns in a term whose variance is written as a sum of squares
 LONGEST_EXPANDED = 10  # `length` of a variance that is worth multiplying out, in case its terms cancel
 LONGEST_UNNAMED_SUM, LONGEST_UNNAMED_PRODUCT = 2, 3  # `length` of a variance, as of q + r and s/n
 
@@ -213,19 +214,17 @@ class _BackSubstitution:
     def variance(self, linear: Linear, plate: Plate) -> Term:
         """In squares if it can be: var(a + x b) = var(a | b) + (x + the slope of a on b)^2 var(b)."""
         elements = linear.coefficients
-        if len(elements) > 1 and not reads_sum(linear):
-            x = min(elements, key=lambda element: self.order[name_of(element)])
-            conditional, c = self.conditionals[name_of(x)], elements[x]
-            at_x = dict(zip(tm.indices(conditional.unknown.plate), tm.subscripts(x), strict=False))
-            mean = conditional.linear.substitute(at_x)
-            if (
-                len(linear.elements(name_of(x))) == 1
-                and mean.coefficients
-                and mean.coefficients.keys() <= elements.keys()
-            ):
-                own = tm.scalarised(c * self._at(conditional.var, x) * Transposed(c))
-                return own + self.variance(linear.without(x) + mean.times(c), plate)
-        return self.covariance(linear, linear, plate)
+        if not 1 < len(elements) <= MOST_IN_SQUARES or reads_sum(linear):
+            return self.covariance(linear, linear, plate)
+        x = min(elements, key=lambda element: self.order[name_of(element)])
+        conditional, c, rest = self.conditionals[name_of(x)], elements[x], linear.without(x)
+        at_x = dict(zip(tm.indices(conditional.unknown.plate), tm.subscripts(x), strict=False))
+        mean = conditional.linear.substitute(at_x)
+        merges = mean.coefficients and mean.coefficients.keys() <= rest.coefficients.keys()
+        if not merges or rest.elements(name_of(x)):
+            return self.covariance(linear, linear, plate)
+        own = tm.scalarised(c * self._at(conditional.var, x) * Transposed(c))
+        return own + self.variance(rest + mean.times(c), plate)
 
     def covariance(self, first: Linear, second: Linear, plate: Plate, unit: Term = ONE) -> Term:
         """cov(sum a x, sum b y) = sum a cov(x, y) b', with each cov(x, y) multiplied by `unit`."""

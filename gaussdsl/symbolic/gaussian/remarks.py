@@ -26,12 +26,10 @@ def blend_in_words(
     relative = divided(v, common_factor(v, row.noise))
     name, exponent = _free_factor(relative, sp.Tuple(m, a, target.term, row.noise), names)
     if name is None:
-        words = say(
-            "The mean of {} lies between the prior's {} and the data's {}.", unknown.subject, m, estimate
-        )
+        words = "The mean of {} lies between the prior's {} and the data's {}."
         blend = Equation(mean, shrinkage * m + (1 - shrinkage) * estimate, plate=plate)
         is_share = Equation(tm.Holds(sp.And(shrinkage >= 0, shrinkage <= 1)), ONE, plate=plate)
-        return [words.claiming(blend, is_share)] if a.is_number else []
+        return [say(words, unknown.subject, m, estimate).claiming(blend, is_share)] if a.is_number else []
     if row.scale is None and v == name**exponent:
         subject, moves = say("the prior variance {}", v), ["goes to 0", "grows"]
     else:
@@ -40,8 +38,8 @@ def blend_in_words(
     tight = say("As {} {}, the prior wins: {} goes to {}.", subject, moves[0], mean, m)
     vague = say("As it {}, the data wins: {} goes to {}.", moves[1], mean, estimate)
     found = [
-        words.claiming(Equation(LimitTerm(mean, name, end), limit, plate=plate))
-        for words, end, limit in zip((tight, vague), ends, (m, estimate), strict=True)
+        sentence.claiming(Equation(LimitTerm(mean, name, end), limit, plate=plate))
+        for sentence, end, limit in zip((tight, vague), ends, (m, estimate), strict=True)
     ]
     return found if a.is_number else found[:1]
 
@@ -52,10 +50,7 @@ def _free_factor(v: Term, fixed: Term, names: Names) -> tuple[Term | None, Term]
         name, exponent = factor.as_base_exp()
         symbol, definition = tm.base(name), names.definition(name)
         is_own = symbol.is_Symbol and symbol.name in names.own and (not definition or definition.constant)
-        if (
-            is_own
-            and exponent.is_Number
-            and symbol.name not in names.dependencies(sp.Tuple(v / factor, fixed))
-        ):
+        others = names.dependencies(sp.Tuple(v / factor, fixed))
+        if is_own and exponent.is_Number and symbol.name not in others:
             return name, exponent
     return None, ONE

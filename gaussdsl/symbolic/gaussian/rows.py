@@ -1,6 +1,5 @@
 """A Gaussian block's statements as rows `error = noise`, and the evidence that solving them leaves."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -10,6 +9,7 @@ from gaussdsl.compiler import GaussianBlock
 from gaussdsl.program import Draw, Observe, Statement
 from gaussdsl.program.partitions import has_blocks
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.densities import collect_logs
 from gaussdsl.symbolic.gaussian.vectors import (
     PartitionedNormal,
     PartLaw,
@@ -78,12 +78,7 @@ class Evidence:
 
     @property
     def log_det(self) -> Term:
-        """With the multiples of each logarithm collected."""
-        multiples: dict[Term, Term] = defaultdict(lambda: ZERO)
-        for term in (term for c in self.constants for term in sp.Add.make_args(tm.total(c.log_det, c.plate))):
-            multiple, logarithm = term.as_independent(sp.log, tm.LogDet, as_Add=False)
-            multiples[logarithm] += multiple
-        return sp.Add(*(tm.sign_outside(multiple) * logarithm for logarithm, multiple in multiples.items()))
+        return collect_logs(sp.Add(*(tm.total(c.log_det, c.plate) for c in self.constants)))
 
     @property
     def log_base(self) -> Term:

@@ -128,7 +128,7 @@ class NormalUpdate:
         self, prior: SymbolicRow | None, data: list[SymbolicRow], unpooled: list[GroupedRow]
     ) -> GaussianConditional:
         """The conditional where every row has noise."""
-        if len(data) > 1 and not unpooled and all(map(self._measures_scalar, data)):
+        if len(data) > 1 and not unpooled and self._suits_average(prior, data):
             data = [self._weighted_average(data)]
         rows = [*self._ungrouped([prior, *data]), *unpooled]
         if len(data) != 1 or unpooled:
@@ -169,10 +169,15 @@ class NormalUpdate:
         """Rows on u's own plate, each element of which is a group."""
         return [GroupedRow(row, self.u, Grouping(self.plate, self.u, self.plate)) for row in rows if row]
 
-    def _measures_scalar(self, row: SymbolicRow) -> bool:
-        """Whether the row alone gives an estimate of u: its coefficient cannot be 0."""
-        is_scalar = self.unknown.size == 1 and row.size == 1
-        return is_scalar and len(row.error.coefficients) == 1 and row.error.coefficients[self.u].is_number
+    def _suits_average(self, prior: SymbolicRow | None, data: list[SymbolicRow]) -> bool:
+        """Whether several rows on a scalar alone are best made one.
+
+        They are if they measure it directly, or if its prior would otherwise pass each on to other unknowns.
+        """
+        if self.unknown.size != 1 or any(row.size != 1 or len(row.error.coefficients) > 1 for row in data):
+            return False
+        is_direct = all(row.error.coefficients[self.u].is_number for row in data)
+        return is_direct or bool(prior and len(prior.error.coefficients) > 1)
 
     def _has_scalar_weights(self, prior: GaussianConditional, row: SymbolicRow) -> bool:
         """As a vector has too, if its covariances are isotropic."""
