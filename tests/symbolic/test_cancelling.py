@@ -109,8 +109,8 @@ def test_the_exported_formulas_are_cancelled():
     assert (z.mean, z.var) == ((k * m + y) / (k + 1), s / (k + 1))
 
 
-def test_a_process_predicts_as_the_dense_formula_does():
-    """At a new input, which the marker does not try."""
+def test_the_kernel_is_read_at_the_new_input():
+    """The marker tries only an input that the data has."""
     formulas = gaussdsl.model(f"{KERNEL}; f ~ MVN(0, K); y[i] ~ N(f[i], s2)").derive()
     (k,) = (value for name, value in formulas.definitions.items() if str(name) == "k[i]")
     x, i = formulas.symbols["x"], formulas.symbols["i"]
