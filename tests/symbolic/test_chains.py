@@ -124,6 +124,20 @@ def test_no_steady_state_unless_every_step_is_alike_and_noisy(text):
     assert "The Kalman filter" in page and "steady" not in page
 
 
+@pytest.mark.parametrize(
+    ("text", "own"),
+    [
+        (f"z[0] ~ N(m0, v0); {WALK}; d = z[2]", {}),
+        ("z[1] ~ MVN(m, S); z[t] ~ MVN(A @ z[t-1], R); y[t] ~ N(z[t, 1], r)", {}),
+        ("z[k, 1] ~ N(0, 4); z[k, t] ~ N(z[k, t-1], q); y[k, t] ~ N(z[k, t], r)", {"y": [Y, X]}),
+    ],
+)
+def test_covariances_between_steps(text, own):
+    model, values = prepared(text, {"y": Y} | own)
+    assert "has no formula" not in model.derive(cov=True).text()
+    assert_true(model, values, cov=True)
+
+
 def test_a_random_walks_forecast_has_a_closed_form():
     page = page_of(f"z[1] ~ N(0, 1); {WALK}; w[h] ~ N(z[len(y) + h], r) for h in 1..3; infer w")
     assert "wₕ | y ~ N(mean=mₙ, var=Pₙ + q h + r)" in page

@@ -1,7 +1,7 @@
 """The Kalman filter and the Rauch-Tung-Striebel smoother, each written once for a generic step t."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import sympy as sp
@@ -12,7 +12,7 @@ from gaussdsl.symbolic.gaussian.chain_state_space import Observation, StateSpace
 from gaussdsl.symbolic.gaussian.rows import square
 from gaussdsl.symbolic.linear import Linear, SymbolicRow
 from gaussdsl.symbolic.names import Definition, Kind
-from gaussdsl.symbolic.terms import ONE, ZERO, Plate, Range, Term, Transposed, bracketed
+from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, bracketed
 
 FROM_FIRST, FROM_LAST = 1, -1  # the direction in which a recursion runs
 
@@ -170,6 +170,21 @@ class Kalman:
         smoothed.mean.value = tm.Ordered(m, J * bracketed(m_next - m_predicted))
         smoothed.var.value = tm.Ordered(P, J * bracketed(P_next - P_predicted) * Transposed(J))
         return smoothed
+
+    @cached_property
+    def between_steps(self) -> Definition:
+        """C[s, t] = cov(x[s], x[t] | y) = V[s] J[s-1]' ... J[t]' where s >= t, and 0 elsewhere."""
+        space, t = self.space, self.t
+        if self.J is None:
+            raise NoFormula("it reads the chain at several steps")
+        s, (_, V) = space.model.unused_index("u"), self.smoothed.symbols
+        words = say("the covariance of {} and {}, or 0 if {}", space.state_at(s), space.state, s < t)
+        plate = (*space.outer, space.plate[-1]._replace(symbol=s), space.plate[-1])
+        stem, shape = space.letter("C", "Gamma", "D"), (space.size, space.size)
+        C = self.names.declare(stem, words, plate, shape, direction=FROM_LAST, kind=Kind.VARIANCE)
+        C.start = tm.substitute(tm.Delta(s, t) * V, {t: space.last})
+        C.value = tm.Ordered(tm.substitute(C.symbol, {t: t + 1}) * Transposed(self.J), tm.Delta(s, t) * V)
+        return C
 
     # Their sections of the page
 

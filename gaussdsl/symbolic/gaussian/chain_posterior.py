@@ -1,5 +1,7 @@
 """The posterior of a Gaussian chain: what the smoother and forecasts say of each variable."""
 
+import sympy as sp
+
 from gaussdsl.compiler import GaussianBlock
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Section
@@ -60,34 +62,47 @@ class ChainPosterior(SymbolicPosterior):
         return self.shortened(name, mean, var, plate, self.space.scale)
 
     def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
-        (G, H), _, P = self._at_one_step([self.system.linear(first), self.system.linear(second)], plate)
-        return tm.scalarised(G * P * Transposed(H)), self.space.scale
+        space, linears = self.space, [self.system.linear(first), self.system.linear(second)]
+        if len({tm.subscripts(element) for each in linears for element in each.coefficients} - {()}) < 2:
+            (G, H), _, P = self._at_one_step(linears, plate)
+            return tm.scalarised(G * P * Transposed(H)), space.scale
+        (*series, s), (*other_series, t) = places = [self._place([each]) for each in linears]
+        if not (self._is_within(s, plate) and self._is_within(t, plate)):
+            raise NoFormula("it reads the chain at several steps, and may go beyond the data")
+        G, H = (space.loading(each, place[-1]) for each, place in zip(linears, places, strict=True))
+        C = tm.base(self.kalman.between_steps.symbol)
+        later_first = tm.scalarised(G * tm.at(C, *series, s, t) * Transposed(H))
+        earlier_first = Transposed(tm.scalarised(H * tm.at(C, *series, t, s) * Transposed(G)))
+        cov = tm.Ordered(later_first, tm.Holds(s < t) * earlier_first)
+        return sp.Mul(*map(tm.Delta, series, other_series)) * cov, space.scale
 
-    def _at_one_step(self, linears: list[Linear], plate: Plate) -> tuple[list[Term], Term, Term]:
-        """The H of each, and the moments of the state that they read. Constants alone read the last state."""
+    def _place(self, linears: list[Linear]) -> tuple[Term, ...]:
+        """The subscripts of the one state that they read. Constants alone read the last."""
         space, elements = self.space, [element for linear in linears for element in linear.coefficients]
         places = set(map(tm.subscripts, elements)) - {()}
         if len(places) > 1 or any(name_of(element) not in space.members for element in elements):
             raise NoFormula("it reads the chain at several steps")
-        place = places.pop() if places else (*tm.indices(space.outer), space.last)
-        m, P = (tm.placed(each, space.outer, place) for each in self._state_moments(place[-1], plate))
-        return [space.loading(linear, place[-1]) for linear in linears], m, P
+        return places.pop() if places else (*tm.indices(space.outer), space.last)
+
+    def _at_one_step(self, linears: list[Linear], plate: Plate) -> tuple[list[Term], Term, Term]:
+        """The H of each, and the moments of the state that they read."""
+        space, (*series, step) = self.space, self._place(linears)
+        m, P = (tm.placed(each, space.outer, series) for each in self._state_moments(step, plate))
+        return [space.loading(linear, step) for linear in linears], m, P
 
     def _state_moments(self, step: Term, plate: Plate) -> tuple[Term, Term]:
         """The forecast for steps from the last one on, or the smoother for those that lie within."""
-        last = self.space.last
-        earliest = tm.placed(step, plate, (each.low for each in plate))
-        latest = tm.placed(step, plate, (each.high for each in plate))
+        last, (earliest, latest) = self.space.last, _ends(step, plate)
         if (earliest - last).is_nonnegative and (latest - last).is_positive and not self.space.outer:
             return self._forecast(step - last, latest - last)
-        if self._is_within(earliest) and self._is_within(latest):
+        if self._is_within(step, plate):
             return self.kalman.smoothed.at(step)
         raise NoFormula("it may read the chain beyond the data")
 
-    def _is_within(self, step: Term) -> bool:
+    def _is_within(self, step: Term, plate: Plate) -> bool:
         """Whether a step is no later than the last. Data of any length is taken to reach a numbered one."""
-        last = self.space.last
-        return bool((step - last).is_nonpositive or (step.is_Integer and not last.is_Integer))
+        last, ends = self.space.last, _ends(step, plate)
+        return all((end - last).is_nonpositive or (end.is_Integer and not last.is_Integer) for end in ends)
 
     def _forecast(self, horizon: Term, furthest: Term) -> tuple[Term, Term]:
         """The state's moments that many steps past the data, where only the prediction step is left."""
@@ -103,3 +118,9 @@ class ChainPosterior(SymbolicPosterior):
             forecast.mean.value, forecast.var.value = space.advanced(*forecast.at(h - 1), space.last + h)
             self._forecasts[over] = forecast
         return self._forecasts[over].at(horizon)
+
+
+def _ends(step: Term, plate: Plate) -> tuple[Term, Term]:
+    """A step at the plate's first element, and at its last."""
+    lows, highs = (each.low for each in plate), (each.high for each in plate)
+    return tm.placed(step, plate, lows), tm.placed(step, plate, highs)
