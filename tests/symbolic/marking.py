@@ -252,7 +252,9 @@ class Marker:
             first, second = (self._value(inner, at, set(varying)) for at in (self.point, self.point | moved))
             return np.divide(second, first) if inner is side else np.exp(second - first)
 
-        require_close(change(line.left) / change(line.right), 1, 1e-4 if line.right.has(IntegralTerm) else 1e-6)
+        require_close(
+            change(line.left) / change(line.right), 1, 1e-4 if line.right.has(IntegralTerm) else 1e-6
+        )
 
     def _mark_distribution(self, line):
         left = line.left if isinstance(line.left, Of) else Of("", [line.left])

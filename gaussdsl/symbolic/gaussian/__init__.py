@@ -9,4 +9,7 @@ solves them, and both use `pooling` to reduce a plate of data to its sufficient 
   `chain_steady_state` and `chain_working`, and then `chain_posterior`.
 
 `answers` writes up the result of either. Where neither applies, `full_conditionals` gives what does exist.
+
+`plate_working` gives the steps of an elimination. It names each density by `likelihoods`, and calls on
+`square_working` and `partition_working`. `predictive_working` adds a new draw. They share `kernels`.
 """

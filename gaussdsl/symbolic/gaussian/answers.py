@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -56,6 +57,14 @@ class NormalMoments:
     def is_student(self) -> bool:
         """Whether integrating the scale out leaves a Student t."""
         return self.scale is not None and self.var != 0
+
+
+class WrittenLaw(NamedTuple):
+    """A distribution on the page, with the normal moments from which the working derives it."""
+
+    subject: Unknown
+    moments: NormalMoments
+    answer: Answer
 
 
 class SymbolicPosterior(ABC):
@@ -131,7 +140,7 @@ class GaussianAnswers:
     ) -> None:
         self.posterior, self.student, self.system = posterior, student, posterior.system
         self.names, self.model = self.system.names, self.system.model
-        self.written: list[tuple[Unknown, NormalMoments, Answer]] = []  # each distribution, for the working
+        self.written: list[WrittenLaw] = []
         self.seen = seen
 
     def answers(self) -> list[Answer]:
@@ -205,7 +214,7 @@ class GaussianAnswers:
             answer.family, answer.params = MULTI_STUDENT_T.name, {"df": df, "loc": mean, "scale": matrix}
             answer.var = None if answer.var is None else answer.var * matrix
         answer.lines = [answer.law(Of("", (symbol,), self.seen))]
-        self.written.append((subject, moments, answer))
+        self.written.append(WrittenLaw(subject, moments, answer))
         return answer
 
     def _integrate_scale(self, subject: Unknown, moments: NormalMoments) -> tuple[Term, Term]:

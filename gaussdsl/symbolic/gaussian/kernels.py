@@ -58,8 +58,7 @@ def proportional(left: Term, right: Term, *varying: Term) -> Equation:
 def defined_as(value: Term, names: Names) -> Term:
     """What the value stands for if it is the name of an intermediate, or else the value itself."""
     definition = names.definition(value)
-    is_intermediate = definition and definition.symbol == value and not definition.constant
-    return definition.value if definition and is_intermediate else value
+    return names.opened(value) if definition and definition.symbol == value else value
 
 
 def equalities(left: Term, rights: Iterable[tuple[Term, str | Sentence]]) -> list[Line]:

@@ -104,11 +104,10 @@ class PlateWorking:
         barren = {step.conditional.unknown.name for step in self.barren}
         return [row for row in self.rows if row.owner not in barren]
 
-    def completed_squares(self) -> list[CompletedSquare] | None:
-        """One for each step with data. There is no joint density to split if a row has no noise."""
-        if any(row.exact for row in self.joint_rows()):
-            return None
-        return [each.completed for each in self.informed]
+    @property
+    def has_exact_rows(self) -> bool:
+        """Whether the unknowns lack a joint density."""
+        return any(row.exact for row in self.joint_rows())
 
 
 class _StepWorking:

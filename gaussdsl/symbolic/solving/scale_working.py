@@ -11,13 +11,12 @@ from dataclasses import dataclass
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer, Equation, IntegralTerm, Line, Of, Section, say
-from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, NormalMoments, SymbolicPosterior, normal_law
+from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
+from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior, WrittenLaw, normal_law
 from gaussdsl.symbolic.gaussian.kernels import Exponent, defined_as, on_log_scale, proportional
 from gaussdsl.symbolic.gaussian.likelihoods import block_density, members, symbols
 from gaussdsl.symbolic.gaussian.plate_posterior import PlatePosterior
 from gaussdsl.symbolic.gaussian.plate_working import CompletedSquare, PlateWorking
-from gaussdsl.symbolic.linear import Unknown
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import HALF, ONE, Plate, Term, Transposed, bracketed
 
@@ -76,23 +75,22 @@ class ScaleLikelihood:
         working = self.posterior.worked
         if not working.informed:
             return []
-        if (completed := working.completed_squares()) is None:
+        if working.has_exact_rows:
             words = (
                 "With the normal unknowns integrated out as above, the data is normal with a variance that "
                 "is a multiple of {}. Each degree of freedom brings a factor {}."
             )
             return [say(words, scale.unit, scale.normaliser(ONE)), result]
-        lines = [*self._integrated(working, completed, scale, rest, likelihood), _continued(result)]
+        lines = [*self._integrated(working, scale, rest, likelihood), _continued(result)]
         return on_log_scale(lines, system.log_normal)
 
-    def _integrated(
-        self, working: PlateWorking, completed: list[CompletedSquare], scale: _Scale, rest: Term, left: Of
-    ) -> list[Line]:
+    def _integrated(self, working: PlateWorking, scale: _Scale, rest: Term, left: Of) -> list[Line]:
         exponent, system = scale.exponent, self.posterior.system
         hidden = {name for each in working.informed for name in members(system, each.step)}
         joint, unknowns = block_density(system, system.known | hidden), tuple(symbols(system, hidden))
         errors = (self.by_scale(exponent.squared_error(r), r.plate, r.scale) for r in working.joint_rows())
         whole, count, parts, integrals = sp.Add(*errors), self.dof, [], []
+        completed = [each.completed for each in working.informed]
         for each in completed:
             own, plate = _Scale(each.scale, self.posterior.names), each.unknown.plate
             count += self.by_scale(ONE if scale.is_matrix else each.unknown.size, plate, each.scale)
@@ -130,48 +128,53 @@ def _gaussian_integral(completed: CompletedSquare, scale: _Scale) -> Equation:
 
 
 def student_working(joint: GaussianAnswers) -> list[Section]:
-    """One normal's way to its Student t in full, and a word on the others."""
-    found = [each for each in joint.written if each[1].is_student and not each[1].var.has(each[1].scale)]
-    singular = (
-        isinstance(joint.posterior, PlatePosterior) and joint.posterior.worked.completed_squares() is None
-    )
-    regular = [each for each in found if each[0].symbol.is_commutative or not singular]
-    if not regular:
+    """One normal's way to its Student t in full, and a word on the others.
+
+    That is a stacked vector, or else the first unknown, or else a new draw.
+    """
+    system = joint.system
+    found = [
+        law for law in joint.written if law.moments.is_student and not law.moments.var.has(law.moments.scale)
+    ]
+    is_singular = isinstance(joint.posterior, PlatePosterior) and joint.posterior.worked.has_exact_rows
+    with_density = [law for law in found if law.subject.size == 1 or not is_singular]
+    if not with_density:
         return []
-    stacked = {stack.unknown.name for stack in joint.system.stacks}
-    subject, moments, answer = min(regular, key=lambda each: (_is_new(each[0]), each[0].name not in stacked))
-    lines = _Student(subject, moments, answer, joint).lines()
-    if any(each.name in joint.system.unknowns and each.name != subject.name for each, _, _ in found):
+    stacked = [stack.unknown for stack in system.stacks]
+    shown = min(with_density, key=lambda law: (_is_new(law), law.subject not in stacked))
+    others = [law for law in found if law.subject != shown.subject]
+    lines = _Student(shown, joint).lines()
+    if any(law.subject.name in system.unknowns for law in others):
         words = "Every other normal has a variance that is a multiple of {} too, so the rest follow alike."
-        lines.append(say(words, joint.names.unit(tm.base(moments.scale))))
-    derived = joint.system.program.derived - {subject.name}
-    for quantity, own, _ in (each for each in found if each[0].name in derived):
-        words = "A linear function of normal unknowns is normal too, so {} follows from this."
-        lines += [say(words, quantity.subject), _normal(quantity, own, joint)]
-    if draws := [each for each in found if _is_new(each[0]) and each[0] is not subject]:
-        lines += _new_draw(*draws[0][:2], joint)
-        lines += [_normal(new, own, joint) for new, own, _ in draws[1:]]
+        lines.append(say(words, joint.names.unit(tm.base(shown.moments.scale))))
+    for law in others:
+        if law.subject.name in system.program.derived:
+            words = "A linear function of normal unknowns is normal, so the same goes for {}."
+            lines += [say(words, law.subject.subject), _normal(law, joint)]
+    if draws := list(filter(_is_new, others)):
+        lines += [_on_new_draw(draws[0], joint), *(_normal(law, joint) for law in draws)]
         lines.append(say("So the same integral makes the predictive a Student t."))
-    title = say("Working for {}, with {} integrated out", subject.symbol, moments.scale)
+    title = say("Working for {}, with {} integrated out", shown.subject.symbol, shown.moments.scale)
     return [Section(title, lines)]
 
 
-def _is_new(subject: Unknown) -> bool:
-    return subject.symbol.has(tm.NEW)
+def _is_new(law: WrittenLaw) -> bool:
+    return law.subject.symbol.has(tm.NEW)
 
 
-def _normal(subject: Unknown, moments: NormalMoments, joint: GaussianAnswers) -> Equation:
-    """The subject's law given the scale, on the log scale if that is where it is normal."""
-    size, symbol = subject.size, subject.subject
+def _normal(law: WrittenLaw, joint: GaussianAnswers) -> Equation:
+    """The law given the scale, on the log scale if that is where it is normal."""
+    moments, size = law.moments, law.subject.size
+    mean = tm.broadcast(moments.mean, (size, ONE))
     var = tm.broadcast(bracketed(moments.var) * joint.names.unit(moments.scale), (size, size))
-    return normal_law(symbol, (moments.scale, *joint.seen), tm.broadcast(moments.mean, (size, ONE)), var)
+    return normal_law(law.subject.subject, (moments.scale, *joint.seen), mean, var)
 
 
-def _new_draw(subject: Unknown, moments: NormalMoments, joint: GaussianAnswers) -> list[Line]:
-    words = "Given {}, a new {} is its mean plus independent normal noise, and their variances add."
+def _on_new_draw(law: WrittenLaw, joint: GaussianAnswers) -> Sentence:
+    words = "Given {}, a new draw is its mean plus independent normal noise, and their variances add."
     if not joint.system.unknowns:
-        words = "Given {}, a new {} has the distribution that the model gives it."
-    return [say(words, moments.scale, tm.base(subject.symbol)), _normal(subject, moments, joint)]
+        words = "Given {}, a new draw has the distribution that the model gives it."
+    return say(words, law.moments.scale)
 
 
 class _Student:
@@ -181,11 +184,9 @@ class _Student:
     freedom, and df factor is its scale matrix or the inverse of that.
     """
 
-    def __init__(
-        self, subject: Unknown, moments: NormalMoments, answer: Answer, joint: GaussianAnswers
-    ) -> None:
+    def __init__(self, law: WrittenLaw, joint: GaussianAnswers) -> None:
         assert joint.student
-        self.subject, self.moments, self.answer, self.joint = subject, moments, answer, joint
+        self.law, self.joint, (subject, moments, _) = law, joint, law
         self.names, self.scale = joint.names, _Scale(moments.scale, joint.names)
         self.df, self.factor = joint.student(moments.scale)
         self.twice = 1 if self.df.as_coeff_Mul()[0] == 2 else 2  # 2 where the shape is written df/2
@@ -199,12 +200,15 @@ class _Student:
     def lines(self) -> list[Line]:
         theta, seen = self.scale.theta, self.joint.seen
         mixture = tm.Factors(Of("p", [self.u], (theta, *seen)), Of("p", [theta], seen))
-        opening: list[Line] = [Equation(self.second, self.second)]  # the page defines its names here
-        opening += _new_draw(self.subject, self.moments, self.joint) if _is_new(self.subject) else []
+        opening: list[Line] = (
+            [_on_new_draw(self.law, self.joint), _normal(self.law, self.joint)] if _is_new(self.law) else []
+        )
+        named = sp.Tuple(self.second, self.error, self.weight)
         words = "Average the normal density of {} over the {} of {}, and gather the factors."
         return [
             *opening,
             say(words, self.u, "posterior" if seen else "prior", theta),
+            Equation(named, named),  # the page puts their definitions here
             Equation(self.density, IntegralTerm(mixture, theta)),
             *(self._over_matrix() if self.scale.is_matrix else self._over_scalar()),
             *self._standard_form(),
@@ -265,11 +269,12 @@ class _Student:
 
     def _standard_form(self) -> list[Line]:
         """(1 + (u - m)' S^-1 (u - m) / df)^(-(df + size)/2), with the squared scale S = var factor."""
-        names, plate, is_scalar = self.names, self.subject.plate, self.u.is_commutative
-        tag = self.subject.name or "new"
+        names, plate, is_scalar = self.names, self.law.subject.plate, self.u.is_commutative
+        tag = self.law.subject.name or "new"
         df = names.define("nu", self.df, "the degrees of freedom", plate, tags=["", tag], kind=Kind.COUNT)
         stem, words = ("s2", "the squared scale") if is_scalar else ("S", "the scale matrix")
-        squared, tags = self.moments.var * self.factor, ["", tag] if plate else [tag]
+        squared, tags = self.law.moments.var * self.factor, ["", tag] if plate else [tag]
+        squared = tm.broadcast(squared, (self.size, self.size))
         squared = names.define(stem, squared, words, plate, tags=tags, kind=Kind.VARIANCE, symmetric=True)
         base = tm.Ordered(ONE, Exponent().square(self.error, 1 / squared) / df)
         constant = tm.Det(self.df * self.factor) if self.scale.is_matrix else self.second
@@ -277,5 +282,5 @@ class _Student:
             say("Take out the factor {}, which is free of {}.", constant, self.u),
             proportional(self.density, sp.Pow(base, -tm.Ordered(df, self.size) / 2, evaluate=False)),
             say("This is the kernel of a {}Student t.", "" if is_scalar else "multivariate "),
-            self.answer.law(Of("", [self.subject.symbol], self.joint.seen)),
+            self.law.answer.law(Of("", [self.law.subject.symbol], self.joint.seen)),
         ]

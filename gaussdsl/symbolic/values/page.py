@@ -223,4 +223,4 @@ class Page:
 
 
 def _shaped(value: Term, symbol: Term) -> Term:
-    return value if value == 0 else tm.broadcast(value, tm.shape(symbol))
+    return value if value == 0 or value.has(Of) else tm.broadcast(value, tm.shape(symbol))
