@@ -7,7 +7,6 @@ Each of `RULES` takes the statements that it covers, and leaves the rest to thos
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from fractions import Fraction
 
 from networkx.utils import UnionFind
 
@@ -193,10 +192,11 @@ def _has_form(draw: Draw, pair: Pair, found: Link, part: Unsolved) -> bool:
                 return False
         elif any(draw.params[key] != value for value in _of_prior(wanted, found.parent, part.program)):
             return False
-    if isinstance(pair.power, int):
+    if pair.root is None:
         return (found.power, found.root) == (pair.power, None)
-    root = draw.params[pair.power.removeprefix("1/")]  # as in Weibull(k, theta^(1/k))
-    return (found.power, found.root) in [(1, root), (1 / (ex.literal(root) or Fraction(-1)), None)]
+    root = draw.params[pair.root]  # as in Weibull(k, theta^(1/k)), or Weibull(2, sqrt(theta))
+    number = ex.literal(root)
+    return (found.power, found.root) in [(pair.power, root), (number and pair.power / number, None)]
 
 
 def _of_prior(parameter: str, ref: Ref, program: Program) -> Iterator[Expr]:

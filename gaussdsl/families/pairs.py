@@ -48,6 +48,25 @@ def _waiting_times(on: Conjugacy, power: int, rate: str) -> list[Pair]:
     ]
 
 
+def _weibull(on: Conjugacy, power: int) -> Pair:
+    """(y/c)^k is a waiting time, with the scale theta or the rate theta."""
+    second = on.prior.names[1]
+    return Pair(
+        on,
+        child=continuous.WEIBULL,
+        parameter="scale",
+        written=f"Weibull(k, c*theta^({power}/k))",
+        statistics=lambda ops, y, c, shape: (1, (y / c) ** shape),
+        log_base=lambda ops, y, c, shape: ops.log(shape / c) + ops.xlogy(shape - 1, y / c),
+        predictive=lambda ops, post, c, shape: BURR(
+            c=shape, d=post["shape"], scale=c * post[second] ** (1 / shape)
+        ),
+        power=power,
+        root="shape",
+        multiplier=True,
+    )
+
+
 def _normal_spreads(on: Conjugacy, power: int, var: str) -> list[Pair]:
     """A gamma precision is an inverse gamma variance, so both priors take these children alike."""
 
@@ -217,23 +236,12 @@ PAIRS: tuple[Pair, ...] = (
         ),
         multiplier=True,
     ),
+    _weibull(priors.ON_GAMMA, -1),
     *_normal_spreads(priors.ON_GAMMA, -1, "c/theta"),
     # InvGamma(shape, scale) becomes InvGamma(shape + s, scale + t), such as n/2 and half the squares.
     *_normal_spreads(priors.ON_INV_GAMMA, 1, "c*theta"),
     *_waiting_times(priors.ON_INV_GAMMA, -1, "c/theta"),
-    Pair(
-        priors.ON_INV_GAMMA,
-        child=continuous.WEIBULL,
-        parameter="scale",
-        written="Weibull(k, c*theta^(1/k))",
-        statistics=lambda ops, y, c, shape: (1, (y / c) ** shape),
-        log_base=lambda ops, y, c, shape: ops.log(shape / c) + ops.xlogy(shape - 1, y / c),
-        predictive=lambda ops, post, c, shape: BURR(
-            c=shape, d=post["shape"], scale=c * post["scale"] ** (1 / shape)
-        ),
-        power="1/shape",
-        multiplier=True,
-    ),
+    _weibull(priors.ON_INV_GAMMA, 1),
     # Pareto(minimum, shape) becomes Pareto(the greater of minimum and the largest y, shape + n).
     Pair(
         priors.ON_PARETO,

@@ -252,7 +252,8 @@ class Pair:
     statistics: Formula  # (ops, y, c, **other) -> a term for each of the conjugacy's totals
     log_base: Formula  # (ops, y, c, **other): the part of the log likelihood that is free of theta
     predictive: Formula  # (ops, posterior params, c, **other) -> Member
-    power: int | str = 1  # 1, -1, or "1/name": one over the child's parameter of that name
+    power: int = 1  # or -1
+    root: str | None = None  # the child's parameter that the power is divided by, if any
     multiplier: bool = False
     complement: bool = False  # the parameter is 1 - theta
     # The child's parameters that must equal a number, or the prior's parameter of the name given.
@@ -289,8 +290,7 @@ class Pair:
         """The child's parameter, for a theta that is not a matrix."""
         if not self.multiplier:
             return 1 - theta if self.complement else theta
-        power = self.power if isinstance(self.power, int) else 1 / others[self.power.removeprefix("1/")]
-        return c * theta**power
+        return c * theta ** (self.power / others[self.root] if self.root else self.power)
 
     def _for_each(self, ops: Ops, y: Value, term: Value, rank: int) -> Value:
         """The term, broadcast to one for each observation."""

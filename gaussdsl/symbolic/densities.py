@@ -76,19 +76,28 @@ def log_terms(log: Term) -> Exponents:
     return {function: c for function, c in found.items() if c != 0}
 
 
-def over_one_line(term: Term) -> Term:
-    """n/2 - 1 as (n - 2)/2, where every name is over the same number. If all are negative, so is the sum."""
-    named = [part for part in sp.Add.make_args(term) if not part.is_Number]
-    if not (term.is_Add and named):
+def as_fraction(term: Term) -> Term:
+    """n/2 - 1 as (n - 2)/2, where every name of a sum is over the same number."""
+    below = {part.as_coeff_Mul(rational=True)[0].q for part in sp.Add.make_args(term) if not part.is_Number}
+    if not term.is_Add or len(below) != 1 or below == {1}:
         return term
-    below = {part.as_coeff_Mul(rational=True)[0].q for part in named}
-    scale = min(below) if len(below) == 1 else 1
-    sign = -1 if all(part.could_extract_minus_sign() for part in named) else 1
-    return sign * tm.Bracketed(sign * scale * term) / scale
+    return tm.Bracketed(term * min(below)) / min(below)
+
+
+def _is_negative(c: Term) -> bool:
+    """Whether it is written best with a minus sign in front, as 1 - n is."""
+    named = [part for part in sp.Add.make_args(c) if not part.is_Number]
+    return all(part.could_extract_minus_sign() for part in named or [c])
+
+
+def _signed(c: Term) -> Term:
+    """A coefficient as one factor, with its sign outside."""
+    sign = -1 if _is_negative(c) else 1
+    return sign * tm.bracketed(as_fraction(sign * c))
 
 
 def times(coefficient: Term, function: Term) -> Term:
-    return coefficient if function == 1 else over_one_line(coefficient) * function
+    return coefficient if function == 1 else _signed(coefficient) * function
 
 
 def collect_logs(term: Term) -> Term:
@@ -144,7 +153,7 @@ def kernel(log: Term, name: str) -> Term:
 def _exponent(c: Term) -> Term:
     """-a - 1 stays as it is, and -n/2 - 1/2 is -(n + 1)/2."""
     is_halved = all(part.as_coeff_Mul(rational=True)[0].q == 2 for part in sp.Add.make_args(c))
-    return over_one_line(c) if is_halved else c
+    return _signed(c) if is_halved else c
 
 
 def quotient(log: Term) -> Term:
@@ -152,14 +161,14 @@ def quotient(log: Term) -> Term:
     above: list[Term] = []
     below: list[Term] = []
     for function, c in log_terms(log).items():
-        is_divisor = over_one_line(c).could_extract_minus_sign()
+        is_divisor = _is_negative(c)
         if function == 1:
             above.append(sp.exp(c))
         elif type(function) is tm.Total:
             body = quotient((-c if is_divisor else c) * function.args[0])
             (below if is_divisor else above).append(tm.Product(body, *function.range))
         else:
-            (below if is_divisor else above).append(_power(function, _exponent(-c if is_divisor else c)))
+            (below if is_divisor else above).append(_power(function, as_fraction(-c if is_divisor else c)))
     return tm.Bracketed(sp.Mul(*above) / tm.Bracketed(sp.Mul(*below))) if below else sp.Mul(*above)
 
 

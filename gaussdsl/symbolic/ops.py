@@ -11,7 +11,7 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import cancelled
 from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Sentence, say
 from gaussdsl.symbolic.linear import reads, stacked
-from gaussdsl.symbolic.names import Names
+from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.terms import NoFormula, Plate, Term, Transposed
 from gaussdsl.symbolic.translation import Translator, observed_indicator
 
@@ -28,6 +28,7 @@ class SymbolicOps(Ops):
     def __init__(self, names: Names, categories: Plate = (), plate: Plate = (), side: Term = None) -> None:
         self.names, self.categories, self.plate = names, categories, plate
         self.sums: dict[str, Term] = {}  # over the categories, of each vector for which the model says it
+        self.nonnegative: Sequence[Term] = ()  # the totals of the data, which cannot be below 0
         self.pi, self.inf, self.nan = sp.pi, sp.oo, sp.nan
         self.value = lambda x: x if isinstance(x, sp.Basic) or x is None else sp.Rational(x)
         self.exp, self.sqrt, self.floor, self.cos, self.sin = sp.exp, sp.sqrt, sp.floor, sp.cos, sp.sin
@@ -96,8 +97,7 @@ class SymbolicOps(Ops):
         """The line `left ~ Family(...)`, in which a parameter over the categories is a whole vector."""
         vectors = {each.name for each in family.parameters if each.rank == 1 and self.categories}
         shown = {
-            key: self._vector(x) if key in vectors else densities.over_one_line(x)
-            for key, x in params.items()
+            key: self._vector(x) if key in vectors else densities.as_fraction(x) for key, x in params.items()
         }
         return Equation(left, DistributionTerm(family.name, shown), relation="~", plate=self.plate)
 
@@ -111,15 +111,34 @@ class SymbolicOps(Ops):
 
     def _moment(self, formula: Callable[..., Term], params: dict[str, Term]) -> Term | None:
         value = self.value(formula(self, **params))
-        value = _cancelled(value if tm.usual_case(value) in params.values() else clear_fractions(value))
+        if tm.usual_case(value) not in params.values():
+            value = densities.as_fraction(clear_fractions(value))
+        value = _cancelled(value)
         return None if tm.usual_case(value).has(sp.nan, sp.zoo) else value
 
     def _where(self, condition: Term, usual: Term, exception: Term) -> Term:
-        condition = sp.And(*map(rearranged, sp.And.make_args(sp.sympify(condition))))
+        tests = sp.And.make_args(sp.sympify(condition))
+        condition = sp.And(*(rearranged(test) for test in tests if not self.is_sure(test)))
         usual, exception = self.value(usual), self.value(exception)
         if condition in (sp.true, sp.false):
             return usual if condition else exception
         return tm.Where(usual, condition, exception)
+
+    def is_sure(self, test: Term) -> bool:
+        """Whether an inequality holds for any data, as n + 4 > 2 does."""
+        if not isinstance(test, sp.Gt | sp.Ge):
+            return False
+        names = self.names
+        difference = names.opened(test.lhs) - test.rhs
+        number, rest = difference.as_coeff_Add()
+        least = [difference - total for total in self.nonnegative]
+        counts = [part.as_coeff_Mul() for part in sp.Add.make_args(rest)]
+        if all(
+            c > 0 and tm.base(x).is_Symbol and names.kind.get(tm.base(x).name) == Kind.COUNT
+            for c, x in counts
+        ):
+            least.append(number + sum(c for c, x in counts if tm.base(x).name in names.sizes))
+        return any(each.is_Number and test.func(each, 0) for each in least)
 
     def _total(self, body: Term) -> Term:
         """The sum over the categories, term by term. That of a bare α[k] gets the name α₊."""
@@ -162,6 +181,7 @@ def generic_parameters(draw: Draw, translator: Translator) -> tuple[Plate, dict[
     for key in vectors:
         if isinstance(params[key], tm.WrittenMatrix):
             params[key] = translator.names.define(key, params[key], "", translator.plate(draw))
+            translator.names.rank[tm.base(params[key]).name] = 0  # so that it stands before the data
         params[key] = tm.entry(params[key], k)
     return categories, params
 
@@ -193,11 +213,17 @@ def moment_lines(
         value, restated = getattr(answer, field), getattr(opened, field, None)
         if value is None or (operator == "E" and value in answer.params.values()):
             continue
+        if sum(map(tm.length, conditions(value))) > RESTATED:  # nobody would use it
+            continue
+        is_new = restated is not None and tm.usual_case(value) not in [
+            *answer.params.values(),
+            tm.usual_case(restated),
+        ]
         note = provided(value, "the MAP estimate" if operator == "mode" and seen else "")
         left = Of(operator, (answer.symbol,), seen)
         lines.append(Equation(left, value, note, plate=answer.plate, ranged=False))
-        if operator != "var" and restated is not None and tm.usual_case(restated) != tm.usual_case(value):
-            lines += [Equation(None, restated)] if tm.length(tm.usual_case(restated)) < RESTATED else []
+        if operator != "var" and is_new and tm.length(tm.usual_case(restated)) < RESTATED:
+            lines.append(Equation(None, clear_fractions(restated, names=True)))
         if operator == "E":
             lines += mean_forms
     return lines
@@ -258,6 +284,8 @@ def clear_fractions(ratio: Term, names: bool = False) -> Term:
     for factor in sp.Mul.make_args(ratio):
         base, exponent = factor.as_base_exp()
         if base.is_Add and base.is_commutative and exponent.is_Integer:
+            if names and tm.length(base) < RESTATED:  # k m + k (1 - m) is k
+                base = min(base, sp.expand_mul(base), key=tm.length)
             above, below = base.as_numer_denom() if names else (base, tm.ONE)
             content, above = above.primitive()
             factors += [(content / below) ** exponent, above**exponent]

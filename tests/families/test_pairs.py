@@ -44,7 +44,7 @@ class Case:
             return self.c * np.linalg.matrix_power(theta, power)
         if self.pair.complement:
             return 1 - theta
-        return self.c * theta ** (1 / self.other[power[2:]] if isinstance(power, str) else power)
+        return self.c * theta ** (power / self.other[self.pair.root] if self.pair.root else power)
 
     def log_likelihood(self, y, theta):
         """Of one observation, for each theta along the first axis."""

@@ -123,6 +123,11 @@ def test_an_improper_prior_takes_the_family_of_its_children(prior, child, family
             ["shape=(n − 2)/2", "df=n − 2"],
         ),
         ("a ~ Flat(); t ~ Gamma(2, c*d); y[i] ~ N(a, prec=t)", ["Gamma(shape=α′, rate=β′)"]),
+        (
+            "t ~ Beta(2, 2); y ~ Binomial(10, t)",
+            ["b=12 − y", "E(t | y) = (y + 2)/14", "the MAP estimate Pred"],
+        ),
+        ("t ~ Beta(k*m, k*(1 - m)); y ~ Binomial(n, t)", ["w = k/(k + n)"]),
         ("t ~ Beta(1/2, 1/2); y ~ Binomial(n, t)", ["(2 y + 1)/(2 (n + 1))"]),
         (
             "p1 ~ Beta(a, b); p2 ~ Beta(a, b); x ~ Binomial(m, p1); y ~ Binomial(n, p2)",

@@ -175,7 +175,11 @@ class Typesetter:
         box = self.term(base)
         if isinstance(base, tm.Ones | tm.Unit) and isinstance(box, Scripts):
             return replace(box, above=above)
-        plain = (base.is_Integer and base > 0) or isinstance(base, (*SELF_CONTAINED, Antilog))
+        plain = (
+            (base.is_Integer and base > 0)
+            or base.is_NumberSymbol
+            or isinstance(base, (*SELF_CONTAINED, Antilog))
+        )
         return Scripts(box if plain else Fenced(box), above=above)
 
     def _sum(self, term: Term) -> Box:
@@ -331,8 +335,8 @@ class Typesetter:
         """Factors in their own order. A product over a plate is closed off from those after it."""
         boxes = [self._power(*f.args) if f.is_Pow else self._juxtaposed([f]) for f in term.args]
         for k, factor in enumerate(term.args[:-1]):
-            if isinstance(factor, tm.Product):
-                boxes[k] = Fenced(boxes[k])
+            if any(isinstance(each, tm.Product) for each in sp.Mul.make_args(_bare(factor))):
+                boxes[k] = Fenced(self.term(factor))
         return joined(boxes, SPACE)
 
     def _total(self, term: Term) -> Box:

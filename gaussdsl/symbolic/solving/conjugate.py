@@ -93,6 +93,7 @@ class ConjugateUpdate:
         if scaled:
             self._add_squares(scaled)
         self.family, self.updated = self.conjugacy.update(self.ops, self.prior, tuple(self.totals))
+        self.ops.nonnegative = self.totals
         self.posterior, self.law = self._named(stated)
         self.propriety = self._propriety()
 
@@ -121,7 +122,7 @@ class ConjugateUpdate:
         y, plate, parent, multiplier, others, _ = self.observation(child)
         y, indicator = self.component(y), observed_indicator(self.translator, tm.base(y).name, plate)
         free_of_theta = child.pair.log_base(self.ops, y, multiplier, **others)
-        self.log_base += tm.total(tm.Masked(free_of_theta, indicator), plate)
+        self.log_base += densities.collect_logs(tm.total(tm.Masked(free_of_theta, indicator), plate))
         grouping = Grouping(plate, parent, self.plate)
         indicator = tm.substitute(indicator, grouping.renaming)
         for k, statistic in enumerate(child.pair.statistics(self.ops, y, multiplier, **others)):
@@ -167,12 +168,11 @@ class ConjugateUpdate:
         if self.categories:
             words, tags = "the count in the category", ["", self.name]
             return constant * self.names.define("n", total, words, plate, tags=tags, kind=Kind.COUNT)
-        stem, how = (
-            (tm.base(varying).name, {"mark": "total"}) if is_bare else ("T", {"tags": self.naming.tags})
-        )
-        return constant * self.names.define(
-            stem, total, self._in_group("the total of {}", varying), plate, **how
-        )
+        words = self._in_group("the total of {}", varying)
+        if is_bare:
+            return constant * self.names.define(tm.base(varying).name, total, words, plate, mark="total")
+        tags = [varying.func.__name__] if isinstance(varying, sp.Function) else []
+        return constant * self.names.define("T", total, words, plate, tags=tags + self.naming.tags)
 
     def _named_already(self, total: Term, plate: Plate) -> Term | None:
         """The name that a sum over groups has under other indices, as a class's count has in naive Bayes."""
@@ -198,7 +198,9 @@ class ConjugateUpdate:
             squares += self._by_scale(term, row.plate, row.scale)
         self.naming.restyle_precisions()
         stem, words = ("S", "the scatter matrix") if is_matrix else ("Q", "the sum of squares")
-        named = self.names.define(stem, squares, words, self.plate, tags=self.naming.tags, symmetric=True)
+        named = self.names.define(
+            stem, squares, words, self.plate, tags=self.naming.data_tags, symmetric=True
+        )
         assert self.conjugacy.from_squares
         self.of_normals = ScaleLikelihood(scaled, self.theta, dof, named, self._by_scale)
         if dof != 0 and not any([*self.prior.values(), *self.totals]):
@@ -221,7 +223,7 @@ class ConjugateUpdate:
         words = "the sum of squares for each degree of freedom"
         if all(map(is_about_mean, sp.Add.make_args(squares))):
             words = "the pooled sample variance" if (dof + 1).is_Add else "the sample variance"
-        tags = [self.naming.tag, *sorted(self.known.intersection(self.block.names))]
+        tags = self.naming.data_tags
         self._variances[named / dof] = self.names.define("s2", named / dof, words, self.plate, tags=tags)
 
     def _by_scale(self, term: Term, plate: Plate, scale: Term | None) -> Term:
@@ -249,7 +251,8 @@ class ConjugateUpdate:
         if back:
             family, before = self.draw.distribution, stated
             after = {key: self._plain(value) for key, value in back(**after).items()}
-        before, after = (as_written(family, self.draw.written, params) for params in (before, after))
+        keywords = {} if case in self.draw.distribution.limits else self.draw.written
+        before, after = (as_written(family, keywords, params) for params in (before, after))
         written = self.naming.parameters(before, after)
         posterior = as_standard(family, written)
         if case and back:
@@ -264,7 +267,7 @@ class ConjugateUpdate:
         if self.is_proper:
             return []
         lacking = (key for key, value in self.prior.items() if value.is_nonpositive)
-        tests = [rearranged(self.updated[key] > 0) for key in lacking]
+        tests = [rearranged(test) for key in lacking if not self.ops.is_sure(test := self.updated[key] > 0)]
         if sp.false in tests:
             raise NoPosterior(f"{self.name} has an improper prior, and the data does not determine it")
         tests = [test for test in tests if test != sp.true]
@@ -325,7 +328,8 @@ class ConjugateUpdate:
         weight = names.define("w", weight, words, self.plate, tags=tags, kind=Kind.WEIGHT)
         ratio, words = clear_fractions((new_a - a) / (new_b - b)), "the data's own estimate"
         estimate = names.average(self.name, ratio, words, answer.plate, mark="tilde", symmetric=True)
-        prior_mean = tm.Bracketed(clear_fractions(a / b))
+        prior_mean = clear_fractions(a / b, names=True)
+        prior_mean = prior_mean if prior_mean.is_Integer else tm.Bracketed(prior_mean)
         mean = tm.Ordered(weight * prior_mean, tm.Factors(tm.Bracketed(1 - weight), estimate))
         answer.forms["weighted"] = mean
         if tests := conditions(self.family.mean(self.ops, **self.prior)):  # the prior may have no mean
@@ -366,8 +370,7 @@ class ConjugateUpdate:
 
     def log_evidence(self) -> Term:
         """The likelihood's base, times the posterior's normaliser over the prior's, in a textbook's order."""
-        before, after = self.log_normalisers()
-        terms, base = self._without_twos(densities.log_terms(after - before))
+        terms, base = self.evidence_terms()
 
         def place(item: tuple[Term, Term]) -> tuple[bool, ...]:
             function, c = item
@@ -379,8 +382,11 @@ class ConjugateUpdate:
         has_hyperparameters = self.translator.plan.integrated or self.translator.program.fits
         return (sp.Add if has_hyperparameters else tm.Ordered)(*parts, base)
 
-    def _without_twos(self, terms: densities.Exponents) -> tuple[densities.Exponents, Term]:
-        """The normalisers' terms and the base, with a 2^m in those cancelled against a (2π)^-m in this."""
+    def evidence_terms(self) -> tuple[densities.Exponents, Term]:
+        """The logs of the normalisers' ratio and of the base. A 2^m in one cancels a (2π)^-m in the other."""
+        before, after = self.log_normalisers()
+        ratio = (after - before).replace(tm.LogGamma, lambda x: tm.LogGamma(densities.as_fraction(x)))
+        terms = densities.log_terms(ratio)
         twos, whole = terms.get(LOG_TWO, ZERO), densities.log_terms(self.log_base)
         halves = {f: c for f, c in terms.items() if isinstance(f, sp.log) and sp.denom(f.args[0]) == 2}
         twos = self._opened(twos - sp.Add(*halves.values()))

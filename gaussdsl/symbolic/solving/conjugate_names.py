@@ -39,13 +39,11 @@ class PosteriorNames:
         blocks = (each for part in translator.plan.parts for each in part.blocks_of(ConjugateBlock))
         self._others = [each.name for each in blocks if each.name != block.name]
         self.tag = _ending(block.name, self._others) if self._others else ""
+        self.tags = [self.tag, block.name]
+        self.data_tags = [self.tag, *sorted(known.intersection(block.names))]  # for a statistic of the data
         self.size = _sample_size(block, known, translator)
         self._renamed: dict[Term, Term] = {}  # each of the prior's names, and the posterior's for it
         self._sums: dict[Term, Term] = {}
-
-    @property
-    def tags(self) -> list[str]:
-        return [self.tag, self.name]
 
     def parameters(self, prior: Mapping[str, Term], updated: Mapping[str, Term]) -> dict[str, Term]:
         """The `updated` values by name. Short ones are written out, if the prior's are numbers."""
@@ -56,7 +54,9 @@ class PosteriorNames:
         if is_short and not is_vector and all(value.is_number for value in prior.values()):
             return dict(updated)
         letters = [LETTERS.get(key, (key, key)) for key in updated]
-        choice = int(any(self.names.is_shown(each[0]) for each in letters))  # so that a goes with b
+        pairs = zip(updated, letters, strict=True)
+        unrelated = [own for key, (own, _) in pairs if not prior.get(key, ONE).has(sp.Symbol(own))]
+        choice = int(any(map(self.names.is_shown, unrelated)))  # so that a goes with b, and α with β
         found = {}
         for (key, value), stems in zip(updated.items(), letters, strict=True):
             stem = self.names.free(*(stems[choice:] if value.is_commutative else MATRIX_LETTERS), key)

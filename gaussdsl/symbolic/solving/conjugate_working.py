@@ -158,29 +158,24 @@ class ConjugateWorking:
 
     def _evidence(self) -> list[Line]:
         update, whole = self.update, sp.Symbol(self.name)
-        before, after = update.log_normalisers()
         left, joint = Of("p", self._data, self._given), tm.Factors(self._likelihood, self._prior_of(whole))
         if update.family.discrete:
             words = say("Solve Bayes' rule for the evidence. All that depends on {} cancels.", whole)
-            ratio = joint / Of("p", (whole,), update.seen)
-            return [
-                words,
-                Equation(left, ratio),
-                Equation(None, self._quotient(update.log_base, after - before)),
-            ]
+            return [words, Equation(left, joint / Of("p", (whole,), update.seen)), self._ratio()]
         words = say("Integrate {} out. The posterior's kernel integrates to its normalising constant.", whole)
         lines: list[Line] = [words, Equation(left, IntegralTerm(joint, whole))]
         if not update.plate:
-            integral = IntegralTerm(self._posterior_kernel(), whole)
-            lines.append(Equation(None, product(quotient(update.log_base - before), integral)))
-        return [*lines, Equation(None, self._quotient(update.log_base, after - before))]
+            constant = quotient(update.log_base - update.log_normalisers()[0])
+            lines.append(Equation(None, product(constant, IntegralTerm(self._posterior_kernel(), whole))))
+        return [*lines, self._ratio()]
 
-    def _quotient(self, log_base: Term, log_ratio: Term) -> Term:
+    def _ratio(self) -> Equation:
         """The base, times the ratio of normalising constants for each element of theta."""
-        ratio = quotient(log_ratio)
+        terms, base = self.update.evidence_terms()
+        ratio = quotient(sp.Add(*(c * function for function, c in terms.items())))
         for each in reversed(self.update.plate):
             ratio = tm.Product(ratio, *each)
-        return product(quotient(log_base), ratio)
+        return Equation(None, product(quotient(base), ratio))
 
     def _predictive(self, child: Child) -> list[Line]:
         """One more observation is to the posterior what the data was to the prior."""
