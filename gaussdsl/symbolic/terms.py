@@ -96,12 +96,6 @@ class TermNode(sp.Expr):
     def _eval_is_commutative(self) -> bool:
         return bool(self.args[0].is_commutative)
 
-    def __matmul__(self, other: Term) -> Term:
-        return self * other
-
-    def __rmatmul__(self, other: Term) -> Term:
-        return other * self
-
 
 class ScalarNode(TermNode):
     is_commutative = True

@@ -166,8 +166,8 @@ class ConjugateUpdate:
         if not isinstance(total, tm.Total):
             return constant * total
         if self.categories:
-            words, tags = "the count in the category", ["", self.name]
-            return constant * self.names.define("n", total, words, plate, tags=tags, kind=Kind.COUNT)
+            counted, tags = "the count in the category", ["", self.name]
+            return constant * self.names.define("n", total, counted, plate, tags=tags, kind=Kind.COUNT)
         words = self._in_group("the total of {}", varying)
         if is_bare:
             return constant * self.names.define(tm.base(varying).name, total, words, plate, mark="total")
