@@ -65,13 +65,18 @@ def test_the_normal_becomes_a_student_t_by_two_integrals():
         ("b ~ N(0, q); y ~ N(c*b, r)", "Complete the square", "So precisions add"),
         ("z ~ LogNormal(m, var=q); y ~ N(log(z), r)", "p(log z | y) ∝ exp", "p(z | y)"),
         ("a ~ N(0, q); y[t] ~ N(a*y[t-1], r)", "p(y[2:n] | a, y₁)", "p(y | a)"),
-        ("x ~ MVN([0, 0], S); observe x[2] = 1", "x | x_obs", "x | x ~"),
+        ("x ~ N([0, 0], [[2, r], [r, 3]]); observe x[2] = 1", "x | x₂ ~", "x | x ~"),
         ("z ~ MVN(m, S); y ~ MVN(A @ z, R)", "matrix inversion lemma", "likelihood("),
     ],
 )
 def test_what_is_said(text, shown, absent):
     page = working(text)
     assert shown in page and absent not in page
+
+
+def test_the_way_to_a_student_t_is_shown_once():
+    page = working("u ~ InvGamma(a, b); v ~ InvGamma(a, b); x[i] ~ N(0, u); y[k] ~ N(0, v)")
+    assert page.count("This is the kernel of a Student t") == 1 and "y_new | x, y ~ StudentT" in page
 
 
 def test_sections_come_in_the_order_of_reading():

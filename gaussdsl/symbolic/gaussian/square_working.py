@@ -114,7 +114,9 @@ class SquareWorking:
         collect = "Collect the terms in {}."
         if exponent.unit == 1:
             collect += " The coefficient of the quadratic term is the precision."
-        over = "over" if L.is_commutative else "times the inverse of"
+        centre = "the linear coefficient over the quadratic one"
+        if not L.is_commutative:
+            centre = "the inverse of the quadratic coefficient times the linear one"
         means = self._other_means()
         has_only_data = not (self.is_conditional or self.system.block.constraints)
         if self.prior and has_only_data and self._measures_directly:
@@ -124,7 +126,7 @@ class SquareWorking:
             start,
             say(collect, u),
             self._posterior(exponent.square(u, L) - 2 * exponent.product(u, h)),
-            say("Complete the square. Its centre is the linear coefficient {} the quadratic one.", over),
+            say("Complete the square. Its centre is {}.", centre),
             *introduced(self.centre, [self._ratio], self.names, defined=not means),
             self._posterior(exponent.square(u - bracketed(self.centre), L)),
             *end,

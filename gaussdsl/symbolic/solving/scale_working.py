@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from gaussdsl.compiler import ConjugateBlock
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior, WrittenLaw, normal_law
@@ -127,10 +128,11 @@ def _gaussian_integral(completed: CompletedSquare, scale: _Scale) -> Equation:
     return Equation(integral, factor, relation="∝", plate=plate, varying=(scale.theta,))
 
 
-def student_working(joint: GaussianAnswers) -> list[Section]:
+def student_working(block: ConjugateBlock, joint: GaussianAnswers) -> list[Section]:
     """One normal's way to its Student t in full, and a word on the others.
 
-    That is a stacked vector, or else the first unknown, or else a new draw.
+    That is a stacked vector, or else the first unknown, or else a new draw. Of several blocks with one kind
+    of prior, only the first shows the integral.
     """
     system = joint.system
     found = [
@@ -143,7 +145,10 @@ def student_working(joint: GaussianAnswers) -> list[Section]:
     stacked = [stack.unknown for stack in system.stacks]
     shown = min(with_density, key=lambda law: (_is_new(law), law.subject not in stacked))
     others = [law for law in found if law.subject != shown.subject]
-    lines = _Student(shown, joint).lines()
+    blocks = (each for part in system.model.plan.parts for each in part.blocks_of(ConjugateBlock))
+    first = next(each for each in blocks if each.scaled and each.conjugacy is block.conjugacy)
+    student = _Student(shown, joint)
+    lines = student.lines() if first is block else student.alike(sp.Symbol(first.name))
     if any(law.subject.name in system.unknowns for law in others):
         words = "Every other normal has a variance that is a multiple of {} too, so the rest follow alike."
         lines.append(say(words, joint.names.unit(tm.base(shown.moments.scale))))
@@ -214,6 +219,14 @@ class _Student:
             *self._standard_form(),
         ]
 
+    def alike(self, earlier: Term) -> list[Line]:
+        words = "Average the normal density of {} over {}. The integral goes as it does for {}."
+        return [say(words, self.u, self.scale.theta, earlier), _normal(self.law, self.joint), self._result]
+
+    @property
+    def _result(self) -> Equation:
+        return self.law.answer.law(Of("", [self.law.subject.symbol], self.joint.seen))
+
     def _integral(self, *factors: Term) -> Equation:
         return Equation(None, IntegralTerm(tm.Factors(*factors), self.scale.theta), relation="∝")
 
@@ -282,5 +295,5 @@ class _Student:
             say("Take out the factor {}, which is free of {}.", constant, self.u),
             proportional(self.density, sp.Pow(base, -tm.Ordered(df, self.size) / 2, evaluate=False)),
             say("This is the kernel of a {}Student t.", "" if is_scalar else "multivariate "),
-            self.law.answer.law(Of("", [self.law.subject.symbol], self.joint.seen)),
+            self._result,
         ]

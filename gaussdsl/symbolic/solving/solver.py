@@ -67,7 +67,7 @@ def solve_conjugate(block: ConjugateBlock, known: frozenset[str], translator: Tr
     posterior = _eliminated(block.scaled, known, translator)
     update = ConjugateUpdate(block, known, translator, posterior)
     joint = GaussianAnswers(posterior, translator.seen(known), update.student)
-    return _with_normal_unknowns(_with_working(update, partial(student_working, joint)), joint)
+    return _with_normal_unknowns(_with_working(update, partial(student_working, block, joint)), joint)
 
 
 def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
