@@ -24,6 +24,7 @@ PAGES = [
     ("z ~ N(m0, c^2); y[i] ~ N(z, sd=c)", DATA, ["(m₀ + n ȳ)/(n + 1)", "lies between", "not wins"]),
     ("z ~ N(m0, prec=k0*l); y[i] ~ N(z, prec=l)", DATA, ["K = n/(k₀ + n)"]),
     ("z ~ N(m0, sd=10*c); y[i] ~ N(z, sd=2*c)", DATA, ["K = 25 n/(25 n + 1)"]),
+    ("z ~ N(m0, q/k0); y[i] ~ N(z, r)", DATA, ["K = n q/(n q + k₀ r)"]),
     ("q = 2*r; z ~ N(m0, q); y[i] ~ N(z, r)", DATA, ["not wins"]),
     ("z ~ N(m0, v0); y ~ N(c*z, r)", {"y": 2}, ["the prior wins", "not y/c"]),
     ("t[j] ~ N(0, h[j]); y[j] ~ N(t[j], 1)", DATA, ["var=Vⱼ", "(1 − Bⱼ) yⱼ", "the data wins"]),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.cancelling import cancelled, common_factor, factored, inverse, scalar_part
+from gaussdsl.symbolic.cancelling import common_factor, factored, inverse, scalar_part
 from gaussdsl.symbolic.document import Sentence, say
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
 from gaussdsl.symbolic.gaussian.rows import Evidence
@@ -214,14 +214,13 @@ class NormalUpdate:
         if self.unit == 1 or tm.length(precision) > SHORT:
             precision = self._precision(precision, is_conditional, row.scale)
         if in_precisions:
-            weights = a * w / precision, 1 / v / precision, 1 / precision
+            gain, shrinkage, var = a * w / precision, 1 / v / precision, 1 / precision
             leftover = w / v / precision
-        else:
-            n, noise = (ONE, row.var) if row.weight is None else sp.fraction(w)
-            total = noise + a**2 * n * v
-            weights = a * n * v / total, noise / total, v * noise / total
-            leftover = n / total if w.has(*self.names.masks) else 1 / (a**2 * v + 1 / w)  # o[j] may be 0
-        gain, shrinkage, var = map(cancelled, weights) if self.unit != 1 else weights
+        else:  # with v = p/q and w = n/s, and no fractions within the fractions
+            (p, q), (n, s) = sp.fraction(v), sp.fraction(w)
+            total = q * s + a**2 * n * p
+            gain, shrinkage, var = a * n * p / total, q * s / total, p * s / total
+            leftover = n * q / total if w.has(*self.names.masks) else 1 / (a**2 * v + 1 / w)  # o[j] may be 0
         gain = self._weight("K", gain, "the gain: the weight of the data")
         shrinkage = self._weight("B", shrinkage, "the shrinkage factor: the weight of the prior")
         by_precision = (m / v + self._without_estimate(a * w * bracketed(e))) / precision
