@@ -1,7 +1,9 @@
 """The block that solves one variable when all the others are known: its full conditional."""
 
+from dataclasses import replace
+
 from gaussdsl.compiler.obstacles import Obstacle
-from gaussdsl.compiler.plans import Block, KnownBlock
+from gaussdsl.compiler.plans import Block, ConjugateBlock, KnownBlock
 from gaussdsl.compiler.rules import Unsolved, blocks
 from gaussdsl.compiler.signature import Signature
 from gaussdsl.errors import UnsolvableError
@@ -29,12 +31,17 @@ def _constraints(program: Program, name: str) -> list[Observe]:
 
 
 def conditional_block(program: Program, name: str) -> Block:
+    """A statement that does not read the name is left out, as is a chain's start for its steps' variance."""
     signature = Signature((program.random | program.subjects) - {name})
     part = Unsolved(
         program, signature, children_and_self(program, name), _constraints(program, name), frozenset()
     )
+    idle = tuple(s for s in part.statements if name not in program.depends(*s.targets, *s.operands))
+    part.take(idle)
     try:
         block = next(block for block in blocks(part) if name in block.names)
     except Obstacle as obstacle:
         raise UnsolvableError(obstacle.why, obstacle.span) from None
+    if isinstance(block, ConjugateBlock) and block.scaled:
+        return replace(block, scaled=replace(block.scaled, omitted=idle))
     return KnownBlock(tuple(program.variables[name].draws)) if isinstance(block, KnownBlock) else block

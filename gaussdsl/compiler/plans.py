@@ -8,7 +8,7 @@ from gaussdsl.compiler.plates import Plate
 from gaussdsl.compiler.signature import Signature
 from gaussdsl.errors import UnsolvableError, listed
 from gaussdsl.families import Conjugacy, Pair
-from gaussdsl.program import Draw, Expr, Observe, Program, Ref
+from gaussdsl.program import Draw, Expr, Observe, Program, Ref, Statement
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class GaussianBlock:
     members: tuple[str, ...]
     constraints: tuple[Observe, ...] = ()
     scales: Mapping[Draw, Ref] = field(default_factory=dict)  # the unknown that a variance is a multiple of
+    omitted: tuple[Statement, ...] = ()  # in a full conditional, those of members that are constant factors
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -79,3 +79,10 @@ def test_a_full_conditional_is_given_the_markov_blanket():
         "v": ("InvGamma", ("t",)),
         "t": ("N", ("m", "v")),
     }
+
+
+def test_a_state_space_model_has_a_whole_gibbs_sampler():
+    text = "q ~ InvGamma(a, b); r ~ InvGamma(c, d); z[1] ~ N(0, 4); z[t] ~ N(z[t-1], q); y[t] ~ N(z[t], r)"
+    formulas = gaussdsl.model(text).derive(conditionals=True)
+    assert [each.family for each in formulas.values()] == ["InvGamma", "InvGamma", "N"]
+    assert "zₜ | zₜ₊₁, q, r, y ~ N(" in formulas.text()

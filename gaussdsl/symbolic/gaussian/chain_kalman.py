@@ -171,6 +171,13 @@ class Kalman:
         smoothed.var.value = tm.Ordered(P, J * bracketed(P_next - P_predicted) * Transposed(J))
         return smoothed
 
+    @property
+    def given_next(self) -> tuple[Term, Term]:
+        """The state's mean and variance, given the next state and all the data."""
+        (m, P), (m_predicted, P_predicted) = self.filtered.symbols, self.predicted.at(self.t + 1)
+        mean = tm.Ordered(m, self.J * bracketed(self.space.state_at(self.t + 1) - m_predicted))
+        return mean, tm.Ordered(P, -self.J * P_predicted * Transposed(self.J))
+
     @cached_property
     def between_steps(self) -> Definition:
         """C[s, t] = cov(x[s], x[t] | y) = V[s] J[s-1]' ... J[t]' where s >= t, and 0 elsewhere."""
@@ -260,6 +267,19 @@ class Kalman:
             lines.append(say("{}, correct the filter by what the next step has learnt.", steps))
             lines += self.stated(plate, self.J, *self.smoothed.symbols)
         return Section(say("The smoother for {}", space.state), lines)
+
+    def sampling_section(self) -> Section:
+        """Backward sampling, which draws the whole chain at once."""
+        space, plate = self.space, self.definition(self.J).plate
+        data, last = (*space.conditions, *space.observed), space.state_at(space.last)
+        lines: list[Line] = [say("Draw the last state from the filter.")]
+        lines.append(space.law(last, data, *self.filtered.at(space.last)))
+        if not space.is_one_step:
+            steps = self._for_each(space.last - 1, "back to", space.first)
+            law = space.law(space.state, (space.state_at(self.t + 1), *data), *self.given_next)
+            lines += [say("{}, draw the state given the next one.", steps), *self.stated(plate, self.J)]
+            lines.append(replace(law, plate=plate, ranged=False))
+        return Section(say("Backward sampling for {}", space.state), lines)
 
 
 def gain(covariance: Term, variance: Term) -> Term:

@@ -32,6 +32,10 @@ class ChainPosterior(SymbolicPosterior):
             self.sections.append(kalman.smoother_section())
         self._forecasts: dict[Range, Recursion] = {}
 
+    def sampler(self) -> list[Section]:
+        """How to draw the whole chain: forward filtering and backward sampling."""
+        return [*state_space_form(self.space), self.kalman.filter_section(), self.kalman.sampling_section()]
+
     def working(self) -> list[Section]:
         """There is none for one step, nor where a "prediction" reads the data that it is to predict."""
         if self.space.is_one_step or self.space.reads_ahead:

@@ -11,7 +11,7 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Line, Of, Section, Sentence, say, terms_of
 from gaussdsl.symbolic.gaussian.chain_kalman import Kalman, Recursion, Update
 from gaussdsl.symbolic.gaussian.chain_state_space import Observation, StateSpace
-from gaussdsl.symbolic.terms import Term, Transposed, bracketed
+from gaussdsl.symbolic.terms import Term, Transposed
 
 Given = tuple[Term, ...]  # what stands after a bar
 CONDITIONING = (
@@ -178,13 +178,7 @@ class ChainWorking:
 
     def smoother(self) -> Section:
         """The state given the next one has the `mean` and `var`, which are then averaged over that."""
-        (m, P), (m_predicted, P_predicted) = (
-            self.kalman.filtered.symbols,
-            self.kalman.predicted.at(self.t + 1),
-        )
-        J = self.kalman.J
-        mean = tm.Ordered(m, J * bracketed(self.space.state_at(self.t + 1) - m_predicted))
-        var = tm.Ordered(P, -J * P_predicted * Transposed(J))
+        mean, var = self.kalman.given_next
         return Section(
             say("Working for the smoother"), self._given_next(mean, var) + self._averaged(mean, var)
         )

@@ -124,7 +124,8 @@ class SymbolicRows:
         self.known = known - self.partly_observed.keys()
         self.unknowns = {n: self._unknown(n, n in whole) for n in block.members if n not in self.known}
         self.log_normal = {name: unknown for name, unknown in self.unknowns.items() if unknown.is_log}
-        self.statements = list(dict.fromkeys(s for name in block.members for s in self.statements_of(name)))
+        written = dict.fromkeys(s for name in block.members for s in self.statements_of(name))
+        self.statements = [each for each in written if each not in block.omitted]
         self.evidence = Evidence()
         self.stacks: list[StackedCoefficients] = []
         self._stacked_priors: dict[Statement, Unknown] = {}

@@ -176,7 +176,7 @@ class Covariances:
         return dummies.back(sp.Mul(*factors) / positive * root)
 
     def _is_positive(self, term: Term) -> bool:
-        """Whether it is a count, a sum of weights, or by itself a variance of the model or of the posterior."""
+        """Whether it is a count, a sum of weights, or by itself a prior or posterior variance."""
         kind, definition = self.names.kind.get(str(tm.base(term))), self.names.definition(term)
         if kind == Kind.COUNT or (
             kind == Kind.WEIGHT and definition and isinstance(definition.value, tm.Total)

@@ -223,9 +223,8 @@ def _conjugate_given_the_rest(name: str, translator: Translator) -> list[Line]:
     if program.readers(name) & program.derived & program.ancestors(*program.random):
         return []
     with suppress(NoFormula):
-        if laws := [
-            answer.lines[0] for answer in full_conditional(name, translator).answers if answer.family
-        ]:
+        answers = full_conditional(name, translator).answers
+        if laws := [line for answer in answers if answer.family for line in answer.lines[:1]]:
             return [say("Given the other unknowns it is conjugate, as a Gibbs sampler needs."), *laws]
     return []
 
@@ -253,7 +252,11 @@ def _normal_conditional(block: GaussianBlock, known: frozenset[str], translator:
     """It has no use for the evidence or for predictions."""
     posterior = _eliminated(block, known, translator)
     answers = GaussianAnswers(posterior, translator.seen(known)).answers()
-    return BlockFormulas(answers, before=posterior.sections, steps=[posterior.working])
+    if not (isinstance(posterior, ChainPosterior) and posterior.space.observations):
+        return BlockFormulas(answers, before=posterior.sections, steps=[posterior.working])
+    for answer in answers:  # the marginals of the steps would not draw the chain
+        answer.lines = []
+    return BlockFormulas(answers, before=posterior.sampler(), steps=[posterior.working])
 
 
 def solve_conditionals(translator: Translator) -> ModelFormulas:
@@ -265,7 +268,7 @@ def solve_conditionals(translator: Translator) -> ModelFormulas:
         try:
             found = full_conditional(name, translator)
             lines = [line for section in found.before for line in section.lines]
-            lines += [answer.lines[0] for answer in found.answers]
+            lines += [line for answer in found.answers for line in answer.lines[:1]]
         except NoFormula as reason:
             found, lines = BlockFormulas(), [sections.no_closed_form(str(reason), translator.names)]
             if density := sections.conditional_density(name, blanket, translator):
