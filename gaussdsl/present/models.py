@@ -83,7 +83,8 @@ class Outline(Displayable, Plan):
                 yield f"{names}: {exact}. No data bears on {_quoted(draw)}."
 
     def _conjugate(self, block: ConjugateBlock, part: Part, exact: str) -> Iterator[str]:
-        prior = f"{block.name}: {exact}. Its {block.conjugacy.prior.name} prior is conjugate to"
+        family = self.program.variables[block.name].family
+        prior = f"{block.name}: {exact}. Its {family.name} prior is conjugate to"
         children = [_quoted(child.draw) for child in block.children]
         if block.scaled:
             children.append(f"the scale of {listed(block.scaled.members, NAMES)}")

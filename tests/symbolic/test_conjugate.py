@@ -46,6 +46,10 @@ def test_every_pair_has_a_true_page(pair):
         ("t[j] ~ ScaledInvChi2(3, 2); y[i] ~ N(0, t[g[i]])", {"g": GROUPS, "y": Y[:5]}),
         ("t ~ InvGamma(1/2, 2); y ~ N(0, t)", {"y": 3}),
         ("t ~ Beta(1/2, 1/2); y ~ Binomial(6, t)", {"y": 0}),
+        ("t ~ InvGamma(3, 2); y[i] ~ N(y[i-1]/2, t)", {"y": Y}),
+        ("t ~ Gamma(3, 2); y[i] ~ Poisson(t*(1 + y[i-1]))", {"y": COUNTS}),
+        ("t[j] ~ Gamma(3, 2) for j in 1..7; y[i] ~ Poisson(t[i]); w ~ Poisson(t[2])", {"y": COUNTS, "w": 1}),
+        ("t ~ InvGamma(3, 2); m ~ N(0, t); y[i] ~ N(m, t); w ~ Exponential(1/t)", {"y": Y, "w": 2}),
         ("t ~ Beta(0, 0); y[i] ~ Bernoulli(t)", {"y": [1, 0, 0]}),
         (
             "t ~ Beta(a, a); q = 1 - t; y[i] ~ Geometric(q); w ~ Bernoulli(1 - q)",
@@ -144,6 +148,10 @@ def test_an_improper_prior_takes_the_family_of_its_children(prior, child, family
 def test_page_shows(text, shown):
     found = page(text)
     assert [words for words in shown if words not in found] == [], found
+
+
+def test_a_fitted_prior_has_a_true_page():
+    assert_true("t[j] ~ Beta(a, 4); y[j] ~ Binomial(9, t[j]); fit a", {"y": COUNTS})
 
 
 def test_the_moral_is_drawn_only_where_totals_are_added_to_a_proper_prior():

@@ -306,11 +306,11 @@ class ConjugateUpdate:
             )
         for child in self.block.children:
             if child not in self.observed:
-                found.answers.append(self._predictive(child, self.observation(child)))
+                found.answers.append(self.predictive(child, self.observation(child)))
             elif self.has_next(child):
                 new = self.new_observation(child)
                 title = say("Predictive for a new {}", tm.base(new.y))
-                found.after.append(Section(title, self._predictive(child, new).lines))
+                found.after.append(Section(title, self.predictive(child, new).lines))
         return found
 
     def _weighted_mean(self, answer: Answer) -> list[Line]:
@@ -430,7 +430,7 @@ class ConjugateUpdate:
         others = {key: anew(value) for key, value in others.items()}
         return ChildTerms(y, (*groups.values(), *kept), anew(parent), anew(multiplier), others, group)
 
-    def _predictive(self, child: Child, new: ChildTerms) -> Answer:
+    def predictive(self, child: Child, new: ChildTerms) -> Answer:
         """A child's posterior predictive. That of one more observation is shown without its variance."""
         posterior, given = self.posterior_at(new.parent), (*new.group, *self.seen)
         family, params = child.pair.predictive(self.ops, posterior, new.multiplier, **new.others)

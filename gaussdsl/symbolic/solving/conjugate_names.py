@@ -30,12 +30,8 @@ class PosteriorNames:
     def __init__(
         self, block: ConjugateBlock, known: frozenset[str], plate: Plate, translator: Translator
     ) -> None:
-        self.names, self.program, self.name, self.plate = (
-            translator.names,
-            translator.program,
-            block.name,
-            plate,
-        )
+        self.names, self.program = translator.names, translator.program
+        self.name, self.plate = block.name, plate
         blocks = (each for part in translator.plan.parts for each in part.blocks_of(ConjugateBlock))
         self._others = [each.name for each in blocks if each.name != block.name]
         self.tag = _ending(block.name, self._others) if self._others else ""
@@ -43,12 +39,13 @@ class PosteriorNames:
         self.data_tags = [self.tag, *sorted(known.intersection(block.names))]  # for a statistic of the data
         self.size = _sample_size(block, known, translator)
         self._renamed: dict[Term, Term] = {}  # each of the prior's names, and the posterior's for it
-        self._sums: dict[Term, Term] = {}
+        self._sums: dict[Term, Term] = {}  # each parameter so far that is a sum, and its name
 
     def parameters(self, prior: Mapping[str, Term], updated: Mapping[str, Term]) -> dict[str, Term]:
         """The `updated` values by name. Short ones are written out, if the prior's are numbers."""
-        is_short = all(
-            tm.length(x) <= SHORT and x.is_commutative and not x.has(tm.Total) for x in updated.values()
+        values = sp.Tuple(*updated.values())
+        is_short = all(tm.length(x) <= SHORT and x.is_commutative for x in values) and not values.has(
+            tm.Total
         )
         is_vector = len(self.plate) > self.program.variables[self.name].axes
         if is_short and not is_vector and all(value.is_number for value in prior.values()):
@@ -75,12 +72,9 @@ class PosteriorNames:
         symbol, exponent = factor.as_base_exp()
         if not tm.base(symbol).is_Symbol or exponent not in (1, 2, -1):
             return None
-        sign, value = sp.sign(exponent), value / rest
-        solved = (
-            value
-            if factor == prior == symbol
-            else clear_fractions(sp.Pow(_one_term(value), sign), names=True)
-        )
+        sign, solved = sp.sign(exponent), value
+        if prior != symbol:
+            solved = clear_fractions(_one_term(value / rest) ** sign, names=True)
         if spelling := self._spelling(tm.base(symbol).name, is_squared=exponent == 2):
             stem, how = spelling
             self._renamed[factor**sign] = self._define(stem, solved, **how)
@@ -138,6 +132,7 @@ def as_standard(family: Distribution, written: Mapping[str, Term]) -> dict[str, 
 
 
 def _one_term(value: Term) -> Term:
+    """A sum of fractions over their common denominator."""
     return sp.together(value) if value.is_commutative and value.is_Add and not value.has(tm.Total) else value
 
 
@@ -156,8 +151,7 @@ def _sample_size(block: ConjugateBlock, known: frozenset[str], translator: Trans
         return None
     for name in known.intersection(block.names):
         variable, dims = program.variables[name], program.shapes[name]
-        is_sample = variable.axes == 1 or (
-            not variable.axes and len(dims) == 1 and not block.conjugacy.prior.rank
-        )
+        is_one_vector = not variable.axes and len(dims) == 1
+        is_sample = variable.axes == 1 or (is_one_vector and not block.conjugacy.prior.rank)
         sizes.add(translator.size(dims[0]) if is_sample else ONE)
     return size if len(sizes) == 1 and (size := sizes.pop()).is_Symbol else None

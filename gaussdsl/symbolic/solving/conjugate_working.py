@@ -19,6 +19,8 @@ from gaussdsl.symbolic.translation import observed_indicator
 
 
 class ConjugateWorking:
+    """What `--steps` shows for an update. A variance's normal children have theirs in `scale_working`."""
+
     def __init__(self, update: ConjugateUpdate) -> None:
         self.update, self.ops, self.name, self.theta = update, update.ops, update.name, update.theta
         self.translator, self.program = update.translator, update.translator.program
@@ -43,9 +45,8 @@ class ConjugateWorking:
         return tuple(sp.Symbol(name) for name in self.program.variables if name in read and name not in names)
 
     def _prior_of(self, theta: Term) -> Term:
-        return Of(
-            "p", (theta,), [each for each in self._given if each.name in self.program.parents(self.name)]
-        )
+        parents = self.program.parents(self.name)
+        return Of("p", (theta,), [each for each in self._given if each.name in parents])
 
     @property
     def _likelihood(self) -> Term:
@@ -71,9 +72,9 @@ class ConjugateWorking:
             children.append(Child(draw, pair, scaled.scales[draw]))
         return [] if scaled and scaled.constraints else children
 
-    def _log_density(self, child: Child, one: ChildTerms, theta: Term) -> Term:
-        """That of one observation, with theta in the place of its parent."""
-        update, pair = self.update, child.pair
+    def _log_density(self, child: Child, one: ChildTerms) -> Term:
+        """That of one observation. A normal vector's is put together from its pair's base and kernel."""
+        update, pair, theta = self.update, child.pair, one.parent
         if theta.is_commutative or update.categories:
             argument = pair.argument(update.component(theta), one.multiplier, one.others)
             params = {**one.others, pair.parameter: argument}
@@ -88,12 +89,10 @@ class ConjugateWorking:
         """The densities of the observations that read the generic element of theta."""
         one = self.update.observation(child)
         grouping = Grouping(one.plate, one.parent, self.update.plate)
-        factor = density(self._log_density(child, one, one.parent), self.name)
+        factor = density(self._log_density(child, one), self.name)
         chosen = observed_indicator(self.translator, _symbol(child).name, one.plate)
         factor, chosen = (tm.substitute(each, grouping.renaming) for each in (factor, chosen))
-        factor = tm.substitute(
-            factor, grouping.within | {v: j for j, v in grouping.lookups.items() if v.is_Symbol}
-        )
+        factor = tm.substitute(factor, grouping.within)
         if chosen * grouping.selector != 1:
             factor = sp.Pow(tm.Bracketed(factor), chosen * grouping.selector)
         for each in reversed(grouping.over):
@@ -112,19 +111,16 @@ class ConjugateWorking:
             lines = update.of_normals.lines() if update.of_normals else []
             if lines and not update.observed:
                 return lines
-            words = say("Multiply the densities of all the data, and collect the factors in {}.", theta)
-            return [*lines, words, replace(collected, left=self._likelihood)]
+            words = "Multiply the densities of all the data, and collect the factors in {}."
+            return [*lines, say(words, theta), replace(collected, left=self._likelihood)]
         whole = product(*map(self._product_over, children))
         relation = "∝" if self.update.plate else "="
         first = Equation(self._likelihood, whole, relation=relation, varying=varying)
         if len(children) > 1 or self.update.observation(children[0]).plate != self.update.plate:
-            words = say(
-                "The likelihood is the product of the observations' densities. Collect its factors in {}.",
-                theta,
-            )
+            words = "The likelihood is the product of the observations' densities. Collect its factors in {}."
         else:
-            words = say("The likelihood is the density of the observation, as a function of {}.", theta)
-        return [words, first] if whole == collected.right else [words, first, collected]
+            words = "The likelihood is the density of the observation, as a function of {}."
+        return [say(words, theta), first, *([] if whole == collected.right else [collected])]
 
     # The three results
 
@@ -144,12 +140,9 @@ class ConjugateWorking:
             lines.append(Equation(None, self._posterior_kernel(), relation="∝"))
         lines += [say("This is the kernel of the {} family.", update.law.right.family), update.law]
         totals = zip(update.prior, update.totals, strict=False)
-        if update.is_proper and all(
-            update.updated[key] == update.prior[key] + total for key, total in totals
-        ):
-            lines.append(
-                say("So the prior acts as data seen earlier, to which the real data's totals are added.")
-            )
+        is_added = all(update.updated[key] == update.prior[key] + total for key, total in totals)
+        if is_added and update.is_proper:
+            lines.append(say("So the prior acts as data seen earlier, and the real data's totals add to it."))
         return [Section(say("Working for {}", theta), lines)]
 
     def _posterior_kernel(self) -> Term:
@@ -188,14 +181,14 @@ class ConjugateWorking:
         base = pair.log_base(self.ops, y, new.multiplier, **new.others)
         given = [each for each in self._given if not sp.Tuple(*new.group).has(each)]
         joint = tm.Factors(Of("p", (new.y,), (theta, *new.group, *given)), Of("p", (theta,), update.seen))
-        predictive, _ = pair.predictive(self.ops, posterior, new.multiplier, **new.others)
+        left = Of("p", (new.y,), (*new.group, *update.seen))
+        law = update.predictive(child, new).lines[0]
+        assert isinstance(law, Equation)
         return [
             say("Average its density over the posterior. The integral is a ratio of normalising constants."),
-            Equation(
-                Of("p", (new.y,), (*new.group, *update.seen)), IntegralTerm(joint, theta), plate=new.plate
-            ),
+            Equation(left, IntegralTerm(joint, theta), plate=new.plate),
             Equation(None, product(quotient(base), quotient(after - before))),
-            say("As a function of {}, this is the {} distribution.", new.y, predictive.name),
+            say("As a function of {}, this is the {} distribution.", new.y, law.right.family).claiming(law),
         ]
 
 
