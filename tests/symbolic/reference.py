@@ -10,6 +10,7 @@ import numpy as np
 
 import gaussdsl
 from gaussdsl.program import Define, Draw, Observe
+from gaussdsl.program import expressions as ex
 
 
 class Unanswered(Exception):
@@ -41,6 +42,7 @@ class Reference:
 
         So may `y_log`, which is log(y).
         """
+        event = {name: x for name, x in event.items() if not self._is_implied(name, event)}
         logs = [name for name in asked if name.endswith("_log")]
         asked = list(dict.fromkeys(name.removesuffix("_log") for name in asked))
         names = {*event.keys() - self.program.fits, *(name.removesuffix("_new") for name in asked)}
@@ -66,6 +68,15 @@ class Reference:
                 return post
             reason = "a chain ends short of its length"
         raise Unanswered(reason)
+
+    def _is_implied(self, name, event):
+        """Whether it has no noise and its parents are given, so that only rounding could set it apart."""
+        draws = self.program.variables[name].draws if name in self.program.random else ()
+        is_exact = (
+            len(draws) == 1 and draws[0].distribution.normal and ex.literal(draws[0].params["var"]) == 0
+        )
+        parents = self.program.parents(name) if is_exact else ()
+        return bool(parents) and all(each in event and not np.isnan(event[each]).any() for each in parents)
 
     def _partners(self, name):
         return self.program.variables[name].partners

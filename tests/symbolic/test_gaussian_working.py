@@ -30,6 +30,7 @@ MODELS = [
     ("z ~ N([0, 1], [[2, rho], [rho, 3]]); observe z[2] = 2", {}),
     ("a ~ N(m0, v0); b ~ N(0, q); observe a + b = 1; y ~ N(a, s2)", {"y": 3}),
     ("z ~ MVN(m, S); y ~ MVN(A @ z + m, R)", {"y": [2, 0]}),
+    ("e ~ Flat(); a ~ N(e, q); b ~ N(a, r); t[j] ~ N(a, 2); y[i] ~ N(a + b*x[i] + t[g[i]], s2)", {"y": Y}),
     ("K[i, j] = exp(-(x[i] - x[j])^2/2); f ~ N(0, K); y[i] ~ N(f[i], q)", {"y": Y}),
     ("a ~ Flat(); b ~ Flat(); d ~ Flat(); y[i] ~ N(d + a*x[i], q); w ~ N(a + b + 2*d, r)", {"y": X, "w": 2}),
 ]

@@ -59,7 +59,10 @@ class Likelihoods:
         ignored = {name for step in barren for name in members(self.system, step)}
         proper = (n for n in system.block.members if not all(map(is_flat, system.statements_of(n))))
         self._own = {n: Conditional(frozenset([n]), self._parents(n)) for n in proper if n not in ignored}
-        self._factors = list(self._own.values())
+        for stack in system.stacks:  # whose priors are one row
+            stacked = [member.name for member in stack.members if member.name in self._own]
+            self._own |= dict.fromkeys(stacked, _product(self._own[name] for name in stacked))
+        self._factors = list(dict.fromkeys(self._own.values()))
         for step in steps:
             self._eliminate(step)
 

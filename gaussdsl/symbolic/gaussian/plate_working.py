@@ -124,9 +124,8 @@ class _StepWorking:
         self.mean = self.conditional.mean if self.others else whole.moments.means[self.unknown.name]
         var = self.conditional.var if self.others else whole.moments.vars[self.unknown.name]
         self.square = SquareWorking(step, self.system, self.given, self.mean, var)
-        self._is_exact = any(
-            row.exact for row in [step.prior, *(each.row for each in step.likelihood)] if row
-        )
+        rows = [step.prior, *(each.row for each in step.likelihood)]
+        self._is_exact = any(row.exact for row in rows if row)
         self.rule = whole.likelihoods.rules.get(self.unknown.name)
 
     @property
@@ -219,9 +218,9 @@ class _StepWorking:
         lines.append(self._law(self.mean, self.conditional.var))
         passed = [row for row in self.step.leftovers if row.error.coefficients]
         if passed and self.rule and not any(row.exact for row in self.rule.rows):
-            words = "With that in the place of {}, the other factors are a likelihood for {}."
+            words = "With that in the place of {}, what is left is a factor for {}."
             if self.conditional.var != 0:
-                words = "Averaging over {} leaves a likelihood for {}."
+                words = "Averaging over {} leaves a factor for {}."
             lines += [say(words, u, _read_by(passed)), self._passed_on()]
         return lines
 
@@ -324,7 +323,7 @@ class _StepWorking:
             return [*lines, say(words, u, _read_by(passed))]
         rule, variables = self.rule, symbols(self.system, members(self.system, self.step))
         integrand = tm.Factors(rule.whole, rule.whole_prior) if rule.whole_prior else rule.whole
-        words = "Integrate {} out. The square gives only a constant, and the rest is a likelihood for {}."
+        words = "Integrate {} out. The square gives only a constant, and the rest is a factor for {}."
         return [
             *lines,
             say(words, tuple(variables), _read_by(rule.rows)),
@@ -344,7 +343,8 @@ class _StepWorking:
         self.whole.passed_on.add(kernel)
         marginal = self.rule.marginal
         unknowns = {*self.system.unknowns, *self.whole.moments.means}
-        return proportional(marginal, kernel, *(each for each in marginal.given if str(each) in unknowns))
+        varying = (each for each in (*marginal.subjects, *marginal.given) if str(each) in unknowns)
+        return proportional(marginal, kernel, *varying)
 
 
 def _read_by(rows: Iterable[SymbolicRow]) -> tuple[Term, ...]:
