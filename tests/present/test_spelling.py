@@ -29,7 +29,7 @@ def test_formulas_are_written_in_ascii(written):
     model = gaussdsl.model("z ~ N(mu0, 1/l0); y[i] ~ N(z, 1/l)")
     page = written(main, ["derive", "-e", model.text])
     assert "hat(z) = (l_0 mu_0 + n l bar(y))/lambda    weighted form" in page
-    assert "Q = w (bar(y) - mu_0)^2 + l sum_i (y[i] - bar(y))^2" in page
+    assert "Q = l sum_i (y[i] - bar(y))^2 + n l_0 l (bar(y) - mu_0)^2/lambda" in page
     assert written(print, model.derive()) == page
 
 

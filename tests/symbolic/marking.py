@@ -272,12 +272,14 @@ class Marker:
             require_close(params["var"], self._covariance(post, elements, elements))
             params["var"] = np.diag(params["var"]) if np.ndim(params["var"]) == 2 else params["var"]
             params["var"] = np.where(params["var"] < ROUNDING, 0, params["var"])
-        law = ClosedForm(family, params)
-        require_close(law.mean, self._moment("mean", post, elements).reshape(np.shape(law.mean)))
-        require_close(law.var, self._moment("var", post, elements).reshape(np.shape(law.var)))
+        law, is_exact = ClosedForm(family, params), all(post[name].method == "exact" for name, _ in elements)
+        tolerance = 1e-6 if is_exact else 1e-3  # that of quadrature
+        for moment in "mean", "var":
+            found = getattr(law, moment)
+            require_close(found, self._moment(moment, post, elements).reshape(np.shape(found)), tolerance)
         if not family.discrete and family.rank < 2:
             quantiles = [np.ravel(post[name].quantile(0.9))[offsets] for name, offsets in elements]
-            require_close(law.quantile(0.9), np.concatenate(quantiles))
+            require_close(law.quantile(0.9), np.concatenate(quantiles), tolerance)
 
     # Terms
 

@@ -96,7 +96,8 @@ class Reference:
         model = _model("\n".join(dict.fromkeys(lines)))
         constants = self.constants | {name: arrays.pop(name) for name in self.program.fits}
         constants = {name: value for name, value in constants.items() if name in model.graph.inputs}
-        sees_nothing = arrays and not self.constraints and all(np.isnan(event[x]).all() for x in arrays)
+        seen = [x for name, x in event.items() if name not in self.program.fits]
+        sees_nothing = arrays and not self.constraints and all(np.isnan(x).all() for x in seen)
         return (model.prior if sees_nothing else model.run)(**constants, **arrays)
 
     def _is_constant(self, statement):

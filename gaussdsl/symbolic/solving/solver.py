@@ -238,7 +238,9 @@ def full_conditional(name: str, translator: Translator) -> BlockFormulas:
         block = conditional_block(translator.program, name)
     except UnsolvableError as error:
         raise NoFormula(error.cause) from None
-    solver = _normal_conditional if isinstance(block, GaussianBlock) else SOLVERS[type(block)]
+    solver = (SOLVERS | {GaussianBlock: _normal_conditional, ConjugateBlock: _conjugate_conditional})[
+        type(block)
+    ]
     blanket = markov_blanket(translator.program, name)
     found = _solved(block, solver, blanket, translator)
     found.answers = [answer for answer in found.answers if answer.name == name]
@@ -246,6 +248,16 @@ def full_conditional(name: str, translator: Translator) -> BlockFormulas:
         (answer,) = found.answers
         answer.lines[0] = replace(answer.lines[0], left=Of("", [answer.symbol], translator.seen(blanket)))
     return found
+
+
+def _conjugate_conditional(
+    block: ConjugateBlock, known: frozenset[str], translator: Translator
+) -> BlockFormulas:
+    """The working stops at the posterior."""
+    scaled = block.scaled and _eliminated(block.scaled, known, translator)
+    update = ConjugateUpdate(block, known, translator, scaled)
+    steps = [ConjugateWorking(update).posterior] if any(update.totals) else []
+    return BlockFormulas(update.formulas().answers, steps=steps)
 
 
 def _normal_conditional(block: GaussianBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
