@@ -238,9 +238,7 @@ def full_conditional(name: str, translator: Translator) -> BlockFormulas:
         block = conditional_block(translator.program, name)
     except UnsolvableError as error:
         raise NoFormula(error.cause) from None
-    solver = (SOLVERS | {GaussianBlock: _normal_conditional, ConjugateBlock: _conjugate_conditional})[
-        type(block)
-    ]
+    solver = CONDITIONAL_SOLVERS[type(block)]
     blanket = markov_blanket(translator.program, name)
     found = _solved(block, solver, blanket, translator)
     found.answers = [answer for answer in found.answers if answer.name == name]
@@ -254,7 +252,7 @@ def _conjugate_conditional(
     block: ConjugateBlock, known: frozenset[str], translator: Translator
 ) -> BlockFormulas:
     """The working stops at the posterior."""
-    scaled = block.scaled and _eliminated(block.scaled, known, translator)
+    scaled = _eliminated(block.scaled, known, translator) if block.scaled else None
     update = ConjugateUpdate(block, known, translator, scaled)
     steps = [ConjugateWorking(update).posterior] if any(update.totals) else []
     return BlockFormulas(update.formulas().answers, steps=steps)
@@ -269,6 +267,13 @@ def _normal_conditional(block: GaussianBlock, known: frozenset[str], translator:
     for answer in answers:  # the marginals of the steps would not draw the chain
         answer.lines = []
     return BlockFormulas(answers, before=posterior.sampler(), steps=[posterior.working])
+
+
+CONDITIONAL_SOLVERS: dict[type, Solver] = {
+    **SOLVERS,
+    GaussianBlock: _normal_conditional,
+    ConjugateBlock: _conjugate_conditional,
+}
 
 
 def solve_conditionals(translator: Translator) -> ModelFormulas:
