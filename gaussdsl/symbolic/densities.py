@@ -85,9 +85,9 @@ def as_fraction(term: Term) -> Term:
 
 
 def _is_negative(c: Term) -> bool:
-    """Whether it is written best with a minus sign in front, as 1 - n is."""
+    """Whether it is written best with a minus sign in front, as (1 - n)/2 is, and 1 - y is not."""
     named = [part for part in sp.Add.make_args(c) if not part.is_Number]
-    return all(part.could_extract_minus_sign() for part in named or [c])
+    return c.as_coeff_Add()[0] != 1 and all(part.could_extract_minus_sign() for part in named or [c])
 
 
 def _signed(c: Term) -> Term:

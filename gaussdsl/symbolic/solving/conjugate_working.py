@@ -8,10 +8,10 @@ from dataclasses import replace
 import sympy as sp
 
 from gaussdsl.compiler import Child
-from gaussdsl.families import PAIRS
+from gaussdsl.families import DISTRIBUTIONS, PAIRS
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.densities import density, kernel, product, quotient
-from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, say
+from gaussdsl.symbolic.document import Answer, Equation, IntegralTerm, Line, Of, Section, say
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.solving.conjugate import ChildTerms, ConjugateUpdate
 from gaussdsl.symbolic.terms import Term
@@ -174,6 +174,17 @@ class ConjugateWorking:
         """One more observation is to the posterior what the data was to the prior."""
         update, pair, new = self.update, child.pair, self.update.new_observation(child)
         y, theta, posterior = update.component(new.y), new.parent, update.posterior_at(new.parent)
+        law = update.predictive(child, new).lines[0]
+        assert isinstance(law, Equation)
+        if pair.child.finite and DISTRIBUTIONS[law.right.family] is pair.child:  # the rule of succession
+            element = update.component(theta)
+            mean = self.ops.describe(Answer(self.name, element), update.family, posterior).mean
+            words = (
+                "The chance of each outcome is linear in {}. So average it by putting in the posterior mean."
+            )
+            plate = new.plate + update.categories
+            expected = Equation(Of("E", [element], update.seen), mean, plate=plate, ranged=False)
+            return [say(words, theta), expected, law]
         statistics = pair.statistics(self.ops, y, new.multiplier, **new.others)
         family, further = update.conjugacy.update(self.ops, posterior, statistics)
         _, before = self.ops.log_kernel(update.family, update.component(theta), posterior)
@@ -182,8 +193,6 @@ class ConjugateWorking:
         given = [each for each in self._given if not sp.Tuple(*new.group).has(each)]
         joint = tm.Factors(Of("p", (new.y,), (theta, *new.group, *given)), Of("p", (theta,), update.seen))
         left = Of("p", (new.y,), (*new.group, *update.seen))
-        law = update.predictive(child, new).lines[0]
-        assert isinstance(law, Equation)
         return [
             say("Average its density over the posterior. The integral is a ratio of normalising constants."),
             Equation(left, IntegralTerm(joint, theta), plate=new.plate),

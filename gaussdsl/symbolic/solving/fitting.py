@@ -63,6 +63,7 @@ class ClosedFit:
         self.fitted = {sp.Symbol(each.name): each for each in part.fitted}
         if any(each.kind == "covariance" or translator.program.rank(each.name) for each in part.fitted):
             raise NoFormula("an array is fitted")
+        self.evidence = evidence
         self.maxima: list[_Maximum] = []
         self.estimates: dict[Term, Term] = {}
         self.roots: dict[Term, Term] = {}  # what each estimate is while all are inside their ranges
@@ -194,13 +195,12 @@ class ClosedFit:
         for each in self.maxima:
             symbol, profiled, root = each.symbol, each.profiled, each.value(each.root, clipped=False)
             given = [sp.Eq(s, profiled[s], evaluate=False) if s in profiled else s for s in self.fitted]
-            lead = "With that value put in, differentiate" if profiled else "Differentiate"
-            lines: list[Line] = [
-                say(lead + " the log evidence."),
-                Equation(
-                    DerivativeTerm(density_of("log p", self.seen, tuple(given), self.translator), symbol),
-                    each.derivative,
-                ),
+            objective = density_of("log p", self.seen, tuple(given), self.translator)
+            lines: list[Line] = [say("With that value put in, differentiate again.")]
+            if not profiled:
+                lines = [say("Differentiate the log evidence."), Equation(objective, self.evidence)]
+            lines += [
+                Equation(DerivativeTerm(objective, symbol), each.derivative),
                 say("It changes sign once, from positive to negative, where {} is {}.", symbol, root),
             ]
             if each.is_clipped:

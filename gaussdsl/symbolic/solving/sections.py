@@ -168,14 +168,14 @@ def integrated_section(part: Part, evidence: Term | None, translator: Translator
     return Section(say("Posterior of {}", integrated), lines)
 
 
-def fitted_section(part: Part, evidence: Term | None, closed: list[Line], translator: Translator) -> Section:
+def fitted_section(part: Part, found: BlockFormulas, closed: list[Line], translator: Translator) -> Section:
     """The objective, and then the lines of its `closed` form, if it has one."""
     fitted, seen = tuple(sp.Symbol(each.name) for each in part.fitted), translator.seen(translator.observed)
-    lines: list[Line] = [
-        say(EXACT_GIVEN, fitted, "maximises the evidence" + ("" if closed else " numerically"))
-    ]
-    if evidence is not None and not part.integrated:
-        lines.append(Equation(density_of("log p", seen, fitted, translator), evidence, "the objective"))
+    how = "maximises the evidence" if closed else "maximises the evidence numerically"
+    lines: list[Line] = [say(EXACT_GIVEN, fitted, how)]
+    if found.evidence is not None and not part.integrated:
+        objective = Equation(density_of("log p", seen, fitted, translator), found.evidence, "the objective")
+        lines += [*found.remarks, objective]
     return Section(say("Fitting {}", fitted), lines + closed)
 
 

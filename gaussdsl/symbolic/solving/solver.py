@@ -212,7 +212,7 @@ def _with_hyperparameters(found: BlockFormulas, part: Part, translator: Translat
     if part.fitted:
         fit = closed_fit(part, found.evidence, translator)
         closed = fit.lines(found.answers) if fit else []
-        found.after.append(sections.fitted_section(part, found.evidence, closed, translator))
+        found.after.append(sections.fitted_section(part, found, closed, translator))
         found.steps += [fit.working] if fit else []
     return found
 
