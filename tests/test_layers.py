@@ -24,8 +24,9 @@ LAYERS = [
     "data", "data.formats", "data.datasets", "binding.layout", "binding.evaluation", "binding",
     "numeric numeric.engine numeric.marginals symbolic",
     "numeric.blocks numeric.hyper symbolic.gaussian symbolic.values",
-    "numeric.solving numeric.streaming symbolic.solving",
-    "numeric.queries",
+    "numeric.solving numeric.streaming symbolic.chains symbolic.working",
+    "numeric.queries symbolic.plates",
+    "symbolic.solving",
     "present.plots", "present", "present.formulas", "api", "report", "cli", "__main__",
 ]  # fmt: skip
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer.split()}

@@ -31,7 +31,8 @@ from gaussdsl.program import typed_without_data
 from gaussdsl.program.partitions import names_in_blocks
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Section, say
-from gaussdsl.symbolic.solving.solver import solve, solve_conditionals
+from gaussdsl.symbolic.solving.conditionals import solve_conditionals
+from gaussdsl.symbolic.solving.solver import solve
 from gaussdsl.symbolic.terms import NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator
 from gaussdsl.symbolic.values.data import data_sections, evaluator_for

@@ -30,8 +30,8 @@ from gaussdsl.symbolic.ops import (
     rearranged,
 )
 from gaussdsl.symbolic.solving.conjugate_names import PosteriorNames, as_standard, as_written
+from gaussdsl.symbolic.solving.formulas import BlockFormulas
 from gaussdsl.symbolic.solving.scale_working import ScaleLikelihood
-from gaussdsl.symbolic.solving.sections import BlockFormulas
 from gaussdsl.symbolic.terms import IN_PIECES, NEW, ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator, greatest, observed_indicator
 from gaussdsl.symbolic.values.data import evaluator_for

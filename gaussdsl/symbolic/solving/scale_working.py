@@ -14,12 +14,12 @@ from gaussdsl.compiler import ConjugateBlock
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior, WrittenLaw, normal_law
-from gaussdsl.symbolic.gaussian.kernels import Exponent, defined_as, on_log_scale, proportional
-from gaussdsl.symbolic.gaussian.likelihoods import block_density, members, symbols
-from gaussdsl.symbolic.gaussian.plate_posterior import PlatePosterior
-from gaussdsl.symbolic.gaussian.plate_working import CompletedSquare, PlateWorking
 from gaussdsl.symbolic.names import Kind, Names
+from gaussdsl.symbolic.plates.posterior import PlatePosterior
 from gaussdsl.symbolic.terms import HALF, ONE, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.working.elimination import CompletedSquare, PlateWorking
+from gaussdsl.symbolic.working.kernels import Exponent, defined_as, on_log_scale, proportional
+from gaussdsl.symbolic.working.likelihoods import block_density, members, symbols
 
 # From a term, its plate and the element of the scale that it has, to its total for each element of the scale.
 ByScale = Callable[[Term, Plate, Term], Term]

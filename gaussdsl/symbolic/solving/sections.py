@@ -1,9 +1,8 @@
-"""What a solver contributes to the page, and the sections that no one solver writes."""
+"""The sections of a page that no one solver writes."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 
 import sympy as sp
 
@@ -21,10 +20,8 @@ from gaussdsl.symbolic.document import (
     Of,
     Section,
     Sentence,
-    Working,
     say,
 )
-from gaussdsl.symbolic.gaussian.answers import GaussianAnswers
 from gaussdsl.symbolic.looks import Look
 from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.ops import log_factor
@@ -33,19 +30,6 @@ from gaussdsl.symbolic.terms import NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
 EXACT_GIVEN = "Given {}, the rest is exact. gaussdsl run {}."
-
-
-@dataclass
-class BlockFormulas:
-    """What one block of the plan contributes."""
-
-    answers: list[Answer] = field(default_factory=list)
-    evidence: Term = None
-    remarks: list[Line] = field(default_factory=list)  # on the evidence
-    before: list[Section] = field(default_factory=list)
-    after: list[Section] = field(default_factory=list)
-    steps: list[Working] = field(default_factory=list)
-    joint: GaussianAnswers | None = None  # of its normal unknowns, which can answer for derived quantities
 
 
 def model_section(translator: Translator) -> Section:

@@ -5,13 +5,13 @@ import sympy as sp
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Line, Of, say
-from gaussdsl.symbolic.gaussian.kernels import Exponent, equalities, proportional
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
 from gaussdsl.symbolic.gaussian.updates import GaussianConditional
 from gaussdsl.symbolic.gaussian.vectors import PartitionedNormal
 from gaussdsl.symbolic.linear import Unknown, name_of, split
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.terms import ZERO, Term, Transposed, bracketed
+from gaussdsl.symbolic.working.kernels import Exponent, equalities, proportional
 
 
 def conditioning(

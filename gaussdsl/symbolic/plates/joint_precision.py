@@ -8,11 +8,11 @@ from gaussdsl.compiler import GaussianBlock
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, say
 from gaussdsl.symbolic.gaussian.answers import normal_law
-from gaussdsl.symbolic.gaussian.plate_posterior import sifted_total
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows, reads_sum
 from gaussdsl.symbolic.linear import Grouping, SymbolicRow, Unknown
 from gaussdsl.symbolic.names import Kind
+from gaussdsl.symbolic.plates.posterior import sifted_total
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term, Transposed, bracketed
 from gaussdsl.symbolic.translation import Translator
 

@@ -11,17 +11,17 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import expanded
 from gaussdsl.symbolic.document import Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import NormalMoments, SymbolicPosterior, named_variance
-from gaussdsl.symbolic.gaussian.conditioning import Conditioning, suits_conditioning
-from gaussdsl.symbolic.gaussian.plate_elimination import Elimination, EliminationStep, unknowns_in
-from gaussdsl.symbolic.gaussian.plate_working import PlateWorking
-from gaussdsl.symbolic.gaussian.remarks import blend_in_words
+from gaussdsl.symbolic.gaussian.elimination import Elimination, EliminationStep, unknowns_in
 from gaussdsl.symbolic.gaussian.rows import NoPosterior, SymbolicRows, is_flat, read_whole, reads_sum
 from gaussdsl.symbolic.gaussian.updates import GaussianConditional, named_mean
 from gaussdsl.symbolic.gaussian.vectors import PartitionedNormal
 from gaussdsl.symbolic.linear import Linear, name_of, split
 from gaussdsl.symbolic.names import Kind, Names
+from gaussdsl.symbolic.plates.covariance_form import Conditioning, suits_conditioning
+from gaussdsl.symbolic.plates.remarks import blend_in_words
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed, bracketed
 from gaussdsl.symbolic.translation import Translator
+from gaussdsl.symbolic.working.elimination import PlateWorking
 
 MOST_STEPS_WITH_LIMITS = 3  # in a larger model, remarks on each mean's limits would crowd the page
 MOST_IN_SQUARES = 3  # unknowns in a term whose variance is written as a sum of squares

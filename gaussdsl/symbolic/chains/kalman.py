@@ -7,8 +7,8 @@ from typing import NamedTuple
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.chains.state_space import Observation, StateSpace
 from gaussdsl.symbolic.document import Equation, Line, Section, Sentence, say
-from gaussdsl.symbolic.gaussian.chain_state_space import Observation, StateSpace
 from gaussdsl.symbolic.gaussian.rows import square
 from gaussdsl.symbolic.linear import Linear, SymbolicRow
 from gaussdsl.symbolic.names import Definition, Kind

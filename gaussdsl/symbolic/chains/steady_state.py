@@ -9,9 +9,9 @@ from dataclasses import replace
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.chains.kalman import Kalman, gain
+from gaussdsl.symbolic.chains.state_space import StateSpace
 from gaussdsl.symbolic.document import Equation, LimitTerm, Line, Section, Sentence, say
-from gaussdsl.symbolic.gaussian.chain_kalman import Kalman, gain
-from gaussdsl.symbolic.gaussian.chain_state_space import StateSpace
 from gaussdsl.symbolic.names import Definition, Kind
 from gaussdsl.symbolic.terms import ONE, ZERO, Term, Transposed, bracketed
 

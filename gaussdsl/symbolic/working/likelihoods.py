@@ -7,7 +7,7 @@ import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Of
-from gaussdsl.symbolic.gaussian.plate_elimination import EliminationStep
+from gaussdsl.symbolic.gaussian.elimination import EliminationStep
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows, is_flat
 from gaussdsl.symbolic.linear import SymbolicRow, Unknown
 from gaussdsl.symbolic.series import density_of

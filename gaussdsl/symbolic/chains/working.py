@@ -8,9 +8,9 @@ If x and y are jointly normal, then with the gain K = cov(x, y) / var(y),
 from dataclasses import replace
 
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.chains.kalman import Kalman, Recursion, Update
+from gaussdsl.symbolic.chains.state_space import Observation, StateSpace
 from gaussdsl.symbolic.document import Equation, Line, Of, Section, Sentence, say, terms_of
-from gaussdsl.symbolic.gaussian.chain_kalman import Kalman, Recursion, Update
-from gaussdsl.symbolic.gaussian.chain_state_space import Observation, StateSpace
 from gaussdsl.symbolic.terms import Term, Transposed
 
 Given = tuple[Term, ...]  # what stands after a bar

@@ -12,7 +12,14 @@ from gaussdsl.program import Draw
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import normal_law
-from gaussdsl.symbolic.gaussian.kernels import (
+from gaussdsl.symbolic.gaussian.elimination import EliminationStep, unknowns_in
+from gaussdsl.symbolic.gaussian.pooling import GroupedRow
+from gaussdsl.symbolic.gaussian.rows import SymbolicRows
+from gaussdsl.symbolic.gaussian.updates import Weights
+from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown
+from gaussdsl.symbolic.terms import ONE, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.working.completing_square import SquareWorking
+from gaussdsl.symbolic.working.kernels import (
     Exponent,
     averaging_words,
     defined_as,
@@ -21,15 +28,8 @@ from gaussdsl.symbolic.gaussian.kernels import (
     on_log_scale,
     proportional,
 )
-from gaussdsl.symbolic.gaussian.likelihoods import Likelihoods, members, symbols
-from gaussdsl.symbolic.gaussian.partition_working import conditioning
-from gaussdsl.symbolic.gaussian.plate_elimination import EliminationStep, unknowns_in
-from gaussdsl.symbolic.gaussian.pooling import GroupedRow
-from gaussdsl.symbolic.gaussian.rows import SymbolicRows
-from gaussdsl.symbolic.gaussian.square_working import SquareWorking
-from gaussdsl.symbolic.gaussian.updates import Weights
-from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown
-from gaussdsl.symbolic.terms import ONE, Plate, Term, Transposed, bracketed
+from gaussdsl.symbolic.working.likelihoods import Likelihoods, members, symbols
+from gaussdsl.symbolic.working.partition import conditioning
 
 LONGEST_AVERAGED = 7  # `length` of a conditional mean that is written out within E(... | y)
 

@@ -9,7 +9,13 @@ from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import divided, inverse
 from gaussdsl.symbolic.document import Equation, Line, Of, say
 from gaussdsl.symbolic.gaussian.answers import MOST_WITH_FORMS, normal_law
-from gaussdsl.symbolic.gaussian.kernels import (
+from gaussdsl.symbolic.gaussian.elimination import EliminationStep
+from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
+from gaussdsl.symbolic.gaussian.rows import SymbolicRows
+from gaussdsl.symbolic.gaussian.updates import Weights
+from gaussdsl.symbolic.linear import SymbolicRow
+from gaussdsl.symbolic.terms import ONE, Term, Transposed, bracketed
+from gaussdsl.symbolic.working.kernels import (
     Exponent,
     bare,
     defined_as,
@@ -19,12 +25,6 @@ from gaussdsl.symbolic.gaussian.kernels import (
     proportional,
     words_for,
 )
-from gaussdsl.symbolic.gaussian.plate_elimination import EliminationStep
-from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
-from gaussdsl.symbolic.gaussian.rows import SymbolicRows
-from gaussdsl.symbolic.gaussian.updates import Weights
-from gaussdsl.symbolic.linear import SymbolicRow
-from gaussdsl.symbolic.terms import ONE, Term, Transposed, bracketed
 
 
 class SquareWorking:

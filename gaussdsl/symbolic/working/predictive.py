@@ -5,8 +5,8 @@ import sympy as sp
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, NormalMoments, normal_law
-from gaussdsl.symbolic.gaussian.kernels import averaging_words, equalities
 from gaussdsl.symbolic.linear import Unknown
+from gaussdsl.symbolic.working.kernels import averaging_words, equalities
 
 
 def predictive_working(joint: GaussianAnswers) -> list[Section]:

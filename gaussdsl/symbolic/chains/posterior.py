@@ -4,12 +4,12 @@ import sympy as sp
 
 from gaussdsl.compiler import GaussianBlock
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.chains.kalman import Kalman, Recursion
+from gaussdsl.symbolic.chains.state_space import StateSpace
+from gaussdsl.symbolic.chains.steady_state import SteadyState, settles
+from gaussdsl.symbolic.chains.working import ChainWorking, state_space_form
 from gaussdsl.symbolic.document import Section
 from gaussdsl.symbolic.gaussian.answers import NormalMoments, SymbolicPosterior
-from gaussdsl.symbolic.gaussian.chain_kalman import Kalman, Recursion
-from gaussdsl.symbolic.gaussian.chain_state_space import StateSpace
-from gaussdsl.symbolic.gaussian.chain_steady_state import SteadyState, settles
-from gaussdsl.symbolic.gaussian.chain_working import ChainWorking, state_space_form
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
 from gaussdsl.symbolic.linear import Linear, name_of
 from gaussdsl.symbolic.terms import ZERO, NoFormula, Plate, Range, Term, Transposed
