@@ -26,6 +26,7 @@ from gaussdsl.symbolic.looks import Look
 from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.ops import log_factor
 from gaussdsl.symbolic.series import density_of
+from gaussdsl.symbolic.solving.formulas import BlockFormulas
 from gaussdsl.symbolic.terms import NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
