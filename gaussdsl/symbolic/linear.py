@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import sympy as sp
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import divided, inverse
 from gaussdsl.symbolic.terms import NOT_LINEAR, ONE, ZERO, NoFormula, Plate, Range, Term, Transposed
@@ -30,7 +31,7 @@ class Unknown:
 
     @property
     def size(self) -> Term:
-        return tm.shape(self.symbol)[0]
+        return mx.shape(self.symbol)[0]
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Linear:
         return self.map(lambda part: factor * part)
 
     def map(self, change: Callable[[Term], Term]) -> Linear:
-        changed = {element: tm.scalarised(change(c)) for element, c in self.coefficients.items()}
-        return Linear(tm.scalarised(change(self.constant)), {e: c for e, c in changed.items() if c != 0})
+        changed = {element: mx.scalarised(change(c)) for element, c in self.coefficients.items()}
+        return Linear(mx.scalarised(change(self.constant)), {e: c for e, c in changed.items() if c != 0})
 
     def substitute(self, values: Mapping[Term, Term]) -> Linear:
         found = Linear(tm.substitute(self.constant, values))
@@ -71,7 +72,7 @@ class Linear:
 
     @property
     def term(self) -> Term:
-        return self.constant + sp.Add(*(tm.scalarised(c * e) for e, c in self.coefficients.items()))
+        return self.constant + sp.Add(*(mx.scalarised(c * e) for e, c in self.coefficients.items()))
 
 
 def name_of(element: Term) -> str:
@@ -96,12 +97,12 @@ def split(term: Term, unknowns: Mapping[str, Unknown]) -> Linear:
     elif isinstance(term, tm.Trace | tm.Bracketed):
         return split(term.args[0], unknowns)
     elif isinstance(term, tm.Entry) and term.args[2] == 1:
-        return split(term.args[0], unknowns).times(picker(term.args[1], tm.shape(term.args[0])[0]))
+        return split(term.args[0], unknowns).times(picker(term.args[1], mx.shape(term.args[0])[0]))
     elif isinstance(term, tm.WrittenMatrix) and term.args[0] == 1:
-        size = tm.shape(term)[0]
+        size = mx.shape(term)[0]
         entries = enumerate(term.args[1:])
         rows = (split(e, unknowns).times(Transposed(picker(ONE + k, size))) for k, e in entries)
-        return sum(rows, Linear()).map(tm.multiplied_out)
+        return sum(rows, Linear()).map(mx.multiplied_out)
     elif type(term) is tm.Total:
         return _split_total(term, unknowns)
     elif tm.base(term).is_Symbol and (unknown := unknowns.get(tm.base(term).name)):
@@ -152,7 +153,7 @@ def stacked(term: Term, over: Range) -> Term:
         return left * stacked(middle, over) * right
     inner = term.args[0] if isinstance(term, Transposed) else term
     if isinstance(inner, tm.At) and tm.subscripts(inner) == (index,):
-        return tm.Array(tm.base(inner).name, (size, tm.shape(term)[1]))
+        return tm.Array(tm.base(inner).name, (size, mx.shape(term)[1]))
     if term.is_commutative and tm.subscripts(term)[1:] == (index,) and not tm.varies(term.args[1], (over,)):
         return tm.At(tm.Array(tm.base(term).name, (size, ONE)), term.args[1])  # a row of a matrix
     if isinstance(inner, tm.Unit) and inner.args == (index, size):
@@ -160,8 +161,8 @@ def stacked(term: Term, over: Range) -> Term:
     if isinstance(inner, tm.IndexedMatrix) and tm.subscripts(inner.args[0]) == (index, inner.args[1]):
         return tm.Array(tm.base(inner.args[0]).name, (size, inner.args[3]))
     column = tm.fresh_index(sp.Symbol("k"), term.free_symbols)
-    entry = tm.entry(Transposed(term), column)
-    return tm.IndexedMatrix(entry, index, ONE, size, column, ONE, tm.shape(term)[1])
+    entry = mx.entry(Transposed(term), column)
+    return tm.IndexedMatrix(entry, index, ONE, size, column, ONE, mx.shape(term)[1])
 
 
 @dataclass(frozen=True)
@@ -203,10 +204,10 @@ class SymbolicRow:
 
     def about(self, element: Term) -> tuple[Term, Linear]:
         """The row as `a element = target + noise`."""
-        a, target = tm.scalarised(-self.error.coefficients[element]), self.error.without(element)
+        a, target = mx.scalarised(-self.error.coefficients[element]), self.error.without(element)
         if tm.leading_sign(a, self.plate) < 0:
             a, target = -a, target.times(-ONE)
-        return tm.scalarised(a), target
+        return mx.scalarised(a), target
 
     def substitute(self, values: Mapping[Term, Term]) -> SymbolicRow:
         optional = self.var, self.weight, self.scale

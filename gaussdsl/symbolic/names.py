@@ -9,6 +9,7 @@ from string import ascii_lowercase, ascii_uppercase
 import sympy as sp
 
 from gaussdsl import limits
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Sentence, say
 from gaussdsl.symbolic.looks import ACCENTS, Look, distinct_looks, look_of
@@ -166,7 +167,7 @@ class Names:
 
         So a variance that happens to equal a gain does not borrow its name. A sum has one name only.
         """
-        value = tm.scalarised(value)
+        value = mx.scalarised(value)
         plate = tuple(each for each in plate if each.symbol in value.free_symbols)
         if value in (0, 1) or value.is_Symbol or isinstance(value, tm.At):
             return value
@@ -175,7 +176,7 @@ class Names:
             self._length += tm.length(value)
             fix = "run the model for the numbers"
             limits.require(self._length, limits.DERIVATION, "terms in a derivation", fix=fix)
-            self._named[key] = self.declare(stem, words, plate, tm.shape(value), value, **how).symbol
+            self._named[key] = self.declare(stem, words, plate, mx.shape(value), value, **how).symbol
         return self._named[key]
 
     def declare(
@@ -197,7 +198,7 @@ class Names:
 
     def posterior_mean(self, name: str, value: Term, plate: Plate) -> Term:
         words = say("the mean of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
-        return self.define(name, tm.multiplied_out(value), words, plate, mark="hat")
+        return self.define(name, mx.multiplied_out(value), words, plate, mark="hat")
 
     def average(self, subject: str, value: Term, words: str | Sentence, plate: Plate, **how: Term) -> Term:
         """A name for a weighted mean of the `subject`. It is that with an accent, unless `how` has a stem."""
@@ -211,7 +212,7 @@ class Names:
         """A part of a row, by name if it is long. The `words` "a residual" give it the letter r."""
         sign = tm.leading_sign(value, plate)
         initial = words.removeprefix("a ")[0]
-        return sign * self.shorten(initial, tm.scalarised(sign * value), words, plate)
+        return sign * self.shorten(initial, mx.scalarised(sign * value), words, plate)
 
     def product(self, first: str, second: str) -> str:
         """The stem of a sum of products: `Sxy`."""
@@ -230,7 +231,7 @@ class Names:
         if len(places) < depth:
             return term
         value, components = tm.placed(definition.value, definition.plate, places), places[depth:]
-        return tm.entry(value, *components) if components else value
+        return mx.entry(value, *components) if components else value
 
     def recognised(self, term: Term) -> Term:
         """The term with each sum that has a name written by that name."""

@@ -7,6 +7,7 @@ import sympy as sp
 from gaussdsl.families import Distribution, Ops
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import densities
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import cancelled
 from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Sentence, say
@@ -42,9 +43,9 @@ class SymbolicOps(Ops):
         self.least = lambda x: densities.Least(x, *categories[0]) if tm.varies(x, categories) else x
         self.indicator = tm.Holds
         self.one_hot = lambda position, _: tm.Delta(position, categories[0].symbol)
-        self.side = lambda x: side or tm.shape(x)[0]
+        self.side = lambda x: side or mx.shape(x)[0]
         self.inv, self.trace, self.matmul = lambda x: 1 / x, tm.Trace, sp.Mul
-        self.log_det = lambda x: tm.log_det(tm.unbracketed(x), self.side(x))
+        self.log_det = lambda x: mx.log_det(tm.unbracketed(x), self.side(x))
         self.outer = lambda u, v: tm.bracketed(u) * Transposed(tm.bracketed(v))
         self.diagonal = self.hadamard = lambda *_: sp.nan  # the variances of a matrix's entries are not shown
 
@@ -182,7 +183,7 @@ def generic_parameters(draw: Draw, translator: Translator) -> tuple[Plate, dict[
         if isinstance(params[key], tm.WrittenMatrix):
             params[key] = translator.names.define(key, params[key], "", translator.plate(draw))
             translator.names.rank[tm.base(params[key]).name] = 0  # so that it stands before the data
-        params[key] = tm.entry(params[key], k)
+        params[key] = mx.entry(params[key], k)
     return categories, params
 
 
@@ -194,12 +195,12 @@ def log_factor(draw: Draw, translator: Translator) -> Term:
         raise NoFormula(f"{name} is defined in pieces")
     categories, params = generic_parameters(draw, translator)
     if family.normal and not x.is_commutative:
-        size, error, var = tm.shape(x)[0], tm.bracketed(x - params["mean"]), params["var"]
-        square = tm.scalarised(Transposed(error) * (1 / var) * error)
-        value = -(size * sp.log(2 * sp.pi) + tm.log_det(var, size) + square) / 2
+        size, error, var = mx.shape(x)[0], tm.bracketed(x - params["mean"]), params["var"]
+        square = mx.scalarised(Transposed(error) * (1 / var) * error)
+        value = -(size * sp.log(2 * sp.pi) + mx.log_det(var, size) + square) / 2
     else:
-        x = tm.entry(x, *tm.indices(categories)) if family.rank == 1 else x
-        ops = SymbolicOps(translator.names, categories, plate, tm.shape(x)[0])
+        x = mx.entry(x, *tm.indices(categories)) if family.rank == 1 else x
+        ops = SymbolicOps(translator.names, categories, plate, mx.shape(x)[0])
         value = ops.log_density(family, x, params)
     return tm.total(tm.Masked(value, observed_indicator(translator, name, plate)), plate)
 

@@ -7,10 +7,7 @@ A node's docstring starts with its `args`. sympy sorts terms by the names of the
 node can reorder a printed formula.
 """
 
-import operator
 from collections.abc import Iterable, Mapping
-from functools import reduce
-from itertools import product
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -23,7 +20,6 @@ sp.log(sp.Symbol("x") + 1)  # sympy finishes importing itself in its first sum a
 Term = Any  # a sympy expression
 Shape = tuple[Term, Term]
 ZERO, ONE, HALF = sp.S.Zero, sp.S.One, sp.S.Half
-LONGEST_MULTIPLIED = 200  # `length` from which a product of matrices reads better as it is
 LONGEST_FACTORED = 24  # `length` of a ratio that sympy still factors quickly
 
 
@@ -313,6 +309,11 @@ def written_matrix(rows: Iterable[Iterable[Term]]) -> Term:
     return WrittenMatrix(sp.Integer(len(listed[0])), *entries) if entries[1:] else entries[0]
 
 
+def log(term: Term) -> Term:
+    """log(1/x) is written -log x."""
+    return -sp.log(term.base) if term.is_Pow and term.exp == -1 else sp.log(term)
+
+
 def at(symbol: Term, *subscripts: Term) -> Term:
     return At(symbol, *subscripts) if subscripts else symbol
 
@@ -419,151 +420,6 @@ def total(body: Term, plate: Plate) -> Term:
         if moving != 0:
             body += left * Total(middle, *each) * right
     return body
-
-
-# Vectors and matrices
-
-
-def diagonal(entries: list[Term]) -> Term:
-    """The diagonal matrix, which is a scalar if the entries are all the same."""
-    if len(set(entries)) == 1:
-        return entries[0]
-    places = range(len(entries))
-    return written_matrix([entries[k] if k == l else ZERO for l in places] for k in places)
-
-
-def shape(term: Term) -> Shape:
-    if term.is_commutative:
-        return ONE, ONE
-    match term:
-        case Array():
-            return term.shape
-        case WrittenMatrix():
-            return sp.Integer(len(term.rows)), term.args[0]
-        case Ones() | Zeros() | Unit():
-            return term.args[-1], ONE
-        case Identity():
-            return term.args[0], term.args[0]
-        case IndexedMatrix():
-            return term.args[3], term.args[6]
-        case Transposed():
-            return shape(term.args[0])[::-1]
-        case Diagonal():
-            return shape(term.args[0])[0], shape(term.args[0])[0]
-    arrays = [part for part in term.args if isinstance(part, sp.Expr) and not part.is_commutative]
-    return (shape(arrays[0])[0], shape(arrays[-1])[1]) if term.is_Mul else shape(arrays[0])
-
-
-def entry(array: Term, *places: Term) -> Term:
-    """An element of a vector or matrix."""
-    if isinstance(array, Bracketed):
-        return entry(array.args[0], *places)
-    if array.is_Add:
-        return sp.Add(*(entry(term, *places) for term in array.args))
-    scalars, arrays = array.args_cnc()
-    rest = sp.Mul(*arrays)
-    if arrays and shape(array)[1] == 1:
-        places = places[:1]
-    if isinstance(base(rest), Array):
-        found = At(sp.Symbol(base(rest).name), *subscripts(rest), *places)
-    elif isinstance(rest, IndexedMatrix):
-        found = substitute(rest.args[0], dict(zip(rest.args[1::3], (*places, ONE), strict=False)))
-    elif isinstance(rest, Unit):
-        found = Delta(rest.args[0], places[0])
-    elif not arrays:
-        found = Delta(*places) if places[1:] else ONE
-    else:
-        found = ONE if isinstance(rest, Ones) else Entry(rest, *places)
-    return sp.Mul(*scalars) * found
-
-
-def broadcast(term: Term, wanted: Shape) -> Term:
-    """A scalar as the vector or the square matrix that it stands for."""
-    if not term.is_commutative or wanted == (ONE, ONE):
-        return term
-    if wanted[1] == 1:
-        return term * Ones(wanted[0]) if term != 0 else Zeros(wanted[0])
-    return term * Identity(wanted[0]) if term != 0 else Zeros(wanted[0]) * Transposed(Zeros(wanted[1]))
-
-
-def multiplied_out(term: Term) -> Term:
-    """The term with its sums and products of small matrices of numbers worked out."""
-    if not term.has(WrittenMatrix) or any(not symbol.is_commutative for symbol in term.free_symbols):
-        return term
-    found = _as_explicit(term)
-    if isinstance(found, sp.MatrixBase) and length(term) < LONGEST_MULTIPLIED:
-        return written_matrix(found.tolist())
-    return term
-
-
-def _as_explicit(term: Term) -> Term | None:
-    """A scalar or a sympy matrix, if the term has only sums and products of written matrices."""
-    if isinstance(term, WrittenMatrix):
-        return sp.ImmutableMatrix(term.rows)
-    if term.is_commutative:
-        return term
-    if not (term.is_Add or term.is_Mul):
-        return None
-    parts = [_as_explicit(part) for part in term.args]
-    if None in parts or (term.is_Add and not all(isinstance(part, sp.MatrixBase) for part in parts)):
-        return None
-    return reduce(operator.add if term.is_Add else operator.mul, parts)
-
-
-def scalarised(term: Term) -> Term:
-    """A 1 by 1 matrix as a scalar. A sign is taken into a sum of arrays, as sympy does for scalars."""
-    if term.is_commutative:
-        return term
-    number, rest = term.as_coeff_Mul()
-    if rest.is_Add:
-        return sp.Add(*(scalarised(number * part) for part in rest.args))
-    if shape(term) != (ONE, ONE):
-        return term
-    scalars, arrays = term.args_cnc()
-    if len(arrays) == 2 and isinstance(arrays[1], Ones) and arrays[0] == Transposed(arrays[1]):
-        value = arrays[1].args[0]
-    elif (value := _picked_entries(arrays)) is None:
-        value = Trace(multiplied_out(sp.Mul(*arrays)))
-    return sp.Mul(*scalars) * value
-
-
-def _picked_entries(arrays: list[Term]) -> Term | None:
-    """u' x = sum u[k] x[k], or u' M v = sum u[k] v[l] M[k, l], where u and v have two nonzeros at most."""
-    if len(arrays) not in (2, 3) or not isinstance(array := base(arrays[1].as_base_exp()[0]), Array):
-        return None
-    row, middle, *column = arrays
-    ends = [_components(end) for end in (Transposed(row), *column)]
-    if not all(0 < len(end) <= 2 for end in ends):
-        return None
-    found = []
-    for choice in product(*ends):
-        coefficients, places = zip(*choice, strict=True)
-        if array.symmetric:
-            places = tuple(sorted(places, key=sp.default_sort_key))
-        found.append(sp.Mul(*coefficients) * entry(middle, *places))
-    return sp.Add(*found)
-
-
-def _components(vector: Term) -> list[tuple[Term, Term]]:
-    """Each nonzero (coefficient, position) of a written vector or a sum of unit vectors. Others have none."""
-    if isinstance(vector, WrittenMatrix):
-        return [(c, ONE + k) for k, c in enumerate(vector.args[1:]) if c != 0]
-    parts = [part.as_coeff_Mul() for part in sp.Add.make_args(vector)]
-    if not all(isinstance(unit, Unit) for _, unit in parts):
-        return []
-    return [(coefficient, unit.args[0]) for coefficient, unit in parts]
-
-
-def log_det(matrix: Term, side: Term) -> Term:
-    """log |matrix|, with the scalar factor and an inverse taken outside."""
-    scalars, arrays = scalarised(matrix).args_cnc()
-    array, power = sp.Mul(*arrays).as_base_exp()
-    return side * log(sp.Mul(*scalars)) + (power * LogDet(array) if arrays else 0)
-
-
-def log(term: Term) -> Term:
-    """log(1/x) is written -log x."""
-    return -sp.log(term.base) if term.is_Pow and term.exp == -1 else sp.log(term)
 
 
 # Rearrangements for the reader. Each takes time in proportion to the term.

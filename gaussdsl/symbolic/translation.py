@@ -19,6 +19,7 @@ from gaussdsl.program import FUNCTIONS, Dim, Draw, Expr, Index, Loop, Program, R
 from gaussdsl.program import expressions as ex
 from gaussdsl.program.lengths import CommonLength, Lengths, first_step, longest_lag
 from gaussdsl.program.partitions import has_written_na, observed_positions
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.linear import WRITTEN_OUT, stacked
 from gaussdsl.symbolic.names import Definition, Kind, Names
@@ -174,7 +175,7 @@ class Translator:
             case Index() | Ref():
                 return self._as_number(node)
             case ex.Element(array=array, subscripts=places) if array.rank and not node.rank:
-                return tm.entry(self.term(array), *map(self.term, places))
+                return mx.entry(self.term(array), *map(self.term, places))
             case ex.Add(terms=parts):
                 return sp.Add(*(self.broadcast(part, node) for part in parts))
             case ex.Negate(operand=operand):
@@ -222,10 +223,10 @@ class Translator:
             return left * right
         if node.op == "@":
             if node.left.rank != 1:
-                return tm.scalarised(left * right)
+                return mx.scalarised(left * right)
             if node.right.rank == 2 or self.program.depends(node.left):  # the unknown vector goes last
                 left, right = right, left
-            return tm.scalarised(Transposed(left) * right)
+            return mx.scalarised(Transposed(left) * right)
         if node.right.rank or (node.op == "^" and node.left.rank):
             return self._elementwise(operator.truediv if node.op == "/" else sp.Pow, node)
         if node.op == "^":
@@ -278,18 +279,18 @@ class Translator:
     def _elementwise(self, function: Callable[..., Term], node: Expr) -> Term:
         rows, columns = self.shape(node.shape)
         k, l = map(self.unused_index, "kl")
-        entries = (tm.entry(self.term(c), k, l) if c.rank else self.term(c) for c in node.children())
+        entries = (mx.entry(self.term(c), k, l) if c.rank else self.term(c) for c in node.children())
         return tm.IndexedMatrix(function(*entries), k, ONE, rows, l, ONE, columns)
 
     def _diag(self, value: Term, node: ex.Call) -> Term:
         """The diagonal of a matrix, or the diagonal matrix of a vector."""
         is_written = isinstance(value, tm.WrittenMatrix)
         if node.rank != 1:
-            return tm.diagonal(list(value.args[1:])) if is_written else value and tm.Diagonal(value)
+            return mx.diagonal(list(value.args[1:])) if is_written else value and tm.Diagonal(value)
         if is_written:
             return tm.written_matrix([row[k]] for k, row in enumerate(value.rows))
         k, l = map(self.unused_index, "kl")
-        return tm.IndexedMatrix(tm.entry(value, k, k), k, ONE, self.size(node.shape[0]), l, ONE, ONE)
+        return tm.IndexedMatrix(mx.entry(value, k, k), k, ONE, self.size(node.shape[0]), l, ONE, ONE)
 
     def _reduced_array(self, array: Term, node: ex.Call) -> Term:
         """`sum(x)` and its like, over indices that the statement around it does not use."""
@@ -301,7 +302,7 @@ class Translator:
         for dim, letter in zip(node.argument.shape, "kl", strict=False):
             index = tm.fresh_index(sp.Symbol(self.lengths[dim].index or letter), [*taken, *tm.indices(plate)])
             plate += (Range(index, *self.ends(dim)),)
-        return self._reduced(node.function, tm.entry(array, *tm.indices(plate)), plate) if plate else array
+        return self._reduced(node.function, mx.entry(array, *tm.indices(plate)), plate) if plate else array
 
     def _reduced(self, function: str, body: Term, plate: Plate) -> Term:
         """The sum, mean, max or min over a plate, where min x = -max(-x)."""
@@ -371,7 +372,7 @@ class Translator:
         """No data gives it a shape. It has the side of the first vector that it is read for."""
         draws = (each for each in self.program.statements if isinstance(each, Draw))
         reader = next(draw for draw in draws if name in self.program.depends(*draw.operands))
-        side = sp.Add(*(tm.shape(self.term(target))[0] for target in reader.targets))
+        side = sp.Add(*(mx.shape(self.term(target))[0] for target in reader.targets))
         self.matrices.add(name)
         return tm.Array(name, (side, side), symmetric=True)
 
@@ -410,7 +411,7 @@ class Translator:
         indices = tuple(map(sp.Symbol, statement.indices))
         if len(places) >= len(indices):
             value = tm.substitute(value, dict(zip(indices, places, strict=False)))
-            return tm.entry(value, *places[len(indices) :]) if len(places) > len(indices) else value
+            return mx.entry(value, *places[len(indices) :]) if len(places) > len(indices) else value
         plate = self.plate(statement)
         if len(plate) > 1 or not value.is_commutative or plate[0].low != 1:
             raise NoFormula(f"{name} is defined element by element and read whole")

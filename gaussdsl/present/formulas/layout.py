@@ -8,6 +8,7 @@ import sympy as sp
 
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.boxes import COMMA, SPACE, TIGHT_COMMA, Atom, Box, Fenced, Scripts, joined, row
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.densities import SPECIAL_LOGS, Antilog, Cdf, FamilyFunction, Least, LogMultiGamma
 from gaussdsl.symbolic.document import (
@@ -65,7 +66,7 @@ def operator(text: str) -> Atom:
 def _bare(term: Term) -> Term:
     """The term without a wrapper that does not show."""
     while isinstance(term, tm.Bracketed | tm.Where | tm.Labelled | tm.Datum) or (
-        isinstance(term, tm.Trace) and tm.shape(term.args[0]) == (1, 1)
+        isinstance(term, tm.Trace) and mx.shape(term.args[0]) == (1, 1)
     ):
         term = term.args[0]
     return term
@@ -192,7 +193,7 @@ class Typesetter:
         items: list[Box] = []
         for part in parts:
             if part.is_commutative and not term.is_commutative and not isinstance(part, Of):
-                part = tm.broadcast(part, tm.shape(term))
+                part = mx.broadcast(part, mx.shape(term))
             negative = _is_negative(part)
             if items:
                 items.append(operator("−" if negative else "+"))
@@ -365,7 +366,7 @@ class Typesetter:
         rows = term.rows
         if len(rows) > 2 and term.is_diagonal:
             return self._call("diag", *(entries[k] for k, entries in enumerate(rows)))
-        if max(tm.shape(term)) <= LARGEST:
+        if max(mx.shape(term)) <= LARGEST:
             return bx.Grid(tuple(tuple(map(self.term, entries)) for entries in rows))
         shown = [*map(self.term, term.args[1:4]), ELLIPSIS, self.term(term.args[-1])]
         return Fenced(joined(shown, COMMA), "[]")
@@ -412,10 +413,10 @@ class Typesetter:
             case tm.Unit():
                 return Scripts(Atom("e", "word"), self._script(first))
             case tm.Entry():
-                places = term.args[1:2] if tm.shape(first)[1] == 1 else term.args[1:]
+                places = term.args[1:2] if mx.shape(first)[1] == 1 else term.args[1:]
                 return Scripts(Fenced(self.term(first), "[]"), joined(map(self._script, places), TIGHT_COMMA))
             case tm.IndexedMatrix():
-                places = term.args[1:2] if tm.shape(term)[1] == 1 else term.args[1::3]
+                places = term.args[1:2] if mx.shape(term)[1] == 1 else term.args[1::3]
                 return Scripts(Fenced(self.term(first)), joined(map(self.term, places), TIGHT_COMMA))
             case tm.Delta():
                 return Fenced(joined(map(self.term, term.args), operator("=")), "[]")

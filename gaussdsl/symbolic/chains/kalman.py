@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.chains.state_space import Observation, StateSpace
 from gaussdsl.symbolic.document import Equation, Line, Section, Sentence, say
@@ -73,8 +74,8 @@ class Kalman:
 
     def _named(self, stem: str, value: Term, words: str | Sentence, plate: Plate, **how: Term) -> Term:
         """A name for an intermediate within one step."""
-        value, declare = tm.scalarised(value), self.names.declare
-        return declare(stem, words, plate, tm.shape(value), value, direction=FROM_FIRST, **how).symbol
+        value, declare = mx.scalarised(value), self.names.declare
+        return declare(stem, words, plate, mx.shape(value), value, direction=FROM_FIRST, **how).symbol
 
     def _filter(self) -> tuple[Recursion, Recursion]:
         """Predict N(A m + c, A P A' + Q) from the step before, and then update with each observation."""
@@ -107,7 +108,7 @@ class Kalman:
                 primed = tm.base(after.mean.symbol).name, tm.base(after.var.symbol).name
             m, P = before.symbols
             after.mean.value = tm.Ordered(m, tm.Factors(K, bracketed(e)))
-            after.var.value = tm.Factors(tm.Bracketed(1 - tm.scalarised(K * seen.H)), P)
+            after.var.value = tm.Factors(tm.Bracketed(1 - mx.scalarised(K * seen.H)), P)
             self.updates.append(Update(seen, before, e, S, K, after))
             self._add_to_evidence(self.updates[-1])
             before = after
@@ -127,14 +128,14 @@ class Kalman:
     def _add_to_evidence(self, update: Update) -> None:
         """The evidence is the product of the densities N(e | 0, S). An unknown scale needs their parts."""
         seen, e, S, scale = update.observation, update.e, update.S, self.space.scale
-        plate, size, count = self.predictive_plate(seen), tm.shape(e)[0], seen.indicator
+        plate, size, count = self.predictive_plate(seen), mx.shape(e)[0], seen.indicator
         if seen.is_pooled:  # its rows' normalising constants are counted already, and a step may have no rows
-            explained = tm.scalarised(seen.H * update.before.var.symbol * Transposed(seen.H))
+            explained = mx.scalarised(seen.H * update.before.var.symbol * Transposed(seen.H))
             log_det, count = sp.log(1 + explained / seen.R), ZERO
         elif scale is None:
             log_det = sp.log(2 * sp.pi * S) if S.is_commutative else tm.LogDet(2 * sp.pi * S)
         else:
-            log_det = tm.log_det(S, size)
+            log_det = mx.log_det(S, size)
         if scale is None:
             terms = tm.Masked(tm.Ordered(log_det, square(e, 1 / S)), seen.indicator)
             self.evidence.written_out -= tm.total(terms, plate) / 2
@@ -284,5 +285,5 @@ class Kalman:
 
 def gain(covariance: Term, variance: Term) -> Term:
     """covariance / variance. The inverse stands last, whether it is a matrix or a scalar."""
-    covariance = tm.scalarised(covariance)
+    covariance = mx.scalarised(covariance)
     return covariance / variance if covariance.is_commutative else tm.Factors(covariance, 1 / variance)

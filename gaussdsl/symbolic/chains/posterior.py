@@ -3,6 +3,7 @@
 import sympy as sp
 
 from gaussdsl.compiler import GaussianBlock
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.chains.kalman import Kalman, Recursion
 from gaussdsl.symbolic.chains.state_space import StateSpace
@@ -61,22 +62,22 @@ class ChainPosterior(SymbolicPosterior):
         """H x + constant + noise, for the state x at one step."""
         linear = self.system.linear(term)
         (H,), m, P = self._at_one_step([linear], plate)
-        mean = tm.scalarised(H * m) + linear.constant
-        var = tm.Ordered(tm.scalarised(H * P * Transposed(H)), noise)
+        mean = mx.scalarised(H * m) + linear.constant
+        var = tm.Ordered(mx.scalarised(H * P * Transposed(H)), noise)
         return self.shortened(name, mean, var, plate, self.space.scale)
 
     def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
         space, linears = self.space, [self.system.linear(first), self.system.linear(second)]
         if len({tm.subscripts(element) for each in linears for element in each.coefficients} - {()}) < 2:
             (G, H), _, P = self._at_one_step(linears, plate)
-            return tm.scalarised(G * P * Transposed(H)), space.scale
+            return mx.scalarised(G * P * Transposed(H)), space.scale
         (*series, s), (*other_series, t) = places = [self._place([each]) for each in linears]
         if not (self._is_within(s, plate) and self._is_within(t, plate)):
             raise NoFormula("it reads the chain at several steps, and may go beyond the data")
         G, H = (space.loading(each, place[-1]) for each, place in zip(linears, places, strict=True))
         C = tm.base(self.kalman.between_steps.symbol)
-        later_first = tm.scalarised(G * tm.at(C, *series, s, t) * Transposed(H))
-        earlier_first = Transposed(tm.scalarised(H * tm.at(C, *series, t, s) * Transposed(G)))
+        later_first = mx.scalarised(G * tm.at(C, *series, s, t) * Transposed(H))
+        earlier_first = Transposed(mx.scalarised(H * tm.at(C, *series, t, s) * Transposed(G)))
         cov = tm.Ordered(later_first, tm.Holds(s < t) * earlier_first)
         return sp.Mul(*map(tm.Delta, series, other_series)) * cov, space.scale
 

@@ -15,6 +15,7 @@ import sympy as sp
 from gaussdsl.errors import ModelError
 from gaussdsl.program import Statement
 from gaussdsl.program.partitions import single_step
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Steps
 from gaussdsl.symbolic.gaussian.answers import normal_law
@@ -45,13 +46,13 @@ class Observation:
     def __post_init__(self) -> None:
         self.y = self.error.constant  # symbol - offset, or 0 outside the steps
         self.present = self.indicator  # and 0 outside the steps
-        self.offset = tm.scalarised(self.symbol - self.y)
+        self.offset = mx.scalarised(self.symbol - self.y)
         self.elements = self.symbol.args[1:] if isinstance(self.symbol, tm.WrittenMatrix) else (self.symbol,)
         self.name = name_of(self.elements[0])
 
     def variance(self, P: Term) -> Term:
         """Its own, where the state's is P: H P H' + R."""
-        return tm.Ordered(tm.scalarised(self.H * P * Transposed(self.H)), self.R)
+        return tm.Ordered(mx.scalarised(self.H * P * Transposed(self.H)), self.R)
 
     def restrict(self, condition: Term) -> None:
         """Take it as missing at the steps where the condition fails."""
@@ -101,7 +102,7 @@ class StateSpace:
         self.observations = list(map(self._observation, observed))
         self.components = self._components()
         self.state = self._state()
-        self.size = tm.shape(self.state)[0]
+        self.size = mx.shape(self.state)[0]
         self.starts_unobserved = {each.steps.low - self.first for each in self.observations} == {1}
         for each in self.observations:
             H = self.loading(each.error.times(-ONE), self.t)
@@ -336,7 +337,7 @@ class StateSpace:
             raise NoFormula("the chain has a vector beside other unknowns; write them as one vector")
         vector = tm.written_matrix([element] for element in elements)
         stem = self.letter("s", "z", "xi")
-        return self.names.declare(stem, "the state", self.plate, tm.shape(vector), vector).symbol
+        return self.names.declare(stem, "the state", self.plate, mx.shape(vector), vector).symbol
 
     @property
     def is_padded(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import sympy as sp
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.chains.kalman import Kalman, gain
 from gaussdsl.symbolic.chains.state_space import StateSpace
@@ -57,9 +58,9 @@ class SteadyState:
             self.P.value = numerator / (2 * a)
         else:
             self.P.value, self.P.words = self._riccati_step(P), "the algebraic Riccati equation"
-            size, observed = self.space.size, tm.shape(seen.symbol)[0]
+            size, observed = self.space.size, mx.shape(seen.symbol)[0]
             shapes = (size, size), (observed, size), (size, size), (observed, observed)
-            self.P.riccati = tuple(map(tm.broadcast, self.matrices, shapes))
+            self.P.riccati = tuple(map(mx.broadcast, self.matrices, shapes))
 
     def _riccati_step(self, P: Term) -> Term:
         """The next predicted variance: an update, and then a prediction."""
@@ -67,7 +68,7 @@ class SteadyState:
         if self.quadratic:
             updated = R * P / S
         else:
-            updated = tm.Ordered(P, -tm.scalarised(P * Transposed(H) * S**-1 * H * P))
+            updated = tm.Ordered(P, -mx.scalarised(P * Transposed(H) * S**-1 * H * P))
         return tm.Ordered(A * updated * Transposed(A), Q)
 
     def _quadratic(self) -> tuple[Term, ...]:
@@ -86,7 +87,7 @@ class SteadyState:
         plate = outer if tm.varies(sp.Tuple(*self.matrices), outer) else ()
         kind, look = self.names.kind[name], self.names.look(name)
         style = {"kind": kind, "symmetric": kind == Kind.VARIANCE}
-        limit = self.names.declare(f"{name}_inf", words, plate, tm.shape(element), ZERO, **style)
+        limit = self.names.declare(f"{name}_inf", words, plate, mx.shape(element), ZERO, **style)
         self.names.looks[tm.base(limit.symbol).name] = replace(look, below=(*look.below, "∞"))
         return limit
 

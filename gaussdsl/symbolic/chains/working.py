@@ -7,6 +7,7 @@ If x and y are jointly normal, then with the gain K = cov(x, y) / var(y),
 
 from dataclasses import replace
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.chains.kalman import Kalman, Recursion, Update
 from gaussdsl.symbolic.chains.state_space import Observation, StateSpace
@@ -62,7 +63,7 @@ def _observation(space: StateSpace, k: int) -> Equation:
 def _affine(coefficient: Term, x: Term, constant: Term) -> Term:
     """coefficient x + constant, in that order."""
     product = coefficient * x if coefficient.is_Number else tm.Factors(coefficient, x)
-    return tm.Ordered(tm.scalarised(product), constant)
+    return tm.Ordered(mx.scalarised(product), constant)
 
 
 def _as_sum(law: Equation) -> Sentence:
@@ -166,7 +167,7 @@ class ChainWorking:
             mean,
             Equation(None, after.mean.value),
             var,
-            Equation(None, tm.Ordered(P, -tm.scalarised(K * seen.H * P))),
+            Equation(None, tm.Ordered(P, -mx.scalarised(K * seen.H * P))),
             Equation(None, after.var.value),
         ]
         if P.is_commutative and seen.symbol.is_commutative and seen.R != 0:

@@ -12,6 +12,7 @@ from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.families.multivariate import MULTI_STUDENT_T
 from gaussdsl.families.predictives import LOG_STUDENT_T
 from gaussdsl.program import Draw
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import common_factor, expanded, factored, inverse, scalar_part
 from gaussdsl.symbolic.densities import Cdf
@@ -96,7 +97,7 @@ class SymbolicPosterior(ABC):
 
     def shortened(self, name: str, mean: Term, var: Term, plate: Plate, scale: Term) -> NormalMoments:
         """The moments, each with a name if it is long."""
-        var = tm.multiplied_out(var)
+        var = mx.multiplied_out(var)
         words = say("the variance of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
         if tm.length(var) > SHORT or var.has(tm.Total):
             var = named_variance(var, words, plate, [name], self.names)
@@ -169,7 +170,7 @@ class GaussianAnswers:
         # A plate that was read whole is shown as a vector, but its formulas are those of an element.
         plate = self.model.plate(variable.statements[0])
         (j,) = tm.indices(plate)
-        moments = NormalMoments(tm.entry(moments.mean, j), tm.entry(moments.var, j, j), moments.scale)
+        moments = NormalMoments(mx.entry(moments.mean, j), mx.entry(moments.var, j, j), moments.scale)
         element = self._answer(Unknown(name, tm.At(sp.Symbol(name), j), plate), moments)
         element.lines = answer.lines
         return element
@@ -179,9 +180,9 @@ class GaussianAnswers:
         answer, symbol, size = self._distribution(subject, moments), subject.symbol, subject.size
         is_exp = subject.is_log
         forms = {} if is_exp else moments.forms
-        answer.forms = {form: tm.broadcast(mean, (size, ONE)) for form, mean in forms.items()}
+        answer.forms = {form: mx.broadcast(mean, (size, ONE)) for form, mean in forms.items()}
         if not is_exp and moments.scale is None:
-            answer.var_forms = {form: tm.broadcast(v, (size, size)) for form, v in moments.var_forms.items()}
+            answer.var_forms = {form: mx.broadcast(v, (size, size)) for form, v in moments.var_forms.items()}
         unknowns = len(self.system.unknowns)
         if unknowns <= MOST_WITH_FORMS:
             self._show_forms(answer, moments)
@@ -200,9 +201,9 @@ class GaussianAnswers:
         is_exp = subject.is_log
         if is_exp and not symbol.is_commutative:
             raise NoFormula("it is a vector on the log scale")
-        answer, mean = Answer(subject.name, symbol, subject.plate), tm.broadcast(moments.mean, (size, ONE))
+        answer, mean = Answer(subject.name, symbol, subject.plate), mx.broadcast(moments.mean, (size, ONE))
         if not moments.is_student:
-            family, values = LOG_NORMAL if is_exp else NORMAL, (mean, tm.broadcast(moments.var, (size, size)))
+            family, values = LOG_NORMAL if is_exp else NORMAL, (mean, mx.broadcast(moments.var, (size, size)))
             ops.describe(answer, family, dict(zip(family.names, values, strict=True)))
         elif symbol.is_commutative:
             df, squared_scale = self._integrate_scale(subject, moments)
@@ -227,7 +228,7 @@ class GaussianAnswers:
         if var.has(scale):
             squared_scale = tm.substitute(var, {tm.Bracketed(scale): factor})
         elif scale.is_commutative or (var.is_commutative and size != 1):
-            squared_scale = tm.broadcast(var * factor, (size, size))
+            squared_scale = mx.broadcast(var * factor, (size, size))
         else:
             raise NoFormula("it mixes the components of a vector whose covariance is unknown")
         definition = self.names.definition(var)
@@ -276,7 +277,7 @@ class GaussianAnswers:
     def covariance(self, first: Term, second: Term, plate: Plate) -> tuple[Term, Term]:
         """As a factor and what it multiplies. The factor is the posterior mean of any unknown scale."""
         cov, scale = self.posterior.covariance(first, second, plate)
-        factor, shape = ONE, (tm.shape(first)[0], tm.shape(second)[0])
+        factor, shape = ONE, (mx.shape(first)[0], mx.shape(second)[0])
         if cov == 0:
             return factor, cov
         if scale is not None:
@@ -285,7 +286,7 @@ class GaussianAnswers:
             assert self.student
             df, squared_scale = self.student(scale)
             factor = tm.Where(squared_scale * df / (df - 2), df > 2, sp.nan)
-        return factor, tm.broadcast(cov, shape)
+        return factor, mx.broadcast(cov, shape)
 
     def _probability(self, answer: Answer, difference: Term) -> Answer:
         """P(difference > 0) = Phi(mean / sd), or the same with the distribution function of a t."""
@@ -366,9 +367,9 @@ class GaussianAnswers:
         lost = expanded(slope * (K - var) * Transposed(slope))
         own = amplitude * at_new_draw(value, {rows.symbol: NEW})
         f = system.unknowns[name].symbol
-        regression = m + tm.scalarised(slope * tm.bracketed(f - m * tm.Ones(rows.size)))
-        given_f = regression, own - tm.scalarised(slope * k)
-        return NormalMoments(m + tm.scalarised(shift), own - tm.scalarised(lost), conditional=given_f)
+        regression = m + mx.scalarised(slope * tm.bracketed(f - m * tm.Ones(rows.size)))
+        given_f = regression, own - mx.scalarised(slope * k)
+        return NormalMoments(m + mx.scalarised(shift), own - mx.scalarised(lost), conditional=given_f)
 
     def _with_gains(self, term: Term) -> Term:
         """With each matrix that names a product written as that product."""
@@ -409,12 +410,12 @@ class GaussianAnswers:
         """y ~ N(mean, var) for a row y - mean, given any other data that the mean reads."""
         assert row.source
         y = self.model.element(row.source, *tm.indices(row.plate))
-        for mean in tm.scalarised(y - row.error.constant), tm.scalarised(y + row.error.constant):
+        for mean in mx.scalarised(y - row.error.constant), mx.scalarised(y + row.error.constant):
             read = self.names.dependencies(sp.Tuple(mean, row.var))
             if row.source not in read:
                 size, given = row.size, self.model.seen(self.system.known & read)
                 law = normal_law(
-                    y, given, tm.broadcast(mean, (size, ONE)), tm.broadcast(row.var, (size, size)), row.plate
+                    y, given, mx.broadcast(mean, (size, ONE)), mx.broadcast(row.var, (size, size)), row.plate
                 )
                 return replace(law, note="before it is seen")
         return None

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from gaussdsl.errors import listed
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow, is_g_prior, least_squares, pool
 from gaussdsl.symbolic.gaussian.rows import Evidence, NoPosterior, reads_sum
@@ -154,5 +155,5 @@ def _marginal(prior: SymbolicRow, grouped: GroupedRow, unknown: Unknown) -> list
         return []
     a, (_, m) = -row.error.coefficients[u], prior.about(u)
     error = row.error.without(u) - m.times(a)
-    var = row.var + tm.scalarised(tm.scalarised(a) * prior.var * Transposed(tm.scalarised(a)))
+    var = row.var + mx.scalarised(mx.scalarised(a) * prior.var * Transposed(mx.scalarised(a)))
     return [] if error.coefficients else [replace(row, error=error, var=var)]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import common_factor, inverse
 from gaussdsl.symbolic.document import say
@@ -35,7 +36,7 @@ class GroupedRow(NamedTuple):
 
 def normal_equation(a: Term, weight: Term, target: Term, grouping: Grouping) -> tuple[Term, Term]:
     """What the rows `a u = target + noise` add to each side of (a' W a) u = a' W target."""
-    left, right = (tm.scalarised(Transposed(a) * weight * side) for side in (a, bracketed(target)))
+    left, right = (mx.scalarised(Transposed(a) * weight * side) for side in (a, bracketed(target)))
     return grouping.total(left), grouping.total(right)
 
 

@@ -8,6 +8,7 @@ import sympy as sp
 from gaussdsl.compiler import GaussianBlock
 from gaussdsl.program import Draw, Observe, Statement
 from gaussdsl.program.partitions import has_blocks
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.densities import collect_logs
 from gaussdsl.symbolic.gaussian.vectors import (
@@ -37,7 +38,7 @@ class NormalisingConstant:
 
     def times_variance(self, unit: Term) -> "NormalisingConstant":
         """That of a density or an integral whose variance is `unit` times as large."""
-        return replace(self, log_det=self.log_det + self.count * tm.log_det(unit, self.size))
+        return replace(self, log_det=self.log_det + self.count * mx.log_det(unit, self.size))
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Evidence:
             return row
         if row.exact:
             raise NoFormula("several values with no noise bear on one unknown")
-        self.add_constant(row.plate, present, row.size, present * tm.log_det(row.var, row.size), row.scale)
+        self.add_constant(row.plate, present, row.size, present * mx.log_det(row.var, row.size), row.scale)
         return replace(row, var=None, weight=present * row.precision, owner=None)
 
     def add_residual(self, row: SymbolicRow) -> None:
@@ -91,8 +92,8 @@ class Evidence:
 def square(error: Term, weight: Term) -> Term:
     """error' weight error."""
     if error.is_commutative:
-        return tm.scalarised(weight) * error**2
-    return tm.scalarised(Transposed(tm.bracketed(error)) * weight * tm.bracketed(error))
+        return mx.scalarised(weight) * error**2
+    return mx.scalarised(Transposed(tm.bracketed(error)) * weight * tm.bracketed(error))
 
 
 def is_flat(statement: Statement) -> bool:
@@ -232,7 +233,7 @@ class SymbolicRows:
             assert statement.value
             quantity = model.term(statement.quantity)
             error = self.linear(model.broadcast(statement.value, statement.quantity) - quantity)
-            yield SymbolicRow(error, plate, ZERO, size=tm.shape(quantity)[0])
+            yield SymbolicRow(error, plate, ZERO, size=mx.shape(quantity)[0])
         elif not is_flat(statement):
             for name, row in self._rows_by_target(statement, plate):
                 present = observed_indicator(model, name, plate) if masked and not row.owner else ONE
@@ -248,7 +249,7 @@ class SymbolicRows:
             name = tm.base(target).name
             if name in self.program.log_normal:
                 target = self._log(target, name, plate)
-            error, size = self.linear(target) - self.linear(mean), tm.shape(target)[0]
+            error, size = self.linear(target) - self.linear(mean), mx.shape(target)[0]
             row = SymbolicRow(error, plate, _at_unit_scale(var, scale), size=size, scale=scale)
             row = replace(row, owner=name) if name in self.unknowns else replace(row, source=name)
             yield name, row if scale else replace(row, forms=forms)

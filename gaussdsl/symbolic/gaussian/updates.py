@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import common_factor, factored, inverse, scalar_part
 from gaussdsl.symbolic.document import Sentence, say
@@ -253,7 +254,7 @@ class NormalUpdate:
         m, v, e = prior.mean, prior.var, target.term
         # About a mean of 0 it is one product, which needs few names.
         is_centred = m == 0 and not target.coefficients and not (a * v).has(tm.WrittenMatrix)
-        S = row.noise + tm.scalarised(a * v * Transposed(a))
+        S = row.noise + mx.scalarised(a * v * Transposed(a))
         if not is_centred or tm.length(S) > LONGEST_UNNAMED_SUM:
             S = tm.Ordered(row.noise, S - row.noise)
             words = self._in_units("the variance of the observation beforehand", row.scale, power=1)
@@ -283,7 +284,7 @@ class NormalUpdate:
             var, count, determinant = row.var, ZERO, a**2
         else:
             var, count, determinant = row.noise, -ONE, a**2 * row.weight
-        self.evidence.add_constant(self.plate, count, row.size, tm.log_det(determinant, row.size), row.scale)
+        self.evidence.add_constant(self.plate, count, row.size, mx.log_det(determinant, row.size), row.scale)
         for definition in filter(None, map(self.names.definition, target.term.atoms(sp.Symbol))):
             definition.average = False  # with no prior to fall back on, 0/0 is an improper posterior
         return GaussianConditional(self.unknown, target.times(1 / a), target.term / a, var / a**2, row.scale)
@@ -335,7 +336,7 @@ class NormalUpdate:
         for row, element, grouping in rows:
             fitted = linear.substitute(grouping.lookups).times(row.error.coefficients[element])
             self.leftovers.append(replace(row, error=row.error.without(element) + fitted))
-        self.evidence.add_constant(self.plate, -ONE, size, tm.log_det(precision, size), scale)
+        self.evidence.add_constant(self.plate, -ONE, size, mx.log_det(precision, size), scale)
         return GaussianConditional(self.unknown, linear, mean, var, scale, precision, {"precision": written})
 
     def _regression(self, precision: Term, h: Linear) -> Linear:
@@ -358,7 +359,7 @@ class NormalUpdate:
         """Its letter is lambda, unless the model has that for a variance, or a known unit is taken out."""
         words = say("the conditional precision of {}", self.unknown.subject)
         words = self._in_units(words if conditional else "the posterior precision", scale)
-        stem = "lambda" if tm.scalarised(value).is_commutative else "Lambda"
+        stem = "lambda" if mx.scalarised(value).is_commutative else "Lambda"
         inverted = (tm.base(power.base) for power in value.atoms(sp.Pow) if power.exp.is_negative)
         if GREEK[stem] in {self.names.look(each.name).letter for each in inverted if each.is_Symbol}:
             stem = "P"
@@ -402,8 +403,8 @@ class NormalUpdate:
             words = say(what + ", with {} taken out", self.u)
             return self.names.define(stem, value, words) if value.is_Add else value
 
-        D = {e: named("D", tm.scalarised(-c), "the design matrix") for e, c in error.coefficients.items()}
-        return Linear(named("r", error.constant, "the data"), {e: tm.scalarised(-c) for e, c in D.items()})
+        D = {e: named("D", mx.scalarised(-c), "the design matrix") for e, c in error.coefficients.items()}
+        return Linear(named("r", error.constant, "the data"), {e: mx.scalarised(-c) for e, c in D.items()})
 
 
 def named_mean(unknown: Unknown, value: Term, names: Names) -> Term:
@@ -418,12 +419,12 @@ def _shrunk(estimate: Term, shrinkage: Term, m: Term) -> Term:
     """estimate - B (estimate - m)."""
     if m == 0:
         return tm.Factors(bracketed(1 - shrinkage), bracketed(estimate))
-    return estimate - shrinkage * bracketed(tm.scalarised(estimate - m))
+    return estimate - shrinkage * bracketed(mx.scalarised(estimate - m))
 
 
 def _corrected(m: Term, gain: Term, a: Term, e: Term) -> Term:
     """m + K (e - a m)."""
-    return m + gain * bracketed(tm.scalarised(e - a * m))
+    return m + gain * bracketed(mx.scalarised(e - a * m))
 
 
 def suits_gain_form(row: SymbolicRow, a: Term) -> bool:

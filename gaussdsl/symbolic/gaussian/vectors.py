@@ -8,6 +8,7 @@ import sympy as sp
 
 from gaussdsl.program import Draw, Expr
 from gaussdsl.program.partitions import matrix_blocks, mean_blocks, written_precision
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import cancelled, inverse
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
@@ -62,12 +63,12 @@ class PartitionedNormal:
         if items or not self.all_scalars:
             raise NoFormula("the mean of a vector in blocks must be written in blocks")
         mean = self.model.term(whole)
-        return [tm.entry(mean, ONE + k) for k in range(len(self.targets))]
+        return [mx.entry(mean, ONE + k) for k in range(len(self.targets))]
 
     def _blocks(self, node: Expr) -> Blocks:
         if self.all_scalars:
             matrix, places = self.model.term(node), [ONE + k for k in range(len(self.targets))]
-            return [[tm.entry(matrix, *sorted((k, l))) for l in places] for k in places]
+            return [[mx.entry(matrix, *sorted((k, l))) for l in places] for k in places]
         written = matrix_blocks(node, self.model.program)
         if written is None:
             raise NoFormula("the covariance of a vector in blocks must be written in blocks")
@@ -192,7 +193,7 @@ class StackedCoefficients:
         self.positions = {member.name: k for k, member in enumerate(members)}
         entries = tm.written_matrix([tm.at(tm.base(u.symbol), *tm.indices(self.plate))] for u in members)
         stem = "gamma" if self.plate else "beta"
-        symbol = names.declare(stem, "the unknowns, stacked", self.plate, tm.shape(entries), entries).symbol
+        symbol = names.declare(stem, "the unknowns, stacked", self.plate, mx.shape(entries), entries).symbol
         self.vector = tm.base(symbol)
         self.unknown = Unknown(self.vector.name, symbol, self.plate)
         names.rank[self.vector.name] = names.rank[members[0].name]
@@ -228,7 +229,7 @@ class StackedCoefficients:
             slopes[u], owner = ONE, self.unknown.name  # no member is flat, or the parent of another
         mean = tm.written_matrix([-error.constant] for error in errors)
         mean = self.names.define("m", mean, "the prior means", self.plate, tags=["0"])
-        var, words = tm.diagonal([row.var for row in priors]), "the prior variances"
+        var, words = mx.diagonal([row.var for row in priors]), "the prior variances"
         var = self.names.shorten("V", var, words, self.plate, tags=["0"], kind=Kind.WEIGHT, symmetric=True)
         return replace(priors[0], error=Linear(-mean, slopes), var=var, size=size, owner=owner, forms={})
 
@@ -255,8 +256,8 @@ def _side_by_side(columns: list[Term]) -> Term:
         return tm.written_matrix([columns])
     width = len(columns)
     units = [tm.written_matrix([[sp.Integer(k == l) for l in range(width)]]) for k in range(width)]
-    matrix = tm.multiplied_out(sp.Add(*(column * unit for column, unit in zip(columns, units, strict=True))))
-    return tm.diagonal([matrix.rows[k][k] for k in range(width)]) if _is_diagonal(matrix) else matrix
+    matrix = mx.multiplied_out(sp.Add(*(column * unit for column, unit in zip(columns, units, strict=True))))
+    return mx.diagonal([matrix.rows[k][k] for k in range(width)]) if _is_diagonal(matrix) else matrix
 
 
 def _is_diagonal(term: Term) -> bool:
@@ -266,5 +267,5 @@ def _is_diagonal(term: Term) -> bool:
 def _coefficient_matrix(errors: list[Linear], element: Term) -> Term:
     """The element's coefficient in each scalar error, one above another."""
     rows = [Transposed(error.coefficients.get(element, ZERO)) for error in errors]
-    width = tm.shape(element)[0]
-    return tm.written_matrix([tm.entry(row, ONE + k) for k in range(width)] for row in rows)
+    width = mx.shape(element)[0]
+    return tm.written_matrix([mx.entry(row, ONE + k) for k in range(width)] for row in rows)

@@ -12,6 +12,7 @@ import sympy as sp
 
 from gaussdsl.program import Draw
 from gaussdsl.program.partitions import written_precision
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import cancelled, expanded, factored, inverse
 from gaussdsl.symbolic.document import Equation, Line, Of, Section, say
@@ -97,7 +98,7 @@ class Conditioning:
         pooled, residual = pair
         evidence.add_residual(residual)
         # The pooled row is a kernel, and is made a density by the factor that it lacks.
-        log_det = row.size * sp.log(tm.total(ONE, row.plate)) - tm.log_det(row.var, row.size)
+        log_det = row.size * sp.log(tm.total(ONE, row.plate)) - mx.log_det(row.var, row.size)
         evidence.add_constant((), -ONE, row.size, log_det)
         return pooled, pooled.error.constant
 
@@ -126,7 +127,7 @@ class Conditioning:
     def _prior_covariance(self, first: Linear, second: Linear) -> Term:
         left, right = self._before(first).coefficients, self._before(second).coefficients
         shared = (e for e in left if e in right)
-        terms = (tm.scalarised(left[e] * self._priors[name_of(e)].var * Transposed(right[e])) for e in shared)
+        terms = (mx.scalarised(left[e] * self._priors[name_of(e)].var * Transposed(right[e])) for e in shared)
         return cancelled(sp.Add(*terms))
 
     # Given the data
@@ -134,12 +135,12 @@ class Conditioning:
     def _posterior_mean(self, unknown: Unknown) -> Term:
         u = Linear(ZERO, {unknown.symbol: ONE})
         gain = cancelled(self._prior_covariance(u, self.signal) * inverse(self.S))
-        mean = self._before(u).constant + tm.scalarised(gain * bracketed(self.y - self.expected_y))
+        mean = self._before(u).constant + mx.scalarised(gain * bracketed(self.y - self.expected_y))
         return self.names.posterior_mean(unknown.name, mean, ())
 
     def _posterior_variance(self, unknown: Unknown) -> Term:
         u, words = Linear(ZERO, {unknown.symbol: ONE}), say("the variance of {}", unknown.symbol)
-        var = tm.multiplied_out(self.covariance(u, u))
+        var = mx.multiplied_out(self.covariance(u, u))
         return self.names.shorten("V", var, words, tags=[unknown.name], kind=Kind.VARIANCE, symmetric=True)
 
     def variable(self, name: str) -> NormalMoments:
@@ -161,13 +162,13 @@ class Conditioning:
             numerator = factored(expanded(whole - left * right))
             if tm.length(numerator) <= tm.length(whole):
                 return cancelled(numerator / self.S) if sp.denom(numerator) != 1 else numerator / self.S
-        return factored(before - tm.scalarised(left * inverse(self.S) * right))
+        return factored(before - mx.scalarised(left * inverse(self.S) * right))
 
     def variance(self, linear: Linear, plate: Plate) -> Term:
         if len(linear.coefficients) != 1:
             return self.covariance(linear, linear)
         ((element, c),) = linear.coefficients.items()
-        return tm.scalarised(c * self.vars[name_of(element)] * Transposed(c))
+        return mx.scalarised(c * self.vars[name_of(element)] * Transposed(c))
 
     def scale(self, linear: Linear) -> None:
         """There is no unknown scale."""
@@ -200,10 +201,10 @@ class Conditioning:
                 Equation(Of("cov", (u, y), given), _shaped(cov, u, y)),
             ]
             slope = bracketed(cov) * inverse(self.S)
-            shift = tm.scalarised(slope * bracketed(y - self.expected_y))
-            explained = tm.scalarised(slope * bracketed(Transposed(cov)))
+            shift = mx.scalarised(slope * bracketed(y - self.expected_y))
+            explained = mx.scalarised(slope * bracketed(Transposed(cov)))
             if cov != 0:
-                remainder = tm.Ordered(u, -tm.scalarised(slope * y))
+                remainder = tm.Ordered(u, -mx.scalarised(slope * y))
                 remainders.append(Equation(Of("cov", (remainder, y), given), ZERO))
             moments += [
                 Equation(Of("E", (u,), after), _shaped(tm.Ordered(mean, shift), u, ONE)),
@@ -222,4 +223,4 @@ class Conditioning:
 
 def _shaped(moment: Term, rows: Term, columns: Term) -> Term:
     """A scalar that stands for a vector or a matrix, as that."""
-    return moment if moment == 0 else tm.broadcast(moment, (tm.shape(rows)[0], tm.shape(columns)[0]))
+    return moment if moment == 0 else mx.broadcast(moment, (mx.shape(rows)[0], mx.shape(columns)[0]))

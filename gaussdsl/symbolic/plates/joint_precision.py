@@ -5,6 +5,7 @@ from dataclasses import replace
 import sympy as sp
 
 from gaussdsl.compiler import GaussianBlock
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, say
 from gaussdsl.symbolic.gaussian.answers import normal_law
@@ -73,7 +74,7 @@ def _off_diagonal(unknown: Unknown, other: Unknown, rows: list[SymbolicRow]) -> 
         if len(row.error.elements(other.name)) >= fewest_reads:
             row = _with_other_indices(row, both)
             a, b = _coefficient(row, unknown, own), _coefficient(row, other, places)
-            product = tm.scalarised(Transposed(a) * row.precision * b)
+            product = mx.scalarised(Transposed(a) * row.precision * b)
             for each in reversed(row.plate):
                 product = sifted_total(product, each, both)
             entry += product

@@ -7,6 +7,7 @@ import sympy as sp
 
 from gaussdsl.compiler import GaussianBlock
 from gaussdsl.program import Draw
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import expanded
 from gaussdsl.symbolic.document import Section, Sentence, say
@@ -115,7 +116,7 @@ class PlatePosterior(SymbolicPosterior):
         if term.has(tm.NEW):
             for stack in self.system.stacks:
                 linear = stack.with_named_regressors(linear, plate, "new")
-        means = (tm.scalarised(c * moments.expected(e)) for e, c in linear.coefficients.items())
+        means = (mx.scalarised(c * moments.expected(e)) for e, c in linear.coefficients.items())
         mean, scale = linear.constant + sp.Add(*means), moments.scale(linear)
         has_matrix = not all(c.is_commutative for c in linear.coefficients.values())
         if has_matrix and scale is not None and not scale.is_commutative:  # A C A' is no multiple of C
@@ -169,13 +170,13 @@ class _BackSubstitution:
             return ["", unknown.name] if is_distinct else [unknown.name]
 
         explained = self.variance(linear, plate)
-        var = tm.multiplied_out(conditional.var + explained)
+        var = mx.multiplied_out(conditional.var + explained)
         if explained != 0 and tm.length(var) <= LONGEST_EXPANDED:
             var = min(var, expanded(var), key=tm.length)
         if linear.coefficients and tm.length(var) > tm.length(explained):  # or else the two have cancelled
             words, own = say("the conditional variance of {}", u), conditional.var
             own = names.shorten("C", own, words, plate, tags=tags(own), kind=Kind.WEIGHT, symmetric=True)
-            conditional.var, var = own, tm.multiplied_out(own + explained)
+            conditional.var, var = own, mx.multiplied_out(own + explained)
         if tm.length(var) <= (LONGEST_UNNAMED_SUM if var.is_Add else LONGEST_UNNAMED_PRODUCT):
             return var
         return named_variance(var, say("the variance of {}", u), plate, tags(var), names)
@@ -199,7 +200,7 @@ class _BackSubstitution:
         if symbol.is_Symbol and symbol.name in self.means and not isinstance(symbol, tm.Label):
             components = tm.subscripts(term)[len(self.unknowns[symbol.name].plate) :]
             mean = self._at(self.means[symbol.name], term)
-            return tm.entry(mean, *components) if components else mean
+            return mx.entry(mean, *components) if components else mean
         if isinstance(term, tm.At | tm.Datum) or not term.args:
             return term
         parts = tuple(map(self.expected, term.args))
@@ -223,13 +224,13 @@ class _BackSubstitution:
         merges = mean.coefficients and mean.coefficients.keys() <= rest.coefficients.keys()
         if not merges or rest.elements(name_of(x)):
             return self.covariance(linear, linear, plate)
-        own = tm.scalarised(c * self._at(conditional.var, x) * Transposed(c))
+        own = mx.scalarised(c * self._at(conditional.var, x) * Transposed(c))
         return own + self.variance(rest + mean.times(c), plate)
 
     def covariance(self, first: Linear, second: Linear, plate: Plate, unit: Term = ONE) -> Term:
         """cov(sum a x, sum b y) = sum a cov(x, y) b', with each cov(x, y) multiplied by `unit`."""
         terms = (
-            tm.scalarised(a * self._element_covariance(x, y, plate) * unit * Transposed(b))
+            mx.scalarised(a * self._element_covariance(x, y, plate) * unit * Transposed(b))
             for x, a in first.coefficients.items()
             for y, b in second.coefficients.items()
         )

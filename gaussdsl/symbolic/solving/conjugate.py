@@ -13,6 +13,7 @@ import sympy as sp
 from gaussdsl.compiler import Child, ConjugateBlock
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import densities
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import SymbolicPosterior, at_new_draw
@@ -77,7 +78,7 @@ class ConjugateUpdate:
         self.plate, self.theta = translator.plate(self.draw), translator.term(self.draw.targets[0])
         self.categories, stated = generic_parameters(self.draw, translator)
         self.element = self.component(self.theta)
-        self.ops = SymbolicOps(self.names, self.categories, self.plate, tm.shape(self.theta)[0])
+        self.ops = SymbolicOps(self.names, self.categories, self.plate, mx.shape(self.theta)[0])
         self.naming = PosteriorNames(block, known, self.plate + self.categories, translator)
         self._case = self.draw.distribution.case_of(self.conjugacy.prior)
         self.prior = self._case.convert(self.ops, **stated) if self._case else stated
@@ -99,7 +100,7 @@ class ConjugateUpdate:
 
     def component(self, x: Term) -> Term:
         """A vector over the categories as its generic element."""
-        return tm.entry(x, *tm.indices(self.categories)) if self.categories and not x.is_commutative else x
+        return mx.entry(x, *tm.indices(self.categories)) if self.categories and not x.is_commutative else x
 
     # The sufficient statistics
 
@@ -450,11 +451,11 @@ def untouched_prior(draw: Draw, translator: Translator) -> Answer:
     """The distribution of a variable on which no data bears, and whose parameters are all known."""
     plate, family, x = translator.plate(draw), draw.distribution, translator.term(draw.targets[0])
     categories, params = generic_parameters(draw, translator)
-    ops = SymbolicOps(translator.names, categories, plate, tm.shape(x)[0])
+    ops = SymbolicOps(translator.names, categories, plate, mx.shape(x)[0])
     answer = ops.describe(Answer(draw.targets[0].name, x, plate + categories), family, params)
     is_numeric = not family.rank and all(value.is_number for value in params.values())
     if is_numeric and not family.proper(**{key: float(value) for key, value in params.items()}):
         answer.mean = answer.var = answer.mode = None
-    element = tm.entry(x, *tm.indices(categories)) if family.rank == 1 else x
+    element = mx.entry(x, *tm.indices(categories)) if family.rank == 1 else x
     answer.lines = [ops.law(x, family, params), *moment_lines(replace(answer, symbol=element), ())]
     return answer

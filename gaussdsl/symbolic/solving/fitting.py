@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import sympy as sp
 
 from gaussdsl.compiler import Part
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.densities import collect_logs
 from gaussdsl.symbolic.document import Answer, DerivativeTerm, Equation, Line, Of, Section, say
@@ -220,9 +221,9 @@ def _outside_sums(term: Term, symbol: Term, names: Names) -> Term:
         summands = sp.Add.make_args(collect_logs(sp.expand_log(parts[0], force=True)))
         return sp.Add(*(_summed(each, symbol, (term.range,), names) for each in summands))
     if isinstance(term, tm.LogDet):
-        return tm.log_det(parts[0], tm.shape(parts[0])[0])
-    if isinstance(term, tm.Trace) and tm.shape(parts[0]) == (1, 1):
-        return tm.scalarised(parts[0])
+        return mx.log_det(parts[0], mx.shape(parts[0])[0])
+    if isinstance(term, tm.Trace) and mx.shape(parts[0]) == (1, 1):
+        return mx.scalarised(parts[0])
     raise NoFormula(NO_ROOT)
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import sympy as sp
 
 from gaussdsl.compiler import ConjugateBlock
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior, WrittenLaw, normal_law
@@ -170,8 +171,8 @@ def _is_new(law: WrittenLaw) -> bool:
 def _normal(law: WrittenLaw, joint: GaussianAnswers) -> Equation:
     """The law given the scale, on the log scale if that is where it is normal."""
     moments, size = law.moments, law.subject.size
-    mean = tm.broadcast(moments.mean, (size, ONE))
-    var = tm.broadcast(bracketed(moments.var) * joint.names.unit(moments.scale), (size, size))
+    mean = mx.broadcast(moments.mean, (size, ONE))
+    var = mx.broadcast(bracketed(moments.var) * joint.names.unit(moments.scale), (size, size))
     return normal_law(law.subject.subject, (moments.scale, *joint.seen), mean, var)
 
 
@@ -287,7 +288,7 @@ class _Student:
         df = names.define("nu", self.df, "the degrees of freedom", plate, tags=["", tag], kind=Kind.COUNT)
         stem, words = ("s2", "the squared scale") if is_scalar else ("S", "the scale matrix")
         squared, tags = self.law.moments.var * self.factor, ["", tag] if plate else [tag]
-        squared = tm.broadcast(squared, (self.size, self.size))
+        squared = mx.broadcast(squared, (self.size, self.size))
         squared = names.define(stem, squared, words, plate, tags=tags, kind=Kind.VARIANCE, symmetric=True)
         base = tm.Ordered(ONE, Exponent().square(self.error, 1 / squared) / df)
         constant = tm.Det(self.df * self.factor) if self.scale.is_matrix else self.second

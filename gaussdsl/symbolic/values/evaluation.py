@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from gaussdsl.families import ClosedForm
 from gaussdsl.families.ops import NUMPY, special
 from gaussdsl.symbolic import densities
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import IntegralTerm
 from gaussdsl.symbolic.names import Definition, Names
@@ -117,7 +118,7 @@ class TermEvaluator:
         return int(term) if term.is_Integer else int(self._value(term, {}).item())
 
     def _shape(self, term: Term) -> tuple[int, ...]:
-        return tuple(map(self._integer, tm.shape(term)))
+        return tuple(map(self._integer, mx.shape(term)))
 
     def _with_index(self, indices: Indices, index: Term, span: range) -> Indices:
         """The indices and one more, along a new first axis."""
@@ -294,7 +295,7 @@ class TermEvaluator:
         elif (found := self._table(name).at(places)) is not None:
             value = found
         elif (opened := self.names.opened(term)) != term:  # as a forecast reads a transition
-            return self._value(tm.broadcast(opened, tm.shape(term)), indices)
+            return self._value(mx.broadcast(opened, mx.shape(term)), indices)
         else:
             raise NoValue(f"{name} is read beyond its values")
         if definition and definition.average:
@@ -340,7 +341,7 @@ class TermEvaluator:
             values = self._defined(definition, definition.value, definition.plate, {})
         if symbol.is_commutative:
             shape = ()
-        elif tm.shape(symbol)[1] == 1:
+        elif mx.shape(symbol)[1] == 1:
             shape = shape[:1]
         starts = (*(span.start for span in spans), 1, 1)
         return IndexedValues(values.reshape((*map(len, spans), *shape)), starts)

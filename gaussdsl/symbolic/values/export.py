@@ -14,6 +14,7 @@ from gaussdsl.families import Distribution
 from gaussdsl.families.continuous import VON_MISES
 from gaussdsl.families.discrete import CATEGORICAL, HYPERGEOMETRIC
 from gaussdsl.symbolic import densities
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, IntegralTerm
 from gaussdsl.symbolic.linear import stacked
@@ -132,7 +133,7 @@ class Exporter:
             is_guarded_slope = self.guard_slopes and not value.has(tm.Total, sp.Add)
             if definition.average and (definition.plate or is_guarded_slope):
                 value = _guarded(value)
-            return self._export(tm.broadcast(value, tm.shape(term)))
+            return self._export(mx.broadcast(value, mx.shape(term)))
         name, places = symbol.name, list(map(self._export, tm.subscripts(term)))
         if symbol.is_commutative:
             return sp.IndexedBase(symbol)[places] if places else sp.Symbol(name)
@@ -184,23 +185,23 @@ class Exporter:
             return self._matrix_sum(term)
         if isinstance(body, tm.Trace) and body.args[0].is_Mul:
             u, *factors, v = body.args[0].args  # the sum of u' M v is the trace of M (the sum of v u')
-            if not tm.varies(middle := sp.Mul(*factors), (term.range,)) and tm.shape(v)[1] == 1:
+            if not tm.varies(middle := sp.Mul(*factors), (term.range,)) and mx.shape(v)[1] == 1:
                 return self._export(tm.Trace(middle * tm.Total(v * u, *term.range)))
         return None
 
     def _matrix_sum(self, term: Term) -> Term:
         """sympy cannot add a `Sum` to a matrix. The sum of u[i] v[i]' is U' V; others go entry by entry."""
         body, over = term.args[0], term.range
-        rows, columns = tm.shape(body)
+        rows, columns = mx.shape(body)
         if rows.is_Integer and columns.is_Integer:
             values = {each: self.names.opened(each) for each in body.atoms(tm.At)}
             written = {each: value for each, value in values.items() if isinstance(value, tm.WrittenMatrix)}
-            body = tm.multiplied_out(tm.substitute(body, written))
-            entries = (tm.entry(body, ONE + k, ONE + l) for k in range(rows) for l in range(columns))
+            body = mx.multiplied_out(tm.substitute(body, written))
+            entries = (mx.entry(body, ONE + k, ONE + l) for k in range(rows) for l in range(columns))
             sums = [self._export(tm.total(each, (over,))) for each in entries]
             return sp.ImmutableMatrix(rows, columns, sums)
         scalars, arrays = tm.unbracketed(body).args_cnc()
-        if len(arrays) <= 2 and tm.shape(arrays[0])[1] == 1 and over.low == 1:
+        if len(arrays) <= 2 and mx.shape(arrays[0])[1] == 1 and over.low == 1:
             u, v = stacked(Transposed(arrays[0]), over), stacked(sp.Mul(*scalars, *arrays[1:]), over)
             if not (product := Transposed(u) * v).has(tm.IndexedMatrix):
                 return self._export(product)

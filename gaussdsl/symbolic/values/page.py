@@ -10,6 +10,7 @@ from fractions import Fraction
 import numpy as np
 import sympy as sp
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Of, Section, say, terms_of
 from gaussdsl.symbolic.names import Definition, Names
@@ -223,4 +224,4 @@ class Page:
 
 
 def _shaped(value: Term, symbol: Term) -> Term:
-    return value if value == 0 or value.has(Of) else tm.broadcast(value, tm.shape(symbol))
+    return value if value == 0 or value.has(Of) else mx.broadcast(value, mx.shape(symbol))

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import sympy as sp
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import divided, inverse
 from gaussdsl.symbolic.document import Equation, Line, Of, say
@@ -90,7 +91,7 @@ class SquareWorking:
         unknown, value = self.unknown, logged(self._ratio, self.system.log_normal)
         words = say("the conditional mean of {}", unknown.subject)
         tags = ["", unknown.name] if unknown.plate else [unknown.name]
-        return self.names.declare("m", words, unknown.plate, tm.shape(self.u), value, tags=tags).symbol
+        return self.names.declare("m", words, unknown.plate, mx.shape(self.u), value, tags=tags).symbol
 
     def _posterior(self, squares: Term) -> Equation:
         return proportional(Of("p", [self.u], self.given), self.exponent.kernel(squares))
@@ -102,8 +103,8 @@ class SquareWorking:
         )
         start = self._posterior(sp.Add(*squares))
         mean, var = (
-            tm.broadcast(self.centre, (size, ONE)),
-            tm.broadcast(inverse(L) * exponent.unit, (size, size)),
+            mx.broadcast(self.centre, (size, ONE)),
+            mx.broadcast(inverse(L) * exponent.unit, (size, size)),
         )
         end: list[Line] = [
             say("This is the kernel of a normal distribution."),
@@ -196,14 +197,14 @@ class SquareWorking:
             lines += [say("Name the weight that the mean gives to the data.")]
             lines += introduced(K, [of_data], self.names, defined=False)
         if bare(written) != bare(of_data):
-            spread = tm.Bracketed(tm.Ordered(inverse(w), tm.scalarised(a * prior.var * Transposed(a))))
+            spread = tm.Bracketed(tm.Ordered(inverse(w), mx.scalarised(a * prior.var * Transposed(a))))
             lines += [
                 say("For the matrix inversion lemma, multiply out each side of this line."),
                 Equation(L * prior.var * Transposed(a), Transposed(a) * w * spread),
                 say("So the data's weight needs only the inverse of that bracket."),
                 Equation(of_data if written == K else K, written),
             ]
-        of_prior = tm.Ordered(tm.broadcast(ONE, (size, size)), -K * a)
+        of_prior = tm.Ordered(mx.broadcast(ONE, (size, size)), -K * a)
         words = "As precisions add, the prior's weight is the rest. That gives the mean and the variance."
         return [*lines, say(words), Equation(inverse(L) * prior.precision, of_prior)], of_prior
 

@@ -9,6 +9,7 @@ import networkx as nx
 import sympy as sp
 
 from gaussdsl.program import Draw
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import normal_law
@@ -136,8 +137,8 @@ class _StepWorking:
 
     def _law(self, mean: Term, var: Term) -> Equation:
         size = self.unknown.size
-        var = tm.broadcast(var * self.exponent.unit, (size, size))
-        return normal_law(self.u, self.given, tm.broadcast(mean, (size, ONE)), var)
+        var = mx.broadcast(var * self.exponent.unit, (size, size))
+        return normal_law(self.u, self.given, mx.broadcast(mean, (size, ONE)), var)
 
     def _opening(self) -> list[Line]:
         if self.unknown.name not in self.system.log_normal:
@@ -166,7 +167,7 @@ class _StepWorking:
         """E(u) = E(E(u | others)), and var(u) = var(u | others) + var(E(u | others))."""
         moments, conditional, unit = self.whole.moments, self.conditional, self.exponent.unit
         mean, var, size = moments.means[self.unknown.name], moments.vars[self.unknown.name], self.unknown.size
-        own = conditional.var if conditional.var == 0 else tm.broadcast(conditional.var * unit, (size, size))
+        own = conditional.var if conditional.var == 0 else mx.broadcast(conditional.var * unit, (size, size))
         passed = moments.variance(conditional.linear, self.unknown.plate)
         is_long = self.step.likelihood and tm.length(conditional.mean) > LONGEST_AVERAGED
         inner = self.square.centre if is_long and not self._is_exact else conditional.mean
@@ -227,7 +228,7 @@ class _StepWorking:
     def _regression(self, weights: Weights, prior: SymbolicRow) -> list[Line]:
         """Conditioning N(m, v) on a u = e. The gain K makes cov(u - K a u, a u) = v a' - K a v a' zero."""
         (a, target), K, v = weights.data.about(self.u), weights.gain, prior.var
-        fixed, cov = tm.scalarised(a * self.u), v * Transposed(a)
+        fixed, cov = mx.scalarised(a * self.u), v * Transposed(a)
         remainder = tm.Ordered(self.u, -K * bracketed(fixed))
         words = "The value of {} is known exactly. Choose the gain so that {} is uncorrelated with it."
         independent = (
@@ -236,7 +237,7 @@ class _StepWorking:
         )
         return [
             say(words, fixed, remainder),
-            *equalities(K * bracketed(tm.scalarised(a * cov)), [(cov, "")]),
+            *equalities(K * bracketed(mx.scalarised(a * cov)), [(cov, "")]),
             say(independent, K * bracketed(target.term), self.u),
         ]
 

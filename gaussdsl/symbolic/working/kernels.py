@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import sympy as sp
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import inverse, scalar_part
 from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Sentence, say
@@ -32,14 +33,14 @@ class Exponent:
 
     def product(self, first: Term, second: Term) -> Term:
         """first' second."""
-        return tm.scalarised(Transposed(bracketed(first)) * self.metric * bracketed(tm.scalarised(second)))
+        return mx.scalarised(Transposed(bracketed(first)) * self.metric * bracketed(mx.scalarised(second)))
 
     def squared_error(self, row: SymbolicRow) -> Term:
         """error' w error, with the sign of each coefficient outside its brackets."""
         parts = [row.error.constant]
         for element, c in row.error.coefficients.items():
             sign = tm.leading_sign(c, row.plate)
-            parts.append(tm.scalarised(sign * bracketed(tm.scalarised(sign * c)) * element))
+            parts.append(mx.scalarised(sign * bracketed(mx.scalarised(sign * c)) * element))
         return self.square(sp.Add(*parts), row.precision)
 
     def total(self, rows: Iterable[SymbolicRow]) -> Term:

@@ -3,6 +3,7 @@
 import sympy as sp
 
 from gaussdsl.program import Draw
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Line, Of, say
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
@@ -62,7 +63,7 @@ class _Conditioning:
         u, k, parts, blocks, parents = self.u, self.k, self.joint.targets, self.joint.blocks, self.parents
         slopes = {l: self._slope(l) for l in self.slopes}
         given = tuple(parts[l] for l in slopes)
-        explained = sp.Add(*(tm.scalarised(G * parts[l]) for l, G in slopes.items()))
+        explained = sp.Add(*(mx.scalarised(G * parts[l]) for l, G in slopes.items()))
         remainder = tm.Ordered(u, -explained)
         multiples = "multiples" if given[1:] else "a multiple"
         lines: list[Line] = [say("Subtract {} of {} from {}, to leave a remainder.", multiples, given, u)]
@@ -78,9 +79,9 @@ class _Conditioning:
             "Jointly normal variables that are uncorrelated are independent. So knowing {} changes neither "
             "the mean nor the variance of the remainder."
         )
-        shift = sp.Add(*(tm.scalarised(G * self._deviation(l)) for l, G in slopes.items()))
+        shift = sp.Add(*(mx.scalarised(G * self._deviation(l)) for l, G in slopes.items()))
         means = [tm.Ordered(Of("E", [remainder], parents), explained), tm.Ordered(self.joint.means[k], shift)]
-        reductions = (-tm.scalarised(G * Transposed(blocks[k][l])) for l, G in slopes.items())
+        reductions = (-mx.scalarised(G * Transposed(blocks[k][l])) for l, G in slopes.items())
         variances = [Of("var", [remainder], parents), tm.Ordered(blocks[k][k], *reductions)]
         return [
             *lines,
@@ -95,7 +96,7 @@ class _Conditioning:
     def _slope(self, l: int) -> Term:
         value, x = self.slopes[l], self.joint.targets[l]
         plate = tuple(each for each in self.plate if tm.varies(value, (each,)))
-        shape, words = (tm.shape(self.u)[0], tm.shape(x)[0]), say("the slope on {}", x)
+        shape, words = (mx.shape(self.u)[0], mx.shape(x)[0]), say("the slope on {}", x)
         tags = [str(l + 1)] if len(self.slopes) > 1 else ["", name_of(self.u)]
         return self.names.declare("G", words, plate, shape, value, tags=tags, kind=Kind.WEIGHT).symbol
 

@@ -2,6 +2,7 @@
 
 import sympy as sp
 
+from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Line, Of, Section, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, NormalMoments, normal_law
@@ -25,9 +26,9 @@ def _averaged(new: Unknown, moments: NormalMoments, joint: GaussianAnswers) -> l
     if not read:
         return []
     unknowns = tuple(sp.Symbol(name) for name in system.unknowns if name in read)
-    noise, var = (tm.broadcast(each, (new.size, new.size)) for each in (noise, moments.var))
+    noise, var = (mx.broadcast(each, (new.size, new.size)) for each in (noise, moments.var))
     words = "Given {}, a new {} is independent of the data."
-    means = [Of("E", [mean], seen), tm.broadcast(moments.mean, (new.size, tm.ONE))]
+    means = [Of("E", [mean], seen), mx.broadcast(moments.mean, (new.size, tm.ONE))]
     variances = [tm.Ordered(noise, Of("var", [mean], seen)), var]
     if isinstance(noise, tm.Ordered):  # a Gaussian process adds the variance that its regression leaves
         words += " The process at a new input is conditioned on its other values, as any normal vector is."
