@@ -364,7 +364,8 @@ def _bound(
     sizes |= {call.argument.name for call in measured if isinstance(call.argument, ex.Ref)}
     guessed = typed_without_data(graph)
     inputs = guessed.inputs.keys() - {"pi"}
-    absent -= names_in_blocks(guessed)  # a 1 in their place would make scalars of the parts
+    matrices = {name for name in inputs if name[0].isupper() and guessed.rank(name) == 2}
+    absent -= matrices | names_in_blocks(guessed)  # a 1 in their place would make scalars of them
     symbolic = frozenset(name for name in absent - sizes if not graph.inputs[name].subscripts)
     try:
         if symbolic:

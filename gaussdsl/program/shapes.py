@@ -43,7 +43,8 @@ class ShapeInference:
         self.data = {name: _dims(name, rank, column=True) for name, rank in ranks.items()}
         self.shapes = {name: self.data.get(name, ()) for name in [*graph.inputs, *graph.fits]}
         self.shapes |= {name: _dims(name, variable.axes) for name, variable in graph.variables.items()}
-        self._multiplied = {(r.name, len(r.subscripts)) for s in graph.statements for r in _factors(s)}
+        vectors = (ref for s in graph.statements for ref in [*_factors(s), *_flat_mean(s, graph)])
+        self._used_as_vectors = {(ref.name, len(ref.subscripts)) for ref in vectors}
 
         self._start_pass(strict=False)
         for group in graph.groups:
@@ -195,7 +196,7 @@ class ShapeInference:
             self._tie(dims[0], dim)
         if others:
             return self._parts(draw, dims[0]) if dims else [()] * len(draw.targets)
-        if not dims and (draw.multivariate or (first.name, len(first.subscripts)) in self._multiplied):
+        if not dims and (draw.multivariate or (first.name, len(first.subscripts)) in self._used_as_vectors):
             return [(Dim(),)]  # as in `w ~ Flat(); X @ w`
         return [dims[:1]]
 
@@ -461,6 +462,16 @@ def _inverts_matrix(node: ex.Binary) -> bool:
     if node.op == "/":
         return node.right.rank > 1
     return node.op == "^" and node.left.rank > 1 and (ex.literal(node.right) or 0) < 0
+
+
+def _flat_mean(statement: Statement, graph: Graph) -> list[Ref]:
+    """The `mu` of `mu ~ Flat(); y[i] ~ N(mu, Sigma)`, where Sigma is a random matrix."""
+    if not (isinstance(statement, Draw) and statement.distribution.normal):
+        return []
+    mean, spread = statement.params["mean"], ex.references(statement.params["var"])
+    is_flat = isinstance(mean, Ref) and mean.name in graph.random and graph.variables[mean.name].family.flat
+    ranks = (graph.variables[ref.name].family.rank for ref in spread if ref.name in graph.random)
+    return [mean] if isinstance(mean, Ref) and is_flat and 2 in ranks else []
 
 
 def _factors(statement: Statement) -> list[Ref]:

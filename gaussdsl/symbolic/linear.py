@@ -88,7 +88,7 @@ def split(term: Term, unknowns: Mapping[str, Unknown]) -> Linear:
     if not reads(term, unknowns):
         return Linear(term)
     if term.is_Add:
-        return sum((split(part, unknowns) for part in term.args), Linear())
+        return sum((split(part, unknowns) for part in term.args), Linear()).map(mx.multiplied_out)
     if term.is_Mul:
         scalars, arrays = term.args_cnc()
         (inner, *others) = [factor for factor in scalars + arrays if reads(factor, unknowns)]

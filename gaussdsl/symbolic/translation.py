@@ -188,7 +188,7 @@ class Translator:
                 return Transposed(self.term(operand)) if node.rank == 2 else self.term(operand)
             case ex.Vector():
                 rows = self._rows_of(node)
-                if not any(entry.rank for row in rows for entry in row):
+                if self._verbatim or not any(entry.rank for row in rows for entry in row):
                     return tm.written_matrix(map(self.term, row) for row in rows)
             case ex.Call():
                 return self._call(node)

@@ -106,3 +106,35 @@ def test_the_integral_over_a_scale_is_right_and_knows_its_limits():
     assert log_wishart_integral(log, 1.0, rng) == pytest.approx(np.log(by_quadrature))
     assert log_wishart_integral(log_wishart, np.eye(2), rng) == pytest.approx(constant)
     assert log_wishart_integral(lambda X: log(X) - X.item(), 1.0, rng) is None
+
+
+BLOCKS = {"K": [[2, 0.5], [0.5, 1]], "B": [[0.3], [0.6]], "C": [[1.5]]}
+
+
+@pytest.mark.parametrize(
+    ("text", "own"),
+    [
+        ("v ~ InvGamma(3, 2); [f, e] ~ MVN(0, v*[[K, B], [B.T, C]]); infer e", BLOCKS | {"f": [1, 2]}),
+        ("v ~ Gamma(3, 2); [f, e] ~ MVN(0, prec=v*[[K, B], [B.T, C]]); infer e", BLOCKS | {"f": [1, 2]}),
+        ("v ~ InvGamma(3, 2); [f, e] ~ MVN(0, v*[[K, B], [B.T, C]]); y ~ N(f, v)", BLOCKS | {"y": [1, 2]}),
+        (
+            "v ~ InvGamma(3, 2); [a, b, d] ~ N(0, v*[[r, q, rho], [q, s2, q], [rho, q, c]]); observe a, b",
+            {"a": 1, "b": 3},
+        ),
+        ("mu ~ Flat(); C ~ InvWishart(5, S); y[i] ~ MVN(mu, C)", {"y": PAIRS}),
+        ("a ~ N(0, q); b ~ N(0, r); y[i] ~ N(a*x[i] + b*h[i], s2)", {"y": Y}),
+        ("z ~ MVN([0, 0], S); y ~ N(z[1] + z[2], s2)", {"y": 2}),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_scaled_blocks_and_vectors_are_marked_true(text, own):
+    assert_true(*prepared(text, own))
+
+
+def test_scalar_means_under_an_unknown_covariance_matrix_have_no_marginals():
+    formulas = gaussdsl.model("a ~ Flat(); b ~ Flat(); C ~ InvWishart(5, S); y[i] ~ MVN([a, b], C)").derive()
+    assert formulas["C"].family is None and "Given C, the posterior is jointly normal" in formulas.text()
+
+
+def test_an_observed_value_does_not_make_a_scalar_of_a_covariance_matrix():
+    assert "log S₂₂" in gaussdsl.model("z ~ MVN([0, 0], S); observe z[2] = 1").derive().text()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -171,7 +172,9 @@ class GaussianAnswers:
         plate = self.model.plate(variable.statements[0])
         (j,) = tm.indices(plate)
         moments = NormalMoments(mx.entry(moments.mean, j), mx.entry(moments.var, j, j), moments.scale)
-        element = self._answer(Unknown(name, tm.At(sp.Symbol(name), j), plate), moments)
+        element = Answer(name, tm.At(sp.Symbol(name), j), plate)
+        with suppress(NoFormula):
+            element = self._answer(Unknown(name, element.symbol, plate), moments)
         element.lines = answer.lines
         return element
 

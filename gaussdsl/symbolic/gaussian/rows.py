@@ -221,7 +221,11 @@ class SymbolicRows:
         if not (isinstance(statement, Draw) and statement in self.block.scales):
             return None
         scale = self.model.term(self.block.scales[statement])
-        for power in self.model.term(statement.params["var"]).atoms(sp.Pow):
+        if any(target.rank for target in statement.targets[1:]):  # a matrix in blocks has no one term
+            var = PartitionedNormal(statement, self.model).first_variance
+        else:
+            var = self.model.term(statement.params["var"])
+        for power in var.atoms(sp.Pow):
             if power.base == scale:
                 self.names.powers[tm.base(scale).name] = power.exp
         return scale
@@ -275,7 +279,7 @@ class SymbolicRows:
         if len(statement.targets) > 1:
             read = self.program.ancestors(*self.known.intersection(self.block.members))
             first = next((each.name for each in reversed(statement.targets) if each.name in read), "")
-            return PartitionedNormal(statement, model).conditionals(self.known, first)
+            return PartitionedNormal(statement, model, self._scale(statement)).conditionals(self.known, first)
         mean, var = (model.parameter(statement, key) for key in statement.distribution.names)
         return [PartLaw(model.term(target), mean, var, {})]
 

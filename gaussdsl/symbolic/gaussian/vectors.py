@@ -10,7 +10,7 @@ from gaussdsl.program import Draw, Expr
 from gaussdsl.program.partitions import matrix_blocks, mean_blocks, written_precision
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.cancelling import cancelled, inverse
+from gaussdsl.symbolic.cancelling import cancelled, factored, inverse
 from gaussdsl.symbolic.linear import Linear, SymbolicRow, Unknown, name_of
 from gaussdsl.symbolic.names import SHORT, Kind, Names
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term, Transposed, bracketed
@@ -36,13 +36,16 @@ class PartitionedNormal:
     precision form:   y1 | y2 ~ N(m1 - L11^-1 L12 (y2 - m2), L11^-1)
     """
 
-    def __init__(self, draw: Draw, model: Translator) -> None:
+    def __init__(self, draw: Draw, model: Translator, scale: Term = None) -> None:
+        """An unknown `scale` of S is set to 1 from the start, so that no intermediate holds it."""
         self.draw, self.model, self.plate = draw, model, model.plate(draw)
         self.targets = [model.term(target) for target in draw.targets]
         self.all_scalars = all(target.is_commutative for target in self.targets)
         self.means = self._means()
         self.precision = written_precision(draw)
-        self.blocks = self._blocks(self.precision or draw.params["var"])
+        self.written = self._blocks(self.precision or draw.params["var"])
+        at_unit_scale = {} if scale is None else {scale: ONE}
+        self.blocks = [[tm.substitute(block, at_unit_scale) for block in row] for row in self.written]
 
     def conditionals(self, known: frozenset[str], first: str = "") -> list[PartLaw]:
         """Each part given those before it. The known parts come first, and then the one named `first`."""
@@ -54,6 +57,11 @@ class PartitionedNormal:
         if len(parts) == 2:
             parts[1].forms.update(self._both_forms(parts[1], order[1], given=order[0]))
         return parts
+
+    @property
+    def first_variance(self) -> Term:
+        """That of the first part, or given the others if a precision was written. It holds any scale."""
+        return inverse(self.written[0][0]) if self.precision else self.written[0][0]
 
     def _means(self) -> list[Term]:
         whole = self.draw.params["mean"]
@@ -100,8 +108,7 @@ class PartitionedNormal:
         for k in rest:
             for l in rest:
                 value = blocks[k][l] - blocks[k][pivot] * inverse(blocks[pivot][pivot]) * blocks[pivot][l]
-                if value.is_commutative:
-                    value = cancelled(sp.factor_terms(value))
+                value = cancelled(sp.factor_terms(value)) if value.is_commutative else factored(value)
                 is_long = len(rest) > 1 and tm.length(value) > SHORT
                 found[k][l] = self._named("T", value, k, l, "a Schur complement") if is_long else value
         return found
@@ -172,8 +179,8 @@ def regression_coefficients(unknowns: dict[str, Unknown], rows: list[SymbolicRow
                 by_subscripts[tm.subscripts(element)].append(element)
         for places, elements in by_subscripts.items():
             over = tuple(each for each in row.plate if each.symbol not in places)
-            if any(tm.varies(row.error.coefficients[element], over) for element in elements):
-                fewest = 2 if places or len(by_subscripts) > 1 else 3
+            if slopes := [e for e in elements if tm.varies(row.error.coefficients[e], over)]:
+                fewest = 2 if places or len(by_subscripts) > 1 or len(slopes) > 1 else 3
                 is_enough[frozenset(map(name_of, elements))] = len(elements) >= fewest
     sets = [[u for u in unknowns.values() if u.name in names] for names in is_enough if is_enough[names]]
     on_one_plate = [members for members in sets if len({bounds(u.plate) for u in members}) == 1]

@@ -32,7 +32,9 @@ def full_conditionals(
     if system.log_normal or any(row.exact or reads_sum(row.error) for row in rows):
         raise NoFormula("the precision is not finite")
     answers = []
-    lines: list[Line] = [say("The posterior is jointly normal. These are the entries of its precision.")]
+    scales = tuple(dict.fromkeys(sp.Symbol(ref.name) for ref in block.scales.values()))
+    subject = say("Given {}, the posterior", scales) if scales else "The posterior"
+    lines: list[Line] = [say("{} is jointly normal. These are the entries of its precision.", subject)]
     for k, unknown in enumerate(unknowns):
         u, plate, tags = unknown.symbol, unknown.plate, [unknown.name]
         own_rows = [row for row in rows if row.error.elements(unknown.name)]

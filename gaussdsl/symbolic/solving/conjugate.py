@@ -187,13 +187,15 @@ class ConjugateUpdate:
     def _add_squares(self, scaled: SymbolicPosterior) -> None:
         """Add the degrees of freedom and the sum of squares that eliminating the Gaussian unknowns leaves."""
         evidence, is_matrix = scaled.evidence, not self.theta.is_commutative
+        has_scalar_mean = any(each.count and each.size == 1 for each in evidence.constants)
+        mixes_components = has_scalar_mean or evidence.log_det.has(tm.LogDet)
         dof = squares = ZERO
         for each in evidence.constants:
             if each.count:
                 dof += self._by_scale(each.count * (1 if is_matrix else each.size), each.plate, each.scale)
         for row in evidence.squares:
             error, weight = row.error.constant, row.weight
-            if is_matrix and (not weight.is_commutative or row.size == 1 or evidence.log_det.has(tm.LogDet)):
+            if is_matrix and (not weight.is_commutative or mixes_components):
                 raise NoFormula("a mean mixes the components of a vector whose covariance is unknown")
             term = weight * self.ops.outer(error, error) if is_matrix else square(error, weight)
             squares += self._by_scale(term, row.plate, row.scale)

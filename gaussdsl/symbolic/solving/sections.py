@@ -70,7 +70,7 @@ def answer_sections(answers: Iterable[Answer], translator: Translator) -> list[S
     groups: dict[str | Line, list[Answer]] = defaultdict(list)
     for answer in answers:
         if answer.name in wanted and answer.lines:
-            stands_alone = answer.family or answer.given or len(answer.lines) > 1
+            stands_alone = answer.given or answer.lines[1:] or not isinstance(answer.lines[0], Sentence)
             groups[answer.name if stands_alone else answer.lines[0]].append(answer)
     title = "Posterior of {}" if translator.observed else "Distribution of {}"
     return [

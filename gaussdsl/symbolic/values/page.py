@@ -207,6 +207,7 @@ class Page:
             plate = (*outer, rest)
         forms = {definition.value: ""}
         for form, value in definition.forms.items() if self.forms else ():
+            value = next((each for each in forms if _reordered(each) == _reordered(value)), value)
             forms[value] = forms.get(value) or f"{form} form"
         notes = [form if form and len(forms) > 1 else definition.words for form in forms.values()]
         values = (_shaped(value, symbol) for value in forms)
@@ -221,6 +222,11 @@ class Page:
         if self.key is None or all(entry.is_Number for entry in entries):
             return ""
         return self.key.value(symbol, plate)
+
+
+def _reordered(value: Term) -> Term:
+    """The same for two formulas that differ only in the order of a sum, or in a factor's being 1 by 1."""
+    return mx.scalarised(value).replace(tm.Ordered, sp.Add)
 
 
 def _shaped(value: Term, symbol: Term) -> Term:

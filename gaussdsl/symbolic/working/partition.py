@@ -60,7 +60,7 @@ class _Conditioning:
 
     def by_covariance(self) -> list[Line]:
         """The remainder r = u - sum G x is independent of the given parts x, if the slopes G are right."""
-        u, k, parts, blocks, parents = self.u, self.k, self.joint.targets, self.joint.blocks, self.parents
+        u, k, parts, blocks, parents = self.u, self.k, self.joint.targets, self.joint.written, self.parents
         slopes = {l: self._slope(l) for l in self.slopes}
         given = tuple(parts[l] for l in slopes)
         explained = sp.Add(*(mx.scalarised(G * parts[l]) for l, G in slopes.items()))
@@ -107,7 +107,7 @@ class _Conditioning:
         cross = sp.Add(*(-precision * slope * self._deviation(l) for l, slope in self.slopes.items()))
         density, given = Of("p", [u], self.given), tuple(self.joint.targets[l] for l in self.slopes)
         words = say("Hold {} fixed, and keep the terms of the joint exponent that have {} in them.", given, u)
-        if precision != self.joint.blocks[self.k][self.k] * exponent.unit:
+        if precision != self.joint.written[self.k][self.k] * exponent.unit:
             first = "Integrating the other parts out leaves a Schur complement as the precision."
             words = say("{} {}", first, words)
         squares = tm.Ordered(exponent.square(deviation, precision), 2 * exponent.product(deviation, cross))
