@@ -90,7 +90,9 @@ class Reference:
             lines += [re.sub(rf"\b{old}\b", name, self.program.variables[old].draws[0].span.text, count=1)]
         lines += [f"observe {name}" for name in event if name in self.program.derived]
         lines += [f"{name} = log({name.removesuffix('_log')})" for name in logs]
-        lines += [f"infer {', '.join([*asked, *logs])}"] if asked else []
+        parts = [name for name in sorted(needed & self.program.leaves) if self._partners(name)[1:]]
+        inferred = dict.fromkeys([*asked, *logs, *(name for name in parts if name not in event)])
+        lines += [f"infer {', '.join(inferred)}"] if inferred else []
         arrays = {name: self._labelled(name, x) for name, x in event.items() if self._starts_at_one(name)}
         lines += [line for name in event if name not in arrays for line in self._elements(name, event[name])]
         model = _model("\n".join(dict.fromkeys(lines)))

@@ -108,7 +108,7 @@ def test_the_integral_over_a_scale_is_right_and_knows_its_limits():
     assert log_wishart_integral(lambda X: log(X) - X.item(), 1.0, rng) is None
 
 
-BLOCKS = {"K": [[2, 0.5], [0.5, 1]], "B": [[0.3], [0.6]], "C": [[1.5]]}
+BLOCKS = {"K": [[2, 0.5], [0.5, 1]], "B": [[0.3, 0], [0.6, 0.1]], "C": [[1.5, 0.2], [0.2, 1]]}
 
 
 @pytest.mark.parametrize(
@@ -116,9 +116,12 @@ BLOCKS = {"K": [[2, 0.5], [0.5, 1]], "B": [[0.3], [0.6]], "C": [[1.5]]}
     [
         ("v ~ InvGamma(3, 2); [f, e] ~ MVN(0, v*[[K, B], [B.T, C]]); infer e", BLOCKS | {"f": [1, 2]}),
         ("v ~ Gamma(3, 2); [f, e] ~ MVN(0, prec=v*[[K, B], [B.T, C]]); infer e", BLOCKS | {"f": [1, 2]}),
-        ("v ~ InvGamma(3, 2); [f, e] ~ MVN(0, v*[[K, B], [B.T, C]]); y ~ N(f, v)", BLOCKS | {"y": [1, 2]}),
         (
-            "v ~ InvGamma(3, 2); [a, b, d] ~ N(0, v*[[r, q, rho], [q, s2, q], [rho, q, c]]); observe a, b",
+            "v ~ InvGamma(3, 2); [f, e] ~ MVN(0, v*[[K, B], [B.T, C]]); y ~ N(f, v); infer e",
+            BLOCKS | {"y": [1, 2]},
+        ),
+        (
+            "v ~ InvGamma(3, 2); [a, b, d] ~ N(0, v*[[r, q, rho], [q, s2, q], [rho, q, c]]); infer d",
             {"a": 1, "b": 3},
         ),
         ("mu ~ Flat(); C ~ InvWishart(5, S); y[i] ~ MVN(mu, C)", {"y": PAIRS}),
