@@ -15,7 +15,10 @@ class Atom:
 
 @dataclass(frozen=True)
 class Row:
+    """An `open_ended` one, such as `Σ x` or `log x`, would take in a factor that came after it."""
+
     items: tuple["Box", ...]
+    open_ended: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Grid:
 
 Box = Atom | Row | Fenced | Fraction | Scripts | Accent | Root | Big | Grid
 SPACE, COMMA, TIGHT_COMMA = Atom(" ", "space"), Atom(",", "comma"), Atom(",", "sign")
+MINUS = Atom("−", "sign")
 
 
 def row(*items: Box) -> Box:
@@ -90,3 +94,31 @@ def joined(items: Iterable[Box], between: Box) -> Box:
 
 def is_operator(box: Box) -> TypeGuard[Atom]:
     return isinstance(box, Atom) and box.style == "operator"
+
+
+# What decides whether a box needs brackets beside others
+
+
+def side_by_side(box: Box) -> list[Box]:
+    """All that stands on its line, outside any bracket and any open-ended row."""
+    if not isinstance(box, Row) or box.open_ended:
+        return [box]
+    return [part for item in box.items for part in side_by_side(item)]
+
+
+def has_sign(box: Box) -> bool:
+    return any(is_operator(part) or part == MINUS for part in side_by_side(box))
+
+
+def has_fraction(box: Box) -> bool:
+    return any(isinstance(part, Fraction) for part in side_by_side(box))
+
+
+def is_open_ended(box: Box) -> bool:
+    if isinstance(box, Fenced) and box.soft:
+        return is_open_ended(box.body)
+    return isinstance(box, Row) and (box.open_ended or is_open_ended(box.items[-1]))
+
+
+def is_number(box: Box) -> bool:
+    return isinstance(box, Atom) and box.style == "number"

@@ -40,7 +40,7 @@ SIGNS = {tm.Total: "Σ", tm.Product: "Π", tm.Greatest: "max", Least: "min"}
 # The factors that stand after a fraction, as in (n/2) log x, and not in its numerator
 TRAILING = (tm.Total, tm.LogDet, tm.LogBeta, tm.LogFactorial, tm.LogGamma, sp.log, sp.exp)
 SELF_CONTAINED = (tm.WrittenMatrix, tm.Delta, tm.Holds, tm.Ones, tm.Det, sp.Abs)  # unbracketed in a power
-MINUS, EQUALS, ELLIPSIS = Atom("−", "sign"), Atom("=", "sign"), Atom("…", "sign")
+EQUALS, ELLIPSIS, FACTORIAL = Atom("=", "sign"), Atom("…", "sign"), Atom("!", "sign")
 ONE, TRANSPOSE = Atom("1", "number"), Atom("T", "word")
 LARGEST = 14  # rows of a matrix that is written out
 UNREADABLE = 10**30  # a whole number or a denominator this large is shown to six digits
@@ -98,6 +98,37 @@ def _six_digits(number: Term) -> str:
 
 def _soft(box: Box, needed: bool = True) -> Box:
     return Fenced(box, soft=True) if needed else box
+
+
+def _is_loose(box: Box) -> bool:
+    """Whether a slash beside it would take only a part of it."""
+    return bx.has_sign(box) or bx.has_fraction(box) or bx.is_open_ended(box)
+
+
+def _prefixed(sign: Box, body: Box) -> Box:
+    """`Σ x`, `log x` and their like."""
+    return bx.Row((sign, SPACE, body), open_ended=True)
+
+
+def _needs_parting(before: Box, box: Box) -> bool:
+    """A number that is not the first factor does. One such as 2ⁿ or 8! does only after another number."""
+    first, *rest = bx.side_by_side(box)
+    is_marked = isinstance(first, Scripts) or rest[:1] == [FACTORIAL]
+    is_digit = bx.is_number(first.body if isinstance(first, Scripts) else first)
+    return is_digit and (bx.is_number(before) or not is_marked)
+
+
+def _juxtaposed(factors: list[Box]) -> Box:
+    """Factors side by side, with brackets round any that would run into its neighbours."""
+    items: list[Box] = []
+    for k, box in enumerate(factors, 1):
+        runs_back = k > 1 and _needs_parting(items[-1], box)
+        runs_on = k < len(factors) and bx.is_open_ended(box)
+        if bx.has_sign(box) or runs_back or runs_on:
+            items.append(Fenced(box))
+        else:
+            items.append(_soft(box, bx.has_fraction(box)))
+    return joined(items, SPACE)
 
 
 class Typesetter:
@@ -198,7 +229,7 @@ class Typesetter:
             if items:
                 items.append(operator("−" if negative else "+"))
             elif negative:
-                items.append(MINUS)
+                items.append(bx.MINUS)
             shown = _bare(-part if negative else part)
             nested = _is_sum(shown) and (negative or _is_negative(self._ordered(shown)[0]))
             items.append(Fenced(self.term(shown)) if nested else self.term(shown))
@@ -270,46 +301,25 @@ class Typesetter:
         elif below:
             box = self._fraction(above, below, arrays)
         else:
-            box = self._juxtaposed(above + arrays)
-        return row(MINUS, box) if coefficient < 0 else box
+            box = self._factors(above + arrays)
+        return row(bx.MINUS, box) if coefficient < 0 else box
 
     def _fraction(self, above: list[Term], below: list[Term], arrays: list[Term]) -> Box:
         """Arrays stand after the fraction. So do logarithms and sums, unless there is a sum below."""
         after = []
         if not any(factor.has(tm.Total) for factor in below):
             after = [factor for factor in above if isinstance(_bare(factor), TRAILING)]
-        box = bx.Fraction(self._numerator([f for f in above if f not in after]), self._denominator(below))
-        return row(_soft(box), SPACE, self._juxtaposed(after + arrays)) if after or arrays else box
+        top, bottom = self._whole([factor for factor in above if factor not in after]), self._whole(below)
+        is_product = SPACE in bx.side_by_side(bottom)
+        box = bx.Fraction(_soft(top, _is_loose(top)), _soft(bottom, _is_loose(bottom) or is_product))
+        return _juxtaposed([box, *map(self.term, after + arrays)]) if after or arrays else box
 
-    def _numerator(self, factors: list[Term]) -> Box:
-        if not factors:
-            return ONE
-        has_sum = any(isinstance(factor, tm.Total) for factor in factors)
-        if len(factors) > 1:
-            return _soft(self._juxtaposed(factors), has_sum)
-        inner = _bare(factors[0])
-        is_ratio = not factors[0].is_Integer and (inner.is_Rational or sp.denom(inner) != 1)
-        return _soft(self.term(inner), has_sum or _is_sum(inner) or is_ratio)
+    def _whole(self, factors: list[Term]) -> Box:
+        """One side of a fraction."""
+        return self._factors(factors) if factors[1:] else self.term(sp.Mul(*factors))
 
-    def _denominator(self, factors: list[Term]) -> Box:
-        if len(factors) > 1:
-            return _soft(self._juxtaposed(factors))
-        inner = _bare(factors[0])
-        is_compound = _is_sum(inner) or isinstance(inner, sp.Mul | tm.Total)
-        return _soft(self.term(inner), is_compound or sp.denom(inner) != 1)
-
-    def _juxtaposed(self, factors: list[Term]) -> Box:
-        """Factors side by side, with brackets round any that would run into its neighbours."""
-        items: list[Box] = []
-        for k, factor in enumerate(factors, 1):
-            inner, box = _bare(factor), self.term(factor)
-            open_ended = isinstance(inner, tm.Total) or _is_short_log(inner)
-            wrapped = inner is not factor and (inner.is_Mul or inner.is_Rational or inner.is_Pow)
-            if _is_sum(inner) or (open_ended and k < len(factors)) or (wrapped and _is_negative(inner)):
-                items.append(Fenced(box))
-            else:
-                items.append(_soft(box, wrapped and sp.denom(inner) != 1))
-        return joined(items, SPACE)
+    def _factors(self, factors: Iterable[Term]) -> Box:
+        return _juxtaposed(list(map(self.term, factors)))
 
     def _call(self, name: str, *args: Term) -> Box:
         return row(joined((Atom(part, "word") for part in name.split()), SPACE), Fenced(self._list(args)))
@@ -318,9 +328,8 @@ class Typesetter:
         """The function whose logarithm a node is: Γ(a), B(a, b) or n!."""
         first = log.args[0]
         if isinstance(log, tm.LogFactorial):
-            return row(
-                Fenced(self.term(first)) if first.is_Mul else self._juxtaposed([first]), Atom("!", "sign")
-            )
+            is_plain = tm.base(_bare(first)).is_Symbol or (first.is_Integer and first >= 0)
+            return row(self.term(first) if is_plain else Fenced(self.term(first)), FACTORIAL)
         if isinstance(log, LogMultiGamma):
             return row(Scripts(Atom("Γ", "word"), tag=self._script(log.args[1])), Fenced(self.term(first)))
         return self._call(FUNCTIONS[type(log)], *log.args)
@@ -332,21 +341,13 @@ class Typesetter:
         letter = Scripts(word("F" if isinstance(term, Cdf) else "f"), tag=Atom(name.name, "word"))
         return row(letter, Fenced(row(self.term(x), Atom(";", "sign"), SPACE, self._list(params))))
 
-    def _factors(self, term: Term) -> Box:
-        """Factors in their own order. A product over a plate is closed off from those after it."""
-        boxes = [self._power(*f.args) if f.is_Pow else self._juxtaposed([f]) for f in term.args]
-        for k, factor in enumerate(term.args[:-1]):
-            if any(isinstance(each, tm.Product) for each in sp.Mul.make_args(_bare(factor))):
-                boxes[k] = Fenced(self.term(factor))
-        return joined(boxes, SPACE)
-
     def _total(self, term: Term) -> Box:
         body, index, low, high = term.args
         is_subscript = any(index in at.args for at in body.atoms(tm.At))
         whole = low == 1 and (high.is_Symbol or (high.is_Atom and is_subscript))
         sign = bx.Big(SIGNS[type(term)], self.term(index), self._script(low), self._script(high), whole)
         box = self.term(body)
-        return row(sign, SPACE, Fenced(box) if _is_sum(_bare(body)) or _is_negative(body) else box)
+        return _prefixed(sign, Fenced(box) if bx.has_sign(box) else box)
 
     def _of(self, term: Of) -> Box:
         inside = self._list(term.subjects)
@@ -358,9 +359,11 @@ class Typesetter:
 
     def _integral(self, term: IntegralTerm) -> Box:
         integrand, *variables = term.args
-        differentials = (row(Atom("d", "word"), self.term(each)) for each in variables)
-        body = self._juxtaposed([integrand])
-        return joined([Atom("∫", "sign"), body, *differentials], SPACE)
+        boxes = (
+            self.term(each) if tm.base(each).is_Symbol else Fenced(self.term(each)) for each in variables
+        )
+        differentials = (row(Atom("d", "word"), box) for box in boxes)
+        return joined([Atom("∫", "sign"), self._factors([integrand]), *differentials], SPACE)
 
     def _matrix(self, term: Term) -> Box:
         rows = term.rows
@@ -384,7 +387,7 @@ class Typesetter:
             case DerivativeTerm():
                 partial = Atom("∂", "sign")
                 sign = bx.Fraction(partial, row(partial, self.term(term.args[1])))
-                return row(sign, SPACE, self._juxtaposed([first]))
+                return _prefixed(sign, self._factors([first]))
             case Steps():
                 return joined(map(self._script, term.args), Atom(":", "sign"))
             case tm.Total():
@@ -394,13 +397,15 @@ class Typesetter:
             case tm.Transposed():
                 return self._power(first, TRANSPOSE)
             case tm.Factors():
-                return self._factors(term)
+                return _juxtaposed([self._power(*f.args) if f.is_Pow else self.term(f) for f in term.args])
             case tm.Masked():
-                return self._juxtaposed([term.args[1], first])
+                return self._factors([term.args[1], first])
             case FamilyFunction():
                 return self._of_family(term)
             case Antilog():
                 return self._special(first)
+            case tm.LogFactorial():
+                return _prefixed(word("log"), self._special(term))
             case _ if kind in SPECIAL_LOGS:
                 return row(word("log"), SPACE, self._special(term))
             case tm.Ones():
@@ -425,7 +430,7 @@ class Typesetter:
             case sp.besseli():
                 return row(Scripts(word("I"), self.term(first)), Fenced(self.term(term.args[1])))
             case sp.log() if _is_short_log(term):
-                return row(word("log"), SPACE, self.term(first))
+                return _prefixed(word("log"), self.term(first))
             case sp.And() | sp.Or():
                 parts = sorted(term.args, key=self.names.latest)
                 return joined(map(self.term, parts), row(SPACE, word(kind.__name__.lower()), SPACE))
