@@ -230,9 +230,9 @@ class Typesetter:
                 items.append(operator("−" if negative else "+"))
             elif negative:
                 items.append(bx.MINUS)
-            shown = _bare(-part if negative else part)
-            nested = _is_sum(shown) and (negative or _is_negative(self._ordered(shown)[0]))
-            items.append(Fenced(self.term(shown)) if nested else self.term(shown))
+            box = self.term(-part if negative else part)
+            needs_brackets = bx.has_sign(box) if negative else bx.side_by_side(box)[0] == bx.MINUS
+            items.append(Fenced(box) if needs_brackets else box)
         return row(*items)
 
     def _summands(self, term: Term) -> list[Term]:
