@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -56,10 +57,22 @@ def _is_subscript(suffix: str, letter: str, siblings: Collection[str]) -> bool:
     """Whether letters with no underscore before them are a mark, as in `pA`, `Ks` or `Sxy`, and no word."""
     if suffix in (*ACCENTS, "star") or (letter.islower() and suffix.isupper() and len(suffix) == 1):
         return True
-    names_others = suffix in siblings or (len(suffix) == 2 and set(suffix) <= set(siblings))
+    stems = _stems_by_ending(siblings)
+    labels = {*siblings, *(ending for ending in stems if len(stems[ending]) > 1)}
+    names_others = suffix in labels or (len(suffix) == 2 and set(suffix) <= labels)
     if letter.isupper():
         return names_others or suffix in ("s", "ss")
-    return names_others and (letter == "v" or letter in GREEK)
+    is_paired = any(letter in stems[ending] for ending in stems.keys() & labels - {suffix})
+    return names_others and (letter == "v" or letter in GREEK or (is_paired and len(suffix) == 1))
+
+
+def _stems_by_ending(names: Collection[str]) -> dict[str, set[str]]:
+    """In `xa`, `xb`, `mua` and `mub`, the endings a and b each follow x and mu, and so label two parts."""
+    stems = defaultdict(set)
+    for match in filter(None, map(_NAME.fullmatch, names)):
+        if len(match["suffix"]) == 1 and not match["digits"]:
+            stems[match["suffix"]].add(match["letter"])
+    return stems
 
 
 def distinct_looks(names: Collection[str], first_positions: Mapping[str, int]) -> dict[str, Look]:

@@ -101,7 +101,7 @@ class Translator:
         owners = [name for name in owners if name in self.program.random]
         is_simplex = any(self.program.variables[name].family.simplex for name in owners)
         size = self._new_size(length, "K" if is_simplex else "d", ["", *owners])
-        is_sample = owners and self.observed.issuperset(owners) and not is_simplex
+        is_sample = owners and self.observed == set(owners) and not is_simplex
         if is_sample and size.name != "d" and not any(each.indices for each in self.lengths.all):
             self.names.restyle(size.name, "n")  # as the y of a regression has n values, and its w has d
         return size

@@ -118,7 +118,20 @@ class Marker(Meanings):
                     return self.translator.bound.layout.axes(tm.base(element).name)[k].positions
         return range(6)
 
+    def _next_as_new(self, line):
+        """The line, with y[new] for the step of an observed y that follows the data."""
+        following = {}
+        for each in line.left.subjects if isinstance(line.left, Of) else ():
+            name = str(tm.base(each))
+            if name in self.data and name in self.program.recursive and tm.subscripts(each):
+                end = self.translator.bound.layout.axes(name)[-1].positions.stop
+                if not each.has(Steps) and self._worked(each.args[-1], self.point) == end:
+                    following[each] = tm.At(*each.args[:-1], tm.NEW)
+        right = line.right if line.relation == "~" else line.right.xreplace(following)
+        return replace(line, left=line.left.xreplace(following), right=right)
+
     def _mark_element(self, line):
+        line = self._next_as_new(line)
         if isinstance(line.left, Of) and line.left.has(tm.NEW):
             self.point["new"] = self._row_for(line.left)
         if line.relation == "~":

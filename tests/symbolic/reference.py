@@ -86,8 +86,7 @@ class Reference:
         lines = [s.span.text for s in kept if s.targets[0].name in needed or self._is_constant(s)]
         lines += [s.span.text for s in self.constraints]
         for name in (name for name in (*event, *asked) if name not in self.program.shapes):
-            old = name.removesuffix("_new")
-            lines += [re.sub(rf"\b{old}\b", name, self.program.variables[old].draws[0].span.text, count=1)]
+            lines += [self._new_draw(name.removesuffix("_new"))]
         lines += [f"observe {name}" for name in event if name in self.program.derived]
         lines += [f"{name} = log({name.removesuffix('_log')})" for name in logs]
         parts = [name for name in sorted(needed & self.program.leaves) if self._partners(name)[1:]]
@@ -101,6 +100,15 @@ class Reference:
         seen = [x for name, x in event.items() if name not in self.program.fits]
         sees_nothing = arrays and not self.constraints and all(np.isnan(x).all() for x in seen)
         return (model.prior if sees_nothing else model.run)(**constants, **arrays)
+
+    def _new_draw(self, name):
+        """The statement for `y_new`. In an autoregression, each of its elements is a draw of the next step."""
+        draw = max(self.program.variables[name].draws, key=lambda each: len(each.indices))
+        if name not in self.program.recursive:
+            return re.sub(rf"\b{name}\b", f"{name}_new", draw.span.text, count=1)
+        t, steps = draw.indices[-1], self._axes(name)[-1].positions
+        law = re.sub(rf"\b{t}\b", str(steps.stop), draw.span.text.split("~")[1].split(" for ")[0])
+        return f"{name}_new[{', '.join(draw.indices)}] ~{law} for {t} in {steps.start}..{steps.stop - 1}"
 
     def _is_constant(self, statement):
         """Any such definition is kept, since it may be a size that no other statement names."""

@@ -16,6 +16,8 @@ from gaussdsl.symbolic import terms as tm
         ("mu0 + sigma2 + Sigma_z + lam", "μ₀ + σ² + Σ_z + λ"),
         ("fstar + x_star + ybar + theta_hat", "f∗ + x∗ + ȳ + θ̂"),
         ("pA + Kss + a + va + Saa", "p_A + K_ss + a + v_a + S_aa"),
+        ("xa + xb + mua + mub + Sab", "x_a + x_b + μ_a + μ_b + S_ab"),
+        ("x + y + sx + sy + df + dt", "x + y + s_x + s_y + df + dt"),
         ("d + sd + Age + vb", "d + sd + Age + vb"),
         ("sigma1 + sigma2", "σ₁ + σ₂"),
         ("sigma^2 + sigma2", "σ² + σ₂"),

@@ -54,6 +54,7 @@ class NormalMoments:
     repeats: tuple[str, ...] = ()  # the forms that add nothing to a page
     remarks: list[Line] = field(default_factory=list)
     conditional: tuple[Term, Term] | None = None  # a new draw's mean and variance, given the unknowns
+    group: tuple[Term, ...] = ()  # of a new draw, as g[new] = j
 
     @property
     def is_student(self) -> bool:
@@ -217,7 +218,7 @@ class GaussianAnswers:
             ops.describe(answer, STUDENT_T, {"df": df, "loc": mean, "scale": ONE})
             answer.family, answer.params = MULTI_STUDENT_T.name, {"df": df, "loc": mean, "scale": matrix}
             answer.var = None if answer.var is None else answer.var * matrix
-        answer.lines = [answer.law(Of("", (symbol,), self.seen))]
+        answer.lines = [answer.law(Of("", (symbol,), (*moments.group, *self.seen)))]
         self.written.append(WrittenLaw(subject, moments, answer))
         return answer
 
@@ -313,7 +314,7 @@ class GaussianAnswers:
             return []
         system, program = self.system, self.system.program
         drawn = [program.variables[name].draws[0].params for name in program.random & system.unknowns.keys()]
-        leaves = system.known & (program.leaves - program.recursive.keys())
+        leaves = system.known & program.leaves
         draws = [s for s in system.statements if isinstance(s, Draw) and s.targets[0].name in leaves]
         wanted = [draw for draw in draws if draw.params not in drawn and len(draw.targets) == 1]
         return list(filter(None, map(self._predictive, wanted)))
@@ -326,23 +327,43 @@ class GaussianAnswers:
         parents = [e for e in sp.Tuple(mean, noise).atoms(tm.At) if tm.base(e).name in model.program.random]
         kept = {place for parent in parents for place in tm.subscripts(parent)}
         fresh = {index: NEW for index in tm.indices(plate) if index not in kept}
+        if draw.targets[0].name in model.program.recursive:  # the next step of an autoregression
+            if len(fresh) != 1 or plate[-1].symbol not in fresh:
+                return None
+            fresh = {plate[-1].symbol: plate[-1].high + 1}
+        groups = self._groups([at_new_draw(parent, fresh) for parent in parents], kept)
+        within = {lookup: each.symbol for lookup, each in groups.items()}
+        mean, noise = (tm.substitute(at_new_draw(each, fresh), within) for each in (mean, noise))
         if fresh:
-            mean, plate = at_new_draw(mean, fresh), tuple(each for each in plate if each.symbol in kept)
+            plate = (*groups.values(), *(each for each in plate if each.symbol in kept))
             moments = self._unnamed(mean, mean, plate)
+            moments.group = tuple(sp.Eq(lookup, j, evaluate=False) for lookup, j in within.items())
         elif len(plate) == 1 and (at_input := self._at_new_input(mean, plate[0].symbol)):
             moments, fresh, plate = at_input, {plate[0].symbol: NEW}, ()
+            noise = at_new_draw(noise, fresh)
         else:
             return None
-        noise = at_new_draw(noise, fresh)
         new = Unknown("", tm.substitute(target, fresh), plate, is_log=draw.distribution.transform == "log")
         if draw in system.block.scales:
-            moments.scale = tm.substitute(model.term(system.block.scales[draw]), fresh)
+            scale = at_new_draw(model.term(system.block.scales[draw]), fresh)
+            moments.scale = tm.substitute(scale, within)
         moments.var = self._with_noise(moments, noise, new)
         regression, spread = moments.conditional or (mean, tm.ZERO)
         moments.conditional = regression, tm.Ordered(noise, spread)
         return Section(
             say("Predictive for a new {}", tm.base(target)), self._distribution(new, moments).lines
         )
+
+    def _groups(self, parents: list[Term], kept: set[Term]) -> dict[Term, tm.Range]:
+        """An index for each lookup g[new] that picks an element of a parent, over that parent's range."""
+        groups: dict[Term, tm.Range] = {}
+        for parent in sorted(parents, key=str):
+            own = self.model.plate(self.system.statements_of(tm.base(parent).name)[0])
+            for place, each in zip(tm.subscripts(parent), own, strict=False):
+                if tm.subscripts(place) == (NEW,) and place not in groups:
+                    taken = [*sp.Tuple(*kept).free_symbols, *tm.indices(tuple(groups.values()))]
+                    groups[place] = each._replace(symbol=tm.fresh_index(each.symbol, taken))
+        return groups
 
     def _at_new_input(self, element: Term, i: Term) -> NormalMoments | None:
         """f[new] in a Gaussian process f ~ N(m, K), whose K[i, j] is a formula that holds at any input.
@@ -414,6 +435,7 @@ class GaussianAnswers:
         assert row.source
         y = self.model.element(row.source, *tm.indices(row.plate))
         for mean in mx.scalarised(y - row.error.constant), mx.scalarised(y + row.error.constant):
+            mean = mean.args[0] if isinstance(mean, tm.Bracketed) else mean
             read = self.names.dependencies(sp.Tuple(mean, row.var))
             if row.source not in read:
                 size, given = row.size, self.model.seen(self.system.known & read)

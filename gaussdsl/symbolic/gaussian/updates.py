@@ -212,6 +212,8 @@ class NormalUpdate:
         is_conditional = bool(prior.linear.coefficients or target.coefficients)
         in_precisions = _is_reciprocal(v) or (v.is_Number and row.var is None and (self.unit == 1 or v <= 1))
         precision = 1 / v + a**2 * w
+        if self.unit == 1 and precision.is_Number:  # the page shows the sum, and then its value
+            precision = tm.Ordered(1 / v, tm.Factors(a**2 * w))
         if self.unit == 1 or tm.length(precision) > SHORT:
             precision = self._precision(precision, is_conditional, row.scale)
         if in_precisions:
@@ -243,8 +245,8 @@ class NormalUpdate:
         log_share = -sp.log(1 + a**2 * v * w) if m == 0 and not self.plate else sp.log(shrinkage)
         self.evidence.add_constant(self.plate, ZERO, row.size, -row.size * log_share, prior.scale)
         if self.plate or is_conditional:
-            words = self._in_units(say("the precision of {}", target.constant), row.scale)
-            leftover = self._weight("w", leftover, words)
+            words = say("the precision of {} with {} integrated out", target.constant, self.unknown.subject)
+            leftover = self._weight("w", leftover, self._in_units(words, row.scale))
         return found, replace(row, weight=leftover)
 
     def _gain_form(
@@ -272,7 +274,7 @@ class NormalUpdate:
             h = inverse(v) * bracketed(m) + weighted * bracketed(e)
             found.forms["precision"] = inverse(found.precision) * bracketed(h)
             found.var_forms["precision"] = inverse(found.precision)
-            found.repeats = ("precision",) if is_centred else ()
+            found.repeats = ("precision",) if is_centred and a.is_commutative else ()
         return found, replace(row, var=S)
 
     def _flat_update(self, row: SymbolicRow) -> GaussianConditional:

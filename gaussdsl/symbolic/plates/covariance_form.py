@@ -80,11 +80,10 @@ class Conditioning:
         if row.plate:
             row, self.y = self._mean_of(row)
         self.noise, self.expected_y = row.noise, self._before(self.signal).constant
+        self.innovation = self.y - bracketed(self.expected_y)
         self.var_y = factored(row.noise + self._prior_covariance(self.signal, self.signal))
         self.S = self._named_variance()
-        system.evidence.add_residual(
-            replace(row, error=Linear(self.y - self.expected_y), var=self.S, weight=None)
-        )
+        system.evidence.add_residual(replace(row, error=Linear(self.innovation), var=self.S, weight=None))
         self.means = {name: self._posterior_mean(unknown) for name, unknown in self.unknowns.items()}
         self.vars = {name: self._posterior_variance(unknown) for name, unknown in self.unknowns.items()}
 
@@ -135,7 +134,7 @@ class Conditioning:
     def _posterior_mean(self, unknown: Unknown) -> Term:
         u = Linear(ZERO, {unknown.symbol: ONE})
         gain = cancelled(self._prior_covariance(u, self.signal) * inverse(self.S))
-        mean = self._before(u).constant + mx.scalarised(gain * bracketed(self.y - self.expected_y))
+        mean = self._before(u).constant + mx.scalarised(gain * bracketed(self.innovation))
         return self.names.posterior_mean(unknown.name, mean, ())
 
     def _posterior_variance(self, unknown: Unknown) -> Term:
@@ -201,7 +200,7 @@ class Conditioning:
                 Equation(Of("cov", (u, y), given), _shaped(cov, u, y)),
             ]
             slope = bracketed(cov) * inverse(self.S)
-            shift = mx.scalarised(slope * bracketed(y - self.expected_y))
+            shift = mx.scalarised(slope * bracketed(self.innovation))
             explained = mx.scalarised(slope * bracketed(Transposed(cov)))
             if cov != 0:
                 remainder = tm.Ordered(u, -mx.scalarised(slope * y))

@@ -174,12 +174,15 @@ class _BackSubstitution:
         if explained != 0 and tm.length(var) <= LONGEST_EXPANDED:
             var = min(var, expanded(var), key=tm.length)
         if linear.coefficients and tm.length(var) > tm.length(explained):  # or else the two have cancelled
-            words, own = say("the conditional variance of {}", u), conditional.var
+            given = tuple(map(sp.Symbol, sorted(unknowns_in(linear, self.conditionals))))
+            words, own = say("the variance of {} given {}", u, given), conditional.var
             own = names.shorten("C", own, words, plate, tags=tags(own), kind=Kind.WEIGHT, symmetric=True)
             conditional.var, var = own, mx.multiplied_out(own + explained)
         if tm.length(var) <= (LONGEST_UNNAMED_SUM if var.is_Add else LONGEST_UNNAMED_PRODUCT):
             return var
-        return named_variance(var, say("the variance of {}", u), plate, tags(var), names)
+        is_isotropic = var.is_commutative and unknown.size != 1 and conditional.scale is None
+        words = say("the variance of each component of {}" if is_isotropic else "the variance of {}", u)
+        return named_variance(var, words, plate, tags(var), names)
 
     def scale(self, linear: Linear) -> Term:
         """The unknown that an affine term's variance is a multiple of, or None."""

@@ -328,9 +328,11 @@ class ConjugateUpdate:
             return []
         names, words, tags = self.names, "the weight of the prior", [self.naming.tag, "0"]
         weight = clear_fractions(b / new_b, names=True)
-        weight = names.define(
-            names.free("w", "omega"), weight, words, self.plate, tags=tags, kind=Kind.WEIGHT
+        elsewhere = (
+            names.look(n).letter for n, each in names.definitions.items() if each.plate != self.plate
         )
+        stem = "omega" if self.block.scaled and "w" in elsewhere else names.free("w", "omega")
+        weight = names.define(stem, weight, words, self.plate, tags=tags, kind=Kind.WEIGHT)
         ratio, words = clear_fractions((new_a - a) / (new_b - b)), "the data's own estimate"
         estimate = names.average(self.name, ratio, words, answer.plate, mark="tilde", symmetric=True)
         prior_mean = clear_fractions(a / b, names=True)

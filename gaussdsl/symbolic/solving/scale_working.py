@@ -165,7 +165,7 @@ def student_working(block: ConjugateBlock, joint: GaussianAnswers) -> list[Secti
 
 
 def _is_new(law: WrittenLaw) -> bool:
-    return law.subject.symbol.has(tm.NEW)
+    return law.moments.conditional is not None
 
 
 def _normal(law: WrittenLaw, joint: GaussianAnswers) -> Equation:
@@ -173,7 +173,7 @@ def _normal(law: WrittenLaw, joint: GaussianAnswers) -> Equation:
     moments, size = law.moments, law.subject.size
     mean = mx.broadcast(moments.mean, (size, ONE))
     var = mx.broadcast(bracketed(moments.var) * joint.names.unit(moments.scale), (size, size))
-    return normal_law(law.subject.subject, (moments.scale, *joint.seen), mean, var)
+    return normal_law(law.subject.subject, (moments.scale, *moments.group, *joint.seen), mean, var)
 
 
 def _on_new_draw(law: WrittenLaw, joint: GaussianAnswers) -> Sentence:
@@ -199,13 +199,13 @@ class _Student:
         self.second = HALF * self.twice * self.df * self.factor  # the scale or rate, as it is written
         self.u = subject.subject
         self.error, self.size = self.u - bracketed(moments.mean), subject.size
-        self.density = Of("p", [self.u], joint.seen)
+        self.density = Of("p", [self.u], (*moments.group, *joint.seen))
         var = defined_as(moments.var, self.names)
         self.weight = 1 / (var if var.is_Pow else moments.var)  # L itself, where the variance is V = L^-1
 
     def lines(self) -> list[Line]:
         theta, seen = self.scale.theta, self.joint.seen
-        mixture = tm.Factors(Of("p", [self.u], (theta, *seen)), Of("p", [theta], seen))
+        mixture = tm.Factors(Of("p", [self.u], (theta, *self.density.given)), Of("p", [theta], seen))
         opening: list[Line] = (
             [_on_new_draw(self.law, self.joint), _normal(self.law, self.joint)] if _is_new(self.law) else []
         )
@@ -226,7 +226,7 @@ class _Student:
 
     @property
     def _result(self) -> Equation:
-        return self.law.answer.law(Of("", [self.law.subject.symbol], self.joint.seen))
+        return self.law.answer.law(Of("", [self.law.subject.symbol], self.density.given))
 
     def _integral(self, *factors: Term) -> Equation:
         return Equation(None, IntegralTerm(tm.Factors(*factors), self.scale.theta), relation="∝")

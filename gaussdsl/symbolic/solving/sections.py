@@ -50,6 +50,19 @@ def model_section(translator: Translator) -> Section:
     return Section(say("Model"), lines)
 
 
+def lengths(evidence: Term, translator: Translator) -> list[Line]:
+    """What each symbol in the evidence for the length of a vector is the length of."""
+    vectors = defaultdict(list)
+    for name, variable in translator.program.variables.items():
+        dims = translator.program.shapes[name][variable.axes :]
+        if name in translator.program.random and len(dims) == 1 and not translator.lengths[dims[0]].index:
+            vectors[translator.size(dims[0])].append(sp.Symbol(name))
+    used = translator.names.dependencies(evidence)
+    sizes = [size for size in vectors if size in translator.sizes and size.name in used]
+    sentences = [say("The length of {} is {}.", tuple(vectors[size]), size) for size in sizes]
+    return [say(" ".join(["{}"] * len(sizes)), *sentences)] if sizes else []
+
+
 def _as_written(statement: Statement, translator: Translator) -> list[Line]:
     """The line for a `~`, an `=` or a constraint. Other statements have none."""
     plate, written = translator.plate(statement), translator.as_written

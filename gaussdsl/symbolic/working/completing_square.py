@@ -164,9 +164,9 @@ class SquareWorking:
             rights.insert(0 if m != 0 else len(rights), (blend, ""))
         else:
             lines = self._scalar_weights(weights, self.prior, [value for value, _ in rights])
-            rights.insert(
-                0, (weights.shrinkage * bracketed(m) + weights.gain * bracketed(e), "weighted form")
-            )
+            blend = weights.shrinkage * bracketed(m) + weights.gain * bracketed(e)
+            others = ((value, "" if note == "weighted form" else note) for value, note in rights)
+            rights = [(blend, "weighted form"), *others]
         return lines + equalities(self.centre, rights)
 
     def _scalar_weights(self, weights: Weights, prior: SymbolicRow, forms: Collection[Term]) -> list[Line]:
