@@ -399,8 +399,9 @@ def separate(term: Term, plate: Plate) -> tuple[Term, Term, Term]:
 def leading_sign(term: Term, plate: Plate) -> int:
     """The sign of a sum's simplest varying term, by which x[i] - xbar is put the right way round."""
 
-    def complexity(part: Term) -> tuple[bool, int, int]:
-        return not varies(part, plate), length(part.as_coeff_Mul()[1]), len(part.free_symbols)
+    def complexity(part: Term) -> tuple[bool, int, int, bool]:
+        number, rest = part.as_coeff_Mul()
+        return not varies(part, plate), length(rest), len(part.free_symbols), bool(number.is_negative)
 
     simplest = min(sp.Add.make_args(term), key=complexity)
     return -1 if simplest.as_coeff_Mul()[0].is_negative else 1

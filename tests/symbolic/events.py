@@ -171,7 +171,7 @@ class Events:
 
     def _is_initial(self, term):
         name, bound = getattr(tm.base(term), "name", ""), self.translator.bound
-        if name not in self.data or name not in self.program.recursive:
+        if name not in self.data or name not in self.program.recursive or term.has(tm.NEW):
             return False
         picked = self._elements([term])[name]
         return not any(

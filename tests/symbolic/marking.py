@@ -22,6 +22,7 @@ from gaussdsl.symbolic.document import (
     LimitTerm,
     Of,
     Section,
+    Steps,
 )
 from gaussdsl.symbolic.values.numbers import NoValue
 from tests.symbolic.meanings import Meanings, Untrue, require_close
@@ -120,12 +121,13 @@ class Marker(Meanings):
 
     def _next_as_new(self, line):
         """The line, with y[new] for the step of an observed y that follows the data."""
-        following = {}
-        for each in line.left.subjects if isinstance(line.left, Of) else ():
-            name = str(tm.base(each))
-            if name in self.data and name in self.program.recursive and tm.subscripts(each):
+        following, sides = {}, [line.left] if line.relation == "~" else [line.left, line.right]
+        for each in sp.Tuple(*sides).atoms(tm.At):
+            name, step = str(tm.base(each)), each.args[-1]
+            is_fixed = not each.has(Steps) and {s.name for s in step.free_symbols} <= set(self.names.sizes)
+            if name in self.data and name in self.program.recursive and is_fixed:
                 end = self.translator.bound.layout.axes(name)[-1].positions.stop
-                if not each.has(Steps) and self._worked(each.args[-1], self.point) == end:
+                if self._worked(step, self.point) == end:
                     following[each] = tm.At(*each.args[:-1], tm.NEW)
         right = line.right if line.relation == "~" else line.right.xreplace(following)
         return replace(line, left=line.left.xreplace(following), right=right)

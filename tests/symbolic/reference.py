@@ -102,7 +102,7 @@ class Reference:
         return (model.prior if sees_nothing else model.run)(**constants, **arrays)
 
     def _new_draw(self, name):
-        """The statement for `y_new`. In an autoregression, each of its elements is a draw of the next step."""
+        """The statement for `y_new`. In an autoregression, each element is a draw of the next step."""
         draw = max(self.program.variables[name].draws, key=lambda each: len(each.indices))
         if name not in self.program.recursive:
             return re.sub(rf"\b{name}\b", f"{name}_new", draw.span.text, count=1)

@@ -32,7 +32,7 @@ PAGES = [
     (
         "mu ~ N(m0, s2/k0); t[j] ~ N(mu, c*s2) for j in 1..J; y[i] ~ N(t[g[i]], s2)",
         DATA,
-        ["Kⱼ = nⱼ c/(1 + nⱼ c)", "s²/(k₀ + W)", "mean=t̂[g_new]"],
+        ["Kⱼ = nⱼ c/(1 + nⱼ c)", "s²/(k₀ + W)", "g_new = j, y ~ N(mean=t̂ⱼ"],
     ),
     ("w ~ MVN(0, c*s2*inv(X.T @ X)); y ~ MVN(X @ w, s2*I)", DATA, ["K = c/(c + 1)", "ŵ = K w̃", "not ⁻¹)⁻¹"]),
     (

@@ -67,6 +67,7 @@ def test_the_normal_becomes_a_student_t_by_two_integrals():
         ("z ~ LogNormal(m, var=q); y ~ N(log(z), r)", "p(log z | y) ∝ exp", "p(z | y)"),
         ("a ~ N(0, q); y[t] ~ N(a*y[t-1], r)", "p(y[2:n] | a, y₁)", "p(y | a)"),
         ("x ~ N([0, 0], [[2, r], [r, 3]]); observe x[2] = 1", "x | x₂ ~", "x | x ~"),
+        ("a ~ N(0, q); y[t] ~ N(a*y[t-1], r)", "yₙ₊₁ | a, y ~", "y_new"),
         ("z ~ MVN(m, S); y ~ MVN(A @ z, R)", "matrix inversion lemma", "likelihood("),
     ],
 )
@@ -127,6 +128,7 @@ BLOCKS = {"K": [[2, 0.5], [0.5, 1]], "B": [[0.3, 0], [0.6, 0.1]], "C": [[1.5, 0.
         ("mu ~ Flat(); C ~ InvWishart(5, S); y[i] ~ MVN(mu, C)", {"y": PAIRS}),
         ("a ~ N(0, q); b ~ N(0, r); y[i] ~ N(a*x[i] + b*h[i], s2)", {"y": Y}),
         ("z ~ MVN([0, 0], S); y ~ N(z[1] + z[2], s2)", {"y": 2}),
+        ("a ~ N(0, q); b ~ N(0, q); y[t] ~ N(a*y[t-1] + b*y[t-2], s2)", {"y": Y}),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )

@@ -327,10 +327,12 @@ class GaussianAnswers:
         parents = [e for e in sp.Tuple(mean, noise).atoms(tm.At) if tm.base(e).name in model.program.random]
         kept = {place for parent in parents for place in tm.subscripts(parent)}
         fresh = {index: NEW for index in tm.indices(plate) if index not in kept}
-        if draw.targets[0].name in model.program.recursive:  # the next step of an autoregression
-            if len(fresh) != 1 or plate[-1].symbol not in fresh:
+        if draw.targets[0].name in model.program.recursive:
+            lags = [parent for parent in parents if tm.base(parent) == tm.base(target)]
+            reads_back = all((target.args[-1] - lag.args[-1]).is_positive for lag in lags)
+            if not (lags and reads_back and list(fresh) == [target.args[-1]]):
                 return None
-            fresh = {plate[-1].symbol: plate[-1].high + 1}
+            fresh = {plate[-1].symbol: plate[-1].high + 1}  # the next step of an autoregression
         groups = self._groups([at_new_draw(parent, fresh) for parent in parents], kept)
         within = {lookup: each.symbol for lookup, each in groups.items()}
         mean, noise = (tm.substitute(at_new_draw(each, fresh), within) for each in (mean, noise))
