@@ -5,10 +5,11 @@ import math
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.rational import factorised, is_small_power
 from gaussdsl.symbolic.terms import ONE, Term
 
 MOST_EXPANDED = 64  # terms of a product of sums that is multiplied out
-HIGHEST_POWER = 8  # that is read as a product
+LONGEST_FACTORED = 24  # `length` of a ratio that sympy still factors quickly
 
 
 def inverse(term: Term) -> Term:
@@ -63,7 +64,7 @@ def expanded(term: Term) -> Term:
     """With its products of sums multiplied out, unless that would make many terms."""
     if _count_expanded(term) > MOST_EXPANDED:
         return term
-    return _multiplied_out(term)
+    return _distributed(term)
 
 
 def cancelled(term: Term) -> Term:
@@ -71,51 +72,82 @@ def cancelled(term: Term) -> Term:
     if not term.has(sp.Add) or _count_expanded(term) > MOST_EXPANDED:
         return term
     if not term.is_commutative:
-        return min(term, _multiplied_out(term), key=tm.length)
-    if tm.length(term) > tm.LONGEST_FACTORED:
+        return min(term, _distributed(term), key=tm.length)
+    if tm.length(term) > LONGEST_FACTORED:
         return term
-    parts = sorted(_indivisible_parts(term), key=sp.default_sort_key)
-    symbols = {part: sp.Symbol(f"x{k}") for k, part in enumerate(parts)}
-    number, rest = sp.factor(term.xreplace(symbols)).as_coeff_Mul()
-    factors = list(sp.Mul.make_args(rest.xreplace({symbol: part for part, symbol in symbols.items()})))
+    number, rest = factorised(term).as_coeff_Mul()
+    factors = list(sp.Mul.make_args(rest))
     for k, factor in enumerate(factors):  # 1 - r, and not -(r - 1)
         if number < 0 and factor.is_Add and factor.as_coeff_Add()[0] < 0:
             number, factors[k] = -number, -factor
     return min(term, sp.Mul(number, *factors), key=tm.length)
 
 
-def _is_product(term: Term) -> bool:
-    """Whether it is a small whole power, and so a product or the reciprocal of one."""
-    return bool(term.is_Pow and term.exp.is_Integer and abs(term.exp) <= HIGHEST_POWER)
-
-
-def _indivisible_parts(term: Term) -> set[Term]:
-    """The names, functions and sums over plates of which the term is a rational function."""
-    if term.is_Add or term.is_Mul or _is_product(term):
-        return set().union(*map(_indivisible_parts, term.args))
-    return set() if term.is_Rational else {term}
-
-
 def _count_expanded(term: Term) -> int:
     """A bound on the number of terms, with the products of sums multiplied out."""
-    if _is_product(term):
+    if is_small_power(term):
         return min(_count_expanded(term.base), MOST_EXPANDED + 1) ** abs(int(term.exp))
     if term.is_Add or term.is_Mul:
         return (sum if term.is_Add else math.prod)(map(_count_expanded, term.args))
     return 1
 
 
-def _multiplied_out(term: Term) -> Term:
+def _distributed(term: Term) -> Term:
     """Denominators, brackets and the arguments of functions stay as they are."""
     if term.is_Add:
-        return sp.Add(*map(_multiplied_out, term.args))
-    if _is_product(term) and term.exp > 0:
+        return sp.Add(*map(_distributed, term.args))
+    if is_small_power(term) and term.exp > 0:
         factors = [term.base] * int(term.exp)
     elif term.is_Mul:
         factors = term.args
     else:
         return term
     found = ONE
-    for factor in map(_multiplied_out, factors):
+    for factor in map(_distributed, factors):
         found = sp.Add(*(a * b for a in sp.Add.make_args(found) for b in sp.Add.make_args(factor)))
     return found
+
+
+# The moments of a family, and the conditions on them
+
+
+def unnested(term: Term) -> Term:
+    """A small ratio that has fractions within its sums, `cancelled`."""
+    if isinstance(term, tm.Where):
+        return tm.Where(unnested(term.args[0]), *term.args[1:])
+    powers_in_sums = (each for part in term.atoms(sp.Add) for each in part.atoms(sp.Pow))
+    is_nested = any(each.base.is_Add and each.exp.is_negative for each in powers_in_sums)
+    return cancelled(term) if is_nested and term.is_commutative else term
+
+
+def rearranged(test: Term) -> Term:
+    """An inequality with no fractions and no minus signs: n/2 - 1/2 > 1 as n > 3."""
+    if not isinstance(test, sp.Gt | sp.Ge):
+        return test
+    number, difference = (test.lhs - test.rhs).as_coeff_Add()
+    content, difference = difference.primitive()
+    parts = sp.Add.make_args(difference)
+    left = sp.Add(*(part for part in parts if not part.could_extract_minus_sign()))
+    if left == 0:
+        return test.func(number / content, -difference).reversed
+    return test.func(left, left - difference - number / content)
+
+
+def clear_fractions(ratio: Term, names: bool = False) -> Term:
+    """(b + Q/2)/(a + n/2) as (2 b + Q)/(2 a + n), and with `names` also 1/(1/b + n) as b/(1 + n b)."""
+    if isinstance(ratio, tm.Where):
+        return tm.Where(clear_fractions(ratio.args[0], names), *ratio.args[1:])
+    if not (ratio.is_Mul or ratio.is_Pow):
+        return ratio
+    factors = []
+    for factor in sp.Mul.make_args(ratio):
+        base, exponent = factor.as_base_exp()
+        if base.is_Add and base.is_commutative and exponent.is_Integer:
+            if names and tm.length(base) < LONGEST_FACTORED:  # k m + k (1 - m) is k
+                base = min(base, sp.expand_mul(base), key=tm.length)
+            above, below = base.as_numer_denom() if names else (base, tm.ONE)
+            content, above = above.primitive()
+            factors += [(content / below) ** exponent, above**exponent]
+        else:
+            factors.append(factor)
+    return sp.Mul(*factors)

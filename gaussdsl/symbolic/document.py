@@ -126,6 +126,15 @@ def say(template: str, *items: str | Maths | Sentence | tuple[Maths, ...]) -> Se
     return Sentence(tuple(part for part in parts if not isinstance(part, str) or part))
 
 
+def definitions_of(term: Term) -> Equation:
+    """`term = term`, in whose place the page puts those of the term's names that it has not yet defined."""
+    return Equation(term, term)
+
+
+def proportional(left: Term | None, right: Term, *varying: Term) -> Equation:
+    return Equation(left, right, relation="∝", varying=varying)
+
+
 def terms_of(*items: Line | Maths | str | None) -> Iterator[Term]:
     """The sympy terms that the items show."""
     for item in items:

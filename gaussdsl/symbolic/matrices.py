@@ -71,9 +71,9 @@ def broadcast(term: Term, wanted: Shape) -> Term:
         return term
     if wanted[1] == 1:
         return term * tm.Ones(wanted[0]) if term != 0 else tm.Zeros(wanted[0])
-    return (
-        term * tm.Identity(wanted[0]) if term != 0 else tm.Zeros(wanted[0]) * Transposed(tm.Zeros(wanted[1]))
-    )
+    if term == 0:
+        return tm.Zeros(wanted[0]) * Transposed(tm.Zeros(wanted[1]))
+    return term * tm.Identity(wanted[0])
 
 
 def multiplied_out(term: Term) -> Term:

@@ -79,6 +79,11 @@ class Names:
     def look(self, name: str) -> Look:
         return self.looks.get(name) or look_of(name)
 
+    def kind_of(self, term: Term) -> Kind:
+        """That of a name or its element. Anything else is a value."""
+        symbol = tm.base(term)
+        return self.kind.get(symbol.name, Kind.VALUE) if symbol.is_Symbol else Kind.VALUE
+
     def unit(self, scale: Term) -> Term:
         """What the variances are multiples of."""
         return tm.ONE if scale is None else scale ** self.powers.get(tm.base(scale).name, tm.ONE)

@@ -9,11 +9,11 @@ from gaussdsl.program import Draw
 from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.cancelling import cancelled
+from gaussdsl.symbolic.cancelling import clear_fractions, rearranged, unnested
 from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Sentence, say
 from gaussdsl.symbolic.linear import reads, stacked
 from gaussdsl.symbolic.names import Kind, Names
-from gaussdsl.symbolic.terms import NoFormula, Plate, Term, Transposed
+from gaussdsl.symbolic.terms import NoFormula, Plate, Term, Transposed, conditions
 from gaussdsl.symbolic.translation import Translator, observed_indicator
 
 RESTATED = 24  # `length` below which a moment is also written in the model's own names
@@ -83,9 +83,8 @@ class SymbolicOps(Ops):
         )
         found = densities.exponents(log, name)
         log_normaliser = -found.pop(tm.ONE, tm.ZERO)
-        return sp.Add(*(c * f for f, c in found.items())) + self.log_support(
-            family, x, params
-        ), log_normaliser
+        log_kernel = sp.Add(*(c * function for function, c in found.items()))
+        return log_kernel + self.log_support(family, x, params), log_normaliser
 
     def describe(self, answer: Answer, family: Distribution, params: dict[str, Term]) -> Answer:
         """Give the answer a family, and those of its moments that have a formula."""
@@ -97,9 +96,8 @@ class SymbolicOps(Ops):
     def law(self, left: Term, family: Distribution, params: Mapping[str, Term]) -> Equation:
         """The line `left ~ Family(...)`, in which a parameter over the categories is a whole vector."""
         vectors = {each.name for each in family.parameters if each.rank == 1 and self.categories}
-        shown = {
-            key: self._vector(x) if key in vectors else densities.as_fraction(x) for key, x in params.items()
-        }
+        shown = {key: densities.as_fraction(x) for key, x in params.items()}
+        shown |= {key: self._vector(params[key]) for key in vectors & params.keys()}
         return Equation(left, DistributionTerm(family.name, shown), relation="~", plate=self.plate)
 
     def _vector(self, element: Term) -> Term:
@@ -114,7 +112,7 @@ class SymbolicOps(Ops):
         value = self.value(formula(self, **params))
         if tm.usual_case(value) not in params.values():
             value = densities.as_fraction(clear_fractions(value))
-        value = _cancelled(value)
+        value = unnested(value)
         return None if tm.usual_case(value).has(sp.nan, sp.zoo) else value
 
     def _where(self, condition: Term, usual: Term, exception: Term) -> Term:
@@ -129,17 +127,13 @@ class SymbolicOps(Ops):
         """Whether an inequality holds for any data, as n + 4 > 2 does."""
         if not isinstance(test, sp.Gt | sp.Ge):
             return False
-        names = self.names
-        difference = names.opened(test.lhs) - test.rhs
+        difference = self.names.opened(test.lhs) - test.rhs
+        bounds = [difference - total for total in self.nonnegative]  # each is no more than the difference
         number, rest = difference.as_coeff_Add()
-        least = [difference - total for total in self.nonnegative]
-        counts = [part.as_coeff_Mul() for part in sp.Add.make_args(rest)]
-        if all(
-            c > 0 and tm.base(x).is_Symbol and names.kind.get(tm.base(x).name) == Kind.COUNT
-            for c, x in counts
-        ):
-            least.append(number + sum(c for c, x in counts if tm.base(x).name in names.sizes))
-        return any(each.is_Number and test.func(each, 0) for each in least)
+        parts = [part.as_coeff_Mul() for part in sp.Add.make_args(rest)]
+        if all(c > 0 and self.names.kind_of(x) == Kind.COUNT for c, x in parts):  # a size is at least 1
+            bounds.append(number + sum(c for c, x in parts if tm.base(x).name in self.names.sizes))
+        return any(bound.is_Number and test.func(bound, 0) for bound in bounds)
 
     def _total(self, body: Term) -> Term:
         """The sum over the categories, term by term. That of a bare α[k] gets the name α₊."""
@@ -216,10 +210,8 @@ def moment_lines(
             continue
         if sum(map(tm.length, conditions(value))) > RESTATED:  # nobody would use it
             continue
-        is_new = restated is not None and tm.usual_case(value) not in [
-            *answer.params.values(),
-            tm.usual_case(restated),
-        ]
+        repeats = [*answer.params.values(), None if restated is None else tm.usual_case(restated)]
+        is_new = restated is not None and tm.usual_case(value) not in repeats
         note = provided(value, "the MAP estimate" if operator == "mode" and seen else "")
         left = Of(operator, (answer.symbol,), seen)
         lines.append(Equation(left, value, note, plate=answer.plate, ranged=False))
@@ -241,55 +233,3 @@ def provided(value: Term, words: str = "") -> Sentence | str:
     if not (distinct := tuple(dict.fromkeys(tests))):
         return words
     return say(f"{words}, if {{}}" if words else "if {}", distinct)
-
-
-# Rearranging a moment for the reader
-
-
-def conditions(term: Term) -> list[Term]:
-    """The conditions under which each `Where` has its usual value."""
-    if isinstance(term, tm.Where):
-        return [term.args[1], *conditions(term.args[0])]
-    return [condition for part in term.args for condition in conditions(part)]
-
-
-def _cancelled(term: Term) -> Term:
-    """A small ratio with its common factors cancelled, if that is shorter."""
-    if isinstance(term, tm.Where):
-        return tm.Where(_cancelled(term.args[0]), *term.args[1:])
-    powers_in_sums = (each for part in term.atoms(sp.Add) for each in part.atoms(sp.Pow))
-    is_nested = any(each.base.is_Add and each.exp.is_negative for each in powers_in_sums)
-    return cancelled(term) if is_nested and term.is_commutative else term
-
-
-def rearranged(test: Term) -> Term:
-    """An inequality with no fractions and no minus signs: n/2 - 1/2 > 1 as n > 3."""
-    if not isinstance(test, sp.Gt | sp.Ge):
-        return test
-    number, difference = (test.lhs - test.rhs).as_coeff_Add()
-    content, difference = difference.primitive()
-    parts = sp.Add.make_args(difference)
-    left = sp.Add(*(part for part in parts if not part.could_extract_minus_sign()))
-    if left == 0:
-        return test.func(number / content, -difference).reversed
-    return test.func(left, left - difference - number / content)
-
-
-def clear_fractions(ratio: Term, names: bool = False) -> Term:
-    """(b + Q/2)/(a + n/2) as (2 b + Q)/(2 a + n), and with `names` also 1/(1/b + n) as b/(1 + n b)."""
-    if isinstance(ratio, tm.Where):
-        return tm.Where(clear_fractions(ratio.args[0], names), *ratio.args[1:])
-    if not (ratio.is_Mul or ratio.is_Pow):
-        return ratio
-    factors = []
-    for factor in sp.Mul.make_args(ratio):
-        base, exponent = factor.as_base_exp()
-        if base.is_Add and base.is_commutative and exponent.is_Integer:
-            if names and tm.length(base) < RESTATED:  # k m + k (1 - m) is k
-                base = min(base, sp.expand_mul(base), key=tm.length)
-            above, below = base.as_numer_denom() if names else (base, tm.ONE)
-            content, above = above.primitive()
-            factors += [(content / below) ** exponent, above**exponent]
-        else:
-            factors.append(factor)
-    return sp.Mul(*factors)

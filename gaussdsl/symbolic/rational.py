@@ -1,6 +1,6 @@
 """Small terms as rational functions of positive symbols, on which sympy can cancel and tell signs."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import sympy as sp
 
@@ -9,26 +9,31 @@ from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.terms import NoFormula, Term
 
 LONGEST_WRITTEN_OUT = 300  # `length`
-PLAIN: dict[type, Callable[..., Term]] = {
-    tm.Bracketed: lambda inner: inner,
-    tm.Ordered: sp.Add,
-    tm.Factors: sp.Mul,
-    tm.Masked: sp.Mul,
-}
+HIGHEST_POWER = 8  # that is read as a product
 
 
-def written_out(term: Term, names: Names, reading: Collection[str] | None = None) -> Term:
-    """In plain sums and products, with the value in the place of each intermediate that reads those names."""
-    if tm.base(term).is_Symbol:
-        is_wanted = reading is None or not names.dependencies(term).isdisjoint(reading)
-        value = names.opened(term) if is_wanted else term
-        if value == term and reading and is_wanted and tm.base(term).name not in reading:
-            raise NoFormula("it is a recursion")
-        return term if value == term else written_out(value, names, reading)
-    parts = [written_out(part, names, reading) for part in term.args]
-    if sum(map(tm.length, parts)) > LONGEST_WRITTEN_OUT:
+def plain(term: Term) -> Term:
+    """In sympy's own sums and products."""
+    if tm.length(term) > LONGEST_WRITTEN_OUT:
         raise NoFormula("it is too long to write out")
-    return PLAIN.get(type(term), term.func)(*parts) if parts else term
+    return tm.bare(term).replace(tm.Masked, sp.Mul)
+
+
+def written_out(term: Term, names: Names, reading: Collection[str]) -> Term:
+    """The `plain` term, with its value in the place of each intermediate that depends on those names."""
+    if not tm.base(term).is_Symbol:
+        parts = [written_out(part, names, reading) for part in term.args]
+        return plain(term.func(*parts)) if parts else term
+    if tm.base(term).name in reading or names.dependencies(term).isdisjoint(reading):
+        return term
+    if (value := names.opened(term)) == term:
+        raise NoFormula("it is a recursion")
+    return written_out(value, names, reading)
+
+
+def is_small_power(term: Term) -> bool:
+    """Whether it is a small whole power, and so a product or the reciprocal of one."""
+    return bool(term.is_Pow and term.exp.is_Integer and abs(term.exp) <= HIGHEST_POWER)
 
 
 class Dummies:
@@ -42,7 +47,7 @@ class Dummies:
         if term.is_Rational:
             return term
         is_inside = opening is not None and term != opening and term.has(opening)
-        is_arithmetic = term.is_Add or term.is_Mul or (term.is_Pow and term.exp.is_Integer)
+        is_arithmetic = term.is_Add or term.is_Mul or is_small_power(term)
         if is_arithmetic or (is_inside and isinstance(term, sp.log)):
             return term.func(*(self(part, opening) for part in term.args))
         if is_inside or not term.is_commutative:
@@ -52,3 +57,9 @@ class Dummies:
     def back(self, term: Term) -> Term:
         """With what the dummies stand for."""
         return term.xreplace({dummy: each for each, dummy in self._of.items()})
+
+
+def factorised(term: Term) -> Term:
+    """A scalar as a ratio of irreducible polynomials in its names, sums and functions. It must be short."""
+    dummies = Dummies()
+    return dummies.back(sp.factor(dummies(term)))

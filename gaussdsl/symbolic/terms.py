@@ -20,7 +20,6 @@ sp.log(sp.Symbol("x") + 1)  # sympy finishes importing itself in its first sum a
 Term = Any  # a sympy expression
 Shape = tuple[Term, Term]
 ZERO, ONE, HALF = sp.S.Zero, sp.S.One, sp.S.Half
-LONGEST_FACTORED = 24  # `length` of a ratio that sympy still factors quickly
 
 
 class NoFormula(Exception):
@@ -331,6 +330,12 @@ def indices(plate: Plate) -> tuple[Term, ...]:
     return tuple(each.symbol for each in plate)
 
 
+def margin(term: Term) -> Term | None:
+    """The a − b of the indicator [a > b]. Any other term has none."""
+    is_inequality = isinstance(term, Holds) and isinstance(term.args[0], sp.Gt | sp.Ge | sp.Lt | sp.Le)
+    return term.args[0].gts - term.args[0].lts if is_inequality else None
+
+
 # Substituting for indices, and summing over them
 
 
@@ -423,6 +428,12 @@ def total(body: Term, plate: Plate) -> Term:
     return body
 
 
+def product_over(body: Term, plate: Plate) -> Term:
+    for each in reversed(plate):
+        body = Product(body, *each)
+    return body
+
+
 # Rearrangements for the reader. Each takes time in proportion to the term.
 
 
@@ -439,12 +450,18 @@ def unbracketed(term: Term) -> Term:
     return term.replace(Bracketed, lambda inner: inner)
 
 
-def sign_outside(term: Term) -> Term:
-    """In brackets, with the sign outside if every term is negative."""
-    negative = all(part.could_extract_minus_sign() for part in sp.Add.make_args(term))
-    return -bracketed(-term) if negative else bracketed(term)
+def bare(term: Term) -> Term:
+    """The term without the wrappers that only arrange it."""
+    return unbracketed(term).replace(Ordered, sp.Add).replace(Factors, sp.Mul)
 
 
 def usual_case(term: Term) -> Term:
     """The term with each `Where` replaced by its usual value."""
     return term.replace(Where, lambda value, *_: value)
+
+
+def conditions(term: Term) -> list[Term]:
+    """The conditions under which each `Where` has its usual value."""
+    if isinstance(term, Where):
+        return [term.args[1], *conditions(term.args[0])]
+    return [condition for part in term.args for condition in conditions(part)]

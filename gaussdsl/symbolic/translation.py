@@ -518,9 +518,8 @@ def _symbol_table(program: Program, lengths: Lengths) -> Names:
     draws = [s for s in program.definitions if isinstance(s, Draw)]
     nodes = ex.walk(*(e for s in (*draws, *program.statements) for e in (*s.operands, *s.targets, *s.loops)))
     ranks = {name: len(shape) for name, shape in program.shapes.items()}
-    names = Names(
-        (node.name for node in nodes if isinstance(node, Ref | Index)), ranks, lengths.first_positions()
-    )
+    own = (node.name for node in nodes if isinstance(node, Ref | Index))
+    names = Names(own, ranks, lengths.first_positions())
     variances = (draw.params["var"] for draw in draws if "var" in draw.params)
     names.kind |= {ref.name: Kind.WEIGHT for ref in ex.references(*variances)}
     return names

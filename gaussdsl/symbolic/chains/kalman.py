@@ -141,9 +141,8 @@ class Kalman:
             self.evidence.written_out -= tm.total(terms, plate) / 2
         else:
             self.evidence.add_constant(plate, count, size, seen.indicator * log_det, scale)
-            self.evidence.add_residual(
-                SymbolicRow(Linear(e), plate, weight=seen.indicator / S, size=size, scale=scale)
-            )
+            row = SymbolicRow(Linear(e), plate, weight=seen.indicator / S, size=size, scale=scale)
+            self.evidence.add_residual(row)
 
     def predictive_plate(self, seen: Observation) -> Plate:
         """The elements of an observation that are predicted, which are all but one that gives the start."""

@@ -272,9 +272,8 @@ class StateSpace:
             raise _out_of_step(name)
         row, present = row.substitute(renaming), tm.substitute(present, renaming)
         symbol = tm.written_matrix([self.model.term(target)] for target in statement.targets)
-        found = Observation(
-            tm.substitute(symbol, renaming), row.error, row.var, Range(self.t, low, high), present
-        )
+        symbol = tm.substitute(symbol, renaming)
+        found = Observation(symbol, row.error, row.var, Range(self.t, low, high), present)
         if high != self.last:
             found.restrict(self.t <= high)
         return found
@@ -427,9 +426,11 @@ class StateSpace:
         Where pieces overlap, the more specific one applies.
         """
         mean, var, uncovered = Linear(), ZERO, ONE
-        pieces = sorted(
-            self.pieces[name], key=lambda p: (not p.is_single, p.high is sp.oo, p.high == self.last, p.low)
-        )
+
+        def generality(piece: _Piece) -> tuple[object, ...]:
+            return not piece.is_single, piece.high is sp.oo, piece.high == self.last, piece.low
+
+        pieces = sorted(self.pieces[name], key=generality)
         for piece in pieces:
             covers = sp.Integer(bool(piece.low <= self.first)) if is_first else self._covers(piece, pieces)
             applies = uncovered * covers

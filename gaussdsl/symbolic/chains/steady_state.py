@@ -12,7 +12,15 @@ from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.chains.kalman import Kalman, gain
 from gaussdsl.symbolic.chains.state_space import StateSpace
-from gaussdsl.symbolic.document import Equation, LimitTerm, Line, Section, Sentence, say
+from gaussdsl.symbolic.document import (
+    Equation,
+    LimitTerm,
+    Line,
+    Section,
+    Sentence,
+    definitions_of,
+    say,
+)
 from gaussdsl.symbolic.names import Definition, Kind
 from gaussdsl.symbolic.terms import ONE, ZERO, Term, Transposed, bracketed
 
@@ -30,9 +38,8 @@ def settles(space: StateSpace) -> bool:
     if len(space.observations) != 1 or space.is_one_step:
         return False
     (seen,) = space.observations
-    later = (
-        (name, piece) for name in space.members for piece in space.pieces[name] if piece.high != space.first
-    )
+    pieces = ((name, piece) for name in space.members for piece in space.pieces[name])
+    later = ((name, piece) for name, piece in pieces if piece.high != space.first)
     noisy = {name for name, piece in later if piece.var != 0 and space.system.unknowns[name].plate}
     has_noise = seen.R != 0 and all(noisy & {name, *space.program.ancestors(name)} for name in space.members)
     return has_noise and seen.present == 1 and not space.varies(space.A, space.Q, seen.H, seen.R)
@@ -94,11 +101,10 @@ class SteadyState:
     def section(self) -> Section:
         t, recursions = self.space.t, (self.kalman.predicted.var.symbol, self.update.K)
         words = "{} do not depend on the data. From any start, they tend to these limits as {} grows."
-        limits = map(
-            Equation, (LimitTerm(each, t, sp.oo) for each in recursions), (self.P.symbol, self.K.symbol)
-        )
+        ends = zip(recursions, (self.P.symbol, self.K.symbol), strict=True)
+        limits = (Equation(LimitTerm(each, t, sp.oo), limit) for each, limit in ends)
         lines: list[Line] = [] if self.quadratic else [say(CONDITIONS)]
-        lines += [say(words, recursions, t).claiming(*limits), Equation(self.K.symbol, self.K.symbol)]
+        lines += [say(words, recursions, t).claiming(*limits), definitions_of(self.K.symbol)]
         if self.quadratic and (self.space.A, self.seen.H, self.space.c, self.seen.offset) == (1, 1, 0, 0):
             lines.append(self._exponential_smoothing())
         return Section(say("The steady state of the filter"), lines)
@@ -129,7 +135,6 @@ class SteadyState:
                 say("The product of the two roots is negative, so just one is positive. That is the limit."),
             ]
         else:
-            lines.append(
-                say("This step must leave a limit unchanged, which is the algebraic Riccati equation.")
-            )
+            words = "This step must leave a limit unchanged, which is the algebraic Riccati equation."
+            lines.append(say(words))
         return Section(say("Working for the steady state"), lines)

@@ -11,7 +11,17 @@ from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.chains.kalman import Kalman, Recursion, Update
 from gaussdsl.symbolic.chains.state_space import Observation, StateSpace
-from gaussdsl.symbolic.document import Equation, Line, Of, Section, Sentence, say, terms_of
+from gaussdsl.symbolic.densities import product
+from gaussdsl.symbolic.document import (
+    Equation,
+    Line,
+    Of,
+    Section,
+    Sentence,
+    definitions_of,
+    say,
+    terms_of,
+)
 from gaussdsl.symbolic.terms import Term, Transposed
 
 Given = tuple[Term, ...]  # what stands after a bar
@@ -35,12 +45,12 @@ def state_space_form(space: StateSpace) -> list[Section]:
         )
         if space.is_padded:
             words += " An element from before its series starts counts as 0."
-        lines += [say(words), Equation(space.state, space.state)]
+        lines += [say(words), definitions_of(space.state)]
     laws = [] if space.is_one_step else [_transition(space)]
     laws += [_observation(space, k) for k in range(len(space.observations))]
     used = (each.symbol for each in space.names.used(terms_of(*laws)))
     if generated := [symbol for symbol in used if tm.base(symbol).name not in space.names.own]:
-        lines += [Equation(each, each) for each in generated] if space.reads_ahead else laws
+        lines += [definitions_of(each) for each in generated] if space.reads_ahead else laws
     return [Section(say("The chain in state-space form"), lines, opening=True)] if lines else []
 
 
@@ -62,8 +72,8 @@ def _observation(space: StateSpace, k: int) -> Equation:
 
 def _affine(coefficient: Term, x: Term, constant: Term) -> Term:
     """coefficient x + constant, in that order."""
-    product = coefficient * x if coefficient.is_Number else tm.Factors(coefficient, x)
-    return tm.Ordered(mx.scalarised(product), constant)
+    multiple = coefficient * x if coefficient.is_Number else tm.Factors(coefficient, x)
+    return tm.Ordered(mx.scalarised(multiple), constant)
 
 
 def _as_sum(law: Equation) -> Sentence:
@@ -180,9 +190,8 @@ class ChainWorking:
     def smoother(self) -> Section:
         """The state given the next one has the `mean` and `var`, which are then averaged over that."""
         mean, var = self.kalman.given_next
-        return Section(
-            say("Working for the smoother"), self._given_next(mean, var) + self._averaged(mean, var)
-        )
+        lines = self._given_next(mean, var) + self._averaged(mean, var)
+        return Section(say("Working for the smoother"), lines)
 
     def _given_next(self, mean: Term, var: Term) -> list[Line]:
         space, kalman, t, J = self.space, self.kalman, self.t, self.kalman.J
@@ -245,12 +254,10 @@ class ChainWorking:
             )
             lines = [say(words)]
         else:
-            first, *others = (self._product(seen, k) for k, seen in enumerate(space.observations))
+            densities = (self._product(seen, k) for k, seen in enumerate(space.observations))
             lines = [
                 say("By the product rule, the evidence is the product of the one-step predictives."),
-                Equation(
-                    Of("p", space.observed, space.conditions), tm.Factors(first, *others) if others else first
-                ),
+                Equation(Of("p", space.observed, space.conditions), product(*densities)),
                 say("The update found each of them. Their logs add up to the log evidence."),
             ]
         for k, update in enumerate(self.kalman.updates):
@@ -266,7 +273,5 @@ class ChainWorking:
 
     def _product(self, seen: Observation, k: int) -> Term:
         """Of the k-th observation's predictive densities, over its steps and any series."""
-        product = Of("p", [seen.symbol], self.space.given(self.t, k))
-        for each in (seen.steps, *reversed(self.space.outer)):
-            product = tm.Product(product, *each)
-        return product
+        density = Of("p", [seen.symbol], self.space.given(self.t, k))
+        return tm.product_over(density, (*self.space.outer, seen.steps))

@@ -25,6 +25,7 @@ from gaussdsl.symbolic.document import (
     Of,
     Section,
     Sentence,
+    definitions_of,
     say,
     terms_of,
 )
@@ -118,8 +119,10 @@ def named_variance(var: Term, words: Sentence, plate: Plate, tags: list[str], na
 
 
 def normal_law(subject: Term, given: tuple[Term, ...], mean: Term, var: Term, plate: Plate = ()) -> Equation:
-    """subject | given ~ N(mean, var)."""
-    law = DistributionTerm(NORMAL.name, {"mean": mean, "var": var})
+    """subject | given ~ N(mean, var). For a vector, a scalar mean or variance is shown at its full size."""
+    size = mx.shape(subject)[0]
+    params = {"mean": mx.broadcast(mean, (size, ONE)), "var": mx.broadcast(var, (size, size))}
+    law = DistributionTerm(NORMAL.name, params)
     return Equation(Of("", (subject,), given), law, relation="~", plate=plate)
 
 
@@ -157,7 +160,7 @@ class GaussianAnswers:
         for stack in self.system.stacks:
             answer = self._answer(stack.unknown, self.posterior.variable(stack.unknown.name))
             title = say("Posterior of {}, as one vector", tuple(tm.base(u.symbol) for u in stack.members))
-            sections.append(Section(title, [Equation(answer.symbol, answer.symbol), *answer.lines]))
+            sections.append(Section(title, [definitions_of(answer.symbol), *answer.lines]))
         return sections
 
     def _variable(self, unknown: Unknown) -> Answer:
@@ -271,8 +274,8 @@ class GaussianAnswers:
 
     def derived(self, name: str, symbol: Term, plate: Plate, term: Term) -> Answer:
         """An affine quantity, its exponential, or an inequality between two."""
-        if isinstance(term, tm.Holds) and isinstance(term.args[0], sp.Gt | sp.Ge | sp.Lt | sp.Le):
-            return self._probability(Answer(name, symbol, plate), term.args[0].gts - term.args[0].lts)
+        if (difference := tm.margin(term)) is not None:
+            return self._probability(Answer(name, symbol, plate), difference)
         quantity = Unknown(name, symbol, plate, is_log=isinstance(term, sp.exp))
         if quantity.is_log:
             return self._answer(quantity, self._unnamed(term.args[0], quantity.subject, plate))
@@ -352,9 +355,8 @@ class GaussianAnswers:
         moments.var = self._with_noise(moments, noise, new)
         regression, spread = moments.conditional or (mean, tm.ZERO)
         moments.conditional = regression, tm.Ordered(noise, spread)
-        return Section(
-            say("Predictive for a new {}", tm.base(target)), self._distribution(new, moments).lines
-        )
+        title = say("Predictive for a new {}", tm.base(target))
+        return Section(title, self._distribution(new, moments).lines)
 
     def _groups(self, parents: list[Term], kept: set[Term]) -> dict[Term, tm.Range]:
         """An index for each lookup g[new] that picks an element of a parent, over that parent's range."""
@@ -440,9 +442,6 @@ class GaussianAnswers:
             mean = mean.args[0] if isinstance(mean, tm.Bracketed) else mean
             read = self.names.dependencies(sp.Tuple(mean, row.var))
             if row.source not in read:
-                size, given = row.size, self.model.seen(self.system.known & read)
-                law = normal_law(
-                    y, given, mx.broadcast(mean, (size, ONE)), mx.broadcast(row.var, (size, size)), row.plate
-                )
-                return replace(law, note="before it is seen")
+                given = self.model.seen(self.system.known & read)
+                return replace(normal_law(y, given, mean, row.var, row.plate), note="before it is seen")
         return None

@@ -100,9 +100,8 @@ def least_squares(row: SymbolicRow, unknown: Unknown, names: Names) -> tuple[Sym
         value = inverse(weighted * X) * weighted * bracketed(y)
         if y is not target.constant:
             return define("G", value, "a least-squares slope", tags=["", unknown.name])
-        return define(
-            unknown.name, value, say("the least-squares estimate of {}", unknown.symbol), mark="tilde"
-        )
+        words = say("the least-squares estimate of {}", unknown.symbol)
+        return define(unknown.name, value, words, mark="tilde")
 
     estimate = target.map(fitted)
     error = estimate - Linear(ZERO, {unknown.symbol: ONE})
@@ -139,15 +138,12 @@ class _GroupStatistics:
         words = "a sum of squares" if x == y else "a sum of products"
         if first == second == self.response and (lag := _lag(x)):
             first, second = str(lag), str(_lag(y))
-            words = (
-                f"the sum of squares at lag {first}"
-                if x == y
-                else f"the sum of products at lags {first} and {second}"
-            )
+            words = f"the sum of products at lags {first} and {second}"
+            if x == y:
+                words = f"the sum of squares at lag {first}"
         value, stem = self.grouping.total(self.weight * x * y), self.names.product(first, second)
-        return named_total(
-            value, stem, words, self.plate, self.names, kind=Kind.WEIGHT if x == y else Kind.VALUE
-        )
+        kind = Kind.WEIGHT if x == y else Kind.VALUE
+        return named_total(value, stem, words, self.plate, self.names, kind=kind)
 
     def slope(self, x: Term, term: Term, multiple: Term | None) -> Term:
         """S_xy / S_xx for y = `term`. If that is the data, it estimates this `multiple` of the unknown."""

@@ -141,9 +141,8 @@ class SymbolicRows:
             if len(plate) != 1 or plate[0].low != 1 or self.program.rank(name) > 1:
                 raise NoFormula(f"{name} is read whole, and it is not a plain vector")
             plate = ()
-        return Unknown(
-            name, self.model.element(name, *tm.indices(plate)), plate, name in self.program.log_normal
-        )
+        element = self.model.element(name, *tm.indices(plate))
+        return Unknown(name, element, plate, is_log=name in self.program.log_normal)
 
     def linear(self, term: Term) -> Linear:
         """The term as an affine function of the unknowns."""

@@ -133,9 +133,8 @@ class PlatePosterior(SymbolicPosterior):
         steps = dict(self.steps)
         for name, step in self.steps.items():
             if found := self._given_observed_parts(name):
-                direct = GaussianConditional(
-                    step.conditional.unknown, Linear(found.mean), found.mean, found.var
-                )
+                unknown = step.conditional.unknown
+                direct = GaussianConditional(unknown, Linear(found.mean), found.mean, found.var)
                 steps[name] = replace(step, conditional=direct)
         return PlateWorking(self.system, self.rows, list(steps.values()), self.seen, self.moments)
 

@@ -79,9 +79,8 @@ def solve_conditionals(translator: Translator) -> ModelFormulas:
             if density := sections.conditional_density(name, blanket, translator):
                 lines += [say("A Metropolis step needs only its density, up to a constant."), *density]
         answers[name] = next(iter(found.answers), Answer(name, sp.Symbol(name)))
-        answers[name].given = tuple(
-            each for each in program.variables if each in blanket - translator.observed
-        )
+        given = blanket - translator.observed
+        answers[name].given = tuple(each for each in program.variables if each in given)
         answers[name].lines = lines
         steps += found.steps
         results.append(Section(say("Full conditional of {}", sp.Symbol(name)), lines))

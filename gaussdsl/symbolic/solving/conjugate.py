@@ -15,25 +15,18 @@ from gaussdsl.program import Draw
 from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.cancelling import clear_fractions, rearranged
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, Section, Sentence, say
 from gaussdsl.symbolic.gaussian.answers import SymbolicPosterior, at_new_draw
 from gaussdsl.symbolic.gaussian.pooling import count
 from gaussdsl.symbolic.gaussian.rows import NoPosterior, square
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.names import Kind
-from gaussdsl.symbolic.ops import (
-    SymbolicOps,
-    clear_fractions,
-    conditions,
-    generic_parameters,
-    moment_lines,
-    provided,
-    rearranged,
-)
+from gaussdsl.symbolic.ops import SymbolicOps, generic_parameters, moment_lines, provided
 from gaussdsl.symbolic.solving.conjugate_names import PosteriorNames, as_standard, as_written
 from gaussdsl.symbolic.solving.formulas import BlockFormulas
 from gaussdsl.symbolic.solving.scale_working import ScaleLikelihood
-from gaussdsl.symbolic.terms import IN_PIECES, NEW, ONE, ZERO, NoFormula, Plate, Term
+from gaussdsl.symbolic.terms import IN_PIECES, NEW, ONE, ZERO, NoFormula, Plate, Term, conditions
 from gaussdsl.symbolic.translation import Translator, greatest, observed_indicator
 from gaussdsl.symbolic.values.data import evaluator_for
 from gaussdsl.symbolic.values.numbers import NoValue
@@ -82,9 +75,8 @@ class ConjugateUpdate:
         self.naming = PosteriorNames(block, known, self.plate + self.categories, translator)
         self._case = self.draw.distribution.case_of(self.conjugacy.prior)
         self.prior = self._case.convert(self.ops, **stated) if self._case else stated
-        self.is_proper = (
-            self.conjugacy.prior.rank > 0 or self.conjugacy.prior.proper(**self.prior) != sp.false
-        )
+        family = self.conjugacy.prior
+        self.is_proper = family.rank > 0 or family.proper(**self.prior) != sp.false
         self.observed = [child for child in block.children if child.draw.targets[0].name in known]
         self.totals, self.log_base = [ZERO for _ in self.conjugacy.totals], ZERO
         self._variances: dict[Term, Term] = {}  # Q/(n - 1) and its name, if the prior adds nothing to it
@@ -114,9 +106,8 @@ class ConjugateUpdate:
         if not multiplier.is_commutative or self.name in {each.name for each in multiplier.free_symbols}:
             raise NoFormula(f"{self.name} is read whole")
         others = {key: translator.parameter(draw, key) for key in pair.others}
-        return ChildTerms(
-            translator.term(draw.targets[0]), translator.plate(draw), parent, multiplier, others
-        )
+        y, plate = translator.term(draw.targets[0]), translator.plate(draw)
+        return ChildTerms(y, plate, parent, multiplier, others)
 
     def _add_child(self, child: Child) -> None:
         """Add an observed child's statistics to the totals, for each element of theta."""
@@ -142,12 +133,10 @@ class ConjugateUpdate:
     def _named_maximum(self, largest: Term, statistic: Term) -> Term:
         if not isinstance(largest, tm.Greatest):
             return largest
-        stem, tags = (
-            (tm.base(statistic).name, ["max"]) if isinstance(statistic, tm.At) else ("M", self.naming.tags)
-        )
-        return self.names.define(
-            stem, largest, self._in_group("the largest {}", statistic), self.plate, tags=tags
-        )
+        words = self._in_group("the largest {}", statistic)
+        if isinstance(statistic, tm.At):
+            return self.names.define(tm.base(statistic).name, largest, words, self.plate, tags=["max"])
+        return self.names.define("M", largest, words, self.plate, tags=self.naming.tags)
 
     def _in_group(self, words: str, term: Term) -> Sentence:
         return say(f"{words} in the group" if self.plate else words, term)
@@ -201,9 +190,8 @@ class ConjugateUpdate:
             squares += self._by_scale(term, row.plate, row.scale)
         self.naming.restyle_precisions()
         stem, words = ("S", "the scatter matrix") if is_matrix else ("Q", "the sum of squares")
-        named = self.names.define(
-            stem, squares, words, self.plate, tags=self.naming.data_tags, symmetric=True
-        )
+        tags = self.naming.data_tags
+        named = self.names.define(stem, squares, words, self.plate, tags=tags, symmetric=True)
         assert self.conjugacy.from_squares
         self.of_normals = ScaleLikelihood(scaled, self.theta, dof, named, self._by_scale)
         if dof != 0 and not any([*self.prior.values(), *self.totals]):
@@ -244,12 +232,8 @@ class ConjugateUpdate:
 
     def _named(self, stated: Params) -> tuple[dict[str, Term], Equation]:
         """The posterior's parameters by name, and its law in the family and keywords of the prior."""
-        case, family, before, after = (
-            self._case,
-            self.family,
-            self.prior,
-            self.updated,
-        )
+        case, family = self._case, self.family
+        before, after = self.prior, self.updated
         back = case and case.back
         if back:
             family, before = self.draw.distribution, stated
@@ -274,9 +258,8 @@ class ConjugateUpdate:
         if sp.false in tests:
             raise NoPosterior(f"{self.name} has an improper prior, and the data does not determine it")
         tests = [test for test in tests if test != sp.true]
-        return (
-            [say("The prior is improper, and the posterior is proper if {}.", tuple(tests))] if tests else []
-        )
+        words = "The prior is improper, and the posterior is proper if {}."
+        return [say(words, tuple(tests))] if tests else []
 
     def at(self, term: Term, element: Term) -> Term:
         """A term for the generic element of theta, at another."""
@@ -300,13 +283,11 @@ class ConjugateUpdate:
         answer.lines = [self.law, *moments, *self.propriety]
         found = BlockFormulas([answer], self.log_evidence() if any(self.totals) else self.log_base)
         if found.evidence.has(densities.LogMultiGamma):
-            found.remarks.append(
-                say("Γ with a subscript is the multivariate gamma function of that dimension.")
-            )
+            words = "Γ with a subscript is the multivariate gamma function of that dimension."
+            found.remarks.append(say(words))
         if found.evidence.has(tm.Where):
-            found.remarks.append(
-                say("A group whose prior is improper has no normalising constant to take off.")
-            )
+            words = "A group whose prior is improper has no normalising constant to take off."
+            found.remarks.append(say(words))
         for child in self.block.children:
             if child not in self.observed:
                 found.answers.append(self.predictive(child, self.observation(child)))
@@ -398,9 +379,9 @@ class ConjugateUpdate:
         halves = {f: c for f, c in terms.items() if isinstance(f, sp.log) and sp.denom(f.args[0]) == 2}
         twos = self._opened(twos - sp.Add(*halves.values()))
         if self.plate or twos == 0 or twos + self._opened(whole.get(LOG_TWO_PI, ZERO)) != 0:
-            return terms | (
-                {LOG_TWO: self._opened(terms[LOG_TWO])} if LOG_TWO in terms else {}
-            ), self.log_base
+            if LOG_TWO in terms:
+                terms[LOG_TWO] = self._opened(terms[LOG_TWO])
+            return terms, self.log_base
         doubled = {sp.log(2 * f.args[0]) if f in halves else f: c for f, c in terms.items() if f != LOG_TWO}
         return doubled, self.log_base.xreplace({LOG_TWO_PI: sp.log(sp.pi)})
 

@@ -8,9 +8,9 @@ import sympy as sp
 from gaussdsl.compiler import ConjugateBlock
 from gaussdsl.families import Distribution
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.cancelling import clear_fractions
 from gaussdsl.symbolic.looks import look_of
 from gaussdsl.symbolic.names import SHORT
-from gaussdsl.symbolic.ops import clear_fractions
 from gaussdsl.symbolic.terms import ONE, Plate, Term
 from gaussdsl.symbolic.translation import Translator
 
@@ -43,10 +43,8 @@ class PosteriorNames:
 
     def parameters(self, prior: Mapping[str, Term], updated: Mapping[str, Term]) -> dict[str, Term]:
         """The `updated` values by name. Short ones are written out, if the prior's are numbers."""
-        values = sp.Tuple(*updated.values())
-        is_short = all(tm.length(x) <= SHORT and x.is_commutative for x in values) and not values.has(
-            tm.Total
-        )
+        values = updated.values()
+        is_short = all(tm.length(x) <= SHORT and x.is_commutative and not x.has(tm.Total) for x in values)
         is_vector = len(self.plate) > self.program.variables[self.name].axes
         if is_short and not is_vector and all(value.is_number for value in prior.values()):
             return dict(updated)
@@ -116,9 +114,8 @@ def as_written(
     family: Distribution, keywords: Mapping[str, object], params: Mapping[str, Term]
 ) -> dict[str, Term]:
     """The parameters under the `keywords` of a statement, such as a scale in place of a rate."""
-    inverses = {
-        name: key for key, (name, power) in family.alternatives.items() if key in keywords and power == -1
-    }
+    used = {key: meaning for key, meaning in family.alternatives.items() if key in keywords}
+    inverses = {name: key for key, (name, power) in used.items() if power == -1}
     return {
         inverses.get(name, name): clear_fractions(1 / value, names=True) if name in inverses else value
         for name, value in params.items()

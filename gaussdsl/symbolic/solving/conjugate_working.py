@@ -11,7 +11,16 @@ from gaussdsl.compiler import Child
 from gaussdsl.families import DISTRIBUTIONS, PAIRS
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.densities import density, kernel, product, quotient
-from gaussdsl.symbolic.document import Answer, Equation, IntegralTerm, Line, Of, Section, say
+from gaussdsl.symbolic.document import (
+    Answer,
+    Equation,
+    IntegralTerm,
+    Line,
+    Of,
+    Section,
+    proportional,
+    say,
+)
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.solving.conjugate import ChildTerms, ConjugateUpdate
 from gaussdsl.symbolic.terms import Term
@@ -95,9 +104,7 @@ class ConjugateWorking:
         factor = tm.substitute(factor, grouping.within)
         if chosen * grouping.selector != 1:
             factor = sp.Pow(tm.Bracketed(factor), chosen * grouping.selector)
-        for each in reversed(grouping.over):
-            factor = tm.Product(factor, *each)
-        return factor
+        return tm.product_over(factor, grouping.over)
 
     def _log_likelihood(self) -> Term:
         """Its kernel."""
@@ -131,13 +138,13 @@ class ConjugateWorking:
         both = kernel(prior + self._log_likelihood(), self.name)
         lines: list[Line] = [
             say("Start from the prior, leaving out factors that are free of {}.", theta),
-            Equation(self._prior_of(theta), kernel(prior, self.name), relation="∝"),
+            proportional(self._prior_of(theta), kernel(prior, self.name)),
             *self._likelihood_lines(),
             say("By Bayes' rule, multiply the prior by the likelihood."),
-            Equation(Of("p", (theta,), update.seen), both, relation="∝"),
+            proportional(Of("p", (theta,), update.seen), both),
         ]
         if both != kernel(updated, self.name):  # it takes more than adding exponents
-            lines.append(Equation(None, self._posterior_kernel(), relation="∝"))
+            lines.append(proportional(None, self._posterior_kernel()))
         lines += [say("This is the kernel of the {} family.", update.law.right.family), update.law]
         totals = zip(update.prior, update.totals, strict=False)
         is_added = all(update.updated[key] == update.prior[key] + total for key, total in totals)
@@ -166,9 +173,7 @@ class ConjugateWorking:
         """The base, times the ratio of normalising constants for each element of theta."""
         terms, base = self.update.evidence_terms()
         ratio = quotient(sp.Add(*(c * function for function, c in terms.items())))
-        for each in reversed(self.update.plate):
-            ratio = tm.Product(ratio, *each)
-        return Equation(None, product(quotient(base), ratio))
+        return Equation(None, product(quotient(base), tm.product_over(ratio, self.update.plate)))
 
     def _predictive(self, child: Child) -> list[Line]:
         """One more observation is to the posterior what the data was to the prior."""

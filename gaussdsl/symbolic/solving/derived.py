@@ -50,12 +50,12 @@ def derived_answer(
                 return answer
         if not unknown:
             return Answer(name, symbol, plate, mean=term, lines=[Equation(symbol, term, plate=plate)])
-        is_event = isinstance(term, tm.Holds) and isinstance(term.args[0], sp.Gt | sp.Ge | sp.Lt | sp.Le)
-        affine = term.args[0].gts - term.args[0].lts if is_event else term
+        margin = tm.margin(term)
+        affine = term if margin is None else margin
         if not (found_sum := _independent_sum(affine, unknown, answers, joints, translator)):
             raise reason
         answer = Answer(name, symbol, plate)
-        return found_sum.exceeding_zero(answer) if is_event else found_sum.described(answer, term)
+        return found_sum.described(answer, term) if margin is None else found_sum.exceeding_zero(answer)
     except NoFormula as why:
         words = say("There is no formula, since {}; gaussdsl run gives the numbers.", str(why))
         return Answer(name, symbol, lines=[words])
@@ -112,10 +112,7 @@ class _IndependentSum:
             law = DistributionTerm(STUDENT_T.name, x.params)
             laws.append(Equation(Of("", (x.element,), self.seen), law, relation="~", plate=plate))
         words = say("It is linear in independent t variables.")
-        if (
-            sorted(x.coefficient for x in self.summands if x.coefficient.is_Number) == [-1, 1]
-            and not laws[2:]
-        ):
+        if [x.coefficient for x in self.summands] == [1, -1]:
             words = say("It is a difference of two independent t variables: a Behrens–Fisher distribution.")
         return [words.claiming(*laws), Equation(term, tm.Ordered(centre, *spreads), plate=plate)]
 

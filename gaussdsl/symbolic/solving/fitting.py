@@ -5,7 +5,6 @@ falls through 0 at α/β and nowhere else, so the maximum is there or at the nea
 constants are profiled out in turn.
 """
 
-import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,14 +12,22 @@ from dataclasses import dataclass
 import sympy as sp
 
 from gaussdsl.compiler import Part
-from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.densities import collect_logs
-from gaussdsl.symbolic.document import Answer, DerivativeTerm, Equation, Line, Of, Section, say
-from gaussdsl.symbolic.names import Definition, Kind, Names
+from gaussdsl.symbolic.document import (
+    Answer,
+    DerivativeTerm,
+    Equation,
+    Line,
+    Of,
+    Section,
+    definitions_of,
+    say,
+)
+from gaussdsl.symbolic.names import Definition, Kind
 from gaussdsl.symbolic.rational import Dummies, written_out
 from gaussdsl.symbolic.series import density_of
-from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
+from gaussdsl.symbolic.solving.sufficient_statistics import outside_sums
+from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Term
 from gaussdsl.symbolic.translation import Translator
 
 POWERS = (1, 2, -1)  # of a positive constant: it may be a variance, a standard deviation or a precision
@@ -46,8 +53,11 @@ class _Maximum:
         return self.low is not None or self.high is not None
 
     def value(self, root: Term, clipped: bool) -> Term:
-        for extreme, end in ((sp.Max, self.low), (sp.Min, self.high)) if clipped else ():
-            root = root if end is None else extreme(end, root, evaluate=False)
+        """The constant, given its power."""
+        if clipped and self.low is not None:
+            root = sp.Max(self.low, root, evaluate=False)
+        if clipped and self.high is not None:
+            root = sp.Min(self.high, root, evaluate=False)
         return root ** sp.Rational(1, self.power)
 
     def is_inside(self, root: Term) -> Term:
@@ -99,55 +109,53 @@ class ClosedFit:
                 self._name(each, clipped=not self._reads_others(each))
 
     def _maximum(self, objective: Term, symbol: Term, profiled: dict[Term, Term]) -> _Maximum:
-        fitted = self.fitted[symbol]
+        """Try each power φ of the constant, until the derivative in φ is (α − β φ)/D with β/D > 0."""
         moving = sp.Add(*(term for term in sp.Add.make_args(objective) if term.has(symbol)))
         if tm.length(moving) > LONGEST_OBJECTIVE:
             raise NoFormula(NO_ROOT)
-        dummies = Dummies()
-        function = dummies(_outside_sums(moving, symbol, self.names), opening=symbol)
+        dummies, is_positive = Dummies(), self.fitted[symbol].kind == "positive"
+        function = dummies(outside_sums(moving, symbol, self.names), opening=symbol)
         theta, phi = dummies(symbol), sp.Dummy(positive=True)
-        ends = [dummies(self.translator.term(end)) for end in fitted.bounds]
-        low, high = ends or (ZERO if fitted.kind == "positive" else None, None)
-        for power in POWERS if fitted.kind == "positive" else POWERS[:1]:
-            above, D = sp.fraction(sp.cancel(function.subs(theta, phi ** sp.Rational(1, power)).diff(phi)))
+        bounds = [dummies(self.translator.term(end)) for end in self.fitted[symbol].bounds]
+        for power in POWERS if is_positive else (1,):
+            in_phi = function.subs(theta, phi ** sp.Rational(1, power))
+            above, D = sp.fraction(sp.cancel(in_phi.diff(phi)))
             alpha, beta = above.subs(phi, 0), -above.diff(phi)
-            inside = D.subs(phi, sum(ends) / 2) if ends else D
-            if beta == 0 or beta.has(phi) or not self._falls(alpha / inside, beta / inside, dummies):
-                continue
-            low, high = (None if end is None or D.subs(phi, end) == 0 else end for end in (low, high))
-            derivative, root = (
-                sp.Add(*map(sp.factor_terms, sp.Add.make_args(function.diff(theta)))),
-                self._term_by_term(alpha / beta, dummies),
-            )
-            low, high = (None if end is None else dummies.back(end) for end in (low, high))
-            return _Maximum(symbol, profiled, dummies.back(derivative), power, dummies.back(root), low, high)
-        raise NoFormula(NO_ROOT)
+            inside = D.subs(phi, sum(bounds) / 2) if bounds else D
+            if beta != 0 and not beta.has(phi) and self._falls(alpha / inside, beta / inside, dummies):
+                break
+        else:
+            raise NoFormula(NO_ROOT)
+        # The root cannot pass an end at which the derivative has a pole.
+        ends = bounds or (ZERO if is_positive else None, None)
+        low, high = (None if end is None or D.subs(phi, end) == 0 else dummies.back(end) for end in ends)
+        derivative = sp.Add(*map(sp.factor_terms, sp.Add.make_args(function.diff(theta))))
+        root = self._term_by_term(alpha / beta, dummies)
+        return _Maximum(symbol, profiled, dummies.back(derivative), power, root, low, high)
 
     def _falls(self, alpha: Term, beta: Term, dummies: Dummies) -> bool:
         """Whether β > 0. Degrees of freedom such as n − p must be, if there is to be a maximum at all."""
         counts = self._counts(beta, dummies)
         factors = sp.Mul.make_args(sp.factor(beta.subs({count: count + LARGE for count in counts})))
         doubtful = sp.Mul(*(factor for factor in factors if not factor.is_positive))
-        return doubtful == 1 or (
-            not doubtful.is_Number and doubtful.free_symbols <= counts and bool(sp.factor(alpha).is_positive)
-        )
+        if doubtful.is_Number:
+            return doubtful == 1
+        return doubtful.free_symbols <= counts and bool(sp.factor(alpha).is_positive)
 
     def _counts(self, term: Term, dummies: Dummies) -> set[Term]:
-        return {x for x in term.free_symbols if self.names.kind.get(str(dummies.back(x))) == Kind.COUNT}
+        return {x for x in term.free_symbols if self.names.kind_of(dummies.back(x)) == Kind.COUNT}
 
     def _term_by_term(self, ratio: Term, dummies: Dummies) -> Term:
         """As S/(n − 1) − 1: the terms that differ only in their counts go together."""
         above, below = sp.fraction(sp.cancel(ratio))
         groups = sp.collect(above, list(above.free_symbols - self._counts(above, dummies)), evaluate=False)
-        return sp.Add(*(sp.factor(each * coefficient / below) for each, coefficient in groups.items()))
+        return dummies.back(sp.Add(*(sp.factor(each * c / below) for each, c in groups.items())))
 
     def _name(self, maximum: _Maximum, clipped: bool) -> None:
         """Give the estimate a hat. The other estimates that it reads have theirs already."""
         symbol, root = maximum.symbol, tm.substitute(maximum.root, self.estimates)
-        words, value = (
-            say("the value of {} that maximises the evidence", symbol),
-            maximum.value(root, clipped),
-        )
+        words = say("the value of {} that maximises the evidence", symbol)
+        value = maximum.value(root, clipped)
         hat = self.names.declare(symbol.name, words, (), (ONE, ONE), value, mark="hat").symbol
         self.estimates[symbol] = hat
         self.roots[symbol] = maximum.value(root, clipped=False) if maximum.is_clipped else hat
@@ -156,16 +164,11 @@ class ClosedFit:
     def lines(self, answers: Iterable[Answer]) -> list[Line]:
         """The estimates, and then each normal mean with those put in."""
         claims = [Equation(Of("argmax", [symbol], self.seen), hat) for symbol, hat in self.estimates.items()]
-        if self.holds_always:
-            words = say("The maximum has a closed form.")
-        else:
-            words = say(
-                "The maximum has a closed form if {}. gaussdsl run finds it in any case.", self.interior
-            )
-        lines: list[Line] = [
-            words.claiming(*claims),
-            *(Equation(hat, hat) for hat in self.estimates.values()),
-        ]
+        words = say("The maximum has a closed form.")
+        if not self.holds_always:
+            words = say("The maximum has a closed form if {}.", self.interior)
+            words = say("{} gaussdsl run finds it in any case.", words)
+        lines: list[Line] = [words.claiming(*claims), *map(definitions_of, self.estimates.values())]
         if means := [line for answer in answers for line in self._plugged_in(answer)]:
             lines += [say("Putting that in gives the empirical Bayes estimate."), *means]
         return lines
@@ -181,7 +184,7 @@ class ClosedFit:
                 if value.has(tm.Total) or not value.is_commutative or tm.length(value) > LONGEST_OBJECTIVE:
                     return []
                 value = self._term_by_term(dummies(tm.substitute(value, self.roots)), dummies)
-                values[each] = tm.bracketed(dummies.back(value))
+                values[each] = tm.bracketed(value)
         mean, given = (
             tm.substitute(form, values),
             [sp.Eq(*pair, evaluate=False) for pair in self.estimates.items()],
@@ -208,60 +211,6 @@ class ClosedFit:
                 lines.append(say("If that is out of range, the maximum is at the nearer end."))
             sections.append(Section(say("Working for {}", symbol), lines))
         return sections
-
-
-def _outside_sums(term: Term, symbol: Term, names: Names) -> Term:
-    """The term with the symbol taken out of every sum, determinant and inner product."""
-    if not term.has(symbol) or not term.args:
-        return term
-    parts = [_outside_sums(part, symbol, names) for part in term.args]
-    if isinstance(term, sp.Add | sp.Mul | sp.Pow | sp.log):
-        return term.func(*parts)
-    if type(term) is tm.Total:
-        summands = sp.Add.make_args(collect_logs(sp.expand_log(parts[0], force=True)))
-        return sp.Add(*(_summed(each, symbol, (term.range,), names) for each in summands))
-    if isinstance(term, tm.LogDet):
-        return mx.log_det(parts[0], mx.shape(parts[0])[0])
-    if isinstance(term, tm.Trace) and mx.shape(parts[0]) == (1, 1):
-        return mx.scalarised(parts[0])
-    raise NoFormula(NO_ROOT)
-
-
-def _summed(summand: Term, symbol: Term, plate: Plate, names: Names) -> Term:
-    """Σ c f(θ) = f(θ) Σ c. If f is a quadratic that varies, each of its Taylor coefficients is summed."""
-    c, function = tm.unbracketed(summand).as_independent(symbol, as_Add=False)
-    if not tm.varies(function, plate):
-        return function * _total(c, plate, names)
-    dummies = Dummies()
-    theta, function = dummies(symbol), dummies(function, opening=symbol)
-    if not function.is_polynomial(theta) or sp.degree(function, theta) > 2:
-        raise NoFormula(NO_ROOT)
-    taylor = (dummies.back(function.diff(theta, k).subs(theta, 0)) / math.factorial(k) for k in range(3))
-    return sp.Add(*(symbol**k * _total(c * each, plate, names) for k, each in enumerate(taylor)))
-
-
-def _total(body: Term, plate: Plate, names: Names) -> Term:
-    """The sum, term by term, with that of a bare y[i] written as n ȳ."""
-    ((index, *_),), size, found = plate, plate[0].size, ZERO
-    for term in sp.Add.make_args(body):
-        left, middle, right = tm.separate(_right_way_round(term, plate), plate)
-        total = tm.total(middle, plate)
-        if tm.subscripts(middle) == (index,) and tm.base(middle).name in names.own:
-            words = say("the mean of {}", middle)
-            total = size * names.average(tm.base(middle).name, total / size, words, (), mark="bar")
-        found += left * total * right
-    return found
-
-
-def _right_way_round(product: Term, plate: Plate) -> Term:
-    """(2 x̄ − 2 x[i]) as −2 (x[i] − x̄)."""
-    factors = []
-    for factor in sp.Mul.make_args(product):
-        base, exponent = factor.as_base_exp()
-        number, rest = base.primitive() if base.is_Add else (ONE, base)
-        sign = tm.leading_sign(rest, plate) if base.is_Add else 1
-        factors += [(sign * number) ** exponent, tm.bracketed(sign * rest) ** exponent]
-    return sp.Mul(*factors)
 
 
 def closed_fit(part: Part, evidence: Term | None, translator: Translator) -> ClosedFit | None:

@@ -6,20 +6,30 @@ be a precision, a matrix, or one of these for each group.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy as sp
 
 from gaussdsl.compiler import ConjugateBlock
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
+from gaussdsl.symbolic.document import (
+    Equation,
+    IntegralTerm,
+    Line,
+    Of,
+    Section,
+    Sentence,
+    definitions_of,
+    proportional,
+    say,
+)
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior, WrittenLaw, normal_law
 from gaussdsl.symbolic.names import Kind, Names
 from gaussdsl.symbolic.plates.posterior import PlatePosterior
 from gaussdsl.symbolic.terms import HALF, ONE, Plate, Term, Transposed, bracketed
 from gaussdsl.symbolic.working.elimination import CompletedSquare, PlateWorking
-from gaussdsl.symbolic.working.kernels import Exponent, defined_as, on_log_scale, proportional
+from gaussdsl.symbolic.working.kernels import Exponent, defined_as, on_log_scale
 from gaussdsl.symbolic.working.likelihoods import block_density, members, symbols
 
 # From a term, its plate and the element of the scale that it has, to its total for each element of the scale.
@@ -83,7 +93,7 @@ class ScaleLikelihood:
                 "is a multiple of {}. Each degree of freedom brings a factor {}."
             )
             return [say(words, scale.unit, scale.normaliser(ONE)), result]
-        lines = [*self._integrated(working, scale, rest, likelihood), _continued(result)]
+        lines = [*self._integrated(working, scale, rest, likelihood), replace(result, left=None)]
         return on_log_scale(lines, system.log_normal)
 
     def _integrated(self, working: PlateWorking, scale: _Scale, rest: Term, left: Of) -> list[Line]:
@@ -114,10 +124,6 @@ class ScaleLikelihood:
         ]
 
 
-def _continued(line: Equation) -> Equation:
-    return Equation(None, line.right, line.note, line.relation, varying=line.varying)
-
-
 def _gaussian_integral(completed: CompletedSquare, scale: _Scale) -> Equation:
     """The integral of exp(-L (u - m)^2 / (2 unit)) over u is sqrt(2 pi unit / L)."""
     u, plate = completed.unknown.symbol, completed.unknown.plate
@@ -136,9 +142,8 @@ def student_working(block: ConjugateBlock, joint: GaussianAnswers) -> list[Secti
     of prior, only the first shows the integral.
     """
     system = joint.system
-    found = [
-        law for law in joint.written if law.moments.is_student and not law.moments.var.has(law.moments.scale)
-    ]
+    students = (law for law in joint.written if law.moments.is_student)
+    found = [law for law in students if not law.moments.var.has(law.moments.scale)]
     is_singular = isinstance(joint.posterior, PlatePosterior) and joint.posterior.worked.has_exact_rows
     with_density = [law for law in found if law.subject.size == 1 or not is_singular]
     if not with_density:
@@ -206,15 +211,15 @@ class _Student:
     def lines(self) -> list[Line]:
         theta, seen = self.scale.theta, self.joint.seen
         mixture = tm.Factors(Of("p", [self.u], (theta, *self.density.given)), Of("p", [theta], seen))
-        opening: list[Line] = (
-            [_on_new_draw(self.law, self.joint), _normal(self.law, self.joint)] if _is_new(self.law) else []
-        )
+        opening: list[Line] = []
+        if _is_new(self.law):
+            opening = [_on_new_draw(self.law, self.joint), _normal(self.law, self.joint)]
         named = sp.Tuple(self.second, self.error, self.weight)
         words = "Average the normal density of {} over the {} of {}, and gather the factors."
         return [
             *opening,
             say(words, self.u, "posterior" if seen else "prior", theta),
-            Equation(named, named),  # the page puts their definitions here
+            definitions_of(named),
             Equation(self.density, IntegralTerm(mixture, theta)),
             *(self._over_matrix() if self.scale.is_matrix else self._over_scalar()),
             *self._standard_form(),
@@ -229,7 +234,7 @@ class _Student:
         return self.law.answer.law(Of("", [self.law.subject.symbol], self.density.given))
 
     def _integral(self, *factors: Term) -> Equation:
-        return Equation(None, IntegralTerm(tm.Factors(*factors), self.scale.theta), relation="∝")
+        return proportional(None, IntegralTerm(tm.Factors(*factors), self.scale.theta))
 
     def _over_scalar(self) -> list[Line]:
         """The integral of the kernel with shape a and scale b is Γ(a) b^-a."""

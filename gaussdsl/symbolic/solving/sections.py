@@ -95,9 +95,8 @@ def answer_sections(answers: Iterable[Answer], translator: Translator) -> list[S
 def conditional_density(name: str, blanket: frozenset[str], translator: Translator) -> list[Line]:
     """log p(name | the others) up to a constant: the terms of the joint log density that read it."""
     program = translator.program
-    draws = dict.fromkeys(
-        draw for each in children_and_self(program, name) for draw in program.variables[each].draws
-    )
+    names = children_and_self(program, name)
+    draws = dict.fromkeys(draw for each in names for draw in program.variables[each].draws)
     return _density_lines((sp.Symbol(name),), blanket, draws, translator)
 
 

@@ -47,16 +47,14 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
         if name in program.derived:
             answers[name] = derived_answer(name, answers, joints, translator)
         else:
-            answers[name] = Answer(
-                name, sp.Symbol(name), lines=[SAMPLED] if name in translator.plan.sampled else []
-            )
+            lines: list[Line] = [SAMPLED] if name in translator.plan.sampled else []
+            answers[name] = Answer(name, sp.Symbol(name), lines=lines)
 
     results = [*found.before, *sections.answer_sections(answers.values(), translator), *found.after]
     if observed and found.evidence is not None and not translator.plan.integrated and not program.fits:
         results.append(sections.evidence_section(found.evidence, found.remarks, translator))
-    return ModelFormulas(
-        answers, found.evidence, statements, found.steps, results, Covariances(answers, joints, translator)
-    )
+    covariances = Covariances(answers, joints, translator)
+    return ModelFormulas(answers, found.evidence, statements, found.steps, results, covariances)
 
 
 def _solved_blocks(part: Part, translator: Translator) -> Iterator[BlockFormulas]:

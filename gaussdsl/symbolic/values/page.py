@@ -14,8 +14,7 @@ from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Of, Section, say, terms_of
 from gaussdsl.symbolic.names import Definition, Names
-from gaussdsl.symbolic.ops import conditions
-from gaussdsl.symbolic.terms import Plate, Term
+from gaussdsl.symbolic.terms import Plate, Term, conditions
 from gaussdsl.symbolic.values.evaluation import TermEvaluator
 from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, Number, rounded, squeezed
 
@@ -201,9 +200,8 @@ class Page:
             first = tm.substitute(symbol, {time.symbol: end})
             worked = self._worked(first, definition.start, outer)
             if not self.names.look_alike(first, definition.start):
-                yield Equation(
-                    first, _shaped(definition.start, symbol), "the start", plate=outer, worked=worked
-                )
+                start = _shaped(definition.start, symbol)
+                yield Equation(first, start, "the start", plate=outer, worked=worked)
             plate = (*outer, rest)
         forms = {definition.value: ""}
         for form, value in definition.forms.items() if self.forms else ():

@@ -8,24 +8,15 @@ import sympy as sp
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import divided, inverse
-from gaussdsl.symbolic.document import Equation, Line, Of, say
+from gaussdsl.symbolic.document import Equation, Line, Of, proportional, say
 from gaussdsl.symbolic.gaussian.answers import MOST_WITH_FORMS, normal_law
 from gaussdsl.symbolic.gaussian.elimination import EliminationStep
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow, normal_equation
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
 from gaussdsl.symbolic.gaussian.updates import Weights
 from gaussdsl.symbolic.linear import SymbolicRow
-from gaussdsl.symbolic.terms import ONE, Term, Transposed, bracketed
-from gaussdsl.symbolic.working.kernels import (
-    Exponent,
-    bare,
-    defined_as,
-    equalities,
-    introduced,
-    logged,
-    proportional,
-    words_for,
-)
+from gaussdsl.symbolic.terms import ONE, Term, Transposed, bare, bracketed
+from gaussdsl.symbolic.working.kernels import Exponent, defined_as, equalities, introduced, logged, words_for
 
 
 class SquareWorking:
@@ -97,18 +88,11 @@ class SquareWorking:
         return proportional(Of("p", [self.u], self.given), self.exponent.kernel(squares))
 
     def lines(self) -> list[Line]:
-        u, exponent, (L, h), size = self.u, self.exponent, self._coefficients, self.unknown.size
-        squares = (
-            group.total(exponent.squared_error(row.in_units(self.unit))) for row, _, group in self.rows
-        )
-        start = self._posterior(sp.Add(*squares))
-        mean, var = (
-            mx.broadcast(self.centre, (size, ONE)),
-            mx.broadcast(inverse(L) * exponent.unit, (size, size)),
-        )
+        u, exponent, (L, h) = self.u, self.exponent, self._coefficients
+        start = self._posterior(exponent.group_total(self.rows, self.unit))
         end: list[Line] = [
             say("This is the kernel of a normal distribution."),
-            normal_law(u, self.given, mean, var),
+            normal_law(u, self.given, self.centre, inverse(L) * exponent.unit),
         ]
         if self._is_complete:
             return [start, *end]
@@ -155,7 +139,7 @@ class SquareWorking:
             return []
         if not (weights and self.prior) or "gain" in conditional.repeats:
             words = say("The mean is linear in the other unknowns.")
-            return [words, *equalities(self.centre, rights)] if self.is_conditional else []
+            return [words, *equalities(self.centre, *rights)] if self.is_conditional else []
         weights = weights._replace(data=weights.data.in_units(self.unit))
         m, e = self.prior.about(self.u)[1].term, weights.data.about(self.u)[1].term
         if weights.shrinkage is None:
@@ -167,7 +151,7 @@ class SquareWorking:
             blend = weights.shrinkage * bracketed(m) + weights.gain * bracketed(e)
             others = ((value, "" if note == "weighted form" else note) for value, note in rights)
             rights = [(blend, "weighted form"), *others]
-        return lines + equalities(self.centre, rights)
+        return lines + equalities(self.centre, *rights)
 
     def _scalar_weights(self, weights: Weights, prior: SymbolicRow, forms: Collection[Term]) -> list[Line]:
         """The gain K = a w / L, and the shrinkage factor B = (1/v) / L if one of the `forms` needs it."""
@@ -185,12 +169,8 @@ class SquareWorking:
 
     def _gain(self, weights: Weights, prior: SymbolicRow) -> tuple[list[Line], Term]:
         """The gain K = L^-1 a' w, and the prior's weight L^-1 v^-1 = I - K a."""
-        (a, _), w, K, L = (
-            weights.data.about(self.u),
-            weights.data.precision,
-            weights.gain,
-            self._coefficients[0],
-        )
+        a, _ = weights.data.about(self.u)
+        w, K, L = weights.data.precision, weights.gain, self._coefficients[0]
         of_data, written, size = inverse(L) * Transposed(a) * w, defined_as(K, self.names), self.unknown.size
         lines: list[Line] = []
         if written != K:
@@ -215,8 +195,8 @@ class SquareWorking:
         if is_weight or all(bare(value) == bare(found) for value, _ in rights):
             return []
         if defined_as(var, self.names) == var:
-            return equalities(found, [(value, note or "the variance") for value, note in rights])
-        return equalities(var, [(found, words_for(var, self.names)), *rights])
+            return equalities(found, *((value, note or "the variance") for value, note in rights))
+        return equalities(var, (found, words_for(var, self.names)), *rights)
 
 
 def _over(part: Term, whole: Term) -> Term:

@@ -11,7 +11,7 @@ import sympy as sp
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, say
+from gaussdsl.symbolic.document import Equation, IntegralTerm, Line, Of, Section, Sentence, proportional, say
 from gaussdsl.symbolic.gaussian.answers import normal_law
 from gaussdsl.symbolic.gaussian.elimination import EliminationStep, unknowns_in
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow
@@ -27,7 +27,6 @@ from gaussdsl.symbolic.working.kernels import (
     equalities,
     introduced,
     on_log_scale,
-    proportional,
 )
 from gaussdsl.symbolic.working.likelihoods import Likelihoods, members, symbols
 from gaussdsl.symbolic.working.partition import conditioning
@@ -136,9 +135,7 @@ class _StepWorking:
         return say("Working for {}, given {}", self.u, self.conditional.scale)
 
     def _law(self, mean: Term, var: Term) -> Equation:
-        size = self.unknown.size
-        var = mx.broadcast(var * self.exponent.unit, (size, size))
-        return normal_law(self.u, self.given, mx.broadcast(mean, (size, ONE)), var)
+        return normal_law(self.u, self.given, mean, var * self.exponent.unit)
 
     def _opening(self) -> list[Line]:
         if self.unknown.name not in self.system.log_normal:
@@ -184,7 +181,7 @@ class _StepWorking:
         """The moment's name is on the left, if it has one of its own."""
         if defined_as(value, self.names) != value and value not in rights:
             return introduced(value, rights, self.names)
-        return equalities(Of(operator, [self.u], self.seen), [(right, "") for right in [*rights, value]])
+        return equalities(Of(operator, [self.u], self.seen), *rights, value)
 
     # An unknown with data
 
@@ -237,25 +234,22 @@ class _StepWorking:
         )
         return [
             say(words, fixed, remainder),
-            *equalities(K * bracketed(mx.scalarised(a * cov)), [(cov, "")]),
+            *equalities(K * bracketed(mx.scalarised(a * cov)), cov),
             say(independent, K * bracketed(target.term), self.u),
         ]
 
     def _factors(self) -> list[Line]:
         """The lines that lead up to the posterior's kernel."""
         step, u, exponent, rule = self.step, self.u, self.exponent, self.rule
-        sums = [grouping.total(exponent.squared_error(row)) for row, _, grouping in step.likelihood]
+        squares = exponent.group_total(step.likelihood)
         prior = exponent.squared_error(step.prior) if step.prior else tm.ZERO
-        lines: list[Line] = [*self._prior(prior), *self._likelihood(sp.Add(*sums))] if rule else []
-        splits = [
-            self._split(step.likelihood[k], *pair)
-            for k, pair in step.pooled.items()
-            if pair[1].error.term != 0
-        ]
+        lines: list[Line] = [*self._prior(prior), *self._likelihood(squares)] if rule else []
+        pooled = ((step.likelihood[k], *pair) for k, pair in step.pooled.items())
+        splits = [self._split(grouped, row, rest) for grouped, row, rest in pooled if rest.error.term != 0]
         if not rule:
             lines.append(say("Keep the factors of the joint density that have {} in them.", u))
             if splits:
-                lines.append(proportional(Of("p", [u], self.given), exponent.kernel(prior + sp.Add(*sums))))
+                lines.append(proportional(Of("p", [u], self.given), exponent.kernel(prior + squares)))
         if splits:
             words = "Split the sum of squares about the data's own estimate. Only one part has {} in it."
             lines += [say(words, u), *splits]
@@ -308,9 +302,7 @@ class _StepWorking:
         rest = self.step.leftovers[len(self.step.pooled) :]
         lines: list[Line] = []
         if any(row.error.coefficients for row in rest):
-            squares = sp.Add(
-                *(group.total(exponent.squared_error(row)) for row, _, group in self.square.rows)
-            )
+            squares = exponent.group_total(self.square.rows)
             completed = self.completed.square
             if all(row.plate == plate for row in rest):
                 split = Equation(squares, tm.Ordered(completed, *map(exponent.squared_error, rest)))

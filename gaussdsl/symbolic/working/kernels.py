@@ -8,11 +8,20 @@ import sympy as sp
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import inverse, scalar_part
-from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Sentence, say
+from gaussdsl.symbolic.document import (
+    DistributionTerm,
+    Equation,
+    Line,
+    Maths,
+    Sentence,
+    definitions_of,
+    say,
+)
+from gaussdsl.symbolic.gaussian.pooling import GroupedRow
 from gaussdsl.symbolic.gaussian.rows import square
 from gaussdsl.symbolic.linear import SymbolicRow
 from gaussdsl.symbolic.names import Names
-from gaussdsl.symbolic.terms import HALF, ONE, Term, Transposed, bracketed
+from gaussdsl.symbolic.terms import HALF, ONE, Term, Transposed, bare, bracketed
 
 
 @dataclass(frozen=True)
@@ -47,13 +56,13 @@ class Exponent:
         """The rows' sum of squares, each over its whole plate."""
         return sp.Add(*(tm.total(self.squared_error(row), row.plate) for row in rows))
 
+    def group_total(self, rows: Iterable[GroupedRow], unit: Term = ONE) -> Term:
+        """The rows' sum of squares over one group, with a `unit` taken out of their variances."""
+        return sp.Add(*(group.total(self.squared_error(row.in_units(unit))) for row, _, group in rows))
+
     def kernel(self, squares: Term) -> Term:
         """exp(-squares / (2 unit))."""
         return sp.exp(-HALF * bracketed(squares) / scalar_part(self.unit), evaluate=False)
-
-
-def proportional(left: Term, right: Term, *varying: Term) -> Equation:
-    return Equation(left, right, relation="∝", varying=varying)
 
 
 def defined_as(value: Term, names: Names) -> Term:
@@ -62,14 +71,14 @@ def defined_as(value: Term, names: Names) -> Term:
     return names.opened(value) if definition and definition.symbol == value else value
 
 
-def equalities(left: Term, rights: Iterable[tuple[Term, str | Sentence]]) -> list[Line]:
-    """left = each right side in turn, with its note. One that only repeats another is left out."""
+def equalities(left: Term, *rights: Term | tuple[Term, str | Sentence]) -> list[Line]:
+    """left = each right side in turn, which may have a note. One that only repeats another is left out."""
     distinct: dict[Term, tuple[Term, str | Sentence]] = {}
-    for right, note in rights:
+    for each in rights:
+        right, note = each if isinstance(each, tuple) else (each, "")
         distinct.setdefault(bare(right), (right, note))
     distinct.pop(bare(left), None)
-    # The page puts the definitions that a term needs in the place of `term = term`.
-    lines: list[Line] = [Equation(right, right) for right, _ in distinct.values()]
+    lines: list[Line] = [definitions_of(right) for right, _ in distinct.values()]
     for k, (right, note) in enumerate(distinct.values()):
         lines.append(Equation(None if k else left, right, note, defining=not k))
     return lines
@@ -83,7 +92,7 @@ def words_for(name: Term, names: Names) -> str | Sentence:
 def introduced(name: Term, rights: list[Term], names: Names, defined: bool = True) -> list[Line]:
     """name = each right side, and then its own definition if it is to be `defined` here."""
     first, *others = [*rights, defined_as(name, names)] if defined else rights
-    return equalities(name, [(first, words_for(name, names)), *((right, "") for right in others)])
+    return equalities(name, (first, words_for(name, names)), *others)
 
 
 def averaging_words(unknowns: tuple[Term, ...]) -> Sentence:
@@ -92,11 +101,6 @@ def averaging_words(unknowns: tuple[Term, ...]) -> Sentence:
         "The laws of total expectation and variance give its moments."
     )
     return say(words, unknowns, "those" if unknowns[1:] else "that")
-
-
-def bare(term: Term) -> Term:
-    """The term without the wrappers that only arrange it."""
-    return tm.unbracketed(term).replace(tm.Ordered, sp.Add).replace(tm.Factors, sp.Mul)
 
 
 def logged(term: Term, log_normal: Container[str]) -> Term:

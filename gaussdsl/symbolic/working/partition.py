@@ -5,14 +5,14 @@ import sympy as sp
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Equation, Line, Of, say
+from gaussdsl.symbolic.document import Equation, Line, Of, definitions_of, proportional, say
 from gaussdsl.symbolic.gaussian.rows import SymbolicRows
 from gaussdsl.symbolic.gaussian.updates import GaussianConditional
 from gaussdsl.symbolic.gaussian.vectors import PartitionedNormal
 from gaussdsl.symbolic.linear import Unknown, name_of, split
 from gaussdsl.symbolic.names import Kind
 from gaussdsl.symbolic.terms import ZERO, Term, Transposed, bracketed
-from gaussdsl.symbolic.working.kernels import Exponent, equalities, proportional
+from gaussdsl.symbolic.working.kernels import Exponent, equalities
 
 
 def conditioning(
@@ -49,9 +49,8 @@ class _Conditioning:
         self.u, self.plate = conditional.unknown.symbol, conditional.unknown.plate
         parts = {name: Unknown(name, x, self.plate) for name, x in zip(names, joint.targets, strict=True)}
         slopes = {name_of(x): c for x, c in split(conditional.mean, parts).coefficients.items()}
-        self.slopes = {
-            l: slopes.get(n, ZERO) for l, n in enumerate(names) if n in slopes or n in system.known
-        }
+        read = (l for l, name in enumerate(names) if name in slopes or name in system.known)
+        self.slopes = {l: slopes.get(names[l], ZERO) for l in read}
         parents = system.program.depends(*draw.operands) & system.program.random
         self.parents = [sp.Symbol(name) for name in sorted(parents, key=system.names.rank.__getitem__)]
 
@@ -65,7 +64,7 @@ class _Conditioning:
         given = tuple(parts[l] for l in slopes)
         explained = sp.Add(*(mx.scalarised(G * parts[l]) for l, G in slopes.items()))
         remainder = tm.Ordered(u, -explained)
-        multiples = "multiples" if given[1:] else "a multiple"
+        multiples, slope = ("multiples", "slopes") if given[1:] else ("a multiple", "slope")
         lines: list[Line] = [say("Subtract {} of {} from {}, to leave a remainder.", multiples, given, u)]
         zeros = []
         for m in slopes:
@@ -74,7 +73,7 @@ class _Conditioning:
             lines.append(Equation(left, right, supposed=True))
             zeros.append(Equation(left, ZERO))
         words = "Choose the slopes that make these 0." if given[1:] else "Choose the slope that makes this 0."
-        lines += [say(words).claiming(*zeros), *(Equation(G, G) for G in slopes.values())]
+        lines += [say(words).claiming(*zeros), *(definitions_of(G) for G in slopes.values())]
         words = (
             "Jointly normal variables that are uncorrelated are independent. So knowing {} changes neither "
             "the mean nor the variance of the remainder."
@@ -86,11 +85,9 @@ class _Conditioning:
         return [
             *lines,
             say(words, given),
-            *equalities(Of("E", [u], self.given), [(each, "") for each in means]),
-            *equalities(Of("var", [u], self.given), [(each, "") for each in variances]),
-            say(
-                "The remainder is normal, and so is {}. Put the {} in.", u, "slopes" if given[1:] else "slope"
-            ),
+            *equalities(Of("E", [u], self.given), *means),
+            *equalities(Of("var", [u], self.given), *variances),
+            say("The remainder is normal, and so is {}. Put the {} in.", u, slope),
         ]
 
     def _slope(self, l: int) -> Term:
@@ -111,12 +108,11 @@ class _Conditioning:
             first = "Integrating the other parts out leaves a Schur complement as the precision."
             words = say("{} {}", first, words)
         squares = tm.Ordered(exponent.square(deviation, precision), 2 * exponent.product(deviation, cross))
+        completed = exponent.square(u - bracketed(self.conditional.mean), precision)
         return [
             words,
             proportional(density, exponent.kernel(tm.Bracketed(squares))),
             say("Complete the square."),
-            proportional(
-                density, exponent.kernel(exponent.square(u - bracketed(self.conditional.mean), precision))
-            ),
+            proportional(density, exponent.kernel(completed)),
             say("This is the kernel of a normal distribution."),
         ]

@@ -44,6 +44,6 @@ def _averaged(new: Unknown, moments: NormalMoments, joint: GaussianAnswers) -> l
         say(words, unknowns, tm.base(new.symbol)),
         normal_law(y, (*unknowns, *seen), mean, noise, new.plate),
         averaging_words(unknowns),
-        *equalities(Of("E", [y], seen), [(each, "") for each in means]),
-        *equalities(Of("var", [y], seen), [(each, "") for each in variances]),
+        *equalities(Of("E", [y], seen), *means),
+        *equalities(Of("var", [y], seen), *variances),
     ]

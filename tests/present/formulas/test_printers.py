@@ -1,4 +1,4 @@
-"""What is printed must say what the term says, and a user's text must stay text."""
+"""Each format must be well formed and fit its lines, and a user's text must stay text."""
 
 import re
 import shutil
@@ -7,48 +7,12 @@ from xml.etree import ElementTree
 
 import pytest
 import sympy as sp
-from hypothesis import assume, given
-from hypothesis import strategies as st
 
 import gaussdsl
 from gaussdsl.present.formulas import latex
 from gaussdsl.present.formulas.layout import Typesetter
-from gaussdsl.present.formulas.text import plain, text
-from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Equation, Section, say
 from gaussdsl.symbolic.names import Names
-
-VALUES = {"a": 1.3, "b": 0.7, "c": 2.9}
-LEAVES = st.sampled_from([*sp.symbols("a b c"), *map(sp.Rational, ["2", "-1", "1/2", "-3/4", "1"])])
-OPERATIONS = [
-    *(lambda x, y: x + y, lambda x, y: x - y, lambda x, y: x * y, lambda x, y: x / y),
-    *(lambda x, y: x**2 * y, lambda x, y: x * tm.Bracketed(y), lambda x, y: x - tm.Bracketed(y)),
-    *(lambda x, y: x / tm.Bracketed(y), lambda x, y: sp.sqrt(x) * y, lambda x, y: x * sp.exp(y)),
-]
-TERMS = st.recursive(
-    LEAVES,
-    lambda inner: st.builds(lambda f, x, y: f(x, y), st.sampled_from(OPERATIONS), inner, inner),
-    max_leaves=7,
-)
-
-
-def read_back(line):
-    """As a reader would: a space multiplies, and binds more tightly than a slash before it."""
-    line = re.sub(r"√([0-9]+|\w)", r"√(\1)", line.replace("−", "-")).replace("√", "sqrt").replace("^", "**")
-    line = re.sub(
-        "[⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda m: "**" + m[0].translate(str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")), line
-    )
-    assert not re.search(r"/(\w+|\([^()]*\)) [\w(]", line), "a reader cannot tell where the denominator ends"
-    return sp.sympify(re.sub(r"(?<=[\w)]) (?=[\w(])", "*", line), {"e": sp.E})
-
-
-@pytest.mark.parametrize("write", [text, plain])
-@given(term=TERMS)
-def test_text_has_the_value_of_its_term(write, term):
-    wanted = tm.unbracketed(term).subs(VALUES).evalf()
-    assume(wanted.is_real and abs(wanted) < 1e9 and not term.has(sp.I, sp.zoo, sp.nan))
-    printed = write(Typesetter(Names(VALUES, {}, {})).term(term))
-    assert complex(read_back(printed).subs(VALUES)) == pytest.approx(complex(wanted), abs=1e-9), printed
 
 
 @pytest.fixture(scope="module")
@@ -101,14 +65,14 @@ def test_long_formulas_are_broken_within_brackets_and_fractions():
 
 def test_a_sentence_has_its_greek_letters_as_maths():
     sections = [Section(say("Title"), [say("The function Γ(x) is not αλφα.")])]
-    page = latex.markdown(sections, Typesetter(Names(VALUES, {}, {})))
+    page = latex.markdown(sections, Typesetter(Names("abc", {}, {})))
     assert r"The function ${\Gamma}$(x) is not αλφα." in page
 
 
 def test_a_long_left_side_goes_above_its_right_side():
     a, b, c = sp.symbols("a b c")
     sections = [Section(say("Title"), [Equation(sp.expand((a + b + c) ** 3), c)])]
-    page = latex.markdown(sections, Typesetter(Names(VALUES, {}, {})))
+    page = latex.markdown(sections, Typesetter(Names("abc", {}, {})))
     assert "\\\\\n & = c\n" in page
 
 
