@@ -171,3 +171,8 @@ WORKED_ONLY = [  # recursions, and models whose formulas depend on what is missi
     ("mu ~ MVN(m, S); t[j] ~ MVN(mu, R); y[i] ~ MVN(t[g[i]], S)", {"y": PAIRS}),
     ("K[i, j] = exp(-(x[i] - x[j])^2/2); f ~ N(0, K); y[i] ~ N(f[i], q)", {"y": Y}),
 ]
+
+
+def by_text(value):
+    """A case is named by its model."""
+    return value if isinstance(value, str) else ""

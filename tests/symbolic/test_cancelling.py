@@ -9,7 +9,7 @@ import sympy as sp
 import gaussdsl
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import cancelled, common_factor, expanded, inverse
-from tests.symbolic.catalogue import COUNTS, PAIRS, X, Y
+from tests.symbolic.catalogue import COUNTS, PAIRS, X, Y, by_text
 from tests.symbolic.marking import assert_true
 from tests.symbolic.plugging import assert_agrees, close
 from tests.symbolic.test_formulas import prepared
@@ -89,11 +89,7 @@ PAGES = [
 ]
 
 
-def text_id(x):
-    return x if isinstance(x, str) else ""
-
-
-@pytest.mark.parametrize(("text", "own", "shown"), PAGES, ids=text_id)
+@pytest.mark.parametrize(("text", "own", "shown"), PAGES, ids=by_text)
 def test_the_page_is_cancelled_and_true(text, own, shown):
     page = " ".join(gaussdsl.model(text).derive().text().split())
     for each in shown:

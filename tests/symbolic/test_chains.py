@@ -3,7 +3,7 @@
 import pytest
 
 import gaussdsl
-from tests.symbolic.catalogue import NA, PAIRS, G, X, Y
+from tests.symbolic.catalogue import NA, PAIRS, G, X, Y, by_text
 from tests.symbolic.marking import assert_true
 from tests.symbolic.plugging import close
 from tests.symbolic.test_formulas import prepared
@@ -51,7 +51,7 @@ OF_ANY_LENGTH = [
 ]
 
 
-@pytest.mark.parametrize(("text", "own"), CHAINS, ids=lambda x: x if isinstance(x, str) else "")
+@pytest.mark.parametrize(("text", "own"), CHAINS, ids=by_text)
 def test_every_line_is_true(text, own):
     assert_true(*prepared(text, {"y": Y} | own))
 

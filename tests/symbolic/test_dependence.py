@@ -4,14 +4,9 @@ import pytest
 import sympy as sp
 
 import gaussdsl
-from tests.symbolic.catalogue import CONJUGATE, COUNTS, PLATES, SCALES, G, X, Y
+from tests.symbolic.catalogue import CONJUGATE, COUNTS, PLATES, SCALES, G, X, Y, by_text
 from tests.symbolic.marking import assert_true
 from tests.symbolic.test_formulas import prepared
-
-
-def by_text(case):
-    return case if isinstance(case, str) else ""
-
 
 PAIRED = [
     ("a ~ N(0, q); b ~ N(0, r); y ~ N(a - c*b, s2); d = a + b", {"y": 3, "c": -2}),

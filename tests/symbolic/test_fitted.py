@@ -5,6 +5,7 @@ import pytest
 import sympy as sp
 
 import gaussdsl
+from tests.symbolic.catalogue import by_text
 from tests.symbolic.marking import assert_true
 
 Y, X, COUNTS = [3, 7, 4.5, -1, 2], [1, 2, 4, 7, 3], [1, 5, 0, 2, 2]
@@ -28,7 +29,7 @@ CLOSED = [
 ]
 
 
-@pytest.mark.parametrize(("text", "values"), CLOSED, ids=lambda x: x if isinstance(x, str) else "")
+@pytest.mark.parametrize(("text", "values"), CLOSED, ids=by_text)
 def test_the_closed_form_is_the_maximum(text, values):
     assert "The maximum has a closed form" in gaussdsl.model(text).derive().text()
     assert_true(text, values)

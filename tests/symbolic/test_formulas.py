@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gaussdsl
-from tests.symbolic.catalogue import CONJUGATE, PLATES, SCALES, VALUES, WORKED_ONLY
+from tests.symbolic.catalogue import CONJUGATE, PLATES, SCALES, VALUES, WORKED_ONLY, by_text
 from tests.symbolic.plugging import assert_agrees, close, plugged, variances
 
 CLOSED = PLATES + SCALES + CONJUGATE
@@ -20,14 +20,14 @@ def prepared(text, own):
     }
 
 
-@pytest.mark.parametrize(("text", "own"), CLOSED + WORKED_ONLY, ids=lambda x: x if isinstance(x, str) else "")
+@pytest.mark.parametrize(("text", "own"), CLOSED + WORKED_ONLY, ids=by_text)
 def test_intermediates_and_forms_equal_run(text, own):
     model, values = prepared(text, own)
     post = model.run(**values)
     assert set(assert_agrees(model, **values)) == set(post) - set(post.observed)
 
 
-@pytest.mark.parametrize(("text", "own"), CLOSED, ids=lambda x: x if isinstance(x, str) else "")
+@pytest.mark.parametrize(("text", "own"), CLOSED, ids=by_text)
 def test_plain_sympy_equals_run(text, own):
     model, values = prepared(text, own)
     formulas, post = model.derive(), model.run(**values)

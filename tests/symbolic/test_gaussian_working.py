@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, special
 
 import gaussdsl
-from tests.symbolic.catalogue import PAIRS, SCALES, TIMES, X, Y
+from tests.symbolic.catalogue import PAIRS, SCALES, TIMES, X, Y, by_text
 from tests.symbolic.integrals import log_wishart_integral
 from tests.symbolic.marking import assert_true
 from tests.symbolic.test_formulas import prepared
@@ -40,7 +40,7 @@ def working(text):
     return str(gaussdsl.model(text).derive().steps)
 
 
-@pytest.mark.parametrize(("text", "own"), MODELS, ids=lambda x: x if isinstance(x, str) else "")
+@pytest.mark.parametrize(("text", "own"), MODELS, ids=by_text)
 def test_every_line_holds(text, own):
     assert_true(*prepared(text, own))
 
@@ -130,7 +130,7 @@ BLOCKS = {"K": [[2, 0.5], [0.5, 1]], "B": [[0.3, 0], [0.6, 0.1]], "C": [[1.5, 0.
         ("z ~ MVN([0, 0], S); y ~ N(z[1] + z[2], s2)", {"y": 2}),
         ("a ~ N(0, q); b ~ N(0, q); y[t] ~ N(a*y[t-1] + b*y[t-2], s2)", {"y": Y}),
     ],
-    ids=lambda x: x if isinstance(x, str) else "",
+    ids=by_text,
 )
 def test_scaled_blocks_and_vectors_are_marked_true(text, own):
     assert_true(*prepared(text, own))

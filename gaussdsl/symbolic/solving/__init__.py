@@ -1,1 +1,5 @@
-"""A plan solved in symbols: a solver for each kind of block, the derived quantities, and the sections."""
+"""A plan solved in symbols.
+
+`solver` hands each block to its solver in `blocks`, and adds the `derived` quantities, `covariances` and
+`fitting`. `conditionals` runs the same solvers with each unknown's Markov blanket as data.
+"""

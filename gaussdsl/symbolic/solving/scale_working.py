@@ -175,10 +175,9 @@ def _is_new(law: WrittenLaw) -> bool:
 
 def _normal(law: WrittenLaw, joint: GaussianAnswers) -> Equation:
     """The law given the scale, on the log scale if that is where it is normal."""
-    moments, size = law.moments, law.subject.size
-    mean = mx.broadcast(moments.mean, (size, ONE))
-    var = mx.broadcast(bracketed(moments.var) * joint.names.unit(moments.scale), (size, size))
-    return normal_law(law.subject.subject, (moments.scale, *moments.group, *joint.seen), mean, var)
+    moments = law.moments
+    var = bracketed(moments.var) * joint.names.unit(moments.scale)
+    return normal_law(law.subject.subject, (moments.scale, *moments.group, *joint.seen), moments.mean, var)
 
 
 def _on_new_draw(law: WrittenLaw, joint: GaussianAnswers) -> Sentence:
