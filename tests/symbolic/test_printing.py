@@ -144,6 +144,12 @@ def test_random_terms_read_back():
         assert_reads_back(random_term(rng, 3), names)
 
 
+def test_decimals_stay_apart_from_other_numbers():
+    formulas = gaussdsl.model("z ~ N(2*0.5*x + 1e-7^a + 0.3^a, 1)").derive()
+    assert all(each in formulas.text() for each in ("2 (0.5) x", "(1e-07)^a", " 0.3^a"))
+    assert r"(1\times 10^{-7})^{a}" in formulas.latex()
+
+
 def test_the_reader_sees_a_lost_bracket():
     assert read("−(a + 1)/2", FROM_TEXT, {"a": 5}) == -3
     assert read("−a + 1/2", FROM_TEXT, {"a": 5}) == -4.5

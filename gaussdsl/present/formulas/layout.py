@@ -186,8 +186,7 @@ class Typesetter:
     def _name(self, term: Term, exponent: Box | None = None) -> Box:
         symbol = tm.base(term)
         if isinstance(symbol, tm.Label):
-            label = Atom(symbol.name, "number" if isinstance(symbol, tm.Numeral) else "word")
-            return Scripts(label, above=exponent) if exponent else label
+            return Atom(symbol.name, "number" if isinstance(symbol, tm.Numeral) else "word")
         look, places = self.names.look(symbol.name), tm.subscripts(term)
         box: Box = bx.Accent(word(look.letter), look.accent) if look.accent else word(look.letter)
         tag = joined(map(word, look.below), TIGHT_COMMA) if look.below else None
@@ -200,18 +199,15 @@ class Typesetter:
 
     def _power(self, base: Term, exponent: Term | Atom) -> Box:
         base, above = _bare(base), exponent if isinstance(exponent, Atom) else self._script(exponent)
-        if tm.base(base).is_Symbol:
+        if tm.base(base).is_Symbol and not isinstance(base, tm.Label):
             mark = self.names.look(tm.base(base).name).above
             if not mark or (mark == "′" and exponent == 2):
                 return self._name(base, above)
         box = self.term(base)
         if isinstance(base, tm.Ones | tm.Unit) and isinstance(box, Scripts):
             return replace(box, above=above)
-        plain = (
-            (base.is_Integer and base > 0)
-            or base.is_NumberSymbol
-            or isinstance(base, (*SELF_CONTAINED, Antilog))
-        )
+        is_single = base.is_Atom and isinstance(box, Atom) and not re.search(r"\de", box.text)  # unlike 1e-07
+        plain = is_single or isinstance(base, (*SELF_CONTAINED, Antilog))
         return Scripts(box if plain else Fenced(box), above=above)
 
     def _sum(self, term: Term) -> Box:
