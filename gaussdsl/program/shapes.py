@@ -328,6 +328,8 @@ class ShapeInference:
         if not all(isinstance(row, ex.Vector) for row in node.items):
             return self._stacked(node.map(self._typed))
         rows = [row.map(self._typed) for row in node.items if isinstance(row, ex.Vector)]
+        if {1, 2} <= {entry.rank for row in rows for entry in row.items}:
+            rows = list(map(self._bordered, rows))
         entries = [entry for row in rows for entry in row.items]
         if any(entry.rank == 2 for entry in entries):
             odd = next((entry for entry in entries if entry.rank != 2 and not _is_zero(entry)), None)
@@ -336,6 +338,19 @@ class ShapeInference:
             cause = f"the blocks of a matrix are matrices, but this is {rank_words(odd.rank)}"
             self._fail(cause, odd, "give it as a matrix, even if that has one row or one column")
         return self._stacked(replace(node, items=tuple(map(self._stacked, rows))))
+
+    def _bordered(self, row: ex.Vector) -> ex.Vector:
+        """A row of `[[K, k], [k.T, c]]` in matrices: a vector beside a matrix is a column."""
+        has_matrix = any(entry.rank == 2 for entry in row.items)
+
+        def as_matrix(entry: Expr) -> Expr:
+            if entry.rank == 2 or _is_zero(entry):
+                return entry
+            vector = entry if entry.rank else self._stacked(ex.Vector(entry.span, (entry,)))
+            matrix = self._stacked(ex.Vector(entry.span, (vector,)))
+            return ex.Transpose(entry.span, matrix, shape=matrix.shape[::-1]) if has_matrix else matrix
+
+        return replace(row, items=tuple(map(as_matrix, row.items)))
 
     def _in_blocks(self, node: ex.Vector, rows: Sequence[ex.Vector]) -> ex.Vector:
         """The blocks of a row have one height, and those of a column one width. A 0 fills its place."""

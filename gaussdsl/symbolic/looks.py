@@ -63,7 +63,10 @@ def _is_subscript(suffix: str, letter: str, siblings: Collection[str]) -> bool:
     if letter.isupper():
         return names_others or suffix in ("s", "ss")
     is_paired = any(letter in stems[ending] for ending in stems.keys() & labels - {suffix})
-    return names_others and (letter == "v" or letter in GREEK or (is_paired and len(suffix) == 1))
+    is_variant = letter in siblings and len(stems[suffix]) > 1  # as fs is of f, beside Ks
+    return names_others and (
+        letter == "v" or letter in GREEK or (len(suffix) == 1 and (is_paired or is_variant))
+    )
 
 
 def _stems_by_ending(names: Collection[str]) -> dict[str, set[str]]:

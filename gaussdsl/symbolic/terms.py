@@ -128,11 +128,11 @@ class Masked(TermNode):
 
 
 class Ordered(TermNode):
-    """(*terms): a sum whose terms stay in this order."""
+    """(*terms): a sum whose terms stay in this order. Numbers alone are added up, if it may `evaluate`."""
 
-    def __new__(cls, *terms: Term) -> Term:
+    def __new__(cls, *terms: Term, evaluate: bool = True) -> Term:
         kept = [term for term in terms if term != 0]
-        if len(kept) < 2 or all(term.is_Number for term in kept):
+        if len(kept) < 2 or (evaluate and all(term.is_Number for term in kept)):
             return sp.Add(*kept)
         return super().__new__(cls, *kept)
 

@@ -101,7 +101,7 @@ class Translator:
         owners = [name for name in owners if name in self.program.random]
         is_simplex = any(self.program.variables[name].family.simplex for name in owners)
         size = self._new_size(length, "K" if is_simplex else "d", ["", *owners])
-        is_sample = owners and self.observed == set(owners) and not is_simplex
+        is_sample = self.observed and self.observed.issubset(owners) and not is_simplex
         if is_sample and size.name != "d" and not any(each.indices for each in self.lengths.all):
             self.names.restyle(size.name, "n")  # as the y of a regression has n values, and its w has d
         return size
@@ -186,6 +186,8 @@ class Translator:
                 return self._comparison(node)
             case ex.Transpose(operand=operand):
                 return Transposed(self.term(operand)) if node.rank == 2 else self.term(operand)
+            case ex.Vector(items=(row,)) if row.rank == 1 and not isinstance(row, ex.Vector):
+                return Transposed(self.term(row))
             case ex.Vector():
                 rows = self._rows_of(node)
                 if self._verbatim or not any(entry.rank for row in rows for entry in row):
@@ -200,7 +202,7 @@ class Translator:
 
     def as_written(self, node: Expr) -> Term:
         """An expression only to be shown: its derived names, decimals and blocks stay as they are."""
-        if isinstance(node, ex.Vector):
+        if isinstance(node, ex.Vector) and (node.items[1:] or node.rank == 1):
             entries = [self.as_written(entry) for item in node.items for entry in _row(item)]
             return tm.WrittenMatrix(sp.Integer(len(_row(node.items[0]))), *entries)
         self._verbatim = True
@@ -212,7 +214,7 @@ class Translator:
     def broadcast(self, node: Expr, like: Expr) -> Term:
         """As `term`, but a scalar is repeated to fill the shape of `like`."""
         term = self.term(node)
-        if node.rank or not like.rank:
+        if node.rank or not like.rank or self.shape(like.shape) == (1, 1):
             return term
         rows, columns = self.shape(like.shape)
         return term * tm.Ones(rows) * (Transposed(tm.Ones(columns)) if like.rank == 2 else 1)

@@ -125,6 +125,8 @@ BLOCKS = {"K": [[2, 0.5], [0.5, 1]], "B": [[0.3, 0], [0.6, 0.1]], "C": [[1.5, 0.
             "v ~ InvGamma(3, 2); [a, b, d] ~ N(0, v*[[r, q, rho], [q, s2, q], [rho, q, c]]); infer d",
             {"a": 1, "b": 3},
         ),
+        ("[f, e] ~ MVN(0, [[S, k], [k.T, c]]); infer e", {"f": [1, 2], "k": [1, 0.5]}),
+        ("[e, f] ~ MVN([1, 0], [[c, k.T], [k, S]]); y ~ N(f, q); infer e", {"y": [1, 2], "k": [1, 0.5]}),
         ("mu ~ Flat(); C ~ InvWishart(5, S); y[i] ~ MVN(mu, C)", {"y": PAIRS}),
         ("a ~ N(0, q); b ~ N(0, r); y[i] ~ N(a*x[i] + b*h[i], s2)", {"y": Y}),
         ("z ~ MVN([0, 0], S); y ~ N(z[1] + z[2], s2)", {"y": 2}),

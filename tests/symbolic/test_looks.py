@@ -18,6 +18,7 @@ from gaussdsl.symbolic import terms as tm
         ("pA + Kss + a + va + Saa", "p_A + K_ss + a + v_a + S_aa"),
         ("xa + xb + mua + mub + Sab", "x_a + x_b + μ_a + μ_b + S_ab"),
         ("x + y + sx + sy + df + dt", "x + y + s_x + s_y + df + dt"),
+        ("f + fs + Ks + s2^2", "f + f_s + K_s + s⁴"),
         ("d + sd + Age + vb", "d + sd + Age + vb"),
         ("sigma1 + sigma2", "σ₁ + σ₂"),
         ("sigma^2 + sigma2", "σ² + σ₂"),

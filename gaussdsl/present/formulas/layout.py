@@ -195,13 +195,15 @@ class Typesetter:
         if look.above:
             mark = Atom(look.above, "number" if look.above == "2" else "sign")
             above = row(mark, exponent) if exponent else mark
+            if look.above == "2" and exponent:  # the square of σ², as no other power comes here
+                above = Atom("4", "number")
         return Scripts(box, below, above, tag) if tag or below or above else box
 
     def _power(self, base: Term, exponent: Term | Atom) -> Box:
         base, above = _bare(base), exponent if isinstance(exponent, Atom) else self._script(exponent)
         if tm.base(base).is_Symbol and not isinstance(base, tm.Label):
             mark = self.names.look(tm.base(base).name).above
-            if not mark or (mark == "′" and exponent == 2):
+            if not mark or (mark in ("′", "2") and exponent == 2):
                 return self._name(base, above)
         box = self.term(base)
         if isinstance(base, tm.Ones | tm.Unit) and isinstance(box, Scripts):

@@ -135,6 +135,12 @@ def at_new_draw(term: Term, fresh: dict[Term, Term]) -> Term:
     return term.func(*(at_new_draw(part, fresh) for part in term.args)) if term.args else term
 
 
+def _is_autoregression(target: Term, parents: list[Term], free: list[Term]) -> bool:
+    """Whether y[..., t] reads its own earlier steps, and t is the one index that no parent has."""
+    t, lags = target.args[-1], [parent for parent in parents if tm.base(parent) == tm.base(target)]
+    return bool(lags) and free == [t] and all((t - lag.args[-1]).is_positive for lag in lags)
+
+
 class GaussianAnswers:
     """Turns a posterior's moments into distributions. `seen` is what stands after the bar in z | y.
 
@@ -331,11 +337,9 @@ class GaussianAnswers:
         kept = {place for parent in parents for place in tm.subscripts(parent)}
         fresh = {index: NEW for index in tm.indices(plate) if index not in kept}
         if draw.targets[0].name in model.program.recursive:
-            lags = [parent for parent in parents if tm.base(parent) == tm.base(target)]
-            reads_back = all((target.args[-1] - lag.args[-1]).is_positive for lag in lags)
-            if not (lags and reads_back and list(fresh) == [target.args[-1]]):
+            if not _is_autoregression(target, parents, list(fresh)):
                 return None
-            fresh = {plate[-1].symbol: plate[-1].high + 1}  # the next step of an autoregression
+            fresh = {plate[-1].symbol: plate[-1].high + 1}
         groups = self._groups([at_new_draw(parent, fresh) for parent in parents], kept)
         within = {lookup: each.symbol for lookup, each in groups.items()}
         mean, noise = (tm.substitute(at_new_draw(each, fresh), within) for each in (mean, noise))
@@ -355,8 +359,11 @@ class GaussianAnswers:
         moments.var = self._with_noise(moments, noise, new)
         regression, spread = moments.conditional or (mean, tm.ZERO)
         moments.conditional = regression, tm.Ordered(noise, spread)
-        title = say("Predictive for a new {}", tm.base(target))
-        return Section(title, self._distribution(new, moments).lines)
+        (law,) = self._distribution(new, moments).lines
+        inputs = {tm.base(each) for each in sp.Tuple(mean, noise).atoms(tm.At) if NEW in tm.subscripts(each)}
+        if isinstance(law, Equation) and inputs:
+            law = replace(law, note=say("at a new {}", tuple(sorted(inputs, key=str))))
+        return Section(say("Predictive for a new {}", tm.base(target)), [law])
 
     def _groups(self, parents: list[Term], kept: set[Term]) -> dict[Term, tm.Range]:
         """An index for each lookup g[new] that picks an element of a parent, over that parent's range."""

@@ -213,7 +213,7 @@ class NormalUpdate:
         in_precisions = _is_reciprocal(v) or (v.is_Number and row.var is None and (self.unit == 1 or v <= 1))
         precision = 1 / v + a**2 * w
         if self.unit == 1 and precision.is_Number:  # the page shows the sum, and then its value
-            precision = tm.Ordered(1 / v, tm.Factors(a**2 * w))
+            precision = tm.Ordered(1 / v, a**2 * w, evaluate=False)
         if self.unit == 1 or tm.length(precision) > SHORT:
             precision = self._precision(precision, is_conditional, row.scale)
         if in_precisions:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 import sympy as sp
 
@@ -47,18 +48,19 @@ def model_section(translator: Translator) -> Section:
         lines[-1] = say("{} Fitted: {}.", lines[-1], fitted)
     if any(not statement.subject for statement in translator.program.observations):
         lines.append(say("A constraint is part of the prior, so all that follows is conditional on it."))
+    with suppress(NoFormula):
+        lines += _lengths(translator)
     return Section(say("Model"), lines)
 
 
-def lengths(evidence: Term, translator: Translator) -> list[Line]:
-    """What each symbol in the evidence for the length of a vector is the length of."""
-    vectors = defaultdict(list)
-    for name, variable in translator.program.variables.items():
-        dims = translator.program.shapes[name][variable.axes :]
-        if name in translator.program.random and len(dims) == 1 and not translator.lengths[dims[0]].index:
+def _lengths(translator: Translator) -> list[Line]:
+    """Which vectors each symbol for a length belongs to, unless it is the end of an index."""
+    program, vectors = translator.program, defaultdict(list)
+    for name, variable in program.variables.items():
+        dims = program.shapes[name][variable.axes :]
+        if name in program.random and len(dims) == 1 and not translator.lengths[dims[0]].index:
             vectors[translator.size(dims[0])].append(sp.Symbol(name))
-    used = translator.names.dependencies(evidence)
-    sizes = [size for size in vectors if size in translator.sizes and size.name in used]
+    sizes = [size for size in vectors if size in translator.sizes]
     sentences = [say("The length of {} is {}.", tuple(vectors[size]), size) for size in sizes]
     return [say(" ".join(["{}"] * len(sizes)), *sentences)] if sizes else []
 

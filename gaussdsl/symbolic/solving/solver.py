@@ -37,8 +37,6 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
         joints += [(each.joint, part.hyperparameters) for each in blocks if each.joint]
         parts.append(_with_hyperparameters(joined(blocks), part, translator))
     found = joined(parts)
-    if found.evidence is not None:
-        statements.lines += sections.lengths(found.evidence, translator)
 
     answers = {answer.name: answer for answer in found.answers}
     for name in translator.plan.reported:
