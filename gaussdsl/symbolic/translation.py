@@ -190,7 +190,8 @@ class Translator:
                 return Transposed(self.term(row))
             case ex.Vector():
                 rows = self._rows_of(node)
-                if self._verbatim or not any(entry.rank for row in rows for entry in row):
+                ranks = {entry.rank for row in rows for entry in row}
+                if ranks == {0} or (self._verbatim and node.rank == 2):  # blocks are only shown
                     return tm.written_matrix(map(self.term, row) for row in rows)
             case ex.Call():
                 return self._call(node)
