@@ -153,3 +153,47 @@ def test_a_mode_that_divides_by_zero_leaves_the_other_moments(text, mean):
 
 def test_the_counts_of_a_multinomial_are_not_taken_as_independent():
     assert derive("x ~ Multinomial(10, [1/2, 1/4, 1/4]); d = x[1] + x[2]")["d"].var is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "b ~ Gamma(2, 1); y[i] ~ Uniform(0, b)",
+        "b ~ Gamma(2, 1); y[i] ~ Uniform(b - 1, b + 1)",
+        "b ~ Gamma(2, 1); a ~ Gamma(3, 2); y[i] ~ Pareto(b, a)",
+    ],
+)
+def test_the_evidence_keeps_to_a_support_that_an_unknown_bounds(text):
+    model = gaussdsl.model(text)
+    formulas = model.derive()
+    y, n, b = (formulas.symbols[name] for name in "ynb")
+    (integral,) = formulas.log_evidence.atoms(sp.Integral)
+    joint = sp.lambdify(b, integral.function.subs(n, 2).doit().subs({y[1]: 1.5, y[2]: 2}), ["scipy", "numpy"])
+    step = 1e-3
+    with np.errstate(all="ignore"):
+        evidence = step * np.sum(joint(np.arange(step / 2, 30, step)))
+    assert np.log(evidence) == pytest.approx(model.run(y=[1.5, 2]).log_evidence, abs=1e-3)
+
+
+def test_the_working_adds_no_symbols_or_definitions():
+    model = gaussdsl.model("s2 ~ InvGamma(a, b); mu ~ N(m, s2/k); y[i] ~ N(mu, s2)")
+    worked, plain = model.derive(), model.derive()
+    assert len(worked.steps)
+    assert (worked.symbols, worked.definitions) == (plain.symbols, plain.definitions)
+
+
+def test_a_vector_over_an_empty_range_has_a_symbol():
+    assert gaussdsl.model("u[i] ~ N(m[i], 1) for i in 3..0; z = u @ u").derive().symbols["u"].shape == (0, 1)
+
+
+def test_matrix_sums_within_sums_are_not_written_out():
+    formulas = gaussdsl.model("mu ~ MVN(m, S); t[j] ~ MVN(mu, R); y[i] ~ MVN(t[g[i]], S)").derive()
+    with pytest.raises(gaussdsl.GaussError, match="nested too deeply"):
+        _ = formulas["mu"].mean
+
+
+def test_arguments_of_the_wrong_type_are_refused():
+    with pytest.raises(gaussdsl.GaussError, match="names of variables"):
+        gaussdsl.model("y ~ N(0, 1)").derive(given=3)
+    with pytest.raises(gaussdsl.GaussError, match="list or a dict of models"):
+        gaussdsl.compare(["y ~ N(0, 1)", "y ~ N(0, 2)"], y=1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -182,6 +182,7 @@ class Derivation(Mapping[str, Formulas]):
         has_key = bound or constants or not found.program.inputs
         self._evaluator = evaluator_for(translator, self._symbolic, KEY_STEPS) if has_key else None
         self._in_full, self._by_name = Exporter(translator, inline=True), Exporter(translator, inline=False)
+        self._of_working: set[str] = set()  # the names that only the working brings in
         self._formulas = {name: Formulas(self, answer) for name, answer in self._found.answers.items()}
 
     def __getitem__(self, name: str) -> Formulas:
@@ -223,22 +224,31 @@ class Derivation(Mapping[str, Formulas]):
         except NoFormula:
             return None
 
-    @cached_property
+    @property
     def symbols(self) -> dict[str, sp.Basic]:
         """The sympy object for each of the model's names, sizes and indices, and for each intermediate."""
-        return {name: self._by_name.symbol(name) for name in list(self._translator.names.looks)}
+        return {
+            name: self._by_name.symbol(name) for name in self._outside_working(self._translator.names.looks)
+        }
 
-    @cached_property
+    @property
     def definitions(self) -> dict[sp.Expr, sp.Expr]:
         """What each named intermediate stands for, in terms of the earlier ones."""
         names = self._translator.names
-        intermediates = (each for name, each in names.definitions.items() if name not in names.own)
+        wanted = (name for name in self._outside_working(names.definitions) if name not in names.own)
+        intermediates = (names.definitions[name] for name in wanted)
         return {self._by_name(each.symbol): self._by_name(each.value) for each in intermediates}
 
     @cached_property
     def steps(self) -> Pages:
         """The working."""
-        return self._pages([section for working in self._found.steps for section in working()], working=True)
+        before = set(self._translator.names.looks)
+        sections = [section for working in self._found.steps for section in working()]
+        self._of_working = self._translator.names.looks.keys() - before
+        return self._pages(sections, working=True)
+
+    def _outside_working(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name not in self._of_working]
 
     def evaluate(self, *data: object, **values: object) -> Evaluated:
         """The formulas worked out on data, with no help from the numerical engine."""

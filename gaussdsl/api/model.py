@@ -83,7 +83,9 @@ class Model:
 
         if cov and conditionals:
             raise GaussError("full conditionals have no covariances", fix="ask for one or the other")
-        given = [given] if isinstance(given, str) else given
+        given = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        if not all(isinstance(name, str) for name in given):
+            raise GaussError("given must hold the names of variables", fix='write it as in given=["mu"]')
         return Derivation(DeriveArguments(self.graph, data, given, values or {}, prior, cov, conditionals))
 
     def simulate(self, /, *data: object, seed: int | None = None, **values: object) -> Simulated:
@@ -182,6 +184,10 @@ def compare(models: Mapping[str, Model] | Sequence[Model], *data: object, **valu
     from gaussdsl.numeric.queries.bayes_factors import compare_models
     from gaussdsl.present.models import Ranking
 
+    listed = models.values() if isinstance(models, Mapping) else models
+    if not isinstance(listed, Iterable) or not all(isinstance(each, Model) for each in listed):
+        fix = "make each with gaussdsl.model(text), as in compare([first, second], data)"
+        raise GaussError("compare takes a list or a dict of models", fix=fix)
     if not isinstance(models, Mapping):
         names = [each.name for each in models]
         models = {f"{m.name} {k}" if names.count(m.name) > 1 else m.name: m for k, m in enumerate(models, 1)}

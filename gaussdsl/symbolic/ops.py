@@ -195,8 +195,18 @@ def log_factor(draw: Draw, translator: Translator) -> Term:
     else:
         x = mx.entry(x, *tm.indices(categories)) if family.rank == 1 else x
         ops = SymbolicOps(translator.names, categories, plate, mx.shape(x)[0])
-        value = ops.log_density(family, x, params)
+        value = ops.log_density(family, x, params) + log_unknown_bounds(draw, translator)
     return tm.total(tm.Masked(value, observed_indicator(translator, name, plate)), plate)
+
+
+def log_unknown_bounds(draw: Draw, translator: Translator, but: str = "") -> Term:
+    """log [y ≤ θ], for each end of the support that an unknown sets. Known ends are taken to be met."""
+    program, names, family = translator.program, translator.names, draw.distribution
+    unknowns = {*program.random, *program.fits} - translator.observed - {but}
+    params = {key: translator.parameter(draw, key) for key in family.names}
+    support = SymbolicOps(names).log_support(family, translator.term(draw.targets[0]), params)
+    ends = ((each, test.rhs) for each in sp.Add.make_args(support) for test in each.atoms(sp.Rel))
+    return sp.Add(*(each for each, end in ends if names.dependencies(end) & unknowns))
 
 
 def moment_lines(

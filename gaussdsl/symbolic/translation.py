@@ -71,7 +71,8 @@ class Translator:
 
     def size(self, dim: Dim) -> Term:
         low, high = self.ends(dim)
-        return high - low + 1
+        size = high - low + 1
+        return ZERO if size.is_negative else size
 
     def size_in_data(self, size: Term) -> Term | None:
         """The value that data gives a symbol for a size: that of the observed variables, if any has it."""

@@ -81,3 +81,13 @@ def test_a_state_space_model_has_a_whole_gibbs_sampler():
     formulas = gaussdsl.model(text).derive(conditionals=True)
     assert [each.family for each in formulas.values()] == ["InvGamma", "InvGamma", "N"]
     assert "zₜ | zₜ₊₁, q, r, y ~ N(" in formulas.text()
+
+
+@pytest.mark.parametrize("text", ["k[1] ~ Gamma(2, 1); k[2] ~ Gamma(3, 1)", "k ~ Geometric(NA)"])
+def test_a_prior_with_no_formula_has_no_full_conditional(text):
+    assert gaussdsl.model(text).derive(prior=True, conditionals=True)["k"].family is None
+
+
+def test_a_weight_inside_a_sum_keeps_its_name():
+    text = "mu ~ Flat(); t[j] ~ N(mu, 2); y[j] ~ N(t[j], x[j]); e[j] = t[j] - mean(t)"
+    assert "cov(μ, eⱼ | y)" in gaussdsl.model(text).derive(cov=True).text()

@@ -75,3 +75,18 @@ def test_a_fitted_covariance_is_a_matrix_with_data_too(left):
     g, x = np.repeat(np.arange(1, 7), 3), np.tile([-1.0, 0, 1], 6)
     y = 2 * rng.normal(size=6)[g - 1] + 3 * rng.normal(size=6)[g - 1] * x + rng.normal(size=18)
     assert_true(f"{left}; y[i] ~ N(a[g[i]] + b[g[i]]*x[i], 1); fit S", {"y": y, "g": g, "x": x})
+
+
+def test_the_answer_key_leaves_a_formula_whose_condition_fails():
+    page = (
+        gaussdsl.model("t[i] ~ N(m, A); y[i] ~ N(t[i], 3); fit m, A").derive(values={"y": [1, 2, 3]}).text()
+    )
+    assert "so instead E(tᵢ | y, m = m̂, A = Â) = [2, 2, 2]" in page
+
+
+@pytest.mark.parametrize(
+    "text", ["y[i] ~ Geometric(p); fit p", "r[i] ~ Exponential(p); y[i] ~ Poisson(r[i]); fit p"]
+)
+def test_an_estimate_is_in_the_mean_of_the_data(text):
+    assert "p̂ = 1/ȳ" in gaussdsl.model(text).derive().text()
+    assert_true(text, {"y": X})

@@ -10,7 +10,16 @@ from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.boxes import COMMA, SPACE, TIGHT_COMMA, Atom, Box, Fenced, Scripts, joined, row
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.densities import SPECIAL_LOGS, Antilog, Cdf, FamilyFunction, Least, LogMultiGamma
+from gaussdsl.symbolic.densities import (
+    SPECIAL_LOGS,
+    Antilog,
+    Cdf,
+    FamilyFunction,
+    Least,
+    LogMultiGamma,
+    log_terms,
+    quotient,
+)
 from gaussdsl.symbolic.document import (
     DerivativeTerm,
     DistributionTerm,
@@ -85,11 +94,12 @@ def _is_reciprocal(term: Term) -> bool:
 
 
 def _is_short_log(term: Term) -> bool:
-    """Whether it is the logarithm of one name or number, which is written with no brackets."""
+    """Whether it is the logarithm of one name, number or indicator, which is written with no brackets."""
     if not isinstance(term, sp.log):
         return False
     inner = term.args[0]
-    return bool(tm.base(_bare(inner)).is_Symbol or inner.is_Integer or inner.is_NumberSymbol)
+    is_number = inner.is_Integer or inner.is_NumberSymbol
+    return bool(tm.base(_bare(inner)).is_Symbol or is_number or isinstance(inner, tm.Holds))
 
 
 def _six_digits(number: Term) -> str:
@@ -400,6 +410,8 @@ class Typesetter:
                 return self._factors([term.args[1], first])
             case FamilyFunction():
                 return self._of_family(term)
+            case sp.exp() if set(map(type, log_terms(first))) == {tm.LogGamma}:
+                return self.term(quotient(first))
             case Antilog():
                 return self._special(first)
             case tm.LogFactorial():

@@ -45,7 +45,7 @@ def solve_conjugate(block: ConjugateBlock, known: frozenset[str], translator: Tr
 
 def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
     """One statement whose parameters are all known: a term of the evidence, or a prior."""
-    (draw,), (name,) = block.draws, block.names
+    draw, name = block.draws[0], block.names[0]
     if len(translator.program.variables[name].statements) > 1:
         raise NoFormula(IN_PIECES.format(name))
     if name in known:

@@ -31,8 +31,8 @@ def full_conditional(name: str, translator: Translator) -> BlockFormulas:
     found = solve_or_decline(block, solver, blanket, translator)
     found.answers = [answer for answer in found.answers if answer.name == name]
     if isinstance(block, KnownBlock):  # nothing depends on it, so this is its prior
-        (answer,) = found.answers
-        answer.lines[0] = replace(answer.lines[0], left=Of("", [answer.symbol], translator.seen(blanket)))
+        for answer in found.answers:
+            answer.lines[0] = replace(answer.lines[0], left=Of("", [answer.symbol], translator.seen(blanket)))
     return found
 
 

@@ -22,7 +22,7 @@ from gaussdsl.symbolic.gaussian.pooling import count
 from gaussdsl.symbolic.gaussian.rows import NoPosterior, square
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.names import Kind
-from gaussdsl.symbolic.ops import SymbolicOps, generic_parameters, moment_lines, provided
+from gaussdsl.symbolic.ops import SymbolicOps, generic_parameters, log_unknown_bounds, moment_lines, provided
 from gaussdsl.symbolic.solving.conjugate_names import PosteriorNames, as_standard, as_written
 from gaussdsl.symbolic.solving.formulas import BlockFormulas
 from gaussdsl.symbolic.solving.scale_working import ScaleLikelihood
@@ -114,6 +114,7 @@ class ConjugateUpdate:
         y, plate, parent, multiplier, others, _ = self.observation(child)
         y, indicator = self.component(y), observed_indicator(self.translator, tm.base(y).name, plate)
         free_of_theta = child.pair.log_base(self.ops, y, multiplier, **others)
+        free_of_theta += log_unknown_bounds(child.draw, self.translator, but=self.name)
         self.log_base += densities.collect_logs(tm.total(tm.Masked(free_of_theta, indicator), plate))
         grouping = Grouping(plate, parent, self.plate)
         indicator = tm.substitute(indicator, grouping.renaming)

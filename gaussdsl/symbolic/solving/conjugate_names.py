@@ -9,6 +9,7 @@ from gaussdsl.compiler import ConjugateBlock
 from gaussdsl.families import Distribution
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import clear_fractions
+from gaussdsl.symbolic.densities import as_fraction
 from gaussdsl.symbolic.looks import look_of
 from gaussdsl.symbolic.names import SHORT
 from gaussdsl.symbolic.terms import ONE, Plate, Term
@@ -94,7 +95,8 @@ class PosteriorNames:
     def _define(self, stem: str, value: Term, tags: list[str], mark: str = "prime") -> Term:
         """A sum that is an earlier parameter is written as that: sₙ² = (ν₀ s₀² + Q)/νₙ."""
         value = tm.substitute(value, self._sums)
-        named = self.names.define(stem, value, "", self.plate, mark=mark, tags=tags, symmetric=True)
+        shown = _halves_together(value)
+        named = self.names.define(stem, shown, "", self.plate, mark=mark, tags=tags, symmetric=True)
         self._sums |= {value: named} if value.is_Add else {}
         return named
 
@@ -126,6 +128,12 @@ def as_standard(family: Distribution, written: Mapping[str, Term]) -> dict[str, 
     """The inverse of `as_written`."""
     places = {key: family.alternatives.get(key, (key, 1)) for key in written}
     return {name: written[key] ** power for key, (name, power) in places.items()}
+
+
+def _halves_together(value: Term) -> Term:
+    """c + n/2 − 1/2 as c + (n − 1)/2."""
+    halves = sp.Add(*(term for term in sp.Add.make_args(value) if sp.denom(term) == 2))
+    return value - halves + as_fraction(halves) if halves != value and halves.as_coeff_Add()[0] else value
 
 
 def _one_term(value: Term) -> Term:

@@ -185,10 +185,11 @@ class ClosedFit:
                     return []
                 value = self._term_by_term(dummies(tm.substitute(value, self.roots)), dummies)
                 values[each] = tm.bracketed(value)
-        mean, given = (
-            tm.substitute(form, values),
-            [sp.Eq(*pair, evaluate=False) for pair in self.estimates.items()],
-        )
+        mean = tm.substitute(form, values)
+        if self.interior is not sp.true:
+            on_boundary = tm.substitute(form, self.estimates) if self.holds_always else sp.nan
+            mean = tm.Where(mean, self.interior, on_boundary)
+        given = [sp.Eq(*pair, evaluate=False) for pair in self.estimates.items()]
         note = "" if self.interior is sp.true else say("if {}", self.interior)
         left = Of("E", [answer.symbol], [*self.seen, *given])
         return [Equation(left, mean, note, plate=answer.plate, ranged=False)]

@@ -68,7 +68,8 @@ class Restater:
         root = sp.sqrt(square)
         is_rational = all(each.exp.is_Integer for each in root.atoms(sp.Pow)) and not root.has(sp.Abs)
         if not (root.is_number or (is_rational and root.xreplace(signed).is_positive)):
-            root = sp.sqrt(tm.Bracketed(square))
+            power = -1 if sp.numer(square) in (1, -1) else 1  # 1/√v, and not √(1/v)
+            root = sp.sqrt(tm.Bracketed(_without_minus(square**power))) ** power
         return dummies.back(above / p * root)
 
     def _is_positive(self, term: Term) -> bool:
@@ -93,6 +94,15 @@ class Restater:
             if len(set(places)) == len(places):
                 found.add((tm.base(name), len(places)))
         return found
+
+
+def _without_minus(product: Term) -> Term:
+    """−a/(b − c) as a/(c − b)."""
+    powers = (factor.as_base_exp() for factor in sp.Mul.make_args(product))
+    for base, exponent in powers if product.could_extract_minus_sign() else ():
+        if base.is_Add and exponent.is_odd and any(term.could_extract_minus_sign() for term in base.args):
+            return -product / base**exponent * (-base) ** exponent
+    return product
 
 
 def _short(term: Term) -> Term:

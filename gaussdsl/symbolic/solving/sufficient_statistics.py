@@ -20,6 +20,8 @@ INSEPARABLE = "the parameter cannot be taken out of a sum"
 
 def outside_sums(term: Term, symbol: Term, names: Names) -> Term:
     """The term with the symbol taken out of every sum, determinant and inner product."""
+    if type(term) is tm.Total and not term.has(symbol):
+        return _by_means(term, names)
     if not term.has(symbol) or not term.args:
         return term
     parts = [outside_sums(part, symbol, names) for part in term.args]
@@ -33,6 +35,14 @@ def outside_sums(term: Term, symbol: Term, names: Names) -> Term:
     if isinstance(term, tm.Trace) and mx.shape(parts[0]) == (1, 1):
         return mx.scalarised(parts[0])
     raise NoFormula(INSEPARABLE)
+
+
+def _by_means(total: Term, names: Names) -> Term:
+    """Σ (y[i] − 1) as n ȳ − n. The sum of anything but the model's values and constants stays as it is."""
+    body, plate = names.opened(tm.unbracketed(total.args[0])), (total.range,)
+    parts = (part for part in sp.Add.make_args(body) if tm.varies(part, plate))
+    is_plain = all(isinstance(part, tm.At) and tm.base(part).name in names.own for part in parts)
+    return _total(body, plate, names) if is_plain else total
 
 
 def _summed(summand: Term, symbol: Term, plate: Plate, names: Names) -> Term:

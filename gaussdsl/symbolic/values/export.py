@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import chain
 
 import sympy as sp
+from sympy.core.function import BadSignatureError
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.matrices.expressions.slice import MatrixSlice
 
@@ -53,7 +54,7 @@ class Exporter:
             limits.require(depth, limits.NESTED_SUMS, "nested sums in one formula", fix=fix)
         try:
             return self._lengths_as_traces(self._export(term)) if self.inline else self._export(term)
-        except RecursionError:
+        except (RecursionError, BadSignatureError):  # the second is for a FunctionMatrix inside another
             raise LimitError("this formula is nested too deeply to write out", fix=fix) from None
 
     def symbol(self, name: str) -> Term:

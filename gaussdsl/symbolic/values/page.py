@@ -170,7 +170,8 @@ class Page:
         plate = line.plate if line.ranged else ()
         lines: list[Line] = [replace(line, worked=worked if usual else "", plate=plate)]
         if not usual:
-            words = say("instead {} {}", line.left, worked) if worked != "≈ undefined" else "it has no value"
+            has_value = re.search(r"[\d∞]", worked)
+            words = say("instead {} {}", line.left, worked) if has_value else "it has no value"
             lines.append(say("That condition fails here, so {}.", words))
         first = isinstance(line.right, DistributionTerm) or line.left is None
         return lines + needed if first else needed + lines
