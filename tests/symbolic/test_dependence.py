@@ -91,3 +91,15 @@ def test_a_prior_with_no_formula_has_no_full_conditional(text):
 def test_a_weight_inside_a_sum_keeps_its_name():
     text = "mu ~ Flat(); t[j] ~ N(mu, 2); y[j] ~ N(t[j], x[j]); e[j] = t[j] - mean(t)"
     assert "cov(μ, eⱼ | y)" in gaussdsl.model(text).derive(cov=True).text()
+
+
+def test_a_covariance_needs_finite_variances():
+    model = gaussdsl.model("s2 ~ InvGamma(0, 0); m ~ Flat(); y[i] ~ N(m, s2)")
+    formulas = model.derive()
+    assert [formulas.cov("s2", "m").subs(formulas.symbols["n"], n) for n in (2, 9)] == [sp.nan, 0]
+    assert "it has no value" in model.derive(values={"y": [1, 2]}, cov=True).text().split("covariances")[1]
+
+
+def test_a_table_of_covariances_has_the_variances_on_its_diagonal():
+    model = gaussdsl.model("p ~ Dirichlet([1, 1]); y ~ Multinomial(3, p)")
+    assert "[[1/25, −1/25], [−1/25, 1/25]]" in model.derive(values={"y": [1, 2]}, cov=True).text()

@@ -7,6 +7,7 @@ from itertools import combinations_with_replacement, product
 import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.cancelling import rearranged
 from gaussdsl.symbolic.document import Answer, Equation, Line, Of, Section, say
 from gaussdsl.symbolic.linear import Linear, Unknown, name_of, reads, split
 from gaussdsl.symbolic.solving.derived import JointNormal
@@ -61,8 +62,16 @@ class Covariances:
         return answer.symbol if value is None else value
 
     def cov(self, pair: ElementPair) -> Term:
+        """It is 0 only where the variances are finite, as for a Student t and its scale."""
         shares = self._shares(*pair.terms, pair.plate)
+        if not shares and (tests := self._finite_variances(pair)):
+            return tm.Where(ZERO, sp.And(*tests), sp.nan)
         return sp.Add(*(self._restater.tidied(factor * cov) for factor, cov in shares))
+
+    def _finite_variances(self, pair: ElementPair) -> list[Term]:
+        sides = zip((self.answers[name] for name in pair.names), pair.plates, strict=True)
+        variances = (tm.placed(answer.var, answer.plate, tm.indices(plate)) for answer, plate in sides)
+        return [test for var in variances for test in conditions(var)]
 
     def _shares(self, first: Term, second: Term, plate: Plate) -> list[tuple[Term, Term]]:
         """What each independent block adds to the covariance, as a factor and what it multiplies."""
@@ -138,20 +147,26 @@ class Covariances:
                 named = Of("cov", map(sp.Symbol, (first, second)))
                 lines.append(say("{} has no formula, since {}.", named, str(reason)))
                 continue
-            if found and found[0].right == 0:
+            if found and tm.usual_case(found[0].right) == 0:
                 zeros.append(found[0])
             else:
                 lines += found
         return Section(title, lines + zeros or [say("There is one variable, and its variance is above.")])
 
     def _equations(self, pair: ElementPair) -> list[Equation]:
-        """The covariance and any correlation. Within one variable, only what is off the diagonal is new."""
-        distinct, where = {}, sp.true
+        """The covariance and any correlation. Within one variable, only what is off the diagonal is new.
+
+        The diagonal stays where the answer key would give a table, whose every entry must be right.
+        """
+        distinct, where, whole = {}, sp.true, self.cov(pair)
         if pair.names[0] == pair.names[1] and len(pair.plate) == 2:
             j, k = tm.indices(pair.plate)
-            distinct, where = {tm.Delta(j, k): ZERO, tm.Delta(k, j): ZERO}, sp.Ne(j, k)
-        cov = self._restater.tidied(tm.substitute(self.cov(pair), distinct))
-        tests = tuple(test for test in dict.fromkeys([where, *conditions(cov)]) if test is not sp.true)
+            deltas = {tm.Delta(j, k): ZERO, tm.Delta(k, j): ZERO}
+            has_values = self.translator.bound or not self.program.inputs
+            if not (has_values and tm.varies(tm.usual_case(tm.substitute(whole, deltas)), pair.plate)):
+                distinct, where = deltas, sp.Ne(j, k)
+        cov = self._restater.tidied(tm.substitute(whole, distinct))
+        tests = tuple(test for test in [where, *_strongest(conditions(cov))] if test is not sp.true)
         note = say("if {}", tests) if tests else ""
         given = {name for each in pair.names for name in self.answers[each].given} - self.program.fits.keys()
         seen = self.translator.seen(self.translator.observed | given)
@@ -163,6 +178,16 @@ class Covariances:
         if tm.length(corr) > LONGEST_CORRELATION:
             corr = line.left / sp.sqrt(tm.Factors(*(Of("var", [symbol], seen) for symbol in pair.symbols)))
         return [line, replace(line, left=Of("corr", pair.symbols, seen), right=corr)]
+
+
+def _strongest(cases: Sequence[Term]) -> list[Term]:
+    """Their inequalities, less any that another implies: 2 a > 2 and a > 2 as a > 2."""
+    tests = sorted({rearranged(test) for case in cases for test in sp.And.make_args(case)}, key=str)
+    bounds = [test for test in tests if isinstance(test, sp.Gt) and test.rhs.is_Number]
+    implied = {
+        weak for weak, strong in product(bounds, bounds) if weak.lhs == strong.lhs and weak.rhs < strong.rhs
+    }
+    return [test for test in tests if test not in implied]
 
 
 def _part(linear: Linear, unknowns: Mapping[str, Unknown]) -> Term:
