@@ -221,3 +221,8 @@ def test_a_range_may_end_at_the_length_of_what_it_defines(text):
 def test_an_input_whose_length_is_taken_needs_a_value_once_there_is_data():
     with pytest.raises(gaussdsl.DataError, match="x has no value"):
         gaussdsl.model("m ~ N(0, 1); y[i] ~ N(m, 1/len(x))").derive({"y": [1.2, 0.7]})
+
+
+def test_an_observed_series_may_start_flat():
+    page = gaussdsl.model("r ~ N(0, 1); y[1] ~ Flat(); y[t] ~ N(r*y[t-1], s)").derive().text()
+    assert "yₙ₊₁ | y ~ N(mean=r̂ yₙ" in page

@@ -326,7 +326,7 @@ class GaussianAnswers:
         leaves = system.known & program.leaves
         draws = [s for s in system.statements if isinstance(s, Draw) and s.targets[0].name in leaves]
         wanted = [draw for draw in draws if draw.params not in drawn and len(draw.targets) == 1]
-        return list(filter(None, map(self._predictive, wanted)))
+        return list(filter(None, (self._predictive(draw) for draw in wanted if not draw.distribution.flat)))
 
     def _predictive(self, draw: Draw) -> Section | None:
         """The new draw keeps the indices of its parents, and has covariates of its own."""
