@@ -132,6 +132,8 @@ def _fitting_limit(name: str, part: Unsolved) -> Conjugacy | None:
     readers = part.readers(name)
     if part.known.isdisjoint(_targets(*readers)):
         return None
+    if prior.distribution.flat and any(_may_change_sign(reader, name, part.program) for reader in readers):
+        return None  # a negative multiplier would put the variable below 0
     for case in prior.distribution.limits:
         conjugacy = CONJUGACIES[case.of.name]
         # Only a child keeps a flat variable between 0 and 1, and a group may have none.
@@ -139,6 +141,13 @@ def _fitting_limit(name: str, part: Unsolved) -> Conjugacy | None:
         if is_sound and all(_is_conjugate(reader, name, conjugacy, part) for reader in readers):
             return conjugacy
     return None
+
+
+def _may_change_sign(reader: Statement, name: str, program: Program) -> bool:
+    """Whether a parameter multiplies the name by anything but positive numbers."""
+    multiples = (each for each in reader.operands if (found := link(each, name, program)) and not found.bare)
+    nodes = ex.walk(*multiples)
+    return any(isinstance(node, ex.Negate) or (isinstance(node, Ref) and node.name != name) for node in nodes)
 
 
 def _is_conjugate(reader: Statement, name: str, conjugacy: Conjugacy, part: Unsolved) -> bool:

@@ -15,7 +15,7 @@ COMPRESSIBLE = {
     "coins": "p[j] ~ Beta(1, 2); k[i] ~ Binomial(trials[i], p[g[i]])",
     "failures": "p[j] ~ Beta(1, 2); k[i] ~ NegBinomial(trials[i], 1 - p[g[i]])",
     "both ways": "p ~ Beta(1, 2); q = 1 - p; k[i] ~ Binomial(trials[i], q); h[i] ~ Geometric(p)",
-    "flat rate": "r ~ Flat(); k[i] ~ Poisson(r*w[i])",
+    "flat rate": "r ~ HalfFlat(); k[i] ~ Poisson(r*w[i])",
     "two children": "r[j] ~ Gamma(2, 1); k[i] ~ Poisson(r[g[i]]*w[i]); wait[i] ~ Exponential(r[g[i]])",
     "largest": "m[j] ~ Pareto(0.1, 2); wait[i] ~ Uniform(0, m[g[i]])",
     "categories": "p[j] ~ Dirichlet(1); h[i] ~ Categorical(p[g[i]])",

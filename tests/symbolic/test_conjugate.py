@@ -174,3 +174,8 @@ def test_a_dirichlet_mode_is_the_same_everywhere(written, alpha, y):
     assert close(model.derive().evaluate(**values)["t"].mode, wanted)
     assert close(plugged(model.derive()["t"].mode, values | {"K": 3}, {}), wanted)
     assert ("That condition fails" in page(model.text, **values)) == (min(np.add(alpha, y)) <= 1)
+
+
+def test_a_flat_variable_under_a_negative_multiplier_is_negative():
+    post = gaussdsl.model("t ~ Flat(); y[i] ~ Poisson(t*x[i])").run(y=[2, 3], x=[-1, -2])
+    assert post["t"].mean == pytest.approx(-6 / 3, rel=1e-3)
