@@ -6,7 +6,9 @@ import pytest
 import sympy as sp
 
 from gaussdsl.symbolic.document import Equation, IntegralTerm, LimitTerm, Of, Section, say
-from tests.symbolic.marking import Marker
+from tests.symbolic.catalogue import CONJUGATE, PLATES, SCALES, WORKED_ONLY
+from tests.symbolic.marking import Marker, assert_true
+from tests.symbolic.test_formulas import prepared
 
 m0, v0, s2, z, y = sp.symbols("m0 v0 s2 z y")
 MEAN = (s2 * m0 + v0 * y) / (s2 + v0)
@@ -31,3 +33,14 @@ def marks_of(line):
 def test_the_marker_tells_true_from_false(line):
     assert marks_of(line).true == 1
     assert len(marks_of(replace(line, right=line.right**2)).false) == 1
+
+
+# With no data there is nothing to mark at, and once y is left out `run` has no label to put for a bare j.
+MARKED = [
+    (text, own) for text, own in PLATES + SCALES + CONJUGATE + WORKED_ONLY if own and "N(j," not in text
+]
+
+
+@pytest.mark.parametrize(("text", "own"), MARKED, ids=lambda x: x if isinstance(x, str) else "")
+def test_every_line_of_the_catalogue_is_true(text, own):
+    assert_true(*prepared(text, own))
