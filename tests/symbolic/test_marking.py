@@ -36,9 +36,8 @@ def test_the_marker_tells_true_from_false(line):
 
 
 # With no data there is nothing to mark at, and once y is left out `run` has no label to put for a bare j.
-MARKED = [
-    (text, own) for text, own in PLATES + SCALES + CONJUGATE + WORKED_ONLY if own and "N(j," not in text
-]
+CATALOGUE = PLATES + SCALES + CONJUGATE + WORKED_ONLY
+MARKED = [(text, own) for text, own in CATALOGUE if own and "N(j," not in text]
 
 
 @pytest.mark.parametrize(("text", "own"), MARKED, ids=lambda x: x if isinstance(x, str) else "")
