@@ -196,3 +196,19 @@ def test_roots_brackets_and_accents_span_what_they_belong_to(page, with_maths_fo
         assert brackets["left"] > 0.85 and brackets["right"] > 0.85, tall
     assert shares("mover", "mi")["above"] > 0.75
     assert {"weight", "level", "W"} <= set(page.locator("mover > mi").all_text_contents())
+
+
+@pytest.mark.parametrize("with_maths_font", [False, True])
+def test_a_subscript_is_lowered_and_so_is_no_factor(page, with_maths_font):
+    page.set_content(gaussdsl.model("w ~ N(a_a, 1)").derive().html())
+    if with_maths_font:
+        use_maths_font(page)
+    ink = np.asarray(Image.open(io.BytesIO(page.screenshot(full_page=True))).convert("L")) < 128
+    letter, script = (page.locator("msub > *").nth(k).bounding_box() for k in range(2))
+
+    def lowest_ink(box):
+        left, top = round(ZOOM * box["x"]), round(ZOOM * letter["y"])
+        rows = ink[top : top + 16 * ZOOM, left + ZOOM : left + round(ZOOM * box["width"]) - ZOOM]
+        return np.flatnonzero(rows.any(axis=1)).max() / ZOOM
+
+    assert lowest_ink(script) - lowest_ink(letter) > 2

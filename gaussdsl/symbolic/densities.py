@@ -87,7 +87,8 @@ def as_fraction(term: Term) -> Term:
 def _is_negative(c: Term) -> bool:
     """Whether it is written best with a minus sign in front, as (1 - n)/2 is, and 1 - y is not."""
     named = [part for part in sp.Add.make_args(c) if not part.is_Number]
-    return c.as_coeff_Add()[0] != 1 and all(part.could_extract_minus_sign() for part in named or [c])
+    is_complement = (1 - c).as_coeff_Mul()[0] == 1 and not (1 - c).is_Add
+    return not is_complement and all(part.could_extract_minus_sign() for part in named or [c])
 
 
 def _signed(c: Term) -> Term:
