@@ -34,6 +34,12 @@ def fitted(program: Program, name: str) -> Fitted:
     return Fitted(name, "positive" if positive and not (in_exponents or in_observations) else "real")
 
 
+def first_reader(program: Program, name: str) -> Draw:
+    """The first statement whose parameters read a fitted name. A covariance has the side of its vector."""
+    draws = (statement for statement in program.statements if isinstance(statement, Draw))
+    return next(draw for draw in draws if name in program.depends(*draw.operands))
+
+
 def _is_vector(draw: Draw, is_guessed_scalar: bool) -> bool:
     """With no data, a guess that the variable is a vector yields to one that its variance is a number."""
     if draw.multivariate or len(draw.targets) > 1 or isinstance(draw.operands[0], ex.Vector):

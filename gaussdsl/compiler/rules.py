@@ -40,7 +40,7 @@ class Unsolved:
         written = [s for name in names for s in program.variables[name].statements]
         self._parents = {s: self.reads(*s.operands) for s in [*written, *constraints]}
         self.take(())
-        limits = {name: _fitting_limit(name, self) for name in self.parents}
+        limits = {name: _limiting_conjugacy(name, self) for name in self.parents}
         self._limits = {name: conjugacy for name, conjugacy in limits.items() if conjugacy}
         self.gaussian = program.gaussian.difference(self._limits)  # a flat prior may be another family's
         self.latent = unknown & self.gaussian
@@ -123,7 +123,7 @@ def _is_case(draw: Draw, case: SpecialCase) -> bool:
     return all(ex.literal(draw.params[key]) == value for key, value in case.fixed.items())
 
 
-def _fitting_limit(name: str, part: Unsolved) -> Conjugacy | None:
+def _limiting_conjugacy(name: str, part: Unsolved) -> Conjugacy | None:
     """The family that an improper prior is a limit of, and that is conjugate to all its children."""
     variable = part.program.variables[name]
     prior, *others = variable.statements

@@ -13,7 +13,7 @@ import sympy as sp
 from gaussdsl import limits
 from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import Plan
-from gaussdsl.compiler.fitting import fitted
+from gaussdsl.compiler.fitting import first_reader, fitted
 from gaussdsl.errors import ModelError
 from gaussdsl.program import FUNCTIONS, Dim, Draw, Expr, Index, Loop, Program, Ref, Shape, Statement, roles
 from gaussdsl.program import expressions as ex
@@ -52,6 +52,7 @@ class Translator:
         self.states = pieces | program.derived.intersection(program.recursive)  # cannot be substituted
         self._known = {*program.fits, *plan.integrated, *self.observed}
         self._indices = ex.indices_in(*(e for s in program.statements for e in (*s.targets, *s.operands)))
+        self._fitted_covariances = {n for n in program.fits if fitted(program, n).kind == "covariance"}
         self._ends: dict[CommonLength, tuple[Term, Term]] = {}
         self._inlined: dict[str, Term | None] = {}
         self._verbatim = False  # whether `as_written` is at work
@@ -364,7 +365,7 @@ class Translator:
     def symbol(self, name: str, depth: int = 0) -> Term:
         """The name, as the scalar or array that it is under `depth` subscripts."""
         dims = self.program.shapes.get(name, ())[depth:]
-        if not dims and name in self.program.fits and fitted(self.program, name).kind == "covariance":
+        if not dims and name in self._fitted_covariances:
             return self._fitted_covariance(name)
         if not dims:  # the assumption only keeps the column j of u[j[i]] unequal to an index j
             return sp.Symbol(name, finite=True) if depth and name in self._indices else sp.Symbol(name)
@@ -374,8 +375,7 @@ class Translator:
 
     def _fitted_covariance(self, name: str) -> Term:
         """No data gives it a shape. It has the side of the first vector that it is read for."""
-        draws = (each for each in self.program.statements if isinstance(each, Draw))
-        reader = next(draw for draw in draws if name in self.program.depends(*draw.operands))
+        reader = first_reader(self.program, name)
         side = sp.Add(*(mx.shape(self.term(target))[0] for target in reader.targets))
         self.matrices.add(name)
         return tm.Array(name, (side, side), symmetric=True)

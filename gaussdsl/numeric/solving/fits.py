@@ -15,6 +15,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import Fitted
+from gaussdsl.compiler.fitting import first_reader
 from gaussdsl.errors import GaussError, ModelError, NoFeasiblePoint, UnsolvableError, listed
 from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Contradiction, Rows, Solver
@@ -24,7 +25,6 @@ from gaussdsl.numeric.hyper.starts import multistart
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.integrals import integral
 from gaussdsl.numeric.solving.proposals import Proposer
-from gaussdsl.program import Draw
 
 POINTS_PER_AXIS = 300  # of a typical integral
 UNDETERMINED = 1e18  # the variance of a flat variable of which the rows say nothing
@@ -81,9 +81,8 @@ def _parameter(bound: Bound, fitted: Fitted) -> FittedParameter:
         if not low < high:
             raise ModelError(f"the range of {fitted.name} is empty: {low:g}..{high:g}", unknown.span)
         return replace(unknown, low=low, high=high)
-    if fitted.kind == "covariance":  # it has the side of the first vector that it is read for
-        draws = (statement for statement in program.statements if isinstance(statement, Draw))
-        reader = next(draw for draw in draws if fitted.name in program.depends(*draw.operands))
+    if fitted.kind == "covariance":
+        reader = first_reader(program, fitted.name)
         shapes = (bound.layout.shape(target.name)[len(target.subscripts) :] for target in reader.targets)
         return replace(unknown, side=sum(map(math.prod, shapes)))
     return unknown

@@ -63,31 +63,31 @@ class Covariances:
 
     def cov(self, pair: ElementPair) -> Term:
         """It is 0 only where the variances are finite, as for a Student t and its scale."""
-        shares = self._shares(*pair.terms, pair.plate)
-        if not shares and (tests := self._finite_variances(pair)):
+        contributions = self._contributions(*pair.terms, pair.plate)
+        if not contributions and (tests := self._finite_variances(pair)):
             return tm.Where(ZERO, sp.And(*tests), sp.nan)
-        return sp.Add(*(self._restater.tidied(factor * cov) for factor, cov in shares))
+        return sp.Add(*(self._restater.tidied(factor * cov) for factor, cov in contributions))
 
     def _finite_variances(self, pair: ElementPair) -> list[Term]:
         sides = zip((self.answers[name] for name in pair.names), pair.plates, strict=True)
         variances = (tm.placed(answer.var, answer.plate, tm.indices(plate)) for answer, plate in sides)
         return [test for var in variances for test in conditions(var)]
 
-    def _shares(self, first: Term, second: Term, plate: Plate) -> list[tuple[Term, Term]]:
+    def _contributions(self, first: Term, second: Term, plate: Plate) -> list[tuple[Term, Term]]:
         """What each independent block adds to the covariance, as a factor and what it multiplies."""
         random = (each for each in self.answers.values() if each.name in self.program.random)
         others = {each.name: Unknown(each.name, each.symbol, each.plate) for each in random if each.family}
         normal = {name: each for joint in self.joints for name, each in joint.system.unknowns.items()}
         one, other = split(first, others | normal), split(second, others | normal)
-        shares = []
+        contributions = []
         for joint in self.joints:
             left, right = _part(one, joint.system.unknowns), _part(other, joint.system.unknowns)
             if left != 0 and right != 0:
-                shares.append(joint.covariance(left, right, plate))
+                contributions.append(joint.covariance(left, right, plate))
         for (x, a), (y, b) in product(one.coefficients.items(), other.coefficients.items()):
             if not reads(sp.Tuple(x, y), normal):
-                shares.append((ONE, a * b * self._between_others(x, y)))
-        return [share for share in shares if share[1] != 0]
+                contributions.append((ONE, a * b * self._between_others(x, y)))
+        return [(factor, cov) for factor, cov in contributions if cov != 0]
 
     def _between_others(self, x: Term, y: Term) -> Term:
         """Of two elements that are not normal. With no unknown in common they are independent."""
@@ -118,10 +118,11 @@ class Covariances:
         if not all(symbol.is_commutative for symbol in pair.symbols):
             raise NoFormula("a correlation is between scalars")
         x, y = pair.terms
-        shares = [self._shares(*terms, pair.plate) for terms in ((x, y), (x, x), (y, y))]
-        if len({factor for each in shares for factor, _ in each}) == 1:  # one unknown scale, which cancels
-            shares = [[(ONE, part) for _, part in each] for each in shares]
-        cov, var_x, var_y = (sp.Add(*(factor * part for factor, part in each)) for each in shares)
+        contributions = [self._contributions(*terms, pair.plate) for terms in ((x, y), (x, x), (y, y))]
+        factors = {factor for each in contributions for factor, _ in each}
+        if len(factors) == 1:  # one unknown scale, which cancels
+            contributions = [[(ONE, part) for _, part in each] for each in contributions]
+        cov, var_x, var_y = (sp.Add(*(factor * part for factor, part in each)) for each in contributions)
         cov = tm.usual_case(tm.substitute(cov, distinct or {}))
         if cov == 0:
             return cov

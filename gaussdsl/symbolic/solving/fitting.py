@@ -97,10 +97,10 @@ class ClosedFit:
         for each in reversed(self.maxima):
             root = each.value(tm.substitute(each.root, profiled), clipped=False)
             profiled[each.symbol] = self.estimates.get(each.symbol, root)
-        options = []
+        profile, options = tm.substitute(objective, profiled), []
         for symbol in (each for each in self.fitted if each not in profiled):
             with suppress(NoFormula):
-                options.append(self._maximum(tm.substitute(objective, profiled), symbol, profiled))
+                options.append(self._maximum(profile, symbol, profiled))
         if not options:
             raise NoFormula(NO_ROOT)
         self.maxima.append(min(options, key=lambda each: (self._reads_others(each), each.is_clipped)))
@@ -122,7 +122,7 @@ class ClosedFit:
             above, D = sp.fraction(sp.cancel(in_phi.diff(phi)))
             alpha, beta = above.subs(phi, 0), -above.diff(phi)
             inside = D.subs(phi, sum(bounds) / 2) if bounds else D
-            if beta != 0 and not beta.has(phi) and self._falls(alpha / inside, beta / inside, dummies):
+            if beta != 0 and not beta.has(phi) and self._is_maximum(alpha / inside, beta / inside, dummies):
                 break
         else:
             raise NoFormula(NO_ROOT)
@@ -133,7 +133,7 @@ class ClosedFit:
         root = self._term_by_term(alpha / beta, dummies)
         return _Maximum(symbol, profiled, dummies.back(derivative), power, root, low, high)
 
-    def _falls(self, alpha: Term, beta: Term, dummies: Dummies) -> bool:
+    def _is_maximum(self, alpha: Term, beta: Term, dummies: Dummies) -> bool:
         """Whether β > 0. Degrees of freedom such as n − p must be, if there is to be a maximum at all."""
         counts = self._counts(beta, dummies)
         factors = sp.Mul.make_args(sp.factor(beta.subs({count: count + LARGE for count in counts})))
