@@ -111,6 +111,10 @@ class LimitError(GaussError):
     """The job is past a stated limit."""
 
 
+class TooWide(LimitError):
+    """Some finite variables cannot be summed out, as their tables would be too large."""
+
+
 def _cell_lines(traceback: TracebackType | None) -> Iterator[str]:
     """The lines of a traceback that are in a notebook's cells, as `Cell In[3], line 2: model.run()`."""
     from IPython.core.getipython import get_ipython

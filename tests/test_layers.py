@@ -21,8 +21,10 @@ TREES = {
 # From the bottom up. A folder stands for its own modules, and not for its subfolders.
 LAYERS = [
     "errors arrays", "limits files progress", "families", "language", "program", "compiler",
-    "data", "data.formats", "data.datasets", "binding.layout", "binding.evaluation", "binding",
+    "data", "data.formats", "data.datasets", "binding.layout", "binding.evaluation", "binding.finite",
+    "binding",
     "numeric numeric.engine numeric.marginals symbolic",
+    "numeric.finite",
     "numeric.blocks numeric.hyper symbolic.gaussian symbolic.values",
     "numeric.solving numeric.streaming symbolic.chains symbolic.working",
     "numeric.queries symbolic.plates",

@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -14,14 +15,17 @@ from gaussdsl import limits
 from gaussdsl.arrays import Mask
 from gaussdsl.binding import checks
 from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.finite.network import Network
+from gaussdsl.binding.finite.supports import finite_supports
 from gaussdsl.binding.layout.axes import Piece, slices
 from gaussdsl.binding.layout.columns import NamedData, data_by_name, ranks_of
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import with_row_names
 from gaussdsl.binding.sizing import sized
-from gaussdsl.compiler import Plan, Signature, plan
+from gaussdsl.compiler import FiniteBlock, Plan, Signature, plan
+from gaussdsl.compiler.signature import MANY, joint_values
 from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals
-from gaussdsl.errors import UnsolvableError
+from gaussdsl.errors import TooWide, UnsolvableError
 from gaussdsl.language import Graph
 from gaussdsl.program import Define, Program, roles, typed
 
@@ -128,7 +132,7 @@ class Bound:
     @cached_property
     def signature(self) -> Signature:
         signature = self._signature(self.forward.keys())
-        return signature if self.integrates else replace(signature, small=frozenset())
+        return signature if self.integrates else replace(signature, small=frozenset(), finite=frozenset())
 
     def _signature(self, forward: Collection[str]) -> Signature:
         program, layout = self.program, self.layout
@@ -136,9 +140,26 @@ class Bound:
         partial = self.unknown.intersection(self.observed).difference(forward)
         return Signature(
             observed=frozenset(self.observed),
-            partial=partial & program.gaussian,
+            partial=partial & (program.gaussian | self.supports.keys()),
             small=frozenset((name, size) for name, size in sizes if 0 < size <= limits.INTEGRATED),
+            finite=frozenset((name, self._joint_values(name)) for name in self.supports),
         )
+
+    @cached_property
+    def supports(self) -> dict[str, range]:
+        """The values of each finite unknown that something reads."""
+        program = self.program
+        constrained = program.depends(*(constraint.quantity for constraint in program.constraints))
+        names = {
+            name for name in self.unknown & program.finite if program.readers(name) or name in constrained
+        }
+        return finite_supports(names, self.unknown, self.evaluator) if names else {}
+
+    def _joint_values(self, name: str) -> int:
+        if self.layout.undefined(name) is not None:
+            return MANY
+        count = int(self.missing[name].sum()) if name in self.observed else self._scalars(name)
+        return joint_values(len(self.supports[name]), count)
 
     def _scalars(self, name: str) -> int:
         """How many of a variable's numbers are drawn, and not defined."""
@@ -160,7 +181,7 @@ class Bound:
             together = all(self._forecast_start(other) == start for other in group)
             if start and together and readers.isdisjoint([*program.random, *self.observed]):
                 found |= dict.fromkeys(group, start)
-        if found and all(name in program.gaussian for name in found):
+        if found and all(name in program.gaussian or name in self.supports for name in found):
             with suppress(UnsolvableError):
                 exact, drawn = (plan(program, self._signature(names)) for names in ((), found))
                 return {} if exact.integrated == drawn.integrated else found
@@ -174,9 +195,38 @@ class Bound:
         start = int(mask.any(axis=1).argmax())
         return self.layout.axes(name)[0].positions[start] if mask[start:].all() else None
 
-    @property
+    @cached_property
     def plan(self) -> Plan:
-        return plan(self.program, self.signature)
+        """A network that is too wide to sum loses its predictions, and then is left to the other rules."""
+        signature, refusal = self.signature, None
+        while True:
+            try:
+                found = plan(self.program, signature)
+            except UnsolvableError as error:
+                raise refusal or error from None
+            try:
+                for block in (block for part in found.parts for block in part.blocks_of(FiniteBlock)):
+                    self.network(block)
+                return found
+            except TooWide as error:
+                predictions = set(block.names).difference(
+                    self.observed, self.program.ancestors(*self.observed)
+                )
+                signature = replace(signature, wide=signature.wide.union(predictions or block.names))
+                refusal = error
+
+    def network(self, block: FiniteBlock) -> Network:
+        if block not in self._networks:
+            supports = {name: self.supports[name] for name in block.hidden}
+            every = (
+                self.layout.pieces(name) if name in supports else self.pieces(name) for name in block.names
+            )
+            self._networks[block] = Network(chain(*every), supports, set(self.observed), self.evaluator)
+        return self._networks[block]
+
+    @cached_property
+    def _networks(self) -> dict[FiniteBlock, Network]:
+        return {}
 
     @cached_property
     def counts(self) -> dict[str, int]:

@@ -5,6 +5,7 @@ from gaussdsl.compiler.plans import (
     Block,
     Child,
     ConjugateBlock,
+    FiniteBlock,
     Fitted,
     GaussianBlock,
     KnownBlock,
@@ -14,6 +15,6 @@ from gaussdsl.compiler.plans import (
 from gaussdsl.compiler.signature import Signature, default_signature
 
 __all__ = [
-    "Block", "Child", "ConjugateBlock", "Fitted", "GaussianBlock", "KnownBlock", "Part", "Plan", "Signature",
-    "default_signature", "plan",
+    "Block", "Child", "ConjugateBlock", "FiniteBlock", "Fitted", "GaussianBlock", "KnownBlock", "Part",
+    "Plan", "Signature", "default_signature", "plan",
 ]  # fmt: skip

@@ -93,12 +93,27 @@ def not_affine(statement: Statement, fault: Expr, affinity: Affinity) -> Obstacl
     return Obstacle(fault.span, why, fix, affinity.cures(fault))
 
 
-def exact_value(statement: Statement) -> Obstacle:
+def not_all_finite(statement: Statement, finite: Set[str], others: Set[str]) -> Obstacle:
+    names, unknown = listed(sorted(finite)), listed(sorted(others))
+    why = f"{statement.span.text} ties the finite {names} to the unknown {unknown}"
+    fix = f"give {unknown} a value, as a sum over {names} needs"
+    return Obstacle(statement.span, why, fix, [others, finite])
+
+
+def no_table(statement: Statement, finite: Set[str]) -> Obstacle:
+    why = f"{statement.span.text} is no table over the values of {listed(sorted(finite))}"
+    return Obstacle(statement.span, why, "give it one name on the left, and a proper distribution", [finite])
+
+
+def exact_value(statement: Statement, finite: Set[str] = frozenset()) -> Obstacle:
+    cures = [finite] if finite else []
     if not statement.targets:
         why = "a constraint must be linear in some unknown normal variable"
-        return Obstacle(statement.span, why, "define one variable from the others instead, as in q = 1 - p")
+        return Obstacle(
+            statement.span, why, "define one variable from the others instead, as in q = 1 - p", cures
+        )
     why = f"{_subject(statement)} is observed exactly, but is not linear in any unknown normal variable"
-    return Obstacle(statement.span, why, "give the observation some noise, as in y ~ N(..., 0.01)")
+    return Obstacle(statement.span, why, "give the observation some noise, as in y ~ N(..., 0.01)", cures)
 
 
 def two_scales(odd: Draw, scales: Set[str], scale: str, latent: Set[str]) -> Obstacle:

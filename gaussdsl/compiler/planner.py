@@ -1,6 +1,7 @@
 """Splitting a model into independent parts, and choosing the fewest variables to integrate in each."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Set
 from dataclasses import replace
@@ -20,6 +21,8 @@ from gaussdsl.errors import NotConjugate, UnsolvableError, listed
 from gaussdsl.program import Define, Observe, Program
 
 TRIES = 200  # sets of hyperparameters tried for one part
+FEW = 4096  # joint values of finite variables, up to which enumeration comes before any other method
+AXIS_POINTS = 40  # about how many points a lattice has along a continuous scalar
 
 
 @lru_cache(maxsize=64)
@@ -43,7 +46,7 @@ class _Planner:
 
     def __init__(self, program: Program, signature: Signature) -> None:
         self.program, self.signature = program, signature
-        self.sizes = dict(signature.small)
+        self.sizes, self.finite = dict(signature.small), dict(signature.finite)
         self.unknown = (program.random - (signature.observed - signature.partial)) | program.fits.keys()
         seen = signature.observed.union(ref.name for s in program.constraints for ref in s.references)
         self.informed = seen | program.ancestors(*seen)  # all that is not barren
@@ -97,10 +100,12 @@ class _Planner:
         return [s for s in self.program.constraints if not self.program.depends(s.quantity).isdisjoint(names)]
 
     def _part(self, names: list[str], hypers: frozenset[str]) -> Part:
-        """A component in blocks. A definition that the hyperparameters make a constant is left out."""
+        """A component in blocks. A definition is left out if it reads no unknown, or only finite ones."""
         program, constraints = self.program, self._constraints(names)
         stated, unknown = program.random | self.signature.observed, (program.random & self.unknown) - hypers
-        names = [name for name in names if name in stated or program.parents(name) & unknown]
+        names = [
+            name for name in names if name in stated or program.parents(name) & unknown - self.finite.keys()
+        ]
         return Part(tuple(names), blocks(Unsolved(program, self.signature, names, constraints, hypers)))
 
     def _extend(self, taken: Set[str], new: Set[str], hypers: frozenset[str]) -> frozenset[str] | None:
@@ -123,7 +128,7 @@ class _Planner:
         try:
             if barrier := self._barrier(start):
                 raise UnsolvableError(barrier.reason)
-            return self._search(names, start, allowed)
+            return self._with_few_enumerated(names, self._search(names, start, allowed), allowed)
         except UnsolvableError:
             reasons = self._within_groups(names)
             if reasons is None or not start <= reasons.keys() <= start | allowed:
@@ -131,14 +136,35 @@ class _Planner:
             self.reasons |= reasons
             return frozenset(reasons)
 
+    def _with_few_enumerated(
+        self, names: list[str], hypers: frozenset[str], allowed: Set[str]
+    ) -> frozenset[str]:
+        """A few finite scalars are enumerated rather than eliminated, so that all below them is a mixture."""
+        parents = frozenset().union(*map(self.program.parents, names))
+        few = parents.intersection(self.finite, names) - hypers
+        if not few or not few <= allowed or any(self.program.variables[name].axes for name in few):
+            return hypers
+        both = hypers | few
+        has_room = not self._scalars(both) or self._scalars(both) + len(few) <= limits.INTEGRATED
+        if not has_room or self._joint_values(both) > FEW or self._barrier(both):
+            return hypers
+        try:
+            self._part(names, both)
+        except Obstacle:
+            return hypers
+        self.reasons |= dict.fromkeys(few, "it has finitely many values")
+        return both
+
     def _within_groups(self, names: list[str]) -> dict[str, str] | None:
         """What one group integrates and why, if the groups are independent and one can be solved."""
         if (one := plate(self.program, names)) is None:
             return None
         per_group = set(names).difference(one.lookups)
         small = frozenset((name, 1) for name in per_group if not self.program.is_vector_valued(name))
+        observed = self.signature.observed.intersection(names)
+        finite = frozenset((name, 2) for name in per_group.intersection(self.finite) - observed)
         try:
-            group = plan(one.program, Signature(self.signature.observed.intersection(names), small=small))
+            group = plan(one.program, Signature(observed, small=small, finite=finite))
         except UnsolvableError:
             return None
         if group.sampled:
@@ -150,7 +176,7 @@ class _Planner:
 
         If it fails, it reports an obstacle at which the search had no other set left to try.
         """
-        queue: list[tuple[tuple[int, int], list[str], dict[str, str]]] = [((0, 0), sorted(start), {})]
+        queue: list[tuple[tuple[int, ...], list[str], dict[str, str]]] = [((), sorted(start), {})]
         seen, refusal, is_incurable = {start}, None, False
         while queue and len(seen) < TRIES:
             _, chosen, reasons = heapq.heappop(queue)
@@ -172,27 +198,39 @@ class _Planner:
         assert refusal
         raise self._refusal(*refusal)
 
-    def _cost(self, hypers: Set[str]) -> tuple[int, int]:
-        """The number of scalars, and then of normal variables."""
-        return sum(self.sizes[name] for name in hypers), sum(name in self.program.gaussian for name in hypers)
+    def _scalars(self, hypers: Set[str]) -> int:
+        """The number of continuous ones."""
+        return sum(self.sizes[name] for name in hypers if name not in self.finite)
+
+    def _joint_values(self, hypers: Set[str]) -> int:
+        return math.prod(self.finite.get(name, 1) for name in hypers)
+
+    def _cost(self, hypers: Set[str]) -> tuple[int, ...]:
+        """A short exact sum is best. Then come the fewest points, and then the fewest normal variables."""
+        scalars, values = self._scalars(hypers), self._joint_values(hypers)
+        normals = sum(name in self.program.gaussian for name in hypers)
+        return scalars > 0 or values > FEW, values * AXIS_POINTS**scalars, normals
 
     def _barrier(self, hypers: frozenset[str]) -> _Barrier | None:
         """Why these variables cannot be integrated numerically, if they cannot."""
         for name in sorted(hypers):
             variable = self.program.variables[name]
             families = {draw.distribution for draw in variable.draws}
-            if name in self.signature.observed:
+            if name in self.signature.observed and name not in self.finite:
                 return _Barrier(f"{name} has missing values that are needed")
             defined = [s.value for s in variable.statements if isinstance(s, Define)]
             if any(family.rank for family in families) or self.program.depends(*defined):
                 return _Barrier(f"{name} is not a scalar with a prior")
-            if any(family.discrete and not family.finite for family in families):
-                fix = "give it a prior with finitely many values, such as Binomial or BetaBinomial"
-                return _Barrier(f"{name} has infinitely many values", fix)
-            if name not in self.sizes:
+            if name not in self.finite and any(family.discrete for family in families):
+                fix = "give it a prior with finitely many values, such as DiscreteUniform(0, 1000)"
+                return _Barrier(f"{name} has no largest value", fix)
+            if name not in self.finite and name not in self.sizes:
                 return _Barrier(f"{name} has more than {limits.INTEGRATED} elements")
-        if (count := sum(self.sizes[name] for name in hypers)) > limits.INTEGRATED:
-            return _Barrier(f"{listed(sorted(hypers))} make {count} scalars")
+        continuous, finite = sorted(hypers - self.finite.keys()), sorted(hypers & self.finite.keys())
+        if (count := self._scalars(hypers)) > limits.INTEGRATED:
+            return _Barrier(f"{listed(continuous)} make {count} scalars")
+        if self._joint_values(hypers) > limits.POINTS:
+            return _Barrier(f"the joint values of {listed(finite)} are too many to try one by one")
         return None
 
     def _refusal(self, obstacle: Obstacle, hypers: frozenset[str]) -> NotConjugate:
@@ -223,7 +261,8 @@ class _Planner:
                 exact.update(names)
                 continue
             reasons = tuple(dict.fromkeys(self.reasons[name] for name in integrated))
-            one = plate(self.program, names) if self._barrier(frozenset(integrated)) else None
+            are_many = self._barrier(frozenset(integrated)) or self._joint_values(set(integrated)) > FEW
+            one = plate(self.program, names) if are_many else None
             part = self._part(names, hypers)
             parts.append(replace(part, integrated=integrated, fitted=fits, reasons=reasons, plate=one))
         first = self._part([name for name in self.program.order if name in exact], frozenset())

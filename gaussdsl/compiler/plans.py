@@ -1,6 +1,6 @@
 """The plan: which rule solves which variables. Both back ends read it, and it holds no sizes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
@@ -64,7 +64,22 @@ class KnownBlock:
         return tuple(draw.targets[0].name for draw in self.draws)
 
 
-Block = GaussianBlock | ConjugateBlock | KnownBlock
+@dataclass(frozen=True, eq=False)
+class FiniteBlock:
+    """A network of `hidden` variables with finitely many values, and all the statements that read them.
+
+    Those read no other unknown, so each is a table over the hidden variables' values.
+    """
+
+    hidden: tuple[str, ...]
+    statements: tuple[Statement, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(target.name for s in self.statements for target in s.targets))
+
+
+Block = GaussianBlock | ConjugateBlock | KnownBlock | FiniteBlock
 Kind = TypeVar("Kind", bound=Block)
 Solver = TypeVar("Solver")
 
@@ -80,7 +95,8 @@ class Fitted:
 class Part:
     """An independent part of a model. Given its hyperparameters, its blocks are exact and independent.
 
-    In the blocks an `integrated` variable stands as if it were observed, so they hold its prior too.
+    In the blocks an `integrated` variable stands as if it were observed, so they hold its prior too. A finite
+    one is integrated by enumeration: the blocks are solved at each of its values.
     """
 
     names: tuple[str, ...]
@@ -118,6 +134,20 @@ class Plan:
     @property
     def integrated(self) -> frozenset[str]:
         return frozenset(name for part in self.parts for name in part.integrated)
+
+    def network_with(self, name: str, finite: Set[str]) -> FiniteBlock | None:
+        """A definition and the blocks of the `finite` variables that it reads, if they are tables, as one."""
+        hidden, statements = list[str](), list[Statement]()
+        for block in (block for part in self.parts for block in part.blocks):
+            if isinstance(block, FiniteBlock) and not finite.isdisjoint(block.hidden):
+                hidden += block.hidden
+                statements += block.statements
+            elif isinstance(block, KnownBlock):
+                hidden += [each for each in dict.fromkeys(block.names) if each in finite]
+                statements += [draw for draw in block.draws if draw.targets[0].name in finite]
+        if not finite or not finite <= set(hidden):
+            return None
+        return FiniteBlock(tuple(hidden), (*statements, *self.program.variables[name].statements))
 
     @property
     def reported(self) -> tuple[str, ...]:

@@ -5,18 +5,18 @@ Each of `RULES` takes the statements that it covers, and leaves the rest to thos
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from networkx.utils import UnionFind
 
 from gaussdsl.compiler import obstacles
-from gaussdsl.compiler.plans import Block, Child, ConjugateBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler.plans import Block, Child, ConjugateBlock, FiniteBlock, GaussianBlock, KnownBlock
 from gaussdsl.compiler.signature import Signature
 from gaussdsl.families import CONJUGACIES, PAIRS, Conjugacy, Pair
 from gaussdsl.families.continuous import BETA
 from gaussdsl.families.records import SpecialCase
-from gaussdsl.program import Draw, Expr, Observe, Program, Ref, Statement
+from gaussdsl.program import Define, Draw, Expr, Observe, Program, Ref, Statement
 from gaussdsl.program import expressions as ex
 from gaussdsl.program.forms import Affinity, Link, complemented, link
 
@@ -44,6 +44,7 @@ class Unsolved:
         self._limits = {name: conjugacy for name, conjugacy in limits.items() if conjugacy}
         self.gaussian = program.gaussian.difference(self._limits)  # a flat prior may be another family's
         self.latent = unknown & self.gaussian
+        self.finite, self.wide = unknown.intersection(dict(signature.finite)), signature.wide
 
     def take(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
@@ -63,6 +64,38 @@ class Unsolved:
 
 def blocks(part: Unsolved) -> tuple[Block, ...]:
     return tuple(block for rule in RULES for block in rule(part))
+
+
+def finite_networks(part: Unsolved) -> Iterator[FiniteBlock]:
+    """Finite variables are summed out, if no statement that holds one holds another kind of unknown parent.
+
+    So a child is finite too, or known, or has no children of its own.
+    """
+    parents = part.finite & part.parents
+    networks = UnionFind()
+    children = [s for s in part.statements if part.reads(*s.operands) & parents]
+    for statement in children:
+        networks.union(*part.reads(*statement.operands) & parents, *_targets(statement) or [statement])
+    for members in networks.to_sets():
+        statements = [s for s in part.statements if s in members or _targets(s) & members]
+        for statement in statements:
+            _check_tabular(statement, parents & members, part)
+        hidden = tuple(name for name in part.names if name in part.finite & members)
+        part.take(statements)
+        yield FiniteBlock(hidden, tuple(statements))
+
+
+def _check_tabular(statement: Statement, network: Set[str], part: Unsolved) -> None:
+    """A statement must be a table over the finite variables of its `network`."""
+    read, targets = part.reads(*statement.operands), _targets(statement)
+    finite = read & network or targets & network or network
+    if others := (read | targets & part.parents) - network:
+        raise obstacles.not_all_finite(statement, finite, others)
+    if isinstance(statement, Observe) or _pins_hypers(statement, part):
+        raise obstacles.exact_value(statement, finite)
+    is_flat = isinstance(statement, Draw) and statement.distribution.flat
+    if is_flat or len(targets) > 1 or targets & part.wide:
+        raise obstacles.no_table(statement, finite)
 
 
 def known_parameters(part: Unsolved) -> Iterator[KnownBlock]:
@@ -100,7 +133,12 @@ def linear_gaussian(part: Unsolved) -> Iterator[GaussianBlock]:
         yield block
 
 
-RULES: list[Callable[[Unsolved], Iterable[Block]]] = [known_parameters, conjugate_priors, linear_gaussian]
+RULES: list[Callable[[Unsolved], Iterable[Block]]] = [
+    finite_networks,
+    known_parameters,
+    conjugate_priors,
+    linear_gaussian,
+]
 
 
 # Conjugate pairs
@@ -269,11 +307,15 @@ def _check_mean(statement: Statement, part: Unsolved) -> None:
         raise obstacles.not_affine(statement, fault, part.affinity)
     if isinstance(statement, Draw) or part.reads(mean):
         return
-    # An exact value that no unknown can meet pins the hyperparameters, which only discrete ones survive.
-    hypers = program.depends(mean) & part.hypers
-    is_continuous = not all(program.variables[name].family.discrete for name in hypers)
-    if isinstance(statement, Observe) or (is_continuous and part.known & _targets(statement)):
+    if isinstance(statement, Observe) or (part.known & _targets(statement) and _pins_hypers(statement, part)):
         raise obstacles.exact_value(statement)
+
+
+def _pins_hypers(statement: Statement, part: Unsolved) -> bool:
+    """Whether an exact value would pin a hyperparameter, which only a discrete one survives."""
+    hypers = part.program.depends(*statement.operands) & part.hypers
+    is_continuous = not all(part.program.variables[name].family.discrete for name in hypers)
+    return is_continuous and isinstance(statement, Define)
 
 
 def _scale(draw: Draw, part: Unsolved) -> Ref | None:

@@ -9,24 +9,37 @@ from gaussdsl.errors import ModelError, did_you_mean
 from gaussdsl.program import Draw, Program
 from gaussdsl.program import expressions as ex
 
+MANY = limits.POINTS + 1  # stands for any number of joint values that is too large to enumerate
+
 
 @dataclass(frozen=True)
 class Signature:
     observed: frozenset[str] = frozenset()
-    partial: frozenset[str] = frozenset()  # observed normals that others read where they are missing
+    partial: frozenset[str] = frozenset()  # observed normal or finite variables, read where they are missing
     small: frozenset[tuple[str, int]] = frozenset()  # each variable that is few enough scalars to integrate
+    finite: frozenset[tuple[str, int]] = frozenset()  # each finite unknown, with its number of joint values
+    wide: frozenset[str] = frozenset()  # the names that a network of finite variables is too wide to hold
+
+
+def joint_values(values: int, elements: int) -> int:
+    """Of some elements that each have this many values, up to `MANY`."""
+    return min(values ** min(elements, MANY.bit_length()), MANY)
 
 
 def default_signature(program: Program, given: Collection[str] = (), prior: bool = False) -> Signature:
-    """That of a model with no data, in which the names in `given` count as observed."""
+    """That of a model with no data, in which the names in `given` count as observed.
+
+    It takes a finite variable to have the fewest values, which is two.
+    """
     for name in given:
         if name not in program.random:
             cause = f"{name} is not a random variable, so it cannot be given"
             raise ModelError(cause, None, did_you_mean(name, program.random))
     observed = frozenset(given) if prior else program.expected_data.union(given)
-    sizes = ((name, _written_size(program, name)) for name in program.random)
-    small = frozenset((name, size) for name, size in sizes if size and size <= limits.INTEGRATED)
-    return Signature(observed, small=small)
+    sizes = {name: _written_size(program, name) for name in program.random}
+    small = frozenset((name, size) for name, size in sizes.items() if size and size <= limits.INTEGRATED)
+    finite = ((name, joint_values(2, sizes[name] or MANY)) for name in program.finite - observed)
+    return Signature(observed, small=small, finite=frozenset(finite))
 
 
 def _written_size(program: Program, name: str) -> int | None:

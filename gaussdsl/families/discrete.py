@@ -3,7 +3,16 @@
 import numpy as np
 
 from gaussdsl.families import counting, domains, tails
-from gaussdsl.families.domains import CHANCE, COUNT, NONNEGATIVE, POSITIVE, PROBABILITY, SIMPLEX, Support
+from gaussdsl.families.domains import (
+    CHANCE,
+    COUNT,
+    INTEGER,
+    NONNEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    SIMPLEX,
+    Support,
+)
 from gaussdsl.families.ops import NUMPY, Formula, Ops, Size, Value, numbers_only
 from gaussdsl.families.records import Distribution, Numerics, Parameter, Requirement, parameters
 
@@ -63,6 +72,22 @@ BERNOULLI = Distribution(
         lambda q, p: 1.0 * (1 - p < q * (1 - counting.TIE)),
         scipy=lambda stats, p: stats.bernoulli(p),
     ),
+    finite=True,
+)
+DISCRETE_UNIFORM = Distribution(
+    "DiscreteUniform",
+    parameters(low=INTEGER, high=INTEGER),
+    Support("a whole number from low to high", lambda low=-np.inf, high=np.inf: (low, high), discrete=True),
+    lambda ops, x, low, high: -ops.log(high - low + 1),
+    mean=lambda ops, low, high: (low + high) / 2,
+    var=lambda ops, low, high: ((high - low + 1) ** 2 - 1) / 12,
+    mode=lambda ops, low, high: ops.where(low < high, ops.nan, low),
+    numerics=Numerics(
+        lambda x, upper, low, high: (high - x if upper else x - low + 1) / (high - low + 1),
+        lambda q, low, high: low - 1 + np.ceil(q * (1 - counting.TIE) * (high - low + 1)),
+        scipy=lambda stats, low, high: stats.randint(low, high + 1),
+    ),
+    requirement=Requirement("low must be at most high", lambda low, high: low <= high),
     finite=True,
 )
 

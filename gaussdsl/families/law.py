@@ -79,6 +79,14 @@ class Law(ABC):
         """The least and the greatest value."""
         return self.quantile(0), self.quantile(1)
 
+    @cached_property
+    def point_masses(self) -> tuple[Floats, Floats]:
+        """Of a law that is not discrete: the values that have a probability of their own, and those.
+
+        Both have the shape (n, *shape), with the most probable first, and may be padded with masses of 0.
+        """
+        return np.zeros((0, *self.shape)), np.zeros((0, *self.shape))
+
     def select(self, chosen: Mask) -> "Law":
         """The law of some of the elements, along one axis. `chosen` is flat."""
         return Selection(self, chosen)
@@ -103,6 +111,11 @@ class Selection(Law):
     @cached_property
     def mode(self) -> Floats:
         return self._of_chosen(self._law.mode)
+
+    @cached_property
+    def point_masses(self) -> tuple[Floats, Floats]:
+        values, masses = (each.reshape(-1, self._chosen.size) for each in self._law.point_masses)
+        return values[:, self._chosen], masses[:, self._chosen]
 
     def quantile(self, q: float) -> Floats:
         return self._of_chosen(self._law.quantile(q))

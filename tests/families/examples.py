@@ -11,6 +11,7 @@ BY_DOMAIN = {
     domains.NONNEGATIVE: [9.5, 2.2, 4.1],
     domains.PROBABILITY: [0.3],
     domains.CHANCE: [0.3],
+    domains.INTEGER: [-2, 7],
     domains.COUNT: [13, 8, 3, 6],
     domains.SIMPLEX: [np.array([0.2, 0.5, 0.3])],
     domains.WEIGHTS: [np.array([2.5, 4.0, 1.7])],

@@ -102,10 +102,7 @@ class Evaluation:
             case ex.Vector():
                 return self._vector(node, scope)
             case ex.Element(array=array):
-                value = self.value(array, scope)
-                places = self.places(node, tuple(map(self.layout.axis, array.shape)), scope)
-                own = [Run(axis, range(size)) for axis, size in enumerate(scope.shape)]
-                return subscripts.take(value, [*own, *places], scope)
+                return self.element(node, self.value(array, scope), array.shape, scope)
             case ex.Call():
                 return self._whole(node, self._call(node, scope), scope)
             case ex.Reduction():
@@ -149,6 +146,12 @@ class Evaluation:
                 picked = self.words(subscript, scope) or plain(self.value(subscript, scope), subscript)
             places.append(subscripts.locate(picked, axis, scope, node, subscript, self.layout))
         return places
+
+    def element(self, node: Ref | ex.Element, value: Value, shape: ex.Shape, scope: Scope) -> Value:
+        """What a node's subscripts pick from the value of a whole array, which has this shape."""
+        places = self.places(node, tuple(map(self.layout.axis, shape)), scope)
+        own = [Run(axis, range(size)) for axis, size in enumerate(scope.shape)]
+        return subscripts.take(value, [*own, *places], scope)
 
     def words(self, node: Expr, scope: Scope) -> Labels | None:
         """The value as labels, if it has them."""
@@ -243,8 +246,8 @@ class Evaluation:
         fitted = self.layout.fitted_offsets(array.shape[0], call)
         return len(self.layout.axis(array.shape[0]) if fitted is None else fitted)
 
-    def _reduction(self, node: ex.Reduction, scope: Scope) -> Value:
-        """All the loops make one grid, masked where a range depends on an earlier index."""
+    def within(self, node: ex.Reduction, scope: Scope) -> Scope:
+        """The scope of a body. All the loops make one grid, masked where a range reads an earlier index."""
         inner = scope
         for loop in node.loops:
             low, high = (self.integers(end, plain(self.value(end, inner), end)) for end in loop.children())
@@ -256,6 +259,10 @@ class Evaluation:
                 grid = inner.grid(inner.runs[loop.index])
                 mask = (low[..., None] <= grid) & (grid <= high[..., None])
                 inner = Scope(inner.runs, inner.labelled, mask if inner.mask is None else mask & inner.mask)
+        return inner
+
+    def _reduction(self, node: ex.Reduction, scope: Scope) -> Value:
+        inner = self.within(node, scope)
         lead, lengths = 1 + scope.depth, inner.shape[scope.depth :]
         if not all(lengths):
             return operators.reduction(node.function, affine.zeros((*(1,) * lead, 0)), lead, 0, node)

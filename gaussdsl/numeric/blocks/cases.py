@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,12 +20,21 @@ from gaussdsl.families.ops import Params
 from gaussdsl.program import Draw, Expr, Ref, Statement
 
 
+class Fault(NamedTuple):
+    """Something that does not hold in every case. The `value` is quoted, and the `node` is blamed."""
+
+    holds: Mask
+    cause: str
+    value: Floats | None
+    node: Expr | None
+
+
 class Cases:
     """One case for each value of a statement's indices, as for each i in `y[i] ~ Poisson(r[g[i]])`.
 
     Arrays have the axes (batch, cases, a value's `own`), and the first two may have length 1. A fault raises
-    an error, unless it hangs on a hyperparameter that is being varied: then it clears `valid` in the batch
-    members that have it.
+    an error, unless it hangs on a hyperparameter that is being varied: then it is kept in `faults`, and
+    clears `valid` in the batch members that have it.
     """
 
     def __init__(self, piece: Piece, evaluator: Evaluator) -> None:
@@ -36,6 +46,7 @@ class Cases:
         self.count = math.prod(self.scope.shape)
         self.own = self.layout.shape(self.name)[len(piece.box) :]
         self.valid: Mask = np.ones(1, bool)
+        self.faults: list[Fault] = []
 
     def flat(self, array: Array) -> Array:
         """With one axis of cases in place of an axis for each index."""
@@ -152,17 +163,21 @@ class Cases:
         """Refuse the cases in which something does not hold, quoting the first one's value."""
         if holds.all():
             return
-        blamed = (node,) if node else self.draw.operands + self.draw.targets
-        if self._is_varied(*blamed):
-            self.valid = self.valid & holds.reshape(len(holds), -1).all(axis=1)
-            return
+        fault = Fault(holds, cause, value, node)
+        if not self._is_varied(*((node,) if node else self.draw.operands + self.draw.targets)):
+            raise self.refusal(fault)
+        self.faults.append(fault)
+        self.valid = self.valid & holds.reshape(len(holds), -1).all(axis=1)
+
+    def refusal(self, fault: Fault) -> DataError:
+        holds, cause, value, node = fault
         at = first(~holds)
         if value is not None:
             cause += f", not {_quote(affine.expand(value, holds.shape + value.shape[holds.ndim :])[at])}"
         if self.count > 1 and holds.shape[1] > 1:
             offsets = np.unravel_index(self.elements[at[1]].flat[0], self.layout.shape(self.name))
             cause += f", for {self.layout.where(self.name, tuple(map(int, offsets[: len(self.piece.box)])))}"
-        raise DataError(cause, (node or self.draw).span)
+        return DataError(cause, (node or self.draw).span)
 
     def _is_varied(self, *nodes: Expr) -> bool:
         varied = self.evaluator.varied

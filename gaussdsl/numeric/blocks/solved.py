@@ -33,6 +33,7 @@ class BlockSolver(ABC):
 
     system: RowBuilder | None = None  # its linear Gaussian rows, which a fit inspects before it starts
     is_gaussian = False  # those rows are the whole block, and their variances are known
+    cost = 0  # the numbers that one member of a batch takes, beyond an array for each variable
 
     def __init__(self, bound: Bound, block: Block, hypers: Set[str]) -> None:
         self.bound, self.block, self.hypers = bound, block, hypers
@@ -74,6 +75,10 @@ class BlockPosterior(ABC):
         A name that is left out is found by solving the model again for each row.
         """
         return ()
+
+    def most_probable(self, member: int) -> tuple[dict[str, Floats], float]:
+        """The joint mode of the finite variables that it sums over, flat, and the log of its probability."""
+        return {}, 0.0
 
     def raw_estimate(self, name: str) -> Floats | None:
         """For each element of a variable, flat, the estimate from its own data that the prior shrinks."""

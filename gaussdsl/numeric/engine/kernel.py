@@ -122,7 +122,7 @@ class Kernel:
             if mode == "compiled":
                 result = function(*arrays)
                 continue
-            lists = [a.tolist() if type(a) is not int else a for a in arrays]
+            lists = [a.tolist() if type(a) is np.ndarray else a for a in arrays]
             result = function(*lists)
             for k in self.writes:
                 arrays[k][:] = lists[k]

@@ -5,6 +5,6 @@ Both evaluate an `objective`, and find its modes with the `optimiser` from the p
 """
 
 from gaussdsl.numeric.hyper.fit import Maximum
-from gaussdsl.numeric.hyper.quadrature_mixture import Mixture
+from gaussdsl.numeric.hyper.quadrature_mixture import LatticeMixture
 
-__all__ = ["Maximum", "Mixture"]
+__all__ = ["LatticeMixture", "Maximum"]

@@ -66,13 +66,14 @@ def integrate(
 
     Without `moments` the lattice is made for the evidence alone.
     """
-    require(len(axes), INTEGRATED, "scalars to integrate", axes[0].span, "`fit` some of them instead")
+    continuous = sum(not axis.discrete for axis in axes)
+    require(continuous, INTEGRATED, "scalars to integrate", axes[0].span, "`fit` some of them instead")
     with progress("integrating") as advance, np.errstate(all="ignore"):
         density = Density(log_density, axes, cost, advance, propose)
         density.require_budget(prod(axis.high - axis.low + 1 for axis in axes if axis.discrete))
         if density.discrete.all():
             return _summed(density)
-        effort = EFFORTS[sum(not axis.discrete for axis in axes)]
+        effort = EFFORTS[continuous]
         density.require_budget(effort.points)
         if density.space.expensive:
             effort = replace(effort, step=max(effort.step, 1), depth=min(effort.depth, 14), imbalance=0.04)

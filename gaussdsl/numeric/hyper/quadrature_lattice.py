@@ -64,7 +64,7 @@ class Lattice:
         self.weights = cells.weights[kept] / cells.weights[kept].sum()
         self.log_evidence = float(cells.log.max() - np.log(cells.weights.max()))
         self.continuous, self.is_continuous = tuple(grid.warps), ~density.discrete
-        self._accuracy = 1e-4 if self.continuous else 1e-9  # of the weights
+        self.method = "quadrature" if self.continuous else "exact"
         self._subdivided: dict[tuple[int, int], Floats] = {}
 
     # Expectations
@@ -243,7 +243,7 @@ class Lattice:
     def _table(self, k: int) -> Finite | InterpolatedCdf:
         """Slice the cells where that moves coordinate k most, and spread each slice's mass evenly."""
         if not self.is_continuous[k]:
-            return Finite.of(self.points[:, k], self.weights, self._accuracy)
+            return Finite.of(self.points[:, k], self.weights, self.method)
         grid = self._grid
         cells = self._possible.collapse(grid.shear[k] != 0)
         middle = cells.index[cells.log.argmax()]
@@ -263,7 +263,7 @@ class Lattice:
         values = np.asarray(function(self.points), float)
         read = self._axes_read_by(function)
         if not (read & self.is_continuous).any():
-            return Finite.of(values, self.weights, self._accuracy)
+            return Finite.of(values, self.weights, self.method)
         sample = self._quasi_sample(function, read)
         if len(sample.values) < 1000:  # a step function
             return sample
@@ -293,7 +293,10 @@ class Lattice:
         index = np.repeat(cells.index, counts, axis=0).astype(float)
         index[:, involved & self.is_continuous] += kronecker(len(index), d) - 0.5
         points = np.where(read, self._values(cells.place(index)), self.points[self.weights.argmax()])
-        return Finite.of(np.asarray(function(points), float), np.repeat(cells.weights / counts, counts), 1e-3)
+        weights = np.repeat(cells.weights / counts, counts)
+        sample = Finite.of(np.asarray(function(points), float), weights, self.method)
+        sample.accuracy = 1e-3
+        return sample
 
     def _moments_of(self, function: Function, values: Floats, sample: Finite) -> tuple[Floats, Floats]:
         """The lattice's own rule misses a kink, a step or a pole, which the finer `sample` shows."""

@@ -6,49 +6,37 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from math import prod
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.errors import GaussError
-from gaussdsl.families import ClosedForm, Law
+from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.hyper.quadrature_grid import NODES, QUARTIC
 from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
 from gaussdsl.numeric.hyper.quadrature_probability import mean_probabilities
 from gaussdsl.numeric.marginals import roots
+from gaussdsl.numeric.marginals.mixture import BLOCK, Mixture, components_at, params_at
 
-BLOCK = 100_000  # terms that are summed at a time
-DROPPED = 2e-4  # the share of a tail's probability that the search for its quantile may leave out
 ACCURACY = 1e-3  # of a tail's probability, as a share of it
 BEYOND_EDGE = 1e-7  # about the most weight that a lattice leaves out
 MOST_REINTEGRATED = 100  # tail probabilities at once
-MODE_STARTS = np.array([0.05, 0.3, 0.7, 0.95])  # the quantiles from which further modes are sought
 MOST_COMPONENTS, MOST_PARTS = 1_000_000, 512  # to which one element's mixture, and one step, is refined
-SEPARATED = 0.7  # a spread of the components' means, in their own sds, at which there may be several modes
 
 
-class Mixture(Law):
+class LatticeMixture(Mixture):
     """The mixture sum_p w_p law_p, over a lattice's points p and their weights.
 
     `law` has the shape (points, ...), and `law_at` gives the same at other points. `bounds` are only those of
-    the lattice's own components. Private methods take flat values, and the element of each.
+    the lattice's own components.
     """
 
-    method = "quadrature"
+    last_step, dropped = roots.LAST_STEP, 2e-4
 
     def __init__(self, law: ClosedForm, lattice: Lattice, law_at: Callable[[Floats], ClosedForm]) -> None:
-        self.law, self.lattice, self._law_at = law, lattice, law_at
-        self.discrete, self.shape = law.discrete, law.shape[1:]
-
-    @cached_property
-    def mean(self) -> Floats:
-        return np.where(np.isposinf(self.law.mean).any(axis=0), np.inf, self._moments[0])
-
-    @cached_property
-    def var(self) -> Floats:
-        return self._moments[1]
+        super().__init__(law, lattice.weights.reshape(-1, *[1] * len(law.shape[1:])), "quadrature")
+        self.lattice, self._law_at = lattice, law_at
 
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:
@@ -59,48 +47,15 @@ class Mixture(Law):
         return self.lattice.moments(given, (self.law.mean, self.law.var))
 
     @cached_property
-    def bounds(self) -> tuple[Floats, Floats]:
-        low, high = self.law.bounds
-        return low.min(axis=0), high.max(axis=0)
+    def _is_point(self) -> Mask:
+        """A component with no variance is no point mass if it moves with a continuous scalar."""
+        is_point, means = super()._is_point, self._flat(self.law.mean)
+        for neighbours in self.lattice.neighbours.values() if is_point.any() else ():
+            is_point = is_point & (means[neighbours] == means[:, None]).all(axis=1)
+        return is_point
 
-    @cached_property
-    def mode(self) -> Floats:
-        """It is sought from the mean, and where the components are far apart, from some quantiles too."""
-        density, bracket = self._weighted(ClosedForm.density, DROPPED), self._bracket
-        mode = roots.find_modes(density, bracket, self.discrete)
-        apart = self._separated()
-        if len(apart):
-            elements = np.tile(apart, len(MODE_STARTS))
-            starts = self._summed_quantiles(MODE_STARTS.repeat(len(apart)), elements)
-            near = replace(bracket[elements], centre=starts, width=bracket.width[elements] / 4)
-            others = roots.find_modes(lambda x, k: density(x, elements[k]), near, self.discrete)
-            found = np.vstack([mode[apart], others.reshape(len(MODE_STARTS), -1)])
-            mode[apart] = roots.highest(density, found, apart, 0.05 * bracket.width[apart])
-        if self.discrete:
-            mode = roots.untied(self._weighted(ClosedForm.density), mode)
-        return mode.reshape(self.shape)
-
-    @np.errstate(all="ignore")
-    def _separated(self) -> Ints:
-        """The elements whose components are further apart than they are wide."""
-        weights = self.lattice.weights
-        means = self.law.mean.reshape(len(weights), -1)
-        within = weights @ np.sqrt(self.law.var).reshape(len(weights), -1)
-        return np.flatnonzero(weights @ np.abs(means - weights @ means) > SEPARATED * within)
-
-    def cdf(self, x: ArrayLike) -> Floats:
-        return self._elementwise(self._cdf, x)
-
-    def density(self, x: ArrayLike) -> Floats:
-        return self._elementwise(self._weighted(ClosedForm.density), x)
-
-    def quantile(self, q: ArrayLike) -> Floats:
-        return self._elementwise(self._quantiles, q)
-
-    def _elementwise(self, function: roots.Function, x: ArrayLike) -> Floats:
-        elements = np.arange(prod(self.shape)).reshape(self.shape)
-        x, elements = np.broadcast_arrays(np.asarray(x, float), elements)
-        return function(x.ravel(), elements.ravel()).reshape(x.shape)
+    def sf(self, x: ArrayLike) -> Floats:
+        return 1 - self.cdf(x)
 
     def _cdf(self, x: Floats, elements: Ints) -> Floats:
         """The weighted sum of the components' cdfs, or where that may be inaccurate, a fresh integral."""
@@ -121,7 +76,8 @@ class Mixture(Law):
             below, above = cdf(np.append(x - step, x + step), np.tile(elements, 2)).reshape(2, -1)
             return (above - below) / (2 * step)
 
-        rows = self._inaccurate(np.where((q > 0) & (q < 1) & np.isfinite(x), q, np.nan), elements)
+        is_settled = np.isin(q, (0, 1)) | ~np.isfinite(x) | ~np.isnan(self._point_quantiles(q, elements))
+        rows = self._inaccurate(np.where(is_settled, np.nan, q), elements)
         with suppress(GaussError):
             if len(rows) and self.discrete:
                 near = replace(bracket, width=bracket.width / 100)  # sets the first stride
@@ -134,7 +90,7 @@ class Mixture(Law):
         """Which of these probabilities the lattice's own components may not give to `ACCURACY`."""
         error = self._components.cdf_error[elements] + BEYOND_EDGE
         rows = np.flatnonzero(error > ACCURACY * np.minimum(tail, 1 - tail))
-        return rows if len(rows) <= MOST_REINTEGRATED and self.lattice.continuous else rows[:0]
+        return rows if len(rows) <= MOST_REINTEGRATED else rows[:0]
 
     def _reintegrated(self, x: Floats, elements: Ints) -> Floats:
         """The cdf as an integral of its own over the hyperparameters, with `law_at` at further points."""
@@ -145,25 +101,6 @@ class Mixture(Law):
 
         cost = 100 + 10 * prod(self.shape) + len(x)
         return mean_probabilities(self.lattice, lambda at: tails(self._law_at(at)), tails(self.law), cost)[0]
-
-    def _summed_quantiles(self, q: Floats, elements: Ints) -> Floats:
-        """The quantiles of the weighted sum of the components, starting from a normal approximation."""
-        bracket = self._bracket
-        x = np.select([q == 0, q == 1], [bracket.low[elements], bracket.high[elements]], np.nan)
-        has_law = self._heaviest(elements).proper.ravel()  # an entry off a Wishart's diagonal has none
-        inside = (q > 0) & (q < 1) & has_law
-        q, elements = q[inside], elements[inside]
-        levels, which = np.unique(q, return_inverse=True)
-        probits = np.array([NormalDist().inv_cdf(level) for level in levels])[which]
-        start = bracket.centre[elements] + bracket.width[elements] * probits
-        if self.discrete:
-            x[inside] = roots.integer_quantiles(self._weighted(ClosedForm.cdf), q, elements, start, bracket)
-        else:
-            dropped = DROPPED * np.minimum(q, 1 - q).min(initial=0.5)
-            cdf = self._weighted(ClosedForm.cdf, dropped)
-            density = self._weighted(ClosedForm.density, dropped)
-            x[inside] = roots.quantiles(cdf, density, q, elements, start, bracket)
-        return x
 
     def _weighted(
         self, function: Callable[[ClosedForm, Floats], Floats], dropped: float = 0.0
@@ -192,20 +129,6 @@ class Mixture(Law):
     def _components(self) -> "_Components":
         return _Components(self.law, self.lattice)
 
-    def _heaviest(self, elements: Ints) -> ClosedForm:
-        return self._components.select(self.lattice.weights.argmax()[None], elements)
-
-    @cached_property
-    def _bracket(self) -> roots.Bracket:
-        """From the moments; where there is no variance, from the quantiles of the heaviest component."""
-        centre, width = np.array(self.mean).ravel(), np.sqrt(self.var).ravel()
-        heavy = np.flatnonzero(~np.isfinite(width))
-        if len(heavy):
-            lower, median, upper = self._heaviest(heavy).quantile(np.array([[0.16], [0.5], [0.84]]))
-            centre[heavy] = median
-            width[heavy] = np.where(upper > lower, (upper - lower) / 2, np.abs(median) + 1)
-        return roots.Bracket(centre, width, *(np.ravel(bound) for bound in self.bounds))
-
 
 class _Components:
     """A mixture's scalar laws, as a table with a row for each point and a column for each element.
@@ -215,7 +138,6 @@ class _Components:
 
     def __init__(self, law: ClosedForm, lattice: Lattice) -> None:
         self.law, self.lattice = law.marginal if law.family.rank else law, lattice
-        self._ranks = {parameter.name: parameter.rank for parameter in self.law.family.parameters}
         self._is_scaled = {"loc", "scale"} <= self.law.params.keys()  # these serve where moments do not exist
 
     @cached_property
@@ -249,7 +171,9 @@ class _Components:
 
     def _squared_moves(self) -> Iterator[tuple[int, Floats]]:
         """For each axis, how far each component's centre moves in one step along it, in its own widths."""
-        if any(self._ranks.values()):  # only scalar parameters are interpolated
+        if any(
+            parameter.rank for parameter in self.law.family.parameters
+        ):  # only scalar parameters are interpolated
             return
         law = self.law
         pair = (law.params["loc"], law.params["scale"] ** 2) if self._is_scaled else (law.mean, law.var)
@@ -261,18 +185,11 @@ class _Components:
 
     def select(self, rows: Ints, columns: Ints, k: int = 0, parts: int = 1) -> ClosedForm:
         """The laws in these rows and columns, each row cut into `parts` along axis k."""
-        shape = self.law.shape
-        elements = np.unravel_index(columns, shape[1:]) if shape[1:] else ()
-        points = rows if parts == 1 else self.lattice.neighbours[k][rows]
-        params = {}
-        for name, given in self.law.params.items():
-            value = np.asarray(given)
-            own = value.shape[value.ndim - self._ranks.get(name, 0) :]
-            if value.shape != own:
-                value = np.broadcast_to(value, shape + own)[points[..., None], *elements]
-                value = value if parts == 1 else _interpolate(value.astype(float), parts)
-            params[name] = value
-        return ClosedForm(self.law.family, params)
+        if parts == 1:
+            return components_at(self.law, rows, columns)
+        params = params_at(self.law, self.lattice.neighbours[k][rows, :, None], columns)
+        between = {name: _interpolate(value, parts) for name, value in params.items() if value.ndim}
+        return ClosedForm(self.law.family, params | between)
 
 
 @np.errstate(all="ignore")

@@ -34,7 +34,13 @@ class Bracket:
 
 @np.errstate(all="ignore")
 def quantiles(
-    cdf: Function, density: Function, q: Floats, elements: Ints, start: Floats, bracket: Bracket
+    cdf: Function,
+    density: Function,
+    q: Floats,
+    elements: Ints,
+    start: Floats,
+    bracket: Bracket,
+    last_step: float = LAST_STEP,
 ) -> Floats:
     """Solve logit cdf(x) = logit q by Newton's method, safeguarded by bisection."""
     bracket = bracket[elements]
@@ -51,7 +57,7 @@ def quantiles(
         below[rows], above[rows] = low, high
         step = miss * p * (1 - p) / density(x, elements[rows])
         newton = _stepped(x, step, own)
-        near = (np.abs(miss) < LAST_STEP) & (np.abs(step) < LAST_STEP * own.width) | (np.abs(miss) < 1e-7)
+        near = (np.abs(miss) < last_step) & (np.abs(step) < last_step * own.width) | (np.abs(miss) < 1e-7)
         inside = (low <= newton) & (newton <= high) & np.isfinite(newton)
         must_bisect = turn >= FREE_STEPS and turn % 2 == 1
         trusted = inside & near if must_bisect else inside

@@ -76,8 +76,8 @@ class PointMasses(Finite):
     """A sum of counts and constants. `size` is that of its terms, which sets the rounding of its values."""
 
     def __init__(self, values: Floats, masses: Floats, size: float, method: str = "exact") -> None:
-        super().__init__(values, masses, accuracy=1e-11)
-        self.size, self.method = size, method
+        super().__init__(values, masses, method=method)
+        self.size = size
 
     @staticmethod
     def of_term(addend: Addend, floor: float) -> "PointMasses":

@@ -14,8 +14,8 @@ class Segment:
     """The law of some of a variable's elements.
 
     A *case* is one scalar, vector or matrix. `elements` has a row of flat offsets for each case, or is None
-    for the whole variable. A block's law is a closed form with the axes (batch, cases, a case's own). A
-    result's may be any law, and has no batch axis.
+    for the whole variable. A block's law has the axes (batch, cases, a case's own), and is a closed form, a
+    `Finite` table or a `Mixture`. A result's may be any law, and has no batch axis.
     """
 
     name: str
@@ -25,9 +25,11 @@ class Segment:
 
     @property
     def closed_form(self) -> ClosedForm:
-        """The law, where it is known to be a closed form, as a block's is."""
-        assert isinstance(self.law, ClosedForm)
-        return self.law
+        if isinstance(self.law, ClosedForm):
+            return self.law
+        if self.law.family is None:
+            raise NoClosedForm
+        return ClosedForm(self.law.family, self.law.params)
 
 
 @dataclass(frozen=True)

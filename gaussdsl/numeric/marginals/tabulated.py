@@ -6,8 +6,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaussdsl.arrays import Floats
-from gaussdsl.families.law import LEVEL_ROUNDING, Law, Points
+from gaussdsl.arrays import Floats, Mask
+from gaussdsl.families import Distribution
+from gaussdsl.families.counting import table_entry, table_quantile, table_tail
+from gaussdsl.families.discrete import BERNOULLI, CATEGORICAL
+from gaussdsl.families.law import Law, Points
 from gaussdsl.numeric.marginals.transforms import IntervalTransform
 
 LEVELS = 1 / (1 + np.exp(-np.linspace(-12, 12, 385)))  # between whose quantiles a density is measured
@@ -16,20 +19,26 @@ FITTED_DROP = 0.1  # a polynomial is fitted to the log densities that are within
 
 
 class Finite(Law):
-    """A distribution on finitely many values, in rising order. `accuracy` is the masses' relative error."""
+    """Distributions on the same finitely many values, in rising order. They are the last axis of `masses`.
 
-    method = "quadrature"
+    It is a member of its `prior`'s family if any such table is, as a Bernoulli or a Categorical.
+    """
+
     discrete = True
 
-    def __init__(self, values: Floats, masses: Floats, accuracy: float = 1e-9) -> None:
-        self.values, self.masses, self.accuracy = values, masses, accuracy
-        self.bounds = values[0], values[-1]
+    def __init__(
+        self, values: Floats, masses: Floats, prior: Distribution | None = None, method: str = "exact"
+    ) -> None:
+        self.values, self.masses, self.shape, self.method = values, masses, masses.shape[:-1], method
+        self.accuracy = 1e-10 if method == "exact" else 1e-4  # the masses' relative error
+        if prior is CATEGORICAL or (prior is BERNOULLI and values.tolist() == [0, 1]):
+            self.family, self.params = prior, {"p": masses if prior is CATEGORICAL else masses[..., 1]}
 
     @staticmethod
-    def of(values: Floats, weights: Floats, accuracy: float = 1e-9) -> "Finite":
-        """From values in any order, which may repeat."""
+    def of(values: Floats, weights: Floats, method: str) -> "Finite":
+        """One distribution, from values in any order, which may repeat."""
         values, inverse = np.unique(values, return_inverse=True)
-        return Finite(values, np.bincount(inverse, weights).astype(float), accuracy)
+        return Finite(values, np.bincount(inverse, weights).astype(float), method=method)
 
     @cached_property
     def mean(self) -> Floats:
@@ -37,22 +46,39 @@ class Finite(Law):
 
     @cached_property
     def var(self) -> Floats:
-        return np.asarray(self.masses @ (self.values - self.mean) ** 2)
+        return np.asarray((self.masses * (self.values - self.mean[..., None]) ** 2).sum(axis=-1))
 
     @cached_property
     def mode(self) -> Floats:
-        likeliest = self.values[self.masses >= self.masses.max() * (1 - self.accuracy)]
-        return np.asarray(likeliest[0] if len(likeliest) == 1 else np.nan)
+        least = self.masses.max(axis=-1, keepdims=True) * (1 - self.accuracy)
+        is_unique = np.count_nonzero(self.masses >= least, axis=-1) == 1
+        return np.where(is_unique, self.values[self.masses.argmax(axis=-1)], np.nan)
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        possible = self.masses > 0
+        return self.values[possible.argmax(axis=-1)], self.values[::-1][possible[..., ::-1].argmax(axis=-1)]
 
     def quantile(self, q: ArrayLike) -> Floats:
-        return self.values[np.searchsorted(self.masses.cumsum()[:-1], np.multiply(q, 1 - LEVEL_ROUNDING))]
+        places = table_quantile(self.masses, np.asarray(q)).clip(max=len(self.values) - 1)
+        return np.select([np.equal(q, 0), np.equal(q, 1)], self.bounds, self.values[places])
 
     def cdf(self, x: Points) -> Floats:
-        return np.append(0, self.masses.cumsum())[np.searchsorted(self.values, x, side="right")]
+        below = np.searchsorted(self.values, x, side="right")
+        return np.where(below > 0, table_entry(self.masses.cumsum(axis=-1), below - 1), 0.0)
+
+    def sf(self, x: Points) -> Floats:
+        below = np.searchsorted(self.values, x, side="right")
+        return np.where(below < len(self.values), table_tail(self.masses, below - 1, upper=True), 0.0)
 
     def density(self, x: Points) -> Floats:
         at = np.minimum(np.searchsorted(self.values, x), len(self.values) - 1)
-        return np.where(self.values[at] == x, self.masses[at], 0.0)
+        return np.where(self.values[at] == x, table_entry(self.masses, at), 0.0)
+
+    def select(self, chosen: Mask) -> "Finite":
+        return Finite(
+            self.values, self.masses.reshape(-1, len(self.values))[chosen], self.family, self.method
+        )
 
 
 @dataclass(eq=False)

@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine
+from gaussdsl.compiler import FiniteBlock
 from gaussdsl.errors import GaussError, UnsolvableError
 from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.continuous import LOG_NORMAL, NORMAL, STUDENT_T
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked
 from gaussdsl.numeric.marginals.sums import Stretched, Sum
 from gaussdsl.numeric.queries.empirical import Empirical
+from gaussdsl.numeric.queries.finite_functions import function_of_finite
 from gaussdsl.numeric.queries.interval_arithmetic import tailed_interval
 from gaussdsl.numeric.queries.linear_combinations import LinearCombination
 from gaussdsl.numeric.queries.probabilities import Indicator, indicator_law
@@ -46,6 +49,14 @@ def derived_posterior(bound: Bound, parts: Sequence[PartPosterior], name: str) -
 
 
 # The routes. Each raises NoClosedForm if the quantity is not of its form.
+
+
+def _function_of_hidden(query: DerivedQuery) -> list[Segment]:
+    """Variables that are summed out may depend on one another, and their network has their joint law."""
+    hidden = (block.hidden for part in query.parts for block in part.part.blocks_of(FiniteBlock))
+    if query.latent.isdisjoint(chain(*hidden)):
+        raise NoClosedForm
+    return function_of_finite(query)
 
 
 def _affine(query: DerivedQuery) -> list[Segment]:
@@ -99,7 +110,7 @@ def _function_of_category(query: DerivedQuery) -> list[Segment]:
     (category,) = query.latent
     if category not in query.program.categorical or query.bound.layout.shape(category):
         raise NoClosedForm
-    law = next(segment.law for part in query.parts for segment in part.segments if segment.name == category)
+    law = next(segment.law for part in query.parts for segment in part.segments(category))
     probabilities = law.params["p"][0]
     at_each = query.bound.evaluator.given(query.fitted | {category: np.arange(1.0, len(probabilities) + 1)})
     holds = affine.offset_of(at_each.array(query.name)).reshape(len(probabilities), -1)
@@ -128,7 +139,15 @@ def _function_of_scalars(query: DerivedQuery) -> list[Segment]:
     return [Segment(query.name, np.array([k]), law) for k, law in enumerate(laws)]
 
 
-ROUTES = (_affine, _log_normal, _comparison, _function_of_category, _function_of_scalars)
+ROUTES = (
+    _function_of_hidden,
+    _affine,
+    _log_normal,
+    _comparison,
+    _function_of_category,
+    _function_of_scalars,
+    function_of_finite,
+)
 
 
 def _from_draws(query: DerivedQuery, lattice_misleads: bool = False) -> Empirical:

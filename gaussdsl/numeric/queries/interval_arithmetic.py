@@ -26,6 +26,7 @@ from gaussdsl.families import ClosedForm, Distribution, Law
 from gaussdsl.families.continuous import LOG_NORMAL
 from gaussdsl.families.domains import CIRCLE
 from gaussdsl.numeric.marginals.marginal import offsets_of
+from gaussdsl.numeric.marginals.mixture import Mixture
 from gaussdsl.numeric.queries.query import DerivedQuery
 from gaussdsl.numeric.queries.record_arrays import NoRule, RecordArray, RecordEvaluator
 from gaussdsl.numeric.solving.parts import PartPosterior
@@ -339,7 +340,7 @@ def _of_variable(bound: Bound, parts: Sequence[PartPosterior], name: str) -> Tai
     low, high = supports.min(), supports.max()
     found = TailedInterval.made(low=np.full(math.prod(shape), low), high=high)
     holders = [part for part in parts if name in part.part.names and name not in bound.forward]
-    for segment in (segment for part in holders for segment in part.segments if segment.name == name):
+    for segment in (segment for part in holders for segment in part.segments(name)):
         law = segment.law
         interval = _of_closed_form(law) if isinstance(law, ClosedForm) else _of_integrated(law, (low, high))
         found[offsets_of(segment)] = interval.flattened()
@@ -359,9 +360,7 @@ def _support(family: Distribution) -> tuple[float, float]:
 
 def _of_integrated(law: Law, support: tuple[float, float]) -> TailedInterval:
     """It tells only which moments it has. A mixture's bounds hold only at the lattice's points."""
-    from gaussdsl.numeric.hyper import Mixture
-
-    low, high = support if isinstance(law, Mixture) else law.bounds
+    low, high = support if isinstance(law, Mixture) and law.method != "exact" else law.bounds
     index = np.select([np.isfinite(law.var), np.isfinite(law.mean)], [2 + JUST_OVER, 1 + JUST_OVER])
     return TailedInterval.made(
         low=low, high=high, low_index=index * np.isinf(low), high_index=index * np.isinf(high)

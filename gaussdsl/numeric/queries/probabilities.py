@@ -65,7 +65,7 @@ def _averaged(query: DerivedQuery, node: Expr) -> Indicator:
     with suppress(GaussError):
         probability, error = mean_probabilities(query.lattice, at, known, cost)
         if error.max() <= MONTE_CARLO_ERROR:
-            return Indicator(probability, "quadrature", error)
+            return Indicator(probability, least_exact([method, query.lattice.method]), error)
     raise NoClosedForm
 
 

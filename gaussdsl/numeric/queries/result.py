@@ -141,7 +141,9 @@ class Result:
     def _segments(self, name: str) -> list[Segment]:
         for part in self.parts:
             if name in part.part.names and name not in self.bound.forward:
-                return [segment for segment in part.segments if segment.name == name]
+                is_known = name in self.bound.observed and name not in self.bound.missing
+                if (segments := part.segments(name)) or is_known or self.bound.until is not None:
+                    return segments
         from gaussdsl.numeric.queries.derived import derived_posterior
 
         return derived_posterior(self.bound, self.parts, name)

@@ -61,9 +61,10 @@ class PartSolver:
 
     @cached_property
     def baselines(self) -> dict[str, Floats]:
-        """Each integrated variable, with the elements that `=` fixes in place, and NaN at the others."""
+        """Each integrated variable, with its data and the elements that `=` fixes, and NaN at the others."""
         layout, evaluator = self.bound.layout, self.bound.evaluator
         found = {name: np.full((1, *layout.shape(name)), np.nan) for name in self.part.integrated}
+        found |= {name: evaluator.data(name).copy() for name in found if name in self.bound.observed}
         for name, array in found.items():
             for piece in layout.pieces(name):
                 if isinstance(piece.statement, Define):
@@ -149,7 +150,7 @@ class PartSolver:
     @cached_property
     def cost(self) -> int:
         """Roughly how many numbers one member of a batch takes."""
-        program, cost = self.bound.program, 1.0
+        program, cost = self.bound.program, 1.0 + sum(block.cost for block in self.blocks)
         recomputed = (program.descendants(*self.hypers) - program.random) & self.needed
         for name in recomputed.union(self.part.names):
             size = math.prod(self.bound.layout.shape(name))

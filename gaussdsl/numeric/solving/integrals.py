@@ -54,11 +54,12 @@ def _axes(solver: PartSolver, evaluator: Evaluator) -> Iterator[tuple[tuple[str,
         for cases in (Cases(piece, evaluator) for piece in pieces if isinstance(piece.statement, Draw)):
             discrete, span = cases.family.discrete, cases.draw.span
             offsets = np.arange(math.prod(shape)) if cases.draw.targets[1:] else cases.elements.ravel()
-            for k, low, high, tail_index in np.broadcast(offsets, *_support(cases, bound)):
+            ends = np.broadcast_arrays(offsets, *_support(cases, bound))
+            is_unknown = np.isnan(solver.baselines[name].ravel()[offsets])
+            for k, low, high, tail_index in zip(*(each[is_unknown] for each in ends), strict=True):
                 called = element(name, bound.layout.axes(name), np.unravel_index(k, shape))
-                if discrete and not np.isfinite(high):
-                    cause = f"{called} cannot be summed over: its largest value is unknown"
-                    raise UnsolvableError(cause, span)
+                if discrete:
+                    low, high = max(low, bound.supports[name][0]), min(high, bound.supports[name][-1])
                 axis = IntegratedScalar(called, float(low), float(high), discrete, span, float(tail_index))
                 yield (name, int(k)), axis
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,15 +12,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gaussdsl.arrays import Floats
+from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.compiler import KnownBlock, Part
 from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.continuous import NORMAL
 from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks.known import KnownSolver
 from gaussdsl.numeric.blocks.solved import Drawn, Schedule, Undetermined
-from gaussdsl.numeric.marginals.segments import Segment, picked
+from gaussdsl.numeric.marginals.averaging import averaged, is_same, weighted
+from gaussdsl.numeric.marginals.mixture import Mixture
+from gaussdsl.numeric.marginals.segments import NoClosedForm, Segment, picked
+from gaussdsl.numeric.marginals.tabulated import Finite
 from gaussdsl.numeric.solving.conditional import ConditionalPosterior, PartSolver
 
 if TYPE_CHECKING:
@@ -45,10 +50,9 @@ class PartPosterior(ABC):
     def cost(self) -> int:
         """Roughly how many numbers one draw takes."""
 
-    @property
     @abstractmethod
-    def segments(self) -> list[Segment]:
-        """The marginals of all its unknown elements, with no batch axis."""
+    def segments(self, name: str) -> list[Segment]:
+        """The marginals of a variable's unknown elements, with no batch axis."""
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, total: int, count: int) -> Iterator[Drawn]:
@@ -119,6 +123,16 @@ class SolvedPart(PartPosterior):
     def _batches(self) -> list[Floats]:
         return self._split(self.lattice.points if self.lattice else np.zeros((1, 0)))
 
+    @property
+    def batch_weights(self) -> list[Floats]:
+        """The weights of the members of each of `conditionals`."""
+        ends = np.cumsum([len(points) for points in self._batches])
+        return np.split(self.lattice.weights if self.lattice else np.ones(1), ends[:-1])
+
+    @property
+    def method(self) -> str:
+        return self.lattice.method if self.lattice else "exact"
+
     def _split(self, points: Floats) -> list[Floats]:
         return [points[members] for members in self.solver.batches(len(points))]
 
@@ -128,7 +142,14 @@ class SolvedPart(PartPosterior):
         return self._solve_at(self._batches[0])
 
     def _solve_at(self, points: Floats) -> ConditionalPosterior:
-        return self.solver.solve(self.evaluator.given(self.solver.named(points), varied=True))
+        return self.solver.solve(self._given(points))
+
+    def _given(self, points: Floats) -> Evaluator:
+        return self.evaluator.given(self.solver.named(points), varied=True)
+
+    def evaluators(self) -> Iterator[Evaluator]:
+        """Those of `conditionals`, with nothing solved."""
+        return map(self._given, self._batches)
 
     def over_lattice(self, batches: Sequence[Floats]) -> Floats:
         """One array for each of `conditionals`, as one with a batch member for each point."""
@@ -140,15 +161,18 @@ class SolvedPart(PartPosterior):
 
         `laws_of` gives the same laws for this part `at` other points, where the mixture needs more.
         """
-        if self.lattice is None or all(_is_same(law, laws[0]) for law in laws):
+        if self.lattice is None or all(is_same(law, laws[0]) for law in laws):
             return picked(laws[0], 0)
-        from gaussdsl.numeric.hyper import Mixture
+        if not self.lattice.continuous:
+            joined = self._joined(laws)
+            return Mixture(joined, self.lattice.weights.reshape(-1, *[1] * len(joined.shape[1:])))
+        from gaussdsl.numeric.hyper import LatticeMixture
 
         def law_at(points: Floats) -> ClosedForm:
             moved = self.at(points)
             return moved._joined(laws_of(moved))
 
-        return Mixture(self._joined(laws), self.lattice, law_at)
+        return LatticeMixture(self._joined(laws), self.lattice, law_at)
 
     def _joined(self, laws: Sequence[ClosedForm]) -> ClosedForm:
         params = {key: self.over_lattice([law.params[key] for law in laws]) for key in laws[0].params}
@@ -156,16 +180,34 @@ class SolvedPart(PartPosterior):
 
     # What is asked of the part
 
+    def segments(self, name: str) -> list[Segment]:
+        if name in self.part.integrated:
+            return list(self._hyperparameter(name))
+        return [segment for segment in self._segments if segment.name == name]
+
     @cached_property
-    def segments(self) -> list[Segment]:
+    def _segments(self) -> list[Segment]:
+        """Those of the blocks. One that cannot be averaged accurately over the lattice is left out."""
+
         def laws_of(k: int, part: SolvedPart) -> list[ClosedForm]:
             return [conditional.segments()[k].closed_form for conditional in part.conditionals()]
 
         segments = []
-        for k, batches in enumerate(zip(*(each.segments() for each in self.conditionals()), strict=True)):
-            law = self.mixed([segment.closed_form for segment in batches], partial(laws_of, k))
-            segments.append(replace(batches[0], law=law, clusters=None))
-        return segments + [each for name in self.part.integrated for each in self._hyperparameter(name)]
+        each_batch = map(self._weighted, self.conditionals(), self.batch_weights)
+        for k, batches in enumerate(zip(*each_batch, strict=True)):
+            with suppress(NoClosedForm):
+                if tables := [each.law for each in batches if isinstance(each.law, Finite | Mixture)]:
+                    law = averaged(tables, self.method)
+                else:
+                    law = self.mixed([segment.closed_form for segment in batches], partial(laws_of, k))
+                segments.append(replace(batches[0], law=law, clusters=None))
+        return segments
+
+    def _weighted(self, conditional: ConditionalPosterior, weights: Floats) -> list[Segment]:
+        return [
+            replace(each, law=weighted(each.law, weights)) if isinstance(each.law, Finite | Mixture) else each
+            for each in conditional.segments()
+        ]
 
     def _hyperparameter(self, name: str) -> Iterator[Segment]:
         """An integrated variable's marginals, with a point mass at each of its baselines."""
@@ -175,13 +217,27 @@ class SolvedPart(PartPosterior):
             for segment in KnownSolver(self.bound, block, set()).solve(self.evaluator).segments():
                 yield Segment(name, segment.elements, picked(segment.closed_form, 0))
         else:
-            for axis, (owner, offset) in enumerate(self.solver.scalars):
-                if owner == name:
-                    yield Segment(name, np.array([offset]), self.lattice.marginal(axis))
+            axes, offsets = np.transpose(
+                [(k, at) for k, (owner, at) in enumerate(self.solver.scalars) if owner == name]
+            )
+            if name in self.bound.supports:
+                yield Segment(name, offsets, self._enumerated(name, axes))
+            else:
+                yield from (
+                    Segment(name, offsets[[k]], self.lattice.marginal(axis)) for k, axis in enumerate(axes)
+                )
         baseline = self.solver.baselines[name].ravel()
-        if len(fixed := np.flatnonzero(~np.isnan(baseline))):
+        if name not in self.bound.observed and len(fixed := np.flatnonzero(~np.isnan(baseline))):
             point_mass = ClosedForm(NORMAL, {"mean": baseline[fixed], "var": np.zeros(len(fixed))})
             yield Segment(name, fixed, point_mass)
+
+    def _enumerated(self, name: str, axes: Ints) -> Finite:
+        """The table of a finite variable whose elements lie along these axes of the lattice."""
+        assert self.lattice
+        values = self.bound.supports[name]
+        states = self.lattice.points[:, axes].T.astype(int) - values.start
+        masses = np.array([np.bincount(own, self.lattice.weights, len(values)) for own in states], float)
+        return Finite(np.array(values, float), masses, self.bound.program.variables[name].family, self.method)
 
     def _keeps_prior(self, name: str) -> bool:
         """With nothing observed, a variable with no parents has its prior, which is a closed form."""
@@ -217,8 +273,3 @@ class SolvedPart(PartPosterior):
             conditional = self._only
         estimates = (block.raw_estimate(name) for block in conditional.solved)
         return next((estimate for estimate in estimates if estimate is not None), None)
-
-
-def _is_same(law: ClosedForm, first: ClosedForm) -> bool:
-    """Whether a law has one batch member, which is that of the first: no hyperparameter bears on it."""
-    return law.shape[0] == 1 and all(np.array_equal(law.params[key], first.params[key]) for key in law.params)

@@ -6,7 +6,6 @@ data is the same share one solution.
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -109,13 +108,12 @@ class PlatedPart(PartPosterior):
     def cost(self) -> int:
         return sum(each.cost for _, each in self.solved)
 
-    @cached_property
-    def segments(self) -> list[Segment]:
+    def segments(self, name: str) -> list[Segment]:
         return [
-            Segment(s.name, self._elements(group, s.name, s.elements).reshape(s.law.shape or 1), s.law)
+            Segment(name, self._elements(group, name, s.elements).reshape(s.law.shape or 1), s.law)
             for group, part in self.solved
-            for s in part.segments
-            if len(group[s.name])
+            if len(group[name]) and name in part.part.names
+            for s in part.segments(name)
         ]
 
     def draw(self, rng: np.random.Generator, total: int, count: int) -> Iterator[Drawn]:

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from gaussdsl.families import DISTRIBUTIONS, ClosedForm
-from gaussdsl.numeric.hyper import Mixture
+from gaussdsl.numeric.hyper import LatticeMixture
 from gaussdsl.numeric.hyper.quadrature import integrate
 from gaussdsl.numeric.hyper.quadrature_density import IntegratedScalar
 
@@ -18,7 +18,7 @@ def mixed(prior, family, params):
     def law_at(points):
         return ClosedForm(DISTRIBUTIONS[family], params(points[:, 0]))
 
-    return Mixture(law_at(lattice.points), lattice, law_at)
+    return LatticeMixture(law_at(lattice.points), lattice, law_at)
 
 
 @pytest.mark.parametrize("df", [1, 2, 3, 300])

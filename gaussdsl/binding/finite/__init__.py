@@ -1,0 +1,1 @@
+"""Networks of finite variables, before any probability: values, tables and the order of summing."""

@@ -1,0 +1,86 @@
+"""A block of finite variables as a factor graph: a table for each piece of a statement, and for data."""
+
+import math
+from collections.abc import Iterable, Set
+from functools import cached_property, reduce
+
+import numpy as np
+
+from gaussdsl import limits
+from gaussdsl.arrays import Ints
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.finite.ordering import ChainBucket, EliminationOrder, TableScope
+from gaussdsl.binding.finite.parents import Elements, FiniteParents, ParentFinder, Supports
+from gaussdsl.binding.layout.axes import Piece
+
+
+class Network:
+    """The `tables` are those of the `pieces`, and then one for the data of each partly observed variable.
+
+    A piece's table has an axis for each of its parents, and a last for its own variable if that is hidden.
+    A network that is too wide to sum is refused here, before any table is filled in.
+    """
+
+    def __init__(
+        self, pieces: Iterable[Piece], supports: Supports, observed: Set[str], constants: Evaluator
+    ) -> None:
+        self.supports, self.layout, self._with_data = supports, constants.layout, observed
+        finder = ParentFinder(constants, supports)
+        self.pieces = [each for piece in pieces for each in finder.parents(piece)]
+        self.tables = [TableScope([*each.parents, *self._own(each)], each.count) for each in self.pieces]
+        self.observed = [name for name in supports if name in observed]
+        for name in self.observed:
+            size = math.prod(self.layout.shape(name))
+            self.tables.append(TableScope([Elements(name, np.arange(size))], size))
+        self.order = EliminationOrder(self.tables, supports, self.layout)
+        self.entries = self.order.entries
+        for each in self.pieces:
+            if not self._own(each):
+                self.entries += math.prod(each.shape) * each.count
+                if self.entries > limits.TABLES:
+                    raise each.too_many()
+
+    @cached_property
+    def clusters(self) -> dict[str, Ints]:
+        """A number for each hidden element. Those with different numbers are independent, given the data."""
+        found = {name: np.empty(size, int) for name, size in self.order.sizes.items()}
+        count = 0
+        for step in reversed(self.order.steps):
+            own = (
+                found[step.given[0].name][step.given[0].offsets]
+                if step.given
+                else count + np.arange(step.units)
+            )
+            count += step.units
+            for node in step.nodes:
+                found[node.name][node.offsets.reshape(step.units, -1)] = own[:, None]
+        return found
+
+    def filter_order(self, absorbed: int) -> EliminationOrder | None:
+        """All the variables as one chain of order 1, if its forward pass takes the data row by row.
+
+        That is so if each case is the latest time that its table reads: its row, or its own hidden element.
+        """
+        order = EliminationOrder(self.tables, self.supports, self.layout, one_chain=True)
+        if absorbed or [step.order for step in order.steps if isinstance(step, ChainBucket)] != [1]:
+            return None
+        if any(
+            axis.lagged != (k == 0) for name in self.supports for k, axis in enumerate(self.layout.axes(name))
+        ):
+            return None
+        for piece, table in zip(self.pieces, self.tables, strict=False):
+            if piece.name in self.supports or piece.name in self._with_data:
+                if not piece.piece.box:
+                    return None
+                own = self._rows(Elements(piece.name, piece.elements.reshape(piece.count, -1)[:, 0]))
+                if table.axes and not np.array_equal(reduce(np.maximum, map(self._rows, table.axes)), own):
+                    return None
+        return order
+
+    def _rows(self, elements: Elements) -> Ints:
+        """Their positions along the variable's first axis."""
+        first, *others = self.layout.axes(elements.name)
+        return first.positions.start + elements.offsets // math.prod(map(len, others))
+
+    def _own(self, piece: FiniteParents) -> list[Elements]:
+        return [Elements(piece.name, piece.elements)] if piece.name in self.supports else []
