@@ -13,7 +13,7 @@ from networkx.utils import UnionFind
 from gaussdsl import limits
 from gaussdsl.compiler.fitting import fitted
 from gaussdsl.compiler.obstacles import Obstacle
-from gaussdsl.compiler.plans import Fitted, Part, Plan
+from gaussdsl.compiler.plans import FiniteBlock, Fitted, Part, Plan
 from gaussdsl.compiler.plates import plate
 from gaussdsl.compiler.rules import Unsolved, blocks
 from gaussdsl.compiler.signature import Signature
@@ -140,8 +140,10 @@ class _Planner:
         self, names: list[str], hypers: frozenset[str], allowed: Set[str]
     ) -> frozenset[str]:
         """A few finite scalars are enumerated rather than eliminated, so that all below them is a mixture."""
-        parents = frozenset().union(*map(self.program.parents, names))
-        few = parents.intersection(self.finite, names) - hypers
+        if self.finite.keys().isdisjoint(names):
+            return hypers
+        hidden = (name for block in self._part(names, hypers).blocks_of(FiniteBlock) for name in block.hidden)
+        few = frozenset().union(*map(self.program.parents, names)).intersection(hidden)
         if not few or not few <= allowed or any(self.program.variables[name].axes for name in few):
             return hypers
         both = hypers | few
@@ -222,7 +224,7 @@ class _Planner:
             if any(family.rank for family in families) or self.program.depends(*defined):
                 return _Barrier(f"{name} is not a scalar with a prior")
             if name not in self.finite and any(family.discrete for family in families):
-                fix = "give it a prior with finitely many values, such as DiscreteUniform(0, 1000)"
+                fix = "give it a prior with finitely many values, such as DiscreteUniform or Binomial"
                 return _Barrier(f"{name} has no largest value", fix)
             if name not in self.finite and name not in self.sizes:
                 return _Barrier(f"{name} has more than {limits.INTEGRATED} elements")

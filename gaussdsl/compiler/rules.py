@@ -71,7 +71,7 @@ def finite_networks(part: Unsolved) -> Iterator[FiniteBlock]:
 
     So a child is finite too, or known, or has no children of its own.
     """
-    parents = part.finite & part.parents
+    parents = {name for name in part.finite & part.parents if not _is_conjugate_prior(name, part)}
     networks = UnionFind()
     children = [s for s in part.statements if part.reads(*s.operands) & parents]
     for statement in children:
@@ -179,6 +179,13 @@ def _limiting_conjugacy(name: str, part: Unsolved) -> Conjugacy | None:
         if is_sound and all(_is_conjugate(reader, name, conjugacy, part) for reader in readers):
             return conjugacy
     return None
+
+
+def _is_conjugate_prior(name: str, part: Unsolved) -> bool:
+    conjugacy = part.conjugacy(name)
+    return conjugacy is not None and all(
+        _is_conjugate(each, name, conjugacy, part) for each in part.readers(name)
+    )
 
 
 def _may_change_sign(reader: Statement, name: str, program: Program) -> bool:

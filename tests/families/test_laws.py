@@ -49,6 +49,12 @@ EXAMPLES = {
     "draws": lambda: solved(f"{GAMMAS}; b ~ Beta(2, 3); s[j] = a[j]*b"),
     "a hyperparameter": lambda: solved("s ~ Gamma(9, 2); y ~ N(0, sd=s)", y=1),
     "a finite hyperparameter": lambda: solved("s ~ Binomial(6, 0.4); y ~ N(s, 4)", y=1),
+    "a finite mixture": lambda: solved(
+        "z ~ Bernoulli(0.4); s[j] ~ N(j + z, 1) for j in 1..2; y ~ N(s[1], 9)", y=1
+    ),
+    "hidden states": lambda: solved(
+        "s[j] ~ Binomial(6, 0.4) for j in 1..5; y[j] ~ N(s[j], 4)", y=[1, 2, 3, 4, 5]
+    ),
     "a mixture": lambda: solved("t ~ Gamma(9, 2); s[j] ~ N(j, sd=t) for j in 1..2; y ~ N(s[1], 9)", y=1),
 }
 

@@ -18,7 +18,7 @@ from gaussdsl.compiler import FiniteBlock
 from gaussdsl.errors import DataError, ImpossibleError, listed
 from gaussdsl.numeric.blocks.finite_tables import StatementTable, statement_table
 from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, Schedule
-from gaussdsl.numeric.finite.elimination import Beliefs, Elimination
+from gaussdsl.numeric.finite.elimination import Beliefs, SumProduct
 from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.numeric.marginals.tabulated import Finite
 from gaussdsl.program import written
@@ -74,8 +74,8 @@ class FinitePosterior(BlockPosterior):
             raise self._impossible()
         self._check_ranges()
 
-    def _eliminated(self, order: EliminationOrder, maximise: bool = False) -> Elimination:
-        return Elimination(order, [*(table.log for table in self.tables), *self.solver.data_tables], maximise)
+    def _eliminated(self, order: EliminationOrder, maximise: bool = False) -> SumProduct:
+        return SumProduct(order, [*(table.log for table in self.tables), *self.solver.data_tables], maximise)
 
     def _log_undefined_states(self) -> float:
         """An element that no statement defines is in no table, so the sum has counted each of its values."""

@@ -25,7 +25,7 @@ from gaussdsl.numeric.finite.logs import cumulative, log_sum, normalised
 Beliefs = dict[int, Floats]  # for some tables, the posterior of the elements that each case reads
 
 
-class Elimination:
+class SumProduct:
     """The sum of the tables' product. To `maximise` puts a maximum in place of each sum."""
 
     def __init__(self, order: EliminationOrder, tables: Sequence[Floats], maximise: bool = False) -> None:

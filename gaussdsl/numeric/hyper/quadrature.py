@@ -331,6 +331,8 @@ def _cut_to_support(density: Density, u: Floats) -> bool:
         if not along(np.array([outside]), others).any():
             bound = float(density.supports[k].value(np.asarray(inside)))
             axes[k] = replace(axes[k], high=bound) if side else replace(axes[k], low=bound)
+            if axes[k].low >= axes[k].high:  # as where a parameter must be a whole number
+                raise density.impossible()
     if axes == list(density.axes):
         return False
     density.require_computed()

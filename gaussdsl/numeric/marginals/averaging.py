@@ -1,9 +1,9 @@
 """The laws that a block of finite variables gives for a batch of hyperparameters, averaged over those.
 
-A table of probabilities averages to a table, and a mixture to a mixture. Each batch is reduced as it comes.
+A table of probabilities averages to a table, and a mixture to a mixture. A lattice is made for moments, and a
+probability may change faster than its step. So each is also summed with alternating signs along each axis,
+which gives the error of a doubled step.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,52 +15,62 @@ from gaussdsl.numeric.marginals.segments import NoClosedForm
 from gaussdsl.numeric.marginals.tabulated import Finite
 
 MOST_VALUES = 64  # that elements may take between them, for a table to be shared by all
-OVERLAP = 1.5  # the variance of a component's mean over a lattice, in its own, up to which the cdf is smooth
+DOUBLED_ERROR = 0.02  # in a probability. The trapezoid rule's own error is about its square, or less
 
 
-def weighted(law: Finite | Mixture, weights: Floats) -> Finite | Mixture:
-    """Times the weight of each member of its batch. Members that have the same components are added."""
-    if isinstance(law, Finite):
-        return Finite(law.values, _summed(law.masses, weights), law.family)
-    by_member = np.moveaxis(law.weights, 1, 0)
-    if law.law.shape[1] == 1:
-        return Mixture(law.law, np.moveaxis(_summed(by_member, weights), 0, 1))
-    return Mixture(law.law, law.weights * weights[:, None])
+class Average:
+    """Of one segment's laws, which are added a batch at a time.
 
+    The weights have a column for each member of a batch. Their first row is the lattice's own, and each other
+    has the alternating signs of one continuous axis.
+    """
 
-def _summed(array: Floats, weights: Floats) -> Floats:
-    if len(array) > 1:
-        return np.tensordot(weights, array, 1)[None]
-    return array if weights.sum() == 1 else array * weights.sum()
+    def __init__(self) -> None:
+        self._table: Finite | None = None  # with the weights' rows for its batch axis
+        self._components: list[ClosedForm] = []  # each with the axes (components, members, elements)
+        self._weights: list[Floats] = []  # of those, for each row
 
+    def add(self, law: Finite | Mixture, weights: Floats) -> None:
+        if isinstance(law, Finite):
+            masses = _summed(weights, law.masses)
+            self._table = Finite(
+                law.values, masses + self._table.masses if self._table else masses, law.family
+            )
+        elif law.law.shape[1] > 1:
+            self._components.append(law.law)
+            self._weights.append(law.weights * weights[:, None, :, None])
+        else:  # the members differ only in their weights
+            summed = _summed(weights, np.moveaxis(law.weights, 1, 0))[:, :, None]
+            if self._components and is_same(self._components[-1], law.law, axis=1):
+                self._weights[-1] = self._weights[-1] + summed
+            else:
+                self._components.append(law.law)
+                self._weights.append(summed)
 
-def averaged(laws: Sequence[Finite | Mixture], method: str) -> Law:
-    """The sum of the `weighted` laws of all the batches, with no batch axis."""
-    tables = [law for law in laws if isinstance(law, Finite)]
-    if tables:
-        first, *others = tables
-        return Finite(
-            first.values, sum((law.masses for law in others), first.masses)[0], first.family, method
-        )
-    law, weights = _joined([law for law in laws if isinstance(law, Mixture)])
-    if law.family in (BERNOULLI, CATEGORICAL):
-        values = np.arange(1.0, law.params["p"].shape[-1] + 1) if law.family.categorical else np.arange(2.0)
-        masses = (weights * law.density(values[:, None, None, None])).sum(axis=(1, 2))
-        return Finite(values, masses.T, law.family, method)
-    if method != "exact" and not law.discrete and not _overlap(law, weights):
-        raise NoClosedForm
-    folded = {key: value.reshape(-1, *value.shape[2:]) for key, value in law.params.items()}
-    mixture = Mixture(ClosedForm(law.family, folded), weights.reshape(-1, weights.shape[2]), method)
-    return _as_table(mixture) if law.family.normal and not law.var.any() else mixture
-
-
-def _joined(mixtures: Sequence[Mixture]) -> tuple[ClosedForm, Floats]:
-    """Their components and weights, with the axes (components, members, elements)."""
-    first, laws = mixtures[0].law, [each.law for each in mixtures]
-    if all(is_same(law, first, axis=1) for law in laws):
-        return first, sum((each.weights for each in mixtures[1:]), mixtures[0].weights)
-    params = {key: np.concatenate([law.params[key] for law in laws], axis=1) for key in first.params}
-    return ClosedForm(first.family, params), np.concatenate([each.weights for each in mixtures], axis=1)
+    def law(self, method: str) -> Law:
+        """With no batch axis. It raises NoClosedForm if the lattice is too coarse for it."""
+        if self._table:
+            return _settled(self._table, method)
+        family, weights = self._components[0].family, np.concatenate(self._weights, axis=2)
+        weights = weights.reshape(len(weights), -1, weights.shape[-1])
+        params = {
+            key: np.concatenate([each.params[key] for each in self._components], axis=1)
+            for key in self._components[0].params
+        }
+        law = ClosedForm(family, {key: value.reshape(-1, *value.shape[2:]) for key, value in params.items()})
+        if family in (BERNOULLI, CATEGORICAL):
+            values = np.arange(1.0, law.params["p"].shape[-1] + 1) if family.categorical else np.arange(2.0)
+            return _settled(
+                Finite(values, _means(weights, law.density(values[:, None, None])), family), method
+            )
+        if family.normal and not law.var.any() and (table := _as_table(law.mean, weights)):
+            return _settled(table, method)
+        mixture = Mixture(law, weights[0], method)
+        if len(weights) > 1:
+            quartiles = mixture.quantile(np.array([[0.25], [0.5], [0.75]]))
+            below = _means(weights, law.cdf(quartiles[:, None]))
+            _require_settled(below, weights.sum(axis=1)[..., None])
+        return mixture
 
 
 def is_same(law: ClosedForm, first: ClosedForm, axis: int = 0) -> bool:
@@ -70,30 +80,39 @@ def is_same(law: ClosedForm, first: ClosedForm, axis: int = 0) -> bool:
     )
 
 
-@np.errstate(all="ignore")
-def _overlap(law: ClosedForm, weights: Floats) -> bool:
-    """Whether each component is wide beside its moves over a lattice. If not, the cdf is a staircase."""
-    low, middle, high = law.quantile(np.reshape([0.16, 0.5, 0.84], (3, 1, 1, 1)))
-    shares = weights / weights.sum(axis=1, keepdims=True)
-    moves = middle - np.nansum(shares * middle, axis=1, keepdims=True)
-    is_narrow = (
-        np.nansum(shares * moves**2, axis=1) > OVERLAP * np.nansum(shares * (high - low) / 2, axis=1) ** 2
-    )
-    return law.shape[1] == 1 or not (is_narrow & (weights.sum(axis=1) > 1e-4)).any()
+def _summed(weights: Floats, array: Floats) -> Floats:
+    """Over an array's first axis, for each row of weights."""
+    if weights.size == 1 and weights.item() == 1:
+        return array
+    return np.tensordot(weights if len(array) > 1 else weights.sum(axis=1, keepdims=True), array, 1)
 
 
-def _as_table(mixture: Mixture) -> Law:
-    """A mixture of point masses alone, unless each element has values of its own."""
-    count, is_possible = mixture.shape[0], mixture.weights > 0
-    values, places = np.unique(np.where(is_possible, mixture.law.mean, np.nan), return_inverse=True)
-    if len(values) > MOST_VALUES and count > MOST_VALUES:
-        return mixture
-    cells = places.reshape(is_possible.shape) + len(values) * np.arange(count)
-    masses = (
-        np.bincount(cells.ravel(), mixture.weights.ravel(), count * len(values))
-        .reshape(count, -1)
-        .astype(float)
-    )
-    if masses[:, np.isnan(values)].any():
+def _means(weights: Floats, values: Floats) -> Floats:
+    """(rows, elements, points), from (rows, components, elements) and (points, components, elements)."""
+    return np.einsum("rce,pce->rep", weights, np.nan_to_num(values))
+
+
+def _settled(table: Finite, method: str) -> Finite:
+    if len(table.masses) > 1:
+        _require_settled(table.masses, table.masses.sum(axis=-1, keepdims=True))
+    return Finite(table.values, table.masses[0], table.family, method)
+
+
+def _require_settled(sums: Floats, totals: Floats) -> None:
+    """From each row's weighted sums of some probabilities, and the totals of its weights."""
+    if np.abs(sums[1:] - totals[1:] * sums[0]).max(initial=0) > DOUBLED_ERROR:
         raise NoClosedForm
-    return Finite(values[~np.isnan(values)], masses[:, ~np.isnan(values)], method=mixture.method)
+
+
+def _as_table(points: Floats, weights: Floats) -> Finite | None:
+    """Point masses (components, elements) as a table for each row of weights, if they share their values."""
+    count = points.shape[1]
+    values, places = np.unique(np.where(weights[0] > 0, points, np.nan), return_inverse=True)
+    if len(values) > MOST_VALUES and count > MOST_VALUES:
+        return None
+    cells = (places.reshape(points.shape) + len(values) * np.arange(count)).ravel()
+    masses = np.array([np.bincount(cells, row.ravel(), count * len(values)) for row in weights], float)
+    masses, has_value = masses.reshape(len(weights), count, -1), ~np.isnan(values)
+    if masses[..., ~has_value].any():
+        raise NoClosedForm
+    return Finite(values[has_value], masses[..., has_value])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -21,7 +22,7 @@ from gaussdsl.families.continuous import NORMAL
 from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks.known import KnownSolver
 from gaussdsl.numeric.blocks.solved import Drawn, Schedule, Undetermined
-from gaussdsl.numeric.marginals.averaging import averaged, is_same, weighted
+from gaussdsl.numeric.marginals.averaging import Average, is_same
 from gaussdsl.numeric.marginals.mixture import Mixture
 from gaussdsl.numeric.marginals.segments import NoClosedForm, Segment, picked
 from gaussdsl.numeric.marginals.tabulated import Finite
@@ -125,9 +126,13 @@ class SolvedPart(PartPosterior):
 
     @property
     def batch_weights(self) -> list[Floats]:
-        """The weights of the members of each of `conditionals`."""
+        """Those of the members of each of `conditionals`, as an `Average` takes them."""
+        if self.lattice is None:
+            return [np.ones((1, 1))]
+        signs = 1 - 2 * (self.lattice.index[:, self.lattice.continuous].T % 2)
+        weights = self.lattice.weights * np.vstack([np.ones(len(self.lattice.weights)), signs])
         ends = np.cumsum([len(points) for points in self._batches])
-        return np.split(self.lattice.weights if self.lattice else np.ones(1), ends[:-1])
+        return np.split(weights, ends[:-1], axis=1)
 
     @property
     def method(self) -> str:
@@ -187,26 +192,28 @@ class SolvedPart(PartPosterior):
 
     @cached_property
     def _segments(self) -> list[Segment]:
-        """Those of the blocks. One that cannot be averaged accurately over the lattice is left out."""
+        """Those of the blocks. A variable that the lattice is too coarse for is left out."""
 
         def laws_of(k: int, part: SolvedPart) -> list[ClosedForm]:
             return [conditional.segments()[k].closed_form for conditional in part.conditionals()]
 
-        segments = []
-        each_batch = map(self._weighted, self.conditionals(), self.batch_weights)
-        for k, batches in enumerate(zip(*each_batch, strict=True)):
-            with suppress(NoClosedForm):
-                if tables := [each.law for each in batches if isinstance(each.law, Finite | Mixture)]:
-                    law = averaged(tables, self.method)
+        first: list[Segment] = []
+        averages, closed_forms = defaultdict[int, Average](Average), defaultdict[int, list[ClosedForm]](list)
+        for conditional, weights in zip(self.conditionals(), self.batch_weights, strict=True):
+            batch = conditional.segments()
+            first = first or batch
+            for k, segment in enumerate(batch):
+                if isinstance(segment.law, Finite | Mixture):
+                    averages[k].add(segment.law, weights)
                 else:
-                    law = self.mixed([segment.closed_form for segment in batches], partial(laws_of, k))
-                segments.append(replace(batches[0], law=law, clusters=None))
-        return segments
-
-    def _weighted(self, conditional: ConditionalPosterior, weights: Floats) -> list[Segment]:
+                    closed_forms[k].append(segment.closed_form)
+        laws = {k: self.mixed(batches, partial(laws_of, k)) for k, batches in closed_forms.items()}
+        for k, average in averages.items():
+            with suppress(NoClosedForm):
+                laws[k] = average.law(self.method)
+        lost = {first[k].name for k in averages.keys() - laws.keys()}
         return [
-            replace(each, law=weighted(each.law, weights)) if isinstance(each.law, Finite | Mixture) else each
-            for each in conditional.segments()
+            replace(first[k], law=laws[k], clusters=None) for k in sorted(laws) if first[k].name not in lost
         ]
 
     def _hyperparameter(self, name: str) -> Iterator[Segment]:
