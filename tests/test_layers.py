@@ -27,7 +27,7 @@ LAYERS = [
     "numeric.finite",
     "numeric.blocks numeric.hyper symbolic.gaussian symbolic.values",
     "numeric.solving numeric.streaming symbolic.chains symbolic.working",
-    "numeric.queries symbolic.plates",
+    "numeric.queries symbolic.plates symbolic.finite",
     "symbolic.solving",
     "present.plots", "present", "present.formulas", "api", "report", "cli", "__main__",
 ]  # fmt: skip

@@ -101,12 +101,18 @@ class Translator:
         if length.index:
             return self._index_size(length, length.index, owners)
         owners = [name for name in owners if name in self.program.random]
-        is_simplex = any(self.program.variables[name].family.simplex for name in owners)
+        owners += sorted(n for n in self.program.categorical if self.lengths[self._categories(n)] is length)
+        families = (self.program.variables[name].family for name in owners)
+        is_simplex = any(family.simplex or family.categorical for family in families)
         size = self._new_size(length, "K" if is_simplex else "d", ["", *owners])
         is_sample = self.observed and self.observed.issubset(owners) and not is_simplex
         if is_sample and size.name != "d" and not any(each.indices for each in self.lengths.all):
             self.names.restyle(size.name, "n")  # as the y of a regression has n values, and its w has d
         return size
+
+    def _categories(self, name: str) -> Dim:
+        """That of a categorical variable's probabilities."""
+        return self.program.variables[name].draws[0].operands[0].shape[0]
 
     def _index_size(self, length: CommonLength, index: str, owners: list[str]) -> Term:
         """`n`, or `n_i` and `n_j` if there are several, unless a definition such as `n = 20` sets it.
@@ -177,7 +183,8 @@ class Translator:
             case Index() | Ref():
                 return self._as_number(node)
             case ex.Element(array=array, subscripts=places) if array.rank and not node.rank:
-                return mx.entry(self.term(array), *map(self.term, places))
+                positions = map(self._subscript, places, map(self.labels, array.shape))
+                return mx.entry(self.term(array), *positions)
             case ex.Add(terms=parts):
                 return sp.Add(*(self.broadcast(part, node) for part in parts))
             case ex.Negate(operand=operand):
@@ -330,13 +337,27 @@ class Translator:
     # Labels
 
     def labels(self, dim: Dim) -> list[str]:
-        """In the order of their positions, if data has labelled the dimension."""
+        """In the order of their positions. What only a categorical variable picks from takes its order."""
+        own, pickers = self._own_labels(dim), {ref.name for ref in self.program.index_set(dim).lookups}
+        if pickers and pickers <= self.program.categorical:
+            categories = self.categories(min(pickers))
+            return categories if set(categories) == set(own) else own
+        return own
+
+    def categories(self, name: str) -> list[str]:
+        """The labels of a categorical variable's values, if they have any."""
+        return self._own_labels(self._categories(name))
+
+    def _own_labels(self, dim: Dim) -> list[str]:
         if self.bound is None:
-            return []
+            return next((list(each.labels or ()) for each in self.program.index_set(dim).literals), [])
         return next(filter(None, map(self.bound.layout.labels, [dim, *self.lengths[dim].dims])), [])
 
     def _labels_of(self, node: Expr) -> list[str]:
         """The labels that an index runs over, or that a column holds."""
+        if isinstance(node, Ref) and node.name in self.program.categorical:
+            is_drawn = any(node is draw.targets[0] for draw in self.program.variables[node.name].draws)
+            return [] if is_drawn else self.categories(node.name)
         if self.bound and isinstance(node, Ref):
             return self.bound.layout.column_labels(node.name)
         return self.labels(node.dim) if isinstance(node, Index) and node.dim and not node.dim.loop else []
@@ -354,6 +375,9 @@ class Translator:
         if isinstance(node, Index):
             return sp.Symbol(node.name)
         if isinstance(node, Ref):
+            own = self.categories(node.name) if labels and node.name in self.program.categorical else labels
+            if own and own != labels and not self._verbatim:
+                raise NoFormula(f"{node.name} picks from labels that are not in the order of its own")
             return self._read(node)
         if not (labels and isinstance(node, LITERAL)):
             return self.term(node)

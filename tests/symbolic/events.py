@@ -76,7 +76,7 @@ class Events:
         post = gaussdsl.model(f"{model.text}\ninfer {', '.join(hidden)}" if hidden else model.text).run(*data)
         fitted = {name: np.asarray(value, float) for name, value in post.fitted.items()}
         draws = post.draws(2, seed) if hidden else {}
-        self.point, self.other = ({n: np.array(draws[n][k], float) for n in hidden} for k in range(2))
+        self.point, self.other = ({n: self._numbers(n, draws[n][k]) for n in hidden} for k in range(2))
         self.fitted = fitted  # a formula must hold at other values too
         self.point |= self.data | {name: 0.8 * value + 0.05 * (value == 0) for name, value in fitted.items()}
         self.point |= {f"{name}_new": self.point[name] for name in self.program.random} | {"new": 1}
@@ -85,6 +85,11 @@ class Events:
         shapes = {name: np.shape(self.point[name]) for name in self.program.random}
         constants = {name: value for name, value in values.items() if name not in self.data}
         self.reference = Reference(bound, constants, shapes)
+
+    def _numbers(self, name, draw):
+        """A label stands as its position."""
+        labels = self.translator.categories(name) if name in self.program.categorical else []
+        return np.array(np.vectorize(lambda x: labels.index(str(x)) + 1)(draw) if labels else draw, float)
 
     def _evaluator(self, point=None, exact=False):
         return _AtPoint(self.translator, point or self.point, exact or bool(self.names.vague))
@@ -162,7 +167,8 @@ class Events:
         return event
 
     def _is_split(self, name):
-        return name.removesuffix("_new") in self.program.leaves or name in self.program.gaussian
+        program = self.program
+        return name.removesuffix("_new") in program.leaves or name in program.gaussian | program.finite
 
     def _log_density(self, terms, point):
         """The values that a series starts from are constants, with no density."""

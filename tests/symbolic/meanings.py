@@ -21,6 +21,7 @@ from tests.symbolic.reference import Unanswered
 NEAR = {0: 1e-12, sp.oo: 1e12}  # where a limit is taken, in exact fractions
 FAR = (60, 240, 960)  # the steps to which a recursion is run for its limit, until it has settled
 SCALES = [DISTRIBUTIONS[name] for name in ("Gamma", "InvGamma", "ScaledInvChi2", "Wishart", "InvWishart")]
+REDUCTIONS = {tm.Total: np.sum, tm.Product: np.prod, tm.Greatest: np.max}
 
 
 class Untrue(Exception):
@@ -55,19 +56,26 @@ class Meanings(Events):
             name = tm.base(variable).name
             near = np.full(self._evaluator(point)._table(name).values.shape, NEAR[end])
             return self._worked(body, point | {name: near}, exact=True)
-        term = term.replace(lambda node: isinstance(node, tm.Product) and node.has(Of), self._unrolled)
+        if isinstance(term, tm.Total) and term.has(Of):
+            return self._reduced(term, point, varying)
         found, walk = {}, sp.preorder_traversal(term)
         for node in walk:
-            if isinstance(node, Of | IntegralTerm | LimitTerm):
+            if isinstance(node, Of | IntegralTerm | LimitTerm) or (
+                isinstance(node, tm.Total) and node.has(Of)
+            ):
                 value = np.asarray(self._value(node, point, varying), float)
                 rows = value.reshape(len(np.atleast_1d(value)), -1)
                 found[node] = tm.written_matrix([sp.Float(x, 17) for x in row] for row in rows)
                 walk.skip()
         return self._worked(term.xreplace(found), point)
 
-    def _unrolled(self, product):
-        steps = self._evaluator().positions(product.range)
-        return sp.Mul(*(tm.substitute(product.args[0], {product.range.symbol: sp.Integer(k)}) for k in steps))
+    def _reduced(self, total, point, varying):
+        """A sum, product or maximum of probabilities, term by term."""
+        body, index = total.args[:2]
+        terms = (
+            tm.substitute(body, {index: sp.Integer(k)}) for k in self._evaluator().positions(total.range)
+        )
+        return REDUCTIONS[type(total)]([np.squeeze(self._value(each, point, varying)) for each in terms], 0)
 
     def _settled(self, element, index):
         """The limit of a recursion that reads no data, by running it far."""
@@ -84,6 +92,8 @@ class Meanings(Events):
         """That of `p(z | y)`, `E(z | y)` and their like."""
         if term.operator == "argmax":
             return self.fitted[term.subjects[0].name]
+        if events := [each for each in (*term.subjects, *term.given) if self._is_event(each)]:
+            return self._meaning(*self._at_events(term, events, point), varying)
         settings = [each for each in term.given if isinstance(each, sp.Eq) and not each.has(tm.NEW)]
         point = point | {each.lhs.name: self._worked(each.rhs, point) for each in settings}
         term = Of(term.operator, term.subjects, (each for each in term.given if each not in settings))
@@ -103,6 +113,24 @@ class Meanings(Events):
         if term.operator == "corr":
             cov = cov / np.sqrt(np.outer(*(self._moment("var", post, each) for each in (first, second))))
         return cov
+
+    def _is_event(self, term):
+        """Whether it is z = k, for an element of a finite variable."""
+        is_equality = isinstance(term, sp.Eq) and not term.has(tm.NEW)
+        return is_equality and str(tm.base(term.lhs)) in self.program.finite
+
+    def _at_events(self, term, events, point):
+        """P(z = k | y) as p(z | y), and the point at which z is k."""
+        moved = dict(point)
+        for event in events:
+            ((name, offsets),) = self._offsets(event.lhs)
+            moved[name] = np.array(moved[name], float)
+            moved[name].flat[offsets] = self._worked(event.rhs, point)
+        sides = (
+            [each.lhs if each in events else each for each in side] for side in (term.subjects, term.given)
+        )
+        is_chance = term.operator == "P" and term.subjects[0] in events
+        return Of("p" if is_chance else term.operator, *sides), moved
 
     def _log_conditional(self, term, point, varying):
         """The joint density over that of what is given. The density of log x is x times that of x.

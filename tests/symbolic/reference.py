@@ -34,7 +34,14 @@ class Reference:
         """That of the event, with every other variable integrated out."""
         key = tuple((name, np.asarray(x).tobytes()) for name, x in sorted(event.items()))
         if key not in self._densities and event.keys() - self.program.fits:
-            self._densities[key] = self.posterior(event).log_evidence
+            try:
+                self._densities[key] = self.posterior(event).log_evidence
+            except Unanswered as reason:  # some values of finite variables cannot go with the data
+                if not (
+                    isinstance(reason.__cause__, gaussdsl.DataError) and event.keys() & self.program.finite
+                ):
+                    raise
+                self._densities[key] = -np.inf
         return self._densities.get(key, 0.0)
 
     def posterior(self, event, *asked):
@@ -62,12 +69,12 @@ class Reference:
                 kept = {*needed, *stand_ins, *self.program.ancestors(*stand_ins)}
                 post = self._run(kept, blanks | event, asked, logs)
             except gaussdsl.GaussError as error:
-                reason = error.cause
+                reason, cause = error.cause, error
                 continue
             if all(np.shape(post[name].mean) == self.shapes[name] for name in asked if name in self.shapes):
                 return post
-            reason = "a chain ends short of its length"
-        raise Unanswered(reason)
+            reason, cause = "a chain ends short of its length", None
+        raise Unanswered(reason) from cause
 
     def _is_implied(self, name, event):
         """Whether it has no noise and its parents are given, so that only rounding could set it apart."""
@@ -129,6 +136,11 @@ class Reference:
 
     def _labelled(self, name, values):
         axes = self._axes(name)
+        if name in self.program.categorical and self.layout.categories(name).labels is not None:
+            labels = np.array([None, *self.layout.categories(name).texts], object)
+            values = np.asarray(labels[np.nan_to_num(values).astype(int)], object)
+            if not axes:
+                return values.item()
         if len(axes) != 1 or axes[0].labels is None:
             return values
         return dict(zip(axes[0].labels, values.tolist(), strict=True))

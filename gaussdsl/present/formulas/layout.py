@@ -429,7 +429,10 @@ class Typesetter:
                 return Scripts(Atom("e", "word"), self._script(first))
             case tm.Entry():
                 places = term.args[1:2] if mx.shape(first)[1] == 1 else term.args[1:]
-                return Scripts(Fenced(self.term(first), "[]"), joined(map(self._script, places), TIGHT_COMMA))
+                array = (
+                    self.term(first) if type(first) is tm.WrittenMatrix else Fenced(self.term(first), "[]")
+                )
+                return Scripts(array, joined(map(self._script, places), TIGHT_COMMA))
             case tm.IndexedMatrix():
                 places = term.args[1:2] if mx.shape(term)[1] == 1 else term.args[1::3]
                 return Scripts(Fenced(self.term(first)), joined(map(self.term, places), TIGHT_COMMA))

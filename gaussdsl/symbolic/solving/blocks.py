@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from gaussdsl.compiler import Block, ConjugateBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler import Block, ConjugateBlock, FiniteBlock, GaussianBlock, KnownBlock
 from gaussdsl.symbolic.chains.posterior import ChainPosterior
 from gaussdsl.symbolic.document import Working, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior
@@ -53,11 +53,16 @@ def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator
     return BlockFormulas([untouched_prior(draw, translator)], ZERO)
 
 
+def solve_finite(block: FiniteBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
+    raise NoFormula("the sum over its finite variables has no short formula")
+
+
 Solver = Callable[..., BlockFormulas]
 SOLVERS: dict[type, Solver] = {
     GaussianBlock: solve_gaussian,
     ConjugateBlock: solve_conjugate,
     KnownBlock: solve_known,
+    FiniteBlock: solve_finite,
 }
 
 

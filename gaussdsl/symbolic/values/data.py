@@ -49,6 +49,9 @@ def _values(name: str, translator: Translator, symbolic: frozenset[str]) -> Inde
         values = _constant(name, bound, symbolic)
     if values is None:
         return None
+    for axis, dim in enumerate(bound.program.shapes[owner][: np.ndim(values)]):
+        if (held := bound.layout.labels(dim)) and held != (wanted := translator.labels(dim)):
+            values = np.take(values, [held.index(label) for label in wanted], axis)
     starts = tuple(axis.positions.start for axis in bound.layout.axes(owner))
     return IndexedValues(np.asarray(values, float), starts)
 

@@ -1,0 +1,1 @@
+"""Formulas for variables with finitely many values, which are summed out."""
