@@ -77,6 +77,10 @@ class VariablePosterior(Displayable, Marginal):
             return picked(self.law, 0)
         return super()._shaped_law
 
+    def _shaped_table(self, table: Floats) -> Floats:
+        own = self.shape[len(self.at) :]
+        return table.reshape(*own, *table.shape[1:]) if len(table) == math.prod(own) else table
+
     def to_scipy(self) -> FrozenDistribution:
         """The frozen scipy.stats distribution, which is multivariate if the elements are correlated."""
         law = self._shaped_law

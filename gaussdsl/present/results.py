@@ -180,7 +180,7 @@ def table_rows(listings: Sequence[Listing], bound: Bound, uncut: float = 0) -> t
         excerpt = Excerpt(each, uncut)
         if event := event_text(bound.program, each.name):
             found, table = excerpt.probabilities(event), events
-        elif each.categories:
+        elif each.marginal.is_nominal:
             found, table = excerpt.categories(), events
         else:
             found, table = excerpt.summaries(), rows

@@ -72,7 +72,7 @@ class Listing:
         """Each parameter, with the cases as its first axis."""
         law, found = self.marginal.law, {}
         if law is None:
-            return {"p": self.marginal.chances} if self.marginal.categories else {}
+            return {}
         cases = law.shape[: len(law.shape) - law.family.rank]
         for parameter in law.family.parameters:
             value = np.asarray(law.params[parameter.name], float)
@@ -89,9 +89,9 @@ class Listing:
                 found[key] = value.repeat(self.case_size, 0)
             else:
                 found[key] = value.reshape(-1, *value.shape[1 + rank :])
-        return found
+        return found | {"p": self.marginal.chances} if self.marginal.categories else found
 
-    @property
+    @cached_property
     def categories(self) -> list[str]:
         axis = self.marginal.categories
         return axis.names(np.arange(len(axis))) if axis else []

@@ -7,15 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl import limits
+from gaussdsl.arrays import EXACT_INTEGERS, Array, Floats, Ints, Mask
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm, Distribution, Law
-from gaussdsl.families.law import LEVEL_ROUNDING, Points, least_exact
+from gaussdsl.families.law import Points, least_exact
 from gaussdsl.numeric.marginals.segments import Segment
+from gaussdsl.numeric.marginals.tabulated import Finite
 
 Summariser = Callable[[Law], Floats]  # such as `lambda law: law.mean`
 Numbers = Floats | float
+
+
+class WholeNumbers(Axis):
+    """Categories that are quantities, and so have a mean and quantiles. Their positions are their values."""
 
 
 class Marginal:
@@ -23,7 +29,8 @@ class Marginal:
 
     A summary is a float, or an array of the variable's shape in which an observed element has its own value.
     What does not exist is NaN. `elements` are the flat offsets of the elements that are not observed, and
-    `flat`, `index` and `params` run over those.
+    `flat`, `index` and `params` run over those. A variable with `categories` has a table of probabilities,
+    however it was solved.
     """
 
     def __init__(
@@ -102,29 +109,82 @@ class Marginal:
 
     @property
     def params(self) -> dict[str, Numbers] | None:
-        """The family's parameters, by their names in the language."""
-        if law := self._shaped_law:
-            return {key: _plain(value) for key, value in law.shown.items()}
+        """The family's parameters, by their names in the language, and as `p` any categories' table."""
+        law = self._shaped_law
+        found = {key: _plain(value) for key, value in law.shown.items()} if law else {}
+        if self.categories and "p" not in found:
+            found["p"] = self._shaped_table(self.chances)
+        return found or None
+
+    # Tables of probabilities
+
+    @property
+    def is_nominal(self) -> bool:
+        """Whether it is a Categorical, whose mean would be that of arbitrary codes."""
+        return self.categories is not None and not isinstance(self.categories, WholeNumbers)
+
+    @property
+    def is_tabulated(self) -> bool:
+        """Whether it was solved as a table of probabilities."""
+        return all(isinstance(segment.law, Finite) for segment in self.segments)
+
+    @cached_property
+    def _values(self) -> Floats | None:
+        """All that it can take, if they are finitely many. Those of a Categorical are its positions."""
         if self.categories:
-            return {"p": self.chances if self._is_partial else self.chances.reshape(*self.shape, -1)}
+            return np.arange(self.categories.positions.start, self.categories.positions.stop, dtype=float)
+        tables = [segment.law.values for segment in self.segments if isinstance(segment.law, Finite)]
+        if tables and len(tables) == len(self.segments):
+            return np.unique(np.concatenate(tables))
+        if values := self.discrete and finite_range(self.segments):
+            limits.require(len(values) * len(self.elements), limits.TABLES, f"probabilities of {self.name}")
+            return np.arange(values.start, values.stop, dtype=float)
         return None
 
     @cached_property
     def chances(self) -> Floats:
-        """(elements, categories): a Categorical's probabilities, however it was solved."""
-        assert self.categories
-        positions = np.arange(1.0, len(self.categories) + 1)
-        chances = np.empty((len(self.elements), len(positions)))
+        """(elements, values): the probability of each category, or of each value that it can take."""
+        if self._values is None:
+            fix = "use its cdf or its quantiles"
+            raise GaussError(f"{self.name} does not have finitely many values", fix=fix)
+        if self._is_in_order:
+            return _masses(self.segments[0].law, self._values)
+        chances = np.empty((len(self.elements), len(self._values)))
         for segment in self.segments:
-            chances[self._rows_of(segment)] = _densities(segment.law, positions).T
+            chances[self._rows_of(segment)] = _masses(segment.law, self._values)
         return chances
 
+    def _shaped_table(self, table: Floats) -> Floats:
+        """A row for each element, in the variable's own shape if they are all there."""
+        return table if self._is_partial else table.reshape(*self.shape, table.shape[-1])
+
+    @property
+    def probabilities(self) -> dict[str | float, Numbers]:
+        """The probability of each label or value, for the elements that are not observed."""
+        columns = np.moveaxis(self._shaped_table(self.chances), -1, 0)
+        assert self._values is not None
+        if self.categories and self.categories.labels is not None:
+            keys = self.categories.labels.tolist()
+        else:
+            keys = [int(value) if value.is_integer() else value for value in self._values.tolist()]
+        return dict(zip(keys, map(_plain, columns), strict=True))
+
     def to_scipy(self) -> Any:
-        """The matching frozen scipy.stats distribution."""
-        if self._shaped_law is None:
+        """The matching frozen scipy.stats distribution. Of several tables, an array of them."""
+        if self._shaped_law:
+            return self._shaped_law.to_scipy()
+        if self._values is None:
             fix = "use its quantiles, or the posterior's draws"
             raise GaussError(f"{self.name} has no closed form", fix=fix)
-        return self._shaped_law.to_scipy()
+        from scipy import stats
+
+        table = self._shaped_table(self.chances)
+        frozen = np.empty(table.shape[:-1], object)
+        for at in np.ndindex(frozen.shape):
+            frozen[at] = stats.rv_discrete(values=(self._values, table[at]))()
+        return frozen[()]
+
+    # Summaries
 
     def flat(self, summary: Summariser) -> Floats:
         """A summary of a law, for each of the `elements`."""
@@ -217,27 +277,43 @@ class Relabelled(Law):
     """
 
     def __init__(self, law: Law, labels: Array) -> None:
-        self._law, values = law, label_values(labels)
+        self._law, self._labels, self._are_numbers = law, labels, labels.dtype != object
         self.shape, self.method, self.discrete, self.se = law.shape, law.method, law.discrete, law.se
         if law.family:
             self.family, self.params = law.family, law.params
-        order = np.argsort(values)
-        self._values = values[order]
-        self._chances = _densities(law, order + 1.0).T.reshape(*law.shape, len(order))
-        self.mean = (self._chances * self._values).sum(axis=-1)
-        self.var = (self._chances * (self._values - self.mean[..., None]) ** 2).sum(axis=-1)
-        self.mode = np.append(values, np.nan)[np.nan_to_num(law.mode).astype(int) - 1]
+
+    @cached_property
+    def _numbers(self) -> Finite:
+        order = np.argsort(self._labels)
+        masses = _masses(self._law, np.arange(1.0, len(order) + 1))[:, order]
+        return Finite(self._labels[order].astype(float), masses.reshape(*self.shape, -1), method=self.method)
+
+    def _summary(self, summary: Summariser) -> Floats:
+        return summary(self._numbers) if self._are_numbers else np.full(self.shape, np.nan)
+
+    @cached_property
+    def mean(self) -> Floats:
+        return self._summary(lambda law: law.mean)
+
+    @cached_property
+    def var(self) -> Floats:
+        return self._summary(lambda law: law.var)
+
+    @cached_property
+    def mode(self) -> Floats:
+        return self._summary(lambda law: law.mode + 0 * self._law.mode)  # draws have none
 
     def quantile(self, q: float) -> Floats:
-        falls_short = self._chances.cumsum(axis=-1)[..., :-1] < q * (1 - LEVEL_ROUNDING)
-        return self._values[falls_short.sum(axis=-1)]
+        return self._summary(lambda law: law.quantile(q))
 
     def cdf(self, x: Points) -> Floats:
-        mass = (self._chances * (self._values <= np.expand_dims(x, -1))).sum(axis=-1)
-        return np.where(np.isnan(self.mean), np.nan, mass)
+        return self._summary(lambda law: law.cdf(x))
 
     def density(self, x: Points) -> Floats:
         return self._law.density(x)
+
+    def select(self, chosen: Mask) -> Law:
+        return Relabelled(self._law.select(chosen), self._labels)
 
 
 def require_level(level: float) -> None:
@@ -264,8 +340,26 @@ def among(segment: Segment, wanted: Ints) -> Segment:
     return Segment(segment.name, elements[chosen], law.select(chosen))
 
 
+def finite_range(segments: Sequence[Segment]) -> range | None:
+    """From the least to the greatest whole number that these laws allow, if both exist."""
+    low = min((np.min(segment.law.bounds[0]) for segment in segments), default=np.nan)
+    high = max((np.max(segment.law.bounds[1]) for segment in segments), default=np.nan)
+    return range(int(low), int(high) + 1) if high - low < EXACT_INTEGERS else None
+
+
 def standard_error(law: Law) -> Floats:
     return np.zeros(law.shape) if law.se is None else law.se
+
+
+def _masses(law: Law, values: Floats) -> Floats:
+    """(elements, values). It is no copy if the law holds just that table."""
+    if isinstance(law, Finite) and np.array_equal(law.values, values):
+        table = law.masses
+    elif law.family and law.family.categorical and np.shape(law.params["p"])[-1] == len(values):
+        table = np.broadcast_to(law.params["p"], (*law.shape, len(values)))
+    else:
+        table = _densities(law, values).T
+    return table.reshape(-1, len(values))
 
 
 def _densities(law: Law, x: Floats) -> Floats:

@@ -77,7 +77,7 @@ def _require_comparable(fault: str, a: Result, b: Result) -> None:
 def _require_same_data(fault: str, name: str, *results: Result) -> None:
     def values(result: Result) -> Floats:
         evaluator = result.bound.evaluator
-        if result.marginal(name).categories and (labels := evaluator.labels(name)):
+        if result.marginal(name).is_nominal and (labels := evaluator.labels(name)):
             return np.append(labels.names, "").astype(str)[labels.codes]
         return evaluator.data(name)
 

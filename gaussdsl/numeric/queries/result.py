@@ -16,10 +16,21 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.scope import Scope
+from gaussdsl.binding.finite.supports import finite_supports
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed, worded
-from gaussdsl.numeric.marginals.marginal import Marginal, Relabelled, among, label_values
+from gaussdsl.families.discrete import DISCRETE_UNIFORM
+from gaussdsl.numeric.marginals.marginal import (
+    Marginal,
+    Relabelled,
+    WholeNumbers,
+    among,
+    finite_range,
+    label_values,
+)
+from gaussdsl.numeric.marginals.mixture import Mixture
 from gaussdsl.numeric.marginals.segments import Segment
+from gaussdsl.numeric.marginals.tabulated import Finite
 from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.numeric.solving.plates import PlatedPart
 from gaussdsl.program import Ref
@@ -30,6 +41,8 @@ if TYPE_CHECKING:
     from gaussdsl.numeric.queries.joint import Covariance
 
 LARGE_MATRIX, LARGE_VECTOR = 16, 1000  # elements, past which an intermediate array is not reported
+TABLE_ENTRIES = 1_000_000  # probabilities in a DiscreteUniform's table, if it must be worked out
+TABLE_TERMS = 100_000_000  # and terms in all of them, where each is a sum over a mixture
 
 
 class Result:
@@ -128,15 +141,19 @@ class Result:
             places, data = summary.places(len(data)), None
             axes = (Axis(range(1, max(summary.rows, places[-1] + 1) + 1)),)
             segments = [replace(segment, elements=places[segment.elements]) for segment in segments]
-        categories = self._categories(name)
-        if categories is not None and (labels := categories.labels) is not None:
-            segments = [replace(segment, law=Relabelled(segment.law, labels)) for segment in segments]
-            if data is not None:
-                data = np.append(label_values(labels), np.nan)[np.nan_to_num(data).astype(int) - 1]
-        return Marginal(name, axes, segments, data, categories)
+        if data is not None and (labels := self._labels(name)) is not None:
+            data = np.append(label_values(labels), np.nan)[np.nan_to_num(data).astype(int) - 1]
+        categories = _categories(bound, name, segments)
+        return Marginal(name, axes, list(map(self.relabelled, segments)), data, categories)
 
-    def _categories(self, name: str) -> Axis | None:
-        return self.bound.layout.categories(name) if name in self.bound.program.categorical else None
+    def _labels(self, name: str) -> Array | None:
+        """Of a Categorical's categories."""
+        return self.bound.layout.categories(name).labels if name in self.bound.program.categorical else None
+
+    def relabelled(self, segment: Segment) -> Segment:
+        """A block's segment, with a Categorical's summaries in terms of its labels."""
+        labels = self._labels(segment.name)
+        return segment if labels is None else replace(segment, law=Relabelled(segment.law, labels))
 
     def _segments(self, name: str) -> list[Segment]:
         for part in self.parts:
@@ -165,8 +182,8 @@ class Result:
 
     def labelled(self, name: str, positions: Floats) -> Array:
         """Drawn values, with a Categorical's as its labels."""
-        axis = self._categories(name)
-        return positions if axis is None or axis.labels is None else axis.labels[positions.astype(int) - 1]
+        labels = self._labels(name)
+        return positions if labels is None else labels[positions.astype(int) - 1]
 
     def cov(self, names: Sequence[str]) -> Covariance:
         """Between all the unobserved elements of these variables."""
@@ -195,6 +212,28 @@ def raw_estimates(result: Result, name: str) -> Floats:
         if name in part.part.names and (estimates := part.raw_estimate(name)) is not None:
             return estimates
     return np.full(math.prod(result.bound.layout.shape(name)), np.nan)
+
+
+def _categories(bound: Bound, name: str, segments: Sequence[Segment]) -> Axis | None:
+    """Those of a Categorical, the range of a DiscreteUniform, and that of a count that is solved as a table.
+
+    A range is that of the prior, if that is known. It is left out if its table would be too large.
+    """
+    program, laws = bound.program, [segment.law for segment in segments]
+    if name in program.categorical:
+        return bound.layout.categories(name)
+    if name not in program.random or name not in program.finite or not laws:
+        return None
+    if all(isinstance(law, Finite) and not law.family for law in laws) and name in bound.supports:
+        return WholeNumbers(bound.supports[name])
+    if program.variables[name].family is not DISCRETE_UNIFORM:
+        return None
+    supports = finite_supports({name, *bound.supports}, bound.unknown, bound.evaluator)
+    values = supports.get(name) or finite_range(segments)
+    entries = sum(math.prod(law.shape) for law in laws)
+    terms = sum(math.prod(law.law.shape) for law in laws if isinstance(law, Mixture))
+    is_small = values and len(values) * entries <= TABLE_ENTRIES and len(values) * terms <= TABLE_TERMS
+    return WholeNumbers(values) if values and is_small else None
 
 
 def _is_reported(bound: Bound, name: str) -> bool:

@@ -58,7 +58,7 @@ def steps(result: Result) -> Sequential:
     rows = int(bool(bound.observed)) if axis is None else axis.positions.stop - 1 - absorbed
     tracked = {name: _tracked(bound, name, rows) for name in result.names if name not in bound.observed}
     schedule = Schedule(rows, absorbed, tracked)
-    segments = [segment for part in result.parts for segment in part.running(schedule)]
+    segments = [result.relabelled(segment) for part in result.parts for segment in part.running(schedule)]
     done = {segment.name for segment in segments}
     if rest := [name for name in tracked if name not in done]:
         segments += _solved_afresh(result, schedule, rest)

@@ -92,7 +92,7 @@ def _curve(marginal: Marginal, row: int, style: Style) -> Curve:
     def log_density(x: Floats) -> Floats:
         return np.log(marginal.density(x, row))
 
-    if marginal.categories is not None:  # every category is shown, and they are numbered from 1
+    if marginal.categories and marginal.is_nominal:  # every category is shown, and they are numbered from 1
         return Curve(log_density, np.where(LEVELS < 0.5, 1.0, len(marginal.categories)), True, style)
     element = marginal.elements[row]
     segment = next(each for each in marginal.segments if element in offsets_of(each))
@@ -307,7 +307,7 @@ def _name_axes(ax: Axes, name: str, marginal: Marginal) -> None:
     if marginal.discrete:
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
         categories = marginal.categories
-        if categories is not None and len(categories) <= BARS:
+        if categories and marginal.is_nominal and len(categories) <= BARS:
             canvas.name_ticks(ax, range(1, len(categories) + 1), map(categories.name, categories.positions))
 
 

@@ -79,7 +79,7 @@ def _panels(result: Result, name: str, level: float) -> Iterator[Panel | Band]:
     marginal, program = result.marginal(name), result.bound.program
     count, lags = len(marginal.elements), sum(axis.lagged and len(axis) > 1 for axis in marginal.axes)
     is_field = len(marginal.shape) == 2 and min(marginal.shape) > bands.COMPONENTS and lags != 1
-    if marginal.categories is not None and count > 1:
+    if marginal.is_nominal and count > 1:
         height = forest.height(min(count, forest.NAMED))
         yield Panel(partial(forest.category_map, marginal=marginal), height=height)
     elif count > 1 and _is_event(result, name):
@@ -164,7 +164,7 @@ def _sequential(result: Result, track: Track, level: float) -> Iterator[Panel | 
     """A variable row by row: the filter of a chain, the probabilities of categories, or intervals."""
     if any(axis.lagged for axis in track.axes):
         yield from bands.series(result, track.name, level, track)
-    elif track.categories is None:
+    elif not track.is_nominal:
         yield from _running(result, track, level)
     elif math.prod(track.shape[1:]) > 1:
         yield from _panels(result, track.name, level)
