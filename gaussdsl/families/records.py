@@ -85,7 +85,11 @@ class Distribution:
 
         def everywhere(ops: Ops, x: Value, **params: Value) -> Value:
             value = inside(ops, x, **params)
-            return np.where(self.contains(x, **params), value, -np.inf) if ops is NUMPY else value
+            if ops is not NUMPY:
+                return value
+            is_inside = self.contains(x, **params)
+            is_whole_array = np.shape(value) == np.broadcast_shapes(np.shape(value), is_inside.shape) != ()
+            return value if is_whole_array and is_inside.all() else np.where(is_inside, value, -np.inf)
 
         self.log_density = everywhere
         _lift(self, "log_density", "mean", "var", "mode")

@@ -108,11 +108,17 @@ class _Factor:
     """Some cases of a table. Each axis has its node, and the place in that node of each case's element."""
 
     table: int
-    cases: Ints
+    cases: Picks
     axes: list[tuple[Node, Ints]]
 
     def select(self, chosen: Picks) -> _Factor:
-        return _Factor(self.table, self.cases[chosen], [(node, places[chosen]) for node, places in self.axes])
+        if not isinstance(self.cases, slice):
+            cases: Picks = self.cases[chosen]
+        elif isinstance(chosen, slice):
+            cases = slice(self.cases.start + chosen.start, self.cases.start + chosen.stop)
+        else:
+            cases = self.cases.start + chosen
+        return _Factor(self.table, cases, [(node, places[chosen]) for node, places in self.axes])
 
 
 class _Separator:
@@ -184,7 +190,7 @@ class EliminationOrder:
         for number, table in enumerate(tables):
             if table.count:
                 read = [(nodes[name], _places(nodes[name], offsets)) for name, offsets in table.axes]
-                self._add(_Factor(number, np.arange(table.count), read))
+                self._add(_Factor(number, slice(0, table.count), read))
         if one_chain:
             self._sum_chain(list(self._factors))
             return
@@ -229,7 +235,7 @@ class EliminationOrder:
         step.message = len(self.counts)
         self.counts.append(step.units)
         self.steps.append(step)
-        self._add(_Factor(step.message, np.arange(step.units), separator.filled))
+        self._add(_Factor(step.message, slice(0, step.units), separator.filled))
         return True
 
     # Plates
@@ -294,7 +300,7 @@ class EliminationOrder:
             }
             series, *again = [series for series, _ in own.values()]
             given = separator.add(factor, members, series)
-            if given is None or not all(np.array_equal(series, each) for each in again):
+            if given is None or (units > 1 and not all(np.array_equal(series, each) for each in again)):
                 return False
             located.append(_InTime(factor, given, series, {k: time for k, (_, time) in own.items()}))
         order = max([1, *(each.span for each in located)])
@@ -389,26 +395,27 @@ class _InTime:
 
     def __post_init__(self) -> None:
         self.latest = reduce(np.maximum, self.times.values())
-        self.span = max(int((self.latest - time).max(initial=0)) for time in self.times.values())
+        self.lags = [self.latest - time for time in self.times.values() if time is not self.latest]
+        self.span = max((int(lag.max()) for lag in self.lags), default=0)
 
     def place_in(self, chain: ChainBucket) -> None:
         """Each case joins the first state that holds its latest time, or the transition into that state."""
         order, later_steps = chain.order, len(chain.times) - chain.order
-        state = np.maximum(self.latest, order - 1)
-        lags = {k: state - time for k, time in self.times.items()}
-        for alike in _groups([state < order, *lags.values()]):
-            lag = {k: int(each[alike][0]) for k, each in lags.items()}
-            oldest = max(order - 1, *lag.values())
+        for alike in _groups([*(self.latest == time for time in range(order)), *self.lags]):
+            first = {k: int(time[alike][0]) for k, time in self.times.items()}
+            state = max(order - 1, *first.values())
+            oldest = min(state - (order - 1), *first.values())
             axes = dict(self.given)
-            for k in lag:
+            for k, time in first.items():
                 node = chain.nodes.index(self.factor.axes[k][0])
-                axes[k] = len(chain.given) + (oldest - lag[k]) * len(chain.nodes) + node
+                axes[k] = len(chain.given) + (time - oldest) * len(chain.nodes) + node
             factor, series = self.factor.select(alike), self.series[alike]
-            if state[alike][0] < order:
+            if state < order:
                 chain.start.append(_placed(factor, axes, series))
-            else:
-                table = chain.transition if oldest == order else chain.emission
-                table.append(_placed(factor, axes, series * later_steps + (state[alike] - order)))
+                continue
+            steps = self.latest[alike] - order
+            table = chain.transition if state - oldest == order else chain.emission
+            table.append(_placed(factor, axes, steps if chain.units == 1 else series * later_steps + steps))
 
 
 def _whole(name: str, states: int, layout: Layout) -> Node:
@@ -429,16 +436,15 @@ def _places(whole: Node, offsets: Ints) -> Ints:
 
 def _series_and_time(node: Node, places: Ints, times: range) -> tuple[Ints, Ints]:
     """Of some places in a node, with the first of the `times` as 0."""
-    length = node.offsets.shape[-1]
-    series, time = (
-        np.divmod(places, length) if node.offsets.size > length else (np.zeros_like(places), places)
-    )
-    return series, time + ((node.start or 0) - times.start)
+    length, delay = node.offsets.shape[-1], (node.start or 0) - times.start
+    if node.offsets.size > length:
+        return places // length, places % length + delay
+    return np.broadcast_to(0, places.shape), places + delay if delay else places
 
 
 def _placed(factor: _Factor, axes: Mapping[int, int], places: Ints) -> Placed:
     own = tuple(axes[k] for k in range(len(factor.axes)))
-    return Placed(factor.table, _picks(factor.cases), own, _picks(places))
+    return Placed(factor.table, factor.cases, own, _picks(places))
 
 
 def _picks(indices: Ints) -> Picks:

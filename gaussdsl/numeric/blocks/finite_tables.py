@@ -21,7 +21,9 @@ from gaussdsl.families import NUMPY, ClosedForm
 from gaussdsl.families.continuous import NORMAL
 from gaussdsl.families.domains import DEFINITE
 from gaussdsl.families.multivariate import matrix_root
+from gaussdsl.families.ops import Params
 from gaussdsl.numeric.blocks.cases import Cases, Fault
+from gaussdsl.numeric.finite.blockwise import in_blocks
 from gaussdsl.numeric.marginals.mixture import Mixture
 from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.program import Draw
@@ -167,24 +169,30 @@ class _DrawTable(StatementTable):
             return self.family.log_density(NUMPY, np.reshape(self.support, (1, -1, 1, 1)), **params)
         if self.data is None:
             return np.zeros((1, 1, 1))
-        if self.has_covariance:
-            return _log_normal_vectors(self.data, self.params["mean"], self.params["var"])
-        log = self.family.log_density(NUMPY, self.data[None], **self.params)
-        if not self.is_complete:
-            missing = np.isnan(self.data).reshape(*self.data.shape[: log.ndim - 1], -1).all(axis=-1)
-            log = np.where(missing, 0.0, log)
-        log = log.sum(axis=3) if log.ndim > 3 else log
-        if not self.family.discrete and np.fmax.reduce(log, axis=None, initial=0) == np.inf:
-            log = self._with_point_masses(log)
+        data = self.data
+        log = np.empty((self.states, max(len(data), self.joint.members), self.parents.count))
+
+        def fill(cases: slice) -> None:
+            params = {key: x if x.shape[2] == 1 else x[:, :, cases] for key, x in self.params.items()}
+            log[..., cases] = self._log_likelihood(data[:, cases], params)
+
+        in_blocks(fill, self.parents.count, log[..., :1].size * math.prod(self.own))
         return log
 
-    def _with_point_masses(self, log: Floats) -> Floats:
-        """A value that a point mass gives has no chance of having come from a density."""
-        is_infinite = log == np.inf
-        if not (self.family.normal and not self.own):
-            cause = f"{self.name} must have a finite density at its value"
-            raise self.cases.refusal(Fault(~is_infinite.any(axis=(0, 1))[None], cause, self.data, None))
-        return np.where(is_infinite.any(axis=0), np.where(is_infinite, 0.0, -np.inf), log)
+    def _log_likelihood(self, y: Floats, params: Params) -> Floats:
+        if self.has_covariance:
+            return _log_normal_vectors(y, params["mean"], params["var"])
+        log = self.family.log_density(NUMPY, y[None], **params)
+        if not self.is_complete:
+            missing = np.isnan(y).reshape(*y.shape[: log.ndim - 1], -1).all(axis=-1)
+            log = np.where(missing, 0.0, log)
+        log = log.sum(axis=3) if log.ndim > 3 else log
+        if self.family.discrete or log.max() < np.inf or not (is_infinite := log == np.inf).any():
+            return log
+        if self.family.normal and not self.own:  # a value that a point mass gives did not come from a density
+            return np.where(is_infinite.any(axis=0), np.where(is_infinite, 0.0, -np.inf), log)
+        cause = f"{self.name} must have a finite density at each of its values"
+        raise DataError(cause, self.span, "move any value that lies on a bound of its support")
 
     def _require_room(self, values: int, *params: Floats) -> None:
         cases = max((value.shape[2] for value in params), default=1)

@@ -6,7 +6,7 @@ With the emission e and the transition A, the forward pass is
 
 and the backward pass is the same with time reversed. Their product with e is the smoothed distribution.
 
-The passes run on probabilities that are rescaled at each step (Rabiner 1989). That loses a state whose
+The passes run on probabilities that are rescaled as they go (Rabiner 1989). That loses a state whose
 filtered probability underflows, which cannot matter if every state is then predicted from others with a fair
 probability. Where one is not, as past an absorbing state, the passes run on logarithms instead.
 
@@ -21,12 +21,15 @@ from typing import Any
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric.engine.kernel import kernel
+from gaussdsl.numeric.engine.kernel import kernel, some
+from gaussdsl.numeric.finite.blockwise import in_blocks, side_by_side
 from gaussdsl.numeric.finite.logs import cumulative, normalised, scaled
 
 FAIR = 1e-100  # a predicted probability beside which anything that has underflowed is under 1e-100
+DRIFT = 1e20  # how far from 1 the sum of the probabilities may drift before they are rescaled
 LOG_ZERO = -1e200  # stands for -inf in a kernel, so that differences stay numbers
-UNROLLED = 8  # states, up to which a kernel is compiled for their number
+LONG = 50_000  # steps
+UNROLLED = 8  # states of a long chain, up to which a kernel is compiled for their number
 AT_ONCE = 2_000_000  # histories whose probabilities are held at a time, to draw paths
 
 
@@ -44,26 +47,34 @@ class MarkovChains:
         self.order, self.maximise = order, maximise
         self.chains, self.states, self.steps = len(start), start.shape[1], 1 + emission.shape[2]
         self.values = transition.shape[1] // self.states
-        self._is_scaled = not maximise
-        if self._is_scaled:
-            self._predicted, self.log_total = self._scaled_forward()
-            self._is_scaled = _is_fair(self._predicted)
+        self._is_scaled = not maximise and self._run_scaled()
         if not self._is_scaled:
             self._predicted, log_totals = self._pass(self._log_emission, transition, is_log=True)
             self.log_total = np.where(log_totals.min(axis=1) < LOG_ZERO / 2, -np.inf, log_totals.sum(axis=1))
 
-    def _scaled_forward(self) -> tuple[Floats, Floats]:
+    def _run_scaled(self) -> bool:
+        """The forward pass on probabilities, and whether it is sure. A long chain runs both at once."""
         self._emission = np.empty((self.chains, self.states, self.steps))
-        _, start_top = scaled(self.start, 1, out=self._emission[..., 0])
-        _, emission_top = scaled(self.emission, 1, out=self._emission[..., 1:])
         self._transition, transition_top = scaled(self.transition, 1)
-        predicted, totals = self._pass(self._emission, self._transition)
-        repeats = self.steps - 1 if transition_top.shape[2] == 1 else 1
-        log_scale = (
-            start_top[:, 0] + emission_top.sum(axis=(1, 2)) + repeats * transition_top.sum(axis=(1, 2))
-        )
+
+        def scale(steps: slice) -> Floats:
+            return scaled(self.emission[..., steps], 1, out=self._emission[..., 1:][..., steps])[1].sum(
+                axis=(1, 2)
+            )
+
+        log_scale = scaled(self.start, 1, out=self._emission[..., 0])[1][:, 0]
+        log_scale += sum(in_blocks(scale, self.steps - 1, self.chains * self.states))
+        log_scale += transition_top.sum(axis=(1, 2)) * (self.steps - 1 if transition_top.shape[2] == 1 else 1)
+        forward, *self._backward = side_by_side(self._scaled, [False, True] if self.steps > LONG else [False])
+        if forward:
+            self._predicted, self.log_total = forward[0], log_scale + forward[1]
+        return forward is not None
+
+    def _scaled(self, backward: bool) -> tuple[Floats, Floats] | None:
+        """The predicted distributions and the log of the total, unless some state's chance is not fair."""
+        predicted, totals = self._pass(self._emission, self._transition, backward=backward)
         with np.errstate(divide="ignore"):
-            return predicted, log_scale + np.log(totals, out=totals).sum(axis=1)
+            return (predicted, np.log(totals, out=totals).sum(axis=1)) if predicted.min() > FAIR else None
 
     @cached_property
     def _log_emission(self) -> Floats:
@@ -82,7 +93,8 @@ class MarkovChains:
             emission, transition = np.maximum(emission, LOG_ZERO), np.maximum(transition, LOG_ZERO)
         predicted, totals = np.empty(emission.shape), np.empty((self.chains, self.steps))
         tables = (array.reshape(len(array), -1) for array in (emission, transition, predicted))
-        arguments = *tables, totals, np.empty((1, self.states)), _sized(self.states), _sized(self.values)
+        sizes = (_sized(count, self.steps > LONG) for count in (self.states, self.values))
+        arguments = *tables, totals, np.empty((1, self.states)), *sizes
         work = 4.0 * self.steps * self.states * (self.values + 2)
         with np.errstate(all="ignore"):
             if is_log:
@@ -106,15 +118,21 @@ class MarkovChains:
 
     @cached_property
     def smoothed(self) -> Floats:
-        if self._is_scaled:
-            smoothed, _ = self._pass(self._emission, self._transition, backward=True)
-            if _is_fair(smoothed):
-                smoothed *= self._predicted
-                smoothed *= self._emission
-                smoothed /= smoothed.sum(axis=1, keepdims=True)
-                return smoothed
-        later, _ = self._pass(self._log_emission, self.transition, is_log=True, backward=True)
-        return normalised(self.log_filtered + later, 1)
+        if self._is_scaled and not self._backward:
+            self._backward = [self._scaled(True)]
+        if not self._is_scaled or (backward := self._backward.pop()) is None:
+            later, _ = self._pass(self._log_emission, self.transition, is_log=True, backward=True)
+            return normalised(self.log_filtered + later, 1)
+        smoothed, _ = backward
+
+        def multiply(steps: slice) -> None:
+            block = smoothed[..., steps]
+            block *= self._predicted[..., steps]
+            block *= self._emission[..., steps]
+            block /= block.sum(axis=1, keepdims=True) + 1e-300
+
+        in_blocks(multiply, self.steps, self.chains * self.states)
+        return smoothed
 
     def _log_histories(self, steps: slice) -> Floats:
         """(chains, oldest value, next state, steps): filtered[t] times the transition from t."""
@@ -155,13 +173,9 @@ class MarkovChains:
         return (slice(max(0, stop - length), stop) for stop in range(self.steps - 1, 0, -length))
 
 
-def _is_fair(predicted: Floats) -> bool:
-    return bool(predicted.min() > FAIR)  # NaN is not
-
-
-def _sized(count: int) -> Any:
+def _sized(count: int, is_large: bool) -> Any:
     """Something of this length. That of a tuple is a constant to numba, which then unrolls its loops."""
-    return (0,) * count if count <= UNROLLED else np.zeros(count, int)
+    return (0,) * count if is_large and count <= UNROLLED else np.zeros(count, int)
 
 
 @kernel(writes="predicted totals")
@@ -185,16 +199,19 @@ def _scaled_pass(
         for i in range(size):
             joint[i] = predicted[i * steps + t] * emission[i * steps + t]
             total = total + joint[i]
-        totals[t] = total
+        totals[t] = 1.0
+        if not left or some(total < 1 / DRIFT) or some(total > DRIFT):
+            totals[t] = total
+            for i in range(size):
+                joint[i] = joint[i] / (total + 1e-300)
         if left:
             table, t = min(t - backward, tables - 1), t + 1 - 2 * backward
-            scale = 1 / (total + 1e-300)
             for j in range(size):
-                chance = 0.0
-                for oldest in range(n):
+                chance = joint[j // n] * transition[j * tables + table]
+                for oldest in range(1, n):
                     history = oldest * size + j
                     chance = chance + joint[history // n] * transition[history * tables + table]
-                predicted[j * steps + t] = chance * scale
+                predicted[j * steps + t] = chance
 
 
 @kernel(writes="predicted totals")
