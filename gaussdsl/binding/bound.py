@@ -38,6 +38,7 @@ def bind(graph: Graph, dataset: Dataset, prior: bool = False, given: Collection[
     evaluator = Evaluator(layout)
     observed = tuple(name for name in layout.observed if not prior or name in given)
     checks.all_data_is_defined(evaluator, observed)
+    checks.recursions_have_starts(evaluator)
     missing = dict(_missing(evaluator, observed))
     return Bound(layout.program, layout, dataset, evaluator, observed, missing, prior)
 
@@ -156,7 +157,8 @@ class Bound:
         return finite_supports(names, self.unknown, self.evaluator) if names else {}
 
     def _joint_values(self, name: str) -> int:
-        if self.layout.undefined(name) is not None:
+        lacks_start = name in self.layout.conditioned and name not in self.observed
+        if lacks_start or self.layout.undefined(name) is not None:
             return MANY
         count = int(self.missing[name].sum()) if name in self.observed else self._scalars(name)
         return joint_values(len(self.supports[name]), count)

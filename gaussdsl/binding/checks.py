@@ -9,6 +9,7 @@ from gaussdsl.arrays import Ints
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import Place, Scope, first, places_of, scope_of
+from gaussdsl.binding.evaluation.subscripts import start_prior
 from gaussdsl.binding.layout.axes import element
 from gaussdsl.binding.layout.columns import NamedData, absent_inputs
 from gaussdsl.binding.layout.layout import Layout
@@ -142,6 +143,17 @@ def all_data_is_defined(evaluator: Evaluator, observed: Collection[str]) -> None
         if undefined is not None and (unused := undefined & ~np.isnan(evaluator.data(name)[0])).any():
             cause = f"data rows are left unused: no statement covers {layout.where(name, first(unused))}"
             raise DataError(cause, statement.span, "widen the for or delete it; or make the unused values NA")
+
+
+def recursions_have_starts(evaluator: Evaluator) -> None:
+    """An observed recursion with no prior for its first values is conditional on them."""
+    layout, program = evaluator.layout, evaluator.program
+    for name in filter(layout.conditioned.__contains__, program.variables):
+        if (absent := ~layout.covered(name, layout.pieces(name)) & np.isnan(evaluator.data(name)[0])).any():
+            cause = f"{layout.where(name, first(absent))} is missing, and the recursion starts from it"
+            start = f"{written(name)}[1] {start_prior(name, program)}"
+            fix = f"delete the row, or give the start a prior, as in {start}"
+            raise DataError(cause, program.variables[name].statements[0].span, fix)
 
 
 class _Tracer(Evaluator):

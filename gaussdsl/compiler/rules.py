@@ -78,9 +78,10 @@ def finite_networks(part: Unsolved) -> Iterator[FiniteBlock]:
         networks.union(*part.reads(*statement.operands) & parents, *_targets(statement) or [statement])
     for members in networks.to_sets():
         statements = [s for s in part.statements if s in members or _targets(s) & members]
-        for statement in statements:
-            _check_tabular(statement, parents & members, part)
-        hidden = tuple(name for name in part.names if name in part.finite & members)
+        network = parents & members
+        for statement in sorted(statements, key=lambda s: not part.reads(*s.operands)):  # a child is to blame
+            _check_tabular(statement, network, part)
+        hidden = tuple(name for name in part.names if name in part.finite and name in members)
         part.take(statements)
         yield FiniteBlock(hidden, tuple(statements))
 

@@ -73,6 +73,7 @@ class ShapeInference:
         self.open_sides: dict[Dim, Expr] = {}  # of each I or block of zeros, sized by what they are tied to
         self.block_sides: list[Dim] = []  # of the matrices that are written in blocks
         self.same_length, self._same_labels = UnionFind(), UnionFind()
+        self._categories: dict[str, Dim] = {}  # of each Categorical, which all its statements share
         self._notes: list[tuple[Dim, IndexSet]] = []  # what the text says of each dimension's index set
 
     def index_sets(self) -> dict[Dim, IndexSet]:
@@ -177,6 +178,7 @@ class ShapeInference:
                 self._tie(shape[0], shape[-1])
                 if family.categorical:  # its values pick from its probabilities
                     self._notes.append((shape[0], IndexSet(reads=[draw.targets[0]])))
+                    self._tie(self._categories.setdefault(draw.targets[0].name, shape[0]), shape[0])
                 else:
                     value = shape
         return value

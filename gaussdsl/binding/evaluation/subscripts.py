@@ -93,7 +93,14 @@ def _start(node: Subscripted, subscript: Expr, position: int, low: int, program:
         if earliest < low - 1:
             at, loop = index, f" for {index} in {earliest}..{low - 1}"
     subscripts = ", ".join(at if each is subscript else each.span.text for each in node.subscripts)
-    return f"{written(name)}[{subscripts}] {'~ N(0, 100)' if name in program.random else '= 0'}{loop}"
+    return f"{written(name)}[{subscripts}] {start_prior(name, program)}{loop}"
+
+
+def start_prior(name: str, program: Program) -> str:
+    """The right side of a statement that could start a recursion."""
+    if name in program.finite:
+        return "~ Categorical(p0)" if name in program.categorical else "~ Bernoulli(0.5)"
+    return "~ N(0, 100)" if name in program.random else "= 0"
 
 
 def _offsets_at(shape: Sequence[int], places: Sequence[Place], scope: Scope, mask: Mask) -> tuple[int, ...]:

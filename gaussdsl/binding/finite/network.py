@@ -28,7 +28,7 @@ class Network:
         finder = ParentFinder(constants, supports)
         self.pieces = [each for piece in pieces for each in finder.parents(piece)]
         self.tables = [TableScope([*each.parents, *self._own(each)], each.count) for each in self.pieces]
-        self.observed = [name for name in supports if name in observed]
+        self.observed = [name for name in supports if name in observed or name in self.layout.conditioned]
         for name in self.observed:
             size = math.prod(self.layout.shape(name))
             self.tables.append(TableScope([Elements(name, np.arange(size))], size))

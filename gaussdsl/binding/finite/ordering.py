@@ -28,7 +28,7 @@ from networkx.utils import UnionFind
 from gaussdsl import limits
 from gaussdsl.arrays import Array, Ints
 from gaussdsl.binding.finite.parents import MOST_PARENTS, Elements, Supports
-from gaussdsl.binding.layout.axes import element, hull
+from gaussdsl.binding.layout.axes import hull
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.errors import TooWide, listed
 
@@ -379,9 +379,8 @@ class EliminationOrder:
 
     def _called(self, node: Node) -> str:
         if node.offsets.size > 1:
-            return node.name
-        offsets = np.unravel_index(node.offsets.item(), self.layout.shape(node.name))
-        return element(node.name, self.layout.axes(node.name), tuple(map(int, offsets)))
+            return f"many elements of {node.name}"
+        return self.layout.called(node.name, node.offsets.item())
 
 
 @dataclass

@@ -91,7 +91,7 @@ class ParentFinder:
                     box = *piece.box[:side], piece.box[side][start:stop], *piece.box[side + 1 :]
                     yield Piece(piece.statement, box)
                 return
-        raise self._untabulated(mixed.ref, "in pieces that are read together")
+        raise self._untabulated(mixed.ref, "has pieces that are read together")
 
     def definition(self, ref: Ref) -> _Definition:
         if ref.name not in self._definitions:
@@ -105,12 +105,12 @@ class ParentFinder:
                 )
             self._definitions[ref.name] = _Definition(pieces, piece_of, place_of)
         if (found := self._definitions[ref.name]) is None:
-            raise self._untabulated(ref, "from its own earlier values")
+            raise self._untabulated(ref, "reads its own earlier values")
         return found
 
     def _untabulated(self, ref: Ref, how: str) -> TooWide:
         finite = listed(sorted(self.program.parents(ref.name).intersection(self.supports)))
-        cause = f"{finite} cannot be summed out, as {ref.name} is defined from it {how}"
+        cause = f"{finite} cannot be summed out, as the definition of {ref.name} {how}"
         return TooWide(
             cause, ref.span, f"give {ref.name} a finite distribution of its own, or read {finite} itself"
         )
@@ -216,6 +216,17 @@ class FiniteParents:
         if len(self.parents) > MOST_PARENTS:
             raise self.too_many()
         return len(self.parents) - 1
+
+    def described(self, case: int, state: int) -> str:
+        """`z[3] = 1 and c = wet`: a case's parents at one of their joint values."""
+        words = []
+        for (name, offsets), k in zip(self.parents, np.unravel_index(state, self.shape), strict=True):
+            value = self.supports[name][k]
+            shown = (
+                self.layout.categories(name).name(value) if name in self.layout.program.categorical else value
+            )
+            words.append(f"{self.layout.called(name, offsets[case])} = {shown}")
+        return " and ".join(words)
 
     def too_many(self) -> TooWide:
         statement, names = self.piece.statement, listed(dict.fromkeys(parent.name for parent in self.parents))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -123,13 +123,17 @@ class Layout:
         if name not in self._undefined:
             self._undefined[name] = None
             if name in self.program.variables and name not in self.conditioned:
-                boxes, axes = [piece.box for piece in self.pieces(name)], self.axes(name)
-                count = self.program.variables[name].axes
-                if sum(math.prod(map(len, box)) for box in boxes) < math.prod(map(len, axes[:count])):
-                    mask = self._undefined[name] = np.ones(self.shape(name), bool)
-                    for box in boxes:
-                        mask[slices(box, axes)] = False
+                boxes, count = [piece.box for piece in self.pieces(name)], self.program.variables[name].axes
+                if sum(math.prod(map(len, box)) for box in boxes) < math.prod(self.shape(name)[:count]):
+                    self._undefined[name] = ~self.covered(name, self.pieces(name))
         return self._undefined[name]
+
+    def covered(self, name: str, pieces: Iterable[Piece]) -> Mask:
+        """The elements of a variable that lie in these pieces."""
+        mask = np.zeros(self.shape(name), bool)
+        for piece in pieces:
+            mask[slices(piece.box, self.axes(name))] = True
+        return mask
 
     def is_complete(self, name: str, array: Array) -> bool:
         """Whether a name's array is just its column, in which the reader found nothing missing."""
@@ -168,6 +172,10 @@ class Layout:
         if axes := [self.labelled[each] for each in picked if each in self.labelled]:
             return axes[0].texts
         return [] if picked or column.numbers is not None else texts(column.labels.names)
+
+    def called(self, name: str, offset: int) -> str:
+        """`theta[Alder]`, from an offset in the flattened variable."""
+        return element(name, self.axes(name), tuple(map(int, np.unravel_index(offset, self.shape(name)))))
 
     def where(self, name: str, offsets: tuple[int, ...]) -> str:
         """`y[3] (row 3 of d.csv)`, for a message."""

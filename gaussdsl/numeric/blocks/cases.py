@@ -100,6 +100,9 @@ class Cases:
         if self.family.rank and parameter.rank and value.shape[2:] != self.own:
             sizes = f"{self.name} is {size_words(self.own)}, but this is {size_words(value.shape[2:])}"
             raise DataError(f"the lengths disagree: {sizes}", node.span)
+        if self.family.categorical and value.shape[-1] != (count := len(self.layout.categories(self.name))):
+            sizes = f"{self.name} has {count} categories, but this is {size_words(value.shape[2:])}"
+            raise DataError(f"the lengths disagree: {sizes}", node.span)
         if parameter.rank or not _is_matrix(value):  # the engine judges a normal's covariance
             what = f"{parameter.name} of {self.family.name}"
             self._require_within(parameter.domain, what, value, node, parameter)

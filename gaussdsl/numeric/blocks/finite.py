@@ -21,7 +21,6 @@ from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, S
 from gaussdsl.numeric.finite.elimination import Beliefs, SumProduct
 from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.numeric.marginals.tabulated import Finite
-from gaussdsl.program import written
 
 
 class FiniteSolver(BlockSolver):
@@ -37,25 +36,15 @@ class FiniteSolver(BlockSolver):
     def _data_table(self, name: str) -> Floats:
         """A hidden variable's observed elements can have one value only."""
         bound, data = self.bound, self.bound.evaluator.data(name)[0]
-        if name in bound.layout.conditioned:
-            self._require_start(name, data)
-        if bound.until is not None and data.ndim:
-            is_later = np.array(bound.layout.axes(name)[0].positions) > bound.until
-            data = np.where(is_later.reshape(-1, *[1] * (data.ndim - 1)), np.nan, data)
         values = np.reshape(self.network.supports[name], (-1, 1, 1))
+        if (outside := ~np.isin(data, values) & ~np.isnan(data)).any():
+            at, statement = first(outside), bound.program.variables[name].statements[-1]
+            cause = f"{name} must be a whole number from {values.min()} to {values.max()}, not {data[at]:g}"
+            raise DataError(f"{cause}, for {bound.layout.where(name, at)}", statement.span)
+        stated = bound.layout.covered(name, bound.layout.pieces(name))
+        seen = bound.layout.covered(name, bound.pieces(name) if name in bound.observed else ())
+        data = np.where(seen | ~stated, data, np.nan)  # a start with no prior is always given
         return np.where((values == data.ravel()) | np.isnan(data.ravel()), 0.0, -np.inf)
-
-    def _require_start(self, name: str, data: Floats) -> None:
-        """A chain with no prior for its first values is conditional on them."""
-        absent = np.isnan(data)
-        for piece in (piece for piece in self.network.pieces if piece.name == name):
-            absent.flat[piece.elements] = False
-        if absent.any():
-            cause = (
-                f"{self.bound.layout.where(name, first(absent))} is missing, and the recursion starts from it"
-            )
-            fix = f"delete the row, or give the start a prior, as in {written(name)}[1] ~ ..."
-            raise DataError(cause, self.bound.program.variables[name].statements[0].span, fix)
 
     def solve(self, evaluator: Evaluator) -> FinitePosterior:
         tables = [statement_table(piece, evaluator, self.known) for piece in self.network.pieces]

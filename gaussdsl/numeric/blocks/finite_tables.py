@@ -14,6 +14,7 @@ from gaussdsl import limits
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.binding.evaluation.scope import first
 from gaussdsl.binding.finite.parents import FiniteParents
 from gaussdsl.binding.finite.tabulation import AtJointValues, defined_values
 from gaussdsl.errors import DataError
@@ -50,9 +51,8 @@ class StatementTable(ABC):
         self.data: Floats | None = None  # (batch, cases, own), with NaN where it is missing
         if self.name in known and self.support is None:
             self.data = parents.of_cases(affine.offset_of(evaluator.array(self.name)))
-        self.is_complete = self.support is not None or (
-            self.name in known and not evaluator.has_missing(self.name)
-        )
+        has_gaps = self.data is not None and evaluator.has_missing(self.name) and np.isnan(self.data).any()
+        self.is_complete = self.support is not None or (self.data is not None and not has_gaps)
 
     def _shaped(self, log: Floats) -> Floats:
         """With an axis for each parent in place of the one for their joint values."""
@@ -210,12 +210,8 @@ class _DrawTable(StatementTable):
         """`reached` has the axes (joint values, cases)."""
         harmless = _with_axes(~reached, fault.holds.ndim)
         error = self.cases.refusal(fault._replace(holds=fault.holds | harmless))
-        state = np.unravel_index(reached.any(axis=1).argmax(), self.parents.shape)
-        values = (
-            f"{name} = {self.parents.supports[name][k]}"
-            for (name, _), k in zip(self.parents.parents, state, strict=True)
-        )
-        return DataError(f"{error.cause}, where {' and '.join(values)}", error.span)
+        case, state = first(reached.T)
+        return DataError(f"{error.cause}, where {self.parents.described(case, state)}", error.span)
 
     # Predictions
 

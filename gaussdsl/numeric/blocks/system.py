@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine, operators, subscripts
 from gaussdsl.binding.evaluation.affine import Affine, Value
@@ -25,7 +25,7 @@ from gaussdsl.errors import DataError
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.sufficient import binned
 from gaussdsl.numeric.engine import Aliasing, Rows
-from gaussdsl.program import Define, Draw, Expr, Observe, Statement, written
+from gaussdsl.program import Define, Draw, Expr, Observe, Statement
 from gaussdsl.program.partitions import mean_blocks
 
 EXACT = np.zeros((1, 1))  # the variance of a row with no noise
@@ -75,21 +75,9 @@ class RowBuilder:
             self.size += math.prod(shape)
             self.whole.add(name)
             return
-        stated = np.zeros(shape, bool)
-        for piece in bound.pieces(name):
-            stated[slices(piece.box, layout.axes(name))] = True
-        if name in layout.conditioned and bound.until is None:
-            self._require_start(name, stated)
-        unknown = stated & bound.missing.get(name, True)
+        unknown = layout.covered(name, bound.pieces(name)) & bound.missing.get(name, True)
         self.cols[name] = np.where(unknown, unknown.cumsum().reshape(shape) + (self.size - 1), -1)
         self.size += int(unknown.sum())
-
-    def _require_start(self, name: str, stated: Mask) -> None:
-        """An autoregression with no prior for its first values is conditional on them."""
-        if (absent := ~stated & np.isnan(self.bound.evaluator.data(name)[0])).any():
-            cause = f"{self.layout.where(name, first(absent))} is missing, and the recursion starts from it"
-            fix = f"delete the row, or give the start a prior, as in {written(name)}[1] ~ N(0, 100)"
-            raise DataError(cause, self.program.variables[name].statements[0].span, fix)
 
     @cached_property
     def step(self) -> Ints | None:

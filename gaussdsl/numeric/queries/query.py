@@ -113,12 +113,19 @@ class DerivedQuery:
 
     def _columns(self, logs: bool = True, separate: bool = False) -> Iterator[UnknownColumns]:
         categories = map(self.bound.layout.categories, self.latent & self.program.categorical)
-        if self.needs_draws or any(axis.labels is not None for axis in categories):
+        if self.needs_draws or self._is_stepwise() or any(axis.labels is not None for axis in categories):
             raise NoClosedForm
         fixed = [next(part.conditionals()) for part in self.parts if not part.lattice]
         batches = ([each, *fixed] for each in self.lattice_part.conditionals()) if self.lattice else [fixed]
         for conditionals in batches:
             yield UnknownColumns(conditionals, self.bound.evaluator, self.latent, logs, separate)
+
+    def _is_stepwise(self) -> bool:
+        """Whether a name comes from a recursion over latent variables that no part has solved."""
+        program, solved = self.program, {name for part in self.parts for name in part.part.names}
+        read = (each for name in self.names for each in program.ancestry(name, program.derived.__contains__))
+        recursions = (program.derived - solved).intersection(read, program.recursive)
+        return any(program.parents(name) & self.latent for name in recursions)
 
     def clusters(self) -> dict[str, Ints]:
         """Each latent variable's clusters, as (elements, k), if they can be told; or else nothing.
