@@ -398,6 +398,9 @@ def _planned(
         observed |= graph.leaves.difference(graph.inferred)  # a setting does not take the place of data
     signature = replace(signature, observed=observed)
     limits.require(len(graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)
+    if restricting := [s for s in program.constraints if s.is_comparison or s in program.events]:
+        text = " ".join(restricting[0].span.text.removeprefix("observe").split())
+        return Plan(program, signature, (), ()), f"{text} restricts the prior; gaussdsl run gives the numbers"
     try:
         return plan(program, signature), None
     except UnsolvableError as error:

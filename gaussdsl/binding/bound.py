@@ -114,7 +114,7 @@ class Bound:
     missing: Mapping[str, Mask]  # the missing elements of each observed variable that has some
     prior: bool
     until: int | None = None  # observations after this row are left out
-    integrates: bool = True  # if not, what would be integrated is drawn
+    integrates: bool = True  # if not, what would be integrated is drawn, unless a constraint bears on it
 
     def with_data(self, dataset: Dataset, prior: bool = False) -> Bound:
         """The same model bound to other data."""
@@ -133,7 +133,13 @@ class Bound:
     @cached_property
     def signature(self) -> Signature:
         signature = self._signature(self.forward.keys())
-        return signature if self.integrates else replace(signature, small=frozenset(), finite=frozenset())
+        if self.integrates:
+            return signature
+        small, finite = (
+            frozenset(pair for pair in pairs if pair[0] in self.program.constrained)
+            for pairs in (signature.small, signature.finite)
+        )
+        return replace(signature, small=small, finite=finite)
 
     def _signature(self, forward: Collection[str]) -> Signature:
         program, layout = self.program, self.layout
@@ -164,11 +170,12 @@ class Bound:
         return joint_values(len(self.supports[name]), count)
 
     def _scalars(self, name: str) -> int:
-        """How many of a variable's numbers are drawn, and not defined."""
+        """How many of a variable's numbers are drawn, and not defined or fixed by a sum of 1."""
         variable, shape = self.program.variables[name], self.layout.shape(name)
         boxes = (box for s in variable.statements if isinstance(s, Define) for box in self.layout.boxes[s])
         defined = sum(math.prod(map(len, box)) for box in boxes) * math.prod(shape[variable.axes :])
-        return math.prod(shape) - defined
+        drawn = math.prod(shape) - defined
+        return drawn - drawn // shape[-1] if variable.family.simplex and drawn else drawn
 
     @cached_property
     def forward(self) -> dict[str, int]:
@@ -223,7 +230,9 @@ class Bound:
             every = (
                 self.layout.pieces(name) if name in supports else self.pieces(name) for name in block.names
             )
-            self._networks[block] = Network(chain(*every), supports, set(self.observed), self.evaluator)
+            constraints = self.layout.constraint_pieces(*(s for s in block.statements if not s.targets))
+            pieces = chain(*every, constraints)
+            self._networks[block] = Network(pieces, supports, set(self.observed), self.evaluator)
         return self._networks[block]
 
     @cached_property

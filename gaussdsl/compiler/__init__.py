@@ -5,6 +5,7 @@ from gaussdsl.compiler.plans import (
     Block,
     Child,
     ConjugateBlock,
+    ConstraintBlock,
     FiniteBlock,
     Fitted,
     GaussianBlock,
@@ -15,6 +16,6 @@ from gaussdsl.compiler.plans import (
 from gaussdsl.compiler.signature import Signature, default_signature
 
 __all__ = [
-    "Block", "Child", "ConjugateBlock", "FiniteBlock", "Fitted", "GaussianBlock", "KnownBlock", "Part",
-    "Plan", "Signature", "default_signature", "plan",
+    "Block", "Child", "ConjugateBlock", "ConstraintBlock", "FiniteBlock", "Fitted", "GaussianBlock",
+    "KnownBlock", "Part", "Plan", "Signature", "default_signature", "plan",
 ]  # fmt: skip

@@ -100,6 +100,12 @@ def not_all_finite(statement: Statement, finite: Set[str], others: Set[str]) -> 
     return Obstacle(statement.span, why, fix, [others, finite])
 
 
+def restricted(constraint: Statement, names: Set[str]) -> Obstacle:
+    why = f"{constraint.span.text} restricts the prior of {listed(sorted(names))}"
+    fix = f"drop it, and for its probability write infer {constraint.operands[0].span.text}"
+    return Obstacle(constraint.span, why, fix, [names], advises_fit=True)
+
+
 def no_table(statement: Statement, finite: Set[str]) -> Obstacle:
     why = f"{statement.span.text} is no table over the values of {listed(sorted(finite))}"
     return Obstacle(statement.span, why, "give it one name on the left, and a proper distribution", [finite])

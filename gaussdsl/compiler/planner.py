@@ -26,8 +26,9 @@ AXIS_POINTS = 40  # about how many points a lattice has along a continuous scala
 
 
 @lru_cache(maxsize=64)
-def plan(program: Program, signature: Signature) -> Plan:
-    return _Planner(program, signature).plan()
+def plan(program: Program, signature: Signature, predicts: bool = True) -> Plan:
+    """Unless it `predicts`, all that no data or constraint bears on is left to be drawn."""
+    return _Planner(program, signature).plan(predicts)
 
 
 class _Barrier(NamedTuple):
@@ -52,7 +53,7 @@ class _Planner:
         self.informed = seen | program.ancestors(*seen)  # all that is not barren
         self.reasons: dict[str, str] = {}  # why each hyperparameter is one
 
-    def plan(self) -> Plan:
+    def plan(self, predicts: bool) -> Plan:
         program = self.program
         for name, fit in program.fits.items():
             if self.signature.observed and name not in self.informed:
@@ -62,6 +63,8 @@ class _Planner:
         taken, hypers = self.informed.intersection(names), frozenset[str]()
         for component in self._components(taken):
             hypers |= self._hypers(component, frozenset(), self.informed)
+        if not predicts:
+            return self._assemble(taken, hypers)
 
         # The predictions that the rules cover are added: all at once, or else a group at a time.
         barren = frozenset(names) - taken
@@ -143,7 +146,7 @@ class _Planner:
         if self.finite.keys().isdisjoint(names):
             return hypers
         hidden = (name for block in self._part(names, hypers).blocks_of(FiniteBlock) for name in block.hidden)
-        few = frozenset().union(*map(self.program.parents, names)).intersection(hidden)
+        few = self.program.constrained.union(*map(self.program.parents, names)).intersection(hidden)
         if not few or not few <= allowed or any(self.program.variables[name].axes for name in few):
             return hypers
         both = hypers | few
@@ -221,7 +224,9 @@ class _Planner:
             if name in self.signature.observed and name not in self.finite:
                 return _Barrier(f"{name} has missing values that are needed")
             defined = [s.value for s in variable.statements if isinstance(s, Define)]
-            if any(family.rank for family in families) or self.program.depends(*defined):
+            if any(family.rank and not family.simplex for family in families) or self.program.depends(
+                *defined
+            ):
                 return _Barrier(f"{name} is not a scalar with a prior")
             if name not in self.finite and any(family.discrete for family in families):
                 fix = "give it a prior with finitely many values, such as DiscreteUniform or Binomial"

@@ -68,7 +68,8 @@ class KnownBlock:
 class FiniteBlock:
     """A network of `hidden` variables with finitely many values, and all the statements that read them.
 
-    Those read no other unknown, so each is a table over the hidden variables' values.
+    Those read no other unknown, so each is a table over the hidden variables' values. A constraint's is of
+    0 and 1.
     """
 
     hidden: tuple[str, ...]
@@ -79,7 +80,19 @@ class FiniteBlock:
         return tuple(dict.fromkeys(target.name for s in self.statements for target in s.targets))
 
 
-Block = GaussianBlock | ConjugateBlock | KnownBlock | FiniteBlock
+@dataclass(frozen=True, eq=False)
+class ConstraintBlock:
+    """Inequalities, and equalities of finite variables, that read only data and hyperparameters."""
+
+    constraints: tuple[Observe, ...]
+    linear: tuple[Observe, ...]  # the inequalities among them that are linear in continuous hyperparameters
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ()
+
+
+Block = GaussianBlock | ConjugateBlock | KnownBlock | FiniteBlock | ConstraintBlock
 Kind = TypeVar("Kind", bound=Block)
 Solver = TypeVar("Solver")
 

@@ -11,7 +11,15 @@ from dataclasses import replace
 from networkx.utils import UnionFind
 
 from gaussdsl.compiler import obstacles
-from gaussdsl.compiler.plans import Block, Child, ConjugateBlock, FiniteBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler.plans import (
+    Block,
+    Child,
+    ConjugateBlock,
+    ConstraintBlock,
+    FiniteBlock,
+    GaussianBlock,
+    KnownBlock,
+)
 from gaussdsl.compiler.signature import Signature
 from gaussdsl.families import CONJUGACIES, PAIRS, Conjugacy, Pair
 from gaussdsl.families.continuous import BETA
@@ -66,6 +74,25 @@ def blocks(part: Unsolved) -> tuple[Block, ...]:
     return tuple(block for rule in RULES for block in rule(part))
 
 
+def constraints(part: Unsolved) -> Iterator[ConstraintBlock]:
+    """What an inequality restricts is integrated, unless it is finite and so has a table."""
+    events = [s for s in part.program.events if s in part.statements]
+    for event in events:
+        if continuous := part.reads(*event.operands) - part.finite:
+            raise obstacles.restricted(event, continuous)
+    if known := tuple(event for event in events if not part.reads(*event.operands)):
+        part.take(known)
+        yield ConstraintBlock(known, tuple(event for event in known if _is_linear(event, part)))
+
+
+def _is_linear(event: Observe, part: Unsolved) -> bool:
+    affinity, quantity = Affinity(part.program, part.hypers, logs=False), event.quantity
+    read = affinity.reads(quantity)
+    if not (isinstance(quantity, ex.Compare) and read and read.isdisjoint(part.program.finite)):
+        return False
+    return {"==", "!="}.isdisjoint(quantity.ops) and not any(map(affinity.fault, quantity.operands))
+
+
 def finite_networks(part: Unsolved) -> Iterator[FiniteBlock]:
     """Finite variables are summed out, if no statement that holds one holds another kind of unknown parent.
 
@@ -92,7 +119,8 @@ def _check_tabular(statement: Statement, network: Set[str], part: Unsolved) -> N
     finite = read & network or targets & network or network
     if others := (read | targets & part.parents) - network:
         raise obstacles.not_all_finite(statement, finite, others)
-    if isinstance(statement, Observe) or _pins_hypers(statement, part):
+    is_equation = isinstance(statement, Observe) and statement not in part.program.events
+    if is_equation or _pins_hypers(statement, part):
         raise obstacles.exact_value(statement, finite)
     is_flat = isinstance(statement, Draw) and statement.distribution.flat
     if is_flat or len(targets) > 1 or targets & part.wide:
@@ -135,6 +163,7 @@ def linear_gaussian(part: Unsolved) -> Iterator[GaussianBlock]:
 
 
 RULES: list[Callable[[Unsolved], Iterable[Block]]] = [
+    constraints,
     finite_networks,
     known_parameters,
     conjugate_priors,

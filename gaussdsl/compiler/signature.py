@@ -46,12 +46,15 @@ def _written_size(program: Program, name: str) -> int | None:
     """The number of scalars in a variable, if the text alone shows it."""
     size = 0
     for statement in program.variables[name].statements:
-        if not isinstance(statement, Draw) or statement.multivariate or statement.distribution.rank:
+        if not isinstance(statement, Draw) or statement.multivariate:
             return None
         is_vector = any(isinstance(operand, ex.Vector) for operand in statement.operands)
         if is_vector and len(statement.targets) == 1 and name in program.gaussian:
             return None
         lengths = [_written_length(dim.loop) for dim in statement.plate]
+        if statement.distribution.rank:  # a vector of probabilities has one scalar fewer than its length
+            is_written = statement.distribution.simplex and isinstance(statement.operands[0], ex.Vector)
+            lengths.append(len(list(statement.operands[0].children())) - 1 if is_written else None)
         if None in lengths:
             return None
         size += math.prod(length or 0 for length in lengths)

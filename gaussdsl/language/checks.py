@@ -19,6 +19,7 @@ def check(graph: Graph) -> None:
     _check_cycles(graph)
     _check_defined(graph)
     _check_observations(graph)
+    _check_events(graph)
     _check_fits(graph)
     _check_randomness(graph)
 
@@ -35,7 +36,7 @@ def _check_defined(graph: Graph) -> None:
 def _check_observations(graph: Graph) -> None:
     for observation in graph.observations:
         seen, value = observation.quantity, observation.value
-        if not graph.depends(seen) & graph.random:
+        if not (graph.depends(seen) if observation.is_comparison else graph.depends(seen) & graph.random):
             cause = "only something random can be observed, and this is a constant"
             raise ModelError(cause, observation.span)
         if isinstance(seen, Ref) and seen.name in graph.depends(*seen.subscripts):
@@ -43,6 +44,21 @@ def _check_observations(graph: Graph) -> None:
         if value and (names := graph.depends(value)):
             fix = f"move it to the left: observe {seen.span.text} - ({value.span.text}) = 0"
             raise ModelError(f"an observed value cannot depend on {min(names)}", value.span, fix)
+
+
+def _check_events(graph: Graph) -> None:
+    """An inequality on a variable with a random parent would be data, unless all of those are finite."""
+    for event in graph.events:
+        read = graph.depends(event.quantity)
+        above = read | graph.ancestors(*read)
+        children = sorted(name for name in read & graph.random if graph.parents(name) & graph.random)
+        if children and event.is_comparison and not above & graph.random <= graph.finite:
+            cause = f"{children[0]} has a random parent, so this is censored data, which has no exact rule"
+            fix = f"observe a value with =; or for its probability, write infer {event.quantity.span.text}"
+            raise ModelError(cause, event.span, fix)
+        if fitted := sorted(above & graph.fits.keys()):
+            cause = f"the probability of this constraint depends on {fitted[0]}, which is fitted"
+            raise ModelError(cause, event.span, f"in place of its fit, give {fitted[0]} a value")
 
 
 def _check_fits(graph: Graph) -> None:

@@ -111,6 +111,27 @@ class Graph:
         return frozenset(name for name in self.random if self.variables[name].family.categorical)
 
     @cached_property
+    def finite(self) -> frozenset[str]:
+        """The random variables whose elements are scalars with finitely many values."""
+        draws = ((name, self.variables[name].draws) for name in self.random)
+        return frozenset(name for name, own in draws if all(draw.distribution.finite for draw in own))
+
+    @cached_property
+    def events(self) -> list[Observe]:
+        """The constraints that have a probability: inequalities, and equalities of finite variables.
+
+        The prior is conditioned on them as a whole. An inequality of fitted names alone is not among them.
+        """
+        random = ((s, self.depends(s.quantity) & self.random) for s in self.constraints)
+        return [s for s, read in random if read and (s.is_comparison or read <= self.finite)]
+
+    @cached_property
+    def constrained(self) -> frozenset[str]:
+        """The random and fitted names whose priors the `events` bear on."""
+        read = self.depends(*(event.quantity for event in self.events))
+        return read | self.ancestors(*read) & self.random.union(self.fits)
+
+    @cached_property
     def inputs(self) -> dict[str, Ref]:
         """The names that no statement defines, each with its first use."""
         found: dict[str, Ref] = {}

@@ -171,8 +171,10 @@ class _Builder(Transformer_NonRecursive[Token, list[Statement]]):
     def define(self, left: Expr, _: Token, value: Expr, loops: tuple[Loop, ...]) -> list[Statement]:
         return [Define(self.span(left, loops[-1] if loops else value), loops, _target(left), value)]
 
-    def observe(self, _: Token, quantities: tuple[Expr, ...]) -> list[Statement]:
-        return [Observe(quantity.span, (), quantity, None) for quantity in quantities]
+    def observe(self, _: Token, quantities: tuple[Expr, ...], loops: tuple[Loop, ...]) -> list[Statement]:
+        *others, last = quantities
+        with_loops = Observe(self.span(last, loops[-1] if loops else last), loops, last, None)
+        return [*(Observe(quantity.span, loops, quantity, None) for quantity in others), with_loops]
 
     def observe_value(self, word: Token, seen: Expr, _: Token, value: Expr, loops: Any) -> list[Statement]:
         return [Observe(self.span(word, loops[-1] if loops else value), loops, seen, value)]

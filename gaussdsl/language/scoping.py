@@ -5,6 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from gaussdsl.errors import ModelError, Span
+from gaussdsl.families import Distribution
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.expressions import Expr, Index, Loop, Ref
 from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Statement
@@ -13,17 +14,22 @@ from gaussdsl.language.statements import Define, Draw, Fit, Infer, Observe, Stat
 def resolve(statements: Sequence[Statement]) -> list[Statement]:
     defined = {target.name for statement in statements for target in statement.targets}
     defined |= {statement.name for statement in statements if isinstance(statement, Fit)}
-    random = {target.name for s in statements if isinstance(s, Draw) for target in s.targets}
-    scoped = (each for statement in statements for each in _Scope(defined).statement(statement))
+    random = {target.name: s.distribution for s in statements if isinstance(s, Draw) for target in s.targets}
+    on_the_left = (subscript for s in statements for target in s.targets for subscript in target.subscripts)
+    indices = {ref.name for ref in ex.references(*on_the_left)} - defined
+    scoped = (each for statement in statements for each in _Scope(defined).statement(statement, indices))
     return [_as_constraint(statement, random) for statement in scoped]
 
 
-def _as_constraint(statement: Statement, random: set[str]) -> Statement:
-    """`observe a = b` between random variables is `observe a - b = 0`."""
+def _as_constraint(statement: Statement, random: Mapping[str, Distribution]) -> Statement:
+    """`observe a = b` between random variables is `observe a - b = 0`, or for labels `a == b`."""
     if not isinstance(statement, Observe) or (value := statement.value) is None:
         return statement
-    if random.isdisjoint(ref.name for ref in ex.references(value)):
+    if random.keys().isdisjoint(ref.name for ref in ex.references(value)):
         return statement
+    sides = statement.quantity, value
+    if all(isinstance(side, Ref) and side.name in random and random[side.name].categorical for side in sides):
+        return replace(statement, quantity=ex.Compare(statement.span, ("==",), sides), value=None)
     difference = ex.Add(statement.span, (statement.quantity, ex.Negate(value.span, value)))
     return replace(statement, quantity=difference, value=ex.Number(value.span, Fraction(0)))
 
@@ -33,7 +39,8 @@ class _Scope:
         self.defined = defined
         self.bound = dict(bound or {})
 
-    def statement(self, statement: Statement) -> list[Statement]:
+    def statement(self, statement: Statement, indices: set[str]) -> list[Statement]:
+        """The `indices` are the names that any left side of the model has in a subscript."""
         match statement:
             case Draw():
                 targets, loops = self.left_side(statement)
@@ -43,6 +50,8 @@ class _Scope:
                 (target,), loops = self.left_side(statement)
                 value = self.expression(statement.value)
                 return [replace(statement, loops=loops, target=target, value=value)]
+            case Observe(is_comparison=True):
+                return [self.inequality(statement, indices)]
             case Observe():
                 return [self.observation(statement)]
             case Infer(quantity=Ref(name=name, subscripts=subscripts)) if self.all_free(subscripts):
@@ -103,17 +112,27 @@ class _Scope:
             raise ModelError("a statement's range cannot depend on its own indices", loop.span)
         return loop
 
-    def observation(self, statement: Observe) -> Observe:
+    def inequality(self, statement: Observe, indices: set[str]) -> Observe:
+        """It runs over its loops, and over any of the model's `indices` that it reads."""
         quantity = statement.quantity
         if isinstance(quantity, ex.Compare) and quantity.ops == ("==",):
-            fix = f"write observe {quantity.span.text.replace('==', '=')}"
+            fix = f"write observe {statement.span.text.replace('==', '=')}"
             raise ModelError("a value is observed with one =, not two", quantity.span, fix)
+        for loop in statement.loops:
+            self.bind(loop.index, loop.span)
+        for ref in ex.references(self.expression(quantity)):
+            if ref.name in indices:
+                self.bound.setdefault(ref.name, Index(ref.span, ref.name))
+        loops = tuple(map(self.fixed_range, statement.loops))
+        return Observe(statement.span, loops, self.expression(quantity), None, tuple(self.bound))
+
+    def observation(self, statement: Observe) -> Observe:
+        quantity = statement.quantity
         if isinstance(quantity, ex.Compare):
-            cause = "an inequality cannot be observed: censoring and truncation have no exact rule"
-            fix = f"observe a value with =; or for the probability of this, write infer {quantity.span.text}"
-            raise ModelError(cause, quantity.span, fix)
+            fix = f"write observe {quantity.span.text.replace('==', '=')}"
+            raise ModelError("a comparison that holds is observed with no value", statement.span, fix)
         if statement.value is None:
-            if not isinstance(quantity, Ref) or not self.all_free(quantity.subscripts):
+            if statement.loops or not isinstance(quantity, Ref) or not self.all_free(quantity.subscripts):
                 fix = f"observe {quantity.span.text} = ..."
                 raise ModelError("this observation needs a value", quantity.span, fix)
             return replace(statement, quantity=Ref(quantity.span, quantity.name))

@@ -7,7 +7,18 @@ from functools import cached_property
 
 from gaussdsl.errors import Span
 from gaussdsl.families import Distribution
-from gaussdsl.language.expressions import Binary, Call, Expr, Index, Loop, Number, Ref, Shape, references
+from gaussdsl.language.expressions import (
+    Binary,
+    Call,
+    Compare,
+    Expr,
+    Index,
+    Loop,
+    Number,
+    Ref,
+    Shape,
+    references,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +109,10 @@ class Define(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Observe(Statement):
-    """`observe y`, `observe y[2] = 1`, or the constraint `observe sum(u) = 0`."""
+    """`observe y`, `observe y[2] = 1`, or a constraint: `observe sum(u) = 0`, `observe a < b`.
+
+    An inequality is all in the `quantity`, and has no `value`.
+    """
 
     quantity: Expr
     value: Expr | None
@@ -108,6 +122,10 @@ class Observe(Statement):
     def subject(self) -> str | None:
         """The variable that it gives data for, or None if it is a constraint."""
         return self.quantity.name if isinstance(self.quantity, Ref) else None
+
+    @property
+    def is_comparison(self) -> bool:
+        return isinstance(self.quantity, Compare) and self.value is None
 
     @property
     def is_whole(self) -> bool:

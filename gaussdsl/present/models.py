@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
-from gaussdsl.compiler import ConjugateBlock, FiniteBlock, GaussianBlock, KnownBlock, Part, Plan
+from gaussdsl.compiler import (
+    ConjugateBlock,
+    ConstraintBlock,
+    FiniteBlock,
+    GaussianBlock,
+    KnownBlock,
+    Part,
+    Plan,
+)
 from gaussdsl.errors import listed, worded
 from gaussdsl.numeric.queries.bayes_factors import ModelComparison
 from gaussdsl.present.formats import Displayable, Heading, PageItem, page_table
@@ -70,7 +78,7 @@ class Outline(Displayable, Plan):
         exact = f"exact given {listed(part.hyperparameters)}" if part.hyperparameters else "exact"
         words: dict[type, Callable[..., Iterator[str]]]
         words = {GaussianBlock: self._gaussian, ConjugateBlock: self._conjugate, KnownBlock: self._known}
-        words[FiniteBlock] = self._finite
+        words |= {FiniteBlock: self._finite, ConstraintBlock: self._constraints}
         for block, describe in part.solvers(words):
             yield from describe(block, part, exact)
 
@@ -80,6 +88,9 @@ class Outline(Displayable, Plan):
 
     def _finite(self, block: FiniteBlock, part: Part, exact: str) -> Iterator[str]:
         yield f"{listed(block.hidden, NAMES)}: {exact}. Summed out by variable elimination."
+
+    def _constraints(self, block: ConstraintBlock, part: Part, exact: str) -> Iterator[str]:
+        yield f"The prior is restricted to {listed(map(_quoted, block.constraints))}."
 
     def _known(self, block: KnownBlock, part: Part, exact: str) -> Iterator[str]:
         for draw in block.draws:

@@ -90,12 +90,6 @@ class Program(Graph):
         return frozenset(found)
 
     @cached_property
-    def finite(self) -> frozenset[str]:
-        """The random variables whose elements are scalars with finitely many values."""
-        draws = ((name, self.variables[name].draws) for name in self.random)
-        return frozenset(name for name, own in draws if all(draw.distribution.finite for draw in own))
-
-    @cached_property
     def log_normal(self) -> frozenset[str]:
         families = ((name, self.variables[name].family) for name in self.random)
         return frozenset(name for name, family in families if family.gaussian and family.transform == "log")

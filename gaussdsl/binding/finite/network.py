@@ -69,6 +69,8 @@ class Network:
         ):
             return None
         for piece, table in zip(self.pieces, self.tables, strict=False):
+            if not piece.name:  # a constraint bears on every step
+                return None
             if piece.name in self.supports or piece.name in self._with_data:
                 if not piece.piece.box:
                     return None

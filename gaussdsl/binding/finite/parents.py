@@ -79,8 +79,9 @@ class ParentFinder:
 
     def _cut(self, piece: Piece, mixed: _MixedPieces) -> Iterator[Piece]:
         """Along its first index that changes which piece is read."""
-        target = piece.statement.targets[0]
-        sides = [k for k, subscript in enumerate(target.subscripts) if isinstance(subscript, Index)]
+        sides = list(range(len(piece.box)))
+        for target in piece.statement.targets[:1]:
+            sides = [k for k, subscript in enumerate(target.subscripts) if isinstance(subscript, Index)]
         for axis, side in enumerate(sides):
             along = np.moveaxis(mixed.piece_of_case[0], axis, 0)
             cuts = 1 + np.flatnonzero(
@@ -165,7 +166,8 @@ class FiniteParents:
 
     @property
     def name(self) -> str:
-        return self.piece.statement.targets[0].name
+        """That of the statement's variable. A constraint has none."""
+        return next((target.name for target in self.piece.statement.targets), "")
 
     @cached_property
     def elements(self) -> Ints:

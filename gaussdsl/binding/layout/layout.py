@@ -118,6 +118,9 @@ class Layout:
                 raise Unsized
             yield from (Piece(statement, box) for box in self.boxes[statement])
 
+    def constraint_pieces(self, *constraints: Statement) -> list[Piece]:
+        return [Piece(each, box) for each in constraints for box in self.boxes[each]]
+
     def undefined(self, name: str) -> Mask | None:
         """The elements inside a variable's axes that no statement defines, if there are any."""
         if name not in self._undefined:

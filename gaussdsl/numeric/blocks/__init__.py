@@ -4,8 +4,9 @@ To add one, give the compiler a rule for its kind of block, subclass the two cla
 list its solver here.
 """
 
-from gaussdsl.compiler import ConjugateBlock, FiniteBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler import ConjugateBlock, ConstraintBlock, FiniteBlock, GaussianBlock, KnownBlock
 from gaussdsl.numeric.blocks.conjugate import ConjugateSolver
+from gaussdsl.numeric.blocks.constraints import ConstraintSolver
 from gaussdsl.numeric.blocks.finite import FiniteSolver
 from gaussdsl.numeric.blocks.known import KnownSolver
 from gaussdsl.numeric.blocks.linear import GaussianSolver
@@ -17,4 +18,5 @@ SOLVERS: dict[type, type[BlockSolver]] = {
     KnownBlock: KnownSolver,
     GaussianBlock: GaussianSolver,
     FiniteBlock: FiniteSolver,
+    ConstraintBlock: ConstraintSolver,
 }

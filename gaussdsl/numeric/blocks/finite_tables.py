@@ -24,16 +24,17 @@ from gaussdsl.families.domains import DEFINITE
 from gaussdsl.families.multivariate import matrix_root
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.blocks.cases import Cases, Fault
+from gaussdsl.numeric.blocks.constraints import ROUNDING, holds
 from gaussdsl.numeric.finite.blockwise import in_blocks
 from gaussdsl.numeric.marginals.mixture import Mixture
-from gaussdsl.numeric.marginals.segments import Segment
-from gaussdsl.program import Draw
-
-ROUNDING = 1e-12  # of a defined value, relative to the one that is observed
+from gaussdsl.numeric.marginals.segments import NoClosedForm, Segment
+from gaussdsl.program import Draw, Observe
 
 
 def statement_table(parents: FiniteParents, evaluator: Evaluator, known: Set[str]) -> "StatementTable":
     """The `known` names have values in the evaluator."""
+    if isinstance(parents.piece.statement, Observe):
+        return _ConstraintTable(parents.piece.statement, parents, evaluator)
     kind = _DrawTable if isinstance(parents.piece.statement, Draw) else _DefinitionTable
     return kind(parents, evaluator, known)
 
@@ -118,6 +119,22 @@ class _DefinitionTable(StatementTable):
     def given_parents(self, cases: Ints) -> ClosedForm:
         values = self.values[:, :, cases]
         return ClosedForm(NORMAL, {"mean": values, "var": np.zeros(values.shape)})
+
+
+class _ConstraintTable(StatementTable):
+    """A constraint allows the joint values at which it holds, and has nothing to predict."""
+
+    def __init__(self, constraint: Observe, parents: FiniteParents, evaluator: Evaluator) -> None:
+        super().__init__(parents, evaluator, set())
+        joint, self.is_complete = AtJointValues(parents, evaluator), True
+        is_met = joint.by_state(affine.flatten(holds(constraint, joint, parents.scope), parents.scope.shape))
+        is_met = affine.expand(
+            is_met.reshape(*is_met.shape[:3], -1).all(axis=3), (*is_met.shape[:2], parents.count)
+        )
+        self.log = self._shaped(np.where(is_met, 0.0, -np.inf))
+
+    def given_parents(self, cases: Ints) -> ClosedForm:
+        raise NoClosedForm
 
 
 class _DrawTable(StatementTable):

@@ -60,7 +60,7 @@ class RowBuilder:
                 self._add_columns(name)
         pieces = dict.fromkeys(piece for name in block.members for piece in bound.pieces(name))
         self.pieces = [piece for piece in pieces if _gives_rows(piece.statement, hypers)]
-        self.pieces += [Piece(each, box) for each in block.constraints for box in self.layout.boxes[each]]
+        self.pieces += self.layout.constraint_pieces(*block.constraints)
         self.aliasing: Aliasing | None = None  # if the first solve left some columns undetermined
         self._unchanging: dict[Piece, Rows] = {}
         self._unknowns = {name: self._as_unknown(name) for name in self.cols}

@@ -31,7 +31,7 @@ from gaussdsl.numeric.marginals.marginal import (
 from gaussdsl.numeric.marginals.mixture import Mixture
 from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.numeric.marginals.tabulated import Finite
-from gaussdsl.numeric.solving.parts import SolvedPart
+from gaussdsl.numeric.solving.parts import SolvedPart, log_probability_of_constraints
 from gaussdsl.numeric.solving.plates import PlatedPart
 from gaussdsl.program import Ref
 from gaussdsl.program.identities import inferred_element
@@ -58,11 +58,17 @@ class Result:
             fix = f"check the data; or {worded('pass --prior', 'call prior()')} to see the prior"
             raise DataError(cause, fix=fix)
         fitted = earlier.fitted if earlier else None
+        # p(data | constraints) = p(data, constraints) / p(constraints)
+        self._log_constraints: float = (
+            earlier._log_constraints if earlier else log_probability_of_constraints(bound)
+        )
         self.parts = [
             PlatedPart(bound, part) if part.plate else SolvedPart(bound, part, fitted)
             for part in self.plan.parts
         ]
-        self.log_evidence = sum(part.log_evidence for part in self.parts) if bound.observed else 0.0
+        self.log_evidence = (
+            sum(part.log_evidence for part in self.parts) - self._log_constraints if bound.observed else 0.0
+        )
         if not math.isfinite(self.log_evidence):
             cause = "the evidence is too large or too small for floating point"
             raise GaussError(cause, fix="change the units of the data")

@@ -1,26 +1,28 @@
 """One independent part of a model, solved exactly at given values of its hyperparameters."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.binding.evaluation.scope import in_place, scope_of
-from gaussdsl.binding.layout.axes import slices
 from gaussdsl.compiler import Part
 from gaussdsl.errors import ImpossibleError, NotComputable, UnsolvableError
-from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks import SOLVERS
 from gaussdsl.numeric.blocks.solved import BlockPosterior, Drawn
 from gaussdsl.numeric.engine import Inaccurate
 from gaussdsl.numeric.marginals.segments import Segment
-from gaussdsl.program import Define
 from gaussdsl.program.residuals import has_indices
+
+if TYPE_CHECKING:
+    from gaussdsl.numeric.solving.scalars import Scalars
 
 BATCH = 2_000_000  # numbers in flight, over a whole batch
 POOLED = 50  # rows that cost as much as one, if the engine can pool them once for the whole batch
@@ -60,34 +62,14 @@ class PartSolver:
     # The integrated scalars
 
     @cached_property
-    def baselines(self) -> dict[str, Floats]:
-        """Each integrated variable, with its data and the elements that `=` fixes, and NaN at the others."""
-        layout, evaluator = self.bound.layout, self.bound.evaluator
-        found = {name: np.full((1, *layout.shape(name)), np.nan) for name in self.part.integrated}
-        found |= {name: evaluator.data(name).copy() for name in found if name in self.bound.observed}
-        for name, array in found.items():
-            for piece in layout.pieces(name):
-                if isinstance(piece.statement, Define):
-                    value = evaluator.numbers(piece.statement.value, scope_of(piece, layout))
-                    own = array.shape[1 + len(piece.box) :]
-                    array[:, *slices(piece.box, layout.axes(name))] = in_place(value, piece, own)
-        return found
+    def scalars(self) -> Scalars:
+        from gaussdsl.numeric.solving.scalars import Scalars
 
-    @cached_property
-    def scalars(self) -> list[tuple[str, int]]:
-        """The name and the flat offset of each scalar to integrate. A point has one coordinate for each."""
-        baselines = self.baselines.items()
-        return [(name, int(k)) for name, array in baselines for k in np.flatnonzero(np.isnan(array))]
+        return Scalars(self.bound, self.part)
 
     def named(self, points: Floats) -> dict[str, Floats]:
-        """The integrated variables' values at some points (batch, scalars), which may be logged records."""
-        values = {}
-        for name, baseline in self.baselines.items():
-            values[name] = np.full((len(points), *baseline.shape[1:]), np.nan, points.dtype)
-            rounded(values[name])[:] = baseline
-        for (name, offset), column in zip(self.scalars, points.T, strict=True):
-            values[name].reshape(len(points), self.baselines[name].size)[:, offset] = column
-        return values
+        """The integrated variables' values at some points of a lattice."""
+        return self.scalars.named(points) if self.part.integrated else {}
 
     # The evidence, for a search
 

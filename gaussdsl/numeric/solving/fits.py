@@ -39,7 +39,7 @@ def fit(solver: PartSolver) -> Maximum:
     span = unknowns[0].span
     if not any(bound.counts.get(name) for name in part.names):
         raise UnsolvableError(f"there is no data to fit {unknowns[0].name} to", span, "give data, or a value")
-    continuous = sum(not bound.program.variables[name].family.discrete for name, _ in solver.scalars)
+    continuous = sum(not bound.program.variables[name].family.discrete for name, _ in solver.scalars.places)
     what = "scalars to integrate at every step of a fit"
     limits.require(continuous, limits.INTEGRATED - 1, what, span, "give the fitted names values")
 

@@ -16,11 +16,12 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.compiler import KnownBlock, Part
+from gaussdsl.compiler import KnownBlock, Part, plan
+from gaussdsl.errors import ImpossibleError, NoFeasiblePoint, UnsolvableError
 from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.continuous import NORMAL
 from gaussdsl.families.law import rounded
-from gaussdsl.numeric.blocks.known import KnownSolver
+from gaussdsl.numeric.blocks.known import KnownSolver, improper_priors
 from gaussdsl.numeric.blocks.solved import Drawn, Schedule, Undetermined
 from gaussdsl.numeric.marginals.averaging import Average, is_same
 from gaussdsl.numeric.marginals.mixture import Mixture
@@ -218,25 +219,30 @@ class SolvedPart(PartPosterior):
 
     def _hyperparameter(self, name: str) -> Iterator[Segment]:
         """An integrated variable's marginals, with a point mass at each of its baselines."""
-        assert self.lattice
+        baseline = self.solver.scalars.baselines[name].ravel()
         if self._keeps_prior(name):
             block = KnownBlock(tuple(self.bound.program.variables[name].draws))
             for segment in KnownSolver(self.bound, block, set()).solve(self.evaluator).segments():
                 yield Segment(name, segment.elements, picked(segment.closed_form, 0))
+        elif name in self.bound.supports:
+            places = enumerate(self.solver.scalars.places)
+            axes, offsets = np.transpose([(k, at) for k, (owner, at) in places if owner == name])
+            yield Segment(name, offsets, self._enumerated(name, axes))
         else:
-            axes, offsets = np.transpose(
-                [(k, at) for k, (owner, at) in enumerate(self.solver.scalars) if owner == name]
-            )
-            if name in self.bound.supports:
-                yield Segment(name, offsets, self._enumerated(name, axes))
-            else:
-                yield from (
-                    Segment(name, offsets[[k]], self.lattice.marginal(axis)) for k, axis in enumerate(axes)
-                )
-        baseline = self.solver.baselines[name].ravel()
+            for offset in np.flatnonzero(np.isnan(baseline)).tolist():
+                yield Segment(name, np.array([offset]), self._element(name, offset))
         if name not in self.bound.observed and len(fixed := np.flatnonzero(~np.isnan(baseline))):
             point_mass = ClosedForm(NORMAL, {"mean": baseline[fixed], "var": np.zeros(len(fixed))})
             yield Segment(name, fixed, point_mass)
+
+    def _element(self, name: str, offset: int) -> Law:
+        """An element of a continuous variable is an axis of the lattice, or else a function of them."""
+        assert self.lattice
+        if (axis := self.solver.scalars.axis_of(name, offset)) is not None:
+            return self.lattice.marginal(axis)
+        return self.lattice.law_of(
+            lambda points: self.solver.named(points)[name].reshape(len(points), -1)[:, offset]
+        )
 
     def _enumerated(self, name: str, axes: Ints) -> Finite:
         """The table of a finite variable whose elements lie along these axes of the lattice."""
@@ -250,7 +256,7 @@ class SolvedPart(PartPosterior):
         """With nothing observed, a variable with no parents has its prior, which is a closed form."""
         program = self.bound.program
         known = {draw for block in self.part.blocks_of(KnownBlock) for draw in block.draws}
-        is_root = program.parents(name).isdisjoint(program.random)
+        is_root = program.parents(name).isdisjoint(program.random) and name not in program.constrained
         is_unobserved = set(self.part.names).isdisjoint(self.bound.observed)
         return is_root and is_unobserved and known.issuperset(program.variables[name].draws)
 
@@ -280,3 +286,22 @@ class SolvedPart(PartPosterior):
             conditional = self._only
         estimates = (block.raw_estimate(name) for block in conditional.solved)
         return next((estimate for estimate in estimates if estimate is not None), None)
+
+
+def log_probability_of_constraints(bound: Bound) -> float:
+    """Of the inequalities and the finite equalities, before any data. An improper prior gives 0."""
+    program = bound.program
+    if not program.events:
+        return 0.0
+    prior, total = replace(bound, observed=(), missing={}, prior=True), 0.0
+    for part in plan(program, prior.signature, predicts=False).parts:
+        if program.constrained.isdisjoint(part.names) or improper_priors(prior, part.names):
+            continue
+        try:
+            total += SolvedPart(prior, part).log_evidence
+        except (NoFeasiblePoint, ImpossibleError):
+            *others, last = (s for s in program.events if program.depends(s.quantity) & set(part.names))
+            cause = f"the prior gives no probability to this constraint{' with the others' if others else ''}"
+            fix = "check its direction, and the values that the priors allow"
+            raise UnsolvableError(cause, last.span, fix) from None
+    return total

@@ -45,7 +45,7 @@ class Proposer:
     ) -> None:
         self.solver, self.evaluator, self.cost, self.fitted = solver, evaluator, cost, fitted
         self.bound, program = solver.bound, solver.bound.program
-        self.size = len(fitted) + len(solver.scalars)
+        self.size = len(fitted) + len(solver.scalars.places)
         self.searched = {*fitted, *solver.part.integrated}
         self.latent = self.bound.unknown.difference(self.bound.observed, program.fits)
         self.finder = ResidualFinder(program, self.searched, self.latent, solver.needed, evaluator.integer)
@@ -118,7 +118,9 @@ class Proposer:
         if self.fitted or not (tied and len(points)):
             return points
         given, completed = PriorMeans(self._given(points, tied), self.latent), points.copy()
-        for k, (name, offset) in enumerate(self.solver.scalars):
+        for name, offset in self.solver.scalars.places:
+            if (k := self.solver.scalars.axis_of(name, offset)) is None:
+                continue
             values = offset_of(given.array(name))
             values = np.broadcast_to(values, (len(points), *self.bound.layout.shape(name)))
             completed[:, k] = values.reshape(len(points), -1)[:, offset]

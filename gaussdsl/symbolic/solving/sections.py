@@ -76,6 +76,8 @@ def _as_written(statement: Statement, translator: Translator) -> list[Line]:
         return [Equation(left[0], written(statement.value), plate=plate)]
     if isinstance(statement, Observe) and statement.value and not statement.subject:
         return [Equation(written(statement.quantity), written(statement.value), "a constraint", plate=plate)]
+    if isinstance(statement, Observe) and statement.is_comparison:
+        return [say("Constraint: {}.", " ".join(statement.span.text.removeprefix("observe").split()))]
     return []
 
 
