@@ -93,17 +93,25 @@ def not_affine(statement: Statement, fault: Expr, affinity: Affinity) -> Obstacl
     return Obstacle(fault.span, why, fix, affinity.cures(fault))
 
 
-def not_all_finite(statement: Statement, finite: Set[str], others: Set[str]) -> Obstacle:
-    names, unknown = listed(sorted(finite)), listed(sorted(others))
-    why = f"{statement.span.text} ties the finite {names} to the unknown {unknown}"
-    fix = f"give {unknown} a value, as a sum over {names} needs"
-    return Obstacle(statement.span, why, fix, [others, finite])
+def not_all_finite(program: Program, statement: Statement, finite: Set[str], others: Set[str]) -> Obstacle:
+    why = f"the sum over {listed(sorted(finite))} is exact only at given values of {listed(sorted(others))}"
+    fix = f"give {listed(sorted(others), last='or')} a value"
+    arrays = [name for name in sorted(others) if program.rank(name) == 1]
+    for name in arrays[:1]:
+        fix += f"; or replace every prior with a fit, as in {name} = [{name}1, {name}2]; fit {name}1, {name}2"
+    return Obstacle(statement.span, why, fix, [others, finite], advises_fit=bool(arrays))
 
 
 def restricted(constraint: Statement, names: Set[str]) -> Obstacle:
     why = f"{constraint.span.text} restricts the prior of {listed(sorted(names))}"
     fix = f"drop it, and for its probability write infer {constraint.operands[0].span.text}"
     return Obstacle(constraint.span, why, fix, [names], advises_fit=True)
+
+
+def curved_boundary(constraint: Statement, names: Set[str]) -> Obstacle:
+    why = f"an inequality on {listed(sorted(names))} must be linear, and must read no finite variable"
+    fix = "bound sums of known multiples of the variables, as in -1 < a < 1 or a + 2*b < 3"
+    return Obstacle(constraint.span, why, fix)
 
 
 def no_table(statement: Statement, finite: Set[str]) -> Obstacle:

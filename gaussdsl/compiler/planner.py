@@ -245,7 +245,7 @@ class _Planner:
         if obstacle.cures and (barrier := self._barrier(wanted := hypers | obstacle.cures[0])):
             limit = f"Up to {limits.INTEGRATED} scalars can be integrated numerically"
             reason += f". {limit}, but {barrier.reason}"
-            scalars = sorted(name for name in wanted if not self.program.variables[name].axes)
+            scalars = sorted(name for name in wanted if not self.program.rank(name))
             if barrier.fix:
                 fix = barrier.fix
             elif scalars and not obstacle.advises_fit and self.signature.observed.isdisjoint(scalars):

@@ -84,8 +84,8 @@ class FiniteBlock:
 class ConstraintBlock:
     """Inequalities, and equalities of finite variables, that read only data and hyperparameters."""
 
-    constraints: tuple[Observe, ...]
-    linear: tuple[Observe, ...]  # the inequalities among them that are linear in continuous hyperparameters
+    tested: tuple[Observe, ...]  # at each joint value of the finite hyperparameters
+    linear: tuple[Observe, ...]  # in the continuous ones, whose coordinates keep within them
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -76,21 +76,25 @@ def blocks(part: Unsolved) -> tuple[Block, ...]:
 
 def constraints(part: Unsolved) -> Iterator[ConstraintBlock]:
     """What an inequality restricts is integrated, unless it is finite and so has a table."""
-    events = [s for s in part.program.events if s in part.statements]
-    for event in events:
-        if continuous := part.reads(*event.operands) - part.finite:
-            raise obstacles.restricted(event, continuous)
-    if known := tuple(event for event in events if not part.reads(*event.operands)):
-        part.take(known)
-        yield ConstraintBlock(known, tuple(event for event in known if _is_linear(event, part)))
+    finite, linear = list[Observe](), list[Observe]()
+    for event in (s for s in part.program.events if s in part.statements):
+        read = part.reads(*event.operands) | part.program.depends(*event.operands) & part.hypers
+        if continuous := read - part.program.finite:
+            _check_linear(event, continuous, read, part.program)
+        if unknown := part.reads(*event.operands) - part.finite:
+            raise obstacles.restricted(event, unknown)
+        if read <= part.hypers:
+            (linear if continuous else finite).append(event)
+    part.take(finite + linear)
+    if finite or linear:
+        yield ConstraintBlock(tuple(finite), tuple(linear))
 
 
-def _is_linear(event: Observe, part: Unsolved) -> bool:
-    affinity, quantity = Affinity(part.program, part.hypers, logs=False), event.quantity
-    read = affinity.reads(quantity)
-    if not (isinstance(quantity, ex.Compare) and read and read.isdisjoint(part.program.finite)):
-        return False
-    return {"==", "!="}.isdisjoint(quantity.ops) and not any(map(affinity.fault, quantity.operands))
+def _check_linear(inequality: Observe, continuous: Set[str], read: Set[str], program: Program) -> None:
+    """A linear inequality keeps a region convex, so that no part of it can lie out of a lattice's reach."""
+    faults = map(Affinity(program, read, logs=False).fault, inequality.quantity.children())
+    if read != continuous or not inequality.links or any(faults):
+        raise obstacles.curved_boundary(inequality, continuous)
 
 
 def finite_networks(part: Unsolved) -> Iterator[FiniteBlock]:
@@ -118,7 +122,7 @@ def _check_tabular(statement: Statement, network: Set[str], part: Unsolved) -> N
     read, targets = part.reads(*statement.operands), _targets(statement)
     finite = read & network or targets & network or network
     if others := (read | targets & part.parents) - network:
-        raise obstacles.not_all_finite(statement, finite, others)
+        raise obstacles.not_all_finite(part.program, statement, finite, others)
     is_equation = isinstance(statement, Observe) and statement not in part.program.events
     if is_equation or _pins_hypers(statement, part):
         raise obstacles.exact_value(statement, finite)

@@ -128,6 +128,15 @@ class Observe(Statement):
         return isinstance(self.quantity, Compare) and self.value is None
 
     @property
+    def links(self) -> list[tuple[Expr, Expr, bool]]:
+        """Of a chain of inequalities: each one's smaller side, its greater, and whether they may be equal."""
+        chain = self.quantity
+        if not isinstance(chain, Compare) or not {"==", "!="}.isdisjoint(chain.ops):
+            return []
+        links = zip(chain.ops, chain.operands, chain.operands[1:], strict=False)
+        return [(a, b, "=" in op) if "<" in op else (b, a, "=" in op) for op, a, b in links]
+
+    @property
     def is_whole(self) -> bool:
         """Whether it gives data for all of a variable."""
         return isinstance(self.quantity, Ref) and not self.quantity.subscripts

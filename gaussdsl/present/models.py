@@ -90,7 +90,7 @@ class Outline(Displayable, Plan):
         yield f"{listed(block.hidden, NAMES)}: {exact}. Summed out by variable elimination."
 
     def _constraints(self, block: ConstraintBlock, part: Part, exact: str) -> Iterator[str]:
-        yield f"The prior is restricted to {listed(map(_quoted, block.constraints))}."
+        yield f"The prior is restricted to {listed(map(_quoted, block.tested + block.linear))}."
 
     def _known(self, block: KnownBlock, part: Part, exact: str) -> Iterator[str]:
         for draw in block.draws:

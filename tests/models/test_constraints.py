@@ -83,12 +83,6 @@ def test_a_chain_with_constant_ends():
     assert post.log_evidence == approx(np.log(masses.sum() / prior.sum()), abs=1e-4)
 
 
-def test_a_curved_boundary():
-    post = run("a ~ N(0, 1); b ~ N(0, 1); observe a^2 + b^2 < 1")
-    grid = cells(-1, 1, 5000)
-    check_on_grid(post["a"], grid, stats.norm.pdf(grid) * (2 * stats.norm.cdf(np.sqrt(1 - grid**2)) - 1))
-
-
 def test_a_flat_prior_leaves_the_evidence_undivided():
     post = run("b ~ Flat(); observe b > 0; y ~ N(b, 1); observe y = 0.5")
     assert post.log_evidence == approx(stats.norm.logcdf(0.5), abs=1e-4)

@@ -1,11 +1,10 @@
 """Constraints that read no unknown once the hyperparameters are given. Each is a factor of 1 or of 0."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints, Mask
-from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import operators
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import Scope, scope_of
@@ -53,15 +52,11 @@ class ConstraintPosterior(BlockPosterior):
 
 
 class ConstraintSolver(BlockSolver):
-    """The linear inequalities need no test, as the lattice's coordinates keep within them."""
-
-    def __init__(self, bound: Bound, block: ConstraintBlock, hypers: Set[str]) -> None:
-        super().__init__(bound, block, hypers)
-        self.tested = [each for each in block.constraints if each not in block.linear]
+    block: ConstraintBlock
 
     def solve(self, evaluator: Evaluator) -> ConstraintPosterior:
         log = np.zeros(1)
-        for constraint in self.tested:
+        for constraint in self.block.tested:
             is_met = holds_throughout(constraint, evaluator)
             is_varied = evaluator.varied & evaluator.program.depends(constraint.quantity)
             if not (is_varied or is_met.any()):

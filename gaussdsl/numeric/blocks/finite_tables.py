@@ -128,10 +128,8 @@ class _ConstraintTable(StatementTable):
         super().__init__(parents, evaluator, set())
         joint, self.is_complete = AtJointValues(parents, evaluator), True
         is_met = joint.by_state(affine.flatten(holds(constraint, joint, parents.scope), parents.scope.shape))
-        is_met = affine.expand(
-            is_met.reshape(*is_met.shape[:3], -1).all(axis=3), (*is_met.shape[:2], parents.count)
-        )
-        self.log = self._shaped(np.where(is_met, 0.0, -np.inf))
+        log = np.where(is_met, 0.0, -np.inf).reshape(*is_met.shape[:3], -1).sum(axis=3)
+        self.log = self._shaped(affine.expand(log, (*log.shape[:2], parents.count)))
 
     def given_parents(self, cases: Ints) -> ClosedForm:
         raise NoClosedForm

@@ -107,10 +107,10 @@ def _eliminated(rows: Floats, order: Sequence[int], axes: Sequence[IntegratedSca
     found = []
     for k in reversed(order):
         slopes = rows[:, 1 + k]
-        lower, upper = (-rows[side] / slopes[side, None] for side in (slopes > 0, slopes < 0))
-        lower[:, 1 + k] = upper[:, 1 + k] = 0
-        found.append(Bounds(k, _tightest(lower, np.maximum), _tightest(upper, np.minimum)))
-        _, lower, upper = found[-1]
+        solved = rows / np.where(slopes, -slopes, 1)[:, None]
+        solved[:, 1 + k] = 0
+        lower, upper = _tightest(solved[slopes > 0], np.maximum), _tightest(solved[slopes < 0], np.minimum)
+        found.append(Bounds(k, lower, upper))
         what = f"pairs of bounds on {axes[k].name}"
         limits.require(len(lower) * len(upper), MOST_ROWS, what, axes[k].span, "keep only the tightest")
         rows = np.vstack([rows[slopes == 0], *(upper - each for each in lower)])

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
+from itertools import product
 
 import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.evaluation.affine import offset_of
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import in_place, scope_of
 from gaussdsl.binding.layout.axes import element, slices
@@ -19,7 +20,6 @@ from gaussdsl.numeric.blocks.constraints import sides
 from gaussdsl.numeric.hyper.quadrature_density import IntegratedScalar
 from gaussdsl.numeric.solving.coordinates import Coordinates
 from gaussdsl.program import Define, Draw, Observe
-from gaussdsl.program import expressions as ex
 
 Ends = tuple[Floats | float, Floats | float, Floats | float]  # of a support, and the least tail index
 
@@ -50,7 +50,7 @@ class Scalars:
             if isinstance(piece.statement, Define):
                 value = evaluator.numbers(piece.statement.value, scope_of(piece, layout))
                 own = array.shape[1 + len(piece.box) :]
-                array[:, *slices(piece.box, layout.axes(name))] = in_place(value, piece, own)
+                array[:, *slices(piece.box, layout.axes(name))] = offset_of(in_place(value, piece, own))
         return array
 
     # Values
@@ -131,13 +131,12 @@ class Scalars:
 
 def _margins(inequality: Observe, evaluator: Evaluator, batch: int) -> Iterator[Floats]:
     """(batch, cases): the greater side less the smaller, for each link. One such as 0 >= 0 is left out."""
-    chain, layout = inequality.quantity, evaluator.layout
-    assert isinstance(chain, ex.Compare)
-    for piece in layout.constraint_pieces(inequality):
-        values = sides(chain.operands, evaluator, scope_of(piece, layout))
-        for op, (left, right) in zip(chain.ops, pairwise(values), strict=True):
-            margin = (right - left if op.startswith("<") else left - right).reshape(batch, -1)
-            yield margin[:, margin.any(axis=0)] if op.endswith("=") else margin
+    layout = evaluator.layout
+    for piece, (left, right, may_be_equal) in product(layout.constraint_pieces(inequality), inequality.links):
+        smaller, greater = sides([left, right], evaluator, scope_of(piece, layout))
+        margin = (greater - smaller).reshape(len(greater), -1)
+        margin = np.broadcast_to(margin, (batch, margin.shape[1]))
+        yield margin[:, margin.any(axis=0)] if may_be_equal else margin
 
 
 def _support(cases: Cases, bound: Bound) -> Ends:
