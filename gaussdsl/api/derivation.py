@@ -396,7 +396,7 @@ def _planned(
     observed = signature.observed.union(arguments.given)
     if were_set & graph.random and not (bound or arguments.prior or arguments.graph.observations):
         observed |= graph.leaves.difference(graph.inferred)  # a setting does not take the place of data
-    signature = replace(signature, observed=observed)
+    signature = replace(signature, observed=observed, for_formulas=True)
     limits.require(len(graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)
     if restricting := [s for s in program.constraints if s.is_comparison or s in program.events]:
         text = " ".join(restricting[0].span.text.removeprefix("observe").split())

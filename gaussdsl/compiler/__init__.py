@@ -1,5 +1,6 @@
 """A program and a signature to a plan, or the reason that there is none."""
 
+from gaussdsl.compiler.branches import Branch
 from gaussdsl.compiler.planner import plan
 from gaussdsl.compiler.plans import (
     Block,
@@ -16,6 +17,6 @@ from gaussdsl.compiler.plans import (
 from gaussdsl.compiler.signature import Signature, default_signature
 
 __all__ = [
-    "Block", "Child", "ConjugateBlock", "ConstraintBlock", "FiniteBlock", "Fitted", "GaussianBlock",
+    "Block", "Branch", "Child", "ConjugateBlock", "ConstraintBlock", "FiniteBlock", "Fitted", "GaussianBlock",
     "KnownBlock", "Part", "Plan", "Signature", "default_signature", "plan",
 ]  # fmt: skip

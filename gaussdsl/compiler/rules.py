@@ -11,6 +11,7 @@ from dataclasses import replace
 from networkx.utils import UnionFind
 
 from gaussdsl.compiler import obstacles
+from gaussdsl.compiler.branches import Branch, branches
 from gaussdsl.compiler.plans import (
     Block,
     Child,
@@ -48,11 +49,33 @@ class Unsolved:
         written = [s for name in names for s in program.variables[name].statements]
         self._parents = {s: self.reads(*s.operands) for s in [*written, *constraints]}
         self.take(())
+        if not signature.for_formulas:
+            self._split_switches(unknown, hypers.intersection(dict(signature.finite)))
         limits = {name: _limiting_conjugacy(name, self) for name in self.parents}
         self._limits = {name: conjugacy for name, conjugacy in limits.items() if conjugacy}
         self.gaussian = program.gaussian.difference(self._limits)  # a flat prior may be another family's
         self.latent = unknown & self.gaussian
         self.finite, self.wide = unknown.intersection(dict(signature.finite)), signature.wide
+
+    def _split_switches(self, unknown: Set[str], enumerated: Set[str]) -> None:
+        """Put its branches in place of each statement in which an enumerated variable chooses a parent."""
+        for draw in self.statements if enumerated else ():
+            if isinstance(draw, Draw) and self._may_switch(draw):
+                found = branches(draw, self.program, unknown, enumerated)
+                self._parents |= {branch: self.reads(*branch.operands) for branch in found}
+                self.take([draw] if found else ())
+
+    def _may_switch(self, draw: Draw) -> bool:
+        """Whether it has no children, and is not conjugate or linear Gaussian as it stands."""
+        (target, *others), parents = draw.targets, self._parents[draw]
+        if others or target.rank or not parents or target.name in self.parents:
+            return False
+        if draw.distribution.gaussian:
+            is_whole = len(self.program.variables[target.name].statements) == 1
+            if not is_whole or self.reads(draw.operands[0]):
+                return False
+        conjugacy = _conjugacy_of(self.program, min(parents))
+        return not (len(parents) == 1 and conjugacy and _is_conjugate(draw, min(parents), conjugacy, self))
 
     def take(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
@@ -61,6 +84,8 @@ class Unsolved:
         self.parents = frozenset[str]().union(*self._parents.values())  # the unknowns that those read
 
     def is_gaussian(self, statement: Statement) -> bool:
+        if isinstance(statement, Branch):
+            return False
         return isinstance(statement, Observe) or not self.gaussian.isdisjoint(_targets(statement))
 
     def readers(self, name: str) -> list[Statement]:
@@ -133,7 +158,7 @@ def _check_tabular(statement: Statement, network: Set[str], part: Unsolved) -> N
 
 def known_parameters(part: Unsolved) -> Iterator[KnownBlock]:
     """A statement that reads no unknown, and whose variable is known or has no child, stands alone."""
-    draws = [s for s in part.statements if isinstance(s, Draw) and not s.distribution.gaussian]
+    draws = [s for s in part.statements if isinstance(s, Draw) and not _gives_rows(s)]
     draws = [s for s in draws if not part.reads(*s.operands) and s.targets[0].name not in part.parents]
     part.take(draws)
     if draws:
@@ -232,7 +257,7 @@ def _may_change_sign(reader: Statement, name: str, program: Program) -> bool:
 def _is_conjugate(reader: Statement, name: str, conjugacy: Conjugacy, part: Unsolved) -> bool:
     if not isinstance(reader, Draw):
         return False
-    if not reader.distribution.gaussian:
+    if not _gives_rows(reader):
         return _paired(reader, name, conjugacy, part) is not None
     return name not in part.reads(reader.operands[0]) and _spread(reader, name, conjugacy, part) is not None
 
@@ -410,6 +435,11 @@ def _groups_are_apart(component: list[Statement], scales: dict[Draw, Ref], part:
                     return False
                 places[ref.name].add(tuple(map(ref.subscripts.index, wanted)))
     return all(len(found) == 1 for found in places.values())
+
+
+def _gives_rows(draw: Draw) -> bool:
+    """Whether a statement is one for a Gaussian graph. A normal branch is a plain likelihood."""
+    return draw.distribution.gaussian and not isinstance(draw, Branch)
 
 
 def _targets(*statements: Statement) -> set[str]:

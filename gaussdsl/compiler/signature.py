@@ -19,6 +19,7 @@ class Signature:
     small: frozenset[tuple[str, int]] = frozenset()  # each variable that is few enough scalars to integrate
     finite: frozenset[tuple[str, int]] = frozenset()  # each finite unknown, with its number of joint values
     wide: frozenset[str] = frozenset()  # the names that a network of finite variables is too wide to hold
+    for_formulas: bool = False  # so the rules that only numbers can follow are left out
 
 
 def joint_values(values: int, elements: int) -> int:

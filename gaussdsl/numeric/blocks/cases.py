@@ -13,10 +13,13 @@ from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.operators import size_words
 from gaussdsl.binding.evaluation.scope import first, places_of, scope_of
 from gaussdsl.binding.layout.axes import Piece
+from gaussdsl.compiler import Branch
 from gaussdsl.errors import DataError
-from gaussdsl.families import Parameter
+from gaussdsl.families import ClosedForm, Parameter
 from gaussdsl.families.domains import NONNEGATIVE, POSITIVE, Domain
 from gaussdsl.families.ops import Params
+from gaussdsl.numeric.marginals.mixture import Mixture
+from gaussdsl.numeric.marginals.segments import Segment, at_members, picked
 from gaussdsl.program import Draw, Expr, Ref, Statement
 
 
@@ -47,6 +50,9 @@ class Cases:
         self.own = self.layout.shape(self.name)[len(piece.box) :]
         self.valid: Mask = np.ones(1, bool)
         self.faults: list[Fault] = []
+        self._conditions = [self.draw.condition] if isinstance(self.draw, Branch) else []
+        # The cases in which a branch holds. The others add nothing to the evidence, and have no faults.
+        self.applies: Mask | None = self.numbers(*self._conditions) != 0 if self._conditions else None
 
     def flat(self, array: Array) -> Array:
         """With one axis of cases in place of an axis for each index."""
@@ -151,23 +157,56 @@ class Cases:
                 words += f" ({key} = {_quote(value[0, min(case, value.shape[1] - 1)])})"
         return words
 
+    def counted(self, terms: Floats, missing: Mask | None) -> Floats:
+        """A term for each case, with 0 in those that are missing or in which a branch does not hold."""
+        terms = np.asarray(terms)
+        for kept in (None if missing is None else ~missing[None], self.applies):
+            if kept is not None:
+                terms = np.where(_with_axes(kept, terms.ndim), terms, 0.0)
+        return terms
+
     def total(self, log_density: Floats, missing: Mask | None) -> Floats:
         """The sum of a log density over the observed cases, none of which may be impossible."""
-        log_density = log_density if missing is None else np.where(missing, 0.0, log_density)
+        log_density = self.counted(log_density, missing)
         total = log_density.sum(axis=1) * (self.count / max(1, log_density.shape[1]))
         if not np.isfinite(total).all():
             cause = f"{self.name} must have a density above 0 and finite at its value"
             self.require(np.isfinite(log_density), cause, self._observed())
         return total
 
+    # Predictions
+
+    def predictive(self, law: ClosedForm, unknown: Ints, clusters: Ints | None) -> Segment:
+        """Of the `unknown` cases. A branch gives one component of a mixture, with the weight 0 or 1."""
+        if self.applies is None:
+            return Segment(self.name, self.elements[unknown], law, clusters)
+        weights = self._applies_in(unknown).astype(float)
+        return Segment(self.name, self.elements[unknown], Mixture(picked(law, None), weights[None]))
+
+    def draw_branch(self, law: ClosedForm, unknown: Ints, members: Ints, rng: np.random.Generator) -> Floats:
+        """Of the `unknown` cases, from a law with a member for each draw. Other branches get NaN."""
+        applies = at_members(self._applies_in(unknown), members)
+        values = np.full(applies.shape, np.nan)
+        if applies.any():
+            values[applies] = picked(law, applies).draw(rng, 1)[0]
+        return values
+
+    def _applies_in(self, cases: Ints) -> Mask:
+        assert self.applies is not None
+        return np.broadcast_to(self.applies, (len(self.applies), self.count))[:, cases]
+
     # Faults
 
     def require(self, holds: Mask, cause: str, value: Floats | None = None, node: Expr | None = None) -> None:
         """Refuse the cases in which something does not hold, quoting the first one's value."""
+        if self.applies is not None:
+            holds = _with_axes(holds, 2) | _with_axes(~self.applies, holds.ndim)
         if holds.all():
             return
         fault = Fault(holds, cause, value, node)
-        if not self._is_varied(*((node,) if node else self.draw.operands + self.draw.targets)):
+        if not self._is_varied(
+            *((node, *self._conditions) if node else self.draw.operands + self.draw.targets)
+        ):
             raise self.refusal(fault)
         self.faults.append(fault)
         self.valid = self.valid & holds.reshape(len(holds), -1).all(axis=1)
@@ -188,7 +227,9 @@ class Cases:
 
 
 def pieces_of(bound: Bound, statement: Statement) -> list[Piece]:
-    return [piece for piece in bound.pieces(statement.targets[0].name) if piece.statement is statement]
+    whole = statement.whole if isinstance(statement, Branch) else statement
+    pieces = bound.pieces(statement.targets[0].name)
+    return [Piece(statement, piece.box) for piece in pieces if piece.statement is whole]
 
 
 def of_cases(params: Params, cases: Mask | Ints) -> Params:
@@ -198,6 +239,10 @@ def of_cases(params: Params, cases: Mask | Ints) -> Params:
 
 def _offsets(shape: tuple[int, ...]) -> Ints:
     return np.arange(math.prod(shape)).reshape(1, *shape)
+
+
+def _with_axes(mask: Mask, count: int) -> Mask:
+    return mask.reshape(mask.shape + (1,) * (count - mask.ndim))
 
 
 def _is_matrix(value: Floats) -> bool:

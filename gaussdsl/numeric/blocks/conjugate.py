@@ -289,7 +289,7 @@ class ConjugatePosterior(BlockPosterior):
             family, params = child.pair.predictive(NUMPY, posterior, known.pop("c"), **known)
             law = law_of(family, params, len(child.unknown))
             clusters = parent[0] if len(parent) == 1 else None
-            yield Segment(child.cases.name, child.cases.elements[child.unknown], law, clusters)
+            yield child.cases.predictive(law, child.unknown, clusters)
         if self.normal:
             yield from self.normal.segments()
 
@@ -303,7 +303,11 @@ class ConjugatePosterior(BlockPosterior):
             parents = _take(theta, at_members(parent, members))
             params[child.pair.parameter] = child.pair.argument(parents, params.pop("c"), params)
             law = law_of(child.cases.family, params, len(child.unknown))
-            yield child.cases.name, child.cases.elements[child.unknown], law.draw_logged(rng, 1)[0]
+            if child.cases.applies is None:
+                values = law.draw_logged(rng, 1)[0]
+            else:
+                values = child.cases.draw_branch(law, child.unknown, members, rng)
+            yield child.cases.name, child.cases.elements[child.unknown], values
         if self.at_unit:
             if solver.conjugacy.is_precision:
                 theta = np.linalg.inv(theta) if solver.own else 1 / theta

@@ -14,7 +14,7 @@ from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import NUMPY, ClosedForm
 from gaussdsl.numeric.blocks.cases import Cases, of_cases, pieces_of
 from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn
-from gaussdsl.numeric.marginals.segments import Segment, draw_from, law_of
+from gaussdsl.numeric.marginals.segments import Segment, draw_from, law_of, picked
 from gaussdsl.program import Draw
 
 
@@ -23,6 +23,7 @@ class KnownPosterior(BlockPosterior):
 
     def __init__(self, pieces: Sequence[Cases], known: Set[str]) -> None:
         self.log_evidence = np.zeros(1)
+        self._predicted: list[tuple[Cases, Ints, ClosedForm]] = []
         self._segments: list[Segment] = []
         count = 0
         for cases in pieces:
@@ -31,7 +32,8 @@ class KnownPosterior(BlockPosterior):
                 law = law_of(cases.family, of_cases(cases.params, unknown), len(unknown))
                 require_proper(law, cases.name, cases.draw, cases.evaluator)
                 clusters = count + np.arange(len(unknown))  # all differ, as the cases are independent
-                self._segments.append(Segment(cases.name, cases.elements[unknown], law, clusters))
+                self._predicted.append((cases, unknown, law))
+                self._segments.append(cases.predictive(law, unknown, clusters))
                 count += len(unknown)
 
     def _observe(self, cases: Cases) -> Ints | None:
@@ -45,8 +47,12 @@ class KnownPosterior(BlockPosterior):
         return self._segments
 
     def draw(self, rng: np.random.Generator, members: Ints) -> Iterable[Drawn]:
-        for each in self._segments:
-            yield each.name, each.elements, draw_from(each.closed_form, rng, members)
+        for cases, unknown, law in self._predicted:
+            if cases.applies is None:
+                values = draw_from(law, rng, members)
+            else:
+                values = cases.draw_branch(picked(law, members % law.shape[0]), unknown, members, rng)
+            yield cases.name, cases.elements[unknown], values
 
 
 class KnownSolver(BlockSolver):

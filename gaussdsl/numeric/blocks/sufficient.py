@@ -66,8 +66,7 @@ def sufficient_statistics(child: Child, cases: Cases, observed: bool) -> Suffici
     terms = [y] if pair.tally else pair.statistics(NUMPY, y, c, **others)
     log_base = cases.total(pair.log_base(NUMPY, y, c, **others), missing)
     log_base = np.where(cases.valid, log_base, -np.inf)
-    if missing is not None:
-        terms = [np.where(missing.reshape(-1, *[1] * (term.ndim - 2)), 0.0, term) for term in terms]
+    terms = [cases.counted(term, missing) for term in terms]
     unknown = np.zeros(0, int) if missing is None else np.flatnonzero(missing)
     return SufficientStatistics(pair, cases, known, parent, unknown, terms, log_base)
 

@@ -36,12 +36,14 @@ class Average:
             self._table = Finite(
                 law.values, masses + self._table.masses if self._table else masses, law.family
             )
+        elif not law.weights.any():  # as for a branch that is never taken
+            return
         elif law.law.shape[1] > 1:
             self._components.append(law.law)
             self._weights.append(law.weights * weights[:, None, :, None])
         else:  # the members differ only in their weights
             summed = _summed(weights, np.moveaxis(law.weights, 1, 0))[:, :, None]
-            if self._components and is_same(self._components[-1], law.law, axis=1):
+            if self._components and is_same(law.law, self._components[-1], axis=1):
                 self._weights[-1] = self._weights[-1] + summed
             else:
                 self._components.append(law.law)
@@ -51,6 +53,8 @@ class Average:
         """With no batch axis. It raises NoClosedForm if the lattice is too coarse for it."""
         if self._table:
             return _settled(self._table, method)
+        if len({each.family for each in self._components}) != 1:
+            raise NoClosedForm
         family, weights = self._components[0].family, np.concatenate(self._weights, axis=2)
         weights = weights.reshape(len(weights), -1, weights.shape[-1])
         params = {
@@ -75,9 +79,9 @@ class Average:
 
 def is_same(law: ClosedForm, first: ClosedForm, axis: int = 0) -> bool:
     """Whether a law has one member along its batch axis, the first's: no hyperparameter bears on it."""
-    return law.shape[axis] == 1 and all(
-        np.array_equal(law.params[key], first.params[key]) for key in law.params
-    )
+    if law.shape[axis] > 1 or law.family is not first.family:
+        return False
+    return all(np.array_equal(law.params[key], first.params[key]) for key in law.params)
 
 
 def _summed(weights: Floats, array: Floats) -> Floats:

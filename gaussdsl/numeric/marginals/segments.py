@@ -23,6 +23,11 @@ class Segment:
     law: Law
     clusters: Ints | None = None  # cases are independent unless they share a number here
 
+    def has_elements_of(self, other: "Segment") -> bool:
+        if self.name != other.name or self.elements is None or other.elements is None:
+            return self.name == other.name
+        return np.array_equal(self.elements, other.elements)
+
     @property
     def closed_form(self) -> ClosedForm:
         if isinstance(self.law, ClosedForm):
@@ -51,7 +56,7 @@ def law_of(family: Distribution, params: Params, cases: int, batch_size: int = 1
     return ClosedForm(family, {key: np.broadcast_to(x, leading + x.shape[2:]) for key, x in arrays.items()})
 
 
-def picked(law: ClosedForm, *where: int | np.integer | slice | Ints | Mask) -> ClosedForm:
+def picked(law: ClosedForm, *where: int | np.integer | slice | Ints | Mask | None) -> ClosedForm:
     """The law with its leading axes indexed by `where`."""
     return ClosedForm(law.family, {key: value[where] for key, value in law.params.items()})
 

@@ -158,4 +158,6 @@ def _place(bound: Bound, values: dict[str, Floats], drawn: Drawn, count: int) ->
     if name not in values:
         known = bound.evaluator.data(name) if name in bound.layout.observed else np.zeros((1, *shape))
         values[name] = known.repeat(count, axis=0)
-    values[name].reshape(count, -1)[:, elements] = rounded(numbers)
+    flat, numbers = values[name].reshape(count, -1), rounded(numbers)
+    is_left = np.isnan(numbers)  # to another branch of the statement
+    flat[:, elements] = np.where(is_left, flat[:, elements], numbers) if is_left.any() else numbers

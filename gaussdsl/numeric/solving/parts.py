@@ -205,7 +205,8 @@ class SolvedPart(PartPosterior):
             first = first or batch
             for k, segment in enumerate(batch):
                 if isinstance(segment.law, Finite | Mixture):
-                    averages[k].add(segment.law, weights)
+                    alike = next(j for j, other in enumerate(batch) if other.has_elements_of(segment))
+                    averages[alike].add(segment.law, weights)  # the branches of a statement are mixed as one
                 else:
                     closed_forms[k].append(segment.closed_form)
         laws = {k: self.mixed(batches, partial(laws_of, k)) for k, batches in closed_forms.items()}
