@@ -14,7 +14,7 @@ SCALE = {"scale": ("rate", -1)}
 
 
 def _log_normal(ops: Ops, x: Value, mean: Value, var: Value) -> Value:
-    value = -((x - mean) ** 2) / (2 * var) - ops.log(2 * ops.pi * var) / 2
+    value = (x - mean) ** 2 / (-2 * var) - ops.log(2 * ops.pi * var) / 2
     if ops is NUMPY and not np.all(var):
         return np.where(var > 0, value, np.where(x == mean, np.inf, -np.inf))
     return value

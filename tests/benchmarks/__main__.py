@@ -18,7 +18,7 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"
 
 import numpy as np  # noqa: E402
 
-from tests.benchmarks import chains, commands, hyperparameters, tables  # noqa: E402, F401
+from tests.benchmarks import chains, commands, finite, hyperparameters, tables  # noqa: E402, F401
 from tests.benchmarks.race import ROWS, Absent  # noqa: E402
 
 SECONDS = 3  # that each side is repeated for, after a first run that is not counted unless it is slower still

@@ -53,7 +53,8 @@ class Network:
             )
             count += step.units
             for node in step.nodes:
-                found[node.name][node.offsets.reshape(step.units, -1)] = own[:, None]
+                is_all = step.units == 1 and node.offsets.size == len(found[node.name])
+                found[node.name][slice(None) if is_all else node.offsets.reshape(step.units, -1).T] = own
         return found
 
     def filter_order(self, absorbed: int) -> EliminationOrder | None:

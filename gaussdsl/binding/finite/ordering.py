@@ -16,7 +16,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import count, pairwise, permutations
@@ -293,7 +293,7 @@ class EliminationOrder:
         times, (units, *others) = hull(*spans), {math.prod(node.offsets.shape[:-1]) for node in nodes}
         if others or not times or len(spans) < len(nodes):
             return False
-        separator, located, members = _Separator(units), [], set(nodes)
+        separator, located, members = _Separator(units), list[_InTime](), set(nodes)
         for factor in dict.fromkeys(factor for node in nodes for factor in self._factors[node]):
             own = {
                 k: _series_and_time(*axis, times) for k, axis in enumerate(factor.axes) if axis[0] in members
@@ -302,8 +302,8 @@ class EliminationOrder:
             given = separator.add(factor, members, series)
             if given is None or (units > 1 and not all(np.array_equal(series, each) for each in again)):
                 return False
-            located.append(_InTime(factor, given, series, {k: time for k, (_, time) in own.items()}))
-        order = max([1, *(each.span for each in located)])
+            located += _InTime.by_lags(factor, given, series, {k: time for k, (_, time) in own.items()})
+        order = max([1, *(lag for each in located for lag in each.lags.values())])
         step = ChainBucket(nodes, units, separator.given, separator.shape, times, order, [], [], [])
         slice_states = math.prod(node.states for node in nodes)
         states = units * math.prod(separator.shape) * slice_states ** min(order, MOST_PARENTS)
@@ -385,36 +385,42 @@ class EliminationOrder:
 
 @dataclass
 class _InTime:
-    """A factor of a chain: each case's series, and the time that it reads along each of the chain's axes."""
+    """Some cases of a chain's factor, which all read their elements at the same `lags` behind the latest."""
 
     factor: _Factor
-    given: dict[int, int]  # the separator's axis for each of its others
+    given: dict[int, int]  # the separator's axis for each of its axes that is not the chain's
+    lags: dict[int, int]  # for each of the others
     series: Ints
-    times: dict[int, Ints]
+    latest: Ints
 
-    def __post_init__(self) -> None:
-        self.latest = reduce(np.maximum, self.times.values())
-        self.lags = [self.latest - time for time in self.times.values() if time is not self.latest]
-        self.span = max((int(lag.max()) for lag in self.lags), default=0)
+    @staticmethod
+    def by_lags(
+        factor: _Factor, given: dict[int, int], series: Ints, times: dict[int, Ints]
+    ) -> Iterator[_InTime]:
+        first, *others = times.values()
+        for alike in _groups([time - first for time in others]) if others else [slice(0, len(first))]:
+            example = {k: int(time[alike][0]) for k, time in times.items()}
+            newest = max(example, key=example.__getitem__)
+            lags = {k: example[newest] - time for k, time in example.items()}
+            yield _InTime(factor.select(alike), given, lags, series[alike], times[newest][alike])
 
     def place_in(self, chain: ChainBucket) -> None:
         """Each case joins the first state that holds its latest time, or the transition into that state."""
         order, later_steps = chain.order, len(chain.times) - chain.order
-        for alike in _groups([*(self.latest == time for time in range(order)), *self.lags]):
-            first = {k: int(time[alike][0]) for k, time in self.times.items()}
-            state = max(order - 1, *first.values())
-            oldest = min(state - (order - 1), *first.values())
+        for alike in _groups([self.latest == time for time in range(order)]):
+            factor, series, latest = self.factor.select(alike), self.series[alike], self.latest[alike]
+            if latest[0] < order:
+                table, newest, places = chain.start, int(latest[0]), series
+            else:
+                table, newest = (
+                    (chain.transition, order) if order in self.lags.values() else (chain.emission, order - 1)
+                )
+                places = (latest if chain.units == 1 else series * later_steps + latest) - order
             axes = dict(self.given)
-            for k, time in first.items():
-                node = chain.nodes.index(self.factor.axes[k][0])
-                axes[k] = len(chain.given) + (time - oldest) * len(chain.nodes) + node
-            factor, series = self.factor.select(alike), self.series[alike]
-            if state < order:
-                chain.start.append(_placed(factor, axes, series))
-                continue
-            steps = self.latest[alike] - order
-            table = chain.transition if state - oldest == order else chain.emission
-            table.append(_placed(factor, axes, steps if chain.units == 1 else series * later_steps + steps))
+            for k, lag in self.lags.items():
+                node = chain.nodes.index(factor.axes[k][0])
+                axes[k] = len(chain.given) + (newest - lag) * len(chain.nodes) + node
+            table.append(_placed(factor, axes, places))
 
 
 def _whole(name: str, states: int, layout: Layout) -> Node:

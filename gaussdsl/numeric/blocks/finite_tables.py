@@ -187,6 +187,7 @@ class _DrawTable(StatementTable):
         data = self.data
         log = np.empty((self.states, max(len(data), self.joint.members), self.parents.count))
 
+        @np.errstate(all="ignore")
         def fill(cases: slice) -> None:
             params = {key: x if x.shape[2] == 1 else x[:, :, cases] for key, x in self.params.items()}
             log[..., cases] = self._log_likelihood(data[:, cases], params)

@@ -30,6 +30,7 @@ from gaussdsl.arrays import Array
 _Mode = Literal["interpreted", "vectorised", "compiled"]
 
 some: Callable[[Any], bool] = bool  # when vectorised: whether it holds for any batch member
+unsigned: Callable[[int], int] = int  # when compiled: an index that needs no test for counting from the end
 
 INTERPRETED, VECTORISED, COMPILED = 9e-8, 1e-9, 1e-9  # seconds for one operation on one batch member
 CALL = 6e-6  # seconds for one call
@@ -84,6 +85,7 @@ class Kernel:
         """The function, with `some` and the kernels that it calls bound for this mode."""
         if mode not in self.variants:
             scope = {**self.function.__globals__, "some": np.count_nonzero if mode == "vectorised" else bool}
+            scope["unsigned"] = np.uint64 if mode == "compiled" else int
             for name in self.function.__code__.co_names:
                 if isinstance(scope.get(name), Kernel):
                     scope[name] = scope[name]._variant(mode)

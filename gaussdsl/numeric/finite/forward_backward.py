@@ -15,15 +15,15 @@ the oldest value first, and a transition (oldest, next state) for each of N S hi
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric.engine.kernel import kernel, some
-from gaussdsl.numeric.finite.blockwise import in_blocks, side_by_side
-from gaussdsl.numeric.finite.logs import cumulative, normalised, scaled
+from gaussdsl.numeric.engine.kernel import kernel, some, unsigned
+from gaussdsl.numeric.finite.blockwise import in_blocks
+from gaussdsl.numeric.finite.logs import cumulative, log_sum, normalised, scaled
 
 FAIR = 1e-100  # a predicted probability beside which anything that has underflowed is under 1e-100
 DRIFT = 1e20  # how far from 1 the sum of the probabilities may drift before they are rescaled
@@ -49,90 +49,79 @@ class MarkovChains:
         self.values = transition.shape[1] // self.states
         self._is_scaled = not maximise and self._run_scaled()
         if not self._is_scaled:
-            self._predicted, log_totals = self._pass(self._log_emission, transition, is_log=True)
-            self.log_total = np.where(log_totals.min(axis=1) < LOG_ZERO / 2, -np.inf, log_totals.sum(axis=1))
+            self._predicted, log_scale = self._passes(1, is_log=True)
+            last = self._predicted[:, 0, :, -1] + self._log_emission[..., -1]
+            log_total = log_scale + (last.max(axis=1) if maximise else log_sum(last, 1))
+            self.log_total = np.where(log_total < LOG_ZERO / 2, -np.inf, log_total)
 
     def _run_scaled(self) -> bool:
-        """The forward pass on probabilities, and whether it is sure. A long chain runs both at once."""
+        """The forward pass on probabilities, and whether every state had a fair chance.
+
+        A step waits on the one before, so a long chain's backward pass runs beside it at little cost.
+        """
         self._emission = np.empty((self.chains, self.states, self.steps))
-        self._transition, transition_top = scaled(self.transition, 1)
+        self._transition, tops = scaled(self.transition, 1)
+        log_scale = tops.sum(axis=(1, 2)) * (self.steps - 1 if tops.shape[2] == 1 else 1)
+        log_scale = log_scale + scaled(self.start, 1, out=self._emission[..., 0])[1][:, 0]
 
         def scale(steps: slice) -> Floats:
-            return scaled(self.emission[..., steps], 1, out=self._emission[..., 1:][..., steps])[1].sum(
-                axis=(1, 2)
-            )
+            _, tops = scaled(self.emission[..., steps], 1, out=self._emission[..., 1:][..., steps])
+            return tops.sum(axis=(1, 2))
 
-        log_scale = scaled(self.start, 1, out=self._emission[..., 0])[1][:, 0]
         log_scale += sum(in_blocks(scale, self.steps - 1, self.chains * self.states))
-        log_scale += transition_top.sum(axis=(1, 2)) * (self.steps - 1 if transition_top.shape[2] == 1 else 1)
-        forward, *self._backward = side_by_side(self._scaled, [False, True] if self.steps > LONG else [False])
-        if forward:
-            self._predicted, self.log_total = forward[0], log_scale + forward[1]
-        return forward is not None
-
-    def _scaled(self, backward: bool) -> tuple[Floats, Floats] | None:
-        """The predicted distributions and the log of the total, unless some state's chance is not fair."""
-        predicted, totals = self._pass(self._emission, self._transition, backward=backward)
+        self._predicted, log_rescaled = self._passes(2 if self.steps > LONG else 1, is_log=False)
+        last = self._predicted[:, 0, :, -1] * self._emission[..., -1]
         with np.errstate(divide="ignore"):
-            return (predicted, np.log(totals, out=totals).sum(axis=1)) if predicted.min() > FAIR else None
+            self.log_total = log_scale + log_rescaled + np.log(last.sum(axis=1))
+        return bool(self._predicted[:, 0].min() > FAIR)
 
     @cached_property
     def _log_emission(self) -> Floats:
         return np.concatenate([self.start[..., None], self.emission], axis=2)
 
-    def _pass(
-        self, emission: Floats, transition: Floats, is_log: bool = False, backward: bool = False
-    ) -> tuple[Floats, Floats]:
-        """The predicted distributions, and what normalises each step. Both are logs if the tables are."""
-        if backward:
-            emission, transition = (
-                self._reversed(emission, self.order),
-                self._reversed(transition, self.order + 1),
-            )
+    def _passes(self, count: int, is_log: bool) -> tuple[Floats, Floats]:
+        """The forward pass or both, as (chains, passes, states, steps), and the log of its rescalings."""
         if is_log:
-            emission, transition = np.maximum(emission, LOG_ZERO), np.maximum(transition, LOG_ZERO)
-        predicted, totals = np.empty(emission.shape), np.empty((self.chains, self.steps))
-        tables = (array.reshape(len(array), -1) for array in (emission, transition, predicted))
-        sizes = (_sized(count, self.steps > LONG) for count in (self.states, self.values))
-        arguments = *tables, totals, np.empty((1, self.states)), *sizes
-        work = 4.0 * self.steps * self.states * (self.values + 2)
+            tables = [np.maximum(table, LOG_ZERO) for table in (self._log_emission, self.transition)]
+        else:
+            tables = [self._emission, self._transition]
+        predicted = np.empty((self.chains, count, self.states, self.steps))
+        log_scales, joint = np.zeros((self.chains, count)), np.empty((1, 2 * self.states))
+        arrays = (array.reshape(len(array), -1) for array in (*tables, predicted, log_scales, joint))
+        sizes = (_sized(size, self.steps > LONG) for size in (self.states, self.values, count))
+        work = 4.0 * count * self.steps * self.states * (self.values + 2)
         with np.errstate(all="ignore"):
             if is_log:
-                _log_pass(*arguments, int(backward), int(self.maximise), work=10 * work)
+                _log_passes(*arrays, *sizes, int(self.maximise), work=10 * work)
             else:
-                _scaled_pass(*arguments, int(backward), work=work)
-        return self._reversed(predicted, self.order) if backward else predicted, totals
-
-    def _reversed(self, table: Floats, times: int) -> Floats:
-        """With its states, or histories, numbered from the newest value."""
-        by_time = table.reshape(len(table), *[self.values] * times, table.shape[2])
-        return by_time.transpose(0, *range(times, 0, -1), times + 1).reshape(table.shape)
+                _scaled_passes(*arrays, *sizes, work=work)
+        return predicted, log_scales[:, 0]
 
     # The distributions of the states, as (chains, states, steps)
 
     @cached_property
     def log_filtered(self) -> Floats:
         """Each is off by a constant."""
+        predicted = self._predicted[:, 0]
         with np.errstate(divide="ignore"):
-            return self._log_emission + (np.log(self._predicted) if self._is_scaled else self._predicted)
+            return self._log_emission + (np.log(predicted) if self._is_scaled else predicted)
 
     @cached_property
     def smoothed(self) -> Floats:
-        if self._is_scaled and not self._backward:
-            self._backward = [self._scaled(True)]
-        if not self._is_scaled or (backward := self._backward.pop()) is None:
-            later, _ = self._pass(self._log_emission, self.transition, is_log=True, backward=True)
-            return normalised(self.log_filtered + later, 1)
-        smoothed, _ = backward
+        if self._is_scaled:
+            both = self._predicted if self._predicted.shape[1] == 2 else self._passes(2, is_log=False)[0]
+            if all(in_blocks(partial(self._multiply, both), self.steps, self.chains * self.states)):
+                return both[:, 1]
+        return normalised(self._passes(2, is_log=True)[0].sum(axis=1) + self._log_emission, 1)
 
-        def multiply(steps: slice) -> None:
-            block = smoothed[..., steps]
-            block *= self._predicted[..., steps]
-            block *= self._emission[..., steps]
-            block /= block.sum(axis=1, keepdims=True) + 1e-300
-
-        in_blocks(multiply, self.steps, self.chains * self.states)
-        return smoothed
+    def _multiply(self, both: Floats, steps: slice) -> bool:
+        """Turn some steps of the backward pass into the smoothed law, if every state had a fair chance."""
+        block = both[:, 1, :, steps]
+        is_fair = bool(block.min() > FAIR)
+        block *= both[:, 0, :, steps]
+        block *= self._emission[..., steps]
+        block *= 1 / (block.sum(axis=1, keepdims=True) + 1e-300)
+        return is_fair
 
     def _log_histories(self, steps: slice) -> Floats:
         """(chains, oldest value, next state, steps): filtered[t] times the transition from t."""
@@ -178,79 +167,90 @@ def _sized(count: int, is_large: bool) -> Any:
     return (0,) * count if is_large and count <= UNROLLED else np.zeros(count, int)
 
 
-@kernel(writes="predicted totals")
-def _scaled_pass(
+@kernel()
+def _histories(j: int, size: int, n: int, back: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The first and the step of the n histories that lead to state j, and of the states that they lead from.
+
+    Pass 0 runs forward, and pass 1 `back`, along the histories that lead from j.
+    """
+    middle = size // n
+    return ((j * n, 1), (j % middle * n, 1)) if back else ((j, size), (j // n, middle))
+
+
+@kernel(writes="predicted log_scales")
+def _scaled_passes(
     emission: Any,
     transition: Any,
     predicted: Any,
-    totals: Any,
+    log_scales: Any,
     joint: Any,
     states: Any,
     values: Any,
-    backward: int,
+    passes: Any,
 ) -> None:
-    size, n, steps = len(states), len(values), len(totals)
-    tables = len(transition) // (size * n)
-    t = (steps - 1) * backward
-    for j in range(size):
-        predicted[j * steps + t] = 1.0
-    for left in range(steps - 1, -1, -1):
-        total = 0.0
-        for i in range(size):
-            joint[i] = predicted[i * steps + t] * emission[i * steps + t]
-            total = total + joint[i]
-        totals[t] = 1.0
-        if not left or some(total < 1 / DRIFT) or some(total > DRIFT):
-            totals[t] = total
+    size, n = len(states), len(values)
+    steps, tables = len(emission) // size, len(transition) // (size * n)
+    for row in range(len(passes) * size):
+        predicted[row * steps + row // size * (steps - 1)] = 1.0
+    for k in range(steps - 1):
+        for back in range(len(passes)):
+            t, own, total = steps - 1 - k if back else k, back * size, 0.0
             for i in range(size):
-                joint[i] = joint[i] / (total + 1e-300)
-        if left:
-            table, t = min(t - backward, tables - 1), t + 1 - 2 * backward
+                joint[own + i] = (
+                    predicted[unsigned((own + i) * steps + t)] * emission[unsigned(i * steps + t)]
+                )
+                total = total + joint[own + i]
+            if some(total < 1 / DRIFT) or some(total > DRIFT):
+                log_scales[back] = log_scales[back] + np.log(total)
+                for i in range(size):
+                    joint[own + i] = joint[own + i] / (total + 1e-300)
+            table = min(t - back, tables - 1)
             for j in range(size):
-                chance = joint[j // n] * transition[j * tables + table]
-                for oldest in range(1, n):
-                    history = oldest * size + j
-                    chance = chance + joint[history // n] * transition[history * tables + table]
-                predicted[j * steps + t] = chance
+                (h, dh), (i, di) = _histories(j, size, n, back)
+                chance = -0.0
+                for value in range(n):
+                    history = unsigned((h + value * dh) * tables + table)
+                    chance = chance + joint[unsigned(own + i + value * di)] * transition[history]
+                predicted[unsigned((own + j) * steps + t + 1 - 2 * back)] = chance
 
 
-@kernel(writes="predicted totals")
-def _log_pass(
+@kernel(writes="predicted log_scales")
+def _log_passes(
     emission: Any,
     transition: Any,
     predicted: Any,
-    totals: Any,
+    log_scales: Any,
     joint: Any,
     states: Any,
     values: Any,
-    backward: int,
+    passes: Any,
     maximise: int,
 ) -> None:
-    size, n, steps = len(states), len(values), len(totals)
-    tables = len(transition) // (size * n)
-    t = (steps - 1) * backward
-    for j in range(size):
-        predicted[j * steps + t] = 0.0
-    for left in range(steps - 1, -1, -1):
-        top = LOG_ZERO
-        for i in range(size):
-            joint[i] = predicted[i * steps + t] + emission[i * steps + t]
-            top = np.maximum(top, joint[i])
-        totals[t] = top
-        if left:
-            table, t = min(t - backward, tables - 1), t + 1 - 2 * backward
-            for j in range(size):
-                best, total = LOG_ZERO, 1e-300
-                for history in range(j, n * size, size):
-                    best = np.maximum(best, joint[history // n] + transition[history * tables + table])
-                for history in range(j, 0 if maximise else n * size, size):
-                    total = total + np.exp(joint[history // n] + transition[history * tables + table] - best)
-                predicted[j * steps + t] = best - top + (0.0 if maximise else np.log(total))
-        elif not maximise:
-            total = 1e-300
+    size, n = len(states), len(values)
+    steps, tables = len(emission) // size, len(transition) // (size * n)
+    for row in range(len(passes) * size):
+        predicted[row * steps + row // size * (steps - 1)] = 0.0
+    for k in range(steps - 1):
+        for back in range(len(passes)):
+            t, own, top = steps - 1 - k if back else k, back * size, LOG_ZERO
             for i in range(size):
-                total = total + np.exp(joint[i] - top)
-            totals[t] = top + np.log(total)
+                joint[i] = predicted[(own + i) * steps + t] + emission[i * steps + t]
+                top = np.maximum(top, joint[i])
+            log_scales[back] = log_scales[back] + top
+            table = min(t - back, tables - 1)
+            for j in range(size):
+                (h, dh), (i, di) = _histories(j, size, n, back)
+                best, total = LOG_ZERO, 1e-300
+                for value in range(n):
+                    joint[size + value] = (
+                        joint[i + value * di] + transition[(h + value * dh) * tables + table]
+                    )
+                    best = np.maximum(best, joint[size + value])
+                if not maximise:
+                    for value in range(n):
+                        total = total + np.exp(joint[size + value] - best)
+                    best = best + np.log(total)
+                predicted[(own + j) * steps + t + 1 - 2 * back] = best - top
 
 
 @kernel(writes="paths")
