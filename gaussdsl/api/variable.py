@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -16,11 +17,12 @@ from gaussdsl.data import Spread
 from gaussdsl.data.labels import canonical
 from gaussdsl.errors import did_you_mean
 from gaussdsl.families import ClosedForm
-from gaussdsl.numeric.marginals.marginal import Marginal, Numbers, Summariser, among, offsets_of
+from gaussdsl.numeric.marginals.marginal import Marginal, Numbers, Summariser, offsets_of
+from gaussdsl.numeric.marginals.mixture import Component
 from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result, UnknownName
 from gaussdsl.present.formats import Displayable, PageItem
-from gaussdsl.present.results import table_rows
+from gaussdsl.present.results import tables_of
 from gaussdsl.present.summaries import Listing, element_name, footnotes, listing_sheet, summary_table
 
 if TYPE_CHECKING:
@@ -57,7 +59,7 @@ class VariablePosterior(Displayable, Marginal):
             raise UnknownName(f"{self.name} has no element {text}", fix=_subscript_fix(text, axes))
         at = self.at + offsets
         size = math.prod(self.shape[len(at) :])
-        part = select(self, np.ravel_multi_index(at, self.shape[: len(at)]) * size + np.arange(size))
+        part = self.select(np.ravel_multi_index(at, self.shape[: len(at)]) * size + np.arange(size))
         if not part.segments and self.data is None:
             raise UnknownName(f"{self.name}[{text}] is not reported", fix=f"add {self.name} to infer")
         return VariablePosterior(part, self.result, at)
@@ -79,7 +81,20 @@ class VariablePosterior(Displayable, Marginal):
 
     def _shaped_table(self, table: Floats) -> Floats:
         own = self.shape[len(self.at) :]
-        return table.reshape(*own, *table.shape[1:]) if len(table) == math.prod(own) else table
+        return table.reshape(own + table.shape[1:]) if len(table) == math.prod(own) else table
+
+    @property
+    def point_masses(self) -> dict[float, Numbers]:
+        """The probability of each value that has one of its own, beside a density."""
+        values, masses = self.atoms
+        points = dict.fromkeys(values[masses > 0].tolist())
+        shaped = (self._shaped_table((masses * (values == point)).sum(axis=1)) for point in points)
+        return {point: mass if mass.ndim else float(mass) for point, mass in zip(points, shaped, strict=True)}
+
+    @property
+    def components(self) -> list[Component] | None:
+        """The weights and closed forms of one element that is an exact mixture of a few."""
+        return self.components_of(0) if len(self.elements) == 1 else None
 
     def to_scipy(self) -> FrozenDistribution:
         """The frozen scipy.stats distribution, which is multivariate if the elements are correlated."""
@@ -98,12 +113,12 @@ class VariablePosterior(Displayable, Marginal):
         return joint_to_scipy(bound, result.parts, name, rows, law, self.index(slice(1))[0])
 
     def page(self) -> Iterator[PageItem]:
-        summaries, events = table_rows([Listing(self)], self.result.bound)
-        rows = summaries + events
-        if not rows:
+        tables = tables_of([Listing(self)], self.result.bound)
+        if not tables:
             yield f"{'This part' if self.at else 'All'} of {self.name} is observed."
-        yield from summary_table(rows, 0.95)
-        yield from footnotes(rows)
+        for rows in tables:
+            yield from summary_table(rows, 0.95)
+        yield from footnotes(list(chain(*tables)))
 
     def to_pandas(self, level: float = 0.95) -> DataFrame:
         """A row for each element that is not observed."""
@@ -116,16 +131,10 @@ def element_frame(marginals: Sequence[Marginal], level: float) -> DataFrame:
     return frame.set_axis(list(map(element_name, frame["variable"], frame["index"])))
 
 
-def select(marginal: Marginal, offsets: Ints) -> Marginal:
-    """The marginal with only those of its unobserved elements that are at these flat offsets."""
-    segments = [among(segment, offsets) for segment in marginal.segments]
-    return Marginal(marginal.name, marginal.axes, segments, marginal.data, marginal.categories)
-
-
 def select_from_row(marginal: Marginal, start: int) -> Marginal:
     """The marginal without the first `start` entries of its first axis.
 
-    Unlike `select`, it shortens the axis, and whole vectors and matrices keep their joint family.
+    Unlike `Marginal.select`, it shortens the axis, and whole vectors and matrices keep their joint family.
     """
     skipped, segments = start * math.prod(marginal.shape[1:]), []
     for segment in marginal.segments:
@@ -145,7 +154,7 @@ def select_from_row(marginal: Marginal, start: int) -> Marginal:
 
 
 class SelectedResult(Result):
-    """A view of a result, for plots and covariances, in which some variables are cut down by `select`.
+    """A view of a result, for plots and covariances, in which some variables are cut down.
 
     It shares the solved parts, and solves nothing itself.
     """
@@ -157,7 +166,7 @@ class SelectedResult(Result):
 
     def marginal(self, name: str) -> Marginal:
         whole = self.whole.marginal(name)
-        return select(whole, self.offsets[name]) if name in self.offsets else whole
+        return whole.select(self.offsets[name]) if name in self.offsets else whole
 
     @cached_property
     def prior(self) -> Result:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.data import Labels
 from gaussdsl.data.datasets.dataset import columns
 from gaussdsl.errors import listed
+from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
@@ -64,15 +65,15 @@ class RunOutput:
 
     def page(self) -> Iterator[PageItem]:
         yield self._observed()
-        rows, events = table_rows(self.listings, self.result.bound, self.uncut)
-        yield from summary_table(rows, self.level)
-        yield from summary_table(events, self.level)
+        tables = tables_of(self.listings, self.result.bound, self.uncut)
+        for rows in tables:
+            yield from summary_table(rows, self.level)
         yield from self._fitted()
         if self.steps:
-            step_rows = self.steps.rows(self.uncut)
-            yield from self.steps.table(step_rows)
-            rows += step_rows
-        notes = [*self._notes(), *footnotes(rows + events)]
+            step_tables = self.steps.tables(self.uncut)
+            yield from self.steps.section(step_tables)
+            tables += step_tables
+        notes = [*self._notes(), *footnotes(list(chain(*tables)))]
         if self.cov and self.cov.index:
             methods = {"exact": "", "fitted": ", by the delta method"}
             by = methods.get(self.cov.method, f", by {self.cov.method}")
@@ -162,32 +163,44 @@ def result_html(result: Result, level: float = 0.95) -> str:
     """The posterior table for a report, and under it a fold with all of each array that it cuts short."""
     output, folds = RunOutput(result, level), []
     for each in output.listings:
-        short, full = (list(chain(*table_rows([each], result.bound, uncut))) for uncut in (0, FOLDED_ROWS))
-        if len(full) > len(short):
+        short, full = (tables_of([each], result.bound, uncut) for uncut in (0, FOLDED_ROWS))
+        if sum(map(len, full)) > sum(map(len, short)):
             title = f"<summary>All of {escaped(each.name)}</summary>"
-            folds.append(f"<details>{title}{page_html(summary_table(full, level))}</details>")
+            tables = (table for rows in full for table in summary_table(rows, level))
+            folds.append(f"<details>{title}{page_html(tables)}</details>")
     page = [item for item in output.page() if item != every_row_hint()]
     if any(each.count > FOLDED_ROWS for each in output.listings):
         page.append(left_out_hint())
     return "\n".join([page_html(page), *folds])
 
 
-def table_rows(listings: Sequence[Listing], bound: Bound, uncut: float = 0) -> tuple[list[Row], list[Row]]:
-    """The rows of summaries, and the rows that give the probability of an event."""
-    rows: list[Row] = []
+def tables_of(listings: Sequence[Listing], bound: Bound, uncut: float = 0) -> list[list[Row]]:
+    """The rows of summaries, those of the probabilities of events, and a table for each array of classes."""
+    summaries: list[Row] = []
     events: list[Row] = []
+    classes: list[list[Row]] = []
     for each in (each for each in listings if each.count):
-        excerpt = Excerpt(each, uncut)
+        excerpt, marginal = Excerpt(each, uncut), each.marginal
+        labels = dict(zip(excerpt.names, _row_labels(bound, marginal, excerpt.shown), strict=False))
         if event := event_text(bound.program, each.name):
-            found, table = excerpt.probabilities(event), events
-        elif each.marginal.is_nominal:
-            found, table = excerpt.categories(), events
+            events += _finished(excerpt, excerpt.probabilities(event), labels)
+        elif excerpt.has_classes and each.count > 1:
+            classes.append([*_finished(excerpt, excerpt.classes(), labels), *excerpt.mean_of_classes()])
+        elif marginal.is_nominal:
+            events += _finished(excerpt, excerpt.categories(), labels)
+        elif marginal.is_tabulated and marginal.distribution is BERNOULLI:
+            events += _finished(excerpt, excerpt.probabilities("is 1"), labels)
         else:
-            found, table = excerpt.summaries(), rows
-        labels = dict(zip(excerpt.names, _row_labels(bound, each.marginal, excerpt.shown), strict=False))
-        labelled = [row | {"for": labels[row[""]]} if row[""] in labels else row for row in found]
-        table += excerpt.with_ellipsis(labelled)
-    return rows, events
+            summaries += _finished(excerpt, excerpt.summaries(), labels)
+            is_table = marginal.is_tabulated and marginal.categories and each.count == 1
+            events += excerpt.categories() if is_table else excerpt.point_masses()
+    return [rows for rows in (summaries, events, *classes) if rows]
+
+
+def _finished(excerpt: Excerpt, rows: Iterable[Row], labels: Mapping[str, str]) -> list[Row]:
+    """With the labels of any predicted rows, and an ellipsis for the elements that are left out."""
+    labelled = [row | {"for": labels[row[""]]} if row[""] in labels else row for row in rows]
+    return excerpt.with_ellipsis(labelled)
 
 
 # Notes on the evidence and the fit
@@ -286,23 +299,28 @@ class StepsOutput:
         self.listings = [Listing(track, level) for track in steps.tracks.values()]
 
     def page(self) -> Iterator[PageItem]:
-        rows = self.rows()
-        yield from self.table(rows)
-        yield from footnotes(rows)
+        tables = self.tables()
+        yield from self.section(tables)
+        yield from footnotes(list(chain(*tables)))
 
-    def rows(self, uncut: float = 0) -> list[Row]:
-        rows = []
+    def tables(self, uncut: float = 0) -> list[list[Row]]:
+        """One of summaries, and one for each variable that has the probabilities of its classes instead."""
+        tables: list[list[Row]] = [[]]
         for each in self.listings:
             excerpt = Excerpt(each, uncut, 2 * SERIES_ROWS)
             steps = self.steps.tracks[each.name].step[excerpt.shown].tolist()
-            found = zip(steps, excerpt.summaries(), strict=True)
+            found = zip(steps, excerpt.classes() if excerpt.has_classes else excerpt.summaries(), strict=True)
             numbered = [{"step": str(k), "after": self._row_name(k)} | row for k, row in found]
-            rows += excerpt.with_ellipsis(numbered)
-        return rows
+            if excerpt.has_classes:
+                tables.append(excerpt.with_ellipsis(numbered))
+            else:
+                tables[0] += excerpt.with_ellipsis(numbered)
+        return [rows for rows in tables if rows]
 
-    def table(self, rows: list[Row]) -> Iterator[PageItem]:
-        if rows:
+    def section(self, tables: list[list[Row]]) -> Iterator[PageItem]:
+        if tables:
             yield Heading("Step by step: the prior at step 0, then the posterior after each row")
+        for rows in tables:
             yield from summary_table(rows, self.level)
 
     def _row_name(self, step: int) -> str:

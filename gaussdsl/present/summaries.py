@@ -9,7 +9,14 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.families import ClosedForm
-from gaussdsl.numeric.marginals.marginal import Marginal, Summariser, require_level, standard_error
+from gaussdsl.numeric.marginals.marginal import (
+    Marginal,
+    Summariser,
+    WholeNumbers,
+    require_level,
+    standard_error,
+)
+from gaussdsl.numeric.marginals.mixture import Component
 from gaussdsl.present.formats import ELLIPSIS, SERIES_ROWS, PageItem, head_and_tail, page_table
 from gaussdsl.present.output import BATCH, Column, LazyList, PerItem, Record, Sheet, batched
 from gaussdsl.present.words import ABSENT, FLOAT_DIGITS, every_row_hint, number, percent, probability, rounded
@@ -17,7 +24,11 @@ from gaussdsl.present.words import ABSENT, FLOAT_DIGITS, every_row_hint, number,
 SUMMARIES = ("mean", "sd", "median", "mode", "lower", "upper")
 LOCATIONS = {"mean", "loc", "low", "high", "minimum"}  # parameters in the variable's own units
 ARRAY_ROWS = 60  # a page shows an array in full up to this length, unless it is a latent series
-TOP_CATEGORIES = 10  # that are shown of a Categorical with many
+TOP_CATEGORIES = 10  # that are shown of a variable with many
+CLASSES = 8  # categories that get a column each, in the table of an array
+TOP_CLASSES = 3  # that are shown for each element of an array with more
+TERMS = 3  # components of a mixture that are written out
+VALUE_COLUMNS = 1_000  # in a spreadsheet, for the table of a variable whose categories are quantities
 VECTOR_ENTRIES = 6  # a parameter that is a vector is shown in full up to this length
 RULE_OF_THREE = 2.12  # an event that none of n draws had is under 3 / n with 95% confidence: so many se's
 TOO_HEAVY = {
@@ -26,6 +37,7 @@ TOO_HEAVY = {
     "draws": "for draws to estimate it",
 }
 Row = dict[str, str]  # the cells by their columns. The element's name is under ""
+CUT = "cut"  # a key, and no column, of a row that stands for several that are left out
 
 
 class Listing:
@@ -49,11 +61,14 @@ class Listing:
         return {key: self.marginal.flat(statistic) for key, statistic in self._statistics.items()}
 
     def summaries_at(self, rows: Ints) -> dict[str, Floats]:
-        """Of a few elements. A plain closed form is cut down first, which spares the other quantiles."""
+        """Of a few elements. The laws are cut down first, which spares the other elements' quantiles."""
+        if len(rows) == self.count:
+            return self.summaries
         law = self.marginal.law
         is_plain = law and "se" not in self._statistics and law.params.keys() == set(law.family.names)
-        if not law or not is_plain or len(rows) == self.count:
-            return {key: values[rows] for key, values in self.summaries.items()}
+        if not law or not is_plain:
+            chosen = self.marginal.select(self.marginal.elements[rows])
+            return {key: chosen.flat(statistic) for key, statistic in self._statistics.items()}
         cases, within = np.divmod(rows, self.case_size)
         few = ClosedForm(law.family, {key: value[cases] for key, value in self._case_params.items()})
         return {
@@ -98,7 +113,13 @@ class Listing:
 
     def record(self) -> Record:
         index = LazyList(map(self.marginal.index, batched(self.count))) if self.marginal.axes else None
-        return self._record(index, self.count, lambda values, single: values[0] if single else values)
+        found = self._record(index, self.count, lambda values, single: values[0] if single else values)
+        if components := self.count == 1 and self.marginal.components_of(0):
+            found["components"] = [
+                {"weight": weight, "family": law.family.name, "params": law.shown}
+                for weight, law in components
+            ]
+        return found
 
     def step_records(self, start: int, size: int, steps: int) -> Record:
         """Of a track: one record that stands for some steps of `size` elements, from the element `start`."""
@@ -126,12 +147,15 @@ class Listing:
             key: take(values, is_scalar or (is_one_case and self._case_params[key].ndim == 1))
             for key, values in self.params.items()
         }
+        points, masses = self.marginal.atoms
+        atoms = {"values": take(points, is_scalar), "p": take(masses, is_scalar)} if masses.size else None
         return {
             "family": self.family,
             "method": self.method,
             **({} if is_scalar else {"index": index}),
             **({"categories": self.categories} if self.categories else {}),
             "params": params or None,
+            **({"point_masses": atoms} if atoms else {}),
             **{key: take(values, is_scalar) for key, values in self.summaries.items()},
         }
 
@@ -141,9 +165,12 @@ class Listing:
         for key, values in self.params.items():
             if values.ndim == 1:
                 found[f"param_{key}"] = values
-            else:
+            elif not isinstance(self.marginal.categories, WholeNumbers) or values.shape[1] <= VALUE_COLUMNS:
                 labels = self.categories or range(1, values.shape[1] + 1)
                 found |= {f"param_{key}[{label}]": values[:, k] for k, label in enumerate(labels)}
+        points, masses = self.marginal.atoms
+        if masses.size:
+            found |= {"point": points[:, 0], "point_mass": masses[:, 0]}
         return found
 
 
@@ -172,8 +199,8 @@ class Excerpt:
     def __init__(self, listing: Listing, uncut: float = 0, most: int = SERIES_ROWS) -> None:
         marginal = listing.marginal
         is_latent_series = marginal.data is None and any(axis.lagged for axis in marginal.axes)
-        self.listing, self.uncut = listing, uncut if is_latent_series else max(uncut, ARRAY_ROWS)
-        positions = head_and_tail(listing.count, most, self.uncut)
+        self.listing, self.uncut = listing, uncut
+        positions = head_and_tail(listing.count, most, uncut if is_latent_series else max(uncut, ARRAY_ROWS))
         self.shown: Ints = np.array([k for k in positions if k is not None], int)
         self.names = [element_name(listing.name, marginal.index(slice(k, k + 1))[0]) for k in self.shown]
 
@@ -199,8 +226,10 @@ class Excerpt:
             yield {"": name, "distribution": form, **cells, "method": self.listing.method}
 
     def _is_proper_case(self, row: int) -> bool:
-        """Whether an element is of a vector or matrix that is proper, though it has no summaries itself."""
+        """Whether an element is proper, though it has no summaries: a label, or off a matrix's diagonal."""
         law = self.listing.marginal.law
+        if self.listing.marginal.is_nominal:
+            return True
         return bool(law and law.family.rank and law.proper.ravel()[row // self.listing.case_size])
 
     def _cell(self, key: str, values: Mapping[str, float], scale: float) -> str:
@@ -211,7 +240,7 @@ class Excerpt:
             return rounded(value, min(scale, 10 * value) or value) if value else "0"
         if math.isnan(value) and math.isnan(values["median"]):  # improper, or off a matrix's diagonal
             return ""
-        if (marginal.law and marginal.law.family.categorical) or (key == "mode" and method == "draws"):
+        if marginal.is_nominal or (key == "mode" and method == "draws"):
             return ""
         if marginal.discrete and key not in ("mean", "sd"):
             return number(value, FLOAT_DIGITS)
@@ -222,8 +251,11 @@ class Excerpt:
     def _closed_form(self, row: int, scale: float) -> str:
         """`N(mean=2.9, var=2.1)`. An element of a vector gets its own entries: `Dirichlet(alpha[B]=3)`."""
         marginal, law = self.listing.marginal, self.listing.marginal.law
+        if marginal.is_nominal:  # with too many categories for a column each
+            k = int(marginal.chances[row].argmax())
+            return f"most probably {self._category(k)}: {probability(marginal.chances[row, k])}"
         if law is None:
-            return ""
+            return _mixture(marginal.components_of(row) or (), scale)
         first = max(0, len(marginal.axes) - law.family.rank)  # of the axes within a case
         offsets = np.unravel_index(marginal.elements[row], marginal.shape)[first:]
         own = [axis.names(np.array([at]))[0] for axis, at in zip(marginal.axes[first:], offsets, strict=True)]
@@ -249,16 +281,81 @@ class Excerpt:
             row = {"": name, "event": event, "probability": text, "method": method}
             yield row | {"se": number(se, 2)} if has_se else row
 
-    def categories(self) -> Iterator[Row]:
-        """Of a Categorical, whose mean would be that of arbitrary codes. Of many, the most probable."""
-        labels, method = self.listing.categories, self.listing.method
-        is_cut = len(labels) > max(SERIES_ROWS, self.uncut)
+    def point_masses(self) -> Iterator[Row]:
+        """The values that have a probability of their own, beside a density."""
+        method, (points, masses) = self.listing.method, self.listing.marginal.atoms
         for row, name in zip(self.shown, self.names, strict=True):
-            p, common = self.listing.params["p"][row], {"": name, "method": method}
-            for k in np.argsort(-p, kind="stable")[:TOP_CATEGORIES] if is_cut else range(len(labels)):
-                yield common | {"event": f"is {labels[k]}", "probability": probability(p[k])}
-            if is_cut:
-                yield _more(len(labels) - TOP_CATEGORIES)
+            for point, mass in zip(points[row, :TOP_CATEGORIES], masses[row], strict=False):
+                if mass:
+                    event, text = f"{name} = {number(point, 6)}", _estimated_probability(mass, 0, method)
+                    yield {"": name, "event": event, "probability": text, "method": method}
+
+    def categories(self) -> Iterator[Row]:
+        """A row for each. Of many, the most probable ones, and a row for all the others together."""
+        marginal, method = self.listing.marginal, self.listing.method
+        most, top = (SERIES_ROWS, TOP_CATEGORIES) if self.listing.count == 1 else (CLASSES, TOP_CLASSES)
+        for row, name in zip(self.shown, self.names, strict=True):
+            p, common = marginal.chances[row], {"": name, "method": method}
+            order = np.arange(len(p)) if marginal.is_nominal else np.flatnonzero(p)
+            kept = len(order) if len(order) <= max(most, self.uncut) else top
+            if kept < len(order):
+                order = order[np.argsort(-p[order], kind="stable")]
+            for k in order[:kept]:
+                yield common | {"event": f"is {self._category(k)}", "probability": probability(p[k])}
+            if len(others := order[kept:]):
+                event = f"is any of {len(others):,} others"
+                yield common | {"event": event, "probability": probability(p[others].sum()), CUT: ""}
+
+    def _category(self, offset: int) -> str:
+        axis = self.listing.marginal.categories
+        assert axis
+        return axis.name(axis.positions[offset])
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether it is a Categorical, or is solved as a table, with so few values that each gets a column."""
+        marginal = self.listing.marginal
+        if marginal.categories is None:
+            return marginal.is_tabulated and marginal.distribution is BERNOULLI
+        return len(marginal.categories) <= CLASSES and (marginal.is_nominal or marginal.is_tabulated)
+
+    def classes(self) -> Iterator[Row]:
+        """A row for each element, with a column for each class."""
+        for row, name in zip(self.shown, self.names, strict=True):
+            yield {"": name, **self._class_cells(self.listing.marginal.chances[row])}
+
+    def mean_of_classes(self) -> Iterator[Row]:
+        """The expected share of the elements in each class, if some of them are left out."""
+        if len(self.shown) < self.listing.count:
+            shares = self.listing.marginal.chances.mean(axis=0)
+            yield {"": f"mean of all {self.listing.count:,}", **self._class_cells(shares)}
+
+    def _class_cells(self, p: Floats) -> Row:
+        """A Bernoulli needs only the probability of 1."""
+        labels, method = self.listing.categories, self.listing.method
+        cells = _four_places(p, method == "exact")
+        named = zip(labels, cells, strict=True) if labels else [("1", cells[1])]
+        return {f"P({label})": cell for label, cell in named} | {"method": method}
+
+
+def _four_places(p: Floats, is_exact: bool) -> list[str]:
+    """The probabilities of all the classes, none of which is rounded to a certainty that it is not."""
+    if is_exact and np.count_nonzero(p) == 1:
+        return ["1" if each else "0" for each in p]
+    cells = ("0" if is_exact and not each else f"{each:.4f}" for each in p)
+    return [{"0.0000": "<0.0001", "1.0000": ">0.9999"}.get(cell, cell) for cell in cells]
+
+
+def _mixture(components: Sequence[Component], scale: float) -> str:
+    """`0.36 Beta(a=18, b=22) + 0.64 Beta(a=26, b=14)`, where the components are so few."""
+    if len(components) > TERMS:
+        return f"mixture of {len(components)} {components[0].law.family.name}"
+    terms = []
+    for weight, law in components:
+        params = (f"{k}={_parameter(v, scale if k in LOCATIONS else 0)}" for k, v in law.shown.items())
+        form = f"{law.family.name}({', '.join(params)})" if law.var else f"at {number(float(law.mean), 6)}"
+        terms.append(f"{probability(weight)} {form}" if components[1:] else form)
+    return " + ".join(terms)
 
 
 def element_name(name: str, index: str) -> str:
@@ -266,7 +363,7 @@ def element_name(name: str, index: str) -> str:
 
 
 def _more(count: int) -> Row:
-    return {"": f"{ELLIPSIS} {count:,} more"}
+    return {"": f"{ELLIPSIS} {count:,} more", CUT: ""}
 
 
 def _estimated_probability(p: float, se: float, method: str) -> str:
@@ -296,7 +393,8 @@ def summary_table(rows: Sequence[Row], level: float) -> Iterator[PageItem]:
     if not rows:
         return
     words = ["after", "", "for", "distribution", "event"]
-    keys = ["step", *words, "probability", *SUMMARIES, "se", "method"]
+    classes = [key for key in rows[0] if key.startswith("P(")]
+    keys = ["step", *words, "probability", *classes, *SUMMARIES, "se", "method"]
     if all(row.get(key, "") in (row.get("mean"), "") for row in rows for key in ("median", "mode")):
         keys = [key for key in keys if key not in ("median", "mode")]
     tails = {"lower": percent((1 - level) / 2), "upper": percent((1 + level) / 2)}
@@ -321,5 +419,5 @@ def footnotes(rows: Sequence[Row]) -> Iterator[str]:
         yield "se beside quadrature is the error of an integral that did not settle to three digits."
     if any(row.get("se") == "0" and row.get("sd") not in ("0", None) for row in rows):
         yield "Where se is 0 the mean and sd are exact, and only the quantiles come from draws."
-    if any(len(row) == 1 for row in rows):  # an ellipsis
+    if any(CUT in row for row in rows):
         yield every_row_hint()

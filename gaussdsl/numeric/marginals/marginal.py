@@ -13,11 +13,14 @@ from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm, Distribution, Law
 from gaussdsl.families.law import Points, least_exact
+from gaussdsl.numeric.marginals.mixture import Component, Mixture
 from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.numeric.marginals.tabulated import Finite
 
 Summariser = Callable[[Law], Floats]  # such as `lambda law: law.mean`
 Numbers = Floats | float
+
+COMPONENTS = 50  # the most that are listed of a mixture
 
 
 class WholeNumbers(Axis):
@@ -261,12 +264,44 @@ class Marginal:
 
     def density(self, x: Floats, row: int = 0) -> Floats:
         """The density (or probability) of one of the `elements` at each of the points x."""
+        law, place = self.locate(row)
+        return _densities(law, x)[:, place]
+
+    def locate(self, row: int) -> tuple[Law, int]:
+        """The law that holds one of the `elements`, and its flat place in that law."""
         element = self.elements[row]
         for segment in self.segments:
             places = [element] if segment.elements is None else np.flatnonzero(segment.elements == element)
             if len(places):
-                return _densities(segment.law, x)[:, places[0]]
+                return segment.law, int(places[0])
         raise IndexError(row)
+
+    def select(self, offsets: Ints) -> "Marginal":
+        """With only those of its unobserved elements that are at these flat offsets."""
+        segments = [among(segment, offsets) for segment in self.segments]
+        return Marginal(self.name, self.axes, segments, self.data, self.categories)
+
+    # Mixtures
+
+    def components_of(self, row: int) -> list[Component] | None:
+        """Those of one of the `elements`, if it is an exact mixture of a few."""
+        law, place = self.locate(row)
+        return (
+            law.components(place, COMPONENTS) if isinstance(law, Mixture) and law.method == "exact" else None
+        )
+
+    @cached_property
+    def atoms(self) -> tuple[Floats, Floats]:
+        """(elements, n): the values and masses of `Law.point_masses`. n is 0 for mere constants."""
+        found = [(segment, segment.law.point_masses) for segment in self.segments]
+        is_mixed = any(len(masses) and segment.law.var.any() for segment, (_, masses) in found)
+        count = max(len(masses) for _, (_, masses) in found) if is_mixed else 0
+        values, masses = np.full((len(self.elements), count), np.nan), np.zeros((len(self.elements), count))
+        for segment, own in found if is_mixed else ():
+            rows = self._rows_of(segment)
+            for whole, part in zip((values, masses), own, strict=True):
+                whole[rows, : len(part)] = part.reshape(len(part), len(rows)).T
+        return values, masses
 
 
 class Relabelled(Law):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from math import prod
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +15,17 @@ from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.law import LEVEL_ROUNDING
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.marginals import roots
+from gaussdsl.numeric.marginals.mixture_modes import mixture_modes
 
 BLOCK = 100_000  # terms that are summed at a time
 MODE_STARTS = np.array([0.05, 0.3, 0.7, 0.95])  # the quantiles from which further modes are sought
 SEPARATED = 0.7  # a spread of the components' means, in their own sds, at which there may be several modes
 HEAVIEST = 16  # point masses that a quantile is tried at before it is searched for
+
+
+class Component(NamedTuple):
+    weight: float
+    law: ClosedForm
 
 
 class Mixture(Law):
@@ -68,6 +75,40 @@ class Mixture(Law):
             axis=0
         )
 
+    def select(self, chosen: Mask) -> Law:
+        """It is still a mixture, so that the other elements' quantiles and modes are never sought."""
+        if type(self) is not Mixture:
+            return super().select(chosen)
+        rows, columns = np.arange(len(self.weights)), np.flatnonzero(chosen)
+        weights = self._weights[:, columns % self._weights.shape[1]]
+        return Mixture(self._table(rows, columns), weights, self.method)
+
+    def _table(self, rows: Ints, columns: Ints) -> ClosedForm:
+        """As `components_at`, with that shape even if all its parameters are shared."""
+        law = components_at(self._scalars, rows, columns)
+        if law.shape:
+            return law
+        return ClosedForm(
+            law.family, {k: np.full((len(rows), len(columns)), v) for k, v in law.params.items()}
+        )
+
+    def components(self, element: int, most: int) -> list[Component] | None:
+        """One flat element's, with equal ones merged, unless they are more than `most`."""
+        weights = self._weights[:, element % self._weights.shape[1]]
+        rows = np.flatnonzero(weights > 0)
+        law = self._table(rows, np.array([element]))
+        if len(np.unique(law.mean)) > most:
+            return None
+        columns = [value.reshape(len(rows), -1) for value in law.params.values() if value.ndim > 1]
+        _, firsts, which = np.unique(np.hstack(columns), axis=0, return_index=True, return_inverse=True)
+        if len(firsts) > most:
+            return None
+        merged = np.bincount(which.ravel(), weights[rows])
+        laws = (
+            ClosedForm(law.family, params_at(self._scalars, row, element)) for row in rows[np.sort(firsts)]
+        )
+        return list(map(Component, merged[np.argsort(firsts)].tolist(), laws))
+
     # Point masses
 
     @cached_property
@@ -116,8 +157,10 @@ class Mixture(Law):
         return np.where(masses[0] > 0, np.where(is_tied, np.nan, values[0]), of_density)
 
     def _highest_density(self) -> Floats:
-        """It is sought from the mean, and where the components are far apart, from some quantiles too."""
+        """Under quadrature it is sought from the mean, and among distant components from quantiles too."""
         density, bracket = self._weighted(self._density, self.dropped), self._bracket
+        if self.method == "exact":
+            return mixture_modes(self._scalars, self._weights, density, bracket).reshape(self.shape)
         mode = roots.find_modes(density, bracket, self.discrete)
         apart = self._separated()
         if len(apart):
@@ -231,7 +274,7 @@ def _average(weights: Floats, values: Floats) -> Floats:
     return (weights * (values if weights.all() else np.where(weights > 0, values, 0))).sum(axis=0)
 
 
-def params_at(law: ClosedForm, rows: Ints, columns: Ints) -> Params:
+def params_at(law: ClosedForm, rows: Ints, columns: Ints | int) -> Params:
     """Of scalar laws with the shape (components, ...): those of some components and flat elements."""
     ranks, params = {parameter.name: parameter.rank for parameter in law.family.parameters}, {}
     elements = np.unravel_index(columns, law.shape[1:]) if law.shape[1:] else ()

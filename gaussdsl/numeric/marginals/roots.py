@@ -106,7 +106,7 @@ def find_modes(density: Function, bracket: Bracket, discrete: bool) -> Floats:
         if discrete:
             x, h = np.rint(x), np.ceil(h)
         grid = np.clip(x + offsets[:, None] * h, own.low, own.high)
-        values = _densities(density, grid, rows)
+        values = densities(density, grid, rows)
         top, each, last = values.argmax(axis=0), np.arange(len(rows)), len(offsets) - 1
         x = np.where(values.any(axis=0), grid[top, each], np.nan)
         enclosed = (top > 0) & (top < last) | (x == own.low) | (x == own.high)
@@ -134,16 +134,16 @@ def _parabolic_step(x: Floats, h: Floats, logs: Floats, enclosed: Mask, own: Bra
     return vertex, parabolic | fine & (h < RESOLUTION * own.width)
 
 
-def _densities(density: Function, x: Floats, elements: Ints) -> Floats:
+def densities(density: Function, x: Floats, elements: Ints) -> Floats:
     """At values (n, elements), with 0 for NaN."""
     return np.nan_to_num(density(x.ravel(), np.tile(elements, len(x)))).reshape(x.shape)
 
 
-def highest(density: Function, modes: Floats, elements: Ints, near: Floats) -> Floats:
+def highest(density: Function, modes: Floats, elements: Ints, near: Floats, tie: float = TIED) -> Floats:
     """The highest in each column of local modes; NaN if another that is not `near` it is as high."""
-    values = _densities(density, modes, elements)
+    values = densities(density, modes, elements)
     best = modes[values.argmax(axis=0), np.arange(len(elements))]
-    tied = (values >= values.max(axis=0) * (1 - TIED)) & (np.abs(modes - best) > near)
+    tied = (values >= values.max(axis=0) * (1 - tie)) & (np.abs(modes - best) > near)
     return np.where(tied.any(axis=0), np.nan, best)
 
 
