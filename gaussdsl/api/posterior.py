@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from gaussdsl.api.history import History
+    from gaussdsl.api.joint_mode import MostProbable
     from gaussdsl.present.plots import Picture
 
 
@@ -96,6 +97,12 @@ class Posterior(Displayable):
         """Independent joint draws of the reported variables, along a new first axis."""
         drawn = self.result.draws(count, seed, list(self))
         return {name: self.result.labelled(name, values) for name, values in drawn.items()}
+
+    def most_probable(self) -> MostProbable:
+        """The joint mode of the finite unknowns. For a chain it is the Viterbi path."""
+        from gaussdsl.api.joint_mode import MostProbable
+
+        return MostProbable(self.result)
 
     def update(self, /, *data: object, **values: object) -> Posterior:
         """The posterior with further rows: the same as one run on all the data."""

@@ -87,6 +87,7 @@ RUN = [
     _switch("--all", "print every row of a long array"),
     _option("--predict FILE", "predict the observed variables for these further rows, or so many"),
     _switch("--sequential", "the prior, then the posterior after each row"),
+    _switch("--most-probable", "add the joint mode of the finite unknowns, such as a chain's Viterbi path"),
     _option("--save FILE", "keep the posterior, to be resumed"),
     _option("--resume FILE", "start from a saved posterior"),
     _plot("the posterior"),
@@ -158,8 +159,9 @@ def _misuse(found: argparse.Namespace) -> str | None:
         for other in ("sequential", "save", "resume"):
             if found.prior and vars(found)[other]:
                 return f"--prior observes nothing, so it cannot go with --{other}"
-        if found.cov and found.sequential and found.format == "csv":
-            return "csv holds one table, so give either --cov or --sequential"
+        for flag, is_given in (("--cov", found.cov), ("--most-probable", found.most_probable)):
+            if is_given and found.sequential and found.format == "csv":
+                return f"csv holds one table, so give either {flag} or --sequential"
     return None
 
 

@@ -45,7 +45,12 @@ def run(options: Namespace) -> None:
         if options.save:
             post.save(options.save)
             say(f"wrote {options.save}")
-    output = RunOutput(result, options.level, options.cov, steps, uncut=math.inf if options.all else 0)
+    uncut, mode = math.inf if options.all else 0, None
+    if options.most_probable:
+        from gaussdsl.present.joint_mode import JointModeOutput
+
+        mode = JointModeOutput(result, uncut)
+    output = RunOutput(result, options.level, options.cov, steps, uncut=uncut, mode=mode)
     if options.plot:
         from gaussdsl.present.plots import posterior_figure
 

@@ -267,7 +267,8 @@ class _Planner:
             if not (integrated or fits):
                 exact.update(names)
                 continue
-            reasons = tuple(dict.fromkeys(self.reasons[name] for name in integrated))
+            continuous = [name for name in integrated if name not in self.finite]
+            reasons = tuple(dict.fromkeys(self.reasons[name] for name in continuous or integrated))
             are_many = self._barrier(frozenset(integrated)) or self._joint_values(set(integrated)) > FEW
             one = plate(self.program, names) if are_many else None
             part = self._part(names, hypers)

@@ -21,7 +21,7 @@ PROSE_WIDTH = 100
 LONG_WORD = 20  # a longer word may be broken
 PHONE_WIDTH = 48
 CELL_PADDING = 2
-AFTER_UNITS = re.compile(r"-?\d+(.*)")  # what follows a number's whole part
+AFTER_UNITS = re.compile(r"[-<>]?\d+(.*)")  # what follows a number's whole part
 NO_MATHS = "tex2jax_ignore mathjax_ignore"  # a notebook would typeset a label between two dollar signs
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,16 +22,15 @@ from gaussdsl.errors import listed, worded
 from gaussdsl.numeric.queries.bayes_factors import ModelComparison
 from gaussdsl.present.formats import Displayable, Heading, PageItem, page_table
 from gaussdsl.present.output import Record, Sheet
-from gaussdsl.present.words import number, observed_sentence, probability, three_decimals
+from gaussdsl.present.words import exponential, observed_sentence, probability, three_decimals
 from gaussdsl.program import Statement
-from gaussdsl.program.display import event_text, is_linear_in
+from gaussdsl.program.display import event_text, is_linear_in, is_read_row_by_row
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 NAMES = 50  # the most in one list
 KINDS = {"positive": "a positive number", "real": "a real number", "covariance": "a covariance matrix"}
-LEAST_EXPONENT = -300  # a power of 10 below this is near the end of floating point
 LEAST_LOG_FACTOR = -600  # a log Bayes factor below this gives a probability under 1e-260
 
 
@@ -71,23 +70,48 @@ class Outline(Displayable, Plan):
         for fit in part.fitted:
             kind = KINDS.get(fit.kind) or f"a number in {'..'.join(end.span.text for end in fit.bounds)}"
             yield f"{fit.name}: numerical. It is fitted by maximum evidence, as {kind}."
-        if part.integrated:
-            names, why = listed(part.integrated), "; ".join(part.reasons)
-            how = ", one group at a time" if part.plate else ""
-            yield f"{names}: numerical. Integrated out by quadrature{how}, because {why}."
-        exact = f"exact given {listed(part.hyperparameters)}" if part.hyperparameters else "exact"
+        finite = [name for name in part.integrated if name in self.program.finite]
+        how = ", one group at a time" if part.plate else ""
+        if continuous := [name for name in part.integrated if name not in finite]:
+            why = "; ".join(part.reasons)
+            yield f"{listed(continuous)}: numerical. Integrated out by quadrature{how}, because {why}."
+        if finite:
+            exact = _exact_given([name for name in part.hyperparameters if name not in finite])
+            yield (
+                f"{listed(finite, NAMES)}: {exact}. Summed out by enumeration of {self._values(finite, part)}"
+                f"{how}. What depends on {listed(finite, NAMES, last='or')} is a mixture over those."
+            )
+        exact = _exact_given(part.hyperparameters)
         words: dict[type, Callable[..., Iterator[str]]]
         words = {GaussianBlock: self._gaussian, ConjugateBlock: self._conjugate, KnownBlock: self._known}
         words |= {FiniteBlock: self._finite, ConstraintBlock: self._constraints}
         for block, describe in part.solvers(words):
             yield from describe(block, part, exact)
 
+    def _values(self, names: Sequence[str], part: Part) -> str:
+        """With data, it counts them."""
+        is_one = len(names) == 1 and not self.program.rank(names[0])
+        words = "values" if is_one or (part.plate and len(names) == 1) else "joint values"
+        if self.bound and not part.plate:
+            counts = dict(self.signature.finite)
+            words = f"{math.prod(counts[name] for name in names):,} {words}"
+        return f"{'their' if names[1:] else 'its'} {words}"
+
     def _gaussian(self, block: GaussianBlock, part: Part, exact: str) -> Iterator[str]:
         if names := self._unknown(block.members, part):
             yield f"{names}: {exact}. {_graph(block)}."
 
     def _finite(self, block: FiniteBlock, part: Part, exact: str) -> Iterator[str]:
-        yield f"{listed(block.hidden, NAMES)}: {exact}. Summed out by variable elimination."
+        how, hidden = "", listed(block.hidden, NAMES)
+        if not self.program.recursive.keys().isdisjoint(block.hidden):
+            how = " along the lag, which is the forward-backward recursion"
+        elif is_read_row_by_row(self.program, block.hidden, block.names):
+            how = ", one row or group at a time"
+        yield f"{hidden}: {exact}. Summed out by variable elimination{how}."
+        complete = self.signature.observed.difference(self.bound.missing if self.bound else ())
+        known = {*complete, *block.hidden, *part.integrated}
+        if predicted := [name for name in block.names if name not in known]:
+            yield f"{listed(predicted, NAMES)}: {exact}. Predicted as a mixture over the values of {hidden}."
 
     def _constraints(self, block: ConstraintBlock, part: Part, exact: str) -> Iterator[str]:
         yield f"The prior is restricted to {listed(map(_quoted, block.tested + block.linear))}."
@@ -121,7 +145,11 @@ class Outline(Displayable, Plan):
         latent = program.random - self.signature.observed - self.integrated
         for name in (name for name in self.reported if name in program.derived - solved):
             unknown = program.parents(name) & latent
-            if event_text(program, name):
+            read = program.parents(name) & (latent | self.integrated)
+            if read and read <= program.finite:
+                unless = "" if read <= self.integrated else ", or by draws if they are too many"
+                yield f"{name}: found by a sum over the values of {listed(sorted(read))}{unless}."
+            elif event_text(program, name):
                 yield f"{name}: a probability, in closed form or by quadrature, or failing those by draws."
             elif not unknown:
                 yield f"{name}: worked out from {listed(sorted(program.parents(name)))}."
@@ -134,6 +162,10 @@ class Outline(Displayable, Plan):
         """A list of those names that a block solves for, which may be empty."""
         known = {*self.signature.observed, *part.integrated}
         return listed((name for name in dict.fromkeys(names) if name not in known), NAMES)
+
+
+def _exact_given(names: Sequence[str]) -> str:
+    return f"exact given {listed(names, NAMES)}" if names else "exact"
 
 
 def _graph(block: GaussianBlock) -> str:
@@ -154,7 +186,7 @@ class Ranking(Displayable, ModelComparison):
         rows = []
         for name, evidence, log_factor, p in sorted(figures, key=lambda row: -row[1]):
             chance = probability(p) if log_factor > LEAST_LOG_FACTOR else "< 1e-260"
-            rows.append([name, three_decimals(evidence), _exponential(log_factor), chance])
+            rows.append([name, three_decimals(evidence), exponential(log_factor), chance])
         yield from [first, page_table(["model", "log evidence", "Bayes factor", "probability"], rows), *notes]
 
     def remarks(self) -> Iterator[PageItem]:
@@ -184,11 +216,3 @@ class Ranking(Displayable, ModelComparison):
     def to_pandas(self) -> DataFrame:
         """A row for each model."""
         return self.sheet().to_pandas().set_index("model")
-
-
-def _exponential(log: float) -> str:
-    """exp(log), even where a float would be 0."""
-    exponent = math.floor(log / math.log(10))
-    if exponent > LEAST_EXPONENT:
-        return number(math.exp(log))
-    return f"{math.exp(log - exponent * math.log(10)):.3g}e{exponent}"

@@ -36,6 +36,7 @@ from gaussdsl.program.display import event_text, vanishing_variances
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
     from gaussdsl.numeric.queries.sequential import Sequential
+    from gaussdsl.present.joint_mode import JointModeOutput
 
 TIES = 3  # other maxima of the evidence that a page lists
 SAME_FIT = 0.01  # fitted values that are within so many standard errors count as equal
@@ -56,8 +57,9 @@ class RunOutput:
         steps: Sequential | None = None,
         marginals: Sequence[Marginal] | None = None,
         uncut: float = 0,
+        mode: JointModeOutput | None = None,
     ) -> None:
-        self.result, self.level, self.uncut = result, level, uncut
+        self.result, self.level, self.uncut, self.mode = result, level, uncut, mode
         shown = map(result.marginal, result.names) if marginals is None else marginals
         self.listings = [Listing(marginal, level) for marginal in shown]
         self.cov = result.cov(result.names) if cov else None
@@ -74,6 +76,9 @@ class RunOutput:
             yield from self.steps.section(step_tables)
             tables += step_tables
         notes = [*self._notes(), *footnotes(list(chain(*tables)))]
+        if self.mode:
+            yield from self.mode.section()
+            notes = [*self.mode.notes(), *notes]
         if self.cov and self.cov.index:
             methods = {"exact": "", "fitted": ", by the delta method"}
             by = methods.get(self.cov.method, f", by {self.cov.method}")
@@ -88,6 +93,8 @@ class RunOutput:
         yield from self._fitted()
         for name, labels in _new_groups(self.result.bound).items():
             yield f"Predicted for a new group: no row of the data has the {name} {listed(labels, last='or')}."
+        if self.mode:
+            yield self.mode.remark()
         yield from self._notes()
 
     def record(self) -> Record:
@@ -109,6 +116,8 @@ class RunOutput:
         if self.cov:
             matrix = {"index": self.cov.index, "method": self.cov.method, "matrix": self.cov.spread.cov}
             found["cov"] = matrix | covariance_record(self.cov.spread)
+        if self.mode:
+            found["most_probable"] = self.mode.record()
         if self.steps:
             found["steps"] = self.steps.record()
         return found
@@ -116,15 +125,16 @@ class RunOutput:
     def sheet(self) -> Sheet:
         if self.steps:
             return self.steps.sheet()
-        if not self.cov:
-            return listing_sheet(self.listings)
-        whole = {
-            f"{word}[{name}]": matrix[:, k]
-            for word, matrix in (("cov", self.cov.spread.cov), ("corr", self.cov.spread.corr))
-            for k, name in enumerate(self.cov.index)
-        }
-        starts = np.cumsum([0, *(each.count for each in self.listings)])
-        further = [{key: column[a:b] for key, column in whole.items()} for a, b in pairwise(starts)]
+        further = [self.mode.columns(each.marginal) if self.mode else {} for each in self.listings]
+        if self.cov:
+            whole = {
+                f"{word}[{name}]": matrix[:, k]
+                for word, matrix in (("cov", self.cov.spread.cov), ("corr", self.cov.spread.corr))
+                for k, name in enumerate(self.cov.index)
+            }
+            starts = np.cumsum([0, *(each.count for each in self.listings)])
+            for own, (a, b) in zip(further, pairwise(starts), strict=True):
+                own |= {key: column[a:b] for key, column in whole.items()}
         return listing_sheet(self.listings, further=further)
 
     def _observed(self) -> str:

@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.families import ClosedForm
+from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.numeric.marginals.marginal import (
     Marginal,
     Summariser,
@@ -175,10 +176,12 @@ class Listing:
 
 
 def listing_sheet(
-    listings: Sequence[Listing], steps: Sequence[Ints] = (), further: Sequence[Mapping[str, Floats]] = ()
+    listings: Sequence[Listing],
+    steps: Sequence[Ints] = (),
+    further: Sequence[Mapping[str, Array | list[str]]] = (),
 ) -> Sheet:
     """A row for each element. Each listing may have its `steps` as a first column, and `further` columns."""
-    tables = [each.columns() for each in listings]
+    tables: list[dict[str, Array | list[str]]] = [{**each.columns()} for each in listings]
     keys = dict.fromkeys([*SUMMARIES, *(key for table in (*tables, *further) for key in table)])
     for table, more in zip(tables, further, strict=False):
         table |= more
@@ -313,7 +316,7 @@ class Excerpt:
 
     @property
     def has_classes(self) -> bool:
-        """Whether it is a Categorical, or is solved as a table, with so few values that each gets a column."""
+        """Whether it is a Categorical or a table, with so few values that each gets a column."""
         marginal = self.listing.marginal
         if marginal.categories is None:
             return marginal.is_tabulated and marginal.distribution is BERNOULLI

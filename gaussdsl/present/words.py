@@ -12,6 +12,7 @@ from gaussdsl.errors import listed, worded
 ABSENT = "none"  # stands for NaN
 FLOAT_DIGITS = 15  # significant digits that a float always holds
 LOG_SLACK = 1e-3  # in log10, so that 0.999 is given the digits of 1
+LEAST_EXPONENT = -300  # a power of 10 below this is near the end of floating point
 UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 LONE_GREEK = re.compile("(?<![Ά-ώ])[Α-ΡΣ-Ωα-ω](?![Ά-ώ])")  # a symbol, and not a letter of a Greek word
 EXCERPT = re.compile(r"^(.*)\n( +)(\^+)$", re.MULTILINE)  # a line of a model, and the carets under it
@@ -48,6 +49,14 @@ def rounded(value: float, scale: float) -> str:
         return "0"
     decimals = max(0, math.floor(math.log10(abs(value))) - last_place)
     return f"{value:.{decimals}e}"
+
+
+def exponential(log: float) -> str:
+    """exp(log), even where a float would be 0."""
+    exponent = math.floor(log / math.log(10))
+    if exponent > LEAST_EXPONENT:
+        return number(math.exp(log))
+    return f"{math.exp(log - exponent * math.log(10)):.3g}e{exponent}"
 
 
 def three_decimals(value: float) -> str:

@@ -1,6 +1,6 @@
 """What the pages of results say about the form of a model."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import replace
 
 from gaussdsl.language import Define, Expr, Ref
@@ -21,6 +21,18 @@ def is_linear_in(program: Program, name: str, unknown: Set[str]) -> bool:
     """Whether a derived name is affine in the unknowns, taking log-normals either all logged or all plain."""
     whole = replace(program.variables[name].statements[0].targets[0], subscripts=())
     return any(not Affinity(program, unknown, logs).fault(whole) for logs in (True, False))
+
+
+def is_read_row_by_row(program: Program, hidden: Collection[str], readers: Collection[str]) -> bool:
+    """Whether each element of the readers reads one row of the hidden arrays, so that none are tied."""
+    names = program.ancestors(*readers).union(readers)
+    for statement in (
+        s for name in names & program.variables.keys() for s in program.variables[name].statements
+    ):
+        read = {ref.subscripts for ref in (*statement.targets, *statement.references) if ref.name in hidden}
+        if len(read) > 1 or not all(ex.indices_in(*subscripts) for subscripts in read):
+            return False
+    return True
 
 
 def vanishing_variances(program: Program, zero: str) -> list[str]:

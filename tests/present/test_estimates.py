@@ -57,4 +57,4 @@ def test_of_many_categories_the_most_probable_are_shown():
     text = "w[j] = 1/80 for j in 1..80; k ~ Categorical(w); y ~ N(k, 1); observe y = 37.2; infer k"
     lines = str(gaussdsl.model(text).run()).splitlines()
     assert [line.split()[2] for line in lines if line.startswith("k ")][:3] == ["37", "38", "36"]
-    assert any("70 more" in line for line in lines)
+    assert any("any of 70 others" in line for line in lines)

@@ -17,7 +17,7 @@ from gaussdsl.binding.finite.ordering import EliminationOrder, Node
 from gaussdsl.compiler import FiniteBlock
 from gaussdsl.errors import DataError, ImpossibleError, listed
 from gaussdsl.numeric.blocks.finite_tables import StatementTable, statement_table
-from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, Schedule
+from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, FiniteMaximum, Schedule
 from gaussdsl.numeric.finite.elimination import Beliefs, SumProduct
 from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.numeric.marginals.tabulated import Finite
@@ -159,12 +159,15 @@ class FinitePosterior(BlockPosterior):
                 joint = joint * length + states[name][:, offsets]
             yield table.name, table.parents.elements[table.unknown], table.draw(joint, members, rng)
 
-    def most_probable(self, member: int) -> tuple[dict[str, Floats], float]:
-        elimination = self._eliminated(self.network.order, maximise=True)
-        states = elimination.choose(np.array([member]), np.random.default_rng(0))
-        values = {name: own[0] + float(self.network.supports[name].start) for name, own in states.items()}
-        log_probability = elimination.log_total - self.log_evidence
-        return values, float(log_probability[member % len(log_probability)])
+    def most_probable(self) -> FiniteMaximum:
+        elimination, supports = self._eliminated(self.network.order, maximise=True), self.network.supports
+
+        def values(member: int) -> dict[str, Floats]:
+            states = elimination.choose(np.array([member]), np.random.default_rng(0))
+            return {name: own[0] + float(supports[name].start) for name, own in states.items()}
+
+        with np.errstate(invalid="ignore"):  # at a member that is impossible
+            return FiniteMaximum(elimination.log_total - self.log_evidence, values)
 
     # The filter
 

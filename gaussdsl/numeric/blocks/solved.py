@@ -76,9 +76,9 @@ class BlockPosterior(ABC):
         """
         return ()
 
-    def most_probable(self, member: int) -> tuple[dict[str, Floats], float]:
-        """The joint mode of the finite variables that it sums over, flat, and the log of its probability."""
-        return {}, 0.0
+    def most_probable(self) -> FiniteMaximum | None:
+        """The joint mode of the finite variables that it sums over."""
+        return None
 
     def raw_estimate(self, name: str) -> Floats | None:
         """For each element of a variable, flat, the estimate from its own data that the prior shrinks."""
@@ -91,6 +91,11 @@ class Undetermined:
 
     steps: Mapping[str, Floats]  # the direction, as a step of each variable
     refusal: Callable[[str], UnsolvableError]  # for the name of a quantity that changes along it
+
+
+class FiniteMaximum(NamedTuple):
+    log_probability: Floats  # (batch,)
+    values: Callable[[int], dict[str, Floats]]  # flat, at one member of the batch
 
 
 class Tracked(NamedTuple):

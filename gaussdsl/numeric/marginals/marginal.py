@@ -65,10 +65,7 @@ class Marginal:
 
     def index(self, rows: slice | Ints = slice(None)) -> list[str]:
         """The subscripts of some of the `elements`, as text: "3", "Alder", "3,1"."""
-        if not self.axes:
-            return [""] * len(self.elements[rows])
-        names = list(map(Axis.names, self.axes, np.unravel_index(self.elements[rows], self.shape)))
-        return names[0] if len(names) == 1 else list(map(",".join, zip(*names, strict=True)))
+        return subscripts(self.axes, self.elements[rows])
 
     @property
     def method(self) -> str:
@@ -349,6 +346,14 @@ class Relabelled(Law):
 
     def select(self, chosen: Mask) -> Law:
         return Relabelled(self._law.select(chosen), self._labels)
+
+
+def subscripts(axes: tuple[Axis, ...], offsets: Ints) -> list[str]:
+    """Of the elements at these flat offsets, as results show them."""
+    if not axes:
+        return [""] * len(offsets)
+    names = list(map(Axis.names, axes, np.unravel_index(offsets, tuple(map(len, axes)))))
+    return names[0] if len(names) == 1 else list(map(",".join, zip(*names, strict=True)))
 
 
 def require_level(level: float) -> None:
