@@ -37,10 +37,15 @@ def mixture_modes(law: ClosedForm, weights: Floats, density: roots.Function, who
     summits[rows, elements] = climbed if law.discrete else _polished(of_start, climbed, starts)
     if law.discrete:
         return roots.untied(density, roots.highest(density, summits, columns, np.zeros(count), TIED))
+
+    def to_the_end(x: Floats, elements: Ints) -> Floats:
+        """A support may leave out the 0 at which its density has a pole."""
+        return np.fmax(density(x, elements), density(np.where(x == 0, np.finfo(float).tiny, x), elements))
+
     corners = [own.centre, *(ends for ends in (own.low, own.high) if np.isfinite(ends).any())]
     near = np.fmin.reduce(np.where(own.width > 0, own.width, np.nan)) / 100
-    mode = roots.highest(density, np.vstack([summits, *corners]), columns, near, TIED)
-    here, *beside = roots.densities(density, mode + np.outer([0, -2, 2], near), columns)
+    mode = roots.highest(to_the_end, np.vstack([summits, *corners]), columns, near, TIED)
+    here, *beside = roots.densities(to_the_end, mode + np.outer([0, -2, 2], near), columns)
     is_flat = np.max(beside, axis=0) >= here * (1 - TIED)
     return np.where(is_flat, np.nan, mode)
 
