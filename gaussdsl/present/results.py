@@ -11,10 +11,10 @@ import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.data import Labels
 from gaussdsl.data.datasets.dataset import columns
 from gaussdsl.errors import listed
-from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.marginals.marginal import Marginal
 from gaussdsl.numeric.queries.result import Result
@@ -32,6 +32,7 @@ from gaussdsl.present.summaries import (
 )
 from gaussdsl.present.words import every_row_hint, left_out_hint, observed_sentence, rounded, three_decimals
 from gaussdsl.program.display import event_text, vanishing_variances
+from gaussdsl.program.structure import thresholded
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
@@ -194,17 +195,25 @@ def tables_of(listings: Sequence[Listing], bound: Bound, uncut: float = 0) -> li
         labels = dict(zip(excerpt.names, _row_labels(bound, marginal, excerpt.shown), strict=False))
         if event := event_text(bound.program, each.name):
             events += _finished(excerpt, excerpt.probabilities(event), labels)
-        elif excerpt.has_classes and each.count > 1:
+        elif marginal.has_classes and each.count > 1:
             classes.append([*_finished(excerpt, excerpt.classes(), labels), *excerpt.mean_of_classes()])
         elif marginal.is_nominal:
             events += _finished(excerpt, excerpt.categories(), labels)
-        elif marginal.is_tabulated and marginal.distribution is BERNOULLI:
+        elif marginal.has_classes and not marginal.categories:  # a Bernoulli
             events += _finished(excerpt, excerpt.probabilities("is 1"), labels)
         else:
             summaries += _finished(excerpt, excerpt.summaries(), labels)
             is_table = marginal.is_tabulated and marginal.categories and each.count == 1
-            events += excerpt.categories() if is_table else excerpt.point_masses()
+            events += (
+                excerpt.categories(_dated_steps(bound, each.name)) if is_table else excerpt.point_masses()
+            )
     return [rows for rows in (summaries, events, *classes) if rows]
+
+
+def _dated_steps(bound: Bound, name: str) -> Axis | None:
+    """The named rows, if any, among which a variable is the position of a change."""
+    vectors = (vector for vector, is_column in thresholded(bound.program, name) if not is_column)
+    return next((axis for vector in vectors for axis in bound.layout.axes(vector)[:1] if axis.rows), None)
 
 
 def _finished(excerpt: Excerpt, rows: Iterable[Row], labels: Mapping[str, str]) -> list[Row]:
@@ -317,11 +326,11 @@ class StepsOutput:
         """One of summaries, and one for each variable that has the probabilities of its classes instead."""
         tables: list[list[Row]] = [[]]
         for each in self.listings:
-            excerpt = Excerpt(each, uncut, 2 * SERIES_ROWS)
+            excerpt, has_classes = Excerpt(each, uncut, 2 * SERIES_ROWS), each.marginal.has_classes
             steps = self.steps.tracks[each.name].step[excerpt.shown].tolist()
-            found = zip(steps, excerpt.classes() if excerpt.has_classes else excerpt.summaries(), strict=True)
+            found = zip(steps, excerpt.classes() if has_classes else excerpt.summaries(), strict=True)
             numbered = [{"step": str(k), "after": self._row_name(k)} | row for k, row in found]
-            if excerpt.has_classes:
+            if has_classes:
                 tables.append(excerpt.with_ellipsis(numbered))
             else:
                 tables[0] += excerpt.with_ellipsis(numbered)

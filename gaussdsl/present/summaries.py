@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from gaussdsl.arrays import Array, Floats, Ints
+from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.families import ClosedForm
-from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.numeric.marginals.marginal import (
+    CLASSES,
     Marginal,
     Summariser,
     WholeNumbers,
@@ -26,8 +27,7 @@ SUMMARIES = ("mean", "sd", "median", "mode", "lower", "upper")
 LOCATIONS = {"mean", "loc", "low", "high", "minimum"}  # parameters in the variable's own units
 ARRAY_ROWS = 60  # a page shows an array in full up to this length, unless it is a latent series
 TOP_CATEGORIES = 10  # that are shown of a variable with many
-CLASSES = 8  # categories that get a column each, in the table of an array
-TOP_CLASSES = 3  # that are shown for each element of an array with more
+TOP_CLASSES = 3  # that are shown for each element of an array with many
 TERMS = 3  # components of a mixture that are written out
 VALUE_COLUMNS = 1_000  # in a spreadsheet, for the table of a variable whose categories are quantities
 VECTOR_ENTRIES = 6  # a parameter that is a vector is shown in full up to this length
@@ -293,8 +293,11 @@ class Excerpt:
                     event, text = f"{name} = {number(point, 6)}", _estimated_probability(mass, 0, method)
                     yield {"": name, "event": event, "probability": text, "method": method}
 
-    def categories(self) -> Iterator[Row]:
-        """A row for each. Of many, the most probable ones, and a row for all the others together."""
+    def categories(self, steps: Axis | None = None) -> Iterator[Row]:
+        """A row for each. Of many, the most probable ones, and a row for all the others together.
+
+        Values that are positions among `steps` are given their names, such as dates.
+        """
         marginal, method = self.listing.marginal, self.listing.method
         most, top = (SERIES_ROWS, TOP_CATEGORIES) if self.listing.count == 1 else (CLASSES, TOP_CLASSES)
         for row, name in zip(self.shown, self.names, strict=True):
@@ -304,23 +307,18 @@ class Excerpt:
             if kept < len(order):
                 order = order[np.argsort(-p[order], kind="stable")]
             for k in order[:kept]:
-                yield common | {"event": f"is {self._category(k)}", "probability": probability(p[k])}
+                yield common | {"event": f"is {self._category(k, steps)}", "probability": probability(p[k])}
             if len(others := order[kept:]):
                 event = f"is any of {len(others):,} others"
                 yield common | {"event": event, "probability": probability(p[others].sum()), CUT: ""}
 
-    def _category(self, offset: int) -> str:
+    def _category(self, offset: int, steps: Axis | None = None) -> str:
         axis = self.listing.marginal.categories
         assert axis
-        return axis.name(axis.positions[offset])
-
-    @property
-    def has_classes(self) -> bool:
-        """Whether it is a Categorical or a table, with so few values that each gets a column."""
-        marginal = self.listing.marginal
-        if marginal.categories is None:
-            return marginal.is_tabulated and marginal.distribution is BERNOULLI
-        return len(marginal.categories) <= CLASSES and (marginal.is_nominal or marginal.is_tabulated)
+        position = axis.positions[offset]
+        if steps and position in steps.positions:
+            return f"{position} ({steps.names(np.array([position - steps.positions.start]))[0]})"
+        return axis.name(position)
 
     def classes(self) -> Iterator[Row]:
         """A row for each element, with a column for each class."""

@@ -79,6 +79,39 @@ def state_read(program: Program, statement: Statement) -> Ref | None:
     return None
 
 
+def thresholded(program: Program, name: str) -> Iterator[tuple[str, bool]]:
+    """The vectors in which a name is a threshold, and whether it cuts their values or their positions.
+
+    It is compared with a column, as in `year[i] <= last`, or with a statement's index, as in `t > last`. Or
+    one is taken from the other, as in `max(t - last, 0)`.
+    """
+    for statement in program.definitions:
+        for terms in _differences(statement):
+            own = [sign for sign, term in terms if isinstance(term, Ref) and term.name == name]
+            others = [
+                (sign, term) for sign, term in terms if not _reads(name, term) and ex.literal(term) is None
+            ]
+            if len(own) != 1 or len(others) != 1 or others[0][0] == own[0]:
+                continue
+            match others[0][1], statement.targets[0]:
+                case Index(name=index), Ref(name=vector, subscripts=[Index(name=along)]) if index == along:
+                    yield vector, False
+                case Ref(name=column) as ref, _ if program.rank(column) == 1 and not program.depends(ref):
+                    if ex.indices_in(ref) or not ref.subscripts:
+                        yield column, True
+
+
+def _differences(statement: Statement) -> Iterator[list[tuple[int, Expr]]]:
+    """The signed terms of each sum, and of each comparison's left side less its right."""
+    for node in ex.walk(*statement.operands):
+        if isinstance(node, ex.Compare) and not node.is_equality:
+            yield from (
+                [*ex.summands(left), *ex.summands(right, -1)] for left, right in pairwise(node.operands)
+            )
+        elif isinstance(node, ex.Add):
+            yield list(ex.summands(node))
+
+
 # Functions of one input
 
 

@@ -12,6 +12,7 @@ from gaussdsl.arrays import EXACT_INTEGERS, Array, Floats, Ints, Mask
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm, Distribution, Law
+from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.families.law import Points, least_exact
 from gaussdsl.numeric.marginals.mixture import Component, Mixture
 from gaussdsl.numeric.marginals.segments import Segment
@@ -20,6 +21,7 @@ from gaussdsl.numeric.marginals.tabulated import Finite
 Summariser = Callable[[Law], Floats]  # such as `lambda law: law.mean`
 Numbers = Floats | float
 
+CLASSES = 8  # the most values of a variable that `has_classes`
 COMPONENTS = 50  # the most that are listed of a mixture
 
 
@@ -127,6 +129,13 @@ class Marginal:
     def is_tabulated(self) -> bool:
         """Whether it was solved as a table of probabilities."""
         return all(isinstance(segment.law, Finite) for segment in self.segments)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether it is a Categorical or a table, with so few values that each gets a column or a colour."""
+        if self.categories is None:
+            return self.is_tabulated and self.distribution is BERNOULLI
+        return len(self.categories) <= CLASSES and (self.is_nominal or self.is_tabulated)
 
     @cached_property
     def _values(self) -> Floats | None:

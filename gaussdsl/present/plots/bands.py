@@ -25,6 +25,8 @@ LONE = 3  # unknown elements so few that each gets a bar of its own
 BURN_IN = 6  # first intervals among which a vague prior's may be cropped
 ABRUPT = 4  # an interval this many times as wide as the next is cropped
 
+Subscripts = tuple[int | slice, ...]
+
 
 @dataclass(frozen=True)
 class Scatter:
@@ -63,7 +65,7 @@ class Band:
         return np.array_equal(a.x[np.isfinite(a.y)], b.x[np.isfinite(b.y)]) and _alike(a.y, b.y)
 
     def draw(self, ax: Axes) -> None:
-        self._ribbons(ax)
+        self.ribbons(ax)
         if self.paths is not None:
             lines = ax.plot(self.x, self.paths.T, color=POSTERIOR, linewidth=0.7, alpha=0.6, zorder=1.5)
             lines[0].set_label("sample paths")
@@ -86,10 +88,10 @@ class Band:
             ax.set(xticks=10**decades, xlim=(0, self.x[-1]))
             ax.xaxis.set_major_formatter("{x:,.0f}")
 
-    def _ribbons(self, ax: Axes) -> None:
+    def ribbons(self, ax: Axes) -> None:
         """Past the data, a band takes the forecast's colour, unless a predictive band lies behind it."""
         if self.behind:
-            self.behind._ribbons(ax)
+            self.behind.ribbons(ax)
         if self.predictive:
             _ribbon(ax, self.x, self.found, FORECAST, self.label)
             return
@@ -167,7 +169,7 @@ def series(result: Result, name: str, level: float, track: Track | None = None) 
     time = next((k for k, axis in enumerate(marginal.axes) if axis.lagged), 0)
     index = structure.index_name(bound.program, name, time)
     along, x = coordinates(marginal.axes[time], index)
-    future, predictive = _forecast_start(bound, name, time), name in bound.observed
+    future, predictive = forecast_start(bound, name, time), name in bound.observed
     if track is None:
         found, label = intervals(marginal, level), interval_label(result, level)
     else:
@@ -175,22 +177,31 @@ def series(result: Result, name: str, level: float, track: Track | None = None) 
         label = interval_label(result, level, "filtered")
     if predictive:
         label = f"{'forecast' if bound.dataset.forecast else 'prediction'} ({shortened(name)})"
-    values, unknown = estimates.measurements(result, name), np.zeros(marginal.shape, bool)
-    unknown.flat[marginal.elements] = True
-    others = marginal.axes[:time] + marginal.axes[time + 1 :]
-    components = np.argwhere(unknown.any(axis=time))
-    note = f"the first {COMPONENTS} of {len(components):,} series" if len(components) > COMPONENTS else ""
-    for offsets in components[:COMPONENTS]:
-        at = (*offsets[:time], slice(None), *offsets[time:])
-        subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
-        subscripts.insert(time, index or ":")
-        title = f"{name}[{', '.join(subscripts)}]" if others else name
+    values, (shown, note) = estimates.measurements(result, name), components(marginal, time, index)
+    for at, subscripts in shown:
         data = scatter(bound, x, values[at])
-        yield Band(title, along, x, found[at], label, data, future, note, predictive)
+        yield Band(name + subscripts, along, x, found[at], label, data, future, note, predictive)
         note = ""
 
 
-def _forecast_start(bound: Bound, name: str, time: int) -> int | None:
+def components(marginal: Marginal, time: int, index: str) -> tuple[list[tuple[Subscripts, str]], str]:
+    """The first few series with an unknown element: where each is, and as text. Then a note of any others."""
+    unknown = np.zeros(marginal.shape, bool)
+    unknown.flat[marginal.elements] = True
+    others, every, shown = (
+        marginal.axes[:time] + marginal.axes[time + 1 :],
+        np.argwhere(unknown.any(time)),
+        [],
+    )
+    for offsets in every[:COMPONENTS]:
+        subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
+        subscripts.insert(time, index or ":")
+        at = (*offsets[:time], slice(None), *offsets[time:])
+        shown.append((at, f"[{', '.join(subscripts)}]" if others else ""))
+    return shown, f"the first {COMPONENTS} of {len(every):,} series" if len(every) > COMPONENTS else ""
+
+
+def forecast_start(bound: Bound, name: str, time: int) -> int | None:
     """The offset just past the last observation along a variable's time axis."""
     program, layout, ends = bound.program, bound.layout, []
     for observed in bound.observed:
@@ -204,20 +215,26 @@ def _forecast_start(bound: Bound, name: str, time: int) -> int | None:
 
 def _filtered(track: Track, marginal: Marginal, level: float, time: int, future: int | None) -> Intervals:
     """The filtering distributions p(x[t] | y[1..t]), on the axes of a marginal that may go on to predict."""
-    shape = track.shape[1:]
     rows = [estimates.quantiles(track, q) for q in (0.5, (1 - level) / 2, (1 + level) / 2)]
-    own, whole = np.full((3, math.prod(shape)), np.nan), np.full((3, *marginal.shape), np.nan)
-    own[:, track.elements % math.prod(shape)] = np.where(np.isfinite(rows), rows, np.nan)
-    offsets = (
-        np.arange(len(axis)) if axis.labels is None else extended.find(axis.labels) - 1
-        for axis, extended in zip(track.axes[1:], marginal.axes, strict=True)
-    )
-    whole[np.ix_(np.arange(3), *offsets)] = own.reshape(3, *shape)
+    whole = by_element(track, marginal, np.where(np.isfinite(rows), rows, np.nan))
     if future is not None and future < marginal.shape[time]:  # past the data, the filter is the posterior
         later = (*[slice(None)] * time, slice(future, None))
         ahead = intervals(marginal, level)[later]
         whole[:, *later] = ahead.centre, ahead.lower, ahead.upper
     return Intervals(*whole)
+
+
+def by_element(track: Track, marginal: Marginal, rows: Floats) -> Floats:
+    """Rows with a value for each of a filter's elements, on the axes of the marginal, and NaN elsewhere."""
+    shape, count = track.shape[1:], len(rows)
+    own, whole = np.full((count, math.prod(shape)), np.nan), np.full((count, *marginal.shape), np.nan)
+    own[:, track.elements % math.prod(shape)] = rows
+    offsets = (
+        np.arange(len(axis)) if axis.labels is None else extended.find(axis.labels) - 1
+        for axis, extended in zip(track.axes[1:], marginal.axes, strict=True)
+    )
+    whole[np.ix_(np.arange(count), *offsets)] = own.reshape(count, *shape)
+    return whole
 
 
 def written_forecast(result: Result, name: str, level: float) -> Band | None:

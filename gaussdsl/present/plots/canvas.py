@@ -49,6 +49,10 @@ BINS = 1_000  # along a long axis: about one for each pixel
 LABEL = 28  # characters of a name from the data
 LEADING = ("prior", "scaled likelihood", "posterior")  # the labels that come first in a legend
 
+KEY = {"fontsize": 9, "handlelength": 1.2, "columnspacing": 1, "borderaxespad": 0}  # never over the curves
+ABOVE = KEY | {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
+BESIDE = KEY | {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+
 
 class SpacedLocator(Locator):
     """A horizontal axis's ticks, or every second or third if their labels would run together."""
@@ -174,6 +178,15 @@ def inset(ax: Axes, right: bool) -> Axes:
     for axis in (small.xaxis, small.yaxis):
         axis.get_offset_text().set(fontsize=7, color=GREY)
     return small
+
+
+def probability_axis(ax: Axes) -> Axes:
+    """A second vertical axis on the right, whose marks lie behind the panel's own."""
+    twin = styled(ax.twinx())
+    twin.spines["right"].set(visible=True, color=GREY)
+    twin.set(ylabel="probability", zorder=ax.get_zorder() - 1)
+    ax.patch.set_visible(False)
+    return twin
 
 
 def tint(colour: str) -> Floats:

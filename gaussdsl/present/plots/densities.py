@@ -13,16 +13,28 @@ from matplotlib.ticker import MaxNLocator
 
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.bound import Bound
+from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import GaussError
 from gaussdsl.families import NUMPY, ClosedForm
 from gaussdsl.families.discrete import BERNOULLI, BINOMIAL
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.marginals.marginal import Marginal, offsets_of
+from gaussdsl.numeric.marginals.marginal import Marginal, WholeNumbers
 from gaussdsl.numeric.marginals.segments import Segment, law_of, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Track
 from gaussdsl.present.plots import canvas
-from gaussdsl.present.plots.canvas import PALETTE, POSTERIOR, PRIOR, Style, heading, shortened, signed
+from gaussdsl.present.plots.canvas import (
+    ABOVE,
+    BESIDE,
+    INK,
+    PALETTE,
+    POSTERIOR,
+    PRIOR,
+    Style,
+    heading,
+    shortened,
+    signed,
+)
 from gaussdsl.present.plots.estimates import fitted_values, intervals, quantiles, sole_draw
 from gaussdsl.program.display import event_text
 
@@ -35,12 +47,10 @@ GRID = 150  # points in each pass of the search for it
 VAGUE = 10  # a curve this many times as wide as the posterior would squeeze it to a spike
 TOWER = 4  # and one this many times as high would flatten it
 BARS = 40  # values of a count that get a bar each
+VALUES = 2_000  # of a count with more, at which its line is drawn
 STEPS = 7  # curves in a picture of sequential updating
 
 GROUP_COLOURS = [PALETTE[k] for k in (0, 3, 6, 5)]  # none of them the prior's or the likelihood's
-KEY = {"fontsize": 9, "handlelength": 1.2, "columnspacing": 1, "borderaxespad": 0}  # never over the curves
-ABOVE = KEY | {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
-BESIDE = KEY | {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
 PRIOR_LINE: Style = {"color": PRIOR, "linestyle": "--"}
 LIKELIHOOD_LINE: Style = {"color": canvas.LIKELIHOOD, "linestyle": (0, (1, 1.3)), "linewidth": 2.6}
 
@@ -77,8 +87,9 @@ class Curve:
     def interior(self) -> Floats:
         """A grid over the span, short of the ends, at which a density may rise without bound."""
         (low, high), margin, median = self.span, 0.02 * self.width, self.quantiles[len(LEVELS) // 2]
-        x = np.linspace(min(low + margin, median), max(high - margin, median), 101)
-        return x.round() if self.discrete else x
+        if self.discrete:
+            return np.unique(np.linspace(low, high, VALUES).round())
+        return np.linspace(min(low + margin, median), max(high - margin, median), 101)
 
     @property
     def maximum(self) -> float:
@@ -94,9 +105,7 @@ def _curve(marginal: Marginal, row: int, style: Style) -> Curve:
 
     if marginal.categories and marginal.is_nominal:  # every category is shown, and they are numbered from 1
         return Curve(log_density, np.where(LEVELS < 0.5, 1.0, len(marginal.categories)), True, style)
-    element = marginal.elements[row]
-    segment = next(each for each in marginal.segments if element in offsets_of(each))
-    law, at = segment.law, int((offsets_of(segment) == element).argmax())
+    law, at = marginal.locate(row)
     if isinstance(law, ClosedForm) and not law.family.rank:  # its logarithm is known into the far tails
         own = picked(law, *np.unravel_index(at, law.shape)) if law.params else law  # Flat has no cases
         q = own.quantile(LEVELS) + np.zeros(len(LEVELS))
@@ -187,26 +196,47 @@ def triplot(ax: Axes, result: Result, name: str, level: float, row: int = 0) -> 
     marginal, bound = result.marginal(name), result.bound
     label = "posterior" if bound.observed else "prior"
     posterior = _curve(marginal, row, {"color": POSTERIOR, "label": label})
-    before, curves = _prior(result, name), [posterior]
+    before, curves, spikes = _prior(result, name), [posterior], []
     if before is not None:
         at = int(np.searchsorted(before.elements, marginal.elements[row]))
         prior = _curve(before, at, PRIOR_LINE | {"label": "prior"})
+        spikes.append((before, at, prior))
         smooth = "draws" not in (marginal.method, before.method)
         likelihood = _likelihood(prior, posterior) if smooth and _has_likelihood(bound, name) else None
         curves = [prior, likelihood, posterior] if likelihood else [prior, posterior]
     title = shortened(f"{name}[{marginal.index(slice(row, row + 1))[0]}]" if marginal.axes else name, 40)
     _draw_with_inset(ax, curves)
     _name_axes(ax, title, marginal)
+    if marginal.atoms[1][row].any():
+        _spikes(ax, [*spikes, (marginal, row, posterior)])
     found = intervals(marginal, level)[np.unravel_index(marginal.elements[row], marginal.shape)]
     low, high = float(found.lower), float(found.upper)
     if posterior.discrete:
         if marginal.distribution is BERNOULLI or event_text(bound.program, name):
             heading(ax, f"P({title}) = {found.centre:.3g}")
+        elif isinstance(marginal.categories, WholeNumbers):
+            heading(ax, f"{100 * level:.6g}%: {signed(low, '.0f')} to {signed(high, '.0f')}")
+            if ax.lines:
+                _shade(ax, posterior, (low, high), alpha=0.18)
     elif high == low:
         heading(ax, f"exactly {signed(low, '.6g')}")
     elif high > low:
         _shade(ax, posterior, (low, high), alpha=0.18)
         heading(ax, f"{100 * level:.6g}%: {_rounded(low, high - low)} to {_rounded(high, high - low)}")
+
+
+def _spikes(ax: Axes, curves: list[tuple[Marginal, int, Curve]]) -> None:
+    """The point masses of each curve's element, on an axis of probability. The last one's are labelled."""
+    twin = canvas.probability_axis(ax)
+    twin.set(ylim=(0, 1.12), yticks=[0, 0.5, 1], zorder=ax.get_zorder() + 1)
+    for marginal, row, curve in curves:
+        points, masses = (each[row][marginal.atoms[1][row] > 0][:BARS] for each in marginal.atoms)
+        twin.vlines(points, 0, masses, color=curve.style["color"], linewidth=2.5, clip_on=False)
+        twin.plot(points, masses, "o", color=curve.style["color"], clip_on=False)
+    for point, mass in zip(points[:3], masses, strict=False):
+        side = -1 if point < np.mean(curve.span) else 1  # away from the bulk of the density
+        words: Style = {"textcoords": "offset points", "ha": "left" if side > 0 else "right", "va": "center"}
+        twin.annotate(f"{mass:.3g}", (point, mass), (6 * side, 0), fontsize=9.5, color=INK, **words)
 
 
 def groups(ax: Axes, marginal: Marginal) -> None:
@@ -235,6 +265,9 @@ def updating(ax: Axes, bound: Bound, track: Track) -> None:
     curves = list(labelled.values())
     handles = _draw(ax, curves, _coverable(curves, 2 * VAGUE), curves[-1].maximum * TOWER)
     _name_axes(ax, track.name, track)
+    points, masses = (each[rows[-1]] for each in track.atoms)
+    if masses.any():
+        heading(ax, f"and at the end P({signed(points[0], '.4g')}) = {masses[0]:.3g}")
     canvas.legend(ax, dict(zip(labelled, handles, strict=True)), **BESIDE)
 
 
@@ -273,11 +306,11 @@ def _counted(count: float, one: str, many: str) -> str:
 
 def category_paths(ax: Axes, track: Track) -> None:
     """The probability of each category after each row, for those that end likeliest."""
-    assert track.categories is not None
+    categories = track.categories or Axis(range(2))
     leading = np.sort(np.argsort(-track.chances[-1], kind="stable")[: len(PALETTE)])
     ax.set_prop_cycle(color=PALETTE)
     lines = ax.plot(track.step, track.chances[:, leading], linewidth=2)
-    labels = (shortened(track.categories.name(track.categories.positions[k])) for k in leading)
+    labels = map(shortened, categories.names(leading))
     ax.set(xlabel="rows seen", ylabel=f"probability of {track.name}", ylim=(0, 1.02))
     ax.locator_params("x", integer=True)
     canvas.legend(ax, dict(zip(labels, lines, strict=True)), **BESIDE)
@@ -305,7 +338,7 @@ def _draw_with_inset(ax: Axes, curves: list[Curve]) -> None:
 def _name_axes(ax: Axes, name: str, marginal: Marginal) -> None:
     ax.set(xlabel=name, ylabel="probability" if marginal.discrete else "density")
     if marginal.discrete:
-        ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+        ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         categories = marginal.categories
         if categories and marginal.is_nominal and len(categories) <= BARS:
             canvas.name_ticks(ax, range(1, len(categories) + 1), map(categories.name, categories.positions))
@@ -330,7 +363,7 @@ def _line(ax: Axes, curve: Curve, low: float, high: float, top: float) -> Artist
     if curve.width == 0:  # a point mass
         return ax.axvline(curve.span[0], **style)
     own = (max(curve.span[0], low), min(curve.span[1], high)) if curve.width > 0 else (low, high)
-    x = np.append(np.linspace(low, high, 201), np.linspace(*own, 201))
+    x = np.append(np.linspace(low, high, 201), np.linspace(*own, VALUES if curve.discrete else 201))
     x = np.unique(x.round() if curve.discrete else x)
     y = curve(x)
     if np.isnan(curve.width) and style.get("label") == "prior" and not np.isnan(y).all():
@@ -347,6 +380,7 @@ def _bars(ax: Axes, curve: Curve, values: Floats, x: Floats, width: float) -> Ar
 
 def _shade(ax: Axes, curve: Curve, between: tuple[float, float], alpha: float) -> None:
     x = np.linspace(*between, 200)
+    x = x.round() if curve.discrete else x
     ax.fill_between(x, _capped(curve(x), ax), color=curve.style["color"], alpha=alpha, linewidth=0)
 
 

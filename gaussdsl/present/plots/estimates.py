@@ -87,14 +87,14 @@ def measurements(result: Result, name: str) -> Floats:
         for draw in observed_draws(bound):
             observed = draw.targets[0].name
             if structure.measures(draw, name) and bound.program.rank(observed) == len(shape):
-                return _aligned(bound, observed, name)
+                return aligned(bound, observed, name)
     if not bound.observed or name in bound.observed or structure.is_coefficient(bound.program, name):
         return np.full(shape, np.nan)
     raw = raw_estimates(result, name).reshape(shape)
     return np.exp(raw) if name in bound.program.log_normal else raw
 
 
-def _aligned(bound: Bound, observed: str, name: str) -> Floats:
+def aligned(bound: Bound, observed: str, name: str) -> Floats:
     """An observed variable's data on the axes of another, which may start sooner and end later."""
     source, target = bound.layout.axes(observed), bound.layout.axes(name)
     values = np.full(bound.layout.shape(name), np.nan)

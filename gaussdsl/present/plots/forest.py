@@ -14,6 +14,7 @@ from gaussdsl.present.plots.estimates import Intervals, coordinates, interval_la
 from gaussdsl.program.structure import index_name
 
 NAMED = 40  # groups that get a row and a label each
+LEADING = 12  # categories that get a bar each, of more than NAMED
 RANKED = 300  # intervals drawn when there are more
 RAW_POINTS = 1_500  # and raw estimates drawn with those
 NEARBY = 1.2  # widths of the panel from its middle, within which the pooled mean is drawn
@@ -114,13 +115,28 @@ def category_map(ax: Axes, marginal: Marginal) -> None:
     """A heat map of the probability of each category, with a row for each element of a Categorical."""
     categories, count = marginal.categories, len(marginal.elements)
     assert categories is not None
-    image = ax.imshow(marginal.chances, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    shown, box = (
+        marginal.chances[:: math.ceil(count / BINS)],
+        (-0.5, len(categories) - 0.5, count - 0.5, -0.5),
+    )
+    image = ax.imshow(shown, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=box)
     ax.figure.colorbar(image, ax=ax, label="probability")
     if len(categories) <= NAMED:
         canvas.name_ticks(ax, range(len(categories)), map(categories.name, categories.positions))
     rows = np.arange(0, count, math.ceil(count / NAMED))
     ax.set_yticks(rows, list(map(shortened, marginal.index(rows))))
     ax.set_xlabel(marginal.name)
+
+
+def leading_categories(ax: Axes, marginal: Marginal) -> None:
+    """The most probable of the many categories of one element."""
+    assert marginal.categories is not None
+    (p,), count = marginal.chances, len(marginal.categories)
+    leading = np.argsort(-p, kind="stable")[:LEADING]
+    ax.barh(range(LEADING), p[leading], 0.7, color=POSTERIOR)
+    ax.set_yticks(range(LEADING), list(map(shortened, marginal.categories.names(leading))))
+    ax.set(xlabel=f"probability of {shortened(marginal.name)}", ylim=(LEADING - 0.4, -0.7))
+    canvas.heading(ax, f"{LEADING} of {count:,}; the others have {np.delete(p, leading).sum():.2g}")
 
 
 def heat_map(ax: Axes, result: Result, name: str, values: Floats, summary: str) -> None:

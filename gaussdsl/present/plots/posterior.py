@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from gaussdsl.numeric.marginals.marginal import require_level
 from gaussdsl.numeric.marginals.segments import Segment, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Sequential, Track
-from gaussdsl.present.plots import bands, densities, ellipses, forest, functions
+from gaussdsl.present.plots import bands, densities, ellipses, forest, functions, states
 from gaussdsl.present.plots.bands import Band
 from gaussdsl.present.plots.canvas import Panel, Picture, arrange
 from gaussdsl.present.plots.estimates import interval_label, intervals
@@ -44,8 +45,14 @@ def posterior_figure(
     if not slices and (observed := [name for name in chosen if name not in wanted]):
         raise GaussError(f"{observed[0]} is observed throughout, so it has no posterior to plot")
     found: list[Panel | Band] = [] if chosen or steps else list(functions.regression_lines(result, level))
-    left_out = []
-    for name in wanted:
+    left_out, changes = [], {} if steps else _change_points(result, wanted)
+    for series, own in changes.items():
+        found.append(Panel(partial(states.change_points, result=result, series=series, names=own), wide=True))
+    hosted = {
+        *chain(*changes.values()),
+        *(states.predicted_above(result, name) for name in wanted if not steps),
+    }
+    for name in (name for name in wanted if name not in hosted):
         if sum(2 if isinstance(each, Band) else 1 for each in found) >= (2 * ROOM if chosen else ROOM):
             left_out.append(name)
         elif steps and name in steps.tracks:
@@ -60,6 +67,15 @@ def posterior_figure(
     panels = [Panel(band.draw, wide=True, height=3.0 if len(wide) < 3 else 2.2) for band in wide]
     panels += [each for each in found if isinstance(each, Panel)]
     return arrange(panels, f"not shown: {listed(left_out)}" if left_out else "", across=2 if steps else 3)
+
+
+def _change_points(result: Result, names: Sequence[str]) -> dict[states.Series, list[str]]:
+    """Those of one series share its panel."""
+    found: dict[states.Series, list[str]] = {}
+    for name in names:
+        if series := states.changed_series(result, name):
+            found.setdefault(series, []).append(name)
+    return found
 
 
 def _overlaid(found: list[Band]) -> list[Band]:
@@ -79,7 +95,13 @@ def _panels(result: Result, name: str, level: float) -> Iterator[Panel | Band]:
     marginal, program = result.marginal(name), result.bound.program
     count, lags = len(marginal.elements), sum(axis.lagged and len(axis) > 1 for axis in marginal.axes)
     is_field = len(marginal.shape) == 2 and min(marginal.shape) > bands.COMPONENTS and lags != 1
-    if marginal.is_nominal and count > 1:
+    if states.is_chain(marginal):
+        yield from states.chain(result, name, level)
+    elif marginal.has_classes and count > forest.NAMED and (observed := states.measured(result, name)):
+        yield Panel(partial(states.memberships, result=result, name=name, observed=observed))
+    elif marginal.is_nominal and count == 1 and len(marginal.categories or ()) > forest.NAMED:
+        yield Panel(partial(forest.leading_categories, marginal=marginal))
+    elif marginal.is_nominal and count > 1:
         height = forest.height(min(count, forest.NAMED))
         yield Panel(partial(forest.category_map, marginal=marginal), height=height)
     elif count > 1 and _is_event(result, name):
@@ -118,7 +140,7 @@ def _has_triplots(result: Result, name: str, lags: int) -> bool:
     of a short vector, if they are different quantities and not one quantity in different groups.
     """
     bound, marginal, variable = result.bound, result.marginal(name), result.bound.program.variables[name]
-    if math.prod(marginal.shape) == 1:
+    if math.prod(marginal.shape) == 1 or marginal.is_nominal:
         return True
     if len(marginal.elements) == 1 and name in bound.observed:
         return not (lags or covariate(bound, name))
@@ -162,9 +184,12 @@ def _slices(result: Result, chosen: list[str], wanted: list[str], level: float) 
 
 def _sequential(result: Result, track: Track, level: float) -> Iterator[Panel | Band]:
     """A variable row by row: the filter of a chain, the probabilities of categories, or intervals."""
-    if any(axis.lagged for axis in track.axes):
+    lags, is_finite = [axis for axis in track.axes if axis.lagged], track.is_nominal or track.has_classes
+    if len(lags) == 1 and len(lags[0]) > 1 and track.has_classes:
+        yield from states.chain(result, track.name, level, track)
+    elif lags and not track.is_nominal:
         yield from bands.series(result, track.name, level, track)
-    elif not track.is_nominal:
+    elif not is_finite:
         yield from _running(result, track, level)
     elif math.prod(track.shape[1:]) > 1:
         yield from _panels(result, track.name, level)
