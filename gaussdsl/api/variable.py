@@ -159,10 +159,12 @@ class SelectedResult(Result):
     It shares the solved parts, and solves nothing itself.
     """
 
+    whole: Result
+    offsets: Mapping[str, Ints]
+
     def __init__(self, whole: Result, offsets: Mapping[str, Ints]) -> None:
-        self.whole, self.offsets = whole, offsets
-        self.bound, self.plan, self.parts = whole.bound, whole.plan, whole.parts
-        self.names, self.fitted, self.maxima = whole.names, whole.fitted, whole.maxima
+        vars(self).update(vars(whole), whole=whole, offsets=offsets)
+        vars(self).pop("prior", None)
 
     def marginal(self, name: str) -> Marginal:
         whole = self.whole.marginal(name)

@@ -19,7 +19,7 @@ from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Track
 from gaussdsl.present.plots import bands, canvas, estimates
 from gaussdsl.present.plots.bands import Band
-from gaussdsl.present.plots.canvas import ABOVE, BINS, GREY, INK, PALETTE, Panel, shortened, thinned
+from gaussdsl.present.plots.canvas import ABOVE, BINS, GREY, INK, PALETTE, Panel, Style, shortened, thinned
 from gaussdsl.present.plots.estimates import coordinates
 from gaussdsl.present.summaries import element_name
 from gaussdsl.program import structure
@@ -78,7 +78,7 @@ class _Chain:
         colours = np.array([colour for _, _, colour in sorted(classes(self.marginal))])
         if len(self.x) <= BINS // 4:
             ax.plot(self.x, y, color=GREY, linewidth=0.5, zorder=0)
-        style = canvas.marker_style(len(seen)) | {"alpha": 0.9}
+        style: Style = canvas.marker_style(len(seen)) | {"alpha": 0.9}
         ax.scatter(self.x[seen], y[seen], c=colours[self.chances[seen].argmax(axis=1)], **style)
         _name_values(ax, bound, name, title)
         self._time_axis(ax)
@@ -203,7 +203,7 @@ def memberships(ax: Axes, result: Result, name: str, observed: str) -> None:
     marks: dict[str, Artist] = {}
     rows = seen[thinned(len(seen))]
     for k, label, colour in classes(marginal)[: 1 if marginal.distribution is BERNOULLI else None]:
-        style = canvas.marker_style(len(rows)) | {"alpha": 0.9}
+        style: Style = canvas.marker_style(len(rows)) | {"alpha": 0.9}
         marks[_key(marginal, label)] = ax.scatter(y[rows], marginal.chances[rows, k], color=colour, **style)
     marks["data"] = ax.stairs(0.9 * counts / counts.max(), edges, fill=True, color="#e4e4e4", zorder=0)
     ax.set(xlabel=shortened(observed), ylabel="probability", ylim=(-0.02, 1.03))
@@ -265,7 +265,7 @@ def change_points(ax: Axes, result: Result, series: Series, names: Sequence[str]
             starts = np.arange(0, len(at), math.ceil((len(at) + 1) / BINS))  # each bin keeps its highest
             width = np.clip(420 / (np.ptp(x) + 1 if series.column else len(x)), 1, 14)
             label = f"P({shortened(element_name(marginal.name, index))})"
-            style = {"color": next(colours), "linewidth": width, "alpha": 0.6, "label": label}
+            style: Style = {"color": next(colours), "linewidth": width, "alpha": 0.6, "label": label}
             behind.vlines(at[starts], 0, np.maximum.reduceat(p[shown], starts), **style)
     behind.set_ylim(bottom=0)
     canvas.index_ticks(ax, x)
