@@ -51,6 +51,14 @@ def test_the_bcg_trials_give_the_reml_figures_of_metafor():
     )
 
 
+def test_the_earthquakes_give_the_likelihood_of_zucchini_and_macdonald():
+    assert run("earthquakes").log_evidence == pytest.approx(-342.3183, abs=2e-3)
+
+
+def test_the_nile_changes_in_the_year_that_cobb_found():
+    assert gaussdsl.load(EXAMPLES / "change_point.gauss").run(EXAMPLES / "nile.csv")["last"].mode == 1898
+
+
 def test_the_growth_lines_give_the_reml_figures_of_nlme():
     post = run("growth")
     assert np.sqrt(np.diag(post.fitted["S"])) == pytest.approx([2.3270, 0.2264], abs=2e-4)
