@@ -43,8 +43,8 @@ class Kernel:
 
     spent_by_all = 0.0  # seconds that all kernels have taken, or would have, without compiling
 
-    def __init__(self, function: Callable[..., Any], writes: str) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], writes: str, reorders: bool = False) -> None:
+        self.function, self.reorders = function, reorders
         self.writes = [function.__code__.co_varnames.index(name) for name in writes.split()]
         self.variants: dict[_Mode, Callable[..., Any]] = {}
         self.spent = 0.0
@@ -96,10 +96,15 @@ class Kernel:
     def _jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
         import numba
 
+        options: dict[str, Any] = {
+            "nogil": True,
+            "error_model": "numpy",
+            "fastmath": {"reassoc"} if self.reorders else False,
+        }
         try:
-            return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+            return numba.njit(function, cache=True, **options)
         except RuntimeError:  # there is no folder that numba may write to
-            return numba.njit(function, nogil=True, error_model="numpy")
+            return numba.njit(function, **options)
 
     @cached_property
     def is_cached(self) -> bool:
@@ -144,9 +149,12 @@ class Kernel:
         self._run_each(arguments, numbers, np.flatnonzero(~finite).tolist(), "interpreted")
 
 
-def kernel(writes: str = "") -> Callable[[Callable[..., Any]], Kernel]:
-    """Make a kernel of a function, whose results are left in the arguments named by `writes`."""
-    return lambda function: Kernel(function, writes)
+def kernel(writes: str = "", reorders: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
+    """Make a kernel of a function, whose results are left in the arguments named by `writes`.
+
+    If it `reorders`, the compiler may add a sum's terms in any order, and so several at once.
+    """
+    return lambda function: Kernel(function, writes, reorders)
 
 
 def _as_vectors(array: Array) -> list[Any]:

@@ -82,12 +82,23 @@ class MarkovChains:
     def _passes(self, count: int, is_log: bool) -> tuple[Floats, Floats]:
         """The forward pass or both, as (chains, passes, states, steps), and the log of its rescalings."""
         if is_log:
-            tables = [np.maximum(table, LOG_ZERO) for table in (self._log_emission, self.transition)]
+            emission, transition = (
+                np.maximum(self._log_emission, LOG_ZERO),
+                np.maximum(self.transition, LOG_ZERO),
+            )
         else:
-            tables = [self._emission, self._transition]
+            emission, transition = self._emission, self._transition
+        by_step, shape = transition.mT, (len(transition), transition.shape[2])
+        into, out_of = (
+            by_step.reshape(*shape, self.values, self.states).mT,
+            by_step.reshape(*shape, self.states, self.values),
+        )
+        weights = np.stack([into, out_of][:count], axis=2)
         predicted = np.empty((self.chains, count, self.states, self.steps))
-        log_scales, joint = np.zeros((self.chains, count)), np.empty((1, 2 * self.states))
-        arrays = (array.reshape(len(array), -1) for array in (*tables, predicted, log_scales, joint))
+        log_scales, joint = np.zeros((self.chains, count)), np.empty((1, count * self.states))
+        arrays = (
+            array.reshape(len(array), -1) for array in (emission, weights, predicted, log_scales, joint)
+        )
         sizes = (_sized(size, self.steps > LONG) for size in (self.states, self.values, count))
         work = 4.0 * count * self.steps * self.states * (self.values + 2)
         with np.errstate(all="ignore"):
@@ -167,20 +178,14 @@ def _sized(count: int, is_large: bool) -> Any:
     return (0,) * count if is_large and count <= UNROLLED else np.zeros(count, int)
 
 
-@kernel()
-def _histories(j: int, size: int, n: int, back: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The first and the step of the n histories that lead to state j, and of the states that they lead from.
-
-    Pass 0 runs forward, and pass 1 `back`, along the histories that lead from j.
-    """
-    middle = size // n
-    return ((j * n, 1), (j % middle * n, 1)) if back else ((j, size), (j // n, middle))
+# In these kernels pass 0 runs forward and pass 1 `back`. A state is reached from n others, whose `joint`
+# probabilities are kept side by side; and its n `weights` are side by side too.
 
 
-@kernel(writes="predicted log_scales")
+@kernel(writes="predicted log_scales", reorders=True)
 def _scaled_passes(
     emission: Any,
-    transition: Any,
+    weights: Any,
     predicted: Any,
     log_scales: Any,
     joint: Any,
@@ -188,36 +193,35 @@ def _scaled_passes(
     values: Any,
     passes: Any,
 ) -> None:
-    size, n = len(states), len(values)
-    steps, tables = len(emission) // size, len(transition) // (size * n)
+    size, n, middle = len(states), len(values), len(states) // len(values)
+    steps, tables = len(emission) // size, len(weights) // (len(passes) * size * n)
     for row in range(len(passes) * size):
         predicted[row * steps + row // size * (steps - 1)] = 1.0
     for k in range(steps - 1):
         for back in range(len(passes)):
             t, own, total = steps - 1 - k if back else k, back * size, 0.0
             for i in range(size):
-                joint[own + i] = (
-                    predicted[unsigned((own + i) * steps + t)] * emission[unsigned(i * steps + t)]
-                )
-                total = total + joint[own + i]
+                at = unsigned(own + (i if back or middle == 1 else i % middle * n + i // middle))
+                joint[at] = predicted[unsigned((own + i) * steps + t)] * emission[unsigned(i * steps + t)]
+                total = total + joint[at]
             if some(total < 1 / DRIFT) or some(total > DRIFT):
                 log_scales[back] = log_scales[back] + np.log(total)
                 for i in range(size):
                     joint[own + i] = joint[own + i] / (total + 1e-300)
-            table = min(t - back, tables - 1)
+            table = (min(t - back, tables - 1) * len(passes) + back) * size
             for j in range(size):
-                (h, dh), (i, di) = _histories(j, size, n, back)
-                chance = -0.0
+                first, chance = own + (0 if middle == 1 else j % middle if back else j // n) * n, 0.0
                 for value in range(n):
-                    history = unsigned((h + value * dh) * tables + table)
-                    chance = chance + joint[unsigned(own + i + value * di)] * transition[history]
+                    chance = (
+                        chance + joint[unsigned(first + value)] * weights[unsigned((table + j) * n + value)]
+                    )
                 predicted[unsigned((own + j) * steps + t + 1 - 2 * back)] = chance
 
 
 @kernel(writes="predicted log_scales")
 def _log_passes(
     emission: Any,
-    transition: Any,
+    weights: Any,
     predicted: Any,
     log_scales: Any,
     joint: Any,
@@ -226,29 +230,27 @@ def _log_passes(
     passes: Any,
     maximise: int,
 ) -> None:
-    size, n = len(states), len(values)
-    steps, tables = len(emission) // size, len(transition) // (size * n)
+    size, n, middle = len(states), len(values), len(states) // len(values)
+    steps, tables = len(emission) // size, len(weights) // (len(passes) * size * n)
     for row in range(len(passes) * size):
         predicted[row * steps + row // size * (steps - 1)] = 0.0
     for k in range(steps - 1):
         for back in range(len(passes)):
             t, own, top = steps - 1 - k if back else k, back * size, LOG_ZERO
             for i in range(size):
-                joint[i] = predicted[(own + i) * steps + t] + emission[i * steps + t]
-                top = np.maximum(top, joint[i])
+                at = i if back else i % middle * n + i // middle
+                joint[at] = predicted[(own + i) * steps + t] + emission[i * steps + t]
+                top = np.maximum(top, joint[at])
             log_scales[back] = log_scales[back] + top
-            table = min(t - back, tables - 1)
+            table = (min(t - back, tables - 1) * len(passes) + back) * size
             for j in range(size):
-                (h, dh), (i, di) = _histories(j, size, n, back)
+                first, row = (j % middle if back else j // n) * n, (table + j) * n
                 best, total = LOG_ZERO, 1e-300
                 for value in range(n):
-                    joint[size + value] = (
-                        joint[i + value * di] + transition[(h + value * dh) * tables + table]
-                    )
-                    best = np.maximum(best, joint[size + value])
+                    best = np.maximum(best, joint[first + value] + weights[row + value])
                 if not maximise:
                     for value in range(n):
-                        total = total + np.exp(joint[size + value] - best)
+                        total = total + np.exp(joint[first + value] + weights[row + value] - best)
                     best = best + np.log(total)
                 predicted[(own + j) * steps + t + 1 - 2 * back] = best - top
 
