@@ -20,6 +20,7 @@ from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.layout.columns import absent_inputs, data_by_name
 from gaussdsl.binding.matching import checked
 from gaussdsl.compiler import Plan, default_signature, plan
+from gaussdsl.compiler.signature import MANY
 from gaussdsl.errors import DataError, LimitError, ModelError, NotConjugate, UnsolvableError, did_you_mean
 from gaussdsl.language import Graph, build
 from gaussdsl.language import expressions as ex
@@ -165,7 +166,11 @@ class Derivation(Mapping[str, Formulas]):
         graph = build(replace(written.source, settings=texts, supplied=supplied))
         bound, self._symbolic = _bound(graph, arguments, arrays, were_set)
         found, refusal = _planned(graph, bound, arguments, were_set)
-        is_as_run = bound and not self._symbolic and found.signature == bound.signature
+        is_as_run = (
+            bound
+            and not self._symbolic
+            and replace(found.signature, finite=bound.signature.finite) == bound.signature
+        )
         if bound and is_as_run and not refusal and len(found.parts) <= 1:
             Result(bound)  # data that `run` refuses gets no answer key
 
@@ -401,6 +406,9 @@ def _planned(
     if restricting := [s for s in program.constraints if s.is_comparison or s in program.events]:
         text = " ".join(restricting[0].span.text.removeprefix("observe").split())
         return Plan(program, signature, (), ()), f"{text} restricts the prior; gaussdsl run gives the numbers"
+    unsized = frozenset((name, MANY if program.rank(name) else count) for name, count in signature.finite)
+    with suppress(UnsolvableError):  # a short finite array could be enumerated, but not in a formula
+        return plan(program, replace(signature, finite=unsized)), None
     try:
         return plan(program, signature), None
     except UnsolvableError as error:

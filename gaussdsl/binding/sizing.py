@@ -356,7 +356,10 @@ class _Sizing:
         else:
             indices = sorted(ex.indices_in(term) & ranges.keys())
             runs = {index: Run(k, ranges[index]) for k, index in enumerate(indices)}
-            values = self.evaluator.numbers(term, Scope(runs))
+            may_be_summed = bool(self.program.depends(term) & self.program.finite)
+            values = self.evaluator.numbers(term, Scope(runs), lenient=may_be_summed)
+            if may_be_summed and np.isnan(values).any():
+                return None
             limits.require(np.abs(values).max(initial=0), EXACT_INTEGERS, "steps in a range", term.span)
         if values is None or not values.size:
             return None

@@ -11,7 +11,7 @@ from functools import cached_property
 from networkx.utils import UnionFind
 
 from gaussdsl.errors import ModelError, listed
-from gaussdsl.language import Dim, Draw, Expr, Index, Loop, Observe, Ref, Shape, Statement
+from gaussdsl.language import Dim, Expr, Index, Loop, Observe, Ref, Shape, Statement
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import named_sizes
 from gaussdsl.program.program import Program
@@ -122,9 +122,6 @@ class Lengths:
                 self._joined.union(dim, index)
             elif isinstance(subscript, Ref) and subscript.subscripts:  # all that one column picks from
                 self._joined.union(dim, subscript.name)
-        if isinstance(statement, Draw) and statement.distribution.categorical:  # its pieces share categories
-            for dim in statement.operands[0].shape[:1]:
-                self._joined.union(dim, ("categories", statement.targets[0].name))
         for node in ex.walk(*statement.operands):
             match node:
                 case ex.Call(function="eye", argument=ex.Call(function="len", argument=array)) if array.shape:

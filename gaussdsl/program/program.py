@@ -67,7 +67,11 @@ class Program(Graph):
 
     def categories(self, name: str) -> IndexSet:
         """What a categorical variable picks from."""
-        return self.index_set(self.variables[name].draws[0].operands[0].shape[0])
+        return self.index_set(self.category_dim(name))
+
+    def category_dim(self, name: str) -> Dim:
+        """That of a categorical variable's probabilities."""
+        return self.variables[name].draws[0].operands[0].shape[0]
 
     def uses_in(self, statement: Statement) -> list[Use]:
         return self._uses.get(statement, [])

@@ -42,12 +42,25 @@ class Definition:
     constant: bool = False  # the model's own, and so a symbol in the formulas
     direction: int = 0  # 1 forwards, -1 backwards, or 0 if it is not a recursion
     start: Term = None
+    arguments: int = 0  # how many of the last indices are a function's, as k in α[t](k); t is then the step
     riccati: tuple[Term, ...] = ()  # A, H, Q and R, where `symbol = value` is their Riccati equation
     age: int = field(default_factory=count().__next__)
 
     @property
     def terms(self) -> list[Term]:
         return [self.value] if self.start is None else [self.value, self.start]
+
+    @property
+    def elements(self) -> Plate:
+        """The plate without a function's arguments."""
+        return self.plate[: len(self.plate) - self.arguments]
+
+    def split(self) -> tuple[Term, Plate]:
+        """The step at which a recursion starts, and the `elements` that follow its rule."""
+        *outer, time = self.elements
+        if self.direction > 0:
+            return time.low, (*outer, time._replace(low=time.low + 1))
+        return time.high, (*outer, time._replace(high=time.high - 1))
 
 
 class Names:

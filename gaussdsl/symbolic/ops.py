@@ -64,6 +64,10 @@ class SymbolicOps(Ops):
 
     def log_density(self, family: Distribution, x: Term, params: Mapping[str, Term]) -> Term:
         """A parameter is taken to be positive unless it is written as 0."""
+        if family.normal and not x.is_commutative:
+            size, error, var = mx.shape(x)[0], tm.bracketed(x - params["mean"]), params["var"]
+            square = mx.scalarised(Transposed(error) * (1 / var) * error)
+            return -(size * sp.log(2 * sp.pi) + mx.log_det(var, size) + square) / 2
         return tm.usual_case(self.value(family.log_density(self, x, **params)))
 
     def log_support(self, family: Distribution, x: Term, params: Mapping[str, Term]) -> Term:
@@ -183,20 +187,21 @@ def generic_parameters(draw: Draw, translator: Translator) -> tuple[Plate, dict[
 
 def log_factor(draw: Draw, translator: Translator) -> Term:
     """A statement's term of the joint log density: the sum over its plate, less any missing values."""
-    name, family = draw.targets[0].name, draw.distribution
-    plate, x = translator.plate(draw), translator.term(draw.targets[0])
+    name, plate = draw.targets[0].name, translator.plate(draw)
     if len(draw.targets) > 1 or len(translator.program.variables[name].statements) > 1:
         raise NoFormula(f"{name} is defined in pieces")
+    return tm.total(
+        tm.Masked(log_element(draw, translator), observed_indicator(translator, name, plate)), plate
+    )
+
+
+def log_element(draw: Draw, translator: Translator) -> Term:
+    """The log density of a statement's generic element."""
+    family, x = draw.distribution, translator.term(draw.targets[0])
     categories, params = generic_parameters(draw, translator)
-    if family.normal and not x.is_commutative:
-        size, error, var = mx.shape(x)[0], tm.bracketed(x - params["mean"]), params["var"]
-        square = mx.scalarised(Transposed(error) * (1 / var) * error)
-        value = -(size * sp.log(2 * sp.pi) + mx.log_det(var, size) + square) / 2
-    else:
-        x = mx.entry(x, *tm.indices(categories)) if family.rank == 1 else x
-        ops = SymbolicOps(translator.names, categories, plate, mx.shape(x)[0])
-        value = ops.log_density(family, x, params) + log_unknown_bounds(draw, translator)
-    return tm.total(tm.Masked(value, observed_indicator(translator, name, plate)), plate)
+    x = mx.entry(x, *tm.indices(categories)) if family.rank == 1 else x
+    ops = SymbolicOps(translator.names, categories, translator.plate(draw), mx.shape(x)[0])
+    return ops.log_density(family, x, params) + log_unknown_bounds(draw, translator)
 
 
 def log_unknown_bounds(draw: Draw, translator: Translator, but: str = "") -> Term:

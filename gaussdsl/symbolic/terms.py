@@ -124,7 +124,7 @@ class Masked(TermNode):
     """(term, indicator): their product, which is 0 even where the term has no value."""
 
     def __new__(cls, term: Term, indicator: Term) -> Term:
-        return term if indicator == 1 or term == 0 else super().__new__(cls, term, indicator)
+        return term * indicator if indicator in (0, 1) or term == 0 else super().__new__(cls, term, indicator)
 
 
 class Ordered(TermNode):

@@ -21,6 +21,7 @@ from gaussdsl.program.lengths import CommonLength, Lengths, first_step, longest_
 from gaussdsl.program.partitions import has_written_na, observed_positions
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.labels import LabelOrder
 from gaussdsl.symbolic.linear import WRITTEN_OUT, stacked
 from gaussdsl.symbolic.names import Definition, Kind, Names
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed
@@ -45,6 +46,8 @@ class Translator:
         self.observed = plan.signature.observed
         self.with_data = frozenset({*bound.layout.columns, *bound.observed} if bound else ())
         self.lengths = Lengths(program)
+        self.order = LabelOrder(self.lengths, bound)
+        self.labels, self.categories = self.order.labels, self.order.categories
         self.names = _symbol_table(program, self.lengths)
         self.sizes: dict[Term, CommonLength] = {}  # each symbol for a size, and what it is the size of
         self.matrices: set[str] = set()  # the names that the formulas hold as vectors or matrices
@@ -98,10 +101,18 @@ class Translator:
     def _open_size(self, length: CommonLength) -> Term:
         """A symbol for a size that the text leaves open. A vector has the length `d` or `K`."""
         owners = [dim.name for dim in length.dims if dim.name]
+        picked = (ref.name for dim in length.dims for ref in self.program.index_set(dim).lookups)
+        for categories in map(
+            self.program.category_dim, sorted(self.program.categorical.intersection(picked))
+        ):
+            if length.index and not self.with_data and self.lengths[categories] is not length:
+                return self.ends(categories)[1]  # as mu[k] has an element for each value of z in mu[z[i]]
         if length.index:
             return self._index_size(length, length.index, owners)
         owners = [name for name in owners if name in self.program.random]
-        owners += sorted(n for n in self.program.categorical if self.lengths[self._categories(n)] is length)
+        owners += sorted(
+            n for n in self.program.categorical if self.lengths[self.program.category_dim(n)] is length
+        )
         families = (self.program.variables[name].family for name in owners)
         is_simplex = any(family.simplex or family.categorical for family in families)
         size = self._new_size(length, "K" if is_simplex else "d", ["", *owners])
@@ -109,10 +120,6 @@ class Translator:
         if is_sample and size.name != "d" and not any(each.indices for each in self.lengths.all):
             self.names.restyle(size.name, "n")  # as the y of a regression has n values, and its w has d
         return size
-
-    def _categories(self, name: str) -> Dim:
-        """That of a categorical variable's probabilities."""
-        return self.program.variables[name].draws[0].operands[0].shape[0]
 
     def _index_size(self, length: CommonLength, index: str, owners: list[str]) -> Term:
         """`n`, or `n_i` and `n_j` if there are several, unless a definition such as `n = 20` sets it.
@@ -183,8 +190,7 @@ class Translator:
             case Index() | Ref():
                 return self._as_number(node)
             case ex.Element(array=array, subscripts=places) if array.rank and not node.rank:
-                positions = map(self._subscript, places, map(self.labels, array.shape))
-                return mx.entry(self.term(array), *positions)
+                return mx.entry(self.term(array), *map(self._place, places, array.shape))
             case ex.Add(terms=parts):
                 return sp.Add(*(self.broadcast(part, node) for part in parts))
             case ex.Negate(operand=operand):
@@ -213,8 +219,10 @@ class Translator:
     def as_written(self, node: Expr) -> Term:
         """An expression only to be shown: its derived names, decimals and blocks stay as they are."""
         if isinstance(node, ex.Vector) and (node.items[1:] or node.rank == 1):
-            entries = [self.as_written(entry) for item in node.items for entry in _row(item)]
-            return tm.WrittenMatrix(sp.Integer(len(_row(node.items[0]))), *entries)
+            rows = list(map(self._items, self._items(node)))
+            return tm.WrittenMatrix(
+                sp.Integer(len(rows[0])), *(self.as_written(x) for row in rows for x in row)
+            )
         self._verbatim = True
         try:
             return self.term(node)
@@ -259,15 +267,19 @@ class Translator:
         return tm.Holds(sp.And(*links))
 
     def _rows_of(self, node: ex.Vector) -> list[tuple[Expr, ...]]:
-        """A literal's rows. If they have labels, they come in the order that the data gives those."""
-        items = node.items
-        if node.labels and (labels := self.labels(node.shape[0])):
-            if set(labels) != set(node.labels):
-                raise NoFormula(f"{node.span.text} lacks some of the labels")
-            items = tuple(items[node.labels.index(label)] for label in labels)
-        if len({(item.rank, len(_row(item))) for item in items}) > 1:
+        if len({(item.rank, len(self._items(item))) for item in node.items}) > 1:
             raise NoFormula(f"the rows of {node.span.text} have different lengths")
-        return list(map(_row, items))
+        return list(map(self._items, self._items(node)))
+
+    def _items(self, node: Expr) -> tuple[Expr, ...]:
+        """Those of a literal, in the order of their `labels` if they have any. Anything else is one item."""
+        if not isinstance(node, ex.Vector):
+            return (node,)
+        if not (node.labels and (labels := self.labels(node.shape[0]))):
+            return node.items
+        if set(labels) != set(node.labels):
+            raise NoFormula(f"{node.span.text} lacks some of the labels")
+        return tuple(node.items[node.labels.index(label)] for label in labels)
 
     def _call(self, node: ex.Call) -> Term:
         name, argument = node.function, node.argument
@@ -336,23 +348,6 @@ class Translator:
 
     # Labels
 
-    def labels(self, dim: Dim) -> list[str]:
-        """In the order of their positions. What only a categorical variable picks from takes its order."""
-        own, pickers = self._own_labels(dim), {ref.name for ref in self.program.index_set(dim).lookups}
-        if pickers and pickers <= self.program.categorical:
-            categories = self.categories(min(pickers))
-            return categories if set(categories) == set(own) else own
-        return own
-
-    def categories(self, name: str) -> list[str]:
-        """The labels of a categorical variable's values, if they have any."""
-        return self._own_labels(self._categories(name))
-
-    def _own_labels(self, dim: Dim) -> list[str]:
-        if self.bound is None:
-            return next((list(each.labels or ()) for each in self.program.index_set(dim).literals), [])
-        return next(filter(None, map(self.bound.layout.labels, [dim, *self.lengths[dim].dims])), [])
-
     def _labels_of(self, node: Expr) -> list[str]:
         """The labels that an index runs over, or that a column holds."""
         if isinstance(node, Ref) and node.name in self.program.categorical:
@@ -370,14 +365,20 @@ class Translator:
         numbers = (sp.Rational(Fraction(label)) if NUMBER.fullmatch(label) else sp.nan for label in labels)
         return tm.Labelled(position, *numbers)
 
+    def _place(self, node: Expr, dim: Dim) -> Term:
+        """A subscript. Along a dimension with no labels, a category that is a number is that position."""
+        labels = self.labels(dim)
+        own = self._labels_of(node) if isinstance(node, Ref) and node.name in self.program.categorical else []
+        if own and labels and own != labels and not self._verbatim:
+            raise NoFormula(f"{node.span.text} picks from labels that are not its own")
+        is_number = own and not labels and all(map(NUMBER.fullmatch, own))
+        return self.term(node) if is_number else self._subscript(node, labels)
+
     def _subscript(self, node: Expr, labels: list[str]) -> Term:
         """A position along a dimension that has these labels, or none."""
         if isinstance(node, Index):
             return sp.Symbol(node.name)
         if isinstance(node, Ref):
-            own = self.categories(node.name) if labels and node.name in self.program.categorical else labels
-            if own and own != labels and not self._verbatim:
-                raise NoFormula(f"{node.name} picks from labels that are not in the order of its own")
             return self._read(node)
         if not (labels and isinstance(node, LITERAL)):
             return self.term(node)
@@ -426,10 +427,10 @@ class Translator:
         """A name at its subscripts, or else its definition there."""
         name, program = ref.name, self.program
         pairs = zip(program.shapes[name], ref.subscripts, strict=False)
-        places = [self._subscript(subscript, self.labels(dim)) for dim, subscript in pairs]
+        places = [self._place(subscript, dim) for dim, subscript in pairs]
         if name in self._indices and (ref.rank or not places) and not self._verbatim:
             raise NoFormula(f"{name} is used both as an index and as a constant")
-        if name == "pi" and name in program.inputs and name not in self.with_data and not places:
+        if name == "pi" and name in program.inputs and name not in self.with_data and not program.rank(name):
             return sp.pi
         is_kept = self._verbatim or name in program.random or name in self.states or name in self.observed
         value = None if is_kept or name not in program.variables else self.inlined(name)
@@ -551,10 +552,6 @@ def _symbol_table(program: Program, lengths: Lengths) -> Names:
     variances = (draw.params["var"] for draw in draws if "var" in draw.params)
     names.kind |= {ref.name: Kind.WEIGHT for ref in ex.references(*variances)}
     return names
-
-
-def _row(item: Expr) -> tuple[Expr, ...]:
-    return item.items if isinstance(item, ex.Vector) else (item,)
 
 
 def _finite(value: Term, node: Expr) -> Term:

@@ -45,7 +45,8 @@ class _AtPoint(TermEvaluator):
             if values.ndim
             else []
         )
-        data, self.data = self.data, lambda _: IndexedValues(np.nan_to_num(values), (*starts, 1, 1))
+        values = np.nan_to_num(values, nan=float(name in self.layout.program.categorical))
+        data, self.data = self.data, lambda _: IndexedValues(values, (*starts, 1, 1))
         found, self.data = self._from_data(name), data
         return found
 
@@ -153,6 +154,8 @@ class Events:
         if isinstance(place, Steps):
             first, last = (int(self._worked(end, self.point)) - axis.positions.start for end in place.args)
             return slice(max(first, 0), max(last + 1, 0))
+        if isinstance(place, sp.Rel | sp.And):  # as in y[g = j]
+            return np.flatnonzero(self._worked(place, self.point))
         position = int(self._worked(place, self.point))
         if position not in axis.positions:
             raise NoValue("a subscript is out of range")

@@ -24,6 +24,7 @@ from gaussdsl.symbolic.document import (
     Section,
     Steps,
 )
+from gaussdsl.symbolic.finite.factors import values_of
 from gaussdsl.symbolic.values.numbers import NoValue
 from tests.symbolic.meanings import Meanings, Untrue, require_close
 from tests.symbolic.reference import Unanswered
@@ -104,12 +105,18 @@ class Marker(Meanings):
         in_subscripts = {
             s for term in terms for at in term.atoms(tm.At) for p in at.args[1:] for s in p.atoms()
         }
+        in_subscripts |= {event.rhs for event in self._events(terms)}
         named = {*self.program.shapes, *self.names.definitions, *self.names.sizes}
         in_subscripts -= {limit.args[1] for term in terms for limit in term.atoms(LimitTerm)}
         return {s for s in free & in_subscripts if s.name not in named and not isinstance(s, tm.Label)}
 
+    def _events(self, terms):
+        return list(filter(self._is_event, sp.Tuple(*terms).atoms(sp.Eq)))
+
     def _positions(self, index, terms):
-        """Those of an axis that the index subscripts."""
+        """Those of an axis that the index subscripts, or the values of the finite variable that it may be."""
+        for event in (each for each in self._events(terms) if each.rhs == index):
+            return self._evaluator().positions(values_of(tm.base(event.lhs).name, index, self.translator))
         for element in sorted(sp.Tuple(*terms).atoms(tm.At), key=str):
             if axes := [k for k, place in enumerate(tm.subscripts(element)) if _is_shift(place, index)]:
                 k, definition = axes[0], self.names.definition(element)
@@ -209,7 +216,7 @@ class Marker(Meanings):
 
 def _is_shift(place, index):
     """Whether a subscript is the index, give or take a number."""
-    return (place - index).is_Integer
+    return isinstance(place, sp.Expr) and (place - index).is_Integer
 
 
 def _placed(line, indices):

@@ -58,6 +58,8 @@ class Meanings(Events):
             return self._worked(body, point | {name: near}, exact=True)
         if isinstance(term, tm.Total) and term.has(Of):
             return self._reduced(term, point, varying)
+        if self._is_product_of_chances(term):
+            return self._product_of_chances(term, point, varying)
         found, walk = {}, sp.preorder_traversal(term)
         for node in walk:
             if isinstance(node, Of | IntegralTerm | LimitTerm) or (
@@ -76,6 +78,16 @@ class Meanings(Events):
             tm.substitute(body, {index: sp.Integer(k)}) for k in self._evaluator().positions(total.range)
         )
         return REDUCTIONS[type(total)]([np.squeeze(self._value(each, point, varying)) for each in terms], 0)
+
+    def _is_product_of_chances(self, term):
+        return isinstance(term, tm.Factors) and term.has(Of) and any(map(self._is_event, term.atoms(sp.Eq)))
+
+    def _product_of_chances(self, term, point, varying):
+        """After a factor of 0, the next may be given an impossible event, and so have no value."""
+        value = 1.0
+        for factor in term.args:
+            value = value and value * self._value(factor, point, varying)
+        return value
 
     def _settled(self, element, index):
         """The limit of a recursion that reads no data, by running it far."""
@@ -146,7 +158,10 @@ class Meanings(Events):
         else:
             log = self._log_density([*term.subjects, *term.given], point)
             if varying is None or varying & self._elements(term.given).keys():
-                log -= self._log_density(term.given, point)
+                given = self._log_density(term.given, point)
+                if given == -np.inf:
+                    raise NoValue("what is given is impossible")
+                log -= given
         logged = self._elements(each for each in term.subjects if isinstance(each, sp.log))
         return log + sum(np.log(point[name][mask]).sum() for name, mask in logged.items())
 

@@ -32,6 +32,11 @@ PAGES = {
     "groups_given.txt": (GROUPS, {"given": ["mu"]}),
     "line_steps.txt": ("a ~ Flat(); b ~ Flat(); y[i] ~ N(a + b*x[i], s2)", {}),
     "kalman_steps.txt": ("x[1] ~ MVN(m0, P0); x[t] ~ MVN(A @ x[t-1], Q); y[t] ~ MVN(H @ x[t], R)", {}),
+    "hidden_chain_steps.txt": (
+        "s[1] ~ Categorical(w); s[t] ~ Categorical(A[s[t-1]]); y[t] ~ Poisson(r[s[t]])",
+        {},
+    ),
+    "occupancy_steps.txt": ("z[i] ~ Bernoulli(psi); y[i, t] ~ Bernoulli(p*z[i])", {}),
     "crossed.txt": ("u[j] ~ N(0, vu); w[k] ~ N(0, vw); y[i] ~ N(u[g[i]] + w[h[i]], s2)", {}),
     "hyperparameter.txt": ("tau ~ HalfCauchy(A); theta[j] ~ N(0, sd=tau); y[j] ~ N(theta[j], v[j])", {}),
     "not_conjugate.txt": ("u[j] ~ N(0, v); k[j] ~ Poisson(exp(u[j]))", {}),

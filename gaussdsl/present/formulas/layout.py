@@ -187,6 +187,8 @@ class Typesetter:
 
     def _script(self, term: Term) -> Box:
         """A subscript or an exponent: `t+1`, with the number last and no spaces."""
+        if isinstance(term, sp.Rel | sp.And):  # as in y[g = j]
+            return self.term(term)
         number, rest = term.as_coeff_Add()
         box = self.term(tm.Ordered(rest, number) if number > 0 and not _is_negative(rest) else term)
         if not isinstance(box, bx.Row):
@@ -198,6 +200,10 @@ class Typesetter:
         if isinstance(symbol, tm.Label):
             return Atom(symbol.name, "number" if isinstance(symbol, tm.Numeral) else "word")
         look, places = self.names.look(symbol.name), tm.subscripts(term)
+        definition = self.names.definition(term)
+        if definition and definition.arguments and places[(depth := len(definition.elements)) :]:
+            name = self._name(tm.at(symbol, *places[:depth]), exponent)
+            return row(name, Fenced(self._list(places[depth:])))
         box: Box = bx.Accent(word(look.letter), look.accent) if look.accent else word(look.letter)
         tag = joined(map(word, look.below), TIGHT_COMMA) if look.below else None
         below = joined(map(self._script, places), TIGHT_COMMA) if places else None
@@ -219,7 +225,7 @@ class Typesetter:
         if isinstance(base, tm.Ones | tm.Unit) and isinstance(box, Scripts):
             return replace(box, above=above)
         is_single = base.is_Atom and isinstance(box, Atom) and not re.search(r"\de", box.text)  # unlike 1e-07
-        plain = is_single or isinstance(base, (*SELF_CONTAINED, Antilog))
+        plain = is_single or isinstance(base, (*SELF_CONTAINED, Antilog, FamilyFunction))
         return Scripts(box if plain else Fenced(box), above=above)
 
     def _sum(self, term: Term) -> Box:

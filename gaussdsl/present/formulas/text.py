@@ -118,10 +118,10 @@ def _below(script: str) -> str:
 
 
 def _wrapped(words: str) -> str:
-    """In brackets, unless it is a whole number or one letter with its subscripts."""
+    """In brackets, unless it is a whole number, an indicator, or one letter with its subscripts."""
     letters = words.rstrip("".join(BELOW.values()))
     one_letter = letters.isalnum() and len(letters) == 1
-    return words if one_letter or words.isdecimal() else f"({words})"
+    return words if one_letter or words.isdecimal() or re.fullmatch(r"\[[^][]*]", words) else f"({words})"
 
 
 def _width(words: str) -> int:

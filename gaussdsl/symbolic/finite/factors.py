@@ -4,11 +4,14 @@ from collections.abc import Iterable
 
 import sympy as sp
 
+from gaussdsl.families.discrete import BERNOULLI, BINOMIAL, POISSON
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import matrices as mx
-from gaussdsl.symbolic.densities import Pdf
+from gaussdsl.symbolic import terms as tm
+from gaussdsl.symbolic.densities import Pdf, product, quotient
 from gaussdsl.symbolic.document import Of
-from gaussdsl.symbolic.terms import NoFormula, Range, Term
+from gaussdsl.symbolic.ops import log_element
+from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Range, Term
 from gaussdsl.symbolic.translation import Translator
 
 
@@ -45,5 +48,28 @@ def chance(element: Term, value: Term, given: Iterable[Term] = ()) -> Of:
 def factor(draw: Draw, translator: Translator) -> Term:
     """p(target | parents) for a statement's generic element: an entry of a table, or a family's density."""
     family, target = draw.distribution, translator.term(draw.targets[0])
+    if family.rank:
+        return quotient(log_element(draw, translator))
     params = {key: translator.parameter(draw, key) for key in family.names}
     return mx.entry(params["p"], target) if family.categorical else Pdf.of(family, target, params)
+
+
+def simplified(term: Term) -> Term:
+    """With Bernoulli probabilities written out, a certain count as an indicator, and no factors of 1."""
+    if not term.args or isinstance(term, tm.At | Of):
+        return term
+    parts = list(map(simplified, term.args))
+    if isinstance(term, tm.Factors):
+        return ZERO if ZERO in map(tm.unbracketed, parts) else product(*map(tm.unbracketed, parts))
+    if isinstance(term, tm.Product) and parts[0] == 1:
+        return ONE
+    if not (isinstance(term, Pdf) and term.family.discrete):
+        return term.func(*parts)
+    x, family, params = parts[0], term.family, term.params
+    if family is POISSON and params["rate"] == 0:
+        return tm.Holds(sp.Eq(x, 0))
+    if family in (BERNOULLI, BINOMIAL) and (params["p"] in (0, 1) or params.get("n") == 0):
+        return tm.Holds(sp.Eq(x, params["p"] * params.get("n", 1)))
+    if family is BERNOULLI:
+        return product(params["p"] ** x, (1 - params["p"]) ** (1 - x))
+    return term

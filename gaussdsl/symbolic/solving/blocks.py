@@ -12,6 +12,9 @@ from functools import partial
 from gaussdsl.compiler import Block, ConjugateBlock, FiniteBlock, GaussianBlock, KnownBlock
 from gaussdsl.symbolic.chains.posterior import ChainPosterior
 from gaussdsl.symbolic.document import Working, say
+from gaussdsl.symbolic.finite.classes import ClassProbabilities
+from gaussdsl.symbolic.finite.forward_backward import ForwardBackward
+from gaussdsl.symbolic.finite.hidden import HiddenVariable
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers, SymbolicPosterior
 from gaussdsl.symbolic.gaussian.rows import NoPosterior
 from gaussdsl.symbolic.ops import log_factor
@@ -54,7 +57,8 @@ def solve_known(block: KnownBlock, known: frozenset[str], translator: Translator
 
 
 def solve_finite(block: FiniteBlock, known: frozenset[str], translator: Translator) -> BlockFormulas:
-    raise NoFormula("the sum over its finite variables has no short formula")
+    found = finite_posterior(block, known, translator)
+    return BlockFormulas(found.answers, found.evidence, before=found.sections, steps=[found.working])
 
 
 Solver = Callable[..., BlockFormulas]
@@ -71,6 +75,13 @@ def normal_posterior(
 ) -> SymbolicPosterior:
     is_chain = any(name in translator.program.recursive and name not in known for name in block.members)
     return (ChainPosterior if is_chain else PlatePosterior)(block, known, translator)
+
+
+def finite_posterior(
+    block: FiniteBlock, known: frozenset[str], translator: Translator
+) -> ForwardBackward | ClassProbabilities:
+    hidden = HiddenVariable(block, known, translator)
+    return ForwardBackward(hidden) if hidden.steps else ClassProbabilities(hidden)
 
 
 def _with_working(update: ConjugateUpdate, *of_normals: Working) -> BlockFormulas:
@@ -112,5 +123,5 @@ def _declined(block: Block, known: frozenset[str], reason: str, translator: Tran
             answers, lines = full_conditionals(gaussian, known, translator)
             why = "The marginals have no closed form, since {}. gaussdsl run gives them as numbers."
             return BlockFormulas(answers, before=[sections.stop_section(say(why, reason), *lines)])
-    reason += "; gaussdsl run gives the numbers"
+    reason += f"; gaussdsl run gives {'exact' if isinstance(block, FiniteBlock) else 'the'} numbers"
     return BlockFormulas(before=[sections.density_section(block.names, known, reason, translator)])

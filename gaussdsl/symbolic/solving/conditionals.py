@@ -4,14 +4,20 @@ from dataclasses import replace
 
 import sympy as sp
 
-from gaussdsl.compiler import ConjugateBlock, GaussianBlock, KnownBlock
-from gaussdsl.compiler.conditionals import conditional_block, markov_blanket
+from gaussdsl.compiler import ConjugateBlock, FiniteBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler.conditionals import children_and_self, conditional_block, markov_blanket
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.symbolic.chains.posterior import ChainPosterior
 from gaussdsl.symbolic.document import Answer, Of, Section, say
 from gaussdsl.symbolic.gaussian.answers import GaussianAnswers
 from gaussdsl.symbolic.solving import sections
-from gaussdsl.symbolic.solving.blocks import SOLVERS, Solver, normal_posterior, solve_or_decline
+from gaussdsl.symbolic.solving.blocks import (
+    SOLVERS,
+    Solver,
+    finite_posterior,
+    normal_posterior,
+    solve_or_decline,
+)
 from gaussdsl.symbolic.solving.conjugate import ConjugateUpdate
 from gaussdsl.symbolic.solving.conjugate_working import ConjugateWorking
 from gaussdsl.symbolic.solving.covariances import Covariances
@@ -22,6 +28,12 @@ from gaussdsl.symbolic.translation import Translator
 
 def full_conditional(name: str, translator: Translator) -> BlockFormulas:
     """Its posterior with all else observed."""
+    if (
+        name in translator.program.finite
+        and translator.program.readers(name)
+        and translator.program.rank(name)
+    ):
+        return _finite_array_conditional(name, translator)
     try:
         block = conditional_block(translator.program, name)
     except UnsolvableError as error:
@@ -34,6 +46,23 @@ def full_conditional(name: str, translator: Translator) -> BlockFormulas:
         for answer in found.answers:
             answer.lines[0] = replace(answer.lines[0], left=Of("", [answer.symbol], translator.seen(blanket)))
     return found
+
+
+def _finite_array_conditional(name: str, translator: Translator) -> BlockFormulas:
+    """Its class probabilities, or for a chain forward filtering and backward sampling."""
+    program = translator.program
+    statements = [s for each in children_and_self(program, name) for s in program.variables[each].statements]
+    statements += [s for s in program.constraints if name in program.depends(*s.operands)]
+    found = finite_posterior(
+        FiniteBlock((name,), tuple(statements)), markov_blanket(program, name), translator
+    )
+
+    def working() -> list[Section]:
+        """Its factors, and the sum over them that the conditional needs."""
+        return [replace(section, opening=False) for section in found.working()[:2]]
+
+    lines = Section(say(""), found.conditional())
+    return BlockFormulas([replace(found.answers[0], lines=[])], before=[lines], steps=[working])
 
 
 def _conjugate_conditional(

@@ -50,19 +50,20 @@ def _values(name: str, translator: Translator, symbolic: frozenset[str]) -> Inde
     if values is None:
         return None
     for axis, dim in enumerate(bound.program.shapes[owner][: np.ndim(values)]):
-        if (held := bound.layout.labels(dim)) and held != (wanted := translator.labels(dim)):
+        if (held := translator.order.held(dim)) and held != (wanted := translator.labels(dim)):
             values = np.take(values, [held.index(label) for label in wanted], axis)
     starts = tuple(axis.positions.start for axis in bound.layout.axes(owner))
     return IndexedValues(np.asarray(values, float), starts)
 
 
 def _observed(name: str, bound: Bound, is_indicator: bool) -> Array:
-    """The values, or else 1 for each element that is observed. Where it is missing, both are 0."""
+    """The values, or else 1 for each element that is observed. A missing value is filled in."""
     values = bound.evaluator.data(name)[0]
     if is_indicator:
         within = tuple(range(bound.program.variables[name].axes, values.ndim))
         return 1.0 - np.isnan(values).all(within)
-    return np.nan_to_num(values) if name in bound.missing else values
+    filler = 1.0 if name in bound.program.categorical else 0.0  # a category is a subscript
+    return np.nan_to_num(values, nan=filler) if name in bound.missing else values
 
 
 def _constant(name: str, bound: Bound, symbolic: frozenset[str]) -> Array | None:

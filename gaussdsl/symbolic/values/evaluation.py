@@ -20,6 +20,7 @@ from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import IntegralTerm
 from gaussdsl.symbolic.names import Definition, Names
+from gaussdsl.symbolic.ops import SymbolicOps
 from gaussdsl.symbolic.terms import Plate, Range, Term
 from gaussdsl.symbolic.values import numbers
 from gaussdsl.symbolic.values.numbers import NoValue
@@ -172,6 +173,9 @@ class TermEvaluator:
         return ClosedForm(term.family, values)
 
     def _of_family(self, term: Term, indices: Indices) -> np.ndarray:
+        if not term.args[0].is_commutative:
+            log = SymbolicOps(self.names).log_density(term.family, term.args[0], term.params)
+            return self._value(sp.exp(log, evaluate=False), indices)
         law, x = self._law(term, indices), self._value(term.args[0], indices)
         return numbers.approximately(law.cdf if isinstance(term, densities.Cdf) else law.density, x)
 
@@ -290,8 +294,7 @@ class TermEvaluator:
         places = [self._value(place, indices).astype(int)[..., 0, 0] for place in tm.subscripts(term)]
         running = self._running and name not in self._tables
         if definition and running and definition.direction == self._running:
-            value = self._read_step(definition, [int(place.item()) for place in places])
-            value = value.reshape(1, 1) if term.is_commutative else value
+            value = self._read_step(definition, places)
         elif (found := self._table(name).at(places)) is not None:
             value = found
         elif (opened := self.names.opened(term)) != term:  # as a forecast reads a transition
@@ -302,11 +305,15 @@ class TermEvaluator:
             return np.where(value == value, value, self._whole(0))
         return value
 
-    def _read_step(self, definition: Definition, places: list[int]) -> np.ndarray:
+    def _read_step(self, definition: Definition, places: list[np.ndarray]) -> np.ndarray:
         """One step of a recursion that has no table yet. Subscripts past its plate pick a component."""
-        depth = len(definition.plate)
-        value = self._element(definition, tuple(places[:depth]))
-        return np.asarray(value[tuple(k - 1 for k in places[depth:])], self._dtype)
+        depth = len(definition.elements)
+        value = self._element(definition, tuple(int(place.item()) for place in places[:depth]))
+        if definition.arguments:
+            starts = (self._integer(each.low) for each in definition.plate[depth:])
+            return value[tuple(map(operator.sub, places[depth:], starts))]
+        value = np.asarray(value[tuple(int(k.item()) - 1 for k in places[depth:])], value.dtype)
+        return value.reshape(1, 1) if value.ndim < 2 else value
 
     def _table(self, name: str) -> IndexedValues:
         """All of a name's values. They are worked out once, and so is the reason that there are none."""
@@ -334,7 +341,7 @@ class TermEvaluator:
         symbol = definition.symbol
         spans, shape = [self.positions(each) for each in definition.plate], self._shape(symbol)
         if definition.direction:
-            values = self._recursion(definition, spans)
+            values = self._recursion(definition, spans[: len(definition.elements)])
         elif definition.riccati:
             values = numbers.riccati(*(self._over(each, definition.plate, {}) for each in definition.riccati))
         else:
@@ -373,13 +380,13 @@ class TermEvaluator:
     def _element(self, definition: Definition, place: tuple[int, ...]) -> np.ndarray:
         key = tm.base(definition.symbol).name, place
         if key not in self._elements:
-            span = self.positions(definition.plate[-1])[:: definition.direction]
+            span = self.positions(definition.elements[-1])[:: definition.direction]
             if place[-1] not in span:
                 raise NoValue("a recursion reads beyond its steps")
             at_start = definition.start is not None and place[-1] == span[0]
             term = definition.start if at_start else definition.value
-            indices = {each.symbol: np.array([[k]]) for each, k in zip(definition.plate, place, strict=True)}
-            self._elements[key] = self._defined(definition, term, (), indices)
+            indices = {each.symbol: np.array([[k]]) for each, k in zip(definition.plate, place, strict=False)}
+            self._elements[key] = self._defined(definition, term, definition.plate[len(place) :], indices)
         return self._elements[key]
 
 

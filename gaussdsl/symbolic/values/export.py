@@ -168,7 +168,14 @@ class Exporter:
         law = term.args[0].args[0] if isinstance(term, IntegralTerm) else term
         x, family = law.args[0], law.family
         if isinstance(term, densities.Pdf):
-            return sp.exp(self._export(SymbolicOps(self.names).log_density(family, x, law.params)))
+            ends = () if family in NUMERIC_BOUNDS or family.support.check else family.bounds(**law.params)
+            tests = (
+                test(x, end)
+                for test, end in zip((sp.Ge, sp.Le), ends, strict=False)
+                if isinstance(end, sp.Basic)
+            )
+            density = sp.exp(self._export(SymbolicOps(self.names).log_density(family, x, law.params)))
+            return density * self._export(tm.Holds(sp.And(*tests)))
         low, high = _ends(family, {key: self._export(value) for key, value in law.params.items()})
         taken = {*self.names.looks, *(symbol.name for symbol in term.free_symbols)}
         u = next(u for u in sp.numbered_symbols("u", start=1) if u.name not in taken)
@@ -319,6 +326,9 @@ def _guarded(ratio: Term) -> Term:
 
 def _indicator(condition: Term) -> Term:
     """Not a `Piecewise`, which an outer `Sum` would lift out of an inner one, index and all."""
+    condition = condition.xreplace(
+        {x: sp.Integer(x.position) for x in condition.atoms(tm.Label) if x.position}
+    )
     if isinstance(condition, sp.And):
         return sp.Mul(*map(_indicator, condition.args))
     if isinstance(condition, sp.Or):

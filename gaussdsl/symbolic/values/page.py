@@ -19,7 +19,7 @@ from gaussdsl.symbolic.values.evaluation import TermEvaluator
 from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, Number, rounded, squeezed
 
 DIGITS = 14  # characters of a readable fraction; a whole number may have twice as many
-WIDTH = 80  # characters of one value
+WIDTH = 92  # characters of one value
 MANY, FEW = 10, 4  # elements that are shown along an axis of an array
 
 
@@ -77,7 +77,7 @@ def _signed(text: str, exact: bool) -> str:
 
 def _as_text(values: np.ndarray) -> tuple[str, bool]:
     """As many of the values as fit, and whether they are written exactly."""
-    for most in (MANY, FEW, 1):
+    for most in (MANY, FEW, 2, 1):
         nested = _abridged(values, most)
         exact = _is_readable(nested)
         if len(text := _written(nested, exact)) <= WIDTH:
@@ -193,17 +193,13 @@ class Page:
         """A recursion's start, and then a line for each distinct form. The last one has the value."""
         symbol, plate = definition.symbol, definition.plate
         if definition.start is not None:
-            outer, time = plate[:-1], plate[-1]
-            if definition.direction > 0:
-                end, rest = time.low, time._replace(low=time.low + 1)
-            else:
-                end, rest = time.high, time._replace(high=time.high - 1)
-            first = tm.substitute(symbol, {time.symbol: end})
+            (end, rest), arguments = definition.split(), plate[len(definition.elements) :]
+            first, outer = tm.substitute(symbol, {rest[-1].symbol: end}), (*rest[:-1], *arguments)
             worked = self._worked(first, definition.start, outer)
             if not self.names.look_alike(first, definition.start):
                 start = _shaped(definition.start, symbol)
                 yield Equation(first, start, "the start", plate=outer, worked=worked)
-            plate = (*outer, rest)
+            plate = (*rest, *arguments)
         forms = {definition.value: ""}
         for form, value in definition.forms.items() if self.forms else ():
             value = next((each for each in forms if _reordered(each) == _reordered(value)), value)
