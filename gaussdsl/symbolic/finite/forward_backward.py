@@ -127,6 +127,8 @@ class ForwardBackward:
     def _factors(self) -> Section:
         z = self.z
         words = say("{} Write {} for a value at the step before or after.", z.range_of_values(), self.j)
+        if z.observed:
+            words = say("{} The data up to step {} is {}.", words, self.t, tuple(z.data(last=self.t)))
         if z.outer:
             words = say(
                 "{} The series are independent, so each {} is worked alone.", words, tm.indices(z.outer)
@@ -209,11 +211,10 @@ class ForwardBackward:
         z, t, given, after = self.z, self.t, (self.now, *self._past), self._ahead(self.now)
         following = z.data(t + 1, t + 1)
         rest = z.p(z.data(t + 2), self.now, after, *(z.data(last=t + 1) if z.reads_past else following))
+        past = "the earlier states" if z.reads_past else "the earlier states and data"
         factors = product(z.p([after], *given), z.p(following, self.now, after, *self._past), rest)
         lines: list[Line] = [
-            say(
-                "By the Markov property, the data after a step reads earlier states only through that step's."
-            ),
+            say("Given a state, the later data is independent of {}.", past),
             Equation(rest, self._ahead(self.beta.symbol)),
             say("Sum over the state at the next step."),
             self._backward_meaning(),
@@ -242,7 +243,7 @@ class ForwardBackward:
             say("Predict from the filter, by the law of total probability."),
             Equation(self._prediction.left, tm.Total(moves, *z.j)),
             Equation(None, self._prediction.right, "the Markov property"),
-            say("For the smoother, part the data at step {}.", t),
+            say("For the smoother, split the data at step {}.", t),
             Equation(z.p([self.now], *data), z.p([*data, self.now]) / z.p(data)),
             Equation(None, product(joint, later) / z.p(data), "the product rule"),
             Equation(None, self.posterior, reason),
