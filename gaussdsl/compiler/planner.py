@@ -221,7 +221,7 @@ class _Planner:
         for name in sorted(hypers):
             variable = self.program.variables[name]
             families = {draw.distribution for draw in variable.draws}
-            if name in self.signature.observed and name not in self.finite:
+            if name in self.signature.observed and not (name in self.finite and name in self.unknown):
                 return _Barrier(f"{name} has missing values that are needed")
             defined = [s.value for s in variable.statements if isinstance(s, Define)]
             if any(family.rank and not family.simplex for family in families) or self.program.depends(

@@ -178,3 +178,9 @@ def test_one_state_of_a_chain_can_be_observed():
     whole = prepared(HMM, {})[0].run(values | {"z": [np.nan, 1, np.nan, np.nan]})
     assert model.run(values).log_evidence == pytest.approx(whole.log_evidence)
     assert "z has missing values" in " ".join(model.derive(values).text().split())
+
+
+def test_a_chain_s_forecasts_are_not_enumerated_without_their_probabilities():
+    model = gaussdsl.model("z[1] = 1; z[t] ~ Categorical(A[z[t-1]])")
+    with pytest.raises(gaussdsl.UnsolvableError, match="defined elements"):
+        model.run(z=[1, np.nan, np.nan], A=VALUES["A"])
