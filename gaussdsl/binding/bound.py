@@ -22,7 +22,7 @@ from gaussdsl.binding.layout.columns import NamedData, data_by_name, ranks_of
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import with_row_names
 from gaussdsl.binding.sizing import sized
-from gaussdsl.compiler import FiniteBlock, Plan, Signature, plan
+from gaussdsl.compiler import FiniteBlock, GroupedBlock, Plan, Signature, plan
 from gaussdsl.compiler.signature import MANY, joint_values
 from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals
 from gaussdsl.errors import TooWide, UnsolvableError
@@ -232,7 +232,8 @@ class Bound:
             )
             constraints = self.layout.constraint_pieces(*(s for s in block.statements if not s.targets))
             pieces = chain(*every, constraints)
-            self._networks[block] = Network(pieces, supports, set(self.observed), self.evaluator)
+            grouped = [block.finite] if isinstance(block, GroupedBlock) else []
+            self._networks[block] = Network(pieces, supports, set(self.observed), self.evaluator, grouped)
         return self._networks[block]
 
     @cached_property

@@ -10,6 +10,7 @@ from gaussdsl.compiler.plans import (
     FiniteBlock,
     Fitted,
     GaussianBlock,
+    GroupedBlock,
     KnownBlock,
     Part,
     Plan,
@@ -18,5 +19,5 @@ from gaussdsl.compiler.signature import Signature, default_signature
 
 __all__ = [
     "Block", "Branch", "Child", "ConjugateBlock", "ConstraintBlock", "FiniteBlock", "Fitted", "GaussianBlock",
-    "KnownBlock", "Part", "Plan", "Signature", "default_signature", "plan",
+    "GroupedBlock", "KnownBlock", "Part", "Plan", "Signature", "default_signature", "plan",
 ]  # fmt: skip

@@ -16,12 +16,11 @@ from gaussdsl.compiler.obstacles import Obstacle
 from gaussdsl.compiler.plans import FiniteBlock, Fitted, Part, Plan
 from gaussdsl.compiler.plates import plate
 from gaussdsl.compiler.rules import Unsolved, blocks
-from gaussdsl.compiler.signature import Signature
+from gaussdsl.compiler.signature import FEW, Signature
 from gaussdsl.errors import NotConjugate, UnsolvableError, listed
 from gaussdsl.program import Define, Observe, Program
 
 TRIES = 200  # sets of hyperparameters tried for one part
-FEW = 4096  # joint values of finite variables, up to which enumeration comes before any other method
 AXIS_POINTS = 40  # about how many points a lattice has along a continuous scalar
 
 

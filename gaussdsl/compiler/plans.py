@@ -1,7 +1,7 @@
 """The plan: which rule solves which variables. Both back ends read it, and it holds no sizes."""
 
 from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
 from gaussdsl.compiler.plates import Plate
@@ -81,6 +81,18 @@ class FiniteBlock:
 
 
 @dataclass(frozen=True, eq=False)
+class GroupedBlock(FiniteBlock):
+    """A network in which one `finite` variable has an element for each group of the exact blocks `below`.
+
+    Given that variable the groups are independent, so each one's evidence is a table over its own element.
+    """
+
+    finite: str
+    below: tuple["Block", ...]
+    groups: Mapping[Draw, Ref]  # for each statement below, the element that is a case's group
+
+
+@dataclass(frozen=True, eq=False)
 class ConstraintBlock:
     """Inequalities, and equalities of finite variables, that read only data and hyperparameters."""
 
@@ -150,17 +162,20 @@ class Plan:
 
     def network_with(self, name: str, finite: Set[str]) -> FiniteBlock | None:
         """A definition and the blocks of the `finite` variables that it reads, if they are tables, as one."""
-        hidden, statements = list[str](), list[Statement]()
+        hidden, statements, grouped = list[str](), list[Statement](), list[FiniteBlock]()
         for block in (block for part in self.parts for block in part.blocks):
             if isinstance(block, FiniteBlock) and not finite.isdisjoint(block.hidden):
                 hidden += block.hidden
                 statements += block.statements
+                grouped += [block] if isinstance(block, GroupedBlock) else []
             elif isinstance(block, KnownBlock):
                 hidden += [each for each in dict.fromkeys(block.names) if each in finite]
                 statements += [draw for draw in block.draws if draw.targets[0].name in finite]
-        if not finite or not finite <= set(hidden):
+        if not finite or not finite <= set(hidden) or grouped[1:]:
             return None
-        return FiniteBlock(tuple(hidden), (*statements, *self.program.variables[name].statements))
+        statements += self.program.variables[name].statements
+        kind = grouped[0] if grouped else FiniteBlock((), ())
+        return replace(kind, hidden=tuple(hidden), statements=tuple(statements))
 
     @property
     def reported(self) -> tuple[str, ...]:

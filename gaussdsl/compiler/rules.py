@@ -12,6 +12,7 @@ from networkx.utils import UnionFind
 
 from gaussdsl.compiler import obstacles
 from gaussdsl.compiler.branches import Branch, branches
+from gaussdsl.compiler.groups import groups_below
 from gaussdsl.compiler.plans import (
     Block,
     Child,
@@ -19,9 +20,10 @@ from gaussdsl.compiler.plans import (
     ConstraintBlock,
     FiniteBlock,
     GaussianBlock,
+    GroupedBlock,
     KnownBlock,
 )
-from gaussdsl.compiler.signature import Signature
+from gaussdsl.compiler.signature import FEW, Signature
 from gaussdsl.families import CONJUGACIES, PAIRS, Conjugacy, Pair
 from gaussdsl.families.continuous import BETA
 from gaussdsl.families.records import SpecialCase
@@ -41,7 +43,7 @@ class Unsolved:
         constraints: Sequence[Observe],
         hypers: frozenset[str],
     ) -> None:
-        self.program, self.names, self.hypers = program, names, hypers
+        self.program, self.signature, self.names, self.hypers = program, signature, names, hypers
         self.known = (signature.observed - signature.partial) | hypers
         unknown = program.random.intersection(names) - self.known
         self.affinity = Affinity(program, unknown)
@@ -134,19 +136,58 @@ def finite_networks(part: Unsolved) -> Iterator[FiniteBlock]:
         networks.union(*part.reads(*statement.operands) & parents, *_targets(statement) or [statement])
     for members in networks.to_sets():
         statements = [s for s in part.statements if s in members or _targets(s) & members]
-        network = parents & members
-        for statement in sorted(statements, key=lambda s: not part.reads(*s.operands)):  # a child is to blame
-            _check_tabular(statement, network, part)
         hidden = tuple(name for name in part.names if name in part.finite and name in members)
-        part.take(statements)
-        yield FiniteBlock(hidden, tuple(statements))
+        block, network = FiniteBlock(hidden, tuple(statements)), parents & members
+        try:
+            for statement in sorted(statements, key=lambda s: not part.reads(*s.operands)):  # blame a child
+                _check_tabular(statement, network, part)
+            part.take(statements)
+        except obstacles.Obstacle as obstacle:
+            block = _above_groups(block, network, obstacle, part)
+        yield block
+
+
+def _above_groups(
+    whole: FiniteBlock, network: Set[str], obstacle: obstacles.Obstacle, part: Unsolved
+) -> GroupedBlock:
+    """One finite variable may be tied to other unknowns, if each of its elements has a group of its own.
+
+    A few groups are enumerated instead, unless that would be done again at each point of a search.
+    """
+    program, signature = part.program, part.signature
+    tied = [s for s in whole.statements if _other_unknowns(s, network, part)]
+    name = min(network & part.reads(*(node for s in tied for node in s.operands)), default=None)
+    if name is None or signature.for_formulas or program.rank(name) != 1:
+        raise obstacle
+    if not (groups := groups_below(name, part.statements, program, part.parents, part.finite)):
+        raise obstacle
+    if groups.shared:
+        obstacle.cures.insert(0, groups.shared)
+        raise obstacle
+    names = [each for each in part.names if each in _targets(*groups.of)]
+    searched = program.ancestors(*names) & (part.hypers | program.fits.keys()) - program.finite
+    is_whole = all(s in groups.of for each in names for s in program.variables[each].statements)
+    if not is_whole or (dict(signature.finite)[name] <= FEW and not searched):
+        raise obstacle
+    tables = tuple(s for s in whole.statements if s not in groups.of)
+    for statement in tables:
+        _check_tabular(statement, network, part)
+    below = blocks(Unsolved(program, signature, names, (), part.hypers | {name}))
+    part.take([*tables, *groups.of])
+    hidden = tuple(each for each in whole.hidden if each not in names)
+    return GroupedBlock(hidden, tables, name, below, groups.of)
+
+
+def _other_unknowns(statement: Statement, network: Set[str], part: Unsolved) -> Set[str]:
+    """The unknown parents that a statement holds, apart from the finite variables of its `network`."""
+    return (part.reads(*statement.operands) | _targets(statement) & part.parents) - network
 
 
 def _check_tabular(statement: Statement, network: Set[str], part: Unsolved) -> None:
     """A statement must be a table over the finite variables of its `network`."""
     read, targets = part.reads(*statement.operands), _targets(statement)
     finite = read & network or targets & network or network
-    if others := (read | targets & part.parents) - network:
+    if others := _other_unknowns(statement, network, part):
         raise obstacles.not_all_finite(part.program, statement, finite, others)
     is_equation = isinstance(statement, Observe) and statement not in part.program.events
     if is_equation or _pins_hypers(statement, part):

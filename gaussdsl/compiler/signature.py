@@ -9,6 +9,7 @@ from gaussdsl.errors import ModelError, did_you_mean
 from gaussdsl.program import Draw, Program
 from gaussdsl.program import expressions as ex
 
+FEW = 4096  # joint values of finite variables, up to which enumeration comes before any other method
 MANY = limits.POINTS + 1  # stands for any number of joint values that is too large to enumerate
 
 

@@ -14,6 +14,7 @@ from gaussdsl.compiler import (
     ConstraintBlock,
     FiniteBlock,
     GaussianBlock,
+    GroupedBlock,
     KnownBlock,
     Part,
     Plan,
@@ -84,7 +85,7 @@ class Outline(Displayable, Plan):
         exact = _exact_given(part.hyperparameters)
         words: dict[type, Callable[..., Iterator[str]]]
         words = {GaussianBlock: self._gaussian, ConjugateBlock: self._conjugate, KnownBlock: self._known}
-        words |= {FiniteBlock: self._finite, ConstraintBlock: self._constraints}
+        words |= {FiniteBlock: self._finite, GroupedBlock: self._grouped, ConstraintBlock: self._constraints}
         for block, describe in part.solvers(words):
             yield from describe(block, part, exact)
 
@@ -112,6 +113,11 @@ class Outline(Displayable, Plan):
         known = {*complete, *block.hidden, *part.integrated}
         if predicted := [name for name in block.names if name not in known]:
             yield f"{listed(predicted, NAMES)}: {exact}. Predicted as a mixture over the values of {hidden}."
+
+    def _grouped(self, block: GroupedBlock, part: Part, exact: str) -> Iterator[str]:
+        yield from self._finite(block, part, exact)
+        if names := self._unknown((name for each in block.below for name in each.names), part):
+            yield f"{names}: {exact}. In each group, a mixture over the values of {block.finite}."
 
     def _constraints(self, block: ConstraintBlock, part: Part, exact: str) -> Iterator[str]:
         yield f"The prior is restricted to {listed(map(_quoted, block.tested + block.linear))}."

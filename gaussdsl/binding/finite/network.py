@@ -17,19 +17,25 @@ from gaussdsl.binding.layout.axes import Piece
 class Network:
     """The `tables` are those of the `pieces`, and then one for the data of each partly observed variable.
 
+    A variable that is `grouped` has a last one, for the evidence of the group below each of its elements.
     A piece's table has an axis for each of its parents, and a last for its own variable if that is hidden.
     A network that is too wide to sum is refused here, before any table is filled in.
     """
 
     def __init__(
-        self, pieces: Iterable[Piece], supports: Supports, observed: Set[str], constants: Evaluator
+        self,
+        pieces: Iterable[Piece],
+        supports: Supports,
+        observed: Set[str],
+        constants: Evaluator,
+        grouped: Iterable[str] = (),
     ) -> None:
         self.supports, self.layout, self._with_data = supports, constants.layout, observed
         finder = ParentFinder(constants, supports)
         self.pieces = [each for piece in pieces for each in finder.parents(piece)]
         self.tables = [TableScope([*each.parents, *self._own(each)], each.count) for each in self.pieces]
         self.observed = [name for name in supports if name in observed or name in self.layout.conditioned]
-        for name in self.observed:
+        for name in [*self.observed, *grouped]:
             size = math.prod(self.layout.shape(name))
             self.tables.append(TableScope([Elements(name, np.arange(size))], size))
         self.order = EliminationOrder(self.tables, supports, self.layout)

@@ -4,10 +4,18 @@ To add one, give the compiler a rule for its kind of block, subclass the two cla
 list its solver here.
 """
 
-from gaussdsl.compiler import ConjugateBlock, ConstraintBlock, FiniteBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler import (
+    ConjugateBlock,
+    ConstraintBlock,
+    FiniteBlock,
+    GaussianBlock,
+    GroupedBlock,
+    KnownBlock,
+)
 from gaussdsl.numeric.blocks.conjugate import ConjugateSolver
 from gaussdsl.numeric.blocks.constraints import ConstraintSolver
 from gaussdsl.numeric.blocks.finite import FiniteSolver
+from gaussdsl.numeric.blocks.grouped import GroupedSolver
 from gaussdsl.numeric.blocks.known import KnownSolver
 from gaussdsl.numeric.blocks.linear import GaussianSolver
 from gaussdsl.numeric.blocks.solved import BlockSolver
@@ -18,5 +26,6 @@ SOLVERS: dict[type, type[BlockSolver]] = {
     KnownBlock: KnownSolver,
     GaussianBlock: GaussianSolver,
     FiniteBlock: FiniteSolver,
+    GroupedBlock: GroupedSolver,
     ConstraintBlock: ConstraintSolver,
 }

@@ -50,6 +50,7 @@ class Cases:
         self.own = self.layout.shape(self.name)[len(piece.box) :]
         self.valid: Mask = np.ones(1, bool)
         self.faults: list[Fault] = []
+        self._log_terms: Floats = np.zeros((1, 1))
         self._conditions = [self.draw.condition] if isinstance(self.draw, Branch) else []
         # The cases in which a branch holds. The others add nothing to the evidence, and have no faults.
         self.applies: Mask | None = self.numbers(*self._conditions) != 0 if self._conditions else None
@@ -167,12 +168,20 @@ class Cases:
 
     def total(self, log_density: Floats, missing: Mask | None) -> Floats:
         """The sum of a log density over the observed cases, none of which may be impossible."""
-        log_density = self.counted(log_density, missing)
+        log_density = self._log_terms = self.counted(log_density, missing)
         total = log_density.sum(axis=1) * (self.count / max(1, log_density.shape[1]))
         if not np.isfinite(total).all():
             cause = f"{self.name} must have a density above 0 and finite at its value"
             self.require(np.isfinite(log_density), cause, self._observed())
         return total
+
+    def log_terms(self) -> Floats:
+        """The terms of the last `total`: -inf if a value is impossible, NaN if a parameter is out of range."""
+        terms = self._log_terms + np.zeros((1, self.count))
+        for fault in sorted(self.faults, key=lambda fault: fault.node is not None):
+            holds = fault.holds.reshape(*_with_axes(fault.holds, 2).shape[:2], -1).all(axis=2)
+            terms = np.where(holds, terms, -np.inf if fault.node is None else np.nan)
+        return terms
 
     # Predictions
 

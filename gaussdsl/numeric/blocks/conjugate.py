@@ -268,6 +268,22 @@ class ConjugatePosterior(BlockPosterior):
             normal, factor = solver.solve_graph(self.evaluator, value), np.ones(df.shape)
         return replace(normal, student=(df, factor))
 
+    def log_evidence_by_element(self) -> Floats:
+        """Of the children of each of the parent's elements, with NaN where a parameter is not valid."""
+        solver = self.solver
+        prior, log_valid = solver.prior(self.evaluator)
+        log_base = np.where(log_valid < 0, np.nan, 0)[:, None] + (
+            self.at_unit.log_bases if self.at_unit else 0
+        )
+        for child in self.children:
+            is_summarised = solver.bound.totals(child.cases.piece)  # its base is a constant
+            terms = child.log_base[:, None] / child.cases.count if is_summarised else child.cases.log_terms()
+            log_base = log_base + binned(terms + np.zeros(child.cases.count), child.parent, solver.count)
+        log_kernel = np.where(
+            self.law.proper, solver.conjugacy.log_evidence(NUMPY, prior, self.totals), np.nan
+        )
+        return np.where(log_base == -np.inf, -np.inf, log_base + log_kernel)
+
     def _predicted(self) -> Iterator[tuple[SufficientStatistics, Params, Ints]]:
         """Each child with unknown cases, and in those its `known` parameters and its parent's element."""
         for child in self.children:

@@ -52,9 +52,16 @@ class FiniteSolver(BlockSolver):
 
 
 class FinitePosterior(BlockPosterior):
-    def __init__(self, solver: FiniteSolver, evaluator: Evaluator, tables: list[StatementTable]) -> None:
+    def __init__(
+        self,
+        solver: FiniteSolver,
+        evaluator: Evaluator,
+        tables: list[StatementTable],
+        below: Iterable[Floats] = (),
+    ) -> None:
         self.solver, self.evaluator, self.tables = solver, evaluator, tables
         self.bound, self.network = solver.bound, solver.network
+        self._logs = [*(table.log for table in tables), *solver.data_tables, *below]
         self.elimination = self._eliminated(self.network.order)
         self.log_evidence = self.elimination.log_total - self._log_undefined_states()
         for table in tables:
@@ -64,7 +71,7 @@ class FinitePosterior(BlockPosterior):
         self._check_ranges()
 
     def _eliminated(self, order: EliminationOrder, maximise: bool = False) -> SumProduct:
-        return SumProduct(order, [*(table.log for table in self.tables), *self.solver.data_tables], maximise)
+        return SumProduct(order, self._logs, maximise)
 
     def _log_undefined_states(self) -> float:
         """An element that no statement defines is in no table, so the sum has counted each of its values."""

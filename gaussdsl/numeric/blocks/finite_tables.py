@@ -80,7 +80,7 @@ class StatementTable(ABC):
             weights = belief.reshape(self.states, *belief.shape[-2:])[..., cases]
             weights = weights.repeat(unknown.shape[1], axis=2)[..., chosen]
             elements = self.parents.elements[cases].ravel()[chosen]
-            yield Segment(self.name, elements, Mixture(_by_element(law, chosen, self.states), weights))
+            yield Segment(self.name, elements, Mixture(by_element(law, chosen, self.states), weights))
 
     def draw(self, states: Ints, members: Ints, rng: np.random.Generator) -> Floats:
         """(draws, the `unknown` values), given the joint state of the parents of each draw's cases."""
@@ -289,7 +289,7 @@ def _at(array: Floats, states: Ints, members: Ints) -> Floats:
     return array[states % len(array), members[:, None] % array.shape[1], np.arange(array.shape[2])]
 
 
-def _by_element(law: ClosedForm, chosen: Mask, states: int) -> ClosedForm:
+def by_element(law: ClosedForm, chosen: Mask, states: int) -> ClosedForm:
     """With one axis of the `chosen` scalars in place of the cases and their own axes."""
     shape, scalar = (states, *law.shape[1:]), law.marginal if law.family.rank else law
     ranks, params = {each.name: each.rank for each in scalar.family.parameters}, {}

@@ -46,6 +46,12 @@ class GaussianPosterior:
         self.log_base = self.equations.log_jacobian - log_normaliser
         self.log_evidence = self.log_base - self.squares.sum(axis=1) / 2
 
+    @property
+    def log_bases(self) -> Floats:
+        """Each group's part of `log_base`, with an equal share of the Jacobian; NaN if it is not valid."""
+        jacobian = np.where(self.equations.log_jacobian > -np.inf, self.equations.log_jacobian, np.nan)
+        return jacobian[:, None] / self.dof.shape[1] - (self.dof * math.log(2 * math.pi) + self.log_det) / 2
+
     @cached_property
     def group(self) -> Ints:
         """Of each column."""

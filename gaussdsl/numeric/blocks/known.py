@@ -25,6 +25,7 @@ class KnownPosterior(BlockPosterior):
         self.log_evidence = np.zeros(1)
         self._predicted: list[tuple[Cases, Ints, ClosedForm]] = []
         self._segments: list[Segment] = []
+        self.observed = [cases for cases in pieces if cases.name in known]
         count = 0
         for cases in pieces:
             unknown = self._observe(cases) if cases.name in known else np.arange(cases.count)

@@ -4,8 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
+from gaussdsl.compiler import GroupedBlock
 from gaussdsl.errors import TooWide
 from gaussdsl.numeric.blocks.finite import FiniteSolver
+from gaussdsl.numeric.blocks.grouped import GroupedSolver
 from gaussdsl.numeric.marginals.averaging import Average
 from gaussdsl.numeric.marginals.mixture import Mixture
 from gaussdsl.numeric.marginals.segments import NoClosedForm, Segment
@@ -42,7 +44,8 @@ def _solver(query: DerivedQuery) -> FiniteSolver:
     if block is None or program.parents(query.name) & continuous:
         raise NoClosedForm
     try:
-        solver = FiniteSolver(bound, block, query.integrated | query.fitted.keys())
+        kind = GroupedSolver if isinstance(block, GroupedBlock) else FiniteSolver
+        solver = kind(bound, block, query.integrated | query.fitted.keys())
     except TooWide:
         raise NoClosedForm from None
     if any(
