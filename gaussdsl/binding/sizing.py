@@ -14,8 +14,9 @@ from gaussdsl.binding.evaluation.scope import Run, Scope
 from gaussdsl.binding.layout.axes import Box, dated_position, element, hull, integers, overlap, subtract
 from gaussdsl.binding.layout.layout import Layout, Unsized
 from gaussdsl.errors import ModelError
-from gaussdsl.program import Define, Dim, Expr, Index, Loop, Observe, Ref, Statement, Use, named_sizes
+from gaussdsl.program import Define, Dim, Draw, Expr, Index, Loop, Observe, Ref, Statement, Use, named_sizes
 from gaussdsl.program import expressions as ex
+from gaussdsl.program.forms import substituted
 
 ROUNDS = 20  # of passing sizes along, besides two for each recursive name
 Ranges = dict[str, range]  # of each index
@@ -338,7 +339,7 @@ class _Sizing:
         return hull(*found)
 
     def _interval(self, node: Expr, ranges: Ranges) -> range | None:
-        """From the least to the greatest value of an integer expression; None if it reads an unknown."""
+        """From the least to the greatest value of an integer expression; None if that cannot be told."""
         low = high = 0
         for sign, term in ex.summands(node):
             if not (values := ranges[term.name] if isinstance(term, Index) else self._values(term, ranges)):
@@ -349,7 +350,7 @@ class _Sizing:
 
     def _values(self, term: Expr, ranges: Ranges) -> range | None:
         if not self.program.depends(term) <= set(self.layout.observed):
-            return None
+            return self._possible_values(term, ranges)
         column = self.layout.columns.get(term.name) if isinstance(term, Ref) else None
         if column and column.labels:
             values = integers(column.labels)
@@ -364,6 +365,29 @@ class _Sizing:
         if values is None or not values.size:
             return None
         return range(math.floor(values.min()), math.ceil(values.max()) + 1)
+
+    def _possible_values(self, term: Expr, ranges: Ranges) -> range | None:
+        """Of a comparison, or of a finite variable whose prior has fixed bounds."""
+        program = self.program
+        if isinstance(term, ex.Compare):
+            return range(2)
+        if not isinstance(term, Ref):
+            return None
+        if term.name in program.categorical:
+            return self.layout.categories(term.name).positions
+        if value := substituted(term, program):
+            return self._interval(value, ranges)
+        if term.name not in program.finite:
+            return None
+        supports = [self._support(draw) for draw in program.variables[term.name].draws]
+        return None if None in supports else hull(*supports)
+
+    def _support(self, draw: Draw) -> range | None:
+        params = draw.params.items()
+        fixed = {key: node for key, node in params if not (self.program.depends(node) or ex.indices_in(node))}
+        low, high = draw.distribution.bounds(**{k: self.evaluator.numbers(node) for k, node in fixed.items()})
+        low, high = np.min(low), np.max(high)
+        return range(math.floor(low), math.ceil(high) + 1) if max(-low, high) <= EXACT_INTEGERS else None
 
 
 def _defines(statement: Statement, names: Collection[str]) -> bool:

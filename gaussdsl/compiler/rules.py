@@ -439,7 +439,10 @@ def _scale(draw: Draw, part: Unsolved) -> Ref | None:
 def _spread(draw: Draw, name: str, conjugacy: Conjugacy, part: Unsolved) -> Ref | None:
     """The element of a variable that a normal's variance reads, if it does so as one of the pairs does."""
     found = link(draw.params["var"], name, part.program, matrix=conjugacy.prior.rank == 2)
-    if not found or found.root is not None or part.program.depends(*found.parent.subscripts) & part.hypers:
+    if not found or found.root is not None:
+        return None
+    picking = part.program.depends(*found.parent.subscripts) & part.hypers
+    if picking - part.program.finite or (picking and part.signature.for_formulas):
         return None
     return found.parent if found.power in [pair.power for pair in _pairs(conjugacy, draw)] else None
 

@@ -14,6 +14,7 @@ from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
 from gaussdsl.data.labels import canonical, texts
 from gaussdsl.errors import DataError, GaussError, ModelError, did_you_mean, listed, option
+from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.program import Expr, Program, Ref, roles, written
 from gaussdsl.program import expressions as ex
 
@@ -76,10 +77,19 @@ def _outside(
     if position < low and name in layout.program.recursive and not looked_up:
         start = _start(node, subscript, position, low, layout.program)
         return ModelError(f"the recursion has no start: {cause}", node.span, f"give it one, as in {start}")
+    if position == 0 == low - 1 and _is_bernoulli(subscript, layout.program):
+        fix = f"a Bernoulli is 0 or 1, so write {name}[{subscript.span.text} + 1]"
+        return DataError(cause, node.span, fix)
     if looked_up:
         fix = f"the values looked up are positions here: widen or delete the for of {name}, or give it labels"
         return DataError(cause, node.span, fix)
     return DataError(f"the lengths disagree: {cause}" if position > high else cause, node.span)
+
+
+def _is_bernoulli(node: Expr, program: Program) -> bool:
+    if not (isinstance(node, Ref) and node.name in program.random):
+        return False
+    return program.variables[node.name].family is BERNOULLI
 
 
 def _start(node: Subscripted, subscript: Expr, position: int, low: int, program: Program) -> str:

@@ -43,6 +43,15 @@ class Labelling:
         for index_set in program.index_sets:
             if index_set.reads or index_set.written or index_set.literals:
                 self._label(index_set)
+        for name in sorted(program.categorical.difference(self.columns)):
+            self._pass_on_categories(name)
+
+    def _pass_on_categories(self, name: str) -> None:
+        """An axis that nothing else sizes takes the labels of a hidden variable that picks from it."""
+        if (categories := self.axes.get(self.program.categories(name))) is not None:
+            for each in self.program.picked_by(name):
+                if not (each.lagged or each.ranged or any(dim.column or dim.length for dim in each.dims)):
+                    self.axes.setdefault(each, categories)
 
     def _rows_of(self, name: str) -> IndexSet | None:
         """The index set of a column's rows."""

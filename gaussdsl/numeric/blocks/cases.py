@@ -1,7 +1,7 @@
 """A piece of a `~` statement as a flat list of cases, each with its parameters checked."""
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -176,7 +176,7 @@ class Cases:
         return total
 
     def log_terms(self) -> Floats:
-        """The terms of the last `total`: -inf if a value is impossible, NaN if a parameter is out of range."""
+        """The terms of the last `total`: -inf for an impossible value, NaN for a faulty parameter."""
         terms = self._log_terms + np.zeros((1, self.count))
         for fault in sorted(self.faults, key=lambda fault: fault.node is not None):
             holds = fault.holds.reshape(*_with_axes(fault.holds, 2).shape[:2], -1).all(axis=2)
@@ -219,6 +219,13 @@ class Cases:
             raise self.refusal(fault)
         self.faults.append(fault)
         self.valid = self.valid & holds.reshape(len(holds), -1).all(axis=1)
+
+    @property
+    def is_in_range(self) -> Mask:
+        """The members of the batch in which the parameters make a distribution, whatever its support."""
+        checks = [fault.holds for fault in self.faults if fault.node and fault.node not in self.draw.targets]
+        checks.append(np.atleast_1d(self.family.proper(**self.params)))
+        return reduce(np.logical_and, (holds.reshape(len(holds), -1).all(axis=1) for holds in checks))
 
     def refusal(self, fault: Fault) -> DataError:
         holds, cause, value, node = fault

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -40,11 +41,29 @@ class GaussianSolver(BlockSolver):
         size, step = self.system.size, self.system.step
         self._solver = Solver(size, step, groups, solves=SEARCH if hypers else 1)
         self._prior_solver = Solver(size, step, groups, improper=True)
+        # A finite variable as a subscript moves rows between columns, or between the elements of the scale.
+        picking = bound.program.depends(*(each for ref in block.scales.values() for each in ref.subscripts))
+        self._moves_groups = not picking.isdisjoint(hypers)
+        self._may_move = self._moves_groups or bool(self.system.read_by_means & hypers & bound.program.finite)
         # Without `infer` every unknown is asked for, so none may be left undetermined.
-        self._may_alias = bool(bound.program.inferred) and not bound.prior
+        self._may_alias = bool(bound.program.inferred) and not (bound.prior or self._may_move)
 
     def solve(self, evaluator: Evaluator) -> LinearPosterior:
         system, equations = self.system, self.system.equations(evaluator)
+        if self._may_move and max(rows.batch_size for rows in equations.rows) == 1:
+            return self._alone()._solve(equations)
+        return self._solve(equations)
+
+    def _alone(self) -> GaussianSolver:
+        """For one member, whose rows read only the columns that it picks, and so share no analysis."""
+        alone = copy(self)
+        alone._solver, alone._prior_solver = (
+            replace(solver, poolers={}, patterns={}) for solver in (self._solver, self._prior_solver)
+        )
+        return alone
+
+    def _solve(self, equations: Equations) -> LinearPosterior:
+        system = self.system
         with in_model_terms(system):
             solution = self._solve_proper(equations.rows)
             log_det, squares, dof = np.broadcast_arrays(solution.log_det, solution.squares, solution.dof)
@@ -82,12 +101,12 @@ class GaussianSolver(BlockSolver):
         rows = [replace(each, rhs=residuals(each, normal.solution.mean)) for each in normal.equations.rows]
         rows = [each if each.var.any() else replace(each, rhs=0 * each.rhs) for each in rows]
         try:
-            return self._solve_proper(rows).squares
+            return (self._alone() if self._may_move else self)._solve_proper(rows).squares
         except Contradiction:  # among exact rows, the residuals are only rounding
             return normal.squares
 
     def batch_limit(self) -> int:
-        return self._solver.max_batch_size
+        return 1 if self._moves_groups else self._solver.max_batch_size
 
     def undetermined(self) -> Iterator[Undetermined]:
         if self.system.aliasing:

@@ -223,7 +223,7 @@ class RowBuilder:
         totals, rows_per_case = self.bound.totals(cases.piece), rows.count // max(1, cases.count)
         var = _variances(cases, 1 if totals else rows_per_case)
         scale = self.block.scales.get(cases.draw)
-        group = cases.picks(scale)[0] if scale and scale.subscripts else None
+        (group,) = cases.picks(scale) if scale and scale.subscripts else [None]  # shared by the whole batch
         if totals:
             case_var, dropped = _summarised_noise(self.bound, cases)
             var = affine.flatten(case_var[..., None], (cases.count, rows_per_case))

@@ -16,6 +16,7 @@ from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.continuous import LOG_NORMAL, NORMAL, STUDENT_T
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked
 from gaussdsl.numeric.marginals.sums import Stretched, Sum
+from gaussdsl.numeric.queries.counts import count_of_bernoullis
 from gaussdsl.numeric.queries.empirical import Empirical
 from gaussdsl.numeric.queries.finite_functions import function_of_finite
 from gaussdsl.numeric.queries.interval_arithmetic import tailed_interval
@@ -142,6 +143,7 @@ def _function_of_scalars(query: DerivedQuery) -> list[Segment]:
 ROUTES = (
     _function_of_hidden,
     _affine,
+    count_of_bernoullis,
     _log_normal,
     _comparison,
     _function_of_category,

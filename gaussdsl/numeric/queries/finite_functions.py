@@ -44,7 +44,7 @@ def _solver(query: DerivedQuery) -> FiniteSolver:
     if block is None or program.parents(query.name) & continuous:
         raise NoClosedForm
     try:
-        kind = GroupedSolver if isinstance(block, GroupedBlock) else FiniteSolver
+        kind: type[FiniteSolver] = GroupedSolver if isinstance(block, GroupedBlock) else FiniteSolver
         solver = kind(bound, block, query.integrated | query.fitted.keys())
     except TooWide:
         raise NoClosedForm from None

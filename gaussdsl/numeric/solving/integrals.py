@@ -11,6 +11,7 @@ from gaussdsl.numeric.hyper.quadrature import integrate
 from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
 from gaussdsl.numeric.solving.ancestral import PriorDraws
 from gaussdsl.numeric.solving.conditional import PartSolver
+from gaussdsl.numeric.solving.enumeration import Enumeration
 from gaussdsl.numeric.solving.proposals import Proposer
 
 RANGE_CHECK = 20_000_000  # numbers in the draws from a prior that show if it keeps a parameter in range
@@ -19,14 +20,19 @@ RANGE_CHECK = 20_000_000  # numbers in the draws from a prior that show if it ke
 def integral(solver: PartSolver, evaluator: Evaluator) -> Lattice:
     """The posterior of the integrated scalars. The `evaluator` holds any fitted values."""
     axes, coordinates = solver.scalars.axes(evaluator), solver.scalars.coordinates
+    discrete = np.array([axis.discrete for axis in axes])
+    enumeration = Enumeration(solver, evaluator, discrete) if discrete.any() else None
 
     def log_density(points: Floats) -> Floats:
-        log = solver.evidence(evaluator, solver.named(points))[0]
+        if enumeration:
+            log = enumeration.log_evidence(points)
+        else:
+            log = solver.evidence(evaluator, solver.named(points))[0]
         return np.asarray(log + coordinates.log_jacobian(points) if coordinates else log)
 
     try:
         with solver.explained():
-            return integrate(log_density, axes, solver.cost, Proposer(solver, evaluator, solver.cost))
+            lattice = integrate(log_density, axes, solver.cost, Proposer(solver, evaluator, solver.cost))
     except Improper as error:
         if improper_priors(solver.bound, solver.part.names):
             raise
@@ -35,6 +41,9 @@ def integral(solver: PartSolver, evaluator: Evaluator) -> Lattice:
         raise UnsolvableError(cause, error.span, fix) from None
     finally:
         _refuse_out_of_range(solver, evaluator)
+    if enumeration and not evaluator.varied:
+        enumeration.require_none_lost(lattice)
+    return lattice
 
 
 def _refuse_out_of_range(solver: PartSolver, evaluator: Evaluator) -> None:
@@ -59,7 +68,7 @@ def _refuse_out_of_range(solver: PartSolver, evaluator: Evaluator) -> None:
         cases = Cases(piece, drawn)
         read = program.depends(cases.draw.params[parameter.name]) & bound.unknown
         try:
-            if read.issubset(names):
+            if read.issubset(names) and not read <= program.finite:  # those have a check of their own
                 cases.parameter(parameter)
         except DataError as error:
             cause = f"{error.cause}: the prior of {listed(sorted(read))} allows that"

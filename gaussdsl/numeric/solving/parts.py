@@ -265,13 +265,29 @@ class SolvedPart(PartPosterior):
         if self.lattice is None:
             yield from self._only.draw(rng, np.zeros(count, int))
             return
-        if total * self.cost <= AFFORDABLE:
+        is_batched = all(block.batch_limit() != 1 for block in self.solver.blocks)
+        if is_batched and self.lattice.continuous and total * self.cost <= AFFORDABLE:
             points, members = self.lattice.draw(rng, count), np.arange(count)
         else:  # draws share the lattice's own points, so that each is solved once
             chosen, members = np.unique(self.lattice.pick(rng, count), return_inverse=True)
             points = self.lattice.logged_points[chosen]
         yield from ((name, None, values) for name, values in self.solver.named(points[members]).items())
-        yield from self._solve_at(rounded(points)).draw(rng, members)
+        if is_batched:
+            yield from self._solve_at(rounded(points)).draw(rng, members)
+        else:
+            yield from self._draw_point_by_point(rounded(points), members, rng)
+
+    def _draw_point_by_point(
+        self, points: Floats, members: Ints, rng: np.random.Generator
+    ) -> Iterator[Drawn]:
+        counts, places = np.bincount(members), np.argsort(np.argsort(members))
+        solved = (self._solve_at(point[None]) for point in points)
+        drawn = [
+            list(each.draw(rng, np.zeros(count, int))) for each, count in zip(solved, counts, strict=True)
+        ]
+        for alike in zip(*drawn, strict=True):
+            name, elements, _ = alike[0]
+            yield name, elements, np.concatenate([rounded(values) for _, _, values in alike])[places]
 
     def running(self, schedule: Schedule) -> Iterator[Segment]:
         if self.lattice is None:  # else each row changes the lattice's weights

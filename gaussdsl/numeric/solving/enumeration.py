@@ -1,0 +1,108 @@
+"""The values of enumerated variables that a sum leaves out. Only those with no probability may be.
+
+A solver gives the evidence 0 to a value that puts a parameter out of its range, or that leaves a posterior
+improper. Those are mistakes in the model, unless some other statement rules the value out.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+
+from gaussdsl.arrays import Floats, Mask
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.compiler import ConstraintBlock, FiniteBlock, KnownBlock
+from gaussdsl.errors import GaussError, ImpossibleError, UnsolvableError
+from gaussdsl.numeric.blocks.cases import Cases, pieces_of
+from gaussdsl.numeric.blocks.known import KnownPosterior
+from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
+from gaussdsl.numeric.solving.ancestral import PriorMeans
+from gaussdsl.numeric.solving.conditional import PartSolver
+
+TRIALS = 16  # values that are solved one by one, to find a fault
+NAMED = 4  # variables whose values a message gives
+
+
+class Enumeration:
+    """The log evidence at points that have some `discrete` coordinates, with a note of where it was 0."""
+
+    def __init__(self, solver: PartSolver, evaluator: Evaluator, discrete: Mask) -> None:
+        self.solver, self.evaluator, self.discrete = solver, evaluator, discrete
+        self._left_out = [np.empty((0, discrete.sum()))]
+
+    def log_evidence(self, points: Floats) -> Floats:
+        """The engine refuses a whole batch for one improper member, so it gets only the possible ones."""
+        solver, log = self.solver, np.full(len(points), -np.inf)
+        has_rows = any(block.system for block in solver.blocks)
+        possible = self._are_possible(points) if has_rows else np.ones(len(points), bool)
+        if possible.any():
+            log[possible] = solver.evidence(self.evaluator, solver.named(points[possible]))[0]
+        self._left_out.append(points[~np.isfinite(log)][:, self.discrete])
+        return log
+
+    def _are_possible(self, points: Floats) -> Mask:
+        """By the priors and constraints that read no other unknown."""
+        possible, given = np.ones(len(points), bool), self._given(points)
+        for solver in self.solver.blocks:
+            if isinstance(solver.block, KnownBlock | ConstraintBlock):
+                possible &= solver.solve(given).log_evidence != -np.inf
+        return possible
+
+    def _given(self, points: Floats) -> Evaluator:
+        return self.evaluator.given(self.solver.named(points), varied=True)
+
+    @np.errstate(all="ignore")
+    def require_none_lost(self, lattice: Lattice) -> None:
+        """Each value that was left out is tried with any continuous scalars where they are most probable."""
+        values = np.concatenate(self._left_out)
+        if not self.discrete.all():
+            kept = set(map(tuple, np.unique(lattice.points[:, self.discrete], axis=0).tolist()))
+            values = np.unique(values, axis=0)
+            values = values[[tuple(each) not in kept for each in values.tolist()]]
+        points = np.tile(lattice.points[lattice.weights.argmax()], (len(values), 1))
+        points[:, self.discrete] = values
+        for batch in (points[members] for members in self.solver.batches(len(points))):
+            for point in batch[~self._are_ruled_out(batch)][:TRIALS]:
+                self._require_impossible(point[None])
+
+    def _are_ruled_out(self, points: Floats) -> Mask:
+        """By a constraint, or by a known value that is impossible under valid parameters.
+
+        An unknown parent stands at its prior mean, which does not change what is possible.
+        """
+        solver, bound, given = self.solver, self.solver.bound, self._given(points)
+        program, known = bound.program, {*bound.observed, *solver.hypers}
+        ruled_out = np.zeros(len(points), bool)
+        for block in (each for each in solver.blocks if isinstance(each.block, ConstraintBlock)):
+            ruled_out |= block.solve(given).log_evidence == -np.inf
+        at_means = PriorMeans(given, program.random - known)
+        summed = {name for block in solver.part.blocks_of(FiniteBlock) for name in block.hidden}
+        names = known.intersection(solver.part.names).difference(program.gaussian, summed)
+        draws = (draw for name in names for draw in program.variables[name].draws)
+        for draw in (draw for draw in draws if summed.isdisjoint(program.depends(*draw.operands))):
+            for cases in (Cases(piece, at_means) for piece in pieces_of(bound, draw)):
+                with suppress(GaussError):
+                    is_zero = KnownPosterior([cases], known).log_evidence == -np.inf
+                    ruled_out |= is_zero & cases.is_in_range
+        return ruled_out
+
+    def _require_impossible(self, point: Floats) -> None:
+        """One value alone is solved as if it were data, which raises any fault in its own words."""
+        values, layout = self.solver.named(point), self.solver.bound.layout
+        words = []
+        for name in (
+            name for name in values if name in self.solver.bound.supports and not layout.shape(name)
+        ):
+            value = int(values[name][0])
+            is_category = name in layout.program.categorical
+            words.append(f"{name} = {layout.categories(name).name(value) if is_category else value}")
+        where = f", where {' and '.join(words[:NAMED])}" if words else ""
+        fix = "give that value no prior probability, or change the model at it"
+        try:
+            log_evidence = self.solver.solve(self.evaluator.given(values)).log_evidence[0]
+        except ImpossibleError:
+            return
+        except GaussError as error:
+            raise UnsolvableError(error.cause + where, error.span, error.fix or fix) from None
+        if log_evidence > -np.inf:
+            span = layout.program.variables[self.solver.part.integrated[0]].statements[0].span
+            raise UnsolvableError(f"a prior is improper{where}, so that value has no probability", span, fix)
