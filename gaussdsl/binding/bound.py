@@ -23,11 +23,11 @@ from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.binding.row_names import with_row_names
 from gaussdsl.binding.sizing import sized
 from gaussdsl.compiler import FiniteBlock, GroupedBlock, Plan, Signature, plan
-from gaussdsl.compiler.signature import MANY, joint_values
+from gaussdsl.compiler.signature import FEW, MANY, joint_values
 from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals
 from gaussdsl.errors import TooWide, UnsolvableError
 from gaussdsl.language import Graph
-from gaussdsl.program import Define, Program, roles, typed
+from gaussdsl.program import Define, Index, Program, roles, typed
 
 REMEMBERED = 10_000  # values that bear on a layout, up to which it is kept for the next run
 
@@ -179,7 +179,7 @@ class Bound:
 
     @cached_property
     def forward(self) -> dict[str, int]:
-        """The observed recursions whose forecasts are drawn step by step, each with its first forecast row.
+        """The observed variables whose forecasts are drawn, each with its first forecast row.
 
         In `y[t] ~ N(a*y[t-1], 1)` a forecast of a forecast is not linear, but it tells nothing about `a`.
         """
@@ -190,10 +190,27 @@ class Bound:
             together = all(self._forecast_start(other) == start for other in group)
             if start and together and readers.isdisjoint([*program.random, *self.observed]):
                 found |= dict.fromkeys(group, start)
-        if found and all(name in program.gaussian or name in self.supports for name in found):
+        found |= self._unlabelled_rows()
+        if found and self.unknown.intersection(found) <= program.gaussian | self.supports.keys():
             with suppress(UnsolvableError):
                 exact, drawn = (plan(program, self._signature(names)) for names in ((), found))
                 return {} if exact.integrated == drawn.integrated else found
+        return found
+
+    def _unlabelled_rows(self) -> dict[str, int]:
+        """Classes that are too many to enumerate, in last rows where nothing below them is observed."""
+        program, found = self.program, dict[str, int]()
+        for name in self.supports.keys() & set(self.observed) - program.recursive.keys():
+            group = {name, *program.descendants(name) & {*program.random, *self.observed}}
+            dims = [program.shapes[each][0] for each in group if program.shapes[each]]
+            by_row = all(
+                isinstance(use.subscript, Index) and not use.loops
+                for dim in dims
+                for use in program.uses_of(dim)
+            )
+            start, *others = set(map(self._forecast_start, group))
+            if start and not others and by_row and self._joint_values(name) > FEW:
+                found |= dict.fromkeys(group, start)
         return found
 
     def _forecast_start(self, name: str) -> int | None:

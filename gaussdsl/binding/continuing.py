@@ -45,6 +45,8 @@ def forecast(bound: Bound, rows: Any) -> Bound:
         dataset = with_as_is(dataset, [data], [table])
     observed = set(bound.layout.observed)
     inputs = {n for n in observed & columns(table) if observed & program.readers(n) - {n}}
+    classes = (observed & program.finite) - columns(table)  # that the rows are to be sorted into
+    inputs |= observed & columns(table) & program.descendants(*classes - program.recursive.keys())
     outcomes = (roles(program).outcomes & {*observed, *program.inputs}) - inputs
     further = dataset.with_forecast(table, outcomes, row_variables(bound))
     return checked(bound.with_data(further, bound.prior), dataset)

@@ -235,7 +235,11 @@ class _Planner:
         continuous, finite = sorted(hypers - self.finite.keys()), sorted(hypers & self.finite.keys())
         if (count := self._scalars(hypers)) > limits.INTEGRATED:
             return _Barrier(f"{listed(continuous)} make {count} scalars")
-        if self._joint_values(hypers) > limits.POINTS:
+        # Of one scalar's values few are probable, but those of an array all take a lattice.
+        points = AXIS_POINTS**count if any(self.program.variables[name].axes for name in finite) else 1
+        if (values := self._joint_values(hypers)) > limits.POINTS or (
+            values > FEW and values * points > limits.POINTS
+        ):
             return _Barrier(f"the joint values of {listed(finite)} are too many to try one by one")
         return None
 
@@ -249,6 +253,9 @@ class _Planner:
                 fix = barrier.fix
             elif scalars and not obstacle.advises_fit and self.signature.observed.isdisjoint(scalars):
                 fix += f"; or replace the priors with fit {', '.join(scalars)}"
+        if gaps := sorted(self.signature.partial.intersection(self.finite) & set().union(*obstacle.cures)):
+            reason += f", and {listed(gaps)} has too many missing values to try together"
+            fix = f"give at most a dozen rows that lack {listed(gaps)} at a time, or leave them out"
         return NotConjugate(reason, obstacle.span, fix)
 
     def _fits(self, names: list[str]) -> tuple[Fitted, ...]:

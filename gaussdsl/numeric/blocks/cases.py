@@ -1,7 +1,7 @@
 """A piece of a `~` statement as a flat list of cases, each with its parameters checked."""
 
 import math
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -225,7 +225,8 @@ class Cases:
         """The members of the batch in which the parameters make a distribution, whatever its support."""
         checks = [fault.holds for fault in self.faults if fault.node and fault.node not in self.draw.targets]
         checks.append(np.atleast_1d(self.family.proper(**self.params)))
-        return reduce(np.logical_and, (holds.reshape(len(holds), -1).all(axis=1) for holds in checks))
+        by_member = (holds.reshape(len(holds), -1).all(axis=1) for holds in checks)
+        return np.all(np.broadcast_arrays(*by_member), axis=0)
 
     def refusal(self, fault: Fault) -> DataError:
         holds, cause, value, node = fault

@@ -276,9 +276,7 @@ class ConjugatePosterior(BlockPosterior):
             self.at_unit.log_bases if self.at_unit else 0
         )
         for child in self.children:
-            is_summarised = solver.bound.totals(child.cases.piece)  # its base is a constant
-            terms = child.log_base[:, None] / child.cases.count if is_summarised else child.cases.log_terms()
-            log_base = log_base + binned(terms + np.zeros(child.cases.count), child.parent, solver.count)
+            log_base = log_base + binned(child.cases.log_terms(), child.parent, solver.count)
         log_kernel = np.where(
             self.law.proper, solver.conjugacy.log_evidence(NUMPY, prior, self.totals), np.nan
         )

@@ -49,8 +49,8 @@ class GaussianSolver(BlockSolver):
         self._may_alias = bool(bound.program.inferred) and not (bound.prior or self._may_move)
 
     def solve(self, evaluator: Evaluator) -> LinearPosterior:
-        system, equations = self.system, self.system.equations(evaluator)
-        if self._may_move and max(rows.batch_size for rows in equations.rows) == 1:
+        equations = self.system.equations(evaluator)
+        if self._may_move and all(rows.batch_size == 1 for rows in equations.rows):
             return self._alone()._solve(equations)
         return self._solve(equations)
 

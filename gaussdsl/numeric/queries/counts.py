@@ -41,7 +41,8 @@ def count_of_bernoullis(query: DerivedQuery) -> list[Segment]:
 
 def _table(linear: LinearCombination) -> Finite:
     """Of one row, with the axes (batch, 1)."""
-    coef, cols = (each[..., 0, :] for each in linear.entries())
+    entries = linear.entries()
+    coef, cols = entries.coef[:, 0], entries.cols[0]
     is_read, offset = cols >= 0, linear.offset[0, 0]
     steps, clusters = np.unique(coef[:, is_read]), linear.clusters()[0, is_read]
     if len(steps) != 1 or len(np.unique(clusters)) < len(clusters):

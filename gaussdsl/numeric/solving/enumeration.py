@@ -28,16 +28,27 @@ class Enumeration:
     def __init__(self, solver: PartSolver, evaluator: Evaluator, discrete: Mask) -> None:
         self.solver, self.evaluator, self.discrete = solver, evaluator, discrete
         self._left_out = [np.empty((0, discrete.sum()))]
+        self._dofs, self._most_dof = set[float](), np.inf
 
     def log_evidence(self, points: Floats) -> Floats:
         """The engine refuses a whole batch for one improper member, so it gets only the possible ones."""
-        solver, log = self.solver, np.full(len(points), -np.inf)
+        solver, log, dof = self.solver, np.full(len(points), -np.inf), np.zeros(len(points))
         has_rows = any(block.system for block in solver.blocks)
         possible = self._are_possible(points) if has_rows else np.ones(len(points), bool)
         if possible.any():
-            log[possible] = solver.evidence(self.evaluator, solver.named(points[possible]))[0]
-        self._left_out.append(points[~np.isfinite(log)][:, self.discrete])
-        return log
+            log[possible], dof[possible], _ = solver.evidence(self.evaluator, solver.named(points[possible]))
+        is_finite = np.isfinite(log)
+        self._left_out.append(points[~is_finite][:, self.discrete])
+        self._dofs.update(np.unique(dof[is_finite]).tolist())
+        return np.where(dof > self._most_dof, -np.inf, log)
+
+    def keep_point_masses(self) -> bool:
+        """Data that a point mass gives has no chance of having come from a density. True if that is news.
+
+        A value at which more observations are exact leaves the Gaussian rows fewer degrees of freedom.
+        """
+        self._most_dof = min(self._dofs)
+        return len(self._dofs) > 1
 
     def _are_possible(self, points: Floats) -> Mask:
         """By the priors and constraints that read no other unknown."""

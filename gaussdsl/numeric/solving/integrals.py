@@ -32,7 +32,10 @@ def integral(solver: PartSolver, evaluator: Evaluator) -> Lattice:
 
     try:
         with solver.explained():
-            lattice = integrate(log_density, axes, solver.cost, Proposer(solver, evaluator, solver.cost))
+            proposer = Proposer(solver, evaluator, solver.cost)
+            lattice = integrate(log_density, axes, solver.cost, proposer)
+            if enumeration and enumeration.keep_point_masses():
+                lattice = integrate(log_density, axes, solver.cost, proposer)
     except Improper as error:
         if improper_priors(solver.bound, solver.part.names):
             raise

@@ -14,7 +14,7 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints, Mask
 from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.evaluation import affine
-from gaussdsl.compiler import Child, ConjugateBlock
+from gaussdsl.compiler import Child, ConjugateBlock, GaussianBlock
 from gaussdsl.compiler.separation import Separated, Separation, separation
 from gaussdsl.data import Labels, Table, stack
 from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals, columns
@@ -58,6 +58,11 @@ class Compressor:
             return None  # with more groups, each may come to be integrated from its own rows
         blocks = [block for part in plan.parts for block in part.blocks_of(ConjugateBlock)]
         children = {child.draw.targets[0].name: child for block in blocks for child in block.children}
+        graphs = [block for part in plan.parts for block in part.blocks_of(GaussianBlock)]
+        graphs += [block.scaled for block in blocks if block.scaled]
+        normals = {each.draw.targets[0].name for each in found.statements if each.spread}
+        if normals.difference(*(graph.members for graph in graphs), plan.sampled):
+            return None  # a table or a branch takes its rows one by one
         for draw in (statement.draw for statement in found.statements if not statement.spread):
             child = children.get(draw.targets[0].name)
             if not (child and program.depends(*draw.operands) <= names | {child.parent.name}):
