@@ -103,7 +103,9 @@ def test_a_count_of_many_hidden_variables_is_exact():
     post = run(OCCUPANCY, y=SEEN, psi=0.6)
     unseen = stats.binom(180, 0.6 * 0.7**4 / (0.6 * 0.7**4 + 0.4))
     assert post["total"].method == "exact"
-    assert post["total"].cdf(np.arange(120, 301)) == pytest.approx(unseen.cdf(np.arange(181)), abs=1e-12)
+    assert [post["total"].cdf(k) for k in range(120, 301)] == pytest.approx(
+        unseen.cdf(np.arange(181)), abs=1e-12
+    )
     assert post["share"].quantile(0.975) == pytest.approx((120 + unseen.ppf(0.975)) / 300)
 
 
@@ -113,4 +115,6 @@ def test_a_count_is_averaged_over_an_integrated_probability():
         121 + unseen, 181 - unseen
     )
     assert post["total"].method == "quadrature"
-    assert post["total"].cdf(120 + unseen) == pytest.approx(special.softmax(logs).cumsum(), abs=1e-4)
+    assert [post["total"].cdf(120 + k) for k in unseen] == pytest.approx(
+        special.softmax(logs).cumsum(), abs=1e-4
+    )

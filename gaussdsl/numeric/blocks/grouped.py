@@ -21,7 +21,7 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.compiler import Block, ConjugateBlock, GaussianBlock, GroupedBlock, KnownBlock
-from gaussdsl.errors import DataError, UnsolvableError
+from gaussdsl.errors import DataError, ImpossibleError, UnsolvableError
 from gaussdsl.families import ClosedForm
 from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks.cases import Cases, pieces_of
@@ -33,7 +33,7 @@ from gaussdsl.numeric.blocks.linear import GaussianSolver, LinearPosterior
 from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, Schedule
 from gaussdsl.numeric.blocks.sufficient import binned
 from gaussdsl.numeric.marginals.mixture import Mixture
-from gaussdsl.numeric.marginals.segments import Segment
+from gaussdsl.numeric.marginals.segments import Segment, picked
 
 MOST_VALUES = 1_000  # of the finite variable, at each of which the blocks are solved
 
@@ -95,7 +95,12 @@ class GroupedSolver(FiniteSolver):
 
     def _solved_at(self, k: int, evaluator: Evaluator, varied: bool) -> list[BlockPosterior]:
         given = evaluator.given({self.name: np.full((1, self.count), float(self.values[k]))}, varied)
-        return [solver.solve(given) for solver in self.below[k]]
+        try:
+            return [solver.solve(given) for solver in self.below[k]]
+        except ImpossibleError:
+            if varied and not evaluator.varied:
+                self._solved_at(k, evaluator, varied=False)
+            raise
 
     def _log_evidence(self, solved: BlockPosterior) -> Floats:
         """(batch, groups), with NaN where a parameter is out of its range."""
@@ -129,16 +134,19 @@ class GroupedPosterior(FinitePosterior):
         return self._by_variable(self._posterior[0])[self.solver.name]
 
     def segments(self) -> Iterator[Segment]:
-        """What a branch of a statement predicts is left to be drawn."""
         yield from super().segments()
         at_each = ([segment for block in solved for segment in block.segments()] for solved in self.below)
         for alike in zip(*at_each, strict=True):
-            if isinstance(alike[0].law, ClosedForm):
-                name, elements = alike[0].name, alike[0].elements
-                groups, law = self._groups(name, elements), _stacked([each.closed_form for each in alike])
-                components = by_element(law, np.ones(len(groups), bool), len(alike))
-                flat = None if elements is None else elements.ravel()
-                yield Segment(name, flat, Mixture(components, self._weights[..., groups]))
+            name, elements = alike[0].name, alike[0].elements
+            groups, laws = self._groups(name, elements), [segment.law for segment in alike]
+            weights = self._weights[..., groups]
+            if branches := [law for law in laws if isinstance(law, Mixture)]:  # each with one component
+                weights = weights * np.concatenate([branch.weights for branch in branches])
+                law = _stacked([picked(branch.law, 0) for branch in branches])
+            else:
+                law = _stacked([segment.closed_form for segment in alike])
+            components = by_element(law, np.ones(len(groups), bool), len(alike))
+            yield Segment(name, None if elements is None else elements.ravel(), Mixture(components, weights))
 
     def _groups(self, name: str, elements: Ints | None) -> Ints:
         groups = self.solver.group_of[name]

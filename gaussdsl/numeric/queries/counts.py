@@ -40,7 +40,7 @@ def count_of_bernoullis(query: DerivedQuery) -> list[Segment]:
 
 
 def _table(linear: LinearCombination) -> Finite:
-    """Of one row, with the axes (batch, 1)."""
+    """Of one row, with a batch axis."""
     entries = linear.entries()
     coef, cols = entries.coef[:, 0], entries.cols[0]
     is_read, offset = cols >= 0, linear.offset[0, 0]
@@ -52,7 +52,7 @@ def _table(linear: LinearCombination) -> Finite:
     p = np.hstack([np.broadcast_to(own, (batch_size, own.shape[1])) for own in chances])[:, cols[is_read]]
     values = offset + steps[0] * np.arange(p.shape[1] + 1)
     order = np.argsort(values)
-    return Finite(values[order], _poisson_binomial(p)[:, None, order])
+    return Finite(values[order], _poisson_binomial(p)[:, order])
 
 
 def _poisson_binomial(p: Floats) -> Floats:
