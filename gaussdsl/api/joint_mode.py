@@ -26,7 +26,7 @@ class MostProbable(Displayable, Mapping[str, Array | int | str]):
         self.given: dict[str, Numbers] = {k: v if v.ndim else float(v) for k, v in mode.given.items()}
 
     def __getitem__(self, name: str) -> Array | int | str:
-        """An element that no statement defines is None."""
+        """An element that no statement defines is NaN, or among labels None."""
         result, found = self._output.result, self._output.mode.values
         if name not in found:
             raise UnknownName(
@@ -35,9 +35,8 @@ class MostProbable(Displayable, Mapping[str, Array | int | str]):
         bound, positions = result.bound, found[name]
         if name in bound.observed:
             positions = np.where(np.isnan(positions), bound.evaluator.data(name).ravel(), positions)
-        values = result.labelled(name, np.nan_to_num(positions, nan=1).astype(int))
-        if np.isnan(positions).any():
-            values = np.where(np.isnan(positions), np.array(None), values)
+        is_whole = not np.isnan(positions).any()
+        values = result.labelled(name, positions.astype(int) if is_whole else positions)
         return values.reshape(shape) if (shape := bound.layout.shape(name)) else values.tolist()[0]
 
     def __iter__(self) -> Iterator[str]:

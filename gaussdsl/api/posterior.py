@@ -150,7 +150,14 @@ class Posterior(Displayable):
         from gaussdsl.present.export import inference_data
 
         unknown, observed = [self[name] for name in self], list(map(self.result.marginal, self.observed))
-        return inference_data(self.draws(chains * draws, seed), chains, unknown, observed)
+        data = {each: self._data(each) for each in observed if each.data is not None}
+        return inference_data(self.draws(chains * draws, seed), chains, unknown, data)
+
+    def _data(self, observed: Marginal) -> Array:
+        """With labels that are text, which a marginal's own data has as NaN."""
+        if observed.categories and observed.categories.worded:
+            return self.result.labelled(observed.name, self.result.bound.evaluator.data(observed.name)[0])
+        return np.asarray(observed.data)
 
     def page(self) -> Iterator[PageItem]:
         return RunOutput(self.result, marginals=[self[name] for name in self]).page()

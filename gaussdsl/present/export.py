@@ -125,7 +125,7 @@ def _cell(text: str) -> str:
 
 
 def inference_data(
-    draws: Mapping[str, Array], chains: int, unknown: Sequence[Marginal], observed: Sequence[Marginal]
+    draws: Mapping[str, Array], chains: int, unknown: Sequence[Marginal], observed: Mapping[Marginal, Array]
 ) -> InferenceData:
     """The draws are independent, so they are simply dealt into `chains`. From ArviZ 1 it is a DataTree."""
     arviz, xarray = import_optional("arviz"), import_optional("xarray")
@@ -139,7 +139,7 @@ def inference_data(
     dealt = {name: values.reshape(chains, -1, *values.shape[1:]) for name, values in draws.items()}
     groups = {
         "posterior": {m.name: labelled(m, dealt[m.name], ("chain", "draw")) for m in unknown},
-        "observed_data": {m.name: labelled(m, m.data) for m in observed if m.data is not None},
+        "observed_data": {m.name: labelled(m, data) for m, data in observed.items()},
     }
     datasets = {name: xarray.Dataset(each) for name, each in groups.items() if each or name == "posterior"}
     if arviz.__version__.startswith("0."):

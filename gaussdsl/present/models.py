@@ -23,7 +23,7 @@ from gaussdsl.errors import listed, worded
 from gaussdsl.numeric.queries.bayes_factors import ModelComparison
 from gaussdsl.present.formats import Displayable, Heading, PageItem, page_table
 from gaussdsl.present.output import Record, Sheet
-from gaussdsl.present.words import exponential, observed_sentence, probability, three_decimals
+from gaussdsl.present.words import counted, exponential, observed_sentence, probability, three_decimals
 from gaussdsl.program import Statement
 from gaussdsl.program.display import event_text, is_linear_in, is_read_row_by_row
 
@@ -92,10 +92,9 @@ class Outline(Displayable, Plan):
     def _values(self, names: Sequence[str], part: Part) -> str:
         """With data, it counts them."""
         is_one = len(names) == 1 and not self.program.rank(names[0])
-        words = "values" if is_one or (part.plate and len(names) == 1) else "joint values"
-        if self.bound and not part.plate:
-            counts = dict(self.signature.finite)
-            words = f"{math.prod(counts[name] for name in names):,} {words}"
+        noun = "value" if is_one or (part.plate and len(names) == 1) else "joint value"
+        count = math.prod(dict(self.signature.finite)[name] for name in names)
+        words = counted(count, noun) if self.bound and not part.plate else f"{noun}s"
         return f"{'their' if names[1:] else 'its'} {words}"
 
     def _gaussian(self, block: GaussianBlock, part: Part, exact: str) -> Iterator[str]:
@@ -144,8 +143,9 @@ class Outline(Displayable, Plan):
     def _questions(self) -> Iterator[str]:
         """The predictions and the derived quantities, which belong to no part."""
         program, solved = self.program, {name for part in self.parts for name in part.names}
-        if self.bound and self.bound.missing:
-            yield f"{listed(self.bound.missing, NAMES)}: each value that is not observed gets its predictive."
+        mixed = {name for part in self.parts for block in part.blocks_of(FiniteBlock) for name in block.names}
+        if missing := self.bound and [name for name in self.bound.missing if name not in mixed]:
+            yield f"{listed(missing, NAMES)}: each value that is not observed gets its predictive."
         if self.sampled:
             yield f"{listed(self.sampled, NAMES)}: numerical. Predicted by draws, as no rule covers it."
         latent = program.random - self.signature.observed - self.integrated

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 TIES = 3  # other maxima of the evidence that a page lists
 SAME_FIT = 0.01  # fitted values that are within so many standard errors count as equal
+FEW_TABLES = 4  # elements of a count, each of whose tables is shown beside its summaries
 FOLDED_ROWS = 5_000  # a report holds an array in full up to this length
 
 
@@ -203,10 +204,9 @@ def tables_of(listings: Sequence[Listing], bound: Bound, uncut: float = 0) -> li
             events += _finished(excerpt, excerpt.probabilities("is 1"), labels)
         else:
             summaries += _finished(excerpt, excerpt.summaries(), labels)
-            is_table = marginal.is_tabulated and marginal.categories and each.count == 1
-            events += (
-                excerpt.categories(_dated_steps(bound, each.name)) if is_table else excerpt.point_masses()
-            )
+            if marginal.is_tabulated and marginal.categories and each.count <= FEW_TABLES:
+                events += excerpt.categories(_dated_steps(bound, each.name))
+            events += _finished(excerpt, excerpt.point_masses(), labels)
     return [rows for rows in (summaries, events, *classes) if rows]
 
 

@@ -28,7 +28,7 @@ LOCATIONS = {"mean", "loc", "low", "high", "minimum"}  # parameters in the varia
 ARRAY_ROWS = 60  # a page shows an array in full up to this length, unless it is a latent series
 TOP_CATEGORIES = 10  # that are shown of a variable with many
 TOP_CLASSES = 3  # that are shown for each element of an array with many
-TERMS = 3  # components of a mixture that are written out
+TERMS = 3  # components of a mixture that are written out, or in an array one fewer
 VALUE_COLUMNS = 1_000  # in a spreadsheet, for the table of a variable whose categories are quantities
 VECTOR_ENTRIES = 6  # a parameter that is a vector is shown in full up to this length
 RULE_OF_THREE = 2.12  # an event that none of n draws had is under 3 / n with 95% confidence: so many se's
@@ -97,7 +97,7 @@ class Listing:
         return found
 
     @cached_property
-    def params(self) -> dict[str, Floats]:
+    def family_params(self) -> dict[str, Floats]:
         """By element. That of a Categorical has a row of `p`, and of a MultiStudentT a row of `scale`."""
         rank, found = self.marginal.law.family.rank if self.marginal.law else 0, {}
         for key, value in self._case_params.items():
@@ -105,7 +105,12 @@ class Listing:
                 found[key] = value.repeat(self.case_size, 0)
             else:
                 found[key] = value.reshape(-1, *value.shape[1 + rank :])
-        return found | {"p": self.marginal.chances} if self.marginal.categories else found
+        return found
+
+    @property
+    def params(self) -> dict[str, Floats]:
+        """Those of the family, and the table of any categories."""
+        return self.family_params | ({"p": self.marginal.chances} if self.marginal.categories else {})
 
     @cached_property
     def categories(self) -> list[str]:
@@ -162,11 +167,12 @@ class Listing:
 
     def columns(self) -> dict[str, Floats]:
         """The summaries and the parameters, each under its heading in a spreadsheet."""
-        found = dict(self.summaries)
-        for key, values in self.params.items():
+        found, categories = dict(self.summaries), self.marginal.categories
+        is_too_wide = isinstance(categories, WholeNumbers) and len(categories) > VALUE_COLUMNS
+        for key, values in (self.family_params if is_too_wide else self.params).items():
             if values.ndim == 1:
                 found[f"param_{key}"] = values
-            elif not isinstance(self.marginal.categories, WholeNumbers) or values.shape[1] <= VALUE_COLUMNS:
+            else:
                 labels = self.categories or range(1, values.shape[1] + 1)
                 found |= {f"param_{key}[{label}]": values[:, k] for k, label in enumerate(labels)}
         points, masses = self.marginal.atoms
@@ -210,7 +216,7 @@ class Excerpt:
     def with_ellipsis(self, rows: list[Row]) -> list[Row]:
         """With a row in the middle that counts the elements left out, if any are."""
         left_out, half = self.listing.count - len(self.shown), len(rows) // 2
-        return [*rows[:half], _more(left_out), *rows[half:]] if left_out else rows
+        return [*rows[:half], _more(left_out), *rows[half:]] if left_out and rows else rows
 
     def summaries(self) -> Iterator[Row]:
         """Each is rounded to its scale: the sd, or a third of the interval where that is less."""
@@ -258,13 +264,13 @@ class Excerpt:
             k = int(marginal.chances[row].argmax())
             return f"most probably {self._category(k)}: {probability(marginal.chances[row, k])}"
         if law is None:
-            return _mixture(marginal.components_of(row) or (), scale)
+            return _mixture(marginal.components_of(row) or (), scale, TERMS - (self.listing.count > 1))
         first = max(0, len(marginal.axes) - law.family.rank)  # of the axes within a case
         offsets = np.unravel_index(marginal.elements[row], marginal.shape)[first:]
         own = [axis.names(np.array([at]))[0] for axis, at in zip(marginal.axes[first:], offsets, strict=True)]
         written = []
         for parameter in law.family.parameters:
-            value = self.listing.params[parameter.name][row]
+            value = self.listing.family_params[parameter.name][row]
             if own and value.ndim:
                 value = value[offsets[0]]
             if np.isnan(value).any():
@@ -347,10 +353,10 @@ def _four_places(p: Floats, is_exact: bool) -> list[str]:
     return [{"0.0000": "<0.0001", "1.0000": ">0.9999"}.get(cell, cell) for cell in cells]
 
 
-def _mixture(components: Sequence[Component], scale: float) -> str:
+def _mixture(components: Sequence[Component], scale: float, most: int) -> str:
     """`0.36 Beta(a=18, b=22) + 0.64 Beta(a=26, b=14)`, where the components are so few."""
-    if len(components) > TERMS:
-        return f"mixture of {len(components)} {components[0].law.family.name}"
+    if len(components) > most:
+        return f"mixture of {len(components)} components"
     terms = []
     for weight, law in components:
         params = (f"{k}={_parameter(v, scale if k in LOCATIONS else 0)}" for k, v in law.shown.items())

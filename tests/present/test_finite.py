@@ -200,3 +200,10 @@ def test_a_mode_at_an_end_or_a_corner_is_exact_and_a_tie_is_none(prior, mode):
 def test_check_calls_no_sum_quadrature(text, values, words):
     said = " ".join(str(gaussdsl.model(text).plan(**values)).split())
     assert words in said and "quadrature" not in said and "numerical" not in said
+
+
+def test_arviz_has_the_labels_of_data_and_of_draws():
+    text = "c[i] ~ Categorical({low: 0.5, high: 0.5}); m = {low: 0, high: 40}; y[i] ~ N(m[c[i]], 1)"
+    found = gaussdsl.model(text).run(c=["low", None], y=[0, 40]).to_arviz(5, seed=0)
+    assert found.observed_data["c"].values[0] == "low"
+    assert (found.posterior["c"].values == ["low", "high"]).all()

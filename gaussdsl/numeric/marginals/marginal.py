@@ -146,7 +146,7 @@ class Marginal:
         if tables and len(tables) == len(self.segments):
             return np.unique(np.concatenate(tables))
         if values := self.discrete and finite_range(self.segments):
-            limits.require(len(values) * len(self.elements), limits.TABLES, f"probabilities of {self.name}")
+            self._require_room(len(values))
             return np.arange(values.start, values.stop, dtype=float)
         return None
 
@@ -156,12 +156,16 @@ class Marginal:
         if self._values is None:
             fix = "use its cdf or its quantiles"
             raise GaussError(f"{self.name} does not have finitely many values", fix=fix)
+        self._require_room(len(self._values))
         if self._is_in_order:
             return _masses(self.segments[0].law, self._values)
         chances = np.empty((len(self.elements), len(self._values)))
         for segment in self.segments:
             chances[self._rows_of(segment)] = _masses(segment.law, self._values)
         return chances
+
+    def _require_room(self, values: int) -> None:
+        limits.require(values * len(self.elements), limits.TABLES, f"probabilities of {self.name}")
 
     def _shaped_table(self, table: Floats) -> Floats:
         """A row for each element, in the variable's own shape if they are all there."""
@@ -271,7 +275,7 @@ class Marginal:
     def density(self, x: Floats, row: int = 0) -> Floats:
         """The density (or probability) of one of the `elements` at each of the points x."""
         law, place = self.locate(row)
-        return _densities(law, x)[:, place]
+        return densities_of(law, x)[:, place]
 
     def locate(self, row: int) -> tuple[Law, int]:
         """The law that holds one of the `elements`, and its flat place in that law."""
@@ -407,11 +411,11 @@ def _masses(law: Law, values: Floats) -> Floats:
     elif law.family and law.family.categorical and np.shape(law.params["p"])[-1] == len(values):
         table = np.broadcast_to(law.params["p"], (*law.shape, len(values)))
     else:
-        table = _densities(law, values).T
+        table = densities_of(law, values).T
     return table.reshape(-1, len(values))
 
 
-def _densities(law: Law, x: Floats) -> Floats:
+def densities_of(law: Law, x: Floats) -> Floats:
     """(points, elements): the density of each of a law's elements at each point."""
     column = x.reshape(-1, *[1] * len(law.shape))
     return np.reshape(law.density(column), (len(x), -1))

@@ -83,6 +83,19 @@ class Mixture(Law):
         weights = self._weights[:, columns % self._weights.shape[1]]
         return Mixture(self._table(rows, columns), weights, self.method)
 
+    def thinned(self, element: int, most: int) -> "Mixture":
+        """One flat element's law from at most so many components, which is good enough for a picture.
+
+        They are a systematic sample in the order of their means, with probabilities in proportion to the
+        roots of their weights, so that the tails keep some too.
+        """
+        weights, column = self._weights[:, element % self._weights.shape[1]], np.array([element])
+        order = np.argsort(self._flat(self.law.mean)[:, element])
+        totals = np.sqrt(weights[order]).cumsum()
+        rows = order[np.searchsorted(totals, totals[-1] * (np.arange(most) + 0.5) / most)]
+        shares = np.sqrt(weights[rows, None])
+        return Mixture(self._table(rows, column), shares / shares.sum(), self.method)
+
     def _table(self, rows: Ints, columns: Ints) -> ClosedForm:
         """As `components_at`, with that shape even if all its parameters are shared."""
         law = components_at(self._scalars, rows, columns)

@@ -25,6 +25,7 @@ def mixture_modes(law: ClosedForm, weights: Floats, density: roots.Function, who
     count, columns = own.centre.shape[1], np.arange(own.centre.shape[1])
     heights = np.pad(roots.densities(density, own.centre, columns), ((1, 1), (0, 0)))
     is_start = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]) | (len(own.centre) <= FEW)
+    is_start[0] |= ~is_start.any(axis=0)
     rows, elements = np.nonzero(is_start & np.isfinite(own.centre))
     starts = roots.Bracket(
         own.centre[rows, elements], own.width[rows, elements], whole.low[elements], whole.high[elements]
@@ -33,16 +34,25 @@ def mixture_modes(law: ClosedForm, weights: Floats, density: roots.Function, who
     def of_start(x: Floats, k: Ints) -> Floats:
         return density(x, elements[k])
 
-    climbed, summits = roots.find_modes(of_start, starts, law.discrete), own.centre.copy()
+    climbed, summits = roots.find_modes(of_start, starts, law.discrete), np.full(own.centre.shape, np.nan)
     summits[rows, elements] = climbed if law.discrete else _polished(of_start, climbed, starts)
+    summits = summits[is_start.any(axis=1)]
     if law.discrete:
         return roots.untied(density, roots.highest(density, summits, columns, np.zeros(count), TIED))
 
     def to_the_end(x: Floats, elements: Ints) -> Floats:
-        """A support may leave out the 0 at which its density has a pole."""
-        return np.fmax(density(x, elements), density(np.where(x == 0, np.finfo(float).tiny, x), elements))
+        """It is 0 at NaN and at infinity. A support may leave out the 0 at which its density has a pole."""
+        found, is_finite, is_zero = np.zeros(len(x)), np.isfinite(x), x == 0
+        found[is_finite] = density(x[is_finite], elements[is_finite])
+        just_above = density(np.full(is_zero.sum(), np.finfo(float).tiny), elements[is_zero])
+        found[is_zero] = np.fmax(found[is_zero], just_above)
+        return found
 
-    corners = [own.centre, *(ends for ends in (own.low, own.high) if np.isfinite(ends).any())]
+    # Components often share their ends, and each need be tried once.
+    ends = [
+        np.where(np.diff(each, axis=0, prepend=np.nan) == 0, np.nan, each) for each in (own.low, own.high)
+    ]
+    corners = [np.where(is_start, own.centre, np.nan), *ends]
     near = np.fmin.reduce(np.where(own.width > 0, own.width, np.nan)) / 100
     mode = roots.highest(to_the_end, np.vstack([summits, *corners]), columns, near, TIED)
     here, *beside = roots.densities(to_the_end, mode + np.outer([0, -2, 2], near), columns)

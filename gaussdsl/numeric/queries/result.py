@@ -187,9 +187,12 @@ class Result:
         return found
 
     def labelled(self, name: str, positions: Floats) -> Array:
-        """Drawn values, with a Categorical's as its labels."""
+        """Values, with a Categorical's as its labels. One that is NaN becomes None among them."""
         labels = self._labels(name)
-        return positions if labels is None else labels[positions.astype(int) - 1]
+        if labels is None:
+            return positions
+        found = labels[np.nan_to_num(positions, nan=1).astype(int) - 1]
+        return np.where(np.isnan(positions), np.array(None), found) if np.isnan(positions).any() else found
 
     def cov(self, names: Sequence[str]) -> Covariance:
         """Between all the unobserved elements of these variables."""

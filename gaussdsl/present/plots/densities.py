@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,8 @@ from gaussdsl.errors import GaussError
 from gaussdsl.families import NUMPY, ClosedForm
 from gaussdsl.families.discrete import BERNOULLI, BINOMIAL
 from gaussdsl.numeric.blocks.cases import Cases
-from gaussdsl.numeric.marginals.marginal import Marginal, WholeNumbers
+from gaussdsl.numeric.marginals.marginal import Marginal, WholeNumbers, densities_of
+from gaussdsl.numeric.marginals.mixture import Mixture
 from gaussdsl.numeric.marginals.segments import Segment, law_of, picked
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.queries.sequential import Track
@@ -48,6 +49,7 @@ VAGUE = 10  # a curve this many times as wide as the posterior would squeeze it 
 TOWER = 4  # and one this many times as high would flatten it
 BARS = 40  # values of a count that get a bar each
 VALUES = 2_000  # of a count with more, at which its line is drawn
+COMPONENTS = 5_000  # of an exact mixture, from which its density is drawn
 STEPS = 7  # curves in a picture of sequential updating
 
 GROUP_COLOURS = [PALETTE[k] for k in (0, 3, 6, 5)]  # none of them the prior's or the likelihood's
@@ -63,6 +65,7 @@ class Curve:
     quantiles: Floats
     discrete: bool
     style: Style
+    bumps: Floats = field(default_factory=lambda: np.zeros(0))  # points that an even grid may step over
 
     def __call__(self, x: Floats) -> Floats:
         with np.errstate(all="ignore"):
@@ -89,7 +92,10 @@ class Curve:
         (low, high), margin, median = self.span, 0.02 * self.width, self.quantiles[len(LEVELS) // 2]
         if self.discrete:
             return np.unique(np.linspace(low, high, VALUES).round())
-        return np.linspace(min(low + margin, median), max(high - margin, median), 101)
+        return self.grid(min(low + margin, median), max(high - margin, median), 101)
+
+    def grid(self, low: float, high: float, count: int) -> Floats:
+        return np.union1d(np.linspace(low, high, count), self.bumps[(low < self.bumps) & (self.bumps < high)])
 
     @property
     def maximum(self) -> float:
@@ -100,12 +106,15 @@ class Curve:
 def _curve(marginal: Marginal, row: int, style: Style) -> Curve:
     """The density of one of a marginal's elements."""
 
+    law, at = marginal.locate(row)
+    if isinstance(law, Mixture) and law.method == "exact" and len(law.weights) > COMPONENTS:
+        law, at = law.thinned(at, COMPONENTS), 0
+
     def log_density(x: Floats) -> Floats:
-        return np.log(marginal.density(x, row))
+        return np.log(densities_of(law, x)[:, at])
 
     if marginal.categories and marginal.is_nominal:  # every category is shown, and they are numbered from 1
         return Curve(log_density, np.where(LEVELS < 0.5, 1.0, len(marginal.categories)), True, style)
-    law, at = marginal.locate(row)
     if isinstance(law, ClosedForm) and not law.family.rank:  # its logarithm is known into the far tails
         own = picked(law, *np.unravel_index(at, law.shape)) if law.params else law  # Flat has no cases
         q = own.quantile(LEVELS) + np.zeros(len(LEVELS))
@@ -113,7 +122,9 @@ def _curve(marginal: Marginal, row: int, style: Style) -> Curve:
         return Curve(lambda x: own.family.log_density(NUMPY, x, **own.params) + 0 * x, q, own.discrete, style)
     with np.errstate(all="ignore"):
         q = np.array([np.ravel(law.quantile(level))[at] for level in LEVELS])
-    return Curve(log_density, q, law.discrete, style)
+    components = marginal.components_of(row)
+    bumps = [each.law.quantile(np.linspace(0.002, 0.998, 61)) for each in components or () if each.law.var]
+    return Curve(log_density, q, law.discrete, style, np.ravel(bumps))
 
 
 def _prior(result: Result, name: str) -> Marginal | None:
@@ -363,7 +374,7 @@ def _line(ax: Axes, curve: Curve, low: float, high: float, top: float) -> Artist
     if curve.width == 0:  # a point mass
         return ax.axvline(curve.span[0], **style)
     own = (max(curve.span[0], low), min(curve.span[1], high)) if curve.width > 0 else (low, high)
-    x = np.append(np.linspace(low, high, 201), np.linspace(*own, VALUES if curve.discrete else 201))
+    x = np.append(np.linspace(low, high, 201), curve.grid(*own, VALUES if curve.discrete else 201))
     x = np.unique(x.round() if curve.discrete else x)
     y = curve(x)
     if np.isnan(curve.width) and style.get("label") == "prior" and not np.isnan(y).all():
@@ -379,7 +390,7 @@ def _bars(ax: Axes, curve: Curve, values: Floats, x: Floats, width: float) -> Ar
 
 
 def _shade(ax: Axes, curve: Curve, between: tuple[float, float], alpha: float) -> None:
-    x = np.linspace(*between, 200)
+    x = curve.grid(*between, 200)
     x = x.round() if curve.discrete else x
     ax.fill_between(x, _capped(curve(x), ax), color=curve.style["color"], alpha=alpha, linewidth=0)
 

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy import stats
 
 import gaussdsl
-from tests.present.plots.looking import AWKWARD, marks, outline, texts
+from tests.present.plots.looking import AWKWARD, line, marks, outline, texts
 
 CHAIN = """
 A = [[0.9, 0.1], [0.2, 0.8]]; z[1] ~ Categorical([0.5, 0.5]); z[t] ~ Categorical(A[z[t-1]])
@@ -102,3 +103,16 @@ def test_a_point_mass_is_a_spike_with_its_probability():
     prior, posterior = (each.get_xydata()[0] for each in figure.axes[1].lines)
     assert [*prior, *posterior] == approx([0, 0.3, 0, 1 - post["on"].mean])
     assert f"{1 - post['on'].mean:.3g}" in texts(figure)
+
+
+def test_a_mixture_of_very_many_components_is_drawn_from_a_sample_of_them():
+    model = gaussdsl.model("n ~ DiscreteUniform(1, 20000); y ~ N(n, sd=2000); m ~ N(n/1000, 1); infer m")
+    post = model.run(y=9000)
+    x, y = line(post.plot("m").axes[0], "posterior")
+    assert y == approx(stats.norm.pdf(x, 9, 5**0.5), abs=2e-4)
+
+
+def test_a_narrow_component_is_drawn_to_its_top():
+    post = gaussdsl.model("on ~ Bernoulli(0.7); mu ~ N(0, 1e-6 + 4*on); y ~ N(mu, 1)").run(y=1.5)
+    x, y = line(post.plot("mu").axes[0], "posterior")
+    assert np.trapezoid(y, x) == approx(1, abs=0.05)
