@@ -17,7 +17,7 @@ from gaussdsl.present.moments import DataDescription
 
 PAGE = (Path(__file__).parents[1] / "docs" / "python.md").read_text("utf-8")
 # These are imported only for type checkers, and mypy sees that they exist.
-LAZY = "DataFrame Derivation History InferenceData Outline Picture Ranking Simulated VBox"
+LAZY = "DataFrame Derivation History InferenceData MostProbable Outline Picture Ranking Simulated VBox"
 STAND_INS = {name: type(name, (), {}) for name in LAZY.split()}
 
 

@@ -90,6 +90,13 @@ def test_each_group_that_is_solved_alone_has_its_mode():
     assert found.probability == approx(np.maximum(p, 1 - p).prod())
 
 
+def test_an_observed_element_has_its_own_label():
+    text = "c[i] ~ Categorical({a: 0.5, b: 0.5}); m = {a: 0, b: 2}; y[i] ~ N(m[c[i]], 1)"
+    found = gaussdsl.model(text).run(c=["b", None, None], y=[-3, 0, 2]).most_probable()
+    assert list(found["c"]) == ["b", "a", "b"]
+    assert found.probability == approx((1 + np.exp(-2)) ** -2)
+
+
 def test_a_model_with_no_finite_unknown_has_none():
     with pytest.raises(gaussdsl.GaussError, match="no finite unknown"):
         gaussdsl.model("x ~ N(0, 1)").run().most_probable()

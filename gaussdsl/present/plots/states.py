@@ -21,7 +21,6 @@ from gaussdsl.present.plots import bands, canvas, estimates
 from gaussdsl.present.plots.bands import Band
 from gaussdsl.present.plots.canvas import ABOVE, BINS, GREY, INK, PALETTE, Panel, Style, shortened, thinned
 from gaussdsl.present.plots.estimates import coordinates
-from gaussdsl.present.summaries import element_name
 from gaussdsl.program import structure
 
 CHANGES = 4  # elements of one variable that are drawn as change points
@@ -264,7 +263,7 @@ def change_points(ax: Axes, result: Result, series: Series, names: Sequence[str]
                 shown, at = shown[inside], x[at[inside] - axis.positions.start]
             starts = np.arange(0, len(at), math.ceil((len(at) + 1) / BINS))  # each bin keeps its highest
             width = np.clip(420 / (np.ptp(x) + 1 if series.column else len(x)), 1, 14)
-            label = f"P({shortened(element_name(marginal.name, index))})"
+            label = f"P({shortened(marginal.name + (index and f'[{index}]'))})"
             style: Style = {"color": next(colours), "linewidth": width, "alpha": 0.6, "label": label}
             behind.vlines(at[starts], 0, np.maximum.reduceat(p[shown], starts), **style)
     behind.set_ylim(bottom=0)
