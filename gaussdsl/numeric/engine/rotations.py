@@ -70,7 +70,8 @@ def _rotate(
     """
     for r in queue:
         j, e, v = size, rhs[r], var[r]
-        magnitude, weight = abs(e), (1 / v if some(v > 0) else v)
+        # A row may be exact in only some members of a batch, as a spike is. It has the weight 0 in those.
+        magnitude, weight = abs(e), ((v > 0) / (v + (v == 0)) if some(v > 0) else v)
         for p in range(start[r], start[r + 1]):
             k, a = cols[p], coef[p]
             row[k], precision[k] = row[k] + a, precision[k] + a * a * weight
