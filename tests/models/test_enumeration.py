@@ -45,7 +45,7 @@ def gamma_poisson(y):
 
 
 def normal_inverse_gamma(y, x, v):
-    """For y ~ N(x b, s2), b ~ N(0, v s2) and s2 ~ InvGamma(3, 2): the log evidence, b's and s2's posteriors."""
+    """For y ~ N(x b, s2), b ~ N(0, v s2), s2 ~ InvGamma(3, 2): the log evidence, and the two posteriors."""
     spread = np.eye(len(y)) + x @ np.diag(v) @ x.T
     gain = np.diag(v) @ x.T @ np.linalg.inv(spread)
     shape, scale = 3 + len(y) / 2, 2 + y @ np.linalg.solve(spread, y) / 2
@@ -63,10 +63,10 @@ PAIRS = [
     ("Beta(a[z], 3)", "NegBinomial(2, theta)", [1, 4]),
     ("Dirichlet([a[z], 1, 2])", "Categorical(theta)", [1, 3, 1]),
     ("Dirichlet([a[z], 1, 2])", "Multinomial(3, theta)", [[1, 2, 0]]),
-    *(("Gamma(a[z], 2)", child, [1, 4]) for child in ("Poisson(2*theta)", "Exponential(theta)", "Gamma(2, theta)")),
-    *(("Gamma(a[z], 2)", child, [1.5, 4]) for child in ("InvGamma(2, theta)", "Pareto(1, theta)", "N(1, 1/theta)")),
-    *(("InvGamma(a[z], 2)", child, [1.5, 4]) for child in ("Weibull(2, sqrt(theta))", "Exponential(1/theta)")),
-    *(("InvGamma(a[z], 2)", child, [1.5, 4]) for child in ("LogNormal(0, var=theta)", "HalfNormal(var=theta)")),
+    *product(["Gamma(a[z], 2)"], ["Poisson(2*theta)", "Exponential(theta)", "Gamma(2, theta)"], [[1, 4]]),
+    *product(["Gamma(a[z], 2)"], ["InvGamma(2, theta)", "Pareto(1, theta)", "N(1, 1/theta)"], [[1.5, 4]]),
+    *product(["InvGamma(a[z], 2)"], ["Weibull(2, sqrt(theta))", "Exponential(1/theta)"], [[1.5, 4]]),
+    *product(["InvGamma(a[z], 2)"], ["LogNormal(0, var=theta)", "HalfNormal(var=theta)"], [[1.5, 4]]),
     ("Pareto(a[z], 3)", "Uniform(0, theta)", [1.5, 5]),
     ("VonMises(a[z] - 5, 2)", "VonMises(theta, 3)", [0.5, -0.2]),
     ("BetaBinomial(20, a[z], 3)", "Hypergeometric(20, theta, 6)", 2),
@@ -98,7 +98,7 @@ def test_a_mixture_of_conjugate_priors_reweights_their_posteriors(prior, child, 
 
 RATES = {
     "indicators": "a ~ Gamma(2, 1); b ~ Gamma(2, 1); y[t] ~ Poisson(a*(t <= last) + b*(last < t))",
-    "complement": "a ~ Gamma(2, 1); b ~ Gamma(2, 1); on[t] = t > last; y[t] ~ Poisson((1 - on[t])*a + on[t]*b)",
+    "complement": "a ~ Gamma(2, 1); b ~ Gamma(2, 1); u[t] = t > last; y[t] ~ Poisson((1 - u[t])*a + u[t]*b)",
     "written vector": "a ~ Gamma(2, 1); b ~ Gamma(2, 1); r = [a, b]; y[t] ~ Poisson(r[1 + (t > last)])",
     "array": "r[k] ~ Gamma(2, 1); y[t] ~ Poisson(r[1 + (t > last)]); a = r[1]; b = r[2]",
 }
@@ -119,7 +119,8 @@ def test_a_change_in_a_rate_with_a_missing_count(text):
 
 
 def test_two_changes_are_in_the_order_that_their_priors_give():
-    text = "c ~ DiscreteUniform(1, 22); d ~ DiscreteUniform(c + 1, 23); u ~ Gamma(2, 1); v ~ Gamma(2, 1); w ~ Gamma(2, 1)"
+    text = "c ~ DiscreteUniform(1, 22); d ~ DiscreteUniform(c + 1, 23)"
+    text += "; u ~ Gamma(2, 1); v ~ Gamma(2, 1); w ~ Gamma(2, 1)"
     post = run(f"{text}; y[t] ~ Poisson(u*(t <= c) + v*(c < t <= d) + w*(t > d))", y=COUNTS)
     cuts = list(combinations(range(1, 24), 2))
     pieces = [list(map(gamma_poisson, np.split(COUNTS, cut))) for cut in cuts]
