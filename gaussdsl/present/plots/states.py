@@ -232,8 +232,8 @@ def changed_series(result: Result, name: str) -> Series | None:
         observed = response(bound, name, vector)
         if observed and not is_column:
             return Series(observed, None)
-        has_labels = vector in layout.columns and layout.columns[vector].labels
-        if observed and not has_labels and layout.shape(vector) == layout.shape(observed):
+        is_text = vector in layout.columns and layout.columns[vector].numbers is None
+        if observed and not is_text and layout.shape(vector) == layout.shape(observed):
             return Series(observed, vector)
     return None
 

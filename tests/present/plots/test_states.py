@@ -67,7 +67,9 @@ def test_the_labels_of_states_stay_text():
 )
 def test_a_change_point_is_drawn_over_its_series(mean, first):
     text = f"k ~ DiscreteUniform({first}, {first + 48}); y[i] ~ N({mean}, 1)"
-    post = gaussdsl.model(text).run({"y": Y, "year": np.arange(1901, 1951)})
+    post = gaussdsl.model(text).run(
+        gaussdsl.Data({"y": Y, "year": np.arange(1901, 1951)}, index="year" if first > 1 else None)
+    )
     data, behind = post.plot("k").axes
     bars = np.array(marks(behind, "P(k)").get_segments())[:, 1]
     assert bars[:, 1] == approx([post["k"].probabilities[k] for k in bars[:, 0]])
