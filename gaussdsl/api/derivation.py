@@ -205,7 +205,7 @@ class Derivation(Mapping[str, Formulas]):
     @cached_property
     def log_evidence(self) -> sp.Expr | None:
         """It holds an unevaluated integral or sum over each variable that is not conjugate."""
-        return exported_evidence(self._found.evidence, self._translator)
+        return exported_evidence(self._found.evidence, self._found.integrated, self._translator)
 
     @cached_property
     def fitted(self) -> dict[str, sp.Expr | None]:
@@ -266,7 +266,7 @@ class Derivation(Mapping[str, Formulas]):
             for name, answer in found.answers.items():
                 if answer.family or answer.var is not None:
                     result[name] = _values(answer, evaluator)
-            if found.evidence is not None and not translator.plan.integrated:
+            if found.evidence is not None and not found.integrated:
                 result.log_evidence = float(_number(found.evidence, (), evaluator))
         except NoValue as reason:
             if reason.name in translator.names.vague:
@@ -403,7 +403,9 @@ def _planned(
         observed |= graph.leaves.difference(graph.inferred)  # a setting does not take the place of data
     signature = replace(signature, observed=observed, for_formulas=True)
     limits.require(len(graph.random), limits.DERIVED, "random variables for formulas", fix=RUN)
-    if restricting := [s for s in program.constraints if s.is_comparison or s in program.events]:
+    scalars = {name for name in program.finite if not program.rank(name)}  # their table takes a constraint in
+    events = (s for s in program.constraints if s.is_comparison or s in program.events)
+    if restricting := [s for s in events if not program.depends(*s.operands) <= scalars]:
         text = " ".join(restricting[0].span.text.removeprefix("observe").split())
         return Plan(program, signature, (), ()), f"{text} restricts the prior; gaussdsl run gives the numbers"
     unsized = frozenset((name, MANY if program.rank(name) else count) for name, count in signature.finite)

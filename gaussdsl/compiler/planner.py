@@ -21,6 +21,7 @@ from gaussdsl.errors import NotConjugate, UnsolvableError, listed
 from gaussdsl.program import Define, Observe, Program
 
 TRIES = 200  # sets of hyperparameters tried for one part
+ENUMERATED = "it has finitely many values"
 AXIS_POINTS = 40  # about how many points a lattice has along a continuous scalar
 
 
@@ -156,7 +157,7 @@ class _Planner:
             self._part(names, both)
         except Obstacle:
             return hypers
-        self.reasons |= dict.fromkeys(few, "it has finitely many values")
+        self.reasons |= dict.fromkeys(few, ENUMERATED)
         return both
 
     def _within_groups(self, names: list[str]) -> dict[str, str] | None:

@@ -5,12 +5,13 @@ terms that take their meaning from the model, and not from arithmetic alone.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import sympy as sp
 from sympy.core.symbol import Str
 
-from gaussdsl.symbolic.terms import Plate, ScalarNode, Term
+from gaussdsl.symbolic.terms import Plate, Range, ScalarNode, Term
 
 
 class Of(ScalarNode):
@@ -87,7 +88,24 @@ class Equation:
     where: Term = sp.true  # the values of its indices for which it holds
 
 
-Line = Sentence | Equation
+@dataclass(frozen=True)
+class ProbabilityTable:
+    """Probabilities, with a row for each value. A cell that shows one has a claim, which says what it is.
+
+    With `over`, the first row is that of a general value, and only an answer key can fill the table in.
+    """
+
+    headings: tuple[Sentence, ...]
+    rows: tuple[tuple[Sentence, ...], ...]
+    over: Range | None = None
+    labels: tuple[str, ...] = ()  # of those values
+
+    @property
+    def claims(self) -> list[Equation]:
+        return [claim for row in self.rows for cell in row for claim in cell.claims]
+
+
+Line = Sentence | Equation | ProbabilityTable
 
 
 @dataclass
@@ -96,11 +114,11 @@ class Section:
     lines: list[Line] = field(default_factory=list)
     opening: bool = False  # it sets up the working as well as the results, and is shown once, before both
 
-    def paragraphs(self) -> list[Sentence | list[Equation]]:
+    def paragraphs(self) -> list[Sentence | ProbabilityTable | list[Equation]]:
         """The lines, with neighbouring equations gathered so that they can be aligned."""
-        found: list[Sentence | list[Equation]] = []
+        found: list[Sentence | ProbabilityTable | list[Equation]] = []
         for line in self.lines:
-            if isinstance(line, Sentence):
+            if not isinstance(line, Equation):
                 found.append(line)
             elif found and isinstance(found[-1], list):
                 found[-1].append(line)
@@ -142,10 +160,26 @@ def terms_of(*items: Line | Maths | str | None) -> Iterator[Term]:
             yield from terms_of(item.left, item.right, item.note)
         elif isinstance(item, Sentence):
             yield from terms_of(*item.parts)
+        elif isinstance(item, ProbabilityTable):
+            yield from terms_of(*(cell for row in item.rows for cell in row))
         elif isinstance(item, DistributionTerm):
             yield from terms_of(*item.params.values())
         elif item is not None and not isinstance(item, str):
             yield item
+
+
+def mapped(item: Any, change: Callable[[Term], Term]) -> Any:
+    """A line, or a part of one, with each of its terms changed."""
+    if isinstance(item, Equation):
+        left, right, note = mapped((item.left, item.right, item.note), change)
+        return replace(item, left=left, right=right, note=note)
+    if isinstance(item, Sentence):
+        return Sentence(mapped(item.parts, change), mapped(item.claims, change))
+    if isinstance(item, DistributionTerm):
+        return replace(item, params={key: change(value) for key, value in item.params.items()})
+    if isinstance(item, tuple):
+        return tuple(mapped(each, change) for each in item)
+    return change(item) if isinstance(item, sp.Basic) else item
 
 
 @dataclass

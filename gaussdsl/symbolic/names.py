@@ -1,6 +1,8 @@
 """The symbol table of a derivation: the model's names, and the intermediates that keep a page short."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import chain, count
@@ -84,6 +86,8 @@ class Names:
         self._named: dict[tuple[Term, Plate, object], Term] = {}
         self._shown: set[tuple[Look, int]] = set()  # with how many subscripts: n and n[j] can share a page
         self._stems: dict[str, Look] = {}  # the looks of sums of products
+        self._tag = ""  # a last subscript for every new name
+        self._tagged: dict[str, int] = {}  # the names that have one, with their depths
         for name, look in self.looks.items():
             deepest = DEEPEST if ranks.get(name) else 0
             twin = replace(look, above="" if look.above else "2")  # s beside s² would read as its root
@@ -172,13 +176,43 @@ class Names:
         Its `mark` is an accent, "total" (k₊), "ahead" (m⁻) or "prime" (α′).
         """
         options = self._spellings(stem, mark, tags)
+        if tag := self._tag:
+            options = ((name, replace(look, below=(*look.below, tag))) for name, look in options)
         name, look = next((name, look) for name, look in options if (look, depth) not in self._shown)
         name = next(n for n in chain([name], (f"{name}_{k}" for k in count(2))) if n not in self.looks)
         self.looks[name], self.kind[name] = look, kind
         self._shown.add((look, depth))
+        if tag:
+            self._tagged[name] = depth
         if mark and stem in self.rank:
             self.rank[name] = self.rank[stem] + 0.5
         return name
+
+    @contextmanager
+    def tagged(self, tag: str) -> Iterator[None]:
+        """Within this, new names belong to one value of a finite variable, and have it as a subscript."""
+        self._tag = tag
+        try:
+            yield
+        finally:
+            self._tag = ""
+
+    def untag(self) -> None:
+        """Take that subscript off each name that is like no other without it."""
+        looks = ((name, self.looks[name], depth) for name, depth in self._tagged.items())
+        plain = {name: (replace(look, below=look.below[:-1]), depth) for name, look, depth in looks}
+        counts = Counter(plain.values())
+        for name, shown in plain.items():
+            if counts[shown] == 1 and shown not in self._shown:
+                self.looks[name] = shown[0]
+                self._shown.add(shown)
+                del self._tagged[name]
+
+    def adopt(self, definition: Definition, like: str) -> None:
+        """Add a definition whose name looks like another's."""
+        name = tm.base(definition.symbol).name
+        self.definitions[name], self.looks[name] = definition, self.look(like)
+        self.kind[name], self.rank[name] = self.kind.get(like, Kind.VALUE), self.rank[like]
 
     def define(self, stem: str, value: Term, words: str | Sentence, plate: Plate = (), **how: Term) -> Term:
         """A name for the value, with the options of `declare`. It keeps a name that has the same meaning.

@@ -53,7 +53,7 @@ class Translator:
         self.matrices: set[str] = set()  # the names that the formulas hold as vectors or matrices
         pieces = {name for name in program.derived if len(program.variables[name].statements) > 1}
         self.states = pieces | program.derived.intersection(program.recursive)  # cannot be substituted
-        self._known = {*program.fits, *plan.integrated, *self.observed}
+        self._known = {*program.fits, *plan.integrated - program.finite, *self.observed}
         self._indices = ex.indices_in(*(e for s in program.statements for e in (*s.targets, *s.operands)))
         self._fitted_covariances = {n for n in program.fits if fitted(program, n).kind == "covariance"}
         self._ends: dict[CommonLength, tuple[Term, Term]] = {}

@@ -24,6 +24,8 @@ class _AtPoint(TermEvaluator):
         self.ends = {}  # the last value of each index that runs on past its range
         super().__init__(translator.names, evaluator_for(translator, frozenset(), 1000).data, exact, 1000)
         self.point, self.layout = point, translator.bound.layout
+        self.indices = {index for statement in translator.program.statements for index in statement.indices}
+        self.indices -= translator.program.shapes.keys()
 
     def positions(self, over):
         span = super().positions(over)
@@ -53,7 +55,8 @@ class _AtPoint(TermEvaluator):
     def _value(self, term, indices):
         if term == sp.zoo:  # as of the variance of a group with no data, whose weight is 0
             return np.array([[np.inf]])
-        if term == tm.NEW:
+        is_index = tm.subscripts(term) == (tm.NEW,) and tm.base(term).name in self.indices
+        if term == tm.NEW or is_index:
             return super()._value(sp.Integer(self.point["new"]), indices)
         name = f"{tm.base(term).name}_new" if tm.NEW in tm.subscripts(term) else ""
         term = _without_extra_subscript(term, self.layout.program)

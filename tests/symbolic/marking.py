@@ -140,6 +140,30 @@ class Marker(Meanings):
         return replace(line, left=line.left.xreplace(following), right=right)
 
     def _mark_element(self, line):
+        """A line that is given z = k is marked at draws of the other unknowns given that."""
+        given = line.left.given if isinstance(line.left, Of) else ()
+        case = [each for each in given if self._is_event(each) and each.lhs.is_Symbol]
+        if not case:
+            return self._mark_at_point(line)
+        left, moved = self._at_events(line.left, case, self.point)
+        points = self.point, self.other
+        draws = self._draws_given(self.data | {each.lhs.name: moved[each.lhs.name] for each in case})
+        self.point, self.other = (point | draw for point, draw in zip(points, draws, strict=True))
+        try:
+            self._mark_at_point(replace(line, left=left))
+        finally:
+            self.point, self.other = points
+
+    def _draws_given(self, event):
+        """Two, or only the event itself where the data rules it out."""
+        event |= {name: self.point[name] for name in self.fitted}
+        hidden = sorted(self.program.random - self.program.finite - event.keys())
+        if not hidden or self.reference.log_density(event) == -np.inf:
+            return event, event
+        draws = self.reference.posterior(event, *hidden).draws(2, 0)
+        return [event | {name: self._numbers(name, draws[name][k]) for name in hidden} for k in range(2)]
+
+    def _mark_at_point(self, line):
         line = self._next_as_new(line)
         if isinstance(line.left, Of) and line.left.has(tm.NEW):
             self.point["new"] = self._row_for(line.left)

@@ -74,6 +74,11 @@ class Meanings(Events):
     def _reduced(self, total, point, varying):
         """A sum, product or maximum of probabilities, term by term."""
         body, index = total.args[:2]
+        if index.name in self.program.finite:  # a sum over the variable itself
+            points = (
+                point | {index.name: np.array(float(k))} for k in self._evaluator().positions(total.range)
+            )
+            return sum(np.squeeze(self._value(body, at, varying)) for at in points)
         terms = (
             tm.substitute(body, {index: sp.Integer(k)}) for k in self._evaluator().positions(total.range)
         )
@@ -151,7 +156,7 @@ class Meanings(Events):
         """
         (name, mask), *more = self._elements(term.subjects).items()
         is_part = not mask.all() and not self._is_split(name)
-        is_constrained = self.reference.constraints and name not in self.data
+        is_constrained = self.reference.constraints and name not in self.data.keys() | self.program.finite
         if not more and (is_part or (is_constrained and mask.sum() == 1)):
             post, _ = self._posterior(Of("", [sp.Symbol(name)], term.given), point)
             log = _log_marginal(post[name], point[name], mask)
@@ -235,6 +240,7 @@ class Meanings(Events):
         """If the integrand is c times the variables' density given the data and all else that it reads, c."""
         integrand = term.args[0]
         read = (self.names.dependencies(integrand) & self.program.random | self.data.keys()) - names.keys()
+        read |= self.translator.plan.integrated & self.program.finite  # the integrand may be for one value
         new = [each for each in integrand.atoms(tm.At) if tm.NEW in tm.subscripts(each)]
         new = [each for each in new if tm.base(each).name in self.program.random]
         groups = {test.lhs for test in integrand.atoms(sp.Eq)}

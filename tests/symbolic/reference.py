@@ -91,7 +91,7 @@ class Reference:
     def _run(self, needed, event, asked, logs):
         kept = [s for s in self.program.statements if isinstance(s, Draw | Define)]
         lines = [s.span.text for s in kept if s.targets[0].name in needed or self._is_constant(s)]
-        lines += [s.span.text for s in self.constraints]
+        lines += [f"observe {s.span.text.removeprefix('observe ')}" for s in self.constraints]
         for name in (name for name in (*event, *asked) if name not in self.program.shapes):
             lines += [self._new_draw(name.removesuffix("_new"))]
         lines += [f"observe {name}" for name in event if name in self.program.derived]

@@ -14,7 +14,7 @@ from itertools import groupby
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import ONE, Typesetter, operator
 from gaussdsl.present.formulas.text import blanked, sentence, text
-from gaussdsl.symbolic.document import Equation, Section, Sentence
+from gaussdsl.symbolic.document import Equation, ProbabilityTable, Section, Sentence
 from gaussdsl.symbolic.looks import GREEK
 
 COMMANDS = GREEK | {"dots": "…", "approx": "≈", "propto": "∝", "ne": "≠", "le": "≤", "ge": "≥"}
@@ -230,6 +230,17 @@ def _value(worked: str) -> str:
     return _maths(re.sub(r"(?<=\d)e([+-]\d+)|[A-Za-z]+", typeset, worked))
 
 
+def _table(table: ProbabilityTable, layout: Typesetter) -> str:
+    """An array, since Markdown's own tables would take a bar within a formula for the end of a cell."""
+    headings, *rows = (
+        " & ".join(rf"\displaystyle {layout.sentence(cell, _text, latex)}" for cell in row)
+        for row in (table.headings, *table.rows)
+    )
+    body = " \\\\[8pt]\n".join(rows)
+    columns = "l" * len(table.headings)
+    return f"&\\begin{{array}}{{{columns}}}\n{headings} \\\\ \\hline \\\\[-8pt]\n{body}\n\\end{{array}}"
+
+
 def _blocks(
     sections: list[Section], layout: Typesetter, heading: str, display: str, escape: Callable[[str], str]
 ) -> Iterator[str]:
@@ -241,7 +252,12 @@ def _blocks(
     for section in sections:
         yield heading % prose(section.title)
         for paragraph in section.paragraphs():
-            yield display % _aligned(paragraph, layout) if isinstance(paragraph, list) else prose(paragraph)
+            if isinstance(paragraph, Sentence):
+                yield prose(paragraph)
+            elif isinstance(paragraph, ProbabilityTable):
+                yield display % _table(paragraph, layout)
+            else:
+                yield display % _aligned(paragraph, layout)
 
 
 def _tex_prose(words: str) -> str:

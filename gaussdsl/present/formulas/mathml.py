@@ -9,7 +9,7 @@ from gaussdsl.present.formats import NO_MATHS
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Typesetter, operator
 from gaussdsl.present.formulas.text import blanked, text
-from gaussdsl.symbolic.document import Equation, Section, Sentence
+from gaussdsl.symbolic.document import Equation, ProbabilityTable, Section, Sentence
 
 ACCENTS = {"bar": "‾", "hat": "^", "tilde": "~"}
 FENCES = {"()": "round", "[]": "square", "||": "upright", "⌊⌋": "floor"}  # the shapes that mathml.css draws
@@ -172,6 +172,14 @@ def _equations(lines: list[Equation], layout: Typesetter) -> str:
     return f'<div class="equations {kind}">\n{rows}\n</div>'
 
 
+def _probabilities(table: ProbabilityTable, layout: Typesetter) -> str:
+    def row(cells: Sequence[Sentence], tag: str) -> str:
+        return f"<tr>{''.join(f'<{tag}>{_sentence(cell, layout)}</{tag}>' for cell in cells)}</tr>"
+
+    body = "\n".join(row(cells, "td") for cells in table.rows)
+    return f"<table><thead>{row(table.headings, 'th')}</thead><tbody>\n{body}\n</tbody></table>"
+
+
 def fragment(sections: list[Section], layout: Typesetter) -> str:
     rules = files(__package__).joinpath("mathml.css").read_text(encoding="utf-8")
     lines = [
@@ -183,6 +191,8 @@ def fragment(sections: list[Section], layout: Typesetter) -> str:
         for paragraph in section.paragraphs():
             if isinstance(paragraph, list):
                 lines.append(_equations(paragraph, layout))
+            elif isinstance(paragraph, ProbabilityTable):
+                lines.append(_probabilities(paragraph, layout))
             else:
                 lines.append(f"<p>{_sentence(paragraph, layout)}</p>")
     return "\n".join([*lines, "</div>"])

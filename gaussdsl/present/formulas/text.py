@@ -8,7 +8,7 @@ from collections.abc import Callable
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.present.words import is_encodable, legible, one_line, spelt
-from gaussdsl.symbolic.document import Equation, Section, Sentence
+from gaussdsl.symbolic.document import Equation, ProbabilityTable, Section, Sentence
 
 WIDTH = 100  # at which sentences wrap
 LONGEST_LEFT = 24  # a longer left side does not push the other equations' relations along
@@ -146,11 +146,20 @@ def page(sections: list[Section], layout: Typesetter) -> str:
         for paragraph in section.paragraphs():
             if isinstance(paragraph, list):
                 lines += _equations(paragraph, layout, write)
+            elif isinstance(paragraph, ProbabilityTable):
+                lines += _table(paragraph, layout, write)
             else:
                 words = sentence(paragraph, layout, write)
                 lines += textwrap.wrap(words, WIDTH, initial_indent="  ", subsequent_indent="  ")
         written.append("\n".join(lines))
     return legible("\n\n".join(written).replace("\xa0", " "))
+
+
+def _table(table: ProbabilityTable, layout: Typesetter, write: Printer) -> list[str]:
+    rows = [[legible(sentence(cell, layout, write)) for cell in row] for row in (table.headings, *table.rows)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    padded = ((cell + " " * (w - _width(cell)) for cell, w in zip(row, widths, strict=True)) for row in rows)
+    return ["    " + "    ".join(row).rstrip() for row in padded]
 
 
 def _equations(run: list[Equation], layout: Typesetter, write: Printer) -> list[str]:

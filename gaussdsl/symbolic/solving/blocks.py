@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from gaussdsl.compiler import Block, ConjugateBlock, FiniteBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler import Block, ConjugateBlock, ConstraintBlock, FiniteBlock, GaussianBlock, KnownBlock
 from gaussdsl.symbolic.chains.posterior import ChainPosterior
 from gaussdsl.symbolic.document import Working, say
 from gaussdsl.symbolic.finite.classes import ClassProbabilities
@@ -66,6 +66,7 @@ SOLVERS: dict[type, Solver] = {
     GaussianBlock: solve_gaussian,
     ConjugateBlock: solve_conjugate,
     KnownBlock: solve_known,
+    ConstraintBlock: lambda *_: BlockFormulas(),  # only a table of finite scalars takes one into the evidence
     FiniteBlock: solve_finite,
 }
 

@@ -21,19 +21,18 @@ from gaussdsl.symbolic.solving.blocks import (
 from gaussdsl.symbolic.solving.conjugate import ConjugateUpdate
 from gaussdsl.symbolic.solving.conjugate_working import ConjugateWorking
 from gaussdsl.symbolic.solving.covariances import Covariances
+from gaussdsl.symbolic.solving.enumeration import EnumeratedBlocks
 from gaussdsl.symbolic.solving.formulas import BlockFormulas, ModelFormulas
+from gaussdsl.symbolic.solving.mixtures import FiniteMixture
 from gaussdsl.symbolic.terms import NoFormula
 from gaussdsl.symbolic.translation import Translator
 
 
 def full_conditional(name: str, translator: Translator) -> BlockFormulas:
     """Its posterior with all else observed."""
-    if (
-        name in translator.program.finite
-        and translator.program.readers(name)
-        and translator.program.rank(name)
-    ):
-        return _finite_array_conditional(name, translator)
+    program = translator.program
+    if name in program.finite and (program.readers(name) or not program.rank(name)):
+        return _finite_conditional(name, translator)
     try:
         block = conditional_block(translator.program, name)
     except UnsolvableError as error:
@@ -48,14 +47,15 @@ def full_conditional(name: str, translator: Translator) -> BlockFormulas:
     return found
 
 
-def _finite_array_conditional(name: str, translator: Translator) -> BlockFormulas:
-    """Its class probabilities, or for a chain forward filtering and backward sampling."""
+def _finite_conditional(name: str, translator: Translator) -> BlockFormulas:
+    """Bayes' rule for each element, or for a chain forward filtering and backward sampling."""
     program = translator.program
     statements = [s for each in children_and_self(program, name) for s in program.variables[each].statements]
     statements += [s for s in program.constraints if name in program.depends(*s.operands)]
-    found = finite_posterior(
-        FiniteBlock((name,), tuple(statements)), markov_blanket(program, name), translator
-    )
+    block, blanket = FiniteBlock((name,), tuple(statements)), markov_blanket(program, name)
+    if not program.rank(name):
+        return FiniteMixture(EnumeratedBlocks([name], [block], blanket, translator)).formulas
+    found = finite_posterior(block, blanket, translator)
 
     def working() -> list[Section]:
         """Its factors, and the sum over them that the conditional needs."""
@@ -105,7 +105,8 @@ def solve_conditionals(translator: Translator) -> ModelFormulas:
             lines += [line for answer in found.answers for line in answer.lines[:1]]
         except NoFormula as reason:
             found, lines = BlockFormulas(), [sections.no_closed_form(str(reason), translator.names)]
-            if density := sections.conditional_density(name, blanket, translator):
+            is_finite = name in program.finite and not program.rank(name)
+            if not is_finite and (density := sections.conditional_density(name, blanket, translator)):
                 lines += [say("A Metropolis step needs only its density, up to a constant."), *density]
         answers[name] = next(iter(found.answers), Answer(name, sp.Symbol(name)))
         given = blanket - translator.observed

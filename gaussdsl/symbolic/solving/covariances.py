@@ -1,6 +1,6 @@
 """Posterior covariances and correlations between variables, for their generic elements."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
 
@@ -37,8 +37,15 @@ class Covariances:
     """`joints` are the Gaussian blocks. Variables of different blocks are independent."""
 
     def __init__(
-        self, answers: Mapping[str, Answer], joints: Sequence[JointNormal], translator: Translator
+        self,
+        answers: Mapping[str, Answer],
+        joints: Sequence[JointNormal],
+        translator: Translator,
+        mixtures: Sequence[Callable[[Term, Term], Term | None]] = (),
     ) -> None:
+        self.mixtures = (
+            mixtures  # each gives the covariance of two terms, if both depend on its finite scalars
+        )
         self.answers, self.joints = answers, [joint for joint, _ in joints]
         self.translator, self.program = translator, translator.program
         self._restater = Restater(answers, translator)
@@ -75,6 +82,9 @@ class Covariances:
 
     def _contributions(self, first: Term, second: Term, plate: Plate) -> list[tuple[Term, Term]]:
         """What each independent block adds to the covariance, as a factor and what it multiplies."""
+        for covariance in self.mixtures:
+            if (found := covariance(first, second)) is not None:
+                return [(ONE, found)]
         random = (each for each in self.answers.values() if each.name in self.program.random)
         others = {each.name: Unknown(each.name, each.symbol, each.plate) for each in random if each.family}
         normal = {name: each for joint in self.joints for name, each in joint.system.unknowns.items()}

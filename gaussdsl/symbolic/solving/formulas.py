@@ -29,11 +29,12 @@ class ModelFormulas:
     """All that is derived for a model, before it is set on a page."""
 
     answers: dict[str, Answer]
-    evidence: Term | None  # on the log scale, and before any variable that is not conjugate is integrated out
+    evidence: Term | None  # on the log scale, and still a function of the `integrated` variables
     statements: Section
     steps: list[Working]
     results: list[Section]
     covariances: Covariances
+    integrated: Sequence[str] = ()  # those that are not conjugate
 
 
 def joined(pieces: Sequence[BlockFormulas]) -> BlockFormulas:

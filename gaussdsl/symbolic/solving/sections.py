@@ -164,6 +164,8 @@ def integrated_section(part: Part, evidence: Term | None, translator: Translator
         no_closed_form("; ".join(part.reasons), translator.names),
         say(EXACT_GIVEN, integrated, "averages it numerically over this posterior"),
     ]
+    if translator.program.finite.issuperset(part.integrated):
+        lines = [say(EXACT_GIVEN, integrated, "sums it over their finitely many values")]
     if evidence is not None:
         lines.append(_log_posterior(integrated, seen, evidence, translator.names))
     return Section(say("Posterior of {}", integrated), lines)

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import sympy as sp
 from networkx.utils import UnionFind
 
-from gaussdsl.compiler import Block, GaussianBlock, KnownBlock, Part
+from gaussdsl.compiler import Block, FiniteBlock, GaussianBlock, KnownBlock, Part
+from gaussdsl.compiler.planner import ENUMERATED
 from gaussdsl.program import Program
 from gaussdsl.symbolic.document import Answer, Line, say
 from gaussdsl.symbolic.solving import sections
@@ -15,8 +17,10 @@ from gaussdsl.symbolic.solving.blocks import SOLVERS, solve_or_decline
 from gaussdsl.symbolic.solving.conditionals import full_conditional
 from gaussdsl.symbolic.solving.covariances import Covariances
 from gaussdsl.symbolic.solving.derived import JointNormal, derived_answer
+from gaussdsl.symbolic.solving.enumeration import EnumeratedBlocks
 from gaussdsl.symbolic.solving.fitting import closed_fit
 from gaussdsl.symbolic.solving.formulas import BlockFormulas, ModelFormulas, joined
+from gaussdsl.symbolic.solving.mixtures import FiniteMixture
 from gaussdsl.symbolic.terms import NoFormula
 from gaussdsl.symbolic.translation import Translator
 
@@ -32,10 +36,18 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
     if refusal:
         density = sections.density_section(program.variables, observed, refusal, translator)
         parts.append(BlockFormulas(before=[density]))
+    mixtures: list[FiniteMixture] = []
+    integrated: list[str] = []
     for part in translator.plan.parts:
-        blocks = list(_solved_blocks(part, translator))
+        blocks: list[BlockFormulas] = []
+        with suppress(NoFormula):
+            mixture, rest = _finite_scalars(part, translator)
+            blocks, part = [mixture.formulas], rest
+            mixtures.append(mixture)
+        blocks += _solved_blocks(part, translator)
         joints += [(each.joint, part.hyperparameters) for each in blocks if each.joint]
         parts.append(_with_hyperparameters(joined(blocks), part, translator))
+        integrated += part.integrated
     found = joined(parts)
 
     answers = {answer.name: answer for answer in found.answers}
@@ -43,16 +55,44 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
         if name in answers or name in observed:
             continue
         if name in program.derived:
-            answers[name] = derived_answer(name, answers, joints, translator)
+            found_in = (each.derived(name) for each in mixtures if each.covers(name))
+            answers[name] = next(found_in, None) or derived_answer(name, answers, joints, translator)
         else:
             lines: list[Line] = [SAMPLED] if name in translator.plan.sampled else []
             answers[name] = Answer(name, sp.Symbol(name), lines=lines)
 
     results = [*found.before, *sections.answer_sections(answers.values(), translator), *found.after]
-    if observed and found.evidence is not None and not translator.plan.integrated and not program.fits:
+    if observed and found.evidence is not None and not integrated and not program.fits:
         results.append(sections.evidence_section(found.evidence, found.remarks, translator))
-    covariances = Covariances(answers, joints, translator)
-    return ModelFormulas(answers, found.evidence, statements, found.steps, results, covariances)
+    covariances = Covariances(answers, joints, translator, [each.covariance for each in mixtures])
+    return ModelFormulas(answers, found.evidence, statements, found.steps, results, covariances, integrated)
+
+
+def _finite_scalars(part: Part, translator: Translator) -> tuple[FiniteMixture, Part]:
+    """The part's finite scalars with the blocks that depend on them, and what is left of the part."""
+    program, known = translator.program, translator.observed.union(part.integrated)
+    networks = (
+        block.hidden for block in part.blocks_of(FiniteBlock) if not any(map(program.rank, block.hidden))
+    )
+    finite = program.finite.intersection(part.integrated).union(*networks)
+    if not finite or part.plate or any(map(program.rank, finite)) or finite & translator.observed:
+        raise NoFormula("it has no finite scalars")
+    blocks = [block for whole in part.blocks for block in _split(whole, known, program)]
+    reached = set(finite)
+    for _ in blocks:  # data may pass the dependence on from one block to another
+        others = [
+            b for b in blocks if b.names and reached.isdisjoint({*b.names, *program.ancestors(*b.names)})
+        ]
+        names = {name for block in blocks if block not in others for name in block.names}
+        if names <= reached:
+            break
+        reached |= names
+    hidden = [name for name in program.order if name in finite]
+    own = (block for block in blocks if block not in others)
+    mixture = FiniteMixture(EnumeratedBlocks(hidden, own, known, translator))
+    continuous = tuple(name for name in part.integrated if name not in finite)
+    reasons = tuple(why for why in part.reasons if why != ENUMERATED)
+    return mixture, replace(part, blocks=tuple(others), integrated=continuous, reasons=reasons)
 
 
 def _solved_blocks(part: Part, translator: Translator) -> Iterator[BlockFormulas]:

@@ -31,21 +31,25 @@ FRACTION_COST = 100  # the floats that one fraction counts as
 LONGEST_EXACT = 100  # digits from which a number in a formula is rounded to a float
 QUADRATURE = 1e-9  # the error allowed in a probability that is an integral
 IN_FLOATS: dict[type, Callable[..., np.ndarray]] = {
-    sp.log: np.log,
-    sp.exp: np.exp,
     sp.sin: np.sin,
     sp.cos: np.cos,
     sp.atan2: np.arctan2,
     tm.LogGamma: NUMPY.lgamma,
     sp.besseli: lambda order, x: special.iv(order, x),
     densities.LogMultiGamma: lambda x, side: NUMPY.multi_lgamma(x, int(side.item())),
-    densities.Antilog: np.exp,
     tm.LogBeta: NUMPY.log_beta,
     tm.LogFactorial: lambda n: NUMPY.lgamma(n + 1),
     tm.LogChoose: NUMPY.log_choose,
     tm.NormalCdf: lambda z: special.ndtr(z),
     tm.Det: lambda matrix: np.linalg.det(matrix)[..., None, None],
     tm.LogDet: lambda matrix: NUMPY.log_det(matrix)[..., None, None],
+}
+# Each special function as the factorials above and below a line
+FACTORIALS: dict[type, Callable[..., tuple[list[np.ndarray], list[np.ndarray]]]] = {
+    tm.LogFactorial: lambda n: ([n], []),
+    tm.LogGamma: lambda x: ([x - 1], []),
+    tm.LogChoose: lambda n, k: ([n], [k, n - k]),
+    tm.LogBeta: lambda a, b: ([a - 1, b - 1], [a + b - 1]),
 }
 EXACTLY: dict[type, Callable[..., np.ndarray]] = {
     **{sp.Lt: operator.lt, sp.Le: operator.le, sp.Gt: operator.gt, sp.Ge: operator.ge},
@@ -166,6 +170,9 @@ class TermEvaluator:
             return self._whole(np.zeros(self._shape(term)))
         parts = [self._value(part, indices) for part in term.args]
         self._require(math.prod(np.broadcast_shapes(*(part.shape[:-2] for part in parts))))
+        if isinstance(term, densities.Antilog) and (as_factorials := FACTORIALS.get(type(term.args[0]))):
+            arguments = (self._value(each, indices) for each in term.args[0].args)
+            return numbers.factorials(*as_factorials(*arguments), log=parts[0])
         return self._combined(term, parts)
 
     def _law(self, term: Term, indices: Indices) -> ClosedForm:
@@ -221,6 +228,10 @@ class TermEvaluator:
             case sp.Pow():
                 factor = numbers.inverse(first, self._generalised) if term.exp < 0 else first
                 return reduce(numbers.product, [factor] * abs(int(term.exp)))
+            case sp.exp() | densities.Antilog():
+                return numbers.exp(first)
+            case sp.log():
+                return numbers.log(first)
             case sp.Abs():
                 return abs(first)
             case sp.floor():
@@ -230,7 +241,7 @@ class TermEvaluator:
             case tm.Labelled():
                 return np.concatenate(parts[1:]).ravel()[first.astype(int) - 1]
             case tm.Masked():
-                return np.where(parts[1] != 0, first, self._whole(0))
+                return np.where(parts[1] != 0, first * parts[1], self._whole(0))
             case tm.Transposed():
                 return first.swapaxes(-1, -2)
             case tm.Trace():
@@ -266,7 +277,7 @@ class TermEvaluator:
             raise NoValue("a sum's range moves with an index")
         value = np.broadcast_to(value, np.broadcast_shapes(value.shape, inner[index].shape))
         if isinstance(term, tm.Product):
-            return value.prod(0)
+            return numbers.multiplied(value)
         if isinstance(term, densities.Least):
             return value.min(0, initial=math.inf)
         return value.max(0, initial=-math.inf) if isinstance(term, tm.Greatest) else numbers.summed(value, 0)

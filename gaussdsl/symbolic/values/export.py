@@ -1,6 +1,6 @@
 """Terms as ordinary sympy: `Symbol`, `Indexed` under `Sum`, and `MatrixSymbol`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -218,10 +218,9 @@ class Exporter:
         return self._export(tm.IndexedMatrix(entry, k, ONE, rows, l, ONE, columns))
 
 
-def exported_evidence(evidence: Term | None, translator: Translator) -> Term:
-    """log ∫ exp(evidence), over each scalar that is not conjugate. It is None if one of them is an array."""
+def exported_evidence(evidence: Term | None, names: Sequence[str], translator: Translator) -> Term:
+    """log ∫ exp(evidence), over the scalars with these names. It is None if one of them is an array."""
     export = Exporter(translator, inline=True, guard_slopes=True)
-    names = [name for part in translator.plan.parts for name in part.integrated]
     if evidence is None or not names:
         return export(evidence)
     integral = sp.exp(export(evidence), evaluate=False)
@@ -257,6 +256,13 @@ def _sum(body: Term, *limit: Term) -> Term:
     found = sp.Expr.__new__(sp.Sum, *inner, sp.Tuple(*limit))
     found.is_commutative = True
     return found
+
+
+def _product(body: Term, *limit: Term) -> Term:
+    """By a `Sum`, like any other plate, if it has a logarithm. An indicator or a table's entry may be 0."""
+    if isinstance(body.as_base_exp()[0], sp.Heaviside | sp.KroneckerDelta | sp.Indexed | MatrixElement):
+        return sp.Product(body, limit)
+    return sp.exp(_sum(sp.log(body), *limit), evaluate=False)
 
 
 def _vector(element: Term, k: Term, size: Term) -> Term:
@@ -380,7 +386,7 @@ IN_SYMPY: dict[type, Callable[..., Term]] = {
     tm.Masked: sp.Mul,
     tm.Delta: sp.KroneckerDelta,
     tm.Total: _sum,
-    tm.Product: lambda body, *limit: sp.Product(body, limit),
+    tm.Product: _product,
     tm.Greatest: _greatest,
     densities.Least: lambda body, *limit: -_greatest(-body, *limit),
     tm.Where: _cases,

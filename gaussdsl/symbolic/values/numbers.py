@@ -1,9 +1,13 @@
-"""Arithmetic on arrays of exact fractions, which turn to floats when they must, or of floats throughout."""
+"""Arithmetic on arrays of exact fractions, which turn to floats when they must, or of floats throughout.
+
+A likelihood may be far below the least float. It is then `Wide`: a float whose exponent has no limit.
+"""
 
 import math
 from collections.abc import Callable
 from fractions import Fraction
 
+import mpmath
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,7 +18,10 @@ MULTIPLICATIONS = 20_000  # the most in a matrix product that is worked exactly
 CONDITION = 1e9  # the worst condition number that leaves a float inverse the digits that are printed
 RANK_TOLERANCE = 1e-13  # a pseudoinverse takes singular values below this share of the largest as 0
 SINGULAR = "a formula divides by a variance that is 0, or inverts a singular matrix"
-Number = Fraction | float
+LARGEST_LOG = 200  # beyond which a number is wide, so that a product of three is still a float
+LARGEST_FACTORIAL = 200  # that is worked out exactly
+Wide = mpmath.mpf
+Number = Fraction | float  # or a `Wide`, which serves as a float does
 
 
 class NoValue(Exception):
@@ -41,8 +48,29 @@ def rounded(x: Number) -> float:
 
 
 def _capped(x: Number) -> Number:
-    long = isinstance(x, Fraction) and max(x.numerator.bit_length(), x.denominator.bit_length()) > BITS
-    return rounded(x) if long else x
+    if not isinstance(x, Fraction) or max(x.numerator.bit_length(), x.denominator.bit_length()) <= BITS:
+        return x
+    if abs(math.log(abs(x.numerator)) - math.log(x.denominator)) > LARGEST_LOG:
+        return Wide(x.numerator) / x.denominator
+    return rounded(x)
+
+
+def _exp(x: float) -> Number:
+    return mpmath.exp(x) if LARGEST_LOG < abs(x) < math.inf else float(np.exp(x))
+
+
+def exp(x: np.ndarray) -> np.ndarray:
+    logs = floats(x)
+    is_wide = (np.isfinite(logs) & (abs(logs) > LARGEST_LOG)).any()
+    return np.frompyfunc(_exp, 1, 1)(logs) if is_wide else np.exp(logs).astype(x.dtype)
+
+
+def _log(x: Number) -> float:
+    return float(mpmath.log(x)) if isinstance(x, Wide) and x > 0 else float(np.log(rounded(x)))
+
+
+def log(x: np.ndarray) -> np.ndarray:
+    return np.frompyfunc(_log, 1, 1)(capped(x)) if x.dtype == object else np.log(x)
 
 
 def _power(x: Number, exponent: Number) -> Number:
@@ -56,6 +84,10 @@ def _power(x: Number, exponent: Number) -> Number:
         root = Fraction(math.isqrt(abs(x.numerator)), math.isqrt(x.denominator))
         if exponent.denominator == 2 and root**2 == x:
             return root**exponent.numerator
+    if x in (0, 1) and exponent >= 0:
+        return Fraction(1 if x or not exponent else 0)
+    if rounded(x) >= 0 and LARGEST_LOG < abs(size := rounded(exponent) * _log(x)) < math.inf:
+        return _exp(size)
     return float(np.float64(rounded(x)) ** rounded(exponent))
 
 
@@ -76,7 +108,32 @@ def capped(x: np.ndarray) -> np.ndarray:
 
 
 def power(x: np.ndarray, exponent: np.ndarray) -> np.ndarray:
-    return np.frompyfunc(_power, 2, 1)(x, exponent) if x.dtype == object else x ** floats(exponent)
+    if x.dtype != object:
+        sizes = abs(floats(exponent) * np.log(x))
+        if not (np.isfinite(sizes) & (sizes > LARGEST_LOG)).any():
+            return x ** floats(exponent)
+    return np.frompyfunc(_power, 2, 1)(x, exponent)
+
+
+def multiplied(x: np.ndarray) -> np.ndarray:
+    """Along the first axis. Many factors are multiplied on the log scale."""
+    if len(x) > EXPONENT and (floats(x) >= 0).all():
+        return exp(floats(log(x)).sum(0).astype(x.dtype))
+    return capped(x.prod(0))
+
+
+def factorials(above: list[np.ndarray], below: list[np.ndarray], log: np.ndarray) -> np.ndarray:
+    """A ratio of factorials, given its `log`. It is exact for small whole numbers, and 1/(-1)! is 0."""
+
+    def ratio(rough: Number, *counts: Number) -> Number:
+        if any(count < 0 and count % 1 == 0 for count in counts[len(above) :]):
+            return Fraction(0)
+        if not all(isinstance(x, Fraction | int) and x % 1 == 0 <= x < LARGEST_FACTORIAL for x in counts):
+            return rough
+        exact = [math.factorial(int(count)) for count in counts]
+        return _capped(Fraction(math.prod(exact[: len(above)]), math.prod(exact[len(above) :])))
+
+    return np.frompyfunc(ratio, 1 + len(above) + len(below), 1)(exp(log), *above, *below)
 
 
 def summed(x: np.ndarray, axis: int) -> np.ndarray:

@@ -12,11 +12,22 @@ import sympy as sp
 
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import DistributionTerm, Equation, Line, Maths, Of, Section, say, terms_of
+from gaussdsl.symbolic.document import (
+    DistributionTerm,
+    Equation,
+    Line,
+    Maths,
+    Of,
+    ProbabilityTable,
+    Section,
+    Sentence,
+    say,
+    terms_of,
+)
 from gaussdsl.symbolic.names import Definition, Names
 from gaussdsl.symbolic.terms import Plate, Term, conditions
 from gaussdsl.symbolic.values.evaluation import TermEvaluator
-from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, Number, rounded, squeezed
+from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, Number, Wide, floats, rounded, squeezed
 
 DIGITS = 14  # characters of a readable fraction; a whole number may have twice as many
 WIDTH = 92  # characters of one value
@@ -48,6 +59,48 @@ class AnswerKey:
                 self.reason = str(reason)
             return ""
 
+    def table(self, table: ProbabilityTable) -> list[Line]:
+        """With values in each column that has them. A general row becomes the most probable ones."""
+        notes: list[Line] = []
+        if table.over:
+            try:
+                table, notes = self._most_probable(table, table.over)
+            except NoValue as reason:
+                self.reason = str(reason) if reason.shown else self.reason
+                return []
+        *columns, last = zip(*table.rows, strict=True)
+        filled = [*map(self._column, columns), self._column(last, with_decimals=True)]
+        return [ProbabilityTable(table.headings, tuple(zip(*filled, strict=True))), *notes]
+
+    def _most_probable(self, table: ProbabilityTable, over: tm.Range) -> tuple[ProbabilityTable, list[Line]]:
+        general, *totals = table.rows
+        values = self.evaluator.positions(over)
+        chances = floats(self.evaluator(general[-1].claims[0].right, (over,))).ravel()
+        kept = np.sort(np.argsort(-chances, kind="stable")[: min(MANY, np.count_nonzero(chances))])
+        rows = []
+        for value in (values[k] for k in kept):
+            shown = tm.Label(table.labels[value - 1], value) if table.labels else sp.Integer(value)
+            claims = (cell.claims[0] for cell in general[1:])
+            sides = ([tm.substitute(x, {over.symbol: shown}) for x in (c.left, c.right)] for c in claims)
+            rows.append((say("{}", shown), *(say("{}", b).claiming(Equation(a, b)) for a, b in sides)))
+        words = f"Those are the {MANY} most probable of {len(values):,} values. The rest have {{}} in all."
+        rest = np.delete(chances, kept)
+        note = (
+            say(words, tm.Numeral(f"{rest.sum():.3g}")) if rest.any() else say("No other value is possible.")
+        )
+        return ProbabilityTable(table.headings, (*rows, *totals)), [note] if rest.size else []
+
+    def _column(self, cells: tuple[Sentence, ...], with_decimals: bool = False) -> tuple[Sentence, ...]:
+        try:
+            values = [self.evaluator(cell.claims[0].right).item() if cell.claims else None for cell in cells]
+        except NoValue:
+            return cells
+        is_exact = _is_readable(values, 2 * DIGITS)
+        return tuple(
+            cell if x is None else _cell(cell.claims[0], x, is_exact, with_decimals)
+            for cell, x in zip(cells, values, strict=True)
+        )
+
     def _distribution(self, item: DistributionTerm) -> str:
         if not any(term.free_symbols for term in item.params.values()):
             return ""
@@ -57,7 +110,8 @@ class AnswerKey:
         return _signed(text, all(exact for _, exact in values.values())) if len(text) <= WIDTH else ""
 
     def _term(self, term: Term, plate: Plate) -> str:
-        if not (term.free_symbols or term.atoms(sp.Function)):
+        is_worked_out = not (term.free_symbols or term.atoms(sp.Function, tm.Ordered, tm.Factors))
+        if is_worked_out and (term.is_Integer or tm.digits(term) < DIGITS):
             return ""
         values = squeezed(self.evaluator(term, plate))
         if not values.size:
@@ -69,6 +123,18 @@ class AnswerKey:
         if exact and not values.ndim and (x := values.item()).denominator > 1:
             text += " " + _signed(_written(x, exact=False), Fraction(_decimal(x)) == x)
         return _signed(text, exact or text == "∞")
+
+
+def _cell(claim: Equation, x: Number, as_fraction: bool, with_decimal: bool) -> Sentence:
+    decimal = tm.Numeral(_decimal(x))
+    is_exact = isinstance(x, Fraction | int) and Fraction(_decimal(x)) == x
+    if not as_fraction:
+        return say("{}" if is_exact else "≈ {}", decimal).claiming(claim)
+    fraction = sp.Rational(x)
+    cell = say("{}", fraction)
+    if with_decimal and not fraction.is_Integer:
+        cell = say("{} = {}" if is_exact else "{} ≈ {}", fraction, decimal)
+    return cell.claiming(replace(claim, right=fraction))
 
 
 def _signed(text: str, exact: bool) -> str:
@@ -95,11 +161,11 @@ def _abridged(values: np.ndarray, most: int) -> Abridged:
     return [None if k is None else _abridged(values[k, ...], max(most, FEW)) for k in places]
 
 
-def _is_readable(x: Abridged) -> bool:
+def _is_readable(x: Abridged, most: int = DIGITS) -> bool:
     """Whether every number is a short exact fraction."""
     if isinstance(x, list):
-        return all(_is_readable(part) for part in x if part is not None)
-    return isinstance(x, Fraction | int) and len(str(x)) <= (DIGITS if x.denominator > 1 else 2 * DIGITS)
+        return all(_is_readable(part, most) for part in x if part is not None)
+    return isinstance(x, Fraction | int) and len(str(x)) <= (most if x.denominator > 1 else 2 * DIGITS)
 
 
 def _written(x: Abridged, exact: bool) -> str:
@@ -111,6 +177,8 @@ def _written(x: Abridged, exact: bool) -> str:
 
 
 def _decimal(x: Number) -> str:
+    if isinstance(x, Wide) and not 0 < abs(float(x)) < math.inf:
+        return str(sp.Float(x, 6)).lower() if x else "0"
     x = rounded(x)
     return "undefined" if math.isnan(x) else f"{x:.6g}".replace("inf", "∞")
 
@@ -151,6 +219,9 @@ class Page:
                 plate = line.plate
                 usual = self.key is None or self.key.is_usual(line.right, plate)
                 yield from self._equation(line, usual)
+            elif isinstance(line, ProbabilityTable):
+                for each in self.key.table(line) if self.key else [] if line.over else [line]:
+                    yield from [*self._needed(each), each]
             else:
                 yield from [line, *self._needed(line)]
         yield from waiting

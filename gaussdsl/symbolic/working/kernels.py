@@ -1,7 +1,7 @@
 """The pieces that Gaussian working is written with: squares, normal kernels and runs of equalities."""
 
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import sympy as sp
 
@@ -9,12 +9,11 @@ from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import inverse, scalar_part
 from gaussdsl.symbolic.document import (
-    DistributionTerm,
     Equation,
     Line,
-    Maths,
     Sentence,
     definitions_of,
+    mapped,
     say,
 )
 from gaussdsl.symbolic.gaussian.pooling import GroupedRow
@@ -111,16 +110,4 @@ def logged(term: Term, log_normal: Container[str]) -> Term:
 
 def on_log_scale(lines: list[Line], log_normal: Container[str]) -> list[Line]:
     """The lines, with each of their terms `logged`."""
-
-    def item(old: str | Maths | None) -> Term:
-        if isinstance(old, DistributionTerm):
-            return replace(old, params={key: item(value) for key, value in old.params.items()})
-        return old if old is None or isinstance(old, str) else logged(old, log_normal)
-
-    def equation(line: Equation) -> Equation:
-        return replace(line, left=item(line.left), right=item(line.right))
-
-    def sentence(line: Sentence) -> Sentence:
-        return Sentence(tuple(map(item, line.parts)), tuple(map(equation, line.claims)))
-
-    return [equation(line) if isinstance(line, Equation) else sentence(line) for line in lines]
+    return [mapped(line, lambda term: logged(term, log_normal)) for line in lines]
