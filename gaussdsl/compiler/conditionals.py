@@ -1,9 +1,10 @@
-"""The block that solves one variable when all the others are known: its full conditional."""
+"""The blocks that solve some variables when others are known: a full conditional, or the complete data."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gaussdsl.compiler.obstacles import Obstacle
-from gaussdsl.compiler.plans import Block, ConjugateBlock, KnownBlock
+from gaussdsl.compiler.plans import Block, ConjugateBlock, KnownBlock, Part, Plan
 from gaussdsl.compiler.rules import Unsolved, blocks
 from gaussdsl.compiler.signature import Signature
 from gaussdsl.errors import UnsolvableError
@@ -45,3 +46,18 @@ def conditional_block(program: Program, name: str) -> Block:
     if isinstance(block, ConjugateBlock) and block.scaled:
         return replace(block, scaled=replace(block.scaled, omitted=idle))
     return KnownBlock(tuple(program.variables[name].draws)) if isinstance(block, KnownBlock) else block
+
+
+def complete_data(plan: Plan, part: Part, hidden: Sequence[str]) -> Part | None:
+    """What the data bears on in a part, with its `hidden` variables as further hyperparameters."""
+    program, observed = plan.program, plan.signature.observed
+    informed = observed | program.ancestors(*observed) | set(part.integrated)
+    names = [name for name in part.names if name in informed]
+    equations = [s for s in program.constraints if not s.is_comparison and s not in program.events]
+    own = [s for s in equations if program.depends(s.quantity) & program.random <= set(names)]
+    known = tuple(dict.fromkeys([*part.integrated, *hidden]))
+    try:
+        found = blocks(Unsolved(program, plan.signature, names, own, frozenset(known)))
+    except Obstacle:
+        return None
+    return replace(part, names=tuple(names), blocks=found, integrated=known)

@@ -1,17 +1,16 @@
 """Where each fitted name may lie, judged from how the model uses it."""
 
+from collections.abc import Iterator
 from fractions import Fraction
 
 from gaussdsl.compiler.plans import Fitted
-from gaussdsl.families.domains import CHANCE, PROBABILITY
+from gaussdsl.families.domains import CHANCE, PROBABILITY, SIMPLEX
 from gaussdsl.program import Draw, Program, Ref
 from gaussdsl.program import expressions as ex
 
 
 def fitted(program: Program, name: str) -> Fitted:
     fit = program.fits[name]
-    if fit.bounds:
-        return Fitted(name, "range", fit.bounds)
     uses = [
         (draw, parameter, draw.written.get(parameter.name) or draw.params[parameter.name])
         for draw in program.statements
@@ -19,6 +18,11 @@ def fitted(program: Program, name: str) -> Fitted:
         for parameter in draw.distribution.parameters
         if name in program.depends(draw.params[parameter.name])
     ]
+    chances = (value for _, parameter, value in uses if parameter.domain in (PROBABILITY, CHANCE, SIMPLEX))
+    shares = [1 / max(count, 2) for value in chances for count in _listings(value, name, program)]
+    if fit.bounds or shares:  # probabilities start equal, so that they leave some for the last
+        unit_interval = tuple(ex.Number(fit.span, Fraction(end)) for end in (0, 1))
+        return Fitted(name, "range", fit.bounds or unit_interval, min(shares, default=None))
     bare = [(draw, parameter) for draw, parameter, value in uses if _stands_for(value, name)]
     is_guessed_scalar = program.data_shapes.get(name) == ()
     spreads = all(
@@ -26,8 +30,6 @@ def fitted(program: Program, name: str) -> Fitted:
     )
     if spreads and any(draw.indices and "sd" not in draw.written for draw, _ in bare):
         return Fitted(name, "covariance")
-    if any(parameter.domain in (PROBABILITY, CHANCE) for _, parameter in bare):
-        return Fitted(name, "range", tuple(ex.Number(fit.span, Fraction(end)) for end in (0, 1)))
     in_observations = any(name in program.depends(*s.operands) for s in program.observations)
     in_exponents = any(_is_exponent(node, name) for s in program.statements for node in ex.walk(*s.operands))
     positive = uses and all(parameter.domain.positive for _, parameter, _ in uses)
@@ -45,6 +47,20 @@ def _is_vector(draw: Draw, is_guessed_scalar: bool) -> bool:
     if draw.multivariate or len(draw.targets) > 1 or isinstance(draw.operands[0], ex.Vector):
         return True
     return draw.targets[0].rank > 0 and not is_guessed_scalar
+
+
+def _listings(value: ex.Expr, name: str, program: Program, count: int = 1) -> Iterator[int]:
+    """The length of each vector in which a name is an entry that a value may pick; 1 if it is the value."""
+    match value:
+        case Ref() if _stands_for(value, name):
+            yield count
+        case Ref() if value.name in program.derived and value.name not in program.recursive:
+            for statement in program.variables[value.name].statements:
+                yield from _listings(statement.operands[0], name, program, count)
+        case ex.Element(array=array):
+            yield from _listings(array, name, program)
+        case ex.Vector(items=items):
+            yield from (each for item in items for each in _listings(item, name, program, len(items)))
 
 
 def _stands_for(value: ex.Expr, name: str) -> bool:

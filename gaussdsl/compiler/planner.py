@@ -22,6 +22,7 @@ from gaussdsl.program import Define, Observe, Program
 
 TRIES = 200  # sets of hyperparameters tried for one part
 ENUMERATED = "it has finitely many values"
+FEW_MODES = 64  # joint values of a finite array, up to which each may have a lattice of any size
 AXIS_POINTS = 40  # about how many points a lattice has along a continuous scalar
 
 
@@ -210,11 +211,18 @@ class _Planner:
     def _joint_values(self, hypers: Set[str]) -> int:
         return math.prod(self.finite.get(name, 1) for name in hypers)
 
+    def _has_finite_array(self, hypers: Set[str]) -> bool:
+        return any(name in self.finite and self.program.variables[name].axes for name in hypers)
+
     def _cost(self, hypers: Set[str]) -> tuple[int, ...]:
-        """A short exact sum is best. Then come the fewest points, and then the fewest normal variables."""
+        """A short exact sum is best, and a finite array on a lattice worst, as each value has its own mode.
+
+        Then come the fewest points, and then the fewest normal variables.
+        """
         scalars, values = self._scalars(hypers), self._joint_values(hypers)
         normals = sum(name in self.program.gaussian for name in hypers)
-        return scalars > 0 or values > FEW, values * AXIS_POINTS**scalars, normals
+        is_short, has_array = not scalars and values <= FEW, scalars > 0 and self._has_finite_array(hypers)
+        return not is_short, has_array, values * AXIS_POINTS**scalars, normals
 
     def _barrier(self, hypers: frozenset[str]) -> _Barrier | None:
         """Why these variables cannot be integrated numerically, if they cannot."""
@@ -224,9 +232,8 @@ class _Planner:
             if name in self.signature.observed and not (name in self.finite and name in self.unknown):
                 return _Barrier(f"{name} has missing values that are needed")
             defined = [s.value for s in variable.statements if isinstance(s, Define)]
-            if any(family.rank and not family.simplex for family in families) or self.program.depends(
-                *defined
-            ):
+            is_array = any(family.rank and not family.simplex for family in families)
+            if is_array or self.program.depends(*defined):
                 return _Barrier(f"{name} is not a scalar with a prior")
             if name not in self.finite and any(family.discrete for family in families):
                 fix = "give it a prior with finitely many values, such as DiscreteUniform or Binomial"
@@ -237,9 +244,9 @@ class _Planner:
         if (count := self._scalars(hypers)) > limits.INTEGRATED:
             return _Barrier(f"{listed(continuous)} make {count} scalars")
         # Of one scalar's values few are probable, but those of an array all take a lattice.
-        points = AXIS_POINTS**count if any(self.program.variables[name].axes for name in finite) else 1
+        points = AXIS_POINTS**count if self._has_finite_array(hypers) else 1
         if (values := self._joint_values(hypers)) > limits.POINTS or (
-            values > FEW and values * points > limits.POINTS
+            values > FEW_MODES and values * points > limits.POINTS
         ):
             return _Barrier(f"the joint values of {listed(finite)} are too many to try one by one")
         return None

@@ -114,6 +114,7 @@ class Fitted:
     name: str
     kind: Literal["positive", "real", "range", "covariance"]
     bounds: tuple[Expr, ...] = ()
+    guess: float | None = None  # where a search for it starts
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ When the variances have a common scale, that is profiled out. One coordinate, th
 and the other variances are measured against it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cmp_to_key, partial
 from itertools import product
@@ -30,6 +30,7 @@ from gaussdsl.numeric.hyper.optimiser import (
 )
 from gaussdsl.numeric.hyper.starts import (
     LineScan,
+    MixtureSearch,
     Proposals,
     kronecker,
     locate,
@@ -44,9 +45,11 @@ ROUNDING = 1e-28  # a variance this far below the data's own is the square of a 
 TIED = 1e-5  # a difference in log evidence within which two maxima are equally high
 ROUNDS = 20  # the most times that a mode is replaced
 RUNAWAY = 200  # on the log scale: a search that ends unconverged past here was heading for infinity
+SHRUNK = 8  # on the log scale: a fall from its start after which a class's scale may have collapsed
 GIVE_RANGE = "give it a range, as in fit {} in 0..10; or in place of the fit, a value or a prior"
 NOT_CONVERGED = "the fit of {} did not converge"
 UNBOUNDED = "found no maximum of the evidence: it keeps rising as {} nears infinity or an invalid value"
+COLLAPSED = "found no maximum of the evidence: it has no bound as {} shrinks a class onto one value"
 RIDGE = "found no single maximum of the evidence: it stays level, or keeps rising, as {} move together"
 
 
@@ -95,6 +98,7 @@ class ScaledEvidence:
 
 
 EvidenceFunction = Callable[[dict[str, Floats]], ScaledEvidence]  # of a batch of values of each unknown
+Condition = Callable[[dict[str, Floats]], bool]  # on one value of each
 
 
 def space_of(owners: Sequence[FittedParameter], cost: float) -> SearchSpace:
@@ -107,9 +111,15 @@ class Surface(Objective):
     """The log evidence over all the unknowns' coordinates, profiled over their common scale s if any."""
 
     def __init__(
-        self, evidence: EvidenceFunction, unknowns: Sequence[FittedParameter], cost: float, advance: Advance
+        self,
+        evidence: EvidenceFunction,
+        unknowns: Sequence[FittedParameter],
+        cost: float,
+        advance: Advance,
+        mixture: MixtureSearch | None = None,
+        is_allowed: Condition = lambda values: True,
     ) -> None:
-        self.evidence, self.unknowns = evidence, unknowns
+        self.evidence, self.unknowns, self.mixture = evidence, unknowns, mixture
         self.start = np.concatenate([unknown.start for unknown in unknowns])
         self.owner = np.repeat(np.arange(len(unknowns)), [len(unknown.start) for unknown in unknowns])
         owners = [unknowns[k] for k in self.owner.tolist()]  # the unknown of each coordinate
@@ -117,6 +127,7 @@ class Surface(Objective):
         self.powers = np.array([each.power or 0.0 for each in owners])
         self.in_matrix = np.array([each.kind == "covariance" for each in owners])
         self.axes, self.space = np.eye(len(owners), dtype=bool), space_of(owners, self.cost)
+        self.is_allowed = is_allowed
         self.modes: list[Mode] = []  # all that `optimise` has found
         self._seen: dict[bytes, list[float]] = {}  # the profile at each point
         self._best, self._best_scale = -inf, 1.0
@@ -156,6 +167,27 @@ class Surface(Objective):
         modes = optimise(self, starts, self.space, tolerance=1e-4, iterations=iterations)
         self.modes += modes
         return modes
+
+    def climb(self, starts: Iterable[Floats]) -> list[Mode]:
+        return highest_first(mode for mode in self.optimise(*starts) if not self.collapsed(mode).any())
+
+    def collapsed(self, mode: Mode) -> Mask:
+        """The scales that have shrunk a mixture's class onto one value, where the evidence has no bound.
+
+        Such a point is no estimate, and the highest of the other maxima is wanted.
+        """
+        supports = (self.unknowns[k].support for k in self.owner.tolist())
+        is_scale = np.array([bool(self.mixture) and each.low == 0 and each.high > 1 for each in supports])
+        shrunk = is_scale & (mode.u < self.start - SHRUNK)
+        if shrunk.any() and mode.converged and not mode.lost_in_rounding:  # as a rate may, at 0
+            nearly = np.where(shrunk, np.maximum(mode.u, -RUNAWAY), mode.u)
+            return shrunk & (self(nearly[None])[0] > mode.log_density + 1)
+        return shrunk
+
+    def require_spread(self, mode: Mode) -> None:
+        if (collapsed := self.collapsed(mode)).any():
+            fix = "keep it from 0, as in fit {} in 0.1..10, or give the classes one variance"
+            raise self.refuse(COLLAPSED, collapsed, fix)
 
     def optimise_holding(self, *starts: tuple[Floats, Mask]) -> list[Mode]:
         """Points of the profile likelihood, each from a start with some of its coordinates held."""
@@ -201,17 +233,23 @@ def maximise(
     unknowns: Sequence[FittedParameter],
     cost: float,
     propose: Proposals | None = None,
+    mixture: MixtureSearch | None = None,
+    is_allowed: Condition = lambda values: True,
 ) -> Maximum:
-    """The values of `unknowns` with the greatest evidence. `cost` is the work of one evaluation."""
+    """The values of `unknowns` with the greatest evidence. `cost` is the work of one evaluation.
+
+    Among tied maxima, those that are not allowed are passed over unless all are.
+    """
     count = sum(each.side * (each.side + 1) // 2 if each.kind == "covariance" else 1 for each in unknowns)
     require(count, FITTED, "numbers to fit", unknowns[0].span, "give some of them values, or a prior")
     with progress("fitting") as advance, np.errstate(all="ignore"):
-        surface = Surface(evidence, unknowns, cost, advance)
+        surface = Surface(evidence, unknowns, cost, advance, mixture, is_allowed)
         _locate_start(surface)
         mode = _first_mode(surface)
         if narrower := _cut_to_support(surface, mode):
-            return maximise(evidence, narrower, cost, propose)
+            return maximise(evidence, narrower, cost, propose, mixture, is_allowed)
         for _ in range(ROUNDS):
+            surface.require_spread(mode)
             better = (
                 _change_reference(surface, mode)
                 or _try_closed_ends(surface, mode)
@@ -234,7 +272,10 @@ def _locate_start(surface: Surface) -> None:
     if surface.powers.any():
         scaled = np.flatnonzero((surface.powers != 0) & (space.logs | (u != 0)))
         space.free[max(scaled, key=lambda k: (space.logs[k], k))] = False
-    u = surface.start = run(locate(u, which & space.free, space), surface)
+    if surface.mixture and not surface.in_matrix.any():
+        u = surface.start = surface.mixture.start(surface, u)
+    else:
+        u = surface.start = run(locate(u, which & space.free, space), surface)
     for k, unknown in enumerate(surface.unknowns):
         if unknown.kind == "covariance":  # each row of its Cholesky factor has the unit of its diagonal
             own, (rows, columns) = surface.owner == k, np.tril_indices(unknown.side)
@@ -248,6 +289,8 @@ def _first_mode(surface: Surface) -> Mode:
         if not mode.converged:
             mode = _change_reference(surface, mode, share=0.8) or surface.optimise(mode.u)[0]
         modes = [mode]
+    elif surface.mixture:
+        modes = surface.mixture.modes(surface, surface.start, surface.climb([surface.start])) or surface.modes
     else:
         modes = surface.optimise(surface.start, *run(multistart(surface.start, surface.space), surface))
     best = max(mode.log_density for mode in modes)
@@ -332,9 +375,11 @@ def _try_other_basins(surface: Surface, mode: Mode, propose: Proposals | None) -
         starts = multistart(np.where(np.isinf(mode.u), surface.start, mode.u), space)
     else:
         starts = starts_from_mode(mode, space, [unknown.support for unknown in surface.unknowns], propose)
-    found = highest_first(surface.optimise(*run(starts, surface)))
+    found = surface.climb(run(starts, surface))
     tied = mode.log_density + TIED + 1e3 * noise(mode.log_density)
-    return found[0] if found and found[0].log_density > tied else None
+    if not found or found[0].log_density <= tied:
+        return None
+    return surface.mixture.modes(surface, surface.start, found)[0] if surface.mixture else found[0]
 
 
 def _verify_optimum(surface: Surface, mode: Mode) -> Mode | None:
@@ -520,7 +565,8 @@ def _tied_modes(surface: Surface, mode: Mode) -> list[Mode]:
             between = first + kronecker(12, 1) * (last - first)  # in step with no period
             if surface(np.where(other.u == nearest.u, other.u, between)).min() < floor:
                 found.append(other)
-    return sorted(found, key=cmp_to_key(partial(_compare_sizes, surface)))
+    allowed = [each for each in found if surface.is_allowed(surface.best_values(each.u))]
+    return sorted(allowed or found, key=cmp_to_key(partial(_compare_sizes, surface)))
 
 
 def _differ(surface: Surface, mode: Mode, other: Mode) -> bool:

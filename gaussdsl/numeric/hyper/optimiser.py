@@ -3,7 +3,7 @@
 A search yields points (n, d), is sent their log densities (n,), and returns what it found.
 """
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -145,6 +145,10 @@ class Mode:
         """Whether it is too narrow for its coordinates' digits to show its shape."""
         return bool((self.widths < 1e-10 * np.abs(self.u))[self.active].any())
 
+    def is_near(self, other: "Mode") -> bool:
+        """Whether they are within a standard error or so of each other along every axis."""
+        return bool(((self.u == other.u) | (np.abs(self.u - other.u) < self.capped_sds)).all())
+
     def is_curved(self, space: SearchSpace) -> bool:
         """Whether the curvature can be trusted, as it cannot at a bound of the support or on a flat top."""
         return self.converged and not (self.widths > 0.99 * space.step_scale(self.u))[~space.logs].any()
@@ -158,6 +162,10 @@ class Mode:
 
 def highest_first(modes: Iterable[Mode]) -> list[Mode]:
     return sorted(modes, key=lambda mode: -mode.log_density)
+
+
+def distinct_modes(modes: Sequence[Mode]) -> list[Mode]:
+    return [mode for k, mode in enumerate(modes) if not any(map(mode.is_near, modes[:k]))]
 
 
 def conditional_sds(root: Floats) -> Floats:

@@ -1,9 +1,9 @@
 """The trapezoid rule, on a lattice that spreads from the modes and is refined until it settles."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import product, starmap
 from math import prod
 
 import numpy as np
@@ -11,7 +11,19 @@ import numpy as np
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.limits import INTEGRATED, POINTS, require
 from gaussdsl.numeric.hyper.objective import support_bound
-from gaussdsl.numeric.hyper.optimiser import Function, Mode, highest_first, indices, one_hot, optimise, run
+from gaussdsl.numeric.hyper.optimiser import (
+    Function,
+    Mode,
+    Search,
+    distinct_modes,
+    highest_first,
+    indices,
+    newton,
+    one_hot,
+    optimise,
+    run,
+    together,
+)
 from gaussdsl.numeric.hyper.quadrature_density import Density, IntegratedScalar, require_proper, set_limits
 from gaussdsl.numeric.hyper.quadrature_grid import (
     LatticeGeometry,
@@ -22,16 +34,26 @@ from gaussdsl.numeric.hyper.quadrature_grid import (
     grid_for,
 )
 from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
-from gaussdsl.numeric.hyper.starts import Proposals, kronecker, locate, multistart, starts_from_mode
+from gaussdsl.numeric.hyper.starts import (
+    MixtureSearch,
+    Proposals,
+    kronecker,
+    locate,
+    multistart,
+    starts_from_mode,
+)
 from gaussdsl.progress import progress
 
 AGREEMENT = 3e-4  # between two lattices: of the log evidence, and of each mean and sd in posterior sds
 LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])  # whose quantiles must agree too
-MODE_TOLERANCE = 0.2  # in standard deviations
 STARTS = 64  # the most that are taken from the values of the discrete axes, or from a lattice
 LOW = 60  # a mode whose log density is this far below the highest is dropped
 LONG_TAIL = 0.5  # an exponent below which a real axis is put on a sinh scale
 TOO_LARGE = 1e14  # a log density whose last digit is a hundredth
+SAVING = 1.6  # the factor by which a shear must cut the points that a mode needs
+MIXTURE_SAVING = 8  # the same where an empty class leaves ridges along the axes, which a shear would cross
+PLATEAU_DISTANCES = 3.0 ** np.arange(2, 10)  # from a mode, in standard deviations
+PLATEAU_DEPTH = 40  # a drop in the log density past which no plateau is wide enough to matter
 OFFSETS = 2.0 ** np.r_[-40:-8:2, -8:8, 8:150:3]  # in step scales, of a probe outwards from a mode
 SECTIONS = np.arange(-50.0, 51, 2)  # the coordinates of a scale at which a funnel is cut across
 
@@ -61,6 +83,7 @@ def integrate(
     cost: float,
     propose: Proposals | None = None,
     moments: bool = True,
+    mixture: MixtureSearch | None = None,
 ) -> Lattice:
     """The posterior whose unnormalised log density is given. `cost` is the work of one evaluation.
 
@@ -69,7 +92,7 @@ def integrate(
     continuous = sum(not axis.discrete for axis in axes)
     require(continuous, INTEGRATED, "scalars to integrate", axes[0].span, "`fit` some of them instead")
     with progress("integrating") as advance, np.errstate(all="ignore"):
-        density = Density(log_density, axes, cost, advance, propose)
+        density = Density(log_density, axes, cost, advance, propose, mixture)
         density.require_budget(prod(axis.high - axis.low + 1 for axis in axes if axis.discrete))
         if density.discrete.all():
             return _summed(density)
@@ -84,6 +107,16 @@ def integrate(
             lattice = _Integration(density, effort, may_cut=cuts_left > 0).attempt()
             cuts_left -= 1
         return lattice
+
+
+def around_mode(
+    log_density: Function, axes: Sequence[IntegratedScalar], cost: float, mixture: MixtureSearch
+) -> Floats:
+    """Pairs of points, a standard deviation to either side of the highest mode along each principal axis."""
+    with progress("searching") as advance, np.errstate(all="ignore"):
+        density = Density(log_density, axes, cost, advance, None, mixture)
+        mode = _find_modes(density)[0]
+        return density.values(mode.u + np.kron(mode.capped_root.T, [[-1], [1]]))
 
 
 def _summed(density: Density) -> Lattice:
@@ -116,6 +149,8 @@ class _Integration:
             return None
         modes = [_with_widths(density, m) for m in modes if m.log_density > highest.log_density - LOW]
         set_limits(density, modes)
+        if density.twins:  # each has its share of at least two lattices
+            density.require_budget(2 * effort.points * (1 + len(density.twins)))
         require_proper(density, highest)
         if _stretch_long_tails(density, modes[0]):
             return None
@@ -127,10 +162,13 @@ class _Integration:
         """The first lattice that agrees with the one before. The modes come in order of falling mass."""
         density, space, effort = self.density, self.density.space, self.effort
         sheared_at = modes[-1] if in_funnel else modes[0]
-        grid = grid_for(modes, sheared_at, space, effort.step)
+        saving = MIXTURE_SAVING if density.mixture else SAVING
+        grid = grid_for(modes, sheared_at, space, effort.step, saving)
         if in_funnel:  # which fills the whole product of the warps, on each of several lattices
             density.require_budget(12 * effort.points * prod(len(w.centres) for w in grid.warps.values()))
         seeds = np.concatenate([[mode.u for mode in modes], density.enumerated(modes[0].u)])
+        if density.mixture:
+            seeds = np.vstack([seeds, *_on_plateaus(density, modes)])
         coarser = None
         while True:
             cells, kept = expand_grid(density, grid, seeds, modes[0], effort.depth, effort.moments)
@@ -143,7 +181,7 @@ class _Integration:
                 cells = cut_cells(density, grid, cells, bounded)
             elif len(grid.warps) == 1 or grid.step.min() < 0.4 * effort.step:
                 missed = _missed_modes(density, grid, cells, modes)
-                wider = grid_for(modes + missed, sheared_at, space, effort.step) if missed else grid
+                wider = grid_for(modes + missed, sheared_at, space, effort.step, saving) if missed else grid
                 if wider.centres > grid.centres:
                     seeds = np.concatenate([seeds, [mode.u for mode in missed]])
                     modes, grid, coarser = modes + missed, wider, None
@@ -194,7 +232,7 @@ class _Integration:
                 onsets[tail.axis, tail.side] = tail.u[0, tail.axis]
         pairs = zip(density.axes, onsets, strict=True)
         axes = [replace(axis, tail_index=-np.inf, onsets=tuple(own)) for axis, own in pairs]
-        return integrate(log_density, axes, 3 * density.cost, density.propose, moments=False)
+        return integrate(log_density, axes, 3 * density.cost, density.propose, False, density.mixture)
 
 
 def _disagreement(coarse: Lattice, fine: Lattice, moments: bool, allowed: float) -> float:
@@ -233,7 +271,7 @@ def _find_modes(density: Density) -> list[Mode]:
     """Every mode that a spread of starts leads to, the highest first."""
     space = density.space
     u = np.array([(a.low + a.high) // 2 if a.discrete else 0 for a in density.axes], float)
-    u = run(locate(u, space.free, space), density)
+    u = density.mixture.start(density, u) if density.mixture else run(locate(u, space.free, space), density)
     starts = [u]
     if density.discrete.any():  # start from each of their values, or from the best and an even spread
         every = density.enumerated(u)
@@ -243,13 +281,15 @@ def _find_modes(density: Density) -> list[Mode]:
         u = run(locate(every[order[0]], space.free, space), density)
         starts = [*every[chosen], u]
     starts += run(multistart(u, space, every=space.free.sum() == 1), density)
-    modes = _modes_from(density, starts)
+    modes = density.climb(starts)
+    if density.mixture:
+        modes = density.mixture.modes(density, u, modes)
     if not modes:
         raise density.impossible()
     for _ in range(3):  # a higher mode suggests starts of its own
         best = modes[0]
         starts = run(starts_from_mode(best, space, density.supports, density.propose), density)
-        modes = highest_first(modes + _modes_from(density, starts))
+        modes = highest_first(modes + density.climb(starts))
         if modes[0].log_density < best.log_density + 1:
             break
     if abs(modes[0].log_density) > TOO_LARGE:
@@ -258,9 +298,25 @@ def _find_modes(density: Density) -> list[Mode]:
     return modes
 
 
-def _modes_from(density: Density, starts: Iterable[Floats]) -> list[Mode]:
-    modes = optimise(density, starts, density.space, MODE_TOLERANCE, iterations=60)
-    return highest_first(mode for mode in modes if mode.log_density > -np.inf)
+def _on_plateaus(density: Density, modes: list[Mode]) -> list[Floats]:
+    """Points ever further out along each axis, with the others at their best, while the density stays high.
+
+    Where a class of a mixture is empty, its parameters follow their prior. That plateau may be too low for a
+    lattice to spread to, and yet so wide that it holds much of a variance.
+    """
+
+    def outwards(mode: Mode, k: int, side: int) -> Search[list[Floats]]:
+        own, reached = one_hot(k, len(mode.u)), [mode.u]
+        for distance in PLATEAU_DISTANCES * mode.capped_sds[k]:
+            start = np.where(own, density.clip(mode.u + side * distance), reached[-1])
+            found = yield from newton(start, density.space.holding(own), tolerance=0.5, iterations=15)
+            if not found.log_density > modes[0].log_density - PLATEAU_DEPTH:
+                break
+            reached.append(found.u)
+        return reached
+
+    searches = starmap(outwards, product(distinct_modes(modes), indices(density.space.free), (-1, 1)))
+    return [u for reached in run(together(searches), density) for u in reached]
 
 
 def _missed_modes(
@@ -277,7 +333,7 @@ def _missed_modes(
     space, known = density.space, grid.index(np.array([mode.u for mode in modes]))
     steps_away = np.abs(cells.index[maxima, None] - known)[..., space.free].max(axis=2).min(axis=1)
     maxima = maxima[steps_away > 2]
-    found = _modes_from(density, grid.u(cells.index[maxima[np.argsort(-values[maxima])[:STARTS]]]))
+    found = density.climb(grid.u(cells.index[maxima[np.argsort(-values[maxima])[:STARTS]]]))
     return [mode for mode in found if mode.is_curved(space) and log_mass(mode) > log_mass(modes[0]) - 20]
 
 

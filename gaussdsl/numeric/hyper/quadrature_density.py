@@ -24,16 +24,21 @@ from gaussdsl.numeric.hyper.optimiser import (
     Mode,
     Search,
     SearchSpace,
+    distinct_modes,
+    highest_first,
     indices,
     newton,
     one_hot,
+    optimise,
     run,
     together,
 )
-from gaussdsl.numeric.hyper.starts import Proposals
+from gaussdsl.numeric.hyper.starts import MixtureSearch, Proposals
 from gaussdsl.numeric.marginals.transforms import IntervalTransform
 from gaussdsl.progress import Advance, progress
 
+MODE_TOLERANCE = 0.2  # in standard deviations
+TWIN = 10  # a mode whose log density is within this of the highest is about as high
 BASELINE = 3.0  # over which a tail's slope is measured, on the log scale
 NEAREST_LIMIT = 35.0  # on the log scale: how far from the mode the density is computed, at the least
 DISTANCES = np.array([2.0, 4, 8, 14, 20, 26, 32])  # the values of t at which a tail is visited
@@ -68,6 +73,7 @@ class Density(Objective):
     """
 
     mode: Mode  # the highest, from which the tails are followed; `set_limits` gives it
+    twins: list[Mode]  # in a mixture, the others that are about as high, and have tails of their own
 
     def __init__(
         self,
@@ -76,9 +82,10 @@ class Density(Objective):
         cost: float,
         advance: Advance,
         propose: Proposals | None,
+        mixture: MixtureSearch | None = None,
     ) -> None:
         super().__init__([(axis.name, axis.span) for axis in axes], cost, advance)
-        self.log_density, self.propose = log_density, propose
+        self.log_density, self.propose, self.mixture = log_density, propose, mixture
         self.discrete = np.array([axis.discrete for axis in axes])
         self.set_axes(axes)
 
@@ -127,6 +134,10 @@ class Density(Objective):
     def values(self, u: Floats) -> Floats:
         return np.stack([support.value(u[:, k]) for k, support in enumerate(self.supports)], axis=1)
 
+    def climb(self, starts: Iterable[Floats]) -> list[Mode]:
+        modes = optimise(self, starts, self.space, MODE_TOLERANCE, iterations=60)
+        return highest_first(mode for mode in modes if mode.log_density > -inf)
+
     def clip(self, u: Floats) -> Floats:
         return np.clip(u, *self.limits)
 
@@ -146,7 +157,8 @@ class Density(Objective):
     @cached_property
     def tails(self) -> list["Tail"]:
         with self.own_budget("following the tails"):
-            return _follow_tails(self, self.mode, product(indices(self.space.free), (0, 1)))
+            sides = list(product(indices(self.space.free), (0, 1)))
+            return [tail for mode in [self.mode, *self.twins] for tail in _follow_tails(self, mode, sides)]
 
     @contextmanager
     def own_budget(self, task: str) -> Iterator[None]:
@@ -197,6 +209,8 @@ def _resolved(support: IntervalTransform) -> tuple[float, float]:
 def set_limits(density: Density, modes: list[Mode]) -> None:
     """Limit the axes to the range past which the density is a power law, and note its exponents there."""
     mode = density.mode = modes[0]
+    others = distinct_modes(modes)[1:] if density.mixture else []
+    density.twins = [each for each in others if each.log_density > mode.log_density - TWIN]
     space, widest = density.space, density.limits
     space.unit = np.maximum(space.unit, mode.widths * ~space.logs)
     far = np.clip(12 * mode.errors, NEAREST_LIMIT, 80)

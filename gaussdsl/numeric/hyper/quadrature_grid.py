@@ -113,14 +113,15 @@ class LatticeGeometry:
         return remote
 
 
-def grid_for(modes: list[Mode], sheared_at: Mode, space: SearchSpace, step: float) -> LatticeGeometry:
-    """A grid that resolves every mode. If that saves points, it is sheared by the Cholesky factor at one."""
+def grid_for(
+    modes: list[Mode], sheared_at: Mode, space: SearchSpace, step: float, saving: float
+) -> LatticeGeometry:
+    """A grid that resolves every mode, sheared by the Cholesky factor at one if that makes this `saving`."""
     free, logs = space.free, space.logs
     shear = np.eye(len(free))
     if free.sum() > 1:
         factor = np.linalg.qr(sheared_at.capped_root[free].T)[1].T
-        saving = np.prod(sheared_at.capped_sds[free] / np.abs(np.diag(factor)))
-        if saving > 1.6:
+        if np.prod(sheared_at.capped_sds[free] / np.abs(np.diag(factor))) > saving:
             shear[np.ix_(free, free)] = factor / np.diag(factor)
     longest = 1 / np.abs(shear * logs[:, None]).max(axis=0)  # no step moves a log scale by more than 1
     warps: dict[int, Warp] = {}

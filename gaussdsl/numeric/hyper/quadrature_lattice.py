@@ -341,7 +341,8 @@ class Lattice:
         near, far = low + 1e-7 * width, low + 1e-5 * width
         orders = np.log(sizes(near) / sizes(far)) / np.log(100)
         possible = density.log_density(density.values(density.clip(near))) > -np.inf
-        return float(np.nan_to_num(orders)[possible].max(initial=0))
+        is_large = sizes(near) > sizes(centre)  # and not the rounding of a difference
+        return float(np.nan_to_num(orders)[possible & is_large].max(initial=0))
 
     # Draws
 

@@ -4,9 +4,10 @@
 and `starts_from_mode` looks where a known mode suggests that there are more.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
+from typing import Protocol
 
 import numpy as np
 
@@ -30,6 +31,30 @@ SINGLE_START = 1_000_000  # the cost of a point above which no second start is l
 HOPELESS = 40.0  # a candidate this far below the best log density is dropped
 CANDIDATES = 512  # beyond this many, only those that are higher than their neighbours are kept
 SEGMENT = np.array([0.5236, 0.9017, 0.9903])  # shares of a distance, in step with no period
+
+
+class Landscape(Protocol):
+    """The evidence of a fit or the density of a quadrature, as a search for its modes meets it."""
+
+    space: SearchSpace
+
+    def __call__(self, points: Floats, /) -> Floats: ...
+
+    def values(self, points: Floats, /) -> Floats | dict[str, Floats]:
+        """What some coordinates stand for."""
+
+    def climb(self, starts: Iterable[Floats]) -> list[Mode]:
+        """The modes that Newton's method reaches, the highest first."""
+
+
+class MixtureSearch(Protocol):
+    """What the hidden classes of a mixture or a chain add to a search."""
+
+    def start(self, landscape: Landscape, u: Floats) -> Floats:
+        """In place of `locate`: a point at which every class describes all the data."""
+
+    def modes(self, landscape: Landscape, start: Floats, found: Sequence[Mode]) -> list[Mode]:
+        """Those that have been `found`, and all that labellings of the rows lead to, the highest first."""
 
 
 @dataclass(frozen=True)

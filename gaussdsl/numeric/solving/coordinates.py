@@ -8,10 +8,9 @@ them, however much mass lies against a boundary.
 An inequality is a row r, which says that r[0] + r[1:] @ x > 0.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,12 +19,14 @@ from gaussdsl.arrays import Floats
 from gaussdsl.errors import NoFeasiblePoint
 from gaussdsl.numeric.hyper.quadrature_density import IntegratedScalar
 from gaussdsl.numeric.hyper.starts import kronecker
+from gaussdsl.numeric.marginals.transforms import IntervalTransform
 
 MOST_ROWS = 5_000  # that the elimination of one scalar may make
 TRIALS = 256  # points at which an order of the scalars is judged
 
 
-class Bounds(NamedTuple):
+@dataclass(frozen=True)
+class Bounds:
     """Scalar k lies above each of the `lower` rows' values, and below each of the `upper` rows'."""
 
     k: int
@@ -33,29 +34,59 @@ class Bounds(NamedTuple):
     upper: Floats
 
     @property
-    def follows_others(self) -> bool:
-        return bool(self.lower[:, 1:].any() or self.upper[:, 1:].any())
+    def moves(self) -> tuple[bool, bool]:
+        """Whether the lower bound follows other scalars, and whether the upper does."""
+        return bool(self.lower[:, 1:].any()), bool(self.upper[:, 1:].any())
+
+    @property
+    def fixed(self) -> IntervalTransform:
+        """The range that the constant rows allow."""
+        lower, upper = (rows[~rows[:, 1:].any(axis=1), 0] for rows in (self.lower, self.upper))
+        return IntervalTransform(float(lower.max(initial=-np.inf)), float(upper.min(initial=np.inf)))
+
+    @property
+    def range(self) -> IntervalTransform:
+        """That of the coordinate."""
+        if not any(self.moves):
+            return self.fixed
+        if len(self.lower) and len(self.upper):
+            return IntervalTransform(0.0, 1.0)
+        return IntervalTransform(low=0.0) if len(self.lower) else IntervalTransform(high=0.0)
 
     def at(self, x: Floats) -> tuple[Floats, Floats]:
         low = _evaluated(self.lower, x).max(axis=1, initial=-np.inf)
         return low, _evaluated(self.upper, x).min(axis=1, initial=np.inf)
 
-    def value(self, x: Floats, coordinate: Floats) -> Floats:
-        """Given the earlier scalars in `x`."""
+    def value(self, x: Floats, coordinate: Floats) -> tuple[Floats, Floats | float]:
+        """Given the earlier scalars in `x`; and the log of its derivative."""
+        if not any(self.moves):
+            return coordinate, 0.0
         low, high = self.at(x)
         if len(self.lower) and len(self.upper):
-            return low + coordinate * (high - low)
-        return (low if len(self.lower) else high) + coordinate
+            return low + coordinate * (high - low), np.log(np.maximum(high - low, 0))
+        return (low if len(self.lower) else high) + coordinate, 0.0
 
-    def narrowed(self, axis: IntegratedScalar) -> IntegratedScalar:
-        """The scalar's axis as that of its coordinate."""
-        if not self.follows_others:
-            low, high = self.lower[:, 0].max(initial=-np.inf), self.upper[:, 0].min(initial=np.inf)
-        elif len(self.lower) and len(self.upper):
-            low, high = 0, 1
-        else:
-            low, high = (0, np.inf) if len(self.lower) else (-np.inf, 0)
-        return replace(axis, low=float(low), high=float(high))
+
+@dataclass(frozen=True)
+class SoftBounds(Bounds):
+    """Where one bound moves: the scalar is its coordinate, except within about a `width` of that bound.
+
+    With u the coordinate and a a lower bound, both on the `fixed` range's unconstrained scale, the scalar is
+    the smooth maximum  width * log(exp(u / width) + exp(a / width)).
+    """
+
+    width: float
+
+    @property
+    def range(self) -> IntervalTransform:
+        return self.fixed
+
+    def value(self, x: Floats, coordinate: Floats) -> tuple[Floats, Floats | float]:
+        scale, side = self.fixed, self.moves.index(True)
+        width = -self.width if side else self.width
+        u, bound = scale.coordinate(coordinate), scale.coordinate(self.at(x)[side])
+        v = width * np.logaddexp(u / width, bound / width)
+        return scale.value(v), (u - v) / width + scale.log_slope(v) - scale.log_slope(u)
 
 
 class Coordinates:
@@ -65,27 +96,38 @@ class Coordinates:
         involved = np.flatnonzero(rows[:, 1:].any(axis=0)).tolist()
         rows = np.vstack([rows, *(_support_rows(axes[k], k, len(axes)) for k in involved)])
         orders = (_eliminated(rows, order, axes) for order in permutations(involved))
-        bounds = min(orders, key=lambda order: _kinks(order, axes))
-        self._bounds = {each.k: each for each in bounds}
-        self._moving = [each for each in bounds if each.follows_others]
-        self.moved = [each.k for each in self._moving]  # the scalars that are not their own coordinates
+        self._bounds = min(orders, key=lambda order: _kinks(order, len(axes)))
+        self.moved = [each.k for each in self._bounds if any(each.moves)]  # not their own coordinates
 
     def narrowed(self, axes: Sequence[IntegratedScalar]) -> list[IntegratedScalar]:
-        return [self._bounds[k].narrowed(axis) if k in self._bounds else axis for k, axis in enumerate(axes)]
+        """The scalars' axes as those of their coordinates."""
+        found = list(axes)
+        for bounds in self._bounds:
+            found[bounds.k] = replace(axes[bounds.k], low=bounds.range.low, high=bounds.range.high)
+        return found
 
-    def values(self, points: Floats) -> Floats:
-        x = points.copy()
-        for bounds in self._moving:
-            x[:, bounds.k] = bounds.value(x, points[:, bounds.k])
-        return x
+    @np.errstate(all="ignore")
+    def values(self, points: Floats) -> tuple[Floats, Floats]:
+        """The scalars at some points, and the log Jacobian."""
+        x, log_jacobian = points.copy(), np.zeros(len(points))
+        for bounds in self._bounds:
+            x[:, bounds.k], log_slope = bounds.value(x, points[:, bounds.k])
+            log_jacobian += log_slope
+        return x, log_jacobian
 
-    def log_jacobian(self, points: Floats) -> Floats:
-        x, log = self.values(points), np.zeros(len(points))
-        for bounds in self._moving:
-            if len(bounds.lower) and len(bounds.upper):
-                low, high = bounds.at(x)
-                log += np.log(np.maximum(high - low, 0))
-        return log
+    def soften(self, scalars: Collection[int], around: Floats) -> None:
+        """Soften each of these scalars that has one moving bound, to the scale of `around_mode`'s points.
+
+        A mixture needs that. Where a class is nearly empty, its mean is loose while the others are not, and
+        in distances from a bound that is a narrow, curved ridge.
+        """
+        x = self.values(around)[0]
+        for place, bounds in enumerate(self._bounds):
+            if bounds.k in scalars and sum(bounds.moves) == 1:
+                both = x[:, bounds.k], bounds.at(x)[bounds.moves.index(True)]
+                width = min(np.linalg.norm(np.diff(bounds.fixed.coordinate(each))[::2]) for each in both) / 2
+                if 0 < width < np.inf:
+                    self._bounds[place] = SoftBounds(bounds.k, bounds.lower, bounds.upper, float(width))
 
 
 def _evaluated(rows: Floats, x: Floats) -> Floats:
@@ -127,12 +169,11 @@ def _tightest(bounds: Floats, choose: np.ufunc) -> Floats:
     return kept
 
 
-def _kinks(order: Sequence[Bounds], axes: Sequence[IntegratedScalar]) -> int:
-    """How many bounds are the tightest somewhere. The density has a kink where they change over."""
-    x, count = 16 * kronecker(TRIALS, len(axes)) - 8, 0
+def _kinks(order: Sequence[Bounds], d: int) -> int:
+    """How often, at some trial points, one bound takes over from another. The density has a kink there."""
+    x, count = 16 * kronecker(TRIALS, d) - 8, 0
     for bounds in order:
         for rows, tightest in ((bounds.lower, np.argmax), (bounds.upper, np.argmin)):
             count += len(np.unique(tightest(_evaluated(rows, x), axis=1))) - 1 if len(rows) else 0
-        coordinate = bounds.narrowed(axes[bounds.k]).support.value(x[:, bounds.k])
-        x[:, bounds.k] = bounds.value(x, coordinate) if bounds.follows_others else coordinate
+        x[:, bounds.k] = bounds.value(x, bounds.range.value(x[:, bounds.k]))[0]
     return count

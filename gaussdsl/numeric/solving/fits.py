@@ -17,6 +17,7 @@ from gaussdsl.binding.bound import Bound
 from gaussdsl.compiler import Fitted
 from gaussdsl.compiler.fitting import first_reader
 from gaussdsl.errors import GaussError, ModelError, NoFeasiblePoint, UnsolvableError, listed
+from gaussdsl.numeric.blocks.constraints import holds_throughout
 from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Contradiction, Rows, Solver
 from gaussdsl.numeric.hyper.fit import FittedParameter, Maximum, ScaledEvidence, maximise, space_of
@@ -24,7 +25,9 @@ from gaussdsl.numeric.hyper.optimiser import CALL_COST, optimise, run
 from gaussdsl.numeric.hyper.starts import multistart
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.integrals import integral
+from gaussdsl.numeric.solving.labels import LabelSearch
 from gaussdsl.numeric.solving.proposals import Proposer
+from gaussdsl.program import Observe
 
 POINTS_PER_AXIS = 300  # of a typical integral
 UNDETERMINED = 1e18  # the variance of a flat variable of which the rows say nothing
@@ -69,8 +72,20 @@ def fit(solver: PartSolver) -> Maximum:
         points = np.transpose([values[unknown.name] for unknown in unknowns])
         return replace(evidence, log=np.where(proposer.has_huge_angle(points), -np.inf, evidence.log))
 
+    def unmet(values: dict[str, Floats]) -> list[Observe]:
+        """The inequalities of these fitted names that do not hold."""
+        given = bound.evaluator.given({name: value[None] for name, value in values.items()}, varied=True)
+        own = (s for s in bound.program.constraints if bound.program.depends(s.quantity) <= values.keys())
+        return [each for each in own if not holds_throughout(each, given).all()]
+
+    mixture = LabelSearch(solver, bound.evaluator)
     with solver.explained():
-        return maximise(objective, unknowns, cost, proposer)
+        maximum = maximise(objective, unknowns, cost, proposer, mixture, lambda values: not unmet(values))
+    for inequality in unmet(maximum.values):
+        cause = "the evidence is highest where this does not hold, and only a range can hold a fit back"
+        fix = "write a bound as in fit b in 0..10, and an order as in fit a, gap in 0..10; b = a + gap"
+        raise UnsolvableError(cause, inequality.span, fix)
+    return maximum
 
 
 def _parameter(bound: Bound, fitted: Fitted) -> FittedParameter:
@@ -80,7 +95,7 @@ def _parameter(bound: Bound, fitted: Fitted) -> FittedParameter:
         low, high = (float(bound.evaluator.numbers(end).flat[0]) for end in fitted.bounds)
         if not low < high:
             raise ModelError(f"the range of {fitted.name} is empty: {low:g}..{high:g}", unknown.span)
-        return replace(unknown, low=low, high=high)
+        return replace(unknown, low=low, high=high, guess=fitted.guess)
     if fitted.kind == "covariance":
         reader = first_reader(program, fitted.name)
         shapes = (bound.layout.shape(target.name)[len(target.subscripts) :] for target in reader.targets)

@@ -4,14 +4,15 @@ import numpy as np
 
 from gaussdsl.arrays import Floats
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.errors import DataError, GaussError, Improper, UnsolvableError, listed
+from gaussdsl.errors import DataError, GaussError, Improper, LimitError, UnsolvableError, listed
 from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.known import improper_priors
-from gaussdsl.numeric.hyper.quadrature import integrate
+from gaussdsl.numeric.hyper.quadrature import around_mode, integrate
 from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
 from gaussdsl.numeric.solving.ancestral import PriorDraws
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.enumeration import Enumeration
+from gaussdsl.numeric.solving.labels import LabelSearch
 from gaussdsl.numeric.solving.proposals import Proposer
 
 RANGE_CHECK = 20_000_000  # numbers in the draws from a prior that show if it keeps a parameter in range
@@ -19,23 +20,34 @@ RANGE_CHECK = 20_000_000  # numbers in the draws from a prior that show if it ke
 
 def integral(solver: PartSolver, evaluator: Evaluator) -> Lattice:
     """The posterior of the integrated scalars. The `evaluator` holds any fitted values."""
-    axes, coordinates = solver.scalars.axes(evaluator), solver.scalars.coordinates
+    scalars, cost = solver.scalars, solver.cost
+    axes, proposer = scalars.axes(evaluator), Proposer(solver, evaluator, cost)
     discrete = np.array([axis.discrete for axis in axes])
     enumeration = Enumeration(solver, evaluator, discrete) if discrete.any() else None
+    # A search is in full along one axis, and is not needed along discrete ones alone.
+    mixture = LabelSearch(solver, evaluator) if axes[1:] and not discrete.all() else None
 
     def log_density(points: Floats) -> Floats:
         if enumeration:
             log = enumeration.log_evidence(points)
         else:
             log = solver.evidence(evaluator, solver.named(points))[0]
-        return np.asarray(log + coordinates.log_jacobian(points) if coordinates else log)
+        return np.asarray(log + scalars.log_jacobian(points))
 
     try:
         with solver.explained():
-            proposer = Proposer(solver, evaluator, solver.cost)
-            lattice = integrate(log_density, axes, solver.cost, proposer)
+            if mixture and scalars.coordinates and scalars.ordered:
+                scalars.coordinates.soften(scalars.ordered, around_mode(log_density, axes, cost, mixture))
+                axes = scalars.axes(evaluator)
+            lattice = integrate(log_density, axes, cost, proposer, mixture=mixture)
             if enumeration and enumeration.keep_point_masses():
-                lattice = integrate(log_density, axes, solver.cost, proposer)
+                lattice = integrate(log_density, axes, cost, proposer, mixture=mixture)
+    except LimitError as error:
+        if scalars.ordered or not (mixture and (exchanged := mixture.exchanged())):
+            raise
+        cause = f"the labels of {listed(mixture.classes)} can be swapped, in too many ways to average"
+        fix = f"order the classes, with observe {' < '.join(axes[k].name for k in exchanged)}"
+        raise LimitError(cause, error.span, fix) from None
     except Improper as error:
         if improper_priors(solver.bound, solver.part.names):
             raise

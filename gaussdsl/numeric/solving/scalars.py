@@ -58,10 +58,13 @@ class Scalars:
     def named(self, points: Floats) -> dict[str, Floats]:
         """The integrated variables' values at some points (batch, scalars), which may be logged records."""
         if self.coordinates:
-            values, points = self.coordinates.values(rounded(points)), points.copy()
+            values, points = self.coordinates.values(rounded(points))[0], points.copy()
             points[:, self.coordinates.moved] = np.nan  # the logarithms are those of the coordinates
             rounded(points)[:] = values
         return self._filled(points)
+
+    def log_jacobian(self, points: Floats) -> Floats | float:
+        return self.coordinates.values(points)[1] if self.coordinates else 0.0
 
     def _filled(self, x: Floats) -> dict[str, Floats]:
         """From the scalars' own values."""
@@ -89,6 +92,12 @@ class Scalars:
         found = self._supports(evaluator, self.baselines)
         axes = [found[place] for place in self.places]
         return self.coordinates.narrowed(axes) if self.coordinates else axes
+
+    @property
+    def ordered(self) -> list[int]:
+        """The scalars whose bounds follow others, apart from those of a vector of probabilities."""
+        moved = self.coordinates.moved if self.coordinates else []
+        return [k for k in moved if self.places[k][0] not in dict(self._remainders)]
 
     def _supports(
         self, evaluator: Evaluator, names: Iterable[str]

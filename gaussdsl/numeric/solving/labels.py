@@ -1,0 +1,216 @@
+"""The modes of a mixture or a hidden chain, which lie too far apart for a scan to be sure of them.
+
+With its classes given, a mixture has one mode. So the complete-data density of any labelling of the rows is
+easy to maximise, as in the M step of EM, and its maximum is a start for the search. The first labellings are
+partitions of the data. Then the classes are drawn at each mode that matters, and their labels are permuted.
+That finds every mode that label switching gives, however the components' parameters are written.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
+
+import numpy as np
+
+from gaussdsl.arrays import Floats
+from gaussdsl.binding.evaluation.affine import offset_of
+from gaussdsl.binding.evaluation.evaluator import Evaluator
+from gaussdsl.compiler.conditionals import complete_data
+from gaussdsl.numeric.hyper.optimiser import (
+    Function,
+    Mode,
+    SearchSpace,
+    distinct_modes,
+    highest_first,
+    indices,
+    optimise,
+    run,
+)
+from gaussdsl.numeric.hyper.starts import Landscape, locate
+from gaussdsl.numeric.solving.conditional import PartSolver
+from gaussdsl.numeric.solving.partitions import partitions, relabellings
+
+MOST_CLASSES = 12  # a finite variable with more values is a count
+CLIMBED = 6  # of the starts that partitions give, the highest
+CLOSE = 15  # in log density: a mode that is this near the highest matters
+HOPELESS = 60  # a permuted start that is this far below its mode is dropped
+MOST_PERMUTED = 6  # modes that are not relabellings of one another
+
+Values = dict[str, Floats]
+
+
+class LabelSearch:
+    """Over a part's integrated scalars, at any fitted values in the `evaluator`; or else over those."""
+
+    def __init__(self, solver: PartSolver, evaluator: Evaluator) -> None:
+        self.solver, self.evaluator, self.bound = solver, evaluator, solver.bound
+        program, layout, supports = self.bound.program, self.bound.layout, self.bound.supports
+        informed = program.ancestors(*self.bound.observed).union(self.bound.observed)
+        self.hidden = [name for name in solver.part.names if name in supports and name in informed]
+        arrays = (name for name in self.hidden if math.prod(layout.shape(name)) > 1)
+        self.classes = [name for name in arrays if 1 < len(supports[name]) <= MOST_CLASSES]
+        part = complete_data(self.bound.plan, solver.part, self.hidden) if self.classes else None
+        self._complete, self._rng = part and PartSolver(self.bound, part), np.random.default_rng(0)
+        self._close: list[Mode] = []  # the modes that matter, once they have been found
+
+    def __bool__(self) -> bool:
+        """Whether the part has hidden classes."""
+        return self._complete is not None
+
+    def start(self, landscape: Landscape, u: Floats) -> Floats:
+        """The maximum for a random labelling. If the data rules that out, the landscape itself is scanned."""
+        if labellings := list(islice(self._partitioned(landscape, u), 1)):
+            log_density = self._complete_density(landscape, labellings, None)
+            space, start = _with_held_coordinate(landscape.space), np.append(u, 0)
+            start = run(locate(start, space.free, space), log_density)
+            if log_density(start[None])[0] > -np.inf:
+                landscape.space.unit = space.unit[:-1]
+                return next(iter(self._starts(landscape, start[:-1], labellings)[0]), start[:-1])
+        return run(locate(u, landscape.space.free, landscape.space), landscape)
+
+    def modes(self, landscape: Landscape, start: Floats, found: Sequence[Mode]) -> list[Mode]:
+        starts, _ = self._starts(landscape, start, list(self._partitioned(landscape, start)))
+        found, done = highest_first([*found, *landscape.climb(starts[:CLIMBED])]), list[Mode]()
+        for _ in range(MOST_PERMUTED):
+            close = (each for each in found if each.log_density > found[0].log_density - CLOSE)
+            if (mode := next((each for each in close if not any(map(each.is_near, done))), None)) is None:
+                break
+            starts, heights = self._starts(landscape, start, list(self._permuted(landscape, mode.u)))
+            images = landscape.climb(starts[: max(2, (heights > mode.log_density - HOPELESS).sum())])
+            found = highest_first(found + images)
+            done += [mode, *(each for each in images if each.log_density < mode.log_density + 1)]
+        self._close = distinct_modes(
+            [each for each in found if each.log_density > found[0].log_density - CLOSE]
+        )
+        return found
+
+    def exchanged(self) -> list[int]:
+        """The best separated set of coordinates that take one another's values at the modes that matter."""
+        if len(self._close) < 2:
+            return []
+        taken = np.sort([mode.u for mode in self._close], axis=0).T
+        ranges = np.ptp(taken, axis=1) * self._close[0].active
+        are_alike = np.abs(taken[:, None] - taken).max(axis=2) < 0.2 * ranges[:, None]
+        separations = np.where(
+            are_alike.sum(axis=1) > 1, ranges / np.maximum(self._close[0].capped_sds, 1e-300), 0
+        )
+        return indices(are_alike[separations.argmax()]) if separations.any() else []
+
+    # Labellings, each of which has a value for every hidden variable
+
+    def _partitioned(self, landscape: Landscape, u: Floats) -> Iterator[Values]:
+        for drawn in self._drawn(landscape, u):
+            for name in self.classes:
+                values = self.bound.supports[name]
+                for labels in partitions(self._rows(name), len(values), self._rng):
+                    yield drawn | {name: labels.reshape(drawn[name].shape) + float(values.start)}
+
+    def _permuted(self, landscape: Landscape, u: Floats) -> Iterator[Values]:
+        """Each variable's labels, and together those of all that have as many classes."""
+        supports = self.bound.supports
+        alike = (
+            tuple(name for name in self.classes if supports[name] == supports[one]) for one in self.classes
+        )
+        for drawn, names in product(self._drawn(landscape, u), dict.fromkeys([*zip(self.classes), *alike])):
+            values = supports[names[0]]
+            for order in relabellings(len(values)):
+                states = {name: drawn[name].astype(int) - values.start for name in names}
+                yield drawn | {name: order[own] + float(values.start) for name, own in states.items()}
+
+    def _drawn(self, landscape: Landscape, u: Floats) -> list[Values]:
+        """One from the posterior at `u`, or none if the data is impossible there."""
+        if not np.isfinite(landscape(u[None])[0]):
+            return []
+        given = self.evaluator.given(self._named(landscape, u[None])[0], varied=True)
+        drawn = {name: offset_of(given.array(name)) for name in self.hidden if name in given.values}
+        for name, _, values in self.solver.solve(given).draw(self._rng, np.zeros(1, int)):
+            if name in self.hidden:
+                drawn[name] = values.reshape(1, *self.bound.layout.shape(name))
+        return [drawn]
+
+    def _rows(self, name: str) -> Floats:
+        """(elements, columns): the data that lies along the same indices as a hidden variable, and varies."""
+        bound, program = self.bound, self.bound.program
+        own, size = program.index_sets_of(name), math.prod(bound.layout.shape(name))
+        columns = [np.empty((size, 0))]
+        for child in program.descendants(name).intersection(bound.observed):
+            if program.index_sets_of(child)[: len(own)] == own:
+                pairs = zip(bound.layout.axes(name), bound.layout.axes(child), strict=False)
+                places = ((np.array(a.positions) - b.positions.start).clip(0, len(b) - 1) for a, b in pairs)
+                columns.append(bound.evaluator.data(child)[0][np.ix_(*places)].reshape(size, -1))
+        rows = np.hstack(columns)
+        rows = rows[:, np.fmax.reduce(rows) > np.fmin.reduce(rows)]
+        return np.where(np.isnan(rows), np.nanmedian(rows, axis=0), rows)
+
+    # The M step
+
+    def _complete_density(
+        self, landscape: Landscape, labellings: Sequence[Values], centre: Floats | None
+    ) -> Function:
+        """Its last coordinate is a labelling's number, so that all the searches share each evaluation.
+
+        A weak pull to the `centre` keeps the parameters of an empty class from the ends of their ranges.
+        """
+        labels = {name: self._with_data(name, [each[name] for each in labellings]) for name in self.hidden}
+
+        def log_density(points: Floats) -> Floats:
+            assert self._complete
+            u, numbers = points[:, :-1], points[:, -1].astype(int)
+            values, log_jacobian = self._named(landscape, u)
+            values |= {name: each[numbers] for name, each in labels.items()}
+            log = self._complete.evidence(self.evaluator, values)[0] + log_jacobian
+            if centre is not None:
+                moves = (u - centre)[:, landscape.space.logs]
+                log -= np.logaddexp(moves, -moves).sum(axis=1) / 2
+            return np.where(log < np.inf, log, -np.inf)
+
+        return log_density
+
+    def _starts(self, landscape: Landscape, u: Floats, labellings: Sequence[Values]) -> tuple[Floats, Floats]:
+        """Each labelling's complete-data maximum, and the true density there, the highest first."""
+        if not labellings:
+            return np.empty((0, len(u))), np.empty(0)
+        space, u = landscape.space, np.nan_to_num(u, neginf=-10, posinf=10)
+        log_density = self._complete_density(landscape, labellings, u)
+        starts = (np.append(u, number) for number in range(len(labellings)))
+        maxima = optimise(log_density, starts, _with_held_coordinate(space), tolerance=0.1, iterations=40)
+        kept = [number for number, each in enumerate(maxima) if each.converged]
+        points = np.array([maxima[number].u[:-1] for number in kept]).reshape(-1, len(u))
+        for k in np.flatnonzero(~space.free).tolist():  # the discrete axes of a lattice
+            name, offset = self.solver.scalars.places[k]
+            if name in self.hidden:
+                points[:, k] = [labellings[number][name].flat[offset] for number in kept]
+        points = _distinct(points, [maxima[number].capped_sds[:-1] for number in kept])
+        heights = landscape(points) if kept else np.empty(0)
+        return points[np.argsort(-heights)], -np.sort(-heights)
+
+    def _with_data(self, name: str, labels: Sequence[Floats]) -> Floats:
+        """As a batch, in which the elements that are observed keep their values."""
+        data = self.bound.evaluator.data(name) if name in self.bound.observed else np.nan
+        return np.where(np.isnan(data), np.concatenate(labels), data)
+
+    def _named(self, landscape: Landscape, points: Floats) -> tuple[Values, Floats | float]:
+        """The hyperparameters at some points, and the log Jacobian of any inequalities' coordinates."""
+        values = landscape.values(points)
+        if not isinstance(values, dict):
+            return self.solver.named(values), self.solver.scalars.log_jacobian(values)
+        if (
+            self.solver.part.integrated
+        ):  # while the names are fitted, these stay in the middle of their ranges
+            axes = self.solver.scalars.axes(self.evaluator.given({n: each[:1] for n, each in values.items()}))
+            middle = [axis.low if axis.discrete else axis.support.value(np.zeros(())) for axis in axes]
+            values |= self.solver.named(np.tile(np.array(middle), (len(points), 1)))
+        return values, 0.0
+
+
+def _distinct(points: Floats, sds: Sequence[Floats]) -> Floats:
+    """Less each that is within its standard errors of an earlier one."""
+    return points[
+        [k for k, sd in enumerate(sds) if not (np.abs(points[:k] - points[k]) <= sd).all(axis=1).any()]
+    ]
+
+
+def _with_held_coordinate(space: SearchSpace) -> SearchSpace:
+    """No coordinate of it may reach a closed end."""
+    logs, unit, free = np.append(space.logs, False), np.append(space.unit, 1), np.append(space.free, False)
+    return SearchSpace(logs, unit, free, np.zeros((len(free), 2), bool), space.cost)
