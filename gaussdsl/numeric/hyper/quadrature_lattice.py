@@ -259,12 +259,13 @@ class Lattice:
     # The law of a function of the axes
 
     @np.errstate(all="ignore")
-    def law_of(self, function: Function) -> Finite | InterpolatedCdf:
+    def law_of(self, function: Function, growth: int = 4) -> Finite | InterpolatedCdf:
+        """From a sample of points, whose size has a factor of `growth` for each axis that matters."""
         values = np.asarray(function(self.points), float)
         read = self._axes_read_by(function)
         if not (read & self.is_continuous).any():
             return Finite.of(values, self.weights, self.method)
-        sample = self._quasi_sample(function, read)
+        sample = self._quasi_sample(function, read, growth)
         if len(sample.values) < 1000:  # a step function
             return sample
         mean, var = self._moments_of(function, values, sample)
@@ -285,11 +286,11 @@ class Lattice:
         values = function(points)
         return np.array([not np.array_equal(values, changed, equal_nan=True) for changed in shuffled])
 
-    def _quasi_sample(self, function: Function, read: Mask) -> Finite:
+    def _quasi_sample(self, function: Function, read: Mask, growth: int) -> Finite:
         """A function's values at quasi-random points in every fine cell, in proportion to its weight."""
         involved = np.count_nonzero(self._grid.shear[read], axis=0) > 0
         cells, d = self._fine(involved), int((involved & self.is_continuous).sum())
-        counts = np.ceil(cells.weights * min(2 ** (14 + 2 * d), 2**20)).astype(int)
+        counts = np.ceil(cells.weights * min(2**14 * growth**d, 2**20)).astype(int)
         index = np.repeat(cells.index, counts, axis=0).astype(float)
         index[:, involved & self.is_continuous] += kronecker(len(index), d) - 0.5
         points = np.where(read, self._values(cells.place(index)), self.points[self.weights.argmax()])

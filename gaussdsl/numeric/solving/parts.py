@@ -242,7 +242,7 @@ class SolvedPart(PartPosterior):
         if (axis := self.solver.scalars.axis_of(name, offset)) is not None:
             return self.lattice.marginal(axis)
         return self.lattice.law_of(
-            lambda points: self.solver.named(points)[name].reshape(len(points), -1)[:, offset]
+            lambda points: self.solver.named(points)[name].reshape(len(points), -1)[:, offset], growth=8
         )
 
     def _enumerated(self, name: str, axes: Ints) -> Finite:
