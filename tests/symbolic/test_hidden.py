@@ -113,6 +113,19 @@ def test_viterbi_s_recursion_finds_the_best_path():
     assert found == pytest.approx(best)
 
 
+@pytest.mark.parametrize("is_exact", [True, False])
+@pytest.mark.parametrize(
+    ("text", "own"),
+    [(HMM, {}), (ROWS[0][0], {}), (ROWS[6][0], {"g": [1, 2] * 300, "x": [1] * 600})],
+)
+def test_long_data_and_outliers_do_not_underflow(text, own, is_exact, monkeypatch):
+    monkeypatch.setattr("gaussdsl.symbolic.values.data.EXACT", 10**6 * is_exact)
+    model, values = prepared(text, own | {"y": [*np.random.default_rng(0).normal(1, 2, 599), 80]})
+    worked, post = model.derive().evaluate(values), model.run(values)
+    assert close(worked.log_evidence, post.log_evidence)
+    assert close(worked["z"].params["p"], post["z"].params["p"])
+
+
 def test_the_umbrella_s_answer_key_is_in_fractions():
     """Russell and Norvig smooth the first day to 0.883, and filter it to 0.818."""
     page = gaussdsl.model(

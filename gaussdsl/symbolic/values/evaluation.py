@@ -184,7 +184,13 @@ class TermEvaluator:
             log = SymbolicOps(self.names).log_density(term.family, term.args[0], term.params)
             return self._value(sp.exp(log, evaluate=False), indices)
         law, x = self._law(term, indices), self._value(term.args[0], indices)
-        return numbers.approximately(law.cdf if isinstance(term, densities.Cdf) else law.density, x)
+        if isinstance(term, densities.Cdf):
+            return numbers.approximately(law.cdf, x)
+        family, at = term.family, numbers.floats(x)
+        log = np.where(
+            family.contains(at, **law.params), family.log_density(NUMPY, at, **law.params), -np.inf
+        )
+        return numbers.exp(log.astype(x.dtype))
 
     def _average(self, term: Term, indices: Indices) -> np.ndarray:
         """The integral of f(x) g(x) for a density f, as that of g over the levels of f's quantiles."""
@@ -280,7 +286,9 @@ class TermEvaluator:
             return numbers.multiplied(value)
         if isinstance(term, densities.Least):
             return value.min(0, initial=math.inf)
-        return value.max(0, initial=-math.inf) if isinstance(term, tm.Greatest) else numbers.summed(value, 0)
+        if isinstance(term, tm.Greatest):
+            return numbers.widened(value).max(0, initial=-math.inf)
+        return numbers.summed(value, 0)
 
     def _by_group(self, body: Term, index: Term, span: range, indices: Indices) -> np.ndarray | None:
         """A sum over [g[i] = j] as a scatter-add: one pass over the rows, and not one for each group."""
@@ -386,7 +394,7 @@ class TermEvaluator:
             found = [self._element(definition, place) for place in places]
         finally:
             self._running = outer
-        return np.array(found[:: definition.direction], self._dtype)
+        return np.array(found[:: definition.direction])
 
     def _element(self, definition: Definition, place: tuple[int, ...]) -> np.ndarray:
         key = tm.base(definition.symbol).name, place
@@ -397,7 +405,8 @@ class TermEvaluator:
             at_start = definition.start is not None and place[-1] == span[0]
             term = definition.start if at_start else definition.value
             indices = {each.symbol: np.array([[k]]) for each, k in zip(definition.plate, place, strict=False)}
-            self._elements[key] = self._defined(definition, term, definition.plate[len(place) :], indices)
+            value = self._defined(definition, term, definition.plate[len(place) :], indices)
+            self._elements[key] = numbers.widened(value) if definition.arguments else value
         return self._elements[key]
 
 

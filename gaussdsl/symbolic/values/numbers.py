@@ -107,6 +107,15 @@ def capped(x: np.ndarray) -> np.ndarray:
     return np.frompyfunc(_capped, 1, 1)(x) if x.dtype == object else x
 
 
+def widened(x: np.ndarray) -> np.ndarray:
+    """All wide if one is, or soon must be. They can then be multiplied again, or compared."""
+    sizes = floats(x)
+    is_extreme = (abs(np.log(sizes[(sizes > 0) & (sizes < math.inf)])) > LARGEST_LOG).any()
+    if is_extreme or (x.dtype == object and any(isinstance(each, Wide) for each in x.flat)):
+        return np.frompyfunc(mpmath.mpmathify, 1, 1)(x)
+    return x
+
+
 def power(x: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     if x.dtype != object:
         sizes = abs(floats(exponent) * np.log(x))
