@@ -263,7 +263,7 @@ class _Planner:
                 fix += f"; or replace the priors with fit {', '.join(scalars)}"
         if gaps := sorted(self.signature.partial.intersection(self.finite) & set().union(*obstacle.cures)):
             reason += f", and {listed(gaps)} has too many missing values to try together"
-            fix = f"give at most a dozen rows that lack {listed(gaps)} at a time, or leave them out"
+            fix = f"give only a few rows that lack {listed(gaps)} at a time, such as five"
         return NotConjugate(reason, obstacle.span, fix)
 
     def _fits(self, names: list[str]) -> tuple[Fitted, ...]:

@@ -130,6 +130,13 @@ def test_two_changes_are_in_the_order_that_their_priors_give():
     assert_mixture(post["v"], weights_of(post, logs), [each[1][1] for each in pieces])
 
 
+def test_the_rate_at_each_time_is_an_exact_mixture():
+    text = "last ~ DiscreteUniform(1, 23); a ~ Gamma(2, 1); b ~ Gamma(2, 1)"
+    post = run(f"{text}; r[t] = a*(t <= last) + b*(t > last); y[t] ~ Poisson(r[t])", y=COUNTS)
+    laws = [gamma_poisson(COUNTS[:last] if last >= 10 else COUNTS[last:])[1] for last in T[:-1]]
+    assert_mixture(post["r"][10], post["last"].params["p"], laws)
+
+
 def test_rates_that_add_up_are_not_taken_for_branches():
     text = "last ~ DiscreteUniform(8, 10); a ~ Gamma(2, 1); b ~ Gamma(2, 1)"
     post = run(f"{text}; y[t] ~ Poisson(a*(t <= last) + b*(t >= last))", y=COUNTS)
@@ -213,6 +220,18 @@ def test_a_point_null_on_a_probability(chance):
         post, np.log([0.6 * stats.binom.pmf(15, 20, 0.5), 0.4 * stats.betabinom.pmf(15, 20, 2, 2)])
     )
     assert_mixture(post["theta"], weights, [stats.beta(2, 2), stats.beta(17, 7)])
+
+
+def test_a_multiple_of_a_mixture_is_exact_with_its_point_mass():
+    text = "z ~ Bernoulli(0.5); theta ~ Beta(1, 1); p = z*theta + (1 - z)*0.5; k ~ Binomial(20, p)"
+    post = run(f"{text}; loss = 1 - 2*p", k=14)
+    null = weights_of(post, np.log([stats.binom.pmf(14, 20, 0.5) / 2, 1 / 42]))[0]
+    assert (post["p"].method, post["loss"].method) == ("exact", "exact")
+    assert post["p"].cdf(0.5) == pytest.approx(null + (1 - null) * stats.beta.cdf(0.5, 15, 7), rel=1e-9)
+    assert post["p"].quantile(0.2) == 0.5
+    assert post["loss"].quantile(0.1) == pytest.approx(
+        1 - 2 * stats.beta.isf(0.1 / (1 - null), 15, 7), rel=1e-9
+    )
 
 
 def test_spike_and_slab_with_a_conjugate_scale_and_inclusion_probability():

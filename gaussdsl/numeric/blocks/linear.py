@@ -42,9 +42,8 @@ class GaussianSolver(BlockSolver):
         self._solver = Solver(size, step, groups, solves=SEARCH if hypers else 1)
         self._prior_solver = Solver(size, step, groups, improper=True)
         # A finite variable as a subscript moves rows between columns, or between the elements of the scale.
-        picking = bound.program.depends(*(each for ref in block.scales.values() for each in ref.subscripts))
-        self._moves_groups = not picking.isdisjoint(hypers)
-        self._may_move = self._moves_groups or bool(self.system.read_by_means & hypers & bound.program.finite)
+        finite = bound.program.finite.intersection(hypers)
+        self._may_move = self.system.moves_groups or not finite.isdisjoint(self.system.read_by_means)
         # Without `infer` every unknown is asked for, so none may be left undetermined.
         self._may_alias = bool(bound.program.inferred) and not (bound.prior or self._may_move)
 
@@ -106,7 +105,7 @@ class GaussianSolver(BlockSolver):
             return normal.squares
 
     def batch_limit(self) -> int:
-        return 1 if self._moves_groups else self._solver.max_batch_size
+        return 1 if self.system.moves_groups else self._solver.max_batch_size
 
     def undetermined(self) -> Iterator[Undetermined]:
         if self.system.aliasing:

@@ -171,6 +171,12 @@ class RowBuilder:
         """The random and fitted names that the rows read, other than in their variances."""
         return self.program.depends(*(node for piece in self.pieces for node in _means(piece.statement)))
 
+    @cached_property
+    def moves_groups(self) -> bool:
+        """Whether a hyperparameter picks the element of the scale, so that its values share no batch."""
+        picking = (subscript for scale in self.block.scales.values() for subscript in scale.subscripts)
+        return not self.program.depends(*picking).isdisjoint(self.hypers)
+
     def equations(self, evaluator: Evaluator) -> Equations:
         evaluator, equations = self.with_unknowns(evaluator), Equations([], np.zeros(1))
         for piece in self.pieces:

@@ -14,6 +14,7 @@ from gaussdsl.compiler import FiniteBlock
 from gaussdsl.errors import GaussError, UnsolvableError
 from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.continuous import LOG_NORMAL, NORMAL, STUDENT_T
+from gaussdsl.numeric.marginals.scaling import scaled
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm, Segment, law_of, picked
 from gaussdsl.numeric.marginals.sums import Stretched, Sum
 from gaussdsl.numeric.queries.counts import count_of_bernoullis
@@ -175,12 +176,15 @@ def _conditional_sums(query: DerivedQuery) -> list[tuple[Segment, ...]]:
         [Segment(query.name, rows, _law_of_sum(query, linear, rows, terms)) for rows, terms in linear.split()]
         for linear in query.linear()
     ]
+    forms = {tuple((each.law.family, np.asarray(each.elements).tobytes()) for each in own) for own in batches}
+    if len(forms) > 1:  # as when a finite variable makes a coefficient 0 throughout one batch
+        raise NoClosedForm
     return list(zip(*batches, strict=True))
 
 
 def _law_of_sum(query: DerivedQuery, linear: LinearCombination, rows: Ints, addends: list[Addend]) -> Law:
     """Normals add up to a normal, and a Student t keeps its family. Other sums are convolved."""
-    offset = linear.offset[:, rows]
+    offset, addends = linear.offset[:, rows], _chosen(addends) if query.lattice else addends
     if all(addend.law.family.normal for addend in addends):
         mean = sum((addend.coef * addend.law.mean for addend in addends), offset)
         var = sum((addend.coef**2 * addend.law.var for addend in addends), np.zeros((1, 1)))
@@ -194,6 +198,8 @@ def _law_of_sum(query: DerivedQuery, linear: LinearCombination, rows: Ints, adde
             return law
         if not query.lattice:
             return Stretched(offset, addends[0])
+        if not (query.lattice.continuous or law.discrete):
+            return law_of(scaled(law.family), law.params | {"shift": offset, "factor": coef}, len(rows))
     if query.lattice or len(rows) > MAX_INTEGRATED:
         raise NoClosedForm
 
@@ -202,6 +208,22 @@ def _law_of_sum(query: DerivedQuery, linear: LinearCombination, rows: Ints, adde
         return drawn.select(np.isin(np.arange(drawn.shape[0]), rows))
 
     return Sum(offset, addends, fallback)
+
+
+def _chosen(addends: list[Addend]) -> list[Addend]:
+    """Terms of one family as one, if a finite variable leaves at most one of them a coefficient."""
+    are_on = np.broadcast_arrays(*(addend.coef != 0 for addend in addends))
+    if len({addend.law.family for addend in addends}) != 1 or np.sum(are_on, axis=0).max() > 1:
+        return addends
+    first = addends[0].law
+    if any(parameter.rank for parameter in first.family.parameters):
+        return addends
+    params = {
+        key: np.select(are_on, [each.law.params[key] for each in addends], value)
+        for key, value in first.params.items()
+    }
+    coef = np.select(are_on, [addend.coef for addend in addends])
+    return [Addend(law_of(first.family, params, first.shape[1]), coef)]
 
 
 def _can_be_tabulated(query: DerivedQuery) -> bool:

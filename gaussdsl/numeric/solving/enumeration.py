@@ -4,20 +4,25 @@ A solver gives the evidence 0 to a value that puts a parameter out of its range,
 improper. Those are mistakes in the model, unless some other statement rules the value out.
 """
 
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from gaussdsl import limits
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.compiler import ConstraintBlock, FiniteBlock, KnownBlock
 from gaussdsl.errors import GaussError, ImpossibleError, UnsolvableError
 from gaussdsl.numeric.blocks.cases import Cases, pieces_of
 from gaussdsl.numeric.blocks.known import KnownPosterior
+from gaussdsl.numeric.hyper.quadrature_density import IntegratedScalar
 from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
 from gaussdsl.numeric.solving.ancestral import PriorMeans
 from gaussdsl.numeric.solving.conditional import PartSolver
 
+ONE_BY_ONE = 50_000  # joint values that cannot share a batch, and so take about a millisecond each
 TRIALS = 16  # values that are solved one by one, to find a fault
 NAMED = 4  # variables whose values a message gives
 
@@ -25,9 +30,14 @@ NAMED = 4  # variables whose values a message gives
 class Enumeration:
     """The log evidence at points that have some `discrete` coordinates, with a note of where it was 0."""
 
-    def __init__(self, solver: PartSolver, evaluator: Evaluator, discrete: Mask) -> None:
-        self.solver, self.evaluator, self.discrete = solver, evaluator, discrete
-        self._left_out = [np.empty((0, discrete.sum()))]
+    def __init__(self, solver: PartSolver, evaluator: Evaluator, axes: Sequence[IntegratedScalar]) -> None:
+        self.solver, self.evaluator = solver, evaluator
+        self.discrete = np.array([axis.discrete for axis in axes])
+        if any(block.system and block.system.moves_groups for block in solver.blocks):
+            count = math.prod(axis.high - axis.low + 1 for axis in axes if axis.discrete)
+            what = "joint values of a variance's subscript, which are solved one by one"
+            limits.require(count, ONE_BY_ONE, what, axes[0].span, "share one variance, or fit the variances")
+        self._left_out = [np.empty((0, self.discrete.sum()))]
         self._dofs, self._most_dof = set[float](), np.inf
 
     def log_evidence(self, points: Floats) -> Floats:

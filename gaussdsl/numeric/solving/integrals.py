@@ -23,7 +23,7 @@ def integral(solver: PartSolver, evaluator: Evaluator) -> Lattice:
     scalars, cost = solver.scalars, solver.cost
     axes, proposer = scalars.axes(evaluator), Proposer(solver, evaluator, cost)
     discrete = np.array([axis.discrete for axis in axes])
-    enumeration = Enumeration(solver, evaluator, discrete) if discrete.any() else None
+    enumeration = Enumeration(solver, evaluator, axes) if discrete.any() else None
     # A search is in full along one axis, and is not needed along discrete ones alone.
     mixture = LabelSearch(solver, evaluator) if axes[1:] and not discrete.all() else None
 
