@@ -51,8 +51,9 @@ class Unsolved:
         written = [s for name in names for s in program.variables[name].statements]
         self._parents = {s: self.reads(*s.operands) for s in [*written, *constraints]}
         self.take(())
-        if not signature.for_formulas:
-            self._split_switches(unknown, hypers.intersection(dict(signature.finite)))
+        enumerated = hypers.intersection(dict(signature.finite))
+        if not (signature.for_formulas and any(map(program.rank, enumerated))):
+            self._split_switches(unknown, enumerated)
         limits = {name: _limiting_conjugacy(name, self) for name in self.parents}
         self._limits = {name: conjugacy for name, conjugacy in limits.items() if conjugacy}
         self.gaussian = program.gaussian.difference(self._limits)  # a flat prior may be another family's
@@ -71,6 +72,8 @@ class Unsolved:
         """Whether it has no children, and is not conjugate or linear Gaussian as it stands."""
         (target, *others), parents = draw.targets, self._parents[draw]
         if others or target.rank or not parents or target.name in self.parents:
+            return False
+        if self.signature.for_formulas and target.name not in self.signature.observed:
             return False
         if draw.distribution.gaussian:
             is_whole = len(self.program.variables[target.name].statements) == 1

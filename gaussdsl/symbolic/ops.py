@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import sympy as sp
 
+from gaussdsl.compiler import Branch
 from gaussdsl.families import Distribution, Ops
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import densities
@@ -57,6 +58,13 @@ class SymbolicOps(Ops):
 
     def log_choose(self, n: Term, k: Term) -> Term:
         return tm.LogChoose(n, k)
+
+    def xlogy(self, x: Term, y: Term) -> Term:
+        """0^x is 1 where x is 0, and else 0."""
+        return sp.log(tm.Holds(sp.Eq(x, 0))) if y == 0 else x * self.log(y)
+
+    def xlog1py(self, x: Term, y: Term) -> Term:
+        return self.xlogy(x, 1 + y)
 
     def log1p(self, x: Term) -> Term:
         above, below = sp.fraction(x)
@@ -190,9 +198,18 @@ def log_factor(draw: Draw, translator: Translator) -> Term:
     name, plate = draw.targets[0].name, translator.plate(draw)
     if len(draw.targets) > 1 or len(translator.program.variables[name].statements) > 1:
         raise NoFormula(f"{name} is defined in pieces")
-    return tm.total(
-        tm.Masked(log_element(draw, translator), observed_indicator(translator, name, plate)), plate
-    )
+    return tm.total(tm.Masked(log_element(draw, translator), counted(draw, translator)), plate)
+
+
+def counted(draw: Draw, translator: Translator) -> Term:
+    """1 for each element that is observed and, if the statement is a branch of one, in that branch."""
+    observed = observed_indicator(translator, draw.targets[0].name, translator.plate(draw))
+    if not isinstance(draw, Branch):
+        return observed
+    condition = translator.term(draw.condition)
+    strict = (each for each in condition.atoms(tm.Holds) if isinstance(each.args[0], sp.Gt | sp.Lt | sp.Ne))
+    is_never = condition.xreplace({each: 1 - tm.Holds(~each.args[0]) for each in strict}) == 0
+    return tm.ZERO if is_never else observed * condition
 
 
 def log_element(draw: Draw, translator: Translator) -> Term:

@@ -41,6 +41,11 @@ GENERAL = [
     ),
 ]
 OTHERS = [
+    ("H ~ Bernoulli(1/2); q ~ Beta(a, b); k ~ Binomial(9, H*q + (1 - H)*0.5)", {"a": 1, "b": 2, "k": 8}),
+    ("z ~ Bernoulli(w); r ~ Gamma(2, 1); y[i] ~ Poisson(z*r)", {"w": 0.3, "y": [0, 0]}),
+    ("h ~ Bernoulli(w); z[i] ~ Bernoulli(0.2 + 0.5*h); y[i] ~ N(z[i], 1)", {"w": 0.3, "y": Y * 5}),
+    ("a ~ DiscreteUniform(1, m); b ~ DiscreteUniform(1, 3); high = a + b > 4", {"m": 3}),
+    (SCREENING + "; again ~ Bernoulli(0.1 + 0.7*ill); wrong = again != ill; infer wrong", {}),
     (SCREENING + "; again ~ Bernoulli(0.1 + 0.7*ill); x ~ N(ill, 1); infer ill, again, x", {}),
     (URNS, {"y": [1, 1, 0]}),
     ("z ~ Categorical([0.2, 0.8]); P = [[0.1, 0.9], [1, 0]]; x ~ Categorical(P[z]); observe x = 2", {}),
@@ -133,6 +138,17 @@ def test_a_likelihood_below_the_least_float_still_gives_the_posterior(size):
     worked = formulas.evaluate()
     assert close([worked["z"].mean, worked.log_evidence], [post["z"].mean, post.log_evidence])
     assert "undefined" not in formulas.text() and re.search(r"e-\d{4}", formulas.text())
+
+
+def test_a_change_between_two_unknown_rates_has_a_formula_for_a_general_time():
+    text = "u ~ DiscreteUniform(1, n); r ~ Gamma(a, b); s ~ Gamma(a, b)"
+    model = gaussdsl.model(text + "; y[t] ~ Poisson(r*(t <= u) + s*(t > u)) for t in 1..n")
+    values = {"n": 6, "a": 2, "b": 1, "y": [4, 5, 3, 0, 1, 0]}
+    formulas, post = model.derive(), model.run(values)
+    assert "no closed form" not in formulas.text(steps=True)
+    found = [plugged(formulas[name].mean, values, {}) for name in "urs"]
+    assert close(np.ravel(found), [post[name].mean for name in "urs"])
+    assert close(formulas.evaluate(values).log_evidence, post.log_evidence)
 
 
 def test_a_long_network_has_two_sums_for_each_variable():

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import sympy as sp
 
+from gaussdsl.compiler import Branch
 from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.program import Draw, Expr, Statement
 from gaussdsl.symbolic import densities
@@ -102,11 +103,9 @@ def in_case(term: Term, case: Case, names: Names) -> Term:
     parts = [in_case(part, case, names) for part in term.args]
     if isinstance(term, sp.Rel | tm.At | tm.Entry):
         parts = [sp.Integer(x.position) if isinstance(x, tm.Label) and x.position else x for x in parts]
-    first, last = parts[0], parts[-1]
+    first = parts[0]
     if isinstance(term, tm.Labelled) and first.is_Integer:
         return parts[first]
-    if isinstance(term, tm.Masked) and last == 0:
-        return ZERO
     if isinstance(term, tm.At) and first.is_commutative and (table := names.definition(first)):
         is_written = isinstance(table.value, tm.WrittenMatrix) and not table.plate
         if is_written and all(place.is_Integer for place in parts[1:]):
@@ -175,20 +174,21 @@ def probability(statement: Statement, model: Translator) -> Term:
     plate = model.plate(statement)
     if not isinstance(statement, Draw):
         return tm.product_over(tm.Holds(sp.Eq(x, *others)) if others else x, plate)
-    if statement.distribution is BERNOULLI and not plate:
+    if statement.distribution is BERNOULLI and not plate and not isinstance(statement, Branch):
         p = model.parameter(statement, "p")
         return tm.Bracketed(p) ** x * tm.Bracketed(1 - p) ** (1 - x)
     return as_product(log_factor(statement, model), model.names)
 
 
 def within_support(draw: Draw, unknowns: Iterable[Term], model: Translator) -> Term:
-    """[y ≤ N], for each end of the support that the unknowns set. Over a plate it is [max y ≤ N]."""
+    """[y ≤ N], for each end of the support that the unknowns set, unless a block's own unknown does too."""
     family, plate, found = draw.distribution, model.plate(draw), ONE
     if family.gaussian or family.rank or family.categorical or family.support.check:
         return found
     x = model.term(draw.targets[0])
     for test, end in zip((sp.Ge, sp.Le), _ends(draw, model), strict=True):
-        if end.free_symbols.isdisjoint(unknowns):
+        read = {x for x in end.free_symbols if x.name in model.program.random - model.observed}
+        if read.isdisjoint(unknowns) or any(x.name not in model.plan.integrated for x in read - {*unknowns}):
             continue
         present = observed_indicator(model, draw.targets[0].name, plate)
         if test is sp.Le and plate and present == 1 and not tm.varies(end, plate):
@@ -215,7 +215,9 @@ def as_product(log: Term, names: Names) -> Term:
                 rest += exponent * inner
             else:
                 exponents[inner] += c * _named_total(exponent, present, plate, names)
-        exponents[tm.Total(tm.Masked(rest, present), *function.range) if rest != 0 else ZERO] += c
+        if rest != 0:  # a missing value may have no logarithm
+            rest = tm.Masked(rest, present) if present.has(*names.masks) else present * rest
+            exponents[tm.Total(rest, *function.range)] += c
     return multiplied(densities.quotient(sp.Add(*(c * function for function, c in exponents.items()))))
 
 

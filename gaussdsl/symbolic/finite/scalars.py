@@ -6,6 +6,7 @@ This is what its two forms share. `tables` writes out a few joint values, and `n
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 
 import sympy as sp
@@ -33,6 +34,23 @@ class FiniteFactor:
     parents: frozenset[str]
     scope: frozenset[Term]
     value: Callable[[Case], Term]
+
+
+def merged(factors: Iterable[FiniteFactor]) -> list[FiniteFactor]:
+    """Factors that share a subject, as a statement's branches do, are a distribution only together."""
+
+    def both(a: FiniteFactor, b: FiniteFactor) -> FiniteFactor:
+        def value(case: Case) -> Term:
+            return sp.Mul(*(each.value({z: case[z] for z in case if z in each.scope}) for each in (a, b)))
+
+        subjects = a.subjects | b.subjects
+        return FiniteFactor(subjects, (a.parents | b.parents) - subjects, a.scope | b.scope, value)
+
+    found: list[FiniteFactor] = []
+    for factor in factors:
+        sharing = [other for other in found if other.subjects & factor.subjects]
+        found = [*(other for other in found if other not in sharing), reduce(both, sharing, factor)]
+    return found
 
 
 class FiniteScalars(ABC):
@@ -180,13 +198,12 @@ class FiniteScalars(ABC):
         words: str | Sentence,
         plate: Plate = (),
         tags: Iterable[str] = ("",),
-        mark: str = "",
     ) -> Term:
         """A number needs no name."""
         if value.is_Number:
             return value
         tags = chain(tags, [self.symbols[0].name])
-        return self.names.define(stem, value, words, plate, kind=Kind.WEIGHT, tags=tags, mark=mark)
+        return self.names.define(stem, value, words, plate, kind=Kind.WEIGHT, tags=tags)
 
     def row(self, case: Case, joint: Term, *prior_and_likelihood: Term) -> dict[str, Sentence]:
         """The cells for a case, by their headings."""

@@ -76,7 +76,7 @@ class JointTable(FiniteScalars):
         words = say("{}", self.of("p", events(case, self.model), self.seen))
         if self.total.is_Number:
             return tm.bare(self.probability(case))
-        return self.named("w", self.probability(case), words, mark="prime", tags=self._tags(case))
+        return self.named("w′", self.probability(case), words, tags=self._tags(case))
 
     def mean(self, scope: Scope, function: Callable[[Case], Term]) -> Term:
         values = ((case, function(case)) for case in self.cases(scope))

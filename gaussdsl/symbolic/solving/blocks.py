@@ -9,7 +9,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from gaussdsl.compiler import Block, ConjugateBlock, ConstraintBlock, FiniteBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler import (
+    Block,
+    Branch,
+    ConjugateBlock,
+    ConstraintBlock,
+    FiniteBlock,
+    GaussianBlock,
+    KnownBlock,
+)
 from gaussdsl.symbolic.chains.posterior import ChainPosterior
 from gaussdsl.symbolic.document import Working, say
 from gaussdsl.symbolic.finite.classes import ClassProbabilities
@@ -86,6 +94,8 @@ def finite_posterior(
 
 
 def _with_working(update: ConjugateUpdate, *of_normals: Working) -> BlockFormulas:
+    if any(isinstance(child.draw, Branch) for child in update.observed):  # it has only part of a likelihood
+        return update.formulas()
     working = ConjugateWorking(update)
     steps = [working.posterior, *of_normals, working.integrals] if any(update.totals) else [*of_normals]
     return replace(update.formulas(), steps=steps)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from gaussdsl.compiler import Child, ConjugateBlock
+from gaussdsl.compiler import Branch, Child, ConjugateBlock
 from gaussdsl.program import Draw
 from gaussdsl.symbolic import densities
 from gaussdsl.symbolic import matrices as mx
@@ -22,12 +22,19 @@ from gaussdsl.symbolic.gaussian.pooling import count
 from gaussdsl.symbolic.gaussian.rows import NoPosterior, square
 from gaussdsl.symbolic.linear import Grouping
 from gaussdsl.symbolic.names import Kind
-from gaussdsl.symbolic.ops import SymbolicOps, generic_parameters, log_unknown_bounds, moment_lines, provided
+from gaussdsl.symbolic.ops import (
+    SymbolicOps,
+    counted,
+    generic_parameters,
+    log_unknown_bounds,
+    moment_lines,
+    provided,
+)
 from gaussdsl.symbolic.solving.conjugate_names import PosteriorNames, as_standard, as_written
 from gaussdsl.symbolic.solving.formulas import BlockFormulas
 from gaussdsl.symbolic.solving.scale_working import ScaleLikelihood
 from gaussdsl.symbolic.terms import IN_PIECES, NEW, ONE, ZERO, NoFormula, Plate, Term, conditions
-from gaussdsl.symbolic.translation import Translator, greatest, observed_indicator
+from gaussdsl.symbolic.translation import Translator, greatest
 from gaussdsl.symbolic.values.data import evaluator_for
 from gaussdsl.symbolic.values.numbers import NoValue
 
@@ -112,7 +119,9 @@ class ConjugateUpdate:
     def _add_child(self, child: Child) -> None:
         """Add an observed child's statistics to the totals, for each element of theta."""
         y, plate, parent, multiplier, others, _ = self.observation(child)
-        y, indicator = self.component(y), observed_indicator(self.translator, tm.base(y).name, plate)
+        y, indicator = self.component(y), counted(child.draw, self.translator)
+        if indicator == 0:
+            return
         free_of_theta = child.pair.log_base(self.ops, y, multiplier, **others)
         free_of_theta += log_unknown_bounds(child.draw, self.translator, but=self.name)
         self.log_base += densities.collect_logs(tm.total(tm.Masked(free_of_theta, indicator), plate))
@@ -152,13 +161,17 @@ class ConjugateUpdate:
         plate = self.plate + self.categories
         if (named := self._named_already(total, plate)) is not None:
             return constant * named
+        if indicator.has(tm.Holds) and isinstance(total, tm.Total):  # over one branch of a statement
+            stem, what = ("n", say("the count")) if varying == 1 else ("T", say("the total of {}", varying))
+            words = say("{} in the cases of {}", what, self.element)
+            return constant * self.names.define(stem, total, words, plate, tags=self.naming.tags)
         if varying == 1:
             return constant * count(grouping, indicator, self.plate, self.names, self.name)
         if not isinstance(total, tm.Total):
             return constant * total
         if self.categories:
-            counted, tags = "the count in the category", ["", self.name]
-            return constant * self.names.define("n", total, counted, plate, tags=tags, kind=Kind.COUNT)
+            what, tags = "the count in the category", ["", self.name]
+            return constant * self.names.define("n", total, what, plate, tags=tags, kind=Kind.COUNT)
         words = self._in_group("the total of {}", varying)
         if is_bare:
             return constant * self.names.define(tm.base(varying).name, total, words, plate, mark="total")
@@ -397,7 +410,8 @@ class ConjugateUpdate:
     def has_next(self, child: Child) -> bool:
         """Whether the page predicts one more observation of an observed child."""
         name, program = child.draw.targets[0].name, self.translator.program
-        return name in program.leaves and name not in program.recursive and not child.pair.single
+        is_repeated = name not in program.recursive and not child.pair.single
+        return name in program.leaves and is_repeated and not isinstance(child.draw, Branch)
 
     def new_observation(self, child: Child) -> ChildTerms:
         """One more draw, which keeps theta's indices, is in some group j, and has covariates of its own."""

@@ -7,7 +7,7 @@ from functools import partial
 
 import sympy as sp
 
-from gaussdsl.compiler import Block, ConstraintBlock, FiniteBlock, GaussianBlock, KnownBlock
+from gaussdsl.compiler import Block, Branch, ConstraintBlock, FiniteBlock, GaussianBlock, KnownBlock
 from gaussdsl.families.discrete import BERNOULLI, CATEGORICAL
 from gaussdsl.program import Draw, Observe, Statement
 from gaussdsl.symbolic import terms as tm
@@ -15,7 +15,7 @@ from gaussdsl.symbolic.document import Of
 from gaussdsl.symbolic.finite import cases
 from gaussdsl.symbolic.finite.cases import Case, CaseTranslator
 from gaussdsl.symbolic.finite.networks import VariableElimination
-from gaussdsl.symbolic.finite.scalars import FiniteFactor, FiniteScalars
+from gaussdsl.symbolic.finite.scalars import FiniteFactor, FiniteScalars, merged
 from gaussdsl.symbolic.finite.tables import JointTable
 from gaussdsl.symbolic.solving.blocks import SOLVERS
 from gaussdsl.symbolic.solving.formulas import BlockFormulas
@@ -38,13 +38,14 @@ class EnumeratedBlocks:
     ) -> None:
         self.model, self.program, self.names = model, model.program, model.names
         self.hidden, self.known = frozenset(hidden), known - set(hidden)
+        self.blocks = list(blocks)
         self.below: dict[Block, frozenset[Term]] = {}
         self._general = CaseTranslator(model, {z: z for z in map(sp.Symbol, hidden)})
         self._solved: dict[tuple[Block, tuple[tuple[Term, Term], ...]], BlockFormulas] = {}
         self._on_data = evaluator_for(model, frozenset(model.program.inputs), steps=0)
         self._stated = {x: sp.Integer(int(self._on_data(x).item())) for x in self._observed_events()}
         variables = cases.ranges(hidden, model)
-        factors = [factor for block in blocks for factor in self._factors(block)]
+        factors = merged(factor for block in self.blocks for factor in self._factors(block))
         count = sp.Mul(*(each.size for each in variables))
         are_children = any(self.hidden.intersection(block.names) for block in self.below)  # as z is of its p
         kind = JointTable if count.is_Integer and count <= FEW and not are_children else VariableElimination
@@ -88,7 +89,7 @@ class EnumeratedBlocks:
         """One for each statement if the block has no unknown of its own, and else one for its evidence."""
         program, stated = self.program, self.known | self.hidden
         statements = [*dict.fromkeys(s for name in block.names for s in program.variables[name].statements)]
-        statements += _constraints(block)
+        statements = [*(_draws(block) or statements), *_constraints(block)]
         is_network = isinstance(block, FiniteBlock) and self.hidden.issuperset(block.hidden)
         if not is_network and not (stated >= {*block.names} and all(len(s.targets) < 2 for s in statements)):
             read = program.depends(*(x for statement in statements for x in statement.operands))
@@ -102,15 +103,16 @@ class EnumeratedBlocks:
                 program.depends(*statement.operands),
             )
             if subjects <= stated:
-                value = partial(self.in_case, self._probability(statement))
+                value = partial(self._probability, statement)
                 yield FiniteFactor(subjects, (read & stated) - subjects, self.scope(read | subjects), value)
             elif isinstance(statement, Draw):  # a prediction
                 self.below[KnownBlock((statement,))] = self.scope(read)
 
-    def _probability(self, statement: Statement) -> Term:
+    def _probability(self, statement: Statement, case: Case) -> Term:
         if statement.targets and len(self.program.variables[statement.targets[0].name].statements) > 1:
             raise NoFormula(tm.IN_PIECES.format(statement.targets[0].name))
-        return tm.Masked(cases.probability(statement, self._general), self._support([statement]))
+        model = CaseTranslator(self.model, case) if isinstance(statement, Branch) else self._general
+        return self.in_case(tm.Masked(cases.probability(statement, model), self._support([statement])), case)
 
     def _evidence(self, block: Block, case: Case) -> Term:
         if (support := self._support_in(block, case)) == 0:
@@ -126,6 +128,11 @@ class EnumeratedBlocks:
     def _support_in(self, block: Block, case: Case) -> Term:
         data = (self.program.variables[name] for name in block.names if name in self.known | self.hidden)
         return self.in_case(self._support(draw for each in data for draw in each.draws), case)
+
+
+def _draws(block: Block) -> Sequence[Statement]:
+    """Those of a block that may hold only some branches of its variables' statements."""
+    return block.draws if isinstance(block, KnownBlock) else ()
 
 
 def _constraints(block: Block) -> Sequence[Statement]:

@@ -65,7 +65,7 @@ class FiniteMixture:
 
     def _law(self, lines: Sequence[Line]) -> list[Line]:
         """The first equation of a conditional posterior, in the names that its mixture uses."""
-        for line in (line for line in lines if isinstance(line, Equation)):
+        for line in (line for line in lines if isinstance(line, Equation) and isinstance(line.left, Of)):
             is_point = isinstance(line.right, DistributionTerm) and line.right.params.get("var") == 0
             right = mapped(line.right, self.scalars.summable)
             return [replace(line, right=right, note="a point mass" if is_point else line.note)]

@@ -57,6 +57,9 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
         if name in program.derived:
             found_in = (each.derived(name) for each in mixtures if each.covers(name))
             answers[name] = next(found_in, None) or derived_answer(name, answers, joints, translator)
+            if answers[name].mean is None:
+                with suppress(NoFormula):
+                    answers[name] = _of_finite_scalars(name, mixtures, translator)
         else:
             lines: list[Line] = [SAMPLED] if name in translator.plan.sampled else []
             answers[name] = Answer(name, sp.Symbol(name), lines=lines)
@@ -71,13 +74,14 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
 def _finite_scalars(part: Part, translator: Translator) -> tuple[FiniteMixture, Part]:
     """The part's finite scalars with the blocks that depend on them, and what is left of the part."""
     program, known = translator.program, translator.observed.union(part.integrated)
-    networks = (
-        block.hidden for block in part.blocks_of(FiniteBlock) if not any(map(program.rank, block.hidden))
+    blocks = [block for whole in part.blocks for block in _split(whole, known, program)]
+    blocks = [piece for block in blocks for piece in _scalars_apart(block, program)]
+    networks = (block.hidden for block in blocks if isinstance(block, FiniteBlock))
+    finite = program.finite.intersection(part.integrated).union(
+        *(x for x in networks if not any(map(program.rank, x)))
     )
-    finite = program.finite.intersection(part.integrated).union(*networks)
     if not finite or part.plate or any(map(program.rank, finite)) or finite & translator.observed:
         raise NoFormula("it has no finite scalars")
-    blocks = [block for whole in part.blocks for block in _split(whole, known, program)]
     reached = set(finite)
     for _ in blocks:  # data may pass the dependence on from one block to another
         others = [
@@ -93,6 +97,42 @@ def _finite_scalars(part: Part, translator: Translator) -> tuple[FiniteMixture, 
     continuous = tuple(name for name in part.integrated if name not in finite)
     reasons = tuple(why for why in part.reasons if why != ENUMERATED)
     return mixture, replace(part, blocks=tuple(others), integrated=continuous, reasons=reasons)
+
+
+def _of_finite_scalars(name: str, mixtures: Sequence[FiniteMixture], translator: Translator) -> Answer:
+    """A function of finite scalars that no one table holds: predictions, or those of independent parts."""
+    program, plan = translator.program, translator.plan
+    unknown = (program.parents(name) & program.random) - translator.observed
+    linked = [each.blocks for each in mixtures if unknown & each.answers.keys()]
+    draws = (draw for part in plan.parts for block in part.blocks_of(KnownBlock) for draw in block.draws)
+    drawn = {draw.targets[0].name: draw for draw in draws if draw.targets[0].name in unknown}
+    hidden = frozenset(drawn).union(*(each.hidden for each in linked))
+    if (
+        not unknown <= hidden <= program.finite
+        or any(map(program.rank, hidden))
+        or plan.integrated - program.finite
+    ):
+        raise NoFormula("it is not a function of finite scalars")
+    blocks = [block for each in linked for block in each.blocks]
+    blocks += [KnownBlock((draw,)) for x, draw in drawn.items() if not any(x in b.names for b in blocks)]
+    ordered = [x for x in program.order if x in hidden]
+    mixture = FiniteMixture(EnumeratedBlocks(ordered, blocks, translator.observed, translator))
+    if not mixture.covers(name):
+        raise NoFormula("it is defined in pieces")
+    return mixture.derived(name)
+
+
+def _scalars_apart(block: Block, program: Program) -> Sequence[Block]:
+    """A finite network as one of its scalars and one of its arrays, if the arrays all lie below."""
+    if not isinstance(block, FiniteBlock):
+        return [block]
+    arrays = tuple(filter(program.rank, block.hidden))
+    scalars = tuple(name for name in block.hidden if name not in arrays)
+    if not (arrays and scalars) or program.ancestors(*scalars).intersection(arrays):
+        return [block]
+    below = [s for s in block.statements if program.depends(*s.targets, *s.operands).intersection(arrays)]
+    above = (s for s in block.statements if s not in below)
+    return [FiniteBlock(scalars, tuple(above)), FiniteBlock(arrays, tuple(below))]
 
 
 def _solved_blocks(part: Part, translator: Translator) -> Iterator[BlockFormulas]:
@@ -145,6 +185,8 @@ def _conjugate_given_the_rest(name: str, translator: Translator) -> list[Line]:
     """A definition that reads an integrated name is kept as a constant, and would hide it from the solver."""
     program = translator.program
     if program.readers(name) & program.derived & program.ancestors(*program.random):
+        return []
+    if translator.plan.signature.partial:  # the answer key would have to fill in the missing values
         return []
     with suppress(NoFormula):
         answers = full_conditional(name, translator).answers

@@ -374,6 +374,7 @@ IN_SYMPY: dict[type, Callable[..., Term]] = {
     tm.Zeros: lambda size: sp.ZeroMatrix(size, 1),
     tm.Trace: _trace,
     tm.Entry: lambda array, row, column: MatrixElement(array, row - 1, column - 1),
+    tm.Det: lambda matrix: sp.exp(_log_det(matrix)),
     tm.LogDet: _log_det,
     tm.LogGamma: _log_gamma,
     densities.LogMultiGamma: _log_multi_gamma,
