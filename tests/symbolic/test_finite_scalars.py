@@ -41,6 +41,7 @@ GENERAL = [
     ),
 ]
 OTHERS = [
+    ("a ~ Bernoulli(w); b ~ Categorical([0.2 + 0.3*a, 0.8 - 0.3*a]); y ~ Poisson(b)", {"w": 0.3, "y": 2}),
     ("H ~ Bernoulli(1/2); q ~ Beta(a, b); k ~ Binomial(9, H*q + (1 - H)*0.5)", {"a": 1, "b": 2, "k": 8}),
     ("z ~ Bernoulli(w); r ~ Gamma(2, 1); y[i] ~ Poisson(z*r)", {"w": 0.3, "y": [0, 0]}),
     ("h ~ Bernoulli(w); z[i] ~ Bernoulli(0.2 + 0.5*h); y[i] ~ N(z[i], 1)", {"w": 0.3, "y": Y * 5}),

@@ -155,6 +155,14 @@ def subscripted(term: Term, variables: Plate, names: Names) -> Term:
     return renamed(term)
 
 
+def opened(term: Term, case: Case, names: Names) -> Term:
+    """With each intermediate that reads a value of the case written out, so that `in_case` can reach it."""
+    if not tm.base(term).is_Symbol:
+        return term.func(*(opened(part, case, names) for part in term.args)) if term.args else term
+    is_read = any(case.get(z, z) != z for z in _hidden_in(tm.base(term), names, set()))
+    return opened(value, case, names) if is_read and (value := names.opened(term)) != term else term
+
+
 def _hidden_in(term: Term, names: Names, done: set[Definition]) -> set[Term]:
     """The symbols that a term's intermediates read, and that their subscripts do not show."""
     found: set[Term] = set()

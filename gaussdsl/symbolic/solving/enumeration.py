@@ -112,7 +112,8 @@ class EnumeratedBlocks:
         if statement.targets and len(self.program.variables[statement.targets[0].name].statements) > 1:
             raise NoFormula(tm.IN_PIECES.format(statement.targets[0].name))
         model = CaseTranslator(self.model, case) if isinstance(statement, Branch) else self._general
-        return self.in_case(tm.Masked(cases.probability(statement, model), self._support([statement])), case)
+        value = cases.opened(cases.probability(statement, model), case, self.names)
+        return self.in_case(tm.Masked(value, self._support([statement])), case)
 
     def _evidence(self, block: Block, case: Case) -> Term:
         if (support := self._support_in(block, case)) == 0:
