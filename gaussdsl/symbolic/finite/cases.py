@@ -29,18 +29,17 @@ class CaseTranslator(Translator):
         vars(self).update(vars(model))
         self.model, self.case, self._inlined = model, case, {}
         self.observed = model.observed | {z.name for z in case}
-        parts = (replace(part, integrated=self._unset(part.integrated)) for part in model.plan.parts)
+        parts, finite = [], model.program.finite
+        for part in model.plan.parts:  # what is solved here depends on no other finite variable
+            parts.append(replace(part, integrated=tuple(x for x in part.integrated if x not in finite)))
         self.plan = replace(model.plan, parts=tuple(parts))
-
-    def _unset(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(name for name in names if sp.Symbol(name) not in self.case)
 
     def term(self, node: Expr) -> Term:
         return in_case(super().term(node), self.case, self.names)
 
     def seen(self, known: frozenset[str]) -> tuple[Term, ...]:
         case = {z: value for z, value in self.case.items() if z.name in known}
-        return *events(case, self.model), *self.model.seen(frozenset(self._unset(known)))
+        return *events(case, self.model), *self.model.seen(known - {z.name for z in case})
 
 
 def ranges(names: Iterable[str], model: Translator) -> Plate:

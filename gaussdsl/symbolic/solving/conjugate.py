@@ -170,8 +170,8 @@ class ConjugateUpdate:
         if not isinstance(total, tm.Total):
             return constant * total
         if self.categories:
-            what, tags = "the count in the category", ["", self.name]
-            return constant * self.names.define("n", total, what, plate, tags=tags, kind=Kind.COUNT)
+            meaning, tags = "the count in the category", ["", self.name]
+            return constant * self.names.define("n", total, meaning, plate, tags=tags, kind=Kind.COUNT)
         words = self._in_group("the total of {}", varying)
         if is_bare:
             return constant * self.names.define(tm.base(varying).name, total, words, plate, mark="total")

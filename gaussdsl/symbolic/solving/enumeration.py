@@ -25,6 +25,7 @@ from gaussdsl.symbolic.values.data import evaluator_for
 from gaussdsl.symbolic.values.numbers import NoValue
 
 FEW = 8  # joint values, up to which each is written out
+FEW_WITH_SPIKE = 32  # where a variance may be 0, by which a formula for a general value would divide
 
 
 class EnumeratedBlocks:
@@ -47,8 +48,9 @@ class EnumeratedBlocks:
         variables = cases.ranges(hidden, model)
         factors = merged(factor for block in self.blocks for factor in self._factors(block))
         count = sp.Mul(*(each.size for each in variables))
+        most = FEW_WITH_SPIKE if any(map(self._has_spike, variables)) else FEW
         are_children = any(self.hidden.intersection(block.names) for block in self.below)  # as z is of its p
-        kind = JointTable if count.is_Integer and count <= FEW and not are_children else VariableElimination
+        kind = JointTable if count.is_Integer and count <= most and not are_children else VariableElimination
         self.scalars: FiniteScalars = kind(variables, factors, self._stated, model)
 
     def _observed_events(self) -> Iterator[Term]:
@@ -59,6 +61,14 @@ class EnumeratedBlocks:
                 name
             ):
                 yield sp.Symbol(name)
+
+    def _has_spike(self, variable: tm.Range) -> bool:
+        """Whether its first or last value makes the variance of an unknown 0."""
+        z, *ends = variable
+        unknowns = (name for block in self.below for name in block.names if name not in self.known)
+        draws = (draw for name in unknowns for draw in self.program.variables[name].draws)
+        variances = [self.model.term(draw.params["var"]) for draw in draws if draw.distribution.normal]
+        return any(self.in_case(var, {z: end}) == 0 for var in variances for end in ends)
 
     def scope(self, names: Iterable[str]) -> frozenset[Term]:
         return frozenset(map(sp.Symbol, self.hidden.intersection(names)))
