@@ -51,7 +51,7 @@ LOW = 60  # a mode whose log density is this far below the highest is dropped
 LONG_TAIL = 0.5  # an exponent below which a real axis is put on a sinh scale
 TOO_LARGE = 1e14  # a log density whose last digit is a hundredth
 SAVING = 1.6  # the factor by which a shear must cut the points that a mode needs
-MIXTURE_SAVING = 8  # the same where an empty class leaves ridges along the axes, which a shear would cross
+PLATEAU_SAVING = 50  # the same where an empty class leaves a plateau along an axis, which a shear would cross
 PLATEAU_DISTANCES = 3.0 ** np.arange(2, 10)  # from a mode, in standard deviations
 PLATEAU_DEPTH = 40  # a drop in the log density past which no plateau is wide enough to matter
 OFFSETS = 2.0 ** np.r_[-40:-8:2, -8:8, 8:150:3]  # in step scales, of a probe outwards from a mode
@@ -162,13 +162,13 @@ class _Integration:
         """The first lattice that agrees with the one before. The modes come in order of falling mass."""
         density, space, effort = self.density, self.density.space, self.effort
         sheared_at = modes[-1] if in_funnel else modes[0]
-        saving = MIXTURE_SAVING if density.mixture else SAVING
+        plateaus = _on_plateaus(density, modes) if density.mixture else []
+        has_plateau = any(each.log_density > modes[0].log_density - effort.depth for each in plateaus)
+        saving = PLATEAU_SAVING if has_plateau else SAVING
         grid = grid_for(modes, sheared_at, space, effort.step, saving)
         if in_funnel:  # which fills the whole product of the warps, on each of several lattices
             density.require_budget(12 * effort.points * prod(len(w.centres) for w in grid.warps.values()))
-        seeds = np.concatenate([[mode.u for mode in modes], density.enumerated(modes[0].u)])
-        if density.mixture:
-            seeds = np.vstack([seeds, *_on_plateaus(density, modes)])
+        seeds = np.concatenate([[mode.u for mode in modes + plateaus], density.enumerated(modes[0].u)])
         coarser = None
         while True:
             cells, kept = expand_grid(density, grid, seeds, modes[0], effort.depth, effort.moments)
@@ -298,25 +298,25 @@ def _find_modes(density: Density) -> list[Mode]:
     return modes
 
 
-def _on_plateaus(density: Density, modes: list[Mode]) -> list[Floats]:
+def _on_plateaus(density: Density, modes: list[Mode]) -> list[Mode]:
     """Points ever further out along each axis, with the others at their best, while the density stays high.
 
     Where a class of a mixture is empty, its parameters follow their prior. That plateau may be too low for a
     lattice to spread to, and yet so wide that it holds much of a variance.
     """
 
-    def outwards(mode: Mode, k: int, side: int) -> Search[list[Floats]]:
-        own, reached = one_hot(k, len(mode.u)), [mode.u]
+    def outwards(mode: Mode, k: int, side: int) -> Search[list[Mode]]:
+        own, reached = one_hot(k, len(mode.u)), [mode]
         for distance in PLATEAU_DISTANCES * mode.capped_sds[k]:
-            start = np.where(own, density.clip(mode.u + side * distance), reached[-1])
+            start = np.where(own, density.clip(mode.u + side * distance), reached[-1].u)
             found = yield from newton(start, density.space.holding(own), tolerance=0.5, iterations=15)
             if not found.log_density > modes[0].log_density - PLATEAU_DEPTH:
                 break
-            reached.append(found.u)
-        return reached
+            reached.append(found)
+        return reached[1:]
 
     searches = starmap(outwards, product(distinct_modes(modes), indices(density.space.free), (-1, 1)))
-    return [u for reached in run(together(searches), density) for u in reached]
+    return [each for reached in run(together(searches), density) for each in reached]
 
 
 def _missed_modes(
