@@ -53,7 +53,7 @@ def _written_size(program: Program, name: str) -> int | None:
         is_vector = any(isinstance(operand, ex.Vector) for operand in statement.operands)
         if is_vector and len(statement.targets) == 1 and name in program.gaussian:
             return None
-        lengths = [_written_length(dim.loop) for dim in statement.plate]
+        lengths = [_written_length(dim.loop) or _categories(program, dim) for dim in statement.plate]
         if statement.distribution.rank:  # a vector of probabilities has one scalar fewer than its length
             is_written = statement.distribution.simplex and isinstance(statement.operands[0], ex.Vector)
             lengths.append(len(list(statement.operands[0].children())) - 1 if is_written else None)
@@ -61,6 +61,13 @@ def _written_size(program: Program, name: str) -> int | None:
             return None
         size += math.prod(length or 0 for length in lengths)
     return size
+
+
+def _categories(program: Program, dim: ex.Dim) -> int | None:
+    """How many a Categorical has that picks along a dimension with no range, if the text lists them."""
+    pickers = (ref.name for ref in program.index_set(dim).lookups if ref.name in program.categorical)
+    lengths = (each.length for name in pickers for each in program.categories(name).dims)
+    return None if dim.loop else next((length for length in lengths if isinstance(length, int)), None)
 
 
 def _written_length(loop: ex.Loop | None) -> int | None:

@@ -142,6 +142,8 @@ class RunOutput:
     def _observed(self) -> str:
         bound = self.result.bound
         if not self.result.observed:
+            if bound.program.constraints:
+                return "There is no data, so these are the marginals of the prior, given its constraints."
             return "Nothing is observed, so these are the marginals of the prior."
         return observed_sentence(self.result.observed, bound.missing_counts, bound.dataset.dropped)
 
@@ -239,7 +241,7 @@ def _tie_note(maximum: Maximum) -> str:
     return (
         f"The fit is not unique: the evidence is equally high at {', and at '.join(places)}{more}. "
         "These results are for the values in the table. To choose, give `fit` a range that holds just "
-        "one summit. To keep them all, give a prior in place of `fit`."
+        "one summit, or observe an inequality. To keep them all, give a prior in place of `fit`."
     )
 
 

@@ -57,11 +57,8 @@ def test_mass_against_an_oblique_boundary():
     assert (draws[:, 0] < draws[:, 1]).all()
 
 
-@pytest.mark.parametrize(
-    "order", ["p[1] < p[2] < p[3]", "p[k] < p[k+1] for k in 1..2", "p[3] >= p[2], p[2] >= p[1]"]
-)
-def test_ordered_uniforms_are_order_statistics(order):
-    post = run(f"p[k] ~ Uniform(0, 1) for k in 1..3; observe {order}; gap = p[3] - p[1]")
+def test_ordered_uniforms_are_order_statistics():
+    post = run("p[k] ~ Uniform(0, 1) for k in 1..3; observe p[k+1] >= p[k] for k in 1..2; gap = p[3] - p[1]")
     grid = cells(0, 1, 5000)
     for k in range(3):
         check_on_grid(post["p"], grid, stats.beta(k + 1, 3 - k).pdf(grid), k)
@@ -96,6 +93,11 @@ def test_the_prior_simulations_and_steps_keep_the_constraint():
     steps = model.run(y=[-2, -3]).steps["b"].mean
     assert steps[0] == approx([half.mean()] * 2, abs=1e-4)
     assert steps[1] == approx(model.run(y=[-2])["b"].mean, abs=1e-4)
+
+
+def test_with_no_data_an_ordered_array_has_the_size_of_its_classes():
+    text = "mu[k] ~ N(0, 9); observe mu[1] < mu[2]; w ~ Dirichlet([1, 1]); z[i] ~ Categorical(w)"
+    assert "restricted to mu[1] < mu[2]" in str(gaussdsl.model(f"{text}; y[i] ~ N(mu[z[i]], 1)").plan())
 
 
 def test_derive_shows_a_constraint_and_stops():

@@ -109,6 +109,14 @@ def test_a_chain_has_the_same_evidence_in_either_order():
     assert ordered["gap"].sd == approx(np.sqrt(1 / 27 + 1 / 12), rel=1e-3)
 
 
+def test_a_class_for_each_group_above_its_own_mean():
+    groups = np.repeat(np.arange(1, 19), 3)
+    y = np.random.default_rng(3).normal(300 * (groups % 2) + 1000)
+    text = "mu[k] ~ N(1000, sd=500); z[j] ~ Categorical([0.5, 0.5]); m[j] ~ N(mu[z[j]], 1)"
+    post = run(f"{text}; y[i] ~ N(m[g[i]], 1); infer mu", y=y, g=groups)
+    assert post["mu"].mean == approx([y.mean()] * 2, abs=0.01)
+
+
 def test_too_many_modes_are_refused_with_an_order(monkeypatch):
     monkeypatch.setattr("gaussdsl.numeric.hyper.quadrature_density.POINTS", 20_000)
     y = clusters([-10, 0, 10], 20)

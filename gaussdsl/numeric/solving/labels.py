@@ -13,7 +13,6 @@ from itertools import islice, product
 import numpy as np
 
 from gaussdsl.arrays import Floats
-from gaussdsl.binding.evaluation.affine import offset_of
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.compiler.conditionals import complete_data
 from gaussdsl.numeric.hyper.optimiser import (
@@ -28,7 +27,7 @@ from gaussdsl.numeric.hyper.optimiser import (
 )
 from gaussdsl.numeric.hyper.starts import Landscape, locate
 from gaussdsl.numeric.solving.conditional import PartSolver
-from gaussdsl.numeric.solving.partitions import partitions, relabellings
+from gaussdsl.numeric.solving.partitions import data_by_element, partitions, relabellings
 
 MOST_CLASSES = 12  # a finite variable with more values is a count
 CLIMBED = 6  # of the starts that partitions give, the highest
@@ -72,16 +71,14 @@ class LabelSearch:
         starts, _ = self._starts(landscape, start, list(self._partitioned(landscape, start)))
         found, done = highest_first([*found, *landscape.climb(starts[:CLIMBED])]), list[Mode]()
         for _ in range(MOST_PERMUTED):
-            close = (each for each in found if each.log_density > found[0].log_density - CLOSE)
-            if (mode := next((each for each in close if not any(map(each.is_near, done))), None)) is None:
+            waiting = (each for each in _near_highest(found) if not any(map(each.is_near, done)))
+            if (mode := next(waiting, None)) is None:
                 break
             starts, heights = self._starts(landscape, start, list(self._permuted(landscape, mode.u)))
             images = landscape.climb(starts[: max(2, (heights > mode.log_density - HOPELESS).sum())])
             found = highest_first(found + images)
             done += [mode, *(each for each in images if each.log_density < mode.log_density + 1)]
-        self._close = distinct_modes(
-            [each for each in found if each.log_density > found[0].log_density - CLOSE]
-        )
+        self._close = distinct_modes(_near_highest(found))
         return found
 
     def exchanged(self) -> list[int]:
@@ -91,9 +88,8 @@ class LabelSearch:
         taken = np.sort([mode.u for mode in self._close], axis=0).T
         ranges = np.ptp(taken, axis=1) * self._close[0].active
         are_alike = np.abs(taken[:, None] - taken).max(axis=2) < 0.2 * ranges[:, None]
-        separations = np.where(
-            are_alike.sum(axis=1) > 1, ranges / np.maximum(self._close[0].capped_sds, 1e-300), 0
-        )
+        has_partner, sds = are_alike.sum(axis=1) > 1, self._close[0].capped_sds
+        separations = np.divide(ranges, sds, out=np.zeros(len(sds)), where=has_partner)
         return indices(are_alike[separations.argmax()]) if separations.any() else []
 
     # Labellings, each of which has a value for every hidden variable
@@ -102,15 +98,14 @@ class LabelSearch:
         for drawn in self._drawn(landscape, u):
             for name in self.classes:
                 values = self.bound.supports[name]
-                for labels in partitions(self._rows(name), len(values), self._rng):
+                for labels in partitions(data_by_element(self.bound, name), len(values), self._rng):
                     yield drawn | {name: labels.reshape(drawn[name].shape) + float(values.start)}
 
     def _permuted(self, landscape: Landscape, u: Floats) -> Iterator[Values]:
         """Each variable's labels, and together those of all that have as many classes."""
         supports = self.bound.supports
-        alike = (
-            tuple(name for name in self.classes if supports[name] == supports[one]) for one in self.classes
-        )
+        kinds = dict.fromkeys(supports[name] for name in self.classes)
+        alike = (tuple(name for name in self.classes if supports[name] == kind) for kind in kinds)
         for drawn, names in product(self._drawn(landscape, u), dict.fromkeys([*zip(self.classes), *alike])):
             values = supports[names[0]]
             for order in relabellings(len(values)):
@@ -119,28 +114,15 @@ class LabelSearch:
 
     def _drawn(self, landscape: Landscape, u: Floats) -> list[Values]:
         """One from the posterior at `u`, or none if the data is impossible there."""
-        if not np.isfinite(landscape(u[None])[0]):
+        values = self._named(landscape, u[None])[0]
+        if not np.isfinite(self.solver.evidence(self.evaluator, values)[0, 0]):
             return []
-        given = self.evaluator.given(self._named(landscape, u[None])[0], varied=True)
-        drawn = {name: offset_of(given.array(name)) for name in self.hidden if name in given.values}
-        for name, _, values in self.solver.solve(given).draw(self._rng, np.zeros(1, int)):
+        drawn = {name: np.zeros((1, *self.bound.layout.shape(name))) for name in self.hidden}
+        conditional = self.solver.solve(self.evaluator.given(values, varied=True))
+        for name, elements, numbers in conditional.draw(self._rng, np.zeros(1, int)):
             if name in self.hidden:
-                drawn[name] = values.reshape(1, *self.bound.layout.shape(name))
-        return [drawn]
-
-    def _rows(self, name: str) -> Floats:
-        """(elements, columns): the data that lies along the same indices as a hidden variable, and varies."""
-        bound, program = self.bound, self.bound.program
-        own, size = program.index_sets_of(name), math.prod(bound.layout.shape(name))
-        columns = [np.empty((size, 0))]
-        for child in program.descendants(name).intersection(bound.observed):
-            if program.index_sets_of(child)[: len(own)] == own:
-                pairs = zip(bound.layout.axes(name), bound.layout.axes(child), strict=False)
-                places = ((np.array(a.positions) - b.positions.start).clip(0, len(b) - 1) for a, b in pairs)
-                columns.append(bound.evaluator.data(child)[0][np.ix_(*places)].reshape(size, -1))
-        rows = np.hstack(columns)
-        rows = rows[:, np.fmax.reduce(rows) > np.fmin.reduce(rows)]
-        return np.where(np.isnan(rows), np.nanmedian(rows, axis=0), rows)
+                drawn[name].flat[slice(None) if elements is None else elements.ravel()] = numbers
+        return [{name: values.get(name, own) for name, own in drawn.items()}]
 
     # The M step
 
@@ -194,20 +176,21 @@ class LabelSearch:
         values = landscape.values(points)
         if not isinstance(values, dict):
             return self.solver.named(values), self.solver.scalars.log_jacobian(values)
-        if (
-            self.solver.part.integrated
-        ):  # while the names are fitted, these stay in the middle of their ranges
+        if self.solver.part.integrated:  # in a fit, these are held in the middle of their ranges
             axes = self.solver.scalars.axes(self.evaluator.given({n: each[:1] for n, each in values.items()}))
             middle = [axis.low if axis.discrete else axis.support.value(np.zeros(())) for axis in axes]
             values |= self.solver.named(np.tile(np.array(middle), (len(points), 1)))
         return values, 0.0
 
 
+def _near_highest(modes: Sequence[Mode]) -> list[Mode]:
+    return [mode for mode in modes if mode.log_density > modes[0].log_density - CLOSE]
+
+
 def _distinct(points: Floats, sds: Sequence[Floats]) -> Floats:
     """Less each that is within its standard errors of an earlier one."""
-    return points[
-        [k for k, sd in enumerate(sds) if not (np.abs(points[:k] - points[k]) <= sd).all(axis=1).any()]
-    ]
+    repeats = ((np.abs(points[:k] - points[k]) <= sd).all(axis=1).any() for k, sd in enumerate(sds))
+    return points[~np.fromiter(repeats, bool)]
 
 
 def _with_held_coordinate(space: SearchSpace) -> SearchSpace:
