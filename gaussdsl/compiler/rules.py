@@ -77,7 +77,10 @@ class Unsolved:
             return False
         if draw.distribution.gaussian:
             is_whole = len(self.program.variables[target.name].statements) == 1
-            return is_whole and not self.reads(draw.operands[0])
+            if not is_whole or self.reads(draw.operands[0]):
+                return False
+            if target.name in self.known:  # as a plain likelihood it needs no graph
+                return True
         conjugacy = _conjugacy_of(self.program, min(parents))
         return not (len(parents) == 1 and conjugacy and _is_conjugate(draw, min(parents), conjugacy, self))
 

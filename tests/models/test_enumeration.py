@@ -143,16 +143,19 @@ def test_rates_that_add_up_are_not_taken_for_branches():
     assert post["a"].method == "quadrature"
 
 
+def changes_in_scale(post, v):
+    """The weights of the change points 2..22, and the solutions on either side of each."""
+    splits = (np.split(SERIES, [last]) for last in range(2, 23))
+    sides = [[normal_inverse_gamma(y, np.ones((len(y), 1)), [v]) for y in split] for split in splits]
+    return weights_of(post, [early[0] + late[0] - np.log(21) for early, late in sides]), sides
+
+
 def test_a_change_in_the_mean_and_the_variance():
     text = (
         "last ~ DiscreteUniform(2, 22); s2[k] ~ InvGamma(3, 2); mu[k] ~ N(0, 4*s2[k]); z[t] = 1 + (t > last)"
     )
     post = run(f"{text}; y[t] ~ N(mu[z[t]], s2[z[t]])", y=SERIES)
-    sides = [
-        [normal_inverse_gamma(y, np.ones((len(y), 1)), [4]) for y in np.split(SERIES, [last])]
-        for last in range(2, 23)
-    ]
-    weights = weights_of(post, [early[0] + late[0] - np.log(21) for early, late in sides])
+    weights, sides = changes_in_scale(post, 4)
     assert_mixture(post["s2"][2], weights, [late[2] for _, late in sides])
     assert_mixture(
         post["mu"][1], weights, [stats.t(df, *loc, *scale) for (_, (df, loc, scale), _), _ in sides]
@@ -165,11 +168,7 @@ def test_a_change_in_the_mean_and_the_variance():
 @pytest.mark.parametrize("variance", ["s2[1 + (t > last)]", "s2[1]*(t <= last) + s2[2]*(t > last)"])
 def test_a_change_in_the_variance(variance):
     post = run(f"last ~ DiscreteUniform(2, 22); s2[k] ~ InvGamma(3, 2); y[t] ~ N(0, {variance})", y=SERIES)
-    sides = [
-        [normal_inverse_gamma(y, np.ones((len(y), 1)), [0]) for y in np.split(SERIES, [last])]
-        for last in range(2, 23)
-    ]
-    weights = weights_of(post, [early[0] + late[0] - np.log(21) for early, late in sides])
+    weights, sides = changes_in_scale(post, 0)
     assert_mixture(post["s2"][1], weights, [early[2] for early, _ in sides])
 
 

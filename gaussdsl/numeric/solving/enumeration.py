@@ -38,7 +38,8 @@ class Enumeration:
             what = "joint values of a variance's subscript, which are solved one by one"
             limits.require(count, ONE_BY_ONE, what, axes[0].span, "share one variance, or fit the variances")
         self._left_out = [np.empty((0, self.discrete.sum()))]
-        self._dofs, self._most_dof = set[float](), np.inf
+        self._dofs: list[Floats] = []  # the discrete coordinates of each possible point, and then its dof
+        self._most_dof = np.inf
 
     def log_evidence(self, points: Floats) -> Floats:
         """The engine refuses a whole batch for one improper member, so it gets only the possible ones."""
@@ -49,7 +50,7 @@ class Enumeration:
             log[possible], dof[possible], _ = solver.evidence(self.evaluator, solver.named(points[possible]))
         is_finite = np.isfinite(log)
         self._left_out.append(points[~is_finite][:, self.discrete])
-        self._dofs.update(np.unique(dof[is_finite]).tolist())
+        self._dofs.append(np.column_stack([points[:, self.discrete], dof])[is_finite & has_rows])
         return np.where(dof > self._most_dof, -np.inf, log)
 
     def keep_point_masses(self) -> bool:
@@ -57,8 +58,13 @@ class Enumeration:
 
         A value at which more observations are exact leaves the Gaussian rows fewer degrees of freedom.
         """
-        self._most_dof = min(self._dofs)
-        return len(self._dofs) > 1
+        seen = np.concatenate(self._dofs)
+        if not len(seen) or not np.ptp(seen[:, -1]):
+            return False
+        # A variance that underflows at some point does so too, and so each value counts at its greatest.
+        dofs = {tuple(value): dof for *value, dof in np.unique(seen, axis=0).tolist()}.values()
+        self._most_dof = min(dofs)
+        return self._most_dof < max(dofs)
 
     def _are_possible(self, points: Floats) -> Mask:
         """By the priors and constraints that read no other unknown."""
