@@ -221,7 +221,9 @@ class _Planner:
         """
         scalars, values = self._scalars(hypers), self._joint_values(hypers)
         normals = sum(name in self.program.gaussian for name in hypers)
-        is_short, has_array = not scalars and values <= FEW, scalars > 0 and self._has_finite_array(hypers)
+        # To eliminate a change point or two would take all their values too, and at each point of a lattice.
+        are_few = values <= FEW or (len(hypers) <= 2 and not self._has_finite_array(hypers))
+        is_short, has_array = not scalars and are_few, scalars > 0 and self._has_finite_array(hypers)
         return not is_short, has_array, values * AXIS_POINTS**scalars, normals
 
     def _barrier(self, hypers: frozenset[str]) -> _Barrier | None:

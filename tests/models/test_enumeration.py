@@ -137,6 +137,12 @@ def test_the_rate_at_each_time_is_an_exact_mixture():
     assert_mixture(post["r"][10], post["last"].params["p"], laws)
 
 
+def test_a_change_point_with_thousands_of_values_is_still_enumerated():
+    text = "last ~ DiscreteUniform(1, 5000); a ~ Gamma(2, 1); b ~ Gamma(2, 1)"
+    post = run(f"{text}; y[t] ~ Poisson(a*(200*t <= last) + b*(200*t > last))", y=COUNTS)
+    assert post["a"].method == "exact"
+
+
 def test_rates_that_add_up_are_not_taken_for_branches():
     text = "last ~ DiscreteUniform(8, 10); a ~ Gamma(2, 1); b ~ Gamma(2, 1)"
     post = run(f"{text}; y[t] ~ Poisson(a*(t <= last) + b*(t >= last))", y=COUNTS)
