@@ -76,10 +76,11 @@ def test_large_data_is_worked_in_floats():
 
 
 def test_hyperparameters_are_given_and_integrated_out_of_the_evidence():
-    model = gaussdsl.model("b ~ Bernoulli(0.1); z ~ N(3*b, 1); y ~ N(z, 1)")
+    model = gaussdsl.model("b ~ Uniform(0, 1); z ~ N(3*b, 1); y ~ N(z, 1)")
     formulas = model.derive()
     assert (formulas["z"].given, formulas["b"].mean) == (("b",), None)
-    assert close(float(formulas.log_evidence.subs("y", 2).doit()), model.run(y=2).log_evidence)
+    evidence = formulas.log_evidence.subs("y", 2).evalf()
+    assert float(evidence) == pytest.approx(model.run(y=2).log_evidence, abs=1e-4)
 
 
 def test_thirty_levels_stay_short():
@@ -125,6 +126,7 @@ def test_what_has_no_formula_says_why(text, reason):
         ("z ~ N(0, -1); y[i] ~ N(z, 1)", "the var of z must be positive or zero, but it is -1"),
         ("x[t] ~ N(x[t-1], 1); y[t] ~ N(x[t], 1)", "the recursion for x has no start"),
         ("p ~ Beta(1, 1); k ~ Binomial(3, p); observe k = 4", "outside the support"),
+        ("z ~ Bernoulli(0.5); k ~ Binomial(3, 0.2 + 0.3*z); observe k = 4", "outside the support"),
         ("z ~ N([1, 2] + [1, 2, 3], 1)", "the lengths disagree"),
     ],
 )

@@ -169,9 +169,10 @@ class Derivation(Mapping[str, Formulas]):
         is_as_run = (
             bound
             and not self._symbolic
-            and replace(found.signature, finite=bound.signature.finite) == bound.signature
+            and replace(found.signature, finite=bound.signature.finite, for_formulas=False) == bound.signature
         )
-        if bound and is_as_run and not refusal and len(found.parts) <= 1:
+        is_exact = found.integrated <= found.program.finite and not found.program.fits
+        if bound and is_as_run and is_exact and not refusal:
             Result(bound)  # data that `run` refuses gets no answer key
 
         if arguments.conditionals:  # each has a plan of its own
