@@ -1,5 +1,6 @@
 """`model.derive()` as its users meet it."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import sympy as sp
 
 import gaussdsl
-from tests.symbolic.plugging import assert_agrees, close
+from tests.symbolic.plugging import assert_agrees
 
 MEAN = "z ~ N(mu0, 1/l0); y[i] ~ N(z, 1/l)"
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -93,10 +94,12 @@ def test_thirty_levels_stay_short():
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.gauss")), ids=lambda path: path.stem)
 def test_examples_equal_run(path):
     """Fitted values are put in, a hyperparameter is given a value, and a long flat start is made vague."""
-    data = [file for file in (path.with_suffix(".csv"), path.with_suffix(".json")) if file.exists()]
     model = gaussdsl.load(path)
+    data = [file for file in (path.with_suffix(".csv"), path.with_suffix(".json")) if file.exists()]
+    data = data or [EXAMPLES / name for name in re.findall(r"gaussdsl run \S+ (\w+\.csv)", model.text)[:1]]
     assert "Posterior of" in model.derive(*data).text(steps=True)
-    values = model.run(*data).fitted | {name: 3.0 for part in model.plan().parts for name in part.integrated}
+    plan = model.plan()
+    values = model.run(*data).fitted | dict.fromkeys(plan.integrated - plan.program.finite, 3.0)
     if "κ" in model.derive().text():
         model = gaussdsl.model(model.text.replace("Flat()", "N(0, 100)"))
     assert assert_agrees(model, *data, **values)
@@ -126,7 +129,10 @@ def test_what_has_no_formula_says_why(text, reason):
         ("z ~ N(0, -1); y[i] ~ N(z, 1)", "the var of z must be positive or zero, but it is -1"),
         ("x[t] ~ N(x[t-1], 1); y[t] ~ N(x[t], 1)", "the recursion for x has no start"),
         ("p ~ Beta(1, 1); k ~ Binomial(3, p); observe k = 4", "outside the support"),
-        ("z ~ Bernoulli(0.5); k ~ Binomial(3, 0.2 + 0.3*z); observe k = 4", "outside the support"),
+        (
+            "z ~ Bernoulli(0.5); k ~ Binomial(3, 0.2 + 0.3*z); observe k = 4",
+            "found no value of z",
+        ),
         ("z ~ N([1, 2] + [1, 2, 3], 1)", "the lengths disagree"),
     ],
 )
