@@ -65,6 +65,29 @@ def test_ordered_uniforms_are_order_statistics():
     check_on_grid(post["gap"], grid, stats.beta(2, 2).pdf(grid))
 
 
+@pytest.mark.parametrize(
+    ("text", "first", "second"),
+    [
+        ("a ~ Cauchy(0, 1); b ~ Cauchy(1, 2)", stats.cauchy(), stats.cauchy(1, 2)),
+        ("a ~ N(0, sd=100); b ~ N(5, sd=0.01)", stats.norm(0, 100), stats.norm(5, 0.01)),
+        ("a ~ N(5, sd=0.01); b ~ N(0, sd=100)", stats.norm(5, 0.01), stats.norm(0, 100)),
+    ],
+)
+def test_the_probability_of_an_order_under_heavy_or_unequal_priors(text, first, second):
+    post = run(f"{text}; observe a < b; y ~ N(b, 1); observe y = 5")
+    levels = cells(0, 1, 200_000)
+    b = second.ppf(levels)
+    prior = first.cdf(b)
+    assert post.log_evidence == approx(np.log(prior @ stats.norm.pdf(5, b) / prior.sum()), abs=1e-3)
+
+
+def test_an_order_of_two_vague_rates_has_the_probability_one_half():
+    text = "r[k] ~ Gamma(0.001, 0.001); y[k] ~ Poisson(r[k])"
+    free, ordered = run(text, y=[3, 4]), run(f"{text}; observe r[1] < r[2]", y=[3, 4])
+    posterior = stats.beta(3.001, 4.001).cdf(0.5)
+    assert ordered.log_evidence == approx(free.log_evidence + np.log(posterior / 0.5), abs=1e-4)
+
+
 def test_a_scalar_above_two_others():
     post = run("a ~ Exponential(1); b ~ Exponential(1); c ~ Exponential(1); observe a < c, b < c")
     grid = cells(0, 25, 20_000)

@@ -110,7 +110,7 @@ def integrate(
 
 
 def around_mode(
-    log_density: Function, axes: Sequence[IntegratedScalar], cost: float, mixture: MixtureSearch
+    log_density: Function, axes: Sequence[IntegratedScalar], cost: float, mixture: MixtureSearch | None
 ) -> Floats:
     """Pairs of points, a standard deviation to either side of the highest mode along each principal axis."""
     with progress("searching") as advance, np.errstate(all="ignore"):

@@ -121,6 +121,11 @@ class Lattice:
         centre = self.points[self.weights.argmax()]
         return self._diverging(lambda points: (points - centre) ** 2)
 
+    def require_within_limits(self) -> None:
+        """Refuse mass that is past the limits of two axes at once, for a density that is no product there."""
+        if self.weights @ (self._clipped.sum(axis=1) > 1) > TRUNCATION:
+            raise self._density.improper(self._clipped.any(axis=0))
+
     def _truncated(self, values: Floats) -> Mask:
         """Which columns of values (P, n) may have too much of their mean beyond the edge."""
         sizes = np.abs(values)

@@ -86,18 +86,26 @@ class SoftBounds(Bounds):
         width = -self.width if side else self.width
         u, bound = scale.coordinate(coordinate), scale.coordinate(self.at(x)[side])
         v = width * np.logaddexp(u / width, bound / width)
-        return scale.value(v), (u - v) / width + scale.log_slope(v) - scale.log_slope(u)
+        log_slope = -np.logaddexp(0, (bound - u) / width)
+        return scale.value(v), log_slope + scale.log_slope(v) - scale.log_slope(u)
 
 
 class Coordinates:
     """For the scalars on these `axes`, within the `rows`. One with fixed bounds is its own coordinate."""
 
     def __init__(self, axes: Sequence[IntegratedScalar], rows: Floats) -> None:
+        self.rows = rows
         involved = np.flatnonzero(rows[:, 1:].any(axis=0)).tolist()
         rows = np.vstack([rows, *(_support_rows(axes[k], k, len(axes)) for k in involved)])
-        orders = (_eliminated(rows, order, axes) for order in permutations(involved))
-        self._bounds = min(orders, key=lambda order: _kinks(order, len(axes)))
-        self.moved = [each.k for each in self._bounds if any(each.moves)]  # not their own coordinates
+        orders = [_eliminated(rows, order, axes) for order in permutations(involved)]
+        kinks = [_kinks(order, len(axes)) for order in orders]
+        self._orders = [order for order, count in zip(orders, kinks, strict=True) if count == min(kinks)]
+        self._bounds = self._orders[0]
+
+    @property
+    def moved(self) -> list[int]:
+        """The scalars that are not their own coordinates."""
+        return [each.k for each in self._bounds if any(each.moves)]
 
     def narrowed(self, axes: Sequence[IntegratedScalar]) -> list[IntegratedScalar]:
         """The scalars' axes as those of their coordinates."""
@@ -115,19 +123,29 @@ class Coordinates:
             log_jacobian += log_slope
         return x, log_jacobian
 
-    def soften(self, scalars: Collection[int], around: Floats) -> None:
-        """Soften each of these scalars that has one moving bound, to the scale of `around_mode`'s points.
+    @np.errstate(all="ignore")
+    def adapt(self, scalars: Collection[int], around: Floats, is_mixture: bool) -> None:
+        """Suit the coordinates of these scalars to the pairs of points `around` a mode.
 
-        A mixture needs that. Where a class is nearly empty, its mean is loose while the others are not, and
-        in distances from a bound that is a narrow, curved ridge.
+        A narrow scalar, measured from a loose bound, lies on a thin and curved ridge. So the narrow ones go
+        first, and a bound that moves is made soft. In a mixture any class may be the narrow one, as another
+        empties, so there the order stays and the softness is as short as either side needs.
         """
         x = self.values(around)[0]
+        sds = [_sd(x[:, k]) if k in scalars and not is_mixture else 0 for k in range(x.shape[1])]
+        self._bounds = list(min(self._orders, key=lambda order: [sds[each.k] for each in order]))
         for place, bounds in enumerate(self._bounds):
-            if bounds.k in scalars and sum(bounds.moves) == 1:
+            may_soften = is_mixture or not bounds.fixed.logarithmic  # a power law at an end needs no help
+            if bounds.k in scalars and sum(bounds.moves) == 1 and may_soften:
                 both = x[:, bounds.k], bounds.at(x)[bounds.moves.index(True)]
-                width = min(np.linalg.norm(np.diff(bounds.fixed.coordinate(each))[::2]) for each in both) / 2
-                if 0 < width < np.inf:
-                    self._bounds[place] = SoftBounds(bounds.k, bounds.lower, bounds.upper, float(width))
+                own, of_bound = (_sd(bounds.fixed.coordinate(each)) for each in both)
+                if 0 < (width := min(own, of_bound) if is_mixture else own) < np.inf:
+                    self._bounds[place] = SoftBounds(bounds.k, bounds.lower, bounds.upper, width)
+
+
+def _sd(values: Floats) -> float:
+    """From pairs of values, a standard deviation to either side of a mode along each principal axis."""
+    return float(np.linalg.norm(values[1::2] - values[::2]) / 2)
 
 
 def _evaluated(rows: Floats, x: Floats) -> Floats:

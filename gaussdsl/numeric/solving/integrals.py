@@ -36,12 +36,15 @@ def integral(solver: PartSolver, evaluator: Evaluator) -> Lattice:
 
     try:
         with solver.explained():
-            if mixture and scalars.coordinates and scalars.ordered:
-                scalars.coordinates.soften(scalars.ordered, around_mode(log_density, axes, cost, mixture))
+            if scalars.coordinates and scalars.ordered:
+                around = around_mode(log_density, axes, cost, mixture)
+                scalars.coordinates.adapt(scalars.ordered, around, is_mixture=bool(mixture))
                 axes = scalars.axes(evaluator)
             lattice = integrate(log_density, axes, cost, proposer, mixture=mixture)
             if enumeration and enumeration.keep_point_masses():
                 lattice = integrate(log_density, axes, cost, proposer, mixture=mixture)
+            if scalars.ordered:
+                lattice.require_within_limits()
     except LimitError as error:
         if scalars.ordered or not (mixture and (exchanged := mixture.exchanged())):
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -315,7 +316,8 @@ def log_probability_of_constraints(bound: Bound) -> float:
         if program.constrained.isdisjoint(part.names) or improper_priors(prior, part.names):
             continue
         try:
-            total += SolvedPart(prior, part).log_evidence
+            known = PartSolver(prior, part).scalars.probability_by_symmetry() if part.integrated else None
+            total += math.log(known) if known else SolvedPart(prior, part).log_evidence
         except (NoFeasiblePoint, ImpossibleError):
             *others, last = (s for s in program.events if program.depends(s.quantity) & set(part.names))
             cause = f"the prior gives no probability to this constraint{' with the others' if others else ''}"

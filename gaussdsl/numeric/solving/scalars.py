@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 
@@ -95,9 +95,9 @@ class Scalars:
 
     @property
     def ordered(self) -> list[int]:
-        """The scalars whose bounds follow others, apart from those of a vector of probabilities."""
-        moved = self.coordinates.moved if self.coordinates else []
-        return [k for k in moved if self.places[k][0] not in dict(self._remainders)]
+        """Those that are not in a vector of probabilities, if the bounds of any follow other scalars."""
+        plain = [k for k, (name, _) in enumerate(self.places) if name not in dict(self._remainders)]
+        return plain if self.coordinates and set(self.coordinates.moved).intersection(plain) else []
 
     def _supports(
         self, evaluator: Evaluator, names: Iterable[str]
@@ -136,6 +136,29 @@ class Scalars:
         found = self._supports(self.bound.evaluator, names & self.baselines.keys())
         unread = IntegratedScalar("", -np.inf, np.inf)
         return Coordinates([found.get(place, unread) for place in self.places], rows)
+
+    def probability_by_symmetry(self) -> float | None:
+        """That of the inequalities, if they only order scalars that are independent and have one prior.
+
+        Every order is then as likely as any other, however heavy the prior's tails are.
+        """
+        if not self.coordinates or self._remainders or set(self.part.names) != set(self.part.integrated):
+            return None
+        layout, rows = self.bound.layout, self.coordinates.rows
+        are_differences = (rows[:, 0] == 0) & (rows.sum(axis=1) == 0) & (np.count_nonzero(rows, axis=1) == 2)
+        pieces = [piece for name in self.part.integrated for piece in layout.pieces(name)]
+        statements = (piece.statement for piece in pieces)
+        are_scalar = (isinstance(s, Draw) and not s.targets[1:] and not s.targets[0].rank for s in statements)
+        if not (are_differences.all() and all(are_scalar)):
+            return None
+        first, *others = priors = [Cases(piece, self.bound.evaluator) for piece in pieces]
+        are_alike = (
+            (each.params[key] == first.params[key].flat[0]).all() for each in priors for key in each.params
+        )
+        if any(each.family is not first.family for each in others) or not all(are_alike):
+            return None
+        ranks = np.array(list(permutations(range(len(self.places)))))
+        return float((ranks @ rows[:, 1:].T > 0).all(axis=1).mean())
 
 
 def _margins(inequality: Observe, evaluator: Evaluator, batch: int) -> Iterator[Floats]:
