@@ -1,6 +1,6 @@
 """The few parameters that are not conjugate. docs/numerics.md describes the methods and their limits.
 
-`fit` chooses them by maximum marginal likelihood, and `quadrature*` integrates them out on a lattice.
+`fit*` chooses them by maximum marginal likelihood, and `quadrature*` integrates them out on a lattice.
 Both evaluate an `objective`, and find its modes with the `optimiser` from the points that `starts` proposes.
 """
 

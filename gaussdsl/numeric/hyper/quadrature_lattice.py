@@ -124,7 +124,7 @@ class Lattice:
     def require_within_limits(self) -> None:
         """Refuse mass that is past the limits of two axes at once, for a density that is no product there."""
         if self.weights @ (self._clipped.sum(axis=1) > 1) > TRUNCATION:
-            raise self._density.improper(self._clipped.any(axis=0))
+            raise self._density.improper(self.is_continuous)
 
     def _truncated(self, values: Floats) -> Mask:
         """Which columns of values (P, n) may have too much of their mean beyond the edge."""

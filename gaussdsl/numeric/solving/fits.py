@@ -20,7 +20,8 @@ from gaussdsl.errors import GaussError, ModelError, NoFeasiblePoint, UnsolvableE
 from gaussdsl.numeric.blocks.constraints import holds_throughout
 from gaussdsl.numeric.blocks.system import RowBuilder
 from gaussdsl.numeric.engine import Contradiction, Rows, Solver
-from gaussdsl.numeric.hyper.fit import FittedParameter, Maximum, ScaledEvidence, maximise, space_of
+from gaussdsl.numeric.hyper.fit import Maximum, maximise
+from gaussdsl.numeric.hyper.fit_surface import FittedParameter, ScaledEvidence, space_of
 from gaussdsl.numeric.hyper.optimiser import CALL_COST, optimise, run
 from gaussdsl.numeric.hyper.starts import multistart
 from gaussdsl.numeric.solving.conditional import PartSolver

@@ -7,7 +7,8 @@ import pytest
 from scipy import optimize, special
 
 from gaussdsl.errors import LimitError, UnsolvableError
-from gaussdsl.numeric.hyper.fit import FittedParameter, ScaledEvidence, maximise
+from gaussdsl.numeric.hyper.fit import maximise
+from gaussdsl.numeric.hyper.fit_surface import FittedParameter, ScaledEvidence
 
 CHEAP, EXPENSIVE = 1_000, 100_000
 GROUPS, SIZE = 6, 5
