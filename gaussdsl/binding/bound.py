@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from gaussdsl import limits
 from gaussdsl.arrays import Mask
 from gaussdsl.binding import checks
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.binding.finite.network import Network
-from gaussdsl.binding.finite.supports import finite_supports
 from gaussdsl.binding.layout.axes import Piece, slices
 from gaussdsl.binding.layout.columns import NamedData, data_by_name, ranks_of
 from gaussdsl.binding.layout.layout import Layout
@@ -28,6 +26,9 @@ from gaussdsl.data.datasets.dataset import Dataset, Summary, Totals
 from gaussdsl.errors import TooWide, UnsolvableError
 from gaussdsl.language import Graph
 from gaussdsl.program import Define, Index, Program, roles, typed
+
+if TYPE_CHECKING:
+    from gaussdsl.binding.finite.network import Network
 
 REMEMBERED = 10_000  # values that bear on a layout, up to which it is kept for the next run
 
@@ -135,10 +136,8 @@ class Bound:
         signature = self._signature(self.forward.keys())
         if self.integrates:
             return signature
-        small, finite = (
-            frozenset(pair for pair in pairs if pair[0] in self.program.constrained)
-            for pairs in (signature.small, signature.finite)
-        )
+        small = frozenset(pair for pair in signature.small if pair[0] in self.program.constrained)
+        finite = frozenset(pair for pair in signature.finite if pair[0] in self.program.constrained)
         return replace(signature, small=small, finite=finite)
 
     def _signature(self, forward: Collection[str]) -> Signature:
@@ -156,11 +155,18 @@ class Bound:
     def supports(self) -> dict[str, range]:
         """The values of each finite unknown that something reads."""
         program = self.program
+        if not (finite := self.unknown & program.finite):
+            return {}
         constrained = program.depends(*(constraint.quantity for constraint in program.constraints))
-        names = {
-            name for name in self.unknown & program.finite if program.readers(name) or name in constrained
-        }
-        return finite_supports(names, self.unknown, self.evaluator) if names else {}
+        return self.supports_of({name for name in finite if program.readers(name) or name in constrained})
+
+    def supports_of(self, names: Set[str]) -> dict[str, range]:
+        """The values of those of these finite variables that are bounded."""
+        if not names:
+            return {}
+        from gaussdsl.binding.finite.supports import finite_supports
+
+        return finite_supports(names, self.unknown, self.evaluator)
 
     def _joint_values(self, name: str) -> int:
         lacks_start = name in self.layout.conditioned and name not in self.observed
@@ -198,16 +204,13 @@ class Bound:
         return found
 
     def _unlabelled_rows(self) -> dict[str, int]:
-        """Classes that are too many to enumerate, in last rows where nothing below them is observed."""
+        """The first row to predict, of classes that are too many to enumerate and have no data below them."""
         program, found = self.program, dict[str, int]()
         for name in self.supports.keys() & set(self.observed) - program.recursive.keys():
             group = {name, *program.descendants(name) & {*program.random, *self.observed}}
             dims = [program.shapes[each][0] for each in group if program.shapes[each]]
-            by_row = all(
-                isinstance(use.subscript, Index) and not use.loops
-                for dim in dims
-                for use in program.uses_of(dim)
-            )
+            uses = (use for dim in dims for use in program.uses_of(dim))
+            by_row = all(isinstance(use.subscript, Index) and not use.loops for use in uses)
             start, *others = set(map(self._forecast_start, group))
             if start and not others and by_row and self._joint_values(name) > FEW:
                 found |= dict.fromkeys(group, start)
@@ -231,24 +234,22 @@ class Bound:
             except UnsolvableError as error:
                 raise refusal or error from None
             try:
-                for block in (block for part in found.parts for block in part.blocks_of(FiniteBlock)):
+                for block in found.blocks_of(FiniteBlock):
                     self.network(block)
                 return found
             except TooWide as error:
-                predictions = set(block.names).difference(
-                    self.observed, self.program.ancestors(*self.observed)
-                )
+                predictions = set(block.names) - self.program.with_ancestors(*self.observed)
                 signature = replace(signature, wide=signature.wide.union(predictions or block.names))
                 refusal = error
 
     def network(self, block: FiniteBlock) -> Network:
+        from gaussdsl.binding.finite.network import Network
+
         if block not in self._networks:
-            supports = {name: self.supports[name] for name in block.hidden}
-            every = (
-                self.layout.pieces(name) if name in supports else self.pieces(name) for name in block.names
-            )
-            constraints = self.layout.constraint_pieces(*(s for s in block.statements if not s.targets))
-            pieces = chain(*every, constraints)
+            supports, pieces = {name: self.supports[name] for name in block.hidden}, list[Piece]()
+            for name in block.names:
+                pieces += self.layout.pieces(name) if name in supports else self.pieces(name)
+            pieces += self.layout.constraint_pieces(*(s for s in block.statements if not s.targets))
             grouped = [block.finite] if isinstance(block, GroupedBlock) else []
             self._networks[block] = Network(pieces, supports, set(self.observed), self.evaluator, grouped)
         return self._networks[block]

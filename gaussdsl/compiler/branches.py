@@ -63,12 +63,9 @@ def branches(draw: Draw, program: Program, unknown: Set[str], finite: Set[str]) 
     (keyword,), node = reading, _inlined(draw.written[reading[0]], program)
     choices = _items(node, program) or _terms(node, program)
     deciding = program.depends(*(choice.condition for choice in choices))
-    if (
-        not choices and draw.distribution.gaussian
-    ):  # s2[z[i]] needs no graph, which takes one value of z at a time
-        picking = (
-            subscript for ref in ex.references(node) if ref.name in unknown for subscript in ref.subscripts
-        )
+    if not choices and draw.distribution.gaussian:
+        # As one branch, a variance s2[z[i]] needs no graph, which would take one value of z at a time.
+        picking = (each for ref in ex.references(node) if ref.name in unknown for each in ref.subscripts)
         choices, deciding = [_Choice(_number(node, 1), node)], program.depends(*picking)
     if deciding & unknown or deciding.isdisjoint(finite):
         return []

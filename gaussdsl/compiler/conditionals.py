@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from gaussdsl.compiler.obstacles import Obstacle
 from gaussdsl.compiler.plans import Block, ConjugateBlock, KnownBlock, Part, Plan
-from gaussdsl.compiler.rules import Unsolved, blocks
+from gaussdsl.compiler.rules import blocks
 from gaussdsl.compiler.signature import Signature
+from gaussdsl.compiler.unsolved import Unsolved
 from gaussdsl.errors import UnsolvableError
 from gaussdsl.program import Observe, Program
 
@@ -51,7 +52,7 @@ def conditional_block(program: Program, name: str) -> Block:
 def complete_data(plan: Plan, part: Part, hidden: Sequence[str]) -> Part | None:
     """What the data bears on in a part, with its `hidden` variables as further hyperparameters."""
     program, observed = plan.program, plan.signature.observed
-    informed = observed | program.ancestors(*observed) | set(part.integrated)
+    informed = program.with_ancestors(*observed).union(part.integrated)
     names = [name for name in part.names if name in informed]
     equations = [s for s in program.constraints if not s.is_comparison and s not in program.events]
     own = [s for s in equations if program.depends(s.quantity) & program.random <= set(names)]

@@ -123,9 +123,8 @@ def exact_value(statement: Statement, finite: Set[str] = frozenset()) -> Obstacl
     cures = [finite] if finite else []
     if not statement.targets:
         why = "a constraint must be linear in some unknown normal variable"
-        return Obstacle(
-            statement.span, why, "define one variable from the others instead, as in q = 1 - p", cures
-        )
+        fix = "define one variable from the others instead, as in q = 1 - p"
+        return Obstacle(statement.span, why, fix, cures)
     why = f"{_subject(statement)} is observed exactly, but is not linear in any unknown normal variable"
     return Obstacle(statement.span, why, "give the observation some noise, as in y ~ N(..., 0.01)", cures)
 

@@ -13,10 +13,11 @@ from networkx.utils import UnionFind
 from gaussdsl import limits
 from gaussdsl.compiler.fitting import fitted
 from gaussdsl.compiler.obstacles import Obstacle
-from gaussdsl.compiler.plans import FiniteBlock, Fitted, Part, Plan
+from gaussdsl.compiler.plans import Fitted, Part, Plan
 from gaussdsl.compiler.plates import plate
-from gaussdsl.compiler.rules import Unsolved, blocks
+from gaussdsl.compiler.rules import blocks
 from gaussdsl.compiler.signature import FEW, Signature
+from gaussdsl.compiler.unsolved import Unsolved
 from gaussdsl.errors import NotConjugate, UnsolvableError, listed
 from gaussdsl.program import Define, Observe, Program
 
@@ -51,7 +52,7 @@ class _Planner:
         self.sizes, self.finite = dict(signature.small), dict(signature.finite)
         self.unknown = (program.random - (signature.observed - signature.partial)) | program.fits.keys()
         seen = signature.observed.union(ref.name for s in program.constraints for ref in s.references)
-        self.informed = seen | program.ancestors(*seen)  # all that is not barren
+        self.informed = program.with_ancestors(*seen)  # all that is not barren
         self.reasons: dict[str, str] = {}  # why each hyperparameter is one
 
     def plan(self, predicts: bool) -> Plan:
@@ -107,9 +108,8 @@ class _Planner:
         """A component in blocks. A definition is left out if it reads no unknown, or only finite ones."""
         program, constraints = self.program, self._constraints(names)
         stated, unknown = program.random | self.signature.observed, (program.random & self.unknown) - hypers
-        names = [
-            name for name in names if name in stated or program.parents(name) & unknown - self.finite.keys()
-        ]
+        continuous = unknown.difference(self.finite)
+        names = [name for name in names if name in stated or program.parents(name) & continuous]
         return Part(tuple(names), blocks(Unsolved(program, self.signature, names, constraints, hypers)))
 
     def _extend(self, taken: Set[str], new: Set[str], hypers: frozenset[str]) -> frozenset[str] | None:
@@ -146,8 +146,8 @@ class _Planner:
         """A few finite scalars are enumerated rather than eliminated, so that all below them is a mixture."""
         if self.finite.keys().isdisjoint(names):
             return hypers
-        hidden = (name for block in self._part(names, hypers).blocks_of(FiniteBlock) for name in block.hidden)
-        few = self.program.constrained.union(*map(self.program.parents, names)).intersection(hidden)
+        hidden = self._part(names, hypers).hidden
+        few = self.program.constrained.union(*map(self.program.parents, names)) & hidden
         if not few or not few <= allowed or any(self.program.variables[name].axes for name in few):
             return hypers
         both = hypers | few
@@ -247,9 +247,8 @@ class _Planner:
             return _Barrier(f"{listed(continuous)} make {count} scalars")
         # Of one scalar's values few are probable, but those of an array all take a lattice.
         points = AXIS_POINTS**count if self._has_finite_array(hypers) else 1
-        if (values := self._joint_values(hypers)) > limits.POINTS or (
-            values > FEW_MODES and values * points > limits.POINTS
-        ):
+        values = self._joint_values(hypers)
+        if values > FEW_MODES and values * points > limits.POINTS:
             return _Barrier(f"the joint values of {listed(finite)} are too many to try one by one")
         return None
 

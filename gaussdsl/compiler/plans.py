@@ -136,6 +136,11 @@ class Part:
     def hyperparameters(self) -> tuple[str, ...]:
         return *self.integrated, *(fit.name for fit in self.fitted)
 
+    @property
+    def hidden(self) -> frozenset[str]:
+        """The finite variables that its blocks sum out."""
+        return frozenset(name for block in self.blocks_of(FiniteBlock) for name in block.hidden)
+
     def blocks_of(self, kind: type[Kind]) -> list[Kind]:
         return [block for block in self.blocks if isinstance(block, kind)]
 
@@ -161,8 +166,11 @@ class Plan:
     def integrated(self) -> frozenset[str]:
         return frozenset(name for part in self.parts for name in part.integrated)
 
+    def blocks_of(self, kind: type[Kind]) -> list[Kind]:
+        return [block for part in self.parts for block in part.blocks_of(kind)]
+
     def network_with(self, name: str, finite: Set[str]) -> FiniteBlock | None:
-        """A definition and the blocks of the `finite` variables that it reads, if they are tables, as one."""
+        """One block of a definition and the `finite` variables that it reads, if all of those have tables."""
         hidden, statements, grouped = list[str](), list[Statement](), list[FiniteBlock]()
         for block in (block for part in self.parts for block in part.blocks):
             if isinstance(block, FiniteBlock) and not finite.isdisjoint(block.hidden):

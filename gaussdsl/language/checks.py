@@ -50,7 +50,7 @@ def _check_events(graph: Graph) -> None:
     """An inequality on a variable with a random parent would be data, unless all of those are finite."""
     for event in graph.events:
         read = graph.depends(event.quantity)
-        above = read | graph.ancestors(*read)
+        above = graph.with_ancestors(*read)
         children = sorted(name for name in read & graph.random if graph.parents(name) & graph.random)
         if children and event.is_comparison and not above & graph.random <= graph.finite:
             cause = f"{children[0]} has a random parent, so this is censored data, which has no exact rule"

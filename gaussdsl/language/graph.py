@@ -161,6 +161,9 @@ class Graph:
         """The `~` and `=` statements, parents first."""
         return list(dict.fromkeys(s for name in self.order for s in self.variables[name].statements))
 
+    def with_ancestors(self, *names: str) -> frozenset[str]:
+        return frozenset(names).union(self.ancestors(*names))
+
     def ancestry(self, name: str, wanted: Callable[[str], bool]) -> list[str]:
         """A name and the defined names that it comes from through `wanted` ones, parents first."""
         found, pending = {name}, [name]

@@ -10,7 +10,7 @@ from gaussdsl.arrays import Array, Ints
 from gaussdsl.data.labels import texts
 from gaussdsl.errors import listed
 from gaussdsl.numeric.marginals.marginal import Marginal, subscripts
-from gaussdsl.numeric.queries.most_probable import joint_mode
+from gaussdsl.numeric.queries.joint_mode import joint_mode
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.formats import ELLIPSIS, Heading, PageItem, head_and_tail, page_table
 from gaussdsl.present.output import LazyList, Record, batched

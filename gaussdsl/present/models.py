@@ -143,7 +143,7 @@ class Outline(Displayable, Plan):
     def _questions(self) -> Iterator[str]:
         """The predictions and the derived quantities, which belong to no part."""
         program, solved = self.program, {name for part in self.parts for name in part.names}
-        mixed = {name for part in self.parts for block in part.blocks_of(FiniteBlock) for name in block.names}
+        mixed = {name for block in self.blocks_of(FiniteBlock) for name in block.names}
         if missing := self.bound and [name for name in self.bound.missing if name not in mixed]:
             yield f"{listed(missing, NAMES)}: each value that is not observed gets its predictive."
         if self.sampled:

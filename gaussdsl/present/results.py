@@ -32,7 +32,6 @@ from gaussdsl.present.summaries import (
 )
 from gaussdsl.present.words import every_row_hint, left_out_hint, observed_sentence, rounded, three_decimals
 from gaussdsl.program.display import event_text, vanishing_variances
-from gaussdsl.program.structure import thresholded
 
 if TYPE_CHECKING:
     from gaussdsl.numeric.hyper import Maximum
@@ -214,6 +213,8 @@ def tables_of(listings: Sequence[Listing], bound: Bound, uncut: float = 0) -> li
 
 def _dated_steps(bound: Bound, name: str) -> Axis | None:
     """The named rows, if any, among which a variable is the position of a change."""
+    from gaussdsl.program.structure import thresholded
+
     vectors = (vector for vector, is_column in thresholded(bound.program, name) if not is_column)
     return next((axis for vector in vectors for axis in bound.layout.axes(vector)[:1] if axis.rows), None)
 

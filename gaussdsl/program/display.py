@@ -25,10 +25,8 @@ def is_linear_in(program: Program, name: str, unknown: Set[str]) -> bool:
 
 def is_read_row_by_row(program: Program, hidden: Collection[str], readers: Collection[str]) -> bool:
     """Whether each element of the readers reads one row of the hidden arrays, so that none are tied."""
-    names = program.ancestors(*readers).union(readers)
-    for statement in (
-        s for name in names & program.variables.keys() for s in program.variables[name].statements
-    ):
+    names = program.with_ancestors(*readers).intersection(program.variables)
+    for statement in (s for name in names for s in program.variables[name].statements):
         read = {ref.subscripts for ref in (*statement.targets, *statement.references) if ref.name in hidden}
         if len(read) > 1 or not all(ex.indices_in(*subscripts) for subscripts in read):
             return False

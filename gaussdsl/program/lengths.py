@@ -154,7 +154,7 @@ class Lengths:
     def _measures(self, loop: Loop, length: CommonLength) -> bool:
         """Whether a range ends at the length that it would set, as in `y[i] ~ ... for i in 1..len(y)`."""
         program, read = self.program, [ref.name for ref in ex.references(loop.high)]
-        constants = program.ancestors(*read).union(read).intersection(program.variables)
+        constants = program.with_ancestors(*read).intersection(program.variables)
         values = (s.operands[0] for name in constants for s in program.variables[name].statements)
         arrays = (call.argument for call in ex.calls("len", loop.high, *values))
         return any(array.shape and self[array.shape[0]] is length for array in arrays)

@@ -88,9 +88,8 @@ def thresholded(program: Program, name: str) -> Iterator[tuple[str, bool]]:
     for statement in program.definitions:
         for terms in _differences(statement):
             own = [sign for sign, term in terms if isinstance(term, Ref) and term.name == name]
-            others = [
-                (sign, term) for sign, term in terms if not _reads(name, term) and ex.literal(term) is None
-            ]
+            varying = [(sign, term) for sign, term in terms if ex.literal(term) is None]
+            others = [(sign, term) for sign, term in varying if not _reads(name, term)]
             if len(own) != 1 or len(others) != 1 or others[0][0] == own[0]:
                 continue
             match others[0][1], statement.targets[0]:
@@ -105,9 +104,8 @@ def _differences(statement: Statement) -> Iterator[list[tuple[int, Expr]]]:
     """The signed terms of each sum, and of each comparison's left side less its right."""
     for node in ex.walk(*statement.operands):
         if isinstance(node, ex.Compare) and not node.is_equality:
-            yield from (
-                [*ex.summands(left), *ex.summands(right, -1)] for left, right in pairwise(node.operands)
-            )
+            for left, right in pairwise(node.operands):
+                yield [*ex.summands(left), *ex.summands(right, -1)]
         elif isinstance(node, ex.Add):
             yield list(ex.summands(node))
 
@@ -125,7 +123,7 @@ def sole_covariate(program: Program, name: str, outcome: bool) -> str | None:
     operands = (node for s in statements for node in (mean_operands(s) if s.indices else s.operands))
     read = {ref.name for ref in ex.references(*operands)}
     axis = program.index_sets_of(name)
-    along = {each for each in read | program.ancestors(*read) if program.index_sets_of(each) == axis}
+    along = {each for each in program.with_ancestors(*read) if program.index_sets_of(each) == axis}
     latent = along if outcome else along | {name}
     if any(program.variables[each].axes for each in latent & program.random):
         return None

@@ -117,7 +117,7 @@ def _uses(result: Result, prior: Draw) -> frozenset[Hashable]:
     The reference prior of a scale has no units, so only the variable's power in the data counts.
     """
     program, name = result.bound.program, prior.targets[0].name
-    conjugate = (block for part in result.plan.parts for block in part.blocks_of(ConjugateBlock))
+    conjugate = result.plan.blocks_of(ConjugateBlock)
     is_in_graph = name not in result.plan.integrated and name not in [block.name for block in conjugate]
     if prior.distribution.flat and is_in_graph:
         return frozenset()  # `_flat_priors_cancel` judges these by their effect

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine
-from gaussdsl.compiler import FiniteBlock
 from gaussdsl.errors import GaussError, UnsolvableError
 from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.continuous import LOG_NORMAL, NORMAL, STUDENT_T
@@ -55,8 +53,7 @@ def derived_posterior(bound: Bound, parts: Sequence[PartPosterior], name: str) -
 
 def _function_of_hidden(query: DerivedQuery) -> list[Segment]:
     """Variables that are summed out may depend on one another, and their network has their joint law."""
-    hidden = (block.hidden for part in query.parts for block in part.part.blocks_of(FiniteBlock))
-    if query.latent.isdisjoint(chain(*hidden)):
+    if not any(query.latent & part.part.hidden for part in query.parts):
         raise NoClosedForm
     return function_of_finite(query)
 

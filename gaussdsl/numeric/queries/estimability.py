@@ -30,7 +30,7 @@ def require_estimable(
     """Refuse a name, or its `picked` elements, unless estimable. Returns the elements that are not."""
     moved = np.zeros(bound.layout.shape(name), bool)
     for undetermined in directions:
-        if not undetermined.steps.keys().isdisjoint({name, *bound.program.ancestors(name)}):
+        if not undetermined.steps.keys().isdisjoint(bound.program.with_ancestors(name)):
             moved |= _moves(_Probe(bound, undetermined.steps).array(name))
             if (moved if picked is None else moved.flat[picked]).any():
                 raise undetermined.refusal(name)

@@ -4,10 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from gaussdsl.compiler import GroupedBlock
 from gaussdsl.errors import TooWide
-from gaussdsl.numeric.blocks.finite import FiniteSolver
-from gaussdsl.numeric.blocks.grouped import GroupedSolver
+from gaussdsl.numeric.blocks import finite_solver
+from gaussdsl.numeric.blocks.solved import BlockSolver
 from gaussdsl.numeric.marginals.averaging import Average
 from gaussdsl.numeric.marginals.mixture import Mixture
 from gaussdsl.numeric.marginals.segments import NoClosedForm, Segment
@@ -24,9 +23,8 @@ def function_of_finite(query: DerivedQuery) -> list[Segment]:
     assert isinstance(part, SolvedPart)
     averages = defaultdict[int, Average](Average)
     for evaluator, weights in zip(part.evaluators(), part.batch_weights, strict=True):
-        own = [
-            each for each in solver.solve(evaluator.given(query.fitted)).segments() if each.name == query.name
-        ]
+        solved = solver.solve(evaluator.given(query.fitted))
+        own = [segment for segment in solved.segments() if segment.name == query.name]
         for k, segment in enumerate(own):
             assert isinstance(segment.law, Mixture)
             averages[k].add(segment.law, weights)
@@ -36,7 +34,7 @@ def function_of_finite(query: DerivedQuery) -> list[Segment]:
     return [Segment(query.name, each.elements, law) for each, law in zip(own, laws, strict=True)]
 
 
-def _solver(query: DerivedQuery) -> FiniteSolver:
+def _solver(query: DerivedQuery) -> BlockSolver:
     """Of the networks that the function reads, joined by it."""
     bound, program = query.bound, query.program
     finite, continuous = query.latent & program.random, query.integrated - bound.supports.keys()
@@ -44,14 +42,10 @@ def _solver(query: DerivedQuery) -> FiniteSolver:
     if block is None or program.parents(query.name) & continuous:
         raise NoClosedForm
     try:
-        kind: type[FiniteSolver] = GroupedSolver if isinstance(block, GroupedBlock) else FiniteSolver
-        solver = kind(bound, block, query.integrated | query.fitted.keys())
+        solver = finite_solver(bound, block, query.integrated | query.fitted.keys())
     except TooWide:
         raise NoClosedForm from None
-    if any(
-        np.prod(piece.shape) > MOST_JOINT_VALUES
-        for piece in solver.network.pieces
-        if piece.name == query.name
-    ):
+    own = (piece for piece in bound.network(block).pieces if piece.name == query.name)
+    if any(np.prod(piece.shape) > MOST_JOINT_VALUES for piece in own):
         raise NoClosedForm
     return solver

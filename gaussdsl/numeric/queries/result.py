@@ -16,7 +16,6 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats, Ints, Mask
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.scope import Scope
-from gaussdsl.binding.finite.supports import finite_supports
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.errors import DataError, GaussError, did_you_mean, listed, worded
 from gaussdsl.families.discrete import DISCRETE_UNIFORM
@@ -237,7 +236,7 @@ def _categories(bound: Bound, name: str, segments: Sequence[Segment]) -> Axis | 
         return WholeNumbers(bound.supports[name])
     if program.variables[name].family is not DISCRETE_UNIFORM:
         return None
-    supports = finite_supports({name, *bound.supports}, bound.unknown, bound.evaluator)
+    supports = bound.supports_of({name, *bound.supports})
     values = supports.get(name) or finite_range(segments)
     entries = sum(math.prod(law.shape) for law in laws)
     terms = sum(math.prod(law.law.shape) for law in laws if isinstance(law, Mixture))

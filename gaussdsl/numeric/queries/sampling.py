@@ -108,7 +108,7 @@ def joint_draws(
     fix = "infer fewer elements, or ask for fewer draws"
     limits.require(total, limits.ELEMENTS, "numbers to draw", fix=fix)
 
-    needed = program.ancestors(*names).union(names)
+    needed = program.with_ancestors(*names)
     parts = [part for part in parts if not needed.isdisjoint([*part.part.names, *part.fitted])]
     fitted = {name: value[None] for part in parts for name, value in part.fitted.items()}
     samplers = [partial(part.draw, rng, count) for part in parts]

@@ -125,9 +125,9 @@ class PartSolver:
     # The size of a batch
 
     @cached_property
-    def needed(self) -> set[str]:
+    def needed(self) -> frozenset[str]:
         """The names that bear on the evidence."""
-        return self.bound.program.ancestors(*self.part.names).union(self.part.names)
+        return self.bound.program.with_ancestors(*self.part.names)
 
     @cached_property
     def cost(self) -> int:

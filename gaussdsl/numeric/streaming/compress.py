@@ -56,10 +56,9 @@ class Compressor:
         assert found
         if found.keys and any(program.variables[name].axes for name in plan.integrated):
             return None  # with more groups, each may come to be integrated from its own rows
-        blocks = [block for part in plan.parts for block in part.blocks_of(ConjugateBlock)]
+        blocks = plan.blocks_of(ConjugateBlock)
         children = {child.draw.targets[0].name: child for block in blocks for child in block.children}
-        graphs = [block for part in plan.parts for block in part.blocks_of(GaussianBlock)]
-        graphs += [block.scaled for block in blocks if block.scaled]
+        graphs = plan.blocks_of(GaussianBlock) + [block.scaled for block in blocks if block.scaled]
         normals = {each.draw.targets[0].name for each in found.statements if each.spread}
         if normals.difference(*(graph.members for graph in graphs), plan.sampled):
             return None  # a table or a branch takes its rows one by one

@@ -133,7 +133,7 @@ def _prior(result: Result, name: str) -> Marginal | None:
     if not bound.observed or (bound.summary and name in bound.observed):
         return None
     piece, tied = sole_draw(bound, name), program.depends(*(s.quantity for s in program.constraints))
-    constrained = name in tied or name in program.ancestors(*tied)
+    constrained = name in program.with_ancestors(*tied)
     with suppress(GaussError):
         if piece and not constrained and not program.parents(name) & program.random:
             cases = Cases(piece, bound.evaluator.given(fitted_values(result)))

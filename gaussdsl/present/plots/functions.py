@@ -54,7 +54,7 @@ def _is_outcome(bound: Bound, name: str) -> bool:
 def _is_process(bound: Bound, name: str) -> bool:
     """Whether a function is or reads a vector that is drawn whole, with an element for each of its x."""
     program, axis = bound.program, bound.program.index_sets_of(name)
-    random = program.ancestors(name).union([name]) & program.random
+    random = program.with_ancestors(name) & program.random
     return any(program.index_sets_of(each) == axis and not program.variables[each].axes for each in random)
 
 
