@@ -29,9 +29,8 @@ class MostProbable(Displayable, Mapping[str, Array | int | str]):
         """An element that no statement defines is NaN, or among labels None."""
         result, found = self._output.result, self._output.mode.values
         if name not in found:
-            raise UnknownName(
-                f"{name} is no finite unknown that is summed over", fix=did_you_mean(name, found)
-            )
+            cause = f"{name} is no finite unknown that is summed over"
+            raise UnknownName(cause, fix=did_you_mean(name, found))
         bound, positions = result.bound, found[name]
         if name in bound.observed:
             positions = np.where(np.isnan(positions), bound.evaluator.data(name).ravel(), positions)

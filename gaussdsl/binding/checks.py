@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from gaussdsl.arrays import Ints
+from gaussdsl.arrays import Ints, with_axes
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import Place, Scope, first, places_of, scope_of
@@ -175,7 +175,7 @@ class _Tracer(Evaluator):
     def read(self, ref: Ref, places: Sequence[Place], scope: Scope, lenient: bool) -> Value:
         if ref.name in self.numbered:
             read = scope.take(self.numbered[ref.name], places[: self.numbered[ref.name].ndim - 1])
-            reader = self.reader.reshape(self.reader.shape + (1,) * (read.ndim - self.reader.ndim))
+            reader = with_axes(self.reader, read.ndim)
             *ends, needed = np.broadcast_arrays(read, reader, scope.needed(np.ones(read.shape, bool)))
             self.edges.append(np.stack([end[needed] for end in ends]))
         return super().read(ref, places, scope, lenient=True)

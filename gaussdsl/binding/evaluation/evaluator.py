@@ -164,9 +164,8 @@ class Evaluator:
         pieces = list(dict.fromkeys(piece for member in group for piece in self.pieces(member)))
         is_single = len(pieces) == len(group) == 1 and name not in self.program.recursive
         has_data = name in self.program.random and name in layout.observed
-        if (
-            is_single and not has_data and layout.undefined(name) is None
-        ):  # so the value is the array, with no copy
+        if is_single and not has_data and layout.undefined(name) is None:
+            # The value is the array, with no copy.
             (value,) = self.produce(pieces[0], scope_of(pieces[0], layout))
             self._arrays[name] = self._in_place(name, pieces[0], value)
             return

@@ -8,7 +8,7 @@ from operator import and_, eq, ge, gt, le, lt, ne, or_
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Array, Floats, Mask
+from gaussdsl.arrays import Array, Floats, Mask, with_axes
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.errors import DataError, ImpossibleError, ModelError, UnsolvableError
@@ -110,7 +110,7 @@ def masked_reduction(
     function: str, value: Value, mask: Mask, lead: int, lengths: Sequence[int], node: Expr
 ) -> Value:
     """A reduction over the axes after `lead`, of only the points that the mask keeps."""
-    mask = mask.reshape(mask.shape + (1,) * (value.ndim - mask.ndim))
+    mask = with_axes(mask, value.ndim)
     count: Value = mask.astype(float)
     if isinstance(value, Affine):
         value = affine.scale(value, mask.astype(float))

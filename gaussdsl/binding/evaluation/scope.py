@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Ints, Mask
+from gaussdsl.arrays import Array, Ints, Mask, unravelled, with_axes
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.operators import size_words
@@ -75,7 +75,7 @@ class Scope:
         """A mask on a value, less the points that this scope leaves out."""
         if self.mask is None:
             return found
-        return found & self.mask.reshape(self.mask.shape + (1,) * (found.ndim - self.mask.ndim))
+        return found & with_axes(self.mask, found.ndim)
 
     def describe(self, offsets: Sequence[int]) -> str:
         """` where i = 3`, from offsets along the axes of a value."""
@@ -89,7 +89,7 @@ class Scope:
 
 def first(mask: Mask) -> tuple[int, ...]:
     """The offsets of the first true entry."""
-    return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape)))
+    return unravelled(mask.argmax(), mask.shape)
 
 
 def scope_of(piece: Piece, layout: Layout) -> Scope:

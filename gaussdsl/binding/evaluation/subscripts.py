@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from gaussdsl.arrays import EXACT_INTEGERS, Floats, Ints, Mask
+from gaussdsl.arrays import EXACT_INTEGERS, Floats, Ints, Mask, with_axes
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.scope import Place, Run, Scope, first
@@ -166,5 +166,5 @@ def take(value: Value, places: Sequence[Place], scope: Scope) -> Value:
     deeper: list[Place] = [place[..., None] if isinstance(place, np.ndarray) else place for place in places]
     chosen: Ints = inner.grid(deeper[k]) == inner.grid(each)
     everything = take(value, [*deeper[:k], each, *deeper[k + 1 :]], inner)
-    weights = chosen.reshape(chosen.shape + (1,) * (everything.ndim - chosen.ndim)).astype(float)
+    weights = with_axes(chosen, everything.ndim).astype(float)
     return affine.total(affine.scale(everything, weights), lead, size)

@@ -52,11 +52,10 @@ class Network:
         found = {name: np.empty(size, int) for name, size in self.order.sizes.items()}
         count = 0
         for step in reversed(self.order.steps):
-            own = (
-                found[step.given[0].name][step.given[0].offsets]
-                if step.given
-                else count + np.arange(step.units)
-            )
+            own = count + np.arange(step.units)
+            if step.given:  # a unit is tied to the elements that its message is over
+                name, offsets = step.given[0]
+                own = found[name][offsets]
             count += step.units
             for node in step.nodes:
                 is_all = step.units == 1 and node.offsets.size == len(found[node.name])
@@ -71,9 +70,8 @@ class Network:
         order = EliminationOrder(self.tables, self.supports, self.layout, one_chain=True)
         if absorbed or [step.order for step in order.steps if isinstance(step, ChainBucket)] != [1]:
             return None
-        if any(
-            axis.lagged != (k == 0) for name in self.supports for k, axis in enumerate(self.layout.axes(name))
-        ):
+        axes = (each for name in self.supports for each in enumerate(self.layout.axes(name)))
+        if any(axis.lagged != (k == 0) for k, axis in axes):
             return None
         for piece, table in zip(self.pieces, self.tables, strict=False):
             if not piece.name:  # a constraint bears on every step

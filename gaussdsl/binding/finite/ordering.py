@@ -54,6 +54,10 @@ class Node:
     states: int
     start: int | None = None
 
+    @property
+    def times(self) -> range:
+        return range(self.start or 0, (self.start or 0) + self.offsets.shape[-1])
+
 
 class Placed(NamedTuple):
     """Some cases of a table, and where they go in the product that a step forms."""
@@ -99,8 +103,7 @@ class ChainBucket(Step):
 
     def own_times(self, node: Node) -> slice:
         """Where a node has elements. At the other times it is left free."""
-        first = (node.start or 0) - self.times.start
-        return slice(first, first + node.offsets.shape[-1])
+        return slice(node.times.start - self.times.start, node.times.stop - self.times.start)
 
 
 @dataclass(eq=False)
@@ -178,10 +181,7 @@ class EliminationOrder:
         self.counts = [table.count for table in tables]  # of each table's cases
         self.sizes = {name: math.prod(layout.shape(name)) for name in supports}
         self.entries = self._transitions = self._splits = 0
-        self._narrowest = (
-            math.inf,
-            list[Node](),
-        )  # of the steps that were too wide: its log size, and its nodes
+        self._narrowest = math.inf, list[Node]()  # the log size and nodes of the least step that was too wide
         self._factors: dict[Node, dict[_Factor, None]] = {}
         self._neighbours: dict[Node, Counter[Node]] = defaultdict(Counter)
         self._weights: dict[Node, float] = defaultdict(float)  # the log of its neighbours' joint values
@@ -287,17 +287,14 @@ class EliminationOrder:
         return any(list(map(self._sum_chain, members.values())))
 
     def _sum_chain(self, nodes: list[Node]) -> bool:
-        spans = [
-            range(node.start, node.start + node.offsets.shape[-1]) for node in nodes if node.start is not None
-        ]
+        spans = [node.times for node in nodes if node.start is not None]
         times, (units, *others) = hull(*spans), {math.prod(node.offsets.shape[:-1]) for node in nodes}
         if others or not times or len(spans) < len(nodes):
             return False
         separator, located, members = _Separator(units), list[_InTime](), set(nodes)
         for factor in dict.fromkeys(factor for node in nodes for factor in self._factors[node]):
-            own = {
-                k: _series_and_time(*axis, times) for k, axis in enumerate(factor.axes) if axis[0] in members
-            }
+            inside = {k: axis for k, axis in enumerate(factor.axes) if axis[0] in members}
+            own = {k: _series_and_time(node, places, times) for k, (node, places) in inside.items()}
             series, *again = [series for series, _ in own.values()]
             given = separator.add(factor, members, series)
             if given is None or (units > 1 and not all(np.array_equal(series, each) for each in again)):
@@ -307,9 +304,8 @@ class EliminationOrder:
         step = ChainBucket(nodes, units, separator.given, separator.shape, times, order, [], [], [])
         slice_states = math.prod(node.states for node in nodes)
         states = units * math.prod(separator.shape) * slice_states ** min(order, MOST_PARENTS)
-        if not self._take(
-            step, separator, states * max(len(times), slice_states), states * len(times) * slice_states
-        ):
+        entries, transitions = states * max(len(times), slice_states), states * len(times) * slice_states
+        if not self._take(step, separator, entries, transitions):
             return False
         for each in located:
             each.place_in(step)
@@ -319,10 +315,8 @@ class EliminationOrder:
 
     def _unroll(self) -> None:
         """Take the shortest axis that is left element by element, in every node that has one like it."""
-        axes = [
-            (length, axis, node) for node in self._factors for axis, length in enumerate(node.offsets.shape)
-        ]
-        if not (axes := [each for each in axes if each[0] > 1]):
+        every = ((size, k, node) for node in self._factors for k, size in enumerate(node.offsets.shape))
+        if not (axes := [each for each in every if each[0] > 1]):
             raise self._failure()
         shortest, along, first = min(axes, key=lambda each: each[:2])
         for length, axis, node in axes:
@@ -412,9 +406,8 @@ class _InTime:
             if latest[0] < order:
                 table, newest, places = chain.start, int(latest[0]), series
             else:
-                table, newest = (
-                    (chain.transition, order) if order in self.lags.values() else (chain.emission, order - 1)
-                )
+                is_transition = order in self.lags.values()
+                table, newest = (chain.transition, order) if is_transition else (chain.emission, order - 1)
                 places = (latest if chain.units == 1 else series * later_steps + latest) - order
             axes = dict(self.given)
             for k, lag in self.lags.items():
@@ -430,9 +423,8 @@ def _whole(name: str, states: int, layout: Layout) -> Node:
     if not (lagged := [k for k, axis in enumerate(axes) if axis.lagged]):
         return Node(name, offsets, states)
     time = max(lagged, key=shape.__getitem__)
-    return Node(
-        name, np.ascontiguousarray(np.moveaxis(offsets, time, -1)), states, axes[time].positions.start
-    )
+    time_last = np.ascontiguousarray(np.moveaxis(offsets, time, -1))
+    return Node(name, time_last, states, axes[time].positions.start)
 
 
 def _places(whole: Node, offsets: Ints) -> Ints:
@@ -441,7 +433,7 @@ def _places(whole: Node, offsets: Ints) -> Ints:
 
 def _series_and_time(node: Node, places: Ints, times: range) -> tuple[Ints, Ints]:
     """Of some places in a node, with the first of the `times` as 0."""
-    length, delay = node.offsets.shape[-1], (node.start or 0) - times.start
+    length, delay = len(node.times), node.times.start - times.start
     if node.offsets.size > length:
         return places // length, places % length + delay
     return np.broadcast_to(0, places.shape), places + delay if delay else places

@@ -61,7 +61,7 @@ class _MixedPieces(Exception):
 
 
 class ParentFinder:
-    """Among the finite unknowns that have these `supports`."""
+    """Finds the parents of a piece's cases, among the finite unknowns that have these `supports`."""
 
     def __init__(self, constants: Evaluator, supports: Supports) -> None:
         self.constants, self.supports = constants, supports
@@ -70,10 +70,9 @@ class ParentFinder:
 
     def parents(self, piece: Piece, expressions: Sequence[Expr] | None = None) -> list[FiniteParents]:
         """Of a piece, cut up so that the cases of each part read alike. By default all its operands count."""
+        read = piece.statement.operands if expressions is None else expressions
         try:
-            return [
-                FiniteParents(piece, self, piece.statement.operands if expressions is None else expressions)
-            ]
+            return [FiniteParents(piece, self, read)]
         except _MixedPieces as mixed:
             return [each for part in self._cut(piece, mixed) for each in self.parents(part, expressions)]
 
@@ -84,9 +83,8 @@ class ParentFinder:
             sides = [k for k, subscript in enumerate(target.subscripts) if isinstance(subscript, Index)]
         for axis, side in enumerate(sides):
             along = np.moveaxis(mixed.piece_of_case[0], axis, 0)
-            cuts = 1 + np.flatnonzero(
-                (along[1:] != along[:-1]).reshape(len(along) - 1, along[0].size).any(axis=1)
-            )
+            changes = (along[1:] != along[:-1]).reshape(len(along) - 1, along[0].size)
+            cuts = 1 + np.flatnonzero(changes.any(axis=1))
             if 0 < len(cuts) <= MOST_CUTS:
                 for start, stop in pairwise([0, *cuts.tolist(), len(along)]):
                     box = *piece.box[:side], piece.box[side][start:stop], *piece.box[side + 1 :]
@@ -100,10 +98,8 @@ class ParentFinder:
             pieces = [each for piece in self.layout.pieces(ref.name) for each in self.parents(piece)]
             piece_of, place_of = np.zeros((2, math.prod(self.layout.shape(ref.name))), int)
             for number, each in enumerate(pieces):
-                piece_of[each.elements], place_of[each.elements.ravel()] = (
-                    number,
-                    np.arange(each.elements.size),
-                )
+                piece_of[each.elements] = number
+                place_of[each.elements.ravel()] = np.arange(each.elements.size)
             self._definitions[ref.name] = _Definition(pieces, piece_of, place_of)
         if (found := self._definitions[ref.name]) is None:
             raise self._untabulated(ref, "reads its own earlier values")
@@ -112,9 +108,8 @@ class ParentFinder:
     def _untabulated(self, ref: Ref, how: str) -> TooWide:
         finite = listed(sorted(self.program.parents(ref.name).intersection(self.supports)))
         cause = f"{finite} cannot be summed out, as the definition of {ref.name} {how}"
-        return TooWide(
-            cause, ref.span, f"give {ref.name} a finite distribution of its own, or read {finite} itself"
-        )
+        fix = f"give {ref.name} a finite distribution of its own, or read {finite} itself"
+        return TooWide(cause, ref.span, fix)
 
     # References
 
@@ -223,18 +218,13 @@ class FiniteParents:
         """`z[3] = 1 and c = wet`: a case's parents at one of their joint values."""
         words = []
         for (name, offsets), k in zip(self.parents, np.unravel_index(state, self.shape), strict=True):
-            value = self.supports[name][k]
-            shown = (
-                self.layout.categories(name).name(value) if name in self.layout.program.categorical else value
-            )
-            words.append(f"{self.layout.called(name, offsets[case])} = {shown}")
+            words.append(self.layout.at_value(name, offsets[case], self.supports[name][k]))
         return " and ".join(words)
 
     def too_many(self) -> TooWide:
         statement, names = self.piece.statement, listed(dict.fromkeys(parent.name for parent in self.parents))
         cause = f"this network is too wide to sum: one statement ties together many values of {names},"
         cause += f" and its table would have more than {limits.TABLES:,} entries"
-        fix = (
-            "let each case read a few elements, as in m[i] = a + b*z[i]; a count of like trials is a Binomial"
-        )
+        fix = "let each case read a few elements, as in m[i] = a + b*z[i];"
+        fix += " a count of like trials is a Binomial"
         return TooWide(cause, statement.span, fix)

@@ -23,7 +23,7 @@ UNBOUNDED, EMPTY = (-math.inf, math.inf), (math.inf, -math.inf)
 
 
 def finite_supports(names: Set[str], unknown: Set[str], constants: Evaluator) -> dict[str, range]:
-    """Of those finite `names` whose values are bounded, whatever the `unknown` names are."""
+    """The supports of those finite `names` whose values are bounded, whatever the `unknown` names are."""
     finder = _SupportFinder(unknown, constants)
     for group in constants.program.groups:
         if wanted := [name for name in group if name in names]:
@@ -66,9 +66,8 @@ class _SupportFinder:
             ends = self._ends_given(piece, set())
             if not np.isfinite(ends).all():
                 ends = self._ends_given(piece, self.supports.keys())
-            is_waiting = (
-                not np.isfinite(ends).all() and self._reads(piece) & set(group) - self.supports.keys()
-            )
+            pending = self._reads(piece).intersection(group).difference(self.supports)
+            is_waiting = pending and not np.isfinite(ends).all()  # for a later round to bound those
             yield EMPTY if is_waiting else ends
 
     def _reads(self, piece: Piece) -> frozenset[str]:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats
+from gaussdsl.arrays import Array, Floats, with_axes
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.affine import Value
 from gaussdsl.binding.evaluation.evaluator import Evaluator
@@ -74,7 +74,7 @@ def defined_values(parents: FiniteParents, given: Evaluator) -> Floats:
     values = joint.numbers(parents.expressions[0], parents.scope)
     by_state = joint.by_state(affine.flatten(values, parents.scope.shape))
     shape = joint.states, by_state.shape[1], *parents.elements.shape
-    return affine.grow(by_state.reshape(by_state.shape + (1,) * (len(shape) - by_state.ndim)), shape)
+    return affine.grow(with_axes(by_state, len(shape)), shape)
 
 
 class _Tabulating(Evaluation):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Ints, Mask
+from gaussdsl.arrays import Array, Ints, Mask, unravelled
 from gaussdsl.binding.layout.axes import Axis, Box, Piece, RowNames, element, hull, slices
 from gaussdsl.binding.layout.columns import NamedData
 from gaussdsl.binding.layout.labelling import Labelling
@@ -178,7 +178,12 @@ class Layout:
 
     def called(self, name: str, offset: int) -> str:
         """`theta[Alder]`, from an offset in the flattened variable."""
-        return element(name, self.axes(name), tuple(map(int, np.unravel_index(offset, self.shape(name)))))
+        return element(name, self.axes(name), unravelled(offset, self.shape(name)))
+
+    def at_value(self, name: str, offset: int, value: int) -> str:
+        """`z[3] = wet`: an element of a finite variable at one of its values."""
+        shown = self.categories(name).name(value) if name in self.program.categorical else value
+        return f"{self.called(name, offset)} = {shown}"
 
     def where(self, name: str, offsets: tuple[int, ...]) -> str:
         """`y[3] (row 3 of d.csv)`, for a message."""

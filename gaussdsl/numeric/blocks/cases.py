@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.arrays import Array, Floats, Ints, Mask, all_within, unravelled, with_axes
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.evaluator import Evaluator
@@ -163,7 +163,7 @@ class Cases:
         terms = np.asarray(terms)
         for kept in (None if missing is None else ~missing[None], self.applies):
             if kept is not None:
-                terms = np.where(_with_axes(kept, terms.ndim), terms, 0.0)
+                terms = np.where(with_axes(kept, terms.ndim), terms, 0.0)
         return terms
 
     def total(self, log_density: Floats, missing: Mask | None) -> Floats:
@@ -179,8 +179,7 @@ class Cases:
         """The terms of the last `total`: -inf for an impossible value, NaN for a faulty parameter."""
         terms = self._log_terms + np.zeros((1, self.count))
         for fault in sorted(self.faults, key=lambda fault: fault.node is not None):
-            holds = fault.holds.reshape(*_with_axes(fault.holds, 2).shape[:2], -1).all(axis=2)
-            terms = np.where(holds, terms, -np.inf if fault.node is None else np.nan)
+            terms = np.where(all_within(fault.holds, 2), terms, -np.inf if fault.node is None else np.nan)
         return terms
 
     # Predictions
@@ -209,24 +208,22 @@ class Cases:
     def require(self, holds: Mask, cause: str, value: Floats | None = None, node: Expr | None = None) -> None:
         """Refuse the cases in which something does not hold, quoting the first one's value."""
         if self.applies is not None:
-            holds = _with_axes(holds, 2) | _with_axes(~self.applies, holds.ndim)
+            holds = with_axes(holds, 2) | with_axes(~self.applies, holds.ndim)
         if holds.all():
             return
         fault = Fault(holds, cause, value, node)
-        if not self._is_varied(
-            *((node, *self._conditions) if node else self.draw.operands + self.draw.targets)
-        ):
+        blamed = (node, *self._conditions) if node else self.draw.operands + self.draw.targets
+        if not self._is_varied(*blamed):
             raise self.refusal(fault)
         self.faults.append(fault)
-        self.valid = self.valid & holds.reshape(len(holds), -1).all(axis=1)
+        self.valid = self.valid & all_within(holds, 1)
 
     @property
     def is_in_range(self) -> Mask:
         """The members of the batch in which the parameters make a distribution, whatever its support."""
         checks = [fault.holds for fault in self.faults if fault.node and fault.node not in self.draw.targets]
         checks.append(np.atleast_1d(self.family.proper(**self.params)))
-        by_member = (holds.reshape(len(holds), -1).all(axis=1) for holds in checks)
-        return np.all(np.broadcast_arrays(*by_member), axis=0)
+        return np.all(np.broadcast_arrays(*(all_within(holds, 1) for holds in checks)), axis=0)
 
     def refusal(self, fault: Fault) -> DataError:
         holds, cause, value, node = fault
@@ -234,8 +231,8 @@ class Cases:
         if value is not None:
             cause += f", not {_quote(affine.expand(value, holds.shape + value.shape[holds.ndim :])[at])}"
         if self.count > 1 and holds.shape[1] > 1:
-            offsets = np.unravel_index(self.elements[at[1]].flat[0], self.layout.shape(self.name))
-            cause += f", for {self.layout.where(self.name, tuple(map(int, offsets[: len(self.piece.box)])))}"
+            offsets = unravelled(self.elements[at[1]].flat[0], self.layout.shape(self.name))
+            cause += f", for {self.layout.where(self.name, offsets[: len(self.piece.box)])}"
         return DataError(cause, (node or self.draw).span)
 
     def _is_varied(self, *nodes: Expr) -> bool:
@@ -256,10 +253,6 @@ def of_cases(params: Params, cases: Mask | Ints) -> Params:
 
 def _offsets(shape: tuple[int, ...]) -> Ints:
     return np.arange(math.prod(shape)).reshape(1, *shape)
-
-
-def _with_axes(mask: Mask, count: int) -> Mask:
-    return mask.reshape(mask.shape + (1,) * (count - mask.ndim))
 
 
 def _is_matrix(value: Floats) -> bool:

@@ -269,18 +269,17 @@ class ConjugatePosterior(BlockPosterior):
         return replace(normal, student=(df, factor))
 
     def log_evidence_by_element(self) -> Floats:
-        """Of the children of each of the parent's elements, with NaN where a parameter is not valid."""
+        """(batch, the parent's elements): that of each one's children, or NaN if a parameter is not valid."""
         solver = self.solver
         prior, log_valid = solver.prior(self.evaluator)
-        log_base = np.where(log_valid < 0, np.nan, 0)[:, None] + (
-            self.at_unit.log_bases if self.at_unit else 0
-        )
+        log_base = np.where(log_valid < 0, np.nan, 0)[:, None]
+        if self.at_unit:
+            log_base = log_base + self.at_unit.log_bases
         for child in self.children:
             log_base = log_base + binned(child.cases.log_terms(), child.parent, solver.count)
-        log_kernel = np.where(
-            self.law.proper, solver.conjugacy.log_evidence(NUMPY, prior, self.totals), np.nan
-        )
-        return np.where(log_base == -np.inf, -np.inf, log_base + log_kernel)
+        log_kernel = solver.conjugacy.log_evidence(NUMPY, prior, self.totals)
+        log = log_base + np.where(self.law.proper, log_kernel, np.nan)
+        return np.where(log_base == -np.inf, -np.inf, log)
 
     def _predicted(self) -> Iterator[tuple[SufficientStatistics, Params, Ints]]:
         """Each child with unknown cases, and in those its `known` parameters and its parent's element."""

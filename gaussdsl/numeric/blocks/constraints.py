@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.arrays import Floats, Ints, Mask, all_within
 from gaussdsl.binding.evaluation import operators
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import Scope, scope_of
@@ -35,8 +35,7 @@ def holds_throughout(constraint: Observe, evaluator: Evaluator) -> Mask:
     """(batch,): whether it holds at all the values of its indices."""
     found = np.ones(1, bool)
     for piece in evaluator.layout.constraint_pieces(constraint):
-        each = holds(constraint, evaluator, scope_of(piece, evaluator.layout))
-        found = found & each.reshape(len(each), -1).all(axis=1)
+        found = found & all_within(holds(constraint, evaluator, scope_of(piece, evaluator.layout)), 1)
     return found
 
 

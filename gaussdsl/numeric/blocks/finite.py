@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Floats, Ints, unravelled
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import first
@@ -75,21 +75,21 @@ class FinitePosterior(BlockPosterior):
 
     def _log_undefined_states(self) -> float:
         """An element that no statement defines is in no table, so the sum has counted each of its values."""
-        masks = (
-            (self.bound.layout.undefined(name), values) for name, values in self.network.supports.items()
-        )
-        return sum(mask.sum() * math.log(len(values)) for mask, values in masks if mask is not None)
+        log = 0.0
+        for name, values in self.network.supports.items():
+            if (undefined := self.bound.layout.undefined(name)) is not None:
+                log += undefined.sum() * math.log(len(values))
+        return log
 
     # Faults
 
     def _impossible(self) -> ImpossibleError:
-        hidden = listed(self.solver.block.hidden)
+        hidden, layout = listed(self.solver.block.hidden), self.bound.layout
         for table in self.tables:
             is_impossible = (table.log.reshape(-1, table.log.shape[-1]) == -np.inf).all(axis=0)
             if is_impossible.any() and table.name in self.bound.observed:
                 offset = table.parents.elements[is_impossible.argmax()].flat[0]
-                offsets = np.unravel_index(offset, self.bound.layout.shape(table.name))
-                where = self.bound.layout.where(table.name, tuple(map(int, offsets)))
+                where = layout.where(table.name, unravelled(offset, layout.shape(table.name)))
                 return ImpossibleError(f"{where} is impossible at every value of {hidden}", table.span)
         cause = f"the data is impossible: no joint value of {hidden} gives it a probability above 0"
         return ImpossibleError(cause, self.tables[-1].span, "check the probabilities that are 0")
@@ -99,13 +99,10 @@ class FinitePosterior(BlockPosterior):
         faults = [(k, *found) for k, table in enumerate(self.tables) for found in table.out_of_range()]
         beliefs = self.elimination.posterior({k for k, _, _ in faults})[1] if faults else {}
         for k, fails, fault in faults:
-            table = self.tables[k]
-            belief = (
-                beliefs[k].reshape(table.states, -1, *beliefs[k].shape[-2:]).sum(axis=1)
-                if k in beliefs
-                else 1
-            )
-            reached = fails & (belief > 0)
+            table, reached = self.tables[k], fails
+            if k in beliefs:
+                belief = beliefs[k].reshape(table.states, -1, *beliefs[k].shape[-2:]).sum(axis=1)
+                reached = fails & (belief > 0)
             if reached.any() and not self.evaluator.varied:
                 raise table.refusal(fault, reached[:, 0])
             self.log_evidence = np.where(reached.any(axis=(0, 2)), -np.inf, self.log_evidence)
@@ -157,9 +154,8 @@ class FinitePosterior(BlockPosterior):
 
     def draw(self, rng: np.random.Generator, members: Ints) -> Iterator[Drawn]:
         states = self.elimination.choose(members, rng)
-        yield from (
-            (name, None, own + float(self.network.supports[name].start)) for name, own in states.items()
-        )
+        for name, own in states.items():
+            yield name, None, own + float(self.network.supports[name].start)
         for table in (table for table in self.tables if not table.is_complete):
             joint = np.zeros((len(members), table.parents.count), np.intp)
             for (name, offsets), length in zip(table.parents.parents, table.parents.shape, strict=True):

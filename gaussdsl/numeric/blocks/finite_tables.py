@@ -11,7 +11,7 @@ from collections.abc import Iterator, Set
 import numpy as np
 
 from gaussdsl import limits
-from gaussdsl.arrays import Array, Floats, Ints, Mask
+from gaussdsl.arrays import Floats, Ints, Mask, all_within, with_axes
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.scope import first
@@ -57,9 +57,8 @@ class StatementTable(ABC):
 
     def _shaped(self, log: Floats) -> Floats:
         """With an axis for each parent in place of the one for their joint values."""
-        return np.broadcast_to(log, (self.states, *log.shape[1:])).reshape(
-            *self.parents.shape, *log.shape[1:]
-        )
+        others = log.shape[1:]
+        return np.broadcast_to(log, (self.states, *others)).reshape(*self.parents.shape, *others)
 
     @property
     def unknown(self) -> Mask:
@@ -80,7 +79,7 @@ class StatementTable(ABC):
             weights = belief.reshape(self.states, *belief.shape[-2:])[..., cases]
             weights = weights.repeat(unknown.shape[1], axis=2)[..., chosen]
             elements = self.parents.elements[cases].ravel()[chosen]
-            yield Segment(self.name, elements, Mixture(by_element(law, chosen, self.states), weights))
+            yield Segment(self.name, elements, Mixture(scalar_laws(law, chosen, self.states), weights))
 
     def draw(self, states: Ints, members: Ints, rng: np.random.Generator) -> Floats:
         """(draws, the `unknown` values), given the joint state of the parents of each draw's cases."""
@@ -110,8 +109,7 @@ class _DefinitionTable(StatementTable):
         if self.support is not None:
             holds = self.values[:, None] == np.reshape(self.support, (-1, 1, 1))
         elif self.data is not None:
-            holds = np.isclose(self.values, self.data, ROUNDING, 0) | np.isnan(self.data)
-            holds = holds.reshape(*holds.shape[:3], -1).all(axis=3)
+            holds = all_within(np.isclose(self.values, self.data, ROUNDING, 0) | np.isnan(self.data), 3)
         else:
             holds = np.ones((1, 1, 1), bool)
         self.log = self._shaped(np.where(holds, 0.0, -np.inf))
@@ -128,7 +126,7 @@ class _ConstraintTable(StatementTable):
         super().__init__(parents, evaluator, set())
         joint, self.is_complete = AtJointValues(parents, evaluator), True
         is_met = joint.by_state(affine.flatten(holds(constraint, joint, parents.scope), parents.scope.shape))
-        log = np.where(is_met, 0.0, -np.inf).reshape(*is_met.shape[:3], -1).sum(axis=3)
+        log = np.where(all_within(is_met, 3), 0.0, -np.inf)
         self.log = self._shaped(affine.expand(log, (*log.shape[:2], parents.count)))
 
     def given_parents(self, cases: Ints) -> ClosedForm:
@@ -143,7 +141,7 @@ class _DrawTable(StatementTable):
         self.family, self.own = self.cases.family, self.cases.own
         self.params = {key: self.joint.by_state(value) for key, value in self.cases.params.items()}
         if self.family.gaussian and self.own:  # a number stands for a vector of them
-            self.params = {key: _with_axes(value, 4) for key, value in self.params.items()}
+            self.params = {key: with_axes(value, 4) for key, value in self.params.items()}
         self.has_covariance = self.family.normal and self.params["var"].ndim == 5
         if self.has_covariance:
             self._check_covariance()
@@ -152,10 +150,8 @@ class _DrawTable(StatementTable):
         log = self._log_density()
         for fault in self.cases.faults:
             fails = ~self._by_case(fault.holds)
-            is_requirement = fault.node is None
-            log = np.where(
-                fails if self.support is None else fails[:, None], -np.inf if is_requirement else 0, log
-            )
+            in_its_place = -np.inf if fault.node is None else 0  # a parameter's is left to `out_of_range`
+            log = np.where(fails if self.support is None else fails[:, None], in_its_place, log)
         self.log = self._shaped(log)
 
     def _check_covariance(self) -> None:
@@ -163,18 +159,16 @@ class _DrawTable(StatementTable):
         cov, node = self.cases.params["var"], self.cases.draw.params["var"]
         is_definite = DEFINITE.check(cov)
         self.cases.require(is_definite, f"a covariance in a mixture must be {DEFINITE.words}", None, node)
-        self.params["var"] = self.joint.by_state(
-            np.where(is_definite[..., None, None], cov, np.eye(cov.shape[-1]))
-        )
+        definite = np.where(is_definite[..., None, None], cov, np.eye(cov.shape[-1]))
+        self.params["var"] = self.joint.by_state(definite)
 
     def _check_data(self) -> None:
         """Against the support, as far as the parameters that read no finite parent fix it."""
         cases, program = Cases(self.parents.piece, self.evaluator), self.evaluator.program
         nodes, finite = cases.draw.params, self.parents.supports
-        fixed = (
-            each for each in self.family.parameters if program.depends(nodes[each.name]).isdisjoint(finite)
-        )
-        cases.values({each.name: cases.parameter(each) for each in fixed})
+        fixed = {key for key, node in nodes.items() if program.depends(node).isdisjoint(finite)}
+        parameters = (each for each in self.family.parameters if each.name in fixed)
+        cases.values({each.name: cases.parameter(each) for each in parameters})
         self.valid = cases.valid
 
     def _log_density(self) -> Floats:
@@ -200,8 +194,7 @@ class _DrawTable(StatementTable):
             return _log_normal_vectors(y, params["mean"], params["var"])
         log = self.family.log_density(NUMPY, y[None], **params)
         if not self.is_complete:
-            missing = np.isnan(y).reshape(*y.shape[: log.ndim - 1], -1).all(axis=-1)
-            log = np.where(missing, 0.0, log)
+            log = np.where(all_within(np.isnan(y), log.ndim - 1), 0.0, log)
         log = log.sum(axis=3) if log.ndim > 3 else log
         if self.family.discrete or log.max() < np.inf or not (is_infinite := log == np.inf).any():
             return log
@@ -216,15 +209,14 @@ class _DrawTable(StatementTable):
         limits.require(self.states * values * cases, limits.TABLES, what, self.cases.draw.span)
 
     def _by_case(self, holds: Mask) -> Mask:
-        holds = self.joint.by_state(holds if holds.ndim > 1 else holds[:, None])
-        return np.asarray(holds.reshape(*holds.shape[:3], -1).all(axis=3))
+        return all_within(self.joint.by_state(with_axes(holds, 2)), 3)
 
     def out_of_range(self) -> Iterator[tuple[Mask, Fault]]:
         return ((~self._by_case(fault.holds), fault) for fault in self.cases.faults if fault.node is not None)
 
     def refusal(self, fault: Fault, reached: Mask) -> DataError:
         """`reached` has the axes (joint values, cases)."""
-        harmless = _with_axes(~reached, fault.holds.ndim)
+        harmless = with_axes(~reached, fault.holds.ndim)
         error = self.cases.refusal(fault._replace(holds=fault.holds | harmless))
         case, state = first(reached.T)
         return DataError(f"{error.cause}, where {self.parents.described(case, state)}", error.span)
@@ -237,9 +229,7 @@ class _DrawTable(StatementTable):
             return ClosedForm(NORMAL, {"mean": mean, "var": np.linalg.diagonal(cov).clip(0)})
         params = {key: _of_cases(value, cases) for key, value in self.params.items()}
         if self.family.gaussian and self.own:
-            params = {
-                key: np.broadcast_to(value, value.shape[:3] + self.own) for key, value in params.items()
-            }
+            params = {key: np.broadcast_to(x, x.shape[:3] + self.own) for key, x in params.items()}
         return ClosedForm(self.family, params)
 
     def _draw_cases(self, cases: Ints, states: Ints, members: Ints, rng: np.random.Generator) -> Floats:
@@ -274,10 +264,6 @@ def _log_normal_vectors(y: Floats, mean: Floats, cov: Floats) -> Floats:
     return log_det - ((whitened**2).sum(axis=-1) + count * math.log(2 * math.pi)) / 2
 
 
-def _with_axes(array: Array, count: int) -> Array:
-    return array.reshape(array.shape + (1,) * (count - array.ndim))
-
-
 def _of_cases(array: Floats, cases: Ints) -> Floats:
     if array.shape[2] == 1:
         return np.broadcast_to(array, (*array.shape[:2], len(cases), *array.shape[3:]))
@@ -289,8 +275,8 @@ def _at(array: Floats, states: Ints, members: Ints) -> Floats:
     return array[states % len(array), members[:, None] % array.shape[1], np.arange(array.shape[2])]
 
 
-def by_element(law: ClosedForm, chosen: Mask, states: int) -> ClosedForm:
-    """With one axis of the `chosen` scalars in place of the cases and their own axes."""
+def scalar_laws(law: ClosedForm, chosen: Mask, states: int) -> ClosedForm:
+    """(states, batch, the `chosen` scalars), from a law with the axes (states, batch, cases, own)."""
     shape, scalar = (states, *law.shape[1:]), law.marginal if law.family.rank else law
     ranks, params = {each.name: each.rank for each in scalar.family.parameters}, {}
     for key, value in scalar.params.items():

@@ -22,18 +22,17 @@ from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.layout.axes import Axis
 from gaussdsl.compiler import Block, ConjugateBlock, GaussianBlock, GroupedBlock, KnownBlock
 from gaussdsl.errors import DataError, ImpossibleError, UnsolvableError
-from gaussdsl.families import ClosedForm
 from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks.cases import Cases, pieces_of
 from gaussdsl.numeric.blocks.conjugate import ConjugatePosterior, ConjugateSolver
 from gaussdsl.numeric.blocks.finite import FinitePosterior, FiniteSolver
-from gaussdsl.numeric.blocks.finite_tables import by_element, statement_table
+from gaussdsl.numeric.blocks.finite_tables import scalar_laws, statement_table
 from gaussdsl.numeric.blocks.known import KnownPosterior, KnownSolver
 from gaussdsl.numeric.blocks.linear import GaussianSolver, LinearPosterior
 from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, Schedule
 from gaussdsl.numeric.blocks.sufficient import binned
 from gaussdsl.numeric.marginals.mixture import Mixture
-from gaussdsl.numeric.marginals.segments import Segment, picked
+from gaussdsl.numeric.marginals.segments import Segment, joined, picked
 
 MOST_VALUES = 1_000  # of the finite variable, at each of which the blocks are solved
 
@@ -47,9 +46,8 @@ class GroupedSolver(FiniteSolver):
         super().__init__(bound, block, hypers)
         self.name, self.values = block.finite, bound.supports[block.finite]
         self.span = bound.program.variables[self.name].statements[0].span
-        limits.require(
-            len(self.values), MOST_VALUES, f"values of {self.name} to solve each group at", self.span
-        )
+        what = f"values of {self.name} to solve each group at"
+        limits.require(len(self.values), MOST_VALUES, what, self.span)
         (self.count,) = bound.layout.shape(self.name)
         self.group_of = self._groups()
         self.below = [[self._solver(each) for each in block.below] for _ in self.values]
@@ -71,9 +69,8 @@ class GroupedSolver(FiniteSolver):
 
     def _solver(self, block: Block) -> BlockSolver:
         if isinstance(block, GaussianBlock):  # the engine totals the evidence for each element of a scale
-            return GaussianSolver(
-                self.bound, replace(block, scales=self.block.groups), self.hypers, self.count
-            )
+            by_group = replace(block, scales=self.block.groups)
+            return GaussianSolver(self.bound, by_group, self.hypers, self.count)
         if isinstance(block, ConjugateBlock):
             return ConjugateSolver(self.bound, block, self.hypers)
         assert isinstance(block, KnownBlock)
@@ -85,7 +82,7 @@ class GroupedSolver(FiniteSolver):
     def solve(self, evaluator: Evaluator) -> GroupedPosterior:
         with np.errstate(all="ignore"):
             below = [self._solved_at(k, evaluator, varied=True) for k in range(len(self.values))]
-            log = np.stack(np.broadcast_arrays(*(sum(map(self._log_evidence, each)) for each in below)))
+            log = _stacked([sum(map(self._log_evidence, each), np.zeros(())) for each in below])
         is_faulty = ~(log < np.inf)
         if is_faulty.any() and not evaluator.varied:
             k = int(is_faulty.any(axis=(1, 2)).argmax())
@@ -142,10 +139,10 @@ class GroupedPosterior(FinitePosterior):
             weights = self._weights[..., groups]
             if branches := [law for law in laws if isinstance(law, Mixture)]:  # each with one component
                 weights = weights * np.concatenate([branch.weights for branch in branches])
-                law = _stacked([picked(branch.law, 0) for branch in branches])
+                law = joined([picked(branch.law, 0) for branch in branches], _stacked)
             else:
-                law = _stacked([segment.closed_form for segment in alike])
-            components = by_element(law, np.ones(len(groups), bool), len(alike))
+                law = joined([segment.closed_form for segment in alike], _stacked)
+            components = scalar_laws(law, np.ones(len(groups), bool), len(alike))
             yield Segment(name, None if elements is None else elements.ravel(), Mixture(components, weights))
 
     def _groups(self, name: str, elements: Ints | None) -> Ints:
@@ -170,12 +167,8 @@ class GroupedPosterior(FinitePosterior):
         return iter(())
 
 
-def _stacked(laws: Sequence[ClosedForm]) -> ClosedForm:
-    """Along a new first axis."""
-    params = {
-        key: np.stack(np.broadcast_arrays(*(law.params[key] for law in laws))) for key in laws[0].params
-    }
-    return ClosedForm(laws[0].family, params)
+def _stacked(arrays: Sequence[Floats]) -> Floats:
+    return np.stack(np.broadcast_arrays(*arrays))
 
 
 def _are_alike(one: Axis, other: Axis) -> bool:

@@ -56,9 +56,8 @@ class GaussianSolver(BlockSolver):
     def _alone(self) -> GaussianSolver:
         """For one member, whose rows read only the columns that it picks, and so share no analysis."""
         alone = copy(self)
-        alone._solver, alone._prior_solver = (
-            replace(solver, poolers={}, patterns={}) for solver in (self._solver, self._prior_solver)
-        )
+        alone._solver = replace(self._solver, poolers={}, patterns={})
+        alone._prior_solver = replace(self._prior_solver, poolers={}, patterns={})
         return alone
 
     def _solve(self, equations: Equations) -> LinearPosterior:

@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaussdsl.arrays import Floats, Ints, Mask
+from gaussdsl.arrays import Floats, Ints, Mask, with_axes
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
 from gaussdsl.numeric.hyper.quadrature_grid import NODES, QUARTIC
@@ -35,7 +35,7 @@ class LatticeMixture(Mixture):
     last_step, dropped = roots.LAST_STEP, 2e-4
 
     def __init__(self, law: ClosedForm, lattice: Lattice, law_at: Callable[[Floats], ClosedForm]) -> None:
-        super().__init__(law, lattice.weights.reshape(-1, *[1] * len(law.shape[1:])), "quadrature")
+        super().__init__(law, with_axes(lattice.weights, len(law.shape)), "quadrature")
         self.lattice, self._law_at = lattice, law_at
 
     @cached_property
@@ -171,10 +171,8 @@ class _Components:
 
     def _squared_moves(self) -> Iterator[tuple[int, Floats]]:
         """For each axis, how far each component's centre moves in one step along it, in its own widths."""
-        if any(
-            parameter.rank for parameter in self.law.family.parameters
-        ):  # only scalar parameters are interpolated
-            return
+        if any(parameter.rank for parameter in self.law.family.parameters):
+            return  # only scalar parameters are interpolated
         law = self.law
         pair = (law.params["loc"], law.params["scale"] ** 2) if self._is_scaled else (law.mean, law.var)
         mean, var = (np.broadcast_to(each, law.shape).reshape(law.shape[0], -1) for each in pair)

@@ -11,7 +11,7 @@ from gaussdsl.arrays import Floats
 from gaussdsl.families import ClosedForm, Law
 from gaussdsl.families.discrete import BERNOULLI, CATEGORICAL
 from gaussdsl.numeric.marginals.mixture import Mixture
-from gaussdsl.numeric.marginals.segments import NoClosedForm
+from gaussdsl.numeric.marginals.segments import NoClosedForm, joined
 from gaussdsl.numeric.marginals.tabulated import Finite
 
 MOST_VALUES = 64  # that elements may take between them, for a table to be shared by all
@@ -19,7 +19,7 @@ DOUBLED_ERROR = 0.02  # in a probability. The trapezoid rule's own error is abou
 
 
 class Average:
-    """Of one segment's laws, which are added a batch at a time.
+    """The weighted average of one segment's laws, which are added a batch at a time.
 
     The weights have a column for each member of a batch. Their first row is the lattice's own, and each other
     has the alternating signs of one continuous axis.
@@ -33,9 +33,9 @@ class Average:
     def add(self, law: Finite | Mixture, weights: Floats) -> None:
         if isinstance(law, Finite):
             masses = _summed(weights, law.masses)
-            self._table = Finite(
-                law.values, masses + self._table.masses if self._table else masses, law.family
-            )
+            if self._table:
+                masses = masses + self._table.masses
+            self._table = Finite(law.values, masses, law.family)
         elif not law.weights.any():  # as for a branch that is never taken
             return
         elif law.law.shape[1] > 1:
@@ -57,16 +57,11 @@ class Average:
             raise NoClosedForm
         family, weights = self._components[0].family, np.concatenate(self._weights, axis=2)
         weights = weights.reshape(len(weights), -1, weights.shape[-1])
-        params = {
-            key: np.concatenate([each.params[key] for each in self._components], axis=1)
-            for key in self._components[0].params
-        }
-        law = ClosedForm(family, {key: value.reshape(-1, *value.shape[2:]) for key, value in params.items()})
+        law = joined(self._components, _as_components)
         if family in (BERNOULLI, CATEGORICAL):
             values = np.arange(1.0, law.params["p"].shape[-1] + 1) if family.categorical else np.arange(2.0)
-            return _settled(
-                Finite(values, _means(weights, law.density(values[:, None, None])), family), method
-            )
+            masses = _means(weights, law.density(values[:, None, None]))
+            return _settled(Finite(values, masses, family), method)
         if family.normal and not law.var.any() and (table := _as_table(law.mean, weights)):
             return _settled(table, method)
         mixture = Mixture(law, weights[0], method)
@@ -82,6 +77,12 @@ def is_same(law: ClosedForm, first: ClosedForm, axis: int = 0) -> bool:
     if law.shape[axis] > 1 or law.family is not first.family:
         return False
     return all(np.array_equal(law.params[key], first.params[key]) for key in law.params)
+
+
+def _as_components(batches: list[Floats]) -> Floats:
+    """(components * members, elements), from (components, members, elements) for each batch."""
+    whole = np.concatenate(batches, axis=1)
+    return whole.reshape(-1, *whole.shape[2:])
 
 
 def _summed(weights: Floats, array: Floats) -> Floats:

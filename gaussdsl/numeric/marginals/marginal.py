@@ -296,9 +296,8 @@ class Marginal:
     def components_of(self, row: int) -> list[Component] | None:
         """Those of one of the `elements`, if it is an exact mixture of a few."""
         law, place = self.locate(row)
-        return (
-            law.components(place, COMPONENTS) if isinstance(law, Mixture) and law.method == "exact" else None
-        )
+        is_exact = law.method == "exact"
+        return law.components(place, COMPONENTS) if isinstance(law, Mixture) and is_exact else None
 
     @cached_property
     def atoms(self) -> tuple[Floats, Floats]:

@@ -50,6 +50,9 @@ class Mixture(Law):
         """(components, elements), or with one column if all the elements share them."""
         return self.weights.reshape(-1, 1) if self.weights[0].size == 1 else self._flat(self.weights)
 
+    def _weights_of(self, elements: Ints | int) -> Floats:
+        return self._weights[:, elements % self._weights.shape[1]]
+
     @cached_property
     def mean(self) -> Floats:
         is_infinite = np.isposinf(self.law.mean) & (self.weights > 0)
@@ -71,17 +74,15 @@ class Mixture(Law):
         (low, high), is_possible = self.law.bounds, self.weights > 0
         if not self.discrete:
             low, high = (np.where(self.law.var == 0, self.law.mean, bound) for bound in (low, high))
-        return np.where(is_possible, low, np.inf).min(axis=0), np.where(is_possible, high, -np.inf).max(
-            axis=0
-        )
+        low, high = np.where(is_possible, low, np.inf), np.where(is_possible, high, -np.inf)
+        return low.min(axis=0), high.max(axis=0)
 
     def select(self, chosen: Mask) -> Law:
         """It is still a mixture, so that the other elements' quantiles and modes are never sought."""
         if type(self) is not Mixture:
             return super().select(chosen)
         rows, columns = np.arange(len(self.weights)), np.flatnonzero(chosen)
-        weights = self._weights[:, columns % self._weights.shape[1]]
-        return Mixture(self._table(rows, columns), weights, self.method)
+        return Mixture(self._table(rows, columns), self._weights_of(columns), self.method)
 
     def thinned(self, element: int, most: int) -> "Mixture":
         """One flat element's law from at most so many components, which is good enough for a picture.
@@ -89,7 +90,7 @@ class Mixture(Law):
         They are a systematic sample in the order of their means, with probabilities in proportion to the
         roots of their weights, so that the tails keep some too.
         """
-        weights, column = self._weights[:, element % self._weights.shape[1]], np.array([element])
+        weights, column = self._weights_of(element), np.array([element])
         order = np.argsort(self._flat(self.law.mean)[:, element])
         totals = np.sqrt(weights[order]).cumsum()
         rows = order[np.searchsorted(totals, totals[-1] * (np.arange(most) + 0.5) / most)]
@@ -101,13 +102,12 @@ class Mixture(Law):
         law = components_at(self._scalars, rows, columns)
         if law.shape:
             return law
-        return ClosedForm(
-            law.family, {k: np.full((len(rows), len(columns)), v) for k, v in law.params.items()}
-        )
+        shape = len(rows), len(columns)
+        return ClosedForm(law.family, {key: np.full(shape, value) for key, value in law.params.items()})
 
     def components(self, element: int, most: int) -> list[Component] | None:
         """One flat element's, with equal ones merged, unless they are more than `most`."""
-        weights = self._weights[:, element % self._weights.shape[1]]
+        weights = self._weights_of(element)
         rows = np.flatnonzero(weights > 0)
         law = self._table(rows, np.array([element]))
         if len(np.unique(law.mean)) > most:
@@ -117,9 +117,8 @@ class Mixture(Law):
         if len(firsts) > most:
             return None
         merged = np.bincount(which.ravel(), weights[rows])
-        laws = (
-            ClosedForm(law.family, params_at(self._scalars, row, element)) for row in rows[np.sort(firsts)]
-        )
+        kept = rows[np.sort(firsts)]
+        laws = (ClosedForm(law.family, params_at(self._scalars, row, element)) for row in kept)
         return list(map(Component, merged[np.argsort(firsts)].tolist(), laws))
 
     # Point masses
@@ -142,9 +141,8 @@ class Mixture(Law):
             merged = np.zeros(masses.size)
             merged[starts] = np.add.reduceat(masses.T.ravel(), starts)
             masses = merged.reshape(masses.T.shape).T
-        heaviest = np.argsort(-masses, axis=0, kind="stable")[
-            : np.count_nonzero(masses, axis=0).max(initial=0)
-        ]
+        count = np.count_nonzero(masses, axis=0).max(initial=0)
+        heaviest = np.argsort(-masses, axis=0, kind="stable")[:count]
         values, masses = (np.take_along_axis(each, heaviest, axis=0) for each in (values, masses))
         return np.where(masses > 0, values, np.nan).reshape(-1, *self.shape), masses.reshape(-1, *self.shape)
 
@@ -265,10 +263,8 @@ class Mixture(Law):
         return self.law.marginal if self.law.family.rank else self.law
 
     def _heaviest(self, elements: Ints) -> ClosedForm:
-        rows = self._weights.argmax(axis=0)
-        return ClosedForm(
-            self._scalars.family, params_at(self._scalars, rows[elements % len(rows)], elements)
-        )
+        rows, law = self._weights.argmax(axis=0), self._scalars
+        return ClosedForm(law.family, params_at(law, rows[elements % len(rows)], elements))
 
     @cached_property
     def _bracket(self) -> roots.Bracket:
@@ -288,18 +284,17 @@ def _average(weights: Floats, values: Floats) -> Floats:
 
 
 def params_at(law: ClosedForm, rows: Ints, columns: Ints | int) -> Params:
-    """Of scalar laws with the shape (components, ...): those of some components and flat elements."""
+    """The parameters of some components and flat elements, of scalar laws shaped (components, ...)."""
     ranks, params = {parameter.name: parameter.rank for parameter in law.family.parameters}, {}
     elements = np.unravel_index(columns, law.shape[1:]) if law.shape[1:] else ()
     for name, given in law.params.items():
         value = np.asarray(given, float)
         own = value.shape[value.ndim - ranks.get(name, 0) :]
-        params[name] = (
-            value if value.shape == own else np.broadcast_to(value, law.shape + own)[rows, *elements]
-        )
+        is_shared = value.shape == own
+        params[name] = value if is_shared else np.broadcast_to(value, law.shape + own)[rows, *elements]
     return params
 
 
 def components_at(law: ClosedForm, rows: Ints, columns: Ints) -> ClosedForm:
-    """As a table with these rows and columns."""
+    """Some components (the rows) of some flat elements (the columns), as a table of laws."""
     return ClosedForm(law.family, params_at(law, rows[:, None], columns))

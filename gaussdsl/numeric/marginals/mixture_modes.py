@@ -4,6 +4,8 @@ Each summit is near the peak of some component, or at a corner or an end of one.
 and takes the highest of the summits, the peaks and the ends.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
@@ -27,9 +29,7 @@ def mixture_modes(law: ClosedForm, weights: Floats, density: roots.Function, who
     is_start = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]) | (len(own.centre) <= FEW)
     is_start[0] |= ~is_start.any(axis=0)
     rows, elements = np.nonzero(is_start & np.isfinite(own.centre))
-    starts = roots.Bracket(
-        own.centre[rows, elements], own.width[rows, elements], whole.low[elements], whole.high[elements]
-    )
+    starts = replace(whole[elements], centre=own.centre[rows, elements], width=own.width[rows, elements])
 
     def of_start(x: Floats, k: Ints) -> Floats:
         return density(x, elements[k])
@@ -49,9 +49,7 @@ def mixture_modes(law: ClosedForm, weights: Floats, density: roots.Function, who
         return found
 
     # Components often share their ends, and each need be tried once.
-    ends = [
-        np.where(np.diff(each, axis=0, prepend=np.nan) == 0, np.nan, each) for each in (own.low, own.high)
-    ]
+    ends = [np.where(np.diff(x, axis=0, prepend=np.nan) == 0, np.nan, x) for x in (own.low, own.high)]
     corners = [np.where(is_start, own.centre, np.nan), *ends]
     near = np.fmin.reduce(np.where(own.width > 0, own.width, np.nan)) / 100
     mode = roots.highest(to_the_end, np.vstack([summits, *corners]), columns, near, TIED)
@@ -71,9 +69,8 @@ def _chosen_components(law: ClosedForm, weights: Floats) -> roots.Bracket:
     if not np.isfinite(width).all():
         width = np.where(np.isfinite(width), width, law.quantile(0.75) - law.quantile(0.25))
     heights = np.where(law.discrete | (width > 0), law.density(peak), 0)
-    peak, width, heights, low, high = (
-        np.reshape(each, (law.shape[0], -1)) for each in (peak, width, heights, *law.bounds)
-    )
+    tables = peak, width, heights, *law.bounds
+    peak, width, heights, low, high = (np.reshape(each, (law.shape[0], -1)) for each in tables)
     peak = np.where(weights > 0, peak, np.nan)
     rows = np.argsort(peak, axis=0)
     if len(rows) > PEAKS:

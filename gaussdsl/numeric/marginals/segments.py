@@ -1,5 +1,6 @@
 """The law of some of a variable's elements, and closed forms with a batch axis."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,12 @@ def law_of(family: Distribution, params: Params, cases: int, batch_size: int = 1
     arrays = {key: value if np.ndim(value) else np.reshape(value, (1, 1)) for key, value in params.items()}
     leading = max(1, batch_size, *map(len, arrays.values())), cases
     return ClosedForm(family, {key: np.broadcast_to(x, leading + x.shape[2:]) for key, x in arrays.items()})
+
+
+def joined(laws: Sequence[ClosedForm], join: Callable[[list[Floats]], Floats]) -> ClosedForm:
+    """Laws of one family as one, in which `join` puts the arrays of each parameter together."""
+    params = {key: join([law.params[key] for law in laws]) for key in laws[0].params}
+    return ClosedForm(laws[0].family, params)
 
 
 def picked(law: ClosedForm, *where: int | np.integer | slice | Ints | Mask | None) -> ClosedForm:

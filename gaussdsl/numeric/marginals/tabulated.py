@@ -21,7 +21,7 @@ FITTED_DROP = 0.1  # a polynomial is fitted to the log densities that are within
 class Finite(Law):
     """Distributions on the same finitely many values, in rising order. They are the last axis of `masses`.
 
-    It is a member of its `prior`'s family if any such table is, as a Bernoulli or a Categorical.
+    If its `prior` is a Bernoulli or a Categorical, it keeps that family.
     """
 
     discrete = True
@@ -76,9 +76,8 @@ class Finite(Law):
         return np.where(self.values[at] == x, table_entry(self.masses, at), 0.0)
 
     def select(self, chosen: Mask) -> "Finite":
-        return Finite(
-            self.values, self.masses.reshape(-1, len(self.values))[chosen], self.family, self.method
-        )
+        masses = self.masses.reshape(-1, len(self.values))
+        return Finite(self.values, masses[chosen], self.family, self.method)
 
 
 @dataclass(eq=False)

@@ -19,12 +19,10 @@ NOISE = 1e-15  # a probability that the Fourier transform's rounding would hide
 
 
 def count_of_bernoullis(query: DerivedQuery) -> list[Segment]:
-    """Of a quantity whose elements are each a constant plus a multiple of a count."""
+    """The law of a quantity whose elements are each a constant plus a multiple of a count."""
     program, lattice = query.program, query.lattice
-    are_bernoulli = all(
-        name in program.random and program.variables[name].family is BERNOULLI for name in query.latent
-    )
-    if not (query.latent and are_bernoulli) or query.size > MOST_COUNTS:
+    families = {program.variables[name].family if name in program.random else None for name in query.latent}
+    if families != {BERNOULLI} or query.size > MOST_COUNTS:
         raise NoClosedForm
     if program.parents(query.name) & query.integrated:
         raise NoClosedForm
@@ -35,12 +33,12 @@ def count_of_bernoullis(query: DerivedQuery) -> list[Segment]:
             raise NoClosedForm
         for row, average in enumerate(averages):
             average.add(_table(linear.take(np.array([row]))), weights)
-    laws = (average.law(lattice.method if lattice else "exact") for average in averages)
+    laws = (average.law(query.method) for average in averages)
     return [Segment(query.name, np.array([row]), law) for row, law in enumerate(laws)]
 
 
 def _table(linear: LinearCombination) -> Finite:
-    """Of one row, with a batch axis."""
+    """The law of one row, offset + step * count, with a batch axis."""
     entries = linear.entries()
     coef, cols = entries.coef[:, 0], entries.cols[0]
     is_read, offset = cols >= 0, linear.offset[0, 0]

@@ -103,7 +103,10 @@ def _comparison(query: DerivedQuery) -> list[Segment]:
 
 
 def _function_of_category(query: DerivedQuery) -> list[Segment]:
-    """An event of one categorical variable, such as `next == "large"`, is tried at each category."""
+    """An event of one categorical variable, such as `next == "large"`, is tried at each category.
+
+    The variable need be in no network, so this serves the predictive of a Dirichlet too.
+    """
     if query.lattice or len(query.latent) != 1:
         raise NoClosedForm
     (category,) = query.latent
@@ -215,10 +218,9 @@ def _chosen(addends: list[Addend]) -> list[Addend]:
     first = addends[0].law
     if any(parameter.rank for parameter in first.family.parameters):
         return addends
-    params = {
-        key: np.select(are_on, [each.law.params[key] for each in addends], value)
-        for key, value in first.params.items()
-    }
+    params = {}
+    for key, default in first.params.items():
+        params[key] = np.select(are_on, [each.law.params[key] for each in addends], default)
     coef = np.select(are_on, [addend.coef for addend in addends])
     return [Addend(law_of(first.family, params, first.shape[1]), coef)]
 

@@ -86,7 +86,7 @@ def _closed_covariance(
         rows.append(start + own)
         start += math.prod(bound.layout.shape(name))
     query = DerivedQuery(bound, parts, [marginal.name for marginal in marginals])
-    return query.covariance(np.concatenate(rows)), query.lattice.method if query.lattice else "exact"
+    return query.covariance(np.concatenate(rows)), query.method
 
 
 def _drawn_covariance(bound: Bound, parts: Sequence[PartPosterior], marginals: Sequence[Marginal]) -> Floats:

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.compiler import FiniteBlock
 from gaussdsl.errors import GaussError
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.numeric.solving.parts import PartPosterior, SolvedPart
@@ -71,7 +70,7 @@ def _modes(part: PartPosterior) -> Iterator[tuple[dict[str, Ints], JointMode]]:
 
 def _mode(part: SolvedPart) -> JointMode:
     enumerated = [name for name in part.part.integrated if name in part.bound.supports]
-    if not part.part.blocks_of(FiniteBlock):
+    if not part.part.hidden:
         return _enumerated_mode(part, enumerated) if enumerated else JointMode()
     points = _candidates(part) if part.lattice else np.zeros((1, 0))
     at_each, best, log_total, start = part.at(points) if part.lattice else part, None, -np.inf, 0
@@ -114,8 +113,7 @@ def _candidates(part: SolvedPart) -> Floats:
         return lattice.points
     heaviest = lattice.points[lattice.weights.argmax()]
     means = np.where(lattice.is_continuous, lattice.weights @ lattice.points, heaviest)
-    at_means, at_heaviest = part.solver.evidence(
-        part.evaluator, part.solver.named(np.array([means, heaviest]))
-    )[0]
+    both = part.solver.named(np.array([means, heaviest]))
+    at_means, at_heaviest = part.solver.evidence(part.evaluator, both)[0]
     held = means if at_means > at_heaviest - IMPLAUSIBLE else heaviest
     return np.unique(np.where(lattice.is_continuous, held, lattice.points), axis=0)

@@ -59,6 +59,11 @@ class DerivedQuery:
     def lattice_part(self) -> SolvedPart:
         return self._lattice_parts[0]
 
+    @property
+    def method(self) -> str:
+        """That of the average over the lattice."""
+        return self.lattice.method if self.lattice else "exact"
+
     def with_part(self, part: SolvedPart) -> DerivedQuery:
         """The same query, with the `lattice_part` solved at other points."""
         query = copy(self)

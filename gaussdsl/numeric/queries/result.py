@@ -58,16 +58,14 @@ class Result:
             raise DataError(cause, fix=fix)
         fitted = earlier.fitted if earlier else None
         # p(data | constraints) = p(data, constraints) / p(constraints)
-        self._log_constraints: float = (
-            earlier._log_constraints if earlier else log_probability_of_constraints(bound)
-        )
+        self._log_constraints: float
+        self._log_constraints = earlier._log_constraints if earlier else log_probability_of_constraints(bound)
         self.parts = [
             PlatedPart(bound, part) if part.plate else SolvedPart(bound, part, fitted)
             for part in self.plan.parts
         ]
-        self.log_evidence = (
-            sum(part.log_evidence for part in self.parts) - self._log_constraints if bound.observed else 0.0
-        )
+        log_joint = sum(part.log_evidence for part in self.parts)
+        self.log_evidence = log_joint - self._log_constraints if bound.observed else 0.0
         if not math.isfinite(self.log_evidence):
             cause = "the evidence is too large or too small for floating point"
             raise GaussError(cause, fix="change the units of the data")

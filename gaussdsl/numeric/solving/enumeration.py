@@ -13,7 +13,7 @@ import numpy as np
 from gaussdsl import limits
 from gaussdsl.arrays import Floats, Mask
 from gaussdsl.binding.evaluation.evaluator import Evaluator
-from gaussdsl.compiler import ConstraintBlock, FiniteBlock, KnownBlock
+from gaussdsl.compiler import ConstraintBlock, KnownBlock
 from gaussdsl.errors import GaussError, ImpossibleError, UnsolvableError
 from gaussdsl.numeric.blocks.cases import Cases, pieces_of
 from gaussdsl.numeric.blocks.known import KnownPosterior
@@ -102,7 +102,7 @@ class Enumeration:
         for block in (each for each in solver.blocks if isinstance(each.block, ConstraintBlock)):
             ruled_out |= block.solve(given).log_evidence == -np.inf
         at_means = PriorMeans(given, program.random - known)
-        summed = {name for block in solver.part.blocks_of(FiniteBlock) for name in block.hidden}
+        summed = solver.part.hidden
         names = known.intersection(solver.part.names).difference(program.gaussian, summed)
         draws = (draw for name in names for draw in program.variables[name].draws)
         for draw in (draw for draw in draws if summed.isdisjoint(program.depends(*draw.operands))):
@@ -115,13 +115,8 @@ class Enumeration:
     def _require_impossible(self, point: Floats) -> None:
         """One value alone is solved as if it were data, which raises any fault in its own words."""
         values, layout = self.solver.named(point), self.solver.bound.layout
-        words = []
-        for name in (
-            name for name in values if name in self.solver.bound.supports and not layout.shape(name)
-        ):
-            value = int(values[name][0])
-            is_category = name in layout.program.categorical
-            words.append(f"{name} = {layout.categories(name).name(value) if is_category else value}")
+        scalars = (name for name in values if name in self.solver.bound.supports and not layout.shape(name))
+        words = [layout.at_value(name, 0, int(values[name][0])) for name in scalars]
         where = f", where {' and '.join(words[:NAMED])}" if words else ""
         fix = "give that value no prior probability, or change the model at it"
         try:

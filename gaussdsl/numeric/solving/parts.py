@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gaussdsl.arrays import Floats, Ints
+from gaussdsl.arrays import Floats, Ints, with_axes
 from gaussdsl.binding.bound import Bound
 from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.compiler import KnownBlock, Part, plan
@@ -26,7 +26,7 @@ from gaussdsl.numeric.blocks.known import KnownSolver, improper_priors
 from gaussdsl.numeric.blocks.solved import Drawn, Schedule, Undetermined
 from gaussdsl.numeric.marginals.averaging import Average, is_same
 from gaussdsl.numeric.marginals.mixture import Mixture
-from gaussdsl.numeric.marginals.segments import NoClosedForm, Segment, picked
+from gaussdsl.numeric.marginals.segments import NoClosedForm, Segment, joined, picked
 from gaussdsl.numeric.marginals.tabulated import Finite
 from gaussdsl.numeric.solving.conditional import ConditionalPosterior, PartSolver
 
@@ -128,7 +128,7 @@ class SolvedPart(PartPosterior):
 
     @property
     def batch_weights(self) -> list[Floats]:
-        """Those of the members of each of `conditionals`, as an `Average` takes them."""
+        """For each of `conditionals`, (1 + continuous axes, members): the weights that an `Average` takes."""
         if self.lattice is None:
             return [np.ones((1, 1))]
         signs = 1 - 2 * (self.lattice.index[:, self.lattice.continuous].T % 2)
@@ -171,19 +171,15 @@ class SolvedPart(PartPosterior):
         if self.lattice is None or all(is_same(law, laws[0]) for law in laws):
             return picked(laws[0], 0)
         if not self.lattice.continuous:
-            joined = self._joined(laws)
-            return Mixture(joined, self.lattice.weights.reshape(-1, *[1] * len(joined.shape[1:])))
+            law = joined(laws, self.over_lattice)
+            return Mixture(law, with_axes(self.lattice.weights, len(law.shape)))
         from gaussdsl.numeric.hyper import LatticeMixture
 
         def law_at(points: Floats) -> ClosedForm:
             moved = self.at(points)
-            return moved._joined(laws_of(moved))
+            return joined(laws_of(moved), moved.over_lattice)
 
-        return LatticeMixture(self._joined(laws), self.lattice, law_at)
-
-    def _joined(self, laws: Sequence[ClosedForm]) -> ClosedForm:
-        params = {key: self.over_lattice([law.params[key] for law in laws]) for key in laws[0].params}
-        return ClosedForm(laws[0].family, params)
+        return LatticeMixture(joined(laws, self.over_lattice), self.lattice, law_at)
 
     # What is asked of the part
 
@@ -215,9 +211,8 @@ class SolvedPart(PartPosterior):
             with suppress(NoClosedForm):
                 laws[k] = average.law(self.method)
         lost = {first[k].name for k in averages.keys() - laws.keys()}
-        return [
-            replace(first[k], law=laws[k], clusters=None) for k in sorted(laws) if first[k].name not in lost
-        ]
+        kept = (k for k in sorted(laws) if first[k].name not in lost)
+        return [replace(first[k], law=laws[k], clusters=None) for k in kept]
 
     def _hyperparameter(self, name: str) -> Iterator[Segment]:
         """An integrated variable's marginals, with a point mass at each of its baselines."""
@@ -242,9 +237,11 @@ class SolvedPart(PartPosterior):
         assert self.lattice
         if (axis := self.solver.scalars.axis_of(name, offset)) is not None:
             return self.lattice.marginal(axis)
-        return self.lattice.law_of(
-            lambda points: self.solver.named(points)[name].reshape(len(points), -1)[:, offset], growth=8
-        )
+
+        def element(points: Floats) -> Floats:
+            return self.solver.named(points)[name].reshape(len(points), -1)[:, offset]
+
+        return self.lattice.law_of(element, growth=8)
 
     def _enumerated(self, name: str, axes: Ints) -> Finite:
         """The table of a finite variable whose elements lie along these axes of the lattice."""
@@ -281,11 +278,9 @@ class SolvedPart(PartPosterior):
     def _draw_point_by_point(
         self, points: Floats, members: Ints, rng: np.random.Generator
     ) -> Iterator[Drawn]:
-        counts, places = np.bincount(members), np.argsort(np.argsort(members))
-        solved = (self._solve_at(point[None]) for point in points)
-        drawn = [
-            list(each.draw(rng, np.zeros(count, int))) for each, count in zip(solved, counts, strict=True)
-        ]
+        drawn, places = [], np.argsort(np.argsort(members))
+        for point, count in zip(points, np.bincount(members), strict=True):
+            drawn.append(list(self._solve_at(point[None]).draw(rng, np.zeros(count, int))))
         for alike in zip(*drawn, strict=True):
             name, elements, _ = alike[0]
             yield name, elements, np.concatenate([rounded(values) for _, _, values in alike])[places]

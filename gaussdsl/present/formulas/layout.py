@@ -435,9 +435,8 @@ class Typesetter:
                 return Scripts(Atom("e", "word"), self._script(first))
             case tm.Entry():
                 places = term.args[1:2] if mx.shape(first)[1] == 1 else term.args[1:]
-                array = (
-                    self.term(first) if type(first) is tm.WrittenMatrix else Fenced(self.term(first), "[]")
-                )
+                array = self.term(first)
+                array = array if type(first) is tm.WrittenMatrix else Fenced(array, "[]")
                 return Scripts(array, joined(map(self._script, places), TIGHT_COMMA))
             case tm.IndexedMatrix():
                 places = term.args[1:2] if mx.shape(term)[1] == 1 else term.args[1::3]

@@ -188,11 +188,8 @@ def components(marginal: Marginal, time: int, index: str) -> tuple[list[tuple[Su
     """The first few series with an unknown element: where each is, and as text. Then a note of any others."""
     unknown = np.zeros(marginal.shape, bool)
     unknown.flat[marginal.elements] = True
-    others, every, shown = (
-        marginal.axes[:time] + marginal.axes[time + 1 :],
-        np.argwhere(unknown.any(time)),
-        [],
-    )
+    others = marginal.axes[:time] + marginal.axes[time + 1 :]
+    every, shown = np.argwhere(unknown.any(axis=time)), []
     for offsets in every[:COMPONENTS]:
         subscripts = [axis.name(axis.positions[offset]) for axis, offset in zip(others, offsets, strict=True)]
         subscripts.insert(time, index or ":")

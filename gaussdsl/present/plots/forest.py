@@ -115,10 +115,8 @@ def category_map(ax: Axes, marginal: Marginal) -> None:
     """A heat map of the probability of each category, with a row for each element of a Categorical."""
     categories, count = marginal.categories, len(marginal.elements)
     assert categories is not None
-    shown, box = (
-        marginal.chances[:: math.ceil(count / BINS)],
-        (-0.5, len(categories) - 0.5, count - 0.5, -0.5),
-    )
+    shown = marginal.chances[:: math.ceil(count / BINS)]
+    box = -0.5, len(categories) - 0.5, count - 0.5, -0.5
     image = ax.imshow(shown, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=box)
     ax.figure.colorbar(image, ax=ax, label="probability")
     if len(categories) <= NAMED:

@@ -48,10 +48,8 @@ def posterior_figure(
     left_out, changes = [], {} if steps else _change_points(result, wanted)
     for series, own in changes.items():
         found.append(Panel(partial(states.change_points, result=result, series=series, names=own), wide=True))
-    hosted = {
-        *chain(*changes.values()),
-        *(states.predicted_above(result, name) for name in wanted if not steps),
-    }
+    hosted = set[str | None](chain(*changes.values()))  # the names that are drawn in another's panel
+    hosted.update(states.predicted_above(result, name) for name in wanted if not steps)
     for name in (name for name in wanted if name not in hosted):
         if sum(2 if isinstance(each, Band) else 1 for each in found) >= (2 * ROOM if chosen else ROOM):
             left_out.append(name)

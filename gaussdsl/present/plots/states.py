@@ -146,9 +146,8 @@ def chain(result: Result, name: str, level: float, track: Track | None = None) -
     for at, subscripts in shown:
         one = _Chain(marginal, along, x, chances[at], future)
         if observed and y is not None:
-            draw = partial(
-                one.draw_data, bound=bound, name=observed, title=observed + subscripts, y=y[at], gaps=gaps
-            )
+            title = observed + subscripts
+            draw = partial(one.draw_data, bound=bound, name=observed, title=title, y=y[at], gaps=gaps)
             yield Panel(_with_heading(draw, note), wide=True, height=1.9 if len(shown) == 1 else 1.2)
             note = ""
         draw = partial(one.draw_states, title=f"{words}({shortened(name + subscripts, 16)})")
@@ -194,11 +193,7 @@ def memberships(ax: Axes, result: Result, name: str, observed: str) -> None:
     marginal = result.marginal(name)
     y = estimates.aligned(result.bound, observed, name).ravel()[marginal.elements]
     seen = np.flatnonzero(np.isfinite(y))
-    is_count = (y[seen] % 1 == 0).all() and np.ptp(y[seen]) < HISTOGRAM
-    bins = (
-        np.arange(y[seen].min() - 0.5, y[seen].max() + 1) if is_count else min(HISTOGRAM, len(seen) // 4 + 1)
-    )
-    counts, edges = np.histogram(y[seen], bins)
+    counts, edges = _histogram(y[seen])
     marks: dict[str, Artist] = {}
     rows = seen[thinned(len(seen))]
     for k, label, colour in classes(marginal)[: 1 if marginal.distribution is BERNOULLI else None]:
@@ -209,6 +204,13 @@ def memberships(ax: Axes, result: Result, name: str, observed: str) -> None:
     key = canvas.legend(ax, marks, ncols=min(len(marks), 3), **ABOVE)
     for dot in key.findobj(PathCollection):
         dot.set(sizes=[20])
+
+
+def _histogram(y: Floats) -> tuple[Array, Floats]:
+    """Small counts get a bin for each value."""
+    if (y % 1 == 0).all() and np.ptp(y) < HISTOGRAM:
+        return np.histogram(y, np.arange(y.min() - 0.5, y.max() + 1))
+    return np.histogram(y, min(HISTOGRAM, len(y) // 4 + 1))
 
 
 # A change point
