@@ -22,6 +22,7 @@ from gaussdsl.binding.matching import checked
 from gaussdsl.compiler import Plan, default_signature, plan
 from gaussdsl.compiler.signature import MANY
 from gaussdsl.errors import DataError, LimitError, ModelError, NotConjugate, UnsolvableError, did_you_mean
+from gaussdsl.families.discrete import CATEGORICAL
 from gaussdsl.language import Graph, build
 from gaussdsl.language import expressions as ex
 from gaussdsl.language.settings import setting
@@ -114,7 +115,8 @@ class Formulas:
 
     @cached_property
     def params(self) -> dict[str, sp.Expr]:
-        return {key: self._exported(value) for key, value in self._answer.params.items()}
+        export = self._derivation._in_full.parameter if self.family == CATEGORICAL.name else self._exported
+        return {key: export(value) for key, value in self._answer.params.items()}
 
     @cached_property
     def forms(self) -> dict[str, sp.Expr]:

@@ -82,6 +82,8 @@ class Names:
         self.masks: dict[Term, str] = {}  # each indicator of presence, and the variable that it is for
         self.vague: set[str] = set()  # the prior variances that grow without bound
         self.powers: dict[str, Term] = {}  # of each unknown scale in a variance: -1 for a precision
+        self.in_decimals = False  # whether a fraction is shown as its exact decimal, if it has one
+        self.case: tuple[Term, ...] = ()  # the values of finite variables that new names are given
         self._length = 0  # of all the definitions together
         self._named: dict[tuple[Term, Plate, object], Term] = {}
         self._shown: set[tuple[Look, int]] = set()  # with how many subscripts: n and n[j] can share a page
@@ -189,13 +191,13 @@ class Names:
         return name
 
     @contextmanager
-    def tagged(self, tag: str) -> Iterator[None]:
-        """Within this, new names belong to one value of a finite variable, and have it as a subscript."""
-        self._tag = tag
+    def tagged(self, tag: str, case: tuple[Term, ...]) -> Iterator[None]:
+        """Within this, new names belong to one case, such as z = 1, and have its tag as a subscript."""
+        self._tag, self.case = tag, case
         try:
             yield
         finally:
-            self._tag = ""
+            self._tag, self.case = "", ()
 
     def untag(self) -> None:
         """Take that subscript off each name that is like no other without it."""
@@ -249,8 +251,11 @@ class Names:
         return value if short else self.define(stem, value, words, plate, **how)
 
     def posterior_mean(self, name: str, value: Term, plate: Plate) -> Term:
-        words = say("the mean of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
+        words = self.given_case(say("the mean of {}", tm.at(sp.Symbol(name), *tm.indices(plate))))
         return self.define(name, mx.multiplied_out(value), words, plate, mark="hat")
+
+    def given_case(self, words: Sentence) -> Sentence:
+        return say("{} given {}", words, self.case) if self.case else words
 
     def average(self, subject: str, value: Term, words: str | Sentence, plate: Plate, **how: Term) -> Term:
         """A name for a weighted mean of the `subject`. It is that with an accent, unless `how` has a stem."""

@@ -20,6 +20,7 @@ sp.log(sp.Symbol("x") + 1)  # sympy finishes importing itself in its first sum a
 Term = Any  # a sympy expression
 Shape = tuple[Term, Term]
 ZERO, ONE, HALF = sp.S.Zero, sp.S.One, sp.S.Half
+PLACES = 14  # of the longest decimal that is written in full
 
 
 class NoFormula(Exception):
@@ -343,6 +344,13 @@ def digits(term: Term) -> int:
     """The decimal digits in the term's longest numerator or denominator, roughly."""
     bits = (max(abs(number.p), number.q).bit_length() for number in term.atoms(sp.Rational))
     return max(bits, default=0) * 3 // 10
+
+
+def as_decimal(number: Term) -> str | None:
+    """A fraction's exact decimal, if it has one of at most `PLACES` places."""
+    units, rest = divmod(abs(number.p) * 10**PLACES, number.q)
+    whole, part = divmod(units, 10**PLACES)
+    return None if rest else f"{whole}.{part:0{PLACES}}".rstrip("0").rstrip(".")
 
 
 def power(base: Term, exponent: Term, span: Span | None = None) -> Term:

@@ -109,6 +109,8 @@ class Meanings(Events):
         """That of `p(z | y)`, `E(z | y)` and their like."""
         if term.operator == "argmax":
             return self.fitted[term.subjects[0].name]
+        if term.operator == "log P":
+            return np.log(self._meaning(Of("P", term.subjects, term.given), point, varying))
         if events := [each for each in (*term.subjects, *term.given) if self._is_event(each)]:
             return self._meaning(*self._at_events(term, events, point), varying)
         settings = [each for each in term.given if isinstance(each, sp.Eq) and not each.has(tm.NEW)]

@@ -99,6 +99,8 @@ def test_formulas_without_data_equal_run(text, values):
     for name in post:
         assert close(plugged(formulas[name].mean, values, {}), post[name].mean), name
         assert close([worked[name].mean, worked[name].var], [post[name].mean, post[name].var]), name
+        if formulas[name].family == "Categorical":
+            assert close(plugged(formulas[name].params["p"], values, {}), post[name].params["p"]), name
 
 
 def test_decimals_become_a_table_of_fractions():
@@ -107,6 +109,17 @@ def test_decimals_become_a_table_of_fractions():
     assert ["1", "1/50", "4/5", "2/125", "8/57 ≈ 0.140351"] in table
     assert ["total", "1", "57/500", "1"] in table
     assert gaussdsl.model(SCREENING).derive()["ill"].mean == Fraction(16, 16 + 98)
+
+
+def test_long_fractions_of_decimals_stay_decimals():
+    text = "a ~ Bernoulli(0.003); b ~ Bernoulli(0.07); c ~ Bernoulli(0.011 + 0.83*a + 0.131*b); observe c = 1"
+    assert ["1", "1", "0.00021", "0.972", "0.00020412", "5103/566500 ≈ 0.00900794"] in rows(page(text))
+    assert "log P(c = 1) = log Z" in page(text)
+    assert_true(text, {})
+
+
+def test_equal_priors_cancel_from_bayes_rule():
+    assert "P(H = 1 | y) = L₁/(L₁ + L₀)" in page(GENERAL[3][0])
 
 
 def test_the_bayes_factor_of_a_point_null_is_the_textbooks():
@@ -150,6 +163,7 @@ def test_a_change_between_two_unknown_rates_has_a_formula_for_a_general_time():
     found = [plugged(formulas[name].mean, values, {}) for name in "urs"]
     assert close(np.ravel(found), [post[name].mean for name in "urs"])
     assert close(formulas.evaluate(values).log_evidence, post.log_evidence)
+    assert formulas.text().count("yₜ!") == 1
 
 
 def test_a_long_network_has_two_sums_for_each_variable():

@@ -304,6 +304,8 @@ class Typesetter:
         size = abs(coefficient)
         if size.q >= UNREADABLE:
             return self.term(sp.sign(coefficient) * tm.Numeral(_six_digits(size)) * rest)
+        if self.names.in_decimals and size.q > (1 if rest == 1 else 2) and (decimal := tm.as_decimal(size)):
+            return self.term(sp.sign(coefficient) * tm.Numeral(decimal) * rest)
         scalars, arrays = rest.args_cnc()
         scalars.sort(key=self._factor_place)
         above = [f for f in (sp.Integer(size.p), *scalars) if f != 1 and not _is_reciprocal(f)]

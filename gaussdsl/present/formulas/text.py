@@ -8,10 +8,11 @@ from collections.abc import Callable
 from gaussdsl.present.formulas import boxes as bx
 from gaussdsl.present.formulas.layout import Typesetter
 from gaussdsl.present.words import is_encodable, legible, one_line, spelt
-from gaussdsl.symbolic.document import Equation, ProbabilityTable, Section, Sentence
+from gaussdsl.symbolic.document import Equation, Of, ProbabilityTable, Section, Sentence
 
 WIDTH = 100  # at which sentences wrap
 LONGEST_LEFT = 24  # a longer left side does not push the other equations' relations along
+LONGEST_CHANCE = 40  # the same among probabilities, whose events are long and whose formulas are short
 LONGEST_ALIGNED = 64  # a longer formula does not push the other notes along, and its value goes below
 LONGEST_MATRIX = 80  # a matrix on a longer line gets a line for each row
 FOLD_FROM, FOLD_WITHIN = 120, 110  # a line longer than the first is broken within the second
@@ -165,7 +166,10 @@ def _table(table: ProbabilityTable, layout: Typesetter, write: Printer) -> list[
 def _equations(run: list[Equation], layout: Typesetter, write: Printer) -> list[str]:
     """Aligned on their relations, with the notes in a column."""
     lefts = ["" if line.left is None else write(layout.maths(line.left)) for line in run]
-    indent = max((width for width in map(_width, lefts) if width <= LONGEST_LEFT), default=0)
+    widths = list(map(_width, lefts))
+    is_chance = any(isinstance(line.left, Of) and line.left.operator == "P" for line in run)
+    longest = LONGEST_CHANCE if is_chance else LONGEST_LEFT
+    indent = max((width for width in widths if width <= longest), default=0)
     rows = []
     for left, line in zip(lefts, run, strict=True):
         right = layout.maths(line.right)
@@ -177,7 +181,7 @@ def _equations(run: list[Equation], layout: Typesetter, write: Printer) -> list[
         note = ", ".join(filter(None, [sentence(line.note, layout, write), plate]))
         worked = legible(line.worked)
         if worked and _width(formula) + len(worked) > LONGEST_ALIGNED:
-            rows += [(formula, note), (f"    {' ' * indent} {worked}", "")]
+            rows += [(formula, note), (f"    {' ' * max(indent, _width(left))} {worked}", "")]
         else:
             rows.append((f"{formula} {worked}".rstrip(), note))
     return [part for line in _with_notes(rows) for part in _folded(line, indent)]

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import combinations
 
 import sympy as sp
 
@@ -91,6 +93,11 @@ def tag(case: Case, model: Translator) -> str:
     """The subscript of a name that belongs to one case: 1, 01 or mild."""
     values = [str(shown(z, value, model)) for z, value in case.items() if z != value]
     return ("" if all(len(value) == 1 for value in values) else ",").join(values)
+
+
+def naming(case: Case, model: Translator) -> AbstractContextManager[None]:
+    """Within this, new names belong to the case."""
+    return model.names.tagged(tag(case, model), events(case, model))
 
 
 def in_case(term: Term, case: Case, names: Names) -> Term:
@@ -225,7 +232,26 @@ def as_product(log: Term, names: Names) -> Term:
         if rest != 0:  # a missing value may have no logarithm
             rest = tm.Masked(rest, present) if present.has(*names.masks) else present * rest
             exponents[tm.Total(rest, *function.range)] += c
+    _join_two_pi(exponents)
     return multiplied(densities.quotient(sp.Add(*(c * function for function, c in exponents.items()))))
+
+
+def _join_two_pi(exponents: densities.Exponents) -> None:
+    """(2π)^c v^c is (2π v)^c."""
+    c = exponents.get(two_pi := sp.log(2 * sp.pi))
+    for function in [x for x in exponents if isinstance(x, sp.log) and x != two_pi and exponents[x] == c][:1]:
+        del exponents[two_pi], exponents[function]
+        exponents[sp.log(2 * sp.pi * tm.bracketed(function.args[0]))] += c
+
+
+def joined_products(term: Term) -> Term:
+    """Π f^[t ≤ τ] times Π f^[t > τ] is Π f. Each branch of a statement brings one such product."""
+    for first, second in combinations([x for x in sp.Mul.make_args(term) if type(x) is tm.Product], 2):
+        for test in first.atoms(tm.Holds):
+            is_rest = first.xreplace({test: tm.Holds(~test.args[0])}) == second
+            if is_rest and tm.unbracketed(first.args[0].xreplace({test: ZERO})) == 1:
+                return term / (first * second) * first.xreplace({test: ONE})
+    return term
 
 
 def _named_total(body: Term, present: Term, plate: Plate, names: Names) -> Term:

@@ -13,8 +13,9 @@ import sympy as sp
 
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Equation, Line, ProbabilityTable, Section, definitions_of, say
-from gaussdsl.symbolic.finite.cases import Case, in_case, subscripted
+from gaussdsl.symbolic.finite.cases import Case, in_case, joined_products, subscripted
 from gaussdsl.symbolic.finite.scalars import BAYES, CONSTRAINT, TOTAL, FiniteFactor, FiniteScalars, Scope
+from gaussdsl.symbolic.names import SHORT
 from gaussdsl.symbolic.terms import ONE, Plate, Term
 from gaussdsl.symbolic.translation import Translator
 
@@ -28,6 +29,8 @@ class VariableElimination(FiniteScalars):
         super().__init__(variables, factors, stated, model)
         self.ranges, self.general = {each.symbol: each for each in variables}, {z: z for z in self.symbols}
         self._terms = {factor: self.summable(self.product([factor], self.general)) for factor in factors}
+        if variables[1:]:
+            self._terms = {factor: self._named_factor(factor) for factor in factors}
         self._sums: dict[tuple[Term, Term], Term] = {}
         self._joints: dict[frozenset[Term], Term] = {}
         self._scale = (
@@ -35,10 +38,18 @@ class VariableElimination(FiniteScalars):
         )
         if self.has_prior and len(variables) == 1:  # the likelihood is one factor, with a name
             first, *others = self.likelihoods
-            value = sp.Mul(*(self._terms[factor] for factor in self.likelihoods))
+            value = joined_products(sp.Mul(*(self._terms[factor] for factor in self.likelihoods)))
             self._terms |= dict.fromkeys(others, ONE)
             self._terms[first] = self.named("L", value, say("{}", self.of_data(self.symbols)), variables)
         self.total = self.named("Z", self._summed(factors, ()) / self._scale, TOTAL) if self.data else ONE
+
+    def _named_factor(self, factor: FiniteFactor) -> Term:
+        """A long one is a function f of its variables, since several sums read it."""
+        term = self._terms[factor]
+        if tm.length(term) <= SHORT or not factor.subjects:
+            return term
+        words, tags = say("{}", self.written(factor)), sorted(factor.subjects)
+        return self.named("f", term, words, self._plate(factor.scope), tags=tags)
 
     def summable(self, term: Term) -> Term:
         return subscripted(term, self.variables, self.names)

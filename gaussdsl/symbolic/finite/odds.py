@@ -21,10 +21,14 @@ def ratio(above: Term, below: Term, names: Names) -> tuple[Term, Term]:
     exponent, factors = sp.S(first.pop(sp.E, 0) - second.pop(sp.E, 0)), []
     for power in {*first.values(), *second.values()}:  # a^k/b^k is (a/b)^k
         top, bottom = (sp.Mul(*(x for x in side if side[x] == power)) for side in (first, second))
-        if sp.S(power).is_Number or 1 in (top, bottom):
+        if sp.S(power).as_coeff_Mul()[0].is_negative:
+            top, bottom, power = bottom, top, -power
+        if sp.S(power).is_Integer or bottom == 1:
             factors.append(top**power / bottom**power)
-        elif top != bottom:
-            factors.append(tm.Bracketed(tm.unbracketed(top / bottom)) ** power)
+        elif top == 1:
+            factors.append(1 / tm.Bracketed(bottom**power))
+        elif (quotient := tm.unbracketed(top / bottom)) != 1:
+            factors.append(tm.Bracketed(quotient) ** power)
     with suppress(NoFormula):
         exponent = _cancelled(exponent, names)
     return sp.Mul(*factors), exponent
@@ -48,7 +52,8 @@ def _cancelled(exponent: Term, names: Names) -> Term:
         if any(part.could_extract_minus_sign() for part in factors[k].args):  # b − a, and not −(a − b)
             number, factors[k] = -number, -factors[k]
     found = sp.Mul(number, *map(tm.bracketed, factors))
-    return min(found, opened, key=tm.length)
+    best = min(found, opened, key=tm.length)
+    return exponent if named and best.has(tm.Total) else best
 
 
 def _is_sum_of_squares(symbol: Term, names: Names) -> bool:

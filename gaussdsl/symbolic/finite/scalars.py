@@ -104,6 +104,10 @@ class FiniteScalars(ABC):
     def working(self) -> list[Section]:
         """What `--steps` shows."""
 
+    def weight(self, case: Case) -> Term:
+        """Its probability, in short."""
+        return self.of("p", events(case, self.model), self.seen)
+
     def summable(self, term: Term) -> Term:
         """A formula for a case, as it is written within a sum over the cases."""
         return term
@@ -136,7 +140,11 @@ class FiniteScalars(ABC):
         value, plate = self.mean(scope, lambda case: given(case)[0]), answer.plate
         words = say("the mean of {}", answer.symbol)
         is_plain = value.is_Number or None in variances
-        answer.mean = value if is_plain else self.names.define(answer.name, value, words, plate, mark="hat")
+        answer.mean = (
+            value
+            if is_plain
+            else self.names.define(answer.name, value, words, plate, mark="hat", tags=["", "mix"])
+        )
 
         def spread(case: Case) -> Term:
             m, v = given(case)

@@ -15,6 +15,7 @@ from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Term
 from gaussdsl.symbolic.translation import Translator
 
 LONGEST_CELL = 6  # `length` of a likelihood that has no name
+LONGEST_FRACTION = 15  # characters, beyond which a table of decimals stays in decimals
 
 
 class _Row(NamedTuple):
@@ -47,9 +48,14 @@ class JointTable(FiniteScalars):
         ]
         if not all(_is_short(row.likelihood) for row in self.rows):
             self.rows = [row._replace(likelihood=self._named_likelihood(row)) for row in self.rows]
-        total = tm.Ordered(*(row.product for row in self.rows)) if self.data else ONE
+        products = [row.product for row in self.rows]
+        total = tm.Ordered(*products) if self.data else ONE
         if total == 0:
             raise NoFormula("the data has the probability 0 at every value")
+        numbers = [x for row in self.rows for x in (row.prior, row.likelihood, row.product)]
+        are_decimals = all(x.is_Rational and tm.as_decimal(x) for x in numbers)
+        if self.data and are_decimals and max(len(str(x)) for x in (total, *numbers)) > LONGEST_FRACTION:
+            self.names.in_decimals, total = True, tm.Ordered(*products, evaluate=False)
         self.total = self.named("Z", total, TOTAL)
 
     def _named_likelihood(self, row: _Row) -> Term:
@@ -69,7 +75,7 @@ class JointTable(FiniteScalars):
         products = [row.product for row in self.rows if case.items() <= row.case.items()]
         if self.total.is_Number:
             return tm.Ordered(*(each / self.total for each in products), evaluate=False)
-        return tm.Ordered(*products) / self.total
+        return tm.Ordered(*products, evaluate=False) / self.total
 
     def weight(self, case: Case) -> Term:
         """Its probability, by name."""
@@ -89,7 +95,8 @@ class JointTable(FiniteScalars):
     def sections(self, answers: Sequence[Answer]) -> list[Section]:
         rows = [self.row(row.case, row.product, row.prior, row.likelihood) for row in self.rows]
         lines: list[Line] = [say(BAYES)] if self.has_prior else []
-        lines += [*(definitions_of(row.likelihood) for row in self.rows), self.table(self.symbols, rows)]
+        lines += [definitions_of(x) for x in (*(row.likelihood for row in self.rows), self.total)]
+        lines.append(self.table(self.symbols, rows))
         if len(self.variables) == 1 and len(self.rows) == 2 and self.has_prior:
             lines += self._with_odds(*self.rows)
         elif self.data or self.variables[1:]:
@@ -106,34 +113,35 @@ class JointTable(FiniteScalars):
         first, second = (events(row.case, self.model) for row in (against, towards))
         chance, other = self.of("p", second, self.seen), self.of("p", first, self.seen)
         lines: list[Line] = []
-        if not self.total.is_Number:
-            rule = towards.product / tm.Ordered(towards.product, against.product)
-            lines.append(Equation(chance, rule, "Bayes' rule"))
+        if not all(row.product.is_Number for row in self.rows):
+            shared = towards.prior if towards.prior == against.prior else ONE
+            top, rest = (row._replace(prior=row.prior / shared).product for row in (towards, against))
+            lines.append(Equation(chance, top / tm.Ordered(top, rest), "Bayes' rule"))
         if ZERO in (against.likelihood, towards.likelihood):
             return lines
         above, below = (self.names.opened(row.likelihood) for row in (towards, against))
         factor, exponent = ratio(above, below, self.names)
         prior_odds, likelihoods = towards.prior / against.prior, self.of_data(second) / self.of_data(first)
-        words = say("the Bayes factor of {} against {}", *second, *first)
+        words = say("for {} against {}", *second, *first)
         value = factor * sp.exp(exponent, evaluate=False) if exponent != 0 else factor
         bayes_factor = self.names.declare(
             "BF", words, (), (ONE, ONE), value, tags=["", str(*self.symbols)]
         ).symbol
-        odds = _times(prior_odds, bayes_factor)
         claim = Equation(likelihoods, bayes_factor)
         lines += [
-            say("The posterior odds are the prior odds times the ratio of the likelihoods.").claiming(claim),
-            Equation(chance / other, odds),
+            say("The ratio of the likelihoods is the Bayes factor {}.", bayes_factor).claiming(claim),
+            say("The posterior odds are the prior odds times that."),
+            Equation(chance / other, _times(prior_odds, bayes_factor)),
         ]
         if exponent == 0 or factor != 1:
             return lines
         data = [x for x in exponent.free_symbols if self.names.dependencies(x) & self.model.observed]
         is_linear = len(data) == 1 and _is_linear(exponent, *data)
-        words = say("the log odds, which are linear in {}", *data) if is_linear else say("the log odds")
-        log_odds = self.names.define(
-            self.names.free("a", "eta"), tm.Ordered(tm.log(prior_odds), exponent), words
-        )
-        return [*lines, Equation(chance, 1 / (1 + sp.exp(-log_odds)), "the logistic function")]
+        value = tm.Ordered(tm.log(prior_odds), exponent)
+        log_odds = self.names.define(self.names.free("a", "eta"), value, "the log odds")
+        linear = say(", which is linear in {}", *data) if is_linear else ""
+        words = say("So the probability is the logistic function of their logarithm{}.", linear)
+        return [*lines, words, Equation(chance, 1 / (1 + sp.exp(-log_odds)))]
 
     def working(self) -> list[Section]:
         if not self.has_joint and (self.data or not self.variables[1:]):
@@ -148,9 +156,13 @@ class JointTable(FiniteScalars):
 
 def _times(weight: Term, x: Term) -> Term:
     """In this order, and not worked out."""
-    if 1 in (weight, x) or 0 in (weight, x) or (weight.is_Symbol and x.is_Number):
+    if 1 in (weight, x) or 0 in (weight, x) or _is_multiple(weight, x) or _is_multiple(x, weight):
         return weight * x
     return tm.Factors(tm.Bracketed(weight), tm.Bracketed(x))
+
+
+def _is_multiple(number: Term, name: Term) -> bool:
+    return bool(number.is_Number and name.is_Symbol)
 
 
 def _is_linear(term: Term, x: Term) -> bool:

@@ -101,7 +101,7 @@ class SymbolicPosterior(ABC):
     def shortened(self, name: str, mean: Term, var: Term, plate: Plate, scale: Term) -> NormalMoments:
         """The moments, each with a name if it is long."""
         var = mx.multiplied_out(var)
-        words = say("the variance of {}", tm.at(sp.Symbol(name), *tm.indices(plate)))
+        words = self.names.given_case(say("the variance of {}", tm.at(sp.Symbol(name), *tm.indices(plate))))
         if tm.length(var) > SHORT or var.has(tm.Total):
             var = named_variance(var, words, plate, [name], self.names)
         if tm.length(mean) > LONGEST_UNNAMED_MEAN:

@@ -138,7 +138,8 @@ class Conditioning:
         return self.names.posterior_mean(unknown.name, mean, ())
 
     def _posterior_variance(self, unknown: Unknown) -> Term:
-        u, words = Linear(ZERO, {unknown.symbol: ONE}), say("the variance of {}", unknown.symbol)
+        u = Linear(ZERO, {unknown.symbol: ONE})
+        words = self.names.given_case(say("the variance of {}", unknown.symbol))
         var = mx.multiplied_out(self.covariance(u, u))
         return self.names.shorten("V", var, words, tags=[unknown.name], kind=Kind.VARIANCE, symmetric=True)
 

@@ -181,6 +181,7 @@ class _BackSubstitution:
             return var
         is_isotropic = var.is_commutative and unknown.size != 1 and conditional.scale is None
         words = say("the variance of each component of {}" if is_isotropic else "the variance of {}", u)
+        words = self.names.given_case(words)
         return named_variance(var, words, plate, tags(var), names)
 
     def scale(self, linear: Linear) -> Term:

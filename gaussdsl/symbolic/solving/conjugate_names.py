@@ -10,6 +10,7 @@ from gaussdsl.families import Distribution
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.cancelling import clear_fractions
 from gaussdsl.symbolic.densities import as_fraction
+from gaussdsl.symbolic.document import say
 from gaussdsl.symbolic.looks import look_of
 from gaussdsl.symbolic.names import SHORT
 from gaussdsl.symbolic.terms import ONE, Plate, Term
@@ -83,6 +84,8 @@ class PosteriorNames:
     def _spelling(self, name: str, is_squared: bool = False) -> tuple[str, dict[str, Term]] | None:
         """The stem and the marks of the posterior's name for one of the prior's."""
         ends_in_zero = self.names.look(name).below == ("0",) or re.search(r"\D0$", name)
+        if self.names.case:  # the 0 may be that of the case
+            ends_in_zero = None
         stem = re.sub("_?0$", "", name) if ends_in_zero else name
         if is_squared and look_of(stem := f"{stem}2").above != "2":
             return None
@@ -96,7 +99,8 @@ class PosteriorNames:
         """A sum that is an earlier parameter is written as that: sₙ² = (ν₀ s₀² + Q)/νₙ."""
         value = tm.substitute(value, self._sums)
         shown = _halves_together(value)
-        named = self.names.define(stem, shown, "", self.plate, mark=mark, tags=tags, symmetric=True)
+        words = say("updated, given {}", self.names.case) if self.names.case else ""
+        named = self.names.define(stem, shown, words, self.plate, mark=mark, tags=tags, symmetric=True)
         self._sums |= {value: named} if value.is_Add else {}
         return named
 

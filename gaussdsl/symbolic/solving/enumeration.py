@@ -82,7 +82,7 @@ class EnumeratedBlocks:
         if (key := (block, tuple(case.items()))) not in self._solved:
             model = CaseTranslator(self.model, case)
             known = self.known | model.observed
-            with self.names.tagged(cases.tag(case, self.model)):
+            with cases.naming(case, self.model):
                 self._solved[key] = found = SOLVERS[type(block)](block, known, model)
             for answer in found.answers if isinstance(block, KnownBlock) else ():  # its law is given the case
                 answer.lines[0] = replace(answer.lines[0], left=Of("", [answer.symbol], model.seen(known)))

@@ -10,16 +10,24 @@ import sympy as sp
 from gaussdsl.compiler import Block
 from gaussdsl.families.discrete import BERNOULLI, CATEGORICAL
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.document import Answer, DistributionTerm, Equation, Line, Of, Section, mapped, say
-from gaussdsl.symbolic.finite.cases import Case, CaseTranslator, events, tag
+from gaussdsl.symbolic.document import (
+    Answer,
+    DistributionTerm,
+    Equation,
+    Line,
+    Of,
+    Section,
+    Sentence,
+    mapped,
+    say,
+)
+from gaussdsl.symbolic.finite.cases import Case, CaseTranslator, events, naming, tag
 from gaussdsl.symbolic.finite.factors import equals
 from gaussdsl.symbolic.finite.scalars import Scope, as_bernoulli
 from gaussdsl.symbolic.solving.derived import derived_answer
 from gaussdsl.symbolic.solving.enumeration import EnumeratedBlocks
 from gaussdsl.symbolic.solving.formulas import BlockFormulas
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Term
-
-MIXTURE = "It is a mixture of its distributions given {}, each weighted by the probability of its case."
 
 
 class FiniteMixture:
@@ -71,12 +79,28 @@ class FiniteMixture:
             return [replace(line, right=right, note="a point mass" if is_point else line.note)]
         return []
 
+    def _mixture_of(self, scope: Scope) -> Sentence:
+        weights = tuple(map(self.scalars.weight, self.scalars.cases(scope)))
+        words = "It is a mixture of its distributions given {}, with the {}weights {}."
+        return say(words, self.scalars.ordered(scope), "updated " * bool(self.scalars.data), weights)
+
+    def _named_moments(self, answer: Answer, case: Case) -> tuple[Term, Term]:
+        """Its mean and variance in one case, by name unless they are short."""
+        mean, var, names = answer.mean, answer.var, self.names
+        if mean is None or var is None:
+            return mean, var
+        with naming(case, self.model):
+            if tag(case, self.model) and tm.length(mean) > 1:
+                mean = names.posterior_mean(answer.name, mean, answer.plate)
+            words = names.given_case(say("the variance of {}", answer.symbol))
+            return mean, names.shorten("V", var, words, answer.plate, tags=["", answer.name], symmetric=True)
+
     def _predictives(self, scope: Scope, solved: list[BlockFormulas]) -> Iterator[Section]:
         for title in (section.title for first in solved[:1] for section in first.after):
             own = [section for each in solved for section in each.after if section.title == title]
             if len(own) == len(solved):
                 laws = [line for section in own for line in self._law(section.lines)]
-                yield Section(title, [say(MIXTURE, self.scalars.ordered(scope)), *laws])
+                yield Section(title, [self._mixture_of(scope), *laws])
 
     def _mixed(self, scope: Scope, given: Callable[[Case], Answer]) -> Answer:
         """A mixture of Bernoullis or Categoricals is one itself. Any other has a mean and a variance."""
@@ -86,7 +110,7 @@ class FiniteMixture:
             return lacking[0]
         answer, families = Answer(first.name, first.symbol, first.plate), {each.family for each in answers}
         laws = [line for case in filter(self.blocks.may_hold, cases) for line in self._law(given(case).lines)]
-        answer.lines = [say(MIXTURE, scalars.ordered(scope)), *laws]
+        answer.lines = [self._mixture_of(scope), *laws]
         if families == {BERNOULLI.name}:
             event = first.symbol if first.name in self.program.derived else equals(first.symbol, ONE)
             p = scalars.mean(scope, lambda case: given(case).mean)
@@ -101,7 +125,8 @@ class FiniteMixture:
             answer.lines.append(
                 say("So it has a point mass at {}, with the probability {}.", *points, chance)
             )
-        answer.lines += scalars.moments(answer, scope, lambda case: (given(case).mean, given(case).var))
+        moments = [self._named_moments(*each) for each in zip(answers, cases, strict=True)]
+        answer.lines += scalars.moments(answer, scope, lambda case: moments[cases.index(case)])
         return answer
 
     # Derived quantities and covariances
@@ -147,7 +172,7 @@ class FiniteMixture:
         value = tm.substitute(self.blocks.in_case(term, case), points)
         if not self.names.dependencies(value).isdisjoint(answers):
             joints = [(each.joint, ()) for each in solved if each.joint]
-            with self.names.tagged(tag(case, self.model)):
+            with naming(case, self.model):
                 return derived_answer(blank.name, answers, joints, model)
         seen = model.seen(self.blocks.known | model.observed)  # it is certain in this case
         if isinstance(term, tm.Holds):

@@ -23,6 +23,7 @@ from gaussdsl.symbolic.document import (
     Sentence,
     say,
 )
+from gaussdsl.symbolic.finite.cases import Case, events
 from gaussdsl.symbolic.looks import Look
 from gaussdsl.symbolic.names import Names
 from gaussdsl.symbolic.ops import log_factor
@@ -136,9 +137,14 @@ def _density_lines(
     return [] if density.has(sp.nan, sp.zoo) else [line]
 
 
-def evidence_section(evidence: Term, remarks: list[Line], translator: Translator) -> Section:
+def evidence_section(evidence: Term, remarks: list[Line], stated: Case, translator: Translator) -> Section:
+    """The `stated` values of some of the data have been written into the formula."""
     program, observed = translator.program, translator.observed
-    lines = [*remarks, Equation(density_of("log p", translator.seen(observed), (), translator), evidence)]
+    density = density_of("log p", translator.seen(observed), (), translator)
+    outcomes = dict(zip(stated, events(stated, translator), strict=True))
+    operator = "log P" if outcomes.keys() >= set(density.subjects) else "log p"
+    left = Of(operator, (outcomes.get(x, x) for x in density.subjects), density.given)
+    lines = [*remarks, Equation(left, evidence)]
     unknowns = (program.ancestors(*observed) & program.random) - observed
     draws = (draw for name in program.variables if name in unknowns for draw in program.variables[name].draws)
     improper = {sp.Symbol(draw.targets[0].name): None for draw in draws if _is_improper(draw, translator)}

@@ -66,7 +66,8 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
 
     results = [*found.before, *sections.answer_sections(answers.values(), translator), *found.after]
     if observed and found.evidence is not None and not integrated and not program.fits:
-        results.append(sections.evidence_section(found.evidence, found.remarks, translator))
+        stated = {x: value for each in mixtures for x, value in each.scalars.stated.items()}
+        results.append(sections.evidence_section(found.evidence, found.remarks, stated, translator))
     covariances = Covariances(answers, joints, translator, [each.covariance for each in mixtures])
     return ModelFormulas(answers, found.evidence, statements, found.steps, results, covariances, integrated)
 

@@ -82,6 +82,14 @@ class Exporter:
             return _vector(self(element), over.symbol, size)
         return self._by_unit_vectors(element, over)
 
+    def parameter(self, term: Term) -> Term:
+        """A vector that is given by its generic entry is a sum over unit vectors, as a Dirichlet's is."""
+        if not isinstance(term, tm.IndexedMatrix) or mx.shape(term)[1] != 1:
+            return self(term)
+        entry, over = term.args[0], tm.Range(*term.args[1:4])
+        constant, varying, _ = tm.separate(entry, (over,))
+        return self(constant) * self._by_unit_vectors(varying, over)
+
     def dirichlet_cov(self, answer: Answer) -> Term:
         """(diag(m) - m m') / (α₊ + 1), where m is the mean and α₊ the total of the parameters."""
         over = answer.plate[-1]

@@ -30,6 +30,7 @@ from gaussdsl.symbolic.values.evaluation import TermEvaluator
 from gaussdsl.symbolic.values.numbers import SINGULAR, NoValue, Number, Wide, floats, rounded, squeezed
 
 DIGITS = 14  # characters of a readable fraction; a whole number may have twice as many
+LONGEST_CELL = 16  # the same in a table
 WIDTH = 92  # characters of one value
 MANY, FEW = 10, 4  # elements that are shown along an axis of an array
 
@@ -95,7 +96,9 @@ class AnswerKey:
             values = [self.evaluator(cell.claims[0].right).item() if cell.claims else None for cell in cells]
         except NoValue:
             return cells
-        is_exact = _is_readable(values, 2 * DIGITS)
+        are_decimals = self.evaluator.names.in_decimals and not with_decimals
+        is_exact = _is_readable(values, math.inf if are_decimals else LONGEST_CELL)
+        with_decimals = with_decimals and not _is_readable(values, len("1/10"))
         return tuple(
             cell if x is None else _cell(cell.claims[0], x, is_exact, with_decimals)
             for cell, x in zip(cells, values, strict=True)
@@ -161,7 +164,7 @@ def _abridged(values: np.ndarray, most: int) -> Abridged:
     return [None if k is None else _abridged(values[k, ...], max(most, FEW)) for k in places]
 
 
-def _is_readable(x: Abridged, most: int = DIGITS) -> bool:
+def _is_readable(x: Abridged, most: float = DIGITS) -> bool:
     """Whether every number is a short exact fraction."""
     if isinstance(x, list):
         return all(_is_readable(part, most) for part in x if part is not None)
