@@ -56,7 +56,7 @@ class _Choice(NamedTuple):
 
 
 def branches(draw: Draw, program: Program, unknown: Set[str], finite: Set[str]) -> list[Branch]:
-    """Those of a statement in which some known `finite` variables choose between `unknown` ones; or none."""
+    """The branches of a statement in which enumerated `finite` variables choose between `unknown` ones."""
     reading = [key for key, value in draw.written.items() if program.depends(value) & unknown]
     if len(reading) != 1:
         return []
@@ -84,7 +84,7 @@ def _inlined(node: Expr, program: Program) -> Expr:
 
 
 def _items(node: Expr, program: Program) -> list[_Choice]:
-    """Of an element of a written vector. An item's condition picks alike from a vector of 0s and one 1."""
+    """The choices in `[a, b][z]`: `a` has the condition `[1, 0][z]`, and `b` has `[0, 1][z]`."""
     if not isinstance(node, Ref | ex.Element) or len(node.subscripts) != 1 or node.rank:
         return []
     vector = node.array if isinstance(node, ex.Element) else substituted(Ref(node.span, node.name), program)
@@ -98,7 +98,7 @@ def _items(node: Expr, program: Program) -> list[_Choice]:
 
 
 def _terms(node: Expr, program: Program) -> list[_Choice]:
-    """Of a sum whose terms have indicators that exclude one another. Where none is 1, the sum is 0."""
+    """The choices in `a*z + b*(1 - z)`, if the indicators exclude one another. Where none is 1, it is 0."""
     choices = []
     for sign, term in ex.summands(node):
         factors = [(factor, _relations(factor, program)) for factor in _factors(term, program)]

@@ -6,12 +6,7 @@ from networkx.utils import UnionFind
 
 from gaussdsl.compiler import obstacles
 from gaussdsl.compiler.groups import groups_below
-from gaussdsl.compiler.plans import (
-    Block,
-    ConstraintBlock,
-    FiniteBlock,
-    GroupedBlock,
-)
+from gaussdsl.compiler.plans import Block, ConstraintBlock, FiniteBlock, GroupedBlock
 from gaussdsl.compiler.signature import FEW
 from gaussdsl.compiler.unsolved import Unsolved, is_conjugate_prior, pins_hypers, target_names
 from gaussdsl.program import Draw, Observe, Program, Statement
@@ -21,15 +16,19 @@ Solve = Callable[[Unsolved], tuple[Block, ...]]  # all the rules, for the statem
 
 
 def constraints(part: Unsolved) -> Iterator[ConstraintBlock]:
-    """What an inequality restricts is integrated, unless it is finite and so has a table."""
+    """Those that read only hyperparameters. One that reads unknown finite variables is left to be a table.
+
+    Any other unknown that a constraint restricts is an obstacle, and so comes to be integrated.
+    """
     finite, linear = list[Observe](), list[Observe]()
     for event in (s for s in part.program.events if s in part.statements):
-        read = part.reads(*event.operands) | part.program.depends(*event.operands) & part.hypers
+        unknown = part.reads(*event.operands)
+        read = unknown | (part.program.depends(*event.operands) & part.hypers)
         if continuous := read - part.program.finite:
             _check_linear(event, continuous, read, part.program)
-        if unknown := part.reads(*event.operands) - part.finite:
-            raise obstacles.restricted(event, unknown)
-        if read <= part.hypers:
+        if others := unknown - part.finite:
+            raise obstacles.restricted(event, others)
+        if not unknown:
             (linear if continuous else finite).append(event)
     part.take(finite + linear)
     if finite or linear:
@@ -50,9 +49,10 @@ def finite_networks(part: Unsolved, solve: Solve) -> Iterator[FiniteBlock]:
     """
     parents = {name for name in part.finite & part.parents if not is_conjugate_prior(name, part)}
     networks = UnionFind()
-    children = [s for s in part.statements if part.reads(*s.operands) & parents]
-    for statement in children:
-        networks.union(*part.reads(*statement.operands) & parents, *target_names(statement) or [statement])
+    for statement in part.statements:
+        if read := part.reads(*statement.operands) & parents:
+            own = target_names(statement) or [statement]  # a constraint has no name, and stands for itself
+            networks.union(*read, *own)
     for members in networks.to_sets():
         statements = [s for s in part.statements if s in members or target_names(s) & members]
         hidden = tuple(name for name in part.names if name in part.finite and name in members)
@@ -84,7 +84,8 @@ def _above_groups(
         obstacle.cures.insert(0, groups.shared)
         raise obstacle
     names = [each for each in part.names if each in target_names(*groups.of)]
-    searched = program.ancestors(*names) & (part.hypers | program.fits.keys()) - program.finite
+    continuous = (part.hypers | program.fits.keys()) - program.finite
+    searched = program.ancestors(*names) & continuous
     is_whole = all(s in groups.of for each in names for s in program.variables[each].statements)
     are_few = dict(signature.finite)[name] <= FEW
     if not is_whole or (are_few and not searched):
@@ -100,13 +101,14 @@ def _above_groups(
 
 def _other_unknowns(statement: Statement, network: Set[str], part: Unsolved) -> Set[str]:
     """The unknown parents that a statement holds, apart from the finite variables of its `network`."""
-    return (part.reads(*statement.operands) | target_names(statement) & part.parents) - network
+    own = target_names(statement) & part.parents
+    return (part.reads(*statement.operands) | own) - network
 
 
 def _check_tabular(statement: Statement, network: Set[str], part: Unsolved) -> None:
     """A statement must be a table over the finite variables of its `network`."""
     read, targets = part.reads(*statement.operands), target_names(statement)
-    finite = read & network or targets & network or network
+    finite = (read & network) or (targets & network) or network  # those to blame
     if others := _other_unknowns(statement, network, part):
         raise obstacles.not_all_finite(part.program, statement, finite, others)
     is_equation = isinstance(statement, Observe) and statement not in part.program.events

@@ -19,7 +19,7 @@ def fitted(program: Program, name: str) -> Fitted:
         if name in program.depends(draw.params[parameter.name])
     ]
     chances = (value for _, parameter, value in uses if parameter.domain in (PROBABILITY, CHANCE, SIMPLEX))
-    shares = [1 / max(count, 2) for value in chances for count in _listings(value, name, program)]
+    shares = [1 / max(count, 2) for value in chances for count in _vector_lengths(value, name, program)]
     if fit.bounds or shares:  # probabilities start equal, so that they leave some for the last
         unit_interval = tuple(ex.Number(fit.span, Fraction(end)) for end in (0, 1))
         return Fitted(name, "range", fit.bounds or unit_interval, min(shares, default=None))
@@ -49,18 +49,19 @@ def _is_vector(draw: Draw, is_guessed_scalar: bool) -> bool:
     return draw.targets[0].rank > 0 and not is_guessed_scalar
 
 
-def _listings(value: ex.Expr, name: str, program: Program, count: int = 1) -> Iterator[int]:
-    """The length of each vector in which a name is an entry that a value may pick; 1 if it is the value."""
+def _vector_lengths(value: ex.Expr, name: str, program: Program, count: int = 1) -> Iterator[int]:
+    """Of each written vector in a value that has the name as an entry: 2 for `[p, 1 - p]`, and 1 for `p`."""
     match value:
         case Ref() if _stands_for(value, name):
             yield count
         case Ref() if value.name in program.derived and value.name not in program.recursive:
             for statement in program.variables[value.name].statements:
-                yield from _listings(statement.operands[0], name, program, count)
+                yield from _vector_lengths(statement.operands[0], name, program, count)
         case ex.Element(array=array):
-            yield from _listings(array, name, program)
+            yield from _vector_lengths(array, name, program)
         case ex.Vector(items=items):
-            yield from (each for item in items for each in _listings(item, name, program, len(items)))
+            for item in items:
+                yield from _vector_lengths(item, name, program, len(items))
 
 
 def _stands_for(value: ex.Expr, name: str) -> bool:

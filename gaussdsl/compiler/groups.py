@@ -20,7 +20,11 @@ class Groups(NamedTuple):
 def groups_below(
     name: str, statements: Sequence[Statement], program: Program, parents: Set[str], finite: Set[str]
 ) -> Groups | None:
-    """Among some `statements`, in which the `parents` are the unknowns that have children; or None."""
+    """The groups below a finite variable, or None if some statement has no one group for each case.
+
+    The `parents` are the unknowns that have children. The search spreads from the statements that hold the
+    variable, through every unknown that has the same first subscript.
+    """
     refs = {statement: list(_unknowns(statement, program, parents)) for statement in statements}
     held = {statement: {ref.name for ref in refs[statement]} for statement in statements}
     grouped, shared, found = {name}, set[str](), dict[Draw, Ref]()

@@ -147,7 +147,8 @@ class _Planner:
         if self.finite.keys().isdisjoint(names):
             return hypers
         hidden = self._part(names, hypers).hidden
-        few = self.program.constrained.union(*map(self.program.parents, names)) & hidden
+        read = self.program.constrained.union(*map(self.program.parents, names))
+        few = hidden & read
         if not few or not few <= allowed or any(self.program.variables[name].axes for name in few):
             return hypers
         both = hypers | few
@@ -205,7 +206,7 @@ class _Planner:
         raise self._refusal(*refusal)
 
     def _scalars(self, hypers: Set[str]) -> int:
-        """The number of continuous ones."""
+        """How many continuous scalars they make."""
         return sum(self.sizes[name] for name in hypers if name not in self.finite)
 
     def _joint_values(self, hypers: Set[str]) -> int:
@@ -215,16 +216,18 @@ class _Planner:
         return any(name in self.finite and self.program.variables[name].axes for name in hypers)
 
     def _cost(self, hypers: Set[str]) -> tuple[int, ...]:
-        """A short exact sum is best, and a finite array on a lattice worst, as each value has its own mode.
+        """The key by which sets of hyperparameters are tried, the least first.
 
-        Then come the fewest points, and then the fewest normal variables.
+        A short exact sum comes first. A finite array beside continuous scalars comes last, as each of its
+        values has its own mode. Ties go to the fewest points, and then to the fewest normal variables.
         """
         scalars, values = self._scalars(hypers), self._joint_values(hypers)
         normals = sum(name in self.program.gaussian for name in hypers)
         # To eliminate a change point or two would take all their values too, and at each point of a lattice.
         are_few = values <= FEW or (len(hypers) <= 2 and not self._has_finite_array(hypers))
-        is_short, has_array = not scalars and are_few, scalars > 0 and self._has_finite_array(hypers)
-        return not is_short, has_array, values * AXIS_POINTS**scalars, normals
+        is_short_sum = not scalars and are_few
+        has_many_modes = scalars > 0 and self._has_finite_array(hypers)
+        return not is_short_sum, has_many_modes, values * AXIS_POINTS**scalars, normals
 
     def _barrier(self, hypers: frozenset[str]) -> _Barrier | None:
         """Why these variables cannot be integrated numerically, if they cannot."""

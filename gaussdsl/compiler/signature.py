@@ -20,11 +20,11 @@ class Signature:
     small: frozenset[tuple[str, int]] = frozenset()  # each variable that is few enough scalars to integrate
     finite: frozenset[tuple[str, int]] = frozenset()  # each finite unknown, with its number of joint values
     wide: frozenset[str] = frozenset()  # the names that a network of finite variables is too wide to hold
-    for_formulas: bool = False  # so the rules that only numbers can follow are left out
+    for_formulas: bool = False  # for `derive`, which has no grouped blocks and takes fewer switches
 
 
 def joint_values(values: int, elements: int) -> int:
-    """Of some elements that each have this many values, up to `MANY`."""
+    """values^elements, or `MANY` if that is less."""
     return min(values ** min(elements, MANY.bit_length()), MANY)
 
 
@@ -64,7 +64,7 @@ def _written_size(program: Program, name: str) -> int | None:
 
 
 def _categories(program: Program, dim: ex.Dim) -> int | None:
-    """How many a Categorical has that picks along a dimension with no range, if the text lists them."""
+    """The length of `mu` in `mu[z[i]]` where it has no range, if the text lists the categories of `z`."""
     pickers = (ref.name for ref in program.index_set(dim).lookups if ref.name in program.categorical)
     lengths = (each.length for name in pickers for each in program.categories(name).dims)
     return None if dim.loop else next((length for length in lengths if isinstance(length, int)), None)

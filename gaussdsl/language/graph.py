@@ -129,7 +129,7 @@ class Graph:
     def constrained(self) -> frozenset[str]:
         """The random and fitted names whose priors the `events` bear on."""
         read = self.depends(*(event.quantity for event in self.events))
-        return read | self.ancestors(*read) & self.random.union(self.fits)
+        return self.with_ancestors(*read) & self.random.union(self.fits)
 
     @cached_property
     def inputs(self) -> dict[str, Ref]:

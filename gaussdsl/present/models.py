@@ -78,10 +78,9 @@ class Outline(Displayable, Plan):
             yield f"{listed(continuous)}: numerical. Integrated out by quadrature{how}, because {why}."
         if finite:
             exact = _exact_given([name for name in part.hyperparameters if name not in finite])
-            yield (
-                f"{listed(finite, NAMES)}: {exact}. Summed out by enumeration of {self._values(finite, part)}"
-                f"{how}. What depends on {listed(finite, NAMES, last='or')} is a mixture over those."
-            )
+            summed = f"Summed out by enumeration of {self._values(finite, part)}{how}"
+            below = f"What depends on {listed(finite, NAMES, last='or')} is a mixture over those"
+            yield f"{listed(finite, NAMES)}: {exact}. {summed}. {below}."
         exact = _exact_given(part.hyperparameters)
         words: dict[type, Callable[..., Iterator[str]]]
         words = {GaussianBlock: self._gaussian, ConjugateBlock: self._conjugate, KnownBlock: self._known}
@@ -90,7 +89,7 @@ class Outline(Displayable, Plan):
             yield from describe(block, part, exact)
 
     def _values(self, names: Sequence[str], part: Part) -> str:
-        """With data, it counts them."""
+        """`its 6 values`, or `their joint values`. They are counted only with data."""
         is_one = len(names) == 1 and not self.program.rank(names[0])
         noun = "value" if is_one or (part.plate and len(names) == 1) else "joint value"
         count = math.prod(dict(self.signature.finite)[name] for name in names)

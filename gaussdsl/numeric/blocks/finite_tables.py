@@ -48,7 +48,7 @@ class StatementTable(ABC):
         self.parents, self.evaluator, self.states = parents, evaluator, math.prod(parents.shape)
         self.name, self.span = parents.name, parents.piece.statement.span
         self.support = parents.supports.get(self.name)
-        self.valid: Mask = np.ones(1, bool)  # the members of the batch whose hyperparameters are
+        self.valid: Mask = np.ones(1, bool)  # the members of the batch that have valid hyperparameters
         self.data: Floats | None = None  # (batch, cases, own), with NaN where it is missing
         if self.name in known and self.support is None:
             self.data = parents.of_cases(affine.offset_of(evaluator.array(self.name)))
@@ -72,7 +72,7 @@ class StatementTable(ABC):
         """The law of each element of these cases, at each joint value."""
 
     def predictives(self, belief: Floats) -> Iterator[Segment]:
-        """From the posterior of each case's parents."""
+        """p(y) = sum over s of belief[s] p(y | s), where s is the joint value of a case's parents."""
         unknown = self.unknown.reshape(self.parents.count, -1)
         if len(cases := np.flatnonzero(unknown.any(axis=1))):
             law, chosen = self.given_parents(cases), unknown[cases].ravel()
@@ -163,7 +163,7 @@ class _DrawTable(StatementTable):
         self.params["var"] = self.joint.by_state(definite)
 
     def _check_data(self) -> None:
-        """Against the support, as far as the parameters that read no finite parent fix it."""
+        """The data must be in the support, as far as the parameters that read no finite parent fix it."""
         cases, program = Cases(self.parents.piece, self.evaluator), self.evaluator.program
         nodes, finite = cases.draw.params, self.parents.supports
         fixed = {key for key, node in nodes.items() if program.depends(node).isdisjoint(finite)}

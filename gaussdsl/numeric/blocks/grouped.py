@@ -128,6 +128,7 @@ class GroupedPosterior(FinitePosterior):
 
     @cached_property
     def _weights(self) -> Floats:
+        """(values, batch, groups): P(z[j] = k | y)."""
         return self._by_variable(self._posterior[0])[self.solver.name]
 
     def segments(self) -> Iterator[Segment]:
@@ -135,7 +136,7 @@ class GroupedPosterior(FinitePosterior):
         at_each = ([segment for block in solved for segment in block.segments()] for solved in self.below)
         for alike in zip(*at_each, strict=True):
             name, elements = alike[0].name, alike[0].elements
-            groups, laws = self._groups(name, elements), [segment.law for segment in alike]
+            groups, laws = self._groups_of(name, elements), [segment.law for segment in alike]
             weights = self._weights[..., groups]
             if branches := [law for law in laws if isinstance(law, Mixture)]:  # each with one component
                 weights = weights * np.concatenate([branch.weights for branch in branches])
@@ -145,7 +146,7 @@ class GroupedPosterior(FinitePosterior):
             components = scalar_laws(law, np.ones(len(groups), bool), len(alike))
             yield Segment(name, None if elements is None else elements.ravel(), Mixture(components, weights))
 
-    def _groups(self, name: str, elements: Ints | None) -> Ints:
+    def _groups_of(self, name: str, elements: Ints | None) -> Ints:
         groups = self.solver.group_of[name]
         return groups if elements is None else groups[elements.ravel()]
 
@@ -159,7 +160,7 @@ class GroupedPosterior(FinitePosterior):
         for alike in zip(*at_each, strict=True):
             name, elements, first = alike[0]
             values = np.stack([rounded(own).reshape(len(members), -1) for _, _, own in alike])
-            chosen = np.take_along_axis(values, states[None, :, self._groups(name, elements)], axis=0)
+            chosen = np.take_along_axis(values, states[None, :, self._groups_of(name, elements)], axis=0)
             yield name, elements, chosen.reshape(first.shape)
 
     def running(self, schedule: Schedule) -> Iterator[Segment]:

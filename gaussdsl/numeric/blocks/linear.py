@@ -43,7 +43,7 @@ class GaussianSolver(BlockSolver):
         self._prior_solver = Solver(size, step, groups, improper=True)
         # A finite variable as a subscript moves rows between columns, or between the elements of the scale.
         finite = bound.program.finite.intersection(hypers)
-        self._may_move = self.system.moves_groups or not finite.isdisjoint(self.system.read_by_means)
+        self._may_move = bool(finite and (self.system.moves_groups or finite & self.system.read_by_means))
         # Without `infer` every unknown is asked for, so none may be left undetermined.
         self._may_alias = bool(bound.program.inferred) and not (bound.prior or self._may_move)
 

@@ -98,6 +98,7 @@ def _means(weights: Floats, values: Floats) -> Floats:
 
 
 def _settled(table: Finite, method: str) -> Finite:
+    """The average, from a table for each row of weights, if the alternating sums are small."""
     if len(table.masses) > 1:
         _require_settled(table.masses, table.masses.sum(axis=-1, keepdims=True))
     return Finite(table.values, table.masses[0], table.family, method)

@@ -304,9 +304,10 @@ class Marginal:
         """(elements, n): the values and masses of `Law.point_masses`. n is 0 for mere constants."""
         found = [(segment, segment.law.point_masses) for segment in self.segments]
         is_mixed = any(len(masses) and segment.law.var.any() for segment, (_, masses) in found)
-        count = max(len(masses) for _, (_, masses) in found) if is_mixed else 0
-        values, masses = np.full((len(self.elements), count), np.nan), np.zeros((len(self.elements), count))
-        for segment, own in found if is_mixed else ():
+        found = found if is_mixed else []
+        shape = len(self.elements), max((len(masses) for _, (_, masses) in found), default=0)
+        values, masses = np.full(shape, np.nan), np.zeros(shape)
+        for segment, own in found:
             rows = self._rows_of(segment)
             for whole, part in zip((values, masses), own, strict=True):
                 whole[rows, : len(part)] = part.reshape(len(part), len(rows)).T
@@ -345,7 +346,7 @@ class Relabelled(Law):
 
     @cached_property
     def mode(self) -> Floats:
-        return self._summary(lambda law: law.mode + 0 * self._law.mode)  # draws have none
+        return self._summary(lambda law: np.where(np.isnan(self._law.mode), np.nan, law.mode))  # as for draws
 
     def quantile(self, q: float) -> Floats:
         return self._summary(lambda law: law.quantile(q))

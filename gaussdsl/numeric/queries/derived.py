@@ -184,7 +184,8 @@ def _conditional_sums(query: DerivedQuery) -> list[tuple[Segment, ...]]:
 
 def _law_of_sum(query: DerivedQuery, linear: LinearCombination, rows: Ints, addends: list[Addend]) -> Law:
     """Normals add up to a normal, and a Student t keeps its family. Other sums are convolved."""
-    offset, addends = linear.offset[:, rows], _chosen(addends) if query.lattice else addends
+    offset = linear.offset[:, rows]
+    addends = _switched(addends) if query.lattice else addends
     if all(addend.law.family.normal for addend in addends):
         mean = sum((addend.coef * addend.law.mean for addend in addends), offset)
         var = sum((addend.coef**2 * addend.law.var for addend in addends), np.zeros((1, 1)))
@@ -210,8 +211,8 @@ def _law_of_sum(query: DerivedQuery, linear: LinearCombination, rows: Ints, adde
     return Sum(offset, addends, fallback)
 
 
-def _chosen(addends: list[Addend]) -> list[Addend]:
-    """Terms of one family as one, if a finite variable leaves at most one of them a coefficient."""
+def _switched(addends: list[Addend]) -> list[Addend]:
+    """`z*a + (1 - z)*b` as one term, if all are of one family and only one at a time has a coefficient."""
     are_on = np.broadcast_arrays(*(addend.coef != 0 for addend in addends))
     if len({addend.law.family for addend in addends}) != 1 or np.sum(are_on, axis=0).max() > 1:
         return addends

@@ -70,23 +70,28 @@ def _modes(part: PartPosterior) -> Iterator[tuple[dict[str, Ints], JointMode]]:
 
 def _mode(part: SolvedPart) -> JointMode:
     enumerated = [name for name in part.part.integrated if name in part.bound.supports]
-    if not part.part.hidden:
-        return _enumerated_mode(part, enumerated) if enumerated else JointMode()
+    if part.part.hidden:
+        return _eliminated_mode(part, enumerated)
+    return _enumerated_mode(part, enumerated) if enumerated else JointMode()
+
+
+def _eliminated_mode(part: SolvedPart, enumerated: list[str]) -> JointMode:
+    """Max-product elimination at each candidate for the integrated scalars, and the best of those."""
     points = _candidates(part) if part.lattice else np.zeros((1, 0))
-    at_each, best, log_total, start = part.at(points) if part.lattice else part, None, -np.inf, 0
+    at_each = part.at(points) if part.lattice else part
+    best, log_total, start = JointMode(log_probability=-np.inf), -np.inf, 0
     for conditional in at_each.conditionals():
         log_total = np.logaddexp(log_total, np.logaddexp.reduce(conditional.log_evidence))
         maxima = [found for block in conditional.solved if (found := block.most_probable())]
         with np.errstate(invalid="ignore"):
             log = conditional.log_evidence + sum(maximum.log_probability for maximum in maxima)
         member = int(np.where(np.isnan(log), -np.inf, log).argmax())
-        if log[member] > (best.log_probability if best else -np.inf):
+        if log[member] > best.log_probability:
             held = {name: value[0] for name, value in part.solver.named(points[[start + member]]).items()}
             values = {name: held.pop(name).ravel() for name in enumerated}
             values |= {name: own for maximum in maxima for name, own in maximum.values(member).items()}
             best = JointMode(values, float(log[member]), part.fitted | held)
         start += len(log)
-    assert best
     best.log_probability -= float(log_total)
     return best
 

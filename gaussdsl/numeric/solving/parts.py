@@ -124,7 +124,7 @@ class SolvedPart(PartPosterior):
 
     @cached_property
     def _batches(self) -> list[Floats]:
-        return self._split(self.lattice.points if self.lattice else np.zeros((1, 0)))
+        return self._split(self.lattice.points) if self.lattice else [np.zeros((1, 0))]
 
     @property
     def batch_weights(self) -> list[Floats]:

@@ -177,14 +177,15 @@ def series(result: Result, name: str, level: float, track: Track | None = None) 
         label = interval_label(result, level, "filtered")
     if predictive:
         label = f"{'forecast' if bound.dataset.forecast else 'prediction'} ({shortened(name)})"
-    values, (shown, note) = estimates.measurements(result, name), components(marginal, time, index)
+    values = estimates.measurements(result, name)
+    shown, note = first_series(marginal, time, index)
     for at, subscripts in shown:
         data = scatter(bound, x, values[at])
         yield Band(name + subscripts, along, x, found[at], label, data, future, note, predictive)
         note = ""
 
 
-def components(marginal: Marginal, time: int, index: str) -> tuple[list[tuple[Subscripts, str]], str]:
+def first_series(marginal: Marginal, time: int, index: str) -> tuple[list[tuple[Subscripts, str]], str]:
     """The first few series with an unknown element: where each is, and as text. Then a note of any others."""
     unknown = np.zeros(marginal.shape, bool)
     unknown.flat[marginal.elements] = True

@@ -142,7 +142,7 @@ def chain(result: Result, name: str, level: float, track: Track | None = None) -
     y = estimates.aligned(bound, observed, name) if observed else None
     predicted = None if track else predicted_above(result, name)
     gaps = next(bands.series(result, predicted, level), None) if predicted else None
-    shown, note = bands.components(marginal, time, index)
+    shown, note = bands.first_series(marginal, time, index)
     for at, subscripts in shown:
         one = _Chain(marginal, along, x, chances[at], future)
         if observed and y is not None:
