@@ -109,12 +109,9 @@ def test_a_count_of_many_hidden_variables_is_exact():
     assert post["share"].quantile(0.975) == pytest.approx((120 + unseen.ppf(0.975)) / 300)
 
 
-def test_a_count_is_averaged_over_an_integrated_probability():
-    post, unseen = run(f"psi ~ Beta(1, 1); {OCCUPANCY}", y=SEEN), np.arange(181)
-    logs = np.log(special.comb(180, unseen) * 0.7 ** (4 * unseen)) + special.betaln(
-        121 + unseen, 181 - unseen
-    )
+@pytest.mark.parametrize(("zeros", "ones"), [(180, 120), (12, 8)])  # 20 would just fit in one table
+def test_a_count_is_averaged_over_an_integrated_probability(zeros, ones):
+    post, k = run(f"psi ~ Beta(1, 1); {OCCUPANCY}", y=np.repeat([0, 1], [zeros, ones])), np.arange(zeros + 1)
+    logs = np.log(special.comb(zeros, k) * 0.7 ** (4 * k)) + special.betaln(ones + 1 + k, zeros + 1 - k)
     assert post["total"].method == "quadrature"
-    assert [post["total"].cdf(120 + k) for k in unseen] == pytest.approx(
-        special.softmax(logs).cumsum(), abs=1e-4
-    )
+    assert [post["total"].cdf(n) for n in ones + k] == pytest.approx(special.softmax(logs).cumsum(), abs=1e-4)

@@ -55,6 +55,8 @@ def _function_of_hidden(query: DerivedQuery) -> list[Segment]:
     """Variables that are summed out may depend on one another, and their network has their joint law."""
     if not any(query.latent & part.part.hidden for part in query.parts):
         raise NoClosedForm
+    with suppress(NoClosedForm):  # which needs no table of the joint values
+        return count_of_bernoullis(query)
     return function_of_finite(query)
 
 

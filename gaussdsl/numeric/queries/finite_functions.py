@@ -16,6 +16,7 @@ from gaussdsl.numeric.solving.parts import SolvedPart
 from gaussdsl.program.identities import is_comparison
 
 MOST_JOINT_VALUES = 2**20  # that one element of the function may read
+MOST_WORK = 50_000_000  # those, over all the points of a lattice
 
 
 def function_of_finite(query: DerivedQuery) -> list[Segment]:
@@ -46,6 +47,7 @@ def _solver(query: DerivedQuery) -> BlockSolver:
     except TooWide:
         raise NoClosedForm from None
     own = (piece for piece in bound.network(block).pieces if piece.name == query.name)
-    if any(np.prod(piece.shape) > MOST_JOINT_VALUES for piece in own):
+    most = min(MOST_JOINT_VALUES, MOST_WORK / len(query.lattice.weights) if query.lattice else np.inf)
+    if any(np.prod(piece.shape) > most for piece in own):
         raise NoClosedForm
     return solver
