@@ -16,7 +16,7 @@ from gaussdsl.binding.evaluation.scope import first
 from gaussdsl.binding.finite.ordering import EliminationOrder, Node
 from gaussdsl.compiler import FiniteBlock
 from gaussdsl.errors import DataError, ImpossibleError, listed
-from gaussdsl.numeric.blocks.finite_tables import StatementTable, statement_table
+from gaussdsl.numeric.blocks.finite_tables import statement_table
 from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, FiniteMaximum, Schedule
 from gaussdsl.numeric.finite.elimination import Beliefs, SumProduct
 from gaussdsl.numeric.marginals.segments import Segment
@@ -47,24 +47,20 @@ class FiniteSolver(BlockSolver):
         return np.where((values == data.ravel()) | np.isnan(data.ravel()), 0.0, -np.inf)
 
     def solve(self, evaluator: Evaluator) -> FinitePosterior:
-        tables = [statement_table(piece, evaluator, self.known) for piece in self.network.pieces]
-        return FinitePosterior(self, evaluator, tables)
+        return FinitePosterior(self, evaluator)
 
 
 class FinitePosterior(BlockPosterior):
-    def __init__(
-        self,
-        solver: FiniteSolver,
-        evaluator: Evaluator,
-        tables: list[StatementTable],
-        below: Iterable[Floats] = (),
-    ) -> None:
-        self.solver, self.evaluator, self.tables = solver, evaluator, tables
+    """The network's tables, filled in and summed. `below` has the logs of any that no statement gives."""
+
+    def __init__(self, solver: FiniteSolver, evaluator: Evaluator, below: Iterable[Floats] = ()) -> None:
+        self.solver, self.evaluator = solver, evaluator
         self.bound, self.network = solver.bound, solver.network
-        self._logs = [*(table.log for table in tables), *solver.data_tables, *below]
+        self.tables = [statement_table(piece, evaluator, solver.known) for piece in self.network.pieces]
+        self._logs = [*(table.log for table in self.tables), *solver.data_tables, *below]
         self.elimination = self._eliminated(self.network.order)
         self.log_evidence = self.elimination.log_total - self._log_undefined_states()
-        for table in tables:
+        for table in self.tables:
             self.log_evidence = np.where(table.valid, self.log_evidence, -np.inf)
         if not evaluator.varied and not np.isfinite(self.log_evidence).all():
             raise self._impossible()

@@ -26,7 +26,7 @@ from gaussdsl.families.law import rounded
 from gaussdsl.numeric.blocks.cases import Cases, pieces_of
 from gaussdsl.numeric.blocks.conjugate import ConjugatePosterior, ConjugateSolver
 from gaussdsl.numeric.blocks.finite import FinitePosterior, FiniteSolver
-from gaussdsl.numeric.blocks.finite_tables import scalar_laws, statement_table
+from gaussdsl.numeric.blocks.finite_tables import scalar_laws
 from gaussdsl.numeric.blocks.known import KnownPosterior, KnownSolver
 from gaussdsl.numeric.blocks.linear import GaussianSolver, LinearPosterior
 from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, Schedule
@@ -123,8 +123,7 @@ class GroupedPosterior(FinitePosterior):
         self, solver: GroupedSolver, evaluator: Evaluator, below: list[list[BlockPosterior]], log: Floats
     ) -> None:
         self.below = below
-        tables = [statement_table(piece, evaluator, solver.known) for piece in solver.network.pieces]
-        super().__init__(solver, evaluator, tables, [log])
+        super().__init__(solver, evaluator, [log])
 
     @cached_property
     def _weights(self) -> Floats:

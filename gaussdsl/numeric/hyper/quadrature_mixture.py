@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from gaussdsl.arrays import Floats, Ints, Mask, with_axes
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
+from gaussdsl.families.law import Law, Selection
 from gaussdsl.numeric.hyper.quadrature_grid import NODES, QUARTIC
 from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
 from gaussdsl.numeric.hyper.quadrature_probability import mean_probabilities
@@ -53,6 +54,10 @@ class LatticeMixture(Mixture):
         for neighbours in self.lattice.neighbours.values() if is_point.any() else ():
             is_point = is_point & (means[neighbours] == means[:, None]).all(axis=1)
         return is_point
+
+    def select(self, chosen: Mask) -> Law:
+        """A plain mixture of the chosen components could not be refined."""
+        return Selection(self, chosen)
 
     def sf(self, x: ArrayLike) -> Floats:
         return 1 - self.cdf(x)

@@ -79,8 +79,6 @@ class Mixture(Law):
 
     def select(self, chosen: Mask) -> Law:
         """It is still a mixture, so that the other elements' quantiles and modes are never sought."""
-        if type(self) is not Mixture:
-            return super().select(chosen)
         rows, columns = np.arange(len(self.weights)), np.flatnonzero(chosen)
         return Mixture(self._table(rows, columns), self._weights_of(columns), self.method)
 
@@ -136,11 +134,7 @@ class Mixture(Law):
         masses = np.take_along_axis((self._is_point * self._weights)[rows], order, axis=0)
         values = np.take_along_axis(values, order, axis=0)
         if len(values):
-            is_new = np.vstack([np.ones_like(values[:1], bool), values[1:] != values[:-1]])
-            starts = np.flatnonzero(is_new.T)
-            merged = np.zeros(masses.size)
-            merged[starts] = np.add.reduceat(masses.T.ravel(), starts)
-            masses = merged.reshape(masses.T.shape).T
+            masses = _run_totals(values, masses)
         count = np.count_nonzero(masses, axis=0).max(initial=0)
         heaviest = np.argsort(-masses, axis=0, kind="stable")[:count]
         values, masses = (np.take_along_axis(each, heaviest, axis=0) for each in (values, masses))
@@ -281,6 +275,14 @@ class Mixture(Law):
 def _average(weights: Floats, values: Floats) -> Floats:
     """Over the first axis. A component with no weight need have no value."""
     return (weights * (values if weights.all() else np.where(weights > 0, values, 0))).sum(axis=0)
+
+
+def _run_totals(values: Floats, masses: Floats) -> Floats:
+    """Down each column, the first of a run of equal values takes all their mass, and the others get 0."""
+    is_first = np.vstack([np.ones_like(values[:1], bool), values[1:] != values[:-1]])
+    starts, totals = np.flatnonzero(is_first.T), np.zeros(masses.size)
+    totals[starts] = np.add.reduceat(masses.T.ravel(), starts)
+    return totals.reshape(masses.T.shape).T
 
 
 def params_at(law: ClosedForm, rows: Ints, columns: Ints | int) -> Params:

@@ -190,7 +190,10 @@ class SolvedPart(PartPosterior):
 
     @cached_property
     def _segments(self) -> list[Segment]:
-        """Those of the blocks. A variable that the lattice is too coarse for is left out."""
+        """Those of the blocks, over the lattice: a closed form is `mixed`, and any other law is averaged.
+
+        A variable that the lattice is too coarse for is left out.
+        """
 
         def laws_of(k: int, part: SolvedPart) -> list[ClosedForm]:
             return [conditional.segments()[k].closed_form for conditional in part.conditionals()]
