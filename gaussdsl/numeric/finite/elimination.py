@@ -155,7 +155,7 @@ class _ChainSum(_Sum):
         else:
             transition = self._by_chain(transition, 1 if is_homogeneous else self.later)
         start, emission = self._by_chain(start, 1)[..., 0], self._by_chain(emission, self.later)
-        self.chains = MarkovChains(start, emission, transition, step.order, maximise)
+        self.chains = MarkovChains(start, emission, transition, maximise)
         log_totals = self.chains.log_total - (0 if maximise else self._log_free_paths())
         self.message = log_totals.reshape(*step.given_shape, batch_size, step.units)
 

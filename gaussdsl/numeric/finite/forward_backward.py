@@ -40,11 +40,9 @@ class MarkovChains:
     each sum, which is the Viterbi algorithm.
     """
 
-    def __init__(
-        self, start: Floats, emission: Floats, transition: Floats, order: int, maximise: bool
-    ) -> None:
+    def __init__(self, start: Floats, emission: Floats, transition: Floats, maximise: bool) -> None:
         self.start, self.emission, self.transition = start, emission, transition
-        self.order, self.maximise = order, maximise
+        self.maximise = maximise
         self.chains, self.states, self.steps = len(start), start.shape[1], 1 + emission.shape[2]
         self.values = transition.shape[1] // self.states
         self._is_scaled = not maximise and self._run_scaled()
@@ -82,23 +80,13 @@ class MarkovChains:
     def _passes(self, count: int, is_log: bool) -> tuple[Floats, Floats]:
         """The forward pass or both, as (chains, passes, states, steps), and the log of its rescalings."""
         if is_log:
-            emission, transition = (
-                np.maximum(self._log_emission, LOG_ZERO),
-                np.maximum(self.transition, LOG_ZERO),
-            )
+            emission = np.maximum(self._log_emission, LOG_ZERO)
+            weights = self._weights(np.maximum(self.transition, LOG_ZERO), count)
         else:
-            emission, transition = self._emission, self._transition
-        by_step, shape = transition.mT, (len(transition), transition.shape[2])
-        into, out_of = (
-            by_step.reshape(*shape, self.values, self.states).mT,
-            by_step.reshape(*shape, self.states, self.values),
-        )
-        weights = np.stack([into, out_of][:count], axis=2)
+            emission, weights = self._emission, self._weights(self._transition, count)
         predicted = np.empty((self.chains, count, self.states, self.steps))
         log_scales, joint = np.zeros((self.chains, count)), np.empty((1, count * self.states))
-        arrays = (
-            array.reshape(len(array), -1) for array in (emission, weights, predicted, log_scales, joint)
-        )
+        arrays = [each.reshape(len(each), -1) for each in (emission, weights, predicted, log_scales, joint)]
         sizes = (_sized(size, self.steps > LONG) for size in (self.states, self.values, count))
         work = 4.0 * count * self.steps * self.states * (self.values + 2)
         with np.errstate(all="ignore"):
@@ -107,6 +95,13 @@ class MarkovChains:
             else:
                 _scaled_passes(*arrays, *sizes, work=work)
         return predicted, log_scales[:, 0]
+
+    def _weights(self, transition: Floats, passes: int) -> Floats:
+        """(chains, steps, passes, states, values): of the histories into each state, and then out of it."""
+        by_step = transition.mT
+        into = by_step.reshape(*by_step.shape[:2], self.values, self.states).mT
+        out_of = by_step.reshape(*by_step.shape[:2], self.states, self.values)
+        return np.stack([into, out_of][:passes], axis=2)
 
     # The distributions of the states, as (chains, states, steps)
 
@@ -161,10 +156,8 @@ class MarkovChains:
             cdf = cumulative(self._log_histories(steps), 1, self.maximise).transpose(0, 3, 2, 1)
             stretch = np.ascontiguousarray(paths[:, steps.start : steps.stop + 1]).ravel()
             uniforms = rng.random(len(stretch))
-            sizes = cdf.shape[1], self.states, self.values
-            _trace_back(
-                cdf.ravel(), chains, uniforms, stretch, *sizes, work=len(stretch) * (4.0 + self.values)
-            )
+            sizes, work = (cdf.shape[1], self.states, self.values), len(stretch) * (4.0 + self.values)
+            _trace_back(cdf.ravel(), chains, uniforms, stretch, *sizes, work=work)
             paths[:, steps] = stretch.reshape(len(chains), -1)[:, :-1]
         return paths
 
@@ -179,7 +172,8 @@ def _sized(count: int, is_large: bool) -> Any:
 
 
 # In these kernels pass 0 runs forward and pass 1 `back`. A state is reached from n others, whose `joint`
-# probabilities are kept side by side; and its n `weights` are side by side too.
+# probabilities are kept side by side, as are its n `weights`. Those n share the `middle` values of a history.
+# Only the lengths of `states`, `values` and `passes` are read.
 
 
 @kernel(writes="predicted log_scales", reorders=True)
@@ -210,11 +204,10 @@ def _scaled_passes(
                     joint[own + i] = joint[own + i] / (total + 1e-300)
             table = (min(t - back, tables - 1) * len(passes) + back) * size
             for j in range(size):
-                first, chance = own + (0 if middle == 1 else j % middle if back else j // n) * n, 0.0
+                first = own + (0 if middle == 1 else j % middle if back else j // n) * n
+                chance, row = 0.0, (table + j) * n
                 for value in range(n):
-                    chance = (
-                        chance + joint[unsigned(first + value)] * weights[unsigned((table + j) * n + value)]
-                    )
+                    chance = chance + joint[unsigned(first + value)] * weights[unsigned(row + value)]
                 predicted[unsigned((own + j) * steps + t + 1 - 2 * back)] = chance
 
 
