@@ -266,6 +266,7 @@ class Bound:
             data = self.evaluator.data(name)
             complete = name not in self.missing and self.layout.undefined(name) is None
             counts[name] = data.size if complete else int(data.size - np.isnan(data).sum())
+            counts[name] -= sum(math.prod(map(len, piece.box)) for piece in self.layout.fixed_pieces(name))
             if self.summary and name in self.summary.totals:
                 counts[name] += int(self.summary.counts.sum()) - self.summary.strata
         return counts

@@ -80,8 +80,8 @@ def _as_child(statement: Statement, part: Unsolved) -> Child | None:
     """The pair that a statement makes with its unknown parent. A prior has none, and nor has a baseline."""
     name = statement.targets[0].name
     if not isinstance(statement, Draw):
-        if name in part.hypers:
-            return None  # a baseline keeps its value while the rest is integrated
+        if name in part.known and not part.program.depends(*statement.operands):
+            return None  # a start or a baseline keeps its value, beside the data or what is integrated
         raise obstacles.partly_defined(part.program, name, statement)
     if statement.distribution.gaussian and len(part.program.variables[name].statements) > 1:
         raise obstacles.mixed_families(name, statement)

@@ -14,7 +14,7 @@ from gaussdsl.binding.evaluation import affine, observed, operators, subscripts
 from gaussdsl.binding.evaluation.affine import Affine, Value
 from gaussdsl.binding.evaluation.expression import Evaluation
 from gaussdsl.binding.evaluation.scope import Place, Scope, in_place, scope_of
-from gaussdsl.binding.layout.axes import Piece, slices
+from gaussdsl.binding.layout.axes import Piece, label_numbers, slices
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
 from gaussdsl.errors import ModelError
@@ -59,7 +59,21 @@ class Evaluator:
         return given
 
     def evaluate(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Value:
-        return Evaluation(self, lenient).run(node, scope or Scope())
+        return self.evaluation(lenient).run(node, scope or Scope())
+
+    def evaluation(self, lenient: bool = False) -> Evaluation:
+        return Evaluation(self, lenient)
+
+    def defined(self, name: str, node: Expr, scope: Scope, lenient: bool = False) -> Value:
+        """The value that an expression gives to elements of a name. A Categorical holds its position."""
+        if name not in self.program.categorical:
+            return self.evaluate(node, scope, lenient)
+        labels = self.evaluation(lenient).words(node, scope)
+        if labels is None and self.layout.categories(name).labels is not None:
+            labels = observed.as_labels(self.numbers(node, scope, lenient))
+        if labels is None:
+            return self.evaluate(node, scope, lenient)
+        return observed.category_positions(name, labels, node.span, self.layout)
 
     def numbers(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Floats:
         return operators.plain(self.evaluate(node, scope, lenient), node)
@@ -121,7 +135,18 @@ class Evaluator:
     def labels(self, name: str) -> Labels | None:
         if name in self.program.categorical and (names := self.layout.categories(name).labels) is not None:
             return Labels(np.nan_to_num(affine.offset_of(self.array(name))).astype(int) - 1, names)
-        return None if name in self.values else observed.column_labels(name, self.layout)
+        return (
+            None
+            if name in self.values or self._is_beyond_column(name)
+            else observed.column_labels(name, self.layout)
+        )
+
+    def _is_beyond_column(self, name: str) -> bool:
+        """Whether a random variable has a start, such as z[0], that its column of data does not give."""
+        if name not in self.program.random or name not in self.program.recursive:
+            return False
+        starts = (axis.positions.start for axis in self.layout.axes(name))
+        return any(start != 1 for start in starts) or bool(self.layout.fixed_pieces(name))
 
     def read(self, ref: Ref, places: Sequence[Place], scope: Scope, lenient: bool) -> Value:
         """A name's elements at each point of a scope. None may be missing, unless `lenient`."""
@@ -138,8 +163,8 @@ class Evaluator:
                 self._blame_input(name)
                 raise subscripts.missing(ref, places, scope, missing, self.layout)
         labels = self.labels(name) if name in self.program.categorical else None
-        if labels and labels.names.dtype != object:  # as a number, a category is its integer label
-            return np.append(labels.names, np.nan)[scope.take(labels.codes, places)]
+        if labels and (numbers := label_numbers(labels.names)) is not None:  # a category is then its label
+            return np.append(numbers, np.nan)[scope.take(labels.codes, places)]
         return value
 
     def _blame_input(self, name: str) -> None:
@@ -154,7 +179,7 @@ class Evaluator:
         """A piece's value for each of its statement's targets."""
         statement = piece.statement
         assert isinstance(statement, Define)
-        return [self.evaluate(statement.value, scope, lenient=self.base is None)]
+        return [self.defined(statement.target.name, statement.value, scope, lenient=self.base is None)]
 
     def build(self, name: str) -> None:
         """Work out a name, with all that recurs through it, from its statements."""

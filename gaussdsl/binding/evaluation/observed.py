@@ -7,14 +7,14 @@ import numpy as np
 from gaussdsl.arrays import Array, Floats, Ints
 from gaussdsl.binding.evaluation import affine
 from gaussdsl.binding.evaluation.expression import Environment
-from gaussdsl.binding.evaluation.operators import size_words
-from gaussdsl.binding.evaluation.scope import first, scope_of
+from gaussdsl.binding.evaluation.operators import plain, size_words
+from gaussdsl.binding.evaluation.scope import first, in_place, scope_of
 from gaussdsl.binding.layout.axes import Piece, element, integers, slices
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.data import Labels
+from gaussdsl.data.labels import key_texts
 from gaussdsl.errors import DataError, Span, did_you_mean, listed
 from gaussdsl.program import Observe, Ref, Shape
-from gaussdsl.program import expressions as ex
 
 
 def _placed(name: str, cells: Array, absent: float, layout: Layout) -> Array:
@@ -55,7 +55,14 @@ def column_labels(name: str, layout: Layout) -> Labels | None:
     return labels and Labels(_placed(name, labels.codes, -1, layout), labels.names)
 
 
-def _categories(name: str, labels: Labels, span: Span, layout: Layout) -> Floats:
+def as_labels(values: Floats) -> Labels:
+    """Numbers that stand for labels. NaN is a missing one."""
+    distinct = np.unique(values[~np.isnan(values)])
+    codes = np.where(np.isnan(values), -1, distinct.searchsorted(values))
+    return Labels(codes, np.array(key_texts(distinct), object))
+
+
+def category_positions(name: str, labels: Labels, span: Span, layout: Layout) -> Floats:
     """The position of each label among a Categorical's probabilities."""
     axis = layout.categories(name)
     found = integers(labels) if axis.labels is None else axis.find(labels.names)
@@ -74,7 +81,7 @@ def _whole_sources(name: str, constants: Environment) -> Iterator[tuple[Floats, 
     span = layout.program.variables[name].statements[0].targets[0].span
     labels = column_labels(name, layout) if name in layout.program.categorical else None
     if labels:
-        yield _categories(name, labels, span, layout), layout.program.data_shapes[name], span
+        yield category_positions(name, labels, span, layout), layout.program.data_shapes[name], span
     elif name in layout.columns and layout.columns[name].numbers is not None:
         yield column(name, layout), layout.program.data_shapes[name], span
     for observation in _observations(name, layout, whole=True):
@@ -98,11 +105,7 @@ def _observed_elements(
     for box in layout.boxes[observation]:
         scope = scope_of(Piece(observation, box), layout)
         where = scope.take(offsets, constants.places(ref, scope))
-        if isinstance(value, ex.Text) and ref.name in layout.program.categorical:
-            word = Labels(scope.grid(0), np.array([value.value], object))
-            values = _categories(ref.name, word, observation.span, layout)
-        else:
-            values = constants.numbers(value, scope, lenient=True)
+        values = plain(constants.defined(ref.name, value, scope, lenient=True), value)
         wanted, given = where.shape[1 + scope.depth :], values.shape[1 + scope.depth :]
         if given != wanted:
             cause = f"the lengths disagree: this observes {size_words(wanted)} as {size_words(given)}"
@@ -112,6 +115,21 @@ def _observed_elements(
 
 
 def assemble(name: str, constants: Environment) -> Floats:
+    """What is known of an observed variable: its data, and any start such as `z[1] = 1`."""
+    layout, data = constants.layout, _given(name, constants)
+    for piece in layout.fixed_pieces(name):
+        node, data = piece.statement.operands[0], data.copy()
+        value = plain(constants.defined(name, node, scope_of(piece, layout)), node)
+        given = data[0].copy()
+        own = given.shape[len(piece.box) :]
+        data[:, *slices(piece.box, layout.axes(name))] = affine.offset_of(in_place(value, piece, own))
+        if (differs := ~np.isclose(given, data[0], 1e-9, 0) & ~np.isnan(given)).any():
+            cause = f"{layout.where(name, first(differs))} differs from the value that is defined here"
+            raise DataError(cause, piece.statement.span, "delete this start, or make that value NA")
+    return data
+
+
+def _given(name: str, constants: Environment) -> Floats:
     """Every source of data for a variable in one array, with NaN where there is none."""
     layout = constants.layout
     axes, shape, count = layout.axes(name), layout.shape(name), layout.program.variables[name].axes

@@ -17,7 +17,7 @@ from gaussdsl.errors import TooWide
 from gaussdsl.families.domains import is_whole
 from gaussdsl.program import Draw, Expr
 
-ROUNDS = 100  # in which the values of a recursion must stop spreading
+ROUNDS = 100  # in which the values of a recursion must stop spreading, or have reached its last element
 Ends = tuple[float, float]
 UNBOUNDED, EMPTY = (-math.inf, math.inf), (math.inf, -math.inf)
 
@@ -39,11 +39,12 @@ class _SupportFinder:
 
     def add(self, group: list[str]) -> None:
         """The names of one recursion, or one other name. A recursion's values spread from its start."""
-        for _ in range(ROUNDS):
+        elements = sum(math.prod(self.layout.shape(name)) for name in group)
+        for done in range(1, ROUNDS + 1):
             before = dict(self.supports)
             if not all(self._widen(name, group) for name in group):
                 break
-            if self.supports == before or group[0] not in self.program.recursive:
+            if self.supports == before or done == elements or group[0] not in self.program.recursive:
                 return
         for name in group:
             self.supports.pop(name, None)

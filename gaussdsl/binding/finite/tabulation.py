@@ -15,6 +15,7 @@ from gaussdsl.binding.evaluation.evaluator import Evaluator
 from gaussdsl.binding.evaluation.expression import Evaluation
 from gaussdsl.binding.evaluation.scope import Scope
 from gaussdsl.binding.finite.parents import FiniteParents
+from gaussdsl.binding.layout.axes import label_numbers
 from gaussdsl.data import Labels
 from gaussdsl.program import Expr, Ref
 
@@ -39,8 +40,8 @@ class AtJointValues(Evaluator):
     def _repeated(self, value: Floats) -> Floats:
         return value if len(value) == 1 else np.concatenate([value] * self.states)
 
-    def evaluate(self, node: Expr, scope: Scope | None = None, lenient: bool = False) -> Value:
-        return _Tabulating(self, lenient).run(node, scope or Scope())
+    def evaluation(self, lenient: bool = False) -> Evaluation:
+        return _Tabulating(self, lenient)
 
     def by_state(self, array: Array) -> Array:
         """With the axes (joint values, members) for its batch axis. Either may have length 1."""
@@ -71,7 +72,7 @@ class AtJointValues(Evaluator):
 def defined_values(parents: FiniteParents, given: Evaluator) -> Floats:
     """Of a piece of an `=` statement, with the axes (joint values, members, cases, a value's own)."""
     joint = AtJointValues(parents, given)
-    values = joint.numbers(parents.expressions[0], parents.scope)
+    values = affine.offset_of(joint.defined(parents.name, parents.expressions[0], parents.scope))
     by_state = joint.by_state(affine.flatten(values, parents.scope.shape))
     shape = joint.states, by_state.shape[1], *parents.elements.shape
     return affine.grow(with_axes(by_state, len(shape)), shape)
@@ -84,8 +85,8 @@ class _Tabulating(Evaluation):
         if not (isinstance(node, Ref) and self.names.parents.finder.is_tabulated(node.name)):
             return super()._value(node, scope)
         labels = self.words(node, scope)
-        if labels and labels.names.dtype != object:  # as a number, a category is its integer label
-            return labels.names[labels.codes].astype(float)
+        if labels and (numbers := label_numbers(labels.names)) is not None:  # a category is then its label
+            return numbers[labels.codes]
         return self._picked(node, scope)
 
     def words(self, node: Expr, scope: Scope) -> Labels | None:

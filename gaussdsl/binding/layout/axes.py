@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gaussdsl.arrays import EXACT_INTEGERS, Array, Ints
+from gaussdsl.arrays import EXACT_INTEGERS, Array, Floats, Ints
 from gaussdsl.data import Labels
 from gaussdsl.data.labels import canonical, integers_if_plain, texts
 from gaussdsl.data.time_columns import COMPACT_DATE
@@ -126,11 +126,18 @@ def subtract(box: Box, removed: Box) -> Iterator[Box]:
             yield (*common[:axis], rest, *box[axis + 1 :])
 
 
+def label_numbers(names: Array) -> Floats | None:
+    """The labels as numbers, if they all are."""
+    try:
+        numbers = names.astype(float)
+    except ValueError:
+        return None
+    return numbers if np.isfinite(numbers).all() else None
+
+
 def integers(labels: Labels) -> Array | None:
     """The labels as integers (`007` and `7.0` are 7), if they all are."""
-    try:
-        numbers = labels.names.astype(float)
-    except ValueError:
+    if (numbers := label_numbers(labels.names)) is None:
         return None
     whole = (np.abs(numbers) < EXACT_INTEGERS).all() and (numbers == np.floor(numbers)).all()
     return numbers.astype(int) if whole else None

@@ -113,6 +113,9 @@ def _literal_labels(value: Expr) -> Labels | None:
         number = ex.literal(item)
         if number is None and not isinstance(item, ex.Text | ex.Missing):
             return None
-        cells.append(item.value if isinstance(item, ex.Text) else "" if number is None else str(number))
+        if number is None:
+            cells.append(item.value if isinstance(item, ex.Text) else "")
+        else:
+            cells.append(str(number if number.denominator == 1 else float(number)))
     labels = text_labels(cells)
     return labels if isinstance(value, ex.Vector) else Labels(labels.codes.reshape(()), labels.names)

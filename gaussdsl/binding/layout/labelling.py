@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,8 @@ from gaussdsl.arrays import Array, Ints
 from gaussdsl.binding.layout.axes import Axis, integers, label_set, sort_labels
 from gaussdsl.binding.layout.columns import NamedData, two_sources
 from gaussdsl.data import Labels, Table
-from gaussdsl.data.labels import canonical, integers_if_plain, key_labels, matching_order
+from gaussdsl.data.labels import canonical, integers_if_plain, key_labels, key_texts, matching_order
+from gaussdsl.data.table import INDEX
 from gaussdsl.data.time_columns import COMPACT_DATE
 from gaussdsl.errors import DataError, ModelError, did_you_mean, listed
 from gaussdsl.program import Dim, Draw, IndexSet, Program, Ref, written
@@ -40,11 +41,45 @@ class Labelling:
         self.axes: dict[IndexSet, Axis] = {}  # the labelled ones
         self.placements: dict[str, Ints] = {}  # the position of each row of a group table's column
         self.keys: list[Labels] = []  # the columns that say which element each row of a group table is for
-        for index_set in program.index_sets:
-            if index_set.reads or index_set.written or index_set.literals:
+        self.hidden = program.finite.difference(self.columns)
+        self.categories = {
+            program.categories(name): name for name in sorted(self.hidden & program.categorical)
+        }
+        for index_set in dict.fromkeys([*self.categories, *program.index_sets]):
+            if index_set.reads or index_set.written or index_set.literals or index_set in self.categories:
                 self._label(index_set)
         for name in sorted(program.categorical.difference(self.columns)):
             self._pass_on_categories(name)
+
+    def _states(self, index_set: IndexSet) -> list[str]:
+        """The labels of data whose elements a hidden variable stands for or picks, so that it goes by them.
+
+        They are the data's own keys, or else that variable's labels, or else a column that joins two tables.
+        """
+        program, data = self.program, [dim for dim in index_set.dims if dim.column and dim.name]
+        is_picked = not self.hidden.isdisjoint(program.depends(*index_set.reads))
+        if index_set.lagged or index_set.ranged or not (data and (is_picked or index_set in self.categories)):
+            return []
+        if any(map(self._is_plain, program.picked_by(self.categories.get(index_set, "")))):
+            return []
+        tables = [(dim, table) for dim in data if (table := self.columns[dim.name or ""].table)]
+        for dim, table in tables:
+            if (keys := table.keys.get((dim.name or "", dim.axis))) is not None:
+                return key_texts(keys)
+        for name in sorted(self.hidden & program.categorical & {ref.name for ref in index_set.lookups}):
+            if axis := self.axes.get(program.categories(name)):
+                return axis.texts
+        every = [column.table for column in self.columns.values() if column.table]
+        return next((words for dim, table in tables if not dim.axis for words in _joining(table, every)), [])
+
+    def _is_plain(self, index_set: IndexSet) -> bool:
+        """Whether a range or a list gives it positions, and nothing gives it labels."""
+        data = [(dim, self.columns[dim.name].table) for dim in index_set.dims if dim.column and dim.name]
+        are_lists = [
+            not (table and (table.rows or (dim.name, dim.axis) in table.keys)) for dim, table in data
+        ]
+        are_lists += [True for dim in index_set.dims if dim.length]
+        return index_set.ranged or (not index_set.literals and bool(are_lists) and all(are_lists))
 
     def _pass_on_categories(self, name: str) -> None:
         """An axis that nothing else sizes takes the labels of a hidden variable that picks from it."""
@@ -79,6 +114,8 @@ class Labelling:
         held = {name: labels for name in refs if (labels := self.columns[name].labels)}
         lookups = {n: labels for n, labels in held.items() if labels.codes.ndim and ex.indices_in(refs[n])}
         texts = _written_labels(index_set, [labels for name, labels in held.items() if name not in lookups])
+        states = [] if lookups or texts else self._states(index_set)
+        texts += states
         if index_set.lagged and any(map(_may_be_dates, lookups.values())):
             lookups = self._as_steps(index_set, lookups)
         if index_set.lagged and lookups:
@@ -97,6 +134,8 @@ class Labelling:
         elif is_positional or unlabelled:
             for name, labels in lookups.items():
                 self._require_integers(index_set, refs[name], labels, unlabelled)
+        elif states:
+            self.axes[index_set] = Axis(range(1, len(needed[0]) + 1), needed[0])
         else:
             listing = self._listed_labels(index_set, lookups) + [key.names for key in keys.values()]
             self.axes[index_set] = _sorted_axis(index_set, listing or needed)
@@ -261,6 +300,24 @@ def _written_labels(index_set: IndexSet, scalars: Iterable[Labels]) -> list[str]
     return texts + [str(name) for labels in scalars if integers(labels) is None for name in labels.names]
 
 
+def _joining(table: Table, tables: Iterable[Table]) -> Iterator[list[str]]:
+    """The unread columns of a table that name its rows with words that another table has too."""
+    others = [other for other in tables if other is not table]
+    theirs = [label_set(key.names) for other in others for key in other.spare.values()]
+    theirs += [set(key_texts(keys)) for other in others for keys in other.keys.values()]
+    for key in _spare(table).values():
+        is_distinct = key.names.dtype == object and len(key.names) == len(key.codes)
+        if is_distinct and any(label_set(key.names) <= words for words in theirs):
+            yield key.names[key.codes].tolist()
+
+
+def _spare(table: Table) -> dict[str, Labels]:
+    """Its unread columns, and a frame's index if that holds words."""
+    columns = {name: key for name, key in table.spare.items() if name in table.header}
+    index = table.keys.get((INDEX, 0))
+    return columns if index is None or index.dtype != object else columns | {INDEX: key_labels(index)}
+
+
 def _may_be_dates(labels: Labels) -> bool:
     if labels.names.dtype == object:
         return integers(labels) is None
@@ -299,14 +356,14 @@ def _distinct(key: Labels, name: str, table: Table, column: NamedData) -> Labels
 
 def _spare_key(table: Table, needed: set[str], column: NamedData, lookups: Iterable[str]) -> Labels | None:
     """A label column under another name, known by holding the labels that are needed."""
-    codes = needed <= {str(k + 1) for k in range(column.shape[0])}
+    spare, codes = _spare(table), needed <= {str(k + 1) for k in range(column.shape[0])}
     shared = {
         name: len(needed & label_set(key.names))
-        for name, key in table.spare.items()
-        if name in table.header and key.codes.shape == column.shape[:1]
+        for name, key in spare.items()
+        if key.codes.shape == column.shape[:1]
     }
     for name in sorted(shared, key=shared.__getitem__, reverse=True):
-        key = table.spare[name]
+        key = spare[name]
         if not shared[name] or (shared[name] < len(needed) and key.names.dtype != object):
             continue
         if not codes:

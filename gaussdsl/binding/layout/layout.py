@@ -18,7 +18,7 @@ from gaussdsl.data import Labels, Table
 from gaussdsl.data.labels import texts
 from gaussdsl.data.sparse import SparseMatrix
 from gaussdsl.errors import DataError
-from gaussdsl.program import Dim, Expr, Index, IndexSet, Program, Statement, roles
+from gaussdsl.program import Define, Dim, Expr, Index, IndexSet, Program, Statement, roles
 
 
 class Unsized(Exception):
@@ -144,6 +144,13 @@ class Layout:
         if not (column and column.table and name in column.table.complete) or name in self.placements:
             return False
         return column.numbers is not None and np.may_share_memory(array, column.numbers)
+
+    def fixed_pieces(self, name: str) -> list[Piece]:
+        """Those in which `=` gives a constant to a random variable. A normal's are in its graph."""
+        if name not in self.program.random - self.program.gaussian:
+            return []
+        defined = (piece for piece in self.pieces(name) if isinstance(piece.statement, Define))
+        return [piece for piece in defined if not self.program.depends(*piece.statement.operands)]
 
     def categories(self, name: str) -> Axis:
         """What a Categorical variable picks from: labels, or else 1..K, wherever its probabilities start."""

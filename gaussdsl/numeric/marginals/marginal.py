@@ -9,7 +9,7 @@ import numpy as np
 
 from gaussdsl import limits
 from gaussdsl.arrays import EXACT_INTEGERS, Array, Floats, Ints, Mask
-from gaussdsl.binding.layout.axes import Axis
+from gaussdsl.binding.layout.axes import Axis, label_numbers
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm, Distribution, Law
 from gaussdsl.families.discrete import BERNOULLI
@@ -322,19 +322,19 @@ class Relabelled(Law):
     """
 
     def __init__(self, law: Law, labels: Array) -> None:
-        self._law, self._labels, self._are_numbers = law, labels, labels.dtype != object
+        self._law, self._labels, self._values = law, labels, label_values(labels)
         self.shape, self.method, self.discrete, self.se = law.shape, law.method, law.discrete, law.se
         if law.family:
             self.family, self.params = law.family, law.params
 
     @cached_property
     def _numbers(self) -> Finite:
-        order = np.argsort(self._labels)
+        order = np.argsort(self._values)
         masses = _masses(self._law, np.arange(1.0, len(order) + 1))[:, order]
-        return Finite(self._labels[order].astype(float), masses.reshape(*self.shape, -1), method=self.method)
+        return Finite(self._values[order], masses.reshape(*self.shape, -1), method=self.method)
 
     def _summary(self, summary: Summariser) -> Floats:
-        return summary(self._numbers) if self._are_numbers else np.full(self.shape, np.nan)
+        return np.full(self.shape, np.nan) if np.isnan(self._values).any() else summary(self._numbers)
 
     @cached_property
     def mean(self) -> Floats:
@@ -376,7 +376,8 @@ def require_level(level: float) -> None:
 
 def label_values(labels: Array) -> Floats:
     """Each label as a number, or NaN if the labels are text."""
-    return np.full(len(labels), np.nan) if labels.dtype == object else labels.astype(float)
+    numbers = label_numbers(labels)
+    return np.full(len(labels), np.nan) if numbers is None else numbers
 
 
 def offsets_of(segment: Segment) -> Ints:

@@ -79,6 +79,8 @@ def _closed_covariance(
     rows, start = [], 0
     for marginal in marginals:
         name = marginal.name
+        if marginal.categories and marginal.categories.labels is not None:  # a lattice holds their positions
+            raise NoClosedForm
         if name in bound.program.derived and depends_on_rounding(DerivedQuery(bound, parts, [name])):
             raise NoClosedForm
         # An observed variable's array is shorter than its marginal if its rows were summarised.

@@ -232,7 +232,13 @@ class SolvedPart(PartPosterior):
             for offset in np.flatnonzero(np.isnan(baseline)).tolist():
                 yield Segment(name, np.array([offset]), self._element(name, offset))
         if name not in self.bound.observed and len(fixed := np.flatnonzero(~np.isnan(baseline))):
-            point_mass = ClosedForm(NORMAL, {"mean": baseline[fixed], "var": np.zeros(len(fixed))})
+            point_mass: Law = ClosedForm(NORMAL, {"mean": baseline[fixed], "var": np.zeros(len(fixed))})
+            if name in self.bound.supports:
+                values, family = (
+                    np.array(self.bound.supports[name], float),
+                    self.bound.program.variables[name].family,
+                )
+                point_mass = Finite(values, (baseline[fixed, None] == values).astype(float), family)
             yield Segment(name, fixed, point_mass)
 
     def _element(self, name: str, offset: int) -> Law:

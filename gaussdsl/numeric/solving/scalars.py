@@ -48,7 +48,7 @@ class Scalars:
         array = evaluator.data(name).copy() if is_observed else np.full((1, *layout.shape(name)), np.nan)
         for piece in layout.pieces(name):
             if isinstance(piece.statement, Define):
-                value = evaluator.numbers(piece.statement.value, scope_of(piece, layout))
+                value = evaluator.defined(name, piece.statement.value, scope_of(piece, layout))
                 own = array.shape[1 + len(piece.box) :]
                 array[:, *slices(piece.box, layout.axes(name))] = offset_of(in_place(value, piece, own))
         return array
