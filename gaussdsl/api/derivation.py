@@ -20,7 +20,7 @@ from gaussdsl.binding.bound import Bound, bind
 from gaussdsl.binding.layout.columns import absent_inputs, data_by_name
 from gaussdsl.binding.matching import checked
 from gaussdsl.compiler import Plan, default_signature, plan
-from gaussdsl.compiler.signature import MANY
+from gaussdsl.compiler.signature import MANY, Signature
 from gaussdsl.errors import DataError, LimitError, ModelError, NotConjugate, UnsolvableError, did_you_mean
 from gaussdsl.families.discrete import CATEGORICAL
 from gaussdsl.language import Graph, build
@@ -29,7 +29,7 @@ from gaussdsl.language.settings import setting
 from gaussdsl.numeric.queries.result import Result
 from gaussdsl.present.formulas import latex, mathml, text
 from gaussdsl.present.formulas.layout import Typesetter
-from gaussdsl.program import typed_without_data
+from gaussdsl.program import Program, typed_without_data
 from gaussdsl.program.partitions import names_in_blocks
 from gaussdsl.symbolic import terms as tm
 from gaussdsl.symbolic.document import Answer, Section, say
@@ -169,9 +169,7 @@ class Derivation(Mapping[str, Formulas]):
         bound, self._symbolic = _bound(graph, arguments, arrays, were_set)
         found, refusal = _planned(graph, bound, arguments, were_set)
         is_as_run = (
-            bound
-            and not self._symbolic
-            and replace(found.signature, finite=bound.signature.finite, for_formulas=False) == bound.signature
+            bound and not self._symbolic and replace(found.signature, for_formulas=False) == bound.signature
         )
         is_exact = found.integrated <= found.program.finite and not found.program.fits
         if bound and is_as_run and is_exact and not refusal:
@@ -411,14 +409,38 @@ def _planned(
     if restricting := [s for s in events if not program.depends(*s.operands) <= scalars]:
         text = " ".join(restricting[0].span.text.removeprefix("observe").split())
         return Plan(program, signature, (), ()), f"{text} restricts the prior; gaussdsl run gives the numbers"
-    unsized = frozenset((name, MANY if program.rank(name) else count) for name, count in signature.finite)
-    with suppress(UnsolvableError):  # a short finite array could be enumerated, but not in a formula
-        return plan(program, replace(signature, finite=unsized)), None
     try:
-        return plan(program, signature), None
+        return _plan_for_formulas(program, signature), None
     except UnsolvableError as error:
         reason = error.reason if isinstance(error, NotConjugate) else error.cause
-        return Plan(program, signature, (), ()), f"{reason}. To mend it: {error.fix}" if error.fix else reason
+        refusal = f"{reason}. To mend it: {error.fix}" if error.fix else reason
+    with suppress(UnsolvableError):
+        plan(program, replace(signature, for_formulas=False))
+        refusal = "its finite unknowns are tied to other unknowns; gaussdsl run gives the numbers"
+    return Plan(program, signature, (), ()), refusal
+
+
+def _plan_for_formulas(program: Program, signature: Signature) -> Plan:
+    """A formula is for arrays of any length, whatever the data's.
+
+    So a finite array is eliminated, unless its groups have unknowns of their own. Those are solved given it.
+    """
+    arrays = {name for name in program.random - signature.observed if program.rank(name)}
+    along = {name: program.index_set(program.shapes[name][0]) for name in arrays}
+    groups = [along[name] for name in arrays & program.finite]
+
+    def with_finite_arrays_of(values: int, **changes: Any) -> Plan:
+        finite = frozenset((name, values if program.rank(name) else own) for name, own in signature.finite)
+        return replace(plan(program, replace(signature, finite=finite, **changes)), signature=signature)
+
+    if any(
+        along[name] in groups for name in arrays & program.ancestors(*signature.observed) - program.finite
+    ):
+        with suppress(UnsolvableError):
+            return with_finite_arrays_of(2, small=frozenset())
+    with suppress(UnsolvableError):
+        return with_finite_arrays_of(MANY)
+    return plan(program, signature)
 
 
 # Formulas as floats

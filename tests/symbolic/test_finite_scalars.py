@@ -176,6 +176,44 @@ def test_a_long_network_has_two_sums_for_each_variable():
     assert close(worked.log_evidence, post.log_evidence)
 
 
+GROUPS = [
+    ("on[j] ~ Bernoulli(w); b[j] ~ N(0, on[j]*v); y[j] ~ N(b[j], s2)", {"w": 0.3, "v": 2, "s2": 1.5, "y": Y}),
+    ("z[j] ~ Bernoulli(w); r[j] ~ Gamma(1 + 3*z[j], 2); y[j] ~ Poisson(r[j])", {"w": 0.3, "y": [0, 4, 9]}),
+    (
+        "z[j] ~ Categorical([0.4, 0.6]); b[j] ~ N(m[z[j]], 1); y[i] ~ N(b[g[i]], 2)",
+        {"m": [0, 2], "g": [1, 1, 2], "y": Y},
+    ),
+]
+
+
+@pytest.mark.parametrize(("text", "values"), GROUPS)
+def test_a_finite_variable_for_each_group_has_formulas_whatever_the_size_of_the_data(text, values):
+    assert_true(text, values)
+    model = gaussdsl.model(text)
+    worked, post = model.derive().evaluate(values), model.run(values)
+    assert close(worked.log_evidence, post.log_evidence)
+    for name in worked.keys() - {"z"}:
+        assert close([worked[name].mean, worked[name].var], [post[name].mean, post[name].var]), name
+
+
+def test_a_page_does_not_call_an_exact_run_numerical():
+    text = "p ~ Beta(1, 2); z[i] ~ Bernoulli(p); y[i] ~ N(2*z[i], 1)"
+    for data, method in (Y, "exact"), (Y * 20, "quadrature"):
+        assert gaussdsl.model(text).run(y=data)["p"].method == method
+        assert ("numerically" in page(text, {"y": data})) == (method != "exact")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u ~ Binomial(6, p); v ~ Binomial(6, p); a ~ N(0, u); b ~ N(0, v); y[i] ~ N(a*s[i] + b*x[i], 1)",
+        "z[j] ~ Bernoulli(0.5); b[j] ~ N(0, z[j]); y[i] ~ N(X[i] @ b, 1)",
+    ],
+)
+def test_formulas_stop_before_they_divide_by_a_spike(text):
+    assert "a variance may be 0" in page(text)
+
+
 def test_labels_stay_text_in_every_format():
     model = gaussdsl.model('z ~ Categorical({"a<b>": 0.5, "$x_|": 0.5}); y ~ N(1*(z == "a<b>"), 1)')
     formulas = model.derive({"y": 1})

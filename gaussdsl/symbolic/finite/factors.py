@@ -59,6 +59,8 @@ def simplified(term: Term) -> Term:
     if not term.args or isinstance(term, tm.At | Of):
         return term
     parts = list(map(simplified, term.args))
+    if term.is_Pow and tm.unbracketed(parts[0]) == 1:
+        return ONE
     if isinstance(term, tm.Factors):
         return ZERO if ZERO in map(tm.unbracketed, parts) else product(*map(tm.unbracketed, parts))
     if isinstance(term, tm.Product) and parts[0] == 1:

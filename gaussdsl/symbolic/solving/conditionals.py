@@ -104,7 +104,7 @@ def solve_conditionals(translator: Translator) -> ModelFormulas:
             lines = [line for section in found.before for line in section.lines]
             lines += [line for answer in found.answers for line in answer.lines[:1]]
         except NoFormula as reason:
-            found, lines = BlockFormulas(), [sections.no_closed_form(str(reason), translator.names)]
+            found, lines = BlockFormulas(), [sections.no_closed_form(str(reason), translator)]
             is_finite = name in program.finite and not program.rank(name)
             if not is_finite and (density := sections.conditional_density(name, blanket, translator)):
                 lines += [say("A Metropolis step needs only its density, up to a constant."), *density]

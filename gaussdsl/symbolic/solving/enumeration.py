@@ -16,6 +16,7 @@ from gaussdsl.symbolic.finite import cases
 from gaussdsl.symbolic.finite.cases import Case, CaseTranslator
 from gaussdsl.symbolic.finite.networks import VariableElimination
 from gaussdsl.symbolic.finite.scalars import FiniteFactor, FiniteScalars, merged
+from gaussdsl.symbolic.finite.spikes import ZeroVariance, divides_by_zero, is_spiked
 from gaussdsl.symbolic.finite.tables import JointTable
 from gaussdsl.symbolic.solving.blocks import SOLVERS
 from gaussdsl.symbolic.solving.formulas import BlockFormulas
@@ -48,10 +49,15 @@ class EnumeratedBlocks:
         variables = cases.ranges(hidden, model)
         factors = merged(factor for block in self.blocks for factor in self._factors(block))
         count = sp.Mul(*(each.size for each in variables))
-        most = FEW_WITH_SPIKE if any(map(self._has_spike, variables)) else FEW
+        unknowns = [name for block in self.below for name in block.names if name not in self.known]
+        has_spike = is_spiked(unknowns, variables, model)
+        most = FEW_WITH_SPIKE if has_spike else FEW
         are_children = any(self.hidden.intersection(block.names) for block in self.below)  # as z is of its p
         kind = JointTable if count.is_Integer and count <= most and not are_children else VariableElimination
         self.scalars: FiniteScalars = kind(variables, factors, self._stated, model)
+        self.has_general_spike = has_spike and kind is VariableElimination
+        if self.has_general_spike and divides_by_zero(self.scalars.total, variables, model):
+            raise ZeroVariance
 
     def _observed_events(self) -> Iterator[Term]:
         """The scalars whose data is an outcome or a category."""
@@ -61,14 +67,6 @@ class EnumeratedBlocks:
                 name
             ):
                 yield sp.Symbol(name)
-
-    def _has_spike(self, variable: tm.Range) -> bool:
-        """Whether its first or last value makes the variance of an unknown 0."""
-        z, *ends = variable
-        unknowns = (name for block in self.below for name in block.names if name not in self.known)
-        draws = (draw for name in unknowns for draw in self.program.variables[name].draws)
-        variances = [self.model.term(draw.params["var"]) for draw in draws if draw.distribution.normal]
-        return any(self.in_case(var, {z: end}) == 0 for var in variances for end in ends)
 
     def scope(self, names: Iterable[str]) -> frozenset[Term]:
         return frozenset(map(sp.Symbol, self.hidden.intersection(names)))

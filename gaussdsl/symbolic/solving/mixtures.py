@@ -45,7 +45,8 @@ class FiniteMixture:
             for answer in blocks.given(block, cases[0]).answers:
                 found.answers.append(self._mixed(scope, partial(self._answer_given, answer.name, block)))
             solved = [(case, blocks.given(block, case)) for case in filter(blocks.may_hold, cases)]
-            found.steps += [partial(self._working, *each) for each in solved]
+            if not blocks.has_general_spike:  # to complete the square is to divide by the prior variance
+                found.steps += [partial(self._working, *each) for each in solved]
             found.after += self._predictives(scope, [formulas for _, formulas in solved])
         found.steps.append(self.scalars.working)
         self.answers = {answer.name: answer for answer in found.answers}

@@ -9,6 +9,7 @@ import sympy as sp
 
 from gaussdsl.compiler import Part
 from gaussdsl.compiler.conditionals import children_and_self
+from gaussdsl.errors import UnsolvableError
 from gaussdsl.families import ClosedForm
 from gaussdsl.program import Define, Draw, Observe, Statement
 from gaussdsl.symbolic import terms as tm
@@ -114,7 +115,7 @@ def density_section(
 ) -> Section:
     """Why some variables have no closed form, and their log posterior up to a constant if that has one."""
     program = translator.program
-    section = stop_section(no_closed_form(reason, translator.names))
+    section = stop_section(no_closed_form(reason, translator))
     unknowns = tuple(sp.Symbol(name) for name in names if name in program.random and name not in known)
     draws = dict.fromkeys(draw for name in names for draw in program.variables[name].draws)
     if unknowns and (lines := _density_lines(unknowns, known, draws, translator)):
@@ -167,14 +168,24 @@ def integrated_section(part: Part, evidence: Term | None, translator: Translator
     """What `run` integrates numerically. The part's log `evidence` is a function of it."""
     integrated, seen = tuple(map(sp.Symbol, part.integrated)), translator.seen(translator.observed)
     lines: list[Line] = [
-        no_closed_form("; ".join(part.reasons), translator.names),
+        no_closed_form("; ".join(part.reasons), translator),
         say(EXACT_GIVEN, integrated, "averages it numerically over this posterior"),
     ]
     if translator.program.finite.issuperset(part.integrated):
-        lines = [say(EXACT_GIVEN, integrated, "sums it over their finitely many values")]
+        lines = [say(EXACT_GIVEN, integrated, say("sums {} out", integrated))]
+    elif _is_summed_by_run(translator):
+        lines = [say("On this data gaussdsl run is exact: it sums over the finite unknowns' joint values.")]
     if evidence is not None:
         lines.append(_log_posterior(integrated, seen, evidence, translator.names))
     return Section(say("Posterior of {}", integrated), lines)
+
+
+def _is_summed_by_run(translator: Translator) -> bool:
+    """A short finite array can be enumerated, which a formula for any length cannot do."""
+    bound = translator.bound
+    with suppress(UnsolvableError):
+        return bool(bound and bound.signature.finite and bound.plan.integrated <= bound.program.finite)
+    return False
 
 
 def fitted_section(part: Part, found: BlockFormulas, closed: list[Line], translator: Translator) -> Section:
@@ -188,11 +199,16 @@ def fitted_section(part: Part, found: BlockFormulas, closed: list[Line], transla
     return Section(say("Fitting {}", fitted), lines + closed)
 
 
-def no_closed_form(reason: str, names: Names) -> Sentence:
-    """The compiler's reason, with each name that is not an English word shown as in the formulas."""
+def no_closed_form(reason: str, translator: Translator) -> Sentence:
+    """The compiler's reason, with each name that is not an English word shown as in the formulas.
+
+    A sum over finite unknowns is a closed form, even where no formula for it is written.
+    """
+    names, signature = translator.names, translator.plan.signature
+    lack = "has no formula for this" if signature.finite else "finds no closed form"
     parts = re.split(r"(\w+)", reason)
     shown = (sp.Symbol(x) if x in names.own and names.look(x) != Look(x) else x for x in parts)
-    return say("gaussdsl finds no closed form: {}.", Sentence(tuple(shown)))
+    return say("gaussdsl {}: {}.", lack, Sentence(tuple(shown)))
 
 
 def _log_posterior(unknowns: tuple[Term, ...], seen: tuple[Term, ...], joint: Term, names: Names) -> Equation:

@@ -11,7 +11,9 @@ from networkx.utils import UnionFind
 from gaussdsl.compiler import Block, FiniteBlock, GaussianBlock, KnownBlock, Part
 from gaussdsl.compiler.planner import ENUMERATED
 from gaussdsl.program import Program
-from gaussdsl.symbolic.document import Answer, Line, say
+from gaussdsl.symbolic.document import Answer, Line, Sentence, say
+from gaussdsl.symbolic.finite.cases import ranges
+from gaussdsl.symbolic.finite.spikes import ZeroVariance, divides_by_zero, is_spiked
 from gaussdsl.symbolic.solving import sections
 from gaussdsl.symbolic.solving.blocks import SOLVERS, solve_or_decline
 from gaussdsl.symbolic.solving.conditionals import full_conditional
@@ -20,11 +22,13 @@ from gaussdsl.symbolic.solving.derived import JointNormal, derived_answer
 from gaussdsl.symbolic.solving.enumeration import EnumeratedBlocks
 from gaussdsl.symbolic.solving.fitting import closed_fit
 from gaussdsl.symbolic.solving.formulas import BlockFormulas, ModelFormulas, joined
+from gaussdsl.symbolic.solving.groups import GroupMixtures
 from gaussdsl.symbolic.solving.mixtures import FiniteMixture
-from gaussdsl.symbolic.terms import NoFormula
+from gaussdsl.symbolic.terms import NoFormula, Plate
 from gaussdsl.symbolic.translation import Translator
 
 SAMPLED = say("gaussdsl finds no closed form; gaussdsl run draws it given its parents.")
+SPIKES = "a variance may be 0, and there are too many cases to write out; gaussdsl run gives the numbers"
 
 
 def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
@@ -39,15 +43,14 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
     mixtures: list[FiniteMixture] = []
     integrated: list[str] = []
     for part in translator.plan.parts:
-        blocks: list[BlockFormulas] = []
-        with suppress(NoFormula):
-            mixture, rest = _finite_scalars(part, translator)
-            blocks, part = [mixture.formulas], rest
-            mixtures.append(mixture)
-        blocks += _solved_blocks(part, translator)
-        joints += [(each.joint, part.hyperparameters) for each in blocks if each.joint]
-        parts.append(_with_hyperparameters(joined(blocks), part, translator))
-        integrated += part.integrated
+        try:
+            formulas, rest = _solved_part(part, mixtures, joints, translator)
+        except ZeroVariance:
+            stop = sections.stop_section(sections.no_closed_form(SPIKES, translator))
+            parts.append(BlockFormulas(before=[stop]))
+            continue
+        parts.append(_with_hyperparameters(formulas, rest, translator))
+        integrated += rest.integrated
     found = joined(parts)
 
     answers = {answer.name: answer for answer in found.answers}
@@ -58,7 +61,7 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
             found_in = (each.derived(name) for each in mixtures if each.covers(name))
             answers[name] = next(found_in, None) or derived_answer(name, answers, joints, translator)
             if answers[name].mean is None:
-                with suppress(NoFormula):
+                with suppress(NoFormula, ZeroVariance):
                     answers[name] = _of_finite_scalars(name, mixtures, translator)
         else:
             lines: list[Line] = [SAMPLED] if name in translator.plan.sampled else []
@@ -70,6 +73,33 @@ def solve(translator: Translator, refusal: str | None = None) -> ModelFormulas:
         results.append(sections.evidence_section(found.evidence, found.remarks, stated, translator))
     covariances = Covariances(answers, joints, translator, [each.covariance for each in mixtures])
     return ModelFormulas(answers, found.evidence, statements, found.steps, results, covariances, integrated)
+
+
+def _solved_part(
+    part: Part, mixtures: list[FiniteMixture], joints: list[JointNormal], translator: Translator
+) -> tuple[BlockFormulas, Part]:
+    """Its formulas, and the part as it is left once finite variables are summed out. It adds to the lists."""
+    blocks: list[BlockFormulas] = []
+    with suppress(NoFormula):
+        mixture, part = _finite_scalars(part, translator)
+        blocks.append(mixture.formulas)
+        mixtures.append(mixture)
+    blocks += _solved_blocks(part, translator)
+    own_joints = [(each.joint, part.hyperparameters) for each in blocks if each.joint]
+    found, finite = joined(blocks), Plate()
+    with suppress(NoFormula):
+        finite = ranges(sorted(translator.program.finite.intersection(part.integrated)), translator)
+    if finite and is_spiked(set(part.names) - translator.observed, finite, translator):
+        found.steps = []  # to complete the square is to divide by the prior variance
+        for answer in found.answers:  # nor do the remarks on its limits hold
+            answer.lines[1:] = [line for line in answer.lines[1:] if not isinstance(line, Sentence)]
+    try:
+        found, part = GroupMixtures(found, part, translator).formulas, replace(part, integrated=())
+    except NoFormula:
+        if finite and found.evidence is not None and divides_by_zero(found.evidence, finite, translator):
+            raise ZeroVariance from None
+    joints += own_joints
+    return found, part
 
 
 def _finite_scalars(part: Part, translator: Translator) -> tuple[FiniteMixture, Part]:
