@@ -124,6 +124,11 @@ class Mode:
         return np.linalg.norm(self.capped_root, axis=1)
 
     @property
+    def around(self) -> Floats:
+        """Pairs of points, a standard deviation to either side along each principal axis."""
+        return self.u + np.kron(self.capped_root.T, [[-1], [1]])
+
+    @property
     def log_volume(self) -> float:
         """log |det capped_root|, which with the log density makes Laplace's approximation to the log mass."""
         return float(np.linalg.slogdet(self.capped_root[self.active])[1])

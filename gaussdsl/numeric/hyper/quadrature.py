@@ -37,6 +37,7 @@ from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
 from gaussdsl.numeric.hyper.starts import (
     MixtureSearch,
     Proposals,
+    WarmStarts,
     kronecker,
     locate,
     multistart,
@@ -84,6 +85,7 @@ def integrate(
     propose: Proposals | None = None,
     moments: bool = True,
     mixture: MixtureSearch | None = None,
+    warm: WarmStarts | None = None,
 ) -> Lattice:
     """The posterior whose unnormalised log density is given. `cost` is the work of one evaluation.
 
@@ -104,19 +106,22 @@ def integrate(
             effort = replace(effort, moments=(0, 0))
         lattice, cuts_left = None, 2 * len(axes)
         while lattice is None:
-            lattice = _Integration(density, effort, may_cut=cuts_left > 0).attempt()
+            lattice = _Integration(density, effort, warm, may_cut=cuts_left > 0).attempt()
             cuts_left -= 1
         return lattice
 
 
 def around_mode(
-    log_density: Function, axes: Sequence[IntegratedScalar], cost: float, mixture: MixtureSearch | None
+    log_density: Function,
+    axes: Sequence[IntegratedScalar],
+    cost: float,
+    mixture: MixtureSearch | None,
+    warm: WarmStarts | None,
 ) -> Floats:
-    """Pairs of points, a standard deviation to either side of the highest mode along each principal axis."""
+    """The values at the points `around` the highest mode."""
     with progress("searching") as advance, np.errstate(all="ignore"):
         density = Density(log_density, axes, cost, advance, None, mixture)
-        mode = _find_modes(density)[0]
-        return density.values(mode.u + np.kron(mode.capped_root.T, [[-1], [1]]))
+        return density.values(_find_modes(density, warm)[0].around)
 
 
 def _summed(density: Density) -> Lattice:
@@ -137,12 +142,13 @@ class _Integration:
 
     density: Density
     effort: Effort
+    warm: WarmStarts | None
     may_cut: bool
 
     def attempt(self) -> Lattice | None:
         """The lattice; or None, having cut or stretched an axis so that the work must start again."""
         density, space, effort = self.density, self.density.space, self.effort
-        found = _find_modes(density)
+        found = _find_modes(density, self.warm)
         modes = _open_funnels(density, found, effort.depth - 6)
         highest = modes[0]
         if self.may_cut and not highest.is_curved(space) and _cut_to_support(density, highest.u):
@@ -267,8 +273,10 @@ def _disagreement(coarse: Lattice, fine: Lattice, moments: bool, allowed: float)
 # Modes
 
 
-def _find_modes(density: Density) -> list[Mode]:
+def _find_modes(density: Density, warm: WarmStarts | None) -> list[Mode]:
     """Every mode that a spread of starts leads to, the highest first."""
+    if warm and (modes := warm.modes(density)):
+        return modes
     space = density.space
     u = np.array([(a.low + a.high) // 2 if a.discrete else 0 for a in density.axes], float)
     u = density.mixture.start(density, u) if density.mixture else run(locate(u, space.free, space), density)
@@ -295,6 +303,8 @@ def _find_modes(density: Density) -> list[Mode]:
     if abs(modes[0].log_density) > TOO_LARGE:
         cause = "the log density of {} is so large that rounding hides its shape"
         raise density.refuse(cause, space.free, "look for a constant or a datum that is far out of scale")
+    if warm and modes[0].is_curved(space):
+        warm.add(density, distinct_modes([m for m in modes if m.log_density > modes[0].log_density - LOW]))
     return modes
 
 

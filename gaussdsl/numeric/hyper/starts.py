@@ -20,6 +20,7 @@ from gaussdsl.numeric.hyper.optimiser import (
     indices,
     noise,
     one_hot,
+    run,
     together,
 )
 from gaussdsl.numeric.marginals.transforms import IntervalTransform
@@ -30,6 +31,8 @@ SCAN_STEP, SCAN_LIMIT = 1.5, 100.0  # a log scan's resolution, and its greatest 
 SINGLE_START = 1_000_000  # the cost of a point above which no second start is looked for
 HOPELESS = 40.0  # a candidate this far below the best log density is dropped
 CANDIDATES = 512  # beyond this many, only those that are higher than their neighbours are kept
+REMEMBERED = 20  # searches whose modes may serve again
+MUCH_THE_SAME = 1.0  # a change in the log density that leaves its modes where they were
 SEGMENT = np.array([0.5236, 0.9017, 0.9903])  # shares of a distance, in step with no period
 
 
@@ -64,6 +67,34 @@ class LineScan:
     points: Floats
     values: Floats
     start: Floats
+
+
+class WarmStarts:
+    """The modes of earlier searches. They serve again for a density that is much the same around them all.
+
+    A fit integrates at many values that are close together, and so needs few searches in full.
+    """
+
+    def __init__(self) -> None:
+        self._searches: list[tuple[list[Mode], Floats, Floats, Floats]] = []
+
+    def add(self, landscape: Landscape, modes: list[Mode]) -> None:
+        probes = np.vstack([each.around for each in modes])
+        self._searches.append((modes, landscape.space.unit, probes, landscape(probes)))
+
+    def modes(self, landscape: Landscape) -> list[Mode]:
+        """Those that are reached from the latest search that suits; or none."""
+        searches = self._searches[::-1][:REMEMBERED]
+        found = run(together(_values_at(probes) for _, _, probes, _ in searches), landscape)
+        for (modes, unit, _, earlier), values in zip(searches, found, strict=True):
+            if np.allclose(values, earlier, rtol=0, atol=MUCH_THE_SAME):
+                landscape.space.unit = unit
+                return landscape.climb(each.u for each in modes)
+        return []
+
+
+def _values_at(points: Floats) -> Search[Floats]:
+    return (yield points)
 
 
 def kronecker(count: int, d: int) -> Floats:

@@ -23,7 +23,7 @@ from gaussdsl.numeric.engine import Contradiction, Rows, Solver
 from gaussdsl.numeric.hyper.fit import Maximum, maximise
 from gaussdsl.numeric.hyper.fit_surface import FittedParameter, ScaledEvidence, space_of
 from gaussdsl.numeric.hyper.optimiser import CALL_COST, optimise, run
-from gaussdsl.numeric.hyper.starts import multistart
+from gaussdsl.numeric.hyper.starts import WarmStarts, multistart
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.integrals import integral
 from gaussdsl.numeric.solving.labels import LabelSearch
@@ -63,9 +63,11 @@ def fit(solver: PartSolver) -> Maximum:
         for k in proposer.periods():
             unknowns[k] = replace(unknowns[k], is_period=True)
 
+    warm = WarmStarts()
+
     def objective(values: dict[str, Floats]) -> ScaledEvidence:
         if part.integrated:
-            evidence = ScaledEvidence(_integrated_evidence(solver, values))
+            evidence = ScaledEvidence(_integrated_evidence(solver, values, warm))
         else:
             evidence = ScaledEvidence(*solver.evidence(bound.evaluator, values))
         if not has_angles:
@@ -104,12 +106,12 @@ def _parameter(bound: Bound, fitted: Fitted) -> FittedParameter:
     return unknown
 
 
-def _integrated_evidence(solver: PartSolver, values: Mapping[str, Floats]) -> Floats:
+def _integrated_evidence(solver: PartSolver, values: Mapping[str, Floats], warm: WarmStarts) -> Floats:
     log = np.empty(len(next(iter(values.values()))))
     for k in range(len(log)):
         member = {name: value[k, None] for name, value in values.items()}
         try:
-            log[k] = integral(solver, solver.bound.evaluator.given(member, varied=True)).log_evidence
+            log[k] = integral(solver, solver.bound.evaluator.given(member, varied=True), warm).log_evidence
         except UnsolvableError as error:
             log[k] = -np.inf if isinstance(error, NoFeasiblePoint) else np.nan
     return log

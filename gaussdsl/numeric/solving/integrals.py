@@ -9,6 +9,7 @@ from gaussdsl.numeric.blocks.cases import Cases
 from gaussdsl.numeric.blocks.known import improper_priors
 from gaussdsl.numeric.hyper.quadrature import around_mode, integrate
 from gaussdsl.numeric.hyper.quadrature_lattice import Lattice
+from gaussdsl.numeric.hyper.starts import WarmStarts
 from gaussdsl.numeric.solving.ancestral import PriorDraws
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.enumeration import Enumeration
@@ -18,7 +19,7 @@ from gaussdsl.numeric.solving.proposals import Proposer
 RANGE_CHECK = 20_000_000  # numbers in the draws from a prior that show if it keeps a parameter in range
 
 
-def integral(solver: PartSolver, evaluator: Evaluator) -> Lattice:
+def integral(solver: PartSolver, evaluator: Evaluator, warm: WarmStarts | None = None) -> Lattice:
     """The posterior of the integrated scalars. The `evaluator` holds any fitted values."""
     scalars, cost = solver.scalars, solver.cost
     axes, proposer = scalars.axes(evaluator), Proposer(solver, evaluator, cost)
@@ -37,10 +38,10 @@ def integral(solver: PartSolver, evaluator: Evaluator) -> Lattice:
     try:
         with solver.explained():
             if scalars.coordinates and scalars.ordered:
-                around = around_mode(log_density, axes, cost, mixture)
+                around = around_mode(log_density, axes, cost, mixture, warm)
                 scalars.coordinates.adapt(scalars.ordered, around, is_mixture=bool(mixture))
                 axes = scalars.axes(evaluator)
-            lattice = integrate(log_density, axes, cost, proposer, mixture=mixture)
+            lattice = integrate(log_density, axes, cost, proposer, mixture=mixture, warm=warm)
             if enumeration and enumeration.keep_point_masses():
                 lattice = integrate(log_density, axes, cost, proposer, mixture=mixture)
             if scalars.ordered:
