@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import stats
+from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
 
 import gaussdsl
@@ -95,6 +96,27 @@ def test_an_empty_class_under_a_vague_prior_holds_much_of_a_variance():
     sd = np.sqrt(np.cov(grid, aweights=masses / masses.sum(), ddof=0))
     post = run("mu[k] ~ N(0, sd=1000); z[i] ~ Categorical([0.5, 0.5]); y[i] ~ N(mu[z[i]], sd=0.7)", y=y)
     assert post["mu"].sd == approx([sd, sd], rel=1e-3)
+
+
+def test_an_empty_class_holds_a_variance_far_beyond_a_valley():
+    y, logs = clusters([0, 0], [21, 9], [1, 5]), cells(-30, 90, 600)
+    densities, prior = stats.norm.pdf(y, 0, np.exp(logs / 2)[:, None]), stats.norm.pdf(logs, 0, 5)
+    masses = ((densities[:, None] + densities).prod(axis=2) @ prior) * prior
+    sd = np.sqrt(np.cov(np.exp(logs), aweights=masses / masses.sum(), ddof=0))
+    post = run("v[k] ~ LogNormal(0, sd=5); z[i] ~ Categorical([0.5, 0.5]); y[i] ~ N(0, v[z[i]])", y=y)
+    assert post["v"].sd == approx([sd, sd], rel=1e-3)
+
+
+def test_a_fitted_sd_beside_integrated_means():
+    y, grid = clusters([-2, 2], 8), cells(-12, 12, 240)
+
+    def log_evidence(sd):
+        densities, prior = stats.norm.pdf(y, grid[:, None], sd) / 2, stats.norm.pdf(grid, 0, 3) / 10
+        return np.log(prior @ (densities[:, None] + densities).prod(axis=2) @ prior)
+
+    best = minimize_scalar(lambda sd: -log_evidence(sd), bounds=(0.5, 3))
+    post = run("fit s; mu[k] ~ N(0, 9); z[i] ~ Categorical([0.5, 0.5]); y[i] ~ N(mu[z[i]], sd=s)", y=y)
+    assert [post.fitted["s"], post.log_evidence] == approx([best.x, -best.fun], abs=1e-3)
 
 
 def test_a_chain_has_the_same_evidence_in_either_order():

@@ -232,13 +232,18 @@ class _Integration:
                 log[possible] += np.log(tilt(points[possible]))
             return np.where(log == np.inf, np.nan, log)  # an overflow of the tilt is no bound of the support
 
+        def propose(x: Floats) -> Floats:
+            """The tilt may raise a mode far out along a tail, beyond a valley."""
+            ends = [density.values(density.clip(tail.u[-1:])) for tail in density.tails]
+            return np.vstack([density.propose(x) if density.propose else x, *ends])
+
         onsets = np.tile([-np.inf, np.inf], (len(density.axes), 1))
         for tail in density.tails:
             if density.logs[tail.axis] and tail.is_exact:
                 onsets[tail.axis, tail.side] = tail.u[0, tail.axis]
         pairs = zip(density.axes, onsets, strict=True)
         axes = [replace(axis, tail_index=-np.inf, onsets=tuple(own)) for axis, own in pairs]
-        return integrate(log_density, axes, 3 * density.cost, density.propose, False, density.mixture)
+        return integrate(log_density, axes, 3 * density.cost, propose, False, density.mixture)
 
 
 def _disagreement(coarse: Lattice, fine: Lattice, moments: bool, allowed: float) -> float:

@@ -280,9 +280,12 @@ class Tail:
 
     def outgrown_by(self, sizes: Floats) -> Mask:
         """Which of some quantities, of these sizes (3, n) at the points, have no mean."""
+        return self.rising(sizes) & self.is_power_law
+
+    def rising(self, sizes: Floats) -> Mask:
+        """Which of them grow as fast as the tail falls, as far as it was followed."""
         growth = np.diff(np.log(sizes), axis=0) / np.diff(self.t)[:, None]
-        outgrown = (growth > self.exponents[:, None] - 10 * ZERO_EXPONENT).all(axis=0) | np.isinf(sizes[-1])
-        return outgrown & self.is_power_law
+        return (growth > self.exponents[:, None] - 10 * ZERO_EXPONENT).all(axis=0) | np.isinf(sizes[-1])
 
 
 def _follow_tails(density: Density, mode: Mode, sides: Iterable[tuple[int, int]]) -> list[Tail]:

@@ -82,14 +82,17 @@ class Lattice:
             return np.reshape(function(points), (len(points), -1))
 
         truncated = self._truncated(flat) & np.isfinite(mean)
+        is_far = np.zeros(1, bool)  # with terms that rise again beyond the edge
         if truncated.any() or self._may_be_heavy:
-            mean[self._diverging(columns) & np.isfinite(mean)] = np.nan
+            mean[self._on_some_tail(Tail.outgrown_by, columns) & np.isfinite(mean)] = np.nan
             truncated &= np.isfinite(mean)
+            is_far = self._on_some_tail(Tail.rising, columns) & np.isfinite(mean)
         if truncated.any() and len(self.continuous) > 2:  # where a new lattice takes long to settle
             further = columns(self._deeper.points)
             summed = truncated & ~self._deeper._truncated(further) & np.isfinite(further).all(axis=0)
             mean[summed] = (self._deeper.weights @ further)[summed]
             truncated &= ~summed
+        truncated |= is_far
         if truncated.any():
             sizes = self.weights @ np.abs(flat[:, truncated])
             mean[truncated] = sizes * self._by_tilting(lambda points: columns(points)[:, truncated] / sizes)
@@ -119,7 +122,7 @@ class Lattice:
     def lacks_variance(self) -> Mask:
         """Which axes have a tail that is too heavy for one."""
         centre = self.points[self.weights.argmax()]
-        return self._diverging(lambda points: (points - centre) ** 2)
+        return self._on_some_tail(Tail.outgrown_by, lambda points: (points - centre) ** 2)
 
     def require_within_limits(self) -> None:
         """Refuse mass that is past the limits of two axes at once, for a density that is no product there."""
@@ -139,13 +142,13 @@ class Lattice:
             lost += self.weights[clipped] @ np.where(sizes[clipped] > 30 * usual, sizes[clipped], 0)
         return lost > TRUNCATION * len(self.continuous) * mean
 
-    def _diverging(self, function: Function) -> Mask:
-        """Which of a function's columns grow as fast as some tail falls."""
+    def _on_some_tail(self, test: Callable[[Tail, Floats], Mask], function: Function) -> Mask:
+        """Which of a function's columns pass a test of their sizes along some tail."""
         if tails := self._density.tails:
             points = self._density.values(self._density.clip(np.concatenate([tail.u for tail in tails])))
             with suppress(GaussError):
                 sizes = np.split(np.abs(function(points)), len(tails))
-                return np.any(list(map(Tail.outgrown_by, tails, sizes)), axis=0)
+                return np.any(list(map(test, tails, sizes)), axis=0)
         return np.zeros(1, bool)
 
     def _by_tilting(self, function: Function) -> Floats | float:
