@@ -55,13 +55,22 @@ class _Choice(NamedTuple):
     relations: Sequence[_Relation] = ()  # that hold where the condition does
 
 
+class _Term(NamedTuple):
+    sign: int
+    factors: list[Expr]
+
+
 def branches(draw: Draw, program: Program, unknown: Set[str], finite: Set[str]) -> list[Branch]:
     """The branches of a statement in which enumerated `finite` variables choose between `unknown` ones."""
     reading = [key for key, value in draw.written.items() if program.depends(value) & unknown]
     if len(reading) != 1:
         return []
     (keyword,), node = reading, _inlined(draw.written[reading[0]], program)
-    choices = _items(node, program) or _terms(node, program)
+    written = [_Term(sign, list(_factors(term, program))) for sign, term in ex.summands(node)]
+    choices = _items(node, program) or _terms(node, written, program)
+    choices = choices or _terms(
+        node, _complements_joined(_expanded(node, program, unknown), program), program
+    )
     deciding = program.depends(*(choice.condition for choice in choices))
     if not choices and draw.distribution.gaussian:
         # As one branch, a variance s2[z[i]] needs no graph, which would take one value of z at a time.
@@ -97,14 +106,14 @@ def _items(node: Expr, program: Program) -> list[_Choice]:
     return choices
 
 
-def _terms(node: Expr, program: Program) -> list[_Choice]:
+def _terms(node: Expr, terms: list[_Term], program: Program) -> list[_Choice]:
     """The choices in `a*z + b*(1 - z)`, if the indicators exclude one another. Where none is 1, it is 0."""
     choices = []
-    for sign, term in ex.summands(node):
-        factors = [(factor, _relations(factor, program)) for factor in _factors(term, program)]
+    for sign, own_factors in terms:
+        factors = [(factor, _relations(factor, program)) for factor in own_factors]
         indicators = [factor for factor, relations in factors if relations]
-        others = [factor for factor, relations in factors if not relations] or [_number(term, 1)]
-        if sign < 0 or not indicators or term.rank:
+        others = [factor for factor, relations in factors if not relations] or [_number(node, 1)]
+        if sign < 0 or not indicators or node.rank:
             return []
         relations = [relation for _, own in factors for relation in own]
         choices.append(_Choice(_product(indicators), _product(others), relations))
@@ -113,6 +122,33 @@ def _terms(node: Expr, program: Program) -> list[_Choice]:
             return []
     neither = ex.Add(node.span, (_number(node, 1), *(ex.Negate(node.span, c.condition) for c in choices)))
     return [*choices, _Choice(neither, _number(node, 0))]
+
+
+def _expanded(node: Expr, program: Program, unknown: Set[str]) -> list[_Term]:
+    """The terms of `e*(a*z + b*w)`, with a bracket multiplied out if it alone holds the unknowns."""
+    terms = []
+    for sign, term in ex.summands(node):
+        factors = list(_factors(term, program))
+        reading = [factor for factor in factors if program.depends(factor) & unknown]
+        if len(reading) == 1 and isinstance(inner := _inlined(reading[0], program), ex.Add):
+            known = [factor for factor in factors if factor is not reading[0]]
+            within = _expanded(inner, program, unknown)
+            terms += [_Term(sign * each.sign, known + each.factors) for each in within]
+        else:
+            terms.append(_Term(sign, factors))
+    return terms
+
+
+def _complements_joined(terms: list[_Term], program: Program) -> list[_Term]:
+    """With `a*(1 - z)` in place of the two terms of `a - a*z`."""
+    for term in (term for term in terms if term.sign < 0):
+        for z in (factor for factor in term.factors if _relations(factor, program)):
+            if (plain := _Term(1, [factor for factor in term.factors if factor is not z])) in terms:
+                rest = [each for each in terms if each is not term]
+                complement = ex.Add(z.span, (_number(z, 1), ex.Negate(z.span, z)))
+                rest[rest.index(plain)] = _Term(1, [*plain.factors, complement])
+                return rest
+    return terms
 
 
 def _factors(node: Expr, program: Program) -> Iterator[Expr]:
@@ -180,7 +216,10 @@ def _order(a: Expr, b: Expr, program: Program) -> Set[int]:
 
 
 def _starts_at(high: Expr, low: Expr, program: Program) -> bool:
-    """Whether one variable is never below another, as in `b ~ DiscreteUniform(a + 1, n)`."""
+    """Whether b is never below a, as under `b ~ DiscreteUniform(a + 1, n)` or `observe a < b`."""
+    links = (link[:2] for event in program.events for link in event.links)
+    if not ex.indices_in(low, high) and (low, high) in links:
+        return True
     prior = _prior(high, program)
     if not prior or prior.distribution is not DISCRETE_UNIFORM or prior.targets[0].subscripts:
         return False
