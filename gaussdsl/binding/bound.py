@@ -250,8 +250,9 @@ class Bound:
             for name in block.names:
                 pieces += self.layout.pieces(name) if name in supports else self.pieces(name)
             pieces += self.layout.constraint_pieces(*(s for s in block.statements if not s.targets))
+            distinct = dict.fromkeys(pieces)  # the names in [u, v] share theirs
             grouped = [block.finite] if isinstance(block, GroupedBlock) else []
-            self._networks[block] = Network(pieces, supports, set(self.observed), self.evaluator, grouped)
+            self._networks[block] = Network(distinct, supports, set(self.observed), self.evaluator, grouped)
         return self._networks[block]
 
     @cached_property

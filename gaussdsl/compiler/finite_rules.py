@@ -115,5 +115,13 @@ def _check_tabular(statement: Statement, network: Set[str], part: Unsolved) -> N
     if is_equation or pins_hypers(statement, part):
         raise obstacles.exact_value(statement, finite)
     is_flat = isinstance(statement, Draw) and statement.distribution.flat
-    if is_flat or len(targets) > 1 or targets & part.signature.wide:
+    if is_flat or (len(targets) > 1 and not _are_columns(statement, part)) or targets & part.signature.wide:
         raise obstacles.no_table(statement, finite)
+
+
+def _are_columns(statement: Statement, part: Unsolved) -> bool:
+    """Whether the names in `[u[i], v[i]] ~ N(...)` are scalars that are all observed, or all predicted."""
+    are_observed = {target.name in part.signature.observed for target in statement.targets}
+    is_normal = isinstance(statement, Draw) and statement.distribution.normal
+    are_scalars = not any(target.rank for target in statement.targets)
+    return is_normal and are_scalars and len(are_observed) == 1 and not part.signature.for_formulas

@@ -116,7 +116,12 @@ def curved_boundary(constraint: Statement, names: Set[str]) -> Obstacle:
 
 def no_table(statement: Statement, finite: Set[str]) -> Obstacle:
     why = f"{statement.span.text} is no table over the values of {listed(sorted(finite))}"
-    return Obstacle(statement.span, why, "give it one name on the left, and a proper distribution", [finite])
+    return Obstacle(
+        statement.span,
+        why,
+        "give it a proper distribution, and on the left one name or observed scalars",
+        [finite],
+    )
 
 
 def exact_value(statement: Statement, finite: Set[str] = frozenset()) -> Obstacle:

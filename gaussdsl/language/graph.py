@@ -42,8 +42,8 @@ class Variable:
 
     @property
     def family(self) -> Distribution:
-        """That of its first `~` statement."""
-        return self.draws[0].distribution
+        """That of its first `~` statement. Beside another family, a Categorical is just a count from 1."""
+        return min((draw.distribution for draw in self.draws), key=lambda family: family.categorical)
 
     @property
     def partners(self) -> list[str]:

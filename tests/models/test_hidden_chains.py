@@ -209,3 +209,36 @@ def test_drawn_paths_have_the_probabilities_of_whole_paths():
     drawn = gaussdsl.model(text).run(y=y).draws(20_000, seed=0)["z"]
     counts = (drawn[:, None] == paths).all(axis=2).sum(axis=0)
     assert stats.chisquare(counts, weights / weights.sum() * len(drawn)).pvalue > 0.001
+
+
+def test_a_chain_may_start_from_a_discrete_uniform():
+    text = CHAIN.replace("Categorical(p)", "DiscreteUniform(1, 3)")
+    post = gaussdsl.model(text).run(y=Y, A=STICKY["A"], **EMISSION)
+    log_emission = stats.norm.logpdf(Y[:, None], EMISSION["mu"], EMISSION["s"])
+    _, smoothed, log_evidence = reference(log_emission, np.full(3, 1 / 3), STICKY["A"])
+    assert post["z"].params["p"] == approx(smoothed)
+    assert post.log_evidence == approx(log_evidence)
+
+
+def test_a_count_cannot_take_labelled_steps():
+    text = "z[1] ~ Bernoulli(0.5); z[t] ~ Categorical({0: 0.2, 1: 0.8}); y[t] ~ N(z[t], 1)"
+    with pytest.raises(gaussdsl.DataError, match="another statement makes z a number"):
+        gaussdsl.model(text).run(y=Y)
+
+
+def test_a_state_may_emit_a_vector_of_columns():
+    text = "z[1] ~ Categorical(p); z[t] ~ Categorical(A[z[t-1]]); [u[t], v[t]] ~ N(m[z[t]], S)"
+    m, S = np.array([[0, 1], [2, 0], [4, 5]]), np.array([[1, 0.5], [0.5, 2]])
+    rows = np.random.default_rng(0).normal(2, 2, (30, 2))
+    rows[7, 1] = np.nan
+    post = gaussdsl.model(text).run(u=rows[:, 0], v=rows[:, 1], m=m, S=S, **STICKY)
+    log_emission = np.transpose([stats.multivariate_normal.logpdf(rows, mean, S) for mean in m])
+    log_emission[7] = stats.norm.logpdf(rows[7, 0], m[:, 0])
+    _, smoothed, log_evidence = reference(log_emission, **STICKY)
+    assert post["z"].params["p"] == approx(smoothed)
+    assert post.log_evidence == approx(log_evidence)
+    expected = smoothed[7] @ (m[:, 1] + 0.5 * (rows[7, 0] - m[:, 0]))
+    assert post["v"].mean[7] == approx(expected)
+    assert post.draws(4000, seed=0)["v"][:, 7].mean() == approx(expected, abs=0.15)
+    ahead = post.predict(1)
+    assert np.append(ahead["u"].mean, ahead["v"].mean) == approx(smoothed[-1] @ STICKY["A"] @ m)

@@ -107,13 +107,21 @@ class Cases:
         if self.family.rank and parameter.rank and value.shape[2:] != self.own:
             sizes = f"{self.name} is {size_words(self.own)}, but this is {size_words(value.shape[2:])}"
             raise DataError(f"the lengths disagree: {sizes}", node.span)
-        if self.family.categorical and value.shape[-1] != (count := len(self.layout.categories(self.name))):
-            sizes = f"{self.name} has {count} categories, but this is {size_words(value.shape[2:])}"
-            raise DataError(f"the lengths disagree: {sizes}", node.span)
+        if self.family.categorical:
+            self._check_categories(node, value)
         if parameter.rank or not _is_matrix(value):  # the engine judges a normal's covariance
             what = f"{parameter.name} of {self.family.name}"
             self._require_within(parameter.domain, what, value, node, parameter)
         return value
+
+    def _check_categories(self, node: Expr, p: Floats) -> None:
+        if self.name in self.layout.program.categorical:
+            if p.shape[-1] != (count := len(self.layout.categories(self.name))):
+                sizes = f"{self.name} has {count} categories, but this is {size_words(p.shape[2:])}"
+                raise DataError(f"the lengths disagree: {sizes}", node.span)
+        elif self.layout.labels(node.shape[0]):
+            cause = f"these probabilities have labels, but another statement makes {self.name} a number"
+            raise DataError(cause, node.span, f"give {self.name} a Categorical in every statement")
 
     def _require_within(
         self, domain: Domain, what: str, value: Floats, node: Expr, parameter: Parameter

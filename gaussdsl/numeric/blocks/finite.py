@@ -156,7 +156,7 @@ class FinitePosterior(BlockPosterior):
             joint = np.zeros((len(members), table.parents.count), np.intp)
             for (name, offsets), length in zip(table.parents.parents, table.parents.shape, strict=True):
                 joint = joint * length + states[name][:, offsets]
-            yield table.name, table.parents.elements[table.unknown], table.draw(joint, members, rng)
+            yield from table.draw(joint, members, rng)
 
     def most_probable(self) -> FiniteMaximum:
         elimination, supports = self._eliminated(self.network.order, maximise=True), self.network.supports

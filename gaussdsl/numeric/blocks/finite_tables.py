@@ -25,6 +25,7 @@ from gaussdsl.families.multivariate import matrix_root
 from gaussdsl.families.ops import Params
 from gaussdsl.numeric.blocks.cases import Cases, Fault
 from gaussdsl.numeric.blocks.constraints import ROUNDING, holds
+from gaussdsl.numeric.blocks.solved import Drawn
 from gaussdsl.numeric.finite.blockwise import in_blocks
 from gaussdsl.numeric.marginals.mixture import Mixture
 from gaussdsl.numeric.marginals.segments import NoClosedForm, Segment
@@ -47,12 +48,18 @@ class StatementTable(ABC):
     def __init__(self, parents: FiniteParents, evaluator: Evaluator, known: Set[str]) -> None:
         self.parents, self.evaluator, self.states = parents, evaluator, math.prod(parents.shape)
         self.name, self.span = parents.name, parents.piece.statement.span
+        self.names = [target.name for target in parents.piece.statement.targets]  # as in [u, v], along `own`
         self.support = parents.supports.get(self.name)
         self.valid: Mask = np.ones(1, bool)  # the members of the batch that have valid hyperparameters
         self.data: Floats | None = None  # (batch, cases, own), with NaN where it is missing
         if self.name in known and self.support is None:
-            self.data = parents.of_cases(affine.offset_of(evaluator.array(self.name)))
-        has_gaps = self.data is not None and evaluator.has_missing(self.name) and np.isnan(self.data).any()
+            columns = [parents.of_cases(affine.offset_of(evaluator.array(name))) for name in self.names]
+            self.data = np.stack(columns, axis=-1) if columns[1:] else columns[0]
+        has_gaps = (
+            self.data is not None
+            and any(map(evaluator.has_missing, self.names))
+            and np.isnan(self.data).any()
+        )
         self.is_complete = self.support is not None or (self.data is not None and not has_gaps)
 
     def _shaped(self, log: Floats) -> Floats:
@@ -63,9 +70,17 @@ class StatementTable(ABC):
     @property
     def unknown(self) -> Mask:
         """(cases, own): the values to predict."""
-        if self.data is None:
-            return np.ones(self.parents.elements.shape, bool)
-        return affine.expand(np.isnan(self.data[0]), self.parents.elements.shape)
+        shape = (self.parents.count, len(self.names)) if self.names[1:] else self.parents.elements.shape
+        return np.ones(shape, bool) if self.data is None else affine.expand(np.isnan(self.data[0]), shape)
+
+    def _unknown_by_name(self) -> Iterator[tuple[str, Mask, Ints]]:
+        """Each name that has values to predict, where they are among (cases, own), and their offsets."""
+        unknown = self.unknown.reshape(self.parents.count, -1)
+        offsets = np.broadcast_to(self.parents.elements.reshape(len(unknown), -1), unknown.shape)
+        for k, name in enumerate(self.names):
+            own = unknown & (np.arange(unknown.shape[1]) % len(self.names) == k)
+            if own.any():
+                yield name, own, offsets[own]
 
     @abstractmethod
     def given_parents(self, cases: Ints) -> ClosedForm:
@@ -73,19 +88,20 @@ class StatementTable(ABC):
 
     def predictives(self, belief: Floats) -> Iterator[Segment]:
         """p(y) = sum over s of belief[s] p(y | s), where s is the joint value of a case's parents."""
-        unknown = self.unknown.reshape(self.parents.count, -1)
-        if len(cases := np.flatnonzero(unknown.any(axis=1))):
+        for name, unknown, elements in self._unknown_by_name():
+            cases = np.flatnonzero(unknown.any(axis=1))
             law, chosen = self.given_parents(cases), unknown[cases].ravel()
             weights = belief.reshape(self.states, *belief.shape[-2:])[..., cases]
             weights = weights.repeat(unknown.shape[1], axis=2)[..., chosen]
-            elements = self.parents.elements[cases].ravel()[chosen]
-            yield Segment(self.name, elements, Mixture(scalar_laws(law, chosen, self.states), weights))
+            yield Segment(name, elements, Mixture(scalar_laws(law, chosen, self.states), weights))
 
-    def draw(self, states: Ints, members: Ints, rng: np.random.Generator) -> Floats:
-        """(draws, the `unknown` values), given the joint state of the parents of each draw's cases."""
+    def draw(self, states: Ints, members: Ints, rng: np.random.Generator) -> Iterator[Drawn]:
+        """The `unknown` values, given the joint state of the parents of each draw's cases."""
         unknown = self.unknown
         cases = np.flatnonzero(unknown.reshape(len(unknown), -1).any(axis=1))
-        return self._draw_cases(cases, states[:, cases], members, rng)[:, unknown[cases]]
+        values = self._draw_cases(cases, states[:, cases], members, rng).reshape(len(members), len(cases), -1)
+        for name, own, elements in self._unknown_by_name():
+            yield name, elements, values[:, own[cases]]
 
     def _draw_cases(self, cases: Ints, states: Ints, members: Ints, rng: np.random.Generator) -> Floats:
         law = self.given_parents(cases)
@@ -138,7 +154,7 @@ class _DrawTable(StatementTable):
         super().__init__(parents, evaluator, known)
         self.joint = AtJointValues(parents, evaluator)
         self.cases = Cases(parents.piece, self.joint)
-        self.family, self.own = self.cases.family, self.cases.own
+        self.family, self.own = self.cases.family, (len(self.names),) if self.names[1:] else self.cases.own
         self.params = {key: self.joint.by_state(value) for key, value in self.cases.params.items()}
         if self.family.gaussian and self.own:  # a number stands for a vector of them
             self.params = {key: with_axes(value, 4) for key, value in self.params.items()}

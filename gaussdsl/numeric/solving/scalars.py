@@ -175,7 +175,7 @@ def _support(cases: Cases, bound: Bound) -> Ends:
     """A prior's support and the least that its tail index can be, as far as its known parameters fix them."""
     family, nodes = cases.family, cases.draw.params
     if family.categorical:
-        return 1, len(cases.layout.categories(cases.name)), np.inf
+        return 1, len(cases.layout.axis(cases.draw.operands[0].shape[0])), np.inf
     if family.simplex:
         return 0, 1, np.inf
     known = [p for p in family.parameters if bound.program.depends(nodes[p.name]).isdisjoint(bound.unknown)]
