@@ -32,6 +32,15 @@ SEEDS = [
     "a ~ N(0, 1); x[t] ~ N(a*x[t-1], 1); u[j] ~ N(x[len(x)] + j, 1) for j in 1..2; infer u",
     "K[i,j] = exp(-(x[i] - x[j])^2/c); u ~ N(0, K); y[i] ~ N(u[i], 0.5)",
 ]
+FINITE_SEEDS = [
+    "a ~ Bernoulli(0.3); b ~ Binomial(2, 0.2 + a/2); k[i] ~ Bernoulli([0.1, 0.5, 0.9][b + 1]); u = a == b",
+    "u[1] = 1; u[t] ~ Categorical(M[u[t-1]]/sum(M[u[t-1]])); y[t] ~ N(u[t], 1); b = sum(u)",
+    "u[0] ~ Bernoulli(0.5); u[t] ~ Bernoulli(0.2 + u[t-1]/2); k[t] ~ Bernoulli(u[t]/2); b[t] = u[t]*x[t]",
+    'u[j] ~ Categorical({a: 0.5, b: 0.5}); s = {b: 1, a: 2}; y[i] ~ N(s[u[g[i]]], 1); a = u["c"] == "a"',
+    "s ~ DiscreteUniform(1, 3); a ~ Gamma(2, 1); b ~ Gamma(2, 1); k[t] ~ Poisson(a*(t <= s) + b*(t > s))",
+    "s[j] ~ Bernoulli(0.5); u[j] ~ N(0, 2*s[j]); y[i] ~ N(u[g[i]], 1); observe sum(s) >= 1",
+    "a[j] ~ Dirichlet([1, 1]) for j in 1..2; y[0] = 1; y[t] ~ Binomial(3, a[1 + (y[t-1] > 1), 1])",
+]
 
 
 def subscript(rng):
@@ -129,4 +138,4 @@ def case(seed):
             ]
             if sum(path.stat().st_size for path in files) < 2000:
                 return mutated(rng, example.read_text(encoding="utf-8")), files
-    return mutated(rng, rng.choice(SEEDS)), None
+    return mutated(rng, rng.choice(FINITE_SEEDS if seed % 8 == 3 else SEEDS)), None
