@@ -55,6 +55,10 @@ def _check_events(graph: Graph) -> None:
         if children and event.is_comparison and not above & graph.random <= graph.finite:
             cause = f"{children[0]} has a random parent, so this is censored data, which has no exact rule"
             fix = f"observe a value with =; or for its probability, write infer {event.quantity.span.text}"
+            if any(children[0] in graph.parents(name) for name in graph.random - read):
+                parent = min(graph.parents(children[0]) & graph.random)
+                cause = f"the probability of this constraint depends on {parent}, which is random"
+                fix = f"give {parent} a value; or write an order as b = a + gap, with gap ~ HalfNormal(sd=1)"
             raise ModelError(cause, event.span, fix)
         if fitted := sorted(above & graph.fits.keys()):
             cause = f"the probability of this constraint depends on {fitted[0]}, which is fitted"
