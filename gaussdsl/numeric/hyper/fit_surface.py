@@ -19,9 +19,7 @@ from gaussdsl.numeric.hyper.optimiser import (
     run,
     together,
 )
-from gaussdsl.numeric.hyper.starts import (
-    MixtureSearch,
-)
+from gaussdsl.numeric.hyper.starts import MixtureSearch
 from gaussdsl.numeric.marginals.transforms import IntervalTransform
 from gaussdsl.progress import Advance
 

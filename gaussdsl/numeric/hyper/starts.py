@@ -7,7 +7,7 @@ and `starts_from_mode` looks where a known mode suggests that there are more.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -69,6 +69,13 @@ class LineScan:
     start: Floats
 
 
+class _PastSearch(NamedTuple):
+    modes: list[Mode]
+    unit: Floats  # as in `SearchSpace`
+    probes: Floats  # points around the modes
+    heights: Floats  # the log density there
+
+
 class WarmStarts:
     """The modes of earlier searches. They serve again for a density that is much the same around them all.
 
@@ -76,20 +83,20 @@ class WarmStarts:
     """
 
     def __init__(self) -> None:
-        self._searches: list[tuple[list[Mode], Floats, Floats, Floats]] = []
+        self._searches: list[_PastSearch] = []
 
     def add(self, landscape: Landscape, modes: list[Mode]) -> None:
         probes = np.vstack([each.around for each in modes])
-        self._searches.append((modes, landscape.space.unit, probes, landscape(probes)))
+        self._searches.append(_PastSearch(modes, landscape.space.unit, probes, landscape(probes)))
 
     def modes(self, landscape: Landscape) -> list[Mode]:
         """Those that are reached from the latest search that suits; or none."""
         searches = self._searches[::-1][:REMEMBERED]
-        found = run(together(_values_at(probes) for _, _, probes, _ in searches), landscape)
-        for (modes, unit, _, earlier), values in zip(searches, found, strict=True):
-            if np.allclose(values, earlier, rtol=0, atol=MUCH_THE_SAME):
-                landscape.space.unit = unit
-                return landscape.climb(each.u for each in modes)
+        found = run(together(_values_at(search.probes) for search in searches), landscape)
+        for search, heights in zip(searches, found, strict=True):
+            if np.allclose(heights, search.heights, rtol=0, atol=MUCH_THE_SAME):
+                landscape.space.unit = search.unit
+                return landscape.climb(mode.u for mode in search.modes)
         return []
 
 

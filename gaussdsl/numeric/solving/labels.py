@@ -8,7 +8,7 @@ That finds every mode that label switching gives, however the components' parame
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
+from itertools import product
 
 import numpy as np
 
@@ -49,7 +49,8 @@ class LabelSearch:
         arrays = (name for name in self.hidden if math.prod(layout.shape(name)) > 1)
         self.classes = [name for name in arrays if 1 < len(supports[name]) <= MOST_CLASSES]
         part = complete_data(self.bound.plan, solver.part, self.hidden) if self.classes else None
-        self._complete, self._rng = part and PartSolver(self.bound, part), np.random.default_rng(0)
+        self._complete = PartSolver(self.bound, part) if part else None  # with the classes given
+        self._rng = np.random.default_rng(0)
         self._close: list[Mode] = []  # the modes that matter, once they have been found
 
     def __bool__(self) -> bool:
@@ -58,24 +59,28 @@ class LabelSearch:
 
     def start(self, landscape: Landscape, u: Floats) -> Floats:
         """The maximum for a random labelling. If the data rules that out, the landscape itself is scanned."""
-        if labellings := list(islice(self._partitioned(landscape, u), 1)):
-            log_density = self._complete_density(landscape, labellings, None)
+        if labelling := next(self._partitioned(landscape, u), None):
+            log_density = self._complete_density(landscape, [labelling], None)
             space, start = _with_held_coordinate(landscape.space), np.append(u, 0)
             start = run(locate(start, space.free, space), log_density)
             if log_density(start[None])[0] > -np.inf:
                 landscape.space.unit = space.unit[:-1]
-                return next(iter(self._starts(landscape, start[:-1], labellings)[0]), start[:-1])
+                maxima, _ = self._starts(landscape, start[:-1], [labelling])
+                return maxima[0] if len(maxima) else start[:-1]
         return run(locate(u, landscape.space.free, landscape.space), landscape)
 
     def modes(self, landscape: Landscape, start: Floats, found: Sequence[Mode]) -> list[Mode]:
+        """Climb from the partitions, and then from the relabellings of each mode that matters."""
         starts, _ = self._starts(landscape, start, list(self._partitioned(landscape, start)))
-        found, done = highest_first([*found, *landscape.climb(starts[:CLIMBED])]), list[Mode]()
+        found = highest_first([*found, *landscape.climb(starts[:CLIMBED])])
+        done: list[Mode] = []  # those that have been relabelled, and their images
         for _ in range(MOST_PERMUTED):
             waiting = (each for each in _near_highest(found) if not any(map(each.is_near, done)))
             if (mode := next(waiting, None)) is None:
                 break
             starts, heights = self._starts(landscape, start, list(self._permuted(landscape, mode.u)))
-            images = landscape.climb(starts[: max(2, (heights > mode.log_density - HOPELESS).sum())])
+            hopeful = np.count_nonzero(heights > mode.log_density - HOPELESS)
+            images = landscape.climb(starts[: max(2, hopeful)])
             found = highest_first(found + images)
             done += [mode, *(each for each in images if each.log_density < mode.log_density + 1)]
         self._close = distinct_modes(_near_highest(found))
@@ -105,8 +110,9 @@ class LabelSearch:
         """Each variable's labels, and together those of all that have as many classes."""
         supports = self.bound.supports
         kinds = dict.fromkeys(supports[name] for name in self.classes)
-        alike = (tuple(name for name in self.classes if supports[name] == kind) for kind in kinds)
-        for drawn, names in product(self._drawn(landscape, u), dict.fromkeys([*zip(self.classes), *alike])):
+        alike = ([name for name in self.classes if supports[name] == kind] for kind in kinds)
+        groups = [[name] for name in self.classes] + [names for names in alike if len(names) > 1]
+        for drawn, names in product(self._drawn(landscape, u), groups):
             values = supports[names[0]]
             for order in relabellings(len(values)):
                 states = {name: drawn[name].astype(int) - values.start for name in names}
