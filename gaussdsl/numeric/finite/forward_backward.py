@@ -28,6 +28,7 @@ from gaussdsl.numeric.finite.logs import cumulative, log_sum, normalised, scaled
 FAIR = 1e-100  # a predicted probability beside which anything that has underflowed is under 1e-100
 DRIFT = 1e20  # how far from 1 the sum of the probabilities may drift before they are rescaled
 LOG_ZERO = -1e200  # stands for -inf in a kernel, so that differences stay numbers
+NEGLIGIBLE = -40  # the log of a share of a sum that rounding loses
 LONG = 50_000  # steps
 UNROLLED = 8  # states of a long chain, up to which a kernel is compiled for their number
 AT_ONCE = 2_000_000  # histories whose probabilities are held at a time, to draw paths
@@ -45,18 +46,17 @@ class MarkovChains:
         self.maximise = maximise
         self.chains, self.states, self.steps = len(start), start.shape[1], 1 + emission.shape[2]
         self.values = transition.shape[1] // self.states
+        # A step waits on the one before, so a long chain's backward pass runs beside the forward one.
+        self._first_passes = 2 if self.steps > LONG and not maximise else 1
         self._is_scaled = not maximise and self._run_scaled()
         if not self._is_scaled:
-            self._predicted, log_scale = self._passes(1, is_log=True)
+            self._predicted, log_scale = self._passes(self._first_passes, is_log=True)
             last = self._predicted[:, 0, :, -1] + self._log_emission[..., -1]
             log_total = log_scale + (last.max(axis=1) if maximise else log_sum(last, 1))
             self.log_total = np.where(log_total < LOG_ZERO / 2, -np.inf, log_total)
 
     def _run_scaled(self) -> bool:
-        """The forward pass on probabilities, and whether every state had a fair chance.
-
-        A step waits on the one before, so a long chain's backward pass runs beside it at little cost.
-        """
+        """The forward pass on probabilities, and whether every state had a fair chance."""
         self._emission = np.empty((self.chains, self.states, self.steps))
         self._transition, tops = scaled(self.transition, 1)
         log_scale = tops.sum(axis=(1, 2)) * (self.steps - 1 if tops.shape[2] == 1 else 1)
@@ -67,7 +67,7 @@ class MarkovChains:
             return tops.sum(axis=(1, 2))
 
         log_scale += sum(in_blocks(scale, self.steps - 1, self.chains * self.states))
-        self._predicted, log_rescaled = self._passes(2 if self.steps > LONG else 1, is_log=False)
+        self._predicted, log_rescaled = self._passes(self._first_passes, is_log=False)
         last = self._predicted[:, 0, :, -1] * self._emission[..., -1]
         with np.errstate(divide="ignore"):
             self.log_total = log_scale + log_rescaled + np.log(last.sum(axis=1))
@@ -114,11 +114,12 @@ class MarkovChains:
 
     @cached_property
     def smoothed(self) -> Floats:
+        both = self._predicted if self._first_passes == 2 else self._passes(2, not self._is_scaled)[0]
         if self._is_scaled:
-            both = self._predicted if self._predicted.shape[1] == 2 else self._passes(2, is_log=False)[0]
             if all(in_blocks(partial(self._multiply, both), self.steps, self.chains * self.states)):
                 return both[:, 1]
-        return normalised(self._passes(2, is_log=True)[0].sum(axis=1) + self._log_emission, 1)
+            both, _ = self._passes(2, is_log=True)
+        return normalised(both.sum(axis=1) + self._log_emission, 1)
 
     def _multiply(self, both: Floats, steps: slice) -> bool:
         """Turn some steps of the backward pass into the smoothed law, if every state had a fair chance."""
@@ -243,7 +244,8 @@ def _log_passes(
                     best = np.maximum(best, joint[first + value] + weights[row + value])
                 if not maximise:
                     for value in range(n):
-                        total = total + np.exp(joint[first + value] + weights[row + value] - best)
+                        gap = joint[first + value] + weights[row + value] - best
+                        total = total + (np.exp(gap) if some(gap > NEGLIGIBLE) else 0.0)
                     best = best + np.log(total)
                 predicted[(own + j) * steps + t + 1 - 2 * back] = best - top
 
