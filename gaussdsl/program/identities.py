@@ -127,6 +127,15 @@ def sign_tests(node: Expr, program: Program, unknown: Set[str]) -> SignTests | N
     return SignTests(differences, (MIRRORED[first_op], last_op), complement)
 
 
+def tail_event(node: Expr, program: Program) -> tuple[Ref, str, Expr] | None:
+    """The parts of an inequality such as `x[t] > c`, if c is one constant and the subscripts are known."""
+    match node:
+        case ex.Compare(ops=(op,), operands=(Ref() as x, c)) if op in NEGATED:
+            if not (program.depends(c, *x.subscripts) or c.rank or ex.indices_in(c)):
+                return x, op, c
+    return None
+
+
 def with_logged_sides(node: Expr, program: Program, unknown: Set[str]) -> Expr:
     """A comparison of the logarithms of its sides, which is the same event if they are positive."""
     return node.map(lambda side: logarithm(side, program, unknown))

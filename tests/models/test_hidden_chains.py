@@ -242,3 +242,16 @@ def test_a_state_may_emit_a_vector_of_columns():
     assert post.draws(4000, seed=0)["v"][:, 7].mean() == approx(expected, abs=0.15)
     ahead = post.predict(1)
     assert np.append(ahead["u"].mean, ahead["v"].mean) == approx(smoothed[-1] @ STICKY["A"] @ m)
+
+
+@pytest.mark.parametrize("op", ["<", "<=", ">", ">="])
+def test_a_tail_of_a_forecast_is_exact(op):
+    text = "z[1] ~ Categorical(p); z[t] ~ Categorical(A[z[t-1]]); k[t] ~ Poisson(z[t])"
+    k = np.array([2, 5, np.nan, 0, np.nan])
+    event = gaussdsl.model(f"{text}; event[t] = k[t] {op} 2").run(k=k, **STICKY)["event"]
+    smoothed = reference(stats.poisson.logpmf(k[:, None], [1, 2, 3]), **STICKY)[1]
+    holds = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}[op]
+    counts = np.arange(60)
+    given_state = holds(counts, 2) @ stats.poisson.pmf(counts[:, None], [1, 2, 3])
+    assert event.method == "exact"
+    assert event.mean == approx(np.where(np.isnan(k), smoothed @ given_state, holds(k, 2)))

@@ -38,7 +38,9 @@ def locate(
             found = axis.find(picked.names) + start - 1
         if found is None:
             word = str(picked.names[0])
-            raise DataError(f"{_name(node)} has positions, not labels such as {word!r}", subscript.span)
+            is_state = isinstance(subscript, Ref) and subscript.name in layout.program.categorical
+            fix = f"label its elements too, as in {{{written(word)}: 1, ...}}" if is_state else None
+            raise DataError(f"{_name(node)} has positions, not labels such as {word!r}", subscript.span, fix)
         if picked.codes.size > 1 and found.size and start <= found.min() and found.max() < start + size:
             return (found - start).take(picked.codes)
         positions = found[picked.codes]

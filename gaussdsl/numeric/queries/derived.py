@@ -20,7 +20,7 @@ from gaussdsl.numeric.queries.empirical import Empirical
 from gaussdsl.numeric.queries.finite_functions import function_of_finite
 from gaussdsl.numeric.queries.interval_arithmetic import tailed_interval
 from gaussdsl.numeric.queries.linear_combinations import LinearCombination
-from gaussdsl.numeric.queries.probabilities import Indicator, indicator_law
+from gaussdsl.numeric.queries.probabilities import Indicator, indicator_law, tail_law
 from gaussdsl.numeric.queries.query import DerivedQuery, depends_on_rounding
 from gaussdsl.numeric.queries.sampling import DRAWS, joint_draws
 from gaussdsl.numeric.solving.parts import PartPosterior, SolvedPart
@@ -143,6 +143,11 @@ def _function_of_scalars(query: DerivedQuery) -> list[Segment]:
     return [Segment(query.name, np.array([k]), law) for k, law in enumerate(laws)]
 
 
+def _tail_of_mixture(query: DerivedQuery) -> list[Segment]:
+    """A mixture is no term of a sum, but its own tails are known, as for a hidden chain's forecast."""
+    return [Segment(query.name, None, tail_law(query))]
+
+
 ROUTES = (
     _function_of_hidden,
     _affine,
@@ -152,6 +157,7 @@ ROUTES = (
     _function_of_category,
     _function_of_scalars,
     function_of_finite,
+    _tail_of_mixture,
 )
 
 

@@ -8,11 +8,14 @@ from functools import cache, reduce
 import numpy as np
 
 from gaussdsl.arrays import Floats
+from gaussdsl.binding.evaluation.affine import offset_of
+from gaussdsl.binding.evaluation.scope import in_place, scope_of
 from gaussdsl.errors import GaussError
 from gaussdsl.families import ClosedForm
 from gaussdsl.families.continuous import GAMMA
 from gaussdsl.families.discrete import BERNOULLI
 from gaussdsl.families.law import least_exact
+from gaussdsl.numeric.marginals.marginal import offsets_of
 from gaussdsl.numeric.marginals.scalar_sums import has_atoms
 from gaussdsl.numeric.marginals.segments import Addend, NoClosedForm
 from gaussdsl.numeric.marginals.sums import below
@@ -20,7 +23,14 @@ from gaussdsl.numeric.queries.linear_combinations import ClosedFormRun, LinearCo
 from gaussdsl.numeric.queries.query import DerivedQuery
 from gaussdsl.numeric.queries.sampling import DRAWS
 from gaussdsl.program import Expr
-from gaussdsl.program.identities import NEGATED, SignTests, is_comparison, sign_tests, with_logged_sides
+from gaussdsl.program.identities import (
+    NEGATED,
+    SignTests,
+    is_comparison,
+    sign_tests,
+    tail_event,
+    with_logged_sides,
+)
 
 # What a probability costs at one point of the lattice, in the units of `SolvedPart.cost`
 POINT_COST, QUADRATURE_COST = 100, 3_000
@@ -45,6 +55,39 @@ def indicator_law(query: DerivedQuery) -> Indicator:
         with suppress(NoClosedForm, GaussError):
             return _averaged(query, with_logged_sides(node, query.program, query.latent))
     return _averaged(query, node)
+
+
+def tail_law(query: DerivedQuery) -> Indicator:
+    """Of `x[t] > c` for one constant c, from the marginals of x, which may be mixtures."""
+    program, layout = query.program, query.bound.layout
+    if (found := tail_event(query.definition(), program)) is None:
+        raise NoClosedForm
+    x, op, c = found
+    if x.name not in query.latent & program.random - program.categorical:
+        raise NoClosedForm
+    evaluator, piece = query.bound.evaluator, next(layout.pieces(query.name))
+    limit = evaluator.numbers(c).item()
+    limit = np.nextafter(limit, -np.inf) if op in ("<", ">=") else limit  # P(x < c) = P(x <= just below c)
+    tails = _tails(query, x.name, limit, upper=op in (">", ">="))
+    picked = evaluator.given({x.name: tails}).numbers(x, scope_of(piece, layout))
+    if np.isnan(picked).any():
+        raise NoClosedForm
+    shape = layout.shape(query.name)
+    placed = offset_of(in_place(picked, piece, shape[len(piece.box) :]))
+    return Indicator(np.broadcast_to(placed, (1, *shape)).ravel(), "exact")
+
+
+def _tails(query: DerivedQuery, name: str, limit: float, upper: bool) -> Floats:
+    """P(x > limit) or P(x <= limit) for each element that is observed or has an exact law, and else NaN."""
+    bound = query.bound
+    tails = np.full((1, *bound.layout.shape(name)), np.nan)
+    if name in bound.observed and bound.until is None:
+        data = bound.evaluator.data(name)
+        tails = np.where(np.isnan(data), np.nan, (data > limit) == upper)
+    for segment in (segment for part in query.parts for segment in part.segments(name)):
+        if segment.law.method == "exact":
+            tails.flat[offsets_of(segment)] = segment.law.sf(limit) if upper else segment.law.cdf(limit)
+    return tails
 
 
 def _averaged(query: DerivedQuery, node: Expr) -> Indicator:
