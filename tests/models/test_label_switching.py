@@ -43,6 +43,8 @@ def test_classes_far_apart_are_conjugate_normals_in_every_order(means, count):
     ordered = run(f"{equal_weights(classes)}; observe mu[k] > mu[k+1]", y=y)
     assert ordered.log_evidence == approx(evidence, abs=1e-3)
     assert ordered["mu"].mean == approx(centres[::-1], abs=1e-3 * np.sqrt(var))
+    ends = stats.norm.interval(0.95, centres[::-1], np.sqrt(var))
+    assert np.array(ordered["mu"].interval()) == approx(np.array(ends), abs=3e-4 * np.sqrt(var))
 
 
 def test_nearly_symmetric_priors_weight_the_modes():

@@ -27,6 +27,7 @@ HEAVY = 4.5  # a tail's exponent, below which it is examined however little of a
 CELLS = 300_000  # into which a lattice is cut for quantiles and draws
 MOST_PARTS = 48  # into which one cell is cut along an axis
 ATOM = 1e-4  # a mass above which a value of a function has a probability of its own
+EQUAL = 3e-5  # a mean gap between two quantities, in interquartile ranges, that does not show
 POLE_SCAN = np.sinh(np.linspace(-20, 20, 801))  # along an axis, in standard deviations
 
 ConditionalMoments = Callable[[Floats], tuple[Floats, Floats]]  # the means and variances given each point
@@ -265,6 +266,14 @@ class Lattice:
         return InterpolatedCdf(knots, levels, means[k], sds[k] ** 2, self._density.supports[k])
 
     # The law of a function of the axes
+
+    def axis_equal_to(self, function: Function) -> int | None:
+        """The axis from which a function differs too little to move any quantile, if there is one."""
+        gaps = self.weights @ np.abs(function(self.points)[:, None] - self.points)
+        for k in self.continuous:
+            if gaps[k] < EQUAL * np.ptp(self.tables[k].quantile(np.array([0.25, 0.75]))):
+                return k
+        return None
 
     @np.errstate(all="ignore")
     def law_of(self, function: Function, growth: int = 4) -> Finite | InterpolatedCdf:

@@ -250,6 +250,8 @@ class SolvedPart(PartPosterior):
         def element(points: Floats) -> Floats:
             return self.solver.named(points)[name].reshape(len(points), -1)[:, offset]
 
+        if (axis := self.lattice.axis_equal_to(element)) is not None:  # as it is far from a soft bound
+            return self.lattice.marginal(axis)
         return self.lattice.law_of(element, growth=8)
 
     def _enumerated(self, name: str, axes: Ints) -> Finite:
