@@ -57,8 +57,8 @@ def _check_events(graph: Graph) -> None:
             fix = f"observe a value with =; or for its probability, write infer {event.quantity.span.text}"
             if any(children[0] in graph.parents(name) for name in graph.random - read):
                 parent = min(graph.parents(children[0]) & graph.random)
-                cause = f"the probability of this constraint depends on {parent}, which is random"
-                fix = f"give {parent} a value; or write an order as b = a + gap, with gap ~ HalfNormal(sd=1)"
+                cause = f"{children[0]} has a random parent, {parent}, so its prior cannot be constrained"
+                fix = f"give {parent} a value; or build it in, as in b = a + gap with gap ~ HalfNormal(sd=1)"
             raise ModelError(cause, event.span, fix)
         if fitted := sorted(above & graph.fits.keys()):
             cause = f"the probability of this constraint depends on {fitted[0]}, which is fitted"
