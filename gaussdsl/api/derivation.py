@@ -107,7 +107,9 @@ class Formulas:
     @cached_property
     def var(self) -> sp.Expr | None:
         export = self._derivation._in_full
-        return export.dirichlet_cov(self._answer) if self._categories else export(self._answer.var)
+        if self._categories:
+            return export.dirichlet_cov(self._answer)
+        return export(self._answer.var if self._answer.unnested_var is None else self._answer.unnested_var)
 
     @cached_property
     def mode(self) -> sp.Expr | None:

@@ -193,6 +193,7 @@ class Answer:
     params: dict[str, Term] = field(default_factory=dict)
     mean: Term = None
     var: Term = None
+    unnested_var: Term = None  # E(x²) − E(x)², where writing `var` in full would put one long sum in another
     mode: Term = None
     forms: dict[str, Term] = field(default_factory=dict)  # of the mean
     var_forms: dict[str, Term] = field(default_factory=dict)

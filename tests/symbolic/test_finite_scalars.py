@@ -98,6 +98,7 @@ def test_formulas_without_data_equal_run(text, values):
     assert close(worked.log_evidence, post.log_evidence)
     for name in post:
         assert close(plugged(formulas[name].mean, values, {}), post[name].mean), name
+        assert close(plugged(formulas[name].var, values, {}), post[name].var), name
         assert close([worked[name].mean, worked[name].var], [post[name].mean, post[name].var]), name
         if formulas[name].family == "Categorical":
             assert close(plugged(formulas[name].params["p"], values, {}), post[name].params["p"]), name

@@ -153,6 +153,9 @@ class FiniteScalars(ABC):
             return tm.Ordered(v, gap**2 if gap.is_commutative else gap * tm.Transposed(gap))
 
         answer.var = None if None in variances else self.mean(scope, spread)
+        if answer.var is not None and value.has(tm.Total) and value.is_commutative:
+            squares = self.mean(scope, lambda case: given(case)[1] + given(case)[0] ** 2)
+            answer.unnested_var = squares - answer.mean**2
         mean, *rest = (
             Equation(self.of(operator, [answer.symbol], self.seen), x, plate=plate, ranged=False)
             for operator, x in (("E", answer.mean), ("var", answer.var))
