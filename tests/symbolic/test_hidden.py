@@ -193,7 +193,7 @@ def test_one_state_of_a_chain_can_be_observed():
     assert "z has missing values" in " ".join(model.derive(values).text().split())
 
 
-def test_a_chain_s_forecasts_are_not_enumerated_without_their_probabilities():
+def test_a_chain_s_forecasts_from_a_defined_start_have_their_probabilities():
     model = gaussdsl.model("z[1] = 1; z[t] ~ Categorical(A[z[t-1]])")
-    with pytest.raises(gaussdsl.UnsolvableError, match="defined elements"):
-        model.run(z=[1, np.nan, np.nan], A=VALUES["A"])
+    A = np.array([[0.7, 0.3], [0.4, 0.6]])
+    assert np.allclose(model.run(z=[1, 2, np.nan, np.nan], A=A)["z"].params["p"], [A[1], (A @ A)[1]])
