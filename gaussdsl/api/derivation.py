@@ -170,9 +170,8 @@ class Derivation(Mapping[str, Formulas]):
         graph = build(replace(written.source, settings=texts, supplied=supplied))
         bound, self._symbolic = _bound(graph, arguments, arrays, were_set)
         found, refusal = _planned(graph, bound, arguments, were_set)
-        is_as_run = (
-            bound and not self._symbolic and replace(found.signature, for_formulas=False) == bound.signature
-        )
+        signature = replace(found.signature, for_formulas=False)
+        is_as_run = bound and not self._symbolic and signature == bound.signature
         is_exact = found.integrated <= found.program.finite and not found.program.fits
         if bound and is_as_run and is_exact and not refusal:
             Result(bound)  # data that `run` refuses gets no answer key
@@ -409,7 +408,7 @@ def _planned(
     scalars = {name for name in program.finite if not program.rank(name)}  # their table takes a constraint in
     events = (s for s in program.constraints if s.is_comparison or s in program.events)
     if restricting := [s for s in events if not program.depends(*s.operands) <= scalars]:
-        text = " ".join(restricting[0].span.text.removeprefix("observe").split())
+        text = restricting[0].text
         return Plan(program, signature, (), ()), f"{text} restricts the prior; gaussdsl run gives the numbers"
     try:
         return _plan_for_formulas(program, signature), None
@@ -435,9 +434,8 @@ def _plan_for_formulas(program: Program, signature: Signature) -> Plan:
         finite = frozenset((name, values if program.rank(name) else own) for name, own in signature.finite)
         return replace(plan(program, replace(signature, finite=finite, **changes)), signature=signature)
 
-    if any(
-        along[name] in groups for name in arrays & program.ancestors(*signature.observed) - program.finite
-    ):
+    continuous = (arrays - program.finite) & program.ancestors(*signature.observed)
+    if any(along[name] in groups for name in continuous):
         with suppress(UnsolvableError):
             return with_finite_arrays_of(2, small=frozenset())
     with suppress(UnsolvableError):

@@ -128,6 +128,11 @@ class Observe(Statement):
         return isinstance(self.quantity, Compare) and self.value is None
 
     @property
+    def text(self) -> str:
+        """As it is written, on one line and without the word `observe`."""
+        return " ".join(self.span.text.removeprefix("observe").split())
+
+    @property
     def links(self) -> list[tuple[Expr, Expr, bool]]:
         """Of a chain of inequalities: each one's smaller side, its greater, and whether they may be equal."""
         chain = self.quantity

@@ -21,7 +21,7 @@ from gaussdsl.program.lengths import CommonLength, Lengths, first_step, longest_
 from gaussdsl.program.partitions import has_written_na, observed_positions
 from gaussdsl.symbolic import matrices as mx
 from gaussdsl.symbolic import terms as tm
-from gaussdsl.symbolic.labels import LabelOrder
+from gaussdsl.symbolic.label_order import LabelOrder
 from gaussdsl.symbolic.linear import WRITTEN_OUT, stacked
 from gaussdsl.symbolic.names import Definition, Kind, Names
 from gaussdsl.symbolic.terms import ONE, ZERO, NoFormula, Plate, Range, Term, Transposed
@@ -101,18 +101,15 @@ class Translator:
     def _open_size(self, length: CommonLength) -> Term:
         """A symbol for a size that the text leaves open. A vector has the length `d` or `K`."""
         owners = [dim.name for dim in length.dims if dim.name]
-        picked = (ref.name for dim in length.dims for ref in self.program.index_set(dim).lookups)
-        for categories in map(
-            self.program.category_dim, sorted(self.program.categorical.intersection(picked))
-        ):
+        picked = {ref.name for dim in length.dims for ref in self.program.index_set(dim).lookups}
+        category_dims = {name: self.program.category_dim(name) for name in sorted(self.program.categorical)}
+        for categories in (dim for name, dim in category_dims.items() if name in picked):
             if length.index and not self.with_data and self.lengths[categories] is not length:
                 return self.ends(categories)[1]  # as mu[k] has an element for each value of z in mu[z[i]]
         if length.index:
             return self._index_size(length, length.index, owners)
         owners = [name for name in owners if name in self.program.random]
-        owners += sorted(
-            n for n in self.program.categorical if self.lengths[self.program.category_dim(n)] is length
-        )
+        owners += [name for name, dim in category_dims.items() if self.lengths[dim] is length]
         families = (self.program.variables[name].family for name in owners)
         is_simplex = any(family.simplex or family.categorical for family in families)
         size = self._new_size(length, "K" if is_simplex else "d", ["", *owners])
@@ -220,9 +217,8 @@ class Translator:
         """An expression only to be shown: its derived names, decimals and blocks stay as they are."""
         if isinstance(node, ex.Vector) and (node.items[1:] or node.rank == 1):
             rows = list(map(self._items, self._items(node)))
-            return tm.WrittenMatrix(
-                sp.Integer(len(rows[0])), *(self.as_written(x) for row in rows for x in row)
-            )
+            entries = (self.as_written(entry) for row in rows for entry in row)
+            return tm.WrittenMatrix(sp.Integer(len(rows[0])), *entries)
         self._verbatim = True
         try:
             return self.term(node)

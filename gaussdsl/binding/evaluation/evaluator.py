@@ -135,11 +135,9 @@ class Evaluator:
     def labels(self, name: str) -> Labels | None:
         if name in self.program.categorical and (names := self.layout.categories(name).labels) is not None:
             return Labels(np.nan_to_num(affine.offset_of(self.array(name))).astype(int) - 1, names)
-        return (
-            None
-            if name in self.values or self._is_beyond_column(name)
-            else observed.column_labels(name, self.layout)
-        )
+        if name in self.values or self._is_beyond_column(name):
+            return None
+        return observed.column_labels(name, self.layout)
 
     def _is_beyond_column(self, name: str) -> bool:
         """Whether a random variable has a start, such as z[0], that its column of data does not give."""

@@ -80,7 +80,7 @@ def _ends(draw: Draw, model: Translator) -> list[Term]:
 
 def shown(z: Term, value: Term, model: Translator) -> Term:
     """A value by its label, if it has one."""
-    labels = model.categories(z.name) if z.name in model.program.categorical else []
+    labels = model.categories(z.name)
     return tm.Label(labels[value - 1], int(value)) if labels and value.is_Integer else value
 
 
@@ -207,9 +207,8 @@ def within_support(draw: Draw, unknowns: Iterable[Term], model: Translator) -> T
         present = observed_indicator(model, draw.targets[0].name, plate)
         if test is sp.Le and plate and present == 1 and not tm.varies(end, plate):
             words = say("the largest {}", x)
-            found *= tm.Holds(
-                model.names.define(str(tm.base(x)), greatest(x, plate), words, tags=["max"]) <= end
-            )
+            largest = model.names.define(str(tm.base(x)), greatest(x, plate), words, tags=["max"])
+            found *= tm.Holds(largest <= end)
         else:
             found *= tm.product_over(tm.Holds(test(x, end)) ** present, plate)
     return found

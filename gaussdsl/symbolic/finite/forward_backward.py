@@ -130,9 +130,8 @@ class ForwardBackward:
         if z.observed:
             words = say("{} The data up to step {} is {}.", words, self.t, tuple(z.data(last=self.t)))
         if z.outer:
-            words = say(
-                "{} The series are independent, so each {} is worked alone.", words, tm.indices(z.outer)
-            )
+            series = tm.indices(z.outer)
+            words = say("{} The series are independent, so each {} is worked alone.", words, series)
         lines = [words, definitions_of(self.prior), *z.stated(self.A), *z.stated(self.b)]
         return Section(say("The chain {}", z.element), lines, opening=True)
 
@@ -146,17 +145,15 @@ class ForwardBackward:
             self._prediction,
         ]
         if self.t not in self.A.free_symbols:
-            lines.append(
-                say("At {}, that last formula forecasts the state after the data.", equals(self.t, self.last))
-            )
+            at_the_end = equals(self.t, self.last)
+            lines.append(say("At {}, that last formula forecasts the state after the data.", at_the_end))
         return Section(say("Filtering and prediction"), lines)
 
     def _viterbi(self) -> Section:
         delta = self._forwards("delta v m", tm.Greatest).symbol
         tracing = say(TRACING, self.k, self._at(delta, self.last), self.j)
-        return Section(
-            say("The most probable path"), [say(VITERBI, delta, self.k), *self.z.stated(delta), tracing]
-        )
+        lines = [say(VITERBI, delta, self.k), *self.z.stated(delta), tracing]
+        return Section(say("The most probable path"), lines)
 
     def _smoother(self) -> list[Line]:
         z = self.z
@@ -183,15 +180,16 @@ class ForwardBackward:
 
     def working(self) -> list[Section]:
         sections = [self.sections[0], self._forward_working()]
-        return (
-            [*sections, self._backward_working(), self._posterior_working()] if self.z.observed else sections
-        )
+        if self.z.observed:
+            sections += [self._backward_working(), self._posterior_working()]
+        return sections
 
     def _forward_working(self) -> Section:
         z, t = self.z, self.t
         past, so_far = z.data(last=t - 1), z.data(last=t)
         move = z.p([self.now], self.before, *past)
         seen = z.p(z.data(t, t), self.before, self.now, *past) if z.observed else ONE
+        factors = product(z.p([*past, self.before]), move, seen)
         lines: list[Line] = [
             say("Given what its statement reads, a variable is independent of all else that came before it."),
             Equation(move, self.A, "the Markov property"),
@@ -199,9 +197,7 @@ class ForwardBackward:
             say("Sum over the state at the step before."),
             self._forward_meaning(),
             Equation(None, tm.Total(z.p([*so_far, self.before, self.now]), *z.j), "the sum rule"),
-            Equation(
-                None, tm.Total(product(z.p([*past, self.before]), move, seen), *z.j), "the product rule"
-            ),
+            Equation(None, tm.Total(factors, *z.j), "the product rule"),
             Equation(None, self.alpha.value, "by that independence"),
             say("The first state has none before it, so its prior takes the place of the sum."),
         ]
@@ -213,6 +209,7 @@ class ForwardBackward:
         rest = z.p(z.data(t + 2), self.now, after, *(z.data(last=t + 1) if z.reads_past else following))
         past = "the earlier states" if z.reads_past else "the earlier states and data"
         factors = product(z.p([after], *given), z.p(following, self.now, after, *self._past), rest)
+        last_beta = self._at(self.beta.symbol, self.last)
         lines: list[Line] = [
             say("Given a state, the later data is independent of {}.", past),
             Equation(rest, self._ahead(self.beta.symbol)),
@@ -221,10 +218,7 @@ class ForwardBackward:
             Equation(None, tm.Total(z.p([*z.data(t + 1), after], *given), *z.j), "the sum rule"),
             Equation(None, tm.Total(factors, *z.j), "the product rule"),
             Equation(None, self.beta.value, "by that independence"),
-            say(
-                "After the last step there is nothing to observe, so {} is 1.",
-                self._at(self.beta.symbol, self.last),
-            ),
+            say("After the last step there is nothing to observe, so {} is 1.", last_beta),
         ]
         return Section(say("Working for the backward recursion"), lines)
 

@@ -39,9 +39,8 @@ class HiddenVariable(PriorAndLikelihood):
         if isinstance(term, tm.At) and not (self.is_binary or direction):
             return term
         stem, value = self.names.free(*stems.split()), self.by_cases(term, *states)
-        definition = self.names.declare(
-            stem, words, (*plate, *states), (ONE, ONE), value, direction=direction
-        )
+        indices = (*plate, *states)
+        definition = self.names.declare(stem, words, indices, (ONE, ONE), value, direction=direction)
         definition.arguments = len(states)
         return definition.symbol
 
@@ -88,7 +87,7 @@ class HiddenVariable(PriorAndLikelihood):
     def range_of_values(self) -> Sentence:
         """What k stands for."""
         k, low, high = self.k
-        labels = self.translator.categories(self.name) if self.name in self.program.categorical else []
+        labels = self.translator.categories(self.name)
         words = say("Write {} for a value of {}, from {} to {}", k, self.element, low, high)
         return say("{}{}.", words, f", in the order {', '.join(labels)}" if labels else "")
 

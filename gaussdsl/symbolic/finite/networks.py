@@ -33,9 +33,9 @@ class VariableElimination(FiniteScalars):
             self._terms = {factor: self._named_factor(factor) for factor in factors}
         self._sums: dict[tuple[Term, Term], Term] = {}
         self._joints: dict[frozenset[Term], Term] = {}
-        self._scale = (
-            self.named("c", self._summed(self.priors, ()), CONSTRAINT) if self.is_constrained else ONE
-        )
+        self._scale = ONE
+        if self.is_constrained:
+            self._scale = self.named("c", self._summed(self.priors, ()), CONSTRAINT)
         if self.has_prior and len(variables) == 1:  # the likelihood is one factor, with a name
             first, *others = self.likelihoods
             value = joined_products(sp.Mul(*(self._terms[factor] for factor in self.likelihoods)))
@@ -62,10 +62,8 @@ class VariableElimination(FiniteScalars):
         factors = list(factors)
         wanted = (each.scope for each in factors if len(each.subjects) != 1 or each.subjects - self.hidden)
         roots = {z.name for z in set(kept).union(*wanted)}
-        barren = self.hidden - roots - self.model.program.ancestors(*roots)
-        left = [
-            (self._terms[factor], factor.scope) for factor in factors if barren.isdisjoint(factor.subjects)
-        ]
+        barren = self.hidden - self.model.program.with_ancestors(*roots)
+        left = [(self._terms[each], each.scope) for each in factors if barren.isdisjoint(each.subjects)]
         neighbours: dict[Term, set[Term]] = defaultdict(set)
         for _, scope in left:
             for z in scope:
@@ -137,12 +135,11 @@ class VariableElimination(FiniteScalars):
         case = {z: sp.Dummy()}
         parts = [self._joint([z])]
         if len(self.variables) == 1:
-            prior, likelihood = (
-                sp.Mul(*map(self._terms.get, each)) for each in (self.priors, self.likelihoods)
-            )
+            prior = sp.Mul(*map(self._terms.get, self.priors))
+            likelihood = sp.Mul(*map(self._terms.get, self.likelihoods))
             parts += [prior / self._scale, likelihood]
         table = self.table([z], [self.row(case, *(tm.substitute(part, case) for part in parts))])
-        labels = self.model.categories(z.name) if z.name in self.model.program.categorical else []
+        labels = self.model.categories(z.name)
         return replace(table, over=self.ranges[z]._replace(symbol=case[z]), labels=tuple(labels))
 
     def working(self) -> list[Section]:

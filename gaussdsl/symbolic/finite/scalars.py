@@ -78,9 +78,8 @@ class FiniteScalars(ABC):
         self.has_joint = bool(data) and hidden.isdisjoint(model.program.ancestors(*context))
         # Where data lies between two of the variables, their own factors do not make a prior.
         is_apart = all(hidden.isdisjoint(factor.subjects) for factor in self.likelihoods)
-        self.has_prior = (
-            self.has_joint and is_apart and all(data.isdisjoint(factor.parents) for factor in self.priors)
-        )
+        reads_data = any(data & factor.parents for factor in self.priors)
+        self.has_prior = self.has_joint and is_apart and not reads_data
         self.has_bounds = False  # whether some values rule out some data, given which they have no formulas
         self.title = "Posterior of {}" if data else "Distribution of {}"
 
@@ -127,7 +126,7 @@ class FiniteScalars(ABC):
             p = tm.IndexedMatrix(self.probability({z: low + k - 1}), k, ONE, variable.size, l, ONE, ONE)
         answer = Answer(z.name, z, (), CATEGORICAL.name, {"p": p})
         is_category = z.name in self.model.program.categorical
-        if not (is_category and self.model.categories(z.name)):  # labels have no mean
+        if not self.model.categories(z.name):  # labels have no mean
             lines = self.moments(answer, [z], lambda case: (case[z], ZERO))
             answer.lines = [] if is_category else lines
         return answer
@@ -139,12 +138,9 @@ class FiniteScalars(ABC):
             return []
         value, plate = self.mean(scope, lambda case: given(case)[0]), answer.plate
         words = say("the mean of {}", answer.symbol)
-        is_plain = value.is_Number or None in variances
-        answer.mean = (
-            value
-            if is_plain
-            else self.names.define(answer.name, value, words, plate, mark="hat", tags=["", "mix"])
-        )
+        answer.mean = value
+        if not (value.is_Number or None in variances):  # the variance reads it by name
+            answer.mean = self.names.define(answer.name, value, words, plate, mark="hat", tags=["", "mix"])
 
         def spread(case: Case) -> Term:
             m, v = given(case)
@@ -163,10 +159,8 @@ class FiniteScalars(ABC):
         )
         if answer.mean == value:
             return [mean, *rest]
-        return [
-            say("Its mean and variance are sums over the values of {}.", self.ordered(scope)).claiming(mean),
-            *rest,
-        ]
+        sentence = say("Its mean and variance are sums over the values of {}.", self.ordered(scope))
+        return [sentence.claiming(mean), *rest]
 
     # The parts of a page
 
@@ -188,9 +182,8 @@ class FiniteScalars(ABC):
     def written(self, factor: FiniteFactor) -> Of:
         """p(subjects | parents)."""
         names = self.model.program.variables
-        subjects, parents = (
-            tuple(sp.Symbol(x) for x in names if x in side) for side in (factor.subjects, factor.parents)
-        )
+        subjects = tuple(sp.Symbol(x) for x in names if x in factor.subjects)
+        parents = tuple(sp.Symbol(x) for x in names if x in factor.parents)
         density = density_of("p", subjects, parents, self.model)
         return self.of("p", density.subjects, density.given)
 

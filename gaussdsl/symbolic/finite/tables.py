@@ -26,11 +26,9 @@ class _Row(NamedTuple):
     @property
     def product(self) -> Term:
         """The prior comes first, unless there are only numbers."""
-        return (
-            self.prior * self.likelihood
-            if self.likelihood.is_Rational
-            else _times(self.prior, self.likelihood)
-        )
+        if self.likelihood.is_Rational:
+            return self.prior * self.likelihood
+        return _times(self.prior, self.likelihood)
 
 
 class JointTable(FiniteScalars):
@@ -124,9 +122,8 @@ class JointTable(FiniteScalars):
         prior_odds, likelihoods = towards.prior / against.prior, self.of_data(second) / self.of_data(first)
         words = say("for {} against {}", *second, *first)
         value = factor * sp.exp(exponent, evaluate=False) if exponent != 0 else factor
-        bayes_factor = self.names.declare(
-            "BF", words, (), (ONE, ONE), value, tags=["", str(*self.symbols)]
-        ).symbol
+        tags = ["", str(*self.symbols)]
+        bayes_factor = self.names.declare("BF", words, (), (ONE, ONE), value, tags=tags).symbol
         claim = Equation(likelihoods, bayes_factor)
         lines += [
             say("The ratio of the likelihoods is the Bayes factor {}.", bayes_factor).claiming(claim),

@@ -34,7 +34,7 @@ class PosteriorNames:
     ) -> None:
         self.names, self.program = translator.names, translator.program
         self.name, self.plate = block.name, plate
-        blocks = (each for part in translator.plan.parts for each in part.blocks_of(ConjugateBlock))
+        blocks = translator.plan.blocks_of(ConjugateBlock)
         self._others = [each.name for each in blocks if each.name != block.name]
         self.tag = _ending(block.name, self._others) if self._others else ""
         self.tags = [self.tag, block.name]

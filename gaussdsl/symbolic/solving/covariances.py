@@ -43,9 +43,7 @@ class Covariances:
         translator: Translator,
         mixtures: Sequence[Callable[[Term, Term], Term | None]] = (),
     ) -> None:
-        self.mixtures = (
-            mixtures  # each gives the covariance of two terms, if both depend on its finite scalars
-        )
+        self.mixtures = mixtures  # each gives the covariance of two terms that depend on its finite scalars
         self.answers, self.joints = answers, [joint for joint, _ in joints]
         self.translator, self.program = translator, translator.program
         self._restater = Restater(answers, translator)

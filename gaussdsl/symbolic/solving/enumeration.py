@@ -63,9 +63,8 @@ class EnumeratedBlocks:
         """The scalars whose data is an outcome or a category."""
         bound = self.model.bound
         for name in self.known & self.program.random & {*bound.observed} - {*bound.missing} if bound else ():
-            if self.program.variables[name].family in (BERNOULLI, CATEGORICAL) and not self.program.rank(
-                name
-            ):
+            is_event = self.program.variables[name].family in (BERNOULLI, CATEGORICAL)
+            if is_event and not self.program.rank(name):
                 yield sp.Symbol(name)
 
     def scope(self, names: Iterable[str]) -> frozenset[Term]:
@@ -106,10 +105,8 @@ class EnumeratedBlocks:
                 yield FiniteFactor(data, (read & stated) - data, scope, partial(self._evidence, block))
             return
         for statement in statements:
-            subjects, read = (
-                frozenset(x.name for x in statement.targets),
-                program.depends(*statement.operands),
-            )
+            subjects = frozenset(target.name for target in statement.targets)
+            read = program.depends(*statement.operands)
             if subjects <= stated:
                 value = partial(self._probability, statement)
                 yield FiniteFactor(subjects, (read & stated) - subjects, self.scope(read | subjects), value)

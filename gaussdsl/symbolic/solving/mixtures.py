@@ -123,9 +123,8 @@ class FiniteMixture:
             return replace(answer, family=first.family, params={"p": p})
         if len(points := {each.mean for each in answers if each.var == 0}) == 1:
             chance = scalars.mean(scope, lambda case: sp.Integer(given(case).var == 0))
-            answer.lines.append(
-                say("So it has a point mass at {}, with the probability {}.", *points, chance)
-            )
+            words = "So it has a point mass at {}, with the probability {}."
+            answer.lines.append(say(words, *points, chance))
         moments = [self._named_moments(*each) for each in zip(answers, cases, strict=True)]
         answer.lines += scalars.moments(answer, scope, lambda case: moments[cases.index(case)])
         return answer
@@ -144,13 +143,10 @@ class FiniteMixture:
         """A function of the scalars is averaged over them. Any other is derived in each case, and mixed."""
         scalars, below, read = self.scalars, self.blocks.below, self.program.parents(name)
         plate = self.model.plate(self.program.variables[name].statements[0])
-        term, answer = (
-            self.model.inlined(name),
-            Answer(name, self.model.element(name, *tm.indices(plate)), plate),
-        )
-        blocks = [
-            block for block in below if read.intersection(block.names) - self.blocks.known - scalars.hidden
-        ]
+        term = self.model.inlined(name)
+        answer = Answer(name, self.model.element(name, *tm.indices(plate)), plate)
+        unknown = read - self.blocks.known - scalars.hidden
+        blocks = [block for block in below if unknown.intersection(block.names)]
         scope = self.blocks.scope(read).union(*(below[block] for block in blocks))
         if blocks:
             cases = scalars.cases(scope)
@@ -160,9 +156,8 @@ class FiniteMixture:
             return answer
         value = partial(self.blocks.in_case, term)
         if isinstance(term, tm.Holds):
-            return as_bernoulli(
-                answer, scalars.of("P", [answer.symbol], scalars.seen), scalars.mean(scope, value)
-            )
+            left = scalars.of("P", [answer.symbol], scalars.seen)
+            return as_bernoulli(answer, left, scalars.mean(scope, value))
         answer.lines = scalars.moments(answer, scope, lambda case: (value(case), ZERO))
         return answer
 

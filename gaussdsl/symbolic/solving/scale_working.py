@@ -151,7 +151,7 @@ def student_working(block: ConjugateBlock, joint: GaussianAnswers) -> list[Secti
     stacked = [stack.unknown for stack in system.stacks]
     shown = min(with_density, key=lambda law: (_is_new(law), law.subject not in stacked))
     others = [law for law in found if law.subject != shown.subject]
-    blocks = (each for part in system.model.plan.parts for each in part.blocks_of(ConjugateBlock))
+    blocks = system.model.plan.blocks_of(ConjugateBlock)
     first = next(each for each in blocks if each.scaled and each.conjugacy is block.conjugacy)
     student = _Student(shown, joint)
     lines = student.lines() if first is block else student.alike(sp.Symbol(first.name))

@@ -79,7 +79,7 @@ def _as_written(statement: Statement, translator: Translator) -> list[Line]:
     if isinstance(statement, Observe) and statement.value and not statement.subject:
         return [Equation(written(statement.quantity), written(statement.value), "a constraint", plate=plate)]
     if isinstance(statement, Observe) and statement.is_comparison:
-        return [say("Constraint: {}.", " ".join(statement.span.text.removeprefix("observe").split()))]
+        return [say("Constraint: {}.", statement.text)]
     return []
 
 

@@ -108,16 +108,13 @@ def _finite_scalars(part: Part, translator: Translator) -> tuple[FiniteMixture, 
     blocks = [block for whole in part.blocks for block in _split(whole, known, program)]
     blocks = [piece for block in blocks for piece in _scalars_apart(block, program)]
     networks = (block.hidden for block in blocks if isinstance(block, FiniteBlock))
-    finite = program.finite.intersection(part.integrated).union(
-        *(x for x in networks if not any(map(program.rank, x)))
-    )
+    of_scalars = (hidden for hidden in networks if not any(map(program.rank, hidden)))
+    finite = program.finite.intersection(part.integrated).union(*of_scalars)
     if not finite or part.plate or any(map(program.rank, finite)) or finite & translator.observed:
         raise NoFormula("it has no finite scalars")
     reached = set(finite)
     for _ in blocks:  # data may pass the dependence on from one block to another
-        others = [
-            b for b in blocks if b.names and reached.isdisjoint({*b.names, *program.ancestors(*b.names)})
-        ]
+        others = [b for b in blocks if b.names and reached.isdisjoint(program.with_ancestors(*b.names))]
         names = {name for block in blocks if block not in others for name in block.names}
         if names <= reached:
             break
@@ -135,14 +132,11 @@ def _of_finite_scalars(name: str, mixtures: Sequence[FiniteMixture], translator:
     program, plan = translator.program, translator.plan
     unknown = (program.parents(name) & program.random) - translator.observed
     linked = [each.blocks for each in mixtures if unknown & each.answers.keys()]
-    draws = (draw for part in plan.parts for block in part.blocks_of(KnownBlock) for draw in block.draws)
+    draws = (draw for block in plan.blocks_of(KnownBlock) for draw in block.draws)
     drawn = {draw.targets[0].name: draw for draw in draws if draw.targets[0].name in unknown}
     hidden = frozenset(drawn).union(*(each.hidden for each in linked))
-    if (
-        not unknown <= hidden <= program.finite
-        or any(map(program.rank, hidden))
-        or plan.integrated - program.finite
-    ):
+    are_finite = unknown <= hidden <= program.finite and plan.integrated <= program.finite
+    if not are_finite or any(map(program.rank, hidden)):
         raise NoFormula("it is not a function of finite scalars")
     blocks = [block for each in linked for block in each.blocks]
     blocks += [KnownBlock((draw,)) for x, draw in drawn.items() if not any(x in b.names for b in blocks)]

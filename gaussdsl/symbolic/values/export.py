@@ -340,9 +340,8 @@ def _guarded(ratio: Term) -> Term:
 
 def _indicator(condition: Term) -> Term:
     """Not a `Piecewise`, which an outer `Sum` would lift out of an inner one, index and all."""
-    condition = condition.xreplace(
-        {x: sp.Integer(x.position) for x in condition.atoms(tm.Label) if x.position}
-    )
+    positions = {x: sp.Integer(x.position) for x in condition.atoms(tm.Label) if x.position}
+    condition = condition.xreplace(positions)
     if isinstance(condition, sp.And):
         return sp.Mul(*map(_indicator, condition.args))
     if isinstance(condition, sp.Or):

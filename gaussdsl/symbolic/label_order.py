@@ -17,8 +17,8 @@ class LabelOrder:
         return categories if set(categories) == set(own) else own
 
     def categories(self, name: str) -> list[str]:
-        """The labels of a categorical variable's values, if they have any."""
-        return self._shared(self.program.category_dim(name))
+        """The labels of a variable's values, if it is a Categorical that has any."""
+        return self._shared(self.program.category_dim(name)) if name in self.program.categorical else []
 
     def held(self, dim: Dim) -> list[str]:
         """As the data holds them. The keys of a dict are labels if labelled categories pick from it."""
