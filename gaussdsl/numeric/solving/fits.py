@@ -26,7 +26,7 @@ from gaussdsl.numeric.hyper.optimiser import CALL_COST, optimise, run
 from gaussdsl.numeric.hyper.starts import WarmStarts, multistart
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.integrals import integral
-from gaussdsl.numeric.solving.labels import LabelSearch
+from gaussdsl.numeric.solving.label_switching import LabelSearch
 from gaussdsl.numeric.solving.proposals import Proposer
 from gaussdsl.program import Observe
 

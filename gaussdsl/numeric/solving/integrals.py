@@ -13,7 +13,7 @@ from gaussdsl.numeric.hyper.starts import WarmStarts
 from gaussdsl.numeric.solving.ancestral import PriorDraws
 from gaussdsl.numeric.solving.conditional import PartSolver
 from gaussdsl.numeric.solving.enumeration import Enumeration
-from gaussdsl.numeric.solving.labels import LabelSearch
+from gaussdsl.numeric.solving.label_switching import LabelSearch
 from gaussdsl.numeric.solving.proposals import Proposer
 
 RANGE_CHECK = 20_000_000  # numbers in the draws from a prior that show if it keeps a parameter in range

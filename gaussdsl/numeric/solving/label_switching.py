@@ -26,8 +26,8 @@ from gaussdsl.numeric.hyper.optimiser import (
     run,
 )
 from gaussdsl.numeric.hyper.starts import Landscape, locate
+from gaussdsl.numeric.solving.clustering import data_by_element, partitions, relabellings
 from gaussdsl.numeric.solving.conditional import PartSolver
-from gaussdsl.numeric.solving.partitions import data_by_element, partitions, relabellings
 
 MOST_CLASSES = 12  # a finite variable with more values is a count
 CLIMBED = 6  # of the starts that partitions give, the highest
