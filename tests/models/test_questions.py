@@ -226,6 +226,19 @@ def test_simulated_data_has_the_prior_predictive_spread():
     assert (model.simulate(seed=0, mu0=50, n=4000)["y"] == data["y"]).all()
 
 
+def test_a_simulated_chain_has_no_row_for_its_start():
+    model = gaussdsl.model("z[0] = 1; z[t] ~ Bernoulli(1 - z[t-1]) for t in 1..4; observe z")
+    data = model.simulate(seed=0)
+    assert list(data["z"]) == [0, 1, 0, 1] and list(data.truth["z"]) == [1, 0, 1, 0, 1]
+    assert model.run(data).log_evidence == approx(0)
+
+
+def test_an_enumerated_chain_is_simulated_at_its_own_steps():
+    chain = "z[0] ~ Bernoulli(1); z[t] ~ Bernoulli(1 - z[t-1])"
+    model = gaussdsl.model(f"{chain}; m[k] ~ N(100*k, 1) for k in 1..2; y[t] ~ N(m[z[t] + 1], 1)")
+    assert model.simulate(seed=0, n=4)["y"] == approx([100, 200, 100, 200], abs=10)
+
+
 def test_a_comparison_gives_the_bayes_factor_of_a_biased_coin():
     models = [
         gaussdsl.model(text) for text in ("k ~ Binomial(10, 0.5)", "p ~ Beta(1, 1); k ~ Binomial(10, p)")

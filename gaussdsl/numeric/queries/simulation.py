@@ -41,15 +41,21 @@ def simulated(given: Callable[[dict[str, Any]], Bound], seed: int | None) -> Sim
             bound = given(_drawn(bound.without_quadrature(), hypers, rng))
     names = [name for name in program.variables if name in program.random or name in program.derived]
     truth = _drawn(bound, names, rng)
-    data = {name: value for name, value in truth.items() if name in (outcomes or program.random)}
+    data = {name: _rows(bound, name, truth[name]) for name in truth if name in (outcomes or program.random)}
     return Simulated(data, truth)
 
 
+def _rows(bound: Bound, name: str, values: Any) -> Any:
+    """Data counts from 1, so a start such as z[0] is not among its rows."""
+    rows = tuple(slice(max(0, 1 - axis.positions.start), None) for axis in bound.layout.axes(name))
+    return values[rows] if rows else values
+
+
 def _can_be_given(bound: Bound, name: str) -> bool:
-    """Whether a plain array can stand as a variable's data: not if it has labels or a baseline."""
+    """Whether a plain array can stand as a variable's data: not with labels, a baseline or a z[0]."""
     variable = bound.program.variables[name]
-    is_labelled = any(axis.labels is not None for axis in bound.layout.axes(name))
-    return not is_labelled and len(variable.draws) == len(variable.statements)
+    is_plain = all(axis.labels is None and axis.positions.start == 1 for axis in bound.layout.axes(name))
+    return is_plain and len(variable.draws) == len(variable.statements)
 
 
 def _drawn(bound: Bound, names: Sequence[str], rng: np.random.Generator) -> dict[str, Any]:
