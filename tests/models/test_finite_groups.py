@@ -115,3 +115,13 @@ def test_a_count_is_averaged_over_an_integrated_probability(zeros, ones):
     logs = np.log(special.comb(zeros, k) * 0.7 ** (4 * k)) + special.betaln(ones + 1 + k, zeros + 1 - k)
     assert post["total"].method == "quadrature"
     assert [post["total"].cdf(n) for n in ones + k] == pytest.approx(special.softmax(logs).cumsum(), abs=1e-4)
+
+
+def test_a_total_of_missing_rows_in_many_groups():
+    text = "z[j] ~ Bernoulli(0.5); theta[j] ~ N(0, 4*z[j]); y[i] ~ N(theta[g[i]], 1); total = sum(y)"
+    y = SCORES[:40]
+    total = run(text, y=np.r_[y, np.nan, np.nan], g=np.r_[1:41, 1, 1])["total"]
+    _, chance, mean = two_groups(0.5, 4, y[0])
+    var = chance * (0.8 + (0.8 * y[0]) ** 2) - mean**2
+    assert total.mean == pytest.approx(y.sum() + 2 * mean, abs=0.04)
+    assert total.var == pytest.approx(4 * var + 2, rel=0.04)

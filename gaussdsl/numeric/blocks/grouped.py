@@ -58,8 +58,9 @@ class GroupedSolver(FiniteSolver):
         layout, found = self.bound.layout, dict[str, Ints]()
         (ours,) = layout.axes(self.name)
         for draw, ref in self.block.groups.items():
-            name = draw.targets[0].name
-            if self.bound.program.readers(name) and not _are_alike(layout.axes(name)[0], ours):
+            name, first = draw.targets[0].name, draw.targets[0].subscripts[:1]
+            is_read_by_group = first == ref.subscripts and self.bound.program.readers(name)
+            if is_read_by_group and not _are_alike(layout.axes(name)[0], ours):
                 cause = f"{name} and {self.name} must have the same groups"
                 raise DataError(cause, draw.span, "give each of them an element for every group")
             groups = found.setdefault(name, np.zeros(math.prod(layout.shape(name)), int))
