@@ -182,6 +182,8 @@ class Plan:
                 statements += [draw for draw in block.draws if draw.targets[0].name in finite]
         if not finite or not finite <= set(hidden) or grouped[1:]:
             return None
+        if not all(draw in statements for each in finite for draw in self.program.variables[each].draws):
+            return None  # some of its cases lie below another unknown
         statements += self.program.variables[name].statements
         kind = grouped[0] if grouped else FiniteBlock((), ())
         return replace(kind, hidden=tuple(hidden), statements=tuple(statements))

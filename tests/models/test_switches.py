@@ -47,3 +47,10 @@ def test_change_points_that_a_constraint_orders():
     pairs = np.array(list(itertools.combinations(range(1, 8), 2)))
     weights = special.softmax([sum(map(log_marginal, np.split(COUNTS, pair))) for pair in pairs])
     assert (j.method, j.mean) == ("exact", approx(weights @ pairs[:, 0]))
+
+
+def test_a_function_of_a_missing_value_below_a_switch():
+    text = "z ~ Bernoulli(0.5); p ~ Beta(1, 1); y[i] ~ Bernoulli(0.5 + z*(p - 0.5)); s = y[3] + z"
+    chance = (1 / 3) / (1 / 3 + 1 / 4)
+    expected = chance * (1 + 3 / 4) + (1 - chance) / 2
+    assert gaussdsl.model(text).run(y=[1, 1, np.nan])["s"].mean == approx(expected, abs=0.015)
