@@ -108,3 +108,10 @@ def test_a_walk_is_bounded_by_its_length():
     post = run("x[1] = 0; x[t] ~ DiscreteUniform(x[t-1] - 1, x[t-1] + 1); y ~ Bernoulli(x[4] == 2)", y=1)
     assert post.log_evidence == approx(np.log(3 / 27))
     assert post["x"].mean == approx([0, 2 / 3, 4 / 3, 2])
+
+
+def test_labels_that_are_numbers_beside_integrated_scalars():
+    rest = "a ~ Gamma(2, 1); b ~ Gamma(3, 2); y[t] ~ Poisson(a*(z > 1) + b*z)"
+    priors = 'Categorical({"2": 0.4, "1": 0.6})', "Categorical([0.6, 0.4])"
+    labelled, plain = (gaussdsl.model(f"z ~ {prior}; {rest}").run(y=[1, 3, 0]) for prior in priors)
+    assert labelled.log_evidence == pytest.approx(plain.log_evidence)

@@ -162,7 +162,8 @@ class Evaluator:
                 raise subscripts.missing(ref, places, scope, missing, self.layout)
         labels = self.labels(name) if name in self.program.categorical else None
         if labels and (numbers := label_numbers(labels.names)) is not None:  # a category is then its label
-            return np.append(numbers, np.nan)[scope.take(labels.codes, places)]
+            padded = np.pad(numbers, 1, constant_values=np.nan)  # a search may try a code that is no category
+            return padded.take(scope.take(labels.codes, places) + 1, mode="clip")
         return value
 
     def _blame_input(self, name: str) -> None:
