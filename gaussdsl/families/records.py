@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gaussdsl.arrays import Mask
-from gaussdsl.families.domains import Domain, Support, is_whole
+from gaussdsl.families.domains import LINE, Domain, Support, is_whole
 from gaussdsl.families.ops import NUMPY, Formula, Ops, Params, Value, lifted
 
 
@@ -132,7 +132,8 @@ class Distribution:
         if self.support.check:
             return self.support.check(x, **params)
         low, high = self.bounds(**params)
-        return (is_whole(x) if self.discrete else np.isfinite(x)) & (x >= low) & (x <= high)
+        is_number = is_whole(x) if self.discrete else np.isfinite(x)
+        return is_number if self.support is LINE else is_number & (x >= low) & (x <= high)
 
 
 Member = tuple[Distribution, Params]  # a family with its parameters, written as in BETA(a=1, b=2)

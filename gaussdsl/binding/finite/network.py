@@ -49,7 +49,7 @@ class Network:
     @cached_property
     def clusters(self) -> dict[str, Ints]:
         """A number for each hidden element. Those with different numbers are independent, given the data."""
-        found = {name: np.empty(size, int) for name, size in self.order.sizes.items()}
+        found: dict[str, Ints] = {name: np.empty(size, np.int32) for name, size in self.order.sizes.items()}
         count = 0
         for step in reversed(self.order.steps):
             own = count + np.arange(step.units)

@@ -27,7 +27,7 @@ from networkx.utils import UnionFind
 
 from gaussdsl import limits
 from gaussdsl.arrays import Array, Ints
-from gaussdsl.binding.finite.parents import MOST_PARENTS, Elements, Supports
+from gaussdsl.binding.finite.parents import MOST_PARENTS, Elements, Supports, numbered
 from gaussdsl.binding.layout.axes import hull
 from gaussdsl.binding.layout.layout import Layout
 from gaussdsl.errors import TooWide, listed
@@ -260,7 +260,7 @@ class EliminationOrder:
         separator = _Separator(units)
         for factor in self._factors[node]:
             own, *again = [places for other, places in factor.axes if other is node]
-            if not all(np.array_equal(own, places) for places in again):
+            if not all(own[0] == places[0] and np.array_equal(own, places) for places in again):
                 return []
             if (given := separator.add(factor, {node}, own)) is None:
                 return []
@@ -419,7 +419,7 @@ class _InTime:
 def _whole(name: str, states: int, layout: Layout) -> Node:
     """A variable as one node, whose time is its longest axis with a lag."""
     axes, shape = layout.axes(name), layout.shape(name)
-    offsets = np.arange(math.prod(shape)).reshape(shape)
+    offsets = numbered(shape)
     if not (lagged := [k for k, axis in enumerate(axes) if axis.lagged]):
         return Node(name, offsets, states)
     time = max(lagged, key=shape.__getitem__)

@@ -32,6 +32,11 @@ MOST_CUTS = 100  # of one piece, where its cases read different pieces of a defi
 Supports = Mapping[str, range]  # the values that each finite unknown may take
 
 
+def numbered(shape: tuple[int, ...]) -> Ints:
+    """The flat offset of each element. Narrow integers make a long chain's order quicker to find."""
+    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+
+
 class Elements(NamedTuple):
     """One element of a variable for each case."""
 
@@ -67,6 +72,7 @@ class ParentFinder:
         self.constants, self.supports = constants, supports
         self.layout, self.program = constants.layout, constants.program
         self._definitions: dict[str, _Definition | None] = {}
+        self._offsets: dict[str, Ints] = {}
 
     def parents(self, piece: Piece, expressions: Sequence[Expr] | None = None) -> list[FiniteParents]:
         """Of a piece, cut up so that the cases of each part read alike. By default all its operands count."""
@@ -137,10 +143,9 @@ class ParentFinder:
 
     def offsets(self, name: str, places: Sequence[Place], scope: Scope) -> Ints:
         """The flat offset of each element at some places, with the axes of a value in their scope."""
-        shape = self.layout.shape(name)
-        if len(places) == len(shape) == 1:
-            return scope.grid(places[0])
-        return scope.take(np.arange(math.prod(shape)).reshape(1, *shape), places)
+        if name not in self._offsets:
+            self._offsets[name] = numbered(self.layout.shape(name))[None]
+        return scope.take(self._offsets[name], places)
 
 
 class FiniteParents:

@@ -212,7 +212,8 @@ class _DrawTable(StatementTable):
         if not self.is_complete:
             log = np.where(all_within(np.isnan(y), log.ndim - 1), 0.0, log)
         log = log.sum(axis=3) if log.ndim > 3 else log
-        if self.family.discrete or log.max() < np.inf or not (is_infinite := log == np.inf).any():
+        is_bounded = self.family.discrete or (self.family.normal and params["var"].all())
+        if is_bounded or not (is_infinite := log == np.inf).any():
             return log
         if self.family.normal and not self.own:  # a value that a point mass gives did not come from a density
             return np.where(is_infinite.any(axis=0), np.where(is_infinite, 0.0, -np.inf), log)

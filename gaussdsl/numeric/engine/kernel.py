@@ -17,7 +17,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from types import FunctionType
@@ -36,6 +36,25 @@ INTERPRETED, VECTORISED, COMPILED = 9e-8, 1e-9, 1e-9  # seconds for one operatio
 CALL = 6e-6  # seconds for one call
 STARTUP = 0.5  # seconds that it takes to start numba, and again to compile a kernel
 CALLS_AHEAD = 5  # further calls that are expected to be like the present one
+
+
+def replaced(items: Any, k: int, value: Any) -> Any:
+    """Scratch space with one item changed. When compiled it may be a tuple, which stays in registers."""
+    items[k] = value
+    return items
+
+
+@cache
+def _teach_numba_replaced() -> None:
+    from numba import extending, types
+    from numba.cpython.unsafe.tuple import tuple_setitem
+
+    def in_tuple(items: Any, k: int, value: Any) -> Any:
+        return tuple_setitem(items, k, value)
+
+    @extending.overload(replaced, inline="always")
+    def choose(items: Any, k: int, value: Any) -> Any:
+        return in_tuple if isinstance(items, types.UniTuple) else replaced
 
 
 class Kernel:
@@ -96,6 +115,7 @@ class Kernel:
     def _jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
         import numba
 
+        _teach_numba_replaced()
         options: dict[str, Any] = {
             "nogil": True,
             "error_model": "numpy",
@@ -129,7 +149,7 @@ class Kernel:
             if mode == "compiled":
                 result = function(*arrays)
                 continue
-            lists = [a.tolist() if type(a) is np.ndarray else a for a in arrays]
+            lists = [a if type(a) is int else np.asarray(a).tolist() for a in arrays]
             result = function(*lists)
             for k in self.writes:
                 arrays[k][:] = lists[k]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
-BLOCK = 2**17  # numbers
+BLOCK = 2**18  # numbers
 FEWEST_CASES = 1024  # in a block, as numpy is slow along a short last axis
 MOST_THREADS = 4  # past which memory is the limit
 

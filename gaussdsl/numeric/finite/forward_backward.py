@@ -15,13 +15,13 @@ the oldest value first, and a transition (oldest, next state) for each of N S hi
 """
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
-from gaussdsl.numeric.engine.kernel import kernel, some, unsigned
+from gaussdsl.numeric.engine.kernel import kernel, replaced, some, unsigned
 from gaussdsl.numeric.finite.blockwise import in_blocks
 from gaussdsl.numeric.finite.logs import cumulative, log_sum, normalised, scaled
 
@@ -31,6 +31,7 @@ LOG_ZERO = -1e200  # stands for -inf in a kernel, so that differences stay numbe
 NEGLIGIBLE = -40  # the log of a share of a sum that rounding loses
 LONG = 50_000  # steps
 UNROLLED = 8  # states of a long chain, up to which a kernel is compiled for their number
+IN_REGISTERS = 4  # and up to which it keeps their probabilities in tuples
 AT_ONCE = 2_000_000  # histories whose probabilities are held at a time, to draw paths
 
 
@@ -50,8 +51,8 @@ class MarkovChains:
         self._first_passes = 2 if self.steps > LONG and not maximise else 1
         self._is_scaled = not maximise and self._run_scaled()
         if not self._is_scaled:
-            self._predicted, log_scale = self._passes(self._first_passes, is_log=True)
-            last = self._predicted[:, 0, :, -1] + self._log_emission[..., -1]
+            self._found, log_scale = self._passes(self._first_passes, is_log=True)
+            last = self._found[:, 0, :, -1]
             log_total = log_scale + (last.max(axis=1) if maximise else log_sum(last, 1))
             self.log_total = np.where(log_total < LOG_ZERO / 2, -np.inf, log_total)
 
@@ -67,34 +68,33 @@ class MarkovChains:
             return tops.sum(axis=(1, 2))
 
         log_scale += sum(in_blocks(scale, self.steps - 1, self.chains * self.states))
-        self._predicted, log_rescaled = self._passes(self._first_passes, is_log=False)
-        last = self._predicted[:, 0, :, -1] * self._emission[..., -1]
+        self._found, log_rescaled = self._passes(self._first_passes, is_log=False)
         with np.errstate(divide="ignore"):
-            self.log_total = log_scale + log_rescaled + np.log(last.sum(axis=1))
-        return bool(self._predicted[:, 0].min() > FAIR)
-
-    @cached_property
-    def _log_emission(self) -> Floats:
-        return np.concatenate([self.start[..., None], self.emission], axis=2)
+            self.log_total = log_scale + log_rescaled + np.log(self._found[:, 0, :, -1].sum(axis=1))
+        return not np.isnan(log_rescaled).any()
 
     def _passes(self, count: int, is_log: bool) -> tuple[Floats, Floats]:
-        """The forward pass or both, as (chains, passes, states, steps), and the log of its rescalings."""
+        """(chains, passes, states, steps): the filtered law, and from a second pass the backward prediction.
+
+        Each is off by a factor at each step. With them comes the log of the filter's, or NaN if not fair.
+        """
         if is_log:
-            emission = np.maximum(self._log_emission, LOG_ZERO)
+            emission = np.maximum(np.concatenate([self.start[..., None], self.emission], axis=2), LOG_ZERO)
             weights = self._weights(np.maximum(self.transition, LOG_ZERO), count)
         else:
             emission, weights = self._emission, self._weights(self._transition, count)
-        predicted = np.empty((self.chains, count, self.states, self.steps))
-        log_scales, joint = np.zeros((self.chains, count)), np.empty((1, count * self.states))
-        arrays = [each.reshape(len(each), -1) for each in (emission, weights, predicted, log_scales, joint)]
-        sizes = (_sized(size, self.steps > LONG) for size in (self.states, self.values, count))
-        work = 4.0 * count * self.steps * self.states * (self.values + 2)
+        found, tally = np.empty((self.chains, count, self.states, self.steps)), np.zeros((self.chains, 2))
+        arrays = [each.reshape(len(each), -1) for each in (emission, weights, found, tally)]
+        is_long, is_small = self.steps > LONG, self.steps > LONG and self.states <= IN_REGISTERS
+        scratch = [(0.0,) * n if is_small else np.zeros((1, n)) for n in (count * self.states, self.states)]
+        sizes = [_sized(size, is_long) for size in (self.states, self.values, count)]
+        work = 4.0 * count * self.steps * self.states * (self.values + 3)
         with np.errstate(all="ignore"):
             if is_log:
-                _log_passes(*arrays, *sizes, int(self.maximise), work=10 * work)
+                _log_passes(*arrays, *scratch, *sizes, int(self.maximise), work=10 * work)
             else:
-                _scaled_passes(*arrays, *sizes, work=work)
-        return predicted, log_scales[:, 0]
+                _scaled_passes(*arrays, *scratch, *sizes, work=work)
+        return found, np.where(tally[:, 1] > 0, np.nan, tally[:, 0])
 
     def _weights(self, transition: Floats, passes: int) -> Floats:
         """(chains, steps, passes, states, values): of the histories into each state, and then out of it."""
@@ -108,27 +108,27 @@ class MarkovChains:
     @cached_property
     def log_filtered(self) -> Floats:
         """Each is off by a constant."""
-        predicted = self._predicted[:, 0]
         with np.errstate(divide="ignore"):
-            return self._log_emission + (np.log(predicted) if self._is_scaled else predicted)
+            return np.log(self._found[:, 0]) if self._is_scaled else self._found[:, 0]
 
     @cached_property
     def smoothed(self) -> Floats:
-        both = self._predicted if self._first_passes == 2 else self._passes(2, not self._is_scaled)[0]
-        if self._is_scaled:
-            if all(in_blocks(partial(self._multiply, both), self.steps, self.chains * self.states)):
-                return both[:, 1]
-            both, _ = self._passes(2, is_log=True)
-        return normalised(both.sum(axis=1) + self._log_emission, 1)
+        is_log = not self._is_scaled
+        both, log_scale = (
+            (self._found, self.log_total) if self._first_passes == 2 else self._passes(2, is_log)
+        )
+        if not is_log and np.isnan(log_scale).any():
+            both, is_log = self._passes(2, is_log=True)[0], True
+        if is_log:
+            return normalised(both.sum(axis=1), 1)
 
-    def _multiply(self, both: Floats, steps: slice) -> bool:
-        """Turn some steps of the backward pass into the smoothed law, if every state had a fair chance."""
-        block = both[:, 1, :, steps]
-        is_fair = bool(block.min() > FAIR)
-        block *= both[:, 0, :, steps]
-        block *= self._emission[..., steps]
-        block *= 1 / (block.sum(axis=1, keepdims=True) + 1e-300)
-        return is_fair
+        def multiply(steps: slice) -> None:
+            block = both[:, 1, :, steps]
+            block *= both[:, 0, :, steps]
+            block *= 1 / (block.sum(axis=1, keepdims=True) + 1e-300)
+
+        in_blocks(multiply, self.steps, self.chains * self.states)
+        return both[:, 1]
 
     def _log_histories(self, steps: slice) -> Floats:
         """(chains, oldest value, next state, steps): filtered[t] times the transition from t."""
@@ -177,12 +177,13 @@ def _sized(count: int, is_large: bool) -> Any:
 # Only the lengths of `states`, `values` and `passes` are read.
 
 
-@kernel(writes="predicted log_scales", reorders=True)
+@kernel(writes="found tally", reorders=True)
 def _scaled_passes(
     emission: Any,
     weights: Any,
+    found: Any,
+    tally: Any,
     predicted: Any,
-    log_scales: Any,
     joint: Any,
     states: Any,
     values: Any,
@@ -190,34 +191,39 @@ def _scaled_passes(
 ) -> None:
     size, n, middle = len(states), len(values), len(states) // len(values)
     steps, tables = len(emission) // size, len(weights) // (len(passes) * size * n)
+    log_scale, unfair = 0.0, 0
     for row in range(len(passes) * size):
-        predicted[row * steps + row // size * (steps - 1)] = 1.0
-    for k in range(steps - 1):
+        predicted = replaced(predicted, row, 1.0)
+    for k in range(steps):
         for back in range(len(passes)):
             t, own, total = steps - 1 - k if back else k, back * size, 0.0
             for i in range(size):
-                at = unsigned(own + (i if back or middle == 1 else i % middle * n + i // middle))
-                joint[at] = predicted[unsigned((own + i) * steps + t)] * emission[unsigned(i * steps + t)]
-                total = total + joint[at]
-            if some(total < 1 / DRIFT) or some(total > DRIFT):
-                log_scales[back] = log_scales[back] + np.log(total)
+                chance = predicted[unsigned(own + i)]
+                product = chance * emission[unsigned(i * steps + t)]
+                found[unsigned((own + i) * steps + t)] = chance if back else product
+                joint = replaced(joint, i if back or middle == 1 else i % middle * n + i // middle, product)
+                total, unfair = total + product, unfair + (chance < FAIR)
+            if k < steps - 1 and (some(total < 1 / DRIFT) or some(total > DRIFT)):
+                log_scale = log_scale + (0.0 if back else np.log(total))
                 for i in range(size):
-                    joint[own + i] = joint[own + i] / (total + 1e-300)
-            table = (min(t - back, tables - 1) * len(passes) + back) * size
+                    joint = replaced(joint, i, joint[i] / (total + 1e-300))
+            table = (max(min(t - back, tables - 1), 0) * len(passes) + back) * size
             for j in range(size):
-                first = own + (0 if middle == 1 else j % middle if back else j // n) * n
-                chance, row = 0.0, (table + j) * n
+                first, row = (0 if middle == 1 else j % middle if back else j // n) * n, (table + j) * n
+                chance = 0.0
                 for value in range(n):
                     chance = chance + joint[unsigned(first + value)] * weights[unsigned(row + value)]
-                predicted[unsigned((own + j) * steps + t + 1 - 2 * back)] = chance
+                predicted = replaced(predicted, own + j, chance)
+    tally[0], tally[1] = log_scale, unfair
 
 
-@kernel(writes="predicted log_scales")
+@kernel(writes="found tally")
 def _log_passes(
     emission: Any,
     weights: Any,
+    found: Any,
+    tally: Any,
     predicted: Any,
-    log_scales: Any,
     joint: Any,
     states: Any,
     values: Any,
@@ -226,17 +232,17 @@ def _log_passes(
 ) -> None:
     size, n, middle = len(states), len(values), len(states) // len(values)
     steps, tables = len(emission) // size, len(weights) // (len(passes) * size * n)
-    for row in range(len(passes) * size):
-        predicted[row * steps + row // size * (steps - 1)] = 0.0
-    for k in range(steps - 1):
+    for k in range(steps):
         for back in range(len(passes)):
             t, own, top = steps - 1 - k if back else k, back * size, LOG_ZERO
             for i in range(size):
-                at = i if back else i % middle * n + i // middle
-                joint[at] = predicted[(own + i) * steps + t] + emission[i * steps + t]
-                top = np.maximum(top, joint[at])
-            log_scales[back] = log_scales[back] + top
-            table = (min(t - back, tables - 1) * len(passes) + back) * size
+                chance = predicted[own + i] if k else 0.0
+                product = chance + emission[i * steps + t]
+                found[(own + i) * steps + t] = chance if back else product
+                joint = replaced(joint, i if back else i % middle * n + i // middle, product)
+                top = np.maximum(top, product)
+            tally[0] = tally[0] + (0.0 if back or k == steps - 1 else top)
+            table = (max(min(t - back, tables - 1), 0) * len(passes) + back) * size
             for j in range(size):
                 first, row = (j % middle if back else j // n) * n, (table + j) * n
                 best, total = LOG_ZERO, 1e-300
@@ -247,7 +253,7 @@ def _log_passes(
                         gap = joint[first + value] + weights[row + value] - best
                         total = total + (np.exp(gap) if some(gap > NEGLIGIBLE) else 0.0)
                     best = best + np.log(total)
-                predicted[(own + j) * steps + t + 1 - 2 * back] = best - top
+                predicted = replaced(predicted, own + j, best - top)
 
 
 @kernel(writes="paths")
