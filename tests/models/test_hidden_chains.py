@@ -77,12 +77,20 @@ def test_an_absorbing_state_is_not_taken_for_certain():
     assert run(y, ONE_WAY)["z"].params["p"] == approx(smoothed, abs=1e-9)
 
 
+@pytest.mark.parametrize("chain", [STICKY, ONE_WAY])
+@pytest.mark.parametrize("steps", [1, 2, 8, 9])
+def test_both_passes_in_one_loop(chain, steps, monkeypatch):
+    monkeypatch.setattr(forward_backward, "LONG", 0)
+    post, (filtered, smoothed, log_evidence) = run(Y[:steps], chain), normal_reference(Y[:steps], chain)
+    assert (post.log_evidence, post["z"].chances) == (approx(log_evidence), approx(smoothed, abs=1e-14))
+    assert post.steps["z"].chances[1:] == approx(filtered, abs=1e-14)
+
+
 def test_a_long_chain_gives_the_same_on_probabilities_and_on_logarithms(monkeypatch):
-    y = np.random.default_rng(0).normal(1, 2, 3000)
-    monkeypatch.setattr(forward_backward, "LONG", 1000)
+    y = np.random.default_rng(0).normal(1, 2, 300_000)  # long enough to be compiled
     scaled = run(y, STICKY)
     expected = scaled.log_evidence, scaled["z"].params["p"]
-    monkeypatch.setattr(forward_backward, "FAIR", np.inf)
+    monkeypatch.setattr(forward_backward, "FLOOR", np.inf)
     logged = run(y, STICKY)
     assert (logged.log_evidence, logged["z"].params["p"]) == (
         approx(expected[0], rel=1e-13),

@@ -52,7 +52,7 @@ class Network:
         found: dict[str, Ints] = {name: np.empty(size, np.int32) for name, size in self.order.sizes.items()}
         count = 0
         for step in reversed(self.order.steps):
-            own = count + np.arange(step.units)
+            own: Ints = count + np.arange(step.units)
             if step.given:  # a unit is tied to the elements that its message is over
                 name, offsets = step.given[0]
                 own = found[name][offsets]

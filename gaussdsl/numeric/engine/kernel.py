@@ -50,7 +50,7 @@ def _teach_numba_replaced() -> None:
     from numba.cpython.unsafe.tuple import tuple_setitem
 
     def in_tuple(items: Any, k: int, value: Any) -> Any:
-        return tuple_setitem(items, k, value)
+        return tuple_setitem(items, k, value)  # type: ignore[call-arg]
 
     @extending.overload(replaced, inline="always")
     def choose(items: Any, k: int, value: Any) -> Any:

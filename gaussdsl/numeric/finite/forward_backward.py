@@ -7,8 +7,8 @@ With the emission e and the transition A, the forward pass is
 and the backward pass is the same with time reversed. Their product with e is the smoothed distribution.
 
 The passes run on probabilities that are rescaled as they go (Rabiner 1989). That loses a state whose
-filtered probability underflows, which cannot matter if every state is then predicted from others with a fair
-probability. Where one is not, as past an absorbing state, the passes run on logarithms instead.
+filtered probability underflows, which cannot matter if every state is then predicted from others with a
+probability above `FLOOR`. Where one is not, as past an absorbing state, the passes run on logarithms instead.
 
 A chain of order L has as its state the last L values, each one of N. So it has S = N^L states, numbered with
 the oldest value first, and a transition (oldest, next state) for each of N S histories.
@@ -23,9 +23,9 @@ import numpy as np
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.numeric.engine.kernel import kernel, replaced, some, unsigned
 from gaussdsl.numeric.finite.blockwise import in_blocks
-from gaussdsl.numeric.finite.logs import cumulative, log_sum, normalised, scaled
+from gaussdsl.numeric.finite.logs import cumulative, normalised, scaled
 
-FAIR = 1e-100  # a predicted probability beside which anything that has underflowed is under 1e-100
+FLOOR = 1e-100  # a predicted probability beside which anything that has underflowed is under 1e-100
 DRIFT = 1e20  # how far from 1 the sum of the probabilities may drift before they are rescaled
 LOG_ZERO = -1e200  # stands for -inf in a kernel, so that differences stay numbers
 NEGLIGIBLE = -40  # the log of a share of a sum that rounding loses
@@ -51,13 +51,11 @@ class MarkovChains:
         self._first_passes = 2 if self.steps > LONG and not maximise else 1
         self._is_scaled = not maximise and self._run_scaled()
         if not self._is_scaled:
-            self._found, log_scale = self._passes(self._first_passes, is_log=True)
-            last = self._found[:, 0, :, -1]
-            log_total = log_scale + (last.max(axis=1) if maximise else log_sum(last, 1))
+            self._found, log_total = self._passes(self._first_passes, is_log=True)
             self.log_total = np.where(log_total < LOG_ZERO / 2, -np.inf, log_total)
 
     def _run_scaled(self) -> bool:
-        """The forward pass on probabilities, and whether every state had a fair chance."""
+        """The forward pass on probabilities, and whether every prediction was above the floor."""
         self._emission = np.empty((self.chains, self.states, self.steps))
         self._transition, tops = scaled(self.transition, 1)
         log_scale = tops.sum(axis=(1, 2)) * (self.steps - 1 if tops.shape[2] == 1 else 1)
@@ -68,22 +66,21 @@ class MarkovChains:
             return tops.sum(axis=(1, 2))
 
         log_scale += sum(in_blocks(scale, self.steps - 1, self.chains * self.states))
-        self._found, log_rescaled = self._passes(self._first_passes, is_log=False)
-        with np.errstate(divide="ignore"):
-            self.log_total = log_scale + log_rescaled + np.log(self._found[:, 0, :, -1].sum(axis=1))
-        return not np.isnan(log_rescaled).any()
+        self._found, log_total = self._passes(self._first_passes, is_log=False)
+        self.log_total = log_scale + log_total
+        return not np.isnan(log_total).any()
 
     def _passes(self, count: int, is_log: bool) -> tuple[Floats, Floats]:
-        """(chains, passes, states, steps): the filtered law, and from a second pass the backward prediction.
+        """The filtered law from one pass or the smoothed from two, and the log of the sum over all paths.
 
-        Each is off by a factor at each step. With them comes the log of the filter's, or NaN if not fair.
+        The law is off by a factor at each step. The sum is NaN if a prediction fell below the floor.
         """
         if is_log:
             emission = np.maximum(np.concatenate([self.start[..., None], self.emission], axis=2), LOG_ZERO)
             weights = self._weights(np.maximum(self.transition, LOG_ZERO), count)
         else:
             emission, weights = self._emission, self._weights(self._transition, count)
-        found, tally = np.empty((self.chains, count, self.states, self.steps)), np.zeros((self.chains, 2))
+        found, tally = np.empty(emission.shape), np.zeros((self.chains, 2))
         arrays = [each.reshape(len(each), -1) for each in (emission, weights, found, tally)]
         is_long, is_small = self.steps > LONG, self.steps > LONG and self.states <= IN_REGISTERS
         scratch = [(0.0,) * n if is_small else np.zeros((1, n)) for n in (count * self.states, self.states)]
@@ -108,27 +105,25 @@ class MarkovChains:
     @cached_property
     def log_filtered(self) -> Floats:
         """Each is off by a constant."""
+        filtered = self._found if self._first_passes == 1 else self._passes(1, not self._is_scaled)[0]
         with np.errstate(divide="ignore"):
-            return np.log(self._found[:, 0]) if self._is_scaled else self._found[:, 0]
+            return np.log(filtered) if self._is_scaled else filtered
 
     @cached_property
     def smoothed(self) -> Floats:
-        is_log = not self._is_scaled
-        both, log_scale = (
-            (self._found, self.log_total) if self._first_passes == 2 else self._passes(2, is_log)
-        )
-        if not is_log and np.isnan(log_scale).any():
-            both, is_log = self._passes(2, is_log=True)[0], True
+        found, log_total, is_log = self._found, self.log_total, not self._is_scaled
+        if self._first_passes == 1:
+            found, log_total = self._passes(2, is_log)
+        if not is_log and np.isnan(log_total).any():
+            found, is_log = self._passes(2, is_log=True)[0], True
         if is_log:
-            return normalised(both.sum(axis=1), 1)
+            return normalised(found, 1)
 
-        def multiply(steps: slice) -> None:
-            block = both[:, 1, :, steps]
-            block *= both[:, 0, :, steps]
-            block *= 1 / (block.sum(axis=1, keepdims=True) + 1e-300)
+        def normalise(steps: slice) -> None:
+            found[..., steps] *= 1 / (found[..., steps].sum(axis=1, keepdims=True) + 1e-300)
 
-        in_blocks(multiply, self.steps, self.chains * self.states)
-        return both[:, 1]
+        in_blocks(normalise, self.steps, self.chains * self.states)
+        return found
 
     def _log_histories(self, steps: slice) -> Floats:
         """(chains, oldest value, next state, steps): filtered[t] times the transition from t."""
@@ -172,9 +167,12 @@ def _sized(count: int, is_large: bool) -> Any:
     return (0,) * count if is_large and count <= UNROLLED else np.zeros(count, int)
 
 
-# In these kernels pass 0 runs forward and pass 1 `back`. A state is reached from n others, whose `joint`
-# probabilities are kept side by side, as are its n `weights`. Those n share the `middle` values of a history.
-# Only the lengths of `states`, `values` and `passes` are read.
+# In these kernels pass 0 runs forward and pass 1 `back`. The first to reach a step leaves its prediction
+# times the emission in `found`, and the second multiplies that by its own prediction. The `tally` is the log
+# of the forward sum, and a count of the predictions below the floor.
+#
+# A state is reached from n others, which share the `middle` values of a history. Their `joint` probabilities
+# are kept side by side, as are their `weights`. Only the lengths of `states`, `values` and `passes` are read.
 
 
 @kernel(writes="found tally", reorders=True)
@@ -191,19 +189,20 @@ def _scaled_passes(
 ) -> None:
     size, n, middle = len(states), len(values), len(states) // len(values)
     steps, tables = len(emission) // size, len(weights) // (len(passes) * size * n)
-    log_scale, unfair = 0.0, 0
+    log_scale, too_small = 0.0, 0
     for row in range(len(passes) * size):
         predicted = replaced(predicted, row, 1.0)
     for k in range(steps):
         for back in range(len(passes)):
             t, own, total = steps - 1 - k if back else k, back * size, 0.0
+            is_second = len(passes) > 1 and 2 * k + back >= steps
             for i in range(size):
-                chance = predicted[unsigned(own + i)]
-                product = chance * emission[unsigned(i * steps + t)]
-                found[unsigned((own + i) * steps + t)] = chance if back else product
+                at, chance = unsigned(i * steps + t), predicted[unsigned(own + i)]
+                product = chance * emission[at]
+                found[at] = found[at] * chance if is_second else product
                 joint = replaced(joint, i if back or middle == 1 else i % middle * n + i // middle, product)
-                total, unfair = total + product, unfair + (chance < FAIR)
-            if k < steps - 1 and (some(total < 1 / DRIFT) or some(total > DRIFT)):
+                total, too_small = total + product, too_small + (chance < FLOOR)
+            if k == steps - 1 or some(total < 1 / DRIFT) or some(total > DRIFT):
                 log_scale = log_scale + (0.0 if back else np.log(total))
                 for i in range(size):
                     joint = replaced(joint, i, joint[i] / (total + 1e-300))
@@ -214,7 +213,7 @@ def _scaled_passes(
                 for value in range(n):
                     chance = chance + joint[unsigned(first + value)] * weights[unsigned(row + value)]
                 predicted = replaced(predicted, own + j, chance)
-    tally[0], tally[1] = log_scale, unfair
+    tally[0], tally[1] = log_scale, too_small
 
 
 @kernel(writes="found tally")
@@ -235,13 +234,19 @@ def _log_passes(
     for k in range(steps):
         for back in range(len(passes)):
             t, own, top = steps - 1 - k if back else k, back * size, LOG_ZERO
+            is_second = len(passes) > 1 and 2 * k + back >= steps
             for i in range(size):
-                chance = predicted[own + i] if k else 0.0
-                product = chance + emission[i * steps + t]
-                found[(own + i) * steps + t] = chance if back else product
+                at, chance = i * steps + t, predicted[own + i] if k else 0.0
+                product = chance + emission[at]
+                found[at] = found[at] + chance if is_second else product
                 joint = replaced(joint, i if back else i % middle * n + i // middle, product)
                 top = np.maximum(top, product)
-            tally[0] = tally[0] + (0.0 if back or k == steps - 1 else top)
+            tally[0] = tally[0] + (0.0 if back else top)
+            if k == steps - 1 and not (back or maximise):
+                total = 1e-300
+                for i in range(size):
+                    total = total + np.exp(joint[i] - top)
+                tally[0] = tally[0] + np.log(total)
             table = (max(min(t - back, tables - 1), 0) * len(passes) + back) * size
             for j in range(size):
                 first, row = (j % middle if back else j // n) * n, (table + j) * n
