@@ -82,6 +82,19 @@ def test_a_file_of_version_2_opens_whole():
             gaussdsl.resume(saved, rows[further], X=X[further])
 
 
+def test_rows_that_were_summarised_below_finite_variables_all_count():
+    """It holds the first 1,200 rows. Given them whole, other rules would solve each part."""
+    post = gaussdsl.resume(Path(__file__).with_name("version2-finite.saved"))
+    rows = pd.DataFrame({"y": np.sin(np.arange(1300.0)), "w": 2 * np.cos(np.arange(1300.0))})
+    rows["k"] = np.arange(1300) % 5
+    text = "m ~ Binomial(5000, 0.5); y[i] ~ N((m - 2500)/100, 1); h ~ Bernoulli(0.5)"
+    text += "; s ~ InvGamma(3, 2); t ~ InvGamma(3, 6); w[i] ~ N(0, h*s + (1 - h)*t)"
+    text += "; z[j] ~ Binomial(9, 0.1) for j in 1..4; r ~ Gamma(1 + sum(z), 1); k[i] ~ Poisson(r)"
+    updated, whole = post.update(rows[1200:]), gaussdsl.model(text).run(rows)
+    assert updated.log_evidence == pytest.approx(whole.log_evidence, abs=1e-3)
+    assert [updated["m"].sd, updated["h"].mean] == pytest.approx([whole["m"].sd, whole["h"].mean], rel=1e-3)
+
+
 def test_it_holds_only_json_and_plain_arrays(saved):
     with zipfile.ZipFile(saved) as archive:
         arrays = [

@@ -149,6 +149,7 @@ class Bound:
             partial=partial & (program.gaussian | self.supports.keys()),
             small=frozenset((name, size) for name, size in sizes if 0 < size <= limits.INTEGRATED),
             finite=frozenset((name, self._joint_values(name)) for name in self.supports),
+            summarised=frozenset(self.summary.totals if self.summary else ()),
         )
 
     @cached_property

@@ -115,7 +115,8 @@ def _check_tabular(statement: Statement, network: Set[str], part: Unsolved) -> N
     if is_equation or pins_hypers(statement, part):
         raise obstacles.exact_value(statement, finite)
     is_flat = isinstance(statement, Draw) and statement.distribution.flat
-    if is_flat or (len(targets) > 1 and not _are_columns(statement, part)) or targets & part.signature.wide:
+    is_excluded = targets & (part.signature.wide | part.signature.summarised)
+    if is_flat or is_excluded or (len(targets) > 1 and not _are_columns(statement, part)):
         raise obstacles.no_table(statement, finite)
 
 

@@ -227,7 +227,10 @@ class _Planner:
         are_few = values <= FEW or (len(hypers) <= 2 and not self._has_finite_array(hypers))
         is_short_sum = not scalars and are_few
         has_many_modes = scalars > 0 and self._has_finite_array(hypers)
-        return not is_short_sum, has_many_modes, values * AXIS_POINTS**scalars, normals
+        # Rows that were summarised for a conjugate prior are of no use if that is integrated.
+        conjugate_data = self.signature.summarised - self.program.gaussian
+        loses_rows = any(self.program.parents(name) & hypers for name in conjugate_data)
+        return loses_rows, not is_short_sum, has_many_modes, values * AXIS_POINTS**scalars, normals
 
     def _barrier(self, hypers: frozenset[str]) -> _Barrier | None:
         """Why these variables cannot be integrated numerically, if they cannot."""

@@ -20,6 +20,7 @@ class Signature:
     small: frozenset[tuple[str, int]] = frozenset()  # each variable that is few enough scalars to integrate
     finite: frozenset[tuple[str, int]] = frozenset()  # each finite unknown, with its number of joint values
     wide: frozenset[str] = frozenset()  # the names that a network of finite variables is too wide to hold
+    summarised: frozenset[str] = frozenset()  # the data of which only sufficient statistics are kept
     for_formulas: bool = False  # for `derive`, which has no grouped blocks and takes fewer switches
 
 

@@ -57,6 +57,8 @@ class Unsolved:
         (target, *others), parents = draw.targets, self._parents[draw]
         if others or target.rank or not parents or target.name in self.parents:
             return False
+        if target.name in self.signature.summarised:  # a branch takes its rows one by one
+            return False
         if self.signature.for_formulas and target.name not in self.signature.observed:
             return False
         if draw.distribution.gaussian:
