@@ -67,11 +67,11 @@ class Network:
 
         That is so if each case is the latest time that its table reads: its row, or its own hidden element.
         """
-        order = EliminationOrder(self.tables, self.supports, self.layout, one_chain=True)
-        if absorbed or [step.order for step in order.steps if isinstance(step, ChainBucket)] != [1]:
-            return None
         axes = (each for name in self.supports for each in enumerate(self.layout.axes(name)))
-        if any(axis.lagged != (k == 0) for k, axis in axes):
+        if absorbed or any(axis.lagged != (k == 0) for k, axis in axes):
+            return None
+        order = EliminationOrder(self.tables, self.supports, self.layout, one_chain=True)
+        if [step.order for step in order.steps if isinstance(step, ChainBucket)] != [1]:
             return None
         for piece, table in zip(self.pieces, self.tables, strict=False):
             if not piece.name:  # a constraint bears on every step

@@ -18,7 +18,7 @@ from gaussdsl.compiler import FiniteBlock
 from gaussdsl.errors import DataError, ImpossibleError, listed
 from gaussdsl.numeric.blocks.finite_tables import statement_table
 from gaussdsl.numeric.blocks.solved import BlockPosterior, BlockSolver, Drawn, FiniteMaximum, Schedule
-from gaussdsl.numeric.finite.elimination import Beliefs, SumProduct
+from gaussdsl.numeric.finite.elimination import Beliefs, SumProduct, joint_state
 from gaussdsl.numeric.marginals.segments import Segment
 from gaussdsl.numeric.marginals.tabulated import Finite
 
@@ -153,9 +153,8 @@ class FinitePosterior(BlockPosterior):
         for name, own in states.items():
             yield name, None, own + float(self.network.supports[name].start)
         for table in (table for table in self.tables if not table.is_complete):
-            joint = np.zeros((len(members), table.parents.count), np.intp)
-            for (name, offsets), length in zip(table.parents.parents, table.parents.shape, strict=True):
-                joint = joint * length + states[name][:, offsets]
+            piece = table.parents
+            joint = joint_state(states, piece.parents, piece.shape, (len(members), piece.count))
             yield from table.draw(joint, members, rng)
 
     def most_probable(self) -> FiniteMaximum:

@@ -12,13 +12,14 @@ A table has the axes (one for each element that it reads, batch, cases). The las
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from gaussdsl.arrays import Floats, Ints
 from gaussdsl.binding.finite.ordering import Bucket, ChainBucket, EliminationOrder, Node, Picks, Placed, Step
+from gaussdsl.binding.finite.parents import Elements
 from gaussdsl.numeric.finite.forward_backward import MarkovChains
 from gaussdsl.numeric.finite.logs import cumulative, log_sum, normalised
 
@@ -72,12 +73,20 @@ class SumProduct:
         states: dict[str, Ints]
         states = {name: np.zeros((len(members), size), np.intp) for name, size in self.order.sizes.items()}
         for each in reversed(self._sums):
-            step, given = each.step, np.zeros((len(members), 1), np.intp)
-            for (name, offsets), length in zip(step.given, step.given_shape, strict=True):
-                given = given * length + states[name][:, offsets]
+            given = joint_state(states, each.step.given, each.step.given_shape, (len(members), 1))
             for node, chosen in each.choose(given, members, rng):
                 states[node.name][:, node.offsets.ravel()] = chosen
         return states
+
+
+def joint_state(
+    states: Mapping[str, Ints], elements: Sequence[Elements], lengths: Sequence[int], shape: tuple[int, int]
+) -> Ints:
+    """Where these elements' states lie in their flattened table. With none, zeros of this `shape`."""
+    joint = np.zeros(shape, np.intp)
+    for (name, offsets), length in zip(elements, lengths, strict=True):
+        joint = joint * length + states[name][:, offsets]
+    return joint
 
 
 class _Sum(ABC):

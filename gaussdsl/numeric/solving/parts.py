@@ -234,10 +234,8 @@ class SolvedPart(PartPosterior):
         if name not in self.bound.observed and len(fixed := np.flatnonzero(~np.isnan(baseline))):
             point_mass: Law = ClosedForm(NORMAL, {"mean": baseline[fixed], "var": np.zeros(len(fixed))})
             if name in self.bound.supports:
-                values, family = (
-                    np.array(self.bound.supports[name], float),
-                    self.bound.program.variables[name].family,
-                )
+                values = np.array(self.bound.supports[name], float)
+                family = self.bound.program.variables[name].family
                 point_mass = Finite(values, (baseline[fixed, None] == values).astype(float), family)
             yield Segment(name, fixed, point_mass)
 
